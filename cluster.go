@@ -1,0 +1,145 @@
+package brokerkit
+
+// This file holds what the controller and the replicas tell each other. The
+// types live here so that the two packages fit together without either
+// importing the other. Their slices and maps are shared: treat them as read-only.
+
+// Identity says whose data a directory holds.
+type Identity struct {
+	// ClusterID is empty until the directory has joined a cluster.
+	ClusterID string
+	// DirectoryID is drawn when the directory is first used, so a broker that
+	// comes back with another one has lost its disk.
+	DirectoryID string
+}
+
+// Update is one step of the controller's metadata stream, as it concerns the
+// replicas of one broker.
+type Update struct {
+	ClusterID string
+	// BrokerEpoch is the receiving broker's own. It rises with each registration.
+	BrokerEpoch int64
+	// Full is set when the update repeats everything, as it does for a broker
+	// that is new, has missed an update or has a new controller. Even then, a
+	// partition that it leaves out is stopped and not deleted.
+	Full bool
+	// Peers holds every live broker, the receiver included.
+	Peers map[BrokerID]Peer
+	// BrokerSettings holds the settings changed at run time for this broker or
+	// for all brokers. It is always complete.
+	BrokerSettings map[string]string
+	// TopicSettings holds the complete overrides of each topic that appears in
+	// Partitions or whose settings changed.
+	TopicSettings map[string]map[string]string
+	// Removals are applied first. They repeat in every full update until the
+	// broker reports [ReplicaRemoved].
+	Removals []Removal
+	// Partitions holds the changed partitions of which this broker is a replica.
+	Partitions []PartitionState
+}
+
+// Peer is a live broker.
+type Peer struct {
+	// Addr is where other brokers reach it.
+	Addr  string
+	Epoch int64
+	// ShuttingDown is set once it has asked to hand its leaderships over.
+	ShuttingDown bool
+}
+
+// PartitionState is the controller's decision about one partition.
+type PartitionState struct {
+	TopicPartition
+	TopicID TopicID
+	// Replicas is in order of preference. During a reassignment it includes
+	// both Adding and Removing.
+	Replicas, Adding, Removing []BrokerID
+	// ISR lists the in-sync replicas: the leader first, then in replica order.
+	ISR []BrokerID
+	// Leader is [NoBroker] while the partition is offline.
+	Leader BrokerID
+	// LeaderEpoch rises with every election, PartitionEpoch with every change.
+	LeaderEpoch, PartitionEpoch int32
+	// Unclean is set when this leader epoch began with an unclean election: the
+	// leader serves whatever it has, and others give up what it lacks.
+	Unclean bool
+}
+
+// Removal orders a broker to delete its replica of a partition. Nothing else
+// makes a broker delete one.
+type Removal struct {
+	TopicPartition
+	TopicID TopicID
+}
+
+// ISRProposal is a leader's request to change a partition's in-sync replicas.
+type ISRProposal struct {
+	TopicPartition
+	TopicID TopicID
+	// LeaderEpoch and PartitionEpoch are those of the state that the leader wants changed.
+	LeaderEpoch, PartitionEpoch int32
+	ISR                         []ISRMember
+}
+
+// ISRMember is a replica in a proposal.
+type ISRMember struct {
+	ID BrokerID
+	// Epoch is the broker epoch that the leader saw in the replica's fetch. The
+	// controller checks it for each replica that the proposal adds.
+	Epoch int64
+}
+
+// ISRDecision answers one [ISRProposal].
+type ISRDecision struct {
+	Verdict ISRVerdict
+	// State is the partition as the controller now has it, unless the verdict
+	// is [ISRUnknownPartition].
+	State PartitionState
+}
+
+// ISRVerdict says what became of an [ISRProposal].
+type ISRVerdict int8
+
+// The verdicts.
+const (
+	// ISRAccepted means that the proposed ISR is stored, by this try or an earlier one.
+	ISRAccepted ISRVerdict = iota + 1
+	// ISRStale means that the partition has changed since the state proposed against.
+	ISRStale
+	// ISRIneligible means that an added replica has restarted, is dead or is
+	// shutting down. No copy of the proposal was or will be applied.
+	ISRIneligible
+	// ISRUnknownPartition means that no partition has that topic id and number.
+	ISRUnknownPartition
+)
+
+// ReplicaReport tells the controller about one replica's log.
+type ReplicaReport struct {
+	TopicPartition
+	TopicID TopicID
+	// LeaderEpoch is that of the newest state that the broker had applied.
+	LeaderEpoch int32
+	Status      ReplicaStatus
+	// LastEpoch and EndOffset say how far an intact log reaches. LastEpoch is
+	// that of its last batch, or -1 if it has none.
+	LastEpoch int32
+	EndOffset int64
+}
+
+// ReplicaStatus is the condition of a replica's log.
+type ReplicaStatus int8
+
+// The conditions.
+const (
+	// ReplicaIntact is reported for each partition that has no leader, so that
+	// the controller can elect the replica that reaches furthest.
+	ReplicaIntact ReplicaStatus = iota + 1
+	// ReplicaLost means that the log is missing or damaged. The broker leaves it
+	// untouched until it sees itself out of the ISR or elected uncleanly.
+	ReplicaLost
+	// ReplicaFailed means that the disk has failed under the open log. The replica
+	// can neither lead nor follow until its broker restarts.
+	ReplicaFailed
+	// ReplicaRemoved confirms a [Removal].
+	ReplicaRemoved
+)
