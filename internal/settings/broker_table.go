@@ -1,0 +1,164 @@
+package settings
+
+import (
+	"math"
+	"time"
+)
+
+// brokerTable lists the settings that no topic can override.
+var brokerTable = []row[Broker]{
+	{&Setting{
+		BrokerName: "auto.create.topics.enable", kind: boolean, Default: "true",
+		Doc: "Whether asking for a missing topic's metadata creates it.",
+	}, func(b *Broker, v value) { b.AutoCreateTopics = v.isTrue() }},
+	{&Setting{
+		BrokerName: "delete.topic.enable", kind: boolean, Default: "true",
+		Doc: "Whether topics can be deleted.",
+	}, func(b *Broker, v value) { b.DeleteTopics = v.isTrue() }},
+	{&Setting{
+		BrokerName: "num.partitions", kind: intFrom(1), Default: "1",
+		Doc: "Partitions of a topic whose creator does not say.",
+	}, func(b *Broker, v value) { b.Partitions = int32(v.number) }},
+	{&Setting{
+		BrokerName: "default.replication.factor", kind: between(Int, 1, math.MaxInt16), Default: "1",
+		Doc: "Replicas of a topic whose creator does not say. With a shared store the default is 3.",
+	}, func(b *Broker, v value) { b.ReplicationFactor = int(v.number) }},
+
+	{&Setting{
+		BrokerName: "broker.session.timeout.ms", kind: intFrom(1), Default: "9000",
+		aliases: []alias{{"zookeeper.session.timeout.ms", 1}},
+		Doc:     "How long a silent broker stays registered.",
+	}, func(b *Broker, v value) { b.SessionTimeout = v.millis() }},
+	{&Setting{
+		BrokerName: "auto.leader.rebalance.enable", kind: boolean, Default: "true",
+		Doc: "Whether leadership returns to each partition's first replica by itself.",
+	}, func(b *Broker, v value) { b.AutoLeaderRebalance = v.isTrue() }},
+	{&Setting{
+		BrokerName: "leader.imbalance.check.interval.seconds", kind: longFrom(1), Default: "300",
+		Doc: "How often the controller looks for leaderships to return.",
+	}, func(b *Broker, v value) { b.LeaderCheckInterval = v.duration(time.Second) }},
+
+	{&Setting{
+		BrokerName: "replica.lag.time.max.ms", kind: longFrom(1), Default: "30000",
+		Doc: "How long a follower may be behind before it leaves the ISR.",
+	}, func(b *Broker, v value) { b.ReplicaLagTime = v.millis() }},
+	{&Setting{
+		BrokerName: "replica.fetch.wait.max.ms", kind: intFrom(1), Default: "500",
+		Doc: "How long a follower's fetch waits for records.",
+	}, func(b *Broker, v value) { b.ReplicaFetchWait = v.millis() }},
+	{&Setting{
+		BrokerName: "replica.fetch.max.bytes", kind: intFrom(0), Default: "1048576",
+		Doc: "The most that a follower fetches of one partition at a time, beyond one batch.",
+	}, func(b *Broker, v value) { b.ReplicaFetchMaxBytes = int(v.number) }},
+	{&Setting{
+		BrokerName: "replica.fetch.response.max.bytes", kind: intFrom(0), Default: "10485760",
+		Doc: "The most that a follower fetches at a time, beyond one batch.",
+	}, func(b *Broker, v value) { b.ReplicaFetchResponseMaxBytes = int(v.number) }},
+	{&Setting{
+		BrokerName: "replica.high.watermark.checkpoint.interval.ms", kind: longFrom(1), Default: "5000",
+		Doc: "How often high watermarks are saved.",
+	}, func(b *Broker, v value) { b.WatermarkCheckpointInterval = v.millis() }},
+	{&Setting{
+		BrokerName: "leader.replication.throttled.rate", kind: longFrom(0), Default: unlimited, Dynamic: true,
+		Doc: "Bytes a second sent to throttled replicas outside the ISR.",
+	}, func(b *Broker, v value) { b.LeaderThrottleRate = v.number }},
+	{&Setting{
+		BrokerName: "follower.replication.throttled.rate", kind: longFrom(0), Default: unlimited, Dynamic: true,
+		Doc: "Bytes a second fetched by throttled replicas outside the ISR.",
+	}, func(b *Broker, v value) { b.FollowerThrottleRate = v.number }},
+	{&Setting{
+		BrokerName: "replica.alter.log.dirs.io.max.bytes.per.second", kind: longFrom(0), Default: unlimited, Dynamic: true,
+		Doc: "Accepted for compatibility; it has no effect.",
+	}, func(*Broker, value) {}},
+
+	{&Setting{
+		BrokerName: "log.retention.check.interval.ms", kind: longFrom(1), Default: "300000",
+		Doc: "How often retention runs.",
+	}, func(b *Broker, v value) { b.RetentionCheckInterval = v.millis() }},
+	{&Setting{
+		BrokerName: "log.cleaner.backoff.ms", kind: longFrom(1), Default: "15000",
+		Doc: "How often compaction looks for work.",
+	}, func(b *Broker, v value) { b.CleanerBackoff = v.millis() }},
+	{&Setting{
+		BrokerName: "log.cleaner.dedupe.buffer.size", kind: longFrom(1024), Default: "134217728",
+		Doc: "The most memory that a compaction spends on keys.",
+	}, func(b *Broker, v value) { b.CleanerBufferBytes = v.number }},
+	{&Setting{
+		BrokerName: "producer.id.expiration.ms", kind: intFrom(1), Default: "86400000",
+		Doc: "How long a silent idempotent producer is remembered.",
+	}, func(b *Broker, v value) { b.ProducerIDExpiration = v.millis() }},
+	{&Setting{
+		BrokerName: "log.max.open.files", kind: intFrom(8), Default: "512",
+		Doc: "The most descriptors held open for logs. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.MaxOpenFiles = int(v.number) }},
+	{&Setting{
+		BrokerName: "message.max.decompressed.bytes", kind: intFrom(1), Default: "134217728",
+		Doc: "The largest batch accepted, once decompressed. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.MaxDecompressedBytes = int(v.number) }},
+
+	{&Setting{
+		BrokerName: "socket.request.max.bytes", kind: intFrom(1), Default: "104857600",
+		Doc: "The largest request. A larger one closes its connection.",
+	}, func(b *Broker, v value) { b.MaxRequestBytes = int(v.number) }},
+	{&Setting{
+		BrokerName: "fetch.max.bytes", kind: intFrom(1024), Default: "57671680",
+		Doc: "The most that one fetch returns, beyond one batch.",
+	}, func(b *Broker, v value) { b.FetchMaxBytes = int(v.number) }},
+	{&Setting{
+		BrokerName: "max.incremental.fetch.session.cache.slots", kind: intFrom(0), Default: "1000",
+		Doc: "The most fetch sessions kept.",
+	}, func(b *Broker, v value) { b.FetchSessions = int(v.number) }},
+	{&Setting{
+		BrokerName: "max.connections", kind: intFrom(0), Default: "2147483647",
+		Doc: "The most connections open at once. Further ones are closed.",
+	}, func(b *Broker, v value) { b.MaxConnections = int(v.number) }},
+	{&Setting{
+		BrokerName: "connections.max.idle.ms", kind: longFrom(-1), Default: "600000",
+		Doc: "How long a connection may be silent, or refuse to read; -1 for no limit.",
+	}, func(b *Broker, v value) { b.ConnectionMaxIdle = v.millis() }},
+
+	{&Setting{
+		BrokerName: "offsets.topic.num.partitions", kind: intFrom(1), Default: "50",
+		Doc: "Partitions that __consumer_offsets is created with.",
+	}, func(b *Broker, v value) { b.OffsetsPartitions = int32(v.number) }},
+	{&Setting{
+		BrokerName: "offsets.topic.replication.factor", kind: shortFrom(1), Default: "1",
+		Doc: "Replicas that __consumer_offsets is created with. With a shared store the default is 3.",
+	}, func(b *Broker, v value) { b.OffsetsReplicationFactor = int(v.number) }},
+	{&Setting{
+		BrokerName: "offsets.topic.segment.bytes", kind: intFrom(1 << 20), Default: "104857600",
+		Doc: "The segment size that __consumer_offsets is created with.",
+	}, func(b *Broker, v value) { b.OffsetsSegmentBytes = v.number }},
+	{&Setting{
+		BrokerName: "offsets.retention.minutes", kind: intFrom(1), Default: "10080",
+		Doc: "How long offsets outlive their group's last member.",
+	}, func(b *Broker, v value) { b.OffsetsRetention = v.duration(time.Minute) }},
+	{&Setting{
+		BrokerName: "offsets.retention.check.interval.ms", kind: longFrom(1), Default: "600000",
+		Doc: "How often expired offsets are removed.",
+	}, func(b *Broker, v value) { b.OffsetsCheckInterval = v.millis() }},
+	{&Setting{
+		BrokerName: "offsets.commit.timeout.ms", kind: intFrom(1), Default: "5000",
+		Doc: "How long a commit waits for the ISR.",
+	}, func(b *Broker, v value) { b.OffsetsCommitTimeout = v.millis() }},
+	{&Setting{
+		BrokerName: "offset.metadata.max.bytes", kind: intFrom(0), Default: "4096",
+		Doc: "The longest metadata of a committed offset.",
+	}, func(b *Broker, v value) { b.OffsetMetadataMaxBytes = int(v.number) }},
+	{&Setting{
+		BrokerName: "group.initial.rebalance.delay.ms", kind: intFrom(0), Default: "0",
+		Doc: "How long an empty group waits for more members before its first rebalance.",
+	}, func(b *Broker, v value) { b.GroupInitialDelay = v.millis() }},
+	{&Setting{
+		BrokerName: "group.min.session.timeout.ms", kind: intFrom(0), Default: "6000",
+		Doc: "The shortest session timeout that a member may ask for.",
+	}, func(b *Broker, v value) { b.GroupMinSessionTimeout = v.millis() }},
+	{&Setting{
+		BrokerName: "group.max.session.timeout.ms", kind: intFrom(1), Default: "1800000",
+		Doc: "The longest session timeout that a member may ask for.",
+	}, func(b *Broker, v value) { b.GroupMaxSessionTimeout = v.millis() }},
+	{&Setting{
+		BrokerName: "group.max.size", kind: intFrom(1), Default: "10000",
+		Doc: "The most members of one group.",
+	}, func(b *Broker, v value) { b.GroupMaxSize = int(v.number) }},
+}

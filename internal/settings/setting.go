@@ -1,0 +1,108 @@
+package settings
+
+import "strconv"
+
+// Type is the type of a setting's value, numbered as in Kafka's DescribeConfigs.
+type Type int8
+
+// The types in use.
+const (
+	Boolean Type = 1
+	String  Type = 2
+	Int     Type = 3
+	Short   Type = 4
+	Long    Type = 5
+	Double  Type = 6
+	List    Type = 7
+)
+
+// Setting describes one setting.
+type Setting struct {
+	// TopicName is its name among a topic's overrides, BrokerName among a
+	// broker's settings. It lacks at most one of them.
+	TopicName, BrokerName string
+	Default               string
+	Doc                   string
+	// Dynamic is set if the broker's value can be changed while it runs.
+	Dynamic bool
+	// aliases are other broker names for it, in order of precedence.
+	aliases []alias
+	kind
+}
+
+// alias is a second name for a setting, counted in units of scale times its own.
+type alias struct {
+	name  string
+	scale int64
+}
+
+// row is a setting and the way to put its value in a T.
+type row[T Topic | Broker] struct {
+	*Setting
+	store func(*T, value)
+}
+
+// Origin is one place that gives a setting a value.
+type Origin struct {
+	// Layer is an index into the broker layers, TopicLayer or DefaultLayer.
+	Layer int
+	// Name and Text are as that place has them; Value is in the setting's own unit.
+	Name, Text, Value string
+}
+
+// The layers that are not a broker's.
+const (
+	TopicLayer   = -1
+	DefaultLayer = -2
+)
+
+// Origins lists each valid value that the layers give the setting, ending with
+// the default. The first is the one in force.
+func (s *Setting) Origins(overrides map[string]string, broker ...map[string]string) []Origin {
+	var found []Origin
+	look := func(layer int, in map[string]string, a alias) {
+		text, ok := in[a.name]
+		if !ok || a.name == "" {
+			return
+		}
+		if v, err := s.parseAs(a, text); err == nil {
+			found = append(found, Origin{Layer: layer, Name: a.name, Text: text, Value: v.text})
+		}
+	}
+	look(TopicLayer, overrides, alias{s.TopicName, 1})
+	for layer, in := range broker {
+		look(layer, in, alias{s.BrokerName, 1})
+		for _, a := range s.aliases {
+			look(layer, in, a)
+		}
+	}
+	return append(found, Origin{Layer: DefaultLayer, Name: s.BrokerName, Text: s.Default, Value: s.Default})
+}
+
+func (s *Setting) resolve(overrides map[string]string, broker []map[string]string) value {
+	v, _ := s.parse(s.Origins(overrides, broker...)[0].Value) // Origins returns only what parses
+	return v
+}
+
+// parseAs parses text that was given under the name a.
+func (s *Setting) parseAs(a alias, text string) (value, error) {
+	v, err := s.parse(text)
+	if err == nil && a.scale != 1 && v.number > 0 {
+		v.number = saturatingProduct(v.number, a.scale)
+		v.text = strconv.FormatInt(v.number, 10)
+	}
+	return v, err
+}
+
+// All returns every setting: those that a topic has, then those of brokers alone.
+func All() []*Setting { return all }
+
+var all = func() (list []*Setting) {
+	for _, r := range topicTable {
+		list = append(list, r.Setting)
+	}
+	for _, r := range brokerTable {
+		list = append(list, r.Setting)
+	}
+	return list
+}()

@@ -1,0 +1,132 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// kind is the set of values that a setting can take.
+type kind struct {
+	Type Type
+	// Allowed completes "must be ...".
+	Allowed string
+	read    func(text string) (value, bool)
+}
+
+// value is a parsed value. Its kind decides which of the fields mean anything.
+type value struct {
+	text     string // in Kafka's own spelling
+	number   int64
+	ratio    float64
+	list     []string
+	replicas Replicas
+}
+
+func (k kind) parse(text string) (value, error) {
+	v, ok := k.read(strings.TrimSpace(text))
+	if !ok {
+		return value{}, errors.New("must be " + k.Allowed)
+	}
+	return v, nil
+}
+
+func (v value) isTrue() bool { return v.text == "true" }
+
+func (v value) duration(unit time.Duration) time.Duration {
+	if v.number < 0 {
+		return -1
+	}
+	return time.Duration(saturatingProduct(v.number, int64(unit)))
+}
+
+func (v value) millis() time.Duration { return v.duration(time.Millisecond) }
+
+func saturatingProduct(n, scale int64) int64 {
+	if n > math.MaxInt64/scale {
+		return math.MaxInt64
+	}
+	return n * scale
+}
+
+var boolean = kind{Boolean, "true or false", func(text string) (value, bool) {
+	text = strings.ToLower(text)
+	return value{text: text}, text == "true" || text == "false"
+}}
+
+var onlyFalse = kind{Boolean, "false", func(text string) (value, bool) {
+	return value{text: "false"}, strings.EqualFold(text, "false")
+}}
+
+var ratio = kind{Double, "a number from 0 to 1", func(text string) (value, bool) {
+	f, err := strconv.ParseFloat(text, 64)
+	text = strconv.FormatFloat(f, 'f', -1, 64)
+	if !strings.Contains(text, ".") {
+		text += ".0"
+	}
+	return value{text: text, ratio: f}, err == nil && f >= 0 && f <= 1
+}}
+
+func between(t Type, least, most int64) kind {
+	allowed := fmt.Sprintf("a whole number from %d to %d", least, most)
+	switch {
+	case least == math.MinInt64:
+		allowed = "a whole number"
+	case most == math.MaxInt64:
+		allowed = fmt.Sprintf("a whole number, at least %d", least)
+	}
+	return kind{t, allowed, func(text string) (value, bool) {
+		n, err := strconv.ParseInt(text, 10, 64)
+		return value{text: strconv.FormatInt(n, 10), number: n}, err == nil && n >= least && n <= most
+	}}
+}
+
+func shortFrom(least int64) kind { return between(Short, least, math.MaxInt16) }
+func intFrom(least int64) kind   { return between(Int, least, math.MaxInt32) }
+func longFrom(least int64) kind  { return between(Long, least, math.MaxInt64) }
+
+func oneOf(choices ...string) kind {
+	return kind{String, "one of " + strings.Join(choices, ", "), func(text string) (value, bool) {
+		return value{text: text}, slices.Contains(choices, text)
+	}}
+}
+
+func listOf(choices ...string) kind {
+	return kind{List, "a list of " + strings.Join(choices, ", "), func(text string) (value, bool) {
+		v := readList(text)
+		return v, !slices.ContainsFunc(v.list, func(item string) bool { return !slices.Contains(choices, item) })
+	}}
+}
+
+var replicaList = kind{List, "* or a list of PARTITION:BROKER", func(text string) (value, bool) {
+	v := readList(text)
+	if v.text == "*" {
+		v.replicas.all = true
+		return v, true
+	}
+	for _, item := range v.list {
+		left, right, _ := strings.Cut(item, ":")
+		partition, err1 := strconv.ParseUint(left, 10, 31)
+		broker, err2 := strconv.ParseUint(right, 10, 31)
+		if err1 != nil || err2 != nil {
+			return v, false
+		}
+		v.replicas.listed = append(v.replicas.listed, [2]int32{int32(partition), int32(broker)})
+	}
+	return v, true
+}}
+
+func readList(text string) value {
+	var v value
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			v.list = append(v.list, item)
+		}
+	}
+	v.text = strings.Join(v.list, ",")
+	return v
+}

@@ -1,0 +1,36 @@
+// Package topicname holds Kafka's rules for topic names. A name becomes part of
+// a directory's, so the rules also keep it from reaching outside the data directory.
+package topicname
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Offsets is the topic in which group coordinators keep their state.
+const Offsets = "__consumer_offsets"
+
+// maxLength leaves room for "-N" within the 255 bytes of a file name.
+const maxLength = 249
+
+// Check returns an error that says why name cannot be a topic's, or nil.
+func Check(name string) error {
+	switch {
+	case name == "":
+		return errors.New("a topic name cannot be empty")
+	case name == "." || name == "..":
+		return fmt.Errorf("a topic cannot be named %q", name)
+	case len(name) > maxLength:
+		return fmt.Errorf("a topic name of %d bytes is longer than the limit of %d", len(name), maxLength)
+	}
+	for _, r := range name {
+		if !legal(r) {
+			return fmt.Errorf("topic name %q contains %q: only ASCII letters, digits, '.', '_' and '-' are allowed", name, r)
+		}
+	}
+	return nil
+}
+
+func legal(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '.' || r == '_' || r == '-'
+}
