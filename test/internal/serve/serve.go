@@ -1,0 +1,158 @@
+// Package serve runs brokerkit as a program, so that a test can kill it.
+//
+//	b := serve.Start(t, serve.Config{})
+//	produce(b.Addr)
+//	b.Kill()
+//	b.Restart()
+package serve
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/brokerkit/brokerkit/test/internal/peer"
+	"github.com/brokerkit/brokerkit/test/internal/proc"
+	"github.com/brokerkit/brokerkit/test/internal/wire"
+)
+
+const module = "github.com/brokerkit/brokerkit"
+
+// Config holds the flags of brokerkit serve. The zero value is a lone broker.
+type Config struct {
+	Dir      string            // empty selects a temporary directory
+	Listen   string            // empty selects a free loopback port
+	ID       int               // zero leaves --id out; for id 0, use Args
+	Store    string            // empty leaves --store out
+	Settings map[string]string // one --set each
+	Args     []string          // anything else
+}
+
+// A Broker is one brokerkit serve command line, and its latest process. Its
+// methods fail the test that started it.
+type Broker struct {
+	Addr string
+	Dir  string
+
+	t       testing.TB
+	args    []string
+	process *proc.Process
+}
+
+// Start runs a broker for the length of the test and returns once it serves.
+// If the test fails, the broker's output is logged.
+func Start(t testing.TB, cfg Config) *Broker {
+	t.Helper()
+	b := Spawn(t, cfg)
+	b.AwaitReady()
+	return b
+}
+
+// Spawn is [Start] without the wait, for a broker that needs others to be ready.
+func Spawn(t testing.TB, cfg Config) *Broker {
+	t.Helper()
+	b := &Broker{Addr: cfg.Listen, Dir: cfg.Dir, t: t}
+	if b.Dir == "" {
+		b.Dir = t.TempDir()
+	}
+	if b.Addr == "" {
+		var err error
+		b.Addr, err = proc.FreeAddr()
+		b.check(err)
+	}
+	b.args = []string{"serve", "--dir", b.Dir, "--listen", b.Addr}
+	if cfg.ID != 0 {
+		b.args = append(b.args, "--id", strconv.Itoa(cfg.ID))
+	}
+	if cfg.Store != "" {
+		b.args = append(b.args, "--store", cfg.Store)
+	}
+	for _, key := range slices.Sorted(maps.Keys(cfg.Settings)) {
+		b.args = append(b.args, "--set", key+"="+cfg.Settings[key])
+	}
+	b.args = append(b.args, cfg.Args...)
+	b.Respawn()
+	return b
+}
+
+// AwaitReady waits until the broker answers Metadata.
+func (b *Broker) AwaitReady() {
+	b.t.Helper()
+	b.check(b.process.Await(func() error { return wire.Ping(b.Addr) }))
+}
+
+// Kill ends the broker as kill -9 does.
+func (b *Broker) Kill() { b.process.Kill() }
+
+// Stop sends SIGTERM and requires the broker to exit with status zero.
+func (b *Broker) Stop() {
+	b.t.Helper()
+	b.check(b.process.Terminate())
+}
+
+// Restart starts a stopped or killed broker on the same port and directory, and
+// returns once it serves.
+func (b *Broker) Restart() {
+	b.t.Helper()
+	b.Respawn()
+	b.AwaitReady()
+}
+
+// Respawn is [Broker.Restart] without the wait.
+func (b *Broker) Respawn() {
+	b.t.Helper()
+	b.process = proc.Background(b.t, exec.Command(Binary(b.t), b.args...))
+}
+
+// Process returns the latest process, for its output, its id or a signal.
+func (b *Broker) Process() *proc.Process { return b.process }
+
+// PartitionDir returns the directory of one partition.
+func (b *Broker) PartitionDir(topic string, partition int32) string {
+	return filepath.Join(b.Dir, fmt.Sprintf("%s-%d", topic, partition))
+}
+
+func (b *Broker) check(err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// Binary returns the path of cmd/brokerkit, which it builds on the first call.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// build keeps one binary for each checkout in the cache, and replaces it by a
+// rename, since another test binary may be running it.
+var build = sync.OnceValues(func() (string, error) {
+	root, err := proc.Run(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module))
+	if err != nil {
+		return "", err
+	}
+	root = strings.TrimSpace(root)
+	dir := filepath.Join(peer.Cache(), "bin", fmt.Sprintf("%.6x", sha256.Sum256([]byte(root))))
+	path := filepath.Join(dir, "brokerkit")
+	fresh := fmt.Sprintf("%s.%d", path, os.Getpid())
+
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", fresh, "./cmd/brokerkit")
+	cmd.Dir = root
+	if _, err := proc.Run(cmd); err != nil {
+		return "", err
+	}
+	return path, os.Rename(fresh, path)
+})
