@@ -1,0 +1,289 @@
+// Package local is a [controller.Store] for brokers in one process: a lone
+// broker, or a whole cluster in a test.
+//
+// Every key is held in memory. A store from [Open] also writes each commit to a
+// bbolt file before anyone can see it. Sessions and their keys are never written:
+// they cannot outlive the process, so they end only when closed, and a restart
+// after a crash has none to wait for.
+package local
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/btree"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/internal/changes"
+)
+
+// Store is a [controller.Store] in this process. It runs no goroutines.
+type Store struct {
+	closed chan struct{}
+
+	mu          sync.Mutex // held across a write to the file, which orders commits
+	file        *file      // nil in memory
+	entries     *btree.BTreeG[controller.Entry]
+	version     controller.Version // of the latest commit
+	sessions    map[controller.SessionID]*session
+	lastSession controller.SessionID
+	watchers    map[*changes.Queue]struct{}
+}
+
+var _ controller.Store = (*Store)(nil)
+
+// New returns an empty store that lives in memory.
+func New() *Store {
+	return &Store{
+		closed:   make(chan struct{}),
+		entries:  btree.NewG(32, func(a, b controller.Entry) bool { return a.Key < b.Key }),
+		version:  1,
+		sessions: map[controller.SessionID]*session{},
+		watchers: map[*changes.Queue]struct{}{},
+	}
+}
+
+// Open returns the store kept in the file at path, creating the file and its
+// directory if need be. One Store at a time may have it open.
+func Open(path string) (*Store, error) {
+	s := New()
+	var err error
+	s.file, err = openFile(path, func(key string, value []byte) {
+		s.entries.ReplaceOrInsert(controller.Entry{Key: key, Value: value, Version: s.version})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("local: open %s: %w", path, err)
+	}
+	return s, nil
+}
+
+// Close ends every session and watch, and releases the file.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.usable(context.Background()) != nil {
+		return nil
+	}
+	close(s.closed)
+	for id, session := range s.sessions {
+		delete(s.sessions, id)
+		close(session.done)
+	}
+	if s.file == nil {
+		return nil
+	}
+	return s.file.close()
+}
+
+func (s *Store) usable(ctx context.Context, keys ...string) error {
+	select {
+	case <-s.closed:
+		return controller.ErrStoreClosed
+	default:
+	}
+	for _, key := range keys {
+		if err := controller.CheckKey(key); err != nil {
+			return fmt.Errorf("local: %w", err)
+		}
+	}
+	return ctx.Err()
+}
+
+// Limits implements [controller.Store].
+func (s *Store) Limits() controller.Limits {
+	return controller.Limits{Conditions: 1 << 10, Writes: 1 << 14, Bytes: 4 << 20}
+}
+
+// Get implements [controller.Store].
+func (s *Store) Get(ctx context.Context, keys ...string) ([]controller.Entry, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.usable(ctx, keys...); err != nil {
+		return nil, err
+	}
+	entries := make([]controller.Entry, len(keys))
+	for i, key := range keys {
+		entries[i] = s.getLocked(key)
+		entries[i].Value = bytes.Clone(entries[i].Value)
+	}
+	return entries, nil
+}
+
+func (s *Store) getLocked(key string) controller.Entry {
+	entry, _ := s.entries.Get(controller.Entry{Key: key})
+	entry.Key = key
+	return entry
+}
+
+// List implements [controller.Store].
+func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.usable(ctx, key); err != nil {
+		return nil, err
+	}
+	var children []controller.Entry
+	s.belowLocked(key, func(entry controller.Entry) {
+		if changes.Covers(key, entry.Key) {
+			entry.Value = bytes.Clone(entry.Value)
+			children = append(children, entry)
+		}
+	})
+	return children, nil
+}
+
+// belowLocked visits every key below key, at any depth, in order.
+func (s *Store) belowLocked(key string, visit func(controller.Entry)) {
+	prefix := strings.TrimSuffix(key, "/") + "/"
+	s.entries.AscendGreaterOrEqual(controller.Entry{Key: prefix}, func(entry controller.Entry) bool {
+		if !strings.HasPrefix(entry.Key, prefix) {
+			return false
+		}
+		visit(entry)
+		return true
+	})
+}
+
+// Commit implements [controller.Store].
+func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Version, error) {
+	if err := s.Limits().Check(txn); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.usable(ctx); err != nil {
+		return nil, err
+	}
+	if txn.Session != 0 && s.sessions[txn.Session] == nil {
+		return nil, controller.ErrSessionLost
+	}
+	for _, c := range txn.If {
+		if s.getLocked(c.Key).Version != c.Version {
+			return nil, fmt.Errorf("%w: %s", controller.ErrConflict, c.Key)
+		}
+	}
+
+	s.version++
+	versions := make([]controller.Version, len(txn.Then))
+	var next []controller.Entry // an absent entry deletes its key
+	for i, w := range txn.Then {
+		if w.Delete {
+			s.belowLocked(w.Key, func(entry controller.Entry) { next = append(next, controller.Entry{Key: entry.Key}) })
+			if s.getLocked(w.Key).Exists() {
+				next = append(next, controller.Entry{Key: w.Key})
+			}
+			continue
+		}
+		entry := controller.Entry{Key: w.Key, Value: bytes.Clone(w.Value), Version: s.version}
+		if w.Ephemeral {
+			entry.Session = txn.Session
+		}
+		next, versions[i] = append(next, entry), s.version
+	}
+	if err := s.saveLocked(next); err != nil {
+		return nil, err
+	}
+	s.applyLocked(next)
+	return versions, nil
+}
+
+// saveLocked writes to the file those of the entries that change what it holds.
+func (s *Store) saveLocked(entries []controller.Entry) error {
+	if s.file == nil {
+		return nil
+	}
+	var dirty []controller.Entry
+	for _, entry := range entries {
+		if durable(entry) || durable(s.getLocked(entry.Key)) {
+			dirty = append(dirty, entry)
+		}
+	}
+	return s.file.save(dirty)
+}
+
+func durable(entry controller.Entry) bool { return entry.Exists() && entry.Session == 0 }
+
+func (s *Store) applyLocked(entries []controller.Entry) {
+	for _, entry := range entries {
+		if entry.Exists() {
+			s.entries.ReplaceOrInsert(entry)
+		} else {
+			s.entries.Delete(entry)
+		}
+		for queue := range s.watchers {
+			queue.Add(entry.Key)
+		}
+	}
+}
+
+// Watch implements [controller.Store].
+func (s *Store) Watch(ctx context.Context, key string, changed func(controller.WatchEvent)) error {
+	if err := s.usable(ctx, key); err != nil {
+		return err
+	}
+	queue := changes.NewQueue(key)
+	s.mu.Lock()
+	s.watchers[queue] = struct{}{}
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.watchers, queue)
+	}()
+	for {
+		select {
+		case <-queue.Ready():
+			changed(queue.Take())
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.closed:
+			return controller.ErrStoreClosed
+		}
+	}
+}
+
+// OpenSession implements [controller.Store]. The session never times out.
+func (s *Store) OpenSession(ctx context.Context, _ time.Duration) (controller.Session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.usable(ctx); err != nil {
+		return nil, err
+	}
+	s.lastSession++
+	opened := &session{store: s, id: s.lastSession, done: make(chan struct{})}
+	s.sessions[opened.id] = opened
+	return opened, nil
+}
+
+type session struct {
+	store *Store
+	id    controller.SessionID
+	done  chan struct{}
+}
+
+func (s *session) ID() controller.SessionID { return s.id }
+
+func (s *session) Done() <-chan struct{} { return s.done }
+
+func (s *session) Close() error {
+	store := s.store
+	store.mu.Lock()
+	defer store.mu.Unlock()
+	if store.sessions[s.id] == nil {
+		return nil
+	}
+	delete(store.sessions, s.id)
+	close(s.done)
+	var owned []controller.Entry
+	store.belowLocked("/", func(entry controller.Entry) {
+		if entry.Session == s.id {
+			owned = append(owned, controller.Entry{Key: entry.Key})
+		}
+	})
+	store.applyLocked(owned)
+	return nil
+}
