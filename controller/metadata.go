@@ -1,0 +1,107 @@
+package controller
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// AllBrokers stands in place of a broker's id for the settings that all brokers share.
+const AllBrokers = controllercore.AllBrokers
+
+// Metadata is one broker's view of the cluster at one moment. It never changes,
+// and all that is reached through it is shared: treat it as read-only.
+type Metadata struct {
+	// ClusterID is empty until the broker is ready.
+	ClusterID string
+	// Controller is always among Brokers, or [brokerkit.NoBroker] until the broker is ready.
+	Controller      brokerkit.BrokerID
+	ControllerEpoch int32
+	// Brokers holds the live brokers, in order of id.
+	Brokers []Broker
+
+	image controllercore.Image
+}
+
+// Broker is a live broker.
+type Broker struct {
+	ID brokerkit.BrokerID
+	// Addr is the host and port that it advertises.
+	Addr string
+	Rack string
+	// Epoch rises each time it registers.
+	Epoch int64
+	// ShuttingDown is set once it has asked to hand its leaderships over.
+	ShuttingDown bool
+}
+
+// Topic is a topic and the state of its partitions.
+type Topic struct {
+	Name string
+	ID   brokerkit.TopicID
+	// Settings holds its overrides.
+	Settings map[string]string
+	// Partitions is indexed by partition number. One that has Adding or Removing
+	// replicas is being reassigned.
+	Partitions []brokerkit.PartitionState
+}
+
+func newMetadata(image *controllercore.Image) *Metadata {
+	m := &Metadata{
+		ClusterID:       image.ClusterID,
+		Controller:      image.Controller,
+		ControllerEpoch: image.Position.Epoch,
+		image:           *image,
+	}
+	for _, b := range image.Brokers {
+		m.Brokers = append(m.Brokers, Broker(b))
+	}
+	return m
+}
+
+// Broker returns the live broker with that id.
+func (m *Metadata) Broker(id brokerkit.BrokerID) (Broker, bool) {
+	for _, b := range m.Brokers {
+		if b.ID == id {
+			return b, true
+		}
+	}
+	return Broker{}, false
+}
+
+// Topic returns the topic of that name.
+func (m *Metadata) Topic(name string) (*Topic, bool) {
+	t, ok := m.image.Topics[name]
+	return (*Topic)(t), ok
+}
+
+// TopicByID returns the topic with that id.
+func (m *Metadata) TopicByID(id brokerkit.TopicID) (*Topic, bool) {
+	return m.Topic(m.image.Names[id])
+}
+
+// Topics returns every topic, in order of name.
+func (m *Metadata) Topics() []*Topic {
+	topics := make([]*Topic, 0, len(m.image.Topics))
+	for _, name := range slices.Sorted(maps.Keys(m.image.Topics)) {
+		topics = append(topics, (*Topic)(m.image.Topics[name]))
+	}
+	return topics
+}
+
+// Partition returns the state of one partition.
+func (m *Metadata) Partition(tp brokerkit.TopicPartition) (brokerkit.PartitionState, bool) {
+	t, ok := m.image.Topics[tp.Topic]
+	if !ok || tp.Partition < 0 || int(tp.Partition) >= len(t.Partitions) {
+		return brokerkit.PartitionState{}, false
+	}
+	return t.Partitions[tp.Partition], true
+}
+
+// BrokerSettings returns the settings changed at run time for one broker alone,
+// or for [AllBrokers]. The former take precedence.
+func (m *Metadata) BrokerSettings(id brokerkit.BrokerID) map[string]string {
+	return m.image.Settings[id]
+}

@@ -1,0 +1,153 @@
+package controllercore
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// AllBrokers keys the settings that every broker shares.
+const AllBrokers = brokerkit.NoBroker
+
+// Caller names one life of a broker.
+type Caller struct {
+	ID    brokerkit.BrokerID `json:"id"`
+	Epoch int64              `json:"epoch"`
+}
+
+// Broker is a broker that the controller takes to be alive.
+type Broker struct {
+	ID           brokerkit.BrokerID `json:"id"`
+	Addr         string             `json:"addr"`
+	Rack         string             `json:"rack,omitempty"`
+	Epoch        int64              `json:"epoch"`
+	ShuttingDown bool               `json:"shutting_down,omitempty"`
+}
+
+// Topic is a topic with its partitions: all of them in an [Image], and those
+// that changed, in order, in a [Delta].
+type Topic struct {
+	Name       string                     `json:"name"`
+	ID         brokerkit.TopicID          `json:"id"`
+	Settings   map[string]string          `json:"settings,omitempty"`
+	Partitions []brokerkit.PartitionState `json:"partitions,omitempty"`
+}
+
+// Header is the part of the metadata that is small enough to repeat in every delta.
+type Header struct {
+	Position   Position                                 `json:"position"`
+	ClusterID  string                                   `json:"cluster_id"`
+	Controller brokerkit.BrokerID                       `json:"controller"`
+	Brokers    []Broker                                 `json:"brokers"` // by id
+	Settings   map[brokerkit.BrokerID]map[string]string `json:"settings,omitempty"`
+}
+
+// Delta is one step of the metadata stream. It is immutable.
+type Delta struct {
+	Header
+	// Full is set if the delta stands alone, replacing all that came before.
+	Full bool `json:"full,omitempty"`
+	// Deleted is applied before Topics, which may use a name again.
+	Deleted []string `json:"deleted,omitempty"`
+	Topics  []*Topic `json:"topics,omitempty"`
+	// Removals holds the whole sorted list of each broker whose list changed.
+	Removals map[brokerkit.BrokerID][]brokerkit.Removal `json:"removals,omitempty"`
+}
+
+// Image is the sum of the deltas up to a position. It is immutable, and shares
+// what did not change with the image before it.
+type Image struct {
+	Header
+	Topics   map[string]*Topic
+	Names    map[brokerkit.TopicID]string
+	Removals map[brokerkit.BrokerID][]brokerkit.Removal
+}
+
+// fits reports whether d leaves no gap among any topic's partitions. A
+// controller's deltas always fit; a garbled one must not reach apply.
+func (m *Image) fits(d *Delta) bool {
+	for _, t := range d.Topics {
+		if t == nil {
+			return false
+		}
+		count := 0
+		if !d.Full {
+			if old := m.Topics[t.Name]; old != nil && old.ID == t.ID {
+				count = len(old.Partitions)
+			}
+		}
+		for _, p := range t.Partitions {
+			if p.Partition < 0 || int(p.Partition) > count {
+				return false
+			}
+			count = max(count, int(p.Partition)+1)
+		}
+	}
+	return true
+}
+
+// apply returns the image that follows m, which may be nil if d is full.
+func (m *Image) apply(d *Delta) *Image {
+	if d.Full {
+		m = &Image{
+			Topics:   map[string]*Topic{},
+			Names:    map[brokerkit.TopicID]string{},
+			Removals: map[brokerkit.BrokerID][]brokerkit.Removal{},
+		}
+	}
+	next := &Image{Header: d.Header, Topics: m.Topics, Names: m.Names, Removals: maps.Clone(m.Removals)}
+	maps.Copy(next.Removals, d.Removals)
+	if len(d.Deleted)+len(d.Topics) == 0 {
+		return next
+	}
+	next.Topics, next.Names = maps.Clone(m.Topics), maps.Clone(m.Names)
+	for _, name := range d.Deleted {
+		if old := next.Topics[name]; old != nil && !slices.ContainsFunc(d.Topics, func(t *Topic) bool { return t.ID == old.ID }) {
+			delete(next.Names, old.ID)
+			delete(next.Topics, name)
+		}
+	}
+	for _, change := range d.Topics {
+		t := &Topic{Name: change.Name, ID: change.ID, Settings: change.Settings}
+		if old := next.Topics[t.Name]; old != nil && old.ID == t.ID {
+			t.Partitions = slices.Clone(old.Partitions)
+		}
+		for _, p := range change.Partitions {
+			if int(p.Partition) == len(t.Partitions) {
+				t.Partitions = append(t.Partitions, p)
+			} else {
+				t.Partitions[p.Partition] = p
+			}
+		}
+		next.Topics[t.Name], next.Names[t.ID] = t, t.Name
+	}
+	return next
+}
+
+// full returns the image as one delta.
+func (m *Image) full() *Delta {
+	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals}
+	for _, name := range sortedKeys(m.Topics) {
+		d.Topics = append(d.Topics, m.Topics[name])
+	}
+	return d
+}
+
+// only returns d without the removals of brokers other than id.
+func (d *Delta) only(id brokerkit.BrokerID) *Delta {
+	own := *d
+	own.Removals = nil
+	if list, changed := d.Removals[id]; changed {
+		own.Removals = map[brokerkit.BrokerID][]brokerkit.Removal{id: list}
+	}
+	return &own
+}
+
+func compareRemovals(a, b brokerkit.Removal) int {
+	return cmp.Or(a.Compare(b.TopicPartition), bytes.Compare(a.TopicID[:], b.TopicID[:]))
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,150 @@
+package controllercore
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// streamHistory is how many deltas a broker may fall behind before it is sent a full image.
+const streamHistory = 64
+
+// Position orders the metadata stream, across controllers.
+type Position struct {
+	Epoch    int32 `json:"epoch"`
+	Sequence int64 `json:"sequence"`
+}
+
+// Compare orders positions by controller epoch, then by sequence.
+func (p Position) Compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.Epoch, other.Epoch), cmp.Compare(p.Sequence, other.Sequence))
+}
+
+func (p Position) next() Position { return Position{p.Epoch, p.Sequence + 1} }
+
+// Poll is a broker's request for the stream.
+type Poll struct {
+	From Caller `json:"from"`
+	// After is the last position applied under this broker epoch, or zero.
+	After Position `json:"after"`
+}
+
+// Stream is the controller's end of the metadata stream. It holds only what is
+// already in the store. The zero value is empty.
+type Stream struct {
+	image  *Image
+	recent []*Delta // consecutive, ending at image.Position
+}
+
+// Publish appends the delta of a [Step] whose writes have all succeeded.
+func (s *Stream) Publish(d *Delta) {
+	s.image = s.image.apply(d)
+	if len(s.recent) == streamHistory {
+		s.recent = slices.Delete(s.recent, 0, 1)
+	}
+	s.recent = append(s.recent, d)
+}
+
+// Image returns all that has been published, or nil if nothing has.
+func (s *Stream) Image() *Image { return s.image }
+
+// Serve returns what the polling broker lacks. That is nothing if it is up to
+// date, is ahead of this controller, or has not been admitted under its epoch.
+func (s *Stream) Serve(p Poll) []*Delta {
+	if s.image == nil || !lists(s.image.Brokers, p.From) || p.After.Compare(s.image.Position) >= 0 {
+		return nil
+	}
+	missed := s.image.Position.Sequence - p.After.Sequence
+	if p.After.Epoch != s.image.Position.Epoch || missed > int64(len(s.recent)) {
+		return []*Delta{s.image.full().only(p.From.ID)}
+	}
+	var deltas []*Delta
+	for _, d := range s.recent[len(s.recent)-int(missed):] {
+		deltas = append(deltas, d.only(p.From.ID))
+	}
+	return deltas
+}
+
+// Follower is a broker's end of the metadata stream. It tolerates deltas that
+// are lost, repeated, reordered or sent by a deposed controller.
+type Follower struct {
+	self  Caller
+	image *Image
+	// current is set once a full image has been accepted under self.Epoch.
+	current bool
+}
+
+// NewFollower returns the follower of a broker that has not registered yet.
+func NewFollower(id brokerkit.BrokerID) *Follower { return &Follower{self: Caller{ID: id}} }
+
+// Registered tells the follower its broker's epoch. After a change it accepts
+// only a full image.
+func (f *Follower) Registered(epoch int64) {
+	if epoch != f.self.Epoch {
+		f.self.Epoch, f.current = epoch, false
+	}
+}
+
+// Poll returns the request to send next.
+func (f *Follower) Poll() Poll {
+	if !f.current {
+		return Poll{From: f.self}
+	}
+	return Poll{From: f.self, After: f.image.Position}
+}
+
+// Image returns all that has been accepted, or nil if nothing has.
+func (f *Follower) Image() *Image { return f.image }
+
+// Accept takes in d, if it is the next step for this broker, and returns what
+// the broker's replicas must apply.
+func (f *Follower) Accept(d *Delta) (brokerkit.Update, bool) {
+	switch {
+	case !lists(d.Brokers, f.self),
+		f.image != nil && d.Position.Compare(f.image.Position) <= 0,
+		!d.Full && (!f.current || d.Position != f.image.Position.next()),
+		!f.image.fits(d):
+		return brokerkit.Update{}, false
+	}
+	u := f.update(d)
+	f.image, f.current = f.image.apply(d), true
+	return u, true
+}
+
+func (f *Follower) update(d *Delta) brokerkit.Update {
+	u := brokerkit.Update{
+		ClusterID:      d.ClusterID,
+		BrokerEpoch:    f.self.Epoch,
+		Full:           d.Full,
+		Peers:          make(map[brokerkit.BrokerID]brokerkit.Peer, len(d.Brokers)),
+		BrokerSettings: map[string]string{},
+		TopicSettings:  make(map[string]map[string]string, len(d.Topics)),
+		Removals:       d.Removals[f.self.ID],
+	}
+	for _, b := range d.Brokers {
+		u.Peers[b.ID] = brokerkit.Peer{Addr: b.Addr, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown}
+	}
+	maps.Copy(u.BrokerSettings, d.Settings[AllBrokers])
+	maps.Copy(u.BrokerSettings, d.Settings[f.self.ID])
+	if !d.Full {
+		u.Removals = slices.DeleteFunc(slices.Clone(u.Removals), func(r brokerkit.Removal) bool {
+			_, ordered := slices.BinarySearchFunc(f.image.Removals[f.self.ID], r, compareRemovals)
+			return ordered
+		})
+	}
+	for _, t := range d.Topics {
+		u.TopicSettings[t.Name] = t.Settings
+		for _, p := range t.Partitions {
+			if slices.Contains(p.Replicas, f.self.ID) {
+				u.Partitions = append(u.Partitions, p)
+			}
+		}
+	}
+	return u
+}
+
+func lists(brokers []Broker, who Caller) bool {
+	return slices.ContainsFunc(brokers, func(b Broker) bool { return b.ID == who.ID && b.Epoch == who.Epoch })
+}
