@@ -1,0 +1,16 @@
+// Package replicacore holds the rules of replication for one replica of one
+// partition, with no goroutine, clock, lock or I/O.
+//
+// A [Replica] is told what happened and when, and returns [Effects] that say what
+// its driver must do about it. It reads its log through [Log] and never writes to
+// it. Package replica drives it over real disks and connections, and the
+// simulator drives the same code over unreliable ones.
+//
+// Replication is one exchange, repeated. A follower sends its [Position]. The
+// leader compares that with its own log and gives an [Answer]: go on, truncate or
+// start again. The follower turns the answer into a [Step] for its log. Any of
+// these messages may be lost, repeated or late.
+//
+// The rules keep one promise: every replica that the controller could elect
+// cleanly has every record below the high watermark.
+package replicacore

@@ -1,0 +1,114 @@
+package replicacore
+
+import "github.com/brokerkit/brokerkit"
+
+// Position is what a follower tells its leader about its log.
+type Position struct {
+	BrokerEpoch int64
+	LeaderEpoch int32
+	// Cuts tells apart two logs that happen to end at the same place.
+	Cuts             int32
+	Start, Safe, End int64
+	LastEpoch        int32
+}
+
+// sameLog reports whether an answer to one position is an answer to the other.
+func (p Position) sameLog(q Position) bool {
+	return p.BrokerEpoch == q.BrokerEpoch && p.LeaderEpoch == q.LeaderEpoch && p.Cuts == q.Cuts && p.End == q.End
+}
+
+// Verb is something to do to a follower's log.
+type Verb int8
+
+const (
+	// Append adds the batches that came with the answer, if any did.
+	Append Verb = iota
+	// Truncate removes the end of the log.
+	Truncate
+	// Reset empties the log and gives it a new start.
+	Reset
+)
+
+// Answer is a leader's reply to a [Position].
+type Answer struct {
+	Verb Verb
+	// Start is the leader's, for Append and Reset.
+	Start int64
+	// HighWatermark comes only with Append: it says nothing of a log that diverges.
+	HighWatermark int64
+	// Shared comes with Truncate. The logs agree no further than this (KIP-279).
+	Shared EpochEnd
+}
+
+// Step is what a follower does about an [Answer].
+type Step struct {
+	Verb Verb
+	// Offset is the log's new end, for Truncate and Reset.
+	Offset int64
+}
+
+// Following returns the broker to fetch from, if there is one.
+func (r *Replica) Following() (brokerkit.BrokerID, bool) {
+	leader := r.state.Leader
+	return leader, r.log != nil && leader != r.id && leader != brokerkit.NoBroker
+}
+
+// Position returns a follower's position. The replica must be following.
+func (r *Replica) Position() Position {
+	return Position{
+		BrokerEpoch: r.env.BrokerEpoch,
+		LeaderEpoch: r.state.LeaderEpoch,
+		Cuts:        r.cuts,
+		Start:       r.log.StartOffset(),
+		Safe:        r.log.SafeOffset(),
+		End:         r.log.EndOffset(),
+		LastEpoch:   r.log.LastEpoch(),
+	}
+}
+
+// Plan turns the answer to a position into a step, or reports false if the role or
+// the log has changed since it was asked. The driver takes the step and then calls
+// [Replica.Appended] or [Replica.Cut], applying no state in between.
+func (r *Replica) Plan(asked Position, a Answer) (Step, bool) {
+	if _, following := r.Following(); !following || !asked.sameLog(r.Position()) {
+		return Step{}, false
+	}
+	switch a.Verb {
+	case Reset:
+		return Step{Reset, a.Start}, true
+	case Truncate:
+		// If this log lacks the shared epoch, the next exchange cuts further.
+		end := min(a.Shared.EndOffset, r.log.EndOfEpoch(a.Shared.Epoch).EndOffset)
+		if end <= r.log.StartOffset() {
+			return Step{Reset, end}, true
+		}
+		return Step{Truncate, end}, true
+	}
+	return Step{Verb: Append}, true
+}
+
+// Appended adopts the leader's watermark once the answer's batches are in the log.
+// It returns the offset that the log should now start at, or after.
+func (r *Replica) Appended(a Answer) (start int64, effects Effects) {
+	if r.log == nil {
+		return 0, 0
+	}
+	if committed := min(a.HighWatermark, r.log.EndOffset()); committed > r.watermark {
+		r.watermark, effects = committed, Advanced
+	}
+	return min(a.Start, r.watermark), effects
+}
+
+// Cut notes that the log was truncated or reset. It reports whether committed
+// records went with it, which takes an unclean election or a lazy flush policy. The
+// saved watermark is then too high, and must be replaced before the log grows again.
+func (r *Replica) Cut() (lostCommitted bool) {
+	if r.log == nil {
+		return false
+	}
+	r.cuts++
+	end := r.log.EndOffset()
+	lostCommitted = end < r.watermark
+	r.watermark = max(min(r.watermark, end), r.log.StartOffset())
+	return lostCommitted
+}

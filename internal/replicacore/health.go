@@ -1,0 +1,104 @@
+package replicacore
+
+import (
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Fail notes that the disk has failed under the log. The replica neither leads
+// nor follows again.
+func (r *Replica) Fail() Effects { return r.abandon(brokerkit.ReplicaFailed) }
+
+// Stop ends the replica's role for good, with nothing to tell the controller.
+func (r *Replica) Stop() Effects { return r.abandon(brokerkit.ReplicaRemoved) }
+
+// Damaged notes that the leader of the given epoch found its log damaged. A replica
+// that has become a follower meanwhile may be counted on by now, and carries on.
+func (r *Replica) Damaged(epoch int32) Effects {
+	if r.CheckLeader(epoch) != nil {
+		return 0
+	}
+	r.lostIn = r.state.LeaderEpoch
+	return r.abandon(brokerkit.ReplicaLost)
+}
+
+func (r *Replica) abandon(status brokerkit.ReplicaStatus) Effects {
+	if r.status == status || r.status == brokerkit.ReplicaRemoved {
+		return 0
+	}
+	r.resign()
+	r.log, r.status = nil, status
+	return Changed | r.Remind()
+}
+
+// Remedy is what may be done about a lost log.
+type Remedy int8
+
+const (
+	// Leave means that the files must stay as they are. Were they replaced while
+	// the replica can be elected, a crash would leave it looking intact.
+	Leave Remedy = iota
+	// Refill means starting an empty log: another broker leads, without counting on this one.
+	Refill
+	// Salvage means keeping whatever can be read: an unclean election chose this replica.
+	Salvage
+)
+
+// Remedy says what the driver should do to the log before calling [Replica.Restore].
+func (r *Replica) Remedy() Remedy {
+	switch s := r.state; {
+	case r.status != brokerkit.ReplicaLost || s.Leader == brokerkit.NoBroker:
+		return Leave
+	case s.Leader != r.id && !r.InISR(r.id):
+		return Refill
+	case s.Leader == r.id && s.Unclean && len(s.ISR) == 1 && s.LeaderEpoch > r.lostIn:
+		return Salvage
+	}
+	return Leave
+}
+
+// Restore gives a lost replica the log that its remedy produced.
+func (r *Replica) Restore(now time.Time, log Log) Effects {
+	r.log, r.status, r.watermark = log, brokerkit.ReplicaIntact, log.StartOffset()
+	r.cuts++
+	r.leadIfElected(now)
+	return Changed | r.Remind() | r.review(now)
+}
+
+// Remind makes the replica repeat its report, if it has one. A new controller
+// knows nothing of what was told to the last.
+func (r *Replica) Remind() Effects {
+	switch r.status {
+	case brokerkit.ReplicaIntact:
+		r.owed = r.state.Leader == brokerkit.NoBroker
+	case brokerkit.ReplicaRemoved:
+		r.owed = false
+	default:
+		r.owed = true
+	}
+	if r.owed {
+		return Report
+	}
+	return 0
+}
+
+// Report hands over what the controller has yet to hear. If that cannot be
+// delivered, the driver calls [Replica.Remind] and asks again.
+func (r *Replica) Report() (brokerkit.ReplicaReport, bool) {
+	if !r.owed || r.state.LeaderEpoch == NoEpoch {
+		return brokerkit.ReplicaReport{}, false
+	}
+	r.owed = false
+	report := brokerkit.ReplicaReport{
+		TopicPartition: r.state.TopicPartition,
+		TopicID:        r.state.TopicID,
+		LeaderEpoch:    r.state.LeaderEpoch,
+		Status:         r.status,
+		LastEpoch:      NoEpoch,
+	}
+	if r.log != nil {
+		report.LastEpoch, report.EndOffset = r.log.LastEpoch(), r.log.EndOffset()
+	}
+	return report, true
+}

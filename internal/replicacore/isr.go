@@ -1,0 +1,137 @@
+package replicacore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// maxJoinWait bounds how long the watermark waits for a follower outside the ISR.
+const maxJoinWait = 500 * time.Millisecond
+
+// propose asks for the ISR that the followers' progress calls for, if that is not
+// the present one and no other proposal is undecided.
+func (r *Replica) propose(now time.Time) Effects {
+	t := r.term
+	if t.proposal != nil {
+		return 0
+	}
+	if !slices.ContainsFunc(t.followers, func(f *progress) bool { return r.belongs(now, f) != r.InISR(f.id) }) {
+		return 0
+	}
+	t.proposal = &brokerkit.ISRProposal{
+		TopicPartition: r.state.TopicPartition,
+		TopicID:        r.state.TopicID,
+		LeaderEpoch:    r.state.LeaderEpoch,
+		PartitionEpoch: r.state.PartitionEpoch,
+		ISR:            []brokerkit.ISRMember{{ID: r.id, Epoch: r.env.BrokerEpoch}},
+	}
+	for _, f := range t.followers {
+		if r.belongs(now, f) {
+			t.proposal.ISR = append(t.proposal.ISR, brokerkit.ISRMember{ID: f.id, Epoch: f.brokerEpoch})
+		}
+	}
+	return Propose
+}
+
+func (r *Replica) belongs(now time.Time, f *progress) bool {
+	if r.InISR(f.id) {
+		return !r.lagging(now, f)
+	}
+	// The watermark is not enough: a new leader's may be behind what its
+	// predecessor committed. And what a follower holds below the leader's start
+	// was never compared with anything.
+	return r.eligible(f) && f.safe >= max(r.watermark, r.term.start) && f.start >= r.log.StartOffset()
+}
+
+// lagging reports whether a member of the ISR has been behind for too long. A
+// leader that finds the limit long past was not running itself, and first gives
+// the fetches that queued meanwhile a moment to be seen.
+func (r *Replica) lagging(now time.Time, f *progress) bool {
+	if f.safe >= r.term.safe {
+		return false
+	}
+	grace := r.env.MaxLag / 4
+	overdue := now.Sub(f.caughtUp) - r.env.MaxLag
+	if overdue > grace {
+		f.caughtUp = now.Add(grace - r.env.MaxLag)
+		return false
+	}
+	return overdue >= 0
+}
+
+// eligible reports whether the controller would let the follower into the ISR.
+func (r *Replica) eligible(f *progress) bool {
+	peer, live := r.env.Peers[f.id]
+	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch
+}
+
+// joining reports whether the watermark should wait for a follower that is nearly
+// level. Under steady writes it would otherwise never find the watermark still.
+func (r *Replica) joining(now time.Time, f *progress) bool {
+	return f.safe != unknown && now.Sub(f.caughtUp) < r.joinWait() && r.eligible(f)
+}
+
+func (r *Replica) joinWait() time.Duration { return min(maxJoinWait, r.env.MaxLag/4) }
+
+// Deadline returns the time at which [Replica.Tick] next has something to do.
+func (r *Replica) Deadline(now time.Time) (at time.Time, ok bool) {
+	t := r.term
+	if t == nil {
+		return time.Time{}, false
+	}
+	for _, f := range t.followers {
+		var due time.Time
+		switch inISR := r.InISR(f.id); {
+		case f.safe >= t.safe:
+			continue
+		case inISR && t.proposal == nil:
+			due = f.caughtUp.Add(r.env.MaxLag)
+		case !inISR && r.joining(now, f):
+			due = f.caughtUp.Add(r.joinWait())
+		default:
+			continue
+		}
+		if !ok || due.Before(at) {
+			at, ok = due, true
+		}
+	}
+	return at, ok
+}
+
+// Proposal returns the undecided proposal. The driver sends it until there is
+// none: no failure to send, and no silence, proves that it was not applied.
+func (r *Replica) Proposal() (brokerkit.ISRProposal, bool) {
+	if r.term == nil || r.term.proposal == nil {
+		return brokerkit.ISRProposal{}, false
+	}
+	return *r.term.proposal, true
+}
+
+// Decide takes the controller's decision on a proposal.
+func (r *Replica) Decide(now time.Time, asked brokerkit.ISRProposal, d brokerkit.ISRDecision) Effects {
+	t := r.term
+	if t == nil || d.Verdict == brokerkit.ISRUnknownPartition || d.State.TopicID != r.state.TopicID {
+		return 0
+	}
+	if d.State.LeaderEpoch > r.state.LeaderEpoch ||
+		d.State.PartitionEpoch > r.state.PartitionEpoch && d.State.Leader != r.id {
+		// Deposed. The next role comes from the stream, with all that it needs.
+		r.resign()
+		return Changed
+	}
+	if d.Verdict == brokerkit.ISRIneligible && t.proposal != nil && sameProposal(*t.proposal, asked) {
+		t.proposal = nil
+		for _, f := range t.followers {
+			if !r.InISR(f.id) {
+				f.forget()
+			}
+		}
+	}
+	return r.Apply(now, d.State) | r.review(now)
+}
+
+func sameProposal(a, b brokerkit.ISRProposal) bool {
+	return a.LeaderEpoch == b.LeaderEpoch && a.PartitionEpoch == b.PartitionEpoch && slices.Equal(a.ISR, b.ISR)
+}

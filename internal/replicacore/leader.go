@@ -1,0 +1,163 @@
+package replicacore
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// term is a replica's time as leader in one epoch. Tickets point to it, so it
+// keeps its last values after it has ended.
+type term struct {
+	// start is the end of the log when the term began. Earlier leaders may have
+	// committed anything below it.
+	start int64
+	// safe and committed are the leader's safe end and high watermark.
+	safe, committed int64
+	// short is set while the ISR is too small to commit anything.
+	short bool
+	ended bool
+
+	followers []*progress
+	// proposal is the ISR change that the controller may or may not have made.
+	proposal *brokerkit.ISRProposal
+}
+
+func (r *Replica) leadIfElected(now time.Time) {
+	if r.state.Leader != r.id || r.log == nil {
+		return
+	}
+	r.term = &term{start: r.log.EndOffset(), safe: r.log.SafeOffset(), committed: r.watermark}
+	r.adoptISR(now, nil)
+}
+
+func (r *Replica) resign() {
+	if r.term != nil {
+		r.term.ended = true
+		r.term = nil
+	}
+}
+
+// review brings a leader's watermark and proposal up to date. Every event ends
+// with it, so that nothing waits for further traffic.
+func (r *Replica) review(now time.Time) Effects {
+	t := r.term
+	if t == nil {
+		return 0
+	}
+	r.noteSafeEnd(now)
+	t.short = len(r.state.ISR) < r.minISR()
+	effects := r.propose(now)
+	if t.short {
+		return effects
+	}
+	committed := t.safe
+	for _, f := range t.followers {
+		if r.mayBeInISR(f.id) || r.joining(now, f) {
+			committed = min(committed, f.safe)
+		}
+	}
+	if committed > r.watermark {
+		r.watermark, t.committed = committed, committed
+		effects |= Advanced
+	}
+	return effects
+}
+
+// minISR leaves out replicas that a reassignment is adding, so that starting one
+// never stops writes.
+func (r *Replica) minISR() int {
+	return min(r.env.MinISR, len(r.state.Replicas)-len(r.state.Adding))
+}
+
+// mayBeInISR reports whether the controller could have the broker in the ISR: an
+// addition counts once it is proposed, a removal only once it is confirmed.
+func (r *Replica) mayBeInISR(id brokerkit.BrokerID) bool {
+	if r.InISR(id) {
+		return true
+	}
+	p := r.term.proposal
+	return p != nil && slices.ContainsFunc(p.ISR, func(m brokerkit.ISRMember) bool { return m.ID == id })
+}
+
+// CheckAppend returns nil if the replica may append in the given epoch. An append
+// that will wait for its commit is refused while it could not be committed.
+func (r *Replica) CheckAppend(epoch int32, commit bool) error {
+	if err := r.CheckLeader(epoch); err != nil {
+		return err
+	}
+	if commit && r.term.short {
+		return fmt.Errorf("%w: the ISR is %v and min.insync.replicas is %d", ErrNotEnoughReplicas, r.state.ISR, r.minISR())
+	}
+	return nil
+}
+
+// Ticket stands for an append until its fate is known.
+type Ticket struct {
+	term   *term
+	end    int64
+	commit bool
+}
+
+// Ticket returns a ticket that succeeds once the log up to end is committed or,
+// without commit, safe on the leader.
+func (r *Replica) Ticket(end int64, commit bool) Ticket { return Ticket{r.term, end, commit} }
+
+// Outcome reports whether the wait is over, and how. A ticket never succeeds on
+// the strength of a later term, in which its offsets may hold other records.
+// Outcome reads the replica's state, so it must not run during an event.
+func (t Ticket) Outcome() (done bool, err error) {
+	switch {
+	case t.term == nil:
+		return true, ErrNotLeader
+	case t.end <= t.term.committed, !t.commit && t.end <= t.term.safe:
+		return true, nil
+	case t.term.ended:
+		return true, ErrNotLeader
+	case t.commit && t.term.short:
+		return true, ErrNotEnoughReplicasAfterAppend
+	}
+	return false, nil
+}
+
+// Latest returns a leader's high watermark, unless an earlier leader could have
+// told clients of a higher one (KIP-207).
+func (r *Replica) Latest() (int64, error) {
+	if r.watermark < r.term.start {
+		return 0, ErrOffsetNotAvailable
+	}
+	return r.watermark, nil
+}
+
+// EndOfEpoch tells a client of a leader where an epoch ended. Both fields are -1
+// for an epoch that the leader knows nothing of.
+func (r *Replica) EndOfEpoch(epoch int32) EpochEnd {
+	switch {
+	case epoch < 0 || epoch > r.state.LeaderEpoch:
+		return EpochEnd{NoEpoch, -1}
+	case epoch == r.state.LeaderEpoch:
+		return EpochEnd{epoch, r.log.EndOffset()}
+	}
+	return r.log.EndOfEpoch(epoch)
+}
+
+// Diverges reports whether a log that ends at offset with a batch of lastEpoch
+// holds records that this one does not, and if so the last point that they can share.
+func (r *Replica) Diverges(offset int64, lastEpoch int32) (EpochEnd, bool) {
+	shared := r.log.EndOfEpoch(lastEpoch)
+	return shared, shared.Epoch < lastEpoch || shared.EndOffset < offset
+}
+
+// LowWatermark returns the lowest start offset among the replicas that could
+// succeed a leader: no election brings back a record below it.
+func (r *Replica) LowWatermark() int64 {
+	low := r.log.StartOffset()
+	for _, f := range r.term.followers {
+		if r.mayBeInISR(f.id) {
+			low = min(low, f.start)
+		}
+	}
+	return low
+}

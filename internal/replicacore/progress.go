@@ -1,0 +1,167 @@
+package replicacore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// unknown stands for an offset or broker epoch that a follower has not told yet.
+const unknown = -1
+
+// suspiciousRepeats is how often a follower may be sent the same records before
+// the leader doubts its own copy.
+const suspiciousRepeats = 3
+
+// progress is what a leader knows of one follower in one term.
+type progress struct {
+	id          brokerkit.BrokerID
+	brokerEpoch int64
+	// Up to safe, the follower's log equals the leader's and survives a crash.
+	start, safe int64
+
+	// caughtUp is the last time at which the leader had nothing safe that the
+	// follower has not now. Lag is measured against the leader's safe end, not its
+	// end, so that a stall of the leader's own disk is not held against followers.
+	caughtUp time.Time
+	// mark was the leader's safe end at markedAt. A follower that reaches it was
+	// caught up as of then, though steady writes keep it from ever being level.
+	mark     int64
+	markedAt time.Time
+
+	// order is the last cut that the follower was told to make, when it was at
+	// orderedAt. That position counts for nothing afterwards: the cut may yet be made.
+	order     Answer
+	orderedAt Position
+
+	servedAt int64
+	repeats  int
+}
+
+func (t *term) follower(id brokerkit.BrokerID) *progress {
+	for _, f := range t.followers {
+		if f.id == id {
+			return f
+		}
+	}
+	return nil
+}
+
+// forget discards what the follower has said, so that only a new fetch counts.
+func (f *progress) forget() { f.start, f.safe = unknown, unknown }
+
+// adoptISR fits the term to a new state of the same leader epoch. A proposal
+// applies only to the state that it was made against, so any new one settles it.
+func (r *Replica) adoptISR(now time.Time, previous []brokerkit.BrokerID) {
+	t := r.term
+	t.proposal = nil
+	followers := make([]*progress, 0, len(r.state.Replicas))
+	for _, id := range r.state.Replicas {
+		if id == r.id {
+			continue
+		}
+		f := t.follower(id)
+		if f == nil {
+			f = &progress{id: id, brokerEpoch: unknown, start: unknown, safe: unknown, mark: t.safe, markedAt: now}
+		}
+		switch was, is := slices.Contains(previous, id), r.InISR(id); {
+		case is && !was:
+			f.caughtUp, f.mark, f.markedAt = now, t.safe, now
+		case was && !is:
+			f.forget()
+		}
+		followers = append(followers, f)
+	}
+	t.followers = followers
+}
+
+// noteSafeEnd starts the lag of every follower that was level until now.
+func (r *Replica) noteSafeEnd(now time.Time) {
+	t := r.term
+	safe := r.log.SafeOffset()
+	if safe <= t.safe {
+		return
+	}
+	for _, f := range t.followers {
+		if f.safe >= t.safe {
+			f.caughtUp, f.mark, f.markedAt = now, safe, now
+		}
+	}
+	t.safe = safe
+}
+
+// Observe takes a follower's position and returns the leader's answer.
+func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (Answer, Effects, error) {
+	if at.LeaderEpoch < 0 {
+		return Answer{}, 0, ErrFencedEpoch
+	}
+	if err := r.CheckLeader(at.LeaderEpoch); err != nil {
+		return Answer{}, 0, err
+	}
+	f := r.term.follower(from)
+	switch {
+	case f == nil:
+		return Answer{}, 0, ErrNotReplica
+	case at.BrokerEpoch < max(f.brokerEpoch, r.env.Peers[from].Epoch):
+		return Answer{}, 0, ErrStaleBroker
+	case at.BrokerEpoch > f.brokerEpoch:
+		f.brokerEpoch = at.BrokerEpoch
+		f.forget()
+	}
+	if f.order.Verb != Append && f.orderedAt.sameLog(at) {
+		return f.order, 0, nil
+	}
+	if order := r.compare(from, at); order.Verb != Append {
+		f.order, f.orderedAt = order, at
+		return order, 0, nil
+	}
+
+	r.noteSafeEnd(now)
+	f.start, f.safe = max(f.start, at.Start), max(f.safe, min(at.Safe, at.End))
+	if f.safe >= f.mark {
+		f.caughtUp, f.mark, f.markedAt = f.markedAt, r.term.safe, now
+	}
+	if f.safe >= r.term.safe {
+		f.caughtUp = now
+	}
+	effects := r.review(now)
+	return Answer{Verb: Append, Start: r.log.StartOffset(), HighWatermark: r.watermark}, effects, nil
+}
+
+// compare decides whether a follower's log is a prefix of the leader's.
+func (r *Replica) compare(from brokerkit.BrokerID, at Position) Answer {
+	start := r.log.StartOffset()
+	reset := Answer{Verb: Reset, Start: start}
+	switch {
+	case at.End <= start && at.Start < start:
+		return reset
+	case at.Start < at.End:
+		if shared, diverges := r.Diverges(at.End, at.LastEpoch); diverges {
+			return Answer{Verb: Truncate, Shared: shared}
+		}
+	case at.End > r.log.EndOffset(), at.End > start && !r.mayBeInISR(from):
+		// An empty log has no epoch to compare. Outside the ISR, its offset may come
+		// from a history that an unclean election has ended.
+		return reset
+	}
+	return Answer{Verb: Append}
+}
+
+// Served notes that a follower was sent the records at offset. It reports true
+// when it has had them so often that the leader should check them for damage:
+// sendfile checks nothing, and a follower refuses what fails its CRC.
+func (r *Replica) Served(to brokerkit.BrokerID, offset int64) (suspect bool) {
+	if r.term == nil {
+		return false
+	}
+	f := r.term.follower(to)
+	if f == nil {
+		return false
+	}
+	if f.servedAt != offset {
+		f.servedAt, f.repeats = offset, 0
+	}
+	f.repeats++
+	return f.repeats%suspiciousRepeats == 0
+}

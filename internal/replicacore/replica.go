@@ -1,0 +1,174 @@
+package replicacore
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// NoEpoch is the last epoch of an empty log. In a request it skips fencing.
+const NoEpoch int32 = -1
+
+// Log is what the rules need to know of a replica's log.
+type Log interface {
+	StartOffset() int64
+	// SafeOffset is the end of what the flush policy has made safe.
+	SafeOffset() int64
+	EndOffset() int64
+	// LastEpoch is the leader epoch of the last batch, or NoEpoch.
+	LastEpoch() int32
+	// EndOfEpoch returns the log's largest epoch that is not above the given one,
+	// or the given one if there is none. The offset is where the next larger epoch
+	// begins, or else the end of the log.
+	EndOfEpoch(epoch int32) EpochEnd
+}
+
+// EpochEnd is the offset after a leader epoch's last record.
+type EpochEnd struct {
+	Epoch     int32
+	EndOffset int64
+}
+
+// Env is what a replica knows beyond its own partition.
+type Env struct {
+	BrokerEpoch int64
+	Peers       map[brokerkit.BrokerID]brokerkit.Peer
+	MinISR      int
+	MaxLag      time.Duration
+}
+
+// Effects is the set of things that a driver must do after an event. After every
+// event it also looks again at its tickets and at [Replica.Deadline].
+type Effects uint8
+
+const (
+	// Advanced means that the high watermark moved: tell readers and followers.
+	Advanced Effects = 1 << iota
+	// Changed means that the role or the partition's state changed.
+	Changed
+	// Propose means that [Replica.Proposal] has something new for the controller.
+	Propose
+	// Report means that [Replica.Report] has something new for the controller.
+	Report
+)
+
+// Has reports whether e includes any of the given effects.
+func (e Effects) Has(some Effects) bool { return e&some != 0 }
+
+// Replica is one broker's copy of one partition. It is not safe for concurrent use.
+type Replica struct {
+	id    brokerkit.BrokerID
+	env   Env
+	state brokerkit.PartitionState
+
+	// log is nil unless status is ReplicaIntact.
+	log    Log
+	status brokerkit.ReplicaStatus
+	// lostIn is the leader epoch in which the log was found damaged, or NoEpoch
+	// if it was so from the start.
+	lostIn int32
+	// owed is set while the controller has yet to hear the current report.
+	owed bool
+
+	// watermark lies between the log's start and its end. Only a cut lowers it.
+	watermark int64
+	// term is nil unless the replica leads.
+	term *term
+	// cuts counts the times that a leader had the log truncated or reset.
+	cuts int32
+}
+
+// New returns a replica with no role. The log is nil if it is missing or damaged.
+// The watermark is the last one saved, which may be out of date.
+func New(id brokerkit.BrokerID, log Log, watermark int64) *Replica {
+	r := &Replica{
+		id:     id,
+		state:  brokerkit.PartitionState{Leader: brokerkit.NoBroker, LeaderEpoch: NoEpoch, PartitionEpoch: -1},
+		status: brokerkit.ReplicaLost,
+		lostIn: NoEpoch,
+	}
+	if log != nil {
+		r.log, r.status = log, brokerkit.ReplicaIntact
+		r.watermark = min(max(watermark, log.StartOffset()), log.EndOffset())
+	}
+	return r
+}
+
+// State returns the newest state that the replica has applied.
+func (r *Replica) State() brokerkit.PartitionState { return r.state }
+
+// Status returns the condition of the log.
+func (r *Replica) Status() brokerkit.ReplicaStatus { return r.status }
+
+// HighWatermark returns the end of what the replica knows to be committed.
+func (r *Replica) HighWatermark() int64 { return r.watermark }
+
+// Leading reports whether the replica accepts appends.
+func (r *Replica) Leading() bool { return r.term != nil }
+
+// InISR reports whether the broker is in the ISR of the newest state.
+func (r *Replica) InISR(id brokerkit.BrokerID) bool { return slices.Contains(r.state.ISR, id) }
+
+// Configure replaces the replica's surroundings.
+func (r *Replica) Configure(now time.Time, env Env) Effects {
+	var effects Effects
+	if env.BrokerEpoch != r.env.BrokerEpoch {
+		effects = Changed // the position carries it
+	}
+	r.env = env
+	return effects | r.review(now)
+}
+
+// Apply takes a state from the controller. One that is not newer than the
+// current state changes nothing: the answer to a proposal can overtake the stream.
+func (r *Replica) Apply(now time.Time, next brokerkit.PartitionState) Effects {
+	previous := r.state
+	if next.PartitionEpoch <= previous.PartitionEpoch || next.LeaderEpoch < previous.LeaderEpoch {
+		return 0
+	}
+	r.state = next
+	switch {
+	case next.LeaderEpoch > previous.LeaderEpoch || next.Leader != previous.Leader:
+		r.resign()
+		r.leadIfElected(now)
+	case r.term != nil:
+		r.adoptISR(now, previous.ISR)
+	}
+	return Changed | r.Remind() | r.review(now)
+}
+
+// Tick tells the replica that time has passed or that its log's safe end has risen.
+func (r *Replica) Tick(now time.Time) Effects { return r.review(now) }
+
+// CheckLeader returns nil if the replica leads in the given epoch, which may be
+// [NoEpoch] to accept any.
+func (r *Replica) CheckLeader(epoch int32) error {
+	switch current := r.state.LeaderEpoch; {
+	case epoch != NoEpoch && epoch < current:
+		return fmt.Errorf("%w (%d, now %d)", ErrFencedEpoch, epoch, current)
+	case epoch > current:
+		return fmt.Errorf("%w (%d, still %d)", ErrUnknownEpoch, epoch, current)
+	case r.term != nil:
+		return nil
+	case r.state.Leader == r.id && (r.status == brokerkit.ReplicaLost || r.status == brokerkit.ReplicaFailed):
+		return ErrStorage
+	}
+	return ErrNotLeader
+}
+
+// Check returns an error if the replica's own invariants are broken.
+func (r *Replica) Check() error {
+	if r.log == nil {
+		if r.term != nil {
+			return fmt.Errorf("broker %d leads %s without a log", r.id, r.state.TopicPartition)
+		}
+		return nil
+	}
+	if start, end := r.log.StartOffset(), r.log.EndOffset(); r.watermark < start || r.watermark > end {
+		return fmt.Errorf("broker %d has high watermark %d outside its log of %s, [%d, %d]",
+			r.id, r.watermark, r.state.TopicPartition, start, end)
+	}
+	return nil
+}
