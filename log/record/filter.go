@@ -1,0 +1,104 @@
+package record
+
+import "time"
+
+// FilterOptions adjusts [Batch.Filter].
+type FilterOptions struct {
+	// KeepEmpty keeps the header of a batch that loses all its records, and with
+	// it the producer's sequence and the batch's last offset.
+	KeepEmpty bool
+	// DeleteHorizon, unless zero, is set on a batch that has none yet and keeps a
+	// tombstone or a control record. See [Batch.DeleteHorizon].
+	DeleteHorizon time.Time
+	// MaxDecompressed of zero selects [DefaultMaxDecompressed].
+	MaxDecompressed int
+}
+
+// Filter appends to dst a copy of b that has only the records for which keep
+// returns true, or nothing if there are none. It calls keep once for each
+// record, as [Batch.Scan] would. On error it returns dst unchanged.
+//
+// The copy covers the same offsets and has the same producer, flags and codec,
+// and its records have the same offsets and times. If nothing changes, it is
+// the same bytes. Filter verifies b's checksum, so that damage is not hidden
+// under a new one.
+func (b Batch) Filter(dst []byte, opts FilterOptions, keep func(Record) bool) ([]byte, error) {
+	if err := b.CheckCRC(); err != nil {
+		return dst, err
+	}
+	c, err := b.open(opts.MaxDecompressed)
+	if err != nil {
+		return dst, err
+	}
+	defer c.close()
+	again := c
+
+	verdicts := getBuffer()
+	defer verdicts.release()
+	var kept int32
+	var deletable bool
+	for c.next() {
+		verdict := byte(0)
+		if keep(c.record()) {
+			verdict, kept = 1, kept+1
+			deletable = deletable || c.value == nil || b.Control()
+		}
+		verdicts.data = append(verdicts.data, verdict)
+	}
+	if c.err != nil {
+		return dst, c.err
+	}
+
+	_, hasHorizon := b.DeleteHorizon()
+	setHorizon := deletable && !hasHorizon && !opts.DeleteHorizon.IsZero()
+	switch {
+	case kept == 0 && !opts.KeepEmpty:
+		return dst, nil
+	case kept == b.Count() && !setHorizon:
+		return append(dst, b...), nil
+	}
+	storage := [HeaderSize]byte(b)
+	header := Batch(storage[:])
+	header.putInt32(countAt, kept)
+	if kept == 0 {
+		header.setAttributes(header.attributes() &^ deleteHorizonFlag)
+		header.putInt64(baseTimestampAt, NoTimestamp)
+		return assemble(dst, header, None, nil)
+	}
+	if setHorizon {
+		header.setAttributes(header.attributes() | deleteHorizonFlag)
+		header.putInt64(baseTimestampAt, Timestamp(opts.DeleteHorizon))
+	}
+	return rewrite(dst, header, &again, verdicts.data, decompressionLimit(opts.MaxDecompressed))
+}
+
+// rewrite appends a batch of the records whose verdict is not zero, and sets
+// the timestamps in header to suit them.
+func rewrite(dst []byte, header Batch, c *cursor, verdicts []byte, limit int) ([]byte, error) {
+	plain := getBuffer()
+	defer plain.release()
+	base, hasBase := header.DeleteHorizon()
+	latest := NoTimestamp
+	for c.next() {
+		if verdicts[c.index] == 0 {
+			continue
+		}
+		if !hasBase {
+			base, hasBase = c.timestamp, true
+		}
+		latest = max(latest, c.timestamp)
+		plain.data = appendPrefix(plain.data, c.timestamp-base, c.offsetDelta, int64(len(c.payload)))
+		plain.data = append(plain.data, c.payload...)
+	}
+	header.putInt64(baseTimestampAt, base)
+	if !header.LogAppendTime() {
+		header.putInt64(maxTimestampAt, latest)
+	}
+	codec := header.Codec()
+	if len(plain.data) > limit {
+		// Deltas from a new base can be longer. Stored plain, the records are
+		// still readable under the same limit.
+		codec = None
+	}
+	return assemble(dst, header, codec, plain.data)
+}
