@@ -1,0 +1,120 @@
+package coordinator
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// A change is what one record of the journal does to its group.
+type change struct {
+	kind     changeKind
+	offset   Offset    // for putOffset and dropOffset
+	snapshot *snapshot // for putGroup
+}
+
+type changeKind int8
+
+const (
+	noChange changeKind = iota // a record that is for some other kind of group
+	putOffset
+	dropOffset
+	putGroup
+	dropGroup
+)
+
+// A snapshot is a generation as the journal keeps it: with a plan, or without
+// members. It is never modified.
+type snapshot struct {
+	generation                     int32
+	protocolType, protocol, leader string
+	since                          time.Time
+	members                        []storedMember
+}
+
+type storedMember struct {
+	Member
+	sessionTimeout, rebalanceTimeout time.Duration
+}
+
+// apply is the only way in which a group's durable state changes, live or in replay.
+func (s *shard) apply(g *group, c change) {
+	switch c.kind {
+	case putOffset:
+		g.offsets[c.offset.TopicPartition] = c.offset
+	case dropOffset:
+		delete(g.offsets, c.offset.TopicPartition)
+	case putGroup:
+		g.stored = c.snapshot
+	case dropGroup:
+		g.stored = nil
+		if len(g.offsets) == 0 {
+			for id := range g.invited {
+				s.uninvite(g, id)
+			}
+			delete(s.groups, g.id)
+			s.writes.lastDrop = s.writes.appended
+		}
+	}
+}
+
+// replay applies the journal's next record.
+func (s *shard) replay(rec record.Record) error {
+	id, c, err := decode(rec)
+	if err != nil {
+		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
+	}
+	if c.kind == putOffset || c.kind == putGroup {
+		s.ensureGroup(id)
+	}
+	if g := s.groups[id]; g != nil {
+		s.apply(g, c)
+	}
+	return nil
+}
+
+func (g *group) snapshot() *snapshot {
+	sn := &snapshot{generation: g.generation, protocolType: g.protocolType, protocol: g.protocol, since: g.since}
+	if g.leader != nil {
+		sn.leader = g.leader.id
+	}
+	for _, m := range g.sortedMembers() {
+		about := m.identity()
+		about.Metadata, about.Assignment = m.metadata(g.protocol), m.assignment
+		sn.members = append(sn.members, storedMember{about, m.sessionTimeout, m.rebalanceTimeout})
+	}
+	return sn
+}
+
+// restore puts a replayed group in the generation that the journal has for it.
+func (s *shard) restore(g *group) {
+	sn := g.stored
+	if sn == nil {
+		return
+	}
+	g.generation, g.protocolType, g.protocol, g.since = sn.generation, sn.protocolType, sn.protocol, sn.since
+	for _, stored := range sn.members {
+		m := s.admit(g, stored.ID, JoinRequest{
+			InstanceID:       stored.InstanceID,
+			ClientID:         stored.ClientID,
+			ClientHost:       stored.ClientHost,
+			SessionTimeout:   stored.sessionTimeout,
+			RebalanceTimeout: stored.rebalanceTimeout,
+			ProtocolType:     sn.protocolType,
+			Protocols:        []Protocol{{sn.protocol, stored.Metadata}},
+		})
+		m.assignment = stored.Assignment
+		s.renew(m)
+		if m.id == sn.leader {
+			g.leader = m
+		}
+	}
+	g.topics = g.subscribedTopics()
+	if len(g.members) > 0 {
+		g.state = Stable
+	}
+	if len(g.members) > s.opts.MaxGroupSize {
+		s.rebalance(g, "the group is over the size limit")
+	}
+}

@@ -1,0 +1,217 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// A Coordinator serves the groups of the partitions that are loaded into it.
+// It is safe for concurrent use, keeps none of its callers' memory, and returns
+// memory that is the caller's own. A call whose context ends stops waiting, but
+// its request may still take effect.
+type Coordinator struct {
+	opts    Options
+	running sync.WaitGroup
+
+	mu     sync.RWMutex // taken before a partition's
+	loaded map[int32]*partition
+	epochs map[int32]int32 // the highest that each partition has been given
+	closed bool
+}
+
+// New returns a coordinator that has no partition loaded.
+func New(opts Options) *Coordinator {
+	return &Coordinator{opts: opts.withDefaults(), loaded: make(map[int32]*partition), epochs: make(map[int32]int32)}
+}
+
+// Load takes over a partition's groups. It returns at once and replays the
+// journal in the background, again and again if that fails. Meanwhile requests
+// wait for up to a second, and then get [ErrLoading].
+//
+// The epoch orders calls of Load and [Coordinator.Unload]: one with a lower epoch
+// than an earlier call's is ignored, as is a Load of the epoch that is loaded.
+func (c *Coordinator) Load(index, epoch int32, journal Journal) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	last, known := c.epochs[index]
+	if c.closed || known && (epoch < last || epoch == last && c.loaded[index] != nil) {
+		return
+	}
+	c.stopLocked(index)
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &partition{
+		opts:    c.opts,
+		log:     c.opts.Logger.With("partition", index, "epoch", epoch),
+		journal: journal,
+		cancel:  cancel,
+		wake:    make(chan struct{}, 1),
+		down:    ErrLoading,
+		loaded:  make(chan struct{}),
+	}
+	c.loaded[index], c.epochs[index] = p, epoch
+	c.running.Go(func() { p.run(ctx) })
+}
+
+// Unload gives a partition's groups up. Requests that wait get
+// [ErrNotCoordinator], and once it returns nothing more is appended to the journal.
+//
+// A negative epoch means that the partition has been deleted. It always takes
+// effect, and lets the partition's epochs start again.
+func (c *Coordinator) Unload(index, epoch int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case epoch < 0:
+		delete(c.epochs, index)
+	case epoch < c.epochs[index]:
+		return
+	default:
+		c.epochs[index] = epoch
+	}
+	c.stopLocked(index)
+}
+
+func (c *Coordinator) stopLocked(index int32) {
+	if p := c.loaded[index]; p != nil {
+		p.stop()
+		delete(c.loaded, index)
+	}
+}
+
+// Close unloads every partition, and returns once no journal is in use.
+func (c *Coordinator) Close() {
+	c.mu.Lock()
+	c.closed = true
+	for index := range c.loaded {
+		c.stopLocked(index)
+	}
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// Join waits until the group's next generation begins, or returns the current
+// one if the member is in it and asks for nothing new. With
+// [ErrMemberIDRequired], the result holds the member id.
+func (c *Coordinator) Join(ctx context.Context, req JoinRequest) (JoinResult, error) {
+	return call(ctx, c, req.Group, func(s *shard, reply func(JoinResult, error)) { s.join(req, reply) })
+}
+
+// Sync follows Join. It waits until the leader's plan is committed, and returns
+// the member's share.
+func (c *Coordinator) Sync(ctx context.Context, req SyncRequest) (SyncResult, error) {
+	return call(ctx, c, req.Group, func(s *shard, reply func(SyncResult, error)) { s.sync(req, reply) })
+}
+
+// Heartbeat renews a member's session. It returns [ErrRebalancing] when the
+// member must join again. While the group is loading it returns nil: no session
+// can expire then, and the member has no reason to stop.
+func (c *Coordinator) Heartbeat(ctx context.Context, who Membership) error {
+	_, err := call(ctx, c, who.Group, func(s *shard, reply func(struct{}, error)) { reply(struct{}{}, s.heartbeat(who)) })
+	if errors.Is(err, ErrLoading) {
+		return nil
+	}
+	return err
+}
+
+// Leave removes members and starts a rebalance. Unless it fails as a whole, it
+// returns one error for each leaver, nil for those that have left.
+func (c *Coordinator) Leave(ctx context.Context, group string, leavers ...Leaver) ([]error, error) {
+	return call(ctx, c, group, func(s *shard, reply func([]error, error)) { s.leave(group, leavers, reply) })
+}
+
+// Commit stores offsets and waits until the journal has committed them. Unless it
+// fails as a whole, it returns one error for each offset. Those with nil were
+// stored, atomically. To commit without joining, use [Standalone].
+func (c *Coordinator) Commit(ctx context.Context, who Membership, offsets ...Offset) ([]error, error) {
+	return call(ctx, c, who.Group, func(s *shard, reply func([]error, error)) { s.commit(who, offsets, reply) })
+}
+
+// Offsets returns a group's offsets for the given partitions, leaving out those
+// for which it has none. If partitions is nil it returns them all, sorted. It
+// reflects every Commit that came before it, and waits for them if need be.
+func (c *Coordinator) Offsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]Offset, error) {
+	return call(ctx, c, group, func(s *shard, reply func([]Offset, error)) { s.fetch(group, partitions, reply) })
+}
+
+// DeleteOffsets deletes a group's offsets for the given partitions. Unless it
+// fails as a whole, it returns one error for each: nil or [ErrSubscribed].
+func (c *Coordinator) DeleteOffsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]error, error) {
+	return call(ctx, c, group, func(s *shard, reply func([]error, error)) { s.deleteOffsets(group, partitions, reply) })
+}
+
+// Delete deletes a group that has no members, and its offsets.
+func (c *Coordinator) Delete(ctx context.Context, group string) error {
+	_, err := call(ctx, c, group, func(s *shard, reply func(struct{}, error)) { s.deleteGroup(group, reply) })
+	return err
+}
+
+// Describe returns a group's state and members.
+func (c *Coordinator) Describe(ctx context.Context, group string) (Description, error) {
+	return call(ctx, c, group, func(s *shard, reply func(Description, error)) { reply(s.describe(group)) })
+}
+
+// List returns the groups of every loaded partition, sorted by id. Rather than
+// leave some out, it fails with [ErrLoading].
+func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
+	var all []Summary
+	for _, p := range c.partitions() {
+		err := p.do(ctx, func(s *shard) { all = append(all, s.list()...) })
+		if err != nil && !errors.Is(err, ErrNotCoordinator) {
+			return nil, err
+		}
+	}
+	slices.SortFunc(all, func(a, b Summary) int { return cmp.Compare(a.Group, b.Group) })
+	return all, nil
+}
+
+// ForgetTopic deletes every group's offsets for a topic that has been deleted.
+// It spares those committed with another topic id, unless id is zero. It does
+// not wait for the journals.
+func (c *Coordinator) ForgetTopic(name string, id brokerkit.TopicID) {
+	for _, p := range c.partitions() {
+		p.forget(deletedTopic{name, id})
+	}
+}
+
+func (c *Coordinator) partitions() []*partition {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.loaded))
+}
+
+// call gives a request to the group's shard and waits for its reply.
+func call[T any](ctx context.Context, c *Coordinator, group string, request func(*shard, func(T, error))) (T, error) {
+	var none T
+	if err := ctx.Err(); err != nil {
+		return none, err
+	}
+	index := PartitionFor(group, c.opts.Partitions())
+	c.mu.RLock()
+	p := c.loaded[index]
+	c.mu.RUnlock()
+	if p == nil {
+		return none, ErrNotCoordinator
+	}
+
+	type outcome struct {
+		result T
+		err    error
+	}
+	replied := make(chan outcome, 1)
+	reply := func(result T, err error) { replied <- outcome{result, err} }
+	if err := p.do(ctx, func(s *shard) { request(s, reply) }); err != nil {
+		return none, err
+	}
+	select {
+	case o := <-replied:
+		return o.result, o.err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}

@@ -1,0 +1,273 @@
+package coordinator
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// A group is the state of one group. Its methods keep its indexes in step; the
+// shard's methods decide when to call them.
+type group struct {
+	id    string
+	state State
+	since time.Time // when it entered its state; zero if unknown
+
+	generation   int32
+	protocolType string
+	protocol     string  // empty while the group is
+	leader       *member // nil exactly when there are no members
+	// topics is what this generation subscribes to. It is nil if that is unknown.
+	topics map[string]bool
+
+	members  map[string]*member // by member id
+	static   map[string]*member // by instance id
+	invited  map[string]*timer  // ids given out and not yet used, and their expiry
+	support  map[string]int     // how many members offer each protocol
+	joining  int                // how many members await the answer to a join
+	admitted uint64             // how many members there have ever been
+
+	// phase bounds the wait for joins, and then the wait for syncs.
+	phase timer
+	// gathering is set during the initial delay.
+	gathering *gathering
+	// planned is set once the leader has sent this generation's plan.
+	planned bool
+
+	// offsets and stored are the group as of the journal's end, which is
+	// committed once write number lastWrite is.
+	offsets   map[brokerkit.TopicPartition]Offset
+	stored    *snapshot // nil if the journal has none
+	lastWrite uint64
+}
+
+// gathering is the wait for more members before an empty group's first rebalance.
+type gathering struct {
+	until    time.Time // the wait is not extended past this
+	admitted uint64    // the group's count when it was last extended
+}
+
+type member struct {
+	id, instanceID       string
+	clientID, clientHost string
+	seniority            uint64 // lower for those that joined earlier
+
+	sessionTimeout, rebalanceTimeout time.Duration
+	protocols                        []Protocol // names are distinct
+	assignment                       []byte
+
+	session timer
+	// isNew is set until its first join is answered. It cannot heartbeat till then.
+	isNew bool
+	// owesSync is set from the answer to its join until its sync arrives.
+	owesSync bool
+	onJoin   func(JoinResult, error) // set while a join waits
+	onSync   func(SyncResult, error) // set while a sync waits
+}
+
+func newGroup(id string) *group {
+	return &group{
+		id:      id,
+		members: make(map[string]*member),
+		static:  make(map[string]*member),
+		invited: make(map[string]*timer),
+		support: make(map[string]int),
+		offsets: make(map[brokerkit.TopicPartition]Offset),
+	}
+}
+
+func (g *group) summary() Summary {
+	return Summary{Group: g.id, State: g.state, ProtocolType: g.protocolType, Generation: g.generation}
+}
+
+func bySeniority(a, b *member) int { return cmp.Compare(a.seniority, b.seniority) }
+
+func (g *group) sortedMembers() []*member {
+	return slices.SortedFunc(maps.Values(g.members), bySeniority)
+}
+
+func (g *group) add(m *member) {
+	g.admitted++
+	m.seniority = g.admitted
+	g.members[m.id] = m
+	if m.instanceID != "" {
+		g.static[m.instanceID] = m
+	}
+	if g.leader == nil {
+		g.leader = m
+	}
+}
+
+func (g *group) remove(m *member) {
+	g.setProtocols(m, nil)
+	delete(g.members, m.id)
+	delete(g.static, m.instanceID)
+	if g.leader != m {
+		return
+	}
+	g.leader = nil
+	for _, other := range g.members {
+		if g.leader == nil || other.seniority < g.leader.seniority {
+			g.leader = other
+		}
+	}
+}
+
+func (g *group) rename(m *member, id string) {
+	delete(g.members, m.id)
+	m.id = id
+	g.members[id] = m
+}
+
+// update takes over what a member may change by joining again.
+func (g *group) update(m *member, req JoinRequest) {
+	m.sessionTimeout, m.rebalanceTimeout = req.SessionTimeout, req.RebalanceTimeout
+	g.setProtocols(m, req.Protocols)
+}
+
+func (g *group) setProtocols(m *member, protocols []Protocol) {
+	for _, p := range m.protocols {
+		if g.support[p.Name]--; g.support[p.Name] == 0 {
+			delete(g.support, p.Name)
+		}
+	}
+	m.protocols = protocols
+	for _, p := range protocols {
+		g.support[p.Name]++
+	}
+}
+
+// find returns the member that a request comes from.
+func (g *group) find(memberID, instanceID string) (*member, error) {
+	m := g.members[memberID]
+	if instanceID != "" {
+		switch holder := g.static[instanceID]; {
+		case holder == nil:
+			return nil, ErrUnknownMember
+		case holder != m:
+			return nil, ErrFencedInstance
+		}
+	}
+	if m == nil {
+		return nil, ErrUnknownMember
+	}
+	return m, nil
+}
+
+// current is find for a request that must come from this generation.
+// A nil group has no members.
+func (g *group) current(who Membership) (*member, error) {
+	if g == nil {
+		return nil, ErrUnknownMember
+	}
+	m, err := g.find(who.MemberID, who.InstanceID)
+	if err == nil && who.Generation != g.generation {
+		return nil, ErrIllegalGeneration
+	}
+	return m, err
+}
+
+// accepts reports whether req offers a protocol that every member supports.
+func (g *group) accepts(req JoinRequest) bool {
+	if g.state == Empty {
+		return req.ProtocolType != "" && len(req.Protocols) > 0
+	}
+	return req.ProtocolType == g.protocolType && slices.ContainsFunc(req.Protocols, g.isCommon)
+}
+
+func (g *group) isCommon(p Protocol) bool { return g.support[p.Name] == len(g.members) }
+
+// vote picks the common protocol that most members prefer. The leader's
+// preference breaks a tie.
+func (g *group) vote() string {
+	votes := make(map[string]int)
+	for _, m := range g.members {
+		if i := slices.IndexFunc(m.protocols, g.isCommon); i >= 0 {
+			votes[m.protocols[i].Name]++
+		}
+	}
+	winner, most := "", 0
+	for _, p := range g.leader.protocols {
+		if votes[p.Name] > most {
+			winner, most = p.Name, votes[p.Name]
+		}
+	}
+	return winner
+}
+
+func (g *group) rebalanceTimeout() time.Duration {
+	var longest time.Duration
+	for _, m := range g.members {
+		longest = max(longest, m.rebalanceTimeout)
+	}
+	return longest
+}
+
+// awaitJoin parks a join. One that it supersedes is answered, so that no caller
+// waits for ever.
+func (g *group) awaitJoin(m *member, reply func(JoinResult, error)) {
+	g.answerJoin(m, JoinResult{}, ErrRebalancing)
+	m.onJoin = reply
+	g.joining++
+}
+
+func (g *group) answerJoin(m *member, result JoinResult, err error) {
+	if reply := m.onJoin; reply != nil {
+		m.onJoin = nil
+		g.joining--
+		reply(result, err)
+	}
+}
+
+func (m *member) answerSync(result SyncResult, err error) {
+	if reply := m.onSync; reply != nil {
+		m.onSync = nil
+		reply(result, err)
+	}
+}
+
+// joinResult describes the current generation to m.
+func (g *group) joinResult(m *member) JoinResult {
+	result := JoinResult{
+		Membership:   Membership{Group: g.id, MemberID: m.id, InstanceID: m.instanceID, Generation: g.generation},
+		ProtocolType: g.protocolType,
+		Protocol:     g.protocol,
+		Leader:       g.leader.id,
+	}
+	if m == g.leader {
+		for _, other := range g.sortedMembers() {
+			about := other.identity()
+			about.Metadata = slices.Clone(other.metadata(g.protocol))
+			result.Members = append(result.Members, about)
+		}
+	}
+	return result
+}
+
+func (g *group) syncResult(m *member) SyncResult {
+	return SyncResult{ProtocolType: g.protocolType, Protocol: g.protocol, Assignment: slices.Clone(m.assignment)}
+}
+
+func (m *member) identity() Member {
+	return Member{ID: m.id, InstanceID: m.instanceID, ClientID: m.clientID, ClientHost: m.clientHost}
+}
+
+func (m *member) metadata(protocol string) []byte {
+	for _, p := range m.protocols {
+		if p.Name == protocol {
+			return p.Metadata
+		}
+	}
+	return nil
+}
+
+// offers reports whether protocols is exactly what m last joined with.
+func (m *member) offers(protocols []Protocol) bool {
+	return slices.EqualFunc(m.protocols, protocols, func(a, b Protocol) bool {
+		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
+	})
+}

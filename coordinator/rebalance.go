@@ -1,0 +1,95 @@
+package coordinator
+
+import "slices"
+
+// rebalance starts a rebalance unless one is being prepared, and finishes the
+// join phase if nobody is missing.
+func (s *shard) rebalance(g *group, reason string) {
+	if g.state == PreparingRebalance {
+		s.finishJoinIfReady(g)
+		return
+	}
+	s.failSyncs(g, ErrRebalancing)
+	wasEmpty := g.state == Empty
+	s.enter(g, PreparingRebalance, reason)
+	switch {
+	case wasEmpty && s.opts.InitialDelay > 0:
+		g.gathering = &gathering{until: s.now.Add(g.rebalanceTimeout()), admitted: g.admitted}
+		s.after(&g.phase, s.opts.InitialDelay)
+	case wasEmpty && g.joining > 0:
+		s.finishJoin(g) // those who were only invited come in the next generation
+	default:
+		s.after(&g.phase, g.rebalanceTimeout())
+		s.finishJoinIfReady(g)
+	}
+}
+
+func (s *shard) finishJoinIfReady(g *group) {
+	if g.state != PreparingRebalance {
+		return
+	}
+	allIn := g.gathering == nil && g.joining == len(g.members) && len(g.invited) == 0
+	if allIn || len(g.members) == 0 {
+		s.finishJoin(g)
+	}
+}
+
+// finishJoin begins a new generation with those who have joined. An absent
+// static member stays in it until its session expires, but cannot lead.
+func (s *shard) finishJoin(g *group) {
+	g.gathering = nil
+	for _, m := range g.sortedMembers() {
+		if m.onJoin == nil && m.instanceID == "" {
+			s.remove(g, m)
+		}
+	}
+	if len(g.members) == 0 {
+		s.becomeEmpty(g)
+		return
+	}
+	s.after(&g.phase, g.rebalanceTimeout())
+	if g.joining == 0 {
+		return // nobody could lead, so wait another round
+	}
+
+	members := g.sortedMembers()
+	if g.leader.onJoin == nil {
+		g.leader = members[slices.IndexFunc(members, func(m *member) bool { return m.onJoin != nil })]
+	}
+	g.generation++
+	g.protocol = g.vote()
+	g.topics = g.subscribedTopics()
+	g.planned = false
+	s.enter(g, CompletingRebalance, "the members have joined")
+	for _, m := range members {
+		m.isNew, m.owesSync = false, m.onJoin != nil
+		if m.onJoin != nil {
+			s.renew(m)
+			g.answerJoin(m, g.joinResult(m), nil)
+		}
+	}
+}
+
+func (s *shard) becomeEmpty(g *group) {
+	s.timers.stop(&g.phase)
+	g.generation++
+	g.protocol = ""
+	g.topics = g.subscribedTopics()
+	s.enter(g, Empty, "no member is left")
+	// Should this write fail, a later load finds the old members and expires them.
+	s.store(g, g.snapshot(), func(error) {})
+}
+
+// phaseTimedOut ends the wait for members to join or to sync.
+func (s *shard) phaseTimedOut(g *group) {
+	if g.state != PreparingRebalance {
+		s.removeUnsynced(g)
+		return
+	}
+	if wait := g.gathering; wait != nil && wait.admitted != g.admitted && s.now.Before(wait.until) {
+		wait.admitted = g.admitted
+		s.after(&g.phase, min(s.opts.InitialDelay, wait.until.Sub(s.now)))
+		return
+	}
+	s.finishJoin(g)
+}

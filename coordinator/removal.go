@@ -1,0 +1,110 @@
+package coordinator
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+func (s *shard) deleteOffsets(id string, partitions []brokerkit.TopicPartition, reply func([]error, error)) {
+	g := s.groups[id]
+	switch err := checkGroupID(id); {
+	case err != nil:
+		reply(nil, err)
+		return
+	case g == nil:
+		s.write(&write{done: refuse(reply, ErrGroupNotFound)})
+		return
+	case g.state != Empty && g.protocolType != consumerType:
+		reply(nil, ErrGroupNotEmpty)
+		return
+	}
+	errs := make([]error, len(partitions))
+	var changes []change
+	for i, tp := range partitions {
+		if g.consumes(tp.Topic) {
+			errs[i] = ErrSubscribed
+		} else if o, ok := g.offsets[tp]; ok {
+			changes = append(changes, change{kind: dropOffset, offset: o})
+		}
+	}
+	s.write(&write{group: g, changes: changes, divisible: true, done: answer(reply, errs)})
+}
+
+func (s *shard) deleteGroup(id string, reply func(struct{}, error)) {
+	switch g := s.groups[id]; {
+	case g == nil:
+		s.write(&write{done: refuse(reply, ErrGroupNotFound)})
+	case g.state != Empty:
+		reply(struct{}{}, ErrGroupNotEmpty)
+	default:
+		changes := append(g.dropWhere(func(Offset) bool { return true }), change{kind: dropGroup})
+		s.write(&write{group: g, changes: changes, divisible: true, done: answer(reply, struct{}{})})
+	}
+}
+
+// A deletedTopic is a topic whose offsets mean nothing any more.
+type deletedTopic struct {
+	name string
+	id   brokerkit.TopicID
+}
+
+func (t deletedTopic) owns(o Offset) bool {
+	var unknown brokerkit.TopicID
+	return o.Topic == t.name && (o.TopicID == t.id || o.TopicID == unknown || t.id == unknown)
+}
+
+func (s *shard) forget(topic deletedTopic) {
+	for _, g := range s.sortedGroups() {
+		s.tidy(g, g.dropWhere(topic.owns))
+	}
+}
+
+// removeExpired removes the offsets that have expired, and the groups that are
+// then left with nothing.
+func (s *shard) removeExpired() {
+	s.after(&s.sweep, s.opts.RetentionCheckInterval)
+	for _, g := range s.sortedGroups() {
+		changes := g.dropWhere(func(o Offset) bool { return g.expired(o, s.now, s.opts.Retention) })
+		if g.state == Empty && len(g.invited) == 0 && len(changes) == len(g.offsets) {
+			changes = append(changes, change{kind: dropGroup})
+		}
+		s.tidy(g, changes)
+	}
+}
+
+// expired applies KIP-211. An offset is kept while its topic is consumed, and
+// during a rebalance, when that is not known. Retention then counts from its
+// commit or from when the last member left, whichever is later.
+func (g *group) expired(o Offset, now time.Time, retention time.Duration) bool {
+	switch {
+	case g.state != Empty && g.state != Stable, g.consumes(o.Topic):
+		return false
+	case !o.Expires.IsZero():
+		return !now.Before(o.Expires)
+	case g.state == Empty && now.Sub(g.since) < retention:
+		return false
+	}
+	return now.Sub(o.Committed) >= retention
+}
+
+// dropWhere returns the changes that delete the matching offsets.
+func (g *group) dropWhere(match func(Offset) bool) []change {
+	var changes []change
+	for _, o := range g.offsets {
+		if match(o) {
+			changes = append(changes, change{kind: dropOffset, offset: o})
+		}
+	}
+	slices.SortFunc(changes, func(a, b change) int { return a.offset.Compare(b.offset.TopicPartition) })
+	return changes
+}
+
+// tidy writes deletions that nobody waits for. What the journal refuses stays
+// until retention removes it.
+func (s *shard) tidy(g *group, changes []change) {
+	if len(changes) > 0 {
+		s.write(&write{group: g, changes: changes, divisible: true, done: func(error) {}})
+	}
+}

@@ -1,0 +1,100 @@
+package coordinator
+
+import "slices"
+
+// joinStatic handles the first join of a process that has an instance id.
+//
+// The process gets a new member id, which fences the one before it. If the
+// journal knows the instance under an older id, the join waits until it knows
+// the new one. Otherwise the next coordinator would fence the wrong process.
+func (s *shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, error)) {
+	id, m := s.newMemberID(req), g.static[req.InstanceID]
+	if m == nil && g.stored.indexOf(req.InstanceID) < 0 {
+		s.joinNew(g, id, req, reply)
+		return
+	}
+
+	formerID, planStands := "", false
+	if m == nil {
+		m = s.admit(g, id, req)
+	} else {
+		formerID = m.id
+		planStands = s.replace(g, m, id, req)
+	}
+	s.renew(m)
+	if !planStands {
+		s.rebalance(g, because(m, "returned", req))
+	}
+
+	resume := func(err error) {
+		if err == nil {
+			_, err = g.find(id, req.InstanceID)
+		}
+		if err != nil {
+			reply(JoinResult{}, err)
+			return
+		}
+		s.resumeStatic(g, m, formerID, req, reply)
+	}
+	switch i := g.stored.indexOf(req.InstanceID); {
+	case planStands:
+		s.store(g, g.snapshot(), resume)
+	case i >= 0:
+		s.store(g, g.stored.withMemberID(i, id), resume)
+	default:
+		resume(nil)
+	}
+}
+
+// replace gives m's place to a new process, and reports whether the plan in
+// force still suits it. A plan that is being made does not: it names the old id.
+func (s *shard) replace(g *group, m *member, id string, req JoinRequest) bool {
+	g.answerJoin(m, JoinResult{}, ErrFencedInstance)
+	m.answerSync(SyncResult{}, ErrFencedInstance)
+
+	before := m.metadata(g.protocol)
+	g.rename(m, id)
+	g.update(m, req)
+	m.clientID, m.clientHost = req.ClientID, req.ClientHost
+	m.isNew = false
+	return g.state == Stable && g.vote() == g.protocol && !g.resubscribed(before, m.metadata(g.protocol))
+}
+
+// resumeStatic goes on with a static member's join once its id is safe.
+func (s *shard) resumeStatic(g *group, m *member, formerID string, req JoinRequest, reply func(JoinResult, error)) {
+	if g.state != Stable {
+		g.awaitJoin(m, reply)
+		s.rebalance(g, because(m, "returned", req))
+		return
+	}
+	result := g.joinResult(m)
+	switch {
+	case m != g.leader:
+	case req.CanSkipAssignment:
+		result.SkipAssignment = true
+	default:
+		// A stable group would ignore a new plan, so let it think that it follows.
+		result.Leader, result.Members = formerID, nil
+	}
+	s.renew(m)
+	reply(result, nil)
+}
+
+// indexOf returns the index of a static member, or -1. A nil snapshot has none.
+func (sn *snapshot) indexOf(instanceID string) int {
+	if sn == nil {
+		return -1
+	}
+	return slices.IndexFunc(sn.members, func(m storedMember) bool { return m.InstanceID == instanceID })
+}
+
+// withMemberID returns a copy of sn in which member i has another id.
+func (sn *snapshot) withMemberID(i int, id string) *snapshot {
+	renamed := *sn
+	renamed.members = slices.Clone(sn.members)
+	renamed.members[i].ID = id
+	if sn.leader == sn.members[i].ID {
+		renamed.leader = id
+	}
+	return &renamed
+}

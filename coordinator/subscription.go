@@ -1,0 +1,51 @@
+package coordinator
+
+import (
+	"maps"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+)
+
+// consumerType is the protocol type whose metadata begins with a list of topics.
+const consumerType = "consumer"
+
+// addTopics adds the topics of an encoded subscription to a set, and reports
+// whether it could read them. It reads only the prefix that every version
+// shares, since some clients label their subscriptions with the wrong one.
+func addTopics(topics map[string]bool, subscription []byte) bool {
+	r := kbin.Reader{Src: subscription}
+	version, n := r.Int16(), r.ArrayLen()
+	if version < 0 || n < 0 {
+		return false
+	}
+	for ; n > 0 && r.Ok(); n-- {
+		topics[r.String()] = true
+	}
+	return r.Ok()
+}
+
+// subscribedTopics returns the topics that the members consume, or nil if that
+// cannot be told.
+func (g *group) subscribedTopics() map[string]bool {
+	if g.protocolType != consumerType {
+		return nil
+	}
+	topics := make(map[string]bool)
+	for _, m := range g.members {
+		if !addTopics(topics, m.metadata(g.protocol)) {
+			return nil
+		}
+	}
+	return topics
+}
+
+// consumes reports whether the members may be using the topic's offsets.
+func (g *group) consumes(topic string) bool {
+	return g.state != Empty && (g.topics == nil || g.topics[topic])
+}
+
+// resubscribed reports whether two subscriptions are known to name different topics.
+func (g *group) resubscribed(before, after []byte) bool {
+	a, b := make(map[string]bool), make(map[string]bool)
+	return g.protocolType == consumerType && addTopics(a, before) && addTopics(b, after) && !maps.Equal(a, b)
+}

@@ -1,0 +1,90 @@
+package coordinator
+
+import "slices"
+
+func (s *shard) sync(req SyncRequest, reply func(SyncResult, error)) {
+	g := s.groups[req.Group]
+	m, err := g.checkSync(req)
+	if err != nil {
+		reply(SyncResult{}, err)
+		return
+	}
+	m.owesSync = false
+	if g.state == Stable {
+		s.renew(m)
+		reply(g.syncResult(m), nil)
+		return
+	}
+	m.answerSync(SyncResult{}, ErrRebalancing)
+	m.onSync = reply
+	// A generation has one plan. If a retry could store another, the members and
+	// the journal might each keep a different one.
+	if m == g.leader && !g.planned {
+		s.storePlan(g, req.Plan)
+	}
+}
+
+func (g *group) checkSync(req SyncRequest) (*member, error) {
+	if err := checkGroupID(req.Group); err != nil {
+		return nil, err
+	}
+	m, err := g.current(req.Membership)
+	switch {
+	case err != nil:
+		return nil, err
+	case req.ProtocolType != "" && req.ProtocolType != g.protocolType, req.Protocol != "" && req.Protocol != g.protocol:
+		return nil, ErrInconsistentProtocol
+	case g.state == PreparingRebalance:
+		return nil, ErrRebalancing
+	}
+	return m, nil
+}
+
+// storePlan hands out the leader's plan once the journal has committed it.
+func (s *shard) storePlan(g *group, plan map[string][]byte) {
+	g.planned = true
+	for _, m := range g.members {
+		m.assignment = slices.Clone(plan[m.id])
+	}
+	generation := g.generation
+	s.store(g, g.snapshot(), func(err error) {
+		switch {
+		case g.state != CompletingRebalance || g.generation != generation:
+			// Another rebalance has overtaken this one.
+		case err != nil:
+			s.failSyncs(g, err)
+			s.rebalance(g, "the plan was not stored: "+err.Error())
+		default:
+			s.enter(g, Stable, "the plan is committed")
+			for _, m := range g.sortedMembers() {
+				if m.onSync != nil {
+					s.renew(m)
+					m.answerSync(g.syncResult(m), nil)
+				}
+			}
+		}
+	})
+}
+
+func (s *shard) failSyncs(g *group, err error) {
+	for _, m := range g.sortedMembers() {
+		if m.onSync != nil {
+			s.renew(m)
+			m.answerSync(SyncResult{}, err)
+		}
+	}
+}
+
+// removeUnsynced removes the members that joined and never asked for their
+// share. Heartbeats alone would let them sit on it for ever.
+func (s *shard) removeUnsynced(g *group) {
+	before := len(g.members)
+	for _, m := range g.sortedMembers() {
+		if m.owesSync {
+			s.remove(g, m)
+		}
+	}
+	if len(g.members) < before {
+		s.rebalance(g, "members did not sync in time")
+	}
+}
