@@ -59,28 +59,55 @@ func Start(t testing.TB, cfg Config) *Broker {
 // Spawn is [Start] without the wait, for a broker that needs others to be ready.
 func Spawn(t testing.TB, cfg Config) *Broker {
 	t.Helper()
-	b := &Broker{Addr: cfg.Listen, Dir: cfg.Dir, t: t}
-	if b.Dir == "" {
-		b.Dir = t.TempDir()
+	if cfg.Dir == "" {
+		cfg.Dir = t.TempDir()
 	}
-	if b.Addr == "" {
-		var err error
-		b.Addr, err = proc.FreeAddr()
-		b.check(err)
-	}
-	b.args = []string{"serve", "--dir", b.Dir, "--listen", b.Addr}
-	if cfg.ID != 0 {
-		b.args = append(b.args, "--id", strconv.Itoa(cfg.ID))
-	}
-	if cfg.Store != "" {
-		b.args = append(b.args, "--store", cfg.Store)
-	}
-	for _, key := range slices.Sorted(maps.Keys(cfg.Settings)) {
-		b.args = append(b.args, "--set", key+"="+cfg.Settings[key])
-	}
-	b.args = append(b.args, cfg.Args...)
+	b := &Broker{t: t}
+	b.check(cfg.choosePort())
+	b.Addr, b.Dir, b.args = cfg.Listen, cfg.Dir, cfg.args()
 	b.Respawn()
 	return b
+}
+
+// Launch is [Start] for TestMain, where cfg.Dir must be set. The caller kills
+// the process.
+func Launch(cfg Config) (addr string, p *proc.Process, err error) {
+	if err := cfg.choosePort(); err != nil {
+		return "", nil, err
+	}
+	binary, err := build()
+	if err != nil {
+		return "", nil, err
+	}
+	if p, err = proc.Start(exec.Command(binary, cfg.args()...)); err != nil {
+		return "", nil, err
+	}
+	if err := p.Await(func() error { return wire.Ping(cfg.Listen) }); err != nil {
+		p.Kill()
+		return "", nil, err
+	}
+	return cfg.Listen, p, nil
+}
+
+func (cfg *Config) choosePort() (err error) {
+	if cfg.Listen == "" {
+		cfg.Listen, err = proc.FreeAddr()
+	}
+	return err
+}
+
+func (cfg *Config) args() []string {
+	args := []string{"serve", "--dir", cfg.Dir, "--listen", cfg.Listen}
+	if cfg.ID != 0 {
+		args = append(args, "--id", strconv.Itoa(cfg.ID))
+	}
+	if cfg.Store != "" {
+		args = append(args, "--store", cfg.Store)
+	}
+	for _, key := range slices.Sorted(maps.Keys(cfg.Settings)) {
+		args = append(args, "--set", key+"="+cfg.Settings[key])
+	}
+	return append(args, cfg.Args...)
 }
 
 // AwaitReady waits until the broker answers Metadata.
