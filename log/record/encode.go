@@ -4,12 +4,15 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"slices"
+	"time"
 )
 
 // BatchOptions describes a batch to [AppendBatch]. The zero value gives an
 // uncompressed batch from no particular producer.
 type BatchOptions struct {
 	Codec Codec
+	// DefaultTime is given to records whose Time is zero.
+	DefaultTime time.Time
 	// Producer makes the batch idempotent. It may be nil.
 	Producer *Producer
 	// MaxDecompressed refuses to compress more bytes of records than this, since
@@ -32,9 +35,10 @@ func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) 
 	if len(recs) == 0 {
 		return dst, errorf(ErrInvalid, "no records")
 	}
-	base, latest, size := Timestamp(recs[0].Time), NoTimestamp, int64(0)
+	fallback := Timestamp(opts.DefaultTime)
+	base, latest, size := recs[0].timestampOr(fallback), NoTimestamp, int64(0)
 	for i := range recs {
-		timestamp := Timestamp(recs[i].Time)
+		timestamp := recs[i].timestampOr(fallback)
 		latest = max(latest, timestamp)
 		n := prefixSize(timestamp-base, int32(i)) + payloadSize(&recs[i])
 		size += varintSize(n) + n
@@ -65,13 +69,13 @@ func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) 
 
 	if opts.Codec == None {
 		out := append(slices.Grow(dst, HeaderSize+int(size)), header...)
-		out = appendRecords(out, base, recs)
+		out = appendRecords(out, base, fallback, recs)
 		Batch(out[len(dst):]).seal()
 		return out, nil
 	}
 	plain := getBuffer()
 	defer plain.release()
-	plain.data = appendRecords(slices.Grow(plain.data, int(size)), base, recs)
+	plain.data = appendRecords(slices.Grow(plain.data, int(size)), base, fallback, recs)
 	return assemble(dst, header, opts.Codec, plain.data)
 }
 
@@ -90,10 +94,10 @@ func assemble(dst []byte, header Batch, codec Codec, records []byte) ([]byte, er
 	return out, nil
 }
 
-func appendRecords(dst []byte, baseTimestamp int64, recs []Record) []byte {
+func appendRecords(dst []byte, baseTimestamp, fallback int64, recs []Record) []byte {
 	for i := range recs {
 		r := &recs[i]
-		dst = appendPrefix(dst, Timestamp(r.Time)-baseTimestamp, int32(i), payloadSize(r))
+		dst = appendPrefix(dst, r.timestampOr(fallback)-baseTimestamp, int32(i), payloadSize(r))
 		dst = appendField(appendField(dst, r.Key), r.Value)
 		dst = binary.AppendVarint(dst, int64(len(r.Headers)))
 		for _, h := range r.Headers {
@@ -102,6 +106,13 @@ func appendRecords(dst []byte, baseTimestamp int64, recs []Record) []byte {
 		}
 	}
 	return dst
+}
+
+func (r *Record) timestampOr(fallback int64) int64 {
+	if r.Time.IsZero() {
+		return fallback
+	}
+	return r.Time.UnixMilli()
 }
 
 // appendPrefix appends the part of a record that comes before its key.
