@@ -1,0 +1,115 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// groupAPIs lists the requests that the group coordinator answers. Those of
+// KIP-848 are not among them, which is how a client learns that we lack it.
+func groupAPIs() []api {
+	return []api{
+		serving(0, 6, (*Server).findCoordinator),
+		serving(0, 9, (*Server).joinGroup).whileConnected(),
+		serving(0, 5, (*Server).syncGroup).whileConnected(),
+		serving(0, 4, (*Server).heartbeat),
+		serving(0, 5, (*Server).leaveGroup),
+		serving(2, 10, (*Server).offsetCommit),
+		serving(1, 10, (*Server).offsetFetch),
+		serving(0, 0, (*Server).offsetDelete),
+		serving(0, 6, (*Server).describeGroups),
+		serving(0, 5, (*Server).listGroups),
+		serving(0, 2, (*Server).deleteGroups),
+	}
+}
+
+// GroupOptions returns the options of a broker's coordinator.
+func GroupOptions(b settings.Broker, node *controller.Node, logger *slog.Logger) coordinator.Options {
+	return coordinator.Options{
+		Partitions: func() int32 {
+			if t, ok := node.Metadata().Topic(topicname.Offsets); ok {
+				return int32(len(t.Partitions))
+			}
+			return 0
+		},
+		InitialDelay: b.GroupInitialDelay,
+		// In the settings zero is a limit, and in the options it selects the default.
+		MinSessionTimeout:      max(b.GroupMinSessionTimeout, time.Millisecond),
+		MaxMetadataBytes:       cmp.Or(b.OffsetMetadataMaxBytes, -1),
+		MaxSessionTimeout:      b.GroupMaxSessionTimeout,
+		MaxGroupSize:           b.GroupMaxSize,
+		Retention:              b.OffsetsRetention,
+		RetentionCheckInterval: b.OffsetsCheckInterval,
+		CommitTimeout:          b.OffsetsCommitTimeout,
+		Logger:                 logger,
+	}
+}
+
+// groupCodes is in order: a journal's error comes wrapped in the coordinator's.
+var groupCodes = []struct {
+	err  error
+	code *kerr.Error
+}{
+	{coordinator.ErrNotCoordinator, kerr.NotCoordinator},
+	{replica.ErrNotLeader, kerr.NotCoordinator},
+	{replica.ErrFencedEpoch, kerr.NotCoordinator},
+	{replica.ErrStorage, kerr.NotCoordinator},
+	{context.Canceled, kerr.NotCoordinator},
+	{coordinator.ErrUnavailable, kerr.CoordinatorNotAvailable},
+	{coordinator.ErrLoading, kerr.CoordinatorLoadInProgress},
+	{coordinator.ErrMemberIDRequired, kerr.MemberIDRequired},
+	{coordinator.ErrRebalancing, kerr.RebalanceInProgress},
+	{coordinator.ErrIllegalGeneration, kerr.IllegalGeneration},
+	{coordinator.ErrUnknownMember, kerr.UnknownMemberID},
+	{coordinator.ErrFencedInstance, kerr.FencedInstanceID},
+	{coordinator.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
+	{coordinator.ErrInvalidGroupID, kerr.InvalidGroupID},
+	{coordinator.ErrInvalidRequest, kerr.InvalidRequest},
+	{coordinator.ErrInvalidSessionTimeout, kerr.InvalidSessionTimeout},
+	{coordinator.ErrGroupFull, kerr.GroupMaxSizeReached},
+	{coordinator.ErrMetadataTooLarge, kerr.OffsetMetadataTooLarge},
+	{coordinator.ErrTooLarge, kerr.InvalidCommitOffsetSize},
+	{coordinator.ErrGroupNotFound, kerr.GroupIDNotFound},
+	{coordinator.ErrGroupNotEmpty, kerr.NonEmptyGroup},
+	{coordinator.ErrSubscribed, kerr.GroupSubscribedToTopic},
+}
+
+// groupCode returns Kafka's code for an error of the coordinator.
+func (s *Server) groupCode(err error) int16 {
+	if err == nil {
+		return 0
+	}
+	for _, row := range groupCodes {
+		if errors.Is(err, row.err) {
+			return row.code.Code
+		}
+	}
+	return s.code(err)
+}
+
+// textOf returns a nullable string's text, or nothing.
+func textOf(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+// nullIfEmpty is the reverse of textOf.
+func nullIfEmpty(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}

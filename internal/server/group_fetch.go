@@ -1,0 +1,147 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
+)
+
+// noOffset is what a partition without a committed offset is said to have.
+var noOffset = coordinator.Offset{Offset: -1, LeaderEpoch: -1}
+
+func (s *Server) offsetFetch(ctx context.Context, _ caller, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
+	if req.Version >= 8 {
+		for _, g := range req.Groups {
+			resp.Groups = append(resp.Groups, s.groupOffsets(ctx, req.Version, g))
+		}
+		return
+	}
+
+	// Before version 8 a request is about one group, in types of its own.
+	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group}
+	if req.Topics != nil || req.Version < 2 {
+		asked.Topics = []kmsg.OffsetFetchRequestGroupTopic{}
+	}
+	for _, t := range req.Topics {
+		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
+	}
+	found := s.groupOffsets(ctx, req.Version, asked)
+	resp.ErrorCode = found.ErrorCode
+	if found.ErrorCode != 0 && req.Version < 2 {
+		for _, t := range asked.Topics { // there is no code for the whole response
+			found.Topics = append(found.Topics, withoutOffsets(t, found.ErrorCode))
+		}
+	}
+	for _, t := range found.Topics {
+		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+// groupOffsets answers for one group. Nil topics ask for all that it has.
+func (s *Server) groupOffsets(ctx context.Context, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+	resp := kmsg.OffsetFetchResponseGroup{Group: req.Group}
+	cluster := s.Node.Metadata()
+	offsets, err := s.Groups.Offsets(ctx, req.Group, askedPartitions(cluster, version, req.Topics))
+	if errors.Is(err, coordinator.ErrUnavailable) {
+		err = coordinator.ErrNotCoordinator // Java clients before 3.9 retry only this
+	}
+	if err != nil {
+		resp.ErrorCode = s.groupCode(err)
+		return resp
+	}
+	// An offset outlives its topic if the deletion came while nobody had the group loaded.
+	offsets = slices.DeleteFunc(offsets, func(o coordinator.Offset) bool {
+		topic, ok := cluster.Topic(o.Topic)
+		return ok && o.TopicID != brokerkit.TopicID{} && o.TopicID != topic.ID
+	})
+	if req.Topics == nil {
+		resp.Topics = allOffsets(cluster, version, offsets)
+	} else {
+		resp.Topics = askedOffsets(cluster, version, req.Topics, offsets)
+	}
+	return resp
+}
+
+func askedPartitions(cluster *controller.Metadata, version int16, topics []kmsg.OffsetFetchRequestGroupTopic) []brokerkit.TopicPartition {
+	if topics == nil {
+		return nil
+	}
+	partitions := []brokerkit.TopicPartition{}
+	for _, t := range topics {
+		if topic, _ := offsetTopic(cluster, version, t.Topic, t.TopicID); topic != nil {
+			t.Topic = topic.Name
+		}
+		for _, p := range t.Partitions {
+			partitions = append(partitions, brokerkit.TopicPartition{Topic: t.Topic, Partition: p})
+		}
+	}
+	return partitions
+}
+
+func askedOffsets(cluster *controller.Metadata, version int16, asked []kmsg.OffsetFetchRequestGroupTopic, offsets []coordinator.Offset) []kmsg.OffsetFetchResponseGroupTopic {
+	byPartition := make(map[brokerkit.TopicPartition]coordinator.Offset, len(offsets))
+	for _, o := range offsets {
+		byPartition[o.TopicPartition] = o
+	}
+	var topics []kmsg.OffsetFetchResponseGroupTopic
+	for _, t := range asked {
+		if topic, _ := offsetTopic(cluster, version, t.Topic, t.TopicID); topic != nil {
+			t.Topic = topic.Name
+		} else if version >= offsetsByTopicID {
+			topics = append(topics, withoutOffsets(t, kerr.UnknownTopicID.Code))
+			continue
+		}
+		answer := withoutOffsets(t, 0)
+		for i, p := range t.Partitions {
+			if o, ok := byPartition[brokerkit.TopicPartition{Topic: t.Topic, Partition: p}]; ok {
+				answer.Partitions[i] = fetchedOffset(p, o, 0)
+			}
+		}
+		topics = append(topics, answer)
+	}
+	return topics
+}
+
+// allOffsets groups sorted offsets by topic.
+func allOffsets(cluster *controller.Metadata, version int16, offsets []coordinator.Offset) []kmsg.OffsetFetchResponseGroupTopic {
+	var topics []kmsg.OffsetFetchResponseGroupTopic
+	for _, o := range offsets {
+		if topic, ok := cluster.Topic(o.Topic); ok {
+			o.TopicID = topic.ID
+		} else if version >= offsetsByTopicID {
+			continue
+		}
+		if len(topics) == 0 || topics[len(topics)-1].Topic != o.Topic {
+			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: o.Topic, TopicID: o.TopicID})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, fetchedOffset(o.Partition, o, 0))
+	}
+	return topics
+}
+
+func withoutOffsets(t kmsg.OffsetFetchRequestGroupTopic, code int16) kmsg.OffsetFetchResponseGroupTopic {
+	topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
+	for _, p := range t.Partitions {
+		topic.Partitions = append(topic.Partitions, fetchedOffset(p, noOffset, code))
+	}
+	return topic
+}
+
+// fetchedOffset never has null metadata, which sarama cannot read.
+func fetchedOffset(partition int32, o coordinator.Offset, code int16) kmsg.OffsetFetchResponseGroupTopicPartition {
+	return kmsg.OffsetFetchResponseGroupTopicPartition{
+		Partition: partition, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: new(o.Metadata), ErrorCode: code,
+	}
+}
