@@ -1,0 +1,177 @@
+package controllercore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// brokerRecord is the life of a broker that the partitions have been brought in
+// line with. It is stored after them: a controller that dies in between leaves a
+// registration that differs from the record, and the next one does the work again.
+type brokerRecord struct {
+	Version      int    `json:"version"`
+	Addr         string `json:"addr"`
+	Rack         string `json:"rack,omitempty"`
+	Epoch        int64  `json:"broker_epoch"`
+	DirectoryID  string `json:"directory_id"`
+	ShuttingDown bool   `json:"shutting_down,omitempty"`
+	Dead         bool   `json:"dead,omitempty"`
+}
+
+type broker struct {
+	brokerRecord
+	presence presence
+}
+
+// presence is what the controller knows of a broker's admitted life.
+//
+// The two middle values occur only during the grace that follows an outage of
+// the store or of the whole cluster, when a missing registration does not prove
+// a death, nor a lingering one a life. Such a broker keeps what it has and is
+// given no leadership that was another's.
+type presence int8
+
+const (
+	dead presence = iota
+	absent
+	unheard
+	live
+)
+
+func (c *Core) presence(id brokerkit.BrokerID) presence {
+	if b := c.brokers[id]; b != nil {
+		return b.presence
+	}
+	return dead
+}
+
+func (c *Core) shuttingDown(id brokerkit.BrokerID) bool {
+	return c.brokers[id] != nil && c.brokers[id].ShuttingDown
+}
+
+// usable reports whether the broker may be given new work.
+func (c *Core) usable(id brokerkit.BrokerID) bool {
+	return c.presence(id) >= unheard && !c.shuttingDown(id)
+}
+
+// fate is what has happened to a broker, as far as its partitions care.
+type fate int8
+
+const (
+	survived fate = iota + 1
+	died
+	restarted
+	wiped
+)
+
+// observeBrokers takes in registrations, nil for one that is gone. Brokers that
+// changed together are dealt with together, so that none inherits from another.
+func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerID]*Registration) {
+	fates := map[brokerkit.BrokerID]fate{}
+	for _, id := range sortedKeys(registrations) {
+		r, b := registrations[id], c.brokers[id]
+		switch {
+		case r != nil && (b == nil || r.Epoch > b.Epoch):
+			fates[id] = c.admit(*r)
+		case r != nil || b == nil || b.presence == dead:
+		case c.graceUntil.IsZero():
+			fates[id] = c.bury(id)
+		default:
+			b.presence = absent
+		}
+	}
+	c.befall(now, fates)
+}
+
+func (c *Core) admit(r Registration) fate {
+	old := c.brokers[r.ID]
+	c.brokers[r.ID] = &broker{
+		brokerRecord: brokerRecord{Version: stateVersion, Addr: r.Addr, Rack: r.Rack, Epoch: r.Epoch, DirectoryID: r.DirectoryID},
+		presence:     live,
+	}
+	c.dirty.brokers[r.ID] = true
+	c.log.Info("broker registered", "broker", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
+	if old != nil && old.DirectoryID != r.DirectoryID {
+		c.log.Warn("broker has a new data directory, so it leaves every ISR", "broker", r.ID)
+		return wiped
+	}
+	return restarted
+}
+
+func (c *Core) bury(id brokerkit.BrokerID) fate {
+	c.brokers[id].presence, c.brokers[id].Dead = dead, true
+	c.dirty.brokers[id] = true
+	c.log.Info("broker is gone", "broker", id)
+	return died
+}
+
+func (c *Core) endGrace(now time.Time) {
+	c.graceUntil = time.Time{}
+	fates := map[brokerkit.BrokerID]fate{}
+	for _, id := range sortedKeys(c.brokers) {
+		switch b := c.brokers[id]; b.presence {
+		case absent:
+			fates[id] = c.bury(id)
+		case unheard:
+			b.presence, fates[id] = live, survived
+		}
+	}
+	c.befall(now, fates)
+}
+
+// befall revises each partition that has a replica on one of the brokers.
+func (c *Core) befall(now time.Time, fates map[brokerkit.BrokerID]fate) {
+	if len(fates) == 0 {
+		return
+	}
+	for p := range c.allPartitions {
+		if !slices.ContainsFunc(p.Replicas, func(id brokerkit.BrokerID) bool { return fates[id] != 0 }) {
+			continue
+		}
+		c.revise(now, p, func(d *draft) {
+			for _, id := range p.Replicas {
+				if fates[id] >= died {
+					delete(p.reports, id)
+					d.endLife(id, fates[id])
+				}
+			}
+		})
+	}
+}
+
+// Heard notes a message from a broker, which proves that its registration is
+// not the leftover of a dead process.
+func (c *Core) Heard(now time.Time, from Caller) {
+	if b := c.brokers[from.ID]; b != nil && b.Epoch == from.Epoch && b.presence == unheard {
+		b.presence = live
+		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
+	}
+}
+
+// checkCaller refuses a message from any life of a broker but the admitted one.
+func (c *Core) checkCaller(now time.Time, from Caller) error {
+	c.Heard(now, from)
+	switch b := c.brokers[from.ID]; {
+	case b == nil || from.Epoch > b.Epoch:
+		return refusef(ErrNotController, "controller %d has not seen broker %d register with epoch %d", c.cfg.ID, from.ID, from.Epoch)
+	case from.Epoch < b.Epoch || b.presence != live:
+		return refusef(ErrStaleBroker, "broker %d is no longer registered with epoch %d", from.ID, from.Epoch)
+	}
+	return nil
+}
+
+// Shutdown takes the broker out of every ISR and leadership that another can
+// keep up, and keeps it from being given more until it registers again.
+func (c *Core) Shutdown(now time.Time, from Caller) error {
+	if err := c.checkCaller(now, from); err != nil {
+		return err
+	}
+	if b := c.brokers[from.ID]; !b.ShuttingDown {
+		b.ShuttingDown, c.dirty.brokers[from.ID] = true, true
+		c.log.Info("broker is shutting down", "broker", from.ID)
+		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+package controllercore
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Check returns an error if the state breaks an invariant. It holds after every event.
+func (c *Core) Check() error {
+	recount := &Core{load: map[brokerkit.BrokerID]load{}}
+	for _, name := range sortedKeys(c.topics) {
+		for _, p := range c.topics[name].partitions {
+			recount.partitions++
+			recount.weigh(p.Replicas, 1)
+			if err := c.checkPartition(p); err != nil {
+				return fmt.Errorf("%s %+v: %w", p.name(), p.partitionRecord, err)
+			}
+		}
+	}
+	loaded := maps.Clone(c.load)
+	maps.DeleteFunc(loaded, func(_ brokerkit.BrokerID, l load) bool { return l == load{} })
+	if recount.partitions != c.partitions || !maps.Equal(recount.load, loaded) {
+		return fmt.Errorf("counted %d partitions and %v, but there are %d and %v", c.partitions, loaded, recount.partitions, recount.load)
+	}
+	return nil
+}
+
+func (c *Core) checkPartition(p *partition) error {
+	if p.damaged {
+		return nil
+	}
+	sound := c.sound(&p.partitionRecord)
+	isDead := func(id brokerkit.BrokerID) bool { return c.presence(id) == dead }
+	switch {
+	case p.Leader != brokerkit.NoBroker && (isDead(p.Leader) || slices.Concat(p.Suspect, p.Lost, p.Failed).has(p.Leader)):
+		return errors.New("the leader is dead, restarted or without its log")
+	case p.Leader == brokerkit.NoBroker && len(sound) > 0:
+		return errors.New("it has no leader, though a sound replica could be")
+	case len(sound) > 0 && (len(p.Suspect)+len(p.Lost) > 0 || slices.ContainsFunc(p.ISR, p.Failed.has)):
+		return errors.New("the ISR keeps a doubtful member beside a sound one")
+	case slices.ContainsFunc(p.ISR.without(p.Suspect...), isDead):
+		return errors.New("a dead member of the ISR is not suspect")
+	}
+	return p.check()
+}
+
+// check returns an error if the record contradicts itself.
+func (r *partitionRecord) check() error {
+	switch {
+	case len(r.target()) == 0 || len(slices.Compact(slices.Sorted(slices.Values(r.Replicas)))) != len(r.Replicas):
+		return errors.New("its replicas are none, or repeat")
+	case len(slices.Concat(r.ISR, r.Removing, r.Original).without(r.Replicas...)) > 0:
+		return errors.New("it lists a broker that is not among its replicas")
+	case r.Leader != brokerkit.NoBroker && (len(r.ISR) == 0 || r.ISR[0] != r.Leader):
+		return errors.New("its ISR does not begin with its leader")
+	case slices.ContainsFunc(r.Removed, r.Replicas.has):
+		return errors.New("it removes a replica that it keeps")
+	case r.Original == nil && len(r.Removing) > 0, r.Original != nil && len(r.Original) == 0:
+		return errors.New("it is being reassigned from nowhere")
+	}
+	return nil
+}

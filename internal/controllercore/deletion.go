@@ -1,0 +1,137 @@
+package controllercore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// TopicRef names a topic by name, by id or by both.
+type TopicRef struct {
+	Name string
+	ID   brokerkit.TopicID
+}
+
+// grave lists the partitions of a deleted topic that one broker has yet to remove.
+// It is stored before the deletion, and means nothing while the topic exists.
+type grave struct {
+	Version    int                `json:"version"`
+	Topic      string             `json:"topic"`
+	TopicID    brokerkit.TopicID  `json:"topic_id"`
+	Broker     brokerkit.BrokerID `json:"broker"`
+	Partitions []int32            `json:"partitions"` // ascending
+}
+
+func graveKey(topic brokerkit.TopicID, id brokerkit.BrokerID) string {
+	return graveDir + "/" + topic.String() + "." + brokerName(id)
+}
+
+func (g *grave) removal(partition int32) brokerkit.Removal {
+	return brokerkit.Removal{TopicPartition: brokerkit.TopicPartition{Topic: g.Topic, Partition: partition}, TopicID: g.TopicID}
+}
+
+// DeleteTopics deletes each topic that it can. The name is free at once, while
+// each replica's removal stays on record until its broker confirms it.
+func (c *Core) DeleteTopics(_ time.Time, refs []TopicRef) []TopicResult {
+	found := make([]*topic, len(refs))
+	results := make([]TopicResult, len(refs))
+	mentions := map[*topic]int{}
+	for i, ref := range refs {
+		results[i] = TopicResult{Name: ref.Name, ID: ref.ID}
+		found[i], results[i].Err = c.findToDelete(ref)
+		mentions[found[i]]++
+	}
+	for i, t := range found {
+		switch {
+		case t == nil:
+		case mentions[t] > 1:
+			results[i].Err = namedTwice(t.name)
+		default:
+			results[i] = t.result()
+			c.deleteTopic(t)
+		}
+	}
+	return results
+}
+
+func (c *Core) findToDelete(ref TopicRef) (*topic, error) {
+	byName, byID := c.topics[ref.Name], c.byID[ref.ID]
+	switch noID := ref.ID == (brokerkit.TopicID{}); {
+	case !c.static.DeleteTopics:
+		return nil, refusef(ErrDeletionDisabled, "topics cannot be deleted while delete.topic.enable is false")
+	case noID && byName == nil:
+		return nil, unknownTopic(ref.Name)
+	case noID:
+		return byName, nil
+	case byID == nil:
+		return nil, refusef(ErrUnknownTopicID, "no topic has the id %s", ref.ID)
+	case ref.Name != "" && byID != byName:
+		return nil, refusef(ErrUnknownTopicID, "the topic with the id %s is %q, not %q", ref.ID, byID.name, ref.Name)
+	}
+	return byID, nil
+}
+
+func (c *Core) deleteTopic(t *topic) {
+	for _, p := range t.partitions {
+		holders := p.Replicas.with(p.Removed...)
+		if p.damaged {
+			holders = sortedKeys(c.brokers)
+		}
+		c.apply(p, partitionRecord{})
+		delete(c.waiting, p)
+		delete(c.dirty.partitions, p)
+		for _, id := range holders {
+			key := graveKey(t.ID, id)
+			if c.graves[key] == nil {
+				c.graves[key] = &grave{Version: stateVersion, Topic: t.name, TopicID: t.ID, Broker: id}
+			}
+			c.graves[key].Partitions = append(c.graves[key].Partitions, p.index)
+			c.dirty.graves[key] = true
+			c.setRemoval(id, c.graves[key].removal(p.index), true)
+		}
+	}
+	c.partitions -= len(t.partitions)
+	delete(c.topics, t.name)
+	delete(c.byID, t.ID)
+	delete(c.folded, fold(t.name))
+	delete(c.dirty.topics, t.name)
+	delete(c.dirty.copies, t.name)
+	delete(c.seen, TopicConfigDir+"/"+t.name)
+	delete(c.seen, TopicsDir+"/"+t.name)
+	c.dirty.deleted[t.name] = true
+	c.dirty.litter[TopicsDir+"/"+t.name] = true
+	c.log.Info("topic deleted", "topic", t.name, "topic_id", t.ID.String())
+}
+
+// confirmRemoval forgets a removal from p or, if that is nil, from a deleted topic.
+func (c *Core) confirmRemoval(now time.Time, id brokerkit.BrokerID, p *partition, r brokerkit.ReplicaReport) {
+	if p != nil {
+		c.revise(now, p, func(d *draft) { d.Removed = d.Removed.without(id) })
+		return
+	}
+	key := graveKey(r.TopicID, id)
+	g := c.graves[key]
+	if g == nil {
+		return
+	}
+	if i, listed := slices.BinarySearch(g.Partitions, r.Partition); listed {
+		c.setRemoval(id, g.removal(r.Partition), false)
+		c.dirty.graves[key] = true
+		if g.Partitions = slices.Delete(g.Partitions, i, i+1); len(g.Partitions) == 0 {
+			delete(c.graves, key)
+		}
+	}
+}
+
+func (c *Core) setRemoval(id brokerkit.BrokerID, r brokerkit.Removal, pending bool) {
+	c.dirty.removals[id] = true
+	if !pending {
+		delete(c.removals[id], r)
+		return
+	}
+	if c.removals[id] == nil {
+		c.removals[id] = map[brokerkit.Removal]bool{}
+	}
+	c.removals[id][r] = true
+}

@@ -1,0 +1,175 @@
+package controllercore
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// reach is how far a log goes.
+type reach struct {
+	lastEpoch int32
+	endOffset int64
+}
+
+func (r reach) compare(other reach) int {
+	return cmp.Or(cmp.Compare(r.lastEpoch, other.lastEpoch), cmp.Compare(r.endOffset, other.endOffset))
+}
+
+// sound returns, in replica order, the ISR members that are alive and certain
+// to hold every committed record.
+func (c *Core) sound(r *partitionRecord) ids {
+	return r.Replicas.where(func(id brokerkit.BrokerID) bool {
+		return r.ISR.has(id) && c.presence(id) == live && !r.Suspect.has(id) && !r.Lost.has(id) && !r.Failed.has(id)
+	})
+}
+
+// keepLed trims the ISR and fills a vacant leadership. A member is dropped only
+// in favour of a sound one, so the ISR always names whoever may hold the only copy.
+func (c *Core) keepLed(now time.Time, p *partition, d *draft) {
+	sound := c.sound(&d.partitionRecord)
+	if len(sound) == 0 {
+		if d.Leader == brokerkit.NoBroker {
+			c.revive(now, p, d)
+		}
+		return
+	}
+	d.ISR = d.ISR.without(slices.Concat(d.Suspect, d.Lost, d.Failed)...)
+	if staying := sound.where(c.usable); len(staying) > 0 {
+		d.ISR, sound = d.ISR.without(d.ISR.where(c.shuttingDown)...), staying
+	}
+	if !d.ISR.has(d.Leader) {
+		d.elect(sound[0])
+	}
+}
+
+// revive looks for a leader when every member of the ISR has died, restarted or
+// lost its log. It waits for them all to say how far they reach, but only for
+// one session timeout after the first has.
+func (c *Core) revive(now time.Time, p *partition, d *draft) {
+	fit := d.ISR.without(slices.Concat(d.Lost, d.Failed)...)
+	reported := p.reported(d, fit)
+	switch {
+	case len(fit) == 1 && c.presence(fit[0]) == live: // there is nothing to compare
+		d.elect(fit[0])
+		d.ISR, d.Suspect = fit, nil
+	case len(reported) > 0 && (len(reported) == len(fit) || due(now, c.waiting[p])):
+		p.electFurthest(d, reported)
+	case len(reported) > 0:
+		if _, started := c.waiting[p]; !started {
+			c.waiting[p] = now.Add(c.static.SessionTimeout)
+			c.nextWait = earlier(c.nextWait, c.waiting[p])
+		}
+	default:
+		delete(c.waiting, p)
+		hope := slices.ContainsFunc(fit, func(id brokerkit.BrokerID) bool { return c.presence(id) != dead })
+		if !hope && c.topicSettings(p.topic).UncleanElection {
+			c.electUnclean(p, d)
+		}
+	}
+}
+
+// reported returns those of among whose reports still describe their logs.
+func (p *partition) reported(d *draft, among ids) ids {
+	return among.where(func(id brokerkit.BrokerID) bool {
+		_, ok := p.reports[id]
+		return ok && !d.newEpoch
+	})
+}
+
+// furthest returns those of reported whose logs reach furthest, and so are equal.
+func (p *partition) furthest(reported ids) ids {
+	best := slices.MaxFunc(reported, func(a, b brokerkit.BrokerID) int { return p.reports[a].compare(p.reports[b]) })
+	return reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id] == p.reports[best] })
+}
+
+func (p *partition) electFurthest(d *draft, reported ids) {
+	d.ISR, d.Suspect = p.furthest(reported), nil
+	d.elect(d.ISR[0])
+}
+
+// electUnclean gives the partition to a live replica, whatever it lacks: the
+// furthest that has reported, or else the first, with a lost log as the last resort.
+func (c *Core) electUnclean(p *partition, d *draft) bool {
+	candidates := d.Replicas.where(func(id brokerkit.BrokerID) bool {
+		return c.presence(id) == live && !c.shuttingDown(id) && !d.Failed.has(id)
+	})
+	if len(candidates) == 0 {
+		return false
+	}
+	intact := candidates.without(d.Lost...)
+	if members := intact.where(d.ISR.has); len(members) > 0 {
+		intact = members
+	}
+	if reported := p.reported(d, intact); len(reported) > 0 {
+		intact = p.furthest(reported)
+	}
+	leader := intact.with(candidates...)[0]
+	c.log.Warn("unclean leader election: records that the new leader lacks are lost",
+		"partition", p.name().String(), "leader", leader, "former_isr", []brokerkit.BrokerID(d.ISR))
+	d.elect(leader)
+	d.ISR, d.Suspect, d.Lost, d.Unclean = ids{leader}, nil, nil, true
+	return true
+}
+
+// ElectionResult is the outcome of one election that was asked for.
+type ElectionResult struct {
+	brokerkit.TopicPartition
+	Err error
+}
+
+// ElectLeaders holds a preferred or unclean election for each partition. Nil
+// asks for every partition that needs one.
+func (c *Core) ElectLeaders(now time.Time, unclean bool, partitions []brokerkit.TopicPartition) []ElectionResult {
+	elect := c.electPreferred
+	if unclean {
+		elect = c.electAnyone
+	}
+	var results []ElectionResult
+	for _, tp := range partitions {
+		p, err := c.partition(tp)
+		if err == nil {
+			err = elect(now, p)
+		}
+		results = append(results, ElectionResult{tp, err})
+	}
+	if partitions != nil {
+		return results
+	}
+	for _, name := range sortedKeys(c.topics) {
+		for _, p := range c.topics[name].partitions {
+			if p.needsElection(unclean) {
+				results = append(results, ElectionResult{p.name(), elect(now, p)})
+			}
+		}
+	}
+	return results
+}
+
+func (p *partition) needsElection(unclean bool) bool {
+	return p.Leader == brokerkit.NoBroker || !unclean && p.Leader != p.Replicas[0]
+}
+
+func (c *Core) electPreferred(now time.Time, p *partition) error {
+	if !p.needsElection(false) {
+		return ErrElectionNotNeeded
+	}
+	if sound := c.sound(&p.partitionRecord).where(c.usable); len(sound) == 0 || sound[0] != p.Replicas[0] {
+		return refusef(ErrPreferredUnavailable, "the preferred replica of %s is down or out of sync", p.name())
+	}
+	c.revise(now, p, func(d *draft) { d.elect(d.Replicas[0]) })
+	return nil
+}
+
+func (c *Core) electAnyone(now time.Time, p *partition) error {
+	if !p.needsElection(true) {
+		return ErrElectionNotNeeded
+	}
+	c.revise(now, p, func(d *draft) { c.electUnclean(p, d) })
+	if p.Leader == brokerkit.NoBroker {
+		return refusef(ErrNoEligibleLeader, "no replica of %s is alive with a working disk", p.name())
+	}
+	return nil
+}

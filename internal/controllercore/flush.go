@@ -1,0 +1,210 @@
+package controllercore
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Step is what a run of events amounts to.
+type Step struct {
+	// Writes holds groups to store in order, each atomically and only if the
+	// controller epoch is still this one.
+	Writes [][]Write
+	// Answers follow the writes. Losing one does no harm.
+	Answers []Answer
+	// Delta, unless nil, is published once the writes have succeeded.
+	Delta *Delta
+}
+
+// Write puts a key or, if Value is nil, deletes it and every key below it.
+type Write struct {
+	Key   string
+	Value []byte
+}
+
+// Answer is a write to a key that people write too. It is made only if the key
+// still holds Was, or is absent if that is nil, so that it erases no request.
+type Answer struct {
+	Write
+	Was []byte
+}
+
+// cause says why a record changed. A call's change is stored atomically with the
+// copies that it outdates, which the next controller would take for a request.
+type cause int8
+
+const (
+	recordOnly cause = iota + 1
+	alteredByCall
+	createdByCall
+)
+
+// dirty is what has changed since the last flush.
+type dirty struct {
+	// partitions is true where brokers must hear of the change, false where it is only stored.
+	partitions map[*partition]bool
+	topics     map[string]cause
+	settings   map[brokerkit.BrokerID]cause
+	brokers    map[brokerkit.BrokerID]bool
+	removals   map[brokerkit.BrokerID]bool
+	graves     map[string]bool
+	deleted    map[string]bool
+	// litter holds keys to delete once the deleted topics are gone.
+	litter      map[string]bool
+	producerIDs *producerIDDoc
+
+	// These mark keys that people write, which may need an answer.
+	copies           map[string]bool
+	settingsCopies   map[brokerkit.BrokerID]bool
+	moves, elections bool
+}
+
+func newDirty() dirty {
+	return dirty{
+		partitions: map[*partition]bool{}, topics: map[string]cause{}, settings: map[brokerkit.BrokerID]cause{},
+		brokers: map[brokerkit.BrokerID]bool{}, removals: map[brokerkit.BrokerID]bool{},
+		graves: map[string]bool{}, deleted: map[string]bool{}, litter: map[string]bool{},
+		copies: map[string]bool{}, settingsCopies: map[brokerkit.BrokerID]bool{},
+	}
+}
+
+func (d *dirty) touch(topic string, how cause) {
+	d.topics[topic], d.copies[topic] = max(d.topics[topic], how), true
+}
+
+// Flush returns the effects of the events since it was last called.
+//
+// The order of the writes is what makes every prefix of them a valid state:
+// each record that commits something comes after all that it refers to.
+func (c *Core) Flush() Step {
+	var s Step
+	partitions := slices.SortedFunc(maps.Keys(c.dirty.partitions), func(a, b *partition) int { return a.name().Compare(b.name()) })
+	c.flushDeletions(&s)
+	for _, p := range partitions {
+		s.write(Write{partitionKey(p.topic.name, p.index), encode(p.partitionRecord)})
+	}
+	c.flushRecords(&s)
+	for _, id := range sortedKeys(c.dirty.brokers) {
+		s.write(Write{brokerStateDir + "/" + brokerName(id), encode(c.brokers[id].brokerRecord)})
+	}
+	c.flushAnswers(&s)
+	s.Delta = c.delta(partitions)
+	c.dirty = newDirty()
+	return s
+}
+
+func (s *Step) write(group ...Write) { s.Writes = append(s.Writes, group) }
+
+func (c *Core) flushDeletions(s *Step) {
+	for _, key := range sortedKeys(c.dirty.graves) {
+		if g := c.graves[key]; g != nil {
+			s.write(Write{key, encode(g)})
+		} else {
+			s.write(Write{Key: key})
+		}
+	}
+	// A store may delete a large tree in several steps, so the topic's key is only
+	// blanked here, and goes with its partitions' states as litter.
+	for _, name := range sortedKeys(c.dirty.deleted) {
+		s.write(Write{Key: topicStateDir + "/" + name}, Write{Key: TopicConfigDir + "/" + name}, Write{TopicsDir + "/" + name, []byte{}})
+	}
+	for _, key := range sortedKeys(c.dirty.litter) {
+		s.write(Write{Key: key})
+	}
+}
+
+func (c *Core) flushRecords(s *Step) {
+	overwrite := func(key string, value []byte) Write {
+		c.see(key, value)
+		return Write{key, value}
+	}
+	for _, name := range sortedKeys(c.dirty.topics) {
+		t := c.topics[name]
+		group := []Write{{topicStateDir + "/" + name, encode(t.topicRecord)}}
+		if c.dirty.topics[name] >= alteredByCall {
+			group = append(group, overwrite(TopicConfigDir+"/"+name, encodeSettings(t.Settings)))
+		}
+		if c.dirty.topics[name] == createdByCall {
+			group = append(group, overwrite(TopicsDir+"/"+name, t.encodeAssignment()))
+		}
+		s.write(group...)
+	}
+	for _, id := range sortedKeys(c.dirty.settings) {
+		value := encodeSettings(c.settings[id])
+		group := []Write{{settingsStateDir + "/" + brokerName(id), value}}
+		if c.dirty.settings[id] == alteredByCall {
+			group = append(group, overwrite(BrokerConfigDir+"/"+brokerName(id), value))
+		}
+		s.write(group...)
+	}
+	if c.dirty.producerIDs != nil {
+		s.write(Write{ProducerIDKey, encode(c.dirty.producerIDs)})
+	}
+}
+
+// flushAnswers brings the keys that people write in line with the truth.
+func (c *Core) flushAnswers(s *Step) {
+	answer := func(key string, value []byte) {
+		if was := c.seen[key]; !bytes.Equal(was, value) {
+			s.Answers = append(s.Answers, Answer{Write{key, value}, was})
+			c.see(key, value)
+		}
+	}
+	for _, name := range sortedKeys(c.dirty.copies) {
+		answer(TopicsDir+"/"+name, c.topics[name].encodeAssignment())
+		answer(TopicConfigDir+"/"+name, encodeSettings(c.topics[name].Settings))
+	}
+	for _, id := range sortedKeys(c.dirty.settingsCopies) {
+		answer(BrokerConfigDir+"/"+brokerName(id), encodeSettings(c.settings[id]))
+	}
+	if value, changed := c.remainingMoves(); changed {
+		answer(ReassignKey, value)
+	}
+	if c.dirty.elections {
+		answer(PreferredKey, nil)
+	}
+}
+
+// delta returns what brokers must hear, given the dirty partitions in order. A
+// term's first delta is full.
+func (c *Core) delta(partitions []*partition) *Delta {
+	d := &Delta{Full: c.position.Sequence == 0, Deleted: sortedKeys(c.dirty.deleted)}
+	changed := map[string][]brokerkit.PartitionState{}
+	for name := range c.dirty.topics {
+		changed[name] = nil
+	}
+	if d.Full {
+		for name, t := range c.topics {
+			for _, p := range t.partitions {
+				changed[name] = append(changed[name], p.state())
+			}
+		}
+	} else {
+		for _, p := range partitions {
+			if c.dirty.partitions[p] {
+				changed[p.topic.name] = append(changed[p.topic.name], p.state())
+			}
+		}
+		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals) == 0 {
+			return nil
+		}
+	}
+	for _, name := range sortedKeys(changed) {
+		d.Topics = append(d.Topics, &Topic{Name: name, ID: c.topics[name].ID, Settings: c.topics[name].Settings, Partitions: changed[name]})
+	}
+	d.Removals = map[brokerkit.BrokerID][]brokerkit.Removal{}
+	for id := range c.dirty.removals {
+		d.Removals[id] = slices.SortedFunc(maps.Keys(c.removals[id]), compareRemovals)
+	}
+	c.position = c.position.next()
+	d.Header = Header{Position: c.position, ClusterID: c.cfg.ClusterID, Controller: c.cfg.ID, Settings: maps.Clone(c.settings)}
+	for _, id := range sortedKeys(c.brokers) {
+		if b := c.brokers[id]; b.presence != dead {
+			d.Brokers = append(d.Brokers, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown})
+		}
+	}
+	return d
+}

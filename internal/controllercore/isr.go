@@ -1,0 +1,107 @@
+package controllercore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// ProposeISR decides a leader's proposals (KIP-497). An error decides none.
+func (c *Core) ProposeISR(now time.Time, from Caller, proposals []brokerkit.ISRProposal) ([]brokerkit.ISRDecision, error) {
+	if err := c.checkCaller(now, from); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(proposals, c.fromTheFuture) {
+		return nil, refusef(ErrNotController, "broker %d has seen newer state than controller %d has", from.ID, c.cfg.ID)
+	}
+	decisions := make([]brokerkit.ISRDecision, len(proposals))
+	for i, proposal := range proposals {
+		decisions[i].Verdict = brokerkit.ISRUnknownPartition
+		if p := c.partitionOf(proposal.TopicID, proposal.TopicPartition); p != nil {
+			decisions[i].Verdict = c.decide(now, from.ID, p, proposal)
+			decisions[i].State = p.state()
+		}
+	}
+	return decisions, nil
+}
+
+// fromTheFuture reports whether the proposal proves that there is a newer controller.
+func (c *Core) fromTheFuture(proposal brokerkit.ISRProposal) bool {
+	p := c.partitionOf(proposal.TopicID, proposal.TopicPartition)
+	if p == nil {
+		return false
+	}
+	return proposal.LeaderEpoch > p.LeaderEpoch || proposal.PartitionEpoch > p.PartitionEpoch ||
+		slices.ContainsFunc(proposal.ISR, func(m brokerkit.ISRMember) bool {
+			return c.brokers[m.ID] != nil && m.Epoch > c.brokers[m.ID].Epoch
+		})
+}
+
+func (c *Core) decide(now time.Time, from brokerkit.BrokerID, p *partition, proposal brokerkit.ISRProposal) brokerkit.ISRVerdict {
+	var isr ids
+	eligible := true
+	for _, m := range proposal.ISR {
+		isr = isr.with(m.ID)
+		// Each of these reasons lasts as long as that life of the broker or this
+		// partition epoch, so no copy of a refused proposal can succeed later.
+		if !p.ISR.has(m.ID) && (!p.Replicas.has(m.ID) || !c.usable(m.ID) || c.brokers[m.ID].Epoch != m.Epoch || p.Failed.has(m.ID)) {
+			eligible = false
+		}
+	}
+	switch {
+	case from != p.Leader || proposal.LeaderEpoch != p.LeaderEpoch:
+		return brokerkit.ISRStale
+	case len(isr) == len(p.ISR) && len(isr.without(p.ISR...)) == 0: // a retry of one that was applied
+		return brokerkit.ISRAccepted
+	case proposal.PartitionEpoch != p.PartitionEpoch:
+		return brokerkit.ISRStale
+	case !eligible || !isr.has(from):
+		return brokerkit.ISRIneligible
+	}
+	c.revise(now, p, func(d *draft) { d.ISR = isr })
+	return brokerkit.ISRAccepted
+}
+
+// Report takes in what a broker says of its replicas. One that is intact or lost
+// counts only in the leader epoch that it was made in.
+func (c *Core) Report(now time.Time, from Caller, reports []brokerkit.ReplicaReport) error {
+	if err := c.checkCaller(now, from); err != nil {
+		return err
+	}
+	for _, r := range reports {
+		p := c.partitionOf(r.TopicID, r.TopicPartition)
+		switch {
+		case r.Status == brokerkit.ReplicaRemoved:
+			c.confirmRemoval(now, from.ID, p, r)
+		case p == nil || !p.Replicas.has(from.ID):
+		case r.Status == brokerkit.ReplicaFailed:
+			c.disqualify(now, p, from.ID, r.Status)
+		case r.LeaderEpoch != p.LeaderEpoch:
+		case r.Status == brokerkit.ReplicaLost:
+			c.disqualify(now, p, from.ID, r.Status)
+		case r.Status == brokerkit.ReplicaIntact && p.Leader == brokerkit.NoBroker:
+			if p.reports == nil {
+				p.reports = map[brokerkit.BrokerID]reach{}
+			}
+			p.reports[from.ID] = reach{r.LastEpoch, r.EndOffset}
+			c.settle(now, p)
+		}
+	}
+	return nil
+}
+
+func (c *Core) disqualify(now time.Time, p *partition, id brokerkit.BrokerID, status brokerkit.ReplicaStatus) {
+	delete(p.reports, id)
+	c.revise(now, p, func(d *draft) {
+		d.depose(id)
+		switch {
+		case status == brokerkit.ReplicaFailed && !d.Failed.has(id):
+			c.log.Warn("a replica's disk has failed", "partition", p.name().String(), "broker", id)
+			d.Failed = d.Failed.with(id)
+		case status == brokerkit.ReplicaLost && d.ISR.has(id) && !d.Lost.has(id):
+			c.log.Warn("an in-sync replica has lost its log", "partition", p.name().String(), "broker", id)
+			d.Lost = d.Lost.with(id)
+		}
+	})
+}

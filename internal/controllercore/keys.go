@@ -1,0 +1,151 @@
+package controllercore
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Kafka's keys. People may write some of them, so they hold requests and
+// copies, and the truth is under /state and in each partition's state.
+const (
+	ClusterIDKey       = "/cluster/id"
+	ControllerKey      = "/controller"
+	ControllerEpochKey = "/controller_epoch"
+	BrokersDir         = "/brokers/ids"
+	TopicsDir          = "/brokers/topics"
+	TopicConfigDir     = "/config/topics"
+	BrokerConfigDir    = "/config/brokers"
+	AdminDir           = "/admin"
+	DeleteDir          = "/admin/delete_topics"
+	ReassignKey        = "/admin/reassign_partitions"
+	PreferredKey       = "/admin/preferred_replica_election"
+	ProducerIDKey      = "/latest_producer_id_block"
+)
+
+// Our own keys.
+const (
+	brokerEpochDir   = "/brokers/epochs"
+	brokerStateDir   = "/state/brokers"
+	settingsStateDir = "/state/settings"
+	topicStateDir    = "/state/topics"
+	graveDir         = "/state/removals"
+)
+
+// stateVersion is the version of every document under /state and of a
+// partition's state. Adding a field that an older controller may drop keeps it.
+const stateVersion = 1
+
+// WatchedDirs returns the keys whose children [Core.Observe] must be told of.
+func WatchedDirs() []string {
+	return []string{BrokersDir, TopicsDir, TopicConfigDir, BrokerConfigDir, AdminDir, DeleteDir}
+}
+
+// LoadedDirs returns the keys whose children [Load] needs. It also needs [FurtherKeys].
+func LoadedDirs() []string {
+	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, graveDir)
+}
+
+// BrokerKey returns the ephemeral key of a broker's [Registration].
+func BrokerKey(id brokerkit.BrokerID) string { return BrokersDir + "/" + brokerName(id) }
+
+// BrokerEpochKey returns the key that counts a broker's registrations.
+func BrokerEpochKey(id brokerkit.BrokerID) string { return brokerEpochDir + "/" + brokerName(id) }
+
+func partitionKey(topic string, partition int32) string {
+	return TopicsDir + "/" + topic + "/partitions/" + strconv.Itoa(int(partition)) + "/state"
+}
+
+func brokerName(id brokerkit.BrokerID) string {
+	if id == AllBrokers {
+		return "<default>"
+	}
+	return strconv.Itoa(int(id))
+}
+
+// parseBrokerName accepts only what brokerName returns, so that no two keys name one broker.
+func parseBrokerName(name string) (brokerkit.BrokerID, error) {
+	if name == brokerName(AllBrokers) {
+		return AllBrokers, nil
+	}
+	id, err := strconv.ParseUint(name, 10, 31)
+	if err != nil || brokerName(brokerkit.BrokerID(id)) != name {
+		return 0, fmt.Errorf("%q is not a broker id", name)
+	}
+	return brokerkit.BrokerID(id), nil
+}
+
+// Registration is what a live broker says of itself.
+type Registration struct {
+	ID          brokerkit.BrokerID
+	Addr, Rack  string
+	Epoch       int64
+	DirectoryID string
+}
+
+type registrationDoc struct {
+	Version     int               `json:"version"`
+	Host        string            `json:"host"`
+	Port        int               `json:"port"`
+	Endpoints   []string          `json:"endpoints"`
+	Protocols   map[string]string `json:"listener_security_protocol_map"`
+	JMXPort     int               `json:"jmx_port"`
+	Timestamp   int64             `json:"timestamp,string"`
+	Rack        string            `json:"rack,omitempty"`
+	Addr        string            `json:"addr"`
+	Epoch       int64             `json:"broker_epoch"`
+	DirectoryID string            `json:"directory_id"`
+}
+
+// Encode returns the value of the broker's key.
+func (r Registration) Encode(now time.Time) []byte {
+	doc := registrationDoc{
+		Version: 4, Host: r.Addr, Port: -1, JMXPort: -1, Timestamp: now.UnixMilli(),
+		Endpoints: []string{"PLAINTEXT://" + r.Addr}, Protocols: map[string]string{"PLAINTEXT": "PLAINTEXT"},
+		Rack: r.Rack, Addr: r.Addr, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
+	}
+	// A transport of the user's own may have addresses of another form.
+	if host, port, err := net.SplitHostPort(r.Addr); err == nil {
+		if number, err := strconv.Atoi(port); err == nil {
+			doc.Host, doc.Port = host, number
+		}
+	}
+	return encode(doc)
+}
+
+// DecodeRegistration parses the value of a broker's key.
+func DecodeRegistration(id brokerkit.BrokerID, value []byte) (Registration, error) {
+	var doc registrationDoc
+	if err := decode(value, 5, &doc); err != nil {
+		return Registration{}, err
+	}
+	if id < 0 || doc.Epoch <= 0 {
+		return Registration{}, errors.New("it has no broker_epoch, so no brokerkit broker wrote it")
+	}
+	return Registration{ID: id, Addr: doc.Addr, Rack: doc.Rack, Epoch: doc.Epoch, DirectoryID: doc.DirectoryID}, nil
+}
+
+// encode marshals one of this package's documents, none of which can fail to.
+func encode(doc any) []byte {
+	value, _ := json.Marshal(doc)
+	return value
+}
+
+// decode parses a document whose version is from 1 to newest.
+func decode(value []byte, newest int, doc any) error {
+	var head struct {
+		Version int `json:"version"`
+	}
+	if err := json.Unmarshal(value, &head); err != nil {
+		return err
+	}
+	if head.Version < 1 || head.Version > newest {
+		return fmt.Errorf("it has version %d, and this broker reads 1 to %d", head.Version, newest)
+	}
+	return json.Unmarshal(value, doc)
+}

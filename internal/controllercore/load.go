@@ -1,0 +1,197 @@
+package controllercore
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+)
+
+// FurtherKeys returns the keys that [Load] needs besides the children of the
+// [LoadedDirs], given those.
+func FurtherKeys(keys map[string][]byte) []string {
+	further := []string{ProducerIDKey}
+	for key, value := range keys {
+		if path.Dir(key) != topicStateDir {
+			continue
+		}
+		if t, err := decodeTopic(path.Base(key), value); err == nil { // otherwise Load reports it
+			for i := range t.Partitions {
+				further = append(further, partitionKey(t.name, i))
+			}
+		}
+	}
+	return further
+}
+
+// Load begins a term from the store's keys, and acts on all that happened while
+// there was no controller. It fails rather than guess at a record under /state.
+func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
+	c := newCore(cfg, now)
+	sorted := sortedKeys(keys)
+	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, "/"} {
+		for _, key := range sorted {
+			if path.Dir(key) != dir {
+				continue
+			}
+			if err := c.loadRecord(key, keys); err != nil {
+				return nil, fmt.Errorf("%s cannot be read: %w", key, err)
+			}
+		}
+	}
+	c.catchUp(now, keys)
+	return c, nil
+}
+
+func newCore(cfg Config, now time.Time) *Core {
+	if cfg.NewTopicID == nil {
+		cfg.NewTopicID = brokerkit.NewTopicID
+	}
+	if cfg.Place == nil {
+		cfg.Place = Spread
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	c := &Core{
+		cfg: cfg, static: settings.ForBroker(cfg.Settings), log: cfg.Logger,
+		brokers: map[brokerkit.BrokerID]*broker{}, settings: map[brokerkit.BrokerID]map[string]string{},
+		topics: map[string]*topic{}, byID: map[brokerkit.TopicID]*topic{}, folded: map[string]*topic{},
+		graves: map[string]*grave{}, load: map[brokerkit.BrokerID]load{},
+		removals: map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
+		seen:     map[string][]byte{}, waiting: map[*partition]time.Time{},
+		position: Position{Epoch: cfg.Epoch}, dirty: newDirty(),
+	}
+	if c.static.AutoLeaderRebalance {
+		c.nextRebalance = now.Add(c.static.LeaderCheckInterval)
+	}
+	return c
+}
+
+func (c *Core) loadRecord(key string, keys map[string][]byte) error {
+	value := keys[key]
+	switch dir, name := path.Dir(key), path.Base(key); {
+	case dir == brokerStateDir:
+		id, err := parseBrokerName(name)
+		c.brokers[id] = &broker{}
+		return errors.Join(err, decode(value, stateVersion, &c.brokers[id].brokerRecord))
+	case dir == settingsStateDir:
+		id, err := parseBrokerName(name)
+		if err == nil {
+			c.settings[id], err = decodeSettings(value)
+			c.dirty.settingsCopies[id] = true
+		}
+		return err
+	case dir == topicStateDir:
+		return c.loadTopic(name, value, keys)
+	case dir == graveDir:
+		return c.loadGrave(key, value)
+	case key == ProducerIDKey:
+		var doc producerIDDoc
+		err := decode(value, 1, &doc)
+		c.nextProducerID = doc.End + 1
+		return err
+	}
+	return nil
+}
+
+func decodeTopic(name string, value []byte) (*topic, error) {
+	t := &topic{name: name}
+	if err := errors.Join(topicname.Check(name), decode(value, stateVersion, &t.topicRecord)); err != nil {
+		return nil, err
+	}
+	if t.Partitions < 1 || t.Partitions > MaxPartitionsPerTopic {
+		return nil, fmt.Errorf("it counts %d partitions", t.Partitions)
+	}
+	return t, nil
+}
+
+func (c *Core) loadTopic(name string, value []byte, keys map[string][]byte) error {
+	t, err := decodeTopic(name, value)
+	if err != nil {
+		return err
+	}
+	c.addTopic(t)
+	c.dirty.copies[name] = true
+	for i := range t.Partitions {
+		key := partitionKey(name, i)
+		record, err := decodePartition(t.ID, keys[key])
+		if err != nil {
+			c.log.Error("a partition's state cannot be read, so it stays offline", "key", key, "error", err)
+			record = partitionRecord{TopicID: t.ID, Leader: brokerkit.NoBroker}
+		}
+		c.addPartition(t, record).damaged = err != nil
+	}
+	return nil
+}
+
+func decodePartition(topic brokerkit.TopicID, value []byte) (partitionRecord, error) {
+	var r partitionRecord
+	if value == nil {
+		return r, errors.New("it is missing")
+	}
+	if err := decode(value, stateVersion, &r); err != nil {
+		return r, err
+	}
+	if r.TopicID != topic {
+		return r, fmt.Errorf("it is of topic id %s, not %s", r.TopicID, topic)
+	}
+	return r, r.check()
+}
+
+func (c *Core) loadGrave(key string, value []byte) error {
+	g := new(grave)
+	if err := decode(value, stateVersion, g); err != nil {
+		return err
+	}
+	if c.byID[g.TopicID] != nil { // the deletion was never committed
+		c.dirty.graves[key] = true
+		return nil
+	}
+	c.graves[key] = g
+	for _, partition := range g.Partitions {
+		c.setRemoval(g.Broker, g.removal(partition), true)
+	}
+	return nil
+}
+
+// catchUp compares the records with the registrations and requests.
+func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
+	// A controller whose own session has lasted can trust that others' ended for
+	// a reason. One that has only just registered may be the first back from an outage.
+	own, err := DecodeRegistration(c.cfg.ID, keys[BrokerKey(c.cfg.ID)])
+	if self := c.brokers[c.cfg.ID]; err != nil || self == nil || self.Epoch != own.Epoch {
+		c.graceUntil = now.Add(c.static.SessionTimeout)
+	}
+	watched := maps.Clone(keys)
+	dirs := WatchedDirs()
+	maps.DeleteFunc(watched, func(key string, _ []byte) bool { return !slices.Contains(dirs, path.Dir(key)) })
+	for id, b := range c.brokers {
+		if b.Dead {
+			continue
+		}
+		if b.presence = live; !c.graceUntil.IsZero() {
+			b.presence = unheard
+		}
+		if _, err := DecodeRegistration(id, keys[BrokerKey(id)]); err != nil {
+			watched[BrokerKey(id)] = nil
+		}
+	}
+	for key, value := range watched {
+		if path.Dir(key) == TopicsDir && len(value) == 0 && c.topics[path.Base(key)] == nil {
+			c.dirty.litter[key] = true // of a creation or deletion that was cut short
+			delete(watched, key)
+		}
+	}
+	c.Observe(now, watched)
+	for p := range c.allPartitions {
+		c.settle(now, p)
+	}
+}

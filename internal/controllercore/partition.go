@@ -1,0 +1,195 @@
+package controllercore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// ids is a short list of distinct brokers. Once made it is never changed in
+// place, so records, drafts and images share it freely.
+type ids []brokerkit.BrokerID
+
+func (s ids) has(id brokerkit.BrokerID) bool { return slices.Contains(s, id) }
+
+func (s ids) where(keep func(brokerkit.BrokerID) bool) ids {
+	var kept ids
+	for _, id := range s {
+		if keep(id) {
+			kept = append(kept, id)
+		}
+	}
+	return kept
+}
+
+func (s ids) without(others ...brokerkit.BrokerID) ids {
+	return s.where(func(id brokerkit.BrokerID) bool { return !slices.Contains(others, id) })
+}
+
+// with returns s followed by those of others that it lacks.
+func (s ids) with(others ...brokerkit.BrokerID) ids {
+	return slices.Concat(s, ids(others).without(s...))
+}
+
+// partitionRecord is the stored state of a partition: Kafka's fields, then ours.
+type partitionRecord struct {
+	Version         int                `json:"version"`
+	Leader          brokerkit.BrokerID `json:"leader"`
+	LeaderEpoch     int32              `json:"leader_epoch"`
+	ControllerEpoch int32              `json:"controller_epoch"`
+	ISR             ids                `json:"isr"`
+
+	TopicID        brokerkit.TopicID `json:"topic_id"`
+	PartitionEpoch int32             `json:"partition_epoch"`
+	Unclean        bool              `json:"unclean,omitempty"`
+	// Replicas is, during a reassignment, the target followed by Removing.
+	Replicas ids `json:"replicas"`
+	Removing ids `json:"removing_replicas,omitempty"`
+	// Original is set during a reassignment, to the replicas that a cancellation restores.
+	Original ids `json:"original_replicas,omitempty"`
+	// Removed holds former replicas that have not confirmed deleting their logs.
+	Removed ids `json:"removed_replicas,omitempty"`
+
+	// Suspect holds the ISR members that died or restarted while no sound member
+	// was left. Under a lazy flush policy they may have lost the end of their logs.
+	Suspect ids `json:"suspect,omitempty"`
+	// Lost holds the ISR members, and Failed the replicas, that reported so in their present life.
+	Lost   ids `json:"lost,omitempty"`
+	Failed ids `json:"failed,omitempty"`
+}
+
+func (r *partitionRecord) target() ids { return r.Replicas.without(r.Removing...) }
+
+func (r *partitionRecord) adding() ids {
+	if r.Original == nil {
+		return nil
+	}
+	return r.target().without(r.Original...)
+}
+
+type partition struct {
+	partitionRecord
+	topic *topic
+	index int32
+	// damaged is set if the stored state could not be read. Rather than guess,
+	// the controller shows no replicas, so all stop, and leaves the key alone.
+	damaged bool
+	// reports holds how far each log reaches, in this leaderless leader epoch.
+	reports map[brokerkit.BrokerID]reach
+}
+
+func (p *partition) name() brokerkit.TopicPartition {
+	return brokerkit.TopicPartition{Topic: p.topic.name, Partition: p.index}
+}
+
+func (p *partition) state() brokerkit.PartitionState {
+	return brokerkit.PartitionState{
+		TopicPartition: p.name(), TopicID: p.TopicID,
+		Replicas: p.Replicas, Adding: p.adding(), Removing: p.Removing, ISR: p.ISR,
+		Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.PartitionEpoch, Unclean: p.Unclean,
+	}
+}
+
+// draft is the next state of a partition while it is being decided.
+type draft struct {
+	partitionRecord
+	// newEpoch is set if the change begins a leader epoch.
+	newEpoch bool
+}
+
+func (d *draft) elect(id brokerkit.BrokerID) { d.Leader, d.Unclean, d.newEpoch = id, false, true }
+
+// depose leaves the partition without a leader, if id leads it.
+func (d *draft) depose(id brokerkit.BrokerID) {
+	if d.Leader == id {
+		d.elect(brokerkit.NoBroker)
+	}
+}
+
+func (d *draft) endLife(id brokerkit.BrokerID, how fate) {
+	d.depose(id)
+	d.Suspect = d.Suspect.with(id)
+	if how != died { // the new life reports for itself
+		d.Lost, d.Failed = d.Lost.without(id), d.Failed.without(id)
+	}
+	if how == wiped {
+		d.ISR = d.ISR.without(id)
+	}
+}
+
+// settle makes whatever change the state of the brokers now allows or demands.
+func (c *Core) settle(now time.Time, p *partition) { c.revise(now, p, func(*draft) {}) }
+
+// revise is the one way in which a partition changes: edit states the event,
+// the rules draw its consequences, and the epochs follow from the difference.
+func (c *Core) revise(now time.Time, p *partition, edit func(*draft)) {
+	if p.damaged {
+		return
+	}
+	d := &draft{partitionRecord: p.partitionRecord}
+	edit(d)
+	c.keepLed(now, p, d)
+	c.finishReassignment(d)
+
+	isr := d.Replicas.where(d.ISR.has)
+	if d.Leader != brokerkit.NoBroker {
+		isr = ids{d.Leader}.with(isr...)
+	}
+	d.ISR = append(ids{}, isr...) // stored as [], not null
+	d.Suspect, d.Lost, d.Failed = d.Suspect.where(d.ISR.has), d.Lost.where(d.ISR.has), d.Failed.where(d.Replicas.has)
+	if d.newEpoch {
+		d.LeaderEpoch++
+		p.reports = nil
+		delete(c.waiting, p)
+	}
+	moved := !slices.Equal(d.Replicas, p.Replicas) || !slices.Equal(d.Removing, p.Removing) || !slices.Equal(d.Original, p.Original)
+	switch {
+	case d.newEpoch || moved || !slices.Equal(d.ISR, p.ISR):
+		d.PartitionEpoch++
+		c.dirty.partitions[p] = true
+	case slices.Equal(d.Removed, p.Removed) && slices.Equal(d.Suspect, p.Suspect) &&
+		slices.Equal(d.Lost, p.Lost) && slices.Equal(d.Failed, p.Failed):
+		return
+	case !c.dirty.partitions[p]:
+		c.dirty.partitions[p] = false
+	}
+	if moved {
+		c.dirty.copies[p.topic.name] = true
+	}
+	d.ControllerEpoch = c.cfg.Epoch
+	c.apply(p, d.partitionRecord)
+}
+
+// apply gives p its next record, whether decided or loaded, and keeps what follows from it.
+func (c *Core) apply(p *partition, next partitionRecord) {
+	c.weigh(p.Replicas, -1)
+	c.weigh(next.Replicas, +1)
+	removal := brokerkit.Removal{TopicPartition: p.name(), TopicID: p.topic.ID}
+	for _, id := range p.Removed.without(next.Removed...) {
+		c.setRemoval(id, removal, false)
+	}
+	for _, id := range next.Removed.without(p.Removed...) {
+		c.setRemoval(id, removal, true)
+	}
+	p.partitionRecord = next
+}
+
+func (c *Core) partition(tp brokerkit.TopicPartition) (*partition, error) {
+	t := c.topics[tp.Topic]
+	if t == nil {
+		return nil, unknownTopic(tp.Topic)
+	}
+	if tp.Partition < 0 || int(tp.Partition) >= len(t.partitions) {
+		return nil, refusef(ErrUnknownTopic, "topic %q has no partition %d", tp.Topic, tp.Partition)
+	}
+	return t.partitions[tp.Partition], nil
+}
+
+// partitionOf returns nil unless the partition is of the topic with that id.
+func (c *Core) partitionOf(id brokerkit.TopicID, tp brokerkit.TopicPartition) *partition {
+	if p, err := c.partition(tp); err == nil && p.topic.ID == id && !p.damaged {
+		return p
+	}
+	return nil
+}

@@ -1,0 +1,206 @@
+package controllercore
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+)
+
+// PlacementRequest asks where new partitions, numbered from First, are to go.
+type PlacementRequest struct {
+	Topic             string
+	First             int32
+	Partitions        int
+	ReplicationFactor int
+	Brokers           []Candidate
+}
+
+// Candidate is a broker that may be given replicas.
+type Candidate struct {
+	ID   brokerkit.BrokerID
+	Rack string
+	// Replicas counts the partitions that it holds, Leaders those that prefer it.
+	Replicas, Leaders int
+}
+
+type load struct{ replicas, leaders int }
+
+func (c *Core) weigh(replicas ids, by int) {
+	for i, id := range replicas {
+		l := c.load[id]
+		l.replicas += by
+		if i == 0 {
+			l.leaders += by
+		}
+		c.load[id] = l
+	}
+}
+
+// assign returns the given assignment or, if that is empty, a new one, having checked it.
+func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) ([][]brokerkit.BrokerID, error) {
+	switch {
+	case int(req.First)+req.Partitions > MaxPartitionsPerTopic:
+		return nil, refusef(ErrLimit, "topic %q would pass the limit of %d partitions in a topic", req.Topic, MaxPartitionsPerTopic)
+	case c.partitions+req.Partitions > MaxPartitionsPerCluster:
+		return nil, refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", req.Topic, MaxPartitionsPerCluster)
+	case len(assignment) > 0:
+		return assignment, c.checkAssignment(req, assignment)
+	}
+	var err error
+	if req.Brokers, err = c.candidates(req); err != nil {
+		return nil, err
+	}
+	if assignment, err = c.cfg.Place(req); err == nil {
+		err = c.checkAssignment(req, assignment)
+	}
+	if err != nil {
+		return nil, refusef(ErrInvalidAssignment, "placing topic %q: %v", req.Topic, err)
+	}
+	return assignment, nil
+}
+
+// candidates returns the usable brokers. If they are too few, brokers that are
+// down make up the number, as in Kafka, and catch up when they return.
+func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
+	known := ids(sortedKeys(c.brokers))
+	usable := known.where(c.usable)
+	if req.ReplicationFactor > len(known) {
+		remedy := "ask for fewer or set default.replication.factor"
+		if req.Topic == topicname.Offsets {
+			remedy = "set offsets.topic.replication.factor"
+		}
+		return nil, refusef(ErrInvalidReplicationFactor, "topic %q needs %d replicas, but the number of brokers is %d: start more brokers, or %s",
+			req.Topic, req.ReplicationFactor, len(known), remedy)
+	}
+	if len(usable) == 0 {
+		return nil, refusef(ErrInvalidReplicationFactor, "topic %q cannot be placed: every broker is down or shutting down", req.Topic)
+	}
+	chosen := usable.with(known...)[:max(len(usable), req.ReplicationFactor)]
+	var candidates []Candidate
+	for _, id := range known.where(chosen.has) {
+		candidates = append(candidates, Candidate{ID: id, Rack: c.brokers[id].Rack, Replicas: c.load[id].replicas, Leaders: c.load[id].leaders})
+	}
+	return candidates, nil
+}
+
+func (c *Core) checkAssignment(req PlacementRequest, assignment [][]brokerkit.BrokerID) error {
+	if len(assignment) != req.Partitions {
+		return refusef(ErrInvalidAssignment, "the assignment has %d partitions, not %d", len(assignment), req.Partitions)
+	}
+	for i, replicas := range assignment {
+		tp := brokerkit.TopicPartition{Topic: req.Topic, Partition: req.First + int32(i)}
+		if err := c.checkReplicas(tp, replicas); err != nil {
+			return err
+		}
+		if len(replicas) != req.ReplicationFactor {
+			return refusef(ErrInvalidAssignment, "%s has %d replicas, but the topic's replication factor is %d", tp, len(replicas), req.ReplicationFactor)
+		}
+		if !slices.ContainsFunc(replicas, c.usable) {
+			return refusef(ErrInvalidAssignment, "every replica of %s is down or shutting down", tp)
+		}
+	}
+	return nil
+}
+
+func (c *Core) checkReplicas(tp brokerkit.TopicPartition, replicas ids) error {
+	if len(replicas) == 0 {
+		return refusef(ErrInvalidAssignment, "%s has no replicas", tp)
+	}
+	for i, id := range replicas {
+		if c.brokers[id] == nil {
+			return refusef(ErrInvalidAssignment, "%s names broker %d, which has never registered", tp, id)
+		}
+		if replicas[:i].has(id) {
+			return refusef(ErrInvalidAssignment, "%s names broker %d twice", tp, id)
+		}
+	}
+	return nil
+}
+
+// Spread places each partition on as many racks as it can and, subject to that,
+// gives the brokers equal numbers of replicas and of leaders, to within one.
+//
+// It works in rounds of as many partitions as there are brokers. Each round deals
+// replicas in turn from a ring of the brokers, which leaves every broker with
+// the same share; a last, short round favours the brokers that the ring puts first.
+func Spread(req PlacementRequest) ([][]brokerkit.BrokerID, error) {
+	if req.ReplicationFactor < 1 || req.ReplicationFactor > len(req.Brokers) {
+		return nil, fmt.Errorf("%d replicas do not fit on %d brokers", req.ReplicationFactor, len(req.Brokers))
+	}
+	seats := make([]*seat, len(req.Brokers))
+	seed := uint64(0)
+	for i, b := range req.Brokers {
+		seats[i] = &seat{Candidate: b}
+		seed += uint64(b.Replicas)
+	}
+	// Shuffling varies who follows whom, so that a dead leader's work is shared out.
+	random := rand.New(rand.NewPCG(seed, 0))
+	var assignment [][]brokerkit.BrokerID
+	for i := range req.Partitions {
+		if i%len(seats) == 0 {
+			if seed > 0 || i > 0 { // a cluster's first partitions go in order of id
+				random.Shuffle(len(seats), func(a, b int) { seats[a], seats[b] = seats[b], seats[a] })
+			}
+			arrange(seats)
+		}
+		assignment = append(assignment, deal(seats, req.ReplicationFactor))
+	}
+	return assignment, nil
+}
+
+// seat is a candidate with what it has been dealt in this request.
+type seat struct {
+	Candidate
+	dealt, led int
+}
+
+// arrange puts the broker with the fewest leaders first, then the others by
+// their numbers of replicas, with the racks taking turns.
+func arrange(ring []*seat) {
+	slices.SortStableFunc(ring, func(a, b *seat) int { return cmp.Compare(a.Replicas+a.dealt, b.Replicas+b.dealt) })
+	first := slices.MinFunc(ring, func(a, b *seat) int { return cmp.Compare(a.Leaders+a.led, b.Leaders+b.led) })
+	moveToFront(ring, first)
+
+	rackOrder, rackSize, turn := map[string]int{}, map[string]int{}, map[*seat]int{}
+	for i, s := range ring {
+		if rackSize[s.Rack] == 0 {
+			rackOrder[s.Rack] = i
+		}
+		turn[s] = rackSize[s.Rack]
+		rackSize[s.Rack]++
+	}
+	slices.SortFunc(ring, func(a, b *seat) int {
+		return cmp.Or(cmp.Compare(turn[a], turn[b]), cmp.Compare(rackOrder[a.Rack], rackOrder[b.Rack]))
+	})
+}
+
+// deal chooses one partition's replicas, and among them its leader.
+func deal(ring []*seat, factor int) []brokerkit.BrokerID {
+	rest, inRack := slices.Clone(ring), map[string]int{}
+	hand := make([]*seat, factor)
+	for i := range hand {
+		s := slices.MinFunc(rest, func(a, b *seat) int {
+			return cmp.Or(cmp.Compare(inRack[a.Rack], inRack[b.Rack]), cmp.Compare(a.dealt, b.dealt))
+		})
+		moveToFront(rest, s)
+		hand[i], rest = s, rest[1:]
+		inRack[s.Rack]++
+		s.dealt++
+	}
+	moveToFront(hand, slices.MinFunc(hand, func(a, b *seat) int { return cmp.Compare(a.led, b.led) }))
+	hand[0].led++
+	replicas := make([]brokerkit.BrokerID, factor)
+	for i, s := range hand {
+		replicas[i] = s.ID
+	}
+	return replicas
+}
+
+func moveToFront(seats []*seat, s *seat) {
+	copy(seats[1:], seats[:slices.Index(seats, s)])
+	seats[0] = s
+}

@@ -1,0 +1,101 @@
+package controllercore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Reassignment moves a partition to Replicas, or cancels its move if they are nil.
+type Reassignment struct {
+	brokerkit.TopicPartition
+	Replicas []brokerkit.BrokerID
+}
+
+// Reassign starts, redirects or cancels moves (KIP-455). All that a move needs
+// is in its partition's record, so any controller can finish it.
+func (c *Core) Reassign(now time.Time, moves []Reassignment) []error {
+	errs := make([]error, len(moves))
+	for i, move := range moves {
+		p, err := c.partition(move.TopicPartition)
+		switch {
+		case err != nil:
+			errs[i] = err
+		case p.damaged:
+			errs[i] = refusef(ErrInvalidAssignment, "%s cannot move until %s is repaired", p.name(), partitionKey(p.topic.name, p.index))
+		case move.Replicas == nil:
+			errs[i] = c.cancelReassignment(now, p)
+		default:
+			errs[i] = c.startReassignment(now, p, slices.Clone(move.Replicas))
+		}
+	}
+	return errs
+}
+
+func (c *Core) startReassignment(now time.Time, p *partition, target ids) error {
+	if err := c.checkReplicas(p.name(), target); err != nil {
+		return err
+	}
+	c.revise(now, p, func(d *draft) {
+		if d.Original == nil {
+			d.Original = d.Replicas
+		}
+		d.Removing = d.Replicas.without(target...)
+		d.Replicas = target.with(d.Removing...)
+		d.Removed = d.Removed.without(target...)
+		if len(d.Removing)+len(d.adding()) == 0 { // only the order changes
+			d.Original = nil
+		}
+	})
+	return nil
+}
+
+// finishReassignment drops the old replicas once the new ones are in sync, and
+// doing so leaves no fewer copies in sync than the move found or can have.
+func (c *Core) finishReassignment(d *draft) {
+	if d.Original == nil || d.Leader == brokerkit.NoBroker {
+		return
+	}
+	target := d.target()
+	inSync := target.where(c.sound(&d.partitionRecord).has)
+	if len(d.adding().without(inSync...)) > 0 || len(inSync) < min(len(target), len(d.Original.where(d.ISR.has))) {
+		return
+	}
+	if !target.has(d.Leader) {
+		heirs := inSync.where(c.usable)
+		if len(heirs) == 0 {
+			return
+		}
+		d.elect(heirs[0])
+	}
+	d.keepOnly(target)
+}
+
+func (c *Core) cancelReassignment(now time.Time, p *partition) error {
+	if p.Original == nil {
+		return refusef(ErrNoReassignment, "%s is not being reassigned", p.name())
+	}
+	kept := p.ISR.without(slices.Concat(p.Lost, p.Failed)...).where(p.Original.has)
+	if len(kept) == 0 && len(p.ISR.without(p.Original...)) > 0 && !c.topicSettings(p.topic).UncleanElection {
+		return refusef(ErrInvalidAssignment, "the move of %s cannot be cancelled: none of its original replicas %v is in sync", p.name(), p.Original)
+	}
+	c.revise(now, p, func(d *draft) {
+		if !d.Original.has(d.Leader) {
+			d.elect(brokerkit.NoBroker)
+		}
+		d.keepOnly(d.Original)
+	})
+	return nil
+}
+
+// keepOnly ends a reassignment. Dropping a replica begins a leader epoch: were
+// it added again, the leader must not remember how far its deleted log reached.
+func (d *draft) keepOnly(replicas ids) {
+	if dropped := d.Replicas.without(replicas...); len(dropped) > 0 {
+		d.Removed = d.Removed.with(dropped...)
+		d.elect(d.Leader)
+	}
+	d.Replicas, d.ISR = replicas, d.ISR.where(replicas.has)
+	d.Removing, d.Original = nil, nil
+}
