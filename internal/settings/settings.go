@@ -110,6 +110,16 @@ func ForTopic(overrides map[string]string, broker ...map[string]string) Topic {
 	return t
 }
 
+// Compression is [ForTopic] for that one setting, cheap enough for every request.
+func Compression(overrides map[string]string, broker ...map[string]string) string {
+	return compression.resolve(overrides, broker).text
+}
+
+// MaxMessageBytes is [ForTopic] for that one setting, cheap enough for every request.
+func MaxMessageBytes(overrides map[string]string, broker ...map[string]string) int {
+	return int(maxMessageBytes.resolve(overrides, broker).number)
+}
+
 // ForBroker resolves a broker's settings from layers, most specific first.
 func ForBroker(layers ...map[string]string) Broker {
 	var b Broker

@@ -16,6 +16,16 @@ var flushMessages = &Setting{
 	Doc: "Records between syncs. At 1, nothing is acknowledged before it is on disk.",
 }
 
+var compression = &Setting{
+	TopicName: "compression.type", BrokerName: "compression.type", kind: oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), Default: "producer", Dynamic: true,
+	Doc: "The codec of stored batches. With producer, they are stored as they arrive.",
+}
+
+var maxMessageBytes = &Setting{
+	TopicName: "max.message.bytes", BrokerName: "message.max.bytes", kind: intFrom(0), Default: "1048588", Dynamic: true,
+	Doc: "The largest batch accepted, after compression.",
+}
+
 // topicTable lists the settings of a topic. A broker's value for one is the
 // default for all topics.
 var topicTable = []row[Topic]{
@@ -25,10 +35,7 @@ var topicTable = []row[Topic]{
 	}, func(t *Topic, v value) {
 		t.Delete, t.Compact = slices.Contains(v.list, "delete"), slices.Contains(v.list, "compact")
 	}},
-	{&Setting{
-		TopicName: "compression.type", BrokerName: "compression.type", kind: oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), Default: "producer", Dynamic: true,
-		Doc: "The codec of stored batches. With producer, they are stored as they arrive.",
-	}, func(t *Topic, v value) { t.Compression = v.text }},
+	{compression, func(t *Topic, v value) { t.Compression = v.text }},
 	{&Setting{
 		TopicName: "delete.retention.ms", BrokerName: "log.cleaner.delete.retention.ms", kind: longFrom(0), Default: "86400000", Dynamic: true,
 		Doc: "How long a tombstone outlives the first compaction that sees it.",
@@ -54,10 +61,7 @@ var topicTable = []row[Topic]{
 		TopicName: "max.compaction.lag.ms", BrokerName: "log.cleaner.max.compaction.lag.ms", kind: longFrom(1), Default: unlimited, Dynamic: true,
 		Doc: "The age of a record at which compaction runs, however clean the log.",
 	}, func(t *Topic, v value) { t.MaxCompactionLag = v.millis() }},
-	{&Setting{
-		TopicName: "max.message.bytes", BrokerName: "message.max.bytes", kind: intFrom(0), Default: "1048588", Dynamic: true,
-		Doc: "The largest batch accepted, after compression.",
-	}, func(t *Topic, v value) { t.MaxMessageBytes = int(v.number) }},
+	{maxMessageBytes, func(t *Topic, v value) { t.MaxMessageBytes = int(v.number) }},
 	{&Setting{
 		TopicName: "message.timestamp.after.max.ms", BrokerName: "log.message.timestamp.after.max.ms", kind: longFrom(0), Default: "3600000", Dynamic: true,
 		Doc: "How far a record's time may be ahead of the broker's.",
