@@ -1,0 +1,169 @@
+// Package assignortest finds the bugs in an assignment strategy.
+//
+// [Test] plays a group's members. It takes awkward hand-written groups and
+// seeded random ones, puts each through joins, leaves and other changes, and
+// checks every rebalance. When one fails, it shrinks the group until nothing more
+// can go, and prints it as a table and as Go to paste into a test:
+//
+//	func TestMyStrategy(t *testing.T) {
+//		assignortest.Test(t, myStrategy, assignortest.Options{Balanced: true})
+//	}
+//
+// Every strategy must be valid and deterministic, ignore the order of its input
+// and leave that input alone. [Options] asks for more.
+package assignortest
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/assignor"
+)
+
+// Options says what to check, and on which groups. The zero value checks what
+// every strategy owes.
+type Options struct {
+	// Balanced requires shares as even as the subscriptions allow. With Weight or
+	// Capacity, it requires that no single partition could go to another
+	// subscriber and leave that member less loaded than its owner was.
+	Balanced bool
+
+	// Sticky requires that an unchanged group moves nothing and, without Weight
+	// or Capacity, that the optimal plan does not move fewer partitions while
+	// being as even and as near to the racks.
+	Sticky bool
+
+	// Cooperative requires a safe handover: no member gets a partition that
+	// another may still be consuming, a second round completes the plan, and a
+	// third changes nothing. It is implied for a strategy that says it is
+	// cooperative.
+	Cooperative bool
+
+	// Check tests a property of your own, on each completed plan.
+	Check func(assignor.Group, assignor.Plan) error
+
+	// Weight is the load that a partition brings, and Capacity what a member can
+	// bear; a member's load is its weights over its capacity. Both must be above
+	// zero. Nil selects 1 for all.
+	Weight   func(brokerkit.TopicPartition) float64
+	Capacity func(assignor.Member) float64
+
+	// UserData makes up the data of a member that has none, once, when it joins.
+	// If it is nil and the strategy is an [assignor.Joiner], that is asked
+	// instead, at each rebalance.
+	UserData func(*rand.Rand, assignor.Member) []byte
+
+	Groups  []assignor.Group // of your own, run first
+	Scripts []Script         // of your own, run next
+
+	// Random is the number of random scripts. Zero selects 200. A negative number
+	// runs only Groups and Scripts.
+	Random int
+	Seed   uint64 // equal seeds give equal scripts, whatever the strategy
+
+	// EqualSubscriptions keeps the kit's own groups to those whose members all
+	// want the same topics.
+	EqualSubscriptions bool
+
+	// Timeout bounds one call of Assign. Zero selects a minute. A call that
+	// overruns cannot be stopped, and keeps its goroutine.
+	Timeout time.Duration
+}
+
+// Test is [Run] for a test, which it fails and ends at the first fault.
+func Test(t testing.TB, a assignor.Assignor, opts Options) Report {
+	t.Helper()
+	report, err := Run(a, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+// Run checks a strategy and measures its plans. The error is a [*Failure] if the
+// strategy is at fault; any other means that the options are.
+func Run(a assignor.Assignor, opts Options) (Report, error) {
+	c := &checker{Options: opts, assignor: a}
+	c.Cooperative = c.Cooperative || assignor.IsCooperative(a)
+	c.Timeout = cmp.Or(c.Timeout, time.Minute)
+
+	report := Report{Strategy: a.Name()}
+	var stream uint64
+	for origin, script := range opts.scripts() {
+		stream++
+		if err := c.play(origin, script, rand.New(rand.NewPCG(^opts.Seed, stream)), &report); err != nil {
+			return report, err
+		}
+	}
+	return report, nil
+}
+
+// scripts yields everything to run, each with the words that say where it is from.
+func (o Options) scripts() iter.Seq2[string, Script] {
+	return func(yield func(string, Script) bool) {
+		for i, g := range o.Groups {
+			if !yield(fmt.Sprintf("Options.Groups[%d]", i), Script{Start: g}) {
+				return
+			}
+		}
+		for i, s := range o.Scripts {
+			if !yield(fmt.Sprintf("Options.Scripts[%d]", i), s) {
+				return
+			}
+		}
+		if o.Random < 0 {
+			return
+		}
+		for _, s := range awkwardScripts() {
+			if (s.equalSubscriptions || !o.EqualSubscriptions) && !yield(s.name, s.Script) {
+				return
+			}
+		}
+		for i := range cmp.Or(o.Random, 200) {
+			rng := rand.New(rand.NewPCG(o.Seed, uint64(i)))
+			// Small groups meet the corner cases, and large ones the long chains.
+			shape := Shape{Members: 3 + i%4*3, Topics: 2 + i%5, Partitions: 4 + i%3*6, Racks: i % 7 / 4 * 3}
+			shape.EqualSubscriptions = o.EqualSubscriptions || rng.IntN(3) == 0
+			if !yield(fmt.Sprintf("random script %d of seed %d", i, o.Seed), RandomScript(rng, shape, 4)) {
+				return
+			}
+		}
+	}
+}
+
+// play checks the rebalance at a script's start and after each of its steps.
+func (c *checker) play(origin string, s Script, rng *rand.Rand, report *Report) error {
+	g, where := clone(s.Start), origin
+	for i := 0; ; i++ {
+		if c.UserData != nil {
+			for j := range g.Members {
+				if m := &g.Members[j]; m.UserData == nil {
+					m.UserData = c.UserData(rng, *m)
+				}
+			}
+		}
+		if err := c.validate(g); err != nil {
+			return fmt.Errorf("assignortest: %s: %w", where, err)
+		}
+		plan, failure := c.check(g)
+		if failure != nil {
+			failure = c.shrink(failure)
+			failure.Strategy, failure.Origin = c.assignor.Name(), where
+			return failure
+		}
+		report.add(c.Measure(g, plan))
+
+		if i == len(s.Steps) {
+			return nil
+		}
+		g, where = Apply(g, plan), fmt.Sprintf("%s, step %d (%v)", origin, i+1, s.Steps[i])
+		if err := s.Steps[i].apply(&g); err != nil {
+			return fmt.Errorf("assignortest: %s: %w", where, err)
+		}
+	}
+}

@@ -1,0 +1,236 @@
+package assignortest
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit/assignor"
+)
+
+type checker struct {
+	Options
+	assignor assignor.Assignor
+}
+
+// A fault is a broken property, with the plan that shows it.
+type fault struct {
+	property Property
+	detail   string
+	plan     assignor.Plan
+}
+
+func faultOf(property Property, plan assignor.Plan, err error) *fault {
+	if err == nil {
+		return nil
+	}
+	return &fault{property, err.Error(), plan}
+}
+
+// check runs one rebalance of g to its end, and returns the completed plan.
+func (c *checker) check(g assignor.Group) (assignor.Plan, *Failure) {
+	plan, f := c.rebalance(g)
+	if f == nil {
+		f = c.judge(g, plan)
+	}
+	if f != nil {
+		return plan, &Failure{Property: f.property, Detail: f.detail, Group: g, Plan: f.plan}
+	}
+	return plan, nil
+}
+
+func (c *checker) rebalance(g assignor.Group) (assignor.Plan, *fault) {
+	joined := c.join(g)
+	plan, f := c.assign(joined)
+	if f != nil {
+		return plan, f
+	}
+	if err := checkValid(g, plan, c.Cooperative); err != nil {
+		return plan, faultOf(Validity, plan, err)
+	}
+	if f := c.repeat(joined, plan); f != nil || !c.Cooperative {
+		return plan, f
+	}
+
+	if err := checkHandover(g, plan); err != nil {
+		return plan, faultOf(Handover, plan, err)
+	}
+	g = Apply(g, plan)
+	if plan, f = c.assign(c.join(g)); f != nil {
+		return plan, f
+	}
+	err := checkValid(g, plan, false)
+	if err == nil {
+		err = checkHandover(g, plan)
+	}
+	if err != nil {
+		return plan, faultOf(Handover, plan, fmt.Errorf("in the second round, %w", err))
+	}
+	return plan, c.settled(g, plan, Handover, "a third round")
+}
+
+// judge checks the qualities of a completed plan.
+func (c *checker) judge(g assignor.Group, plan assignor.Plan) *fault {
+	if c.Balanced {
+		if f := faultOf(Balance, plan, c.checkBalanced(g, plan)); f != nil {
+			return f
+		}
+	}
+	if c.Sticky {
+		if f := faultOf(Stickiness, plan, c.checkSticky(g, plan)); f != nil {
+			return f
+		}
+		if f := c.settled(g, plan, Stickiness, "a rebalance of the unchanged group"); f != nil {
+			return f
+		}
+	}
+	if c.Check != nil {
+		return faultOf(Custom, plan, c.Check(clone(g), plan))
+	}
+	return nil
+}
+
+// settled checks that members who own a plan are given it again.
+func (c *checker) settled(g assignor.Group, plan assignor.Plan, property Property, what string) *fault {
+	again, f := c.assign(c.join(Apply(g, plan)))
+	if f != nil {
+		return f
+	}
+	if diff := difference(plan, again, false); diff != "" {
+		return &fault{property, what + " changed the plan: " + diff, plan}
+	}
+	return nil
+}
+
+// repeat checks that g always gives the same plan, in any order.
+func (c *checker) repeat(g assignor.Group, plan assignor.Plan) *fault {
+	same := func(times int) *fault {
+		for range times {
+			again, f := c.assign(g)
+			if f != nil {
+				return f
+			}
+			if diff := difference(plan, again, true); diff != "" {
+				return &fault{Determinism, "the same group gave another plan: " + diff, plan}
+			}
+		}
+		return nil
+	}
+	if f := same(1); f != nil {
+		return f
+	}
+
+	rng := rand.New(rand.NewPCG(1, 1)) // fixed, so that a pasted group fails the same way
+	for i := range 3 {
+		other := clone(g)
+		if i == 0 {
+			reverse(other)
+		} else {
+			shuffle(rng, other)
+		}
+		again, f := c.assign(other)
+		if f != nil {
+			return f
+		}
+		if diff := difference(plan, again, true); diff != "" {
+			if f := same(100); f != nil { // chance, not order
+				return f
+			}
+			return &fault{OrderIndependence, "the group in another order gave another plan: " + diff, plan}
+		}
+	}
+	return nil
+}
+
+func reverse(g assignor.Group) {
+	slices.Reverse(g.Topics)
+	slices.Reverse(g.Members)
+	for _, m := range g.Members {
+		slices.Reverse(m.Topics)
+		for _, partitions := range m.Owned {
+			slices.Reverse(partitions)
+		}
+	}
+}
+
+// join returns g with the user data that its members would send.
+func (c *checker) join(g assignor.Group) assignor.Group {
+	joiner, ok := c.assignor.(assignor.Joiner)
+	if !ok || c.UserData != nil {
+		return g
+	}
+	g = clone(g)
+	for i, m := range g.Members {
+		if m.UserData == nil {
+			g.Members[i].UserData = joiner.JoinData(context.Background(), cloneMember(m))
+		}
+	}
+	return g
+}
+
+// assign calls the strategy on a copy of g, and survives whatever it does.
+func (c *checker) assign(g assignor.Group) (assignor.Plan, *fault) {
+	var (
+		given = clone(g)
+		plan  assignor.Plan
+		f     = &fault{property: Completion, detail: "Assign ended its goroutine"}
+		done  = make(chan struct{})
+	)
+	go func() {
+		defer close(done)
+		defer func() {
+			if r := recover(); r != nil {
+				f.detail = fmt.Sprintf("Assign panicked: %v\n\n%s", r, debug.Stack())
+			}
+		}()
+		var err error
+		if plan, err = c.assignor.Assign(given); err != nil {
+			f.detail = "Assign failed: " + err.Error()
+		} else {
+			f = nil
+		}
+	}()
+
+	timer := time.NewTimer(c.Timeout)
+	defer timer.Stop()
+	select {
+	case <-done:
+	case <-timer.C:
+		return assignor.Plan{}, &fault{property: Termination, detail: fmt.Sprintf("Assign was still running after %v", c.Timeout)}
+	}
+	if f == nil && !reflect.DeepEqual(g, given) {
+		f = &fault{Purity, "Assign modified the group", plan}
+	}
+	return plan, f
+}
+
+// difference describes the first share that two plans disagree on, if any.
+func difference(a, b assignor.Plan, userData bool) string {
+	for _, id := range slices.Concat(sortedKeys(a.Members), sortedKeys(b.Members)) {
+		before, after := a.Members[id], b.Members[id]
+		if !sameLists(before.Partitions, after.Partitions) || !sameLists(after.Partitions, before.Partitions) {
+			return fmt.Sprintf("%s got %s, then %s", id, formatLists(before.Partitions), formatLists(after.Partitions))
+		}
+		if userData && !bytes.Equal(before.UserData, after.UserData) {
+			return fmt.Sprintf("%s got user data %q, then %q", id, before.UserData, after.UserData)
+		}
+	}
+	return ""
+}
+
+// sameLists reports whether b agrees with a on each of a's topics, in any order.
+func sameLists(a, b map[string][]int32) bool {
+	for topic, x := range a {
+		if y := b[topic]; !slices.Equal(x, y) && !slices.Equal(sorted(x), sorted(y)) {
+			return false
+		}
+	}
+	return true
+}
+
+func sorted(partitions []int32) []int32 { return slices.Sorted(slices.Values(partitions)) }

@@ -1,0 +1,191 @@
+// Package kgobalancer joins package assignor to the franz-go client, both ways.
+//
+// [New] lets a client use any assignor. It speaks Kafka's consumer protocol, so
+// the client can lead or follow Java, librdkafka and other members that offer a
+// strategy of the same name.
+//
+// [Assignor] goes the other way, so that a balancer written for franz-go can be
+// tested with package assignortest.
+package kgobalancer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/assignor"
+)
+
+// New returns a as a balancer to pass to [kgo.Balancers]. Give each client its
+// own: a client under an eager strategy forgets its partitions before it joins,
+// so the balancer remembers them and reports them as [assignor.Member.Owned].
+// Sharing one is safe, but costs an eager strategy its stickiness.
+//
+// Members' racks come from [kgo.Rack], and partitions' racks from the leader's
+// metadata. franz-go gives a balancer no context, so an [assignor.Joiner] or
+// [assignor.Observer] gets one that never ends, and must not block.
+func New(a assignor.Assignor) kgo.GroupBalancer { return &balancer{assignor: a} }
+
+type balancer struct {
+	assignor assignor.Assignor
+
+	mu         sync.Mutex
+	last       []byte // the latest assignment, under an eager strategy
+	generation int32  // of last, once dated
+	dated      bool
+}
+
+func (b *balancer) ProtocolName() string { return b.assignor.Name() }
+
+func (b *balancer) IsCooperative() bool { return assignor.IsCooperative(b.assignor) }
+
+func (b *balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
+	self := assignor.Member{Topics: topics, Owned: owned, Generation: generation}
+	if len(owned) == 0 {
+		b.recall(&self)
+	}
+	if j, ok := b.assignor.(assignor.Joiner); ok {
+		self.UserData = j.JoinData(context.Background(), self)
+	}
+	// Only a name too long for the protocol fails, and these came from a broker.
+	metadata, _ := assignor.EncodeSubscription(self)
+	return metadata
+}
+
+// recall sets what self last had. The generation is the one of the first join
+// after that assignment; later joins may know of generations that it never got.
+func (b *balancer) recall(self *assignor.Member) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.last) == 0 {
+		return
+	}
+	if !b.dated {
+		b.generation, b.dated = self.Generation, true
+	}
+	share, _ := assignor.DecodeAssignment(b.last) // it decoded before it was kept
+	self.Owned, self.Generation = share.Partitions, b.generation
+}
+
+func (b *balancer) ParseSyncAssignment(assignment []byte) (map[string][]int32, error) {
+	share, err := assignor.DecodeAssignment(assignment)
+	if err != nil {
+		return nil, err
+	}
+	if !b.IsCooperative() {
+		b.mu.Lock()
+		b.last, b.dated = slices.Clone(assignment), false
+		b.mu.Unlock()
+	}
+	// The client and the observer each keep what they are given.
+	partitions := make(map[string][]int32, len(share.Partitions))
+	for topic, list := range share.Partitions {
+		partitions[topic] = slices.Clone(list)
+	}
+	if o, ok := b.assignor.(assignor.Observer); ok {
+		o.Assigned(context.Background(), share)
+	}
+	return partitions, nil
+}
+
+func (b *balancer) MemberBalancer(joined []kmsg.JoinGroupResponseMember) (kgo.GroupMemberBalancer, map[string]struct{}, error) {
+	r := &rebalance{assignor: b.assignor, members: make([]assignor.Member, len(joined))}
+	topics := make(map[string]struct{})
+	for i, j := range joined {
+		m, err := assignor.DecodeSubscription(j.ProtocolMetadata)
+		if err != nil {
+			return nil, nil, fmt.Errorf("kgobalancer: member %q: %w", j.MemberID, err)
+		}
+		m.ID = j.MemberID
+		if j.InstanceID != nil {
+			m.InstanceID = *j.InstanceID
+		}
+		if i == 0 || !slices.Equal(m.Topics, r.members[i-1].Topics) {
+			for _, topic := range m.Topics {
+				topics[topic] = struct{}{}
+			}
+		}
+		r.members[i] = m
+	}
+	return r, topics, nil
+}
+
+// A rebalance is the leader's part in one generation.
+type rebalance struct {
+	assignor assignor.Assignor
+	members  []assignor.Member
+	info     kgo.BalanceInfo
+}
+
+func (r *rebalance) SetBalanceInfo(info kgo.BalanceInfo) { r.info = info }
+
+// Balance is for callers other than the client, which uses BalanceOrError. It
+// returns nil where that fails.
+func (r *rebalance) Balance(partitions map[string]int32) kgo.IntoSyncAssignment {
+	into, _ := r.BalanceOrError(partitions)
+	return into
+}
+
+func (r *rebalance) BalanceOrError(partitions map[string]int32) (kgo.IntoSyncAssignment, error) {
+	g := assignor.Group{Members: r.members, Topics: make([]assignor.Topic, 0, len(partitions))}
+	for name, n := range partitions {
+		g.Topics = append(g.Topics, assignor.Topic{Name: name, Partitions: n})
+	}
+	slices.SortFunc(g.Topics, func(a, b assignor.Topic) int { return strings.Compare(a.Name, b.Name) })
+	r.findRacks(g.Topics)
+
+	plan, err := r.assignor.Assign(g)
+	if err != nil {
+		return nil, fmt.Errorf("kgobalancer: strategy %q: %w", r.assignor.Name(), err)
+	}
+	out := make(assignments, len(r.members))
+	strangers := len(plan.Members)
+	for i, m := range r.members {
+		share, ok := plan.Members[m.ID]
+		if ok {
+			strangers--
+		}
+		out[i].Default()
+		out[i].MemberID = m.ID
+		if out[i].MemberAssignment, err = assignor.EncodeAssignment(share); err != nil {
+			return nil, fmt.Errorf("kgobalancer: member %q: %w", m.ID, err)
+		}
+	}
+	if strangers > 0 { // nobody would consume their partitions
+		return nil, fmt.Errorf("kgobalancer: strategy %q gave shares to %d ids that are not members", r.assignor.Name(), strangers)
+	}
+	return out, nil
+}
+
+// findRacks fills in the racks of each partition's replicas, if any member has a
+// rack to match.
+func (r *rebalance) findRacks(topics []assignor.Topic) {
+	hasRack := func(m assignor.Member) bool { return m.Rack != "" }
+	if r.info.Topics == nil || r.info.Brokers == nil || !slices.ContainsFunc(r.members, hasRack) {
+		return
+	}
+	metadata, brokers := r.info.Topics(), r.info.Brokers()
+	for i := range topics {
+		t := &topics[i]
+		t.Racks = make([][]string, max(t.Partitions, 0))
+		for _, p := range metadata[t.Name].Partitions {
+			if p.Partition < 0 || p.Partition >= t.Partitions {
+				continue // the count and the metadata are of different ages
+			}
+			for _, replica := range p.Replicas {
+				if rack := brokers[replica].Rack; rack != nil && *rack != "" {
+					t.Racks[p.Partition] = append(t.Racks[p.Partition], *rack)
+				}
+			}
+		}
+	}
+}
+
+type assignments []kmsg.SyncGroupRequestGroupAssignment
+
+func (a assignments) IntoSyncAssignment() []kmsg.SyncGroupRequestGroupAssignment { return a }
