@@ -178,3 +178,15 @@ func (r *renderer) batch(encoded []byte) string {
 	}
 	return text + ")"
 }
+
+func flipLastBit(data []byte) []byte {
+	data = bytes.Clone(data)
+	data[len(data)-1] ^= 1
+	return data
+}
+
+// xerialFrame wraps one snappy block as Java's client does.
+func xerialFrame(block []byte) []byte {
+	header := []byte("\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01")
+	return append(binary.BigEndian.AppendUint32(header, uint32(len(block))), block...)
+}
