@@ -9,7 +9,7 @@ import "slices"
 // the new one. Otherwise the next coordinator would fence the wrong process.
 func (s *shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, error)) {
 	id, m := s.newMemberID(req), g.static[req.InstanceID]
-	if m == nil && g.stored.indexOf(req.InstanceID) < 0 {
+	if m == nil && g.stored.indexOf(req.InstanceID) < 0 && s.isCommitted(g) {
 		s.joinNew(g, id, req, reply)
 		return
 	}
@@ -41,8 +41,8 @@ func (s *shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, err
 		s.store(g, g.snapshot(), resume)
 	case i >= 0:
 		s.store(g, g.stored.withMemberID(i, id), resume)
-	default:
-		resume(nil)
+	default: // the write that forgot the older id may be in flight
+		s.write(&write{group: g, done: resume})
 	}
 }
 
