@@ -3,11 +3,11 @@ package controller
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
 // An Elector chooses which broker tries to be the controller. It gives the
@@ -30,7 +30,7 @@ func (f ElectorFunc) Run(ctx context.Context, lead func(ctx context.Context) err
 }
 
 const (
-	electionKey = "/controller"
+	electionKey = controllercore.ControllerKey
 	// electionRetry is the pause after the store fails a candidate.
 	electionRetry = 250 * time.Millisecond
 	// resignTimeout bounds giving the key up. If that fails, the key goes with its session.
@@ -61,12 +61,7 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 
 	changed := make(chan struct{}, 1)
 	running.Go(func() {
-		cancel(e.store.Watch(ctx, electionKey, func(WatchEvent) {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		}))
+		cancel(e.store.Watch(ctx, electionKey, func(WatchEvent) { signal(changed) }))
 	})
 	running.Go(func() {
 		select {
@@ -85,11 +80,11 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 		}
 	}()
 	if err := e.until(ctx, changed, func(holder Entry) (bool, error) {
-		if holder.Exists() {
+		if holder.Session != 0 { // a key with no session was written by hand, and would never go
 			return holder.Session == e.session.ID(), nil
 		}
 		claimed = true
-		err := e.claim(ctx)
+		err := e.claim(ctx, holder.Version)
 		if errors.Is(err, ErrConflict) {
 			claimed = false
 		}
@@ -131,10 +126,10 @@ func (e *keyElector) until(ctx context.Context, changed <-chan struct{}, done fu
 	return context.Cause(ctx)
 }
 
-func (e *keyElector) claim(ctx context.Context) error {
-	value := fmt.Appendf(nil, `{"version":1,"brokerid":%d,"timestamp":"%d"}`, e.id, time.Now().UnixMilli())
+func (e *keyElector) claim(ctx context.Context, over Version) error {
+	value := controllercore.EncodeController(e.id, time.Now())
 	_, err := e.store.Commit(ctx, Txn{
-		If:      []Condition{{Key: electionKey, Version: Absent}},
+		If:      []Condition{{Key: electionKey, Version: over}},
 		Then:    []Write{{Key: electionKey, Value: value, Ephemeral: true}},
 		Session: e.session.ID(),
 	})

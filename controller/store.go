@@ -64,8 +64,8 @@ var (
 )
 
 // Version is a back end's mark of one state of one key, good only for a
-// [Condition]. Every put changes it, but a key that is deleted and put again,
-// or passes to another session, may repeat a version it had before.
+// [Condition]. Every put changes it. A key returns to a version that it had
+// before only if it is ephemeral or has been deleted since.
 type Version int64
 
 // Absent is the version of a key that does not exist.

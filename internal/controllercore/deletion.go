@@ -33,7 +33,7 @@ func (g *grave) removal(partition int32) brokerkit.Removal {
 
 // DeleteTopics deletes each topic that it can. The name is free at once, while
 // each replica's removal stays on record until its broker confirms it.
-func (c *Core) DeleteTopics(_ time.Time, refs []TopicRef) []TopicResult {
+func (c *Core) DeleteTopics(_ time.Time, refs []TopicRef, validateOnly bool) []TopicResult {
 	found := make([]*topic, len(refs))
 	results := make([]TopicResult, len(refs))
 	mentions := map[*topic]int{}
@@ -48,8 +48,9 @@ func (c *Core) DeleteTopics(_ time.Time, refs []TopicRef) []TopicResult {
 		case mentions[t] > 1:
 			results[i].Err = namedTwice(t.name)
 		default:
-			results[i] = t.result()
-			c.deleteTopic(t)
+			if results[i] = t.result(); !validateOnly {
+				c.deleteTopic(t)
+			}
 		}
 	}
 	return results

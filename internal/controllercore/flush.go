@@ -88,7 +88,7 @@ func (c *Core) Flush() Step {
 	}
 	c.flushRecords(&s)
 	for _, id := range sortedKeys(c.dirty.brokers) {
-		s.write(Write{brokerStateDir + "/" + brokerName(id), encode(c.brokers[id].brokerRecord)})
+		s.write(Write{BrokerRecordKey(id), encode(c.brokers[id].brokerRecord)})
 	}
 	c.flushAnswers(&s)
 	s.Delta = c.delta(partitions)

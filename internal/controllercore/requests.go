@@ -55,7 +55,7 @@ func (c *Core) Observe(now time.Time, keys map[string][]byte) {
 	}
 	for _, key := range byDir[DeleteDir] {
 		if keys[key] != nil {
-			c.complain(key, c.DeleteTopics(now, []TopicRef{{Name: path.Base(key)}})[0].Err)
+			c.complain(key, c.DeleteTopics(now, []TopicRef{{Name: path.Base(key)}}, false)[0].Err)
 			c.dirty.litter[key] = true
 		}
 	}

@@ -31,8 +31,11 @@ func NewQueue(key string) *Queue {
 	return q
 }
 
-// Covers reports whether a watch on watched reports changes to key.
-func Covers(watched, key string) bool { return key == watched || path.Dir(key) == watched }
+// Covers reports whether a watch on watched reports changes to key. It never
+// covers a key that a store would refuse, which only an outsider can have written.
+func Covers(watched, key string) bool {
+	return key == watched || path.Dir(key) == watched && controller.CheckKey(key) == nil
+}
 
 // Add notes that key has changed, if the watch covers it.
 func (q *Queue) Add(key string) {

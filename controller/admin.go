@@ -1,0 +1,166 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// administer asks the controller, and waits until this node's metadata has caught up with its reply.
+func (n *Node) administer(ctx context.Context, req request) (reply, error) {
+	r, err := n.ask(ctx, req)
+	if err != nil {
+		return r, err
+	}
+	ctx, cancel := within(ctx, n.alive)
+	defer cancel()
+	return r, n.updated.until(ctx, func() bool { return n.Metadata().image.Position.Compare(r.Position) >= 0 })
+}
+
+// CreateTopics creates each topic that it can, and returns one result for each.
+func (n *Node) CreateTopics(ctx context.Context, specs []TopicSpec, opts AdminOptions) ([]TopicResult, error) {
+	results, err := n.topicCall(ctx, request{
+		Op: opCreateTopics, Token: rand.Text(), ValidateOnly: opts.ValidateOnly,
+		Topics: convert(specs, func(s TopicSpec) controllercore.TopicSpec { return controllercore.TopicSpec(s) }),
+	})
+	for i := range results {
+		results[i].Name = specs[i].Name // JSON alters a name that is not UTF-8
+	}
+	return results, err
+}
+
+// CreatePartitions grows each topic that it can, and returns one result for each.
+// The new partitions are empty: no record moves.
+func (n *Node) CreatePartitions(ctx context.Context, specs []PartitionsSpec, opts AdminOptions) ([]TopicResult, error) {
+	results, err := n.topicCall(ctx, request{
+		Op: opCreatePartitions, Token: rand.Text(), ValidateOnly: opts.ValidateOnly,
+		Growths: convert(specs, func(s PartitionsSpec) controllercore.PartitionsSpec { return controllercore.PartitionsSpec(s) }),
+	})
+	for i := range results {
+		results[i].Name = specs[i].Topic
+	}
+	return results, err
+}
+
+func (n *Node) topicCall(ctx context.Context, req request) ([]TopicResult, error) {
+	if len(req.Topics)+len(req.Growths)+len(req.Deletions) == 0 {
+		return nil, nil
+	}
+	r, err := n.administer(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return convert(r.Outcomes, func(o outcome) TopicResult {
+		return TopicResult{Name: o.Topic, ID: o.ID, Partitions: o.Partitions, ReplicationFactor: o.ReplicationFactor, Err: o.Refusal.Err()}
+	}), nil
+}
+
+// DeleteTopics deletes each topic that it can, and returns one result for each.
+// The name is free at once. A broker that is down deletes its replicas when it returns.
+func (n *Node) DeleteTopics(ctx context.Context, refs []TopicRef) ([]TopicResult, error) {
+	// Names are first turned into ids, so that a second try cannot delete a
+	// topic that has been created since the first.
+	results, err := n.topicCall(ctx, request{
+		Op: opDeleteTopics, ValidateOnly: true,
+		Deletions: convert(refs, func(r TopicRef) controllercore.TopicRef { return controllercore.TopicRef(r) }),
+	})
+	req := request{Op: opDeleteTopics}
+	var places []int
+	for i, found := range results {
+		if found.Err != nil {
+			results[i].Name = refs[i].Name
+			continue
+		}
+		req.Deletions, places = append(req.Deletions, controllercore.TopicRef{ID: found.ID}), append(places, i)
+	}
+	if len(places) == 0 {
+		return results, err
+	}
+	r, err := n.administer(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	for i, place := range places {
+		err := r.errUnlessRepeated(i, ErrUnknownTopicID)
+		if errors.Is(err, ErrUnknownTopicID) && refs[place].ID == (brokerkit.TopicID{}) {
+			err = fmt.Errorf("%w: another call has just deleted %q", ErrUnknownTopic, refs[place].Name)
+		}
+		results[place].Err = err
+	}
+	return results, nil
+}
+
+// errUnlessRepeated returns an item's refusal, unless it is the one that a second
+// try gets when the first has succeeded.
+func (r reply) errUnlessRepeated(item int, alreadyDone error) error {
+	if err := r.Outcomes[item].Refusal.Err(); !r.repeated || !errors.Is(err, alreadyDone) {
+		return err
+	}
+	return nil
+}
+
+// AlterSettings makes each change that it can, and returns an error or nil for each.
+func (n *Node) AlterSettings(ctx context.Context, changes []SettingsChange, opts AdminOptions) ([]error, error) {
+	if len(changes) == 0 {
+		return nil, nil
+	}
+	r, err := n.administer(ctx, request{Op: opAlterSettings, ValidateOnly: opts.ValidateOnly, Changes: convert(changes, SettingsChange.forCore)})
+	if err != nil {
+		return nil, err
+	}
+	return convert(r.Outcomes, func(o outcome) error { return o.Refusal.Err() }), nil
+}
+
+func (c SettingsChange) forCore() controllercore.SettingsChange {
+	return controllercore.SettingsChange{
+		Topic: c.Topic, ForBroker: c.ForBroker, Broker: c.Broker, Replace: c.Replace,
+		Edits: convert(c.Edits, func(e Edit) controllercore.Edit {
+			return controllercore.Edit{Op: controllercore.EditOp(e.Op), Name: e.Name, Value: e.Value}
+		}),
+	}
+}
+
+// Reassign starts, redirects or cancels moves, and returns an error or nil for
+// each. It does not wait for them: a partition is moving for as long as its state
+// lists Adding or Removing replicas.
+func (n *Node) Reassign(ctx context.Context, moves []Reassignment) ([]error, error) {
+	if len(moves) == 0 {
+		return nil, nil
+	}
+	r, err := n.administer(ctx, request{
+		Op:    opReassign,
+		Moves: convert(moves, func(m Reassignment) controllercore.Reassignment { return controllercore.Reassignment(m) }),
+	})
+	if err != nil {
+		return nil, err
+	}
+	errs := make([]error, len(moves))
+	for i := range errs {
+		errs[i] = r.errUnlessRepeated(i, ErrNoReassignment)
+	}
+	return errs, nil
+}
+
+// ElectLeaders holds an election for each partition, and returns one result for
+// each. Nil stands for all the partitions that need one.
+func (n *Node) ElectLeaders(ctx context.Context, kind Election, partitions []brokerkit.TopicPartition) ([]ElectionResult, error) {
+	if kind != PreferredElection && kind != UncleanElection {
+		return nil, fmt.Errorf("%w: %d is not a kind of election", ErrInvalidRequest, kind)
+	}
+	r, err := n.administer(ctx, request{Op: opElectLeaders, Unclean: kind == UncleanElection, Partitions: partitions})
+	if err != nil {
+		return nil, err
+	}
+	results := make([]ElectionResult, len(r.Outcomes))
+	for i, o := range r.Outcomes {
+		results[i] = ElectionResult{brokerkit.TopicPartition{Topic: o.Topic, Partition: o.Partition}, r.errUnlessRepeated(i, ErrElectionNotNeeded)}
+		if partitions != nil {
+			results[i].TopicPartition = partitions[i]
+		}
+	}
+	return results, nil
+}

@@ -1,0 +1,204 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// A member is the running side of a node. It goes through one life after another,
+// and in each it campaigns, follows the stream and watches its own registration.
+type member struct {
+	*Node
+	replicas Replicas
+	identity brokerkit.Identity
+	follower *controllercore.Follower
+
+	// last is the latest life, if there has been one.
+	last *life
+	// triedEpoch is the highest broker epoch that this node may have registered under.
+	triedEpoch int64
+}
+
+// A life is one registration. It lasts as long as its session and its key.
+type life struct {
+	session   Session
+	epoch     int64
+	version   Version // of the broker's key
+	clusterID string
+}
+
+func newMember(n *Node, replicas Replicas) *member {
+	return &member{Node: n, replicas: replicas, identity: replicas.Identity(), follower: controllercore.NewFollower(n.cfg.ID)}
+}
+
+// run returns when the node stops.
+func (m *member) run(l *life) {
+	for l != nil {
+		reason := m.live(l)
+		if m.alive.Err() != nil {
+			return
+		}
+		m.log.Warn("the broker's registration has ended, so it registers again", "reason", reason)
+		l = m.registerAgain()
+	}
+}
+
+// registerAgain outlasts any outage. It returns nil if the node stops.
+func (m *member) registerAgain() *life {
+	for pause := backoff(0); ; {
+		l, err := m.register(m.alive)
+		switch {
+		case err == nil:
+			return l
+		case errors.Is(err, ErrDuplicateID), errors.Is(err, ErrWrongCluster), errors.Is(err, ErrStoreClosed):
+			m.stop(fmt.Errorf("controller: register broker %d again: %w", m.cfg.ID, err))
+		case pause == 0 && m.alive.Err() == nil:
+			m.log.Warn("cannot register; leaders keep serving meanwhile", "error", err)
+		}
+		m.routes.note(err)
+		if !pause.wait(m.alive, nil) {
+			return nil
+		}
+	}
+}
+
+// live returns why the life ended.
+func (m *member) live(l *life) error {
+	ctx, end := context.WithCancelCause(m.alive)
+	defer end(nil)
+	var running sync.WaitGroup
+	running.Go(func() { end(m.watchKeys(ctx, l)) })
+	running.Go(func() { m.campaign(ctx, l) })
+	running.Go(func() { m.follow(ctx, l) })
+	select {
+	case <-l.session.Done():
+		end(ErrSessionLost)
+	case <-ctx.Done():
+	}
+	_ = l.session.Close() // failing that, it expires
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+// watchKeys keeps the route to the controller current, until the registration is lost.
+func (m *member) watchKeys(ctx context.Context, l *life) error {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+
+	own, changed := controllercore.BrokerKey(m.cfg.ID), make(chan struct{}, 1)
+	for _, key := range []string{own, controllercore.ControllerKey} {
+		watching.Go(func() { end(m.cfg.Store.Watch(ctx, key, func(WatchEvent) { signal(changed) })) })
+	}
+	for pause := backoff(0); ; {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		entries, err := m.get(ctx, own, controllercore.ControllerKey)
+		if err == nil {
+			if entries[0].Session != l.session.ID() || entries[0].Version != l.version {
+				return fmt.Errorf("%s was deleted or overwritten", own)
+			}
+			err = m.locate(ctx, entries[1])
+		}
+		if err == nil {
+			pause = 0
+		} else if pause.wait(ctx, nil) {
+			signal(changed)
+		}
+	}
+}
+
+// locate routes calls to the holder of /controller. While there is none they keep
+// going to the last, which may yet answer.
+func (m *member) locate(ctx context.Context, holder Entry) error {
+	id, err := controllercore.DecodeController(holder.Value)
+	if err != nil || holder.Session == 0 {
+		return nil // the next controller overwrites it
+	}
+	entries, err := m.get(ctx, controllercore.BrokerKey(id))
+	if err != nil {
+		return err
+	}
+	r, err := controllercore.DecodeRegistration(id, entries[0].Value)
+	if err == nil {
+		m.routes.setRemote(r)
+	}
+	return err
+}
+
+func (n *Node) get(ctx context.Context, keys ...string) ([]Entry, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return n.cfg.Store.Get(ctx, keys...)
+}
+
+func (n *Node) commit(ctx context.Context, txn Txn) ([]Version, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return n.cfg.Store.Commit(ctx, txn)
+}
+
+// campaign runs for controller again and again, until ctx ends.
+func (m *member) campaign(ctx context.Context, l *life) {
+	elector := m.cfg.Elector
+	if elector == nil {
+		elector = NewElector(m.cfg.Store, l.session, m.cfg.ID)
+	}
+	for pause := backoff(0); ; {
+		began := time.Now()
+		err := elector.Run(ctx, func(leading context.Context) error {
+			leading, cancel := within(leading, ctx)
+			defer cancel()
+			return m.lead(leading, l)
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		m.log.Warn("not the controller; campaigning again", "reason", err)
+		m.routes.note(err)
+		if time.Since(began) > m.sessionTimeout {
+			pause = 0
+		}
+		if !pause.wait(ctx, nil) {
+			return
+		}
+	}
+}
+
+// follow applies the metadata stream until ctx ends.
+func (m *member) follow(ctx context.Context, l *life) {
+	m.follower.Registered(l.epoch)
+	for pause := backoff(0); ctx.Err() == nil; {
+		poll := m.follower.Poll()
+		reply, err := m.ask(ctx, request{Op: opPoll, From: poll.From, After: poll.After})
+		stuck := err != nil || len(reply.Deltas) > 0
+		for _, delta := range reply.Deltas {
+			update, ok := m.follower.Accept(delta)
+			if !ok {
+				continue
+			}
+			m.appliedEpoch.Store(l.epoch)
+			// An update that is cut short would leave the replicas unfit, so it outlasts the life.
+			if err := m.replicas.Apply(m.alive, update); err != nil {
+				m.stop(fmt.Errorf("controller: apply the cluster's metadata: %w", err))
+				return
+			}
+			m.metadata.Store(newMetadata(m.follower.Image()))
+			m.updated.announce()
+			stuck, pause = false, 0
+		}
+		if stuck {
+			pause.wait(ctx, nil)
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package controller
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// messageVersion is that of the JSON documents that nodes exchange. Adding an
+// operation, or a field that an older node may ignore, keeps it.
+const messageVersion = 1
+
+// op is what a request asks of the controller.
+type op string
+
+const (
+	opPoll             op = "poll"
+	opShutdown         op = "shutdown"
+	opProposeISR       op = "propose_isr"
+	opReport           op = "report"
+	opProducerIDs      op = "producer_ids"
+	opCreateTopics     op = "create_topics"
+	opDeleteTopics     op = "delete_topics"
+	opCreatePartitions op = "create_partitions"
+	opAlterSettings    op = "alter_settings"
+	opReassign         op = "reassign"
+	opElectLeaders     op = "elect_leaders"
+)
+
+// request has the fields of every operation.
+type request struct {
+	Version int                   `json:"version"`
+	Op      op                    `json:"op"`
+	From    controllercore.Caller `json:"from"`
+	// Token is the same in every try of one call.
+	Token        string `json:"token,omitzero"`
+	ValidateOnly bool   `json:"validate_only,omitzero"`
+	Unclean      bool   `json:"unclean,omitzero"`
+
+	After      controllercore.Position         `json:"after,omitzero"`
+	Proposals  []brokerkit.ISRProposal         `json:"proposals,omitzero"`
+	Reports    []brokerkit.ReplicaReport       `json:"reports,omitzero"`
+	Topics     []controllercore.TopicSpec      `json:"topics,omitzero"`
+	Deletions  []controllercore.TopicRef       `json:"deletions,omitzero"`
+	Growths    []controllercore.PartitionsSpec `json:"growths,omitzero"`
+	Changes    []controllercore.SettingsChange `json:"changes,omitzero"`
+	Moves      []controllercore.Reassignment   `json:"moves,omitzero"`
+	Partitions []brokerkit.TopicPartition      `json:"partitions,omitzero"`
+}
+
+// reply answers a request.
+type reply struct {
+	Version int `json:"version"`
+	// Refusal is set if none of the request was carried out.
+	Refusal *controllercore.Refusal `json:"refusal,omitzero"`
+	// Position is where in the stream the result shows.
+	Position controllercore.Position `json:"position,omitzero"`
+
+	Deltas          []*controllercore.Delta `json:"deltas,omitzero"`
+	Decisions       []brokerkit.ISRDecision `json:"decisions,omitzero"`
+	Outcomes        []outcome               `json:"outcomes,omitzero"`
+	FirstProducerID int64                   `json:"first_producer_id,omitzero"`
+
+	// repeated is set by the caller's node if an earlier try may have taken effect.
+	repeated bool
+}
+
+// outcome is the result for one item of an administrative call.
+type outcome struct {
+	Topic             string                  `json:"topic,omitzero"`
+	ID                brokerkit.TopicID       `json:"id,omitzero"`
+	Partition         int32                   `json:"partition,omitzero"`
+	Partitions        int32                   `json:"partitions,omitzero"`
+	ReplicationFactor int                     `json:"replication_factor,omitzero"`
+	Refusal           *controllercore.Refusal `json:"refusal,omitzero"`
+}
+
+func decodeRequest(message []byte) (request, error) {
+	var req request
+	err := json.Unmarshal(message, &req)
+	return req, checkMessage("request", req.Version, err)
+}
+
+func decodeReply(message []byte, to request) (reply, error) {
+	var r reply
+	err := json.Unmarshal(message, &r)
+	if err == nil && r.Refusal == nil && !r.answers(to) {
+		err = fmt.Errorf("it does not answer %q", to.Op)
+	}
+	return r, checkMessage("reply", r.Version, err)
+}
+
+func checkMessage(kind string, version int, malformed error) error {
+	switch {
+	case version != messageVersion && (version != 0 || malformed == nil):
+		return fmt.Errorf("controller: a %s has version %d, and this broker speaks %d", kind, version, messageVersion)
+	case malformed != nil:
+		return fmt.Errorf("controller: malformed %s: %w", kind, malformed)
+	}
+	return nil
+}
+
+// answers reports whether r has one result for each item of req.
+func (r reply) answers(req request) bool {
+	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions)
+	all := req.Op == opElectLeaders && req.Partitions == nil
+	return (all || len(r.Outcomes) == items) && len(r.Decisions) == len(req.Proposals) && !slices.Contains(r.Deltas, nil)
+}

@@ -1,0 +1,171 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/settings"
+)
+
+// shutdownSessions is how many session timeouts a handover may take. It is enough
+// for a dead controller to be replaced, and for the grace that may follow.
+const shutdownSessions = 3
+
+// A Node is one broker's part in the control of its cluster. It is safe for
+// concurrent use.
+type Node struct {
+	cfg            Config
+	log            *slog.Logger
+	sessionTimeout time.Duration
+
+	// alive ends, with ErrClosed, when the node begins to stop.
+	alive    context.Context
+	end      context.CancelCauseFunc
+	started  atomic.Bool
+	stopOnce sync.Once
+	err      error // set before alive ends
+	done     chan struct{}
+
+	metadata atomic.Pointer[Metadata]
+	updated  broadcast
+	// appliedEpoch is the broker epoch that the replicas were last told of. What
+	// they say is sent under it, so that nothing from one life counts in the next.
+	appliedEpoch atomic.Int64
+
+	routes      routes
+	producerIDs producerIDs
+}
+
+// New returns a node that has yet to be started. It does no I/O.
+func New(cfg Config) (*Node, error) {
+	cfg, err := cfg.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("controller: %w", err)
+	}
+	n := &Node{
+		cfg: cfg, log: cfg.Logger, sessionTimeout: settings.ForBroker(cfg.Settings).SessionTimeout,
+		done: make(chan struct{}), producerIDs: producerIDs{turn: make(chan struct{}, 1)},
+	}
+	n.alive, n.end = context.WithCancelCause(context.Background())
+	n.metadata.Store(&Metadata{Controller: brokerkit.NoBroker})
+	return n, nil
+}
+
+// Start registers the broker. From then on the node campaigns, and passes the
+// controller's decisions to replicas. The context bounds only this call.
+//
+// If it fails, as it does with [ErrDuplicateID] and [ErrWrongCluster], the node has stopped.
+func (n *Node) Start(ctx context.Context, replicas Replicas) error {
+	if replicas == nil {
+		return errors.New("controller: no replicas to start with")
+	}
+	if n.started.Swap(true) {
+		return errors.New("controller: the node has already been started or closed")
+	}
+	ctx, cancel := within(ctx, n.alive)
+	defer cancel()
+	m := newMember(n, replicas)
+	first, err := m.register(ctx)
+	if err != nil {
+		err = fmt.Errorf("controller: register broker %d: %w", n.cfg.ID, err)
+		n.stop(err)
+		close(n.done)
+		return err
+	}
+	go func() {
+		defer close(n.done)
+		m.run(first)
+	}()
+	return nil
+}
+
+// Ready waits until the controller has admitted the broker and its replicas have
+// taken their roles. If the node stops first, it returns [Node.Err] or [ErrClosed].
+func (n *Node) Ready(ctx context.Context) error {
+	if n.alive.Err() == nil && n.ready() {
+		return nil
+	}
+	ctx, cancel := within(ctx, n.alive)
+	defer cancel()
+	err := n.updated.until(ctx, n.ready)
+	switch {
+	case n.alive.Err() == nil:
+		return n.routes.explain(err)
+	case n.err != nil:
+		return n.err
+	}
+	return ErrClosed
+}
+
+func (n *Node) ready() bool { return n.Metadata().Controller != brokerkit.NoBroker }
+
+// Metadata returns the node's present view of the cluster. It is never nil, and
+// never ahead of what the broker's replicas have applied.
+func (n *Node) Metadata() *Metadata { return n.metadata.Load() }
+
+// Changed returns a channel that is closed when the metadata next changes. Call
+// it before [Node.Metadata], so as to miss nothing.
+func (n *Node) Changed() <-chan struct{} { return n.updated.changed() }
+
+// Shutdown has the controller move the broker out of every leadership and ISR
+// that others can keep up, and then closes the node. It closes it even if that
+// fails, which it does when ctx ends or after three session timeouts.
+func (n *Node) Shutdown(ctx context.Context) error {
+	defer n.Close()
+	if !n.ready() || n.alive.Err() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, shutdownSessions*n.sessionTimeout)
+	defer cancel()
+	for pause := backoff(0); ; {
+		changed := n.Changed()
+		_, err := n.administer(ctx, request{Op: opShutdown, From: n.caller()})
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, ErrStaleBroker) || !pause.wait(ctx, changed) {
+			return fmt.Errorf("controller: hand leadership over: %w", err)
+		}
+	}
+}
+
+func (n *Node) caller() controllercore.Caller {
+	return controllercore.Caller{ID: n.cfg.ID, Epoch: n.appliedEpoch.Load()}
+}
+
+// Close stops the node and ends its registration, after which the controller
+// treats the broker as dead. It waits for no other broker, and always returns nil.
+func (n *Node) Close() error {
+	n.stop(nil)
+	if !n.started.Swap(true) {
+		close(n.done)
+	}
+	<-n.done
+	return nil
+}
+
+// Done is closed once the node has stopped, because it was closed or has failed.
+func (n *Node) Done() <-chan struct{} { return n.done }
+
+// Err returns the failure that stopped the node. It is nil while the node runs,
+// and after it was closed. An outage of the store is no failure.
+func (n *Node) Err() error {
+	if n.alive.Err() == nil {
+		return nil
+	}
+	return n.err
+}
+
+func (n *Node) stop(failure error) {
+	n.stopOnce.Do(func() {
+		n.err = failure
+		n.end(ErrClosed)
+	})
+}

@@ -1,0 +1,110 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// register begins a life, in a session of its own. Every try opens a new one, so
+// a registration whose reply was lost is never mistaken for the present one.
+func (m *member) register(ctx context.Context) (*life, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	session, err := m.cfg.Store.OpenSession(ctx, m.sessionTimeout)
+	if err != nil {
+		return nil, err
+	}
+	l := &life{session: session}
+	for err = ErrConflict; errors.Is(err, ErrConflict); {
+		err = m.claimID(ctx, l)
+	}
+	if err != nil {
+		_ = session.Close()
+		return nil, err
+	}
+	m.last, m.identity.ClusterID = l, l.clusterID
+	return l, nil
+}
+
+// claimID fills in l. It returns [ErrConflict] if another broker wrote meanwhile.
+func (m *member) claimID(ctx context.Context, l *life) error {
+	id := m.cfg.ID
+	entries, err := m.cfg.Store.Get(ctx, controllercore.ClusterIDKey, controllercore.ControllerKey,
+		controllercore.BrokerKey(id), controllercore.BrokerEpochKey(id), controllercore.BrokerRecordKey(id))
+	if err != nil {
+		return err
+	}
+	cluster, controller, held, counter, record := entries[0], entries[1], entries[2], entries[3], entries[4]
+	if l.clusterID, err = m.clusterID(cluster); err != nil {
+		return err
+	}
+	if err := m.checkHolder(held); err != nil {
+		return err
+	}
+	l.epoch = max(controllercore.NextBrokerEpoch(counter.Value, record.Value), m.triedEpoch+1)
+	m.triedEpoch = l.epoch
+
+	registration := controllercore.Registration{ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Epoch: l.epoch, DirectoryID: m.identity.DirectoryID}
+	txn := Txn{
+		If: []Condition{unchanged(cluster), unchanged(held), unchanged(counter)},
+		Then: []Write{
+			{Key: held.Key, Value: registration.Encode(time.Now()), Ephemeral: true},
+			{Key: counter.Key, Value: controllercore.EncodeEpoch(l.epoch)},
+		},
+		Session: l.session.ID(),
+	}
+	if !cluster.Exists() {
+		txn.Then = append(txn.Then, Write{Key: cluster.Key, Value: controllercore.EncodeClusterID(l.clusterID)})
+	}
+	if held.Session != 0 && controller.Session == held.Session { // our last life died as controller
+		txn.If, txn.Then = append(txn.If, unchanged(controller)), append(txn.Then, Write{Key: controller.Key, Delete: true})
+	}
+	versions, err := m.cfg.Store.Commit(ctx, txn)
+	if err != nil {
+		return err
+	}
+	l.version = versions[0]
+	return nil
+}
+
+func unchanged(e Entry) Condition { return Condition{Key: e.Key, Version: e.Version} }
+
+// clusterID returns the id of the store's cluster, or a new one if it has none.
+func (m *member) clusterID(stored Entry) (string, error) {
+	ours := m.identity.ClusterID
+	if !stored.Exists() {
+		if ours != "" {
+			return "", fmt.Errorf("%w: it belongs to cluster %s, and the store holds no cluster: check the store's address and root, or restore its contents",
+				ErrWrongCluster, ours)
+		}
+		return brokerkit.NewTopicID().String(), nil // the two have one form
+	}
+	id, err := controllercore.DecodeClusterID(stored.Value)
+	if err == nil && ours != "" && ours != id {
+		err = fmt.Errorf("%w: it belongs to cluster %s, and the store holds cluster %s", ErrWrongCluster, ours, id)
+	}
+	return id, err
+}
+
+// checkHolder returns an error unless the broker's key may be replaced.
+func (m *member) checkHolder(held Entry) error {
+	if held.Session == 0 || m.last != nil && held.Session == m.last.session.ID() {
+		return nil // absent, written by hand, or ours
+	}
+	other, err := controllercore.DecodeRegistration(m.cfg.ID, held.Value)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w: another program holds %s: %w", ErrDuplicateID, held.Key, err)
+	case other.DirectoryID != m.identity.DirectoryID:
+		return fmt.Errorf("%w: the broker at %q is registered as %d with another data directory; if it has died, try again after its session timeout",
+			ErrDuplicateID, other.Addr, m.cfg.ID)
+	case m.last != nil && other.Epoch > m.triedEpoch:
+		return fmt.Errorf("%w: the broker at %q has registered as %d with a copy of this data directory", ErrDuplicateID, other.Addr, m.cfg.ID)
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package controller
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+var (
+	errNoController = errors.New("no controller is known")
+	errRerouted     = errors.New("the controller has changed")
+)
+
+// routes says where a node sends its calls: to its own term while it has one,
+// and otherwise to the broker that last held /controller.
+type routes struct {
+	mu     sync.Mutex
+	local  *term
+	remote *controllercore.Registration
+	// valid ends when either changes, which frees calls that wait on a dead broker.
+	valid      context.Context
+	invalidate context.CancelCauseFunc
+	// trouble is the latest reason for which this node could not register or lead.
+	trouble error
+}
+
+func (r *routes) current() (*term, *controllercore.Registration, context.Context) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.valid == nil {
+		r.valid, r.invalidate = context.WithCancelCause(context.Background())
+	}
+	return r.local, r.remote, r.valid
+}
+
+func (r *routes) setLocal(t *term) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.local = t
+	r.invalidateLocked()
+}
+
+func (r *routes) setRemote(to controllercore.Registration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.remote != nil && *r.remote == to {
+		return
+	}
+	if r.remote = &to; r.local == nil {
+		r.invalidateLocked()
+	}
+}
+
+func (r *routes) invalidateLocked() {
+	if r.valid != nil {
+		r.invalidate(errRerouted)
+		r.valid = nil
+	}
+}
+
+func (r *routes) note(trouble error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.trouble = trouble
+}
+
+// explain adds the latest trouble to the error with which a wait ended.
+func (r *routes) explain(err error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err == nil || r.trouble == nil {
+		return err
+	}
+	return fmt.Errorf("%w (latest failure: %s)", err, r.trouble.Error())
+}
+
+// ask tries until a controller answers, ctx ends or the node stops.
+func (n *Node) ask(ctx context.Context, req request) (reply, error) {
+	ctx, cancel := within(ctx, n.alive)
+	defer cancel()
+	req.Version = messageVersion
+	message, err := json.Marshal(req)
+	if err != nil {
+		return reply{}, fmt.Errorf("controller: %w", err)
+	}
+	var pause backoff
+	repeated, patience := false, pollWait+n.sessionTimeout
+	for ctx.Err() == nil {
+		local, remote, valid := n.routes.current()
+		try, stop := within(ctx, valid)
+		var r reply
+		if local != nil {
+			r, err = local.handle(try, message) // as bytes, so that it keeps none of the caller's memory
+		} else {
+			r, err = n.send(try, remote, req, message, patience)
+		}
+		stop()
+		if err == nil {
+			if err = r.Refusal.Err(); !errors.Is(err, controllercore.ErrNotController) {
+				r.repeated = repeated
+				return r, err
+			}
+		} else if !errors.Is(err, errNoController) {
+			repeated = true
+		}
+		if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+			patience = min(2*patience, storeTimeout+n.sessionTimeout) // the reply may just be large
+		}
+		if ctx.Err() == nil && valid.Err() == nil && !errors.Is(err, errNoController) {
+			n.routes.note(err)
+		}
+		pause.wait(ctx, valid.Done())
+	}
+	if err == nil || errors.Is(err, context.Cause(ctx)) {
+		return reply{}, context.Cause(ctx)
+	}
+	return reply{}, fmt.Errorf("%w (waiting for the controller: %s)", context.Cause(ctx), err.Error())
+}
+
+func (n *Node) send(ctx context.Context, to *controllercore.Registration, req request, message []byte, patience time.Duration) (reply, error) {
+	switch {
+	case to == nil || to.ID == n.cfg.ID:
+		return reply{}, errNoController
+	case n.cfg.Transport == nil:
+		return reply{}, fmt.Errorf("broker %d is the controller, and no transport is configured", to.ID)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	answer, err := n.cfg.Transport.RoundTrip(ctx, to.Addr, message)
+	if err != nil {
+		return reply{}, err
+	}
+	return decodeReply(answer, req)
+}
+
+// Handle answers a request that another node gave its [Transport]. It may wait for
+// seconds, so serve each request on its own goroutine. It keeps none of req.
+func (n *Node) Handle(ctx context.Context, req []byte) ([]byte, error) {
+	var r reply
+	var err error
+	if t, _, _ := n.routes.current(); t != nil {
+		r, err = t.handle(ctx, req)
+	} else {
+		_, err = decodeRequest(req)
+		r.Refusal = controllercore.Refuse(fmt.Errorf("broker %d is %w", n.cfg.ID, controllercore.ErrNotController))
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.Version = messageVersion
+	return json.Marshal(r)
+}

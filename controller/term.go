@@ -1,0 +1,223 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// maxBatch bounds how many calls share one round of writes.
+const maxBatch = 256
+
+var errDeposed = errors.New("controller: the controller epoch or /controller has been changed by another")
+
+// A term is one reign of one controller. Its loop owns the core, and alone reads
+// and writes the store, so that nothing it reads is older than what it has written.
+// Any failure ends the term: the next one loads whatever was stored.
+type term struct {
+	node *Node
+	life *life
+	// alive ends with the term.
+	alive context.Context
+	calls chan *call
+	news  news
+	feed  feed
+
+	core *controllercore.Core
+	// fence holds only until another term begins. Every write is conditional on it.
+	fence []Condition
+}
+
+// A call is a request on its way through the loop.
+type call struct {
+	ctx   context.Context
+	req   request
+	reply reply
+	done  chan struct{} // closed once reply may be sent
+}
+
+// lead is the controller until ctx ends or something fails.
+func (n *Node) lead(ctx context.Context, l *life) error {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+
+	t := &term{node: n, life: l, alive: ctx, calls: make(chan *call), news: news{wake: make(chan struct{}, 1)}}
+	n.routes.setLocal(t) // calls wait for the loop
+	defer n.routes.setLocal(nil)
+
+	keys := append(controllercore.WatchedDirs(), controllercore.ControllerKey, controllercore.ControllerEpochKey)
+	placed := make(chan struct{}, len(keys))
+	for _, key := range keys {
+		watching.Go(func() {
+			inPlace := sync.OnceFunc(func() { placed <- struct{}{} })
+			end(n.cfg.Store.Watch(ctx, key, func(event WatchEvent) { t.news.add(key, event); inPlace() }))
+		})
+	}
+	epoch, err := t.raiseEpoch(ctx)
+	for i := 0; i < len(keys) && err == nil; i++ {
+		select {
+		case <-placed:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if err == nil {
+		err = t.load(ctx, epoch)
+	}
+	if err == nil {
+		n.log.Info("became the controller", "controller_epoch", epoch)
+		err = t.run(ctx)
+	}
+	end(err)
+	return context.Cause(ctx)
+}
+
+// raiseEpoch fences every earlier controller. It is also the barrier after which
+// the store shows all that they wrote.
+func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
+	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey)
+	if err != nil {
+		return 0, err
+	}
+	epoch := controllercore.NextControllerEpoch(entries[0].Value, entries[1].Value)
+	value := controllercore.EncodeEpoch(int64(epoch))
+	versions, err := t.node.commit(ctx, Txn{
+		If: convert(entries, unchanged),
+		Then: []Write{
+			{Key: entries[0].Key, Value: value},
+			{Key: entries[1].Key, Value: value},
+			{Key: controllercore.ControllerKey, Value: controllercore.EncodeController(t.node.cfg.ID, time.Now()), Ephemeral: true},
+		},
+		Session: t.life.session.ID(),
+	})
+	if err != nil {
+		return 0, fmt.Errorf("controller: raise the controller epoch: %w", err)
+	}
+	t.fence = []Condition{{entries[0].Key, versions[0]}, {entries[1].Key, versions[1]}}
+	return epoch, nil
+}
+
+func (t *term) load(ctx context.Context, epoch int32) error {
+	n := t.node
+	t.news.take() // all of it is about to be read
+	keys, err := t.read(ctx, controllercore.LoadedDirs(), nil)
+	if err != nil {
+		return err
+	}
+	entries, err := n.get(ctx, controllercore.FurtherKeys(keys)...)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if e.Exists() {
+			keys[e.Key] = t.valueOf(e)
+		}
+	}
+	t.core, err = controllercore.Load(controllercore.Config{
+		ID: n.cfg.ID, Epoch: epoch, ClusterID: t.life.clusterID, Settings: n.cfg.Settings,
+		Place: n.cfg.Placement.bind(ctx), Logger: n.log,
+	}, time.Now(), keys)
+	if err != nil {
+		err = fmt.Errorf("controller: load the cluster's state: %w", err)
+		if !n.ready() { // one that is serving goes on, and leads once the key is repaired
+			n.stop(err)
+		}
+	}
+	return err
+}
+
+// run does a round for whatever has gathered during the last, until one fails.
+func (t *term) run(ctx context.Context) error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var batch []*call
+	for doubt := true; ; doubt = false {
+		if err := t.round(ctx, batch, doubt); err != nil {
+			return err
+		}
+		batch = nil
+		timer.Stop()
+		if deadline, ok := t.core.Deadline(); ok {
+			timer.Reset(time.Until(deadline))
+		}
+		select {
+		case c := <-t.calls:
+			batch = t.gather(c)
+		case <-t.news.wake:
+		case <-timer.C:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (t *term) gather(first *call) []*call {
+	batch := []*call{first}
+	for len(batch) < maxBatch {
+		select {
+		case c := <-t.calls:
+			batch = append(batch, c)
+		default:
+			return batch
+		}
+	}
+	return batch
+}
+
+// round decides, stores, and only then tells.
+func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
+	changed := t.news.take()
+	if doubt || changed.election {
+		if err := t.confirm(ctx); err != nil {
+			return err
+		}
+	}
+	if err := t.observe(ctx, changed); err != nil {
+		return err
+	}
+	now, decided := time.Now(), false
+	t.core.Tick(now)
+	for _, c := range batch {
+		if c.ctx.Err() == nil {
+			c.reply, decided = t.decide(now, c.req), decided || c.req.Op != opPoll
+		}
+	}
+
+	step := t.core.Flush()
+	err := t.write(ctx, step.Writes)
+	if len(step.Writes) == 0 && decided { // a deposed controller must not even refuse
+		err = t.confirm(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	position := t.feed.publish(step.Delta)
+	err = t.answer(ctx, step.Answers)
+	for _, c := range batch {
+		if c.ctx.Err() == nil {
+			c.reply.Position = position
+			close(c.done)
+		}
+	}
+	return err
+}
+
+// confirm returns an error unless this is still the latest term.
+func (t *term) confirm(ctx context.Context) error {
+	entries, err := t.node.get(ctx, t.fence[0].Key, t.fence[1].Key, controllercore.ControllerKey)
+	if err != nil {
+		return err
+	}
+	id, _ := controllercore.DecodeController(entries[2].Value)
+	if unchanged(entries[0]) != t.fence[0] || unchanged(entries[1]) != t.fence[1] ||
+		entries[2].Session != t.life.session.ID() || id != t.node.cfg.ID {
+		return errDeposed
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+// Package zookeeper is a [controller.Store] on Apache ZooKeeper.
+//
+// Each key is a znode below a root, and a commit is one multi. A store holds one
+// connection for reads, watches and ordinary writes, which takes a new ZooKeeper
+// session whenever it needs one. Each [controller.Session] has a connection of its
+// own, which never does: its keys are that connection's ephemeral znodes.
+package zookeeper
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/internal/changes"
+	"github.com/brokerkit/brokerkit/controller/internal/fanout"
+)
+
+const (
+	// readWidth is how many reads are in flight at once. By default a server stops
+	// reading its sockets at 1,000.
+	readWidth = 900
+	// sharedTimeout is the session timeout of the shared connection. A server that
+	// is silent for two thirds of it is given up for another.
+	sharedTimeout = 9 * time.Second
+)
+
+// Config says how to reach ZooKeeper.
+type Config struct {
+	// Servers lists the ensemble, each as HOST:PORT or as HOST for port 2181. Names
+	// are resolved at each connection.
+	Servers []string
+	// Root is put before every key, so that clusters can share servers. It is a
+	// path such as "/brokerkit/orders", or empty. It is created when first needed.
+	Root string
+	// Dial, unless nil, makes the connections. For TLS, use a tls.Dialer's DialContext.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// Username and Password, if set, log in with the digest scheme. The znodes that
+	// the store creates can then be read by anyone but changed only by that user.
+	Username, Password string
+}
+
+// Store is a [controller.Store] on ZooKeeper. Brokers in one process may share it.
+type Store struct {
+	cfg     Config // its Root has no trailing slash
+	shared  *conn
+	watches *watches
+
+	mu       sync.Mutex
+	sessions map[controller.SessionID]*session // those not yet closed; nil after Close
+}
+
+var _ controller.Store = (*Store)(nil)
+
+// Open connects to ZooKeeper, and waits until it answers or ctx ends.
+func Open(ctx context.Context, cfg Config) (*Store, error) {
+	if len(cfg.Servers) == 0 || slices.Contains(cfg.Servers, "") {
+		return nil, errors.New("zookeeper: Servers must list at least one server, and no empty one")
+	}
+	root := strings.TrimSuffix(cfg.Root, "/")
+	if err := controller.CheckKey(cmp.Or(root, "/")); err != nil || root == "/" {
+		return nil, fmt.Errorf("zookeeper: root %q is not a path such as /brokerkit", cfg.Root)
+	}
+	cfg.Root, cfg.Servers = root, slices.Clone(cfg.Servers)
+	if cfg.Dial == nil {
+		cfg.Dial = new(net.Dialer).DialContext
+	}
+	s := &Store{cfg: cfg, watches: newWatches(), sessions: map[controller.SessionID]*session{}}
+	var err error
+	if s.shared, err = connect(ctx, cfg, sharedTimeout, s.watches.onEvent); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close ends every session and watch, and disconnects.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	sessions := s.sessions
+	s.sessions = nil
+	s.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, session := range sessions {
+		closing.Go(func() { _ = session.Close() })
+	}
+	s.shared.close(controller.ErrStoreClosed)
+	closing.Wait()
+	return nil
+}
+
+// znode returns the path of key on the servers.
+func (s *Store) znode(key string) string { return path.Join(s.cfg.Root, key) }
+
+// Get implements [controller.Store].
+func (s *Store) Get(ctx context.Context, keys ...string) ([]controller.Entry, error) {
+	for _, key := range keys {
+		if err := controller.CheckKey(key); err != nil {
+			return nil, fmt.Errorf("zookeeper: %w", err)
+		}
+	}
+	keys = slices.Clone(keys) // the reads may outlast this call
+	return call(ctx, s.shared, "get", func(ctx context.Context, c *zk.Conn) ([]controller.Entry, error) {
+		if err := catchUp(c); err != nil {
+			return nil, err
+		}
+		return s.read(ctx, c, keys)
+	})
+}
+
+// List implements [controller.Store].
+func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error) {
+	if err := controller.CheckKey(key); err != nil {
+		return nil, fmt.Errorf("zookeeper: %w", err)
+	}
+	return call(ctx, s.shared, "list "+key, func(ctx context.Context, c *zk.Conn) ([]controller.Entry, error) {
+		if err := catchUp(c); err != nil {
+			return nil, err
+		}
+		names, _, err := c.Children(s.znode(key))
+		if err != nil && !errors.Is(err, zk.ErrNoNode) {
+			return nil, err
+		}
+		entries, err := s.read(ctx, c, childKeys(key, names))
+		return slices.DeleteFunc(entries, func(e controller.Entry) bool { return !e.Exists() }), err
+	})
+}
+
+// catchUp makes the reads that follow it current. Each server answers reads from
+// its own copy, which may lag the leader's.
+func catchUp(c *zk.Conn) error {
+	_, err := c.Sync("/")
+	return err
+}
+
+// childKeys returns the sorted keys of the named children of key.
+func childKeys(key string, names []string) []string {
+	keys := make([]string, 0, len(names))
+	for _, name := range names {
+		if child := path.Join(key, name); changes.Covers(key, child) {
+			keys = append(keys, child)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+func (s *Store) read(ctx context.Context, c *zk.Conn, keys []string) ([]controller.Entry, error) {
+	entries := make([]controller.Entry, len(keys))
+	err := fanout.Each(ctx, len(keys), readWidth, func(i int) error {
+		entries[i].Key = keys[i]
+		value, stat, err := c.Get(s.znode(keys[i]))
+		if errors.Is(err, zk.ErrNoNode) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", keys[i], err)
+		}
+		entries[i].Value, entries[i].Version = value, version(stat)
+		entries[i].Session = controller.SessionID(stat.EphemeralOwner)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return entries, nil
+}
+
+// version counts a znode's data versions from one, leaving zero for absence.
+func version(stat *zk.Stat) controller.Version {
+	if stat == nil {
+		return controller.Absent
+	}
+	return controller.Version(uint32(stat.Version)) + 1
+}

@@ -1,0 +1,105 @@
+// Package etcd runs Debian's etcd on loopback.
+package etcd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/brokerkit/brokerkit/test/internal/proc"
+)
+
+// A Server is one etcd server with etcd's defaults, and its latest process.
+type Server struct {
+	// Addr is where clients connect.
+	Addr string
+
+	peer    string
+	dir     string
+	args    []string
+	process *proc.Process
+}
+
+// Launch starts a cluster of n servers and returns once all serve. The caller
+// closes each.
+func Launch(n int) (servers []*Server, err error) {
+	var members []string
+	for i := 0; i < n && err == nil; i++ {
+		servers = append(servers, &Server{})
+		err = servers[i].configure()
+		members = append(members, fmt.Sprintf("s%d=%s", i, servers[i].peer))
+	}
+	for i, s := range servers {
+		s.args = []string{
+			"--name", fmt.Sprint("s", i), "--data-dir", s.dir, "--initial-cluster", strings.Join(members, ","),
+			"--listen-client-urls", "http://" + s.Addr, "--advertise-client-urls", "http://" + s.Addr,
+			"--listen-peer-urls", s.peer, "--initial-advertise-peer-urls", s.peer,
+		}
+		if err == nil {
+			err = s.spawn()
+		}
+	}
+	for _, s := range servers {
+		if err == nil {
+			err = s.process.Await(s.serving)
+		}
+	}
+	if err != nil {
+		for _, s := range servers {
+			s.Close()
+		}
+		return nil, err
+	}
+	return servers, nil
+}
+
+func (s *Server) configure() error {
+	var errs [3]error
+	s.Addr, errs[0] = proc.FreeAddr()
+	s.peer, errs[1] = proc.FreeAddr()
+	s.dir, errs[2] = os.MkdirTemp("", "etcd")
+	s.peer = "http://" + s.peer
+	return errors.Join(errs[:]...)
+}
+
+func (s *Server) spawn() (err error) {
+	s.process, err = proc.Start(exec.Command("etcd", s.args...))
+	return err
+}
+
+func (s *Server) serving() error {
+	client := http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get("http://" + s.Addr + "/health")
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if status, _ := io.ReadAll(resp.Body); resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("etcd says %q", status)
+	}
+	return nil
+}
+
+// Kill ends the server as kill -9 does.
+func (s *Server) Kill() { s.process.Kill() }
+
+// Restart starts a killed server on the same ports and data, and returns once it serves.
+func (s *Server) Restart() error {
+	if err := s.spawn(); err != nil {
+		return err
+	}
+	return s.process.Await(s.serving)
+}
+
+// Close kills the server and removes its data.
+func (s *Server) Close() {
+	if s.process != nil {
+		s.Kill()
+	}
+	_ = os.RemoveAll(s.dir)
+}
