@@ -1,105 +1,112 @@
 package assignor
 
-import (
-	"cmp"
-	"slices"
-
-	"github.com/twmb/franz-go/pkg/kbin"
-)
-
 // contested stands in place of a member's number where the newest claims tie.
 const contested int32 = -2
 
-// A claim is what a member says it has, in either of the forms it arrives in.
+// A claim is what one member says it has, less what the group does not have.
 type claim struct {
 	generation int32
-	owned      map[string][]int32
-	encoded    []byte // a well-formed partition list
+	partitions []int32 // by their numbers in the layout
 }
 
-// ownedClaim returns the claim in a member's subscription.
-func ownedClaim(m *Member) claim {
-	return claim{generation: max(m.Generation, NoGeneration), owned: m.Owned}
+// ownedClaim reads the claim in a member's subscription.
+func ownedClaim(l *layout, m *Member, c *claim) {
+	c.generation, c.partitions = max(m.Generation, NoGeneration), c.partitions[:0]
+	for name, partitions := range m.Owned {
+		if t, ok := l.byName[name]; ok {
+			for _, p := range partitions {
+				c.add(&l.topics[t], p)
+			}
+		}
+	}
 }
 
 // eagerClaim also reads the user data of Kafka's eager sticky strategy, whose
 // members own nothing while they join and list there what they had.
-func eagerClaim(m *Member) claim {
-	if len(m.Owned) == 0 {
-		if c, ok := parseStickyData(m.UserData); ok {
-			return c
-		}
+func eagerClaim(l *layout, m *Member, c *claim) {
+	if len(m.Owned) > 0 || !c.readStickyData(l, m.UserData) {
+		ownedClaim(l, m, c)
 	}
-	return ownedClaim(m)
 }
 
 // cooperativeClaim also finds the generation of a client whose subscription has
 // no field for it (KIP-792). Java's sends it alone as user data, and librdkafka
 // sends the user data of the eager strategy.
-func cooperativeClaim(m *Member) claim {
-	c := ownedClaim(m)
-	if c.generation == NoGeneration {
+func cooperativeClaim(l *layout, m *Member, c *claim) {
+	generation := max(m.Generation, NoGeneration)
+	if generation == NoGeneration {
 		if len(m.UserData) == 4 {
-			c.generation = max((&kbin.Reader{Src: m.UserData}).Int32(), NoGeneration)
-		} else if old, ok := parseStickyData(m.UserData); ok {
-			c.generation = old.generation
+			generation = max(int32At(m.UserData, 0), NoGeneration)
+		} else if c.readStickyData(l, m.UserData) {
+			generation = c.generation
 		}
 	}
-	return c
+	ownedClaim(l, m, c)
+	c.generation = generation
 }
 
-// parseStickyData reads a partition list and, if one follows, a generation.
-func parseStickyData(data []byte) (c claim, ok bool) {
-	r := kbin.Reader{Src: data}
-	scanPartitions(&r, func(string, []byte) {})
-	if !r.Ok() {
-		return claim{}, false
+func (c *claim) add(t *topic, p int32) {
+	if p >= 0 && p < t.Partitions {
+		c.partitions = append(c.partitions, t.first+p)
 	}
-	c = claim{generation: NoGeneration, encoded: data}
-	if len(r.Src) >= 4 {
-		c.generation = max(r.Int32(), NoGeneration)
+}
+
+// readStickyData reads partition lists and, if one follows, a generation. It
+// reports whether the data has that form.
+func (c *claim) readStickyData(l *layout, data []byte) bool {
+	if len(data) < 4 {
+		return false
 	}
-	return c, true
+	c.generation, c.partitions = NoGeneration, c.partitions[:0]
+	at, next := 4, 0
+	for n := int32At(data, 0); n > 0; n-- {
+		var name, partitions []byte
+		if name, partitions, at = listAt(data, at); at < 0 {
+			return false
+		}
+		// Most members list most topics, in order, so try the next before hashing.
+		if next == len(l.topics) || l.topics[next].Name != string(name) {
+			t, ok := l.byName[string(name)]
+			if !ok {
+				continue
+			}
+			next = int(t)
+		}
+		for i := range len(partitions) / 4 {
+			c.add(&l.topics[next], int32At(partitions, i))
+		}
+		next++
+	}
+	if len(data)-at >= 4 {
+		c.generation = max(int32At(data[at:], 0), NoGeneration)
+	}
+	return true
 }
 
 // settle returns, for each partition, the member with the newest claim to it,
 // or nobody, or contested. That member may no longer subscribe to the topic.
-func (l *layout) settle(read func(*Member) claim) []int32 {
-	claims := make([]claim, len(l.members))
-	newestFirst := make([]int32, len(l.members))
+func (l *layout) settle(read func(*layout, *Member, *claim)) []int32 {
+	var (
+		owners      = l.unassigned()
+		generations = make([]int32, len(l.members))
+		ties        = make(map[int32]int32) // by partition, the newest generation with two claims
+		c           claim
+	)
 	for m, member := range l.members {
-		claims[m], newestFirst[m] = read(member), int32(m)
-	}
-	slices.SortStableFunc(newestFirst, func(a, b int32) int {
-		return cmp.Compare(claims[b].generation, claims[a].generation)
-	})
-
-	owners := l.unassigned()
-	stake := func(m int32, owners []int32, p int32) {
-		if p < 0 || int(p) >= len(owners) {
-			return
+		read(l, member, &c)
+		generations[m] = c.generation
+		for _, p := range c.partitions {
+			if rival := owners[p]; rival == nobody || generations[rival] < c.generation {
+				owners[p] = int32(m)
+			} else if rival != int32(m) && generations[rival] == c.generation {
+				ties[p] = c.generation
+			}
 		}
-		if rival := owners[p]; rival == nobody {
-			owners[p] = m
-		} else if rival >= 0 && rival != m && claims[rival].generation == claims[m].generation {
+	}
+	for p, generation := range ties {
+		if generations[owners[p]] == generation {
 			owners[p] = contested
 		}
-	}
-	for _, m := range newestFirst {
-		for name, partitions := range claims[m].owned {
-			if t, ok := l.byName[name]; ok {
-				for _, p := range partitions {
-					stake(m, l.topics[t].of(owners), p)
-				}
-			}
-		}
-		scanPartitions(&kbin.Reader{Src: claims[m].encoded}, func(name string, partitions []byte) {
-			if t, ok := l.byName[name]; ok {
-				for i := range len(partitions) / 4 {
-					stake(m, l.topics[t].of(owners), int32At(partitions, i))
-				}
-			}
-		})
 	}
 	return owners
 }

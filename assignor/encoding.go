@@ -2,12 +2,10 @@ package assignor
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 )
@@ -51,7 +49,7 @@ func EncodeSubscription(m Member) ([]byte, error) {
 // the topics may be missing; a missing generation is [NoGeneration]. Of a newer
 // version, the known fields are read. A field cut short is [ErrMalformed].
 func DecodeSubscription(data []byte) (Member, error) {
-	r := kbin.Reader{Src: bytes.Clone(data)} // backs every string of the result
+	r := kbin.Reader{Src: bytes.Clone(data)} // backs the result's strings and user data
 	version := r.Int16()
 	has := func(since int16) bool { return version >= since && len(r.Src) > 0 }
 
@@ -63,7 +61,7 @@ func DecodeSubscription(data []byte) (Member, error) {
 		}
 	}
 	if has(0) {
-		m.UserData = bytes.Clone(r.NullableBytes())
+		m.UserData = slices.Clip(r.NullableBytes())
 	}
 	if has(1) {
 		m.Owned = readPartitions(&r)
@@ -84,8 +82,28 @@ func DecodeSubscription(data []byte) (Member, error) {
 
 // EncodeAssignment returns the bytes that carry a share in SyncGroup.
 func EncodeAssignment(s Share) ([]byte, error) {
-	lists := sortedLists(s.Partitions)
-	size := 2 + 4 + 4 + len(s.UserData)
+	return encodeAssignment(sortedLists(s.Partitions), s.UserData)
+}
+
+// EncodePlan returns [EncodeAssignment] of every share, by member id. It is much
+// faster where shares have many topics, since it sorts their names only once.
+func EncodePlan(plan Plan) (map[string][]byte, error) {
+	var (
+		encoded = make(map[string][]byte, len(plan.Members))
+		order   topicOrder
+	)
+	for id, share := range plan.Members {
+		b, err := encodeAssignment(order.lists(share.Partitions), share.UserData)
+		if err != nil {
+			return nil, fmt.Errorf("%w, in the share of %q", err, id)
+		}
+		encoded[id] = b
+	}
+	return encoded, nil
+}
+
+func encodeAssignment(lists []partitionList, userData []byte) ([]byte, error) {
+	size := 2 + 4 + 4 + len(userData)
 	for _, list := range lists {
 		if len(list.topic) > math.MaxInt16 {
 			return nil, checkLengths("assignment", []string{list.topic})
@@ -94,7 +112,7 @@ func EncodeAssignment(s Share) ([]byte, error) {
 	}
 	b := kbin.AppendInt16(make([]byte, 0, size), protocolVersion)
 	b = appendPartitions(b, lists)
-	return kbin.AppendNullableBytes(b, s.UserData), nil
+	return kbin.AppendNullableBytes(b, userData), nil
 }
 
 // DecodeAssignment reads what [EncodeAssignment] wrote, as leniently as
@@ -104,11 +122,11 @@ func DecodeAssignment(data []byte) (Share, error) {
 	if len(data) == 0 {
 		return Share{}, nil
 	}
-	r := kbin.Reader{Src: bytes.Clone(data)} // backs every string of the result
+	r := kbin.Reader{Src: bytes.Clone(data)} // backs the result's strings and user data
 	version := r.Int16()
 	s := Share{Partitions: readPartitions(&r)}
 	if len(r.Src) > 0 {
-		s.UserData = bytes.Clone(r.NullableBytes())
+		s.UserData = slices.Clip(r.NullableBytes())
 	}
 	if err := checkDecoded("assignment", &r, version, len(data)); err != nil {
 		return Share{}, err
@@ -136,82 +154,3 @@ func checkDecoded(what string, r *kbin.Reader, version int16, size int) error {
 	}
 	return nil
 }
-
-type partitionList struct {
-	topic      string
-	partitions []int32
-}
-
-func sortedLists(byTopic map[string][]int32) []partitionList {
-	lists := make([]partitionList, 0, len(byTopic))
-	for topic, partitions := range byTopic {
-		if !slices.IsSorted(partitions) {
-			partitions = slices.Sorted(slices.Values(partitions))
-		}
-		if len(partitions) > 0 {
-			lists = append(lists, partitionList{topic, partitions})
-		}
-	}
-	slices.SortFunc(lists, func(a, b partitionList) int { return strings.Compare(a.topic, b.topic) })
-	return lists
-}
-
-func appendPartitions(b []byte, lists []partitionList) []byte {
-	b = kbin.AppendArrayLen(b, len(lists))
-	for _, list := range lists {
-		b = kbin.AppendString(b, list.topic)
-		b = kbin.AppendArrayLen(b, len(list.partitions))
-		for _, p := range list.partitions {
-			b = kbin.AppendInt32(b, p)
-		}
-	}
-	return b
-}
-
-// scanPartitions passes each topic of a partition list to visit, with its
-// partitions still encoded. Both are views of the reader's bytes.
-func scanPartitions(r *kbin.Reader, visit func(topic string, partitions []byte)) {
-	for n := r.ArrayLen(); n > 0; n-- {
-		topic := r.UnsafeString()
-		partitions := r.Span(4 * int(max(r.ArrayLen(), 0)))
-		if !r.Ok() {
-			return
-		}
-		visit(topic, partitions)
-	}
-}
-
-// readPartitions returns nil for an empty list. The keys are views of the
-// reader's bytes.
-func readPartitions(r *kbin.Reader) map[string][]int32 {
-	var topics, total int
-	ahead := *r
-	scanPartitions(r, func(_ string, partitions []byte) {
-		if len(partitions) > 0 {
-			topics++
-			total += len(partitions) / 4
-		}
-	})
-	if total == 0 {
-		return nil
-	}
-	byTopic, all := make(map[string][]int32, topics), make([]int32, total)
-	scanPartitions(&ahead, func(topic string, partitions []byte) {
-		n := len(partitions) / 4
-		if n == 0 {
-			return
-		}
-		list := all[:n:n]
-		all = all[n:]
-		for i := range list {
-			list[i] = int32At(partitions, i)
-		}
-		if earlier, ok := byTopic[topic]; ok {
-			list = append(earlier, list...)
-		}
-		byTopic[topic] = list
-	})
-	return byTopic
-}
-
-func int32At(b []byte, i int) int32 { return int32(binary.BigEndian.Uint32(b[4*i:])) }

@@ -254,3 +254,15 @@ func TestStickyReadsClaimsFromUserData(t *testing.T) {
 	a.UserData = []byte("\x00\x00\x00\x01garbage")
 	require.Equal(t, want, sharesOf(assign(t, assignor.Sticky(), g)))
 }
+
+func TestStickyEvensOutThroughAChainAndMovesNothingElse(t *testing.T) {
+	// Only b can relieve c, and only by passing t0 on to the newcomer.
+	g := assignor.Group{Topics: topics(2, 5), Members: []assignor.Member{
+		member("a", "t0"),
+		{ID: "b", Topics: []string{"t0", "t1"}, Generation: 1, Owned: map[string][]int32{"t0": {0, 1}, "t1": {3}}},
+		{ID: "c", Topics: []string{"t1"}, Generation: 1, Owned: map[string][]int32{"t1": {0, 1, 2, 4}}},
+	}}
+	plan := assign(t, assignor.Sticky(), g)
+	require.Equal(t, outcome{3, 2, 2, 0, 3}, outcomeOfPlan(t, g, plan))
+	require.Contains(t, plan.Members["b"].Partitions["t1"], int32(3))
+}

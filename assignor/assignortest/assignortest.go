@@ -11,10 +11,14 @@
 //
 // Every strategy must be valid and deterministic, ignore the order of its input
 // and leave that input alone. [Options] asks for more.
+//
+// One value of the strategy plays every member, so the kit does not call an
+// [assignor.Observer].
 package assignortest
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"iter"
 	"math/rand/v2"
@@ -99,6 +103,9 @@ func Run(a assignor.Assignor, opts Options) (Report, error) {
 		if err := c.play(origin, script, rand.New(rand.NewPCG(^opts.Seed, stream)), &report); err != nil {
 			return report, err
 		}
+	}
+	if stream == 0 {
+		return report, errors.New("assignortest: nothing to run: Random is negative, and there are no Groups or Scripts")
 	}
 	return report, nil
 }

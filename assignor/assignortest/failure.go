@@ -10,7 +10,7 @@ import (
 )
 
 // A Failure is a fault in a strategy, and a small group that shows it.
-type Failure struct {
+type Failure struct { //nolint:errname // it is a finding first, and an error to be easy to return
 	Strategy string
 	Property Property
 	Detail   string
@@ -67,7 +67,13 @@ func literal(g assignor.Group) string {
 	b.WriteString("assignor.Group{\n\tTopics: []assignor.Topic{\n")
 	for _, t := range g.Topics {
 		fmt.Fprintf(&b, "\t\t{Name: %q, Partitions: %d", t.Name, t.Partitions)
-		field(len(t.Racks) > 0, "Racks", t.Racks)
+		if len(t.Racks) > 0 {
+			lists := make([]string, len(t.Racks))
+			for p, racks := range t.Racks {
+				lists[p] = strings.Trim(strings.TrimPrefix(fmt.Sprintf("%#v", racks), "[]string"), "()")
+			}
+			fmt.Fprintf(&b, ", Racks: [][]string{%s}", strings.Join(lists, ", "))
+		}
 		b.WriteString("},\n")
 	}
 	b.WriteString("\t},\n\tMembers: []assignor.Member{\n")

@@ -11,6 +11,7 @@ package kgobalancer
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -105,7 +106,9 @@ func (b *balancer) MemberBalancer(joined []kmsg.JoinGroupResponseMember) (kgo.Gr
 		if j.InstanceID != nil {
 			m.InstanceID = *j.InstanceID
 		}
-		if i == 0 || !slices.Equal(m.Topics, r.members[i-1].Topics) {
+		if i > 0 && slices.Equal(m.Topics, r.members[i-1].Topics) {
+			m.Topics = r.members[i-1].Topics // one copy stays in the cache
+		} else {
 			for _, topic := range m.Topics {
 				topics[topic] = struct{}{}
 			}
@@ -143,21 +146,23 @@ func (r *rebalance) BalanceOrError(partitions map[string]int32) (kgo.IntoSyncAss
 	if err != nil {
 		return nil, fmt.Errorf("kgobalancer: strategy %q: %w", r.assignor.Name(), err)
 	}
+	encoded, err := assignor.EncodePlan(plan)
+	if err != nil {
+		return nil, fmt.Errorf("kgobalancer: strategy %q: %w", r.assignor.Name(), err)
+	}
+	nothing, _ := assignor.EncodeAssignment(assignor.Share{}) // it has no name to be too long
 	out := make(assignments, len(r.members))
-	strangers := len(plan.Members)
 	for i, m := range r.members {
-		share, ok := plan.Members[m.ID]
-		if ok {
-			strangers--
-		}
 		out[i].Default()
-		out[i].MemberID = m.ID
-		if out[i].MemberAssignment, err = assignor.EncodeAssignment(share); err != nil {
-			return nil, fmt.Errorf("kgobalancer: member %q: %w", m.ID, err)
+		out[i].MemberID, out[i].MemberAssignment = m.ID, nothing
+		if assignment, ok := encoded[m.ID]; ok {
+			out[i].MemberAssignment = assignment
+			delete(encoded, m.ID)
 		}
 	}
-	if strangers > 0 { // nobody would consume their partitions
-		return nil, fmt.Errorf("kgobalancer: strategy %q gave shares to %d ids that are not members", r.assignor.Name(), strangers)
+	if len(encoded) > 0 { // nobody would consume their partitions
+		stranger := slices.Min(slices.Collect(maps.Keys(encoded)))
+		return nil, fmt.Errorf("kgobalancer: strategy %q gave a share to %q, which is not a member", r.assignor.Name(), stranger)
 	}
 	return out, nil
 }
