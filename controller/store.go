@@ -114,7 +114,8 @@ type Write struct {
 }
 
 // WatchEvent tells a watcher what to read again. It may name a key that has not
-// changed, and may leave out one that was put and deleted in quick succession.
+// changed, and may leave out one that was put and deleted in quick succession,
+// unless a read through the same Store saw it.
 type WatchEvent struct {
 	// Resync is set when anything may have changed. Keys is then empty.
 	Resync bool

@@ -38,10 +38,13 @@ type file struct {
 
 // openFile locks the file at path and passes each of its keys to load.
 func openFile(path string, load func(key string, value []byte)) (*file, error) {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
 		if err := create(path); err != nil {
 			return nil, err
 		}
+	case err == nil && info.Size() == 0: // bbolt would make a new store of it
+		return nil, fmt.Errorf("%w: it is empty", errDamaged)
 	}
 	var opened *os.File
 	f := &file{}
@@ -64,7 +67,8 @@ func openFile(path string, load func(key string, value []byte)) (*file, error) {
 	case f.db != nil:
 		_ = f.db.Close()
 	case opened != nil:
-		_ = opened.Close() // bbolt leaves it open when it panics
+		unlock(opened) // bbolt leaves it open, locked and mapped when it panics
+		_ = opened.Close()
 	}
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, errors.New("the file is in use by another broker")

@@ -21,7 +21,8 @@ import (
 // A ZooKeeper watch, here a trigger, fires once, for the data or the list of
 // children of one znode. A Watch keeps one on each for its key, and one on the data
 // of every child. It sets a trigger again before it reports the key, so whatever
-// the watcher then reads is covered.
+// the watcher then reads is covered. The exception is a child that has appeared
+// since, and may vanish before it is next listed: a read that finds one has it reported.
 
 // watchRetry is the pause after a failure to set triggers.
 const watchRetry = 100 * time.Millisecond
@@ -38,7 +39,7 @@ type watches struct {
 	arming chan struct{}
 
 	mu       sync.Mutex
-	set      map[trigger]bool
+	set      map[trigger]bool // false while it is being set
 	watchers map[*watcher]struct{}
 }
 
@@ -227,16 +228,37 @@ func (ws *watches) armChildren(ctx context.Context, c *zk.Conn, children []strin
 func (ws *watches) arm(t trigger, set func() error) error {
 	ws.mu.Lock()
 	inPlace := ws.set[t]
-	ws.set[t] = true
+	ws.set[t] = inPlace
 	ws.mu.Unlock()
 	if inPlace {
 		return nil
 	}
 	err := set()
-	if err != nil {
-		ws.mu.Lock()
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if _, unfired := ws.set[t]; unfired && err == nil {
+		ws.set[t] = true
+	} else {
 		delete(ws.set, t)
-		ws.mu.Unlock()
 	}
 	return err
+}
+
+// armed reports whether the next change to znode will be heard of.
+func (ws *watches) armed(znode string) bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	return ws.set[trigger{znode, false}]
+}
+
+// sighted tells the watchers of its parent that a read found znode, which was not armed.
+func (ws *watches) sighted(znode string) {
+	parent := path.Dir(znode)
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for w := range ws.watchers {
+		if w.znode == parent {
+			w.fired.Add(znode)
+		}
+	}
 }

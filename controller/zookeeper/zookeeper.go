@@ -157,11 +157,16 @@ func (s *Store) read(ctx context.Context, c *zk.Conn, keys []string) ([]controll
 	entries := make([]controller.Entry, len(keys))
 	err := fanout.Each(ctx, len(keys), readWidth, func(i int) error {
 		entries[i].Key = keys[i]
-		value, stat, err := c.Get(s.znode(keys[i]))
+		znode := s.znode(keys[i])
+		armed := s.watches.armed(znode)
+		value, stat, err := c.Get(znode)
 		if errors.Is(err, zk.ErrNoNode) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", keys[i], err)
+		}
+		if !armed {
+			s.watches.sighted(znode)
 		}
 		entries[i].Value, entries[i].Version = value, version(stat)
 		entries[i].Session = controller.SessionID(stat.EphemeralOwner)

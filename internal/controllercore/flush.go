@@ -141,7 +141,8 @@ func (c *Core) flushRecords(s *Step) {
 		s.write(group...)
 	}
 	if c.dirty.producerIDs != nil {
-		s.write(Write{ProducerIDKey, encode(c.dirty.producerIDs)})
+		value := encode(c.dirty.producerIDs)
+		s.write(Write{producerIDStateKey, value}, Write{ProducerIDKey, value})
 	}
 }
 

@@ -35,6 +35,8 @@ const (
 	settingsStateDir = "/state/settings"
 	topicStateDir    = "/state/topics"
 	graveDir         = "/state/removals"
+
+	producerIDStateKey = "/state/producer_id_block"
 )
 
 // stateVersion is the version of every document under /state and of a

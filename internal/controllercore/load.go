@@ -17,7 +17,7 @@ import (
 // FurtherKeys returns the keys that [Load] needs besides the children of the
 // [LoadedDirs], given those.
 func FurtherKeys(keys map[string][]byte) []string {
-	further := []string{ProducerIDKey}
+	further := []string{producerIDStateKey}
 	for key, value := range keys {
 		if path.Dir(key) != topicStateDir {
 			continue
@@ -36,7 +36,7 @@ func FurtherKeys(keys map[string][]byte) []string {
 func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 	c := newCore(cfg, now)
 	sorted := sortedKeys(keys)
-	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, "/"} {
+	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, path.Dir(producerIDStateKey)} {
 		for _, key := range sorted {
 			if path.Dir(key) != dir {
 				continue
@@ -93,7 +93,7 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 		return c.loadTopic(name, value, keys)
 	case dir == graveDir:
 		return c.loadGrave(key, value)
-	case key == ProducerIDKey:
+	case key == producerIDStateKey:
 		var doc producerIDDoc
 		err := decode(value, 1, &doc)
 		c.nextProducerID = doc.End + 1
@@ -192,6 +192,14 @@ func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
 	}
 	c.Observe(now, watched)
 	for p := range c.allPartitions {
-		c.settle(now, p)
+		c.revise(now, p, func(d *draft) {
+			// The last controller may have given the partition to a new life of a
+			// broker and died before recording that life, which has since ended too.
+			for _, id := range p.ISR {
+				if c.presence(id) == dead {
+					d.endLife(id, died)
+				}
+			}
+		})
 	}
 }

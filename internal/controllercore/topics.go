@@ -37,7 +37,8 @@ type topic struct {
 }
 
 func (t *topic) result() TopicResult {
-	return TopicResult{Name: t.name, ID: t.ID, Partitions: t.Partitions, ReplicationFactor: len(t.partitions[0].target())}
+	readable := max(slices.IndexFunc(t.partitions, func(p *partition) bool { return !p.damaged }), 0)
+	return TopicResult{Name: t.name, ID: t.ID, Partitions: t.Partitions, ReplicationFactor: len(t.partitions[readable].target())}
 }
 
 // TopicSpec describes a topic to create. Zero counts select the defaults.
