@@ -102,3 +102,23 @@ func rewrite(dst []byte, header Batch, c *cursor, verdicts []byte, limit int) ([
 	}
 	return assemble(dst, header, codec, plain.data)
 }
+
+// Prefix appends to dst a copy of b that ends just before the given offset, which
+// must lie after b's first and not after its last. See [Batch.Filter].
+func (b Batch) Prefix(dst []byte, end int64, maxDecompressed int) ([]byte, error) {
+	if err := b.checkWhole(); err != nil {
+		return dst, err
+	}
+	if end <= b.BaseOffset() || end > b.LastOffset() {
+		return dst, errorf(ErrInvalid, "offset %d does not divide the batch of %d to %d", end, b.BaseOffset(), b.LastOffset())
+	}
+	opts := FilterOptions{KeepEmpty: true, MaxDecompressed: maxDecompressed}
+	out, err := b.Filter(dst, opts, func(r Record) bool { return r.Offset < end })
+	if err != nil {
+		return dst, err
+	}
+	prefix := Batch(out[len(dst):])
+	prefix.putInt32(lastOffsetDeltaAt, int32(end-1-b.BaseOffset()))
+	prefix.seal()
+	return out, nil
+}

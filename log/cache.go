@@ -1,0 +1,128 @@
+package log
+
+import (
+	"io"
+	"sync"
+)
+
+// cache keeps a bounded number of things open, and closes the least recently used.
+// Those in use are never closed, so they alone can exceed the limit.
+type cache[T io.Closer] struct {
+	limit int
+
+	mu   sync.Mutex
+	open int
+	// idle heads a ring of the entries that are open and unused, oldest first.
+	idle cached[T]
+}
+
+func newCache[T io.Closer](limit int) *cache[T] {
+	c := &cache[T]{limit: limit}
+	c.idle.prev, c.idle.next = &c.idle, &c.idle
+	return c
+}
+
+// cached is something that is opened when it is needed.
+type cached[T io.Closer] struct {
+	cache   *cache[T]
+	load    func() (T, error)
+	loading sync.Mutex
+
+	// The cache's lock guards the rest.
+	value           T
+	loaded, dropped bool
+	users           int
+	prev, next      *cached[T]
+}
+
+// acquire returns the value, which stays open until release.
+func (e *cached[T]) acquire() (T, error) {
+	if value, ok, err := e.use(); ok || err != nil {
+		return value, err
+	}
+	e.loading.Lock()
+	defer e.loading.Unlock()
+	if value, ok, err := e.use(); ok || err != nil {
+		return value, err
+	}
+	value, err := e.load()
+	if err == nil {
+		e.adopt(value)
+	}
+	return value, err
+}
+
+func (e *cached[T]) use() (value T, ok bool, err error) {
+	e.cache.mu.Lock()
+	defer e.cache.mu.Unlock()
+	switch {
+	case e.dropped:
+		return value, false, ErrClosed
+	case !e.loaded:
+		return value, false, nil
+	case e.users == 0:
+		e.unlinkLocked()
+	}
+	e.users++
+	return e.value, true, nil
+}
+
+// adopt is acquire for a value that the caller has opened.
+func (e *cached[T]) adopt(value T) {
+	c := e.cache
+	c.mu.Lock()
+	e.value, e.loaded, e.users = value, true, 1
+	c.open++
+	c.unlockAndClose(c.excessLocked())
+}
+
+func (e *cached[T]) release() {
+	c := e.cache
+	c.mu.Lock()
+	if e.users--; e.users > 0 {
+		c.mu.Unlock()
+		return
+	}
+	e.prev, e.next = c.idle.prev, &c.idle
+	e.prev.next, e.next.prev = e, e
+	if e.dropped {
+		c.unlockAndClose(e)
+	} else {
+		c.unlockAndClose(c.excessLocked())
+	}
+}
+
+// drop closes the value once it is unused, and refuses to open it again.
+func (e *cached[T]) drop() {
+	c := e.cache
+	c.mu.Lock()
+	if e.dropped = true; e.loaded && e.users == 0 {
+		c.unlockAndClose(e)
+	} else {
+		c.mu.Unlock()
+	}
+}
+
+func (e *cached[T]) unlinkLocked() { e.prev.next, e.next.prev = e.next, e.prev }
+
+func (c *cache[T]) excessLocked() *cached[T] {
+	if c.open <= c.limit || c.idle.next == &c.idle {
+		return nil
+	}
+	return c.idle.next
+}
+
+// unlockAndClose closes an idle entry, which may be nil, outside the lock.
+func (c *cache[T]) unlockAndClose(e *cached[T]) {
+	if e == nil {
+		c.mu.Unlock()
+		return
+	}
+	var none T
+	value := e.value
+	e.unlinkLocked()
+	e.value, e.loaded = none, false
+	c.open--
+	c.mu.Unlock()
+	_ = value.Close() // A file stays in use until it is synced, so this can lose nothing.
+}

@@ -1,0 +1,157 @@
+package log
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"sync"
+)
+
+// format is the version of the files that are ours and not Kafka's.
+const format = 1
+
+var (
+	be         = binary.BigEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+
+// mark is a place between two batches.
+type mark struct {
+	Base     int64 // of the segment
+	Position int64
+	Offset   int64 // of the next batch
+}
+
+// checkpoint is what a log knows that its segments do not say.
+type checkpoint struct {
+	Start int64
+	// Synced is the recovery point, a lower bound of what is on disk. Damage before
+	// it is corruption, and damage after it a torn tail.
+	Synced mark
+	// Compacted is the offset below which each key occurs once. Horizon, unless
+	// zero, is the first timestamp at which a tombstone there may be dropped.
+	Compacted, Horizon int64
+	// While Cutting is set, the log ends at CutAt whatever its files hold. Cuts
+	// counts the times that it has been set, for readers in other processes.
+	Cutting     bool
+	CutAt, Cuts int64
+	// EpochsSum is the checksum of the file of leader epochs, which has none itself.
+	EpochsSum uint32
+}
+
+func (c *checkpoint) beginCut(offset int64) {
+	c.Cutting, c.CutAt = true, offset
+	c.Cuts++
+	c.Compacted = min(c.Compacted, offset)
+}
+
+// frame encodes a struct of ours: format u16, length u16, the fields, and a CRC-32C
+// of all those. Every later format keeps this frame, so that it can be refused.
+func frame[T checkpoint | summary](fields T) []byte {
+	data := be.AppendUint16(nil, format)
+	data = be.AppendUint16(data, uint16(binary.Size(fields)))
+	data, _ = binary.Append(data, be, fields) // fails only for a type of no fixed size
+	return be.AppendUint32(data, checksum(data))
+}
+
+// unframe decodes the frame at the start of data, and reports false for damage.
+func unframe[T checkpoint | summary](data []byte) (fields T, ok bool, err error) {
+	if len(data) < 8 {
+		return fields, false, nil
+	}
+	version, end := be.Uint16(data), 4+int(be.Uint16(data[2:]))
+	if end+4 > len(data) || be.Uint32(data[end:]) != checksum(data[:end]) {
+		return fields, false, nil
+	}
+	if version != format {
+		return fields, false, fmt.Errorf("%w: the files have format %d, and this release reads %d", ErrFormat, version, format)
+	}
+	_, err = binary.Decode(data[4:end], be, &fields)
+	return fields, err == nil, nil
+}
+
+// readCheckpoint reports false if there is none, or both copies are damaged.
+func (d directory) readCheckpoint() (checkpoint, bool, error) {
+	data, err := d.readOptional(d.join(checkpointName))
+	if err != nil {
+		return checkpoint{}, false, err
+	}
+	if c, ok, err := unframe[checkpoint](data); ok || err != nil {
+		return c, ok, err
+	}
+	return unframe[checkpoint](data[len(data)/2:])
+}
+
+// checkpointFile is overwritten in place, within one sector, so that it changes
+// atomically and on a full disk too. It holds two copies, to outlive a flipped bit
+// or a short write.
+type checkpointFile struct {
+	dir directory
+
+	mu    sync.Mutex
+	value checkpoint
+	// durable is set once this process has synced the file and its name. Until then
+	// a power failure may bring back any earlier contents, or none.
+	durable bool
+}
+
+func (c *checkpointFile) get() checkpoint {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.value
+}
+
+// adopt takes a value that was read from the file.
+func (c *checkpointFile) adopt(value checkpoint) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.value = value
+}
+
+// write changes the checkpoint without syncing it.
+func (c *checkpointFile) write(change func(*checkpoint)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.updateLocked(change, false)
+}
+
+// commit changes the checkpoint durably. After an error either value may count.
+func (c *checkpointFile) commit(change func(*checkpoint)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.updateLocked(change, true)
+}
+
+// ensureDurable commits the present value, unless any has been committed.
+func (c *checkpointFile) ensureDurable() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.durable {
+		return nil
+	}
+	return c.updateLocked(func(*checkpoint) {}, true)
+}
+
+func (c *checkpointFile) updateLocked(change func(*checkpoint), sync bool) error {
+	next := c.value
+	change(&next)
+	f, err := c.dir.fs.Open(c.dir.join(checkpointName), os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	data := frame(next)
+	if _, err = f.WriteAt(append(data, data...), 0); err == nil && sync {
+		err = f.Sync()
+	}
+	if err = errors.Join(err, f.Close()); err == nil && sync && !c.durable {
+		err = c.dir.sync()
+	}
+	if c.durable = err == nil && (c.durable || sync); err == nil {
+		c.value = next
+	}
+	return err
+}

@@ -1,0 +1,78 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// Test for these with [errors.Is]. Errors from the disk, such as
+// [syscall.ENOSPC], and from package record are wrapped too.
+var (
+	// ErrClosed means that the log or its pool has been closed.
+	ErrClosed = errors.New("closed")
+	// ErrLocked means that another opener, in any process, has the directory.
+	ErrLocked = vfs.ErrLocked
+	// ErrReadOnly means that the log was opened with [Options.ReadOnly].
+	ErrReadOnly = errors.New("opened read-only")
+	// ErrOutOfRange comes as a [RangeError].
+	ErrOutOfRange = errors.New("offset out of range")
+	// ErrTruncated means that records which a reader has seen were since cut from
+	// the end of the log. Others may have taken their offsets.
+	ErrTruncated = errors.New("the log was truncated behind the reader")
+	// ErrCorrupt comes as a [CorruptError].
+	ErrCorrupt = errors.New("corrupt log")
+	// ErrFailed means that the disk may not hold what the log has written. The log
+	// changes nothing more, and must be closed and opened again.
+	ErrFailed = errors.New("the log has failed")
+	// ErrFormat means that a later release wrote the directory. It is left untouched.
+	ErrFormat = errors.New("unknown format")
+	// ErrOutOfOrderSequence means that a batch neither follows its producer's last
+	// one nor repeats one of the last five.
+	ErrOutOfOrderSequence = errors.New("out of order sequence number")
+	// ErrProducerEpoch means that the producer has since written in a later epoch.
+	ErrProducerEpoch = errors.New("producer epoch is out of date")
+)
+
+// RangeError reports an offset outside the log. It matches [ErrOutOfRange].
+type RangeError struct {
+	Offset int64
+	// Start and End are the lowest and highest offsets that were allowed.
+	Start, End int64
+}
+
+func (e *RangeError) Error() string {
+	return fmt.Sprintf("offset %d is outside the log, which runs from %d to %d", e.Offset, e.Start, e.End)
+}
+
+// Unwrap returns [ErrOutOfRange].
+func (e *RangeError) Unwrap() error { return ErrOutOfRange }
+
+// CorruptError reports damage to records that had been synced. Nothing is deleted
+// because of it; [Repair] gets past it. It matches [ErrCorrupt].
+type CorruptError struct {
+	File string
+	// Position is the byte at which the damaged batch begins.
+	Position int64
+	Reason   string
+}
+
+func (e *CorruptError) Error() string {
+	return fmt.Sprintf("%s is corrupt at byte %d: %s", e.File, e.Position, e.Reason)
+}
+
+// Unwrap returns [ErrCorrupt].
+func (e *CorruptError) Unwrap() error { return ErrCorrupt }
+
+func corrupt(file string, position int64, format string, args ...any) error {
+	return &CorruptError{File: file, Position: position, Reason: fmt.Sprintf(format, args...)}
+}
+
+// wrap names a directory in an error, which may be nil.
+func wrap(dir string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("log: %s: %w", dir, err)
+}

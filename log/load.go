@@ -1,0 +1,279 @@
+package log
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+// alwaysVerified is the size up to which the active segment is read whole even after
+// a clean close.
+const alwaysVerified = 1 << 20
+
+// Recovery is what [Open] had to mend. After a clean close it is the zero value.
+type Recovery struct {
+	// TornBytes were cut from the end, from byte TornPosition of TornFile on. No sync
+	// was known to have covered them.
+	TornBytes    int64
+	TornFile     string
+	TornPosition int64
+	// RebuiltIndexes counts the sealed segments that were read to index them again.
+	RebuiltIndexes int
+}
+
+// loader reads a log from its directory. It is the only code that does, so opening,
+// truncating and repairing all leave the log as a restart would.
+type loader struct {
+	log   *Log
+	dir   directory
+	files listing
+	// point is the checkpoint. If found is not set, it is what the files suggest.
+	point checkpoint
+	found bool
+	// mended is set once the files have changed, in ways that may not be durable yet.
+	mended bool
+	// swaps holds the segments that a read-only log reads from their swap files.
+	swaps []int64
+
+	contents
+	snapshots []int64
+	// replayed is set if the saved producers and epochs were out of date.
+	replayed bool
+	recovery Recovery
+}
+
+// load replaces what the log holds in memory. Filing must be held, nothing may write
+// meanwhile, and any earlier segments must have been retired.
+func (l *Log) load() (Recovery, error) {
+	ld := &loader{log: l, dir: l.dir}
+	if err := ld.run(); err != nil {
+		for _, s := range ld.segments {
+			s.retire()
+		}
+		return Recovery{}, err
+	}
+	l.snapshots, l.fragment = ld.snapshots, false
+	l.mu.Lock()
+	l.contents = ld.contents
+	l.synced = l.active().end()
+	l.owed, l.safe = l.synced.Offset, l.synced.Offset
+	l.newNames, l.newDirectory, l.inherited = l.synced.Position == 0, l.synced.Position == 0, ld.found
+	if l.unsavedState = nil; ld.replayed {
+		l.unsavedState = l.stateLocked()
+	}
+	l.mu.Unlock()
+	if !l.readOnly {
+		l.warn("could not save indexes: the next open will be slower", l.saveAll())
+	}
+	return ld.recovery, nil
+}
+
+func (ld *loader) run() error {
+	if err := ld.survey(); err != nil {
+		return err
+	}
+	if ld.log.readOnly {
+		return ld.readAsIs()
+	}
+	for _, step := range []func() error{ld.tidy, ld.finishCut, ld.dropDeleted, ld.createFirst, ld.readSegments, ld.replay, ld.settle} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (ld *loader) survey() (err error) {
+	if ld.point, ld.found, err = ld.dir.readCheckpoint(); err != nil {
+		return err
+	}
+	if ld.files, err = ld.dir.list(); err != nil {
+		return err
+	}
+	if bases := slices.Concat(ld.files[extLog], ld.files[extSwap]); !ld.found && len(bases) > 0 {
+		last := slices.Max(bases)
+		ld.point.Start, ld.point.Synced = slices.Min(bases), mark{Base: last, Offset: last}
+	}
+	ld.log.checkpoint.adopt(ld.point)
+	return nil
+}
+
+// readSegments outlines each segment, up to a torn tail.
+func (ld *loader) readSegments() error {
+	bases, synced := ld.files[extLog], ld.point.Synced
+	if ld.start = ld.point.Start; len(bases) == 0 || bases[0] > ld.start {
+		return corrupt(ld.dir.file(ld.start, extLog), 0, "the segment with the log's first offset, %d, is missing", ld.start)
+	}
+	if synced.Position > 0 && !slices.Contains(bases, synced.Base) {
+		return corrupt(ld.dir.file(synced.Base, extLog), 0, "the file is missing, and %d bytes of it were synced", synced.Position)
+	}
+	for i, base := range bases {
+		successor := int64(-1)
+		if i+1 < len(bases) {
+			successor = bases[i+1]
+		}
+		s := ld.log.newSegment(newOutline(base))
+		ld.segments = append(ld.segments, s)
+		size, err := ld.readSegment(s, successor)
+		if err != nil {
+			return err
+		}
+		ld.size += s.Size
+		// Above the recovery point, a segment may have outlived the end of the last.
+		if s.Size < size || base >= synced.Base && successor > s.Next && s.Next >= synced.Offset {
+			if err := ld.cutTornTail(s, size, bases[i+1:]); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	if last := ld.active(); last.Next < synced.Offset {
+		return corrupt(last.name, last.Size, "the log ends at offset %d, and was synced up to %d", last.Next, synced.Offset)
+	}
+	return nil
+}
+
+// readSegment fills in a segment's outline, reading no more than it must, and returns
+// the length of its file. What lies between the two is torn.
+func (ld *loader) readSegment(s *segment, successor int64) (size int64, err error) {
+	if size, err = ld.fileSize(s); err != nil {
+		return 0, err
+	}
+	saved, ok, err := ld.summary(s.base)
+	switch {
+	case err != nil:
+		return 0, err
+	case ok && size < saved.Extent.Size:
+		return 0, corrupt(s.name, size, "the file ends here, and had %d bytes", saved.Extent.Size)
+	}
+	current := ok && size == saved.Extent.Size
+	if current && saved.Successor >= 0 && saved.Successor < successor {
+		return 0, corrupt(ld.dir.file(saved.Successor, extLog), 0, "the file is missing")
+	}
+	if current && successor >= 0 && saved.Successor == successor && ld.files.has(s.base, extIndex) && ld.files.has(s.base, extTimeIndex) {
+		s.extent, s.sums, s.inMemory = saved.Extent, saved.Sums, false
+		return size, nil
+	}
+	if ok {
+		indexed, err := ld.readSummarised(s, saved)
+		if err != nil {
+			return 0, err
+		}
+		current = current && indexed
+	}
+	s.unsaved = successor >= 0 || size > 0 && !current
+	if successor >= 0 && s.base < ld.point.Synced.Base {
+		ld.recovery.RebuiltIndexes++
+	}
+	return size, ld.readRest(s, size, successor)
+}
+
+// readSummarised outlines the part of a segment that its summary covers, and reports
+// whether the saved index is sound.
+func (ld *loader) readSummarised(s *segment, saved summary) (indexed bool, err error) {
+	x, err := ld.dir.readIndex(s.base, saved.Sums)
+	if indexed = err == nil; !indexed && !errors.Is(err, errBadIndex) {
+		return false, err
+	}
+	if indexed && saved.Extent.Size > alwaysVerified {
+		s.extent, s.index = saved.Extent, x
+		return true, nil
+	}
+	return indexed, ld.readSynced(s, mark{s.base, saved.Extent.Size, saved.Extent.Next}, !saved.Extent.Gaps)
+}
+
+// readRest outlines what no summary covers.
+func (ld *loader) readRest(s *segment, size, successor int64) error {
+	synced := ld.point.Synced
+	if s.base == synced.Base && synced.Position > s.Size {
+		if err := ld.readSynced(s, synced, false); err != nil {
+			return err
+		}
+	}
+	scan := s.continuation(size, successor)
+	if ld.point.Cutting {
+		scan.limit = min(scan.limit, ld.point.CutAt)
+	}
+	err := scan.indexInto(&s.outline, ld.log.options().IndexIntervalBytes)
+	if errors.Is(err, ErrCorrupt) && s.base >= synced.Base {
+		return nil
+	}
+	return err
+}
+
+// readSynced outlines a segment up to a place that it is known to have reached.
+func (ld *loader) readSynced(s *segment, to mark, dense bool) error {
+	scan := s.continuation(to.Position, to.Offset)
+	scan.dense = dense
+	err := scan.indexInto(&s.outline, ld.log.options().IndexIntervalBytes)
+	if err == nil && s.Next != to.Offset {
+		err = scan.corrupt("the batches before end at offset %d, and not at %d", s.Next, to.Offset)
+	}
+	return err
+}
+
+// continuation scans from the end of a segment's outline, for offsets below limit
+// unless that is -1.
+func (s *segment) continuation(size, limit int64) scanner {
+	if limit < 0 || limit-s.base > maxRelative {
+		limit = s.base + min(maxRelative+1, noBound-s.base)
+	}
+	return scanner{
+		file: s, name: s.name, window: scanWindow,
+		position: s.Size, size: size, next: s.Next, limit: limit, landing: s.Size == 0,
+	}
+}
+
+// replay restores producers and epochs from the latest snapshot and the batches after it.
+func (ld *loader) replay() error {
+	first, end, now := ld.segments[0].base, ld.active().Next, time.Now().UnixMilli()
+	producersFrom, err := ld.readSnapshot(first, end, now)
+	if err != nil {
+		return err
+	}
+	text, err := ld.dir.readOptional(ld.dir.join(epochsName))
+	if err != nil {
+		return err
+	}
+	from := first
+	if saved, ok := decodeEpochs(text); ok && ld.found && checksum(text) == ld.point.EpochsSum {
+		from, ld.epochs = producersFrom, saved.within(first, producersFrom)
+	}
+	for i := ld.find(from); i < len(ld.segments) && from < end; i++ {
+		s := ld.segments[i]
+		v := view{outline: s.outline, log: ld.log, segment: s, inMemory: s.inMemory}
+		scan, h, err := v.scanFrom(from, scanWindow, nil)
+		for ; h != nil; h, err = scan.header() {
+			ld.epochs.note(h.LeaderEpoch(), h.BaseOffset())
+			if h.LastOffset() >= producersFrom {
+				ld.producers.note(h, min(h.MaxTimestamp(), now))
+			}
+			scan.skip(h)
+			ld.replayed = true
+		}
+		if err != nil {
+			return err
+		}
+	}
+	ld.epochs = ld.epochs.within(ld.start, end)
+	return nil
+}
+
+// readSnapshot takes the latest sound snapshot within the log, and returns its offset.
+func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) {
+	for _, offset := range slices.Backward(ld.files[extSnapshot]) {
+		if offset < first || offset > end {
+			continue
+		}
+		data, err := ld.dir.readOptional(ld.dir.file(offset, extSnapshot))
+		if err != nil {
+			return 0, err
+		}
+		if ps, ok := decodeSnapshot(data, now); ok {
+			ld.producers = ps
+			return offset, nil
+		}
+	}
+	ld.producers = producers{}
+	return first, nil
+}

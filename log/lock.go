@@ -1,0 +1,51 @@
+package log
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// A log that is opened alone locks its own directory, and a pool locks the one above
+// its logs. Each takes its own lock and then tries the other's, so one of them sees both.
+const (
+	logLockName  = ".lock"
+	poolLockName = ".pool.lock"
+)
+
+func lockDirectory(disk vfs.FS, dir, name string) (io.Closer, error) {
+	if err := vfs.MkdirAll(disk, dir); err != nil {
+		return nil, err
+	}
+	return lock(disk, filepath.Join(dir, name))
+}
+
+// checkUnlocked returns ErrLocked if a lock exists and is held.
+func checkUnlocked(disk vfs.FS, name string) error {
+	if _, err := disk.Stat(name); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	held, err := lock(disk, name)
+	if err != nil {
+		return err
+	}
+	return held.Close()
+}
+
+// lock tries a few times, since a neighbour that is only checking holds it for a moment.
+func lock(disk vfs.FS, name string) (io.Closer, error) {
+	for pause := time.Millisecond; ; pause *= 2 {
+		held, err := disk.Lock(name)
+		if !errors.Is(err, ErrLocked) || pause > 16*time.Millisecond {
+			return held, err
+		}
+		time.Sleep(pause)
+	}
+}

@@ -1,0 +1,262 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// Record is one entry of a log.
+type Record = record.Record
+
+// Header is a named value attached to a record.
+type Header = record.Header
+
+// Log is a log in one directory. It is safe for concurrent use.
+//
+// Its locks are taken in this order: cleaning, writing, filing, syncing, and then
+// either mu or the checkpoint's.
+type Log struct {
+	dir      directory
+	pool     *Pool
+	readOnly bool
+	// ownsPool is set for a log that was opened alone.
+	ownsPool   bool
+	recovery   Recovery
+	opts       atomic.Pointer[Options]
+	checkpoint checkpointFile
+	closeOnce  func() error
+
+	// cleaning is held through each run of retention or compaction.
+	cleaning turn
+	// writing is held to change the end of the log. Appends hold it to write, and
+	// let go before they sync.
+	writing sync.Mutex
+	// filing is held to write or remove any file but the active segment.
+	filing turn
+	// syncing is held through each sync.
+	syncing turn
+
+	// fragment, which writing guards, is set while a failed write may have left bytes
+	// after the active segment's last batch.
+	fragment bool
+	// snapshots, which filing guards, holds the offsets of those on disk, in order.
+	snapshots []int64
+	// latest is where readers learn of changes other than appends.
+	latest atomic.Pointer[upset]
+
+	// mu guards the rest, and is never held across I/O.
+	mu sync.Mutex
+	contents
+	syncState
+	// unsavedState is the producers and epochs as of the last roll, until they are saved.
+	unsavedState *state
+	cleanupLimit int64
+	// rebuilding is not nil while the end of the log is being cut. Readers wait for it.
+	rebuilding chan struct{}
+	// unloaded is set if that failed. The segments are then retired, and only describe
+	// what the log held.
+	unloaded bool
+	closed   bool
+	// failure is set once the disk may not hold what the log believes.
+	failure error
+}
+
+// contents is what a log holds.
+type contents struct {
+	// segments is in order and never empty. The last is the active one, and the
+	// first reaches past start unless it is the last.
+	segments  []*segment
+	start     int64
+	size      int64
+	epochs    epochs
+	producers producers
+}
+
+func (c *contents) active() *segment { return c.segments[len(c.segments)-1] }
+
+// find returns the index of the last segment that begins at or before offset.
+func (c *contents) find(offset int64) int {
+	return max(sort.Search(len(c.segments), func(i int) bool { return c.segments[i].base > offset })-1, 0)
+}
+
+// limit returns the offset at which the segment with that index gives way to the next.
+func (c *contents) limit(i int) int64 {
+	if i+1 < len(c.segments) {
+		return c.segments[i+1].base
+	}
+	return c.active().Next
+}
+
+func (c *contents) checkRange(offset int64) error {
+	if end := c.active().Next; offset < c.start || offset > end {
+		return &RangeError{Offset: offset, Start: c.start, End: end}
+	}
+	return nil
+}
+
+// turn is a lock that may be held for long. It is a channel so that a wait for it
+// can be given up, and so that testing/synctest sees the wait.
+type turn chan struct{}
+
+func (t turn) take() { t <- struct{}{} }
+func (t turn) give() { <-t }
+
+// Open opens the log in a directory, creating both if need be. It cuts off what a
+// crash left half written, which [Log.Recovery] reports, and rebuilds lost indexes.
+// Damage to what had been synced gives a [CorruptError], and a directory that is
+// already open gives [ErrLocked].
+func Open(dir string, opts Options) (*Log, error) {
+	p, err := openPrivatePool(dir, opts)
+	if err != nil {
+		return nil, wrap(dir, err)
+	}
+	l, err := p.open(dir, opts, true)
+	if err != nil {
+		return nil, wrap(dir, errors.Join(err, p.shutDown()))
+	}
+	return l, nil
+}
+
+func (p *Pool) newLog(dir string, opts Options) (*Log, error) {
+	resolved, err := opts.resolve()
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{
+		dir: directory{p.opts.FS, dir}, pool: p, readOnly: opts.ReadOnly,
+		cleaning: make(turn, 1), filing: make(turn, 1), syncing: make(turn, 1),
+	}
+	l.checkpoint.dir = l.dir
+	l.opts.Store(resolved)
+	l.latest.Store(new(upset))
+	l.closeOnce = sync.OnceValue(l.close)
+	return l, nil
+}
+
+func (l *Log) options() *Options { return l.opts.Load() }
+
+func (l *Log) wrap(err error) error { return wrap(l.dir.path, err) }
+
+func (l *Log) warn(what string, err error) {
+	if err != nil && !errors.Is(err, ErrClosed) {
+		l.pool.opts.Logger.Warn(what, "dir", l.dir.path, "err", err)
+	}
+}
+
+// SetOptions replaces the options of an open log, all but ReadOnly, FS and Logger.
+func (l *Log) SetOptions(opts Options) error {
+	resolved, err := opts.resolve()
+	if err != nil {
+		return l.wrap(err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.opts.Store(resolved)
+	if len(l.dirty) > 0 {
+		l.scheduleSyncLocked() // so that the new policy starts from nothing unsynced
+	}
+	return nil
+}
+
+// StartOffset returns the lowest offset that can be read.
+func (l *Log) StartOffset() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.start
+}
+
+// EndOffset returns the offset that the next record will get.
+func (l *Log) EndOffset() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.active().Next
+}
+
+// Size returns the length of all segments in bytes.
+func (l *Log) Size() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.size
+}
+
+// Recovery reports what Open had to mend.
+func (l *Log) Recovery() Recovery { return l.recovery }
+
+// Err returns an error that matches [ErrFailed] once the log has failed, as it does
+// when a sync fails, and otherwise nil. A full disk is no failure.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.wrap(l.failure)
+}
+
+// fail makes an error final, and returns it as every later call will.
+func (l *Log) fail(cause error) error {
+	l.mu.Lock()
+	if l.failure == nil {
+		l.failure = fmt.Errorf("%w: %w", ErrFailed, cause)
+		l.pool.opts.Logger.Error("a log has failed", "dir", l.dir.path, "err", cause)
+		l.wakeReadersLocked()
+		l.scheduleSyncLocked() // which releases whoever waits for one, and calls OnSync
+	}
+	defer l.mu.Unlock()
+	return l.failure
+}
+
+// writableLocked returns the reason that the log cannot change, if there is one.
+func (l *Log) writableLocked() error {
+	switch {
+	case l.closed:
+		return ErrClosed
+	case l.readOnly:
+		return ErrReadOnly
+	}
+	return l.failure
+}
+
+func (l *Log) writable() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.writableLocked()
+}
+
+// Close syncs the log and releases it. Readers get [ErrClosed]; a region stays
+// readable until it is closed itself. Closing again returns the same result.
+func (l *Log) Close() error { return l.wrap(l.closeOnce()) }
+
+func (l *Log) close() error {
+	l.writing.Lock()
+	l.mu.Lock()
+	l.closed = true
+	l.upsetLocked(noBound)
+	for _, timer := range []*time.Timer{l.syncTimer, l.saveTimer} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	l.mu.Unlock()
+	l.writing.Unlock()
+
+	l.cleaning.take()
+	defer l.cleaning.give()
+	l.filing.take()
+	defer l.filing.give()
+	var err error
+	if !l.readOnly {
+		if err = l.syncNow(); err == nil {
+			l.warn("could not save indexes: the next open will be slower", l.saveAll())
+		}
+	}
+	l.retireAll()
+	l.pool.forget(l.dir.path)
+	if l.ownsPool {
+		err = errors.Join(err, l.pool.shutDown())
+	}
+	return err
+}

@@ -1,0 +1,341 @@
+package log
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// Pool is a directory of logs, each in a subdirectory. They share one lock, a budget
+// of descriptors, a few goroutines that sync, and two that clean. It is safe for
+// concurrent use.
+type Pool struct {
+	dir  string
+	opts PoolOptions
+	// lock is nil in the private pool of a read-only log.
+	lock io.Closer
+
+	files   *cache[vfs.File]
+	indexes *cache[indexFile]
+	// dirtyFiles holds a token for each file that waits for a sync, and starved counts
+	// the writers that wait for a token.
+	dirtyFiles chan struct{}
+	starved    atomic.Int32
+	workers    workers
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	closeOnce  func() error
+
+	mu sync.Mutex
+	// logs holds nil for a directory that is being opened, repaired, renamed or removed.
+	logs   map[string]*Log
+	claims sync.WaitGroup
+	closed bool
+}
+
+// removed matches the directory of a log that [Pool.Remove] has begun to delete.
+var removed = regexp.MustCompile(`\.[0-9a-f]{32}-delete$`)
+
+// OpenPool locks a directory, creating it if need be. It opens no log, and leaves
+// alone whatever else is there.
+func OpenPool(dir string, opts PoolOptions) (*Pool, error) {
+	p, err := newPool(dir, opts)
+	if err == nil {
+		p.lock, err = lockDirectory(p.opts.FS, p.dir, poolLockName)
+	}
+	if err != nil {
+		return nil, wrap(dir, err)
+	}
+	names, err := p.opts.FS.List(p.dir)
+	for _, name := range names {
+		if removed.MatchString(name) {
+			err = errors.Join(err, vfs.RemoveAll(p.opts.FS, filepath.Join(p.dir, name)))
+		}
+	}
+	if err != nil {
+		p.opts.Logger.Warn("could not finish removing logs", "dir", dir, "err", err)
+	}
+	p.startCleaning()
+	return p, nil
+}
+
+// openPrivatePool returns the pool of a log that is opened alone.
+func openPrivatePool(dir string, opts Options) (*Pool, error) {
+	p, err := newPool(dir, PoolOptions{FS: opts.FS, Logger: opts.Logger})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := opts.resolve(); err != nil || opts.ReadOnly {
+		return p, err
+	}
+	if p.lock, err = lockDirectory(p.opts.FS, p.dir, logLockName); err != nil {
+		return nil, err
+	}
+	if err := checkUnlocked(p.opts.FS, filepath.Join(p.dir, "..", poolLockName)); err != nil {
+		return nil, errors.Join(err, p.lock.Close())
+	}
+	p.startCleaning()
+	return p, nil
+}
+
+func newPool(dir string, opts PoolOptions) (*Pool, error) {
+	if dir == "" {
+		return nil, errors.New("the directory's name is empty")
+	}
+	opts, err := opts.resolve()
+	if err != nil {
+		return nil, err
+	}
+	p := &Pool{
+		dir: filepath.Clean(dir), opts: opts, stop: func() {}, logs: map[string]*Log{},
+		files: newCache[vfs.File](opts.MaxOpenFiles), indexes: newCache[indexFile](max(opts.MaxOpenFiles, 2)),
+		dirtyFiles: make(chan struct{}, opts.MaxOpenFiles),
+	}
+	p.closeOnce = sync.OnceValue(p.close)
+	return p, nil
+}
+
+// Open is like the package's [Open], for the log in the named subdirectory.
+func (p *Pool) Open(name string, opts Options) (*Log, error) {
+	dir, err := p.path(name)
+	if err != nil {
+		return nil, wrap(p.dir, err)
+	}
+	l, err := p.open(dir, opts, false)
+	return l, wrap(dir, err)
+}
+
+func (p *Pool) path(name string) (string, error) {
+	if !filepath.IsLocal(name) || name == "." || strings.ContainsAny(name, `/\`) || removed.MatchString(name) {
+		return "", fmt.Errorf("%q cannot be the name of a log's directory: %w", name, fs.ErrInvalid)
+	}
+	return filepath.Join(p.dir, name), nil
+}
+
+func (p *Pool) open(dir string, opts Options, alone bool) (*Log, error) {
+	l, err := p.newLog(filepath.Clean(dir), opts)
+	if err != nil {
+		return nil, err
+	}
+	l.ownsPool = alone
+	err = p.claim(l.dir.path, func() (*Log, error) {
+		if !alone && !opts.ReadOnly {
+			if err := p.opts.FS.Mkdir(l.dir.path); err != nil && !errors.Is(err, fs.ErrExist) {
+				return nil, err
+			}
+		}
+		return l, l.open()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Log) open() (err error) {
+	l.filing.take()
+	defer l.filing.give()
+	if l.recovery, err = l.load(); err != nil {
+		l.mu.Lock()
+		l.closed = true
+		l.mu.Unlock()
+		return err
+	}
+	if r := l.recovery; r != (Recovery{}) && !l.readOnly {
+		l.pool.opts.Logger.Warn("recovered a log", "dir", l.dir.path, "end", l.EndOffset(),
+			"torn_bytes", r.TornBytes, "torn_file", r.TornFile, "torn_position", r.TornPosition, "rebuilt_indexes", r.RebuiltIndexes)
+	}
+	return nil
+}
+
+// claim does some work on a directory that nobody else may use meanwhile. If that
+// returns a log, the directory is the log's until it closes.
+func (p *Pool) claim(dir string, work func() (*Log, error)) error {
+	p.mu.Lock()
+	_, taken := p.logs[dir]
+	switch {
+	case p.closed:
+		p.mu.Unlock()
+		return ErrClosed
+	case taken:
+		p.mu.Unlock()
+		return fmt.Errorf("the log is open: %w", ErrLocked)
+	}
+	p.logs[dir] = nil
+	p.claims.Add(1)
+	defer p.claims.Done()
+	p.mu.Unlock()
+
+	var l *Log
+	var err error
+	if dir != p.dir {
+		err = checkUnlocked(p.opts.FS, filepath.Join(dir, logLockName))
+	}
+	if err == nil {
+		l, err = work()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.logs[dir] = l; l == nil || err != nil {
+		delete(p.logs, dir)
+	}
+	return err
+}
+
+func (p *Pool) forget(dir string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.logs, dir)
+}
+
+func (p *Pool) all() []*Log {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(p.logs)), func(l *Log) bool { return l == nil })
+}
+
+// Sync makes the directories of all logs opened so far durable, with one call to the
+// disk. Otherwise each becomes so with its first records.
+func (p *Pool) Sync() error {
+	logs := p.all()
+	if err := p.opts.FS.SyncDir(p.dir); err != nil {
+		return wrap(p.dir, err)
+	}
+	for _, l := range logs {
+		l.mu.Lock()
+		l.newDirectory = false
+		l.mu.Unlock()
+	}
+	return nil
+}
+
+// Rename durably renames a log that is not open.
+func (p *Pool) Rename(from, to string) error {
+	target, err := p.path(to)
+	if err != nil {
+		return wrap(p.dir, err)
+	}
+	return p.withClosed(from, func(dir string) error {
+		if _, err := p.opts.FS.Stat(target); err == nil {
+			return fmt.Errorf("%s: %w", target, fs.ErrExist)
+		}
+		return p.rename(dir, target)
+	})
+}
+
+// Remove deletes a log that is not open. A crash leaves all of it or none.
+func (p *Pool) Remove(name string) error {
+	return p.withClosed(name, func(dir string) error {
+		const longestName = 255
+		var unique [16]byte
+		_, _ = rand.Read(unique[:]) // documented never to fail
+		suffix := fmt.Sprintf(".%x-delete", unique)
+		doomed := filepath.Join(p.dir, name[:min(len(name), longestName-len(suffix))]+suffix)
+		if err := p.rename(dir, doomed); err != nil {
+			return err
+		}
+		return vfs.RemoveAll(p.opts.FS, doomed)
+	})
+}
+
+func (p *Pool) rename(from, to string) error {
+	if err := p.opts.FS.Rename(from, to); err != nil {
+		return err
+	}
+	return p.opts.FS.SyncDir(p.dir)
+}
+
+func (p *Pool) withClosed(name string, work func(dir string) error) error {
+	dir, err := p.path(name)
+	if err != nil {
+		return wrap(p.dir, err)
+	}
+	return wrap(dir, p.claim(dir, func() (*Log, error) { return nil, work(dir) }))
+}
+
+// startCleaning gives retention and compaction a goroutine each, so that a long
+// compaction does not hold up the deletions in other logs.
+func (p *Pool) startCleaning() {
+	var ctx context.Context
+	ctx, p.stop = context.WithCancel(context.Background())
+	p.background.Go(func() {
+		p.cleanEvery(ctx, p.opts.RetentionInterval, func(l *Log) {
+			l.warn("could not apply retention", l.retain(time.Now()))
+		})
+	})
+	p.background.Go(func() {
+		p.cleanEvery(ctx, p.opts.CompactionInterval, func(l *Log) {
+			if err := l.compact(ctx, false); ctx.Err() == nil {
+				l.warn("could not compact a log", err)
+			}
+		})
+	})
+}
+
+func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, clean func(*Log)) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		for _, l := range p.all() {
+			select {
+			case l.cleaning <- struct{}{}:
+				if ctx.Err() == nil && l.writable() == nil {
+					clean(l)
+				}
+				l.cleaning.give()
+			default: // its turn comes again
+			}
+		}
+	}
+}
+
+// Close closes the logs that are still open, and unlocks the directory. Closing again
+// returns the same result.
+func (p *Pool) Close() error { return p.closeOnce() }
+
+func (p *Pool) close() error {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	p.stop()
+	p.claims.Wait()
+
+	logs := p.all()
+	errs := make([]error, len(logs))
+	var closing workers // not the pool's own, which the logs may be waiting for
+	for i, l := range logs {
+		closing.run(func() { errs[i] = l.Close() })
+	}
+	closing.done.Wait()
+	return errors.Join(append(errs, wrap(p.dir, p.shutDown()))...)
+}
+
+// shutDown ends a pool whose logs are closed.
+func (p *Pool) shutDown() error {
+	p.stop()
+	p.background.Wait()
+	p.workers.done.Wait()
+	if p.lock == nil {
+		return nil
+	}
+	return p.lock.Close()
+}

@@ -1,0 +1,262 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// Records yields the records from an offset to what is now the end, verifying each
+// batch. It skips the offsets that compaction has removed and those of Kafka's
+// transaction markers, and nothing else: a reader that deletion overtakes gets a
+// [RangeError], and one that a truncation passes gets [ErrTruncated]. An error is the
+// last thing yielded.
+//
+// A record is yielded only once it is below [Log.SafeOffset]. Its memory is the caller's
+// to keep, though it shares an allocation with its neighbours.
+func (l *Log) Records(from int64) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		err := l.refresh()
+		if err == nil {
+			err = l.stream(context.Background(), from, l.EndOffset(), yield)
+		}
+		if err != nil {
+			yield(Record{}, l.wrap(err))
+		}
+	}
+}
+
+// Follow is like [Log.Records] but waits for more, until the context ends or the log
+// closes, which it reports as errors.
+func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		err := l.refresh()
+		if err == nil {
+			err = l.stream(ctx, from, noBound, yield)
+		}
+		if err != nil {
+			yield(Record{}, l.wrap(err))
+		}
+	}
+}
+
+// stream yields the records from one offset to just below another.
+func (l *Log) stream(ctx context.Context, from, end int64, yield func(Record, error) bool) error {
+	c := l.newCursor(from, from)
+	c.scan.lend = true
+	defer c.close()
+	for {
+		if _, err := c.catchUp(); err != nil {
+			return err
+		}
+		if end != noBound {
+			end = min(end, c.cutAt)
+		}
+		safe, err := l.awaitSafe(ctx, c, end)
+		if err != nil || c.offset >= end {
+			return err
+		}
+		c.limit = min(safe, end)
+		stopped := false
+		err = c.each(func(b record.Batch) (bool, error) {
+			more, err := c.yieldRecords(ctx, b, yield)
+			stopped = !more
+			return more, err
+		})
+		if err != nil || stopped {
+			return err
+		}
+	}
+}
+
+// awaitSafe returns the safe offset once it is past the cursor, or the cursor is at
+// end or has been upset.
+func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, err error) {
+	for {
+		if err := l.lockToRead(); err != nil {
+			return 0, err
+		}
+		if c.seen.next.Load() != nil {
+			l.mu.Unlock()
+			return c.offset, nil
+		}
+		safe, err = l.safe, l.checkRange(c.offset)
+		if err != nil || safe > c.offset || c.offset >= end {
+			l.mu.Unlock()
+			return safe, err
+		}
+		if l.grown == nil {
+			l.grown = make(chan struct{})
+		}
+		grown, err := l.grown, l.failure
+		l.mu.Unlock()
+		if err != nil {
+			return 0, err
+		}
+		c.close() // so that a waiting reader keeps no file from being deleted
+		var poll <-chan time.Time
+		if l.readOnly {
+			poll = time.After(refreshInterval)
+		}
+		select {
+		case <-grown:
+		case <-poll:
+			if err := l.refresh(); err != nil {
+				return 0, err
+			}
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+}
+
+// cursor walks batches across segments, from an offset to just below a limit.
+type cursor struct {
+	log           *Log
+	offset, limit int64
+	seen          *upset
+	// cutAt is the lowest cut that the cursor has seen ahead of itself.
+	cutAt int64
+
+	view view
+	scan scanner
+	// scanning is the segment that the scanner is in, which outlasts the view's pin.
+	scanning *segment
+}
+
+func (l *Log) newCursor(from, limit int64) *cursor {
+	return &cursor{log: l, offset: from, limit: limit, seen: l.latest.Load(), cutAt: noBound}
+}
+
+func (c *cursor) close() { c.view.close() }
+
+// catchUp reports whether the log has been upset, in which case the cursor forgets
+// what it has read ahead.
+func (c *cursor) catchUp() (upset bool, err error) {
+	if c.seen.next.Load() == nil {
+		return false, nil
+	}
+	var cutAt int64
+	c.seen, cutAt = c.seen.since()
+	c.close()
+	c.scanning, c.limit, c.cutAt = nil, min(c.limit, cutAt), min(c.cutAt, cutAt)
+	if cutAt < c.offset {
+		return true, fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, cutAt, c.offset)
+	}
+	return true, nil
+}
+
+// each visits verified batches until visit returns false. The cursor moves past each,
+// unless the log was upset during the visit: then it reads again from its offset.
+func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
+	for c.offset < c.limit {
+		b, err := c.next()
+		if err != nil {
+			_ = c.log.refresh() // A writer elsewhere may have cut the file. If not, err stands.
+		}
+		if upset, cut := c.catchUp(); cut != nil {
+			return cut
+		} else if upset {
+			continue
+		}
+		if b == nil {
+			return err
+		}
+		if more, err := visit(b); err != nil || !more {
+			return err
+		}
+		if c.scanning != nil {
+			c.offset = b.LastOffset() + 1
+		}
+	}
+	return nil
+}
+
+// next returns the next batch, or nil if none begins before the limit.
+func (c *cursor) next() (record.Batch, error) {
+	for c.offset < c.limit {
+		if c.view.segment == nil {
+			if err := c.enter(); err != nil || c.offset >= c.view.limit {
+				return nil, err
+			}
+		}
+		h, err := c.scan.skipTo(c.offset)
+		switch {
+		case err != nil:
+			return nil, err
+		case h == nil:
+			c.offset = max(c.offset, min(c.view.limit, c.limit))
+			c.close()
+		case h.BaseOffset() >= c.limit:
+			c.offset = c.limit
+		default:
+			return c.scan.read(h)
+		}
+	}
+	return nil, nil
+}
+
+// enter pins the segment that holds the offset, and goes on from where the scanner
+// stopped if that is the same one.
+func (c *cursor) enter() (err error) {
+	if c.view, err = c.log.pin(c.offset); err != nil {
+		return err
+	}
+	v := &c.view
+	if c.scanning == v.segment {
+		c.scan.size, c.scan.limit, c.scan.dense = v.Size, v.Next, !v.Gaps
+		return nil
+	}
+	var at entry
+	if c.offset > v.base {
+		if at, err = v.seek(c.offset, noBound); err != nil {
+			return err
+		}
+	}
+	old := c.scan
+	c.scan, c.scanning = v.scanner(at, max(seekWindow, old.window)), v.segment
+	if c.scan.lend = old.lend; !old.lend {
+		c.scan.buffer = old.buffer[:0]
+	}
+	return nil
+}
+
+// yieldRecords yields those of a batch's records that the cursor has not passed.
+func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Record, error) bool) (more bool, err error) {
+	if b.Control() {
+		return true, nil
+	}
+	done := ctx.Done()
+	for rec, err := range b.Records(c.log.options().MaxDecompressedBytes) {
+		if err != nil {
+			return false, c.undecodable(b, err)
+		}
+		if rec.Offset < c.offset {
+			continue
+		}
+		select {
+		case <-done:
+			return false, ctx.Err()
+		default:
+		}
+		if c.offset = rec.Offset + 1; !yield(rec, nil) {
+			return false, nil
+		}
+		if upset, err := c.catchUp(); upset {
+			return err == nil, err
+		}
+	}
+	return true, nil
+}
+
+// undecodable describes an error in the records of the batch that was just read.
+func (c *cursor) undecodable(b record.Batch, err error) error {
+	if errors.Is(err, record.ErrTooLarge) {
+		return fmt.Errorf("the batch at offset %d needs a larger MaxDecompressedBytes: %w", b.BaseOffset(), err)
+	}
+	return corrupt(c.scan.name, c.scan.position-int64(len(b)), "%v", err)
+}

@@ -1,0 +1,183 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// DeleteBefore durably deletes the records below an offset, which may be the end of
+// the log. Their space is freed a whole segment at a time. An offset that is deleted
+// already is no error.
+func (l *Log) DeleteBefore(offset int64) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.mu.Lock()
+	start, end, err := l.start, l.active().Next, l.writableLocked()
+	if err == nil && (offset < 0 || offset > end) {
+		err = l.checkRange(offset)
+	}
+	l.mu.Unlock()
+	if err != nil || offset <= start {
+		return l.wrap(err)
+	}
+	if offset == end {
+		// Only the space depends on this, and deleting must work on a full disk.
+		l.warn("could not begin a new segment", l.roll())
+	}
+	l.filing.take()
+	defer l.filing.give()
+	if err := l.syncNow(); err != nil {
+		return l.wrap(err)
+	}
+	return l.wrap(l.advanceStart(offset))
+}
+
+// SetCleanupLimit lets retention and compaction of a log with [Options.HoldCleanup]
+// reach up to an offset. A replica gives its high watermark. It starts at zero.
+func (l *Log) SetCleanupLimit(offset int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cleanupLimit = offset
+}
+
+// Clean applies retention and compaction now, as they otherwise are in the background.
+// It compacts every sealed segment, whatever [Options.MinDirtyRatio] says.
+func (l *Log) Clean(ctx context.Context) error {
+	select {
+	case l.cleaning <- struct{}{}:
+		defer l.cleaning.give()
+	case <-ctx.Done():
+		return l.wrap(ctx.Err())
+	}
+	if err := l.Sync(); err != nil {
+		return err
+	}
+	if err := l.retain(time.Now()); err != nil {
+		return l.wrap(err)
+	}
+	return l.wrap(l.compact(ctx, true))
+}
+
+// retain forgets idle producers, and deletes what the options no longer keep.
+func (l *Log) retain(now time.Time) error {
+	opts := l.options()
+	l.mu.Lock()
+	l.producers.expire(now.Add(-opts.ProducerExpiry).UnixMilli())
+	active, held := l.active().outline, opts.HoldCleanup && l.cleanupLimit < l.active().Next
+	err := l.writableLocked()
+	l.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if opts.RetentionAge > 0 && active.Size > 0 && !held {
+		if old, err := l.olderThan(active, now.Add(-opts.RetentionAge)); err != nil {
+			return err
+		} else if old {
+			l.warn("could not begin a new segment", l.rollAndSync())
+		}
+	}
+	l.filing.take()
+	defer l.filing.give()
+	return l.expire(now)
+}
+
+func (l *Log) rollAndSync() error {
+	if err := l.Roll(); err != nil {
+		return err
+	}
+	return l.syncNow()
+}
+
+// olderThan judges a segment by its latest record, or by its file if none has a time.
+func (l *Log) olderThan(o outline, t time.Time) (bool, error) {
+	if o.MaxTime != record.NoTimestamp {
+		return o.MaxTime < t.UnixMilli(), nil
+	}
+	info, err := l.dir.fs.Stat(l.dir.file(o.base, extLog))
+	return err == nil && info.ModTime().Before(t), err
+}
+
+// sealed is a segment that is synced, and that cleanup may touch.
+type sealed struct {
+	outline
+	limit int64
+}
+
+// sealedAt returns the segment that holds an offset or, if that is deleted, the first.
+func (l *Log) sealedAt(offset int64) (s sealed, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := l.find(offset)
+	s = sealed{l.segments[i].outline, l.limit(i)}
+	return s, s.base < l.synced.Base && (!l.options().HoldCleanup || s.limit <= l.cleanupLimit)
+}
+
+// expire deletes the sealed segments that are too many or too old. Filing must be held.
+func (l *Log) expire(now time.Time) error {
+	opts := l.options()
+	start, size := l.StartOffset(), l.Size()
+	for s, ok := l.sealedAt(0); ok; s, ok = l.sealedAt(s.limit) {
+		expired := s.limit <= start || opts.RetentionBytes > 0 && size-s.Size >= opts.RetentionBytes
+		if !expired && opts.RetentionAge > 0 {
+			var err error
+			if expired, err = l.olderThan(s.outline, now.Add(-opts.RetentionAge)); err != nil {
+				return err
+			}
+		}
+		if !expired {
+			break
+		}
+		start, size = max(start, s.limit), size-s.Size
+	}
+	return l.advanceStart(start)
+}
+
+// advanceStart moves the start to an offset that is synced, and removes the segments
+// before it. Filing must be held.
+func (l *Log) advanceStart(start int64) error {
+	l.mu.Lock()
+	start = max(start, l.start)
+	n := min(l.find(start), l.find(l.synced.Base))
+	needed, err := start > l.start || n > 0, l.writableLocked()
+	l.mu.Unlock()
+	if err != nil || !needed {
+		return err
+	}
+	l.warn("could not save indexes", l.save()) // the snapshot outlives its producers' batches
+	if err := l.commitCheckpoint(func(c *checkpoint) { c.Start = start }); err != nil {
+		return err
+	}
+
+	l.mu.Lock()
+	gone := l.segments[:n]
+	l.segments, l.start = slices.Clone(l.segments[n:]), start
+	l.epochs = l.epochs.within(start, l.active().Next)
+	for _, s := range gone {
+		l.size -= s.Size
+	}
+	l.upsetLocked(noBound)
+	l.mu.Unlock()
+	for _, s := range gone {
+		s.retire()
+		err = errors.Join(err, l.dir.removeSegment(s.base))
+	}
+	// The records are deleted in any case, and the next open removes what is left.
+	l.warn("could not remove deleted segments", errors.Join(err, l.pruneSnapshots()))
+	return nil
+}
+
+// commitCheckpoint durably makes a change, and brings the recovery point up to date.
+// Filing must be held.
+func (l *Log) commitCheckpoint(change func(*checkpoint)) error {
+	l.mu.Lock()
+	synced := l.synced
+	l.mu.Unlock()
+	return l.checkpoint.commit(func(c *checkpoint) {
+		c.Synced = synced
+		change(c)
+	})
+}

@@ -1,0 +1,171 @@
+package log
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// This file writes what makes the next open quick: indexes, producers, epochs and
+// the recovery point. The batches can restore all of it, so no error here is final.
+
+// saveInterval is how long the recovery point may lag behind a sync.
+const saveInterval = time.Second
+
+// state is the producers and the leader epochs as of one offset, encoded.
+type state struct {
+	offset           int64
+	snapshot, epochs []byte
+}
+
+func (l *Log) stateLocked() *state {
+	return &state{l.active().Next, l.producers.encode(), l.epochs.encode()}
+}
+
+// planSaveLocked follows each sync.
+func (l *Log) planSaveLocked() {
+	switch {
+	case l.closed:
+	case l.unsavedState != nil:
+		l.scheduleSaveLocked()
+	case l.saveTimer == nil:
+		l.saveTimer = time.AfterFunc(saveInterval, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.saveTimer = nil
+			l.scheduleSaveLocked()
+		})
+	}
+}
+
+func (l *Log) scheduleSaveLocked() {
+	if !l.saveQueued && l.writableLocked() == nil {
+		l.saveQueued = true
+		l.pool.workers.run(l.saveTask)
+	}
+}
+
+func (l *Log) saveTask() {
+	l.filing.take()
+	defer l.filing.give()
+	l.mu.Lock()
+	l.saveQueued = false
+	rolled, err := l.unsavedState != nil, l.writableLocked()
+	l.mu.Unlock()
+	if err != nil {
+		return
+	}
+	l.warn("could not save indexes or the recovery point", l.save())
+	if rolled {
+		l.warn("could not apply retention", l.expire(time.Now()))
+	}
+}
+
+// saveAll saves the active segment's index and the present state too. Filing must be
+// held, and the log must be synced and unable to grow.
+func (l *Log) saveAll() error {
+	l.mu.Lock()
+	active := l.active()
+	end, unsaved := active.outline, active.unsaved
+	if n := len(l.snapshots); l.size > 0 && (n == 0 || l.snapshots[n-1] != end.Next) {
+		l.unsavedState = l.stateLocked()
+	}
+	l.mu.Unlock()
+	err := l.save()
+	if unsaved {
+		_, indexErr := l.dir.saveIndex(end, -1)
+		l.mu.Lock()
+		active.unsaved = indexErr != nil
+		l.mu.Unlock()
+		err = errors.Join(err, indexErr)
+	}
+	return err
+}
+
+// save writes whatever describes synced records and is not yet saved. Filing must be held.
+func (l *Log) save() error {
+	l.mu.Lock()
+	synced, s := l.synced, l.unsavedState
+	if s != nil && s.offset <= synced.Offset {
+		l.unsavedState = nil
+	} else {
+		s = nil
+	}
+	l.mu.Unlock()
+
+	err := l.saveSealed(synced.Base)
+	if s != nil {
+		return errors.Join(err, l.saveState(s, synced))
+	}
+	if l.checkpoint.get().Synced != synced {
+		err = errors.Join(err, l.checkpoint.write(func(c *checkpoint) { c.Synced = synced }))
+	}
+	return err
+}
+
+// saveSealed moves to disk the indexes of the segments below an offset.
+func (l *Log) saveSealed(below int64) error {
+	for {
+		l.mu.Lock()
+		i := slices.IndexFunc(l.segments, func(s *segment) bool { return s.unsaved })
+		if i < 0 || l.segments[i].base >= below {
+			l.mu.Unlock()
+			return nil
+		}
+		s, o, successor := l.segments[i], l.segments[i].outline, l.limit(i)
+		l.mu.Unlock()
+
+		sums, err := l.dir.saveIndex(o, successor)
+		if err != nil {
+			return err
+		}
+		l.mu.Lock()
+		s.index, s.sums, s.inMemory, s.unsaved = index{}, sums, false, false
+		l.mu.Unlock()
+	}
+}
+
+// saveState writes the snapshot last, so that it stands for the epochs too: recovery
+// replays both from the latest snapshot.
+func (l *Log) saveState(s *state, synced mark) error {
+	var epochsErr error
+	sum := l.checkpoint.get().EpochsSum
+	if sum != checksum(s.epochs) {
+		if epochsErr = vfs.ReplaceFile(l.dir.fs, l.dir.join(epochsName), s.epochs); epochsErr == nil {
+			sum = checksum(s.epochs)
+		}
+	}
+	err := errors.Join(epochsErr, l.checkpoint.commit(func(c *checkpoint) { c.Synced, c.EpochsSum = synced, sum }))
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(l.snapshots, s.offset) {
+		l.snapshots = append(l.snapshots, s.offset)
+	}
+	if err := l.dir.writeDisposable(s.offset, extSnapshot, s.snapshot); err != nil {
+		return err
+	}
+	return l.pruneSnapshots()
+}
+
+// pruneSnapshots keeps the latest, and one at the start of each segment for
+// truncation to fall back on. Filing must be held.
+func (l *Log) pruneSnapshots() (err error) {
+	if len(l.snapshots) == 0 {
+		return nil
+	}
+	latest := slices.Max(l.snapshots)
+	l.snapshots = slices.DeleteFunc(l.snapshots, func(offset int64) bool {
+		l.mu.Lock()
+		needed := offset == latest || l.segments[l.find(offset)].base == offset
+		l.mu.Unlock()
+		if needed || err != nil {
+			return false
+		}
+		err = l.dir.remove(offset, extSnapshot)
+		return err == nil
+	})
+	return err
+}

@@ -1,0 +1,144 @@
+package log
+
+import (
+	"errors"
+	"io"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// How much a scanner reads at once.
+const (
+	seekWindow = 4<<10 + 512 // covers the default distance between index entries
+	scanWindow = 256 << 10
+)
+
+// scanner walks the batches of a segment, and checks that their offsets make sense.
+type scanner struct {
+	file           io.ReaderAt
+	name           string
+	position, size int64
+
+	// Batches lie from next to just below limit, and if dense, with no gaps.
+	next, limit int64
+	dense       bool
+	// landing is set until the first batch is passed. That one need only reach next:
+	// an index gives a batch's last offset, and a follower's first batch may begin
+	// before its log does.
+	landing bool
+
+	window int
+	// lend is set if the caller keeps batches, so that no buffer may be used twice.
+	lend     bool
+	buffer   []byte
+	bufferAt int64
+}
+
+// header returns the header of the next batch, or nil at the end. It does not advance.
+func (s *scanner) header() (record.Batch, error) {
+	if s.position >= s.size {
+		return nil, nil
+	}
+	data, err := s.peek(min(record.HeaderSize, s.size-s.position))
+	if err != nil {
+		return nil, err
+	}
+	size, err := record.CheckHeader(data)
+	if err != nil {
+		return nil, s.corrupt("%v", err)
+	}
+	h := record.Batch(data)
+	first, last := h.BaseOffset(), h.LastOffset()
+	misplaced := first < s.next || s.dense && first > s.next
+	if s.landing {
+		misplaced = last < s.next || s.dense && first > s.next || s.position > 0 && last != s.next
+	}
+	switch {
+	case int64(size) > s.size-s.position:
+		return nil, s.corrupt("a batch of %d bytes has only %d", size, s.size-s.position)
+	case misplaced || last >= s.limit:
+		return nil, s.corrupt("a batch holds offsets %d to %d, where %d is expected", first, last, s.next)
+	}
+	return h, nil
+}
+
+// skip passes the batch whose header was just returned.
+func (s *scanner) skip(h record.Batch) {
+	s.position, s.next, s.landing = s.position+int64(h.Size()), h.LastOffset()+1, false
+}
+
+// skipTo returns the header of the first batch that reaches offset, or nil.
+func (s *scanner) skipTo(offset int64) (record.Batch, error) {
+	for {
+		h, err := s.header()
+		if h == nil || h.LastOffset() >= offset {
+			return h, err
+		}
+		s.skip(h)
+	}
+}
+
+// read verifies and passes the batch whose header was just returned.
+func (s *scanner) read(h record.Batch) (record.Batch, error) {
+	data, err := s.peek(int64(h.Size()))
+	if err != nil {
+		return nil, err
+	}
+	b := record.Batch(data)
+	if err := b.CheckCRC(); err != nil {
+		return nil, s.corrupt("%v", err)
+	}
+	s.skip(b)
+	return b, nil
+}
+
+// each verifies the remaining batches and visits them in turn.
+func (s *scanner) each(visit func(record.Batch) error) error {
+	for {
+		b, err := s.header()
+		if b == nil {
+			return err
+		}
+		if b, err = s.read(b); err == nil {
+			err = visit(b)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// indexInto adds the remaining batches to an outline, as far as they are sound.
+func (s *scanner) indexInto(o *outline, interval int) error {
+	return s.each(func(b record.Batch) error {
+		o.add(b, interval)
+		return nil
+	})
+}
+
+// peek returns the next n bytes. Unless the scanner lends, that spoils earlier ones.
+func (s *scanner) peek(n int64) ([]byte, error) {
+	at := s.position - s.bufferAt
+	if at < 0 || at+n > int64(len(s.buffer)) {
+		want := min(max(n, int64(s.window)), s.size-s.position)
+		if s.lend || want > int64(cap(s.buffer)) {
+			s.buffer = make([]byte, want)
+		}
+		if n > record.HeaderSize {
+			s.window = min(4*s.window, scanWindow) // a reader of whole batches that goes on will go far
+		}
+		got, err := s.file.ReadAt(s.buffer[:want], s.position)
+		s.buffer, s.bufferAt, at = s.buffer[:got], s.position, 0
+		if int64(got) < n {
+			if errors.Is(err, io.EOF) {
+				err = s.corrupt("the file ends at byte %d, before byte %d", s.position+int64(got), s.size)
+			}
+			return nil, err
+		}
+	}
+	return s.buffer[at : at+n : at+n], nil
+}
+
+func (s *scanner) corrupt(format string, args ...any) error {
+	return corrupt(s.name, s.position, format, args...)
+}

@@ -1,0 +1,160 @@
+package log
+
+import (
+	"errors"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// Position is a record that a search has found.
+type Position struct {
+	Offset int64
+	Time   time.Time
+	// LeaderEpoch is that of the record's batch, or -1.
+	LeaderEpoch int32
+}
+
+// FindTime returns the first record whose time is t or later, if there is one.
+func (l *Log) FindTime(t time.Time) (at Position, found bool, err error) {
+	timestamp := t.UnixMilli()
+	if t.After(time.UnixMilli(timestamp)) {
+		timestamp++
+	}
+	err = l.search(func(start int64) error {
+		at, found, err = l.findTime(timestamp, start)
+		return err
+	})
+	return at, found, err
+}
+
+// MaxTime returns the first record that has the latest time of those below an offset.
+// It finds none if none has a time.
+func (l *Log) MaxTime(limit int64) (at Position, found bool, err error) {
+	err = l.search(func(start int64) error {
+		latest, err := l.maxTimestamp(start, limit)
+		if found = false; err == nil && latest != record.NoTimestamp {
+			at, found, err = l.findTime(latest, start)
+		}
+		return err
+	})
+	return at, found, err
+}
+
+// search runs a search from the start of the log, and again if deletion overtakes it.
+func (l *Log) search(from func(start int64) error) error {
+	if err := l.refresh(); err != nil {
+		return l.wrap(err)
+	}
+	return l.steadily(func() error {
+		for {
+			if err := from(l.StartOffset()); !errors.Is(err, ErrOutOfRange) {
+				return err
+			}
+		}
+	})
+}
+
+// eachSegment visits the segments that hold offsets from one to just below another.
+func (l *Log) eachSegment(from, limit int64, visit func(v *view, from int64) (more bool, err error)) error {
+	for more := true; more && from < limit; {
+		v, err := l.pin(from)
+		if more = err == nil && from < v.limit; more {
+			more, err = visit(&v, from)
+		}
+		v.close()
+		if from = v.limit; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Log) findTime(timestamp, start int64) (at Position, found bool, err error) {
+	err = l.eachSegment(start, noBound, func(v *view, from int64) (bool, error) {
+		if v.MaxTime < timestamp {
+			return true, nil
+		}
+		_, earlier, err := v.seekTime(timestamp, noBound)
+		if err != nil {
+			return false, err
+		}
+		late := func(h record.Batch) bool { return h.MaxTimestamp() >= timestamp }
+		err = v.eachRecord(max(from, earlier+1), noBound, late, func(rec Record, epoch int32) bool {
+			if found = !rec.Time.IsZero() && rec.Time.UnixMilli() >= timestamp; found {
+				at = Position{rec.Offset, rec.Time, epoch}
+			}
+			return !found
+		})
+		return !found, err
+	})
+	return at, found, err
+}
+
+func (l *Log) maxTimestamp(start, limit int64) (latest int64, err error) {
+	latest = record.NoTimestamp
+	err = l.eachSegment(start, limit, func(v *view, from int64) (bool, error) {
+		switch {
+		case v.MaxTime <= latest:
+			return true, nil
+		case from == v.base && v.base > start && v.MaxTimeAt < limit && !v.Gaps:
+			latest = v.MaxTime
+			return true, nil
+		}
+		// The index gives the latest timestamp up to some batch. That counts only if its
+		// record is still there, so begin with that batch and read the records themselves.
+		timestamp, offset, err := v.seekTime(noBound, limit)
+		scanFrom := func(offset int64) error {
+			later := func(h record.Batch) bool { return h.MaxTimestamp() > latest }
+			return v.eachRecord(offset, limit, later, func(rec Record, _ int32) bool {
+				latest = max(latest, record.Timestamp(rec.Time))
+				return true
+			})
+		}
+		if err == nil && offset > from {
+			if offset, err = v.batchStart(offset); err == nil {
+				err = scanFrom(max(from, offset))
+			}
+			if err != nil || latest >= timestamp {
+				return true, err
+			}
+		}
+		if err == nil {
+			err = scanFrom(from)
+		}
+		return true, err
+	})
+	return latest, err
+}
+
+// batchStart returns the first offset of the batch that reaches an offset.
+func (v *view) batchStart(offset int64) (int64, error) {
+	_, h, err := v.scanFrom(offset, seekWindow, nil)
+	if h == nil {
+		return offset, err
+	}
+	return h.BaseOffset(), nil
+}
+
+// eachRecord visits the records from one offset to just below another, in the batches
+// that are wanted, until visit returns false. It leaves their headers out.
+func (v *view) eachRecord(from, limit int64, wanted func(record.Batch) bool, visit func(Record, int32) bool) error {
+	scan, h, err := v.scanFrom(from, seekWindow, nil)
+	for more := true; h != nil && h.BaseOffset() < limit; h, err = scan.header() {
+		if !wanted(h) {
+			scan.skip(h)
+			continue
+		}
+		b, err := scan.read(h)
+		if err == nil {
+			err = b.Scan(v.log.options().MaxDecompressedBytes, func(rec Record) bool {
+				more = rec.Offset < from || rec.Offset < limit && visit(rec, b.LeaderEpoch())
+				return more
+			})
+		}
+		if err != nil || !more {
+			return err
+		}
+	}
+	return err
+}

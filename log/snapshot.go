@@ -1,0 +1,66 @@
+package log
+
+import (
+	"maps"
+	"slices"
+)
+
+// Kafka's snapshot of producers: version i16, a CRC-32C of the rest, a count i32,
+// and entries of
+//
+//	producer id i64, epoch i16, last sequence i32, last offset i64, offset delta i32,
+//	timestamp i64, coordinator epoch i32, first offset of the open transaction i64
+//
+// Kafka writes one entry for a producer and, reading, keeps the last that it meets.
+// We write one for each remembered batch, oldest first, so all survive a restart.
+const (
+	snapshotVersion    = 1
+	snapshotHeaderSize = 10
+	snapshotEntrySize  = 46
+)
+
+func (ps producers) encode() []byte {
+	data := make([]byte, snapshotHeaderSize)
+	for _, id := range slices.Sorted(maps.Keys(ps)) {
+		p := ps[id]
+		batches := p.recent
+		if len(batches) == 0 {
+			batches = []producedBatch{p.last()}
+		}
+		for _, b := range batches {
+			data = be.AppendUint64(data, uint64(id))
+			data = be.AppendUint16(data, uint16(p.epoch))
+			data = be.AppendUint32(data, uint32(b.lastSequence))
+			data = be.AppendUint64(data, uint64(b.lastOffset))
+			data = be.AppendUint32(data, uint32(b.offsetDelta))
+			data = be.AppendUint64(data, uint64(b.timestamp))
+			data = be.AppendUint32(data, uint32(p.coordinatorEpoch))
+			data = be.AppendUint64(data, uint64(p.transactionStart))
+		}
+	}
+	be.PutUint16(data, snapshotVersion)
+	be.PutUint32(data[6:], uint32((len(data)-snapshotHeaderSize)/snapshotEntrySize))
+	be.PutUint32(data[2:], checksum(data[6:]))
+	return data
+}
+
+// decodeSnapshot reports false for a file that is damaged.
+func decodeSnapshot(data []byte, now int64) (producers, bool) {
+	if len(data) < snapshotHeaderSize || be.Uint16(data) != snapshotVersion || be.Uint32(data[2:]) != checksum(data[6:]) ||
+		int64(be.Uint32(data[6:]))*snapshotEntrySize != int64(len(data)-snapshotHeaderSize) {
+		return nil, false
+	}
+	ps := producers{}
+	for e := range slices.Chunk(data[snapshotHeaderSize:], snapshotEntrySize) {
+		b := producedBatch{
+			lastSequence: int32(be.Uint32(e[10:])), lastOffset: int64(be.Uint64(e[14:])),
+			offsetDelta: int32(be.Uint32(e[22:])), timestamp: int64(be.Uint64(e[26:])),
+		}
+		p := ps.enter(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), min(b.timestamp, now))
+		p.coordinatorEpoch, p.transactionStart = int32(be.Uint32(e[34:])), int64(be.Uint64(e[38:]))
+		if b.lastOffset >= 0 {
+			p.remember(b)
+		}
+	}
+	return ps, true
+}

@@ -1,0 +1,105 @@
+package log
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/zerocopy"
+)
+
+// summary describes a segment, or the start of one that has grown since. It is
+// written only after those bytes are synced. It lets a log open without reading the
+// segment, and vouches for Kafka's index files, which have no checksums.
+type summary struct {
+	Extent extent
+	// Successor is the base of the next segment, or -1 if there was none.
+	Successor int64
+	Sums      indexSums
+}
+
+type indexSums struct{ Offsets, Times uint32 }
+
+var errBadIndex = errors.New("the index is missing or does not match its checksum")
+
+// readSummary reports false if there is none or it is damaged.
+func (d directory) readSummary(base int64) (summary, bool, error) {
+	data, err := d.readOptional(d.file(base, extSummary))
+	if err != nil {
+		return summary{}, false, err
+	}
+	return unframe[summary](data)
+}
+
+// saveIndex writes a synced segment's indexes and summary.
+func (d directory) saveIndex(o outline, successor int64) (indexSums, error) {
+	x := o.finished()
+	sums := indexSums{checksum(x.offsets), checksum(x.times)}
+	if err := d.writeDisposable(o.base, extIndex, x.offsets); err != nil {
+		return sums, err
+	}
+	if err := d.writeDisposable(o.base, extTimeIndex, x.times); err != nil {
+		return sums, err
+	}
+	return sums, d.writeDisposable(o.base, extSummary, frame(summary{o.extent, successor, sums}))
+}
+
+// readIndex reads a segment's indexes into memory, so that they can grow.
+func (d directory) readIndex(base int64, sums indexSums) (x index, err error) {
+	if x.offsets, err = d.readOptional(d.file(base, extIndex)); err != nil {
+		return index{}, err
+	}
+	if x.times, err = d.readOptional(d.file(base, extTimeIndex)); err != nil {
+		return index{}, err
+	}
+	if sums != (indexSums{checksum(x.offsets), checksum(x.times)}) {
+		return index{}, errBadIndex
+	}
+	return x, nil
+}
+
+// indexFile is one index of a sealed segment: mapped, or on a disk that is not the
+// operating system's, copied.
+type indexFile struct {
+	mapping *zerocopy.Mapping
+	copied  []byte
+}
+
+func (d directory) openIndexFile(name string, sum uint32) (x indexFile, err error) {
+	f, err := d.fs.Open(name, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return x, errBadIndex
+	} else if err != nil {
+		return x, err
+	}
+	defer f.Close()
+	if file := vfs.OSFile(f); file != nil {
+		x.mapping, err = zerocopy.Map(file)
+	} else {
+		x.copied, err = vfs.ReadFile(d.fs, name)
+	}
+	if err != nil {
+		return x, err
+	}
+	var matches bool
+	if err := x.view(func(data []byte) { matches = checksum(data) == sum }); err != nil || !matches {
+		return x, errors.Join(errBadIndex, x.Close())
+	}
+	return x, nil
+}
+
+func (x indexFile) view(read func([]byte)) error {
+	if x.mapping != nil {
+		return x.mapping.View(read)
+	}
+	read(x.copied)
+	return nil
+}
+
+func (x indexFile) Close() error {
+	if x.mapping != nil {
+		return x.mapping.Close()
+	}
+	return nil
+}

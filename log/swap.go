@@ -1,0 +1,153 @@
+package log
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// replacement is a segment being written to take the place of others.
+type replacement struct {
+	outline
+	dir      directory
+	file     vfs.File
+	interval int
+	// pending holds the last bytes of the outline, which are not in the file yet.
+	pending []byte
+}
+
+func (l *Log) newReplacement(base int64) (*replacement, error) {
+	f, err := l.dir.fs.Open(l.dir.file(base, extCleaned), os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	return &replacement{outline: newOutline(base), dir: l.dir, file: f, interval: l.options().IndexIntervalBytes}, err
+}
+
+func (r *replacement) append(b record.Batch) error {
+	r.add(b, r.interval)
+	if r.pending = append(r.pending, b...); len(r.pending) < scanWindow {
+		return nil
+	}
+	return r.flush()
+}
+
+func (r *replacement) flush() error {
+	_, err := r.file.WriteAt(r.pending, r.Size-int64(len(r.pending)))
+	r.pending = r.pending[:0]
+	return err
+}
+
+func (r *replacement) sync() error {
+	if err := r.flush(); err != nil {
+		return err
+	}
+	return r.file.Sync()
+}
+
+// commit renames the synced file. Once that is durable, the next open completes the swap.
+func (r *replacement) commit() error {
+	return r.dir.fs.Rename(r.dir.file(r.base, extCleaned), r.dir.file(r.base, extSwap))
+}
+
+// close removes the file unless it was committed.
+func (r *replacement) close() error {
+	if r.file == nil {
+		return nil
+	}
+	return errors.Join(r.file.Close(), r.dir.remove(r.base, extCleaned))
+}
+
+// rewrite replaces a run of segments with one that holds what remains of them.
+func (p *pass) rewrite(group []view) (err error) {
+	out, err := p.log.newReplacement(group[0].base)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, out.close()) }()
+
+	// The last batch stays, if only as a header. It shows a reader where the segment
+	// ends, and recovery which segments this one covers.
+	var last int64
+	for _, v := range group {
+		if v.Size > 0 {
+			last = v.Next - 1
+		}
+	}
+	changed := len(group) > 1
+	var kept []byte
+	for i := range group {
+		scan := group[i].scanner(entry{}, scanWindow)
+		err := scan.each(func(b record.Batch) (err error) {
+			if err = p.interrupted(); err == nil {
+				kept, err = p.filter(kept[:0], b, b.LastOffset() == last)
+			}
+			if changed = changed || !bytes.Equal(kept, b); err != nil || len(kept) == 0 {
+				return err
+			}
+			return out.append(kept)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if !changed {
+		return nil
+	}
+	if err := out.sync(); err != nil {
+		return err
+	}
+	return p.whileUncut(func() error { return p.log.swap(group, out) })
+}
+
+// swap puts a replacement in place of a group. Filing must be held.
+func (l *Log) swap(group []view, out *replacement) error {
+	l.mu.Lock()
+	i := slices.Index(l.segments, group[0].segment)
+	l.mu.Unlock()
+	if i < 0 {
+		return errOvertaken
+	}
+	var covered []int64
+	for _, v := range group {
+		covered = append(covered, v.base)
+		if err := l.dir.remove(v.base, extSummary); err != nil {
+			return err
+		}
+	}
+	if err := l.dir.sync(); err != nil {
+		return err
+	}
+	if err := out.commit(); err != nil {
+		return err
+	}
+	if err := l.dir.sync(); err != nil {
+		return l.fail(err)
+	}
+
+	// Until it has its name, the new segment is read through the descriptor that wrote it.
+	s := l.newSegment(out.outline)
+	s.unsaved = true
+	s.file.adopt(out.file)
+	out.file = nil
+	l.mu.Lock()
+	l.segments = slices.Concat(l.segments[:i], []*segment{s}, l.segments[i+len(group):])
+	l.size += s.Size
+	for _, v := range group {
+		l.size -= v.Size
+	}
+	l.mu.Unlock()
+	for i := range group {
+		old := group[i].segment
+		group[i].close()
+		old.retire()
+	}
+	if err := l.dir.completeSwap(out.base, covered[1:]); err != nil {
+		s.kept.Store(true)
+		return l.fail(err)
+	}
+	s.file.release()
+	l.warn("could not save indexes", errors.Join(l.save(), l.pruneSnapshots()))
+	return nil
+}

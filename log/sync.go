@@ -1,0 +1,265 @@
+package log
+
+import (
+	"path/filepath"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// syncState is the part of a log that knows what is on disk. Log.mu guards it.
+type syncState struct {
+	synced mark
+	// owed is how far the policy wants the log synced. Until it is, safe follows
+	// synced; afterwards it follows the end.
+	owed, safe int64
+	// dirty holds the files written to since the last sync began, oldest first.
+	dirty []*dirtyFile
+	// newNames is set while a segment's name may not be durable, and newDirectory
+	// while the directory's own may not be.
+	newNames, newDirectory bool
+	// inherited is set while the checkpoint is one that an earlier process may have
+	// left unsynced. A cut that it had finished could come back and take later records.
+	inherited bool
+
+	// next is the sync that has yet to begin, if anyone waits for it.
+	next *round
+	// syncWanted asks for another sync, and syncRunning is set while a worker has
+	// been told to see to it.
+	syncWanted, syncRunning bool
+	saveQueued              bool
+	syncTimer, saveTimer    *time.Timer
+	// grown, if any reader waits, is closed when safe rises.
+	grown chan struct{}
+}
+
+// round is one sync, and all who share it.
+type round struct {
+	done chan struct{}
+	err  error
+}
+
+// dirtyFile keeps a segment open from a write until its sync. An error in writing
+// back may be lost if the file is closed in between.
+type dirtyFile struct {
+	segment *segment
+	file    vfs.File
+	// users counts the log's list, a write and a sync. Log.mu guards it.
+	users int
+}
+
+// SyncedOffset returns the offset below which every record is on disk.
+func (l *Log) SyncedOffset() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.synced.Offset
+}
+
+// SafeOffset returns the offset below which the sync policy is satisfied. By default
+// that is [Log.SyncedOffset]; with a lazy policy it is mostly [Log.EndOffset].
+func (l *Log) SafeOffset() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.safe
+}
+
+// Sync returns once every record appended so far is on disk.
+func (l *Log) Sync() error {
+	if err := l.writable(); err != nil {
+		return l.wrap(err)
+	}
+	return l.wrap(l.syncNow())
+}
+
+// applyPolicyLocked follows each write. It returns the sync that is now owed, if any.
+func (l *Log) applyPolicyLocked() *round {
+	opts, end := l.options(), l.active().Next
+	if end-max(l.owed, l.synced.Offset) >= opts.SyncRecords {
+		if l.owed = end; l.next == nil {
+			l.next = &round{done: make(chan struct{})}
+		}
+		return l.next
+	}
+	l.advanceSafeLocked()
+	if opts.SyncInterval > 0 && l.syncTimer == nil {
+		l.syncTimer = time.AfterFunc(opts.SyncInterval, l.scheduleSync)
+	}
+	return nil
+}
+
+func (l *Log) advanceSafeLocked() {
+	safe := l.synced.Offset
+	if safe >= l.owed {
+		safe = l.active().Next
+	}
+	if safe > l.safe {
+		l.safe = safe
+		l.wakeReadersLocked()
+	}
+}
+
+// await waits for a round. If the disk is idle, the caller does the sync itself.
+func (l *Log) await(r *round) error {
+	l.mu.Lock()
+	idle := !l.syncRunning && l.next == r
+	l.syncWanted = l.syncWanted || l.next == r
+	l.syncRunning = l.syncRunning || idle
+	l.mu.Unlock()
+	if idle {
+		l.syncTask()
+	}
+	<-r.done
+	return r.err
+}
+
+// startSync sees that a round, which may be nil, will run.
+func (l *Log) startSync(r *round) {
+	if r != nil {
+		l.scheduleSync()
+	}
+}
+
+func (l *Log) scheduleSync() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.scheduleSyncLocked()
+}
+
+func (l *Log) scheduleSyncLocked() {
+	if l.syncWanted = true; !l.syncRunning && !l.closed {
+		l.syncRunning = true
+		l.pool.workers.run(l.syncTask)
+	}
+}
+
+// syncTask does one sync, and queues again behind other logs if another is wanted.
+func (l *Log) syncTask() {
+	_ = l.syncNow() // The error is final, so every later call gets it.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.syncRunning = false; l.syncWanted {
+		l.scheduleSyncLocked()
+	}
+}
+
+func (l *Log) syncNow() error {
+	l.syncing.take()
+	defer l.syncing.give()
+	return l.syncInTurn()
+}
+
+// syncInTurn makes all that has been written durable. It holds no lock that an
+// append or a read needs meanwhile.
+func (l *Log) syncInTurn() error {
+	l.mu.Lock()
+	work, end, err := l.syncState, l.active().end(), l.failure
+	needed := end != l.synced || len(l.dirty) > 0 || err != nil
+	if needed {
+		l.dirty, l.newNames, l.newDirectory, l.inherited = nil, false, false, false
+	}
+	if l.syncTimer != nil {
+		l.syncTimer.Stop()
+	}
+	l.next, l.syncWanted, l.syncTimer = nil, false, nil
+	l.mu.Unlock()
+
+	if err == nil && needed {
+		if err = l.flush(&work); err != nil {
+			// The kernel may now show bytes that it will never write. The next open
+			// must not take them for records.
+			l.warn("could not note a failed sync", l.checkpoint.commit(func(c *checkpoint) { c.beginCut(work.synced.Offset) }))
+			err = l.fail(err)
+		}
+	}
+	for _, dirty := range work.dirty {
+		l.releaseDirty(dirty)
+	}
+	l.mu.Lock()
+	if err == nil && needed {
+		l.synced = end
+		l.advanceSafeLocked()
+		l.planSaveLocked()
+	}
+	closed := l.closed
+	l.mu.Unlock()
+
+	if r := work.next; r != nil {
+		r.err = err
+		close(r.done)
+	}
+	if notify := l.options().OnSync; notify != nil && needed && !closed {
+		notify()
+	}
+	return err
+}
+
+func (l *Log) flush(work *syncState) error {
+	for _, dirty := range work.dirty {
+		if err := dirty.file.Sync(); err != nil {
+			return err
+		}
+	}
+	if work.inherited {
+		if err := l.checkpoint.ensureDurable(); err != nil {
+			return err
+		}
+	}
+	if work.newNames {
+		if err := l.dir.sync(); err != nil {
+			return err
+		}
+	}
+	if work.newDirectory {
+		return l.dir.fs.SyncDir(filepath.Dir(l.dir.path))
+	}
+	return nil
+}
+
+// reuseDirtyLocked returns a use of the segment's file, if wanted and it is dirty already.
+func (l *Log) reuseDirtyLocked(s *segment, wanted bool) *dirtyFile {
+	if n := len(l.dirty); wanted && n > 0 && l.dirty[n-1].segment == s {
+		l.dirty[n-1].users++
+		return l.dirty[n-1]
+	}
+	return nil
+}
+
+// openDirty opens a segment for writing. If too many files are dirty already, it has
+// them synced and waits for one.
+func (p *Pool) openDirty(s *segment) (*dirtyFile, error) {
+	select {
+	case p.dirtyFiles <- struct{}{}:
+	default:
+		p.starved.Add(1)
+		for _, l := range p.all() {
+			l.mu.Lock()
+			if len(l.dirty) > 0 {
+				l.scheduleSyncLocked()
+			}
+			l.mu.Unlock()
+		}
+		p.dirtyFiles <- struct{}{}
+		p.starved.Add(-1)
+	}
+	f, err := s.file.acquire()
+	if err != nil {
+		<-p.dirtyFiles
+		return nil, err
+	}
+	return &dirtyFile{segment: s, file: f, users: 1}, nil
+}
+
+// releaseDirty ends one use of a file, which may be nil.
+func (l *Log) releaseDirty(dirty *dirtyFile) {
+	if dirty == nil {
+		return
+	}
+	l.mu.Lock()
+	dirty.users--
+	last := dirty.users == 0
+	l.mu.Unlock()
+	if last {
+		dirty.segment.file.release()
+		<-l.pool.dirtyFiles
+	}
+}

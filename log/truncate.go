@@ -1,0 +1,246 @@
+package log
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// TruncateEnd durably removes the records from an offset on, so that the next append
+// gets that offset. A crash leaves the log either as it was or as asked. Readers that
+// have passed the offset get [ErrTruncated].
+//
+// It reads the segment that holds the offset again, so its cost grows with that one's size.
+func (l *Log) TruncateEnd(offset int64) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.wrap(l.truncate(offset))
+}
+
+// TruncateAsFollower is [Log.TruncateEnd] for a log that must stay the same bytes as
+// its leader's. It keeps only whole batches, so the log may end before the offset.
+func (l *Log) TruncateAsFollower(offset int64) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if end := l.EndOffset(); offset >= end {
+		return l.wrap(l.writable())
+	}
+	boundary, err := l.boundary(offset)
+	if err != nil {
+		return l.wrap(err)
+	}
+	return l.wrap(l.truncate(max(boundary, l.StartOffset())))
+}
+
+// boundary returns the offset after the last batch that lies wholly below an offset.
+func (l *Log) boundary(offset int64) (int64, error) {
+	v, err := l.pin(offset)
+	if err != nil {
+		return 0, err
+	}
+	defer v.close()
+	scan, h, err := v.scanFrom(offset, seekWindow, nil)
+	if h != nil && scan.landing {
+		return min(h.BaseOffset(), offset), err
+	}
+	return scan.next, err
+}
+
+func (l *Log) truncate(offset int64) error {
+	l.mu.Lock()
+	err, end := l.writableLocked(), l.active().Next
+	if err == nil {
+		err = l.checkRange(offset)
+	}
+	l.mu.Unlock()
+	if err != nil || offset == end {
+		return err
+	}
+	return l.cut(offset, false)
+}
+
+// Reset durably removes every record and forgets every producer. The log then starts
+// and ends at the given offset, which may lie anywhere.
+func (l *Log) Reset(offset int64) error {
+	if offset < 0 || offset == noBound {
+		return l.wrap(fmt.Errorf("no log can start at offset %d", offset))
+	}
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.wrap(l.cut(offset, true))
+}
+
+// cut makes the log end at an offset, and with reset start there too. It records the
+// intent and loads the log again, so the work is done by the code that would finish
+// it after a crash. Writing must be held.
+func (l *Log) cut(offset int64, reset bool) error {
+	if err := l.removeFragment(); err != nil {
+		return err
+	}
+	l.filing.take()
+	defer l.filing.give()
+	l.syncing.take()
+	defer l.syncing.give()
+	if err := l.syncInTurn(); err != nil {
+		return err
+	}
+	err := l.checkpoint.commit(func(c *checkpoint) {
+		if c.beginCut(offset); reset {
+			c.Start = offset
+		}
+	})
+	if err != nil {
+		return l.fail(err)
+	}
+	return l.reload(offset)
+}
+
+// reload reads the log again, and tells readers of a cut at an offset unless that is
+// noBound. Filing must be held.
+func (l *Log) reload(cutAt int64) error {
+	done := make(chan struct{})
+	defer close(done)
+	l.mu.Lock()
+	l.rebuilding = done
+	l.upsetLocked(cutAt)
+	earlierEnd := l.active().Next
+	l.mu.Unlock()
+	l.retireAll()
+	earlier := l.checkpoint.get()
+
+	_, err := l.load()
+	if err != nil {
+		err = l.fail(err)
+	}
+	point := l.checkpoint.get()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.readOnly {
+		l.upsetLocked(point.cutSince(earlier, earlierEnd, l.active().Next))
+	}
+	l.rebuilding, l.unloaded = nil, err != nil
+	return err
+}
+
+// retireAll lets go of the segments, which no reader can still be finding.
+func (l *Log) retireAll() {
+	l.mu.Lock()
+	segments, unloaded := l.segments, l.unloaded
+	l.mu.Unlock()
+	if !unloaded {
+		for _, s := range segments {
+			s.retire()
+		}
+	}
+}
+
+// finishCut makes the files end where the checkpoint says. What follows goes to a new
+// segment, because sendfile may still be lending out the pages of the old.
+func (ld *loader) finishCut() error {
+	if !ld.point.Cutting {
+		return nil
+	}
+	if err := ld.prepare(); err != nil {
+		return err
+	}
+	at, position, hasTail, err := ld.findCut()
+	if err != nil {
+		return err
+	}
+	if err := ld.removeFrom(at, position); err != nil {
+		return err
+	}
+	if hasTail {
+		err = ld.dir.fs.Rename(ld.dir.file(at, extTail), ld.dir.file(at, extLog))
+	} else {
+		err = ld.dir.create(ld.dir.file(at, extLog))
+	}
+	if err != nil {
+		return err
+	}
+	ld.point.Synced, ld.point.Cutting = mark{Base: at, Offset: at}, false
+	return ld.relist()
+}
+
+// findCut returns the base of the new last segment, and the length that the one before
+// is to have, or -1 if that is the length it has. If the cut divides a batch, it saves
+// the part to keep as a tail file, which becomes the new segment.
+func (ld *loader) findCut() (at, position int64, hasTail bool, err error) {
+	at = ld.point.CutAt
+	if tails := ld.files[extTail]; len(tails) > 0 {
+		at, hasTail = tails[0], true
+	}
+	i, _ := slices.BinarySearch(ld.files[extLog], at)
+	if i == 0 || ld.point.CutAt <= ld.point.Start {
+		return at, -1, hasTail, nil
+	}
+	base := ld.files[extLog][i-1]
+	scan, f, err := ld.dir.scanFile(base, extLog)
+	if err != nil {
+		return 0, 0, false, err
+	}
+	defer f.Close()
+	// After a failed sync, what follows the cut may be anything.
+	for scan.next < at {
+		h, err := scan.header()
+		switch {
+		case err != nil:
+			return 0, 0, false, err
+		case h == nil || h.BaseOffset() >= at:
+			return at, scan.position, hasTail, nil
+		case h.LastOffset() < at:
+			scan.skip(h)
+			continue
+		}
+		at, position = h.BaseOffset(), scan.position
+		if position == 0 {
+			position = -1 // the tail replaces the whole segment
+			at = min(at, base)
+		}
+		return at, position, true, ld.saveTail(&scan, at)
+	}
+	return at, scan.position, hasTail, nil
+}
+
+func (ld *loader) saveTail(scan *scanner, base int64) error {
+	b, err := scan.header()
+	if err == nil {
+		b, err = scan.read(b)
+	}
+	if err == nil {
+		b, err = b.Prefix(nil, ld.point.CutAt, ld.log.options().MaxDecompressedBytes)
+	}
+	if err != nil {
+		return err
+	}
+	return vfs.ReplaceFile(ld.dir.fs, ld.dir.file(base, extTail), b)
+}
+
+// removeFrom durably removes the segments from an offset on and all that describes
+// them, and shortens the one before to a position unless that is -1.
+func (ld *loader) removeFrom(at, position int64) error {
+	bases, snapshots := ld.files[extLog], ld.files[extSnapshot]
+	keep, _ := slices.BinarySearch(bases, at)
+	keepSnapshots, _ := slices.BinarySearch(snapshots, at+1)
+	if ld.point.CutAt <= ld.point.Start {
+		keep, keepSnapshots = 0, 0
+	}
+	if err := ld.removeEach(snapshots[keepSnapshots:], extSnapshot); err != nil {
+		return err
+	}
+	for _, base := range bases[keep:] {
+		if err := ld.dir.removeSegment(base); err != nil {
+			return err
+		}
+	}
+	if keep > 0 {
+		if err := ld.dir.removeIndexes(bases[keep-1]); err != nil {
+			return err
+		}
+	}
+	if err := ld.dir.sync(); err != nil || position < 0 {
+		return err
+	}
+	return ld.dir.shorten(ld.dir.file(bases[keep-1], extLog), position)
+}
