@@ -1,0 +1,176 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// Acks says what an append waits for.
+type Acks int8
+
+const (
+	// AcksAll waits until the batch is committed: safe on every in-sync replica, of
+	// which there must be min.insync.replicas.
+	AcksAll Acks = iota
+	// AcksLeader waits until the leader's flush policy has made it safe. It is lost
+	// if the leader is replaced before the followers have it.
+	AcksLeader
+	// AcksNone waits for nothing.
+	AcksNone
+)
+
+// AppendOptions adjusts [Partition.Append]. The zero value is the safest.
+type AppendOptions struct {
+	Acks Acks
+}
+
+// Pending is a batch in the leader's log, which may not be acknowledged yet. The
+// zero value has nothing to wait for.
+type Pending struct {
+	// First and Last are the offsets of the batch's records.
+	First, Last int64
+	// StartOffset is the log's.
+	StartOffset int64
+	// AppendTime is the records' time if the broker set it, and otherwise zero.
+	AppendTime time.Time
+	// Duplicate is set if an idempotent producer had sent the batch before. The
+	// other fields are then the original's, and Wait waits for it to be committed.
+	Duplicate bool
+
+	p      *Partition
+	ticket replicacore.Ticket
+}
+
+// Append checks one encoded batch against the topic's settings and writes it to
+// the log, after those of earlier calls. It does not wait for the disk or for
+// followers: [Pending.Wait] does. After an error, nothing was written.
+//
+// It may change the batch's header, and keeps none of it.
+func (p *Partition) Append(batch []byte, opts AppendOptions) (Pending, error) {
+	return p.append(batch, opts.Acks, AnyEpoch)
+}
+
+func (p *Partition) append(data []byte, acks Acks, epoch int32) (Pending, error) {
+	if acks < AcksAll || acks > AcksNone {
+		return Pending{}, p.wrap(fmt.Errorf("%d is not a value of Acks", acks))
+	}
+	// The batch is checked before locking, so that producers check theirs in
+	// parallel, but a broker that does not lead has no business judging it.
+	topic := p.topic.Load()
+	batch, invalid := record.Validate(data, topic.rules(time.Now()))
+	if invalid == nil && batch.Transactional() {
+		invalid = fmt.Errorf("%w: transactions are not supported", record.ErrInvalid)
+	}
+
+	p.write.Lock()
+	defer p.write.Unlock()
+	p.mu.Lock()
+	err := p.core.CheckAppend(epoch, acks == AcksAll)
+	epoch = p.core.State().LeaderEpoch
+	p.mu.Unlock()
+	if err != nil {
+		return Pending{}, p.wrap(err)
+	}
+	if invalid != nil {
+		return Pending{}, p.wrap(invalid)
+	}
+	appended, err := p.log.AppendAsLeader(batch, epoch)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil {
+		return Pending{}, p.appendFailedLocked(err)
+	}
+	pending := Pending{First: appended.First, Last: appended.Last, StartOffset: p.log.StartOffset(), Duplicate: appended.Duplicate}
+	if topic.LogAppendTime {
+		pending.AppendTime = appended.Time
+	}
+	if acks != AcksNone {
+		pending.p, pending.ticket = p, p.core.Ticket(appended.Last+1, acks == AcksAll || appended.Duplicate)
+	}
+	p.wakeFeedsLocked()
+	if p.log.SafeOffset() > appended.First { // a lazy flush policy, or a quick disk
+		p.settleLocked(p.core.Tick(time.Now()))
+	}
+	return pending, nil
+}
+
+// appendFailedLocked gives up leadership if the disk is at fault and another
+// replica can take over. A full disk has not failed: it works once there is room.
+func (p *Partition) appendFailedLocked(cause error) error {
+	err := p.wrapLog(cause)
+	if final := p.log.Err(); final != nil {
+		p.failLocked(final)
+	} else if errors.Is(cause, syscall.EIO) || errors.Is(cause, syscall.EROFS) {
+		if len(p.core.State().ISR) > 1 {
+			p.failLocked(cause)
+		}
+	}
+	return err
+}
+
+// Ready reports whether [Pending.Wait] would return at once.
+func (w Pending) Ready() bool {
+	if w.p == nil {
+		return true
+	}
+	w.p.mu.Lock()
+	defer w.p.mu.Unlock()
+	done, _ := w.ticket.Outcome()
+	return done
+}
+
+// Wait returns nil once the batch is acknowledged. After an error the batch may
+// or may not be committed in the end; an idempotent producer can send it again.
+func (w Pending) Wait(ctx context.Context) error {
+	if w.p == nil {
+		return nil
+	}
+	return w.p.await(ctx, w.ticket.Outcome)
+}
+
+// waiter is a goroutine that waits for something to become true of a partition.
+type waiter struct {
+	// outcome is called under the partition's lock, after every event.
+	outcome func() (done bool, err error)
+	result  chan error
+}
+
+func (w *waiter) releaseLocked() bool {
+	done, err := w.outcome()
+	if done {
+		w.result <- err
+	}
+	return done
+}
+
+func (p *Partition) await(ctx context.Context, outcome func() (bool, error)) error {
+	p.mu.Lock()
+	done, err := outcome()
+	if !done {
+		w := &waiter{outcome, make(chan error, 1)}
+		p.waiters = append(p.waiters, w)
+		p.mu.Unlock()
+		select {
+		case err = <-w.result:
+			if err == nil {
+				return nil
+			}
+			p.mu.Lock()
+		case <-ctx.Done():
+			p.mu.Lock()
+			p.waiters, err = without(p.waiters, w), ctx.Err()
+		}
+	}
+	defer p.mu.Unlock()
+	if errors.Is(err, ErrNotLeader) && p.cause != nil {
+		err = storageError{p.cause}
+	}
+	return p.wrap(err)
+}

@@ -1,0 +1,69 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// Config configures a [Manager].
+type Config struct {
+	ID brokerkit.BrokerID
+	// Dir is the data directory. It is created if need be.
+	Dir string
+	// FS is the disk. Nil selects the real one.
+	FS vfs.FS
+	// Settings holds broker settings under Kafka's names. Those that an update
+	// carries take precedence.
+	Settings map[string]string
+	// Transport may be nil for a broker that never follows another.
+	Transport  Transport
+	Controller Controller
+	// Logger may be nil, to discard.
+	Logger *slog.Logger
+}
+
+// Transport carries requests to other brokers.
+type Transport interface {
+	// RoundTrip has the broker at addr pass req to [Manager.Handle], and returns
+	// the reply, which the caller then owns. It gives up when ctx ends.
+	//
+	// A request may wait at the other broker, and a second may be made meanwhile,
+	// which must not queue behind it.
+	RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error)
+}
+
+// Controller is what replicas ask of the cluster's controller. A call that fails
+// is made again, so it may well have taken effect.
+type Controller interface {
+	// ProposeISR returns one decision for each proposal, in order.
+	ProposeISR(ctx context.Context, proposals []brokerkit.ISRProposal) ([]brokerkit.ISRDecision, error)
+	// Report tells of logs that have no leader, are lost or failed, or were removed.
+	Report(ctx context.Context, reports []brokerkit.ReplicaReport) error
+}
+
+// resolve checks the configuration, and returns a copy with its defaults filled in.
+func (c Config) resolve() (Config, error) {
+	switch {
+	case c.ID < 0:
+		return c, fmt.Errorf("broker id %d is negative", c.ID)
+	case c.Dir == "":
+		return c, errors.New("no data directory is configured")
+	case c.Controller == nil:
+		return c, errors.New("no controller is configured")
+	}
+	if c.FS == nil {
+		c.FS = vfs.OS()
+	}
+	if c.Logger == nil {
+		c.Logger = slog.New(slog.DiscardHandler)
+	}
+	c.Settings = maps.Clone(c.Settings)
+	return c, settings.CheckBroker(c.Settings)
+}

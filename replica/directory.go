@@ -1,0 +1,195 @@
+package replica
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// labelFile, in a log's directory, names its topic as Kafka does.
+const labelFile = "partition.metadata"
+
+// errMissing means that a log which the directory once held is gone.
+var errMissing = errors.New("the log is missing from the data directory")
+
+// directory is the data directory: whose it is, and which logs it holds.
+type directory struct {
+	fs       vfs.FS
+	path     string
+	broker   brokerkit.BrokerID
+	logger   *slog.Logger
+	pool     *log.Pool
+	identity atomic.Pointer[brokerkit.Identity]
+	catalog  catalog
+}
+
+func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
+	pool, err := log.OpenPool(cfg.Dir, log.PoolOptions{
+		FS:                    cfg.FS,
+		Logger:                cfg.Logger,
+		MaxOpenFiles:          broker.MaxOpenFiles,
+		RetentionInterval:     broker.RetentionCheckInterval,
+		CompactionInterval:    broker.CleanerBackoff,
+		CompactionBufferBytes: broker.CleanerBufferBytes,
+	})
+	if err != nil {
+		return nil, err
+	}
+	d := &directory{fs: cfg.FS, path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, pool: pool}
+	if err = d.loadIdentity(); err == nil {
+		err = d.loadCatalog()
+	}
+	if err != nil {
+		return nil, errors.Join(err, pool.Close())
+	}
+	return d, nil
+}
+
+func (d *directory) loadCatalog() error {
+	c := &d.catalog
+	c.fs, c.path = d.fs, filepath.Join(d.path, catalogFile)
+	text, err := vfs.ReadFile(d.fs, c.path)
+	if err == nil {
+		c.entries, err = parseCatalog(text)
+	}
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errCatalogDamaged) {
+		return err
+	}
+	c.entries = map[string]*catalogEntry{}
+	if c.incomplete = d.identity.Load().ClusterID != ""; c.incomplete {
+		d.logger.Warn("rebuilding the list of logs: any that is not on disk will count as lost", "file", c.path, "err", err)
+	}
+	return nil
+}
+
+// survey is what the disk holds under a log's name.
+type survey struct {
+	exists, hasLabel bool
+	// owner is the topic that the files belong to, or zero if nothing says.
+	owner brokerkit.TopicID
+	// labelled is set if the label says so, and not just the catalog.
+	labelled bool
+}
+
+func (d *directory) survey(name string) (survey, error) {
+	if _, err := d.fs.Stat(filepath.Join(d.path, name)); errors.Is(err, fs.ErrNotExist) {
+		return survey{}, nil
+	} else if err != nil {
+		return survey{}, err
+	}
+	text, err := vfs.ReadFile(d.fs, filepath.Join(d.path, name, labelFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return survey{}, err
+	}
+	s := survey{exists: true, hasLabel: err == nil}
+	s.labelled = s.owner.UnmarshalText([]byte(parseFields(text, ":")["topic_id"])) == nil
+	if e, _ := d.catalog.find(name); !s.labelled && e != nil {
+		s.owner = e.topicID
+	}
+	return s, nil
+}
+
+// open opens a log, or creates it if the directory has never had it. The caller
+// must sync a log that is not yet listed, and then list it, before using it.
+func (d *directory) open(name string, id brokerkit.TopicID, opts log.Options) (*log.Log, error) {
+	found, err := d.survey(name)
+	if err != nil {
+		return nil, err
+	}
+	e, complete := d.catalog.find(name)
+	listed := e != nil && e.topicID == id
+	if found.exists && found.owner != id {
+		if err := d.setAside(name, "it belongs to another topic, or does not say to which"); err != nil {
+			return nil, err
+		}
+		found = survey{}
+	}
+	// A label's name is durable before its log is listed, though its text may not
+	// be. So a listed directory without one has been emptied.
+	if !found.hasLabel && (listed || !complete) {
+		return nil, errMissing
+	}
+	return d.openAndLabel(name, id, opts, found.labelled)
+}
+
+// replace sets aside whatever is left of a log, and starts an empty one.
+func (d *directory) replace(name string, id brokerkit.TopicID, opts log.Options) (*log.Log, error) {
+	found, err := d.survey(name)
+	if err == nil && found.exists {
+		err = d.setAside(name, "it is damaged, and will be fetched again from the leader")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d.openAndLabel(name, id, opts, false)
+}
+
+// salvage opens whatever can be read of a log.
+func (d *directory) salvage(name string, id brokerkit.TopicID, opts log.Options) (*log.Log, error) {
+	found, err := d.survey(name)
+	if err != nil {
+		return nil, err
+	}
+	if found.exists {
+		repaired, err := d.pool.Repair(name, opts)
+		if err != nil {
+			return nil, err
+		}
+		d.logger.Warn("repaired a log after an unclean election", "partition", name, "lost", repaired.Lost)
+	}
+	return d.openAndLabel(name, id, opts, found.labelled)
+}
+
+func (d *directory) openAndLabel(name string, id brokerkit.TopicID, opts log.Options, labelled bool) (*log.Log, error) {
+	l, err := d.pool.Open(name, opts)
+	if err != nil || labelled {
+		return l, err
+	}
+	// The text is left unsynced, since the catalog has it too.
+	f, err := d.fs.Open(filepath.Join(d.path, name, labelFile), os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	if err == nil {
+		_, err = f.WriteAt([]byte("version: 0\ntopic_id: "+id.String()), 0)
+		err = errors.Join(err, f.Close())
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// syncLabel makes the name of a log's label durable.
+func (d *directory) syncLabel(name string) error { return d.fs.SyncDir(filepath.Join(d.path, name)) }
+
+// setAside renames a directory out of the way. Only an operator deletes it.
+func (d *directory) setAside(name, why string) error {
+	const longestName = 255
+	suffix := fmt.Sprintf(".%s-stray", rand.Text())
+	aside := name[:min(len(name), longestName-len(suffix))] + suffix
+	if err := d.pool.Rename(name, aside); err != nil {
+		return err
+	}
+	d.logger.Warn("set a directory aside", "partition", name, "because", why, "now", aside)
+	return nil
+}
+
+// remove deletes a log, if what is under its name belongs to that topic.
+func (d *directory) remove(name string, id brokerkit.TopicID) error {
+	found, err := d.survey(name)
+	if err == nil && found.exists && found.owner == id {
+		err = d.pool.Remove(name)
+	}
+	if err == nil {
+		d.catalog.drop(name, id)
+	}
+	return err
+}

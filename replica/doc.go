@@ -1,0 +1,22 @@
+// Package replica keeps copies of partitions in step across brokers.
+//
+// A [Manager] holds one broker's replicas in one data directory. It decides
+// nothing about who leads: a controller tells it, through [Manager.Apply], and it
+// works out what to lead and what to follow.
+//
+// Producers append to a partition's leader. Followers fetch from it and say how
+// much they have safe on disk. The high watermark is the least of those ends over
+// the in-sync replicas (the ISR), the leader included. Records below it are
+// committed: they are all that consumers see, and they survive any clean election.
+//
+//	start           high watermark      safe end    end
+//	  |---- committed ----|---- on the ----|-- being --|
+//	                         leader's disk    synced
+//
+// The leader asks the controller to drop a follower that lags from the ISR, and to
+// take back one that has caught up. After a change of leader, followers cut their
+// logs to the last leader epoch that they share with it.
+//
+// The package opens no connection and knows nothing of Kafka's protocol. It sends
+// opaque messages through a [Transport], which delivers them to [Manager.Handle].
+package replica

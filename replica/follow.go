@@ -1,0 +1,121 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// position returns the log's position, if the partition is still with that fetcher.
+func (p *Partition) position(f *fetcher) (replicacore.Position, bool) {
+	p.write.Lock() // its fields must be those of one moment
+	defer p.write.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fetcher != f {
+		return replicacore.Position{}, false
+	}
+	return p.core.Position(), true
+}
+
+// throttled reports whether the follower's throttle applies. It never does to a
+// member of the ISR, for which producers wait.
+func (p *Partition) throttled() bool {
+	if !p.topic.Load().FollowerThrottled.Has(p.tp.Partition, int32(p.m.cfg.ID)) {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.core.InISR(p.m.cfg.ID)
+}
+
+func (p *Partition) throttleDelay() time.Duration {
+	if !p.throttled() {
+		return 0
+	}
+	return p.m.followerThrottle.delay()
+}
+
+// follow does what the leader's answer to a position calls for. It reports whether
+// the leader should be sent a new position.
+func (p *Partition) follow(asked replicacore.Position, a answer) (moved bool, err error) {
+	p.write.Lock()
+	defer p.write.Unlock()
+	p.mu.Lock()
+	step, current := p.core.Plan(asked, a.Answer)
+	p.mu.Unlock()
+	switch {
+	case !current:
+		return true, nil
+	case step.Verb == replicacore.Append:
+		moved, err = p.appendFetched(asked.LeaderEpoch, a)
+	default:
+		moved, err = true, p.cut(step)
+	}
+	if final := p.log.Err(); final != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.failLocked(final)
+	}
+	return moved, err
+}
+
+func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error) {
+	// A region is sent some time after it is chosen. A batch from a later epoch
+	// shows that the file changed meanwhile, and nothing in it can be trusted.
+	for batch, err := range record.Split(a.batches) {
+		if err != nil {
+			return false, err
+		}
+		if batch.LeaderEpoch() > epoch {
+			return false, fmt.Errorf("the batch at offset %d has leader epoch %d, in answer to a fetch in %d",
+				batch.BaseOffset(), batch.LeaderEpoch(), epoch)
+		}
+	}
+	if moved = len(a.batches) > 0; moved {
+		if err := p.log.AppendAsFollower(a.batches); err != nil {
+			return false, err
+		}
+	}
+	p.mu.Lock()
+	start, effects := p.core.Appended(a.Answer)
+	p.settleLocked(effects)
+	p.mu.Unlock()
+	if start > p.log.StartOffset() {
+		return true, p.log.DeleteBefore(start)
+	}
+	return moved, nil
+}
+
+// cut truncates or resets the log. If that fails there is no telling what the disk
+// holds, and the replica goes offline.
+func (p *Partition) cut(step replicacore.Step) error {
+	was := p.log.EndOffset()
+	var err error
+	if step.Verb == replicacore.Reset {
+		err = p.log.Reset(step.Offset)
+	} else {
+		err = p.log.TruncateAsFollower(step.Offset)
+	}
+	p.mu.Lock()
+	committed := p.core.HighWatermark()
+	lostCommitted := p.core.Cut()
+	p.settleLocked(replicacore.Advanced)
+	p.mu.Unlock()
+
+	if end := p.log.EndOffset(); lostCommitted {
+		p.m.logger.Warn("dropped committed records that the leader lacks", "partition", p.tp, "from", end, "to", committed)
+		err = errors.Join(err, p.m.dir.catalog.save())
+	} else {
+		p.m.logger.Info("cut a log to match its leader's", "partition", p.tp, "end", end, "was", was)
+	}
+	if err != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.failLocked(err)
+	}
+	return err
+}

@@ -1,0 +1,161 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
+)
+
+// opening is a log on its way to a partition.
+type opening struct {
+	p   *Partition
+	log *log.Log
+	err error
+}
+
+// openLogs opens or creates the logs of new partitions.
+func (m *Manager) openLogs(ctx context.Context, partitions []*Partition, full bool) error {
+	var all, unlisted []*opening
+	for _, p := range partitions {
+		o := &opening{p: p}
+		all = append(all, o)
+		if e, _ := m.dir.catalog.find(p.name); e != nil && e.topicID == p.id.topic {
+			p.entry = e
+		} else {
+			unlisted = append(unlisted, o)
+		}
+	}
+	inParallel(all, func(o *opening) {
+		if o.err = ctx.Err(); o.err == nil {
+			o.log, o.err = m.dir.open(o.p.name, o.p.id.topic, o.p.topic.Load().logOptions(o.p.onSync))
+		}
+	})
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if full {
+		m.list(unlisted, m.dir.catalog.markComplete)
+	} else {
+		m.list(unlisted, func() {})
+	}
+	for _, o := range all {
+		o.p.install(o.log, o.err)
+	}
+	return nil
+}
+
+// list makes logs durable and then enters them in the catalog, all with one write.
+// It fails those for which it cannot.
+func (m *Manager) list(logs []*opening, beforeSaving func()) {
+	var err error
+	if len(logs) > 0 {
+		err = m.dir.pool.Sync()
+	}
+	inParallel(logs, func(o *opening) {
+		if o.err == nil {
+			o.err = cmp.Or(err, m.dir.syncLabel(o.p.name))
+		}
+		if o.err == nil || isLoss(o.err) {
+			m.dir.catalog.put(o.p.name, o.p.entry)
+		}
+	})
+	beforeSaving()
+	if len(logs) > 0 {
+		err = m.dir.catalog.save()
+	}
+	for _, o := range logs {
+		if o.err = cmp.Or(o.err, err); o.err != nil && o.log != nil {
+			o.err, o.log = errors.Join(o.err, o.log.Close()), nil
+		}
+	}
+}
+
+// isLoss reports whether an error blames the log's files rather than the disk.
+func isLoss(err error) bool { return errors.Is(err, errMissing) || errors.Is(err, log.ErrCorrupt) }
+
+// install gives a partition that has no state yet its log, or the reason it has none.
+func (p *Partition) install(l *log.Log, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil {
+		p.log, p.core = l, replicacore.New(p.m.cfg.ID, coreLog{l}, p.entry.watermark.Load())
+		p.settleLocked(replicacore.Advanced)
+	} else {
+		p.cause = err
+		if !isLoss(err) {
+			p.core.Fail()
+		}
+		p.m.logger.Error("could not open a log", "partition", p.tp, "err", err)
+	}
+	p.core.Configure(time.Now(), p.topic.Load().env(p.m.cluster.Load()))
+}
+
+// restoreLogs carries out the remedies of lost replicas.
+func (m *Manager) restoreLogs(lost []*Partition) {
+	var all []*opening
+	for _, p := range lost {
+		all = append(all, &opening{p: p})
+	}
+	inParallel(all, func(o *opening) {
+		p := o.p
+		p.closeLog()
+		p.mu.Lock()
+		restore := m.dir.replace
+		if p.core.Remedy() == replicacore.Salvage {
+			restore = m.dir.salvage
+		}
+		p.mu.Unlock()
+		m.dir.catalog.setWatermark(p.entry, 0)
+		o.log, o.err = restore(p.name, p.id.topic, p.topic.Load().logOptions(p.onSync))
+	})
+	m.list(all, func() {})
+	for _, o := range all {
+		o.p.restore(o.log, o.err)
+	}
+}
+
+func (p *Partition) restore(l *log.Log, err error) {
+	p.write.Lock()
+	defer p.write.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil {
+		p.failLocked(err)
+		return
+	}
+	p.log, p.cause = l, nil
+	p.settleLocked(p.core.Restore(time.Now(), coreLog{l}) | replicacore.Advanced)
+}
+
+// closeLog closes the log of a replica that has stopped using it.
+func (p *Partition) closeLog() {
+	p.write.Lock()
+	p.mu.Lock()
+	l := p.log
+	p.log = nil
+	p.mu.Unlock()
+	p.write.Unlock()
+	if l == nil {
+		return
+	}
+	if err := l.Close(); err != nil {
+		p.m.logger.Warn("could not close a log", "partition", p.tp, "err", err)
+	}
+}
+
+// coreLog shows a log to the rules of replication.
+type coreLog struct{ *log.Log }
+
+func (l coreLog) EndOfEpoch(epoch int32) replicacore.EpochEnd {
+	if last := l.LastEpoch(); last == replicacore.NoEpoch {
+		return replicacore.EpochEnd{Epoch: epoch, EndOffset: l.EndOffset()}
+	} else if epoch >= last {
+		return replicacore.EpochEnd{Epoch: last, EndOffset: l.EndOffset()}
+	}
+	found, end := l.Log.EndOfEpoch(epoch)
+	return replicacore.EpochEnd{Epoch: found, EndOffset: end}
+}

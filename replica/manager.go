@@ -1,0 +1,163 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
+)
+
+// Manager holds one broker's replicas. It is safe for concurrent use.
+//
+// Locks are taken in this order: applying, Partition.write, Partition.mu, and then
+// any one of Manager.mu and the locks of sessions, fetchers and outboxes.
+type Manager struct {
+	cfg    Config
+	logger *slog.Logger
+	dir    *directory
+
+	// ctx ends when the manager closes.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+	closeOnce  func() error
+
+	// applying is held through each update, and guards topics.
+	applying sync.Mutex
+	topics   map[string]*topicConfig
+	cluster  atomic.Pointer[cluster]
+
+	mu         sync.RWMutex
+	partitions map[brokerkit.TopicPartition]*Partition
+	byID       map[partitionID]*Partition
+	sessions   map[brokerkit.BrokerID]*session // by follower
+	fetchers   map[brokerkit.BrokerID]*fetcher // by leader
+
+	proposals, reports outbox[*Partition]
+	removals           outbox[brokerkit.Removal]
+
+	leaderThrottle, followerThrottle throttle
+}
+
+// cluster is what the last update said beyond partitions. It is immutable.
+type cluster struct {
+	brokerEpoch int64
+	peers       map[brokerkit.BrokerID]brokerkit.Peer
+	dynamic     map[string]string
+	settings    settings.Broker
+}
+
+// partitionID names a partition between brokers. A topic's name would not do: it
+// can be deleted and used again.
+type partitionID struct {
+	topic     brokerkit.TopicID
+	partition int32
+}
+
+// Open locks the data directory and returns a manager with no replicas: logs are
+// opened as updates name them. A directory that another broker has used is refused
+// with [ErrForeignDirectory].
+func Open(cfg Config) (*Manager, error) {
+	cfg, err := cfg.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("replica: %w", err)
+	}
+	broker := settings.ForBroker(cfg.Settings)
+	dir, err := openDirectory(cfg, broker)
+	if err != nil {
+		return nil, fmt.Errorf("replica: %w", err)
+	}
+	m := &Manager{
+		cfg:        cfg,
+		logger:     cfg.Logger,
+		dir:        dir,
+		topics:     map[string]*topicConfig{},
+		partitions: map[brokerkit.TopicPartition]*Partition{},
+		byID:       map[partitionID]*Partition{},
+		sessions:   map[brokerkit.BrokerID]*session{},
+		fetchers:   map[brokerkit.BrokerID]*fetcher{},
+		proposals:  newOutbox[*Partition](),
+		reports:    newOutbox[*Partition](),
+		removals:   newOutbox[brokerkit.Removal](),
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.closeOnce = sync.OnceValue(m.close)
+	m.cluster.Store(&cluster{settings: broker})
+	m.background.Go(func() { m.proposals.run(m.ctx, m.sendProposals) })
+	m.background.Go(func() { m.reports.run(m.ctx, m.sendReports) })
+	m.background.Go(func() { m.removals.run(m.ctx, m.confirmRemovals) })
+	m.background.Go(func() { m.saveWatermarks(broker.WatermarkCheckpointInterval) })
+	return m, nil
+}
+
+// Identity says whose data the directory holds.
+func (m *Manager) Identity() brokerkit.Identity { return *m.dir.identity.Load() }
+
+// Partition returns this broker's replica of a partition, or [ErrUnknownPartition].
+// The result may be kept. Once the replica is removed, it leads nothing.
+func (m *Manager) Partition(tp brokerkit.TopicPartition) (*Partition, error) {
+	m.mu.RLock()
+	p := m.partitions[tp]
+	m.mu.RUnlock()
+	switch {
+	case m.ctx.Err() != nil:
+		return nil, fmt.Errorf("replica: %s: %w", tp, ErrClosed)
+	case p == nil:
+		return nil, fmt.Errorf("replica: %s: %w", tp, ErrUnknownPartition)
+	}
+	return p, nil
+}
+
+// Partitions returns every replica that the broker holds, by topic and number.
+func (m *Manager) Partitions() []*Partition {
+	all := m.all()
+	slices.SortFunc(all, func(a, b *Partition) int { return a.tp.Compare(b.tp) })
+	return all
+}
+
+func (m *Manager) all() []*Partition {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.AppendSeq(make([]*Partition, 0, len(m.partitions)), maps.Values(m.partitions))
+}
+
+func (m *Manager) lookup(id partitionID) *Partition {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.byID[id]
+}
+
+func (m *Manager) saveWatermarks(interval time.Duration) {
+	for sleep(m.ctx, interval) {
+		if err := m.dir.catalog.save(); err != nil {
+			m.logger.Warn("could not save high watermarks", "err", err)
+		}
+	}
+}
+
+// Close fails whatever is waiting, syncs and closes every log, and unlocks the
+// directory. It hands no leadership over and waits for no other broker. Closing
+// again returns the same result.
+func (m *Manager) Close() error { return m.closeOnce() }
+
+func (m *Manager) close() error {
+	m.cancel()
+	m.applying.Lock()
+	for _, p := range m.all() {
+		p.stop()
+	}
+	m.applying.Unlock()
+	m.background.Wait()
+	if err := errors.Join(m.dir.catalog.save(), m.dir.pool.Close()); err != nil {
+		return fmt.Errorf("replica: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package replica
+
+import (
+	"context"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log"
+)
+
+// Position is a place in a partition. If a search finds nothing, Offset and
+// LeaderEpoch are -1.
+type Position struct {
+	Offset int64
+	// Time is that of the record found by a search, and otherwise zero.
+	Time time.Time
+	// LeaderEpoch is the epoch in which the offset was, or will be, written.
+	LeaderEpoch int32
+}
+
+var nowhere = Position{Offset: -1, LeaderEpoch: -1}
+
+// Earliest returns the start of the log. Here and in the other lookups,
+// leaderEpoch is the epoch that the caller believes current, or [AnyEpoch].
+func (p *Partition) Earliest(leaderEpoch int32) (Position, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	v, err := p.viewLocked(leaderEpoch)
+	if err != nil {
+		return nowhere, err
+	}
+	if v.start == v.log.EndOffset() {
+		return Position{Offset: v.start, LeaderEpoch: v.epoch}, nil
+	}
+	return Position{Offset: v.start, LeaderEpoch: v.log.EpochAt(v.start)}, nil
+}
+
+// Latest returns the high watermark. So that it never seems to go back, a new
+// leader answers [ErrOffsetNotAvailable] until it has heard from its followers.
+func (p *Partition) Latest(leaderEpoch int32) (Position, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	v, err := p.viewLocked(leaderEpoch)
+	if err != nil {
+		return nowhere, err
+	}
+	latest, err := p.core.Latest()
+	if err != nil {
+		return nowhere, p.wrap(err)
+	}
+	return Position{Offset: latest, LeaderEpoch: v.epoch}, nil
+}
+
+// FindTime returns the first committed record whose time is t or later.
+func (p *Partition) FindTime(leaderEpoch int32, t time.Time) (Position, error) {
+	return p.search(leaderEpoch, false, func(v view) (log.Position, bool, error) { return v.log.FindTime(t) })
+}
+
+// MaxTime returns the first committed record that has the latest time.
+func (p *Partition) MaxTime(leaderEpoch int32) (Position, error) {
+	return p.search(leaderEpoch, true, func(v view) (log.Position, bool, error) { return v.log.MaxTime(v.watermark) })
+}
+
+// search looks among the committed records. A new leader does not know which those
+// are, so it gives only an answer that more of them could not change.
+func (p *Partition) search(leaderEpoch int32, needsAll bool, find func(view) (log.Position, bool, error)) (Position, error) {
+	p.mu.Lock()
+	v, err := p.viewLocked(leaderEpoch)
+	if err != nil {
+		p.mu.Unlock()
+		return nowhere, err
+	}
+	_, unsure := p.core.Latest()
+	p.mu.Unlock()
+
+	at, found, err := find(v)
+	switch committed := found && at.Offset < v.watermark; {
+	case err != nil:
+		return nowhere, p.wrapLog(err)
+	case unsure != nil && (needsAll || !committed):
+		return nowhere, p.wrap(unsure)
+	case !committed:
+		return nowhere, nil
+	}
+	return Position{at.Offset, at.Time, at.LeaderEpoch}, nil
+}
+
+// EndOfEpoch returns the log's largest epoch that is not above the given one, and
+// where it ended. Both are -1 for an epoch that is negative or yet to come.
+func (p *Partition) EndOfEpoch(leaderEpoch, epoch int32) (EpochEnd, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, err := p.viewLocked(leaderEpoch); err != nil {
+		return EpochEnd{-1, -1}, err
+	}
+	return EpochEnd(p.core.EndOfEpoch(epoch)), nil
+}
+
+// DeleteBefore deletes the records below an offset, or below the high watermark if
+// it is -1. It waits until every in-sync replica has done the same, and returns
+// the lowest offset that any of them still has.
+func (p *Partition) DeleteBefore(ctx context.Context, offset int64) (lowWatermark int64, err error) {
+	offset, epoch, err := p.deleteBefore(offset)
+	if err != nil {
+		return -1, err
+	}
+	err = p.await(ctx, func() (bool, error) {
+		if p.core.CheckLeader(epoch) != nil {
+			return true, ErrNotLeader
+		}
+		lowWatermark = p.core.LowWatermark()
+		return lowWatermark >= offset, nil
+	})
+	if err != nil {
+		return -1, err
+	}
+	return lowWatermark, nil
+}
+
+func (p *Partition) deleteBefore(offset int64) (start int64, epoch int32, err error) {
+	p.write.Lock()
+	defer p.write.Unlock()
+	p.mu.Lock()
+	v, err := p.viewLocked(AnyEpoch)
+	p.mu.Unlock()
+	if offset == -1 {
+		offset = v.watermark
+	}
+	switch {
+	case err != nil:
+		return 0, 0, err
+	case !p.topic.Load().Delete:
+		return 0, 0, p.wrap(ErrNotDeletable)
+	case offset < 0 || offset > v.watermark:
+		return 0, 0, p.wrap(&log.RangeError{Offset: offset, Start: v.start, End: v.watermark})
+	case offset <= v.start:
+		return offset, v.epoch, nil
+	}
+	if err := v.log.DeleteBefore(offset); err != nil {
+		return 0, 0, p.wrapLog(err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wakeFeedsLocked()
+	return offset, v.epoch, nil
+}

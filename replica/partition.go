@@ -1,0 +1,236 @@
+package replica
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
+)
+
+// AnyEpoch, in place of a leader epoch, skips the check of that epoch. Zero does
+// not: it is a partition's first.
+const AnyEpoch int32 = -1
+
+// Partition is this broker's replica of one partition. It is safe for concurrent
+// use. Unless it leads, it answers appends and reads with [ErrNotLeader].
+type Partition struct {
+	m     *Manager
+	tp    brokerkit.TopicPartition
+	id    partitionID
+	name  string
+	entry *catalogEntry
+	topic atomic.Pointer[topicConfig]
+
+	// write is held while the log changes or a role begins, so that nothing is
+	// written on the strength of an earlier role. Readers never take it.
+	write sync.Mutex
+
+	// mu is never held across I/O.
+	mu   sync.Mutex
+	core *replicacore.Replica
+	// log changes under both locks. It is not nil while the replica has a role.
+	log *log.Log
+	// cause is why the log is lost or failed.
+	cause error
+
+	waiters   []*waiter
+	listeners []chan<- struct{}
+	feeds     []*feed  // of a leader's followers
+	fetcher   *fetcher // of a follower
+	// timer fires at due, which is zero while it is not set.
+	timer *time.Timer
+	due   time.Time
+}
+
+func (m *Manager) newPartition(s brokerkit.PartitionState) *Partition {
+	p := &Partition{
+		m:     m,
+		tp:    s.TopicPartition,
+		id:    partitionID{s.TopicID, s.Partition},
+		name:  s.String(),
+		entry: &catalogEntry{topicID: s.TopicID},
+		core:  replicacore.New(m.cfg.ID, nil, 0),
+	}
+	p.topic.Store(m.topics[s.Topic])
+	return p
+}
+
+// TopicID returns the id of the partition's topic.
+func (p *Partition) TopicID() brokerkit.TopicID { return p.id.topic }
+
+// Status describes a replica at one moment.
+type Status struct {
+	brokerkit.TopicPartition
+	TopicID brokerkit.TopicID
+
+	// Leader is the controller's choice. Leading says whether this replica acts on it.
+	Leader        brokerkit.BrokerID
+	LeaderEpoch   int32
+	Leading       bool
+	Replicas, ISR []brokerkit.BrokerID
+
+	Start, HighWatermark, End int64
+	// Size is the log's length in bytes.
+	Size int64
+	// Err matches [ErrStorage] if the log is missing or damaged or its disk has
+	// failed, and is nil otherwise.
+	Err error
+}
+
+// Status describes the replica, whatever its role.
+func (p *Partition) Status() Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	state := p.core.State()
+	s := Status{
+		TopicPartition: p.tp,
+		TopicID:        p.id.topic,
+		Leader:         state.Leader,
+		LeaderEpoch:    state.LeaderEpoch,
+		Leading:        p.core.Leading(),
+		Replicas:       slices.Clone(state.Replicas),
+		ISR:            slices.Clone(state.ISR),
+		HighWatermark:  p.core.HighWatermark(),
+	}
+	if p.log != nil {
+		s.Start, s.End, s.Size = p.log.StartOffset(), p.log.EndOffset(), p.log.Size()
+	}
+	if p.cause != nil {
+		s.Err = p.wrap(storageError{p.cause})
+	}
+	return s
+}
+
+// Notify sends on ch, without blocking, whenever the high watermark, the role or
+// the ISR changes. Give ch room for one, and call Notify before looking: then no
+// change is missed. One channel may serve many partitions.
+func (p *Partition) Notify(ch chan<- struct{}) (stop func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listeners = append(p.listeners, ch)
+	stopped := false
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if !stopped {
+			p.listeners, stopped = without(p.listeners, ch), true
+		}
+	}
+}
+
+// without removes one occurrence of an item, not keeping the order.
+func without[T comparable](items []T, item T) []T {
+	i, last := slices.Index(items, item), len(items)-1
+	if i < 0 {
+		return items
+	}
+	items[i] = items[last]
+	return slices.Delete(items, last, last+1)
+}
+
+// settleLocked carries out the effects of an event.
+func (p *Partition) settleLocked(effects replicacore.Effects) {
+	if effects.Has(replicacore.Advanced) {
+		watermark := p.core.HighWatermark()
+		p.log.SetCleanupLimit(watermark)
+		p.m.dir.catalog.setWatermark(p.entry, watermark)
+	}
+	if effects.Has(replicacore.Changed) {
+		p.followLocked()
+	}
+	if effects.Has(replicacore.Advanced | replicacore.Changed) {
+		for _, ch := range p.listeners {
+			signal(ch)
+		}
+		p.wakeFeedsLocked()
+	}
+	if effects.Has(replicacore.Propose) {
+		p.m.proposals.add(p)
+	}
+	if effects.Has(replicacore.Report) {
+		p.m.reports.add(p)
+	}
+	p.waiters = slices.DeleteFunc(p.waiters, (*waiter).releaseLocked)
+	p.setTimerLocked()
+}
+
+// setTimerLocked sees that a tick comes no later than the core's deadline. Under
+// load that keeps receding, and an early tick is cheaper than moving the timer.
+func (p *Partition) setTimerLocked() {
+	if !p.core.Leading() {
+		if p.timer != nil {
+			p.timer.Stop()
+			p.due = time.Time{}
+		}
+		return
+	}
+	now := time.Now()
+	due, ok := p.core.Deadline(now)
+	if !ok || !p.due.IsZero() && !due.Before(p.due) {
+		return
+	}
+	if p.due = due; p.timer == nil {
+		p.timer = time.AfterFunc(due.Sub(now), p.onTimer)
+	} else {
+		p.timer.Reset(due.Sub(now))
+	}
+}
+
+func (p *Partition) onTimer() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.due = time.Time{}
+	p.settleLocked(p.core.Tick(time.Now()))
+}
+
+// onSync is called by the log after each sync, and when it fails.
+func (p *Partition) onSync() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.log == nil {
+		return
+	}
+	if err := p.log.Err(); err != nil {
+		p.failLocked(err)
+		return
+	}
+	if p.fetcher != nil {
+		p.fetcher.synced(p)
+	}
+	p.settleLocked(p.core.Tick(time.Now()))
+}
+
+// failLocked gives up the replica's role because of its disk.
+func (p *Partition) failLocked(cause error) {
+	effects := p.core.Fail()
+	if effects == 0 {
+		return
+	}
+	p.cause = cause
+	p.m.logger.Error("a log's disk has failed: the replica is offline until the broker restarts", "partition", p.tp, "err", cause)
+	p.settleLocked(effects)
+}
+
+// damaged gives up the leadership of an epoch because its log cannot be read.
+func (p *Partition) damaged(epoch int32, cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if effects := p.core.Damaged(epoch); effects != 0 {
+		p.cause = cause
+		p.m.logger.Error("a log is damaged: giving up leadership", "partition", p.tp, "err", cause)
+		p.settleLocked(effects)
+	}
+}
+
+// stop ends the replica's role for good. It leaves the log open.
+func (p *Partition) stop() {
+	p.write.Lock()
+	defer p.write.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.settleLocked(p.core.Stop())
+}

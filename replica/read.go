@@ -1,0 +1,91 @@
+package replica
+
+import (
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/zerocopy"
+)
+
+// ReadRequest asks for committed batches.
+type ReadRequest struct {
+	Offset int64
+	// MaxBytes limits the result to whole batches within it. With AtLeastOne, the
+	// first batch is returned however large it is.
+	MaxBytes   int
+	AtLeastOne bool
+	// LeaderEpoch is the epoch that the reader believes current, or [AnyEpoch].
+	LeaderEpoch int32
+	// LastFetchedEpoch is that of the batch before Offset, or [AnyEpoch].
+	LastFetchedEpoch int32
+}
+
+// ReadResult answers a [ReadRequest].
+type ReadResult struct {
+	// Region holds whole batches, so the first may begin before the offset asked
+	// for. It keeps its file from being deleted until the caller closes it.
+	Region zerocopy.Region
+	// Next is the offset to ask for next. If it is below HighWatermark, the size
+	// limit or the end of a file cut the read short.
+	Next int64
+
+	HighWatermark, StartOffset int64
+	// Diverging is set, and Region empty, if the reader has seen records that an
+	// unclean election has since replaced. It says where the two histories part.
+	Diverging *EpochEnd
+}
+
+// EpochEnd is the offset after a leader epoch's last record.
+type EpochEnd struct {
+	Epoch     int32
+	EndOffset int64
+}
+
+// view is a leader's log at one moment.
+type view struct {
+	log              *log.Log
+	epoch            int32
+	start, watermark int64
+}
+
+func (p *Partition) viewLocked(leaderEpoch int32) (view, error) {
+	if err := p.core.CheckLeader(max(leaderEpoch, AnyEpoch)); err != nil {
+		return view{}, p.wrap(err)
+	}
+	return view{p.log, p.core.State().LeaderEpoch, p.log.StartOffset(), p.core.HighWatermark()}, nil
+}
+
+// Read returns committed batches from an offset on. It never waits: see
+// [Partition.Notify]. An offset that is written but not committed gives an empty
+// region. With [ErrOffsetOutOfRange], the result still holds the log's bounds.
+func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
+	p.mu.Lock()
+	v, err := p.viewLocked(req.LeaderEpoch)
+	var shared replicacore.EpochEnd
+	var diverges bool
+	if err == nil && req.LastFetchedEpoch >= 0 && req.Offset >= v.start {
+		shared = p.core.EndOfEpoch(req.LastFetchedEpoch)
+		diverges = shared.Epoch < req.LastFetchedEpoch || shared.EndOffset < req.Offset
+	}
+	p.mu.Unlock()
+	if err != nil {
+		return ReadResult{}, err
+	}
+
+	result := ReadResult{Next: req.Offset, HighWatermark: v.watermark, StartOffset: v.start}
+	if diverges && shared.EndOffset >= 0 {
+		result.Diverging = &EpochEnd{shared.Epoch, shared.EndOffset}
+		return result, nil
+	}
+	if end := v.log.EndOffset(); diverges || req.Offset < v.start || req.Offset > end {
+		return result, p.wrap(&log.RangeError{Offset: req.Offset, Start: v.start, End: end})
+	}
+	if req.Offset >= v.watermark {
+		return result, nil
+	}
+	region, next, err := v.log.Read(req.Offset, v.watermark, req.MaxBytes, req.AtLeastOne)
+	if err != nil {
+		return result, p.wrapLog(err)
+	}
+	result.Region, result.Next = region, next
+	return result, nil
+}

@@ -1,0 +1,80 @@
+package replica
+
+import (
+	"math"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// topicConfig is the settings in force for a topic. It is immutable.
+type topicConfig struct {
+	settings.Topic
+	overrides map[string]string
+	broker    settings.Broker
+}
+
+func (m *Manager) resolveTopic(overrides map[string]string, c *cluster) *topicConfig {
+	return &topicConfig{settings.ForTopic(overrides, c.dynamic, m.cfg.Settings), overrides, c.settings}
+}
+
+func (t *topicConfig) env(c *cluster) replicacore.Env {
+	return replicacore.Env{BrokerEpoch: c.brokerEpoch, Peers: c.peers, MinISR: t.MinInsyncReplicas, MaxLag: c.settings.ReplicaLagTime}
+}
+
+// logOptions translates the settings. Where zero selects a default in package log
+// and means zero to Kafka, the smallest positive value stands for it.
+func (t *topicConfig) logOptions(onSync func()) log.Options {
+	opts := log.Options{
+		SegmentBytes:         t.SegmentBytes,
+		SegmentAge:           t.SegmentAge,
+		IndexIntervalBytes:   max(t.IndexIntervalBytes, 1),
+		SyncRecords:          t.FlushMessages,
+		SyncInterval:         max(t.FlushInterval, 1),
+		Compact:              t.Compact,
+		TombstoneRetention:   max(t.TombstoneRetention, 1),
+		MinDirtyRatio:        max(t.MinDirtyRatio, math.SmallestNonzeroFloat64),
+		MinCompactionLag:     t.MinCompactionLag,
+		MaxCompactionLag:     t.MaxCompactionLag,
+		ProducerExpiry:       t.broker.ProducerIDExpiration,
+		MaxDecompressedBytes: t.broker.MaxDecompressedBytes,
+		HoldCleanup:          true,
+		OnSync:               onSync,
+	}
+	if t.FlushInterval == 0 {
+		opts.SyncRecords = 1
+	}
+	if t.Delete && t.RetentionBytes >= 0 {
+		opts.RetentionBytes = max(t.RetentionBytes, 1)
+	}
+	if t.Delete && t.RetentionAge >= 0 {
+		opts.RetentionAge = max(t.RetentionAge, 1)
+	}
+	return opts
+}
+
+// rules returns what the topic asks of a batch that arrives now.
+func (t *topicConfig) rules(now time.Time) record.Rules {
+	rules := record.Rules{
+		MaxBytes:        max(t.MaxMessageBytes, 1),
+		MaxDecompressed: t.broker.MaxDecompressedBytes,
+		RequireKeys:     t.Compact,
+	}
+	if t.LogAppendTime {
+		rules.AppendTime = now
+	}
+	if t.MaxPast != settings.Forever {
+		rules.Earliest = now.Add(-t.MaxPast)
+	}
+	if t.MaxFuture != settings.Forever {
+		rules.Latest = now.Add(t.MaxFuture)
+	}
+	if t.Compression != "producer" {
+		codec, err := record.ParseCodec(t.Compression)
+		rules.Recompress, rules.Codec = err == nil, codec
+	}
+	return rules
+}

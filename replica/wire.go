@@ -1,0 +1,257 @@
+package replica
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+)
+
+// Followers and leaders exchange these messages. Integers are big-endian.
+//
+//	request    version u8, kind u8, follower i32, broker epoch i64, sequence i64,
+//	           previous i64, wait in ms i32, max bytes i32, max bytes a partition i32,
+//	           count i32 × (topic id, partition i32)        leaving the session
+//	           count i32 × position
+//	position   topic id, partition i32, broker epoch i64, leader epoch i32, cuts i32,
+//	           start i64, safe i64, end i64, last epoch i32
+//	reply      version u8, status u8, count i32 × answer, then each answer's batches
+//	answer     topic id, partition i32, refusal u8, verb u8, start i64, watermark i64,
+//	           shared epoch i32, shared end i64, length of batches i32
+//
+// A reply's first two bytes mean the same in every version, so a newer follower
+// can learn what an older leader speaks and fall back to it.
+const (
+	wireVersion = 1
+
+	partitionIDSize = 16 + 4
+	positionSize    = partitionIDSize + 8 + 4 + 4 + 8 + 8 + 8 + 4
+	answerSize      = partitionIDSize + 1 + 1 + 8 + 8 + 4 + 8 + 4
+)
+
+type requestKind uint8
+
+const (
+	// kindPoll changes the follower's session and waits for news of any partition in it.
+	kindPoll requestKind = iota + 1
+	// kindProgress tells of finished syncs while a poll waits. If its sequence is
+	// not zero, it also ends the poll that has that one.
+	kindProgress
+)
+
+type replyStatus uint8
+
+const (
+	statusOK replyStatus = iota
+	statusBadVersion
+	// statusUnknownBroker refuses a follower that the controller has not announced.
+	statusUnknownBroker
+	// statusNoSession refuses a poll that does not follow the last one seen.
+	statusNoSession
+)
+
+// refusals are the errors that an answer can carry, by number.
+var refusals = []error{
+	nil, ErrStorage, ErrUnknownPartition, ErrNotLeader, ErrFencedEpoch, ErrUnknownEpoch,
+	replicacore.ErrNotReplica, replicacore.ErrStaleBroker,
+}
+
+var (
+	errMalformed     = errors.New("malformed replication message")
+	errUnknownBroker = errors.New("the leader has not heard of this broker's registration")
+	errNoSession     = errors.New("the leader has no session to continue")
+)
+
+// stamp orders one follower's polls, across its restarts too.
+type stamp struct{ brokerEpoch, sequence int64 }
+
+func (s stamp) after(t stamp) bool {
+	return cmp.Or(cmp.Compare(s.brokerEpoch, t.brokerEpoch), cmp.Compare(s.sequence, t.sequence)) > 0
+}
+
+type request struct {
+	kind requestKind
+	from brokerkit.BrokerID
+	stamp
+	// previous is the sequence of the poll that this one builds on. With zero, it
+	// starts a session and lists every partition.
+	previous                    int64
+	wait                        time.Duration
+	maxBytes, maxPartitionBytes int
+	leaving                     []partitionID
+	positions                   []position
+}
+
+type position struct {
+	id partitionID
+	replicacore.Position
+}
+
+type answer struct {
+	id partitionID
+	replicacore.Answer
+	refusal error
+	// batches is set only in an answer that has been received.
+	batches []byte
+}
+
+// encoder appends to a message.
+type encoder []byte
+
+func (e *encoder) u8(v uint8)  { *e = append(*e, v) }
+func (e *encoder) i32(v int32) { *e = binary.BigEndian.AppendUint32(*e, uint32(v)) }
+func (e *encoder) i64(v int64) { *e = binary.BigEndian.AppendUint64(*e, uint64(v)) }
+
+func (e *encoder) id(id partitionID) {
+	*e = append(*e, id.topic[:]...)
+	e.i32(id.partition)
+}
+
+// decoder consumes a message. Past its end it returns zeros, and sets bad.
+type decoder struct {
+	rest []byte
+	bad  bool
+}
+
+func (d *decoder) take(n int) []byte {
+	if n > len(d.rest) {
+		d.rest, d.bad = nil, true
+		return make([]byte, n)
+	}
+	taken := d.rest[:n]
+	d.rest = d.rest[n:]
+	return taken
+}
+
+func (d *decoder) u8() uint8       { return d.take(1)[0] }
+func (d *decoder) i32() int32      { return int32(binary.BigEndian.Uint32(d.take(4))) }
+func (d *decoder) i64() int64      { return int64(binary.BigEndian.Uint64(d.take(8))) }
+func (d *decoder) id() partitionID { return partitionID{brokerkit.TopicID(d.take(16)), d.i32()} }
+
+// count reads a number of items, each of which needs size bytes of what is left.
+func (d *decoder) count(size int) int {
+	n := int(d.i32())
+	if n < 0 || n > len(d.rest)/size {
+		d.bad = true
+		return 0
+	}
+	return n
+}
+
+func (r *request) encode() []byte {
+	e := make(encoder, 0, 64+len(r.leaving)*partitionIDSize+len(r.positions)*positionSize)
+	e.u8(wireVersion)
+	e.u8(uint8(r.kind))
+	e.i32(int32(r.from))
+	e.i64(r.brokerEpoch)
+	e.i64(r.sequence)
+	e.i64(r.previous)
+	e.i32(int32((r.wait + time.Millisecond - 1) / time.Millisecond))
+	e.i32(int32(r.maxBytes))
+	e.i32(int32(r.maxPartitionBytes))
+	e.i32(int32(len(r.leaving)))
+	for _, id := range r.leaving {
+		e.id(id)
+	}
+	e.i32(int32(len(r.positions)))
+	for _, p := range r.positions {
+		e.id(p.id)
+		e.i64(p.BrokerEpoch)
+		e.i32(p.LeaderEpoch)
+		e.i32(p.Cuts)
+		e.i64(p.Start)
+		e.i64(p.Safe)
+		e.i64(p.End)
+		e.i32(p.LastEpoch)
+	}
+	return e
+}
+
+// decodeRequest reads what follows the version.
+func decodeRequest(data []byte) (*request, error) {
+	d := decoder{rest: data}
+	r := &request{
+		kind:              requestKind(d.u8()),
+		from:              brokerkit.BrokerID(d.i32()),
+		stamp:             stamp{d.i64(), d.i64()},
+		previous:          d.i64(),
+		wait:              time.Duration(d.i32()) * time.Millisecond,
+		maxBytes:          int(d.i32()),
+		maxPartitionBytes: int(d.i32()),
+	}
+	r.leaving = make([]partitionID, d.count(partitionIDSize))
+	for i := range r.leaving {
+		r.leaving[i] = d.id()
+	}
+	r.positions = make([]position, d.count(positionSize))
+	for i := range r.positions {
+		p := position{d.id(), replicacore.Position{
+			BrokerEpoch: d.i64(), LeaderEpoch: d.i32(), Cuts: d.i32(), Start: d.i64(), Safe: d.i64(), End: d.i64(), LastEpoch: d.i32(),
+		}}
+		d.bad = d.bad || p.Start < 0 || p.Start > p.End
+		r.positions[i] = p
+	}
+	if d.bad || len(d.rest) > 0 || r.kind != kindPoll && r.kind != kindProgress || r.maxBytes < 0 || r.maxPartitionBytes < 0 {
+		return nil, errMalformed
+	}
+	return r, nil
+}
+
+func encodeReplyHeader(status replyStatus, answers int) encoder {
+	e := make(encoder, 0, 6+answers*answerSize)
+	e.u8(wireVersion)
+	e.u8(uint8(status))
+	e.i32(int32(answers))
+	return e
+}
+
+func (e *encoder) answer(a answer, batchBytes int64) {
+	e.id(a.id)
+	e.u8(uint8(slices.IndexFunc(refusals, func(known error) bool { return errors.Is(a.refusal, known) })))
+	e.u8(uint8(a.Verb))
+	e.i64(a.Start)
+	e.i64(a.HighWatermark)
+	e.i32(a.Shared.Epoch)
+	e.i64(a.Shared.EndOffset)
+	e.i32(int32(batchBytes))
+}
+
+// decodeReply returns answers whose batches are views of data.
+func decodeReply(data []byte) ([]answer, error) {
+	d := decoder{rest: data}
+	switch version, status := d.u8(), replyStatus(d.u8()); {
+	case d.bad:
+		return nil, errMalformed
+	case version != wireVersion || status == statusBadVersion:
+		return nil, fmt.Errorf("the leader speaks version %d of replication, and this broker version %d", version, wireVersion)
+	case status == statusUnknownBroker:
+		return nil, errUnknownBroker
+	case status == statusNoSession:
+		return nil, errNoSession
+	case status != statusOK:
+		return nil, errMalformed
+	}
+	answers := make([]answer, d.count(answerSize))
+	batches := d.rest[len(answers)*answerSize:]
+	for i := range answers {
+		id, refusal := d.id(), int(d.u8())
+		a := replicacore.Answer{
+			Verb: replicacore.Verb(d.u8()), Start: d.i64(), HighWatermark: d.i64(),
+			Shared: replicacore.EpochEnd{Epoch: d.i32(), EndOffset: d.i64()},
+		}
+		n := int(d.i32())
+		if refusal >= len(refusals) || a.Verb < 0 || a.Verb > replicacore.Reset || a.Start < 0 || a.Shared.EndOffset < 0 || n < 0 || n > len(batches) {
+			return nil, errMalformed
+		}
+		answers[i], batches = answer{id, a, refusals[refusal], batches[:n]}, batches[n:]
+	}
+	if d.bad || len(batches) > 0 {
+		return nil, errMalformed
+	}
+	return answers, nil
+}
