@@ -1,0 +1,206 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/server"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// metadataFile is where in its directory a lone broker keeps its topics and their settings.
+const metadataFile = "metadata.db"
+
+// ErrClosed is returned by the calls of a broker that has stopped.
+var ErrClosed = errors.New("broker: closed")
+
+// A Broker is a running broker. It is safe for concurrent use.
+type Broker struct {
+	cfg      Config
+	addr     string
+	node     *controller.Node
+	replicas *replica.Manager
+	server   *server.Server
+	producer *producer
+
+	ctx     context.Context // ends when the broker begins to stop
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	closers []func() error // in the order of opening
+
+	stopOnce sync.Once
+	done     chan struct{}
+	err      error // set before done is closed
+}
+
+// Start starts a broker. A lone broker is ready when Start returns. One in a
+// cluster is listening and registered, and [Broker.Ready] waits for the rest, so
+// that brokers can be started one after another. The context bounds only this call.
+func Start(ctx context.Context, cfg Config) (*Broker, error) {
+	b := &Broker{done: make(chan struct{})}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	if err := b.start(ctx, cfg); err != nil {
+		b.stop(nil)
+		return nil, fmt.Errorf("broker: %w", err)
+	}
+	go func() {
+		<-b.node.Done()
+		b.stop(b.node.Err())
+	}()
+	return b, nil
+}
+
+func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
+	if cfg.Listener != nil {
+		b.onClose(func() { _ = cfg.Listener.Close() })
+	}
+	if cfg, err = cfg.complete(); err != nil {
+		return err
+	}
+	if cfg.Listen != "" {
+		if cfg.Listener, err = listen(ctx, cfg.Listen); err != nil {
+			return err
+		}
+		b.onClose(func() { _ = cfg.Listener.Close() })
+	}
+	if b.addr, err = advertised(cfg.Advertise, cfg.Listener); err != nil {
+		return err
+	}
+	b.cfg = cfg
+	if err := b.openParts(); err != nil {
+		return err
+	}
+
+	groups := coordinator.New(server.GroupOptions(settings.ForBroker(cfg.Settings), b.node, cfg.Logger))
+	b.onClose(groups.Close)
+	b.server = server.New(server.Config{
+		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
+		Node: b.node, Replicas: b.replicas, Groups: groups,
+	})
+	b.onClose(b.server.Close)
+	b.producer = newProducer(b)
+	b.onClose(b.producer.close)
+	if cfg.Listener != nil {
+		b.running.Go(func() { b.server.Serve(cfg.Listener) })
+	}
+	b.running.Go(func() { b.watchDeletions(groups) })
+
+	// The node is closed first, since it is what drives the other parts.
+	b.closers = append(b.closers, b.node.Close)
+	if err := b.node.Start(ctx, newGroupLoader(b.replicas, groups)); err != nil {
+		return err
+	}
+	if cfg.Store == nil {
+		return b.node.Ready(ctx)
+	}
+	return nil
+}
+
+// openParts opens the store, the controller's node and the replicas.
+func (b *Broker) openParts() (err error) {
+	cfg := b.cfg
+	if cfg.Store == nil {
+		store, err := local.Open(filepath.Join(cfg.Dir, metadataFile))
+		if err != nil {
+			return err
+		}
+		cfg.Store, b.closers = store, append(b.closers, store.Close)
+	}
+	peers := func(key server.PeerKey) *server.PeerClient {
+		client := server.NewPeerClient(key, cfg.Dial)
+		b.onClose(client.Close)
+		return client
+	}
+	b.node, err = controller.New(controller.Config{
+		ID: cfg.ID, Addr: b.addr, Rack: cfg.Rack, Settings: cfg.Settings, Logger: cfg.Logger,
+		Store: cfg.Store, Elector: cfg.Elector, Placement: cfg.Placement, Transport: peers(server.ControllerKey),
+	})
+	if err != nil {
+		return err
+	}
+	b.replicas, err = replica.Open(replica.Config{
+		ID: cfg.ID, Dir: cfg.Dir, FS: cfg.FS, Settings: cfg.Settings, Logger: cfg.Logger,
+		Controller: b.node, Transport: peers(server.ReplicaKey),
+	})
+	if err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.replicas.Close)
+	return nil
+}
+
+func (b *Broker) onClose(f func()) {
+	b.closers = append(b.closers, func() error { f(); return nil })
+}
+
+// Ready waits until the broker has joined its cluster and serves clients.
+func (b *Broker) Ready(ctx context.Context) error {
+	err := b.node.Ready(ctx)
+	if errors.Is(err, controller.ErrClosed) {
+		return ErrClosed
+	}
+	return err
+}
+
+// Shutdown hands the broker's leaderships to other brokers, so that clients need
+// not wait for an election, and then closes it. It closes the broker even if ctx
+// ends first.
+func (b *Broker) Shutdown(ctx context.Context) error {
+	var err error
+	if b.cfg.Store != nil && b.ctx.Err() == nil {
+		err = b.node.Shutdown(ctx)
+	}
+	return errors.Join(err, b.Close())
+}
+
+// Close stops the broker at once, syncs and closes its logs, and returns
+// [Broker.Err]. It does not wait for other brokers. Closing again does nothing more.
+func (b *Broker) Close() error {
+	b.stop(nil)
+	return b.err
+}
+
+// Done is closed once the broker has stopped, because it was closed or has failed.
+func (b *Broker) Done() <-chan struct{} { return b.done }
+
+// Err returns the failure that stopped the broker, or that it met while closing.
+// It is nil while the broker runs, and after a clean stop.
+func (b *Broker) Err() error {
+	select {
+	case <-b.done:
+		return b.err
+	default:
+		return nil
+	}
+}
+
+func (b *Broker) stop(cause error) {
+	b.stopOnce.Do(func() {
+		b.cancel()
+		errs := []error{cause}
+		for _, closePart := range slices.Backward(b.closers) {
+			errs = append(errs, closePart())
+		}
+		b.running.Wait()
+		b.err = errors.Join(errs...)
+		close(b.done)
+	})
+}
+
+// whileOpen returns a context that also ends, with [ErrClosed], when the broker stops.
+func (b *Broker) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if b.ctx.Err() != nil {
+		cancel(ErrClosed)
+	}
+	stop := context.AfterFunc(b.ctx, func() { cancel(ErrClosed) })
+	return ctx, func() { stop(); cancel(nil) }
+}

@@ -1,0 +1,39 @@
+package broker
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/brokerkit/brokerkit/internal/memconn"
+)
+
+const dialTimeout = 10 * time.Second
+
+// Addr returns the HOST:PORT that the broker advertises. If it opened no port,
+// only [Broker.Dial] reaches that address.
+func (b *Broker) Addr() string { return b.addr }
+
+// Dial connects a client to this broker through memory, and to the other brokers
+// of its cluster as it would connect itself. A lone broker answers to any address.
+func (b *Broker) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	if b.cfg.Store != nil && addr != b.addr {
+		return b.cfg.Dial(ctx, network, addr)
+	}
+	err := ctx.Err()
+	if err == nil {
+		client, server := memconn.Pipe()
+		if err = b.server.Adopt(server); err == nil {
+			return client, nil
+		}
+	}
+	return nil, &net.OpError{Op: "dial", Net: network, Err: err}
+}
+
+// Client returns a franz-go client that connects with [Broker.Dial], and creates
+// topics on demand if the broker allows that. The caller closes it.
+func (b *Broker) Client(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(b.addr), kgo.Dialer(b.Dial), kgo.AllowAutoTopicCreation()}, opts...)...)
+}

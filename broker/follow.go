@@ -1,0 +1,148 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// In place of an offset, [Broker.Follow] can begin at either end of a partition.
+// It looks the offset up when the loop begins.
+const (
+	Earliest int64 = -2 // the first record still held
+	Latest   int64 = -1 // the next record to be committed
+)
+
+// ErrTruncated means that an unclean election has discarded records that
+// [Broker.Follow] had yielded. Other records may now have their offsets.
+var ErrTruncated = errors.New("records already read were lost")
+
+const (
+	followBytes      = 1 << 20
+	followWaitMillis = 5000
+)
+
+// Follow yields a partition's committed records from an offset on, and waits for
+// more. It carries on through a change of leader. The records are the caller's own.
+//
+// It never skips a record, and ends only with an error: that of ctx, [ErrClosed],
+// [ErrTruncated], controller.ErrUnknownTopic if the partition does not exist or is
+// deleted, or kerr.OffsetOutOfRange if the offset is not in the log, as when
+// retention has overtaken the reader.
+func (b *Broker) Follow(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		ctx, cancel := b.whileOpen(ctx)
+		defer cancel()
+		f := follower{leaders: newLeaders(b), next: from, lastEpoch: -1, maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes}
+		defer f.close()
+		f.TopicPartition = brokerkit.TopicPartition{Topic: topic, Partition: partition}
+		if err := f.run(ctx, func(r Record) bool { return yield(r, nil) }); err != nil {
+			yield(Record{}, fmt.Errorf("broker: follow %s at offset %d: %w", f.TopicPartition, f.next, err))
+		}
+	}
+}
+
+// A follower reads one partition. It has connections of its own, since its long
+// polls would hold up anyone else's requests.
+type follower struct {
+	*leaders
+	target
+	next            int64
+	lastEpoch       int32 // of the last batch read
+	maxDecompressed int
+}
+
+// run returns nil only when yield asks it to stop.
+func (f *follower) run(ctx context.Context, yield func(Record) bool) error {
+	topic, err := f.broker.findTopic(ctx, f.Topic, false)
+	if err != nil {
+		return err
+	}
+	f.id = topic.ID
+	if f.next == Earliest || f.next == Latest {
+		if err := f.retry(ctx, func() (bool, error) { return f.seek(ctx) }); err != nil {
+			return err
+		}
+	}
+	for {
+		var batches []byte
+		if err := f.retry(ctx, func() (again bool, err error) {
+			batches, again, err = f.fetch(ctx)
+			return again, err
+		}); err != nil {
+			return err
+		}
+		if more, err := f.decode(ctx, batches, yield); !more {
+			return err
+		}
+	}
+}
+
+func (f *follower) seek(ctx context.Context) (again bool, err error) {
+	p := kmsg.NewListOffsetsRequestTopicPartition()
+	p.Partition, p.Timestamp = f.Partition, f.next // Kafka's protocol has the same two constants
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: f.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
+	resp, _, err := f.request(ctx, f.target, req)
+	if err != nil {
+		return true, err
+	}
+	result := resp.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0]
+	if err = kerr.ErrorForCode(result.ErrorCode); err == nil {
+		f.next = result.Offset
+	}
+	return kerr.IsRetriable(err), err
+}
+
+func (f *follower) fetch(ctx context.Context) (batches []byte, again bool, err error) {
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition, p.FetchOffset, p.LastFetchedEpoch, p.PartitionMaxBytes = f.Partition, f.next, f.lastEpoch, followBytes
+	req := kmsg.NewPtrFetchRequest()
+	req.MinBytes, req.MaxWaitMillis = 1, followWaitMillis
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: f.Topic, TopicID: f.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	resp, _, err := f.request(ctx, f.target, req)
+	if err != nil {
+		return nil, true, err
+	}
+	result := resp.(*kmsg.FetchResponse).Topics[0].Partitions[0]
+	if end := result.DivergingEpoch.EndOffset; end >= 0 {
+		return nil, false, fmt.Errorf("%w from offset %d on", ErrTruncated, end)
+	}
+	err = kerr.ErrorForCode(result.ErrorCode)
+	return result.RecordBatches, kerr.IsRetriable(err), err
+}
+
+func (f *follower) decode(ctx context.Context, batches []byte, yield func(Record) bool) (more bool, err error) {
+	for batch, err := range record.Split(batches) {
+		if err == nil {
+			err = batch.CheckCRC()
+		}
+		if err != nil {
+			return false, err
+		}
+		for r, err := range batch.Records(f.maxDecompressed) {
+			if err == nil {
+				err = context.Cause(ctx)
+			}
+			if err != nil {
+				return false, err
+			}
+			if r.Offset < f.next || batch.Control() {
+				continue
+			}
+			if f.next = r.Offset + 1; !yield(r) {
+				return false, nil
+			}
+		}
+		f.next, f.lastEpoch = batch.LastOffset()+1, batch.LeaderEpoch()
+	}
+	return true, nil
+}

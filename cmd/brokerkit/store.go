@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/etcd"
+	"github.com/brokerkit/brokerkit/controller/zookeeper"
+)
+
+const storeSyntax = "zk://HOST:PORT[,...][/ROOT] or etcd://HOST:PORT[,...][/ROOT]"
+
+type store interface {
+	controller.Store
+	io.Closer
+}
+
+// storeURL is parsed by hand, because net/url does not take a list of hosts.
+type storeURL struct {
+	scheme  string
+	servers []string
+	root    string
+}
+
+func parseStoreURL(text string) (storeURL, error) {
+	scheme, rest, _ := strings.Cut(text, "://")
+	servers, root, _ := strings.Cut(rest, "/")
+	u := storeURL{scheme: scheme, servers: splitList(servers)}
+	if root = strings.Trim(root, "/"); root != "" {
+		u.root = "/" + root
+	}
+	if !slices.Contains([]string{"zk", "etcd"}, scheme) || len(u.servers) == 0 {
+		return u, fmt.Errorf("the store %q is not %s", text, storeSyntax)
+	}
+	return u, nil
+}
+
+func openStore(ctx context.Context, text string, logger *slog.Logger) (store, error) {
+	u, err := parseStoreURL(text)
+	if err != nil {
+		return nil, err
+	}
+	logger.Info("connecting to the store", "store", text)
+	if u.scheme == "zk" {
+		return zookeeper.Open(ctx, zookeeper.Config{Servers: u.servers, Root: u.root})
+	}
+	return etcd.Open(ctx, etcd.Config{Endpoints: u.servers, Root: u.root})
+}

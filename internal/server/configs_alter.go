@@ -1,0 +1,70 @@
+package server
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
+)
+
+// AlterConfigs is IncrementalAlterConfigs that only sets, after dropping every override.
+func (s *Server) alterConfigs(ctx context.Context, _ caller, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) {
+	resources := make([]kmsg.IncrementalAlterConfigsRequestResource, len(req.Resources))
+	for i, r := range req.Resources {
+		resources[i].ResourceType, resources[i].ResourceName = r.ResourceType, r.ResourceName
+		for _, c := range r.Configs {
+			resources[i].Configs = append(resources[i].Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: c.Name, Value: c.Value})
+		}
+	}
+	for _, result := range s.alterSettings(ctx, resources, true, req.ValidateOnly) {
+		resp.Resources = append(resp.Resources, kmsg.AlterConfigsResponseResource(result))
+	}
+}
+
+func (s *Server) incrementalAlterConfigs(ctx context.Context, _ caller, req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse) {
+	resp.Resources = s.alterSettings(ctx, req.Resources, false, req.ValidateOnly)
+}
+
+func (s *Server) alterSettings(ctx context.Context, resources []kmsg.IncrementalAlterConfigsRequestResource, replace, validateOnly bool) []kmsg.IncrementalAlterConfigsResponseResource {
+	ctx, cancel := context.WithTimeout(ctx, defaultAdminTimeout)
+	defer cancel()
+	var changes submission[controller.SettingsChange]
+	for _, r := range resources {
+		changes.add(settingsChange(r, replace))
+	}
+	results := make([]kmsg.IncrementalAlterConfigsResponseResource, len(resources))
+	for i, err := range changes.outcomes(s.Node.AlterSettings(ctx, changes.items, controller.AdminOptions{ValidateOnly: validateOnly})) {
+		results[i].ResourceType, results[i].ResourceName = resources[i].ResourceType, resources[i].ResourceName
+		results[i].ErrorCode, results[i].ErrorMessage = s.explain(err)
+	}
+	return results
+}
+
+func settingsChange(r kmsg.IncrementalAlterConfigsRequestResource, replace bool) (controller.SettingsChange, error) {
+	change := controller.SettingsChange{Replace: replace}
+	switch {
+	case r.ResourceType == kmsg.ConfigResourceTypeTopic:
+		change.Topic = r.ResourceName
+	case r.ResourceType != kmsg.ConfigResourceTypeBroker:
+		return change, errNoSettings
+	case r.ResourceName == "":
+		change.ForBroker, change.Broker = true, controller.AllBrokers
+	default:
+		id, err := strconv.ParseUint(r.ResourceName, 10, 31)
+		if err != nil {
+			return change, refuse(kerr.InvalidRequest, "%q is not a broker's id", r.ResourceName)
+		}
+		change.ForBroker, change.Broker = true, brokerkit.BrokerID(id)
+	}
+	for _, c := range r.Configs {
+		if c.Value == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete {
+			return change, refuse(kerr.InvalidRequest, "%s has a null value", c.Name)
+		}
+		change.Edits = append(change.Edits, controller.Edit{Op: controller.EditOp(c.Op), Name: c.Name, Value: textOf(c.Value)})
+	}
+	return change, nil
+}

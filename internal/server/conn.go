@@ -1,0 +1,242 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// pipelineDepth is how many produces of one connection can wait for the disk or
+	// the ISR. Beyond it, the client's own socket holds the rest back.
+	pipelineDepth  = 64
+	readBufferSize = 16 << 10
+	// sizeAndKey is the start of every frame, which says how to read the rest.
+	sizeAndKey = 6
+)
+
+// A conn is one client's connection.
+//
+// Requests take effect in the order of arrival. The reader appends a Produce
+// itself and queues only the wait for its acknowledgement, so one sync can cover
+// several. Any other request runs in the replier, after those waits, and the
+// reader holds the next request back until it has.
+type conn struct {
+	net.Conn
+	server *Server
+	host   string
+	in     *bufio.Reader
+	out    output
+
+	queue      chan *call
+	turn       chan struct{} // holds a token while the replier has a request other than Produce
+	unanswered atomic.Int32
+	answeredAt atomic.Int64 // Unix nanoseconds
+
+	// connected ends when the client hangs up, or the replier gives up on it.
+	connected  context.Context
+	disconnect context.CancelFunc
+}
+
+func newConn(s *Server, nc net.Conn) *conn {
+	c := &conn{
+		Conn: nc, server: s, host: "/" + nc.RemoteAddr().String(),
+		in:    bufio.NewReaderSize(nc, readBufferSize),
+		out:   output{conn: nc, server: s},
+		queue: make(chan *call, pipelineDepth),
+		turn:  make(chan struct{}, 1),
+	}
+	if host, _, err := net.SplitHostPort(nc.RemoteAddr().String()); err == nil {
+		c.host = "/" + host
+	}
+	c.connected, c.disconnect = context.WithCancel(s.ctx)
+	return c
+}
+
+func (c *conn) serve() {
+	var replier sync.WaitGroup
+	replier.Go(func() {
+		c.report(guard(c.reply))
+		c.out.reset()
+		c.disconnect()
+		_ = c.Close()
+	})
+	err := guard(c.read)
+	c.report(err)
+	if isHangUp(err) {
+		c.disconnect()
+	}
+	close(c.queue) // the requests before a bad one are still answered
+	replier.Wait()
+}
+
+// read queues requests until the connection ends or one is malformed.
+func (c *conn) read() error {
+	for {
+		size, key, err := c.awaitFrame()
+		if err != nil {
+			return err
+		}
+		var next *call
+		if key == kmsg.Produce.Int16() {
+			next, err = c.readProduce(size)
+		} else {
+			next, err = c.readCall(nil, size)
+		}
+		if err != nil {
+			return err
+		}
+		c.unanswered.Add(1)
+		select {
+		case c.queue <- next:
+		case <-c.connected.Done():
+			return net.ErrClosed
+		}
+	}
+}
+
+// awaitFrame waits for the next request to begin, and consumes its size.
+func (c *conn) awaitFrame() (size int, key int16, err error) {
+	idle := c.server.limits.ConnectionMaxIdle
+	for since := time.Now(); ; {
+		if c.in.Buffered() < sizeAndKey {
+			_ = c.SetReadDeadline(deadline(since, idle))
+		}
+		head, err := c.in.Peek(4)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			// A client that is waiting for us is not idle.
+			if since = time.Now(); c.unanswered.Load() == 0 {
+				since = time.Unix(0, c.answeredAt.Load())
+			}
+			if time.Since(since) < idle {
+				continue
+			}
+		}
+		if err != nil {
+			return 0, 0, err
+		}
+		size = int(int32(binary.BigEndian.Uint32(head)))
+		if limit := c.server.limits.MaxRequestBytes; size < sizeAndKey || size > limit {
+			return 0, 0, fmt.Errorf("a request claims %d bytes, and socket.request.max.bytes is %d; is this Kafka's protocol, without TLS?", size, limit)
+		}
+		if c.in.Buffered() < 4+size {
+			_ = c.SetReadDeadline(deadline(time.Now(), idle))
+		}
+		if head, err = c.in.Peek(sizeAndKey); err != nil {
+			return 0, 0, err
+		}
+		key = int16(binary.BigEndian.Uint16(head[4:]))
+		_, err = c.in.Discard(4)
+		return size, key, err
+	}
+}
+
+// readCall reads a request and takes the turn to make it take effect.
+func (c *conn) readCall(buf []byte, size int) (*call, error) {
+	frame, err := readFrame(c.in, buf, size)
+	if err != nil {
+		return nil, err
+	}
+	next, err := c.server.parse(frame, c.host)
+	if err != nil {
+		return nil, err
+	}
+	// Clients wait for the broker to join its cluster. Peers are how it joins.
+	if !isPeerKey(next.api.key) {
+		if err := c.server.Node.Ready(c.connected); err != nil {
+			return nil, net.ErrClosed
+		}
+	}
+	select {
+	case c.turn <- struct{}{}:
+		return next, nil
+	case <-c.connected.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (c *conn) readProduce(size int) (*call, error) {
+	buf, pool := borrowFrame(size)
+	defer pool.Put(buf)
+	next, err := c.readCall(*buf, size)
+	if err != nil {
+		return nil, err
+	}
+	next.produced = c.server.produce(next.request.(*kmsg.ProduceRequest))
+	next.request = nil // it aliases the borrowed frame
+	<-c.turn
+	return next, nil
+}
+
+// reply answers the queued requests in order. Responses that are ready together
+// leave in one write.
+func (c *conn) reply() error {
+	for next := range c.queue {
+		if next.produced == nil || !next.produced.ready() {
+			if err := c.out.flush(); err != nil {
+				return err
+			}
+		}
+		ctx := c.server.ctx
+		if next.api.abandoned {
+			ctx = c.connected
+		}
+		if err := next.api.serve(c.server, ctx, next, &c.out); err != nil {
+			return errors.Join(err, c.out.flush())
+		}
+		if next.produced == nil {
+			<-c.turn
+		}
+		if len(c.queue) == 0 || c.out.full() {
+			if err := c.out.flush(); err != nil {
+				return err
+			}
+		}
+		c.answeredAt.Store(time.Now().UnixNano())
+		c.unanswered.Add(-1)
+	}
+	return nil
+}
+
+func (c *conn) report(err error) {
+	if err != nil && !isHangUp(err) {
+		c.server.Logger.Warn("closing a connection", "from", c.RemoteAddr(), "error", err)
+	}
+}
+
+// isHangUp reports whether err is the ordinary end of a connection.
+func isHangUp(err error) bool {
+	_, network := errors.AsType[*net.OpError](err)
+	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled)
+}
+
+// guard turns a panic into an error, so that a bug in one request costs its
+// connection and not the host program.
+func guard(f func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+		}
+	}()
+	return f()
+}
+
+// deadline returns the time limit after since, or no deadline if limit is not positive.
+func deadline(since time.Time, limit time.Duration) time.Time {
+	if limit <= 0 {
+		return time.Time{}
+	}
+	return since.Add(limit)
+}

@@ -1,0 +1,172 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/replica"
+	"github.com/brokerkit/brokerkit/zerocopy"
+)
+
+// A fetch is one consumer's Fetch request in progress.
+type fetch struct {
+	*kmsg.FetchRequest
+	server *Server
+	// These run parallel to the cursors. A partition is nil if it is not served here.
+	partitions []*replica.Partition
+	results    []fetched
+}
+
+func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
+	req := c.request.(*kmsg.FetchRequest)
+	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
+	cursors, ticket, refusal := s.sessions.begin(req)
+	if refusal != nil {
+		resp.errorCode = refusal.Code
+	}
+
+	f := s.newFetch(req, cursors)
+	defer f.release()
+	if !f.read() && req.MaxWaitMillis > 0 && len(cursors) > 0 {
+		f.poll(ctx)
+	}
+	resp.sessionID = ticket.id
+	f.report(&resp, ticket.incremental)
+	s.sessions.end(ticket, f.results)
+
+	out.buf = resp.encode(&out.body, out.buf)
+	return out.sendBody(c.correlationID, resp.isFlexible())
+}
+
+func (s *Server) newFetch(req *kmsg.FetchRequest, cursors []cursor) *fetch {
+	f := &fetch{req, s, make([]*replica.Partition, len(cursors)), make([]fetched, len(cursors))}
+	for i := range cursors {
+		var err error
+		f.results[i].cursor = &cursors[i]
+		if f.partitions[i], err = f.resolve(&cursors[i]); err != nil {
+			f.results[i].fail(s.code(err))
+		}
+	}
+	return f
+}
+
+func (f *fetch) ref(c *cursor) partitionRef {
+	return partitionRef{c.topic, c.topicID, f.Version >= 13, c.partition}
+}
+
+func (f *fetch) resolve(c *cursor) (*replica.Partition, error) {
+	partition, tp, err := f.server.partition(f.ref(c))
+	switch {
+	case err != nil:
+		return nil, err
+	case f.ReplicaID >= 0 || f.ReplicaState.ID >= 0:
+		// Our followers have their own protocol, so this is none of them.
+		return nil, replica.ErrNotLeader
+	case f.Version < 10 && f.server.storesZstd(tp.Topic):
+		return nil, refuse(kerr.UnsupportedCompressionType, "zstd needs Fetch version 10")
+	}
+	return partition, nil
+}
+
+func (s *Server) storesZstd(topic string) bool {
+	md := s.Node.Metadata()
+	t, ok := md.Topic(topic)
+	return ok && settings.Compression(t.Settings, s.brokerLayers(md)...) == "zstd"
+}
+
+// read fills in the results, in the cursors' order, and reports whether they are
+// worth sending at once. The first partition that has records returns a whole
+// batch whatever the limits, so that a consumer always makes progress (KIP-74).
+func (f *fetch) read() (enough bool) {
+	f.release()
+	limit, total := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes), 0
+	for i, partition := range f.partitions {
+		r := &f.results[i]
+		if partition == nil {
+			enough = true
+			continue
+		}
+		got, err := partition.Read(replica.ReadRequest{
+			Offset: r.offset, MaxBytes: max(0, min(int(r.maxBytes), limit-total)), AtLeastOne: total == 0,
+			LeaderEpoch: r.leaderEpoch, LastFetchedEpoch: r.lastEpoch,
+		})
+		if err != nil {
+			r.fail(f.server.code(err))
+			enough = true
+			continue
+		}
+		r.records, r.highWatermark, r.startOffset = got.Region, got.HighWatermark, got.StartOffset
+		total += int(got.Region.Len())
+		if d := got.Diverging; d != nil {
+			r.diverging = &kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: d.Epoch, EndOffset: d.EndOffset}
+			enough = true
+		}
+		// More lies beyond a limit or the segment's end, and waiting will not fetch it.
+		enough = enough || got.Region.Len() > 0 && got.Next < got.HighWatermark
+	}
+	return enough || total >= min(int(f.MinBytes), f.server.limits.FetchMaxBytes)
+}
+
+// poll reads again at each change until there is enough, or the wait is over.
+func (f *fetch) poll(ctx context.Context) {
+	changed := make(chan struct{}, 1)
+	for _, partition := range f.partitions {
+		defer partition.Notify(changed)()
+	}
+	timeout := time.NewTimer(millis(f.MaxWaitMillis))
+	defer timeout.Stop()
+	for !f.read() {
+		select {
+		case <-changed:
+		case <-timeout.C:
+			f.read() // a session may have to hear of a new start offset
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// report lists the results in resp. Within a session, that is only what the
+// consumer does not already know.
+func (f *fetch) report(resp *fetchResponse, incremental bool) {
+	var to redirection
+	resp.partitions = make([]*fetched, 0, len(f.results))
+	for i := range f.results {
+		r := &f.results[i]
+		if incremental && !r.isNews() {
+			continue
+		}
+		if f.Version >= 16 && (r.errorCode == kerr.NotLeaderForPartition.Code || r.errorCode == kerr.FencedLeaderEpoch.Code) {
+			id, epoch := to.leaderOf(f.server.Node.Metadata(), f.ref(r.cursor))
+			r.leader = &kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: id, LeaderEpoch: epoch}
+		}
+		resp.partitions = append(resp.partitions, r)
+	}
+	resp.leaders = to.brokers
+}
+
+// release closes the regions that no response has taken over.
+func (f *fetch) release() {
+	for i := range f.results {
+		f.results[i].release()
+	}
+}
+
+func (r *fetched) release() {
+	r.records.Close()
+	r.records = zerocopy.Region{}
+}
+
+func (r *fetched) fail(code int16) {
+	r.errorCode, r.highWatermark, r.startOffset = code, -1, -1
+}
+
+func (r *fetched) isNews() bool {
+	return r.records.Len() > 0 || r.errorCode != 0 || r.diverging != nil ||
+		r.highWatermark != r.cursor.highWatermark || r.startOffset != r.cursor.startOffset
+}

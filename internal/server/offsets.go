@@ -1,0 +1,142 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// The timestamps of a ListOffsets request that are not times. Those from
+// earliestLocal down concern tiered storage.
+const (
+	latest                = -1
+	earliest              = -2
+	maxTimestamp          = -3
+	earliestLocal         = -4
+	latestTiered          = -5
+	earliestPendingUpload = -6
+)
+
+// firstVersionOf gives the version that introduced each of those timestamps.
+var firstVersionOf = map[int64]int16{
+	latest: 1, earliest: 1, maxTimestamp: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11,
+}
+
+var noPosition = replica.Position{Offset: -1, LeaderEpoch: -1}
+
+func (s *Server) listOffsets(_ context.Context, _ caller, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
+	mentions := map[brokerkit.TopicPartition]int{}
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			mentions[brokerkit.TopicPartition{Topic: t.Topic, Partition: p.Partition}]++
+		}
+	}
+	for _, t := range req.Topics {
+		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			tp := brokerkit.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+			found, err := noPosition, refuse(kerr.InvalidRequest, "the partition is listed twice")
+			if mentions[tp] == 1 {
+				found, err = s.findOffset(req.Version, t.Topic, p)
+			}
+			if err != nil {
+				found = noPosition
+			}
+			code := s.code(err)
+			if code == kerr.OffsetNotAvailable.Code && req.Version < 5 {
+				code = kerr.LeaderNotAvailable.Code
+			}
+			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: code,
+				Offset: found.Offset, Timestamp: unixMillis(found.Time), LeaderEpoch: found.LeaderEpoch,
+			})
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+func (s *Server) findOffset(version int16, topic string, p kmsg.ListOffsetsRequestTopicPartition) (replica.Position, error) {
+	if since, known := firstVersionOf[p.Timestamp]; p.Timestamp < 0 && (!known || version < since) {
+		return noPosition, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", version, p.Timestamp)
+	}
+	partition, err := s.partitionNamed(topic, p.Partition)
+	if err != nil {
+		return noPosition, err
+	}
+	switch p.Timestamp {
+	case latest:
+		return partition.Latest(p.CurrentLeaderEpoch)
+	case earliest, earliestLocal:
+		return partition.Earliest(p.CurrentLeaderEpoch)
+	case maxTimestamp:
+		return partition.MaxTime(p.CurrentLeaderEpoch)
+	case latestTiered, earliestPendingUpload:
+		_, err := partition.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
+		return noPosition, err
+	default:
+		return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
+	}
+}
+
+func (s *Server) offsetForLeaderEpoch(_ context.Context, _ caller, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
+	for _, t := range req.Topics {
+		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			var end replica.EpochEnd
+			partition, err := s.partitionNamed(t.Topic, p.Partition)
+			if err == nil {
+				end, err = partition.EndOfEpoch(p.CurrentLeaderEpoch, p.LeaderEpoch)
+			}
+			if err != nil {
+				end = replica.EpochEnd{Epoch: -1, EndOffset: -1}
+			}
+			topic.Partitions = append(topic.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: s.code(err), LeaderEpoch: end.Epoch, EndOffset: end.EndOffset,
+			})
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+// concurrentDeletions is how many partitions of one request wait for their followers at once.
+const concurrentDeletions = 64
+
+func (s *Server) deleteRecords(ctx context.Context, _ caller, req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
+	ctx, cancel := context.WithTimeout(ctx, millis(req.TimeoutMillis))
+	defer cancel()
+	var deleting sync.WaitGroup
+	defer deleting.Wait()
+	slots := make(chan struct{}, concurrentDeletions)
+	for _, t := range req.Topics {
+		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
+		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: results})
+		for i, p := range t.Partitions {
+			slots <- struct{}{}
+			deleting.Go(func() {
+				defer func() { <-slots }()
+				low, err := s.deleteBefore(ctx, t.Topic, p)
+				if err != nil {
+					low = -1
+				}
+				results[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: low, ErrorCode: s.code(err)}
+			})
+		}
+	}
+}
+
+func (s *Server) deleteBefore(ctx context.Context, topic string, p kmsg.DeleteRecordsRequestTopicPartition) (int64, error) {
+	if isInternal(topic) {
+		return 0, refuse(kerr.InvalidTopicException, "records cannot be deleted from %s", topic)
+	}
+	partition, err := s.partitionNamed(topic, p.Partition)
+	if err != nil {
+		return 0, err
+	}
+	return partition.DeleteBefore(ctx, p.Offset)
+}

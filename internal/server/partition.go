@@ -1,0 +1,79 @@
+package server
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// partitionRef names a partition as a request does. Newer versions give the
+// topic's id in place of its name.
+type partitionRef struct {
+	topic     string
+	topicID   brokerkit.TopicID
+	byID      bool
+	partition int32
+}
+
+func (ref partitionRef) resolve(md *controller.Metadata) (brokerkit.TopicPartition, error) {
+	tp := brokerkit.TopicPartition{Topic: ref.topic, Partition: ref.partition}
+	if ref.byID {
+		t, ok := md.TopicByID(ref.topicID)
+		if !ok {
+			return tp, refuse(kerr.UnknownTopicID, "no topic has id %s", ref.topicID)
+		}
+		tp.Topic = t.Name
+	}
+	return tp, nil
+}
+
+// partition returns this broker's replica, which need not be the leader.
+func (s *Server) partition(ref partitionRef) (*replica.Partition, brokerkit.TopicPartition, error) {
+	md := s.Node.Metadata()
+	tp, err := ref.resolve(md)
+	if err != nil {
+		return nil, tp, err
+	}
+	p, err := s.Replicas.Partition(tp)
+	switch {
+	case errors.Is(err, replica.ErrUnknownPartition):
+		if _, exists := md.Partition(tp); exists {
+			err = refuse(kerr.NotLeaderForPartition, "broker %d has no replica of %s", s.ID, tp)
+		}
+	case err == nil && ref.byID && p.TopicID() != ref.topicID:
+		// The replicas learn that a topic was made again before the metadata shows it.
+		p, err = nil, refuse(kerr.UnknownTopicID, "no topic has id %s", ref.topicID)
+	}
+	return p, tp, err
+}
+
+func (s *Server) partitionNamed(topic string, partition int32) (*replica.Partition, error) {
+	p, _, err := s.partition(partitionRef{topic: topic, partition: partition})
+	return p, err
+}
+
+// A redirection collects the brokers that a response sends its client to.
+type redirection struct {
+	brokers []kmsg.MetadataResponseBroker
+}
+
+// leaderOf returns a partition's leader and its epoch, or -1 for each if it has none.
+func (r *redirection) leaderOf(md *controller.Metadata, ref partitionRef) (id, epoch int32) {
+	tp, err := ref.resolve(md)
+	state, exists := md.Partition(tp)
+	leader, live := md.Broker(state.Leader)
+	if err != nil || !exists || !live {
+		return -1, -1
+	}
+	id = int32(leader.ID)
+	if !slices.ContainsFunc(r.brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == id }) {
+		r.brokers = append(r.brokers, endpoint(leader))
+	}
+	return id, state.LeaderEpoch
+}

@@ -1,0 +1,133 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	maxIdlePerPeer = 4
+	// A connection idle for longer than this may have been closed by the peer.
+	maxPeerIdle = 30 * time.Second
+)
+
+// PeerClient carries one part's requests to other brokers. A connection holds one
+// request at a time, so a long poll delays nothing else.
+type PeerClient struct {
+	key  PeerKey
+	dial func(ctx context.Context, network, addr string) (net.Conn, error)
+
+	mu     sync.Mutex
+	idle   map[string][]*peerConn
+	closed bool
+}
+
+type peerConn struct {
+	net.Conn
+	in       *bufio.Reader
+	out      []byte
+	lastUsed time.Time
+}
+
+// NewPeerClient returns a client that opens its connections with dial.
+func NewPeerClient(key PeerKey, dial func(ctx context.Context, network, addr string) (net.Conn, error)) *PeerClient {
+	return &PeerClient{key: key, dial: dial, idle: map[string][]*peerConn{}}
+}
+
+// RoundTrip sends req to the broker at addr and returns its reply. After an error
+// it is unknown whether the request took effect.
+func (p *PeerClient) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
+	c := p.takeIdle(addr)
+	if c == nil {
+		nc, err := p.dial(ctx, "tcp", addr)
+		if err != nil {
+			return nil, err
+		}
+		c = &peerConn{Conn: nc, in: bufio.NewReaderSize(nc, readBufferSize)}
+	}
+	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
+	status, reply, err := c.exchange(p.key, req)
+	if !stop() {
+		return nil, context.Cause(ctx)
+	}
+	if err != nil {
+		_ = c.Close()
+		p.closeIdle(addr) // if the peer restarted, the others are dead too
+		return nil, fmt.Errorf("broker at %s: %w", addr, err)
+	}
+	p.putIdle(addr, c)
+	if status != peerOK {
+		return nil, fmt.Errorf("broker at %s: %s", addr, reply)
+	}
+	return reply, nil
+}
+
+func (c *peerConn) exchange(key PeerKey, req []byte) (status byte, reply []byte, err error) {
+	c.out = appendPeerRequest(c.out[:0], key, req)
+	if _, err := c.Write(c.out); err != nil {
+		return 0, nil, err
+	}
+	var head [4 + 4 + 1]byte
+	if _, err := io.ReadFull(c.in, head[:]); err != nil {
+		return 0, nil, err
+	}
+	size := int(int32(binary.BigEndian.Uint32(head[:]))) - (len(head) - 4)
+	if size < 0 || binary.BigEndian.Uint32(head[4:]) != 0 {
+		return 0, nil, fmt.Errorf("a reply begins %q, which is not brokerkit's protocol", head[:])
+	}
+	reply, err = readFrame(c.in, nil, size)
+	return head[8], reply, err
+}
+
+func (p *PeerClient) takeIdle(addr string) *peerConn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conns := p.idle[addr]; len(conns) > 0; conns = p.idle[addr] {
+		c := conns[len(conns)-1]
+		p.idle[addr] = conns[:len(conns)-1]
+		if time.Since(c.lastUsed) < maxPeerIdle {
+			return c
+		}
+		_ = c.Close()
+	}
+	return nil
+}
+
+func (p *PeerClient) putIdle(addr string, c *peerConn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || len(p.idle[addr]) >= maxIdlePerPeer {
+		_ = c.Close()
+		return
+	}
+	c.lastUsed = time.Now()
+	p.idle[addr] = append(p.idle[addr], c)
+}
+
+func (p *PeerClient) closeIdle(addr string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.idle[addr] {
+		_ = c.Close()
+	}
+	delete(p.idle, addr)
+}
+
+// Close closes the idle connections, and each other one as its request returns.
+func (p *PeerClient) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	for _, conns := range p.idle {
+		for _, c := range conns {
+			_ = c.Close()
+		}
+	}
+	clear(p.idle)
+}

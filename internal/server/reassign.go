@@ -1,0 +1,101 @@
+package server
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
+)
+
+func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse) {
+	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
+	defer cancel()
+	md := s.Node.Metadata()
+	var moves submission[controller.Reassignment]
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			move := controller.Reassignment{
+				TopicPartition: brokerkit.TopicPartition{Topic: t.Topic, Partition: p.Partition},
+				Replicas:       convertIDs[brokerkit.BrokerID](p.Replicas),
+			}
+			var refusal error
+			if state, ok := md.Partition(move.TopicPartition); ok && len(move.Replicas) > 0 && !req.AllowReplicationFactorChange {
+				if factor := len(state.Replicas) - len(state.Removing); len(move.Replicas) != factor {
+					refusal = refuse(kerr.InvalidReplicationFactor, "the request does not allow going from %d replicas to %d", factor, len(move.Replicas))
+				}
+			}
+			moves.add(move, refusal)
+		}
+	}
+
+	errs := moves.outcomes(s.Node.Reassign(ctx, moves.items))
+	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange
+	for _, t := range req.Topics {
+		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
+		for i, p := range t.Partitions {
+			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
+			result.ErrorCode, result.ErrorMessage = s.explain(errs[i])
+			topic.Partitions = append(topic.Partitions, result)
+		}
+		errs = errs[len(t.Partitions):]
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+func (s *Server) listReassignments(_ context.Context, _ caller, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
+	wanted := map[brokerkit.TopicPartition]bool{}
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			wanted[brokerkit.TopicPartition{Topic: t.Topic, Partition: p}] = true
+		}
+	}
+	for _, t := range s.Node.Metadata().Topics() {
+		topic := kmsg.ListPartitionReassignmentsResponseTopic{Topic: t.Name}
+		for _, p := range t.Partitions {
+			if len(p.Adding)+len(p.Removing) > 0 && (req.Topics == nil || wanted[p.TopicPartition]) {
+				topic.Partitions = append(topic.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
+					Partition: p.Partition, Replicas: convertIDs[int32](p.Replicas),
+					AddingReplicas: convertIDs[int32](p.Adding), RemovingReplicas: convertIDs[int32](p.Removing),
+				})
+			}
+		}
+		if len(topic.Partitions) > 0 {
+			resp.Topics = append(resp.Topics, topic)
+		}
+	}
+}
+
+func (s *Server) electLeaders(ctx context.Context, _ caller, req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse) {
+	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
+	defer cancel()
+	var partitions []brokerkit.TopicPartition // nil asks for all
+	if req.Topics != nil {
+		partitions = []brokerkit.TopicPartition{}
+	}
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			partitions = append(partitions, brokerkit.TopicPartition{Topic: t.Topic, Partition: p})
+		}
+	}
+	results, err := s.Node.ElectLeaders(ctx, controller.Election(req.ElectionType), partitions)
+	if err != nil {
+		resp.ErrorCode = s.code(err)
+		for _, tp := range partitions {
+			results = append(results, controller.ElectionResult{TopicPartition: tp, Err: err})
+		}
+	}
+	slices.SortStableFunc(results, func(a, b controller.ElectionResult) int { return a.Compare(b.TopicPartition) })
+	for i, r := range results {
+		if i == 0 || results[i-1].Topic != r.Topic {
+			resp.Topics = append(resp.Topics, kmsg.ElectLeadersResponseTopic{Topic: r.Topic})
+		}
+		result := kmsg.ElectLeadersResponseTopicPartition{Partition: r.Partition}
+		result.ErrorCode, result.ErrorMessage = s.explain(r.Err)
+		topic := &resp.Topics[len(resp.Topics)-1]
+		topic.Partitions = append(topic.Partitions, result)
+	}
+}
