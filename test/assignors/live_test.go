@@ -15,7 +15,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/assignor"
 	"github.com/brokerkit/brokerkit/assignor/assignortest"
-	"github.com/brokerkit/brokerkit/test/internal/kafka"
+	"github.com/brokerkit/brokerkit/broker"
 )
 
 func TestKgobalancerLeadsAndFollowsOtherClients(t *testing.T) {
@@ -78,7 +78,7 @@ func checkPlan(t *testing.T, a assignor.Assignor, g assignor.Group, plan assigno
 
 const partitionsPerTopic = 6
 
-// A liveGroup is a consumer group on a broker of its own.
+// A liveGroup is a consumer group on an embedded broker of its own.
 type liveGroup struct {
 	addr, name string
 	topics     []string
@@ -88,15 +88,16 @@ type liveGroup struct {
 }
 
 func newLiveGroup(t *testing.T, a assignor.Assignor) *liveGroup {
-	addr := kafka.Start(t, kafka.Config{}).Addr
-	g := &liveGroup{addr: addr, name: "mixed", topics: []string{"orders", "refunds"}, strategy: a}
-	var err error
-	g.client, err = kgo.NewClient(kgo.SeedBrokers(g.addr), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	b, err := broker.Start(t.Context(), broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0"})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, b.Close()) })
+	g := &liveGroup{addr: b.Addr(), name: "mixed", topics: []string{"orders", "refunds"}, strategy: a}
+	for _, name := range g.topics {
+		require.NoError(t, b.CreateTopic(t.Context(), broker.Topic{Name: name, Partitions: partitionsPerTopic}))
+	}
+	g.client, err = b.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	require.NoError(t, err)
 	t.Cleanup(g.client.Close)
-	created, err := kadm.NewClient(g.client).CreateTopics(t.Context(), partitionsPerTopic, 1, nil, g.topics...)
-	require.NoError(t, err)
-	require.NoError(t, created.Error())
 	return g
 }
 
