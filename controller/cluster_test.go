@@ -27,13 +27,12 @@ type cluster struct {
 }
 
 // inCluster runs test in a bubble, which also fails it if a goroutine is left. The
-// first of the brokers is the controller, and the grace of its first term is over.
+// first of the brokers is the controller.
 func inCluster(t *testing.T, brokers ids, test func(t *testing.T, c cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		store := local.New()
 		c := cluster{fakecluster.New(t, store), t, store}
 		c.Start(brokers...)
-		time.Sleep(sessionTimeout)
 		synctest.Wait()
 		test(t, c)
 	})
@@ -47,9 +46,10 @@ func (c cluster) create(via brokerkit.BrokerID, name string, assignment ...ids) 
 	return results[0].ID
 }
 
-func (c cluster) move(via brokerkit.BrokerID, to ...brokerkit.BrokerID) error {
+// move reassigns t-0 through broker 3.
+func (c cluster) move(to ...brokerkit.BrokerID) error {
 	c.t.Helper()
-	errs, err := c.Broker(via).Reassign(c.Context(), []controller.Reassignment{{TopicPartition: t0, Replicas: to}})
+	errs, err := c.Broker(3).Reassign(c.Context(), []controller.Reassignment{{TopicPartition: t0, Replicas: to}})
 	require.NoError(c.t, err)
 	return errs[0]
 }

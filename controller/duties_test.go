@@ -123,7 +123,7 @@ func TestANewControllerFinishesAReassignment(t *testing.T) {
 	inCluster(t, ids{1, 2, 3, 4}, func(t *testing.T, c cluster) {
 		id := c.create(1, "t", ids{2, 3})
 		c.Broker(2).Replicas.SetLagging(4)
-		require.NoError(t, c.move(3, 4, 3))
+		require.NoError(t, c.move(4, 3))
 		require.Equal(t, ids{4}, c.state(3).Adding)
 		require.Equal(t, ids{2}, c.state(3).Removing)
 
@@ -140,13 +140,13 @@ func TestAReassignmentIsCancelled(t *testing.T) {
 	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
 		id := c.create(1, "t", ids{1, 2})
 		c.Broker(1).Replicas.SetLagging(3)
-		require.ErrorIs(t, c.move(3, ids{}...), controller.ErrInvalidAssignment)
-		require.NoError(t, c.move(3, 3, 2))
+		require.ErrorIs(t, c.move(ids{}...), controller.ErrInvalidAssignment)
+		require.NoError(t, c.move(3, 2))
 		require.True(t, c.Broker(3).Replicas.Holds(t0, id))
-		require.NoError(t, c.move(3))
+		require.NoError(t, c.move())
 		require.False(t, c.Broker(3).Replicas.Holds(t0, id))
 		c.AwaitPartition(t0, "replicas=[1 2] isr=[1 2] leader=1")
-		require.ErrorIs(t, c.move(3), controller.ErrNoReassignment)
+		require.ErrorIs(t, c.move(), controller.ErrNoReassignment)
 	})
 }
 
@@ -173,7 +173,7 @@ func TestPreferredLeadersReturnOnRequestAndByTheClock(t *testing.T) {
 
 		bounce()
 		time.Sleep(5 * time.Minute)
-		require.EqualValues(t, 2, c.state(3).Leader)
+		c.AwaitPartition(t0, "replicas=[2 3] isr=[2 3] leader=2")
 	})
 }
 
@@ -260,11 +260,12 @@ func TestDutiesStartFromKeysWrittenByHand(t *testing.T) {
 		c.AwaitPartition(t0, "replicas=[3 1] isr=[3 1] leader=3")
 		c.put("/admin/delete_topics/t", "")
 		c.AwaitPartition(t0, "gone")
-		for _, dir := range []string{"/admin", "/admin/delete_topics", "/brokers/topics", "/brokers/topics/t/partitions/0", "/config/topics"} {
+		for _, dir := range []string{"/admin/delete_topics", "/brokers/topics", "/brokers/topics/t/partitions/0", "/config/topics"} {
 			left, err := c.store.List(c.Context(), dir)
 			require.NoError(t, err)
 			require.Empty(t, left)
 		}
+		require.False(t, c.get("/admin/reassign_partitions").Exists() || c.get("/admin/preferred_replica_election").Exists())
 		require.NotContains(t, c.Logged(), "WARN")
 	})
 }

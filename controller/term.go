@@ -81,21 +81,28 @@ func (n *Node) lead(ctx context.Context, l *life) error {
 // raiseEpoch fences every earlier controller. It is also the barrier after which
 // the store shows all that they wrote.
 func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
-	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey)
+	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey,
+		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.DeleteDir)
 	if err != nil {
 		return 0, err
 	}
 	epoch := controllercore.NextControllerEpoch(entries[0].Value, entries[1].Value)
 	value := controllercore.EncodeEpoch(int64(epoch))
-	versions, err := t.node.commit(ctx, Txn{
-		If: convert(entries, unchanged),
+	txn := Txn{
+		If: convert(entries[:2], unchanged),
 		Then: []Write{
 			{Key: entries[0].Key, Value: value},
 			{Key: entries[1].Key, Value: value},
 			{Key: controllercore.ControllerKey, Value: controllercore.EncodeController(t.node.cfg.ID, time.Now()), Ephemeral: true},
 		},
 		Session: t.life.session.ID(),
-	})
+	}
+	for _, dir := range entries[2:] { // zkCli.sh creates no key without its parent
+		if !dir.Exists() {
+			txn.Then = append(txn.Then, Write{Key: dir.Key})
+		}
+	}
+	versions, err := t.node.commit(ctx, txn)
 	if err != nil {
 		return 0, fmt.Errorf("controller: raise the controller epoch: %w", err)
 	}

@@ -100,7 +100,7 @@ func returningHandsOn(t *testing.T, a, b controller.Elector) {
 func cancellingHandsOn(t *testing.T, a, b controller.Elector) {
 	winner, loser, _ := contest(t, a, b)
 	winner.cancel()
-	receive(t, winner.result, "Run to return")
+	_ = receive(t, winner.result, "Run to return")
 	receive(t, loser.won, "the other to win")
 }
 
@@ -111,7 +111,7 @@ func candidateWithdraws(t *testing.T, a, b controller.Elector) {
 		t.Fatal("Run returned nil without having led")
 	}
 	winner.resign <- nil
-	receive(t, winner.result, "Run to return")
+	_ = receive(t, winner.result, "Run to return")
 	receive(t, stand(t, winning).won, "the only candidate to win")
 }
 
@@ -134,7 +134,7 @@ func testDefaultElector(t *testing.T, open func(t *testing.T) (a, b controller.S
 		b.wantController(0)
 		second := stand(t, controller.NewElector(b, b.session(lasting), 2))
 		a.check(session.Close())
-		receive(t, first.result, "the leader to stop")
+		_ = receive(t, first.result, "the leader to stop")
 		receive(t, second.won, "the other to win")
 		a.wantController(2)
 		if err := receive(t, stand(t, elector).result, "Run to return"); !errors.Is(err, controller.ErrSessionLost) {
@@ -147,7 +147,7 @@ func testDefaultElector(t *testing.T, open func(t *testing.T) (a, b controller.S
 		leader := stand(t, controller.NewElector(a, a.session(lasting), 1))
 		receive(t, leader.won, "the only candidate to win")
 		b.write(remove("/controller"))
-		receive(t, leader.result, "the leader to stop")
+		_ = receive(t, leader.result, "the leader to stop")
 	})
 
 	t.Run("ADeposedLeaderLeavesItsSuccessorsKey", func(t *testing.T) {
@@ -155,7 +155,7 @@ func testDefaultElector(t *testing.T, open func(t *testing.T) (a, b controller.S
 		leader := stand(t, controller.NewElector(a, a.session(lasting), 1))
 		receive(t, leader.won, "the only candidate to win")
 		b.commit(hold(b.session(lasting), "/controller", "successor"))
-		receive(t, leader.result, "the leader to stop")
+		_ = receive(t, leader.result, "the leader to stop")
 		b.want("/controller", "successor")
 	})
 

@@ -169,7 +169,7 @@ func cutLeaderStepsDown(t *testing.T, near, far client, network Network) {
 	receive(t, leader.won, "the only candidate to win")
 	other := stand(t, controller.NewElector(near, near.session(lasting), 2))
 	network.Cut()
-	receive(t, leader.result, "the leader to stop while cut off")
+	_ = receive(t, leader.result, "the leader to stop while cut off")
 	receive(t, other.won, "the other to win")
 	near.wantController(2)
 	network.Heal()

@@ -34,6 +34,9 @@ const (
 	maxOps = 128
 	// readWidth is how many transactions of maxOps reads are in flight at once.
 	readWidth = 64
+	// window is how much a server may send unacknowledged. With gRPC's 64 KiB, a new
+	// controller would take a round trip for every few hundred partitions that it loads.
+	window = 16 << 20
 	// requestTimeout bounds each request, which would otherwise wait out an outage.
 	requestTimeout = 10 * time.Second
 )
@@ -100,11 +103,14 @@ func connect(ctx context.Context, cfg Config) (*clientv3.Client, error) {
 		Logger:               zap.NewNop(),
 		DialKeepAliveTime:    10 * time.Second, // the least that gRPC allows
 		DialKeepAliveTimeout: 5 * time.Second,
-		// By default gRPC waits up to two minutes to redial after a long outage.
-		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: 5 * time.Second,
-		})},
+		DialOptions: []grpc.DialOption{
+			// By default gRPC waits up to two minutes to redial after a long outage.
+			grpc.WithConnectParams(grpc.ConnectParams{
+				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+				MinConnectTimeout: 5 * time.Second,
+			}),
+			grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window),
+		},
 	})
 	if err != nil {
 		abort()

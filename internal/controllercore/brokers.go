@@ -76,7 +76,7 @@ func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerI
 		case r != nil && (b == nil || r.Epoch > b.Epoch):
 			fates[id] = c.admit(*r)
 		case r != nil || b == nil || b.presence == dead:
-		case c.graceUntil.IsZero():
+		case b.presence == live: // it outlasted any outage, so needs no grace
 			fates[id] = c.bury(id)
 		default:
 			b.presence = absent
@@ -92,9 +92,9 @@ func (c *Core) admit(r Registration) fate {
 		presence:     live,
 	}
 	c.dirty.brokers[r.ID] = true
-	c.log.Info("broker registered", "broker", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
+	c.log.Info("broker registered", "id", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
 	if old != nil && old.DirectoryID != r.DirectoryID {
-		c.log.Warn("broker has a new data directory, so it leaves every ISR", "broker", r.ID)
+		c.log.Warn("broker has a new data directory, so it leaves every ISR", "id", r.ID)
 		return wiped
 	}
 	return restarted
@@ -103,7 +103,7 @@ func (c *Core) admit(r Registration) fate {
 func (c *Core) bury(id brokerkit.BrokerID) fate {
 	c.brokers[id].presence, c.brokers[id].Dead = dead, true
 	c.dirty.brokers[id] = true
-	c.log.Info("broker is gone", "broker", id)
+	c.log.Info("broker is gone", "id", id)
 	return died
 }
 
@@ -170,7 +170,7 @@ func (c *Core) Shutdown(now time.Time, from Caller) error {
 	}
 	if b := c.brokers[from.ID]; !b.ShuttingDown {
 		b.ShuttingDown, c.dirty.brokers[from.ID] = true, true
-		c.log.Info("broker is shutting down", "broker", from.ID)
+		c.log.Info("broker is shutting down", "id", from.ID)
 		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
 	}
 	return nil

@@ -92,12 +92,12 @@ func (p *partition) electFurthest(d *draft, reported ids) {
 
 // electUnclean gives the partition to a live replica, whatever it lacks: the
 // furthest that has reported, or else the first, with a lost log as the last resort.
-func (c *Core) electUnclean(p *partition, d *draft) bool {
+func (c *Core) electUnclean(p *partition, d *draft) {
 	candidates := d.Replicas.where(func(id brokerkit.BrokerID) bool {
 		return c.presence(id) == live && !c.shuttingDown(id) && !d.Failed.has(id)
 	})
 	if len(candidates) == 0 {
-		return false
+		return
 	}
 	intact := candidates.without(d.Lost...)
 	if members := intact.where(d.ISR.has); len(members) > 0 {
@@ -111,7 +111,6 @@ func (c *Core) electUnclean(p *partition, d *draft) bool {
 		"partition", p.name().String(), "leader", leader, "former_isr", []brokerkit.BrokerID(d.ISR))
 	d.elect(leader)
 	d.ISR, d.Suspect, d.Lost, d.Unclean = ids{leader}, nil, nil, true
-	return true
 }
 
 // ElectionResult is the outcome of one election that was asked for.

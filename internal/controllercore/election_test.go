@@ -29,7 +29,7 @@ func TestTheFirstLiveMemberOfTheISRLeadsAndNobodyElse(t *testing.T) {
 	r.want(t0, "replicas=[3 1 2] isr=[3] leader=-1 epoch=3")
 	require.NotContains(t, r.logged.String(), "unclean")
 
-	r.set("t", "unclean.leader.election.enable", "true")
+	r.set("unclean.leader.election.enable", "true")
 	r.want(t0, "replicas=[3 1 2] isr=[2] leader=2 epoch=4 unclean")
 	require.Contains(t, r.logged.String(), "records that the new leader lacks are lost")
 }
@@ -126,6 +126,14 @@ func TestAfterAnOutageAbsentBrokersGetOneSessionTimeout(t *testing.T) {
 	r.pass(sessionTimeout - 1)
 	r.want(t0, "replicas=[2 3] isr=[2 3] leader=2 epoch=0")
 	r.pass(1)
+	r.want(t0, "replicas=[2 3] isr=[3] leader=3 epoch=1")
+}
+
+func TestABrokerSeenAliveSinceTheOutageGetsNoGrace(t *testing.T) {
+	r := newRig(t, 3)
+	r.restartAll(1, 2, 3)
+	r.create("t", ids{2, 3})
+	r.kill(2)
 	r.want(t0, "replicas=[2 3] isr=[3] leader=3 epoch=1")
 }
 

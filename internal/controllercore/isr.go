@@ -97,10 +97,10 @@ func (c *Core) disqualify(now time.Time, p *partition, id brokerkit.BrokerID, st
 		d.depose(id)
 		switch {
 		case status == brokerkit.ReplicaFailed && !d.Failed.has(id):
-			c.log.Warn("a replica's disk has failed", "partition", p.name().String(), "broker", id)
+			c.log.Warn("a replica's disk has failed", "partition", p.name().String(), "replica", id)
 			d.Failed = d.Failed.with(id)
 		case status == brokerkit.ReplicaLost && d.ISR.has(id) && !d.Lost.has(id):
-			c.log.Warn("an in-sync replica has lost its log", "partition", p.name().String(), "broker", id)
+			c.log.Warn("an in-sync replica has lost its log", "partition", p.name().String(), "replica", id)
 			d.Lost = d.Lost.with(id)
 		}
 	})

@@ -81,7 +81,7 @@ func TestAMalformedKeyIsLoggedAndHarmsNothing(t *testing.T) {
 		for _, value := range append(particular, general...) {
 			r := newRig(t, 3)
 			r.create("t", ids{1, 2})
-			r.set("t", "retention.ms", "5")
+			r.set("retention.ms", "5")
 			before, image := maps.Clone(r.store), r.stream.Image()
 			r.byHand(key, value)
 			require.Contains(t, r.logged.String(), "written by hand is refused", "%s = %s", key, value)

@@ -173,7 +173,7 @@ func (r *rig) observe(keys ...string) {
 	r.Observe(r.now, values)
 }
 
-func (r *rig) notice(keys ...string) Step { r.t.Helper(); r.observe(keys...); return r.flush() }
+func (r *rig) notice(keys ...string) { r.t.Helper(); r.observe(keys...); r.flush() }
 
 func (r *rig) kill(id brokerkit.BrokerID)  { r.t.Helper(); r.notice(r.expire(id)) }
 func (r *rig) start(id brokerkit.BrokerID) { r.t.Helper(); r.notice(r.register(id)) }
@@ -213,9 +213,10 @@ func (r *rig) delete(name string) {
 	r.flush()
 }
 
-func (r *rig) set(topic, name, value string) {
+// set changes a setting of topic t.
+func (r *rig) set(name, value string) {
 	r.t.Helper()
-	require.NoError(r.t, r.AlterSettings(r.now, []SettingsChange{{Topic: topic, Edits: []Edit{{EditSet, name, value}}}}, false)[0])
+	require.NoError(r.t, r.AlterSettings(r.now, []SettingsChange{{Topic: "t", Edits: []Edit{{EditSet, name, value}}}}, false)[0])
 	r.flush()
 }
 

@@ -39,7 +39,7 @@ func TestABrokerIsToldEverythingAndThenOnlyWhatChanges(t *testing.T) {
 	require.Equal(t, []brokerkit.PartitionState{r.state(t0)}, first.Partitions)
 	require.Empty(t, r.poll(f))
 
-	r.set("t", "retention.ms", "5")
+	r.set("retention.ms", "5")
 	r.AlterSettings(r.now, []SettingsChange{
 		{ForBroker: true, Broker: AllBrokers, Edits: []Edit{{EditSet, "min.insync.replicas", "2"}, {EditSet, "log.retention.ms", "1"}}},
 		{ForBroker: true, Broker: 2, Edits: []Edit{{EditSet, "log.retention.ms", "2"}}},
@@ -60,7 +60,7 @@ func TestABrokerGetsAFullImageWhenItCannotGoOn(t *testing.T) {
 		"a new life":       func(r *rig, f *Follower) { r.start(2); f.Registered(r.lives[2].Epoch) },
 		"far behind": func(r *rig, _ *Follower) {
 			for i := range streamHistory + 1 {
-				r.set("t", "retention.ms", fmt.Sprint(i))
+				r.set("retention.ms", fmt.Sprint(i))
 			}
 		},
 	} {

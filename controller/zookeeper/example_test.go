@@ -1,0 +1,32 @@
+package zookeeper_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/brokerkit/brokerkit/controller/zookeeper"
+)
+
+// This lists a cluster's live brokers. To join it, give the store to a broker or a
+// controller.Node.
+func Example() {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	store, err := zookeeper.Open(ctx, zookeeper.Config{Servers: []string{"127.0.0.1:2181"}, Root: "/brokerkit/orders"})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer store.Close()
+
+	brokers, err := store.List(ctx, "/brokers/ids")
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	for _, b := range brokers {
+		fmt.Printf("%s: %s\n", b.Key, b.Value)
+	}
+}
