@@ -66,7 +66,7 @@ type extent struct {
 	// Next is the offset after the last batch, or the base if there is none.
 	Next int64
 	// FirstTime is the first timestamp that any batch has as its latest. MaxTime is
-	// the latest of all, first reached by the batch that ends at MaxTimeAt.
+	// the latest of any record, first reached by the batch that ends at MaxTimeAt.
 	FirstTime, MaxTime, MaxTimeAt int64
 	// Gaps is set unless each batch begins where the last one ended. No checksum
 	// covers a batch's offset, so this is how damage to one is noticed.
@@ -90,7 +90,7 @@ func (o *outline) add(b record.Batch, indexInterval int) {
 	if o.FirstTime == record.NoTimestamp {
 		o.FirstTime = b.MaxTimestamp()
 	}
-	if b.MaxTimestamp() > o.MaxTime {
+	if b.MaxTimestamp() > o.MaxTime && b.Count() > 0 {
 		o.MaxTime, o.MaxTimeAt = b.MaxTimestamp(), b.LastOffset()
 	}
 	var indexed int64

@@ -243,20 +243,26 @@ func (l *Log) close() error {
 	l.mu.Unlock()
 	l.writing.Unlock()
 
+	err := l.release()
+	l.pool.forget(l.dir.path)
+	if l.ownsPool {
+		err = errors.Join(err, l.pool.shutDown())
+	}
+	return err
+}
+
+// release waits for the work that closing has interrupted, and leaves the files as a
+// quick open needs them.
+func (l *Log) release() (err error) {
 	l.cleaning.take()
 	defer l.cleaning.give()
 	l.filing.take()
 	defer l.filing.give()
-	var err error
 	if !l.readOnly {
 		if err = l.syncNow(); err == nil {
 			l.warn("could not save indexes: the next open will be slower", l.saveAll())
 		}
 	}
 	l.retireAll()
-	l.pool.forget(l.dir.path)
-	if l.ownsPool {
-		err = errors.Join(err, l.pool.shutDown())
-	}
 	return err
 }

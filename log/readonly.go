@@ -136,9 +136,9 @@ func (l *Log) refresh() error {
 	switch {
 	case point.Cuts != known.Cuts || point.Cutting != known.Cutting || point.Start > known.Start:
 		return l.reload(noBound)
-	case point.Cutting:
+	case point.Cutting || len(bases) == 0:
 		return nil
-	case len(bases) > 0 && bases[len(bases)-1] != active.base:
+	case bases[len(bases)-1] != active.base:
 		return l.reload(noBound)
 	}
 	size, err := active.openSize()

@@ -97,12 +97,12 @@ func (l *Log) maxTimestamp(start, limit int64) (latest int64, err error) {
 		switch {
 		case v.MaxTime <= latest:
 			return true, nil
-		case from == v.base && v.base > start && v.MaxTimeAt < limit && !v.Gaps:
+		case from == v.base && v.base > start && v.MaxTimeAt < limit:
 			latest = v.MaxTime
 			return true, nil
 		}
 		// The index gives the latest timestamp up to some batch. That counts only if its
-		// record is still there, so begin with that batch and read the records themselves.
+		// record is not deleted, so begin with that batch and read the records themselves.
 		timestamp, offset, err := v.seekTime(noBound, limit)
 		scanFrom := func(offset int64) error {
 			later := func(h record.Batch) bool { return h.MaxTimestamp() > latest }
