@@ -94,7 +94,9 @@ func (c *Core) cancelReassignment(now time.Time, p *partition) error {
 func (d *draft) keepOnly(replicas ids) {
 	if dropped := d.Replicas.without(replicas...); len(dropped) > 0 {
 		d.Removed = d.Removed.with(dropped...)
-		d.elect(d.Leader)
+		if !d.newEpoch { // an election in the same change keeps its mark, if unclean
+			d.elect(d.Leader)
+		}
 	}
 	d.Replicas, d.ISR = replicas, d.ISR.where(replicas.has)
 	d.Removing, d.Original = nil, nil

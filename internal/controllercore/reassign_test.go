@@ -92,3 +92,14 @@ func TestInvalidMovesChangeNothing(t *testing.T) {
 	}
 	require.Empty(t, r.flush().Writes)
 }
+
+// Without the mark, a leader whose log is damaged would not salvage it.
+func TestAnUncleanElectionThatFinishesAMoveStaysMarked(t *testing.T) {
+	r := newRig(t, 2)
+	r.create("t", ids{1, 2})
+	r.setISR(t0, 1)
+	require.NoError(t, r.move(t0, 2))
+	r.kill(1)
+	require.NoError(t, r.elect(t0, true))
+	r.want(t0, "replicas=[2] isr=[2] leader=2 epoch=2 unclean")
+}
