@@ -93,10 +93,26 @@ func (r *Replica) Appended(a Answer) (start int64, effects Effects) {
 	if r.log == nil {
 		return 0, 0
 	}
-	if committed := min(a.HighWatermark, r.log.EndOffset()); committed > r.watermark {
-		r.watermark, effects = committed, Advanced
+	r.heard = max(r.heard, min(a.HighWatermark, r.log.EndOffset()))
+	start = min(a.Start, r.heard)
+	return start, r.raise(start) | r.adoptHeard()
+}
+
+// adoptHeard lets a follower's watermark follow its leader's as far as its own log
+// is safe. Were it elected uncleanly, its copy would be the only one.
+func (r *Replica) adoptHeard() Effects {
+	if r.log == nil {
+		return 0
 	}
-	return min(a.Start, r.watermark), effects
+	return r.raise(min(r.heard, r.log.SafeOffset()))
+}
+
+func (r *Replica) raise(watermark int64) Effects {
+	if watermark <= r.watermark {
+		return 0
+	}
+	r.watermark = watermark
+	return Advanced
 }
 
 // Cut notes that the log was truncated or reset. It reports whether committed
@@ -109,6 +125,6 @@ func (r *Replica) Cut() (lostCommitted bool) {
 	r.cuts++
 	end := r.log.EndOffset()
 	lostCommitted = end < r.watermark
-	r.watermark = max(min(r.watermark, end), r.log.StartOffset())
+	r.watermark, r.heard = max(min(r.watermark, end), r.log.StartOffset()), min(r.heard, end)
 	return lostCommitted
 }

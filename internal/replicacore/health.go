@@ -60,7 +60,7 @@ func (r *Replica) Remedy() Remedy {
 
 // Restore gives a lost replica the log that its remedy produced.
 func (r *Replica) Restore(now time.Time, log Log) Effects {
-	r.log, r.status, r.watermark = log, brokerkit.ReplicaIntact, log.StartOffset()
+	r.log, r.status, r.watermark, r.heard = log, brokerkit.ReplicaIntact, log.StartOffset(), 0
 	r.cuts++
 	r.leadIfElected(now)
 	return Changed | r.Remind() | r.review(now)
@@ -72,6 +72,9 @@ func (r *Replica) Remind() Effects {
 	switch r.status {
 	case brokerkit.ReplicaIntact:
 		r.owed = r.state.Leader == brokerkit.NoBroker
+	case brokerkit.ReplicaLost:
+		// Once there is a remedy, a report could only depose the mended replica.
+		r.owed = r.Remedy() == Leave
 	case brokerkit.ReplicaRemoved:
 		r.owed = false
 	default:

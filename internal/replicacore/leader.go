@@ -40,12 +40,12 @@ func (r *Replica) resign() {
 	}
 }
 
-// review brings a leader's watermark and proposal up to date. Every event ends
+// review brings the watermark and a leader's proposal up to date. Every event ends
 // with it, so that nothing waits for further traffic.
 func (r *Replica) review(now time.Time) Effects {
 	t := r.term
 	if t == nil {
-		return 0
+		return r.adoptHeard()
 	}
 	r.noteSafeEnd(now)
 	t.short = len(r.state.ISR) < r.minISR()

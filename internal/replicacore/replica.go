@@ -74,6 +74,8 @@ type Replica struct {
 
 	// watermark lies between the log's start and its end. Only a cut lowers it.
 	watermark int64
+	// heard is how much of the log a leader has called committed. It may not be safe here yet.
+	heard int64
 	// term is nil unless the replica leads.
 	term *term
 	// cuts counts the times that a leader had the log truncated or reset.
@@ -81,7 +83,8 @@ type Replica struct {
 }
 
 // New returns a replica with no role. The log is nil if it is missing or damaged.
-// The watermark is the last one saved, which may be out of date.
+// The watermark is the last one saved, which may be out of date. If it is past the
+// log's end, the driver must replace it before the log grows.
 func New(id brokerkit.BrokerID, log Log, watermark int64) *Replica {
 	r := &Replica{
 		id:     id,

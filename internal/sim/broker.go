@@ -1,0 +1,210 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// machine is what outlasts a broker's crashes.
+type machine struct {
+	w     *world
+	id    brokerkit.BrokerID
+	disk  *disk
+	disks int
+	// process is nil while the broker is down.
+	process *process
+	// lastEpoch is that of its newest registration.
+	lastEpoch int64
+}
+
+// process is one run of a broker: its membership, its replicas and perhaps a term
+// as controller.
+type process struct {
+	*machine
+	dead        bool
+	pausedUntil time.Duration
+	// ailing is set once a disk has failed under it, which only a restart mends.
+	ailing   bool
+	stopping bool
+
+	// life is nil between registrations.
+	life       *session
+	tries      int
+	controller brokerkit.BrokerID
+	term       *term
+
+	follower *controllercore.Follower
+	polling  loop
+	// applied is the last update.
+	applied  brokerkit.Update
+	replicas []*replica // by partition, nil where there is none
+}
+
+func (m *machine) start() {
+	if m.process != nil {
+		return
+	}
+	m.w.tracef("broker %d starts", m.id)
+	p := &process{machine: m, controller: brokerkit.NoBroker, follower: controllercore.NewFollower(m.id), replicas: make([]*replica, m.w.partitions)}
+	m.process = p
+	p.register()
+}
+
+func (p *process) after(d time.Duration, do func()) { p.w.schedule(d, p, do) }
+
+// die ends the process. What it has written stays in the kernel's cache.
+func (p *process) die() {
+	p.dead, p.machine.process = true, nil
+}
+
+// caller names the life whose updates the replicas have applied.
+func (p *process) caller() controllercore.Caller {
+	return controllercore.Caller{ID: p.id, Epoch: p.applied.BrokerEpoch}
+}
+
+func (p *process) register() {
+	p.life, p.term = nil, nil
+	p.tries++
+	try := p.tries
+	var life *session
+	p.askStore(func() { life = p.w.store.register(p, try) }, func() {
+		if life == nil {
+			p.after(patience, p.register)
+			return
+		}
+		p.life = life
+		p.follower.Registered(life.Epoch)
+		p.heartbeat(life)
+	}, p.register)
+}
+
+// heartbeat keeps a session alive, and stands in for the watches that a broker keeps.
+func (p *process) heartbeat(life *session) {
+	if p.life != life {
+		return
+	}
+	p.after(heartbeatEvery, func() { p.heartbeat(life) })
+	s := p.w.store
+	var live, news bool
+	var holder *session
+	p.askStore(func() {
+		if live, holder, news = s.live(life), s.holder, len(s.changed) > 0; live {
+			life.heard = p.w.clock
+		}
+	}, func() {
+		switch {
+		case p.life != life:
+			return
+		case !live:
+			p.w.note("registered again", "broker %d", p.id)
+			p.register()
+			return
+		case holder == nil || holder == life:
+			p.campaign(false)
+		}
+		if t := p.term; t != nil && news {
+			t.alert()
+		}
+		if holder != nil && (holder.ID != p.controller || p.polling.round == 0) {
+			p.controller = holder.ID
+			p.poll()
+		}
+	}, func() {})
+}
+
+// poll follows the metadata stream.
+func (p *process) poll() {
+	latest := p.polling.begin(p, longPoll, p.poll)
+	if p.life == nil {
+		return
+	}
+	poll := p.follower.Poll()
+	p.toController(func(t *term) {
+		t.poll(waitingPoll{poll, func(deltas []*controllercore.Delta) {
+			t.p.reply(p, func() {
+				for _, d := range deltas {
+					if update, ok := p.follower.Accept(d); ok {
+						p.apply(update)
+					} else {
+						p.w.stats["delta refused"]++
+					}
+				}
+				if latest() {
+					p.poll()
+				}
+			})
+		}})
+	})
+}
+
+// apply does with an update what replica.Manager does.
+func (p *process) apply(u brokerkit.Update) {
+	p.applied = u
+	for _, removal := range u.Removals {
+		p.w.note("replica removed", "%s from broker %d", removal.TopicPartition, p.id)
+		p.retire(removal.Partition)
+		p.disk.logs[removal.Partition] = nil
+		p.report(brokerkit.ReplicaReport{TopicPartition: removal.TopicPartition, TopicID: removal.TopicID, Status: brokerkit.ReplicaRemoved})
+	}
+	for i, r := range p.replicas {
+		named := slices.ContainsFunc(u.Partitions, func(s brokerkit.PartitionState) bool { return int(s.Partition) == i })
+		if u.Full && !named {
+			p.retire(int32(i))
+		} else if r != nil {
+			r.configure()
+		}
+	}
+	for _, state := range u.Partitions {
+		if p.replicas[state.Partition] == nil {
+			p.open(state.Partition)
+		}
+		p.replicas[state.Partition].apply(state, u.Full)
+	}
+}
+
+func (p *process) retire(partition int32) {
+	if r := p.replicas[partition]; r != nil {
+		r.settle(r.core.Stop())
+		p.replicas[partition] = nil
+	}
+}
+
+// report confirms a removal, until the controller has heard.
+func (p *process) report(report brokerkit.ReplicaReport) {
+	from, heard := p.caller(), false
+	p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
+		return func() { heard = true }, core.Report(now, from, []brokerkit.ReplicaReport{report})
+	})
+	p.after(patience, func() {
+		if !heard {
+			p.report(report)
+		}
+	})
+}
+
+// shutDown hands leadership over, if the controller answers in time, and stops cleanly.
+func (p *process) shutDown(then func()) {
+	p.stopping = true
+	stop := func() {
+		for _, r := range p.replicas {
+			if r != nil && r.log != nil {
+				r.log.synced, r.log.savedWatermark = r.log.EndOffset(), r.core.HighWatermark()
+			}
+		}
+		life := p.life
+		p.askStore(func() { p.w.store.close(life) }, nil, nil)
+		p.die()
+		then()
+	}
+	from := p.caller()
+	p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
+		return func() {
+			p.w.note("controlled shutdown", "broker %d", p.id)
+			p.after(p.w.upTo(500*time.Millisecond), stop)
+		}, core.Shutdown(now, from)
+	})
+	p.after(time.Second, stop)
+}

@@ -1,0 +1,219 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+)
+
+// chooseFaults leaves some kinds out of each run, so that the rest meet more often.
+func (w *world) chooseFaults() {
+	for _, fault := range []func(){
+		w.kill, w.cutPower, w.cutPower, w.blackout, w.destroy, w.failDisk, w.pause, w.shutDown,
+		w.cutLink, w.cutLink, w.isolate, w.expireSession, w.usurp, w.reassign, w.reassign, w.elect,
+	} {
+		if w.chance(0.6) {
+			w.faults = append(w.faults, fault)
+		}
+	}
+}
+
+func (w *world) strike() {
+	if !w.calm && len(w.faults) > 0 {
+		pick(w, w.faults...)()
+		w.after(w.upTo(pick(w, 30*time.Millisecond, w.faultGap, w.faultGap)), w.strike)
+	}
+}
+
+// spell returns how long a fault lasts: less than the timeouts, or more.
+func (w *world) spell() time.Duration { return w.upTo(pick(w, 200*time.Millisecond, 3*time.Second)) }
+
+// victim returns a broker, which is more likely to be a leader than chance would have it.
+func (w *world) victim() *machine {
+	if leader := pick(w, w.ledgers...).state.Leader; leader != brokerkit.NoBroker && w.chance(0.3) {
+		return w.machine(leader)
+	}
+	return pick(w, w.machines...)
+}
+
+// inProcess has do happen in a broker that is running, as soon as it is awake.
+func (w *world) inProcess(do func(*process)) {
+	if p := w.victim().process; p != nil {
+		p.after(0, func() { do(p) })
+	}
+}
+
+func (w *world) inReplica(do func(*replica)) {
+	w.inProcess(func(p *process) {
+		if r := pick(w, p.replicas...); r != nil {
+			do(r)
+		}
+	})
+}
+
+// crash stops a broker for a while.
+func (w *world) crash(m *machine) {
+	if m.process != nil {
+		m.process.die()
+		w.after(w.spell(), m.start)
+	}
+}
+
+func (w *world) kill() {
+	m := w.victim()
+	w.note("kill", "broker %d", m.id)
+	w.crash(m)
+}
+
+func (w *world) cutPower() { w.powerOff(w.victim()) }
+
+func (w *world) blackout() {
+	if w.chance(0.3) {
+		w.stats["blackout"]++
+		for _, m := range w.machines {
+			w.powerOff(m)
+		}
+	}
+}
+
+func (w *world) powerOff(m *machine) {
+	w.note("power cut", "broker %d", m.id)
+	w.crash(m)
+	for i, l := range m.disk.logs {
+		if l == nil || l.synced == l.EndOffset() {
+			continue
+		}
+		l.truncate(l.synced + w.rng.Int64N(l.EndOffset()-l.synced))
+		w.note("unsynced records lost", "broker %d, %s: %v", m.id, w.ledgers[i], l)
+		if l.lazy {
+			w.ledgers[i].harmed(m, true)
+		}
+	}
+}
+
+// destroy wipes a broker's disk, or makes one of its logs unreadable.
+func (w *world) destroy() {
+	m := w.victim()
+	if w.chance(0.4) {
+		w.note("disk wiped", "broker %d", m.id)
+		w.crash(m)
+		m.newDisk()
+		for _, l := range w.ledgers {
+			l.harmed(m, false)
+		}
+	} else if l := pick(w, w.ledgers...); m.disk.logs[l.partition] != nil {
+		w.note("log damaged", "broker %d, %s", m.id, l)
+		w.crash(m)
+		m.disk.logs[l.partition].unreadable = true
+		l.harmed(m, false)
+	}
+}
+
+// failDisk has a running replica meet an I/O error, or a leader a corrupt batch.
+func (w *world) failDisk() {
+	w.inReplica(func(r *replica) {
+		if r.core.Leading() && w.chance(0.5) {
+			w.note("leader found damage", "broker %d, %s", r.p.id, r.ledger)
+			r.log.unreadable = true
+			r.ledger.harmed(r.p.machine, false)
+			r.settle(r.core.Damaged(replicacore.NoEpoch))
+			return
+		}
+		w.note("disk failed", "broker %d, %s", r.p.id, r.ledger)
+		r.p.ailing = true
+		r.settle(r.core.Fail())
+		r.p.after(w.spell(), func() { w.crash(r.p.machine) })
+	})
+}
+
+func (w *world) pause() {
+	if p := w.victim().process; p != nil {
+		p.pausedUntil = w.clock + w.spell()
+		w.note("pause", "broker %d until %v", p.id, p.pausedUntil)
+	}
+}
+
+func (w *world) shutDown() {
+	w.inProcess(func(p *process) {
+		p.shutDown(func() { w.after(w.spell(), p.machine.start) })
+	})
+}
+
+// cutLink parts a broker from another or from the store, in one direction or both.
+func (w *world) cutLink() {
+	a, b, until := w.victim().id, brokerkit.BrokerID(w.rng.IntN(w.brokers+1)), w.clock+w.spell()
+	if w.chance(0.5) {
+		a, b = b, a
+	}
+	if w.network[a][b] = until; w.chance(0.5) {
+		w.note("one-way partition", "%d to %d until %v", a, b, until)
+		return
+	}
+	w.note("two-way partition", "%d and %d until %v", a, b, until)
+	w.network[b][a] = until
+}
+
+// isolate splits the brokers and the store into two sides.
+func (w *world) isolate() {
+	side, until := w.rng.IntN(1<<len(w.network)), w.clock+w.spell()
+	w.note("two-way partition", "set %b until %v", side, until)
+	for a := range w.network {
+		for b := range w.network {
+			if side>>a&1 != side>>b&1 {
+				w.network[a][b] = until
+			}
+		}
+	}
+}
+
+func (w *world) expireSession() {
+	m := w.victim()
+	w.note("session expired", "broker %d", m.id)
+	w.store.close(w.store.sessions[m.id])
+}
+
+func (w *world) usurp() { w.inProcess(func(p *process) { p.campaign(true) }) }
+
+// admin sends a request from some broker, once.
+func (w *world) admin(ask func(core *controllercore.Core, now time.Time)) {
+	w.inProcess(func(p *process) {
+		p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
+			ask(core, now)
+			return nil, nil
+		})
+	})
+}
+
+// reassign starts, redirects or cancels a move.
+func (w *world) reassign() {
+	move := controllercore.Reassignment{TopicPartition: pick(w, w.ledgers...).name()}
+	if w.chance(0.8) {
+		move.Replicas = w.someBrokers(pick(w, w.replicas, w.replicas, w.replicas, 1, 2, 3))
+	}
+	w.admin(func(core *controllercore.Core, now time.Time) {
+		core.Reassign(now, []controllercore.Reassignment{move})
+	})
+}
+
+func (w *world) someBrokers(n int) []brokerkit.BrokerID {
+	var ids []brokerkit.BrokerID
+	for _, i := range w.rng.Perm(w.brokers)[:n] {
+		ids = append(ids, w.machines[i].id)
+	}
+	return slices.Clip(ids)
+}
+
+func (w *world) elect() {
+	w.admin(func(core *controllercore.Core, now time.Time) { core.ElectLeaders(now, false, nil) })
+}
+
+// retain runs retention on one replica after another, as long as the faults last.
+func (w *world) retain() {
+	if !w.calm && w.retentionGap > 0 {
+		w.inReplica((*replica).expire)
+		w.after(w.upTo(w.retentionGap), w.retain)
+	}
+}

@@ -1,0 +1,128 @@
+package sim
+
+import (
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+)
+
+// feed is a fetch that waits at the leader.
+type feed struct {
+	at replicacore.Position
+	// known is the answer that would be no news.
+	known   replicacore.Answer
+	deliver func(replicacore.Answer, []record)
+}
+
+// fetch asks the leader for news, and again when that comes or fails to. Unlike the
+// real driver it has no session to put messages in order, so the core sees them all.
+func (r *replica) fetch() { r.fetchAfter(replicacore.Answer{HighWatermark: -1}) }
+
+func (r *replica) fetchAfter(known replicacore.Answer) {
+	leader, following := r.core.Following()
+	if !following {
+		return
+	}
+	latest := r.fetching.begin(r.p, longPoll, func() { r.fetchAfter(known) })
+	at := r.core.Position()
+	r.toLeader(leader, func(l *replica) {
+		l.feeds[r.p.id] = feed{at, known, func(a replicacore.Answer, records []record) {
+			l.p.reply(r.p, func() {
+				switch used := r.follow(at, a, records); {
+				case used && a.Verb == replicacore.Append && (latest() || len(records) > 0):
+					r.fetchAfter(a)
+				case used && a.Verb != replicacore.Append, latest():
+					r.fetch()
+				}
+			})
+		}}
+		l.serve(r.p.id)
+	})
+}
+
+func (r *replica) toLeader(leader brokerkit.BrokerID, handle func(*replica)) {
+	r.p.send(leader, func(q *process) {
+		if l := q.replicas[r.ledger.partition]; l != nil {
+			handle(l)
+		}
+	})
+}
+
+// tellProgress tells the leader of a finished sync. No answer comes.
+func (r *replica) tellProgress() {
+	leader, following := r.core.Following()
+	if !following {
+		return
+	}
+	at := r.core.Position()
+	r.toLeader(leader, func(l *replica) {
+		if _, effects, err := l.core.Observe(l.w.now(), r.p.id, at); err == nil {
+			l.settle(effects)
+		}
+	})
+}
+
+func (r *replica) wakeFeeds() {
+	for id, f := range r.feeds {
+		if f.deliver != nil {
+			r.p.after(0, func() { r.serve(brokerkit.BrokerID(id)) })
+		}
+	}
+}
+
+// serve answers a follower's waiting fetch, if there is news.
+func (r *replica) serve(follower brokerkit.BrokerID) {
+	f := r.feeds[follower]
+	if f.deliver == nil {
+		return
+	}
+	a, effects, err := r.core.Observe(r.w.now(), follower, f.at)
+	if err != nil {
+		r.w.stats["fetch refused"]++
+		return
+	}
+	var records []record
+	if a.Verb == replicacore.Append {
+		records = r.log.read(f.at.End, pick(r.w, 1, 3, 100))
+	}
+	if len(records) > 0 || a.Verb != replicacore.Append || a != f.known {
+		r.w.tracef("broker %d answers %d on %s: %+v -> %+v and %d records", r.p.id, follower, r.ledger, f.at, a, len(records))
+		r.feeds[follower] = feed{}
+		f.deliver(a, records)
+	}
+	r.settle(effects)
+}
+
+// follow does what an answer calls for, and reports false if it came too late.
+func (r *replica) follow(asked replicacore.Position, a replicacore.Answer, records []record) bool {
+	step, current := r.core.Plan(asked, a)
+	if !current {
+		r.w.stats["answer outdated"]++
+		return false
+	}
+	if step.Verb != replicacore.Append {
+		r.cut(step)
+		return true
+	}
+	r.log.records, r.log.reconciled = append(r.log.records, records...), asked.LeaderEpoch
+	r.sync()
+	start, effects := r.core.Appended(a)
+	if start > r.log.start {
+		r.log.deleteBefore(start)
+	}
+	r.settle(effects)
+	return true
+}
+
+func (r *replica) cut(step replicacore.Step) {
+	if step.Verb == replicacore.Reset {
+		r.w.note("reset", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
+		r.log.reset(step.Offset)
+	} else {
+		r.w.note("truncation", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
+		r.log.truncate(step.Offset)
+	}
+	if lostCommitted := r.core.Cut(); lostCommitted {
+		r.log.savedWatermark = r.core.HighWatermark()
+	}
+	r.settle(replicacore.Advanced)
+}

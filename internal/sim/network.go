@@ -1,0 +1,102 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// storeID is the store's place on the network. Brokers count from one.
+const storeID brokerkit.BrokerID = 0
+
+// network holds, by sender and receiver, the time until which a link is cut.
+type network [][]time.Duration
+
+func newNetwork(brokers int) network {
+	n := make(network, brokers+1)
+	for i := range n {
+		n[i] = make([]time.Duration, brokers+1)
+	}
+	return n
+}
+
+// transit returns how long a message takes, or false if it never arrives.
+func (w *world) transit(from, to brokerkit.BrokerID) (time.Duration, bool) {
+	switch {
+	case from == to || w.calm:
+	case w.network[from][to] > w.clock:
+		return 0, false
+	case w.chance(w.loss):
+		w.stats["message lost"]++
+		return 0, false
+	case w.chance(w.delay):
+		w.stats["message delayed"]++
+		return w.upTo(pick(w, 100*time.Millisecond, 100*time.Millisecond, 3*time.Second)), true
+	}
+	return w.upTo(8 * time.Millisecond), true
+}
+
+// carry takes a message between brokers, perhaps more than once.
+func (w *world) carry(from, to brokerkit.BrokerID, arrive func()) {
+	if d, ok := w.transit(from, to); ok {
+		w.after(d, arrive)
+		if !w.calm && w.chance(w.repeat) {
+			w.stats["message repeated"]++
+			w.after(d+w.upTo(pick(w, 20*time.Millisecond, 3*time.Second)), arrive)
+		}
+	}
+}
+
+// send delivers a request to whichever process has the address when it arrives.
+func (p *process) send(to brokerkit.BrokerID, handle func(*process)) {
+	p.w.carry(p.id, to, func() {
+		if q := p.w.machine(to).process; q != nil {
+			q.after(0, func() { handle(q) })
+		}
+	})
+}
+
+// reply delivers an answer to the process that asked, and to no successor.
+func (p *process) reply(to *process, handle func()) {
+	p.w.carry(p.id, to.id, func() { to.after(0, handle) })
+}
+
+// askStore runs do in the store, and then either done or, if no reply comes in time,
+// failed. In that case do may have run, may never run, or may yet run.
+func (p *process) askStore(do, done, failed func()) {
+	w, settled := p.w, false
+	settle := func(with func()) func() {
+		return func() {
+			if !settled {
+				settled = true
+				with()
+			}
+		}
+	}
+	p.after(patience, settle(failed))
+	if d, ok := w.transit(p.id, storeID); ok {
+		w.after(d, func() {
+			do()
+			if d, ok := w.transit(storeID, p.id); ok {
+				p.after(d, settle(done))
+			}
+		})
+	}
+}
+
+// loop repeats a call: at once after its reply, and after a timeout without one.
+type loop struct{ round int }
+
+// begin starts a round, which ends any other. It returns a function that reports
+// whether this round is still the latest.
+func (l *loop) begin(p *process, timeout time.Duration, again func()) (latest func() bool) {
+	l.round++
+	round := l.round
+	latest = func() bool { return l.round == round }
+	p.after(timeout, func() {
+		if latest() {
+			again()
+		}
+	})
+	return latest
+}

@@ -1,0 +1,212 @@
+// Package sim runs a whole cluster from one seed, on one goroutine and a clock of
+// its own.
+//
+// Every decision is made by the real replicacore and controllercore. Around them
+// stand models of what their drivers own: logs, the store, the network and the
+// processes. The models behave as badly as the real things can, and an oracle that
+// sees everything checks the promises of replication after each step.
+//
+// A run has two parts. First faults strike at random while producers write. Then
+// the faults stop, and every ISR must fill and every partition commit again.
+package sim
+
+import (
+	"container/heap"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+const (
+	topic = "t"
+
+	faultsFor = 12 * time.Second
+	healLimit = 30 * time.Second
+	// maxSteps ends a run that spins without letting time pass.
+	maxSteps = 500_000
+
+	sessionTimeout = 1500 * time.Millisecond
+	heartbeatEvery = 400 * time.Millisecond
+	maxLag         = time.Second
+	// longPoll is how long a fetch or a poll waits for news.
+	longPoll = 400 * time.Millisecond
+	// patience is how long any other call waits for its reply.
+	patience = 300 * time.Millisecond
+)
+
+// Stats counts the notable events of a run, by name.
+type Stats map[string]int
+
+// Run simulates the cluster that a seed describes, and returns the first broken
+// promise. Unless trace is nil, it tells there what happens.
+func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
+	w := newWorld(seed, trace)
+	defer func() {
+		if cause := recover(); cause != nil {
+			stats, err = w.stats, fmt.Errorf("at %v: panic: %v\n%s", w.clock, cause, debug.Stack())
+		}
+	}()
+	w.begin()
+	steps := 0
+	for ; w.err == nil && !w.finished; steps++ {
+		next := heap.Pop(&w.queue).(*event)
+		w.clock = next.at
+		w.step(next)
+		if steps == maxSteps {
+			w.failf("the cluster is still busy after %d steps", steps)
+		}
+	}
+	w.stats["steps"] = steps
+	return w.stats, w.err
+}
+
+// scenario is what differs between seeds, besides the order of events.
+type scenario struct {
+	brokers, partitions, replicas, minISR int
+	// lazy counts records as safe before they are synced.
+	lazy bool
+	// unclean is unclean.leader.election.enable.
+	unclean bool
+	// loss, repeat and delay are each message's chances of those fates.
+	loss, repeat, delay float64
+	// These are the longest pauses between events of each kind. Zero turns retention off.
+	faultGap, produceGap, retentionGap time.Duration
+	// quiet stops the producers while the cluster heals.
+	quiet bool
+}
+
+type world struct {
+	scenario
+	rng   *rand.Rand
+	clock time.Duration
+	queue queue
+	// scheduled orders the events of one instant.
+	scheduled int
+
+	machines []*machine // broker N is at N-1
+	network  network
+	store    *store
+	ledgers  []*ledger // by partition
+	settings map[string]string
+	faults   []func()
+	// calm is set before the faults begin and after they end.
+	calm     bool
+	records  int32
+	finished bool
+
+	trace io.Writer
+	stats Stats
+	err   error
+}
+
+func newWorld(seed uint64, trace io.Writer) *world {
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), calm: true, trace: trace, stats: Stats{}}
+	w.scenario = scenario{
+		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 1, 1, 2), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2),
+		lazy: w.chance(0.2), unclean: w.chance(0.2), quiet: w.chance(0.5),
+		loss: pick(w, 0, 0.01, 0.05), repeat: pick(w, 0, 0.02, 0.1), delay: pick(w, 0, 0.02, 0.1),
+		faultGap:     pick(w, 400*time.Millisecond, time.Second, 2*time.Second),
+		produceGap:   pick(w, 100*time.Millisecond, 300*time.Millisecond, time.Second),
+		retentionGap: pick(w, 0, 0, 30*time.Millisecond, 2*time.Second),
+	}
+	w.settings = map[string]string{
+		"broker.session.timeout.ms":               strconv.FormatInt(sessionTimeout.Milliseconds(), 10),
+		"unclean.leader.election.enable":          strconv.FormatBool(w.unclean),
+		"leader.imbalance.check.interval.seconds": pick(w, "3", "300"),
+	}
+	w.network = newNetwork(w.brokers)
+	w.store = newStore(w)
+	for i := range w.partitions {
+		w.ledgers = append(w.ledgers, newLedger(w, int32(i)))
+	}
+	for i := range w.brokers {
+		m := &machine{w: w, id: brokerkit.BrokerID(i + 1)}
+		m.newDisk()
+		w.machines = append(w.machines, m)
+	}
+	w.tracef("seed %d: %+v", seed, w.scenario)
+	return w
+}
+
+func (w *world) now() time.Time { return time.Unix(1e9, 0).Add(w.clock) }
+
+func (w *world) machine(id brokerkit.BrokerID) *machine { return w.machines[id-1] }
+
+func (w *world) chance(p float64) bool { return p > 0 && w.rng.Float64() < p }
+
+// upTo returns a positive duration of at most d.
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.rng.Int64N(int64(d/time.Microsecond))+1) * time.Microsecond
+}
+
+func pick[T any](w *world, from ...T) T { return from[w.rng.IntN(len(from))] }
+
+func (w *world) tracef(format string, args ...any) {
+	if w.trace != nil {
+		fmt.Fprintf(w.trace, "%10.6f %s\n", w.clock.Seconds(), fmt.Sprintf(format, args...))
+	}
+}
+
+// note counts an event and traces it.
+func (w *world) note(what, format string, args ...any) {
+	w.stats[what]++
+	w.tracef(what+": "+format, args...)
+}
+
+func (w *world) failf(format string, args ...any) {
+	if w.err == nil {
+		w.err = fmt.Errorf("at %v: %w", w.clock, fmt.Errorf(format, args...))
+	}
+}
+
+type event struct {
+	at    time.Duration
+	order int
+	// in is the process that the event happens in, or nil for the world outside.
+	in *process
+	do func()
+}
+
+func (w *world) after(d time.Duration, do func()) { w.schedule(d, nil, do) }
+
+func (w *world) schedule(d time.Duration, in *process, do func()) {
+	w.scheduled++
+	heap.Push(&w.queue, &event{w.clock + max(d, 0), w.scheduled, in, do})
+}
+
+// step runs one event and checks whatever it changed. A process that wakes from a
+// pause finds its events in any order.
+func (w *world) step(e *event) {
+	switch p := e.in; {
+	case p != nil && p.dead:
+	case p != nil && p.pausedUntil > w.clock:
+		w.schedule(p.pausedUntil-w.clock+w.upTo(5*time.Millisecond), p, e.do)
+	default:
+		e.do()
+		for _, l := range w.ledgers {
+			l.check()
+		}
+	}
+}
+
+type queue []*event
+
+func (q queue) Len() int      { return len(q) }
+func (q queue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *queue) Push(e any)   { *q = append(*q, e.(*event)) }
+
+func (q queue) Less(i, j int) bool {
+	return q[i].at < q[j].at || q[i].at == q[j].at && q[i].order < q[j].order
+}
+
+func (q *queue) Pop() any {
+	last := len(*q) - 1
+	e := (*q)[last]
+	*q = (*q)[:last]
+	return e
+}

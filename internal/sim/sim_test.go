@@ -1,0 +1,93 @@
+package sim
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const defaultSeeds = 1000
+
+var (
+	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
+	firstSeed = flag.Uint64("first", 1, "the first of those seeds")
+	oneSeed   = flag.Uint64("seed", 0, "run only this seed, and print what happens")
+)
+
+// expected lists what must happen in at least one seed of every hundred, or the
+// simulation has stopped reaching it.
+var expected = []string{
+	"message lost", "message delayed", "message repeated", "one-way partition", "two-way partition", "pause",
+	"kill", "power cut", "blackout", "unsynced records lost", "disk wiped", "log damaged", "disk failed", "leader found damage",
+	"session expired", "registered again", "controlled shutdown", "retention",
+	"controller elected", "zombie controller fenced", "write landed after its term", "delta refused",
+	"clean election", "unclean election", "forgetful leader", "partition offline", "reassignment ended", "replica removed",
+	"ISR grew", "ISR shrank", "proposal stale", "proposal ineligible",
+	"truncation", "reset", "refill", "salvage", "fetch refused", "answer outdated", "deposed leader committed",
+	"produce acknowledged", "produce failed", "append refused",
+}
+
+func TestSimulation(t *testing.T) {
+	if *oneSeed != 0 {
+		_, err := Run(*oneSeed, os.Stdout)
+		require.NoError(t, err)
+		return
+	}
+	var mu sync.Mutex
+	events, reached, failures := Stats{}, Stats{}, 0
+	var running sync.WaitGroup
+	workers := uint64(runtime.GOMAXPROCS(0))
+	for worker := range workers {
+		running.Go(func() {
+			for seed := *firstSeed + worker; seed < *firstSeed+*seeds; seed += workers {
+				stats, err := Run(seed, nil)
+				mu.Lock()
+				for what, n := range stats {
+					events[what] += n
+					reached[what]++
+				}
+				if err != nil {
+					if failures++; failures <= 10 {
+						t.Errorf("%v\nreplay: go test ./internal/sim -run TestSimulation -seed %d", err, seed)
+					}
+				}
+				mu.Unlock()
+			}
+		})
+	}
+	running.Wait()
+	require.Zero(t, failures, "seeds that failed, of %d", *seeds)
+
+	for _, what := range slices.Sorted(maps.Keys(events)) {
+		t.Logf("%-28s %9d times in %d seeds", what, events[what], reached[what])
+	}
+	if *seeds >= defaultSeeds {
+		for _, what := range expected {
+			require.GreaterOrEqual(t, reached[what], int(*seeds/100), "seeds with %q", what)
+		}
+	}
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	traces := map[string]bool{}
+	for seed := uint64(1); seed <= 20; seed++ {
+		var first, second bytes.Buffer
+		stats, err := Run(seed, &first)
+		again, errAgain := Run(seed, &second)
+		untraced, _ := Run(seed, nil)
+		require.Equal(t, first.String(), second.String())
+		require.Equal(t, fmt.Sprint(err), fmt.Sprint(errAgain))
+		require.Equal(t, stats, again)
+		require.Equal(t, stats, untraced, "tracing changed the run")
+		traces[first.String()] = true
+	}
+	require.Len(t, traces, 20)
+}
