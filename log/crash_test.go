@@ -15,7 +15,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-var workloads = flag.Uint64("workloads", 2, "how many random workloads meet a fault at each of their calls")
+var workloads = flag.Uint64("workloads", 5, "how many random workloads meet a fault at each of their calls")
 
 const workloadSteps = 36
 
@@ -154,6 +154,7 @@ func TestFailingEachCallInTurnLosesNothingAcknowledged(t *testing.T) {
 			return l
 		}
 		l, m := openAgain(), model{}
+		defer func() { _ = l.Close() }()
 		for i := range workloadSteps {
 			s := randomStep(rng, m)
 			models := []model{s.after}
@@ -180,4 +181,32 @@ func TestFailingEachCallInTurnLosesNothingAcknowledged(t *testing.T) {
 		requireSurvivor(t, rng, after, opts, []model{m})
 		return reached
 	})
+}
+
+func TestALazyLogKeepsAPrefixOfWholeAppendsThatCoversWhatWasSynced(t *testing.T) {
+	for seed := range uint64(150) {
+		synctest.Test(t, func(t *testing.T) {
+			rng, disk, gate := rand.New(rand.NewPCG(seed, 5)), vfs.NewMem(), make(chan struct{})
+			opts := log.Options{FS: disk, SegmentBytes: 8 * filledBatch, SyncRecords: log.SyncNever}
+			l := open(t, dir, opts)
+			defer close(gate)
+			fill(t, l, rng.IntN(20))
+			require.NoError(t, l.Sync())
+			synctest.Wait()
+			disk.Intercept(func(c vfs.Call) error {
+				if c.Op == vfs.OpSync && strings.HasSuffix(c.Name, ".log") {
+					<-gate // so that several segments are unsynced at once
+				}
+				return nil
+			})
+			fill(t, l, 40)
+			synctest.Wait()
+
+			opts.FS = disk.PowerLoss(rng)
+			survivor := open(t, dir, opts)
+			require.GreaterOrEqual(t, survivor.EndOffset(), l.SyncedOffset())
+			fill(t, survivor, 10)
+			requireFilled(t, reopen(t, survivor, opts), 0, survivor.EndOffset())
+		})
+	}
 }

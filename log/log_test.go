@@ -178,7 +178,7 @@ func TestLazyPolicies(t *testing.T) {
 			fill(t, byTime, 3)
 			time.Sleep(time.Second - 1)
 			require.Equal(t, 3*round, byTime.SyncedOffset())
-			time.Sleep(2)
+			time.Sleep(2 * time.Nanosecond)
 			require.Equal(t, 3*round+3, byTime.SyncedOffset())
 		}
 

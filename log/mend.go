@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -43,20 +42,32 @@ func (ld *loader) tidy() error {
 			return err
 		}
 	}
+	if ld.mended {
+		if err := ld.relist(); err != nil {
+			return err
+		}
+	}
 	for ext, offsets := range ld.files {
-		temporary := slices.ContainsFunc([]string{".cleaned", ".deleted", ".swap", vfs.TempSuffix}, func(suffix string) bool {
-			return strings.HasSuffix(ext, suffix)
-		})
-		if temporary || ext == extTail && !ld.point.Cutting {
-			if err := ld.removeEach(offsets, ext); err != nil {
-				return err
-			}
+		litter := slices.DeleteFunc(slices.Clone(offsets), func(offset int64) bool { return !ld.isLitter(offset, ext) })
+		if err := ld.removeEach(litter, ext); err != nil {
+			return err
 		}
 	}
 	if !ld.mended {
 		return nil
 	}
 	return ld.relist()
+}
+
+func (ld *loader) isLitter(offset int64, ext string) bool {
+	switch ext {
+	case extTail:
+		return !ld.point.Cutting
+	case extSummary, extIndex, extTimeIndex:
+		// It would be taken to describe a later segment of the same name.
+		return !ld.files.has(offset, extLog)
+	}
+	return slices.Contains([]string{".cleaned", ".deleted", ".swap", vfs.TempSuffix}, filepath.Ext(ext))
 }
 
 func (ld *loader) removeEach(offsets []int64, ext string) error {

@@ -11,7 +11,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// SyncNever, as [Options.SyncRecords], syncs only when a segment is full, on
+// SyncNever is the [Options.SyncRecords] that syncs only when a segment is full, on
 // [Log.Sync] and on Close.
 const SyncNever = math.MaxInt64
 

@@ -17,22 +17,25 @@ import (
 const refreshInterval = 20 * time.Millisecond
 
 // readAsIs reads the log that the files describe, as recovery would leave it.
-func (ld *loader) readAsIs() (err error) {
-	const attempts = 8
-	for range attempts {
-		if err = ld.readOnce(); !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) {
-			return err
+func (ld *loader) readAsIs() error {
+	const longestPause = 128 * time.Millisecond
+	for pause := time.Millisecond; ; pause *= 2 {
+		// A cut in progress, or what looks like damage, may be the writer at work.
+		if last := pause > longestPause; last || !ld.point.Cutting {
+			err := ld.readOnce()
+			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
 		}
-		// That is damage only if the writer did not cause it by changing files meanwhile.
 		for _, s := range ld.segments {
 			s.retire()
 		}
+		time.Sleep(pause)
 		*ld = loader{log: ld.log, dir: ld.dir}
 		if err := ld.survey(); err != nil {
 			return err
 		}
 	}
-	return err
 }
 
 func (ld *loader) readOnce() error {
@@ -49,11 +52,13 @@ func (ld *loader) readOnce() error {
 	}
 	slices.Sort(bases)
 	if c := &ld.point; c.Cutting {
+		// Until the writer finishes, the log ends with the last whole batch before the cut.
 		n, _ := slices.BinarySearch(bases, c.CutAt)
-		if bases = bases[:n]; n == 0 || c.CutAt <= c.Start {
-			bases, c.Start = nil, c.CutAt
+		if bases = bases[:n]; n == 0 || c.CutAt <= c.Start || bases[0] > c.Start {
+			bases, c.Synced = nil, mark{Base: c.Start, Offset: c.Start}
+		} else {
+			c.Synced = mark{Base: bases[n-1]}
 		}
-		c.Synced = mark{Base: c.Start, Offset: c.Start}
 	}
 	if ld.files[extLog] = bases; len(bases) == 0 && ld.point.Synced.Offset == ld.point.Start {
 		if !ld.found {
@@ -68,6 +73,7 @@ func (ld *loader) readOnce() error {
 	if err := ld.readSegments(); err != nil {
 		return err
 	}
+	ld.start = min(ld.start, ld.active().Next)
 	return ld.replay()
 }
 
@@ -92,7 +98,7 @@ func (ld *loader) summary(base int64) (summary, bool, error) {
 		return summary{}, false, nil
 	}
 	s, ok, err := ld.dir.readSummary(base)
-	return s, ok && !(ld.point.Cutting && s.Extent.Next > ld.point.CutAt), err
+	return s, ok && (!ld.point.Cutting || s.Extent.Next <= ld.point.CutAt), err
 }
 
 // openSize keeps the file open, and returns its length.

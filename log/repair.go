@@ -246,7 +246,7 @@ func (r *repairer) lose(from, to int64) {
 	case len(lost) > 0 && lost[len(lost)-1].To == from:
 		lost[len(lost)-1].To = to
 	default:
-		r.repaired.Lost = append(lost, Span{from, to})
+		r.repaired.Lost = append(r.repaired.Lost, Span{from, to})
 	}
 }
 

@@ -149,7 +149,7 @@ func (l *Log) advanceStart(start int64) error {
 	}
 	l.warn("could not save indexes", l.save()) // the snapshot outlives its producers' batches
 	if err := l.commitCheckpoint(func(c *checkpoint) { c.Start = start }); err != nil {
-		return err
+		return errors.Join(err, l.checkpoint.ensureDurable()) // which puts the old start back
 	}
 
 	l.mu.Lock()

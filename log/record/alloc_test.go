@@ -29,7 +29,10 @@ func TestPlainBatchesCostNoAllocation(t *testing.T) {
 	require.Zero(t, fewestAllocs(func() {
 		count = 0
 		data, _ = record.AppendBatch(data[:0], record.BatchOptions{}, recs...)
-		for b := range record.Split(data) {
+		for b, err := range record.Split(data) {
+			if err != nil {
+				return
+			}
 			b, _ = record.Validate(b, record.Rules{RequireKeys: true})
 			_ = b.Scan(0, func(record.Record) bool { count++; return true })
 		}
@@ -38,8 +41,10 @@ func TestPlainBatchesCostNoAllocation(t *testing.T) {
 
 	require.Zero(t, fewestAllocs(func() {
 		count = 0
-		for range record.Batch(data).Records(0) {
-			count++
+		for _, err := range record.Batch(data).Records(0) {
+			if err == nil {
+				count++
+			}
 		}
 	}))
 	require.Equal(t, len(recs), count)

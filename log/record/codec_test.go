@@ -88,7 +88,7 @@ func TestLZ4IsReadWithEveryOptionalField(t *testing.T) {
 func TestWhatJavaCannotDecompressIsRefused(t *testing.T) {
 	recs := []record.Record{{Value: bytes.Repeat([]byte("abc"), 5000)}}
 	for name, b := range map[string]record.Batch{
-		"s2 extensions": compressedBy(record.Snappy, func(src []byte) []byte { return s2.EncodeBetter(nil, src) }, recs...),
+		"s2 extensions": compressedBy(record.Snappy, func(src []byte) []byte { return s2.EncodeBetter(nil, src) }, recs...), //nolint:staticcheck // the format under test
 		"lz4 legacy":    compressedBy(record.LZ4, func(src []byte) []byte { return lz4Frame(t, src, lz4.LegacyOption(true)) }, recs...),
 		"two lz4 frames": compressedBy(record.LZ4, func(src []byte) []byte {
 			return slices.Concat(lz4Frame(t, src[:10]), lz4Frame(t, src[10:]))

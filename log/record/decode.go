@@ -64,6 +64,7 @@ type cursor struct {
 	err     error
 
 	// The current record.
+	length      int // without the field that holds it
 	offsetDelta int32
 	timestamp   int64 // as the producer wrote it
 	key, value  []byte
@@ -152,7 +153,7 @@ func (c *cursor) parse() (problem string) {
 	if offsetDelta <= int(c.offsetDelta) || offsetDelta > int(c.batch.lastOffsetDelta()) {
 		return "has an offset out of order or outside the batch"
 	}
-	c.offsetDelta = int32(offsetDelta)
+	c.length, c.offsetDelta = length, int32(offsetDelta)
 	c.timestamp = c.batch.int64At(baseTimestampAt) + timestampDelta
 	return ""
 }

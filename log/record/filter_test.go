@@ -106,3 +106,20 @@ func TestFilterDoesNotHideDamageUnderANewChecksum(t *testing.T) {
 	_, err := b.Filter(nil, record.FilterOptions{}, func(r record.Record) bool { return r.Offset > 0 })
 	require.ErrorIs(t, err, record.ErrCorrupt)
 }
+
+func TestPrefixEndsABatchEarly(t *testing.T) {
+	recs := []record.Record{{Value: []byte("a")}, {Value: []byte("b")}, {Value: []byte("c")}}
+	opts := record.BatchOptions{Codec: record.Gzip, Producer: &record.Producer{ID: 1, Sequence: 5}}
+	whole, err := record.AppendBatch(nil, opts, recs...)
+	require.NoError(t, err)
+	want, err := record.AppendBatch(nil, opts, recs[:2]...)
+	require.NoError(t, err)
+
+	got, err := record.Batch(whole).Prefix(nil, 2, 0)
+	require.NoError(t, err)
+	require.Equal(t, want, got)
+	for _, end := range []int64{0, 3} {
+		_, err := record.Batch(whole).Prefix(nil, end, 0)
+		require.ErrorIs(t, err, record.ErrInvalid)
+	}
+}

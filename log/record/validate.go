@@ -16,6 +16,9 @@ type Rules struct {
 	// MaxDecompressed limits the records of a compressed batch. Zero selects
 	// [DefaultMaxDecompressed].
 	MaxDecompressed int
+	// MaxRecordBytes limits each record of a compressed batch, once decompressed
+	// (max.decompressed.message.bytes). Zero means no limit.
+	MaxRecordBytes int
 	// RequireKeys refuses records with a nil key (cleanup.policy=compact).
 	RequireKeys bool
 	// Earliest and Latest, unless zero, are the bounds of a record's time
@@ -137,12 +140,18 @@ func (r *Rules) checkRecords(c *cursor) (latest int64, err error) {
 	if r.AppendTime.IsZero() && !r.Latest.IsZero() {
 		high = r.Latest.UnixMilli()
 	}
+	longest := math.MaxInt
+	if r.MaxRecordBytes > 0 && c.batch.Codec() != None {
+		longest = r.MaxRecordBytes
+	}
 	var rejections []Rejection
 	kind := ErrInvalid
 	latest = NoTimestamp
 	for c.next() {
 		latest = max(latest, c.timestamp)
 		switch {
+		case c.length > longest:
+			return 0, errorf(ErrInvalid, "record %d has %d bytes once decompressed, over the limit of %d", c.index, c.length, longest)
 		case r.RequireKeys && c.key == nil:
 			if len(rejections) < maxRejections {
 				rejections = append(rejections, Rejection{c.index, "has no key, which a compacted topic needs"})
