@@ -20,6 +20,12 @@ type progress struct {
 	brokerEpoch int64
 	// Up to safe, the follower's log equals the leader's and survives a crash.
 	start, safe int64
+	// cuts is the highest count in the follower's positions. One with a lower count
+	// describes a log that is gone.
+	cuts int32
+	// matched is set once the follower's log was found to be a prefix of the leader's.
+	// It stays one, and is never again told to give up what it has been credited with.
+	matched bool
 
 	// caughtUp is the last time at which the leader had nothing safe that the
 	// follower has not now. Lag is measured against the leader's safe end, not its
@@ -106,18 +112,23 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 	case at.BrokerEpoch < max(f.brokerEpoch, r.env.Peers[from].Epoch):
 		return Answer{}, 0, ErrStaleBroker
 	case at.BrokerEpoch > f.brokerEpoch:
-		f.brokerEpoch = at.BrokerEpoch
+		f.brokerEpoch, f.matched = at.BrokerEpoch, false
 		f.forget()
+	case at.Cuts < f.cuts:
+		// Should the follower have begun counting anew, a cut of nothing moves it on.
+		return Answer{Verb: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}}, 0, nil
 	}
+	f.cuts = at.Cuts
 	if f.order.Verb != Append && f.orderedAt.sameLog(at) {
 		return f.order, 0, nil
 	}
-	if order := r.compare(from, at); order.Verb != Append {
+	if order := r.compare(f, at); order.Verb != Append {
 		f.order, f.orderedAt = order, at
 		return order, 0, nil
 	}
 
 	r.noteSafeEnd(now)
+	f.matched = true
 	f.start, f.safe = max(f.start, at.Start), max(f.safe, min(at.Safe, at.End))
 	if f.safe >= f.mark {
 		f.caughtUp, f.mark, f.markedAt = f.markedAt, r.term.safe, now
@@ -130,17 +141,18 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 }
 
 // compare decides whether a follower's log is a prefix of the leader's.
-func (r *Replica) compare(from brokerkit.BrokerID, at Position) Answer {
+func (r *Replica) compare(f *progress, at Position) Answer {
 	start := r.log.StartOffset()
 	reset := Answer{Verb: Reset, Start: start}
 	switch {
+	case f.matched && start <= at.End && at.End <= r.log.EndOffset():
 	case at.End <= start && at.Start < start:
 		return reset
 	case at.Start < at.End:
 		if shared, diverges := r.Diverges(at.End, at.LastEpoch); diverges {
 			return Answer{Verb: Truncate, Shared: shared}
 		}
-	case at.End > r.log.EndOffset(), at.End > start && !r.mayBeInISR(from):
+	case at.End > r.log.EndOffset(), at.End > start && !r.mayBeInISR(f.id):
 		// An empty log has no epoch to compare. Outside the ISR, its offset may come
 		// from a history that an unclean election has ended.
 		return reset
