@@ -116,6 +116,8 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 		case err != nil:
 		case b.LastOffset() < next || b.BaseOffset() < next && !empty:
 			err = fmt.Errorf("%w: it holds offsets %d to %d, and the log has reached %d", record.ErrInvalid, b.BaseOffset(), b.LastOffset(), next)
+		case b.LastOffset() >= math.MaxInt64-1:
+			err = fmt.Errorf("no offsets are left after %d", b.BaseOffset())
 		case b.LeaderEpoch() < epoch:
 			err = fmt.Errorf("%w: its leader epoch is %d, and the log has reached %d", record.ErrInvalid, b.LeaderEpoch(), epoch)
 		default:

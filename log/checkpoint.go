@@ -112,6 +112,13 @@ func (c *checkpointFile) adopt(value checkpoint) {
 	c.value = value
 }
 
+// forgetEpochs stops vouching for the file of epochs, so that the next save writes it.
+func (c *checkpointFile) forgetEpochs() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.value.EpochsSum = 0
+}
+
 // write changes the checkpoint without syncing it.
 func (c *checkpointFile) write(change func(*checkpoint)) error {
 	c.mu.Lock()
@@ -124,6 +131,16 @@ func (c *checkpointFile) commit(change func(*checkpoint)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.updateLocked(change, true)
+}
+
+// insist is commit for a change that stands even after an error, for ensureDurable to
+// try again.
+func (c *checkpointFile) insist(change func(*checkpoint)) error {
+	c.mu.Lock()
+	change(&c.value)
+	c.durable = false
+	c.mu.Unlock()
+	return c.ensureDurable()
 }
 
 // ensureDurable commits the present value, unless any has been committed.

@@ -9,8 +9,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// errOvertaken ends a step of compaction whose segments have been deleted or cut.
-var errOvertaken = errors.New("the log changed under compaction")
+// errOvertaken ends work whose segments have been deleted or cut, so that it begins again.
+var errOvertaken = errors.New("the log changed meanwhile")
 
 // pass is one round of compaction. It maps the keys of as much of the uncompacted log
 // as memory allows, then rewrites every segment up to there, oldest first.
@@ -43,8 +43,10 @@ func (l *Log) compact(ctx context.Context, force bool) error {
 				return err
 			}
 		}
+		l.filing.take() // in the middle of a cut, the count is new and the segments are old
 		point := l.checkpoint.get()
 		from, to, due := l.dirtyRange(point, opts, now)
+		l.filing.give()
 		if !due && (!force || from >= to) {
 			return nil
 		}

@@ -210,3 +210,38 @@ func TestALazyLogKeepsAPrefixOfWholeAppendsThatCoversWhatWasSynced(t *testing.T)
 		})
 	}
 }
+
+// The random workloads seldom merge segments, and draw few outcomes of each failure.
+func TestCuttingThePowerAtEachCallOfACompactionKeepsTheLatestOfEachKey(t *testing.T) {
+	t.Parallel()
+	for n, reached := 0, true; reached; n++ {
+		synctest.Test(t, func(t *testing.T) {
+			disk := vfs.NewMem()
+			opts := log.Options{FS: disk, Compact: true}
+			l := open(t, dir, opts)
+			for _, segment := range [][]string{{"a=1", "b=1"}, {"a=2", "c=1"}, {"b=2", "c=2"}} {
+				put(t, l, segment...)
+				require.NoError(t, l.Roll())
+				synctest.Wait()
+			}
+			m := model{0, 6, readAll(t, l)}
+			require.NoError(t, l.Close())
+			l = open(t, dir, opts)
+			interrupted := interrupt(disk, n, func() { disk.PowerLoss(nil) })
+			models := []model{m}
+			if l.Clean(t.Context()) == nil {
+				// Nothing that compaction left undone may come back after a deletion.
+				if models = append(models, m.within(6, 6)); l.DeleteBefore(6) == nil {
+					models = models[1:]
+				}
+			}
+			reached = interrupted()
+			for draw := range uint64(48) {
+				opts.FS = disk.PowerLoss(rand.New(rand.NewPCG(draw, uint64(n))))
+				survivor := open(t, dir, opts)
+				requireOneOf(t, survivor, opts, models...)
+				require.NoError(t, survivor.Close())
+			}
+		})
+	}
+}

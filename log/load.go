@@ -238,6 +238,8 @@ func (ld *loader) replay() error {
 	from := first
 	if saved, ok := decodeEpochs(text); ok && ld.found && checksum(text) == ld.point.EpochsSum {
 		from, ld.epochs = producersFrom, saved.within(first, producersFrom)
+	} else {
+		ld.log.checkpoint.forgetEpochs()
 	}
 	for i := ld.find(from); i < len(ld.segments) && from < end; i++ {
 		s := ld.segments[i]
@@ -256,6 +258,7 @@ func (ld *loader) replay() error {
 		}
 	}
 	ld.epochs = ld.epochs.within(ld.start, end)
+	ld.producers.reprieve(now, ld.log.options().ProducerExpiry)
 	return nil
 }
 

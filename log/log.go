@@ -200,8 +200,8 @@ func (l *Log) Err() error {
 func (l *Log) fail(cause error) error {
 	l.mu.Lock()
 	if l.failure == nil {
+		defer l.pool.opts.Logger.Error("a log has failed", "dir", l.dir.path, "err", cause) // once mu is free
 		l.failure = fmt.Errorf("%w: %w", ErrFailed, cause)
-		l.pool.opts.Logger.Error("a log has failed", "dir", l.dir.path, "err", cause)
 		l.wakeReadersLocked()
 		l.scheduleSyncLocked() // which releases whoever waits for one, and calls OnSync
 	}
@@ -261,6 +261,8 @@ func (l *Log) release() (err error) {
 	if !l.readOnly {
 		if err = l.syncNow(); err == nil {
 			l.warn("could not save indexes: the next open will be slower", l.saveAll())
+		} else {
+			l.warn("could not note a failed sync", l.checkpoint.ensureDurable())
 		}
 	}
 	l.retireAll()

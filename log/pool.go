@@ -120,7 +120,7 @@ func (p *Pool) Open(name string, opts Options) (*Log, error) {
 }
 
 func (p *Pool) path(name string) (string, error) {
-	if !filepath.IsLocal(name) || name == "." || strings.ContainsAny(name, `/\`) || removed.MatchString(name) {
+	if !filepath.IsLocal(name) || name == "." || name == poolLockName || strings.ContainsAny(name, `/\`) || removed.MatchString(name) {
 		return "", fmt.Errorf("%q cannot be the name of a log's directory: %w", name, fs.ErrInvalid)
 	}
 	return filepath.Join(p.dir, name), nil

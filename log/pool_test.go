@@ -227,3 +227,40 @@ func TestReadOnlyOpensBesideABusyWriter(t *testing.T) {
 		require.NoError(t, l.Close())
 	}
 }
+
+func TestAPoolsLockIsNoLog(t *testing.T) {
+	pool := openPool(t, "/data", log.PoolOptions{FS: vfs.NewMem()})
+	require.ErrorIs(t, pool.Remove(".pool.lock"), fs.ErrInvalid)
+}
+
+func TestANewLogsDirectoryIsDurableWithItsFirstRecord(t *testing.T) {
+	disk := vfs.NewMem()
+	l, err := openPool(t, "/data", log.PoolOptions{FS: disk}).Open("orders", log.Options{})
+	require.NoError(t, err)
+	fill(t, l, 1)
+	requireFilled(t, open(t, dir, log.Options{FS: disk.PowerLoss(nil)}), 0, 1)
+}
+
+func TestReadOnlyNoticesATruncationWhileItReadsTheDirectory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		writer := open(t, dir, log.Options{FS: disk})
+		fill(t, writer, 2)
+		next := follow(t.Context(), t, open(t, dir, log.Options{FS: disk, ReadOnly: true}), 1)
+		_, err := next()
+		require.NoError(t, err)
+		require.NoError(t, writer.Roll())
+		synctest.Wait()
+		var lists atomic.Int64
+		disk.Intercept(func(c vfs.Call) error {
+			// The first shows the reader a new segment, and the second is to read them all again.
+			if c.Op == vfs.OpList && lists.Add(1) == 2 {
+				require.NoError(t, writer.TruncateEnd(1))
+				fill(t, writer, 5)
+			}
+			return nil
+		})
+		_, err = next()
+		require.ErrorIs(t, err, log.ErrTruncated)
+	})
+}

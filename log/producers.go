@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -14,6 +15,8 @@ const (
 	rememberedBatches = 5
 	// maxProducers bounds a log's table. Past it, the idler half is forgotten.
 	maxProducers = 1 << 17
+	// retryWindow outlasts a producer's retries, which by default end after two minutes.
+	retryWindow = 10 * time.Minute
 )
 
 // producers holds the latest batches of idempotent producers (KIP-98), by id.
@@ -128,6 +131,15 @@ func (ps producers) lastOffsets() []int64 {
 	}
 	slices.Sort(offsets)
 	return offsets
+}
+
+// reprieve keeps producers that were read from disk for as long as they may retry. Only
+// their records' times say when they last wrote, and those can be of any age.
+func (ps producers) reprieve(now int64, expiry time.Duration) {
+	earliest := now - max(expiry-retryWindow, 0).Milliseconds()
+	for _, p := range ps {
+		p.seen = max(p.seen, earliest)
+	}
 }
 
 func (ps producers) expire(before int64) {

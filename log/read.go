@@ -91,7 +91,7 @@ func (l *Log) steadily(read func() error) error {
 // is returned whatever its size. The next read should begin at next.
 //
 // The region stays readable, even if its records are deleted, until the caller closes
-// it. Its checksums are not verified.
+// it; only a truncation inside it makes it fail. Its checksums are not verified.
 func (l *Log) Read(from, limit int64, maxBytes int, atLeastOne bool) (region zerocopy.Region, next int64, err error) {
 	buffer := buffers.Get().(*[]byte)
 	defer releaseBuffer(buffer)

@@ -23,7 +23,10 @@ func (ld *loader) readAsIs() error {
 		// A cut in progress, or what looks like damage, may be the writer at work.
 		if last := pause > longestPause; last || !ld.point.Cutting {
 			err := ld.readOnce()
-			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) {
+			if err == nil && !last {
+				err = ld.checkUncut()
+			}
+			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errOvertaken) {
 				return err
 			}
 		}
@@ -75,6 +78,16 @@ func (ld *loader) readOnce() error {
 	}
 	ld.start = min(ld.start, ld.active().Next)
 	return ld.replay()
+}
+
+// checkUncut returns errOvertaken if the writer has begun a cut since the survey. What
+// was read may then be from both before and after it.
+func (ld *loader) checkUncut() error {
+	point, _, err := ld.dir.readCheckpoint()
+	if err == nil && point.Cuts != ld.point.Cuts {
+		return errOvertaken
+	}
+	return err
 }
 
 // fileSize is the first that the loader asks about a segment.

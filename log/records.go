@@ -19,24 +19,20 @@ import (
 // A record is yielded only once it is below [Log.SafeOffset]. Its memory is the caller's
 // to keep, though it shares an allocation with its neighbours.
 func (l *Log) Records(from int64) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
-		err := l.refresh()
-		if err == nil {
-			err = l.stream(context.Background(), from, l.EndOffset(), yield)
-		}
-		if err != nil {
-			yield(Record{}, l.wrap(err))
-		}
-	}
+	return l.iterate(context.Background(), from, false)
 }
 
 // Follow is like [Log.Records] but waits for more, until the context ends or the log
 // closes, which it reports as errors.
 func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
+	return l.iterate(ctx, from, true)
+}
+
+func (l *Log) iterate(ctx context.Context, from int64, follow bool) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		err := l.refresh()
 		if err == nil {
-			err = l.stream(ctx, from, noBound, yield)
+			err = l.stream(ctx, from, follow, yield)
 		}
 		if err != nil {
 			yield(Record{}, l.wrap(err))
@@ -44,9 +40,17 @@ func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
 	}
 }
 
-// stream yields the records from one offset to just below another.
-func (l *Log) stream(ctx context.Context, from, end int64, yield func(Record, error) bool) error {
-	c := l.newCursor(from, from)
+// stream yields the records from an offset to the present end or, to follow, for ever.
+func (l *Log) stream(ctx context.Context, from int64, follow bool, yield func(Record, error) bool) error {
+	// The cursor and the end are taken together, so that no cut falls between them.
+	if err := l.lockToRead(); err != nil {
+		return err
+	}
+	c, end := l.newCursor(from, from), l.active().Next
+	l.mu.Unlock()
+	if follow {
+		end = noBound
+	}
 	c.scan.lend = true
 	defer c.close()
 	for {

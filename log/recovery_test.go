@@ -294,3 +294,31 @@ func TestALargeActiveSegmentResumesFromItsSavedIndex(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, recs, 110)
 }
+
+func TestALostFileOfEpochsIsWrittenAgain(t *testing.T) {
+	opts, name := threeSegments(t), filepath.Join(dir, "leader-epoch-checkpoint")
+	sound := readFile(t, opts.FS, name)
+	require.NoError(t, opts.FS.Remove(name))
+	open(t, dir, opts)
+	require.Equal(t, sound, readFile(t, opts.FS, name))
+}
+
+func TestAFailedSyncThatCouldNotBeNotedIsNotedOnClose(t *testing.T) {
+	disk := vfs.NewMem()
+	opts := log.Options{FS: disk}
+	l := open(t, dir, opts)
+	fill(t, l, 3)
+	disk.Intercept(func(c vfs.Call) error {
+		if c.Op == vfs.OpSync || strings.HasSuffix(c.Name, "log-checkpoint") {
+			return vfs.ErrInjected
+		}
+		return nil
+	})
+	_, err := l.Append(log.Record{})
+	require.ErrorIs(t, err, log.ErrFailed)
+	disk.Intercept(nil)
+	require.ErrorIs(t, l.Close(), log.ErrFailed)
+
+	fill(t, open(t, dir, opts), 2)
+	requireFilled(t, open(t, dir, log.Options{FS: disk.PowerLoss(nil)}), 0, 5)
+}

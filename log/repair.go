@@ -1,11 +1,13 @@
 package log
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"slices"
 
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // Repaired is what [Repair] gave up.
@@ -24,6 +26,9 @@ type Span struct{ From, To int64 }
 // where it is known to have been, so that lost offsets are not used twice. The log must
 // not be open.
 func Repair(dir string, opts Options) (Repaired, error) {
+	if _, err := cmp.Or(opts.FS, vfs.OS()).Stat(dir); err != nil {
+		return Repaired{}, wrap(dir, err)
+	}
 	p, err := openPrivatePool(dir, opts)
 	if err != nil {
 		return Repaired{}, wrap(dir, err)
@@ -97,12 +102,6 @@ func (r *repairer) run() error {
 
 // conclude begins a new segment at the end, and puts the recovery point there.
 func (r *repairer) conclude(lastBase, end int64) error {
-	if len(r.repaired.Lost) > 0 {
-		// A batch that is lost must not be taken for written when it is sent again.
-		if err := r.removeEach(r.files[extSnapshot], extSnapshot); err != nil {
-			return err
-		}
-	}
 	if end > lastBase {
 		if err := r.dir.create(r.dir.file(end, extLog)); err != nil {
 			return err
@@ -127,7 +126,9 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 	}
 	trial := scan
 	err = trial.each(func(b record.Batch) error {
-		r.epoch = b.LeaderEpoch()
+		if r.epoch = b.LeaderEpoch(); !r.decodes(b) {
+			return ErrCorrupt
+		}
 		return nil
 	})
 	switch {
@@ -175,7 +176,17 @@ func (r *repairer) expect(scan *scanner, base, successor int64) (reach int64, er
 	return known.Offset, nil
 }
 
-// salvage copies the sound batches, looking byte by byte for the next after damage.
+// decodes reports false for a batch whose records readers would report as corrupt.
+func (r *repairer) decodes(b record.Batch) bool {
+	for _, err := range b.Records(r.log.options().MaxDecompressedBytes) {
+		if err != nil {
+			return b.Control() || errors.Is(err, record.ErrTooLarge)
+		}
+	}
+	return true
+}
+
+// salvage copies the sound batches, searching for the next after damage.
 func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 	dense, damaged := scan.dense, false
 	for scan.position < scan.size {
@@ -185,7 +196,10 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 		case err != nil:
 			return err
 		case b == nil:
-			scan.position, scan.landing, damaged = scan.position+1, false, true
+			scan.position, scan.landing, damaged = scan.position+scan.damagedLength(reach), false, true
+			continue
+		case !r.decodes(b):
+			damaged = true
 			continue
 		case damaged:
 			r.lose(out.Next, b.BaseOffset())
@@ -215,17 +229,13 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 // soundBatch passes and returns the batch at the scanner's position, or nil if no
 // sound one begins there.
 func (s *scanner) soundBatch() (record.Batch, error) {
-	const magicAt, magic = 16, 2
-	if s.size-s.position < record.HeaderSize {
-		return nil, nil
-	}
-	if data, err := s.peek(record.HeaderSize); err != nil || data[magicAt] != magic {
+	if plausible, err := s.atMagic(); !plausible {
 		return nil, err
 	}
 	b, err := s.header()
 	if err == nil && b.BaseOffset() > s.next {
 		// Either a gap comes first, or the offset is damaged and the next batch overlaps.
-		after := scanner{file: s.file, position: s.position + int64(b.Size()), size: s.size, next: s.next, limit: s.limit}
+		after := s.past(b)
 		if h, _ := after.header(); h != nil && h.BaseOffset() <= b.LastOffset() && h.BaseOffset() > s.next {
 			return nil, nil
 		}
@@ -239,6 +249,40 @@ func (s *scanner) soundBatch() (record.Batch, error) {
 	return b, err
 }
 
+// damagedLength returns how far to move on from a position where no sound batch begins.
+// That is one byte, unless a header there is borne out by what follows its batch: a
+// record's value may look like a batch, so the search keeps out of records if it can.
+func (s *scanner) damagedLength(reach int64) int64 {
+	if plausible, _ := s.atMagic(); !plausible {
+		return 1
+	}
+	h, _ := s.header()
+	if h == nil {
+		return 1
+	}
+	after := s.past(h)
+	next, _ := after.header()
+	if next != nil && next.BaseOffset() == h.LastOffset()+1 || after.position == s.size && h.LastOffset()+1 >= reach {
+		return int64(h.Size())
+	}
+	return 1
+}
+
+// atMagic is a quick test of whether a batch could begin at the scanner's position.
+func (s *scanner) atMagic() (bool, error) {
+	const magicAt, magic = 16, 2
+	if s.size-s.position < record.HeaderSize {
+		return false, nil
+	}
+	data, err := s.peek(record.HeaderSize)
+	return err == nil && data[magicAt] == magic, err
+}
+
+// past returns a scanner for what follows a batch, and does not trust that one's offsets.
+func (s *scanner) past(h record.Batch) scanner {
+	return scanner{file: s.file, position: s.position + int64(h.Size()), size: s.size, next: s.next, limit: s.limit}
+}
+
 func (r *repairer) lose(from, to int64) {
 	lost := r.repaired.Lost
 	switch from = max(from, r.point.Start); {
@@ -250,9 +294,20 @@ func (r *repairer) lose(from, to int64) {
 	}
 }
 
+// forgetProducers keeps a lost batch from being taken for written when it is sent again.
+func (r *repairer) forgetProducers() error {
+	if len(r.repaired.Lost) == 0 {
+		return nil
+	}
+	if err := r.removeEach(r.files[extSnapshot], extSnapshot); err != nil {
+		return err
+	}
+	return r.dir.sync()
+}
+
 // install swaps a salvaged segment in, and can keep the damaged one under another name.
 func (r *repairer) install(out *replacement, keep bool) error {
-	for _, step := range []func() error{out.sync, out.commit, r.dir.sync} {
+	for _, step := range []func() error{out.sync, r.forgetProducers, out.commit, r.dir.sync} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -220,3 +220,23 @@ func TestTheTableOfProducersIsBounded(t *testing.T) {
 		require.Equal(t, remembered, got.Duplicate)
 	}
 }
+
+func TestARetryOfOldRecordsIsRecognisedAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := log.Options{FS: vfs.NewMem()}
+		l := open(t, dir, opts)
+		old, err := record.AppendBatch(nil, record.BatchOptions{Producer: &record.Producer{ID: 7}}, log.Record{Time: time.Now().AddDate(-1, 0, 0)})
+		require.NoError(t, err)
+		isDuplicate := func() bool {
+			got, err := l.AppendAsLeader(old, 0)
+			require.NoError(t, err)
+			return got.Duplicate
+		}
+		require.False(t, isDuplicate())
+		l = reopen(t, l, opts)
+		pass(2 * time.Minute) // as long as Kafka's producer retries
+		require.True(t, isDuplicate())
+		pass(time.Hour)
+		require.False(t, isDuplicate(), "a restart does not renew a producer for good")
+	})
+}

@@ -37,7 +37,8 @@ func (l *Log) DeleteBefore(offset int64) error {
 }
 
 // SetCleanupLimit lets retention and compaction of a log with [Options.HoldCleanup]
-// reach up to an offset. A replica gives its high watermark. It starts at zero.
+// reach up to an offset. A replica gives its high watermark. It starts at zero, and a
+// truncation lowers it.
 func (l *Log) SetCleanupLimit(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -167,7 +167,7 @@ func (l *Log) syncInTurn() error {
 		if err = l.flush(&work); err != nil {
 			// The kernel may now show bytes that it will never write. The next open
 			// must not take them for records.
-			l.warn("could not note a failed sync", l.checkpoint.commit(func(c *checkpoint) { c.beginCut(work.synced.Offset) }))
+			l.warn("could not note a failed sync", l.checkpoint.insist(func(c *checkpoint) { c.beginCut(work.synced.Offset) }))
 			err = l.fail(err)
 		}
 	}

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,8 @@ import (
 // have passed the offset get [ErrTruncated].
 //
 // It reads the segment that holds the offset again, so its cost grows with that one's size.
+// Dividing an append takes room for the part that stays; without it, nothing changes.
+// What compaction has removed does not come back when the record that replaced it goes.
 func (l *Log) TruncateEnd(offset int64) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -85,6 +88,11 @@ func (l *Log) cut(offset int64, reset bool) error {
 	if err := l.syncInTurn(); err != nil {
 		return err
 	}
+	if !reset {
+		if err := l.saveTail(offset); err != nil {
+			return err
+		}
+	}
 	err := l.checkpoint.commit(func(c *checkpoint) {
 		if c.beginCut(offset); reset {
 			c.Start = offset
@@ -93,7 +101,44 @@ func (l *Log) cut(offset int64, reset bool) error {
 	if err != nil {
 		return l.fail(err)
 	}
+	l.mu.Lock()
+	l.cleanupLimit = min(l.cleanupLimit, offset)
+	l.mu.Unlock()
 	return l.reload(offset)
+}
+
+// saveTail writes the part to keep of the batch that a cut divides, if it divides one.
+// That comes before the cut is recorded, so that finishing it needs no room.
+func (l *Log) saveTail(offset int64) error {
+	if offset <= l.StartOffset() || offset >= l.EndOffset() {
+		return nil
+	}
+	v, err := l.pin(offset)
+	if err != nil {
+		return err
+	}
+	defer v.close()
+	scan, b, err := v.scanFrom(offset, seekWindow, nil)
+	if b == nil || b.BaseOffset() >= offset {
+		return err
+	}
+	base := b.BaseOffset()
+	if scan.position == 0 {
+		base = min(base, v.base) // the tail replaces the whole segment
+	}
+	if b, err = scan.read(b); err == nil {
+		b, err = b.Prefix(nil, offset, l.options().MaxDecompressedBytes)
+	}
+	if err != nil {
+		return err
+	}
+	if err = vfs.ReplaceFile(l.dir.fs, l.dir.file(base, extTail), b); err != nil {
+		// If it stayed, the next cut would take it for its own.
+		if undoErr := errors.Join(l.dir.remove(base, extTail), l.dir.sync()); undoErr != nil {
+			return l.fail(errors.Join(err, undoErr))
+		}
+	}
+	return err
 }
 
 // reload reads the log again, and tells readers of a cut at an offset unless that is
@@ -144,14 +189,18 @@ func (ld *loader) finishCut() error {
 	if err := ld.prepare(); err != nil {
 		return err
 	}
-	at, position, hasTail, err := ld.findCut()
+	at, tails := ld.point.CutAt, ld.files[extTail]
+	if len(tails) > 0 {
+		at = tails[0] // which becomes the new segment
+	}
+	position, err := ld.findCut(at)
 	if err != nil {
 		return err
 	}
 	if err := ld.removeFrom(at, position); err != nil {
 		return err
 	}
-	if hasTail {
+	if len(tails) > 0 {
 		err = ld.dir.fs.Rename(ld.dir.file(at, extTail), ld.dir.file(at, extLog))
 	} else {
 		err = ld.dir.create(ld.dir.file(at, extLog))
@@ -163,58 +212,27 @@ func (ld *loader) finishCut() error {
 	return ld.relist()
 }
 
-// findCut returns the base of the new last segment, and the length that the one before
-// is to have, or -1 if that is the length it has. If the cut divides a batch, it saves
-// the part to keep as a tail file, which becomes the new segment.
-func (ld *loader) findCut() (at, position int64, hasTail bool, err error) {
-	at = ld.point.CutAt
-	if tails := ld.files[extTail]; len(tails) > 0 {
-		at, hasTail = tails[0], true
-	}
+// findCut returns the length that the last segment before an offset is to have, or -1
+// if none stays.
+func (ld *loader) findCut(at int64) (position int64, err error) {
 	i, _ := slices.BinarySearch(ld.files[extLog], at)
 	if i == 0 || ld.point.CutAt <= ld.point.Start {
-		return at, -1, hasTail, nil
+		return -1, nil
 	}
-	base := ld.files[extLog][i-1]
-	scan, f, err := ld.dir.scanFile(base, extLog)
+	scan, f, err := ld.dir.scanFile(ld.files[extLog][i-1], extLog)
 	if err != nil {
-		return 0, 0, false, err
+		return 0, err
 	}
 	defer f.Close()
 	// After a failed sync, what follows the cut may be anything.
 	for scan.next < at {
 		h, err := scan.header()
-		switch {
-		case err != nil:
-			return 0, 0, false, err
-		case h == nil || h.BaseOffset() >= at:
-			return at, scan.position, hasTail, nil
-		case h.LastOffset() < at:
-			scan.skip(h)
-			continue
+		if h == nil || h.LastOffset() >= at {
+			return scan.position, err
 		}
-		at, position = h.BaseOffset(), scan.position
-		if position == 0 {
-			position = -1 // the tail replaces the whole segment
-			at = min(at, base)
-		}
-		return at, position, true, ld.saveTail(&scan, at)
+		scan.skip(h)
 	}
-	return at, scan.position, hasTail, nil
-}
-
-func (ld *loader) saveTail(scan *scanner, base int64) error {
-	b, err := scan.header()
-	if err == nil {
-		b, err = scan.read(b)
-	}
-	if err == nil {
-		b, err = b.Prefix(nil, ld.point.CutAt, ld.log.options().MaxDecompressedBytes)
-	}
-	if err != nil {
-		return err
-	}
-	return vfs.ReplaceFile(ld.dir.fs, ld.dir.file(base, extTail), b)
+	return scan.position, nil
 }
 
 // removeFrom durably removes the segments from an offset on and all that describes

@@ -1,0 +1,81 @@
+package log_test
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"io/fs"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+func TestRepairCreatesNoLog(t *testing.T) {
+	disk := vfs.NewMem()
+	_, err := log.Repair(dir, log.Options{FS: disk})
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	_, err = disk.Stat(dir)
+	require.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+func TestRepairTakesNoRecordsValueForABatch(t *testing.T) {
+	for _, after := range []int{0, 4} {
+		opts := log.Options{FS: vfs.NewMem()}
+		l := open(t, dir, opts)
+		_, err := l.Append(log.Record{Value: placed(t, 0, 0, 1+after)})
+		require.NoError(t, err)
+		fill(t, l, after)
+		require.NoError(t, l.Close())
+		editFile(t, opts.FS, segmentFile(0, ".log"), flipBit(30)) // in its time
+
+		repaired, err := log.Repair(dir, opts)
+		require.NoError(t, err)
+		require.Equal(t, []log.Span{{From: 0, To: 1}}, repaired.Lost)
+		l = open(t, dir, opts)
+		require.NoError(t, l.DeleteBefore(1))
+		requireFilled(t, l, 1, int64(1+after))
+	}
+}
+
+func TestRepairGetsPastABadRecordUnderAGoodChecksum(t *testing.T) {
+	opts := log.Options{FS: vfs.NewMem()}
+	l := open(t, dir, opts)
+	bad := batchOf(t, nil, 1)
+	bad[record.HeaderSize] += 2 // the record's length
+	binary.BigEndian.PutUint32(bad[17:], crc32.Checksum(bad[21:], crc32.MakeTable(crc32.Castagnoli)))
+	_, err := l.AppendAsLeader(bad, 0)
+	require.NoError(t, err)
+	fill(t, l, 2)
+	require.NoError(t, l.Close())
+	requireCorrupt(t, opts, segmentFile(0, ".log"), 0)
+
+	repaired, err := log.Repair(dir, opts)
+	require.NoError(t, err)
+	require.Equal(t, []log.Span{{From: 0, To: 1}}, repaired.Lost)
+	require.Equal(t, []int64{1, 2}, offsetsOf(readAll(t, open(t, dir, opts))))
+}
+
+func TestABatchLostToAnInterruptedRepairIsNoDuplicate(t *testing.T) {
+	for n, reached := 0, true; reached; n++ {
+		disk := vfs.NewMem()
+		l := open(t, dir, log.Options{FS: disk})
+		requireSent(t, l, 0, 0, false)
+		require.NoError(t, l.Close())
+		editFile(t, disk, segmentFile(0, ".log"), flipBit(70))
+		interrupted := interrupt(disk, n, func() { disk.PowerLoss(nil) })
+		_, _ = log.Repair(dir, log.Options{FS: disk})
+		reached = interrupted()
+		for draw := range uint64(8) {
+			opts := log.Options{FS: disk.PowerLoss(rand.New(rand.NewPCG(draw, uint64(n))))}
+			_, err := log.Repair(dir, opts)
+			require.NoError(t, err, "call %d", n)
+			l = open(t, dir, opts)
+			requireSent(t, l, 0, 2, false)
+			require.NoError(t, l.Close())
+		}
+	}
+}
