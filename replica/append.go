@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
@@ -37,7 +36,8 @@ type Pending struct {
 	First, Last int64
 	// StartOffset is the log's.
 	StartOffset int64
-	// AppendTime is the records' time if the broker set it, and otherwise zero.
+	// AppendTime is the records' time if the broker set it. Otherwise it is zero,
+	// except that for a duplicate it is, as in Kafka, the original's latest time.
 	AppendTime time.Time
 	// Duplicate is set if an idempotent producer had sent the batch before. The
 	// other fields are then the original's, and Wait waits for it to be committed.
@@ -85,10 +85,11 @@ func (p *Partition) append(data []byte, acks Acks, epoch int32) (Pending, error)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err != nil {
-		return Pending{}, p.appendFailedLocked(err)
+		p.blameDiskLocked(err)
+		return Pending{}, p.wrapLog(err)
 	}
 	pending := Pending{First: appended.First, Last: appended.Last, StartOffset: p.log.StartOffset(), Duplicate: appended.Duplicate}
-	if topic.LogAppendTime {
+	if topic.LogAppendTime || appended.Duplicate {
 		pending.AppendTime = appended.Time
 	}
 	if acks != AcksNone {
@@ -99,20 +100,6 @@ func (p *Partition) append(data []byte, acks Acks, epoch int32) (Pending, error)
 		p.settleLocked(p.core.Tick(time.Now()))
 	}
 	return pending, nil
-}
-
-// appendFailedLocked gives up leadership if the disk is at fault and another
-// replica can take over. A full disk has not failed: it works once there is room.
-func (p *Partition) appendFailedLocked(cause error) error {
-	err := p.wrapLog(cause)
-	if final := p.log.Err(); final != nil {
-		p.failLocked(final)
-	} else if errors.Is(cause, syscall.EIO) || errors.Is(cause, syscall.EROFS) {
-		if len(p.core.State().ISR) > 1 {
-			p.failLocked(cause)
-		}
-	}
-	return err
 }
 
 // Ready reports whether [Pending.Wait] would return at once.

@@ -106,6 +106,10 @@ func (m *Manager) check(u brokerkit.Update) error {
 			return fmt.Errorf("%s has a negative epoch", s.TopicPartition)
 		case !slices.Contains(s.Replicas, m.cfg.ID):
 			return fmt.Errorf("broker %d is not among the replicas of %s, %v", m.cfg.ID, s.TopicPartition, s.Replicas)
+		case slices.ContainsFunc(s.ISR, func(id brokerkit.BrokerID) bool { return !slices.Contains(s.Replicas, id) }):
+			return fmt.Errorf("the ISR of %s, %v, is not all among its replicas, %v", s.TopicPartition, s.ISR, s.Replicas)
+		case s.Leader != brokerkit.NoBroker && !slices.Contains(s.ISR, s.Leader):
+			return fmt.Errorf("the leader of %s, broker %d, is not in its ISR, %v", s.TopicPartition, s.Leader, s.ISR)
 		case m.cfg.Transport == nil && s.Leader != m.cfg.ID && s.Leader != brokerkit.NoBroker:
 			return fmt.Errorf("cannot follow broker %d for %s: no transport is configured", s.Leader, s.TopicPartition)
 		}

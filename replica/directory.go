@@ -74,7 +74,9 @@ func (d *directory) loadCatalog() error {
 
 // survey is what the disk holds under a log's name.
 type survey struct {
-	exists, hasLabel bool
+	exists bool
+	// furnished is set if the directory holds a label and something else.
+	furnished bool
 	// owner is the topic that the files belong to, or zero if nothing says.
 	owner brokerkit.TopicID
 	// labelled is set if the label says so, and not just the catalog.
@@ -82,7 +84,8 @@ type survey struct {
 }
 
 func (d *directory) survey(name string) (survey, error) {
-	if _, err := d.fs.Stat(filepath.Join(d.path, name)); errors.Is(err, fs.ErrNotExist) {
+	files, err := d.fs.List(filepath.Join(d.path, name))
+	if errors.Is(err, fs.ErrNotExist) {
 		return survey{}, nil
 	} else if err != nil {
 		return survey{}, err
@@ -91,7 +94,7 @@ func (d *directory) survey(name string) (survey, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return survey{}, err
 	}
-	s := survey{exists: true, hasLabel: err == nil}
+	s := survey{exists: true, furnished: err == nil && len(files) > 1}
 	s.labelled = s.owner.UnmarshalText([]byte(parseFields(text, ":")["topic_id"])) == nil
 	if e, _ := d.catalog.find(name); !s.labelled && e != nil {
 		s.owner = e.topicID
@@ -114,9 +117,9 @@ func (d *directory) open(name string, id brokerkit.TopicID, opts log.Options) (*
 		}
 		found = survey{}
 	}
-	// A label's name is durable before its log is listed, though its text may not
-	// be. So a listed directory without one has been emptied.
-	if !found.hasLabel && (listed || !complete) {
+	// The names of a label and of the log's own files are durable before the log is
+	// listed. So a listed directory without them has been emptied.
+	if !found.furnished && (listed || !complete) {
 		return nil, errMissing
 	}
 	return d.openAndLabel(name, id, opts, found.labelled)

@@ -35,7 +35,7 @@ var (
 	ErrOffsetNotAvailable = replicacore.ErrOffsetNotAvailable
 	// ErrOffsetOutOfRange comes as a [log.RangeError]. OFFSET_OUT_OF_RANGE.
 	ErrOffsetOutOfRange = log.ErrOutOfRange
-	// ErrNotDeletable means that the topic's cleanup.policy lacks delete. POLICY_VIOLATION.
+	// ErrNotDeletable means that the topic's cleanup.policy is compact alone. POLICY_VIOLATION.
 	ErrNotDeletable = errors.New("cleanup.policy does not allow deleting records")
 	// ErrStorage means that the disk is full or has failed, or that the log is
 	// missing or damaged. KAFKA_STORAGE_ERROR.

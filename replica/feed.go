@@ -172,6 +172,10 @@ func (f *feed) read(out *outgoing, v view, inISR bool) (settled bool, err error)
 		return false, nil
 	case errors.Is(err, log.ErrCorrupt):
 		p.damaged(v.epoch, err)
+	default: // its followers would otherwise be evicted for the leader's fault
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.blameDiskLocked(err)
 	}
 	return false, storageError{err}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -24,12 +25,13 @@ func (p *Partition) position(f *fetcher) (replicacore.Position, bool) {
 // throttled reports whether the follower's throttle applies. It never does to a
 // member of the ISR, for which producers wait.
 func (p *Partition) throttled() bool {
-	if !p.topic.Load().FollowerThrottled.Has(p.tp.Partition, int32(p.m.cfg.ID)) {
-		return false
-	}
+	return p.topic.Load().FollowerThrottled.Has(p.tp.Partition, int32(p.m.cfg.ID)) && !p.inISR()
+}
+
+func (p *Partition) inISR() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return !p.core.InISR(p.m.cfg.ID)
+	return p.core.InISR(p.m.cfg.ID)
 }
 
 func (p *Partition) throttleDelay() time.Duration {
@@ -100,6 +102,15 @@ func (p *Partition) cut(step replicacore.Step) error {
 	} else {
 		err = p.log.TruncateAsFollower(step.Offset)
 	}
+	if errors.Is(err, log.ErrCorrupt) && p.log.Err() == nil {
+		// The log is as it was, and a restart would not find the damage. It can be
+		// given up once lag has taken the replica out of the ISR.
+		if p.inISR() {
+			return err
+		}
+		p.m.logger.Warn("a log is too damaged to truncate, so it is fetched again", "partition", p.tp, "err", err)
+		err = p.log.Reset(0)
+	}
 	p.mu.Lock()
 	committed := p.core.HighWatermark()
 	lostCommitted := p.core.Cut()
@@ -107,7 +118,7 @@ func (p *Partition) cut(step replicacore.Step) error {
 	p.mu.Unlock()
 
 	if end := p.log.EndOffset(); lostCommitted {
-		p.m.logger.Warn("dropped committed records that the leader lacks", "partition", p.tp, "from", end, "to", committed)
+		p.m.logger.Warn("dropped committed records to match the leader", "partition", p.tp, "from", end, "to", committed)
 		err = errors.Join(err, p.m.dir.catalog.save())
 	} else {
 		p.m.logger.Info("cut a log to match its leader's", "partition", p.tp, "end", end, "was", was)

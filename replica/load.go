@@ -42,6 +42,7 @@ func (m *Manager) openLogs(ctx context.Context, partitions []*Partition, full bo
 	} else {
 		m.list(unlisted, func() {})
 	}
+	m.lowerWatermarks(all)
 	for _, o := range all {
 		o.p.install(o.log, o.err)
 	}
@@ -68,9 +69,33 @@ func (m *Manager) list(logs []*opening, beforeSaving func()) {
 		err = m.dir.catalog.save()
 	}
 	for _, o := range logs {
-		if o.err = cmp.Or(o.err, err); o.err != nil && o.log != nil {
-			o.err, o.log = errors.Join(o.err, o.log.Close()), nil
+		o.failIf(err)
+	}
+}
+
+// lowerWatermarks durably replaces each saved watermark that lies past the end of its
+// log, as a lazy flush policy can leave it. Other records will take those offsets.
+func (m *Manager) lowerWatermarks(logs []*opening) {
+	var lowered []*opening
+	for _, o := range logs {
+		if o.log != nil && o.p.entry.watermark.Load() > o.log.EndOffset() {
+			m.dir.catalog.setWatermark(o.p.entry, o.log.EndOffset())
+			lowered = append(lowered, o)
 		}
+	}
+	if len(lowered) == 0 {
+		return
+	}
+	err := m.dir.catalog.save()
+	for _, o := range lowered {
+		o.failIf(err)
+	}
+}
+
+// failIf keeps the first error, and closes the log if there is one.
+func (o *opening) failIf(err error) {
+	if o.err = cmp.Or(o.err, err); o.err != nil && o.log != nil {
+		o.err, o.log = errors.Join(o.err, o.log.Close()), nil
 	}
 }
 

@@ -125,10 +125,10 @@ func (p *Partition) deleteBefore(offset int64) (start int64, epoch int32, err er
 	if offset == -1 {
 		offset = v.watermark
 	}
-	switch {
+	switch topic := p.topic.Load(); {
 	case err != nil:
 		return 0, 0, err
-	case !p.topic.Load().Delete:
+	case topic.Compact && !topic.Delete:
 		return 0, 0, p.wrap(ErrNotDeletable)
 	case offset < 0 || offset > v.watermark:
 		return 0, 0, p.wrap(&log.RangeError{Offset: offset, Start: v.start, End: v.watermark})

@@ -1,9 +1,11 @@
 package replica
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
@@ -11,7 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/log"
 )
 
-// AnyEpoch, in place of a leader epoch, skips the check of that epoch. Zero does
+// AnyEpoch in place of a leader epoch skips the check of that epoch. Zero does
 // not: it is a partition's first.
 const AnyEpoch int32 = -1
 
@@ -213,6 +215,20 @@ func (p *Partition) failLocked(cause error) {
 	p.cause = cause
 	p.m.logger.Error("a log's disk has failed: the replica is offline until the broker restarts", "partition", p.tp, "err", cause)
 	p.settleLocked(effects)
+}
+
+// blameDiskLocked takes an error from a leader's log. It gives up leadership if the
+// log has failed, or if the disk is at fault and another replica can take over. A
+// full disk has not failed: it works once there is room.
+func (p *Partition) blameDiskLocked(cause error) {
+	if !p.core.Leading() {
+		return
+	}
+	if final := p.log.Err(); final != nil {
+		p.failLocked(final)
+	} else if (errors.Is(cause, syscall.EIO) || errors.Is(cause, syscall.EROFS)) && len(p.core.State().ISR) > 1 {
+		p.failLocked(cause)
+	}
 }
 
 // damaged gives up the leadership of an epoch because its log cannot be read.

@@ -61,6 +61,7 @@ func (t *topicConfig) rules(now time.Time) record.Rules {
 	rules := record.Rules{
 		MaxBytes:        max(t.MaxMessageBytes, 1),
 		MaxDecompressed: t.broker.MaxDecompressedBytes,
+		MaxRecordBytes:  t.MaxRecordBytes,
 		RequireKeys:     t.Compact,
 	}
 	if t.LogAppendTime {

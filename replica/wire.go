@@ -193,7 +193,7 @@ func decodeRequest(data []byte) (*request, error) {
 		p := position{d.id(), replicacore.Position{
 			BrokerEpoch: d.i64(), LeaderEpoch: d.i32(), Cuts: d.i32(), Start: d.i64(), Safe: d.i64(), End: d.i64(), LastEpoch: d.i32(),
 		}}
-		d.bad = d.bad || p.Start < 0 || p.Start > p.End
+		d.bad = d.bad || p.Start < 0 || p.Start > p.End || p.BrokerEpoch > r.brokerEpoch
 		r.positions[i] = p
 	}
 	if d.bad || len(d.rest) > 0 || r.kind != kindPoll && r.kind != kindProgress || r.maxBytes < 0 || r.maxPartitionBytes < 0 {

@@ -41,8 +41,10 @@ func (r *Replica) belongs(now time.Time, f *progress) bool {
 	}
 	// The watermark is not enough: a new leader's may be behind what its
 	// predecessor committed. And what a follower holds below the leader's start
-	// was never compared with anything.
-	return r.eligible(f) && f.safe >= max(r.watermark, r.term.start) && f.start >= r.log.StartOffset()
+	// was never compared with anything. The leader must have the term's start safe
+	// too: after an unclean election, a follower's watermark may already cover it.
+	t := r.term
+	return r.eligible(f) && f.safe >= max(r.watermark, t.start) && f.start >= r.log.StartOffset() && t.safe >= t.start
 }
 
 // lagging reports whether a member of the ISR has been behind for too long. A

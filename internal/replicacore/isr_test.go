@@ -19,6 +19,18 @@ func TestJoiningTakesTheEpochsStartAsWellAsTheWatermark(t *testing.T) {
 	require.Equal(t, ids{2, 1, 3}, b.proposed())
 }
 
+// Were it elected, its watermark would cover records that are not safe on every member.
+func TestNobodyJoinsAnUncleanLeaderThatHasNotSyncedWhatItInherited(t *testing.T) {
+	s := newStory(t)
+	a, b := s.node(1, logOf(0, 12), 8), s.node(2, logOf(0, 12), 12)
+	a.log.unsynced = 4
+	s.elect(1, ids{1}, a, b)
+	b.catchUp(a)
+	require.Nil(t, a.proposed())
+	a.log.unsynced = 0
+	require.True(t, a.Tick(s.now).Has(Propose))
+}
+
 // KIP-497.
 func TestAnAdditionCountsFromTheMomentItIsProposed(t *testing.T) {
 	s := newStory(t)

@@ -94,8 +94,8 @@ func (s *story) node(id brokerkit.BrokerID, log *memLog, watermark int64) *node 
 	return n
 }
 
-func (n *node) configure() Effects {
-	return n.Configure(n.now, Env{BrokerEpoch: n.peers[n.id].Epoch, Peers: n.peers, MinISR: n.story.minISR, MaxLag: maxLag})
+func (n *node) configure() {
+	n.Configure(n.now, Env{BrokerEpoch: n.peers[n.id].Epoch, Peers: n.peers, MinISR: n.story.minISR, MaxLag: maxLag})
 }
 
 // elect begins an epoch that the first of isr leads, and tells the nodes.

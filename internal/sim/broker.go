@@ -57,7 +57,7 @@ func (p *process) after(d time.Duration, do func()) { p.w.schedule(d, p, do) }
 
 // die ends the process. What it has written stays in the kernel's cache.
 func (p *process) die() {
-	p.dead, p.machine.process = true, nil
+	p.dead, p.process = true, nil
 }
 
 // caller names the life whose updates the replicas have applied.
@@ -90,8 +90,9 @@ func (p *process) heartbeat(life *session) {
 	s := p.w.store
 	var live, news bool
 	var holder *session
+	var epoch int32
 	p.askStore(func() {
-		if live, holder, news = s.live(life), s.holder, len(s.changed) > 0; live {
+		if live, holder, epoch, news = s.live(life), s.holder, s.epoch, len(s.changed) > 0; live {
 			life.heard = p.w.clock
 		}
 	}, func() {
@@ -105,7 +106,11 @@ func (p *process) heartbeat(life *session) {
 		case holder == nil || holder == life:
 			p.campaign(false)
 		}
-		if t := p.term; t != nil && news {
+		switch t := p.term; {
+		case t == nil || t.core == nil:
+		case t.epoch < epoch && p.w.chance(0.5): // a zombie may be slow to notice
+			t.end()
+		case news:
 			t.alert()
 		}
 		if holder != nil && (holder.ID != p.controller || p.polling.round == 0) {

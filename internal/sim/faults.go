@@ -138,7 +138,7 @@ func (w *world) pause() {
 
 func (w *world) shutDown() {
 	w.inProcess(func(p *process) {
-		p.shutDown(func() { w.after(w.spell(), p.machine.start) })
+		p.shutDown(func() { w.after(w.spell(), p.start) })
 	})
 }
 

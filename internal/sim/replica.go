@@ -51,9 +51,6 @@ func (p *process) open(partition int32) {
 	r.configure()
 }
 
-// current reports whether the replica has not been retired.
-func (r *replica) current() bool { return r.p.replicas[r.ledger.partition] == r }
-
 func (r *replica) configure() {
 	u := r.p.applied
 	r.settle(r.core.Configure(r.w.now(), replicacore.Env{BrokerEpoch: u.BrokerEpoch, Peers: u.Peers, MinISR: r.w.minISR, MaxLag: maxLag}))

@@ -60,7 +60,7 @@ func (w *world) produce() {
 	}
 }
 
-// heal ends the faults. It restarts no broker that is running.
+// heal ends the faults. Those under way run their course, and nothing else is restarted.
 func (w *world) heal() {
 	w.tracef("the faults end")
 	w.calm = true

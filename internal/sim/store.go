@@ -55,7 +55,7 @@ func (s *store) register(p *process, try int) *session {
 	counter := controllercore.BrokerEpochKey(p.id)
 	epoch := controllercore.NextBrokerEpoch(s.keys[counter], s.keys[controllercore.BrokerRecordKey(p.id)])
 	next := &session{controllercore.Registration{ID: p.id, Addr: "broker", Epoch: epoch, DirectoryID: p.disk.id}, p, try, s.w.clock}
-	s.sessions[p.id], p.machine.lastEpoch = next, epoch
+	s.sessions[p.id], p.lastEpoch = next, epoch
 	s.write(controllercore.Write{Key: counter, Value: controllercore.EncodeEpoch(epoch)})
 	s.write(controllercore.Write{Key: controllercore.BrokerKey(p.id), Value: next.Encode(s.w.now())})
 	s.w.tracef("broker %d registers with epoch %d", p.id, epoch)
