@@ -28,6 +28,7 @@ type Broker struct {
 	addr     string
 	node     *controller.Node
 	replicas *replica.Manager
+	groups   *coordinator.Coordinator
 	server   *server.Server
 	producer *producer
 
@@ -79,11 +80,11 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 
-	groups := coordinator.New(server.GroupOptions(settings.ForBroker(cfg.Settings), b.node, cfg.Logger))
-	b.onClose(groups.Close)
+	b.groups = coordinator.New(server.GroupOptions(settings.ForBroker(cfg.Settings), b.node, cfg.Logger))
+	b.onClose(b.groups.Close)
 	b.server = server.New(server.Config{
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
-		Node: b.node, Replicas: b.replicas, Groups: groups,
+		Node: b.node, Replicas: b.replicas, Groups: b.groups, Intercept: interceptor(cfg.Intercept),
 	})
 	b.onClose(b.server.Close)
 	b.producer = newProducer(b)
@@ -91,11 +92,11 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if cfg.Listener != nil {
 		b.running.Go(func() { b.server.Serve(cfg.Listener) })
 	}
-	b.running.Go(func() { b.watchDeletions(groups) })
+	b.running.Go(b.watchDeletions)
 
 	// The node is closed first, since it is what drives the other parts.
 	b.closers = append(b.closers, b.node.Close)
-	if err := b.node.Start(ctx, newGroupLoader(b.replicas, groups)); err != nil {
+	if err := b.node.Start(ctx, newGroupLoader(b.replicas, b.groups)); err != nil {
 		return err
 	}
 	if cfg.Store == nil {

@@ -45,6 +45,10 @@ type Config struct {
 	Elector controller.Elector
 	// Placement chooses the replicas of new partitions. Nil spreads them evenly.
 	Placement controller.Placement
+	// Intercept, unless nil, sees each client's request before it takes effect, and can
+	// change, delay or answer it. It holds up that connection only. The context ends when
+	// the broker stops.
+	Intercept func(context.Context, Request) Verdict
 
 	// Listener is used in place of Listen. The broker closes it, even if Start fails.
 	Listener net.Listener

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -38,14 +39,24 @@ const (
 // deleted, or kerr.OffsetOutOfRange if the offset is not in the log, as when
 // retention has overtaken the reader.
 func (b *Broker) Follow(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
+	return b.read(ctx, topic, partition, from, math.MaxInt64)
+}
+
+// Records is like [Broker.Follow], but ends once it has yielded all that was committed
+// when the loop began.
+func (b *Broker) Records(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
+	return b.read(ctx, topic, partition, from, Latest)
+}
+
+func (b *Broker) read(ctx context.Context, topic string, partition int32, from, end int64) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		ctx, cancel := b.whileOpen(ctx)
 		defer cancel()
-		f := follower{leaders: newLeaders(b), next: from, lastEpoch: -1, maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes}
+		f := follower{leaders: newLeaders(b), next: from, end: end, lastEpoch: -1, maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes}
 		defer f.close()
 		f.TopicPartition = brokerkit.TopicPartition{Topic: topic, Partition: partition}
 		if err := f.run(ctx, func(r Record) bool { return yield(r, nil) }); err != nil {
-			yield(Record{}, fmt.Errorf("broker: follow %s at offset %d: %w", f.TopicPartition, f.next, err))
+			yield(Record{}, fmt.Errorf("broker: read %s at offset %d: %w", f.TopicPartition, f.next, err))
 		}
 	}
 }
@@ -55,24 +66,30 @@ func (b *Broker) Follow(ctx context.Context, topic string, partition int32, from
 type follower struct {
 	*leaders
 	target
-	next            int64
+	next, end       int64
 	lastEpoch       int32 // of the last batch read
 	maxDecompressed int
 }
 
-// run returns nil only when yield asks it to stop.
+// run returns nil at the end, or when yield asks it to stop.
 func (f *follower) run(ctx context.Context, yield func(Record) bool) error {
 	topic, err := f.broker.findTopic(ctx, f.Topic, false)
 	if err != nil {
 		return err
 	}
 	f.id = topic.ID
-	if f.next == Earliest || f.next == Latest {
-		if err := f.retry(ctx, func() (bool, error) { return f.seek(ctx) }); err != nil {
+	for _, offset := range []*int64{&f.next, &f.end} {
+		if *offset != Earliest && *offset != Latest {
+			continue
+		}
+		if err := f.retry(ctx, func() (bool, error) { return f.seek(ctx, offset) }); err != nil {
 			return err
 		}
 	}
-	for {
+	if f.next > f.end {
+		return fmt.Errorf("the committed records end at %d: %w", f.end, kerr.OffsetOutOfRange)
+	}
+	for f.next < f.end {
 		var batches []byte
 		if err := f.retry(ctx, func() (again bool, err error) {
 			batches, again, err = f.fetch(ctx)
@@ -84,11 +101,13 @@ func (f *follower) run(ctx context.Context, yield func(Record) bool) error {
 			return err
 		}
 	}
+	return nil
 }
 
-func (f *follower) seek(ctx context.Context) (again bool, err error) {
+// seek replaces Earliest or Latest with the offset that it stands for.
+func (f *follower) seek(ctx context.Context, offset *int64) (again bool, err error) {
 	p := kmsg.NewListOffsetsRequestTopicPartition()
-	p.Partition, p.Timestamp = f.Partition, f.next // Kafka's protocol has the same two constants
+	p.Partition, p.Timestamp = f.Partition, *offset // Kafka's protocol has the same two constants
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: f.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
 	resp, _, err := f.request(ctx, f.target, req)
@@ -97,7 +116,7 @@ func (f *follower) seek(ctx context.Context) (again bool, err error) {
 	}
 	result := resp.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0]
 	if err = kerr.ErrorForCode(result.ErrorCode); err == nil {
-		f.next = result.Offset
+		*offset = result.Offset
 	}
 	return kerr.IsRetriable(err), err
 }
@@ -135,7 +154,7 @@ func (f *follower) decode(ctx context.Context, batches []byte, yield func(Record
 			if err != nil {
 				return false, err
 			}
-			if r.Offset < f.next || batch.Control() {
+			if r.Offset < f.next || r.Offset >= f.end || batch.Control() {
 				continue
 			}
 			if f.next = r.Offset + 1; !yield(r) {

@@ -59,12 +59,12 @@ func (g *groupLoader) leading(state brokerkit.PartitionState) (*replica.Partitio
 }
 
 // watchDeletions drops what is remembered of each topic that is deleted.
-func (b *Broker) watchDeletions(groups *coordinator.Coordinator) {
+func (b *Broker) watchDeletions() {
 	for known := b.node.Metadata(); ; {
 		changed, now := b.node.Changed(), b.node.Metadata()
 		for _, t := range known.Topics() {
 			if _, exists := now.TopicByID(t.ID); !exists {
-				groups.ForgetTopic(t.Name, t.ID)
+				b.groups.ForgetTopic(t.Name, t.ID)
 				b.producer.forget(t.ID)
 			}
 		}

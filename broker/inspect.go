@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/replica"
 )
 
@@ -9,6 +10,10 @@ import (
 // read and watch the metadata, and to delete, grow, configure and reassign topics.
 // It belongs to the broker, which starts and stops it.
 func (b *Broker) Controller() *controller.Node { return b.node }
+
+// Coordinator returns the coordinator of the consumer groups that this broker holds.
+// Use it to list and describe them and to read their offsets. It belongs to the broker.
+func (b *Broker) Coordinator() *coordinator.Coordinator { return b.groups }
 
 // Stats is a snapshot of one broker.
 type Stats struct {

@@ -97,7 +97,7 @@ func (l *leaders) clientOf(b controller.Broker) (*kgo.Client, error) {
 		l.mu.Unlock()
 		return old.Client, nil
 	}
-	client, err := l.broker.Client(kgo.SeedBrokers(b.Addr), kgo.ClientID("brokerkit"), kgo.DisableClientMetrics(), kgo.BrokerMaxReadBytes(1<<30))
+	client, err := l.broker.Client(kgo.SeedBrokers(b.Addr), kgo.ClientID(ClientID), kgo.DisableClientMetrics(), kgo.BrokerMaxReadBytes(1<<30))
 	if err == nil {
 		l.clients[b.ID] = leaderClient{client, b.Addr}
 	}

@@ -89,10 +89,12 @@ func (c *conn) read() error {
 			return err
 		}
 		var next *call
-		if key == kmsg.Produce.Int16() {
-			next, err = c.readProduce(size)
+		if key == kmsg.Produce.Int16() && c.server.Intercept == nil {
+			buf, pool := borrowFrame(size)
+			next, err = c.begin(*buf, size)
+			pool.Put(buf)
 		} else {
-			next, err = c.readCall(nil, size)
+			next, err = c.begin(nil, size)
 		}
 		if err != nil {
 			return err
@@ -166,17 +168,19 @@ func (c *conn) readCall(buf []byte, size int) (*call, error) {
 	}
 }
 
-func (c *conn) readProduce(size int) (*call, error) {
-	buf, pool := borrowFrame(size)
-	defer pool.Put(buf)
-	next, err := c.readCall(*buf, size)
+// begin reads a request and, if it is a Produce, appends it and gives the turn back.
+func (c *conn) begin(buf []byte, size int) (*call, error) {
+	next, err := c.readCall(buf, size)
 	if err != nil {
 		return nil, err
 	}
-	next.produced = c.server.produce(next.request.(*kmsg.ProduceRequest))
-	next.request = nil // it aliases the borrowed frame
-	<-c.turn
-	return next, nil
+	proceed, err := c.intercept(next)
+	if req, isProduce := next.request.(*kmsg.ProduceRequest); isProduce && proceed {
+		next.produced = c.server.produce(req)
+		next.request = nil // it aliases the frame, which may be borrowed
+		<-c.turn
+	}
+	return next, err
 }
 
 // reply answers the queued requests in order. Responses that are ready together

@@ -24,7 +24,7 @@ import (
 	"github.com/brokerkit/brokerkit/replica"
 )
 
-// Config names the parts that a server speaks for. Every field is required.
+// Config names the parts that a server speaks for. Every field but the last is required.
 type Config struct {
 	ID  brokerkit.BrokerID
 	Dir string // absolute
@@ -34,6 +34,8 @@ type Config struct {
 	Replicas *replica.Manager
 	Groups   *coordinator.Coordinator
 	Logger   *slog.Logger
+
+	Intercept func(context.Context, Request) Verdict
 }
 
 // Server answers requests on the connections that it is given.

@@ -1,0 +1,258 @@
+// Package brokertest runs real replicated clusters inside a test.
+//
+// The brokers are those of package broker. What surrounds them is in memory and under
+// the test's control: disks that can lose power, links that can be cut, and the store.
+// A cluster starts in milliseconds, and shares nothing with any other.
+//
+//	c := brokertest.Start(t, brokertest.Config{Brokers: 3})
+//	c.CreateTopic(broker.Topic{Name: "orders"})
+//	c.Crash(c.WaitLeader("orders", 0))
+//
+// Methods return no errors: they fail the test, so call them from its goroutine.
+package brokertest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// Config describes a cluster. The zero value is one broker on a loopback port.
+type Config struct {
+	// Brokers is their number. Ids count from 1. Zero selects 1.
+	Brokers int
+	// InMemory opens no port, so clients must connect through [Cluster.Dial]. A cluster
+	// inside a testing/synctest bubble needs it.
+	InMemory bool
+	// Settings holds broker settings under Kafka's names.
+	Settings map[string]string
+	// Configure, unless nil, may change a broker's configuration each time that it
+	// starts. Its store, disk and connections must stay the cluster's, though they may
+	// be wrapped.
+	Configure func(*broker.Config)
+	// LogLevel is the least level that reaches the test's log.
+	LogLevel slog.Level
+	// Patience bounds each wait. Zero selects a minute.
+	Patience time.Duration
+}
+
+// settings returns the defaults that suit a test, under the caller's own.
+func (cfg *Config) settings() map[string]string {
+	replicas := strconv.Itoa(min(cfg.Brokers, 3))
+	settings := map[string]string{
+		"default.replication.factor":       replicas,
+		"offsets.topic.replication.factor": replicas,
+		"offsets.topic.num.partitions":     strconv.Itoa(cfg.Brokers),
+		"broker.session.timeout.ms":        "500",
+		// A fetch within a session does not name its partitions, so no fault could match it.
+		"max.incremental.fetch.session.cache.slots": "0",
+	}
+	maps.Copy(settings, cfg.Settings)
+	return settings
+}
+
+// Cluster is a running cluster. It is safe for concurrent use, except that one broker
+// must not be started or stopped by two goroutines at once.
+type Cluster struct {
+	t testing.TB // nil after Launch
+	*cluster
+}
+
+type cluster struct {
+	cfg    Config
+	logger *slog.Logger
+	store  *local.Store
+	faults faults
+
+	// mu guards the nodes and the network.
+	mu    sync.Mutex
+	nodes []*node
+	network
+	// chosen, unless zero, is the only broker that may become the controller.
+	chosen brokerkit.BrokerID
+}
+
+// node is what outlasts a broker's process.
+type node struct {
+	id   brokerkit.BrokerID
+	addr string
+	disk *vfs.Mem
+	// life is nil while the broker is down.
+	life *life
+	// sessions holds those of its store sessions that have not ended, from any life.
+	sessions map[*session]struct{}
+}
+
+// Start starts a cluster, returns once every broker is ready, and closes it when the
+// test ends. The brokers log to the test.
+func Start(t testing.TB, cfg Config) *Cluster {
+	t.Helper()
+	c, err := launch(cfg, t.Output())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Close)
+	return c.For(t)
+}
+
+// Launch is [Start] for TestMain. The caller closes the cluster, and each test gets at
+// it through [Cluster.For]. It logs nothing, and methods called on the result itself
+// panic where they would fail a test.
+func Launch(cfg Config) (*Cluster, error) { return launch(cfg, io.Discard) }
+
+// For returns the same cluster, with methods that fail the given test.
+func (c *Cluster) For(t testing.TB) *Cluster { return &Cluster{t, c.cluster} }
+
+func launch(cfg Config, output io.Writer) (*Cluster, error) {
+	if cfg.Brokers < 0 || cfg.Patience < 0 {
+		return nil, fmt.Errorf("brokertest: Brokers is %d and Patience %v, and neither may be negative", cfg.Brokers, cfg.Patience)
+	}
+	cfg.Brokers, cfg.Patience = max(cfg.Brokers, 1), cmp.Or(cfg.Patience, time.Minute)
+	cfg.Settings = cfg.settings()
+	c := &Cluster{cluster: &cluster{
+		cfg: cfg, store: local.New(), network: newNetwork(),
+		logger: slog.New(slog.NewTextHandler(output, &slog.HandlerOptions{Level: cfg.LogLevel})),
+	}}
+	for i := range cfg.Brokers {
+		n := &node{id: brokerkit.BrokerID(i + 1), addr: "127.0.0.1:0", disk: vfs.NewMem(), sessions: map[*session]struct{}{}}
+		if cfg.InMemory {
+			n.addr = fmt.Sprintf("broker-%d.invalid:9092", n.id)
+		}
+		c.nodes = append(c.nodes, n)
+	}
+	if err := c.startAll(); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("brokertest: %w", err)
+	}
+	return c, nil
+}
+
+func (c *cluster) startAll() error {
+	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.Patience)
+	defer cancel()
+	for _, n := range c.nodes {
+		if err := c.boot(ctx, n); err != nil {
+			return err
+		}
+	}
+	for _, b := range c.running() {
+		if err := b.Ready(ctx); err != nil {
+			return err
+		}
+		for changed := b.Controller().Changed(); len(b.Controller().Metadata().Brokers) < len(c.nodes); changed = b.Controller().Changed() {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	return nil
+}
+
+// Close stops every broker. Closing again does nothing.
+func (c *Cluster) Close() {
+	var closing sync.WaitGroup
+	for _, n := range c.nodes {
+		if l := c.kill(n); l != nil {
+			closing.Go(l.close)
+		}
+	}
+	closing.Wait()
+	for _, n := range c.nodes {
+		c.endSessions(n)
+	}
+	_ = c.store.Close() // In memory, it cannot fail.
+}
+
+// Addrs returns the brokers' addresses in order of id. They stay the same across restarts.
+func (c *Cluster) Addrs() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	addrs := make([]string, len(c.nodes))
+	for i, n := range c.nodes {
+		addrs[i] = n.addr
+	}
+	return addrs
+}
+
+// Broker returns a broker that is running. After a restart it is another value.
+func (c *Cluster) Broker(id brokerkit.BrokerID) *broker.Broker {
+	c.helper()()
+	b := c.running()[c.node(id).id]
+	if b == nil {
+		c.fatalf("broker %d is not running", id)
+	}
+	return b
+}
+
+// Disk returns a broker's disk, to fill, fail or damage. Its data is in [Dir]. After a
+// crash or a wipe it is another value.
+func (c *Cluster) Disk(id brokerkit.BrokerID) *vfs.Mem {
+	c.helper()()
+	n := c.node(id)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return n.disk
+}
+
+// Dir is each broker's data directory on its [Cluster.Disk].
+const Dir = "/data"
+
+func (c *Cluster) node(id brokerkit.BrokerID) *node {
+	c.helper()()
+	if id < 1 || int(id) > len(c.nodes) {
+		c.fatalf("there is no broker %d: ids run from 1 to %d", id, len(c.nodes))
+	}
+	return c.nodes[id-1]
+}
+
+func (c *cluster) running() map[brokerkit.BrokerID]*broker.Broker {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	brokers := map[brokerkit.BrokerID]*broker.Broker{}
+	for _, n := range c.nodes {
+		if n.life != nil && n.life.broker != nil {
+			brokers[n.id] = n.life.broker
+		}
+	}
+	return brokers
+}
+
+// helper returns the test's Helper method, for the caller to call.
+func (c *Cluster) helper() func() {
+	if c.t == nil {
+		return func() {}
+	}
+	return c.t.Helper
+}
+
+func (c *Cluster) fatalf(format string, args ...any) {
+	c.helper()()
+	if c.t == nil {
+		panic("brokertest: " + fmt.Sprintf(format, args...))
+	}
+	c.t.Fatalf("brokertest: "+format, args...)
+}
+
+// do runs a step within the cluster's patience, and fails the test if it fails.
+func (c *Cluster) do(what string, step func(context.Context) error) {
+	c.helper()()
+	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.Patience)
+	defer cancel()
+	if err := step(ctx); err != nil {
+		c.fatalf("%s: %v", what, err)
+	}
+}

@@ -1,0 +1,180 @@
+package brokertest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
+)
+
+// await polls until look returns nil. If patience runs out, it fails the test with what
+// look saw instead.
+func (c *Cluster) await(what string, look func(context.Context) error) {
+	c.helper()()
+	c.do("wait for "+what, func(ctx context.Context) error {
+		var seen error
+		for pause := 50 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
+			err := look(ctx)
+			if err == nil {
+				return nil
+			}
+			if seen == nil || ctx.Err() == nil {
+				seen = err
+			}
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+				return fmt.Errorf("after %v, %w", c.cfg.Patience, seen)
+			}
+		}
+	})
+}
+
+// members returns the brokers that can know the cluster's present state: the controller,
+// and those that run and reach both it and the store.
+func (c *cluster) members() (lead brokerkit.BrokerID, members map[brokerkit.BrokerID]*broker.Broker, err error) {
+	members = c.running()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(members, func(id brokerkit.BrokerID, _ *broker.Broker) bool { return c.cuts[linkOf(id, Store)] })
+	var latest *controller.Metadata
+	for _, b := range members {
+		if md := b.Controller().Metadata(); latest == nil || md.ControllerEpoch > latest.ControllerEpoch {
+			latest = md
+		}
+	}
+	if latest == nil {
+		return 0, nil, errors.New("no broker runs and reaches the store")
+	}
+	if lead = latest.Controller; members[lead] == nil {
+		return 0, nil, fmt.Errorf("the controller is %d, which is down or cut off", lead)
+	}
+	maps.DeleteFunc(members, func(id brokerkit.BrokerID, _ *broker.Broker) bool { return c.cuts[linkOf(id, lead)] })
+	for id, b := range members {
+		if md := b.Controller().Metadata(); md.ControllerEpoch != latest.ControllerEpoch {
+			return 0, nil, fmt.Errorf("broker %d still takes %d for the controller", id, md.Controller)
+		}
+	}
+	return lead, members, nil
+}
+
+// WaitController waits until a broker that is running is the controller, and returns its id.
+func (c *Cluster) WaitController() (id brokerkit.BrokerID) {
+	c.helper()()
+	c.await("a controller", func(context.Context) (err error) {
+		id, _, err = c.members()
+		return err
+	})
+	return id
+}
+
+// agreed returns a partition's state once every member has the same, and a member leads it.
+func (c *cluster) agreed(tp brokerkit.TopicPartition) (state brokerkit.PartitionState, err error) {
+	lead, members, err := c.members()
+	if err != nil {
+		return state, err
+	}
+	state, exists := members[lead].Controller().Metadata().Partition(tp)
+	if !exists {
+		return state, errors.New("it does not exist")
+	}
+	for id, b := range members {
+		if seen, ok := b.Controller().Metadata().Partition(tp); !ok || seen.PartitionEpoch != state.PartitionEpoch || seen.TopicID != state.TopicID {
+			return state, fmt.Errorf("broker %d has yet to hear that the leader is %d and the ISR %v", id, state.Leader, state.ISR)
+		}
+	}
+	switch {
+	case state.Leader == brokerkit.NoBroker:
+		err = fmt.Errorf("it has no leader, and the ISR is %v", state.ISR)
+	case members[state.Leader] == nil:
+		err = fmt.Errorf("the leader is %d, which is down or cut off, and the ISR is %v", state.Leader, state.ISR)
+	}
+	return state, err
+}
+
+// WaitLeader waits until a partition has a leader that is running and not cut off, and
+// every such broker knows it. It returns the leader's id.
+func (c *Cluster) WaitLeader(topic string, partition int32) (id brokerkit.BrokerID) {
+	c.helper()()
+	tp := brokerkit.TopicPartition{Topic: topic, Partition: partition}
+	c.await("a leader of "+tp.String(), func(context.Context) error {
+		state, err := c.agreed(tp)
+		id = state.Leader
+		return err
+	})
+	return id
+}
+
+// WaitISR is [Cluster.WaitLeader], and waits too until the in-sync replicas are the
+// given ones, in any order. With none given, it waits for all the partition's replicas.
+func (c *Cluster) WaitISR(topic string, partition int32, ids ...brokerkit.BrokerID) {
+	c.helper()()
+	tp, what := brokerkit.TopicPartition{Topic: topic, Partition: partition}, fmt.Sprint("the ISR ", ids)
+	if len(ids) == 0 {
+		what = "a full ISR"
+	}
+	c.await(what+" of "+tp.String(), func(context.Context) error {
+		state, err := c.agreed(tp)
+		want := ids
+		if len(ids) == 0 {
+			want = state.Replicas
+		}
+		if err == nil && !slices.Equal(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(state.ISR))) {
+			err = fmt.Errorf("the ISR is %v of replicas %v", state.ISR, state.Replicas)
+		}
+		return err
+	})
+}
+
+// askCoordinator puts a question to whichever member holds a group.
+func (c *cluster) askCoordinator(ask func(*coordinator.Coordinator) error) error {
+	_, members, err := c.members()
+	for _, b := range members {
+		if err = ask(b.Coordinator()); !errors.Is(err, coordinator.ErrNotCoordinator) {
+			return err
+		}
+	}
+	return err
+}
+
+// WaitGroup waits until a consumer group is stable with that many members, or with
+// zero is empty, and describes it.
+func (c *Cluster) WaitGroup(group string, members int) (d coordinator.Description) {
+	c.helper()()
+	c.await(fmt.Sprintf("group %q to be stable with %d members", group, members), func(ctx context.Context) error {
+		return c.askCoordinator(func(groups *coordinator.Coordinator) (err error) {
+			d, err = groups.Describe(ctx, group)
+			if err == nil && (len(d.Members) != members || d.State != coordinator.Stable && d.State != coordinator.Empty) {
+				err = fmt.Errorf("it is %v with %d", d.State, len(d.Members))
+			}
+			return err
+		})
+	})
+	return d
+}
+
+// WaitCommitted waits until a group has committed an offset, or a later one.
+func (c *Cluster) WaitCommitted(group, topic string, partition int32, offset int64) {
+	c.helper()()
+	tp := brokerkit.TopicPartition{Topic: topic, Partition: partition}
+	c.await(fmt.Sprintf("group %q to commit offset %d of %s", group, offset, tp), func(ctx context.Context) error {
+		return c.askCoordinator(func(groups *coordinator.Coordinator) error {
+			switch committed, err := groups.Offsets(ctx, group, []brokerkit.TopicPartition{tp}); {
+			case err != nil:
+				return err
+			case len(committed) == 0 || committed[0].Offset < 0:
+				return errors.New("it has committed none")
+			case committed[0].Offset < offset:
+				return fmt.Errorf("it has committed %d", committed[0].Offset)
+			}
+			return nil
+		})
+	})
+}

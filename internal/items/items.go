@@ -1,0 +1,224 @@
+// Package items takes Kafka's requests apart into the things that they name, so that
+// some can be refused and the rest served. kmsg has no interface for that, but it names
+// its fields alike everywhere, so this goes by reflection.
+package items
+
+import (
+	"reflect"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Item is the least part of a request that can have an error of its own. Fields that
+// the request does not give are zero, and Partition is then -1.
+type Item struct {
+	Group     string
+	Topic     string
+	TopicID   brokerkit.TopicID
+	Partition int32
+}
+
+// shape says where a request lists its items, and where its response answers them.
+// With no list, the request is one item.
+type shape struct {
+	list, answers string
+	// name is the answer's field for an item that is a bare string.
+	name string
+	// partitioned is set if the list is of topics, and the items are their partitions.
+	partitioned bool
+}
+
+func shapeOf(req kmsg.Request) shape {
+	topics, version := shape{list: "Topics", answers: "Topics"}, req.GetVersion()
+	partitions := shape{list: "Topics", answers: "Topics", partitioned: true}
+	switch key := kmsg.Key(req.Key()); {
+	case key == kmsg.DeleteTopics && version < 6:
+		return shape{list: "TopicNames", answers: "Topics", name: "Topic"}
+	case key == kmsg.FindCoordinator && version >= 4:
+		return shape{list: "CoordinatorKeys", answers: "Coordinators", name: "Key"}
+	case key == kmsg.OffsetFetch && version >= 8:
+		return shape{list: "Groups", answers: "Groups"}
+	case key == kmsg.OffsetFetch && version < 2:
+		return partitions
+	}
+	switch kmsg.Key(req.Key()) {
+	case kmsg.Produce, kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetCommit, kmsg.OffsetDelete, kmsg.DeleteRecords,
+		kmsg.OffsetForLeaderEpoch, kmsg.ElectLeaders, kmsg.AlterPartitionAssignments:
+		return partitions
+	case kmsg.Metadata, kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions:
+		return topics
+	case kmsg.DescribeConfigs, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+		return shape{list: "Resources", answers: "Resources"}
+	case kmsg.DescribeGroups, kmsg.DeleteGroups:
+		return shape{list: "Groups", answers: "Groups", name: "Group"}
+	}
+	return shape{}
+}
+
+// Of returns a request's items. One that lists none is a single item itself.
+func Of(req kmsg.Request) (all []Item) {
+	Refuse(req, func(item Item) int16 {
+		all = append(all, item)
+		return 0
+	})
+	return all
+}
+
+// Refuse takes out of a request each item for which code returns an error. The rest is
+// to be served, and amend, unless nil, then adds the refusals to its response. A request
+// that is refused as a whole gets an answer in its place.
+func Refuse(req kmsg.Request, code func(Item) int16) (answer kmsg.Response, amend func(kmsg.Response)) {
+	s, body, refusals := shapeOf(req), reflect.ValueOf(req).Elem(), req.ResponseKind()
+	whole := Item{Partition: -1}.with(body, "")
+	if s.list == "" || body.FieldByName(s.list).Len() == 0 {
+		if c := code(whole); c != 0 {
+			setError(reflect.ValueOf(refusals).Elem(), c)
+			return refusals, nil
+		}
+		return nil, nil
+	}
+
+	answers := reflect.ValueOf(refusals).Elem().FieldByName(s.answers)
+	keep(body.FieldByName(s.list), func(entry reflect.Value) bool {
+		item := whole.with(entry, s.name)
+		if s.partitioned {
+			return refusePartitions(entry, item, answers, code)
+		}
+		c := code(item)
+		if c != 0 {
+			setError(addAnswer(answers, entry, s.name), c)
+		}
+		return c == 0
+	})
+	if answers.Len() == 0 {
+		return nil, nil
+	}
+	if fetch, ok := req.(*kmsg.FetchRequest); ok {
+		fetch.MaxWaitMillis = 0 // an error is answered at once
+	}
+	return nil, func(resp kmsg.Response) {
+		merge(reflect.ValueOf(resp).Elem().FieldByName(s.answers), answers, s.partitioned)
+	}
+}
+
+// refusePartitions reports whether a topic is to stay in its request.
+func refusePartitions(topic reflect.Value, item Item, answers reflect.Value, code func(Item) int16) bool {
+	var refused reflect.Value
+	partitions := topic.FieldByName("Partitions")
+	keep(partitions, func(partition reflect.Value) bool {
+		c := code(item.with(partition, "Partition"))
+		if c != 0 {
+			if !refused.IsValid() {
+				refused = addAnswer(answers, topic, "").FieldByName("Partitions")
+			}
+			setError(addAnswer(refused, partition, "Partition"), c)
+		}
+		return c == 0
+	})
+	return partitions.Len() > 0 || !refused.IsValid()
+}
+
+// keep filters a slice in place. It never makes one nil, which means "all" to Kafka.
+func keep(list reflect.Value, wanted func(reflect.Value) bool) {
+	n := 0
+	for i := range list.Len() {
+		if entry := list.Index(i); wanted(entry) {
+			list.Index(n).Set(entry)
+			n++
+		}
+	}
+	list.SetLen(n)
+}
+
+// identity returns the fields that say what an entry is about. A bare string or number
+// counts as the named field.
+func identity(entry reflect.Value, name string) map[string]reflect.Value {
+	if entry.Kind() != reflect.Struct {
+		return map[string]reflect.Value{name: entry}
+	}
+	fields := map[string]reflect.Value{}
+	for _, name := range []string{"Group", "CoordinatorKey", "Topic", "TopicID", "Partition", "ResourceType", "ResourceName"} {
+		if field := reflect.Indirect(entry.FieldByName(name)); field.IsValid() {
+			fields[name] = field
+		}
+	}
+	return fields
+}
+
+func (item Item) with(entry reflect.Value, name string) Item {
+	fields := identity(entry, name)
+	for name, field := range fields {
+		switch name {
+		case "Group", "CoordinatorKey", "Key":
+			item.Group = field.String()
+		case "Topic":
+			item.Topic = field.String()
+		case "TopicID":
+			item.TopicID = field.Interface().([16]byte)
+		case "Partition":
+			item.Partition = int32(field.Int())
+		case "ResourceName":
+			if fields["ResourceType"].Interface() == kmsg.ConfigResourceTypeTopic {
+				item.Topic = field.String()
+			}
+		}
+	}
+	return item
+}
+
+// addAnswer appends to a response's list an element about the same thing as entry.
+func addAnswer(answers, entry reflect.Value, name string) reflect.Value {
+	answer := reflect.New(answers.Type().Elem())
+	answer.Interface().(interface{ Default() }).Default()
+	for name, value := range identity(entry, name) {
+		field := answer.Elem().FieldByName(name)
+		if field.Kind() == reflect.Pointer {
+			field.Set(reflect.New(value.Type()))
+		}
+		if field.IsValid() {
+			reflect.Indirect(field).Set(value)
+		}
+	}
+	answers.Set(reflect.Append(answers, answer.Elem()))
+	return answers.Index(answers.Len() - 1)
+}
+
+// setError also sets what Kafka sets beside an error, where the schema's default is zero.
+func setError(answer reflect.Value, code int16) {
+	if field := answer.FieldByName("ErrorCode"); field.IsValid() {
+		field.SetInt(int64(code))
+	}
+	switch a := answer.Addr().Interface().(type) {
+	case *kmsg.ProduceResponseTopicPartition:
+		a.BaseOffset = -1
+	case *kmsg.FetchResponseTopicPartition:
+		a.HighWatermark, a.RecordBatches = -1, []byte{}
+	case *kmsg.DeleteRecordsResponseTopicPartition:
+		a.LowWatermark = -1
+	case *kmsg.OffsetFetchResponseTopicPartition:
+		a.Offset, a.Metadata = -1, new("")
+	case *kmsg.FindCoordinatorResponse:
+		a.NodeID, a.Port = -1, -1
+	case *kmsg.FindCoordinatorResponseCoordinator:
+		a.NodeID, a.Port = -1, -1
+	}
+}
+
+// merge adds refusals to the answers, keeping each topic's partitions together.
+func merge(answers, refusals reflect.Value, partitioned bool) {
+	served := map[Item]int{}
+	for i := 0; partitioned && i < answers.Len(); i++ {
+		served[Item{}.with(answers.Index(i), "")] = i
+	}
+	for i := range refusals.Len() {
+		refusal := refusals.Index(i)
+		if at, ok := served[Item{}.with(refusal, "")]; ok {
+			partitions := answers.Index(at).FieldByName("Partitions")
+			partitions.Set(reflect.AppendSlice(partitions, refusal.FieldByName("Partitions")))
+		} else {
+			answers.Set(reflect.Append(answers, refusal))
+		}
+	}
+}

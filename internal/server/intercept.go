@@ -1,0 +1,101 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Request is a client's request, as an interceptor sees it. Package broker documents it.
+type Request struct {
+	Body       kmsg.Request
+	ClientID   string
+	RemoteAddr net.Addr
+}
+
+// Verdict is what an interceptor wants done. Package broker documents it.
+type Verdict struct {
+	Disconnect   bool
+	Response     kmsg.Response
+	Amend        func(kmsg.Response)
+	LoseResponse bool
+}
+
+var errIntercepted = fmt.Errorf("an interceptor ended the connection: %w", net.ErrClosed)
+
+// intercept shows a call to the interceptor, and changes how it is served to suit the
+// verdict. It reports whether the request is still to take effect.
+func (c *conn) intercept(next *call) (proceed bool, err error) {
+	if c.server.Intercept == nil || next.request == nil {
+		return true, nil
+	}
+	// A client that hangs up is noticed only afterwards, since this is the reader.
+	v := c.server.Intercept(c.connected, Request{next.request, next.clientID, c.RemoteAddr()})
+	if v.Disconnect {
+		return false, errIntercepted
+	}
+	blank, serve := next.request.ResponseKind(), next.api.serve
+	if v.Response != nil {
+		if v.Response.Key() != blank.Key() {
+			return false, fmt.Errorf("an interceptor answered %s with %s", kmsg.NameForKey(blank.Key()), kmsg.NameForKey(v.Response.Key()))
+		}
+		produce, isProduce := next.request.(*kmsg.ProduceRequest)
+		silent := isProduce && produce.Acks == 0
+		serve = func(_ *Server, _ context.Context, c *call, out *output) error {
+			if silent {
+				return nil
+			}
+			v.Response.SetVersion(blank.GetVersion())
+			return out.add(c.correlationID, v.Response)
+		}
+	}
+	if next.api.serve = serve; v.Amend != nil || v.LoseResponse {
+		next.api.serve = func(s *Server, ctx context.Context, c *call, out *output) error {
+			held := &capture{}
+			scratch := &output{conn: held, server: s}
+			if err := serve(s, ctx, c, scratch); err != nil {
+				return err
+			}
+			if err := scratch.flush(); err != nil || v.LoseResponse {
+				return errIntercepted
+			}
+			return amend(held.written.Bytes(), blank, v.Amend, out)
+		}
+	}
+	return v.Response == nil, nil
+}
+
+// amend decodes a response's frame, which is empty if there is none, and sends it changed.
+func amend(frame []byte, resp kmsg.Response, change func(kmsg.Response), out *output) error {
+	if len(frame) == 0 {
+		return nil
+	}
+	r := kbin.Reader{Src: frame[4:]}
+	correlationID := r.Int32()
+	if resp.Key() == kmsg.ApiVersions.Int16() {
+		if own := out.server.apis[resp.Key()]; resp.GetVersion() < own.min || resp.GetVersion() > own.max {
+			resp.SetVersion(0)
+		}
+	} else if resp.IsFlexible() {
+		kmsg.SkipTags(&r)
+	}
+	if err := resp.ReadFrom(r.Src); err != nil {
+		return err
+	}
+	change(resp)
+	return out.add(correlationID, resp)
+}
+
+// capture is a connection that keeps what is written to it, and does nothing else.
+type capture struct {
+	net.Conn
+	written bytes.Buffer
+}
+
+func (c *capture) Write(p []byte) (int, error)      { return c.written.Write(p) }
+func (c *capture) SetWriteDeadline(time.Time) error { return nil }
