@@ -61,12 +61,12 @@ func (j *moody) Replay(ctx context.Context) iter.Seq2[record.Record, error] {
 			return
 		}
 		var buf []byte
-		for rec := range j.memory.Replay(ctx) {
+		for rec, err := range j.memory.Replay(ctx) {
 			if rec.Value != nil {
 				buf = append(buf[:0], rec.Value...)
 				rec.Value = buf
 			}
-			if !yield(rec, nil) {
+			if !yield(rec, err) {
 				return
 			}
 			clear(buf)
@@ -108,9 +108,9 @@ func commit(ctx context.Context, c *coordinator.Coordinator, group string, offse
 	return errors.Join(append(errs, err)...)
 }
 
-func requireOffsets(t *testing.T, c *coordinator.Coordinator, group string, want ...int64) {
+func requireOffsets(t *testing.T, c *coordinator.Coordinator, want ...int64) {
 	t.Helper()
-	offsets, err := c.Offsets(t.Context(), group, nil)
+	offsets, err := c.Offsets(t.Context(), "g", nil)
 	require.NoError(t, err)
 	var got []int64
 	for _, o := range offsets {
@@ -158,9 +158,9 @@ func TestOffsetsExpireAfterSevenDays(t *testing.T) {
 		c.Load(0, 0, journal)
 		require.NoError(t, commit(t.Context(), c, "g", at(0, 5)))
 		time.Sleep(7*24*time.Hour - time.Second)
-		requireOffsets(t, c, "g", 5)
+		requireOffsets(t, c, 5)
 		time.Sleep(2 * time.Second)
-		requireOffsets(t, c, "g")
+		requireOffsets(t, c)
 
 		c.Load(0, 1, journal)
 		groups, err := c.List(t.Context())
@@ -201,7 +201,7 @@ func TestLoadsAndUnloadsAreOrderedByEpoch(t *testing.T) {
 		c.Unload(0, 4)
 		c.Load(0, 4, new(memory))
 		c.Load(0, 5, new(memory))
-		requireOffsets(t, c, "g", 1)
+		requireOffsets(t, c, 1)
 
 		c.Unload(0, 7)
 		c.Load(0, 6, new(memory))
@@ -209,7 +209,7 @@ func TestLoadsAndUnloadsAreOrderedByEpoch(t *testing.T) {
 
 		c.Unload(0, -1)
 		c.Load(0, 0, new(memory))
-		requireOffsets(t, c, "g")
+		requireOffsets(t, c)
 
 		c.Close()
 		c.Load(0, 1, new(memory))
@@ -235,7 +235,7 @@ func TestAPartitionThatComesBackHasTheLastCommitAndNothingStale(t *testing.T) {
 		there.Close()
 
 		here.Load(0, 2, journal)
-		requireOffsets(t, here, "g", 4999)
+		requireOffsets(t, here, 4999)
 		share, err := here.Sync(t.Context(), coordinator.SyncRequest{Membership: member})
 		require.NoError(t, err)
 		require.Equal(t, "share", string(share.Assignment))
@@ -269,7 +269,7 @@ func TestRequestsWaitBrieflyForASlowReplay(t *testing.T) {
 		_, err := c.List(t.Context())
 		require.ErrorIs(t, err, coordinator.ErrLoading)
 		require.NoError(t, c.Heartbeat(t.Context(), coordinator.Membership{Group: "g", MemberID: "anyone"}))
-		requireOffsets(t, c, "g", 2)
+		requireOffsets(t, c, 2)
 	})
 }
 
@@ -295,7 +295,7 @@ func TestAWriteOfUnknownFateIsSettledByTheJournal(t *testing.T) {
 		journal.commits <- errors.New("the sync failed")
 		require.ErrorIs(t, <-committing, coordinator.ErrNotCoordinator)
 		time.Sleep(time.Second)
-		requireOffsets(t, c, "g")
+		requireOffsets(t, c)
 	})
 }
 
@@ -408,7 +408,7 @@ func TestConcurrentCommitsSurviveReloads(t *testing.T) {
 		})
 	}
 	committers.Wait()
-	requireOffsets(t, c, "g", 200, 200, 200, 200)
+	requireOffsets(t, c, 200, 200, 200, 200)
 }
 
 func BenchmarkCommit(b *testing.B) {

@@ -11,6 +11,7 @@ import (
 )
 
 func (s *shard) commit(who Membership, offsets []Offset, reply func([]error, error)) {
+	existed := s.groups[who.Group] != nil
 	g, err := s.admitCommit(who)
 	if err != nil {
 		reply(nil, err)
@@ -22,6 +23,9 @@ func (s *shard) commit(who Membership, offsets []Offset, reply func([]error, err
 		if errs[i] = s.checkOffset(o); errs[i] == nil {
 			changes = append(changes, change{kind: putOffset, offset: o.asStored(s.now)})
 		}
+	}
+	if !existed && len(changes) == 0 {
+		delete(s.groups, g.id) // only an offset makes a group
 	}
 	s.write(&write{group: g, changes: changes, done: answer(reply, errs)})
 }

@@ -10,6 +10,11 @@ func (s *shard) rebalance(g *group, reason string) {
 		return
 	}
 	s.failSyncs(g, ErrRebalancing)
+	if g.state == CompletingRebalance {
+		for _, m := range g.members {
+			m.assignment = nil // this generation gave it nothing
+		}
+	}
 	wasEmpty := g.state == Empty
 	s.enter(g, PreparingRebalance, reason)
 	switch {

@@ -161,7 +161,8 @@ type Summary struct {
 }
 
 // Description is what [Coordinator.Describe] tells of a group. The protocol, the
-// leader and the members' metadata and assignments are set only while it is stable.
+// leader and the members' metadata are set only while it is stable. During a
+// rebalance, a member's assignment is the one that it had when that began.
 type Description struct {
 	Summary
 	Protocol string

@@ -127,7 +127,10 @@ func (s *shard) describe(id string) (Description, error) {
 	for _, m := range g.sortedMembers() {
 		about := m.identity()
 		if g.state == Stable {
-			about.Metadata, about.Assignment = slices.Clone(m.metadata(g.protocol)), slices.Clone(m.assignment)
+			about.Metadata = slices.Clone(m.metadata(g.protocol))
+		}
+		if g.state != CompletingRebalance || !g.planned { // else the journal has yet to commit it
+			about.Assignment = slices.Clone(m.assignment)
 		}
 		d.Members = append(d.Members, about)
 	}

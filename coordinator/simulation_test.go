@@ -168,7 +168,7 @@ func counted[T any](w *world, reply func(T, error)) func(T, error) {
 	answered := false
 	return func(result T, err error) {
 		if answered {
-			w.must(fmt.Errorf("a request was answered again, with %v", err))
+			w.must(errors.Join(errors.New("a request was answered again"), err))
 		}
 		answered = true
 		w.unanswered--

@@ -49,7 +49,7 @@ func (s *shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, err
 // replace gives m's place to a new process, and reports whether the plan in
 // force still suits it. A plan that is being made does not: it names the old id.
 func (s *shard) replace(g *group, m *member, id string, req JoinRequest) bool {
-	g.answerJoin(m, JoinResult{}, ErrFencedInstance)
+	g.answerJoin(m, JoinResult{Membership: Membership{Group: g.id, MemberID: m.id, Generation: NoGeneration}}, ErrFencedInstance)
 	m.answerSync(SyncResult{}, ErrFencedInstance)
 
 	before := m.metadata(g.protocol)

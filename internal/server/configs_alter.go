@@ -2,13 +2,14 @@ package server
 
 import (
 	"context"
+	"errors"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
 // AlterConfigs is IncrementalAlterConfigs that only sets, after dropping every override.
@@ -34,31 +35,37 @@ func (s *Server) alterSettings(ctx context.Context, resources []kmsg.Incremental
 	defer cancel()
 	var changes submission[controller.SettingsChange]
 	for _, r := range resources {
-		changes.add(settingsChange(r, replace))
+		changes.add(s.settingsChange(r, replace))
 	}
 	results := make([]kmsg.IncrementalAlterConfigsResponseResource, len(resources))
 	for i, err := range changes.outcomes(s.Node.AlterSettings(ctx, changes.items, controller.AdminOptions{ValidateOnly: validateOnly})) {
 		results[i].ResourceType, results[i].ResourceName = resources[i].ResourceType, resources[i].ResourceName
+		if resources[i].ResourceType == kmsg.ConfigResourceTypeBroker && errors.Is(err, controller.ErrInvalidSetting) {
+			err = refuse(kerr.InvalidRequest, "%v", err) // Kafka keeps INVALID_CONFIG for topics
+		}
 		results[i].ErrorCode, results[i].ErrorMessage = s.explain(err)
 	}
 	return results
 }
 
-func settingsChange(r kmsg.IncrementalAlterConfigsRequestResource, replace bool) (controller.SettingsChange, error) {
+func (s *Server) settingsChange(r kmsg.IncrementalAlterConfigsRequestResource, replace bool) (controller.SettingsChange, error) {
 	change := controller.SettingsChange{Replace: replace}
 	switch {
+	case r.ResourceType == kmsg.ConfigResourceTypeTopic && r.ResourceName == "":
+		return change, refuse(kerr.InvalidRequest, "no topic is named; the defaults for all topics are a broker's settings")
 	case r.ResourceType == kmsg.ConfigResourceTypeTopic:
+		if err := topicname.Check(r.ResourceName); err != nil {
+			return change, refuse(kerr.InvalidTopicException, "%v", err)
+		}
 		change.Topic = r.ResourceName
 	case r.ResourceType != kmsg.ConfigResourceTypeBroker:
 		return change, errNoSettings
 	case r.ResourceName == "":
 		change.ForBroker, change.Broker = true, controller.AllBrokers
+	case r.ResourceName != strconv.Itoa(int(s.ID)):
+		return change, s.errOtherBroker(r.ResourceName)
 	default:
-		id, err := strconv.ParseUint(r.ResourceName, 10, 31)
-		if err != nil {
-			return change, refuse(kerr.InvalidRequest, "%q is not a broker's id", r.ResourceName)
-		}
-		change.ForBroker, change.Broker = true, brokerkit.BrokerID(id)
+		change.ForBroker, change.Broker = true, s.ID
 	}
 	for _, c := range r.Configs {
 		if c.Value == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete {

@@ -67,15 +67,23 @@ func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType
 		return nil, errNoSettings
 	case name == "":
 		shared := brokerConfigs([]map[string]string{nil, md.BrokerSettings(controller.AllBrokers)})
-		return slices.DeleteFunc(shared, func(c config) bool { return c.Source == kmsg.ConfigSourceDefaultConfig }), nil
+		shared = slices.DeleteFunc(shared, func(c config) bool { return c.Source == kmsg.ConfigSourceDefaultConfig })
+		for i := range shared {
+			shared[i].ConfigSynonyms = shared[i].ConfigSynonyms[:1] // the default is a broker's, not the cluster's
+		}
+		return shared, nil
 	case name != strconv.Itoa(int(s.ID)):
-		return nil, refuse(kerr.InvalidRequest, "this is broker %d; ask broker %q for its own settings", s.ID, name)
+		return nil, s.errOtherBroker(name)
 	default:
 		return append(brokerConfigs(s.brokerLayers(md)), s.identityConfigs(md)...), nil
 	}
 }
 
 var errNoSettings = refuse(kerr.InvalidRequest, "only topics and brokers have settings")
+
+func (s *Server) errOtherBroker(name string) error {
+	return refuse(kerr.InvalidRequest, "this is broker %d, and the settings of broker %q are that broker's to serve", s.ID, name)
+}
 
 func topicConfigs(overrides map[string]string, layers []map[string]string) (configs []config) {
 	for _, s := range settings.All() {

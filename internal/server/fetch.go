@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
@@ -61,21 +60,20 @@ func (f *fetch) ref(c *cursor) partitionRef {
 func (f *fetch) resolve(c *cursor) (*replica.Partition, error) {
 	partition, tp, err := f.server.partition(f.ref(c))
 	switch {
+	case tp.Topic == "" && c.knownAs != "":
+		// A session outlives its topics, and can tell what became of one.
+		if _, again := f.server.Node.Metadata().Topic(c.knownAs); again {
+			return nil, refuse(kerr.InconsistentTopicID, "topic %q was deleted and created again", c.knownAs)
+		}
+		return nil, replica.ErrUnknownPartition
 	case err != nil:
 		return nil, err
 	case f.ReplicaID >= 0 || f.ReplicaState.ID >= 0:
 		// Our followers have their own protocol, so this is none of them.
 		return nil, replica.ErrNotLeader
-	case f.Version < 10 && f.server.storesZstd(tp.Topic):
-		return nil, refuse(kerr.UnsupportedCompressionType, "zstd needs Fetch version 10")
 	}
+	c.knownAs = tp.Topic
 	return partition, nil
-}
-
-func (s *Server) storesZstd(topic string) bool {
-	md := s.Node.Metadata()
-	t, ok := md.Topic(topic)
-	return ok && settings.Compression(t.Settings, s.brokerLayers(md)...) == "zstd"
 }
 
 // read fills in the results, in the cursors' order, and reports whether they are
@@ -132,13 +130,18 @@ func (f *fetch) poll(ctx context.Context) {
 }
 
 // report lists the results in resp. Within a session, that is only what the
-// consumer does not already know.
+// consumer does not already know. As in Kafka, unknown partitions come last.
 func (f *fetch) report(resp *fetchResponse, incremental bool) {
 	var to redirection
+	var unknown []*fetched
 	resp.partitions = make([]*fetched, 0, len(f.results))
 	for i := range f.results {
 		r := &f.results[i]
 		if incremental && !r.isNews() {
+			continue
+		}
+		if r.isUnknown() {
+			unknown = append(unknown, r)
 			continue
 		}
 		if f.Version >= 16 && (r.errorCode == kerr.NotLeaderForPartition.Code || r.errorCode == kerr.FencedLeaderEpoch.Code) {
@@ -147,7 +150,7 @@ func (f *fetch) report(resp *fetchResponse, incremental bool) {
 		}
 		resp.partitions = append(resp.partitions, r)
 	}
-	resp.leaders = to.brokers
+	resp.partitions, resp.leaders = append(resp.partitions, unknown...), to.brokers
 }
 
 // release closes the regions that no response has taken over.
@@ -164,6 +167,10 @@ func (r *fetched) release() {
 
 func (r *fetched) fail(code int16) {
 	r.errorCode, r.highWatermark, r.startOffset = code, -1, -1
+}
+
+func (r *fetched) isUnknown() bool {
+	return r.errorCode == kerr.UnknownTopicOrPartition.Code || r.errorCode == kerr.UnknownTopicID.Code
 }
 
 func (r *fetched) isNews() bool {

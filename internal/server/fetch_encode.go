@@ -116,7 +116,7 @@ func (e *fetchEncoder) partition(p *fetched) {
 	if e.version >= 5 {
 		e.int64(p.startOffset)
 	}
-	if e.readCommitted && p.errorCode == 0 {
+	if e.readCommitted && p.errorCode == 0 || p.isUnknown() {
 		e.length(0) // aborted transactions
 	} else {
 		e.length(-1)

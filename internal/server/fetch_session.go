@@ -36,6 +36,8 @@ type fetchKey struct {
 // A cursor is a consumer's place in one partition.
 type cursor struct {
 	fetchKey
+	// knownAs is the name that the topic id had when it was last found.
+	knownAs                string
 	offset                 int64
 	maxBytes               int32
 	leaderEpoch, lastEpoch int32
@@ -143,7 +145,7 @@ func (c *fetchSessions) openLocked(cursors []cursor, byTopicID bool) sessionTick
 			}
 		}
 	}
-	if full() || len(cursors) == 0 {
+	if full() {
 		return sessionTicket{}
 	}
 	s := &fetchSession{nextEpoch: 1, byTopicID: byTopicID, lastUsed: now, cursors: slices.Clone(cursors)}

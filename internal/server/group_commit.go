@@ -22,6 +22,9 @@ func (s *Server) offsetCommit(ctx context.Context, _ caller, req *kmsg.OffsetCom
 	var offsets []coordinator.Offset
 	var codes []*int16 // where the outcome of each offset goes
 	for _, t := range req.Topics {
+		if len(t.Partitions) == 0 {
+			continue
+		}
 		topic, missing := offsetTopic(cluster, req.Version, t.Topic, t.TopicID)
 		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
@@ -91,6 +94,9 @@ func (s *Server) offsetDelete(ctx context.Context, _ caller, req *kmsg.OffsetDel
 	var partitions []brokerkit.TopicPartition
 	var codes []*int16
 	for _, t := range req.Topics {
+		if len(t.Partitions) == 0 {
+			continue
+		}
 		topic, _ := cluster.Topic(t.Topic)
 		results := make([]kmsg.OffsetDeleteResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.OffsetDeleteResponseTopic{Topic: t.Topic, Partitions: results})

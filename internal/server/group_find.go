@@ -31,8 +31,7 @@ func (s *Server) findCoordinator(ctx context.Context, _ caller, req *kmsg.FindCo
 	case groupCoordinator:
 		find = s.groupFinder(ctx)
 	case transactionCoordinator:
-		// Of the codes that every client gives up on, this one names transactions.
-		find = noCoordinator(kerr.TransactionalIDAuthorizationFailed, "This broker does not support transactions.")
+		find = noCoordinator(transactionRefusal(req.Version), "This broker does not support transactions.")
 	default:
 		find = noCoordinator(kerr.InvalidRequest, "This broker coordinates only classic groups.")
 	}
@@ -44,6 +43,16 @@ func (s *Server) findCoordinator(ctx context.Context, _ caller, req *kmsg.FindCo
 	for _, key := range req.CoordinatorKeys {
 		resp.Coordinators = append(resp.Coordinators, find(key))
 	}
+}
+
+// transactionRefusal picks a code that the client gives up on. librdkafka retries
+// all but the one about authorization. Java's client, which uses later versions,
+// gives up on any, and with any other it shows our message.
+func transactionRefusal(version int16) *kerr.Error {
+	if version >= 5 {
+		return kerr.UnsupportedVersion
+	}
+	return kerr.TransactionalIDAuthorizationFailed
 }
 
 func noCoordinator(code *kerr.Error, why string) func(string) kmsg.FindCoordinatorResponseCoordinator {
@@ -64,7 +73,7 @@ func (s *Server) groupFinder(ctx context.Context) func(string) kmsg.FindCoordina
 		partition := topic.Partitions[coordinator.PartitionFor(group, int32(len(topic.Partitions)))]
 		leader, live := cluster.Broker(partition.Leader)
 		if !live {
-			return noCoordinator(kerr.CoordinatorNotAvailable, partition.TopicPartition.String()+" has no leader.")(group)
+			return noCoordinator(kerr.CoordinatorNotAvailable, partition.String()+" has no leader.")(group)
 		}
 		host, port, _ := net.SplitHostPort(leader.Addr) // checked when the broker started
 		number, _ := strconv.ParseUint(port, 10, 16)

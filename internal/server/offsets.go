@@ -28,7 +28,10 @@ var firstVersionOf = map[int64]int16{
 	latest: 1, earliest: 1, maxTimestamp: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11,
 }
 
-var noPosition = replica.Position{Offset: -1, LeaderEpoch: -1}
+var (
+	noPosition     = replica.Position{Offset: -1, LeaderEpoch: -1}
+	errListedTwice = refuse(kerr.InvalidRequest, "the partition is listed twice")
+)
 
 func (s *Server) listOffsets(_ context.Context, _ caller, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
 	mentions := map[brokerkit.TopicPartition]int{}
@@ -41,10 +44,14 @@ func (s *Server) listOffsets(_ context.Context, _ caller, req *kmsg.ListOffsetsR
 		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			tp := brokerkit.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-			found, err := noPosition, refuse(kerr.InvalidRequest, "the partition is listed twice")
-			if mentions[tp] == 1 {
+			found, err := noPosition, errListedTwice
+			switch mentions[tp] {
+			case 0: // answered already
+				continue
+			case 1:
 				found, err = s.findOffset(req.Version, t.Topic, p)
 			}
+			delete(mentions, tp)
 			if err != nil {
 				found = noPosition
 			}
@@ -57,7 +64,9 @@ func (s *Server) listOffsets(_ context.Context, _ caller, req *kmsg.ListOffsetsR
 				Offset: found.Offset, Timestamp: unixMillis(found.Time), LeaderEpoch: found.LeaderEpoch,
 			})
 		}
-		resp.Topics = append(resp.Topics, topic)
+		if len(topic.Partitions) > 0 {
+			resp.Topics = append(resp.Topics, topic)
+		}
 	}
 }
 
@@ -65,7 +74,7 @@ func (s *Server) findOffset(version int16, topic string, p kmsg.ListOffsetsReque
 	if since, known := firstVersionOf[p.Timestamp]; p.Timestamp < 0 && (!known || version < since) {
 		return noPosition, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", version, p.Timestamp)
 	}
-	partition, err := s.partitionNamed(topic, p.Partition)
+	partition, err := s.partitionInEpoch(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return noPosition, err
 	}
@@ -84,12 +93,22 @@ func (s *Server) findOffset(version int16, topic string, p kmsg.ListOffsetsReque
 	}
 }
 
+// partitionInEpoch is partitionNamed for the lookups. In those, unlike in a fetch,
+// Kafka takes an epoch below -1 for an old one.
+func (s *Server) partitionInEpoch(topic string, partition, leaderEpoch int32) (*replica.Partition, error) {
+	p, err := s.partitionNamed(topic, partition)
+	if err == nil && leaderEpoch < replica.AnyEpoch {
+		return nil, replica.ErrFencedEpoch
+	}
+	return p, err
+}
+
 func (s *Server) offsetForLeaderEpoch(_ context.Context, _ caller, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
 	for _, t := range req.Topics {
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			var end replica.EpochEnd
-			partition, err := s.partitionNamed(t.Topic, p.Partition)
+			partition, err := s.partitionInEpoch(t.Topic, p.Partition, p.CurrentLeaderEpoch)
 			if err == nil {
 				end, err = partition.EndOfEpoch(p.CurrentLeaderEpoch, p.LeaderEpoch)
 			}

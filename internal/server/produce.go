@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/replica"
@@ -35,47 +37,127 @@ func (s *Server) produce(req *kmsg.ProduceRequest) *production {
 		// As in Kafka, the timeout covers replication and not the leader's own disk.
 		p.deadline = time.Now().Add(millis(req.TimeoutMillis))
 	}
-	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	dropSuperseded(req)
+	transactional := isTransactional(req)
+	resp.Topics = make([]kmsg.ProduceResponseTopic, 0, len(req.Topics))
 	for i := range req.Topics {
 		t := &req.Topics[i]
+		if len(t.Partitions) == 0 {
+			continue
+		}
 		results := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
-		resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results}
+		resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
 		for j, part := range t.Partitions {
 			result := &results[j]
 			result.Default()
 			result.Partition = part.Partition
-			pending, err := s.appendBatch(req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records)
-			if err != nil {
-				s.failProduce(result, err)
-				continue
+			if transactional {
+				s.failProduce(result, errNoTransactions)
+			} else if pending, ok := s.appendBatch(req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records, result); ok {
+				p.waits = append(p.waits, produceWait{pending, result})
 			}
-			result.BaseOffset, result.LogStartOffset = pending.First, pending.StartOffset
-			result.LogAppendTime = unixMillis(pending.AppendTime)
-			p.waits = append(p.waits, produceWait{pending, result})
 		}
 	}
 	return p
 }
 
-func (s *Server) appendBatch(req *kmsg.ProduceRequest, ref partitionRef, batch []byte) (replica.Pending, error) {
+// errNoTransactions has, of the codes that every client gives up on, the one that
+// names transactions.
+var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "this broker does not support transactions")
+
+// dropSuperseded keeps, as Kafka does, only the last batch for each partition.
+func dropSuperseded(req *kmsg.ProduceRequest) {
+	if len(req.Topics) == 1 && len(req.Topics[0].Partitions) == 1 {
+		return
+	}
+	seen := map[partitionRef]bool{}
+	for i := range slices.Backward(req.Topics) {
+		t := &req.Topics[i]
+		kept := len(t.Partitions)
+		for _, part := range slices.Backward(t.Partitions) {
+			if ref := (partitionRef{topic: t.Topic, topicID: t.TopicID, partition: part.Partition}); !seen[ref] {
+				kept--
+				seen[ref], t.Partitions[kept] = true, part
+			}
+		}
+		t.Partitions = t.Partitions[kept:]
+	}
+}
+
+func isTransactional(req *kmsg.ProduceRequest) bool {
+	for i := range req.Topics {
+		for _, part := range req.Topics[i].Partitions {
+			if _, err := record.CheckHeader(part.Records); err == nil && record.Batch(part.Records).Transactional() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// appendBatch fills in the result, and reports whether the batch is in the log.
+func (s *Server) appendBatch(req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
 	partition, tp, err := s.partition(ref)
+	if err == nil {
+		err = s.checkProduce(req, tp.Topic, batch)
+	}
 	if err != nil {
-		return replica.Pending{}, err
+		s.failProduce(result, err)
+		return replica.Pending{}, false
 	}
 	// Without acks the connection still waits for the leader's disk, which slows a
 	// producer that outruns it and lets the next request see the records.
 	opts := replica.AppendOptions{Acks: replica.AcksLeader}
-	switch {
-	case req.Acks < -1 || req.Acks > 1:
-		return replica.Pending{}, refuse(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or -1", req.Acks)
-	case tp.Topic == topicname.Offsets:
-		return replica.Pending{}, refuse(kerr.InvalidTopicException, "only the group coordinator writes to %s", tp.Topic)
-	case len(batch) >= record.HeaderSize && req.Version < 7 && record.Batch(batch).Codec() == record.Zstd:
-		return replica.Pending{}, refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7")
-	case req.Acks == -1:
+	if req.Acks == -1 {
 		opts.Acks = replica.AcksAll
 	}
-	return partition.Append(batch, opts)
+	pending, err := partition.Append(batch, opts)
+	if err != nil {
+		s.failProduce(result, err)
+		if slices.Contains(judgedByTheLog, result.ErrorCode) && isOneBatch(batch) {
+			result.LogStartOffset = partition.Status().Start
+		}
+		return pending, false
+	}
+	result.BaseOffset, result.LogStartOffset, result.LogAppendTime = pending.First, pending.StartOffset, unixMillis(pending.AppendTime)
+	return pending, true
+}
+
+func (s *Server) checkProduce(req *kmsg.ProduceRequest, topic string, batch []byte) error {
+	switch {
+	case req.Acks < -1 || req.Acks > 1:
+		return refuse(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or -1", req.Acks)
+	case topic == topicname.Offsets:
+		return refuse(kerr.InvalidTopicException, "only the group coordinator writes to %s", topic)
+	case len(batch) >= record.HeaderSize && req.Version < 7 && record.Batch(batch).Codec() == record.Zstd:
+		return refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7")
+	case len(batch) <= settings.MinSegmentBytes:
+		return nil
+	}
+	// A batch over max.message.bytes has an error of its own, which comes first.
+	md := s.Node.Metadata()
+	if t, ok := md.Topic(topic); ok && len(batch) <= settings.MaxMessageBytes(t.Settings, s.brokerLayers(md)...) {
+		if limit := settings.SegmentBytes(t.Settings, s.brokerLayers(md)...); int64(len(batch)) > limit {
+			return refuse(kerr.RecordListTooLarge, "the batch has %d bytes, and segment.bytes is %d", len(batch), limit)
+		}
+	}
+	return nil
+}
+
+// judgedByTheLog holds the refusals of a well-framed batch that come with the log's
+// start, by which a producer can tell whether its earlier records were deleted.
+var judgedByTheLog = []int16{
+	kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code, kerr.NotEnoughReplicas.Code,
+	kerr.OutOfOrderSequenceNumber.Code, kerr.InvalidProducerEpoch.Code,
+}
+
+// isOneBatch judges by lengths and the format's version alone.
+func isOneBatch(data []byte) bool {
+	const magicAt, magic = 16, 2
+	isWhole := func(b record.Batch) bool {
+		return len(b) >= record.HeaderSize && b[magicAt] == magic && b.Size() >= record.HeaderSize && b.Size() <= len(b)
+	}
+	return isWhole(data) && !isWhole(data[record.Batch(data).Size():])
 }
 
 func (s *Server) failProduce(result *kmsg.ProduceResponseTopicPartition, err error) {
@@ -158,8 +240,7 @@ func (s *Server) initProducerID(ctx context.Context, _ caller, req *kmsg.InitPro
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return
 	case id != nil:
-		// Of the codes that every client gives up on, this one names transactions.
-		resp.ErrorCode = kerr.TransactionalIDAuthorizationFailed.Code
+		resp.ErrorCode = s.code(errNoTransactions)
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, producerIDTimeout)

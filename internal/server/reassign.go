@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -23,10 +24,8 @@ func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.Alt
 				Replicas:       convertIDs[brokerkit.BrokerID](p.Replicas),
 			}
 			var refusal error
-			if state, ok := md.Partition(move.TopicPartition); ok && len(move.Replicas) > 0 && !req.AllowReplicationFactorChange {
-				if factor := len(state.Replicas) - len(state.Removing); len(move.Replicas) != factor {
-					refusal = refuse(kerr.InvalidReplicationFactor, "the request does not allow going from %d replicas to %d", factor, len(move.Replicas))
-				}
+			if !req.AllowReplicationFactorChange {
+				refusal = checkSameFactor(md, move)
 			}
 			moves.add(move, refusal)
 		}
@@ -44,6 +43,21 @@ func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.Alt
 		errs = errs[len(t.Partitions):]
 		resp.Topics = append(resp.Topics, topic)
 	}
+}
+
+func checkSameFactor(md *controller.Metadata, move controller.Reassignment) error {
+	state, exists := md.Partition(move.TopicPartition)
+	factor := len(state.Replicas) - len(state.Removing)
+	if !exists || len(move.Replicas) == 0 || len(move.Replicas) == factor {
+		return nil
+	}
+	// Kafka looks at the brokers before it counts them.
+	for _, id := range move.Replicas {
+		if _, live := md.Broker(id); !live && !slices.Contains(state.Replicas, id) {
+			return refuse(kerr.InvalidReplicaAssignment, "broker %d is not in the cluster", id)
+		}
+	}
+	return refuse(kerr.InvalidReplicationFactor, "the request does not allow going from %d replicas to %d", factor, len(move.Replicas))
 }
 
 func (s *Server) listReassignments(_ context.Context, _ caller, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
@@ -70,6 +84,9 @@ func (s *Server) listReassignments(_ context.Context, _ caller, req *kmsg.ListPa
 }
 
 func (s *Server) electLeaders(ctx context.Context, _ caller, req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse) {
+	if req.Topics != nil && len(req.Topics) == 0 {
+		return
+	}
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	var partitions []brokerkit.TopicPartition // nil asks for all
@@ -88,14 +105,23 @@ func (s *Server) electLeaders(ctx context.Context, _ caller, req *kmsg.ElectLead
 			results = append(results, controller.ElectionResult{TopicPartition: tp, Err: err})
 		}
 	}
-	slices.SortStableFunc(results, func(a, b controller.ElectionResult) int { return a.Compare(b.TopicPartition) })
-	for i, r := range results {
-		if i == 0 || results[i-1].Topic != r.Topic {
-			resp.Topics = append(resp.Topics, kmsg.ElectLeadersResponseTopic{Topic: r.Topic})
+
+	// A topic is listed even if none of its partitions is.
+	byTopic := map[string][]kmsg.ElectLeadersResponseTopicPartition{}
+	for _, t := range req.Topics {
+		byTopic[t.Topic] = nil
+	}
+	if req.Topics == nil && err == nil {
+		for _, t := range s.Node.Metadata().Topics() {
+			byTopic[t.Name] = nil
 		}
+	}
+	for _, r := range results {
 		result := kmsg.ElectLeadersResponseTopicPartition{Partition: r.Partition}
 		result.ErrorCode, result.ErrorMessage = s.explain(r.Err)
-		topic := &resp.Topics[len(resp.Topics)-1]
-		topic.Partitions = append(topic.Partitions, result)
+		byTopic[r.Topic] = append(byTopic[r.Topic], result)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byTopic)) {
+		resp.Topics = append(resp.Topics, kmsg.ElectLeadersResponseTopic{Topic: name, Partitions: byTopic[name]})
 	}
 }

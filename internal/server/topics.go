@@ -68,6 +68,9 @@ func (s *Server) createTopics(ctx context.Context, _ caller, req *kmsg.CreateTop
 		t.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
 		if t.ErrorCode, t.ErrorMessage = s.explain(r.Err); r.Err == nil {
 			t.TopicID, t.NumPartitions, t.ReplicationFactor = r.ID, r.Partitions, int16(r.ReplicationFactor)
+			if req.ValidateOnly {
+				t.TopicID = brokerkit.NewTopicID() // as Kafka does, though no topic will have it
+			}
 			spec, _ := topicSpec(req.Topics[i])
 			for _, c := range topicConfigs(spec.Settings, layers) {
 				t.Configs = append(t.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: c.Name, Value: c.Value, Source: int8(c.Source)})
@@ -117,7 +120,10 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 	for _, t := range topics {
 		refs.add(topicRef(t))
 	}
-	answered := map[controller.TopicRef]bool{}
+	answered, twice := map[controller.TopicRef]bool{}, namedBothWays(s.Node.Metadata(), refs.items)
+	for _, id := range twice {
+		answered[controller.TopicRef{ID: id}] = true // the answer to its name carries both
+	}
 	for i, r := range refs.topicOutcomes(s.Node.DeleteTopics(ctx, refs.items)) {
 		ref, _ := topicRef(topics[i])
 		if answered[ref] {
@@ -127,12 +133,28 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 		t := kmsg.DeleteTopicsResponseTopic{Topic: topics[i].Topic, TopicID: topics[i].TopicID}
 		if t.ErrorCode, t.ErrorMessage = s.explain(r.Err); r.Err == nil {
 			t.Topic, t.TopicID = &r.Name, r.ID
+		} else if id, ok := twice[ref.Name]; ok {
+			t.TopicID = id
 		}
 		if t.ErrorCode == kerr.TopicDeletionDisabled.Code && req.Version < 3 {
 			t.ErrorCode = kerr.InvalidRequest.Code
 		}
 		resp.Topics = append(resp.Topics, t)
 	}
+}
+
+// namedBothWays returns the ids, by name, of the topics that refs has in each form.
+func namedBothWays(md *controller.Metadata, refs []controller.TopicRef) map[string]brokerkit.TopicID {
+	ids, both := map[brokerkit.TopicID]bool{}, map[string]brokerkit.TopicID{}
+	for _, ref := range refs {
+		ids[ref.ID] = true
+	}
+	for _, ref := range refs {
+		if t, ok := md.Topic(ref.Name); ok && ids[t.ID] {
+			both[t.Name] = t.ID
+		}
+	}
+	return both
 }
 
 func topicRef(t kmsg.DeleteTopicsRequestTopic) (controller.TopicRef, error) {

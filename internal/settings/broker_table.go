@@ -68,7 +68,7 @@ var brokerTable = []row[Broker]{
 	}, func(b *Broker, v value) { b.FollowerThrottleRate = v.number }},
 	{&Setting{
 		BrokerName: "replica.alter.log.dirs.io.max.bytes.per.second", kind: longFrom(0), Default: unlimited, Dynamic: true,
-		Doc: "Accepted for compatibility; it has no effect.",
+		Doc: inertDoc,
 	}, func(*Broker, value) {}},
 
 	{&Setting{
@@ -93,7 +93,7 @@ var brokerTable = []row[Broker]{
 	}, func(b *Broker, v value) { b.MaxOpenFiles = int(v.number) }},
 	{&Setting{
 		BrokerName: "message.max.decompressed.bytes", kind: intFrom(1), Default: "134217728",
-		Doc: "The largest batch accepted, once decompressed. Kafka has no such setting.",
+		Doc: "The largest whole batch accepted, once decompressed. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.MaxDecompressedBytes = int(v.number) }},
 
 	{&Setting{

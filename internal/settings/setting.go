@@ -27,6 +27,9 @@ type Setting struct {
 	Dynamic bool
 	// aliases are other broker names for it, in order of precedence.
 	aliases []alias
+	// unnamedDefault is set if Kafka gives BrokerName no default, so that the
+	// default is not listed among the setting's synonyms.
+	unnamedDefault bool
 	kind
 }
 
@@ -46,7 +49,7 @@ type row[T Topic | Broker] struct {
 type Origin struct {
 	// Layer is an index into the broker layers, TopicLayer or DefaultLayer.
 	Layer int
-	// Name and Text are as that place has them; Value is in the setting's own unit.
+	// Text is in the unit of Name, which may be an alias; Value is in the setting's own.
 	Name, Text, Value string
 }
 
@@ -66,6 +69,9 @@ func (s *Setting) Origins(overrides map[string]string, broker ...map[string]stri
 			return
 		}
 		if v, err := s.parseAs(a, text); err == nil {
+			if a.scale == 1 {
+				text = v.text
+			}
 			found = append(found, Origin{Layer: layer, Name: a.name, Text: text, Value: v.text})
 		}
 	}
@@ -76,7 +82,11 @@ func (s *Setting) Origins(overrides map[string]string, broker ...map[string]stri
 			look(layer, in, a)
 		}
 	}
-	return append(found, Origin{Layer: DefaultLayer, Name: s.BrokerName, Text: s.Default, Value: s.Default})
+	last := Origin{Layer: DefaultLayer, Text: s.Default, Value: s.Default}
+	if !s.unnamedDefault {
+		last.Name = s.BrokerName
+	}
+	return append(found, last)
 }
 
 func (s *Setting) resolve(overrides map[string]string, broker []map[string]string) value {

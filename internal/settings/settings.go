@@ -15,6 +15,9 @@ import (
 // Forever is the duration of a setting that is too long to count in nanoseconds.
 const Forever = time.Duration(math.MaxInt64)
 
+// MinSegmentBytes is the least that segment.bytes can be.
+const MinSegmentBytes = 1 << 20
+
 // Topic holds the settings in force for one topic.
 type Topic struct {
 	SegmentBytes       int64
@@ -38,6 +41,8 @@ type Topic struct {
 	FlushInterval time.Duration // Forever for none
 
 	MaxMessageBytes int
+	// MaxRecordBytes limits each record of a compressed batch.
+	MaxRecordBytes int
 	// Compression is "producer", "uncompressed", "gzip", "snappy", "lz4" or "zstd".
 	Compression   string
 	LogAppendTime bool
@@ -110,9 +115,9 @@ func ForTopic(overrides map[string]string, broker ...map[string]string) Topic {
 	return t
 }
 
-// Compression is [ForTopic] for that one setting, cheap enough for every request.
-func Compression(overrides map[string]string, broker ...map[string]string) string {
-	return compression.resolve(overrides, broker).text
+// SegmentBytes is [ForTopic] for that one setting, cheap enough for every request.
+func SegmentBytes(overrides map[string]string, broker ...map[string]string) int64 {
+	return segmentBytes.resolve(overrides, broker).number
 }
 
 // MaxMessageBytes is [ForTopic] for that one setting, cheap enough for every request.

@@ -16,9 +16,9 @@ var flushMessages = &Setting{
 	Doc: "Records between syncs. At 1, nothing is acknowledged before it is on disk.",
 }
 
-var compression = &Setting{
-	TopicName: "compression.type", BrokerName: "compression.type", kind: oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), Default: "producer", Dynamic: true,
-	Doc: "The codec of stored batches. With producer, they are stored as they arrive.",
+var segmentBytes = &Setting{
+	TopicName: "segment.bytes", BrokerName: "log.segment.bytes", kind: intFrom(MinSegmentBytes), Default: "1073741824", Dynamic: true,
+	Doc: "The size at which a new segment begins.",
 }
 
 var maxMessageBytes = &Setting{
@@ -35,14 +35,17 @@ var topicTable = []row[Topic]{
 	}, func(t *Topic, v value) {
 		t.Delete, t.Compact = slices.Contains(v.list, "delete"), slices.Contains(v.list, "compact")
 	}},
-	{compression, func(t *Topic, v value) { t.Compression = v.text }},
+	{&Setting{
+		TopicName: "compression.type", BrokerName: "compression.type", kind: oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), Default: "producer", Dynamic: true,
+		Doc: "The codec of stored batches. With producer, they are stored as they arrive.",
+	}, func(t *Topic, v value) { t.Compression = v.text }},
 	{&Setting{
 		TopicName: "delete.retention.ms", BrokerName: "log.cleaner.delete.retention.ms", kind: longFrom(0), Default: "86400000", Dynamic: true,
 		Doc: "How long a tombstone outlives the first compaction that sees it.",
 	}, func(t *Topic, v value) { t.TombstoneRetention = v.millis() }},
 	{flushMessages, func(t *Topic, v value) { t.FlushMessages = v.number }},
 	{&Setting{
-		TopicName: "flush.ms", BrokerName: "log.flush.interval.ms", kind: longFrom(0), Default: unlimited, Dynamic: true,
+		TopicName: "flush.ms", BrokerName: "log.flush.interval.ms", kind: longFrom(0), Default: unlimited, Dynamic: true, unnamedDefault: true,
 		Doc: "The longest that a record stays unsynced. Set alone, it lifts flush.messages.",
 	}, func(t *Topic, v value) { t.FlushInterval = v.millis() }},
 	{&Setting{
@@ -61,6 +64,10 @@ var topicTable = []row[Topic]{
 		TopicName: "max.compaction.lag.ms", BrokerName: "log.cleaner.max.compaction.lag.ms", kind: longFrom(1), Default: unlimited, Dynamic: true,
 		Doc: "The age of a record at which compaction runs, however clean the log.",
 	}, func(t *Topic, v value) { t.MaxCompactionLag = v.millis() }},
+	{&Setting{
+		TopicName: "max.decompressed.message.bytes", BrokerName: "max.decompressed.message.bytes", kind: between(Int, 1, math.MaxInt32-8), Default: "2147483639", Dynamic: true,
+		Doc: "The largest record accepted in a compressed batch, once decompressed.",
+	}, func(t *Topic, v value) { t.MaxRecordBytes = int(v.number) }},
 	{maxMessageBytes, func(t *Topic, v value) { t.MaxMessageBytes = int(v.number) }},
 	{&Setting{
 		TopicName: "message.timestamp.after.max.ms", BrokerName: "log.message.timestamp.after.max.ms", kind: longFrom(0), Default: "3600000", Dynamic: true,
@@ -91,16 +98,13 @@ var topicTable = []row[Topic]{
 		Doc: "The size of a partition beyond which its oldest segments are deleted; -1 for no limit.",
 	}, func(t *Topic, v value) { t.RetentionBytes = v.number }},
 	{&Setting{
-		TopicName: "retention.ms", BrokerName: "log.retention.ms", kind: longFrom(-1), Default: "604800000", Dynamic: true,
+		TopicName: "retention.ms", BrokerName: "log.retention.ms", kind: longFrom(-1), Default: "604800000", Dynamic: true, unnamedDefault: true,
 		aliases: []alias{{"log.retention.minutes", msPerMinute}, {"log.retention.hours", msPerHour}},
 		Doc:     "The age at which a segment is deleted; -1 for no limit.",
 	}, func(t *Topic, v value) { t.RetentionAge = v.millis() }},
+	{segmentBytes, func(t *Topic, v value) { t.SegmentBytes = v.number }},
 	{&Setting{
-		TopicName: "segment.bytes", BrokerName: "log.segment.bytes", kind: intFrom(1 << 20), Default: "1073741824", Dynamic: true,
-		Doc: "The size at which a new segment begins.",
-	}, func(t *Topic, v value) { t.SegmentBytes = v.number }},
-	{&Setting{
-		TopicName: "segment.ms", BrokerName: "log.roll.ms", kind: longFrom(1), Default: "604800000", Dynamic: true,
+		TopicName: "segment.ms", BrokerName: "log.roll.ms", kind: longFrom(1), Default: "604800000", Dynamic: true, unnamedDefault: true,
 		aliases: []alias{{"log.roll.hours", msPerHour}},
 		Doc:     "The span of record times at which a new segment begins.",
 	}, func(t *Topic, v value) { t.SegmentAge = v.millis() }},
@@ -112,22 +116,30 @@ var topicTable = []row[Topic]{
 	inert("compression.gzip.level", "compression.gzip.level", between(Int, -1, 9), "-1"),
 	inert("compression.lz4.level", "compression.lz4.level", between(Int, 1, 17), "9"),
 	inert("compression.zstd.level", "compression.zstd.level", between(Int, -131072, 22), "3"),
+	inert("errors.deadletterqueue.group.enable", "", boolean, "false"),
 	inert("file.delete.delay.ms", "log.segment.delete.delay.ms", longFrom(0), "60000"),
 	inert("local.retention.bytes", "log.local.retention.bytes", longFrom(-2), "-2"),
 	inert("local.retention.ms", "log.local.retention.ms", longFrom(-2), "-2"),
 	inert("preallocate", "log.preallocate", boolean, "false"),
+	inert("remote.copy.lag.bytes", "log.remote.copy.lag.bytes", longFrom(-1), "-1"),
+	inert("remote.copy.lag.ms", "log.remote.copy.lag.ms", longFrom(-1), "0"),
 	inert("remote.log.copy.disable", "", boolean, "false"),
 	inert("remote.log.delete.on.disable", "", boolean, "false"),
 	inert("remote.storage.enable", "", onlyFalse, "false"),
 	inert("segment.index.bytes", "log.index.size.max.bytes", intFrom(4), "10485760"),
-	inert("segment.jitter.ms", "log.roll.jitter.ms", longFrom(0), "0"),
+	{&Setting{
+		TopicName: "segment.jitter.ms", BrokerName: "log.roll.jitter.ms", kind: longFrom(0), Default: "0", Dynamic: true, unnamedDefault: true,
+		Doc: inertDoc,
+	}, func(*Topic, value) {}},
 }
+
+const inertDoc = "Accepted for compatibility; it has no effect."
 
 // inert describes a setting that tunes something we do not have. Applications and
 // tools set these when they create topics, so they are checked and kept.
 func inert(topicName, brokerName string, k kind, def string) row[Topic] {
 	return row[Topic]{&Setting{
 		TopicName: topicName, BrokerName: brokerName, kind: k, Default: def, Dynamic: brokerName != "",
-		Doc: "Accepted for compatibility; it has no effect.",
+		Doc: inertDoc,
 	}, func(*Topic, value) {}}
 }

@@ -189,6 +189,16 @@ func TestLimitsApplyAfterRecompression(t *testing.T) {
 	require.ErrorIs(t, err, record.ErrTooLarge, "no reader could decompress it")
 }
 
+func TestOnlyCompressedRecordsAreLimitedOneByOne(t *testing.T) {
+	rec := record.Record{Value: make([]byte, 44)} // with six bytes besides
+	_, err := record.Validate(encode(t, record.Gzip, rec, rec), record.Rules{MaxRecordBytes: 50})
+	require.NoError(t, err)
+	_, err = record.Validate(encode(t, record.Gzip, rec), record.Rules{MaxRecordBytes: 49})
+	require.ErrorIs(t, err, record.ErrInvalid)
+	_, err = record.Validate(encode(t, record.None, rec), record.Rules{MaxRecordBytes: 49})
+	require.NoError(t, err)
+}
+
 // FuzzValidate checks that nothing panics, and that whatever is accepted can be
 // read and compacted. It repairs checksums so that mutations reach the parser.
 func FuzzValidate(f *testing.F) {

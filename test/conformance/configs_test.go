@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -55,6 +56,14 @@ func TestDescribeConfigsListsEveryTopicSetting(t *testing.T) {
 		configs := call(s, withSynonyms(describeConfigs(topicResource(orders.name)))).Resources[0].Configs
 		slices.SortFunc(configs, func(a, b kmsg.DescribeConfigsResponseResourceConfig) int { return strings.Compare(a.Name, b.Name) })
 		for _, c := range configs {
+			switch c.Name {
+			case "flush.messages":
+				s.differs("Durability", *c.Value, "9223372036854775807", "1")
+				c.Value, c.ConfigSynonyms[0].Value = nil, nil
+			case "min.insync.replicas":
+				s.differs("Source of `min.insync.replicas`", c.Source, kmsg.ConfigSourceDynamicDefaultBrokerConfig, kmsg.ConfigSourceDefaultConfig)
+				c.Source, c.ConfigSynonyms = 0, c.ConfigSynonyms[len(c.ConfigSynonyms)-1:]
+			}
 			s.note(c.Name, c)
 		}
 	})
@@ -78,6 +87,16 @@ func TestDescribeConfigsSelects(t *testing.T) {
 		ask(s, "another broker", describeConfigs(brokerResource("2")))
 		ask(s, "a broker that is not a number", describeConfigs(brokerResource("one")))
 		ask(s, "an unknown kind of resource", describeConfigs(resource{99, "x"}))
+	})
+}
+
+func TestDescribeConfigsLeavesOutWhatWeLack(t *testing.T) {
+	compare(t, kmsg.DescribeConfigs, func(s *session) {
+		s.differs("Broker settings", len(call(s, describeConfigs(brokerResource("1"), "num.io.threads")).Resources[0].Configs), 1, 0)
+		group := call(s, describeConfigs(resource{kmsg.ConfigResourceTypeGroupConfig, "billing"}))
+		s.codesDiffer("Other settings", group.Resources[0].ErrorCode, nil, kerr.InvalidRequest)
+		tiered := call(s, validating(createTopics(newTopic(s.name("tiered"), 1, 1, "remote.storage.enable=true"))))
+		s.note("tiered storage, which is off", errorName(tiered.Topics[0].ErrorCode))
 	})
 }
 
@@ -140,7 +159,8 @@ func TestIncrementalAlterConfigsRefuses(t *testing.T) {
 		try("append to a number", appendTo("retention.ms", "5"))
 		try("subtract from a number", subtract("retention.ms", "5"))
 		try("append an invalid item", appendTo("cleanup.policy", "shred"))
-		try("an unknown operation", change{Name: "retention.ms", Op: 9, Value: new("5")})
+		unknownOperation := call(s, alterIncrementally(orders, change{Name: "retention.ms", Op: 9, Value: new("5")}))
+		s.codesDiffer(kafkaFails, unknownOperation.Resources[0].ErrorCode, kerr.UnknownServerError, kerr.InvalidRequest)
 		ask(s, "only validated", edited(alterIncrementally(orders, good), func(r *kmsg.IncrementalAlterConfigsRequest) { r.ValidateOnly = true }))
 		twice := alterIncrementally(orders, good)
 		twice.Resources = append(twice.Resources, twice.Resources...)

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -96,7 +97,7 @@ func TestFetchObeysLimitsAfterTheFirstBatch(t *testing.T) {
 			ask(s, fmt.Sprintf("%d bytes of each", limit), limited(mebibyte, limit))
 		}
 		ask(s, "a negative limit in all", limited(-1, mebibyte))
-		ask(s, "a negative limit for each", limited(mebibyte, -1))
+		s.codesDiffer(kafkaFails, call(s, limited(mebibyte, -1)).Topics[0].Partitions[1].ErrorCode, kerr.UnknownServerError, nil)
 
 		_, rest := splitBatches(call(s, limited(mebibyte, size+20)).Topics[0].Partitions[1].RecordBatches)
 		s.differs("Partial batches", len(rest), 20, 0)
@@ -133,7 +134,7 @@ func TestFetchWaitsForEnoughBytes(t *testing.T) {
 	})
 }
 
-func TestFetchOfZstdNeedsVersion10(t *testing.T) {
+func TestFetchSendsZstdAtEveryVersion(t *testing.T) {
 	compare(t, kmsg.Fetch, func(s *session) {
 		byTopic, byProducer := s.topic("by-topic", 1, "compression.type=zstd"), s.topic("by-producer", 1)
 		s.write(byTopic, 0, batchOf("a"))

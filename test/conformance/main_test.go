@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,8 +18,11 @@ import (
 
 var kafkaOnly = flag.Bool("kafka-only", false, "print Kafka's answers instead of comparing brokerkit's with them")
 
+const maxGroupSize = 5
+
 // sharedSettings are given to both brokers.
 var sharedSettings = map[string]string{
+	"group.max.size":               strconv.Itoa(maxGroupSize),
 	"group.min.session.timeout.ms": "100",
 	"offsets.topic.num.partitions": "3",
 }

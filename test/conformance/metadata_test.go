@@ -52,7 +52,7 @@ func TestMetadataCreatesTopicsOnlyWhenAllowed(t *testing.T) {
 			ask(s, "still missing", metadata(name))
 		}
 		first := call(s, creating(metadata(name))).Topics[0]
-		s.differs("Automatic topic creation", first.ErrorCode, kerr.UnknownTopicOrPartition.Code, 0)
+		s.codesDiffer("Automatic topic creation", first.ErrorCode, kerr.UnknownTopicOrPartition, nil)
 		s.awaitWritable(topic{name: name}, 1)
 		ask(s, "created", metadata(name))
 	})

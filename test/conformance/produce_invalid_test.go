@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -47,11 +49,11 @@ func TestProduceRefusesBadFraming(t *testing.T) {
 		} {
 			ask(s, c.label, produce(orders, 0, c.records))
 		}
-		s.noteLog("the log", orders, 0)
+		s.noteLog("the log", orders)
 
 		ask(s, "a batch and five bytes", produce(orders, 0, slices.Concat(good, good[:5])))
 		ask(s, "a batch and most of another", produce(orders, 0, slices.Concat(good, good[:len(good)-1])))
-		s.noteLog("the log after those", orders, 0)
+		s.noteLog("the log after those", orders)
 	})
 }
 
@@ -68,10 +70,7 @@ var lies = []struct {
 	{"a huge count", func(b *batch) { b.NumRecords, b.LastOffsetDelta = 1<<31-1, 1<<31-2 }},
 	{"a base offset", func(b *batch) { b.FirstOffset = 7 }},
 	{"a leader epoch", func(b *batch) { b.PartitionLeaderEpoch = 7 }},
-	{"a repeated offset", func(b *batch) { b.records[1].OffsetDelta = 0 }},
-	{"a skipped offset", func(b *batch) { b.records[1].OffsetDelta = 2 }},
 	{"a control batch", func(b *batch) { b.Attributes |= controlBit }},
-	{"a delete horizon", func(b *batch) { b.Attributes |= deleteHorizonBit }},
 	{"a producer without a sequence", func(b *batch) { b.ProducerID, b.ProducerEpoch = 1<<40, 0 }},
 	{"a transaction without an id", func(b *batch) {
 		b.Attributes |= transactionalBit
@@ -98,20 +97,45 @@ func TestProduceRefusesBatchesThatLie(t *testing.T) {
 			for _, lie := range lies {
 				ask(s, name+": "+lie.label, produce(orders, 0, batchOf("a", "b").compressed(codec).with(lie.edit).encode()))
 			}
-			s.noteLog(name+": the log", orders, 0)
+			s.noteLog(name+": the log", orders)
 		}
 	})
+}
+
+func TestProduceRefusesRecordsWithWrongOffsets(t *testing.T) {
+	compareFrom(t, kmsg.Produce, firstServedProduce, func(s *session) {
+		orders := s.topic("orders", 1)
+		for _, second := range []int32{0, 2} {
+			b := batchOf("a", "b").with(func(b *batch) { b.records[1].OffsetDelta = second })
+			s.codesDiffer("Wrong offsets within a batch", s.produceCode(orders, b), nil, kerr.InvalidRecord)
+			s.codesDiffer(kafkaFails, s.produceCode(orders, b.compressed(kgo.CodecGzip)), kerr.UnknownServerError, kerr.InvalidRecord)
+		}
+	})
+}
+
+func TestProduceClearsADeleteHorizon(t *testing.T) {
+	compareFrom(t, kmsg.Produce, firstServedProduce, func(s *session) {
+		orders := s.topic("orders", 1)
+		ask(s, "produce", produce(orders, 0, batchOf("a").with(func(b *batch) { b.Attributes = deleteHorizonBit }).encode()))
+		var stored kmsg.RecordBatch
+		require.NoError(s.t, stored.ReadFrom(call(s, fetch(from(orders, position(0, 0)))).Topics[0].Partitions[0].RecordBatches))
+		s.differs("A producer's delete horizon", stored.Attributes, deleteHorizonBit, 0)
+	})
+}
+
+func (s *session) produceCode(t topic, b batch) int16 {
+	s.t.Helper()
+	return call(s, produce(t, 0, b.encode())).Topics[0].Partitions[0].ErrorCode
 }
 
 func TestProduceRefusesWhatDoesNotDecompress(t *testing.T) {
 	compareFrom(t, kmsg.Produce, 7, func(s *session) {
 		orders := s.topic("orders", 1)
 		for codec := kgo.CodecGzip; codec <= kgo.CodecZstd; codec++ {
-			ask(s, codecNames[codec], produce(orders, 0, batchOf("a").compressed(codec).with(func(b *batch) {
-				b.Records = []byte("not what the codec wrote, whichever it is")
-			}).encode()))
+			garbled := batchOf("a").compressed(codec).with(func(b *batch) { b.Records = []byte("not what the codec wrote, whichever it is") })
+			s.codesDiffer(kafkaFails, s.produceCode(orders, garbled), kerr.UnknownServerError, kerr.CorruptMessage)
 		}
-		ask(s, "an unknown codec", produce(orders, 0, batchOf("a").compressed(5).encode()))
-		s.noteLog("the log", orders, 0)
+		s.codesDiffer(kafkaFails, s.produceCode(orders, batchOf("a").compressed(5)), kerr.UnknownServerError, kerr.UnsupportedCompressionType)
+		s.noteLog("the log", orders)
 	})
 }

@@ -2,11 +2,13 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -31,7 +33,7 @@ func TestProduceAppends(t *testing.T) {
 			b.records[1].Key = []byte{}
 			b.records[2].Value = nil
 		}).encode()))
-		s.noteLog("the log", orders, 0)
+		s.noteLog("the log", orders)
 	})
 }
 
@@ -44,7 +46,7 @@ func TestProduceKeepsEachCodec(t *testing.T) {
 		ask(s, "snappy as Java frames it", produce(orders, 0, batchOf("framed").compressed(kgo.CodecSnappy).with(func(b *batch) {
 			b.Records = xerialFrame(compress(kgo.CodecSnappy, b.plainRecords()))
 		}).encode()))
-		s.noteLog("the log", orders, 0)
+		s.noteLog("the log", orders)
 	})
 }
 
@@ -55,7 +57,7 @@ func TestProduceRecompressesToTheTopicsCodec(t *testing.T) {
 			for codec, name := range codecNames {
 				ask(s, name+" into "+stored, produce(orders, 0, batchOf(name, "b").compressed(kgo.CompressionCodecType(codec)).encode()))
 			}
-			s.noteLog("the log of "+stored, orders, 0)
+			s.noteLog("the log of "+stored, orders)
 		}
 	})
 }
@@ -75,14 +77,14 @@ func TestProduceAnswersEachPartitionAlone(t *testing.T) {
 		twice := produce(events, 0, batchOf("first").encode())
 		twice.Topics[0].Partitions = append(twice.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Records: batchOf("second").encode()})
 		ask(s, "one partition twice", twice)
-		s.noteLog("the log of that partition", events, 0)
+		s.noteLog("the log of that partition", events)
 
 		ask(s, "an invalid name and a zero id", produce(topic{name: "../outside"}, 0, good))
 		ask(s, "no topics", &kmsg.ProduceRequest{Acks: -1})
 		ask(s, "no partitions", edited(produce(orders, 0, good), func(r *kmsg.ProduceRequest) { r.Topics[0].Partitions = nil }))
 		ask(s, "acks of 2", withAcks(2, produce(orders, 0, good)))
 		ask(s, "acks of -2", withAcks(-2, produce(orders, 0, good)))
-		s.noteLog("the log", orders, 0)
+		s.noteLog("the log", orders)
 	})
 }
 
@@ -102,7 +104,7 @@ func TestProduceWithoutAcksIsSilentOrHangsUp(t *testing.T) {
 		ask(s, "the next answer is to the next request", produce(orders, 0, batchOf("b").encode()))
 		send(s, withAcks(0, produce(orders, 1, batchOf("c").encode()))).answer("a missing partition")
 		send(s, withAcks(0, produce(orders, 0, flipLastBit(batchOf("d").encode())))).answer("a corrupt batch")
-		s.noteLog("the log", orders, 0)
+		s.noteLog("the log", orders)
 	})
 }
 
@@ -132,10 +134,28 @@ func TestProduceLimitsTheSizeOfABatch(t *testing.T) {
 		squeezed := batchOf(strings.Repeat("x", 5000)).compressed(kgo.CodecGzip).encode()
 		ask(s, "under it once compressed", produce(orders, 0, squeezed))
 		ask(s, "over it once decompressed for storage", produce(s.topic("plain", 1, limit, "compression.type=uncompressed"), 0, squeezed))
-		s.noteLog("the log", orders, 0)
+		s.noteLog("the log", orders)
 
 		small := s.topic("small", 1, "segment.bytes=1048576", "max.message.bytes=2000000")
 		ask(s, "larger than a segment", produce(small, 0, batchOf(strings.Repeat("x", mebibyte)).encode()))
+	})
+}
+
+func TestProduceLimitsTheSizeOfADecompressedRecord(t *testing.T) {
+	compareFrom(t, kmsg.Produce, firstServedProduce, func(s *session) {
+		orders := s.topic("orders", 1, "max.decompressed.message.bytes=50")
+		for size := 43; size <= 45; size++ { // a record has six bytes besides its value
+			b := batchOf("a", strings.Repeat("x", size))
+			ask(s, fmt.Sprint(size, " bytes"), produce(orders, 0, b.encode()))
+			ask(s, fmt.Sprint(size, " bytes, compressed"), produce(orders, 0, b.compressed(kgo.CodecGzip).encode()))
+		}
+	})
+}
+
+func TestProduceLimitsTheSizeOfADecompressedBatch(t *testing.T) {
+	compareFrom(t, kmsg.Produce, 13, func(s *session) {
+		bomb := batchOf(slices.Repeat([]string{strings.Repeat("x", mebibyte)}, 129)...).compressed(kgo.CodecZstd)
+		s.codesDiffer("Size of a decompressed batch", s.produceCode(s.topic("orders", 1), bomb), nil, kerr.MessageTooLarge)
 	})
 }
 
@@ -152,7 +172,7 @@ func TestProduceChecksTimes(t *testing.T) {
 			try("no time", batchOf("g").at(-1))
 			try("two in the future", batchOf("h", "i", "j").at(t0, future, future))
 			try("claims the broker's time", batchOf("k").with(func(b *batch) { b.Attributes = logAppendTimeBit }))
-			s.noteLog(name+": the log", orders, 0)
+			s.noteLog(name+": the log", orders)
 		}
 		recent := s.topic("recent", 1, "message.timestamp.before.max.ms=60000")
 		ask(s, "too old", produce(recent, 0, batchOf("a").encode()))
@@ -160,7 +180,7 @@ func TestProduceChecksTimes(t *testing.T) {
 		stamped := s.topic("stamped", 1, "message.timestamp.type=LogAppendTime")
 		ask(s, "stamped", produce(stamped, 0, batchOf("a", "b").encode()))
 		ask(s, "stamped, compressed and in the future", produce(stamped, 0, batchOf("c").at(future).compressed(kgo.CodecLz4).encode()))
-		s.noteLog("the stamped log", stamped, 0)
+		s.noteLog("the stamped log", stamped)
 	})
 }
 
@@ -176,7 +196,7 @@ func TestProduceToACompactedTopicNeedsKeys(t *testing.T) {
 		ask(s, "a tombstone with an empty key", produce(table, 0, batchOf("").with(func(b *batch) {
 			b.records[0].Key, b.records[0].Value = []byte{}, nil
 		}).encode()))
-		s.noteLog("the log", table, 0)
+		s.noteLog("the log", table)
 	})
 }
 
@@ -184,7 +204,7 @@ func TestProduceCapsMinInsyncReplicasAtTheReplicas(t *testing.T) {
 	compareFrom(t, kmsg.Produce, 13, func(s *session) {
 		orders := s.topic("orders", 1, "min.insync.replicas=2")
 		ask(s, "acks from all", produce(orders, 0, batchOf("a").encode()))
-		s.noteLog("the log", orders, 0)
+		s.noteLog("the log", orders)
 	})
 }
 

@@ -27,9 +27,16 @@ type topic struct {
 // every API, and what it records is not compared.
 func (s *session) stage() *session {
 	if s.backstage == nil {
-		s.backstage = newSession(s.t, s.target, -1, 0, s.prefix)
+		s.backstage = newSession(s.t, s.target, noAPI, 0, s.prefix)
 	}
 	return s.backstage
+}
+
+const noAPI = -1
+
+func (s *session) isStage() bool {
+	_, ok := s.pinned[noAPI]
+	return ok
 }
 
 // topic creates a topic with settings of the form "name=value", and returns once
@@ -70,11 +77,11 @@ func (s *session) write(t topic, partition int32, batches ...batch) {
 	}
 }
 
-// noteLog records a partition's bounds and everything in it.
-func (s *session) noteLog(label string, t topic, partition int32) {
+// noteLog records the bounds of a topic's first partition, and everything in it.
+func (s *session) noteLog(label string, t topic) {
 	s.t.Helper()
-	start := call(s.stage(), listOffsets(t, offsetAt(partition, earliest))).Topics[0].Partitions[0].Offset
-	s.note(label, call(s.stage(), fetch(from(t, position(partition, start)))).Topics[0].Partitions[0])
+	start := call(s.stage(), listOffsets(t, offsetAt(0, earliest))).Topics[0].Partitions[0].Offset
+	s.note(label, call(s.stage(), fetch(from(t, position(0, start)))).Topics[0].Partitions[0])
 }
 
 // requireOK stops the play unless a request that sets the scene succeeded.

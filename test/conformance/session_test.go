@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/test/internal/wire"
@@ -35,6 +36,7 @@ type play struct {
 	version int16 // of the API under comparison
 
 	pinned    map[kmsg.Key]int16
+	scene     string // begins each label
 	steps     []step
 	backstage *session
 	renderer
@@ -161,8 +163,9 @@ func (s *session) record(label string, resp kmsg.Response) {
 }
 
 func (s *session) add(resp kmsg.Response, st step) {
+	st.label = s.scene + st.label
 	s.steps = append(s.steps, st)
-	if s.target == subject {
+	if s.target == subject && !s.isStage() {
 		compared.add(kmsg.Key(resp.Key()), resp.GetVersion())
 	}
 }
@@ -170,7 +173,7 @@ func (s *session) add(resp kmsg.Response, st step) {
 // note adds an observation, or a part of a response, to what is compared.
 func (s *session) note(label string, value any) {
 	answer, messages := s.render(value)
-	s.steps = append(s.steps, step{label, answer, messages})
+	s.steps = append(s.steps, step{s.scene + label, answer, messages})
 }
 
 // differs asserts a deliberate difference: got must equal kafka or ours, as the
@@ -184,6 +187,21 @@ func (s *session) differs(row string, got, kafka, ours any) {
 	assert.EqualValues(s.t, ours, got, "brokerkit: %s", row)
 	assert.True(s.t, strings.Contains(compatibilityPage(s.t), "\n| "+row+" |"), "docs/compatibility.md has no row %q", row)
 }
+
+// codesDiffer is differs for two error codes. Nil stands for success.
+func (s *session) codesDiffer(row string, got int16, kafka, ours *kerr.Error) {
+	s.t.Helper()
+	name := func(err *kerr.Error) string {
+		if err == nil {
+			return errorName(0)
+		}
+		return err.Message
+	}
+	s.differs(row, errorName(got), name(kafka), name(ours))
+}
+
+// kafkaFails is the row for the mistakes that Kafka has no answer to.
+const kafkaFails = "Requests that Kafka fails on"
 
 func compatibilityPage(t *testing.T) string {
 	page, err := os.ReadFile("../../docs/compatibility.md")

@@ -114,7 +114,7 @@ func TestDeleteTopicsByName(t *testing.T) {
 
 		reborn := s.topic("orders", 1)
 		s.alias(orders.id, "the deleted orders")
-		s.noteLog("its namesake starts empty", reborn, 0)
+		s.noteLog("its namesake starts empty", reborn)
 		ask(s, "produce by the old id", produce(orders, 0, batchOf("b").encode()))
 		ask(s, "fetch by the old id", fetch(from(orders, position(0, 0))))
 	})
