@@ -52,7 +52,7 @@ func (l *Log) load() (Recovery, error) {
 		}
 		return Recovery{}, err
 	}
-	l.snapshots, l.fragment = ld.snapshots, false
+	l.snapshots, l.fragment = ld.snapshots, true
 	l.mu.Lock()
 	l.contents = ld.contents
 	l.synced = l.active().end()

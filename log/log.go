@@ -43,7 +43,8 @@ type Log struct {
 	syncing turn
 
 	// fragment, which writing guards, is set while a failed write may have left bytes
-	// after the active segment's last batch.
+	// after the active segment's last batch. It starts set: an earlier process may have
+	// removed such bytes from the cache and not yet from the disk.
 	fragment bool
 	// snapshots, which filing guards, holds the offsets of those on disk, in order.
 	snapshots []int64

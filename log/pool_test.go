@@ -264,3 +264,13 @@ func TestReadOnlyNoticesATruncationWhileItReadsTheDirectory(t *testing.T) {
 		require.ErrorIs(t, err, log.ErrTruncated)
 	})
 }
+
+func TestReadOnlyDoesNotTakeATruncationForCorruption(t *testing.T) {
+	disk := vfs.NewMem()
+	writer := open(t, dir, log.Options{FS: disk})
+	fill(t, writer, 10)
+	reader := open(t, dir, log.Options{FS: disk, ReadOnly: true})
+	require.NoError(t, writer.TruncateEnd(3))
+	_, _, err := reader.Read(5, 10, 1000, true)
+	require.ErrorIs(t, err, log.ErrOutOfRange)
+}

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit/log/record"
@@ -79,6 +80,9 @@ func (l *Log) steadily(read func() error) error {
 	for {
 		seen := l.latest.Load()
 		err := read()
+		if errors.Is(err, ErrCorrupt) {
+			_ = l.refresh() // A writer elsewhere may have cut the file. If not, err stands.
+		}
 		if _, cutAt := seen.since(); cutAt == noBound {
 			return l.wrap(err)
 		}

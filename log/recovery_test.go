@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -321,4 +323,36 @@ func TestAFailedSyncThatCouldNotBeNotedIsNotedOnClose(t *testing.T) {
 
 	fill(t, open(t, dir, opts), 2)
 	requireFilled(t, open(t, dir, log.Options{FS: disk.PowerLoss(nil)}), 0, 5)
+}
+
+func TestAnIndexThatVanishesWhileItIsOpenedIsRebuilt(t *testing.T) {
+	opts := threeSegments(t)
+	l := open(t, dir, opts)
+	var calls atomic.Int64
+	opts.FS.(*vfs.Mem).Intercept(func(c vfs.Call) error {
+		if c.Name == segmentFile(0, ".index") && calls.Add(1) == 2 {
+			return opts.FS.Remove(c.Name)
+		}
+		return nil
+	})
+	require.Len(t, readRegions(t, l, 5, 25, 1000), 20)
+}
+
+func TestAFailedWriteOfAnEarlierProcessStaysOutOfASealedSegment(t *testing.T) {
+	disk := vfs.NewMem()
+	l := open(t, dir, log.Options{FS: disk})
+	fill(t, l, 3)
+	l = reopen(t, l, log.Options{FS: disk})
+	disk.SetCapacity(disk.Used() + filledBatch/2)
+	_, err := l.Append(log.Record{})
+	require.ErrorIs(t, err, syscall.ENOSPC) // and what it wrote is removed, but not yet durably
+
+	disk = disk.Crash().SetCapacity(-1)
+	l = open(t, dir, log.Options{FS: disk})
+	require.NoError(t, l.Roll())
+	fill(t, l, 1)
+	require.NoError(t, l.Close())
+	for draw := range uint64(200) {
+		requireFilled(t, open(t, dir, log.Options{FS: disk.PowerLoss(rand.New(rand.NewPCG(draw, 6)))}), 0, 4)
+	}
 }

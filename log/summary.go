@@ -66,11 +66,23 @@ type indexFile struct {
 	copied  []byte
 }
 
-func (d directory) openIndexFile(name string, sum uint32) (x indexFile, err error) {
-	f, err := d.fs.Open(name, os.O_RDONLY)
+func (d directory) openIndexFile(name string, sum uint32) (indexFile, error) {
+	x, err := d.mapOrCopy(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return x, errBadIndex
 	} else if err != nil {
+		return x, err
+	}
+	var matches bool
+	if err := x.view(func(data []byte) { matches = checksum(data) == sum }); err != nil || !matches {
+		return x, errors.Join(errBadIndex, x.Close())
+	}
+	return x, nil
+}
+
+func (d directory) mapOrCopy(name string) (x indexFile, err error) {
+	f, err := d.fs.Open(name, os.O_RDONLY)
+	if err != nil {
 		return x, err
 	}
 	defer f.Close()
@@ -79,14 +91,7 @@ func (d directory) openIndexFile(name string, sum uint32) (x indexFile, err erro
 	} else {
 		x.copied, err = vfs.ReadFile(d.fs, name)
 	}
-	if err != nil {
-		return x, err
-	}
-	var matches bool
-	if err := x.view(func(data []byte) { matches = checksum(data) == sum }); err != nil || !matches {
-		return x, errors.Join(errBadIndex, x.Close())
-	}
-	return x, nil
+	return x, err
 }
 
 func (x indexFile) view(read func([]byte)) error {
