@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/brokerkit/brokerkit/test/internal/backend"
+	"github.com/brokerkit/brokerkit/test/internal/proc"
+	"github.com/brokerkit/brokerkit/test/internal/serve"
+)
+
+func TestMain(m *testing.M) { backend.Main(m) }
+
+// cluster is brokers with ids from 1.
+type cluster struct {
+	t       *testing.T
+	brokers []*serve.Broker
+}
+
+// eachStore runs a test with the --store argument of a new cluster of each kind.
+func eachStore(t *testing.T, test func(t *testing.T, store string)) {
+	backend.Each(t, func(t *testing.T, kind *backend.Kind) {
+		test(t, kind.URL(backend.NewRoot(), kind.Shared(t).Addr))
+	})
+}
+
+func start(t *testing.T, store string, brokers int) *cluster {
+	c := &cluster{t: t}
+	for id := 1; id <= brokers; id++ {
+		c.brokers = append(c.brokers, serve.Spawn(t, serve.Config{ID: id, Store: store, Settings: map[string]string{
+			"broker.session.timeout.ms": "3000", "offsets.topic.num.partitions": "6", "log.segment.bytes": "1048576",
+		}}))
+	}
+	for _, b := range c.brokers {
+		b.AwaitReady()
+	}
+	c.await("every broker", func(md kadm.Metadata) error {
+		if len(md.Brokers) < brokers {
+			return fmt.Errorf("only %v are registered", md.Brokers.NodeIDs())
+		}
+		return nil
+	})
+	return c
+}
+
+func (c *cluster) broker(id int32) *serve.Broker { return c.brokers[id-1] }
+
+// client returns a client that recovers quickly and is otherwise as it comes.
+func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
+	var addrs []string
+	for _, b := range c.brokers {
+		addrs = append(addrs, b.Addr)
+	}
+	client, err := kgo.NewClient(append(opts,
+		kgo.SeedBrokers(addrs...), kgo.MetadataMinAge(50*time.Millisecond),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }), kgo.RequestRetries(1000))...)
+	require.NoError(c.t, err)
+	c.t.Cleanup(client.Close)
+	return client
+}
+
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), proc.Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func eventually(t *testing.T, what string, check func(context.Context) error) {
+	t.Helper()
+	for ctx := patient(t); ; {
+		err := check(ctx)
+		if err == nil {
+			return
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			t.Fatalf("waiting for %s: %v", what, err)
+		}
+	}
+}
+
+// await returns the first metadata that passes a check.
+func (c *cluster) await(what string, check func(kadm.Metadata) error) (md kadm.Metadata) {
+	c.t.Helper()
+	client := c.client()
+	defer client.Close()
+	eventually(c.t, what, func(ctx context.Context) (err error) {
+		if md, err = kadm.NewClient(client).Metadata(ctx); err != nil {
+			return err
+		}
+		return check(md)
+	})
+	return md
+}
+
+// healthy waits until every partition has a leader and all its replicas in sync.
+func (c *cluster) healthy() kadm.Metadata {
+	c.t.Helper()
+	return c.await("full ISRs", func(md kadm.Metadata) (err error) {
+		md.Topics.EachPartition(func(p kadm.PartitionDetail) {
+			if p.Leader < 0 || len(p.ISR) < len(p.Replicas) {
+				err = fmt.Errorf("%+v", p)
+			}
+		})
+		if len(md.Brokers) < len(c.brokers) {
+			err = errors.New("a broker is missing")
+		}
+		return err
+	})
+}
+
+// batches returns a replica's segments end to end.
+func batches(t *testing.T, dir string) (all []byte) {
+	names, err := filepath.Glob(filepath.Join(dir, "*.log"))
+	require.NoError(t, err)
+	for _, name := range names {
+		data, err := os.ReadFile(name)
+		require.NoError(t, err)
+		all = append(all, data...)
+	}
+	return all
+}

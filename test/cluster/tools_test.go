@@ -1,0 +1,83 @@
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/brokerkit/brokerkit/test/internal/backend"
+	"github.com/brokerkit/brokerkit/test/internal/kafka"
+	"github.com/brokerkit/brokerkit/test/internal/zookeeper"
+)
+
+const (
+	configCommand   = "org.apache.kafka.tools.ConfigCommand"
+	reassignCommand = "org.apache.kafka.tools.reassign.ReassignPartitionsCommand"
+	electionCommand = "org.apache.kafka.tools.LeaderElectionCommand"
+	logDirsCommand  = "org.apache.kafka.tools.LogDirsCommand"
+)
+
+// tool runs one of Kafka's tools against a broker.
+func (c *cluster) tool(at int32, class string, args ...string) string {
+	c.t.Helper()
+	return kafka.Run(c.t, class, append([]string{"--bootstrap-server", c.broker(at).Addr}, args...)...)
+}
+
+func (c *cluster) awaitPartition(what string, check func(kadm.PartitionDetail) bool) {
+	c.t.Helper()
+	c.await(what, func(md kadm.Metadata) error {
+		if p := md.Topics["orders"].Partitions[0]; !check(p) {
+			return fmt.Errorf("%+v", p)
+		}
+		return nil
+	})
+}
+
+func TestKafkasToolsAdministerACluster(t *testing.T) {
+	server, root := backend.ZooKeeper.Shared(t).Addr, backend.NewRoot()
+	c := start(t, backend.ZooKeeper.URL(root, server), 3)
+
+	c.tool(1, kafka.TopicCommand, "--create", "--topic", "orders", "--replica-assignment", "1:2", "--config", "retention.ms=3600000")
+	c.tool(2, kafka.TopicCommand, "--alter", "--topic", "orders", "--partitions", "2")
+	require.NoError(t, c.client().ProduceSync(patient(t), &kgo.Record{Topic: "orders", Key: []byte("a"), Value: []byte("v")}).FirstErr())
+	out := c.tool(3, kafka.TopicCommand, "--describe", "--topic", "orders")
+	require.Regexp(t, `PartitionCount: 2\s+ReplicationFactor: 2\s+Configs: .*retention.ms=3600000`, out)
+	require.Regexp(t, `Partition: 0\s+Leader: 1\s+Replicas: 1,2\s+Isr: 1,2`, out)
+
+	c.tool(2, configCommand, "--alter", "--topic", "orders", "--add-config", "cleanup.policy=[compact,delete]", "--delete-config", "retention.ms")
+	out = c.tool(2, configCommand, "--describe", "--topic", "orders")
+	require.Contains(t, out, "cleanup.policy=compact,delete")
+	require.NotContains(t, out, "retention.ms=3600000")
+	c.tool(3, configCommand, "--alter", "--broker-defaults", "--add-config", "log.retention.ms=7200000")
+	require.Contains(t, c.tool(1, configCommand, "--describe", "--broker", "2", "--all"), "DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=7200000")
+
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	require.NoError(t, os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"orders","partition":0,"replicas":[3,1]}]}`), 0o600))
+	require.Contains(t, c.tool(2, reassignCommand, "--execute", "--reassignment-json-file", plan, "--throttle", "1000000"), "Successfully started")
+	c.awaitPartition("the move", func(p kadm.PartitionDetail) bool { return slices.Equal(p.Replicas, []int32{3, 1}) })
+	out = c.tool(1, reassignCommand, "--verify", "--reassignment-json-file", plan)
+	require.Contains(t, out, "Reassignment of partition orders-0 is completed")
+	require.Contains(t, out, "Clearing topic-level throttles")
+	require.Contains(t, c.tool(3, reassignCommand, "--list"), "No partition reassignments found")
+
+	require.Contains(t, c.tool(2, electionCommand, "--election-type", "preferred", "--topic", "orders", "--partition", "0"), "Successfully completed")
+	c.awaitPartition("the election", func(p kadm.PartitionDetail) bool { return p.Leader == 3 })
+
+	size := len(batches(t, c.broker(3).PartitionDir("orders", 0)))
+	require.Positive(t, size)
+	require.Contains(t, c.tool(1, logDirsCommand, "--describe", "--broker-list", "3"), fmt.Sprintf(`"partition":"orders-0","size":%d`, size))
+
+	out = zookeeper.CLI(t, server, "ls "+root+"/brokers/ids", "get "+root+"/controller", "get "+root+"/brokers/topics/orders/partitions/0/state")
+	require.Contains(t, out, "[1, 2, 3]")
+	require.Regexp(t, `\{"version":1,"brokerid":[123],"timestamp":"\d+"\}`, out)
+	require.Contains(t, out, `"leader":3`)
+
+	c.tool(3, kafka.TopicCommand, "--delete", "--topic", "orders")
+	require.NotContains(t, c.tool(3, kafka.TopicCommand, "--list"), "orders")
+}
