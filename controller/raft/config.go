@@ -1,0 +1,185 @@
+package raft
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Config describes one broker's part in the store.
+type Config struct {
+	// Voters lists the same voters on every broker. It decides who votes only at the
+	// first start. After that it says where to look for them, and which is this one.
+	Voters []Voter
+	// ID makes this Store a voter if Voters has it, and otherwise only a client.
+	ID brokerkit.BrokerID
+	// Dir holds a voter's files, in Dir/raft. It may be the broker's own directory.
+	Dir string
+
+	// TLS turns on mutual TLS. It needs a certificate that is good for both a server
+	// and a client, and RootCAs, which also stands in for a nil ClientCAs. Whoever
+	// has a certificate from those authorities may read and change everything.
+	TLS *tls.Config
+	// Listener is used in place of listening on the voter's own address. The store
+	// closes it, even if Open fails.
+	Listener net.Listener
+	// Dial connects to voters, and is given the address as it is listed each time.
+	// Nil uses TCP.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+
+	// ElectionTimeout is how long a voter waits on a silent leader. A new one takes
+	// up to three times this, which must fit well within a broker's session timeout.
+	// Zero selects 500 ms.
+	ElectionTimeout time.Duration
+	// Logger hears of elections, changes of voters and failures. Nil discards.
+	Logger *slog.Logger
+
+	// The rest are for tests.
+	snapshotEvery uint64                // entries
+	wrapFile      func(logFile) logFile // to fail the disk
+	beforeApply   func(e command)       // to slow the state machine
+}
+
+// A Voter is one of those who keep the metadata.
+type Voter struct {
+	ID brokerkit.BrokerID
+	// Addr is the HOST:PORT for Raft's traffic, which is not the broker's own port.
+	Addr string
+}
+
+// String returns the voter as ID@HOST:PORT.
+func (v Voter) String() string { return fmt.Sprintf("%d@%s", v.ID, v.Addr) }
+
+// ParseVoters reads a list such as "1@a.example:9093,2@b.example:9093".
+func ParseVoters(list string) ([]Voter, error) {
+	var voters []Voter
+	for item := range strings.SplitSeq(list, ",") {
+		id, addr, ok := strings.Cut(strings.TrimSpace(item), "@")
+		n, err := strconv.ParseUint(id, 10, 31)
+		if !ok || err != nil {
+			return nil, fmt.Errorf("raft: the voter %q is not ID@HOST:PORT", item)
+		}
+		voters = append(voters, Voter{ID: brokerkit.BrokerID(n), Addr: addr})
+	}
+	if err := checkVoters(voters...); err != nil {
+		return nil, fmt.Errorf("raft: %w", err)
+	}
+	return voters, nil
+}
+
+func checkVoters(voters ...Voter) error {
+	if len(voters) == 0 {
+		return errors.New("no voters are listed")
+	}
+	for i, v := range voters {
+		host, port, _ := net.SplitHostPort(v.Addr)
+		number, err := strconv.ParseUint(port, 10, 16)
+		switch {
+		case v.ID < 0:
+			return fmt.Errorf("the voter %v has a negative id", v)
+		case err != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified():
+			return fmt.Errorf("the voter %v needs a HOST:PORT that the others can connect to", v)
+		}
+		for _, other := range voters[:i] {
+			if other.ID == v.ID || other.Addr == v.Addr {
+				return fmt.Errorf("the voters %v and %v share an id or an address", other, v)
+			}
+		}
+	}
+	return nil
+}
+
+const (
+	defaultElectionTimeout = 500 * time.Millisecond
+	minElectionTimeout     = 10 * time.Millisecond
+	defaultSnapshotEvery   = 1024
+)
+
+// complete checks cfg and returns a copy with its defaults filled in.
+func (cfg Config) complete() (_ Config, err error) {
+	if err := checkVoters(cfg.Voters...); err != nil {
+		return cfg, err
+	}
+	cfg.Voters = slices.SortedFunc(slices.Values(cfg.Voters), func(a, b Voter) int { return cmp.Compare(a.ID, b.ID) })
+	cfg.ElectionTimeout = cmp.Or(cfg.ElectionTimeout, defaultElectionTimeout)
+	if cfg.ElectionTimeout < minElectionTimeout {
+		return cfg, fmt.Errorf("the election timeout %v is below %v", cfg.ElectionTimeout, minElectionTimeout)
+	}
+	cfg.snapshotEvery = cmp.Or(cfg.snapshotEvery, defaultSnapshotEvery)
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	if cfg.Dial == nil {
+		cfg.Dial = new(net.Dialer).DialContext
+	}
+	if cfg.Dir != "" {
+		if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil { // the program may change its working directory
+			return cfg, err
+		}
+	}
+	if cfg.TLS != nil {
+		cfg.TLS, err = mutual(cfg.TLS)
+	}
+	return cfg, err
+}
+
+// mutual returns a copy of given that makes each side prove itself.
+func mutual(given *tls.Config) (*tls.Config, error) {
+	c := given.Clone()
+	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
+		return nil, errors.New("TLS has no certificate")
+	}
+	if c.RootCAs == nil {
+		return nil, errors.New("TLS has no RootCAs, and the system's would admit anyone with a public certificate")
+	}
+	c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, cmp.Or(c.ClientCAs, c.RootCAs)
+	return c, nil
+}
+
+// self returns this Store's entry among the voters.
+func (cfg *Config) self() (Voter, bool) {
+	i := slices.IndexFunc(cfg.Voters, func(v Voter) bool { return v.ID == cfg.ID })
+	if i < 0 {
+		return Voter{}, false
+	}
+	return cfg.Voters[i], true
+}
+
+// patience is how long a peer may take over a request that needs no disk.
+func (cfg *Config) patience() time.Duration { return 2 * cfg.ElectionTimeout }
+
+// quorumWait is how long a call looks for a leader.
+func (cfg *Config) quorumWait() time.Duration { return max(10*time.Second, 20*cfg.ElectionTimeout) }
+
+// retryPause spaces the tries at a peer.
+func (cfg *Config) retryPause() time.Duration { return cfg.ElectionTimeout / 10 }
+
+// sleep reports whether ctx outlasted d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+// within returns a context that also ends with other, and for the same cause.
+func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if other.Err() != nil {
+		cancel(context.Cause(other))
+	}
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() { stop(); cancel(nil) }
+}

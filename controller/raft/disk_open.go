@@ -1,0 +1,171 @@
+package raft
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	hraft "github.com/hashicorp/raft"
+	boltstore "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/raft/internal/boltfile"
+)
+
+// A voter's files, below Config.Dir.
+const (
+	dirName       = "raft"
+	logName       = "log.db"
+	snapshotsName = "snapshots" // hashicorp/raft's choice
+)
+
+// identity is written once, in the log's own file, so that neither can outlive the other.
+type identity struct {
+	ID     brokerkit.BrokerID `codec:"id"`
+	RaftID string             `codec:"raft_id"`
+}
+
+// openDisk locks a voter's files, creating them if need be, and checks all of them.
+func openDisk(cfg *Config) (*disk, error) {
+	dir := filepath.Join(cfg.Dir, dirName)
+	d := &disk{}
+	d.healthy, d.fail = context.WithCancelCause(context.Background())
+	err := d.open(cfg, dir)
+	if err == nil {
+		return d, nil
+	}
+	if d.file != nil {
+		_ = d.close()
+	}
+	if errors.Is(err, boltfile.ErrDamaged) {
+		err = fmt.Errorf("%w; if a majority of the other voters is sound, move the directory away, and this one will copy theirs", err)
+	}
+	return nil, fmt.Errorf("open %s: %w", dir, err)
+}
+
+func (d *disk) open(cfg *Config, dir string) error {
+	path := filepath.Join(dir, logName)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && len(snapshotDirs(dir)) > 0 {
+		return fmt.Errorf("%w: there is a snapshot, but %s is missing", boltfile.ErrDamaged, logName)
+	}
+	fresh := identity{ID: cfg.ID, RaftID: fmt.Sprintf("%d-%s", cfg.ID, rand.Text())}
+	err := boltfile.Ensure(path, func(path string) error {
+		file, err := boltstore.NewBoltStore(path)
+		if err != nil {
+			return err
+		}
+		return errors.Join(file.Set([]byte(identityKey), seal([]byte(identityKey), encode(&fresh))), file.Close())
+	})
+	if err != nil {
+		return err
+	}
+	if err := boltfile.Open(func(opts *bbolt.Options) error {
+		file, err := boltstore.New(boltstore.Options{Path: path, BoltOptions: opts, MsgpackUseNewTimeFormat: true})
+		if err == nil {
+			d.file = file
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	if cfg.wrapFile != nil {
+		d.file = cfg.wrapFile(d.file)
+	}
+	if err := d.loadIdentity(cfg.ID); err != nil {
+		return err
+	}
+	if d.snapshots, err = hraft.NewFileSnapshotStoreWithLogger(dir, 1, newLibraryLogger(cfg.Logger)); err != nil {
+		return err
+	}
+	covered, err := d.checkSnapshot(dir)
+	if err != nil {
+		return err
+	}
+	return d.checkLog(covered)
+}
+
+func (d *disk) loadIdentity(id brokerkit.BrokerID) error {
+	stored, err := d.Get([]byte(identityKey))
+	if err != nil {
+		return err
+	}
+	found, err := decode[identity](stored)
+	switch {
+	case errors.Is(err, errNewer):
+		return err
+	case err != nil:
+		return fmt.Errorf("%w: the voter's identity cannot be read: %w", boltfile.ErrDamaged, err)
+	case found.ID != id:
+		return fmt.Errorf("it belongs to voter %d, and this is voter %d", found.ID, id)
+	}
+	group, err := d.Get([]byte(groupKey))
+	d.identity, d.group = *found, string(group)
+	return err
+}
+
+// snapshotDirs lists the snapshots in dir, whether or not they are whole.
+func snapshotDirs(dir string) []string {
+	entries, _ := os.ReadDir(filepath.Join(dir, snapshotsName))
+	return convert(entries, func(e fs.DirEntry) string { return filepath.Join(dir, snapshotsName, e.Name()) })
+}
+
+// checkSnapshot returns the last index in the snapshot, or zero. Left to itself,
+// hashicorp/raft passes over a damaged one and goes on with less than it acknowledged.
+func (d *disk) checkSnapshot(dir string) (uint64, error) {
+	for _, path := range snapshotDirs(dir) {
+		if strings.HasSuffix(path, ".tmp") { // cut short by a crash
+			if err := os.RemoveAll(path); err != nil {
+				return 0, err
+			}
+		}
+	}
+	kept, err := d.snapshots.List()
+	if err != nil || len(snapshotDirs(dir)) == 0 {
+		return 0, err
+	}
+	if len(kept) == 0 {
+		return 0, fmt.Errorf("%w: the snapshot's meta.json cannot be read", boltfile.ErrDamaged)
+	}
+	meta, contents, err := d.snapshots.Open(kept[0].ID)
+	if err != nil {
+		return 0, fmt.Errorf("%w: snapshot %s: %w", boltfile.ErrDamaged, kept[0].ID, err)
+	}
+	defer contents.Close()
+	if _, err := readImage(contents); err != nil {
+		return 0, fmt.Errorf("snapshot %s: %w", meta.ID, err)
+	}
+	d.dropSuperseded(meta.Index, meta.Term)
+	return meta.Index, nil
+}
+
+// checkLog reads the whole file. Only entries that the snapshot covers may be missing.
+func (d *disk) checkLog(covered uint64) error {
+	for _, key := range []string{termKey, voteTermKey, voteKey} {
+		_, _ = d.Get([]byte(key)) // d.err reports each failure
+	}
+	first, _ := d.FirstIndex()
+	last, _ := d.LastIndex()
+	for index := max(1, min(first, covered+1)); index <= last && d.err() == nil; index++ {
+		if d.GetLog(index, &hraft.Log{}) != nil && index > covered {
+			return fmt.Errorf("read entry %d: %w", index, errMissing)
+		}
+	}
+	if d.group == d.RaftID && last == 0 && covered == 0 {
+		// A founder that stopped before its first entry has told nobody, so it begins again.
+		_ = d.SetUint64([]byte(termKey), 0)
+		_ = d.Set([]byte(groupKey), nil)
+		d.group = ""
+	}
+	return d.err()
+}
+
+func (d *disk) close() error {
+	d.fail(errStopped)
+	return d.file.Close()
+}

@@ -1,0 +1,41 @@
+package raft
+
+import (
+	"context"
+
+	"github.com/brokerkit/brokerkit/controller"
+)
+
+// Elector returns an elector that makes the controller whichever broker leads Raft.
+// A controller that crashes is then replaced after an election timeout, where
+// [controller.NewElector], which also works on this store, waits for its session to
+// expire.
+//
+// Only a voter can win, so some voters must be brokers. A leader that is not
+// standing hands over to one that is.
+func (s *Store) Elector() controller.Elector { return controller.ElectorFunc(s.stand) }
+
+func (s *Store) stand(ctx context.Context, lead func(context.Context) error) error {
+	if s.voter != nil {
+		s.voter.standing.Add(1)
+		defer s.voter.standing.Add(-1)
+	}
+	for ctx.Err() == nil {
+		var changed <-chan struct{}
+		if s.voter != nil {
+			var t *term
+			if t, changed = s.voter.leading(); t != nil && t.leads.Err() == nil {
+				leading, cancel := within(ctx, t.leads)
+				defer cancel()
+				return lead(leading)
+			}
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-s.client.alive.Done():
+			return controller.ErrStoreClosed
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,156 @@
+package raft
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	hraft "github.com/hashicorp/raft"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
+)
+
+// An op says what a request asks.
+type op string
+
+const (
+	// Any voter answers these.
+	opStatus op = "status"
+	opRaft   op = "raft"
+
+	// Only the leader answers these. Each may safely be sent again.
+	opHello   op = "hello"
+	opGet     op = "get"
+	opList    op = "list"
+	opCommit  op = "commit"
+	opWatch   op = "watch"
+	opOpen    op = "open"
+	opRenew   op = "renew"
+	opEnd     op = "end"
+	opMembers op = "members"
+	opAdd     op = "add"
+	opRemove  op = "remove"
+)
+
+type request struct {
+	Op op `codec:"op"`
+	// Group is the sender's Raft group, if it knows.
+	Group string `codec:"group,omitempty"`
+	// Wait is how long the sender will.
+	Wait time.Duration `codec:"wait,omitempty"`
+
+	Keys    []string             `codec:"keys,omitempty"`
+	After   uint64               `codec:"after,omitempty"`
+	Commit  *commit              `codec:"commit,omitempty"`
+	Timeout time.Duration        `codec:"timeout,omitempty"`
+	Session controller.SessionID `codec:"session,omitempty"`
+	Voter   Voter                `codec:"voter"`
+	Raft    *raftRequest         `codec:"raft,omitempty"`
+}
+
+// A raftRequest holds one of hashicorp/raft's.
+type raftRequest struct {
+	// To is a Raft id, which a successor at the same address does not answer to.
+	To       string                        `codec:"to"`
+	Append   *hraft.AppendEntriesRequest   `codec:"append,omitempty"`
+	Vote     *hraft.RequestVoteRequest     `codec:"vote,omitempty"`
+	PreVote  *hraft.RequestPreVoteRequest  `codec:"pre_vote,omitempty"`
+	Stand    *hraft.TimeoutNowRequest      `codec:"stand,omitempty"`
+	Install  *hraft.InstallSnapshotRequest `codec:"install,omitempty"`
+	Snapshot []byte                        `codec:"snapshot,omitempty"`
+}
+
+type reply struct {
+	// Unable says why this voter cannot answer now. Leader is where to ask, if it knows.
+	Unable string `codec:"unable,omitempty"`
+	Leader string `codec:"leader,omitempty"`
+	// Refused says why no voter would do it.
+	Refused string `codec:"refused,omitempty"`
+
+	Group string `codec:"group,omitempty"`
+	// Addrs is where the voters now are.
+	Addrs []string `codec:"addrs,omitempty"`
+
+	Outcome outcome  `codec:"outcome"`
+	Entries []entry  `codec:"entries,omitempty"`
+	Keys    []string `codec:"keys,omitempty"`
+	Resync  bool     `codec:"resync,omitempty"`
+	Members []Member `codec:"members,omitempty"`
+	Status  status   `codec:"status"`
+
+	Append  *hraft.AppendEntriesResponse   `codec:"append,omitempty"`
+	Vote    *hraft.RequestVoteResponse     `codec:"vote,omitempty"`
+	PreVote *hraft.RequestPreVoteResponse  `codec:"pre_vote,omitempty"`
+	Install *hraft.InstallSnapshotResponse `codec:"install,omitempty"`
+}
+
+// A refusal is an error that asking again, or elsewhere, would not change.
+type refusal struct{ error }
+
+func refusef(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+
+// failure returns the reply that reports err.
+func failure(err error) *reply {
+	if errors.As(err, &refusal{}) {
+		return &reply{Refused: err.Error()}
+	}
+	return &reply{Unable: err.Error()}
+}
+
+func (r *reply) err() error {
+	switch {
+	case r.Refused != "":
+		return refusal{errors.New(r.Refused)}
+	case r.Unable != "":
+		return errors.New(r.Unable)
+	}
+	return nil
+}
+
+// status is what a voter says of itself.
+type status struct {
+	ID     brokerkit.BrokerID `codec:"id,omitempty"`
+	RaftID string             `codec:"raft_id,omitempty"`
+	// Group is empty if the voter has no state.
+	Group     string  `codec:"group,omitempty"`
+	Listed    []Voter `codec:"listed,omitempty"`
+	LastIndex uint64  `codec:"last_index,omitempty"`
+	// Standing is set while the voter's [Store.Elector] runs.
+	Standing bool `codec:"standing,omitempty"`
+}
+
+// A frame is the magic, a big-endian length of four bytes, and that much of a
+// request or reply. Each connection carries one exchange at a time.
+const (
+	magic    = "BKRF"
+	maxFrame = 1 << 30
+)
+
+var errNotOurs = errors.New("it does not speak the Raft store's protocol: check the port, and that both sides or neither use TLS")
+
+func writeFrame(w io.Writer, body []byte) error {
+	if len(body) > maxFrame {
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(body), maxFrame)
+	}
+	_, err := w.Write(append(binary.BigEndian.AppendUint32([]byte(magic), uint32(len(body))), body...))
+	return err
+}
+
+func readFrame(r io.Reader) ([]byte, error) {
+	var head [len(magic) + 4]byte
+	if _, err := io.ReadFull(r, head[:]); err != nil {
+		return nil, err
+	}
+	size := int64(binary.BigEndian.Uint32(head[len(magic):]))
+	if string(head[:len(magic)]) != magic || size > maxFrame {
+		return nil, errNotOurs
+	}
+	// Memory is taken as the bytes arrive, not on the sender's word.
+	body := bytes.NewBuffer(make([]byte, 0, min(size, 1<<20)+bytes.MinRead))
+	_, err := io.CopyN(body, r, size)
+	return body.Bytes(), err
+}

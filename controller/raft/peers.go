@@ -1,0 +1,157 @@
+package raft
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+)
+
+// maxIdle bounds the spare connections to one address.
+const maxIdle = 16
+
+// peers makes requests of voters, over connections that it keeps.
+type peers struct {
+	cfg *Config
+	// own, in a voter, is its server, which is reached without the network.
+	own *server
+
+	mu   sync.Mutex
+	idle map[string][]net.Conn // nil once closed
+}
+
+func newPeers(cfg *Config) *peers { return &peers{cfg: cfg, idle: map[string][]net.Conn{}} }
+
+// ask returns the reply of the voter at addr. If that reports an error, it returns both.
+func (p *peers) ask(ctx context.Context, addr string, req *request) (*reply, error) {
+	body := encode(req)
+	conn := p.take(addr)
+	for spare := conn != nil; ; spare = false {
+		var err error
+		if !spare {
+			if conn, err = p.dial(ctx, addr); err != nil {
+				return nil, err
+			}
+		}
+		r, err := p.exchange(ctx, addr, conn, body)
+		if err == nil {
+			return r, r.err()
+		}
+		if !errors.Is(ctx.Err(), context.Canceled) {
+			p.drop(addr) // they are likely as dead, and the name may now lead elsewhere
+		}
+		if !spare || ctx.Err() != nil {
+			return nil, err
+		}
+	}
+}
+
+// probe asks the voter at addr about itself.
+func (p *peers) probe(ctx context.Context, addr string) (status, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.cfg.patience())
+	defer cancel()
+	r, err := p.ask(ctx, addr, &request{Op: opStatus})
+	if err != nil {
+		return status{}, err
+	}
+	return r.Status, nil
+}
+
+var (
+	errSilent = errors.New("it did not answer in time")
+	errHungUp = errors.New("it closed the connection")
+)
+
+// exchange closes conn, or keeps it as a spare.
+func (p *peers) exchange(ctx context.Context, addr string, conn net.Conn, body []byte) (*reply, error) {
+	stop := context.AfterFunc(ctx, func() { sever(conn) })
+	err := writeFrame(conn, body)
+	if err == nil {
+		body, err = readFrame(conn)
+	}
+	if stop() && err == nil {
+		p.keep(addr, conn)
+	} else {
+		sever(conn)
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, errSilent
+	case errors.Is(err, io.EOF):
+		return nil, errHungUp
+	case err != nil:
+		return nil, err
+	}
+	r, err := decode[reply](body)
+	if err != nil {
+		return nil, fmt.Errorf("its reply cannot be read: %w", err)
+	}
+	return r, nil
+}
+
+func (p *peers) dial(ctx context.Context, addr string) (net.Conn, error) {
+	if p.own != nil && p.own.voter.self.Addr == addr {
+		return p.own.pipe(), nil
+	}
+	conn, err := p.cfg.Dial(ctx, "tcp", addr)
+	if err != nil || p.cfg.TLS == nil {
+		return conn, err
+	}
+	config := p.cfg.TLS.Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	return tls.Client(conn, config), nil
+}
+
+// sever closes conn without TLS's farewell, which can wait on a dead peer.
+func sever(conn net.Conn) {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	_ = conn.Close()
+}
+
+func (p *peers) take(addr string) (conn net.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if spares := p.idle[addr]; len(spares) > 0 {
+		conn, p.idle[addr] = spares[len(spares)-1], spares[:len(spares)-1]
+	}
+	return conn
+}
+
+func (p *peers) keep(addr string, conn net.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.idle == nil || len(p.idle[addr]) == maxIdle {
+		sever(conn)
+		return
+	}
+	p.idle[addr] = append(p.idle[addr], conn)
+}
+
+func (p *peers) drop(addr string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dropLocked(addr)
+}
+
+func (p *peers) dropLocked(addr string) {
+	for _, conn := range p.idle[addr] {
+		sever(conn)
+	}
+	delete(p.idle, addr)
+}
+
+func (p *peers) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for addr := range p.idle {
+		p.dropLocked(addr)
+	}
+	p.idle = nil
+}

@@ -1,0 +1,218 @@
+package raft
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/brokerkit/brokerkit/controller"
+)
+
+// Store is a [controller.Store] kept by the voters. A call that finds no leader
+// fails with [ErrNoQuorum] when its context ends, or after the longer of ten
+// seconds and twenty election timeouts.
+type Store struct {
+	cfg    Config
+	client *client
+	voter  *voter // nil in a Store that is only a client
+	stop   context.CancelFunc
+
+	mu       sync.Mutex
+	sessions map[controller.SessionID]*session // nil once Close has begun
+
+	closeOnce sync.Once
+	closeErr  error
+}
+
+var _ controller.Store = (*Store)(nil)
+
+// Open starts this broker's voter, if it is one, and returns once a leader answers.
+// That takes a majority of the voters, and the first time all of them, so open them
+// at once and not in turn. The context bounds only this call.
+func Open(ctx context.Context, cfg Config) (*Store, error) {
+	_, votes := cfg.self()
+	return open(ctx, cfg, votes)
+}
+
+// Connect is [Open] for a program that is never a voter. It ignores ID and Dir.
+func Connect(ctx context.Context, cfg Config) (*Store, error) { return open(ctx, cfg, false) }
+
+func open(ctx context.Context, cfg Config, votes bool) (*Store, error) {
+	s, err := start(ctx, cfg, votes)
+	if err != nil {
+		return nil, fmt.Errorf("raft: %w", err)
+	}
+	for nag := newNagger(s.cfg.Logger); ; {
+		_, latest := s.client.call(ctx, request{Op: opHello}, 0)
+		if latest == nil {
+			return s, nil
+		}
+		if err == nil || errors.Is(latest, ErrNoQuorum) {
+			err = latest
+		}
+		if !sleep(ctx, s.cfg.retryPause()) {
+			if !errors.Is(err, ctx.Err()) {
+				err = fmt.Errorf("%w: %w", ctx.Err(), err)
+			}
+			return nil, errors.Join(fmt.Errorf("raft: open: %w", err), s.Close())
+		}
+		nag.warn("raft: waiting for the voters", "error", err)
+	}
+}
+
+// start returns a Store that may have no leader yet.
+func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
+	defer func() {
+		if cfg.Listener != nil && err != nil {
+			_ = cfg.Listener.Close()
+		}
+	}()
+	switch cfg, err = cfg.complete(); {
+	case err != nil:
+		return nil, err
+	case votes && cfg.Dir == "":
+		return nil, fmt.Errorf("%d is a voter, and has no directory", cfg.ID)
+	case !votes && cfg.Listener != nil:
+		return nil, fmt.Errorf("there is a listener, but %d is not a voter", cfg.ID)
+	}
+	s := &Store{cfg: cfg, sessions: map[controller.SessionID]*session{}}
+	s.client = &client{cfg: &s.cfg, peers: newPeers(&s.cfg)}
+	if votes {
+		if self, _ := cfg.self(); cfg.Listener == nil {
+			if cfg.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", self.Addr); err != nil {
+				return nil, err
+			}
+		}
+		d, err := openDisk(&s.cfg)
+		if err != nil {
+			return nil, err
+		}
+		s.client.group = d.joined()
+		s.voter = startVoter(&s.cfg, s.client.peers, d, cfg.Listener)
+	}
+	s.client.alive, s.stop = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// Close ends the Store's sessions and watches, and stops its voter, which first hands
+// over if it leads. Without a quorum it waits for neither beyond a few seconds.
+func (s *Store) Close() error {
+	s.closeOnce.Do(func() {
+		s.closeSessions()
+		s.stop()
+		if s.voter != nil {
+			s.closeErr = s.voter.close()
+		}
+		s.client.peers.close()
+	})
+	return s.closeErr
+}
+
+// limits keep an entry small enough that replicating it delays little else.
+var limits = controller.Limits{Conditions: 1 << 10, Writes: 1 << 13, Bytes: 1 << 20, Overhead: 16}
+
+// Limits implements [controller.Store].
+func (s *Store) Limits() controller.Limits { return limits }
+
+// call is for a request that the leader answers at once.
+func (s *Store) call(ctx context.Context, what string, req request) (*reply, error) {
+	err := checkKeys(req.Keys...)
+	if err == nil {
+		var r *reply
+		if r, err = s.client.call(ctx, req, 0); err == nil {
+			return r, nil
+		}
+	}
+	return nil, fmt.Errorf("raft: %s: %w", what, err)
+}
+
+func checkKeys(keys ...string) error {
+	for _, key := range keys {
+		if err := controller.CheckKey(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Get implements [controller.Store]. The entries are a snapshot.
+func (s *Store) Get(ctx context.Context, keys ...string) ([]controller.Entry, error) {
+	entries, err := s.read(ctx, request{Op: opGet, Keys: keys})
+	if err == nil && len(entries) != len(keys) {
+		return nil, fmt.Errorf("raft: read: the leader gave %d entries for %d keys", len(entries), len(keys))
+	}
+	return entries, err
+}
+
+// List implements [controller.Store].
+func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error) {
+	return s.read(ctx, request{Op: opList, Keys: []string{key}})
+}
+
+func (s *Store) read(ctx context.Context, req request) ([]controller.Entry, error) {
+	r, err := s.call(ctx, "read", req)
+	if err != nil {
+		return nil, err
+	}
+	return convert(r.Entries, func(e entry) controller.Entry { return controller.Entry(e) }), nil
+}
+
+// Commit implements [controller.Store]. It follows a change of leader, and takes
+// effect once however often it has to be sent.
+func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Version, error) {
+	if err := limits.Check(txn); err != nil {
+		return nil, err
+	}
+	r, err := s.call(ctx, "nothing was written", request{Op: opHello})
+	if err != nil {
+		return nil, err
+	}
+	if txn.Session != 0 && !s.live(txn.Session) {
+		return nil, controller.ErrSessionLost
+	}
+	const unsure = "the commit may or may not take effect"
+	r, err = s.call(ctx, unsure, request{Op: opCommit, Commit: newCommit(rand.Text(), r.Outcome.Index, txn)})
+	switch {
+	case err != nil:
+		return nil, err
+	case r.Outcome.Forgotten:
+		return nil, fmt.Errorf("raft: %s: it was delayed behind %d others", unsure, maxReceipts)
+	case r.Outcome.SessionLost:
+		return nil, controller.ErrSessionLost
+	case r.Outcome.Conflict != "":
+		return nil, fmt.Errorf("%w: %s", controller.ErrConflict, r.Outcome.Conflict)
+	}
+	return convert(txn.Then, func(w controller.Write) controller.Version {
+		if w.Delete {
+			return controller.Absent
+		}
+		return controller.Version(r.Outcome.Index)
+	}), nil
+}
+
+// Watch implements [controller.Store]. It is a long poll of the leader. Its place is
+// an index of the log, so it carries on from there under the next.
+func (s *Store) Watch(ctx context.Context, key string, changed func(controller.WatchEvent)) error {
+	if err := checkKeys(key); err != nil {
+		return fmt.Errorf("raft: watch: %w", err)
+	}
+	req := request{Op: opWatch, Keys: []string{key}, Timeout: 10 * s.cfg.ElectionTimeout}
+	for {
+		r, err := s.client.call(ctx, req, req.Timeout)
+		switch {
+		case errors.Is(err, controller.ErrStoreClosed):
+			return err
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			sleep(ctx, s.cfg.retryPause())
+			continue
+		}
+		if req.After = max(req.After, r.Outcome.Index); r.Resync || len(r.Keys) > 0 {
+			changed(controller.WatchEvent{Resync: r.Resync, Keys: r.Keys})
+		}
+	}
+}

@@ -1,0 +1,46 @@
+package raft
+
+import (
+	"testing"
+	"time"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/controllertest"
+)
+
+// startReal starts voters 1 to 3 on the real clock, which the suites need.
+func startReal(t *testing.T, timeout time.Duration) *cluster {
+	c := newCluster(t, 3)
+	c.configure = func(cfg *Config) { cfg.ElectionTimeout = timeout }
+	c.start(1, 2, 3)
+	return c
+}
+
+func TestStoreSuite(t *testing.T) {
+	t.Parallel()
+	controllertest.TestStore(t, func(t *testing.T) (a, b controller.Store) {
+		c := startReal(t, 150*time.Millisecond)
+		c.start(4)
+		return c.stores[2], c.stores[4] // a voter, and a broker beyond the voters
+	})
+}
+
+func TestElectorSuite(t *testing.T) {
+	t.Parallel()
+	controllertest.TestElector(t, func(t *testing.T) (a, b controller.Elector) {
+		c := startReal(t, 250*time.Millisecond)
+		return c.stores[2].Elector(), c.stores[3].Elector() // the founder leads, and does not stand
+	})
+}
+
+func TestOutageSuite(t *testing.T) {
+	t.Parallel()
+	controllertest.TestOutages(t, func(t *testing.T) controllertest.Network {
+		c := startReal(t, 150*time.Millisecond)
+		leader, follower, _ := c.roles()
+		return controllertest.Network{
+			Near: c.stores[follower], Far: c.stores[leader], SessionTimeout: time.Second,
+			Cut: func() { c.cut(leader) }, Heal: func() { c.heal(leader) },
+		}
+	})
+}
