@@ -1,4 +1,32 @@
-// Package brokerkit is Kafka's broker internals as a Go library. Each package is
-// useful alone, and together they make a broker that runs inside a Go program,
-// speaks Kafka's protocol and writes Kafka's files.
+// Package brokerkit is Kafka's broker internals as Go packages. Each is useful alone,
+// and together they make a broker that runs inside a Go program, speaks Kafka's
+// protocol and writes Kafka's files. This package holds only the identifiers and
+// messages that the others share.
+//
+// To use a broker:
+//
+//   - [github.com/brokerkit/brokerkit/broker] runs one, alone or in a cluster.
+//   - [github.com/brokerkit/brokerkit/broker/brokertest] runs a cluster in a test,
+//     with brokers to crash and links to cut.
+//   - cmd/brokerkit is the broker as a program.
+//
+// To store records without one:
+//
+//   - [github.com/brokerkit/brokerkit/log] is a durable log. Its subpackage record
+//     is the batch format, and vfs a disk that can fail.
+//   - [github.com/brokerkit/brokerkit/zerocopy] sends and maps files.
+//
+// To build a broker of another kind:
+//
+//   - [github.com/brokerkit/brokerkit/replica] copies logs between brokers, and
+//     knows what is committed.
+//   - [github.com/brokerkit/brokerkit/controller] decides where partitions live and
+//     who leads them. Its subpackages local, raft, zookeeper and etcd store that.
+//   - [github.com/brokerkit/brokerkit/coordinator] runs consumer groups and keeps
+//     their offsets.
+//
+// To divide partitions among consumers:
+//
+//   - [github.com/brokerkit/brokerkit/assignor] has the strategies. Its subpackage
+//     assignortest tests one of your own, and kgobalancer adapts them to franz-go.
 package brokerkit
