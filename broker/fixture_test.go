@@ -66,9 +66,9 @@ func produce(t *testing.T, b *broker.Broker, topic string, records ...broker.Rec
 	return receipts
 }
 
-func read(t *testing.T, b *broker.Broker, topic string, partition int32) (records []broker.Record) {
+func read(t *testing.T, b *broker.Broker) (records []broker.Record) {
 	t.Helper()
-	for r, err := range b.Records(t.Context(), topic, partition, broker.Earliest) {
+	for r, err := range b.Records(t.Context(), "t", 0, broker.Earliest) {
 		require.NoError(t, err)
 		records = append(records, r)
 	}

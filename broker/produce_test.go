@@ -52,7 +52,7 @@ func TestProduceSplitsWhatIsLargeAndRefusesWhatIsTooLarge(t *testing.T) {
 	_, err = b.Produce(t.Context(), "t", large, broker.Record{Value: make([]byte, 2<<20)})
 	require.ErrorIs(t, err, kerr.MessageTooLarge)
 	require.ErrorIs(t, err, broker.ErrNotWritten)
-	require.Len(t, read(t, b, "t", 0), 3)
+	require.Len(t, read(t, b), 3)
 }
 
 func TestFollowReportsWhatItCannotGive(t *testing.T) {
@@ -74,7 +74,7 @@ func TestFollowReportsWhatItCannotGive(t *testing.T) {
 	_, err = kadm.NewClient(client).DeleteRecords(t.Context(), kadm.OffsetsList{{Topic: "t", At: 1}}.Offsets())
 	require.NoError(t, err)
 	require.ErrorIs(t, first("t", 0, 0), kerr.OffsetOutOfRange)
-	require.Equal(t, []string{"b"}, valuesOf(read(t, b, "t", 0)))
+	require.Equal(t, []string{"b"}, valuesOf(read(t, b)))
 }
 
 func TestClientFreeCallsGoThroughFailoversWithoutDuplicates(t *testing.T) {

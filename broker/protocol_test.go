@@ -49,7 +49,7 @@ func TestBulkFetchesLeaveBySendfileOverTCPAndAreCopiedInMemory(t *testing.T) {
 	requireSendfile(t, b, size)
 
 	before := b.Stats()
-	require.Len(t, read(t, b, "t", 0), len(bulk()))
+	require.Len(t, read(t, b), len(bulk()))
 	require.NoError(t, b.Close())
 	require.Equal(t, before.SendfileBytes, b.Stats().SendfileBytes)
 	require.Equal(t, before.CopiedBytes+size, b.Stats().CopiedBytes)
@@ -127,7 +127,7 @@ func TestAMalformedFrameClosesOnlyItsConnection(t *testing.T) {
 		bystander.send(frame(&kmsg.MetadataRequest{Version: 1}, 8))
 		require.EqualValues(t, 8, bystander.receive(&kmsg.MetadataResponse{Version: 1}), name)
 	}
-	require.Equal(t, []string{"first"}, valuesOf(read(t, b, "t", 0)))
+	require.Equal(t, []string{"first"}, valuesOf(read(t, b)))
 }
 
 func TestAnInterceptorCanChangeAnswerOrAmendAndItsPanicCostsOneConnection(t *testing.T) {
@@ -158,5 +158,5 @@ func TestAnInterceptorCanChangeAnswerOrAmendAndItsPanicCostsOneConnection(t *tes
 	require.EqualValues(t, 5, resp.ThrottleMillis)
 	_, err := conn.Read(make([]byte, 1))
 	require.ErrorIs(t, err, io.EOF)
-	require.Equal(t, []string{"alias"}, valuesOf(read(t, b, "t", 0)))
+	require.Equal(t, []string{"alias"}, valuesOf(read(t, b)))
 }

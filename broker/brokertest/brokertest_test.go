@@ -37,10 +37,10 @@ func (m closing) Run() int {
 type ids = []brokerkit.BrokerID
 
 // inBubble runs a test on three brokers, with a topic "t" that broker 1 leads.
-func inBubble(t *testing.T, settings map[string]string, test func(*testing.T, *brokertest.Cluster)) {
+func inBubble(t *testing.T, test func(*testing.T, *brokertest.Cluster)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		c := brokertest.Start(t, brokertest.Config{Brokers: 3, InMemory: true, Settings: settings})
+		c := brokertest.Start(t, brokertest.Config{Brokers: 3, InMemory: true})
 		c.CreateTopic(broker.Topic{Name: "t", Assignment: []ids{{1, 2, 3}}})
 		test(t, c)
 	})
@@ -55,8 +55,8 @@ func values(records []broker.Record) (all []string) {
 	return all
 }
 
-func produce(client *kgo.Client, v string, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+func produce(client *kgo.Client, v string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	return client.ProduceSync(ctx, &kgo.Record{Topic: "t", Value: []byte(v)}).FirstErr()
 }
@@ -70,10 +70,10 @@ func TestClientsReachClustersOverLoopbackThroughRestarts(t *testing.T) {
 			client, err := kgo.NewClient(kgo.SeedBrokers(addrs...), kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10*time.Millisecond))
 			require.NoError(t, err)
 			defer client.Close()
-			require.NoError(t, produce(client, "a", time.Minute))
+			require.NoError(t, produce(client, "a"))
 			leader := c.WaitLeader("t", 0)
 			c.Crash(leader)
-			require.NoError(t, produce(client, "b", time.Minute))
+			require.NoError(t, produce(client, "b"))
 			c.Restart(leader)
 			c.WaitISR("t", 0)
 			require.Equal(t, addrs, c.Addrs())
@@ -103,7 +103,7 @@ func TestACrashLosesWhatWasUnsyncedAndAStopDoesNot(t *testing.T) {
 }
 
 func TestAWipedBrokerRefills(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.Seed("t", value("a"))
 		c.Wipe(1)
 		require.Zero(t, c.Disk(1).Used())
@@ -114,7 +114,7 @@ func TestAWipedBrokerRefills(t *testing.T) {
 }
 
 func TestAnIsolatedLeaderIsReplacedAndCanStillBeReachedUnlessAsked(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.Isolate(1)
 		require.EqualValues(t, 2, c.WaitLeader("t", 0))
 		conn, err := c.Dial(t.Context(), "tcp", c.Addrs()[0])
@@ -131,7 +131,7 @@ func TestAnIsolatedLeaderIsReplacedAndCanStillBeReachedUnlessAsked(t *testing.T)
 }
 
 func TestOneCutLinkOrAHeldFollowerShrinksTheISR(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.MoveController(2)
 		c.Cut(1, 3)
 		c.Seed("t", value("a"))
@@ -150,7 +150,7 @@ func TestOneCutLinkOrAHeldFollowerShrinksTheISR(t *testing.T) {
 }
 
 func TestLeadersAndTheControllerMove(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.CreateTopic(broker.Topic{Name: "alone", Assignment: []ids{{1}}})
 		c.Seed("alone", value("a"))
 		for _, id := range (ids{3, 2, 2, 1}) {
@@ -167,7 +167,7 @@ func TestLeadersAndTheControllerMove(t *testing.T) {
 }
 
 func TestAGroupsSessionTimesOutAtOnceInABubble(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.Seed("t", value("a"), value("b"))
 		// A static member says no goodbye.
 		client := c.Client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.InstanceID("i"))
@@ -206,7 +206,7 @@ func (f *failing) Fatalf(format string, args ...any) {
 }
 
 func TestAWaitThatTimesOutSaysWhatItSaw(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.Client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"))
 		for want, wait := range map[string]func(*brokertest.Cluster){
 			"the ISR [1] of t-0: after 1m0s, the ISR is [1 2 3] of replicas [1 2 3]": func(c *brokertest.Cluster) { c.WaitISR("t", 0, 1) },

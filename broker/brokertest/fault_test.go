@@ -16,7 +16,7 @@ import (
 var produces = []kmsg.Key{kmsg.Produce}
 
 func TestAnErrorHitsOnlyTheChosenPartitionOfARequest(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.CreateTopic(broker.Topic{Name: "two", Assignment: []ids{{1}, {1}}})
 		elsewhere := c.Inject(brokertest.Fault{Broker: 2, APIs: produces, Disconnect: true})
 		rule := c.Inject(brokertest.Fault{APIs: produces, Topic: "two", Partitions: []int32{1}, Error: kerr.InvalidRecord})
@@ -36,32 +36,32 @@ func TestAnErrorHitsOnlyTheChosenPartitionOfARequest(t *testing.T) {
 }
 
 func TestALostResponseDuplicatesOnlyWithoutIdempotence(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		for v, opts := range map[string][]kgo.Opt{"once": nil, "thrice": {kgo.DisableIdempotentWrite()}} {
 			rule := c.Inject(brokertest.Fault{APIs: produces, LoseResponse: true, Times: 2})
-			require.NoError(t, produce(c.Client(opts...), v, time.Minute))
+			require.NoError(t, produce(c.Client(opts...), v))
 			require.Equal(t, 2, rule.Hits())
 		}
 		c.Inject(brokertest.Fault{APIs: produces, Disconnect: true, Times: 2})
-		require.NoError(t, produce(c.Client(kgo.DisableIdempotentWrite()), "dropped", time.Minute))
+		require.NoError(t, produce(c.Client(kgo.DisableIdempotentWrite()), "dropped"))
 		require.ElementsMatch(t, []string{"once", "thrice", "thrice", "thrice", "dropped"}, values(c.Read("t")[0]))
 	})
 }
 
 func TestADelay(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		client := c.Client(kgo.ProducerLinger(0))
-		require.NoError(t, produce(client, "a", time.Minute))
+		require.NoError(t, produce(client, "a"))
 		c.Inject(brokertest.Fault{Topic: "t", Delay: 3 * time.Second})
 		began := time.Now()
 		c.Seed("t", value("spared"))
-		require.NoError(t, produce(client, "b", time.Minute))
+		require.NoError(t, produce(client, "b"))
 		require.Equal(t, 3*time.Second, time.Since(began))
 	})
 }
 
 func TestFaultsByGroupAndOnFetches(t *testing.T) {
-	inBubble(t, nil, func(t *testing.T, c *brokertest.Cluster) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
 		c.Seed("t", value("a"))
 		c.Inject(brokertest.Fault{APIs: []kmsg.Key{kmsg.JoinGroup}, Group: "refused", Error: kerr.GroupAuthorizationFailed})
 		refused := c.Client(kgo.ConsumerGroup("refused"), kgo.ConsumeTopics("t"))
