@@ -95,8 +95,9 @@ func (w *world) powerOff(m *machine) {
 }
 
 // destroy wipes a broker's disk, or makes one of its logs unreadable.
-func (w *world) destroy() {
-	m := w.victim()
+func (w *world) destroy() { w.destroyOn(w.victim()) }
+
+func (w *world) destroyOn(m *machine) {
 	if w.chance(0.4) {
 		w.note("disk wiped", "broker %d", m.id)
 		w.crash(m)
@@ -109,6 +110,26 @@ func (w *world) destroy() {
 		w.crash(m)
 		m.disk.logs[l.partition].unreadable = true
 		l.harmed(m, false)
+	}
+}
+
+// ambush destroys the log of a follower just as it is proposed for the ISR, and holds
+// the proposal up meanwhile. Chance alone seldom does both.
+func (w *world) ambush(leader *replica) {
+	proposal, ok := leader.core.Proposal()
+	if !ok || w.calm || !w.chance(w.ambushes) || leader.p.controller == brokerkit.NoBroker {
+		return
+	}
+	for _, member := range proposal.ISR {
+		if !leader.core.InISR(member.ID) {
+			w.note("ambush", "broker %d", member.ID)
+			w.network[leader.p.id][leader.p.controller] = w.clock + w.upTo(2*time.Second)
+			w.after(0, func() {
+				w.destroyOn(w.machine(member.ID))
+				w.store.close(w.store.sessions[member.ID])
+			})
+			return
+		}
 	}
 }
 

@@ -95,6 +95,7 @@ func (r *replica) settle(effects replicacore.Effects) {
 		r.log.savedWatermark = r.core.HighWatermark()
 	}
 	if effects.Has(replicacore.Propose) {
+		r.w.ambush(r)
 		r.propose()
 	}
 	if effects.Has(replicacore.Report) {

@@ -74,6 +74,8 @@ type scenario struct {
 	unclean bool
 	// loss, repeat and delay are each message's chances of those fates.
 	loss, repeat, delay float64
+	// ambushes is each proposal's chance of one.
+	ambushes float64
 	// These are the longest pauses between events of each kind. Zero turns retention off.
 	faultGap, produceGap, retentionGap time.Duration
 	// quiet stops the producers while the cluster heals.
@@ -108,7 +110,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), calm: true, trace: trace, stats: Stats{}}
 	w.scenario = scenario{
 		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 1, 1, 2), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2),
-		lazy: w.chance(0.2), unclean: w.chance(0.2), quiet: w.chance(0.5),
+		lazy: w.chance(0.2), unclean: w.chance(0.2), quiet: w.chance(0.5), ambushes: pick(w, 0, 0, 0.3),
 		loss: pick(w, 0, 0.01, 0.05), repeat: pick(w, 0, 0.02, 0.1), delay: pick(w, 0, 0.02, 0.1),
 		faultGap:     pick(w, 400*time.Millisecond, time.Second, 2*time.Second),
 		produceGap:   pick(w, 100*time.Millisecond, 300*time.Millisecond, time.Second),

@@ -30,7 +30,7 @@ var expected = []string{
 	"session expired", "registered again", "controlled shutdown", "retention",
 	"controller elected", "zombie controller fenced", "write landed after its term", "delta refused",
 	"clean election", "unclean election", "forgetful leader", "partition offline", "reassignment ended", "replica removed",
-	"ISR grew", "ISR shrank", "proposal stale", "proposal ineligible",
+	"ISR grew", "ISR shrank", "proposal stale", "proposal ineligible", "ambush",
 	"truncation", "reset", "refill", "salvage", "fetch refused", "answer outdated", "deposed leader committed",
 	"produce acknowledged", "produce failed", "append refused",
 }
