@@ -18,6 +18,8 @@ type Config struct {
 	Addr string
 	// Rack names what the broker fails together with.
 	Rack string
+	// Listeners holds further addresses by name, for [Metadata] to pass on to clients.
+	Listeners map[string]string
 	// Settings holds broker settings under Kafka's names.
 	Settings map[string]string
 	// Logger may be nil, to discard.
@@ -68,6 +70,6 @@ func (c Config) resolve() (Config, error) {
 	if c.Placement == nil {
 		c.Placement = Spread
 	}
-	c.Settings = maps.Clone(c.Settings)
+	c.Settings, c.Listeners = maps.Clone(c.Settings), maps.Clone(c.Listeners)
 	return c, settings.CheckBroker(c.Settings)
 }

@@ -28,6 +28,8 @@ const (
 	opAlterSettings    op = "alter_settings"
 	opReassign         op = "reassign"
 	opElectLeaders     op = "elect_leaders"
+	opAddACLs          op = "add_acls"
+	opRemoveACLs       op = "remove_acls"
 )
 
 // request has the fields of every operation.
@@ -49,6 +51,7 @@ type request struct {
 	Changes    []controllercore.SettingsChange `json:"changes,omitzero"`
 	Moves      []controllercore.Reassignment   `json:"moves,omitzero"`
 	Partitions []brokerkit.TopicPartition      `json:"partitions,omitzero"`
+	ACLs       []brokerkit.ACL                 `json:"acls,omitzero"`
 }
 
 // reply answers a request.
@@ -105,7 +108,7 @@ func checkMessage(kind string, version int, malformed error) error {
 
 // answers reports whether r has one result for each item of req.
 func (r reply) answers(req request) bool {
-	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions)
+	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions) + len(req.ACLs)
 	all := req.Op == opElectLeaders && req.Partitions == nil
 	return (all || len(r.Outcomes) == items) && len(r.Decisions) == len(req.Proposals) && !slices.Contains(r.Deltas, nil)
 }

@@ -31,6 +31,8 @@ type Broker struct {
 	// Addr is the host and port that it advertises.
 	Addr string
 	Rack string
+	// Listeners holds its further addresses, by name.
+	Listeners map[string]string
 	// Epoch rises each time it registers.
 	Epoch int64
 	// ShuttingDown is set once it has asked to hand its leaderships over.

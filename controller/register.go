@@ -49,7 +49,7 @@ func (m *member) claimID(ctx context.Context, l *life) error {
 	l.epoch = max(controllercore.NextBrokerEpoch(counter.Value, record.Value), m.triedEpoch+1)
 	m.triedEpoch = l.epoch
 
-	registration := controllercore.Registration{ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Epoch: l.epoch, DirectoryID: m.identity.DirectoryID}
+	registration := controllercore.Registration{ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Listeners: m.cfg.Listeners, Epoch: l.epoch, DirectoryID: m.identity.DirectoryID}
 	txn := Txn{
 		If: []Condition{unchanged(cluster), unchanged(held), unchanged(counter)},
 		Then: []Write{

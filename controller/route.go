@@ -48,7 +48,7 @@ func (r *routes) setLocal(t *term) {
 func (r *routes) setRemote(to controllercore.Registration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.remote != nil && *r.remote == to {
+	if r.remote != nil && r.remote.ID == to.ID && r.remote.Epoch == to.Epoch && r.remote.Addr == to.Addr {
 		return
 	}
 	if r.remote = &to; r.local == nil {

@@ -78,6 +78,8 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 		r.Outcomes = convert(core.AlterSettings(now, req.Changes, req.ValidateOnly), plainOutcome)
 	case opReassign:
 		r.Outcomes = convert(core.Reassign(now, req.Moves), plainOutcome)
+	case opAddACLs, opRemoveACLs:
+		r.Outcomes = convert(core.AlterACLs(req.ACLs, req.Op == opRemoveACLs), plainOutcome)
 	case opElectLeaders:
 		r.Outcomes = convert(core.ElectLeaders(now, req.Unclean, req.Partitions), func(e controllercore.ElectionResult) outcome {
 			return outcome{Topic: e.Topic, Partition: e.Partition, Refusal: controllercore.Refuse(e.Err)}

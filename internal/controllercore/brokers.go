@@ -11,13 +11,14 @@ import (
 // line with. It is stored after them: a controller that dies in between leaves a
 // registration that differs from the record, and the next one does the work again.
 type brokerRecord struct {
-	Version      int    `json:"version"`
-	Addr         string `json:"addr"`
-	Rack         string `json:"rack,omitempty"`
-	Epoch        int64  `json:"broker_epoch"`
-	DirectoryID  string `json:"directory_id"`
-	ShuttingDown bool   `json:"shutting_down,omitempty"`
-	Dead         bool   `json:"dead,omitempty"`
+	Version      int               `json:"version"`
+	Addr         string            `json:"addr"`
+	Rack         string            `json:"rack,omitempty"`
+	Listeners    map[string]string `json:"listeners,omitempty"`
+	Epoch        int64             `json:"broker_epoch"`
+	DirectoryID  string            `json:"directory_id"`
+	ShuttingDown bool              `json:"shutting_down,omitempty"`
+	Dead         bool              `json:"dead,omitempty"`
 }
 
 type broker struct {
@@ -88,7 +89,7 @@ func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerI
 func (c *Core) admit(r Registration) fate {
 	old := c.brokers[r.ID]
 	c.brokers[r.ID] = &broker{
-		brokerRecord: brokerRecord{Version: stateVersion, Addr: r.Addr, Rack: r.Rack, Epoch: r.Epoch, DirectoryID: r.DirectoryID},
+		brokerRecord: brokerRecord{Version: stateVersion, Addr: r.Addr, Rack: r.Rack, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID},
 		presence:     live,
 	}
 	c.dirty.brokers[r.ID] = true

@@ -52,6 +52,7 @@ type dirty struct {
 	removals   map[brokerkit.BrokerID]bool
 	graves     map[string]bool
 	deleted    map[string]bool
+	acls       map[string]bool
 	// litter holds keys to delete once the deleted topics are gone.
 	litter      map[string]bool
 	producerIDs *producerIDDoc
@@ -66,7 +67,7 @@ func newDirty() dirty {
 	return dirty{
 		partitions: map[*partition]bool{}, topics: map[string]cause{}, settings: map[brokerkit.BrokerID]cause{},
 		brokers: map[brokerkit.BrokerID]bool{}, removals: map[brokerkit.BrokerID]bool{},
-		graves: map[string]bool{}, deleted: map[string]bool{}, litter: map[string]bool{},
+		graves: map[string]bool{}, acls: map[string]bool{}, deleted: map[string]bool{}, litter: map[string]bool{},
 		copies: map[string]bool{}, settingsCopies: map[brokerkit.BrokerID]bool{},
 	}
 }
@@ -82,6 +83,7 @@ func (d *dirty) touch(topic string, how cause) {
 func (c *Core) Flush() Step {
 	var s Step
 	partitions := slices.SortedFunc(maps.Keys(c.dirty.partitions), func(a, b *partition) int { return a.name().Compare(b.name()) })
+	c.flushACLs(&s)
 	c.flushDeletions(&s)
 	for _, p := range partitions {
 		s.write(Write{partitionKey(p.topic.name, p.index), encode(p.partitionRecord)})
@@ -189,7 +191,7 @@ func (c *Core) delta(partitions []*partition) *Delta {
 				changed[p.topic.name] = append(changed[p.topic.name], p.state())
 			}
 		}
-		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals) == 0 {
+		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls) == 0 {
 			return nil
 		}
 	}
@@ -200,11 +202,14 @@ func (c *Core) delta(partitions []*partition) *Delta {
 	for id := range c.dirty.removals {
 		d.Removals[id] = slices.SortedFunc(maps.Keys(c.removals[id]), compareRemovals)
 	}
+	if d.Full || len(c.dirty.acls) > 0 {
+		d.ACLs = c.allACLs()
+	}
 	c.position = c.position.next()
 	d.Header = Header{Position: c.position, ClusterID: c.cfg.ClusterID, Controller: c.cfg.ID, Settings: maps.Clone(c.settings)}
 	for _, id := range sortedKeys(c.brokers) {
 		if b := c.brokers[id]; b.presence != dead {
-			d.Brokers = append(d.Brokers, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown})
+			d.Brokers = append(d.Brokers, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown})
 		}
 	}
 	return d

@@ -23,6 +23,7 @@ type Broker struct {
 	ID           brokerkit.BrokerID `json:"id"`
 	Addr         string             `json:"addr"`
 	Rack         string             `json:"rack,omitempty"`
+	Listeners    map[string]string  `json:"listeners,omitempty"`
 	Epoch        int64              `json:"epoch"`
 	ShuttingDown bool               `json:"shutting_down,omitempty"`
 }
@@ -55,6 +56,8 @@ type Delta struct {
 	Topics  []*Topic `json:"topics,omitempty"`
 	// Removals holds the whole sorted list of each broker whose list changed.
 	Removals map[brokerkit.BrokerID][]brokerkit.Removal `json:"removals,omitempty"`
+	// ACLs, unless nil, holds all the rules.
+	ACLs []brokerkit.ACL `json:"acls,omitzero"`
 }
 
 // Image is the sum of the deltas up to a position. It is immutable, and shares
@@ -64,6 +67,7 @@ type Image struct {
 	Topics   map[string]*Topic
 	Names    map[brokerkit.TopicID]string
 	Removals map[brokerkit.BrokerID][]brokerkit.Removal
+	ACLs     []brokerkit.ACL
 }
 
 // fits reports whether d leaves no gap among any topic's partitions. A
@@ -98,7 +102,10 @@ func (m *Image) apply(d *Delta) *Image {
 			Removals: map[brokerkit.BrokerID][]brokerkit.Removal{},
 		}
 	}
-	next := &Image{Header: d.Header, Topics: m.Topics, Names: m.Names, Removals: maps.Clone(m.Removals)}
+	next := &Image{Header: d.Header, Topics: m.Topics, Names: m.Names, Removals: maps.Clone(m.Removals), ACLs: m.ACLs}
+	if d.ACLs != nil {
+		next.ACLs = d.ACLs
+	}
 	maps.Copy(next.Removals, d.Removals)
 	if len(d.Deleted)+len(d.Topics) == 0 {
 		return next
@@ -129,7 +136,7 @@ func (m *Image) apply(d *Delta) *Image {
 
 // full returns the image as one delta.
 func (m *Image) full() *Delta {
-	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals}
+	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs}
 	for _, name := range sortedKeys(m.Topics) {
 		d.Topics = append(d.Topics, m.Topics[name])
 	}

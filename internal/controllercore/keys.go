@@ -35,6 +35,7 @@ const (
 	settingsStateDir = "/state/settings"
 	topicStateDir    = "/state/topics"
 	graveDir         = "/state/removals"
+	aclStateDir      = "/state/acls"
 
 	producerIDStateKey = "/state/producer_id_block"
 )
@@ -50,7 +51,7 @@ func WatchedDirs() []string {
 
 // LoadedDirs returns the keys whose children [Load] needs. It also needs [FurtherKeys].
 func LoadedDirs() []string {
-	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, graveDir)
+	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir)
 }
 
 // BrokerKey returns the ephemeral key of a broker's [Registration].
@@ -86,6 +87,7 @@ func parseBrokerName(name string) (brokerkit.BrokerID, error) {
 type Registration struct {
 	ID          brokerkit.BrokerID
 	Addr, Rack  string
+	Listeners   map[string]string
 	Epoch       int64
 	DirectoryID string
 }
@@ -100,6 +102,7 @@ type registrationDoc struct {
 	Timestamp   int64             `json:"timestamp,string"`
 	Rack        string            `json:"rack,omitempty"`
 	Addr        string            `json:"addr"`
+	Listeners   map[string]string `json:"listeners,omitempty"`
 	Epoch       int64             `json:"broker_epoch"`
 	DirectoryID string            `json:"directory_id"`
 }
@@ -109,7 +112,7 @@ func (r Registration) Encode(now time.Time) []byte {
 	doc := registrationDoc{
 		Version: 4, Host: r.Addr, Port: -1, JMXPort: -1, Timestamp: now.UnixMilli(),
 		Endpoints: []string{"PLAINTEXT://" + r.Addr}, Protocols: map[string]string{"PLAINTEXT": "PLAINTEXT"},
-		Rack: r.Rack, Addr: r.Addr, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
+		Rack: r.Rack, Addr: r.Addr, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
 	}
 	// A transport of the user's own may have addresses of another form.
 	if host, port, err := net.SplitHostPort(r.Addr); err == nil {
@@ -129,7 +132,7 @@ func DecodeRegistration(id brokerkit.BrokerID, value []byte) (Registration, erro
 	if id < 0 || doc.Epoch <= 0 {
 		return Registration{}, errors.New("it has no broker_epoch, so no brokerkit broker wrote it")
 	}
-	return Registration{ID: id, Addr: doc.Addr, Rack: doc.Rack, Epoch: doc.Epoch, DirectoryID: doc.DirectoryID}, nil
+	return Registration{ID: id, Addr: doc.Addr, Rack: doc.Rack, Listeners: doc.Listeners, Epoch: doc.Epoch, DirectoryID: doc.DirectoryID}, nil
 }
 
 // encode marshals one of this package's documents, none of which can fail to.

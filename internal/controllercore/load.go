@@ -36,7 +36,7 @@ func FurtherKeys(keys map[string][]byte) []string {
 func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 	c := newCore(cfg, now)
 	sorted := sortedKeys(keys)
-	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, path.Dir(producerIDStateKey)} {
+	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir, path.Dir(producerIDStateKey)} {
 		for _, key := range sorted {
 			if path.Dir(key) != dir {
 				continue
@@ -64,7 +64,7 @@ func newCore(cfg Config, now time.Time) *Core {
 		cfg: cfg, static: settings.ForBroker(cfg.Settings), log: cfg.Logger,
 		brokers: map[brokerkit.BrokerID]*broker{}, settings: map[brokerkit.BrokerID]map[string]string{},
 		topics: map[string]*topic{}, byID: map[brokerkit.TopicID]*topic{}, folded: map[string]*topic{},
-		graves: map[string]*grave{}, load: map[brokerkit.BrokerID]load{},
+		graves: map[string]*grave{}, acls: map[string]brokerkit.ACL{}, load: map[brokerkit.BrokerID]load{},
 		removals: map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
 		seen:     map[string][]byte{}, waiting: map[*partition]time.Time{},
 		position: Position{Epoch: cfg.Epoch}, dirty: newDirty(),
@@ -93,6 +93,8 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 		return c.loadTopic(name, value, keys)
 	case dir == graveDir:
 		return c.loadGrave(key, value)
+	case dir == aclStateDir:
+		return c.loadACL(key, value)
 	case key == producerIDStateKey:
 		var doc producerIDDoc
 		err := decode(value, 1, &doc)
