@@ -73,7 +73,13 @@ func DecodeController(value []byte) (brokerkit.BrokerID, error) {
 type clusterDoc struct {
 	Version string `json:"version"`
 	ID      string `json:"id"`
+	// CopyOf stands in for ID while the cluster's keys are being copied in.
+	CopyOf string `json:"copy_of,omitempty"`
 }
+
+// EncodeUnfinishedCopy returns the value of [ClusterIDKey] that keeps every broker
+// out of a store while a cluster is copied into it.
+func EncodeUnfinishedCopy(id string) []byte { return encode(clusterDoc{Version: "1", CopyOf: id}) }
 
 // EncodeClusterID returns the value of [ClusterIDKey].
 func EncodeClusterID(id string) []byte { return encode(clusterDoc{Version: "1", ID: id}) }
@@ -83,6 +89,9 @@ func DecodeClusterID(value []byte) (string, error) {
 	var doc clusterDoc
 	if err := json.Unmarshal(value, &doc); err != nil {
 		return "", fmt.Errorf("%s cannot be read: %w", ClusterIDKey, err)
+	}
+	if doc.CopyOf != "" {
+		return "", fmt.Errorf("the store holds an unfinished copy of cluster %s: run the copy again", doc.CopyOf)
 	}
 	if doc.ID == "" {
 		return "", fmt.Errorf(`%s has no "id"`, ClusterIDKey)

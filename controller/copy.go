@@ -1,0 +1,151 @@
+package controller
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// Copy copies a cluster's metadata from one store to another, after which its
+// brokers can start on the target with the directories they have. It only reads the
+// source.
+//
+// It refuses a source in which a broker is registered. The target must be empty, or
+// hold an unfinished copy of the same cluster; an exact copy is left as it is. No
+// broker can register in the target until the copy is whole, so after any failure
+// it is safe to run it again.
+func Copy(ctx context.Context, target, source Store) error {
+	from, err := readSource(ctx, source)
+	if err != nil {
+		return fmt.Errorf("controller: copy: the source: %w", err)
+	}
+	fence, err := claimTarget(ctx, target, from)
+	if errors.Is(err, errCopied) {
+		return nil
+	}
+	if err == nil {
+		err = fillTarget(ctx, target, fence, from.keys)
+	}
+	if err != nil {
+		return fmt.Errorf("controller: copy: the target: %w", err)
+	}
+
+	// A broker that ran at any time since the first reading has raised its epoch.
+	again, err := readSource(ctx, source)
+	if err == nil && !again.equal(from) {
+		err = errors.New("it changed meanwhile: keep its brokers stopped, and run the copy again")
+	}
+	if err != nil {
+		return fmt.Errorf("controller: copy: the source: %w", err)
+	}
+	if _, err := target.Commit(ctx, Txn{If: fence, Then: []Write{{Key: controllercore.ClusterIDKey, Value: from.cluster.Value}}}); err != nil {
+		return fmt.Errorf("controller: copy: the target: %w", err)
+	}
+	return nil
+}
+
+// contents is what a store holds of a cluster.
+type contents struct {
+	cluster Entry
+	// keys has those that are durable, but for the cluster's id.
+	keys map[string][]byte
+	// live has the ids of the registered brokers.
+	live []string
+}
+
+func (c contents) equal(other contents) bool {
+	return bytes.Equal(c.cluster.Value, other.cluster.Value) && maps.EqualFunc(c.keys, other.keys, bytes.Equal)
+}
+
+func readContents(ctx context.Context, store Store) (contents, error) {
+	c := contents{keys: map[string][]byte{}}
+	take := func(entries []Entry, err error) error {
+		for _, e := range entries {
+			switch {
+			case e.Key == controllercore.ClusterIDKey:
+				c.cluster = e
+			case e.Session != 0:
+				c.live = append(c.live, path.Base(e.Key))
+			case e.Exists() && e.Key != controllercore.DeleteDir: // which some stores make unasked
+				c.keys[e.Key] = e.Value
+			}
+		}
+		return err
+	}
+	for _, dir := range controllercore.CopiedDirs() {
+		if err := take(store.List(ctx, dir)); err != nil {
+			return c, err
+		}
+	}
+	err := take(store.Get(ctx, append(controllercore.CopiedKeys(c.keys), controllercore.ClusterIDKey)...))
+	return c, err
+}
+
+func readSource(ctx context.Context, source Store) (contents, error) {
+	c, err := readContents(ctx, source)
+	switch {
+	case err != nil:
+		return c, err
+	case !c.cluster.Exists():
+		return c, errors.New("it holds no cluster")
+	case len(c.live) > 0:
+		return c, fmt.Errorf("it has live brokers (%s): stop them, and if they have stopped, wait for their sessions to expire", strings.Join(c.live, ", "))
+	}
+	_, err = controllercore.DecodeClusterID(c.cluster.Value)
+	return c, err
+}
+
+var errCopied = errors.New("the copy has been made")
+
+// claimTarget marks the target as an unfinished copy. The condition that it returns
+// holds until another copy does the same.
+func claimTarget(ctx context.Context, target Store, from contents) ([]Condition, error) {
+	found, err := readContents(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	id, _ := controllercore.DecodeClusterID(from.cluster.Value)
+	mark := controllercore.EncodeUnfinishedCopy(id)
+	switch held, err := controllercore.DecodeClusterID(found.cluster.Value); {
+	case bytes.Equal(found.cluster.Value, mark):
+	case !found.cluster.Exists() && len(found.keys)+len(found.live) == 0:
+	case !found.cluster.Exists():
+		return nil, fmt.Errorf("it has a cluster's keys, though no %s", controllercore.ClusterIDKey)
+	case err != nil:
+		return nil, fmt.Errorf("it is not free for cluster %s: %w", id, err)
+	case held != id:
+		return nil, fmt.Errorf("it holds cluster %s, and the source holds cluster %s", held, id)
+	case found.equal(from):
+		return nil, errCopied
+	default:
+		return nil, fmt.Errorf("it already holds cluster %s, and one of the two has been used since: copy into an empty store", id)
+	}
+	versions, err := target.Commit(ctx, Txn{If: []Condition{unchanged(found.cluster)}, Then: []Write{{Key: found.cluster.Key, Value: mark}}})
+	if err != nil {
+		return nil, err
+	}
+	return []Condition{{Key: found.cluster.Key, Version: versions[0]}}, nil
+}
+
+// fillTarget first removes what an earlier try left, since the source may have changed.
+func fillTarget(ctx context.Context, target Store, fence []Condition, keys map[string][]byte) error {
+	deletes := convert(controllercore.Roots(), func(key string) Write { return Write{Key: key, Delete: true} })
+	puts := convert(slices.Sorted(maps.Keys(keys)), func(key string) Write { return Write{Key: key, Value: keys[key]} })
+	for _, writes := range [][]Write{deletes, puts} {
+		for _, txn := range target.Limits().Split(Txn{If: fence, Then: writes}) {
+			if _, err := target.Commit(ctx, txn); errors.Is(err, ErrConflict) {
+				return fmt.Errorf("another copy into it has begun: %w", err)
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
