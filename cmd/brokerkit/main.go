@@ -24,6 +24,6 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{Use: "brokerkit", Short: "A Kafka broker in one program", SilenceUsage: true, SilenceErrors: true}
-	root.AddCommand(newServe())
+	root.AddCommand(newServe(), newStore())
 	return root
 }

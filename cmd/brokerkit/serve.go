@@ -115,16 +115,16 @@ func (f *serveFlags) plan(files []string, given func(flag string) bool) (*plan, 
 }
 
 func serve(ctx context.Context, p *plan) error {
-	starting, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
 	if p.storeURL != "" {
-		store, err := openStore(starting, p.storeURL, p.Logger)
+		store, err := openStore(ctx, p.storeURL, voterPlace{p.ID, p.Dir}, p.Logger)
 		if err != nil {
 			return err
 		}
 		defer store.Close()
 		p.Store = store
 	}
+	starting, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
 	b, err := broker.Start(starting, p.Config)
 	if err != nil {
 		return err

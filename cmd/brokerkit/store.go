@@ -13,7 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller/zookeeper"
 )
 
-const storeSyntax = "zk://HOST:PORT[,...][/ROOT] or etcd://HOST:PORT[,...][/ROOT]"
+const storeSyntax = "zk://HOST:PORT[,...][/ROOT], etcd://HOST:PORT[,...][/ROOT] or " + raftSyntax
 
 type store interface {
 	controller.Store
@@ -40,12 +40,19 @@ func parseStoreURL(text string) (storeURL, error) {
 	return u, nil
 }
 
-func openStore(ctx context.Context, text string, logger *slog.Logger) (store, error) {
+// openStore waits for Raft's voters for as long as ctx lasts, since they may be
+// waiting for this one, and for other servers no longer than startTimeout.
+func openStore(ctx context.Context, text string, place voterPlace, logger *slog.Logger) (store, error) {
+	if strings.HasPrefix(text, raftScheme) {
+		return openRaft(ctx, text, place, logger)
+	}
 	u, err := parseStoreURL(text)
 	if err != nil {
 		return nil, err
 	}
 	logger.Info("connecting to the store", "store", text)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
 	if u.scheme == "zk" {
 		return zookeeper.Open(ctx, zookeeper.Config{Servers: u.servers, Root: u.root})
 	}

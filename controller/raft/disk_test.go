@@ -101,7 +101,7 @@ func TestALeaderWhoseDiskFillsGoesOnAsAClient(t *testing.T) {
 }
 
 func TestAnEntryThatCannotBeReadIsNotSkipped(t *testing.T) {
-	simulate(t, 3, func(t *testing.T, c *cluster) {
+	simulate(t, 3, func(_ *testing.T, c *cluster) {
 		var once atomic.Bool
 		c.failDisks("read", func(i id) bool { return i == 2 && once.CompareAndSwap(true, false) })
 		c.start(1, 2, 3)
@@ -188,6 +188,28 @@ func TestSnapshotsTrimTheLogAndBringAVoterBack(t *testing.T) {
 		require.Equal(t, before, after)
 		require.NoError(t, session.Close())
 		require.Empty(t, c.get(4, "/ids/4"))
+	})
+}
+
+func TestASnapshotTakesThePlaceOfEntriesNeverCommitted(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, c *cluster) {
+		c.configure = func(cfg *Config) { cfg.snapshotEvery = 4 }
+		c.start(1, 2, 3)
+		c.cut(1)
+		_, err := c.stores[1].Commit(t.Context(), putting("/k", "never committed"))
+		require.ErrorContains(t, err, "may or may not")
+		for range 10 {
+			c.put(2, "/k", "v")
+		}
+		time.Sleep(21 * defaultElectionTimeout) // the longest between looks at the length of the log
+		c.heal(1)
+		c.awaitCopy(1, "/k", "v")
+		c.crash(1)
+		c.editLog(1, func(file *boltstore.BoltStore) error {
+			first, err := file.FirstIndex()
+			require.True(t, first == 0 || first > 10, "the log starts at %d", first)
+			return err
+		})
 	})
 }
 

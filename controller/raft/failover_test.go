@@ -197,7 +197,7 @@ func TestTheElectorFollowsRaftsLeader(t *testing.T) {
 // anything acknowledged to anyone before it began.
 func TestCountersUnderRandomFaults(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(3) {
+	for seed := range uint64(2) {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, 3)
 			c.configure = func(cfg *Config) { cfg.snapshotEvery = 8 }

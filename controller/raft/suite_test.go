@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -16,8 +17,17 @@ func startReal(t *testing.T, timeout time.Duration) *cluster {
 	return c
 }
 
-func TestStoreSuite(t *testing.T) {
+// The suites mostly wait, so they overlap however few the processors are.
+func TestSuites(t *testing.T) {
 	t.Parallel()
+	var running sync.WaitGroup
+	running.Go(func() { t.Run("Store", storeSuite) })
+	running.Go(func() { t.Run("Elector", electorSuite) })
+	t.Run("Outages", outageSuite)
+	running.Wait()
+}
+
+func storeSuite(t *testing.T) {
 	controllertest.TestStore(t, func(t *testing.T) (a, b controller.Store) {
 		c := startReal(t, 150*time.Millisecond)
 		c.start(4)
@@ -25,16 +35,14 @@ func TestStoreSuite(t *testing.T) {
 	})
 }
 
-func TestElectorSuite(t *testing.T) {
-	t.Parallel()
+func electorSuite(t *testing.T) {
 	controllertest.TestElector(t, func(t *testing.T) (a, b controller.Elector) {
 		c := startReal(t, 250*time.Millisecond)
 		return c.stores[2].Elector(), c.stores[3].Elector() // the founder leads, and does not stand
 	})
 }
 
-func TestOutageSuite(t *testing.T) {
-	t.Parallel()
+func outageSuite(t *testing.T) {
 	controllertest.TestOutages(t, func(t *testing.T) controllertest.Network {
 		c := startReal(t, 150*time.Millisecond)
 		leader, follower, _ := c.roles()

@@ -143,7 +143,7 @@ func TestAVoterMovesToAnotherAddress(t *testing.T) {
 }
 
 func TestANameIsResolvedAgainOnReconnecting(t *testing.T) {
-	simulate(t, 3, func(t *testing.T, c *cluster) {
+	simulate(t, 3, func(_ *testing.T, c *cluster) {
 		c.start(1, 2, 3)
 		c.crash(2)
 		c.network.change(func() { c.network.names[voterAt(2).Addr] = "10.0.0.2:9093" })

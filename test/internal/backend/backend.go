@@ -153,6 +153,22 @@ func (k *Kind) URL(root string, addrs ...string) string {
 	return k.scheme + "://" + strings.Join(addrs, ",") + root
 }
 
+// RaftURL returns the argument of --store for a new cluster whose brokers 1 to voters
+// keep the metadata themselves. Raft has no server and so no [Kind]. At the first
+// start no broker is ready until all the voters run, so spawn them and then wait.
+func RaftURL(t testing.TB, voters int) string {
+	t.Helper()
+	var list []string
+	for id := 1; id <= voters; id++ {
+		addr, err := proc.FreeAddr()
+		if err != nil {
+			t.Fatal(err)
+		}
+		list = append(list, fmt.Sprintf("%d@%s", id, addr))
+	}
+	return "raft://" + strings.Join(list, ",")
+}
+
 var roots atomic.Int64
 
 // NewRoot returns a root that no other test in this process has.

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/local"
+)
+
+func newStore() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "store", Short: "Copy a cluster's metadata, and manage Raft's voters",
+		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(newStoreCopy(), newStoreRun(), newStoreVoters())
+	return cmd
+}
+
+func storeLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+}
+
+// withStoreTimeout gives cmd a --timeout, and has it call run within that.
+func withStoreTimeout(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
+	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait in all")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
+		defer cancel()
+		return run(ctx, args)
+	}
+	return cmd
+}
+
+func (p *voterPlace) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&p.dir, "dir", "", "the voter's `DIR`ectory, as for serve")
+	cmd.Flags().Int32Var((*int32)(&p.id), "id", 0, "the voter's id `N`, as for serve")
+}
+
+func newStoreCopy() *cobra.Command {
+	var place voterPlace
+	cmd := &cobra.Command{
+		Use:   "copy SOURCE TARGET",
+		Short: "Copy a stopped cluster's metadata into an empty store",
+		Long: `Copy a stopped cluster's metadata into an empty store. If it is interrupted, run it again.
+
+Each store is a URL as for serve, or a file: a lone broker's is DIR/metadata.db.
+With --dir, this command is itself the voter --id of a raft:// target.`,
+		Example: `  brokerkit store copy data/metadata.db etcd://10.0.0.9:2379/orders
+  brokerkit store copy data/metadata.db raft://0@10.0.0.1:9093 --dir data --id 0`,
+		Args: cobra.ExactArgs(2),
+	}
+	place.addFlags(cmd)
+	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
+		if err := copyStore(ctx, args[0], args[1], place, storeLogger(cmd, slog.LevelWarn)); err != nil {
+			return err
+		}
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Copied. From now on, start every broker on %s.\n", args[1])
+		return err
+	})
+}
+
+func copyStore(ctx context.Context, from, to string, place voterPlace, logger *slog.Logger) (err error) {
+	if place.dir != "" {
+		if err := place.checkListed(to); err != nil {
+			return fmt.Errorf("--dir makes this command a voter of the target: %w", err)
+		}
+	}
+	open := func(name string, place voterPlace) (store, error) {
+		if strings.Contains(name, "://") {
+			return openStore(ctx, name, place, logger)
+		}
+		return local.Open(name)
+	}
+	if !strings.Contains(from, "://") { // opening a file would create it
+		if info, err := os.Stat(from); err != nil {
+			return fmt.Errorf("the source: %w", err)
+		} else if info.IsDir() {
+			return fmt.Errorf("the source %s is a directory: a lone broker's store is metadata.db within its own", from)
+		}
+	}
+	source, err := open(from, voterPlace{})
+	if err != nil {
+		return fmt.Errorf("the source: %w", err)
+	}
+	defer source.Close()
+	target, err := open(to, place)
+	if err != nil {
+		return fmt.Errorf("the target: %w", err)
+	}
+	return errors.Join(controller.Copy(ctx, target, source), target.Close())
+}
+
+func newStoreRun() *cobra.Command {
+	var place voterPlace
+	cmd := &cobra.Command{
+		Use:     "run URL --dir DIR --id N",
+		Short:   "Run a Raft voter with no broker, until SIGTERM or an interrupt",
+		Example: "  brokerkit store run raft://1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093 --dir data --id 3",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if place.dir == "" {
+				return errors.New("no directory: give --dir")
+			}
+			if err := place.checkListed(args[0]); err != nil {
+				return err
+			}
+			s, err := openRaft(cmd.Context(), args[0], place, storeLogger(cmd, slog.LevelInfo))
+			if err != nil {
+				return err
+			}
+			<-cmd.Context().Done()
+			return s.Close()
+		},
+	}
+	place.addFlags(cmd)
+	return cmd
+}

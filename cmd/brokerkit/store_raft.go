@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/raft"
+)
+
+const (
+	raftScheme = "raft://"
+	raftSyntax = raftScheme + "ID@HOST:PORT[,...][?OPTIONS]"
+)
+
+// voterPlace says which voter this program is, should the URL list it. With no
+// directory it is only a client.
+type voterPlace struct {
+	id  brokerkit.BrokerID
+	dir string
+}
+
+// raftURL is the configuration that a URL gives.
+type raftURL struct {
+	raft.Config
+	listen string
+}
+
+func parseRaftURL(text string) (u raftURL, err error) {
+	rest, ok := strings.CutPrefix(text, raftScheme)
+	if !ok {
+		return u, fmt.Errorf("the store %q is not %s", text, raftSyntax)
+	}
+	list, query, _ := strings.Cut(rest, "?")
+	if u.Voters, err = raft.ParseVoters(list); err != nil {
+		return u, err
+	}
+	options, err := url.ParseQuery(query)
+	if err == nil {
+		err = u.setOptions(options)
+	}
+	if err != nil {
+		return u, fmt.Errorf("the store's options: %w", err)
+	}
+	return u, nil
+}
+
+func (u *raftURL) setOptions(options url.Values) (err error) {
+	known := []string{"listen", "election-timeout", "cert", "key", "ca"}
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("%q is not one of %s", name, strings.Join(known, ", "))
+		}
+	}
+	u.listen = options.Get("listen")
+	if options.Has("election-timeout") {
+		if u.ElectionTimeout, err = time.ParseDuration(options.Get("election-timeout")); err != nil {
+			return fmt.Errorf("election-timeout: %w", err)
+		}
+	}
+	if options.Has("cert") || options.Has("key") || options.Has("ca") {
+		u.TLS, err = loadTLS(options.Get("cert"), options.Get("key"), options.Get("ca"))
+	}
+	return err
+}
+
+func loadTLS(certFile, keyFile, caFile string) (*tls.Config, error) {
+	if certFile == "" || keyFile == "" || caFile == "" {
+		return nil, errors.New("TLS needs all of cert, key and ca")
+	}
+	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("cert and key: %w", err)
+	}
+	authorities, err := os.ReadFile(caFile)
+	if err != nil {
+		return nil, fmt.Errorf("ca: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(authorities) {
+		return nil, fmt.Errorf("ca: %s holds no PEM certificate", caFile)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots}, nil
+}
+
+func (u *raftURL) lists(id brokerkit.BrokerID) bool {
+	return slices.ContainsFunc(u.Voters, func(v raft.Voter) bool { return v.ID == id })
+}
+
+func openRaft(ctx context.Context, text string, place voterPlace, logger *slog.Logger) (*raft.Store, error) {
+	u, err := parseRaftURL(text)
+	if err != nil {
+		return nil, err
+	}
+	u.ID, u.Dir, u.Logger = place.id, place.dir, logger
+	votes := place.dir != "" && u.lists(place.id)
+	logger.Info("connecting to the store", "store", text, "as_voter", votes)
+	if !votes {
+		return raft.Connect(ctx, u.Config)
+	}
+	if u.listen != "" {
+		if u.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", u.listen); err != nil {
+			return nil, fmt.Errorf("the store's option listen: %w", err)
+		}
+	}
+	return raft.Open(ctx, u.Config)
+}
+
+// checkListed is for a command that has been told to be a voter.
+func (p voterPlace) checkListed(text string) error {
+	u, err := parseRaftURL(text)
+	if err == nil && !u.lists(p.id) {
+		err = fmt.Errorf("--id is %d, and the store lists no such voter", p.id)
+	}
+	return err
+}

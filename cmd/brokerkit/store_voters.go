@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"strconv"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/raft"
+)
+
+// A voterChange is made before the voters are listed.
+type voterChange func(context.Context, *raft.Store) error
+
+func newStoreVoters() *cobra.Command {
+	list := votersCommand(&cobra.Command{
+		Use: "voters URL", Short: "List Raft's voters", Args: cobra.ExactArgs(1),
+	}, func([]string) (voterChange, error) {
+		return func(context.Context, *raft.Store) error { return nil }, nil
+	})
+	add := votersCommand(&cobra.Command{
+		Use: "add URL ID@HOST:PORT", Short: "Add a voter that is running, or move one", Args: cobra.ExactArgs(2),
+	}, func(args []string) (voterChange, error) {
+		voters, err := raft.ParseVoters(args[1])
+		if err == nil && len(voters) > 1 {
+			err = fmt.Errorf("%q lists %d voters: add one at a time", args[1], len(voters))
+		}
+		return func(ctx context.Context, s *raft.Store) error { return s.AddVoter(ctx, voters[0]) }, err
+	})
+	remove := votersCommand(&cobra.Command{
+		Use: "remove URL ID", Short: "Remove a voter", Args: cobra.ExactArgs(2),
+	}, func(args []string) (voterChange, error) {
+		id, err := strconv.ParseUint(args[1], 10, 31)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a voter's id", args[1])
+		}
+		return func(ctx context.Context, s *raft.Store) error { return s.RemoveVoter(ctx, brokerkit.BrokerID(id)) }, nil
+	})
+	list.AddCommand(add, remove)
+	return list
+}
+
+func votersCommand(cmd *cobra.Command, parse func(args []string) (voterChange, error)) *cobra.Command {
+	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
+		change, err := parse(args)
+		if err != nil {
+			return err
+		}
+		s, err := openRaft(ctx, args[0], voterPlace{}, storeLogger(cmd, slog.LevelWarn))
+		if err != nil {
+			return err
+		}
+		defer s.Close()
+		if err := change(ctx, s); err != nil {
+			return err
+		}
+		members, err := s.Voters(ctx)
+		if err != nil {
+			return err
+		}
+		return printVoters(cmd.OutOrStdout(), members)
+	})
+}
+
+func printVoters(to io.Writer, members []raft.Member) error {
+	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ID\tADDRESS\tROLE\tREACHABLE\tRAFT ID")
+	for _, m := range members {
+		role := "follower"
+		if m.Leader {
+			role = "leader"
+		} else if m.Joining {
+			role = "joining"
+		}
+		fmt.Fprintf(table, "%d\t%s\t%s\t%t\t%s\n", m.ID, m.Addr, role, m.Reachable, m.RaftID)
+	}
+	return table.Flush()
+}
