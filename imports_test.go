@@ -30,7 +30,8 @@ func TestPackagesImportOnlyWhatLiesBeneathThem(t *testing.T) {
 		"log":         logs,
 		"replica":     logs,
 		"coordinator": {"log/record", "assignor"},
-		"broker":      append([]string{"replica", "controller", "controller/local", "coordinator", "assignor", "assignor/kgobalancer"}, logs...),
+		"wiring":      append([]string{"replica", "controller", "coordinator", "assignor"}, logs...),
+		"broker":      append([]string{"wiring", "replica", "controller", "controller/local", "coordinator", "assignor", "assignor/kgobalancer"}, logs...),
 	} {
 		for _, path := range dependencies(t, pkg) {
 			name, ours := strings.CutPrefix(path, module+"/")
@@ -57,7 +58,7 @@ func TestOnlyTheLibrariesInUseAreLinked(t *testing.T) {
 }
 
 func TestCorePackagesKeepWireTypesOutOfTheirAPI(t *testing.T) {
-	for _, pkg := range []string{"log", "replica", "controller", "coordinator", "assignor", "zerocopy"} {
+	for _, pkg := range []string{"log", "replica", "controller", "coordinator", "assignor", "zerocopy", "wiring"} {
 		api, err := exec.CommandContext(t.Context(), "go", "doc", "-all", "./"+pkg).Output()
 		require.NoError(t, err)
 		require.NotContains(t, string(api), "kmsg.", pkg)

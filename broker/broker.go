@@ -10,10 +10,9 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/internal/server"
-	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/replica"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // metadataFile is where in its directory a lone broker keeps its topics and their settings.
@@ -28,7 +27,7 @@ type Broker struct {
 	addr     string
 	node     *controller.Node
 	replicas *replica.Manager
-	groups   *coordinator.Coordinator
+	groups   *wiring.Groups
 	server   *server.Server
 	producer *producer
 
@@ -80,8 +79,6 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 
-	b.groups = coordinator.New(server.GroupOptions(settings.ForBroker(cfg.Settings), b.node, cfg.Logger))
-	b.onClose(b.groups.Close)
 	b.server = server.New(server.Config{
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
 		Node: b.node, Replicas: b.replicas, Groups: b.groups, Intercept: interceptor(cfg.Intercept),
@@ -92,11 +89,12 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if cfg.Listener != nil {
 		b.running.Go(func() { b.server.Serve(cfg.Listener) })
 	}
-	b.running.Go(b.watchDeletions)
+	deleted := b.node.DeletedTopics(b.ctx)
+	b.running.Go(func() { b.producer.forget(deleted) })
 
 	// The node is closed first, since it is what drives the other parts.
 	b.closers = append(b.closers, b.node.Close)
-	if err := b.node.Start(ctx, newGroupLoader(b.replicas, b.groups)); err != nil {
+	if err := b.node.Start(ctx, b.replicas, b.groups); err != nil {
 		return err
 	}
 	if cfg.Store == nil {
@@ -105,7 +103,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	return nil
 }
 
-// openParts opens the store, the controller's node and the replicas.
+// openParts opens the store, the controller's node, the replicas and the groups.
 func (b *Broker) openParts() (err error) {
 	cfg := b.cfg
 	if cfg.Store == nil {
@@ -135,6 +133,11 @@ func (b *Broker) openParts() (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.replicas.Close)
+	b.groups, err = wiring.NewGroups(wiring.GroupsConfig{Node: b.node, Replicas: b.replicas, Settings: cfg.Settings, Logger: cfg.Logger})
+	if err != nil {
+		return err
+	}
+	b.onClose(b.groups.Close)
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // Config describes a broker. Only Dir is required.
@@ -58,13 +59,6 @@ type Config struct {
 	FS vfs.FS
 }
 
-// clusterDefaults replace Kafka's defaults once there is a store to share.
-var clusterDefaults = map[string]string{
-	"default.replication.factor":       "3",
-	"offsets.topic.replication.factor": "3",
-	"min.insync.replicas":              "2",
-}
-
 // complete checks cfg and returns a copy with its defaults filled in.
 func (cfg Config) complete() (Config, error) {
 	switch {
@@ -85,7 +79,7 @@ func (cfg Config) complete() (Config, error) {
 	}
 	cfg.Settings = map[string]string{}
 	if cfg.Store != nil {
-		maps.Copy(cfg.Settings, clusterDefaults)
+		cfg.Settings = wiring.ClusterSettings(nil)
 	}
 	maps.Copy(cfg.Settings, given)
 

@@ -13,7 +13,7 @@ func (b *Broker) Controller() *controller.Node { return b.node }
 
 // Coordinator returns the coordinator of the consumer groups that this broker holds.
 // Use it to list and describe them and to read their offsets. It belongs to the broker.
-func (b *Broker) Coordinator() *coordinator.Coordinator { return b.groups }
+func (b *Broker) Coordinator() *coordinator.Coordinator { return b.groups.Coordinator }
 
 // Stats is a snapshot of one broker.
 type Stats struct {

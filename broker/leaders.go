@@ -18,8 +18,6 @@ import (
 // retryPause is the longest wait between tries. New metadata cuts it short.
 const retryPause = 100 * time.Millisecond
 
-var errNoLeader = errors.New("the partition has no leader")
-
 // A target is one partition of one topic, which a later topic of that name is not.
 type target struct {
 	brokerkit.TopicPartition
@@ -51,9 +49,9 @@ func (l *leaders) request(ctx context.Context, to target, req kmsg.Request) (res
 	if !ok || state.TopicID != to.id {
 		return nil, false, controller.ErrUnknownTopic
 	}
-	leader, ok := md.Broker(state.Leader)
-	if !ok {
-		return nil, false, errNoLeader
+	leader, err := md.Leader(to.TopicPartition)
+	if err != nil {
+		return nil, false, err
 	}
 	client, err := l.clientOf(leader)
 	if err != nil {
@@ -73,17 +71,10 @@ func (l *leaders) request(ctx context.Context, to target, req kmsg.Request) (res
 
 func (l *leaders) cancelOnDeath(ctx context.Context, cancel context.CancelFunc, id brokerkit.BrokerID) {
 	defer cancel()
-	for {
-		changed, md := l.broker.node.Changed(), l.broker.node.Metadata()
-		if _, live := md.Broker(id); !live {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
+	_, _ = l.broker.node.Await(ctx, func(md *controller.Metadata) bool { // an error ends the request too
+		_, live := md.Broker(id)
+		return !live
+	})
 }
 
 func (l *leaders) clientOf(b controller.Broker) (*kgo.Client, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"sync"
 
@@ -161,8 +162,11 @@ func (p *producer) topicLocked(id brokerkit.TopicID) *producedTopic {
 	return p.topics[id]
 }
 
-func (p *producer) forget(id brokerkit.TopicID) {
-	p.topicsMu.Lock()
-	defer p.topicsMu.Unlock()
-	delete(p.topics, id)
+// forget drops the lanes of each topic as it is deleted.
+func (p *producer) forget(deleted iter.Seq[*controller.Topic]) {
+	for t := range deleted {
+		p.topicsMu.Lock()
+		delete(p.topics, t.ID)
+		p.topicsMu.Unlock()
+	}
 }

@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/brokerkit/brokerkit/controller"
@@ -35,22 +34,22 @@ func (b *Broker) create(ctx context.Context, topic Topic, opts controller.AdminO
 // create is set. Only the controller can say that it is missing, for this broker
 // may not have heard of it yet.
 func (b *Broker) findTopic(ctx context.Context, name string, create bool) (*controller.Topic, error) {
-	for asked := false; ; asked = true {
-		changed := b.node.Changed()
-		if t, ok := b.node.Metadata().Topic(name); ok {
-			return t, nil
+	if create {
+		t, err := b.node.EnsureTopic(ctx, Topic{Name: name})
+		if err != nil {
+			return nil, cmp.Or(context.Cause(ctx), err)
 		}
-		if asked {
-			if err := pause(ctx, changed); err != nil {
-				return nil, err
-			}
-		}
-		switch err := b.create(ctx, Topic{Name: name}, controller.AdminOptions{ValidateOnly: !create}); {
-		case errors.Is(err, controller.ErrTopicExists), err == nil && create:
-		case create || ctx.Err() != nil:
-			return nil, err
-		default:
-			return nil, controller.ErrUnknownTopic
-		}
+		return t, nil
 	}
+	if t, ok := b.node.Metadata().Topic(name); ok {
+		return t, nil
+	}
+	// Any reply brings the metadata up to date.
+	if err := b.create(ctx, Topic{Name: name}, controller.AdminOptions{ValidateOnly: true}); err != nil && ctx.Err() != nil {
+		return nil, err
+	}
+	if t, ok := b.node.Metadata().Topic(name); ok {
+		return t, nil
+	}
+	return nil, controller.ErrUnknownTopic
 }

@@ -14,6 +14,6 @@
 // that the context ended or the node stopped, and that the change may have been made;
 // the controller's refusals come item by item.
 //
-// The stores are in the packages local, zookeeper and etcd. Package controllertest
+// The stores are in the packages local, raft, zookeeper and etcd. Package controllertest
 // checks a Store or an Elector of your own.
 package controller

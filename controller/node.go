@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,10 +60,11 @@ func New(cfg Config) (*Node, error) {
 }
 
 // Start registers the broker. From then on the node campaigns, and passes the
-// controller's decisions to replicas. The context bounds only this call.
+// controller's decisions to replicas and then to each observer. The context bounds
+// only this call.
 //
 // If it fails, as it does with [ErrDuplicateID] and [ErrWrongCluster], the node has stopped.
-func (n *Node) Start(ctx context.Context, replicas Replicas) error {
+func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observer) error {
 	if replicas == nil {
 		return errors.New("controller: no replicas to start with")
 	}
@@ -71,7 +73,7 @@ func (n *Node) Start(ctx context.Context, replicas Replicas) error {
 	}
 	ctx, cancel := within(ctx, n.alive)
 	defer cancel()
-	m := newMember(n, replicas)
+	m := newMember(n, observed{replicas, slices.Clone(observers)})
 	first, err := m.register(ctx)
 	if err != nil {
 		err = fmt.Errorf("controller: register broker %d: %w", n.cfg.ID, err)

@@ -60,20 +60,22 @@ func (c *Coordinator) Load(index, epoch int32, journal Journal) {
 
 // Unload gives a partition's groups up. Requests that wait get
 // [ErrNotCoordinator], and once it returns nothing more is appended to the journal.
-//
-// A negative epoch means that the partition has been deleted. It always takes
-// effect, and lets the partition's epochs start again.
 func (c *Coordinator) Unload(index, epoch int32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case epoch < 0:
-		delete(c.epochs, index)
-	case epoch < c.epochs[index]:
-		return
-	default:
+	if epoch >= c.epochs[index] {
 		c.epochs[index] = epoch
+		c.stopLocked(index)
 	}
+}
+
+// Drop is [Coordinator.Unload] whatever the epoch, and lets the partition's epochs
+// start again. It suits a partition that has been deleted, and any caller whose calls
+// are in order already.
+func (c *Coordinator) Drop(index int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.epochs, index)
 	c.stopLocked(index)
 }
 

@@ -207,7 +207,7 @@ func TestLoadsAndUnloadsAreOrderedByEpoch(t *testing.T) {
 		c.Load(0, 6, new(memory))
 		require.ErrorIs(t, commit(t.Context(), c, "g", at(0, 2)), coordinator.ErrNotCoordinator)
 
-		c.Unload(0, -1)
+		c.Drop(0)
 		c.Load(0, 0, new(memory))
 		requireOffsets(t, c)
 

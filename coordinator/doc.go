@@ -17,6 +17,9 @@
 // [Coordinator.Unload]. No offset or plan is acknowledged, or shown to anyone,
 // before the journal has committed it.
 //
+// In a cluster, package wiring keeps the journals on replicated partitions and does
+// the loading.
+//
 // The rules are in shard, which has no goroutine, clock, lock or I/O: it takes a
 // request and the time, and leaves writes and a deadline for its driver, which
 // is partition. To read the code, begin with shard.go, then join.go and sync.go.

@@ -39,7 +39,7 @@ func ExampleJournal() {
 
 	l, groups := open()
 	ctx, orders := context.Background(), brokerkit.TopicPartition{Topic: "orders"}
-	errs, err := groups.Commit(ctx, coordinator.Standalone("billing"), coordinator.Offset{TopicPartition: orders, Offset: 42, LeaderEpoch: -1})
+	errs, err := groups.Commit(ctx, coordinator.Standalone("billing"), coordinator.Offset{TopicPartition: orders, Offset: 42, LeaderEpoch: coordinator.NoLeaderEpoch})
 	check(err)
 	check(errs[0])
 	groups.Close()

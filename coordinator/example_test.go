@@ -67,7 +67,7 @@ func Example() {
 	fmt.Printf("generation %d: %s\n", joined.Generation, share.Assignment)
 
 	orders := brokerkit.TopicPartition{Topic: "orders", Partition: 0}
-	errs, err := groups.Commit(ctx, joined.Membership, coordinator.Offset{TopicPartition: orders, Offset: 42, LeaderEpoch: -1})
+	errs, err := groups.Commit(ctx, joined.Membership, coordinator.Offset{TopicPartition: orders, Offset: 42, LeaderEpoch: coordinator.NoLeaderEpoch})
 	check(err)
 	check(errs[0])
 	groups.Close()

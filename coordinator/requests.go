@@ -10,6 +10,9 @@ import (
 // NoGeneration is the generation of a caller that has not joined the group.
 const NoGeneration int32 = -1
 
+// NoLeaderEpoch is the [Offset.LeaderEpoch] of a consumer that does not track epochs.
+const NoLeaderEpoch int32 = -1
+
 // Membership says who is calling. [Coordinator.Join] returns the one to use.
 type Membership struct {
 	Group    string
@@ -115,7 +118,7 @@ type Offset struct {
 	TopicID brokerkit.TopicID
 	// Offset is that of the next record to consume.
 	Offset int64
-	// LeaderEpoch is that of the last record consumed, or -1 if unknown.
+	// LeaderEpoch is that of the last record consumed, or [NoLeaderEpoch].
 	LeaderEpoch int32
 	Metadata    string
 	// Committed is set by the coordinator.

@@ -23,46 +23,19 @@ func (p *Partition) Journal(leaderEpoch int32) *Journal { return &Journal{p, lea
 // Replay yields every record, oldest first. It first waits for all that the log
 // holds to be committed, so that nothing unseen can take effect later.
 func (j *Journal) Replay(ctx context.Context) iter.Seq2[record.Record, error] {
-	return func(yield func(record.Record, error) bool) {
-		v, err := j.awaitCommit(ctx)
-		if err != nil {
-			yield(record.Record{}, err)
-			return
-		}
-		for rec, err := range v.log.Records(v.log.StartOffset()) {
-			if err == nil && rec.Offset >= v.watermark {
-				break
+	return iterate(func(yield func(record.Record) bool) error {
+		end := int64(-1)
+		v, err := j.p.awaitView(ctx, j.epoch, func(v view) bool {
+			if end < 0 {
+				end = v.log.EndOffset()
 			}
-			if err = j.p.wrapLog(err); err == nil {
-				err = ctx.Err()
-			}
-			if err != nil {
-				yield(record.Record{}, err)
-				return
-			}
-			if !yield(rec, nil) {
-				return
-			}
+			return v.watermark >= end
+		})
+		if err == nil {
+			_, err = j.p.scan(ctx, v, v.start, yield)
 		}
-	}
-}
-
-func (j *Journal) awaitCommit(ctx context.Context) (v view, err error) {
-	end := int64(-1)
-	var refusal error
-	err = j.p.await(ctx, func() (bool, error) {
-		if v, refusal = j.p.viewLocked(j.epoch); refusal != nil {
-			return true, nil
-		}
-		if end < 0 {
-			end = v.log.EndOffset()
-		}
-		return v.watermark >= end, nil
+		return err
 	})
-	if err != nil {
-		return view{}, err
-	}
-	return v, refusal
 }
 
 // Append writes the records as one batch, giving the present time to those that

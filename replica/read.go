@@ -6,7 +6,8 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// ReadRequest asks for committed batches.
+// ReadRequest asks for committed batches. Set every field: zero is a real epoch and a
+// real size. For decoded records, [Partition.Records] and [Partition.Follow] need none.
 type ReadRequest struct {
 	Offset int64
 	// MaxBytes limits the result to whole batches within it. With AtLeastOne, the

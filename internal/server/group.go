@@ -1,18 +1,12 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"log/slog"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
-	"github.com/brokerkit/brokerkit/internal/settings"
-	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/replica"
 )
 
@@ -31,28 +25,6 @@ func groupAPIs() []api {
 		serving(0, 6, (*Server).describeGroups),
 		serving(0, 5, (*Server).listGroups),
 		serving(0, 2, (*Server).deleteGroups),
-	}
-}
-
-// GroupOptions returns the options of a broker's coordinator.
-func GroupOptions(b settings.Broker, node *controller.Node, logger *slog.Logger) coordinator.Options {
-	return coordinator.Options{
-		Partitions: func() int32 {
-			if t, ok := node.Metadata().Topic(topicname.Offsets); ok {
-				return int32(len(t.Partitions))
-			}
-			return 0
-		},
-		InitialDelay: b.GroupInitialDelay,
-		// In the settings zero is a limit, and in the options it selects the default.
-		MinSessionTimeout:      max(b.GroupMinSessionTimeout, time.Millisecond),
-		MaxMetadataBytes:       cmp.Or(b.OffsetMetadataMaxBytes, -1),
-		MaxSessionTimeout:      b.GroupMaxSessionTimeout,
-		MaxGroupSize:           b.GroupMaxSize,
-		Retention:              b.OffsetsRetention,
-		RetentionCheckInterval: b.OffsetsCheckInterval,
-		CommitTimeout:          b.OffsetsCommitTimeout,
-		Logger:                 logger,
 	}
 }
 

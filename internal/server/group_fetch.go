@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -60,11 +59,6 @@ func (s *Server) groupOffsets(ctx context.Context, version int16, req kmsg.Offse
 		resp.ErrorCode = s.groupCode(err)
 		return resp
 	}
-	// An offset outlives its topic if the deletion came while nobody had the group loaded.
-	offsets = slices.DeleteFunc(offsets, func(o coordinator.Offset) bool {
-		topic, ok := cluster.Topic(o.Topic)
-		return ok && o.TopicID != brokerkit.TopicID{} && o.TopicID != topic.ID
-	})
 	if req.Topics == nil {
 		resp.Topics = allOffsets(cluster, version, offsets)
 	} else {

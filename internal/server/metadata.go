@@ -127,7 +127,7 @@ func (s *Server) autoCreate(ctx context.Context, names ...string) map[string]err
 
 func (s *Server) defaultSpec(name string) controller.TopicSpec {
 	if name == topicname.Offsets {
-		return s.offsetsTopicSpec()
+		return s.Groups.TopicSpec()
 	}
 	return controller.TopicSpec{Name: name}
 }

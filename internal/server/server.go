@@ -19,9 +19,9 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/replica"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // Config names the parts that a server speaks for. Every field but the last is required.
@@ -32,7 +32,7 @@ type Config struct {
 	Settings map[string]string
 	Node     *controller.Node
 	Replicas *replica.Manager
-	Groups   *coordinator.Coordinator
+	Groups   *wiring.Groups
 	Logger   *slog.Logger
 
 	Intercept func(context.Context, Request) Verdict

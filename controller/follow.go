@@ -1,0 +1,108 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// An Observer is a part of a broker that acts on what its replicas come to lead,
+// such as a wiring.Groups.
+type Observer interface {
+	// Applied follows each step of the metadata stream that the replicas have carried
+	// out, before [Node.Metadata] shows it. It must not wait for the node.
+	Applied(ctx context.Context, update brokerkit.Update)
+}
+
+// observed is replicas and those who hear of their updates.
+type observed struct {
+	Replicas
+	observers []Observer
+}
+
+func (r observed) Apply(ctx context.Context, update brokerkit.Update) error {
+	if err := r.Replicas.Apply(ctx, update); err != nil {
+		return err
+	}
+	for _, o := range r.observers {
+		o.Applied(ctx, update)
+	}
+	return nil
+}
+
+// Await returns the node's metadata once it satisfies done, which is asked now and
+// after each change. It fails when ctx ends or the node stops.
+func (n *Node) Await(ctx context.Context, done func(*Metadata) bool) (*Metadata, error) {
+	ctx, cancel := within(ctx, n.alive)
+	defer cancel()
+	var m *Metadata
+	err := n.updated.until(ctx, func() bool {
+		m = n.Metadata()
+		return done(m)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// DeletedTopics yields each topic that leaves the node's metadata after this call,
+// as it last was. It ends when ctx does or the node stops. A topic that comes and goes
+// while the loop's body runs is not seen.
+func (n *Node) DeletedTopics(ctx context.Context) iter.Seq[*Topic] {
+	known := n.Metadata()
+	return func(yield func(*Topic) bool) {
+		for {
+			now, err := n.Await(ctx, func(m *Metadata) bool { return m != known })
+			if err != nil {
+				return
+			}
+			for _, t := range known.Topics() {
+				if _, exists := now.TopicByID(t.ID); !exists && !yield(t) {
+					return
+				}
+			}
+			known = now
+		}
+	}
+}
+
+// EnsureTopic returns the topic of spec's name, after creating it if there is none.
+// One that exists is returned as it is, whatever else spec says. So every broker can
+// call it as it starts.
+func (n *Node) EnsureTopic(ctx context.Context, spec TopicSpec) (*Topic, error) {
+	// A reply brings the metadata up to date, so only a deletion makes this go round.
+	for {
+		if t, ok := n.Metadata().Topic(spec.Name); ok {
+			return t, nil
+		}
+		results, err := n.CreateTopics(ctx, []TopicSpec{spec}, AdminOptions{})
+		if err == nil {
+			err = results[0].Err
+		}
+		if err != nil && !errors.Is(err, ErrTopicExists) {
+			return nil, err
+		}
+	}
+}
+
+// Leader returns the live broker that leads a partition. Its error is
+// [ErrUnknownTopic] or [ErrNoLeader].
+func (m *Metadata) Leader(tp brokerkit.TopicPartition) (Broker, error) {
+	state, ok := m.Partition(tp)
+	if !ok {
+		return Broker{}, fmt.Errorf("%s: %w", tp, ErrUnknownTopic)
+	}
+	leader, ok := m.Broker(state.Leader)
+	if !ok {
+		return Broker{}, fmt.Errorf("%s: %w", tp, ErrNoLeader)
+	}
+	return leader, nil
+}
+
+// ErrNoLeader (LEADER_NOT_AVAILABLE) means that a partition is offline until one of
+// its replicas is elected.
+var ErrNoLeader = errors.New("the partition has no leader")

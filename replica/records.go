@@ -1,0 +1,111 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// Records yields the committed records from an offset to what is now the high
+// watermark. A new leader first waits to learn where that is, so no record that was
+// acknowledged under [AcksAll] is left out. The records are the caller's own.
+//
+// An error is the last thing yielded. It is [ErrNotLeader] if this replica does not
+// lead, or once the leader epoch in which the loop began has ended.
+func (p *Partition) Records(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
+	return iterate(func(yield func(record.Record) bool) error {
+		v, err := p.awaitView(ctx, AnyEpoch, func(view) bool {
+			_, err := p.core.Latest()
+			return err == nil
+		})
+		if err == nil {
+			_, err = p.scan(ctx, v, from, yield)
+		}
+		return deposed(err)
+	})
+}
+
+// Follow is like [Partition.Records] but waits for more to be committed, so it ends
+// only with an error.
+func (p *Partition) Follow(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
+	return iterate(func(yield func(record.Record) bool) error {
+		v, err := p.view(AnyEpoch)
+		for next, more := from, true; err == nil; {
+			if more, err = p.scan(ctx, v, next, yield); !more {
+				break
+			}
+			next = max(next, v.watermark)
+			v, err = p.awaitView(ctx, v.epoch, func(v view) bool { return v.watermark > next })
+		}
+		return deposed(err)
+	})
+}
+
+// iterate yields what run does, and then its error if it has one.
+func iterate(run func(yield func(record.Record) bool) error) iter.Seq2[record.Record, error] {
+	return func(yield func(record.Record, error) bool) {
+		if err := run(func(rec record.Record) bool { return yield(rec, nil) }); err != nil {
+			yield(record.Record{}, err)
+		}
+	}
+}
+
+// deposed explains the end of an epoch to a caller that never named one.
+func deposed(err error) error {
+	if errors.Is(err, ErrFencedEpoch) {
+		return fmt.Errorf("%w: %w", err, ErrNotLeader)
+	}
+	return err
+}
+
+func (p *Partition) view(leaderEpoch int32) (view, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.viewLocked(leaderEpoch)
+}
+
+// awaitView waits for a view that is ready, which it asks under the partition's lock.
+func (p *Partition) awaitView(ctx context.Context, leaderEpoch int32, ready func(view) bool) (view, error) {
+	var v view
+	var refusal error
+	err := p.await(ctx, func() (bool, error) {
+		v, refusal = p.viewLocked(leaderEpoch)
+		return refusal != nil || ready(v), nil
+	})
+	if err != nil {
+		return view{}, err
+	}
+	return v, refusal
+}
+
+// scan yields a view's committed records from an offset on, and reports whether it
+// reached their end.
+func (p *Partition) scan(ctx context.Context, v view, from int64, yield func(record.Record) bool) (bool, error) {
+	if end := v.log.EndOffset(); from < v.start || from > end {
+		return false, p.wrap(&log.RangeError{Offset: from, Start: v.start, End: end})
+	}
+	if from >= v.watermark {
+		return true, nil
+	}
+	for rec, readErr := range v.log.Records(from) {
+		// Once the epoch is over, an unclean election may have replaced the record.
+		if _, err := p.view(v.epoch); err != nil {
+			return false, err
+		}
+		switch {
+		case readErr != nil:
+			return false, p.wrapLog(readErr)
+		case ctx.Err() != nil:
+			return false, p.wrap(ctx.Err())
+		case rec.Offset < v.watermark && !yield(rec):
+			return false, nil
+		case rec.Offset+1 >= v.watermark: // the next may be waiting for the disk
+			return true, nil
+		}
+	}
+	return true, nil
+}

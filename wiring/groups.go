@@ -1,0 +1,158 @@
+package wiring
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// OffsetsTopic is the topic in which [Groups] keeps offsets and plans. Let no client
+// append to it.
+const OffsetsTopic = topicname.Offsets
+
+// GroupsConfig describes a [Groups]. Node and Replicas are required.
+type GroupsConfig struct {
+	Node     *controller.Node
+	Replicas *replica.Manager
+	// Settings holds broker settings under Kafka's names. Those that begin with group.
+	// or offset apply.
+	Settings map[string]string
+	// Logger may be nil, to discard.
+	Logger *slog.Logger
+}
+
+// Groups is one broker's coordinator in a cluster. It serves the groups whose
+// partitions of [OffsetsTopic] the broker leads, and deletes the offsets of deleted
+// topics. It is safe for concurrent use.
+//
+// Make requests of it as of any coordinator, but leave loading and unloading to it.
+type Groups struct {
+	*coordinator.Coordinator
+	node     *controller.Node
+	replicas *replica.Manager
+	settings settings.Broker
+	// loaded belongs to Applied, whose calls do not overlap.
+	loaded map[int32]brokerkit.PartitionState
+
+	stop     context.CancelFunc
+	watching sync.WaitGroup
+}
+
+// NewGroups returns a coordinator that has no groups yet. It gets them once it has
+// been passed to [controller.Node.Start] as an observer.
+func NewGroups(cfg GroupsConfig) (*Groups, error) {
+	if cfg.Node == nil || cfg.Replicas == nil {
+		return nil, errors.New("wiring: groups need both a node and replicas")
+	}
+	if err := settings.CheckBroker(cfg.Settings); err != nil {
+		return nil, fmt.Errorf("wiring: %w", err)
+	}
+	g := &Groups{
+		node: cfg.Node, replicas: cfg.Replicas, settings: settings.ForBroker(cfg.Settings),
+		loaded: map[int32]brokerkit.PartitionState{},
+	}
+	opts := coordinatorOptions(g.settings)
+	opts.Partitions, opts.Logger = g.partitions, cfg.Logger
+	g.Coordinator = coordinator.New(opts)
+
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	deleted := g.node.DeletedTopics(ctx)
+	g.watching.Go(func() {
+		for t := range deleted {
+			g.ForgetTopic(t.Name, t.ID)
+		}
+	})
+	return g, nil
+}
+
+// Close gives up every group, and returns once the replicas are no longer in use.
+func (g *Groups) Close() {
+	g.stop()
+	g.watching.Wait()
+	g.Coordinator.Close()
+}
+
+func (g *Groups) partitions() int32 {
+	if t, ok := g.node.Metadata().Topic(OffsetsTopic); ok {
+		return int32(len(t.Partitions))
+	}
+	return 0
+}
+
+// Applied implements [controller.Observer].
+func (g *Groups) Applied(_ context.Context, update brokerkit.Update) {
+	// A partition can end by a new leader, a removal, or being left out of a full
+	// update. The replicas have already worked out which did.
+	for index, state := range g.loaded {
+		if _, leading := g.leading(state); !leading {
+			g.Drop(index)
+			delete(g.loaded, index)
+		}
+	}
+	for _, state := range update.Partitions {
+		if state.Topic != OffsetsTopic {
+			continue
+		}
+		if p, leading := g.leading(state); leading {
+			g.Load(state.Partition, state.LeaderEpoch, p.Journal(state.LeaderEpoch))
+			g.loaded[state.Partition] = state
+		}
+	}
+}
+
+// leading reports whether this broker leads the partition in the epoch that state has.
+func (g *Groups) leading(state brokerkit.PartitionState) (*replica.Partition, bool) {
+	p, err := g.replicas.Partition(state.TopicPartition)
+	if err != nil {
+		return nil, false
+	}
+	now := p.Status()
+	return p, now.Leading && now.TopicID == state.TopicID && now.LeaderEpoch == state.LeaderEpoch
+}
+
+// EnsureTopic returns [OffsetsTopic], after creating it if need be. No group can form
+// until some broker has called it or [Groups.Find].
+func (g *Groups) EnsureTopic(ctx context.Context) (*controller.Topic, error) {
+	if t, ok := g.node.Metadata().Topic(OffsetsTopic); ok {
+		return t, nil
+	}
+	t, err := g.node.EnsureTopic(ctx, g.TopicSpec())
+	if errors.Is(err, controller.ErrInvalidReplicationFactor) {
+		err = errors.Join(err, errors.New("start more brokers, or lower offsets.topic.replication.factor"))
+	}
+	return t, err
+}
+
+// Find returns the broker that coordinates a group, after creating [OffsetsTopic] if
+// need be. During a failover its error is [controller.ErrNoLeader].
+func (g *Groups) Find(ctx context.Context, group string) (controller.Broker, error) {
+	t, err := g.EnsureTopic(ctx)
+	if err != nil {
+		return controller.Broker{}, fmt.Errorf("wiring: create %s: %w", OffsetsTopic, err)
+	}
+	index := coordinator.PartitionFor(group, int32(len(t.Partitions)))
+	return g.node.Metadata().Leader(t.Partitions[index].TopicPartition)
+}
+
+// Offsets is [coordinator.Coordinator.Offsets] without those that were committed with
+// the id of an earlier topic of the same name. An offset outlives its topic if the
+// deletion came while no broker had the group loaded.
+func (g *Groups) Offsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]coordinator.Offset, error) {
+	offsets, err := g.Coordinator.Offsets(ctx, group, partitions)
+	cluster := g.node.Metadata()
+	return slices.DeleteFunc(offsets, func(o coordinator.Offset) bool {
+		topic, ok := cluster.Topic(o.Topic)
+		return ok && o.TopicID != brokerkit.TopicID{} && o.TopicID != topic.ID
+	}), err
+}

@@ -1,0 +1,131 @@
+package wiring
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/replica"
+	"github.com/brokerkit/brokerkit/zerocopy"
+)
+
+// ErrUnreachable means that a message found no broker at its address, or that either
+// end left the [Network] before the reply came.
+var ErrUnreachable = errors.New("unreachable")
+
+// Network carries messages between brokers in one process, as plain calls. It starts
+// no goroutine and works under testing/synctest. The zero value is ready, and it is
+// safe for concurrent use.
+type Network struct {
+	mu    sync.Mutex
+	links map[string]*Link
+}
+
+// Link is one broker's place on a [Network].
+type Link struct {
+	network *Network
+	addr    string
+	// open ends when the link closes.
+	open context.Context
+	cut  context.CancelFunc
+
+	// Network.mu guards these, which are nil until Serve.
+	node     *controller.Node
+	replicas *replica.Manager
+}
+
+// Attach claims an address, which is the one to put in [controller.Config].
+func (n *Network) Attach(addr string) (*Link, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.links[addr] != nil {
+		return nil, fmt.Errorf("wiring: address %q is in use", addr)
+	}
+	if n.links == nil {
+		n.links = map[string]*Link{}
+	}
+	l := &Link{network: n, addr: addr}
+	l.open, l.cut = context.WithCancel(context.Background())
+	n.links[addr] = l
+	return l, nil
+}
+
+// Serve has the link deliver what arrives to a broker's parts. It returns at once.
+// Call it before starting the node.
+func (l *Link) Serve(node *controller.Node, replicas *replica.Manager) {
+	l.network.mu.Lock()
+	defer l.network.mu.Unlock()
+	l.node, l.replicas = node, replicas
+}
+
+// Close cuts the broker off in both directions, fails the messages in flight, and
+// frees the address. Closing again does nothing.
+func (l *Link) Close() {
+	l.network.mu.Lock()
+	defer l.network.mu.Unlock()
+	if l.cut(); l.network.links[l.addr] == l {
+		delete(l.network.links, l.addr)
+	}
+}
+
+// ControllerTransport returns the transport for the broker's [controller.Config].
+func (l *Link) ControllerTransport() controller.Transport {
+	return transport{l, func(ctx context.Context, to Link, req []byte) ([]byte, error) {
+		if to.node == nil {
+			return nil, ErrUnreachable
+		}
+		return to.node.Handle(ctx, req)
+	}}
+}
+
+// ReplicaTransport returns the transport for the broker's [replica.Config].
+func (l *Link) ReplicaTransport() replica.Transport {
+	return transport{l, func(ctx context.Context, to Link, req []byte) ([]byte, error) {
+		if to.replicas == nil {
+			return nil, ErrUnreachable
+		}
+		var reply zerocopy.Message
+		defer reply.Reset()
+		if err := to.replicas.Handle(ctx, req, &reply); err != nil {
+			return nil, err
+		}
+		received := bytes.NewBuffer(make([]byte, 0, reply.Len()))
+		_, err := reply.Send(received)
+		return received.Bytes(), err
+	}}
+}
+
+// find returns the link at an address as it is now.
+func (n *Network) find(addr string) (Link, bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if l := n.links[addr]; l != nil {
+		return *l, true
+	}
+	return Link{}, false
+}
+
+type transport struct {
+	from    *Link
+	deliver func(ctx context.Context, to Link, req []byte) ([]byte, error)
+}
+
+func (t transport) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
+	reply, err := []byte(nil), ErrUnreachable
+	if to, ok := t.from.network.find(addr); ok && t.from.open.Err() == nil {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(t.from.open, cancel)()
+		defer context.AfterFunc(to.open, cancel)()
+		if reply, err = t.deliver(ctx, to, req); t.from.open.Err() != nil || to.open.Err() != nil {
+			err = ErrUnreachable
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("wiring: %s to %s: %w", t.from.addr, addr, err)
+	}
+	return reply, nil
+}

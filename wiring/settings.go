@@ -1,0 +1,55 @@
+package wiring
+
+import (
+	"cmp"
+	"maps"
+	"strconv"
+	"time"
+
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/settings"
+)
+
+// ClusterSettings returns the broker settings with which a cluster outlives any one
+// broker, with the overrides in place of those that they name. Topics get three
+// replicas, [OffsetsTopic] too, of which two must be in sync. Without them the parts
+// use Kafka's defaults, which keep one copy.
+func ClusterSettings(overrides map[string]string) map[string]string {
+	all := map[string]string{
+		"default.replication.factor":       "3",
+		"offsets.topic.replication.factor": "3",
+		"min.insync.replicas":              "2",
+	}
+	maps.Copy(all, overrides)
+	return all
+}
+
+func coordinatorOptions(b settings.Broker) coordinator.Options {
+	return coordinator.Options{
+		InitialDelay: b.GroupInitialDelay,
+		// In the settings zero is a limit, and in the options it selects the default.
+		MinSessionTimeout:      max(b.GroupMinSessionTimeout, time.Millisecond),
+		MaxMetadataBytes:       cmp.Or(b.OffsetMetadataMaxBytes, -1),
+		MaxSessionTimeout:      b.GroupMaxSessionTimeout,
+		MaxGroupSize:           b.GroupMaxSize,
+		Retention:              b.OffsetsRetention,
+		RetentionCheckInterval: b.OffsetsCheckInterval,
+		CommitTimeout:          b.OffsetsCommitTimeout,
+	}
+}
+
+// TopicSpec describes [OffsetsTopic] as Kafka would create it, under the settings
+// that begin with offsets.topic.
+func (g *Groups) TopicSpec() controller.TopicSpec {
+	return controller.TopicSpec{
+		Name:              OffsetsTopic,
+		Partitions:        g.settings.OffsetsPartitions,
+		ReplicationFactor: g.settings.OffsetsReplicationFactor,
+		Settings: map[string]string{
+			"cleanup.policy":   "compact",
+			"compression.type": "producer",
+			"segment.bytes":    strconv.FormatInt(g.settings.OffsetsSegmentBytes, 10),
+		},
+	}
+}
