@@ -60,8 +60,9 @@ type PartitionState struct {
 	Leader BrokerID
 	// LeaderEpoch rises with every election, PartitionEpoch with every change.
 	LeaderEpoch, PartitionEpoch int32
-	// Unclean is set when this leader epoch began with an unclean election: the
-	// leader serves whatever it has, and others give up what it lacks.
+	// Unclean is set when this leader epoch began with an unclean election, or
+	// followed one that no broker was told of: the leader serves whatever it has, and
+	// others give up what it lacks.
 	Unclean bool
 }
 
@@ -121,7 +122,8 @@ type ReplicaReport struct {
 	LeaderEpoch int32
 	Status      ReplicaStatus
 	// LastEpoch and EndOffset say how far an intact log reaches. LastEpoch is
-	// that of its last batch, or -1 if it has none.
+	// that of its last batch, or -1 if it has none. Of a lost log, EndOffset is the end
+	// of what is committed and can probably be salvaged.
 	LastEpoch int32
 	EndOffset int64
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
@@ -26,6 +27,8 @@ type term struct {
 	calls chan *call
 	news  news
 	feed  feed
+
+	changes *burst.Logger
 
 	core *controllercore.Core
 	// fence holds only until another term begins. Every write is conditional on it.
@@ -48,6 +51,8 @@ func (n *Node) lead(ctx context.Context, l *life) error {
 	defer end(nil)
 
 	t := &term{node: n, life: l, alive: ctx, calls: make(chan *call), news: news{wake: make(chan struct{}, 1)}}
+	t.changes = burst.New(n.log)
+	defer t.changes.Close()
 	n.routes.setLocal(t) // calls wait for the loop
 	defer n.routes.setLocal(nil)
 
@@ -205,6 +210,9 @@ func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
 		return err
 	}
 	position := t.feed.publish(step.Delta)
+	for _, change := range step.Changes {
+		t.logChange(change)
+	}
 	err = t.answer(ctx, step.Answers)
 	for _, c := range batch {
 		if c.ctx.Err() == nil {

@@ -131,11 +131,13 @@ func (c *Core) befall(now time.Time, fates map[brokerkit.BrokerID]fate) {
 		if !slices.ContainsFunc(p.Replicas, func(id brokerkit.BrokerID) bool { return fates[id] != 0 }) {
 			continue
 		}
-		c.revise(now, p, func(d *draft) {
+		c.revise(now, p, brokerSurvived, func(d *draft) {
 			for _, id := range p.Replicas {
 				if fates[id] >= died {
 					delete(p.reports, id)
 					d.endLife(id, fates[id])
+				} else if fates[id] == survived && c.shuttingDown(id) {
+					d.blame(id, brokerShuttingDown)
 				}
 			}
 		})

@@ -88,7 +88,7 @@ func (c *Core) Tick(now time.Time) {
 		c.nextWait = time.Time{}
 		for p, until := range c.waiting {
 			if due(now, until) {
-				c.settle(now, p)
+				c.settle(now, p, waitEnded)
 			} else {
 				c.nextWait = earlier(c.nextWait, until)
 			}
@@ -97,7 +97,7 @@ func (c *Core) Tick(now time.Time) {
 	if due(now, c.nextRebalance) {
 		c.nextRebalance = now.Add(c.static.LeaderCheckInterval)
 		for p := range c.allPartitions {
-			_ = c.electPreferred(now, p) // most need none
+			_ = c.electPreferred(now, p, preferredDue) // most need none
 		}
 	}
 }

@@ -108,7 +108,7 @@ func (c *Core) deleteTopic(t *topic) {
 // confirmRemoval forgets a removal from p or, if that is nil, from a deleted topic.
 func (c *Core) confirmRemoval(now time.Time, id brokerkit.BrokerID, p *partition, r brokerkit.ReplicaReport) {
 	if p != nil {
-		c.revise(now, p, func(d *draft) { d.Removed = d.Removed.without(id) })
+		c.revise(now, p, removalConfirmed, func(d *draft) { d.Removed = d.Removed.without(id) })
 		return
 	}
 	key := graveKey(r.TopicID, id)

@@ -12,6 +12,9 @@ import (
 type reach struct {
 	lastEpoch int32
 	endOffset int64
+	// lost is set if the log is missing or damaged. Its end is then that of what is
+	// committed and can probably be salvaged.
+	lost bool
 }
 
 func (r reach) compare(other reach) int {
@@ -58,16 +61,26 @@ func (c *Core) revive(now time.Time, p *partition, d *draft) {
 	case len(reported) > 0 && (len(reported) == len(fit) || due(now, c.waiting[p])):
 		p.electFurthest(d, reported)
 	case len(reported) > 0:
-		if _, started := c.waiting[p]; !started {
-			c.waiting[p] = now.Add(c.static.SessionTimeout)
-			c.nextWait = earlier(c.nextWait, c.waiting[p])
-		}
-	default:
+		c.awaitReports(now, p)
+	case slices.ContainsFunc(fit, func(id brokerkit.BrokerID) bool { return c.presence(id) != dead }),
+		!c.topicSettings(p.topic).UncleanElection:
 		delete(c.waiting, p)
-		hope := slices.ContainsFunc(fit, func(id brokerkit.BrokerID) bool { return c.presence(id) != dead })
-		if !hope && c.topicSettings(p.topic).UncleanElection {
+	default: // the choice decides how much is lost, so it waits in the same way
+		candidates := c.uncleanCandidates(d)
+		switch reported := p.reported(d, candidates); {
+		case len(candidates) == 1 || len(reported) == len(candidates) || due(now, c.waiting[p]):
+			delete(c.waiting, p)
 			c.electUnclean(p, d)
+		case len(reported) > 0:
+			c.awaitReports(now, p)
 		}
+	}
+}
+
+func (c *Core) awaitReports(now time.Time, p *partition) {
+	if _, started := c.waiting[p]; !started {
+		c.waiting[p] = now.Add(c.static.SessionTimeout)
+		c.nextWait = earlier(c.nextWait, c.waiting[p])
 	}
 }
 
@@ -90,27 +103,55 @@ func (p *partition) electFurthest(d *draft, reported ids) {
 	d.elect(d.ISR[0])
 }
 
-// electUnclean gives the partition to a live replica, whatever it lacks: the
-// furthest that has reported, or else the first, with a lost log as the last resort.
-func (c *Core) electUnclean(p *partition, d *draft) {
-	candidates := d.Replicas.where(func(id brokerkit.BrokerID) bool {
+func (c *Core) uncleanCandidates(d *draft) ids {
+	return d.Replicas.where(func(id brokerkit.BrokerID) bool {
 		return c.presence(id) == live && !c.shuttingDown(id) && !d.Failed.has(id)
 	})
+}
+
+// electUnclean gives the partition to a live replica, whatever it lacks.
+func (c *Core) electUnclean(p *partition, d *draft) {
+	candidates := c.uncleanCandidates(d)
 	if len(candidates) == 0 {
 		return
 	}
-	intact := candidates.without(d.Lost...)
+	leader := p.leastLoss(d, candidates)
+	attrs := []any{"partition", p.name().String(), "leader", leader, "former_isr", []brokerkit.BrokerID(d.ISR)}
+	if r, ok := p.reports[leader]; ok {
+		attrs = append(attrs, "end_offset", r.endOffset, "damaged", r.lost)
+	}
+	c.log.Warn("unclean leader election: records that the new leader lacks are lost", attrs...)
+	d.elect(leader)
+	d.ISR, d.Suspect, d.Lost, d.Unclean = ids{leader}, nil, nil, true
+	c.dirty.unclean[p] = true
+}
+
+// leastLoss picks the intact log that is known to reach furthest, or else the first.
+// But if that ends short of what a damaged member of the ISR has committed, it would
+// lose all that follows, where the damaged one loses only what cannot be read.
+func (p *partition) leastLoss(d *draft, candidates ids) brokerkit.BrokerID {
+	intact := candidates.where(func(id brokerkit.BrokerID) bool { return !d.Lost.has(id) && !p.reports[id].lost })
 	if members := intact.where(d.ISR.has); len(members) > 0 {
 		intact = members
 	}
-	if reported := p.reported(d, intact); len(reported) > 0 {
+	reported := p.reported(d, intact)
+	if len(reported) > 0 {
 		intact = p.furthest(reported)
 	}
-	leader := intact.with(candidates...)[0]
-	c.log.Warn("unclean leader election: records that the new leader lacks are lost",
-		"partition", p.name().String(), "leader", leader, "former_isr", []brokerkit.BrokerID(d.ISR))
-	d.elect(leader)
-	d.ISR, d.Suspect, d.Lost, d.Unclean = ids{leader}, nil, nil, true
+	best := intact.with(candidates...)[0]
+	if len(intact) > 0 && (len(reported) == 0 || d.ISR.has(best)) {
+		return best
+	}
+	rivals := candidates.where(d.Lost.has)
+	if len(intact) == 0 {
+		rivals = candidates
+	}
+	for _, id := range rivals {
+		if p.reports[id].endOffset > p.reports[best].endOffset {
+			best = id
+		}
+	}
+	return best
 }
 
 // ElectionResult is the outcome of one election that was asked for.
@@ -122,7 +163,7 @@ type ElectionResult struct {
 // ElectLeaders holds a preferred or unclean election for each partition. Nil
 // asks for every partition that needs one.
 func (c *Core) ElectLeaders(now time.Time, unclean bool, partitions []brokerkit.TopicPartition) []ElectionResult {
-	elect := c.electPreferred
+	elect := func(now time.Time, p *partition) error { return c.electPreferred(now, p, preferredAsked) }
 	if unclean {
 		elect = c.electAnyone
 	}
@@ -151,14 +192,14 @@ func (p *partition) needsElection(unclean bool) bool {
 	return p.Leader == brokerkit.NoBroker || !unclean && p.Leader != p.Replicas[0]
 }
 
-func (c *Core) electPreferred(now time.Time, p *partition) error {
+func (c *Core) electPreferred(now time.Time, p *partition, why Reason) error {
 	if !p.needsElection(false) {
 		return ErrElectionNotNeeded
 	}
 	if sound := c.sound(&p.partitionRecord).where(c.usable); len(sound) == 0 || sound[0] != p.Replicas[0] {
 		return refusef(ErrPreferredUnavailable, "the preferred replica of %s is down or out of sync", p.name())
 	}
-	c.revise(now, p, func(d *draft) { d.elect(d.Replicas[0]) })
+	c.revise(now, p, why, func(d *draft) { d.elect(d.Replicas[0]) })
 	return nil
 }
 
@@ -166,7 +207,7 @@ func (c *Core) electAnyone(now time.Time, p *partition) error {
 	if !p.needsElection(true) {
 		return ErrElectionNotNeeded
 	}
-	c.revise(now, p, func(d *draft) { c.electUnclean(p, d) })
+	c.revise(now, p, uncleanAsked, func(d *draft) { c.electUnclean(p, d) })
 	if p.Leader == brokerkit.NoBroker {
 		return refusef(ErrNoEligibleLeader, "no replica of %s is alive with a working disk", p.name())
 	}

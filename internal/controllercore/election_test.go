@@ -248,3 +248,51 @@ func TestABrokerThatDiesWithTheControllerThatAdmittedItLeadsNothing(t *testing.T
 	r.failOver(3)
 	r.want(t0, "replicas=[2] isr=[2] leader=-1 epoch=3")
 }
+
+func TestAnUncleanElectionChoosesWhatLosesLeast(t *testing.T) {
+	for name, tc := range map[string]struct {
+		second, third int64 // how far they reach
+		thirdIs       brokerkit.ReplicaStatus
+		leader        brokerkit.BrokerID
+	}{
+		"an intact log that has all that was committed": {40, 100, intact, 3},
+		"the damaged log before one that is behind":     {40, 99, intact, 1},
+		"never a lost log from outside the ISR":         {100, 200, lost, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 3, "unclean.leader.election.enable=true")
+			r.create("t", ids{1, 2, 3})
+			r.setISR(t0, 1)
+			r.report(1, t0, lost, -1, 100)
+			r.report(2, t0, intact, 0, tc.second)
+			r.report(3, t0, tc.thirdIs, 0, tc.third)
+			require.Equal(t, brokerkit.NoBroker, r.state(t0).Leader, "one has yet to report in this epoch")
+			r.report(1, t0, lost, -1, 100)
+			require.Equal(t, tc.leader, r.state(t0).Leader)
+		})
+	}
+}
+
+func TestAnUncleanElectionWaitsForReportsOnlySoLong(t *testing.T) {
+	r := newRig(t, 3, "unclean.leader.election.enable=true")
+	r.create("t", ids{1, 2, 3})
+	r.setISR(t0, 1)
+	r.kill(1)
+	r.report(3, t0, intact, 0, 5)
+	r.pass(sessionTimeout - 1)
+	require.Equal(t, brokerkit.NoBroker, r.state(t0).Leader)
+	r.pass(1)
+	r.want(t0, "replicas=[1 2 3] isr=[3] leader=3 epoch=2 unclean")
+}
+
+func TestAnUncleanElectionKeepsItsMarkThroughAnotherInTheSameRound(t *testing.T) {
+	r := newRig(t, 2)
+	r.create("t", ids{1, 2})
+	r.setISR(t0, 1)
+	r.kill(1)
+	r.ElectLeaders(r.now, true, nil)
+	r.start(2)
+	r.want(t0, "replicas=[1 2] isr=[2] leader=2 epoch=3 unclean")
+	r.start(2)
+	r.want(t0, "replicas=[1 2] isr=[2] leader=2 epoch=4")
+}

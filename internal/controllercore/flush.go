@@ -17,6 +17,8 @@ type Step struct {
 	Answers []Answer
 	// Delta, unless nil, is published once the writes have succeeded.
 	Delta *Delta
+	// Changes are logged once the writes have succeeded.
+	Changes []Change
 }
 
 // Write puts a key or, if Value is nil, deletes it and every key below it.
@@ -46,13 +48,16 @@ const (
 type dirty struct {
 	// partitions is true where brokers must hear of the change, false where it is only stored.
 	partitions map[*partition]bool
-	topics     map[string]cause
-	settings   map[brokerkit.BrokerID]cause
-	brokers    map[brokerkit.BrokerID]bool
-	removals   map[brokerkit.BrokerID]bool
-	graves     map[string]bool
-	deleted    map[string]bool
-	acls       map[string]bool
+	// unclean holds those that have had an unclean election.
+	unclean  map[*partition]bool
+	changes  []Change
+	topics   map[string]cause
+	settings map[brokerkit.BrokerID]cause
+	brokers  map[brokerkit.BrokerID]bool
+	removals map[brokerkit.BrokerID]bool
+	graves   map[string]bool
+	deleted  map[string]bool
+	acls     map[string]bool
 	// litter holds keys to delete once the deleted topics are gone.
 	litter      map[string]bool
 	producerIDs *producerIDDoc
@@ -65,7 +70,7 @@ type dirty struct {
 
 func newDirty() dirty {
 	return dirty{
-		partitions: map[*partition]bool{}, topics: map[string]cause{}, settings: map[brokerkit.BrokerID]cause{},
+		partitions: map[*partition]bool{}, unclean: map[*partition]bool{}, topics: map[string]cause{}, settings: map[brokerkit.BrokerID]cause{},
 		brokers: map[brokerkit.BrokerID]bool{}, removals: map[brokerkit.BrokerID]bool{},
 		graves: map[string]bool{}, acls: map[string]bool{}, deleted: map[string]bool{}, litter: map[string]bool{},
 		copies: map[string]bool{}, settingsCopies: map[brokerkit.BrokerID]bool{},
@@ -93,7 +98,7 @@ func (c *Core) Flush() Step {
 		s.write(Write{BrokerRecordKey(id), encode(c.brokers[id].brokerRecord)})
 	}
 	c.flushAnswers(&s)
-	s.Delta = c.delta(partitions)
+	s.Delta, s.Changes = c.delta(partitions), c.dirty.changes
 	c.dirty = newDirty()
 	return s
 }

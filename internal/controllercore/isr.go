@@ -59,7 +59,7 @@ func (c *Core) decide(now time.Time, from brokerkit.BrokerID, p *partition, prop
 	case !eligible || !isr.has(from):
 		return brokerkit.ISRIneligible
 	}
-	c.revise(now, p, func(d *draft) { d.ISR = isr })
+	c.revise(now, p, leaderAsked, func(d *draft) { d.ISR = isr })
 	return brokerkit.ISRAccepted
 }
 
@@ -76,32 +76,32 @@ func (c *Core) Report(now time.Time, from Caller, reports []brokerkit.ReplicaRep
 			c.confirmRemoval(now, from.ID, p, r)
 		case p == nil || !p.Replicas.has(from.ID):
 		case r.Status == brokerkit.ReplicaFailed:
-			c.disqualify(now, p, from.ID, r.Status)
+			delete(p.reports, from.ID)
+			c.revise(now, p, diskFailed, func(d *draft) {
+				d.depose(from.ID)
+				d.broker, d.Failed = from.ID, d.Failed.with(from.ID)
+			})
 		case r.LeaderEpoch != p.LeaderEpoch:
 		case r.Status == brokerkit.ReplicaLost:
-			c.disqualify(now, p, from.ID, r.Status)
+			p.noteReach(from.ID, r)
+			c.revise(now, p, logLost, func(d *draft) {
+				d.depose(from.ID)
+				d.broker, d.Lost = from.ID, d.Lost.with(from.ID)
+			})
 		case r.Status == brokerkit.ReplicaIntact && p.Leader == brokerkit.NoBroker:
-			if p.reports == nil {
-				p.reports = map[brokerkit.BrokerID]reach{}
-			}
-			p.reports[from.ID] = reach{r.LastEpoch, r.EndOffset}
-			c.settle(now, p)
+			p.noteReach(from.ID, r)
+			c.settle(now, p, logsCompared)
 		}
 	}
 	return nil
 }
 
-func (c *Core) disqualify(now time.Time, p *partition, id brokerkit.BrokerID, status brokerkit.ReplicaStatus) {
-	delete(p.reports, id)
-	c.revise(now, p, func(d *draft) {
-		d.depose(id)
-		switch {
-		case status == brokerkit.ReplicaFailed && !d.Failed.has(id):
-			c.log.Warn("a replica's disk has failed", "partition", p.name().String(), "replica", id)
-			d.Failed = d.Failed.with(id)
-		case status == brokerkit.ReplicaLost && d.ISR.has(id) && !d.Lost.has(id):
-			c.log.Warn("an in-sync replica has lost its log", "partition", p.name().String(), "replica", id)
-			d.Lost = d.Lost.with(id)
-		}
-	})
+func (p *partition) noteReach(from brokerkit.BrokerID, r brokerkit.ReplicaReport) {
+	if p.Leader != brokerkit.NoBroker {
+		return
+	}
+	if p.reports == nil {
+		p.reports = map[brokerkit.BrokerID]reach{}
+	}
+	p.reports[from] = reach{r.LastEpoch, r.EndOffset, r.Status == brokerkit.ReplicaLost}
 }

@@ -194,7 +194,7 @@ func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
 	}
 	c.Observe(now, watched)
 	for p := range c.allPartitions {
-		c.revise(now, p, func(d *draft) {
+		c.revise(now, p, termBegan, func(d *draft) {
 			// The last controller may have given the partition to a new life of a
 			// broker and died before recording that life, which has since ended too.
 			for _, id := range p.ISR {

@@ -96,6 +96,9 @@ type draft struct {
 	partitionRecord
 	// newEpoch is set if the change begins a leader epoch.
 	newEpoch bool
+	// reason, and the broker that it speaks of, are for the log.
+	reason Reason
+	broker brokerkit.BrokerID
 }
 
 func (d *draft) elect(id brokerkit.BrokerID) { d.Leader, d.Unclean, d.newEpoch = id, false, true }
@@ -108,6 +111,9 @@ func (d *draft) depose(id brokerkit.BrokerID) {
 }
 
 func (d *draft) endLife(id brokerkit.BrokerID, how fate) {
+	if d.ISR.has(id) {
+		d.blame(id, [...]Reason{died: brokerDied, restarted: brokerRestarted, wiped: brokerWiped}[how])
+	}
 	d.depose(id)
 	d.Suspect = d.Suspect.with(id)
 	if how != died { // the new life reports for itself
@@ -119,15 +125,17 @@ func (d *draft) endLife(id brokerkit.BrokerID, how fate) {
 }
 
 // settle makes whatever change the state of the brokers now allows or demands.
-func (c *Core) settle(now time.Time, p *partition) { c.revise(now, p, func(*draft) {}) }
+func (c *Core) settle(now time.Time, p *partition, why Reason) {
+	c.revise(now, p, why, func(*draft) {})
+}
 
 // revise is the one way in which a partition changes: edit states the event,
 // the rules draw its consequences, and the epochs follow from the difference.
-func (c *Core) revise(now time.Time, p *partition, edit func(*draft)) {
+func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)) {
 	if p.damaged {
 		return
 	}
-	d := &draft{partitionRecord: p.partitionRecord}
+	d := &draft{partitionRecord: p.partitionRecord, reason: why, broker: brokerkit.NoBroker}
 	edit(d)
 	c.keepLed(now, p, d)
 	c.finishReassignment(d)
@@ -139,6 +147,8 @@ func (c *Core) revise(now time.Time, p *partition, edit func(*draft)) {
 	d.ISR = append(ids{}, isr...) // stored as [], not null
 	d.Suspect, d.Lost, d.Failed = d.Suspect.where(d.ISR.has), d.Lost.where(d.ISR.has), d.Failed.where(d.Replicas.has)
 	if d.newEpoch {
+		// Only the last state of a round is stored, and it must bear the mark.
+		d.Unclean = d.Unclean || c.dirty.unclean[p]
 		d.LeaderEpoch++
 		p.reports = nil
 		delete(c.waiting, p)
@@ -158,7 +168,9 @@ func (c *Core) revise(now time.Time, p *partition, edit func(*draft)) {
 		c.dirty.copies[p.topic.name] = true
 	}
 	d.ControllerEpoch = c.cfg.Epoch
+	before := p.state()
 	c.apply(p, d.partitionRecord)
+	c.noteChange(before, p.state(), d)
 }
 
 // apply gives p its next record, whether decided or loaded, and keeps what follows from it.

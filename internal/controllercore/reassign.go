@@ -37,7 +37,7 @@ func (c *Core) startReassignment(now time.Time, p *partition, target ids) error 
 	if err := c.checkReplicas(p.name(), target); err != nil {
 		return err
 	}
-	c.revise(now, p, func(d *draft) {
+	c.revise(now, p, moveStarted, func(d *draft) {
 		if d.Original == nil {
 			d.Original = d.Replicas
 		}
@@ -69,6 +69,7 @@ func (c *Core) finishReassignment(d *draft) {
 		}
 		d.elect(heirs[0])
 	}
+	d.reason, d.broker = moveFinished, brokerkit.NoBroker
 	d.keepOnly(target)
 }
 
@@ -80,7 +81,7 @@ func (c *Core) cancelReassignment(now time.Time, p *partition) error {
 	if len(kept) == 0 && len(p.ISR.without(p.Original...)) > 0 && !c.topicSettings(p.topic).UncleanElection {
 		return refusef(ErrInvalidAssignment, "the move of %s cannot be cancelled: none of its original replicas %v is in sync", p.name(), p.Original)
 	}
-	c.revise(now, p, func(d *draft) {
+	c.revise(now, p, moveCancelled, func(d *draft) {
 		if !d.Original.has(d.Leader) {
 			d.elect(brokerkit.NoBroker)
 		}

@@ -154,7 +154,7 @@ func (c *Core) setBrokerSettings(now time.Time, id brokerkit.BrokerID, values ma
 // settleIfOffline acts on a change that may have allowed an unclean election.
 func (c *Core) settleIfOffline(now time.Time, p *partition) {
 	if p.Leader == brokerkit.NoBroker {
-		c.settle(now, p)
+		c.settle(now, p, settingsChanged)
 	}
 }
 

@@ -127,8 +127,7 @@ func (l *ledger) advance(next storedState) {
 	case next.LeaderEpoch == last.LeaderEpoch && len(next.ISR) < len(last.ISR):
 		w.stats["ISR shrank"]++
 	case next.LeaderEpoch == last.LeaderEpoch:
-	// One round can hold two elections, and the store sees only the mark of the second.
-	case next.Unclean, w.unclean && next.LeaderEpoch > last.LeaderEpoch+1 && len(next.ISR) == 1 && !slices.Contains(last.ISR, next.ISR[0]):
+	case next.Unclean:
 		w.note("unclean election", "%s", l)
 		l.eras = append(l.eras, &era{firstEpoch: next.LeaderEpoch})
 	case next.Leader == brokerkit.NoBroker:

@@ -1,0 +1,54 @@
+package controllercore
+
+import (
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// A Change is an election or a change of ISR or replicas, with its cause, for the log.
+type Change struct {
+	Before, After brokerkit.PartitionState
+	Reason        Reason
+	// Broker is the one that the reason speaks of, or [brokerkit.NoBroker].
+	Broker brokerkit.BrokerID
+}
+
+// Reason says why a partition changed.
+type Reason string
+
+const (
+	brokerDied         Reason = "broker died"
+	brokerRestarted    Reason = "broker registered again"
+	brokerWiped        Reason = "broker has a new data directory"
+	brokerShuttingDown Reason = "broker is shutting down"
+	brokerSurvived     Reason = "broker is known to be alive"
+	leaderAsked        Reason = "leader asked"
+	logLost            Reason = "log is missing or damaged"
+	diskFailed         Reason = "disk failed"
+	logsCompared       Reason = "replicas said how far they reach"
+	waitEnded          Reason = "wait for replicas to report ended"
+	preferredAsked     Reason = "preferred election was asked for"
+	preferredDue       Reason = "periodic preferred election"
+	uncleanAsked       Reason = "unclean election was asked for"
+	settingsChanged    Reason = "settings changed"
+	moveStarted        Reason = "reassignment started"
+	moveFinished       Reason = "reassignment finished"
+	moveCancelled      Reason = "reassignment cancelled"
+	removalConfirmed   Reason = "removal confirmed"
+	termBegan          Reason = "new controller checked the brokers"
+)
+
+// blame gives a change its cause, unless it has one and this broker does not lead.
+func (d *draft) blame(id brokerkit.BrokerID, reason Reason) {
+	if d.broker == brokerkit.NoBroker || id == d.Leader {
+		d.broker, d.reason = id, reason
+	}
+}
+
+func (c *Core) noteChange(before, after brokerkit.PartitionState, d *draft) {
+	if before.Leader != after.Leader || before.LeaderEpoch != after.LeaderEpoch ||
+		!slices.Equal(before.ISR, after.ISR) || !slices.Equal(before.Replicas, after.Replicas) {
+		c.dirty.changes = append(c.dirty.changes, Change{before, after, d.reason, d.broker})
+	}
+}
