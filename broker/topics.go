@@ -16,40 +16,27 @@ type Topic = controller.TopicSpec
 func (b *Broker) CreateTopic(ctx context.Context, topic Topic) error {
 	ctx, cancel := b.whileOpen(ctx)
 	defer cancel()
-	if err := b.create(ctx, topic, controller.AdminOptions{}); err != nil {
+	results, err := b.node.CreateTopics(ctx, []Topic{topic}, controller.AdminOptions{})
+	if err == nil {
+		err = results[0].Err
+	} else {
+		err = cmp.Or(context.Cause(ctx), err)
+	}
+	if err != nil {
 		return fmt.Errorf("broker: create topic %q: %w", topic.Name, err)
 	}
 	return nil
 }
 
-func (b *Broker) create(ctx context.Context, topic Topic, opts controller.AdminOptions) error {
-	results, err := b.node.CreateTopics(ctx, []Topic{topic}, opts)
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), err)
-	}
-	return results[0].Err
-}
-
-// findTopic returns a topic's metadata, after creating it if it is missing and
-// create is set. Only the controller can say that it is missing, for this broker
-// may not have heard of it yet.
-func (b *Broker) findTopic(ctx context.Context, name string, create bool) (*controller.Topic, error) {
+// findTopic returns a topic's metadata, after creating it if it is missing and create is set.
+func (b *Broker) findTopic(ctx context.Context, name string, create bool) (t *controller.Topic, err error) {
 	if create {
-		t, err := b.node.EnsureTopic(ctx, Topic{Name: name})
-		if err != nil {
-			return nil, cmp.Or(context.Cause(ctx), err)
-		}
-		return t, nil
+		t, err = b.node.EnsureTopic(ctx, Topic{Name: name})
+	} else {
+		t, err = b.node.FindTopic(ctx, name)
 	}
-	if t, ok := b.node.Metadata().Topic(name); ok {
-		return t, nil
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	// Any reply brings the metadata up to date.
-	if err := b.create(ctx, Topic{Name: name}, controller.AdminOptions{ValidateOnly: true}); err != nil && ctx.Err() != nil {
-		return nil, err
-	}
-	if t, ok := b.node.Metadata().Topic(name); ok {
-		return t, nil
-	}
-	return nil, controller.ErrUnknownTopic
+	return t, nil
 }

@@ -70,6 +70,23 @@ func (n *Node) DeletedTopics(ctx context.Context) iter.Seq[*Topic] {
 	}
 }
 
+// FindTopic returns the topic of that name, or [ErrUnknownTopic]. Unlike
+// [Metadata.Topic] it finds one that another broker has only just created, for it asks
+// the controller before it says that a topic is missing.
+func (n *Node) FindTopic(ctx context.Context, name string) (*Topic, error) {
+	if t, ok := n.Metadata().Topic(name); ok {
+		return t, nil
+	}
+	// This changes nothing, and any reply brings the metadata up to date.
+	if _, err := n.CreateTopics(ctx, []TopicSpec{{Name: name}}, AdminOptions{ValidateOnly: true}); err != nil {
+		return nil, err
+	}
+	if t, ok := n.Metadata().Topic(name); ok {
+		return t, nil
+	}
+	return nil, fmt.Errorf("%q: %w", name, ErrUnknownTopic)
+}
+
 // EnsureTopic returns the topic of spec's name, after creating it if there is none.
 // One that exists is returned as it is, whatever else spec says. So every broker can
 // call it as it starts.
