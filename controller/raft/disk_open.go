@@ -129,7 +129,8 @@ func (d *disk) checkSnapshot(dir string) (uint64, error) {
 	if err != nil || len(snapshotDirs(dir)) == 0 {
 		return 0, err
 	}
-	if len(kept) == 0 {
+	// That file has no checksum, but the snapshot's name repeats its term and index.
+	if len(kept) == 0 || !strings.HasPrefix(kept[0].ID, fmt.Sprintf("%d-%d-", kept[0].Term, kept[0].Index)) {
 		return 0, fmt.Errorf("%w: the snapshot's meta.json cannot be read", boltfile.ErrDamaged)
 	}
 	meta, contents, err := d.snapshots.Open(kept[0].ID)

@@ -222,14 +222,17 @@ func replaceInFile(t *testing.T, path, old, with string) {
 
 func TestDamagedFilesAreRefusedAndKept(t *testing.T) {
 	for name, damage := range map[string]func(t *testing.T, log, snapshot string){
-		"an entry":          func(t *testing.T, log, _ string) { replaceInFile(t, log, "in the log", "in the bog") },
-		"the vote":          func(t *testing.T, log, _ string) { replaceInFile(t, log, "@host1:9093", "@host2:9093") },
-		"an empty log":      func(t *testing.T, log, _ string) { require.NoError(t, os.Truncate(log, 0)) },
-		"a short log":       func(t *testing.T, log, _ string) { require.NoError(t, os.Truncate(log, int64(2*os.Getpagesize()))) },
-		"no log":            func(t *testing.T, log, _ string) { require.NoError(t, os.Remove(log)) },
-		"no snapshot":       func(t *testing.T, _, dir string) { require.NoError(t, os.RemoveAll(dir)) },
-		"the snapshot":      func(t *testing.T, _, dir string) { replaceInFile(t, filepath.Join(dir, "state.bin"), "early", "earls") },
-		"the snapshot's id": func(t *testing.T, _, dir string) { replaceInFile(t, filepath.Join(dir, "meta.json"), "{", "[") },
+		"an entry":     func(t *testing.T, log, _ string) { replaceInFile(t, log, "in the log", "in the bog") },
+		"the vote":     func(t *testing.T, log, _ string) { replaceInFile(t, log, "@host1:9093", "@host2:9093") },
+		"an empty log": func(t *testing.T, log, _ string) { require.NoError(t, os.Truncate(log, 0)) },
+		"a short log":  func(t *testing.T, log, _ string) { require.NoError(t, os.Truncate(log, int64(2*os.Getpagesize()))) },
+		"no log":       func(t *testing.T, log, _ string) { require.NoError(t, os.Remove(log)) },
+		"no snapshot":  func(t *testing.T, _, dir string) { require.NoError(t, os.RemoveAll(dir)) },
+		"the snapshot": func(t *testing.T, _, dir string) { replaceInFile(t, filepath.Join(dir, "state.bin"), "early", "earls") },
+		"the snapshot's index": func(t *testing.T, _, dir string) {
+			replaceInFile(t, filepath.Join(dir, "meta.json"), `"Index":`, `"Index":9`)
+		},
+		"the snapshot's label": func(t *testing.T, _, dir string) { replaceInFile(t, filepath.Join(dir, "meta.json"), "{", "[") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, 1, func(t *testing.T, c *cluster) {

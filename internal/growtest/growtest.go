@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const (
@@ -98,8 +99,22 @@ func Spread(t *testing.T, addrs ...string) {
 	})
 }
 
+// awaitBrokers waits until one broker lists n. A controller that has stopped is listed
+// until the next takes office, and the client soon gives up on a port that refuses it.
+func awaitBrokers(t *testing.T, addr string, n int) {
+	ctx, client, _ := connect(t, []string{addr})
+	defer client.Close()
+	require.Eventually(t, func() bool {
+		md, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client.SeedBrokers()[0])
+		return err == nil && len(md.Brokers) == n
+	}, patience, 25*time.Millisecond)
+}
+
 // Verify checks that these brokers have all that Fill left, and take more records after it.
 func Verify(t *testing.T, addrs ...string) {
+	for _, addr := range addrs {
+		awaitBrokers(t, addr, len(addrs))
+	}
 	ctx, client, admin := connect(t, addrs, kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))
 	defer client.Close()
 	produce(ctx, t, client, each)
