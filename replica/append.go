@@ -85,7 +85,7 @@ func (p *Partition) append(data []byte, acks Acks, epoch int32) (Pending, error)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err != nil {
-		p.blameDiskLocked(err)
+		p.blameLocked(epoch, err)
 		return Pending{}, p.wrapLog(err)
 	}
 	pending := Pending{First: appended.First, Last: appended.Last, StartOffset: p.log.StartOffset(), Duplicate: appended.Duplicate}

@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/latency"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -29,12 +33,15 @@ type directory struct {
 	broker   brokerkit.BrokerID
 	logger   *slog.Logger
 	pool     *log.Pool
+	syncs    *latency.Histogram
 	identity atomic.Pointer[brokerkit.Identity]
 	catalog  catalog
 }
 
 func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
+	syncs := new(latency.Histogram)
 	pool, err := log.OpenPool(cfg.Dir, log.PoolOptions{
+		ObserveSync:           syncs.Observe,
 		FS:                    cfg.FS,
 		Logger:                cfg.Logger,
 		MaxOpenFiles:          broker.MaxOpenFiles,
@@ -45,7 +52,7 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &directory{fs: cfg.FS, path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, pool: pool}
+	d := &directory{fs: cfg.FS, path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, pool: pool, syncs: syncs}
 	if err = d.loadIdentity(); err == nil {
 		err = d.loadCatalog()
 	}
@@ -122,7 +129,38 @@ func (d *directory) open(name string, id brokerkit.TopicID, opts log.Options) (*
 	if !found.furnished && (listed || !complete) {
 		return nil, errMissing
 	}
-	return d.openAndLabel(name, id, opts, found.labelled)
+	l, err := d.openAndLabel(name, id, opts, found.labelled)
+	if err != nil && !found.exists {
+		d.abandon(name)
+	}
+	return l, err
+}
+
+// abandon removes a directory that has no records, because it could not be finished.
+// Otherwise each try would set the last one's aside.
+func (d *directory) abandon(name string) {
+	files, _ := d.fs.List(filepath.Join(d.path, name)) // there may be none
+	for _, file := range files {
+		info, err := d.fs.Stat(filepath.Join(d.path, name, file))
+		if err != nil || strings.Contains(file, ".log") && info.Size() > 0 {
+			return
+		}
+	}
+	_ = d.pool.Remove(name) // failing that, it is set aside
+}
+
+// readableEnd guesses how far a repair would reach, from why a log did not open. Damage
+// within a file costs a batch or so. A file that is short or gone may be the last.
+func (d *directory) readableEnd(loss error) int64 {
+	damage, ok := errors.AsType[*log.CorruptError](loss)
+	if !ok {
+		return 0
+	}
+	if info, err := d.fs.Stat(damage.File); err == nil && damage.Position < info.Size() {
+		return math.MaxInt64
+	}
+	base, _ := strconv.ParseInt(strings.TrimSuffix(filepath.Base(damage.File), ".log"), 10, 64)
+	return base
 }
 
 // replace sets aside whatever is left of a log, and starts an empty one.

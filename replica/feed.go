@@ -170,13 +170,8 @@ func (f *feed) read(out *outgoing, v view, inISR bool) (settled bool, err error)
 		return false, deposed
 	case errors.Is(err, log.ErrOutOfRange): // retention has just passed the follower
 		return false, nil
-	case errors.Is(err, log.ErrCorrupt):
-		p.damaged(v.epoch, err)
-	default: // its followers would otherwise be evicted for the leader's fault
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.blameDiskLocked(err)
 	}
+	_ = p.readFailed(v, err) // its followers would otherwise be evicted for the leader's fault
 	return false, storageError{err}
 }
 

@@ -3,6 +3,7 @@ package replica
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
@@ -55,7 +56,7 @@ func (p *Partition) follow(asked replicacore.Position, a answer) (moved bool, er
 	case step.Verb == replicacore.Append:
 		moved, err = p.appendFetched(asked.LeaderEpoch, a)
 	default:
-		moved, err = true, p.cut(step)
+		moved, err = true, p.cut(step, a.Answer)
 	}
 	if final := p.log.Err(); final != nil {
 		p.mu.Lock()
@@ -94,8 +95,11 @@ func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error)
 
 // cut truncates or resets the log. If that fails there is no telling what the disk
 // holds, and the replica goes offline.
-func (p *Partition) cut(step replicacore.Step) error {
-	was := p.log.EndOffset()
+func (p *Partition) cut(step replicacore.Step, order replicacore.Answer) error {
+	was, lastEpoch, reason := p.log.EndOffset(), p.log.LastEpoch(), "log diverges from the leader's"
+	if order.Verb == replicacore.Reset {
+		reason = "log lies outside the leader's"
+	}
 	var err error
 	if step.Verb == replicacore.Reset {
 		err = p.log.Reset(step.Offset)
@@ -108,20 +112,24 @@ func (p *Partition) cut(step replicacore.Step) error {
 		if p.inISR() {
 			return err
 		}
-		p.m.logger.Warn("a log is too damaged to truncate, so it is fetched again", "partition", p.tp, "err", err)
-		err = p.log.Reset(0)
+		p.m.warnUnlessClosed("a log is too damaged to truncate, so it is fetched again", "partition", p.tp, "err", err)
+		reason, err = "log is damaged", p.log.Reset(0)
 	}
 	p.mu.Lock()
-	committed := p.core.HighWatermark()
+	committed, state := p.core.HighWatermark(), p.core.State()
 	lostCommitted := p.core.Cut()
 	p.settleLocked(replicacore.Advanced)
 	p.mu.Unlock()
 
-	if end := p.log.EndOffset(); lostCommitted {
-		p.m.logger.Warn("dropped committed records to match the leader", "partition", p.tp, "from", end, "to", committed)
+	attrs := []any{
+		"partition", p.tp, "end", p.log.EndOffset(), "former_end", was, "former_last_epoch", lastEpoch,
+		"leader", state.Leader, "leader_epoch", state.LeaderEpoch,
+	}
+	if lostCommitted { // each of these lines may be the only trace of a loss
+		p.m.logger.Warn("dropped committed records to match the leader", append(attrs, "former_high_watermark", committed, "reason", reason)...)
 		err = errors.Join(err, p.m.dir.catalog.save())
-	} else {
-		p.m.logger.Info("cut a log to match its leader's", "partition", p.tp, "end", end, "was", was)
+	} else if err == nil {
+		p.m.events.Log(slog.LevelInfo, "cut a log to match its leader's", reason, attrs...)
 	}
 	if err != nil {
 		p.mu.Lock()

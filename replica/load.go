@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
@@ -15,6 +18,8 @@ type opening struct {
 	p   *Partition
 	log *log.Log
 	err error
+	// refills is set if it is to be an empty one, in place of one that is lost.
+	refills bool
 }
 
 // openLogs opens or creates the logs of new partitions.
@@ -29,6 +34,10 @@ func (m *Manager) openLogs(ctx context.Context, partitions []*Partition, full bo
 			unlisted = append(unlisted, o)
 		}
 	}
+	return m.load(ctx, all, unlisted, full)
+}
+
+func (m *Manager) load(ctx context.Context, all, unlisted []*opening, full bool) error {
 	inParallel(all, func(o *opening) {
 		if o.err = ctx.Err(); o.err == nil {
 			o.log, o.err = m.dir.open(o.p.name, o.p.id.topic, o.p.topic.Load().logOptions(o.p.onSync))
@@ -102,21 +111,79 @@ func (o *opening) failIf(err error) {
 // isLoss reports whether an error blames the log's files rather than the disk.
 func isLoss(err error) bool { return errors.Is(err, errMissing) || errors.Is(err, log.ErrCorrupt) }
 
-// install gives a partition that has no state yet its log, or the reason it has none.
+func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// install gives a partition that has never had one its log, or the reason it has none.
 func (p *Partition) install(l *log.Log, err error) {
+	watermark := p.entry.watermark.Load()
+	if isLoss(err) {
+		watermark = min(watermark, p.m.dir.readableEnd(err))
+	}
+	p.write.Lock()
+	defer p.write.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err == nil {
-		p.log, p.core = l, replicacore.New(p.m.cfg.ID, coreLog{l}, p.entry.watermark.Load())
-		p.settleLocked(replicacore.Advanced)
-	} else {
+	now := time.Now()
+	p.core.Configure(now, p.topic.Load().env(p.m.cluster.Load()))
+	switch {
+	case err == nil:
+		p.log, p.cause = l, nil
+		p.settleLocked(p.core.Open(now, coreLog{l}, watermark))
+	case isLoss(err):
 		p.cause = err
-		if !isLoss(err) {
-			p.core.Fail()
-		}
-		p.m.logger.Error("could not open a log", "partition", p.tp, "err", err)
+		p.m.events.Log(slog.LevelError, "a log is missing or damaged", "", "partition", p.tp, "err", err)
+		p.settleLocked(p.core.Open(now, nil, watermark))
+	case isFull(err):
+		p.crampLocked(err)
+	default:
+		p.failLocked(err)
 	}
-	p.core.Configure(time.Now(), p.topic.Load().env(p.m.cluster.Load()))
+}
+
+// crampLocked has a log that found the disk full tried again. Applying must be held.
+func (p *Partition) crampLocked(cause error) {
+	if !isFull(p.cause) {
+		p.m.events.Log(slog.LevelError, "a log waits for room on the disk", "", "partition", p.tp, "err", cause)
+	}
+	p.cause, p.m.cramped[p] = cause, struct{}{}
+	signal(p.m.full)
+}
+
+// awaitRoom tries again to open or restore the logs that found the disk full.
+func (m *Manager) awaitRoom() {
+	for {
+		select {
+		case <-m.full:
+		case <-m.ctx.Done():
+			return
+		}
+		if sleep(m.ctx, time.Second) {
+			m.retryCramped()
+		}
+	}
+}
+
+func (m *Manager) retryCramped() {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	var postponed []*opening
+	cramped := drain(m.cramped)
+	for _, p := range cramped {
+		p.mu.Lock()
+		if p.core.Status() == 0 {
+			postponed = append(postponed, &opening{p: p})
+		}
+		p.mu.Unlock()
+	}
+	if m.load(m.ctx, postponed, postponed, false) != nil {
+		return
+	}
+	m.restoreLogs(slices.DeleteFunc(cramped, func(p *Partition) bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.core.Remedy() == replicacore.Leave
+	}))
+	m.refreshSessions()
 }
 
 // restoreLogs carries out the remedies of lost replicas.
@@ -130,7 +197,7 @@ func (m *Manager) restoreLogs(lost []*Partition) {
 		p.closeLog()
 		p.mu.Lock()
 		restore := m.dir.replace
-		if p.core.Remedy() == replicacore.Salvage {
+		if o.refills = p.core.Remedy() != replicacore.Salvage; !o.refills {
 			restore = m.dir.salvage
 		}
 		p.mu.Unlock()
@@ -139,6 +206,9 @@ func (m *Manager) restoreLogs(lost []*Partition) {
 	})
 	m.list(all, func() {})
 	for _, o := range all {
+		if o.err != nil && o.refills {
+			m.dir.abandon(o.p.name)
+		}
 		o.p.restore(o.log, o.err)
 	}
 }
@@ -149,7 +219,11 @@ func (p *Partition) restore(l *log.Log, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err != nil {
-		p.failLocked(err)
+		if isFull(err) {
+			p.crampLocked(err)
+		} else {
+			p.failLocked(err)
+		}
 		return
 	}
 	p.log, p.cause = l, nil

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
@@ -22,6 +22,8 @@ import (
 type Manager struct {
 	cfg    Config
 	logger *slog.Logger
+	// events takes the lines that many partitions may write at once.
+	events *burst.Logger
 	dir    *directory
 
 	// ctx ends when the manager closes.
@@ -30,10 +32,12 @@ type Manager struct {
 	background sync.WaitGroup
 	closeOnce  func() error
 
-	// applying is held through each update, and guards topics.
+	// applying is held through each update, and guards topics and cramped.
 	applying sync.Mutex
-	topics   map[string]*topicConfig
-	cluster  atomic.Pointer[cluster]
+	// cramped holds the partitions whose logs wait for room on the disk.
+	cramped map[*Partition]struct{}
+	topics  map[string]*topicConfig
+	cluster atomic.Pointer[cluster]
 
 	mu         sync.RWMutex
 	partitions map[brokerkit.TopicPartition]*Partition
@@ -43,8 +47,11 @@ type Manager struct {
 
 	proposals, reports outbox[*Partition]
 	removals           outbox[brokerkit.Removal]
+	// full is signalled when cramped gains a partition.
+	full chan struct{}
 
 	leaderThrottle, followerThrottle throttle
+	isrShrinks, isrExpansions        atomic.Int64
 }
 
 // cluster is what the last update said beyond partitions. It is immutable.
@@ -78,7 +85,9 @@ func Open(cfg Config) (*Manager, error) {
 	m := &Manager{
 		cfg:        cfg,
 		logger:     cfg.Logger,
+		events:     burst.New(cfg.Logger),
 		dir:        dir,
+		cramped:    map[*Partition]struct{}{},
 		topics:     map[string]*topicConfig{},
 		partitions: map[brokerkit.TopicPartition]*Partition{},
 		byID:       map[partitionID]*Partition{},
@@ -87,6 +96,7 @@ func Open(cfg Config) (*Manager, error) {
 		proposals:  newOutbox[*Partition](),
 		reports:    newOutbox[*Partition](),
 		removals:   newOutbox[brokerkit.Removal](),
+		full:       make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.closeOnce = sync.OnceValue(m.close)
@@ -94,6 +104,7 @@ func Open(cfg Config) (*Manager, error) {
 	m.background.Go(func() { m.proposals.run(m.ctx, m.sendProposals) })
 	m.background.Go(func() { m.reports.run(m.ctx, m.sendReports) })
 	m.background.Go(func() { m.removals.run(m.ctx, m.confirmRemovals) })
+	m.background.Go(m.awaitRoom)
 	m.background.Go(func() { m.saveWatermarks(broker.WatermarkCheckpointInterval) })
 	return m, nil
 }
@@ -137,9 +148,14 @@ func (m *Manager) lookup(id partitionID) *Partition {
 
 func (m *Manager) saveWatermarks(interval time.Duration) {
 	for sleep(m.ctx, interval) {
-		if err := m.dir.catalog.save(); err != nil {
-			m.logger.Warn("could not save high watermarks", "err", err)
-		}
+		m.saveCatalog()
+	}
+}
+
+// saveCatalog can fail without harm: watermarks may be old.
+func (m *Manager) saveCatalog() {
+	if err := m.dir.catalog.save(); err != nil {
+		m.logger.Warn("could not save high watermarks", "err", err)
 	}
 }
 
@@ -156,7 +172,9 @@ func (m *Manager) close() error {
 	}
 	m.applying.Unlock()
 	m.background.Wait()
-	if err := errors.Join(m.dir.catalog.save(), m.dir.pool.Close()); err != nil {
+	m.events.Close()
+	m.saveCatalog()
+	if err := m.dir.pool.Close(); err != nil {
 		return fmt.Errorf("replica: %w", err)
 	}
 	return nil

@@ -75,7 +75,7 @@ func (p *Partition) search(leaderEpoch int32, needsAll bool, find func(view) (lo
 	at, found, err := find(v)
 	switch committed := found && at.Offset < v.watermark; {
 	case err != nil:
-		return nowhere, p.wrapLog(err)
+		return nowhere, p.readFailed(v, err)
 	case unsure != nil && (needsAll || !committed):
 		return nowhere, p.wrap(unsure)
 	case !committed:

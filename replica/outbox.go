@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -102,11 +103,28 @@ func (m *Manager) sendProposals(ctx context.Context, partitions []*Partition) (a
 	return again
 }
 
+// logProposalLocked says why the leader wants each change. The controller logs those
+// that it makes.
+func (p *Partition) logProposalLocked() {
+	proposal, ok := p.core.Proposal()
+	state := p.core.State()
+	for _, id := range state.Replicas {
+		wanted := slices.ContainsFunc(proposal.ISR, func(m brokerkit.ISRMember) bool { return m.ID == id })
+		if !ok || wanted == p.core.InISR(id) {
+			continue
+		}
+		safe, caughtUp := p.core.Progress(id)
+		attrs := []any{"partition", p.tp, "follower", id, "isr", state.ISR, "follower_end", safe, "leader_end", p.log.SafeOffset()}
+		if wanted {
+			p.m.events.Log(slog.LevelInfo, "asking to grow the ISR", "follower caught up", attrs...)
+		} else {
+			p.m.events.Log(slog.LevelWarn, "asking to shrink the ISR", "follower lags", append(attrs, "behind_for", time.Since(caughtUp))...)
+		}
+	}
+}
+
 // decide applies a decision, and reports whether it left the proposal in doubt.
 func (p *Partition) decide(asked brokerkit.ISRProposal, d brokerkit.ISRDecision) (undecided bool) {
-	if d.Verdict == brokerkit.ISRAccepted {
-		p.m.logger.Info("changed the ISR", "partition", p.tp, "isr", d.State.ISR)
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	effects := p.core.Decide(time.Now(), asked, d)
@@ -163,6 +181,6 @@ func (m *Manager) report(ctx context.Context, reports []brokerkit.ReplicaReport)
 
 func (m *Manager) warnUnlessClosed(msg string, attrs ...any) {
 	if m.ctx.Err() == nil {
-		m.logger.Warn(msg, attrs...)
+		m.events.Log(slog.LevelWarn, msg, "", attrs...)
 	}
 }

@@ -1,11 +1,9 @@
 package replica
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
@@ -36,8 +34,10 @@ type Partition struct {
 	core *replicacore.Replica
 	// log changes under both locks. It is not nil while the replica has a role.
 	log *log.Log
-	// cause is why the log is lost or failed.
+	// cause is why the log is damaged, lost, failed or not yet open.
 	cause error
+	// counted is the ISR as of the last change that was counted.
+	counted []brokerkit.BrokerID
 
 	waiters   []*waiter
 	listeners []chan<- struct{}
@@ -55,7 +55,7 @@ func (m *Manager) newPartition(s brokerkit.PartitionState) *Partition {
 		id:    partitionID{s.TopicID, s.Partition},
 		name:  s.String(),
 		entry: &catalogEntry{topicID: s.TopicID},
-		core:  replicacore.New(m.cfg.ID, nil, 0),
+		core:  replicacore.Postponed(m.cfg.ID),
 	}
 	p.topic.Store(m.topics[s.Topic])
 	return p
@@ -143,6 +143,7 @@ func (p *Partition) settleLocked(effects replicacore.Effects) {
 	}
 	if effects.Has(replicacore.Changed) {
 		p.followLocked()
+		p.countISRLocked()
 	}
 	if effects.Has(replicacore.Advanced | replicacore.Changed) {
 		for _, ch := range p.listeners {
@@ -151,6 +152,7 @@ func (p *Partition) settleLocked(effects replicacore.Effects) {
 		p.wakeFeedsLocked()
 	}
 	if effects.Has(replicacore.Propose) {
+		p.logProposalLocked()
 		p.m.proposals.add(p)
 	}
 	if effects.Has(replicacore.Report) {
@@ -204,42 +206,6 @@ func (p *Partition) onSync() {
 		p.fetcher.synced(p)
 	}
 	p.settleLocked(p.core.Tick(time.Now()))
-}
-
-// failLocked gives up the replica's role because of its disk.
-func (p *Partition) failLocked(cause error) {
-	effects := p.core.Fail()
-	if effects == 0 {
-		return
-	}
-	p.cause = cause
-	p.m.logger.Error("a log's disk has failed: the replica is offline until the broker restarts", "partition", p.tp, "err", cause)
-	p.settleLocked(effects)
-}
-
-// blameDiskLocked takes an error from a leader's log. It gives up leadership if the
-// log has failed, or if the disk is at fault and another replica can take over. A
-// full disk has not failed: it works once there is room.
-func (p *Partition) blameDiskLocked(cause error) {
-	if !p.core.Leading() {
-		return
-	}
-	if final := p.log.Err(); final != nil {
-		p.failLocked(final)
-	} else if (errors.Is(cause, syscall.EIO) || errors.Is(cause, syscall.EROFS)) && len(p.core.State().ISR) > 1 {
-		p.failLocked(cause)
-	}
-}
-
-// damaged gives up the leadership of an epoch because its log cannot be read.
-func (p *Partition) damaged(epoch int32, cause error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if effects := p.core.Damaged(epoch); effects != 0 {
-		p.cause = cause
-		p.m.logger.Error("a log is damaged: giving up leadership", "partition", p.tp, "err", cause)
-		p.settleLocked(effects)
-	}
 }
 
 // stop ends the replica's role for good. It leaves the log open.

@@ -85,7 +85,7 @@ func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
 	}
 	region, next, err := v.log.Read(req.Offset, v.watermark, req.MaxBytes, req.AtLeastOne)
 	if err != nil {
-		return result, p.wrapLog(err)
+		return result, p.readFailed(v, err)
 	}
 	result.Region, result.Next = region, next
 	return result, nil

@@ -98,7 +98,7 @@ func (p *Partition) scan(ctx context.Context, v view, from int64, yield func(rec
 		}
 		switch {
 		case readErr != nil:
-			return false, p.wrapLog(readErr)
+			return false, p.readFailed(v, readErr)
 		case ctx.Err() != nil:
 			return false, p.wrap(ctx.Err())
 		case rec.Offset < v.watermark && !yield(rec):

@@ -22,7 +22,9 @@ func (m *Manager) resolveTopic(overrides map[string]string, c *cluster) *topicCo
 }
 
 func (t *topicConfig) env(c *cluster) replicacore.Env {
-	return replicacore.Env{BrokerEpoch: c.brokerEpoch, Peers: c.peers, MinISR: t.MinInsyncReplicas, MaxLag: c.settings.ReplicaLagTime}
+	return replicacore.Env{
+		BrokerEpoch: c.brokerEpoch, Peers: c.peers, MinISR: t.MinInsyncReplicas, MaxLag: c.settings.ReplicaLagTime, Unclean: t.UncleanElection,
+	}
 }
 
 // logOptions translates the settings. Where zero selects a default in package log

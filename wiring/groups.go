@@ -77,10 +77,12 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 }
 
 // Close gives up every group, and returns once the replicas are no longer in use.
-func (g *Groups) Close() {
+// It always returns nil.
+func (g *Groups) Close() error {
 	g.stop()
 	g.watching.Wait()
 	g.Coordinator.Close()
+	return nil
 }
 
 func (g *Groups) partitions() int32 {
@@ -111,14 +113,17 @@ func (g *Groups) Applied(_ context.Context, update brokerkit.Update) {
 	}
 }
 
-// leading reports whether this broker leads the partition in the epoch that state has.
+// leading reports whether this broker leads the partition in the epoch that state has,
+// or is to once its disk has room for the log. No update marks that moment, so the
+// coordinator keeps trying to load it.
 func (g *Groups) leading(state brokerkit.PartitionState) (*replica.Partition, bool) {
 	p, err := g.replicas.Partition(state.TopicPartition)
 	if err != nil {
 		return nil, false
 	}
 	now := p.Status()
-	return p, now.Leading && now.TopicID == state.TopicID && now.LeaderEpoch == state.LeaderEpoch
+	_, err = p.Earliest(state.LeaderEpoch)
+	return p, (err == nil || errors.Is(err, replica.ErrStorage)) && now.TopicID == state.TopicID && now.LeaderEpoch == state.LeaderEpoch
 }
 
 // EnsureTopic returns [OffsetsTopic], after creating it if need be. No group can form

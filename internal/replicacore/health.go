@@ -1,6 +1,7 @@
 package replicacore
 
 import (
+	"slices"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
@@ -19,8 +20,46 @@ func (r *Replica) Damaged(epoch int32) Effects {
 	if r.CheckLeader(epoch) != nil {
 		return 0
 	}
+	r.damaged = true
+	return r.yieldIfDamaged()
+}
+
+// yieldIfDamaged gives a damaged log up, once somebody can be elected. Until then it
+// serves the rest of its records, so that a follower which is past the damage can catch
+// up and take over with nothing lost.
+func (r *Replica) yieldIfDamaged() Effects {
+	replaced := r.state.Leader != r.id && r.state.Leader != brokerkit.NoBroker
+	if !r.damaged || !r.HasHeir() && !r.env.Unclean && !replaced {
+		return 0
+	}
 	r.lostIn = r.state.LeaderEpoch
 	return r.abandon(brokerkit.ReplicaLost)
+}
+
+// HasHeir reports whether a leader's ISR has another member, which it has not asked to drop.
+func (r *Replica) HasHeir() bool {
+	return r.term != nil && slices.ContainsFunc(r.term.followers, func(f *progress) bool {
+		return r.InISR(f.id) && (r.term.proposal == nil || proposes(r.term.proposal, f.id))
+	})
+}
+
+// Postponed returns a replica whose log is not open yet, perhaps for want of room. It
+// takes states, but no role, and reports nothing until [Replica.Open].
+func Postponed(id brokerkit.BrokerID) *Replica {
+	r := New(id, nil, 0)
+	r.status = 0
+	return r
+}
+
+// Open gives a postponed replica its log, as [New] would have.
+func (r *Replica) Open(now time.Time, log Log, watermark int64) Effects {
+	if log == nil {
+		r.watermark = watermark
+		return r.abandon(brokerkit.ReplicaLost)
+	}
+	r.adoptLog(log, watermark)
+	r.leadIfElected(now)
+	return Changed | Advanced | r.Remind() | r.review(now)
 }
 
 func (r *Replica) abandon(status brokerkit.ReplicaStatus) Effects {
@@ -28,7 +67,7 @@ func (r *Replica) abandon(status brokerkit.ReplicaStatus) Effects {
 		return 0
 	}
 	r.resign()
-	r.log, r.status = nil, status
+	r.log, r.status, r.damaged = nil, status, false
 	return Changed | r.Remind()
 }
 
@@ -75,10 +114,8 @@ func (r *Replica) Remind() Effects {
 	case brokerkit.ReplicaLost:
 		// Once there is a remedy, a report could only depose the mended replica.
 		r.owed = r.Remedy() == Leave
-	case brokerkit.ReplicaRemoved:
-		r.owed = false
 	default:
-		r.owed = true
+		r.owed = r.status == brokerkit.ReplicaFailed
 	}
 	if r.owed {
 		return Report
@@ -102,6 +139,8 @@ func (r *Replica) Report() (brokerkit.ReplicaReport, bool) {
 	}
 	if r.log != nil {
 		report.LastEpoch, report.EndOffset = r.log.LastEpoch(), r.log.EndOffset()
+	} else if r.status == brokerkit.ReplicaLost {
+		report.EndOffset = r.watermark
 	}
 	return report, true
 }

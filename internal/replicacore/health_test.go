@@ -45,6 +45,7 @@ func TestAnUncleanlyElectedReplicaSalvagesItsLogAndReportsNothing(t *testing.T) 
 	a.Restore(s.now, logOf(0, 3))
 	require.Equal(t, int64(3), a.HighWatermark())
 
+	a.env.Unclean = true
 	require.True(t, a.Damaged(2).Has(Report))
 	require.Equal(t, Leave, a.Remedy(), "new damage needs a new election")
 }
@@ -81,4 +82,16 @@ func TestALeaderlessReplicaSaysHowFarItReachesToEachController(t *testing.T) {
 		require.Zero(t, a.reported())
 		require.Equal(t, Report, a.Remind())
 	}
+}
+
+func TestADamagedLeaderWithNoHeirLeadsUntilThereIsOne(t *testing.T) {
+	s := newStory(t)
+	a := s.node(1, logOf(0, 3), 3)
+	s.elect(1, ids{1}, a)
+	require.Zero(t, a.Damaged(1))
+	require.True(t, a.Leading())
+	s.setISR(ids{1, 2}, a)
+	report, _ := a.Report()
+	require.Equal(t, brokerkit.ReplicaLost, report.Status)
+	require.Equal(t, int64(3), report.EndOffset)
 }

@@ -75,10 +75,10 @@ func (r *Replica) minISR() int {
 // mayBeInISR reports whether the controller could have the broker in the ISR: an
 // addition counts once it is proposed, a removal only once it is confirmed.
 func (r *Replica) mayBeInISR(id brokerkit.BrokerID) bool {
-	if r.InISR(id) {
-		return true
-	}
-	p := r.term.proposal
+	return r.InISR(id) || proposes(r.term.proposal, id)
+}
+
+func proposes(p *brokerkit.ISRProposal, id brokerkit.BrokerID) bool {
 	return p != nil && slices.ContainsFunc(p.ISR, func(m brokerkit.ISRMember) bool { return m.ID == id })
 }
 

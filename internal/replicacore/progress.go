@@ -177,3 +177,13 @@ func (r *Replica) Served(to brokerkit.BrokerID, offset int64) (suspect bool) {
 	f.repeats++
 	return f.repeats%suspiciousRepeats == 0
 }
+
+// Progress returns how far a leader knows a follower's log to be safe, or -1, and when
+// the follower was last level with it.
+func (r *Replica) Progress(id brokerkit.BrokerID) (safe int64, caughtUp time.Time) {
+	if r.term == nil || r.term.follower(id) == nil {
+		return unknown, time.Time{}
+	}
+	f := r.term.follower(id)
+	return f.safe, f.caughtUp
+}

@@ -37,6 +37,8 @@ type Env struct {
 	Peers       map[brokerkit.BrokerID]brokerkit.Peer
 	MinISR      int
 	MaxLag      time.Duration
+	// Unclean is set if the topic allows unclean elections.
+	Unclean bool
 }
 
 // Effects is the set of things that a driver must do after an event. After every
@@ -63,12 +65,14 @@ type Replica struct {
 	env   Env
 	state brokerkit.PartitionState
 
-	// log is nil unless status is ReplicaIntact.
+	// log is nil unless status is ReplicaIntact. Status is zero while it is postponed.
 	log    Log
 	status brokerkit.ReplicaStatus
 	// lostIn is the leader epoch in which the log was found damaged, or NoEpoch
 	// if it was so from the start.
 	lostIn int32
+	// damaged is set while the replica goes on with a log that it knows to be damaged.
+	damaged bool
 	// owed is set while the controller has yet to hear the current report.
 	owed bool
 
@@ -82,9 +86,10 @@ type Replica struct {
 	cuts int32
 }
 
-// New returns a replica with no role. The log is nil if it is missing or damaged.
-// The watermark is the last one saved, which may be out of date. If it is past the
-// log's end, the driver must replace it before the log grows.
+// New returns a replica with no role. The watermark is the last one saved, which may
+// be out of date. If it is past the log's end, the driver must replace it before the
+// log grows. For a log that is missing or damaged, pass nil and as much of the
+// watermark as can probably be salvaged.
 func New(id brokerkit.BrokerID, log Log, watermark int64) *Replica {
 	r := &Replica{
 		id:     id,
@@ -92,11 +97,15 @@ func New(id brokerkit.BrokerID, log Log, watermark int64) *Replica {
 		status: brokerkit.ReplicaLost,
 		lostIn: NoEpoch,
 	}
-	if log != nil {
-		r.log, r.status = log, brokerkit.ReplicaIntact
-		r.watermark = min(max(watermark, log.StartOffset()), log.EndOffset())
+	if r.watermark = watermark; log != nil {
+		r.adoptLog(log, watermark)
 	}
 	return r
+}
+
+func (r *Replica) adoptLog(log Log, watermark int64) {
+	r.log, r.status = log, brokerkit.ReplicaIntact
+	r.watermark = min(max(watermark, log.StartOffset()), log.EndOffset())
 }
 
 // State returns the newest state that the replica has applied.
@@ -121,7 +130,7 @@ func (r *Replica) Configure(now time.Time, env Env) Effects {
 		effects = Changed // the position carries it
 	}
 	r.env = env
-	return effects | r.review(now)
+	return effects | r.yieldIfDamaged() | r.review(now)
 }
 
 // Apply takes a state from the controller. One that is not newer than the
@@ -139,7 +148,7 @@ func (r *Replica) Apply(now time.Time, next brokerkit.PartitionState) Effects {
 	case r.term != nil:
 		r.adoptISR(now, previous.ISR)
 	}
-	return Changed | r.Remind() | r.review(now)
+	return Changed | r.yieldIfDamaged() | r.Remind() | r.review(now)
 }
 
 // Tick tells the replica that time has passed or that its log's safe end has risen.
@@ -155,7 +164,7 @@ func (r *Replica) CheckLeader(epoch int32) error {
 		return fmt.Errorf("%w (%d, still %d)", ErrUnknownEpoch, epoch, current)
 	case r.term != nil:
 		return nil
-	case r.state.Leader == r.id && (r.status == brokerkit.ReplicaLost || r.status == brokerkit.ReplicaFailed):
+	case r.state.Leader == r.id && r.log == nil && r.status != brokerkit.ReplicaRemoved:
 		return ErrStorage
 	}
 	return ErrNotLeader

@@ -1,0 +1,50 @@
+package replica
+
+import (
+	"errors"
+	"log/slog"
+	"syscall"
+
+	"github.com/brokerkit/brokerkit/log"
+)
+
+// failLocked gives up the replica's role because of its disk.
+func (p *Partition) failLocked(cause error) {
+	effects := p.core.Fail()
+	if effects == 0 {
+		return
+	}
+	p.cause = cause
+	p.m.events.Log(slog.LevelError, "a log's disk has failed: the replica is offline until the broker restarts", "", "partition", p.tp, "err", cause)
+	p.settleLocked(effects)
+}
+
+// blameLocked takes an error from the log of an epoch's leader. It gives up leadership
+// if the log has failed, or if it is damaged or the disk is at fault and another
+// replica can take over. A full disk has not failed: it works once there is room.
+func (p *Partition) blameLocked(epoch int32, cause error) {
+	switch {
+	case p.core.CheckLeader(epoch) != nil:
+	case p.log.Err() != nil:
+		p.failLocked(p.log.Err())
+	case errors.Is(cause, log.ErrCorrupt):
+		effects := p.core.Damaged(epoch)
+		if p.cause == nil {
+			p.cause = cause
+			p.m.events.Log(slog.LevelError, "a log is damaged: it leads only until another replica is in sync, or unclean elections are enabled", "",
+				"partition", p.tp, "still_leading", p.core.Leading(), "err", cause)
+		}
+		p.settleLocked(effects)
+	case (errors.Is(cause, syscall.EIO) || errors.Is(cause, syscall.EROFS)) && p.core.HasHeir():
+		p.failLocked(cause)
+	}
+}
+
+// readFailed draws the consequences of an error from reading a view, and returns it
+// fit for the reader.
+func (p *Partition) readFailed(v view, err error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.blameLocked(v.epoch, err)
+	return p.wrapLog(err)
+}

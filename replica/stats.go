@@ -1,0 +1,38 @@
+package replica
+
+import (
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Stats counts what a manager has done since it opened.
+type Stats struct {
+	// ISRShrinks and ISRExpansions count the replicas that have left and joined the
+	// in-sync replicas of the partitions that this broker leads.
+	ISRShrinks, ISRExpansions int64
+	// Syncs holds how long the syncs of records took.
+	Syncs brokerkit.Latencies
+}
+
+// Stats returns the counts so far.
+func (m *Manager) Stats() Stats {
+	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.syncs.Snapshot()}
+}
+
+func (p *Partition) countISRLocked() {
+	was, is := p.counted, p.core.State().ISR
+	if p.counted = is; was != nil && p.core.Leading() {
+		p.m.isrShrinks.Add(missingFrom(is, was))
+		p.m.isrExpansions.Add(missingFrom(was, is))
+	}
+}
+
+func missingFrom(list, ids []brokerkit.BrokerID) (n int64) {
+	for _, id := range ids {
+		if !slices.Contains(list, id) {
+			n++
+		}
+	}
+	return n
+}
