@@ -27,6 +27,9 @@ type pass struct {
 	end int64
 	// producerEnds holds the last offsets of the batches that carry a producer's sequence.
 	producerEnds []int64
+	// epochs names the batches whose headers stay because a leader epoch begins there.
+	// A replica that copies this log has nothing else to learn its epochs from.
+	epochs epochs
 	// horizon is the earliest of any tombstone that was kept, or zero.
 	horizon int64
 }
@@ -92,7 +95,7 @@ func (p *pass) run(from, to int64) error {
 		return err
 	}
 	l.mu.Lock()
-	p.producerEnds = l.producers.lastOffsets()
+	p.producerEnds, p.epochs = l.producers.lastOffsets(), slices.Clone(l.epochs)
 	l.mu.Unlock()
 
 	for at := l.StartOffset(); at < p.end; {
@@ -186,7 +189,8 @@ func (p *pass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]byte, error
 	}
 	opts := record.FilterOptions{MaxDecompressed: p.opts.MaxDecompressedBytes}
 	_, carriesSequence := slices.BinarySearch(p.producerEnds, b.LastOffset())
-	opts.KeepEmpty = keepEmpty || carriesSequence
+	beginsEpoch := p.epochs.upTo(b.LastOffset()) > p.epochs.upTo(b.BaseOffset()-1)
+	opts.KeepEmpty = keepEmpty || carriesSequence || beginsEpoch
 
 	// A tombstone's time starts to run once all that it deletes is certain to go.
 	horizon, stamped := b.DeleteHorizon()
