@@ -23,13 +23,14 @@ var ErrClosed = errors.New("broker: closed")
 
 // A Broker is a running broker. It is safe for concurrent use.
 type Broker struct {
-	cfg      Config
-	addr     string
-	node     *controller.Node
-	replicas *replica.Manager
-	groups   *wiring.Groups
-	server   *server.Server
-	producer *producer
+	cfg        Config
+	addr       string
+	otherAddrs map[string]string
+	node       *controller.Node
+	replicas   *replica.Manager
+	groups     *wiring.Groups
+	server     *server.Server
+	producer   *producer
 
 	ctx     context.Context // ends when the broker begins to stop
 	cancel  context.CancelFunc
@@ -65,29 +66,30 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if cfg, err = cfg.complete(); err != nil {
 		return err
 	}
-	if cfg.Listen != "" {
-		if cfg.Listener, err = listen(ctx, cfg.Listen); err != nil {
-			return err
-		}
-		b.onClose(func() { _ = cfg.Listener.Close() })
-	}
-	if b.addr, err = advertised(cfg.Advertise, cfg.Listener); err != nil {
+	b.cfg = cfg
+	ports, err := b.openPorts(ctx)
+	if err != nil {
 		return err
 	}
-	b.cfg = cfg
+	b.addr, b.otherAddrs = ports[0].Advertise, map[string]string{}
+	for _, p := range ports[1:] {
+		b.otherAddrs[p.Name] = p.Advertise
+	}
 	if err := b.openParts(); err != nil {
 		return err
 	}
 
 	b.server = server.New(server.Config{
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
-		Node: b.node, Replicas: b.replicas, Groups: b.groups, Intercept: interceptor(cfg.Intercept),
+		Node: b.node, Replicas: b.replicas, Groups: b.groups,
+		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
+		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), AdvertisedListeners: describePorts(ports),
 	})
 	b.onClose(b.server.Close)
 	b.producer = newProducer(b)
 	b.onClose(b.producer.close)
-	if cfg.Listener != nil {
-		b.running.Go(func() { b.server.Serve(cfg.Listener) })
+	for _, p := range ports {
+		b.serve(p)
 	}
 	deleted := b.node.DeletedTopics(b.ctx)
 	b.running.Go(func() { b.producer.forget(deleted) })
@@ -114,12 +116,12 @@ func (b *Broker) openParts() (err error) {
 		cfg.Store, b.closers = store, append(b.closers, store.Close)
 	}
 	peers := func(key server.PeerKey) *server.PeerClient {
-		client := server.NewPeerClient(key, cfg.Dial)
+		client := server.NewPeerClient(key, b.dialPeer)
 		b.onClose(client.Close)
 		return client
 	}
 	b.node, err = controller.New(controller.Config{
-		ID: cfg.ID, Addr: b.addr, Rack: cfg.Rack, Settings: cfg.Settings, Logger: cfg.Logger,
+		ID: cfg.ID, Addr: b.addr, Listeners: b.otherAddrs, Rack: cfg.Rack, Settings: cfg.Settings, Logger: cfg.Logger,
 		Store: cfg.Store, Elector: cfg.Elector, Placement: cfg.Placement, Transport: peers(server.ControllerKey),
 	})
 	if err != nil {
@@ -137,7 +139,7 @@ func (b *Broker) openParts() (err error) {
 	if err != nil {
 		return err
 	}
-	b.onClose(b.groups.Close)
+	b.closers = append(b.closers, b.groups.Close)
 	return nil
 }
 

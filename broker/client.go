@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit/internal/memconn"
+	"github.com/brokerkit/brokerkit/internal/server"
 )
 
 const dialTimeout = 10 * time.Second
@@ -16,16 +17,23 @@ const dialTimeout = 10 * time.Second
 // only [Broker.Dial] reaches that address.
 func (b *Broker) Addr() string { return b.addr }
 
+// ListenerAddr is [Broker.Addr] for one of [Config.OtherListeners]. It is empty if none
+// has that name.
+func (b *Broker) ListenerAddr(name string) string { return b.otherAddrs[name] }
+
 // Dial connects a client to this broker through memory, and to the other brokers
 // of its cluster as it would connect itself. A lone broker answers to any address.
+//
+// The client needs no TLS or SASL of its own, and may do everything: here it is
+// [auth.Local], and elsewhere it has the cluster's [Identity].
 func (b *Broker) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	if b.cfg.Store != nil && addr != b.addr {
-		return b.cfg.Dial(ctx, network, addr)
+		return b.dialPeer(ctx, network, addr)
 	}
 	err := ctx.Err()
 	if err == nil {
-		client, server := memconn.Pipe()
-		if err = b.server.Adopt(server); err == nil {
+		client, ours := memconn.Pipe()
+		if err = b.server.Adopt(ours, server.Listener{Local: true}); err == nil {
 			return client, nil
 		}
 	}

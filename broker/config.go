@@ -7,11 +7,10 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"os"
 	"path/filepath"
-	"strconv"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -35,6 +34,13 @@ type Config struct {
 	// Logger hears of elections, recoveries and failures. Nil discards.
 	Logger *slog.Logger
 
+	// Security guards the main listener, which is the one that Listen describes and that
+	// brokers use among themselves.
+	Security       Security
+	OtherListeners []Listener
+	// Authorizer decides what clients may do. Nil lets them do everything.
+	Authorizer auth.Authorizer
+
 	// Store makes the broker one of a cluster, with all that share the store. The
 	// caller closes it, after the broker. Nil makes a lone broker, whose metadata is in Dir.
 	Store controller.Store
@@ -42,6 +48,8 @@ type Config struct {
 	ID brokerkit.BrokerID
 	// Rack names what the broker fails together with. Replicas are spread over racks.
 	Rack string
+	// Identity is needed once a cluster has security.
+	Identity Identity
 	// Elector chooses the controller. Nil races for a key in the store.
 	Elector controller.Elector
 	// Placement chooses the replicas of new partitions. Nil spreads them evenly.
@@ -73,6 +81,9 @@ func (cfg Config) complete() (Config, error) {
 	case cfg.FS != nil && cfg.Store == nil:
 		return cfg, errors.New("FS needs a Store, since a lone broker keeps its metadata on the real disk")
 	}
+	if err := cfg.checkSecurity(); err != nil {
+		return cfg, err
+	}
 	given := cfg.Settings
 	if err := settings.CheckBroker(given); err != nil {
 		return cfg, err
@@ -96,49 +107,3 @@ func (cfg Config) complete() (Config, error) {
 	}
 	return cfg, err
 }
-
-func listen(ctx context.Context, addr string) (net.Listener, error) {
-	host, port, err := net.SplitHostPort(addr)
-	if err != nil {
-		return nil, fmt.Errorf("the address to listen on must be HOST:PORT: %w", err)
-	}
-	if host == "" {
-		host = "127.0.0.1"
-	}
-	return new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port))
-}
-
-// unlistedAddr is the address of a broker that has no port. It resolves nowhere.
-const unlistedAddr = "brokerkit.invalid:9092"
-
-// advertised returns the address to give out for l, which may be nil.
-func advertised(asked string, l net.Listener) (string, error) {
-	actual := unlistedAddr
-	if l != nil {
-		actual = l.Addr().String()
-	}
-	host, port, err := net.SplitHostPort(actual)
-	if asked == "" {
-		if err != nil {
-			return "", fmt.Errorf("the listener's address is not HOST:PORT, so set Advertise: %w", err)
-		}
-		if isEveryInterface(host) {
-			host, err = os.Hostname()
-		}
-		return net.JoinHostPort(host, port), err
-	}
-
-	host, askedPort, err := net.SplitHostPort(asked)
-	if err != nil {
-		return "", fmt.Errorf("the address to advertise must be HOST:PORT: %w", err)
-	}
-	if askedPort != "0" {
-		port = askedPort
-	}
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil || isEveryInterface(host) {
-		return "", fmt.Errorf("no client could connect to the advertised address %q", asked)
-	}
-	return net.JoinHostPort(host, port), nil
-}
-
-func isEveryInterface(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }

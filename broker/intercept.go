@@ -19,6 +19,8 @@ type Request struct {
 	Body       kmsg.Request
 	ClientID   string
 	RemoteAddr net.Addr
+	// Principal is who the client has proved to be. The authorizer is asked afterwards.
+	Principal string
 }
 
 // Verdict is what [Config.Intercept] wants done with a request. The zero value serves

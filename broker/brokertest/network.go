@@ -87,7 +87,8 @@ func (c *Cluster) Isolate(id brokerkit.BrokerID, also ...brokerkit.BrokerID) {
 }
 
 // Hold keeps a broker from fetching as a follower, until [Cluster.Heal] or release. It
-// stays registered, and stays in each ISR until replica.lag.time.max.ms has passed.
+// stays registered, and stays in each ISR until replica.lag.time.max.ms has passed. It
+// has no effect if the brokers use TLS among themselves, which hides what they ask.
 func (c *Cluster) Hold(id brokerkit.BrokerID) (release func()) {
 	c.helper()()
 	c.node(id)
@@ -324,4 +325,4 @@ func (l *lobby) Close() error {
 	return nil
 }
 
-func (l *lobby) Addr() net.Addr { return &net.TCPAddr{} }
+func (l *lobby) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }

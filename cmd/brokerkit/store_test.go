@@ -119,12 +119,9 @@ func TestALoneBrokerGrowsIntoARaftCluster(t *testing.T) {
 
 func TestVotersWithoutBrokersOverTLS(t *testing.T) {
 	t.Parallel()
-	authority, options := testcert.NewAuthority(t), url.Values{}
-	cert, key := authority.Issue(t, "127.0.0.1")
-	for name, contents := range map[string][]byte{"cert": cert, "key": key, "ca": authority.PEM} {
-		options.Set(name, filepath.Join(t.TempDir(), name))
-		require.NoError(t, os.WriteFile(options.Get(name), contents, 0o600))
-	}
+	authority := testcert.New(t)
+	identity := authority.Issue("voter")
+	options := url.Values{"cert": {identity.File}, "key": {identity.File}, "ca": {authority.File}}
 	first, second := unusedAddr(t), unusedAddr(t)
 	plain := "raft://0@" + first + ",1@" + second
 	store := plain + "?" + options.Encode()

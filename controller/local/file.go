@@ -81,7 +81,7 @@ func openFile(path string, load func(key string, value []byte)) (*file, error) {
 // cannot each make their own.
 func create(path string) error {
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	fresh, err := os.CreateTemp(dir, filepath.Base(path)+".new")

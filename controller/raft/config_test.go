@@ -46,16 +46,16 @@ func TestOpenSaysWhatIsWrongAndClosesTheListener(t *testing.T) {
 
 func TestMutualTLS(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, c *cluster) {
-		ours, theirs := testcert.NewAuthority(t), testcert.NewAuthority(t)
-		c.configure = func(cfg *Config) { cfg.TLS = ours.Config(t, host(cfg.ID)) }
+		ours, theirs := testcert.New(t), testcert.New(t)
+		c.configure = func(cfg *Config) { cfg.TLS = ours.Config(host(cfg.ID)) }
 		c.start(1, 2, 3, 4)
 		c.crash(1)
 		c.put(4, "/k", "v")
 
 		for want, spoil := range map[string]func(*Config){
 			"both sides or neither use TLS": func(cfg *Config) { cfg.TLS = nil },
-			"unknown certificate authority": func(cfg *Config) { cfg.TLS.Certificates = theirs.Config(t, "host5").Certificates },
-			"signed by unknown authority":   func(cfg *Config) { cfg.TLS = theirs.Config(t, "host5") },
+			"unknown certificate authority": func(cfg *Config) { cfg.TLS.Certificates = theirs.Config("host5").Certificates },
+			"signed by unknown authority":   func(cfg *Config) { cfg.TLS = theirs.Config("host5") },
 			"not elsewhere":                 func(cfg *Config) { cfg.TLS.ServerName = "elsewhere" },
 			"certificate required": func(cfg *Config) {
 				cfg.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &tls.Certificate{}, nil }

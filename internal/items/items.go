@@ -66,13 +66,35 @@ func Of(req kmsg.Request) (all []Item) {
 	return all
 }
 
+// Whole returns what a request says of all its items: its group, if it has one.
+func Whole(req kmsg.Request) Item { return Item{Partition: -1}.with(reflect.ValueOf(req).Elem(), "") }
+
+// Lists reports whether a request names anything. One for "all topics" does not.
+func Lists(req kmsg.Request) bool {
+	s := shapeOf(req)
+	return s.list == "" || reflect.ValueOf(req).Elem().FieldByName(s.list).Len() > 0
+}
+
+// RefuseAll returns the response that gives an error for a whole request, or for each
+// item if the version has no place for that.
+func RefuseAll(req kmsg.Request, code int16) kmsg.Response {
+	resp := req.ResponseKind()
+	blank := string(resp.AppendTo(nil))
+	if setError(reflect.ValueOf(resp).Elem(), code); string(resp.AppendTo(nil)) == blank {
+		if _, amend := Refuse(req, func(Item) int16 { return code }); amend != nil {
+			amend(resp)
+		}
+	}
+	return resp
+}
+
 // Refuse takes out of a request each item for which code returns an error. The rest is
 // to be served, and amend, unless nil, then adds the refusals to its response. A request
 // that is refused as a whole gets an answer in its place.
 func Refuse(req kmsg.Request, code func(Item) int16) (answer kmsg.Response, amend func(kmsg.Response)) {
 	s, body, refusals := shapeOf(req), reflect.ValueOf(req).Elem(), req.ResponseKind()
-	whole := Item{Partition: -1}.with(body, "")
-	if s.list == "" || body.FieldByName(s.list).Len() == 0 {
+	whole := Whole(req)
+	if s.list == "" || !Lists(req) {
 		if c := code(whole); c != 0 {
 			setError(reflect.ValueOf(refusals).Elem(), c)
 			return refusals, nil
@@ -199,6 +221,8 @@ func setError(answer reflect.Value, code int16) {
 		a.LowWatermark = -1
 	case *kmsg.OffsetFetchResponseTopicPartition:
 		a.Offset, a.Metadata = -1, new("")
+	case *kmsg.InitProducerIDResponse:
+		a.ProducerEpoch = -1
 	case *kmsg.FindCoordinatorResponse:
 		a.NodeID, a.Port = -1, -1
 	case *kmsg.FindCoordinatorResponseCoordinator:

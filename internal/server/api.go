@@ -8,6 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/latency"
 )
 
 // An api is one kind of request, and the versions of it that we serve. The ranges
@@ -18,6 +21,9 @@ type api struct {
 	// abandoned is set if the request's context should end when the client hangs
 	// up. Other requests take effect even if nobody stays for the answer.
 	abandoned bool
+	// whole is needed for the request at all, and each for each thing that it lists.
+	whole, each need
+	took        *latency.Histogram
 	// serve adds the response to out. An error closes the connection.
 	serve func(s *Server, ctx context.Context, c *call, out *output) error
 }
@@ -42,36 +48,62 @@ func (a api) whileConnected() api {
 	return a
 }
 
+func (a api) needing(n need) api {
+	a.whole = n
+	return a
+}
+
+func (a api) eachNeeding(n need) api {
+	a.each = n
+	return a
+}
+
 func kafkaAPIs() []api {
 	return slices.Concat(groupAPIs(), []api{
 		{key: kmsg.Produce.Int16(), min: 3, max: 13, serve: (*Server).acknowledge, abandoned: true},
 		{key: kmsg.Fetch.Int16(), min: 4, max: 18, serve: (*Server).fetch, abandoned: true},
-		serving(1, 11, (*Server).listOffsets),
+		serving(1, 11, (*Server).listOffsets).eachNeeding(onTopic(brokerkit.OpDescribe)),
 		serving(0, 13, (*Server).metadata),
 		serving(0, 4, (*Server).apiVersions),
-		serving(2, 7, (*Server).createTopics),
-		serving(1, 6, (*Server).deleteTopics),
-		serving(0, 2, (*Server).deleteRecords),
-		serving(0, 5, (*Server).initProducerID),
-		serving(2, 4, (*Server).offsetForLeaderEpoch),
-		serving(1, 4, (*Server).describeConfigs),
-		serving(0, 2, (*Server).alterConfigs),
-		serving(1, 4, (*Server).describeLogDirs),
-		serving(0, 3, (*Server).createPartitions),
-		serving(0, 2, (*Server).electLeaders),
-		serving(0, 1, (*Server).incrementalAlterConfigs),
-		serving(0, 1, (*Server).alterReassignments),
-		serving(0, 0, (*Server).listReassignments),
+		serving(2, 7, (*Server).createTopics).eachNeeding((*Server).mayCreate),
+		serving(1, 6, (*Server).deleteTopics).eachNeeding(onTopic(brokerkit.OpDelete)),
+		serving(0, 2, (*Server).deleteRecords).eachNeeding(onTopic(brokerkit.OpDelete)),
+		serving(0, 5, (*Server).initProducerID).needing((*Server).mayHaveProducerID),
+		serving(2, 4, (*Server).offsetForLeaderEpoch).eachNeeding(onTopic(brokerkit.OpDescribe)),
+		serving(1, 4, (*Server).describeConfigs).eachNeeding(onSettings(brokerkit.OpDescribeConfigs)),
+		serving(0, 2, (*Server).alterConfigs).eachNeeding(onSettings(brokerkit.OpAlterConfigs)),
+		serving(1, 4, (*Server).describeLogDirs).needing(onCluster(brokerkit.OpDescribe)),
+		serving(0, 3, (*Server).createPartitions).eachNeeding(onTopic(brokerkit.OpAlter)),
+		serving(0, 2, (*Server).electLeaders).needing(onCluster(brokerkit.OpAlter)),
+		serving(0, 1, (*Server).incrementalAlterConfigs).eachNeeding(onSettings(brokerkit.OpAlterConfigs)),
+		serving(0, 1, (*Server).alterReassignments).needing(onCluster(brokerkit.OpAlter)),
+		serving(0, 0, (*Server).listReassignments).needing(onCluster(brokerkit.OpDescribe)),
 		serving(0, 2, (*Server).describeCluster),
+		serving(0, 1, (*Server).saslHandshake),
+		serving(0, 2, (*Server).saslAuthenticate),
+		serving(1, 3, (*Server).describeACLs),
+		serving(1, 3, (*Server).createACLs),
+		serving(1, 3, (*Server).deleteACLs),
 	})
 }
 
 func apisByKey() map[int16]api {
 	byKey := map[int16]api{}
 	for _, a := range slices.Concat(kafkaAPIs(), peerAPIs()) {
+		a.took = new(latency.Histogram)
 		byKey[a.key] = a
 	}
 	return byKey
+}
+
+func apiName(key int16) string {
+	switch PeerKey(key) {
+	case ControllerKey:
+		return "PeerControl"
+	case ReplicaKey:
+		return "PeerFetch"
+	}
+	return kmsg.NameForKey(key)
 }
 
 func (a api) advertised() kmsg.ApiVersionsResponseApiKey {

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,6 +18,7 @@ type call struct {
 	caller
 	api           api
 	correlationID int32
+	arrived       time.Time
 	// Which of these are set depends on the API.
 	request  kmsg.Request
 	produced *production
@@ -26,16 +28,21 @@ type call struct {
 // caller is what is known of whoever sent a request.
 type caller struct {
 	clientID string
-	host     string // as Kafka shows it, "/127.0.0.1"
+	host     string // its IP address
+	// listener is the name of the one that it came by.
+	listener  string
+	principal string
+	// trusted is set for the broker's own program and the cluster's own principals.
+	trusted bool
 }
 
 // parse decodes a frame, without its size. Byte fields of the call alias it.
 //
 //	key i16 | version i16 | correlation id i32 | client id | tags, if flexible | body
-func (s *Server) parse(frame []byte, host string) (*call, error) {
+func (s *Server) parse(frame []byte, from caller) (*call, error) {
 	r := kbin.Reader{Src: frame}
 	key, version := r.Int16(), r.Int16()
-	c := &call{correlationID: r.Int32(), caller: caller{host: host}}
+	c := &call{correlationID: r.Int32(), caller: from, arrived: time.Now()}
 	if id := r.NullableString(); id != nil {
 		c.clientID = *id
 	}

@@ -16,7 +16,7 @@ const (
 	controllerEndpoints = 2
 )
 
-func (s *Server) describeCluster(_ context.Context, _ caller, req *kmsg.DescribeClusterRequest, resp *kmsg.DescribeClusterResponse) {
+func (s *Server) describeCluster(ctx context.Context, from caller, req *kmsg.DescribeClusterRequest, resp *kmsg.DescribeClusterResponse) {
 	switch req.EndpointType {
 	case brokerEndpoints:
 	case controllerEndpoints:
@@ -29,11 +29,12 @@ func (s *Server) describeCluster(_ context.Context, _ caller, req *kmsg.Describe
 	md := s.Node.Metadata()
 	resp.ClusterID, resp.ControllerID = md.ClusterID, int32(md.Controller)
 	for _, b := range md.Brokers {
-		e := endpoint(b)
-		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.NodeID, Host: e.Host, Port: e.Port, Rack: e.Rack})
+		if e, ok := from.endpoint(b); ok {
+			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.NodeID, Host: e.Host, Port: e.Port, Rack: e.Rack})
+		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations
+		resp.ClusterAuthorizedOperations = s.allowedOperations(ctx, from, theCluster)
 	}
 }
 

@@ -121,7 +121,7 @@ func (s *Server) identityConfigs(md *controller.Metadata) (configs []config) {
 	id := strconv.Itoa(int(s.ID))
 	values := map[string]string{"broker.id": id, "node.id": id, "log.dirs": s.Dir}
 	if self, ok := md.Broker(s.ID); ok {
-		values["advertised.listeners"] = "PLAINTEXT://" + self.Addr
+		values["advertised.listeners"] = s.AdvertisedListeners
 		if self.Rack != "" {
 			values["broker.rack"] = self.Rack
 		}

@@ -3,6 +3,7 @@ package server
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -34,10 +35,11 @@ const (
 // reader holds the next request back until it has.
 type conn struct {
 	net.Conn
-	server *Server
-	host   string
-	in     *bufio.Reader
-	out    output
+	server   *Server
+	listener Listener
+	from     caller // with no client id
+	in       *bufio.Reader
+	out      output
 
 	queue      chan *call
 	turn       chan struct{} // holds a token while the replier has a request other than Produce
@@ -49,28 +51,48 @@ type conn struct {
 	disconnect context.CancelFunc
 }
 
-func newConn(s *Server, nc net.Conn) *conn {
+func newConn(s *Server, nc net.Conn, l Listener) *conn {
+	if l.TLS != nil {
+		nc = tls.Server(nc, l.TLS)
+	}
 	c := &conn{
-		Conn: nc, server: s, host: "/" + nc.RemoteAddr().String(),
+		Conn: nc, server: s, listener: l, from: caller{host: nc.RemoteAddr().String(), listener: l.Name},
 		in:    bufio.NewReaderSize(nc, readBufferSize),
 		out:   output{conn: nc, server: s},
 		queue: make(chan *call, pipelineDepth),
 		turn:  make(chan struct{}, 1),
 	}
 	if host, _, err := net.SplitHostPort(nc.RemoteAddr().String()); err == nil {
-		c.host = "/" + host
+		c.from.host = host
 	}
 	c.connected, c.disconnect = context.WithCancel(s.ctx)
 	return c
 }
 
+// Close says no goodbye in TLS, which could wait for a client that does not read.
+func (c *conn) Close() error {
+	if secured, ok := c.Conn.(*tls.Conn); ok {
+		return secured.NetConn().Close()
+	}
+	return c.Conn.Close()
+}
+
+func (c *conn) abort() {
+	c.disconnect()
+	_ = c.Close()
+}
+
 func (c *conn) serve() {
+	if err := guard(c.login); err != nil {
+		c.report(err)
+		c.abort()
+		return
+	}
 	var replier sync.WaitGroup
 	replier.Go(func() {
 		c.report(guard(c.reply))
 		c.out.reset()
-		c.disconnect()
-		_ = c.Close()
+		c.abort()
 	})
 	err := guard(c.read)
 	c.report(err)
@@ -150,15 +172,17 @@ func (c *conn) readCall(buf []byte, size int) (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	next, err := c.server.parse(frame, c.host)
+	next, err := c.server.parse(frame, c.from)
 	if err != nil {
 		return nil, err
 	}
 	// Clients wait for the broker to join its cluster. Peers are how it joins.
-	if !isPeerKey(next.api.key) {
-		if err := c.server.Node.Ready(c.connected); err != nil {
-			return nil, net.ErrClosed
+	if isPeerKey(next.api.key) {
+		if err := c.admitPeer(); err != nil {
+			return nil, err
 		}
+	} else if err := c.server.Node.Ready(c.connected); err != nil {
+		return nil, net.ErrClosed
 	}
 	select {
 	case c.turn <- struct{}{}:
@@ -176,7 +200,7 @@ func (c *conn) begin(buf []byte, size int) (*call, error) {
 	}
 	proceed, err := c.intercept(next)
 	if req, isProduce := next.request.(*kmsg.ProduceRequest); isProduce && proceed {
-		next.produced = c.server.produce(req)
+		next.produced = c.server.produce(c.connected, next.caller, req)
 		next.request = nil // it aliases the frame, which may be borrowed
 		<-c.turn
 	}
@@ -207,7 +231,9 @@ func (c *conn) reply() error {
 				return err
 			}
 		}
-		c.answeredAt.Store(time.Now().UnixNano())
+		now := time.Now()
+		next.api.took.Observe(now.Sub(next.arrived))
+		c.answeredAt.Store(now.UnixNano())
 		c.unanswered.Add(-1)
 	}
 	return nil

@@ -47,21 +47,21 @@ func convertIDs[To, From brokerkit.BrokerID | int32](ids []From) []To {
 	return converted
 }
 
-func endpoint(b controller.Broker) kmsg.MetadataResponseBroker {
-	// A broker checks its address before it registers.
-	host, portText, _ := net.SplitHostPort(b.Addr)
-	port, _ := strconv.ParseInt(portText, 10, 32)
-	e := kmsg.MetadataResponseBroker{NodeID: int32(b.ID), Host: host, Port: int32(port)}
-	if b.Rack != "" {
-		e.Rack = &b.Rack
+// endpoint returns where the caller can reach a broker: on the listener of the same name
+// as its own, if the broker has one.
+func (c caller) endpoint(b controller.Broker) (e kmsg.MetadataResponseBroker, ok bool) {
+	addr := b.Addr
+	if c.listener != "" {
+		addr = b.Listeners[c.listener]
 	}
-	return e
+	// A broker checks its addresses before it registers.
+	host, portText, _ := net.SplitHostPort(addr)
+	port, _ := strconv.ParseInt(portText, 10, 32)
+	return kmsg.MetadataResponseBroker{NodeID: int32(b.ID), Host: host, Port: int32(port), Rack: nullIfEmpty(b.Rack)}, addr != ""
 }
 
-// operations returns the bit field in which Kafka lists what a client may do.
-func operations(ops ...kmsg.ACLOperation) (bits int32) {
-	for _, op := range ops {
-		bits |= 1 << op
-	}
-	return bits
+// endpointOf is endpoint for a broker that may not be alive.
+func (c caller) endpointOf(md *controller.Metadata, id brokerkit.BrokerID) (kmsg.MetadataResponseBroker, bool) {
+	b, _ := md.Broker(id)
+	return c.endpoint(b)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
@@ -15,9 +16,12 @@ import (
 type fetch struct {
 	*kmsg.FetchRequest
 	server *Server
+	from   caller
 	// These run parallel to the cursors. A partition is nil if it is not served here.
 	partitions []*replica.Partition
 	results    []fetched
+	// bytes and offsets count what the results hold.
+	bytes, offsets int64
 }
 
 func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
@@ -28,11 +32,13 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 		resp.errorCode = refusal.Code
 	}
 
-	f := s.newFetch(req, cursors)
+	f := s.newFetch(ctx, c.caller, req, cursors)
 	defer f.release()
 	if !f.read() && req.MaxWaitMillis > 0 && len(cursors) > 0 {
 		f.poll(ctx)
 	}
+	s.counters.fetchedBytes.Add(f.bytes)
+	s.counters.fetchedRecords.Add(f.offsets)
 	resp.sessionID = ticket.id
 	f.report(&resp, ticket.incremental)
 	s.sessions.end(ticket, f.results)
@@ -41,12 +47,12 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	return out.sendBody(c.correlationID, resp.isFlexible())
 }
 
-func (s *Server) newFetch(req *kmsg.FetchRequest, cursors []cursor) *fetch {
-	f := &fetch{req, s, make([]*replica.Partition, len(cursors)), make([]fetched, len(cursors))}
+func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []cursor) *fetch {
+	f := &fetch{FetchRequest: req, server: s, from: from, partitions: make([]*replica.Partition, len(cursors)), results: make([]fetched, len(cursors))}
 	for i := range cursors {
 		var err error
 		f.results[i].cursor = &cursors[i]
-		if f.partitions[i], err = f.resolve(&cursors[i]); err != nil {
+		if f.partitions[i], err = f.resolve(ctx, &cursors[i]); err != nil {
 			f.results[i].fail(s.code(err))
 		}
 	}
@@ -57,8 +63,8 @@ func (f *fetch) ref(c *cursor) partitionRef {
 	return partitionRef{c.topic, c.topicID, f.Version >= 13, c.partition}
 }
 
-func (f *fetch) resolve(c *cursor) (*replica.Partition, error) {
-	partition, tp, err := f.server.partition(f.ref(c))
+func (f *fetch) resolve(ctx context.Context, c *cursor) (*replica.Partition, error) {
+	partition, tp, err := f.server.partitionFor(ctx, f.from, brokerkit.OpRead, f.ref(c))
 	switch {
 	case tp.Topic == "" && c.knownAs != "":
 		// A session outlives its topics, and can tell what became of one.
@@ -81,6 +87,7 @@ func (f *fetch) resolve(c *cursor) (*replica.Partition, error) {
 // batch whatever the limits, so that a consumer always makes progress (KIP-74).
 func (f *fetch) read() (enough bool) {
 	f.release()
+	f.bytes, f.offsets = 0, 0
 	limit, total := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes), 0
 	for i, partition := range f.partitions {
 		r := &f.results[i]
@@ -99,6 +106,7 @@ func (f *fetch) read() (enough bool) {
 		}
 		r.records, r.highWatermark, r.startOffset = got.Region, got.HighWatermark, got.StartOffset
 		total += int(got.Region.Len())
+		f.bytes, f.offsets = int64(total), f.offsets+got.Next-r.offset
 		if d := got.Diverging; d != nil {
 			r.diverging = &kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: d.Epoch, EndOffset: d.EndOffset}
 			enough = true
@@ -132,7 +140,7 @@ func (f *fetch) poll(ctx context.Context) {
 // report lists the results in resp. Within a session, that is only what the
 // consumer does not already know. As in Kafka, unknown partitions come last.
 func (f *fetch) report(resp *fetchResponse, incremental bool) {
-	var to redirection
+	to := redirection{from: f.from}
 	var unknown []*fetched
 	resp.partitions = make([]*fetched, 0, len(f.results))
 	for i := range f.results {

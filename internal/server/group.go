@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/replica"
 )
@@ -14,17 +15,17 @@ import (
 // KIP-848 are not among them, which is how a client learns that we lack it.
 func groupAPIs() []api {
 	return []api{
-		serving(0, 6, (*Server).findCoordinator),
-		serving(0, 9, (*Server).joinGroup).whileConnected(),
-		serving(0, 5, (*Server).syncGroup).whileConnected(),
-		serving(0, 4, (*Server).heartbeat),
-		serving(0, 5, (*Server).leaveGroup),
-		serving(2, 10, (*Server).offsetCommit),
+		serving(0, 6, (*Server).findCoordinator).eachNeeding(onGroup(brokerkit.OpDescribe)),
+		serving(0, 9, (*Server).joinGroup).whileConnected().needing(onGroup(brokerkit.OpRead)),
+		serving(0, 5, (*Server).syncGroup).whileConnected().needing(onGroup(brokerkit.OpRead)),
+		serving(0, 4, (*Server).heartbeat).needing(onGroup(brokerkit.OpRead)),
+		serving(0, 5, (*Server).leaveGroup).needing(onGroup(brokerkit.OpRead)),
+		serving(2, 10, (*Server).offsetCommit).needing(onGroup(brokerkit.OpRead)).eachNeeding(onTopic(brokerkit.OpRead)),
 		serving(1, 10, (*Server).offsetFetch),
-		serving(0, 0, (*Server).offsetDelete),
-		serving(0, 6, (*Server).describeGroups),
+		serving(0, 0, (*Server).offsetDelete).needing(onGroup(brokerkit.OpDelete)).eachNeeding(onTopic(brokerkit.OpRead)),
+		serving(0, 6, (*Server).describeGroups).eachNeeding(onGroup(brokerkit.OpDescribe)),
 		serving(0, 5, (*Server).listGroups),
-		serving(0, 2, (*Server).deleteGroups),
+		serving(0, 2, (*Server).deleteGroups).eachNeeding(onGroup(brokerkit.OpDelete)),
 	}
 }
 

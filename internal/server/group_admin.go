@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/coordinator"
 )
 
@@ -17,12 +18,9 @@ const (
 	classicGroup = "classic"
 	// deadGroup is the state in which Kafka reports a group that does not exist.
 	deadGroup = "Dead"
-	// groupOperations is what anyone may do to a group, there being no ACLs.
-	groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
 )
 
-func (s *Server) describeGroups(ctx context.Context, _ caller, req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
+func (s *Server) describeGroups(ctx context.Context, from caller, req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
 	for _, id := range req.Groups {
 		g := kmsg.NewDescribeGroupsResponseGroup()
 		g.Group = id
@@ -44,17 +42,19 @@ func (s *Server) describeGroups(ctx context.Context, _ caller, req *kmsg.Describ
 			}
 		}
 		if req.IncludeAuthorizedOperations && g.ErrorCode == 0 {
-			g.AuthorizedOperations = groupOperations
+			g.AuthorizedOperations = s.allowedOperations(ctx, from, groupResource(id))
 		}
 		resp.Groups = append(resp.Groups, g)
 	}
 }
 
-func (s *Server) listGroups(ctx context.Context, _ caller, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
+func (s *Server) listGroups(ctx context.Context, from caller, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
 	groups, err := s.Groups.List(ctx)
 	resp.ErrorCode = s.groupCode(err)
+	seesAll := s.allows(ctx, from, brokerkit.OpDescribe, theCluster)
 	for _, g := range groups {
-		if passes(req.StatesFilter, g.State.String()) && passes(req.TypesFilter, classicGroup) {
+		visible := seesAll || s.allows(ctx, from, brokerkit.OpDescribe, groupResource(g.Group))
+		if visible && passes(req.StatesFilter, g.State.String()) && passes(req.TypesFilter, classicGroup) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
 				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: g.State.String(), GroupType: classicGroup,
 			})

@@ -15,10 +15,10 @@ import (
 // noOffset is what a partition without a committed offset is said to have.
 var noOffset = coordinator.Offset{Offset: -1, LeaderEpoch: -1}
 
-func (s *Server) offsetFetch(ctx context.Context, _ caller, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
+func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
 	if req.Version >= 8 {
 		for _, g := range req.Groups {
-			resp.Groups = append(resp.Groups, s.groupOffsets(ctx, req.Version, g))
+			resp.Groups = append(resp.Groups, s.visibleOffsets(ctx, from, req.Version, g))
 		}
 		return
 	}
@@ -31,7 +31,7 @@ func (s *Server) offsetFetch(ctx context.Context, _ caller, req *kmsg.OffsetFetc
 	for _, t := range req.Topics {
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	found := s.groupOffsets(ctx, req.Version, asked)
+	found := s.visibleOffsets(ctx, from, req.Version, asked)
 	resp.ErrorCode = found.ErrorCode
 	if found.ErrorCode != 0 && req.Version < 2 {
 		for _, t := range asked.Topics { // there is no code for the whole response
@@ -45,6 +45,28 @@ func (s *Server) offsetFetch(ctx context.Context, _ caller, req *kmsg.OffsetFetc
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
+}
+
+// visibleOffsets is groupOffsets, less what the client may not see.
+func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+	if err := s.require(ctx, from, brokerkit.OpDescribe, groupResource(req.Group)); err != nil {
+		return kmsg.OffsetFetchResponseGroup{Group: req.Group, ErrorCode: s.code(err)}
+	}
+	resp := s.groupOffsets(ctx, version, req)
+	found := resp.Topics
+	resp.Topics = nil
+	for _, t := range found {
+		// A topic with no name is one whose id is unknown, and has no offsets.
+		if t.Topic == "" || s.allows(ctx, from, brokerkit.OpDescribe, topicResource(t.Topic)) {
+			resp.Topics = append(resp.Topics, t)
+		} else if req.Topics != nil {
+			for i, p := range t.Partitions {
+				t.Partitions[i] = fetchedOffset(p.Partition, noOffset, kerr.TopicAuthorizationFailed.Code)
+			}
+			resp.Topics = append(resp.Topics, t)
+		}
+	}
+	return resp
 }
 
 // groupOffsets answers for one group. Nil topics ask for all that it has.

@@ -2,8 +2,6 @@ package server
 
 import (
 	"context"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,13 +20,13 @@ const (
 // be created. Kafka does not wait, which costs the first consumer a backoff.
 const offsetsTopicPatience = 5 * time.Second
 
-func (s *Server) findCoordinator(ctx context.Context, _ caller, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) {
+func (s *Server) findCoordinator(ctx context.Context, from caller, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) {
 	ctx, cancel := context.WithTimeout(ctx, offsetsTopicPatience)
 	defer cancel()
 	var find func(key string) kmsg.FindCoordinatorResponseCoordinator
 	switch req.CoordinatorType {
 	case groupCoordinator:
-		find = s.groupFinder(ctx)
+		find = s.groupFinder(ctx, from)
 	case transactionCoordinator:
 		find = noCoordinator(transactionRefusal(req.Version), "This broker does not support transactions.")
 	default:
@@ -61,7 +59,7 @@ func noCoordinator(code *kerr.Error, why string) func(string) kmsg.FindCoordinat
 }
 
 // groupFinder returns a function that names the leader of a group's partition.
-func (s *Server) groupFinder(ctx context.Context) func(string) kmsg.FindCoordinatorResponseCoordinator {
+func (s *Server) groupFinder(ctx context.Context, from caller) func(string) kmsg.FindCoordinatorResponseCoordinator {
 	if _, err := s.Groups.EnsureTopic(ctx); err != nil {
 		s.Logger.Warn("no group can form until "+wiring.OffsetsTopic+" is created", "error", err)
 		return noCoordinator(kerr.CoordinatorNotAvailable, "Cannot create "+wiring.OffsetsTopic+": "+err.Error())
@@ -71,8 +69,10 @@ func (s *Server) groupFinder(ctx context.Context) func(string) kmsg.FindCoordina
 		if err != nil {
 			return noCoordinator(kerr.CoordinatorNotAvailable, err.Error())(group)
 		}
-		host, port, _ := net.SplitHostPort(leader.Addr) // checked when the broker started
-		number, _ := strconv.ParseUint(port, 10, 16)
-		return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: int32(leader.ID), Host: host, Port: int32(number)}
+		e, ok := from.endpoint(leader)
+		if !ok {
+			return noCoordinator(kerr.CoordinatorNotAvailable, "The coordinator has no listener named "+from.listener+".")(group)
+		}
+		return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: e.NodeID, Host: e.Host, Port: e.Port}
 	}
 }

@@ -17,7 +17,7 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 		MemberID:          req.MemberID,
 		InstanceID:        textOf(req.InstanceID),
 		ClientID:          from.clientID,
-		ClientHost:        from.host,
+		ClientHost:        "/" + from.host, // as Kafka shows it
 		SessionTimeout:    millis(req.SessionTimeoutMillis),
 		ProtocolType:      req.ProtocolType,
 		RequireMemberID:   req.Version >= 4,

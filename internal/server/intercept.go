@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -16,6 +17,7 @@ type Request struct {
 	Body       kmsg.Request
 	ClientID   string
 	RemoteAddr net.Addr
+	Principal  string
 }
 
 // Verdict is what an interceptor wants done. Package broker documents it.
@@ -28,23 +30,37 @@ type Verdict struct {
 
 var errIntercepted = fmt.Errorf("an interceptor ended the connection: %w", net.ErrClosed)
 
-// intercept shows a call to the interceptor, and changes how it is served to suit the
-// verdict. It reports whether the request is still to take effect.
+// intercept shows a call to the interceptor and then, as that left it, to the authorizer.
+// It reports whether the request is still to take effect.
 func (c *conn) intercept(next *call) (proceed bool, err error) {
-	if c.server.Intercept == nil || next.request == nil {
+	if next.request == nil {
 		return true, nil
 	}
-	// A client that hangs up is noticed only afterwards, since this is the reader.
-	v := c.server.Intercept(c.connected, Request{next.request, next.clientID, c.RemoteAddr()})
-	if v.Disconnect {
+	var theirs, ours Verdict
+	if key := kmsg.Key(next.api.key); c.server.Intercept != nil && key != kmsg.SASLAuthenticate {
+		// A client that hangs up is noticed only afterwards, since this is the reader.
+		theirs = c.server.Intercept(c.connected, Request{next.request, next.clientID, c.RemoteAddr(), next.principal})
+	}
+	if theirs.Disconnect {
 		return false, errIntercepted
 	}
-	blank, serve := next.request.ResponseKind(), next.api.serve
+	if theirs.Response == nil {
+		ours = c.server.authorize(c.connected, next)
+	}
+	return theirs.Response == nil && ours.Response == nil, errors.Join(next.follow(ours), next.follow(theirs))
+}
+
+// follow changes how a call is served, to suit a verdict.
+func (c *call) follow(v Verdict) error {
+	if v.Response == nil && v.Amend == nil && !v.LoseResponse {
+		return nil
+	}
+	blank, serve := c.request.ResponseKind(), c.api.serve
 	if v.Response != nil {
 		if v.Response.Key() != blank.Key() {
-			return false, fmt.Errorf("an interceptor answered %s with %s", kmsg.NameForKey(blank.Key()), kmsg.NameForKey(v.Response.Key()))
+			return fmt.Errorf("an interceptor answered %s with %s", kmsg.NameForKey(blank.Key()), kmsg.NameForKey(v.Response.Key()))
 		}
-		produce, isProduce := next.request.(*kmsg.ProduceRequest)
+		produce, isProduce := c.request.(*kmsg.ProduceRequest)
 		silent := isProduce && produce.Acks == 0
 		serve = func(_ *Server, _ context.Context, c *call, out *output) error {
 			if silent {
@@ -54,8 +70,8 @@ func (c *conn) intercept(next *call) (proceed bool, err error) {
 			return out.add(c.correlationID, v.Response)
 		}
 	}
-	if next.api.serve = serve; v.Amend != nil || v.LoseResponse {
-		next.api.serve = func(s *Server, ctx context.Context, c *call, out *output) error {
+	if c.api.serve = serve; v.Amend != nil || v.LoseResponse {
+		c.api.serve = func(s *Server, ctx context.Context, c *call, out *output) error {
 			held := &capture{}
 			scratch := &output{conn: held, server: s}
 			if err := serve(s, ctx, c, scratch); err != nil {
@@ -67,7 +83,7 @@ func (c *conn) intercept(next *call) (proceed bool, err error) {
 			return amend(held.written.Bytes(), blank, v.Amend, out)
 		}
 	}
-	return v.Response == nil, nil
+	return nil
 }
 
 // amend decodes a response's frame, which is empty if there is none, and sends it changed.

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,15 +11,8 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/items"
 	"github.com/brokerkit/brokerkit/internal/topicname"
-)
-
-// Every client may do all that can be done to a topic or to the cluster.
-var (
-	topicOperations = operations(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
-		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
-	clusterOperations = operations(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationClusterAction,
-		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite)
 )
 
 // autoCreateTimeout is how long a request waits for topics that it creates in
@@ -29,7 +21,7 @@ const autoCreateTimeout = 2 * time.Second
 
 func isInternal(topic string) bool { return topic == topicname.Offsets }
 
-func (s *Server) metadata(ctx context.Context, _ caller, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
+func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	names, ids, valid := requestedTopics(req)
 	if !valid {
 		for _, t := range req.Topics {
@@ -37,43 +29,76 @@ func (s *Server) metadata(ctx context.Context, _ caller, req *kmsg.MetadataReque
 		}
 		return
 	}
-	var refused map[string]error
-	if s.limits.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation) {
-		refused = s.autoCreate(ctx, names...)
-	}
+	refused := s.admitTopics(ctx, from, names, s.limits.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation))
 
 	md := s.Node.Metadata()
 	resp.ClusterID, resp.ControllerID = &md.ClusterID, int32(md.Controller)
 	for _, b := range md.Brokers {
-		resp.Brokers = append(resp.Brokers, endpoint(b))
+		if e, ok := from.endpoint(b); ok {
+			resp.Brokers = append(resp.Brokers, e)
+		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations
+		resp.AuthorizedOperations = s.allowedOperations(ctx, from, theCluster)
 	}
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
 		for _, t := range md.Topics() {
-			resp.Topics = append(resp.Topics, describeTopic(md, t, req.Version))
+			if s.allows(ctx, from, brokerkit.OpDescribe, topicResource(t.Name)) {
+				resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
+			}
 		}
 	}
 	for _, id := range ids {
-		if t, ok := md.TopicByID(id); ok {
-			resp.Topics = append(resp.Topics, describeTopic(md, t, req.Version))
-		} else {
+		if t, ok := md.TopicByID(id); !ok {
 			resp.Topics = append(resp.Topics, missingTopic(nil, id, kerr.UnknownTopicID.Code))
+		} else if err := s.require(ctx, from, brokerkit.OpDescribe, topicResource(t.Name)); err != nil {
+			resp.Topics = append(resp.Topics, missingTopic(nil, id, s.code(err)))
+		} else {
+			resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
 		}
 	}
 	for _, name := range names {
-		if t, ok := md.Topic(name); ok {
-			resp.Topics = append(resp.Topics, describeTopic(md, t, req.Version))
+		if t, ok := md.Topic(name); ok && refused[name] == nil {
+			resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
 		} else {
 			resp.Topics = append(resp.Topics, missingTopic(&name, brokerkit.TopicID{}, s.whyMissing(name, refused[name])))
 		}
 	}
 	for i := range resp.Topics {
-		if t := &resp.Topics[i]; req.IncludeTopicAuthorizedOperations && t.Topic != nil {
-			t.AuthorizedOperations = topicOperations
+		if t := &resp.Topics[i]; req.IncludeTopicAuthorizedOperations && t.Topic != nil && t.ErrorCode != kerr.TopicAuthorizationFailed.Code {
+			t.AuthorizedOperations = s.allowedOperations(ctx, from, topicResource(*t.Topic))
 		}
 	}
+}
+
+// admitTopics returns the reason for each topic that the client may not see or, with
+// create, that is missing and cannot be created.
+func (s *Server) admitTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
+	md, refused := s.Node.Metadata(), map[string]error{}
+	var specs []controller.TopicSpec
+	for _, name := range names {
+		refused[name] = s.require(ctx, from, brokerkit.OpDescribe, topicResource(name))
+		if _, exists := md.Topic(name); exists || !create || refused[name] != nil || topicname.Check(name) != nil {
+			continue
+		}
+		if refused[name] = s.mayCreate(ctx, from, items.Item{Topic: name}); refused[name] == nil {
+			specs = append(specs, s.defaultSpec(name))
+		}
+	}
+	if len(specs) == 0 {
+		return refused
+	}
+	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
+	defer cancel()
+	results, _ := s.Node.CreateTopics(ctx, specs, controller.AdminOptions{}) // after a timeout the topics are just missing
+	for _, r := range results {
+		if r.Err != nil && !errors.Is(r.Err, controller.ErrTopicExists) {
+			// The responses that lead here have no room for a message.
+			s.Logger.Warn("cannot create a topic on demand", "topic", r.Name, "error", r.Err)
+			refused[r.Name] = r.Err
+		}
+	}
+	return refused
 }
 
 // requestedTopics lists each topic once. As in Kafka, names count only if there are no ids.
@@ -94,35 +119,6 @@ func requestedTopics(req *kmsg.MetadataRequest) (names []string, ids []brokerkit
 		names = nil
 	}
 	return names, ids, true
-}
-
-// autoCreate creates those of the topics that are missing, with default settings,
-// and returns the controller's reason for each that it refused.
-func (s *Server) autoCreate(ctx context.Context, names ...string) map[string]error {
-	md := s.Node.Metadata()
-	var specs []controller.TopicSpec
-	for _, name := range names {
-		if _, exists := md.Topic(name); !exists && topicname.Check(name) == nil {
-			specs = append(specs, s.defaultSpec(name))
-		}
-	}
-	if len(specs) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
-	defer cancel()
-	results, _ := s.Node.CreateTopics(ctx, specs, controller.AdminOptions{}) // after a timeout the topics are just missing
-	refused := map[string]error{}
-	for _, r := range results {
-		if r.Err != nil && !errors.Is(r.Err, controller.ErrTopicExists) {
-			refused[r.Name] = r.Err
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(refused)) {
-		// The responses that lead here have no room for a message.
-		s.Logger.Warn("cannot create a topic on demand", "topic", name, "error", refused[name])
-	}
-	return refused
 }
 
 func (s *Server) defaultSpec(name string) controller.TopicSpec {
@@ -150,11 +146,11 @@ func missingTopic(name *string, id brokerkit.TopicID, code int16) kmsg.MetadataR
 	return t
 }
 
-func describeTopic(md *controller.Metadata, t *controller.Topic, version int16) kmsg.MetadataResponseTopic {
+func describeTopic(md *controller.Metadata, from caller, t *controller.Topic, version int16) kmsg.MetadataResponseTopic {
 	topic := missingTopic(&t.Name, t.ID, 0)
 	topic.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
 	isDown := func(id int32) bool {
-		_, live := md.Broker(brokerkit.BrokerID(id))
+		_, live := from.endpointOf(md, brokerkit.BrokerID(id))
 		return !live
 	}
 	for i, state := range t.Partitions {

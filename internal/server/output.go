@@ -86,8 +86,8 @@ func (o *output) sendBody(correlationID int32, flexible bool) error {
 	o.frame.AddMessage(&o.body)
 	_ = o.conn.SetWriteDeadline(deadline(time.Now(), o.server.limits.ConnectionMaxIdle))
 	sent, err := o.frame.Send(o.conn)
-	o.server.sendfileBytes.Add(sent.Sendfile)
-	o.server.copiedBytes.Add(sent.Copied)
+	o.server.counters.sendfileBytes.Add(sent.Sendfile)
+	o.server.counters.copiedBytes.Add(sent.Copied)
 	return err
 }
 

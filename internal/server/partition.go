@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -53,6 +54,18 @@ func (s *Server) partition(ref partitionRef) (*replica.Partition, brokerkit.Topi
 	return p, tp, err
 }
 
+// partitionFor is partition for a client that must be allowed to do something to the topic.
+// One that is not cannot tell whether a topic of some name exists.
+func (s *Server) partitionFor(ctx context.Context, from caller, op brokerkit.Operation, ref partitionRef) (*replica.Partition, brokerkit.TopicPartition, error) {
+	p, tp, err := s.partition(ref)
+	if tp.Topic != "" || !ref.byID {
+		if denied := s.require(ctx, from, op, topicResource(tp.Topic)); denied != nil {
+			return nil, tp, denied
+		}
+	}
+	return p, tp, err
+}
+
 func (s *Server) partitionNamed(topic string, partition int32) (*replica.Partition, error) {
 	p, _, err := s.partition(partitionRef{topic: topic, partition: partition})
 	return p, err
@@ -60,6 +73,7 @@ func (s *Server) partitionNamed(topic string, partition int32) (*replica.Partiti
 
 // A redirection collects the brokers that a response sends its client to.
 type redirection struct {
+	from    caller
 	brokers []kmsg.MetadataResponseBroker
 }
 
@@ -67,13 +81,13 @@ type redirection struct {
 func (r *redirection) leaderOf(md *controller.Metadata, ref partitionRef) (id, epoch int32) {
 	tp, err := ref.resolve(md)
 	state, exists := md.Partition(tp)
-	leader, live := md.Broker(state.Leader)
+	leader, live := r.from.endpointOf(md, state.Leader)
 	if err != nil || !exists || !live {
 		return -1, -1
 	}
-	id = int32(leader.ID)
+	id = leader.NodeID
 	if !slices.ContainsFunc(r.brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == id }) {
-		r.brokers = append(r.brokers, endpoint(leader))
+		r.brokers = append(r.brokers, leader)
 	}
 	return id, state.LeaderEpoch
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/log/record"
@@ -30,7 +31,7 @@ type produceWait struct {
 }
 
 // produce appends the batches of req, and keeps none of its memory.
-func (s *Server) produce(req *kmsg.ProduceRequest) *production {
+func (s *Server) produce(ctx context.Context, from caller, req *kmsg.ProduceRequest) *production {
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	p := &production{response: resp, silent: req.Acks == 0}
 	if req.Acks == -1 {
@@ -53,7 +54,7 @@ func (s *Server) produce(req *kmsg.ProduceRequest) *production {
 			result.Partition = part.Partition
 			if transactional {
 				s.failProduce(result, errNoTransactions)
-			} else if pending, ok := s.appendBatch(req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records, result); ok {
+			} else if pending, ok := s.appendBatch(ctx, from, req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records, result); ok {
 				p.waits = append(p.waits, produceWait{pending, result})
 			}
 		}
@@ -96,8 +97,8 @@ func isTransactional(req *kmsg.ProduceRequest) bool {
 }
 
 // appendBatch fills in the result, and reports whether the batch is in the log.
-func (s *Server) appendBatch(req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
-	partition, tp, err := s.partition(ref)
+func (s *Server) appendBatch(ctx context.Context, from caller, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
+	partition, tp, err := s.partitionFor(ctx, from, brokerkit.OpWrite, ref)
 	if err == nil {
 		err = s.checkProduce(req, tp.Topic, batch)
 	}
@@ -118,6 +119,10 @@ func (s *Server) appendBatch(req *kmsg.ProduceRequest, ref partitionRef, batch [
 			result.LogStartOffset = partition.Status().Start
 		}
 		return pending, false
+	}
+	if !pending.Duplicate {
+		s.counters.producedBytes.Add(int64(len(batch)))
+		s.counters.producedRecords.Add(pending.Last - pending.First + 1)
 	}
 	result.BaseOffset, result.LogStartOffset, result.LogAppendTime = pending.First, pending.StartOffset, unixMillis(pending.AppendTime)
 	return pending, true
@@ -196,7 +201,7 @@ func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
 		return p.firstFailure()
 	}
 	if p.response.Version >= 10 {
-		s.redirectProducer(p.response)
+		s.redirectProducer(c.caller, p.response)
 	}
 	return out.add(c.correlationID, p.response)
 }
@@ -215,8 +220,8 @@ func (p *production) firstFailure() error {
 }
 
 // redirectProducer names the leader of each partition that we do not lead (KIP-951).
-func (s *Server) redirectProducer(resp *kmsg.ProduceResponse) {
-	var to redirection
+func (s *Server) redirectProducer(from caller, resp *kmsg.ProduceResponse) {
+	to := redirection{from: from}
 	for _, t := range resp.Topics {
 		for i := range t.Partitions {
 			if result := &t.Partitions[i]; result.ErrorCode == kerr.NotLeaderForPartition.Code {

@@ -18,13 +18,14 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
-// Config names the parts that a server speaks for. Every field but the last is required.
+// Config names the parts that a server speaks for. The fields up to Logger are required.
 type Config struct {
 	ID  brokerkit.BrokerID
 	Dir string // absolute
@@ -35,7 +36,14 @@ type Config struct {
 	Groups   *wiring.Groups
 	Logger   *slog.Logger
 
-	Intercept func(context.Context, Request) Verdict
+	Intercept  func(context.Context, Request) Verdict
+	Authorizer auth.Authorizer
+	// Clustered is set if other brokers may call. Peers, unless empty, holds the
+	// principals that they must have, which may do everything.
+	Clustered bool
+	Peers     []string
+	// AdvertisedListeners describes the listeners as Kafka's setting would.
+	AdvertisedListeners string
 }
 
 // Server answers requests on the connections that it is given.
@@ -44,8 +52,8 @@ type Server struct {
 	limits   settings.Broker
 	apis     map[int16]api
 	sessions fetchSessions
-
-	sendfileBytes, copiedBytes atomic.Int64
+	acls     atomic.Pointer[aclIndex]
+	counters counters
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -65,13 +73,13 @@ func New(cfg Config) *Server {
 
 // Serve accepts connections until l is closed. Any other failure to accept, such
 // as running out of descriptors, is waited out.
-func (s *Server) Serve(l net.Listener) {
+func (s *Server) Serve(l net.Listener, as Listener) {
 	const firstPause, longestPause = 5 * time.Millisecond, time.Second
 	for pause := firstPause; ; {
 		nc, err := l.Accept()
 		if err == nil {
 			pause = firstPause
-			if err := s.Adopt(nc); errors.Is(err, errTooManyConnections) {
+			if err := s.Adopt(nc, as); errors.Is(err, errTooManyConnections) {
 				s.Logger.Warn("refused a connection", "from", nc.RemoteAddr(), "error", err)
 			}
 			continue
@@ -92,7 +100,7 @@ func (s *Server) Serve(l net.Listener) {
 var errTooManyConnections = errors.New("max.connections are already open")
 
 // Adopt serves nc in the background. If it cannot, it closes nc and says why.
-func (s *Server) Adopt(nc net.Conn) error {
+func (s *Server) Adopt(nc net.Conn, from Listener) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -103,7 +111,7 @@ func (s *Server) Adopt(nc net.Conn) error {
 		_ = nc.Close()
 		return errTooManyConnections
 	}
-	c := newConn(s, nc)
+	c := newConn(s, nc, from)
 	s.conns[c] = struct{}{}
 	s.running.Go(func() {
 		c.serve()
@@ -123,10 +131,4 @@ func (s *Server) Close() {
 	}
 	s.mu.Unlock()
 	s.running.Wait()
-}
-
-// Sent returns how many bytes of records have left by sendfile, and how many
-// were copied through memory instead.
-func (s *Server) Sent() (sendfile, copied int64) {
-	return s.sendfileBytes.Load(), s.copiedBytes.Load()
 }

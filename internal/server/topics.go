@@ -48,7 +48,7 @@ func (b *submission[Item]) topicOutcomes(results []controller.TopicResult, err e
 	return all
 }
 
-func (s *Server) createTopics(ctx context.Context, _ caller, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
+func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	var specs submission[controller.TopicSpec]
@@ -70,6 +70,11 @@ func (s *Server) createTopics(ctx context.Context, _ caller, req *kmsg.CreateTop
 			t.TopicID, t.NumPartitions, t.ReplicationFactor = r.ID, r.Partitions, int16(r.ReplicationFactor)
 			if req.ValidateOnly {
 				t.TopicID = brokerkit.NewTopicID() // as Kafka does, though no topic will have it
+			}
+			if !s.allows(ctx, from, brokerkit.OpDescribeConfigs, topicResource(t.Topic)) {
+				t.ConfigErrorCode, t.NumPartitions, t.ReplicationFactor = kerr.TopicAuthorizationFailed.Code, -1, -1
+				resp.Topics = append(resp.Topics, t)
+				continue
 			}
 			spec, _ := topicSpec(req.Topics[i])
 			for _, c := range topicConfigs(spec.Settings, layers) {

@@ -8,7 +8,7 @@ import (
 )
 
 // OS returns the host's file system. Its files implement [syscall.Conn], so
-// they can be sent with sendfile.
+// they can be sent with sendfile. What it creates is private to its owner.
 func OS() FS { return osFS{} }
 
 // OSFile returns the operating system's file behind f, or nil if f was not
@@ -35,7 +35,7 @@ func (osFS) Open(name string, flag int) (File, error) {
 }
 
 func (osFS) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
-func (osFS) Mkdir(name string) error               { return os.Mkdir(name, 0o777) }
+func (osFS) Mkdir(name string) error               { return os.Mkdir(name, 0o700) }
 func (osFS) Rename(from, to string) error          { return os.Rename(from, to) }
 func (osFS) Remove(name string) error              { return os.Remove(name) }
 func (osFS) SyncDir(dir string) error              { return syncDir(dir) }

@@ -10,7 +10,7 @@ import (
 )
 
 func openFile(name string, flag int) (*os.File, error) {
-	return os.OpenFile(name, flag, 0o666)
+	return os.OpenFile(name, flag, 0o600)
 }
 
 func syncDir(dir string) error {

@@ -31,6 +31,10 @@ func eachStore(t *testing.T, test func(t *testing.T, store string)) {
 	backend.Each(t, func(t *testing.T, kind *backend.Kind) {
 		test(t, kind.URL(backend.NewRoot(), kind.Shared(t).Addr))
 	})
+	t.Run("raft", func(t *testing.T) {
+		t.Parallel()
+		test(t, backend.RaftURL(t, 3))
+	})
 }
 
 func start(t *testing.T, store string, brokers int) *cluster {

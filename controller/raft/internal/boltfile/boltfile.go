@@ -30,7 +30,7 @@ func Ensure(path string, fill func(path string) error) error {
 		return err
 	}
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	fresh, err := os.CreateTemp(dir, filepath.Base(path)+".new")

@@ -1,0 +1,59 @@
+package auth
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// ACLs is the [Authorizer] that applies the cluster's rules as Kafka does: an action
+// needs a rule that allows it, and none that denies it. The rules are managed with
+// Kafka's ACL API, or with a controller.Node.
+type ACLs struct {
+	// SuperUsers are principals that may do everything.
+	SuperUsers []string
+	// AllowIfNone opens to everyone each resource that no rule covers.
+	AllowIfNone bool
+}
+
+// implied lists what being allowed something else also allows.
+var implied = map[brokerkit.Operation][]brokerkit.Operation{
+	brokerkit.OpDescribe:        {brokerkit.OpRead, brokerkit.OpWrite, brokerkit.OpDelete, brokerkit.OpAlter},
+	brokerkit.OpDescribeConfigs: {brokerkit.OpAlterConfigs},
+}
+
+// Allows implements [Authorizer].
+func (a ACLs) Allows(_ context.Context, action Action) bool {
+	if slices.Contains(a.SuperUsers, action.Principal) {
+		return true
+	}
+	allowed := a.AllowIfNone && len(action.ACLs) == 0
+	for _, rule := range action.ACLs {
+		names := rule.Operation == action.Operation || rule.Operation == brokerkit.OpAll
+		switch {
+		case !concerns(rule, action):
+		case rule.Deny && names:
+			return false
+		case !rule.Deny && (names || slices.Contains(implied[action.Operation], rule.Operation)):
+			allowed = true
+		}
+	}
+	return allowed
+}
+
+func concerns(rule brokerkit.ACL, action Action) bool {
+	return (rule.Principal == action.Principal || rule.Principal == "User:*") && (rule.Host == "*" || sameHost(rule.Host, action.Host))
+}
+
+// sameHost allows for the many ways to write an IPv6 address.
+func sameHost(a, b string) bool {
+	if a == b || !strings.Contains(a, ":") {
+		return a == b
+	}
+	first, err := netip.ParseAddr(a)
+	second, _ := netip.ParseAddr(b)
+	return err == nil && first.Unmap() == second.Unmap()
+}

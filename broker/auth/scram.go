@@ -1,0 +1,92 @@
+package auth
+
+import (
+	"crypto/hmac"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"hash"
+	"strings"
+
+	"github.com/xdg-go/scram"
+)
+
+// scramExchange is the server's side of RFC 5802.
+type scramExchange struct {
+	hash         scram.HashGeneratorFcn
+	conversation *scram.ServerConversation
+	// These are set by the first step.
+	name                     string
+	credentials              scram.StoredCredentials
+	clientFirst, serverFirst string
+}
+
+func beginSCRAM(h scram.HashGeneratorFcn, lookup func(name string) scram.StoredCredentials, refusal func(name string) error) (Exchange, error) {
+	e := &scramExchange{hash: h}
+	server, err := h.NewServer(func(name string) (scram.StoredCredentials, error) {
+		e.name, e.credentials = name, lookup(name)
+		return e.credentials, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.conversation = server.NewConversation()
+	return func(message []byte) (Step, error) {
+		if e.serverFirst == "" {
+			return e.first(string(message))
+		}
+		reply, proved := e.final(string(message))
+		if !proved {
+			return Step{}, refusal(e.name)
+		}
+		return Step{Reply: []byte(reply), Principal: "User:" + e.name}, nil
+	}, nil
+}
+
+func (e *scramExchange) first(message string) (Step, error) {
+	reply, err := e.conversation.Step(message)
+	if err != nil {
+		return Step{}, errors.New("the first message is not SCRAM's") // err may quote it
+	}
+	if other := e.conversation.AuthzID(); other != "" && other != e.name {
+		return Step{}, errImpersonation
+	}
+	e.clientFirst, e.serverFirst = message, reply
+	return Step{Reply: []byte(reply)}, nil
+}
+
+func (e *scramExchange) final(message string) (reply string, proved bool) {
+	unproven, proofText, _ := strings.Cut(message, ",p=")
+	if attribute(unproven, "r") != attribute(e.clientFirst, "r")+attribute(e.serverFirst, "r") {
+		reply, err := e.conversation.Step(message)
+		return reply, err == nil && e.conversation.Valid()
+	}
+	// librdkafka before 2.6.1 repeats its own nonce before the combined one, which the
+	// library refuses. The proof covers what was really sent, and is checked here.
+	bare := strings.SplitN(e.clientFirst, ",", 3)[2]
+	transcript := bare + "," + e.serverFirst + "," + unproven
+	key, err := base64.StdEncoding.DecodeString(proofText)
+	signature := mac(e.hash, e.credentials.StoredKey, transcript)
+	if err != nil || len(key) != len(signature) {
+		return "", false
+	}
+	subtle.XORBytes(key, key, signature)
+	digest := e.hash()
+	digest.Write(key)
+	return "v=" + base64.StdEncoding.EncodeToString(mac(e.hash, e.credentials.ServerKey, transcript)), hmac.Equal(digest.Sum(nil), e.credentials.StoredKey)
+}
+
+func attribute(message, name string) string {
+	for field := range strings.SplitSeq(message, ",") {
+		if value, ok := strings.CutPrefix(field, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+func mac(h func() hash.Hash, key []byte, text string) []byte {
+	m := hmac.New(h, key)
+	m.Write([]byte(text))
+	return m.Sum(nil)
+}

@@ -1,0 +1,117 @@
+package auth
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/xdg-go/scram"
+)
+
+// scramIterations is Kafka's default. Clients repeat the work for each connection.
+const scramIterations = 4096
+
+var scramHashes = map[string]scram.HashGeneratorFcn{MechanismScramSHA256: scram.SHA256, MechanismScramSHA512: scram.SHA512}
+
+// users keeps no password, only what is derived from them.
+type users struct {
+	mechanisms []string
+	secret     []byte
+	digests    map[string][]byte
+	// stored is by mechanism, then by user.
+	stored map[string]map[string]scram.StoredCredentials
+}
+
+// Users returns an [Authenticator] for passwords by user name. It offers the given
+// mechanisms, or with none both kinds of SCRAM. A user's principal is User:NAME.
+func Users(passwords map[string]string, mechanisms ...string) (Authenticator, error) {
+	if len(mechanisms) == 0 {
+		mechanisms = []string{MechanismScramSHA256, MechanismScramSHA512}
+	}
+	u := &users{
+		mechanisms: slices.Clone(mechanisms), secret: []byte(rand.Text()),
+		digests: map[string][]byte{}, stored: map[string]map[string]scram.StoredCredentials{},
+	}
+	for _, mechanism := range mechanisms {
+		if scramHashes[mechanism] != nil {
+			u.stored[mechanism] = map[string]scram.StoredCredentials{}
+		} else if mechanism != MechanismPlain {
+			return nil, fmt.Errorf("auth: the mechanism %q is not %s, %s or %s", mechanism, MechanismPlain, MechanismScramSHA256, MechanismScramSHA512)
+		}
+	}
+	for name, password := range passwords {
+		if err := u.add(name, password); err != nil {
+			return nil, fmt.Errorf("auth: user %q: %w", name, err)
+		}
+	}
+	return u, nil
+}
+
+func (u *users) add(name, password string) error {
+	if name == "" || password == "" {
+		return errors.New("neither a name nor a password may be empty")
+	}
+	u.digests[name] = u.digest("password", password)
+	for mechanism, stored := range u.stored {
+		// Kafka's clients hash the password as it is, without SASLprep.
+		client, err := scramHashes[mechanism].NewClientUnprepped(name, password, "")
+		if err == nil {
+			stored[name], err = client.GetStoredCredentialsWithError(u.keyFactors(mechanism, name))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *users) digest(purpose, text string) []byte {
+	return mac(sha256.New, u.secret, purpose+"\x00"+text)
+}
+
+// keyFactors exist for every name, so that an exchange does not show who is a user.
+func (u *users) keyFactors(mechanism, name string) scram.KeyFactors {
+	return scram.KeyFactors{Salt: string(u.digest(mechanism, name)), Iters: scramIterations}
+}
+
+// Format keeps the derived keys out of logs.
+func (u *users) Format(f fmt.State, _ rune) {
+	fmt.Fprintf(f, "%d users of %v", len(u.digests), u.mechanisms)
+}
+
+func (u *users) Mechanisms() []string { return slices.Clone(u.mechanisms) }
+
+func (u *users) Begin(ctx context.Context, login Login) (Exchange, error) {
+	if login.Mechanism == MechanismPlain {
+		return Plain(u.checkPlain).Begin(ctx, login)
+	}
+	stored, offered := u.stored[login.Mechanism]
+	if !offered {
+		return nil, fmt.Errorf("the mechanism %q is not offered", login.Mechanism)
+	}
+	return beginSCRAM(scramHashes[login.Mechanism], func(name string) scram.StoredCredentials {
+		if credentials, ok := stored[name]; ok {
+			return credentials
+		}
+		return scram.StoredCredentials{KeyFactors: u.keyFactors(login.Mechanism, name), StoredKey: u.secret, ServerKey: u.secret}
+	}, u.refusal)
+}
+
+func (u *users) checkPlain(_ context.Context, c Credentials) error {
+	if !hmac.Equal(u.digest("password", c.Password), u.digests[c.Username]) {
+		return u.refusal(c.Username)
+	}
+	return nil
+}
+
+// refusal names only a user that exists: any other name may be a mistyped password.
+func (u *users) refusal(name string) error {
+	if u.digests[name] == nil {
+		return errors.New("there is no such user")
+	}
+	return fmt.Errorf("the password of %q is wrong", name)
+}

@@ -1,0 +1,192 @@
+package broker
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/internal/server"
+)
+
+// Security guards one listener. The zero value admits anyone, in clear text.
+type Security struct {
+	// TLS, unless nil, encrypts connections. For mutual TLS, set its ClientCAs and a
+	// ClientAuth that verifies. Fetches are then copied, where they would use sendfile.
+	TLS *tls.Config
+	// Authenticator, unless nil, makes clients log in with SASL.
+	Authenticator auth.Authenticator
+}
+
+func (s Security) authenticates() bool {
+	return s.Authenticator != nil || s.TLS != nil && s.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
+// A Listener is a further way in for clients. They are told of the other brokers'
+// listeners of the same name.
+type Listener struct {
+	Name string
+	// Listen and Advertise are as in [Config].
+	Listen, Advertise string
+	Security          Security
+}
+
+// Identity is how the brokers of a cluster know each other.
+type Identity struct {
+	// TLS and SASL, unless nil, are how this broker logs in at the others' main listeners.
+	TLS  *tls.Config
+	SASL sasl.Mechanism
+	// Principals holds those that the brokers log in as. Only they can replicate and
+	// control the cluster, and they may do everything else. It is required once there is
+	// any authentication or an authorizer. If the main listener is on a network that only
+	// brokers reach, and has neither, say so by listing [auth.Anonymous].
+	Principals []string
+}
+
+// checkSecurity refuses a configuration that could not work, or would leave a way round itself.
+func (cfg *Config) checkSecurity() error {
+	secured, names := cfg.Authorizer != nil, map[string]bool{}
+	for i, l := range cfg.listeners() {
+		switch t := l.Security.TLS; {
+		case i > 0 && (l.Name == "" || l.Listen == "" || names[l.Name]):
+			return fmt.Errorf("each further listener needs an address and a name of its own, and %q lacks one", l.Name)
+		case t != nil && len(t.Certificates) == 0 && t.GetCertificate == nil && t.GetConfigForClient == nil:
+			return errors.New("a listener has TLS, but no certificate")
+		case t != nil && t.ClientAuth >= tls.VerifyClientCertIfGiven && t.ClientCAs == nil && t.GetConfigForClient == nil:
+			return errors.New("a listener verifies clients' certificates, but has no ClientCAs, so any public certificate would do")
+		}
+		names[l.Name], secured = true, secured || l.Security.authenticates()
+	}
+	switch id := cfg.Identity; {
+	case cfg.Store == nil:
+	case secured && len(id.Principals) == 0:
+		return errors.New("a cluster with authentication or an authorizer needs the principals of its own brokers, or any client could act as one")
+	case (cfg.Security.TLS == nil) != (id.TLS == nil), (cfg.Security.Authenticator == nil) != (id.SASL == nil):
+		return errors.New("the brokers' identity must use TLS and SASL exactly where the main listener does")
+	}
+	return nil
+}
+
+// listeners returns the main listener, which has no name, and then the others.
+func (cfg *Config) listeners() []Listener {
+	return append([]Listener{{Listen: cfg.Listen, Advertise: cfg.Advertise, Security: cfg.Security}}, cfg.OtherListeners...)
+}
+
+// port is a listener that is open, unless it is the main one of a broker without any.
+type port struct {
+	Listener
+	open net.Listener
+}
+
+// openPorts listens, and fills in the addresses to advertise.
+func (b *Broker) openPorts(ctx context.Context) (ports []port, err error) {
+	for i, l := range b.cfg.listeners() {
+		p := port{Listener: l}
+		if i == 0 {
+			p.open = b.cfg.Listener
+		}
+		if l.Listen != "" {
+			if p.open, err = listen(ctx, l.Listen); err != nil {
+				return nil, err
+			}
+			b.onClose(func() { _ = p.open.Close() })
+		}
+		if p.Advertise, err = advertised(l.Advertise, p.open); err != nil {
+			return nil, err
+		}
+		if p.open != nil && !l.Security.authenticates() {
+			if at, ok := p.open.Addr().(*net.TCPAddr); ok && !at.IP.IsLoopback() {
+				b.cfg.Logger.Warn("a listener is open to the network without authentication", "addr", at)
+			}
+		}
+		ports = append(ports, p)
+	}
+	return ports, nil
+}
+
+func (b *Broker) serve(p port) {
+	if p.open != nil {
+		as := server.Listener{Name: p.Name, TLS: p.Security.TLS, Authenticator: p.Security.Authenticator}
+		b.running.Go(func() { b.server.Serve(p.open, as) })
+	}
+}
+
+// describePorts returns what Kafka's advertised.listeners would be.
+func describePorts(ports []port) string {
+	var all []string
+	for _, p := range ports {
+		name := p.Name
+		if name == "" {
+			if name = "PLAINTEXT"; p.Security.TLS != nil {
+				name = "SSL"
+			}
+			if p.Security.Authenticator != nil {
+				name = "SASL_" + name
+			}
+		}
+		all = append(all, name+"://"+p.Advertise)
+	}
+	return strings.Join(all, ",")
+}
+
+// dialPeer connects to another broker, and logs in as the cluster.
+func (b *Broker) dialPeer(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := b.cfg.Dial(ctx, network, addr)
+	if id := b.cfg.Identity; err == nil && (id.TLS != nil || id.SASL != nil) {
+		return server.Login(ctx, conn, addr, id.TLS, id.SASL)
+	}
+	return conn, err
+}
+
+func listen(ctx context.Context, addr string) (net.Listener, error) {
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return nil, fmt.Errorf("the address to listen on must be HOST:PORT: %w", err)
+	}
+	if host == "" {
+		host = "127.0.0.1"
+	}
+	return new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port))
+}
+
+// unlistedAddr is the address of a broker that has no port. It resolves nowhere.
+const unlistedAddr = "brokerkit.invalid:9092"
+
+// advertised returns the address to give out for l, which may be nil.
+func advertised(asked string, l net.Listener) (string, error) {
+	actual := unlistedAddr
+	if l != nil {
+		actual = l.Addr().String()
+	}
+	host, port, err := net.SplitHostPort(actual)
+	if asked == "" {
+		if err != nil {
+			return "", fmt.Errorf("the listener's address is not HOST:PORT, so set Advertise: %w", err)
+		}
+		if isEveryInterface(host) {
+			host, err = os.Hostname()
+		}
+		return net.JoinHostPort(host, port), err
+	}
+
+	host, askedPort, err := net.SplitHostPort(asked)
+	if err != nil {
+		return "", fmt.Errorf("the address to advertise must be HOST:PORT: %w", err)
+	}
+	if askedPort != "0" {
+		port = askedPort
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || isEveryInterface(host) {
+		return "", fmt.Errorf("no client could connect to the advertised address %q", asked)
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func isEveryInterface(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }

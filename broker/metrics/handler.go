@@ -1,0 +1,43 @@
+package metrics
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/brokerkit/brokerkit/broker"
+)
+
+// maxScrapes bounds the scrapes in progress, each of which asks other brokers.
+const maxScrapes = 4
+
+// Handler serves three paths, to anyone who can reach it:
+//
+//   - /metrics has the broker's metrics, and those of the Go runtime and the process.
+//   - /healthz answers 200 until the broker has stopped, and then 503.
+//   - /readyz answers 200 while the broker is in its cluster and not shutting down.
+func Handler(b *broker.Broker) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(NewCollector(b), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		select {
+		case <-b.Done():
+			http.Error(w, "stopped", http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintln(w, "ok")
+		}
+	})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if b.Stats().Ready {
+			fmt.Fprintln(w, "ok")
+		} else {
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+		}
+	})
+	return mux
+}

@@ -1,0 +1,136 @@
+// Package metrics shows a broker to Prometheus and to health checks. It is a package of
+// its own so that a program without it links no Prometheus code.
+package metrics
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker"
+)
+
+// lagTimeout bounds the part of a scrape that asks other brokers.
+const lagTimeout = 3 * time.Second
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("brokerkit_"+name, help, labels, nil)
+}
+
+// number is a metric with no labels.
+type number struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+	of   func(*broker.Stats) int64
+}
+
+func counter(name, help string, of func(*broker.Stats) int64) number {
+	return number{describe(name+"_total", help), prometheus.CounterValue, of}
+}
+
+func gauge(name, help string, of func(*broker.Stats) int) number {
+	return number{describe(name, help), prometheus.GaugeValue, func(s *broker.Stats) int64 { return int64(of(s)) }}
+}
+
+func one(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+var numbers = []number{
+	counter("produced_bytes", "Bytes of batches that clients have appended.", func(s *broker.Stats) int64 { return s.ProducedBytes }),
+	counter("produced_records", "Records that clients have appended.", func(s *broker.Stats) int64 { return s.ProducedRecords }),
+	counter("fetched_bytes", "Bytes of batches sent to consumers.", func(s *broker.Stats) int64 { return s.FetchedBytes }),
+	counter("fetched_records", "Offsets sent to consumers.", func(s *broker.Stats) int64 { return s.FetchedRecords }),
+	counter("sendfile_bytes", "Bytes of batches sent to consumers and followers by sendfile.", func(s *broker.Stats) int64 { return s.SendfileBytes }),
+	counter("copied_bytes", "Bytes of batches sent to consumers and followers through a buffer.", func(s *broker.Stats) int64 { return s.CopiedBytes }),
+	counter("isr_shrinks", "Replicas that have left an ISR that this broker leads.", func(s *broker.Stats) int64 { return s.ISRShrinks }),
+	counter("isr_expansions", "Replicas that have joined an ISR that this broker leads.", func(s *broker.Stats) int64 { return s.ISRExpansions }),
+	counter("failed_logins", "SASL exchanges that were refused.", func(s *broker.Stats) int64 { return s.FailedLogins }),
+	counter("denials", "Refusals by the authorizer.", func(s *broker.Stats) int64 { return s.Denials }),
+	gauge("connections", "Open connections.", func(s *broker.Stats) int { return s.Connections }),
+	gauge("ready", "Whether the broker has joined its cluster.", func(s *broker.Stats) int { return one(s.Ready) }),
+	gauge("controller", "Whether this broker is the controller.", func(s *broker.Stats) int { return one(s.IsController) }),
+	gauge("controller_epoch", "The latest controller epoch known here.", func(s *broker.Stats) int { return int(s.ControllerEpoch) }),
+	gauge("brokers", "Live brokers in the cluster.", func(s *broker.Stats) int { return s.Brokers }),
+	gauge("offline_partitions", "Partitions of the cluster that have no leader.", func(s *broker.Stats) int { return s.OfflinePartitions }),
+	gauge("replicas", "Replicas on this broker.", func(s *broker.Stats) int { return len(s.Replicas) }),
+	gauge("leader_partitions", "Partitions that this broker leads.", func(s *broker.Stats) int { return s.Leading }),
+	gauge("under_replicated_partitions", "Partitions led here that have a replica out of sync.", func(s *broker.Stats) int { return s.UnderReplicated }),
+	gauge("failed_replicas", "Replicas here whose log is damaged or whose disk has failed.", func(s *broker.Stats) int { return s.Failed }),
+}
+
+var (
+	requestSeconds = describe("request_seconds", "Time from reading a request to having its answer, waits included.", "api")
+	syncSeconds    = describe("sync_seconds", "Time that each sync of records took.")
+	topicBytes     = describe("topic_bytes", "Size of a topic's replicas on this broker.", "topic")
+	groupLag       = describe("group_lag", "Offsets from a group's commit to the high watermark, for the groups coordinated here.", "group", "topic", "partition")
+	lagKnown       = describe("group_lag_known", "Whether this scrape could find the groups' lag.")
+)
+
+type collector struct{ broker *broker.Broker }
+
+// NewCollector returns a collector of one broker's metrics. To register several brokers in
+// one registry, give each a label with prometheus.WrapRegistererWith.
+func NewCollector(b *broker.Broker) prometheus.Collector { return collector{b} }
+
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	for _, n := range numbers {
+		out <- n.desc
+	}
+	for _, desc := range []*prometheus.Desc{requestSeconds, syncSeconds, topicBytes, groupLag, lagKnown} {
+		out <- desc
+	}
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s := c.broker.Stats()
+	for _, n := range numbers {
+		out <- prometheus.MustNewConstMetric(n.desc, n.kind, float64(n.of(&s)))
+	}
+	out <- histogram(syncSeconds, s.Syncs)
+	for api, took := range s.Requests {
+		out <- histogram(requestSeconds, took, api)
+	}
+	sizes := map[string]int64{}
+	for _, r := range s.Replicas {
+		sizes[r.Topic] += r.Size
+	}
+	for topic, size := range sizes {
+		out <- prometheus.MustNewConstMetric(topicBytes, prometheus.GaugeValue, float64(size), topic)
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), lagTimeout)
+	defer cancel()
+	lags, err := c.broker.Lag(ctx)
+	out <- prometheus.MustNewConstMetric(lagKnown, prometheus.GaugeValue, float64(one(err == nil)))
+	for _, l := range lags {
+		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, float64(max(l.End-l.Committed, 0)),
+			label(l.Group), l.Topic, strconv.Itoa(int(l.Partition)))
+	}
+}
+
+func histogram(desc *prometheus.Desc, l brokerkit.Latencies, labels ...string) prometheus.Metric {
+	buckets := make(map[float64]uint64, len(l.Buckets))
+	for _, b := range l.Buckets {
+		buckets[b.UpTo.Seconds()] = uint64(b.Count)
+	}
+	return prometheus.MustNewConstHistogram(desc, uint64(l.Count), l.Total.Seconds(), buckets, labels...)
+}
+
+// label quotes a name that is not printable text. One that begins with a quote is quoted
+// too, so that no two names get the same label.
+func label(name string) string {
+	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(name)
+	}
+	return name
+}

@@ -1,0 +1,95 @@
+package metrics_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/broker/metrics"
+)
+
+func get(b *broker.Broker, path string) (status int, body string) {
+	w := httptest.NewRecorder()
+	metrics.Handler(b).ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+	return w.Code, w.Body.String()
+}
+
+func requireMetrics(t *testing.T, b *broker.Broker, lines ...string) {
+	t.Helper()
+	status, body := get(b, "/metrics")
+	require.Equal(t, http.StatusOK, status, body)
+	for _, line := range lines {
+		require.Contains(t, body, "\nbrokerkit_"+line+"\n")
+	}
+}
+
+func TestMetricsFollowACluster(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := brokertest.Start(t, brokertest.Config{Brokers: 3, InMemory: true, Settings: map[string]string{"offsets.topic.num.partitions": "1"}})
+		c.MoveController(1)
+		c.CreateTopic(broker.Topic{Name: "t", Assignment: [][]brokerkit.BrokerID{{1, 2, 3}}})
+		c.CreateTopic(broker.Topic{Name: "alone", Assignment: [][]brokerkit.BrokerID{{3}}})
+		c.Seed("t", make([]broker.Record, 5)...)
+		c.Read("t")
+		b := c.Broker(1)
+		size := b.Stats().Replicas[0].Size
+		requireMetrics(t, b,
+			"produced_records_total 5", "fetched_records_total 5", fmt.Sprint("produced_bytes_total ", size), fmt.Sprint("fetched_bytes_total ", size),
+			fmt.Sprint("copied_bytes_total ", 3*size), "sendfile_bytes_total 0", fmt.Sprint(`topic_bytes{topic="t"} `, size),
+			`request_seconds_count{api="Produce"} 1`, "sync_seconds_count 1", "controller 1", "brokers 3", "under_replicated_partitions 0")
+		requireMetrics(t, c.Broker(2), "controller 0", "leader_partitions 0", "replicas 1")
+
+		c.Crash(3)
+		c.WaitISR("t", 0, 1, 2)
+		requireMetrics(t, b, "under_replicated_partitions 1", "offline_partitions 1", "isr_shrinks_total 1", "brokers 2")
+		c.Restart(3)
+		c.WaitISR("t", 0)
+		requireMetrics(t, b, "under_replicated_partitions 0", "offline_partitions 0", "isr_expansions_total 1")
+
+		for _, group := range []string{"g", "evil\n\x1b[2J\xff"} {
+			require.NoError(t, kadm.NewClient(c.Client()).CommitAllOffsets(t.Context(), group, kadm.OffsetsList{{Topic: "t", At: 2}}.Offsets()))
+		}
+		c.MoveLeader("__consumer_offsets", 0, 2)
+		requireMetrics(t, c.Broker(2), "group_lag_known 1", `group_lag{group="g",partition="0",topic="t"} 3`,
+			`group_lag{group="\"evil\\n\\x1b[2J\\xff\"",partition="0",topic="t"} 3`)
+		problems, err := testutil.CollectAndLint(metrics.NewCollector(c.Broker(2)))
+		require.NoError(t, err)
+		require.Empty(t, problems)
+	})
+}
+
+func TestHealthAndReadiness(t *testing.T) {
+	b, err := broker.Start(t.Context(), broker.Config{Dir: t.TempDir()})
+	require.NoError(t, err)
+	for _, want := range []int{http.StatusOK, http.StatusServiceUnavailable} {
+		for _, path := range []string{"/healthz", "/readyz"} {
+			status, _ := get(b, path)
+			require.Equal(t, want, status, path)
+		}
+		require.NoError(t, b.Close())
+	}
+	requireMetrics(t, b, "ready 0")
+}
+
+func ExampleNewCollector() {
+	c, err := brokertest.Launch(brokertest.Config{})
+	if err != nil {
+		panic(err)
+	}
+	defer c.Close()
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector(c.Broker(1)))
+	fmt.Println(testutil.GatherAndCount(registry, "brokerkit_under_replicated_partitions"))
+	// Output: 1 <nil>
+}

@@ -1,0 +1,205 @@
+package server
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/internal/items"
+)
+
+var theCluster = brokerkit.Resource{Kind: brokerkit.ClusterResource, Name: brokerkit.ClusterName}
+
+func topicResource(name string) brokerkit.Resource {
+	return brokerkit.Resource{Kind: brokerkit.TopicResource, Name: name}
+}
+
+func groupResource(name string) brokerkit.Resource {
+	return brokerkit.Resource{Kind: brokerkit.GroupResource, Name: name}
+}
+
+func (s *Server) unrestricted(from caller) bool { return s.Authorizer == nil || from.trusted }
+
+// allows asks the authorizer. Use it to filter; for what a client has named, use require.
+func (s *Server) allows(ctx context.Context, from caller, op brokerkit.Operation, r brokerkit.Resource) bool {
+	return s.unrestricted(from) || s.Authorizer.Allows(ctx, auth.Action{
+		Principal: from.principal, Host: from.host, Operation: op, Resource: r, ACLs: s.aclIndex().covering(r),
+	})
+}
+
+var denials = map[brokerkit.ResourceKind]*kerr.Error{
+	brokerkit.TopicResource:   kerr.TopicAuthorizationFailed,
+	brokerkit.GroupResource:   kerr.GroupAuthorizationFailed,
+	brokerkit.ClusterResource: kerr.ClusterAuthorizationFailed,
+}
+
+// require returns Kafka's error unless the client is allowed. The error does not name
+// the resource, which the client may know only by an id.
+func (s *Server) require(ctx context.Context, from caller, op brokerkit.Operation, r brokerkit.Resource) error {
+	if s.allows(ctx, from, op, r) {
+		return nil
+	}
+	s.counters.denials.Add(1)
+	s.Logger.Info("denied", "principal", from.principal, "from", from.host, "operation", op, "kind", r.Kind, "name", r.Name)
+	return refuse(denials[r.Kind], "%s may not %s this %s", from.principal, op, r.Kind)
+}
+
+// A need is what a client must be allowed for one item of a request. An API's is nil
+// only if its handler checks for itself, or anyone may use it.
+type need func(s *Server, ctx context.Context, from caller, item items.Item) error
+
+func onTopic(op brokerkit.Operation) need {
+	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
+		if item.TopicID != (brokerkit.TopicID{}) {
+			t, ok := s.Node.Metadata().TopicByID(item.TopicID)
+			if !ok { // and it must not be served if it appears meanwhile
+				return refuse(kerr.UnknownTopicID, "no topic has id %s", item.TopicID)
+			}
+			item.Topic = t.Name
+		}
+		return s.require(ctx, from, op, topicResource(item.Topic))
+	}
+}
+
+func onGroup(op brokerkit.Operation) need {
+	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
+		return s.require(ctx, from, op, groupResource(item.Group))
+	}
+}
+
+func onCluster(op brokerkit.Operation) need {
+	return func(s *Server, ctx context.Context, from caller, _ items.Item) error {
+		return s.require(ctx, from, op, theCluster)
+	}
+}
+
+// onSettings is for the resources of the APIs about settings: topics, and brokers.
+func onSettings(op brokerkit.Operation) need {
+	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
+		if item.Topic == "" {
+			return s.require(ctx, from, op, theCluster)
+		}
+		return s.require(ctx, from, op, topicResource(item.Topic))
+	}
+}
+
+func (s *Server) mayCreate(ctx context.Context, from caller, item items.Item) error {
+	if s.allows(ctx, from, brokerkit.OpCreate, theCluster) {
+		return nil
+	}
+	return s.require(ctx, from, brokerkit.OpCreate, topicResource(item.Topic))
+}
+
+// mayHaveProducerID follows Kafka: being allowed to write to any topic is enough.
+func (s *Server) mayHaveProducerID(ctx context.Context, from caller, _ items.Item) error {
+	md := s.Node.Metadata()
+	for _, rule := range md.ACLs() {
+		if r := rule.Resource; r.Kind == brokerkit.TopicResource && s.allows(ctx, from, brokerkit.OpWrite, r) {
+			return nil
+		}
+	}
+	for _, t := range md.Topics() {
+		if s.allows(ctx, from, brokerkit.OpWrite, topicResource(t.Name)) {
+			return nil
+		}
+	}
+	return s.require(ctx, from, brokerkit.OpIdempotentWrite, theCluster)
+}
+
+// authorize takes out of a request what its client may not do.
+func (s *Server) authorize(ctx context.Context, c *call) (v Verdict) {
+	if s.unrestricted(c.caller) {
+		return v
+	}
+	judge := func(n need) func(items.Item) int16 {
+		return func(item items.Item) int16 { return s.code(n(s, ctx, c.caller, item)) }
+	}
+	if n := c.api.whole; n != nil {
+		if code := judge(n)(items.Whole(c.request)); code != 0 {
+			return Verdict{Response: items.RefuseAll(c.request, code)}
+		}
+	}
+	if n := c.api.each; n != nil && items.Lists(c.request) {
+		v.Response, v.Amend = items.Refuse(c.request, judge(n))
+	}
+	return v
+}
+
+// operations lists what can be done to each kind of resource.
+var operations = map[brokerkit.ResourceKind][]kmsg.ACLOperation{
+	brokerkit.TopicResource: {
+		kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
+		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
+	},
+	brokerkit.GroupResource: {
+		kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
+	},
+	brokerkit.ClusterResource: {
+		kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationClusterAction,
+		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite,
+	},
+}
+
+// allowedOperations returns the bit field in which Kafka lists what a client may do.
+func (s *Server) allowedOperations(ctx context.Context, from caller, r brokerkit.Resource) (bits int32) {
+	if r == theCluster && !s.allows(ctx, from, brokerkit.OpDescribe, r) {
+		return 0
+	}
+	for _, op := range operations[r.Kind] {
+		if s.allows(ctx, from, aclOperations[op], r) {
+			bits |= 1 << op
+		}
+	}
+	return bits
+}
+
+// aclIndex finds the rules that cover a resource without going through them all.
+type aclIndex struct {
+	all      []brokerkit.ACL
+	literal  map[brokerkit.Resource][]brokerkit.ACL
+	prefixed map[brokerkit.Resource][]brokerkit.ACL
+	// lengths holds those of the prefixes, in order.
+	lengths []int
+}
+
+func (s *Server) aclIndex() *aclIndex {
+	all := s.Node.Metadata().ACLs()
+	if x := s.acls.Load(); x != nil && len(x.all) == len(all) && (len(all) == 0 || &x.all[0] == &all[0]) {
+		return x
+	}
+	x := &aclIndex{all: all, literal: map[brokerkit.Resource][]brokerkit.ACL{}, prefixed: map[brokerkit.Resource][]brokerkit.ACL{}}
+	for _, rule := range all {
+		if r := rule.Resource; rule.Prefixed {
+			x.prefixed[r], x.lengths = append(x.prefixed[r], rule), append(x.lengths, len(r.Name))
+		} else {
+			x.literal[r] = append(x.literal[r], rule)
+		}
+	}
+	slices.Sort(x.lengths)
+	x.lengths = slices.Compact(x.lengths)
+	s.acls.Store(x)
+	return x
+}
+
+func (x *aclIndex) covering(r brokerkit.Resource) (rules []brokerkit.ACL) {
+	add := func(more []brokerkit.ACL) {
+		if rules == nil {
+			rules = slices.Clip(more)
+		} else {
+			rules = append(rules, more...)
+		}
+	}
+	if add(x.literal[r]); r.Name != "*" {
+		add(x.literal[brokerkit.Resource{Kind: r.Kind, Name: "*"}])
+	}
+	for _, n := range x.lengths {
+		if n <= len(r.Name) {
+			add(x.prefixed[brokerkit.Resource{Kind: r.Kind, Name: r.Name[:n]}])
+		}
+	}
+	return rules
+}
