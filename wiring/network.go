@@ -62,13 +62,14 @@ func (l *Link) Serve(node *controller.Node, replicas *replica.Manager) {
 }
 
 // Close cuts the broker off in both directions, fails the messages in flight, and
-// frees the address. Closing again does nothing.
-func (l *Link) Close() {
+// frees the address. It may be called again, and always returns nil.
+func (l *Link) Close() error {
 	l.network.mu.Lock()
 	defer l.network.mu.Unlock()
 	if l.cut(); l.network.links[l.addr] == l {
 		delete(l.network.links, l.addr)
 	}
+	return nil
 }
 
 // ControllerTransport returns the transport for the broker's [controller.Config].
