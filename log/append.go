@@ -27,7 +27,7 @@ func releaseBuffer(buffer *[]byte) {
 // returns, and in any case a crash keeps all of them or none.
 //
 // After an error nothing was added, and the log is still usable, unless the error
-// matches [ErrFailed].
+// matches [ErrFailed]. A log that has reached [Options.MaxBytes] gives a [FullError].
 func (l *Log) Append(recs ...Record) (first int64, err error) {
 	opts := l.options()
 	if len(recs) == 0 {
@@ -138,6 +138,9 @@ func (l *Log) stampAndWrite(batch record.Batch, epoch int32) (owed *round, err e
 	end := l.EndOffset()
 	if end >= math.MaxInt64-1-(batch.LastOffset()-batch.BaseOffset()) {
 		return nil, fmt.Errorf("no offsets are left after %d", end)
+	}
+	if err := l.makeRoom(int64(len(batch))); err != nil {
+		return nil, err
 	}
 	batch.SetBaseOffset(end)
 	batch.SetLeaderEpoch(epoch)

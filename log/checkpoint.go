@@ -2,10 +2,8 @@ package log
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
-	"os"
 	"sync"
 )
 
@@ -49,9 +47,13 @@ func (c *checkpoint) beginCut(offset int64) {
 	c.Compacted = min(c.Compacted, offset)
 }
 
+type framed interface {
+	checkpoint | summary | savedBookmark
+}
+
 // frame encodes a struct of ours: format u16, length u16, the fields, and a CRC-32C
 // of all those. Every later format keeps this frame, so that it can be refused.
-func frame[T checkpoint | summary](fields T) []byte {
+func frame[T framed](fields T) []byte {
 	data := be.AppendUint16(nil, format)
 	data = be.AppendUint16(data, uint16(binary.Size(fields)))
 	data, _ = binary.Append(data, be, fields) // fails only for a type of no fixed size
@@ -59,7 +61,7 @@ func frame[T checkpoint | summary](fields T) []byte {
 }
 
 // unframe decodes the frame at the start of data, and reports false for damage.
-func unframe[T checkpoint | summary](data []byte) (fields T, ok bool, err error) {
+func unframe[T framed](data []byte) (fields T, ok bool, err error) {
 	if len(data) < 8 {
 		return fields, false, nil
 	}
@@ -80,10 +82,21 @@ func (d directory) readCheckpoint() (checkpoint, bool, error) {
 	if err != nil {
 		return checkpoint{}, false, err
 	}
-	if c, ok, err := unframe[checkpoint](data); ok || err != nil {
-		return c, ok, err
+	return unframeEither[checkpoint](data)
+}
+
+// twice is two copies of a frame, for a file that is overwritten in place.
+func twice[T framed](fields T) []byte {
+	data := frame(fields)
+	return append(data, data...)
+}
+
+// unframeEither decodes the first sound copy in what twice returned.
+func unframeEither[T framed](data []byte) (fields T, ok bool, err error) {
+	if fields, ok, err = unframe[T](data); ok || err != nil {
+		return fields, ok, err
 	}
-	return unframe[checkpoint](data[len(data)/2:])
+	return unframe[T](data[len(data)/2:])
 }
 
 // checkpointFile is overwritten in place, within one sector, so that it changes
@@ -156,15 +169,8 @@ func (c *checkpointFile) ensureDurable() error {
 func (c *checkpointFile) updateLocked(change func(*checkpoint), sync bool) error {
 	next := c.value
 	change(&next)
-	f, err := c.dir.fs.Open(c.dir.join(checkpointName), os.O_RDWR|os.O_CREATE)
-	if err != nil {
-		return err
-	}
-	data := frame(next)
-	if _, err = f.WriteAt(append(data, data...), 0); err == nil && sync {
-		err = f.Sync()
-	}
-	if err = errors.Join(err, f.Close()); err == nil && sync && !c.durable {
+	err := c.dir.overwrite(c.dir.join(checkpointName), twice(next), sync)
+	if err == nil && sync && !c.durable {
 		err = c.dir.sync()
 	}
 	if c.durable = err == nil && (c.durable || sync); err == nil {

@@ -17,7 +17,7 @@ import (
 
 var workloads = flag.Uint64("workloads", 5, "how many random workloads meet a fault at each of their calls")
 
-const workloadSteps = 36
+const workloadSteps = 42
 
 // atEachCall runs a seeded trial once for each call that it makes to its disk. The
 // trial reports whether it got as far as call n.
@@ -92,7 +92,7 @@ func requireSurvivor(t *testing.T, rng *rand.Rand, disk *vfs.Mem, opts log.Optio
 	m := requireOneOf(t, l, opts, models...)
 	requireLookups(t, rng, l, m)
 	more := []log.Record{{Key: []byte("later"), Value: []byte("v"), Time: epoch}}
-	_, err := l.Append(more...)
+	_, err := l.Append(more...) // which must stay ahead of every bookmark that was pulled back
 	require.NoError(t, err)
 	opts.FS = disk.PowerLoss(rng)
 	_ = l.Close()
@@ -224,7 +224,7 @@ func TestCuttingThePowerAtEachCallOfACompactionKeepsTheLatestOfEachKey(t *testin
 				require.NoError(t, l.Roll())
 				synctest.Wait()
 			}
-			m := model{0, 6, readAll(t, l)}
+			m := modelOf(t, l)
 			require.NoError(t, l.Close())
 			l = open(t, dir, opts)
 			interrupted := interrupt(disk, n, func() { disk.PowerLoss(nil) })

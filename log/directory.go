@@ -61,9 +61,10 @@ func (l listing) has(offset int64, ext string) bool {
 
 func (d directory) list() (listing, error) {
 	names, err := d.fs.List(d.path)
-	if err != nil {
-		return nil, err
-	}
+	return sortNames(names), err
+}
+
+func sortNames(names []string) listing {
 	files := listing{}
 	for _, name := range names {
 		digits, _, _ := strings.Cut(name, ".")
@@ -72,7 +73,7 @@ func (d directory) list() (listing, error) {
 			files[ext] = append(files[ext], int64(offset))
 		}
 	}
-	return files, nil
+	return files
 }
 
 // remove deletes those of an offset's files that exist.
@@ -119,6 +120,19 @@ func (d directory) writeDisposable(offset int64, ext string, data []byte) error 
 	}
 	if len(data) > 0 {
 		_, err = f.WriteAt(data, 0)
+	}
+	return errors.Join(err, f.Close())
+}
+
+// overwrite writes data over the start of a file, which takes no room if the file is as
+// long already. It does not sync the file's name.
+func (d directory) overwrite(name string, data []byte, sync bool) error {
+	f, err := d.fs.Open(name, os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	if _, err = f.WriteAt(data, 0); err == nil && sync {
+		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())
 }

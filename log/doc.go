@@ -16,6 +16,10 @@
 // Old records leave by retention, which drops whole segments, by compaction,
 // which keeps the latest record of each key, or by [Log.DeleteBefore].
 //
+// As an outbox, the log keeps each reader's place in a [Bookmark], which holds
+// unread records back from cleanup. [Options.MaxBytes] refuses appends rather than
+// lose those, and [Log.Backup] copies the log while it is written.
+//
 // A broker uses a second set of methods. It appends batches that are already
 // encoded ([Log.AppendAsLeader], [Log.AppendAsFollower]) without waiting for the
 // disk, and reads them as file regions to be sent with sendfile ([Log.Read]). It

@@ -21,6 +21,8 @@ var (
 	// ErrTruncated means that records which a reader has seen were since cut from
 	// the end of the log. Others may have taken their offsets.
 	ErrTruncated = errors.New("the log was truncated behind the reader")
+	// ErrFull comes as a [FullError].
+	ErrFull = errors.New("the log is full")
 	// ErrCorrupt comes as a [CorruptError].
 	ErrCorrupt = errors.New("corrupt log")
 	// ErrFailed means that the disk may not hold what the log has written. The log
@@ -48,6 +50,21 @@ func (e *RangeError) Error() string {
 
 // Unwrap returns [ErrOutOfRange].
 func (e *RangeError) Unwrap() error { return ErrOutOfRange }
+
+// FullError reports an append that was refused, because it would pass
+// [Options.MaxBytes] and the records in its way are still wanted. It can be tried again
+// once a [Bookmark] has moved on or records have been deleted. It matches [ErrFull].
+type FullError struct {
+	// Size is the log's, and Needed the append's, in bytes.
+	Size, Needed, MaxBytes int64
+}
+
+func (e *FullError) Error() string {
+	return fmt.Sprintf("%v: it has %d bytes of %d, and the append needs %d", ErrFull, e.Size, e.MaxBytes, e.Needed)
+}
+
+// Unwrap returns [ErrFull].
+func (e *FullError) Unwrap() error { return ErrFull }
 
 // CorruptError reports damage to records that had been synced. Nothing is deleted
 // because of it; [Repair] gets past it. It matches [ErrCorrupt].

@@ -2,10 +2,12 @@ package log_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
 	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 func Example() {
@@ -40,4 +42,41 @@ func Example() {
 	// Output:
 	// 0 order-1 placed
 	// 1 order-1 paid
+}
+
+// A bookmark keeps a forwarder's place, and the cap refuses appends until it moves on.
+func ExampleBookmark() {
+	l, err := log.Open("outbox", log.Options{FS: vfs.NewMem(), MaxBytes: 200})
+	if err != nil {
+		panic(err)
+	}
+	defer l.Close()
+	sent, err := l.Bookmark("sent", log.BookmarkOptions{})
+	if err != nil {
+		panic(err)
+	}
+	accept := func(event string) {
+		_, err := l.Append(log.Record{Value: []byte(event)})
+		fmt.Println(event, "is refused:", errors.Is(err, log.ErrFull))
+	}
+	accept("one")
+	accept("two")
+	accept("three")
+	for rec, err := range l.Records(sent.Offset()) {
+		if err == nil {
+			fmt.Println("forwarded", string(rec.Value))
+			err = sent.Move(rec.Offset + 1)
+		}
+		if err != nil {
+			panic(err)
+		}
+	}
+	accept("three")
+	// Output:
+	// one is refused: false
+	// two is refused: false
+	// three is refused: true
+	// forwarded one
+	// forwarded two
+	// three is refused: false
 }

@@ -23,7 +23,10 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-const dir = "/data/orders"
+const (
+	dir       = "/data/orders"
+	backupDir = "/backups/orders"
+)
 
 // epoch is the time of offset zero in [fill].
 var epoch = time.UnixMilli(1_700_000_000_000)
@@ -85,6 +88,13 @@ func readAll(t testing.TB, l *log.Log) []log.Record {
 	recs, err := collect(l, l.StartOffset())
 	require.NoError(t, err)
 	return recs
+}
+
+func bookmarksOf(t testing.TB, l *log.Log) map[string]int64 {
+	t.Helper()
+	all, err := l.Bookmarks()
+	require.NoError(t, err)
+	return all
 }
 
 func offsetsOf(recs []log.Record) (offsets []int64) {

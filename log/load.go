@@ -19,6 +19,9 @@ type Recovery struct {
 	TornPosition int64
 	// RebuiltIndexes counts the sealed segments that were read to index them again.
 	RebuiltIndexes int
+	// PulledBackBookmarks counts those that were past the end, and are now at it.
+	// DamagedBookmarks counts those that could not be read, and are now at the start.
+	PulledBackBookmarks, DamagedBookmarks int
 }
 
 // loader reads a log from its directory. It is the only code that does, so opening,
@@ -27,6 +30,8 @@ type loader struct {
 	log   *Log
 	dir   directory
 	files listing
+	// names is what the directory held at the survey.
+	names []string
 	// point is the checkpoint. If found is not set, it is what the files suggest.
 	point checkpoint
 	found bool
@@ -37,6 +42,7 @@ type loader struct {
 
 	contents
 	snapshots []int64
+	bookmarks map[string]savedBookmark
 	// replayed is set if the saved producers and epochs were out of date.
 	replayed bool
 	recovery Recovery
@@ -54,6 +60,7 @@ func (l *Log) load() (Recovery, error) {
 	}
 	l.snapshots, l.fragment = ld.snapshots, true
 	l.mu.Lock()
+	l.adoptBookmarksLocked(ld)
 	l.contents = ld.contents
 	l.synced = l.active().end()
 	l.owed, l.safe = l.synced.Offset, l.synced.Offset
@@ -75,7 +82,7 @@ func (ld *loader) run() error {
 	if ld.log.readOnly {
 		return ld.readAsIs()
 	}
-	for _, step := range []func() error{ld.tidy, ld.finishCut, ld.dropDeleted, ld.createFirst, ld.readSegments, ld.replay, ld.settle} {
+	for _, step := range []func() error{ld.tidy, ld.finishCut, ld.dropDeleted, ld.createFirst, ld.readSegments, ld.replay, ld.settle, ld.settleBookmarks} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -87,15 +94,17 @@ func (ld *loader) survey() (err error) {
 	if ld.point, ld.found, err = ld.dir.readCheckpoint(); err != nil {
 		return err
 	}
-	if ld.files, err = ld.dir.list(); err != nil {
+	if ld.names, err = ld.dir.fs.List(ld.dir.path); err != nil {
 		return err
 	}
+	ld.files = sortNames(ld.names)
 	if bases := slices.Concat(ld.files[extLog], ld.files[extSwap]); !ld.found && len(bases) > 0 {
 		last := slices.Max(bases)
 		ld.point.Start, ld.point.Synced = slices.Min(bases), mark{Base: last, Offset: last}
 	}
 	ld.log.checkpoint.adopt(ld.point)
-	return nil
+	ld.bookmarks, ld.recovery.DamagedBookmarks, err = ld.dir.readBookmarks(ld.names, ld.point.Start)
+	return err
 }
 
 // readSegments outlines each segment, up to a torn tail.

@@ -58,6 +58,7 @@ type Log struct {
 	// unsavedState is the producers and epochs as of the last roll, until they are saved.
 	unsavedState *state
 	cleanupLimit int64
+	bookmarks    map[string]*Bookmark
 	// rebuilding is not nil while the end of the log is being cut. Readers wait for it.
 	rebuilding chan struct{}
 	// unloaded is set if that failed. The segments are then retired, and only describe

@@ -3,6 +3,7 @@ package log_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -20,6 +21,33 @@ import (
 type model struct {
 	start, end int64
 	records    []log.Record
+	bookmarks  map[string]int64
+}
+
+// The bookmark "loose" holds nothing, and the others do.
+var bookmarkNames = []string{"first", "second", "loose"}
+
+func openBookmark(l *log.Log, name string) (*log.Bookmark, error) {
+	return l.Bookmark(name, log.BookmarkOptions{Loose: name == "loose"})
+}
+
+// marked returns the model with a bookmark at an offset, or without it if that is -1.
+func (m model) marked(name string, offset int64) model {
+	bookmarks := map[string]int64{name: offset}
+	for other, at := range m.bookmarks {
+		if other != name {
+			bookmarks[other] = at
+		}
+	}
+	if m.bookmarks = bookmarks; offset < 0 {
+		delete(bookmarks, name)
+	}
+	return m
+}
+
+func modelOf(t *testing.T, l *log.Log) model {
+	t.Helper()
+	return model{l.StartOffset(), l.EndOffset(), readAll(t, l), bookmarksOf(t, l)}
 }
 
 func (m model) appended(recs []log.Record) model {
@@ -33,7 +61,10 @@ func (m model) appended(recs []log.Record) model {
 
 func (m model) within(start, end int64) model {
 	outside := func(rec log.Record) bool { return rec.Offset < start || rec.Offset >= end }
-	return model{start, end, slices.DeleteFunc(slices.Clone(m.records), outside)}
+	for name, offset := range m.bookmarks {
+		m = m.marked(name, min(offset, end))
+	}
+	return model{start, end, slices.DeleteFunc(slices.Clone(m.records), outside), m.bookmarks}
 }
 
 func same(a, b log.Record) bool {
@@ -43,15 +74,20 @@ func same(a, b log.Record) bool {
 
 // explains reports whether compaction alone could have turned m into got.
 func (m model) explains(got model) bool {
-	rest := got.records
+	rest, held := got.records, m.end
+	for name, offset := range m.bookmarks {
+		if name != "loose" {
+			held = min(held, offset)
+		}
+	}
 	for i, rec := range m.records {
 		if len(rest) > 0 && same(rest[0], rec) {
 			rest = rest[1:]
-		} else if !slices.ContainsFunc(m.records[i+1:], func(later log.Record) bool { return string(later.Key) == string(rec.Key) }) {
+		} else if rec.Offset >= held || !slices.ContainsFunc(m.records[i+1:], func(later log.Record) bool { return string(later.Key) == string(rec.Key) }) {
 			return false
 		}
 	}
-	return len(rest) == 0 && m.start == got.start && m.end == got.end
+	return len(rest) == 0 && m.start == got.start && m.end == got.end && maps.Equal(m.bookmarks, got.bookmarks)
 }
 
 // step is one operation, and the model that it should leave.
@@ -61,9 +97,37 @@ type step struct {
 	after model
 }
 
+// bookmarkStep creates, moves or deletes one. Most moves are to near the end, where
+// truncations are.
+func bookmarkStep(rng *rand.Rand, m model) step {
+	name := bookmarkNames[rng.IntN(len(bookmarkNames))]
+	on := func(do func(*log.Bookmark) error) func(*log.Log) error {
+		return func(l *log.Log) error {
+			b, err := openBookmark(l, name)
+			if err != nil {
+				return err
+			}
+			return do(b)
+		}
+	}
+	if _, exists := m.bookmarks[name]; !exists {
+		return step{"create " + name, on(func(*log.Bookmark) error { return nil }), m.marked(name, m.start)}
+	}
+	if rng.IntN(5) == 0 {
+		return step{"delete " + name, on((*log.Bookmark).Delete), m.marked(name, -1)}
+	}
+	to := max(m.start, m.end-rng.Int64N(6))
+	return step{fmt.Sprint("move ", name, " to ", to), on(func(b *log.Bookmark) error {
+		b.Offset()
+		return b.Move(to)
+	}), m.marked(name, to)}
+}
+
 func randomStep(rng *rand.Rand, m model) step {
 	inside := m.start + rng.Int64N(m.end-m.start+1)
-	switch n := rng.IntN(100); {
+	switch n := rng.IntN(125); {
+	case n >= 100:
+		return bookmarkStep(rng, m)
 	case n < 66:
 		recs := make([]log.Record, 1+rng.IntN(4))
 		for i := range recs {
@@ -86,7 +150,7 @@ func randomStep(rng *rand.Rand, m model) step {
 		return step{fmt.Sprint("delete before ", inside), func(l *log.Log) error { return l.DeleteBefore(inside) }, m.within(inside, m.end)}
 	case n < 82:
 		at := rng.Int64N(m.end + 20)
-		return step{fmt.Sprint("reset ", at), func(l *log.Log) error { return l.Reset(at) }, model{start: at, end: at}}
+		return step{fmt.Sprint("reset ", at), func(l *log.Log) error { return l.Reset(at) }, m.within(at, at)}
 	case n < 92:
 		return step{"clean", func(l *log.Log) error { return l.Clean(context.Background()) }, m}
 	case n < 96:
@@ -108,15 +172,15 @@ func randomOptions(rng *rand.Rand, disk vfs.FS) log.Options {
 // requireOneOf checks that the log matches one of the models, and returns what it holds.
 func requireOneOf(t *testing.T, l *log.Log, opts log.Options, models ...model) model {
 	t.Helper()
-	got := model{l.StartOffset(), l.EndOffset(), readAll(t, l)}
+	got := modelOf(t, l)
 	for _, m := range models {
 		if m.explains(got) && (opts.Compact || len(m.records) == len(got.records)) {
 			return got
 		}
 	}
 	want := models[len(models)-1]
-	require.Failf(t, "the log differs from its model", "it has [%d, %d) %v\nexpected [%d, %d) %v",
-		got.start, got.end, offsetsOf(got.records), want.start, want.end, offsetsOf(want.records))
+	require.Failf(t, "the log differs from its model", "it has [%d, %d) %v %v\nexpected [%d, %d) %v %v",
+		got.start, got.end, offsetsOf(got.records), got.bookmarks, want.start, want.end, offsetsOf(want.records), want.bookmarks)
 	return got
 }
 
@@ -182,7 +246,7 @@ func TestRandomOperationsMatchAModel(t *testing.T) {
 				rng, disk := rand.New(rand.NewPCG(seed, 1)), vfs.NewMem()
 				opts := randomOptions(rng, disk)
 				l, m := open(t, dir, opts), model{}
-				for range 120 {
+				for range 150 {
 					s := randomStep(rng, m)
 					require.NoError(t, s.run(l), s.name)
 					if n := rng.IntN(40); n < 3 {
@@ -201,6 +265,12 @@ func TestRandomOperationsMatchAModel(t *testing.T) {
 					m = requireOneOf(t, l, opts, s.after)
 					requireLookups(t, rng, l, m)
 				}
+				_, err := l.Backup(t.Context(), backupDir)
+				require.NoError(t, err)
+				copied := open(t, backupDir, opts)
+				require.Zero(t, copied.Recovery())
+				requireLookups(t, rng, copied, requireOneOf(t, copied, opts, m))
+				require.NoError(t, copied.Close())
 				require.NoError(t, l.Close())
 				require.Zero(t, disk.OpenFiles())
 			})

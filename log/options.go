@@ -39,6 +39,12 @@ type Options struct {
 	// RetentionAge, unless zero, deletes segments whose latest record is older.
 	RetentionAge time.Duration
 
+	// MaxBytes, unless zero, caps [Log.Size]. To stay under it an append deletes the
+	// oldest segments, but only those that every holding [Bookmark] has passed, and
+	// none if there is no such bookmark. Failing that it gives a [FullError]. Segments
+	// are kept to an eighth of it. [Log.AppendAsFollower] ignores it.
+	MaxBytes int64
+
 	// Compact removes records that a later one with the same key has replaced.
 	// Records with a nil key stay.
 	Compact bool
@@ -84,7 +90,7 @@ func (o Options) resolve() (*Options, error) {
 		notNegative("IndexIntervalBytes", o.IndexIntervalBytes),
 		notNegative("SyncRecords", o.SyncRecords), notNegative("SyncInterval", o.SyncInterval),
 		notNegative("RetentionBytes", o.RetentionBytes), notNegative("RetentionAge", o.RetentionAge),
-		notNegative("TombstoneRetention", o.TombstoneRetention),
+		notNegative("MaxBytes", o.MaxBytes), notNegative("TombstoneRetention", o.TombstoneRetention),
 		notNegative("MinCompactionLag", o.MinCompactionLag), notNegative("MaxCompactionLag", o.MaxCompactionLag),
 		notNegative("MaxDecompressedBytes", o.MaxDecompressedBytes), notNegative("ProducerExpiry", o.ProducerExpiry),
 	)
@@ -104,6 +110,9 @@ func (o Options) resolve() (*Options, error) {
 	}
 	o.SyncRecords = cmp.Or(o.SyncRecords, 1)
 	o.SegmentBytes = cmp.Or(o.SegmentBytes, 1<<30)
+	if o.MaxBytes > 0 {
+		o.SegmentBytes = min(o.SegmentBytes, max(o.MaxBytes/segmentsPerCap, 1))
+	}
 	o.SegmentAge = cmp.Or(o.SegmentAge, o.RetentionAge)
 	o.IndexIntervalBytes = cmp.Or(o.IndexIntervalBytes, 4<<10)
 	o.TombstoneRetention = cmp.Or(o.TombstoneRetention, 24*time.Hour)
@@ -130,6 +139,9 @@ type PoolOptions struct {
 	// CompactionBufferBytes bounds compaction's table of keys, which needs about 32
 	// bytes for each. A smaller table takes more passes. Zero selects 32 MiB.
 	CompactionBufferBytes int64
+	// ObserveSync, unless nil, is told how long each sync of a log's records took. It is
+	// called concurrently, and must not wait.
+	ObserveSync func(time.Duration)
 }
 
 func (o PoolOptions) resolve() (PoolOptions, error) {

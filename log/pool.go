@@ -157,7 +157,8 @@ func (l *Log) open() (err error) {
 	}
 	if r := l.recovery; r != (Recovery{}) && !l.readOnly {
 		l.pool.opts.Logger.Warn("recovered a log", "dir", l.dir.path, "end", l.EndOffset(),
-			"torn_bytes", r.TornBytes, "torn_file", r.TornFile, "torn_position", r.TornPosition, "rebuilt_indexes", r.RebuiltIndexes)
+			"torn_bytes", r.TornBytes, "torn_file", r.TornFile, "torn_position", r.TornPosition, "rebuilt_indexes", r.RebuiltIndexes,
+			"pulled_back_bookmarks", r.PulledBackBookmarks, "damaged_bookmarks", r.DamagedBookmarks)
 	}
 	return nil
 }

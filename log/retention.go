@@ -11,7 +11,7 @@ import (
 
 // DeleteBefore durably deletes the records below an offset, which may be the end of
 // the log. Their space is freed a whole segment at a time. An offset that is deleted
-// already is no error.
+// already is no error. It works on a full disk, and no [Bookmark] holds it back.
 func (l *Log) DeleteBefore(offset int64) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -20,8 +20,10 @@ func (l *Log) DeleteBefore(offset int64) error {
 	if err == nil && (offset < 0 || offset > end) {
 		err = l.checkRange(offset)
 	}
+	// An earlier call may have deleted everything, and failed to free the last segment.
+	unfreed := offset == end && l.size > 0
 	l.mu.Unlock()
-	if err != nil || offset <= start {
+	if err != nil || offset <= start && !unfreed {
 		return l.wrap(err)
 	}
 	if offset == end {
@@ -43,6 +45,15 @@ func (l *Log) SetCleanupLimit(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.cleanupLimit = offset
+}
+
+// cleanupBoundLocked returns the offset from which cleanup must leave records alone,
+// or noBound.
+func (l *Log) cleanupBoundLocked() int64 {
+	if l.options().HoldCleanup {
+		return min(l.cleanupLimit, l.heldFromLocked())
+	}
+	return l.heldFromLocked()
 }
 
 // Clean applies retention and compaction now, as they otherwise are in the background.
@@ -68,7 +79,7 @@ func (l *Log) retain(now time.Time) error {
 	opts := l.options()
 	l.mu.Lock()
 	l.producers.expire(now.Add(-opts.ProducerExpiry).UnixMilli())
-	active, held := l.active().outline, opts.HoldCleanup && l.cleanupLimit < l.active().Next
+	active, held := l.active().outline, l.cleanupBoundLocked() < l.active().Next
 	err := l.writableLocked()
 	l.mu.Unlock()
 	if err != nil {
@@ -114,7 +125,7 @@ func (l *Log) sealedAt(offset int64) (s sealed, ok bool) {
 	defer l.mu.Unlock()
 	i := l.find(offset)
 	s = sealed{l.segments[i].outline, l.limit(i)}
-	return s, s.base < l.synced.Base && (!l.options().HoldCleanup || s.limit <= l.cleanupLimit)
+	return s, s.base < l.synced.Base && s.limit <= l.cleanupBoundLocked()
 }
 
 // expire deletes the sealed segments that are too many or too old. Filing must be held.

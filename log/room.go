@@ -1,0 +1,63 @@
+package log
+
+import (
+	"fmt"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// segmentsPerCap is the least number of segments in a log that has reached MaxBytes.
+// Room comes back a segment at a time.
+const segmentsPerCap = 8
+
+// makeRoom sees that n more bytes fit under MaxBytes, deleting no more than it must.
+// Writing must be held.
+func (l *Log) makeRoom(n int64) error {
+	limit := l.options().MaxBytes
+	if limit == 0 {
+		return nil
+	}
+	start, err := l.startThatFits(n, limit)
+	if err != nil || start < 0 {
+		return err
+	}
+	if start == l.EndOffset() {
+		if err := l.roll(); err != nil {
+			return err
+		}
+	}
+	l.filing.take()
+	defer l.filing.give()
+	if err := l.syncNow(); err != nil {
+		return err
+	}
+	// Until now a bookmark could move back, and cleanup could change the segments.
+	if start, err = l.startThatFits(n, limit); err != nil || start < 0 {
+		return err
+	}
+	return l.advanceStart(start)
+}
+
+// startThatFits returns the offset below which to delete so that n more bytes fit
+// under limit, or -1 if they fit already.
+func (l *Log) startThatFits(n, limit int64) (int64, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch err := l.writableLocked(); {
+	case err != nil || n <= limit-l.size:
+		return -1, err
+	case n > limit:
+		return -1, fmt.Errorf("%w: it has %d bytes, and MaxBytes is %d", record.ErrTooLarge, n, limit)
+	}
+	spent := l.start // with no bookmark to say otherwise, no record has been handled
+	if l.heldFromLocked() != noBound {
+		spent = max(spent, l.cleanupBoundLocked())
+	}
+	size := l.size
+	for i := 0; i < len(l.segments) && l.limit(i) <= spent; i++ {
+		if size -= l.segments[i].Size; n <= limit-size {
+			return l.limit(i), nil
+		}
+	}
+	return -1, &FullError{Size: l.size, Needed: n, MaxBytes: limit}
+}
