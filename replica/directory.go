@@ -152,6 +152,9 @@ func (d *directory) abandon(name string) {
 // readableEnd guesses how far a repair would reach, from why a log did not open. Damage
 // within a file costs a batch or so. A file that is short or gone may be the last.
 func (d *directory) readableEnd(loss error) int64 {
+	if short, ok := errors.AsType[*shortError](loss); ok {
+		return short.end
+	}
 	damage, ok := errors.AsType[*log.CorruptError](loss)
 	if !ok {
 		return 0

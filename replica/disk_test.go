@@ -47,6 +47,10 @@ func TestALostLogNeverLeadsAndIsRefilledOnlyOutsideTheISR(t *testing.T) {
 		"the list of logs is gone too": func(t *testing.T, _ *testCluster, disk *vfs.Mem) {
 			require.NoError(t, errors.Join(vfs.RemoveAll(disk, logDir), disk.Remove(filepath.Join(dataDir, catalogFile))))
 		},
+		"recovery takes damage for a torn tail": func(_ *testing.T, c *testCluster, disk *vfs.Mem) {
+			c.scribble(3, firstSegment, "second", 0)
+			c.brokers[3].disk = disk.PowerLoss(nil) // which sets the recovery point back
+		},
 		"a batch is damaged": func(_ *testing.T, c *testCluster, _ *vfs.Mem) { c.scribble(3, firstSegment, "first", 0) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -244,7 +248,8 @@ func TestASavedWatermarkNeverCoversRecordsWrittenAfterALoss(t *testing.T) {
 		for _, value := range []string{"uncommitted", ""} {
 			c.cutPower(1)
 			c.start(1)
-			c.change(func() { c.settings["flush.messages"] = "1"; c.electLocked(ids{1}, false) })
+			c.elect(1)
+			c.set("flush.messages", "1")
 			require.Empty(t, consume(t, c.on(1), 0))
 			require.NoError(t, wait(c.append(1, AcksLeader, value)))
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"syscall"
@@ -84,10 +85,16 @@ func (m *Manager) list(logs []*opening, beforeSaving func()) {
 
 // lowerWatermarks durably replaces each saved watermark that lies past the end of its
 // log, as a lazy flush policy can leave it. Other records will take those offsets.
+//
+// A log that syncs every batch has no such excuse: recovery took damage for a torn tail.
 func (m *Manager) lowerWatermarks(logs []*opening) {
 	var lowered []*opening
 	for _, o := range logs {
-		if o.log != nil && o.p.entry.watermark.Load() > o.log.EndOffset() {
+		switch watermark := o.p.entry.watermark.Load(); {
+		case o.log == nil || watermark <= o.log.EndOffset():
+		case o.p.topic.Load().logOptions(nil).SyncRecords == 1:
+			o.failIf(&shortError{o.log.EndOffset(), watermark})
+		default:
 			m.dir.catalog.setWatermark(o.p.entry, o.log.EndOffset())
 			lowered = append(lowered, o)
 		}
@@ -100,6 +107,15 @@ func (m *Manager) lowerWatermarks(logs []*opening) {
 		o.failIf(err)
 	}
 }
+
+// shortError means that a log has lost committed records from its end.
+type shortError struct{ end, watermark int64 }
+
+func (e *shortError) Error() string {
+	return fmt.Sprintf("the log ends at offset %d, and was committed up to %d", e.end, e.watermark)
+}
+
+func (e *shortError) Unwrap() error { return log.ErrCorrupt }
 
 // failIf keeps the first error, and closes the log if there is one.
 func (o *opening) failIf(err error) {
