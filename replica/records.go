@@ -34,9 +34,9 @@ func (p *Partition) Records(ctx context.Context, from int64) iter.Seq2[record.Re
 func (p *Partition) Follow(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
 	return iterate(func(yield func(record.Record) bool) error {
 		v, err := p.view(AnyEpoch)
-		for next, more := from, true; err == nil; {
-			if more, err = p.scan(ctx, v, next, yield); !more {
-				break
+		for next := from; err == nil; {
+			if more, err := p.scan(ctx, v, next, yield); !more {
+				return deposed(err)
 			}
 			next = max(next, v.watermark)
 			v, err = p.awaitView(ctx, v.epoch, func(v view) bool { return v.watermark > next })

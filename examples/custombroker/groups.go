@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -81,7 +82,7 @@ func (b *broker) offsets(w http.ResponseWriter, r *http.Request) error {
 	}
 	next := map[string]int64{}
 	for _, o := range offsets {
-		next[o.TopicPartition.String()] = o.Offset
+		next[fmt.Sprint(o.TopicPartition)] = o.Offset
 	}
 	return json.NewEncoder(w).Encode(next)
 }
