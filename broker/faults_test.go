@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	faultSeeds = flag.Uint64("seeds", 4, "how many seeds TestFaults runs")
+	faultSeeds = flag.Uint64("seeds", 8, "how many seeds TestFaults runs")
 	faultFirst = flag.Uint64("first", 1, "the first of them")
 )
 

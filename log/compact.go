@@ -25,7 +25,7 @@ type pass struct {
 	keys *keyMap
 	// end is the offset up to which keys is complete.
 	end int64
-	// producerEnds holds the last offsets of the batches that carry a producer's sequence.
+	// producerEnds holds the last offsets of the batches that a producer may yet repeat.
 	producerEnds []int64
 	// epochs names the batches whose headers stay because a leader epoch begins there.
 	// A replica that copies this log has nothing else to learn its epochs from.
@@ -95,7 +95,7 @@ func (p *pass) run(from, to int64) error {
 		return err
 	}
 	l.mu.Lock()
-	p.producerEnds, p.epochs = l.producers.lastOffsets(), slices.Clone(l.epochs)
+	p.producerEnds, p.epochs = l.producers.recentOffsets(), slices.Clone(l.epochs)
 	l.mu.Unlock()
 
 	for at := l.StartOffset(); at < p.end; {

@@ -133,6 +133,17 @@ func (ps producers) lastOffsets() []int64 {
 	return offsets
 }
 
+// recentOffsets returns where each remembered batch ends, in order.
+func (ps producers) recentOffsets() (offsets []int64) {
+	for _, p := range ps {
+		for _, b := range p.recent {
+			offsets = append(offsets, b.lastOffset)
+		}
+	}
+	slices.Sort(offsets)
+	return offsets
+}
+
 // reprieve keeps producers that were read from disk for as long as they may retry. Only
 // their records' times say when they last wrote, and those can be of any age.
 func (ps producers) reprieve(now int64, expiry time.Duration) {

@@ -160,3 +160,29 @@ func TestAReplicaRefilledFromACompactedLogKnowsWhereAnotherDiverges(t *testing.T
 		c.requireLogs("kept latest", 2, 3, 1)
 	})
 }
+
+func TestAReplicaRefilledFromACompactedLogRecognisesEveryBatchThatMayBeRetried(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		send := func(to brokerkit.BrokerID, sequence int32) Pending {
+			opts := record.BatchOptions{DefaultTime: time.Now(), Producer: &record.Producer{ID: 7, Sequence: sequence}}
+			batch, err := record.AppendBatch(nil, opts, record.Record{Key: []byte("k"), Value: []byte("v")})
+			require.NoError(t, err)
+			pending, err := c.on(to).Append(batch, AppendOptions{})
+			require.NoError(t, err)
+			require.NoError(t, wait(pending))
+			return pending
+		}
+		c.set("cleanup.policy", "compact")
+		c.isolate(3)
+		for sequence := range int32(8) {
+			send(1, sequence)
+		}
+		require.NoError(t, c.on(1).log.Roll())
+		require.NoError(t, c.on(1).log.Clean(t.Context()))
+		c.heal()
+		c.elect(3, 1, 2)
+		for sequence := int32(3); sequence < 8; sequence++ {
+			require.Equal(t, int64(sequence), send(3, sequence).First)
+		}
+	})
+}

@@ -53,7 +53,7 @@ func (p *process) open(partition int32) {
 
 func (r *replica) configure() {
 	u := r.p.applied
-	r.settle(r.core.Configure(r.w.now(), replicacore.Env{BrokerEpoch: u.BrokerEpoch, Peers: u.Peers, MinISR: r.w.minISR, MaxLag: maxLag}))
+	r.settle(r.core.Configure(r.w.now(), replicacore.Env{BrokerEpoch: u.BrokerEpoch, Peers: u.Peers, MinISR: r.w.minISR, MaxLag: maxLag, Unclean: r.w.unclean}))
 }
 
 func (r *replica) apply(state brokerkit.PartitionState, full bool) {
