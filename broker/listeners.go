@@ -43,8 +43,10 @@ type Identity struct {
 	// TLS and SASL, unless nil, are how this broker logs in at the others' main listeners.
 	TLS  *tls.Config
 	SASL sasl.Mechanism
-	// Principals holds those that the brokers log in as. Only they can replicate and
-	// control the cluster, and they may do everything else. It is required once there is
+	// Principals holds those that the brokers log in as. On the main listener, only they
+	// can replicate and control the cluster, and they may do everything else.
+	//
+	// It is required once there is
 	// any authentication or an authorizer. If the main listener is on a network that only
 	// brokers reach, and has neither, say so by listing [auth.Anonymous].
 	Principals []string

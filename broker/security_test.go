@@ -236,3 +236,17 @@ func TestDataFilesArePrivateToTheirOwner(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestAnonymousBrokersLendNothingToAnotherListenersAnonymousClients(t *testing.T) {
+	store := local.New()
+	t.Cleanup(func() { _ = store.Close() })
+	b := start(t, broker.Config{
+		Store: store, Listen: ":0", Identity: broker.Identity{Principals: []string{auth.Anonymous}},
+		OtherListeners: []broker.Listener{{Name: "PUBLIC", Listen: ":0"}}, Authorizer: auth.ACLs{},
+	})
+	for addr, want := range map[string]error{b.Addr(): nil, b.ListenerAddr("PUBLIC"): kerr.TopicAuthorizationFailed} {
+		_, err := kadm.NewClient(connect(t, addr)).CreateTopic(t.Context(), 1, 1, nil, "t")
+		require.ErrorIs(t, err, want)
+		require.Equal(t, want == nil, peerAnswers(t, dialRaw(t, new(net.Dialer).DialContext, addr), server.ReplicaKey))
+	}
+}

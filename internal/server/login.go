@@ -66,7 +66,8 @@ func (c *conn) login() error {
 		}
 		c.from.principal = principal
 	}
-	c.from.trusted = slices.Contains(c.server.Peers, c.from.principal)
+	// Another listener may have other users of the same names, or anonymous ones.
+	c.from.trusted = l.Name == "" && slices.Contains(c.server.Peers, c.from.principal)
 	return nil
 }
 

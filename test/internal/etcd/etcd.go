@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +28,22 @@ type Server struct {
 
 // Launch starts a cluster of n servers and returns once all serve. The caller
 // closes each.
-func Launch(n int) (servers []*Server, err error) {
+func Launch(n int) ([]*Server, error) { return launch(n) }
+
+// LaunchTLS starts one server that also listens at secure, with mutual TLS. The identity
+// and the authority are PEM files.
+func LaunchTLS(secure, identity, authority string) (*Server, error) {
+	servers, err := launch(1, func(s *Server) {
+		s.args[slices.Index(s.args, "--listen-client-urls")+1] += ",https://" + secure
+		s.args = append(s.args, "--cert-file", identity, "--key-file", identity, "--trusted-ca-file", authority)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return servers[0], nil
+}
+
+func launch(n int, adjust ...func(*Server)) (servers []*Server, err error) {
 	var members []string
 	for i := 0; i < n && err == nil; i++ {
 		servers = append(servers, &Server{})
@@ -39,6 +55,9 @@ func Launch(n int) (servers []*Server, err error) {
 			"--name", fmt.Sprint("s", i), "--data-dir", s.dir, "--initial-cluster", strings.Join(members, ","),
 			"--listen-client-urls", "http://" + s.Addr, "--advertise-client-urls", "http://" + s.Addr,
 			"--listen-peer-urls", s.peer, "--initial-advertise-peer-urls", s.peer,
+		}
+		for _, f := range adjust {
+			f(s)
 		}
 		if err == nil {
 			err = s.spawn()

@@ -19,6 +19,8 @@ import (
 const (
 	jar = "/usr/share/java/zookeeper.jar"
 	cli = "/usr/share/zookeeper/bin/zkCli.sh"
+	// nettyJars are needed for TLS, and Debian's jar does not name them.
+	nettyJars = ":/usr/share/java/netty-codec.jar:/usr/share/java/netty-resolver.jar"
 )
 
 // lightJVM trades peak speed for a quick start and a small footprint.
@@ -36,22 +38,38 @@ type Server struct {
 
 // Launch starts an ensemble of n servers and returns once all serve. The caller
 // closes each.
-func Launch(n int) (servers []*Server, err error) {
+func Launch(n int) ([]*Server, error) { return launch(n, "") }
+
+// LaunchTLS starts one server that also listens at secure, with mutual TLS. The identity
+// and the authority are PEM files.
+func LaunchTLS(secure, identity, authority string) (*Server, error) {
+	servers, err := launch(1, fmt.Sprintf(`secureClientPortAddress=127.0.0.1
+secureClientPort=%s
+serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory
+ssl.keyStore.location=%s
+ssl.trustStore.location=%s
+`, port(secure), identity, authority))
+	if err != nil {
+		return nil, err
+	}
+	return servers[0], nil
+}
+
+func launch(n int, settings string) (servers []*Server, err error) {
 	if _, err := os.Stat(jar); err != nil {
 		return nil, fmt.Errorf("a peer is missing; run test/run --install: %w", err)
 	}
-	members := ""
 	for id := 1; id <= n && n > 1; id++ {
 		quorum, quorumErr := proc.FreeAddr()
 		election, electionErr := proc.FreeAddr()
 		if err := errors.Join(quorumErr, electionErr); err != nil {
 			return nil, err
 		}
-		members += fmt.Sprintf("server.%d=%s:%s\n", id, quorum, port(election))
+		settings += fmt.Sprintf("server.%d=%s:%s\n", id, quorum, port(election))
 	}
 	for id := 1; id <= n && err == nil; id++ {
 		servers = append(servers, &Server{})
-		if err = servers[id-1].configure(id, members); err == nil {
+		if err = servers[id-1].configure(id, settings); err == nil {
 			err = servers[id-1].spawn()
 		}
 	}
@@ -71,7 +89,7 @@ func Launch(n int) (servers []*Server, err error) {
 
 func port(addr string) string { return addr[strings.LastIndexByte(addr, ':')+1:] }
 
-func (s *Server) configure(id int, members string) (err error) {
+func (s *Server) configure(id int, settings string) (err error) {
 	if s.Addr, err = proc.FreeAddr(); err != nil {
 		return err
 	}
@@ -87,7 +105,7 @@ syncLimit=50
 maxSessionTimeout=60000
 maxClientCnxns=0
 admin.enableServer=false
-%s`, s.dir, port(s.Addr), members)
+%s`, s.dir, port(s.Addr), settings)
 	return errors.Join(
 		os.WriteFile(filepath.Join(s.dir, "myid"), fmt.Append(nil, id), 0o600),
 		os.WriteFile(filepath.Join(s.dir, "zoo.cfg"), []byte(config), 0o600))
@@ -95,7 +113,7 @@ admin.enableServer=false
 
 func (s *Server) spawn() (err error) {
 	cmd := exec.Command("java", lightJVM...)
-	cmd.Args = append(cmd.Args, "-Dzookeeper.preAllocSize=4096", "-cp", jar,
+	cmd.Args = append(cmd.Args, "-Dzookeeper.preAllocSize=4096", "-cp", jar+nettyJars,
 		"org.apache.zookeeper.server.quorum.QuorumPeerMain", filepath.Join(s.dir, "zoo.cfg"))
 	s.process, err = proc.Start(cmd)
 	return err
