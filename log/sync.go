@@ -194,6 +194,9 @@ func (l *Log) syncInTurn() error {
 }
 
 func (l *Log) flush(work *syncState) error {
+	if observe := l.pool.opts.ObserveSync; observe != nil {
+		defer func(began time.Time) { observe(time.Since(began)) }(time.Now())
+	}
 	for _, dirty := range work.dirty {
 		if err := dirty.file.Sync(); err != nil {
 			return err
