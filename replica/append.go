@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -84,6 +85,11 @@ func (p *Partition) append(data []byte, acks Acks, epoch int32) (Pending, error)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if errors.Is(err, log.ErrOutOfOrderSequence) && !p.followedLocked() {
+		// Its successor may have the missing batches, and the producer would take
+		// this verdict for a loss.
+		return Pending{}, p.wrap(fmt.Errorf("%w, perhaps: a producer is ahead of the log, and an in-sync follower is silent", ErrNotLeader))
+	}
 	if err != nil {
 		p.blameLocked(epoch, err)
 		return Pending{}, p.wrapLog(err)

@@ -85,6 +85,18 @@ func (p *Partition) wakeFeedsLocked() {
 	}
 }
 
+// followedLocked reports whether the whole ISR is still fetching from this leader. If
+// not, it may have been replaced without hearing of it.
+func (p *Partition) followedLocked() bool {
+	limit, followed := p.m.cluster.Load().settings.ReplicaFetchWait+500*time.Millisecond, 1
+	for _, f := range p.feeds {
+		if p.core.InISR(f.session.follower) && f.session.silence() <= limit {
+			followed++
+		}
+	}
+	return followed >= len(p.core.State().ISR)
+}
+
 // serve adds any news of the partition to the reply. It reports whether there can
 // be no more until the partition or the follower's position changes.
 func (f *feed) serve(out *outgoing) (settled bool) {

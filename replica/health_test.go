@@ -186,3 +186,19 @@ func TestAReplicaRefilledFromACompactedLogRecognisesEveryBatchThatMayBeRetried(t
 		}
 	})
 }
+
+func TestALeaderThatMayHaveBeenReplacedDoesNotCallAProducerOutOfOrder(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		send := func(to brokerkit.BrokerID, sequence int32) error {
+			_, err := c.on(to).Append(batchOf(t, &record.Producer{ID: 7, Sequence: sequence}, "v"), AppendOptions{})
+			c.pass(2 * time.Second)
+			return err
+		}
+		require.NoError(t, send(1, 0))
+		c.locked(func() { c.deaf = ids{1} })
+		c.elect(2, 3)
+		require.NoError(t, send(2, 1))
+		require.ErrorIs(t, send(1, 2), ErrNotLeader)
+		require.ErrorIs(t, send(2, 3), log.ErrOutOfOrderSequence)
+	})
+}

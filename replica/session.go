@@ -44,6 +44,8 @@ type session struct {
 	recheck bool
 	// Polls up to interrupted must not wait.
 	interrupted stamp
+	// polled is when the latest poll arrived.
+	polled time.Time
 }
 
 // Handle serves a request from another broker's [Transport], and adds the reply to
@@ -211,8 +213,14 @@ func (s *session) update(req *request) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recheck = true
+	s.recheck, s.polled = true, time.Now()
 	return nil
+}
+
+func (s *session) silence() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.polled)
 }
 
 func (s *session) drop(f *feed) {
