@@ -1,0 +1,195 @@
+// Package balance plans where the replicas of existing partitions should be. It differs
+// from placing new ones in that each move copies a log, so it makes few.
+package balance
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Assignment lists each partition's replicas, the preferred leader first.
+type Assignment map[brokerkit.TopicPartition][]int32
+
+// Plan returns an assignment that uses only the given brokers, which map to their racks.
+// Each partition keeps its number of replicas. Brokers get even shares of the replicas and
+// of the preferred leaders, as far as that puts no partition on fewer racks.
+func Plan(current Assignment, racks map[int32]string) (Assignment, error) {
+	p := &planner{racks: racks, brokers: slices.Sorted(maps.Keys(racks)), load: map[int32]int{}}
+	planned, topicLoads := Assignment{}, map[string]map[int32]int{}
+	for _, tp := range slices.SortedFunc(maps.Keys(current), brokerkit.TopicPartition.Compare) {
+		if len(current[tp]) > len(racks) {
+			return nil, fmt.Errorf("partition %v has %d replicas, and the brokers to hold them number %d", tp, len(current[tp]), len(racks))
+		}
+		if topicLoads[tp.Topic] == nil {
+			topicLoads[tp.Topic] = map[int32]int{}
+		}
+		planned[tp] = slices.Clone(current[tp])
+		p.partitions = append(p.partitions, partition{current[tp], planned[tp], topicLoads[tp.Topic]})
+		for _, id := range current[tp] {
+			p.load[id]++
+			topicLoads[tp.Topic][id]++
+			p.total++
+		}
+	}
+	if p.total > 0 {
+		p.evacuate()
+		p.level()
+		p.levelLeaders()
+	}
+	return planned, nil
+}
+
+type partition struct {
+	was, replicas []int32
+	topicLoad     map[int32]int // shared by the topic's partitions
+}
+
+type planner struct {
+	racks      map[int32]string
+	brokers    []int32
+	partitions []partition
+	load       map[int32]int
+	total      int
+}
+
+func (p *planner) move(part partition, slot int, to int32) {
+	from := part.replicas[slot]
+	p.load[from]--
+	part.topicLoad[from]--
+	part.replicas[slot] = to
+	p.load[to]++
+	part.topicLoad[to]++
+}
+
+// clashes is 1 if a replica of the partition, other than that in the slot, is on the
+// broker's rack, and otherwise 0. A broker with no rack is on one of its own.
+func (p *planner) clashes(part partition, slot int, id int32) int {
+	for i, other := range part.replicas {
+		if i != slot && p.racks[id] != "" && p.racks[other] == p.racks[id] {
+			return 1
+		}
+	}
+	return 0
+}
+
+// best returns the allowed broker that would best take over a slot, if there is one.
+func (p *planner) best(part partition, slot int, allowed func(int32) bool) (best int32, found bool) {
+	for _, id := range p.brokers {
+		if slices.Contains(part.replicas, id) || !allowed(id) {
+			continue
+		}
+		if !found || cmp.Or(p.clashes(part, slot, id)-p.clashes(part, slot, best), p.load[id]-p.load[best], part.topicLoad[id]-part.topicLoad[best]) < 0 {
+			best, found = id, true
+		}
+	}
+	return best, found
+}
+
+// evacuate moves the replicas that must move.
+func (p *planner) evacuate() {
+	for _, part := range p.partitions {
+		for slot, id := range part.replicas {
+			if _, stays := p.racks[id]; !stays {
+				to, _ := p.best(part, slot, func(int32) bool { return true }) // Plan has counted the brokers
+				p.move(part, slot, to)
+			}
+		}
+	}
+}
+
+// level moves replicas to brokers that have at least two fewer, until there are none.
+// Going from above a fair share to below it comes first, so that no broker both gives and
+// takes. Only racks can leave work for the last round.
+func (p *planner) level() {
+	floor := p.total / len(p.brokers)
+	ceiling := (p.total + len(p.brokers) - 1) / len(p.brokers)
+	for _, round := range []struct{ above, below int }{{ceiling, floor}, {ceiling, ceiling}, {floor, floor}, {0, p.total}} {
+		for _, worthwhile := range []func(part partition, from, to int32) bool{
+			func(part partition, from, _ int32) bool { return !slices.Contains(part.was, from) }, // it is moving anyway
+			func(part partition, from, to int32) bool { return part.topicLoad[from]-part.topicLoad[to] > 1 },
+			func(part partition, from, to int32) bool { return part.topicLoad[from] > part.topicLoad[to] },
+			func(partition, int32, int32) bool { return true },
+		} {
+			for moved := true; moved; {
+				moved = p.sweep(round.above, round.below, worthwhile)
+			}
+		}
+	}
+}
+
+func (p *planner) sweep(above, below int, worthwhile func(part partition, from, to int32) bool) (moved bool) {
+	for _, part := range p.partitions {
+		for slot, from := range slices.Backward(part.replicas) { // so that leaders move last
+			if p.load[from] <= above {
+				continue
+			}
+			to, found := p.best(part, slot, func(to int32) bool {
+				return p.load[to] < min(below, p.load[from]-1) && p.clashes(part, slot, to) <= p.clashes(part, slot, from) && worthwhile(part, from, to)
+			})
+			if found {
+				p.move(part, slot, to)
+				moved = true
+			}
+		}
+	}
+	return moved
+}
+
+// levelLeaders reorders replicas, which copies nothing.
+func (p *planner) levelLeaders() {
+	leads := map[int32]int{}
+	for _, part := range p.partitions {
+		leads[part.replicas[0]]++
+	}
+	for moved := true; moved; {
+		moved = false
+		for _, part := range p.partitions {
+			least := slices.MinFunc(part.replicas, func(a, b int32) int { return leads[a] - leads[b] })
+			if leads[least] < leads[part.replicas[0]]-1 {
+				promote(part, least, leads)
+				moved = true
+			}
+		}
+		moved = moved || slices.ContainsFunc(p.brokers, func(id int32) bool { return p.passOn(id, leads) })
+	}
+}
+
+func promote(part partition, id int32, leads map[int32]int) {
+	leads[part.replicas[0]]--
+	leads[id]++
+	slot := slices.Index(part.replicas, id)
+	part.replicas[0], part.replicas[slot] = id, part.replicas[0]
+}
+
+// passOn relieves a broker through a chain of others, each of which gains one leadership
+// and gives one, if that leads to a broker with at least two fewer.
+func (p *planner) passOn(from int32, leads map[int32]int) bool {
+	via := map[int32]partition{from: {}}
+	for grew := true; grew; {
+		grew = false
+		for _, part := range p.partitions {
+			if _, reached := via[part.replicas[0]]; !reached {
+				continue
+			}
+			for _, id := range part.replicas[1:] {
+				if _, reached := via[id]; reached {
+					continue
+				}
+				if via[id], grew = part, true; leads[id] >= leads[from]-1 {
+					continue
+				}
+				for id != from {
+					giver := via[id].replicas[0]
+					promote(via[id], id, leads)
+					id = giver
+				}
+				return true
+			}
+		}
+	}
+	return false
+}

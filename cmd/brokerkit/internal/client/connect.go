@@ -1,0 +1,287 @@
+// Package client has the commands that talk to a running cluster. They speak only
+// Kafka's protocol, through franz-go.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+)
+
+const (
+	brokersVariable  = "BROKERKIT_BROKERS"
+	passwordVariable = "BROKERKIT_PASSWORD"
+	// connectTimeout bounds the first exchange with each seed, whatever --timeout allows.
+	connectTimeout = 5 * time.Second
+)
+
+// Commands returns topics, groups, produce, consume, reassign and elect.
+func Commands() (all []*cobra.Command) {
+	for _, build := range []func(*connection) *cobra.Command{newTopics, newGroups, newProduce, newConsume, newReassign, newElect} {
+		c := &connection{}
+		cmd := build(c)
+		c.addFlags(cmd)
+		cli.AddJSONFlag(cmd)
+		all = append(all, cmd)
+	}
+	return all
+}
+
+// connection holds the flags that say how to reach a cluster.
+type connection struct {
+	brokers                       string
+	timeout                       time.Duration
+	tls                           bool
+	ca, cert, key, serverName     string
+	mechanism, user, passwordFile string
+}
+
+func (c *connection) addFlags(cmd *cobra.Command) {
+	flags := cmd.PersistentFlags()
+	flags.StringVarP(&c.brokers, "brokers", "b", "", "`HOST:PORT[,...]` of any of the brokers (default $"+brokersVariable+", or 127.0.0.1:9092)")
+	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "how long to wait for the cluster")
+	flags.BoolVar(&c.tls, "tls", false, "connect with TLS; each --tls-* flag implies it")
+	flags.StringVar(&c.ca, "tls-ca", "", "trust the authorities in this PEM `FILE`, and not the system's")
+	flags.StringVar(&c.cert, "tls-cert", "", "present the certificate in this PEM `FILE`")
+	flags.StringVar(&c.key, "tls-key", "", "the PEM `FILE` with that certificate's key, if it is apart")
+	flags.StringVar(&c.serverName, "tls-server-name", "", "the `NAME` to expect in brokers' certificates")
+	flags.StringVar(&c.user, "user", "", "log in with SASL as `NAME`")
+	flags.StringVar(&c.mechanism, "sasl", "", "the `MECHANISM`: PLAIN, SCRAM-SHA-256 (the default) or SCRAM-SHA-512")
+	flags.StringVar(&c.passwordFile, "password-file", "", "read the password from `FILE`, and not from $"+passwordVariable)
+	_ = cmd.RegisterFlagCompletionFunc("sasl", cobra.FixedCompletions([]string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if name == "bootstrap-server" { // as Kafka's tools call it
+			name = "brokers"
+		}
+		return pflag.NormalizedName(name)
+	})
+}
+
+func (c *connection) seeds() (seeds []string, err error) {
+	for seed := range strings.SplitSeq(cmp.Or(c.brokers, os.Getenv(brokersVariable), "127.0.0.1:9092"), ",") {
+		seed = strings.TrimSpace(seed)
+		_, port, _ := net.SplitHostPort(seed)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+			return nil, fmt.Errorf("the broker %q is not HOST:PORT", seed)
+		}
+		seeds = append(seeds, seed)
+	}
+	return seeds, nil
+}
+
+func (c *connection) options() ([]kgo.Opt, error) {
+	if c.timeout <= 0 {
+		return nil, fmt.Errorf("--timeout is %v, and must be above zero", c.timeout)
+	}
+	opts := []kgo.Opt{
+		kgo.ClientID("brokerkit"), kgo.DialTimeout(connectTimeout), kgo.RetryTimeout(c.timeout),
+		kgo.MetadataMinAge(10 * time.Millisecond), // which is also how long kadm caches it
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 50 * time.Millisecond }),
+	}
+	if c.usesTLS() {
+		cfg, err := c.tlsConfig()
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.DialTLSConfig(cfg))
+	}
+	if c.user+c.mechanism+c.passwordFile != "" {
+		mechanism, err := c.sasl()
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.SASL(mechanism))
+	}
+	return opts, nil
+}
+
+func (c *connection) usesTLS() bool { return c.tls || c.ca+c.cert+c.key+c.serverName != "" }
+
+func (c *connection) tlsConfig() (*tls.Config, error) {
+	cfg := &tls.Config{ServerName: c.serverName}
+	if c.ca != "" {
+		authorities, err := readFile(c.ca)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.ca)
+		}
+	}
+	if c.cert == "" {
+		if c.key != "" {
+			return nil, fmt.Errorf("--tls-key needs --tls-cert")
+		}
+		return cfg, nil
+	}
+	cert, err := readFile(c.cert)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert: %w", err)
+	}
+	key, err := readFile(cmp.Or(c.key, c.cert))
+	if err != nil {
+		return nil, fmt.Errorf("--tls-key: %w", err)
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+	}
+	cfg.Certificates = []tls.Certificate{pair}
+	return cfg, nil
+}
+
+func (c *connection) sasl() (sasl.Mechanism, error) {
+	if c.user == "" {
+		return nil, fmt.Errorf("--sasl and --password-file need --user")
+	}
+	password := os.Getenv(passwordVariable)
+	if c.passwordFile != "" {
+		text, err := readFile(c.passwordFile)
+		if err != nil {
+			return nil, fmt.Errorf("--password-file: %w", err)
+		}
+		if password = strings.TrimRight(string(text), "\n"); password == "" || strings.Contains(password, "\n") {
+			return nil, fmt.Errorf("--password-file: %s must have one line, the password", c.passwordFile)
+		}
+	}
+	if password == "" {
+		return nil, fmt.Errorf("--user needs a password: set %s, or give --password-file", passwordVariable)
+	}
+	switch strings.ToUpper(c.mechanism) {
+	case "PLAIN":
+		return plain.Auth{User: c.user, Pass: password}.AsMechanism(), nil
+	case "SCRAM-SHA-256", "":
+		return scram.Auth{User: c.user, Pass: password}.AsSha256Mechanism(), nil
+	case "SCRAM-SHA-512":
+		return scram.Auth{User: c.user, Pass: password}.AsSha512Mechanism(), nil
+	}
+	return nil, fmt.Errorf("--sasl is %q, and must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", c.mechanism)
+}
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	text, err := cli.ReadText(f)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return text, nil
+}
+
+// A session is one command's connection to a cluster that has answered.
+type session struct {
+	cmd     *cobra.Command
+	client  *kgo.Client
+	admin   *kadm.Client
+	opts    []kgo.Opt // for further clients
+	timeout time.Duration
+}
+
+// open tries all seeds at once, and each only once, so that a dead one costs no time.
+func (c *connection) open(cmd *cobra.Command) (*session, error) {
+	seeds, err := c.seeds()
+	if err != nil {
+		return nil, cli.WithCode(cli.Usage, err)
+	}
+	opts, err := c.options()
+	if err != nil {
+		return nil, cli.WithCode(cli.Usage, err)
+	}
+	type attempt struct {
+		seed string
+		err  error
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), min(c.timeout, connectTimeout))
+	defer cancel()
+	attempts := make(chan attempt, len(seeds))
+	for _, seed := range seeds {
+		go func() { attempts <- attempt{seed, ping(ctx, seed, opts)} }()
+	}
+	failures := map[string]error{}
+	for range seeds {
+		a := <-attempts
+		if failures[a.seed] = a.err; a.err != nil {
+			continue
+		}
+		s := &session{cmd: cmd, opts: append(opts, kgo.SeedBrokers(a.seed)), timeout: c.timeout}
+		if s.client, err = s.newClient(); err != nil {
+			return nil, err
+		}
+		s.admin = kadm.NewClient(s.client)
+		s.admin.SetTimeoutMillis(int32(min(c.timeout, time.Hour).Milliseconds()))
+		return s, nil
+	}
+	return nil, cmp.Or(cmd.Context().Err(), c.unreachable(seeds, failures))
+}
+
+// ping returns when ctx ends, which a client that is shaking hands does not.
+func ping(ctx context.Context, seed string, opts []kgo.Opt) error {
+	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(seed), kgo.WithContext(ctx)}, opts...)...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := client.Ping(ctx); err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	return nil
+}
+
+func (s *session) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(opts, s.opts...)...)
+}
+
+// bounded returns a context for one step of a command.
+func (s *session) bounded() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(s.cmd.Context(), s.timeout)
+}
+
+// run connects and calls do, whose context lasts for --timeout. A command that takes
+// longer gets others from [session.bounded].
+func (c *connection) run(cmd *cobra.Command, do func(context.Context, *session) error) error {
+	s, err := c.open(cmd)
+	if err == nil {
+		defer s.client.Close()
+		ctx, cancel := s.bounded()
+		defer cancel()
+		err = do(ctx, s)
+	}
+	return c.classify(cmd.Context(), err)
+}
+
+// runE is [connection.run] for a command that has nothing to check first.
+func (c *connection) runE(do func(context.Context, *session, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		return c.run(cmd, func(ctx context.Context, s *session) error { return do(ctx, s, args) })
+	}
+}
+
+// pause waits, unless ctx ends first.
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,165 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+)
+
+func newGroups(c *connection) *cobra.Command {
+	cmd := &cobra.Command{Use: "groups", Short: "List, describe, reset and delete consumer groups"}
+	cmd.AddCommand(newGroupsList(c), newGroupsDescribe(c), newGroupsReset(c), newGroupsDelete(c))
+	return cmd
+}
+
+func newGroupsList(c *connection) *cobra.Command {
+	type listed struct {
+		Name        string `json:"name"`
+		State       string `json:"state"`
+		Coordinator int32  `json:"coordinator"`
+	}
+	return &cobra.Command{
+		Use: "list", Short: "List groups", Args: cli.Args(0, 0), Example: "  brokerkit groups list",
+		RunE: c.runE(func(ctx context.Context, s *session, _ []string) error {
+			found, err := s.admin.ListGroups(ctx)
+			if err != nil {
+				return err
+			}
+			groups, rows := []listed{}, [][]string{{"GROUP", "STATE", "COORDINATOR"}}
+			for _, g := range found.Sorted() {
+				groups = append(groups, listed{g.Group, g.State, g.Coordinator})
+				rows = append(rows, []string{g.Group, g.State, fmt.Sprint(g.Coordinator)})
+			}
+			return cli.Print(s.cmd, groups, func(p *cli.Printer) { p.Table(rows) })
+		}),
+	}
+}
+
+func newGroupsDelete(c *connection) *cobra.Command {
+	return &cobra.Command{
+		Use: "delete GROUP...", Short: "Delete groups that have no members, and their offsets",
+		Args: cli.Args(1, -1), ValidArgsFunction: c.complete(groupNames), Example: "  brokerkit groups delete billing",
+		RunE: c.runE(func(ctx context.Context, s *session, names []string) error {
+			deleted, err := s.admin.DeleteGroups(ctx, names...)
+			if err != nil {
+				return err
+			}
+			var o outcomes
+			for _, g := range deleted.Sorted() {
+				o.add(g.Group, "deleted", refusal("group "+g.Group, g.Err, g.ErrMessage))
+			}
+			return o.print(s.cmd)
+		}),
+	}
+}
+
+func newGroupsReset(c *connection) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "reset GROUP [TOPIC[:PARTITION,...]...] --to POSITION", Short: "Move the offsets of a group that has no members",
+		Long: `Move the offsets of a group that has no members. With no topic, it moves every offset that the group has.
+
+POSITION is ` + positionSyntax + ".",
+		Example: `  brokerkit groups reset billing --to earliest --dry-run
+  brokerkit groups reset billing orders:0,1 --to 2026-01-31T08:00:00Z`,
+		Args: cli.Args(1, -1),
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			if len(args) == 0 {
+				return c.complete(groupNames)(cmd, args, prefix)
+			}
+			return c.complete(topicNames)(cmd, args, prefix)
+		},
+	}
+	to := cmd.Flags().String("to", "", "the `POSITION` to move to")
+	dryRun := cmd.Flags().Bool("dry-run", false, "show the new offsets, and change nothing")
+	_ = cmd.MarkFlagRequired("to")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		pos, err := parsePosition("to", *to)
+		if err != nil {
+			return err
+		}
+		sel, err := parseSelection(args[1:])
+		if err != nil {
+			return err
+		}
+		return c.run(cmd, func(ctx context.Context, s *session) error { return s.reset(ctx, args[0], sel, pos, *dryRun) })
+	}
+	return cmd
+}
+
+// committed returns a group's offsets, of which one that does not exist has none.
+func (s *session) committed(ctx context.Context, group string) (map[partition]int64, error) {
+	fetched, err := s.admin.FetchOffsets(ctx, group)
+	if err = cmp.Or(err, fetched.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, refusal("group "+group, err, "")
+	}
+	offsets := map[partition]int64{}
+	fetched.Each(func(o kadm.OffsetResponse) {
+		if o.At >= 0 {
+			offsets[partition{Topic: o.Topic, Partition: o.Partition}] = o.At
+		}
+	})
+	return offsets, nil
+}
+
+type resetOffset struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Old       *int64 `json:"old_offset"`
+	New       int64  `json:"new_offset"`
+}
+
+func (s *session) reset(ctx context.Context, group string, sel selection, pos position, dryRun bool) error {
+	old, err := s.committed(ctx, group)
+	if err != nil {
+		return err
+	}
+	if len(sel) == 0 {
+		if len(old) == 0 {
+			return fmt.Errorf("group %s has no offsets: name the topics to give it some", group)
+		}
+		for tp := range old {
+			sel[tp.Topic] = append(sel[tp.Topic], tp.Partition)
+		}
+	}
+	spans, err := s.locate(ctx, sel, pos)
+	if err != nil {
+		return err
+	}
+	var offsets kadm.Offsets
+	changes, rows := []resetOffset{}, [][]string{{"TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
+	for _, tp := range sorted(spans) {
+		change := resetOffset{Topic: tp.Topic, Partition: tp.Partition, New: spans[tp].at}
+		if at, ok := old[tp]; ok {
+			change.Old = &at
+		}
+		offsets.AddOffset(tp.Topic, tp.Partition, change.New, -1)
+		changes, rows = append(changes, change), append(rows, []string{tp.Topic, fmt.Sprint(tp.Partition), cell(change.Old), cell(&change.New)})
+	}
+	if dryRun {
+		cli.Notef(s.cmd, "This is a dry run: nothing has changed.")
+	} else {
+		// The coordinator refuses a commit from outside a group that has members.
+		committed, err := s.admin.CommitOffsets(ctx, group, offsets)
+		if err = cmp.Or(err, committed.Error()); errors.Is(err, kerr.UnknownMemberID) {
+			err = kerr.NonEmptyGroup
+		}
+		if err != nil {
+			return refusal("group "+group, err, "")
+		}
+	}
+	return cli.Print(s.cmd, changes, func(p *cli.Printer) { p.Table(rows) })
+}
+
+func cell(n *int64) string {
+	if n == nil {
+		return ""
+	}
+	return fmt.Sprint(*n)
+}

@@ -1,0 +1,191 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/balance"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+)
+
+// A move is a reassignment that is under way.
+type move struct {
+	Topic     string  `json:"topic"`
+	Partition int32   `json:"partition"`
+	Replicas  []int32 `json:"replicas"`
+	Adding    []int32 `json:"adding"`
+	Removing  []int32 `json:"removing"`
+	// The sizes count each replica that is being added.
+	CopiedBytes int64 `json:"copied_bytes"`
+	TotalBytes  int64 `json:"total_bytes"`
+}
+
+// moves lists all of them, which kadm cannot.
+func (s *session) moves(ctx context.Context) (map[partition]move, error) {
+	resp, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, s.client)
+	if err != nil {
+		return nil, err
+	}
+	moves := map[partition]move{}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			moves[partition{Topic: t.Topic, Partition: p.Partition}] = move{
+				Topic: t.Topic, Partition: p.Partition, Replicas: p.Replicas, Adding: orEmpty(p.AddingReplicas), Removing: orEmpty(p.RemovingReplicas),
+			}
+		}
+	}
+	return moves, refusal("listing reassignments", kerr.ErrorForCode(resp.ErrorCode), "")
+}
+
+// movesOf lists the moves of a plan's partitions, or all if it is nil.
+func (s *session) movesOf(ctx context.Context, plan balance.Assignment) (map[partition]move, error) {
+	moves, err := s.moves(ctx)
+	maps.DeleteFunc(moves, func(tp partition, _ move) bool { return plan != nil && plan[tp] == nil })
+	return moves, err
+}
+
+// measuredMoves is [session.movesOf] in order, with sizes.
+func (s *session) measuredMoves(ctx context.Context, plan balance.Assignment) ([]move, error) {
+	moves, err := s.movesOf(ctx, plan)
+	if err != nil || len(moves) == 0 {
+		return nil, err
+	}
+	var set kadm.TopicsSet
+	for tp := range moves {
+		set.Add(tp.Topic, tp.Partition)
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	brokers, _ := s.admin.DescribeAllLogDirs(ctx, set) // a broker that does not answer counts as having nothing
+	largest, copied := map[partition]int64{}, map[partition]int64{}
+	for _, dirs := range brokers {
+		dirs.EachPartition(func(p kadm.DescribedLogDirPartition) {
+			tp := partition{Topic: p.Topic, Partition: p.Partition}
+			if largest[tp] = max(largest[tp], p.Size); slices.Contains(moves[tp].Adding, p.Broker) {
+				copied[tp] += p.Size
+			}
+		})
+	}
+	var list []move
+	for _, tp := range sorted(moves) {
+		m := moves[tp]
+		m.CopiedBytes, m.TotalBytes = copied[tp], largest[tp]*int64(len(m.Adding))
+		list = append(list, m)
+	}
+	return list, nil
+}
+
+func showMoves(ctx context.Context, s *session, plan balance.Assignment) error {
+	moves, err := s.measuredMoves(ctx, plan)
+	if err != nil {
+		return err
+	}
+	return cli.Print(s.cmd, orEmpty(moves), func(p *cli.Printer) {
+		if len(moves) == 0 {
+			p.Linef("Nothing is being moved.")
+			return
+		}
+		rows := [][]string{{"TOPIC", "PARTITION", "REPLICAS", "ADDING", "REMOVING", "COPIED", "OF"}}
+		for _, m := range moves {
+			rows = append(rows, []string{m.Topic, fmt.Sprint(m.Partition), commas(m.Replicas), commas(m.Adding), commas(m.Removing), size(m.CopiedBytes), size(m.TotalBytes)})
+		}
+		p.Table(rows)
+	})
+}
+
+func size(bytes int64) string {
+	if bytes < 1024 {
+		return fmt.Sprint(bytes, " B")
+	}
+	n, unit := float64(bytes)/1024, 0
+	for ; n >= 1024; n /= 1024 {
+		unit++
+	}
+	return fmt.Sprintf("%.1f %ciB", n, "KMGTPE"[unit])
+}
+
+type progress struct {
+	Moving    int   `json:"moving"`
+	BytesLeft int64 `json:"bytes_left"`
+}
+
+// awaitMoves prints a line whenever there is progress, until the plan's partitions are still.
+func (s *session) awaitMoves(plan balance.Assignment, clearThrottle bool) error {
+	if err := s.watchMoves(plan); err != nil {
+		if errors.Is(err, context.Canceled) {
+			err = errors.New("interrupted")
+		}
+		return fmt.Errorf("%w; the moves and any throttle go on, and 'brokerkit reassign wait' picks up from here", err)
+	}
+	ctx, cancel := s.bounded()
+	defer cancel()
+	if clearThrottle {
+		if err := s.clearThrottle(ctx, plan); err != nil {
+			return err
+		}
+	}
+	if err := s.checkArrived(ctx, plan); err != nil {
+		return err
+	}
+	return cli.Print(s.cmd, progress{}, func(p *cli.Printer) { p.Linef("Done.") })
+}
+
+// watchMoves bears with failures for --timeout, since controllers come and go during a long move.
+func (s *session) watchMoves(plan balance.Assignment) error {
+	var shown progress
+	answered := time.Now()
+	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 2*time.Second) {
+		ctx, cancel := s.bounded()
+		moves, err := s.measuredMoves(ctx, plan)
+		cancel()
+		now := progress{Moving: len(moves)}
+		for _, m := range moves {
+			now.BytesLeft += m.TotalBytes - m.CopiedBytes
+		}
+		switch {
+		case err != nil && (isDenial(err) || time.Since(answered) >= s.timeout), err == nil && len(moves) == 0:
+			return err
+		case err == nil && now != shown:
+			if err := cli.Print(s.cmd, now, func(p *cli.Printer) {
+				p.Linef("Moving %s, with %s to copy.", cli.Count(now.Moving, "partition"), size(now.BytesLeft))
+			}); err != nil {
+				return err
+			}
+			shown = now
+		}
+		if err == nil {
+			answered = time.Now()
+		}
+		if err := pause(s.cmd.Context(), wait); err != nil {
+			return err
+		}
+	}
+}
+
+// checkArrived allows a moment for the broker that answers to hear from the controller.
+func (s *session) checkArrived(ctx context.Context, plan balance.Assignment) error {
+	for tries := 1; len(plan) > 0; tries++ {
+		found, err := s.partitions(ctx, selectionOf(plan))
+		if err != nil {
+			return err
+		}
+		var astray cli.Errors
+		for _, tp := range sorted(plan) {
+			if !slices.Equal(found[tp].Replicas, plan[tp]) {
+				astray = append(astray, fmt.Errorf("partition %v is on %s and not %s: its move was cancelled, changed or never begun", tp, commas(found[tp].Replicas), commas(plan[tp])))
+			}
+		}
+		if len(astray) == 0 || tries == 10 || pause(ctx, time.Duration(tries)*40*time.Millisecond) != nil {
+			return astray.Err()
+		}
+	}
+	return nil
+}

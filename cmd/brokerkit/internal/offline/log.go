@@ -1,0 +1,172 @@
+// Package offline has the commands that work on a log's files, with no broker.
+package offline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/log"
+)
+
+// Command returns log, and the commands beneath it.
+func Command() *cobra.Command {
+	cmd := &cobra.Command{Use: "log", Short: "Dump, verify and repair logs on disk"}
+	cli.AddJSONFlag(cmd)
+	cmd.AddCommand(newDump(), &cobra.Command{
+		Use: "verify DIR...", Short: "Check every batch of logs; it changes nothing", Args: cli.Args(1, -1),
+		Long: "Check every batch of logs, even while a broker runs. DIR is a log's directory, or a broker's.",
+		Example: `  brokerkit log verify data
+  brokerkit log verify data/orders-0 --json`,
+		RunE: eachLog(verify),
+	}, &cobra.Command{
+		Use: "repair DIR...", Short: "Cut the damage out of logs, and keep what is cut", Args: cli.Args(1, -1),
+		Long: `Make damaged logs readable again, with every sound batch at its old offset. Each damaged
+file is kept beside the log, as *.damaged. A sound log is not touched.
+
+Stop the broker first. Do not repair a replica of which another broker has a good copy:
+move its directory away, and the broker fetches it again with nothing lost.`,
+		Example: "  brokerkit log repair data/orders-0",
+		RunE:    eachLog(repair),
+	})
+	return cmd
+}
+
+// A finding is the state of one log.
+type finding struct {
+	Dir string `json:"dir"`
+	// State is sound, damaged, repaired or failed.
+	State       string `json:"state"`
+	StartOffset *int64 `json:"start_offset,omitempty"`
+	EndOffset   *int64 `json:"end_offset,omitempty"`
+	// Lost holds the first and last of each run of offsets that a repair gave up.
+	Lost  [][2]int64 `json:"lost,omitempty"`
+	Kept  []string   `json:"kept,omitempty"`
+	Error string     `json:"error,omitempty"`
+}
+
+func (f finding) print(p *cli.Printer) {
+	if f.Error != "" {
+		return // standard error has it
+	}
+	p.Linef("%s: %s, start offset %d, end offset %d", f.Dir, f.State, *f.StartOffset, *f.EndOffset)
+	for _, run := range f.Lost {
+		p.Linef("  lost offsets %d to %d", run[0], run[1])
+	}
+	for _, path := range f.Kept {
+		p.Linef("  kept %s", path)
+	}
+}
+
+func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, paths []string) error {
+		dirs, err := findLogs(paths)
+		if err != nil {
+			return cli.WithCode(cli.Usage, err)
+		}
+		out, findings, failed := cli.NewPrinter(cmd), []finding{}, cli.Errors{}
+		for _, dir := range dirs {
+			f := finding{Dir: dir, State: "sound"}
+			err := examine(cmd.Context(), &f)
+			switch {
+			case errors.Is(err, context.Canceled):
+				return err
+			case errors.Is(err, log.ErrCorrupt):
+				f.State, f.Error, failed = "damaged", err.Error(), append(failed, cli.WithCode(cli.Damaged, err))
+			case err != nil:
+				f.State, f.Error, failed = "failed", err.Error(), append(failed, err)
+			}
+			if findings = append(findings, f); !out.WantsJSON {
+				f.print(out)
+				_ = out.Flush() // the last flush returns any error
+			}
+		}
+		if out.WantsJSON {
+			out.JSON(findings)
+		}
+		return errors.Join(failed.Err(), out.Flush())
+	}
+}
+
+var segmentName = regexp.MustCompile(`^\d{20}\.log$`)
+
+// list returns a directory's segments in order, and its subdirectories. isLog is set even
+// for a log that has lost every segment.
+func list(dir string) (segments, subdirs []string, isLog bool, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if segmentName.MatchString(entry.Name()) {
+			segments = append(segments, path)
+		} else if info, err := os.Stat(path); err == nil && info.IsDir() {
+			subdirs = append(subdirs, path)
+		}
+		isLog = isLog || len(segments) > 0 || entry.Name() == "log-checkpoint"
+	}
+	return segments, subdirs, isLog, err
+}
+
+// findLogs takes each path for a log, or else for a directory of logs.
+func findLogs(paths []string) (dirs []string, err error) {
+	for _, path := range paths {
+		_, subdirs, isLog, err := list(path)
+		if err != nil {
+			return nil, err
+		}
+		found := []string{filepath.Clean(path)}
+		if !isLog {
+			found = slices.DeleteFunc(subdirs, func(dir string) bool {
+				_, _, isLog, err := list(dir)
+				setAside := strings.HasSuffix(dir, "-stray") || strings.HasSuffix(dir, "-delete") || filepath.Base(dir) == "lost+found"
+				return setAside || !isLog && err == nil // what cannot be read is reported in its turn
+			})
+		}
+		if _, err := os.Stat(filepath.Join(path, "meta.properties")); err != nil && len(found) == 0 {
+			return nil, fmt.Errorf("%s is neither a log's directory nor a broker's", path)
+		}
+		dirs = append(dirs, found...)
+	}
+	return dirs, nil
+}
+
+func verify(ctx context.Context, f *finding) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	l, err := log.Open(f.Dir, log.Options{ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	f.StartOffset, f.EndOffset = new(l.StartOffset()), new(l.EndOffset())
+	if err := l.Verify(*f.StartOffset, *f.EndOffset); ctx.Err() == nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+func repair(ctx context.Context, f *finding) error {
+	if err := verify(ctx, f); !errors.Is(err, log.ErrCorrupt) {
+		return err
+	}
+	repaired, err := log.Repair(f.Dir, log.Options{})
+	if errors.Is(err, log.ErrLocked) {
+		return fmt.Errorf("%s is damaged, and in use: stop the broker first", f.Dir)
+	} else if err != nil {
+		return err
+	}
+	f.State, f.Kept = "repaired", repaired.Kept
+	for _, span := range repaired.Lost {
+		f.Lost = append(f.Lost, [2]int64{span.From, span.To - 1})
+	}
+	return verify(context.WithoutCancel(ctx), f) // what was lost must be told, even after an interrupt
+}
