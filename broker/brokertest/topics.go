@@ -38,8 +38,11 @@ func (c *Cluster) CreateTopic(topic broker.Topic) {
 	c.helper()()
 	b := c.entry()
 	c.do("create a topic", func(ctx context.Context) error { return b.CreateTopic(ctx, topic) })
-	for _, p := range c.partitions(topic.Name) {
-		c.WaitLeader(topic.Name, p.Partition)
+	// Only this broker is sure to know of it yet: the controller may have moved.
+	if created, exists := b.Controller().Metadata().Topic(topic.Name); exists {
+		for _, p := range created.Partitions {
+			c.WaitLeader(topic.Name, p.Partition)
+		}
 	}
 }
 
