@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"net"
 	"strconv"
 	"strings"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
@@ -18,104 +18,153 @@ import (
 type plan struct {
 	broker.Config
 	storeURL string
-	// hasQuorum is set if the settings were written for one of several KRaft nodes.
-	hasQuorum bool
 	// ignored names the settings that we do not have.
 	ignored []string
+	// inferredReplicas is set if default.replication.factor comes from that of the offsets.
+	inferredReplicas bool
 }
 
-// kafkaSettings holds the settings that are still to be translated.
-type kafkaSettings map[string]string
-
-// take removes the named settings, and returns the first that has a value.
-func (s kafkaSettings) take(names ...string) (value string) {
-	for _, name := range names {
-		value = cmp.Or(value, s[name])
-		delete(s, name)
+// newPlan combines the file, if there is one, with the flags that were given.
+func newPlan(files []string, f *serveFlags, given func(flag string) bool) (*plan, error) {
+	s, err := newSource(files, f.set)
+	if err != nil {
+		return nil, err
 	}
-	return value
-}
-
-// newPlan translates values. A file written for Kafka has many settings that we
-// lack, so those are only listed; one that was typed for us is an error.
-func newPlan(values map[string]string, typed map[string]bool) (*plan, error) {
-	s, p := kafkaSettings(maps.Clone(values)), &plan{}
-	if id := s.take("node.id", "broker.id"); id != "" {
-		n, err := strconv.ParseUint(id, 10, 31)
-		if err != nil {
-			return nil, fmt.Errorf("node.id or broker.id is %q, and must be a number from 0 up", id)
+	for flag, name := range map[string]string{"id": "node.id", "dir": "log.dirs", "rack": "broker.rack", "store": "zookeeper.connect"} {
+		if given(flag) {
+			s.override(name)
 		}
-		p.ID = brokerkit.BrokerID(n)
 	}
-	dirs := splitList(s.take("log.dirs", "log.dir"))
-	if len(dirs) > 1 {
-		return nil, fmt.Errorf("log.dirs lists %d directories, and a broker has one", len(dirs))
+	if problems := s.checkValues(); problems != nil {
+		return nil, problems
 	}
-	p.Dir, p.Rack = strings.Join(dirs, ""), s.take("broker.rack")
-	if connect := s.take("zookeeper.connect"); connect != "" {
-		p.storeURL = "zk://" + connect
+	p := &plan{storeURL: f.store}
+	p.Dir = cmp.Or(strings.Join(splitList(s.takeAny("log.dirs")), ""), f.dir)
+	p.Rack = cmp.Or(s.Take("broker.rack"), f.rack)
+	if p.ID, err = takeID(s, f.id); err != nil {
+		return nil, err
 	}
-	s.take("process.roles")
-	p.hasQuorum = len(splitList(s.take("controller.quorum.voters", "controller.quorum.bootstrap.servers"))) > 1
-	if s.take("authorizer.class.name") != "" {
-		return nil, errors.New("authorizer.class.name is set, and brokerkit would let every client do everything")
+	if err := p.takeCluster(s); err != nil {
+		return nil, err
 	}
 	if err := p.takeListeners(s); err != nil {
 		return nil, err
 	}
-
-	p.Settings = map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(s)) {
-		if known, hint := settings.LookUpBroker(name); known || typed[name] {
-			p.Settings[name] = s[name]
-		} else {
-			p.ignored = append(p.ignored, name+hint)
-		}
+	if err := p.takeRest(s); err != nil {
+		return nil, err
 	}
-	return p, settings.CheckBroker(p.Settings)
+	if given("listen") || p.Listen == "" {
+		p.Listen = f.listen
+	}
+	if given("advertise") {
+		p.Advertise = f.advertise
+	}
+	switch {
+	case !isHostPort(p.Listen):
+		return nil, fmt.Errorf("--listen is %q, and must be HOST:PORT", p.Listen)
+	case p.Advertise != "" && !isHostPort(p.Advertise):
+		return nil, fmt.Errorf("--advertise is %q, and must be HOST:PORT", p.Advertise)
+	case p.Dir == "":
+		return nil, errors.New("no data directory: give --dir, or set log.dirs")
+	}
+	return p, nil
 }
 
-func (p *plan) takeListeners(s kafkaSettings) (err error) {
-	l := listeners{controllers: splitList(strings.ToUpper(s.take("controller.listener.names"))), protocols: map[string]string{}}
-	for _, pair := range splitList(strings.ToUpper(s.take("listener.security.protocol.map"))) {
-		name, protocol, _ := strings.Cut(pair, ":")
-		l.protocols[strings.TrimSpace(name)] = strings.TrimSpace(protocol)
+func isHostPort(addr string) bool {
+	_, port, _ := net.SplitHostPort(addr)
+	_, err := strconv.ParseUint(port, 10, 16)
+	return err == nil
+}
+
+func takeID(s *source, flag int32) (brokerkit.BrokerID, error) {
+	node, old := s.Take("node.id"), s.Take("broker.id")
+	switch {
+	case flag < 0:
+		return 0, fmt.Errorf("--id is %d, and must not be negative", flag)
+	case node != "" && old != "" && node != old:
+		return 0, s.Blame("broker.id", fmt.Errorf("is %s, and must be the same as node.id, which is %s", old, node))
+	case node == "" && old == "":
+		return brokerkit.BrokerID(flag), nil
 	}
-	s.take("inter.broker.listener.name")
-	if p.Listen, err = l.address("listeners", s.take("listeners")); err != nil {
+	id, err := strconv.ParseInt(cmp.Or(node, old), 10, 32)
+	return brokerkit.BrokerID(id), err
+}
+
+// takeCluster keeps a broker that was meant for a cluster from running alone.
+func (p *plan) takeCluster(s *source) error {
+	if connect := s.Take("zookeeper.connect"); connect != "" {
+		p.storeURL = "zk://" + connect
+		if _, err := parseStoreURL(p.storeURL); err != nil {
+			return s.Blame("zookeeper.connect", fmt.Errorf("is %q; it must be HOST:PORT[,...][/ROOT]", connect))
+		}
+	}
+	if err := checkStoreURL(p.storeURL); err != nil {
 		return err
 	}
-	if strings.HasPrefix(p.Listen, ":") {
-		p.Listen = "0.0.0.0" + p.Listen // which is what Kafka means by no host
+	const alone = "so this is one node of a KRaft cluster, and it would run alone: give --store"
+	roles := s.Take("process.roles")
+	switch {
+	case roles != "" && !strings.Contains(roles, "broker"):
+		return s.Blame("process.roles", errors.New("must include broker; for a node that only votes, see 'brokerkit store run'"))
+	case roles != "" && !strings.Contains(roles, "controller") && p.storeURL == "":
+		return s.Blame("process.roles", errors.New("lacks controller, "+alone))
 	}
-	if p.Advertise, err = l.address("advertised.listeners", s.take("advertised.listeners")); strings.HasPrefix(p.Advertise, ":") {
-		p.Advertise = ""
+	for _, name := range settings.Names("controller.quorum.voters") {
+		if len(splitList(s.Take(name))) > 1 && p.storeURL == "" {
+			return s.Blame(name, errors.New("lists several controllers, "+alone))
+		}
+	}
+	return nil
+}
+
+func checkStoreURL(text string) (err error) {
+	if strings.HasPrefix(text, raftScheme) {
+		_, err = parseRaftURL(text)
+	} else if text != "" {
+		_, err = parseStoreURL(text)
 	}
 	return err
 }
 
-// listeners holds what Kafka's settings say about each listener's name.
-type listeners struct {
-	controllers []string
-	protocols   map[string]string
-}
-
-// address returns the HOST:PORT of the one listener in a list that is for clients.
-func (l listeners) address(setting, list string) (addr string, err error) {
-	for _, listener := range splitList(list) {
-		name, hostPort, ok := strings.Cut(listener, "://")
-		name = strings.ToUpper(name)
-		switch protocol := cmp.Or(l.protocols[name], name); {
-		case !ok:
-			return "", fmt.Errorf("%s has %q, which is not NAME://HOST:PORT", setting, listener)
-		case slices.Contains(l.controllers, name):
-		case protocol != "PLAINTEXT":
-			return "", fmt.Errorf("%s has %q, and brokerkit serves only PLAINTEXT", setting, listener)
-		case addr != "":
-			return "", fmt.Errorf("%s has more than one listener for clients, and a broker has one", setting)
+// takeRest hands the broker what is its own. A file written for Kafka has many settings
+// that we lack, so those are only listed. An unknown one that was typed for us is an error.
+func (p *plan) takeRest(s *source) error {
+	var problems cli.Errors
+	p.Settings = map[string]string{}
+	for _, prop := range s.remaining() {
+		switch verdict, reason := settings.Review(prop.key, prop.value); {
+		case verdict == settings.Accepted:
+			p.Settings[prop.key] = prop.value
+		case verdict == settings.Ignored:
+			p.ignored = append(p.ignored, prop.key)
+		case verdict == settings.Refused || prop.path == "":
+			problems = append(problems, s.Blame(prop.key, reason))
+		case prop.value == "": // a bare word may be part of a password that has slipped off its line
+			p.ignored = append(p.ignored, fmt.Sprintf("line %d (it has no value)", prop.line))
 		default:
-			addr = hostPort
+			p.ignored = append(p.ignored, fmt.Sprintf("%s (line %d: it %v)", prop.key, prop.line, reason))
 		}
 	}
-	return addr, nil
+	const scheduler = "log.flush.scheduler.interval.ms"
+	if t := settings.ForTopic(nil, p.Settings); s.Take(scheduler) != "" && t.FlushMessages > 1 && t.FlushInterval == settings.Forever {
+		problems = append(problems, s.Blame(scheduler, errors.New("is not supported, and without it records could stay unsynced for ever: set log.flush.interval.ms")))
+	}
+	if problems != nil {
+		return problems
+	}
+	// Kafka's default is one replica, so a file for a small cluster lowers only that of the offsets.
+	const replicas, offsetReplicas = "default.replication.factor", "offsets.topic.replication.factor"
+	if p.storeURL != "" && p.Settings[replicas] == "" && s.given[offsetReplicas].path != "" && settings.ForBroker(p.Settings).OffsetsReplicationFactor < 3 {
+		p.Settings[replicas], p.inferredReplicas = p.Settings[offsetReplicas], true
+	}
+	return settings.CheckBroker(p.Settings)
+}
+
+func (p *plan) warn() {
+	if len(p.ignored) > 0 {
+		p.Logger.Warn("ignoring settings that brokerkit does not have", "settings", strings.Join(p.ignored, ", "))
+	}
+	if p.inferredReplicas {
+		p.Logger.Warn("default.replication.factor is not set, so it follows offsets.topic.replication.factor", "replicas", p.Settings["default.replication.factor"])
+	}
 }

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"net"
+	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +16,8 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
 const (
@@ -27,6 +33,7 @@ type serveFlags struct {
 	dir, listen, advertise, rack, store, logLevel string
 	id                                            int32
 	set                                           []string
+	check                                         bool
 }
 
 func newServe() *cobra.Command {
@@ -40,21 +47,23 @@ Settings carry Kafka's names. Flags override --set, which overrides the file.`,
 		Example: `  brokerkit serve --dir data
   brokerkit serve server.properties --set num.partitions=6
   brokerkit serve --dir data --listen 10.0.0.1:9092 --id 1 --store etcd://10.0.0.9:2379/orders`,
-		Args: cobra.MaximumNArgs(1),
+		Args: cli.Args(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var level slog.Level
 			if err := level.UnmarshalText([]byte(f.logLevel)); err != nil {
-				return fmt.Errorf("--log-level is %q, and must be debug, info, warn or error", f.logLevel)
+				return cli.Usagef("--log-level is %q, and must be debug, info, warn or error", f.logLevel)
 			}
-			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-			p, err := f.plan(args, cmd.Flags().Changed)
+			p, err := newPlan(args, &f, cmd.Flags().Changed)
 			if err != nil {
-				return err
+				return cli.WithCode(cli.Usage, err)
 			}
-			if len(p.ignored) > 0 {
-				logger.Warn("ignoring settings that brokerkit does not have", "settings", strings.Join(p.ignored, ", "))
+			options := &slog.HandlerOptions{Level: level}
+			if p.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)); cli.NewPrinter(cmd).WantsJSON {
+				p.Logger = slog.New(slog.NewJSONHandler(cli.JSONWriter(cmd.ErrOrStderr()), options))
 			}
-			p.Logger = logger
+			if p.warn(); f.check {
+				return p.print(cmd)
+			}
 			return serve(cmd.Context(), p)
 		},
 	}
@@ -67,58 +76,68 @@ Settings carry Kafka's names. Flags override --set, which overrides the file.`,
 	flags.StringVar(&f.store, "store", "", "join the cluster at `URL`: "+storeSyntax)
 	flags.StringArrayVar(&f.set, "set", nil, "a setting, as `KEY=VALUE`; may be repeated")
 	flags.StringVar(&f.logLevel, "log-level", "info", "the least `LEVEL` logged: debug, info, warn or error")
+	flags.BoolVar(&f.check, "check", false, "print what is understood of the settings, and start nothing")
+	flags.Bool("json", false, "write the log, and what --check prints, as JSON")
 	return cmd
 }
 
-// plan combines the file, if there is one, with the flags that were given.
-func (f *serveFlags) plan(files []string, given func(flag string) bool) (*plan, error) {
-	values := map[string]string{}
-	for _, path := range files {
-		if err := readProperties(path, values); err != nil {
-			return nil, err
+// print shows what was understood of the settings. None of it is secret.
+func (p *plan) print(cmd *cobra.Command) error {
+	effective := map[string]string{}
+	for _, s := range settings.All() {
+		if origin := s.Origins(nil, p.Settings)[0]; origin.Layer != settings.DefaultLayer {
+			effective[s.BrokerName] = origin.Value
 		}
 	}
-	typed := map[string]bool{}
-	for _, pair := range f.set {
-		key, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return nil, fmt.Errorf("--set %q is not KEY=VALUE", pair)
+	return cli.Print(cmd, struct {
+		ID        brokerkit.BrokerID `json:"id"`
+		Dir       string             `json:"dir"`
+		Listen    string             `json:"listen"`
+		Advertise string             `json:"advertise"`
+		Rack      string             `json:"rack"`
+		Store     string             `json:"store"`
+		Settings  map[string]string  `json:"settings"`
+	}{p.ID, p.Dir, p.Listen, p.Advertise, p.Rack, p.storeURL, effective}, func(out *cli.Printer) {
+		rows := [][]string{{"id", fmt.Sprint(p.ID)}, {"dir", p.Dir}, {"listen", p.Listen}, {"advertise", p.Advertise}, {"rack", p.Rack}, {"store", p.storeURL}}
+		for _, name := range slices.Sorted(maps.Keys(effective)) {
+			rows = append(rows, []string{name, effective[name]})
 		}
-		key = strings.TrimSpace(key)
-		values[key], typed[key] = strings.TrimSpace(value), true
-	}
-	p, err := newPlan(values, typed)
-	if err != nil {
-		return nil, err
-	}
+		out.Table(rows)
+	})
+}
 
-	override := func(flag string, field *string, value string) {
-		if given(flag) || *field == "" {
-			*field = value
-		}
+// checkPort finds a port in use at once, where reaching the store first could take a long time.
+func checkPort(ctx context.Context, addr string) error {
+	if strings.HasPrefix(addr, ":") {
+		addr = "127.0.0.1" + addr // as the broker takes it
 	}
-	override("dir", &p.Dir, f.dir)
-	override("listen", &p.Listen, f.listen)
-	override("advertise", &p.Advertise, f.advertise)
-	override("rack", &p.Rack, f.rack)
-	override("store", &p.storeURL, f.store)
-	if given("id") {
-		p.ID = brokerkit.BrokerID(f.id)
+	l, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	if err != nil {
+		return err
 	}
-	switch {
-	case p.Dir == "":
-		return nil, errors.New("no data directory: give --dir, or set log.dirs")
-	case p.hasQuorum && p.storeURL == "":
-		return nil, errors.New("the settings describe a cluster of several KRaft controllers, and this broker would run alone: give --store")
+	return l.Close()
+}
+
+// explainStart makes plain why a broker did not start. Being told to stop meanwhile is no failure.
+func explainStart(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
 	}
-	return p, nil
+	op, _ := errors.AsType[*net.OpError](err)
+	if call, ok := errors.AsType[*os.SyscallError](err); ok && op != nil && op.Op == "listen" {
+		return fmt.Errorf("cannot listen on %v: %w", op.Addr, call.Err)
+	}
+	return err
 }
 
 func serve(ctx context.Context, p *plan) error {
 	if p.storeURL != "" {
+		if err := checkPort(ctx, p.Listen); err != nil {
+			return explainStart(ctx, err)
+		}
 		store, err := openStore(ctx, p.storeURL, voterPlace{p.ID, p.Dir}, p.Logger)
 		if err != nil {
-			return err
+			return explainStart(ctx, err)
 		}
 		defer store.Close()
 		p.Store = store
@@ -127,7 +146,7 @@ func serve(ctx context.Context, p *plan) error {
 	defer cancel()
 	b, err := broker.Start(starting, p.Config)
 	if err != nil {
-		return err
+		return explainStart(ctx, err)
 	}
 	if b.Ready(ctx) == nil {
 		p.Logger.Info("serving", "broker", p.ID, "addr", b.Addr(), "dir", p.Dir)

@@ -42,15 +42,6 @@ func IsList(name string) bool {
 	return ok && s.Type == List
 }
 
-// LookUpBroker reports whether a broker has a setting of that name. If not, the hint
-// is empty or suggests one, in a form that can follow the name.
-func LookUpBroker(name string) (known bool, hint string) {
-	if _, known = byBrokerName[name]; !known {
-		hint = suggestion(name, byBrokerName)
-	}
-	return known, hint
-}
-
 // CheckTopic returns an error that names the first unknown or invalid override.
 func CheckTopic(overrides map[string]string) error {
 	if err := check("topic", byTopicName, overrides); err != nil {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -117,21 +116,34 @@ func (p *Printer) Data(data []byte) {
 // Literal prints text that is the program's or the user's own, as it is.
 func (p *Printer) Literal(text string) { _, _ = p.w.WriteString(text) }
 
-// JSON prints v on one line. Beyond what JSON demands, it escapes all that [Escape] would.
+// JSON prints v on one line.
 func (p *Printer) JSON(v any) {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
+	encoder := json.NewEncoder(JSONWriter(p.w))
 	encoder.SetEscapeHTML(false)
 	p.err = cmp.Or(p.err, encoder.Encode(v))
-	for _, r := range line.String() {
+}
+
+// JSONWriter takes whole lines of JSON, and escapes in them all that [Escape] would. JSON
+// itself lets through some of the characters that a terminal acts on.
+func JSONWriter(w io.Writer) io.Writer { return jsonWriter{w} }
+
+type jsonWriter struct{ io.Writer }
+
+func (w jsonWriter) Write(line []byte) (int, error) {
+	safe := make([]byte, 0, len(line))
+	for _, r := range string(line) {
 		if unicode.IsGraphic(r) || r == '\n' {
-			_, _ = p.w.WriteRune(r)
+			safe = utf8.AppendRune(safe, r)
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(p.w, `\u%04x`, unit)
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
 		}
 	}
+	if _, err := w.Writer.Write(safe); err != nil {
+		return 0, err
+	}
+	return len(line), nil
 }
 
 // Flush writes out what has been printed.

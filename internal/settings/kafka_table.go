@@ -1,0 +1,83 @@
+package settings
+
+import "strings"
+
+// A safeguard is a setting of Kafka's that we lack, and without which the broker would be
+// less secure or less durable than its operator believes.
+type safeguard struct {
+	// names are separated by spaces. One that ends in a dot stands for all that begin so.
+	names string
+	// harmless is a value that asks for nothing, as an empty one does.
+	harmless string
+	// risk completes "without it, ...".
+	risk string
+}
+
+const unprotected = "connections would not be protected as it asks"
+
+// safeguards are searched in order.
+var safeguards = []safeguard{
+	{"authorizer.class.name", "", "every client could do everything"},
+	{"allow.everyone.if.no.acl.found", "true", "every client could do everything"},
+	{"security.inter.broker.protocol", "PLAINTEXT", unprotected},
+	{"ssl.client.auth", "none", unprotected},
+	{"ssl. sasl. security.providers", "", unprotected},
+	{"principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", "clients would get other principals"},
+	{"connections.max.reauth.ms", "0", "a client would stay logged in for ever"},
+	{"zookeeper.set.acl zookeeper.ssl.client.enable", "false", "the cluster's metadata would not be protected as it asks"},
+	{"zookeeper.ssl.", "", "the cluster's metadata would not be protected as it asks"},
+	{"create.topic.policy.class.name alter.config.policy.class.name", "", "requests that the policy forbids would succeed"},
+	{"max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate", "2147483647", "one client could take every connection"},
+	{"config.providers", "", "references to secrets would be taken for the secrets themselves"},
+	{"remote.log.storage.system.enable", "false", "no record would be copied to remote storage, or read from it"},
+	{"log.cleaner.enable", "true", "compaction would remove records"},
+}
+
+// lacking names the other settings that Kafka 2 to 4 have and we do not, in the form of
+// [safeguard.names]. It serves to tell them from mistakes.
+const lacking = `
+	add.partitions.to.txn. advertised.host.name advertised.port alter.log.dirs. background.threads
+	broker.heartbeat.interval.ms broker.id.generation.enable client.quota.callback.class config.providers.
+	connection.failed.authentication.delay.ms control.plane.listener.name controlled.shutdown. controller.performance.
+	controller.quorum. controller.quota. controller.socket.timeout.ms cordoned.log.dirs delegation.token.
+	delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
+	fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.consumer. group.coordinator.
+	group.share. group.streams. host.name initial.broker.registration.timeout.ms inter.broker.protocol.version
+	internal.metadata. kafka.metrics. leader.imbalance.per.broker.percentage log.cleaner.io. log.cleaner.threads
+	log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
+	log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms log.message.downconversion.enable
+	log.message.format.version log.message.timestamp.difference.max.ms log.roll.jitter.hours
+	max.request.partition.size.limit metadata.log. metadata.max. metric.reporters metrics. num.io.threads
+	num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
+	offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder. port
+	producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max. quota. remote.fetch.
+	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
+	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms share. socket.connection.
+	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes super.users telemetry.max.bytes
+	transaction. transactional.id.expiration.ms unclean.leader.election.interval.ms unstable. zookeeper.clientCnxnSocket
+	zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests zookeeper.metadata.migration.enable zookeeper.sync.time.ms`
+
+func among(names, name string) bool {
+	for listed := range strings.FieldsSeq(names) {
+		if name == listed || strings.HasSuffix(listed, ".") && strings.HasPrefix(name, listed) {
+			return true
+		}
+	}
+	return false
+}
+
+// findSafeguard looks past a prefix of listener.name.NAME, and of a SASL mechanism after that.
+func findSafeguard(name string) (safeguard, bool) {
+	rest, prefixed := strings.CutPrefix(name, "listener.name.")
+	for {
+		for _, g := range safeguards {
+			if among(g.names, rest) {
+				return g, true
+			}
+		}
+		var more bool
+		if _, rest, more = strings.Cut(rest, "."); !prefixed || !more {
+			return safeguard{}, false
+		}
+	}
+}

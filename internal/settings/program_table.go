@@ -1,0 +1,76 @@
+package settings
+
+import "strings"
+
+// programTable lists the settings that brokerkit serve turns into fields of a broker's
+// configuration. A broker never sees them by name, so DescribeConfigs does not list them.
+var programTable = []*Setting{
+	{
+		BrokerName: "node.id", aliases: []alias{{"broker.id", 1}}, kind: intFrom(0), Default: "0",
+		Doc: "The broker's id in its cluster. Ids are never generated.",
+	},
+	{
+		BrokerName: "log.dirs", aliases: []alias{{"log.dir", 1}}, kind: oneDirectory,
+		Doc: "Where the broker keeps its data. It is required.",
+	},
+	{
+		BrokerName: "broker.rack", kind: bare("a name"),
+		Doc: "What the broker fails together with. Replicas are spread over racks.",
+	},
+	{
+		BrokerName: "zookeeper.connect", kind: bare("HOST:PORT[,...][/ROOT]"),
+		Doc: "The ZooKeeper that the cluster shares. Other stores are given with --store.",
+	},
+	{
+		BrokerName: "listeners", kind: bare("a list of NAME://HOST:PORT"), Default: "PLAINTEXT://127.0.0.1:9092",
+		Doc: "Where to accept connections. With no host, it is every interface.",
+	},
+	{
+		BrokerName: "advertised.listeners", kind: bare("a list of NAME://HOST:PORT"),
+		Doc: "Where clients and brokers are told to connect, if that differs.",
+	},
+	{
+		BrokerName: "listener.security.protocol.map", kind: bare("a list of NAME:PROTOCOL"),
+		Doc: "The protocol of each listener that is not named after one.",
+	},
+	{
+		BrokerName: "inter.broker.listener.name", kind: bare("a listener's name"),
+		Doc: "The listener that brokers use among themselves.",
+	},
+	{
+		BrokerName: "controller.listener.names", kind: bare("a list of listeners' names"),
+		Doc: "Listeners for KRaft's controller, which are not opened.",
+	},
+	{
+		BrokerName: "process.roles", kind: listOf("broker", "controller"), Default: "broker,controller",
+		Doc: "It must include broker. Without controller, --store is required.",
+	},
+	{
+		BrokerName: "controller.quorum.voters", aliases: []alias{{"controller.quorum.bootstrap.servers", 1}}, kind: bare("a list of addresses"),
+		Doc: "KRaft's controllers, which are not contacted. With more than one, --store is required.",
+	},
+}
+
+// bare is free text. In a properties file, quotes and a comment after the value would
+// become part of it, which nobody means.
+func bare(what string) kind {
+	return kind{String, what, func(text string) (value, bool) { return value{text: text}, misreading(text) == "" }}
+}
+
+var oneDirectory = kind{List, "one directory", func(text string) (value, bool) {
+	v := readList(text)
+	return v, len(v.list) <= 1 && misreading(text) == ""
+}}
+
+// misreading names a habit from other formats that text shows, if there is one.
+func misreading(text string) string {
+	switch {
+	case strings.HasPrefix(text, `"`) || strings.HasPrefix(text, "'"):
+		return "without quotes"
+	case strings.Contains(text, " #") || strings.Contains(text, "\t#") || strings.Contains(text, " ;"):
+		return "and a comment must have a line of its own"
+	case strings.Contains(text, "${"):
+		return "and ${...} is not expanded"
+	}
+	return ""
+}
