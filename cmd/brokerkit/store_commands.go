@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 )
@@ -34,7 +35,11 @@ func withStoreTimeout(cmd *cobra.Command, run func(ctx context.Context, args []s
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
 		defer cancel()
-		return run(ctx, args)
+		err := run(ctx, args)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return cli.WithCode(cli.Unreachable, err)
+		}
+		return err
 	}
 	return cmd
 }
@@ -70,7 +75,7 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
 func copyStore(ctx context.Context, from, to string, place voterPlace, logger *slog.Logger) (err error) {
 	if place.dir != "" {
 		if err := place.checkListed(to); err != nil {
-			return fmt.Errorf("--dir makes this command a voter of the target: %w", err)
+			return cli.Usagef("--dir makes this command a voter of the target: %w", err)
 		}
 	}
 	open := func(name string, place voterPlace) (store, error) {
@@ -107,10 +112,10 @@ func newStoreRun() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if place.dir == "" {
-				return errors.New("no directory: give --dir")
+				return cli.Usagef("no directory: give --dir")
 			}
 			if err := place.checkListed(args[0]); err != nil {
-				return err
+				return cli.WithCode(cli.Usage, err)
 			}
 			s, err := openRaft(cmd.Context(), args[0], place, storeLogger(cmd, slog.LevelInfo))
 			if err != nil {

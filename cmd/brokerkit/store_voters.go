@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller/raft"
 )
 
@@ -20,11 +21,13 @@ type voterChange func(context.Context, *raft.Store) error
 func newStoreVoters() *cobra.Command {
 	list := votersCommand(&cobra.Command{
 		Use: "voters URL", Short: "List Raft's voters", Args: cobra.ExactArgs(1),
+		Example: "  brokerkit store voters raft://1@10.0.0.1:9093",
 	}, func([]string) (voterChange, error) {
 		return func(context.Context, *raft.Store) error { return nil }, nil
 	})
 	add := votersCommand(&cobra.Command{
 		Use: "add URL ID@HOST:PORT", Short: "Add a voter that is running, or move one", Args: cobra.ExactArgs(2),
+		Example: "  brokerkit store voters add raft://1@10.0.0.1:9093 2@10.0.0.2:9093",
 	}, func(args []string) (voterChange, error) {
 		voters, err := raft.ParseVoters(args[1])
 		if err == nil && len(voters) > 1 {
@@ -34,6 +37,7 @@ func newStoreVoters() *cobra.Command {
 	})
 	remove := votersCommand(&cobra.Command{
 		Use: "remove URL ID", Short: "Remove a voter", Args: cobra.ExactArgs(2),
+		Example: "  brokerkit store voters remove raft://1@10.0.0.1:9093 2",
 	}, func(args []string) (voterChange, error) {
 		id, err := strconv.ParseUint(args[1], 10, 31)
 		if err != nil {
@@ -48,8 +52,11 @@ func newStoreVoters() *cobra.Command {
 func votersCommand(cmd *cobra.Command, parse func(args []string) (voterChange, error)) *cobra.Command {
 	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
 		change, err := parse(args)
+		if err == nil {
+			_, err = parseRaftURL(args[0])
+		}
 		if err != nil {
-			return err
+			return cli.WithCode(cli.Usage, err)
 		}
 		s, err := openRaft(ctx, args[0], voterPlace{}, storeLogger(cmd, slog.LevelWarn))
 		if err != nil {

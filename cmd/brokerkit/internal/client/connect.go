@@ -51,6 +51,8 @@ type connection struct {
 	tls                           bool
 	ca, cert, key, serverName     string
 	mechanism, user, passwordFile string
+
+	dials dialWatch
 }
 
 func (c *connection) addFlags(cmd *cobra.Command) {
@@ -91,9 +93,9 @@ func (c *connection) options() ([]kgo.Opt, error) {
 		return nil, fmt.Errorf("--timeout is %v, and must be above zero", c.timeout)
 	}
 	opts := []kgo.Opt{
-		kgo.ClientID("brokerkit"), kgo.DialTimeout(connectTimeout), kgo.RetryTimeout(c.timeout),
+		kgo.ClientID("brokerkit-cli"), kgo.DialTimeout(connectTimeout), kgo.RetryTimeout(c.timeout), kgo.WithHooks(&c.dials),
 		kgo.MetadataMinAge(10 * time.Millisecond), // which is also how long kadm caches it
-		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 50 * time.Millisecond }),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 5)) * 50 * time.Millisecond }),
 	}
 	if c.usesTLS() {
 		cfg, err := c.tlsConfig()

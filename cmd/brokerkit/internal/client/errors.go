@@ -11,6 +11,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -72,12 +74,31 @@ func isHangUp(err error) bool {
 // errStalled is for a command that runs long, and has got no further for --timeout.
 var errStalled = errors.New("nothing happened within --timeout")
 
+// A dialWatch remembers a broker that cannot be reached, since a request that runs out of
+// time does not say why.
+type dialWatch struct{ failed atomic.Pointer[failedDial] }
+
+type failedDial struct {
+	addr string
+	err  error
+}
+
+func (w *dialWatch) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	addr := net.JoinHostPort(b.Host, fmt.Sprint(b.Port))
+	if last := w.failed.Load(); err == nil && last != nil && last.addr == addr {
+		w.failed.Store(nil)
+	} else if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" && b.NodeID >= 0 { // seeds have negative ids
+		w.failed.Store(&failedDial{addr, err})
+	}
+}
+
 // classify gives the error of a command its exit code.
 func (c *connection) classify(ctx context.Context, err error) error {
 	if shards, ok := err.(*kadm.ShardErrors); ok && len(shards.Errs) > 0 { //nolint:errorlint // a wrapper's words must stay
 		err = shards.Errs[0].Err
 	}
 	op, onNetwork := errors.AsType[*net.OpError](err)
+	dial, timedOut := c.dials.failed.Load(), errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errStalled)
 	switch {
 	case err == nil:
 		return nil
@@ -87,9 +108,11 @@ func (c *connection) classify(ctx context.Context, err error) error {
 		return cli.WithCode(cli.Interrupted, err)
 	case isDenial(err):
 		return cli.WithCode(cli.Denied, err)
-	case onNetwork && op.Op == "dial" && op.Addr != nil:
-		err = fmt.Errorf("cannot reach %v, which the cluster gives as a broker's address: %s", op.Addr, c.reason(op))
-	case errors.Is(err, context.DeadlineExceeded):
+	case dial != nil && (onNetwork && op.Op == "dial" || timedOut):
+		err = fmt.Errorf("cannot reach %s, which the cluster gives as a broker's address: %s", dial.addr, c.reason(dial.err))
+	case dial != nil && errors.Is(err, errStalled):
+		err = fmt.Errorf("%w; cannot reach %s: %s", err, dial.addr, c.reason(dial.err))
+	case timedOut:
 		err = fmt.Errorf("the cluster did not answer within %v", c.timeout)
 	case !onNetwork && !isHangUp(err) && !errors.Is(err, errStalled) && !errors.Is(err, kerr.RequestTimedOut):
 		return err

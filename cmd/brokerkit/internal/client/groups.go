@@ -53,7 +53,7 @@ func newGroupsDelete(c *connection) *cobra.Command {
 			}
 			var o outcomes
 			for _, g := range deleted.Sorted() {
-				o.add(g.Group, "deleted", refusal("group "+g.Group, g.Err, g.ErrMessage))
+				o.add(g.Group, "deleted", refusal("group "+g.Group, g.Err, ""))
 			}
 			return o.print(s.cmd)
 		}),

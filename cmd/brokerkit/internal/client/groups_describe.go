@@ -46,38 +46,54 @@ func newGroupsDescribe(c *connection) *cobra.Command {
 		Use: "describe [GROUP...]", Short: "Show groups' members, offsets and lag", ValidArgsFunction: c.complete(groupNames),
 		Example: `  brokerkit groups describe billing
   brokerkit groups describe billing --json | jq '.[0].lag'`,
-		RunE: c.runE(func(ctx context.Context, s *session, names []string) (err error) {
-			if len(names) == 0 { // kadm would pass over a broker that does not answer
-				if names, err = groupNames(ctx, s); err != nil {
-					return err
-				}
-			}
-			lags, err := s.admin.Lag(ctx, names...)
-			if err != nil {
-				return err
-			}
-			groups, failed := []groupDescription{}, cli.Errors{}
-			for _, g := range lags.Sorted() {
-				if g.State == "Dead" {
-					g.DescribeErr = cmp.Or[error](g.DescribeErr, kerr.GroupIDNotFound)
-				}
-				if err := g.Error(); err != nil {
-					failed = append(failed, refusal("group "+g.Group, err, ""))
-					continue
-				}
-				d, unknown := describeGroup(g)
-				groups, failed = append(groups, d), append(failed, unknown...)
-			}
-			return errors.Join(failed.Err(), cli.Print(s.cmd, groups, func(p *cli.Printer) {
-				for i, g := range groups {
-					if i > 0 {
-						p.Fields()
-					}
-					g.print(p)
-				}
-			}))
-		}),
+		RunE: c.runE(describeGroups),
 	}
+}
+
+func describeGroups(ctx context.Context, s *session, names []string) error {
+	names, failed, err := s.existingGroups(ctx, names)
+	var lags kadm.DescribedGroupLags
+	if err == nil && len(names) > 0 {
+		lags, err = s.admin.Lag(ctx, names...)
+	}
+	if err != nil {
+		return err
+	}
+	groups := []groupDescription{}
+	for _, g := range lags.Sorted() {
+		if err := g.Error(); err != nil {
+			failed = append(failed, refusal("group "+g.Group, err, ""))
+			continue
+		}
+		d, unknown := describeGroup(g)
+		groups, failed = append(groups, d), append(failed, unknown...)
+	}
+	return errors.Join(failed.Err(), cli.Print(s.cmd, groups, func(p *cli.Printer) {
+		for i, g := range groups {
+			if i > 0 {
+				p.Fields()
+			}
+			g.print(p)
+		}
+	}))
+}
+
+// existingGroups sorts the names, or lists all groups if there are none. Asked for the lag of
+// a missing group, kadm would blame the broker's age, and of all groups, pass over a silent broker.
+func (s *session) existingGroups(ctx context.Context, names []string) (found []string, missing cli.Errors, err error) {
+	if len(names) == 0 {
+		found, err = groupNames(ctx, s)
+		return found, nil, err
+	}
+	described, err := s.admin.DescribeGroups(ctx, names...)
+	for _, g := range described.Sorted() {
+		if g.State == "Dead" && g.Err == nil || errors.Is(g.Err, kerr.GroupIDNotFound) {
+			missing = append(missing, refusal("group "+g.Group, kerr.GroupIDNotFound, ""))
+		} else {
+			found = append(found, g.Group)
+		}
+	}
+	return found, missing, err
 }
 
 // describeGroup also says why the lag of any partition is unknown.

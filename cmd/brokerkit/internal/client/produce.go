@@ -31,8 +31,8 @@ func newProduce(c *connection) *cobra.Command {
 		Long: `Write records, and succeed once all are acknowledged by every in-sync replica.
 
 FORMAT is one of:
-  lines  A record from each line of text. A byte-order mark and CRs are dropped.
-  exact  The same, but only \n ends a line, and every other byte is kept.
+  lines  A record from each line of text that is not blank. A byte-order mark and CRs are dropped.
+  exact  A record from each line. Only \n ends one, and every other byte is kept.
   json   A record from each line, written as consume --json prints it.
   whole  A record from each file.`,
 		Example: `  echo placed | brokerkit produce orders
@@ -137,6 +137,12 @@ func (p *producer) run(ctx context.Context, s *session) error {
 		finished <- cmp.Or(writer.Flush(ctx), err)
 	}()
 	if err := p.await(ctx, finished); err != nil {
+		if errors.Is(err, context.Canceled) || s.cmd.Context().Err() != nil {
+			err = errors.New("interrupted")
+		}
+		if p.sent.Load() == 0 {
+			return fmt.Errorf("%w; nothing was sent", err)
+		}
 		return fmt.Errorf("%w; %d of %s sent had been acknowledged", err, p.acknowledged.Load(), cli.Count(p.sent.Load(), "record"))
 	}
 	result := struct {

@@ -9,7 +9,6 @@ import (
 	"io"
 	"iter"
 	"time"
-	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -109,18 +108,18 @@ func scanTextLines() bufio.SplitFunc {
 	}
 }
 
-// parse returns no record for a blank line in a format that has no meaning for one.
+// parse returns no record for a blank line of text.
 func (f inputFormat) parse(line []byte) (*kgo.Record, error) {
 	key, value, hasKey := bytes.Cut(line, []byte(f.keySeparator))
 	switch text := f.name == "lines" || f.name == "json"; {
 	case text && bytes.IndexByte(line, 0) >= 0:
 		return nil, errors.New("it has a zero byte: save UTF-16 as UTF-8, or send binary data with --format exact or whole")
+	case text && (!hasKey || f.keySeparator == "") && len(bytes.TrimSpace(line)) == 0:
+		return nil, nil
 	case f.name != "json" && f.keySeparator == "":
 		return &kgo.Record{Value: line, Partition: anyPartition}, nil
 	case f.name != "json" && hasKey:
 		return &kgo.Record{Key: key, Value: value, Partition: anyPartition}, nil
-	case len(bytes.TrimSpace(line)) == 0:
-		return nil, nil
 	case f.name == "json":
 		return parseJSONRecord(line)
 	}
@@ -155,7 +154,10 @@ func parseJSONRecord(line []byte) (*kgo.Record, error) {
 		}
 	}
 	if in.Timestamp != nil && *in.Timestamp >= 0 {
-		r.Timestamp = time.UnixMilli(*in.Timestamp)
+		// Ten digits are early 1970 in milliseconds, and retention would soon delete the record.
+		if r.Timestamp = time.UnixMilli(*in.Timestamp); *in.Timestamp >= 1e9 && *in.Timestamp < 1e10 {
+			return nil, fmt.Errorf("the timestamp %d looks like seconds, and must be in milliseconds", *in.Timestamp)
+		}
 	}
 	var err error
 	if r.Key, r.Value, err = in.bytes(); err != nil {
@@ -195,39 +197,4 @@ func jsonBytes(name string, raw json.RawMessage, binary []byte) ([]byte, error) 
 	var text string
 	err := json.Unmarshal(raw, &text)
 	return []byte(text), err
-}
-
-// A jsonError is a fault in JSON, in the words of someone who wrote it by hand.
-type jsonError struct {
-	offset  int64 // zero if it is not known
-	message string
-}
-
-func (e *jsonError) Error() string { return e.message }
-
-// decodeJSON reads exactly one value, with no field that v lacks.
-func decodeJSON(text []byte, v any) error {
-	if !utf8.Valid(text) {
-		return &jsonError{message: "it is not UTF-8"}
-	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(v)
-	syntax, isSyntax := errors.AsType[*json.SyntaxError](err)
-	mistyped, isMistyped := errors.AsType[*json.UnmarshalTypeError](err)
-	switch {
-	case isSyntax:
-		return &jsonError{syntax.Offset, "it is not JSON: " + syntax.Error()}
-	case isMistyped && mistyped.Field == "":
-		return &jsonError{mistyped.Offset, "it is a JSON " + mistyped.Value + ", and not an object"}
-	case isMistyped:
-		return &jsonError{mistyped.Offset, fmt.Sprintf("%q cannot be the JSON %s that it is", mistyped.Field, mistyped.Value)}
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return &jsonError{message: "it ends before its JSON is complete"}
-	case err != nil:
-		return err
-	case len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0:
-		return &jsonError{decoder.InputOffset(), "more follows its JSON"}
-	}
-	return nil
 }

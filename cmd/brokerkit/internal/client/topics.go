@@ -3,6 +3,8 @@ package client
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -92,7 +94,8 @@ func newTopicsCreate(c *connection) *cobra.Command {
 				return err
 			}
 			var o outcomes
-			for _, t := range created.Sorted() {
+			for _, name := range slices.Sorted(maps.Keys(created)) {
+				t := created[name]
 				if *ifAbsent && errors.Is(t.Err, kerr.TopicAlreadyExists) {
 					o.add(t.Topic, "exists", nil)
 				} else {
@@ -206,7 +209,8 @@ func newTopicsDelete(c *connection) *cobra.Command {
 			return err
 		}
 		var o outcomes
-		for _, t := range deleted.Sorted() {
+		for _, name := range slices.Sorted(maps.Keys(deleted)) {
+			t := deleted[name]
 			if *ifPresent && errors.Is(t.Err, kerr.UnknownTopicOrPartition) {
 				o.add(t.Topic, "absent", nil)
 			} else {
