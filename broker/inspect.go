@@ -2,7 +2,7 @@ package broker
 
 import (
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // Controller returns the broker's place in the control of its cluster. Use it to
@@ -10,6 +10,6 @@ import (
 // It belongs to the broker, which starts and stops it.
 func (b *Broker) Controller() *controller.Node { return b.node }
 
-// Coordinator returns the coordinator of the consumer groups that this broker holds.
-// Use it to list and describe them and to read their offsets. It belongs to the broker.
-func (b *Broker) Coordinator() *coordinator.Coordinator { return b.groups.Coordinator }
+// Groups returns the coordinator of the consumer groups that this broker holds. Use it
+// to find, list and describe them and to read their offsets. It belongs to the broker.
+func (b *Broker) Groups() *wiring.Groups { return b.groups }

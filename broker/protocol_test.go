@@ -21,6 +21,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/replica"
 )
 
 // bulk is 4 MiB of records.
@@ -87,10 +88,10 @@ func TestPipelinedProducesShareASyncAndAreAnsweredInOrder(t *testing.T) {
 		}}
 		conn.send(frame(latest, 20))
 		synctest.Wait()
-		status := c.Broker(1).Stats().Replicas[0]
+		status := replicaOf(c.Broker(1), "t")
+		close(gate)
 		require.Equal(t, []int64{0, 20}, []int64{status.HighWatermark, status.End})
 
-		close(gate)
 		for i := range int32(20) {
 			resp := &kmsg.ProduceResponse{Version: 7}
 			require.Equal(t, i, conn.receive(resp))
@@ -159,4 +160,9 @@ func TestAnInterceptorCanChangeAnswerOrAmendAndItsPanicCostsOneConnection(t *tes
 	_, err := conn.Read(make([]byte, 1))
 	require.ErrorIs(t, err, io.EOF)
 	require.Equal(t, []string{"alias"}, valuesOf(read(t, b)))
+}
+
+func replicaOf(b *broker.Broker, topic string) replica.Status {
+	all := b.Stats().Replicas
+	return all[slices.IndexFunc(all, func(s replica.Status) bool { return s.Topic == topic })]
 }

@@ -125,12 +125,12 @@ func (b *Broker) Lag(ctx context.Context) ([]Lag, error) {
 }
 
 func (b *Broker) committed(ctx context.Context) (lags []Lag, topics kadm.TopicsSet, err error) {
-	groups, err := b.Coordinator().List(ctx)
+	groups, err := b.groups.List(ctx)
 	if err != nil {
 		return nil, nil, fmt.Errorf("broker: list the groups: %w", err)
 	}
 	for _, g := range groups {
-		offsets, _ := b.Coordinator().Offsets(ctx, g.Group, nil) // A group that has just moved is another broker's to report.
+		offsets, _ := b.groups.Offsets(ctx, g.Group, nil) // A group that has just moved is another broker's to report.
 		for _, o := range offsets {
 			lags = append(lags, Lag{Group: g.Group, TopicPartition: o.TopicPartition, Committed: o.Offset})
 			topics.Add(o.Topic, o.Partition)

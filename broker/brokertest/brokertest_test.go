@@ -142,7 +142,10 @@ func TestOneCutLinkOrAHeldFollowerShrinksTheISR(t *testing.T) {
 		release := c.Hold(2)
 		c.Seed("t", value("b"))
 		c.WaitISR("t", 0, 1, 3)
-		require.EqualValues(t, 1, c.Broker(2).Stats().Replicas[0].End)
+		replicas := c.Broker(2).Stats().Replicas
+		held := replicas[len(replicas)-1]
+		require.Equal(t, "t", held.Topic)
+		require.EqualValues(t, 1, held.End)
 		require.EqualValues(t, 2, c.WaitController())
 		release()
 		c.WaitISR("t", 0)

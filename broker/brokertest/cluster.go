@@ -14,6 +14,7 @@ package brokertest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -25,6 +26,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -147,16 +149,27 @@ func (c *cluster) startAll() error {
 			return err
 		}
 	}
-	for _, b := range c.running() {
-		if err := b.Ready(ctx); err != nil {
-			return err
-		}
-		for changed := b.Controller().Changed(); len(b.Controller().Metadata().Brokers) < len(c.nodes); changed = b.Controller().Changed() {
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
+	if err := c.until(ctx, c.complete); err != nil {
+		return err
+	}
+	// With its topic known to every broker, the first group is sent to no broker too early.
+	topic, err := c.running()[1].Groups().EnsureTopic(ctx)
+	if errors.Is(err, controller.ErrInvalidReplicationFactor) {
+		return nil // which the settings may ask for, to test just that
+	} else if err != nil {
+		return err
+	}
+	return c.until(ctx, func(context.Context) error {
+		_, err := c.agreed(topic.Partitions[0].TopicPartition)
+		return err
+	})
+}
+
+// complete returns nil once every broker knows of every other.
+func (c *cluster) complete(context.Context) error {
+	for id, b := range c.running() {
+		if n := len(b.Controller().Metadata().Brokers); n < len(c.nodes) {
+			return cmp.Or(b.Err(), fmt.Errorf("broker %d knows of %d brokers", id, n))
 		}
 	}
 	return nil

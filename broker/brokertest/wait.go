@@ -1,10 +1,12 @@
 package brokertest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -12,29 +14,38 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
-// await polls until look returns nil. If patience runs out, it fails the test with what
+// await looks until look returns nil. If patience runs out, it fails the test with what
 // look saw instead.
 func (c *Cluster) await(what string, look func(context.Context) error) {
 	c.helper()()
-	c.do("wait for "+what, func(ctx context.Context) error {
-		var seen error
-		for pause := 50 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
-			err := look(ctx)
-			if err == nil {
-				return nil
-			}
-			if seen == nil || ctx.Err() == nil {
-				seen = err
-			}
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-				return fmt.Errorf("after %v, %w", c.cfg.Patience, seen)
-			}
+	c.do("wait for "+what, func(ctx context.Context) error { return c.until(ctx, look) })
+}
+
+// until looks again whenever a broker's metadata changes, and for anything else soon after.
+func (c *cluster) until(ctx context.Context, look func(context.Context) error) error {
+	var seen error
+	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 10*time.Millisecond) {
+		wakers := []reflect.SelectCase{receiving(ctx.Done())}
+		for _, b := range c.running() {
+			wakers = append(wakers, receiving(b.Controller().Changed()))
 		}
-	})
+		err := look(ctx)
+		if err == nil {
+			return nil
+		}
+		if seen == nil || ctx.Err() == nil {
+			seen = err
+		}
+		reflect.Select(append(wakers, receiving(time.After(pause))))
+	}
+	return fmt.Errorf("after %v, %w", c.cfg.Patience, cmp.Or(seen, ctx.Err()))
+}
+
+func receiving[T any](ch <-chan T) reflect.SelectCase {
+	return reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(ch)}
 }
 
 // members returns the brokers that can know the cluster's present state: the controller,
@@ -134,10 +145,10 @@ func (c *Cluster) WaitISR(topic string, partition int32, ids ...brokerkit.Broker
 }
 
 // askCoordinator puts a question to whichever member holds a group.
-func (c *cluster) askCoordinator(ask func(*coordinator.Coordinator) error) error {
+func (c *cluster) askCoordinator(ask func(*wiring.Groups) error) error {
 	_, members, err := c.members()
 	for _, b := range members {
-		if err = ask(b.Coordinator()); !errors.Is(err, coordinator.ErrNotCoordinator) {
+		if err = ask(b.Groups()); !errors.Is(err, coordinator.ErrNotCoordinator) {
 			return err
 		}
 	}
@@ -149,7 +160,7 @@ func (c *cluster) askCoordinator(ask func(*coordinator.Coordinator) error) error
 func (c *Cluster) WaitGroup(group string, members int) (d coordinator.Description) {
 	c.helper()()
 	c.await(fmt.Sprintf("group %q to be stable with %d members", group, members), func(ctx context.Context) error {
-		return c.askCoordinator(func(groups *coordinator.Coordinator) (err error) {
+		return c.askCoordinator(func(groups *wiring.Groups) (err error) {
 			d, err = groups.Describe(ctx, group)
 			if err == nil && (len(d.Members) != members || d.State != coordinator.Stable && d.State != coordinator.Empty) {
 				err = fmt.Errorf("it is %v with %d", d.State, len(d.Members))
@@ -165,7 +176,7 @@ func (c *Cluster) WaitCommitted(group, topic string, partition int32, offset int
 	c.helper()()
 	tp := brokerkit.TopicPartition{Topic: topic, Partition: partition}
 	c.await(fmt.Sprintf("group %q to commit offset %d of %s", group, offset, tp), func(ctx context.Context) error {
-		return c.askCoordinator(func(groups *coordinator.Coordinator) error {
+		return c.askCoordinator(func(groups *wiring.Groups) error {
 			switch committed, err := groups.Offsets(ctx, group, []brokerkit.TopicPartition{tp}); {
 			case err != nil:
 				return err

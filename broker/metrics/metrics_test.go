@@ -37,24 +37,27 @@ func TestMetricsFollowACluster(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := brokertest.Start(t, brokertest.Config{Brokers: 3, InMemory: true, Settings: map[string]string{"offsets.topic.num.partitions": "1"}})
 		c.MoveController(1)
+		c.MoveLeader("__consumer_offsets", 0, 1)
 		c.CreateTopic(broker.Topic{Name: "t", Assignment: [][]brokerkit.BrokerID{{1, 2, 3}}})
 		c.CreateTopic(broker.Topic{Name: "alone", Assignment: [][]brokerkit.BrokerID{{3}}})
 		c.Seed("t", make([]broker.Record, 5)...)
 		c.Read("t")
 		b := c.Broker(1)
-		size := b.Stats().Replicas[0].Size
+		size := b.Stats().Replicas[1].Size // after that of __consumer_offsets
 		requireMetrics(t, b,
 			"produced_records_total 5", "fetched_records_total 5", fmt.Sprint("produced_bytes_total ", size), fmt.Sprint("fetched_bytes_total ", size),
 			fmt.Sprint("copied_bytes_total ", 3*size), "sendfile_bytes_total 0", fmt.Sprint(`topic_bytes{topic="t"} `, size),
 			`request_seconds_count{api="Produce"} 1`, "sync_seconds_count 1", "controller 1", "brokers 3", "under_replicated_partitions 0")
-		requireMetrics(t, c.Broker(2), "controller 0", "leader_partitions 0", "replicas 1")
+		requireMetrics(t, c.Broker(2), "controller 0", "leader_partitions 0", "replicas 2")
 
 		c.Crash(3)
 		c.WaitISR("t", 0, 1, 2)
-		requireMetrics(t, b, "under_replicated_partitions 1", "offline_partitions 1", "isr_shrinks_total 1", "brokers 2")
+		c.WaitISR("__consumer_offsets", 0, 1, 2)
+		requireMetrics(t, b, "under_replicated_partitions 2", "offline_partitions 1", "isr_shrinks_total 2", "brokers 2")
 		c.Restart(3)
 		c.WaitISR("t", 0)
-		requireMetrics(t, b, "under_replicated_partitions 0", "offline_partitions 0", "isr_expansions_total 1")
+		c.WaitISR("__consumer_offsets", 0)
+		requireMetrics(t, b, "under_replicated_partitions 0", "offline_partitions 0", "isr_expansions_total 2")
 
 		for _, group := range []string{"g", "evil\n\x1b[2J\xff"} {
 			require.NoError(t, kadm.NewClient(c.Client()).CommitAllOffsets(t.Context(), group, kadm.OffsetsList{{Topic: "t", At: 2}}.Offsets()))

@@ -32,15 +32,14 @@ func kfakeTestCluster(b *testing.B, brokers int) ([]kgo.Opt, func()) {
 	return []kgo.Opt{kgo.SeedBrokers(c.ListenAddrs()...), kgo.Dialer(network.DialContext)}, c.Close
 }
 
-// startup times a cluster from its start to its first acknowledged record or, with
-// group, from there to a new group's first record. The producer does not linger, which
-// would add the same ten milliseconds to both sides and hide the difference.
-func startup(start testCluster, brokers int, group bool) contender {
+// startup times a cluster from its start to its first acknowledged record or, with group,
+// from there to a new group's first record.
+func startup(start testCluster, brokers int, group bool, producing ...kgo.Opt) contender {
 	return func(b *testing.B) (float64, time.Duration) {
 		began := time.Now()
 		reach, stop := start(b, brokers)
 		defer stop()
-		producer, err := kgo.NewClient(append(reach, kgo.ProducerLinger(0))...)
+		producer, err := kgo.NewClient(append(reach, producing...)...)
 		require.NoError(b, err)
 		defer producer.Close()
 		require.NoError(b, producer.ProduceSync(b.Context(), &kgo.Record{Topic: "t"}).FirstErr())
@@ -56,13 +55,19 @@ func startup(start testCluster, brokers int, group bool) contender {
 	}
 }
 
+// Clients have their default settings. By those, a producer lingers for ten milliseconds,
+// which is most of either side's time; the second case leaves that out.
 func BenchmarkTestCluster(b *testing.B) {
-	for _, until := range []string{"acknowledged", "consumed"} {
+	for _, c := range []struct {
+		name      string
+		group     bool
+		producing []kgo.Opt
+	}{{"acknowledged", false, nil}, {"unlingering", false, []kgo.Opt{kgo.ProducerLinger(0)}}, {"consumed", true, nil}} {
 		for _, brokers := range []int{1, 3} {
-			b.Run(fmt.Sprintf("%s/brokers=%d", until, brokers), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%s/brokers=%d", c.name, brokers), func(b *testing.B) {
 				rates := race(b, "runs/s", map[string]contender{
-					"brokertest": startup(ourTestCluster, brokers, until == "consumed"),
-					"kfake":      startup(kfakeTestCluster, brokers, until == "consumed"),
+					"brokertest": startup(ourTestCluster, brokers, c.group, c.producing...),
+					"kfake":      startup(kfakeTestCluster, brokers, c.group, c.producing...),
 				})
 				b.ReportMetric(rates["kfake"]/rates["brokertest"], "x-kfake-time")
 			})
