@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
 	"strings"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
@@ -17,7 +17,10 @@ import (
 // A plan is a broker to start, translated from Kafka's settings.
 type plan struct {
 	broker.Config
-	storeURL string
+	storeURL   string
+	storeLogin access.StoreLogin
+	// metrics is where to serve them, if anywhere.
+	metrics string
 	// ignored names the settings that we do not have.
 	ignored []string
 	// inferredReplicas is set if default.replication.factor comes from that of the offsets.
@@ -38,7 +41,7 @@ func newPlan(files []string, f *serveFlags, given func(flag string) bool) (*plan
 	if problems := s.checkValues(); problems != nil {
 		return nil, problems
 	}
-	p := &plan{storeURL: f.store}
+	p := &plan{storeURL: f.store, metrics: f.metrics}
 	p.Dir = cmp.Or(strings.Join(splitList(s.takeAny("log.dirs")), ""), f.dir)
 	p.Rack = cmp.Or(s.Take("broker.rack"), f.rack)
 	if p.ID, err = takeID(s, f.id); err != nil {
@@ -47,7 +50,10 @@ func newPlan(files []string, f *serveFlags, given func(flag string) bool) (*plan
 	if err := p.takeCluster(s); err != nil {
 		return nil, err
 	}
-	if err := p.takeListeners(s); err != nil {
+	if err := access.Translate(s, &p.Config, p.storeURL != ""); err != nil {
+		return nil, err
+	}
+	if p.storeLogin, err = takeStoreLogin(s, p.storeURL); err != nil {
 		return nil, err
 	}
 	if err := p.takeRest(s); err != nil {
@@ -60,20 +66,16 @@ func newPlan(files []string, f *serveFlags, given func(flag string) bool) (*plan
 		p.Advertise = f.advertise
 	}
 	switch {
-	case !isHostPort(p.Listen):
+	case !access.IsHostPort(p.Listen):
 		return nil, fmt.Errorf("--listen is %q, and must be HOST:PORT", p.Listen)
-	case p.Advertise != "" && !isHostPort(p.Advertise):
+	case p.Advertise != "" && !access.IsHostPort(p.Advertise):
 		return nil, fmt.Errorf("--advertise is %q, and must be HOST:PORT", p.Advertise)
+	case p.metrics != "" && !access.IsHostPort(p.metrics):
+		return nil, fmt.Errorf("--metrics is %q, and must be HOST:PORT", p.metrics)
 	case p.Dir == "":
 		return nil, errors.New("no data directory: give --dir, or set log.dirs")
 	}
 	return p, nil
-}
-
-func isHostPort(addr string) bool {
-	_, port, _ := net.SplitHostPort(addr)
-	_, err := strconv.ParseUint(port, 10, 16)
-	return err == nil
 }
 
 func takeID(s *source, flag int32) (brokerkit.BrokerID, error) {
@@ -95,7 +97,7 @@ func (p *plan) takeCluster(s *source) error {
 	if connect := s.Take("zookeeper.connect"); connect != "" {
 		p.storeURL = "zk://" + connect
 		if _, err := parseStoreURL(p.storeURL); err != nil {
-			return s.Blame("zookeeper.connect", fmt.Errorf("is %q; it must be HOST:PORT[,...][/ROOT]", connect))
+			return s.Blame("zookeeper.connect", errors.New("must be HOST:PORT[,...][/ROOT]"))
 		}
 	}
 	if err := checkStoreURL(p.storeURL); err != nil {

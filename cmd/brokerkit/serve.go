@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,10 +29,10 @@ const (
 
 // serveFlags holds the command line of serve.
 type serveFlags struct {
-	dir, listen, advertise, rack, store, logLevel string
-	id                                            int32
-	set                                           []string
-	check                                         bool
+	dir, listen, advertise, rack, store, metrics, logLevel string
+	id                                                     int32
+	set                                                    []string
+	check                                                  bool
 }
 
 func newServe() *cobra.Command {
@@ -74,6 +73,7 @@ Settings carry Kafka's names. Flags override --set, which overrides the file.`,
 	flags.Int32Var(&f.id, "id", 0, "the broker's id `N` in its cluster (node.id)")
 	flags.StringVar(&f.rack, "rack", "", "the broker's `RACK` (broker.rack)")
 	flags.StringVar(&f.store, "store", "", "join the cluster at `URL`: "+storeSyntax)
+	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics, /healthz and /readyz over HTTP at `HOST:PORT`")
 	flags.StringArrayVar(&f.set, "set", nil, "a setting, as `KEY=VALUE`; may be repeated")
 	flags.StringVar(&f.logLevel, "log-level", "info", "the least `LEVEL` logged: debug, info, warn or error")
 	flags.BoolVar(&f.check, "check", false, "print what is understood of the settings, and start nothing")
@@ -108,10 +108,7 @@ func (p *plan) print(cmd *cobra.Command) error {
 
 // checkPort finds a port in use at once, where reaching the store first could take a long time.
 func checkPort(ctx context.Context, addr string) error {
-	if strings.HasPrefix(addr, ":") {
-		addr = "127.0.0.1" + addr // as the broker takes it
-	}
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	l, err := listen(ctx, addr)
 	if err != nil {
 		return err
 	}
@@ -131,11 +128,16 @@ func explainStart(ctx context.Context, err error) error {
 }
 
 func serve(ctx context.Context, p *plan) error {
+	monitor, err := startMonitor(ctx, p.metrics, p.Logger)
+	if err != nil {
+		return explainStart(ctx, err)
+	}
+	defer monitor.close()
 	if p.storeURL != "" {
 		if err := checkPort(ctx, p.Listen); err != nil {
 			return explainStart(ctx, err)
 		}
-		store, err := openStore(ctx, p.storeURL, voterPlace{p.ID, p.Dir}, p.Logger)
+		store, err := openStore(ctx, p.storeURL, p.storeLogin, voterPlace{p.ID, p.Dir}, p.Logger)
 		if err != nil {
 			return explainStart(ctx, err)
 		}
@@ -148,6 +150,7 @@ func serve(ctx context.Context, p *plan) error {
 	if err != nil {
 		return explainStart(ctx, err)
 	}
+	monitor.show(b)
 	if b.Ready(ctx) == nil {
 		p.Logger.Info("serving", "broker", p.ID, "addr", b.Addr(), "dir", p.Dir)
 	}

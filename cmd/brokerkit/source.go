@@ -69,6 +69,19 @@ func (s *source) Blame(name string, problem error) error {
 	return fmt.Errorf("%s %w", name, problem)
 }
 
+// ReadFile reads a file of properties that a setting names.
+func (*source) ReadFile(path string) (map[string]string, error) {
+	all, err := readProperties(path)
+	values := map[string]string{}
+	for _, p := range all {
+		if p.loneBackslash {
+			return nil, fmt.Errorf(`%s: a backslash would be lost; write \\ for each`, p.where())
+		}
+		values[p.key] = p.value
+	}
+	return values, err
+}
+
 // remaining returns the settings that are not yet taken, in the order of the file.
 func (s *source) remaining() []property {
 	all := slices.SortedFunc(maps.Values(s.given), func(a, b property) int { return cmp.Or(a.line-b.line, cmp.Compare(a.key, b.key)) })

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
@@ -50,7 +51,7 @@ func (p *voterPlace) addFlags(cmd *cobra.Command) {
 }
 
 func newStoreCopy() *cobra.Command {
-	var place voterPlace
+	var from, to copyEnd
 	cmd := &cobra.Command{
 		Use:   "copy SOURCE TARGET",
 		Short: "Copy a stopped cluster's metadata into an empty store",
@@ -62,9 +63,12 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
   brokerkit store copy data/metadata.db raft://0@10.0.0.1:9093 --dir data --id 0`,
 		Args: cobra.ExactArgs(2),
 	}
-	place.addFlags(cmd)
+	to.place.addFlags(cmd)
+	cmd.Flags().StringVar(&from.config, "source-config", "", "a properties `FILE` with the source's store.* settings for TLS and login")
+	cmd.Flags().StringVar(&to.config, "target-config", "", "such a `FILE` for the target")
 	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
-		if err := copyStore(ctx, args[0], args[1], place, storeLogger(cmd, slog.LevelWarn)); err != nil {
+		from.name, to.name = args[0], args[1]
+		if err := copyStore(ctx, from, to, storeLogger(cmd, slog.LevelWarn)); err != nil {
 			return err
 		}
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Copied. From now on, start every broker on %s.\n", args[1])
@@ -72,31 +76,49 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
 	})
 }
 
-func copyStore(ctx context.Context, from, to string, place voterPlace, logger *slog.Logger) (err error) {
-	if place.dir != "" {
-		if err := place.checkListed(to); err != nil {
+// A copyEnd is the source or the target of a copy.
+type copyEnd struct {
+	// name is a URL or a file.
+	name, config string
+	place        voterPlace
+}
+
+func (e copyEnd) open(ctx context.Context, logger *slog.Logger) (store, error) {
+	if !strings.Contains(e.name, "://") {
+		return local.Open(e.name)
+	}
+	var login access.StoreLogin
+	if e.config != "" {
+		s, err := newSource([]string{e.config}, nil)
+		if err == nil {
+			login, err = takeStoreLogin(s, e.name)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return openStore(ctx, e.name, login, e.place, logger)
+}
+
+func copyStore(ctx context.Context, from, to copyEnd, logger *slog.Logger) (err error) {
+	if to.place.dir != "" {
+		if err := to.place.checkListed(to.name); err != nil {
 			return cli.Usagef("--dir makes this command a voter of the target: %w", err)
 		}
 	}
-	open := func(name string, place voterPlace) (store, error) {
-		if strings.Contains(name, "://") {
-			return openStore(ctx, name, place, logger)
-		}
-		return local.Open(name)
-	}
-	if !strings.Contains(from, "://") { // opening a file would create it
-		if info, err := os.Stat(from); err != nil {
+	if !strings.Contains(from.name, "://") { // opening a file would create it
+		if info, err := os.Stat(from.name); err != nil {
 			return fmt.Errorf("the source: %w", err)
 		} else if info.IsDir() {
-			return fmt.Errorf("the source %s is a directory: a lone broker's store is metadata.db within its own", from)
+			return fmt.Errorf("the source %s is a directory: a lone broker's store is metadata.db within its own", from.name)
 		}
 	}
-	source, err := open(from, voterPlace{})
+	source, err := from.open(ctx, logger)
 	if err != nil {
 		return fmt.Errorf("the source: %w", err)
 	}
 	defer source.Close()
-	target, err := open(to, place)
+	target, err := to.open(ctx, logger)
 	if err != nil {
 		return fmt.Errorf("the target: %w", err)
 	}

@@ -13,19 +13,18 @@ type safeguard struct {
 	risk string
 }
 
-const unprotected = "connections would not be protected as it asks"
+const (
+	unprotected      = "connections would not be protected as it asks"
+	unprotectedStore = "the cluster's metadata would not be protected as it asks (the store.* settings do that)"
+)
 
 // safeguards are searched in order.
 var safeguards = []safeguard{
-	{"authorizer.class.name", "", "every client could do everything"},
-	{"allow.everyone.if.no.acl.found", "true", "every client could do everything"},
-	{"security.inter.broker.protocol", "PLAINTEXT", unprotected},
-	{"ssl.client.auth", "none", unprotected},
 	{"ssl. sasl. security.providers", "", unprotected},
 	{"principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", "clients would get other principals"},
 	{"connections.max.reauth.ms", "0", "a client would stay logged in for ever"},
-	{"zookeeper.set.acl zookeeper.ssl.client.enable", "false", "the cluster's metadata would not be protected as it asks"},
-	{"zookeeper.ssl.", "", "the cluster's metadata would not be protected as it asks"},
+	{"zookeeper.set.acl zookeeper.ssl.client.enable", "false", unprotectedStore},
+	{"zookeeper.ssl.", "", unprotectedStore},
 	{"create.topic.policy.class.name alter.config.policy.class.name", "", "requests that the policy forbids would succeed"},
 	{"max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate", "2147483647", "one client could take every connection"},
 	{"config.providers", "", "references to secrets would be taken for the secrets themselves"},
@@ -53,7 +52,7 @@ const lacking = `
 	producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max. quota. remote.fetch.
 	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
 	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms share. socket.connection.
-	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes super.users telemetry.max.bytes
+	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
 	transaction. transactional.id.expiration.ms unclean.leader.election.interval.ms unstable. zookeeper.clientCnxnSocket
 	zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests zookeeper.metadata.migration.enable zookeeper.sync.time.ms`
 

@@ -4,7 +4,7 @@ import "strings"
 
 // programTable lists the settings that brokerkit serve turns into fields of a broker's
 // configuration. A broker never sees them by name, so DescribeConfigs does not list them.
-var programTable = []*Setting{
+var programTable = append([]*Setting{
 	{
 		BrokerName: "node.id", aliases: []alias{{"broker.id", 1}}, kind: intFrom(0), Default: "0",
 		Doc: "The broker's id in its cluster. Ids are never generated.",
@@ -49,7 +49,7 @@ var programTable = []*Setting{
 		BrokerName: "controller.quorum.voters", aliases: []alias{{"controller.quorum.bootstrap.servers", 1}}, kind: bare("a list of addresses"),
 		Doc: "KRaft's controllers, which are not contacted. With more than one, --store is required.",
 	},
-}
+}, securityTable...)
 
 // bare is free text. In a properties file, quotes and a comment after the value would
 // become part of it, which nobody means.
