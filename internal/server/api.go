@@ -14,7 +14,7 @@ import (
 )
 
 // An api is one kind of request, and the versions of it that we serve. The ranges
-// are all those of Kafka 4.2, since clients guess a release from them.
+// are all those of Kafka 4.4, since clients guess a release from them.
 type api struct {
 	key      int16
 	min, max int16
@@ -64,7 +64,7 @@ func kafkaAPIs() []api {
 		{key: kmsg.Fetch.Int16(), min: 4, max: 18, serve: (*Server).fetch, abandoned: true},
 		serving(1, 11, (*Server).listOffsets).eachNeeding(onTopic(brokerkit.OpDescribe)),
 		serving(0, 13, (*Server).metadata),
-		serving(0, 4, (*Server).apiVersions),
+		serving(0, 5, (*Server).apiVersions),
 		serving(2, 7, (*Server).createTopics).eachNeeding((*Server).mayCreate),
 		serving(1, 6, (*Server).deleteTopics).eachNeeding(onTopic(brokerkit.OpDelete)),
 		serving(0, 2, (*Server).deleteRecords).eachNeeding(onTopic(brokerkit.OpDelete)),
@@ -72,7 +72,7 @@ func kafkaAPIs() []api {
 		serving(2, 4, (*Server).offsetForLeaderEpoch).eachNeeding(onTopic(brokerkit.OpDescribe)),
 		serving(1, 4, (*Server).describeConfigs).eachNeeding(onSettings(brokerkit.OpDescribeConfigs)),
 		serving(0, 2, (*Server).alterConfigs).eachNeeding(onSettings(brokerkit.OpAlterConfigs)),
-		serving(1, 4, (*Server).describeLogDirs).needing(onCluster(brokerkit.OpDescribe)),
+		serving(1, 5, (*Server).describeLogDirs).needing(onCluster(brokerkit.OpDescribe)),
 		serving(0, 3, (*Server).createPartitions).eachNeeding(onTopic(brokerkit.OpAlter)),
 		serving(0, 2, (*Server).electLeaders).needing(onCluster(brokerkit.OpAlter)),
 		serving(0, 1, (*Server).incrementalAlterConfigs).eachNeeding(onSettings(brokerkit.OpAlterConfigs)),
@@ -128,10 +128,23 @@ func (s *Server) apiVersions(_ context.Context, _ caller, req *kmsg.ApiVersionsR
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return
 	}
-	for _, a := range s.apis {
-		if !isPeerKey(a.key) {
-			resp.ApiKeys = append(resp.ApiKeys, a.advertised())
-		}
+	// A client may say which broker it means to have reached (KIP-1242).
+	switch cluster := s.Node.Metadata().ClusterID; {
+	case req.Version < 5 || req.ClusterID == nil && req.NodeID == -1:
+	case req.ClusterID == nil || req.NodeID == -1:
+		resp.ErrorCode = kerr.InvalidRequest.Code
+		return
+	case cluster != "" && *req.ClusterID != cluster || req.NodeID != int32(s.ID):
+		resp.ErrorCode = kerr.RebootstrapRequired.Code
+		return
 	}
-	slices.SortFunc(resp.ApiKeys, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
+	resp.ApiKeys = s.advertised
+}
+
+func advertisedAPIs() (keys []kmsg.ApiVersionsResponseApiKey) {
+	for _, a := range kafkaAPIs() {
+		keys = append(keys, a.advertised())
+	}
+	slices.SortFunc(keys, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
+	return keys
 }

@@ -32,7 +32,8 @@ const (
 // Requests take effect in the order of arrival. The reader appends a Produce
 // itself and queues only the wait for its acknowledgement, so one sync can cover
 // several. Any other request runs in the replier, after those waits, and the
-// reader holds the next request back until it has.
+// reader holds the next request back until it has. While the replier has nothing
+// to do, the reader answers by itself whatever cannot have to wait for long.
 type conn struct {
 	net.Conn
 	server   *Server
@@ -121,13 +122,27 @@ func (c *conn) read() error {
 		if err != nil {
 			return err
 		}
-		c.unanswered.Add(1)
+		if c.unanswered.Add(1) == 1 && next.prompt() {
+			if err := c.respond(next, c.server.Intercept == nil && c.nextIsBuffered()); err != nil {
+				return err
+			}
+			continue
+		}
 		select {
 		case c.queue <- next:
 		case <-c.connected.Done():
 			return net.ErrClosed
 		}
 	}
+}
+
+// prompt reports whether a call can be served without watching for its client to hang up.
+func (c *call) prompt() bool { return !c.api.abandoned || c.produced != nil && c.produced.ready() }
+
+// nextIsBuffered reports whether another whole request has arrived.
+func (c *conn) nextIsBuffered() bool {
+	head, _ := c.in.Peek(min(4, c.in.Buffered()))
+	return len(head) == 4 && int64(binary.BigEndian.Uint32(head)) <= int64(c.in.Buffered()-4)
 }
 
 // awaitFrame waits for the next request to begin, and consumes its size.
@@ -207,35 +222,43 @@ func (c *conn) begin(buf []byte, size int) (*call, error) {
 	return next, err
 }
 
-// reply answers the queued requests in order. Responses that are ready together
-// leave in one write.
+// reply answers the queued requests in order.
 func (c *conn) reply() error {
 	for next := range c.queue {
-		if next.produced == nil || !next.produced.ready() {
-			if err := c.out.flush(); err != nil {
-				return err
-			}
+		if err := c.respond(next, len(c.queue) > 0); err != nil {
+			return err
 		}
-		ctx := c.server.ctx
-		if next.api.abandoned {
-			ctx = c.connected
-		}
-		if err := next.api.serve(c.server, ctx, next, &c.out); err != nil {
-			return errors.Join(err, c.out.flush())
-		}
-		if next.produced == nil {
-			<-c.turn
-		}
-		if len(c.queue) == 0 || c.out.full() {
-			if err := c.out.flush(); err != nil {
-				return err
-			}
-		}
-		now := time.Now()
-		next.api.took.Observe(now.Sub(next.arrived))
-		c.answeredAt.Store(now.UnixNano())
-		c.unanswered.Add(-1)
 	}
+	return c.out.flush()
+}
+
+// respond serves a call. If more are to follow at once, its response may wait to leave in
+// one write with theirs.
+func (c *conn) respond(next *call, more bool) error {
+	if next.produced == nil || !next.produced.ready() {
+		if err := c.out.flush(); err != nil {
+			return err
+		}
+	}
+	ctx := c.server.ctx
+	if next.api.abandoned {
+		ctx = c.connected
+	}
+	if err := next.api.serve(c.server, ctx, next, &c.out); err != nil {
+		return errors.Join(err, c.out.flush())
+	}
+	if next.produced == nil {
+		<-c.turn
+	}
+	now := time.Now()
+	next.api.took.Observe(now.Sub(next.arrived))
+	if !more || c.out.full() {
+		if err := c.out.flush(); err != nil {
+			return err
+		}
+	}
+	c.answeredAt.Store(now.UnixNano())
+	c.unanswered.Add(-1)
 	return nil
 }
 

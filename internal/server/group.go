@@ -15,7 +15,7 @@ import (
 // KIP-848 are not among them, which is how a client learns that we lack it.
 func groupAPIs() []api {
 	return []api{
-		serving(0, 6, (*Server).findCoordinator).eachNeeding(onGroup(brokerkit.OpDescribe)),
+		serving(0, 6, (*Server).findCoordinator),
 		serving(0, 9, (*Server).joinGroup).whileConnected().needing(onGroup(brokerkit.OpRead)),
 		serving(0, 5, (*Server).syncGroup).whileConnected().needing(onGroup(brokerkit.OpRead)),
 		serving(0, 4, (*Server).heartbeat).needing(onGroup(brokerkit.OpRead)),
@@ -25,7 +25,7 @@ func groupAPIs() []api {
 		serving(0, 0, (*Server).offsetDelete).needing(onGroup(brokerkit.OpDelete)).eachNeeding(onTopic(brokerkit.OpRead)),
 		serving(0, 6, (*Server).describeGroups).eachNeeding(onGroup(brokerkit.OpDescribe)),
 		serving(0, 5, (*Server).listGroups),
-		serving(0, 2, (*Server).deleteGroups).eachNeeding(onGroup(brokerkit.OpDelete)),
+		serving(0, 3, (*Server).deleteGroups).eachNeeding(onGroup(brokerkit.OpDelete)),
 	}
 }
 

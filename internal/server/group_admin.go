@@ -83,7 +83,9 @@ func (s *Server) deleteGroups(ctx context.Context, _ caller, req *kmsg.DeleteGro
 		slots <- struct{}{}
 		deleting.Go(func() {
 			defer func() { <-slots }()
-			g.ErrorCode = s.groupCode(s.Groups.Delete(ctx, g.Group))
+			if err := s.Groups.Delete(ctx, g.Group); err != nil {
+				g.ErrorCode, g.ErrorMessage = s.groupCode(err), new(err.Error())
+			}
 		})
 	}
 }

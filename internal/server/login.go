@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -43,6 +44,18 @@ func (c *conn) login() error {
 		c.from.principal, c.from.trusted = auth.Local, true
 		return nil
 	}
+	if l.TLS != nil || l.Authenticator != nil {
+		if err := c.prove(); err != nil {
+			return err
+		}
+	}
+	// Another listener may have other users of the same names, or anonymous ones.
+	c.from.trusted = l.Name == "" && slices.Contains(c.server.Peers, c.from.principal)
+	return nil
+}
+
+// prove runs whichever of TLS and SASL the listener has.
+func (c *conn) prove() error {
 	ctx, cancel := context.WithTimeout(c.connected, loginTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, c.abort)()
@@ -50,25 +63,23 @@ func (c *conn) login() error {
 	login := auth.Login{RemoteAddr: c.RemoteAddr()}
 	if secured, ok := c.Conn.(*tls.Conn); ok {
 		if err := secured.HandshakeContext(ctx); err != nil {
+			if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+				err = errors.New(err.Error()) // the client's reason, which must not pass for a hang-up
+			}
 			return fmt.Errorf("the TLS handshake failed: %w", err)
 		}
 		if login.TLS = new(secured.ConnectionState()); len(login.TLS.VerifiedChains) > 0 {
 			c.from.principal = "User:" + login.TLS.VerifiedChains[0][0].Subject.String()
 		}
 	}
-	if l.Authenticator != nil {
-		principal, err := c.sasl(ctx, login)
-		if err == nil && principal == auth.Local {
-			err = errors.New("the authenticator named the principal that is kept for the broker's own program")
-		}
-		if err != nil {
-			return err
-		}
-		c.from.principal = principal
+	if c.listener.Authenticator == nil {
+		return nil
 	}
-	// Another listener may have other users of the same names, or anonymous ones.
-	c.from.trusted = l.Name == "" && slices.Contains(c.server.Peers, c.from.principal)
-	return nil
+	principal, err := c.sasl(ctx, login)
+	if c.from.principal = principal; principal == auth.Local {
+		return errors.New("the authenticator named the principal that is kept for the broker's own program")
+	}
+	return err
 }
 
 // sasl answers ApiVersions until a handshake has chosen a mechanism, and then runs that.

@@ -1,8 +1,8 @@
 // Package server speaks Kafka's protocol on behalf of a broker's parts.
 //
 // Each connection has two goroutines. The reader takes requests off the wire and
-// appends what a Produce carries; the replier does everything else, one request
-// after another, and writes the responses. A handler only translates: what is
+// appends what a Produce carries; the replier answers whatever has to wait, one
+// request after another. A handler only translates: what is
 // decided belongs to the controller, the replicas or the coordinator.
 //
 // Brokers reach each other on the same port, under API keys that Kafka does not use.
@@ -17,9 +17,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
@@ -49,15 +52,17 @@ type Config struct {
 // Server answers requests on the connections that it is given.
 type Server struct {
 	Config
-	limits   settings.Broker
-	apis     map[int16]api
-	sessions fetchSessions
-	acls     atomic.Pointer[aclIndex]
-	counters counters
+	limits     settings.Broker
+	apis       map[int16]api
+	advertised []kmsg.ApiVersionsResponseApiKey
+	sessions   fetchSessions
+	acls       atomic.Pointer[aclIndex]
+	counters   counters
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	bursts  *burst.Logger // for what one request can cause many times
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -65,9 +70,10 @@ type Server struct {
 
 // New returns a server with no connections.
 func New(cfg Config) *Server {
-	s := &Server{Config: cfg, limits: settings.ForBroker(cfg.Settings), apis: apisByKey(), conns: map[*conn]struct{}{}}
+	s := &Server{Config: cfg, limits: settings.ForBroker(cfg.Settings), apis: apisByKey(), advertised: advertisedAPIs(), conns: map[*conn]struct{}{}}
 	s.sessions = fetchSessions{slots: s.limits.FetchSessions, byID: map[int32]*fetchSession{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.bursts = burst.New(cfg.Logger)
 	return s
 }
 
@@ -131,4 +137,5 @@ func (s *Server) Close() {
 	}
 	s.mu.Unlock()
 	s.running.Wait()
+	s.bursts.Close()
 }

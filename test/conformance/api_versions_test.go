@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/brokerkit/brokerkit/test/internal/kafka"
 	"github.com/brokerkit/brokerkit/test/internal/wire"
 )
 
@@ -44,9 +45,25 @@ func TestApiVersionsStartWhereKafkasDo(t *testing.T) {
 	})
 }
 
+func TestApiVersionsChecksWhichBrokerIsMeant(t *testing.T) {
+	compareFrom(t, kmsg.ApiVersions, 5, func(s *session) {
+		cluster := call(s, kmsg.NewPtrMetadataRequest()).ClusterID
+		meaning := func(label string, cluster *string, node int32) {
+			req := apiVersions("conformance", "1.0")
+			req.ClusterID, req.NodeID = cluster, node
+			s.record(label, withMinimumsOnly(call(s.fork(), req)))
+		}
+		meaning("this one", cluster, kafka.NodeID)
+		meaning("another node", cluster, kafka.NodeID+1)
+		meaning("another cluster", new("another"), kafka.NodeID)
+		meaning("no cluster", nil, kafka.NodeID)
+		meaning("no node", cluster, -1)
+	})
+}
+
 // A mix of versions that no release had misleads clients that guess the release.
 func TestApiVersionsEndWhereOneReleasesDo(t *testing.T) {
-	release := kversion.V4_2_0()
+	release := kversion.V4_4_0()
 	for api, versions := range advertised {
 		want, ok := release.LookupMaxKeyVersion(int16(api))
 		assert.True(t, ok, api.Name())
