@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -29,6 +30,11 @@ func (s Security) authenticates() bool {
 	return s.Authenticator != nil || s.TLS != nil && s.TLS.ClientAuth == tls.RequireAndVerifyClientCert
 }
 
+// anonymous reports whether no client could have a principal of its own.
+func (s Security) anonymous() bool {
+	return s.Authenticator == nil && (s.TLS == nil || s.TLS.ClientAuth < tls.VerifyClientCertIfGiven && s.TLS.GetConfigForClient == nil)
+}
+
 // A Listener is a further way in for clients. They are told of the other brokers'
 // listeners of the same name.
 type Listener struct {
@@ -46,9 +52,9 @@ type Identity struct {
 	// Principals holds those that the brokers log in as. On the main listener, only they
 	// can replicate and control the cluster, and they may do everything else.
 	//
-	// It is required once there is
-	// any authentication or an authorizer. If the main listener is on a network that only
-	// brokers reach, and has neither, say so by listing [auth.Anonymous].
+	// It is required once there is any authentication or an authorizer. If the main
+	// listener has no authentication because only brokers can reach it, say so by
+	// listing [auth.Anonymous].
 	Principals []string
 }
 
@@ -72,6 +78,9 @@ func (cfg *Config) checkSecurity() error {
 		return errors.New("a cluster with authentication or an authorizer needs the principals of its own brokers, or any client could act as one")
 	case (cfg.Security.TLS == nil) != (id.TLS == nil), (cfg.Security.Authenticator == nil) != (id.SASL == nil):
 		return errors.New("the brokers' identity must use TLS and SASL exactly where the main listener does")
+	case len(id.Principals) > 0 && cfg.Security.anonymous() && !slices.Contains(id.Principals, auth.Anonymous):
+		return fmt.Errorf("the main listener has neither SASL nor verified client certificates, so no broker could log in as one of %q: "+
+			"give it either or, if only brokers can reach it, list %s", id.Principals, auth.Anonymous)
 	}
 	return nil
 }

@@ -2,7 +2,9 @@ package server
 
 import (
 	"context"
+	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -44,8 +46,18 @@ func (s *Server) require(ctx context.Context, from caller, op brokerkit.Operatio
 		return nil
 	}
 	s.counters.denials.Add(1)
-	s.Logger.Info("denied", "principal", from.principal, "from", from.host, "operation", op, "kind", r.Kind, "name", r.Name)
-	return refuse(denials[r.Kind], "%s may not %s this %s", from.principal, op, r.Kind)
+	who := clip(from.principal)
+	s.bursts.Log(slog.LevelInfo, "denied", "", "principal", who, "from", from.host, "operation", op, "kind", r.Kind, "name", clip(r.Name))
+	return refuse(denials[r.Kind], "%s may not %s this %s", who, op, r.Kind)
+}
+
+// clip shortens a name that a client chose. That of a valid topic stays whole.
+func clip(name string) string {
+	const longest = 256
+	if len(name) <= longest {
+		return name
+	}
+	return strings.ToValidUTF8(name[:longest], "") + "…"
 }
 
 // A need is what a client must be allowed for one item of a request. An API's is nil
@@ -94,8 +106,14 @@ func (s *Server) mayCreate(ctx context.Context, from caller, item items.Item) er
 	return s.require(ctx, from, brokerkit.OpCreate, topicResource(item.Topic))
 }
 
+// anyTopic stands for the topics that are yet to be created. None can have its name.
+var anyTopic = topicResource("(any)")
+
 // mayHaveProducerID follows Kafka: being allowed to write to any topic is enough.
 func (s *Server) mayHaveProducerID(ctx context.Context, from caller, _ items.Item) error {
+	if s.allows(ctx, from, brokerkit.OpWrite, anyTopic) {
+		return nil
+	}
 	md := s.Node.Metadata()
 	for _, rule := range md.ACLs() {
 		if r := rule.Resource; r.Kind == brokerkit.TopicResource && s.allows(ctx, from, brokerkit.OpWrite, r) {

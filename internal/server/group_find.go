@@ -2,11 +2,13 @@ package server
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
@@ -58,13 +60,23 @@ func noCoordinator(code *kerr.Error, why string) func(string) kmsg.FindCoordinat
 	}
 }
 
-// groupFinder returns a function that names the leader of a group's partition.
+// groupFinder returns a function that names the leader of a group's partition. Only a
+// client that may see some group causes the offsets topic to be created.
 func (s *Server) groupFinder(ctx context.Context, from caller) func(string) kmsg.FindCoordinatorResponseCoordinator {
-	if _, err := s.Groups.EnsureTopic(ctx); err != nil {
-		s.Logger.Warn("no group can form until "+wiring.OffsetsTopic+" is created", "error", err)
-		return noCoordinator(kerr.CoordinatorNotAvailable, "Cannot create "+wiring.OffsetsTopic+": "+err.Error())
-	}
+	ensureTopic := sync.OnceValue(func() error {
+		_, err := s.Groups.EnsureTopic(ctx)
+		if err != nil {
+			s.Logger.Warn("no group can form until "+wiring.OffsetsTopic+" is created", "error", err)
+		}
+		return err
+	})
 	return func(group string) kmsg.FindCoordinatorResponseCoordinator {
+		if s.require(ctx, from, brokerkit.OpDescribe, groupResource(group)) != nil {
+			return noCoordinator(kerr.GroupAuthorizationFailed, "Not allowed to describe this group.")(group)
+		}
+		if err := ensureTopic(); err != nil {
+			return noCoordinator(kerr.CoordinatorNotAvailable, "Cannot create "+wiring.OffsetsTopic+": "+err.Error())(group)
+		}
 		leader, err := s.Groups.Find(ctx, group)
 		if err != nil {
 			return noCoordinator(kerr.CoordinatorNotAvailable, err.Error())(group)
