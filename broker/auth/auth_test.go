@@ -8,6 +8,7 @@ import (
 	"crypto/subtle"
 	"encoding/base64"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -86,6 +87,25 @@ func TestMalformedMessagesAreRefusedWithoutBeingQuoted(t *testing.T) {
 	require.ErrorContains(t, err, "GSSAPI")
 	_, err = auth.Users(map[string]string{"alice": ""})
 	require.ErrorContains(t, err, "empty")
+}
+
+func TestAMechanismThatIsNotOfferedDoesNotBegin(t *testing.T) {
+	a, err := auth.Users(passwords, auth.MechanismScramSHA512)
+	require.NoError(t, err)
+	for _, mechanism := range []string{auth.MechanismPlain, auth.MechanismScramSHA256} {
+		_, err := a.Begin(t.Context(), auth.Login{Mechanism: mechanism})
+		require.ErrorContains(t, err, "not offered")
+	}
+}
+
+func TestCredentialsAreShownWithoutTheirPassword(t *testing.T) {
+	c := auth.Credentials{Username: "alice", Password: "alice-secret"}
+	var logged strings.Builder
+	slog.New(slog.NewJSONHandler(&logged, nil)).Info("login", "as", c)
+	for _, text := range []string{logged.String(), fmt.Sprintf("%v %+v %#v %s", c, &c, c, c)} {
+		require.Contains(t, text, "alice")
+		require.NotContains(t, text, "secret")
+	}
 }
 
 func TestOldLibrdkafkasDoubledNonceStillNeedsThePasswordAndOurNonce(t *testing.T) {

@@ -3,6 +3,8 @@ package auth
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"strings"
 )
 
@@ -19,6 +21,12 @@ type Credentials struct {
 	Login
 	Username, Password string
 }
+
+// Format prints the quoted user name, and never the password.
+func (c Credentials) Format(f fmt.State, _ rune) { fmt.Fprintf(f, "%q", c.Username) }
+
+// LogValue logs the user name, and never the password.
+func (c Credentials) LogValue() slog.Value { return slog.StringValue(c.Username) }
 
 // Plain is an [Authenticator] for SASL PLAIN. A client for which it returns nil has the
 // principal User:USERNAME.

@@ -86,13 +86,13 @@ func (u *users) Format(f fmt.State, _ rune) {
 func (u *users) Mechanisms() []string { return slices.Clone(u.mechanisms) }
 
 func (u *users) Begin(ctx context.Context, login Login) (Exchange, error) {
+	if !slices.Contains(u.mechanisms, login.Mechanism) {
+		return nil, fmt.Errorf("the mechanism %q is not offered", login.Mechanism)
+	}
 	if login.Mechanism == MechanismPlain {
 		return Plain(u.checkPlain).Begin(ctx, login)
 	}
-	stored, offered := u.stored[login.Mechanism]
-	if !offered {
-		return nil, fmt.Errorf("the mechanism %q is not offered", login.Mechanism)
-	}
+	stored := u.stored[login.Mechanism]
 	return beginSCRAM(scramHashes[login.Mechanism], func(name string) scram.StoredCredentials {
 		if credentials, ok := stored[name]; ok {
 			return credentials
