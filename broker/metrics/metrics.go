@@ -3,21 +3,11 @@
 package metrics
 
 import (
-	"context"
-	"strconv"
-	"strings"
-	"time"
-	"unicode"
-	"unicode/utf8"
-
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 )
-
-// lagTimeout bounds the part of a scrape that asks other brokers.
-const lagTimeout = 3 * time.Second
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("brokerkit_"+name, help, labels, nil)
@@ -74,6 +64,7 @@ var (
 	topicBytes     = describe("topic_bytes", "Size of a topic's replicas on this broker.", "topic")
 	groupLag       = describe("group_lag", "Offsets from a group's commit to the high watermark, for the groups coordinated here.", "group", "topic", "partition")
 	lagKnown       = describe("group_lag_known", "Whether this scrape could find the groups' lag.")
+	lagOmitted     = describe("group_lag_omitted", "Series of group_lag, those of least lag, that were left out to bound this scrape.")
 )
 
 type collector struct{ broker *broker.Broker }
@@ -86,7 +77,7 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, n := range numbers {
 		out <- n.desc
 	}
-	for _, desc := range []*prometheus.Desc{requestSeconds, syncSeconds, topicBytes, groupLag, lagKnown} {
+	for _, desc := range []*prometheus.Desc{requestSeconds, syncSeconds, topicBytes, groupLag, lagKnown, lagOmitted} {
 		out <- desc
 	}
 }
@@ -107,15 +98,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for topic, size := range sizes {
 		out <- prometheus.MustNewConstMetric(topicBytes, prometheus.GaugeValue, float64(size), topic)
 	}
-
-	ctx, cancel := context.WithTimeout(context.Background(), lagTimeout)
-	defer cancel()
-	lags, err := c.broker.Lag(ctx)
-	out <- prometheus.MustNewConstMetric(lagKnown, prometheus.GaugeValue, float64(one(err == nil)))
-	for _, l := range lags {
-		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, float64(max(l.End-l.Committed, 0)),
-			label(l.Group), l.Topic, strconv.Itoa(int(l.Partition)))
-	}
+	c.collectLag(out)
 }
 
 func histogram(desc *prometheus.Desc, l brokerkit.Latencies, labels ...string) prometheus.Metric {
@@ -124,13 +107,4 @@ func histogram(desc *prometheus.Desc, l brokerkit.Latencies, labels ...string) p
 		buckets[b.UpTo.Seconds()] = uint64(b.Count)
 	}
 	return prometheus.MustNewConstHistogram(desc, uint64(l.Count), l.Total.Seconds(), buckets, labels...)
-}
-
-// label quotes a name that is not printable text. One that begins with a quote is quoted
-// too, so that no two names get the same label.
-func label(name string) string {
-	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(name)
-	}
-	return name
 }

@@ -1,0 +1,57 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/brokerkit/brokerkit/broker"
+)
+
+const (
+	// lagTimeout bounds the part of a scrape that asks other brokers.
+	lagTimeout = 3 * time.Second
+	// Clients choose how many groups there are, and their names.
+	maxLagSeries  = 10_000
+	maxLabelBytes = 255
+)
+
+func (c collector) collectLag(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), lagTimeout)
+	defer cancel()
+	lags, err := c.broker.Lag(ctx)
+	omitted := max(len(lags)-maxLagSeries, 0)
+	if omitted > 0 {
+		slices.SortStableFunc(lags, func(a, b broker.Lag) int { return cmp.Compare(behind(b), behind(a)) })
+		lags = lags[:maxLagSeries]
+	}
+	out <- prometheus.MustNewConstMetric(lagKnown, prometheus.GaugeValue, float64(one(err == nil)))
+	out <- prometheus.MustNewConstMetric(lagOmitted, prometheus.GaugeValue, float64(omitted))
+	for _, l := range lags {
+		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, behind(l), label(l.Group), l.Topic, strconv.Itoa(int(l.Partition)))
+	}
+}
+
+func behind(l broker.Lag) float64 { return float64(max(l.End-l.Committed, 0)) }
+
+// label quotes a name that is not printable text, and gives only the start and a digest of
+// a long one. A name that begins with a quote is quoted too, so that no two get the same label.
+func label(name string) string {
+	switch {
+	case len(name) > maxLabelBytes:
+		digest := sha256.Sum256([]byte(name))
+		return fmt.Sprintf("%.48q…%x", name, digest[:16])
+	case !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }):
+		return strconv.Quote(name)
+	}
+	return name
+}
