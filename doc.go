@@ -6,6 +6,10 @@
 // To use a broker:
 //
 //   - [github.com/brokerkit/brokerkit/broker] runs one, alone or in a cluster.
+//   - [github.com/brokerkit/brokerkit/broker/auth] decides who a client is, and
+//     what it may do.
+//   - [github.com/brokerkit/brokerkit/broker/metrics] serves Prometheus metrics and
+//     health checks.
 //   - [github.com/brokerkit/brokerkit/broker/brokertest] runs a cluster in a test,
 //     with brokers to crash and links to cut.
 //   - cmd/brokerkit is the broker as a program.

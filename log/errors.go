@@ -44,6 +44,7 @@ type RangeError struct {
 	Start, End int64
 }
 
+// Error names the offset and both bounds.
 func (e *RangeError) Error() string {
 	return fmt.Sprintf("offset %d is outside the log, which runs from %d to %d", e.Offset, e.Start, e.End)
 }
@@ -59,6 +60,7 @@ type FullError struct {
 	Size, Needed, MaxBytes int64
 }
 
+// Error gives the log's size, its cap and what the append needs.
 func (e *FullError) Error() string {
 	return fmt.Sprintf("%v: it has %d bytes of %d, and the append needs %d", ErrFull, e.Size, e.MaxBytes, e.Needed)
 }
@@ -75,6 +77,7 @@ type CorruptError struct {
 	Reason   string
 }
 
+// Error names the file, the byte and the reason.
 func (e *CorruptError) Error() string {
 	return fmt.Sprintf("%s is corrupt at byte %d: %s", e.File, e.Position, e.Reason)
 }

@@ -49,6 +49,7 @@ type Rejection struct {
 
 const maxRejections = 1000
 
+// Error gives the reason for the first record that was refused.
 func (e *RejectedError) Error() string {
 	text := fmt.Sprintf("record: %v", e.kind)
 	if len(e.Records) > 0 {
