@@ -22,16 +22,19 @@ func dependencies(t *testing.T, pkg string) []string {
 // The check is transitive, so a helper in internal/ cannot smuggle a package in.
 func TestPackagesImportOnlyWhatLiesBeneathThem(t *testing.T) {
 	logs := []string{"log", "log/record", "log/vfs", "zerocopy"}
+	underBroker := append([]string{"broker/auth", "wiring", "replica", "controller", "controller/local", "coordinator", "assignor"}, logs...)
 	for pkg, allowed := range map[string][]string{
-		"zerocopy":    nil,
-		"assignor":    nil,
-		"controller":  nil,
-		"log/record":  nil,
-		"log":         logs,
-		"replica":     logs,
-		"coordinator": {"log/record", "assignor"},
-		"wiring":      append([]string{"replica", "controller", "coordinator", "assignor"}, logs...),
-		"broker":      append([]string{"wiring", "replica", "controller", "controller/local", "coordinator", "assignor", "assignor/kgobalancer"}, logs...),
+		"zerocopy":       nil,
+		"assignor":       nil,
+		"controller":     nil,
+		"log/record":     nil,
+		"log":            logs,
+		"replica":        logs,
+		"coordinator":    {"log/record", "assignor"},
+		"wiring":         append([]string{"replica", "controller", "coordinator", "assignor"}, logs...),
+		"broker/auth":    nil,
+		"broker":         underBroker,
+		"broker/metrics": append([]string{"broker"}, underBroker...),
 	} {
 		for _, path := range dependencies(t, pkg) {
 			name, ours := strings.CutPrefix(path, module+"/")
@@ -43,12 +46,16 @@ func TestPackagesImportOnlyWhatLiesBeneathThem(t *testing.T) {
 }
 
 func TestOnlyTheLibrariesInUseAreLinked(t *testing.T) {
-	backEnds := []string{"go.etcd.io/etcd", "github.com/go-zookeeper", "google.golang.org/grpc"}
-	protocolAndStores := append([]string{"github.com/twmb/franz-go", "go.etcd.io/bbolt"}, backEnds...)
+	backEnds := []string{"go.etcd.io/etcd", "github.com/go-zookeeper", "google.golang.org/grpc", "github.com/hashicorp/raft"}
+	optional := append([]string{"github.com/prometheus/"}, backEnds...)
+	protocolAndStores := append([]string{"github.com/twmb/franz-go", "go.etcd.io/bbolt"}, optional...)
 	for pkg, banned := range map[string][]string{
-		"zerocopy": protocolAndStores,
-		"log":      protocolAndStores,
-		"broker":   backEnds,
+		"zerocopy":       protocolAndStores,
+		"log":            protocolAndStores,
+		"broker/auth":    protocolAndStores,
+		"wiring":         append([]string{"github.com/twmb/franz-go/pkg/kgo", "go.etcd.io/bbolt"}, optional...),
+		"broker":         optional,
+		"broker/metrics": backEnds,
 	} {
 		for _, path := range dependencies(t, pkg) {
 			linked := slices.ContainsFunc(banned, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
