@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/internal/stack"
 )
 
 const (
@@ -84,6 +86,7 @@ func (c *conn) abort() {
 }
 
 func (c *conn) serve() {
+	stack.Grow()
 	if err := guard(c.login); err != nil {
 		c.report(err)
 		c.abort()
@@ -91,6 +94,7 @@ func (c *conn) serve() {
 	}
 	var replier sync.WaitGroup
 	replier.Go(func() {
+		stack.Grow()
 		c.report(guard(c.reply))
 		c.out.reset()
 		c.abort()
