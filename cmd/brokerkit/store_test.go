@@ -103,7 +103,7 @@ func TestALoneBrokerGrowsIntoARaftCluster(t *testing.T) {
 	store := "raft://" + strings.Join(voters, ",")
 	stop = serve(1, "--store", store)
 	stop2, stop3 := serve(2, "--store", store), serve(3, "--store", store)
-	mustStoreCommand(t, "voters", "add", store, voters[1])
+	require.Contains(t, mustStoreCommand(t, "voters", "add", store, voters[1], "--json"), `"leader"`)
 	require.Equal(t, 2, strings.Count(mustStoreCommand(t, "voters", "add", store, voters[2]), "follower  true"))
 	growtest.Spread(t, addrs...)
 	stop()

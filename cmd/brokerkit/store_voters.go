@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"strconv"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -46,6 +44,7 @@ func newStoreVoters() *cobra.Command {
 		return func(ctx context.Context, s *raft.Store) error { return s.RemoveVoter(ctx, brokerkit.BrokerID(id)) }, nil
 	})
 	list.AddCommand(add, remove)
+	cli.AddJSONFlag(list)
 	return list
 }
 
@@ -70,13 +69,20 @@ func votersCommand(cmd *cobra.Command, parse func(args []string) (voterChange, e
 		if err != nil {
 			return err
 		}
-		return printVoters(cmd.OutOrStdout(), members)
+		return printVoters(cmd, members)
 	})
 }
 
-func printVoters(to io.Writer, members []raft.Member) error {
-	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tADDRESS\tROLE\tREACHABLE\tRAFT ID")
+func printVoters(cmd *cobra.Command, members []raft.Member) error {
+	type voter struct {
+		ID        brokerkit.BrokerID `json:"id"`
+		Addr      string             `json:"address"`
+		Role      string             `json:"role"`
+		Reachable bool               `json:"reachable"`
+		RaftID    string             `json:"raft_id"`
+	}
+	var voters []voter
+	rows := [][]string{{"ID", "ADDRESS", "ROLE", "REACHABLE", "RAFT ID"}}
 	for _, m := range members {
 		role := "follower"
 		if m.Leader {
@@ -84,7 +90,8 @@ func printVoters(to io.Writer, members []raft.Member) error {
 		} else if m.Joining {
 			role = "joining"
 		}
-		fmt.Fprintf(table, "%d\t%s\t%s\t%t\t%s\n", m.ID, m.Addr, role, m.Reachable, m.RaftID)
+		voters = append(voters, voter{m.ID, m.Addr, role, m.Reachable, m.RaftID})
+		rows = append(rows, []string{fmt.Sprint(m.ID), m.Addr, role, strconv.FormatBool(m.Reachable), m.RaftID})
 	}
-	return table.Flush()
+	return cli.Print(cmd, voters, func(out *cli.Printer) { out.Table(rows) })
 }
