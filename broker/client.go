@@ -2,11 +2,14 @@ package broker
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/memconn"
 	"github.com/brokerkit/brokerkit/internal/server"
 )
@@ -25,9 +28,14 @@ func (b *Broker) ListenerAddr(name string) string { return b.otherAddrs[name] }
 // of its cluster as it would connect itself. A lone broker answers to any address.
 //
 // The client needs no TLS or SASL of its own, and may do everything: here it is
-// [auth.Local], and elsewhere it has the cluster's [Identity].
+// [auth.Local], and elsewhere it has the cluster's [Identity]. That is never
+// shown to an address that is not a live broker's.
 func (b *Broker) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	if b.cfg.Store != nil && addr != b.addr {
+		known := slices.ContainsFunc(b.node.Metadata().Brokers, func(peer controller.Broker) bool { return peer.Addr == addr })
+		if id := b.cfg.Identity; !known && (id.SASL != nil || id.TLS != nil) {
+			return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("no live broker of this cluster advertises %s", addr)}
+		}
 		return b.dialPeer(ctx, network, addr)
 	}
 	err := ctx.Err()

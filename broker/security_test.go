@@ -130,6 +130,8 @@ func TestAClusterReplicatesWithAllSecurityOnAndOnlyItsOwnActAsBrokers(t *testing
 			require.Equal(t, user == "broker", peerAnswers(t, conn, key), user)
 		}
 	}
+	_, err = brokers[0].Dial(t.Context(), "tcp", brokers[1].ListenerAddr("MUTUAL"))
+	require.ErrorContains(t, err, "no live broker of this cluster advertises")
 	require.Contains(t, logs.String(), `the password of \"alice\" is wrong`)
 	require.NotContains(t, logs.String(), "secret")
 }

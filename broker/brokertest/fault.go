@@ -15,7 +15,8 @@ import (
 )
 
 // Fault is something that goes wrong with clients' requests. It does not touch those
-// between brokers, or behind [Cluster.Seed] and a broker's other client-free calls.
+// between brokers, or behind [Cluster.Seed] and a broker's other client-free calls. Those
+// are known by their client id, [broker.ClientID], so give a client of yours another.
 type Fault struct {
 	// The first five fields choose requests, and each that is zero chooses any.
 

@@ -3,6 +3,7 @@ package controllercore
 import (
 	"crypto/sha256"
 	"fmt"
+	"net/netip"
 	"strings"
 	"unicode/utf8"
 
@@ -55,6 +56,7 @@ func (c *Core) loadACL(key string, value []byte) error {
 // CheckACL returns the reason that a rule cannot be stored, if there is one.
 func CheckACL(a brokerkit.ACL) error {
 	text := strings.Join([]string{a.Principal, a.Host, string(a.Operation), string(a.Resource.Kind), a.Resource.Name}, " ")
+	_, notAnAddress := netip.ParseAddr(a.Host)
 	switch {
 	case len(text) > maxACLText || !utf8.ValidString(text):
 		return refusef(ErrInvalidRequest, "a rule must be UTF-8, and at most %d bytes", maxACLText)
@@ -62,6 +64,8 @@ func CheckACL(a brokerkit.ACL) error {
 		return refusef(ErrInvalidRequest, "the principal %q is not TYPE:NAME, such as User:alice", a.Principal)
 	case a.Host == "" || a.Operation == "" || a.Resource.Kind == "" || a.Resource.Name == "":
 		return refusef(ErrInvalidRequest, "a rule needs a host, an operation, and a resource's kind and name")
+	case a.Host != "*" && notAnAddress != nil:
+		return refusef(ErrInvalidRequest, "the host %q would match no client: it must be an IP address or *", a.Host)
 	case a.Resource.Kind == brokerkit.ClusterResource && a.Resource.Name != brokerkit.ClusterName:
 		return refusef(ErrInvalidRequest, "the cluster's only name is %s", brokerkit.ClusterName)
 	}
