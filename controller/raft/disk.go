@@ -13,7 +13,7 @@ import (
 	hraft "github.com/hashicorp/raft"
 	boltstore "github.com/hashicorp/raft-boltdb/v2"
 
-	"github.com/brokerkit/brokerkit/controller/raft/internal/boltfile"
+	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 )
 
 // logFile is what we use of a [boltstore.BoltStore].

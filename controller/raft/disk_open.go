@@ -15,7 +15,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/controller/raft/internal/boltfile"
+	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 )
 
 // A voter's files, below Config.Dir.
