@@ -110,8 +110,10 @@ func streaming(name string) contender {
 		require.NoError(b, err)
 		defer conn.Close()
 		buffer, began := make([]byte, fetchBytes), time.Now()
-		for n := 0; err == nil; megabytes += float64(n) / 1e6 {
+		for err == nil {
+			var n int
 			n, err = io.ReadFull(conn, buffer)
+			megabytes += float64(n) / 1e6
 		}
 		elapsed = time.Since(began)
 		require.NoError(b, <-sent)
