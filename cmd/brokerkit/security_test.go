@@ -19,6 +19,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
 	"github.com/brokerkit/brokerkit/internal/testcert"
 )
 
@@ -63,6 +64,14 @@ func TestSecuritySettingsAreTranslated(t *testing.T) {
 	require.Equal(t, auth.ACLs{SuperUsers: []string{"User:ann", "User:bob"}}, p.Authorizer)
 	require.Equal(t, []string{"u", "'x #"}, []string{p.storeLogin.Username, p.storeLogin.Password})
 	require.True(t, p.storeLogin.TLS.RootCAs.Equal(ca.Pool))
+}
+
+func TestACheckShowsWhatProtectsEachListener(t *testing.T) {
+	printed := check(t, secured(t, testcert.New(t)), "--store", "zk://a:1").OK(t)
+	require.Equal(t, []string{
+		"127.0.0.1:0: mutual TLS", "127.0.0.1:0: TLS, SASL PLAIN",
+		`ACLs: super users ["User:ann" "User:bob"], open where there is none: false`, `brokers: ["User:CN=broker"]`,
+	}, clitest.Decode[struct{ Security []string }](t, printed).Security)
 }
 
 func TestUsersComeFromTheirFileAndFromJAAS(t *testing.T) {

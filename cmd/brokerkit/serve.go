@@ -5,18 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
-	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
 const (
@@ -79,31 +75,6 @@ Settings carry Kafka's names. Flags override --set, which overrides the file.`,
 	flags.BoolVar(&f.check, "check", false, "print what is understood of the settings, and start nothing")
 	flags.Bool("json", false, "write the log, and what --check prints, as JSON")
 	return cmd
-}
-
-// print shows what was understood of the settings. None of it is secret.
-func (p *plan) print(cmd *cobra.Command) error {
-	effective := map[string]string{}
-	for _, s := range settings.All() {
-		if origin := s.Origins(nil, p.Settings)[0]; origin.Layer != settings.DefaultLayer {
-			effective[s.BrokerName] = origin.Value
-		}
-	}
-	return cli.Print(cmd, struct {
-		ID        brokerkit.BrokerID `json:"id"`
-		Dir       string             `json:"dir"`
-		Listen    string             `json:"listen"`
-		Advertise string             `json:"advertise"`
-		Rack      string             `json:"rack"`
-		Store     string             `json:"store"`
-		Settings  map[string]string  `json:"settings"`
-	}{p.ID, p.Dir, p.Listen, p.Advertise, p.Rack, p.storeURL, effective}, func(out *cli.Printer) {
-		rows := [][]string{{"id", fmt.Sprint(p.ID)}, {"dir", p.Dir}, {"listen", p.Listen}, {"advertise", p.Advertise}, {"rack", p.Rack}, {"store", p.storeURL}}
-		for _, name := range slices.Sorted(maps.Keys(effective)) {
-			rows = append(rows, []string{name, effective[name]})
-		}
-		out.Table(rows)
-	})
 }
 
 // checkPort finds a port in use at once, where reaching the store first could take a long time.

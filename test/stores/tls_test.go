@@ -17,6 +17,7 @@ import (
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/etcd"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
+	"github.com/brokerkit/brokerkit/test/internal/serve"
 	"github.com/brokerkit/brokerkit/test/internal/zookeeper"
 )
 
@@ -28,6 +29,16 @@ func requireWorks(t *testing.T, store backend.Store, err error) {
 	require.NoError(t, err)
 	defer b.Close()
 	require.NoError(t, b.CreateTopic(t.Context(), broker.Topic{Name: "t", ReplicationFactor: 1}))
+}
+
+// requireServes does the same with the program, on a root of its own.
+func requireServes(t *testing.T, url string, ca *testcert.Authority, user, password string) {
+	b := serve.Start(t, serve.Config{Store: url + "/served", Settings: map[string]string{
+		"store.ssl.keystore.location": ca.Issue("broker").File, "store.ssl.truststore.location": ca.File,
+		"store.username": user, "store.password": password,
+	}})
+	b.Stop()
+	require.NotContains(t, b.Process().Output(), password)
 }
 
 // briefly bounds an attempt that is to fail, and would otherwise be made again and again.
@@ -51,6 +62,7 @@ func TestZooKeeperOverMutualTLS(t *testing.T) {
 
 	store, err := zkstore.Open(t.Context(), config("broker"))
 	requireWorks(t, store, err)
+	requireServes(t, "zk://"+addr, ca, "broker", "secret")
 	_, err = zkstore.Open(briefly(t), config(""))
 	require.Error(t, err)
 	require.NotContains(t, err.Error(), "secret")
@@ -79,6 +91,7 @@ func TestEtcdOverMutualTLSWithAPassword(t *testing.T) {
 
 	store, err := etcdstore.Open(t.Context(), config("broker", "right-secret"))
 	requireWorks(t, store, err)
+	requireServes(t, "etcd://"+addr, ca, "root", "right-secret")
 	for _, wrong := range []etcdstore.Config{config("", "right-secret"), config("broker", "wrong-secret")} {
 		_, err = etcdstore.Open(briefly(t), wrong)
 		require.Error(t, err)
