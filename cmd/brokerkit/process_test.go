@@ -16,6 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// program returns brokerkit as a process.
+//
+// A test that starts one must not be parallel: from fork to exec, the child holds every
+// listener of this process, so a port that another test has just closed is still in use.
 func program(t *testing.T, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
 	cmd.Env = append(os.Environ(), beMain+"=1", "GORACE=atexit_sleep_ms=0")
@@ -51,7 +55,6 @@ func exitCode(t *testing.T, args ...string) int {
 }
 
 func TestAKafka4FileServesUntilSIGTERM(t *testing.T) {
-	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "données")
 	path := filepath.Join(t.TempDir(), "server.properties")
 	text := strings.NewReplacer("/var/lib/kafka/données", dir, "localhost:9092", "127.0.0.1:0", ":9092", "127.0.0.1:0", "\n", "\r\n").Replace(sample(t, "kafka4"))
@@ -78,7 +81,6 @@ func TestAKafka4FileServesUntilSIGTERM(t *testing.T) {
 }
 
 func TestExitCodesWhileNothingAnswers(t *testing.T) {
-	t.Parallel()
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer silent.Close()
