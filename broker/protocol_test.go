@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -160,6 +161,24 @@ func TestAnInterceptorCanChangeAnswerOrAmendAndItsPanicCostsOneConnection(t *tes
 	_, err := conn.Read(make([]byte, 1))
 	require.ErrorIs(t, err, io.EOF)
 	require.Equal(t, []string{"alias"}, valuesOf(read(t, b)))
+}
+
+// franz-go fails a produce if a new connection ends in EOF, and retries after a reset.
+func TestAStoppingBrokerResetsNewConnections(t *testing.T) {
+	b := start(t, broker.Config{Listen: ":0"})
+	dial := new(net.Dialer).DialContext
+	fresh, settled := dialRaw(t, dial, b.Addr()), dialRaw(t, dial, b.Addr())
+	fresh.send(frame(&kmsg.ApiVersionsRequest{}, 0))
+	fresh.receive(&kmsg.ApiVersionsResponse{})
+	for range 2 { // the second answer shows that the first has been noted
+		settled.send(frame(&kmsg.MetadataRequest{Version: 1}, 0))
+		settled.receive(&kmsg.MetadataResponse{Version: 1})
+	}
+	require.NoError(t, b.Close())
+	_, err := io.ReadAll(fresh)
+	require.ErrorAs(t, err, new(*os.SyscallError))
+	_, err = io.ReadAll(settled)
+	require.NoError(t, err)
 }
 
 func replicaOf(b *broker.Broker, topic string) replica.Status {

@@ -48,6 +48,8 @@ type conn struct {
 	turn       chan struct{} // holds a token while the replier has a request other than Produce
 	unanswered atomic.Int32
 	answeredAt atomic.Int64 // Unix nanoseconds
+	// settled is set once a request other than ApiVersions has been answered.
+	settled atomic.Bool
 
 	// connected ends when the client hangs up, or the replier gives up on it.
 	connected  context.Context
@@ -78,6 +80,23 @@ func (c *conn) Close() error {
 		return secured.NetConn().Close()
 	}
 	return c.Conn.Close()
+}
+
+// prepareDismissal is for when the broker stops. A client takes an orderly close of a new
+// connection to mean that it lacks TLS or SASL, and gives up; after a reset it retries.
+func (c *conn) prepareDismissal() {
+	if !c.settled.Load() {
+		resetOnClose(c.Conn)
+	}
+}
+
+func resetOnClose(nc net.Conn) {
+	if secured, ok := nc.(*tls.Conn); ok {
+		nc = secured.NetConn()
+	}
+	if tcp, ok := nc.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
 }
 
 func (c *conn) abort() {
@@ -201,6 +220,7 @@ func (c *conn) readCall(buf []byte, size int) (*call, error) {
 			return nil, err
 		}
 	} else if err := c.server.Node.Ready(c.connected); err != nil {
+		c.prepareDismissal()
 		return nil, net.ErrClosed
 	}
 	select {
@@ -259,6 +279,9 @@ func (c *conn) respond(next *call, more bool) error {
 	if !more || c.out.full() {
 		if err := c.out.flush(); err != nil {
 			return err
+		}
+		if next.api.key != kmsg.ApiVersions.Int16() {
+			c.settled.Store(true)
 		}
 	}
 	c.answeredAt.Store(now.UnixNano())

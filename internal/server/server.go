@@ -111,6 +111,7 @@ func (s *Server) Adopt(nc net.Conn, from Listener) error {
 	defer s.mu.Unlock()
 	switch {
 	case s.ctx.Err() != nil:
+		resetOnClose(nc)
 		_ = nc.Close()
 		return net.ErrClosed
 	case len(s.conns) >= s.limits.MaxConnections:
@@ -131,6 +132,9 @@ func (s *Server) Adopt(nc net.Conn, from Listener) error {
 // Close ends every connection and waits for their requests to return.
 func (s *Server) Close() {
 	s.mu.Lock()
+	for c := range s.conns {
+		c.prepareDismissal()
+	}
 	s.cancel()
 	for c := range s.conns {
 		_ = c.Close()
