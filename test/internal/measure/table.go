@@ -1,0 +1,62 @@
+package measure
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+var columns = []string{"Work", "Unit", "brokerkit", "Peer", "Ratio", "Target", "Of bare", "Holds"}
+
+// A row is a result as the table shows it, with a cell for each column.
+type row []string
+
+func (r row) String() string { return "| " + strings.Join(r, " | ") + " |" }
+
+func (r result) row() row {
+	var target, ofBare, holds string
+	nearBare := false
+	if r.has(Bare) {
+		share := r.lead(Ours, Bare)
+		ofBare = fmt.Sprintf("%.0f%% of %s", math.Floor(100*share), number(r.figures[Bare].median))
+		nearBare = share >= bareShare
+	}
+	if r.Target != 0 {
+		target = strconv.FormatFloat(r.Target, 'g', 3, 64) + "x"
+		switch {
+		case r.ratio() >= r.Target:
+			holds = "yes"
+		case nearBare:
+			holds = "by bare"
+		default:
+			holds = "**no**"
+		}
+	}
+	peer := r.peer + " " + r.figures[r.peer].String()
+	return row{r.work, r.Unit, r.figures[Ours].String(), peer, number(r.ratio()) + "x", target, ofBare, holds}
+}
+
+func (f figure) String() string { return fmt.Sprintf("%s ±%.0f%%", number(f.median), 100*f.spread) }
+
+// number writes three significant digits, with commas between thousands.
+func number(v float64) string {
+	v, _ = strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64)
+	text := strconv.FormatFloat(v, 'f', -1, 64)
+	if v < 1000 || math.IsInf(v, 0) {
+		return text
+	}
+	for at := len(text) - 3; at > 0; at -= 3 {
+		text = text[:at] + "," + text[at:]
+	}
+	return text
+}
+
+func table(rows []row) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s\n|%s\n", row(columns), strings.Repeat("---|", len(columns)))
+	for _, r := range rows {
+		fmt.Fprintln(&text, r)
+	}
+	return text.String()
+}
