@@ -1,0 +1,3 @@
+// Package embedded holds benchmarks of a broker inside a program, against others that
+// run inside one.
+package embedded
