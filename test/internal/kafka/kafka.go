@@ -102,7 +102,7 @@ func Launch(dir string, cfg Config) (*Broker, error) {
 	}
 	settings := b.settings(controller)
 	maps.Copy(settings, cfg.Settings)
-	if err := b.format(settings); err != nil {
+	if err := Format(b.properties, settings, "--standalone"); err != nil {
 		return nil, err
 	}
 	if err := b.run(); err != nil {
@@ -136,15 +136,17 @@ func (b *Broker) settings(controller string) map[string]string {
 	}
 }
 
-func (b *Broker) format(settings map[string]string) error {
+// Format writes settings to the file properties, and readies the log directory that they name.
+// flags go to Kafka's storage tool.
+func Format(properties string, settings map[string]string, flags ...string) error {
 	var text strings.Builder
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		fmt.Fprintf(&text, "%s=%s\n", key, settings[key])
 	}
-	if err := os.WriteFile(b.properties, []byte(text.String()), 0o600); err != nil {
+	if err := os.WriteFile(properties, []byte(text.String()), 0o600); err != nil {
 		return err
 	}
-	cmd, err := java(lightJVM, "kafka.tools.StorageTool", "format", "--standalone", "-t", ClusterID, "-c", b.properties)
+	cmd, err := java(lightJVM, "kafka.tools.StorageTool", append([]string{"format", "-t", ClusterID, "-c", properties}, flags...)...)
 	if err != nil {
 		return err
 	}
@@ -152,8 +154,13 @@ func (b *Broker) format(settings map[string]string) error {
 	return err
 }
 
+// Server returns the command that runs a formatted node in a JVM with the given flags.
+func Server(jvm []string, properties string) (*exec.Cmd, error) {
+	return java(jvm, "kafka.Kafka", properties)
+}
+
 func (b *Broker) run() error {
-	cmd, err := java(b.jvm, "kafka.Kafka", b.properties)
+	cmd, err := Server(b.jvm, b.properties)
 	if err != nil {
 		return err
 	}
@@ -183,13 +190,18 @@ func (b *Broker) Kill() { b.process.Kill() }
 // Stop shuts Kafka down cleanly, which flushes its logs and trims its indexes.
 func (b *Broker) Stop(t testing.TB) {
 	t.Helper()
-	err := b.process.Terminate()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitOnSIGTERM {
-		return
-	}
-	if err != nil {
+	if err := Terminate(b.process); err != nil {
 		t.Fatal(err)
 	}
+}
+
+// Terminate is [proc.Process.Terminate] for a JVM, whose status after a clean shutdown is not zero.
+func Terminate(p *proc.Process) error {
+	err := p.Terminate()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitOnSIGTERM {
+		return nil
+	}
+	return err
 }
 
 // Restart starts a stopped or killed Kafka on the same ports and files.

@@ -64,7 +64,7 @@ func Spawn(t testing.TB, cfg Config) *Broker {
 	}
 	b := &Broker{t: t}
 	b.check(cfg.choosePort())
-	b.Addr, b.Dir, b.args = cfg.Listen, cfg.Dir, cfg.args()
+	b.Addr, b.Dir, b.args = cfg.Listen, cfg.Dir, cfg.CommandLine()
 	b.Respawn()
 	return b
 }
@@ -79,7 +79,7 @@ func Launch(cfg Config) (addr string, p *proc.Process, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	if p, err = proc.Start(exec.Command(binary, cfg.args()...)); err != nil {
+	if p, err = proc.Start(exec.Command(binary, cfg.CommandLine()...)); err != nil {
 		return "", nil, err
 	}
 	if err := p.Await(func() error { return wire.Ping(cfg.Listen) }); err != nil {
@@ -96,7 +96,8 @@ func (cfg *Config) choosePort() (err error) {
 	return err
 }
 
-func (cfg *Config) args() []string {
+// CommandLine returns the arguments of the program.
+func (cfg *Config) CommandLine() []string {
 	args := []string{"serve", "--dir", cfg.Dir, "--listen", cfg.Listen}
 	if cfg.ID != 0 {
 		args = append(args, "--id", strconv.Itoa(cfg.ID))

@@ -1,0 +1,104 @@
+package rival
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/test/internal/kafka"
+	"github.com/brokerkit/brokerkit/test/internal/proc"
+	"github.com/brokerkit/brokerkit/test/internal/serve"
+)
+
+// serverJVM is what Kafka's start script asks for.
+var serverJVM = []string{
+	"-server", "-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
+	"-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+}
+
+// Brokerkit runs brokerkit serve. Several brokers keep their metadata in the built-in Raft store.
+func Brokerkit(tb testing.TB, cfg Config) *Cluster {
+	c := newCluster(tb, cfg, (*proc.Process).Terminate)
+	var store string
+	if len(c.nodes) > 1 {
+		voters, _ := c.quorum()
+		store = "raft://" + voters
+	}
+	for i, n := range c.nodes {
+		flags := serve.Config{Dir: n.dir, Listen: n.addr, ID: i + 1, Store: store, Settings: c.settings()}
+		n.command = append([]string{serve.Binary(tb)}, flags.CommandLine()...)
+	}
+	return c.start()
+}
+
+// Kafka runs KRaft nodes that are each both broker and controller. They are formatted
+// even if they are left unstarted.
+func Kafka(tb testing.TB, cfg Config) *Cluster {
+	c := newCluster(tb, cfg, kafka.Terminate)
+	voters, controllers := c.quorum()
+	errs := make([]error, len(c.nodes))
+	var formatting sync.WaitGroup
+	for i, n := range c.nodes {
+		settings := map[string]string{
+			"node.id":                   strconv.Itoa(i + 1),
+			"process.roles":             "broker,controller",
+			"listeners":                 "PLAINTEXT://" + n.addr + ",CONTROLLER://" + controllers[i],
+			"controller.listener.names": "CONTROLLER",
+			"controller.quorum.voters":  voters,
+			"log.dirs":                  n.dir,
+			// The kernel then tunes the buffers, as it does for brokerkit. Kafka's own 100 KiB is slower.
+			"socket.send.buffer.bytes":            "-1",
+			"socket.receive.buffer.bytes":         "-1",
+			"replica.socket.receive.buffer.bytes": "-1",
+			// A deleted topic's dirty pages must not be written out during someone else's turn.
+			"log.initial.task.delay.ms":   "1000",
+			"log.segment.delete.delay.ms": "1000",
+		}
+		if len(c.nodes) == 1 {
+			settings["broker.session.timeout.ms"] = "3600000" // or it would fence itself when thawed
+		}
+		maps.Copy(settings, c.settings())
+		properties := n.dir + ".properties"
+		cmd, err := kafka.Server(serverJVM, properties)
+		require.NoError(tb, err)
+		n.command = cmd.Args
+		formatting.Go(func() { errs[i] = kafka.Format(properties, settings) })
+	}
+	formatting.Wait()
+	require.NoError(tb, errors.Join(errs...))
+	return c.start()
+}
+
+// settings returns those that both products get.
+func (c *Cluster) settings() map[string]string {
+	replicas := min(len(c.nodes), 3)
+	settings := map[string]string{
+		"log.flush.interval.messages":      strconv.FormatInt(math.MaxInt64, 10),
+		"default.replication.factor":       strconv.Itoa(replicas),
+		"offsets.topic.replication.factor": strconv.Itoa(replicas),
+		"min.insync.replicas":              strconv.Itoa(replicas/2 + 1),
+		"group.initial.rebalance.delay.ms": "0",
+	}
+	if c.cfg.Synced {
+		settings["log.flush.interval.messages"] = "1"
+	}
+	maps.Copy(settings, c.cfg.Settings)
+	return settings
+}
+
+// quorum gives each broker a second address, and lists them as both products want their voters.
+func (c *Cluster) quorum() (voters string, addrs []string) {
+	var list []string
+	for i := range c.nodes {
+		addrs = append(addrs, c.freeAddr())
+		list = append(list, fmt.Sprintf("%d@%s", i+1, addrs[i]))
+	}
+	return strings.Join(list, ","), addrs
+}
