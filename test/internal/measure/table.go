@@ -9,6 +9,19 @@ import (
 
 var columns = []string{"Work", "Unit", "brokerkit", "Peer", "Ratio", "Target", "Of bare", "Holds"}
 
+const (
+	workColumn = iota
+	unitColumn
+	_
+	peerColumn
+	ratioColumn
+	targetColumn
+	_
+	holdsColumn
+)
+
+const missed = "**no**"
+
 // A row is a result as the table shows it, with a cell for each column.
 type row []string
 
@@ -17,7 +30,7 @@ func (r row) String() string { return "| " + strings.Join(r, " | ") + " |" }
 func (r result) row() row {
 	var target, ofBare, holds string
 	nearBare := false
-	if r.has(Bare) {
+	if r.has(Bare) && r.peer != Bare {
 		share := r.lead(Ours, Bare)
 		ofBare = fmt.Sprintf("%.0f%% of %s", math.Floor(100*share), number(r.figures[Bare].median))
 		nearBare = share >= bareShare
@@ -30,7 +43,7 @@ func (r result) row() row {
 		case nearBare:
 			holds = "by bare"
 		default:
-			holds = "**no**"
+			holds = missed
 		}
 	}
 	peer := r.peer + " " + r.figures[r.peer].String()
