@@ -49,8 +49,9 @@ type Kind struct {
 	// Dial connects to the servers at addrs.
 	Dial func(ctx context.Context, root string, addrs ...string) (Store, error)
 
-	scheme string
-	launch func(n int) ([]Server, error)
+	scheme   string
+	launch   func(n int) ([]Server, error)
+	launchAt func(host string) (Server, error)
 
 	once      sync.Once
 	shared    []Server
@@ -71,6 +72,13 @@ var (
 			}
 			return servers, err
 		},
+		launchAt: func(host string) (Server, error) {
+			s, err := zookeeper.LaunchAt(host)
+			if err != nil {
+				return Server{}, err
+			}
+			return Server{s.Addr, s}, nil
+		},
 	}
 	Etcd = &Kind{
 		Name: "etcd", scheme: "etcd",
@@ -83,6 +91,13 @@ var (
 				servers = append(servers, Server{s.Addr, s})
 			}
 			return servers, err
+		},
+		launchAt: func(host string) (Server, error) {
+			s, err := etcd.LaunchAt(host)
+			if err != nil {
+				return Server{}, err
+			}
+			return Server{s.Addr, s}, nil
 		},
 	}
 	Kinds = []*Kind{ZooKeeper, Etcd}
@@ -129,6 +144,18 @@ func (k *Kind) Start(t testing.TB, n int) []Server {
 		t.Cleanup(s.Close)
 	}
 	return servers
+}
+
+// StartAt runs one server for the length of the test, at an address in a network
+// namespace that the test has made.
+func (k *Kind) StartAt(t testing.TB, host string) Server {
+	t.Helper()
+	s, err := k.launchAt(host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	return s
 }
 
 // Open connects for the length of the test.

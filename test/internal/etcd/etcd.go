@@ -30,6 +30,22 @@ type Server struct {
 // closes each.
 func Launch(n int) ([]*Server, error) { return launch(n) }
 
+// LaunchAt starts one server for clients that reach it at host, an address in a network
+// namespace that the test has made. It grants leases from one second.
+func LaunchAt(host string) (*Server, error) {
+	servers, err := launch(1, func(s *Server) {
+		s.Addr = host + s.Addr[strings.LastIndexByte(s.Addr, ':'):]
+		for _, flag := range []string{"--listen-client-urls", "--advertise-client-urls"} {
+			s.args[slices.Index(s.args, flag)+1] = "http://" + s.Addr
+		}
+		s.args = append(s.args, "--heartbeat-interval", "50", "--election-timeout", "500")
+	})
+	if err != nil {
+		return nil, err
+	}
+	return servers[0], nil
+}
+
 // LaunchTLS starts one server that also listens at secure, with mutual TLS. The identity
 // and the authority are PEM files.
 func LaunchTLS(secure, identity, authority string) (*Server, error) {

@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	loopback = "127.0.0.1"
+
 	jar = "/usr/share/java/zookeeper.jar"
 	cli = "/usr/share/zookeeper/bin/zkCli.sh"
 	// nettyJars are needed for TLS, and Debian's jar does not name them.
@@ -38,12 +40,22 @@ type Server struct {
 
 // Launch starts an ensemble of n servers and returns once all serve. The caller
 // closes each.
-func Launch(n int) ([]*Server, error) { return launch(n, "") }
+func Launch(n int) ([]*Server, error) { return launch(n, loopback, "") }
+
+// LaunchAt starts one server for clients that reach it at host, an address in a network
+// namespace that the test has made.
+func LaunchAt(host string) (*Server, error) {
+	servers, err := launch(1, host, "")
+	if err != nil {
+		return nil, err
+	}
+	return servers[0], nil
+}
 
 // LaunchTLS starts one server that also listens at secure, with mutual TLS. The identity
 // and the authority are PEM files.
 func LaunchTLS(secure, identity, authority string) (*Server, error) {
-	servers, err := launch(1, fmt.Sprintf(`secureClientPortAddress=127.0.0.1
+	servers, err := launch(1, loopback, fmt.Sprintf(`secureClientPortAddress=127.0.0.1
 secureClientPort=%s
 serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory
 ssl.keyStore.location=%s
@@ -55,7 +67,7 @@ ssl.trustStore.location=%s
 	return servers[0], nil
 }
 
-func launch(n int, settings string) (servers []*Server, err error) {
+func launch(n int, host, settings string) (servers []*Server, err error) {
 	if _, err := os.Stat(jar); err != nil {
 		return nil, fmt.Errorf("a peer is missing; run test/run --install: %w", err)
 	}
@@ -69,7 +81,7 @@ func launch(n int, settings string) (servers []*Server, err error) {
 	}
 	for id := 1; id <= n && err == nil; id++ {
 		servers = append(servers, &Server{})
-		if err = servers[id-1].configure(id, settings); err == nil {
+		if err = servers[id-1].configure(id, host, settings); err == nil {
 			err = servers[id-1].spawn()
 		}
 	}
@@ -89,15 +101,16 @@ func launch(n int, settings string) (servers []*Server, err error) {
 
 func port(addr string) string { return addr[strings.LastIndexByte(addr, ':')+1:] }
 
-func (s *Server) configure(id int, settings string) (err error) {
+func (s *Server) configure(id int, host, settings string) (err error) {
 	if s.Addr, err = proc.FreeAddr(); err != nil {
 		return err
 	}
+	s.Addr = net.JoinHostPort(host, port(s.Addr))
 	if s.dir, err = os.MkdirTemp("", "zookeeper"); err != nil {
 		return err
 	}
 	config := fmt.Sprintf(`dataDir=%s
-clientPortAddress=127.0.0.1
+clientPortAddress=%s
 clientPort=%s
 tickTime=200
 initLimit=100
@@ -105,7 +118,7 @@ syncLimit=50
 maxSessionTimeout=60000
 maxClientCnxns=0
 admin.enableServer=false
-%s`, s.dir, port(s.Addr), settings)
+%s`, s.dir, host, port(s.Addr), settings)
 	return errors.Join(
 		os.WriteFile(filepath.Join(s.dir, "myid"), fmt.Append(nil, id), 0o600),
 		os.WriteFile(filepath.Join(s.dir, "zoo.cfg"), []byte(config), 0o600))

@@ -1,0 +1,92 @@
+package history
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+)
+
+// Class is a kind of anomaly.
+type Class string
+
+// The classes.
+const (
+	Lost       Class = "an acknowledged record is lost"
+	Truncated  Class = "a record was read and later truncated"
+	Duplicated Class = "a record is duplicated"
+	Reordered  Class = "records are reordered"
+	TwoValues  Class = "an offset has two values"
+	Invented   Class = "something was read that nobody wrote"
+	Skipped    Class = "a reader skipped a record"
+	Diverged   Class = "replicas differ"
+	WentBack   Class = "a commit went back"
+	Stalled    Class = "no progress after healing"
+	Trouble    Class = "the run failed"
+)
+
+// An Anomaly is one broken promise.
+type Anomaly struct {
+	Class  Class
+	Detail string
+}
+
+func (a Anomaly) String() string { return string(a.Class) + ": " + a.Detail }
+
+// examples is how many anomalies of one class a verdict gives. One bug makes thousands.
+const examples = 5
+
+// A Verdict is what [Check] found.
+type Verdict struct {
+	// Anomalies has the first few of each class, and Found counts them all.
+	Anomalies []Anomaly
+	Found     map[Class]int
+	// Counts has the number of events of each kind, or of records if they carry any.
+	Counts map[Kind]int
+}
+
+func (v *Verdict) report(class Class, format string, args ...any) {
+	if v.Found[class]++; v.Found[class] <= examples {
+		v.Anomalies = append(v.Anomalies, Anomaly{class, fmt.Sprintf(format, args...)})
+	}
+}
+
+// Check reads a history and judges it. An error means that it is malformed.
+func Check(history io.Reader) (*Verdict, error) {
+	v := &Verdict{Found: map[Class]int{}, Counts: map[Kind]int{}}
+	logs := map[string]*log{}
+	commits, progress := newCommits(v), NewProgress()
+	for line, decoder := 1, json.NewDecoder(history); ; line++ {
+		var e Event
+		if err := decoder.Decode(&e); err == io.EOF {
+			break
+		} else if err != nil {
+			return nil, fmt.Errorf("line %d of the history: %w", line, err)
+		}
+		v.Counts[e.Kind] += max(len(e.Records), 1)
+		switch l := logs[e.Log]; {
+		case e.Kind == Created:
+			logs[e.Log] = newLog(v, e)
+		case l != nil:
+			l.take(e)
+			commits.take(e)
+		case e.Log != "":
+			return nil, fmt.Errorf("line %d of the history names %s before it is created", line, e.Log)
+		case e.Kind == Failed:
+			v.report(Trouble, "at %v, %s", e.At, e.Text)
+		case e.Kind == Fault:
+			progress.judge(v)
+		}
+		progress.Take(e)
+	}
+	progress.judge(v)
+	if len(logs) == 0 {
+		v.report(Trouble, "the history has no log")
+	}
+	for _, name := range slices.Sorted(maps.Keys(logs)) {
+		logs[name].judge()
+	}
+	commits.judge()
+	return v, nil
+}

@@ -1,0 +1,126 @@
+// Package history records what a cluster's clients did and saw, and checks the record
+// against the promises of docs/durability.md. It knows nothing of brokers or faults.
+//
+// A history is a file with one [Event] on each line, as JSON, in order of time.
+package history
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"os"
+	"sync"
+	"time"
+)
+
+// Kind says what an event is, and so which of its fields are set.
+type Kind string
+
+const (
+	// Created declares a Log and its Policy, before any other event names it.
+	Created Kind = "created"
+	// Deleted means that the Log may be gone from now on.
+	Deleted Kind = "deleted"
+
+	// Sent means that a Client is about to write Records to a Log. They have no
+	// offsets yet, and no two sent to one log have the same value.
+	Sent Kind = "sent"
+	// Acked gives the offsets of Records that were acknowledged. It may be repeated.
+	Acked Kind = "acked"
+	// Read gives the Records that a Client, perhaps in a Group, found from Offset on.
+	Read Kind = "read"
+	// Final gives all the Records of a Log, from Offset to End, once writing has
+	// stopped. Client names the leader that was asked, or the replica whose files they are.
+	Final Kind = "final"
+
+	// Committed means that a Group's commit of Offset in a Log, which Began earlier in
+	// some Generation, was acknowledged.
+	Committed Kind = "committed"
+	// Doubted is a commit that may have taken effect, or may at any later time.
+	Doubted Kind = "doubted"
+	// Fetched gives a Group's committed Offset, or -1, as it was at some time since Began.
+	Fetched Kind = "fetched"
+
+	// Fault means that the fault in Text begins.
+	Fault Kind = "fault"
+	// Healed means that every fault has ended. The next waits for progress.
+	Healed Kind = "healed"
+	// Failed is trouble that the run saw for itself, such as a broker that crashed.
+	Failed Kind = "failed"
+	// Note is for people.
+	Note Kind = "note"
+)
+
+// An Event is one line of a history. Its times count from the start of the run.
+type Event struct {
+	At         time.Duration `json:"at"`
+	Kind       Kind          `json:"kind"`
+	Log        string        `json:"log,omitzero"` // one partition of one topic id
+	Client     string        `json:"client,omitzero"`
+	Group      string        `json:"group,omitzero"`
+	Began      time.Duration `json:"began,omitzero"`
+	Generation int32         `json:"generation,omitzero"`
+	Offset     int64         `json:"offset,omitzero"`
+	End        int64         `json:"end,omitzero"`
+	Records    []Record      `json:"records,omitzero"`
+	Policy     Policy        `json:"policy,omitzero"`
+	Text       string        `json:"text,omitzero"`
+}
+
+// Policy says what may become of a log's records.
+type Policy struct {
+	// Retention, unless zero, is the age at which they may be deleted.
+	Retention time.Duration `json:"retention,omitzero"`
+	// Compacted lets a record go once a later one has its key.
+	Compacted bool `json:"compacted,omitzero"`
+	// Internal means that the brokers write them, so that only copies can be compared.
+	Internal bool `json:"internal,omitzero"`
+	// Groups must each read them all.
+	Groups []string `json:"groups,omitzero"`
+}
+
+// A Record is a record of a log.
+type Record struct {
+	Offset int64  `json:"o,omitzero"`
+	Key    string `json:"k,omitzero"`
+	Value  string `json:"v"`
+	// Batch, if set, is a digest of the record's batch, which all copies must share.
+	Batch string `json:"b,omitzero"`
+}
+
+// A Recorder writes a history. It is safe for concurrent use.
+type Recorder struct {
+	start time.Time
+
+	mu   sync.Mutex
+	file *os.File
+	buf  *bufio.Writer // keeps its first error for Close
+}
+
+// Create begins a history.
+func Create(path string) (*Recorder, error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Recorder{start: time.Now(), file: file, buf: bufio.NewWriter(file)}, nil
+}
+
+// Now returns the history's time.
+func (r *Recorder) Now() time.Duration { return time.Since(r.start) }
+
+// Add stamps an event with the time, writes it, and returns that time.
+func (r *Recorder) Add(e Event) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e.At = r.Now()
+	_ = json.NewEncoder(r.buf).Encode(e)
+	return e.At
+}
+
+// Close ends the history, and reports any failure to write it.
+func (r *Recorder) Close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return errors.Join(r.buf.Flush(), r.file.Close())
+}
