@@ -1,0 +1,186 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/controller/raft"
+	"github.com/brokerkit/brokerkit/test/internal/backend"
+	"github.com/brokerkit/brokerkit/test/internal/netns"
+)
+
+// The clients and the store's server are in the test's namespace, and each broker in its own.
+const (
+	subnet      = "10.0.0."
+	clientsAddr = subnet + "100"
+	storeAddr   = subnet + "200"
+	kafkaPort   = 9092
+	raftPort    = 9093
+)
+
+const (
+	sessionTimeout    = time.Second
+	offsetsPartitions = 3
+)
+
+var brokerSettings = []string{
+	fmt.Sprint("broker.session.timeout.ms=", sessionTimeout.Milliseconds()),
+	fmt.Sprint("offsets.topic.num.partitions=", offsetsPartitions),
+	"auto.create.topics.enable=false",
+	"group.min.session.timeout.ms=100",
+	"leader.imbalance.check.interval.seconds=2",
+	"log.cleaner.backoff.ms=500",
+	"log.cleaner.dedupe.buffer.size=65536",
+	"log.cleaner.min.cleanable.ratio=0.01",
+	"log.index.interval.bytes=512",
+	"log.retention.check.interval.ms=500",
+	"log.roll.ms=1500",
+	"offsets.commit.timeout.ms=1000",
+	"replica.fetch.wait.max.ms=250",
+	"replica.high.watermark.checkpoint.interval.ms=1000",
+	"replica.lag.time.max.ms=1000",
+}
+
+// cluster is brokers with ids from 1, and their store.
+type cluster struct {
+	*run
+	network *netns.Network
+	nodes   []*node
+	// A cluster has either a server or voters, which are its first nodes.
+	server backend.Server
+	voters []raft.Voter
+}
+
+func startCluster(r *run, store string, brokers int, dir string) *cluster {
+	t := r.t
+	c := &cluster{run: r, network: netns.NewNetwork(t, clientsAddr, storeAddr)}
+	t.Setenv("TMPDIR", netns.NewDisk(t, filepath.Join(dir, "tmp")).Dir) // so that the server leaves no files
+	url := c.startStore(store, brokers)
+	for id := 1; id <= brokers; id++ {
+		output, err := os.Create(filepath.Join(dir, fmt.Sprintf("broker-%d.log", id)))
+		require.NoError(t, err)
+		n := &node{
+			run: r, id: int32(id), output: output,
+			host: c.network.AddHost(fmt.Sprint(subnet, id)),
+			disk: netns.NewDisk(t, filepath.Join(dir, fmt.Sprint("disk-", id))),
+		}
+		n.args = []string{"serve", "--id", fmt.Sprint(id), "--dir", n.dir(), "--listen", n.addr(), "--store", url}
+		for _, setting := range brokerSettings {
+			n.args = append(n.args, "--set", setting)
+		}
+		t.Cleanup(func() {
+			n.kill()
+			output.Close()
+		})
+		require.NoError(t, n.start())
+		c.nodes = append(c.nodes, n)
+	}
+	return c
+}
+
+// startStore returns the argument of --store.
+func (c *cluster) startStore(name string, brokers int) string {
+	for _, kind := range backend.Kinds {
+		if kind.Name == name {
+			c.server = kind.StartAt(c.t, storeAddr)
+			return kind.URL("/faults", c.server.Addr)
+		}
+	}
+	var list []string
+	for id := 1; id <= (brokers-1)|1; id++ { // the fourth of four is only a client
+		list = append(list, fmt.Sprintf("%d@%s%d:%d", id, subnet, id, raftPort))
+	}
+	var err error
+	c.voters, err = raft.ParseVoters(strings.Join(list, ","))
+	require.NoError(c.t, err)
+	return fmt.Sprintf("raft://%s?election-timeout=%v", strings.Join(list, ","), sessionTimeout/6)
+}
+
+// client returns a client that is quick to try again, and never gives up.
+func (c *cluster) client(opts ...kgo.Opt) (*kgo.Client, error) {
+	var addrs []string
+	for _, n := range c.nodes {
+		addrs = append(addrs, n.addr())
+	}
+	return kgo.NewClient(append(opts,
+		kgo.WithContext(c.ctx), kgo.SeedBrokers(addrs...), kgo.Dialer((&net.Dialer{Timeout: requestTimeout}).DialContext),
+		kgo.MetadataMinAge(100*time.Millisecond), kgo.MetadataMaxAge(2*time.Second), kgo.RequestTimeoutOverhead(time.Second),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }))...)
+}
+
+func (n *node) metadata() (*kmsg.MetadataResponse, error) {
+	l := line{node: n}
+	defer l.close()
+	return ask[*kmsg.MetadataResponse](&l, &kmsg.MetadataRequest{Version: 12})
+}
+
+// awaitHealth waits until each broker says that all are up and every replica is in sync.
+func (c *cluster) awaitHealth() error {
+	return c.await("a healthy cluster", func(ctx context.Context) error {
+		for _, n := range c.nodes {
+			md, err := n.metadata()
+			if err == nil {
+				err = c.checkHealth(md)
+			}
+			if err != nil {
+				return fmt.Errorf("broker %d: %w", n.id, err)
+			}
+		}
+		return c.checkVoters(ctx)
+	})
+}
+
+func (c *cluster) checkHealth(md *kmsg.MetadataResponse) error {
+	if len(md.Brokers) < len(c.nodes) {
+		return fmt.Errorf("it knows of %d brokers", len(md.Brokers))
+	}
+	for _, t := range md.Topics {
+		for _, p := range t.Partitions {
+			if p.Leader < 0 || len(p.Replicas) != replicas || len(p.ISR) != replicas || p.ErrorCode != 0 {
+				return fmt.Errorf("%s-%d has leader %d, ISR %v, replicas %v and error %q",
+					*t.Topic, p.Partition, p.Leader, p.ISR, p.Replicas, fmt.Sprint(kerr.ErrorForCode(p.ErrorCode)))
+			}
+		}
+	}
+	return nil
+}
+
+// checkVoters passes once each voter has its vote, which one that lost its disk must regain.
+func (c *cluster) checkVoters(ctx context.Context) error {
+	if c.voters == nil {
+		return nil
+	}
+	store, err := raft.Connect(ctx, raft.Config{Voters: c.voters})
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	members, err := store.Voters(ctx)
+	if len(members) != len(c.voters) || slices.ContainsFunc(members, func(m raft.Member) bool { return m.Joining || !m.Reachable }) {
+		return errors.Join(err, fmt.Errorf("the voters are %+v", members))
+	}
+	return nil
+}
+
+// saveDisks stops the brokers and copies their files to where they outlast the test.
+func (c *cluster) saveDisks(dir string) {
+	for _, n := range c.nodes {
+		n.kill()
+	}
+	for _, n := range c.nodes {
+		assert.NoError(c.t, os.CopyFS(filepath.Join(dir, fmt.Sprint("broker-", n.id)), os.DirFS(n.disk.Dir)))
+	}
+}

@@ -1,0 +1,120 @@
+package faults
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/test/internal/history"
+	"github.com/brokerkit/brokerkit/test/internal/netns"
+	"github.com/brokerkit/brokerkit/test/internal/serve"
+)
+
+var (
+	seed        = flag.Uint64("seed", 1, "the seed of the schedule")
+	faultCount  = flag.Int("faults", 2*int(kinds), "the least number of faults on each store")
+	storeNames  = flag.String("store", strings.Join(stores, ","), "the stores to run on, side by side")
+	brokerCount = flag.Int("brokers", 4, "the number of brokers, from 3 to 5")
+	program     = flag.String("brokerkit", "", "the absolute path of a program to test, in place of this checkout's")
+	keep        = flag.Bool("keep", false, "keep the history and the brokers' output even if all is well")
+	recorded    = flag.String("history", "", "check the history at this absolute path, and run nothing")
+)
+
+var stores = []string{"zookeeper", "etcd", "raft"}
+
+func TestFaults(t *testing.T) {
+	if *recorded != "" {
+		check(t, *recorded)
+		return
+	}
+	require.True(t, *brokerCount >= 3 && *brokerCount <= 5, "-brokers must be from 3 to 5")
+	require.Positive(t, *faultCount, "-faults")
+	if *program == "" {
+		*program = serve.Binary(t)
+	}
+	// The runs mostly wait, so all go at once, however few the cores.
+	var running sync.WaitGroup
+	defer running.Wait()
+	for store := range strings.SplitSeq(*storeNames, ",") {
+		require.Contains(t, stores, store)
+		running.Go(func() {
+			t.Run(store, func(t *testing.T) {
+				if netns.Isolated() {
+					runAndCheck(t, store)
+				} else {
+					netns.Isolate(t, "-brokerkit", *program)
+				}
+			})
+		})
+	}
+}
+
+func runAndCheck(t *testing.T, store string) {
+	dir, err := os.MkdirTemp("", fmt.Sprintf("faults-%s-%d-", store, *seed)) //nolint:usetesting // it outlasts a failure
+	require.NoError(t, err)
+	// This comes first, since a test that is killed or times out says nothing more.
+	t.Logf("the history and the brokers' output are in %s; to replay:\ntest/run ./faults -v -timeout 0 -store %s -brokers %d -seed %d -faults %d",
+		dir, store, *brokerCount, *seed, *faultCount)
+	t.Cleanup(func() {
+		if !t.Failed() && !*keep {
+			require.NoError(t, os.RemoveAll(dir))
+		}
+	})
+	path := filepath.Join(dir, "history.jsonl")
+	rounds := schedule(*seed, uint64(slices.Index(stores, store)), *brokerCount, *faultCount)
+
+	r := newRun(t, path)
+	c := startCluster(r, store, *brokerCount, dir)
+	if err := play(c, rounds); err != nil {
+		r.fail(err)
+	}
+	require.NoError(t, r.close())
+	if check(t, path); t.Failed() {
+		c.saveDisks(dir)
+	}
+}
+
+// play runs the clients from start to finish, and the faults in between.
+func play(c *cluster, rounds []round) error {
+	if err := c.awaitHealth(); err != nil {
+		return err
+	}
+	l, err := startLoad(c)
+	if err != nil {
+		return err
+	}
+	if err := l.awaitRecovery(); err != nil {
+		return err
+	}
+	for i, faults := range rounds {
+		c.note("round %d", i+1)
+		if err := l.suffer(faults); err != nil {
+			return err
+		}
+	}
+	return l.finish()
+}
+
+func check(t *testing.T, path string) {
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	v, err := history.Check(file)
+	require.NoError(t, err)
+	n := v.Counts
+	t.Logf("%d faults; %d records acknowledged and %d read; %d offsets committed and %d fetched",
+		n[history.Fault], n[history.Acked], n[history.Read], n[history.Committed], n[history.Fetched])
+	for _, a := range v.Anomalies {
+		t.Error(a)
+	}
+	if len(v.Found) > 0 {
+		t.Errorf("in all: %v", v.Found)
+	}
+}

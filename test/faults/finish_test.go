@@ -1,0 +1,184 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/test/internal/history"
+)
+
+// finish lets the clients end their work, and records what each leader serves and what
+// each replica's files hold.
+func (l *load) finish() error {
+	if err := l.await("retention and compaction", func(context.Context) error { return l.checkCleaned() }); err != nil {
+		return err
+	}
+	l.stopWriting()
+	answered := make(chan struct{})
+	go func() {
+		l.writing.Wait()
+		close(answered)
+	}()
+	err := l.await("every record to be acknowledged", func(ctx context.Context) error {
+		select {
+		case <-answered:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	for _, s := range l.live() {
+		if err == nil && !s.policy.Internal {
+			err = l.finishStream(s)
+		}
+	}
+	if err == nil {
+		err = l.await("only the assigned replicas to be on disk", func(context.Context) error { return l.checkPlacement() })
+	}
+	if err != nil {
+		return err
+	}
+	for _, n := range l.nodes {
+		n.kill()
+	}
+	for _, n := range l.nodes {
+		for _, s := range l.live() {
+			err = errors.Join(err, l.readFiles(n, s))
+		}
+	}
+	return err
+}
+
+// checkCleaned passes once records have gone from the topics that let them.
+func (l *load) checkCleaned() error {
+	for _, s := range l.live() {
+		if s.policy.Retention == 0 && !s.policy.Compacted {
+			continue
+		}
+		if all, err := l.readAll(s); err != nil || int64(len(all.Records)) == all.End {
+			return errors.Join(err, fmt.Errorf("nothing has gone from %v", s))
+		}
+	}
+	return nil
+}
+
+func (l *load) finishStream(s *stream) error {
+	var all history.Event
+	err := l.await(fmt.Sprint("a last read of ", s), func(context.Context) (err error) {
+		all, err = l.readAll(s)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	l.record(all)
+	return l.await(fmt.Sprint("the groups to finish ", s), func(context.Context) error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, group := range s.policy.Groups {
+			if at := l.committed[[2]string{group, s.String()}]; at != all.End {
+				return fmt.Errorf("%s is at %d of %d", group, at, all.End)
+			}
+		}
+		return nil
+	})
+}
+
+// readAll reads a stream through whichever broker leads it.
+func (l *load) readAll(s *stream) (all history.Event, err error) {
+	for _, n := range l.nodes {
+		all, nodeErr := n.readAll(s)
+		if nodeErr == nil {
+			return all, nil
+		}
+		err = errors.Join(err, nodeErr)
+	}
+	return all, err
+}
+
+func (n *node) readAll(s *stream) (history.Event, error) {
+	conn, all := line{node: n}, history.Event{Kind: history.Final, Log: s.String(), Client: fmt.Sprint("leader ", n.id)}
+	defer conn.close()
+	const earliest, latest = -2, -1
+	for timestamp, offset := range map[int64]*int64{earliest: &all.Offset, latest: &all.End} {
+		resp, err := ask[*kmsg.ListOffsetsResponse](&conn, &kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
+			{Topic: s.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: s.partition, Timestamp: timestamp}}},
+		}})
+		if err != nil {
+			return all, err
+		}
+		answer := resp.Topics[0].Partitions[0]
+		if *offset = answer.Offset; answer.ErrorCode != 0 {
+			return all, kerr.ErrorForCode(answer.ErrorCode)
+		}
+	}
+	for from := all.Offset; from < all.End; {
+		answers, err := fetch(&conn, map[*stream]int64{s: from}, s)
+		records, next, damage := decode(s, answers[s].RecordBatches, from)
+		if next == from {
+			return all, errors.Join(fmt.Errorf("nothing at offset %d", from), err, kerr.ErrorForCode(answers[s].ErrorCode), damage)
+		}
+		all.Records, from = append(all.Records, records...), next
+	}
+	return all, nil
+}
+
+// checkPlacement passes if the cluster is healthy, and each broker has a directory for
+// each of its replicas and for no other.
+func (l *load) checkPlacement() error {
+	for _, n := range l.nodes {
+		md, err := n.metadata()
+		if err != nil {
+			return err
+		}
+		if err := l.checkHealth(md); err != nil {
+			return err
+		}
+		for _, t := range md.Topics {
+			for _, p := range t.Partitions {
+				label, err := os.ReadFile(filepath.Join(n.dir(), dirName(*t.Topic, p.Partition), "partition.metadata"))
+				if assigned := slices.Contains(p.Replicas, n.id); assigned != (err == nil) {
+					return fmt.Errorf("%s-%d is on %v, and broker %d has the label %q", *t.Topic, p.Partition, p.Replicas, n.id, label)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// readFiles records a stopped broker's copy of a stream, if it has one.
+func (l *load) readFiles(n *node, s *stream) error {
+	dir := filepath.Join(n.dir(), dirName(s.name, s.partition))
+	if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	replica, err := log.Open(dir, log.Options{ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer replica.Close()
+	all := history.Event{Kind: history.Final, Log: s.String(), Client: fmt.Sprint("disk ", n.id), Offset: replica.StartOffset(), End: replica.EndOffset()}
+	for from := all.Offset; from < all.End; {
+		region, next, err := replica.Read(from, all.End, 1<<20, true)
+		if err != nil {
+			return err
+		}
+		batches, err := region.AppendTo(nil)
+		region.Close()
+		records, _, damage := decode(s, batches, from)
+		if err = errors.Join(err, damage); err != nil {
+			return fmt.Errorf("%s, from offset %d: %w", dir, from, err)
+		}
+		all.Records, from = append(all.Records, records...), next
+	}
+	l.record(all)
+	return nil
+}

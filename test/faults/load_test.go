@@ -1,0 +1,151 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/brokerkit/brokerkit/test/internal/history"
+)
+
+// load is a cluster's topics and the clients that use them.
+type load struct {
+	*cluster
+	adminClient *kgo.Client
+	admin       *kadm.Client
+
+	// Writers begin no record once writes has ended, and return when all are answered.
+	writes      context.Context
+	stopWriting context.CancelFunc
+	writing     sync.WaitGroup
+
+	mu      sync.Mutex
+	streams []*stream
+	// committed is the last offset acknowledged, by group and log.
+	committed map[[2]string]int64
+}
+
+func startLoad(c *cluster) (l *load, err error) {
+	l = &load{cluster: c, committed: map[[2]string]int64{}}
+	l.writes, l.stopWriting = context.WithCancel(c.ctx)
+	c.running.Go(func() {
+		<-c.ctx.Done()
+		l.writing.Wait()
+	})
+	if l.adminClient, err = c.client(); err != nil {
+		return nil, err
+	}
+	c.t.Cleanup(l.adminClient.Close)
+	l.admin = kadm.NewClient(l.adminClient)
+	l.admin.SetTimeoutMillis(1000)
+	for _, t := range []topic{kept, aged, keyed, doomed} {
+		if err := l.create(t); err != nil {
+			return nil, err
+		}
+	}
+	spawn := func(in *sync.WaitGroup, client func() error) {
+		in.Go(func() {
+			if err := client(); err != nil {
+				c.fail(err)
+			}
+		})
+	}
+	spawn(&l.writing, func() error { return l.produce("plain", kgo.NoCompression()) })
+	spawn(&l.writing, func() error { return l.produce("snappy", kgo.SnappyCompression()) })
+	for i := range 2 {
+		spawn(&c.running, func() error { return l.consume(groups[0], i, kgo.RangeBalancer()) })
+		spawn(&c.running, func() error { return l.consume(groups[1], i, kgo.CooperativeStickyBalancer()) })
+	}
+	for _, group := range groups {
+		c.running.Go(func() { l.audit(group) })
+	}
+	for _, n := range c.nodes {
+		c.running.Go(func() { l.witness(n) })
+	}
+	return l, l.await(offsets.name, func(ctx context.Context) error { return l.adopt(ctx, offsets) })
+}
+
+// awaitRecovery notes that all is healed, and waits for the clients and the replicas.
+func (l *load) awaitRecovery() error {
+	l.record(history.Event{Kind: history.Healed, Text: timeOfDay()})
+	if err := l.awaitHealth(); err != nil {
+		return err
+	}
+	l.note("healthy")
+	err := l.await("progress", func(context.Context) error {
+		l.run.mu.Lock()
+		defer l.run.mu.Unlock()
+		if owed := l.progress.Owed(); len(owed) > 0 {
+			return errors.New(strings.Join(owed, "; "))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return l.awaitHealth()
+}
+
+// compose returns a client's nth record, as the history has it. Most keys soon come again,
+// and some not for a long time.
+func compose(client string, n int) history.Record {
+	key := fmt.Sprint("k", n%7)
+	if n%5 == 0 {
+		key = fmt.Sprint(client, n%1000)
+	}
+	return history.Record{Key: key, Value: fmt.Sprint(client, ".", n)}
+}
+
+// pad turns a value of the history into a record's, of up to some hundreds of bytes.
+func pad(value string) []byte {
+	sum := crc32.ChecksumIEEE([]byte(value))
+	return []byte(value + strings.Repeat(fmt.Sprintf(" %08x", sum), 1+int(sum%32)))
+}
+
+// observed returns a record as the history has it. One that is garbled is left whole.
+func observed(offset int64, key, padded []byte) history.Record {
+	value, _, _ := strings.Cut(string(padded), " ")
+	if string(pad(value)) != string(padded) {
+		value = fmt.Sprintf("%q", padded)
+	}
+	return history.Record{Offset: offset, Key: string(key), Value: value}
+}
+
+// produce writes to every lasting partition through an idempotent client.
+func (l *load) produce(name string, codec kgo.CompressionCodec) error {
+	client, err := l.client(
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(codec), kgo.ProducerLinger(0),
+		kgo.ProduceRequestTimeout(time.Second), kgo.UnknownTopicRetries(-1),
+		kgo.ProducerOnDataLossDetected(func(topic string, p int32) {
+			l.note("%s was told of a gap in its sequence in %s", name, dirName(topic, p))
+		}))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for n := 0; sleep(l.writes, 25*time.Millisecond); n++ {
+		for _, t := range lasting {
+			if client.BufferedProduceRecords() > 5000 {
+				break
+			}
+			p, r := int32(n)%t.partitions, compose(name, n)
+			log := dirName(t.name, p)
+			l.record(history.Event{Kind: history.Sent, Log: log, Client: name, Records: []history.Record{r}})
+			client.Produce(l.ctx, &kgo.Record{Topic: t.name, Partition: p, Key: []byte(r.Key), Value: pad(r.Value)}, func(stored *kgo.Record, err error) {
+				if r.Offset = stored.Offset; err != nil {
+					l.fail(fmt.Errorf("%s gave up on %s in %s: %w", name, r.Value, log, err))
+					return
+				}
+				l.record(history.Event{Kind: history.Acked, Log: log, Client: name, Records: []history.Record{r}})
+			})
+		}
+	}
+	return client.Flush(l.ctx)
+}
