@@ -33,24 +33,21 @@ func (l *Log) Append(recs ...Record) (first int64, err error) {
 	if len(recs) == 0 {
 		return l.EndOffset(), l.wrap(l.writable())
 	}
-	buffer := buffers.Get().(*[]byte)
-	defer releaseBuffer(buffer)
+	a := appendings.Get().(*appending)
+	defer a.release()
 	encoding := record.BatchOptions{Codec: opts.Codec, DefaultTime: time.Now(), MaxDecompressed: opts.MaxDecompressedBytes}
-	if *buffer, err = record.AppendBatch((*buffer)[:0], encoding, recs...); err != nil {
+	if a.batch, err = record.AppendBatch(a.batch, encoding, recs...); err != nil {
 		return -1, l.wrap(err)
 	}
-	batch := record.Batch(*buffer)
-
-	l.writing.Lock()
-	owed, err := l.stampAndWrite(batch, l.LastEpoch())
-	l.writing.Unlock()
-	if err == nil && owed != nil {
-		err = l.await(owed)
+	if opts.SyncRecords == 1 && len(a.batch) <= maxGroupedBatch {
+		l.appendInGroup(a)
+	} else {
+		l.commit(a)
 	}
-	if err != nil {
-		return -1, l.wrap(err)
+	if a.err != nil {
+		return -1, l.wrap(a.err)
 	}
-	return batch.BaseOffset(), nil
+	return a.batch.BaseOffset(), nil
 }
 
 // Appended describes the batch that [Log.AppendAsLeader] wrote, or found written.
@@ -70,6 +67,15 @@ type Appended struct {
 // It does not wait for the disk: the batch is safe once [Log.SafeOffset] has passed it.
 func (l *Log) AppendAsLeader(batch record.Batch, epoch int32) (Appended, error) {
 	if err := batch.CheckCRC(); err != nil {
+		return Appended{}, l.wrap(err)
+	}
+	return l.AppendValidated(batch, epoch)
+}
+
+// AppendValidated is [Log.AppendAsLeader] for a batch that [record.Validate] has returned
+// and that has not changed since. It does not compute the checksum a second time.
+func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error) {
+	if err := batch.CheckLength(); err != nil {
 		return Appended{}, l.wrap(err)
 	}
 	l.writing.Lock()
@@ -136,7 +142,7 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 // stampAndWrite gives a batch its place at the end of the log, and writes it.
 func (l *Log) stampAndWrite(batch record.Batch, epoch int32) (owed *round, err error) {
 	end := l.EndOffset()
-	if end >= math.MaxInt64-1-(batch.LastOffset()-batch.BaseOffset()) {
+	if !hasOffsets(end, batch) {
 		return nil, fmt.Errorf("no offsets are left after %d", end)
 	}
 	if err := l.makeRoom(int64(len(batch))); err != nil {
@@ -145,6 +151,11 @@ func (l *Log) stampAndWrite(batch record.Batch, epoch int32) (owed *round, err e
 	batch.SetBaseOffset(end)
 	batch.SetLeaderEpoch(epoch)
 	return l.write(batch)
+}
+
+// hasOffsets reports whether enough offsets are left from one on for a batch.
+func hasOffsets(from int64, batch record.Batch) bool {
+	return from < math.MaxInt64-1-(batch.LastOffset()-batch.BaseOffset())
 }
 
 // write appends sound batches, rolling as need be. If the sync policy now calls for
@@ -219,6 +230,8 @@ func (l *Log) writeTo(active *segment, dirty *dirtyFile, batches []byte) (owed *
 		if _, err = dirty.file.WriteAt(batches, active.Size); err != nil {
 			l.fragment = true
 			err = errors.Join(err, l.trim(dirty))
+		} else {
+			l.pad(dirty, int64(len(batches)))
 		}
 	}
 
@@ -252,22 +265,24 @@ func (l *Log) noteLocked(h record.Batch) {
 	}
 }
 
-// trim removes what a failed write left, which recovery would otherwise stop at.
+// trim removes what a failed write left, which recovery would otherwise stop at. Any
+// padding goes with it.
 func (l *Log) trim(dirty *dirtyFile) error {
 	if !l.fragment {
 		return nil
 	}
 	err := dirty.file.Truncate(dirty.segment.Size)
-	l.fragment = err != nil
+	l.fragment, l.padded = err != nil, 0
 	return err
 }
 
-// removeFragment is trim for a segment that is about to be sealed or cut.
-func (l *Log) removeFragment() error {
+// trimActive makes the active segment's file end with its last batch, as it must before
+// it is sealed or cut. The next sync makes that durable.
+func (l *Log) trimActive() error {
 	l.mu.Lock()
 	active, err := l.active(), l.writableLocked()
 	l.mu.Unlock()
-	if err == nil && l.fragment {
+	if l.fragment = l.fragment || l.padded > 0; err == nil && l.fragment {
 		_, err = l.writeTo(active, nil, nil)
 	}
 	return err
@@ -290,7 +305,7 @@ func (l *Log) roll() error {
 	if err != nil || end.Position == 0 {
 		return err
 	}
-	if err := l.removeFragment(); err != nil {
+	if err := l.trimActive(); err != nil {
 		return err
 	}
 	// With no checkpoint, recovery takes every segment but the last for synced.

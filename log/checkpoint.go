@@ -24,6 +24,14 @@ type mark struct {
 	Offset   int64 // of the next batch
 }
 
+// bytesSince returns how many bytes of m's segment lie between an earlier mark and m.
+func (m mark) bytesSince(earlier mark) int64 {
+	if earlier.Base != m.Base {
+		return m.Position
+	}
+	return m.Position - earlier.Position
+}
+
 // checkpoint is what a log knows that its segments do not say.
 type checkpoint struct {
 	Start int64

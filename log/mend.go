@@ -170,7 +170,8 @@ func (ld *loader) createFirst() error {
 	return ld.dir.create(ld.dir.file(start, extLog))
 }
 
-// cutTornTail drops what follows a segment's outline, later segments included.
+// cutTornTail drops what follows a segment's outline, later segments included. Padding
+// alone is not reported.
 func (ld *loader) cutTornTail(s *segment, size int64, later []int64) error {
 	if ld.log.readOnly {
 		return nil
@@ -178,8 +179,14 @@ func (ld *loader) cutTornTail(s *segment, size int64, later []int64) error {
 	if err := ld.prepare(); err != nil {
 		return err
 	}
+	padding, err := isPadding(s, s.Size, size)
+	if err != nil {
+		return err
+	}
 	r := &ld.recovery
-	r.TornFile, r.TornPosition, r.TornBytes = s.name, s.Size, size-s.Size
+	if !padding || len(later) > 0 {
+		r.TornFile, r.TornPosition, r.TornBytes = s.name, s.Size, size-s.Size
+	}
 	for _, base := range later {
 		info, err := ld.dir.fs.Stat(ld.dir.file(base, extLog))
 		if err != nil {

@@ -50,9 +50,9 @@ func TestATornTailIsCutAndReported(t *testing.T) {
 				if !torn {
 					return
 				}
-				want := log.Recovery{TornBytes: int64(len(readFile(t, disk, segmentFile(0, ".log"))) - 3*filledBatch)}
-				if want.TornBytes > 0 {
-					want.TornFile, want.TornPosition = segmentFile(0, ".log"), 3*filledBatch
+				var want log.Recovery // zeros alone are padding
+				if tail := readFile(t, disk, segmentFile(0, ".log"))[3*filledBatch:]; len(bytes.Trim(tail, "\x00")) > 0 {
+					want = log.Recovery{TornBytes: int64(len(tail)), TornFile: segmentFile(0, ".log"), TornPosition: 3 * filledBatch}
 				}
 				l := open(t, dir, log.Options{FS: disk})
 				require.Equal(t, want, l.Recovery())

@@ -125,17 +125,11 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 		return 0, err
 	}
 	trial := scan
-	err = trial.each(func(b record.Batch) error {
-		if r.epoch = b.LeaderEpoch(); !r.decodes(b) {
-			return ErrCorrupt
-		}
-		return nil
-	})
-	switch {
-	case err == nil && trial.next >= reach:
-		return trial.next, r.dir.shorten(scan.name, scan.size) // which syncs it
-	case err != nil && !errors.Is(err, ErrCorrupt):
+	switch sound, err := r.verify(&trial); {
+	case err != nil:
 		return 0, err
+	case sound && trial.next >= reach:
+		return trial.next, r.dir.shorten(scan.name, trial.position) // which syncs it
 	}
 
 	out, err := r.log.newReplacement(base)
@@ -147,6 +141,24 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 		return 0, err
 	}
 	return max(out.Next, reach), r.install(out, scan.size > 0)
+}
+
+// verify reports whether a scanner finds nothing but sound batches, and then padding.
+func (r *repairer) verify(scan *scanner) (sound bool, err error) {
+	sound = true
+	err = scan.each(func(b record.Batch) error {
+		if r.epoch, sound = b.LeaderEpoch(), r.decodes(b); !sound {
+			return ErrCorrupt
+		}
+		return nil
+	})
+	switch {
+	case !sound:
+		return false, nil
+	case errors.Is(err, ErrCorrupt):
+		return isPadding(scan.file, scan.position, scan.size)
+	}
+	return err == nil, err
 }
 
 // expect tells a scanner what is known of its segment, and returns the offset that the

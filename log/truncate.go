@@ -78,7 +78,7 @@ func (l *Log) Reset(offset int64) error {
 // intent and loads the log again, so the work is done by the code that would finish
 // it after a crash. Writing must be held.
 func (l *Log) cut(offset int64, reset bool) error {
-	if err := l.removeFragment(); err != nil {
+	if err := l.trimActive(); err != nil {
 		return err
 	}
 	l.filing.take()

@@ -149,7 +149,7 @@ func (b Batch) seal() {
 // CheckCRC verifies the batch's length and checksum. Neither covers the base
 // offset or the leader epoch, which only the batch's neighbours can vouch for.
 func (b Batch) CheckCRC() error {
-	if err := b.checkWhole(); err != nil {
+	if err := b.CheckLength(); err != nil {
 		return err
 	}
 	return b.compareChecksum()
@@ -162,7 +162,8 @@ func (b Batch) compareChecksum() error {
 	return nil
 }
 
-func (b Batch) checkWhole() error {
+// CheckLength verifies that the header is plausible, and gives the length that b has.
+func (b Batch) CheckLength() error {
 	size, err := CheckHeader(b)
 	if err == nil && size != len(b) {
 		return errorf(ErrCorrupt, "%d bytes, but the header says %d", len(b), size)

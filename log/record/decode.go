@@ -74,7 +74,7 @@ type cursor struct {
 }
 
 func (b Batch) openChecked(maxDecompressed int) (cursor, error) {
-	if err := b.checkWhole(); err != nil {
+	if err := b.CheckLength(); err != nil {
 		return cursor{}, err
 	}
 	return b.open(maxDecompressed)

@@ -106,7 +106,7 @@ func rewrite(dst []byte, header Batch, c *cursor, verdicts []byte, limit int) ([
 // Prefix appends to dst a copy of b that ends just before the given offset, which
 // must lie after b's first and not after its last. See [Batch.Filter].
 func (b Batch) Prefix(dst []byte, end int64, maxDecompressed int) ([]byte, error) {
-	if err := b.checkWhole(); err != nil {
+	if err := b.CheckLength(); err != nil {
 		return dst, err
 	}
 	if end <= b.BaseOffset() || end > b.LastOffset() {

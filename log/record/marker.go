@@ -15,7 +15,7 @@ func (b Batch) Marker() (m Marker, ok bool, err error) {
 		abort, commit      = 0, 1
 		keySize, valueSize = 4, 6 // an int16 version, then the type or the epoch
 	)
-	if err := b.checkWhole(); err != nil || !b.Control() {
+	if err := b.CheckLength(); err != nil || !b.Control() {
 		return Marker{}, false, err
 	}
 	c, err := b.open(0)
