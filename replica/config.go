@@ -39,6 +39,14 @@ type Transport interface {
 	RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error)
 }
 
+// ReusingTransport is a [Transport] that spares a follower new memory for each reply.
+// Implementing it is optional.
+type ReusingTransport interface {
+	Transport
+	// RoundTripInto is RoundTrip that may overwrite buf's capacity with the reply.
+	RoundTripInto(ctx context.Context, addr string, req, buf []byte) ([]byte, error)
+}
+
 // Controller is what replicas ask of the cluster's controller. A call that fails
 // is made again, so it may well have taken effect.
 type Controller interface {

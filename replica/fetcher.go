@@ -47,6 +47,8 @@ type fetcher struct {
 	previous int64
 	paused   map[*Partition]time.Time
 	patience time.Duration
+	// reply holds the latest, until the leader has had nothing to say for a whole poll.
+	reply []byte
 }
 
 // question is the position that the leader's answers refer to.
@@ -154,7 +156,7 @@ func (f *fetcher) progressLoop() {
 			}
 		}
 		if req.sequence != 0 || len(req.positions) > 0 {
-			_, _ = f.call(link, &req, shortestPatience) // if this is lost, the next poll says it all
+			_, _ = f.call(link, &req, shortestPatience, nil) // if this is lost, the next poll says it all
 		}
 	}
 }
@@ -168,7 +170,7 @@ func (f *fetcher) pollLoop() {
 			continue
 		}
 		began := time.Now()
-		answers, err := f.call(link, req, req.wait+f.patience)
+		answers, err := f.poll(link, req)
 		if err == nil {
 			if time.Since(began) < req.wait+f.patience/4 {
 				f.patience = max(f.patience/2, shortestPatience)
@@ -250,7 +252,18 @@ func (f *fetcher) endSession() {
 	f.previous = 0
 }
 
-func (f *fetcher) call(link context.Context, req *request, timeout time.Duration) ([]answer, error) {
+// poll returns answers that are valid until the next.
+func (f *fetcher) poll(link context.Context, req *request) (answers []answer, err error) {
+	if f.reply, err = f.call(link, req, req.wait+f.patience, f.reply); err == nil {
+		answers, err = decodeReply(f.reply)
+	}
+	if len(answers) == 0 {
+		f.reply = nil
+	}
+	return answers, err
+}
+
+func (f *fetcher) call(link context.Context, req *request, timeout time.Duration, buf []byte) (reply []byte, err error) {
 	c := f.m.cluster.Load()
 	leader, live := c.peers[f.leader]
 	if !live {
@@ -259,11 +272,15 @@ func (f *fetcher) call(link context.Context, req *request, timeout time.Duration
 	req.from, req.brokerEpoch = f.m.cfg.ID, c.brokerEpoch
 	ctx, cancel := context.WithTimeout(link, timeout)
 	defer cancel()
-	reply, err := f.m.cfg.Transport.RoundTrip(ctx, leader.Addr, req.encode())
+	if reusing, ok := f.m.cfg.Transport.(ReusingTransport); ok {
+		reply, err = reusing.RoundTripInto(ctx, leader.Addr, req.encode(), buf)
+	} else {
+		reply, err = f.m.cfg.Transport.RoundTrip(ctx, leader.Addr, req.encode())
+	}
 	if err != nil {
 		return nil, errors.Join(err, ctx.Err())
 	}
-	return decodeReply(reply)
+	return reply, nil
 }
 
 // take applies a reply.

@@ -3,10 +3,6 @@ package server
 import (
 	"errors"
 	"fmt"
-	"io"
-	"math/bits"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -77,35 +73,4 @@ func (s *Server) parse(frame []byte, from caller) (*call, error) {
 		return nil, fmt.Errorf("%s version %d does not decode: %w", kmsg.NameForKey(key), version, err)
 	}
 	return c, nil
-}
-
-// trustedBytes is how much memory a frame gets on the word of its size field.
-// Beyond that, memory follows the bytes that really arrive.
-const trustedBytes = 2 << 20
-
-// readFrame reads size bytes, into buf if it has room.
-func readFrame(r io.Reader, buf []byte, size int) ([]byte, error) {
-	for buf = buf[:0]; len(buf) < size; {
-		have := len(buf)
-		want := min(size, max(trustedBytes, 2*have, cap(buf)))
-		buf = slices.Grow(buf, want-have)[:want]
-		if _, err := io.ReadFull(r, buf[have:]); err != nil {
-			return nil, err
-		}
-	}
-	return buf, nil
-}
-
-// framePools recycles the frames of Produce requests, by the power of two that
-// holds them.
-var framePools [22]sync.Pool
-
-// borrowFrame returns a buffer for a frame of that size, and the pool to put it back in.
-func borrowFrame(size int) (*[]byte, *sync.Pool) {
-	class := min(bits.Len(uint(size)), len(framePools)-1)
-	pool := &framePools[class]
-	if buf, ok := pool.Get().(*[]byte); ok {
-		return buf, pool
-	}
-	return new(make([]byte, 1<<class)), pool
 }

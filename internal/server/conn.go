@@ -1,7 +1,7 @@
 package server
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -23,8 +23,10 @@ import (
 const (
 	// pipelineDepth is how many produces of one connection can wait for the disk or
 	// the ISR. Beyond it, the client's own socket holds the rest back.
-	pipelineDepth  = 64
-	readBufferSize = 16 << 10
+	pipelineDepth = 64
+	// briefWait is the longest that a request may wait with nobody watching for its
+	// client to hang up. It covers the default wait of every client's fetch.
+	briefWait = time.Second
 	// sizeAndKey is the start of every frame, which says how to read the rest.
 	sizeAndKey = 6
 )
@@ -41,7 +43,7 @@ type conn struct {
 	server   *Server
 	listener Listener
 	from     caller // with no client id
-	in       *bufio.Reader
+	in       input
 	out      output
 
 	queue      chan *call
@@ -62,7 +64,7 @@ func newConn(s *Server, nc net.Conn, l Listener) *conn {
 	}
 	c := &conn{
 		Conn: nc, server: s, listener: l, from: caller{host: nc.RemoteAddr().String(), listener: l.Name},
-		in:    bufio.NewReaderSize(nc, readBufferSize),
+		in:    input{from: nc},
 		out:   output{conn: nc, server: s},
 		queue: make(chan *call, pipelineDepth),
 		turn:  make(chan struct{}, 1),
@@ -106,6 +108,7 @@ func (c *conn) abort() {
 
 func (c *conn) serve() {
 	stack.Grow()
+	defer c.in.release()
 	if err := guard(c.login); err != nil {
 		c.report(err)
 		c.abort()
@@ -134,14 +137,14 @@ func (c *conn) read() error {
 		if err != nil {
 			return err
 		}
-		var next *call
-		if key == kmsg.Produce.Int16() && c.server.Intercept == nil {
-			buf, pool := borrowFrame(size)
-			next, err = c.begin(*buf, size)
-			pool.Put(buf)
-		} else {
-			next, err = c.begin(nil, size)
+		frame, err := c.in.take(size)
+		if err != nil {
+			return err
 		}
+		if key != kmsg.Produce.Int16() || c.server.Intercept != nil {
+			frame = bytes.Clone(frame) // what is decoded from it outlives the next read
+		}
+		next, err := c.begin(frame)
 		if err != nil {
 			return err
 		}
@@ -160,22 +163,28 @@ func (c *conn) read() error {
 }
 
 // prompt reports whether a call can be served without watching for its client to hang up.
-func (c *call) prompt() bool { return !c.api.abandoned || c.produced != nil && c.produced.ready() }
+func (c *call) prompt() bool {
+	if fetch, ok := c.request.(*kmsg.FetchRequest); ok {
+		return millis(fetch.MaxWaitMillis) <= briefWait
+	}
+	// A follower ends its own poll, by sending the next.
+	return !c.api.abandoned || c.api.key == int16(ReplicaKey) || c.produced != nil && c.produced.ready()
+}
 
 // nextIsBuffered reports whether another whole request has arrived.
 func (c *conn) nextIsBuffered() bool {
-	head, _ := c.in.Peek(min(4, c.in.Buffered()))
-	return len(head) == 4 && int64(binary.BigEndian.Uint32(head)) <= int64(c.in.Buffered()-4)
+	unread := c.in.unread
+	return len(unread) >= 4 && int64(binary.BigEndian.Uint32(unread)) <= int64(len(unread)-4)
 }
 
 // awaitFrame waits for the next request to begin, and consumes its size.
 func (c *conn) awaitFrame() (size int, key int16, err error) {
 	idle := c.server.limits.ConnectionMaxIdle
 	for since := time.Now(); ; {
-		if c.in.Buffered() < sizeAndKey {
+		if len(c.in.unread) < sizeAndKey {
 			_ = c.SetReadDeadline(deadline(since, idle))
 		}
-		head, err := c.in.Peek(4)
+		head, err := c.in.peek(4)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			// A client that is waiting for us is not idle.
 			if since = time.Now(); c.unanswered.Load() == 0 {
@@ -192,24 +201,20 @@ func (c *conn) awaitFrame() (size int, key int16, err error) {
 		if limit := c.server.limits.MaxRequestBytes; size < sizeAndKey || size > limit {
 			return 0, 0, fmt.Errorf("a request claims %d bytes, and socket.request.max.bytes is %d; is this Kafka's protocol, without TLS?", size, limit)
 		}
-		if c.in.Buffered() < 4+size {
+		if len(c.in.unread) < 4+size {
 			_ = c.SetReadDeadline(deadline(time.Now(), idle))
 		}
-		if head, err = c.in.Peek(sizeAndKey); err != nil {
+		if head, err = c.in.peek(sizeAndKey); err != nil {
 			return 0, 0, err
 		}
 		key = int16(binary.BigEndian.Uint16(head[4:]))
-		_, err = c.in.Discard(4)
+		_, err = c.in.take(4)
 		return size, key, err
 	}
 }
 
-// readCall reads a request and takes the turn to make it take effect.
-func (c *conn) readCall(buf []byte, size int) (*call, error) {
-	frame, err := readFrame(c.in, buf, size)
-	if err != nil {
-		return nil, err
-	}
+// admit decodes a request and takes the turn to make it take effect.
+func (c *conn) admit(frame []byte) (*call, error) {
 	next, err := c.server.parse(frame, c.from)
 	if err != nil {
 		return nil, err
@@ -231,16 +236,16 @@ func (c *conn) readCall(buf []byte, size int) (*call, error) {
 	}
 }
 
-// begin reads a request and, if it is a Produce, appends it and gives the turn back.
-func (c *conn) begin(buf []byte, size int) (*call, error) {
-	next, err := c.readCall(buf, size)
+// begin admits a request and, if it is a Produce, appends it and gives the turn back.
+func (c *conn) begin(frame []byte) (*call, error) {
+	next, err := c.admit(frame)
 	if err != nil {
 		return nil, err
 	}
 	proceed, err := c.intercept(next)
 	if req, isProduce := next.request.(*kmsg.ProduceRequest); isProduce && proceed {
 		next.produced = c.server.produce(c.connected, next.caller, req)
-		next.request = nil // it aliases the frame, which may be borrowed
+		next.request = nil // it aliases the frame, which the next read overwrites
 		<-c.turn
 	}
 	return next, err

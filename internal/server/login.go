@@ -168,14 +168,14 @@ func (c *conn) readToken(bare bool) (message []byte, respond func(reply []byte, 
 
 func (c *conn) readLoginFrame() ([]byte, error) {
 	var head [4]byte
-	if _, err := io.ReadFull(c.in, head[:]); err != nil {
+	if _, err := io.ReadFull(&c.in, head[:]); err != nil {
 		return nil, err
 	}
 	size := binary.BigEndian.Uint32(head[:])
 	if size > maxLoginBytes {
 		return nil, fmt.Errorf("a client that has not authenticated sent a request of %d bytes; does it use TLS where this listener does not?", size)
 	}
-	return readFrame(c.in, nil, int(size))
+	return readFrame(&c.in, nil, int(size))
 }
 
 func (c *conn) readLoginCall() (*call, error) {

@@ -43,16 +43,21 @@ func NewPeerClient(key PeerKey, dial func(ctx context.Context, network, addr str
 // RoundTrip sends req to the broker at addr and returns its reply. After an error
 // it is unknown whether the request took effect.
 func (p *PeerClient) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
+	return p.RoundTripInto(ctx, addr, req, nil)
+}
+
+// RoundTripInto is RoundTrip that reads the reply into buf, if that has room.
+func (p *PeerClient) RoundTripInto(ctx context.Context, addr string, req, buf []byte) ([]byte, error) {
 	c := p.takeIdle(addr)
 	if c == nil {
 		nc, err := p.dial(ctx, "tcp", addr)
 		if err != nil {
 			return nil, err
 		}
-		c = &peerConn{Conn: nc, in: bufio.NewReaderSize(nc, readBufferSize)}
+		c = &peerConn{Conn: nc, in: bufio.NewReaderSize(nc, idleBufferSize)}
 	}
 	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
-	status, reply, err := c.exchange(p.key, req)
+	status, reply, err := c.exchange(p.key, req, buf)
 	if !stop() {
 		return nil, context.Cause(ctx)
 	}
@@ -68,7 +73,7 @@ func (p *PeerClient) RoundTrip(ctx context.Context, addr string, req []byte) ([]
 	return reply, nil
 }
 
-func (c *peerConn) exchange(key PeerKey, req []byte) (status byte, reply []byte, err error) {
+func (c *peerConn) exchange(key PeerKey, req, buf []byte) (status byte, reply []byte, err error) {
 	c.out = appendPeerRequest(c.out[:0], key, req)
 	if _, err := c.Write(c.out); err != nil {
 		return 0, nil, err
@@ -81,7 +86,7 @@ func (c *peerConn) exchange(key PeerKey, req []byte) (status byte, reply []byte,
 	if size < 0 || binary.BigEndian.Uint32(head[4:]) != 0 {
 		return 0, nil, fmt.Errorf("a reply begins %q, which is not brokerkit's protocol", head[:])
 	}
-	reply, err = readFrame(c.in, nil, size)
+	reply, err = readFrame(c.in, buf, size)
 	return head[8], reply, err
 }
 
