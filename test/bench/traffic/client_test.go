@@ -21,9 +21,10 @@ import (
 
 // The defaults of Kafka's clients.
 const (
-	batchBytes = 16 << 10 // batch.size
-	inFlight   = 5        // max.in.flight.requests.per.connection
-	fetchBytes = 1 << 20  // max.partition.fetch.bytes
+	batchBytes      = 16 << 10 // batch.size
+	inFlight        = 5        // max.in.flight.requests.per.connection
+	fetchBytes      = 1 << 20  // max.partition.fetch.bytes
+	fetchWaitMillis = 500      // fetch.max.wait.ms
 )
 
 // encodeBatch returns a batch of random values.
@@ -70,7 +71,7 @@ func (t topic) connect(b *testing.B, partition int32, batch record.Batch) *clien
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.PartitionMaxBytes = partition, fetchBytes
 	c.fetchRequest = kmsg.NewPtrFetchRequest()
-	c.fetchRequest.Version, c.fetchRequest.MinBytes, c.fetchRequest.MaxWaitMillis = 11, 1, 30_000
+	c.fetchRequest.Version, c.fetchRequest.MinBytes, c.fetchRequest.MaxWaitMillis = 11, 1, fetchWaitMillis
 	c.fetchRequest.Topics = []kmsg.FetchRequestTopic{{Topic: t.name, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 	return c
 }
@@ -95,14 +96,18 @@ func (c *client) sendFetch(offset int64) error {
 
 // awaitBatches returns memory that the next response overwrites.
 func (c *client) awaitBatches() ([]byte, error) {
-	if err := c.receive(&c.fetched); err != nil {
-		return nil, err
+	for {
+		if err := c.receive(&c.fetched); err != nil {
+			return nil, err
+		}
+		result := &c.fetched.Topics[0].Partitions[0]
+		if result.ErrorCode != 0 || len(result.RecordBatches) > 0 {
+			return result.RecordBatches, kerr.ErrorForCode(result.ErrorCode)
+		}
+		if err := c.sendFetch(c.fetchRequest.Topics[0].Partitions[0].FetchOffset); err != nil {
+			return nil, err
+		}
 	}
-	result := c.fetched.Topics[0].Partitions[0]
-	if len(result.RecordBatches) == 0 {
-		return nil, fmt.Errorf("a fetch came back empty: %+v", result)
-	}
-	return result.RecordBatches, nil
 }
 
 func (c *client) receive(resp kmsg.UnsafeReadFrom) error {

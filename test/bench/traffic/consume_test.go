@@ -2,10 +2,13 @@ package traffic
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,78 +18,112 @@ import (
 	"github.com/brokerkit/brokerkit/test/internal/measure"
 )
 
-// passes makes a run long enough to measure without making the partition larger.
+// passes makes a run long enough to measure without making the partitions larger.
 const passes = 8
 
-// A backlog is a cached partition that holds many copies of a batch.
+// A backlog is cached partitions that each hold copies of a batch, and have a consumer.
 type backlog struct {
-	batch   record.Batch
-	batches int
+	partitions int
+	batch      record.Batch
+	batches    int // in each partition
 }
 
-func newBacklog(b *testing.B, size int) backlog {
+func newBacklog(b *testing.B, partitions, size int) backlog {
 	total := 256 << 20
 	if testing.Short() {
 		total = 4 << 20
 	}
-	return backlog{fullBatch(b, size), total / batchBytes}
+	return backlog{partitions, fullBatch(b, size), total / partitions / batchBytes}
 }
 
-// contender fills a topic, and returns a consumer that reads it one Fetch at a time.
+// contender fills a topic, and returns consumers that each make one Fetch at a time.
 func (l backlog) contender(b *testing.B, s side) measure.Contender {
-	t := s.newTopic(b, layout{partitions: 1, replicas: 1, synced: false})
+	t := s.newTopic(b, layout{partitions: l.partitions, replicas: 1})
 	b.Cleanup(t.remove)
-	producer := t.connect(b, 0, l.batch)
-	defer producer.Close()
-	for range l.batches {
-		require.NoError(b, errors.Join(producer.sendProduce(), producer.awaitAck()))
+	for p := range l.partitions {
+		producer := t.connect(b, int32(p), l.batch)
+		for range l.batches {
+			require.NoError(b, errors.Join(producer.sendProduce(), producer.awaitAck()))
+		}
+		require.NoError(b, producer.Close())
 	}
 	return func(b *testing.B) measure.Sample {
-		c := t.connect(b, 0, nil)
-		defer c.Close()
-		cpu, began := t.cpu(), time.Now()
-		size := 0
-		for range passes {
-			require.NoError(b, c.read(int64(l.batches)*int64(l.batch.Count()), func(got record.Batch) error {
-				size += len(got)
-				return nil
-			}))
+		var consumers []*client
+		for p := range l.partitions {
+			consumers = append(consumers, t.connect(b, int32(p), nil))
 		}
-		elapsed, cpu := time.Since(began), t.cpu()-cpu
-		require.Equal(b, passes*l.batches*len(l.batch), size)
-		return measure.Sample{megabytes: float64(size) / 1e6 / elapsed.Seconds(), cpuPerGB: cpu.Seconds() / (float64(size) / 1e9)}
+		cpu := t.cpu()
+		sample := l.time(b, func(partition int) (size int, err error) {
+			defer consumers[partition].Close()
+			for pass := 0; pass < passes && err == nil; pass++ {
+				err = consumers[partition].read(int64(l.batches)*int64(l.batch.Count()), func(got record.Batch) error {
+					size += len(got)
+					return nil
+				})
+			}
+			return size, err
+		})
+		sample[cpuPerGB] = (t.cpu() - cpu).Seconds() / (float64(l.partitions*l.bytesEach()) / 1e9)
+		return sample
 	}
 }
 
-// sendfileLoop sends a file of the same batches over loopback, with no requests.
-func (l backlog) sendfileLoop(b *testing.B) measure.Contender {
-	f, err := os.Create(filepath.Join(b.TempDir(), "batches"))
-	require.NoError(b, err)
-	b.Cleanup(func() { require.NoError(b, f.Close()) })
-	for range l.batches {
-		_, err := f.Write(l.batch)
+func (l backlog) bytesEach() int { return passes * l.batches * len(l.batch) }
+
+// time runs a consumer for each partition, and checks how much each has read.
+func (l backlog) time(b *testing.B, consume func(partition int) (size int, err error)) measure.Sample {
+	var running sync.WaitGroup
+	sizes, errs := make([]int, l.partitions), make([]error, l.partitions)
+	began := time.Now()
+	for p := range l.partitions {
+		running.Go(func() { sizes[p], errs[p] = consume(p) })
+	}
+	running.Wait()
+	elapsed := time.Since(began)
+	require.NoError(b, errors.Join(errs...))
+	for _, size := range sizes {
+		require.Equal(b, l.bytesEach(), size)
+	}
+	return measure.Sample{megabytes: float64(l.partitions*l.bytesEach()) / 1e6 / elapsed.Seconds()}
+}
+
+// sendfileLoops streams files of the same batches over loopback, and waits for no request.
+func (l backlog) sendfileLoops(b *testing.B) measure.Contender {
+	var files []*os.File
+	for p := range l.partitions {
+		f, err := os.Create(filepath.Join(b.TempDir(), strconv.Itoa(p)))
 		require.NoError(b, err)
+		b.Cleanup(func() { require.NoError(b, f.Close()) })
+		for range l.batches {
+			_, err := f.Write(l.batch)
+			require.NoError(b, err)
+		}
+		files = append(files, f)
 	}
 	return func(b *testing.B) measure.Sample {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		require.NoError(b, err)
-		defer listener.Close()
-		sent := make(chan error, 1)
-		go func() { sent <- sendPasses(listener, f) }()
-		conn, err := net.Dial("tcp", listener.Addr().String())
-		require.NoError(b, err)
-		defer conn.Close()
-		buffer, size, began := make([]byte, fetchBytes), 0, time.Now()
-		for err == nil {
-			var n int
-			n, err = io.ReadFull(conn, buffer)
-			size += n
-		}
-		elapsed := time.Since(began)
-		require.NoError(b, <-sent)
-		require.Equal(b, passes*l.batches*len(l.batch), size)
-		return measure.Sample{megabytes: float64(size) / 1e6 / elapsed.Seconds()}
+		return l.time(b, func(partition int) (int, error) { return streamFile(files[partition]) })
 	}
+}
+
+func streamFile(f *os.File) (size int, err error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return 0, err
+	}
+	defer listener.Close()
+	sent := make(chan error, 1)
+	go func() { sent <- sendPasses(listener, f) }()
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	for buffer := make([]byte, fetchBytes); err == nil; {
+		var n int
+		n, err = io.ReadFull(conn, buffer)
+		size += n
+	}
+	return size, <-sent
 }
 
 func sendPasses(listener net.Listener, f *os.File) error {
@@ -106,13 +143,18 @@ func sendPasses(listener net.Listener, f *os.File) error {
 	return nil
 }
 
-func BenchmarkConsume(b *testing.B) {
-	all := startSides(b, 1)
-	eachSize(b, "", func(b *testing.B, size int, label string) {
-		l := newBacklog(b, size)
-		all.compareWith(b, "Consume, "+label, func(s side) measure.Contender { return l.contender(b, s) }, l.sendfileLoop(b),
-			measure.Metric{Unit: megabytes, Target: 1.1},
-			measure.Metric{Unit: megabytes, Target: 0.85, Against: measure.Bare},
-			measure.Metric{Unit: cpuPerGB, Cost: true})
-	})
+func (all *sides) consume(b *testing.B) {
+	const loop = "sendfile loop"
+	for i, who := range []string{"one consumer", "four consumers"} {
+		partitions := []int{1, 4}[i]
+		eachSize(b, fmt.Sprintf("consumers=%d/", partitions), func(b *testing.B, size int, label string) {
+			l := newBacklog(b, partitions, size)
+			contenders := all.contenders(func(s side) measure.Contender { return l.contender(b, s) })
+			contenders[loop] = l.sendfileLoops(b)
+			all.compare(b, fmt.Sprintf("Consume, %s, %s", who, label), contenders,
+				measure.Metric{Unit: megabytes, Target: 1.1, Against: kafkaName},
+				measure.Metric{Unit: megabytes, Target: 0.85, Against: loop},
+				measure.Metric{Unit: cpuPerGB, Cost: true})
+		})
+	}
 }

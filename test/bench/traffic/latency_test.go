@@ -62,15 +62,12 @@ func (r relay) pass(producer, consumer *client, offset int64) (time.Duration, er
 	return took, errors.Join(record.Batch(got).CheckCRC(), consumer.sendFetch(offset+1), producer.awaitAck())
 }
 
-func BenchmarkLatency(b *testing.B)           { latency(b, 1, "one replica") }
-func BenchmarkLatencyReplicated(b *testing.B) { latency(b, 3, "three replicas") }
-
-func latency(b *testing.B, replicas int, name string) {
-	all := startSides(b, replicas)
+func (all *sides) latency(b *testing.B) {
+	name := map[int]string{1: "one replica", 3: "three replicas"}[all.size]
 	for _, synced := range []bool{false, true} {
 		eachSize(b, policy(synced)+"/", func(b *testing.B, size int, label string) {
-			r := relay{layout{partitions: 1, replicas: replicas, synced: synced}, encodeBatch(b, 1, size)}
-			all.compare(b, fmt.Sprintf("Produce to consume, %s, %s, %s", name, policy(synced), label), r.contender,
+			r := relay{layout{partitions: 1, replicas: all.size, synced: synced}, encodeBatch(b, 1, size)}
+			all.compare(b, fmt.Sprintf("Produce to consume, %s, %s, %s", name, policy(synced), label), all.contenders(r.contender),
 				measure.Metric{Unit: p50, Cost: true, Target: 2},
 				measure.Metric{Unit: p99, Cost: true, Target: 2})
 		})

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/test/internal/measure"
@@ -34,6 +36,7 @@ func (l load) contender(s side) measure.Contender {
 	return func(b *testing.B) measure.Sample {
 		t := s.newTopic(b, l.layout)
 		defer t.remove()
+		touchMemory(b)
 		cpu, began := t.cpu(), time.Now()
 		acked := l.run(b, t, runTime())
 		elapsed, cpu := time.Since(began).Seconds(), t.cpu()-cpu
@@ -54,6 +57,20 @@ func (l load) contender(s side) measure.Contender {
 		}
 		return sample
 	}
+}
+
+// touchMemory uses and frees as much memory as a run will cache. A virtual machine may give
+// free pages back to its host, and a run would then time the host's faults.
+func touchMemory(b *testing.B) {
+	if testing.Short() {
+		return
+	}
+	pages, err := unix.Mmap(-1, 0, 1<<30, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	require.NoError(b, err)
+	for i := 0; i < len(pages); i += os.Getpagesize() {
+		pages[i] = 1
+	}
+	require.NoError(b, unix.Munmap(pages))
 }
 
 // run returns the number of batches that each partition acknowledged.
@@ -107,26 +124,24 @@ func stream(b *testing.B, replicas int, synced bool, size int) load {
 	return load{layout{partitions: 4, replicas: replicas, synced: synced}, 4, inFlight, fullBatch(b, size)}
 }
 
-func BenchmarkProduce(b *testing.B) {
-	all := startSides(b, 1)
+func (all *sides) produce(b *testing.B) {
 	eachSize(b, "unsynced/", func(b *testing.B, size int, label string) {
-		all.compare(b, "Produce, unsynced, "+label, stream(b, 1, false, size).contender,
+		all.compare(b, "Produce, unsynced, "+label, all.contenders(stream(b, 1, false, size).contender),
 			measure.Metric{Unit: megabytes, Target: 1.5},
 			measure.Metric{Unit: cpuPerGB, Cost: true, Target: 2},
 			measure.Metric{Unit: resident, Cost: true, Target: 10})
 	})
 	eachSize(b, "synced/", func(b *testing.B, size int, label string) {
 		singly := load{layout{partitions: 1, replicas: 1, synced: true}, 16, 1, encodeBatch(b, 1, size)}
-		all.compare(b, "Produce, synced, 16 producers of single records, "+label, singly.contender,
+		all.compare(b, "Produce, synced, 16 producers of single records, "+label, all.contenders(singly.contender),
 			measure.Metric{Unit: records, Target: 3})
 	})
 }
 
-func BenchmarkProduceReplicated(b *testing.B) {
-	all := startSides(b, 3)
+func (all *sides) produceReplicated(b *testing.B) {
 	for _, synced := range []bool{false, true} {
 		eachSize(b, policy(synced)+"/", func(b *testing.B, size int, label string) {
-			all.compare(b, fmt.Sprintf("Produce, three replicas, %s, %s", policy(synced), label), stream(b, 3, synced, size).contender,
+			all.compare(b, fmt.Sprintf("Produce, three replicas, %s, %s", policy(synced), label), all.contenders(stream(b, 3, synced, size).contender),
 				measure.Metric{Unit: megabytes, Target: 1.5},
 				measure.Metric{Unit: cpuPerGB, Cost: true})
 		})

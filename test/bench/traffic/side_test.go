@@ -1,10 +1,10 @@
 package traffic
 
 import (
-	"flag"
 	"fmt"
 	"math"
-	"slices"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,28 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/test/internal/bare"
-	"github.com/brokerkit/brokerkit/test/internal/measure"
 	"github.com/brokerkit/brokerkit/test/internal/rival"
 )
-
-const kafkaName = "Kafka"
-
-var (
-	warmUp = flag.Duration("warm-up", 10*time.Second, "how long Kafka does each kind of work before it is measured")
-	alone  = flag.Bool("alone", false, "compare with bare system calls only, which is quicker while tuning")
-)
-
-func TestMain(m *testing.M) {
-	bare.RunIfAsked()
-	measure.Main(m)
-}
-
-func runTime() time.Duration {
-	if testing.Short() {
-		return 10 * time.Millisecond
-	}
-	return 700 * time.Millisecond
-}
 
 // A layout describes a topic.
 type layout struct {
@@ -84,6 +64,23 @@ func (c *brokers) newTopic(_ *testing.B, l layout) topic {
 	return t
 }
 
+// compiling returns the CPU time of the JVMs' compiler threads.
+func (c *brokers) compiling(b *testing.B) (sum time.Duration) {
+	for i := range c.Addrs() {
+		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", c.Process(i+1).PID()))
+		require.NoError(b, err)
+		for _, thread := range threads {
+			// Other threads may end meanwhile.
+			if name, _ := os.ReadFile(thread + "/comm"); strings.Contains(string(name), " CompilerThre") {
+				stat, err := os.ReadFile(thread + "/schedstat")
+				require.NoError(b, err)
+				sum += time.Duration(parseFloat(b, strings.Fields(string(stat))[0]))
+			}
+		}
+	}
+	return sum
+}
+
 // systemCalls starts bare brokers for each run.
 type systemCalls struct{}
 
@@ -101,56 +98,4 @@ func (systemCalls) newTopic(b *testing.B, l layout) topic {
 		t.leaders = append(t.leaders, c.Leader)
 	}
 	return t
-}
-
-// sides holds both products, side by side.
-type sides struct {
-	ours, kafka *brokers
-	// warm holds the kinds of work that Kafka has warmed up to.
-	warm map[string]bool
-}
-
-func startSides(b *testing.B, n int) *sides {
-	cfg := rival.Config{Brokers: n, Settings: map[string]string{"log.segment.delete.delay.ms": "50"}}
-	s := &sides{ours: &brokers{Cluster: rival.Brokerkit(b, cfg)}, warm: map[string]bool{}}
-	if !*alone {
-		s.kafka = &brokers{Cluster: rival.Kafka(b, cfg)}
-	}
-	return s
-}
-
-// compare gives the same work to both products and to bare system calls.
-func (s *sides) compare(b *testing.B, work string, on func(side) measure.Contender, metrics ...measure.Metric) {
-	s.compareWith(b, work, on, on(systemCalls{}), metrics...)
-}
-
-func (s *sides) compareWith(b *testing.B, work string, on func(side) measure.Contender, bare measure.Contender, metrics ...measure.Metric) {
-	contenders := measure.Contenders{measure.Ours: on(s.ours)}
-	if bare != nil {
-		contenders[measure.Bare] = bare
-	}
-	if s.kafka == nil {
-		metrics = slices.DeleteFunc(metrics, func(m measure.Metric) bool {
-			return m.Unit == resident || m.Unit == cpuPerGB && !strings.HasPrefix(work, "Produce") || m.Against != ""
-		})
-		for i := range metrics {
-			metrics[i].Against, metrics[i].Target = measure.Bare, 0
-		}
-		measure.Compare(b, work, contenders, metrics...)
-		return
-	}
-	contenders[kafkaName] = on(s.kafka)
-	kind := b.Name()[:strings.LastIndexByte(b.Name(), '/')]
-	for end := time.Now().Add(*warmUp); !s.warm[kind] && !testing.Short() && time.Now().Before(end); {
-		contenders[kafkaName](b)
-	}
-	s.warm[kind] = true
-	measure.Compare(b, work, contenders, metrics...)
-}
-
-func eachSize(b *testing.B, prefix string, run func(b *testing.B, size int, label string)) {
-	b.Run(prefix+"100B", func(b *testing.B) { run(b, 100, "100 B") })
-	if !testing.Short() {
-		b.Run(prefix+"1KiB", func(b *testing.B) { run(b, 1024, "1 KiB") })
-	}
 }

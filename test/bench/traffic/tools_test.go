@@ -22,9 +22,9 @@ const (
 
 var producerSummary = regexp.MustCompile(`(\d+) records sent, ([\d.]+) records/sec .* 99th`)
 
-// tools has Kafka's own benchmarks, with their default settings, write records and read
+// runTools has Kafka's own benchmarks, with their default settings, write records and read
 // them back in a group.
-func tools(s side, count, size int) measure.Contender {
+func runTools(s side, count, size int) measure.Contender {
 	return func(b *testing.B) measure.Sample {
 		t := s.newTopic(b, layout{partitions: 4, replicas: 1})
 		defer t.remove()
@@ -64,14 +64,17 @@ func parseFloat(b *testing.B, text string) float64 {
 	return v
 }
 
-func BenchmarkKafkaTools(b *testing.B) {
-	all := startSides(b, 1)
+func (all *sides) tools(b *testing.B) {
+	if all.kafka == nil {
+		return // bare system calls cannot serve a real client
+	}
 	eachSize(b, "", func(b *testing.B, size int, label string) {
-		count := 300_000_000 / (size + 100)
+		count := 200_000_000 / (size + 100)
 		if testing.Short() {
 			count = 1000
 		}
-		all.compareWith(b, "Kafka's own tools, unsynced, "+label, func(s side) measure.Contender { return tools(s, count, size) }, nil,
+		contenders := measure.Contenders{measure.Ours: runTools(all.ours, count, size), kafkaName: runTools(all.kafka, count, size)}
+		all.compare(b, "Kafka's own tools, unsynced, "+label, contenders,
 			measure.Metric{Unit: producedRate},
 			measure.Metric{Unit: consumedRate},
 			measure.Metric{Unit: cpuPerGB, Cost: true})

@@ -13,6 +13,9 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
+
+	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
 type server struct {
@@ -134,7 +137,7 @@ func (c *conn) produce(frame, body []byte) error {
 	return c.flush()
 }
 
-// fetch reads the records into the response, whose last field they are.
+// fetch sends the records after the rest of the response, whose last field they are.
 func (c *conn) fetch(frame, body []byte) error {
 	if err := c.fetchRequest.UnsafeReadFrom(body); err != nil {
 		return err
@@ -148,11 +151,35 @@ func (c *conn) fetch(frame, body []byte) error {
 	c.answer(frame, n, &kmsg.FetchResponse{Version: 11, Topics: []kmsg.FetchResponseTopic{{Partitions: []kmsg.FetchResponseTopicPartition{{}}}}})
 	head := len(c.out)
 	binary.BigEndian.PutUint32(c.out[head-4:], uint32(n))
+	if n >= zerocopy.MinSendfile {
+		return c.sendfile(p.file, position, position+n)
+	}
 	c.out = append(c.out, make([]byte, n)...)
 	if _, err := p.file.ReadAt(c.out[head:], position); err != nil {
 		return err
 	}
 	return c.flush()
+}
+
+func (c *conn) sendfile(f *os.File, position, end int64) error {
+	socket, err := c.Conn.(*net.TCPConn).SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	err = socket.Write(func(fd uintptr) (done bool) {
+		for failure = nil; failure == nil && position < end; {
+			if len(c.out) == 0 {
+				_, failure = unix.Sendfile(int(fd), int(f.Fd()), &position, int(end-position))
+				continue
+			}
+			var n int
+			n, failure = unix.SendmsgN(int(fd), c.out, nil, nil, unix.MSG_MORE)
+			c.out = c.out[:copy(c.out, c.out[n:])]
+		}
+		return !errors.Is(failure, unix.EAGAIN)
+	})
+	return errors.Join(err, failure)
 }
 
 // answer adds a response to out, whose size counts more bytes that are to follow.
