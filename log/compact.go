@@ -143,7 +143,7 @@ func (p *pass) interrupted() error {
 func (p *pass) mapKeys(from, to int64) error {
 	p.keys, p.end = newKeyMap(to-from, p.log.pool.opts.CompactionBufferBytes), to
 	c := p.log.newCursor(from, to)
-	defer c.close()
+	defer c.release()
 	return c.each(func(b record.Batch) (bool, error) {
 		if err := p.interrupted(); err != nil || b.Transactional() || b.Control() {
 			return true, err

@@ -30,17 +30,21 @@ func (x index) entry(i int) entry {
 	return entry{int64(be.Uint32(data)), int64(be.Uint32(data[4:]))}
 }
 
-// floor returns the last entry that is within both bounds. If there is none, the
-// zero entry stands for the start of the segment.
-func (x index) floor(bound entry) entry {
-	n := sort.Search(len(x.offsets)/offsetEntrySize, func(i int) bool {
+// around returns the last entry that is within both bounds, and the one after it. The
+// zero entry stands for the start of the segment, and for its end.
+func (x index) around(bound entry) (floor, next entry) {
+	count := len(x.offsets) / offsetEntrySize
+	n := sort.Search(count, func(i int) bool {
 		e := x.entry(i)
 		return e.relative > bound.relative || e.position > bound.position
 	})
-	if n == 0 {
-		return entry{}
+	if n > 0 {
+		floor = x.entry(n - 1)
 	}
-	return x.entry(n - 1)
+	if n < count {
+		next = x.entry(n)
+	}
+	return floor, next
 }
 
 func (x index) timeEntry(i int) (timestamp, relative int64) {

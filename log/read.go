@@ -145,7 +145,7 @@ func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
 	if v.Next <= offset && v.Size <= position {
 		return v.end(), nil
 	}
-	at, err := v.seek(offset-1, position)
+	at, _, err := v.seek(offset-1, position)
 	if err != nil {
 		return mark{}, err
 	}
@@ -168,6 +168,6 @@ func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
 // returns a [CorruptError] if any is damaged.
 func (l *Log) Verify(from, limit int64) error {
 	c := l.newCursor(from, limit)
-	defer c.close()
+	defer c.release()
 	return l.wrap(c.each(func(record.Batch) (bool, error) { return true, nil }))
 }

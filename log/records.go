@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/record"
@@ -52,7 +53,7 @@ func (l *Log) stream(ctx context.Context, from int64, follow bool, yield func(Re
 		end = noBound
 	}
 	c.scan.lend = true
-	defer c.close()
+	defer c.release()
 	for {
 		if _, err := c.catchUp(); err != nil {
 			return err
@@ -60,7 +61,7 @@ func (l *Log) stream(ctx context.Context, from int64, follow bool, yield func(Re
 		if end != noBound {
 			end = min(end, c.cutAt)
 		}
-		safe, err := l.awaitSafe(ctx, c, end)
+		safe, err := l.awaitSafe(ctx, &c.cursor, end)
 		if err != nil || c.offset >= end {
 			return err
 		}
@@ -84,7 +85,7 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 		if err := l.lockToRead(); err != nil {
 			return 0, err
 		}
-		if c.seen.next.Load() != nil {
+		if c.upset() {
 			l.mu.Unlock()
 			return c.offset, nil
 		}
@@ -132,16 +133,34 @@ type cursor struct {
 	scanning *segment
 }
 
-func (l *Log) newCursor(from, limit int64) *cursor {
-	return &cursor{log: l, offset: from, limit: limit, seen: l.latest.Load(), cutAt: noBound}
+// A pooledCursor has room for what its first read finds.
+type pooledCursor struct {
+	cursor
+	buffer [seekWindow]byte
+}
+
+var cursors = sync.Pool{New: func() any { return new(pooledCursor) }}
+
+func (l *Log) newCursor(from, limit int64) *pooledCursor {
+	c := cursors.Get().(*pooledCursor)
+	c.log, c.offset, c.limit, c.seen, c.cutAt, c.scan.buffer = l, from, limit, l.latest.Load(), noBound, c.buffer[:0]
+	return c
+}
+
+func (c *pooledCursor) release() {
+	c.close()
+	c.cursor = cursor{}
+	cursors.Put(c)
 }
 
 func (c *cursor) close() { c.view.close() }
 
+func (c *cursor) upset() bool { return c.seen.next.Load() != nil }
+
 // catchUp reports whether the log has been upset, in which case the cursor forgets
 // what it has read ahead.
 func (c *cursor) catchUp() (upset bool, err error) {
-	if c.seen.next.Load() == nil {
+	if !c.upset() {
 		return false, nil
 	}
 	var cutAt int64
@@ -215,17 +234,14 @@ func (c *cursor) enter() (err error) {
 		c.scan.size, c.scan.limit, c.scan.dense = v.Size, v.Next, !v.Gaps
 		return nil
 	}
-	var at entry
-	if c.offset > v.base {
-		if at, err = v.seek(c.offset, noBound); err != nil {
-			return err
-		}
+	next, err := v.approach(c.offset, max(seekWindow, c.scan.window))
+	if err != nil {
+		return err
 	}
-	old := c.scan
-	c.scan, c.scanning = v.scanner(at, max(seekWindow, old.window)), v.segment
-	if c.scan.lend = old.lend; !old.lend {
-		c.scan.buffer = old.buffer[:0]
+	if next.lend, next.lending = c.scan.lend, c.scan.lending; !c.scan.gift {
+		next.buffer = c.scan.buffer[:0]
 	}
+	c.scan, c.scanning = next, v.segment
 	return nil
 }
 
@@ -234,7 +250,7 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 	if b.Control() {
 		return true, nil
 	}
-	done := ctx.Done()
+	cancellable := ctx.Done() != nil
 	for rec, err := range b.Records(c.log.options().MaxDecompressedBytes) {
 		if err != nil {
 			return false, c.undecodable(b, err)
@@ -242,15 +258,14 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 		if rec.Offset < c.offset {
 			continue
 		}
-		select {
-		case <-done:
+		if cancellable && ctx.Err() != nil {
 			return false, ctx.Err()
-		default:
 		}
 		if c.offset = rec.Offset + 1; !yield(rec, nil) {
 			return false, nil
 		}
-		if upset, err := c.catchUp(); upset {
+		if c.upset() {
+			_, err := c.catchUp()
 			return err == nil, err
 		}
 	}

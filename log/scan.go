@@ -1,6 +1,8 @@
 package log
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"io"
 
@@ -27,11 +29,13 @@ type scanner struct {
 	// before its log does.
 	landing bool
 
-	window int
-	// lend is set if the caller keeps batches, so that no buffer may be used twice.
-	lend     bool
-	buffer   []byte
-	bufferAt int64
+	// window is how much to read at once. guess, unless zero, replaces it for one read.
+	window, guess int
+	buffer        []byte
+	bufferAt      int64
+	// lend is set if the caller keeps batches. Until it has had one, and so lending is set,
+	// they are copied out of a buffer that is used again. Every later buffer is a gift.
+	lend, lending, gift bool
 }
 
 // header returns the header of the next batch, or nil at the end. It does not advance.
@@ -89,6 +93,9 @@ func (s *scanner) read(h record.Batch) (record.Batch, error) {
 		return nil, s.corrupt("%v", err)
 	}
 	s.skip(b)
+	if s.lending = s.lend; s.lend && !s.gift {
+		b = bytes.Clone(b)
+	}
 	return b, nil
 }
 
@@ -116,27 +123,38 @@ func (s *scanner) indexInto(o *outline, interval int) error {
 	})
 }
 
-// peek returns the next n bytes. Unless the scanner lends, that spoils earlier ones.
+// peek returns the next n bytes. That spoils earlier ones, unless they were lent.
 func (s *scanner) peek(n int64) ([]byte, error) {
 	at := s.position - s.bufferAt
 	if at < 0 || at+n > int64(len(s.buffer)) {
-		want := min(max(n, int64(s.window)), s.size-s.position)
-		if s.lend || want > int64(cap(s.buffer)) {
-			s.buffer = make([]byte, want)
-		}
-		if n > record.HeaderSize {
-			s.window = min(4*s.window, scanWindow) // a reader of whole batches that goes on will go far
-		}
-		got, err := s.file.ReadAt(s.buffer[:want], s.position)
-		s.buffer, s.bufferAt, at = s.buffer[:got], s.position, 0
-		if int64(got) < n {
-			if errors.Is(err, io.EOF) {
-				err = s.corrupt("the file ends at byte %d, before byte %d", s.position+int64(got), s.size)
-			}
+		if err := s.fill(n); err != nil {
 			return nil, err
 		}
+		at = 0
 	}
 	return s.buffer[at : at+n : at+n], nil
+}
+
+// fill reads at least the next n bytes into the buffer.
+func (s *scanner) fill(n int64) error {
+	want := max(n, int64(cmp.Or(s.guess, s.window)))
+	if s.guess = 0; n > record.HeaderSize {
+		// If the batches that follow are as long, none is read in part and then again.
+		want += record.HeaderSize - want%n
+		s.window = min(4*s.window, scanWindow) // a reader of whole batches that goes on will go far
+	}
+	if want = min(want, s.size-s.position); s.lending || want > int64(cap(s.buffer)) {
+		s.buffer, s.gift = make([]byte, want), s.lend
+	}
+	got, err := s.file.ReadAt(s.buffer[:want], s.position)
+	s.buffer, s.bufferAt = s.buffer[:got], s.position
+	switch {
+	case int64(got) >= n:
+		return nil
+	case errors.Is(err, io.EOF):
+		return s.corrupt("the file ends at byte %d, before byte %d", s.position+int64(got), s.size)
+	}
+	return err
 }
 
 func (s *scanner) corrupt(format string, args ...any) error {

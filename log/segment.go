@@ -126,16 +126,35 @@ func (v *view) close() {
 }
 
 // seek returns the place to scan from for the batch that reaches offset or position,
-// whichever comes first.
-func (v *view) seek(offset, position int64) (e entry, err error) {
+// whichever comes first, and a place that the batch does not begin after.
+func (v *view) seek(offset, position int64) (from, to entry, err error) {
 	bound := entry{offset - v.base, position}
 	if !v.inMemory {
-		err = v.search(&v.segment.offsets, func(data []byte) { e = index{offsets: data}.floor(bound) })
+		err = v.search(&v.segment.offsets, func(data []byte) { from, to = index{offsets: data}.around(bound) })
 	}
 	if v.inMemory {
-		e = v.index.floor(bound)
+		from, to = v.index.around(bound)
 	}
-	return e, err
+	if to == (entry{}) {
+		to = entry{v.Next - v.base, v.Size}
+	}
+	return from, to, err
+}
+
+// approach returns a scanner that is near the batch that reaches offset, and not past it.
+func (v *view) approach(offset int64, window int) (scanner, error) {
+	if offset <= v.base {
+		return v.scanner(entry{}, window), nil
+	}
+	from, to, err := v.seek(offset, noBound)
+	s := v.scanner(from, window)
+	if records := to.relative - from.relative; records > 0 && window == seekWindow {
+		// Copying costs more than calling, so the first read ends just past the batch if
+		// the records here are of about one size.
+		distance := (to.position - from.position) * (offset - v.base - from.relative + 1) / records
+		s.guess = int(min(distance+distance/16+record.HeaderSize, seekWindow))
+	}
+	return s, err
 }
 
 // seekTime is [index.timeFloor] in absolute offsets.
@@ -192,13 +211,9 @@ func (v *view) scanner(at entry, window int) scanner {
 // scanFrom returns a scanner at the first batch that reaches offset, and that batch's
 // header, or nil if the segment has none. The scanner starts with the given buffer.
 func (v *view) scanFrom(offset int64, window int, buffer []byte) (s scanner, h record.Batch, err error) {
-	var at entry
-	if offset > v.base {
-		if at, err = v.seek(offset, noBound); err != nil {
-			return s, nil, err
-		}
+	if s, err = v.approach(offset, window); err != nil {
+		return s, nil, err
 	}
-	s = v.scanner(at, window)
 	s.buffer = buffer[:0]
 	h, err = s.skipTo(offset)
 	return s, h, err

@@ -24,9 +24,11 @@ func (b Batch) Records(maxDecompressed int) iter.Seq2[Record, error] {
 			c.rest = slices.Clone(c.rest)
 			c.close()
 		}
+		var rec Record
 		for c.next() {
-			rec := c.record()
-			rec.Headers = c.decodeHeaders()
+			if c.decode(&rec); c.headerCount > 0 {
+				rec.Headers = c.decodeHeaders()
+			}
 			if !yield(rec, nil) {
 				return
 			}
@@ -63,14 +65,29 @@ type cursor struct {
 	index   int32 // of the current record
 	err     error
 
+	// From the header.
+	count, lastOffsetDelta int32
+	baseTimestamp          int64
+
 	// The current record.
 	length      int // without the field that holds it
 	offsetDelta int32
 	timestamp   int64 // as the producer wrote it
-	key, value  []byte
-	headerCount int
-	headers     []byte // encoded, without their count
-	payload     []byte // encoded key, value and headers
+	encoded     []byte
+	// Places in encoded. The payload is the key, value and headers with their lengths.
+	key, value           span
+	payloadAt, headersAt int
+	headerCount          int
+}
+
+// span is a field of a record. A length of -1 means nil.
+type span struct{ at, length int }
+
+func (s span) of(data []byte) []byte {
+	if s.length < 0 {
+		return nil
+	}
+	return data[s.at : s.at+s.length : s.at+s.length]
 }
 
 func (b Batch) openChecked(maxDecompressed int) (cursor, error) {
@@ -81,7 +98,10 @@ func (b Batch) openChecked(maxDecompressed int) (cursor, error) {
 }
 
 func (b Batch) open(maxDecompressed int) (cursor, error) {
-	c := cursor{batch: b, rest: b[HeaderSize:], index: -1, offsetDelta: -1}
+	c := cursor{
+		batch: b, rest: b[HeaderSize:], index: -1, offsetDelta: -1,
+		count: b.Count(), lastOffsetDelta: b.lastOffsetDelta(), baseTimestamp: b.int64At(baseTimestampAt),
+	}
 	if b.Codec() == None || len(c.rest) == 0 {
 		return c, nil
 	}
@@ -105,7 +125,7 @@ func (c *cursor) close() {
 // batch ended as its header promised.
 func (c *cursor) next() bool {
 	c.index++
-	switch count := c.batch.Count(); {
+	switch count := c.count; {
 	case c.index == count && len(c.rest) == 0:
 		return false
 	case c.index == count:
@@ -115,11 +135,55 @@ func (c *cursor) next() bool {
 		c.err = errorf(ErrInvalid, "%d records, but the header declares %d", c.index, count)
 		return false
 	}
+	if c.parsePlain() {
+		return true
+	}
 	if problem := c.parse(); problem != "" {
 		c.err = errorf(ErrInvalid, "record %d %s", c.index, problem)
 		return false
 	}
 	return true
+}
+
+// parsePlain is a short cut through parse for a sound record that has no headers, and no
+// number longer than two bytes. It leaves every other record to parse.
+func (c *cursor) parsePlain() bool {
+	data := c.rest
+	if len(data) < plainPrefix {
+		return false
+	}
+	length, lengthEnd := shortUvarint(data, 0)
+	timestampDelta, at := shortUvarint(data, lengthEnd+1)
+	offsetDelta, payloadAt := shortUvarint(data, at)
+	keyLength, keyAt := shortUvarint(data, payloadAt)
+	end, keyEnd := lengthEnd+length>>1, keyAt+keyLength>>1
+	if end > len(data) || keyEnd+2 > end {
+		return false
+	}
+	valueLength, valueAt := shortUvarint(data, keyEnd)
+	// In zigzag form the lowest bit is the sign, and 1 stands for -1.
+	if length|timestampDelta|offsetDelta|keyLength|valueLength >= 1<<14 || (length|offsetDelta)&1 != 0 ||
+		valueAt+valueLength>>1 != end-1 || data[end-1] != 0 ||
+		keyLength&1 != 0 && keyLength != 1 || valueLength&1 != 0 && valueLength != 1 ||
+		offsetDelta>>1 <= int(c.offsetDelta) || offsetDelta>>1 > int(c.lastOffsetDelta) {
+		return false
+	}
+	c.encoded, c.rest = data[:end], data[end:]
+	c.key, c.value = span{keyAt, keyLength>>1 - keyLength&1}, span{valueAt, valueLength>>1 - valueLength&1}
+	c.length, c.offsetDelta, c.payloadAt, c.headerCount = length>>1, int32(offsetDelta>>1), payloadAt, 0
+	c.timestamp = c.baseTimestamp + int64(timestampDelta>>1^-(timestampDelta&1))
+	return true
+}
+
+// plainPrefix is the most that parsePlain reads before a record's key.
+const plainPrefix = 9
+
+// shortUvarint reads a number of one or two bytes. A longer one gives 1<<14 or more.
+func shortUvarint(data []byte, at int) (value, next int) {
+	if value = int(data[at]); value < 0x80 {
+		return value, at + 1
+	}
+	return value&0x7f | int(data[at+1])<<7, at + 2
 }
 
 func (c *cursor) parse() (problem string) {
@@ -132,52 +196,55 @@ func (c *cursor) parse() (problem string) {
 
 	timestampDelta, at := varint64(data, at+1) // after the attributes, which are unused
 	offsetDelta, at := varint32(data, at)
-	payloadAt := at
+	c.encoded, c.payloadAt = data, at
 	c.key, at = field(data, at)
 	c.value, at = field(data, at)
 	c.headerCount, at = varint32(data, at)
 	if at < 0 || c.headerCount < 0 {
 		return "is malformed"
 	}
-	c.payload, c.headers = data[payloadAt:], data[at:]
+	c.headersAt = at
 	for range c.headerCount {
-		var key []byte
+		var key span
 		key, at = field(data, at)
-		if _, at = field(data, at); at < 0 || key == nil {
+		if _, at = field(data, at); at < 0 || key.length < 0 {
 			return "has a malformed header"
 		}
 	}
 	if at != len(data) {
 		return "is longer than its fields"
 	}
-	if offsetDelta <= int(c.offsetDelta) || offsetDelta > int(c.batch.lastOffsetDelta()) {
+	if offsetDelta <= int(c.offsetDelta) || offsetDelta > int(c.lastOffsetDelta) {
 		return "has an offset out of order or outside the batch"
 	}
 	c.length, c.offsetDelta = length, int32(offsetDelta)
-	c.timestamp = c.batch.int64At(baseTimestampAt) + timestampDelta
+	c.timestamp = c.baseTimestamp + timestampDelta
 	return ""
 }
 
-// record returns the current record without its headers.
-func (c *cursor) record() Record {
+// decode makes rec the current record without its headers.
+func (c *cursor) decode(rec *Record) {
 	timestamp := c.timestamp
 	if c.batch.LogAppendTime() {
 		timestamp = c.batch.MaxTimestamp()
 	}
-	return Record{Offset: c.batch.BaseOffset() + int64(c.offsetDelta), Time: Time(timestamp), Key: c.key, Value: c.value}
+	rec.Offset, rec.Time = c.batch.BaseOffset()+int64(c.offsetDelta), Time(timestamp)
+	rec.Key, rec.Value, rec.Headers = c.key.of(c.encoded), c.value.of(c.encoded), nil
+}
+
+func (c *cursor) record() (rec Record) {
+	c.decode(&rec)
+	return rec
 }
 
 func (c *cursor) decodeHeaders() []Header {
-	if c.headerCount == 0 {
-		return nil
-	}
 	headers := make([]Header, c.headerCount)
-	at := 0
+	at := c.headersAt
 	for i := range headers {
-		var key []byte
-		key, at = field(c.headers, at)
-		headers[i].Key = string(key)
-		headers[i].Value, at = field(c.headers, at)
+		var key, value span
+		key, at = field(c.encoded, at)
+		value, at = field(c.encoded, at)
+		headers[i] = Header{Key: string(key.of(c.encoded)), Value: value.of(c.encoded)}
 	}
 	return headers
 }
@@ -215,13 +282,10 @@ func varint32(data []byte, at int) (value, next int) {
 }
 
 // field reads a length and that many bytes.
-func field(data []byte, at int) (value []byte, next int) {
+func field(data []byte, at int) (value span, next int) {
 	n, at := varint32(data, at)
-	switch {
-	case at < 0 || n < -1 || n > len(data)-at:
-		return nil, -1
-	case n == -1:
-		return nil, at
+	if at < 0 || n < -1 || n > len(data)-at {
+		return span{length: -1}, -1
 	}
-	return data[at : at+n : at+n], at + n
+	return span{at, n}, at + max(n, 0)
 }

@@ -41,7 +41,7 @@ func (b Batch) Filter(dst []byte, opts FilterOptions, keep func(Record) bool) ([
 		verdict := byte(0)
 		if keep(c.record()) {
 			verdict, kept = 1, kept+1
-			deletable = deletable || c.value == nil || b.Control()
+			deletable = deletable || c.value.length < 0 || b.Control()
 		}
 		verdicts.data = append(verdicts.data, verdict)
 	}
@@ -87,8 +87,8 @@ func rewrite(dst []byte, header Batch, c *cursor, verdicts []byte, limit int) ([
 			base, hasBase = c.timestamp, true
 		}
 		latest = max(latest, c.timestamp)
-		plain.data = appendPrefix(plain.data, c.timestamp-base, c.offsetDelta, int64(len(c.payload)))
-		plain.data = append(plain.data, c.payload...)
+		plain.data = appendPrefix(plain.data, c.timestamp-base, c.offsetDelta, int64(len(c.encoded[c.payloadAt:])))
+		plain.data = append(plain.data, c.encoded[c.payloadAt:]...)
 	}
 	header.putInt64(baseTimestampAt, base)
 	if !header.LogAppendTime() {

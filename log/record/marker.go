@@ -26,15 +26,16 @@ func (b Batch) Marker() (m Marker, ok bool, err error) {
 	if !c.next() {
 		return Marker{}, false, c.err
 	}
-	if len(c.key) < keySize {
-		return Marker{}, false, errorf(ErrInvalid, "control record has a key of %d bytes", len(c.key))
+	rec := c.record()
+	if len(rec.Key) < keySize {
+		return Marker{}, false, errorf(ErrInvalid, "control record has a key of %d bytes", len(rec.Key))
 	}
-	kind := be.Uint16(c.key[2:])
+	kind := be.Uint16(rec.Key[2:])
 	if kind != abort && kind != commit {
 		return Marker{}, false, nil
 	}
-	if len(c.value) < valueSize {
-		return Marker{}, false, errorf(ErrInvalid, "transaction marker has a value of %d bytes", len(c.value))
+	if len(rec.Value) < valueSize {
+		return Marker{}, false, errorf(ErrInvalid, "transaction marker has a value of %d bytes", len(rec.Value))
 	}
-	return Marker{Commit: kind == commit, CoordinatorEpoch: int32(be.Uint32(c.value[2:]))}, true, nil
+	return Marker{Commit: kind == commit, CoordinatorEpoch: int32(be.Uint32(rec.Value[2:]))}, true, nil
 }

@@ -152,7 +152,7 @@ func (r *Rules) checkRecords(c *cursor) (latest int64, err error) {
 		switch {
 		case c.length > longest:
 			return 0, errorf(ErrInvalid, "record %d has %d bytes once decompressed, over the limit of %d", c.index, c.length, longest)
-		case r.RequireKeys && c.key == nil:
+		case r.RequireKeys && c.key.length < 0:
 			if len(rejections) < maxRejections {
 				rejections = append(rejections, Rejection{c.index, "has no key, which a compacted topic needs"})
 			}

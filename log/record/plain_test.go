@@ -1,0 +1,39 @@
+package record
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheShortCutAcceptsOnlyWhatTheParserDoesAndReadsTheSame(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	some := func() []byte {
+		if n := []int{-1, 0, 1, 5, 63, 64, 200, 8180, 8192}[rng.IntN(9)]; n >= 0 {
+			return make([]byte, n)
+		}
+		return nil
+	}
+	taken := 0
+	for range 30_000 {
+		recs := make([]Record, 2)
+		for i := range recs {
+			recs[i] = Record{Key: some(), Value: some(), Time: time.UnixMilli(rng.Int64N(1 << rng.IntN(16)))}
+		}
+		data, err := AppendBatch(nil, BatchOptions{}, recs...)
+		require.NoError(t, err)
+		for range rng.IntN(3) {
+			data[HeaderSize+rng.IntN(12)] = []byte{0, 1, 2, 3, 0x80, 0xff, byte(rng.Uint32())}[rng.IntN(7)]
+		}
+		quick, err := Batch(data[:len(data)-rng.IntN(2)*rng.IntN(len(data)-HeaderSize)]).open(0)
+		require.NoError(t, err)
+		for slow := quick; quick.parsePlain(); taken++ {
+			require.Empty(t, slow.parse())
+			slow.headersAt = 0 // there are none
+			require.Equal(t, slow, quick)
+		}
+	}
+	require.Greater(t, taken, 5000)
+}
