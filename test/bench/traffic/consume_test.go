@@ -6,8 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -19,7 +17,7 @@ import (
 )
 
 // passes makes a run long enough to measure without making the partitions larger.
-const passes = 8
+const passes = 20
 
 // A backlog is cached partitions that each hold copies of a batch, and have a consumer.
 type backlog struct {
@@ -29,34 +27,31 @@ type backlog struct {
 }
 
 func newBacklog(b *testing.B, partitions, size int) backlog {
-	total := 256 << 20
+	total := 96 << 20
 	if testing.Short() {
 		total = 4 << 20
 	}
 	return backlog{partitions, fullBatch(b, size), total / partitions / batchBytes}
 }
 
-// contender fills a topic, and returns consumers that each make one Fetch at a time.
-func (l backlog) contender(b *testing.B, s side) measure.Contender {
-	t := s.newTopic(b, layout{partitions: l.partitions, replicas: 1})
-	b.Cleanup(t.remove)
-	for p := range l.partitions {
-		producer := t.connect(b, int32(p), l.batch)
-		for range l.batches {
-			require.NoError(b, errors.Join(producer.sendProduce(), producer.awaitAck()))
-		}
-		require.NoError(b, producer.Close())
-	}
+// contender fills a topic, and has consumers that each make one Fetch at a time read it.
+// Where pages lie in memory changes the speed, so every run caches its own.
+func (l backlog) contender(s side) measure.Contender {
 	return func(b *testing.B) measure.Sample {
-		var consumers []*client
+		t := s.newTopic(b, layout{partitions: l.partitions, replicas: 1})
+		defer t.remove()
+		var clients []*client
 		for p := range l.partitions {
-			consumers = append(consumers, t.connect(b, int32(p), nil))
+			c := t.connect(b, int32(p), l.batch)
+			_, err := c.produceWhile(func(sent int64) bool { return sent < int64(l.batches) }, inFlight)
+			require.NoError(b, errors.Join(err, c.Close()))
+			clients = append(clients, t.connect(b, int32(p), nil))
 		}
 		cpu := t.cpu()
 		sample := l.time(b, func(partition int) (size int, err error) {
-			defer consumers[partition].Close()
+			defer clients[partition].Close()
 			for pass := 0; pass < passes && err == nil; pass++ {
-				err = consumers[partition].read(int64(l.batches)*int64(l.batch.Count()), func(got record.Batch) error {
+				err = clients[partition].read(int64(l.batches)*int64(l.batch.Count()), func(got record.Batch) error {
 					size += len(got)
 					return nil
 				})
@@ -88,21 +83,19 @@ func (l backlog) time(b *testing.B, consume func(partition int) (size int, err e
 }
 
 // sendfileLoops streams files of the same batches over loopback, and waits for no request.
-func (l backlog) sendfileLoops(b *testing.B) measure.Contender {
-	var files []*os.File
-	for p := range l.partitions {
-		f, err := os.Create(filepath.Join(b.TempDir(), strconv.Itoa(p)))
+func (l backlog) sendfileLoops(b *testing.B) measure.Sample {
+	files := make([]*os.File, l.partitions)
+	for p := range files {
+		f, err := os.CreateTemp(b.TempDir(), "")
 		require.NoError(b, err)
-		b.Cleanup(func() { require.NoError(b, f.Close()) })
+		defer func() { require.NoError(b, errors.Join(f.Close(), os.Remove(f.Name()))) }()
 		for range l.batches {
 			_, err := f.Write(l.batch)
 			require.NoError(b, err)
 		}
-		files = append(files, f)
+		files[p] = f
 	}
-	return func(b *testing.B) measure.Sample {
-		return l.time(b, func(partition int) (int, error) { return streamFile(files[partition]) })
-	}
+	return l.time(b, func(partition int) (int, error) { return streamFile(files[partition]) })
 }
 
 func streamFile(f *os.File) (size int, err error) {
@@ -149,8 +142,8 @@ func (all *sides) consume(b *testing.B) {
 		partitions := []int{1, 4}[i]
 		eachSize(b, fmt.Sprintf("consumers=%d/", partitions), func(b *testing.B, size int, label string) {
 			l := newBacklog(b, partitions, size)
-			contenders := all.contenders(func(s side) measure.Contender { return l.contender(b, s) })
-			contenders[loop] = l.sendfileLoops(b)
+			contenders := all.contenders(l.contender)
+			contenders[loop] = l.sendfileLoops
 			all.compare(b, fmt.Sprintf("Consume, %s, %s", who, label), contenders,
 				measure.Metric{Unit: megabytes, Target: 1.1, Against: kafkaName},
 				measure.Metric{Unit: megabytes, Target: 0.85, Against: loop},

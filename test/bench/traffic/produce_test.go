@@ -85,7 +85,7 @@ func (l load) run(b *testing.B, t topic, length time.Duration) []int64 {
 		running.Go(func() {
 			defer c.Close()
 			var n int64
-			n, errs[i] = c.produceUntil(&stop, l.inFlight)
+			n, errs[i] = c.produceWhile(func(sent int64) bool { return sent == 0 || !stop.Load() }, l.inFlight)
 			atomic.AddInt64(&acked[partition], n)
 		})
 	}
@@ -94,10 +94,10 @@ func (l load) run(b *testing.B, t topic, length time.Duration) []int64 {
 	return acked
 }
 
-func (c *client) produceUntil(stop *atomic.Bool, window int) (acked int64, err error) {
+func (c *client) produceWhile(more func(sent int64) bool, window int) (acked int64, err error) {
 	for sent := int64(0); err == nil; {
 		switch {
-		case sent-acked < int64(window) && (sent == 0 || !stop.Load()):
+		case sent-acked < int64(window) && more(sent):
 			sent, err = sent+1, c.sendProduce()
 		case acked < sent:
 			acked, err = acked+1, c.awaitAck()
