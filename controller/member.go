@@ -49,6 +49,22 @@ func (m *member) run(l *life) {
 	}
 }
 
+// registerFirst outlasts a lost connection or session, which a store that fails over
+// gives. It tries only a few times, since the cause may as well be a wrong password.
+func (m *member) registerFirst(ctx context.Context) (*life, error) {
+	const tries = 5
+	for try, pause := 1, backoff(0); ; try++ {
+		l, err := m.register(ctx)
+		if err == nil || try == tries || refusesForGood(err) || !pause.wait(ctx, nil) {
+			return l, err
+		}
+	}
+}
+
+func refusesForGood(err error) bool {
+	return errors.Is(err, ErrDuplicateID) || errors.Is(err, ErrWrongCluster) || errors.Is(err, ErrStoreClosed)
+}
+
 // registerAgain outlasts any outage. It returns nil if the node stops.
 func (m *member) registerAgain() *life {
 	for pause := backoff(0); ; {
@@ -56,7 +72,7 @@ func (m *member) registerAgain() *life {
 		switch {
 		case err == nil:
 			return l
-		case errors.Is(err, ErrDuplicateID), errors.Is(err, ErrWrongCluster), errors.Is(err, ErrStoreClosed):
+		case refusesForGood(err):
 			m.stop(fmt.Errorf("controller: register broker %d again: %w", m.cfg.ID, err))
 		case pause == 0 && m.alive.Err() == nil:
 			m.log.Warn("cannot register; leaders keep serving meanwhile", "error", err)

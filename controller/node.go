@@ -74,7 +74,7 @@ func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observ
 	ctx, cancel := within(ctx, n.alive)
 	defer cancel()
 	m := newMember(n, observed{replicas, slices.Clone(observers)})
-	first, err := m.register(ctx)
+	first, err := m.registerFirst(ctx)
 	if err != nil {
 		err = fmt.Errorf("controller: register broker %d: %w", n.cfg.ID, err)
 		n.stop(err)

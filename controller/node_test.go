@@ -95,6 +95,20 @@ func TestARegistrationWhoseReplyWasLostIsReplaced(t *testing.T) {
 	})
 }
 
+func TestABrokerStartsThoughItLosesTheStoreAsItRegisters(t *testing.T) {
+	inCluster(t, ids{1}, func(t *testing.T, c cluster) {
+		c.Configure = func(cfg *controller.Config) {
+			link := cfg.Store.(*fakecluster.Link)
+			link.OnCommit(func(_ controller.Txn, commit func() error) error {
+				link.OnCommit(nil)
+				return errors.Join(commit(), errLost)
+			})
+		}
+		c.Start(2)
+		c.awaitBrokers(1, 2)
+	})
+}
+
 func TestAFailureStopsTheNodeAndSaysWhy(t *testing.T) {
 	inCluster(t, ids{1, 2}, func(t *testing.T, c cluster) {
 		broken, b := errors.New("the disk is on fire"), c.Broker(2)
