@@ -75,7 +75,7 @@ func (a *attempt) damage(n *node) (stored, error) {
 		batches = batches[max(0, len(batches)-10):]
 	}
 	target := batches[a.rng.IntN(len(batches))]
-	at, bit := crcStart+a.rng.IntN(len(target.batch)-crcStart), a.rng.IntN(8)
+	at, bit := a.chooseByte(len(target.batch)), a.rng.IntN(8)
 
 	f, err := os.OpenFile(target.file, os.O_RDWR, 0)
 	if err != nil {
@@ -92,6 +92,20 @@ func (a *attempt) damage(n *node) (stored, error) {
 	return target, err
 }
 
+// chooseByte favours the header, which a broker reads without checking. It spares the
+// first offset and the leader epoch, where Kafka's format cannot show damage.
+func (a *attempt) chooseByte(size int) int {
+	const lengthStart, epochStart, magic = 8, 12, 16
+	if a.rng.IntN(2) == 0 {
+		size = record.HeaderSize
+	}
+	for {
+		if at := a.rng.IntN(size); at >= magic || at >= lengthStart && at < epochStart {
+			return at
+		}
+	}
+}
+
 // replaceIfDamaged does as the manual says for damage that the broker has not met: with
 // good copies elsewhere, it takes the directory away and lets the broker fetch it again.
 func (a *attempt) replaceIfDamaged(n *node, damaged stored) error {
@@ -99,9 +113,12 @@ func (a *attempt) replaceIfDamaged(n *node, damaged stored) error {
 		return err
 	}
 	dir := filepath.Dir(damaged.file)
-	batches, err := storedIn(dir)
-	if err == nil && !slices.ContainsFunc(batches, func(s stored) bool { return bytes.Equal(s.batch, damaged.batch) }) {
-		return nil
+	files, err := filepath.Glob(filepath.Join(dir, "*.log*"))
+	if !slices.ContainsFunc(files, func(file string) bool {
+		data, err := os.ReadFile(file)
+		return err != nil || bytes.Contains(data, damaged.batch)
+	}) {
+		return err
 	}
 	a.note("removing %s from broker %d", filepath.Base(dir), n.id)
 	n.kill()

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -14,8 +15,9 @@ import (
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 )
 
-// refusal matches the reasons for which the manual says that a broker does not start.
-var refusal = regexp.MustCompile(`with another data directory|no space left on device`)
+// refusal matches the last words of a broker that cannot start yet: its former self is
+// still registered, or its disk is full.
+var refusal = regexp.MustCompile(`brokerkit: .*(with another data directory|no space left on device).*\n$`)
 
 // node is one broker, with its host and disk.
 type node struct {
@@ -75,7 +77,7 @@ func (n *node) exited(p *proc.Process, state *os.ProcessState, from int64) error
 	if err != nil {
 		return err
 	}
-	if state.ExitCode() != 1 || !refusal.Match(said) {
+	if state.ExitCode() != 1 || !refusal.Match(said) || bytes.Contains(said, []byte("msg=serving")) {
 		return fmt.Errorf("broker %d ended with %v:\n%s", n.id, state, said[max(0, len(said)-4096):])
 	}
 	if n.process != p {

@@ -44,6 +44,9 @@ type Verdict struct {
 	Found     map[Class]int
 	// Counts has the number of events of each kind, or of records if they carry any.
 	Counts map[Kind]int
+
+	// cutShort is set if the run failed, which explains why its end is missing.
+	cutShort bool
 }
 
 func (v *Verdict) report(class Class, format string, args ...any) {
@@ -80,7 +83,9 @@ func Check(history io.Reader) (*Verdict, error) {
 		}
 		progress.Take(e)
 	}
-	progress.judge(v)
+	if v.cutShort = v.Found[Trouble] > 0; !v.cutShort {
+		progress.judge(v)
+	}
 	if len(logs) == 0 {
 		v.report(Trouble, "the history has no log")
 	}

@@ -145,7 +145,7 @@ func (l *log) judge() {
 			}
 		}
 	}
-	if l.deleted {
+	if l.deleted || l.cutShort && len(l.finals) == 0 {
 		return
 	}
 	if len(l.finals) == 0 {
