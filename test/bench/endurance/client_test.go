@@ -2,8 +2,12 @@ package endurance
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/wire"
 )
 
@@ -61,8 +66,7 @@ func (c client) produce(batch []byte) (offset int64, err error) {
 // A poll is a Fetch that has been sent.
 type poll struct {
 	client
-	correlationID int32
-	offset        int64
+	offset int64
 }
 
 const fetchVersion = 11
@@ -74,14 +78,33 @@ func (c client) poll(offset int64, maxBytes int32) (poll, error) {
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.MinBytes, req.MaxWaitMillis, req.SessionEpoch = fetchVersion, 1, 60_000, 0
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
-	id, err := c.Send(req)
-	return poll{c, id, offset}, err
+	_, err := c.Send(req)
+	return poll{c, offset}, err
+}
+
+// frames keeps large fetches from making garbage, whose collection would delay other clients.
+var frames = sync.Pool{New: func() any { return new([]byte) }}
+
+// receive decodes the response, which then refers to frame.
+func (p poll) receive(resp *kmsg.FetchResponse, frame *[]byte) error {
+	var head [8]byte // the size and the correlation id
+	_ = p.SetReadDeadline(time.Now().Add(proc.Patience))
+	if _, err := io.ReadFull(p, head[:]); err != nil {
+		return err
+	}
+	size := int(binary.BigEndian.Uint32(head[:])) - 4
+	*frame = slices.Grow((*frame)[:0], size)[:size]
+	if _, err := io.ReadFull(p, *frame); err != nil {
+		return err
+	}
+	return resp.ReadFrom(*frame)
 }
 
 // await returns the offset after the records that came. There must be some, with no gap.
 func (p poll) await() (next int64, err error) {
-	resp := kmsg.FetchResponse{Version: fetchVersion}
-	if _, err := p.Receive(p.correlationID, &resp); err != nil {
+	resp, frame := kmsg.FetchResponse{Version: fetchVersion}, frames.Get().(*[]byte)
+	defer frames.Put(frame)
+	if err := p.receive(&resp, frame); err != nil {
 		return 0, err
 	}
 	result := resp.Topics[0].Partitions[0]

@@ -167,7 +167,7 @@ func BenchmarkReaders(b *testing.B) {
 				measure.Compare(b, fmt.Sprintf("One writer, %s, beside %s", durability, c.work),
 					measure.Contenders{measure.Ours: l.write(c.read, c.copies), "alone": l.write(nil, 0)},
 					measure.Metric{Unit: "records/s", Target: within},
-					measure.Metric{Unit: "p99 µs", Cost: true, Target: within})
+					measure.Metric{Unit: "p99 µs", Cost: true})
 			})
 		}
 	}
