@@ -32,10 +32,13 @@ func (r relay) contender(s side) measure.Contender {
 		defer producer.Close()
 		defer consumer.Close()
 
-		var took []time.Duration
 		require.NoError(b, consumer.sendFetch(0))
+		_, err := r.pass(producer, consumer, 0) // Kafka's followers may take a second to start on a new topic
+		require.NoError(b, err)
+
+		var took []time.Duration
 		for end := time.Now().Add(runTime()); len(took) == 0 || time.Now().Before(end); {
-			d, err := r.pass(producer, consumer, int64(len(took)))
+			d, err := r.pass(producer, consumer, int64(1+len(took)))
 			require.NoError(b, err)
 			took = append(took, d)
 		}

@@ -37,6 +37,7 @@ func (l load) contender(s side) measure.Contender {
 		t := s.newTopic(b, l.layout)
 		defer t.remove()
 		touchMemory(b)
+		l.prime(b, t)
 		cpu, began := t.cpu(), time.Now()
 		acked := l.run(b, t, runTime())
 		elapsed, cpu := time.Since(began).Seconds(), t.cpu()-cpu
@@ -44,7 +45,7 @@ func (l load) contender(s side) measure.Contender {
 		var batches float64
 		for partition, n := range acked {
 			batches += float64(n)
-			l.verify(b, t, int32(partition), n)
+			l.verify(b, t, int32(partition), 1+n)
 		}
 		size := batches * float64(len(l.batch))
 		sample := measure.Sample{
@@ -71,6 +72,14 @@ func touchMemory(b *testing.B) {
 		pages[i] = 1
 	}
 	require.NoError(b, unix.Munmap(pages))
+}
+
+// prime sends each partition a batch. Kafka's followers may take a second to start on a new topic.
+func (l load) prime(b *testing.B, t topic) {
+	for p := range int32(l.partitions) {
+		c := t.connect(b, p, l.batch)
+		require.NoError(b, errors.Join(c.sendProduce(), c.awaitAck(), c.Close()))
+	}
 }
 
 // run returns the number of batches that each partition acknowledged.

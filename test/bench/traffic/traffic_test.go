@@ -15,7 +15,7 @@ import (
 const kafkaName = "Kafka"
 
 var (
-	warmUp = flag.Duration("warm-up", 3*time.Minute, "the longest that Kafka may take to warm up to one kind of work")
+	warmUp = flag.Duration("warm-up", 5*time.Minute, "the longest that Kafka may take to warm up to one kind of work")
 	alone  = flag.Bool("alone", false, "leave Kafka out, which is quicker while tuning")
 )
 
