@@ -20,6 +20,7 @@ import (
 var (
 	seed        = flag.Uint64("seed", 1, "the seed of the schedule")
 	faultCount  = flag.Int("faults", 2*int(kinds), "the least number of faults on each store")
+	timeLimit   = flag.Duration("for", 0, "unless zero, begin no round after this long, however few the faults so far")
 	storeNames  = flag.String("store", strings.Join(stores, ","), "the stores to run on, side by side")
 	brokerCount = flag.Int("brokers", 4, "the number of brokers, from 3 to 5")
 	program     = flag.String("brokerkit", "", "the absolute path of a program to test, in place of this checkout's")
@@ -94,6 +95,9 @@ func play(c *cluster, rounds []round) error {
 		return err
 	}
 	for i, faults := range rounds {
+		if *timeLimit > 0 && c.history.Now() > *timeLimit {
+			break
+		}
 		c.note("round %d", i+1)
 		if err := l.suffer(faults); err != nil {
 			return err
