@@ -81,7 +81,7 @@ func (p *Partition) append(data []byte, acks Acks, epoch int32) (Pending, error)
 	if invalid != nil {
 		return Pending{}, p.wrap(invalid)
 	}
-	appended, err := p.log.AppendAsLeader(batch, epoch)
+	appended, err := p.log.AppendValidated(batch, epoch)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -44,6 +44,7 @@ type Transport interface {
 type ReusingTransport interface {
 	Transport
 	// RoundTripInto is RoundTrip that may overwrite buf's capacity with the reply.
+	// It keeps neither req nor buf.
 	RoundTripInto(ctx context.Context, addr string, req, buf []byte) ([]byte, error)
 }
 

@@ -3,7 +3,6 @@ package replica
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -137,6 +136,7 @@ func drain(set map[*Partition]struct{}) []*Partition {
 }
 
 func (f *fetcher) progressLoop() {
+	c := caller{f: f}
 	for {
 		select {
 		case <-f.nudge:
@@ -156,13 +156,14 @@ func (f *fetcher) progressLoop() {
 			}
 		}
 		if req.sequence != 0 || len(req.positions) > 0 {
-			_, _ = f.call(link, &req, shortestPatience, nil) // if this is lost, the next poll says it all
+			_, _ = c.call(link, &req, shortestPatience, nil) // if this is lost, the next poll says it all
 		}
 	}
 }
 
 func (f *fetcher) pollLoop() {
 	var pause backoff
+	c := &caller{f: f}
 	for f.m.ctx.Err() == nil {
 		req, link := f.nextPoll()
 		if len(f.asked) == 0 && len(req.leaving) == 0 {
@@ -170,7 +171,7 @@ func (f *fetcher) pollLoop() {
 			continue
 		}
 		began := time.Now()
-		answers, err := f.poll(link, req)
+		answers, err := f.poll(link, c, req)
 		if err == nil {
 			if time.Since(began) < req.wait+f.patience/4 {
 				f.patience = max(f.patience/2, shortestPatience)
@@ -253,34 +254,14 @@ func (f *fetcher) endSession() {
 }
 
 // poll returns answers that are valid until the next.
-func (f *fetcher) poll(link context.Context, req *request) (answers []answer, err error) {
-	if f.reply, err = f.call(link, req, req.wait+f.patience, f.reply); err == nil {
+func (f *fetcher) poll(link context.Context, c *caller, req *request) (answers []answer, err error) {
+	if f.reply, err = c.call(link, req, req.wait+f.patience, f.reply); err == nil {
 		answers, err = decodeReply(f.reply)
 	}
 	if len(answers) == 0 {
 		f.reply = nil
 	}
 	return answers, err
-}
-
-func (f *fetcher) call(link context.Context, req *request, timeout time.Duration, buf []byte) (reply []byte, err error) {
-	c := f.m.cluster.Load()
-	leader, live := c.peers[f.leader]
-	if !live {
-		return nil, fmt.Errorf("broker %d is not registered", f.leader)
-	}
-	req.from, req.brokerEpoch = f.m.cfg.ID, c.brokerEpoch
-	ctx, cancel := context.WithTimeout(link, timeout)
-	defer cancel()
-	if reusing, ok := f.m.cfg.Transport.(ReusingTransport); ok {
-		reply, err = reusing.RoundTripInto(ctx, leader.Addr, req.encode(), buf)
-	} else {
-		reply, err = f.m.cfg.Transport.RoundTrip(ctx, leader.Addr, req.encode())
-	}
-	if err != nil {
-		return nil, errors.Join(err, ctx.Err())
-	}
-	return reply, nil
 }
 
 // take applies a reply.

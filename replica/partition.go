@@ -149,7 +149,13 @@ func (p *Partition) settleLocked(effects replicacore.Effects) {
 		for _, ch := range p.listeners {
 			signal(ch)
 		}
+	}
+	if effects.Has(replicacore.Changed) {
 		p.wakeFeedsLocked()
+	} else if effects.Has(replicacore.Advanced) {
+		for _, f := range p.feeds {
+			f.session.enqueueNews(f)
+		}
 	}
 	if effects.Has(replicacore.Propose) {
 		p.logProposalLocked()

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -13,8 +14,6 @@ import (
 )
 
 const (
-	// linger is how long news without records waits for some to travel with.
-	linger = 5 * time.Millisecond
 	// maxSessionPartitions bounds the memory that one follower can claim.
 	maxSessionPartitions = 1 << 20
 	// maxReplyBytes keeps every length in a reply within 32 bits.
@@ -27,6 +26,7 @@ type session struct {
 	m        *Manager
 	follower brokerkit.BrokerID
 	wake     chan struct{}
+	news     reminder
 
 	// turn holds a token while a poll is served, which then owns the next fields.
 	turn  chan struct{}
@@ -36,6 +36,7 @@ type session struct {
 	// unsettled holds the feeds that may need an answer though their partition
 	// does not change: those refused, throttled or outside the ISR.
 	unsettled map[*feed]struct{}
+	timeout   *time.Timer
 
 	mu sync.Mutex
 	// ready holds the feeds to look at, longest waiting first.
@@ -105,10 +106,11 @@ func (m *Manager) session(follower brokerkit.BrokerID) *session {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.sessions[follower] == nil {
+		wake := make(chan struct{}, 1)
 		m.sessions[follower] = &session{
 			m: m, follower: follower,
-			wake: make(chan struct{}, 1), turn: make(chan struct{}, 1),
-			feeds: map[partitionID]*feed{}, unsettled: map[*feed]struct{}{},
+			wake: wake, news: reminder{wake: wake}, turn: make(chan struct{}, 1),
+			feeds: map[partitionID]*feed{}, unsettled: map[*feed]struct{}{}, timeout: time.NewTimer(0),
 		}
 	}
 	return m.sessions[follower]
@@ -149,12 +151,17 @@ func (s *session) interrupt(upTo stamp) {
 // enqueue has the next or the waiting poll look at a feed.
 func (s *session) enqueue(f *feed) {
 	s.mu.Lock()
-	queued := f.queued
 	s.enqueueLocked(f)
 	s.mu.Unlock()
-	if !queued {
-		signal(s.wake)
-	}
+	signal(s.wake)
+}
+
+// enqueueNews is enqueue for what can linger.
+func (s *session) enqueueNews(f *feed) {
+	s.mu.Lock()
+	s.enqueueLocked(f)
+	s.mu.Unlock()
+	s.news.note(time.Now())
 }
 
 func (s *session) enqueueLocked(f *feed) {
@@ -209,7 +216,9 @@ func (s *session) update(req *request) error {
 			s.feeds[at.id] = f
 		}
 		f.move(at.Position)
-		s.enqueue(f)
+		s.mu.Lock()
+		s.enqueueLocked(f)
+		s.mu.Unlock()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -242,29 +251,33 @@ func (s *session) clear() {
 // gather waits until there is something worth sending, or the poll's time is up.
 func (s *session) gather(ctx context.Context, req *request, out *outgoing) error {
 	deadline := time.Now().Add(req.wait)
-	var timer *time.Timer
+	defer s.timeout.Stop()
 	for {
+		select {
+		case <-s.wake: // what it stands for is about to be seen
+		default:
+		}
+		arose := s.news.take()
 		interrupted := s.collect(req.stamp, out)
 		now := time.Now()
 		if out.urgent || interrupted || !now.Before(deadline) {
 			return nil
 		}
-		wait := deadline.Sub(now)
 		if len(out.feeds) > 0 {
-			wait = min(wait, linger)
+			if arose = cmp.Or(arose, now); now.Sub(arose) >= linger {
+				return nil
+			}
+			s.news.note(arose)
 		}
+		wait := deadline.Sub(now)
 		if out.throttled > 0 {
 			wait = min(wait, out.throttled)
 		}
-		if deadline = now.Add(wait); timer == nil {
-			timer = time.NewTimer(wait)
-			defer timer.Stop()
-		} else {
-			timer.Reset(wait)
-		}
+		deadline = now.Add(wait)
+		s.timeout.Reset(wait)
 		select {
 		case <-s.wake:
-		case <-timer.C:
+		case <-s.timeout.C:
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-s.m.ctx.Done():

@@ -143,8 +143,8 @@ func (d *decoder) count(size int) int {
 	return n
 }
 
-func (r *request) encode() []byte {
-	e := make(encoder, 0, 64+len(r.leaving)*partitionIDSize+len(r.positions)*positionSize)
+func (r *request) appendTo(dst []byte) []byte {
+	e := encoder(slices.Grow(dst, 64+len(r.leaving)*partitionIDSize+len(r.positions)*positionSize))
 	e.u8(wireVersion)
 	e.u8(uint8(r.kind))
 	e.i32(int32(r.from))

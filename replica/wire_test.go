@@ -39,7 +39,7 @@ func (c *testCluster) handle(message []byte) ([]answer, error) {
 
 func TestMalformedRequestsAreRefused(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
-		whole := pollOf(c, 1000).encode()
+		whole := pollOf(c, 1000).appendTo(nil)
 		messages := [][]byte{append(slices.Clone(whole), 0)}
 		for n := range whole {
 			messages = append(messages, whole[:n])
@@ -53,7 +53,7 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 		} {
 			req := pollOf(c, 1000)
 			edit(req)
-			messages = append(messages, req.encode())
+			messages = append(messages, req.appendTo(nil))
 		}
 		for _, message := range messages {
 			_, err := c.handle(message)
@@ -70,7 +70,7 @@ func TestRequestsOutOfTurnAreToldWhy(t *testing.T) {
 		ask := func(sequence int64, edit func(*request)) ([]answer, error) {
 			req := pollOf(c, sequence)
 			edit(req)
-			return c.handle(req.encode())
+			return c.handle(req.appendTo(nil))
 		}
 		answers, err := ask(1000, func(*request) {})
 		require.NoError(t, err)
@@ -101,7 +101,7 @@ func TestGarbledRequestsHarmNoLog(t *testing.T) {
 		c.commit(1, "a", "b")
 		rng := rand.New(rand.NewPCG(1, 1))
 		for i := range int64(3000) {
-			message := pollOf(c, 1000+i).encode()
+			message := pollOf(c, 1000+i).appendTo(nil)
 			message[rng.IntN(len(message))] = byte(rng.Uint32())
 			_, _ = c.handle(message)
 		}

@@ -99,6 +99,7 @@ func explainStart(ctx context.Context, err error) error {
 }
 
 func serve(ctx context.Context, p *plan) error {
+	defer collectLessOften()()
 	monitor, err := startMonitor(ctx, p.metrics, p.Logger)
 	if err != nil {
 		return explainStart(ctx, err)

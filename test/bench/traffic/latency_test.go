@@ -33,14 +33,16 @@ func (r relay) contender(s side) measure.Contender {
 		defer consumer.Close()
 
 		require.NoError(b, consumer.sendFetch(0))
-		_, err := r.pass(producer, consumer, 0) // Kafka's followers may take a second to start on a new topic
-		require.NoError(b, err)
-
 		var took []time.Duration
-		for end := time.Now().Add(runTime()); len(took) == 0 || time.Now().Before(end); {
-			d, err := r.pass(producer, consumer, int64(1+len(took)))
-			require.NoError(b, err)
-			took = append(took, d)
+		var offset int64
+		// Only the last period counts. Kafka's followers may take a second to start on a new topic.
+		for _, period := range []time.Duration{0, runTime() / 4, 3 * runTime() / 2} {
+			took = took[:0]
+			for end := time.Now().Add(period); len(took) == 0 || time.Now().Before(end); offset++ {
+				d, err := r.pass(producer, consumer, offset)
+				require.NoError(b, err)
+				took = append(took, d)
+			}
 		}
 		slices.Sort(took)
 		percentile := func(p int) float64 { return float64(took[len(took)*p/100]) / float64(time.Microsecond) }
