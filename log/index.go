@@ -34,10 +34,25 @@ func (x index) entry(i int) entry {
 // zero entry stands for the start of the segment, and for its end.
 func (x index) around(bound entry) (floor, next entry) {
 	count := len(x.offsets) / offsetEntrySize
-	n := sort.Search(count, func(i int) bool {
+	beyond := func(i int) bool {
 		e := x.entry(i)
 		return e.relative > bound.relative || e.position > bound.position
-	})
+	}
+	// Offsets mostly rise evenly, and each step of a search is a miss in the processor's
+	// cache. So it starts where the entry should be, and widens from there.
+	low, high := 0, count
+	if count > 0 {
+		last := x.entry(count - 1).relative
+		low = int(min(max(bound.relative, 0), last) * int64(count) / (last + 1))
+		high = low + 1
+	}
+	for step := 1; low > 0 && beyond(low-1); step *= 4 {
+		low, high = max(low-step, 0), low-1
+	}
+	for step := 1; high < count && !beyond(high); step *= 4 {
+		low, high = high+1, min(high+step, count)
+	}
+	n := low + sort.Search(high-low, func(i int) bool { return beyond(low + i) })
 	if n > 0 {
 		floor = x.entry(n - 1)
 	}

@@ -20,39 +20,51 @@ import (
 // A record is yielded only once it is below [Log.SafeOffset]. Its memory is the caller's
 // to keep, though it shares an allocation with its neighbours.
 func (l *Log) Records(from int64) iter.Seq2[Record, error] {
-	return l.iterate(context.Background(), from, false)
+	return l.iterate(context.Background(), reading{from: from, keep: true})
+}
+
+// BorrowRecords is like [Log.Records] but reads into one buffer again and again, so a
+// record's key and values are valid only until the loop moves on. It is for reading much
+// and keeping little.
+func (l *Log) BorrowRecords(from int64) iter.Seq2[Record, error] {
+	return l.iterate(context.Background(), reading{from: from})
 }
 
 // Follow is like [Log.Records] but waits for more, until the context ends or the log
 // closes, which it reports as errors.
 func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
-	return l.iterate(ctx, from, true)
+	return l.iterate(ctx, reading{from: from, keep: true, follow: true})
 }
 
-func (l *Log) iterate(ctx context.Context, from int64, follow bool) iter.Seq2[Record, error] {
+// reading is what a reader asks for. With keep it keeps the records' memory.
+type reading struct {
+	from         int64
+	keep, follow bool
+}
+
+func (l *Log) iterate(ctx context.Context, r reading) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		err := l.refresh()
-		if err == nil {
-			err = l.stream(ctx, from, follow, yield)
-		}
-		if err != nil {
+		if err := l.stream(ctx, r, yield); err != nil {
 			yield(Record{}, l.wrap(err))
 		}
 	}
 }
 
 // stream yields the records from an offset to the present end or, to follow, for ever.
-func (l *Log) stream(ctx context.Context, from int64, follow bool, yield func(Record, error) bool) error {
+func (l *Log) stream(ctx context.Context, r reading, yield func(Record, error) bool) error {
+	if err := l.refresh(); err != nil {
+		return err
+	}
 	// The cursor and the end are taken together, so that no cut falls between them.
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
-	c, end := l.newCursor(from, from), l.active().Next
+	c, end := l.newCursor(r.from, r.from), l.active().Next
 	l.mu.Unlock()
-	if follow {
+	if r.follow {
 		end = noBound
 	}
-	c.scan.lend = true
+	c.scan.keep = r.keep
 	defer c.release()
 	for {
 		if _, err := c.catchUp(); err != nil {
@@ -238,7 +250,7 @@ func (c *cursor) enter() (err error) {
 	if err != nil {
 		return err
 	}
-	if next.lend, next.lending = c.scan.lend, c.scan.lending; !c.scan.gift {
+	if next.keep, next.giving = c.scan.keep, c.scan.giving; !c.scan.gift {
 		next.buffer = c.scan.buffer[:0]
 	}
 	c.scan, c.scanning = next, v.segment
@@ -251,23 +263,26 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 		return true, nil
 	}
 	cancellable := ctx.Done() != nil
-	for rec, err := range b.Records(c.log.options().MaxDecompressedBytes) {
-		if err != nil {
-			return false, c.undecodable(b, err)
-		}
-		if rec.Offset < c.offset {
+	records := b.Decoder(c.log.options().MaxDecompressedBytes)
+	for records.Next() {
+		offset := records.Offset()
+		if offset < c.offset {
 			continue
 		}
 		if cancellable && ctx.Err() != nil {
 			return false, ctx.Err()
 		}
-		if c.offset = rec.Offset + 1; !yield(rec, nil) {
+		c.offset = offset + 1
+		if !yield(Record{Offset: offset, Time: records.Time(), Key: records.Key(), Value: records.Value(), Headers: records.Headers()}, nil) {
 			return false, nil
 		}
 		if c.upset() {
 			_, err := c.catchUp()
 			return err == nil, err
 		}
+	}
+	if err := records.Err(); err != nil {
+		return false, c.undecodable(b, err)
 	}
 	return true, nil
 }

@@ -33,9 +33,9 @@ type scanner struct {
 	window, guess int
 	buffer        []byte
 	bufferAt      int64
-	// lend is set if the caller keeps batches. Until it has had one, and so lending is set,
+	// keep is set if the caller keeps batches. Until it has had one, and so giving is set,
 	// they are copied out of a buffer that is used again. Every later buffer is a gift.
-	lend, lending, gift bool
+	keep, giving, gift bool
 }
 
 // header returns the header of the next batch, or nil at the end. It does not advance.
@@ -93,7 +93,7 @@ func (s *scanner) read(h record.Batch) (record.Batch, error) {
 		return nil, s.corrupt("%v", err)
 	}
 	s.skip(b)
-	if s.lending = s.lend; s.lend && !s.gift {
+	if s.giving = s.keep; s.keep && !s.gift {
 		b = bytes.Clone(b)
 	}
 	return b, nil
@@ -123,7 +123,7 @@ func (s *scanner) indexInto(o *outline, interval int) error {
 	})
 }
 
-// peek returns the next n bytes. That spoils earlier ones, unless they were lent.
+// peek returns the next n bytes. That spoils earlier ones, unless they were given away.
 func (s *scanner) peek(n int64) ([]byte, error) {
 	at := s.position - s.bufferAt
 	if at < 0 || at+n > int64(len(s.buffer)) {
@@ -143,8 +143,8 @@ func (s *scanner) fill(n int64) error {
 		want += record.HeaderSize - want%n
 		s.window = min(4*s.window, scanWindow) // a reader of whole batches that goes on will go far
 	}
-	if want = min(want, s.size-s.position); s.lending || want > int64(cap(s.buffer)) {
-		s.buffer, s.gift = make([]byte, want), s.lend
+	if want = min(want, s.size-s.position); s.giving || want > int64(cap(s.buffer)) {
+		s.buffer, s.gift = make([]byte, want), s.keep
 	}
 	got, err := s.file.ReadAt(s.buffer[:want], s.position)
 	s.buffer, s.bufferAt = s.buffer[:got], s.position

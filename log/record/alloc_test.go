@@ -91,3 +91,18 @@ func BenchmarkAppendBatch(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkValidatePlain is a producer's usual batch: values, and nothing else.
+func BenchmarkValidatePlain(b *testing.B) {
+	recs := make([]record.Record, 1000)
+	for i := range recs {
+		recs[i].Value = make([]byte, 100)
+	}
+	batch := encode(b, record.None, recs...)
+	b.SetBytes(int64(len(batch)))
+	for b.Loop() {
+		if _, err := record.Validate(batch, record.Rules{}); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"iter"
 	"math"
-	"slices"
 )
 
 // Records yields the batch's records in order, and stops at the first error.
@@ -15,26 +14,14 @@ import (
 // this call. They may be kept for as long as b is unchanged.
 func (b Batch) Records(maxDecompressed int) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		c, err := b.openChecked(maxDecompressed)
-		if err != nil {
-			yield(Record{}, err)
-			return
-		}
-		if c.scratch != nil {
-			c.rest = slices.Clone(c.rest)
-			c.close()
-		}
-		var rec Record
-		for c.next() {
-			if c.decode(&rec); c.headerCount > 0 {
-				rec.Headers = c.decodeHeaders()
-			}
-			if !yield(rec, nil) {
+		d := b.Decoder(maxDecompressed)
+		for d.Next() {
+			if !yield(Record{d.Offset(), d.Time(), d.Key(), d.Value(), d.Headers()}, nil) {
 				return
 			}
 		}
-		if c.err != nil {
-			yield(Record{}, c.err)
+		if err := d.Err(); err != nil {
+			yield(Record{}, err)
 		}
 	}
 }
@@ -57,27 +44,28 @@ func (b Batch) Scan(maxDecompressed int, visit func(Record) bool) error {
 }
 
 // cursor walks the records of a batch. It is the package's only parser, so
-// what Validate accepts is exactly what readers can read.
+// what Validate accepts is exactly what readers can read. Moving on stores no
+// pointer, which the garbage collector would have to hear of.
 type cursor struct {
 	batch   Batch
 	scratch *buffer // holds the records if they had to be decompressed
-	rest    []byte
+	records []byte
 	index   int32 // of the current record
 	err     error
 
 	// From the header.
-	count, lastOffsetDelta int32
-	baseTimestamp          int64
+	count, lastOffsetDelta                  int32
+	baseOffset, baseTimestamp, maxTimestamp int64
+	logAppendTime                           bool
 
-	// The current record.
-	length      int // without the field that holds it
-	offsetDelta int32
-	timestamp   int64 // as the producer wrote it
-	encoded     []byte
-	// Places in encoded. The payload is the key, value and headers with their lengths.
-	key, value           span
-	payloadAt, headersAt int
-	headerCount          int
+	// The current record, by positions in records. Its payload is the encoded
+	// key, value and headers.
+	length                    int // without the field that holds it
+	offsetDelta               int32
+	timestamp                 int64 // as the producer wrote it
+	key, value                span
+	headerCount               int
+	payloadAt, headersAt, end int
 }
 
 // span is a field of a record. A length of -1 means nil.
@@ -99,18 +87,19 @@ func (b Batch) openChecked(maxDecompressed int) (cursor, error) {
 
 func (b Batch) open(maxDecompressed int) (cursor, error) {
 	c := cursor{
-		batch: b, rest: b[HeaderSize:], index: -1, offsetDelta: -1,
-		count: b.Count(), lastOffsetDelta: b.lastOffsetDelta(), baseTimestamp: b.int64At(baseTimestampAt),
+		batch: b, records: b[HeaderSize:], index: -1, offsetDelta: -1,
+		count: b.Count(), lastOffsetDelta: b.lastOffsetDelta(), baseOffset: b.BaseOffset(),
+		baseTimestamp: b.int64At(baseTimestampAt), maxTimestamp: b.MaxTimestamp(), logAppendTime: b.LogAppendTime(),
 	}
-	if b.Codec() == None || len(c.rest) == 0 {
+	if b.Codec() == None || len(c.records) == 0 {
 		return c, nil
 	}
 	c.scratch = getBuffer()
-	if err := b.Codec().decompress(c.scratch, c.rest, decompressionLimit(maxDecompressed)); err != nil {
+	if err := b.Codec().decompress(c.scratch, c.records, decompressionLimit(maxDecompressed)); err != nil {
 		c.close()
 		return cursor{}, err
 	}
-	c.rest = c.scratch.data
+	c.records = c.scratch.data
 	return c, nil
 }
 
@@ -123,80 +112,98 @@ func (c *cursor) close() {
 
 // next moves to the next record. When it returns false, err says whether the
 // batch ended as its header promised.
+//
+// It takes a short cut for a sound record in which no number is longer than two
+// bytes, and leaves every other case to nextInFull.
 func (c *cursor) next() bool {
-	c.index++
-	switch count := c.count; {
-	case c.index == count && len(c.rest) == 0:
-		return false
-	case c.index == count:
-		c.err = errorf(ErrInvalid, "%d bytes follow the %d records that the header declares", len(c.rest), count)
-		return false
-	case len(c.rest) == 0:
-		c.err = errorf(ErrInvalid, "%d records, but the header declares %d", c.index, count)
-		return false
+	const longestPrefix = 9 // of those before the key
+	data, at := c.records, c.end
+	if len(data)-at < longestPrefix || c.index >= c.count-1 {
+		return c.nextInFull()
 	}
-	if c.parsePlain() {
-		return true
-	}
-	if problem := c.parse(); problem != "" {
-		c.err = errorf(ErrInvalid, "record %d %s", c.index, problem)
-		return false
-	}
-	return true
-}
-
-// parsePlain is a short cut through parse for a sound record that has no headers, and no
-// number longer than two bytes. It leaves every other record to parse.
-func (c *cursor) parsePlain() bool {
-	data := c.rest
-	if len(data) < plainPrefix {
-		return false
-	}
-	length, lengthEnd := shortUvarint(data, 0)
-	timestampDelta, at := shortUvarint(data, lengthEnd+1)
+	// The numbers stay in zigzag form: the lowest bit is the sign, and 1 stands for -1.
+	length, at := shortUvarint(data, at)
+	end := at + length>>1
+	timestampDelta, at := shortUvarint(data, at+1)
 	offsetDelta, payloadAt := shortUvarint(data, at)
-	keyLength, keyAt := shortUvarint(data, payloadAt)
-	end, keyEnd := lengthEnd+length>>1, keyAt+keyLength>>1
-	if end > len(data) || keyEnd+2 > end {
-		return false
-	}
-	valueLength, valueAt := shortUvarint(data, keyEnd)
-	// In zigzag form the lowest bit is the sign, and 1 stands for -1.
-	if length|timestampDelta|offsetDelta|keyLength|valueLength >= 1<<14 || (length|offsetDelta)&1 != 0 ||
-		valueAt+valueLength>>1 != end-1 || data[end-1] != 0 ||
-		keyLength&1 != 0 && keyLength != 1 || valueLength&1 != 0 && valueLength != 1 ||
+	if (length|offsetDelta)&(tooLong|1) != 0 || timestampDelta&tooLong != 0 || end > len(data) ||
 		offsetDelta>>1 <= int(c.offsetDelta) || offsetDelta>>1 > int(c.lastOffsetDelta) {
-		return false
+		return c.nextInFull()
 	}
-	c.encoded, c.rest = data[:end], data[end:]
-	c.key, c.value = span{keyAt, keyLength>>1 - keyLength&1}, span{valueAt, valueLength>>1 - valueLength&1}
-	c.length, c.offsetDelta, c.payloadAt, c.headerCount = length>>1, int32(offsetDelta>>1), payloadAt, 0
+	data = data[:end]
+	if c.key, at = shortField(data, payloadAt); at < 0 {
+		return c.nextInFull()
+	}
+	if c.value, at = shortField(data, at); at < 0 || at >= end || data[at]&0x81 != 0 {
+		return c.nextInFull()
+	}
+	c.headerCount, c.headersAt = int(data[at]>>1), at+1
+	if at++; c.headerCount > 0 {
+		at = skipHeaders(data, at, c.headerCount)
+	}
+	if at != end {
+		return c.nextInFull()
+	}
+	c.index++
+	c.length, c.offsetDelta, c.payloadAt, c.end = length>>1, int32(offsetDelta>>1), payloadAt, end
 	c.timestamp = c.baseTimestamp + int64(timestampDelta>>1^-(timestampDelta&1))
 	return true
 }
 
-// plainPrefix is the most that parsePlain reads before a record's key.
-const plainPrefix = 9
+// tooLong is set in what shortUvarint makes of a number that has more than two bytes.
+const tooLong = 1 << 14
 
-// shortUvarint reads a number of one or two bytes. A longer one gives 1<<14 or more.
 func shortUvarint(data []byte, at int) (value, next int) {
 	if value = int(data[at]); value < 0x80 {
 		return value, at + 1
 	}
-	return value&0x7f | int(data[at+1])<<7, at + 2
+	return value - 0x80 + int(data[at+1])<<7, at + 2
+}
+
+// shortField is field for a length of one or two bytes. It may return a position past the end.
+func shortField(data []byte, at int) (value span, next int) {
+	if at+1 < len(data) {
+		if n, at := shortUvarint(data, at); n&(tooLong|1) == 0 || n == 1 {
+			return span{at, n>>1 - n&1}, at + n>>1
+		}
+	}
+	return value, -1
+}
+
+func (c *cursor) nextInFull() bool {
+	if c.err != nil || c.index == c.count {
+		return false
+	}
+	c.index++
+	switch left := len(c.records) - c.end; {
+	case c.index == c.count && left == 0:
+		return false
+	case c.index == c.count:
+		c.err = errorf(ErrInvalid, "%d bytes follow the %d records that the header declares", left, c.count)
+	case left == 0:
+		c.err = errorf(ErrInvalid, "%d records, but the header declares %d", c.index, c.count)
+	default:
+		problem := c.parse()
+		if problem == "" {
+			return true
+		}
+		c.err = errorf(ErrInvalid, "record %d %s", c.index, problem)
+	}
+	c.index = c.count // so that it stays stopped
+	return false
 }
 
 func (c *cursor) parse() (problem string) {
-	data := c.rest
-	length, at := varint32(data, 0)
+	data := c.records
+	length, at := varint32(data, c.end)
 	if at < 0 || length < 1 || length > len(data)-at {
 		return "has an impossible length"
 	}
-	data, c.rest = data[:at+length], data[at+length:]
+	data, c.end = data[:at+length], at+length
 
 	timestampDelta, at := varint64(data, at+1) // after the attributes, which are unused
 	offsetDelta, at := varint32(data, at)
-	c.encoded, c.payloadAt = data, at
+	c.payloadAt = at
 	c.key, at = field(data, at)
 	c.value, at = field(data, at)
 	c.headerCount, at = varint32(data, at)
@@ -204,12 +211,8 @@ func (c *cursor) parse() (problem string) {
 		return "is malformed"
 	}
 	c.headersAt = at
-	for range c.headerCount {
-		var key span
-		key, at = field(data, at)
-		if _, at = field(data, at); at < 0 || key.length < 0 {
-			return "has a malformed header"
-		}
+	if at = skipHeaders(data, at, c.headerCount); at < 0 {
+		return "has a malformed header"
 	}
 	if at != len(data) {
 		return "is longer than its fields"
@@ -222,29 +225,40 @@ func (c *cursor) parse() (problem string) {
 	return ""
 }
 
-// decode makes rec the current record without its headers.
-func (c *cursor) decode(rec *Record) {
-	timestamp := c.timestamp
-	if c.batch.LogAppendTime() {
-		timestamp = c.batch.MaxTimestamp()
+// skipHeaders returns the position after n headers, or -1.
+func skipHeaders(data []byte, at, n int) int {
+	for range n {
+		var key span
+		key, at = field(data, at)
+		if _, at = field(data, at); at < 0 || key.length < 0 {
+			return -1
+		}
 	}
-	rec.Offset, rec.Time = c.batch.BaseOffset()+int64(c.offsetDelta), Time(timestamp)
-	rec.Key, rec.Value, rec.Headers = c.key.of(c.encoded), c.value.of(c.encoded), nil
+	return at
 }
 
-func (c *cursor) record() (rec Record) {
-	c.decode(&rec)
-	return rec
+func (c *cursor) shownTimestamp() int64 {
+	if c.logAppendTime {
+		return c.maxTimestamp
+	}
+	return c.timestamp
 }
+
+// record returns the current record without its headers.
+func (c *cursor) record() Record {
+	return Record{Offset: c.baseOffset + int64(c.offsetDelta), Time: Time(c.shownTimestamp()), Key: c.key.of(c.records), Value: c.value.of(c.records)}
+}
+
+func (c *cursor) payload() []byte { return c.records[c.payloadAt:c.end] }
 
 func (c *cursor) decodeHeaders() []Header {
 	headers := make([]Header, c.headerCount)
 	at := c.headersAt
 	for i := range headers {
 		var key, value span
-		key, at = field(c.encoded, at)
-		value, at = field(c.encoded, at)
-		headers[i] = Header{Key: string(key.of(c.encoded)), Value: value.of(c.encoded)}
+		key, at = field(c.records, at)
+		value, at = field(c.records, at)
+		headers[i] = Header{Key: string(key.of(c.records)), Value: value.of(c.records)}
 	}
 	return headers
 }

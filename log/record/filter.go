@@ -87,8 +87,8 @@ func rewrite(dst []byte, header Batch, c *cursor, verdicts []byte, limit int) ([
 			base, hasBase = c.timestamp, true
 		}
 		latest = max(latest, c.timestamp)
-		plain.data = appendPrefix(plain.data, c.timestamp-base, c.offsetDelta, int64(len(c.encoded[c.payloadAt:])))
-		plain.data = append(plain.data, c.encoded[c.payloadAt:]...)
+		plain.data = appendPrefix(plain.data, c.timestamp-base, c.offsetDelta, int64(len(c.payload())))
+		plain.data = append(plain.data, c.payload()...)
 	}
 	header.putInt64(baseTimestampAt, base)
 	if !header.LogAppendTime() {

@@ -54,7 +54,7 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 		return nil, err
 	}
 	defer c.close()
-	records := c.rest
+	records := c.records
 	latest, err := rules.checkRecords(&c)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	tidwall "github.com/tidwall/wal"
 
 	"github.com/brokerkit/brokerkit/test/internal/measure"
 )
@@ -57,7 +58,7 @@ func durableAppends(b *testing.B, work string, goroutines int, target float64) {
 	eachSize(b, func(b *testing.B, size int, label string) {
 		measure.Compare(b, work+", "+label, measure.Contenders{
 			measure.Ours:  appendingDurably(openOurs, goroutines, 1, size),
-			"tidwall/wal": appendingDurably(openTidwall, goroutines, 1, size),
+			"tidwall/wal": appendingDurably(openTidwall(tidwall.Options{}), goroutines, 1, size),
 			"raft-wal":    appendingDurably(openRaftWAL, goroutines, 1, size),
 			// No sync can cover more than one record of each goroutine.
 			measure.Bare: appendingDurably(openBare(size), 1, goroutines, size),
@@ -98,8 +99,8 @@ func BenchmarkUnsyncedBatches(b *testing.B) {
 	eachSize(b, func(b *testing.B, size int, label string) {
 		measure.Compare(b, "Unsynced batches of 100, "+label, measure.Contenders{
 			measure.Ours:                  appendingLazily(openOurs, size),
-			"tidwall/wal":                 appendingLazily(openTidwall, size),
-			"tidwall/wal, 1 GiB segments": appendingLazily(openTidwallSegmented(1<<30), size),
+			"tidwall/wal":                 appendingLazily(openTidwall(tidwall.Options{}), size),
+			"tidwall/wal, 1 GiB segments": appendingLazily(openTidwall(tidwall.Options{SegmentSize: 1 << 30}), size),
 			measure.Bare:                  appendingLazily(openBare(size), size),
 		}, measure.Metric{Unit: recordRate, Target: 3})
 	})

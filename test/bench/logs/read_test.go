@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	tidwall "github.com/tidwall/wal"
 
 	"github.com/brokerkit/brokerkit/test/internal/measure"
 )
@@ -32,11 +33,21 @@ func readingInOrder(b *testing.B, open opener, size int) measure.Contender {
 	}
 }
 
+// Each side gives its reader memory to keep and change.
 func BenchmarkReadingInOrder(b *testing.B) {
+	inOrder(b, "Reading in order", openOurs, tidwall.Options{})
+}
+
+// Each side lends its own memory.
+func BenchmarkBorrowingInOrder(b *testing.B) {
+	inOrder(b, "Reading in order without copying", openBorrowing, tidwall.Options{NoCopy: true})
+}
+
+func inOrder(b *testing.B, work string, open opener, theirs tidwall.Options) {
 	eachSize(b, func(b *testing.B, size int, label string) {
-		measure.Compare(b, "Reading in order, "+label, measure.Contenders{
-			measure.Ours:  readingInOrder(b, openOurs, size),
-			"tidwall/wal": readingInOrder(b, openTidwall, size),
+		measure.Compare(b, work+", "+label, measure.Contenders{
+			measure.Ours:  readingInOrder(b, open, size),
+			"tidwall/wal": readingInOrder(b, openTidwall(theirs), size),
 			measure.Bare:  readingInOrder(b, openBare(size), size),
 		}, measure.Metric{Unit: recordRate, Target: 2})
 	})
@@ -70,9 +81,10 @@ func readingAtRandom(s store, size int) measure.Contender {
 
 func BenchmarkReadingAtRandom(b *testing.B) {
 	eachSize(b, func(b *testing.B, size int, label string) {
-		n, one, many := recordsIn(scaled[int64](64<<20), size), newValues(1, size), newValues(batchLength, size)
+		many := newValues(1000, size)
+		n := scaled[int64](64<<20) / int64(size*len(many)) * int64(len(many))
 		measure.Compare(b, "Reading one record at random, "+label, measure.Contenders{
-			measure.Ours: readingAtRandom(opened(b, openOurs, one, n), size),
+			measure.Ours: readingAtRandom(singles(b, 0, size, n), size),
 			// These two read a record in the same way however it was appended.
 			"raft-wal":   readingAtRandom(opened(b, openRaftWAL, many, n), size),
 			measure.Bare: readingAtRandom(opened(b, openBare(size), many, n), size),

@@ -2,7 +2,7 @@ package logs
 
 import (
 	"errors"
-"fmt"
+	"fmt"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -29,7 +29,17 @@ type store interface {
 // An opener opens the store in a directory. If durable, an append syncs before it returns.
 type opener func(dir string, durable bool) (store, error)
 
-type ours struct{ *log.Log }
+type ours struct {
+	*log.Log
+	dir     string
+	borrows bool
+}
+
+// openBorrowing is for a reader that keeps no record.
+func openBorrowing(dir string, durable bool) (store, error) {
+	s, err := openOurs(dir, durable)
+	return ours{s.(ours).Log, dir, true}, err
+}
 
 func openOurs(dir string, durable bool) (store, error) { return openSegmented(0)(dir, durable) }
 
@@ -40,7 +50,7 @@ func openSegmented(segmentBytes int64) opener {
 			opts.SyncRecords = log.SyncNever
 		}
 		l, err := log.Open(dir, opts)
-		return ours{l}, err
+		return ours{Log: l, dir: dir}, err
 	}
 }
 
@@ -68,7 +78,11 @@ func (s ours) read(offset int64) ([]byte, error) {
 }
 
 func (s ours) scan(visit func([]byte)) error {
-	for rec, err := range s.Records(0) {
+	records := s.Records
+	if s.borrows {
+		records = s.BorrowRecords
+	}
+	for rec, err := range records(0) {
 		if err != nil {
 			return err
 		}
@@ -94,14 +108,10 @@ type tidwallStore struct {
 	numbering
 }
 
-func openTidwall(dir string, durable bool) (store, error) {
-	return openTidwallSegmented(0)(dir, durable)
-}
-
-func openTidwallSegmented(segmentBytes int) opener {
+func openTidwall(opts tidwall.Options) opener {
 	return func(dir string, durable bool) (store, error) {
-		// NoCopy is its fastest way to read, and like ours yields parts of a larger buffer.
-		l, err := tidwall.Open(dir, &tidwall.Options{NoSync: !durable, NoCopy: true, SegmentSize: segmentBytes})
+		opts.NoSync = !durable
+		l, err := tidwall.Open(dir, &opts)
 		return &tidwallStore{Log: l}, err
 	}
 }

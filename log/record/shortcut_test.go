@@ -2,6 +2,7 @@ package record
 
 import (
 	"math/rand/v2"
+	"reflect"
 	"testing"
 	"time"
 
@@ -16,11 +17,14 @@ func TestTheShortCutAcceptsOnlyWhatTheParserDoesAndReadsTheSame(t *testing.T) {
 		}
 		return nil
 	}
-	taken := 0
-	for range 30_000 {
+	parsed := 0
+	for range 10_000 {
 		recs := make([]Record, 2)
 		for i := range recs {
 			recs[i] = Record{Key: some(), Value: some(), Time: time.UnixMilli(rng.Int64N(1 << rng.IntN(16)))}
+			if rng.IntN(4) == 0 {
+				recs[i].Headers = []Header{{Key: "h", Value: some()}}
+			}
 		}
 		data, err := AppendBatch(nil, BatchOptions{}, recs...)
 		require.NoError(t, err)
@@ -29,11 +33,15 @@ func TestTheShortCutAcceptsOnlyWhatTheParserDoesAndReadsTheSame(t *testing.T) {
 		}
 		quick, err := Batch(data[:len(data)-rng.IntN(2)*rng.IntN(len(data)-HeaderSize)]).open(0)
 		require.NoError(t, err)
-		for slow := quick; quick.parsePlain(); taken++ {
-			require.Empty(t, slow.parse())
-			slow.headersAt = 0 // there are none
-			require.Equal(t, slow, quick)
+		for slow := quick; ; parsed++ {
+			more := slow.nextInFull()
+			require.Equal(t, more, quick.next())
+			if !more {
+				require.Equal(t, slow.err, quick.err)
+				break
+			}
+			require.True(t, reflect.DeepEqual(&slow, &quick))
 		}
 	}
-	require.Greater(t, taken, 5000)
+	require.Greater(t, parsed, 5000)
 }

@@ -1,0 +1,47 @@
+package record
+
+import (
+	"slices"
+	"time"
+)
+
+// Decoder is [Batch.Records] a field at a time, for a loop that would spend more on
+// copying records than on parsing them. The fields are those of the record that
+// [Decoder.Next] has found.
+type Decoder struct{ cursor cursor }
+
+// Decoder returns a decoder that is before the batch's first record.
+func (b Batch) Decoder(maxDecompressed int) Decoder {
+	c, err := b.openChecked(maxDecompressed)
+	if c.err = err; c.scratch != nil {
+		c.records = slices.Clone(c.records)
+		c.close()
+	}
+	return Decoder{c}
+}
+
+// Next moves to the next record. It returns false at the end, or at an error.
+func (d *Decoder) Next() bool { return d.cursor.next() }
+
+// Err returns the error at which Next stopped, if any.
+func (d *Decoder) Err() error { return d.cursor.err }
+
+// Offset returns [Record.Offset].
+func (d *Decoder) Offset() int64 { return d.cursor.baseOffset + int64(d.cursor.offsetDelta) }
+
+// Time returns [Record.Time].
+func (d *Decoder) Time() time.Time { return Time(d.cursor.shownTimestamp()) }
+
+// Key returns [Record.Key].
+func (d *Decoder) Key() []byte { return d.cursor.key.of(d.cursor.records) }
+
+// Value returns [Record.Value].
+func (d *Decoder) Value() []byte { return d.cursor.value.of(d.cursor.records) }
+
+// Headers returns [Record.Headers], which it allocates.
+func (d *Decoder) Headers() []Header {
+	if d.cursor.headerCount == 0 {
+		return nil
+	}
+	return d.cursor.decodeHeaders()
+}
