@@ -3,7 +3,6 @@ package coordinator
 import (
 	"bytes"
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -87,7 +86,12 @@ func (g *group) summary() Summary {
 func bySeniority(a, b *member) int { return cmp.Compare(a.seniority, b.seniority) }
 
 func (g *group) sortedMembers() []*member {
-	return slices.SortedFunc(maps.Values(g.members), bySeniority)
+	members := make([]*member, 0, len(g.members))
+	for _, m := range g.members {
+		members = append(members, m)
+	}
+	slices.SortFunc(members, bySeniority)
+	return members
 }
 
 func (g *group) add(m *member) {

@@ -46,6 +46,8 @@ type conn struct {
 	in       input
 	out      output
 
+	replier    sync.WaitGroup
+	hasReplier bool
 	queue      chan *call
 	turn       chan struct{} // holds a token while the replier has a request other than Produce
 	unanswered atomic.Int32
@@ -114,20 +116,29 @@ func (c *conn) serve() {
 		c.abort()
 		return
 	}
-	var replier sync.WaitGroup
-	replier.Go(func() {
-		stack.Grow()
-		c.report(guard(c.reply))
-		c.out.reset()
-		c.abort()
-	})
 	err := guard(c.read)
 	c.report(err)
 	if isHangUp(err) {
 		c.disconnect()
 	}
 	close(c.queue) // the requests before a bad one are still answered
-	replier.Wait()
+	c.needReplier()
+	c.replier.Wait()
+}
+
+// needReplier starts the replier if the reader has done without so far. The replier is
+// what closes the connection in the end.
+func (c *conn) needReplier() {
+	if c.hasReplier {
+		return
+	}
+	c.hasReplier = true
+	c.replier.Go(func() {
+		stack.Grow()
+		c.report(guard(c.reply))
+		c.out.reset()
+		c.abort()
+	})
 }
 
 // read queues requests until the connection ends or one is malformed.
@@ -154,6 +165,7 @@ func (c *conn) read() error {
 			}
 			continue
 		}
+		c.needReplier()
 		select {
 		case c.queue <- next:
 		case <-c.connected.Done():
@@ -164,8 +176,13 @@ func (c *conn) read() error {
 
 // prompt reports whether a call can be served without watching for its client to hang up.
 func (c *call) prompt() bool {
-	if fetch, ok := c.request.(*kmsg.FetchRequest); ok {
-		return millis(fetch.MaxWaitMillis) <= briefWait
+	switch req := c.request.(type) {
+	case *kmsg.FetchRequest:
+		return millis(req.MaxWaitMillis) <= briefWait
+	case *kmsg.JoinGroupRequest:
+		return asksForMemberID(req)
+	case *kmsg.SyncGroupRequest:
+		return len(req.GroupAssignment) > 0 // the leader waits for no other member
 	}
 	// A follower ends its own poll, by sending the next.
 	return !c.api.abandoned || c.api.key == int16(ReplicaKey) || c.produced != nil && c.produced.ready()

@@ -49,6 +49,11 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 	}
 }
 
+// asksForMemberID reports whether a join is only the first half of one (KIP-394).
+func asksForMemberID(req *kmsg.JoinGroupRequest) bool {
+	return req.Version >= 4 && req.MemberID == "" && textOf(req.InstanceID) == ""
+}
+
 func (s *Server) syncGroup(ctx context.Context, _ caller, req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
 	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
 		resp.ErrorCode = kerr.InconsistentGroupProtocol.Code

@@ -1,6 +1,6 @@
 // Package server speaks Kafka's protocol on behalf of a broker's parts.
 //
-// Each connection has two goroutines. The reader takes requests off the wire and
+// Each connection has up to two goroutines. The reader takes requests off the wire and
 // appends what a Produce carries; the replier answers whatever has to wait, one
 // request after another. A handler only translates: what is
 // decided belongs to the controller, the replicas or the coordinator.
