@@ -110,8 +110,16 @@ func (e *unwrittenError) Unwrap() []error { return []error{ErrNotWritten, e.caus
 type share struct {
 	target
 	records    []Record
-	places     []int // of each record among the call's
-	batchBytes int   // the most that the topic accepts
+	places     []int     // of each record among the call's; nil if the share is all of them
+	batchBytes int       // the most that the topic accepts
+	now        time.Time // for the records that have no time
+}
+
+func (s *share) place(i int) int {
+	if s.places == nil {
+		return i
+	}
+	return s.places[i]
 }
 
 // divide gives each record its partition, and refuses what no leader would accept.
@@ -126,26 +134,36 @@ func (p *producer) divide(ctx context.Context, name string, records []Record) ([
 	md, cfg := p.broker.node.Metadata(), &p.broker.cfg
 	limit := min(p.requestBytes, settings.MaxMessageBytes(topic.Settings, md.BrokerSettings(cfg.ID), md.BrokerSettings(controller.AllBrokers), cfg.Settings))
 
-	var shares []*share
-	byPartition := map[int32]*share{}
-	now, keyless := time.Now(), int32(-1)
-	for i, r := range records {
-		if r.Time.IsZero() {
-			r.Time = now
-		}
-		if err := checkSize(r, limit); err != nil {
+	keyed := 0
+	for i := range records {
+		if err := checkSize(&records[i], limit); err != nil {
 			return nil, fmt.Errorf("record %d: %w", i, err)
 		}
-		if r.Key == nil && keyless < 0 {
-			keyless = p.nextPartition(topic)
+		if records[i].Key != nil {
+			keyed++
 		}
+	}
+	now, keyless := time.Now(), int32(0)
+	if keyed < len(records) {
+		keyless = p.nextPartition(topic)
+	}
+	newShare := func(partition int32, records []Record) *share {
+		return &share{target: target{brokerkit.TopicPartition{Topic: name, Partition: partition}, topic.ID}, records: records, batchBytes: limit, now: now}
+	}
+	if keyed == 0 || len(topic.Partitions) == 1 {
+		return []*share{newShare(keyless, records)}, nil
+	}
+
+	var shares []*share
+	byPartition := map[int32]*share{}
+	for i, r := range records {
 		partition := keyless
 		if r.Key != nil {
 			partition = record.Partition(r.Key, int32(len(topic.Partitions)))
 		}
 		s := byPartition[partition]
 		if s == nil {
-			s = &share{target: target{brokerkit.TopicPartition{Topic: name, Partition: partition}, topic.ID}, batchBytes: limit}
+			s = newShare(partition, nil)
 			byPartition[partition], shares = s, append(shares, s)
 		}
 		s.records, s.places = append(s.records, r), append(s.places, i)
@@ -154,7 +172,7 @@ func (p *producer) divide(ctx context.Context, name string, records []Record) ([
 }
 
 // sizeBound is at least the number of bytes that r takes up in a batch.
-func sizeBound(r Record) int {
+func sizeBound(r *Record) int {
 	const recordOverhead, headerOverhead = 36, 10 // every varint at its longest
 	n := recordOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
@@ -163,11 +181,11 @@ func sizeBound(r Record) int {
 	return n
 }
 
-func checkSize(r Record, limit int) error {
+func checkSize(r *Record, limit int) error {
 	if record.HeaderSize+sizeBound(r) <= limit {
 		return nil
 	}
-	batch, err := record.AppendBatch(nil, record.BatchOptions{}, r)
+	batch, err := record.AppendBatch(nil, record.BatchOptions{}, *r)
 	if err == nil && len(batch) > limit {
 		err = fmt.Errorf("a batch of %d bytes is over the limit of %d: %w", len(batch), limit, kerr.MessageTooLarge)
 	}
@@ -179,15 +197,15 @@ func checkSize(r Record, limit int) error {
 func (p *producer) deliver(ctx context.Context, s *share, receipts []Receipt) {
 	var failure error
 	for done := 0; done < len(s.records); {
-		n, size := 1, record.HeaderSize+sizeBound(s.records[done])
+		n, size := 1, record.HeaderSize+sizeBound(&s.records[done])
 		for ; done+n < len(s.records); n++ {
-			if size += sizeBound(s.records[done+n]); size > s.batchBytes {
+			if size += sizeBound(&s.records[done+n]); size > s.batchBytes {
 				break
 			}
 		}
 		first, inDoubt := int64(0), false
 		if failure == nil {
-			first, inDoubt, failure = p.write(ctx, s.target, s.records[done:done+n])
+			first, inDoubt, failure = p.write(ctx, s.target, s.records[done:done+n], s.now)
 		}
 		var err error
 		if inDoubt {
@@ -195,7 +213,8 @@ func (p *producer) deliver(ctx context.Context, s *share, receipts []Receipt) {
 		} else if failure != nil {
 			err = &unwrittenError{s.TopicPartition, failure}
 		}
-		for i, place := range s.places[done : done+n] {
+		for i := range n {
+			place := s.place(done + i)
 			receipts[place] = Receipt{Partition: s.Partition, Offset: first + int64(i), Err: err}
 			if err != nil {
 				receipts[place].Offset = -1

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -56,21 +57,28 @@ func newProducer(b *Broker) *producer {
 
 // write appends one batch and returns its first offset. After an error, inDoubt
 // says whether it may have been written all the same.
-func (p *producer) write(ctx context.Context, to target, records []Record) (first int64, inDoubt bool, err error) {
+func (p *producer) write(ctx context.Context, to target, records []Record, now time.Time) (first int64, inDoubt bool, err error) {
 	var l lane
 	var batch []byte
+	room := batchBuffers.Get().(*[]byte)
+	reusable := true // until a request is abandoned, which the client may still be reading
 	err = p.retry(ctx, func() (again bool, err error) {
 		if batch == nil {
 			if l, err = p.takeLane(ctx, to); err != nil {
 				return false, cmp.Or(context.Cause(ctx), err)
 			}
-			if batch, err = record.AppendBatch(nil, record.BatchOptions{Producer: &record.Producer{ID: l.id, Sequence: l.sequence}}, records...); err != nil {
+			if !reusable {
+				room = new([]byte)
+			}
+			opts := record.BatchOptions{DefaultTime: now, Producer: &record.Producer{ID: l.id, Sequence: l.sequence}}
+			if *room, err = record.AppendBatch((*room)[:0], opts, records...); err != nil {
 				return false, err
 			}
+			batch = *room
 		}
 		resp, sent, err := p.request(ctx, to, produceRequest(to, batch))
 		if err != nil {
-			inDoubt = inDoubt || sent
+			inDoubt, reusable = inDoubt || sent, false
 			return true, err
 		}
 		result := resp.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
@@ -90,8 +98,13 @@ func (p *producer) write(ctx context.Context, to target, records []Record) (firs
 	if batch != nil && !inDoubt {
 		p.returnLane(to, l)
 	}
+	if reusable {
+		batchBuffers.Put(room)
+	}
 	return first, inDoubt, err
 }
+
+var batchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // mayFollowWrite holds the codes that a leader can give after it has appended a batch.
 var mayFollowWrite = map[int16]bool{
