@@ -103,10 +103,14 @@ func compose(client string, n int) history.Record {
 	return history.Record{Key: key, Value: fmt.Sprint(client, ".", n)}
 }
 
-// pad turns a value of the history into a record's, of up to some hundreds of bytes.
+// pad turns a value of the history into a record's. Most are small, and a few take many packets.
 func pad(value string) []byte {
 	sum := crc32.ChecksumIEEE([]byte(value))
-	return []byte(value + strings.Repeat(fmt.Sprintf(" %08x", sum), 1+int(sum%32)))
+	words := 1 + sum%32
+	if sum>>24 == 0 {
+		words = 1 + sum%16384
+	}
+	return []byte(value + strings.Repeat(fmt.Sprintf(" %08x", sum), int(words)))
 }
 
 // observed returns a record as the history has it. One that is garbled is left whole.

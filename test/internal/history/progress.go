@@ -1,7 +1,6 @@
 package history
 
 import (
-	"maps"
 	"slices"
 	"time"
 )
@@ -54,7 +53,7 @@ func (p *Progress) Take(e Event) {
 
 // Owed describes what has yet to happen.
 func (p *Progress) Owed() (all []string) {
-	for d := range maps.Keys(p.owed) {
+	for d := range p.owed {
 		text := "nothing " + string(d.kind) + " in " + d.log
 		if d.group != "" {
 			text += " by group " + d.group
