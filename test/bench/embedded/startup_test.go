@@ -61,16 +61,25 @@ func (s startup) once(b *testing.B, start testCluster) time.Duration {
 	return time.Since(began)
 }
 
-// median makes a round of many runs, since one takes only milliseconds.
-func (s startup) median(start testCluster, runs int) measure.Contender {
-	return func(b *testing.B) measure.Sample {
-		took := make([]time.Duration, sized(runs, 1))
-		for i := range took {
-			took[i] = s.once(b, start)
+// contenders makes a round the median of many runs, since one takes only milliseconds. The
+// machine's speed drifts within a round, so whichever side is asked first runs both, in turns.
+func (s startup) contenders(runs int) measure.Contenders {
+	names, starts := [...]string{measure.Ours, "kfake"}, [...]testCluster{ourTestCluster, kfakeTestCluster}
+	var took [len(names)][]time.Duration
+	contenders := measure.Contenders{}
+	for side, name := range names {
+		contenders[name] = func(b *testing.B) measure.Sample {
+			for len(took[side]) < runs {
+				for i, start := range starts {
+					took[i] = append(took[i], s.once(b, start))
+				}
+			}
+			median := slices.Sorted(slices.Values(took[side]))[runs/2]
+			took[side] = nil
+			return measure.Sample{"ms": 1000 * median.Seconds()}
 		}
-		slices.Sort(took)
-		return measure.Sample{"ms": 1000 * took[len(took)/2].Seconds()}
 	}
+	return contenders
 }
 
 // Clients have their default settings. By those, a producer lingers for ten milliseconds,
@@ -85,13 +94,12 @@ func BenchmarkTestCluster(b *testing.B) {
 	}{
 		{"acknowledged", "start to first acknowledged record", startup{}, 11, 0.5},
 		{"unlingering", "the same without the client's linger", startup{producing: unlingering}, 31, 0},
-		{"consumed", "a new group's first record", startup{group: true}, 51, 1},
+		{"consumed", "a new group's first record", startup{group: true}, 101, 1},
 	} {
 		for _, c.brokers = range []int{1, 3} {
 			b.Run(fmt.Sprintf("%s/brokers=%d", c.name, c.brokers), func(b *testing.B) {
 				measure.Compare(b, fmt.Sprintf("Test cluster of %d: %s", c.brokers, c.work),
-					measure.Contenders{measure.Ours: c.median(ourTestCluster, c.runs), "kfake": c.median(kfakeTestCluster, c.runs)},
-					measure.Metric{Unit: "ms", Cost: true, Target: c.target})
+					c.contenders(sized(c.runs, 1)), measure.Metric{Unit: "ms", Cost: true, Target: c.target})
 			})
 		}
 	}
