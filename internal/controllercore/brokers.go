@@ -28,10 +28,11 @@ type broker struct {
 
 // presence is what the controller knows of a broker's admitted life.
 //
-// The two middle values occur only during the grace that follows an outage of
-// the store or of the whole cluster, when a missing registration does not prove
-// a death, nor a lingering one a life. Such a broker keeps what it has and is
-// given no leadership that was another's.
+// The two middle values follow an outage of the store or of the whole cluster,
+// when a missing registration does not prove a death, nor a lingering one a life.
+// Such a broker keeps what it has and is given no leadership that was another's.
+// It is absent only until the grace ends, but unheard until it speaks or its
+// registration goes: a store that restarts renews the sessions of the dead too.
 type presence int8
 
 const (
@@ -77,7 +78,7 @@ func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerI
 		case r != nil && (b == nil || r.Epoch > b.Epoch):
 			fates[id] = c.admit(*r)
 		case r != nil || b == nil || b.presence == dead:
-		case b.presence == live: // it outlasted any outage, so needs no grace
+		case b.presence == live || c.graceUntil.IsZero(): // it needs no grace, or has had it
 			fates[id] = c.bury(id)
 		default:
 			b.presence = absent
@@ -112,11 +113,8 @@ func (c *Core) endGrace(now time.Time) {
 	c.graceUntil = time.Time{}
 	fates := map[brokerkit.BrokerID]fate{}
 	for _, id := range sortedKeys(c.brokers) {
-		switch b := c.brokers[id]; b.presence {
-		case absent:
+		if c.brokers[id].presence == absent {
 			fates[id] = c.bury(id)
-		case unheard:
-			b.presence, fates[id] = live, survived
 		}
 	}
 	c.befall(now, fates)

@@ -61,7 +61,7 @@ type Core struct {
 	// moves holds what /admin/reassign_partitions asks for and is still under way.
 	moves []Reassignment
 
-	// graceUntil, unless zero, is when brokers presumed alive are judged.
+	// graceUntil, unless zero, is when absent brokers are taken for dead.
 	graceUntil time.Time
 	// waiting holds when each leaderless partition stops waiting for reports.
 	// None is earlier than nextWait.

@@ -123,6 +123,7 @@ func TestAfterAnOutageAbsentBrokersGetOneSessionTimeout(t *testing.T) {
 	r.expire(2)
 	r.register(1)
 	r.failOver(1)
+	r.Heard(r.now, r.caller(3))
 	r.pass(sessionTimeout - 1)
 	r.want(t0, "replicas=[2 3] isr=[2 3] leader=2 epoch=0")
 	r.pass(1)
@@ -154,6 +155,22 @@ func TestALingeringRegistrationInheritsNothingUntilHeardFrom(t *testing.T) {
 	r.Heard(r.now, r.caller(2))
 	r.flush()
 	r.want(t0, "replicas=[1 2] isr=[2] leader=2 epoch=2")
+}
+
+func TestARegistrationThatOutlastsTheGraceOustsNoLiveReplica(t *testing.T) {
+	r := newRig(t, 3)
+	r.create("t", ids{3, 1, 2})
+	r.register(1)
+	r.register(2)
+	r.failOver(1)
+	r.pass(2 * sessionTimeout)
+	r.want(t0, "replicas=[3 1 2] isr=[3 1 2] leader=3 epoch=0")
+	r.kill(3)
+	r.loseDisk(3)
+	r.start(3)
+	r.report(1, t0, intact, 0, 10)
+	r.report(2, t0, intact, 0, 10)
+	r.want(t0, "replicas=[3 1 2] isr=[1 2] leader=1 epoch=2")
 }
 
 func TestANewDirectoryForfeitsEvenTheLastPlaceInTheISR(t *testing.T) {
