@@ -38,8 +38,9 @@ type Config struct {
 	// Nil uses TCP.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
-	// ElectionTimeout is how long a voter waits on a silent leader. A new one takes
-	// up to three times this, which must fit well within a broker's session timeout.
+	// ElectionTimeout is how long a voter waits on a silent leader. A new one is
+	// usually elected within a quarter more, but may take three times this, which
+	// must fit well within a broker's session timeout.
 	// Zero selects 500 ms.
 	ElectionTimeout time.Duration
 	// Logger hears of elections, changes of voters and failures. Nil discards.

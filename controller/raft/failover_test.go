@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -46,6 +47,24 @@ func TestACrashedLeadersOwnSessionExpires(t *testing.T) {
 		c.crash(leader)
 		require.Equal(t, "held", c.get(other, "/ids/1"))
 		c.awaitCopy(other, "/ids/1", "")
+	})
+}
+
+func TestASilentLeaderIsUsuallyReplacedSoonAfterTheTimeout(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, c *cluster) {
+		c.start(1, 2, 3)
+		var took []time.Duration // on the fake clock
+		for range 9 {
+			leader, a, b := c.roles()
+			began := time.Now()
+			c.cut(leader)
+			c.leader(a, b)
+			took = append(took, time.Since(began))
+			c.heal(leader)
+			time.Sleep(10 * defaultElectionTimeout) // for it to catch up, and so be electable
+		}
+		slices.Sort(took)
+		require.Less(t, took[len(took)/2], defaultElectionTimeout*14/10, took)
 	})
 }
 

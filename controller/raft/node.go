@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	hraft "github.com/hashicorp/raft"
 )
@@ -42,6 +44,7 @@ func runNode(ctx context.Context, v *voter, d *disk) error {
 
 	var running sync.WaitGroup
 	running.Go(n.found)
+	running.Go(n.watchLeader)
 	for end := func() {}; alive.Err() == nil; {
 		select {
 		case won := <-leads:
@@ -71,6 +74,32 @@ func (n *node) config(leads chan<- bool) *hraft.Config {
 	c.SnapshotThreshold, c.TrailingLogs, c.SnapshotInterval = n.cfg.snapshotEvery, n.cfg.snapshotEvery, 10*timeout
 	c.ShutdownOnRemove = false
 	return c
+}
+
+// watchLeader has the library look at a leader's silence as soon as that has lasted an
+// election timeout. By itself it looks at random moments, up to two more timeouts later,
+// and nobody is elected until a majority has looked. It still does the judging.
+func (n *node) watchLeader() {
+	timeout := n.cfg.ElectionTimeout
+	for wait := timeout; sleep(n.alive, wait+rand.N(timeout/4)); { // at random, or votes would split
+		if wait = timeout - time.Since(n.raft.LastContact()); wait > 0 {
+			continue
+		}
+		if wait = timeout; n.raft.State() == hraft.Follower {
+			n.lookAtLeader()
+		}
+	}
+}
+
+// lookAtLeader relies on a follower's looking whenever its timeout is lowered. Should the
+// library refuse, it looks in its own time.
+func (n *node) lookAtLeader() {
+	usual := n.raft.ReloadableConfig()
+	raised := usual
+	raised.HeartbeatTimeout++
+	raised.ElectionTimeout++
+	_ = n.raft.ReloadConfig(raised)
+	_ = n.raft.ReloadConfig(usual)
 }
 
 func (n *node) status() status {

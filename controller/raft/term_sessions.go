@@ -25,6 +25,7 @@ func (t *term) renew(id controller.SessionID) bool {
 
 // expireSessions ends, through the log, each session that is not renewed.
 func (t *term) expireSessions() {
+	t.overdue(time.Now(), true)
 	for last := time.Now(); sleep(t.leads, t.cfg.retryPause()); {
 		now := time.Now()
 		// If this process was stopped, the renewals are still waiting to be read.
