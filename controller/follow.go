@@ -60,8 +60,8 @@ func (n *Node) DeletedTopics(ctx context.Context) iter.Seq[*Topic] {
 			if err != nil {
 				return
 			}
-			for _, t := range known.Topics() {
-				if _, exists := now.TopicByID(t.ID); !exists && !yield(t) {
+			for _, name := range known.namesGoneFrom(now) {
+				if t, _ := known.Topic(name); !yield(t) {
 					return
 				}
 			}

@@ -93,6 +93,17 @@ func (m *Metadata) Topics() []*Topic {
 	return topics
 }
 
+// namesGoneFrom returns, in order, the names of the topics whose ids a later view lacks.
+func (m *Metadata) namesGoneFrom(later *Metadata) (names []string) {
+	for id, name := range m.image.Names {
+		if _, exists := later.image.Names[id]; !exists {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // Partition returns the state of one partition.
 func (m *Metadata) Partition(tp brokerkit.TopicPartition) (brokerkit.PartitionState, bool) {
 	t, ok := m.image.Topics[tp.Topic]

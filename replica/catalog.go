@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/google/btree"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -30,8 +30,9 @@ type catalog struct {
 	changed atomic.Bool
 
 	// mu is held while saving, so that an older list never replaces a newer one.
-	mu      sync.Mutex
-	entries map[string]*catalogEntry
+	mu sync.Mutex
+	// lines is in order of name. Every new topic saves them all, so that must be cheap.
+	lines *btree.BTreeG[catalogLine]
 	// incomplete is set if the file was lost. Until a full update has named every
 	// replica, any log that is not on disk may have been.
 	incomplete bool
@@ -42,9 +43,24 @@ type catalogEntry struct {
 	watermark atomic.Int64
 }
 
+type catalogLine struct {
+	*catalogEntry
+	name string
+	// head is the text before the watermark.
+	head string
+}
+
+func newCatalogLine(name string, e *catalogEntry) catalogLine {
+	return catalogLine{e, name, name + " " + e.topicID.String() + " "}
+}
+
+func newCatalogLines() *btree.BTreeG[catalogLine] {
+	return btree.NewG(32, func(a, b catalogLine) bool { return a.name < b.name })
+}
+
 var errCatalogDamaged = errors.New("checksum or layout is wrong")
 
-func parseCatalog(text []byte) (map[string]*catalogEntry, error) {
+func parseCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
 	const sumLen = len("crc32 00000000\n")
 	if len(text) < sumLen {
 		return nil, errCatalogDamaged
@@ -53,7 +69,7 @@ func parseCatalog(text []byte) (map[string]*catalogEntry, error) {
 	if !bytes.Equal(text[len(body):], appendSum(nil, body)) {
 		return nil, errCatalogDamaged
 	}
-	entries := map[string]*catalogEntry{}
+	lines := newCatalogLines()
 	for line := range strings.Lines(string(body)) {
 		fields := strings.Fields(line)
 		if len(fields) != 3 {
@@ -65,9 +81,9 @@ func parseCatalog(text []byte) (map[string]*catalogEntry, error) {
 			return nil, errCatalogDamaged
 		}
 		e.watermark.Store(watermark)
-		entries[fields[0]] = e
+		lines.ReplaceOrInsert(newCatalogLine(fields[0], e))
 	}
-	return entries, nil
+	return lines, nil
 }
 
 func appendSum(dst, body []byte) []byte {
@@ -81,11 +97,12 @@ func (c *catalog) save() error {
 	if c.incomplete || !c.changed.Swap(false) {
 		return nil
 	}
-	var text []byte
-	for _, name := range slices.Sorted(maps.Keys(c.entries)) {
-		e := c.entries[name]
-		text = fmt.Appendf(text, "%s %s %d\n", name, e.topicID, e.watermark.Load())
-	}
+	const usualLine = 64
+	text := make([]byte, 0, usualLine*c.lines.Len())
+	c.lines.Ascend(func(l catalogLine) bool {
+		text = append(strconv.AppendInt(append(text, l.head...), l.watermark.Load(), 10), '\n')
+		return true
+	})
 	err := vfs.ReplaceFile(c.fs, c.path, appendSum(text, text))
 	if err != nil {
 		c.changed.Store(true)
@@ -97,15 +114,15 @@ func (c *catalog) save() error {
 func (c *catalog) find(name string) (e *catalogEntry, complete bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.entries[name], !c.incomplete
+	l, _ := c.lines.Get(catalogLine{name: name})
+	return l.catalogEntry, !c.incomplete
 }
 
 // put lists a log, in place of any other of that name.
 func (c *catalog) put(name string, e *catalogEntry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.entries[name] != e {
-		c.entries[name] = e
+	if old, _ := c.lines.ReplaceOrInsert(newCatalogLine(name, e)); old.catalogEntry != e {
 		c.changed.Store(true)
 	}
 }
@@ -113,8 +130,8 @@ func (c *catalog) put(name string, e *catalogEntry) {
 func (c *catalog) drop(name string, id brokerkit.TopicID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.entries[name]; e != nil && e.topicID == id {
-		delete(c.entries, name)
+	if l, found := c.lines.Get(catalogLine{name: name}); found && l.topicID == id {
+		c.lines.Delete(l)
 		c.changed.Store(true)
 	}
 }

@@ -67,12 +67,12 @@ func (d *directory) loadCatalog() error {
 	c.fs, c.path = d.fs, filepath.Join(d.path, catalogFile)
 	text, err := vfs.ReadFile(d.fs, c.path)
 	if err == nil {
-		c.entries, err = parseCatalog(text)
+		c.lines, err = parseCatalog(text)
 	}
 	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errCatalogDamaged) {
 		return err
 	}
-	c.entries = map[string]*catalogEntry{}
+	c.lines = newCatalogLines()
 	if c.incomplete = d.identity.Load().ClusterID != ""; c.incomplete {
 		d.logger.Warn("rebuilding the list of logs: any that is not on disk will count as lost", "file", c.path, "err", err)
 	}
