@@ -150,16 +150,17 @@ func (p *Process) Wait() error {
 }
 
 // Await polls ready until it returns nil. It gives up when the process exits,
-// or after [Patience].
+// or after [Patience]. It pauses for a fiftieth of the time so far, so a benchmark
+// can time it.
 func (p *Process) Await(ready func() error) error {
-	deadline := time.After(Patience)
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	began, deadline := time.Now(), time.After(Patience)
+	for {
 		err := ready()
 		if err == nil {
 			return nil
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(max(time.Since(began)/50, time.Millisecond)):
 		case <-deadline:
 			return fmt.Errorf("after %v: %w: %s", Patience, err, p.Report())
 		case <-p.done:

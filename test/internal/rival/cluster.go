@@ -13,6 +13,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -46,7 +48,9 @@ type Cluster struct {
 	dir       string
 	nodes     []*node
 	terminate func(*proc.Process) error
-	spent     time.Duration // by processes that have ended
+	// quorumLeader asks who leads the voters that keep the metadata.
+	quorumLeader func() (int, error)
+	spent        time.Duration // by processes that have ended
 }
 
 type node struct {
@@ -90,6 +94,16 @@ func (c *Cluster) Addrs() (addrs []string) {
 
 // Process returns a running broker's process.
 func (c *Cluster) Process(id int) *proc.Process { return c.nodes[id-1].process }
+
+// QuorumLeader returns the id of the one of several brokers that leads the Raft group which
+// keeps their metadata.
+func (c *Cluster) QuorumLeader() (id int) {
+	require.NoError(c.tb, c.running()[0].process.Await(func() (err error) {
+		id, err = c.quorumLeader()
+		return err
+	}))
+	return id
+}
 
 // Spawn starts a broker that is down, and does not wait for it.
 func (c *Cluster) Spawn(id int) {
@@ -191,5 +205,21 @@ func (c *Cluster) Close() {
 		}
 		n.process = nil
 	}
-	require.NoError(c.tb, os.RemoveAll(c.dir))
+	require.NoError(c.tb, removeAll(c.dir))
+}
+
+// removeAll removes many partitions at a time, since each waits for the disk.
+func removeAll(dir string) error {
+	const workers = 32
+	paths, _ := filepath.Glob(filepath.Join(dir, "*", "*")) // what is missed or fails is tried again below
+	var removing sync.WaitGroup
+	for share := range slices.Chunk(paths, len(paths)/workers+1) {
+		removing.Go(func() {
+			for _, path := range share {
+				_ = os.RemoveAll(path)
+			}
+		})
+	}
+	removing.Wait()
+	return os.RemoveAll(dir)
 }

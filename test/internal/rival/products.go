@@ -1,6 +1,7 @@
 package rival
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,11 +12,16 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/controller/raft"
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/serve"
 )
+
+var errNoQuorumLeader = errors.New("no voter is known to lead")
 
 // serverJVM is what Kafka's start script asks for.
 var serverJVM = []string{
@@ -30,6 +36,7 @@ func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 	if len(c.nodes) > 1 {
 		voters, _ := c.quorum()
 		store = "raft://" + voters
+		c.quorumLeader = func() (int, error) { return raftLeader(tb.Context(), voters) }
 	}
 	for i, n := range c.nodes {
 		flags := serve.Config{Dir: n.dir, Listen: n.addr, ID: i + 1, Store: store, Settings: c.settings()}
@@ -43,6 +50,7 @@ func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 func Kafka(tb testing.TB, cfg Config) *Cluster {
 	c := newCluster(tb, cfg, kafka.Terminate)
 	voters, controllers := c.quorum()
+	c.quorumLeader = func() (int, error) { return kraftLeader(c.running()[0].addr) }
 	errs := make([]error, len(c.nodes))
 	var formatting sync.WaitGroup
 	for i, n := range c.nodes {
@@ -101,4 +109,34 @@ func (c *Cluster) quorum() (voters string, addrs []string) {
 		list = append(list, fmt.Sprintf("%d@%s", i+1, addrs[i]))
 	}
 	return strings.Join(list, ","), addrs
+}
+
+func raftLeader(ctx context.Context, list string) (int, error) {
+	voters, err := raft.ParseVoters(list)
+	if err != nil {
+		return 0, err
+	}
+	store, err := raft.Connect(ctx, raft.Config{Voters: voters})
+	if err != nil {
+		return 0, err
+	}
+	defer store.Close()
+	members, err := store.Voters(ctx)
+	for _, m := range members {
+		if m.Leader {
+			return int(m.ID), nil
+		}
+	}
+	return 0, errors.Join(errNoQuorumLeader, err)
+}
+
+func kraftLeader(addr string) (int, error) {
+	resp, err := ask[*kmsg.DescribeQuorumResponse](addr, &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{Partition: 0}}},
+	}})
+	if err != nil || len(resp.Topics) == 0 {
+		return 0, errors.Join(errNoQuorumLeader, err)
+	}
+	quorum := resp.Topics[0].Partitions[0]
+	return int(quorum.LeaderID), kerr.ErrorForCode(quorum.ErrorCode)
 }

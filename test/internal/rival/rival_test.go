@@ -21,6 +21,8 @@ func TestALeaderIsReplacedAndItsTimeStillCounts(t *testing.T) {
 	c.Stop(id)
 	require.Greater(t, c.CPU(), spent)
 
+	require.NotEqual(t, id, c.QuorumLeader())
+
 	c.Restart(id)
 	c.AwaitTopic("t")
 	require.NotEqual(t, leader, c.Leader("t", 0))
