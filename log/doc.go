@@ -2,7 +2,7 @@
 //
 // [Open] a directory, [Log.Append] records, and read them back with [Log.Records]
 // or [Log.Follow]. With zero [Options], an append that has returned is on disk,
-// appends that wait together share one sync, and nothing is ever deleted. A crash
+// appends that wait together share one write and one sync, and nothing is ever deleted. A crash
 // repairs itself at the next Open.
 //
 // Each record has an offset, which counts up from zero. The log is a run of

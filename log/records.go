@@ -264,16 +264,21 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 	}
 	cancellable := ctx.Done() != nil
 	records := b.Decoder(c.log.options().MaxDecompressedBytes)
-	for records.Next() {
-		offset := records.Offset()
-		if offset < c.offset {
+	rec, timestamp := Record{}, record.NoTimestamp
+	for found := records.Next(); found; {
+		rec.Offset, rec.Key, rec.Value, rec.Headers = records.Offset(), records.Key(), records.Value(), records.Headers()
+		if t := records.Timestamp(); t != timestamp {
+			rec.Time, timestamp = record.Time(t), t
+		}
+		// Parsing the next record comes first, because a processor stalls on copying a
+		// struct whose fields it has only just stored.
+		if found = records.Next(); rec.Offset < c.offset {
 			continue
 		}
 		if cancellable && ctx.Err() != nil {
 			return false, ctx.Err()
 		}
-		c.offset = offset + 1
-		if !yield(Record{Offset: offset, Time: records.Time(), Key: records.Key(), Value: records.Value(), Headers: records.Headers()}, nil) {
+		if c.offset = rec.Offset + 1; !yield(rec, nil) {
 			return false, nil
 		}
 		if c.upset() {

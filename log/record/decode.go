@@ -16,7 +16,7 @@ func (b Batch) Records(maxDecompressed int) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		d := b.Decoder(maxDecompressed)
 		for d.Next() {
-			if !yield(Record{d.Offset(), d.Time(), d.Key(), d.Value(), d.Headers()}, nil) {
+			if !yield(Record{d.Offset(), Time(d.Timestamp()), d.Key(), d.Value(), d.Headers()}, nil) {
 				return
 			}
 		}

@@ -1,9 +1,6 @@
 package record
 
-import (
-	"slices"
-	"time"
-)
+import "slices"
 
 // Decoder is [Batch.Records] a field at a time, for a loop that would spend more on
 // copying records than on parsing them. The fields are those of the record that
@@ -29,8 +26,8 @@ func (d *Decoder) Err() error { return d.cursor.err }
 // Offset returns [Record.Offset].
 func (d *Decoder) Offset() int64 { return d.cursor.baseOffset + int64(d.cursor.offsetDelta) }
 
-// Time returns [Record.Time].
-func (d *Decoder) Time() time.Time { return Time(d.cursor.shownTimestamp()) }
+// Timestamp returns what [Time] makes into [Record.Time].
+func (d *Decoder) Timestamp() int64 { return d.cursor.shownTimestamp() }
 
 // Key returns [Record.Key].
 func (d *Decoder) Key() []byte { return d.cursor.key.of(d.cursor.records) }
