@@ -3,8 +3,8 @@ package server
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
+	"unicode"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -115,7 +115,16 @@ func (a api) advertised() kmsg.ApiVersionsResponseApiKey {
 	return k
 }
 
-var softwareName = regexp.MustCompile(`^[a-zA-Z0-9](?:[a-zA-Z0-9\-.]*[a-zA-Z0-9])?$`)
+// isSoftwareName accepts letters and digits, with dots and dashes between them (KIP-511).
+func isSoftwareName(s string) bool {
+	for i, r := range s {
+		inner := (r == '.' || r == '-') && i > 0 && i < len(s)-1
+		if !inner && (r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r)) {
+			return false
+		}
+	}
+	return s != ""
+}
 
 func (s *Server) apiVersions(_ context.Context, _ caller, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
 	if own := s.apis[req.Key()]; req.Version < own.min || req.Version > own.max {
@@ -124,7 +133,7 @@ func (s *Server) apiVersions(_ context.Context, _ caller, req *kmsg.ApiVersionsR
 		resp.ApiKeys = append(resp.ApiKeys, own.advertised())
 		return
 	}
-	if req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)) {
+	if req.Version >= 3 && (!isSoftwareName(req.ClientSoftwareName) || !isSoftwareName(req.ClientSoftwareVersion)) {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return
 	}
