@@ -231,6 +231,7 @@ func (l *Log) writeTo(active *segment, dirty *dirtyFile, batches []byte) (owed *
 			l.fragment = true
 			err = errors.Join(err, l.trim(dirty))
 		} else {
+			l.reserve(dirty, int64(len(batches)))
 			l.pad(dirty, int64(len(batches)))
 		}
 	}
@@ -266,13 +267,13 @@ func (l *Log) noteLocked(h record.Batch) {
 }
 
 // trim removes what a failed write left, which recovery would otherwise stop at. Any
-// padding goes with it.
+// padding or reservation goes with it.
 func (l *Log) trim(dirty *dirtyFile) error {
 	if !l.fragment {
 		return nil
 	}
 	err := dirty.file.Truncate(dirty.segment.Size)
-	l.fragment, l.padded = err != nil, 0
+	l.fragment, l.padded, l.reserved = err != nil, 0, 0
 	return err
 }
 
@@ -282,7 +283,7 @@ func (l *Log) trimActive() error {
 	l.mu.Lock()
 	active, err := l.active(), l.writableLocked()
 	l.mu.Unlock()
-	if l.fragment = l.fragment || l.padded > 0; err == nil && l.fragment {
+	if l.fragment = l.fragment || l.padded > 0 || l.reserved > 0; err == nil && l.fragment {
 		_, err = l.writeTo(active, nil, nil)
 	}
 	return err

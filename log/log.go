@@ -46,8 +46,10 @@ type Log struct {
 	// after the active segment's last batch. It starts set: an earlier process may have
 	// removed such bytes from the cache and not yet from the disk.
 	fragment bool
-	// padded, which writing guards, is where the active segment's padding ends, or zero.
-	padded int64
+	// padded and reserved are where the active segment's padding and reservation end, or
+	// zero. bulk earns the reservation. Writing guards all three.
+	padded, reserved int64
+	bulk             streak
 	// snapshots, which filing guards, holds the offsets of those on disk, in order.
 	snapshots []int64
 	// latest is where readers learn of changes other than appends.
@@ -59,10 +61,11 @@ type Log struct {
 	syncState
 	// gathering is the group that a durable append joins, if one has yet to be written.
 	// dispersed belongs to the latest group.
-	gathering    *group
-	dispersed    chan struct{}
-	streak       streak
-	paddingTimer *time.Timer
+	gathering *group
+	dispersed chan struct{}
+	// smallSyncs earns padding.
+	smallSyncs  streak
+	reviewTimer *time.Timer
 	// unsavedState is the producers and epochs as of the last roll, until they are saved.
 	unsavedState *state
 	cleanupLimit int64
@@ -242,11 +245,11 @@ func (l *Log) Close() error { return l.wrap(l.closeOnce()) }
 
 func (l *Log) close() error {
 	l.writing.Lock()
-	l.unpad()
+	l.trimAhead()
 	l.mu.Lock()
 	l.closed = true
 	l.upsetLocked(noBound)
-	for _, timer := range []*time.Timer{l.syncTimer, l.saveTimer, l.paddingTimer} {
+	for _, timer := range []*time.Timer{l.syncTimer, l.saveTimer, l.reviewTimer} {
 		if timer != nil {
 			timer.Stop()
 		}

@@ -15,98 +15,123 @@ import (
 const (
 	maxPadding = 1 << 20
 	minPadding = 4 << 10
-	// A streak is syncs of at most maxStreakSync bytes, at most maxStreakPause apart.
-	// Padding has every byte written twice, which larger syncs would not repay.
-	maxStreakSync  = 128 << 10
-	maxStreakPause = 100 * time.Millisecond
+	// Padding has every byte written twice, which larger syncs than this would not repay.
+	maxSmallSync = 128 << 10
+
 	minStreak      = 16
-	// paddingLife is how often a padded log looks whether its streak has ended.
-	paddingLife = time.Second
+	maxStreakPause = 100 * time.Millisecond
+	// reviewInterval is how often a log that has taken room looks whether it still needs it.
+	reviewInterval = time.Second
 )
 
 // zeros is never written.
 var zeros [maxPadding]byte
 
-// streak is the latest run of small and frequent syncs.
+// streak is the latest run of syncs, or of writes, that followed each other closely.
 type streak struct {
-	syncs, size int64
+	count, size int64
 	last        time.Time
 }
 
 func (s *streak) note(now time.Time, size int64) {
-	if size > maxStreakSync || now.Sub(s.last) > maxStreakPause {
-		*s = streak{last: now}
-		return
+	if now.Sub(s.last) > maxStreakPause {
+		*s = streak{}
 	}
-	s.syncs, s.size, s.last = s.syncs+1, s.size+size, now
+	s.count, s.size, s.last = s.count+1, s.size+size, now
 }
 
-// earned returns how much padding the log should have: no more than the streak has written.
+// earned returns how much room the streak may take ahead: no more than it has written.
 func (s *streak) earned(now time.Time) int64 {
-	if s.syncs < minStreak || now.Sub(s.last) > maxStreakPause {
+	if s.count < minStreak || now.Sub(s.last) > maxStreakPause {
 		return 0
 	}
-	return min(s.size, maxPadding)
+	return s.size
+}
+
+// noteSyncLocked follows a sync of that many new bytes.
+func (l *Log) noteSyncLocked(size int64) {
+	if l.smallSyncs.note(time.Now(), size); size > maxSmallSync {
+		l.smallSyncs = streak{}
+	}
 }
 
 // pad follows a write of n bytes, which the segment's size does not count yet. It is
 // only an economy, so an error is no more than a reason to stop. Writing must be held.
 func (l *Log) pad(dirty *dirtyFile, n int64) {
 	end := dirty.segment.Size + n
-	if end <= l.padded || n > maxStreakSync {
+	if end <= l.padded || n > maxSmallSync {
 		return
 	}
-	opts := l.options()
 	l.mu.Lock()
-	var length int64
-	if l.streak.syncs >= minStreak {
-		length = min(l.streak.earned(time.Now()), opts.SegmentBytes-end)
-	}
-	if opts.MaxBytes > 0 {
-		length = min(length, opts.MaxBytes-l.size-n)
-	}
-	if length >= minPadding && l.paddingTimer == nil {
-		l.paddingTimer = time.AfterFunc(paddingLife, l.reviewPadding)
-	}
+	syncs := l.smallSyncs
 	l.mu.Unlock()
-	if length < minPadding {
+	if syncs.count < minStreak {
+		return
+	}
+	length := l.claimAhead(end, n, min(syncs.earned(time.Now()), maxPadding))
+	if length == 0 {
 		return
 	}
 	l.padded = end + length
 	if _, err := dirty.file.WriteAt(zeros[:length], end); err != nil {
-		l.fragment = dirty.file.Truncate(end) != nil // which gives a full disk its room back
-		l.mu.Lock()
-		l.padded, l.streak = 0, streak{}
-		l.mu.Unlock()
+		l.giveBack(dirty, end)
 	}
 }
 
-// reviewPadding removes the padding of a log whose streak has ended, or else looks again later.
-func (l *Log) reviewPadding() {
-	idle := l.writing.TryLock()
+// claimAhead returns how much of the room that is wanted the log's limits allow, after a
+// write of n bytes that ends at a position. It sees that the room is reviewed later.
+func (l *Log) claimAhead(end, n, wanted int64) int64 {
+	opts := l.options()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if wanted = min(wanted, opts.SegmentBytes-end); opts.MaxBytes > 0 {
+		wanted = min(wanted, opts.MaxBytes-l.size-n)
+	}
+	if wanted < minPadding {
+		return 0
+	}
+	if l.reviewTimer == nil {
+		l.reviewTimer = time.AfterFunc(reviewInterval, l.reviewAhead)
+	}
+	return wanted
+}
+
+// giveBack undoes an attempt to take room after a position, which a full disk needs.
+func (l *Log) giveBack(dirty *dirtyFile, end int64) {
+	l.fragment, l.padded, l.reserved = dirty.file.Truncate(end) != nil, 0, 0
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.smallSyncs = streak{}
+}
+
+// reviewAhead gives back the room of a log whose streaks have ended, or else looks again later.
+func (l *Log) reviewAhead() {
+	idle, now := l.writing.TryLock(), time.Now()
 	if idle {
 		defer l.writing.Unlock()
 	}
 	l.mu.Lock()
-	idle = idle && l.streak.earned(time.Now()) == 0
+	idle = idle && l.smallSyncs.earned(now) == 0 && l.bulk.earned(now) == 0
 	if idle || l.closed {
-		l.paddingTimer = nil
+		l.reviewTimer = nil
 	} else {
-		l.paddingTimer.Reset(paddingLife)
+		l.reviewTimer.Reset(reviewInterval)
 	}
 	l.mu.Unlock()
-	if idle && l.unpad() {
+	if !idle {
+		return
+	}
+	padded := l.padded > 0
+	if l.trimAhead(); padded {
 		l.scheduleSync() // so that the file can be closed
 	}
 }
 
-// unpad removes any padding, and reports whether it tried. Writing must be held.
-func (l *Log) unpad() bool {
-	if l.padded == 0 || l.writable() != nil {
-		return false
+// trimAhead removes any padding and reservation. Writing must be held.
+func (l *Log) trimAhead() {
+	if (l.padded > 0 || l.reserved > 0) && l.writable() == nil {
+		l.warn("could not free the room after a segment's end", l.trimActive())
 	}
-	l.warn("could not remove a segment's padding", l.trimActive())
-	return true
 }
 
 // isPadding reports whether the bytes from one position of a file to its end are padding.

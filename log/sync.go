@@ -176,7 +176,7 @@ func (l *Log) syncInTurn() error {
 	}
 	l.mu.Lock()
 	if err == nil && needed {
-		l.streak.note(time.Now(), end.bytesSince(l.synced))
+		l.noteSyncLocked(end.bytesSince(l.synced))
 		l.synced = end
 		l.advanceSafeLocked()
 		l.planSaveLocked()

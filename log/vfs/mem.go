@@ -42,6 +42,8 @@ type node struct {
 	// durable gives data.
 	data, durable []byte
 	unsynced      []dataChange
+	// reserved is the length that a file has taken room for, if it has asked.
+	reserved int64
 }
 
 func newDir() *node {

@@ -32,8 +32,8 @@ func (n *node) clone(copies map[*node]*node) *node {
 		return c
 	}
 	c := &node{
-		modified: n.modified,
-		entries:  maps.Clone(n.entries), durableEntries: maps.Clone(n.durableEntries),
+		modified: n.modified, reserved: n.reserved,
+		entries: maps.Clone(n.entries), durableEntries: maps.Clone(n.durableEntries),
 		data: slices.Clone(n.data), durable: slices.Clone(n.durable), unsynced: slices.Clone(n.unsynced),
 	}
 	copies[n] = c
@@ -146,6 +146,9 @@ func resize(file []byte, size int) []byte {
 }
 
 func (n *node) change(c dataChange) {
+	if c.truncate {
+		n.reserved = 0
+	}
 	n.data, n.unsynced, n.modified = c.apply(n.data), append(n.unsynced, c), time.Now()
 }
 

@@ -30,6 +30,7 @@ const (
 	OpRead     Op = "read"
 	OpWrite    Op = "write"
 	OpTruncate Op = "truncate"
+	OpReserve  Op = "reserve"
 	OpSync     Op = "sync"
 )
 
@@ -84,8 +85,8 @@ func (m *Mem) SetCapacity(bytes int64) *Mem {
 	return m
 }
 
-// Used returns the total length of all files. A removed file counts until it
-// is closed.
+// Used returns the total length of all files, with what they have reserved. A
+// removed file counts until it is closed.
 func (m *Mem) Used() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -100,7 +101,7 @@ func (m *Mem) usedLocked() (bytes int64) {
 			return
 		}
 		seen[n] = true
-		bytes += int64(len(n.data))
+		bytes += n.room()
 		for _, child := range n.entries {
 			visit(child)
 		}
@@ -112,12 +113,14 @@ func (m *Mem) usedLocked() (bytes int64) {
 	return bytes
 }
 
+func (n *node) room() int64 { return max(int64(len(n.data)), n.reserved) }
+
 // maxSizeLocked returns the length to which a file has room to grow.
 func (m *Mem) maxSizeLocked(file *node) int64 {
 	if m.capacity < 0 {
 		return math.MaxInt
 	}
-	return int64(len(file.data)) + max(m.capacity-m.usedLocked(), 0)
+	return file.room() + max(m.capacity-m.usedLocked(), 0)
 }
 
 func (m *Mem) do(c Call, run func() error) error { return m.doOrFail(c, run, func() {}) }

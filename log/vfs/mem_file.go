@@ -23,7 +23,7 @@ func (f *memFile) do(op Op, run func() error, failed func()) error {
 		if !f.disk.open[f] {
 			return fs.ErrClosed
 		}
-		if !f.writable && (op == OpWrite || op == OpTruncate) {
+		if !f.writable && (op == OpWrite || op == OpTruncate || op == OpReserve) {
 			return fs.ErrPermission
 		}
 		return run()
@@ -83,6 +83,16 @@ func (f *memFile) Truncate(size int64) error {
 			return syscall.ENOSPC
 		}
 		f.node.change(dataChange{at: size, truncate: true})
+		return nil
+	}, nil)
+}
+
+func (f *memFile) Reserve(off, n int64) error {
+	return f.do(OpReserve, func() error {
+		most := f.disk.maxSizeLocked(f.node)
+		if f.node.reserved = max(f.node.reserved, min(off+n, most)); off+n > most {
+			return syscall.ENOSPC
+		}
 		return nil
 	}, nil)
 }

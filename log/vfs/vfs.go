@@ -58,3 +58,11 @@ type File interface {
 	// Stat describes the file.
 	Stat() (fs.FileInfo, error)
 }
+
+// Reserver is a [File] that may be written faster if it is told what is coming.
+type Reserver interface {
+	// Reserve takes room for n bytes at off, and changes neither the file's length
+	// nor its bytes. Any Truncate gives back what lies past the end, as it must after
+	// an error too, unless that matches [errors.ErrUnsupported].
+	Reserve(off, n int64) error
+}

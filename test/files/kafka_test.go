@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -110,6 +111,31 @@ func fillKafka(t *testing.T, k *kafka.Broker) {
 	}, proc.Patience, 50*time.Millisecond)
 }
 
+// crashWhilePadded extends a log until its segment is padded, and leaves that file as
+// kill -9 would. It returns all that the log holds.
+func crashWhilePadded(t *testing.T, dir string) []entry {
+	l, err := log.Open(dir, log.Options{})
+	require.NoError(t, err)
+	segments := glob(t, dir, "*.log")
+	active := segments[len(segments)-1]
+	var image []byte
+	require.Eventually(t, func() bool {
+		for i := 0; i < 50 && err == nil; i++ {
+			_, err = l.Append(log.Record{Value: []byte("padded")})
+		}
+		image, _ = os.ReadFile(active)
+		return err != nil || bytes.HasSuffix(image, make([]byte, 1<<10))
+	}, proc.Patience, time.Millisecond)
+	require.NoError(t, err)
+	entries := entriesOf(readAll(t, l))
+	require.NoError(t, l.Close())
+	require.NoError(t, os.WriteFile(active, image, 0o600))
+
+	out, _ := kafka.Command(t, kafka.DumpLogSegments, "--files", active).CombinedOutput() // it stops at the zeros
+	require.Contains(t, string(out), fmt.Sprintf("lastOffset: %d ", l.EndOffset()-1))
+	return entries
+}
+
 func TestWeReadAndExtendWhatKafkaWrote(t *testing.T) {
 	k := kafka.Start(t, kafka.Config{Settings: kafka.Eager()})
 	fillKafka(t, k)
@@ -144,6 +170,7 @@ func TestWeReadAndExtendWhatKafkaWrote(t *testing.T) {
 		want[topic] = entriesOf(readAll(t, l))
 		require.NoError(t, l.Close())
 	}
+	want["plain"] = crashWhilePadded(t, k.PartitionDir("plain", 0))
 	for name, data := range kafkas {
 		rebuilt, err := os.ReadFile(name)
 		require.NoError(t, err)

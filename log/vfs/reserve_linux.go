@@ -1,0 +1,19 @@
+package vfs
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// Reserve implements [Reserver] on ext4, which otherwise accounts for each block as it is
+// written. Elsewhere it would defeat a file system's own preallocation, or its compression.
+func (f osFile) Reserve(off, n int64) error {
+	return control(f.File, "fallocate", func(fd uintptr) error {
+		var stat unix.Statfs_t
+		if unix.Fstatfs(int(fd), &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC {
+			return errors.ErrUnsupported
+		}
+		return unix.Fallocate(int(fd), unix.FALLOC_FL_KEEP_SIZE, off, n)
+	})
+}
