@@ -28,17 +28,20 @@ func stream(ctx context.Context, addr string) error {
 		produced, failure = produceStream(ctx, addr)
 	}()
 	var r streamReader
-	for {
+	for progressed := time.Now(); ; {
 		before := r
 		if err := r.consume(addr); err != nil {
 			return err
+		}
+		if r != before {
+			progressed = time.Now()
 		}
 		select {
 		case <-done:
 			if failure != nil || r.next[0]+r.next[1] == produced {
 				return failure
 			}
-			if r == before {
+			if time.Since(progressed) > proc.Patience {
 				return fmt.Errorf("%d records were acknowledged, and %d were read", produced, r.next)
 			}
 		default:
