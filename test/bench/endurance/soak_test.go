@@ -36,6 +36,7 @@ type soak struct {
 	crowd int
 	*rival.Cluster
 	resident []float64 // MiB, at even intervals
+	streamed uint64
 }
 
 // run returns once the load has stopped, after ctx ends, and all of it has been read back.
@@ -45,7 +46,7 @@ func (s *soak) run(ctx context.Context, batch []byte) error {
 	for i := range s.crowd {
 		running.Go(func() { errs[i] = s.visit(ctx, i, batch) })
 	}
-	errs[s.crowd] = stream(ctx, s.Addrs()[0])
+	s.streamed, errs[s.crowd] = stream(ctx, s.Addrs()[0])
 	running.Wait()
 	return errors.Join(errs...)
 }
@@ -123,7 +124,7 @@ func BenchmarkSoak(b *testing.B) {
 
 	for _, s := range soaks {
 		b.Run(fmt.Sprint("connections=", s.crowd), func(b *testing.B) {
-			b.Logf("resident MiB: %.0f", s.resident)
+			b.Logf("%d records streamed in %v; resident MiB: %.0f", s.streamed, length, s.resident)
 			if length >= 20*time.Second {
 				s.requireRetention(b)
 			}

@@ -19,7 +19,7 @@ const (
 
 // stream runs a franz-go producer at 5 MB/s until ctx ends, and a group that reads every
 // record. The group's one member is replaced each second, and resumes from its commits.
-func stream(ctx context.Context, addr string) error {
+func stream(ctx context.Context, addr string) (read uint64, err error) {
 	var produced uint64
 	var failure error
 	done := make(chan struct{})
@@ -31,7 +31,7 @@ func stream(ctx context.Context, addr string) error {
 	for progressed := time.Now(); ; {
 		before := r
 		if err := r.consume(addr); err != nil {
-			return err
+			return 0, err
 		}
 		if r != before {
 			progressed = time.Now()
@@ -39,10 +39,10 @@ func stream(ctx context.Context, addr string) error {
 		select {
 		case <-done:
 			if failure != nil || r.next[0]+r.next[1] == produced {
-				return failure
+				return produced, failure
 			}
 			if time.Since(progressed) > proc.Patience {
-				return fmt.Errorf("%d records were acknowledged, and %d were read", produced, r.next)
+				return 0, fmt.Errorf("%d records were acknowledged, and %d were read", produced, r.next)
 			}
 		default:
 		}
