@@ -50,8 +50,8 @@ func offset(kind Kind, offset int64) Event {
 	return Event{Kind: kind, Log: "t", Group: "g", Offset: offset}
 }
 
-func began(seconds time.Duration, e Event) Event {
-	e.Began = seconds * time.Second
+func began(at time.Duration, e Event) Event {
+	e.Began = at
 	return e
 }
 
@@ -167,7 +167,7 @@ func TestGroups(t *testing.T) {
 		"a commit is undone":      given(plain, commit(1), commit(2), fetch(1), empty).finds(WentBack),
 		"all commits are undone":  given(plain, commit(1), fetch(-1), empty).finds(WentBack),
 		"a fetch is undone":       given(plain, commit(1), offset(Doubted, 2), fetch(2), fetch(1), empty).finds(WentBack),
-		"a slow fetch":            given(plain, commit(1), commit(2), began(2, fetch(1)), empty),
+		"a slow fetch":            given(plain, commit(1), commit(2), began(2*time.Second, fetch(1)), empty),
 		"a commit in doubt fails": given(plain, commit(1), offset(Doubted, 2), fetch(1), empty),
 		"or lands late":           given(plain, offset(Doubted, 1), commit(2), fetch(1), empty),
 		"the client went back":    given(plain, commit(2), commit(1), fetch(1), empty),
