@@ -28,6 +28,7 @@ type fetcher struct {
 	leader brokerkit.BrokerID
 	// wake rouses the polling goroutine when it is idle, and nudge the other.
 	wake, nudge chan struct{}
+	overdue     reminder // of a held poll
 
 	mu sync.Mutex
 	// moved holds the partitions that the next poll must mention, and safer those
@@ -36,6 +37,7 @@ type fetcher struct {
 	// sequence is that of the newest poll, and outdated whether to cut it short.
 	sequence int64
 	outdated bool
+	hold     hold
 	// link ends, and is replaced, when the leader restarts or moves.
 	link    context.Context
 	cutLink context.CancelFunc
@@ -83,6 +85,7 @@ func (m *Manager) fetcher(leader brokerkit.BrokerID) *fetcher {
 		asked: map[partitionID]question{}, paused: map[*Partition]time.Time{},
 		patience: shortestPatience,
 	}
+	f.overdue.wake = f.wake
 	f.link, f.cutLink = context.WithCancel(m.ctx)
 	m.fetchers[leader] = f
 	m.background.Go(f.pollLoop)
@@ -118,8 +121,12 @@ func (f *fetcher) changed(p *Partition) {
 // synced notes that a partition's safe end has risen.
 func (f *fetcher) synced(p *Partition) {
 	f.mu.Lock()
-	f.moved[p], f.safer[p] = struct{}{}, struct{}{}
-	f.mu.Unlock()
+	defer f.mu.Unlock()
+	if f.moved[p] = struct{}{}; f.hold.noteSync(p) {
+		signal(f.wake)
+		return
+	}
+	f.safer[p] = struct{}{}
 	signal(f.nudge)
 }
 
@@ -178,6 +185,9 @@ func (f *fetcher) pollLoop() {
 			}
 			f.previous, pause = req.sequence, 0
 			f.take(answers)
+			if p := f.trickle(answers); p != nil {
+				f.holdPoll(p)
+			}
 			continue
 		}
 		f.endSession()

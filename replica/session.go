@@ -253,10 +253,7 @@ func (s *session) gather(ctx context.Context, req *request, out *outgoing) error
 	deadline := time.Now().Add(req.wait)
 	defer s.timeout.Stop()
 	for {
-		select {
-		case <-s.wake: // what it stands for is about to be seen
-		default:
-		}
+		unsignal(s.wake) // what it stood for is about to be seen
 		arose := s.news.take()
 		interrupted := s.collect(req.stamp, out)
 		now := time.Now()

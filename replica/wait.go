@@ -15,6 +15,14 @@ func signal(ch chan<- struct{}) {
 	}
 }
 
+// unsignal takes back a signal that nobody has received.
+func unsignal(ch <-chan struct{}) {
+	select {
+	case <-ch:
+	default:
+	}
+}
+
 // sleep waits for d, and reports false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)
