@@ -36,8 +36,8 @@ func (l load) contender(s side) measure.Contender {
 	return func(b *testing.B) measure.Sample {
 		t := s.newTopic(b, l.layout)
 		defer t.remove()
-		touchMemory(b)
 		l.prime(b, t)
+		touchMemory(b)
 		cpu, began := t.cpu(), time.Now()
 		acked := l.run(b, t, runTime())
 		elapsed, cpu := time.Since(began).Seconds(), t.cpu()-cpu
