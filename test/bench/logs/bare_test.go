@@ -10,7 +10,8 @@ import (
 const (
 	// bareAhead is how far a durable bare store is filled with zeros ahead of its end, so
 	// that most syncs have no length or blocks to record.
-	bareAhead = 1 << 20
+	bareAhead    = 1 << 20
+	bareReserved = 8 << 20
 	// bareWindow is how much it reads at once when it reads in order.
 	bareWindow = 256 << 10
 )
@@ -19,9 +20,9 @@ const (
 // It makes one call for each write, sync and read, and reuses its buffers.
 type bareStore struct {
 	vfs.File
-	durable              bool
-	size, length, zeroed int64
-	buffer, zeros        []byte
+	durable                        bool
+	size, length, zeroed, reserved int64
+	buffer, zeros                  []byte
 }
 
 func openBare(size int) opener {
@@ -45,8 +46,12 @@ func openBare(size int) opener {
 func (s *bareStore) appender() func([][]byte) error {
 	return func(values [][]byte) error {
 		n, err := s.WriteAt(values[0][:int64(len(values))*s.size], s.length)
-		if s.length += int64(n); err != nil || !s.durable {
+		if s.length += int64(n); err != nil {
 			return err
+		}
+		if !s.durable {
+			s.reserve(n)
+			return nil
 		}
 		if s.length > s.zeroed {
 			n, err = s.WriteAt(s.zeros, s.length)
@@ -56,6 +61,14 @@ func (s *bareStore) appender() func([][]byte) error {
 			return err
 		}
 		return s.Sync()
+	}
+}
+
+// reserve allocates blocks ahead of large writes, where the file system gains by it.
+func (s *bareStore) reserve(written int) {
+	if f, ok := s.File.(vfs.Reserver); ok && written >= 32<<10 && s.length > s.reserved {
+		_ = f.Reserve(s.length, bareReserved) // The writes work without it.
+		s.reserved = s.length + bareReserved
 	}
 }
 
