@@ -78,9 +78,11 @@ func BenchmarkInProcess(b *testing.B) {
 		// The load is so many records of 100 B, or of 1 KiB.
 		small, large int
 		target       float64
+		// warmUps are not timed. The first passes are slow, while the machine maps new memory.
+		warmUps int
 	}{
-		{"kfake", "through franz-go", brokerByClient, kfakeByClient, 1_000_000, 250_000, 1.2},
-		{"NATS", "each by its own API", brokerByCalls, jetStream, 400_000, 200_000, 5},
+		{"kfake", "through franz-go", brokerByClient, kfakeByClient, 1_000_000, 250_000, 1.2, 3},
+		{"NATS", "each by its own API", brokerByCalls, jetStream, 400_000, 200_000, 5, 1},
 	} {
 		for _, size := range []struct {
 			name         string
@@ -88,8 +90,13 @@ func BenchmarkInProcess(b *testing.B) {
 		}{{"100 B", 100, c.small}, {"1 KiB", 1024, c.large}} {
 			b.Run(fmt.Sprintf("%s/bytes=%d", c.peer, size.bytes), func(b *testing.B) {
 				l := newLoad(sized(size.count, 2000), size.bytes)
+				ours, theirs := l.pass(c.ours), l.pass(c.theirs)
+				for range sized(c.warmUps, 0) {
+					ours(b)
+					theirs(b)
+				}
 				measure.Compare(b, fmt.Sprintf("Produce and consume in one process, %s, %s", c.work, size.name),
-					measure.Contenders{measure.Ours: l.pass(c.ours), c.peer: l.pass(c.theirs)},
+					measure.Contenders{measure.Ours: ours, c.peer: theirs},
 					measure.Metric{Unit: "records/s", Target: c.target})
 			})
 		}
