@@ -60,7 +60,7 @@ func (s ours) bareRate(b *testing.B, size int) float64 {
 		require.NoError(b, err)
 		defer files[i].Close()
 	}
-	reads, span, began := scaled(200_000), scaled[int64](segmentBytes)-4*int64(size), time.Now()
+	reads, span, began := scaled(100_000), scaled[int64](segmentBytes)-4*int64(size), time.Now()
 	for i := 0; i < reads && err == nil; i++ {
 		_, err = files[rng.IntN(len(files))].ReadAt(value, rng.Int64N(span))
 	}
@@ -99,12 +99,9 @@ func BenchmarkGrowth(b *testing.B) {
 		small, large := singles(b, segment, size, n), singles(b, segment, size, growth*n)
 		metric := measure.Metric{Unit: recordRate, Target: 1 / 1.3}
 		b.Run("read", func(b *testing.B) {
-			// What the kernel and the memory lose by themselves, for whoever doubts the row.
-			defer func() {
-				b.ReportMetric(large.bareRate(b, size)/small.bareRate(b, size), "bare-x-a-hundredth")
-			}()
+			bare := func(b *testing.B) measure.Sample { return measure.Sample{recordRate: large.bareRate(b, size)} }
 			measure.Compare(b, "Reading at random, 100 times the data and segments, "+label,
-				measure.Contenders{measure.Ours: readingAtRandom(large, size), smallLog: readingAtRandom(small, size)}, metric)
+				measure.Contenders{measure.Ours: readingAtRandom(large, size), smallLog: readingAtRandom(small, size), measure.Bare: bare}, metric)
 		})
 		b.Run("append", func(b *testing.B) {
 			measure.Compare(b, "Appending, 100 times the data and segments, "+label,
