@@ -96,7 +96,7 @@ func TestARegistrationWhoseReplyWasLostIsReplaced(t *testing.T) {
 }
 
 func TestABrokerStartsThoughItLosesTheStoreAsItRegisters(t *testing.T) {
-	inCluster(t, ids{1}, func(t *testing.T, c cluster) {
+	inCluster(t, ids{1}, func(_ *testing.T, c cluster) {
 		c.Configure = func(cfg *controller.Config) {
 			link := cfg.Store.(*fakecluster.Link)
 			link.OnCommit(func(_ controller.Txn, commit func() error) error {
