@@ -14,8 +14,8 @@ const (
 type hold struct {
 	p     *Partition
 	since time.Time
-	// quick is set if the last such sync was, and waiting while a poll is held for this one.
-	quick, waiting bool
+	// slow is set if the last such sync was, and waiting while a poll is held for this one.
+	slow, waiting bool
 }
 
 // noteSync reports whether a held poll is there to tell the leader.
@@ -23,7 +23,7 @@ func (h *hold) noteSync(p *Partition) bool {
 	if p != h.p {
 		return false
 	}
-	h.p, h.quick = nil, time.Since(h.since) <= maxQuickSync
+	h.p, h.slow = nil, time.Since(h.since) > maxQuickSync
 	return h.waiting
 }
 
@@ -46,7 +46,7 @@ func (f *fetcher) holdPoll(p *Partition) {
 	p.mu.Lock() // or the sync could be noted in between
 	unsynced := p.log != nil && p.log.SafeOffset() < p.log.EndOffset()
 	f.mu.Lock()
-	waiting := unsynced && f.hold.quick && !f.outdated
+	waiting := unsynced && !f.hold.slow && !f.outdated
 	if unsynced {
 		f.hold.p, f.hold.since, f.hold.waiting = p, now, waiting
 	}
