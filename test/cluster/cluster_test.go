@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -123,14 +124,14 @@ func (c *cluster) healthy() kadm.Metadata {
 	})
 }
 
-// batches returns a replica's segments end to end.
+// batches returns a replica's segments end to end, without the zeros that pad a busy one.
 func batches(t *testing.T, dir string) (all []byte) {
 	names, err := filepath.Glob(filepath.Join(dir, "*.log"))
 	require.NoError(t, err)
 	for _, name := range names {
 		data, err := os.ReadFile(name)
 		require.NoError(t, err)
-		all = append(all, data...)
+		all = append(all, bytes.TrimRight(data, "\x00")...)
 	}
 	return all
 }
