@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -174,8 +175,11 @@ func (l *Log) write(batches []byte) (owed *round, err error) {
 			l.releaseDirty(dirty)
 		case n > 0:
 			var r *round
+			overwrites := l.padded > 0 && !l.fragment
 			if r, err = l.writeTo(active, dirty, batches[:n]); r != nil {
 				owed = r
+			} else if err != nil && overwrites {
+				err = cmp.Or(l.disown(err), err)
 			}
 			batches = batches[n:]
 		case first.LastOffset()-end > maxRelative:

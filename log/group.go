@@ -132,7 +132,7 @@ func (l *Log) writeTogether(members []*appending) (n int) {
 	}
 	owed, err := l.writeTo(active, dirty, joined)
 	if err != nil {
-		l.disown(err)
+		_ = l.disown(err) // The error is final, so each member gets it.
 		return 0
 	}
 	for ; len(joined) > 0; n++ {
@@ -141,11 +141,12 @@ func (l *Log) writeTogether(members []*appending) (n int) {
 	return n
 }
 
-// disown follows a failed write of several batches. Some may have been written whole, so
-// unless their removal is durable, the log cannot say that it refused them, and fails.
-func (l *Log) disown(cause error) {
+// disown follows a failed write that may have left a whole batch: one of several, or one
+// that padding completes. Unless its removal is durable, the log cannot say that it
+// refused the batch, and fails.
+func (l *Log) disown(cause error) error {
 	if l.fragment {
-		_ = l.fail(cause)
+		_ = l.fail(cause) // which the sync returns
 	}
-	_ = l.syncNow() // Either error is final, so each member gets it.
+	return l.syncNow()
 }

@@ -191,3 +191,31 @@ func requireLongValues(t *testing.T, disk *vfs.Mem, acknowledged []int64) {
 	require.Zero(t, padding(t, disk, l))
 	require.NoError(t, l.Close())
 }
+
+func TestZerosCompleteNoAppendThatWasRefused(t *testing.T) {
+	for _, stuck := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			disk := vfs.NewMem()
+			l := openPadded(t, log.Options{FS: disk})
+			value := make([]byte, 200) // so the half of the batch that is not written is zeros
+			require.Greater(t, padding(t, disk, l), int64(filledBatch+len(value)))
+			disk.Intercept(func(c vfs.Call) error {
+				if c.Op == vfs.OpWrite || stuck && c.Op == vfs.OpTruncate {
+					return syscall.EIO
+				}
+				return nil
+			})
+			_, err := l.Append(log.Record{Value: value})
+			disk.Intercept(nil)
+			require.ErrorIs(t, err, syscall.EIO)
+			if stuck {
+				require.ErrorIs(t, err, log.ErrFailed, "the batch is whole in the file")
+				return
+			}
+			require.NoError(t, l.Err())
+			for draw := range uint64(32) {
+				requireFilled(t, open(t, dir, log.Options{FS: disk.PowerLoss(rand.New(rand.NewPCG(draw, 0)))}), 0, busy)
+			}
+		})
+	}
+}
