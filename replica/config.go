@@ -32,7 +32,8 @@ type Config struct {
 // Transport carries requests to other brokers.
 type Transport interface {
 	// RoundTrip has the broker at addr pass req to [Manager.Handle], and returns
-	// the reply, which the caller then owns. It gives up when ctx ends.
+	// the reply, which the caller then owns. It gives up when ctx ends. That may
+	// be long after the call, so nothing may go on waiting for it.
 	//
 	// A request may wait at the other broker, and a second may be made meanwhile,
 	// which must not queue behind it.
