@@ -274,8 +274,13 @@ func (s *scanner) damagedLength(reach int64) int64 {
 	}
 	after := s.past(h)
 	next, _ := after.header()
-	if next != nil && next.BaseOffset() == h.LastOffset()+1 || after.position == s.size && h.LastOffset()+1 >= reach {
+	if next != nil && next.BaseOffset() == h.LastOffset()+1 {
 		return int64(h.Size())
+	}
+	if h.LastOffset()+1 >= reach {
+		if last, _ := isPadding(s.file, after.position, s.size); last {
+			return int64(h.Size())
+		}
 	}
 	return 1
 }

@@ -41,6 +41,22 @@ func TestRepairTakesNoRecordsValueForABatch(t *testing.T) {
 	}
 }
 
+func TestRepairTakesNoRecordsValueForABatchBeforePadding(t *testing.T) {
+	opts := log.Options{FS: vfs.NewMem()}
+	l := open(t, dir, opts)
+	_, err := l.Append(log.Record{Value: placed(t, 0, 0, 1)})
+	require.NoError(t, err)
+	require.NoError(t, l.Close())
+	editFile(t, opts.FS, segmentFile(0, ".log"), func(data []byte) []byte {
+		return append(flipBit(30)(data), make([]byte, 4<<10)...)
+	})
+
+	repaired, err := log.Repair(dir, opts)
+	require.NoError(t, err)
+	require.Equal(t, []log.Span{{From: 0, To: 1}}, repaired.Lost)
+	require.Empty(t, readAll(t, open(t, dir, opts)))
+}
+
 func TestRepairGetsPastABadRecordUnderAGoodChecksum(t *testing.T) {
 	opts := log.Options{FS: vfs.NewMem()}
 	l := open(t, dir, opts)
