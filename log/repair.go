@@ -182,7 +182,13 @@ func (r *repairer) expect(scan *scanner, base, successor int64) (reach int64, er
 	if synced := r.point.Synced; synced.Offset > known.Offset && !r.point.Cutting {
 		known = synced
 	}
-	if scan.limit = base + min(maxRelative+1, noBound-base); known.Base > base || scan.size <= known.Position {
+	ended := known.Base > base || scan.size <= known.Position
+	if !ended {
+		if ended, err = isPadding(scan.file, known.Position, scan.size); err != nil {
+			return 0, err
+		}
+	}
+	if scan.limit = base + min(maxRelative+1, noBound-base); ended {
 		scan.limit = min(scan.limit, known.Offset)
 	}
 	return known.Offset, nil

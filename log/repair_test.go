@@ -57,6 +57,21 @@ func TestRepairTakesNoRecordsValueForABatchBeforePadding(t *testing.T) {
 	require.Empty(t, readAll(t, open(t, dir, opts)))
 }
 
+func TestRepairNoticesADamagedOffsetBeforePadding(t *testing.T) {
+	opts := log.Options{FS: vfs.NewMem()}
+	l := open(t, dir, opts)
+	fill(t, l, 3)
+	require.NoError(t, l.Close())
+	editFile(t, opts.FS, segmentFile(0, ".log"), func(data []byte) []byte {
+		return append(flipBit(2*filledBatch+7)(data), make([]byte, 4<<10)...)
+	})
+
+	repaired, err := log.Repair(dir, opts)
+	require.NoError(t, err)
+	require.Equal(t, []log.Span{{From: 2, To: 3}}, repaired.Lost)
+	require.Equal(t, []int64{0, 1}, offsetsOf(readAll(t, open(t, dir, opts))))
+}
+
 func TestRepairGetsPastABadRecordUnderAGoodChecksum(t *testing.T) {
 	opts := log.Options{FS: vfs.NewMem()}
 	l := open(t, dir, opts)
