@@ -25,8 +25,8 @@ const (
 	// the ISR. Beyond it, the client's own socket holds the rest back.
 	pipelineDepth = 64
 	// briefWait is the longest that a request may wait with nobody watching for its
-	// client to hang up. It covers the default wait of every client's fetch.
-	briefWait = time.Second
+	// client to hang up. It covers the default wait of the usual clients' fetches.
+	briefWait = 10 * time.Second
 	// sizeAndKey is the start of every frame, which says how to read the rest.
 	sizeAndKey = 6
 )
