@@ -18,7 +18,7 @@ import (
 	"github.com/brokerkit/brokerkit/test/internal/wire"
 )
 
-var soakLength = flag.Duration("soak", 20*time.Second, "how long BenchmarkSoak runs")
+var soakLength = flag.Duration("soak", 10*time.Minute, "how long BenchmarkSoak runs")
 
 // churning makes every log, that of the groups included, roll and shrink all the time.
 var churning = map[string]string{
