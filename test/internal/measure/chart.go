@@ -11,7 +11,7 @@ import (
 
 // The chart's measures, in pixels. Ratios lie on a logarithmic axis from a half to 256.
 const (
-	labelWidth, rowHeight, top = 520, 16, 44
+	labelWidth, rowHeight, top = 540, 16, 44
 	perDoubling, doublings     = 40, 9
 	chartWidth                 = labelWidth + doublings*perDoubling + 60
 )
@@ -36,12 +36,9 @@ func chart(rows []row) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		colour := "#2b7bba"
-		if r[holdsColumn] == missed {
-			colour = "#d9730d"
-		}
+		colour := map[string]string{held: "#2b7bba", heldByBare: "#a5c8e4", missed: "#d9730d"}[r[holdsColumn]]
 		peer := strings.Fields(r[peerColumn])
-		label := fmt.Sprintf("%s: %s, against %s", r[workColumn], r[unitColumn], strings.Join(peer[:len(peer)-2], " "))
+		label := fmt.Sprintf("%s: %s (%s)", r[workColumn], r[unitColumn], strings.Join(peer[:len(peer)-2], " "))
 		left, right := min(xOf(1), xOf(ratio)), max(xOf(1), xOf(ratio))
 		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-6, y+11, html.EscapeString(label))
 		fmt.Fprintf(&bars, `<rect x="%.1f" y="%d" width="%.1f" height="11" fill="%s"/>`, left, y+2, right-left, colour)
@@ -54,7 +51,7 @@ func chart(rows []row) ([]byte, error) {
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="11">`+"\n", chartWidth, y+8)
 	svg.WriteString(`<rect width="100%" height="100%" fill="#fff"/>` + "\n")
 	fmt.Fprintf(&svg, `<text x="%d" y="16" text-anchor="middle" font-size="13">%s</text>`+"\n", chartWidth/2,
-		"How many times better than the peer. A tick marks the target, and orange a row that does not hold.")
+		"How many times better than the peer. A tick marks the target. Pale rows hold by bare, and orange ones do not hold.")
 	for i := range doublings + 1 {
 		ratio := math.Ldexp(0.5, i)
 		fmt.Fprintf(&svg, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%[1]g" y="%[4]d" text-anchor="middle">%gx</text>`+"\n", xOf(ratio), top-2, y, top-6, ratio)

@@ -58,5 +58,5 @@ func TestRecordingReplacesOnlyWhatWasMeasured(t *testing.T) {
 	picture, err := chart(parseRows(page))
 	require.NoError(t, err)
 	require.NoError(t, xml.Unmarshal(picture, new(struct{})))
-	require.Equal(t, 3, strings.Count(string(picture), "against a &amp; b<"))
+	require.Equal(t, 3, strings.Count(string(picture), "(a &amp; b)<"))
 }

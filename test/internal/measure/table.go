@@ -20,7 +20,7 @@ const (
 	holdsColumn
 )
 
-const missed = "**no**"
+const held, heldByBare, missed = "yes", "by bare", "**no**"
 
 // A row is a result as the table shows it, with a cell for each column.
 type row []string
@@ -39,9 +39,9 @@ func (r result) row() row {
 		target = strconv.FormatFloat(r.Target, 'g', 3, 64) + "x"
 		switch {
 		case r.ratio() >= r.Target:
-			holds = "yes"
+			holds = held
 		case nearBare:
-			holds = "by bare"
+			holds = heldByBare
 		default:
 			holds = missed
 		}
