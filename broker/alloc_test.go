@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"runtime/debug"
 	"slices"
 	"testing"
 
@@ -48,7 +49,11 @@ func fewestAllocs(exchange func() []byte) int {
 }
 
 func TestAllocationsPerRequestDoNotDependOnItsRecords(t *testing.T) {
-	const perProduce, perFetch = 12, 16
+	perProduce, perFetch := 12, 16
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		// The compiler then makes the temporary slice in append(s, make(...)...), as kmsg decodes arrays.
+		perProduce, perFetch = perProduce+2, perFetch+2
+	}
 	b := start(t, broker.Config{Listen: "127.0.0.1:0", Settings: map[string]string{"log.flush.interval.messages": "1000000000"}})
 	for _, records := range []int{1, 5000} {
 		topic := fmt.Sprint("t", records)
