@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/serve"
@@ -131,7 +132,13 @@ func batches(t *testing.T, dir string) (all []byte) {
 	for _, name := range names {
 		data, err := os.ReadFile(name)
 		require.NoError(t, err)
-		all = append(all, bytes.TrimRight(data, "\x00")...)
+		for batch, err := range record.Split(data) {
+			if err != nil {
+				require.Empty(t, bytes.TrimLeft(data, "\x00"), "%s ends in neither a batch nor padding", name)
+				break
+			}
+			all, data = append(all, batch...), data[len(batch):]
+		}
 	}
 	return all
 }
