@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // caller makes one goroutine's calls to a leader. They share a context until one of them
@@ -33,12 +35,7 @@ func (c *caller) call(link context.Context, req *request, timeout time.Duration,
 		ctx, cancel := context.WithCancelCause(link)
 		c.link, c.ctx, c.timer = link, ctx, time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
 	}
-	if reusing, ok := m.cfg.Transport.(ReusingTransport); ok {
-		c.request = req.appendTo(c.request[:0])
-		reply, err = reusing.RoundTripInto(c.ctx, leader.Addr, c.request, buf)
-	} else {
-		reply, err = m.cfg.Transport.RoundTrip(c.ctx, leader.Addr, req.appendTo(nil))
-	}
+	reply, err = c.roundTrip(leader.Addr, req, buf)
 	if !c.timer.Stop() {
 		c.link = nil
 	}
@@ -46,4 +43,14 @@ func (c *caller) call(link context.Context, req *request, timeout time.Duration,
 		return nil, errors.Join(err, context.Cause(c.ctx))
 	}
 	return reply, nil
+}
+
+func (c *caller) roundTrip(addr string, req *request, buf []byte) (_ []byte, err error) {
+	defer guard.Recover(&err, "Transport.RoundTrip")
+	transport := c.f.m.cfg.Transport
+	if reusing, ok := transport.(ReusingTransport); ok {
+		c.request = req.appendTo(c.request[:0])
+		return reusing.RoundTripInto(c.ctx, addr, c.request, buf)
+	}
+	return transport.RoundTrip(c.ctx, addr, req.appendTo(nil))
 }

@@ -51,7 +51,9 @@ type testCluster struct {
 	deaf, cut ids
 	// loseReplies is how many of the controller's next replies go missing.
 	loseReplies int
-	tamper      func(reply []byte) []byte
+	// panics makes the controller panic in place of losing those.
+	panics bool
+	tamper func(reply []byte) []byte
 }
 
 type testBroker struct {
@@ -281,7 +283,9 @@ func (c *testCluster) replyLocked() error {
 	if c.loseReplies == 0 {
 		return nil
 	}
-	c.loseReplies--
+	if c.loseReplies--; c.panics {
+		panic("the controller is broken")
+	}
 	return errors.New("the reply was lost")
 }
 

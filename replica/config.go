@@ -8,11 +8,13 @@ import (
 	"maps"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// Config configures a [Manager].
+// Config configures a [Manager]. A panic in its Transport or Controller counts as an error
+// from that call.
 type Config struct {
 	ID brokerkit.BrokerID
 	// Dir is the data directory. It is created if need be.
@@ -58,6 +60,19 @@ type Controller interface {
 	Report(ctx context.Context, reports []brokerkit.ReplicaReport) error
 }
 
+// guardedController takes a call that panics for one that failed.
+type guardedController struct{ next Controller }
+
+func (c guardedController) ProposeISR(ctx context.Context, proposals []brokerkit.ISRProposal) (_ []brokerkit.ISRDecision, err error) {
+	defer guard.Recover(&err, "Controller.ProposeISR")
+	return c.next.ProposeISR(ctx, proposals)
+}
+
+func (c guardedController) Report(ctx context.Context, reports []brokerkit.ReplicaReport) (err error) {
+	defer guard.Recover(&err, "Controller.Report")
+	return c.next.Report(ctx, reports)
+}
+
 // resolve checks the configuration, and returns a copy with its defaults filled in.
 func (c Config) resolve() (Config, error) {
 	switch {
@@ -71,9 +86,7 @@ func (c Config) resolve() (Config, error) {
 	if c.FS == nil {
 		c.FS = vfs.OS()
 	}
-	if c.Logger == nil {
-		c.Logger = slog.New(slog.DiscardHandler)
-	}
+	c.Logger, c.Controller = guard.Logger(c.Logger), guardedController{c.Controller}
 	c.Settings = maps.Clone(c.Settings)
 	return c, settings.CheckBroker(c.Settings)
 }

@@ -16,9 +16,6 @@ import (
 )
 
 // Manager holds one broker's replicas. It is safe for concurrent use.
-//
-// Locks are taken in this order: applying, Partition.write, Partition.mu, and then
-// any one of Manager.mu and the locks of sessions, fetchers and outboxes.
 type Manager struct {
 	cfg    Config
 	logger *slog.Logger
@@ -31,6 +28,9 @@ type Manager struct {
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 	closeOnce  func() error
+
+	// Locks are taken in this order: applying, Partition.write, Partition.mu, and then
+	// any one of mu and the locks of sessions, fetchers and outboxes.
 
 	// applying is held through each update, and guards topics and cramped.
 	applying sync.Mutex

@@ -1,0 +1,40 @@
+package replica
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+func TestATransportThatPanicsOnlyFailsItsCall(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.locked(func() { c.tamper = func([]byte) []byte { panic("the transport is broken") } })
+		c.pass(maxLag / 4)
+		pending := c.append(1, AcksAll, "a")
+		require.False(t, pending.Ready())
+
+		c.locked(func() { c.tamper = nil })
+		require.NoError(t, wait(pending))
+		c.requireLogs("a", 1, 2, 3)
+	})
+}
+
+func TestAControllerThatPanicsIsAskedAgain(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.locked(func() { c.panics, c.loseReplies = true, 1 })
+		c.isolate(3)
+		c.commit(1, "a")
+		require.Equal(t, ids{1, 2}, c.isr())
+
+		c.locked(func() { c.loseReplies += 2 })
+		c.fail(2, vfs.OpSync, os.ErrInvalid)
+		c.append(1, AcksAll, "b")
+		c.pass(maxLag / 2)
+		require.Equal(t, []brokerkit.ReplicaStatus{brokerkit.ReplicaFailed}, c.reported(2))
+		c.locked(func() { require.Zero(t, c.loseReplies) })
+	})
+}
