@@ -1,0 +1,136 @@
+package controller
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// A bench is a term without its loop, on three brokers with a topic t, and the end of
+// the stream at broker 2.
+type bench struct {
+	*term
+	t        testing.TB
+	now      time.Time
+	follower *controllercore.Follower
+}
+
+var (
+	benchCaller    = controllercore.Caller{ID: 2, Epoch: 1}
+	benchPartition = brokerkit.TopicPartition{Topic: "t"}
+	benchTopicID   = brokerkit.TopicID{1}
+)
+
+func newBench(t testing.TB) *bench {
+	b := &bench{term: &term{node: &Node{}}, t: t, now: time.Unix(1e9, 0), follower: controllercore.NewFollower(benchCaller.ID)}
+	keys := map[string][]byte{controllercore.TopicsDir + "/t": []byte(`{"version":1,"partitions":{"0":[2,1,3]}}`)}
+	for id := range brokerkit.BrokerID(3) {
+		keys[controllercore.BrokerKey(id+1)] = controllercore.Registration{Epoch: 1}.Encode(b.now)
+	}
+	var next brokerkit.TopicID
+	var err error
+	b.core, err = controllercore.Load(controllercore.Config{ID: 1, Epoch: 1, NewTopicID: func() brokerkit.TopicID {
+		next[0]++
+		return next
+	}}, b.now, keys)
+	require.NoError(t, err)
+	b.feed.publish(b.core.Flush().Delta)
+	b.follower.Registered(benchCaller.Epoch)
+	b.catchUp()
+	return b
+}
+
+// answer returns the reply to req as it would travel.
+func (b *bench) answer(req request) []byte {
+	r := b.decide(b.now, req)
+	require.NoError(b.t, b.core.Check())
+	step := b.core.Flush()
+	least := Limits{Conditions: 16, Writes: 64, Bytes: 512 << 10}
+	for _, txn := range pack(least, nil, step.Writes) {
+		require.NoError(b.t, least.Check(txn))
+	}
+	if r.Position = b.feed.publish(step.Delta); req.Op == opPoll {
+		r.Deltas = b.feed.serve(controllercore.Poll{From: req.From, After: req.After})
+	}
+	r.Version = messageVersion
+	message, err := json.Marshal(r)
+	require.NoError(b.t, err)
+	return message
+}
+
+// catchUp checks that the follower can reach the controller's position.
+func (b *bench) catchUp() {
+	req := request{Op: opPoll, From: benchCaller, After: b.follower.Poll().After}
+	r, err := decodeReply(b.answer(req), req)
+	require.NoError(b.t, err)
+	b.accept(r)
+	require.Equal(b.t, b.feed.stream.Image().Position, b.follower.Image().Position)
+	require.Len(b.t, b.follower.Image().Topics, len(b.feed.stream.Image().Topics))
+}
+
+// accept checks that no delta leaves metadata that a reader could trip over.
+func (b *bench) accept(r reply) {
+	for _, delta := range r.Deltas {
+		if _, ok := b.follower.Accept(delta); !ok {
+			continue
+		}
+		m := newMetadata(b.follower.Image())
+		for _, topic := range m.Topics() {
+			byID, _ := m.TopicByID(topic.ID)
+			require.Same(b.t, topic, byID)
+			for i, p := range topic.Partitions {
+				require.Equal(b.t, brokerkit.TopicPartition{Topic: topic.Name, Partition: int32(i)}, p.TopicPartition)
+			}
+		}
+	}
+}
+
+func seedRequests() []request {
+	rules := []brokerkit.ACL{{Principal: "User:a", Host: "*", Operation: "read", Resource: brokerkit.Resource{Kind: "topic", Name: "t"}}}
+	return []request{
+		{Op: opPoll, After: controllercore.Position{Epoch: 1}},
+		{Op: opShutdown},
+		{Op: opProducerIDs},
+		{Op: opProposeISR, Proposals: []brokerkit.ISRProposal{{TopicPartition: benchPartition, TopicID: benchTopicID, ISR: []brokerkit.ISRMember{{ID: 2, Epoch: 1}}}}},
+		{Op: opReport, Reports: []brokerkit.ReplicaReport{{TopicPartition: benchPartition, TopicID: benchTopicID, Status: brokerkit.ReplicaLost}}},
+		{Op: opCreateTopics, Token: "x", Topics: []controllercore.TopicSpec{{Name: "u", Partitions: 2, Settings: map[string]string{"retention.ms": "5"}}}},
+		{Op: opDeleteTopics, Deletions: []controllercore.TopicRef{{Name: "t"}}},
+		{Op: opCreatePartitions, Growths: []controllercore.PartitionsSpec{{Topic: "t", Count: 2, Assignment: [][]brokerkit.BrokerID{{1, 2, 3}}}}},
+		{Op: opAlterSettings, Changes: []controllercore.SettingsChange{{Topic: "t", Edits: []controllercore.Edit{{Op: controllercore.EditAppend, Name: "cleanup.policy", Value: "compact"}}}}},
+		{Op: opReassign, Moves: []controllercore.Reassignment{{TopicPartition: benchPartition, Replicas: []brokerkit.BrokerID{3, 1}}}},
+		{Op: opElectLeaders, Unclean: true, Partitions: []brokerkit.TopicPartition{benchPartition}},
+		{Op: opAddACLs, ACLs: rules},
+		{Op: opRemoveACLs, ACLs: rules},
+	}
+}
+
+// Each input is tried as a request, which must leave a state that can be stored and
+// followed, and as the reply to a poll.
+func FuzzMessages(f *testing.F) {
+	for _, req := range seedRequests() {
+		req.Version, req.From = messageVersion, benchCaller
+		message, err := json.Marshal(req)
+		require.NoError(f, err)
+		f.Add(message)
+		b := newBench(f)
+		b.answer(req)
+		f.Add(b.answer(request{Op: opPoll, From: benchCaller, After: b.follower.Poll().After}))
+	}
+	f.Fuzz(func(t *testing.T, message []byte) {
+		b := newBench(t)
+		if req, err := decodeRequest(message); err == nil {
+			b.answer(req)
+			b.catchUp()
+		} else {
+			require.ErrorContains(t, err, "controller: ")
+		}
+		if r, err := decodeReply(message, request{Op: opPoll}); err == nil {
+			b.accept(r)
+		}
+	})
+}

@@ -1,0 +1,90 @@
+package controllercore
+
+import (
+	"log/slog"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// seedState has one of every kind of key: a dead broker, a move, an offline
+// partition, the removals of a deleted topic, settings, a rule and producer ids.
+const seedState = `/brokers/ids/1 {"version":4,"addr":"b1:9092","broker_epoch":1,"directory_id":"d1"}
+/brokers/ids/2 {"version":4,"addr":"b2:9092","rack":"r","broker_epoch":3,"directory_id":"d2"}
+/state/brokers/1 {"version":1,"addr":"b1:9092","broker_epoch":1,"directory_id":"d1"}
+/state/brokers/2 {"version":1,"addr":"b2:9092","broker_epoch":2,"directory_id":"d2","shutting_down":true}
+/state/brokers/3 {"version":1,"addr":"b3:9092","broker_epoch":1,"directory_id":"d3","dead":true}
+/state/topics/t {"version":1,"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","partitions":2,"config":{"retention.ms":"5"}}
+/brokers/topics/t/partitions/0/state {"version":1,"leader":1,"leader_epoch":2,"isr":[1,2],"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","partition_epoch":4,"replicas":[3,1,2],"removing_replicas":[2],"original_replicas":[1,2]}
+/brokers/topics/t/partitions/1/state {"version":1,"leader":-1,"leader_epoch":1,"isr":[3],"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","replicas":[3,2],"removed_replicas":[1],"suspect":[3],"lost":[3],"failed":[2]}
+/state/removals/AAAAAAAAAAAAAAAAAAAAAg.3 {"version":1,"topic":"old","topic_id":"AAAAAAAAAAAAAAAAAAAAAg","broker":3,"partitions":[0,2]}
+/state/settings/<default> {"version":1,"config":{"log.retention.ms":"7"}}
+/state/producer_id_block {"version":1,"broker":1,"block_start":"0","block_end":"999"}
+`
+
+var seedRule = brokerkit.ACL{Principal: "User:a", Host: "*", Operation: "read", Resource: brokerkit.Resource{Kind: "topic", Name: "t"}}
+
+var seedRequests = []string{
+	`/brokers/topics/u {"version":1,"partitions":{"0":[1,2]}}` + "\n" + `/config/topics/u {"version":1,"config":{"cleanup.policy":"compact"}}`,
+	`/brokers/topics/t {"version":3,"partitions":{"0":[1,2],"1":[3,2],"2":[2,1]}}`,
+	`/config/topics/t {"version":1,"config":{"unclean.leader.election.enable":"true"}}`,
+	`/config/brokers/2 {"version":1,"config":{"log.retention.ms":"9"}}`,
+	`/admin/reassign_partitions {"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[2,1]}]}`,
+	`/admin/preferred_replica_election {"version":1,"partitions":[{"topic":"t","partition":0}]}`,
+	`/admin/delete_topics/t `,
+	`/brokers/ids/3 {"version":4,"addr":"b3:9092","broker_epoch":2,"directory_id":"new"}`,
+}
+
+// parseKeys reads lines of a key, a space and a value.
+func parseKeys(text string) store {
+	keys := store{}
+	for line := range strings.SplitSeq(text, "\n") {
+		if key, value, _ := strings.Cut(line, " "); strings.HasPrefix(key, "/") && path.Clean(key) == key {
+			keys[key] = []byte(value)
+		}
+	}
+	return keys
+}
+
+// A state is refused by the name of a key, or loads into one that keeps the invariants,
+// survives requests and a failover, and loses no topic that nobody asked to delete.
+func FuzzStoredKeys(f *testing.F) {
+	rule := aclKey(seedRule) + " " + string(encodeACL(seedRule)) + "\n"
+	for _, request := range seedRequests {
+		f.Add(seedState+rule, request)
+		f.Add(seedState+request, "")
+	}
+	f.Fuzz(func(t *testing.T, state, requests string) {
+		r := &rig{t: t, now: time.Unix(1e9, 0), store: parseKeys(state), quick: true}
+		if r.cfg.Logger = slog.New(slog.DiscardHandler); len(FurtherKeys(r.store)) > 64 {
+			t.Skip("too slow")
+		}
+		if _, err := Load(Config{ID: 1}, r.now, r.store.loadable()); err != nil {
+			require.True(t, slices.ContainsFunc(sortedKeys(r.store), func(key string) bool { return strings.Contains(err.Error(), key) }), err)
+			return
+		}
+		before, asked := maps.Clone(r.store), parseKeys(requests)
+		maps.DeleteFunc(asked, func(key string, _ []byte) bool { return !slices.Contains(WatchedDirs(), path.Dir(key)) })
+
+		r.failOver(1)
+		maps.Copy(r.store, asked)
+		r.notice(sortedKeys(asked)...)
+		r.pass(sessionTimeout)
+		r.requireLoadable()
+		r.failOver(2)
+
+		for key := range before {
+			deletion := DeleteDir + "/" + path.Base(key)
+			if path.Dir(key) == topicStateDir && before[deletion] == nil && asked[deletion] == nil {
+				require.Contains(t, r.topics, path.Base(key))
+			}
+		}
+	})
+}
