@@ -2,6 +2,7 @@ package controller
 
 import (
 	"encoding/json"
+	"math"
 	"testing"
 	"time"
 
@@ -94,6 +95,7 @@ func seedRequests() []request {
 	rules := []brokerkit.ACL{{Principal: "User:a", Host: "*", Operation: "read", Resource: brokerkit.Resource{Kind: "topic", Name: "t"}}}
 	return []request{
 		{Op: opPoll, After: controllercore.Position{Epoch: 1}},
+		{Op: opPoll, After: controllercore.Position{Epoch: 1, Sequence: math.MinInt64}},
 		{Op: opShutdown},
 		{Op: opProducerIDs},
 		{Op: opProposeISR, Proposals: []brokerkit.ISRProposal{{TopicPartition: benchPartition, TopicID: benchTopicID, ISR: []brokerkit.ISRMember{{ID: 2, Epoch: 1}}}}},
@@ -120,6 +122,9 @@ func FuzzMessages(f *testing.F) {
 		b := newBench(f)
 		b.answer(req)
 		f.Add(b.answer(request{Op: opPoll, From: benchCaller, After: b.follower.Poll().After}))
+	}
+	for _, topics := range []string{`{"name":"u","id":"AQAAAAAAAAAAAAAAAAAAAA"}`, `{"name":"u"},{"name":"v"}`, `{"name":"u","partitions":[{"Topic":"v"}]}`} {
+		f.Add([]byte(`{"version":1,"deltas":[{"position":{"epoch":1,"sequence":2},"brokers":[{"id":2,"epoch":1}],"topics":[` + topics + `]}]}`))
 	}
 	f.Fuzz(func(t *testing.T, message []byte) {
 		b := newBench(t)

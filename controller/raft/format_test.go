@@ -106,6 +106,7 @@ func TestBadMessagesAreRefusedAndStoreNothing(t *testing.T) {
 			"the message: it is in a newer format":             toRaft(raftRequest{Install: &hraft.InstallSnapshotRequest{}, Snapshot: newer(encode(&image{}))}),
 			"unknown type 99":                                  appending(&hraft.Log{Index: 1, Type: 99}),
 			"entry 1: msgpack":                                 appending(&hraft.Log{Index: 1, Type: hraft.LogConfiguration, Data: []byte{1}}),
+			"entry 1: EOF":                                     appending(&hraft.Log{Index: 1, Data: []byte{formatVersion, 0x81}}),
 			"entry 1 is missing":                               appending(nil),
 			"unknown kind":                                     toRaft(raftRequest{}),
 			"has the Raft id":                                  encode(&request{Op: opRaft, Group: self.Group, Raft: &raftRequest{To: "1-FORMER"}}),

@@ -206,7 +206,11 @@ func (r *raftRequest) rpc() (hraft.RPC, error) {
 			if l == nil || l.Index != index {
 				return hraft.RPC{}, fmt.Errorf("entry %d is missing", index)
 			}
-			if err := checkEntry(l); err != nil {
+			err := checkEntry(l)
+			if err == nil && l.Type == hraft.LogCommand {
+				_, err = decode[command](l.Data)
+			}
+			if err != nil {
 				return hraft.RPC{}, fmt.Errorf("entry %d: %w", index, err)
 			}
 		}

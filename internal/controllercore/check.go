@@ -36,8 +36,8 @@ func (c *Core) checkPartition(p *partition) error {
 	sound := c.sound(&p.partitionRecord)
 	isDead := func(id brokerkit.BrokerID) bool { return c.presence(id) == dead }
 	switch {
-	case p.Leader != brokerkit.NoBroker && (isDead(p.Leader) || slices.Concat(p.Suspect, p.Lost, p.Failed).has(p.Leader)):
-		return errors.New("the leader is dead, restarted or without its log")
+	case p.Leader != brokerkit.NoBroker && isDead(p.Leader):
+		return errors.New("the leader is dead")
 	case p.Leader == brokerkit.NoBroker && len(sound) > 0:
 		return errors.New("it has no leader, though a sound replica could be")
 	case len(sound) > 0 && (len(p.Suspect)+len(p.Lost) > 0 || slices.ContainsFunc(p.ISR, p.Failed.has)):
@@ -51,9 +51,13 @@ func (c *Core) checkPartition(p *partition) error {
 // check returns an error if the record contradicts itself.
 func (r *partitionRecord) check() error {
 	switch {
-	case len(r.target()) == 0 || len(slices.Compact(slices.Sorted(slices.Values(r.Replicas)))) != len(r.Replicas):
-		return errors.New("its replicas are none, or repeat")
-	case len(slices.Concat(r.ISR, r.Removing, r.Original).without(r.Replicas...)) > 0:
+	case len(r.target()) == 0 || !r.Replicas.distinct() || !r.ISR.distinct() || slices.Min(r.Replicas) < 0:
+		return errors.New("its replicas are none, repeat or are not brokers")
+	case len(slices.Concat(r.Suspect, r.Lost).without(r.ISR...)) > 0:
+		return errors.New("it doubts a member that its ISR lacks")
+	case slices.Concat(r.Suspect, r.Lost, r.Failed).has(r.Leader):
+		return errors.New("its leader has restarted or is without its log")
+	case len(slices.Concat(r.ISR, r.Removing, r.Original, r.Failed).without(r.Replicas...)) > 0:
 		return errors.New("it lists a broker that is not among its replicas")
 	case r.Leader != brokerkit.NoBroker && (len(r.ISR) == 0 || r.ISR[0] != r.Leader):
 		return errors.New("its ISR does not begin with its leader")

@@ -88,3 +88,34 @@ func FuzzStoredKeys(f *testing.F) {
 		}
 	})
 }
+
+func TestRecordsThatContradictThemselvesAreRefused(t *testing.T) {
+	const graveOfOld = "/state/removals/AAAAAAAAAAAAAAAAAAAAAg.3"
+	for _, spoiled := range []string{
+		`/state/brokers/<default> {"version":1,"broker_epoch":1}`,
+		`/state/topics/u {"version":1,"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","partitions":1}`,
+		`/state/topics/u {"version":1,"partitions":1}`,
+		`/state/producer_id_block {"version":1,"block_end":"-5"}`,
+		`/state/producer_id_block {"version":1,"block_end":"9223372036854775807"}`,
+		graveOfOld + ` {"version":1,"topic":"old","topic_id":"AAAAAAAAAAAAAAAAAAAAAg","broker":2,"partitions":[0]}`,
+		graveOfOld + ` {"version":1,"topic":"../x","topic_id":"AAAAAAAAAAAAAAAAAAAAAg","broker":3,"partitions":[0]}`,
+		graveOfOld + ` {"version":1,"topic":"old","topic_id":"AAAAAAAAAAAAAAAAAAAAAg","broker":3,"partitions":[2,0]}`,
+	} {
+		_, err := Load(Config{ID: 1}, time.Time{}, parseKeys(seedState+spoiled).loadable())
+		require.ErrorContains(t, err, strings.Fields(spoiled)[0], spoiled)
+	}
+}
+
+func TestAPartitionThatContradictsItselfStaysOffline(t *testing.T) {
+	for _, fields := range []string{
+		`"leader":1,"isr":[1],"replicas":[1],"suspect":[1]`,
+		`"leader":1,"isr":[1,1],"replicas":[1]`,
+		`"leader":-1,"isr":[-1,1],"replicas":[-1,1]`,
+		`"leader":1,"isr":[1],"replicas":[1],"lost":[2]`,
+	} {
+		spoiled := partitionKey("t", 0) + ` {"version":1,"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ",` + fields + "}"
+		c, err := Load(Config{ID: 1}, time.Time{}, parseKeys(seedState+spoiled).loadable())
+		require.NoError(t, err)
+		require.True(t, c.topics["t"].partitions[0].damaged, fields)
+	}
+}

@@ -53,7 +53,8 @@ type Delta struct {
 	Full bool `json:"full,omitempty"`
 	// Deleted is applied before Topics, which may use a name again.
 	Deleted []string `json:"deleted,omitempty"`
-	Topics  []*Topic `json:"topics,omitempty"`
+	// Topics is in order of name.
+	Topics []*Topic `json:"topics,omitempty"`
 	// Removals holds the whole sorted list of each broker whose list changed.
 	Removals map[brokerkit.BrokerID][]brokerkit.Removal `json:"removals,omitempty"`
 	// ACLs, unless nil, holds all the rules.
@@ -70,21 +71,26 @@ type Image struct {
 	ACLs     []brokerkit.ACL
 }
 
-// fits reports whether d leaves no gap among any topic's partitions. A
-// controller's deltas always fit; a garbled one must not reach apply.
+// fits reports whether d leaves no gap among any topic's partitions, and gives no id or
+// name to two topics. A controller's deltas always fit; a garbled one must not reach apply.
 func (m *Image) fits(d *Delta) bool {
-	for _, t := range d.Topics {
-		if t == nil {
+	if d.Full {
+		m = &Image{}
+	}
+	seen := make(map[brokerkit.TopicID]bool, len(d.Topics))
+	for i, t := range d.Topics {
+		if t == nil || seen[t.ID] || i > 0 && t.Name <= d.Topics[i-1].Name {
 			return false
 		}
+		seen[t.ID] = true
 		count := 0
-		if !d.Full {
-			if old := m.Topics[t.Name]; old != nil && old.ID == t.ID {
-				count = len(old.Partitions)
-			}
+		if name, known := m.Names[t.ID]; known && name == t.Name {
+			count = len(m.Topics[name].Partitions)
+		} else if known || m.Topics[t.Name] != nil && !slices.Contains(d.Deleted, t.Name) {
+			return false
 		}
 		for _, p := range t.Partitions {
-			if p.Partition < 0 || int(p.Partition) > count {
+			if p.Topic != t.Name || p.Partition < 0 || int(p.Partition) > count {
 				return false
 			}
 			count = max(count, int(p.Partition)+1)

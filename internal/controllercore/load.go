@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"path"
 	"slices"
 	"time"
@@ -79,9 +80,7 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 	value := keys[key]
 	switch dir, name := path.Dir(key), path.Base(key); {
 	case dir == brokerStateDir:
-		id, err := parseBrokerName(name)
-		c.brokers[id] = &broker{}
-		return errors.Join(err, decode(value, stateVersion, &c.brokers[id].brokerRecord))
+		return c.loadBroker(name, value)
 	case dir == settingsStateDir:
 		id, err := parseBrokerName(name)
 		if err == nil {
@@ -96,11 +95,29 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 	case dir == aclStateDir:
 		return c.loadACL(key, value)
 	case key == producerIDStateKey:
-		var doc producerIDDoc
-		err := decode(value, 1, &doc)
-		c.nextProducerID = doc.End + 1
+		return c.loadProducerIDs(value)
+	}
+	return nil
+}
+
+func (c *Core) loadBroker(name string, value []byte) error {
+	id, err := parseBrokerName(name)
+	if err != nil || id == AllBrokers {
+		return fmt.Errorf("%q is not a broker id", name)
+	}
+	c.brokers[id] = &broker{}
+	return decode(value, stateVersion, &c.brokers[id].brokerRecord)
+}
+
+func (c *Core) loadProducerIDs(value []byte) error {
+	var doc producerIDDoc
+	if err := decode(value, stateVersion, &doc); err != nil {
 		return err
 	}
+	if doc.End <= 0 || doc.End > math.MaxInt64/2 {
+		return fmt.Errorf("its block ends at %d", doc.End)
+	}
+	c.nextProducerID = doc.End + 1
 	return nil
 }
 
@@ -108,6 +125,9 @@ func decodeTopic(name string, value []byte) (*topic, error) {
 	t := &topic{name: name}
 	if err := errors.Join(topicname.Check(name), decode(value, stateVersion, &t.topicRecord)); err != nil {
 		return nil, err
+	}
+	if t.ID == (brokerkit.TopicID{}) {
+		return nil, errors.New(`it has no "topic_id"`)
 	}
 	if t.Partitions < 1 || t.Partitions > MaxPartitionsPerTopic {
 		return nil, fmt.Errorf("it counts %d partitions", t.Partitions)
@@ -119,6 +139,9 @@ func (c *Core) loadTopic(name string, value []byte, keys map[string][]byte) erro
 	t, err := decodeTopic(name, value)
 	if err != nil {
 		return err
+	}
+	if other := c.byID[t.ID]; other != nil {
+		return fmt.Errorf("it has the id of topic %q", other.name)
 	}
 	c.addTopic(t)
 	c.dirty.copies[name] = true
@@ -152,6 +175,9 @@ func (c *Core) loadGrave(key string, value []byte) error {
 	g := new(grave)
 	if err := decode(value, stateVersion, g); err != nil {
 		return err
+	}
+	if key != graveKey(g.TopicID, g.Broker) || topicname.Check(g.Topic) != nil || !slices.IsSorted(g.Partitions) {
+		return errors.New("it is of another topic or broker, or its partitions are out of order")
 	}
 	if c.byID[g.TopicID] != nil { // the deletion was never committed
 		c.dirty.graves[key] = true

@@ -13,6 +13,8 @@ type ids []brokerkit.BrokerID
 
 func (s ids) has(id brokerkit.BrokerID) bool { return slices.Contains(s, id) }
 
+func (s ids) distinct() bool { return len(slices.Compact(slices.Sorted(slices.Values(s)))) == len(s) }
+
 func (s ids) where(keep func(brokerkit.BrokerID) bool) ids {
 	var kept ids
 	for _, id := range s {

@@ -57,7 +57,7 @@ func (s *Stream) Serve(p Poll) []*Delta {
 		return nil
 	}
 	missed := s.image.Position.Sequence - p.After.Sequence
-	if p.After.Epoch != s.image.Position.Epoch || missed > int64(len(s.recent)) {
+	if p.After.Epoch != s.image.Position.Epoch || p.After.Sequence < 0 || missed > int64(len(s.recent)) {
 		return []*Delta{s.image.full().only(p.From.ID)}
 	}
 	var deltas []*Delta
