@@ -43,8 +43,10 @@ type session struct {
 	ready []*feed
 	// recheck asks for a look at the unsettled feeds too.
 	recheck bool
-	// Polls up to interrupted must not wait.
+	// The poll named by interrupted must not wait, nor any while others are queued for the
+	// turn: the follower has given up on it. Neither outlasts a wrong number in a message.
 	interrupted stamp
+	queued      int
 	// polled is when the latest poll arrived.
 	polled time.Time
 }
@@ -139,13 +141,35 @@ func (m *Manager) refreshSessions() {
 	}
 }
 
-func (s *session) interrupt(upTo stamp) {
+func (s *session) interrupt(poll stamp) {
 	s.mu.Lock()
-	if upTo.after(s.interrupted) {
-		s.interrupted = upTo
-	}
+	s.interrupted = poll
 	s.mu.Unlock()
 	signal(s.wake)
+}
+
+// takeTurn ends the poll that is being served, if any is, and waits for it to return.
+func (s *session) takeTurn(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	s.addQueued(1)
+	defer s.addQueued(-1)
+	signal(s.wake)
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *session) addQueued(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queued += n
 }
 
 // enqueue has the next or the waiting poll look at a feed.
@@ -171,13 +195,10 @@ func (s *session) enqueueLocked(f *feed) {
 }
 
 func (s *session) poll(ctx context.Context, req *request, reply *zerocopy.Message) error {
-	s.interrupt(stamp{req.brokerEpoch, req.sequence - 1}) // the follower has given up on those
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.takeTurn(ctx); err != nil {
+		return err
 	}
+	defer func() { <-s.turn }()
 	if !req.after(s.last) || req.previous != 0 && (!s.open || s.last != stamp{req.brokerEpoch, req.previous}) {
 		reply.AddBytes(encodeReplyHeader(statusNoSession, 0))
 		return nil
@@ -294,7 +315,7 @@ func (s *session) collect(poll stamp, out *outgoing) (interrupted bool) {
 	}
 	s.recheck = false
 	n := len(s.ready)
-	interrupted = !poll.after(s.interrupted)
+	interrupted = poll == s.interrupted || s.queued > 0
 	s.mu.Unlock()
 
 	for ; n > 0 && !out.full(); n-- {

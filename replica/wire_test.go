@@ -47,6 +47,7 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 		for _, edit := range []func(*request){
 			func(r *request) { r.kind = 9 },
 			func(r *request) { r.maxBytes = -1 },
+			func(r *request) { r.wait = -time.Second },
 			func(r *request) { r.positions[0].Start = -1 },
 			func(r *request) { r.positions[0].Start = 1 },
 			func(r *request) { r.positions[0].BrokerEpoch = 2 }, // it would shut the real follower out
@@ -136,4 +137,37 @@ func TestMalformedRepliesAreRefused(t *testing.T) {
 		_, err := decodeReply(reply)
 		require.ErrorIs(t, err, errMalformed, "%x", reply)
 	}
+}
+
+func TestAWrongSequenceDoesNotKeepLaterPollsFromWaiting(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.isolate(3)
+		c.pass(time.Second)
+		for i, kind := range []requestKind{kindProgress, kindPoll} {
+			wrong := pollOf(c, 1<<40)
+			wrong.kind, wrong.previous = kind, 7
+			_, _ = c.handle(wrong.appendTo(nil))
+
+			poll := pollOf(c, int64(1000+i))
+			poll.positions, poll.wait = nil, time.Second
+			_, err := c.handle(poll.appendTo(nil))
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+		}
+	})
+}
+
+func TestANewerPollEndsTheOneThatWaits(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.isolate(3)
+		c.pass(time.Second)
+		abandoned := pollOf(c, 1000)
+		abandoned.positions, abandoned.wait = nil, time.Hour
+		ended := make(chan error)
+		go func() { ended <- c.brokers[1].m.Handle(t.Context(), abandoned.appendTo(nil), new(zerocopy.Message)) }()
+		c.pass(time.Minute)
+
+		_, err := c.handle(pollOf(c, 1001).appendTo(nil))
+		require.NoError(t, err)
+		require.NoError(t, <-ended)
+	})
 }
