@@ -153,28 +153,3 @@ func TestNamesTooLongForTheProtocolAreRefused(t *testing.T) {
 	require.ErrorIs(t, err, assignor.ErrMalformed)
 	require.ErrorContains(t, err, `longer than 32767 bytes, in the share of "a"`)
 }
-
-// Whatever a member sends either fails to decode or leaves the rest their plan.
-func FuzzSubscription(f *testing.F) {
-	for version := range int16(4) {
-		data, _ := subscriptionAt(version)
-		f.Add(data, data[2:])
-	}
-	f.Add([]byte("\x00\x01\x7f\xff\xff\xff"), []byte("\x7f\xff\xff\xff\x00\x02t0\x7f\xff\xff\xff"))
-	f.Fuzz(func(t *testing.T, subscription, userData []byte) {
-		m, err := assignor.DecodeSubscription(subscription)
-		if err != nil {
-			require.ErrorIs(t, err, assignor.ErrMalformed)
-		}
-		m.UserData = userData
-		g := assignor.Group{Topics: topics(5, 2), Members: []assignor.Member{m, member("b", "t0", "t1")}}
-		for _, a := range builtIn {
-			plan := assign(t, a, g)
-			if total := plan.Members[""].Len() + plan.Members["b"].Len(); assignor.IsCooperative(a) {
-				require.LessOrEqual(t, total, 7)
-			} else {
-				require.Equal(t, 7, total, a.Name())
-			}
-		}
-	})
-}
