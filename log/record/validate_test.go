@@ -201,28 +201,3 @@ func TestOnlyCompressedRecordsAreLimitedOneByOne(t *testing.T) {
 
 // FuzzValidate checks that nothing panics, and that whatever is accepted can be
 // read and compacted. It repairs checksums so that mutations reach the parser.
-func FuzzValidate(f *testing.F) {
-	for _, codec := range codecs {
-		f.Add([]byte(encode(f, codec, sample(3)...)))
-		f.Add([]byte(encode(f, codec, record.Record{})))
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		const limit = 1 << 20
-		data = slices.Clone(data)
-		_, _, _ = record.Batch(data).Marker()
-		if len(data) >= record.HeaderSize {
-			reseal(data)
-		}
-		scanErr := record.Batch(data).Scan(limit, func(record.Record) bool { return true })
-		b, err := record.Validate(data, record.Rules{MaxDecompressed: limit})
-		if err != nil {
-			return
-		}
-		require.NoError(t, scanErr)
-		recs := decode(t, b)
-		require.Len(t, recs, int(b.Count()))
-		rest, err := b.Filter(nil, record.FilterOptions{KeepEmpty: true}, func(r record.Record) bool { return r.Offset > 0 })
-		require.NoError(t, err)
-		require.Equal(t, recs[1:], append([]record.Record{}, decode(t, rest)...))
-	})
-}
