@@ -22,7 +22,7 @@ import (
 //	           start i64, safe i64, end i64, last epoch i32
 //	reply      version u8, status u8, count i32 × answer, then each answer's batches
 //	answer     topic id, partition i32, refusal u8, verb u8, start i64, watermark i64,
-//	           shared epoch i32, shared end i64, length of batches i32
+//	           shared epoch i32, shared end i64, cuts i32, length of batches i32
 //
 // A reply's first two bytes mean the same in every version, so a newer follower
 // can learn what an older leader speaks and fall back to it.
@@ -31,7 +31,7 @@ const (
 
 	partitionIDSize = 16 + 4
 	positionSize    = partitionIDSize + 8 + 4 + 4 + 8 + 8 + 8 + 4
-	answerSize      = partitionIDSize + 1 + 1 + 8 + 8 + 4 + 8 + 4
+	answerSize      = partitionIDSize + 1 + 1 + 8 + 8 + 4 + 8 + 4 + 4
 )
 
 type requestKind uint8
@@ -218,6 +218,7 @@ func (e *encoder) answer(a answer, batchBytes int64) {
 	e.i64(a.HighWatermark)
 	e.i32(a.Shared.Epoch)
 	e.i64(a.Shared.EndOffset)
+	e.i32(a.Cuts)
 	e.i32(int32(batchBytes))
 }
 
@@ -242,10 +243,11 @@ func decodeReply(data []byte) ([]answer, error) {
 		id, refusal := d.id(), int(d.u8())
 		a := replicacore.Answer{
 			Verb: replicacore.Verb(d.u8()), Start: d.i64(), HighWatermark: d.i64(),
-			Shared: replicacore.EpochEnd{Epoch: d.i32(), EndOffset: d.i64()},
+			Shared: replicacore.EpochEnd{Epoch: d.i32(), EndOffset: d.i64()}, Cuts: d.i32(),
 		}
 		n := int(d.i32())
-		if refusal >= len(refusals) || a.Verb < 0 || a.Verb > replicacore.Reset || a.Start < 0 || a.Shared.EndOffset < 0 || n < 0 || n > len(batches) {
+		negative := a.Verb < 0 || a.Start < 0 || a.Shared.EndOffset < 0 || a.Cuts < 0 || n < 0
+		if negative || refusal >= len(refusals) || a.Verb > replicacore.Reset || n > len(batches) {
 			return nil, errMalformed
 		}
 		answers[i], batches = answer{id, a, refusals[refusal], batches[:n]}, batches[n:]

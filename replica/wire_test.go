@@ -120,7 +120,7 @@ func TestMalformedRepliesAreRefused(t *testing.T) {
 		e.answer(answer{Answer: a}, 3)
 		return append(e, "abc"...)
 	}
-	sent := replicacore.Answer{Verb: replicacore.Truncate, Start: 1, HighWatermark: 2, Shared: replicacore.EpochEnd{Epoch: 3, EndOffset: 4}}
+	sent := replicacore.Answer{Verb: replicacore.Truncate, Start: 1, HighWatermark: 2, Shared: replicacore.EpochEnd{Epoch: 3, EndOffset: 4}, Cuts: 5}
 	whole := encode(sent)
 	answers, err := decodeReply(whole)
 	require.NoError(t, err)

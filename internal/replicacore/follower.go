@@ -38,6 +38,8 @@ type Answer struct {
 	HighWatermark int64
 	// Shared comes with Truncate. The logs agree no further than this (KIP-279).
 	Shared EpochEnd
+	// Cuts, if it is more than the follower has counted, is its count after this one.
+	Cuts int32
 }
 
 // Step is what a follower does about an [Answer].
@@ -77,6 +79,7 @@ func (r *Replica) Plan(asked Position, a Answer) (Step, bool) {
 	case Reset:
 		return Step{Reset, a.Start}, true
 	case Truncate:
+		r.cuts = max(r.cuts, a.Cuts-1)
 		// If this log lacks the shared epoch, the next exchange cuts further.
 		end := min(a.Shared.EndOffset, r.log.EndOfEpoch(a.Shared.Epoch).EndOffset)
 		if end <= r.log.StartOffset() {

@@ -116,7 +116,7 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 		f.forget()
 	case at.Cuts < f.cuts:
 		// Should the follower have begun counting anew, a cut of nothing moves it on.
-		return Answer{Verb: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}}, 0, nil
+		return Answer{Verb: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}, Cuts: f.cuts}, 0, nil
 	}
 	f.cuts = at.Cuts
 	if f.order.Verb != Append && f.orderedAt.sameLog(at) {
