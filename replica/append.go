@@ -28,6 +28,9 @@ const (
 // AppendOptions adjusts [Partition.Append]. The zero value is the safest.
 type AppendOptions struct {
 	Acks Acks
+	// MaxDecompressed, if positive, lowers message.max.decompressed.bytes for this call, so
+	// that a caller can bound what all its appends expand to at once.
+	MaxDecompressed int
 }
 
 // Pending is a batch in the leader's log, which may not be acknowledged yet. The
@@ -54,17 +57,22 @@ type Pending struct {
 //
 // It may change the batch's header, and keeps none of it.
 func (p *Partition) Append(batch []byte, opts AppendOptions) (Pending, error) {
-	return p.append(batch, opts.Acks, AnyEpoch)
+	return p.append(batch, opts, AnyEpoch)
 }
 
-func (p *Partition) append(data []byte, acks Acks, epoch int32) (Pending, error) {
+func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pending, error) {
+	acks := opts.Acks
 	if acks < AcksAll || acks > AcksNone {
 		return Pending{}, p.wrap(fmt.Errorf("%d is not a value of Acks", acks))
 	}
 	// The batch is checked before locking, so that producers check theirs in
 	// parallel, but a broker that does not lead has no business judging it.
 	topic := p.topic.Load()
-	batch, invalid := record.Validate(data, topic.rules(time.Now()))
+	rules := topic.rules(time.Now())
+	if opts.MaxDecompressed > 0 {
+		rules.MaxDecompressed = min(rules.MaxDecompressed, opts.MaxDecompressed)
+	}
+	batch, invalid := record.Validate(data, rules)
 	if invalid == nil && batch.Transactional() {
 		invalid = fmt.Errorf("%w: transactions are not supported", record.ErrInvalid)
 	}

@@ -175,6 +175,18 @@ func TestABadAppendIsRefusedWithItsCause(t *testing.T) {
 	})
 }
 
+func TestACallCanLowerTheLimitOnDecompression(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		batch, err := record.AppendBatch(nil, record.BatchOptions{Codec: record.Gzip}, record.Record{Value: make([]byte, 1000)})
+		require.NoError(t, err)
+		_, err = c.on(1).Append(batch, AppendOptions{MaxDecompressed: 999})
+		require.ErrorIs(t, err, record.ErrTooLarge)
+		pending, err := c.on(1).Append(batch, AppendOptions{MaxDecompressed: 2000})
+		require.NoError(t, err)
+		require.Zero(t, pending.First)
+	})
+}
+
 func TestAWaitEndsWithItsContext(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		c.isolate(3)

@@ -48,7 +48,7 @@ func (j *Journal) Append(recs ...record.Record) (wait func(context.Context) erro
 	if err != nil {
 		return nil, j.p.wrap(err)
 	}
-	pending, err := j.p.append(batch, AcksAll, j.epoch)
+	pending, err := j.p.append(batch, AppendOptions{}, j.epoch)
 	if err != nil {
 		return nil, err
 	}
