@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit"
+	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // A Coordinator serves the groups of the partitions that are loaded into it.
@@ -18,6 +22,9 @@ import (
 type Coordinator struct {
 	opts    Options
 	running sync.WaitGroup
+	total   tally
+	// warned is when a refusal was last logged, in Unix seconds.
+	warned atomic.Int64
 
 	mu     sync.RWMutex // taken before a partition's
 	loaded map[int32]*partition
@@ -46,7 +53,8 @@ func (c *Coordinator) Load(index, epoch int32, journal Journal) {
 	c.stopLocked(index)
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &partition{
-		opts:    c.opts,
+		opts:    c.opts.core(),
+		total:   &c.total,
 		log:     c.opts.Logger.With("partition", index, "epoch", epoch),
 		journal: journal,
 		cancel:  cancel,
@@ -101,20 +109,24 @@ func (c *Coordinator) Close() {
 // one if the member is in it and asks for nothing new. With
 // [ErrMemberIDRequired], the result holds the member id.
 func (c *Coordinator) Join(ctx context.Context, req JoinRequest) (JoinResult, error) {
-	return call(ctx, c, req.Group, func(s *shard, reply func(JoinResult, error)) { s.join(req, reply) })
+	result, err := call(ctx, c, req.Group, func(s *core.Shard, reply func(core.JoinResult, error)) { s.Join(req.core(), reply) })
+	return joinResultOf(result), err
 }
 
 // Sync follows Join. It waits until the leader's plan is committed, and returns
 // the member's share.
 func (c *Coordinator) Sync(ctx context.Context, req SyncRequest) (SyncResult, error) {
-	return call(ctx, c, req.Group, func(s *shard, reply func(SyncResult, error)) { s.sync(req, reply) })
+	result, err := call(ctx, c, req.Group, func(s *core.Shard, reply func(core.SyncResult, error)) { s.Sync(req.core(), reply) })
+	return SyncResult(result), err
 }
 
 // Heartbeat renews a member's session. It returns [ErrRebalancing] when the
 // member must join again. While the group is loading it returns nil: no session
 // can expire then, and the member has no reason to stop.
 func (c *Coordinator) Heartbeat(ctx context.Context, who Membership) error {
-	_, err := call(ctx, c, who.Group, func(s *shard, reply func(struct{}, error)) { reply(struct{}{}, s.heartbeat(who)) })
+	_, err := call(ctx, c, who.Group, func(s *core.Shard, reply func(struct{}, error)) {
+		reply(struct{}{}, s.Heartbeat(core.Membership(who)))
+	})
 	if errors.Is(err, ErrLoading) {
 		return nil
 	}
@@ -124,38 +136,46 @@ func (c *Coordinator) Heartbeat(ctx context.Context, who Membership) error {
 // Leave removes members and starts a rebalance. Unless it fails as a whole, it
 // returns one error for each leaver, nil for those that have left.
 func (c *Coordinator) Leave(ctx context.Context, group string, leavers ...Leaver) ([]error, error) {
-	return call(ctx, c, group, func(s *shard, reply func([]error, error)) { s.leave(group, leavers, reply) })
+	named := each(leavers, func(l Leaver) core.Leaver { return core.Leaver(l) })
+	return call(ctx, c, group, func(s *core.Shard, reply func([]error, error)) { s.Leave(group, named, reply) })
 }
 
 // Commit stores offsets and waits until the journal has committed them. Unless it
 // fails as a whole, it returns one error for each offset. Those with nil were
 // stored, atomically. To commit without joining, use [Standalone].
 func (c *Coordinator) Commit(ctx context.Context, who Membership, offsets ...Offset) ([]error, error) {
-	return call(ctx, c, who.Group, func(s *shard, reply func([]error, error)) { s.commit(who, offsets, reply) })
+	given := each(offsets, func(o Offset) core.Offset { return core.Offset(o) })
+	errs, err := call(ctx, c, who.Group, func(s *core.Shard, reply func([]error, error)) { s.Commit(core.Membership(who), given, reply) })
+	for _, err := range errs {
+		c.warnOfLimit(who.Group, err)
+	}
+	return errs, err
 }
 
 // Offsets returns a group's offsets for the given partitions, leaving out those
 // for which it has none. If partitions is nil it returns them all, sorted. It
 // reflects every Commit that came before it, and waits for them if need be.
 func (c *Coordinator) Offsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]Offset, error) {
-	return call(ctx, c, group, func(s *shard, reply func([]Offset, error)) { s.fetch(group, partitions, reply) })
+	found, err := call(ctx, c, group, func(s *core.Shard, reply func([]core.Offset, error)) { s.Fetch(group, partitions, reply) })
+	return each(found, func(o core.Offset) Offset { return Offset(o) }), err
 }
 
 // DeleteOffsets deletes a group's offsets for the given partitions. Unless it
 // fails as a whole, it returns one error for each: nil or [ErrSubscribed].
 func (c *Coordinator) DeleteOffsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]error, error) {
-	return call(ctx, c, group, func(s *shard, reply func([]error, error)) { s.deleteOffsets(group, partitions, reply) })
+	return call(ctx, c, group, func(s *core.Shard, reply func([]error, error)) { s.DeleteOffsets(group, partitions, reply) })
 }
 
 // Delete deletes a group that has no members, and its offsets.
 func (c *Coordinator) Delete(ctx context.Context, group string) error {
-	_, err := call(ctx, c, group, func(s *shard, reply func(struct{}, error)) { s.deleteGroup(group, reply) })
+	_, err := call(ctx, c, group, func(s *core.Shard, reply func(struct{}, error)) { s.DeleteGroup(group, reply) })
 	return err
 }
 
 // Describe returns a group's state and members.
 func (c *Coordinator) Describe(ctx context.Context, group string) (Description, error) {
-	return call(ctx, c, group, func(s *shard, reply func(Description, error)) { reply(s.describe(group)) })
+	d, err := call(ctx, c, group, func(s *core.Shard, reply func(core.Description, error)) { reply(s.Describe(group)) })
+	return descriptionOf(d), err
 }
 
 // List returns the groups of every loaded partition, sorted by id. Rather than
@@ -163,7 +183,7 @@ func (c *Coordinator) Describe(ctx context.Context, group string) (Description, 
 func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 	var all []Summary
 	for _, p := range c.partitions() {
-		err := p.do(ctx, func(s *shard) { all = append(all, s.list()...) })
+		err := p.do(ctx, func(s *core.Shard) { all = append(all, each(s.List(), summaryOf)...) })
 		if err != nil && !errors.Is(err, ErrNotCoordinator) {
 			return nil, err
 		}
@@ -177,7 +197,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 // not wait for the journals.
 func (c *Coordinator) ForgetTopic(name string, id brokerkit.TopicID) {
 	for _, p := range c.partitions() {
-		p.forget(deletedTopic{name, id})
+		p.forget(core.DeletedTopic{Name: name, ID: id})
 	}
 }
 
@@ -187,18 +207,28 @@ func (c *Coordinator) partitions() []*partition {
 	return slices.Collect(maps.Values(c.loaded))
 }
 
+func (c *Coordinator) partitionOf(group string) (*partition, error) {
+	var n int32
+	if err := guard.Call("Options.Partitions", func() error { n = c.opts.Partitions(); return nil }); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if p := c.loaded[PartitionFor(group, n)]; p != nil {
+		return p, nil
+	}
+	return nil, ErrNotCoordinator
+}
+
 // call gives a request to the group's shard and waits for its reply.
-func call[T any](ctx context.Context, c *Coordinator, group string, request func(*shard, func(T, error))) (T, error) {
+func call[T any](ctx context.Context, c *Coordinator, group string, request func(*core.Shard, func(T, error))) (T, error) {
 	var none T
 	if err := ctx.Err(); err != nil {
 		return none, err
 	}
-	index := PartitionFor(group, c.opts.Partitions())
-	c.mu.RLock()
-	p := c.loaded[index]
-	c.mu.RUnlock()
-	if p == nil {
-		return none, ErrNotCoordinator
+	p, err := c.partitionOf(group)
+	if err != nil {
+		return none, err
 	}
 
 	type outcome struct {
@@ -207,11 +237,12 @@ func call[T any](ctx context.Context, c *Coordinator, group string, request func
 	}
 	replied := make(chan outcome, 1)
 	reply := func(result T, err error) { replied <- outcome{result, err} }
-	if err := p.do(ctx, func(s *shard) { request(s, reply) }); err != nil {
+	if err := p.do(ctx, func(s *core.Shard) { request(s, reply) }); err != nil {
 		return none, err
 	}
 	select {
 	case o := <-replied:
+		c.warnOfLimit(group, o.err)
 		return o.result, o.err
 	case <-ctx.Done():
 		return none, ctx.Err()

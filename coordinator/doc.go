@@ -20,7 +20,6 @@
 // In a cluster, package wiring keeps the journals on replicated partitions and does
 // the loading.
 //
-// The rules are in shard, which has no goroutine, clock, lock or I/O: it takes a
-// request and the time, and leaves writes and a deadline for its driver, which
-// is partition. To read the code, begin with shard.go, then join.go and sync.go.
+// Everything is held in memory, within the limits of [Options]. A panic in a journal
+// or in a function of Options is recovered, and counts as that call's failure.
 package coordinator

@@ -1,6 +1,10 @@
 package coordinator
 
-import "errors"
+import (
+	"errors"
+
+	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
+)
 
 // After these errors, find the group's coordinator again and retry.
 var (
@@ -10,43 +14,46 @@ var (
 	ErrLoading = errors.New("coordinator: still loading this group")
 	// ErrUnavailable means that the journal refused a write or did not commit it
 	// in time. A write that timed out may yet take effect.
-	ErrUnavailable = errors.New("coordinator: not available")
+	ErrUnavailable = core.ErrUnavailable
 )
 
 // After these errors, join the group again.
 var (
 	// ErrMemberIDRequired comes with the member id to join with.
-	ErrMemberIDRequired = errors.New("coordinator: join again with the member id given")
+	ErrMemberIDRequired = core.ErrMemberIDRequired
 	// ErrRebalancing means that a new generation is being formed.
-	ErrRebalancing = errors.New("coordinator: the group is rebalancing")
+	ErrRebalancing = core.ErrRebalancing
 	// ErrIllegalGeneration means that the request is from another generation.
-	ErrIllegalGeneration = errors.New("coordinator: not the group's current generation")
+	ErrIllegalGeneration = core.ErrIllegalGeneration
 	// ErrUnknownMember means that the member id is void: join without one.
-	ErrUnknownMember = errors.New("coordinator: not a member of the group")
+	ErrUnknownMember = core.ErrUnknownMember
 )
 
 // Retrying does not help with these errors.
 var (
 	// ErrFencedInstance means that another process has joined with the same instance id.
-	ErrFencedInstance = errors.New("coordinator: another member has taken this instance id")
+	ErrFencedInstance = core.ErrFencedInstance
 	// ErrInconsistentProtocol means that the member has no protocol in common with its group.
-	ErrInconsistentProtocol = errors.New("coordinator: no protocol in common with the group")
+	ErrInconsistentProtocol = core.ErrInconsistentProtocol
 	// ErrInvalidGroupID means that the group id is empty or too long to store.
-	ErrInvalidGroupID = errors.New("coordinator: invalid group id")
+	ErrInvalidGroupID = core.ErrInvalidGroupID
 	// ErrInvalidRequest means that another name in the request is too long to store.
-	ErrInvalidRequest = errors.New("coordinator: invalid request")
+	ErrInvalidRequest = core.ErrInvalidRequest
 	// ErrInvalidSessionTimeout means that the timeout is outside the limits in [Options].
-	ErrInvalidSessionTimeout = errors.New("coordinator: invalid session timeout")
+	ErrInvalidSessionTimeout = core.ErrInvalidSessionTimeout
+	// ErrLimit means that the coordinator holds as much as [Options] allows. It passes
+	// once groups, members or offsets have gone.
+	ErrLimit = core.ErrLimit
 	// ErrGroupFull means that the group has reached [Options.MaxGroupSize].
-	ErrGroupFull = errors.New("coordinator: the group is full")
+	ErrGroupFull = core.ErrGroupFull
 	// ErrMetadataTooLarge means that an offset's metadata exceeds [Options.MaxMetadataBytes].
-	ErrMetadataTooLarge = errors.New("coordinator: the offset's metadata is too large")
+	ErrMetadataTooLarge = core.ErrMetadataTooLarge
 	// ErrTooLarge means that a commit or a plan is too large for the journal.
-	ErrTooLarge = errors.New("coordinator: too large for the journal")
+	ErrTooLarge = core.ErrTooLarge
 	// ErrGroupNotFound means that the group does not exist.
-	ErrGroupNotFound = errors.New("coordinator: no such group")
+	ErrGroupNotFound = core.ErrGroupNotFound
 	// ErrGroupNotEmpty means that the request needs a group without members.
-	ErrGroupNotEmpty = errors.New("coordinator: the group has members")
+	ErrGroupNotEmpty = core.ErrGroupNotEmpty
 	// ErrSubscribed means that an offset cannot be deleted while members consume its topic.
-	ErrSubscribed = errors.New("coordinator: the group is subscribed to the topic")
+	ErrSubscribed = core.ErrSubscribed
 )

@@ -23,7 +23,8 @@ type Journal interface {
 	//
 	// An error from Append means that nothing was added; it wraps
 	// [record.ErrTooLarge] if size was the cause. An error from wait leaves the
-	// outcome unknown, so the coordinator drops what it knows and replays.
+	// outcome unknown, so the coordinator drops what it knows and replays. So does
+	// a panic in either. Append must not call the coordinator.
 	Append(recs ...record.Record) (wait func(context.Context) error, err error)
 }
 

@@ -1,9 +1,11 @@
 package coordinator
 
 import (
-	"cmp"
 	"log/slog"
 	"time"
+
+	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // Options configures a [Coordinator]. Zero selects each default.
@@ -18,8 +20,23 @@ type Options struct {
 	// MinSessionTimeout and MaxSessionTimeout bound what a member may ask for.
 	// The defaults are 6 seconds and 30 minutes.
 	MinSessionTimeout, MaxSessionTimeout time.Duration
+	// MaxRebalanceTimeout is what a member gets if it asks for more. The default is a day.
+	MaxRebalanceTimeout time.Duration
 	// MaxGroupSize is the most members of one group. The default is 10,000.
 	MaxGroupSize int
+
+	// MaxGroups, MaxMembers and MaxOffsets bound all the loaded partitions together.
+	// Members include those that have been given an id and have yet to use it. The
+	// defaults are 50,000, 50,000 and 500,000.
+	//
+	// At a limit, a new group gets [ErrLimit]. Groups that exist may go a quarter
+	// further, to replace members and to consume new partitions. A replay is never
+	// refused, and neither is a request that adds nothing.
+	MaxGroups, MaxMembers, MaxOffsets int
+	// MaxBytes bounds in the same way an estimate of the memory that these take, with
+	// their names, metadata and plans. Members and offsets that are there already may
+	// grow until it is passed by half. The default is 128 MiB.
+	MaxBytes int64
 
 	// MaxMetadataBytes bounds an offset's metadata, which is measured as Kafka
 	// does, in UTF-16 code units. The default is 4096; negative allows none.
@@ -41,22 +58,21 @@ func (o Options) withDefaults() Options {
 	if o.Partitions == nil {
 		o.Partitions = func() int32 { return 1 }
 	}
-	o.MinSessionTimeout = positiveOr(o.MinSessionTimeout, 6*time.Second)
-	o.MaxSessionTimeout = positiveOr(o.MaxSessionTimeout, 30*time.Minute)
-	o.MaxGroupSize = positiveOr(o.MaxGroupSize, 10_000)
-	o.MaxMetadataBytes = max(cmp.Or(o.MaxMetadataBytes, 4096), 0)
-	o.Retention = positiveOr(o.Retention, 7*24*time.Hour)
-	o.RetentionCheckInterval = positiveOr(o.RetentionCheckInterval, 10*time.Minute)
-	o.CommitTimeout = positiveOr(o.CommitTimeout, 5*time.Second)
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
+	o.Logger = guard.Logger(o.Logger)
 	return o
 }
 
-func positiveOr[T ~int | ~int64](v, otherwise T) T {
-	if v > 0 {
-		return v
+func (o Options) core() core.Options {
+	return core.Options{
+		InitialDelay:           o.InitialDelay,
+		MinSessionTimeout:      o.MinSessionTimeout,
+		MaxSessionTimeout:      o.MaxSessionTimeout,
+		MaxRebalanceTimeout:    o.MaxRebalanceTimeout,
+		MaxGroupSize:           o.MaxGroupSize,
+		Limits:                 core.Usage{Groups: int64(o.MaxGroups), Members: int64(o.MaxMembers), Offsets: int64(o.MaxOffsets), Bytes: o.MaxBytes},
+		MaxMetadataBytes:       o.MaxMetadataBytes,
+		Retention:              o.Retention,
+		RetentionCheckInterval: o.RetentionCheckInterval,
+		CommitTimeout:          o.CommitTimeout,
 	}
-	return otherwise
 }

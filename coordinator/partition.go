@@ -7,6 +7,10 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
+	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/log/record"
 )
 
 const (
@@ -15,6 +19,8 @@ const (
 	loadPatience = time.Second
 	// A replay that fails is tried again after a pause that doubles between these.
 	minReloadPause, maxReloadPause = 100 * time.Millisecond, 10 * time.Second
+	// maxDeletedTopics bounds those that wait for a replay. Retention takes the rest.
+	maxDeletedTopics = 1 << 16
 )
 
 // A partition drives a shard for one epoch: it owns the lock, the clock and the journal.
@@ -22,7 +28,8 @@ const (
 // Requests run on their callers' goroutines. The partition's own goroutine
 // replays the journal, and then tells the shard of commits, in order.
 type partition struct {
-	opts    Options
+	opts    core.Options
+	total   *tally
 	log     *slog.Logger
 	journal Journal
 	cancel  context.CancelFunc
@@ -30,14 +37,16 @@ type partition struct {
 	wake chan struct{}
 
 	mu    sync.Mutex
-	shard *shard // nil unless serving
+	shard *core.Shard // nil unless serving
+	// counted is the shard's part of total.
+	counted core.Usage
 	// down is why shard is nil.
 	down error
 	// loaded is closed when the replay in progress ends.
 	loaded  chan struct{}
 	stopped bool
 	// deleted holds the topics that were deleted while shard was nil.
-	deleted []deletedTopic
+	deleted []core.DeletedTopic
 	// waits has one function for each append that the shard has not seen commit.
 	waits   []func(context.Context) error
 	alarm   *time.Timer
@@ -76,10 +85,32 @@ func (p *partition) load(ctx context.Context) error {
 	}
 	p.mu.Unlock()
 
-	s := newShard(p.opts, newUUID)
+	s := core.New(p.opts, newUUID)
+	if err := p.replay(ctx, s); err != nil {
+		return err
+	}
+	p.log.Debug("loaded groups", "groups", s.Held().Groups)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stopped {
+		return context.Canceled
+	}
+	p.shard = s
+	p.stepLocked((*core.Shard).Start)
+	for _, topic := range p.deleted {
+		p.stepLocked(func(s *core.Shard) { s.Forget(topic) })
+	}
+	p.deleted = nil
+	p.endLoadLocked()
+	return nil
+}
+
+func (p *partition) replay(ctx context.Context, s *core.Shard) (err error) {
+	defer guard.Recover(&err, "Journal.Replay")
 	for rec, err := range p.journal.Replay(ctx) {
 		if err == nil {
-			err = s.replay(rec)
+			err = s.Replay(rec)
 		}
 		if err == nil {
 			err = ctx.Err()
@@ -88,20 +119,19 @@ func (p *partition) load(ctx context.Context) error {
 			return err
 		}
 	}
-	p.log.Debug("loaded groups", "groups", len(s.groups))
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.stopped {
-		return context.Canceled
-	}
-	p.shard = s
-	p.stepLocked((*shard).start)
-	for len(p.deleted) > 0 {
-		p.stepLocked(func(s *shard) { s.forget(shift(&p.deleted)) })
-	}
-	p.endLoadLocked()
 	return nil
+}
+
+// append turns a panic into a wait that fails, since the records may have been added.
+func (p *partition) append(recs []record.Record) (wait func(context.Context) error, err error) {
+	panicked := guard.Call("Journal.Append", func() error {
+		wait, err = p.journal.Append(recs...)
+		return nil
+	})
+	if panicked != nil {
+		return func(context.Context) error { return panicked }, nil
+	}
+	return wait, err
 }
 
 // followCommits returns when an append's fate is unknown or ctx ends.
@@ -117,10 +147,10 @@ func (p *partition) followCommits(ctx context.Context) error {
 		p.waits = nil
 		p.mu.Unlock()
 		for _, wait := range waits {
-			if err := wait(ctx); err != nil {
+			if err := guard.Call("a wait of Journal.Append", func() error { return wait(ctx) }); err != nil {
 				return err
 			}
-			if err := p.step((*shard).committed); err != nil {
+			if err := p.step((*core.Shard).Committed); err != nil {
 				return err
 			}
 		}
@@ -141,11 +171,12 @@ func (p *partition) dropShardLocked(why error) {
 		return
 	}
 	if p.shard != nil {
-		p.shard.abandon(why)
+		p.shard.Abandon(why)
 	}
 	if p.alarm != nil {
 		p.alarm.Stop()
 	}
+	p.countLocked(core.Usage{})
 	p.shard, p.down, p.waits, p.alarmAt = nil, why, nil, time.Time{}
 	p.endLoadLocked()
 }
@@ -158,7 +189,7 @@ func (p *partition) endLoadLocked() {
 }
 
 // do is step for a request, which waits a little for a replay to end.
-func (p *partition) do(ctx context.Context, event func(*shard)) error {
+func (p *partition) do(ctx context.Context, event func(*core.Shard)) error {
 	p.mu.Lock()
 	loaded := p.loaded
 	p.mu.Unlock()
@@ -174,7 +205,7 @@ func (p *partition) do(ctx context.Context, event func(*shard)) error {
 }
 
 // step gives the shard one event, or says why there is no shard.
-func (p *partition) step(event func(*shard)) error {
+func (p *partition) step(event func(*core.Shard)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.shard == nil {
@@ -184,12 +215,12 @@ func (p *partition) step(event func(*shard)) error {
 	return nil
 }
 
-func (p *partition) stepLocked(event func(*shard)) {
+func (p *partition) stepLocked(event func(*core.Shard)) {
 	s := p.shard
-	s.now = time.Now()
+	s.Begin(time.Now(), p.total.load().Minus(p.counted))
 	event(s)
-	for recs := s.nextWrite(); recs != nil; recs = s.nextWrite() {
-		wait, err := p.journal.Append(recs...)
+	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
+		wait, err := p.append(recs)
 		if err == nil {
 			p.waits = append(p.waits, wait)
 			select {
@@ -197,20 +228,27 @@ func (p *partition) stepLocked(event func(*shard)) {
 			default:
 			}
 		}
-		s.appended(err)
+		s.Appended(err)
 	}
-	for _, n := range s.notes {
+	for _, n := range s.Notes() {
 		p.log.Info("group changed state", "group", n.Group, "state", n.State.String(),
-			"generation", n.Generation, "members", n.members, "reason", n.reason)
+			"generation", n.Generation, "members", n.Members, "reason", n.Reason)
 	}
-	s.notes = nil
+	p.countLocked(s.Held())
 	p.setAlarmLocked()
+}
+
+func (p *partition) countLocked(held core.Usage) {
+	if held != p.counted {
+		p.total.add(held.Minus(p.counted))
+		p.counted = held
+	}
 }
 
 // setAlarmLocked only ever brings the alarm forward. Most events put a deadline
 // off, and waking for nothing now and then is cheaper than following each.
 func (p *partition) setAlarmLocked() {
-	at, ok := p.shard.nextDeadline()
+	at, ok := p.shard.Deadline()
 	if !ok || !p.alarmAt.IsZero() && !at.Before(p.alarmAt) {
 		return
 	}
@@ -226,21 +264,21 @@ func (p *partition) ring() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for fired := p.shard != nil; fired; {
-		p.stepLocked(func(s *shard) {
-			if fired = s.tick(); !fired {
+		p.stepLocked(func(s *core.Shard) {
+			if fired = s.Tick(); !fired {
 				p.alarmAt = time.Time{}
 			}
 		})
 	}
 }
 
-func (p *partition) forget(topic deletedTopic) {
+func (p *partition) forget(topic core.DeletedTopic) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case p.shard != nil:
-		p.stepLocked(func(s *shard) { s.forget(topic) })
-	case len(p.deleted) < maxUncommitted:
+		p.stepLocked(func(s *core.Shard) { s.Forget(topic) })
+	case len(p.deleted) < maxDeletedTopics:
 		p.deleted = append(p.deleted, topic)
 	}
 }

@@ -1,10 +1,10 @@
 package coordinator
 
 import (
-	"strconv"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
 )
 
 // NoGeneration is the generation of a caller that has not joined the group.
@@ -50,7 +50,7 @@ type JoinRequest struct {
 	// SessionTimeout is how long the member may be silent.
 	SessionTimeout time.Duration
 	// RebalanceTimeout is how long it may take to rejoin, and then to sync.
-	// Zero or less selects the session timeout.
+	// Zero or less selects the session timeout. It is cut to [Options.MaxRebalanceTimeout].
 	RebalanceTimeout time.Duration
 
 	// ProtocolType is the same for all members: "consumer" for consumers.
@@ -140,19 +140,7 @@ const (
 )
 
 // String returns Kafka's name for the state.
-func (s State) String() string {
-	switch s {
-	case Empty:
-		return "Empty"
-	case PreparingRebalance:
-		return "PreparingRebalance"
-	case CompletingRebalance:
-		return "CompletingRebalance"
-	case Stable:
-		return "Stable"
-	}
-	return "State(" + strconv.Itoa(int(s)) + ")"
-}
+func (s State) String() string { return core.State(s).String() }
 
 // Summary is what [Coordinator.List] tells of a group.
 type Summary struct {

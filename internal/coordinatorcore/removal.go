@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"slices"
@@ -7,7 +7,8 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-func (s *shard) deleteOffsets(id string, partitions []brokerkit.TopicPartition, reply func([]error, error)) {
+// DeleteOffsets deletes the offsets that no member may be using.
+func (s *Shard) DeleteOffsets(id string, partitions []brokerkit.TopicPartition, reply func([]error, error)) {
 	g := s.groups[id]
 	switch err := checkGroupID(id); {
 	case err != nil:
@@ -25,14 +26,15 @@ func (s *shard) deleteOffsets(id string, partitions []brokerkit.TopicPartition, 
 	for i, tp := range partitions {
 		if g.consumes(tp.Topic) {
 			errs[i] = ErrSubscribed
-		} else if o, ok := g.offsets[tp]; ok {
-			changes = append(changes, change{kind: dropOffset, offset: o})
+		} else if g.offsets[tp] != nil {
+			changes = append(changes, change{kind: dropOffset, offset: Offset{TopicPartition: tp}})
 		}
 	}
 	s.write(&write{group: g, changes: changes, divisible: true, done: answer(reply, errs)})
 }
 
-func (s *shard) deleteGroup(id string, reply func(struct{}, error)) {
+// DeleteGroup deletes an empty group and its offsets.
+func (s *Shard) DeleteGroup(id string, reply func(struct{}, error)) {
 	switch g := s.groups[id]; {
 	case g == nil:
 		s.write(&write{done: refuse(reply, ErrGroupNotFound)})
@@ -44,18 +46,19 @@ func (s *shard) deleteGroup(id string, reply func(struct{}, error)) {
 	}
 }
 
-// A deletedTopic is a topic whose offsets mean nothing any more.
-type deletedTopic struct {
-	name string
-	id   brokerkit.TopicID
+// A DeletedTopic is a topic whose offsets mean nothing any more.
+type DeletedTopic struct {
+	Name string
+	ID   brokerkit.TopicID
 }
 
-func (t deletedTopic) owns(o Offset) bool {
+func (t DeletedTopic) owns(o Offset) bool {
 	var unknown brokerkit.TopicID
-	return o.Topic == t.name && (o.TopicID == t.id || o.TopicID == unknown || t.id == unknown)
+	return o.Topic == t.Name && (o.TopicID == t.ID || o.TopicID == unknown || t.ID == unknown)
 }
 
-func (s *shard) forget(topic deletedTopic) {
+// Forget deletes every group's offsets in a topic.
+func (s *Shard) Forget(topic DeletedTopic) {
 	for _, g := range s.sortedGroups() {
 		s.tidy(g, g.dropWhere(topic.owns))
 	}
@@ -63,7 +66,7 @@ func (s *shard) forget(topic deletedTopic) {
 
 // removeExpired removes the offsets that have expired, and the groups that are
 // then left with nothing.
-func (s *shard) removeExpired() {
+func (s *Shard) removeExpired() {
 	s.after(&s.sweep, s.opts.RetentionCheckInterval)
 	for _, g := range s.sortedGroups() {
 		changes := g.dropWhere(func(o Offset) bool { return g.expired(o, s.now, s.opts.Retention) })
@@ -92,8 +95,8 @@ func (g *group) expired(o Offset, now time.Time, retention time.Duration) bool {
 // dropWhere returns the changes that delete the matching offsets.
 func (g *group) dropWhere(match func(Offset) bool) []change {
 	var changes []change
-	for _, o := range g.offsets {
-		if match(o) {
+	for tp, p := range g.offsets {
+		if o := p.at(tp); match(o) {
 			changes = append(changes, change{kind: dropOffset, offset: o})
 		}
 	}
@@ -103,7 +106,7 @@ func (g *group) dropWhere(match func(Offset) bool) []change {
 
 // tidy writes deletions that nobody waits for. What the journal refuses stays
 // until retention removes it.
-func (s *shard) tidy(g *group, changes []change) {
+func (s *Shard) tidy(g *group, changes []change) {
 	if len(changes) > 0 {
 		s.write(&write{group: g, changes: changes, divisible: true, done: func(error) {}})
 	}

@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"cmp"
@@ -18,7 +18,8 @@ const (
 	maxReasonBytes = 255
 )
 
-func (s *shard) join(req JoinRequest, reply func(JoinResult, error)) {
+// Join replies once the member is in a generation.
+func (s *Shard) Join(req JoinRequest, reply func(JoinResult, error)) {
 	if err := s.checkJoin(req); err != nil {
 		reply(JoinResult{}, err)
 		return
@@ -27,8 +28,15 @@ func (s *shard) join(req JoinRequest, reply func(JoinResult, error)) {
 		reply(JoinResult{}, ErrUnknownMember)
 		return
 	}
+	if err := s.affordJoin(req); err != nil {
+		if g := s.groups[req.Group]; g != nil && s.uninvite(g, req.MemberID) {
+			s.finishJoinIfReady(g)
+		}
+		reply(JoinResult{}, err)
+		return
+	}
 	req.Protocols = distinctCopy(req.Protocols)
-	req.RebalanceTimeout = positiveOr(req.RebalanceTimeout, req.SessionTimeout)
+	req.RebalanceTimeout = min(positiveOr(req.RebalanceTimeout, req.SessionTimeout), s.opts.MaxRebalanceTimeout)
 
 	switch g := s.ensureGroup(req.Group); {
 	case !s.hasRoom(g, req):
@@ -49,7 +57,7 @@ func (s *shard) join(req JoinRequest, reply func(JoinResult, error)) {
 	}
 }
 
-func (s *shard) checkJoin(req JoinRequest) error {
+func (s *Shard) checkJoin(req JoinRequest) error {
 	if err := checkGroupID(req.Group); err != nil {
 		return err
 	}
@@ -90,7 +98,7 @@ func distinctCopy(protocols []Protocol) []Protocol {
 
 // hasRoom applies the size limit. During a rebalance it counts those that have
 // joined, so that a group loaded under a lower limit sheds its slowest members.
-func (s *shard) hasRoom(g *group, req JoinRequest) bool {
+func (s *Shard) hasRoom(g *group, req JoinRequest) bool {
 	m := g.members[req.MemberID]
 	if req.MemberID == "" {
 		m = g.static[req.InstanceID]
@@ -105,7 +113,7 @@ func (s *shard) hasRoom(g *group, req JoinRequest) bool {
 }
 
 // turnAway stops a rebalance from waiting for someone who has no place in it.
-func (s *shard) turnAway(g *group, id string) {
+func (s *Shard) turnAway(g *group, id string) {
 	if m := g.members[id]; m != nil {
 		s.remove(g, m)
 	}
@@ -113,7 +121,7 @@ func (s *shard) turnAway(g *group, id string) {
 	s.finishJoinIfReady(g)
 }
 
-func (s *shard) newMemberID(req JoinRequest) string {
+func (s *Shard) newMemberID(req JoinRequest) string {
 	suffix := "-" + s.newUUID()
 	return truncate(cmp.Or(req.InstanceID, req.ClientID), maxStringBytes-len(suffix)) + suffix
 }
@@ -126,35 +134,39 @@ func truncate(s string, n int) string {
 }
 
 // invite gives out a member id. A rebalance waits until it is used or expires.
-func (s *shard) invite(g *group, req JoinRequest) JoinResult {
+func (s *Shard) invite(g *group, req JoinRequest) JoinResult {
 	id := s.newMemberID(req)
 	g.invited[id] = &timer{fire: func() { s.turnAway(g, id) }}
 	s.after(g.invited[id], req.SessionTimeout)
+	s.held = s.held.Plus(invitation(id))
 	return JoinResult{Membership: Membership{Group: g.id, MemberID: id, Generation: NoGeneration}}
 }
 
 // uninvite reports whether the id was waiting to be used. It no longer is.
-func (s *shard) uninvite(g *group, id string) bool {
+func (s *Shard) uninvite(g *group, id string) bool {
 	expiry := g.invited[id]
 	if expiry == nil {
 		return false
 	}
 	s.timers.stop(expiry)
 	delete(g.invited, id)
+	s.held = s.held.Minus(invitation(id))
+	g.deleted(1)
 	return true
 }
 
 // admit adds a member that has yet to join.
-func (s *shard) admit(g *group, id string, req JoinRequest) *member {
+func (s *Shard) admit(g *group, id string, req JoinRequest) *member {
 	m := &member{id: id, instanceID: req.InstanceID, clientID: req.ClientID, clientHost: req.ClientHost}
 	m.session.fire = func() { s.sessionTimedOut(g, m) }
 	g.protocolType = req.ProtocolType
+	g.reprice()
 	g.add(m)
 	g.update(m, req)
 	return m
 }
 
-func (s *shard) joinNew(g *group, id string, req JoinRequest, reply func(JoinResult, error)) {
+func (s *Shard) joinNew(g *group, id string, req JoinRequest, reply func(JoinResult, error)) {
 	m := s.admit(g, id, req)
 	m.isNew = true
 	s.after(&m.session, newMemberTimeout)
@@ -162,7 +174,7 @@ func (s *shard) joinNew(g *group, id string, req JoinRequest, reply func(JoinRes
 	s.rebalance(g, because(m, "joined", req))
 }
 
-func (s *shard) joinAgain(g *group, req JoinRequest, reply func(JoinResult, error)) {
+func (s *Shard) joinAgain(g *group, req JoinRequest, reply func(JoinResult, error)) {
 	m, err := g.find(req.MemberID, req.InstanceID)
 	if err != nil {
 		reply(JoinResult{}, err)

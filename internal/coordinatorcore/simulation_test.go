@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"errors"
@@ -30,7 +30,7 @@ func TestSimulation(t *testing.T) {
 	plans := 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		w := newWorld(seed)
-		require.NoError(t, w.run(), "replay with: go test ./coordinator -run Simulation -seeds 1 -seed %d", seed)
+		require.NoError(t, w.run(), "replay with: go test ./internal/coordinatorcore -run Simulation -seeds 1 -seed %d", seed)
 		plans += len(w.generations)
 	}
 	require.Greater(t, plans, 3*int(*seeds), "too few generations were formed to show anything")
@@ -74,7 +74,7 @@ func newWorld(seed uint64) *world {
 func (w *world) run() error {
 	for i := 0; i < 1500 && w.failure == nil; i++ {
 		w.disturb()
-		w.must(w.shard.check())
+		w.must(w.shard.Check())
 	}
 	w.faulty, w.refusal = false, nil
 	w.start()
@@ -83,13 +83,13 @@ func (w *world) run() error {
 			w.act(c)
 		}
 		for w.commitOne() {
-			w.must(w.shard.check())
+			w.must(w.shard.Check())
 		}
 		w.advance(300*time.Millisecond, func() {})
 	}
 	w.must(w.checkSettled())
 	w.must(w.checkReplay())
-	w.shard.abandon(ErrNotCoordinator)
+	w.shard.Abandon(errNotCoordinator)
 	if w.unanswered != 0 {
 		w.must(fmt.Errorf("requests outnumber answers by %d", w.unanswered))
 	}
@@ -114,8 +114,8 @@ func (w *world) disturb() {
 		w.kill(c)
 	case n < 34:
 		w.kill(c)
-		w.step(func(s *shard) {
-			s.leave(c.Group, []Leaver{{c.MemberID, c.InstanceID}}, counted(w, func([]error, error) {}))
+		w.step(func(s *Shard) {
+			s.Leave(c.Group, []Leaver{{c.MemberID, c.InstanceID}}, counted(w, func([]error, error) {}))
 		})
 	case n < 44: // it tires of waiting, or its subscription changes
 		c.protocols[0].Metadata = subscription("t", strconv.Itoa(w.rng.IntN(2)))
@@ -127,9 +127,9 @@ func (w *world) disturb() {
 	case n < 100:
 		w.refusal = nil
 	case n < 104:
-		w.advance(7*time.Second, func() { w.must(w.shard.check()) })
+		w.advance(7*time.Second, func() { w.must(w.shard.Check()) })
 	case n < 200:
-		w.advance(time.Duration(w.rng.IntN(1000))*time.Millisecond, func() { w.must(w.shard.check()) })
+		w.advance(time.Duration(w.rng.IntN(1000))*time.Millisecond, func() { w.must(w.shard.Check()) })
 	case n < 400:
 		w.commitOne()
 	default:
@@ -194,7 +194,7 @@ func deliver[T any](w *world, c *consumer, ok func(T)) func(T, error) {
 				w.must(fmt.Errorf("%s was fenced, though it is the newest of its instance", c.MemberID))
 			}
 			w.kill(c)
-		case errors.Is(err, ErrNotCoordinator) && c.owned != nil:
+		case errors.Is(err, errNotCoordinator) && c.owned != nil:
 			c.next = w.work
 		}
 	})
@@ -213,8 +213,8 @@ func (w *world) join(c *consumer) {
 	}
 	reply := deliver(w, c, func(r JoinResult) { c.Membership, c.members, c.next = r.Membership, r.Members, w.sync })
 	request := c.request
-	w.step(func(s *shard) {
-		s.join(req, func(r JoinResult, err error) {
+	w.step(func(s *Shard) {
+		s.Join(req, func(r JoinResult, err error) {
 			if errors.Is(err, ErrMemberIDRequired) && c.request == request {
 				c.MemberID = r.MemberID
 			}
@@ -236,7 +236,7 @@ func (w *world) sync(c *consumer) {
 		c.owned, c.next = append([]byte{}, r.Assignment...), w.work
 		w.claim(c)
 	})
-	w.step(func(s *shard) { s.sync(req, reply) })
+	w.step(func(s *Shard) { s.Sync(req, reply) })
 	if w.faulty && c.next == nil && w.rng.IntN(4) == 0 {
 		c.next = w.sync // it will not wait for the answer
 	}
@@ -260,7 +260,7 @@ func (w *world) claim(c *consumer) {
 
 func (w *world) work(c *consumer) {
 	if len(c.owned) == 0 || w.rng.IntN(3) == 0 {
-		w.step(func(s *shard) { deliver(w, c, func(bool) { c.next = w.work })(true, s.heartbeat(c.Membership)) })
+		w.step(func(s *Shard) { deliver(w, c, func(bool) { c.next = w.work })(true, s.Heartbeat(c.Membership)) })
 		return
 	}
 	p := c.owned[w.rng.IntN(len(c.owned))]
@@ -269,7 +269,7 @@ func (w *world) work(c *consumer) {
 	w.lastOffset++
 	offset := w.lastOffset
 	reply := deliver(w, c, func([]error) { c.next, w.acked[p] = w.work, max(w.acked[p], offset) })
-	w.step(func(s *shard) { s.commit(c.Membership, []Offset{{TopicPartition: tp, Offset: offset}}, reply) })
+	w.step(func(s *Shard) { s.Commit(c.Membership, []Offset{{TopicPartition: tp, Offset: offset}}, reply) })
 }
 
 // read requires the last acknowledged offset or a later one. What it sees is then as good as acknowledged.
@@ -282,11 +282,11 @@ func (w *world) read(tp brokerkit.TopicPartition) {
 		}
 		w.acked[tp.Partition] = max(w.acked[tp.Partition], got)
 	})
-	w.step(func(s *shard) { s.fetch("g", []brokerkit.TopicPartition{tp}, reply) })
+	w.step(func(s *Shard) { s.Fetch("g", []brokerkit.TopicPartition{tp}, reply) })
 }
 
 func (w *world) checkSettled() error {
-	d, err := w.shard.describe("g")
+	d, err := w.shard.Describe("g")
 	if err != nil || d.State != Stable || len(d.Members) != len(w.consumers) {
 		return fmt.Errorf("%d consumers settled as %+v, %w", len(w.consumers), d, err)
 	}

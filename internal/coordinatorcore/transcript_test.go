@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"cmp"
@@ -104,9 +104,9 @@ func (st *story) pair(static bool) {
 
 func (st *story) settle() {
 	for !st.held && st.commitOne() {
-		require.NoError(st.t, st.shard.check())
+		require.NoError(st.t, st.shard.Check())
 	}
-	require.NoError(st.t, st.shard.check())
+	require.NoError(st.t, st.shard.Check())
 }
 
 func (st *story) run(command string) {
@@ -132,22 +132,22 @@ func (st *story) run(command string) {
 	case "sync":
 		st.sync()
 	case "heartbeat":
-		st.step(func(s *shard) { st.print(st.words[1], "ok", s.heartbeat(st.membership())) })
+		st.step(func(s *Shard) { st.print(st.words[1], "ok", s.Heartbeat(st.membership())) })
 	case "leave":
 		who := st.membership()
-		st.step(func(s *shard) { s.leave(group, []Leaver{{who.MemberID, who.InstanceID}}, st.printEach(st.words[1])) })
+		st.step(func(s *Shard) { s.Leave(group, []Leaver{{who.MemberID, who.InstanceID}}, st.printEach(st.words[1])) })
 	case "commit":
 		st.commit()
 	case "offsets":
-		st.step(func(s *shard) { s.fetch(group, nil, st.printOffsets) })
+		st.step(func(s *Shard) { s.Fetch(group, nil, st.printOffsets) })
 	case "delete-offsets":
-		st.step(func(s *shard) { s.deleteOffsets(group, firstPartitions(st.words[1:]), st.printEach("deleted")) })
+		st.step(func(s *Shard) { s.DeleteOffsets(group, firstPartitions(st.words[1:]), st.printEach("deleted")) })
 	case "delete":
-		st.step(func(s *shard) { s.deleteGroup(group, func(_ struct{}, err error) { st.print("deleted", "ok", err) }) })
+		st.step(func(s *Shard) { s.DeleteGroup(group, func(_ struct{}, err error) { st.print("deleted", "ok", err) }) })
 	case "forget":
-		st.step(func(s *shard) { s.forget(deletedTopic{st.words[1], st.topicID()}) })
+		st.step(func(s *Shard) { s.Forget(DeletedTopic{st.words[1], st.topicID()}) })
 	case "describe":
-		d, err := st.shard.describe(group)
+		d, err := st.shard.Describe(group)
 		st.print(group, fmt.Sprintf("%v, generation %d%s", d.State, d.Generation, listMembers(d.Members)), err)
 	default:
 		st.t.Fatalf("unknown command %q", command)
@@ -169,8 +169,8 @@ func (st *story) join() {
 	for protocol := range strings.FieldsFuncSeq(st.arg("protocols", "range"), func(r rune) bool { return r == ',' }) {
 		req.Protocols = append(req.Protocols, Protocol{protocol, []byte(st.arg("metadata", string(metadata)))})
 	}
-	st.step(func(s *shard) {
-		s.join(req, func(r JoinResult, err error) {
+	st.step(func(s *Shard) {
+		s.Join(req, func(r JoinResult, err error) {
 			if r.MemberID != "" {
 				st.clients[name].MemberID, st.clients[name].Generation = r.MemberID, r.Generation
 			}
@@ -192,8 +192,8 @@ func (st *story) sync() {
 			req.Plan[c.MemberID] = []byte(share)
 		}
 	}
-	st.step(func(s *shard) {
-		s.sync(req, func(r SyncResult, err error) { st.print(name, fmt.Sprintf("gets %q", r.Assignment), err) })
+	st.step(func(s *Shard) {
+		s.Sync(req, func(r SyncResult, err error) { st.print(name, fmt.Sprintf("gets %q", r.Assignment), err) })
 	})
 }
 
@@ -208,7 +208,7 @@ func (st *story) commit() {
 		}
 		offsets = append(offsets, o)
 	}
-	st.step(func(s *shard) { s.commit(st.membership(), offsets, st.printEach(st.words[1])) })
+	st.step(func(s *Shard) { s.Commit(st.membership(), offsets, st.printEach(st.words[1])) })
 }
 
 func firstPartitions(topics []string) []brokerkit.TopicPartition {

@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"maps"
@@ -9,6 +9,9 @@ import (
 // consumerType is the protocol type whose metadata begins with a list of topics.
 const consumerType = "consumer"
 
+// maxTopics bounds a set of topics, which takes many times the memory of its encoding.
+const maxTopics = 200_000
+
 // addTopics adds the topics of an encoded subscription to a set, and reports
 // whether it could read them. It reads only the prefix that every version
 // shares, since some clients label their subscriptions with the wrong one.
@@ -18,10 +21,21 @@ func addTopics(topics map[string]bool, subscription []byte) bool {
 	if version < 0 || n < 0 {
 		return false
 	}
-	for ; n > 0 && r.Ok(); n-- {
+	for ; n > 0 && r.Ok() && len(topics) <= maxTopics; n-- {
 		topics[r.String()] = true
 	}
-	return r.Ok()
+	return r.Ok() && len(topics) <= maxTopics
+}
+
+// learnTopics notes what a new generation subscribes to, if there is room for that.
+// Not knowing is safe: it keeps every offset.
+func (s *Shard) learnTopics(g *group) {
+	topics := g.subscribedTopics()
+	if s.afford(forMember, Usage{Bytes: topicsCost(topics) - g.topicBytes}) != nil {
+		topics = nil
+	}
+	g.topics, g.topicBytes = topics, topicsCost(topics)
+	g.reprice()
 }
 
 // subscribedTopics returns the topics that the members consume, or nil if that

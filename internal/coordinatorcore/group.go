@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"bytes"
@@ -39,9 +39,16 @@ type group struct {
 
 	// offsets and stored are the group as of the journal's end, which is
 	// committed once write number lastWrite is.
-	offsets   map[brokerkit.TopicPartition]Offset
+	offsets   map[brokerkit.TopicPartition]*position
 	stored    *snapshot // nil if the journal has none
 	lastWrite uint64
+
+	// held is the shard's total. Of it, price is the group's own part, without its
+	// members and offsets, and topicBytes and storedBytes are parts of that.
+	held                           *Usage
+	price, topicBytes, storedBytes int64
+	// deletions counts the entries that have left its maps since they were made.
+	deletions int
 }
 
 // gathering is the wait for more members before an empty group's first rebalance.
@@ -58,6 +65,7 @@ type member struct {
 	sessionTimeout, rebalanceTimeout time.Duration
 	protocols                        []Protocol // names are distinct
 	assignment                       []byte
+	price                            int64 // its part of the shard's total
 
 	session timer
 	// isNew is set until its first join is answered. It cannot heartbeat till then.
@@ -68,15 +76,19 @@ type member struct {
 	onSync   func(SyncResult, error) // set while a sync waits
 }
 
-func newGroup(id string) *group {
-	return &group{
+func newGroup(id string, held *Usage) *group {
+	g := &group{
 		id:      id,
+		held:    held,
 		members: make(map[string]*member),
 		static:  make(map[string]*member),
 		invited: make(map[string]*timer),
 		support: make(map[string]int),
-		offsets: make(map[brokerkit.TopicPartition]Offset),
+		offsets: make(map[brokerkit.TopicPartition]*position),
 	}
+	held.Groups++
+	g.reprice()
+	return g
 }
 
 func (g *group) summary() Summary {
@@ -96,6 +108,7 @@ func (g *group) sortedMembers() []*member {
 
 func (g *group) add(m *member) {
 	g.admitted++
+	g.held.Members++
 	m.seniority = g.admitted
 	g.members[m.id] = m
 	if m.instanceID != "" {
@@ -110,6 +123,9 @@ func (g *group) remove(m *member) {
 	g.setProtocols(m, nil)
 	delete(g.members, m.id)
 	delete(g.static, m.instanceID)
+	g.held.Members--
+	g.held.Bytes -= m.price
+	g.deleted(1)
 	if g.leader != m {
 		return
 	}
@@ -131,6 +147,17 @@ func (g *group) rename(m *member, id string) {
 func (g *group) update(m *member, req JoinRequest) {
 	m.sessionTimeout, m.rebalanceTimeout = req.SessionTimeout, req.RebalanceTimeout
 	g.setProtocols(m, req.Protocols)
+	g.repriceMember(m)
+}
+
+func (g *group) assign(m *member, assignment []byte) {
+	m.assignment = assignment
+	g.repriceMember(m)
+}
+
+func (g *group) setStored(sn *snapshot) {
+	g.stored, g.storedBytes = sn, sn.cost()
+	g.reprice()
 }
 
 func (g *group) setProtocols(m *member, protocols []Protocol) {
@@ -139,10 +166,11 @@ func (g *group) setProtocols(m *member, protocols []Protocol) {
 			delete(g.support, p.Name)
 		}
 	}
-	m.protocols = protocols
 	for _, p := range protocols {
 		g.support[p.Name]++
 	}
+	g.deleted(len(m.protocols))
+	m.protocols = protocols
 }
 
 // find returns the member that a request comes from.

@@ -1,10 +1,10 @@
-package coordinator
+package coordinatorcore
 
 import "slices"
 
 // rebalance starts a rebalance unless one is being prepared, and finishes the
 // join phase if nobody is missing.
-func (s *shard) rebalance(g *group, reason string) {
+func (s *Shard) rebalance(g *group, reason string) {
 	if g.state == PreparingRebalance {
 		s.finishJoinIfReady(g)
 		return
@@ -12,7 +12,7 @@ func (s *shard) rebalance(g *group, reason string) {
 	s.failSyncs(g, ErrRebalancing)
 	if g.state == CompletingRebalance {
 		for _, m := range g.members {
-			m.assignment = nil // this generation gave it nothing
+			g.assign(m, nil) // this generation gave it nothing
 		}
 	}
 	wasEmpty := g.state == Empty
@@ -29,7 +29,7 @@ func (s *shard) rebalance(g *group, reason string) {
 	}
 }
 
-func (s *shard) finishJoinIfReady(g *group) {
+func (s *Shard) finishJoinIfReady(g *group) {
 	if g.state != PreparingRebalance {
 		return
 	}
@@ -41,7 +41,7 @@ func (s *shard) finishJoinIfReady(g *group) {
 
 // finishJoin begins a new generation with those who have joined. An absent
 // static member stays in it until its session expires, but cannot lead.
-func (s *shard) finishJoin(g *group) {
+func (s *Shard) finishJoin(g *group) {
 	g.gathering = nil
 	for _, m := range g.sortedMembers() {
 		if m.onJoin == nil && m.instanceID == "" {
@@ -63,7 +63,7 @@ func (s *shard) finishJoin(g *group) {
 	}
 	g.generation++
 	g.protocol = g.vote()
-	g.topics = g.subscribedTopics()
+	s.learnTopics(g)
 	g.planned = false
 	s.enter(g, CompletingRebalance, "the members have joined")
 	for _, m := range members {
@@ -75,18 +75,18 @@ func (s *shard) finishJoin(g *group) {
 	}
 }
 
-func (s *shard) becomeEmpty(g *group) {
+func (s *Shard) becomeEmpty(g *group) {
 	s.timers.stop(&g.phase)
 	g.generation++
 	g.protocol = ""
-	g.topics = g.subscribedTopics()
+	s.learnTopics(g)
 	s.enter(g, Empty, "no member is left")
 	// Should this write fail, a later load finds the old members and expires them.
 	s.store(g, g.snapshot(), func(error) {})
 }
 
 // phaseTimedOut ends the wait for members to join or to sync.
-func (s *shard) phaseTimedOut(g *group) {
+func (s *Shard) phaseTimedOut(g *group) {
 	if g.state != PreparingRebalance {
 		s.removeUnsynced(g)
 		return

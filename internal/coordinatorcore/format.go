@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"encoding/binary"

@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"errors"
@@ -20,7 +20,7 @@ const (
 
 // A write is changes to one group, and what to do once they are committed.
 //
-//	write ──▶ nextWrite ──▶ appended ──▶ committed
+//	write ──▶ NextWrite ──▶ Appended ──▶ Committed
 //	decided    encoded       applied      answered
 //
 // Since a change is applied only when the journal has taken it, a refusal leaves
@@ -37,7 +37,7 @@ type write struct {
 // writes tracks what is on its way to the journal. Appends count from 1.
 type writes struct {
 	queue     []*write // emptied before each event ends
-	offered   int      // how many changes of queue[0] nextWrite returned
+	offered   int      // how many changes of queue[0] NextWrite returned
 	appended  uint64
 	committed uint64
 	// lastDrop is the append that last deleted a group. Until it commits, a
@@ -76,15 +76,15 @@ func refuse[T any](reply func(T, error), refusal error) func(error) {
 	}
 }
 
-func (s *shard) write(w *write) { s.writes.queue = append(s.writes.queue, w) }
+func (s *Shard) write(w *write) { s.writes.queue = append(s.writes.queue, w) }
 
-func (s *shard) store(g *group, sn *snapshot, done func(error)) {
+func (s *Shard) store(g *group, sn *snapshot, done func(error)) {
 	s.write(&write{group: g, changes: []change{{kind: putGroup, snapshot: sn}}, done: done})
 }
 
-// nextWrite returns the records to append next, or nil. The driver must report
-// the outcome to appended before anything else.
-func (s *shard) nextWrite() []record.Record {
+// NextWrite returns the records to append next, or nil. The driver must report
+// the outcome to Appended before anything else.
+func (s *Shard) NextWrite() []record.Record {
 	ws := &s.writes
 	for len(ws.queue) > 0 {
 		w := ws.queue[0]
@@ -118,8 +118,8 @@ func (w *write) encode(now time.Time) []record.Record {
 	return recs
 }
 
-// appended takes the journal's answer to what nextWrite returned.
-func (s *shard) appended(err error) {
+// Appended takes the journal's answer to what NextWrite returned.
+func (s *Shard) Appended(err error) {
 	ws := &s.writes
 	if err != nil {
 		kind := ErrUnavailable
@@ -140,19 +140,19 @@ func (s *shard) appended(err error) {
 	}
 }
 
-// committed says that the oldest append in flight has been committed.
-func (s *shard) committed() {
+// Committed says that the oldest append in flight has been committed.
+func (s *Shard) Committed() {
 	s.writes.committed++
 	s.release(nil, func(w waiter) bool { return w.appended <= s.writes.committed })
 }
 
 // timeOutWaiters gives up on requests, not on their appends, which may yet commit.
-func (s *shard) timeOutWaiters() {
+func (s *Shard) timeOutWaiters() {
 	err := fmt.Errorf("%w: the journal did not commit within %v", ErrUnavailable, s.opts.CommitTimeout)
 	s.release(err, func(w waiter) bool { return !w.deadline.After(s.now) })
 }
 
-func (s *shard) isCommitted(g *group) bool {
+func (s *Shard) isCommitted(g *group) bool {
 	if g == nil || g.lastWrite == 0 {
 		return s.writes.lastDrop <= s.writes.committed
 	}
@@ -160,7 +160,7 @@ func (s *shard) isCommitted(g *group) bool {
 }
 
 // await calls done once everything appended so far is committed.
-func (s *shard) await(done func(error)) {
+func (s *Shard) await(done func(error)) {
 	ws := &s.writes
 	ws.waiters = append(ws.waiters, waiter{ws.appended, s.now.Add(s.opts.CommitTimeout), done})
 	if len(ws.waiters) == 1 {
@@ -168,7 +168,7 @@ func (s *shard) await(done func(error)) {
 	}
 }
 
-func (s *shard) release(err error, due func(waiter) bool) {
+func (s *Shard) release(err error, due func(waiter) bool) {
 	ws := &s.writes
 	for len(ws.waiters) > 0 && due(ws.waiters[0]) {
 		shift(&ws.waiters).done(err)

@@ -1,6 +1,7 @@
-package coordinator
+package coordinatorcore
 
-func (s *shard) heartbeat(who Membership) error {
+// Heartbeat renews a member's session.
+func (s *Shard) Heartbeat(who Membership) error {
 	if err := checkGroupID(who.Group); err != nil {
 		return err
 	}
@@ -16,9 +17,9 @@ func (s *shard) heartbeat(who Membership) error {
 	return nil
 }
 
-func (s *shard) renew(m *member) { s.after(&m.session, m.sessionTimeout) }
+func (s *Shard) renew(m *member) { s.after(&m.session, m.sessionTimeout) }
 
-func (s *shard) sessionTimedOut(g *group, m *member) {
+func (s *Shard) sessionTimedOut(g *group, m *member) {
 	if !m.isNew && (m.onJoin != nil || m.onSync != nil) {
 		s.renew(m) // it is waiting for us
 		return
@@ -28,14 +29,15 @@ func (s *shard) sessionTimedOut(g *group, m *member) {
 }
 
 // remove takes a member out of its group. The caller sees to the rebalance.
-func (s *shard) remove(g *group, m *member) {
+func (s *Shard) remove(g *group, m *member) {
 	s.timers.stop(&m.session)
 	g.answerJoin(m, JoinResult{}, ErrUnknownMember)
 	m.answerSync(SyncResult{}, ErrUnknownMember)
 	g.remove(m)
 }
 
-func (s *shard) leave(id string, leavers []Leaver, reply func([]error, error)) {
+// Leave removes members, and replies with one error for each.
+func (s *Shard) Leave(id string, leavers []Leaver, reply func([]error, error)) {
 	if err := checkGroupID(id); err != nil {
 		reply(nil, err)
 		return

@@ -1,8 +1,8 @@
-package coordinator
+package coordinatorcore
 
 import (
+	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -13,12 +13,17 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
+// errNotCoordinator is what a driver abandons a shard with.
+var errNotCoordinator = errors.New("coordinator: not the coordinator of this group")
+
 // A rig drives a shard by hand: its clock and its journal move only when told to.
 type rig struct {
 	opts  Options
-	shard *shard
+	shard *Shard
 	now   time.Time
 	uuids int
+	// elsewhere is what other shards hold.
+	elsewhere Usage
 
 	journal   [][]record.Record // one element for each append
 	committed int
@@ -28,8 +33,8 @@ type rig struct {
 
 func newRig(opts Options) *rig {
 	r := &rig{opts: opts, now: time.Unix(1_700_000_000, 0), onAppend: func([]record.Record) {}}
-	r.shard = newShard(opts.withDefaults(), r.newUUID)
-	r.step((*shard).start)
+	r.shard = New(opts, r.newUUID)
+	r.step((*Shard).Start)
 	return r
 }
 
@@ -38,18 +43,18 @@ func (r *rig) newUUID() string {
 	return strconv.Itoa(r.uuids)
 }
 
-func (r *rig) step(event func(*shard)) {
+func (r *rig) step(event func(*Shard)) {
 	s := r.shard
-	s.now = r.now
+	s.Begin(r.now, r.elsewhere)
 	event(s)
-	for recs := s.nextWrite(); recs != nil; recs = s.nextWrite() {
+	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
 		if r.refusal == nil {
 			r.journal = append(r.journal, recs)
 			r.onAppend(recs)
 		}
-		s.appended(r.refusal)
+		s.Appended(r.refusal)
 	}
-	s.notes = nil
+	s.Notes()
 }
 
 // commitOne reports whether there was an append to commit.
@@ -58,16 +63,16 @@ func (r *rig) commitOne() bool {
 		return false
 	}
 	r.committed++
-	r.step((*shard).committed)
+	r.step((*Shard).Committed)
 	return true
 }
 
 // advance moves the clock, and calls between after each timer.
 func (r *rig) advance(d time.Duration, between func()) {
 	end := r.now.Add(d)
-	for at, ok := r.shard.nextDeadline(); ok && !at.After(end); at, ok = r.shard.nextDeadline() {
+	for at, ok := r.shard.Deadline(); ok && !at.After(end); at, ok = r.shard.Deadline() {
 		r.now = at
-		r.step(func(s *shard) { s.tick() })
+		r.step(func(s *Shard) { s.Tick() })
 		between()
 	}
 	r.now = end
@@ -76,7 +81,7 @@ func (r *rig) advance(d time.Duration, between func()) {
 // failOver gives the groups to a new shard. Of the appends in flight, the first
 // few survive.
 func (r *rig) failOver(surviving int) error {
-	r.shard.abandon(ErrNotCoordinator)
+	r.shard.Abandon(errNotCoordinator)
 	r.committed += surviving
 	r.journal = r.journal[:r.committed]
 	s, err := r.replayed(slices.Concat(r.journal...))
@@ -84,14 +89,14 @@ func (r *rig) failOver(surviving int) error {
 		return err
 	}
 	r.shard = s
-	r.step((*shard).start)
+	r.step((*Shard).Start)
 	return nil
 }
 
-func (r *rig) replayed(recs []record.Record) (*shard, error) {
-	s := newShard(r.opts.withDefaults(), r.newUUID)
+func (r *rig) replayed(recs []record.Record) (*Shard, error) {
+	s := New(r.opts, r.newUUID)
 	for _, rec := range recs {
-		if err := s.replay(rec); err != nil {
+		if err := s.Replay(rec); err != nil {
 			return nil, err
 		}
 	}
@@ -128,65 +133,17 @@ func compacted(recs []record.Record) []record.Record {
 	return kept
 }
 
-func durableState(s *shard) map[string]string {
+func durableState(s *Shard) map[string]string {
 	state := map[string]string{}
 	for id, g := range s.groups {
-		for tp, o := range g.offsets {
-			state[id+" "+tp.String()] = fmt.Sprint(o.Offset, o.TopicID, o.LeaderEpoch, o.Metadata, o.Committed, o.Expires)
+		for tp, p := range g.offsets {
+			state[id+" "+tp.String()] = fmt.Sprint(*p)
 		}
 		if g.stored != nil {
 			state[id] = string(encodeSnapshot(g.stored))
 		}
 	}
 	return state
-}
-
-// check runs the invariants that hold between events.
-func (s *shard) check() error {
-	timers := 1 + min(len(s.writes.waiters), 1)
-	for _, g := range s.groups {
-		if err := g.check(); err != nil {
-			return fmt.Errorf("group %q in state %v: %w", g.id, g.state, err)
-		}
-		timers += len(g.members) + len(g.invited) + min(g.phase.slot, 1)
-	}
-	if len(s.timers.heap) != timers {
-		return fmt.Errorf("%d timers are running, want %d", len(s.timers.heap), timers)
-	}
-	return nil
-}
-
-func (g *group) check() error {
-	support, static, joining := map[string]int{}, map[string]*member{}, 0
-	for id, m := range g.members {
-		for _, p := range m.protocols {
-			support[p.Name]++
-		}
-		if m.instanceID != "" {
-			static[m.instanceID] = m
-		}
-		if m.onJoin != nil {
-			joining++
-		}
-		if m.id != id || m.session.slot == 0 || m.onSync != nil && g.state != CompletingRebalance {
-			return fmt.Errorf("member %s is misfiled, cannot expire or waits for no plan: %+v", id, m)
-		}
-	}
-	switch empty := len(g.members) == 0; {
-	case !maps.Equal(support, g.support) || !maps.Equal(static, g.static) || joining != g.joining:
-		return fmt.Errorf("an index is out of step: %v, %v, %d", g.support, g.static, g.joining)
-	case empty != (g.state == Empty):
-		return fmt.Errorf("it has %d members", len(g.members))
-	case empty != (g.leader == nil) || !empty && g.members[g.leader.id] != g.leader:
-		return fmt.Errorf("its leader is %+v", g.leader)
-	case !empty && !slices.ContainsFunc(g.leader.protocols, g.isCommon):
-		return fmt.Errorf("no protocol is common: %v", g.support)
-	case joining > 0 && g.state != PreparingRebalance:
-		return fmt.Errorf("%d joins are waiting", joining)
-	case g.state == PreparingRebalance && g.phase.slot == 0:
-		return fmt.Errorf("generation %d's successor has no deadline", g.generation)
-	}
-	return nil
 }
 
 // subscription encodes topics in the layout of version 0.

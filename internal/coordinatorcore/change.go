@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"fmt"
@@ -39,28 +39,25 @@ type storedMember struct {
 }
 
 // apply is the only way in which a group's durable state changes, live or in replay.
-func (s *shard) apply(g *group, c change) {
+func (s *Shard) apply(g *group, c change) {
 	switch c.kind {
 	case putOffset:
-		g.offsets[c.offset.TopicPartition] = c.offset
+		g.putOffset(c.offset)
 	case dropOffset:
-		delete(g.offsets, c.offset.TopicPartition)
+		g.dropOffset(c.offset.TopicPartition)
 	case putGroup:
-		g.stored = c.snapshot
+		g.setStored(c.snapshot)
 	case dropGroup:
-		g.stored = nil
+		g.setStored(nil)
 		if len(g.offsets) == 0 {
-			for id := range g.invited {
-				s.uninvite(g, id)
-			}
-			delete(s.groups, g.id)
+			s.dropGroup(g)
 			s.writes.lastDrop = s.writes.appended
 		}
 	}
 }
 
-// replay applies the journal's next record.
-func (s *shard) replay(rec record.Record) error {
+// Replay applies the journal's next record.
+func (s *Shard) Replay(rec record.Record) error {
 	id, c, err := decode(rec)
 	if err != nil {
 		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
@@ -88,7 +85,7 @@ func (g *group) snapshot() *snapshot {
 }
 
 // restore puts a replayed group in the generation that the journal has for it.
-func (s *shard) restore(g *group) {
+func (s *Shard) restore(g *group) {
 	sn := g.stored
 	if sn == nil {
 		return
@@ -100,17 +97,17 @@ func (s *shard) restore(g *group) {
 			ClientID:         stored.ClientID,
 			ClientHost:       stored.ClientHost,
 			SessionTimeout:   stored.sessionTimeout,
-			RebalanceTimeout: stored.rebalanceTimeout,
+			RebalanceTimeout: min(stored.rebalanceTimeout, s.opts.MaxRebalanceTimeout),
 			ProtocolType:     sn.protocolType,
 			Protocols:        []Protocol{{sn.protocol, stored.Metadata}},
 		})
-		m.assignment = stored.Assignment
+		g.assign(m, stored.Assignment)
 		s.renew(m)
 		if m.id == sn.leader {
 			g.leader = m
 		}
 	}
-	g.topics = g.subscribedTopics()
+	s.learnTopics(g)
 	if len(g.members) > 0 {
 		g.state = Stable
 	}

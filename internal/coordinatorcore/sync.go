@@ -1,8 +1,9 @@
-package coordinator
+package coordinatorcore
 
 import "slices"
 
-func (s *shard) sync(req SyncRequest, reply func(SyncResult, error)) {
+// Sync replies with the member's share once the plan is committed.
+func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 	g := s.groups[req.Group]
 	m, err := g.checkSync(req)
 	if err != nil {
@@ -41,13 +42,9 @@ func (g *group) checkSync(req SyncRequest) (*member, error) {
 }
 
 // storePlan hands out the leader's plan once the journal has committed it.
-func (s *shard) storePlan(g *group, plan map[string][]byte) {
-	g.planned = true
-	for _, m := range g.members {
-		m.assignment = slices.Clone(plan[m.id])
-	}
+func (s *Shard) storePlan(g *group, plan map[string][]byte) {
 	generation := g.generation
-	s.store(g, g.snapshot(), func(err error) {
+	stored := func(err error) {
 		switch {
 		case g.state != CompletingRebalance || g.generation != generation:
 			// Another rebalance has overtaken this one.
@@ -63,10 +60,19 @@ func (s *shard) storePlan(g *group, plan map[string][]byte) {
 				}
 			}
 		}
-	})
+	}
+	if err := s.affordPlan(g, plan); err != nil {
+		stored(err)
+		return
+	}
+	g.planned = true
+	for _, m := range g.members {
+		g.assign(m, slices.Clone(plan[m.id]))
+	}
+	s.store(g, g.snapshot(), stored)
 }
 
-func (s *shard) failSyncs(g *group, err error) {
+func (s *Shard) failSyncs(g *group, err error) {
 	for _, m := range g.sortedMembers() {
 		if m.onSync != nil {
 			s.renew(m)
@@ -77,7 +83,7 @@ func (s *shard) failSyncs(g *group, err error) {
 
 // removeUnsynced removes the members that joined and never asked for their
 // share. Heartbeats alone would let them sit on it for ever.
-func (s *shard) removeUnsynced(g *group) {
+func (s *Shard) removeUnsynced(g *group) {
 	before := len(g.members)
 	for _, m := range g.sortedMembers() {
 		if m.owesSync {

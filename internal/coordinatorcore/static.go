@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import "slices"
 
@@ -7,7 +7,7 @@ import "slices"
 // The process gets a new member id, which fences the one before it. If the
 // journal knows the instance under an older id, the join waits until it knows
 // the new one. Otherwise the next coordinator would fence the wrong process.
-func (s *shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, error)) {
+func (s *Shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, error)) {
 	id, m := s.newMemberID(req), g.static[req.InstanceID]
 	if m == nil && g.stored.indexOf(req.InstanceID) < 0 && s.isCommitted(g) {
 		s.joinNew(g, id, req, reply)
@@ -48,20 +48,20 @@ func (s *shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, err
 
 // replace gives m's place to a new process, and reports whether the plan in
 // force still suits it. A plan that is being made does not: it names the old id.
-func (s *shard) replace(g *group, m *member, id string, req JoinRequest) bool {
+func (s *Shard) replace(g *group, m *member, id string, req JoinRequest) bool {
 	g.answerJoin(m, JoinResult{Membership: Membership{Group: g.id, MemberID: m.id, Generation: NoGeneration}}, ErrFencedInstance)
 	m.answerSync(SyncResult{}, ErrFencedInstance)
 
 	before := m.metadata(g.protocol)
 	g.rename(m, id)
-	g.update(m, req)
 	m.clientID, m.clientHost = req.ClientID, req.ClientHost
+	g.update(m, req)
 	m.isNew = false
 	return g.state == Stable && g.vote() == g.protocol && !g.resubscribed(before, m.metadata(g.protocol))
 }
 
 // resumeStatic goes on with a static member's join once its id is safe.
-func (s *shard) resumeStatic(g *group, m *member, formerID string, req JoinRequest, reply func(JoinResult, error)) {
+func (s *Shard) resumeStatic(g *group, m *member, formerID string, req JoinRequest, reply func(JoinResult, error)) {
 	if g.state != Stable {
 		g.awaitJoin(m, reply)
 		s.rebalance(g, because(m, "returned", req))

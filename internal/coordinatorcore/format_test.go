@@ -1,4 +1,4 @@
-package coordinator
+package coordinatorcore
 
 import (
 	"encoding/hex"
@@ -87,7 +87,7 @@ func TestEveryVersionOfAGroupIsRead(t *testing.T) {
 
 func TestRecordsOfNewerKindsOfGroupArePassedOver(t *testing.T) {
 	s := newRig(Options{}).shard
-	require.NoError(t, s.replay(hexRecord(t, "0003 000167", "0000 00000001 00")))
+	require.NoError(t, s.Replay(hexRecord(t, "0003 000167", "0000 00000001 00")))
 	require.Empty(t, s.groups)
 }
 
@@ -101,26 +101,8 @@ func TestADamagedRecordStopsTheReplay(t *testing.T) {
 		`member "m" is listed twice`: hexRecord(t, groupKeyHex, "0000 000163 00000007 000170 00016d 00000002"+member+member),
 	} {
 		rec.Offset = 17
-		err := newRig(Options{}).shard.replay(rec)
+		err := newRig(Options{}).shard.Replay(rec)
 		require.ErrorContains(t, err, want)
 		require.ErrorContains(t, err, "offset 17")
 	}
-}
-
-// FuzzReplay requires that whatever loads is a sound group that can be stored again.
-func FuzzReplay(f *testing.F) {
-	for _, rec := range []record.Record{
-		hexRecord(f, offsetKeyHex, "0004 0000000000000005 00000003 026d 0000000000000064 00"),
-		hexRecord(f, groupKeyHex, "0004 0263 00000007 0270 026d 0000000000000064 02 026d 0269 026b 0268 00002328 00001388 0253 0241 00 00"),
-	} {
-		f.Add(rec.Key, rec.Value)
-	}
-	f.Fuzz(func(t *testing.T, key, value []byte) {
-		r := newRig(Options{})
-		r.journal = [][]record.Record{{{Key: key, Value: value}}}
-		if r.failOver(1) == nil {
-			r.advance(time.Hour, func() { require.NoError(t, r.shard.check()) })
-			require.NoError(t, r.checkReplay())
-		}
-	})
 }

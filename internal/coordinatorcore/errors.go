@@ -1,0 +1,24 @@
+package coordinatorcore
+
+import "errors"
+
+// Package coordinator exports these, and says what each means.
+var (
+	ErrUnavailable           = errors.New("coordinator: not available")
+	ErrMemberIDRequired      = errors.New("coordinator: join again with the member id given")
+	ErrRebalancing           = errors.New("coordinator: the group is rebalancing")
+	ErrIllegalGeneration     = errors.New("coordinator: not the group's current generation")
+	ErrUnknownMember         = errors.New("coordinator: not a member of the group")
+	ErrFencedInstance        = errors.New("coordinator: another member has taken this instance id")
+	ErrInconsistentProtocol  = errors.New("coordinator: no protocol in common with the group")
+	ErrInvalidGroupID        = errors.New("coordinator: invalid group id")
+	ErrInvalidRequest        = errors.New("coordinator: invalid request")
+	ErrInvalidSessionTimeout = errors.New("coordinator: invalid session timeout")
+	ErrLimit                 = errors.New("coordinator: over a limit")
+	ErrGroupFull             = errors.New("coordinator: the group is full")
+	ErrMetadataTooLarge      = errors.New("coordinator: the offset's metadata is too large")
+	ErrTooLarge              = errors.New("coordinator: too large for the journal")
+	ErrGroupNotFound         = errors.New("coordinator: no such group")
+	ErrGroupNotEmpty         = errors.New("coordinator: the group has members")
+	ErrSubscribed            = errors.New("coordinator: the group is subscribed to the topic")
+)

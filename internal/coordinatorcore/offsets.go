@@ -1,0 +1,155 @@
+package coordinatorcore
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+	"unicode/utf16"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// maxCommitBytes bounds the records of one commit before they are encoded. Each repeats
+// the group's id, so a small request could otherwise ask for gigabytes.
+const maxCommitBytes = 32 << 20
+
+// A position is an [Offset] as a group holds it, in half the memory.
+type position struct {
+	topicID            brokerkit.TopicID
+	offset             int64
+	committed, expires int64 // as the journal has them
+	metadata           string
+	leaderEpoch        int32
+}
+
+func (p *position) at(tp brokerkit.TopicPartition) Offset {
+	return Offset{
+		TopicPartition: tp, TopicID: p.topicID, Offset: p.offset, LeaderEpoch: p.leaderEpoch,
+		Metadata: p.metadata, Committed: fromMillis(p.committed), Expires: fromMillis(p.expires),
+	}
+}
+
+func (g *group) putOffset(o Offset) {
+	*g.held = g.held.Plus(g.growth(o))
+	p := g.offsets[o.TopicPartition]
+	if p == nil {
+		p = new(position)
+		g.offsets[o.TopicPartition] = p
+	}
+	*p = position{o.TopicID, o.Offset, toMillis(o.Committed), toMillis(o.Expires), o.Metadata, o.LeaderEpoch}
+}
+
+func (g *group) dropOffset(tp brokerkit.TopicPartition) {
+	if p := g.offsets[tp]; p != nil {
+		delete(g.offsets, tp)
+		*g.held = g.held.Minus(offsetUsage(tp.Topic, p.metadata))
+		g.deleted(1)
+	}
+}
+
+// Commit stores offsets, and replies with one error for each once they are committed.
+func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, error)) {
+	existed := s.groups[who.Group] != nil
+	g, err := s.admitCommit(who)
+	if err != nil {
+		reply(nil, err)
+		return
+	}
+	errs := make([]error, len(offsets))
+	changes := make([]change, 0, len(offsets))
+	size, tab := 0, tab{shard: s, newGroup: !existed}
+	for i, o := range offsets {
+		if errs[i] = s.checkOffset(o); errs[i] == nil {
+			errs[i] = tab.add(g.growth(o))
+		}
+		if errs[i] == nil {
+			changes = append(changes, change{kind: putOffset, offset: o.asStored(s.now)})
+			size = min(size+len(g.id)+len(o.Topic)+len(o.Metadata)+recordOverhead, maxCommitBytes)
+		}
+	}
+	if !existed && (len(changes) == 0 || size == maxCommitBytes) {
+		s.dropGroup(g) // only an offset makes a group
+	}
+	if size == maxCommitBytes {
+		reply(nil, fmt.Errorf("%w: a commit must be under %d bytes", ErrTooLarge, maxCommitBytes))
+		return
+	}
+	s.write(&write{group: g, changes: changes, done: answer(reply, errs)})
+}
+
+// admitCommit returns the group for which the caller may commit.
+func (s *Shard) admitCommit(who Membership) (*group, error) {
+	if len(who.Group) > maxStringBytes {
+		return nil, checkGroupID(who.Group)
+	}
+	g := s.groups[who.Group]
+	switch {
+	case who.Generation < 0 && g == nil:
+		if err := s.afford(forNewGroup, groupUsage(who.Group)); err != nil {
+			return nil, err
+		}
+		return s.ensureGroup(who.Group), nil
+	case who.Generation < 0 && g.state == Empty:
+		return g, nil
+	case g == nil:
+		return nil, ErrGroupNotFound
+	}
+	m, err := g.current(who)
+	if err != nil {
+		return nil, err
+	}
+	// While the group prepares, members commit what they are about to give up.
+	// Once the generation has begun, they own nothing until they see the plan.
+	if g.state == CompletingRebalance {
+		return nil, ErrRebalancing
+	}
+	s.renew(m)
+	return g, nil
+}
+
+func (s *Shard) checkOffset(o Offset) error {
+	if len(o.Topic) > maxStringBytes {
+		return fmt.Errorf("%w: a topic name has %d bytes", ErrInvalidRequest, len(o.Topic))
+	}
+	units := 0
+	for _, r := range o.Metadata {
+		units += utf16.RuneLen(r)
+	}
+	if units > s.opts.MaxMetadataBytes || len(o.Metadata) > maxStringBytes {
+		return fmt.Errorf("%w: the limit is %d", ErrMetadataTooLarge, min(s.opts.MaxMetadataBytes, maxStringBytes))
+	}
+	return nil
+}
+
+// asStored returns o as a replay would find it, were it committed now.
+func (o Offset) asStored(now time.Time) Offset {
+	o.Committed = time.UnixMilli(now.UnixMilli())
+	if !o.Expires.IsZero() {
+		o.Expires = time.UnixMilli(max(o.Expires.UnixMilli(), 0))
+		o.TopicID, o.LeaderEpoch = brokerkit.TopicID{}, -1
+	}
+	return o
+}
+
+// Fetch answers once what it has read is committed. So it includes every commit
+// that arrived before it, such as the last one of a partition's previous owner.
+func (s *Shard) Fetch(id string, partitions []brokerkit.TopicPartition, reply func([]Offset, error)) {
+	g := s.groups[id]
+	var found []Offset
+	if g != nil {
+		if partitions == nil {
+			partitions = g.sortedPartitions()
+		}
+		for _, tp := range partitions {
+			if p := g.offsets[tp]; p != nil {
+				found = append(found, p.at(tp))
+			}
+		}
+	}
+	s.write(&write{group: g, done: answer(reply, found)})
+}
+
+func (g *group) sortedPartitions() []brokerkit.TopicPartition {
+	return slices.SortedFunc(maps.Keys(g.offsets), brokerkit.TopicPartition.Compare)
+}

@@ -1,0 +1,166 @@
+// Package coordinatorcore holds the rules of consumer groups, with no goroutine, clock,
+// lock or I/O. Package coordinator drives it, and so does the simulator.
+//
+// To read the code, begin with shard.go, then join.go and sync.go.
+package coordinatorcore
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// A Shard is the groups of one partition, and the rules that they follow.
+//
+// Its driver handles one event at a time: it calls Begin and one other method, and
+// then passes what NextWrite returns to the journal until nothing is left.
+// Every reply is a function, called exactly once, during that event or a later
+// one. A reply must not call the shard.
+type Shard struct {
+	opts    Options
+	newUUID func() string
+	now     time.Time
+
+	groups map[string]*group
+	timers timers
+	sweep  timer // removes what has expired
+	writes writes
+	notes  []Note
+
+	held, elsewhere Usage
+}
+
+// A Note says why a group changed state.
+type Note struct {
+	Summary
+	Members int
+	Reason  string
+}
+
+// New returns a shard that is ready for replay and then Start.
+func New(opts Options, newUUID func() string) *Shard {
+	s := &Shard{opts: opts.withDefaults(), newUUID: newUUID, groups: make(map[string]*group)}
+	s.sweep.fire = s.removeExpired
+	s.writes.timeout.fire = s.timeOutWaiters
+	return s
+}
+
+// Begin opens an event. It gives the time, and what the shards that share this one's
+// limits hold.
+func (s *Shard) Begin(now time.Time, elsewhere Usage) { s.now, s.elsewhere = now, elsewhere }
+
+// Notes returns the changes of state since it was last called.
+func (s *Shard) Notes() []Note {
+	notes := s.notes
+	s.notes = nil
+	return notes
+}
+
+// Start ends the replay. Each member gets a whole session in which to find us.
+func (s *Shard) Start() {
+	for _, g := range s.sortedGroups() {
+		s.restore(g)
+	}
+	s.after(&s.sweep, s.opts.RetentionCheckInterval)
+}
+
+// Abandon fails every request that is waiting. The shard is then of no more use.
+func (s *Shard) Abandon(err error) {
+	for _, g := range s.sortedGroups() {
+		for _, m := range g.sortedMembers() {
+			g.answerJoin(m, JoinResult{}, err)
+			m.answerSync(SyncResult{}, err)
+		}
+	}
+	for _, w := range s.writes.waiters {
+		w.done(err)
+	}
+}
+
+// Deadline returns when Tick next has something to do.
+func (s *Shard) Deadline() (time.Time, bool) {
+	if t := s.timers.earliest(); t != nil {
+		return t.at, true
+	}
+	return time.Time{}, false
+}
+
+// Tick fires one timer that is due, and reports whether there was one.
+func (s *Shard) Tick() bool {
+	t := s.timers.earliest()
+	if t == nil || t.at.After(s.now) {
+		return false
+	}
+	s.timers.stop(t)
+	t.fire()
+	return true
+}
+
+func (s *Shard) after(t *timer, d time.Duration) { s.timers.set(t, s.now.Add(d)) }
+
+// ensureGroup returns the group, which it creates empty if need be.
+func (s *Shard) ensureGroup(id string) *group {
+	g := s.groups[id]
+	if g == nil {
+		g = newGroup(id, &s.held)
+		g.phase.fire = func() { s.phaseTimedOut(g) }
+		s.groups[id] = g
+	}
+	return g
+}
+
+// dropGroup forgets a group that has neither members nor offsets.
+func (s *Shard) dropGroup(g *group) {
+	for id := range g.invited {
+		s.uninvite(g, id)
+	}
+	delete(s.groups, g.id)
+	s.held.Groups--
+	s.held.Bytes -= g.price
+}
+
+func (s *Shard) sortedGroups() []*group {
+	groups := make([]*group, 0, len(s.groups))
+	for _, id := range slices.Sorted(maps.Keys(s.groups)) {
+		groups = append(groups, s.groups[id])
+	}
+	return groups
+}
+
+// enter moves g to another state.
+func (s *Shard) enter(g *group, state State, reason string) {
+	g.state, g.since = state, s.now
+	s.notes = append(s.notes, Note{g.summary(), len(g.members), reason})
+}
+
+// List returns the groups, sorted by id.
+func (s *Shard) List() []Summary {
+	summaries := make([]Summary, 0, len(s.groups))
+	for _, g := range s.sortedGroups() {
+		summaries = append(summaries, g.summary())
+	}
+	return summaries
+}
+
+// Describe returns a group's state and members.
+func (s *Shard) Describe(id string) (Description, error) {
+	g := s.groups[id]
+	if g == nil {
+		return Description{}, ErrGroupNotFound
+	}
+	d := Description{Summary: g.summary()}
+	if g.state == Stable {
+		d.Protocol, d.Leader = g.protocol, g.leader.id
+	}
+	for _, m := range g.sortedMembers() {
+		about := m.identity()
+		if g.state == Stable {
+			about.Metadata = slices.Clone(m.metadata(g.protocol))
+		}
+		if g.state != CompletingRebalance || !g.planned { // else the journal has yet to commit it
+			about.Assignment = slices.Clone(m.assignment)
+		}
+		d.Members = append(d.Members, about)
+	}
+	return d, nil
+}
