@@ -69,7 +69,11 @@ func (s *Server) parse(frame []byte, from caller) (*call, error) {
 	if !r.Ok() {
 		return nil, errors.New("the request header's tags are cut short")
 	}
-	if err := c.request.ReadFrom(r.Src); err != nil {
+	_, err := weigh(c.request, r.Src, s.limits.MaxRequestElements)
+	if err == nil {
+		err = c.request.ReadFrom(r.Src)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s version %d does not decode: %w", kmsg.NameForKey(key), version, err)
 	}
 	return c, nil

@@ -10,13 +10,13 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/stack"
 )
 
@@ -111,12 +111,12 @@ func (c *conn) abort() {
 func (c *conn) serve() {
 	stack.Grow()
 	defer c.in.release()
-	if err := guard(c.login); err != nil {
+	if err := guard.Call("a login", c.login); err != nil {
 		c.report(err)
 		c.abort()
 		return
 	}
-	err := guard(c.read)
+	err := guard.Call("a request", c.read)
 	c.report(err)
 	if isHangUp(err) {
 		c.disconnect()
@@ -135,7 +135,7 @@ func (c *conn) needReplier() {
 	c.hasReplier = true
 	c.replier.Go(func() {
 		stack.Grow()
-		c.report(guard(c.reply))
+		c.report(guard.Call("a request", c.reply))
 		c.out.reset()
 		c.abort()
 	})
@@ -322,17 +322,6 @@ func isHangUp(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
 	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled)
-}
-
-// guard turns a panic into an error, so that a bug in one request costs its
-// connection and not the host program.
-func guard(f func() error) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
-		}
-	}()
-	return f()
 }
 
 // deadline returns the time limit after since, or no deadline if limit is not positive.

@@ -101,6 +101,10 @@ var brokerTable = []row[Broker]{
 		Doc: "The largest request. A larger one closes its connection.",
 	}, func(b *Broker, v value) { b.MaxRequestBytes = int(v.number) }},
 	{&Setting{
+		BrokerName: "request.max.elements", kind: intFrom(1), Default: "200000",
+		Doc: "The most topics, partitions and other list entries in one request. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.MaxRequestElements = int(v.number) }},
+	{&Setting{
 		BrokerName: "fetch.max.bytes", kind: intFrom(1024), Default: "57671680",
 		Doc: "The most that one fetch returns, beyond one batch.",
 	}, func(b *Broker, v value) { b.FetchMaxBytes = int(v.number) }},

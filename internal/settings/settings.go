@@ -81,11 +81,12 @@ type Broker struct {
 	MaxOpenFiles           int
 	MaxDecompressedBytes   int
 
-	MaxRequestBytes   int
-	FetchMaxBytes     int
-	FetchSessions     int
-	MaxConnections    int
-	ConnectionMaxIdle time.Duration
+	MaxRequestBytes    int
+	MaxRequestElements int
+	FetchMaxBytes      int
+	FetchSessions      int
+	MaxConnections     int
+	ConnectionMaxIdle  time.Duration
 
 	OffsetsPartitions        int32
 	OffsetsReplicationFactor int

@@ -1,0 +1,105 @@
+package server
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// elementCost covers one element of a request: decoded, looked up, and answered with an error.
+	elementCost = 512
+	// textCopies is how many copies a request's strings may have at once, in the request,
+	// messages to the controller, errors and the response.
+	textCopies = 4
+	// tagBytesPerElement prices a tagged field, which may hold further ones.
+	tagBytesPerElement = 8
+)
+
+// weight is what a request would come to if it were decoded.
+type weight struct {
+	// elements counts the entries of its arrays, and its tags.
+	elements int64
+	// text counts the bytes of its strings. An element also counts the strings before it
+	// in the structures around it, since its answer may quote its topic or its group.
+	text int64
+}
+
+func (w weight) cost() int64 { return w.elements*elementCost + w.text*textCopies }
+
+// weigh steps through the body of a request, without allocating. It fails if that is cut
+// short, or has more than maxElements.
+func weigh(req kmsg.Request, body []byte, maxElements int) (weight, error) {
+	s := scale{Reader: kbin.Reader{Src: body}, version: req.GetVersion(), flexible: req.IsFlexible(), maxElements: int64(maxElements)}
+	s.fields(layouts[req.Key()], 0)
+	s.tags()
+	switch {
+	case s.elements > s.maxElements:
+		return s.weight, fmt.Errorf("it has more elements than request.max.elements, which is %d", maxElements)
+	case s.longest > math.MaxInt16:
+		return s.weight, fmt.Errorf("it has a string of %d bytes, and the protocol allows %d", s.longest, math.MaxInt16)
+	}
+	return s.weight, s.Complete()
+}
+
+type scale struct {
+	kbin.Reader
+	weight
+	version     int16
+	flexible    bool
+	maxElements int64
+	longest     int // of the strings
+}
+
+func (s *scale) more() bool { return s.Ok() && s.elements <= s.maxElements }
+
+// fields steps over one structure or value, which has so much text around it.
+func (s *scale) fields(layout []field, around int64) {
+	s.text += around
+	for i := range layout {
+		switch f := &layout[i]; {
+		case s.version < f.min || s.version > f.max:
+		case f.kind == fixedField:
+			s.Span(f.size)
+		case f.kind == bytesField:
+			s.Span(s.length(f.kind))
+		case f.kind == stringField:
+			n := len(s.Span(s.length(f.kind)))
+			s.text, around, s.longest = s.text+int64(n), around+int64(n), max(s.longest, n)
+		default:
+			s.array(f, around)
+		}
+	}
+}
+
+func (s *scale) array(f *field, around int64) {
+	n := s.length(f.kind)
+	for s.elements += int64(n); n > 0 && s.more(); n-- {
+		if s.fields(f.element, around); f.kind == structsField {
+			s.tags()
+		}
+	}
+}
+
+// length reads that of a string, bytes or an array. Null has none.
+func (s *scale) length(of fieldKind) int {
+	switch {
+	case s.flexible:
+		return max(int(min(s.Uvarint(), math.MaxInt32))-1, 0)
+	case of == stringField:
+		return max(int(s.Int16()), 0)
+	}
+	return max(int(s.Int32()), 0)
+}
+
+func (s *scale) tags() {
+	if !s.flexible {
+		return
+	}
+	for n := s.Uvarint(); n > 0 && s.more(); n-- {
+		s.Uvarint() // its key
+		s.elements += 1 + int64(len(s.Span(int(s.Uvarint())))/tagBytesPerElement)
+	}
+}
