@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"maps"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
@@ -33,6 +35,9 @@ type Config struct {
 	Placement Placement
 	// Transport may be nil for a broker that is alone.
 	Transport Transport
+
+	// formats is this release's, except in tests.
+	formats formats.Range
 }
 
 // Transport carries requests to other brokers.
@@ -70,6 +75,7 @@ func (c Config) resolve() (Config, error) {
 	if c.Placement == nil {
 		c.Placement = Spread
 	}
+	c.formats = cmp.Or(c.formats, formats.Supported())
 	c.Settings, c.Listeners = maps.Clone(c.Settings), maps.Clone(c.Listeners)
 	return c, settings.CheckBroker(c.Settings)
 }

@@ -6,18 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/formats"
 )
 
 // Copy copies a cluster's metadata from one store to another, after which its
 // brokers can start on the target with the directories they have. It only reads the
 // source.
 //
-// It refuses a source in which a broker is registered. The target must be empty, or
+// It refuses a source in which a broker is registered, and a format that this
+// release does not support. The target must be empty, or
 // hold an unfinished copy of the same cluster; an exact copy is left as it is. No
 // broker can register in the target until the copy is whole, so after any failure
 // it is safe to run it again.
@@ -51,54 +52,11 @@ func Copy(ctx context.Context, target, source Store) error {
 	return nil
 }
 
-// contents is what a store holds of a cluster.
-type contents struct {
-	cluster Entry
-	// keys has those that are durable, but for the cluster's id.
-	keys map[string][]byte
-	// live has the ids of the registered brokers.
-	live []string
-}
-
-func (c contents) equal(other contents) bool {
-	return bytes.Equal(c.cluster.Value, other.cluster.Value) && maps.EqualFunc(c.keys, other.keys, bytes.Equal)
-}
-
-func readContents(ctx context.Context, store Store) (contents, error) {
-	c := contents{keys: map[string][]byte{}}
-	take := func(entries []Entry, err error) error {
-		for _, e := range entries {
-			switch {
-			case e.Key == controllercore.ClusterIDKey:
-				c.cluster = e
-			case e.Session != 0:
-				c.live = append(c.live, path.Base(e.Key))
-			case e.Exists() && e.Key != controllercore.DeleteDir: // which some stores make unasked
-				c.keys[e.Key] = e.Value
-			}
-		}
-		return err
-	}
-	for _, dir := range controllercore.CopiedDirs() {
-		if err := take(store.List(ctx, dir)); err != nil {
-			return c, err
-		}
-	}
-	err := take(store.Get(ctx, append(controllercore.CopiedKeys(c.keys), controllercore.ClusterIDKey)...))
-	return c, err
-}
-
 func readSource(ctx context.Context, source Store) (contents, error) {
-	c, err := readContents(ctx, source)
-	switch {
-	case err != nil:
-		return c, err
-	case !c.cluster.Exists():
-		return c, errors.New("it holds no cluster")
-	case len(c.live) > 0:
-		return c, fmt.Errorf("it has live brokers (%s): stop them, and if they have stopped, wait for their sessions to expire", strings.Join(c.live, ", "))
+	c, err := readCluster(ctx, source, formats.Supported())
+	if err == nil && len(c.live) > 0 {
+		err = fmt.Errorf("it has live brokers (%s): stop them, and if they have stopped, wait for their sessions to expire", strings.Join(c.live, ", "))
 	}
-	_, err = controllercore.DecodeClusterID(c.cluster.Value)
 	return c, err
 }
 
@@ -107,7 +65,7 @@ var errCopied = errors.New("the copy has been made")
 // claimTarget marks the target as an unfinished copy. The condition that it returns
 // holds until another copy does the same.
 func claimTarget(ctx context.Context, target Store, from contents) ([]Condition, error) {
-	found, err := readContents(ctx, target)
+	found, err := readContents(ctx, target, formats.Supported())
 	if err != nil {
 		return nil, err
 	}

@@ -49,20 +49,27 @@ func (m *member) run(l *life) {
 	}
 }
 
-// registerFirst outlasts a lost connection or session, which a store that fails over
-// gives. It tries only a few times, since the cause may as well be a wrong password.
-func (m *member) registerFirst(ctx context.Context) (*life, error) {
+func (m *member) registerFirst(ctx context.Context) (l *life, err error) {
+	err = persist(ctx, func() (err error) {
+		l, err = m.register(ctx)
+		return err
+	})
+	return l, err
+}
+
+// persist outlasts a lost connection or session, which a store that fails over gives.
+// It tries only a few times, since the cause may as well be a wrong password.
+func persist(ctx context.Context, do func() error) error {
 	const tries = 5
 	for try, pause := 1, backoff(0); ; try++ {
-		l, err := m.register(ctx)
-		if err == nil || try == tries || refusesForGood(err) || !pause.wait(ctx, nil) {
-			return l, err
+		if err := do(); err == nil || try == tries || refusesForGood(err) || !pause.wait(ctx, nil) {
+			return err
 		}
 	}
 }
 
 func refusesForGood(err error) bool {
-	return errors.Is(err, ErrDuplicateID) || errors.Is(err, ErrWrongCluster) || errors.Is(err, ErrStoreClosed)
+	return errors.Is(err, ErrDuplicateID) || errors.Is(err, ErrWrongCluster) || errors.Is(err, brokerkit.ErrFormat) || errors.Is(err, ErrStoreClosed)
 }
 
 // registerAgain outlasts any outage. It returns nil if the node stops.

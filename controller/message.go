@@ -10,7 +10,8 @@ import (
 )
 
 // messageVersion is that of the JSON documents that nodes exchange. Adding an
-// operation, or a field that an older node may ignore, keeps it.
+// operation, or a field that an older node may ignore, keeps it. A later
+// version may be sent only once the store's format has risen.
 const messageVersion = 1
 
 // op is what a request asks of the controller.

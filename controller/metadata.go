@@ -16,6 +16,8 @@ const AllBrokers = controllercore.AllBrokers
 type Metadata struct {
 	// ClusterID is empty until the broker is ready.
 	ClusterID string
+	// Format is the store's, which [RaiseFormat] raises. It is zero until the broker is ready.
+	Format int
 	// Controller is always among Brokers, or [brokerkit.NoBroker] until the broker is ready.
 	Controller      brokerkit.BrokerID
 	ControllerEpoch int32
@@ -53,6 +55,7 @@ type Topic struct {
 func newMetadata(image *controllercore.Image) *Metadata {
 	m := &Metadata{
 		ClusterID:       image.ClusterID,
+		Format:          image.Format,
 		Controller:      image.Controller,
 		ControllerEpoch: image.Position.Epoch,
 		image:           *image,

@@ -63,7 +63,8 @@ func New(cfg Config) (*Node, error) {
 // controller's decisions to replicas and then to each observer. The context bounds
 // only this call.
 //
-// If it fails, as it does with [ErrDuplicateID] and [ErrWrongCluster], the node has stopped.
+// If it fails, as it does with [ErrDuplicateID], [ErrWrongCluster] and
+// [brokerkit.ErrFormat], the node has stopped.
 func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observer) error {
 	if replicas == nil {
 		return errors.New("controller: no replicas to start with")

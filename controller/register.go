@@ -34,13 +34,22 @@ func (m *member) register(ctx context.Context) (*life, error) {
 // claimID fills in l. It returns [ErrConflict] if another broker wrote meanwhile.
 func (m *member) claimID(ctx context.Context, l *life) error {
 	id := m.cfg.ID
-	entries, err := m.cfg.Store.Get(ctx, controllercore.ClusterIDKey, controllercore.ControllerKey,
-		controllercore.BrokerKey(id), controllercore.BrokerEpochKey(id), controllercore.BrokerRecordKey(id))
+	keys := []string{
+		controllercore.ClusterIDKey, controllercore.ControllerKey, controllercore.BrokerKey(id),
+		controllercore.BrokerEpochKey(id), controllercore.BrokerRecordKey(id), controllercore.FormatKey,
+	}
+	entries, err := m.cfg.Store.Get(ctx, keys...)
 	if err != nil {
 		return err
 	}
-	cluster, controller, held, counter, record := entries[0], entries[1], entries[2], entries[3], entries[4]
-	if l.clusterID, err = m.clusterID(cluster); err != nil {
+	if entries[0].Exists() != entries[5].Exists() { // they are founded together, but may have been read apart
+		if entries, err = m.cfg.Store.Get(ctx, keys...); err != nil {
+			return err
+		}
+	}
+	cluster, controller, held, counter, record, format := entries[0], entries[1], entries[2], entries[3], entries[4], entries[5]
+	founding, err := m.joinCluster(l, cluster, format)
+	if err != nil {
 		return err
 	}
 	if err := m.checkHolder(held); err != nil {
@@ -51,16 +60,16 @@ func (m *member) claimID(ctx context.Context, l *life) error {
 
 	registration := controllercore.Registration{ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Listeners: m.cfg.Listeners, Epoch: l.epoch, DirectoryID: m.identity.DirectoryID}
 	txn := Txn{
-		If: []Condition{unchanged(cluster), unchanged(held), unchanged(counter)},
+		If: []Condition{unchanged(cluster), unchanged(format), unchanged(held), unchanged(counter)},
 		Then: []Write{
 			{Key: held.Key, Value: registration.Encode(time.Now()), Ephemeral: true},
 			{Key: counter.Key, Value: controllercore.EncodeEpoch(l.epoch)},
+			{Key: controllercore.BrokerFormatsKey(id), Value: controllercore.EncodeFormats(m.cfg.formats)},
+			{Key: controllercore.LastRegistrationKey, Value: fmt.Append(nil, id)},
 		},
 		Session: l.session.ID(),
 	}
-	if !cluster.Exists() {
-		txn.Then = append(txn.Then, Write{Key: cluster.Key, Value: controllercore.EncodeClusterID(l.clusterID)})
-	}
+	txn.Then = append(txn.Then, founding...)
 	if held.Session != 0 && controller.Session == held.Session { // our last life died as controller
 		txn.If, txn.Then = append(txn.If, unchanged(controller)), append(txn.Then, Write{Key: controller.Key, Delete: true})
 	}
@@ -73,6 +82,25 @@ func (m *member) claimID(ctx context.Context, l *life) error {
 }
 
 func unchanged(e Entry) Condition { return Condition{Key: e.Key, Version: e.Version} }
+
+// joinCluster gives l its cluster. If the store has none, it returns the writes that
+// found one, in the latest format.
+func (m *member) joinCluster(l *life, cluster, format Entry) (founding []Write, err error) {
+	_, unreadable := controllercore.DecodeFormat(format.Value, m.cfg.formats)
+	if errors.Is(unreadable, brokerkit.ErrFormat) { // first, since the id may not mean what it did
+		return nil, unreadable
+	}
+	if l.clusterID, err = m.clusterID(cluster); err != nil {
+		return nil, err
+	}
+	if !cluster.Exists() {
+		founding = []Write{{Key: cluster.Key, Value: controllercore.EncodeClusterID(l.clusterID)}}
+	}
+	if !cluster.Exists() && !format.Exists() {
+		return append(founding, Write{Key: format.Key, Value: controllercore.EncodeFormat(m.cfg.formats.Max)}), nil
+	}
+	return founding, unreadable
+}
 
 // clusterID returns the id of the store's cluster, or a new one if it has none.
 func (m *member) clusterID(stored Entry) (string, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 // maxBatch bounds how many calls share one round of writes.
 const maxBatch = 256
 
-var errDeposed = errors.New("controller: the controller epoch or /controller has been changed by another")
+var errDeposed = errors.New("controller: the controller epoch, the format or /controller has been changed by another")
 
 // A term is one reign of one controller. Its loop owns the core, and alone reads
 // and writes the store, so that nothing it reads is older than what it has written.
@@ -31,8 +32,10 @@ type term struct {
 	changes *burst.Logger
 
 	core *controllercore.Core
-	// fence holds only until another term begins. Every write is conditional on it.
-	fence []Condition
+	// fence holds only until another term begins or the format rises. Every write is
+	// conditional on it.
+	fence  []Condition
+	format int
 }
 
 // A call is a request on its way through the loop.
@@ -56,7 +59,7 @@ func (n *Node) lead(ctx context.Context, l *life) error {
 	n.routes.setLocal(t) // calls wait for the loop
 	defer n.routes.setLocal(nil)
 
-	keys := append(controllercore.WatchedDirs(), controllercore.ControllerKey, controllercore.ControllerEpochKey)
+	keys := append(controllercore.WatchedDirs(), electionKeys()...)
 	placed := make(chan struct{}, len(keys))
 	for _, key := range keys {
 		watching.Go(func() {
@@ -76,25 +79,33 @@ func (n *Node) lead(ctx context.Context, l *life) error {
 		err = t.load(ctx, epoch)
 	}
 	if err == nil {
-		n.log.Info("became the controller", "controller_epoch", epoch)
+		n.log.Info("became the controller", "controller_epoch", epoch, "format", t.format)
 		err = t.run(ctx)
 	}
 	end(err)
 	return context.Cause(ctx)
 }
 
+// electionKeys returns the keys whose change may end a term.
+func electionKeys() []string {
+	return []string{controllercore.ControllerKey, controllercore.ControllerEpochKey, controllercore.FormatKey}
+}
+
 // raiseEpoch fences every earlier controller. It is also the barrier after which
 // the store shows all that they wrote.
 func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
-	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey,
+	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey, controllercore.FormatKey,
 		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.DeleteDir)
 	if err != nil {
 		return 0, err
 	}
+	if t.format, err = controllercore.DecodeFormat(entries[2].Value, t.node.cfg.formats); err != nil {
+		return 0, fmt.Errorf("controller: %w", err)
+	}
 	epoch := controllercore.NextControllerEpoch(entries[0].Value, entries[1].Value)
 	value := controllercore.EncodeEpoch(int64(epoch))
 	txn := Txn{
-		If: convert(entries[:2], unchanged),
+		If: convert(entries[:3], unchanged),
 		Then: []Write{
 			{Key: entries[0].Key, Value: value},
 			{Key: entries[1].Key, Value: value},
@@ -102,7 +113,7 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 		},
 		Session: t.life.session.ID(),
 	}
-	for _, dir := range entries[2:] { // zkCli.sh creates no key without its parent
+	for _, dir := range entries[3:] { // zkCli.sh creates no key without its parent
 		if !dir.Exists() {
 			txn.Then = append(txn.Then, Write{Key: dir.Key})
 		}
@@ -111,7 +122,7 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 	if err != nil {
 		return 0, fmt.Errorf("controller: raise the controller epoch: %w", err)
 	}
-	t.fence = []Condition{{entries[0].Key, versions[0]}, {entries[1].Key, versions[1]}}
+	t.fence = []Condition{{entries[0].Key, versions[0]}, {entries[1].Key, versions[1]}, unchanged(entries[2])}
 	return epoch, nil
 }
 
@@ -132,7 +143,7 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 		}
 	}
 	t.core, err = controllercore.Load(controllercore.Config{
-		ID: n.cfg.ID, Epoch: epoch, ClusterID: t.life.clusterID, Settings: n.cfg.Settings,
+		ID: n.cfg.ID, Epoch: epoch, ClusterID: t.life.clusterID, Format: t.format, Settings: n.cfg.Settings,
 		Place: n.cfg.Placement.bind(ctx), Logger: n.log,
 	}, time.Now(), keys)
 	if err != nil {
@@ -225,13 +236,13 @@ func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
 
 // confirm returns an error unless this is still the latest term.
 func (t *term) confirm(ctx context.Context) error {
-	entries, err := t.node.get(ctx, t.fence[0].Key, t.fence[1].Key, controllercore.ControllerKey)
+	entries, err := t.node.get(ctx, t.fence[0].Key, t.fence[1].Key, t.fence[2].Key, controllercore.ControllerKey)
 	if err != nil {
 		return err
 	}
-	id, _ := controllercore.DecodeController(entries[2].Value)
-	if unchanged(entries[0]) != t.fence[0] || unchanged(entries[1]) != t.fence[1] ||
-		entries[2].Session != t.life.session.ID() || id != t.node.cfg.ID {
+	holder := entries[len(t.fence)]
+	id, _ := controllercore.DecodeController(holder.Value)
+	if !slices.Equal(convert(entries[:len(t.fence)], unchanged), t.fence) || holder.Session != t.life.session.ID() || id != t.node.cfg.ID {
 		return errDeposed
 	}
 	return nil

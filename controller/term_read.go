@@ -24,7 +24,7 @@ type news struct {
 }
 
 type changes struct {
-	// election is set if the keys that name the controller may have changed.
+	// election is set if one of the [electionKeys] may have changed.
 	election   bool
 	dirs, keys map[string]bool
 }
@@ -37,7 +37,7 @@ func (n *news) add(watched string, event WatchEvent) {
 		p.dirs, p.keys = map[string]bool{}, map[string]bool{}
 	}
 	switch {
-	case watched == controllercore.ControllerKey || watched == controllercore.ControllerEpochKey:
+	case slices.Contains(electionKeys(), watched):
 		p.election = true
 	case event.Resync || len(p.keys)+len(event.Keys) > maxNews:
 		p.dirs[watched] = true

@@ -39,6 +39,10 @@ type directory struct {
 }
 
 func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
+	// Opening the pool leaves a lock file, and finishes removals.
+	if _, err := readIdentity(cfg.FS, cfg.Dir, cfg.ID); err != nil {
+		return nil, err
+	}
 	syncs := new(latency.Histogram)
 	pool, err := log.OpenPool(cfg.Dir, log.PoolOptions{
 		ObserveSync:           syncs.Observe,

@@ -9,52 +9,71 @@ import (
 	"strings"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-const (
-	// identityFile is Kafka's, with one more key for our format.
-	identityFile = "meta.properties"
-	formatKey    = "brokerkit.format"
-	// format is the version of the data directory's layout.
-	format = 1
-)
+// identityFile is Kafka's, with one more key for our format.
+const identityFile = formats.DirectoryFile
 
-// loadIdentity reads whose the directory is, and claims it if it is nobody's.
-func (d *directory) loadIdentity() error {
-	name := filepath.Join(d.path, identityFile)
-	text, err := vfs.ReadFile(d.fs, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := d.fs.Stat(filepath.Join(d.path, catalogFile)); err == nil {
-			return fmt.Errorf("%s is missing from a directory that has been used: restore it, or start with an empty directory", name)
-		}
-		// Directory ids have the same form as topic ids.
-		return d.saveIdentity(brokerkit.Identity{DirectoryID: brokerkit.NewTopicID().String()})
+// CheckDirectory returns the error that [Open] would for a directory that is another
+// broker's or in a format that this release does not support. It changes nothing, so a
+// broker can call it before it writes anything else there. It uses only ID, Dir and FS.
+func CheckDirectory(cfg Config) error {
+	if cfg.FS == nil {
+		cfg.FS = vfs.OS()
 	}
-	if err != nil {
-		return err
+	if _, err := readIdentity(cfg.FS, cfg.Dir, cfg.ID); err != nil {
+		return fmt.Errorf("replica: %w", err)
 	}
-	values := parseFields(text, "=")
-	version, err := strconv.Atoi(values[formatKey])
-	if err == nil && version > format {
-		return fmt.Errorf("%w: %s has format %d, and this release reads only up to %d", ErrForeignDirectory, d.path, version, format)
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %s has no %s: it is damaged, or another program wrote it", ErrForeignDirectory, name, formatKey)
-	}
-	owner, err := strconv.ParseInt(values["node.id"], 10, 32)
-	if err != nil || values["directory.id"] == "" {
-		return fmt.Errorf("%s is damaged: it needs both node.id and directory.id", name)
-	}
-	if brokerkit.BrokerID(owner) != d.broker {
-		return fmt.Errorf("%w: %s belongs to broker %d, and this is broker %d", ErrForeignDirectory, d.path, owner, d.broker)
-	}
-	d.identity.Store(&brokerkit.Identity{ClusterID: values["cluster.id"], DirectoryID: values["directory.id"]})
 	return nil
 }
 
+// readIdentity returns nil for a directory that is nobody's.
+func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerkit.Identity, error) {
+	name := filepath.Join(dir, identityFile)
+	text, err := vfs.ReadFile(disk, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := disk.Stat(filepath.Join(dir, catalogFile)); err == nil {
+			return nil, fmt.Errorf("%s is missing from a directory that has been used: restore it, or start with an empty directory", name)
+		}
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	format := formats.OfDirectory(text)
+	if format == 0 {
+		return nil, fmt.Errorf("%w: %s has no %s: it is damaged, or another program wrote it", ErrForeignDirectory, name, formats.DirectoryKey)
+	}
+	if err := formats.Supported().Check(dir, format); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrForeignDirectory, err)
+	}
+	values := parseFields(text, "=")
+	owner, err := strconv.ParseInt(values["node.id"], 10, 32)
+	if err != nil || values["directory.id"] == "" {
+		return nil, fmt.Errorf("%s is damaged: it needs both node.id and directory.id", name)
+	}
+	if brokerkit.BrokerID(owner) != broker {
+		return nil, fmt.Errorf("%w: %s belongs to broker %d, and this is broker %d", ErrForeignDirectory, dir, owner, broker)
+	}
+	return &brokerkit.Identity{ClusterID: values["cluster.id"], DirectoryID: values["directory.id"]}, nil
+}
+
+// loadIdentity reads whose the locked directory is, and claims it if it is nobody's.
+func (d *directory) loadIdentity() error {
+	id, err := readIdentity(d.fs, d.path, d.broker)
+	if id == nil && err == nil {
+		// Directory ids have the same form as topic ids.
+		return d.saveIdentity(brokerkit.Identity{DirectoryID: brokerkit.NewTopicID().String()})
+	}
+	d.identity.Store(id)
+	return err
+}
+
 func (d *directory) saveIdentity(id brokerkit.Identity) error {
-	text := fmt.Appendf(nil, "version=1\n%s=%d\nnode.id=%d\ndirectory.id=%s\n", formatKey, format, d.broker, id.DirectoryID)
+	format := formats.Supported().Min // until the cluster's rises, an earlier release may come back
+	text := fmt.Appendf(nil, "version=1\n%s=%d\nnode.id=%d\ndirectory.id=%s\n", formats.DirectoryKey, format, d.broker, id.DirectoryID)
 	if id.ClusterID != "" {
 		text = fmt.Appendf(text, "cluster.id=%s\n", id.ClusterID)
 	}

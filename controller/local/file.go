@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 )
@@ -34,6 +35,7 @@ func openFile(path string, load func(key string, value []byte)) (*file, error) {
 	}
 	f := &file{}
 	if err := boltfile.Open(func(opts *bbolt.Options) (err error) {
+		opts.NoFreelistSync = true // or opening could write to a file that is then refused
 		f.db, err = bbolt.Open(path, 0o600, opts)
 		return err
 	}); err != nil {
@@ -45,6 +47,7 @@ func openFile(path string, load func(key string, value []byte)) (*file, error) {
 		_ = f.db.Close()
 		return nil, err
 	}
+	f.db.NoFreelistSync = false
 	return f, nil
 }
 
@@ -59,7 +62,7 @@ func create(path string) error {
 func readAll(tx *bbolt.Tx, load func(key string, value []byte)) error {
 	return tx.ForEach(func(name []byte, b *bbolt.Bucket) error {
 		if string(name) != bucket || b == nil {
-			return fmt.Errorf("the file holds %.40q, which is not a format that this version reads", name)
+			return fmt.Errorf("%w: the file holds %.40q, and this release supports only %q", brokerkit.ErrFormat, name, bucket)
 		}
 		return b.ForEach(func(key, stored []byte) error {
 			if len(stored) < crc32.Size || binary.BigEndian.Uint32(stored) != checksum(key, stored[crc32.Size:]) {

@@ -48,7 +48,8 @@ func New() *Store {
 }
 
 // Open returns the store kept in the file at path, creating the file and its
-// directory if need be. One Store at a time may have it open.
+// directory if need be. One Store at a time may have it open. A file in a later format
+// is refused with brokerkit.ErrFormat.
 func Open(path string) (*Store, error) {
 	s := New()
 	var err error

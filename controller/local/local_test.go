@@ -9,11 +9,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/bbolt"
 	"go.uber.org/goleak"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/controllertest"
 	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/internal/formats/formatstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -92,6 +95,20 @@ func TestAFileHasOneUser(t *testing.T) {
 	require.ErrorContains(t, err, "in use by another broker")
 	require.NoError(t, first.Close())
 	open(t, path)
+}
+
+func TestAFileOfANewerFormatIsRefusedAndUntouched(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "store")
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoFreelistSync: true})
+	require.NoError(t, err)
+	require.NoError(t, db.Update(func(tx *bbolt.Tx) error {
+		_, err := tx.CreateBucket([]byte("keys.v2"))
+		return err
+	}))
+	require.NoError(t, db.Close())
+	formatstest.Untouched(t, filepath.Dir(path), func() { _, err = local.Open(path) })
+	require.ErrorIs(t, err, brokerkit.ErrFormat)
+	require.ErrorContains(t, err, `the file holds "keys.v2"`)
 }
 
 func TestDamageIsRefusedOrHarmless(t *testing.T) {

@@ -31,12 +31,19 @@ type identity struct {
 	RaftID string             `codec:"raft_id"`
 }
 
+func newDisk() *disk {
+	d := &disk{}
+	d.healthy, d.fail = context.WithCancelCause(context.Background())
+	return d
+}
+
 // openDisk locks a voter's files, creating them if need be, and checks all of them.
 func openDisk(cfg *Config) (*disk, error) {
 	dir := filepath.Join(cfg.Dir, dirName)
-	d := &disk{}
-	d.healthy, d.fail = context.WithCancelCause(context.Background())
-	err := d.open(cfg, dir)
+	d, err := newDisk(), checkFormat(cfg, dir)
+	if err == nil {
+		err = d.open(cfg, dir)
+	}
 	if err == nil {
 		return d, nil
 	}
@@ -65,13 +72,7 @@ func (d *disk) open(cfg *Config, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := boltfile.Open(func(opts *bbolt.Options) error {
-		file, err := boltstore.New(boltstore.Options{Path: path, BoltOptions: opts, MsgpackUseNewTimeFormat: true})
-		if err == nil {
-			d.file = file
-		}
-		return err
-	}); err != nil {
+	if err := d.openFile(path, false); err != nil {
 		return err
 	}
 	if cfg.wrapFile != nil {
@@ -90,6 +91,17 @@ func (d *disk) open(cfg *Config, dir string) error {
 	return d.checkLog(covered)
 }
 
+func (d *disk) openFile(path string, readOnly bool) error {
+	return boltfile.Open(func(opts *bbolt.Options) error {
+		opts.ReadOnly = readOnly
+		file, err := boltstore.New(boltstore.Options{Path: path, BoltOptions: opts, MsgpackUseNewTimeFormat: true})
+		if err == nil {
+			d.file = file
+		}
+		return err
+	})
+}
+
 func (d *disk) loadIdentity(id brokerkit.BrokerID) error {
 	stored, err := d.Get([]byte(identityKey))
 	if err != nil {
@@ -97,7 +109,7 @@ func (d *disk) loadIdentity(id brokerkit.BrokerID) error {
 	}
 	found, err := decode[identity](stored)
 	switch {
-	case errors.Is(err, errNewer):
+	case errors.Is(err, brokerkit.ErrFormat):
 		return err
 	case err != nil:
 		return fmt.Errorf("%w: the voter's identity cannot be read: %w", boltfile.ErrDamaged, err)

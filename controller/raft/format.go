@@ -2,20 +2,18 @@ package raft
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/formats"
 )
 
 // formatVersion is the first byte of every message, log entry and snapshot, and of
 // a voter's identity. MessagePack follows. Raise it for any change that an older
 // voter may not ignore: one that skipped part of a command would drift from the rest.
 const formatVersion = 1
-
-var errNewer = errors.New("it is in a newer format")
 
 // msgpack is shared, since it caches what it learns of each type.
 var msgpack = &codec.MsgpackHandle{WriteExt: true}
@@ -41,13 +39,10 @@ func decode[T document](data []byte) (*T, error) {
 }
 
 func checkVersion(data []byte) error {
-	switch {
-	case len(data) == 0 || data[0] == 0:
+	if len(data) == 0 || data[0] == 0 {
 		return errors.New("it has no format version")
-	case data[0] > formatVersion:
-		return fmt.Errorf("%w: version %d, and this program reads up to %d", errNewer, data[0], formatVersion)
 	}
-	return nil
+	return formats.Range{Min: 1, Max: formatVersion}.Check("it", int(data[0]))
 }
 
 // A command is one entry of the log. One with nothing to do is a barrier.

@@ -3,15 +3,20 @@ package raft
 import (
 	"encoding/hex"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-msgpack/v2/codec"
 	hraft "github.com/hashicorp/raft"
 	boltstore "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/stretchr/testify/require"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/formats/formatstest"
 )
 
 func newer(data []byte) []byte { return append([]byte{formatVersion + 1}, data[1:]...) }
@@ -66,13 +71,31 @@ func TestFilesOfANewerFormatAreRefused(t *testing.T) {
 				require.NoError(t, err)
 				require.NoError(t, upgrade(d))
 				require.NoError(t, d.close())
+				require.NoError(t, os.Mkdir(filepath.Join(c.files(1), snapshotsName, "unfinished.tmp"), 0o700))
 
-				err = c.openError(c.config(1))
-				require.ErrorContains(t, err, "newer format: version 2, and this program reads up to 1")
+				formatstest.Untouched(t, cfg.Dir, func() { err = c.openError(c.config(1)) })
+				require.ErrorIs(t, err, brokerkit.ErrFormat)
+				require.ErrorContains(t, err, "has format 2, and this release supports only format 1")
 				require.NotContains(t, err.Error(), "damaged")
 			})
 		})
 	}
+}
+
+func TestNoVoterIsMadeInADirectoryOfANewerFormat(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *cluster) {
+		cfg := c.config(1)
+		formatstest.Upgrade(t, cfg.Dir)
+		formatstest.Untouched(t, cfg.Dir, func() { require.ErrorIs(t, c.openError(cfg), brokerkit.ErrFormat) })
+	})
+}
+
+func TestFieldsThatALaterReleaseAddsAreIgnored(t *testing.T) {
+	var body []byte
+	codec.NewEncoderBytes(&body, msgpack).MustEncode(map[string]any{"op": "get", "later": map[string]int{"x": 1}, "keys": []string{"/k"}})
+	req, err := decode[request](append([]byte{formatVersion}, body...))
+	require.NoError(t, err)
+	require.Equal(t, &request{Op: opGet, Keys: []string{"/k"}}, req)
 }
 
 func TestBadMessagesAreRefusedAndStoreNothing(t *testing.T) {
@@ -101,19 +124,19 @@ func TestBadMessagesAreRefusedAndStoreNothing(t *testing.T) {
 		}
 
 		for want, body := range map[string][]byte{
-			"cannot read the request: it is in a newer format": newer(encode(&request{Op: opHello})),
-			"entry 1: it is in a newer format":                 appending(&hraft.Log{Index: 1, Data: newer(encode(&command{}))}),
-			"the message: it is in a newer format":             toRaft(raftRequest{Install: &hraft.InstallSnapshotRequest{}, Snapshot: newer(encode(&image{}))}),
-			"unknown type 99":                                  appending(&hraft.Log{Index: 1, Type: 99}),
-			"entry 1: msgpack":                                 appending(&hraft.Log{Index: 1, Type: hraft.LogConfiguration, Data: []byte{1}}),
-			"entry 1: EOF":                                     appending(&hraft.Log{Index: 1, Data: []byte{formatVersion, 0x81}}),
-			"entry 1 is missing":                               appending(nil),
-			"unknown kind":                                     toRaft(raftRequest{}),
-			"has the Raft id":                                  encode(&request{Op: opRaft, Group: self.Group, Raft: &raftRequest{To: "1-FORMER"}}),
-			"no format version":                                nil,
-			"the request is incomplete":                        encode(&request{Op: opList}),
-			"invalid transaction":                              encode(&request{Op: opCommit, Commit: &commit{Then: []write{{Key: "relative"}}}}),
-			`does not know the request "dance"`:                encode(&request{Op: "dance", Wait: time.Second}),
+			"cannot read the request: unsupported format": newer(encode(&request{Op: opHello})),
+			"entry 1: unsupported format":                 appending(&hraft.Log{Index: 1, Data: newer(encode(&command{}))}),
+			"the message: unsupported format":             toRaft(raftRequest{Install: &hraft.InstallSnapshotRequest{}, Snapshot: newer(encode(&image{}))}),
+			"unknown type 99":                             appending(&hraft.Log{Index: 1, Type: 99}),
+			"entry 1: msgpack":                            appending(&hraft.Log{Index: 1, Type: hraft.LogConfiguration, Data: []byte{1}}),
+			"entry 1: EOF":                                appending(&hraft.Log{Index: 1, Data: []byte{formatVersion, 0x81}}),
+			"entry 1 is missing":                          appending(nil),
+			"unknown kind":                                toRaft(raftRequest{}),
+			"has the Raft id":                             encode(&request{Op: opRaft, Group: self.Group, Raft: &raftRequest{To: "1-FORMER"}}),
+			"no format version":                           nil,
+			"the request is incomplete":                   encode(&request{Op: opList}),
+			"invalid transaction":                         encode(&request{Op: opCommit, Commit: &commit{Then: []write{{Key: "relative"}}}}),
+			`does not know the request "dance"`:           encode(&request{Op: "dance", Wait: time.Second}),
 		} {
 			require.ErrorContains(t, send(body), want)
 		}

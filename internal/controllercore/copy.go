@@ -8,9 +8,9 @@ func Roots() []string {
 // CopiedDirs returns the keys whose children a copy of a cluster takes. It also takes
 // [CopiedKeys]. A store cannot simply be walked, since it need not list a key that was
 // never put, whatever lies below it.
-func CopiedDirs() []string { return append(LoadedDirs(), brokerEpochDir) }
+func CopiedDirs() []string { return append(LoadedDirs(), brokerEpochDir, brokerFormatsDir) }
 
 // CopiedKeys returns the rest of a cluster's durable keys, given the children of the [CopiedDirs].
 func CopiedKeys(keys map[string][]byte) []string {
-	return append(FurtherKeys(keys), ControllerEpochKey, TermKey, ProducerIDKey)
+	return append(FurtherKeys(keys), ControllerEpochKey, TermKey, ProducerIDKey, FormatKey, LastRegistrationKey)
 }

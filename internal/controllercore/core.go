@@ -24,6 +24,8 @@ type Config struct {
 	ID        brokerkit.BrokerID
 	Epoch     int32
 	ClusterID string
+	// Format is the store's, which cannot change during a term.
+	Format int
 	// Settings holds the broker settings that this controller started with.
 	Settings map[string]string
 	// NewTopicID is [brokerkit.NewTopicID] if nil.

@@ -41,6 +41,7 @@ type Topic struct {
 type Header struct {
 	Position   Position                                 `json:"position"`
 	ClusterID  string                                   `json:"cluster_id"`
+	Format     int                                      `json:"format"`
 	Controller brokerkit.BrokerID                       `json:"controller"`
 	Brokers    []Broker                                 `json:"brokers"` // by id
 	Settings   map[brokerkit.BrokerID]map[string]string `json:"settings,omitempty"`

@@ -41,7 +41,8 @@ const (
 )
 
 // stateVersion is the version of every document under /state and of a
-// partition's state. Adding a field that an older controller may drop keeps it.
+// partition's state. Adding a field that an older controller may drop keeps it. Any other
+// change may be written only once the store's format has risen.
 const stateVersion = 1
 
 // WatchedDirs returns the keys whose children [Core.Observe] must be told of.

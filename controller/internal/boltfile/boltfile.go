@@ -14,6 +14,8 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/brokerkit/brokerkit"
 )
 
 // ErrDamaged is wrapped by the errors that say a file is not as it was written.
@@ -84,6 +86,8 @@ func Open(open func(*bbolt.Options) error) error {
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return errors.New("the file is in use by another broker")
+	case errors.Is(err, bolterrors.ErrVersionMismatch):
+		return fmt.Errorf("%w: a later release of bbolt wrote the file", brokerkit.ErrFormat)
 	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum):
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}

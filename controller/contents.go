@@ -1,0 +1,70 @@
+package controller
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"path"
+
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/formats"
+)
+
+// contents is what a store holds of a cluster.
+type contents struct {
+	cluster Entry
+	// keys has those that are durable, but for the cluster's id.
+	keys map[string][]byte
+	// live has the ids of the registered brokers.
+	live []string
+	// format is set only by [readCluster].
+	format int
+}
+
+func (c contents) equal(other contents) bool {
+	return bytes.Equal(c.cluster.Value, other.cluster.Value) && maps.EqualFunc(c.keys, other.keys, bytes.Equal)
+}
+
+// readContents looks at the format first, since in another any key may mean anything.
+func readContents(ctx context.Context, store Store, supported formats.Range) (contents, error) {
+	c := contents{keys: map[string][]byte{}}
+	if err := checkFormat(ctx, store, supported); err != nil {
+		return c, err
+	}
+	take := func(entries []Entry, err error) error {
+		for _, e := range entries {
+			switch {
+			case e.Key == controllercore.ClusterIDKey:
+				c.cluster = e
+			case e.Session != 0:
+				c.live = append(c.live, path.Base(e.Key))
+			case e.Exists() && e.Key != controllercore.DeleteDir: // which some stores make unasked
+				c.keys[e.Key] = e.Value
+			}
+		}
+		return err
+	}
+	for _, dir := range controllercore.CopiedDirs() {
+		if err := take(store.List(ctx, dir)); err != nil {
+			return c, err
+		}
+	}
+	err := take(store.Get(ctx, append(controllercore.CopiedKeys(c.keys), controllercore.ClusterIDKey)...))
+	return c, err
+}
+
+// readCluster is [readContents] for a store that must hold a whole cluster.
+func readCluster(ctx context.Context, store Store, supported formats.Range) (contents, error) {
+	c, err := readContents(ctx, store, supported)
+	if err != nil {
+		return c, err
+	}
+	if !c.cluster.Exists() {
+		return c, errors.New("it holds no cluster")
+	}
+	if _, err = controllercore.DecodeClusterID(c.cluster.Value); err == nil {
+		c.format, err = controllercore.DecodeFormat(c.keys[controllercore.FormatKey], supported)
+	}
+	return c, err
+}
