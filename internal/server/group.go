@@ -53,6 +53,7 @@ var groupCodes = []struct {
 	{coordinator.ErrGroupFull, kerr.GroupMaxSizeReached},
 	{coordinator.ErrMetadataTooLarge, kerr.OffsetMetadataTooLarge},
 	{coordinator.ErrTooLarge, kerr.InvalidCommitOffsetSize},
+	{coordinator.ErrLimit, kerr.InvalidCommitOffsetSize},
 	{coordinator.ErrGroupNotFound, kerr.GroupIDNotFound},
 	{coordinator.ErrGroupNotEmpty, kerr.NonEmptyGroup},
 	{coordinator.ErrSubscribed, kerr.GroupSubscribedToTopic},

@@ -77,6 +77,9 @@ func (s *Server) syncGroup(ctx context.Context, _ caller, req *kmsg.SyncGroupReq
 // membershipCode is groupCode for the requests that store a group's members.
 // Kafka has no code for a group too large to store, so the log must say it.
 func (s *Server) membershipCode(group string, err error) int16 {
+	if errors.Is(err, coordinator.ErrLimit) {
+		return kerr.GroupMaxSizeReached.Code // the coordinator logs which limit it was
+	}
 	if errors.Is(err, coordinator.ErrTooLarge) {
 		s.Logger.Error("a group's plan does not fit in a batch: raise max.message.bytes of __consumer_offsets", "group", group, "error", err)
 		return kerr.UnknownServerError.Code

@@ -165,4 +165,24 @@ var brokerTable = []row[Broker]{
 		BrokerName: "group.max.size", kind: intFrom(1), Default: "10000",
 		Doc: "The most members of one group.",
 	}, func(b *Broker, v value) { b.GroupMaxSize = int(v.number) }},
+	{&Setting{
+		BrokerName: "group.max.rebalance.timeout.ms", kind: intFrom(1), Default: "86400000",
+		Doc: "The rebalance timeout of a member that asks for a longer one. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.GroupMaxRebalanceTimeout = v.millis() }},
+	{&Setting{
+		BrokerName: "group.max.count", kind: intFrom(1), Default: "50000",
+		Doc: "The most groups that one broker coordinates. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.GroupMaxCount = int(v.number) }},
+	{&Setting{
+		BrokerName: "group.max.total.members", kind: intFrom(1), Default: "50000",
+		Doc: "Members in all of a broker's groups, past which it takes no new group. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.GroupMaxTotalMembers = int(v.number) }},
+	{&Setting{
+		BrokerName: "offsets.max.count", kind: intFrom(1), Default: "500000",
+		Doc: "Committed offsets in all of a broker's groups, past which it takes no new group. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.OffsetsMaxCount = int(v.number) }},
+	{&Setting{
+		BrokerName: "group.max.total.bytes", kind: longFrom(1), Default: "134217728",
+		Doc: "Memory for a broker's groups, members and offsets, past which it takes no new group. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.GroupMaxTotalBytes = v.number }},
 }

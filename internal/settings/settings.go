@@ -99,6 +99,11 @@ type Broker struct {
 	GroupMinSessionTimeout   time.Duration
 	GroupMaxSessionTimeout   time.Duration
 	GroupMaxSize             int
+	GroupMaxRebalanceTimeout time.Duration
+	GroupMaxCount            int
+	GroupMaxTotalMembers     int
+	GroupMaxTotalBytes       int64
+	OffsetsMaxCount          int
 }
 
 // ForTopic resolves a topic's settings from its overrides and the layers of
