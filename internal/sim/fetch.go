@@ -120,6 +120,9 @@ func (r *replica) cut(step replicacore.Step) {
 	} else {
 		r.w.note("truncation", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
 		r.log.truncate(step.Offset)
+		if r.ledger == r.w.journal {
+			r.w.stats["journal truncated"]++
+		}
 	}
 	if lostCommitted := r.core.Cut(); lostCommitted {
 		r.log.savedWatermark = r.core.HighWatermark()

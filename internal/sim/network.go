@@ -48,9 +48,11 @@ func (w *world) carry(from, to brokerkit.BrokerID, arrive func()) {
 }
 
 // send delivers a request to whichever process has the address when it arrives.
-func (p *process) send(to brokerkit.BrokerID, handle func(*process)) {
-	p.w.carry(p.id, to, func() {
-		if q := p.w.machine(to).process; q != nil {
+func (p *process) send(to brokerkit.BrokerID, handle func(*process)) { p.w.deliver(p.id, to, handle) }
+
+func (w *world) deliver(from, to brokerkit.BrokerID, handle func(*process)) {
+	w.carry(from, to, func() {
+		if q := w.machine(to).process; q != nil {
 			q.after(0, func() { handle(q) })
 		}
 	})

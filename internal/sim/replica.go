@@ -22,6 +22,10 @@ type replica struct {
 	produces []produce
 	feeds    []feed // by follower
 
+	// coordinator is set on the journal's leader, and a little after it has ceased to be.
+	coordinator *coordinator
+	nudged      bool
+
 	fetching, proposing loop
 	// alarm is when the core is next ticked. Nothing but its own deadline sets it.
 	alarm time.Time
@@ -85,6 +89,7 @@ func (r *replica) apply(state brokerkit.PartitionState, full bool) {
 func (r *replica) settle(effects replicacore.Effects) {
 	r.ledger.observe(r)
 	r.produces = slices.DeleteFunc(r.produces, r.answer)
+	r.nudge()
 	if effects.Has(replicacore.Changed) {
 		r.fetch()
 	}
@@ -123,14 +128,21 @@ func (r *replica) append(commit, retry bool) {
 	if retry && len(r.log.records) > 0 {
 		offset, commit = max(offset-1-r.w.rng.Int64N(5), r.log.start), true
 	} else {
-		r.w.records++
-		r.log.records = append(r.log.records, record{epoch, r.w.records})
-		r.w.tracef("broker %d appends to %s at %d in epoch %d", r.p.id, r.ledger, offset, epoch)
-		r.sync()
-		r.wakeFeeds()
+		r.write()
 	}
 	r.produces = append(r.produces, produce{r.core.Ticket(offset+1, commit), epoch, offset, r.log.at(offset), commit})
 	r.settle(r.core.Tick(r.w.now()))
+}
+
+// write adds a new record to a leader's log, and returns its offset.
+func (r *replica) write() int64 {
+	epoch, offset := r.core.State().LeaderEpoch, r.log.EndOffset()
+	r.w.records++
+	r.log.records = append(r.log.records, record{epoch, r.w.records})
+	r.w.tracef("broker %d appends to %s at %d in epoch %d", r.p.id, r.ledger, offset, epoch)
+	r.sync()
+	r.wakeFeeds()
+	return offset
 }
 
 // answer reports whether a produce has its outcome.
@@ -173,9 +185,9 @@ func (r *replica) sync() {
 	})
 }
 
-// expire deletes committed records, as retention does on any replica.
+// expire deletes committed records, as retention does on any replica but the journal's.
 func (r *replica) expire() {
-	if r.core.Status() != brokerkit.ReplicaIntact {
+	if r.ledger == r.w.journal || r.core.Status() != brokerkit.ReplicaIntact {
 		return
 	}
 	start := r.core.HighWatermark() - pick[int64](r.w, 0, 0, 1, 3, 10)

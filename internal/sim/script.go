@@ -36,6 +36,7 @@ func (w *world) begin() {
 		w.strike()
 		w.retain()
 		w.produce()
+		w.startGroups()
 		w.after(faultsFor, w.heal)
 	}
 	create()
@@ -47,7 +48,7 @@ func (w *world) produce() {
 		return
 	}
 	w.after(w.upTo(w.produceGap), w.produce)
-	partition := w.rng.IntN(w.partitions)
+	partition := w.rng.IntN(w.partitions - 1)
 	for _, m := range w.machines {
 		if p := m.process; p != nil && p.replicas[partition] != nil && p.replicas[partition].core.Leading() {
 			r := p.replicas[partition]
@@ -67,8 +68,9 @@ func (w *world) heal() {
 	deadline := w.clock + healLimit
 	w.await(deadline, w.inSync, func() {
 		w.quiet = true
-		before := w.records
-		w.await(deadline, func(l *ledger) error { return w.commitsAfter(l, before) }, func() {
+		record, offset := w.records, int64(len(w.registry.commits))
+		w.await(deadline, func(l *ledger) error { return w.commitsAfter(l, record, offset) }, func() {
+			w.resting = true
 			w.await(deadline, w.level, func() { w.finished = true })
 		})
 	})
@@ -121,13 +123,17 @@ func (l *ledger) readable(id brokerkit.BrokerID) bool {
 	return held == nil || !held.unreadable
 }
 
-// commitsAfter returns an error until a record newer than the given one is acknowledged.
-func (w *world) commitsAfter(l *ledger, old int32) error {
-	if l.lastAcknowledged > old {
+// commitsAfter returns an error until a record newer than the given one is acknowledged
+// or, in the journal, a newer offset of every group.
+func (w *world) commitsAfter(l *ledger, record int32, offset int64) error {
+	if l.lastAcknowledged > record {
 		return nil
 	}
 	if err := w.inSync(l); err != nil {
 		return err
+	}
+	if l == w.journal {
+		return w.settled(offset)
 	}
 	if r := w.machine(l.state.Leader).process.replicas[l.partition]; r != nil {
 		r.p.after(0, func() { r.append(true, false) })

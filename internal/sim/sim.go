@@ -1,13 +1,14 @@
 // Package sim runs a whole cluster from one seed, on one goroutine and a clock of
 // its own.
 //
-// Every decision is made by the real replicacore and controllercore. Around them
-// stand models of what their drivers own: logs, the store, the network and the
-// processes. The models behave as badly as the real things can, and an oracle that
-// sees everything checks the promises of replication after each step.
+// Every decision is made by the real replicacore, controllercore and coordinatorcore.
+// Around them stand models of what their drivers own: logs, the store, the network and
+// the processes. The models behave as badly as the real things can, and oracles that
+// see everything check the promises of replication and of groups after each step.
 //
-// A run has two parts. First faults strike at random while producers write. Then
-// the faults stop, and every ISR must fill and every partition commit again.
+// A run has two parts. First faults strike at random while producers write and groups
+// consume. Then the faults stop, and every ISR must fill, every group settle, and every
+// partition and group commit again.
 package sim
 
 import (
@@ -20,6 +21,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	logrecord "github.com/brokerkit/brokerkit/log/record"
 )
 
 const (
@@ -67,7 +69,11 @@ func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 
 // scenario is what differs between seeds, besides the order of events.
 type scenario struct {
+	// The last of the partitions is the coordinator's journal.
 	brokers, partitions, replicas, minISR int
+	// groups has a letter for each member, which names its group.
+	groups       string
+	initialDelay time.Duration
 	// lazy counts records as safe before they are synced.
 	lazy bool
 	// unclean is unclean.leader.election.enable.
@@ -77,7 +83,7 @@ type scenario struct {
 	// ambushes is each proposal's chance of one.
 	ambushes float64
 	// These are the longest pauses between events of each kind. Zero turns retention off.
-	faultGap, produceGap, retentionGap time.Duration
+	faultGap, produceGap, retentionGap, churnGap time.Duration
 	// quiet stops the producers while the cluster heals.
 	quiet bool
 }
@@ -101,6 +107,15 @@ type world struct {
 	records  int32
 	finished bool
 
+	journal *ledger
+	// batches holds what the journal's records stand for, by their ids.
+	batches  map[int32][]logrecord.Record
+	registry *registry
+	seats    []*seat
+	uuids    int
+	// resting stops the members' commits, so that the journal's replicas can come level.
+	resting bool
+
 	trace io.Writer
 	stats Stats
 	err   error
@@ -109,12 +124,14 @@ type world struct {
 func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), calm: true, trace: trace, stats: Stats{}}
 	w.scenario = scenario{
-		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 1, 1, 2), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2),
+		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 2, 2, 3), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2),
 		lazy: w.chance(0.2), unclean: w.chance(0.2), quiet: w.chance(0.5), ambushes: pick(w, 0, 0, 0.3),
 		loss: pick(w, 0, 0.01, 0.05), repeat: pick(w, 0, 0.02, 0.1), delay: pick(w, 0, 0.02, 0.1),
 		faultGap:     pick(w, 400*time.Millisecond, time.Second, 2*time.Second),
 		produceGap:   pick(w, 100*time.Millisecond, 300*time.Millisecond, time.Second),
 		retentionGap: pick(w, 0, 0, 30*time.Millisecond, 2*time.Second),
+		churnGap:     pick(w, time.Second, 4*time.Second, time.Minute),
+		groups:       pick(w, "aa", "aaa", "aaa", "aab"), initialDelay: pick(w, 0, 0, 100*time.Millisecond),
 	}
 	w.settings = map[string]string{
 		"broker.session.timeout.ms":               strconv.FormatInt(sessionTimeout.Milliseconds(), 10),
@@ -126,6 +143,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	for i := range w.partitions {
 		w.ledgers = append(w.ledgers, newLedger(w, int32(i)))
 	}
+	w.journal, w.batches, w.registry = w.ledgers[w.partitions-1], map[int32][]logrecord.Record{}, newRegistry(w)
 	for i := range w.brokers {
 		m := &machine{w: w, id: brokerkit.BrokerID(i + 1)}
 		m.newDisk()

@@ -33,6 +33,10 @@ var expected = []string{
 	"ISR grew", "ISR shrank", "proposal stale", "proposal ineligible", "ambush",
 	"truncation", "reset", "refill", "salvage", "fetch refused", "answer outdated", "deposed leader committed",
 	"produce acknowledged", "produce failed", "append refused",
+	"coordinator loaded", "coordinator loading", "coordinator unloaded", "members restored", "requests abandoned", "zombie coordinator asked",
+	"journal refused", "journal truncated", "group Empty", "group Stable",
+	"member died", "member left", "member stalled", "member doubled", "member changed", "member fenced", "member unknown", "illegal generation",
+	"commit acknowledged", "commit in doubt", "commit from the deposed", "offsets fetched",
 }
 
 func TestSimulation(t *testing.T) {

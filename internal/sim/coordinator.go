@@ -1,0 +1,191 @@
+package sim
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	logrecord "github.com/brokerkit/brokerkit/log/record"
+)
+
+var (
+	errNotCoordinator = errors.New("not the coordinator")
+	errLoading        = errors.New("still loading")
+)
+
+// coordinator drives a coordinator's core for one leader epoch of the journal, as
+// package coordinator does on a replica.Journal.
+type coordinator struct {
+	r     *replica
+	w     *world
+	epoch int32
+	// inherited is the end of the log that must be committed before it is replayed.
+	inherited int64
+	// shard is nil until then.
+	shard   *coordinatorcore.Shard
+	witness *witness
+
+	waits      []replicacore.Ticket
+	unanswered int
+	alarm      time.Time
+}
+
+// nudge has the coordinator look at its journal soon. Until then it serves as before,
+// even if the epoch has ended.
+func (r *replica) nudge() {
+	c := r.coordinator
+	idle := c == nil && !r.core.Leading() || c != nil && c.shard != nil && len(c.waits) == 0 && c.leads()
+	if r.ledger != r.w.journal || r.nudged || idle {
+		return
+	}
+	r.nudged = true
+	r.p.after(r.w.upTo(pick(r.w, time.Millisecond, time.Millisecond, 30*time.Millisecond)), func() {
+		r.nudged = false
+		r.coordinate()
+	})
+}
+
+func (r *replica) coordinate() {
+	if c := r.coordinator; c != nil {
+		if c.followCommits(); !c.leads() {
+			c.unload()
+		}
+	}
+	if r.coordinator == nil && r.core.Leading() {
+		r.coordinator = &coordinator{r: r, w: r.w, epoch: r.core.State().LeaderEpoch, inherited: r.log.EndOffset()}
+	}
+	if c := r.coordinator; c != nil && c.shard == nil && r.core.HighWatermark() >= c.inherited {
+		c.load()
+	}
+}
+
+func (c *coordinator) leads() bool { return c.r.core.CheckLeader(c.epoch) == nil }
+
+func (c *coordinator) load() {
+	w := c.w
+	c.shard, c.witness = coordinatorcore.New(w.groupOptions(), w.newUUID), w.registry.newWitness(c.epoch)
+	for _, batch := range c.r.log.records {
+		for _, rec := range w.batches[batch.id] {
+			c.witness.replayed(rec)
+			if err := c.shard.Replay(rec); err != nil {
+				w.failf("broker %d cannot load its groups: %w", c.r.p.id, err)
+			}
+		}
+	}
+	c.step((*coordinatorcore.Shard).Start)
+	held := c.shard.Held()
+	w.note("coordinator loaded", "broker %d, epoch %d, %+v", c.r.p.id, c.epoch, held)
+	if held.Members > 0 {
+		w.stats["members restored"]++
+	}
+}
+
+func (w *world) groupOptions() coordinatorcore.Options {
+	return coordinatorcore.Options{InitialDelay: w.initialDelay, MinSessionTimeout: memberSession, CommitTimeout: commitTimeout}
+}
+
+func (w *world) newUUID() string {
+	w.uuids++
+	return strconv.Itoa(w.uuids)
+}
+
+func (c *coordinator) unload() {
+	c.r.coordinator = nil
+	if c.shard == nil {
+		return
+	}
+	c.w.note("coordinator unloaded", "broker %d, epoch %d", c.r.p.id, c.epoch)
+	if c.unanswered > 0 {
+		c.w.stats["requests abandoned"]++
+	}
+	if c.shard.Abandon(errNotCoordinator); c.unanswered != 0 {
+		c.w.failf("the coordinator of epoch %d left %d requests unanswered", c.epoch, c.unanswered)
+	}
+}
+
+// followCommits waits on even while the ISR is too small. Any other failure ends the epoch.
+func (c *coordinator) followCommits() {
+	for len(c.waits) > 0 {
+		if done, err := c.waits[0].Outcome(); !done || err != nil {
+			return
+		}
+		c.waits = c.waits[1:]
+		c.step((*coordinatorcore.Shard).Committed)
+	}
+}
+
+// step gives the core one event.
+func (c *coordinator) step(event func(*coordinatorcore.Shard)) {
+	w, s, now := c.w, c.shard, c.w.now()
+	s.Begin(now, coordinatorcore.Usage{})
+	event(s)
+	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
+		s.Appended(c.append(recs))
+	}
+	for _, n := range s.Notes() {
+		w.note("group "+n.State.String(), "%s, generation %d, in epoch %d: %s", n.Group, n.Generation, c.epoch, n.Reason)
+	}
+	if err := s.Check(); err != nil {
+		w.failf("the coordinator of epoch %d: %w", c.epoch, err)
+	}
+	if due, ok := s.Deadline(); ok && (c.alarm.IsZero() || due.Before(c.alarm)) {
+		c.alarm = due
+		c.r.p.after(due.Sub(now), func() {
+			if c.r.coordinator == c && c.alarm.Equal(due) {
+				c.alarm = time.Time{}
+				c.step(func(s *coordinatorcore.Shard) { s.Tick() })
+			}
+		})
+	}
+}
+
+// append adds a batch to the journal. It takes one offset of the model log.
+func (c *coordinator) append(recs []logrecord.Record) error {
+	r := c.r
+	if err := r.core.CheckAppend(c.epoch, true); err != nil {
+		c.w.stats["journal refused"]++
+		return err
+	}
+	offset := r.write()
+	c.w.batches[r.log.at(offset).id] = recs
+	for _, rec := range recs {
+		c.witness.appended(rec, offset, r.log.at(offset))
+	}
+	c.waits = append(c.waits, r.core.Ticket(offset+1, true))
+	r.settle(r.core.Tick(c.w.now()))
+	return nil
+}
+
+// A request is what a member asks of a coordinator that has loaded.
+type request[T any] func(c *coordinator, reply func(T, error))
+
+// serve runs a request in whatever coordinator the process has.
+func serve[T any](p *process, req request[T], reply func(T, error)) {
+	var none T
+	r := p.replicas[p.w.journal.partition]
+	switch {
+	case r == nil || r.coordinator == nil:
+		reply(none, errNotCoordinator)
+	case r.coordinator.shard == nil:
+		p.w.stats["coordinator loading"]++
+		reply(none, errLoading)
+	default:
+		c, answered := r.coordinator, false
+		if c.epoch < p.w.journal.state.LeaderEpoch {
+			p.w.stats["zombie coordinator asked"]++
+		}
+		c.unanswered++
+		c.step(func(*coordinatorcore.Shard) {
+			req(c, func(result T, err error) {
+				if answered {
+					p.w.failf("the coordinator of epoch %d answered a request twice", c.epoch)
+				}
+				answered = true
+				c.unanswered--
+				reply(result, err)
+			})
+		})
+	}
+}

@@ -1,0 +1,120 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
+)
+
+// seat is a place in a group, which a supervisor keeps filled.
+type seat struct {
+	w *world
+	// instance is empty unless its members are static.
+	group, instance string
+	// home is the broker whose links its members share. They outlive its crashes.
+	home brokerkit.BrokerID
+	// modern members ask for an id first, and can lead without assigning.
+	modern bool
+	// running has more than one member only until a static one is fenced.
+	running []*member
+}
+
+func (w *world) startGroups() {
+	for i, group := range w.groups {
+		s := &seat{w: w, group: string(group), home: pick(w, w.machines...).id, modern: w.chance(0.7)}
+		if w.chance(0.4) {
+			s.instance = "i" + strconv.Itoa(i)
+		}
+		w.seats = append(w.seats, s)
+		s.fill()
+	}
+	w.after(w.upTo(w.churnGap), w.churn)
+}
+
+func (s *seat) fill() {
+	m := &member{w: s.w, seat: s, coordinator: brokerkit.NoBroker, protocols: []coordinatorcore.Protocol{{Name: "p"}, {Name: "q"}}}
+	m.Group, m.InstanceID = s.group, s.instance
+	if s.w.chance(0.5) {
+		slices.Reverse(m.protocols)
+	}
+	s.running = append(s.running, m)
+	m.join()
+}
+
+// churn disturbs one member after another, as long as the faults last.
+func (w *world) churn() {
+	if w.calm {
+		return
+	}
+	w.after(w.upTo(w.churnGap), w.churn)
+	s := pick(w, w.seats...)
+	if len(s.running) == 0 {
+		return
+	}
+	switch m, n := s.running[0], w.rng.IntN(5); {
+	case n == 0:
+		w.note("member died", "%s", m.MemberID)
+		m.die()
+	case n == 1:
+		w.note("member left", "%s", m.MemberID)
+		m.leave()
+	case n == 2:
+		m.stalledUntil = w.clock + w.upTo(2*memberSession)
+		w.note("member stalled", "%s until %v", m.MemberID, m.stalledUntil)
+	case n == 3 && s.instance != "":
+		w.note("member doubled", "%s", m.MemberID)
+		s.fill()
+	default:
+		w.note("member changed", "%s", m.MemberID)
+		m.protocols = []coordinatorcore.Protocol{{Name: "p", Metadata: []byte(w.newUUID())}, {Name: "q"}}
+		m.join()
+	}
+}
+
+// settled returns an error until every group is stable with just the members that run,
+// has given out every share, and has had an offset above old acknowledged.
+func (w *world) settled(old int64) error {
+	r := w.machine(w.journal.state.Leader).process.replicas[w.journal.partition]
+	if r == nil || r.coordinator == nil || r.coordinator.shard == nil {
+		return errors.New("it has no coordinator")
+	}
+	for _, group := range slices.Compact([]rune(w.groups)) {
+		d, err := r.coordinator.shard.Describe(string(group))
+		if err == nil {
+			err = w.matches(d)
+		}
+		if err == nil && w.registry.lastAcknowledged[d.Group] <= old {
+			err = errors.New("it commits nothing")
+		}
+		if err != nil {
+			return fmt.Errorf("group %c is %+v: %w", group, d, err)
+		}
+	}
+	return nil
+}
+
+func (w *world) matches(d coordinatorcore.Description) error {
+	members, owned := 0, 0
+	for _, s := range w.seats {
+		if s.group != d.Group {
+			continue
+		}
+		if len(s.running) != 1 {
+			return fmt.Errorf("a seat has %d members", len(s.running))
+		}
+		m := s.running[0]
+		listed := slices.ContainsFunc(d.Members, func(in coordinatorcore.Member) bool { return in.ID == m.MemberID })
+		if !listed || m.Generation != d.Generation || m.owned == nil {
+			return fmt.Errorf("%+v is not at work in it", m.Membership)
+		}
+		members, owned = members+1, owned+len(m.owned)
+	}
+	if d.State != coordinatorcore.Stable || members != len(d.Members) || owned != shares {
+		return fmt.Errorf("%d members run, and own %d shares of %d", members, owned, shares)
+	}
+	return nil
+}

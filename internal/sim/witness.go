@@ -1,0 +1,204 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
+	logrecord "github.com/brokerkit/brokerkit/log/record"
+)
+
+// registry is the oracle of groups. It learns what coordinators answer and append, and
+// from the journal's ledger what is committed. Like the ledger, it excuses a loss only
+// between eras.
+type registry struct {
+	w *world
+	// commits holds every commit that reached a coordinator. Its offset is its index plus one.
+	commits []commit
+	// shown holds, by group, the offsets that were acknowledged or fetched.
+	shown            map[string][]showing
+	lastAcknowledged map[string]int64
+	owners           map[tenure]string
+}
+
+type commit struct {
+	by    coordinatorcore.Membership
+	share int32
+	// batch is zero unless it was appended, at that offset of the journal.
+	batch record
+	at    int64
+}
+
+type showing struct {
+	epoch, share int32
+	offset       int64
+}
+
+// tenure is one share in one generation.
+type tenure struct {
+	era        *era
+	group      string
+	generation int32
+	share      byte
+}
+
+func newRegistry(w *world) *registry {
+	return &registry{w: w, shown: map[string][]showing{}, lastAcknowledged: map[string]int64{}, owners: map[tenure]string{}}
+}
+
+// witness watches one coordinator for the registry. It knows whom that has deposed only
+// from its journal and its answers.
+type witness struct {
+	*registry
+	epoch int32
+	// stored and generation are by group: its last record, and the newest generation
+	// that was stored or announced.
+	stored     map[string]*kmsg.GroupMetadataValue
+	generation map[string]int32
+	// holders has the last member to join with each instance id.
+	holders map[string]string
+	gone    map[string]bool
+}
+
+func (r *registry) newWitness(epoch int32) *witness {
+	return &witness{r, epoch, map[string]*kmsg.GroupMetadataValue{}, map[string]int32{}, map[string]string{}, map[string]bool{}}
+}
+
+func (t *witness) era() *era { return t.w.journal.era(t.epoch) }
+
+func isOffset(rec logrecord.Record) bool { return rec.Key[1] <= 1 }
+
+func (t *witness) replayed(rec logrecord.Record) {
+	if isOffset(rec) {
+		return
+	}
+	var key kmsg.GroupMetadataKey
+	var value kmsg.GroupMetadataValue
+	if err := errors.Join(key.ReadFrom(rec.Key), value.ReadFrom(rec.Value)); err != nil {
+		t.w.failf("a group's record cannot be read: %w", err)
+	}
+	if last := t.stored[key.Group]; last != nil && value.Generation < last.Generation {
+		t.w.failf("the journal takes group %s back from generation %d to %d", key.Group, last.Generation, value.Generation)
+	}
+	t.stored[key.Group], t.generation[key.Group] = &value, max(t.generation[key.Group], value.Generation)
+}
+
+func (t *witness) appended(rec logrecord.Record, at int64, batch record) {
+	if !isOffset(rec) {
+		t.replayed(rec)
+		return
+	}
+	var value kmsg.OffsetCommitValue
+	if err := value.ReadFrom(rec.Value); err != nil {
+		t.w.failf("an offset's record cannot be read: %w", err)
+		return
+	}
+	c := &t.commits[value.Offset-1]
+	c.batch, c.at = batch, at
+	if why := t.deposed(c.by); why != "" {
+		t.w.failf("the coordinator of epoch %d took a commit from %+v, though %s", t.epoch, c.by, why)
+	}
+}
+
+// deposed says why a member may no longer commit, or nothing.
+func (t *witness) deposed(who coordinatorcore.Membership) string {
+	stored := t.stored[who.Group]
+	isWho := func(m kmsg.GroupMetadataValueMember) bool { return m.MemberID == who.MemberID }
+	switch {
+	case who.Generation < t.generation[who.Group]:
+		return "a later generation had begun"
+	case t.gone[who.MemberID]:
+		return "it had left"
+	case cmp.Or(t.holders[who.InstanceID], who.MemberID) != who.MemberID:
+		return "another had its instance id"
+	case stored != nil && stored.Generation == who.Generation && !slices.ContainsFunc(stored.Members, isWho):
+		return "the journal has that generation without it"
+	}
+	return ""
+}
+
+func (t *witness) joined(who coordinatorcore.Membership) {
+	t.generation[who.Group] = max(t.generation[who.Group], who.Generation)
+	if who.InstanceID != "" {
+		t.holders[who.InstanceID] = who.MemberID
+	}
+}
+
+func (t *witness) left(who coordinatorcore.Membership) { t.gone[who.MemberID] = true }
+
+// assigned takes a static member's successor for the same owner.
+func (t *witness) assigned(who coordinatorcore.Membership, assignment []byte) {
+	name := cmp.Or(who.InstanceID, who.MemberID)
+	for _, share := range assignment {
+		key := tenure{t.era(), who.Group, who.Generation, share}
+		if owner := t.owners[key]; owner != "" && owner != name {
+			t.w.failf("%s and %s own share %d in generation %d of group %s", owner, name, share, who.Generation, who.Group)
+		}
+		t.owners[key] = name
+	}
+}
+
+// asked returns the offset for a commit that has arrived.
+func (t *witness) asked(who coordinatorcore.Membership, share int32) int64 {
+	if t.deposed(who) != "" {
+		t.w.note("commit from the deposed", "%+v", who)
+	}
+	t.commits = append(t.commits, commit{by: who, share: share})
+	return int64(len(t.commits))
+}
+
+func (t *witness) answered(offset int64, err error) {
+	c := t.commits[offset-1]
+	switch {
+	case err == nil:
+		t.w.note("commit acknowledged", "%d from %+v in epoch %d", offset, c.by, t.epoch)
+		t.show(c.by.Group, c.share, offset)
+		t.lastAcknowledged[c.by.Group] = max(t.lastAcknowledged[c.by.Group], offset)
+	case c.batch.id != 0:
+		t.w.note("commit in doubt", "%d: %v", offset, err)
+	}
+}
+
+// show takes an offset that a client has been told of, which the journal must have committed.
+func (t *witness) show(group string, share int32, offset int64) {
+	c, promises := t.commits[offset-1], t.era().promises
+	switch {
+	case c.by.Group != group || c.share != share:
+		t.w.failf("offset %d was shown for share %d of group %s, and is from %+v", offset, share, group, c)
+	case c.batch.id == 0 || c.at >= int64(len(promises)) || promises[c.at].record != c.batch:
+		t.w.failf("the coordinator of epoch %d showed offset %d, which is not committed: %+v", t.epoch, offset, c)
+	}
+	t.shown[group] = append(t.shown[group], showing{t.epoch, share, offset})
+}
+
+// fetching returns the check of a fetch that has just arrived. It must find all that this
+// coordinator or an earlier one has shown. A zombie cannot know what a later one has.
+func (t *witness) fetching(group string) func([]coordinatorcore.Offset) {
+	var want, later [shares]int64
+	for _, s := range t.shown[group] {
+		if s.epoch > t.epoch {
+			later[s.share] = max(later[s.share], s.offset)
+		} else if s.epoch >= t.era().firstEpoch {
+			want[s.share] = max(want[s.share], s.offset)
+		}
+	}
+	return func(found []coordinatorcore.Offset) {
+		var got [shares]int64
+		for _, o := range found {
+			got[o.Partition] = o.Offset
+			t.show(group, o.Partition, o.Offset)
+		}
+		t.w.note("offsets fetched", "%v of group %s in epoch %d", got, group, t.epoch)
+		for share := range shares {
+			switch {
+			case got[share] < want[share]:
+				t.w.failf("share %d of group %s went back from offset %d to %d in epoch %d", share, group, want[share], got[share], t.epoch)
+			case got[share] < later[share]:
+				t.w.stats["zombie showed an old offset"]++
+			}
+		}
+	}
+}
