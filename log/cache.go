@@ -103,6 +103,17 @@ func (e *cached[T]) drop() {
 	}
 }
 
+// shed closes the entry that has been idle longest, and reports whether there was one.
+func (c *cache[T]) shed() bool {
+	c.mu.Lock()
+	if c.idle.next == &c.idle {
+		c.mu.Unlock()
+		return false
+	}
+	c.unlockAndClose(c.idle.next)
+	return true
+}
+
 func (e *cached[T]) unlinkLocked() { e.prev.next, e.next.prev = e.next, e.prev }
 
 func (c *cache[T]) excessLocked() *cached[T] {

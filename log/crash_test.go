@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -21,9 +22,9 @@ const workloadSteps = 42
 
 // atEachCall runs a seeded trial once for each call that it makes to its disk. The
 // trial reports whether it got as far as call n.
-func atEachCall(t *testing.T, trial func(t *testing.T, seed uint64, n int) (reached bool)) {
+func atEachCall(t *testing.T, seeds uint64, trial func(t *testing.T, seed uint64, n int) (reached bool)) {
 	t.Parallel()
-	for seed := range *workloads {
+	for seed := range seeds {
 		n := 0
 		for reached := true; reached; n++ {
 			synctest.Test(t, func(t *testing.T) {
@@ -100,7 +101,7 @@ func requireSurvivor(t *testing.T, rng *rand.Rand, disk *vfs.Mem, opts log.Optio
 }
 
 func TestCuttingThePowerAtEachCallLosesNothingAcknowledged(t *testing.T) {
-	atEachCall(t, func(t *testing.T, seed uint64, n int) bool {
+	atEachCall(t, *workloads, func(t *testing.T, seed uint64, n int) bool {
 		rng, disk := rand.New(rand.NewPCG(seed, 2)), vfs.NewMem()
 		opts := randomOptions(rng, disk)
 		opts.Compact = seed%2 == 0
@@ -114,7 +115,7 @@ func TestCuttingThePowerAtEachCallLosesNothingAcknowledged(t *testing.T) {
 }
 
 func TestKillingAtEachCallAndCuttingThePowerDuringRecoveryLosesNothingAcknowledged(t *testing.T) {
-	atEachCall(t, func(t *testing.T, seed uint64, n int) bool {
+	atEachCall(t, *workloads, func(t *testing.T, seed uint64, n int) bool {
 		rng, disk := rand.New(rand.NewPCG(seed, 3)), vfs.NewMem()
 		opts := randomOptions(rng, disk)
 		opts.Compact = seed%2 == 0
@@ -133,13 +134,22 @@ func TestKillingAtEachCallAndCuttingThePowerDuringRecoveryLosesNothingAcknowledg
 }
 
 func TestFailingEachCallInTurnLosesNothingAcknowledged(t *testing.T) {
-	atEachCall(t, func(t *testing.T, seed uint64, n int) bool {
+	atEachCall(t, *workloads, failingTrial(func() error { return vfs.ErrInjected }, vfs.ErrInjected))
+}
+
+func TestADiskThatPanicsAtEachCallInTurnLosesNothingAcknowledged(t *testing.T) {
+	atEachCall(t, 1, failingTrial(func() error { panic("a bug in the disk") }, guard.ErrPanic))
+}
+
+// failingTrial has a fault at call n, which any error must match, and goes on.
+func failingTrial(fault func() error, want error) func(*testing.T, uint64, int) bool {
+	return func(t *testing.T, seed uint64, n int) bool {
 		rng, disk := rand.New(rand.NewPCG(seed, 4)), vfs.NewMem()
 		var calls atomic.Int64
 		var checking atomic.Bool
 		disk.Intercept(func(vfs.Call) error {
 			if !checking.Load() && calls.Add(1) == int64(n)+1 {
-				return vfs.ErrInjected
+				return fault()
 			}
 			return nil
 		})
@@ -148,7 +158,7 @@ func TestFailingEachCallInTurnLosesNothingAcknowledged(t *testing.T) {
 		openAgain := func() *log.Log {
 			l, err := log.Open(dir, opts)
 			if err != nil {
-				require.ErrorIs(t, err, vfs.ErrInjected)
+				require.ErrorIs(t, err, want)
 				l = open(t, dir, opts)
 			}
 			return l
@@ -159,7 +169,7 @@ func TestFailingEachCallInTurnLosesNothingAcknowledged(t *testing.T) {
 			s := randomStep(rng, m)
 			models := []model{s.after}
 			if err := s.run(l); err != nil {
-				require.ErrorIs(t, err, vfs.ErrInjected, s.name)
+				require.ErrorIs(t, err, want, s.name)
 				if models = []model{m}; errors.Is(err, log.ErrFailed) || !strings.HasPrefix(s.name, "append") {
 					models = append(models, s.after)
 				}
@@ -180,7 +190,7 @@ func TestFailingEachCallInTurnLosesNothingAcknowledged(t *testing.T) {
 		_ = l.Close()
 		requireSurvivor(t, rng, after, opts, []model{m})
 		return reached
-	})
+	}
 }
 
 func TestALazyLogKeepsAPrefixOfWholeAppendsThatCoversWhatWasSynced(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/guardfs"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -149,12 +151,7 @@ func (o PoolOptions) resolve() (PoolOptions, error) {
 		notNegative("MaxOpenFiles", o.MaxOpenFiles), notNegative("RetentionInterval", o.RetentionInterval),
 		notNegative("CompactionInterval", o.CompactionInterval), notNegative("CompactionBufferBytes", o.CompactionBufferBytes),
 	)
-	if o.FS == nil {
-		o.FS = vfs.OS()
-	}
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
+	o.FS, o.Logger = guardfs.Wrap(o.FS), guard.Logger(o.Logger)
 	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, 512)
 	o.RetentionInterval = cmp.Or(o.RetentionInterval, time.Minute)
 	o.CompactionInterval = cmp.Or(o.CompactionInterval, 15*time.Second)

@@ -105,6 +105,7 @@ func newPool(dir string, opts PoolOptions) (*Pool, error) {
 		files: newCache[vfs.File](opts.MaxOpenFiles), indexes: newCache[indexFile](max(opts.MaxOpenFiles, 2)),
 		dirtyFiles: make(chan struct{}, opts.MaxOpenFiles),
 	}
+	p.opts.FS = &patientFS{FS: opts.FS, files: p.files}
 	p.closeOnce = sync.OnceValue(p.close)
 	return p, nil
 }

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -189,14 +190,14 @@ func (l *Log) syncInTurn() error {
 		close(r.done)
 	}
 	if notify := l.options().OnSync; notify != nil && needed && !closed {
-		notify()
+		l.warn("a hook panicked", notifySync(notify))
 	}
 	return err
 }
 
 func (l *Log) flush(work *syncState) error {
 	if observe := l.pool.opts.ObserveSync; observe != nil {
-		defer func(began time.Time) { observe(time.Since(began)) }(time.Now())
+		defer func(began time.Time) { l.warn("a hook panicked", observeSync(observe, time.Since(began))) }(time.Now())
 	}
 	for _, dirty := range work.dirty {
 		if err := dirty.file.Sync(); err != nil {
@@ -216,6 +217,18 @@ func (l *Log) flush(work *syncState) error {
 	if work.newDirectory {
 		return l.dir.fs.SyncDir(filepath.Dir(l.dir.path))
 	}
+	return nil
+}
+
+func notifySync(notify func()) (err error) {
+	defer guard.Recover(&err, "Options.OnSync")
+	notify()
+	return nil
+}
+
+func observeSync(observe func(time.Duration), took time.Duration) (err error) {
+	defer guard.Recover(&err, "PoolOptions.ObserveSync")
+	observe(took)
 	return nil
 }
 
