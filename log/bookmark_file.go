@@ -22,6 +22,8 @@ type savedBookmark struct {
 	Loose  bool
 }
 
+func (b savedBookmark) plausible() bool { return b.Offset >= 0 }
+
 // validBookmarkName allows no capitals, which some file systems do not tell apart, and
 // no dots, so that no name looks like another kind of file.
 func validBookmarkName(name string) bool {

@@ -1,21 +1,6 @@
 package log
 
-import (
-	"encoding/binary"
-	"fmt"
-	"hash/crc32"
-	"sync"
-)
-
-// format is the version of the files that are ours and not Kafka's.
-const format = 1
-
-var (
-	be         = binary.BigEndian
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-)
-
-func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+import "sync"
 
 // mark is a place between two batches.
 type mark struct {
@@ -49,39 +34,14 @@ type checkpoint struct {
 	EpochsSum uint32
 }
 
+func (c checkpoint) plausible() bool {
+	return min(c.Start, c.Synced.Base, c.Synced.Position, c.Synced.Offset, c.Compacted, c.CutAt) >= 0
+}
+
 func (c *checkpoint) beginCut(offset int64) {
 	c.Cutting, c.CutAt = true, offset
 	c.Cuts++
 	c.Compacted = min(c.Compacted, offset)
-}
-
-type framed interface {
-	checkpoint | summary | savedBookmark
-}
-
-// frame encodes a struct of ours: format u16, length u16, the fields, and a CRC-32C
-// of all those. Every later format keeps this frame, so that it can be refused.
-func frame[T framed](fields T) []byte {
-	data := be.AppendUint16(nil, format)
-	data = be.AppendUint16(data, uint16(binary.Size(fields)))
-	data, _ = binary.Append(data, be, fields) // fails only for a type of no fixed size
-	return be.AppendUint32(data, checksum(data))
-}
-
-// unframe decodes the frame at the start of data, and reports false for damage.
-func unframe[T framed](data []byte) (fields T, ok bool, err error) {
-	if len(data) < 8 {
-		return fields, false, nil
-	}
-	version, end := be.Uint16(data), 4+int(be.Uint16(data[2:]))
-	if end+4 > len(data) || be.Uint32(data[end:]) != checksum(data[:end]) {
-		return fields, false, nil
-	}
-	if version != format {
-		return fields, false, fmt.Errorf("%w: the files have format %d, and this release reads %d", ErrFormat, version, format)
-	}
-	_, err = binary.Decode(data[4:end], be, &fields)
-	return fields, err == nil, nil
 }
 
 // readCheckpoint reports false if there is none, or both copies are damaged.
@@ -91,20 +51,6 @@ func (d directory) readCheckpoint() (checkpoint, bool, error) {
 		return checkpoint{}, false, err
 	}
 	return unframeEither[checkpoint](data)
-}
-
-// twice is two copies of a frame, for a file that is overwritten in place.
-func twice[T framed](fields T) []byte {
-	data := frame(fields)
-	return append(data, data...)
-}
-
-// unframeEither decodes the first sound copy in what twice returned.
-func unframeEither[T framed](data []byte) (fields T, ok bool, err error) {
-	if fields, ok, err = unframe[T](data); ok || err != nil {
-		return fields, ok, err
-	}
-	return unframe[T](data[len(data)/2:])
 }
 
 // checkpointFile is overwritten in place, within one sector, so that it changes

@@ -37,6 +37,23 @@ func (e epochs) upTo(offset int64) int {
 	return sort.Search(len(e), func(i int) bool { return e[i].offset > offset })
 }
 
+// at returns the epoch in which an offset was written.
+func (e epochs) at(offset int64) int32 {
+	if n := len(e); n == 0 || e[n-1].offset <= offset {
+		return e.last()
+	}
+	return e[:e.upTo(offset)].last()
+}
+
+// attested is a table that was kept apart from the batches, and so can show that the
+// epoch in one is damaged. It speaks for the offsets in its span.
+type attested struct {
+	epochs
+	Span
+}
+
+func (a *attested) covers(offset int64) bool { return a.From <= offset && offset < a.To }
+
 // within returns the table of the offsets from start to just below end.
 func (e epochs) within(start, end int64) epochs {
 	if start >= end {
@@ -62,7 +79,7 @@ func decodeEpochs(text []byte) (e epochs, ok bool) {
 	lines := strings.Split(string(text), "\n")
 	for _, line := range lines[min(2, len(lines)-1) : len(lines)-1] {
 		var s epochStart
-		if _, err := fmt.Sscanf(line, "%d %d", &s.epoch, &s.offset); err != nil {
+		if _, err := fmt.Sscanf(line, "%d %d", &s.epoch, &s.offset); err != nil || s.offset < 0 || len(e) > 0 && s.offset < e[len(e)-1].offset {
 			return nil, false
 		}
 		e.note(s.epoch, s.offset)
@@ -82,7 +99,7 @@ func (l *Log) LastEpoch() int32 {
 func (l *Log) EpochAt(offset int64) int32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs[:l.epochs.upTo(offset)].last()
+	return l.epochs.at(offset)
 }
 
 // EndOfEpoch returns the log's largest epoch that is not above the given one, or

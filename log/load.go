@@ -199,12 +199,12 @@ func (ld *loader) readRest(s *segment, size, successor int64) error {
 			return err
 		}
 	}
-	scan := s.continuation(size, successor)
-	if ld.point.Cutting {
+	scan := s.continuation(ld.start, size, successor)
+	if scan.mayBeTorn = s.base >= synced.Base; ld.point.Cutting {
 		scan.limit = min(scan.limit, ld.point.CutAt)
 	}
 	err := scan.indexInto(&s.outline, ld.log.options().IndexIntervalBytes)
-	if errors.Is(err, ErrCorrupt) && s.base >= synced.Base {
+	if errors.Is(err, ErrCorrupt) && scan.mayBeTorn {
 		return nil
 	}
 	return err
@@ -212,7 +212,7 @@ func (ld *loader) readRest(s *segment, size, successor int64) error {
 
 // readSynced outlines a segment up to a place that it is known to have reached.
 func (ld *loader) readSynced(s *segment, to mark, dense bool) error {
-	scan := s.continuation(to.Position, to.Offset)
+	scan := s.continuation(ld.start, to.Position, to.Offset)
 	scan.dense = dense
 	err := scan.indexInto(&s.outline, ld.log.options().IndexIntervalBytes)
 	if err == nil && s.Next != to.Offset {
@@ -222,14 +222,14 @@ func (ld *loader) readSynced(s *segment, to mark, dense bool) error {
 }
 
 // continuation scans from the end of a segment's outline, for offsets below limit
-// unless that is -1.
-func (s *segment) continuation(size, limit int64) scanner {
+// unless that is -1. The log begins at start.
+func (s *segment) continuation(start, size, limit int64) scanner {
 	if limit < 0 || limit-s.base > maxRelative {
 		limit = s.base + min(maxRelative+1, noBound-s.base)
 	}
 	return scanner{
 		file: s, name: s.name, window: scanWindow,
-		position: s.Size, size: size, next: s.Next, limit: limit, landing: s.Size == 0,
+		position: s.Size, size: size, next: s.Next, limit: limit, landing: s.Size == 0, inner: s.base > start,
 	}
 }
 
@@ -240,13 +240,13 @@ func (ld *loader) replay() error {
 	if err != nil {
 		return err
 	}
-	text, err := ld.dir.readOptional(ld.dir.join(epochsName))
+	saved, ok, err := ld.readEpochs()
 	if err != nil {
 		return err
 	}
 	from := first
-	if saved, ok := decodeEpochs(text); ok && ld.found && checksum(text) == ld.point.EpochsSum {
-		from, ld.epochs = producersFrom, saved.within(first, producersFrom)
+	if ok {
+		from, ld.epochs = producersFrom, saved.within(ld.start, producersFrom)
 	} else {
 		ld.log.checkpoint.forgetEpochs()
 	}
@@ -255,7 +255,12 @@ func (ld *loader) replay() error {
 		v := view{outline: s.outline, log: ld.log, segment: s, inMemory: s.inMemory}
 		scan, h, err := v.scanFrom(from, scanWindow, nil)
 		for ; h != nil; h, err = scan.header() {
-			ld.epochs.note(h.LeaderEpoch(), h.BaseOffset())
+			if h.LastOffset() >= ld.start { // a log that was emptied may have begun at any epoch
+				if last := ld.epochs.last(); h.LeaderEpoch() < last {
+					return scan.corrupt("a batch has leader epoch %d, and the one before has %d", h.LeaderEpoch(), last)
+				}
+				ld.epochs.note(h.LeaderEpoch(), h.BaseOffset())
+			}
 			if h.LastOffset() >= producersFrom {
 				ld.producers.note(h, min(h.MaxTimestamp(), now))
 			}
@@ -271,6 +276,17 @@ func (ld *loader) replay() error {
 	return nil
 }
 
+// readEpochs returns the saved table, if the checkpoint vouches for it. That is complete
+// up to the latest snapshot.
+func (ld *loader) readEpochs() (saved epochs, ok bool, err error) {
+	text, err := ld.dir.readOptional(ld.dir.join(epochsName))
+	if err != nil || !ld.found || checksum(text) != ld.point.EpochsSum {
+		return nil, false, err
+	}
+	saved, ok = decodeEpochs(text)
+	return saved, ok, nil
+}
+
 // readSnapshot takes the latest sound snapshot within the log, and returns its offset.
 func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) {
 	for _, offset := range slices.Backward(ld.files[extSnapshot]) {
@@ -281,7 +297,7 @@ func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) 
 		if err != nil {
 			return 0, err
 		}
-		if ps, ok := decodeSnapshot(data, now); ok {
+		if ps, ok := decodeSnapshot(data, offset, now); ok {
 			ld.producers = ps
 			return offset, nil
 		}

@@ -18,6 +18,12 @@ func (ld *loader) prepare() error {
 	if ld.mended {
 		return nil
 	}
+	// A file of a later format must be met while everything is still untouched.
+	for _, base := range ld.files[extSummary] {
+		if _, _, err := ld.dir.readSummary(base); err != nil {
+			return err
+		}
+	}
 	ld.mended = true
 	if ld.found {
 		if err := ld.log.checkpoint.ensureDurable(); err != nil {

@@ -123,11 +123,28 @@ func bookmarkStep(rng *rand.Rand, m model) step {
 	}), m.marked(name, to)}
 }
 
+// electedStep appends as a new leader does.
+func electedStep(m model) step {
+	rec := log.Record{Key: []byte("a"), Value: []byte("elected"), Time: epoch}
+	return step{"append in a new epoch", func(l *log.Log) error {
+		b, err := record.AppendBatch(nil, record.BatchOptions{}, rec)
+		if err == nil {
+			_, err = l.AppendAsLeader(b, l.LastEpoch()+1)
+		}
+		if err != nil {
+			return err
+		}
+		return l.Sync()
+	}, m.appended([]log.Record{rec})}
+}
+
 func randomStep(rng *rand.Rand, m model) step {
 	inside := m.start + rng.Int64N(m.end-m.start+1)
 	switch n := rng.IntN(125); {
 	case n >= 100:
 		return bookmarkStep(rng, m)
+	case n < 6:
+		return electedStep(m)
 	case n < 66:
 		recs := make([]log.Record, 1+rng.IntN(4))
 		for i := range recs {

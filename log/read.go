@@ -72,7 +72,10 @@ func (l *Log) pin(offset int64) (view, error) {
 func (l *Log) pinLocked(i int) view {
 	s := l.segments[i]
 	s.pins.Add(1)
-	return view{outline: s.outline, log: l, segment: s, inMemory: s.inMemory, limit: l.limit(i)}
+	return view{
+		outline: s.outline, log: l, segment: s, inMemory: s.inMemory, fresh: s.unsaved, inner: s.base > l.start,
+		limit: l.limit(i), epochs: attested{l.epochs, Span{l.start, s.Next}},
+	}
 }
 
 // steadily runs a read again until no cut has come in the middle of it.
@@ -141,8 +144,10 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 }
 
 // furthest moves a scanner past the batches that end before an offset and by a position.
+// It looks at the last of them, since a receiver can judge each batch's offset and epoch
+// only by the one that follows.
 func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
-	if v.Next <= offset && v.Size <= position {
+	if v.fresh && v.Next <= offset && v.Size <= position {
 		return v.end(), nil
 	}
 	at, _, err := v.seek(offset-1, position)

@@ -172,7 +172,7 @@ func (l *Log) refresh() error {
 
 // extend takes in the whole batches that the active segment has gained.
 func (l *Log) extend(active *segment, size int64) error {
-	scan := active.continuation(size, -1)
+	scan := active.continuation(l.StartOffset(), size, -1)
 	err := scan.each(func(b record.Batch) error {
 		l.mu.Lock()
 		defer l.mu.Unlock()

@@ -243,7 +243,7 @@ func (c *cursor) enter() (err error) {
 	}
 	v := &c.view
 	if c.scanning == v.segment {
-		c.scan.size, c.scan.limit, c.scan.dense = v.Size, v.Next, !v.Gaps
+		c.scan.size, c.scan.limit, c.scan.dense, c.scan.epochs = v.Size, v.Next, !v.Gaps, v.epochs
 		return nil
 	}
 	next, err := v.approach(c.offset, max(seekWindow, c.scan.window))

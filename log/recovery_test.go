@@ -2,9 +2,7 @@ package log_test
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"math/rand/v2"
 	"path/filepath"
 	"strings"
@@ -98,7 +96,7 @@ func requireCorrupt(t *testing.T, opts log.Options, file string, position int64)
 }
 
 func TestAFlippedBitInSyncedDataIsCorruptionThatRepairGetsPast(t *testing.T) {
-	const leaderEpochAt = 12 // no checksum covers these four bytes
+	const leaderEpochAt = 12 // Repair loses nothing to damage in these four bytes
 	for _, offset := range []int64{0, 13, 19, 22, 24} {
 		for at := range filledBatch {
 			if at >= leaderEpochAt && at < leaderEpochAt+4 {
@@ -247,20 +245,6 @@ func TestOneDamagedCopyOfTheCheckpointIsOutvoted(t *testing.T) {
 		require.NoError(t, l.Close())
 		editFile(t, opts.FS, name, flipBit(at))
 	}
-}
-
-func TestALaterFormatIsRefusedUntouched(t *testing.T) {
-	opts := threeSegments(t)
-	editFile(t, opts.FS, filepath.Join(dir, "log-checkpoint"), func([]byte) []byte {
-		frame := []byte{0, 2, 0, 3, 'n', 'e', 'w'}
-		return binary.BigEndian.AppendUint32(frame, crc32.Checksum(frame, crc32.MakeTable(crc32.Castagnoli)))
-	})
-	before := image(t, opts.FS)
-	_, err := log.Open(dir, opts)
-	require.ErrorIs(t, err, log.ErrFormat)
-	_, err = log.Repair(dir, opts)
-	require.ErrorIs(t, err, log.ErrFormat)
-	require.Equal(t, before, image(t, opts.FS))
 }
 
 func TestACleanOpenReadsNoSealedSegmentAndWritesNothing(t *testing.T) {

@@ -1,13 +1,12 @@
 package log
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"slices"
 
+	"github.com/brokerkit/brokerkit/internal/guardfs"
 	"github.com/brokerkit/brokerkit/log/record"
-	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // Repaired is what [Repair] gave up.
@@ -16,17 +15,19 @@ type Repaired struct {
 	Lost []Span
 	// Kept names the damaged files, which stay in the directory until someone removes them.
 	Kept []string
+	// Restamped counts the batches whose leader epoch was damaged, and has been put right.
+	Restamped int
 }
 
 // Span is the offsets from From to just below To.
 type Span struct{ From, To int64 }
 
 // Repair makes a log that gives [ErrCorrupt] open and read again. It verifies every
-// batch and keeps each sound one at its offset, those after damage too. The end stays
-// where it is known to have been, so that lost offsets are not used twice. The log must
-// not be open.
+// batch and keeps each sound one at its offset, those after damage too. A damaged leader
+// epoch is put right. The end stays where it is known to have been, so that lost offsets
+// are not used twice. The log must not be open.
 func Repair(dir string, opts Options) (Repaired, error) {
-	if _, err := cmp.Or(opts.FS, vfs.OS()).Stat(dir); err != nil {
+	if _, err := guardfs.Wrap(opts.FS).Stat(dir); err != nil {
 		return Repaired{}, wrap(dir, err)
 	}
 	p, err := openPrivatePool(dir, opts)
@@ -79,6 +80,10 @@ func (r *repairer) run() error {
 			return err
 		}
 	}
+	known, err := r.attestedEpochs()
+	if err != nil {
+		return err
+	}
 	bases := r.files[extLog]
 	if len(bases) == 0 || bases[0] > r.point.Start {
 		if err := r.dir.create(r.dir.file(r.point.Start, extLog)); err != nil {
@@ -92,10 +97,12 @@ func (r *repairer) run() error {
 		if i+1 < len(bases) {
 			successor = bases[i+1]
 		}
-		var err error
 		if end, err = r.repairSegment(base, successor); err != nil {
 			return err
 		}
+	}
+	if err := r.repairEpochs(bases, known); err != nil {
+		return err
 	}
 	return r.conclude(bases[len(bases)-1], end)
 }
@@ -124,12 +131,12 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	trial := scan
-	switch sound, err := r.verify(&trial); {
+	trial, found := scan, newOutline(base)
+	switch sound, err := r.verify(&trial, &found); {
 	case err != nil:
 		return 0, err
 	case sound && trial.next >= reach:
-		return trial.next, r.dir.shorten(scan.name, trial.position) // which syncs it
+		return trial.next, r.keepSound(found)
 	}
 
 	out, err := r.log.newReplacement(base)
@@ -143,13 +150,26 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 	return max(out.Next, reach), r.install(out, scan.size > 0)
 }
 
+// keepSound syncs a sound segment without its padding, and removes what misdescribes it.
+func (r *repairer) keepSound(o outline) error {
+	saved, ok, err := r.summary(o.base)
+	if err == nil && ok && !saved.describes(o) {
+		err = r.dir.removeIndexes(o.base)
+	}
+	if err != nil {
+		return err
+	}
+	return r.dir.shorten(r.dir.file(o.base, extLog), o.Size)
+}
+
 // verify reports whether a scanner finds nothing but sound batches, and then padding.
-func (r *repairer) verify(scan *scanner) (sound bool, err error) {
+func (r *repairer) verify(scan *scanner, found *outline) (sound bool, err error) {
 	sound = true
 	err = scan.each(func(b record.Batch) error {
 		if r.epoch, sound = b.LeaderEpoch(), r.decodes(b); !sound {
 			return ErrCorrupt
 		}
+		found.add(b, r.log.options().IndexIntervalBytes)
 		return nil
 	})
 	switch {
@@ -168,10 +188,12 @@ func (r *repairer) expect(scan *scanner, base, successor int64) (reach int64, er
 	if err != nil {
 		return 0, err
 	}
+	scan.limit = base + min(maxRelative+1, noBound-base)
+	scan.inner = base > r.point.Start
 	scan.dense = ok && !saved.Extent.Gaps && scan.size <= saved.Extent.Size
 	if successor >= 0 {
-		if scan.limit = successor; ok && saved.Successor == successor {
-			return saved.Extent.Next, nil
+		if scan.limit = min(successor, scan.limit); ok && saved.Successor == successor {
+			return min(saved.Extent.Next, successor), nil
 		}
 		return successor, nil
 	}
@@ -188,7 +210,7 @@ func (r *repairer) expect(scan *scanner, base, successor int64) (reach int64, er
 			return 0, err
 		}
 	}
-	if scan.limit = base + min(maxRelative+1, noBound-base); ended {
+	if ended {
 		scan.limit = min(scan.limit, known.Offset)
 	}
 	return known.Offset, nil
@@ -214,7 +236,10 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 		case err != nil:
 			return err
 		case b == nil:
-			scan.position, scan.landing, damaged = scan.position+scan.damagedLength(reach), false, true
+			scan.dense, scan.landing, damaged = false, false, true
+			if err := scan.passDamage(reach); err != nil {
+				return err
+			}
 			continue
 		case !r.decodes(b):
 			damaged = true
@@ -242,68 +267,6 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 	record.Batch(filler).SetBaseOffset(reach - 1)
 	record.Batch(filler).SetLeaderEpoch(r.epoch)
 	return out.append(filler)
-}
-
-// soundBatch passes and returns the batch at the scanner's position, or nil if no
-// sound one begins there.
-func (s *scanner) soundBatch() (record.Batch, error) {
-	if plausible, err := s.atMagic(); !plausible {
-		return nil, err
-	}
-	b, err := s.header()
-	if err == nil && b.BaseOffset() > s.next {
-		// Either a gap comes first, or the offset is damaged and the next batch overlaps.
-		after := s.past(b)
-		if h, _ := after.header(); h != nil && h.BaseOffset() <= b.LastOffset() && h.BaseOffset() > s.next {
-			return nil, nil
-		}
-	}
-	if err == nil {
-		b, err = s.read(b)
-	}
-	if errors.Is(err, ErrCorrupt) {
-		return nil, nil
-	}
-	return b, err
-}
-
-// damagedLength returns how far to move on from a position where no sound batch begins.
-// That is one byte, unless a header there is borne out by what follows its batch: a
-// record's value may look like a batch, so the search keeps out of records if it can.
-func (s *scanner) damagedLength(reach int64) int64 {
-	if plausible, _ := s.atMagic(); !plausible {
-		return 1
-	}
-	h, _ := s.header()
-	if h == nil {
-		return 1
-	}
-	after := s.past(h)
-	next, _ := after.header()
-	if next != nil && next.BaseOffset() == h.LastOffset()+1 {
-		return int64(h.Size())
-	}
-	if h.LastOffset()+1 >= reach {
-		if last, _ := isPadding(s.file, after.position, s.size); last {
-			return int64(h.Size())
-		}
-	}
-	return 1
-}
-
-// atMagic is a quick test of whether a batch could begin at the scanner's position.
-func (s *scanner) atMagic() (bool, error) {
-	const magicAt, magic = 16, 2
-	if s.size-s.position < record.HeaderSize {
-		return false, nil
-	}
-	data, err := s.peek(record.HeaderSize)
-	return err == nil && data[magicAt] == magic, err
-}
-
-// past returns a scanner for what follows a batch, and does not trust that one's offsets.
-func (s *scanner) past(h record.Batch) scanner {
-	return scanner{file: s.file, position: s.position + int64(h.Size()), size: s.size, next: s.next, limit: s.limit}
 }
 
 func (r *repairer) lose(from, to int64) {

@@ -15,7 +15,8 @@ const (
 	scanWindow = 256 << 10
 )
 
-// scanner walks the batches of a segment, and checks that their offsets make sense.
+// scanner walks the batches of a segment, and checks their offsets and leader epochs,
+// which no checksum covers.
 type scanner struct {
 	file           io.ReaderAt
 	name           string
@@ -28,6 +29,11 @@ type scanner struct {
 	// an index gives a batch's last offset, and a follower's first batch may begin
 	// before its log does.
 	landing bool
+	// inner is set if the log is known to begin before the segment.
+	inner  bool
+	epochs attested
+	// mayBeTorn is set if a sound batch may be followed by anything.
+	mayBeTorn bool
 
 	// window is how much to read at once. guess, unless zero, replaces it for one read.
 	window, guess int
@@ -61,9 +67,57 @@ func (s *scanner) header() (record.Batch, error) {
 	case int64(size) > s.size-s.position:
 		return nil, s.corrupt("a batch of %d bytes has only %d", size, s.size-s.position)
 	case misplaced || last >= s.limit:
-		return nil, s.corrupt("a batch holds offsets %d to %d, where %d is expected", first, last, s.next)
+		return nil, s.misplaced(h)
+	case s.epochs.covers(last) && h.LeaderEpoch() != s.epochs.at(last):
+		return nil, s.corrupt("a batch has leader epoch %d, where %d is expected", h.LeaderEpoch(), s.epochs.at(last))
+	case first != s.next && (!s.landing || s.position == 0):
+		if err := s.corroborate(h); err != nil {
+			return nil, err
+		}
 	}
 	return h, nil
+}
+
+// corroborate is for a batch that does not begin where the last one ended. Either there is
+// a gap, or a follower's log begins inside it, or its offset is damaged. It returns an
+// error if the next batch, or the segment's end, shows that it is damage.
+func (s *scanner) corroborate(h record.Batch) error {
+	following, known, err := s.offsetAfter(h)
+	if err != nil {
+		return err
+	}
+	// If there is no room for this batch wherever it lies, the next is the damaged one.
+	first, last := h.BaseOffset(), h.LastOffset()
+	spare := following - s.next - (last + 1 - first)
+	overlaps := known && following <= last && (spare == 0 || spare > 0 && !s.mayBeTorn)
+	if overlaps || s.dense && spare == 0 || s.inner && first < s.next {
+		return s.misplaced(h)
+	}
+	return nil
+}
+
+// offsetAfter returns the first offset of the batch that follows the one whose header was
+// just read or, failing that, the limit.
+func (s *scanner) offsetAfter(h record.Batch) (offset int64, known bool, err error) {
+	position := s.position + int64(h.Size())
+	if s.size-position < record.HeaderSize {
+		return s.limit, false, nil
+	}
+	data := s.buffer[min(position-s.bufferAt, int64(len(s.buffer))):]
+	if len(data) < record.HeaderSize {
+		data = make([]byte, record.HeaderSize)
+		if n, err := s.file.ReadAt(data, position); n < len(data) && !errors.Is(err, io.EOF) {
+			return 0, false, err
+		}
+	}
+	if _, damage := record.CheckHeader(data); damage == nil {
+		return record.Batch(data).BaseOffset(), true, nil
+	}
+	return s.limit, false, nil
+}
+
+func (s *scanner) misplaced(h record.Batch) error {
+	return s.corrupt("a batch holds offsets %d to %d, where %d is expected", h.BaseOffset(), h.LastOffset(), s.next)
 }
 
 // skip passes the batch whose header was just returned.

@@ -114,8 +114,13 @@ type view struct {
 	log      *Log
 	segment  *segment
 	inMemory bool
+	// fresh is set if this process wrote or verified the last batch.
+	fresh bool
+	// inner is set if the log begins before the segment.
+	inner bool
 	// limit is the offset at which the next segment begins, or the log ended.
-	limit int64
+	limit  int64
+	epochs attested
 }
 
 func (v *view) close() {
@@ -204,7 +209,7 @@ func (v *view) scanner(at entry, window int) scanner {
 	return scanner{
 		file: v.segment, name: v.segment.name, window: window,
 		position: at.position, size: v.Size,
-		next: v.base + at.relative, limit: v.Next, dense: !v.Gaps, landing: true,
+		next: v.base + at.relative, limit: v.Next, dense: !v.Gaps, landing: true, inner: v.inner, epochs: v.epochs,
 	}
 }
 

@@ -44,8 +44,9 @@ func (ps producers) encode() []byte {
 	return data
 }
 
-// decodeSnapshot reports false for a file that is damaged.
-func decodeSnapshot(data []byte, now int64) (producers, bool) {
+// decodeSnapshot reports false for a file that is damaged, or holds a batch that does not
+// lie below the offset at which it was taken.
+func decodeSnapshot(data []byte, offset, now int64) (producers, bool) {
 	if len(data) < snapshotHeaderSize || be.Uint16(data) != snapshotVersion || be.Uint32(data[2:]) != checksum(data[6:]) ||
 		int64(be.Uint32(data[6:]))*snapshotEntrySize != int64(len(data)-snapshotHeaderSize) {
 		return nil, false
@@ -56,7 +57,11 @@ func decodeSnapshot(data []byte, now int64) (producers, bool) {
 			lastSequence: int32(be.Uint32(e[10:])), lastOffset: int64(be.Uint64(e[14:])),
 			offsetDelta: int32(be.Uint32(e[22:])), timestamp: int64(be.Uint64(e[26:])),
 		}
-		p := ps.enter(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), min(b.timestamp, now))
+		id := int64(be.Uint64(e))
+		if id < 0 || b.lastOffset >= offset || b.lastOffset >= 0 && (b.offsetDelta < 0 || int64(b.offsetDelta) > b.lastOffset) {
+			return nil, false
+		}
+		p := ps.enter(id, int16(be.Uint16(e[8:])), min(b.timestamp, now))
 		p.coordinatorEpoch, p.transactionStart = int32(be.Uint32(e[34:])), int64(be.Uint64(e[38:]))
 		if b.lastOffset >= 0 {
 			p.remember(b)

@@ -19,6 +19,8 @@ type summary struct {
 	Sums      indexSums
 }
 
+func (s summary) plausible() bool { return s.Extent.Size >= 0 && s.Successor >= -1 }
+
 type indexSums struct{ Offsets, Times uint32 }
 
 var errBadIndex = errors.New("the index is missing or does not match its checksum")
@@ -29,13 +31,21 @@ func (d directory) readSummary(base int64) (summary, bool, error) {
 	if err != nil {
 		return summary{}, false, err
 	}
-	return unframe[summary](data)
+	s, ok, err := unframe[summary](data)
+	return s, ok && s.Extent.Next >= base && s.Extent.Next-base <= maxRelative+1, err
 }
+
+// describes reports whether a summary is that of an outline.
+func (s summary) describes(o outline) bool {
+	return s.Extent == o.extent && s.Sums == o.finished().sums()
+}
+
+func (x index) sums() indexSums { return indexSums{checksum(x.offsets), checksum(x.times)} }
 
 // saveIndex writes a synced segment's indexes and summary.
 func (d directory) saveIndex(o outline, successor int64) (indexSums, error) {
 	x := o.finished()
-	sums := indexSums{checksum(x.offsets), checksum(x.times)}
+	sums := x.sums()
 	if err := d.writeDisposable(o.base, extIndex, x.offsets); err != nil {
 		return sums, err
 	}
@@ -53,7 +63,7 @@ func (d directory) readIndex(base int64, sums indexSums) (x index, err error) {
 	if x.times, err = d.readOptional(d.file(base, extTimeIndex)); err != nil {
 		return index{}, err
 	}
-	if sums != (indexSums{checksum(x.offsets), checksum(x.times)}) {
+	if sums != x.sums() {
 		return index{}, errBadIndex
 	}
 	return x, nil
