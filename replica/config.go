@@ -9,12 +9,13 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/guardfs"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// Config configures a [Manager]. A panic in its Transport or Controller counts as an error
-// from that call.
+// Config configures a [Manager]. A panic in its FS, Transport or Controller counts as an
+// error from that call.
 type Config struct {
 	ID brokerkit.BrokerID
 	// Dir is the data directory. It is created if need be.
@@ -83,10 +84,7 @@ func (c Config) resolve() (Config, error) {
 	case c.Controller == nil:
 		return c, errors.New("no controller is configured")
 	}
-	if c.FS == nil {
-		c.FS = vfs.OS()
-	}
-	c.Logger, c.Controller = guard.Logger(c.Logger), guardedController{c.Controller}
+	c.FS, c.Logger, c.Controller = guardfs.Wrap(c.FS), guard.Logger(c.Logger), guardedController{c.Controller}
 	c.Settings = maps.Clone(c.Settings)
 	return c, settings.CheckBroker(c.Settings)
 }

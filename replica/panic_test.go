@@ -2,6 +2,7 @@ package replica
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -36,5 +37,22 @@ func TestAControllerThatPanicsIsAskedAgain(t *testing.T) {
 		c.pass(maxLag / 2)
 		require.Equal(t, []brokerkit.ReplicaStatus{brokerkit.ReplicaFailed}, c.reported(2))
 		c.locked(func() { require.Zero(t, c.loseReplies) })
+	})
+}
+
+func TestADiskThatPanicsCostsOnlyItsPlaceInTheISR(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.commit(1, "a")
+		touched := make(chan struct{}, 1)
+		c.brokers[3].disk.Intercept(func(call vfs.Call) error {
+			if filepath.Dir(call.Name) == dataDir {
+				signal(touched)
+			}
+			panic("the disk is broken")
+		})
+		c.commit(1, "b")
+		<-touched // the manager's own files, besides the log's
+		require.Equal(t, ids{1, 2}, c.isr())
+		c.requireLogs("a b", 1, 2)
 	})
 }
