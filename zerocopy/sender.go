@@ -9,7 +9,12 @@ import (
 // costs less to copy, because it can share a write with its neighbours.
 const MinSendfile = 16 << 10
 
-const gatherSize = 256 << 10
+// A sender gathers bytes in a small buffer of its own, and borrows a large one only while
+// it has more than that to copy. So a send that waits inside sendfile holds little.
+const (
+	smallGather = 4 << 10
+	largeGather = 256 << 10
+)
 
 // Sent counts the bytes of regions that were written, by the path they took. It
 // leaves out a message's own bytes.
@@ -24,15 +29,20 @@ type sender struct {
 	socket socket
 	sent   Sent
 
-	gathered []byte // not yet written
+	gathered []byte // not yet written; the start of small, or of large if there is one
 	own      int    // how much of gathered is not from regions
+	large    *[largeGather]byte
+	small    [smallGather]byte
 }
 
-var senders = sync.Pool{New: func() any { return new(sender) }}
+var (
+	senders      = sync.Pool{New: func() any { return new(sender) }}
+	largeGathers = sync.Pool{New: func() any { return new([largeGather]byte) }}
+)
 
 func newSender(w io.Writer) *sender {
 	s := senders.Get().(*sender)
-	s.w = w
+	s.w, s.gathered = w, s.small[:0]
 	return s
 }
 
@@ -43,15 +53,26 @@ func (s *sender) finish(err error) (Sent, error) {
 	}
 	sent := s.sent
 	s.socket.detach()
-	s.w, s.sent, s.gathered, s.own = nil, Sent{}, s.gathered[:0], 0
+	s.shrink()
+	s.w, s.sent, s.own = nil, Sent{}, 0
 	senders.Put(s)
 	return sent, err
 }
 
-// room returns the free part of the buffer, writing it out first if it is full.
-func (s *sender) room() ([]byte, error) {
-	if s.gathered == nil {
-		s.gathered = make([]byte, 0, gatherSize)
+// shrink drops what is gathered, and gives back the large buffer.
+func (s *sender) shrink() {
+	if s.large != nil {
+		largeGathers.Put(s.large)
+	}
+	s.gathered, s.large = s.small[:0], nil
+}
+
+// room returns the free part of the buffer, for up to n more bytes. It writes the buffer
+// out first if it is full.
+func (s *sender) room(n int64) ([]byte, error) {
+	if s.large == nil && n > int64(smallGather-len(s.gathered)) {
+		s.large = largeGathers.Get().(*[largeGather]byte)
+		s.gathered = append(s.large[:0], s.gathered...)
 	}
 	if len(s.gathered) == cap(s.gathered) {
 		if err := s.flush(s.w); err != nil {
@@ -81,7 +102,7 @@ func write(w io.Writer, p []byte) (int, error) {
 
 func (s *sender) bytes(p []byte) error {
 	for len(p) > 0 {
-		room, err := s.room()
+		room, err := s.room(int64(len(p)))
 		if err != nil {
 			return err
 		}
@@ -114,6 +135,7 @@ func (s *sender) region(r Region) error {
 		if err := s.flush(&s.socket); err != nil {
 			return err
 		}
+		s.shrink()
 		n, err := s.socket.sendfile(off, end)
 		s.sent.Sendfile += n
 		if err != nil {
@@ -122,7 +144,7 @@ func (s *sender) region(r Region) error {
 		off += n
 	}
 	for off < end {
-		room, err := s.room()
+		room, err := s.room(end - off)
 		if err != nil {
 			return err
 		}
