@@ -3,7 +3,6 @@ package record
 import (
 	"errors"
 	"io"
-	"slices"
 	"sync"
 )
 
@@ -33,11 +32,20 @@ func (b *buffer) Write(p []byte) (int, error) {
 
 var errOverLimit = errors.New("over the limit")
 
+// nextCapacity grows a buffer so that, however far it goes, the last two sizes add up to no
+// more than a quarter above the most.
+func nextCapacity(current int, most int64) int64 {
+	if next := 4 * int64(current); next <= most/4 {
+		return next
+	}
+	return most
+}
+
 // fill reads r to its end, or fails once it has more than limit bytes.
 func (b *buffer) fill(r io.Reader, limit int) error {
 	for {
 		if len(b.data) == cap(b.data) {
-			b.data = slices.Grow(b.data, min(len(b.data), limit-len(b.data))+1)
+			b.data = append(make([]byte, 0, nextCapacity(len(b.data), int64(limit)+1)), b.data...)
 		}
 		n, err := r.Read(b.data[len(b.data):cap(b.data)])
 		b.data = b.data[:len(b.data)+n]

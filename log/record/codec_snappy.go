@@ -30,37 +30,48 @@ func compressSnappy(dst, src []byte) []byte {
 	return dst
 }
 
+// decompressSnappy adds up the lengths that the blocks declare before it makes room for them.
 func decompressSnappy(dst *buffer, src []byte, limit int) error {
+	const maxExpansion = 22 // a three-byte copy gives at most 64 bytes
+	total := 0
+	err := eachSnappyBlock(src, func(block []byte) error {
+		n, err := snappy.DecodedLen(block)
+		switch {
+		case err != nil:
+			return err
+		case n/maxExpansion > len(block):
+			return snappy.ErrCorrupt
+		case n > limit-total:
+			return errOverLimit
+		}
+		total += n
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	dst.data = slices.Grow(dst.data, total)
+	return eachSnappyBlock(src, func(block []byte) error {
+		// The lenient decoder also takes S2's extensions, which consumers cannot read.
+		out, err := snappy.DecodeStrict(dst.data[len(dst.data):cap(dst.data)], block)
+		dst.data = dst.data[:len(dst.data)+len(out)]
+		return err
+	})
+}
+
+func eachSnappyBlock(src []byte, visit func(block []byte) error) error {
 	if len(src) < len(xerialHeader) || !bytes.HasPrefix(src, []byte(xerialMagic)) {
-		return decompressSnappyBlock(dst, src, limit)
+		return visit(src)
 	}
 	for src = src[len(xerialHeader):]; len(src) > 0; {
 		if len(src) < 4 || int64(be.Uint32(src)) > int64(len(src)-4) {
 			return io.ErrUnexpectedEOF
 		}
 		end := 4 + int(be.Uint32(src))
-		if err := decompressSnappyBlock(dst, src[4:end], limit); err != nil {
+		if err := visit(src[4:end]); err != nil {
 			return err
 		}
 		src = src[end:]
 	}
 	return nil
-}
-
-func decompressSnappyBlock(dst *buffer, block []byte, limit int) error {
-	const maxExpansion = 22 // a three-byte copy gives at most 64 bytes
-	n, err := snappy.DecodedLen(block)
-	switch {
-	case err != nil:
-		return err
-	case n/maxExpansion > len(block):
-		return snappy.ErrCorrupt
-	case n > limit-len(dst.data):
-		return errOverLimit
-	}
-	start := len(dst.data)
-	dst.data = slices.Grow(dst.data, n)[:start+n]
-	// The lenient decoder also takes S2's extensions, which consumers cannot read.
-	_, err = snappy.DecodeStrict(dst.data[start:], block)
-	return err
 }

@@ -147,6 +147,19 @@ func TestHighlyCompressedBatchCostsLittleMemory(t *testing.T) {
 	}
 }
 
+func TestABatchPastTheLimitAllocatesLittleMoreThanTheLimit(t *testing.T) {
+	const limit = 20 << 20 // too large for a buffer that is kept
+	eachCodec(t, func(t *testing.T, codec record.Codec) {
+		b := encode(t, codec, record.Record{Value: make([]byte, limit+1)})
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := record.Validate(b, record.Rules{MaxBytes: limit, MaxDecompressed: limit})
+		runtime.ReadMemStats(&after)
+		require.ErrorIs(t, err, record.ErrTooLarge)
+		require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(limit*3/2))
+	})
+}
+
 func TestPooledCodecsMoveBetweenSynctestBubbles(t *testing.T) {
 	recs := mixed()
 	roundTrip := func(t *testing.T) {

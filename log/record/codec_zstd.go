@@ -48,6 +48,6 @@ func decompressZstd(dst *buffer, src []byte, limit int) error {
 		case room == limit:
 			return errOverLimit
 		}
-		dst.data = make([]byte, 0, min(4*int64(room), int64(limit)))
+		dst.data = make([]byte, 0, nextCapacity(room, int64(limit)))
 	}
 }
