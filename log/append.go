@@ -266,7 +266,7 @@ func (l *Log) noteLocked(h record.Batch) {
 	l.size += int64(h.Size())
 	l.epochs.note(h.LeaderEpoch(), max(h.BaseOffset(), l.start))
 	if h.ProducerID() >= 0 {
-		l.producers.note(h, time.Now().UnixMilli())
+		l.noteProducerLocked(h)
 	}
 }
 

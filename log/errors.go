@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -29,7 +30,7 @@ var (
 	// changes nothing more, and must be closed and opened again.
 	ErrFailed = errors.New("the log has failed")
 	// ErrFormat means that a later release wrote the directory. It is left untouched.
-	ErrFormat = errors.New("unknown format")
+	ErrFormat = brokerkit.ErrFormat
 	// ErrOutOfOrderSequence means that a batch neither follows its producer's last
 	// one nor repeats one of the last five.
 	ErrOutOfOrderSequence = errors.New("out of order sequence number")

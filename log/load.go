@@ -62,6 +62,7 @@ func (l *Log) load() (Recovery, error) {
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
 	l.contents = ld.contents
+	l.countProducersLocked()
 	l.synced = l.active().end()
 	l.owed, l.safe = l.synced.Offset, l.synced.Offset
 	l.newNames, l.newDirectory, l.inherited = l.synced.Position == 0, l.synced.Position == 0, ld.found

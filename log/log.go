@@ -68,8 +68,10 @@ type Log struct {
 	reviewTimer *time.Timer
 	// unsavedState is the producers and epochs as of the last roll, until they are saved.
 	unsavedState *state
-	cleanupLimit int64
-	bookmarks    map[string]*Bookmark
+	// countedProducers is what the log has added to its pool's count.
+	countedProducers int
+	cleanupLimit     int64
+	bookmarks        map[string]*Bookmark
 	// rebuilding is not nil while the end of the log is being cut. Readers wait for it.
 	rebuilding chan struct{}
 	// unloaded is set if that failed. The segments are then retired, and only describe
@@ -248,6 +250,7 @@ func (l *Log) close() error {
 	l.trimAhead()
 	l.mu.Lock()
 	l.closed = true
+	l.countProducersLocked()
 	l.upsetLocked(noBound)
 	for _, timer := range []*time.Timer{l.syncTimer, l.saveTimer, l.reviewTimer} {
 		if timer != nil {

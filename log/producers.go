@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/record"
@@ -15,6 +16,9 @@ const (
 	rememberedBatches = 5
 	// maxProducers bounds a log's table. Past it, the idler half is forgotten.
 	maxProducers = 1 << 17
+	// maxPoolProducers is how many a pool's logs remember before each that would add one
+	// keeps to an equal share, which is at least minProducers. So they reach about twice that.
+	maxPoolProducers, minProducers = 1 << 19, 16
 	// retryWindow outlasts a producer's retries, which by default end after two minutes.
 	retryWindow = 10 * time.Minute
 )
@@ -121,6 +125,37 @@ func (ps producers) forgetIdlerHalf() {
 	offsets := ps.lastOffsets()
 	median := offsets[len(offsets)/2]
 	maps.DeleteFunc(ps, func(_ int64, p *producer) bool { return p.last().lastOffset <= median })
+}
+
+// producerBudget counts the producers of a pool's logs.
+type producerBudget struct {
+	limit            int64
+	remembered, logs atomic.Int64
+}
+
+// noteProducerLocked takes a producer's batch that is now at the end of the log.
+func (l *Log) noteProducerLocked(h record.Batch) {
+	budget := &l.pool.producers
+	if budget.remembered.Load() >= budget.limit && l.producers[h.ProducerID()] == nil &&
+		int64(len(l.producers)) >= max(budget.limit/max(budget.logs.Load(), 1), minProducers) {
+		l.producers.forgetIdlerHalf()
+	}
+	l.producers.note(h, time.Now().UnixMilli())
+	l.countProducersLocked()
+}
+
+// countProducersLocked follows each change to the table. A closed log counts for nothing.
+func (l *Log) countProducersLocked() {
+	n := len(l.producers)
+	if l.closed {
+		n = 0
+	} else if n < l.countedProducers*3/4 {
+		l.producers = maps.Collect(maps.All(l.producers)) // a map never gives back its room
+	}
+	if n != l.countedProducers {
+		l.pool.producers.remembered.Add(int64(n - l.countedProducers))
+		l.countedProducers = n
+	}
 }
 
 // lastOffsets returns where each producer's latest batch ends, in order.
