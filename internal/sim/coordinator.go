@@ -66,9 +66,9 @@ func (c *coordinator) leads() bool { return c.r.core.CheckLeader(c.epoch) == nil
 func (c *coordinator) load() {
 	w := c.w
 	c.shard, c.witness = coordinatorcore.New(w.groupOptions(), w.newUUID), w.registry.newWitness(c.epoch)
-	for _, batch := range c.r.log.records {
+	for i, batch := range c.r.log.records {
 		for _, rec := range w.batches[batch.id] {
-			c.witness.replayed(rec)
+			c.witness.replayed(rec, place{batch, c.r.log.start + int64(i)})
 			if err := c.shard.Replay(rec); err != nil {
 				w.failf("broker %d cannot load its groups: %w", c.r.p.id, err)
 			}
@@ -151,7 +151,7 @@ func (c *coordinator) append(recs []logrecord.Record) error {
 	offset := r.write()
 	c.w.batches[r.log.at(offset).id] = recs
 	for _, rec := range recs {
-		c.witness.appended(rec, offset, r.log.at(offset))
+		c.witness.appended(rec, place{r.log.at(offset), offset})
 	}
 	c.waits = append(c.waits, r.core.Ticket(offset+1, true))
 	r.settle(r.core.Tick(c.w.now()))

@@ -75,6 +75,17 @@ func (w *world) churn() {
 	}
 }
 
+// shrinkGroup now and then takes a seat away. Since nobody joins in its place, only
+// its member's session can end the generation.
+func (w *world) shrinkGroup() {
+	if s := w.seats[0]; w.chance(0.2) {
+		w.note("seat removed", "from group %s", s.group)
+		for w.seats = w.seats[1:]; len(s.running) > 0; {
+			s.running[0].die()
+		}
+	}
+}
+
 // settled returns an error until every group is stable with just the members that run,
 // has given out every share, and has had an offset above old acknowledged.
 func (w *world) settled(old int64) error {

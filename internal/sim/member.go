@@ -230,13 +230,14 @@ func (m *member) leave() {
 	m.die()
 }
 
-// die ends the member. Another takes its seat after a while, unless one has already.
+// die ends the member. Another takes its seat after a while, unless one has already or
+// the seat is gone.
 func (m *member) die() {
 	m.dead = true
 	s := m.seat
 	s.running = slices.DeleteFunc(s.running, func(other *member) bool { return other == m })
 	m.w.after(m.w.spell(), func() {
-		if len(s.running) == 0 {
+		if len(s.running) == 0 && slices.Contains(m.w.seats, s) {
 			s.fill()
 		}
 	})

@@ -65,6 +65,7 @@ func (w *world) produce() {
 func (w *world) heal() {
 	w.tracef("the faults end")
 	w.calm = true
+	w.shrinkGroup()
 	deadline := w.clock + healLimit
 	w.await(deadline, w.inSync, func() {
 		w.quiet = true

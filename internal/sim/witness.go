@@ -27,7 +27,11 @@ type registry struct {
 type commit struct {
 	by    coordinatorcore.Membership
 	share int32
-	// batch is zero unless it was appended, at that offset of the journal.
+	place // zero unless it was appended
+}
+
+// place is a batch and its offset in the journal.
+type place struct {
 	batch record
 	at    int64
 }
@@ -58,20 +62,30 @@ type witness struct {
 	// that was stored or announced.
 	stored     map[string]*kmsg.GroupMetadataValue
 	generation map[string]int32
+	// planned has, by group, the first record of the generation that is stored.
+	planned map[string]place
 	// holders has the last member to join with each instance id.
 	holders map[string]string
 	gone    map[string]bool
 }
 
 func (r *registry) newWitness(epoch int32) *witness {
-	return &witness{r, epoch, map[string]*kmsg.GroupMetadataValue{}, map[string]int32{}, map[string]string{}, map[string]bool{}}
+	return &witness{
+		registry: r, epoch: epoch, stored: map[string]*kmsg.GroupMetadataValue{}, generation: map[string]int32{},
+		planned: map[string]place{}, holders: map[string]string{}, gone: map[string]bool{},
+	}
 }
 
 func (t *witness) era() *era { return t.w.journal.era(t.epoch) }
 
+func (t *witness) committed(p place) bool {
+	promises := t.era().promises
+	return p.batch.id != 0 && p.at < int64(len(promises)) && promises[p.at].record == p.batch
+}
+
 func isOffset(rec logrecord.Record) bool { return rec.Key[1] <= 1 }
 
-func (t *witness) replayed(rec logrecord.Record) {
+func (t *witness) replayed(rec logrecord.Record, in place) {
 	if isOffset(rec) {
 		return
 	}
@@ -80,15 +94,21 @@ func (t *witness) replayed(rec logrecord.Record) {
 	if err := errors.Join(key.ReadFrom(rec.Key), value.ReadFrom(rec.Value)); err != nil {
 		t.w.failf("a group's record cannot be read: %w", err)
 	}
-	if last := t.stored[key.Group]; last != nil && value.Generation < last.Generation {
+	sameShare := func(a, b kmsg.GroupMetadataValueMember) bool { return slices.Equal(a.Assignment, b.Assignment) }
+	switch last := t.stored[key.Group]; {
+	case last == nil || value.Generation > last.Generation:
+		t.planned[key.Group] = in
+	case value.Generation < last.Generation:
 		t.w.failf("the journal takes group %s back from generation %d to %d", key.Group, last.Generation, value.Generation)
+	case !slices.EqualFunc(last.Members, value.Members, sameShare):
+		t.w.failf("the journal has two plans for generation %d of group %s", value.Generation, key.Group)
 	}
 	t.stored[key.Group], t.generation[key.Group] = &value, max(t.generation[key.Group], value.Generation)
 }
 
-func (t *witness) appended(rec logrecord.Record, at int64, batch record) {
+func (t *witness) appended(rec logrecord.Record, in place) {
 	if !isOffset(rec) {
-		t.replayed(rec)
+		t.replayed(rec, in)
 		return
 	}
 	var value kmsg.OffsetCommitValue
@@ -97,7 +117,7 @@ func (t *witness) appended(rec logrecord.Record, at int64, batch record) {
 		return
 	}
 	c := &t.commits[value.Offset-1]
-	c.batch, c.at = batch, at
+	c.place = in
 	if why := t.deposed(c.by); why != "" {
 		t.w.failf("the coordinator of epoch %d took a commit from %+v, though %s", t.epoch, c.by, why)
 	}
@@ -131,6 +151,9 @@ func (t *witness) left(who coordinatorcore.Membership) { t.gone[who.MemberID] = 
 
 // assigned takes a static member's successor for the same owner.
 func (t *witness) assigned(who coordinatorcore.Membership, assignment []byte) {
+	if stored := t.stored[who.Group]; stored == nil || stored.Generation != who.Generation || !t.committed(t.planned[who.Group]) {
+		t.w.failf("%+v was given its share of a plan that is not committed", who)
+	}
 	name := cmp.Or(who.InstanceID, who.MemberID)
 	for _, share := range assignment {
 		key := tenure{t.era(), who.Group, who.Generation, share}
@@ -164,11 +187,10 @@ func (t *witness) answered(offset int64, err error) {
 
 // show takes an offset that a client has been told of, which the journal must have committed.
 func (t *witness) show(group string, share int32, offset int64) {
-	c, promises := t.commits[offset-1], t.era().promises
-	switch {
+	switch c := t.commits[offset-1]; {
 	case c.by.Group != group || c.share != share:
 		t.w.failf("offset %d was shown for share %d of group %s, and is from %+v", offset, share, group, c)
-	case c.batch.id == 0 || c.at >= int64(len(promises)) || promises[c.at].record != c.batch:
+	case !t.committed(c.place):
 		t.w.failf("the coordinator of epoch %d showed offset %d, which is not committed: %+v", t.epoch, offset, c)
 	}
 	t.shown[group] = append(t.shown[group], showing{t.epoch, share, offset})
