@@ -9,6 +9,7 @@
 package kgobalancer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -20,6 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/assignor"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // New returns a as a balancer to pass to [kgo.Balancers]. Give each client its
@@ -30,20 +32,30 @@ import (
 // Members' racks come from [kgo.Rack], and partitions' racks from the leader's
 // metadata. franz-go gives a balancer no context, so an [assignor.Joiner] or
 // [assignor.Observer] gets one that never ends, and must not block.
-func New(a assignor.Assignor) kgo.GroupBalancer { return &balancer{assignor: a} }
+//
+// A panic in a, on one of the client's goroutines, becomes an error of that rebalance.
+// The client reports it and joins again.
+func New(a assignor.Assignor) kgo.GroupBalancer {
+	return &balancer{assignor: a, name: a.Name(), cooperative: assignor.IsCooperative(a)}
+}
 
 type balancer struct {
-	assignor assignor.Assignor
+	assignor    assignor.Assignor
+	name        string
+	cooperative bool
 
 	mu         sync.Mutex
 	last       []byte // the latest assignment, under an eager strategy
 	generation int32  // of last, once dated
 	dated      bool
+	// joinErr is a panic in a join, which franz-go gives no way to report until the
+	// next assignment arrives.
+	joinErr error
 }
 
-func (b *balancer) ProtocolName() string { return b.assignor.Name() }
+func (b *balancer) ProtocolName() string { return b.name }
 
-func (b *balancer) IsCooperative() bool { return assignor.IsCooperative(b.assignor) }
+func (b *balancer) IsCooperative() bool { return b.cooperative }
 
 func (b *balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
 	self := assignor.Member{Topics: topics, Owned: owned, Generation: generation}
@@ -51,7 +63,13 @@ func (b *balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, 
 		b.recall(&self)
 	}
 	if j, ok := b.assignor.(assignor.Joiner); ok {
-		self.UserData = j.JoinData(context.Background(), self)
+		err := guard.Call("JoinData", func() error {
+			self.UserData = j.JoinData(context.Background(), self)
+			return nil
+		})
+		b.mu.Lock()
+		b.joinErr = cmp.Or(b.joinErr, err)
+		b.mu.Unlock()
 	}
 	// Only a name too long for the protocol fails, and these came from a broker.
 	metadata, _ := assignor.EncodeSubscription(self)
@@ -78,10 +96,8 @@ func (b *balancer) ParseSyncAssignment(assignment []byte) (map[string][]int32, e
 	if err != nil {
 		return nil, err
 	}
-	if !b.IsCooperative() {
-		b.mu.Lock()
-		b.last, b.dated = slices.Clone(assignment), false
-		b.mu.Unlock()
+	if err := b.remember(assignment); err != nil {
+		return nil, b.blame(err)
 	}
 	// The client and the observer each keep what they are given.
 	partitions := make(map[string][]int32, len(share.Partitions))
@@ -89,13 +105,33 @@ func (b *balancer) ParseSyncAssignment(assignment []byte) (map[string][]int32, e
 		partitions[topic] = slices.Clone(list)
 	}
 	if o, ok := b.assignor.(assignor.Observer); ok {
-		o.Assigned(context.Background(), share)
+		if err := guard.Call("Assigned", func() error { o.Assigned(context.Background(), share); return nil }); err != nil {
+			return nil, b.blame(err)
+		}
 	}
 	return partitions, nil
 }
 
+// remember keeps an eager strategy's assignment, unless a join for it had failed.
+func (b *balancer) remember(assignment []byte) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err := b.joinErr; err != nil {
+		b.joinErr = nil
+		return err
+	}
+	if !b.cooperative {
+		b.last, b.dated = slices.Clone(assignment), false
+	}
+	return nil
+}
+
+func (b *balancer) blame(err error) error {
+	return fmt.Errorf("kgobalancer: strategy %q: %w", b.name, err)
+}
+
 func (b *balancer) MemberBalancer(joined []kmsg.JoinGroupResponseMember) (kgo.GroupMemberBalancer, map[string]struct{}, error) {
-	r := &rebalance{assignor: b.assignor, members: make([]assignor.Member, len(joined))}
+	r := &rebalance{balancer: b, members: make([]assignor.Member, len(joined))}
 	topics := make(map[string]struct{})
 	for i, j := range joined {
 		m, err := assignor.DecodeSubscription(j.ProtocolMetadata)
@@ -120,7 +156,7 @@ func (b *balancer) MemberBalancer(joined []kmsg.JoinGroupResponseMember) (kgo.Gr
 
 // A rebalance is the leader's part in one generation.
 type rebalance struct {
-	assignor assignor.Assignor
+	balancer *balancer
 	members  []assignor.Member
 	info     kgo.BalanceInfo
 }
@@ -142,13 +178,13 @@ func (r *rebalance) BalanceOrError(partitions map[string]int32) (kgo.IntoSyncAss
 	slices.SortFunc(g.Topics, func(a, b assignor.Topic) int { return strings.Compare(a.Name, b.Name) })
 	r.findRacks(g.Topics)
 
-	plan, err := r.assignor.Assign(g)
+	plan, err := r.assign(g)
 	if err != nil {
-		return nil, fmt.Errorf("kgobalancer: strategy %q: %w", r.assignor.Name(), err)
+		return nil, r.balancer.blame(err)
 	}
 	encoded, err := assignor.EncodePlan(plan)
 	if err != nil {
-		return nil, fmt.Errorf("kgobalancer: strategy %q: %w", r.assignor.Name(), err)
+		return nil, r.balancer.blame(err)
 	}
 	nothing, _ := assignor.EncodeAssignment(assignor.Share{}) // it has no name to be too long
 	out := make(assignments, len(r.members))
@@ -162,9 +198,14 @@ func (r *rebalance) BalanceOrError(partitions map[string]int32) (kgo.IntoSyncAss
 	}
 	if len(encoded) > 0 { // nobody would consume their partitions
 		stranger := slices.Min(slices.Collect(maps.Keys(encoded)))
-		return nil, fmt.Errorf("kgobalancer: strategy %q gave a share to %q, which is not a member", r.assignor.Name(), stranger)
+		return nil, fmt.Errorf("kgobalancer: strategy %q gave a share to %q, which is not a member", r.balancer.name, stranger)
 	}
 	return out, nil
+}
+
+func (r *rebalance) assign(g assignor.Group) (_ assignor.Plan, err error) {
+	defer guard.Recover(&err, "Assign")
+	return r.balancer.assignor.Assign(g)
 }
 
 // findRacks fills in the racks of each partition's replicas, if any member has a
