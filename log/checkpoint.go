@@ -35,7 +35,12 @@ type checkpoint struct {
 }
 
 func (c checkpoint) plausible() bool {
-	return min(c.Start, c.Synced.Base, c.Synced.Position, c.Synced.Offset, c.Compacted, c.CutAt) >= 0
+	end := c.Synced.Offset
+	if c.Cutting {
+		end = c.CutAt
+	}
+	return min(c.Start, c.Synced.Base, c.Synced.Position, c.Compacted, c.CutAt) >= 0 &&
+		c.Start <= end && c.Synced.Base <= c.Synced.Offset && max(c.Synced.Offset, c.CutAt) < noBound
 }
 
 func (c *checkpoint) beginCut(offset int64) {

@@ -227,3 +227,85 @@ func TestCompactionGivesWayToWhatHappensMeanwhile(t *testing.T) {
 		})
 	}
 }
+
+func TestACompactedLogCanBeReadFromEveryOffset(t *testing.T) {
+	l := open(t, dir, log.Options{FS: vfs.NewMem(), Compact: true, SegmentBytes: 300, IndexIntervalBytes: 1})
+	var m model
+	// Some batches lose their first records, some their last, and whole segments all of them.
+	for _, keys := range strings.Fields("axy xyb xy xy xy xy xy xy xcy xy dxy xy xy xy") {
+		var recs []log.Record
+		for _, key := range keys {
+			recs = append(recs, log.Record{Key: []byte{byte(key)}, Value: []byte("v"), Time: epoch})
+		}
+		_, err := l.Append(recs...)
+		require.NoError(t, err)
+		m = m.appended(recs)
+	}
+	clean(t, l)
+	m = requireOneOf(t, l, log.Options{Compact: true}, m)
+	require.Len(t, m.records, 6)
+	for from := range m.end {
+		want := offsetsOf(m.within(from, m.end).records)
+		recs, err := collect(l, from)
+		require.NoError(t, err)
+		require.Equal(t, want, offsetsOf(recs))
+		require.Equal(t, want, readRegions(t, l, from, m.end, 1))
+	}
+}
+
+func TestCompactionMergesNoSegmentsThatOneIndexCannotSpan(t *testing.T) {
+	const far = 1<<31 + 5
+	opts := log.Options{FS: vfs.NewMem(), Compact: true, IndexIntervalBytes: 1}
+	l := open(t, dir, opts)
+	for _, offset := range []int64{0, far, far + 1} {
+		b, err := record.AppendBatch(nil, record.BatchOptions{}, log.Record{Key: fmt.Append(nil, offset), Value: []byte("v")})
+		require.NoError(t, err)
+		record.Batch(b).SetBaseOffset(offset)
+		require.NoError(t, l.AppendAsFollower(b))
+		clean(t, l)
+	}
+	l = reopen(t, l, opts)
+	require.Equal(t, []int64{0, far, far + 1}, offsetsOf(readAll(t, l)))
+	require.Equal(t, []int64{far + 1}, readRegions(t, l, far+1, far+2, 1))
+}
+
+func TestCompactionTakesOversizedBatchesAndWhatReplacesATruncatedEnd(t *testing.T) {
+	opts := log.Options{FS: vfs.NewMem(), Compact: true, SegmentBytes: 1000}
+	l := open(t, dir, opts)
+	put(t, l, "a="+strings.Repeat("x", 1<<20), "a=1", "b=1", "c=1")
+	require.NoError(t, vfs.ReplaceFile(opts.FS, segmentFile(0, ".log.cleaned"), []byte("left by an earlier run")))
+	clean(t, l)
+	require.Equal(t, "a=1 b=1 c=1", pairs(t, l))
+
+	require.NoError(t, l.TruncateEnd(2))
+	put(t, l, "a=2", "a=3") // at offsets that had been compacted
+	clean(t, l)
+	require.Equal(t, "a=3", pairs(t, l))
+}
+
+func TestCloseWaitsForTheCleanersAndNothingFollowsIt(t *testing.T) {
+	for _, opts := range []log.Options{{Compact: true}, {RetentionAge: time.Minute}} {
+		synctest.Test(t, func(t *testing.T) {
+			disk, gate, closed := vfs.NewMem(), make(chan struct{}), make(chan error, 1)
+			opts.FS = disk
+			l := open(t, dir, opts)
+			put(t, l, "a=1", "a=2")
+			require.NoError(t, l.Roll())
+			pass(5 * time.Second)
+			disk.Intercept(func(vfs.Call) error {
+				<-gate
+				return nil
+			})
+			pass(3 * time.Minute)
+			go func() { closed <- l.Close() }()
+			synctest.Wait()
+			require.Empty(t, closed)
+			close(gate)
+			require.NoError(t, <-closed)
+			calls := disk.Calls()
+			pass(time.Hour)
+			require.Equal(t, calls, disk.Calls())
+			require.Zero(t, open(t, dir, opts).Recovery())
+		})
+	}
+}

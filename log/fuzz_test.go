@@ -289,6 +289,7 @@ func FuzzIndexes(f *testing.F) {
 		f.Add(i, false, sound[:len(sound)/2])
 		f.Add(i, true, sound)
 	}
+	f.Add(uint8(8), true, flipBit(9)(readFile(f, s.disk.Crash(), segmentFile(32, ".summary")))) // too long a segment
 	f.Fuzz(func(t *testing.T, which uint8, forge bool, data []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			base, kind := specimenBases[which/3%3], int(which%3)
@@ -336,6 +337,8 @@ func FuzzCheckpoints(f *testing.F) {
 		f.Add(uint8(i), false, sound)
 		f.Add(uint8(i), true, sound)
 	}
+	f.Add(uint8(0), true, flipBit(6)(readFile(f, s.disk.Crash(), filepath.Join(dir, names[0])))) // a start past the end
+	f.Add(uint8(2), true, framed(1, []byte{0x80, 8: 0}))                                         // a negative offset
 	f.Fuzz(func(t *testing.T, which uint8, forge bool, data []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			name := names[int(which)%len(names)]
@@ -379,6 +382,7 @@ func FuzzSnapshot(f *testing.F) {
 	sound := readFile(f, s.disk.Crash(), name)
 	f.Add(false, sound[:len(sound)-1])
 	f.Add(true, sound)
+	f.Add(true, flipBit(10+46+20)(bytes.Clone(sound))) // a batch past the end
 	f.Add(true, readFile(f, s.disk.Crash(), segmentFile(8, ".snapshot")))
 	f.Fuzz(func(t *testing.T, forge bool, data []byte) {
 		const header, entry = 10, 46

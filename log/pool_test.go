@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -8,9 +9,11 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -273,4 +276,44 @@ func TestReadOnlyDoesNotTakeATruncationForCorruption(t *testing.T) {
 	require.NoError(t, writer.TruncateEnd(3))
 	_, _, err := reader.Read(5, 10, 1000, true)
 	require.ErrorIs(t, err, log.ErrOutOfRange)
+}
+
+func TestLookupsRacingWithEveryChangeLeaveNoMappingOrDescriptor(t *testing.T) {
+	root := t.TempDir()
+	pool := openPool(t, root, log.PoolOptions{MaxOpenFiles: 2})
+	l, err := pool.Open("a", log.Options{SegmentBytes: 10 * filledBatch, IndexIntervalBytes: 100, SyncRecords: log.SyncNever})
+	require.NoError(t, err)
+	var readers sync.WaitGroup
+	for r := range uint64(3) {
+		readers.Go(func() {
+			for rng := rand.New(rand.NewPCG(r, 0)); ; runtime.Gosched() {
+				offset := l.StartOffset() + rng.Int64N(60)
+				region, _, readErr := l.Read(offset, offset+3, 1000, true)
+				region.Close()
+				at, found, findErr := l.FindTime(epoch.Add(time.Duration(offset) * time.Second))
+				if errors.Is(readErr, log.ErrClosed) || errors.Is(findErr, log.ErrClosed) {
+					return
+				}
+				if readErr != nil && !errors.Is(readErr, log.ErrOutOfRange) || findErr != nil || found && at.Offset < offset {
+					t.Errorf("offset %d: %v, %v, %+v", offset, readErr, findErr, at)
+					return
+				}
+			}
+		})
+	}
+	for range 6 {
+		fill(t, l, 45)
+		require.NoError(t, l.TruncateEnd(l.EndOffset()-12))
+		require.NoError(t, l.DeleteBefore(max(l.EndOffset()-50, 0)))
+	}
+	require.NoError(t, pool.Close())
+	readers.Wait()
+
+	maps, _ := os.ReadFile("/proc/self/maps") // which only Linux has
+	require.NotContains(t, string(maps), root)
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
+	for _, fd := range descriptors {
+		name, _ := os.Readlink(fd)
+		require.NotContains(t, name, root)
+	}
 }

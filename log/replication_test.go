@@ -240,3 +240,57 @@ func TestARetryOfOldRecordsIsRecognisedAfterARestart(t *testing.T) {
 		require.False(t, isDuplicate(), "a restart does not renew a producer for good")
 	})
 }
+
+func TestCompactionKeepsOnlyTheHeadersThatAProducerMayRepeat(t *testing.T) {
+	opts := log.Options{FS: vfs.NewMem(), Compact: true}
+	l := open(t, dir, opts)
+	for i := range int32(20) {
+		_, err := send(t, l, 7, int16(i/10), i%10, 1) // each sequence comes twice
+		require.NoError(t, err)
+	}
+	clean(t, l)
+	put(t, l, "k=later")
+	clean(t, l)
+	put(t, l, "k=last")
+	clean(t, l) // which meets batches that are empty already
+	var kept []int64
+	for b, err := range record.Split(readFile(t, opts.FS, segmentFile(0, ".log"))) {
+		require.NoError(t, err)
+		kept = append(kept, b.BaseOffset())
+	}
+	require.Equal(t, []int64{0, 15, 16, 17, 18, 19, 21}, kept, "the first begins a leader epoch")
+	require.Equal(t, "k=last", pairs(t, l))
+}
+
+func TestAFollowerTakesAnySequenceAndRemembersIt(t *testing.T) {
+	l := open(t, dir, log.Options{FS: vfs.NewMem()})
+	for i, sequence := range []int32{500, 900} { // with what lay between them compacted away
+		b := batchOf(t, &record.Producer{ID: 7, Sequence: sequence}, 2)
+		b.SetBaseOffset(int64(10 * i))
+		require.NoError(t, l.AppendAsFollower(b))
+	}
+	requireSent(t, l, 900, 10, true)
+	requireSent(t, l, 902, 12, false)
+}
+
+func TestASnapshotHoldsNothingBeyondItsOffset(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, gate := vfs.NewMem(), make(chan struct{})
+		l := open(t, dir, log.Options{FS: disk})
+		requireSent(t, l, 0, 0, false)
+		disk.Intercept(func(c vfs.Call) error {
+			if c.Name == segmentFile(0, ".index") {
+				<-gate // so that the log has moved on when the snapshot is written
+			}
+			return nil
+		})
+		require.NoError(t, l.Roll())
+		requireSent(t, l, 2, 2, false)
+		close(gate)
+		synctest.Wait()
+		require.Len(t, readFile(t, disk, segmentFile(2, ".snapshot")), 10+46, "a header and one batch")
+		require.NoError(t, l.TruncateAsFollower(2)) // to the base of a segment
+		requireSent(t, l, 0, 0, true)
+		requireSent(t, l, 2, 2, false)
+	})
+}
