@@ -22,12 +22,12 @@ import (
 
 var (
 	// ErrInvalidGroup marks a group that [Group.Validate] refuses.
-	ErrInvalidGroup = errors.New("invalid group")
+	ErrInvalidGroup = errors.New("assignor: invalid group")
 	// ErrMalformed marks a subscription or an assignment that cannot be encoded
 	// or decoded.
-	ErrMalformed = errors.New("malformed")
+	ErrMalformed = errors.New("assignor: malformed")
 	// ErrUnknownStrategy marks a name that [Lookup] does not know.
-	ErrUnknownStrategy = errors.New("unknown strategy")
+	ErrUnknownStrategy = errors.New("assignor: unknown strategy")
 )
 
 // An Assignor is an assignment strategy. It may also be a [Joiner], an
@@ -114,5 +114,5 @@ func Lookup(name string) (Assignor, error) {
 	case "cooperative-sticky", java + "CooperativeStickyAssignor":
 		return CooperativeSticky(), nil
 	}
-	return nil, fmt.Errorf("assignor: %w %q: want range, roundrobin, sticky or cooperative-sticky", ErrUnknownStrategy, name)
+	return nil, fmt.Errorf("%w %q: want range, roundrobin, sticky or cooperative-sticky", ErrUnknownStrategy, name)
 }

@@ -138,7 +138,7 @@ func checkLengths(what string, lists ...[]string) error {
 	for _, list := range lists {
 		for _, s := range list {
 			if len(s) > math.MaxInt16 {
-				return fmt.Errorf("assignor: %w %s: name %.20q... is longer than %d bytes", ErrMalformed, what, s, math.MaxInt16)
+				return fmt.Errorf("%w %s: name %.20q... is longer than %d bytes", ErrMalformed, what, s, math.MaxInt16)
 			}
 		}
 	}
@@ -148,9 +148,9 @@ func checkLengths(what string, lists ...[]string) error {
 func checkDecoded(what string, r *kbin.Reader, version int16, size int) error {
 	switch {
 	case version < 0:
-		return fmt.Errorf("assignor: %w %s: version %d", ErrMalformed, what, version)
+		return fmt.Errorf("%w %s: version %d", ErrMalformed, what, version)
 	case !r.Ok():
-		return fmt.Errorf("assignor: %w %s: a field runs past the end of its %d bytes", ErrMalformed, what, size)
+		return fmt.Errorf("%w %s: a field runs past the end of its %d bytes", ErrMalformed, what, size)
 	}
 	return nil
 }

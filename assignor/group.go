@@ -56,7 +56,7 @@ func (m Member) Subscribes(topic string) bool { return slices.Contains(m.Topics,
 // themselves never makes a group invalid, so one bad member cannot stop the rest.
 func (g Group) Validate() error {
 	invalid := func(format string, args ...any) error {
-		return fmt.Errorf("assignor: %w: %s", ErrInvalidGroup, fmt.Sprintf(format, args...))
+		return fmt.Errorf("%w: %s", ErrInvalidGroup, fmt.Sprintf(format, args...))
 	}
 	seen := make(map[string]struct{}, max(len(g.Topics), len(g.Members)))
 	var total int64

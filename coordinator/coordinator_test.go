@@ -17,7 +17,9 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // moody is a journal that can be slow, fail, and limit the size of an append.
@@ -239,6 +241,22 @@ func TestAPartitionThatComesBackHasTheLastCommitAndNothingStale(t *testing.T) {
 		share, err := here.Sync(t.Context(), coordinator.SyncRequest{Membership: member})
 		require.NoError(t, err)
 		require.Equal(t, "share", string(share.Assignment))
+	})
+}
+
+func TestTheLastCommitIsFoundAtTheEndOfALongLog(t *testing.T) {
+	withCoordinator(t, coordinator.Options{}, func(t *testing.T, c *coordinator.Coordinator) {
+		l, err := log.Open("groups", log.Options{FS: vfs.NewMem(), SegmentBytes: 1 << 20, SyncRecords: log.SyncNever})
+		require.NoError(t, err)
+		defer l.Close()
+		c.Load(0, 0, onDisk{l})
+		for offset := range int64(1000) {
+			o := at(0, offset)
+			o.Metadata = strings.Repeat("m", 4000)
+			require.NoError(t, commit(t.Context(), c, "g", o))
+		}
+		c.Load(0, 1, onDisk{l})
+		requireOffsets(t, c, 999)
 	})
 }
 

@@ -41,8 +41,8 @@ var (
 	ErrInvalidRequest = core.ErrInvalidRequest
 	// ErrInvalidSessionTimeout means that the timeout is outside the limits in [Options].
 	ErrInvalidSessionTimeout = core.ErrInvalidSessionTimeout
-	// ErrLimit means that the coordinator holds as much as [Options] allows. It passes
-	// once groups, members or offsets have gone.
+	// ErrLimit means that the coordinator holds as much as [Options] allows, and
+	// will until groups, members or offsets have gone.
 	ErrLimit = core.ErrLimit
 	// ErrGroupFull means that the group has reached [Options.MaxGroupSize].
 	ErrGroupFull = core.ErrGroupFull

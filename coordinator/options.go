@@ -29,9 +29,9 @@ type Options struct {
 	// Members include those that have been given an id and have yet to use it. The
 	// defaults are 50,000, 50,000 and 500,000.
 	//
-	// At a limit, a new group gets [ErrLimit]. Groups that exist may go a quarter
-	// further, to replace members and to consume new partitions. A replay is never
-	// refused, and neither is a request that adds nothing.
+	// A new group that would pass one gets [ErrLimit]. Groups that exist may go a
+	// quarter further, to replace members and to consume new partitions. A replay is
+	// never refused, and neither is a request that adds nothing.
 	MaxGroups, MaxMembers, MaxOffsets int
 	// MaxBytes bounds in the same way an estimate of the memory that these take, with
 	// their names, metadata and plans. Members and offsets that are there already may

@@ -83,8 +83,7 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 func (g *Groups) Close() error {
 	g.stop()
 	g.watching.Wait()
-	g.Coordinator.Close()
-	return nil
+	return g.Coordinator.Close()
 }
 
 func (g *Groups) partitions() int32 {
