@@ -10,6 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/server"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
@@ -60,8 +61,9 @@ func Start(ctx context.Context, cfg Config) (*Broker, error) {
 }
 
 func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
+	defer guard.Recover(&err, "start-up") // so that what is open is closed
 	if cfg.Listener != nil {
-		b.onClose(func() { _ = cfg.Listener.Close() })
+		b.onClose(func() { _ = guard.Call("Listener.Close", cfg.Listener.Close) })
 	}
 	if cfg, err = cfg.complete(); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/vfs"
 	"github.com/brokerkit/brokerkit/wiring"
@@ -94,12 +95,11 @@ func (cfg Config) complete() (Config, error) {
 	}
 	maps.Copy(cfg.Settings, given)
 
-	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
-	cfg.Logger = cfg.Logger.With("broker", cfg.ID)
+	cfg.Logger = guard.Logger(cfg.Logger).With("broker", cfg.ID)
 	if cfg.Dial == nil {
 		cfg.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	} else {
+		cfg.Dial = guardDial(cfg.Dial)
 	}
 	var err error
 	if cfg.FS == nil {

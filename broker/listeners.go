@@ -26,8 +26,10 @@ type Security struct {
 	Authenticator auth.Authenticator
 }
 
+// authenticates reports whether clients may have to prove who they are. What a
+// GetConfigForClient will ask of them cannot be known, so it counts.
 func (s Security) authenticates() bool {
-	return s.Authenticator != nil || s.TLS != nil && s.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+	return s.Authenticator != nil || s.TLS != nil && (s.TLS.ClientAuth == tls.RequireAndVerifyClientCert || s.TLS.GetConfigForClient != nil)
 }
 
 // anonymous reports whether no client could have a principal of its own.
@@ -52,9 +54,9 @@ type Identity struct {
 	// Principals holds those that the brokers log in as. On the main listener, only they
 	// can replicate and control the cluster, and they may do everything else.
 	//
-	// It is required once there is any authentication or an authorizer. If the main
-	// listener has no authentication because only brokers can reach it, say so by
-	// listing [auth.Anonymous].
+	// It is required once there is an authorizer or any authentication, which includes a TLS
+	// configuration with GetConfigForClient. If the main listener has no authentication
+	// because only brokers can reach it, say so by listing [auth.Anonymous].
 	Principals []string
 }
 

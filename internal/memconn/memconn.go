@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -35,6 +36,17 @@ func (c *conn) Close() error {
 	return nil
 }
 
+// SetLinger is as a TCP connection's: with zero, Close resets the connection, and the other
+// end reads an error where it would read io.EOF.
+func (c *conn) SetLinger(seconds int) error {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	if !c.out.writer.closed {
+		c.out.resets = seconds == 0
+	}
+	return nil
+}
+
 func (c *conn) SetDeadline(t time.Time) error {
 	_ = c.SetReadDeadline(t)
 	return c.SetWriteDeadline(t)
@@ -58,7 +70,7 @@ func opError(op string, err error) error {
 	switch err { //nolint:errorlint // these come from this package, unwrapped
 	case nil, io.EOF:
 		return err
-	case io.ErrClosedPipe:
+	case io.ErrClosedPipe, syscall.ECONNRESET:
 		err = os.NewSyscallError(op, err)
 	}
 	return &net.OpError{Op: op, Net: addr{}.Network(), Addr: addr{}, Err: err}

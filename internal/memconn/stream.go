@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"sync"
+	"syscall"
 )
 
 // capacity is how far a writer can run ahead of its reader.
@@ -20,6 +21,7 @@ type stream struct {
 	mu             sync.Mutex
 	buf            bytes.Buffer
 	reader, writer end
+	resets         bool // when the writer closes
 }
 
 func newStream() *stream {
@@ -40,6 +42,9 @@ func (s *stream) read(p []byte) (int, error) {
 		r.lent = p[n:]
 		s.transferLocked()
 		if len(r.lent) == len(p) && len(p) > 0 {
+			if s.writer.closed && s.resets {
+				return 0, syscall.ECONNRESET
+			}
 			if s.writer.closed {
 				return 0, io.EOF
 			}

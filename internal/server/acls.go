@@ -103,6 +103,9 @@ func (s *Server) describeACLs(ctx context.Context, from caller, req *kmsg.Descri
 		if !matches(f, a) {
 			continue
 		}
+		if !from.memory.spend(entryCost + textCost(len(a.Resource.Name)+len(a.Principal)+len(a.Host))) {
+			return
+		}
 		b, pattern := bindingOf(a), brokerkit.ACL{Resource: a.Resource, Prefixed: a.Prefixed}
 		if _, listed := places[pattern]; !listed {
 			places[pattern] = len(resp.Resources)

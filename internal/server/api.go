@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"unicode"
 
@@ -38,6 +39,9 @@ func serving[Req kmsg.Request, Resp kmsg.Response](minVersion, maxVersion int16,
 	return api{key: kind.Key(), min: minVersion, max: maxVersion, serve: func(s *Server, ctx context.Context, c *call, out *output) error {
 		resp := c.request.ResponseKind()
 		h(s, ctx, c.caller, c.request.(Req), resp.(Resp))
+		if err := c.memory.err; err != nil {
+			return fmt.Errorf("%s: %w", apiName(c.api.key), err)
+		}
 		return out.add(c.correlationID, resp)
 	}}
 }

@@ -15,6 +15,7 @@ type call struct {
 	api           api
 	correlationID int32
 	arrived       time.Time
+	allowance     allowance
 	// Which of these are set depends on the API.
 	request  kmsg.Request
 	produced *production
@@ -30,51 +31,73 @@ type caller struct {
 	principal string
 	// trusted is set for the broker's own program and the cluster's own principals.
 	trusted bool
+	// memory is the allowance of the request in hand.
+	memory *allowance
 }
 
-// parse decodes a frame, without its size. Byte fields of the call alias it.
+// readCall waits for a frame of so many bytes, and decodes it. If borrowed is set, the call's
+// byte fields last only until the next read.
+func (c *conn) readCall(size int, borrowed bool) (*call, error) {
+	frame, err := c.in.take(size)
+	if err != nil {
+		return nil, err
+	}
+	next := &call{caller: c.from, arrived: time.Now()}
+	next.allowance = allowance{claim: claim{account: c.account}, most: c.server.limits.MaxRequestMemory}
+	if next.memory = &next.allowance; !borrowed {
+		if frame, err = c.in.keep(frame, &next.memory.claim); err != nil {
+			return nil, err
+		}
+	}
+	return next, c.server.parse(frame, next)
+}
+
+// parse decodes a frame, without its size, into c. Byte fields of the call alias it.
 //
 //	key i16 | version i16 | correlation id i32 | client id | tags, if flexible | body
-func (s *Server) parse(frame []byte, from caller) (*call, error) {
+func (s *Server) parse(frame []byte, c *call) error {
 	r := kbin.Reader{Src: frame}
 	key, version := r.Int16(), r.Int16()
-	c := &call{correlationID: r.Int32(), caller: from, arrived: time.Now()}
+	c.correlationID = r.Int32()
 	if id := r.NullableString(); id != nil {
 		c.clientID = *id
 	}
 	if !r.Ok() {
-		return nil, errors.New("the request header is cut short")
+		return errors.New("the request header is cut short")
 	}
 	var known bool
 	if c.api, known = s.apis[key]; !known {
-		return nil, fmt.Errorf("API key %d (%s) is not served", key, kmsg.NameForKey(key))
+		return fmt.Errorf("API key %d (%s) is not served", key, kmsg.NameForKey(key))
 	}
 	supported := c.api.min <= version && version <= c.api.max
 	if !supported && key != kmsg.ApiVersions.Int16() {
-		return nil, fmt.Errorf("%s is served at versions %d to %d, not %d", kmsg.NameForKey(key), c.api.min, c.api.max, version)
+		return fmt.Errorf("%s is served at versions %d to %d, not %d", kmsg.NameForKey(key), c.api.min, c.api.max, version)
 	}
 	if isPeerKey(key) {
 		c.payload = r.Src
-		return c, nil
+		return nil
 	}
 
 	c.request = kmsg.RequestForKey(key)
 	c.request.SetVersion(version)
 	if !supported {
-		return c, nil // the body's layout is unknown, and the answer does not depend on it
+		return nil // the body's layout is unknown, and the answer does not depend on it
 	}
 	if c.request.IsFlexible() {
 		kmsg.SkipTags(&r)
 	}
 	if !r.Ok() {
-		return nil, errors.New("the request header's tags are cut short")
+		return errors.New("the request header's tags are cut short")
 	}
-	_, err := weigh(c.request, r.Src, s.limits.MaxRequestElements)
+	w, err := weigh(c.request, r.Src, s.limits.MaxRequestElements)
+	if err == nil && !c.memory.spend(w.cost()+int64(len(c.clientID))) {
+		return fmt.Errorf("%s: %w", kmsg.NameForKey(key), c.memory.err)
+	}
 	if err == nil {
 		err = c.request.ReadFrom(r.Src)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s version %d does not decode: %w", kmsg.NameForKey(key), version, err)
+		return fmt.Errorf("%s version %d does not decode: %w", kmsg.NameForKey(key), version, err)
 	}
-	return c, nil
+	return nil
 }

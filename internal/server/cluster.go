@@ -38,7 +38,7 @@ func (s *Server) describeCluster(ctx context.Context, from caller, req *kmsg.Des
 	}
 }
 
-func (s *Server) describeLogDirs(_ context.Context, _ caller, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse) {
+func (s *Server) describeLogDirs(_ context.Context, from caller, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse) {
 	wanted := map[brokerkit.TopicPartition]bool{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
@@ -48,6 +48,9 @@ func (s *Server) describeLogDirs(_ context.Context, _ caller, req *kmsg.Describe
 	dir := kmsg.NewDescribeLogDirsResponseDir()
 	dir.Dir = s.Dir
 	dir.TotalBytes, dir.UsableBytes = volumeSize(s.Dir)
+	if !from.memory.spend(partitionCost * int64(len(s.Replicas.Partitions()))) {
+		return
+	}
 	for _, p := range s.Replicas.Partitions() {
 		if status := p.Status(); status.Err == nil && (req.Topics == nil || wanted[status.TopicPartition]) {
 			addLog(&dir, status)

@@ -30,7 +30,7 @@ var sourceOf = map[int]kmsg.ConfigSource{
 	settings.DefaultLayer: kmsg.ConfigSourceDefaultConfig,
 }
 
-func (s *Server) describeConfigs(_ context.Context, _ caller, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
+func (s *Server) describeConfigs(_ context.Context, from caller, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
 	md := s.Node.Metadata()
 	for _, r := range req.Resources {
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
@@ -48,8 +48,21 @@ func (s *Server) describeConfigs(_ context.Context, _ caller, req *kmsg.Describe
 			}
 			result.Configs = append(result.Configs, c)
 		}
+		if !from.memory.spend(configsCost(result.Configs)) {
+			return
+		}
 		resp.Resources = append(resp.Resources, result)
 	}
+}
+
+func configsCost(configs []config) (cost int64) {
+	for _, c := range configs {
+		cost += settingCost + textCost(len(c.Name)+len(*c.Value)+len(textOf(c.Documentation)))
+		for _, synonym := range c.ConfigSynonyms {
+			cost += settingCost/2 + textCost(len(synonym.Name)+len(*synonym.Value))
+		}
+	}
+	return cost
 }
 
 func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType, name string) ([]config, error) {

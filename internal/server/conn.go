@@ -1,13 +1,13 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"sync"
@@ -42,7 +42,10 @@ type conn struct {
 	net.Conn
 	server   *Server
 	listener Listener
+	addr     string
 	from     caller // with no client id
+	seat     seat
+	account  *account
 	in       input
 	out      output
 
@@ -65,25 +68,45 @@ func newConn(s *Server, nc net.Conn, l Listener) *conn {
 		nc = tls.Server(nc, l.TLS)
 	}
 	c := &conn{
-		Conn: nc, server: s, listener: l, from: caller{host: nc.RemoteAddr().String(), listener: l.Name},
+		Conn: nc, server: s, listener: l, from: caller{listener: l.Name},
 		in:    input{from: nc},
 		out:   output{conn: nc, server: s},
 		queue: make(chan *call, pipelineDepth),
 		turn:  make(chan struct{}, 1),
 	}
-	if host, _, err := net.SplitHostPort(nc.RemoteAddr().String()); err == nil {
-		c.from.host = host
-	}
 	c.connected, c.disconnect = context.WithCancel(s.ctx)
 	return c
 }
 
+func (c *conn) bankWith(b *budget) {
+	c.account = b.open(c.connected, c.evict)
+	c.in.memory.account, c.out.memory.account = c.account, c.account
+}
+
+// evict closes a connection that sits on memory for which others wait.
+func (c *conn) evict() {
+	if c.connected.Err() == nil {
+		c.server.bursts.Log(slog.LevelWarn, "closing a connection", "it has stalled, and others wait for its share of queued.max.request.bytes", "from", c.addr)
+		c.dismiss()
+	}
+}
+
+// dismiss closes the connection with a reset, which frees its socket's buffers at once.
+func (c *conn) dismiss() {
+	resetOnClose(c.Conn)
+	c.abort()
+}
+
 // Close says no goodbye in TLS, which could wait for a client that does not read.
 func (c *conn) Close() error {
-	if secured, ok := c.Conn.(*tls.Conn); ok {
-		return secured.NetConn().Close()
+	return guard.Call("Conn.Close", func() error { return underTLS(c.Conn).Close() })
+}
+
+func underTLS(nc net.Conn) net.Conn {
+	if secured, ok := nc.(*tls.Conn); ok {
+		return secured.NetConn()
 	}
-	return c.Conn.Close()
+	return nc
 }
 
 // prepareDismissal is for when the broker stops. A client takes an orderly close of a new
@@ -95,11 +118,8 @@ func (c *conn) prepareDismissal() {
 }
 
 func resetOnClose(nc net.Conn) {
-	if secured, ok := nc.(*tls.Conn); ok {
-		nc = secured.NetConn()
-	}
-	if tcp, ok := nc.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
+	if socket, ok := underTLS(nc).(interface{ SetLinger(int) error }); ok {
+		_ = guard.Call("SetLinger", func() error { return socket.SetLinger(0) })
 	}
 }
 
@@ -110,20 +130,38 @@ func (c *conn) abort() {
 
 func (c *conn) serve() {
 	stack.Grow()
-	defer c.in.release()
-	if err := guard.Call("a login", c.login); err != nil {
+	defer c.abort()
+	if err := guard.Call("RemoteAddr", c.locate); err != nil {
 		c.report(err)
-		c.abort()
 		return
 	}
+	c.bankWith(c.server.clientMemory)
+	defer func() {
+		c.in.release()
+		c.account.close()
+	}()
+	if err := guard.Call("a login", c.login); err != nil {
+		c.report(err)
+		return
+	}
+	defer func() {
+		close(c.queue) // the requests before a bad one are still answered
+		c.needReplier()
+		c.replier.Wait()
+	}()
 	err := guard.Call("a request", c.read)
-	c.report(err)
-	if isHangUp(err) {
+	if c.report(err); isHangUp(err) {
 		c.disconnect()
 	}
-	close(c.queue) // the requests before a bad one are still answered
-	c.needReplier()
-	c.replier.Wait()
+}
+
+func (c *conn) locate() error {
+	c.addr = c.RemoteAddr().String()
+	c.from.host = c.addr
+	if host, _, err := net.SplitHostPort(c.addr); err == nil {
+		c.from.host = host
+	}
+	return nil
 }
 
 // needReplier starts the replier if the reader has done without so far. The replier is
@@ -135,27 +173,32 @@ func (c *conn) needReplier() {
 	c.hasReplier = true
 	c.replier.Go(func() {
 		stack.Grow()
+		defer c.abort()
+		defer c.out.reset()
 		c.report(guard.Call("a request", c.reply))
-		c.out.reset()
-		c.abort()
 	})
 }
 
 // read queues requests until the connection ends or one is malformed.
 func (c *conn) read() error {
-	for {
+	for first := true; ; first = false {
 		size, key, err := c.awaitFrame()
+		if err == nil && isPeerKey(key) {
+			err = c.admitPeer()
+		}
+		if err == nil && first {
+			err = c.identify(key)
+		}
+		if err == nil {
+			err = c.account.settle()
+		}
 		if err != nil {
 			return err
 		}
-		frame, err := c.in.take(size)
-		if err != nil {
-			return err
+		next, err := c.readCall(size, key == kmsg.Produce.Int16() && c.server.Intercept == nil)
+		if err == nil {
+			err = c.begin(next)
 		}
-		if key != kmsg.Produce.Int16() || c.server.Intercept != nil {
-			frame = bytes.Clone(frame) // what is decoded from it outlives the next read
-		}
-		next, err := c.begin(frame)
 		if err != nil {
 			return err
 		}
@@ -230,34 +273,25 @@ func (c *conn) awaitFrame() (size int, key int16, err error) {
 	}
 }
 
-// admit decodes a request and takes the turn to make it take effect.
-func (c *conn) admit(frame []byte) (*call, error) {
-	next, err := c.server.parse(frame, c.from)
-	if err != nil {
-		return nil, err
-	}
+// admit takes the turn to make a request take effect.
+func (c *conn) admit(next *call) error {
 	// Clients wait for the broker to join its cluster. Peers are how it joins.
-	if isPeerKey(next.api.key) {
-		if err := c.admitPeer(); err != nil {
-			return nil, err
-		}
-	} else if err := c.server.Node.Ready(c.connected); err != nil {
+	if !isPeerKey(next.api.key) && c.server.Node.Ready(c.connected) != nil {
 		c.prepareDismissal()
-		return nil, net.ErrClosed
+		return net.ErrClosed
 	}
 	select {
 	case c.turn <- struct{}{}:
-		return next, nil
+		return nil
 	case <-c.connected.Done():
-		return nil, net.ErrClosed
+		return net.ErrClosed
 	}
 }
 
 // begin admits a request and, if it is a Produce, appends it and gives the turn back.
-func (c *conn) begin(frame []byte) (*call, error) {
-	next, err := c.admit(frame)
-	if err != nil {
-		return nil, err
+func (c *conn) begin(next *call) error {
+	if err := c.admit(next); err != nil {
+		return err
 	}
 	proceed, err := c.intercept(next)
 	if req, isProduce := next.request.(*kmsg.ProduceRequest); isProduce && proceed {
@@ -265,7 +299,7 @@ func (c *conn) begin(frame []byte) (*call, error) {
 		next.request = nil // it aliases the frame, which the next read overwrites
 		<-c.turn
 	}
-	return next, err
+	return err
 }
 
 // reply answers the queued requests in order.
@@ -286,16 +320,14 @@ func (c *conn) respond(next *call, more bool) error {
 			return err
 		}
 	}
-	ctx := c.server.ctx
-	if next.api.abandoned {
-		ctx = c.connected
-	}
-	if err := next.api.serve(c.server, ctx, next, &c.out); err != nil {
+	if err := c.run(next); err != nil {
 		return errors.Join(err, c.out.flush())
 	}
 	if next.produced == nil {
 		<-c.turn
 	}
+	next.request, next.produced, next.payload = nil, nil, nil
+	c.out.memory.absorb(&next.memory.claim)
 	now := time.Now()
 	next.api.took.Observe(now.Sub(next.arrived))
 	if !more || c.out.full() {
@@ -311,9 +343,20 @@ func (c *conn) respond(next *call, more bool) error {
 	return nil
 }
 
+func (c *conn) run(next *call) error {
+	if next.api.abandoned {
+		return next.api.serve(c.server, c.connected, next, &c.out)
+	}
+	c.account.work()
+	defer c.account.rest()
+	return next.api.serve(c.server, c.server.ctx, next, &c.out)
+}
+
 func (c *conn) report(err error) {
-	if err != nil && !isHangUp(err) {
-		c.server.Logger.Warn("closing a connection", "from", c.RemoteAddr(), "error", err)
+	if errors.Is(err, errTooManyConnections) {
+		c.server.bursts.Log(slog.LevelWarn, "refused a connection", "", "from", c.addr, "error", err)
+	} else if err != nil && !isHangUp(err) {
+		c.server.Logger.Warn("closing a connection", "from", c.addr, "error", err)
 	}
 }
 

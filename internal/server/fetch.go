@@ -26,13 +26,30 @@ type fetch struct {
 
 func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	req := c.request.(*kmsg.FetchRequest)
+	if !c.memory.spend(fetchedCost * int64(s.sessions.size(req))) {
+		return c.memory.err
+	}
+	flexible, shape := req.IsFlexible(), s.gather(ctx, c.caller, req, out)
+	// While the consumer takes its time, only the encoded response is left.
+	c.request = nil
+	defer out.trim(shape)
+	held := out.cost(shape)
+	c.memory.shrink(held)
+	if err := c.memory.grow(held-c.memory.size(), true); err != nil {
+		return err
+	}
+	return out.sendBody(c.correlationID, flexible)
+}
+
+// gather waits for records, and encodes the response in out.body.
+func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodyShape) {
 	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
 	cursors, ticket, refusal := s.sessions.begin(req)
 	if refusal != nil {
 		resp.errorCode = refusal.Code
 	}
 
-	f := s.newFetch(ctx, c.caller, req, cursors)
+	f := s.newFetch(ctx, from, req, cursors)
 	defer f.release()
 	if !f.read() && req.MaxWaitMillis > 0 && len(cursors) > 0 {
 		f.poll(ctx)
@@ -43,8 +60,12 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	f.report(&resp, ticket.incremental)
 	s.sessions.end(ticket, f.results)
 
+	for _, r := range resp.partitions {
+		shape.addRegion(r.records.Len())
+	}
 	out.buf = resp.encode(&out.body, out.buf)
-	return out.sendBody(c.correlationID, resp.isFlexible())
+	shape.own = out.body.Len() - f.bytes
+	return shape
 }
 
 func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []cursor) *fetch {
@@ -130,6 +151,8 @@ func (f *fetch) poll(ctx context.Context) {
 		case <-changed:
 		case <-timeout.C:
 			f.read() // a session may have to hear of a new start offset
+			return
+		case <-f.from.memory.account.nudge: // others need the memory
 			return
 		case <-ctx.Done():
 			return

@@ -23,7 +23,7 @@ const (
 	sessionStaleAfter = 2 * time.Minute
 	// maxSessionPartitions bounds all sessions together. A client that would pass
 	// it is served without one.
-	maxSessionPartitions = 1 << 20
+	maxSessionPartitions = 1 << 18
 )
 
 // fetchKey names a partition as the request did: by topic name or by topic id.
@@ -66,6 +66,25 @@ type fetchSessions struct {
 	partitions int
 }
 
+// size returns how many partitions req takes over from its session.
+func (c *fetchSessions) size(req *kmsg.FetchRequest) int {
+	if req.SessionID == 0 {
+		return 0
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.byID[req.SessionID]; s != nil {
+		return len(s.cursors)
+	}
+	return 0
+}
+
+// hasLongName reports whether req has a name that no topic can, which no session keeps.
+func hasLongName(req *kmsg.FetchRequest) bool {
+	const longest = 249
+	return slices.ContainsFunc(req.Topics, func(t kmsg.FetchRequestTopic) bool { return len(t.Topic) > longest })
+}
+
 // begin returns the caller's own copy of the cursors that req asks to read.
 func (c *fetchSessions) begin(req *kmsg.FetchRequest) ([]cursor, sessionTicket, *kerr.Error) {
 	byTopicID := req.Version >= 13
@@ -80,7 +99,7 @@ func (c *fetchSessions) begin(req *kmsg.FetchRequest) ([]cursor, sessionTicket, 
 			c.removeLocked(s)
 		}
 		cursors := mergeCursors(nil, req)
-		if req.SessionEpoch == closeSessionEpoch {
+		if req.SessionEpoch == closeSessionEpoch || hasLongName(req) {
 			return cursors, sessionTicket{}, nil
 		}
 		return cursors, c.openLocked(cursors, byTopicID), nil
@@ -101,7 +120,7 @@ func (c *fetchSessions) begin(req *kmsg.FetchRequest) ([]cursor, sessionTicket, 
 	case len(s.cursors) == 0:
 		c.removeLocked(s)
 		return nil, sessionTicket{}, nil
-	case c.partitions > maxSessionPartitions:
+	case c.partitions > maxSessionPartitions || hasLongName(req):
 		c.removeLocked(s)
 		return nil, sessionTicket{}, kerr.FetchSessionIDNotFound
 	}
@@ -197,5 +216,6 @@ func forgetCursors(cursors []cursor, req *kmsg.FetchRequest) []cursor {
 			forgotten[fetchKey{t.Topic, t.TopicID, p}] = true
 		}
 	}
-	return slices.DeleteFunc(cursors, func(c cursor) bool { return forgotten[c.fetchKey] })
+	// The copy lets go of the room that they took.
+	return slices.Clone(slices.DeleteFunc(cursors, func(c cursor) bool { return forgotten[c.fetchKey] }))
 }

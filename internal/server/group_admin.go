@@ -3,9 +3,7 @@ package server
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -24,7 +22,10 @@ func (s *Server) describeGroups(ctx context.Context, from caller, req *kmsg.Desc
 	for _, id := range req.Groups {
 		g := kmsg.NewDescribeGroupsResponseGroup()
 		g.Group = id
-		switch d, err := s.Groups.Describe(ctx, id); {
+		d, err := afford(from.memory, func() (coordinator.Description, error) { return s.Groups.Describe(ctx, id) }, descriptionCost)
+		switch {
+		case from.memory.err != nil:
+			return
 		case errors.Is(err, coordinator.ErrGroupNotFound):
 			g.State = deadGroup
 			if req.Version >= 6 {
@@ -48,13 +49,35 @@ func (s *Server) describeGroups(ctx context.Context, from caller, req *kmsg.Desc
 	}
 }
 
+func descriptionCost(d coordinator.Description) int64 {
+	return textCost(len(d.ProtocolType)+len(d.Protocol)) + membersCost(d.Members)
+}
+
+func membersCost(members []coordinator.Member) (cost int64) {
+	for _, m := range members {
+		cost += entryCost + textCost(len(m.ID)+len(m.InstanceID)+len(m.ClientID)+len(m.Metadata)+len(m.Assignment))
+	}
+	return cost
+}
+
+func listingCost(groups []coordinator.Summary) (cost int64) {
+	for _, g := range groups {
+		cost += entryCost + textCost(len(g.Group)+len(g.ProtocolType))
+	}
+	return cost
+}
+
 func (s *Server) listGroups(ctx context.Context, from caller, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
-	groups, err := s.Groups.List(ctx)
+	groups, err := afford(from.memory, func() ([]coordinator.Summary, error) { return s.Groups.List(ctx) }, listingCost)
+	if from.memory.err != nil {
+		return
+	}
+	states, types := filterOf(req.StatesFilter), filterOf(req.TypesFilter)
 	resp.ErrorCode = s.groupCode(err)
 	seesAll := s.allows(ctx, from, brokerkit.OpDescribe, theCluster)
 	for _, g := range groups {
 		visible := seesAll || s.allows(ctx, from, brokerkit.OpDescribe, groupResource(g.Group))
-		if visible && passes(req.StatesFilter, g.State.String()) && passes(req.TypesFilter, classicGroup) {
+		if visible && states.passes(g.State.String()) && types.passes(classicGroup) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
 				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: g.State.String(), GroupType: classicGroup,
 			})
@@ -62,10 +85,18 @@ func (s *Server) listGroups(ctx context.Context, from caller, req *kmsg.ListGrou
 	}
 }
 
-// passes reports whether a filter is empty or has the name, in any case.
-func passes(filter []string, name string) bool {
-	return len(filter) == 0 || slices.ContainsFunc(filter, func(f string) bool { return strings.EqualFold(strings.TrimSpace(f), name) })
+// A nameFilter passes the names that it has, in any case, or all if it is empty.
+type nameFilter map[string]bool
+
+func filterOf(names []string) nameFilter {
+	f := nameFilter{}
+	for _, name := range names {
+		f[strings.ToLower(strings.TrimSpace(name))] = true
+	}
+	return f
 }
+
+func (f nameFilter) passes(name string) bool { return len(f) == 0 || f[strings.ToLower(name)] }
 
 func (s *Server) deleteGroups(ctx context.Context, _ caller, req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroupsResponse) {
 	seen := map[string]bool{}
@@ -75,14 +106,11 @@ func (s *Server) deleteGroups(ctx context.Context, _ caller, req *kmsg.DeleteGro
 			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id})
 		}
 	}
-	var deleting sync.WaitGroup
-	defer deleting.Wait()
-	slots := make(chan struct{}, concurrentDeletions)
+	deleting := newCrew()
+	defer deleting.wait()
 	for i := range resp.Groups {
 		g := &resp.Groups[i]
-		slots <- struct{}{}
-		deleting.Go(func() {
-			defer func() { <-slots }()
+		deleting.start(func() {
 			if err := s.Groups.Delete(ctx, g.Group); err != nil {
 				g.ErrorCode, g.ErrorMessage = s.groupCode(err), new(err.Error())
 			}

@@ -17,8 +17,8 @@ var noOffset = coordinator.Offset{Offset: -1, LeaderEpoch: -1}
 
 func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
 	if req.Version >= 8 {
-		for _, g := range req.Groups {
-			resp.Groups = append(resp.Groups, s.visibleOffsets(ctx, from, req.Version, g))
+		for i := 0; i < len(req.Groups) && from.memory.err == nil; i++ {
+			resp.Groups = append(resp.Groups, s.visibleOffsets(ctx, from, req.Version, req.Groups[i]))
 		}
 		return
 	}
@@ -52,7 +52,7 @@ func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16,
 	if err := s.require(ctx, from, brokerkit.OpDescribe, groupResource(req.Group)); err != nil {
 		return kmsg.OffsetFetchResponseGroup{Group: req.Group, ErrorCode: s.code(err)}
 	}
-	resp := s.groupOffsets(ctx, version, req)
+	resp := s.groupOffsets(ctx, from.memory, version, req)
 	found := resp.Topics
 	resp.Topics = nil
 	for _, t := range found {
@@ -70,10 +70,14 @@ func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16,
 }
 
 // groupOffsets answers for one group. Nil topics ask for all that it has.
-func (s *Server) groupOffsets(ctx context.Context, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (s *Server) groupOffsets(ctx context.Context, memory *allowance, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	resp := kmsg.OffsetFetchResponseGroup{Group: req.Group}
 	cluster := s.Node.Metadata()
-	offsets, err := s.Groups.Offsets(ctx, req.Group, askedPartitions(cluster, version, req.Topics))
+	asked := askedPartitions(cluster, version, req.Topics)
+	offsets, err := afford(memory, func() ([]coordinator.Offset, error) { return s.Groups.Offsets(ctx, req.Group, asked) }, offsetsCost)
+	if memory.err != nil {
+		return resp
+	}
 	if errors.Is(err, coordinator.ErrUnavailable) {
 		err = coordinator.ErrNotCoordinator // Java clients before 3.9 retry only this
 	}
@@ -87,6 +91,15 @@ func (s *Server) groupOffsets(ctx context.Context, version int16, req kmsg.Offse
 		resp.Topics = askedOffsets(cluster, version, req.Topics, offsets)
 	}
 	return resp
+}
+
+func offsetsCost(offsets []coordinator.Offset) (cost int64) {
+	for i, o := range offsets {
+		if cost += entryCost + textCost(len(o.Metadata)); i == 0 || o.Topic != offsets[i-1].Topic {
+			cost += textCost(len(o.Topic))
+		}
+	}
+	return cost
 }
 
 func askedPartitions(cluster *controller.Metadata, version int16, topics []kmsg.OffsetFetchRequestGroupTopic) []brokerkit.TopicPartition {

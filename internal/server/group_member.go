@@ -40,6 +40,9 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 		}
 		return
 	}
+	if !from.memory.spend(membersCost(joined.Members)) {
+		return
+	}
 	resp.Generation, resp.MemberID, resp.LeaderID = joined.Generation, joined.MemberID, joined.Leader
 	resp.ProtocolType, resp.Protocol, resp.SkipAssignment = &joined.ProtocolType, &joined.Protocol, joined.SkipAssignment
 	for _, m := range joined.Members {
@@ -54,7 +57,7 @@ func asksForMemberID(req *kmsg.JoinGroupRequest) bool {
 	return req.Version >= 4 && req.MemberID == "" && textOf(req.InstanceID) == ""
 }
 
-func (s *Server) syncGroup(ctx context.Context, _ caller, req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
+func (s *Server) syncGroup(ctx context.Context, from caller, req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
 	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
 		resp.ErrorCode = kerr.InconsistentGroupProtocol.Code
 		return
@@ -69,7 +72,7 @@ func (s *Server) syncGroup(ctx context.Context, _ caller, req *kmsg.SyncGroupReq
 		Protocol:     textOf(req.Protocol),
 		Plan:         plan,
 	})
-	if resp.ErrorCode = s.membershipCode(req.Group, err); err == nil {
+	if resp.ErrorCode = s.membershipCode(req.Group, err); err == nil && from.memory.spend(textCost(len(share.Assignment))) {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &share.ProtocolType, &share.Protocol, share.Assignment
 	}
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"io"
 	"math/bits"
 	"slices"
@@ -13,9 +14,9 @@ const (
 	// A client that sends large requests often has several on the way. To take them in one
 	// read, it is lent room for readAheadFrames of them, but no more than readAheadBytes.
 	readAheadFrames, readAheadBytes = 8, 256 << 10
-	// trustedBytes is how much memory a frame gets on the word of its size field.
+	// trustedBytes is how much memory a frame gets once it has filled the idle buffer.
 	// Beyond that, memory follows the bytes that really arrive.
-	trustedBytes = 2 << 20
+	trustedBytes = ordinaryBytes
 )
 
 // input buffers what a connection sends, so that a frame can be used where it lies.
@@ -25,6 +26,9 @@ type input struct {
 	unread []byte
 	lent   *[]byte
 	idle   [idleBufferSize]byte
+	// memory is for lent, and for all that it has yet to grow to. A frame that waited for
+	// more at each step would keep others waiting for what it held.
+	memory claim
 }
 
 // peek waits for the next n bytes. They are valid until the next peek or release.
@@ -34,10 +38,11 @@ func (in *input) peek(n int) ([]byte, error) {
 			in.release()
 		}
 		have := len(in.unread)
-		if want := min(n, max(trustedBytes, 2*have)); cap(in.unread) < min(want, trustedBytes) || cap(in.unread) == have {
-			in.makeRoom(want)
+		if err := in.makeRoom(n); err != nil {
+			return nil, err
 		}
 		got, err := in.from.Read(in.unread[have:cap(in.unread)])
+		in.memory.account.moved.Add(int64(got))
 		if in.unread = in.unread[:have+got]; err != nil && len(in.unread) < n {
 			return nil, err
 		}
@@ -52,34 +57,58 @@ func (in *input) take(n int) ([]byte, error) {
 	return taken, err
 }
 
-// Read copies, and so borrows nothing.
-func (in *input) Read(p []byte) (int, error) {
-	if _, err := in.peek(1); err != nil {
-		return 0, err
+// keep makes the frame just taken outlive the next read, at the expense of to.
+func (in *input) keep(frame []byte, to *claim) ([]byte, error) {
+	if len(frame) > trustedBytes { // its buffer holds nothing else, and is not lent again
+		to.absorb(&in.memory)
+	} else if err := to.grow(int64(len(frame)), true); err != nil {
+		return nil, err
+	} else {
+		frame = bytes.Clone(frame)
 	}
-	n := copy(p, in.unread)
-	in.unread = in.unread[n:]
-	return n, nil
+	if len(in.unread) == 0 {
+		in.release()
+	}
+	return frame, nil
 }
 
-// makeRoom moves the unread bytes to the start of a buffer of n or more.
-func (in *input) makeRoom(n int) {
-	old, to := in.lent, in.idle[:0]
+// makeRoom sees to it that more of the next n bytes can be read.
+func (in *input) makeRoom(n int) error {
+	have, old := len(in.unread), in.lent
 	switch {
+	case cap(in.unread) >= n, cap(in.unread) >= trustedBytes && cap(in.unread) > have:
+		return nil
 	case old != nil && n <= cap(*old):
-		old, to = nil, (*old)[:0]
-	case n > len(in.idle):
-		in.lent = borrow(max(n, min(readAheadFrames*n, readAheadBytes)))
-		to = (*in.lent)[:0]
+		in.unread = append((*old)[:0], in.unread...)
+		return nil
+	case old == nil && have < len(in.idle):
+		in.unread = append(in.idle[:0], in.unread...)
+		return nil
 	}
-	in.unread = append(to, in.unread...)
+	whole, size := n, min(n, max(trustedBytes, 2*have))
+	if n <= trustedBytes {
+		whole = 1 << bits.Len(uint(max(n, min(readAheadFrames*n, readAheadBytes))-1))
+	}
+	if n <= trustedBytes || n/8 <= have {
+		size = whole
+	}
+	if err := in.memory.grow(max(int64(whole)-in.memory.size(), 0), true); err != nil {
+		return err
+	}
+	in.lent = borrow(size)
+	if in.memory.excess > 0 {
+		size = min(size, n) // with nothing read ahead, it is given back after this frame
+	}
+	in.unread = append((*in.lent)[:0:size], in.unread...)
 	giveBack(old)
+	return nil
 }
 
 // release forgets what is unread, and gives back the memory that was lent.
 func (in *input) release() {
 	giveBack(in.lent)
 	in.unread, in.lent = in.idle[:0], nil
+	in.memory.shrink(0)
 }
 
 // lendable holds buffers by the power of two that is their size, up to trustedBytes.

@@ -19,12 +19,16 @@ func (r ragged) Read(p []byte) (int, error) {
 	return r.Reader.Read(p[:min(len(p), 1+r.random.IntN(1<<r.random.IntN(22)))])
 }
 
+func newInput(t *testing.T, from io.Reader, limit int64) *input {
+	return &input{from: from, memory: claim{account: newBudget(limit).open(t.Context(), nil)}}
+}
+
 func TestInputReturnsFramesOfAnySizeHoweverTheyArrive(t *testing.T) {
 	sent := make([]byte, 24<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		in := &input{from: ragged{bytes.NewReader(sent), random}}
+		in := newInput(t, ragged{bytes.NewReader(sent), random}, int64(seed%2)) // with no limit, and always past it
 		for rest := sent; len(rest) > 0; {
 			n := min(len(rest), 1+random.IntN(1<<random.IntN(24)))
 			got, err := in.take(n)
@@ -35,12 +39,19 @@ func TestInputReturnsFramesOfAnySizeHoweverTheyArrive(t *testing.T) {
 		_, err := in.peek(4)
 		require.ErrorIs(t, err, io.EOF)
 		require.Nil(t, in.lent, "an idle connection holds no lent memory")
+		require.Zero(t, in.memory.size())
 	}
 }
 
 func TestInputDoesNotTrustALargeSize(t *testing.T) {
-	for _, arrived := range []int{10, 5 << 20} {
-		in := &input{from: bytes.NewReader(make([]byte, arrived))}
+	in := newInput(t, bytes.NewReader(make([]byte, idleBufferSize-1)), 0)
+	_, err := in.peek(1 << 20)
+	require.ErrorIs(t, err, io.EOF)
+	require.Nil(t, in.lent)
+	require.Zero(t, in.memory.size())
+
+	for _, arrived := range []int{idleBufferSize, 5 << 20} {
+		in := newInput(t, bytes.NewReader(make([]byte, arrived)), 0)
 		_, err := in.peek(100 << 20)
 		require.ErrorIs(t, err, io.EOF)
 		require.LessOrEqual(t, cap(*in.lent), max(trustedBytes, 2*arrived))

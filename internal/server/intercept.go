@@ -73,7 +73,7 @@ func (c *call) follow(v Verdict) error {
 	if c.api.serve = serve; v.Amend != nil || v.LoseResponse {
 		c.api.serve = func(s *Server, ctx context.Context, c *call, out *output) error {
 			held := &capture{}
-			scratch := &output{conn: held, server: s}
+			scratch := &output{conn: held, server: s, memory: claim{account: c.memory.account}}
 			if err := serve(s, ctx, c, scratch); err != nil {
 				return err
 			}

@@ -1,12 +1,12 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"strings"
@@ -166,24 +166,37 @@ func (c *conn) readToken(bare bool) (message []byte, respond func(reply []byte, 
 	}, nil
 }
 
-func (c *conn) readLoginFrame() ([]byte, error) {
-	var head [4]byte
-	if _, err := io.ReadFull(&c.in, head[:]); err != nil {
-		return nil, err
+func (c *conn) readLoginSize() (int, error) {
+	head, err := c.in.take(4)
+	if err != nil {
+		return 0, err
 	}
-	size := binary.BigEndian.Uint32(head[:])
+	size := binary.BigEndian.Uint32(head)
 	if size > maxLoginBytes {
-		return nil, fmt.Errorf("a client that has not authenticated sent a request of %d bytes; does it use TLS where this listener does not?", size)
+		return 0, fmt.Errorf("a client that has not authenticated sent a request of %d bytes; does it use TLS where this listener does not?", size)
 	}
-	return readFrame(&c.in, nil, int(size))
+	return int(size), nil
 }
 
-func (c *conn) readLoginCall() (*call, error) {
-	frame, err := c.readLoginFrame()
+func (c *conn) readLoginFrame() ([]byte, error) {
+	size, err := c.readLoginSize()
 	if err != nil {
 		return nil, err
 	}
-	return c.server.parse(frame, c.from)
+	frame, err := c.in.take(size)
+	return bytes.Clone(frame), err
+}
+
+func (c *conn) readLoginCall() (*call, error) {
+	size, err := c.readLoginSize()
+	if err != nil {
+		return nil, err
+	}
+	next, err := c.readCall(size, false)
+	if err == nil {
+		c.out.memory.absorb(&next.memory.claim) // until it is answered
+	}
+	return next, err
 }
 
 func (c *conn) answer(to *call, resp kmsg.Response) error {

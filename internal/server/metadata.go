@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -31,7 +32,10 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 	}
 	refused := s.admitTopics(ctx, from, names, s.limits.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation))
 
-	md := s.Node.Metadata()
+	md, all := s.Node.Metadata(), req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
+	if !from.memory.spend(metadataCost(md, all, names, ids)) {
+		return
+	}
 	resp.ClusterID, resp.ControllerID = &md.ClusterID, int32(md.Controller)
 	for _, b := range md.Brokers {
 		if e, ok := from.endpoint(b); ok {
@@ -41,7 +45,7 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = s.allowedOperations(ctx, from, theCluster)
 	}
-	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+	if all {
 		for _, t := range md.Topics() {
 			if s.allows(ctx, from, brokerkit.OpDescribe, topicResource(t.Name)) {
 				resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
@@ -71,6 +75,26 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 	}
 }
 
+func metadataCost(md *controller.Metadata, all bool, names []string, ids []brokerkit.TopicID) (cost int64) {
+	add := func(t *controller.Topic, exists bool) {
+		if exists {
+			cost += topicCost + textCost(len(t.Name)) + partitionCost*int64(len(t.Partitions))
+		}
+	}
+	if all {
+		for _, t := range md.Topics() {
+			add(t, true)
+		}
+	}
+	for _, name := range names {
+		add(md.Topic(name))
+	}
+	for _, id := range ids {
+		add(md.TopicByID(id))
+	}
+	return cost
+}
+
 // admitTopics returns the reason for each topic that the client may not see or, with
 // create, that is missing and cannot be created.
 func (s *Server) admitTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
@@ -94,7 +118,7 @@ func (s *Server) admitTopics(ctx context.Context, from caller, names []string, c
 	for _, r := range results {
 		if r.Err != nil && !errors.Is(r.Err, controller.ErrTopicExists) {
 			// The responses that lead here have no room for a message.
-			s.Logger.Warn("cannot create a topic on demand", "topic", r.Name, "error", r.Err)
+			s.bursts.Log(slog.LevelWarn, "cannot create a topic on demand", "", "topic", r.Name, "error", r.Err)
 			refused[r.Name] = r.Err
 		}
 	}

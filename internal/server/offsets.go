@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -33,7 +32,7 @@ var (
 	errListedTwice = refuse(kerr.InvalidRequest, "the partition is listed twice")
 )
 
-func (s *Server) listOffsets(_ context.Context, _ caller, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
+func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
 	mentions := map[brokerkit.TopicPartition]int{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
@@ -49,7 +48,7 @@ func (s *Server) listOffsets(_ context.Context, _ caller, req *kmsg.ListOffsetsR
 			case 0: // answered already
 				continue
 			case 1:
-				found, err = s.findOffset(req.Version, t.Topic, p)
+				found, err = s.findOffset(from, req.Version, t.Topic, p)
 			}
 			delete(mentions, tp)
 			if err != nil {
@@ -70,7 +69,7 @@ func (s *Server) listOffsets(_ context.Context, _ caller, req *kmsg.ListOffsetsR
 	}
 }
 
-func (s *Server) findOffset(version int16, topic string, p kmsg.ListOffsetsRequestTopicPartition) (replica.Position, error) {
+func (s *Server) findOffset(from caller, version int16, topic string, p kmsg.ListOffsetsRequestTopicPartition) (replica.Position, error) {
 	if since, known := firstVersionOf[p.Timestamp]; p.Timestamp < 0 && (!known || version < since) {
 		return noPosition, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", version, p.Timestamp)
 	}
@@ -84,12 +83,14 @@ func (s *Server) findOffset(version int16, topic string, p kmsg.ListOffsetsReque
 	case earliest, earliestLocal:
 		return partition.Earliest(p.CurrentLeaderEpoch)
 	case maxTimestamp:
-		return partition.MaxTime(p.CurrentLeaderEpoch)
+		return s.searchByTime(from.memory.account, func() (replica.Position, error) { return partition.MaxTime(p.CurrentLeaderEpoch) })
 	case latestTiered, earliestPendingUpload:
 		_, err := partition.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
 		return noPosition, err
 	default:
-		return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
+		return s.searchByTime(from.memory.account, func() (replica.Position, error) {
+			return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
+		})
 	}
 }
 
@@ -123,22 +124,16 @@ func (s *Server) offsetForLeaderEpoch(_ context.Context, _ caller, req *kmsg.Off
 	}
 }
 
-// concurrentDeletions is how many partitions of one request wait for their followers at once.
-const concurrentDeletions = 64
-
 func (s *Server) deleteRecords(ctx context.Context, _ caller, req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
 	ctx, cancel := context.WithTimeout(ctx, millis(req.TimeoutMillis))
 	defer cancel()
-	var deleting sync.WaitGroup
-	defer deleting.Wait()
-	slots := make(chan struct{}, concurrentDeletions)
+	deleting := newCrew()
+	defer deleting.wait()
 	for _, t := range req.Topics {
 		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, p := range t.Partitions {
-			slots <- struct{}{}
-			deleting.Go(func() {
-				defer func() { <-slots }()
+			deleting.start(func() {
 				low, err := s.deleteBefore(ctx, t.Topic, p)
 				if err != nil {
 					low = -1

@@ -3,8 +3,12 @@ package server
 import (
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math"
 	"net"
+	"runtime"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -13,14 +17,20 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// outputBufferSize is how much is gathered before a write, and kept after one.
-const outputBufferSize = 64 << 10
+const (
+	// outputBufferSize is how much is gathered before a write.
+	outputBufferSize = 64 << 10
+	// keptOutputBytes is the largest buffer that is kept for the next response.
+	keptOutputBytes = 8 << 10
+)
 
 // output gathers a connection's responses.
 type output struct {
 	conn   net.Conn
 	server *Server
 	buf    []byte
+	// memory is for buf. It comes from the requests that buf answers.
+	memory claim
 	// A response that has file regions in it is built in body and sent as frame,
 	// while buf holds no other.
 	body, frame zerocopy.Message
@@ -63,16 +73,73 @@ func (o *output) add(correlationID int32, resp kmsg.Response) error {
 	return nil
 }
 
-func (o *output) full() bool { return len(o.buf) >= outputBufferSize }
+func (o *output) full() bool { return len(o.buf) >= outputBufferSize || o.memory.excess > 0 }
 
 func (o *output) flush() error {
 	if len(o.buf) == 0 {
+		o.memory.shrink(0)
 		return nil
 	}
 	defer o.reset()
+	o.memory.shrink(int64(cap(o.buf)))
 	_ = o.conn.SetWriteDeadline(deadline(time.Now(), o.server.limits.ConnectionMaxIdle))
-	_, err := o.conn.Write(o.buf)
-	return err
+	for piece := range slices.Chunk(o.buf, paceBytes) {
+		if _, err := o.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Write writes to the connection, and counts that as headway.
+func (o *output) Write(p []byte) (int, error) {
+	n, err := o.conn.Write(p)
+	o.memory.account.moved.Add(int64(n))
+	return n, err
+}
+
+// usesSendfile reports whether large regions leave without passing through memory.
+func (o *output) usesSendfile() bool {
+	_, isSocket := o.conn.(syscall.Conn)
+	return isSocket && runtime.GOOS == "linux"
+}
+
+// bodyShape counts what a body is made of.
+type bodyShape struct {
+	regions int64
+	// These are its own bytes, and those in regions by whether sendfile is worth their while.
+	own, short, long int64
+}
+
+func (b *bodyShape) addRegion(bytes int64) {
+	switch {
+	case bytes >= zerocopy.MinSendfile:
+		b.regions, b.long = b.regions+1, b.long+bytes
+	case bytes > 0:
+		b.regions, b.short = b.regions+1, b.short+bytes
+	}
+}
+
+// cost returns the memory that sending a body holds.
+func (o *output) cost(b bodyShape) int64 {
+	// A message copies a little without a buffer, and any more through one of this size.
+	const copiedInPlace, copyBuffer = 4000, 256 << 10
+	const copies, regionCost = 3, 256
+	cost, copied := copies*b.own+regionCost*b.regions, b.own+b.short
+	if !o.usesSendfile() {
+		copied += b.long
+	}
+	if b.regions > 0 && copied > copiedInPlace {
+		cost += copyBuffer
+	}
+	return cost
+}
+
+// trim ends the use of a body, and lets go of the room that a large one took.
+func (o *output) trim(b bodyShape) {
+	if o.reset(); b.own > keptOutputBytes {
+		o.body, o.frame = zerocopy.Message{}, zerocopy.Message{}
+	}
 }
 
 // sendBody sends o.body as one response, and closes its regions.
@@ -85,7 +152,11 @@ func (o *output) sendBody(correlationID int32, flexible bool) error {
 	o.frame.AddBytes(o.buf)
 	o.frame.AddMessage(&o.body)
 	_ = o.conn.SetWriteDeadline(deadline(time.Now(), o.server.limits.ConnectionMaxIdle))
-	sent, err := o.frame.Send(o.conn)
+	var to io.Writer = o
+	if o.usesSendfile() {
+		to = o.conn
+	}
+	sent, err := o.frame.Send(to)
 	o.server.counters.sendfileBytes.Add(sent.Sendfile)
 	o.server.counters.copiedBytes.Add(sent.Copied)
 	return err
@@ -95,7 +166,8 @@ func (o *output) sendBody(correlationID int32, flexible bool) error {
 func (o *output) reset() {
 	o.body.Reset()
 	o.frame.Reset()
-	if o.buf = o.buf[:0]; cap(o.buf) > 2*outputBufferSize {
+	if o.buf = o.buf[:0]; cap(o.buf) > keptOutputBytes {
 		o.buf = nil
 	}
+	o.memory.shrink(0)
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // Login secures a connection to the broker at addr with TLS and then SASL, either of
@@ -27,6 +29,7 @@ func Login(ctx context.Context, nc net.Conn, addr string, config *tls.Config, me
 			err = &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("log in to %s: %w", addr, errors.Join(err, ctx.Err()))}
 		}
 	}()
+	defer guard.Recover(&err, "the cluster's identity")
 	secured := nc
 	if config != nil {
 		if config = config.Clone(); config.ServerName == "" {

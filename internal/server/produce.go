@@ -23,6 +23,7 @@ type production struct {
 	silent   bool // acks=0
 	deadline time.Time
 	waits    []produceWait
+	expanded int64 // what its batches were allowed past the first lane
 }
 
 type produceWait struct {
@@ -32,6 +33,8 @@ type produceWait struct {
 
 // produce appends the batches of req, and keeps none of its memory.
 func (s *Server) produce(ctx context.Context, from caller, req *kmsg.ProduceRequest) *production {
+	from.memory.account.work()
+	defer from.memory.account.rest()
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	p := &production{response: resp, silent: req.Acks == 0}
 	if req.Acks == -1 {
@@ -54,7 +57,7 @@ func (s *Server) produce(ctx context.Context, from caller, req *kmsg.ProduceRequ
 			result.Partition = part.Partition
 			if transactional {
 				s.failProduce(result, errNoTransactions)
-			} else if pending, ok := s.appendBatch(ctx, from, req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records, result); ok {
+			} else if pending, ok := s.appendBatch(ctx, from, p, req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records, result); ok {
 				p.waits = append(p.waits, produceWait{pending, result})
 			}
 		}
@@ -97,7 +100,7 @@ func isTransactional(req *kmsg.ProduceRequest) bool {
 }
 
 // appendBatch fills in the result, and reports whether the batch is in the log.
-func (s *Server) appendBatch(ctx context.Context, from caller, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
+func (s *Server) appendBatch(ctx context.Context, from caller, p *production, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
 	partition, tp, err := s.partitionFor(ctx, from, brokerkit.OpWrite, ref)
 	if err == nil {
 		err = s.checkProduce(req, tp.Topic, batch)
@@ -112,9 +115,11 @@ func (s *Server) appendBatch(ctx context.Context, from caller, req *kmsg.Produce
 	if req.Acks == -1 {
 		opts.Acks = replica.AcksAll
 	}
-	pending, err := partition.Append(batch, opts)
+	pending, err := p.append(s, from.memory.account, partition, batch, opts)
 	if err != nil {
-		s.failProduce(result, err)
+		if s.failProduce(result, err); !from.memory.spare(entryCost * int64(len(result.ErrorRecords))) {
+			result.ErrorRecords = nil
+		}
 		if slices.Contains(judgedByTheLog, result.ErrorCode) && isOneBatch(batch) {
 			result.LogStartOffset = partition.Status().Start
 		}
@@ -141,12 +146,21 @@ func (s *Server) checkProduce(req *kmsg.ProduceRequest, topic string, batch []by
 	}
 	// A batch over max.message.bytes has an error of its own, which comes first.
 	md := s.Node.Metadata()
-	if t, ok := md.Topic(topic); ok && len(batch) <= settings.MaxMessageBytes(t.Settings, s.brokerLayers(md)...) {
+	if t, ok := md.Topic(topic); ok && len(batch) <= s.maxMessageBytes(topic) {
 		if limit := settings.SegmentBytes(t.Settings, s.brokerLayers(md)...); int64(len(batch)) > limit {
 			return refuse(kerr.RecordListTooLarge, "the batch has %d bytes, and segment.bytes is %d", len(batch), limit)
 		}
 	}
 	return nil
+}
+
+func (s *Server) maxMessageBytes(topic string) int {
+	md := s.Node.Metadata()
+	var overrides map[string]string
+	if t, ok := md.Topic(topic); ok {
+		overrides = t.Settings
+	}
+	return settings.MaxMessageBytes(overrides, s.brokerLayers(md)...)
 }
 
 // judgedByTheLog holds the refusals of a well-framed batch that come with the log's

@@ -60,7 +60,7 @@ func checkSameFactor(md *controller.Metadata, move controller.Reassignment) erro
 	return refuse(kerr.InvalidReplicationFactor, "the request does not allow going from %d replicas to %d", factor, len(move.Replicas))
 }
 
-func (s *Server) listReassignments(_ context.Context, _ caller, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
+func (s *Server) listReassignments(_ context.Context, from caller, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
 	wanted := map[brokerkit.TopicPartition]bool{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
@@ -78,13 +78,16 @@ func (s *Server) listReassignments(_ context.Context, _ caller, req *kmsg.ListPa
 			}
 		}
 		if len(topic.Partitions) > 0 {
+			if !from.memory.spend(textCost(len(t.Name)) + partitionCost*int64(len(topic.Partitions))) {
+				return
+			}
 			resp.Topics = append(resp.Topics, topic)
 		}
 	}
 }
 
-func (s *Server) electLeaders(ctx context.Context, _ caller, req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse) {
-	if req.Topics != nil && len(req.Topics) == 0 {
+func (s *Server) electLeaders(ctx context.Context, from caller, req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse) {
+	if req.Topics != nil && len(req.Topics) == 0 || !from.memory.spend(metadataCost(s.Node.Metadata(), req.Topics == nil, nil, nil)) {
 		return
 	}
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)

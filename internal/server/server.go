@@ -5,6 +5,9 @@
 // request after another. A handler only translates: what is
 // decided belongs to the controller, the replicas or the coordinator.
 //
+// All that a connection holds beyond a few buffers is claimed from a [budget]: a frame
+// before it is read, a request before it is decoded, and a response before it is built.
+//
 // Brokers reach each other on the same port, under API keys that Kafka does not use.
 package server
 
@@ -23,6 +26,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/burst"
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
@@ -58,6 +62,9 @@ type Server struct {
 	sessions   fetchSessions
 	acls       atomic.Pointer[aclIndex]
 	counters   counters
+	lanes      []lane
+
+	clientMemory, peerMemory *budget
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -66,12 +73,15 @@ type Server struct {
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
+	seats seats
 }
 
 // New returns a server with no connections.
 func New(cfg Config) *Server {
 	s := &Server{Config: cfg, limits: settings.ForBroker(cfg.Settings), apis: apisByKey(), advertised: advertisedAPIs(), conns: map[*conn]struct{}{}}
 	s.sessions = fetchSessions{slots: s.limits.FetchSessions, byID: map[int32]*fetchSession{}}
+	s.seats.maxClients, s.lanes = maxClients(s.limits, cfg.Settings), newLanes(s.limits.MaxDecompressedBytes)
+	s.clientMemory, s.peerMemory = newBudget(s.limits.QueuedRequestBytes), newBudget(s.limits.QueuedRequestBytes)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.bursts = burst.New(cfg.Logger)
 	return s
@@ -82,11 +92,11 @@ func New(cfg Config) *Server {
 func (s *Server) Serve(l net.Listener, as Listener) {
 	const firstPause, longestPause = 5 * time.Millisecond, time.Second
 	for pause := firstPause; ; {
-		nc, err := l.Accept()
+		nc, err := accept(l)
 		if err == nil {
 			pause = firstPause
 			if err := s.Adopt(nc, as); errors.Is(err, errTooManyConnections) {
-				s.Logger.Warn("refused a connection", "from", nc.RemoteAddr(), "error", err)
+				s.bursts.Log(slog.LevelWarn, "refused a connection", "", "error", err)
 			}
 			continue
 		}
@@ -103,30 +113,46 @@ func (s *Server) Serve(l net.Listener, as Listener) {
 	}
 }
 
-var errTooManyConnections = errors.New("max.connections are already open")
+func accept(l net.Listener) (_ net.Conn, err error) {
+	defer guard.Recover(&err, "Listener.Accept")
+	return l.Accept()
+}
 
 // Adopt serves nc in the background. If it cannot, it closes nc and says why.
 func (s *Server) Adopt(nc net.Conn, from Listener) error {
+	c := newConn(s, nc, from)
+	displaced, err := s.enter(c)
+	if displaced != nil {
+		displaced.dismiss()
+	}
+	if err != nil {
+		c.dismiss()
+	}
+	return err
+}
+
+func (s *Server) enter(c *conn) (displaced *conn, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case s.ctx.Err() != nil:
-		resetOnClose(nc)
-		_ = nc.Close()
-		return net.ErrClosed
-	case len(s.conns) >= s.limits.MaxConnections:
-		_ = nc.Close()
-		return errTooManyConnections
+	if s.ctx.Err() != nil {
+		return nil, net.ErrClosed
 	}
-	c := newConn(s, nc, from)
+	if displaced, err = s.seats.admit(c, s.Clustered && c.listener.Name == ""); err != nil {
+		return nil, err
+	}
 	s.conns[c] = struct{}{}
 	s.running.Go(func() {
+		defer s.leave(c)
 		c.serve()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.conns, c)
 	})
-	return nil
+	return displaced, nil
+}
+
+func (s *Server) leave(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c)
+	s.seats.vacate(c)
 }
 
 // Close ends every connection and waits for their requests to return.

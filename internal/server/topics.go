@@ -48,16 +48,23 @@ func (b *submission[Item]) topicOutcomes(results []controller.TopicResult, err e
 	return all
 }
 
+// mostCreated is how many partitions, and so topics, the controller lets one request create.
+const mostCreated = 10_000
+
 func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
+	// The response lists the settings of each topic created, and is paid for while none is.
+	layers := s.brokerLayers(s.Node.Metadata())
+	if !from.memory.spend(int64(min(len(req.Topics), mostCreated)*len(topicConfigs(nil, layers))) * settingCost) {
+		return
+	}
 	var specs submission[controller.TopicSpec]
 	for _, t := range req.Topics {
 		specs.add(topicSpec(t))
 	}
 	results := specs.topicOutcomes(s.Node.CreateTopics(ctx, specs.items, controller.AdminOptions{ValidateOnly: req.ValidateOnly}))
 
-	layers := s.brokerLayers(s.Node.Metadata())
 	answered := map[string]bool{}
 	for i, r := range results {
 		t := kmsg.NewCreateTopicsResponseTopic()

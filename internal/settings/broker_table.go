@@ -105,6 +105,14 @@ var brokerTable = []row[Broker]{
 		Doc: "The most topics, partitions and other list entries in one request. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.MaxRequestElements = int(v.number) }},
 	{&Setting{
+		BrokerName: "request.max.memory.bytes", kind: longFrom(1 << 20), Default: "134217728",
+		Doc: "The most memory for decoding and answering one request, besides its own bytes. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.MaxRequestMemory = v.number }},
+	{&Setting{
+		BrokerName: "queued.max.request.bytes", kind: longFrom(-1), Default: "67108864",
+		Doc: "Memory for all clients' requests and responses, besides one that may go past it; -1 for no limit.",
+	}, func(b *Broker, v value) { b.QueuedRequestBytes = v.number }},
+	{&Setting{
 		BrokerName: "fetch.max.bytes", kind: intFrom(1024), Default: "57671680",
 		Doc: "The most that one fetch returns, beyond one batch.",
 	}, func(b *Broker, v value) { b.FetchMaxBytes = int(v.number) }},
@@ -113,8 +121,8 @@ var brokerTable = []row[Broker]{
 		Doc: "The most fetch sessions kept.",
 	}, func(b *Broker, v value) { b.FetchSessions = int(v.number) }},
 	{&Setting{
-		BrokerName: "max.connections", kind: intFrom(0), Default: "2147483647",
-		Doc: "The most connections open at once. Further ones are closed.",
+		BrokerName: "max.connections", kind: intFrom(0), Default: "16384",
+		Doc: "The most clients' connections open at once. Unless it is set, it is lowered to fit the limit on descriptors.",
 	}, func(b *Broker, v value) { b.MaxConnections = int(v.number) }},
 	{&Setting{
 		BrokerName: "connections.max.idle.ms", kind: longFrom(-1), Default: "600000",

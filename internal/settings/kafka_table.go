@@ -49,7 +49,7 @@ const lacking = `
 	max.request.partition.size.limit metadata.log. metadata.max. metric.reporters metrics. num.io.threads
 	num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
 	offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder. port
-	producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max. quota. remote.fetch.
+	producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max.requests quota. remote.fetch.
 	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
 	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms share. socket.connection.
 	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes

@@ -83,6 +83,8 @@ type Broker struct {
 
 	MaxRequestBytes    int
 	MaxRequestElements int
+	MaxRequestMemory   int64
+	QueuedRequestBytes int64 // no limit unless positive
 	FetchMaxBytes      int
 	FetchSessions      int
 	MaxConnections     int

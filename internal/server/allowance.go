@@ -1,0 +1,63 @@
+package server
+
+import "fmt"
+
+// An allowance is the memory of one request, from its decoding to its response.
+//
+// The request's elements are paid for before it is decoded. A handler whose response grows
+// with what the broker holds, and not with the request, pays for that before building it.
+type allowance struct {
+	claim
+	spent, most int64
+	// err is why the request cannot be answered, which closes its connection.
+	err error
+}
+
+// spend waits for n more bytes. If it returns false, the handler must return at once.
+func (m *allowance) spend(n int64) bool {
+	if m.err == nil && m.spent+n > m.most {
+		m.err = fmt.Errorf("the request and its response need more than request.max.memory.bytes, which is %d", m.most)
+	}
+	if m.err == nil {
+		m.spent, m.err = m.spent+n, m.grow(n, true)
+	}
+	return m.err == nil
+}
+
+// spare is spend that does not wait, and whose failure leaves the request to go on.
+func (m *allowance) spare(n int64) bool {
+	if m.spent+n > m.most || m.grow(n, false) != nil {
+		return false
+	}
+	m.spent += n
+	return true
+}
+
+// afford is spend for a result whose cost shows only once it has been looked up. It does
+// not keep the result while it waits, but looks it up again.
+func afford[T any](m *allowance, lookUp func() (T, error), cost func(T) int64) (result T, err error) {
+	result, err = lookUp()
+	n := cost(result)
+	if m.spare(n) {
+		return result, err
+	}
+	if !m.spend(n) {
+		var none T
+		return none, m.err
+	}
+	return lookUp()
+}
+
+// What a response takes to describe each of these, as structures and then encoded.
+const (
+	topicCost     = 256
+	partitionCost = 256
+	settingCost   = 192
+	// fetchedCost is for a partition that a fetch takes from its session.
+	fetchedCost = 384
+	// entryCost is for a group, a member, an offset, a rule or a rejected record.
+	entryCost = 320
+)
+
+// textCost is for text that the broker holds already, and copies into a growing response.
+func textCost(bytes int) int64 { return 2 * int64(bytes) }
