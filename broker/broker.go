@@ -46,6 +46,9 @@ type Broker struct {
 // Start starts a broker. A lone broker is ready when Start returns. One in a
 // cluster is listening and registered, and [Broker.Ready] waits for the rest, so
 // that brokers can be started one after another. The context bounds only this call.
+//
+// A directory or a store in a later release's format is refused with brokerkit.ErrFormat,
+// and left untouched.
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	b := &Broker{done: make(chan struct{})}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
@@ -77,7 +80,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	for _, p := range ports[1:] {
 		b.otherAddrs[p.Name] = p.Advertise
 	}
-	if err := b.openParts(); err != nil {
+	if err := b.openParts(ctx); err != nil {
 		return err
 	}
 
@@ -108,14 +111,21 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 }
 
 // openParts opens the store, the controller's node, the replicas and the groups.
-func (b *Broker) openParts() (err error) {
+func (b *Broker) openParts(ctx context.Context) (err error) {
 	cfg := b.cfg
+	// Both formats are checked before either the directory or the store is written.
+	if err := replica.CheckDirectory(replica.Config{ID: cfg.ID, Dir: cfg.Dir, FS: cfg.FS}); err != nil {
+		return err
+	}
 	if cfg.Store == nil {
 		store, err := local.Open(filepath.Join(cfg.Dir, metadataFile))
 		if err != nil {
 			return err
 		}
 		cfg.Store, b.closers = store, append(b.closers, store.Close)
+	}
+	if err := controller.CheckFormat(ctx, cfg.Store); err != nil {
+		return err
 	}
 	peers := func(key server.PeerKey) *server.PeerClient {
 		client := server.NewPeerClient(key, b.dialPeer)
