@@ -1,8 +1,11 @@
 package controller
 
 import (
+	"bytes"
 	"encoding/json"
 	"math"
+	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -109,6 +112,26 @@ func seedRequests() []request {
 		{Op: opAddACLs, ACLs: rules},
 		{Op: opRemoveACLs, ACLs: rules},
 	}
+}
+
+// Releases that support one format talk to each other, so what is in the file must be
+// understood and sent for as long as format 1 is supported. Many of its names are those
+// of Go's fields.
+func TestMessagesOfVersionOneKeepTheirFields(t *testing.T) {
+	text, err := os.ReadFile("testdata/messages1.jsonl")
+	require.NoError(t, err)
+	lines := bytes.Split(bytes.TrimSpace(text), []byte("\n"))
+	require.GreaterOrEqual(t, len(lines), 2*len(seedRequests()))
+	for pair := range slices.Chunk(lines, 2) {
+		requireKnown[request](t, pair[0])
+		requireKnown[reply](t, pair[1])
+	}
+}
+
+func requireKnown[T request | reply](t *testing.T, message []byte) {
+	decoder := json.NewDecoder(bytes.NewReader(message))
+	decoder.DisallowUnknownFields()
+	require.NoError(t, decoder.Decode(new(T)), "%s", message)
 }
 
 // Each input is tried as a request, which must leave a state that can be stored and
