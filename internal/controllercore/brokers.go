@@ -19,6 +19,9 @@ type brokerRecord struct {
 	DirectoryID  string            `json:"directory_id"`
 	ShuttingDown bool              `json:"shutting_down,omitempty"`
 	Dead         bool              `json:"dead,omitempty"`
+	// Unheard is set from an outage until this life speaks or ends. The next controller
+	// may not know of the outage otherwise. It is stored ahead of every other write.
+	Unheard bool `json:"unheard,omitempty"`
 }
 
 type broker struct {
@@ -103,7 +106,8 @@ func (c *Core) admit(r Registration) fate {
 }
 
 func (c *Core) bury(id brokerkit.BrokerID) fate {
-	c.brokers[id].presence, c.brokers[id].Dead = dead, true
+	b := c.brokers[id]
+	b.presence, b.Dead, b.Unheard = dead, true, false
 	c.dirty.brokers[id] = true
 	c.log.Info("broker is gone", "id", id)
 	return died
@@ -146,7 +150,7 @@ func (c *Core) befall(now time.Time, fates map[brokerkit.BrokerID]fate) {
 // not the leftover of a dead process.
 func (c *Core) Heard(now time.Time, from Caller) {
 	if b := c.brokers[from.ID]; b != nil && b.Epoch == from.Epoch && b.presence == unheard {
-		b.presence = live
+		b.presence, b.Unheard, c.dirty.brokers[from.ID] = live, false, true
 		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
 	}
 }

@@ -1,6 +1,7 @@
 package controllercore
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -171,6 +172,47 @@ func TestARegistrationThatOutlastsTheGraceOustsNoLiveReplica(t *testing.T) {
 	r.report(1, t0, intact, 0, 10)
 	r.report(2, t0, intact, 0, 10)
 	r.want(t0, "replicas=[3 1 2] isr=[1 2] leader=1 epoch=2")
+}
+
+// The first controller dies after each number of its writes in turn.
+func TestALingeringRegistrationOustsNoLiveReplicaUnderTheNextController(t *testing.T) {
+	for stored, all := 0, 0; stored <= all; stored++ {
+		r := newRig(t, 3)
+		r.create("t", ids{3, 1, 2})
+		r.register(1)
+		r.register(2)
+		r.cfg.Epoch++
+		first, err := Load(r.cfg, r.now, r.store.loadable())
+		require.NoError(t, err)
+		writes := slices.Concat(first.Flush().Writes...)
+		for _, w := range writes[:stored] {
+			r.store.write(w)
+		}
+		all = len(writes)
+
+		r.failOver(2)
+		r.want(t0, "replicas=[3 1 2] isr=[3 1 2] leader=3 epoch=0")
+		r.failOver(1)
+		r.pass(2 * sessionTimeout)
+		r.kill(3)
+		r.loseDisk(3)
+		r.start(3)
+		r.report(1, t0, intact, 0, 10)
+		r.report(2, t0, intact, 0, 10)
+		r.want(t0, "replicas=[3 1 2] isr=[1 2] leader=1 epoch=2")
+	}
+}
+
+func TestABrokerThatHasSpokenSinceTheOutageIsTrustedByTheNextController(t *testing.T) {
+	r := newRig(t, 3)
+	r.create("t", ids{2, 3})
+	r.register(1)
+	r.failOver(1)
+	r.Heard(r.now, r.caller(3))
+	r.flush()
+	r.expire(2)
+	r.failOver(1)
+	r.want(t0, "replicas=[2 3] isr=[3] leader=3 epoch=1")
 }
 
 func TestANewDirectoryForfeitsEvenTheLastPlaceInTheISR(t *testing.T) {

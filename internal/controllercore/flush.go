@@ -88,15 +88,14 @@ func (d *dirty) touch(topic string, how cause) {
 func (c *Core) Flush() Step {
 	var s Step
 	partitions := slices.SortedFunc(maps.Keys(c.dirty.partitions), func(a, b *partition) int { return a.name().Compare(b.name()) })
+	c.flushBrokers(&s, true)
 	c.flushACLs(&s)
 	c.flushDeletions(&s)
 	for _, p := range partitions {
 		s.write(Write{partitionKey(p.topic.name, p.index), encode(p.partitionRecord)})
 	}
 	c.flushRecords(&s)
-	for _, id := range sortedKeys(c.dirty.brokers) {
-		s.write(Write{BrokerRecordKey(id), encode(c.brokers[id].brokerRecord)})
-	}
+	c.flushBrokers(&s, false)
 	c.flushAnswers(&s)
 	s.Delta, s.Changes = c.delta(partitions), c.dirty.changes
 	c.dirty = newDirty()
@@ -104,6 +103,14 @@ func (c *Core) Flush() Step {
 }
 
 func (s *Step) write(group ...Write) { s.Writes = append(s.Writes, group) }
+
+func (c *Core) flushBrokers(s *Step, unheard bool) {
+	for _, id := range sortedKeys(c.dirty.brokers) {
+		if b := c.brokers[id]; b.Unheard == unheard {
+			s.write(Write{BrokerRecordKey(id), encode(b.brokerRecord)})
+		}
+	}
+}
 
 func (c *Core) flushDeletions(s *Step) {
 	for _, key := range sortedKeys(c.dirty.graves) {

@@ -205,7 +205,10 @@ func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
 		if b.Dead {
 			continue
 		}
-		if b.presence = live; !c.graceUntil.IsZero() {
+		if !c.graceUntil.IsZero() && !b.Unheard {
+			b.Unheard, c.dirty.brokers[id] = true, true
+		}
+		if b.presence = live; b.Unheard {
 			b.presence = unheard
 		}
 		if _, err := DecodeRegistration(id, keys[BrokerKey(id)]); err != nil {
