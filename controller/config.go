@@ -10,10 +10,14 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
 // Config describes a [Node]. Only Store is required.
+//
+// A panic in the Store, Elector, Placement or Transport is logged, and fails that call
+// as an error would. One in the [Replicas] or an [Observer] stops the node.
 type Config struct {
 	ID brokerkit.BrokerID
 	// Addr is what other brokers give their Transport to reach this one.
@@ -59,6 +63,14 @@ type Replicas interface {
 	Apply(ctx context.Context, update brokerkit.Update) error
 }
 
+// An Observer is a part of a broker that acts on what its replicas come to lead,
+// such as a wiring.Groups.
+type Observer interface {
+	// Applied follows each step of the metadata stream that the replicas have carried
+	// out, before [Node.Metadata] shows it. It must not wait for the node.
+	Applied(ctx context.Context, update brokerkit.Update)
+}
+
 // resolve checks the configuration, and returns a copy with its defaults filled in.
 func (c Config) resolve() (Config, error) {
 	switch {
@@ -69,9 +81,7 @@ func (c Config) resolve() (Config, error) {
 	case c.Transport != nil && c.Addr == "":
 		return c, errors.New("there is a transport, but no address at which to reach this broker")
 	}
-	if c.Logger == nil {
-		c.Logger = slog.New(slog.DiscardHandler)
-	}
+	c.Logger, c.Store = guard.Logger(c.Logger), guardedStore{c.Store}
 	if c.Placement == nil {
 		c.Placement = Spread
 	}

@@ -14,6 +14,8 @@
 // that the context ended or the node stopped, and that the change may have been made;
 // the controller's refusals come item by item.
 //
+// A cluster is upgraded one broker at a time, and can go back until [RaiseFormat].
+//
 // The stores are in the packages local, raft, zookeeper and etcd. Package controllertest
 // checks a Store or an Elector of your own.
 package controller

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // An Elector chooses which broker tries to be the controller. It gives the
@@ -44,12 +46,13 @@ const (
 //
 // Once session has ended, Run returns [ErrSessionLost].
 func NewElector(store Store, session Session, id brokerkit.BrokerID) Elector {
-	return &keyElector{store: store, session: session, id: id}
+	return &keyElector{store: guardedStore{store}, session: session.ID(), lost: session.Done(), id: id}
 }
 
 type keyElector struct {
 	store   Store
-	session Session
+	session SessionID
+	lost    <-chan struct{}
 	id      brokerkit.BrokerID
 }
 
@@ -65,7 +68,7 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 	})
 	running.Go(func() {
 		select {
-		case <-e.session.Done():
+		case <-e.lost:
 			cancel(ErrSessionLost)
 		case <-ctx.Done():
 		}
@@ -81,7 +84,7 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 	}()
 	if err := e.until(ctx, changed, func(holder Entry) (bool, error) {
 		if holder.Session != 0 { // a key with no session was written by hand, and would never go
-			return holder.Session == e.session.ID(), nil
+			return holder.Session == e.session, nil
 		}
 		claimed = true
 		err := e.claim(ctx, holder.Version)
@@ -95,8 +98,8 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 	claimed = true
 
 	running.Go(func() {
-		_ = e.until(ctx, changed, func(holder Entry) (bool, error) { return holder.Session != e.session.ID(), nil })
-		cancel(errors.New("controller: " + electionKey + " is no longer this broker's"))
+		err := e.until(ctx, changed, func(holder Entry) (bool, error) { return holder.Session != e.session, nil })
+		cancel(cmp.Or(err, errors.New("controller: "+electionKey+" is no longer this broker's")))
 	})
 	return lead(ctx)
 }
@@ -112,7 +115,7 @@ func (e *keyElector) until(ctx context.Context, changed <-chan struct{}, done fu
 			}
 		}
 		var retry <-chan time.Time
-		if errors.Is(err, ErrSessionLost) || errors.Is(err, ErrStoreClosed) {
+		if errors.Is(err, ErrSessionLost) || errors.Is(err, ErrStoreClosed) || errors.Is(err, guard.ErrPanic) {
 			return err
 		} else if err != nil {
 			retry = time.After(electionRetry)
@@ -131,7 +134,7 @@ func (e *keyElector) claim(ctx context.Context, over Version) error {
 	_, err := e.store.Commit(ctx, Txn{
 		If:      []Condition{{Key: electionKey, Version: over}},
 		Then:    []Write{{Key: electionKey, Value: value, Ephemeral: true}},
-		Session: e.session.ID(),
+		Session: e.session,
 	})
 	return err
 }
@@ -140,14 +143,14 @@ func (e *keyElector) claim(ctx context.Context, over Version) error {
 // the key and leads again.
 func (e *keyElector) resign(ctx context.Context) {
 	select {
-	case <-e.session.Done():
+	case <-e.lost:
 		return
 	default:
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTimeout)
 	defer cancel()
 	entries, err := e.store.Get(ctx, electionKey)
-	if err != nil || entries[0].Session != e.session.ID() {
+	if err != nil || entries[0].Session != e.session {
 		return
 	}
 	_, _ = e.store.Commit(ctx, Txn{

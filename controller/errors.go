@@ -34,7 +34,8 @@ var (
 	ErrInvalidAssignment = controllercore.ErrInvalidAssignment
 	// ErrInvalidSetting (INVALID_CONFIG) means that a setting is unknown or its value is invalid.
 	ErrInvalidSetting = controllercore.ErrInvalidSetting
-	// ErrLimit (POLICY_VIOLATION) means that the request would pass one of the limits on partitions.
+	// ErrLimit (POLICY_VIOLATION) means that the request would pass a limit on partitions
+	// or ACLs. The text says which.
 	ErrLimit = controllercore.ErrLimit
 	// ErrDeletionDisabled (TOPIC_DELETION_DISABLED) means that delete.topic.enable is false.
 	ErrDeletionDisabled = controllercore.ErrDeletionDisabled
@@ -54,7 +55,11 @@ var (
 	ErrStaleBroker = controllercore.ErrStaleBroker
 )
 
-// The reasons for which a node does not run.
+// ErrNoLeader (LEADER_NOT_AVAILABLE) means that a partition is offline until one of
+// its replicas is elected.
+var ErrNoLeader = errors.New("the partition has no leader")
+
+// The reasons for which a node does not run, besides brokerkit.ErrFormat.
 var (
 	// ErrDuplicateID means that another broker is registered under this id.
 	ErrDuplicateID = errors.New("duplicate broker id")

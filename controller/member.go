@@ -9,13 +9,14 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // A member is the running side of a node. It goes through one life after another,
 // and in each it campaigns, follows the stream and watches its own registration.
 type member struct {
 	*Node
-	replicas Replicas
+	replicas observed
 	identity brokerkit.Identity
 	follower *controllercore.Follower
 
@@ -33,19 +34,25 @@ type life struct {
 	clusterID string
 }
 
-func newMember(n *Node, replicas Replicas) *member {
-	return &member{Node: n, replicas: replicas, identity: replicas.Identity(), follower: controllercore.NewFollower(n.cfg.ID)}
+func newMember(n *Node, identity brokerkit.Identity, replicas observed) *member {
+	return &member{Node: n, replicas: replicas, identity: identity, follower: controllercore.NewFollower(n.cfg.ID)}
 }
 
 // run returns when the node stops.
 func (m *member) run(l *life) {
-	for l != nil {
+	for pause := backoff(0); l != nil; l = m.registerAgain() {
+		began := time.Now()
 		reason := m.live(l)
 		if m.alive.Err() != nil {
 			return
 		}
 		m.log.Warn("the broker's registration has ended, so it registers again", "reason", reason)
-		l = m.registerAgain()
+		// Each life costs an election, so lives that end at once must not follow at once.
+		if time.Since(began) > m.sessionTimeout {
+			pause = 0
+		} else if !pause.wait(m.alive, nil) {
+			return
+		}
 	}
 }
 
@@ -104,7 +111,7 @@ func (m *member) live(l *life) error {
 		end(ErrSessionLost)
 	case <-ctx.Done():
 	}
-	_ = l.session.Close() // failing that, it expires
+	logPanic(m.log, l.session.Close()) // failing that, it expires
 	running.Wait()
 	return context.Cause(ctx)
 }
@@ -135,7 +142,12 @@ func (m *member) watchKeys(ctx context.Context, l *life) error {
 		}
 		if err == nil {
 			pause = 0
-		} else if pause.wait(ctx, nil) {
+			continue
+		}
+		if pause == 0 {
+			logPanic(m.log, err)
+		}
+		if pause.wait(ctx, nil) {
 			signal(changed)
 		}
 	}
@@ -179,11 +191,7 @@ func (m *member) campaign(ctx context.Context, l *life) {
 	}
 	for pause := backoff(0); ; {
 		began := time.Now()
-		err := elector.Run(ctx, func(leading context.Context) error {
-			leading, cancel := within(leading, ctx)
-			defer cancel()
-			return m.lead(leading, l)
-		})
+		err := m.stand(ctx, elector, l)
 		if ctx.Err() != nil {
 			return
 		}
@@ -196,6 +204,30 @@ func (m *member) campaign(ctx context.Context, l *life) {
 			return
 		}
 	}
+}
+
+// stand runs the elector once. No term outlasts the call, even one that an elector left
+// running on another goroutine as it panicked.
+func (m *member) stand(ctx context.Context, elector Elector, l *life) error {
+	ctx, cancel := context.WithCancel(ctx)
+	turn := make(chan struct{}, 1) // full during a term, and for good afterwards
+	defer func() {
+		cancel()
+		turn <- struct{}{}
+	}()
+	return guard.Call("Elector.Run", func() error {
+		return elector.Run(ctx, func(leading context.Context) error {
+			leading, cancel := within(leading, ctx)
+			defer cancel()
+			select {
+			case turn <- struct{}{}:
+				defer func() { <-turn }()
+				return m.lead(leading, l)
+			case <-leading.Done():
+				return context.Cause(leading)
+			}
+		})
+	})
 }
 
 // follow applies the metadata stream until ctx ends.
@@ -212,7 +244,7 @@ func (m *member) follow(ctx context.Context, l *life) {
 			}
 			m.appliedEpoch.Store(l.epoch)
 			// An update that is cut short would leave the replicas unfit, so it outlasts the life.
-			if err := m.replicas.Apply(m.alive, update); err != nil {
+			if err := m.replicas.apply(m.alive, update); err != nil {
 				m.stop(fmt.Errorf("controller: apply the cluster's metadata: %w", err))
 				return
 			}

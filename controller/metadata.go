@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -114,6 +115,20 @@ func (m *Metadata) Partition(tp brokerkit.TopicPartition) (brokerkit.PartitionSt
 		return brokerkit.PartitionState{}, false
 	}
 	return t.Partitions[tp.Partition], true
+}
+
+// Leader returns the live broker that leads a partition. Its error is
+// [ErrUnknownTopic] or [ErrNoLeader].
+func (m *Metadata) Leader(tp brokerkit.TopicPartition) (Broker, error) {
+	state, ok := m.Partition(tp)
+	if !ok {
+		return Broker{}, fmt.Errorf("controller: %s: %w", tp, ErrUnknownTopic)
+	}
+	leader, ok := m.Broker(state.Leader)
+	if !ok {
+		return Broker{}, fmt.Errorf("controller: %s: %w", tp, ErrNoLeader)
+	}
+	return leader, nil
 }
 
 // BrokerSettings returns the settings changed at run time for one broker alone,

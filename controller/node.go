@@ -25,6 +25,7 @@ type Node struct {
 	cfg            Config
 	log            *slog.Logger
 	sessionTimeout time.Duration
+	limits         Limits
 
 	// alive ends, with ErrClosed, when the node begins to stop.
 	alive    context.Context
@@ -51,7 +52,7 @@ func New(cfg Config) (*Node, error) {
 		return nil, fmt.Errorf("controller: %w", err)
 	}
 	n := &Node{
-		cfg: cfg, log: cfg.Logger, sessionTimeout: settings.ForBroker(cfg.Settings).SessionTimeout,
+		cfg: cfg, log: cfg.Logger, sessionTimeout: settings.ForBroker(cfg.Settings).SessionTimeout, limits: cfg.Store.Limits(),
 		done: make(chan struct{}), producerIDs: producerIDs{turn: make(chan struct{}, 1)},
 	}
 	n.alive, n.end = context.WithCancelCause(context.Background())
@@ -69,12 +70,13 @@ func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observ
 	if replicas == nil {
 		return errors.New("controller: no replicas to start with")
 	}
+	identity := replicas.Identity()
 	if n.started.Swap(true) {
 		return errors.New("controller: the node has already been started or closed")
 	}
 	ctx, cancel := within(ctx, n.alive)
 	defer cancel()
-	m := newMember(n, observed{replicas, slices.Clone(observers)})
+	m := newMember(n, identity, observed{replicas, slices.Clone(observers)})
 	first, err := m.registerFirst(ctx)
 	if err != nil {
 		err = fmt.Errorf("controller: register broker %d: %w", n.cfg.ID, err)

@@ -2,16 +2,12 @@ package controller
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
-)
-
-// The limits on partitions. A request that would pass one gets [ErrLimit].
-const (
-	MaxPartitionsPerRequest = controllercore.MaxPartitionsPerRequest
-	MaxPartitionsPerTopic   = controllercore.MaxPartitionsPerTopic
-	MaxPartitionsPerCluster = controllercore.MaxPartitionsPerCluster
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // A Placement returns the replicas of each new partition, the preferred leader
@@ -48,13 +44,20 @@ func Spread(_ context.Context, req PlacementRequest) ([][]brokerkit.BrokerID, er
 	})
 }
 
-// bind returns p as the core calls it.
-func (p Placement) bind(ctx context.Context) func(controllercore.PlacementRequest) ([][]brokerkit.BrokerID, error) {
-	return func(req controllercore.PlacementRequest) ([][]brokerkit.BrokerID, error) {
-		return p(ctx, PlacementRequest{
-			Topic: req.Topic, First: req.First, Partitions: req.Partitions, ReplicationFactor: req.ReplicationFactor,
-			Brokers: convert(req.Brokers, func(c controllercore.Candidate) Candidate { return Candidate(c) }),
+// bind returns p as the core calls it. Its error goes to a client, so a stack does not.
+func (p Placement) bind(ctx context.Context, log *slog.Logger) func(controllercore.PlacementRequest) ([][]brokerkit.BrokerID, error) {
+	return func(req controllercore.PlacementRequest) (assignment [][]brokerkit.BrokerID, err error) {
+		err = guard.Call("Placement", func() (err error) {
+			assignment, err = p(ctx, PlacementRequest{
+				Topic: req.Topic, First: req.First, Partitions: req.Partitions, ReplicationFactor: req.ReplicationFactor,
+				Brokers: convert(req.Brokers, func(c controllercore.Candidate) Candidate { return Candidate(c) }),
+			})
+			return err
 		})
+		if logPanic(log, err) {
+			return nil, errors.New("the placement panicked: see the controller's log")
+		}
+		return assignment, err
 	}
 }
 

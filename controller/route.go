@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 var (
@@ -131,8 +132,13 @@ func (n *Node) send(ctx context.Context, to *controllercore.Registration, req re
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	answer, err := n.cfg.Transport.RoundTrip(ctx, to.Addr, message)
+	var answer []byte
+	err := guard.Call("Transport.RoundTrip", func() (err error) {
+		answer, err = n.cfg.Transport.RoundTrip(ctx, to.Addr, message)
+		return err
+	})
 	if err != nil {
+		logPanic(n.log, err)
 		return reply{}, err
 	}
 	return decodeReply(answer, req)

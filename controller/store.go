@@ -43,8 +43,8 @@ type Store interface {
 	Watch(ctx context.Context, key string, changed func(WatchEvent)) error
 
 	// OpenSession starts a session that the store keeps alive. If this process
-	// dies or is cut off, it expires after about timeout, which the servers may
-	// round or clamp. The context bounds the call only.
+	// dies or is cut off, it expires after about timeout, which must be positive
+	// and which the servers may round or clamp. The context bounds the call only.
 	OpenSession(ctx context.Context, timeout time.Duration) (Session, error)
 
 	// Limits says how large a transaction may be. It never changes.

@@ -144,7 +144,7 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 	}
 	t.core, err = controllercore.Load(controllercore.Config{
 		ID: n.cfg.ID, Epoch: epoch, ClusterID: t.life.clusterID, Format: t.format, Settings: n.cfg.Settings,
-		Place: n.cfg.Placement.bind(ctx), Logger: n.log,
+		Place: n.cfg.Placement.bind(ctx, n.log), Logger: n.log,
 	}, time.Now(), keys)
 	if err != nil {
 		err = fmt.Errorf("controller: load the cluster's state: %w", err)

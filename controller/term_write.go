@@ -13,7 +13,7 @@ import (
 
 // write stores the groups in order, in as few transactions as will hold them.
 func (t *term) write(ctx context.Context, groups [][]controllercore.Write) error {
-	for _, txn := range pack(t.node.cfg.Store.Limits(), t.fence, groups) {
+	for _, txn := range pack(t.node.limits, t.fence, groups) {
 		switch _, err := t.node.commit(ctx, txn); {
 		case errors.Is(err, ErrConflict):
 			return errDeposed
@@ -97,7 +97,7 @@ func (t *term) answer(ctx context.Context, answers []controllercore.Answer) erro
 
 // writeAnswers returns those that must be looked at again, because a guard failed.
 func (t *term) writeAnswers(ctx context.Context, answers []controllercore.Answer, guards []Condition) ([]controllercore.Answer, error) {
-	limits := t.node.cfg.Store.Limits()
+	limits := t.node.limits
 	for len(answers) > 0 {
 		txn := Txn{If: slices.Clone(t.fence)}
 		for size, i := limits.size(txn), 0; i < len(answers) && len(txn.If) < limits.Conditions && i < limits.Writes; i++ {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -71,9 +70,5 @@ func openStore(ctx context.Context, text string, login access.StoreLogin, place 
 	if u.scheme == "etcd" {
 		return etcd.Open(ctx, etcd.Config{Endpoints: u.servers, Root: u.root, TLS: login.TLS, Username: login.Username, Password: login.Password})
 	}
-	config := zookeeper.Config{Servers: u.servers, Root: u.root, Username: login.Username, Password: login.Password}
-	if login.TLS != nil {
-		config.Dial = (&tls.Dialer{Config: login.TLS}).DialContext
-	}
-	return zookeeper.Open(ctx, config)
+	return zookeeper.Open(ctx, zookeeper.Config{Servers: u.servers, Root: u.root, TLS: login.TLS, Username: login.Username, Password: login.Password})
 }

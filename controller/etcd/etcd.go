@@ -26,6 +26,8 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
 	"github.com/brokerkit/brokerkit/controller/internal/fanout"
+	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
+	"github.com/brokerkit/brokerkit/controller/internal/lease"
 )
 
 const (
@@ -62,8 +64,8 @@ type Store struct {
 	alive context.Context
 	stop  context.CancelCauseFunc
 
-	mu       sync.Mutex
-	sessions map[controller.SessionID]*session // those not yet closed; nil after Close
+	sessions  lease.Sessions
+	closeOnce func() error
 }
 
 var _ controller.Store = (*Store)(nil)
@@ -77,7 +79,8 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if err := controller.CheckKey(cmp.Or(root, "/")); err != nil || root == "/" {
 		return nil, fmt.Errorf("etcd: root %q is not a path such as /brokerkit", cfg.Root)
 	}
-	s := &Store{root: root, sessions: map[controller.SessionID]*session{}}
+	s := &Store{root: root}
+	s.closeOnce = sync.OnceValue(s.close)
 	var err error
 	if s.client, err = connect(ctx, cfg); err != nil {
 		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), err)
@@ -97,7 +100,7 @@ func connect(ctx context.Context, cfg Config) (*clientv3.Client, error) {
 	client, err := clientv3.New(clientv3.Config{
 		Context:              life,
 		Endpoints:            slices.Clone(cfg.Endpoints),
-		TLS:                  cfg.TLS,
+		TLS:                  guardnet.TLS(cfg.TLS),
 		Username:             cfg.Username,
 		Password:             cfg.Password,
 		Logger:               zap.NewNop(),
@@ -120,21 +123,15 @@ func connect(ctx context.Context, cfg Config) (*clientv3.Client, error) {
 }
 
 // Close ends every session and watch, and disconnects.
-func (s *Store) Close() error {
-	s.mu.Lock()
-	sessions := s.sessions
-	s.sessions = nil
-	s.mu.Unlock()
-	if sessions == nil {
-		return nil
-	}
+func (s *Store) Close() error { return s.closeOnce() }
+
+func (s *Store) close() error {
 	s.stop(controller.ErrStoreClosed)
-	var closing sync.WaitGroup
-	for _, session := range sessions {
-		closing.Go(func() { _ = session.Close() })
+	s.sessions.Close()
+	if err := s.client.Close(); err != nil {
+		return fmt.Errorf("etcd: close: %w", err)
 	}
-	closing.Wait()
-	return s.client.Close()
+	return nil
 }
 
 // request runs one request under the store's own timeout, and says why it failed.
@@ -236,7 +233,7 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 	if err := cmp.Or(s.Limits().Check(txn), context.Cause(s.alive)); err != nil {
 		return nil, err
 	}
-	if txn.Session != 0 && !s.live(txn.Session) {
+	if txn.Session != 0 && !s.sessions.Live(txn.Session) {
 		return nil, controller.ErrSessionLost
 	}
 	conditions := make([]clientv3.Cmp, len(txn.If))

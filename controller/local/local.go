@@ -77,7 +77,10 @@ func (s *Store) Close() error {
 	if s.file == nil {
 		return nil
 	}
-	return s.file.close()
+	if err := s.file.close(); err != nil {
+		return fmt.Errorf("local: close: %w", err)
+	}
+	return nil
 }
 
 func (s *Store) usable(ctx context.Context, keys ...string) error {
@@ -248,7 +251,10 @@ func (s *Store) Watch(ctx context.Context, key string, changed func(controller.W
 }
 
 // OpenSession implements [controller.Store]. The session never times out.
-func (s *Store) OpenSession(ctx context.Context, _ time.Duration) (controller.Session, error) {
+func (s *Store) OpenSession(ctx context.Context, timeout time.Duration) (controller.Session, error) {
+	if timeout <= 0 {
+		return nil, fmt.Errorf("local: session timeout %v is not positive", timeout)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.usable(ctx); err != nil {

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // Config describes one broker's part in the store.
@@ -118,12 +120,7 @@ func (cfg Config) complete() (_ Config, err error) {
 		return cfg, fmt.Errorf("the election timeout %v is below %v", cfg.ElectionTimeout, minElectionTimeout)
 	}
 	cfg.snapshotEvery = cmp.Or(cfg.snapshotEvery, defaultSnapshotEvery)
-	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
-	}
+	cfg.Logger, cfg.Dial = guard.Logger(cfg.Logger), guardnet.Dial(cfg.Dial)
 	if cfg.Dir != "" {
 		if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil { // the program may change its working directory
 			return cfg, err
@@ -137,7 +134,7 @@ func (cfg Config) complete() (_ Config, err error) {
 
 // mutual returns a copy of given that makes each side prove itself.
 func mutual(given *tls.Config) (*tls.Config, error) {
-	c := given.Clone()
+	c := guardnet.TLS(given)
 	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
 		return nil, errors.New("TLS has no certificate")
 	}

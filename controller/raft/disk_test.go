@@ -92,7 +92,7 @@ func TestALeaderWhoseDiskFillsGoesOnAsAClient(t *testing.T) {
 		full.Store(true)
 		c.put(1, "/k", "v")
 		time.Sleep(20 * time.Second)
-		require.True(t, c.stores[1].live(session.ID()))
+		require.True(t, c.stores[1].sessions.Live(session.ID()))
 
 		full.Store(false)
 		c.awaitCopy(1, "/k", "v")

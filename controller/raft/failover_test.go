@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/internal/lease"
 )
 
 func TestSessionsAndWatchesOutlastEachLeader(t *testing.T) {
@@ -35,7 +36,7 @@ func TestSessionsAndWatchesOutlastEachLeader(t *testing.T) {
 			c.start(leader)
 		}
 		require.Equal(t, "held", c.get(4, "/ids/4"))
-		require.True(t, c.stores[4].live(session.ID()))
+		require.True(t, c.stores[4].sessions.Live(session.ID()))
 	})
 }
 
@@ -102,7 +103,7 @@ func TestANewLeaderDecidesNothingOnStaleState(t *testing.T) {
 		require.Equal(t, "first", c.get(2, "/topics/t"))
 		_, err = c.stores[3].Commit(t.Context(), creating("/topics/t", "second"))
 		require.ErrorIs(t, err, controller.ErrConflict)
-		require.True(t, c.stores[4].live(session.ID()), "the new leader had not heard of the session")
+		require.True(t, c.stores[4].sessions.Live(session.ID()), "the new leader had not heard of the session")
 	})
 }
 
@@ -164,7 +165,7 @@ func TestWithoutAQuorumCallsFailAndNothingIsLost(t *testing.T) {
 		go func() { watched <- store.Watch(t.Context(), "/k", func(controller.WatchEvent) {}) }()
 		began := time.Now()
 		c.stop(leader)
-		require.LessOrEqual(t, time.Since(began), endTimeout)
+		require.LessOrEqual(t, time.Since(began), lease.EndTimeout)
 		<-session.Done()
 		require.ErrorIs(t, <-watched, controller.ErrStoreClosed)
 		_, err = store.Get(t.Context(), "/k")

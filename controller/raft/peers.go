@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
 )
 
 // maxIdle bounds the spare connections to one address.
@@ -100,11 +102,7 @@ func (p *peers) dial(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil || p.cfg.TLS == nil {
 		return conn, err
 	}
-	config := p.cfg.TLS.Clone()
-	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(addr)
-	}
-	return tls.Client(conn, config), nil
+	return guardnet.Client(conn, addr, p.cfg.TLS), nil
 }
 
 // sever closes conn without TLS's farewell, which can wait on a dead peer.

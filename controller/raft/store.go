@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
+	"github.com/brokerkit/brokerkit/controller/internal/lease"
 )
 
 // Store is a [controller.Store] kept by the voters. A call that finds no leader
@@ -20,8 +22,7 @@ type Store struct {
 	voter  *voter // nil in a Store that is only a client
 	stop   context.CancelFunc
 
-	mu       sync.Mutex
-	sessions map[controller.SessionID]*session // nil once Close has begun
+	sessions lease.Sessions
 
 	closeOnce sync.Once
 	closeErr  error
@@ -32,6 +33,8 @@ var _ controller.Store = (*Store)(nil)
 // Open starts this broker's voter, if it is one, and returns once a leader answers.
 // That takes a majority of the voters, and the first time all of them, so open them
 // at once and not in turn. The context bounds only this call.
+//
+// Files in a later format are refused with brokerkit.ErrFormat, and left untouched.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
 	_, votes := cfg.self()
 	return open(ctx, cfg, votes)
@@ -65,6 +68,7 @@ func open(ctx context.Context, cfg Config, votes bool) (*Store, error) {
 
 // start returns a Store that may have no leader yet.
 func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
+	cfg.Listener = guardnet.Listener(cfg.Listener)
 	defer func() {
 		if cfg.Listener != nil && err != nil {
 			_ = cfg.Listener.Close()
@@ -78,7 +82,7 @@ func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
 	case !votes && cfg.Listener != nil:
 		return nil, fmt.Errorf("there is a listener, but %d is not a voter", cfg.ID)
 	}
-	s := &Store{cfg: cfg, sessions: map[controller.SessionID]*session{}}
+	s := &Store{cfg: cfg}
 	s.client = &client{cfg: &s.cfg, peers: newPeers(&s.cfg)}
 	if votes {
 		if self, _ := cfg.self(); cfg.Listener == nil {
@@ -101,7 +105,7 @@ func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
 // over if it leads. Without a quorum it waits for neither beyond a few seconds.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
-		s.closeSessions()
+		s.sessions.Close()
 		s.stop()
 		if s.voter != nil {
 			s.closeErr = s.voter.close()
@@ -170,7 +174,7 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 	if err != nil {
 		return nil, err
 	}
-	if txn.Session != 0 && !s.live(txn.Session) {
+	if txn.Session != 0 && !s.sessions.Live(txn.Session) {
 		return nil, controller.ErrSessionLost
 	}
 	const unsure = "the commit may or may not take effect"

@@ -9,6 +9,7 @@ package zookeeper
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -23,6 +24,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
 	"github.com/brokerkit/brokerkit/controller/internal/fanout"
+	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
 )
 
 const (
@@ -42,7 +44,9 @@ type Config struct {
 	// Root is put before every key, so that clusters can share servers. It is a
 	// path such as "/brokerkit/orders", or empty. It is created when first needed.
 	Root string
-	// Dial, unless nil, makes the connections. For TLS, use a tls.Dialer's DialContext.
+	// TLS, unless nil, secures the connections.
+	TLS *tls.Config
+	// Dial makes the connections, beneath TLS. Nil uses TCP.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Username and Password, if set, log in with the digest scheme. The znodes that
 	// the store creates can then be read by anyone but changed only by that user.
@@ -71,15 +75,32 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		return nil, fmt.Errorf("zookeeper: root %q is not a path such as /brokerkit", cfg.Root)
 	}
 	cfg.Root, cfg.Servers = root, slices.Clone(cfg.Servers)
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
-	}
+	cfg.Dial = secure(guardnet.Dial(cfg.Dial), guardnet.TLS(cfg.TLS))
 	s := &Store{cfg: cfg, watches: newWatches(), sessions: map[controller.SessionID]*session{}}
 	var err error
 	if s.shared, err = connect(ctx, cfg, sharedTimeout, s.watches.onEvent); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// secure shakes hands as it dials, so that a refused certificate is told as such.
+func secure(dial guardnet.DialFunc, config *tls.Config) guardnet.DialFunc {
+	if config == nil {
+		return dial
+	}
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		socket, err := dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		conn := guardnet.Client(socket, addr, config)
+		if err := conn.HandshakeContext(ctx); err != nil {
+			_ = socket.Close()
+			return nil, err
+		}
+		return conn, nil
+	}
 }
 
 // Close ends every session and watch, and disconnects.

@@ -5,33 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-
-	"github.com/brokerkit/brokerkit"
 )
-
-// An Observer is a part of a broker that acts on what its replicas come to lead,
-// such as a wiring.Groups.
-type Observer interface {
-	// Applied follows each step of the metadata stream that the replicas have carried
-	// out, before [Node.Metadata] shows it. It must not wait for the node.
-	Applied(ctx context.Context, update brokerkit.Update)
-}
-
-// observed is replicas and those who hear of their updates.
-type observed struct {
-	Replicas
-	observers []Observer
-}
-
-func (r observed) Apply(ctx context.Context, update brokerkit.Update) error {
-	if err := r.Replicas.Apply(ctx, update); err != nil {
-		return err
-	}
-	for _, o := range r.observers {
-		o.Applied(ctx, update)
-	}
-	return nil
-}
 
 // Await returns the node's metadata once it satisfies done, which is asked now and
 // after each change. It fails when ctx ends or the node stops.
@@ -84,7 +58,7 @@ func (n *Node) FindTopic(ctx context.Context, name string) (*Topic, error) {
 	if t, ok := n.Metadata().Topic(name); ok {
 		return t, nil
 	}
-	return nil, fmt.Errorf("%q: %w", name, ErrUnknownTopic)
+	return nil, fmt.Errorf("controller: %q: %w", name, ErrUnknownTopic)
 }
 
 // EnsureTopic returns the topic of spec's name, after creating it if there is none.
@@ -105,21 +79,3 @@ func (n *Node) EnsureTopic(ctx context.Context, spec TopicSpec) (*Topic, error) 
 		}
 	}
 }
-
-// Leader returns the live broker that leads a partition. Its error is
-// [ErrUnknownTopic] or [ErrNoLeader].
-func (m *Metadata) Leader(tp brokerkit.TopicPartition) (Broker, error) {
-	state, ok := m.Partition(tp)
-	if !ok {
-		return Broker{}, fmt.Errorf("%s: %w", tp, ErrUnknownTopic)
-	}
-	leader, ok := m.Broker(state.Leader)
-	if !ok {
-		return Broker{}, fmt.Errorf("%s: %w", tp, ErrNoLeader)
-	}
-	return leader, nil
-}
-
-// ErrNoLeader (LEADER_NOT_AVAILABLE) means that a partition is offline until one of
-// its replicas is elected.
-var ErrNoLeader = errors.New("the partition has no leader")
