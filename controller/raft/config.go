@@ -157,6 +157,9 @@ func (cfg *Config) self() (Voter, bool) {
 // patience is how long a peer may take over a request that needs no disk.
 func (cfg *Config) patience() time.Duration { return 2 * cfg.ElectionTimeout }
 
+// timeToCarry is what a message of that many bytes is allowed on top: a second a megabyte.
+func timeToCarry(size int) time.Duration { return time.Duration(size) * time.Second >> 20 }
+
 // quorumWait is how long a call looks for a leader.
 func (cfg *Config) quorumWait() time.Duration { return max(10*time.Second, 20*cfg.ElectionTimeout) }
 

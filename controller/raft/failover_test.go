@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -140,6 +141,24 @@ func TestACommitWhoseReplyIsLostTakesEffectOnce(t *testing.T) {
 		entries, err := c.stores[4].Get(t.Context(), "/k")
 		require.NoError(t, err)
 		require.Equal(t, versions[0], entries[0].Version)
+	})
+}
+
+func TestALargeCommitIsNotSentAgainForBeingSlow(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *cluster) {
+		var copies atomic.Int32
+		c.configure = func(cfg *Config) {
+			cfg.beforeApply = func(e command) {
+				if e.Commit != nil {
+					copies.Add(1)
+					time.Sleep(3 * defaultElectionTimeout)
+				}
+			}
+		}
+		c.start(1)
+		c.put(1, "/k", strings.Repeat("v", 512<<10))
+		require.Len(t, c.get(1, "/k"), 512<<10)
+		require.EqualValues(t, 1, copies.Load())
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
@@ -126,11 +127,24 @@ func (s *Store) call(ctx context.Context, what string, req request) (*reply, err
 	err := checkKeys(req.Keys...)
 	if err == nil {
 		var r *reply
-		if r, err = s.client.call(ctx, req, 0); err == nil {
+		if r, err = s.client.call(ctx, req, req.Commit.allowance()); err == nil {
 			return r, nil
 		}
 	}
 	return nil, fmt.Errorf("raft: %s: %w", what, err)
+}
+
+// allowance keeps a large commit from being sent again just for being slow, which would
+// put a second copy through the log. It is carried to the leader, and then to the rest.
+func (c *commit) allowance() time.Duration {
+	if c == nil {
+		return 0
+	}
+	size := 0
+	for _, w := range c.Then {
+		size += len(w.Key) + len(w.Value) + limits.Overhead
+	}
+	return 2 * timeToCarry(size)
 }
 
 func checkKeys(keys ...string) error {

@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -29,9 +30,16 @@ func TestSuites(t *testing.T) {
 
 func storeSuite(t *testing.T) {
 	controllertest.TestStore(t, func(t *testing.T) (a, b controller.Store) {
-		c := startReal(t, 150*time.Millisecond)
+		timeout := 150 * time.Millisecond
+		if strings.Contains(t.Name(), "Limits") {
+			// A starved machine takes seconds over a megabyte. With this timeout no election
+			// comes of that, and no call gives up before the suite would.
+			timeout = 3 * time.Second
+		}
+		c := startReal(t, timeout)
 		c.start(4)
-		return c.stores[2], c.stores[4] // a voter, and a broker beyond the voters
+		t.Cleanup(func() { c.stop(4, 2, 3, 1) }) // the founder last, with nobody to hand over to
+		return c.stores[2], c.stores[4]          // a voter, and a broker beyond the voters
 	})
 }
 

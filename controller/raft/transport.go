@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	hraft "github.com/hashicorp/raft"
 )
@@ -99,7 +98,7 @@ func isHeartbeat(req *hraft.AppendEntriesRequest) bool {
 	return req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0
 }
 
-// send allows a second for each megabyte of size. Its reply is never nil.
+// send allows for size. Its reply is never nil.
 func (t *transport) send(id hraft.ServerID, addr hraft.ServerAddress, req raftRequest, size int) (*reply, error) {
 	n := t.node
 	if err := n.disk.err(); err != nil {
@@ -107,7 +106,7 @@ func (t *transport) send(id hraft.ServerID, addr hraft.ServerAddress, req raftRe
 	}
 	wait := n.cfg.patience()
 	if req.Append == nil || !isHeartbeat(req.Append) {
-		wait = 4*wait + time.Duration(size)*time.Second>>20
+		wait = 4*wait + timeToCarry(size)
 	}
 	ctx, cancel := context.WithTimeout(n.alive, wait)
 	defer cancel()
