@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"slices"
 	"sync"
@@ -62,8 +63,8 @@ type Appended struct {
 }
 
 // AppendAsLeader gives a batch the next offsets and a leader epoch, in place, and
-// writes it. It checks the checksum and the producer's sequence; a batch from a
-// client must have passed [record.Validate] too.
+// writes it. It checks the checksum, the producer's sequence, and that the epoch is not
+// below [Log.LastEpoch]. A batch from a client must have passed [record.Validate] too.
 //
 // It does not wait for the disk: the batch is safe once [Log.SafeOffset] has passed it.
 func (l *Log) AppendAsLeader(batch record.Batch, epoch int32) (Appended, error) {
@@ -74,7 +75,8 @@ func (l *Log) AppendAsLeader(batch record.Batch, epoch int32) (Appended, error) 
 }
 
 // AppendValidated is [Log.AppendAsLeader] for a batch that [record.Validate] has returned
-// and that has not changed since. It does not compute the checksum a second time.
+// and that has not changed since. It does not compute the checksum a second time, so any
+// other batch may be stored damaged, and then costs those after it if the process crashes.
 func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error) {
 	if err := batch.CheckLength(); err != nil {
 		return Appended{}, l.wrap(err)
@@ -84,7 +86,7 @@ func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error)
 	l.mu.Lock()
 	original, repeats, err := l.producers.check(batch)
 	if last := l.epochs.last(); epoch < last {
-		err = fmt.Errorf("leader epoch %d is below the log's last, %d", epoch, last)
+		err = fmt.Errorf("leader epoch %d is below the log's last, %d: %w", epoch, last, fs.ErrInvalid)
 	}
 	if refusal := l.writableLocked(); refusal != nil {
 		err = refusal
@@ -124,7 +126,7 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 		case b.LastOffset() < next || b.BaseOffset() < next && !empty:
 			err = fmt.Errorf("%w: it holds offsets %d to %d, and the log has reached %d", record.ErrInvalid, b.BaseOffset(), b.LastOffset(), next)
 		case b.LastOffset() >= math.MaxInt64-1:
-			err = fmt.Errorf("no offsets are left after %d", b.BaseOffset())
+			err = errNoOffsets(b.BaseOffset())
 		case b.LeaderEpoch() < epoch:
 			err = fmt.Errorf("%w: its leader epoch is %d, and the log has reached %d", record.ErrInvalid, b.LeaderEpoch(), epoch)
 		default:
@@ -144,7 +146,7 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 func (l *Log) stampAndWrite(batch record.Batch, epoch int32) (owed *round, err error) {
 	end := l.EndOffset()
 	if !hasOffsets(end, batch) {
-		return nil, fmt.Errorf("no offsets are left after %d", end)
+		return nil, errNoOffsets(end)
 	}
 	if err := l.makeRoom(int64(len(batch))); err != nil {
 		return nil, err
@@ -152,6 +154,10 @@ func (l *Log) stampAndWrite(batch record.Batch, epoch int32) (owed *round, err e
 	batch.SetBaseOffset(end)
 	batch.SetLeaderEpoch(epoch)
 	return l.write(batch)
+}
+
+func errNoOffsets(after int64) error {
+	return fmt.Errorf("no offsets are left after %d: %w", after, fs.ErrInvalid)
 }
 
 // hasOffsets reports whether enough offsets are left from one on for a batch.

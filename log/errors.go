@@ -9,7 +9,8 @@ import (
 )
 
 // Test for these with [errors.Is]. Errors from the disk, such as
-// [syscall.ENOSPC], and from package record are wrapped too.
+// [syscall.ENOSPC], and from package record are wrapped too, and an option or argument
+// that makes no sense gives [io/fs.ErrInvalid].
 var (
 	// ErrClosed means that the log or its pool has been closed.
 	ErrClosed = errors.New("closed")

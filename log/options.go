@@ -3,6 +3,7 @@ package log
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"math"
 	"time"
@@ -72,7 +73,8 @@ type Options struct {
 	ProducerExpiry time.Duration
 
 	// OnSync, unless nil, is called after each sync and when the log fails. It must
-	// not wait, and may call only those methods of the log that do no I/O.
+	// not wait, and may call only those methods of the log that do no I/O. A panic
+	// in it is logged.
 	OnSync func()
 
 	// ReadOnly opens an existing log without locking or changing it, even while
@@ -100,9 +102,9 @@ func (o Options) resolve() (*Options, error) {
 	case err != nil:
 		return nil, err
 	case o.SegmentBytes > math.MaxInt32:
-		return nil, fmt.Errorf("option SegmentBytes is %d, and an index reaches only to %d", o.SegmentBytes, math.MaxInt32)
+		return nil, fmt.Errorf("option SegmentBytes is %d, and an index reaches only to %d: %w", o.SegmentBytes, math.MaxInt32, fs.ErrInvalid)
 	case !(o.MinDirtyRatio >= 0 && o.MinDirtyRatio <= 1):
-		return nil, fmt.Errorf("option MinDirtyRatio is %v, and must be from 0 to 1", o.MinDirtyRatio)
+		return nil, fmt.Errorf("option MinDirtyRatio is %v, and must be from 0 to 1: %w", o.MinDirtyRatio, fs.ErrInvalid)
 	}
 	if _, err := record.ParseCodec(o.Codec.String()); err != nil {
 		return nil, fmt.Errorf("option Codec: %w", err)
@@ -142,7 +144,7 @@ type PoolOptions struct {
 	// bytes for each. A smaller table takes more passes. Zero selects 32 MiB.
 	CompactionBufferBytes int64
 	// ObserveSync, unless nil, is told how long each sync of a log's records took. It is
-	// called concurrently, and must not wait.
+	// called concurrently, and must not wait. A panic in it is logged.
 	ObserveSync func(time.Duration)
 }
 
@@ -161,7 +163,7 @@ func (o PoolOptions) resolve() (PoolOptions, error) {
 
 func notNegative[T ~int | ~int64](name string, value T) error {
 	if value < 0 {
-		return fmt.Errorf("option %s is %v, and must not be negative", name, value)
+		return fmt.Errorf("option %s is %v, and must not be negative: %w", name, value, fs.ErrInvalid)
 	}
 	return nil
 }

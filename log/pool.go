@@ -95,7 +95,7 @@ func openPrivatePool(dir string, opts Options) (*Pool, error) {
 
 func newPool(dir string, opts PoolOptions) (*Pool, error) {
 	if dir == "" {
-		return nil, errors.New("the directory's name is empty")
+		return nil, fmt.Errorf("the directory's name is empty: %w", fs.ErrInvalid)
 	}
 	opts, err := opts.resolve()
 	if err != nil {

@@ -170,7 +170,8 @@ func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
 }
 
 // Verify reads the batches that hold the offsets from one to just below another, and
-// returns a [CorruptError] if any is damaged.
+// returns a [CorruptError] if any is damaged. Besides the checksum, it holds each batch's
+// offsets to its neighbours', and its leader epoch to the log's table.
 func (l *Log) Verify(from, limit int64) error {
 	c := l.newCursor(from, limit)
 	defer c.release()

@@ -3,6 +3,7 @@ package log
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -67,7 +68,7 @@ func (l *Log) truncate(offset int64) error {
 // and ends at the given offset, which may lie anywhere.
 func (l *Log) Reset(offset int64) error {
 	if offset < 0 || offset == noBound {
-		return l.wrap(fmt.Errorf("no log can start at offset %d", offset))
+		return l.wrap(fmt.Errorf("no log can start at offset %d: %w", offset, fs.ErrInvalid))
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()

@@ -15,6 +15,9 @@
 // sendfile lends pages rather than copying them. Bytes overwritten after a send
 // has returned can still reach the peer, so send only what will not change:
 // append to files, or replace them.
+//
+// The package starts no goroutine. A panic in a writer or a [Source] goes on up to the
+// caller, once the file has been released.
 package zerocopy
 
 import (

@@ -130,14 +130,6 @@ func (b Batch) SetBaseOffset(offset int64) { b.putInt64(baseOffsetAt, offset) }
 // SetLeaderEpoch sets the leader epoch. The checksum stays valid.
 func (b Batch) SetLeaderEpoch(epoch int32) { b.putInt32(leaderEpochAt, epoch) }
 
-// SetLogAppendTime gives every record the same timestamp, and recomputes the
-// checksum, which the caller must have checked.
-func (b Batch) SetLogAppendTime(timestamp int64) {
-	b.setAttributes(b.attributes() | logAppendTimeFlag)
-	b.putInt64(maxTimestampAt, timestamp)
-	b.seal()
-}
-
 func (b Batch) checksum() uint32 { return crc32.Checksum(b[attributesAt:], castagnoli) }
 
 // seal makes the length and the checksum describe b.

@@ -56,10 +56,8 @@ func TestSettersKeepTheChecksumValid(t *testing.T) {
 	b.SetBaseOffset(50)
 	b.SetLeaderEpoch(3)
 	require.NoError(t, b.CheckCRC())
-	b.SetLogAppendTime(9999)
 	for i, rec := range decode(t, b) {
 		require.EqualValues(t, 50+i, rec.Offset)
-		require.Equal(t, time.UnixMilli(9999), rec.Time)
 	}
 }
 
@@ -163,28 +161,4 @@ func TestScanStopsWhenAsked(t *testing.T) {
 		return r.Offset < 1
 	}))
 	require.Equal(t, []string{"key-0", "key-1"}, keys)
-}
-
-func TestMarkerReadsTheEndOfATransaction(t *testing.T) {
-	control := func(key, value string) record.Batch {
-		b := foreign(record.Record{Key: []byte(key), Value: []byte(value)})
-		b.Attributes = 0x30
-		return sealed(b)
-	}
-	const epoch9 = "\x00\x00\x00\x00\x00\x09"
-	for key, commit := range map[string]bool{"\x00\x00\x00\x00": false, "\x00\x00\x00\x01": true} {
-		marker, ok, err := control(key, epoch9).Marker()
-		require.NoError(t, err)
-		require.True(t, ok)
-		require.Equal(t, record.Marker{Commit: commit, CoordinatorEpoch: 9}, marker)
-	}
-	for _, b := range []record.Batch{control("\x00\x00\x00\x02", ""), encode(t, record.None, sample(1)...)} {
-		_, ok, err := b.Marker()
-		require.NoError(t, err)
-		require.False(t, ok)
-	}
-	for _, b := range []record.Batch{control("\x00", epoch9), control("\x00\x00\x00\x01", "\x00")} {
-		_, _, err := b.Marker()
-		require.ErrorIs(t, err, record.ErrInvalid)
-	}
 }

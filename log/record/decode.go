@@ -189,7 +189,8 @@ func (c *cursor) nextInFull() bool {
 		}
 		c.err = errorf(ErrInvalid, "record %d %s", c.index, problem)
 	}
-	c.index = c.count // so that it stays stopped
+	// It stays stopped, and keeps nothing of a record that it could not parse.
+	c.index, c.key, c.value, c.headerCount = c.count, span{}, span{}, 0
 	return false
 }
 

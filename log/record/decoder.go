@@ -4,10 +4,12 @@ import "slices"
 
 // Decoder is [Batch.Records] a field at a time, for a loop that would spend more on
 // copying records than on parsing them. The fields are those of the record that
-// [Decoder.Next] has found.
+// [Decoder.Next] has found, and mean nothing unless it last returned true. Keys and values
+// last as those of Records do. A decoder holds nothing that must be released.
 type Decoder struct{ cursor cursor }
 
-// Decoder returns a decoder that is before the batch's first record.
+// Decoder returns a decoder that is before the batch's first record. It does not verify
+// the checksum. A maxDecompressed of zero selects [DefaultMaxDecompressed].
 func (b Batch) Decoder(maxDecompressed int) Decoder {
 	c, err := b.openChecked(maxDecompressed)
 	if c.err = err; c.scratch != nil {

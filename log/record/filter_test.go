@@ -19,11 +19,12 @@ func TestFilterKeepsOffsetsTimesAndProducer(t *testing.T) {
 		data, err := record.AppendBatch(nil, opts, drawRecords(t)...)
 		require.NoError(t, err)
 		original := record.Batch(data)
+		if rapid.Bool().Draw(t, "log append time") {
+			original, err = record.Validate(original, record.Rules{AppendTime: time.UnixMilli(12345)})
+			require.NoError(t, err)
+		}
 		original.SetBaseOffset(100)
 		original.SetLeaderEpoch(6)
-		if rapid.Bool().Draw(t, "log append time") {
-			original.SetLogAppendTime(12345)
-		}
 		b := original
 		for range 3 {
 			var want []record.Record

@@ -23,6 +23,9 @@ func FuzzValidate(f *testing.F) {
 	raw := foreign(sample(2)...)
 	raw.Attributes, raw.Records = int16(record.Snappy), snappy.Encode(nil, raw.Records)
 	f.Add([]byte(sealed(raw)))
+	endless := foreign(record.Record{})
+	endless.Records = []byte{20, 0, 0, 0, 1, 1, 0xfe, 0xff, 0xff, 0xff, 0x0f} // two billion headers
+	f.Add([]byte(sealed(endless)))
 	marker := foreign(record.Record{Key: []byte{0, 0, 0, 1}, Value: make([]byte, 6)})
 	marker.Attributes = 0x30
 	f.Add([]byte(sealed(marker)))
@@ -39,7 +42,6 @@ func FuzzValidate(f *testing.F) {
 		}
 		stored, readable := requireReadersAgree(t, data, limit)
 		if readable {
-			_, _, _ = record.Batch(data).Marker()
 			requireFilterKeeps(t, data, stored)
 		}
 		b, err := record.Validate(data, record.Rules{MaxDecompressed: limit})
@@ -73,6 +75,13 @@ func requireReadersAgree(t *testing.T, b record.Batch, limit int) (recs []record
 		return true
 	})
 	require.Equal(t, last, err)
+	d := b.Decoder(limit)
+	for d.Next() {
+		require.NoError(t, d.Err())
+	}
+	if require.Equal(t, last, d.Err()); last != nil {
+		require.Zero(t, len(d.Key())+len(d.Value())+len(d.Headers()))
+	}
 	require.Len(t, recs, n)
 	return recs, err == nil
 }

@@ -8,6 +8,9 @@
 // [OS] is the real disk. [Mem] is one in memory that keeps exactly those two
 // promises and no others: it can fail any call, fill up and lose power, so a
 // test can crash a program after each of its steps.
+//
+// [FS] and [File] will gain no methods. Anything new is an optional interface, as
+// [Reserver] is, which callers do without where it is missing.
 package vfs
 
 import (
@@ -17,11 +20,12 @@ import (
 )
 
 // ErrLocked means that a lock is already held, by this process or another.
-var ErrLocked = errors.New("locked by another user")
+var ErrLocked = errors.New("already locked")
 
 // FS is a file system. It is safe for concurrent use. Names are paths in the
 // host's syntax, and errors match [fs.ErrNotExist] and [fs.ErrExist] as those
-// of package os do.
+// of package os do. A log takes a panic in any method, or in one of its files', for an
+// error of that call.
 type FS interface {
 	// Open opens a file. The flag is os.O_RDONLY or os.O_RDWR, with any of
 	// os.O_CREATE, os.O_EXCL and os.O_TRUNC. An open file stays usable after
@@ -45,6 +49,9 @@ type FS interface {
 }
 
 // File is an open file. It has no position, so it is safe for concurrent use.
+//
+// One that implements [syscall.Conn] can be sent with sendfile. A struct that embeds a
+// File hides that, and [Reserver] too; it stays correct, and its bytes are copied.
 type File interface {
 	io.ReaderAt
 	io.WriterAt
@@ -59,7 +66,7 @@ type File interface {
 	Stat() (fs.FileInfo, error)
 }
 
-// Reserver is a [File] that may be written faster if it is told what is coming.
+// Reserver is optional for a [File], which may be written faster if it is told what is coming.
 type Reserver interface {
 	// Reserve takes room for n bytes at off, and changes neither the file's length
 	// nor its bytes. Any Truncate gives back what lies past the end, as it must after
