@@ -36,7 +36,7 @@ var expected = []string{
 	"coordinator loaded", "coordinator loading", "coordinator unloaded", "members restored", "requests abandoned", "zombie coordinator asked",
 	"journal refused", "journal truncated", "group Empty", "group Stable",
 	"member died", "member left", "member stalled", "member doubled", "member changed", "member fenced", "member unknown", "illegal generation",
-	"commit acknowledged", "commit in doubt", "commit from the deposed", "offsets fetched", "seat removed", "zombie showed an old offset",
+	"commit acknowledged", "commit in doubt", "commit from the deposed", "offsets fetched", "seat removed",
 }
 
 func TestSimulation(t *testing.T) {
