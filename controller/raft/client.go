@@ -59,7 +59,8 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 			if err == nil || errors.As(err, &refusal{}) {
 				return r, err
 			}
-			if ctx.Err() == nil || reasons[addr] == nil {
+			// A try that the deadline cut short says nothing. A dialer can see that before ctx does.
+			if deadline, _ := ctx.Deadline(); ctx.Err() == nil && time.Now().Before(deadline) || reasons[addr] == nil {
 				reasons[addr] = err
 			}
 			if r != nil && r.Leader != "" {
