@@ -5,24 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/local"
 )
 
 func newStore() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "store", Short: "Copy a cluster's metadata, and manage Raft's voters",
+		Use: "store", Short: "Copy a cluster's metadata, raise its format, and manage Raft's voters",
 		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newStoreCopy(), newStoreRun(), newStoreVoters())
+	cmd.AddCommand(newStoreCopy(), newStoreFormat(), newStoreRun(), newStoreVoters())
 	return cmd
 }
 
@@ -51,7 +47,7 @@ func (p *voterPlace) addFlags(cmd *cobra.Command) {
 }
 
 func newStoreCopy() *cobra.Command {
-	var from, to copyEnd
+	var from, to namedStore
 	cmd := &cobra.Command{
 		Use:   "copy SOURCE TARGET",
 		Short: "Copy a stopped cluster's metadata into an empty store",
@@ -61,7 +57,7 @@ Each store is a URL as for serve, or a file: a lone broker's is DIR/metadata.db.
 With --dir, this command is itself the voter --id of a raft:// target.`,
 		Example: `  brokerkit store copy data/metadata.db etcd://10.0.0.9:2379/orders
   brokerkit store copy data/metadata.db raft://0@10.0.0.1:9093 --dir data --id 0`,
-		Args: cobra.ExactArgs(2),
+		Args: cli.Args(2, 2),
 	}
 	to.place.addFlags(cmd)
 	cmd.Flags().StringVar(&from.config, "source-config", "", "a properties `FILE` with the source's store.* settings for TLS and login")
@@ -76,48 +72,20 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
 	})
 }
 
-// A copyEnd is the source or the target of a copy.
-type copyEnd struct {
-	// name is a URL or a file.
-	name, config string
-	place        voterPlace
-}
-
-func (e copyEnd) open(ctx context.Context, logger *slog.Logger) (store, error) {
-	if !strings.Contains(e.name, "://") {
-		return local.Open(e.name)
-	}
-	var login access.StoreLogin
-	if e.config != "" {
-		s, err := newSource([]string{e.config}, nil)
-		if err == nil {
-			login, err = takeStoreLogin(s, e.name)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return openStore(ctx, e.name, login, e.place, logger)
-}
-
-func copyStore(ctx context.Context, from, to copyEnd, logger *slog.Logger) (err error) {
+func copyStore(ctx context.Context, from, to namedStore, logger *slog.Logger) (err error) {
 	if to.place.dir != "" {
 		if err := to.place.checkListed(to.name); err != nil {
 			return cli.Usagef("--dir makes this command a voter of the target: %w", err)
 		}
 	}
-	if !strings.Contains(from.name, "://") { // opening a file would create it
-		if info, err := os.Stat(from.name); err != nil {
-			return fmt.Errorf("the source: %w", err)
-		} else if info.IsDir() {
-			return fmt.Errorf("the source %s is a directory: a lone broker's store is metadata.db within its own", from.name)
-		}
-	}
-	source, err := from.open(ctx, logger)
+	source, err := from.openExisting(ctx, logger)
 	if err != nil {
 		return fmt.Errorf("the source: %w", err)
 	}
 	defer source.Close()
+	if err := controller.CheckFormat(ctx, source); err != nil { // opening the target may create it
+		return fmt.Errorf("the source: %w", err)
+	}
 	target, err := to.open(ctx, logger)
 	if err != nil {
 		return fmt.Errorf("the target: %w", err)
@@ -131,7 +99,7 @@ func newStoreRun() *cobra.Command {
 		Use:     "run URL --dir DIR --id N",
 		Short:   "Run a Raft voter with no broker, until SIGTERM or an interrupt",
 		Example: "  brokerkit store run raft://1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093 --dir data --id 3",
-		Args:    cobra.ExactArgs(1),
+		Args:    cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if place.dir == "" {
 				return cli.Usagef("no directory: give --dir")

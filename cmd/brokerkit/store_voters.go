@@ -18,13 +18,13 @@ type voterChange func(context.Context, *raft.Store) error
 
 func newStoreVoters() *cobra.Command {
 	list := votersCommand(&cobra.Command{
-		Use: "voters URL", Short: "List Raft's voters", Args: cobra.ExactArgs(1),
+		Use: "voters URL", Short: "List Raft's voters", Args: cli.Args(1, 1),
 		Example: "  brokerkit store voters raft://1@10.0.0.1:9093",
 	}, func([]string) (voterChange, error) {
 		return func(context.Context, *raft.Store) error { return nil }, nil
 	})
 	add := votersCommand(&cobra.Command{
-		Use: "add URL ID@HOST:PORT", Short: "Add a voter that is running, or move one", Args: cobra.ExactArgs(2),
+		Use: "add URL ID@HOST:PORT", Short: "Add a voter that is running, or move one", Args: cli.Args(2, 2),
 		Example: "  brokerkit store voters add raft://1@10.0.0.1:9093 2@10.0.0.2:9093",
 	}, func(args []string) (voterChange, error) {
 		voters, err := raft.ParseVoters(args[1])
@@ -34,7 +34,7 @@ func newStoreVoters() *cobra.Command {
 		return func(ctx context.Context, s *raft.Store) error { return s.AddVoter(ctx, voters[0]) }, err
 	})
 	remove := votersCommand(&cobra.Command{
-		Use: "remove URL ID", Short: "Remove a voter", Args: cobra.ExactArgs(2),
+		Use: "remove URL ID", Short: "Remove a voter", Args: cli.Args(2, 2),
 		Example: "  brokerkit store voters remove raft://1@10.0.0.1:9093 2",
 	}, func(args []string) (voterChange, error) {
 		id, err := strconv.ParseUint(args[1], 10, 31)

@@ -46,6 +46,9 @@ It reports a damaged batch, and goes on if it can tell where the next begins.`,
 		if d.cmd, d.out = cmd, cli.NewPrinter(cmd); d.to < 0 {
 			d.to = math.MaxInt64
 		}
+		if err := checkFormat(args[0]); err != nil {
+			return err
+		}
 		segments, err := findSegments(args[0])
 		if err != nil {
 			return cli.WithCode(cli.Usage, err)

@@ -2,6 +2,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/log"
 )
 
@@ -48,9 +50,11 @@ type finding struct {
 	StartOffset *int64 `json:"start_offset,omitempty"`
 	EndOffset   *int64 `json:"end_offset,omitempty"`
 	// Lost holds the first and last of each run of offsets that a repair gave up.
-	Lost  [][2]int64 `json:"lost,omitempty"`
-	Kept  []string   `json:"kept,omitempty"`
-	Error string     `json:"error,omitempty"`
+	Lost [][2]int64 `json:"lost,omitempty"`
+	Kept []string   `json:"kept,omitempty"`
+	// Restamped counts the batches whose damaged leader epoch a repair wrote again.
+	Restamped int    `json:"restamped,omitempty"`
+	Error     string `json:"error,omitempty"`
 }
 
 func (f finding) print(p *cli.Printer) {
@@ -61,6 +65,9 @@ func (f finding) print(p *cli.Printer) {
 	for _, run := range f.Lost {
 		p.Linef("  lost offsets %d to %d", run[0], run[1])
 	}
+	if f.Restamped > 0 {
+		p.Linef("  batches given their leader epoch again, with nothing lost: %d", f.Restamped)
+	}
 	for _, path := range f.Kept {
 		p.Linef("  kept %s", path)
 	}
@@ -68,6 +75,9 @@ func (f finding) print(p *cli.Printer) {
 
 func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, paths []string) error {
+		if err := checkFormat(paths...); err != nil {
+			return err
+		}
 		dirs, err := findLogs(paths)
 		if err != nil {
 			return cli.WithCode(cli.Usage, err)
@@ -94,6 +104,24 @@ func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command,
 		}
 		return errors.Join(failed.Err(), out.Flush())
 	}
+}
+
+// checkFormat refuses a broker's directory that a later release wrote, and the logs and
+// segments in it. What is sound in that format might look like damage.
+func checkFormat(paths ...string) error {
+	for _, path := range paths {
+		dir, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			continue // reported in its turn
+		}
+		if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+			dir = filepath.Dir(dir)
+		}
+		if err := cmp.Or(formats.CheckDirectory(dir), formats.CheckDirectory(filepath.Join(dir, ".."))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var segmentName = regexp.MustCompile(`^\d{20}\.log$`)
@@ -129,7 +157,7 @@ func findLogs(paths []string) (dirs []string, err error) {
 				return setAside || !isLog && err == nil // what cannot be read is reported in its turn
 			})
 		}
-		if _, err := os.Stat(filepath.Join(path, "meta.properties")); err != nil && len(found) == 0 {
+		if _, err := os.Stat(filepath.Join(path, formats.DirectoryFile)); err != nil && len(found) == 0 {
 			return nil, fmt.Errorf("%s is neither a log's directory nor a broker's", path)
 		}
 		dirs = append(dirs, found...)
@@ -164,7 +192,7 @@ func repair(ctx context.Context, f *finding) error {
 	} else if err != nil {
 		return err
 	}
-	f.State, f.Kept = "repaired", repaired.Kept
+	f.State, f.Kept, f.Restamped = "repaired", repaired.Kept, repaired.Restamped
 	for _, span := range repaired.Lost {
 		f.Lost = append(f.Lost, [2]int64{span.From, span.To - 1})
 	}
