@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -45,6 +46,8 @@ func TestSimulation(t *testing.T) {
 		require.NoError(t, err)
 		return
 	}
+	// A run keeps so little alive that the collector would otherwise seldom rest.
+	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	var mu sync.Mutex
 	events, reached, failures := Stats{}, Stats{}, 0
 	var running sync.WaitGroup
