@@ -63,8 +63,6 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 	}
 	opts := coordinatorOptions(g.settings)
 	opts.Partitions, opts.Logger = g.partitions, cfg.Logger
-	opts.MaxGroups, opts.MaxMembers, opts.MaxOffsets = g.settings.GroupMaxCount, g.settings.GroupMaxTotalMembers, g.settings.OffsetsMaxCount
-	opts.MaxBytes, opts.MaxRebalanceTimeout = g.settings.GroupMaxTotalBytes, g.settings.GroupMaxRebalanceTimeout
 	g.Coordinator = coordinator.New(opts)
 
 	var ctx context.Context

@@ -9,6 +9,7 @@ import (
 	"github.com/brokerkit/brokerkit/assignor"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // consumers is the protocol type under which Kafka's tools can read a group's plan.
@@ -99,7 +100,8 @@ func (g *Groups) sync(ctx context.Context, strategy assignor.Assignor, joined co
 }
 
 // plan runs a strategy over a generation's members, and the topics that any of them wants.
-func plan(strategy assignor.Assignor, members []coordinator.Member, cluster *controller.Metadata) (map[string][]byte, error) {
+func plan(strategy assignor.Assignor, members []coordinator.Member, cluster *controller.Metadata) (_ map[string][]byte, err error) {
+	defer guard.Recover(&err, "Assign")
 	var group assignor.Group
 	listed := map[string]bool{}
 	for _, m := range members {
