@@ -248,6 +248,9 @@ func TestCuttingThePowerAtEachCallOfACompactionKeepsTheLatestOfEachKey(t *testin
 			reached = interrupted()
 			for draw := range uint64(48) {
 				opts.FS = disk.PowerLoss(rand.New(rand.NewPCG(draw, uint64(n))))
+				if len(filesWith(t, opts.FS, ".log.swap")) > 0 {
+					require.NotContains(t, filesWith(t, opts.FS, ".summary"), segmentFile(0, ".summary"), "it would outlive a swap that Kafka finished")
+				}
 				survivor := open(t, dir, opts)
 				requireOneOf(t, survivor, opts, models...)
 				require.NoError(t, survivor.Close())

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"io/fs"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -90,23 +89,36 @@ func TestRepairGetsPastABadRecordUnderAGoodChecksum(t *testing.T) {
 	require.Equal(t, []int64{1, 2}, offsetsOf(readAll(t, open(t, dir, opts))))
 }
 
+func repairOn(disk *vfs.Mem) error {
+	_, err := log.Repair(dir, log.Options{FS: disk})
+	return err
+}
+
 func TestABatchLostToAnInterruptedRepairIsNoDuplicate(t *testing.T) {
-	for n, reached := 0, true; reached; n++ {
-		disk := vfs.NewMem()
-		l := open(t, dir, log.Options{FS: disk})
-		requireSent(t, l, 0, 0, false)
-		require.NoError(t, l.Close())
-		editFile(t, disk, segmentFile(0, ".log"), flipBit(70))
-		interrupted := interrupt(disk, n, func() { disk.PowerLoss(nil) })
-		_, _ = log.Repair(dir, log.Options{FS: disk})
-		reached = interrupted()
-		for draw := range uint64(8) {
-			opts := log.Options{FS: disk.PowerLoss(rand.New(rand.NewPCG(draw, uint64(n))))}
-			_, err := log.Repair(dir, opts)
-			require.NoError(t, err, "call %d", n)
-			l = open(t, dir, opts)
+	base := vfs.NewMem()
+	l := open(t, dir, log.Options{FS: base})
+	requireSent(t, l, 0, 0, false)
+	require.NoError(t, l.Close())
+	editFile(t, base, segmentFile(0, ".log"), flipBit(70))
+	require.NoError(t, base.SyncDir(dir))
+	atEachSync(base, repairOn, func(disk *vfs.Mem, _ error) {
+		eachOutcome(disk, 100, func(disk *vfs.Mem) {
+			require.NoError(t, repairOn(disk))
+			l = open(t, dir, log.Options{FS: disk})
 			requireSent(t, l, 0, 2, false)
 			require.NoError(t, l.Close())
-		}
-	}
+		})
+	})
+}
+
+// No filler can reach that far, so only the name of an empty segment keeps the end.
+func TestARepairKeepsAnEndThatLiesFarPastTheLastBatch(t *testing.T) {
+	const far = 1 << 32
+	disk := vfs.NewMem()
+	l := open(t, dir, log.Options{FS: disk})
+	require.NoError(t, l.AppendAsFollower(append(placed(t, 0, 0, 1), placed(t, far, 0, 1)...)))
+	require.NoError(t, l.Close())
+	require.NoError(t, disk.Remove(segmentFile(far, ".log")))
+	require.NoError(t, repairOn(disk))
+	require.EqualValues(t, far+1, open(t, dir, log.Options{FS: disk.PowerLoss(nil)}).EndOffset())
 }

@@ -109,6 +109,7 @@ func (l *Log) swap(group []view, out *replacement) error {
 	if i < 0 {
 		return errOvertaken
 	}
+	// Kafka too may be the one to finish the swap, and would leave our summaries standing.
 	var covered []int64
 	for _, v := range group {
 		covered = append(covered, v.base)

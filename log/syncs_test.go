@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -220,14 +221,10 @@ func TestARepairIsDurableWhereverAnEarlierOneWasKilled(t *testing.T) {
 	base := threeSegments(t).FS.(*vfs.Mem)
 	editFile(t, base, segmentFile(10, ".log"), flipBit(4*filledBatch-1))
 	editFile(t, base, segmentFile(20, ".log"), func(data []byte) []byte { return data[:3*filledBatch] })
-	repair := func(disk *vfs.Mem) error {
-		_, err := log.Repair(dir, log.Options{FS: disk})
-		return err
-	}
-	atEachSync(base, repair, func(disk *vfs.Mem, err error) {
+	atEachSync(base, repairOn, func(disk *vfs.Mem, err error) {
 		eachOutcome(disk, 24, func(disk *vfs.Mem) {
 			if err != nil {
-				require.NoError(t, repair(disk))
+				require.NoError(t, repairOn(disk))
 			}
 			l := open(t, dir, log.Options{FS: disk})
 			require.Len(t, readAll(t, l), 22)
@@ -235,4 +232,87 @@ func TestARepairIsDurableWhereverAnEarlierOneWasKilled(t *testing.T) {
 			require.NoError(t, l.Close())
 		})
 	})
+}
+
+// A directory of Kafka's has no checkpoint, whose first sync would cover the swap's name.
+func TestASwapThatAnotherProcessLeftIsDurableBeforeWhatItReplacesGoes(t *testing.T) {
+	base := threeSegments(t).FS.(*vfs.Mem)
+	removeFiles(t, base, "log-checkpoint", ".summary")
+	merged := append(readFile(t, base, segmentFile(0, ".log")), readFile(t, base, segmentFile(10, ".log"))...)
+	require.NoError(t, vfs.ReplaceFile(base, segmentFile(0, ".log.cleaned"), merged))
+	require.NoError(t, base.Rename(segmentFile(0, ".log.cleaned"), segmentFile(0, ".log.swap")))
+	reopen := func(disk *vfs.Mem) error {
+		l, err := log.Open(dir, log.Options{FS: disk})
+		if err != nil {
+			return err
+		}
+		return l.Close()
+	}
+	atEachSync(base, reopen, func(disk *vfs.Mem, _ error) {
+		eachOutcome(disk, 40, func(disk *vfs.Mem) {
+			l := open(t, dir, log.Options{FS: disk})
+			requireFilled(t, l, 0, 25)
+			require.NoError(t, l.Close())
+		})
+	})
+}
+
+func TestALazyLogThatIsKilledWhileTruncatingKeepsAPrefix(t *testing.T) {
+	truncate := func(disk *vfs.Mem) error {
+		l, err := log.Open(dir, log.Options{FS: disk, SyncRecords: log.SyncNever})
+		if err != nil {
+			return err
+		}
+		defer l.Close()
+		fill(t, l, 6)
+		return l.TruncateEnd(5)
+	}
+	atEachSync(vfs.NewMem(), truncate, func(disk *vfs.Mem, _ error) {
+		l := open(t, dir, log.Options{FS: disk.PowerLoss(nil)})
+		requireFilled(t, l, 0, l.EndOffset())
+	})
+}
+
+func TestTheTailOfATruncationThatFailedIsNotTakenByTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		l := open(t, dir, log.Options{FS: disk})
+		require.NoError(t, l.AppendAsFollower(placed(t, 0, 0, 3)))
+		put(t, l, "a=1", "b=1")
+		pass(time.Minute)
+		var failed atomic.Bool
+		disk.Intercept(func(c vfs.Call) error {
+			if c.Op == vfs.OpSyncDir && !failed.Swap(true) {
+				return vfs.ErrInjected
+			}
+			return nil
+		})
+		require.ErrorIs(t, l.TruncateEnd(1), vfs.ErrInjected)
+		disk.Intercept(func(c vfs.Call) error {
+			if c.Op == vfs.OpSyncDir {
+				disk.Crash()
+			}
+			return nil
+		})
+		require.ErrorIs(t, l.TruncateEnd(4), vfs.ErrCrashed)
+		eachOutcome(disk, 100, func(disk *vfs.Mem) {
+			l := open(t, dir, log.Options{FS: disk})
+			require.Equal(t, "k=v k=v k=v a=1", pairs(t, l))
+			require.NoError(t, l.Close())
+		})
+	})
+}
+
+// The batches can restore the epochs for us, but Kafka believes the file.
+func TestEpochsAndTheRecoveryPointAreDurableAfterClose(t *testing.T) {
+	opts := threeSegments(t)
+	l := open(t, dir, opts)
+	_, err := l.AppendAsLeader(batchOf(t, nil, 1), 3)
+	require.NoError(t, err)
+	require.NoError(t, l.Close())
+
+	opts.FS = opts.FS.(*vfs.Mem).PowerLoss(nil)
+	require.Equal(t, "0\n1\n3 25\n", string(readFile(t, opts.FS, dir+"/leader-epoch-checkpoint")))
+	editFile(t, opts.FS, segmentFile(20, ".log"), flipBit(5*filledBatch+65))
+	requireCorrupt(t, opts, segmentFile(20, ".log"), 5*filledBatch)
 }
