@@ -102,7 +102,8 @@ func TestAReadersOwnPanicReachesItAndHoldsNothing(t *testing.T) {
 	opts := threeSegments(t)
 	l := open(t, dir, opts)
 	require.PanicsWithValue(t, "a bug in the loop", func() {
-		for range l.Follow(t.Context(), 3) {
+		for _, err := range l.Follow(t.Context(), 3) {
+			require.NoError(t, err)
 			panic("a bug in the loop")
 		}
 	})

@@ -56,7 +56,7 @@ func (s *socket) attach(w io.Writer, f io.ReaderAt) bool {
 	return true
 }
 
-func (s *socket) detach() { s.conn, s.file, s.pending, s.err = nil, nil, nil, nil }
+func (s *socket) detach() { s.conn, s.file, s.err = nil, nil, nil }
 
 // Write sends p and tells the kernel that more follows at once, so that p does
 // not leave as a small packet of its own.
@@ -66,7 +66,9 @@ func (s *socket) Write(p []byte) (int, error) {
 	if err == nil && s.err != nil {
 		err = fmt.Errorf("zerocopy: %w", os.NewSyscallError("sendmsg", s.err))
 	}
-	return len(p) - len(s.pending), err
+	n := len(p) - len(s.pending)
+	s.pending = nil // Even when empty it would keep p alive.
+	return n, err
 }
 
 // trySend and trySendfile return false to wait until the socket has room.

@@ -40,7 +40,7 @@ func TestFileThatTheKernelCannotSendIsCopied(t *testing.T) {
 }
 
 func TestSendsThatWaitInSendfileHoldLittleMemory(t *testing.T) {
-	const waiting, size = 40, 1 << 20
+	const waiting, size = 12, 1 << 20
 	f, _ := randomFile(t, size)
 	heap := func() int64 {
 		runtime.GC() // Two collections empty every pool.
@@ -64,6 +64,7 @@ func TestSendsThatWaitInSendfileHoldLittleMemory(t *testing.T) {
 		})
 		_, err := io.ReadFull(far, make([]byte, 10<<10+1))
 		require.NoError(t, err)
+		heap() // so that the next send borrows another buffer
 	}
 	require.Less(t, heap()-before, int64(waiting*32<<10))
 }
