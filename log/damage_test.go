@@ -3,6 +3,7 @@ package log_test
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -241,5 +242,36 @@ func TestAnyFileOfALaterFormatIsRefusedUntouched(t *testing.T) {
 		require.ErrorIs(t, err, log.ErrFormat, name)
 		require.NoError(t, pool.Close())
 		require.Equal(t, before, image(t, disk))
+	}
+}
+
+func TestRepairLosesOnlyTheBatchesThatWereDamaged(t *testing.T) {
+	const batches = 30
+	base := vfs.NewMem()
+	l := open(t, dir, log.Options{FS: base, SegmentBytes: 15 * filledBatch})
+	fill(t, l, batches)
+	require.NoError(t, l.Close())
+	for seed := range uint64(200) {
+		rng, opts := rand.New(rand.NewPCG(seed, 8)), log.Options{FS: base.Crash()}
+		first, touched := 15*rng.Int64N(2), map[int64]bool{}
+		editFile(t, opts.FS, segmentFile(first, ".log"), func(data []byte) []byte {
+			for range 1 + rng.IntN(4) {
+				from, mask := rng.IntN(len(data)), byte(255*rng.IntN(2)) // for zeros, or noise
+				for at := from; at < min(from+1+rng.IntN(200), len(data)); at++ {
+					data[at], touched[first+int64(at/filledBatch)] = byte(rng.Uint32())&mask, true
+				}
+			}
+			return data
+		})
+		_, err := log.Repair(dir, opts)
+		require.NoError(t, err, "seed %d", seed)
+		l := open(t, dir, opts)
+		require.EqualValues(t, batches, l.EndOffset(), "seed %d", seed)
+		for _, rec := range readAll(t, l) {
+			require.Equal(t, valueAt(rec.Offset), string(rec.Value), "seed %d", seed)
+			touched[rec.Offset] = true
+		}
+		require.Len(t, touched, batches, "seed %d lost a sound batch", seed)
+		require.NoError(t, l.Close())
 	}
 }

@@ -53,6 +53,9 @@ func (s *scanner) fork(position int64) *scanner {
 // passDamage moves on from a position where no sound batch begins. The segment's batches
 // are known to have reached an offset.
 func (s *scanner) passDamage(reach int64) error {
+	// The damaged batch had at least one offset. Zeros that end inside the next one's
+	// header leave that with a good checksum, and perhaps with this offset.
+	s.next = min(s.next, noBound-1) + 1
 	for _, measure := range []func(int64) (int64, error){s.declaredLength, s.checksummedLength} {
 		if length, err := measure(reach); length > 0 || err != nil {
 			s.position += length
