@@ -99,16 +99,20 @@ func addSeeds(f *testing.F) {
 
 // reseal puts right the checksum of each batch in a Produce.
 func reseal(request []byte) {
-	const checksumAt, checkedFrom = 17, 21
 	req, _ := decodeRequest(request)
 	if produce, ok := req.(*kmsg.ProduceRequest); ok {
 		for _, topic := range produce.Topics {
 			for _, p := range topic.Partitions {
-				if len(p.Records) >= record.HeaderSize {
-					binary.BigEndian.PutUint32(p.Records[checksumAt:], crc32.Checksum(p.Records[checkedFrom:], crc32.MakeTable(crc32.Castagnoli)))
-				}
+				resealBatch(p.Records)
 			}
 		}
+	}
+}
+
+func resealBatch(batch []byte) {
+	const checksumAt, checkedFrom = 17, 21
+	if len(batch) >= record.HeaderSize {
+		binary.BigEndian.PutUint32(batch[checksumAt:], crc32.Checksum(batch[checkedFrom:], crc32.MakeTable(crc32.Castagnoli)))
 	}
 }
 

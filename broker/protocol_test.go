@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -184,4 +185,12 @@ func TestAStoppingBrokerResetsNewConnections(t *testing.T) {
 func replicaOf(b *broker.Broker, topic string) replica.Status {
 	all := b.Stats().Replicas
 	return all[slices.IndexFunc(all, func(s replica.Status) bool { return s.Topic == topic })]
+}
+
+func TestAStoppingBrokerResetsNewConnectionsInMemoryToo(t *testing.T) {
+	b := start(t, broker.Config{})
+	conn := dialRaw(t, b.Dial, b.Addr())
+	require.NoError(t, b.Close())
+	_, err := conn.Read(make([]byte, 1))
+	require.ErrorIs(t, err, syscall.ECONNRESET)
 }

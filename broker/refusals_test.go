@@ -3,6 +3,7 @@ package broker_test
 import (
 	"crypto/tls"
 	"log/slog"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -111,4 +112,14 @@ func TestPrincipalsThatNoBrokerCouldProveAreRefused(t *testing.T) {
 		}
 		require.ErrorContains(t, err, auth.Anonymous)
 	}
+}
+
+func TestTLSChosenForEachClientCountsAsAuthentication(t *testing.T) {
+	store := local.New()
+	defer store.Close()
+	chosen := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, net.ErrClosed }}
+	_, err := broker.Start(t.Context(), broker.Config{
+		Dir: t.TempDir(), Listen: ":0", Store: store, Security: broker.Security{TLS: chosen}, Identity: broker.Identity{TLS: new(tls.Config)},
+	})
+	require.ErrorContains(t, err, "needs the principals of its own brokers")
 }

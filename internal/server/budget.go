@@ -18,6 +18,9 @@ const (
 	// and in evictionSweeps loses its connection.
 	paceBytes                   = 256 << 10
 	nudgeSweeps, evictionSweeps = 2, 4
+	// A holder that is itself waiting for more has impasseSweeps, and loses its connection
+	// only if those like it hold most of the budget.
+	impasseSweeps = 20
 	// refusalSweeps is how long a request waits at most.
 	refusalSweeps = 120
 )
@@ -36,7 +39,8 @@ type budget struct {
 	mu       sync.Mutex
 	used     int64
 	beyond   *account // the one that may go past the limit; never nil while any waits
-	waiting  []*want  // oldest first
+	turns    int
+	waiting  []*want // oldest first
 	accounts map[*account]struct{}
 	sweeper  *time.Timer // set while any waits
 }
@@ -58,6 +62,8 @@ func newBudget(limit int64) *budget {
 }
 
 func (c *claim) staysOrdinary(more int64) bool { return c.size()+more <= ordinaryBytes }
+
+func (w *want) isOrdinary() bool { return w.claim.staysOrdinary(w.bytes) }
 
 // take adds n bytes to c, after waiting for them if it may.
 func (b *budget) take(c *claim, n int64, wait bool) error {
@@ -94,7 +100,7 @@ func (b *budget) grantLocked(c *claim, n int64) bool {
 	a, ceiling := c.account, b.limit
 	if !c.staysOrdinary(n) {
 		ceiling = b.limit / 2
-	} else if !a.proven {
+	} else if !a.proven && a.pooled == 0 {
 		ceiling = b.limit / 4 * 3
 	}
 	switch {
@@ -132,43 +138,77 @@ func (b *budget) give(a *account, pooled, excess int64) {
 		b.beyond = nil
 		signal(a.settled)
 	}
-	// The way past the limit goes by age, so that no request waits for ever. The rest goes
-	// to the newest, so that a backlog of idlers does not stand before everyone else.
+	b.distributeLocked()
+}
+
+func (b *budget) distributeLocked() {
 	for b.beyond == nil && len(b.waiting) > 0 {
-		b.offerLocked(max(0, slices.IndexFunc(b.waiting, func(w *want) bool { return w.claim.account.proven })))
+		b.offerLocked(b.nextBeyondLocked())
 	}
-	for i := len(b.waiting) - 1; i >= 0; i-- {
-		b.offerLocked(i)
+	if a := b.beyond; a != nil && a.wants > 0 { // its other goroutine
+		b.offerLocked(slices.IndexFunc(b.waiting, func(w *want) bool { return w.claim.account == a }))
+	}
+	// Those that have begun come first, and then the newest, so that a backlog of idlers does
+	// not stand before everyone else. None overtakes an ordinary one that needs more.
+	for _, begun := range [...]bool{true, false} {
+		for i := len(b.waiting) - 1; i >= 0; i-- {
+			w := b.waiting[i]
+			if (w.claim.account.pooled > 0) == begun && !b.offerLocked(i) && w.isOrdinary() {
+				return
+			}
+		}
 	}
 }
 
-func (b *budget) offerLocked(i int) {
-	if w := b.waiting[i]; b.grantLocked(w.claim, w.bytes) {
+// nextBeyondLocked chooses who goes past the limit: the oldest of the large requests, which
+// may have no other way, and now and then the oldest of all.
+func (b *budget) nextBeyondLocked() int {
+	if b.turns++; b.turns%8 == 0 {
+		return 0
+	}
+	return max(0, slices.IndexFunc(b.waiting, func(w *want) bool { return !w.isOrdinary() }))
+}
+
+func (b *budget) offerLocked(i int) (granted bool) {
+	w := b.waiting[i]
+	if granted = b.grantLocked(w.claim, w.bytes); granted {
 		b.answerLocked(i, nil)
 	}
+	return granted
 }
 
 // sweep refuses those that have waited too long, and evicts those that keep them waiting.
 func (b *budget) sweep() {
+	for _, a := range b.findStalled() {
+		a.evict()
+	}
+}
+
+func (b *budget) findStalled() (stalled []*account) {
 	b.mu.Lock()
-	starved, ordinaryStarved := false, false
+	defer b.mu.Unlock()
+	starved, ordinaryStarved, heldByWaiters := false, false, int64(0)
 	for i := len(b.waiting) - 1; i >= 0; i-- {
 		w := b.waiting[i]
+		heldByWaiters += w.claim.account.pooled
 		if w.sweeps++; w.sweeps > refusalSweeps {
 			b.answerLocked(i, errNoMemory)
 		} else if w.sweeps > 1 {
-			starved, ordinaryStarved = true, ordinaryStarved || w.claim.staysOrdinary(w.bytes)
+			starved, ordinaryStarved = true, ordinaryStarved || w.isOrdinary()
 		}
 	}
-	var evicted []*account
 	for a := range b.accounts {
 		held := a.pooled + a.excess.Load()
-		// A large request can only be kept waiting by other large ones that are under way.
-		inTheWay := ordinaryStarved || starved && (a == b.beyond || held > ordinaryBytes && a.wants == 0)
+		// A large request is kept waiting only by other large ones.
+		inTheWay := ordinaryStarved || starved && (a == b.beyond || held > ordinaryBytes)
 		switch stalls := a.judgeLocked(held); {
 		case !inTheWay:
+		case a.wants > 0:
+			if ordinaryStarved && heldByWaiters > b.limit/2 && stalls >= impasseSweeps {
+				stalled = append(stalled, a)
+			}
 		case stalls >= evictionSweeps:
-			evicted = append(evicted, a)
+			stalled = append(stalled, a)
 		case stalls >= nudgeSweeps:
 			signal(a.nudge)
 		}
@@ -176,10 +216,7 @@ func (b *budget) sweep() {
 	if b.sweeper != nil {
 		b.sweeper.Reset(sweepInterval)
 	}
-	b.mu.Unlock()
-	for _, a := range evicted {
-		a.evict()
-	}
+	return stalled
 }
 
 func signal(c chan<- struct{}) {

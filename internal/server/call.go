@@ -49,6 +49,8 @@ func (c *conn) readCall(size int, borrowed bool) (*call, error) {
 			return nil, err
 		}
 	}
+	c.account.work()
+	defer c.account.rest()
 	return next, c.server.parse(frame, next)
 }
 

@@ -18,9 +18,11 @@ type lane struct {
 	slots chan struct{}
 }
 
+const firstLaneBytes, middleLaneBytes = 2 << 20, 16 << 20
+
 func newLanes(maxDecompressed int) (lanes []lane) {
 	cores := runtime.GOMAXPROCS(0)
-	for _, l := range []struct{ bytes, slots int }{{2 << 20, max(8, 2*cores)}, {16 << 20, max(1, cores/2)}, {maxDecompressed, 1}} {
+	for _, l := range []struct{ bytes, slots int }{{firstLaneBytes, max(8, 2*cores)}, {middleLaneBytes, max(1, cores/2)}, {maxDecompressed, 1}} {
 		lanes = append(lanes, lane{min(l.bytes, maxDecompressed), make(chan struct{}, l.slots)})
 		if l.bytes >= maxDecompressed {
 			break
@@ -77,6 +79,14 @@ func (p *production) append(s *Server, a *account, to *replica.Partition, batch 
 }
 
 func (l lane) append(a *account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (replica.Pending, error) {
+	if l.bytes > middleLaneBytes {
+		// It takes its turn with the largest requests, so that the two peaks do not add up.
+		room := claim{account: a}
+		if err := room.grow(int64(l.bytes), true); err != nil {
+			return replica.Pending{}, refuse(kerr.RequestTimedOut, "%v", err)
+		}
+		defer room.shrink(0)
+	}
 	if err := l.enter(a); err != nil {
 		return replica.Pending{}, err
 	}

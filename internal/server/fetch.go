@@ -43,6 +43,8 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 
 // gather waits for records, and encodes the response in out.body.
 func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodyShape) {
+	from.memory.account.work()
+	defer from.memory.account.rest()
 	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
 	cursors, ticket, refusal := s.sessions.begin(req)
 	if refusal != nil {
@@ -140,6 +142,8 @@ func (f *fetch) read() (enough bool) {
 
 // poll reads again at each change until there is enough, or the wait is over.
 func (f *fetch) poll(ctx context.Context) {
+	f.from.memory.account.rest()
+	defer f.from.memory.account.work()
 	changed := make(chan struct{}, 1)
 	for _, partition := range f.partitions {
 		defer partition.Notify(changed)()

@@ -14,8 +14,8 @@ const (
 	// A client that sends large requests often has several on the way. To take them in one
 	// read, it is lent room for readAheadFrames of them, but no more than readAheadBytes.
 	readAheadFrames, readAheadBytes = 8, 256 << 10
-	// trustedBytes is how much memory a frame gets once it has filled the idle buffer.
-	// Beyond that, memory follows the bytes that really arrive.
+	// trustedBytes is the largest frame that gets all its memory once it has filled the idle
+	// buffer. Beyond that, memory follows the bytes that really arrive.
 	trustedBytes = ordinaryBytes
 )
 
@@ -26,8 +26,7 @@ type input struct {
 	unread []byte
 	lent   *[]byte
 	idle   [idleBufferSize]byte
-	// memory is for lent, and for all that it has yet to grow to. A frame that waited for
-	// more at each step would keep others waiting for what it held.
+	// memory is for lent, and for what that is to grow to.
 	memory claim
 }
 
@@ -76,7 +75,7 @@ func (in *input) keep(frame []byte, to *claim) ([]byte, error) {
 func (in *input) makeRoom(n int) error {
 	have, old := len(in.unread), in.lent
 	switch {
-	case cap(in.unread) >= n, cap(in.unread) >= trustedBytes && cap(in.unread) > have:
+	case cap(in.unread) >= n, n > trustedBytes && cap(in.unread) >= paceBytes && cap(in.unread) > have:
 		return nil
 	case old != nil && n <= cap(*old):
 		in.unread = append((*old)[:0], in.unread...)
@@ -85,13 +84,7 @@ func (in *input) makeRoom(n int) error {
 		in.unread = append(in.idle[:0], in.unread...)
 		return nil
 	}
-	whole, size := n, min(n, max(trustedBytes, 2*have))
-	if n <= trustedBytes {
-		whole = 1 << bits.Len(uint(max(n, min(readAheadFrames*n, readAheadBytes))-1))
-	}
-	if n <= trustedBytes || n/8 <= have {
-		size = whole
-	}
+	size, whole := roomFor(n, have)
 	if err := in.memory.grow(max(int64(whole)-in.memory.size(), 0), true); err != nil {
 		return err
 	}
@@ -102,6 +95,22 @@ func (in *input) makeRoom(n int) error {
 	in.unread = append((*in.lent)[:0:size], in.unread...)
 	giveBack(old)
 	return nil
+}
+
+// roomFor returns the size of the next buffer for a frame of n bytes, of which some have
+// arrived, and how much to claim for it. A large frame is claimed whole once its sender has
+// shown that it is in earnest, lest it wait at each step while it holds much.
+func roomFor(n, have int) (size, claimed int) {
+	switch {
+	case n <= trustedBytes:
+		size = 1 << bits.Len(uint(max(n, min(readAheadFrames*n, readAheadBytes))-1))
+		return size, size
+	case have < paceBytes:
+		return paceBytes, paceBytes
+	case have < n/8:
+		return max(trustedBytes, 2*have), n
+	}
+	return n, n
 }
 
 // release forgets what is unread, and gives back the memory that was lent.

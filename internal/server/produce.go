@@ -211,6 +211,8 @@ func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
 			s.failProduce(w.result, err)
 		}
 	}
+	c.memory.account.work()
+	defer c.memory.account.rest()
 	if p.silent {
 		return p.firstFailure()
 	}
