@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
@@ -16,7 +17,7 @@ func (n *Node) administer(ctx context.Context, req request) (reply, error) {
 	if err != nil {
 		return r, err
 	}
-	ctx, cancel := within(ctx, n.alive)
+	ctx, cancel := joint.Context(ctx, n.alive)
 	defer cancel()
 	return r, n.updated.until(ctx, func() bool { return n.Metadata().image.Position.Compare(r.Position) >= 0 })
 }

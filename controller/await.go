@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 )
 
 // Await returns the node's metadata once it satisfies done, which is asked now and
 // after each change. It fails when ctx ends or the node stops.
 func (n *Node) Await(ctx context.Context, done func(*Metadata) bool) (*Metadata, error) {
-	ctx, cancel := within(ctx, n.alive)
+	ctx, cancel := joint.Context(ctx, n.alive)
 	defer cancel()
 	var m *Metadata
 	err := n.updated.until(ctx, func() bool {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/formats"
 )
@@ -99,7 +100,7 @@ func RaiseFormat(ctx context.Context, store Store, format int) error {
 // RaiseFormat is the package's [RaiseFormat] on the node's store, which a lone broker
 // does not otherwise expose. It returns once the node's metadata shows the format.
 func (n *Node) RaiseFormat(ctx context.Context, format int) error {
-	ctx, cancel := within(ctx, n.alive)
+	ctx, cancel := joint.Context(ctx, n.alive)
 	defer cancel()
 	if err := raiseFormat(ctx, n.cfg.Store, n.cfg.formats, format); err != nil {
 		return err

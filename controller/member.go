@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
@@ -217,7 +218,7 @@ func (m *member) stand(ctx context.Context, elector Elector, l *life) error {
 	}()
 	return guard.Call("Elector.Run", func() error {
 		return elector.Run(ctx, func(leading context.Context) error {
-			leading, cancel := within(leading, ctx)
+			leading, cancel := joint.Context(leading, ctx)
 			defer cancel()
 			select {
 			case turn <- struct{}{}:

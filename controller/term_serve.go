@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
@@ -24,7 +25,7 @@ func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	ctx, cancel := within(ctx, t.alive)
+	ctx, cancel := joint.Context(ctx, t.alive)
 	defer cancel()
 	if req.Op == opPoll {
 		return t.poll(ctx, req)

@@ -76,13 +76,3 @@ func (b *broadcast) until(ctx context.Context, done func() bool) error {
 		}
 	}
 }
-
-// within returns a context that ends with either ctx or outer, and for its cause.
-func within(ctx, outer context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	if outer.Err() != nil {
-		cancel(context.Cause(outer))
-	}
-	stop := context.AfterFunc(outer, func() { cancel(context.Cause(outer)) })
-	return ctx, func() { stop(); cancel(nil) }
-}

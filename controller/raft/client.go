@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 )
 
 // ErrNoQuorum is wrapped by the error of a call that no leader answered. The rest of
@@ -40,7 +41,7 @@ type route struct {
 
 // call sends req until a leader answers, which may hold it for that long on purpose.
 func (c *client) call(parent context.Context, req request, hold time.Duration) (*reply, error) {
-	ctx, cancel := within(parent, c.alive)
+	ctx, cancel := joint.Context(parent, c.alive)
 	defer cancel()
 	ctx, cancel = context.WithTimeout(ctx, c.cfg.quorumWait()+hold)
 	defer cancel()

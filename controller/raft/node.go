@@ -11,6 +11,8 @@ import (
 	"time"
 
 	hraft "github.com/hashicorp/raft"
+
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 )
 
 // A node is one run of hashicorp/raft, from opening the disk until it fails or the
@@ -30,7 +32,7 @@ type node struct {
 // runNode returns why the node stopped, once all its goroutines have.
 func runNode(ctx context.Context, v *voter, d *disk) error {
 	n := &node{voter: v, disk: d, machine: newMachine(d, v.cfg.beforeApply)}
-	alive, cancel := within(d.healthy, ctx)
+	alive, cancel := joint.Context(d.healthy, ctx)
 	defer cancel()
 	n.alive, n.transport = alive, newTransport(n)
 

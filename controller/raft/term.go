@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 )
 
 var errDeposed = errors.New("it no longer leads")
@@ -91,7 +92,7 @@ func (t *term) settle() error {
 }
 
 func (t *term) answer(ctx context.Context, req *request) (*reply, error) {
-	ctx, cancel := within(ctx, t.leads)
+	ctx, cancel := joint.Context(ctx, t.leads)
 	defer cancel()
 	if err := req.check(); err != nil {
 		return nil, refusal{err}

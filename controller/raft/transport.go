@@ -8,6 +8,8 @@ import (
 	"io"
 
 	hraft "github.com/hashicorp/raft"
+
+	"github.com/brokerkit/brokerkit/controller/internal/joint"
 )
 
 // transport carries hashicorp/raft's messages over the connections that clients use
@@ -168,7 +170,7 @@ func (t *transport) standNow() {
 
 func (t *transport) deliver(ctx context.Context, rpc hraft.RPC) (*reply, error) {
 	n := t.node
-	ctx, cancel := within(ctx, n.alive)
+	ctx, cancel := joint.Context(ctx, n.alive)
 	defer cancel()
 	response := make(chan hraft.RPCResponse, 1)
 	rpc.RespChan = response
