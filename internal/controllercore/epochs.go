@@ -43,7 +43,7 @@ func NextControllerEpoch(kafkas, ours []byte) int32 {
 func NextBrokerEpoch(counter, record []byte) int64 {
 	var admitted brokerRecord
 	_ = decode(record, stateVersion, &admitted) // absent before the first admission
-	return max(decodeEpoch(counter, math.MaxInt64/2), admitted.Epoch) + 1
+	return max(decodeEpoch(counter, math.MaxInt64/2), min(admitted.Epoch, math.MaxInt64-1)) + 1
 }
 
 type controllerDoc struct {

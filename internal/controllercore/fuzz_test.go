@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/formats"
 )
 
 // seedState has one of every kind of key: a dead broker, a move, an offline
@@ -25,6 +26,11 @@ const seedState = `/brokers/ids/1 {"version":4,"addr":"b1:9092","broker_epoch":1
 /brokers/topics/t/partitions/0/state {"version":1,"leader":1,"leader_epoch":2,"isr":[1,2],"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","partition_epoch":4,"replicas":[3,1,2],"removing_replicas":[2],"original_replicas":[1,2]}
 /brokers/topics/t/partitions/1/state {"version":1,"leader":-1,"leader_epoch":1,"isr":[3],"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","replicas":[3,2],"removed_replicas":[1],"suspect":[3],"lost":[3],"failed":[2]}
 /state/removals/AAAAAAAAAAAAAAAAAAAAAg.3 {"version":1,"topic":"old","topic_id":"AAAAAAAAAAAAAAAAAAAAAg","broker":3,"partitions":[0,2]}
+/state/format 1
+/cluster/id {"version":"1","id":"c"}
+/controller {"version":1,"brokerid":1,"timestamp":"5"}
+/controller_epoch 7
+/brokers/formats/1 {"version":1,"min":1,"max":2}
 /state/settings/<default> {"version":1,"config":{"log.retention.ms":"7"}}
 /state/producer_id_block {"version":1,"broker":1,"block_start":"0","block_end":"999"}
 `
@@ -61,11 +67,13 @@ func FuzzStoredKeys(f *testing.F) {
 		f.Add(seedState+rule, request)
 		f.Add(seedState+request, "")
 	}
+	f.Add(`/state/brokers/1 {"version":1,"broker_epoch":9223372036854775807}`, "")
 	f.Fuzz(func(t *testing.T, state, requests string) {
 		r := &rig{t: t, now: time.Unix(1e9, 0), store: parseKeys(state), quick: true}
 		if r.cfg.Logger = slog.New(slog.DiscardHandler); len(FurtherKeys(r.store)) > 64 {
 			t.Skip("too slow")
 		}
+		checkJoining(t, r.store)
 		if _, err := Load(Config{ID: 1}, r.now, r.store.loadable()); err != nil {
 			require.True(t, slices.ContainsFunc(sortedKeys(r.store), func(key string) bool { return strings.Contains(err.Error(), key) }), err)
 			return
@@ -87,6 +95,26 @@ func FuzzStoredKeys(f *testing.F) {
 			}
 		}
 	})
+}
+
+// checkJoining reads the keys that come before a load: those of a registration, a term and a raise.
+func checkJoining(t *testing.T, keys store) {
+	if format, err := DecodeFormat(keys[FormatKey], formats.Supported()); err == nil {
+		require.True(t, formats.Supported().Has(format))
+	}
+	if id, err := DecodeClusterID(keys[ClusterIDKey]); err == nil {
+		again, err := DecodeClusterID(EncodeClusterID(id))
+		require.NoError(t, err)
+		require.Equal(t, id, again)
+	}
+	if id, err := DecodeController(keys[ControllerKey]); err == nil {
+		require.GreaterOrEqual(t, id, brokerkit.BrokerID(0))
+	}
+	require.Positive(t, NextControllerEpoch(keys[ControllerEpochKey], keys[TermKey]))
+	require.Positive(t, NextBrokerEpoch(keys[BrokerEpochKey(1)], keys[BrokerRecordKey(1)]))
+	for _, b := range Support(keys) {
+		require.False(t, b.Formats.Max > 0 && keys[BrokerFormatsKey(b.ID)] == nil)
+	}
 }
 
 func TestRecordsThatContradictThemselvesAreRefused(t *testing.T) {
