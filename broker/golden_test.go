@@ -72,7 +72,7 @@ func TestGoldenData(t *testing.T) {
 	if *writeGolden {
 		generateGolden(t)
 	}
-	for format := formats.Supported().Min; format <= formats.Supported().Max; format++ {
+	for format := 1; format <= formats.Supported().Max; format++ {
 		from := fmt.Sprint("testdata/format", format)
 		run := func(name, archive string, check func(t *testing.T, dir string)) {
 			t.Run(fmt.Sprint(format, "/", name), func(t *testing.T) {

@@ -44,7 +44,7 @@ var (
 	ErrClosed = fmt.Errorf("%w: the broker has stopped", ErrNotLeader)
 
 	// ErrForeignDirectory means that the data directory belongs to another broker or
-	// another cluster, or was written in a newer format.
+	// another cluster, or is in a later format. That matches [brokerkit.ErrFormat] too.
 	ErrForeignDirectory = errors.New("foreign data directory")
 )
 
