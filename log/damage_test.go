@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
@@ -32,7 +33,7 @@ func editBatch(t *testing.T, disk vfs.FS, base, offset int64, edit func(record.B
 }
 
 // requireNoWrongOffsets reads a damaged specimen from every offset, and then repairs it.
-func requireNoWrongOffsets(t *testing.T, disk *vfs.Mem, lost log.Span) {
+func (s specimen) requireNoWrongOffsets(t *testing.T, disk *vfs.Mem, lost log.Span) {
 	t.Helper()
 	opts := specimenOptions(disk.Crash())
 	l, err := log.Open(dir, opts)
@@ -52,7 +53,8 @@ func requireNoWrongOffsets(t *testing.T, disk *vfs.Mem, lost log.Span) {
 	require.NoError(t, err)
 	require.Equal(t, []log.Span{lost}, repaired.Lost)
 	recs := readAll(t, open(t, dir, opts))
-	require.Len(t, recs, 22)
+	kept := slices.DeleteFunc(offsetsOf(s.records), func(offset int64) bool { return lost.From <= offset && offset < lost.To })
+	require.Equal(t, kept, offsetsOf(recs))
 	for _, rec := range recs {
 		require.Equal(t, valueAt(rec.Offset), string(rec.Value))
 	}
@@ -66,8 +68,9 @@ func TestADamagedOffsetIsNoticedBeforeItsRecordsAreRead(t *testing.T) {
 	}{
 		"to just before its segment":       {32, 32, 31, log.Span{From: 32, To: 34}},
 		"to before a segment with gaps":    {8, 8, 7, log.Span{From: 8, To: 14}},
-		"across a gap and onto the next":   {8, 14, 17, log.Span{From: 10, To: 18}},
-		"past the next, among gaps":        {8, 14, 22, log.Span{From: 10, To: 18}},
+		"across a gap and onto the next":   {8, 14, 17, log.Span{From: 10, To: 30}}, // or the next has moved back
+		"past the next, among gaps":        {8, 14, 22, log.Span{From: 10, To: 30}},
+		"too far for the next to follow":   {8, 14, 27, log.Span{From: 10, To: 18}},
 		"onto the next, with no gaps":      {0, 2, 3, log.Span{From: 2, To: 4}},
 		"past the end of the last segment": {32, 38, 39, log.Span{From: 38, To: 40}},
 	} {
@@ -76,7 +79,7 @@ func TestADamagedOffsetIsNoticedBeforeItsRecordsAreRead(t *testing.T) {
 				disk := s.disk.Crash()
 				editBatch(t, disk, c.base, c.offset, func(b record.Batch) { b.SetBaseOffset(c.to) })
 				removeFiles(t, disk, without...)
-				requireNoWrongOffsets(t, disk, c.lost)
+				s.requireNoWrongOffsets(t, disk, c.lost)
 			})
 		}
 	}
@@ -274,4 +277,57 @@ func TestRepairLosesOnlyTheBatchesThatWereDamaged(t *testing.T) {
 		require.Len(t, touched, batches, "seed %d lost a sound batch", seed)
 		require.NoError(t, l.Close())
 	}
+}
+
+// Two batches that are out of order, with gaps about them, do not show which has moved.
+func TestRepairGivesNoRecordAnOffsetThatMovedBackAmongGaps(t *testing.T) {
+	for name, c := range map[string]struct {
+		third int64
+		kept  []int64
+	}{
+		"the moved batch just fits its place": {106, []int64{0, 104, 106}},
+		"either could have moved":             {120, []int64{0, 120}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			opts := log.Options{FS: vfs.NewMem()}
+			l := open(t, dir, opts)
+			require.NoError(t, l.AppendAsFollower(slices.Concat(placed(t, 0, 0, 1), placed(t, 104, 0, 1), placed(t, 105, 0, 1), placed(t, c.third, 0, 1))))
+			require.NoError(t, l.Close())
+			editBatch(t, opts.FS, 0, 105, func(b record.Batch) { b.SetBaseOffset(105 &^ 8) })
+			_, err := log.Repair(dir, opts)
+			require.NoError(t, err)
+			require.Equal(t, c.kept, offsetsOf(readAll(t, open(t, dir, opts))))
+		})
+	}
+}
+
+func TestRepairKeepsAFollowersFirstBatchBeforeAGap(t *testing.T) {
+	opts := log.Options{FS: vfs.NewMem()}
+	l := open(t, dir, opts)
+	require.NoError(t, l.Reset(10))
+	require.NoError(t, l.AppendAsFollower(slices.Concat(placed(t, 8, 0, 5), placed(t, 20, 0, 1))))
+	require.NoError(t, l.TruncateEnd(15)) // which leaves the segment as many offsets as the batch has
+	require.NoError(t, l.Close())
+	repaired, err := log.Repair(dir, opts)
+	require.NoError(t, err)
+	require.Zero(t, repaired)
+	require.Equal(t, []int64{10, 11, 12}, offsetsOf(readAll(t, open(t, dir, opts))))
+}
+
+func TestWhatAFailedSyncToreCostsNoBatchBeforeIt(t *testing.T) {
+	disk := vfs.NewMem()
+	l := open(t, dir, log.Options{FS: disk, SyncRecords: log.SyncNever})
+	require.NoError(t, l.AppendAsFollower(slices.Concat(placed(t, 0, 0, 1), placed(t, 0x130, 0, 1))))
+	require.NoError(t, l.Sync())
+	require.NoError(t, l.AppendAsFollower(placed(t, 0x131, 0, 1)))
+	disk.Intercept(func(c vfs.Call) error {
+		if c.Op == vfs.OpSync && filepath.Ext(c.Name) == ".log" {
+			return syscall.EIO
+		}
+		return nil
+	})
+	require.ErrorIs(t, l.Sync(), log.ErrFailed)
+	disk = disk.Crash()
+	editBatch(t, disk, 0, 0x131, func(b record.Batch) { clear(b[:7]) })
+	require.Equal(t, []int64{0, 0x130}, offsetsOf(readAll(t, open(t, dir, log.Options{FS: disk}))))
 }

@@ -193,6 +193,8 @@ func (r *repairer) expect(scan *scanner, base, successor int64) (reach int64, er
 	scan.dense = ok && !saved.Extent.Gaps && scan.size <= saved.Extent.Size
 	if successor >= 0 {
 		if scan.limit = min(successor, scan.limit); ok && saved.Successor == successor {
+			// A gap at the end would make a follower's first batch look as if it had moved back.
+			scan.dense = scan.dense && (scan.inner || saved.Extent.Next >= successor)
 			return min(saved.Extent.Next, successor), nil
 		}
 		return successor, nil
@@ -232,6 +234,9 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 	for scan.position < scan.size {
 		scan.dense = dense && !damaged
 		b, err := scan.soundBatch()
+		if b == nil && err == nil && !scan.dense {
+			b, err = scan.arbitrate()
+		}
 		switch {
 		case err != nil:
 			return err

@@ -50,6 +50,59 @@ func (s *scanner) fork(position int64) *scanner {
 	return &scanner{file: s.file, window: seekWindow, position: position, size: s.size, next: s.next, limit: s.limit}
 }
 
+// arbitrate is for a position where no sound batch was found. Among gaps, the batch there
+// may have been refused only because the next one's offset has moved back. Of two that are
+// out of order, the moved one is that which alone has room elsewhere, or alone fills it
+// exactly. If that is the second, it passes and returns the first. If it could be either,
+// it moves on to the second, so that both are given up and no record gets a wrong offset.
+func (s *scanner) arbitrate() (record.Batch, error) {
+	first, err := s.soundAlone()
+	if first == nil {
+		return nil, err
+	}
+	after := s.fork(s.position + int64(len(first)))
+	second, err := after.header()
+	if second == nil {
+		if errors.Is(err, ErrCorrupt) {
+			err = nil
+		}
+		return nil, err
+	}
+	following, _, err := after.offsetAfter(second)
+	if err != nil {
+		return nil, err
+	}
+	// Each is how many offsets would be left over, were that batch put back.
+	firstSpare := second.BaseOffset() - s.next - offsetsIn(first)
+	secondSpare := following - (first.LastOffset() + 1) - offsetsIn(second)
+	switch {
+	case secondSpare < 0, firstSpare == 0 && secondSpare > 0:
+	case secondSpare == 0 && firstSpare > 0:
+		s.skip(first)
+		return first, nil
+	default:
+		s.position = after.position
+	}
+	return nil, nil
+}
+
+func offsetsIn(h record.Batch) int64 { return h.LastOffset() + 1 - h.BaseOffset() }
+
+// soundAlone returns the batch at the scanner's position, if it is sound when what follows
+// is left out of account. It does not advance.
+func (s *scanner) soundAlone() (record.Batch, error) {
+	if plausible, err := s.atMagic(); !plausible {
+		return nil, err
+	}
+	header, err := s.peek(record.HeaderSize)
+	if err != nil {
+		return nil, err
+	}
+	alone := s.fork(s.position)
+	alone.size = min(s.size, s.position+lengthEnd+int64(be.Uint32(header[lengthAt:])))
+	return alone.soundBatch()
+}
+
 // passDamage moves on from a position where no sound batch begins. The segment's batches
 // are known to have reached an offset.
 func (s *scanner) passDamage(reach int64) error {

@@ -225,7 +225,7 @@ func (ld *loader) findCut(at int64) (position int64, err error) {
 		return 0, err
 	}
 	defer f.Close()
-	// After a failed sync, what follows the cut may be anything.
+	scan.mayBeTorn = true // After a failed sync, what follows the cut may be anything.
 	for scan.next < at {
 		h, err := scan.header()
 		if h == nil || h.LastOffset() >= at {
