@@ -18,10 +18,13 @@ type patientFS struct {
 	vfs.FS
 	// files has the pool's idle descriptors, which are given up first.
 	files *cache[vfs.File]
-	// since is when the shortage began, or nil. All calls share one wait, so that Close
-	// stays bounded however many files it has to write.
-	since atomic.Pointer[time.Time]
+	// shortage is nil unless there is one. All calls share one wait, so that Close stays
+	// bounded however many files it has to write.
+	shortage atomic.Pointer[shortage]
 }
+
+// shortage is when calls were first and last refused a descriptor.
+type shortage struct{ began, met time.Time }
 
 func (p *patientFS) Open(name string, flag int) (f vfs.File, err error) {
 	err = p.retry(func() (err error) {
@@ -49,14 +52,14 @@ func (p *patientFS) retry(call func() error) error {
 	for pause := time.Millisecond; ; {
 		err := call()
 		if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
-			p.since.Store(nil)
+			p.shortage.Store(nil)
 			return err
 		}
 		if p.files.shed() {
 			continue
 		}
-		if began.IsZero() {
-			began = p.shortageBegan()
+		if since := p.noteShortage(); began.IsZero() {
+			began = since
 		}
 		if time.Since(began) >= descriptorWait {
 			return err
@@ -66,11 +69,14 @@ func (p *patientFS) retry(call func() error) error {
 	}
 }
 
-func (p *patientFS) shortageBegan() time.Time {
+// noteShortage returns when the shortage began. One that no call has met for a whole wait
+// is taken to have ended.
+func (p *patientFS) noteShortage() time.Time {
 	now := time.Now()
-	if since := p.since.Load(); since != nil {
-		return *since
+	s := shortage{began: now, met: now}
+	if earlier := p.shortage.Load(); earlier != nil && now.Sub(earlier.met) < descriptorWait {
+		s.began = earlier.began
 	}
-	p.since.Store(&now)
-	return now
+	p.shortage.Store(&s)
+	return s.began
 }

@@ -70,3 +70,26 @@ func TestAShortageOfDescriptorsThatLastsIsWaitedForOnce(t *testing.T) {
 		requireFilled(t, open(t, dir, log.Options{FS: disk.Intercept(nil)}), 0, 2)
 	})
 }
+
+func TestALaterShortageOfDescriptorsIsWaitedForAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		l := open(t, dir, log.Options{FS: disk})
+		fill(t, l, 2)
+		pass(time.Minute)
+		lackFor := func(d time.Duration) {
+			until := time.Now().Add(d)
+			disk.Intercept(func(c vfs.Call) error {
+				if needsDescriptor(c) && time.Now().Before(until) {
+					return syscall.EMFILE
+				}
+				return nil
+			})
+		}
+		lackFor(time.Minute)
+		require.ErrorIs(t, l.Roll(), syscall.EMFILE)
+		pass(time.Hour)
+		lackFor(time.Second)
+		require.NoError(t, l.Roll())
+	})
+}
