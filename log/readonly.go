@@ -68,6 +68,7 @@ func (ld *loader) readOnce() error {
 			return fmt.Errorf("no log is there: %w", fs.ErrNotExist)
 		}
 		ld.start, ld.segments = ld.point.Start, []*segment{ld.log.newSegment(newOutline(ld.point.Start))}
+		ld.producers = producers{}
 		return nil
 	}
 	if err := ld.dropDeleted(); err != nil {

@@ -294,3 +294,12 @@ func TestASnapshotHoldsNothingBeyondItsOffset(t *testing.T) {
 		requireSent(t, l, 2, 2, false)
 	})
 }
+
+func TestAReadOnlyLogOpenedBeforeItsFirstSegmentTakesAProducersBatch(t *testing.T) {
+	disk := vfs.NewMem()
+	require.NoError(t, open(t, dir, log.Options{FS: disk}).Close())
+	removeFiles(t, disk, ".log") // as a power failure may, while nothing has been synced
+	reader := open(t, dir, log.Options{FS: disk, ReadOnly: true})
+	requireSent(t, open(t, dir, log.Options{FS: disk}), 0, 0, false)
+	require.NotEmpty(t, readAll(t, reader))
+}
