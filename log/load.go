@@ -61,7 +61,7 @@ func (l *Log) load() (Recovery, error) {
 	l.snapshots, l.fragment = ld.snapshots, true
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
-	l.contents = ld.contents
+	l.contents, l.loadedAt = ld.contents, time.Now()
 	l.countProducersLocked()
 	l.synced = l.active().end()
 	l.owed, l.safe = l.synced.Offset, l.synced.Offset

@@ -70,8 +70,10 @@ type Log struct {
 	unsavedState *state
 	// countedProducers is what the log has added to its pool's count.
 	countedProducers int
-	cleanupLimit     int64
-	bookmarks        map[string]*Bookmark
+	// loadedAt is when the contents were last read from the directory.
+	loadedAt     time.Time
+	cleanupLimit int64
+	bookmarks    map[string]*Bookmark
 	// rebuilding is not nil while the end of the log is being cut. Readers wait for it.
 	rebuilding chan struct{}
 	// unloaded is set if that failed. The segments are then retired, and only describe

@@ -144,6 +144,18 @@ func (l *Log) noteProducerLocked(h record.Batch) {
 	l.countProducersLocked()
 }
 
+// expireProducersLocked forgets those that have been silent for too long. As the pool nears
+// its limit that is any that is past retrying, so that those of yesterday do not crowd out
+// those at work. But how long one that was read from disk has been silent is not known.
+func (l *Log) expireProducersLocked(now time.Time) {
+	expiry, budget := l.options().ProducerExpiry, &l.pool.producers
+	if budget.remembered.Load() >= budget.limit*3/4 && now.Sub(l.loadedAt) >= retryWindow {
+		expiry = min(expiry, retryWindow)
+	}
+	l.producers.expire(now.Add(-expiry).UnixMilli())
+	l.countProducersLocked()
+}
+
 // countProducersLocked follows each change to the table. A closed log counts for nothing.
 func (l *Log) countProducersLocked() {
 	n := len(l.producers)

@@ -78,8 +78,7 @@ func (l *Log) Clean(ctx context.Context) error {
 func (l *Log) retain(now time.Time) error {
 	opts := l.options()
 	l.mu.Lock()
-	l.producers.expire(now.Add(-opts.ProducerExpiry).UnixMilli())
-	l.countProducersLocked()
+	l.expireProducersLocked(now)
 	active, held := l.active().outline, l.cleanupBoundLocked() < l.active().Next
 	err := l.writableLocked()
 	l.mu.Unlock()
