@@ -10,6 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/guardfs"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -20,10 +21,7 @@ const identityFile = formats.DirectoryFile
 // broker's or in a format that this release does not support. It changes nothing, so a
 // broker can call it before it writes anything else there. It uses only ID, Dir and FS.
 func CheckDirectory(cfg Config) error {
-	if cfg.FS == nil {
-		cfg.FS = vfs.OS()
-	}
-	if _, err := readIdentity(cfg.FS, cfg.Dir, cfg.ID); err != nil {
+	if _, err := readIdentity(guardfs.Wrap(cfg.FS), cfg.Dir, cfg.ID); err != nil {
 		return fmt.Errorf("replica: %w", err)
 	}
 	return nil

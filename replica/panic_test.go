@@ -56,3 +56,8 @@ func TestADiskThatPanicsCostsOnlyItsPlaceInTheISR(t *testing.T) {
 		c.requireLogs("a b", 1, 2)
 	})
 }
+
+func TestCheckingADirectoryOnADiskThatPanicsIsAnError(t *testing.T) {
+	disk := vfs.NewMem().Intercept(func(vfs.Call) error { panic("the disk is broken") })
+	require.ErrorContains(t, CheckDirectory(Config{ID: 1, Dir: dataDir, FS: disk}), "the disk is broken")
+}
