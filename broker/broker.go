@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
@@ -38,7 +39,7 @@ type Broker struct {
 	running sync.WaitGroup
 	closers []func() error // in the order of opening
 
-	stopOnce sync.Once
+	stopping atomic.Bool
 	done     chan struct{}
 	err      error // set before done is closed
 }
@@ -200,17 +201,21 @@ func (b *Broker) Err() error {
 	}
 }
 
+// stop returns once the broker has stopped. Later callers wait on a channel and not on a
+// [sync.Once], whose mutex would halt the clock of testing/synctest.
 func (b *Broker) stop(cause error) {
-	b.stopOnce.Do(func() {
-		b.cancel()
-		errs := []error{cause}
-		for _, closePart := range slices.Backward(b.closers) {
-			errs = append(errs, closePart())
-		}
-		b.running.Wait()
-		b.err = errors.Join(errs...)
-		close(b.done)
-	})
+	if b.stopping.Swap(true) {
+		<-b.done
+		return
+	}
+	b.cancel()
+	errs := []error{cause}
+	for _, closePart := range slices.Backward(b.closers) {
+		errs = append(errs, closePart())
+	}
+	b.running.Wait()
+	b.err = errors.Join(errs...)
+	close(b.done)
 }
 
 // whileOpen returns a context that also ends, with [ErrClosed], when the broker stops.

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/log"
@@ -144,6 +145,8 @@ func TestTheContextBoundsOnlyTheStartAndCloseEndsEveryCall(t *testing.T) {
 	require.ErrorIs(t, err, broker.ErrClosed)
 	require.ErrorIs(t, err, broker.ErrNotWritten)
 	require.ErrorIs(t, b.CreateTopic(t.Context(), broker.Topic{Name: "u"}), broker.ErrClosed)
+	_, err = b.Lag(t.Context())
+	require.ErrorIs(t, err, broker.ErrClosed)
 	_, err = b.Dial(t.Context(), "tcp", b.Addr())
 	require.ErrorIs(t, err, net.ErrClosed)
 }
@@ -160,4 +163,16 @@ func TestATopicsNameCannotLeaveTheDirectory(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, entries, 1)
 	produce(t, b, strings.Repeat("x", 249), valued("a")...)
+}
+
+type slowListener struct{ net.Listener }
+
+func (l slowListener) Close() error {
+	time.Sleep(time.Second)
+	return l.Listener.Close()
+}
+
+func TestAStopThatTakesTimeDoesNotHaltABubblesClock(t *testing.T) {
+	cfg := brokertest.Config{Configure: func(cfg *broker.Config) { cfg.Listener = slowListener{cfg.Listener} }}
+	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) { require.NoError(t, c.Broker(1).Close()) })
 }

@@ -19,6 +19,9 @@ import (
 )
 
 // Config describes a broker. Only Dir is required.
+//
+// A panic in any function or interface given here costs the connection or the attempt that
+// met it, and does not reach the program.
 type Config struct {
 	// Dir holds the broker's data, a partition in each Dir/TOPIC-N. It is created if
 	// need be, and one broker at a time may use it.

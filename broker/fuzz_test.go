@@ -27,7 +27,7 @@ func FuzzConnection(f *testing.F) {
 	addSeeds(f)
 	f.Fuzz(func(t *testing.T, first, second, rest []byte) {
 		synctest.Test(t, func(t *testing.T) {
-			var logged transcript
+			var logged logBuffer
 			c := brokertest.Start(t, brokertest.Config{
 				InMemory: true,
 				Settings: map[string]string{"offsets.topic.num.partitions": "1"},

@@ -204,7 +204,7 @@ func TestOneProduceCanHoldOnlyAFewBombs(t *testing.T) {
 		require.Equal(t, []int16{0, 0, 0, 0}, send(zeros(3<<20)), "a batch too large for the first lane takes the next")
 
 		// A zstd frame that states its size is refused for that, which spares the test the work.
-		bomb := append(zeros(1)[:record.HeaderSize], 0x28, 0xb5, 0x2f, 0xfd, 0x80, 0, 1, 0, 0, limit>>24, 1, 0, 0)
+		bomb := slices.Concat(zeros(1)[:record.HeaderSize], []byte{0x28, 0xb5, 0x2f, 0xfd, 0x80, 0, 1, 0, 0, limit >> 24, 1, 0, 0})
 		kbin.AppendInt32(bomb[:8], int32(len(bomb)-12))
 		resealBatch(bomb)
 		tooLarge, again := kerr.MessageTooLarge.Code, kerr.RequestTimedOut.Code

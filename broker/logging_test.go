@@ -3,7 +3,6 @@ package broker_test
 import (
 	"log/slog"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -13,26 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 )
 
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *transcript) take() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	defer s.text.Reset()
-	return s.text.String()
-}
-
 func TestTheLogSaysWhyPartitionsChangeAndDoesNotFlood(t *testing.T) {
-	var logged transcript
+	var logged logBuffer
 	cfg := brokertest.Config{Configure: func(cfg *broker.Config) { cfg.Logger = slog.New(slog.NewTextHandler(&logged, nil)) }}
 	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
 		c.MoveController(2)

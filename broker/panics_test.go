@@ -198,7 +198,8 @@ func TestAPanicInALoopOverRecordsIsTheCallersAndLeavesNothingBehind(t *testing.T
 	b := start(t, broker.Config{})
 	produce(t, b, "t", valued("a")...)
 	require.PanicsWithValue(t, "bug", func() {
-		for range b.Follow(t.Context(), "t", 0, broker.Earliest) {
+		for _, err := range b.Follow(t.Context(), "t", 0, broker.Earliest) {
+			require.NoError(t, err)
 			panic("bug")
 		}
 	})

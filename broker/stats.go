@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -102,17 +103,20 @@ func (b *Broker) Lag(ctx context.Context) ([]Lag, error) {
 	ctx, cancel := b.whileOpen(ctx)
 	defer cancel()
 	lags, topics, err := b.committed(ctx)
-	if err != nil || len(lags) == 0 {
-		return nil, err
+	if err != nil {
+		return nil, fmt.Errorf("broker: list the groups: %w", cmp.Or(context.Cause(ctx), err))
+	}
+	if len(lags) == 0 {
+		return nil, nil
 	}
 	client, err := kgo.NewClient(kgo.SeedBrokers(b.addr), kgo.Dialer(b.Dial), kgo.ClientID(ClientID), kgo.RequestRetries(1))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("broker: %w", err)
 	}
 	defer client.Close()
 	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, topics.Topics()...)
 	if err != nil && len(ends) == 0 {
-		return nil, fmt.Errorf("broker: find the partitions' ends: %w", err)
+		return nil, fmt.Errorf("broker: find the partitions' ends: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	known := lags[:0]
 	for _, lag := range lags {
@@ -127,7 +131,7 @@ func (b *Broker) Lag(ctx context.Context) ([]Lag, error) {
 func (b *Broker) committed(ctx context.Context) (lags []Lag, topics kadm.TopicsSet, err error) {
 	groups, err := b.groups.List(ctx)
 	if err != nil {
-		return nil, nil, fmt.Errorf("broker: list the groups: %w", err)
+		return nil, nil, err
 	}
 	for _, g := range groups {
 		offsets, _ := b.groups.Offsets(ctx, g.Group, nil) // A group that has just moved is another broker's to report.

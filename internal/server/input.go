@@ -14,8 +14,8 @@ const (
 	// A client that sends large requests often has several on the way. To take them in one
 	// read, it is lent room for readAheadFrames of them, but no more than readAheadBytes.
 	readAheadFrames, readAheadBytes = 8, 256 << 10
-	// trustedBytes is the largest frame that gets all its memory once it has filled the idle
-	// buffer. Beyond that, memory follows the bytes that really arrive.
+	// trustedBytes is the largest frame that gets all its memory once it has half filled the
+	// idle buffer. Beyond that, memory follows the bytes that really arrive.
 	trustedBytes = ordinaryBytes
 )
 
@@ -80,7 +80,7 @@ func (in *input) makeRoom(n int) error {
 	case old != nil && n <= cap(*old):
 		in.unread = append((*old)[:0], in.unread...)
 		return nil
-	case old == nil && have < len(in.idle):
+	case old == nil && (n <= len(in.idle) || have < len(in.idle)/2):
 		in.unread = append(in.idle[:0], in.unread...)
 		return nil
 	}

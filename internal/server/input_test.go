@@ -44,7 +44,7 @@ func TestInputReturnsFramesOfAnySizeHoweverTheyArrive(t *testing.T) {
 }
 
 func TestInputDoesNotTrustALargeSize(t *testing.T) {
-	in := newInput(t, bytes.NewReader(make([]byte, idleBufferSize-1)), 0)
+	in := newInput(t, bytes.NewReader(make([]byte, idleBufferSize/2-1)), 0)
 	_, err := in.peek(1 << 20)
 	require.ErrorIs(t, err, io.EOF)
 	require.Nil(t, in.lent)
