@@ -25,6 +25,8 @@ type crowd struct {
 	size int
 	// needed is how many times it must have had its effect.
 	needed int64
+	// jostled is set among other crowds, where being turned away counts as its effect too.
+	jostled bool
 	// narrow keeps the kernel from buffering megabytes for each connection.
 	narrow bool
 	// act uses a fresh connection, and reports the effect that it is meant to have. An error
@@ -50,6 +52,9 @@ func (c crowd) start(ctx context.Context, t *testing.T, running *sync.WaitGroup,
 					stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 					if err := c.act(conn, func() { effects.Add(1) }); err != nil {
 						t.Errorf("%s: %v", c.name, err)
+					}
+					if c.jostled {
+						effects.Add(1)
 					}
 					stop()
 					_ = conn.Close()

@@ -36,7 +36,10 @@ func TestAWellBehavedClientIsServedThroughOverload(t *testing.T) {
 	}
 	var all []crowd
 	for _, name := range slices.Sorted(maps.Keys(loads)) {
-		all = append(all, loads[name]...)
+		for _, c := range loads[name] {
+			c.jostled = true
+			all = append(all, c)
+		}
 		t.Run(name, func(t *testing.T) { endure(t, b, good, loads[name]) })
 	}
 	t.Run("all at once", func(t *testing.T) { endure(t, b, good, all) })
