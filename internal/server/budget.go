@@ -21,11 +21,12 @@ const (
 	// A holder that is itself waiting for more has impasseSweeps, and loses its connection
 	// only if those like it hold most of the budget.
 	impasseSweeps = 20
-	// refusalSweeps is how long a request waits at most.
-	refusalSweeps = 120
+	// A large request waits for its turn for refusalSweeps at most. An ordinary one that has
+	// waited for retrySweeps lies under newer ones, and is served sooner if it comes again.
+	refusalSweeps, retrySweeps = 120, 20
 )
 
-var errNoMemory = errors.New("a request waited 30 seconds for others to leave room within queued.max.request.bytes")
+var errNoMemory = errors.New("a request waited too long for others to leave room within queued.max.request.bytes")
 
 // A budget bounds the memory that requests and responses hold across connections.
 //
@@ -191,7 +192,7 @@ func (b *budget) findStalled() (stalled []*account) {
 	for i := len(b.waiting) - 1; i >= 0; i-- {
 		w := b.waiting[i]
 		heldByWaiters += w.claim.account.pooled
-		if w.sweeps++; w.sweeps > refusalSweeps {
+		if w.sweeps++; w.sweeps > refusalSweeps || w.sweeps > retrySweeps && w.isOrdinary() && w.claim.account.pooled == 0 {
 			b.answerLocked(i, errNoMemory)
 		} else if w.sweeps > 1 {
 			starved, ordinaryStarved = true, ordinaryStarved || w.isOrdinary()

@@ -94,12 +94,17 @@ func TestOnlyAHolderThatMakesNoHeadwayIsEvictedAndOnlyForAWaiter(t *testing.T) {
 func TestALargeRequestEvictsNoOrdinaryOneAndIsRefusedInTheEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget(4 << 20)
-		ordinary, beyond := newTenant(t, b, 1<<20), newTenant(t, b, 50<<20)
+		ordinary, beyond := newTenant(t, b, ordinaryBytes), newTenant(t, b, 50<<20)
 		beyond.account.work()
 		began := time.Now()
 		require.ErrorIs(t, newTenant(t, b, 0).grow(50<<20, true), errNoMemory)
 		require.Equal(t, 30*time.Second, time.Since(began).Truncate(time.Second))
 		require.False(t, ordinary.evicted.Load())
+
+		ordinary.account.work()
+		began = time.Now()
+		require.ErrorIs(t, newTenant(t, b, 0).grow(ordinaryBytes, true), errNoMemory)
+		require.Equal(t, 5*time.Second, time.Since(began).Truncate(time.Second), "an ordinary one is refused sooner")
 	})
 }
 
