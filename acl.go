@@ -36,10 +36,10 @@ type ResourceKind string
 
 // The kinds of resource that a broker asks about. Rules may name Kafka's others too.
 const (
-	TopicResource ResourceKind = "Topic"
-	GroupResource ResourceKind = "Group"
-	// ClusterResource has the one name [ClusterName].
-	ClusterResource ResourceKind = "Cluster"
+	ResourceTopic ResourceKind = "Topic"
+	ResourceGroup ResourceKind = "Group"
+	// ResourceCluster has the one name [ClusterName].
+	ResourceCluster ResourceKind = "Cluster"
 )
 
 // ClusterName is the name of the cluster as a resource.

@@ -4,8 +4,8 @@ package brokerkit
 // types live here so that the two packages fit together without either
 // importing the other. Their slices and maps are shared: treat them as read-only.
 
-// Identity says whose data a directory holds.
-type Identity struct {
+// DirectoryIdentity says whose data a directory holds.
+type DirectoryIdentity struct {
 	// ClusterID is empty until the directory has joined a cluster.
 	ClusterID string
 	// DirectoryID is drawn when the directory is first used, so a broker that

@@ -41,7 +41,7 @@ type Config struct {
 	// Security guards the main listener, which is the one that Listen describes and that
 	// brokers use among themselves.
 	Security       Security
-	OtherListeners []Listener
+	OtherListeners []ListenerConfig
 	// Authorizer decides what clients may do. Nil lets them do everything.
 	Authorizer auth.Authorizer
 

@@ -45,8 +45,8 @@ var (
 		controller.AllBrokers: {"log.retention.ms": "864000000"}, 1: {"message.max.bytes": "500000"},
 	}
 	goldenACLs = []brokerkit.ACL{
-		{Principal: "User:alice", Host: "*", Operation: brokerkit.OpRead, Resource: brokerkit.Resource{Kind: brokerkit.TopicResource, Name: "ev"}, Prefixed: true},
-		{Principal: "User:bob", Host: "192.0.2.1", Operation: brokerkit.OpAll, Resource: brokerkit.Resource{Kind: brokerkit.GroupResource, Name: "billing"}, Deny: true},
+		{Principal: "User:alice", Host: "*", Operation: brokerkit.OpRead, Resource: brokerkit.Resource{Kind: brokerkit.ResourceTopic, Name: "ev"}, Prefixed: true},
+		{Principal: "User:bob", Host: "192.0.2.1", Operation: brokerkit.OpAll, Resource: brokerkit.Resource{Kind: brokerkit.ResourceGroup, Name: "billing"}, Deny: true},
 	}
 	// goldenOffsets is those of the groups, and of the lone log's bookmarks.
 	goldenOffsets = map[string]int64{"billing": 20, "audit": 9}

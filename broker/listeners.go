@@ -37,9 +37,9 @@ func (s Security) anonymous() bool {
 	return s.Authenticator == nil && (s.TLS == nil || s.TLS.ClientAuth < tls.VerifyClientCertIfGiven && s.TLS.GetConfigForClient == nil)
 }
 
-// A Listener is a further way in for clients. They are told of the other brokers'
+// A ListenerConfig describes a further way in for clients. They are told of the other brokers'
 // listeners of the same name.
-type Listener struct {
+type ListenerConfig struct {
 	Name string
 	// Listen and Advertise are as in [Config].
 	Listen, Advertise string
@@ -88,20 +88,20 @@ func (cfg *Config) checkSecurity() error {
 }
 
 // listeners returns the main listener, which has no name, and then the others.
-func (cfg *Config) listeners() []Listener {
-	return append([]Listener{{Listen: cfg.Listen, Advertise: cfg.Advertise, Security: cfg.Security}}, cfg.OtherListeners...)
+func (cfg *Config) listeners() []ListenerConfig {
+	return append([]ListenerConfig{{Listen: cfg.Listen, Advertise: cfg.Advertise, Security: cfg.Security}}, cfg.OtherListeners...)
 }
 
 // port is a listener that is open, unless it is the main one of a broker without any.
 type port struct {
-	Listener
+	ListenerConfig
 	open net.Listener
 }
 
 // openPorts listens, and fills in the addresses to advertise.
 func (b *Broker) openPorts(ctx context.Context) (ports []port, err error) {
 	for i, l := range b.cfg.listeners() {
-		p := port{Listener: l}
+		p := port{ListenerConfig: l}
 		if i == 0 {
 			p.open = b.cfg.Listener
 		}

@@ -67,7 +67,7 @@ func TestWhoeverMayWriteToANewTopicGetsAProducerID(t *testing.T) {
 	}
 	grant(t, b, "admin", may(brokerkit.OpAll, theCluster))
 	require.False(t, denied(), "no rule covers any topic")
-	grant(t, b, "admin", may(brokerkit.OpAll, brokerkit.Resource{Kind: brokerkit.TopicResource, Name: "*"}))
+	grant(t, b, "admin", may(brokerkit.OpAll, brokerkit.Resource{Kind: brokerkit.ResourceTopic, Name: "*"}))
 	require.True(t, denied(), "every topic is the administrator's")
 }
 

@@ -23,9 +23,9 @@ import (
 )
 
 var (
-	theTopic   = brokerkit.Resource{Kind: brokerkit.TopicResource, Name: "t"}
-	theGroup   = brokerkit.Resource{Kind: brokerkit.GroupResource, Name: "g"}
-	theCluster = brokerkit.Resource{Kind: brokerkit.ClusterResource, Name: brokerkit.ClusterName}
+	theTopic   = brokerkit.Resource{Kind: brokerkit.ResourceTopic, Name: "t"}
+	theGroup   = brokerkit.Resource{Kind: brokerkit.ResourceGroup, Name: "g"}
+	theCluster = brokerkit.Resource{Kind: brokerkit.ResourceCluster, Name: brokerkit.ClusterName}
 )
 
 func may(op brokerkit.Operation, r brokerkit.Resource) brokerkit.ACL {

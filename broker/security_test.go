@@ -93,7 +93,7 @@ func TestAClusterReplicatesWithAllSecurityOnAndOnlyItsOwnActAsBrokers(t *testing
 		brokers = append(brokers, start(t, broker.Config{
 			ID: id, Store: store, Listen: ":0", Logger: logs.logger(),
 			Security:       broker.Security{TLS: ca.Config("server"), Authenticator: users},
-			OtherListeners: []broker.Listener{{Name: "MUTUAL", Listen: ":0", Security: broker.Security{TLS: mutual}}},
+			OtherListeners: []broker.ListenerConfig{{Name: "MUTUAL", Listen: ":0", Security: broker.Security{TLS: mutual}}},
 			Identity:       broker.Identity{TLS: ca.Config(""), SASL: secret("broker").AsSha512Mechanism(), Principals: []string{"User:broker"}},
 			Authorizer:     auth.ACLs{SuperUsers: []string{"User:admin"}},
 		}))
@@ -205,12 +205,12 @@ func TestAConfigurationWithAWayRoundItsSecurityIsRefused(t *testing.T) {
 	sasl, open := broker.Security{Authenticator: anyPassword}, testcert.New(t).Config("server")
 	open.ClientAuth, open.ClientCAs = tls.RequireAndVerifyClientCert, nil
 	for want, cfg := range map[string]broker.Config{
-		"principals of its own":  {Store: store, OtherListeners: []broker.Listener{{Name: "A", Listen: ":0", Security: sasl}}},
+		"principals of its own":  {Store: store, OtherListeners: []broker.ListenerConfig{{Name: "A", Listen: ":0", Security: sasl}}},
 		"any client could act":   {Store: store, Authorizer: auth.ACLs{}},
 		"exactly where the main": {Store: store, Security: sasl, Identity: broker.Identity{Principals: []string{"User:broker"}}},
 		"no certificate":         {Security: broker.Security{TLS: &tls.Config{}}},
 		"no ClientCAs":           {Security: broker.Security{TLS: open}},
-		"a name of its own":      {OtherListeners: []broker.Listener{{Name: "A", Listen: ":0"}, {Name: "A", Listen: ":0"}}},
+		"a name of its own":      {OtherListeners: []broker.ListenerConfig{{Name: "A", Listen: ":0"}, {Name: "A", Listen: ":0"}}},
 	} {
 		cfg.Dir, cfg.Listen = t.TempDir(), ":0"
 		_, err := broker.Start(t.Context(), cfg)
@@ -252,7 +252,7 @@ func TestAnonymousBrokersLendNothingToAnotherListenersAnonymousClients(t *testin
 	t.Cleanup(func() { _ = store.Close() })
 	b := start(t, broker.Config{
 		Store: store, Listen: ":0", Identity: broker.Identity{Principals: []string{auth.Anonymous}},
-		OtherListeners: []broker.Listener{{Name: "PUBLIC", Listen: ":0"}}, Authorizer: auth.ACLs{},
+		OtherListeners: []broker.ListenerConfig{{Name: "PUBLIC", Listen: ":0"}}, Authorizer: auth.ACLs{},
 	})
 	for addr, want := range map[string]error{b.Addr(): nil, b.ListenerAddr("PUBLIC"): kerr.TopicAuthorizationFailed} {
 		_, err := kadm.NewClient(connect(t, addr)).CreateTopic(t.Context(), 1, 1, nil, "t")

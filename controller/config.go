@@ -57,7 +57,7 @@ type Transport interface {
 // Replicas is the part of a broker that holds the data, such as a replica.Manager.
 type Replicas interface {
 	// Identity says whose data the broker's directory holds.
-	Identity() brokerkit.Identity
+	Identity() brokerkit.DirectoryIdentity
 	// Apply carries out the next step of the metadata stream. Calls do not overlap,
 	// and must not wait for an administrative call. An error stops the node.
 	Apply(ctx context.Context, update brokerkit.Update) error

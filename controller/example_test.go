@@ -15,7 +15,9 @@ import (
 // printer stands where a broker has its replica.Manager.
 type printer struct{}
 
-func (printer) Identity() brokerkit.Identity { return brokerkit.Identity{DirectoryID: "disk-1"} }
+func (printer) Identity() brokerkit.DirectoryIdentity {
+	return brokerkit.DirectoryIdentity{DirectoryID: "disk-1"}
+}
 
 func (printer) Apply(_ context.Context, update brokerkit.Update) error {
 	for _, p := range update.Partitions {

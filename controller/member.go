@@ -18,7 +18,7 @@ import (
 type member struct {
 	*Node
 	replicas observed
-	identity brokerkit.Identity
+	identity brokerkit.DirectoryIdentity
 	follower *controllercore.Follower
 
 	// last is the latest life, if there has been one.
@@ -35,7 +35,7 @@ type life struct {
 	clusterID string
 }
 
-func newMember(n *Node, identity brokerkit.Identity, replicas observed) *member {
+func newMember(n *Node, identity brokerkit.DirectoryIdentity, replicas observed) *member {
 	return &member{Node: n, replicas: replicas, identity: identity, follower: controllercore.NewFollower(n.cfg.ID)}
 }
 

@@ -37,7 +37,7 @@ func (l *Log) Append(recs ...Record) (first int64, err error) {
 	}
 	a := appendings.Get().(*appending)
 	defer a.release()
-	encoding := record.BatchOptions{Codec: opts.Codec, DefaultTime: time.Now(), MaxDecompressed: opts.MaxDecompressedBytes}
+	encoding := record.BatchOptions{Codec: opts.Codec, DefaultTime: time.Now(), MaxDecompressedBytes: opts.MaxDecompressedBytes}
 	if a.batch, err = record.AppendBatch(a.batch, encoding, recs...); err != nil {
 		return -1, l.wrap(err)
 	}

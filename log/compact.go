@@ -187,7 +187,7 @@ func (p *pass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]byte, error
 	if b.Control() || b.BaseOffset() >= p.end {
 		return append(dst, b...), nil
 	}
-	opts := record.FilterOptions{MaxDecompressed: p.opts.MaxDecompressedBytes}
+	opts := record.FilterOptions{MaxDecompressedBytes: p.opts.MaxDecompressedBytes}
 	_, carriesSequence := slices.BinarySearch(p.producerEnds, b.LastOffset())
 	beginsEpoch := p.epochs.upTo(b.LastOffset()) > p.epochs.upTo(b.BaseOffset()-1)
 	opts.KeepEmpty = keepEmpty || carriesSequence || beginsEpoch

@@ -30,7 +30,7 @@ func TestCallbacksThatPanicHarmNoAppend(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			disk := vfs.NewMem()
 			pool, err := log.OpenPool("/data", log.PoolOptions{
-				FS: disk, Logger: slog.New(handler), ObserveSync: func(time.Duration) { panic("a bug in the observer") },
+				FS: disk, Logger: slog.New(handler), ObserveSync: func(log.SyncStats) { panic("a bug in the observer") },
 			})
 			require.NoError(t, err)
 			defer pool.Close()

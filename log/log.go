@@ -18,10 +18,10 @@ type Record = record.Record
 type Header = record.Header
 
 // Log is a log in one directory. It is safe for concurrent use.
-//
-// Its locks are taken in this order: cleaning, writing, filing, syncing, and then
-// either mu or the checkpoint's.
 type Log struct {
+	// Locks are taken in this order: cleaning, writing, filing, syncing, and then either
+	// mu or the checkpoint's.
+
 	dir      directory
 	pool     *Pool
 	readOnly bool

@@ -66,7 +66,7 @@ type Options struct {
 	// Codec compresses the batches that [Log.Append] writes.
 	Codec record.Codec
 	// MaxDecompressedBytes limits the records of one compressed batch. Zero selects
-	// [record.DefaultMaxDecompressed].
+	// [record.DefaultMaxDecompressedBytes].
 	MaxDecompressedBytes int
 	// ProducerExpiry is how long an idle idempotent producer is remembered. Zero
 	// selects a day.
@@ -143,9 +143,14 @@ type PoolOptions struct {
 	// CompactionBufferBytes bounds compaction's table of keys, which needs about 32
 	// bytes for each. A smaller table takes more passes. Zero selects 32 MiB.
 	CompactionBufferBytes int64
-	// ObserveSync, unless nil, is told how long each sync of a log's records took. It is
+	// ObserveSync, unless nil, is told of each sync of a log's records. It is
 	// called concurrently, and must not wait. A panic in it is logged.
-	ObserveSync func(time.Duration)
+	ObserveSync func(SyncStats)
+}
+
+// SyncStats describes one sync of a log's records.
+type SyncStats struct {
+	Duration time.Duration
 }
 
 func (o PoolOptions) resolve() (PoolOptions, error) {

@@ -226,9 +226,9 @@ func notifySync(notify func()) (err error) {
 	return nil
 }
 
-func observeSync(observe func(time.Duration), took time.Duration) (err error) {
+func observeSync(observe func(SyncStats), took time.Duration) (err error) {
 	defer guard.Recover(&err, "PoolOptions.ObserveSync")
-	observe(took)
+	observe(SyncStats{Duration: took})
 	return nil
 }
 

@@ -28,9 +28,9 @@ const (
 // AppendOptions adjusts [Partition.Append]. The zero value is the safest.
 type AppendOptions struct {
 	Acks Acks
-	// MaxDecompressed, if positive, lowers message.max.decompressed.bytes for this call, so
+	// MaxDecompressedBytes, if positive, lowers message.max.decompressed.bytes for this call, so
 	// that a caller can bound what all its appends expand to at once.
-	MaxDecompressed int
+	MaxDecompressedBytes int
 }
 
 // Pending is a batch in the leader's log, which may not be acknowledged yet. The
@@ -69,8 +69,8 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 	// parallel, but a broker that does not lead has no business judging it.
 	topic := p.topic.Load()
 	rules := topic.rules(time.Now())
-	if opts.MaxDecompressed > 0 {
-		rules.MaxDecompressed = min(rules.MaxDecompressed, opts.MaxDecompressed)
+	if opts.MaxDecompressedBytes > 0 {
+		rules.MaxDecompressedBytes = min(rules.MaxDecompressedBytes, opts.MaxDecompressedBytes)
 	}
 	batch, invalid := record.Validate(data, rules)
 	if invalid == nil && batch.Transactional() {

@@ -179,9 +179,9 @@ func TestACallCanLowerTheLimitOnDecompression(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		batch, err := record.AppendBatch(nil, record.BatchOptions{Codec: record.Gzip}, record.Record{Value: make([]byte, 1000)})
 		require.NoError(t, err)
-		_, err = c.on(1).Append(batch, AppendOptions{MaxDecompressed: 999})
+		_, err = c.on(1).Append(batch, AppendOptions{MaxDecompressedBytes: 999})
 		require.ErrorIs(t, err, record.ErrTooLarge)
-		pending, err := c.on(1).Append(batch, AppendOptions{MaxDecompressed: 2000})
+		pending, err := c.on(1).Append(batch, AppendOptions{MaxDecompressedBytes: 2000})
 		require.NoError(t, err)
 		require.Zero(t, pending.First)
 	})

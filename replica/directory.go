@@ -34,7 +34,7 @@ type directory struct {
 	logger   *slog.Logger
 	pool     *log.Pool
 	syncs    *latency.Histogram
-	identity atomic.Pointer[brokerkit.Identity]
+	identity atomic.Pointer[brokerkit.DirectoryIdentity]
 	catalog  catalog
 }
 
@@ -45,7 +45,7 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 	}
 	syncs := new(latency.Histogram)
 	pool, err := log.OpenPool(cfg.Dir, log.PoolOptions{
-		ObserveSync:           syncs.Observe,
+		ObserveSync:           func(s log.SyncStats) { syncs.Observe(s.Duration) },
 		FS:                    cfg.FS,
 		Logger:                cfg.Logger,
 		MaxOpenFiles:          broker.MaxOpenFiles,

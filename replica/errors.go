@@ -81,6 +81,6 @@ func (e storageError) Is(target error) bool {
 
 func isBatchError(target error) bool {
 	return slices.Contains([]error{
-		record.ErrCorrupt, record.ErrTruncated, record.ErrInvalid, record.ErrMagic, record.ErrTooLarge, record.ErrTimestamp, record.ErrCodec,
+		record.ErrCorrupt, record.ErrIncomplete, record.ErrInvalid, record.ErrMagic, record.ErrTooLarge, record.ErrTimestamp, record.ErrCodec,
 	}, target)
 }

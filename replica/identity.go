@@ -28,7 +28,7 @@ func CheckDirectory(cfg Config) error {
 }
 
 // readIdentity returns nil for a directory that is nobody's.
-func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerkit.Identity, error) {
+func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerkit.DirectoryIdentity, error) {
 	name := filepath.Join(dir, identityFile)
 	text, err := vfs.ReadFile(disk, name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -55,7 +55,7 @@ func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerki
 	if brokerkit.BrokerID(owner) != broker {
 		return nil, fmt.Errorf("%w: %s belongs to broker %d, and this is broker %d", ErrForeignDirectory, dir, owner, broker)
 	}
-	return &brokerkit.Identity{ClusterID: values["cluster.id"], DirectoryID: values["directory.id"]}, nil
+	return &brokerkit.DirectoryIdentity{ClusterID: values["cluster.id"], DirectoryID: values["directory.id"]}, nil
 }
 
 // loadIdentity reads whose the locked directory is, and claims it if it is nobody's.
@@ -63,13 +63,13 @@ func (d *directory) loadIdentity() error {
 	id, err := readIdentity(d.fs, d.path, d.broker)
 	if id == nil && err == nil {
 		// Directory ids have the same form as topic ids.
-		return d.saveIdentity(brokerkit.Identity{DirectoryID: brokerkit.NewTopicID().String()})
+		return d.saveIdentity(brokerkit.DirectoryIdentity{DirectoryID: brokerkit.NewTopicID().String()})
 	}
 	d.identity.Store(id)
 	return err
 }
 
-func (d *directory) saveIdentity(id brokerkit.Identity) error {
+func (d *directory) saveIdentity(id brokerkit.DirectoryIdentity) error {
 	format := formats.Supported().Min // until the cluster's rises, an earlier release may come back
 	text := fmt.Appendf(nil, "version=1\n%s=%d\nnode.id=%d\ndirectory.id=%s\n", formats.DirectoryKey, format, d.broker, id.DirectoryID)
 	if id.ClusterID != "" {

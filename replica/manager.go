@@ -110,7 +110,7 @@ func Open(cfg Config) (*Manager, error) {
 }
 
 // Identity says whose data the directory holds.
-func (m *Manager) Identity() brokerkit.Identity { return *m.dir.identity.Load() }
+func (m *Manager) Identity() brokerkit.DirectoryIdentity { return *m.dir.identity.Load() }
 
 // Partition returns this broker's replica of a partition, or [ErrUnknownPartition].
 // The result may be kept. Once the replica is removed, it leads nothing.

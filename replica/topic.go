@@ -61,10 +61,10 @@ func (t *topicConfig) logOptions(onSync func()) log.Options {
 // rules returns what the topic asks of a batch that arrives now.
 func (t *topicConfig) rules(now time.Time) record.Rules {
 	rules := record.Rules{
-		MaxBytes:        max(t.MaxMessageBytes, 1),
-		MaxDecompressed: t.broker.MaxDecompressedBytes,
-		MaxRecordBytes:  t.MaxRecordBytes,
-		RequireKeys:     t.Compact,
+		MaxBytes:             max(t.MaxMessageBytes, 1),
+		MaxDecompressedBytes: t.broker.MaxDecompressedBytes,
+		MaxRecordBytes:       t.MaxRecordBytes,
+		RequireKeys:          t.Compact,
 	}
 	if t.LogAppendTime {
 		rules.AppendTime = now

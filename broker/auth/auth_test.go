@@ -172,7 +172,7 @@ func ExampleAuthorizerFunc() {
 		return strings.HasPrefix(a.Resource.Name, strings.TrimPrefix(a.Principal, "User:")+".")
 	})
 	for _, topic := range []string{"alice.orders", "bob.orders"} {
-		resource := brokerkit.Resource{Kind: brokerkit.TopicResource, Name: topic}
+		resource := brokerkit.Resource{Kind: brokerkit.ResourceTopic, Name: topic}
 		fmt.Println(topic, ownNames.Allows(context.Background(), auth.Action{Principal: "User:alice", Resource: resource}))
 	}
 	// Output:

@@ -66,7 +66,7 @@ func CheckACL(a brokerkit.ACL) error {
 		return refusef(ErrInvalidRequest, "a rule needs a host, an operation, and a resource's kind and name")
 	case a.Host != "*" && notAnAddress != nil:
 		return refusef(ErrInvalidRequest, "the host %q would match no client: it must be an IP address or *", a.Host)
-	case a.Resource.Kind == brokerkit.ClusterResource && a.Resource.Name != brokerkit.ClusterName:
+	case a.Resource.Kind == brokerkit.ResourceCluster && a.Resource.Name != brokerkit.ClusterName:
 		return refusef(ErrInvalidRequest, "the cluster's only name is %s", brokerkit.ClusterName)
 	}
 	return nil

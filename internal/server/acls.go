@@ -22,8 +22,8 @@ var (
 		kmsg.ACLOperationCreateTokens:    "CreateTokens", kmsg.ACLOperationDescribeTokens: "DescribeTokens",
 	}
 	aclKinds = map[kmsg.ACLResourceType]brokerkit.ResourceKind{
-		kmsg.ACLResourceTypeTopic: brokerkit.TopicResource, kmsg.ACLResourceTypeGroup: brokerkit.GroupResource,
-		kmsg.ACLResourceTypeCluster: brokerkit.ClusterResource, kmsg.ACLResourceTypeTransactionalId: "TransactionalId",
+		kmsg.ACLResourceTypeTopic: brokerkit.ResourceTopic, kmsg.ACLResourceTypeGroup: brokerkit.ResourceGroup,
+		kmsg.ACLResourceTypeCluster: brokerkit.ResourceCluster, kmsg.ACLResourceTypeTransactionalId: "TransactionalId",
 		kmsg.ACLResourceTypeDelegationToken: "DelegationToken", kmsg.ACLResourceTypeUser: "User",
 	}
 )

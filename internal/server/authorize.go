@@ -14,14 +14,14 @@ import (
 	"github.com/brokerkit/brokerkit/internal/items"
 )
 
-var theCluster = brokerkit.Resource{Kind: brokerkit.ClusterResource, Name: brokerkit.ClusterName}
+var theCluster = brokerkit.Resource{Kind: brokerkit.ResourceCluster, Name: brokerkit.ClusterName}
 
 func topicResource(name string) brokerkit.Resource {
-	return brokerkit.Resource{Kind: brokerkit.TopicResource, Name: name}
+	return brokerkit.Resource{Kind: brokerkit.ResourceTopic, Name: name}
 }
 
 func groupResource(name string) brokerkit.Resource {
-	return brokerkit.Resource{Kind: brokerkit.GroupResource, Name: name}
+	return brokerkit.Resource{Kind: brokerkit.ResourceGroup, Name: name}
 }
 
 func (s *Server) unrestricted(from caller) bool { return s.Authorizer == nil || from.trusted }
@@ -34,9 +34,9 @@ func (s *Server) allows(ctx context.Context, from caller, op brokerkit.Operation
 }
 
 var denials = map[brokerkit.ResourceKind]*kerr.Error{
-	brokerkit.TopicResource:   kerr.TopicAuthorizationFailed,
-	brokerkit.GroupResource:   kerr.GroupAuthorizationFailed,
-	brokerkit.ClusterResource: kerr.ClusterAuthorizationFailed,
+	brokerkit.ResourceTopic:   kerr.TopicAuthorizationFailed,
+	brokerkit.ResourceGroup:   kerr.GroupAuthorizationFailed,
+	brokerkit.ResourceCluster: kerr.ClusterAuthorizationFailed,
 }
 
 // require returns Kafka's error unless the client is allowed. The error does not name
@@ -116,7 +116,7 @@ func (s *Server) mayHaveProducerID(ctx context.Context, from caller, _ items.Ite
 	}
 	md := s.Node.Metadata()
 	for _, rule := range md.ACLs() {
-		if r := rule.Resource; r.Kind == brokerkit.TopicResource && s.allows(ctx, from, brokerkit.OpWrite, r) {
+		if r := rule.Resource; r.Kind == brokerkit.ResourceTopic && s.allows(ctx, from, brokerkit.OpWrite, r) {
 			return nil
 		}
 	}
@@ -149,14 +149,14 @@ func (s *Server) authorize(ctx context.Context, c *call) (v Verdict) {
 
 // operations lists what can be done to each kind of resource.
 var operations = map[brokerkit.ResourceKind][]kmsg.ACLOperation{
-	brokerkit.TopicResource: {
+	brokerkit.ResourceTopic: {
 		kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
 		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
 	},
-	brokerkit.GroupResource: {
+	brokerkit.ResourceGroup: {
 		kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
 	},
-	brokerkit.ClusterResource: {
+	brokerkit.ResourceCluster: {
 		kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationClusterAction,
 		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite,
 	},

@@ -91,7 +91,7 @@ func (l lane) append(a *account, to *replica.Partition, batch []byte, opts repli
 		return replica.Pending{}, err
 	}
 	defer l.leave()
-	opts.MaxDecompressed = l.bytes
+	opts.MaxDecompressedBytes = l.bytes
 	return to.Append(batch, opts)
 }
 

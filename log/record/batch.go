@@ -185,7 +185,7 @@ func CheckHeader(data []byte) (size int, err error) {
 func checkFrame(data []byte) (size int, err error) {
 	const shortestLegacyLength = 14
 	if len(data) <= magicAt {
-		return 0, errorf(ErrTruncated, "%d bytes of a %d-byte header", len(data), HeaderSize)
+		return 0, errorf(ErrIncomplete, "%d bytes of a %d-byte header", len(data), HeaderSize)
 	}
 	length, format := Batch(data).int32At(lengthAt), data[magicAt]
 	switch {
@@ -196,20 +196,20 @@ func checkFrame(data []byte) (size int, err error) {
 	case format != magic:
 		return 0, errorf(ErrCorrupt, "magic byte is %d", format)
 	case len(data) < HeaderSize:
-		return 0, errorf(ErrTruncated, "%d bytes of a %d-byte header", len(data), HeaderSize)
+		return 0, errorf(ErrIncomplete, "%d bytes of a %d-byte header", len(data), HeaderSize)
 	}
 	return lengthEnd + int(length), nil
 }
 
 // Split yields the batches that lie end to end in data, as views of it. It
 // checks their headers but not their checksums, and stops at the first error.
-// That is [ErrTruncated] if data ends inside a batch.
+// That is [ErrIncomplete] if data ends inside a batch.
 func Split(data []byte) iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
 		for rest := data; len(rest) > 0; {
 			size, err := CheckHeader(rest)
 			if err == nil && size > len(rest) {
-				err = errorf(ErrTruncated, "%d bytes of %d", len(rest), size)
+				err = errorf(ErrIncomplete, "%d bytes of %d", len(rest), size)
 			}
 			if err != nil {
 				yield(nil, err)

@@ -77,7 +77,7 @@ func TestAppendBatchLeavesTheBufferAloneOnError(t *testing.T) {
 	}{
 		{record.BatchOptions{}, nil, record.ErrInvalid},
 		{record.BatchOptions{Codec: 6}, sample(1), record.ErrCodec},
-		{record.BatchOptions{Codec: record.Zstd, MaxDecompressed: 100}, sample(5), record.ErrTooLarge},
+		{record.BatchOptions{Codec: record.Zstd, MaxDecompressedBytes: 100}, sample(5), record.ErrTooLarge},
 	} {
 		out, err := record.AppendBatch([]byte("before"), c.opts, c.recs...)
 		require.ErrorIs(t, err, c.want)
@@ -116,7 +116,7 @@ func TestCheckHeaderRefusesImpossibleFields(t *testing.T) {
 		spoil(&b)
 		_, err := record.CheckHeader(b.AppendTo(nil))
 		require.ErrorIs(t, err, record.ErrCorrupt, name)
-		require.NotErrorIs(t, err, record.ErrTruncated, name)
+		require.NotErrorIs(t, err, record.ErrIncomplete, name)
 	}
 }
 
@@ -138,7 +138,7 @@ func TestSplitKeepsTheWholeBatchesBeforeAnyCut(t *testing.T) {
 		case len(first):
 			require.NoError(t, failure)
 		default:
-			require.ErrorIs(t, failure, record.ErrTruncated)
+			require.ErrorIs(t, failure, record.ErrIncomplete)
 			require.ErrorIs(t, failure, record.ErrCorrupt)
 			require.Equal(t, []record.Batch{first}, got)
 		}

@@ -43,13 +43,13 @@ func ParseCodec(name string) (Codec, error) {
 	return Codec(i), nil
 }
 
-// DefaultMaxDecompressed is the usual limit on the records of a compressed
+// DefaultMaxDecompressedBytes is the usual limit on the records of a compressed
 // batch. Without one, a few kilobytes could ask for gigabytes of memory.
-const DefaultMaxDecompressed = 64 << 20
+const DefaultMaxDecompressedBytes = 64 << 20
 
 func decompressionLimit(configured int) int {
 	if configured <= 0 {
-		return DefaultMaxDecompressed
+		return DefaultMaxDecompressedBytes
 	}
 	return min(configured, maxBatchSize-HeaderSize)
 }

@@ -120,9 +120,9 @@ func TestDecompressionLimitIsExact(t *testing.T) {
 		size := len(foreign(recs...).Records)
 		for _, codec := range codecs[1:] {
 			b := encode(t, codec, recs...)
-			_, err := record.Validate(b, record.Rules{MaxDecompressed: size})
+			_, err := record.Validate(b, record.Rules{MaxDecompressedBytes: size})
 			require.NoError(t, err, codec)
-			_, err = record.Validate(b, record.Rules{MaxDecompressed: size - 1})
+			_, err = record.Validate(b, record.Rules{MaxDecompressedBytes: size - 1})
 			require.ErrorIs(t, err, record.ErrTooLarge, codec)
 			require.ErrorIs(t, b.Scan(size-1, nil), record.ErrTooLarge, codec)
 		}
@@ -140,7 +140,7 @@ func TestHighlyCompressedBatchCostsLittleMemory(t *testing.T) {
 	for _, b := range batches {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := record.Validate(b, record.Rules{MaxDecompressed: 1 << 20})
+		_, err := record.Validate(b, record.Rules{MaxDecompressedBytes: 1 << 20})
 		runtime.ReadMemStats(&after)
 		require.ErrorIs(t, err, record.ErrTooLarge, b.Codec())
 		require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(8<<20), b.Codec())
@@ -153,7 +153,7 @@ func TestABatchPastTheLimitAllocatesLittleMoreThanTheLimit(t *testing.T) {
 		b := encode(t, codec, record.Record{Value: make([]byte, limit+1)})
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := record.Validate(b, record.Rules{MaxBytes: limit, MaxDecompressed: limit})
+		_, err := record.Validate(b, record.Rules{MaxBytes: limit, MaxDecompressedBytes: limit})
 		runtime.ReadMemStats(&after)
 		require.ErrorIs(t, err, record.ErrTooLarge)
 		require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(limit*3/2))

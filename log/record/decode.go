@@ -8,7 +8,7 @@ import (
 
 // Records yields the batch's records in order, and stops at the first error.
 // It does not verify the checksum. A maxDecompressed of zero selects
-// [DefaultMaxDecompressed].
+// [DefaultMaxDecompressedBytes].
 //
 // Keys and values are views of b or, if b is compressed, of a buffer made for
 // this call. They may be kept for as long as b is unchanged.

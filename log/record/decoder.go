@@ -9,7 +9,7 @@ import "slices"
 type Decoder struct{ cursor cursor }
 
 // Decoder returns a decoder that is before the batch's first record. It does not verify
-// the checksum. A maxDecompressed of zero selects [DefaultMaxDecompressed].
+// the checksum. A maxDecompressed of zero selects [DefaultMaxDecompressedBytes].
 func (b Batch) Decoder(maxDecompressed int) Decoder {
 	c, err := b.openChecked(maxDecompressed)
 	if c.err = err; c.scratch != nil {

@@ -15,10 +15,10 @@ type BatchOptions struct {
 	DefaultTime time.Time
 	// Producer makes the batch idempotent. It may be nil.
 	Producer *Producer
-	// MaxDecompressed refuses to compress more bytes of records than this, since
+	// MaxDecompressedBytes refuses to compress more bytes of records than this, since
 	// a reader with the same limit could not get them back. Zero selects
-	// [DefaultMaxDecompressed].
-	MaxDecompressed int
+	// [DefaultMaxDecompressedBytes].
+	MaxDecompressedBytes int
 }
 
 // Producer places a batch in the sequence of an idempotent producer (KIP-98).
@@ -45,7 +45,7 @@ func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) 
 	}
 	limit := int64(maxBatchSize - HeaderSize)
 	if opts.Codec != None {
-		limit = int64(decompressionLimit(opts.MaxDecompressed))
+		limit = int64(decompressionLimit(opts.MaxDecompressedBytes))
 	}
 	if size > limit {
 		return dst, errorf(ErrTooLarge, "%d bytes of records, over the limit of %d", size, limit)

@@ -24,9 +24,9 @@ var (
 	ErrCodec = errors.New("unsupported codec")
 )
 
-// ErrTruncated is the kind of [ErrCorrupt] in which the data ends before the
+// ErrIncomplete is the kind of [ErrCorrupt] in which the data ends before the
 // batch does. Reading more may cure it.
-var ErrTruncated = fmt.Errorf("%w: cut short", ErrCorrupt)
+var ErrIncomplete = fmt.Errorf("%w: cut short", ErrCorrupt)
 
 func errorf(kind error, format string, args ...any) error {
 	return fmt.Errorf("record: %w: %s", kind, fmt.Sprintf(format, args...))

@@ -10,8 +10,8 @@ type FilterOptions struct {
 	// DeleteHorizon, unless zero, is set on a batch that has none yet and keeps a
 	// tombstone or a control record. See [Batch.DeleteHorizon].
 	DeleteHorizon time.Time
-	// MaxDecompressed of zero selects [DefaultMaxDecompressed].
-	MaxDecompressed int
+	// MaxDecompressedBytes of zero selects [DefaultMaxDecompressedBytes].
+	MaxDecompressedBytes int
 }
 
 // Filter appends to dst a copy of b that has only the records for which keep
@@ -26,7 +26,7 @@ func (b Batch) Filter(dst []byte, opts FilterOptions, keep func(Record) bool) ([
 	if err := b.CheckCRC(); err != nil {
 		return dst, err
 	}
-	c, err := b.open(opts.MaxDecompressed)
+	c, err := b.open(opts.MaxDecompressedBytes)
 	if err != nil {
 		return dst, err
 	}
@@ -69,7 +69,7 @@ func (b Batch) Filter(dst []byte, opts FilterOptions, keep func(Record) bool) ([
 		header.setAttributes(header.attributes() | deleteHorizonFlag)
 		header.putInt64(baseTimestampAt, Timestamp(opts.DeleteHorizon))
 	}
-	return rewrite(dst, header, &again, verdicts.data, decompressionLimit(opts.MaxDecompressed))
+	return rewrite(dst, header, &again, verdicts.data, decompressionLimit(opts.MaxDecompressedBytes))
 }
 
 // rewrite appends a batch of the records whose verdict is not zero, and sets
@@ -112,7 +112,7 @@ func (b Batch) Prefix(dst []byte, end int64, maxDecompressed int) ([]byte, error
 	if end <= b.BaseOffset() || end > b.LastOffset() {
 		return dst, errorf(ErrInvalid, "offset %d does not divide the batch of %d to %d", end, b.BaseOffset(), b.LastOffset())
 	}
-	opts := FilterOptions{KeepEmpty: true, MaxDecompressed: maxDecompressed}
+	opts := FilterOptions{KeepEmpty: true, MaxDecompressedBytes: maxDecompressed}
 	out, err := b.Filter(dst, opts, func(r Record) bool { return r.Offset < end })
 	if err != nil {
 		return dst, err

@@ -95,7 +95,7 @@ func TestBatchAtTheDecompressionLimitStaysReadableOnceStamped(t *testing.T) {
 	recs := sample(3)
 	recs[1].Value = nil
 	limit := len(foreign(recs...).Records)
-	opts := record.FilterOptions{DeleteHorizon: time.UnixMilli(1 << 41), MaxDecompressed: limit}
+	opts := record.FilterOptions{DeleteHorizon: time.UnixMilli(1 << 41), MaxDecompressedBytes: limit}
 	out, err := encode(t, record.Gzip, recs...).Filter(nil, opts, keepAll)
 	require.NoError(t, err)
 	require.NoError(t, record.Batch(out).Scan(limit, keepAll))

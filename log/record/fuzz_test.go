@@ -44,7 +44,7 @@ func FuzzValidate(f *testing.F) {
 		if readable {
 			requireFilterKeeps(t, data, stored)
 		}
-		b, err := record.Validate(data, record.Rules{MaxDecompressed: limit})
+		b, err := record.Validate(data, record.Rules{MaxDecompressedBytes: limit})
 		if err != nil {
 			return
 		}

@@ -13,9 +13,9 @@ type Rules struct {
 	// MaxBytes limits the batch as sent and as stored (max.message.bytes). Zero
 	// means no limit.
 	MaxBytes int
-	// MaxDecompressed limits the records of a compressed batch. Zero selects
-	// [DefaultMaxDecompressed].
-	MaxDecompressed int
+	// MaxDecompressedBytes limits the records of a compressed batch. Zero selects
+	// [DefaultMaxDecompressedBytes].
+	MaxDecompressedBytes int
 	// MaxRecordBytes limits each record of a compressed batch, once decompressed
 	// (max.decompressed.message.bytes). Zero means no limit.
 	MaxRecordBytes int
@@ -49,7 +49,7 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 	if err := rules.checkHeader(b); err != nil {
 		return nil, err
 	}
-	c, err := b.open(rules.MaxDecompressed)
+	c, err := b.open(rules.MaxDecompressedBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 
 func soleBatch(data []byte) (Batch, error) {
 	size, err := checkFrame(data)
-	if err != nil && !errors.Is(err, ErrTruncated) {
+	if err != nil && !errors.Is(err, ErrIncomplete) {
 		return nil, err
 	}
 	if err != nil || size > len(data) {
@@ -87,7 +87,7 @@ func soleBatch(data []byte) (Batch, error) {
 	}
 	if rest := data[size:]; len(rest) > 0 {
 		next, err := checkFrame(rest)
-		if err != nil && !errors.Is(err, ErrTruncated) {
+		if err != nil && !errors.Is(err, ErrIncomplete) {
 			return nil, err
 		}
 		if err == nil && next <= len(rest) {
@@ -171,7 +171,7 @@ func (r *Rules) checkRecords(c *cursor) (latest int64, err error) {
 }
 
 func (r *Rules) recompress(b Batch, records []byte) (Batch, error) {
-	if limit := decompressionLimit(r.MaxDecompressed); len(records) > limit {
+	if limit := decompressionLimit(r.MaxDecompressedBytes); len(records) > limit {
 		return nil, errorf(ErrTooLarge, "%d bytes of records, over the limit of %d", len(records), limit)
 	}
 	out, err := assemble(make([]byte, 0, len(b)), b, r.Codec, records)

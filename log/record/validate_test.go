@@ -185,7 +185,7 @@ func TestLimitsApplyAfterRecompression(t *testing.T) {
 	require.ErrorIs(t, err, record.ErrTooLarge)
 
 	plain := encode(t, record.None, sample(200)...)
-	_, err = record.Validate(plain, record.Rules{MaxDecompressed: 100, Recompress: true, Codec: record.Zstd})
+	_, err = record.Validate(plain, record.Rules{MaxDecompressedBytes: 100, Recompress: true, Codec: record.Zstd})
 	require.ErrorIs(t, err, record.ErrTooLarge, "no reader could decompress it")
 }
 

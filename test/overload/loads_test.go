@@ -71,7 +71,7 @@ func newScene(t *testing.T, b *serve.Broker) scene {
 
 // batch returns one record of so many zeros.
 func (s scene) batch(codec record.Codec, size int) []byte {
-	batch, err := record.AppendBatch(nil, record.BatchOptions{Codec: codec, MaxDecompressed: 1 << 30}, record.Record{Value: make([]byte, size)})
+	batch, err := record.AppendBatch(nil, record.BatchOptions{Codec: codec, MaxDecompressedBytes: 1 << 30}, record.Record{Value: make([]byte, size)})
 	require.NoError(s.t, err)
 	return batch
 }

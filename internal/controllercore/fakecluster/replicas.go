@@ -15,18 +15,18 @@ import (
 // A Disk outlasts the runs of its broker.
 type Disk struct {
 	mu       sync.Mutex
-	identity brokerkit.Identity
+	identity brokerkit.DirectoryIdentity
 	logs     map[brokerkit.Removal]bool
 	end      int64
 }
 
 // NewDisk returns an empty disk with a directory id of its own.
 func NewDisk() *Disk {
-	return &Disk{identity: brokerkit.Identity{DirectoryID: rand.Text()}, logs: map[brokerkit.Removal]bool{}}
+	return &Disk{identity: brokerkit.DirectoryIdentity{DirectoryID: rand.Text()}, logs: map[brokerkit.Removal]bool{}}
 }
 
 // Identity implements [controller.Replicas].
-func (d *Disk) Identity() brokerkit.Identity {
+func (d *Disk) Identity() brokerkit.DirectoryIdentity {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.identity

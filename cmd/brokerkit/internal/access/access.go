@@ -73,7 +73,7 @@ func Translate(source Source, cfg *broker.Config, clustered bool) error {
 		if i == 0 {
 			cfg.Listen, cfg.Advertise, cfg.Security = l.listen, l.advertise, l.security
 		} else {
-			cfg.OtherListeners = append(cfg.OtherListeners, broker.Listener{Name: l.name, Listen: l.listen, Advertise: l.advertise, Security: l.security})
+			cfg.OtherListeners = append(cfg.OtherListeners, broker.ListenerConfig{Name: l.name, Listen: l.listen, Advertise: l.advertise, Security: l.security})
 		}
 	}
 	if cfg.Authorizer, err = s.authorizer(); err != nil {

@@ -108,7 +108,7 @@ func (d *dumper) segment(path string) error {
 		}
 		size, err := record.CheckHeader(header)
 		if err == nil && int64(size) > info.Size()-position {
-			err = record.ErrTruncated
+			err = record.ErrIncomplete
 		}
 		if err != nil {
 			d.report(path, position, fmt.Errorf("%w; the last %d bytes of the file are not shown", err, info.Size()-position))
