@@ -91,6 +91,7 @@ func (s *Shard) restore(g *group) {
 		return
 	}
 	g.generation, g.protocolType, g.protocol, g.since = sn.generation, sn.protocolType, sn.protocol, sn.since
+	g.inherited = true
 	for _, stored := range sn.members {
 		m := s.admit(g, stored.ID, JoinRequest{
 			InstanceID:       stored.InstanceID,

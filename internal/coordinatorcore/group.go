@@ -36,6 +36,8 @@ type group struct {
 	gathering *gathering
 	// planned is set once the leader has sent this generation's plan.
 	planned bool
+	// inherited is set in a group that was replayed, until a plan has been taken for stale.
+	inherited bool
 
 	// offsets and stored are the group as of the journal's end, which is
 	// committed once write number lastWrite is.

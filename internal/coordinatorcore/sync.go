@@ -20,9 +20,26 @@ func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 	m.onSync = reply
 	// A generation has one plan. If a retry could store another, the members and
 	// the journal might each keep a different one.
-	if m == g.leader && !g.planned {
+	switch {
+	case m != g.leader || g.planned:
+	case g.inherited && g.namesStranger(req.Plan):
+		// The journal has only generations that got a plan, so an earlier coordinator may
+		// have used this number for other members. A late plan for them would leave the
+		// stranger's partitions unread. Kafka takes such plans, so it is refused only once.
+		g.inherited = false
+		s.rebalance(g, "the plan is for other members")
+	default:
 		s.storePlan(g, req.Plan)
 	}
+}
+
+func (g *group) namesStranger(plan map[string][]byte) bool {
+	for id := range plan {
+		if g.members[id] == nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (g *group) checkSync(req SyncRequest) (*member, error) {

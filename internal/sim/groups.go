@@ -118,11 +118,17 @@ func (w *world) matches(d coordinatorcore.Description) error {
 			return fmt.Errorf("a seat has %d members", len(s.running))
 		}
 		m := s.running[0]
-		listed := slices.ContainsFunc(d.Members, func(in coordinatorcore.Member) bool { return in.ID == m.MemberID })
-		if !listed || m.Generation != d.Generation || m.owned == nil {
+		i := slices.IndexFunc(d.Members, func(in coordinatorcore.Member) bool { return in.ID == m.MemberID })
+		if i < 0 || m.Generation != d.Generation || m.owned == nil {
 			return fmt.Errorf("%+v is not at work in it", m.Membership)
 		}
-		members, owned = members+1, owned+len(m.owned)
+		// A journal that lost a plan uses its generation again, and a static member that
+		// missed the rebalance cannot tell.
+		planned := d.Members[i].Assignment
+		if !slices.Equal(m.owned, planned) && m.ownedIn == w.journal.era(w.journal.state.LeaderEpoch) {
+			return fmt.Errorf("%s works on %v, and the plan gives it %v", m.MemberID, m.owned, planned)
+		}
+		members, owned = members+1, owned+len(planned)
 	}
 	if d.State != coordinatorcore.Stable || members != len(d.Members) || owned != shares {
 		return fmt.Errorf("%d members run, and own %d shares of %d", members, owned, shares)

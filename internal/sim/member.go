@@ -35,6 +35,8 @@ type member struct {
 	protocols []coordinatorcore.Protocol
 	// owned is its share, and nil during a rebalance.
 	owned []byte
+	// ownedIn is the journal's era in which it was given that.
+	ownedIn *era
 }
 
 // then takes a next step after a pause, or after a stall.
@@ -151,16 +153,20 @@ func (m *member) sync(led []coordinatorcore.Member) {
 			req.Plan[id] = append(req.Plan[id], share)
 		}
 	}
-	ask(m, commitTimeout+patience, func(c *coordinator, reply func(coordinatorcore.SyncResult, error)) {
+	type share struct {
+		assignment []byte
+		era        *era
+	}
+	ask(m, commitTimeout+patience, func(c *coordinator, reply func(share, error)) {
 		c.shard.Sync(req, func(result coordinatorcore.SyncResult, err error) {
 			if err == nil {
 				c.witness.assigned(req.Membership, result.Assignment)
 			}
-			reply(result, err)
+			reply(share{result.Assignment, c.witness.era()}, err)
 		})
-	}, func(result coordinatorcore.SyncResult, err error) {
+	}, func(given share, err error) {
 		if m.proceeds(err) {
-			m.owned = append([]byte{}, result.Assignment...)
+			m.owned, m.ownedIn = append([]byte{}, given.assignment...), given.era
 			m.fetch()
 		}
 	}, pick(m.w, m.join, func() { m.sync(led) }))
