@@ -3,6 +3,7 @@ package brokertest_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"runtime"
 	"testing"
 	"testing/synctest"
@@ -227,4 +228,14 @@ func TestAWaitThatTimesOutSaysWhatItSaw(t *testing.T) {
 			require.Contains(t, f.message, want)
 		}
 	})
+}
+
+func TestAStoppingBrokerResetsANewConnection(t *testing.T) {
+	c := brokertest.Start(t, brokertest.Config{})
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", c.Addrs()[0])
+	require.NoError(t, err)
+	defer conn.Close()
+	c.Stop(1)
+	_, err = conn.Read(make([]byte, 1))
+	require.ErrorAs(t, err, new(*net.OpError), "franz-go takes EOF to mean that it lacks TLS")
 }

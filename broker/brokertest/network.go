@@ -45,6 +45,7 @@ func newNetwork() network {
 func (c *cluster) changedLocked() {
 	for w := range c.wires {
 		if w.to.dead || w.from != nil && w.from.dead || c.cuts[w.link] || w.fetching && c.held[w.from.node.id] {
+			_ = w.SetLinger(0)
 			w.closeLocked()
 		}
 	}
@@ -164,7 +165,7 @@ func (c *cluster) openPortLocked(l *life) error {
 	l.accepting.Go(func() {
 		for conn, err := port.Accept(); err == nil; conn, err = port.Accept() {
 			if w := c.attach(conn, nil, l); w != nil {
-				l.lobby.admit(socket{w, conn.(syscall.Conn)})
+				_ = l.lobby.admit(context.Background(), socket{w, conn.(syscall.Conn)})
 			}
 		}
 	})
@@ -210,10 +211,15 @@ func (c *cluster) dialPeer(ctx context.Context, from *life, addr string) (net.Co
 		c.mu.Unlock()
 		if !hangs {
 			near, far := memconn.Pipe()
-			if w := c.attach(near, from, to); w != nil && to.lobby.admit(far) {
-				return w, nil
+			w := c.attach(near, from, to)
+			if w == nil {
+				return fail(syscall.ECONNREFUSED)
 			}
-			return fail(syscall.ECONNREFUSED)
+			if err := to.lobby.admit(ctx, far); err != nil {
+				_ = w.Close()
+				return fail(err)
+			}
+			return w, nil
 		}
 		select {
 		case <-changed:
@@ -240,7 +246,7 @@ type socket struct {
 	syscall.Conn
 }
 
-// attach puts a connection under the network's control, or closes it and returns nil.
+// attach puts a connection under the network's control, or resets it and returns nil.
 func (c *cluster) attach(conn net.Conn, from, to *life) *wire {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -254,7 +260,7 @@ func (c *cluster) attach(conn net.Conn, from, to *life) *wire {
 			return w
 		}
 	}
-	_ = conn.Close()
+	reset(conn)
 	return nil
 }
 
@@ -275,6 +281,21 @@ func (w *wire) Write(p []byte) (int, error) {
 		}
 	}
 	return w.Conn.Write(p)
+}
+
+// SetLinger lets a stopping broker reset the connection, after which clients retry.
+func (w *wire) SetLinger(seconds int) error { return setLinger(w.Conn, seconds) }
+
+func reset(conn net.Conn) {
+	_ = setLinger(conn, 0)
+	_ = conn.Close()
+}
+
+func setLinger(conn net.Conn, seconds int) error {
+	if c, ok := conn.(interface{ SetLinger(int) error }); ok {
+		return c.SetLinger(seconds)
+	}
+	return errors.ErrUnsupported
 }
 
 func (w *wire) Close() error {
@@ -301,14 +322,18 @@ type lobby struct {
 
 func newLobby() *lobby { return &lobby{conns: make(chan net.Conn), closed: make(chan struct{})} }
 
-func (l *lobby) admit(conn net.Conn) bool {
+// admit waits for the broker to accept a connection. If it does not, the connection is reset.
+func (l *lobby) admit(ctx context.Context, conn net.Conn) error {
+	err := error(syscall.ECONNREFUSED)
 	select {
 	case l.conns <- conn:
-		return true
+		return nil
 	case <-l.closed:
-		_ = conn.Close()
-		return false
+	case <-ctx.Done():
+		err = ctx.Err()
 	}
+	reset(conn)
+	return err
 }
 
 func (l *lobby) Accept() (net.Conn, error) {
