@@ -4,21 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/server"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
 )
-
-// metadataFile is where in its directory a lone broker keeps its topics and their settings.
-const metadataFile = "metadata.db"
 
 // ErrClosed is returned by the calls of a broker that has stopped.
 var ErrClosed = errors.New("broker: closed")
@@ -119,7 +114,7 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	if cfg.Store == nil {
-		store, err := local.Open(filepath.Join(cfg.Dir, metadataFile))
+		store, err := openLoneStore(cfg)
 		if err != nil {
 			return err
 		}

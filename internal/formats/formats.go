@@ -3,6 +3,7 @@
 package formats
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -50,13 +51,23 @@ const (
 
 // OfDirectory returns the format that the text of a [DirectoryFile] names, or zero.
 func OfDirectory(text []byte) (format int) {
-	for line := range strings.Lines(string(text)) {
-		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == DirectoryKey {
-			named, _ := strconv.Atoi(strings.TrimSpace(value))
-			format = max(format, named)
-		}
+	for _, value := range valuesOf(text, DirectoryKey) {
+		named, _ := strconv.Atoi(value)
+		format = max(format, named)
 	}
 	return format
+}
+
+// ClusterOf returns the id of the cluster that the text of a [DirectoryFile] names, or "".
+func ClusterOf(text []byte) string { return cmp.Or(valuesOf(text, "cluster.id")...) }
+
+func valuesOf(text []byte, key string) (values []string) {
+	for line := range strings.Lines(string(text)) {
+		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == key {
+			values = append(values, strings.TrimSpace(value))
+		}
+	}
+	return values
 }
 
 // CheckDirectory returns [brokerkit.ErrFormat] if dir, on the real disk, is a broker's
