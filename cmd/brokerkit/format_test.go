@@ -54,6 +54,9 @@ func TestEveryCommandRefusesANewerFormatAndTouchesNothing(t *testing.T) {
 	formatstest.Upgrade(t, newDir)
 	segment := filepath.Join(newDir, "t-0", "00000000000000000000.log")
 	require.NoError(t, os.WriteFile(segment, []byte("what a repair would take for damage"), 0o600))
+	linked := filepath.Join(newDir, "t-1") // a log that was moved to another disk
+	require.NoError(t, os.Symlink(t.TempDir(), linked))
+	require.NoError(t, os.WriteFile(filepath.Join(linked, filepath.Base(segment)), []byte("the same"), 0o600))
 	s, err := local.Open(raised)
 	require.NoError(t, err)
 	_, err = s.Commit(t.Context(), controller.Txn{Then: []controller.Write{{Key: "/state/format", Value: fmt.Append(nil, formatstest.Next())}}})
@@ -77,6 +80,7 @@ func TestEveryCommandRefusesANewerFormatAndTouchesNothing(t *testing.T) {
 		{"log", "verify", newDir},
 		{"log", "repair", newDir},
 		{"log", "repair", filepath.Dir(segment)},
+		{"log", "repair", linked},
 		{"log", "dump", segment},
 	} {
 		formatstest.Untouched(t, root, func() {

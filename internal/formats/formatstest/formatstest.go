@@ -29,6 +29,10 @@ func digests(t testing.TB, dir string) map[string]string {
 		if found[path] = "directory"; err != nil || entry.IsDir() {
 			return err
 		}
+		if entry.Type() == fs.ModeSymlink {
+			found[path], err = os.Readlink(path)
+			return err
+		}
 		data, err := os.ReadFile(path)
 		found[path] = fmt.Sprintf("%x", sha256.Sum256(data))
 		return err

@@ -110,15 +110,17 @@ func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command,
 // segments in it. What is sound in that format might look like damage.
 func checkFormat(paths ...string) error {
 	for _, path := range paths {
-		dir, err := filepath.EvalSymlinks(path)
+		target, err := filepath.EvalSymlinks(path)
 		if err != nil {
 			continue // reported in its turn
 		}
-		if info, err := os.Stat(dir); err == nil && !info.IsDir() {
-			dir = filepath.Dir(dir)
-		}
-		if err := cmp.Or(formats.CheckDirectory(dir), formats.CheckDirectory(filepath.Join(dir, ".."))); err != nil {
-			return err
+		for _, dir := range []string{path, target} { // a link may lead out of a broker's directory, or into one
+			if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+				dir = filepath.Dir(dir)
+			}
+			if err := cmp.Or(formats.CheckDirectory(dir), formats.CheckDirectory(filepath.Join(dir, ".."))); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
