@@ -59,8 +59,9 @@ type Config struct {
 	// Placement chooses the replicas of new partitions. Nil spreads them evenly.
 	Placement controller.Placement
 	// Intercept, unless nil, sees each client's request before it takes effect, and can
-	// change, delay or answer it. It holds up that connection only. The context ends when
-	// the broker stops.
+	// change, delay or answer it. It holds up that connection, and keeps the request's share of
+	// queued.max.request.bytes meanwhile. It does not see a SASL login. The context ends when
+	// the broker stops, or closes the connection.
 	Intercept func(context.Context, Request) Verdict
 
 	// Listener is used in place of Listen. The broker closes it, even if Start fails.

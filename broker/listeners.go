@@ -19,8 +19,8 @@ import (
 
 // Security guards one listener. The zero value admits anyone, in clear text.
 type Security struct {
-	// TLS, unless nil, encrypts connections. For mutual TLS, set its ClientCAs and a
-	// ClientAuth that verifies. Fetches are then copied, where they would use sendfile.
+	// TLS, unless nil, encrypts connections, so fetches are copied where they would use
+	// sendfile. For mutual TLS, set its ClientCAs and a ClientAuth that verifies.
 	TLS *tls.Config
 	// Authenticator, unless nil, makes clients log in with SASL.
 	Authenticator auth.Authenticator

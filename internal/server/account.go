@@ -14,6 +14,8 @@ type account struct {
 	budget *budget
 	ctx    context.Context // ends its waits
 	evict  func()          // closes the connection
+	// probe, unless nil, returns how many bytes the client has received so far.
+	probe func() int64
 	// nudge asks a request that waits by choice to answer now, and settled says that the
 	// account is within the limit again. Either may hold a stale token.
 	nudge, settled chan struct{}
@@ -21,19 +23,23 @@ type account struct {
 	own atomic.Int64
 	// moved counts the bytes read, written and given back since it last made headway.
 	moved atomic.Int64
-	// working counts what the broker is doing for it that closing it would not end.
+	// delivered is what probe last returned. It shows what moved cannot: the progress of
+	// sendfile, or of a write that has yet to return.
+	delivered atomic.Int64
+	// working counts what it waits for that is the broker's to finish, and not the client's.
 	working atomic.Int32
 	// excess is what it holds past the limit. It changes under the budget's lock.
 	excess atomic.Int64
 
 	// The budget's lock guards these.
-	pooled        int64
-	proven        bool // it has given memory back before
-	wants, stalls int
+	pooled          int64
+	deliveredBefore int64 // when it last made headway
+	proven          bool  // it has given memory back before
+	wants, stalls   int
 }
 
-func (b *budget) open(ctx context.Context, evict func()) *account {
-	a := &account{budget: b, ctx: ctx, evict: evict, nudge: make(chan struct{}, 1), settled: make(chan struct{}, 1)}
+func (b *budget) open(ctx context.Context, evict func(), probe func() int64) *account {
+	a := &account{budget: b, ctx: ctx, evict: evict, probe: probe, nudge: make(chan struct{}, 1), settled: make(chan struct{}, 1)}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.accounts[a] = struct{}{}
@@ -68,9 +74,11 @@ func (a *account) rest() { a.working.Add(-1) }
 
 // judgeLocked returns for how many sweeps the account has held memory without headway.
 func (a *account) judgeLocked(held int64) (stalls int) {
-	if a.stalls++; a.moved.Load() >= min(held, paceBytes) || a.working.Load() > 0 && a.wants == 0 {
+	delivered := a.delivered.Load()
+	moved := max(a.moved.Load(), delivered-a.deliveredBefore)
+	if a.stalls++; moved >= min(held, paceBytes) || a.working.Load() > 0 && a.wants == 0 {
 		a.moved.Store(0)
-		a.stalls = 0
+		a.stalls, a.deliveredBefore = 0, delivered
 	}
 	return a.stalls
 }
@@ -86,7 +94,7 @@ func (c *claim) size() int64 { return c.own + c.pooled + c.excess }
 
 // grow adds n bytes. Unless wait is set, it fails if they are not to be had at once.
 func (c *claim) grow(n int64, wait bool) error {
-	if c.growOwn(n) {
+	if n == 0 || c.growOwn(n) {
 		return nil
 	}
 	return c.account.budget.take(c, n, wait)

@@ -1,6 +1,9 @@
 package server
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // An allowance is the memory of one request, from its decoding to its response.
 //
@@ -31,6 +34,25 @@ func (m *allowance) spare(n int64) bool {
 	}
 	m.spent += n
 	return true
+}
+
+// handOver makes a call that waits for as long as other clients choose, in a part that copies
+// what it needs and has a limit of its own. The request's memory is given back once that part
+// has had time to do so, so the caller must use nothing afterwards that aliases the frame.
+func handOver[T any](m *allowance, call func() (T, error)) (T, error) {
+	if m.pooled+m.excess > 0 {
+		given := make(chan struct{})
+		timer := time.AfterFunc(sweepInterval, func() {
+			m.shrink(0)
+			close(given)
+		})
+		defer func() {
+			if !timer.Stop() {
+				<-given
+			}
+		}()
+	}
+	return call()
 }
 
 // afford is spend for a result whose cost shows only once it has been looked up. It does

@@ -37,8 +37,9 @@ type handler[Req kmsg.Request, Resp kmsg.Response] func(s *Server, ctx context.C
 func serving[Req kmsg.Request, Resp kmsg.Response](minVersion, maxVersion int16, h handler[Req, Resp]) api {
 	var kind Req
 	return api{key: kind.Key(), min: minVersion, max: maxVersion, serve: func(s *Server, ctx context.Context, c *call, out *output) error {
-		resp := c.request.ResponseKind()
-		h(s, ctx, c.caller, c.request.(Req), resp.(Resp))
+		req, resp := c.request.(Req), c.request.ResponseKind()
+		c.request = nil // so that a handler that waits can let go of it
+		h(s, ctx, c.caller, req, resp.(Resp))
 		if err := c.memory.err; err != nil {
 			return fmt.Errorf("%s: %w", apiName(c.api.key), err)
 		}

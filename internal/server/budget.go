@@ -180,9 +180,25 @@ func (b *budget) offerLocked(i int) (granted bool) {
 
 // sweep refuses those that have waited too long, and evicts those that keep them waiting.
 func (b *budget) sweep() {
+	for _, a := range b.holders() {
+		if a.probe != nil {
+			a.delivered.Store(a.probe())
+		}
+	}
 	for _, a := range b.findStalled() {
 		a.evict()
 	}
+}
+
+func (b *budget) holders() (holders []*account) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for a := range b.accounts {
+		if a.pooled+a.excess.Load() > 0 {
+			holders = append(holders, a)
+		}
+	}
+	return holders
 }
 
 func (b *budget) findStalled() (stalled []*account) {

@@ -26,7 +26,7 @@ func newTenant(t *testing.T, b *budget, holding int64) *tenant {
 			cancel()
 			h.account.close()
 		}
-	})
+	}, nil)
 	require.NoError(t, h.grow(holding, false))
 	return h
 }
@@ -156,4 +156,13 @@ func TestAPanicOfOneOfACrewReachesTheRequestAfterTheOthersEnd(t *testing.T) {
 	}
 	require.Panics(t, c.wait)
 	require.EqualValues(t, 3*crewSize/2, done.Load())
+}
+
+func TestAClaimForNothingDoesNotTakeThePlacePastTheLimit(t *testing.T) {
+	b := newBudget(4 << 20)
+	full, h := newTenant(t, b, 2<<20), newTenant(t, b, 0)
+	require.NoError(t, (&claim{account: full.account}).grow(2<<20, false))
+	h.account.own.Add(2 * ownBytes) // as for an instant, while its other goroutine tries for too much
+	require.NoError(t, h.grow(0, false))
+	require.Nil(t, b.beyond)
 }

@@ -27,6 +27,9 @@ const (
 	// briefWait is the longest that a request may wait with nobody watching for its
 	// client to hang up. It covers the default wait of the usual clients' fetches.
 	briefWait = 10 * time.Second
+	// partingDelay lets a client read its last response before a close that, with requests
+	// still unread, is a reset.
+	partingDelay = time.Second
 	// sizeAndKey is the start of every frame, which says how to read the rest.
 	sizeAndKey = 6
 )
@@ -79,7 +82,7 @@ func newConn(s *Server, nc net.Conn, l Listener) *conn {
 }
 
 func (c *conn) bankWith(b *budget) {
-	c.account = b.open(c.connected, c.evict)
+	c.account = b.open(c.connected, c.evict, func() int64 { return deliveredBytes(underTLS(c.Conn)) })
 	c.in.memory.account, c.out.memory.account = c.account, c.account
 }
 
@@ -202,19 +205,43 @@ func (c *conn) read() error {
 		if err != nil {
 			return err
 		}
-		if c.unanswered.Add(1) == 1 && next.prompt() {
-			if err := c.respond(next, c.server.Intercept == nil && c.nextIsBuffered()); err != nil {
-				return err
-			}
-			continue
+		if next.produced != nil && next.produced.putOff != nil {
+			return c.finishWith(next)
 		}
-		c.needReplier()
-		select {
-		case c.queue <- next:
-		case <-c.connected.Done():
-			return net.ErrClosed
+		if err := c.dispatch(next); err != nil {
+			return err
 		}
 	}
+}
+
+// dispatch answers a call that has begun, or leaves that to the replier.
+func (c *conn) dispatch(next *call) error {
+	if c.unanswered.Add(1) == 1 && next.prompt() {
+		return c.respond(next, c.server.Intercept == nil && c.nextIsBuffered())
+	}
+	c.needReplier()
+	select {
+	case c.queue <- next:
+		return nil
+	case <-c.connected.Done():
+		return net.ErrClosed
+	}
+}
+
+// finishWith answers a Produce of which a batch was put off, and reads no more. The
+// producer's next batch may be on its way, and a log that does not know the producer
+// would take that one first. Closing also tells a producer that wants no answers.
+func (c *conn) finishWith(last *call) error {
+	cause := last.produced.putOff
+	c.in.release()
+	if err := c.dispatch(last); err != nil {
+		return err
+	}
+	select {
+	case <-time.After(partingDelay):
+	case <-c.connected.Done():
+	}
+	return fmt.Errorf("a batch must come again before any later one: %w", cause)
 }
 
 // prompt reports whether a call can be served without watching for its client to hang up.

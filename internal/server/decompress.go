@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -55,7 +56,13 @@ func (l lane) leave() { <-l.slots }
 // the rest of them must come again.
 const expansionBytes = 256 << 20
 
-var errExpandedEnough = refuse(kerr.RequestTimedOut, "the request's earlier batches expand to %d MiB; send this one again", expansionBytes>>20)
+var errExpandedEnough = fmt.Errorf("the request's earlier batches expand to %d MiB", expansionBytes>>20)
+
+// postpone returns the refusal of a batch that is to come again.
+func (p *production) postpone(cause error) error {
+	p.putOff = cause
+	return refuse(kerr.RequestTimedOut, "%v; send this batch again", cause)
+}
 
 // append is [replica.Partition.Append] within the lanes.
 func (p *production) append(s *Server, a *account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (pending replica.Pending, err error) {
@@ -63,7 +70,7 @@ func (p *production) append(s *Server, a *account, to *replica.Partition, batch 
 		return to.Append(batch, opts)
 	}
 	if p.expanded >= expansionBytes {
-		return pending, errExpandedEnough
+		return pending, p.postpone(errExpandedEnough)
 	}
 	header := [record.HeaderSize]byte(batch)
 	for i, l := range s.lanes {
@@ -71,24 +78,24 @@ func (p *production) append(s *Server, a *account, to *replica.Partition, batch 
 			p.expanded += int64(l.bytes)
 			copy(batch, header[:]) // which the last try may have changed
 		}
-		if pending, err = l.append(a, to, batch, opts); !errors.Is(err, record.ErrTooLarge) || len(batch) > s.maxMessageBytes(to.Status().Topic) {
+		if pending, err = p.appendIn(l, a, to, batch, opts); !errors.Is(err, record.ErrTooLarge) || len(batch) > s.maxMessageBytes(to.Status().Topic) {
 			break
 		}
 	}
 	return pending, err
 }
 
-func (l lane) append(a *account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (replica.Pending, error) {
+func (p *production) appendIn(l lane, a *account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (replica.Pending, error) {
 	if l.bytes > middleLaneBytes {
 		// It takes its turn with the largest requests, so that the two peaks do not add up.
 		room := claim{account: a}
 		if err := room.grow(int64(l.bytes), true); err != nil {
-			return replica.Pending{}, refuse(kerr.RequestTimedOut, "%v", err)
+			return replica.Pending{}, p.postpone(err)
 		}
 		defer room.shrink(0)
 	}
 	if err := l.enter(a); err != nil {
-		return replica.Pending{}, err
+		return replica.Pending{}, p.postpone(err)
 	}
 	defer l.leave()
 	opts.MaxDecompressedBytes = l.bytes

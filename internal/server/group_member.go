@@ -31,10 +31,11 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 		join.Protocols = append(join.Protocols, coordinator.Protocol{Name: p.Name, Metadata: p.Metadata})
 	}
 
-	joined, err := s.Groups.Join(ctx, join)
+	group, memberID := req.Group, req.MemberID
+	joined, err := handOver(from.memory, func() (coordinator.JoinResult, error) { return s.Groups.Join(ctx, join) })
 	if err != nil {
-		resp.ErrorCode, resp.Generation = s.membershipCode(req.Group, err), coordinator.NoGeneration
-		resp.MemberID = cmp.Or(joined.MemberID, req.MemberID)
+		resp.ErrorCode, resp.Generation = s.membershipCode(group, err), coordinator.NoGeneration
+		resp.MemberID = cmp.Or(joined.MemberID, memberID)
 		if errors.Is(err, coordinator.ErrGroupFull) {
 			resp.MemberID = ""
 		}
@@ -66,13 +67,14 @@ func (s *Server) syncGroup(ctx context.Context, from caller, req *kmsg.SyncGroup
 	for _, a := range req.GroupAssignment {
 		plan[a.MemberID] = a.MemberAssignment
 	}
-	share, err := s.Groups.Sync(ctx, coordinator.SyncRequest{
+	group, sync := req.Group, coordinator.SyncRequest{
 		Membership:   membership(req.Group, req.MemberID, req.InstanceID, req.Generation),
 		ProtocolType: textOf(req.ProtocolType),
 		Protocol:     textOf(req.Protocol),
 		Plan:         plan,
-	})
-	if resp.ErrorCode = s.membershipCode(req.Group, err); err == nil && from.memory.spend(textCost(len(share.Assignment))) {
+	}
+	share, err := handOver(from.memory, func() (coordinator.SyncResult, error) { return s.Groups.Sync(ctx, sync) })
+	if resp.ErrorCode = s.membershipCode(group, err); err == nil && from.memory.spend(textCost(len(share.Assignment))) {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &share.ProtocolType, &share.Protocol, share.Assignment
 	}
 }

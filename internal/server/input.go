@@ -85,7 +85,9 @@ func (in *input) makeRoom(n int) error {
 		return nil
 	}
 	size, whole := roomFor(n, have)
-	if err := in.memory.grow(max(int64(whole)-in.memory.size(), 0), true); err != nil {
+	if roomy := powerOfTwo(min(readAheadFrames*n, readAheadBytes)); roomy > size && in.claim(roomy, false) == nil {
+		size = roomy // reading ahead is not worth a wait
+	} else if err := in.claim(whole, true); err != nil {
 		return err
 	}
 	in.lent = borrow(size)
@@ -97,14 +99,21 @@ func (in *input) makeRoom(n int) error {
 	return nil
 }
 
+// claim raises the input's memory to so many bytes.
+func (in *input) claim(total int, wait bool) error {
+	return in.memory.grow(max(int64(total)-in.memory.size(), 0), wait)
+}
+
+// powerOfTwo rounds n up to one.
+func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
+
 // roomFor returns the size of the next buffer for a frame of n bytes, of which some have
 // arrived, and how much to claim for it. A large frame is claimed whole once its sender has
 // shown that it is in earnest, lest it wait at each step while it holds much.
 func roomFor(n, have int) (size, claimed int) {
 	switch {
 	case n <= trustedBytes:
-		size = 1 << bits.Len(uint(max(n, min(readAheadFrames*n, readAheadBytes))-1))
-		return size, size
+		return powerOfTwo(n), powerOfTwo(n)
 	case have < paceBytes:
 		return paceBytes, paceBytes
 	case have < n/8:

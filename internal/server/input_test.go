@@ -20,7 +20,7 @@ func (r ragged) Read(p []byte) (int, error) {
 }
 
 func newInput(t *testing.T, from io.Reader, limit int64) *input {
-	return &input{from: from, memory: claim{account: newBudget(limit).open(t.Context(), nil)}}
+	return &input{from: from, memory: claim{account: newBudget(limit).open(t.Context(), nil, nil)}}
 }
 
 func TestInputReturnsFramesOfAnySizeHoweverTheyArrive(t *testing.T) {

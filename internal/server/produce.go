@@ -24,6 +24,7 @@ type production struct {
 	deadline time.Time
 	waits    []produceWait
 	expanded int64 // what its batches were allowed past the first lane
+	putOff   error // why a batch must come again, if a limit kept any from its log
 }
 
 type produceWait struct {
@@ -200,6 +201,8 @@ func (p *production) ready() bool {
 
 // acknowledge waits for a production's records to be safe, and answers it.
 func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
+	c.memory.account.work()
+	defer c.memory.account.rest()
 	p := c.produced
 	if !p.deadline.IsZero() && !p.ready() {
 		var cancel context.CancelFunc
@@ -211,8 +214,6 @@ func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
 			s.failProduce(w.result, err)
 		}
 	}
-	c.memory.account.work()
-	defer c.memory.account.rest()
 	if p.silent {
 		return p.firstFailure()
 	}
