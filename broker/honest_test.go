@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"context"
+	"encoding/binary"
 	"io"
 	"runtime"
 	"slices"
@@ -48,14 +49,14 @@ func TestAProduceThatWaitsForTheISRHasNotStalled(t *testing.T) {
 
 func TestMembersThatWaitForTheirGroupHoldNoMemory(t *testing.T) {
 	var frames sync.Map // its keys point weakly into each
-	watch := func(_ context.Context, r broker.Request) (v broker.Verdict) {
+	watch := func(_ context.Context, r broker.Request) broker.Verdict {
 		switch req := r.Body.(type) {
 		case *kmsg.JoinGroupRequest:
 			frames.Store(weak.Make(&req.Protocols[0].Metadata[0]), nil)
 		case *kmsg.SyncGroupRequest:
 			frames.Store(weak.Make(&req.GroupAssignment[0].MemberAssignment[0]), nil)
 		}
-		return v
+		return broker.Verdict{}
 	}
 	cfg := brokertest.Config{Settings: oneAtATime, Configure: func(cfg *broker.Config) { cfg.Intercept = watch }}
 	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
@@ -168,4 +169,32 @@ func TestNoBatchOvertakesOneThatWasPutOffForALimit(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestMoreWaitingConsumersThanTheBudgetCoversAreAllServed(t *testing.T) {
+	limited(t, map[string]string{"queued.max.request.bytes": "1048576"}, func(t *testing.T, c *brokertest.Cluster, _ *logBuffer) {
+		const consumers, rounds, wait = 40, 14, 500 * time.Millisecond // together they would hold 2 MiB
+		fetch, failures := frame(fetchRequest(0, wait, 100), 0), make(chan error, consumers)
+		began := time.Now()
+		for range consumers {
+			conn := dialLeader(t, c)
+			go func() {
+				var err error
+				for range rounds {
+					var size int32
+					_, _ = conn.Write(fetch)
+					if err = binary.Read(conn, binary.BigEndian, &size); err != nil {
+						break
+					}
+					_, _ = io.CopyN(io.Discard, conn, int64(size))
+				}
+				failures <- err
+			}()
+			time.Sleep(time.Millisecond)
+		}
+		for range consumers {
+			require.NoError(t, <-failures)
+		}
+		require.Equal(t, rounds*wait, time.Since(began).Truncate(wait), "none is held up, and none spins")
+	})
 }

@@ -131,13 +131,15 @@ func TestStalledClientsHoldUpNeitherAProducerNorReplication(t *testing.T) {
 }
 
 func TestAWaitingFetchIsAnsweredEarlyWhenOthersNeedItsMemory(t *testing.T) {
-	limited(t, map[string]string{"queued.max.request.bytes": "1"}, func(t *testing.T, c *brokertest.Cluster, logs *logBuffer) {
+	limited(t, map[string]string{"queued.max.request.bytes": "260000"}, func(t *testing.T, c *brokertest.Cluster, logs *logBuffer) {
 		waiting, began := dialLeader(t, c), time.Now()
 		req := fetchRequest(0, time.Hour, 100)
 		req.MinBytes = 1 << 20
 		waiting.send(frame(req, 0))
 		synctest.Wait()
-		require.Equal(t, []int16{0}, dialLeader(t, c).results(produceRequest(t, "t", strings.Repeat("v", 50_000))))
+		dialLeader(t, c).send(append(kbin.AppendInt32(nil, 1<<20), make([]byte, 10_000)...)) // takes the place past the limit
+		synctest.Wait()
+		require.Equal(t, []int16{0}, dialLeader(t, c).results(produceRequest(t, "t", strings.Repeat("v", 100_000))))
 		waiting.receive(&kmsg.FetchResponse{Version: 11})
 		require.Less(t, time.Since(began), time.Second)
 		require.NotContains(t, logs.String(), "has stalled")

@@ -64,6 +64,17 @@ func newBudget(limit int64) *budget {
 
 func (c *claim) staysOrdinary(more int64) bool { return c.size()+more <= ordinaryBytes }
 
+// isScarce reports whether the claim holds any of a budget that is more than half used.
+func (c *claim) isScarce() bool {
+	if c.excess > 0 || c.pooled == 0 {
+		return c.excess > 0
+	}
+	b := c.account.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used > b.limit/2
+}
+
 func (w *want) isOrdinary() bool { return w.claim.staysOrdinary(w.bytes) }
 
 // take adds n bytes to c, after waiting for them if it may.

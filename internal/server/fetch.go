@@ -12,6 +12,9 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
+// longestPause bounds the wait of a fetch that cannot afford to watch for records.
+const longestPause = 500 * time.Millisecond
+
 // A fetch is one consumer's Fetch request in progress.
 type fetch struct {
 	*kmsg.FetchRequest
@@ -29,7 +32,8 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	if !c.memory.spend(fetchedCost * int64(s.sessions.size(req))) {
 		return c.memory.err
 	}
-	flexible, shape := req.IsFlexible(), s.gather(ctx, c.caller, req, out)
+	flexible := req.IsFlexible()
+	shape, pause := s.gather(ctx, c.caller, req, out)
 	// While the consumer takes its time, only the encoded response is left.
 	c.request = nil
 	defer out.trim(shape)
@@ -38,11 +42,21 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	if err := c.memory.grow(held-c.memory.size(), true); err != nil {
 		return err
 	}
+	if pause > 0 {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
 	return out.sendBody(c.correlationID, flexible)
 }
 
 // gather waits for records, and encodes the response in out.body.
-func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodyShape) {
+//
+// Watching many partitions takes memory, and idle consumers could hold all there is. So when
+// it is scarce, gather encodes what there is now, and returns how long to pause before
+// sending that, lest the consumer spin.
+func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodyShape, pause time.Duration) {
 	from.memory.account.work()
 	defer from.memory.account.rest()
 	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
@@ -54,7 +68,11 @@ func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest
 	f := s.newFetch(ctx, from, req, cursors)
 	defer f.release()
 	if !f.read() && req.MaxWaitMillis > 0 && len(cursors) > 0 {
-		f.poll(ctx)
+		if from.memory.isScarce() {
+			pause = min(millis(req.MaxWaitMillis), longestPause)
+		} else {
+			f.poll(ctx)
+		}
 	}
 	s.counters.fetchedBytes.Add(f.bytes)
 	s.counters.fetchedRecords.Add(f.offsets)
@@ -67,7 +85,7 @@ func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest
 	}
 	out.buf = resp.encode(&out.body, out.buf)
 	shape.own = out.body.Len() - f.bytes
-	return shape
+	return shape, pause
 }
 
 func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []cursor) *fetch {
