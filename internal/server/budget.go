@@ -120,12 +120,16 @@ func (b *budget) grantLocked(c *claim, n int64) bool {
 		b.used, c.pooled = b.used+n, c.pooled+n
 		a.pooled += n
 	case b.beyond == nil || b.beyond == a:
-		b.beyond, c.excess = a, c.excess+n
-		a.excess.Add(n)
+		b.exceedLocked(c, n)
 	default:
 		return false
 	}
 	return true
+}
+
+func (b *budget) exceedLocked(c *claim, n int64) {
+	b.beyond, c.excess = c.account, c.excess+n
+	c.account.excess.Add(n)
 }
 
 func (b *budget) answerLocked(i int, err error) {
@@ -154,8 +158,11 @@ func (b *budget) give(a *account, pooled, excess int64) {
 }
 
 func (b *budget) distributeLocked() {
-	for b.beyond == nil && len(b.waiting) > 0 {
-		b.offerLocked(b.nextBeyondLocked())
+	if b.beyond == nil && len(b.waiting) > 1 {
+		// It goes past the limit even if it would fit, since that room is for those below.
+		i := b.nextBeyondLocked()
+		b.exceedLocked(b.waiting[i].claim, b.waiting[i].bytes)
+		b.answerLocked(i, nil)
 	}
 	if a := b.beyond; a != nil && a.wants > 0 { // its other goroutine
 		b.offerLocked(slices.IndexFunc(b.waiting, func(w *want) bool { return w.claim.account == a }))

@@ -166,3 +166,25 @@ func TestAClaimForNothingDoesNotTakeThePlacePastTheLimit(t *testing.T) {
 	require.NoError(t, h.grow(0, false))
 	require.Nil(t, b.beyond)
 }
+
+func TestWhoeverGoesPastTheLimitLeavesTheRoomThatABegunRequestAwaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const unit = 256 << 10
+		b := newBudget(8 * unit)
+		begun, first, second := newTenant(t, b, 4*unit), newTenant(t, b, unit), newTenant(t, b, unit)
+		beyond := newTenant(t, b, unit)
+		for range 3 {
+			idler := newTenant(t, b, 0)
+			go idler.grow(unit, true) //nolint:errcheck // it only stands in the queue
+			synctest.Wait()
+		}
+		go begun.grow(4*unit, true) //nolint:errcheck // its size shows how it went
+		synctest.Wait()
+
+		for _, h := range []*tenant{first, beyond, second} {
+			h.shrink(0)
+		}
+		synctest.Wait()
+		require.EqualValues(t, 8*unit, begun.size())
+	})
+}
