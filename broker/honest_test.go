@@ -48,8 +48,8 @@ func TestAProduceThatWaitsForTheISRHasNotStalled(t *testing.T) {
 }
 
 func TestMembersThatWaitForTheirGroupHoldNoMemory(t *testing.T) {
-	var frames sync.Map // its keys point weakly into each
-	watch := func(_ context.Context, r broker.Request) broker.Verdict {
+	var frames sync.Map                                                 // its keys point weakly into each
+	watch := func(_ context.Context, r broker.Request) broker.Verdict { //nolint:unparam // Intercept has this type
 		switch req := r.Body.(type) {
 		case *kmsg.JoinGroupRequest:
 			frames.Store(weak.Make(&req.Protocols[0].Metadata[0]), nil)
