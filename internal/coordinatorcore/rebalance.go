@@ -1,6 +1,12 @@
 package coordinatorcore
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
+
+// shortestIdleRound keeps absent members with tiny timeouts from keeping the coordinator busy.
+const shortestIdleRound = time.Second
 
 // rebalance starts a rebalance unless one is being prepared, and finishes the
 // join phase if nobody is missing.
@@ -52,10 +58,11 @@ func (s *Shard) finishJoin(g *group) {
 		s.becomeEmpty(g)
 		return
 	}
-	s.after(&g.phase, g.rebalanceTimeout())
-	if g.joining == 0 {
-		return // nobody could lead, so wait another round
+	if g.joining == 0 { // nobody could lead, so wait another round
+		s.after(&g.phase, max(g.rebalanceTimeout(), shortestIdleRound))
+		return
 	}
+	s.after(&g.phase, g.rebalanceTimeout())
 
 	members := g.sortedMembers()
 	if g.leader.onJoin == nil {
