@@ -11,7 +11,7 @@ import (
 // ErrPanic matches the errors that this package makes.
 var ErrPanic = errors.New("panic")
 
-// Recover, deferred directly, ends a panic and sets *err to an error that names the
+// Recover must be deferred directly. It ends a panic, and sets *err to an error that names the
 // hook and holds the stack. It costs nothing when there is no panic.
 func Recover(err *error, hook string) {
 	if cause := recover(); cause != nil {

@@ -32,13 +32,13 @@ func (h handler) Handle(ctx context.Context, r slog.Record) error {
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) (derived slog.Handler) {
-	derived = h
+	derived = h //nolint:wastedassign // it is the result after a panic
 	defer ignorePanic()
 	return handler{h.next.WithAttrs(attrs)}
 }
 
 func (h handler) WithGroup(name string) (derived slog.Handler) {
-	derived = h
+	derived = h //nolint:wastedassign // it is the result after a panic
 	defer ignorePanic()
 	return handler{h.next.WithGroup(name)}
 }
