@@ -16,7 +16,13 @@ import (
 const formatVersion = 1
 
 // msgpack is shared, since it caches what it learns of each type.
-var msgpack = &codec.MsgpackHandle{WriteExt: true}
+var msgpack = newHandle()
+
+func newHandle() *codec.MsgpackHandle {
+	h := &codec.MsgpackHandle{WriteExt: true}
+	h.MaxDepth = 32 // each level reserves memory on the word of its length
+	return h
+}
 
 // document is everything that has a format.
 type document interface {
