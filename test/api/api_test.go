@@ -32,7 +32,8 @@ var update = flag.Bool("update", false, "record additions to the API")
 type product map[string]*types.Package
 
 var load = sync.OnceValues(func() (product, error) {
-	mode := packages.NeedName | packages.NeedTypes | packages.NeedImports | packages.NeedDeps
+	// Asking for export files has the types read from the build cache, not checked again from source.
+	mode := packages.NeedName | packages.NeedTypes | packages.NeedImports | packages.NeedDeps | packages.NeedExportFile
 	loaded, err := packages.Load(&packages.Config{Dir: "../..", Mode: mode}, "./...")
 	all := product{}
 	for pkg := range packages.Postorder(loaded) {

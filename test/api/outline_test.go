@@ -5,6 +5,7 @@ import (
 	"go/format"
 	"go/types"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -45,8 +46,11 @@ func (o *outline) name(t types.Type) string {
 	})
 }
 
+// compilersName matches what export data calls an unnamed result, in a function that ranges over an iterator.
+var compilersName = regexp.MustCompile(`#rv\d+ `)
+
 func (o *outline) signature(f *types.Func) string {
-	return f.Name() + strings.TrimPrefix(o.name(f.Type()), "func")
+	return f.Name() + compilersName.ReplaceAllString(strings.TrimPrefix(o.name(f.Type()), "func"), "")
 }
 
 func (o *outline) declare(obj types.Object) {
