@@ -36,9 +36,12 @@ func TestAllTheClientsShareAGroupAndOutliveACrash(t *testing.T) {
 	s := newScene(t, nil)
 	s.createTopic("orders", int32(len(clients)))
 	var lists []func() []string
-	for _, c := range clients {
+	for i, c := range clients {
 		running := c.start(t, subscription{addr: s.Addr, group: "mixed", topic: "orders", roundRobin: true})
 		lists = append(lists, running.consumed)
+		if i == 0 {
+			s.awaitMembers("mixed", 1) // so that it leads
+		}
 	}
 	require.Equal(t, "roundrobin", s.awaitMembers("mixed", len(clients)).Protocol)
 

@@ -36,15 +36,17 @@ type consumer struct {
 	stop func()
 }
 
+// The first of the clients can lead all the others. Not every one can: kafka-go's subscription
+// lacks a field of the version that it claims, and as leader librdkafka then assigns it nothing.
 var clients = []struct {
 	name  string
 	start func(*testing.T, subscription) consumer
 }{
+	{"franz-go", startFranz},
 	{"java", startJava},
 	{"kcat", startKcat},
 	{"kafka-python", startPython},
 	{"kafkajs", startKafkaJS},
-	{"franz-go", startFranz},
 	{"sarama", startSarama},
 	{"kafka-go", startKafkaGo},
 }
