@@ -31,9 +31,9 @@ type conn struct {
 	zk     *zk.Conn
 	cfg    Config
 	events <-chan zk.Event // closed when the client has stopped; it drops events, so is read for nothing else
-	// onEvent hears every event, and must not block. Without it, the conn belongs
-	// to one ZooKeeper session and ends when that expires.
-	onEvent func(zk.Event)
+	// watches hears every event. Without it, the conn belongs to one ZooKeeper
+	// session and ends when that expires.
+	watches *watches
 	// alive ends when the conn is closed or its one session expires.
 	alive context.Context
 	end   context.CancelCauseFunc
@@ -55,8 +55,8 @@ type conn struct {
 }
 
 // connect returns once a server has granted a session, or ctx has ended.
-func connect(ctx context.Context, cfg Config, timeout time.Duration, onEvent func(zk.Event)) (*conn, error) {
-	c := &conn{cfg: cfg, onEvent: onEvent, up: make(chan struct{})}
+func connect(ctx context.Context, cfg Config, timeout time.Duration, ws *watches) (*conn, error) {
+	c := &conn{cfg: cfg, watches: ws, up: make(chan struct{})}
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	var err error
 	c.zk, c.events, err = zk.Connect(cfg.Servers, timeout, zk.WithHostProvider((*hosts)(c)), zk.WithDialer(c.dial),
@@ -181,14 +181,14 @@ func (c *conn) observe(event zk.Event) {
 		case event.State == zk.StateDisconnected && c.link != nil:
 			c.unlink(errDisconnected)
 			c.link, c.up = nil, make(chan struct{})
-		case event.State == zk.StateExpired && c.onEvent == nil:
+		case event.State == zk.StateExpired && c.watches == nil:
 			// The client would send what it has queued in a new session.
 			c.end(controller.ErrSessionLost)
 		}
 		c.mu.Unlock()
 	}
-	if c.onEvent != nil {
-		c.onEvent(event)
+	if c.watches != nil {
+		c.watches.onEvent(event)
 	}
 }
 
@@ -204,6 +204,9 @@ func (c *conn) dial(network, addr string, _ time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(c.alive, handshakeTimeout)
 	defer cancel()
 	socket, err := c.cfg.Dial(ctx, network, addr)
+	if err == nil && c.watches != nil && c.watches.anyInPlace() {
+		socket = newRestoring(c.alive, socket)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

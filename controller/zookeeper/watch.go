@@ -251,6 +251,18 @@ func (ws *watches) armed(znode string) bool {
 	return ws.set[trigger{znode, false}]
 }
 
+// anyInPlace reports whether the client has triggers to set again on a new connection.
+func (ws *watches) anyInPlace() bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, inPlace := range ws.set {
+		if inPlace {
+			return true
+		}
+	}
+	return false
+}
+
 // sighted tells the watchers of its parent that a read found znode, which was not armed.
 func (ws *watches) sighted(znode string) {
 	parent := path.Dir(znode)

@@ -78,7 +78,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	cfg.Dial = secure(guardnet.Dial(cfg.Dial), guardnet.TLS(cfg.TLS))
 	s := &Store{cfg: cfg, watches: newWatches(), sessions: map[controller.SessionID]*session{}}
 	var err error
-	if s.shared, err = connect(ctx, cfg, sharedTimeout, s.watches.onEvent); err != nil {
+	if s.shared, err = connect(ctx, cfg, sharedTimeout, s.watches); err != nil {
 		return nil, err
 	}
 	return s, nil

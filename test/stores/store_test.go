@@ -2,6 +2,7 @@ package stores
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller/zookeeper"
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
+	"github.com/brokerkit/brokerkit/test/internal/relay"
 )
 
 const shortSession = 3 * time.Second
@@ -128,4 +130,32 @@ func TestOnlyItsZooKeeperUserChangesACluster(t *testing.T) {
 	entries, err := anonymous.Get(t.Context(), "/k")
 	require.NoError(t, err)
 	require.Equal(t, "v", string(entries[0].Value))
+}
+
+// Under -race, this shows whether a reply can overtake the client's restoring of its watches.
+func TestAZooKeeperWatchMissesNothingWhenReadsCrossAReconnect(t *testing.T) {
+	root, addr := backend.NewRoot(), backend.ZooKeeper.Shared(t).Addr
+	link := relay.Start(t, addr)
+	far, err := zookeeper.Open(t.Context(), zookeeper.Config{Servers: []string{link.Addr}, Root: root, Username: "u", Password: "p"})
+	require.NoError(t, err)
+	defer far.Close()
+	require.NoError(t, put(t.Context(), far, "/p/k"))
+	next := watch(t, far, "/p")
+
+	ctx, stop := context.WithCancel(t.Context())
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer stop()
+	reading.Go(func() {
+		for ctx.Err() == nil {
+			_, _ = far.Get(ctx, slices.Repeat([]string{"/other"}, 100)...) // it fails at each reconnect
+		}
+	})
+	for range 40 {
+		link.Heal()
+		for !next().Resync {
+		}
+		require.NoError(t, put(t.Context(), far, "/p/k"))
+		require.Equal(t, []string{"/p/k"}, next().Keys)
+	}
 }
