@@ -18,7 +18,9 @@ func TestTheLogSaysWhyPartitionsChangeAndDoesNotFlood(t *testing.T) {
 	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
 		c.MoveController(2)
 		c.Hold(3)
-		c.Seed("t", valued("committed")...)
+		// Through broker 1, which can get no producer id once it is cut off.
+		_, err := c.Broker(1).Produce(t.Context(), "t", valued("committed")...)
+		require.NoError(t, err)
 		require.Regexp(t, `"asking to shrink the ISR" .*reason="follower lags" partition=t-0 follower=3 .*leader_end=1 behind_for=30s
 .*"changed the ISR" .*reason="leader asked" partition=t-0 .*isr="\[1 2\]" former_isr="\[1 2 3\]"`, logged.take())
 
