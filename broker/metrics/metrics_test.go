@@ -42,6 +42,7 @@ func TestMetricsFollowACluster(t *testing.T) {
 		c.CreateTopic(broker.Topic{Name: "alone", Assignment: [][]brokerkit.BrokerID{{3}}})
 		c.Seed("t", make([]broker.Record, 5)...)
 		c.Read("t")
+		synctest.Wait() // bytes are counted once sent, which can be after they have arrived
 		b := c.Broker(1)
 		size := b.Stats().Replicas[1].Size // after that of __consumer_offsets
 		requireMetrics(t, b,
