@@ -309,3 +309,19 @@ func TestCloseWaitsForTheCleanersAndNothingFollowsIt(t *testing.T) {
 		})
 	}
 }
+
+// By default each turn of retention falls on one of compaction, so it could lose them all.
+func TestRetentionThatMeetsACompactionFollowsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, gate := vfs.NewMem(), make(chan struct{})
+		l := open(t, dir, log.Options{FS: disk, Compact: true, RetentionAge: 30 * time.Second})
+		put(t, l, "a=1", "a=2")
+		require.NoError(t, l.Roll())
+		pass(5 * time.Second)
+		disk.Intercept(func(vfs.Call) error { <-gate; return nil })
+		pass(time.Minute)
+		close(gate)
+		synctest.Wait()
+		require.Empty(t, pairs(t, l))
+	})
+}

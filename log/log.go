@@ -54,6 +54,8 @@ type Log struct {
 	snapshots []int64
 	// latest is where readers learn of changes other than appends.
 	latest atomic.Pointer[upset]
+	// retentionDue is set from retention's turn until it has the log to itself.
+	retentionDue atomic.Bool
 
 	// mu guards the rest, and is never held across I/O.
 	mu sync.Mutex

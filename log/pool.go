@@ -14,7 +14,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -271,47 +270,6 @@ func (p *Pool) withClosed(name string, work func(dir string) error) error {
 		return wrap(p.dir, err)
 	}
 	return wrap(dir, p.claim(dir, func() (*Log, error) { return nil, work(dir) }))
-}
-
-// startCleaning gives retention and compaction a goroutine each, so that a long
-// compaction does not hold up the deletions in other logs.
-func (p *Pool) startCleaning() {
-	var ctx context.Context
-	ctx, p.stop = context.WithCancel(context.Background())
-	p.background.Go(func() {
-		p.cleanEvery(ctx, p.opts.RetentionInterval, func(l *Log) {
-			l.warn("could not apply retention", l.retain(time.Now()))
-		})
-	})
-	p.background.Go(func() {
-		p.cleanEvery(ctx, p.opts.CompactionInterval, func(l *Log) {
-			if err := l.compact(ctx, false); ctx.Err() == nil {
-				l.warn("could not compact a log", err)
-			}
-		})
-	})
-}
-
-func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, clean func(*Log)) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
-		for _, l := range p.all() {
-			select {
-			case l.cleaning <- struct{}{}:
-				if ctx.Err() == nil && l.writable() == nil {
-					clean(l)
-				}
-				l.cleaning.give()
-			default: // its turn comes again
-			}
-		}
-	}
 }
 
 // Close closes the logs that are still open, and unlocks the directory. Closing again
