@@ -153,7 +153,8 @@ func TestAZooKeeperWatchMissesNothingWhenReadsCrossAReconnect(t *testing.T) {
 	})
 	for range 40 {
 		link.Heal()
-		for !next().Resync {
+		for resynced := false; !resynced; {
+			resynced = next().Resync
 		}
 		require.NoError(t, put(t.Context(), far, "/p/k"))
 		require.Equal(t, []string{"/p/k"}, next().Keys)
