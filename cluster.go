@@ -17,6 +17,9 @@ type DirectoryIdentity struct {
 // replicas of one broker.
 type Update struct {
 	ClusterID string
+	// Format is the cluster's. Until it rises, brokers write and send only what a release
+	// with that format can take. Zero stands for the oldest.
+	Format int
 	// BrokerEpoch is the receiving broker's own. It rises with each registration.
 	BrokerEpoch int64
 	// Full is set when the update repeats everything, as it does for a broker

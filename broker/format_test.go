@@ -58,6 +58,6 @@ func requireRefused(t *testing.T, root string, cfg broker.Config) {
 	formatstest.Untouched(t, root, func() {
 		_, err := broker.Start(t.Context(), cfg)
 		require.ErrorIs(t, err, brokerkit.ErrFormat)
-		require.ErrorContains(t, err, "has format 2, and this release supports only format 1: run a later release")
+		require.ErrorContains(t, err, "has format 3, and this release supports only formats 1 to 2: run a later release")
 	})
 }

@@ -72,7 +72,10 @@ func TestGoldenData(t *testing.T) {
 	if *writeGolden {
 		generateGolden(t)
 	}
-	for format := 1; format <= formats.Supported().Max; format++ {
+	// A format gets its data when it is released, so only the latest may have none.
+	released, err := filepath.Glob("testdata/format*")
+	require.NoError(t, err)
+	for format := 1; format <= max(len(released), formats.Supported().Max-1); format++ {
 		from := fmt.Sprint("testdata/format", format)
 		run := func(name, archive string, check func(t *testing.T, dir string)) {
 			t.Run(fmt.Sprint(format, "/", name), func(t *testing.T) {

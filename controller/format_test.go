@@ -62,7 +62,8 @@ func (c cluster) requireTurnedAway(id brokerkit.BrokerID, release formats.Range,
 }
 
 func TestAClusterUpgradesOneBrokerAtATimeAndRollsBackUntilTheRaise(t *testing.T) {
-	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
+	inCluster(t, nil, func(t *testing.T, c cluster) {
+		c.runAs(earlier, 1, 2, 3)
 		c.create(1, "t", ids{1, 2, 3})
 		c.requireTurnedAway(4, latest, "the store has format 1, and this release supports only formats 2 to 3: raise it with an earlier release first")
 		c.runAs(later, 1, 2)
@@ -80,7 +81,7 @@ func TestAClusterUpgradesOneBrokerAtATimeAndRollsBackUntilTheRaise(t *testing.T)
 		require.ErrorIs(t, c.raise(c.store, 2), controller.ErrCannotRaise)
 
 		c.runAs(later, 2)
-		require.ErrorContains(t, controller.RaiseFormat(c.Context(), c.store, 2), "this release supports only format 1")
+		require.ErrorContains(t, controller.RaiseFormat(c.Context(), c.store, 3), "this release supports only formats 1 to 2")
 		before := c.state(1)
 		for range 2 {
 			require.NoError(t, c.Broker(2).RaiseFormat(c.Context(), 2))
@@ -103,7 +104,8 @@ func TestANewClusterHasItsFoundersLatestFormat(t *testing.T) {
 }
 
 func TestABrokerThatIsDownHoldsTheFormatBackOnlyWhileItHoldsReplicas(t *testing.T) {
-	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
+	inCluster(t, nil, func(t *testing.T, c cluster) {
+		c.runAs(earlier, 1, 2, 3)
 		c.create(1, "t", ids{1, 2})
 		c.runAs(later, 1, 3)
 		c.stop(2)
@@ -136,7 +138,8 @@ func TestOfARaiseAndAnEarlierReleaseThatRaceOnlyOneSucceeds(t *testing.T) {
 			c.rest()
 		}
 		t.Run(name+" is first", func(t *testing.T) {
-			inCluster(t, ids{1, 2}, func(t *testing.T, c cluster) {
+			inCluster(t, nil, func(t *testing.T, c cluster) {
+				c.runAs(earlier, 1, 2)
 				prepare(c)
 				join := sync.OnceFunc(func() { c.runAs(earlier, joiner) })
 				err := c.raise(tappedStore{c.store, func(_ controller.Txn, commit func() error) error { join(); return commit() }}, 2)
@@ -145,9 +148,11 @@ func TestOfARaiseAndAnEarlierReleaseThatRaceOnlyOneSucceeds(t *testing.T) {
 			})
 		})
 		t.Run(name+" is second", func(t *testing.T) {
-			inCluster(t, ids{1, 2}, func(t *testing.T, c cluster) {
+			inCluster(t, nil, func(t *testing.T, c cluster) {
+				c.runAs(earlier, 1, 2)
 				prepare(c)
 				c.Configure = func(cfg *controller.Config) {
+					cfg.SetFormats(earlier)
 					cfg.Store.(*fakecluster.Link).OnCommit(func(_ controller.Txn, commit func() error) error {
 						require.NoError(t, c.raise(c.store, 2))
 						return commit()
@@ -162,7 +167,8 @@ func TestOfARaiseAndAnEarlierReleaseThatRaceOnlyOneSucceeds(t *testing.T) {
 }
 
 func TestAControllerThatMissedTheRaiseWritesNothingAndStops(t *testing.T) {
-	inCluster(t, ids{1}, func(t *testing.T, c cluster) {
+	inCluster(t, nil, func(t *testing.T, c cluster) {
+		c.runAs(earlier, 1)
 		zombie := c.Broker(1)
 		zombie.Link.Deafen()
 		zombie.Link.ExpireSessions()
@@ -182,7 +188,8 @@ func TestAControllerThatMissedTheRaiseWritesNothingAndStops(t *testing.T) {
 }
 
 func TestASpoiledFormatStopsControlUntilItIsRestored(t *testing.T) {
-	inCluster(t, ids{1}, func(t *testing.T, c cluster) {
+	inCluster(t, nil, func(t *testing.T, c cluster) {
+		c.runAs(earlier, 1)
 		c.byHand(controller.Write{Key: "/state/format", Delete: true})
 		_, err := c.Launch(2, fakecluster.NewDisk())
 		require.ErrorContains(t, err, "/state/format is missing")
@@ -195,7 +202,7 @@ func TestASpoiledFormatStopsControlUntilItIsRestored(t *testing.T) {
 func TestCopyRefusesANewerFormatAtEitherEnd(t *testing.T) {
 	sound, _ := stoppedCluster(t)
 	raised, _ := stoppedCluster(t)
-	putKey(t, raised, controller.Write{Key: "/state/format", Value: []byte("2")})
+	putKey(t, raised, controller.Write{Key: "/state/format", Value: []byte("3")})
 	readOnly := func(store *local.Store) controller.Store {
 		return tappedStore{store, func(txn controller.Txn, _ func() error) error { return fmt.Errorf("it wrote %s", txn.Then[0].Key) }}
 	}

@@ -43,7 +43,7 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 	if err := m.check(u); err != nil {
 		return err
 	}
-	if err := m.dir.join(u.ClusterID); err != nil {
+	if err := m.dir.join(u.ClusterID, u.Format); err != nil {
 		return err
 	}
 	m.remove(u.Removals)

@@ -36,6 +36,8 @@ type directory struct {
 	syncs    *latency.Histogram
 	identity atomic.Pointer[brokerkit.DirectoryIdentity]
 	catalog  catalog
+	// format is what the identity file says. Nothing of a later format may be written here.
+	format atomic.Int32
 }
 
 func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {

@@ -56,7 +56,7 @@ func FuzzDirectory(f *testing.F) {
 		d.catalog.markComplete()
 		d.catalog.changed.Store(true)
 		require.NoError(t, d.catalog.save())
-		require.NoError(t, d.saveIdentity(*d.identity.Load()))
+		require.NoError(t, d.saveIdentity(*d.identity.Load(), int(d.format.Load())))
 		require.NoError(t, d.pool.Close())
 
 		again, err := openDirectory(cfg, settings.ForBroker(nil))

@@ -61,16 +61,20 @@ func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerki
 // loadIdentity reads whose the locked directory is, and claims it if it is nobody's.
 func (d *directory) loadIdentity() error {
 	id, err := readIdentity(d.fs, d.path, d.broker)
-	if id == nil && err == nil {
-		// Directory ids have the same form as topic ids.
-		return d.saveIdentity(brokerkit.DirectoryIdentity{DirectoryID: brokerkit.NewTopicID().String()})
+	if err != nil {
+		return err
 	}
+	if id == nil {
+		// Directory ids have the same form as topic ids. Until it joins a cluster, any release may take it.
+		return d.saveIdentity(brokerkit.DirectoryIdentity{DirectoryID: brokerkit.NewTopicID().String()}, formats.Supported().Min)
+	}
+	text, err := vfs.ReadFile(d.fs, filepath.Join(d.path, identityFile))
+	d.format.Store(int32(formats.OfDirectory(text)))
 	d.identity.Store(id)
 	return err
 }
 
-func (d *directory) saveIdentity(id brokerkit.DirectoryIdentity) error {
-	format := formats.Supported().Min // until the cluster's rises, an earlier release may come back
+func (d *directory) saveIdentity(id brokerkit.DirectoryIdentity, format int) error {
 	text := fmt.Appendf(nil, "version=1\n%s=%d\nnode.id=%d\ndirectory.id=%s\n", formats.DirectoryKey, format, d.broker, id.DirectoryID)
 	if id.ClusterID != "" {
 		text = fmt.Appendf(text, "cluster.id=%s\n", id.ClusterID)
@@ -79,17 +83,26 @@ func (d *directory) saveIdentity(id brokerkit.DirectoryIdentity) error {
 		return err
 	}
 	d.identity.Store(&id)
+	d.format.Store(int32(format))
 	return nil
 }
 
-// join binds the directory to a cluster, or checks that it is bound to this one.
-func (d *directory) join(clusterID string) error {
+// join binds the directory to a cluster, or checks that it is bound to this one. It also
+// marks the directory with the cluster's format, after which releases that lack that format
+// refuse it. The mark is never lowered.
+func (d *directory) join(clusterID string, format int) error {
 	id := *d.identity.Load()
+	format = max(format, int(d.format.Load()))
+	if err := formats.Supported().Check("the cluster", format); err != nil {
+		return err
+	}
 	switch {
 	case clusterID == "" || strings.ContainsAny(clusterID, " \t\r\n"):
 		return fmt.Errorf("cluster id %q is empty or holds white space", clusterID)
-	case id.ClusterID == clusterID:
+	case id.ClusterID == clusterID && format == int(d.format.Load()):
 		return nil
+	case id.ClusterID == clusterID:
+		return d.saveIdentity(id, format)
 	case id.ClusterID != "":
 		return fmt.Errorf("%w: %s belongs to cluster %s, and this is cluster %s", ErrForeignDirectory, d.path, id.ClusterID, clusterID)
 	}
@@ -99,7 +112,7 @@ func (d *directory) join(clusterID string) error {
 		return err
 	}
 	id.ClusterID = clusterID
-	return d.saveIdentity(id)
+	return d.saveIdentity(id, format)
 }
 
 // parseFields reads lines of a key, a separator and a value.

@@ -80,7 +80,7 @@ func TestAForeignDirectoryIsRefused(t *testing.T) {
 		name := filepath.Join(dataDir, identityFile)
 		for text, want := range map[string]string{
 			"version=1\nnode.id=2\n": "another program wrote it",
-			"brokerkit.format=2\n":   "has format 2",
+			"brokerkit.format=3\n":   "has format 3",
 			"brokerkit.format=1\n":   "needs both node.id and directory.id",
 		} {
 			require.NoError(t, vfs.ReplaceFile(cfg.FS, name, []byte(text)))

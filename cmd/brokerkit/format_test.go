@@ -36,10 +36,10 @@ func TestTheFormatIsShownAndRisesNoFurtherThanTheRelease(t *testing.T) {
 		return clitest.Run(t.Context(), newRoot(), "", append([]string{"store", "format"}, args...)...)
 	}
 	formatstest.Untouched(t, dir, func() {
-		require.Regexp(t, `^The store has format 1\.\nBROKER.*\n0 +1 +1 +false +true\n$`, run(file).OK(t))
-		require.JSONEq(t, `{"format":1,"brokers":[{"id":0,"min_format":1,"max_format":1,"live":false,"holds_replicas":true}]}`,
-			run("raise", file, "1", "--json").OK(t))
-		run("raise", file, "2").Fails(t, cli.Failed, "this release supports only format 1")
+		require.Regexp(t, `^The store has format 2\.\nBROKER.*\n0 +1 +2 +false +true\n$`, run(file).OK(t))
+		require.JSONEq(t, `{"format":2,"brokers":[{"id":0,"min_format":1,"max_format":2,"live":false,"holds_replicas":true}]}`,
+			run("raise", file, "2", "--json").OK(t))
+		run("raise", file, "3").Fails(t, cli.Failed, "this release supports only formats 1 to 2")
 		run("raise", file, "two").Fails(t, cli.Usage, "not a format's number")
 		run(file+".missing").Fails(t, cli.Failed, "metadata.db.missing")
 	})
@@ -85,7 +85,7 @@ func TestEveryCommandRefusesANewerFormatAndTouchesNothing(t *testing.T) {
 	} {
 		formatstest.Untouched(t, root, func() {
 			result := clitest.Run(t.Context(), newRoot(), "", args...)
-			require.Contains(t, result.Stderr, "has format 2, and this release supports only format 1: run a later release", args)
+			require.Contains(t, result.Stderr, "has format 3, and this release supports only formats 1 to 2: run a later release", args)
 			require.Equal(t, cli.Failed, result.Code, args)
 		})
 	}

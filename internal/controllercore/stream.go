@@ -116,6 +116,7 @@ func (f *Follower) Accept(d *Delta) (brokerkit.Update, bool) {
 func (f *Follower) update(d *Delta) brokerkit.Update {
 	u := brokerkit.Update{
 		ClusterID:      d.ClusterID,
+		Format:         d.Format,
 		BrokerEpoch:    f.self.Epoch,
 		Full:           d.Full,
 		Peers:          make(map[brokerkit.BrokerID]brokerkit.Peer, len(d.Brokers)),

@@ -17,7 +17,7 @@ import (
 type Range struct{ Min, Max int }
 
 // Supported returns the formats that this release reads and writes.
-func Supported() Range { return Range{Min: 1, Max: 1} }
+func Supported() Range { return Range{Min: 1, Max: 2} }
 
 // Has reports whether format is in the range.
 func (r Range) Has(format int) bool { return r.Min <= format && format <= r.Max }
