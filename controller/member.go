@@ -57,14 +57,6 @@ func (m *member) run(l *life) {
 	}
 }
 
-func (m *member) registerFirst(ctx context.Context) (l *life, err error) {
-	err = persist(ctx, func() (err error) {
-		l, err = m.register(ctx)
-		return err
-	})
-	return l, err
-}
-
 // persist outlasts a lost connection or session, which a store that fails over gives.
 // It tries only a few times, since the cause may as well be a wrong password.
 func persist(ctx context.Context, do func() error) error {

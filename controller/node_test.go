@@ -3,6 +3,7 @@ package controller_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,9 +49,21 @@ func TestADuplicateIDIsRefused(t *testing.T) {
 	inCluster(t, ids{1}, func(t *testing.T, c cluster) {
 		_, err := c.Launch(1, fakecluster.NewDisk())
 		require.ErrorIs(t, err, controller.ErrDuplicateID)
-		require.ErrorContains(t, err, `the broker at "broker-1.invalid:9092" is registered as 1 with another data directory`)
+		require.ErrorContains(t, err, `the broker at "broker-1.invalid:9092" is registered as 1 with another data directory, and is still alive`)
 		c.create(1, "t")
 		require.EqualValues(t, 1, c.Broker(1).Metadata().Brokers[0].Epoch)
+	})
+}
+
+func TestAWipedBrokerWaitsOutItsOldSession(t *testing.T) {
+	inCluster(t, ids{1, 2}, func(t *testing.T, c cluster) {
+		old := c.Broker(2)
+		old.Crash()
+		time.AfterFunc(sessionTimeout, old.Link.ExpireSessions)
+		b, err := c.Launch(2, fakecluster.NewDisk())
+		require.NoError(t, err)
+		require.NoError(t, b.Ready(c.Context()))
+		require.Equal(t, 1, strings.Count(c.Logged(), "waiting for that session to expire"))
 	})
 }
 

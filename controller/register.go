@@ -129,8 +129,7 @@ func (m *member) checkHolder(held Entry) error {
 	case err != nil:
 		return fmt.Errorf("%w: another program holds %s: %w", ErrDuplicateID, held.Key, err)
 	case other.DirectoryID != m.identity.DirectoryID:
-		return fmt.Errorf("%w: the broker at %q is registered as %d with another data directory; if it has died, try again after its session timeout",
-			ErrDuplicateID, other.Addr, m.cfg.ID)
+		return &heldError{m.cfg.ID, other.Addr}
 	case m.last != nil && other.Epoch > m.triedEpoch:
 		return fmt.Errorf("%w: the broker at %q has registered as %d with a copy of this data directory", ErrDuplicateID, other.Addr, m.cfg.ID)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
 const (
@@ -116,7 +117,8 @@ func serve(ctx context.Context, p *plan) error {
 		defer store.Close()
 		p.Store = store
 	}
-	starting, cancel := context.WithTimeout(ctx, startTimeout)
+	// A broker on a new disk may wait three session timeouts for its old registration to go.
+	starting, cancel := context.WithTimeout(ctx, startTimeout+3*settings.ForBroker(p.Settings).SessionTimeout)
 	defer cancel()
 	b, err := broker.Start(starting, p.Config)
 	if err != nil {

@@ -1,0 +1,58 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// holderSessions is how many session timeouts a broker waits for another directory's
+// registration to expire. One is too few: a store that elects a leader renews every session.
+const holderSessions = 3
+
+// heldError means that the id is registered with another data directory. That is either
+// a second broker, or this one before its disk was replaced. Only waiting tells which.
+type heldError struct {
+	id   brokerkit.BrokerID
+	addr string
+}
+
+func (e *heldError) Error() string {
+	return fmt.Sprintf("%v: the broker at %q is registered as %d with another data directory", ErrDuplicateID, e.addr, e.id)
+}
+
+func (e *heldError) Unwrap() error { return ErrDuplicateID }
+
+// registerFirst begins the node's first life, waiting out the session of a dead holder of its id.
+func (m *member) registerFirst(ctx context.Context) (*life, error) {
+	var (
+		held  *heldError
+		until time.Time
+		limit = holderSessions * m.sessionTimeout
+	)
+	for pause := backoff(0); ; {
+		var l *life
+		err := persist(ctx, func() (err error) {
+			l, err = m.register(ctx)
+			return err
+		})
+		switch {
+		case err != nil && held != nil && ctx.Err() != nil:
+			return nil, fmt.Errorf("%w, and the wait for its session to expire was cut short: %w", held, context.Cause(ctx))
+		case !errors.As(err, &held):
+			return l, err
+		case until.IsZero():
+			until = time.Now().Add(limit)
+			m.log.Warn("this broker's id is registered with another data directory; waiting for that session to expire",
+				"id", held.id, "registered_addr", held.addr, "at_most", limit)
+		case !time.Now().Before(until):
+			return nil, fmt.Errorf("%w, and is still alive after %v: give each broker its own id", held, limit)
+		}
+		if !pause.wait(ctx, nil) {
+			return nil, fmt.Errorf("%w, and the wait for its session to expire was cut short: %w", held, context.Cause(ctx))
+		}
+	}
+}
