@@ -1,0 +1,286 @@
+// Package reserve keeps some of a disk back, so that a broker whose disk is full can
+// still make the small writes that it needs to start and to delete.
+//
+// The reserve is a directory of [Pieces] files. A write that must succeed goes through
+// [Reserve.Do], which deletes a piece whenever the write finds no room, and tries again.
+// Giving up one piece at a time limits what anyone else can take: the logs, until they
+// have been stopped, and other programs. [Reserve.Refill] takes pieces back.
+//
+// Where the file system allows, a piece has blocks and a length of zero. It then costs no
+// writing, and a copy of the directory does not carry it.
+//
+// The files are the only state. So a broker and its store, which share a directory and
+// know nothing of each other, each have a Reserve of their own over the same pieces.
+package reserve
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+const (
+	// Name is the reserve's directory, in the data directory.
+	Name = "reserve"
+	// Pieces is how many files a whole reserve has.
+	Pieces = 16
+
+	// probeName is a file that exists only while Refill tests for room.
+	probeName = "probe"
+)
+
+// Size returns the bytes kept back on a disk of that size: a sixteenth, within bounds.
+func Size(total int64) int64 {
+	const least, most, unknown = 1 << 20, 32 << 20, 256 << 10
+	if total == math.MaxInt64 {
+		return unknown
+	}
+	return min(max(total/16, least), most, total/4)
+}
+
+// A Reserve is safe for concurrent use, except that calls of Refill must not overlap.
+type Reserve struct {
+	disk vfs.FS
+	// parent is the data directory.
+	parent, dir string
+	onFull      func(error)
+
+	// releasing is a lock. It is a channel so that testing/synctest sees the wait.
+	releasing chan struct{}
+	releases  atomic.Int64
+	held      atomic.Int32
+
+	// allocated is set once the pieces that were found are known to have their blocks.
+	// Those in a copy of the directory have none.
+	allocated bool
+	// quota estimates the limit of a quota that has been met, and is otherwise zero.
+	quota int64
+}
+
+// New returns the reserve of a data directory. It does no I/O. Unless onFull is nil, it
+// hears of each write of Do's that found no room.
+func New(disk vfs.FS, dataDir string, onFull func(error)) *Reserve {
+	return &Reserve{disk: disk, parent: dataDir, dir: filepath.Join(dataDir, Name), onFull: onFull, releasing: make(chan struct{}, 1)}
+}
+
+// Held returns how many pieces there were when the reserve last looked.
+func (r *Reserve) Held() int { return int(r.held.Load()) }
+
+// Do calls write, and again after releasing a piece for as long as it finds no room.
+func (r *Reserve) Do(write func() error) error { return r.DoAbove(0, write) }
+
+// DoAbove is [Reserve.Do] for a write that must leave that many pieces to others.
+func (r *Reserve) DoAbove(keep int, write func() error) (err error) {
+	for range 2 * Pieces { // a bound, since Refill may be taking them back
+		seen := r.releases.Load()
+		err = write()
+		if !vfs.IsFull(err) {
+			break
+		}
+		if r.onFull != nil {
+			r.onFull(err)
+		}
+		if !r.release(keep, seen) {
+			break
+		}
+	}
+	return err
+}
+
+// Release gives up one piece, if there are more than keep.
+func (r *Reserve) Release(keep int) { r.release(keep, r.releases.Load()) }
+
+// release reports whether a piece has been released since there had been seen releases.
+// Writes that fail together thus share one.
+func (r *Reserve) release(keep int, seen int64) bool {
+	r.releasing <- struct{}{}
+	defer func() { <-r.releasing }()
+	if r.releases.Load() != seen {
+		return true
+	}
+	pieces, _ := r.list() // with no directory there are none
+	if len(pieces) <= keep {
+		return false
+	}
+	err := r.disk.Remove(filepath.Join(r.dir, pieces[len(pieces)-1]))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	// A journalling file system hands the blocks out again only once the removal is durable.
+	_ = r.disk.SyncDir(r.dir)
+	r.held.Add(-1)
+	r.releases.Add(1)
+	return true
+}
+
+func (r *Reserve) list() ([]string, error) {
+	names, err := r.disk.List(r.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		i, err := strconv.Atoi(name)
+		return err != nil || i < 0 || i >= Pieces || name != strconv.Itoa(i)
+	})
+	r.held.Store(int32(len(names)))
+	return names, err
+}
+
+// space takes a disk that does not say for one with no limit.
+func (r *Reserve) space() vfs.Space {
+	space := vfs.Space{Total: math.MaxInt64, Free: math.MaxInt64}
+	if reporter, ok := r.disk.(vfs.SpaceReporter); ok {
+		if reported, err := reporter.Space(r.parent); err == nil {
+			space = reported
+		}
+	}
+	if r.quota > 0 {
+		space.Total = min(space.Total, r.quota)
+	}
+	return space
+}
+
+func pieceSize(space vfs.Space) int64 { return Size(space.Total) / Pieces }
+
+// Exhausted returns an error that satisfies [vfs.IsFull] if the disk says that it has next
+// to nothing left. It touches no file.
+func (r *Reserve) Exhausted() error {
+	if space := r.space(); space.Free <= pieceSize(space)/8 {
+		return r.noRoom(space)
+	}
+	return nil
+}
+
+// Low reports whether the disk has so little left that a piece may just have been released.
+func (r *Reserve) Low() bool {
+	space := r.space()
+	return space.Free < 2*pieceSize(space)
+}
+
+func (r *Reserve) noRoom(space vfs.Space) error {
+	return fmt.Errorf("%s has %d bytes free: %w", r.parent, space.Free, syscall.ENOSPC)
+}
+
+// Refill takes back the missing pieces that fit, and leaves a piece's worth of the disk free.
+// It returns nil once the reserve is whole. If a piece was missing or spare is positive,
+// that also takes room for two more pieces and spare bytes, so that a disk which is nearly
+// full does not pass for one with room. Otherwise the error satisfies [vfs.IsFull], unless
+// the disk failed.
+func (r *Reserve) Refill(spare int64) error {
+	err := r.refill(spare)
+	if !errors.Is(err, syscall.EDQUOT) || r.quota > 0 {
+		return err
+	}
+	// The disk's size says nothing of a quota, which the reserve alone might exceed. What
+	// the directory holds is known to fit.
+	large := pieceSize(r.space())
+	r.quota = max(treeSize(r.disk, r.parent), 4<<20)
+	if pieceSize(r.space()) > large/2 {
+		return err
+	}
+	if err := vfs.RemoveAll(r.disk, r.dir); err != nil {
+		return err
+	}
+	return r.refill(spare)
+}
+
+func (r *Reserve) refill(spare int64) error {
+	found, err := r.list()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = r.disk.Mkdir(r.dir)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	size := pieceSize(r.space())
+	if !r.allocated {
+		_ = r.disk.Remove(filepath.Join(r.dir, probeName)) // a crash may have left one
+		for _, name := range found {
+			if err := r.allocate(name, size); err != nil {
+				return err
+			}
+		}
+		r.allocated = true
+	}
+	if len(found) == Pieces && spare == 0 {
+		return nil
+	}
+
+	last, err := r.takeMissing(found, size)
+	if err == nil {
+		err = r.probe(min(2*size+spare, r.space().Total/4))
+	}
+	if err != nil && last != "" && r.disk.Remove(filepath.Join(r.dir, last)) == nil {
+		r.held.Add(-1)
+	}
+	return err
+}
+
+// takeMissing returns the name of the last piece that it took, if it took any.
+func (r *Reserve) takeMissing(found []string, size int64) (last string, err error) {
+	for i := range Pieces {
+		name := strconv.Itoa(i)
+		if slices.Contains(found, name) {
+			continue
+		}
+		if space := r.space(); space.Free < 2*size {
+			return "", r.noRoom(space)
+		}
+		if err := r.allocate(name, size); err != nil {
+			_ = r.disk.Remove(filepath.Join(r.dir, name)) // it may not have been created
+			return last, err
+		}
+		last = name
+		r.held.Add(1)
+	}
+	return last, nil
+}
+
+// probe tests for room by taking it, since only that shows a quota.
+func (r *Reserve) probe(size int64) error {
+	if space := r.space(); space.Free < size {
+		return r.noRoom(space)
+	}
+	err := r.allocate(probeName, size)
+	_ = r.disk.Remove(filepath.Join(r.dir, probeName)) // it may not have been created
+	return err
+}
+
+// allocate sees that a file has room for size bytes. It never makes one smaller.
+func (r *Reserve) allocate(name string, size int64) error {
+	f, err := r.disk.Open(filepath.Join(r.dir, name), os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	err = preallocate(f, max(size, 1))
+	if errors.Is(err, errors.ErrUnsupported) {
+		err = fill(f, size)
+	}
+	return errors.Join(err, f.Close())
+}
+
+// treeSize returns the length of all files under a directory, leaving out the reserve and
+// any that cannot be read.
+func treeSize(disk vfs.FS, dir string) (size int64) {
+	names, _ := disk.List(dir)
+	for _, name := range names {
+		path := filepath.Join(dir, name)
+		switch info, err := disk.Stat(path); {
+		case err != nil || name == Name:
+		case info.IsDir():
+			size += treeSize(disk, path)
+		default:
+			size += info.Size()
+		}
+	}
+	return size
+}
