@@ -13,6 +13,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
+	"github.com/brokerkit/brokerkit/test/internal/workload"
 	"github.com/brokerkit/brokerkit/test/internal/zookeeper"
 )
 
@@ -23,15 +24,20 @@ const (
 	logDirsCommand  = "org.apache.kafka.tools.LogDirsCommand"
 )
 
-// tool runs one of Kafka's tools against a broker.
-func (c *cluster) tool(at int32, class string, args ...string) string {
-	c.t.Helper()
-	return kafka.Run(c.t, class, append([]string{"--bootstrap-server", c.broker(at).Addr}, args...)...)
+type cluster struct {
+	*workload.Cluster
+	t *testing.T
 }
 
-func (c *cluster) awaitPartition(what string, check func(kadm.PartitionDetail) bool) {
+// tool runs one of Kafka's tools against a broker.
+func (c cluster) tool(at int32, class string, args ...string) string {
 	c.t.Helper()
-	c.await(what, func(md kadm.Metadata) error {
+	return kafka.Run(c.t, class, append([]string{"--bootstrap-server", c.Broker(at).Addr}, args...)...)
+}
+
+func (c cluster) awaitPartition(what string, check func(kadm.PartitionDetail) bool) {
+	c.t.Helper()
+	c.Await(what, func(md kadm.Metadata) error {
 		if p := md.Topics["orders"].Partitions[0]; !check(p) {
 			return fmt.Errorf("%+v", p)
 		}
@@ -41,11 +47,11 @@ func (c *cluster) awaitPartition(what string, check func(kadm.PartitionDetail) b
 
 func TestKafkasToolsAdministerACluster(t *testing.T) {
 	server, root := backend.ZooKeeper.Shared(t).Addr, backend.NewRoot()
-	c := start(t, backend.ZooKeeper.URL(root, server), 3)
+	c := cluster{workload.Start(t, "", backend.ZooKeeper.URL(root, server), 3), t}
 
 	c.tool(1, kafka.TopicCommand, "--create", "--topic", "orders", "--replica-assignment", "1:2", "--config", "retention.ms=3600000")
 	c.tool(2, kafka.TopicCommand, "--alter", "--topic", "orders", "--partitions", "2")
-	require.NoError(t, c.client().ProduceSync(patient(t), &kgo.Record{Topic: "orders", Key: []byte("a"), Value: []byte("v")}).FirstErr())
+	require.NoError(t, c.Client().ProduceSync(workload.Patient(t), &kgo.Record{Topic: "orders", Key: []byte("a"), Value: []byte("v")}).FirstErr())
 	out := c.tool(3, kafka.TopicCommand, "--describe", "--topic", "orders")
 	require.Regexp(t, `PartitionCount: 2\s+ReplicationFactor: 2\s+Configs: .*retention.ms=3600000`, out)
 	require.Regexp(t, `Partition: 0\s+Leader: 1\s+Replicas: 1,2\s+Isr: 1,2`, out)
@@ -69,7 +75,7 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 	require.Contains(t, c.tool(2, electionCommand, "--election-type", "preferred", "--topic", "orders", "--partition", "0"), "Successfully completed")
 	c.awaitPartition("the election", func(p kadm.PartitionDetail) bool { return p.Leader == 3 })
 
-	size := len(batches(t, c.broker(3).PartitionDir("orders", 0)))
+	size := len(workload.Batches(t, c.Broker(3).PartitionDir("orders", 0)))
 	require.Positive(t, size)
 	require.Contains(t, c.tool(1, logDirsCommand, "--describe", "--broker-list", "3"), fmt.Sprintf(`"partition":"orders-0","size":%d`, size))
 

@@ -28,6 +28,7 @@ const module = "github.com/brokerkit/brokerkit"
 
 // Config holds the flags of brokerkit serve. The zero value is a lone broker.
 type Config struct {
+	Program  string            // empty selects [Binary]
 	Dir      string            // empty selects a temporary directory
 	Listen   string            // empty selects a free loopback port
 	ID       int               // zero leaves --id out; for id 0, use Args
@@ -41,6 +42,8 @@ type Config struct {
 type Broker struct {
 	Addr string
 	Dir  string
+	// Program is the path of what the next restart runs.
+	Program string
 
 	t       testing.TB
 	args    []string
@@ -62,7 +65,10 @@ func Spawn(t testing.TB, cfg Config) *Broker {
 	if cfg.Dir == "" {
 		cfg.Dir = t.TempDir()
 	}
-	b := &Broker{t: t}
+	if cfg.Program == "" {
+		cfg.Program = Binary(t)
+	}
+	b := &Broker{Program: cfg.Program, t: t}
 	b.check(cfg.choosePort())
 	b.Addr, b.Dir, b.args = cfg.Listen, cfg.Dir, cfg.CommandLine()
 	b.Respawn()
@@ -75,11 +81,12 @@ func Launch(cfg Config) (addr string, p *proc.Process, err error) {
 	if err := cfg.choosePort(); err != nil {
 		return "", nil, err
 	}
-	binary, err := build()
-	if err != nil {
-		return "", nil, err
+	if cfg.Program == "" {
+		if cfg.Program, err = build(); err != nil {
+			return "", nil, err
+		}
 	}
-	if p, err = proc.Start(exec.Command(binary, cfg.CommandLine()...)); err != nil {
+	if p, err = proc.Start(exec.Command(cfg.Program, cfg.CommandLine()...)); err != nil {
 		return "", nil, err
 	}
 	if err := p.Await(func() error { return wire.Ping(cfg.Listen) }); err != nil {
@@ -137,7 +144,7 @@ func (b *Broker) Restart() {
 // Respawn is [Broker.Restart] without the wait.
 func (b *Broker) Respawn() {
 	b.t.Helper()
-	b.process = proc.Background(b.t, exec.Command(Binary(b.t), b.args...))
+	b.process = proc.Background(b.t, exec.Command(b.Program, b.args...))
 }
 
 // Process returns the latest process, for its output, its id or a signal.
@@ -165,22 +172,30 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-// build keeps one binary for each checkout in the cache, and replaces it by a
-// rename, since another test binary may be running it.
+// build keeps one binary for each checkout in the cache.
 var build = sync.OnceValues(func() (string, error) {
-	root, err := proc.Run(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module))
+	root, err := checkout()
 	if err != nil {
 		return "", err
 	}
-	root = strings.TrimSpace(root)
-	dir := filepath.Join(peer.Cache(), "bin", fmt.Sprintf("%.6x", sha256.Sum256([]byte(root))))
-	path := filepath.Join(dir, "brokerkit")
-	fresh := fmt.Sprintf("%s.%d", path, os.Getpid())
+	path := filepath.Join(peer.Cache(), "bin", fmt.Sprintf("%.6x", sha256.Sum256([]byte(root))), "brokerkit")
+	return path, compile(root, path)
+})
 
+// checkout returns the root of the repository.
+func checkout() (string, error) {
+	root, err := proc.Run(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module))
+	return strings.TrimSpace(root), err
+}
+
+// compile builds the program from the source at root. It replaces path by a rename, since
+// another test binary may be running it.
+func compile(root, path string) error {
+	fresh := fmt.Sprintf("%s.%d", path, os.Getpid())
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", fresh, "./cmd/brokerkit")
 	cmd.Dir = root
 	if _, err := proc.Run(cmd); err != nil {
-		return "", err
+		return err
 	}
-	return path, os.Rename(fresh, path)
-})
+	return os.Rename(fresh, path)
+}

@@ -1,4 +1,5 @@
-package cluster
+// Package workload runs a cluster of broker processes under a load that checks every record.
+package workload
 
 import (
 	"bytes"
@@ -20,16 +21,14 @@ import (
 	"github.com/brokerkit/brokerkit/test/internal/serve"
 )
 
-func TestMain(m *testing.M) { backend.Main(m) }
-
-// cluster is brokers with ids from 1.
-type cluster struct {
+// Cluster is brokers with ids from 1.
+type Cluster struct {
+	Brokers []*serve.Broker
 	t       *testing.T
-	brokers []*serve.Broker
 }
 
-// eachStore runs a test with the --store argument of a new cluster of each kind.
-func eachStore(t *testing.T, test func(t *testing.T, store string)) {
+// EachStore runs a test with the --store argument of a new cluster of each kind.
+func EachStore(t *testing.T, test func(t *testing.T, store string)) {
 	backend.Each(t, func(t *testing.T, kind *backend.Kind) {
 		test(t, kind.URL(backend.NewRoot(), kind.Shared(t).Addr))
 	})
@@ -39,17 +38,19 @@ func eachStore(t *testing.T, test func(t *testing.T, store string)) {
 	})
 }
 
-func start(t *testing.T, store string, brokers int) *cluster {
-	c := &cluster{t: t}
+// Start runs brokers on a store, and returns once all are registered. An empty store suits
+// a lone broker, and an empty program selects this checkout's.
+func Start(t *testing.T, program, store string, brokers int) *Cluster {
+	c := &Cluster{t: t}
 	for id := 1; id <= brokers; id++ {
-		c.brokers = append(c.brokers, serve.Spawn(t, serve.Config{ID: id, Store: store, Settings: map[string]string{
+		c.Brokers = append(c.Brokers, serve.Spawn(t, serve.Config{Program: program, ID: id, Store: store, Settings: map[string]string{
 			"broker.session.timeout.ms": "3000", "offsets.topic.num.partitions": "6", "log.segment.bytes": "1048576",
 		}}))
 	}
-	for _, b := range c.brokers {
+	for _, b := range c.Brokers {
 		b.AwaitReady()
 	}
-	c.await("every broker", func(md kadm.Metadata) error {
+	c.Await("every broker", func(md kadm.Metadata) error {
 		if len(md.Brokers) < brokers {
 			return fmt.Errorf("only %v are registered", md.Brokers.NodeIDs())
 		}
@@ -58,12 +59,13 @@ func start(t *testing.T, store string, brokers int) *cluster {
 	return c
 }
 
-func (c *cluster) broker(id int32) *serve.Broker { return c.brokers[id-1] }
+// Broker returns the broker that has the id.
+func (c *Cluster) Broker(id int32) *serve.Broker { return c.Brokers[id-1] }
 
-// client returns a client that recovers quickly and is otherwise as it comes.
-func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
+// Client returns a client that recovers quickly and is otherwise as it comes.
+func (c *Cluster) Client(opts ...kgo.Opt) *kgo.Client {
 	var addrs []string
-	for _, b := range c.brokers {
+	for _, b := range c.Brokers {
 		addrs = append(addrs, b.Addr)
 	}
 	client, err := kgo.NewClient(append(opts,
@@ -74,15 +76,17 @@ func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-func patient(t *testing.T) context.Context {
+// Patient returns a context that ends only if the test is stuck.
+func Patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), proc.Patience)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-func eventually(t *testing.T, what string, check func(context.Context) error) {
+// Eventually repeats a check until it passes.
+func Eventually(t *testing.T, what string, check func(context.Context) error) {
 	t.Helper()
-	for ctx := patient(t); ; {
+	for ctx := Patient(t); ; {
 		err := check(ctx)
 		if err == nil {
 			return
@@ -95,12 +99,12 @@ func eventually(t *testing.T, what string, check func(context.Context) error) {
 	}
 }
 
-// await returns the first metadata that passes a check.
-func (c *cluster) await(what string, check func(kadm.Metadata) error) (md kadm.Metadata) {
+// Await returns the first metadata that passes a check.
+func (c *Cluster) Await(what string, check func(kadm.Metadata) error) (md kadm.Metadata) {
 	c.t.Helper()
-	client := c.client()
+	client := c.Client()
 	defer client.Close()
-	eventually(c.t, what, func(ctx context.Context) (err error) {
+	Eventually(c.t, what, func(ctx context.Context) (err error) {
 		if md, err = kadm.NewClient(client).Metadata(ctx); err != nil {
 			return err
 		}
@@ -109,24 +113,24 @@ func (c *cluster) await(what string, check func(kadm.Metadata) error) (md kadm.M
 	return md
 }
 
-// healthy waits until every partition has a leader and all its replicas in sync.
-func (c *cluster) healthy() kadm.Metadata {
+// Healthy waits until every partition has a leader and all its replicas in sync.
+func (c *Cluster) Healthy() kadm.Metadata {
 	c.t.Helper()
-	return c.await("full ISRs", func(md kadm.Metadata) (err error) {
+	return c.Await("full ISRs", func(md kadm.Metadata) (err error) {
 		md.Topics.EachPartition(func(p kadm.PartitionDetail) {
 			if p.Leader < 0 || len(p.ISR) < len(p.Replicas) {
 				err = fmt.Errorf("%+v", p)
 			}
 		})
-		if len(md.Brokers) < len(c.brokers) {
+		if len(md.Brokers) < len(c.Brokers) {
 			err = errors.New("a broker is missing")
 		}
 		return err
 	})
 }
 
-// batches returns a replica's segments end to end, without the zeros that pad a busy one.
-func batches(t *testing.T, dir string) (all []byte) {
+// Batches returns a replica's segments end to end, without the zeros that pad a busy one.
+func Batches(t *testing.T, dir string) (all []byte) {
 	names, err := filepath.Glob(filepath.Join(dir, "*.log"))
 	require.NoError(t, err)
 	for _, name := range names {

@@ -1,4 +1,4 @@
-package cluster
+package workload
 
 import (
 	"bytes"
@@ -14,38 +14,43 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
+// The load's topic, and how many partitions it has.
 const (
-	topic      = "load"
-	partitions = 6
+	Topic      = "load"
+	Partitions = 6
 )
 
-// load is an idempotent producer with acks=all and a consumer group, both running all
+// Offsets holds one offset for each partition of [Topic].
+type Offsets [Partitions]int64
+
+// Load is an idempotent producer with acks=all and a consumer group, both running all
 // the time. A record's value is its number within its partition, so every record is
 // there once and in order exactly if each is at the offset that it names.
-type load struct {
-	*cluster
+type Load struct {
+	*Cluster
 	producer *kgo.Client
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 
 	mu                           sync.Mutex
-	sent, acknowledged, consumed [partitions]int64
+	sent, acknowledged, consumed Offsets
 }
 
 func valueAt(offset int64) []byte { return fmt.Appendf(nil, "%0200d", offset) }
 
-func (c *cluster) startLoad() *load {
-	l := &load{cluster: c, producer: c.client(
+// StartLoad creates the topic and runs the load until [Load.Finish].
+func (c *Cluster) StartLoad() *Load {
+	l := &Load{Cluster: c, producer: c.Client(
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.MaxBufferedRecords(2000), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 	)}
-	_, err := kadm.NewClient(l.producer).CreateTopic(patient(c.t), partitions, -1, nil, topic)
+	_, err := kadm.NewClient(l.producer).CreateTopic(Patient(c.t), Partitions, -1, nil, Topic)
 	require.NoError(c.t, err)
 	var producing context.Context
 	producing, l.stop = context.WithCancel(c.t.Context())
 	l.running.Go(func() { l.produce(producing) })
 
-	consumer, done := c.client(kgo.ConsumerGroup("always"), kgo.ConsumeTopics(topic), kgo.AutoCommitInterval(100*time.Millisecond)), make(chan struct{})
+	consumer, done := c.Client(kgo.ConsumerGroup("always"), kgo.ConsumeTopics(Topic), kgo.AutoCommitInterval(100*time.Millisecond)), make(chan struct{})
 	go func() {
 		defer close(done)
 		for c.t.Context().Err() == nil {
@@ -59,16 +64,16 @@ func (c *cluster) startLoad() *load {
 	return l
 }
 
-func (l *load) produce(ctx context.Context) {
+func (l *Load) produce(ctx context.Context) {
 	pace := time.NewTicker(5 * time.Millisecond)
 	defer pace.Stop()
 	for ; ctx.Err() == nil; <-pace.C {
-		for i := range int32(4 * partitions) {
+		for i := range int32(4 * Partitions) {
 			l.mu.Lock()
-			p, want := i%partitions, l.sent[i%partitions]
+			p, want := i%Partitions, l.sent[i%Partitions]
 			l.sent[p]++
 			l.mu.Unlock()
-			l.producer.Produce(l.t.Context(), &kgo.Record{Topic: topic, Partition: p, Value: valueAt(want)}, func(r *kgo.Record, err error) {
+			l.producer.Produce(l.t.Context(), &kgo.Record{Topic: Topic, Partition: p, Value: valueAt(want)}, func(r *kgo.Record, err error) {
 				if l.t.Context().Err() != nil || l.t.Failed() {
 					return
 				}
@@ -83,7 +88,7 @@ func (l *load) produce(ctx context.Context) {
 }
 
 // consume allows a record to come again after a rebalance, but none to be passed over.
-func (l *load) consume(r *kgo.Record) {
+func (l *Load) consume(r *kgo.Record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.t.Failed() {
@@ -93,16 +98,16 @@ func (l *load) consume(r *kgo.Record) {
 	l.consumed[r.Partition] = max(l.consumed[r.Partition], r.Offset+1)
 }
 
-// awaitProgress returns once every partition has acknowledged records not yet sent.
-func (l *load) awaitProgress() {
+// AwaitProgress returns once every partition has acknowledged records not yet sent.
+func (l *Load) AwaitProgress() {
 	l.t.Helper()
 	l.mu.Lock()
 	from := l.sent
 	l.mu.Unlock()
-	eventually(l.t, "acknowledgements", func(context.Context) error {
+	Eventually(l.t, "acknowledgements", func(context.Context) error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for p := range partitions {
+		for p := range Partitions {
 			if l.acknowledged[p] < from[p]+100 && !l.t.Failed() {
 				return fmt.Errorf("they have reached %v from %v", l.acknowledged, from)
 			}
@@ -112,12 +117,12 @@ func (l *load) awaitProgress() {
 	require.False(l.t, l.t.Failed())
 }
 
-// finish checks every record, and that the replicas hold the same batches.
-func (l *load) finish() {
+// Finish checks every record, and that the replicas hold the same batches.
+func (l *Load) Finish() {
 	l.stop()
 	l.running.Wait()
-	require.NoError(l.t, l.producer.Flush(patient(l.t)))
-	eventually(l.t, "the group to read everything", func(context.Context) error {
+	require.NoError(l.t, l.producer.Flush(Patient(l.t)))
+	Eventually(l.t, "the group to read everything", func(context.Context) error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.consumed != l.sent || l.acknowledged != l.sent {
@@ -125,33 +130,33 @@ func (l *load) finish() {
 		}
 		return nil
 	})
-	reader, ctx := l.client(kgo.ConsumeTopics(topic)), patient(l.t)
-	for next := [partitions]int64{}; next != l.sent; {
+	reader, ctx := l.Client(kgo.ConsumeTopics(Topic)), Patient(l.t)
+	for next := (Offsets{}); next != l.sent; {
 		for r := range reader.PollFetches(ctx).RecordsAll() {
 			require.Equal(l.t, valueAt(next[r.Partition]), r.Value)
 			next[r.Partition]++
 		}
 		require.NoError(l.t, ctx.Err())
 	}
-	l.healthy()
-	for p := range int32(partitions) {
-		first := batches(l.t, l.brokers[0].PartitionDir(topic, p))
+	l.Healthy()
+	for p := range int32(Partitions) {
+		first := Batches(l.t, l.Brokers[0].PartitionDir(Topic, p))
 		require.Greater(l.t, int64(len(first)), 200*l.sent[p])
-		for _, b := range l.brokers[1:] {
-			require.True(l.t, bytes.Equal(first, batches(l.t, b.PartitionDir(topic, p))), "the replicas of partition %d differ", p)
+		for _, b := range l.Brokers[1:] {
+			require.True(l.t, bytes.Equal(first, Batches(l.t, b.PartitionDir(Topic, p))), "the replicas of partition %d differ", p)
 		}
 	}
 	l.t.Logf("%d records a partition", slices.Max(l.sent[:]))
 }
 
-// resume joins a group, checks that each partition begins at the offset given, reads on
+// Resume joins a group, checks that each partition begins at the offset given, reads on
 // and commits. It returns the offsets committed.
-func (l *load) resume(group string, from [partitions]int64) (to [partitions]int64) {
+func (l *Load) Resume(group string, from Offsets) (to Offsets) {
 	l.t.Helper()
-	client, ctx := l.client(kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit()), patient(l.t)
+	client, ctx := l.Client(kgo.ConsumerGroup(group), kgo.ConsumeTopics(Topic), kgo.DisableAutoCommit()), Patient(l.t)
 	defer client.Close()
 	to = from
-	for seen := map[int32]bool{}; len(seen) < partitions; {
+	for seen := map[int32]bool{}; len(seen) < Partitions; {
 		for r := range client.PollFetches(ctx).RecordsAll() {
 			require.Equal(l.t, to[r.Partition], r.Offset, "partition %d", r.Partition)
 			seen[r.Partition], to[r.Partition] = true, r.Offset+1

@@ -1,0 +1,3 @@
+// Package upgrade tests a rolling upgrade from the last release, and the way back, with
+// processes of both releases.
+package upgrade
