@@ -129,6 +129,7 @@ func (b *Broker) Lag(ctx context.Context) ([]Lag, error) {
 }
 
 func (b *Broker) committed(ctx context.Context) (lags []Lag, topics kadm.TopicsSet, err error) {
+	ctx = b.groups.ShareConfirmation(ctx)
 	groups, err := b.groups.List(ctx)
 	if err != nil {
 		return nil, nil, err

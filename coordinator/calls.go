@@ -32,10 +32,14 @@ func (c *Coordinator) Heartbeat(ctx context.Context, who Membership) error {
 	_, err := call(ctx, c, who.Group, func(s *core.Shard, reply func(struct{}, error)) {
 		reply(struct{}{}, s.Heartbeat(core.Membership(who)))
 	})
-	if errors.Is(err, ErrLoading) {
-		return nil
+	if !errors.Is(err, ErrLoading) {
+		return err
 	}
-	return err
+	p, err := c.partitionOf(who.Group)
+	if err != nil {
+		return err
+	}
+	return p.confirm(ctx)
 }
 
 // Leave removes members and starts a rebalance. Unless it fails as a whole, it
@@ -50,7 +54,8 @@ func (c *Coordinator) Leave(ctx context.Context, group string, leavers ...Leaver
 // stored, atomically. To commit without joining, use [Standalone].
 func (c *Coordinator) Commit(ctx context.Context, who Membership, offsets ...Offset) ([]error, error) {
 	given := each(offsets, func(o Offset) core.Offset { return core.Offset(o) })
-	errs, err := call(ctx, c, who.Group, func(s *core.Shard, reply func([]error, error)) { s.Commit(core.Membership(who), given, reply) })
+	commit := func(s *core.Shard, reply func([]error, error)) { s.Commit(core.Membership(who), given, reply) }
+	errs, err := callUnlessStored(ctx, c, who.Group, commit, func(errs []error) bool { return slices.Contains(errs, nil) })
 	for _, err := range errs {
 		c.warnOfLimit(who.Group, err)
 	}
@@ -84,11 +89,15 @@ func (c *Coordinator) Describe(ctx context.Context, group string) (Description, 
 }
 
 // List returns the groups of every loaded partition, sorted by id. Rather than
-// leave some out, it fails with [ErrLoading].
+// leave some out, it fails with [ErrLoading] or [ErrUnavailable].
 func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 	var all []Summary
+	ctx = c.ShareConfirmation(ctx)
 	for _, p := range c.partitions() {
-		err := p.do(ctx, func(s *core.Shard) { all = append(all, each(s.List(), summaryOf)...) })
+		err := p.confirm(ctx)
+		if err == nil {
+			err = p.do(ctx, func(s *core.Shard) { all = append(all, each(s.List(), summaryOf)...) })
+		}
 		if err != nil && !errors.Is(err, ErrNotCoordinator) {
 			return nil, err
 		}
@@ -106,8 +115,15 @@ func (c *Coordinator) ForgetTopic(name string, id brokerkit.TopicID) {
 	}
 }
 
-// call gives a request to the group's shard and waits for its reply.
+// call gives a request to the group's shard, and returns its reply once that is known to
+// have come from the group's coordinator.
 func call[T any](ctx context.Context, c *Coordinator, group string, request func(*core.Shard, func(T, error))) (T, error) {
+	return callUnlessStored(ctx, c, group, request, func(T) bool { return false })
+}
+
+// callUnlessStored is call for a request that may write. If stored says that it did, the
+// journal has committed something for this coordinator since, which is confirmation enough.
+func callUnlessStored[T any](ctx context.Context, c *Coordinator, group string, request func(*core.Shard, func(T, error)), stored func(T) bool) (T, error) {
 	var none T
 	if err := ctx.Err(); err != nil {
 		return none, err
@@ -126,11 +142,18 @@ func call[T any](ctx context.Context, c *Coordinator, group string, request func
 	if err := p.do(ctx, func(s *core.Shard) { request(s, reply) }); err != nil {
 		return none, err
 	}
+	var o outcome
 	select {
-	case o := <-replied:
-		c.warnOfLimit(group, o.err)
-		return o.result, o.err
+	case o = <-replied:
 	case <-ctx.Done():
 		return none, ctx.Err()
 	}
+	c.warnOfLimit(group, o.err)
+	if errors.Is(o.err, ErrNotCoordinator) || errors.Is(o.err, ErrUnavailable) || o.err == nil && stored(o.result) {
+		return o.result, o.err
+	}
+	if err := p.confirm(ctx); err != nil {
+		return none, err
+	}
+	return o.result, o.err
 }

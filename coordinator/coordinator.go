@@ -58,6 +58,10 @@ func (c *Coordinator) Load(index, epoch int32, journal Journal) {
 		down:    ErrLoading,
 		loaded:  make(chan struct{}),
 	}
+	if confirming, ok := journal.(ConfirmingJournal); ok {
+		p.confirmer = &confirmer{journal: confirming, timeout: c.opts.CommitTimeout, wake: make(chan struct{}, 1), stopped: ctx.Done()}
+		c.running.Go(func() { p.confirmer.run(ctx) })
+	}
 	c.loaded[index], c.epochs[index] = p, epoch
 	c.running.Go(func() { p.run(ctx) })
 }

@@ -12,8 +12,8 @@ var (
 	ErrNotCoordinator = errors.New("coordinator: not the coordinator of this group")
 	// ErrLoading means that the partition's journal is still being replayed.
 	ErrLoading = errors.New("coordinator: still loading this group")
-	// ErrUnavailable means that the journal refused a write or did not commit it
-	// in time. A write that timed out may yet take effect.
+	// ErrUnavailable means that the journal refused a write, or did not commit it or
+	// confirm the coordinator in time. A request that timed out may yet take effect.
 	ErrUnavailable = core.ErrUnavailable
 )
 

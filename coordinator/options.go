@@ -46,8 +46,8 @@ type Options struct {
 	// RetentionCheckInterval is how often expired offsets and groups are removed.
 	// The default is 10 minutes.
 	RetentionCheckInterval time.Duration
-	// CommitTimeout is how long a request waits for the journal to commit.
-	// The default is 5 seconds.
+	// CommitTimeout is how long a request waits for the journal to commit, and for a
+	// [ConfirmingJournal] to confirm. The default is 5 seconds.
 	CommitTimeout time.Duration
 
 	// Logger hears of loads, rebalances and failures. Nil discards.
@@ -57,6 +57,9 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	if o.Partitions == nil {
 		o.Partitions = func() int32 { return 1 }
+	}
+	if o.CommitTimeout <= 0 {
+		o.CommitTimeout = core.DefaultCommitTimeout
 	}
 	o.Logger = guard.Logger(o.Logger)
 	return o

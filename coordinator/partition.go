@@ -32,7 +32,9 @@ type partition struct {
 	total   *tally
 	log     *slog.Logger
 	journal Journal
-	cancel  context.CancelFunc
+	// confirmer is nil unless the journal is a [ConfirmingJournal].
+	confirmer *confirmer
+	cancel    context.CancelFunc
 	// wake tells the goroutine that waits is no longer empty.
 	wake chan struct{}
 

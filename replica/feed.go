@@ -22,6 +22,8 @@ type feed struct {
 	p *Partition
 	// told is the last answer, which need not be repeated.
 	told answer
+	// askAgain is set while a confirmation of leadership waits for the follower's next poll.
+	askAgain bool
 	// listed is set while told is in a reply that has yet to be sent, with region.
 	listed bool
 	region zerocopy.Region
@@ -123,6 +125,7 @@ func (f *feed) serve(out *outgoing) (settled bool) {
 // observe shows the follower's position to the partition, and subscribes to it.
 func (f *feed) observe() (a replicacore.Answer, v view, inISR bool, err error) {
 	p, follower := f.p, f.session.follower
+	f.askAgain = false
 	if p == nil {
 		if p = f.session.m.lookup(f.id); p == nil {
 			return a, v, false, ErrUnknownPartition
@@ -134,6 +137,7 @@ func (f *feed) observe() (a replicacore.Answer, v view, inISR bool, err error) {
 	if err != nil {
 		return a, v, false, err
 	}
+	f.askAgain = p.core.FollowerConfirms(follower, f.session.confirmed)
 	p.settleLocked(effects)
 	if f.p == nil {
 		f.p, p.feeds = p, append(p.feeds, f)

@@ -47,6 +47,11 @@ type Manager struct {
 
 	proposals, reports outbox[*Partition]
 	removals           outbox[brokerkit.Removal]
+	// confirmations numbers the calls of ConfirmLeader, and unconfirmed holds the partitions
+	// about which the store may have to be asked.
+	confirmations atomic.Uint64
+	unconfirmed   outbox[*Partition]
+	states        StateReader // nil if the controller is not one
 	// full is signalled when cramped gains a partition.
 	full chan struct{}
 
@@ -73,6 +78,7 @@ type partitionID struct {
 // opened as updates name them. A directory that another broker has used is refused
 // with [ErrForeignDirectory].
 func Open(cfg Config) (*Manager, error) {
+	states, _ := cfg.Controller.(StateReader)
 	cfg, err := cfg.resolve()
 	if err != nil {
 		return nil, fmt.Errorf("replica: %w", err)
@@ -83,20 +89,22 @@ func Open(cfg Config) (*Manager, error) {
 		return nil, fmt.Errorf("replica: %w", err)
 	}
 	m := &Manager{
-		cfg:        cfg,
-		logger:     cfg.Logger,
-		events:     burst.New(cfg.Logger),
-		dir:        dir,
-		cramped:    map[*Partition]struct{}{},
-		topics:     map[string]*topicConfig{},
-		partitions: map[brokerkit.TopicPartition]*Partition{},
-		byID:       map[partitionID]*Partition{},
-		sessions:   map[brokerkit.BrokerID]*session{},
-		fetchers:   map[brokerkit.BrokerID]*fetcher{},
-		proposals:  newOutbox[*Partition](),
-		reports:    newOutbox[*Partition](),
-		removals:   newOutbox[brokerkit.Removal](),
-		full:       make(chan struct{}, 1),
+		cfg:         cfg,
+		logger:      cfg.Logger,
+		events:      burst.New(cfg.Logger),
+		dir:         dir,
+		cramped:     map[*Partition]struct{}{},
+		topics:      map[string]*topicConfig{},
+		partitions:  map[brokerkit.TopicPartition]*Partition{},
+		byID:        map[partitionID]*Partition{},
+		sessions:    map[brokerkit.BrokerID]*session{},
+		fetchers:    map[brokerkit.BrokerID]*fetcher{},
+		proposals:   newOutbox[*Partition](),
+		reports:     newOutbox[*Partition](),
+		states:      states,
+		unconfirmed: newOutbox[*Partition](),
+		removals:    newOutbox[brokerkit.Removal](),
+		full:        make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.closeOnce = sync.OnceValue(m.close)
@@ -106,6 +114,7 @@ func Open(cfg Config) (*Manager, error) {
 	m.background.Go(func() { m.removals.run(m.ctx, m.confirmRemovals) })
 	m.background.Go(m.awaitRoom)
 	m.background.Go(func() { m.saveWatermarks(broker.WatermarkCheckpointInterval) })
+	m.background.Go(m.confirmFromStore)
 	return m, nil
 }
 

@@ -39,6 +39,9 @@ type Partition struct {
 	// counted is the ISR as of the last change that was counted.
 	counted []brokerkit.BrokerID
 
+	// confirming counts the calls of ConfirmLeader that wait.
+	confirming int
+
 	waiters   []*waiter
 	listeners []chan<- struct{}
 	feeds     []*feed  // of a leader's followers

@@ -37,6 +37,9 @@ type session struct {
 	// does not change: those refused, throttled or outside the ISR.
 	unsettled map[*feed]struct{}
 	timeout   *time.Timer
+	// replied is the latest confirmation to have begun before the last reply, and confirmed
+	// the latest that the present poll vouches for.
+	replied, confirmed uint64
 
 	mu sync.Mutex
 	// ready holds the feeds to look at, longest waiting first.
@@ -212,6 +215,7 @@ func (s *session) poll(ctx context.Context, req *request, reply *zerocopy.Messag
 		s.clear() // its feeds believe that they have told what was never sent
 		return err
 	}
+	s.replied = s.m.confirmations.Load()
 	out.encode(reply)
 	return nil
 }
@@ -221,7 +225,7 @@ func (s *session) update(req *request) error {
 	if req.previous == 0 {
 		s.clear()
 	}
-	s.last, s.open = req.stamp, true
+	s.last, s.open, s.confirmed = req.stamp, true, s.replied
 	for _, id := range req.leaving {
 		if f := s.feeds[id]; f != nil {
 			s.drop(f)
@@ -266,7 +270,7 @@ func (s *session) clear() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ready, s.open = nil, false
+	s.ready, s.open, s.replied = nil, false, 0
 }
 
 // gather waits until there is something worth sending, or the poll's time is up.
@@ -326,7 +330,9 @@ func (s *session) collect(poll stamp, out *outgoing) (interrupted bool) {
 		if s.feeds[f.id] != f {
 			continue
 		}
-		if settled := f.serve(out); settled {
+		settled := f.serve(out)
+		out.urgent = out.urgent || f.askAgain
+		if settled && !f.askAgain {
 			delete(s.unsettled, f)
 		} else {
 			s.unsettled[f] = struct{}{}

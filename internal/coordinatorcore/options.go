@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// DefaultCommitTimeout is how long a request waits for the journal.
+const DefaultCommitTimeout = 5 * time.Second
+
 // Options configures a [Shard]. Package coordinator explains each, and its default.
 type Options struct {
 	InitialDelay                         time.Duration
@@ -33,7 +36,7 @@ func (o Options) withDefaults() Options {
 	o.MaxMetadataBytes = max(cmp.Or(o.MaxMetadataBytes, 4096), 0)
 	o.Retention = positiveOr(o.Retention, 7*24*time.Hour)
 	o.RetentionCheckInterval = positiveOr(o.RetentionCheckInterval, 10*time.Minute)
-	o.CommitTimeout = positiveOr(o.CommitTimeout, 5*time.Second)
+	o.CommitTimeout = positiveOr(o.CommitTimeout, DefaultCommitTimeout)
 	return o
 }
 

@@ -23,6 +23,8 @@ type term struct {
 	followers []*progress
 	// proposal is the ISR change that the controller may or may not have made.
 	proposal *brokerkit.ISRProposal
+
+	confirmations confirmations
 }
 
 func (r *Replica) leadIfElected(now time.Time) {

@@ -41,6 +41,9 @@ type progress struct {
 	order     Answer
 	orderedAt Position
 
+	// confirmed is the number of the latest confirmation that the follower vouches for.
+	confirmed uint64
+
 	servedAt int64
 	repeats  int
 }

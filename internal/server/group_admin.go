@@ -19,6 +19,9 @@ const (
 )
 
 func (s *Server) describeGroups(ctx context.Context, from caller, req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
+	if len(req.Groups) > 1 {
+		ctx = s.Groups.ShareConfirmation(ctx)
+	}
 	for _, id := range req.Groups {
 		g := kmsg.NewDescribeGroupsResponseGroup()
 		g.Group = id

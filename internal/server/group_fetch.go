@@ -17,6 +17,9 @@ var noOffset = coordinator.Offset{Offset: -1, LeaderEpoch: -1}
 
 func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
 	if req.Version >= 8 {
+		if len(req.Groups) > 1 {
+			ctx = s.Groups.ShareConfirmation(ctx)
+		}
 		for i := 0; i < len(req.Groups) && from.memory.err == nil; i++ {
 			resp.Groups = append(resp.Groups, s.visibleOffsets(ctx, from, req.Version, req.Groups[i]))
 		}
