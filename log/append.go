@@ -83,6 +83,9 @@ func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error)
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
+	if err := l.admitProducer(batch); err != nil {
+		return Appended{}, l.wrap(err)
+	}
 	l.mu.Lock()
 	original, repeats, err := l.producers.check(batch)
 	if last := l.epochs.last(); epoch < last {

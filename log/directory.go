@@ -22,6 +22,8 @@ const (
 	extTxnIndex  = ".txnindex" // only Kafka writes these
 	// A snapshot is named by the offset that it was taken at.
 	extSnapshot = ".snapshot"
+	// extProducers is a snapshot of the deleted batches alone, named by the first segment.
+	extProducers = ".producers"
 
 	// Compaction's output is .cleaned while it is written, and .swap from the moment
 	// that it counts in place of the segments that it covers.

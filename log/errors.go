@@ -35,6 +35,10 @@ var (
 	// ErrOutOfOrderSequence means that a batch neither follows its producer's last
 	// one nor repeats one of the last five.
 	ErrOutOfOrderSequence = errors.New("out of order sequence number")
+	// ErrTooManyProducers means that a leader has no room to remember a new producer, since
+	// all that it knows may yet retry. Nothing was written. The batch can be sent again
+	// later, and must be before that producer's next.
+	ErrTooManyProducers = errors.New("too many idempotent producers")
 	// ErrProducerEpoch means that the producer has since written in a later epoch.
 	ErrProducerEpoch = errors.New("producer epoch is out of date")
 )

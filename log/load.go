@@ -45,6 +45,9 @@ type loader struct {
 	bookmarks map[string]savedBookmark
 	// replayed is set if the saved producers and epochs were out of date.
 	replayed bool
+	// These are set if a copy of the deleted batches' producers must be written again.
+	resaveDeleted, resaveSnapshot bool
+
 	recovery Recovery
 }
 
@@ -61,6 +64,7 @@ func (l *Log) load() (Recovery, error) {
 	l.snapshots, l.fragment = ld.snapshots, true
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
+	ld.lacksProducers = ld.lacksProducers || l.lacksProducers && ld.segments[0].base > 0
 	l.contents, l.loadedAt = ld.contents, time.Now()
 	l.countProducersLocked()
 	l.synced = l.active().end()
@@ -71,6 +75,7 @@ func (l *Log) load() (Recovery, error) {
 	}
 	l.mu.Unlock()
 	if !l.readOnly {
+		l.warn("could not save the producers of deleted batches", l.resaveProducers(ld))
 		l.warn("could not save indexes: the next open will be slower", l.saveAll())
 	}
 	return ld.recovery, nil
@@ -241,6 +246,9 @@ func (ld *loader) replay() error {
 	if err != nil {
 		return err
 	}
+	if err := ld.readDeletedProducers(first, now); err != nil {
+		return err
+	}
 	saved, ok, err := ld.readEpochs()
 	if err != nil {
 		return err
@@ -264,6 +272,7 @@ func (ld *loader) replay() error {
 			}
 			if h.LastOffset() >= producersFrom {
 				ld.producers.note(h, min(h.MaxTimestamp(), now))
+				ld.thinProducers(now)
 			}
 			scan.skip(h)
 			ld.replayed = true
@@ -288,7 +297,8 @@ func (ld *loader) readEpochs() (saved epochs, ok bool, err error) {
 	return saved, ok, nil
 }
 
-// readSnapshot takes the latest sound snapshot within the log, and returns its offset.
+// readSnapshot takes the latest sound snapshot within the log, if there is one, and returns
+// the offset to replay from.
 func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) {
 	for _, offset := range slices.Backward(ld.files[extSnapshot]) {
 		if offset < first || offset > end {
@@ -303,6 +313,5 @@ func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) 
 			return offset, nil
 		}
 	}
-	ld.producers = producers{}
 	return first, nil
 }

@@ -72,6 +72,8 @@ type Log struct {
 	unsavedState *state
 	// countedProducers is what the log has added to its pool's count.
 	countedProducers int
+	// forgottenProducers counts those that have expired since a snapshot was last taken for that.
+	forgottenProducers int
 	// loadedAt is when the contents were last read from the directory.
 	loadedAt     time.Time
 	cleanupLimit int64
@@ -95,6 +97,10 @@ type contents struct {
 	size      int64
 	epochs    epochs
 	producers producers
+	// lacksProducers is set if those that wrote before the first segment are not known.
+	lacksProducers bool
+	// thinnedTo is how many producers were left when they were last thinned.
+	thinnedTo int
 }
 
 func (c *contents) active() *segment { return c.segments[len(c.segments)-1] }

@@ -69,7 +69,7 @@ type Options struct {
 	// [record.DefaultMaxDecompressedBytes].
 	MaxDecompressedBytes int
 	// ProducerExpiry is how long an idle idempotent producer is remembered. Zero
-	// selects a day.
+	// selects a day. Near [PoolOptions.MaxProducers] it is at most ten minutes.
 	ProducerExpiry time.Duration
 
 	// OnSync, unless nil, is called after each sync and when the log fails. It must
@@ -143,6 +143,10 @@ type PoolOptions struct {
 	// CompactionBufferBytes bounds compaction's table of keys, which needs about 32
 	// bytes for each. A smaller table takes more passes. Zero selects 32 MiB.
 	CompactionBufferBytes int64
+	// MaxProducers is how many idempotent producers the logs may remember together, each
+	// counted once for each log. Past it a leader's append gives [ErrTooManyProducers] for
+	// a new one. Zero selects 2,000,000.
+	MaxProducers int
 	// ObserveSync, unless nil, is told of each sync of a log's records. It is
 	// called concurrently, and must not wait. A panic in it is logged.
 	ObserveSync func(SyncStats)
@@ -157,12 +161,14 @@ func (o PoolOptions) resolve() (PoolOptions, error) {
 	err := cmp.Or(
 		notNegative("MaxOpenFiles", o.MaxOpenFiles), notNegative("RetentionInterval", o.RetentionInterval),
 		notNegative("CompactionInterval", o.CompactionInterval), notNegative("CompactionBufferBytes", o.CompactionBufferBytes),
+		notNegative("MaxProducers", o.MaxProducers),
 	)
 	o.FS, o.Logger = guardfs.Wrap(o.FS), guard.Logger(o.Logger)
 	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, 512)
 	o.RetentionInterval = cmp.Or(o.RetentionInterval, time.Minute)
 	o.CompactionInterval = cmp.Or(o.CompactionInterval, 15*time.Second)
 	o.CompactionBufferBytes = cmp.Or(o.CompactionBufferBytes, 32<<20)
+	o.MaxProducers = cmp.Or(o.MaxProducers, defaultMaxProducers)
 	return o, err
 }
 

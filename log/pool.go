@@ -105,7 +105,6 @@ func newPool(dir string, opts PoolOptions) (*Pool, error) {
 		files: newCache[vfs.File](opts.MaxOpenFiles), indexes: newCache[indexFile](max(opts.MaxOpenFiles, 2)),
 		dirtyFiles: make(chan struct{}, opts.MaxOpenFiles),
 	}
-	p.producers.limit = maxPoolProducers
 	p.opts.FS = &patientFS{FS: opts.FS, files: p.files}
 	p.closeOnce = sync.OnceValue(p.close)
 	return p, nil
@@ -196,7 +195,6 @@ func (p *Pool) claim(dir string, work func() (*Log, error)) error {
 	if p.logs[dir] = l; l == nil || err != nil {
 		delete(p.logs, dir)
 	}
-	p.producers.logs.Store(int64(len(p.logs)))
 	return err
 }
 
@@ -204,7 +202,6 @@ func (p *Pool) forget(dir string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.logs, dir)
-	p.producers.logs.Store(int64(len(p.logs)))
 }
 
 func (p *Pool) all() []*Log {

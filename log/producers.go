@@ -2,39 +2,29 @@ package log
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-const (
-	// rememberedBatches is how many requests Kafka lets a producer have in flight.
-	rememberedBatches = 5
-	// maxProducers bounds a log's table. Past it, the idler half is forgotten.
-	maxProducers = 1 << 17
-	// maxPoolProducers is how many a pool's logs remember before each that would add one
-	// keeps to an equal share, which is at least minProducers. So they reach about twice that.
-	maxPoolProducers, minProducers = 1 << 19, 16
-	// retryWindow outlasts a producer's retries, which by default end after two minutes.
-	retryWindow = 10 * time.Minute
-)
+// rememberedBatches is how many requests Kafka lets a producer have in flight.
+const rememberedBatches = 5
 
 // producers holds the latest batches of idempotent producers (KIP-98), by id.
 type producers map[int64]*producer
 
 type producer struct {
-	epoch int16
 	// recent is oldest first. It is empty if only a marker has this epoch.
 	recent []producedBatch
 	// seen is the timestamp from which the producer counts as idle.
 	seen int64
 	// These two are Kafka's, for transactions, and are -1 if there is none.
-	coordinatorEpoch int32
 	transactionStart int64
+	coordinatorEpoch int32
+
+	epoch int16
 }
 
 type producedBatch struct {
@@ -101,9 +91,6 @@ func (ps producers) note(h record.Batch, seen int64) {
 func (ps producers) enter(id int64, epoch int16, seen int64) *producer {
 	p := ps[id]
 	if p == nil {
-		if len(ps) >= maxProducers {
-			ps.forgetIdlerHalf()
-		}
 		p = &producer{epoch: epoch, coordinatorEpoch: -1, transactionStart: -1}
 		ps[id] = p
 	}
@@ -115,69 +102,21 @@ func (ps producers) enter(id int64, epoch int16, seen int64) *producer {
 }
 
 func (p *producer) remember(b producedBatch) {
-	if len(p.recent) == rememberedBatches {
+	switch n := len(p.recent); {
+	case n == rememberedBatches:
 		p.recent = slices.Delete(p.recent, 0, 1)
+	case n > 1 && n == cap(p.recent): // append would double it past what is needed
+		p.recent = append(make([]producedBatch, 0, rememberedBatches), p.recent...)
 	}
 	p.recent = append(p.recent, b)
 }
 
-func (ps producers) forgetIdlerHalf() {
-	offsets := ps.lastOffsets()
-	median := offsets[len(offsets)/2]
-	maps.DeleteFunc(ps, func(_ int64, p *producer) bool { return p.last().lastOffset <= median })
-}
-
-// producerBudget counts the producers of a pool's logs.
-type producerBudget struct {
-	limit            int64
-	remembered, logs atomic.Int64
-}
-
 // noteProducerLocked takes a producer's batch that is now at the end of the log.
 func (l *Log) noteProducerLocked(h record.Batch) {
-	budget := &l.pool.producers
-	if budget.remembered.Load() >= budget.limit && l.producers[h.ProducerID()] == nil &&
-		int64(len(l.producers)) >= max(budget.limit/max(budget.logs.Load(), 1), minProducers) {
-		l.producers.forgetIdlerHalf()
-	}
-	l.producers.note(h, time.Now().UnixMilli())
+	now := time.Now().UnixMilli()
+	l.producers.note(h, now)
+	l.thinProducers(now)
 	l.countProducersLocked()
-}
-
-// expireProducersLocked forgets those that have been silent for too long. As the pool nears
-// its limit that is any that is past retrying, so that those of yesterday do not crowd out
-// those at work. But how long one that was read from disk has been silent is not known.
-func (l *Log) expireProducersLocked(now time.Time) {
-	expiry, budget := l.options().ProducerExpiry, &l.pool.producers
-	if budget.remembered.Load() >= budget.limit*3/4 && now.Sub(l.loadedAt) >= retryWindow {
-		expiry = min(expiry, retryWindow)
-	}
-	l.producers.expire(now.Add(-expiry).UnixMilli())
-	l.countProducersLocked()
-}
-
-// countProducersLocked follows each change to the table. A closed log counts for nothing.
-func (l *Log) countProducersLocked() {
-	n := len(l.producers)
-	if l.closed {
-		n = 0
-	} else if n < l.countedProducers*3/4 {
-		l.producers = maps.Collect(maps.All(l.producers)) // a map never gives back its room
-	}
-	if n != l.countedProducers {
-		l.pool.producers.remembered.Add(int64(n - l.countedProducers))
-		l.countedProducers = n
-	}
-}
-
-// lastOffsets returns where each producer's latest batch ends, in order.
-func (ps producers) lastOffsets() []int64 {
-	offsets := make([]int64, 0, len(ps))
-	for _, p := range ps {
-		offsets = append(offsets, p.last().lastOffset)
-	}
-	slices.Sort(offsets)
-	return offsets
 }
 
 // recentOffsets returns where each remembered batch ends, in order.
@@ -189,17 +128,4 @@ func (ps producers) recentOffsets() (offsets []int64) {
 	}
 	slices.Sort(offsets)
 	return offsets
-}
-
-// reprieve keeps producers that were read from disk for as long as they may retry. Only
-// their records' times say when they last wrote, and those can be of any age.
-func (ps producers) reprieve(now int64, expiry time.Duration) {
-	earliest := now - max(expiry-retryWindow, 0).Milliseconds()
-	for _, p := range ps {
-		p.seen = max(p.seen, earliest)
-	}
-}
-
-func (ps producers) expire(before int64) {
-	maps.DeleteFunc(ps, func(_ int64, p *producer) bool { return p.seen < before && p.transactionStart < 0 })
 }

@@ -204,23 +204,6 @@ func TestVerifyFindsWhatSendfileWouldNot(t *testing.T) {
 	require.ErrorIs(t, l.Verify(5, 14), log.ErrCorrupt)
 }
 
-func TestTheTableOfProducersIsBounded(t *testing.T) {
-	const many = 1<<17 + 1
-	l := open(t, dir, log.Options{FS: vfs.NewMem(), SyncRecords: log.SyncNever})
-	var batches []byte
-	for id := range int64(many) {
-		b := batchOf(t, &record.Producer{ID: id}, 1)
-		b.SetBaseOffset(id)
-		batches = append(batches, b...)
-	}
-	require.NoError(t, l.AppendAsFollower(batches))
-	for id, remembered := range map[int64]bool{0: false, many - 2: true} {
-		got, err := send(t, l, id, 0, 0, 1)
-		require.NoError(t, err)
-		require.Equal(t, remembered, got.Duplicate)
-	}
-}
-
 func TestARetryOfOldRecordsIsRecognisedAfterARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		opts := log.Options{FS: vfs.NewMem()}

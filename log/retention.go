@@ -35,7 +35,7 @@ func (l *Log) DeleteBefore(offset int64) error {
 	if err := l.syncNow(); err != nil {
 		return l.wrap(err)
 	}
-	return l.wrap(l.advanceStart(offset))
+	return l.wrap(l.advanceStart(offset, "the start was moved"))
 }
 
 // SetCleanupLimit lets retention and compaction of a log with [Options.HoldCleanup]
@@ -131,13 +131,18 @@ func (l *Log) sealedAt(offset int64) (s sealed, ok bool) {
 // expire deletes the sealed segments that are too many or too old. Filing must be held.
 func (l *Log) expire(now time.Time) error {
 	opts := l.options()
-	start, size := l.StartOffset(), l.Size()
+	start, size, reason := l.StartOffset(), l.Size(), "the start was moved"
 	for s, ok := l.sealedAt(0); ok; s, ok = l.sealedAt(s.limit) {
-		expired := s.limit <= start || opts.RetentionBytes > 0 && size-s.Size >= opts.RetentionBytes
+		expired := s.limit <= start
+		if !expired && opts.RetentionBytes > 0 && size-s.Size >= opts.RetentionBytes {
+			expired, reason = true, "retention by size"
+		}
 		if !expired && opts.RetentionAge > 0 {
 			var err error
 			if expired, err = l.olderThan(s.outline, now.Add(-opts.RetentionAge)); err != nil {
 				return err
+			} else if expired {
+				reason = "retention by age"
 			}
 		}
 		if !expired {
@@ -145,21 +150,26 @@ func (l *Log) expire(now time.Time) error {
 		}
 		start, size = max(start, s.limit), size-s.Size
 	}
-	return l.advanceStart(start)
+	return l.advanceStart(start, reason)
 }
 
 // advanceStart moves the start to an offset that is synced, and removes the segments
 // before it. Filing must be held.
-func (l *Log) advanceStart(start int64) error {
+func (l *Log) advanceStart(start int64, reason string) error {
 	l.mu.Lock()
 	start = max(start, l.start)
 	n := min(l.find(start), l.find(l.synced.Base))
+	formerStart, formerFirst, first := l.start, l.segments[0].base, l.segments[n].base
 	needed, err := start > l.start || n > 0, l.writableLocked()
 	l.mu.Unlock()
 	if err != nil || !needed {
 		return err
 	}
 	l.warn("could not save indexes", l.save()) // the snapshot outlives its producers' batches
+	var unsaved error
+	if n > 0 {
+		unsaved = l.saveDeletedProducers(first)
+	}
 	if err := l.commitCheckpoint(func(c *checkpoint) { c.Start = start }); err != nil {
 		return errors.Join(err, l.checkpoint.ensureDurable()) // which puts the old start back
 	}
@@ -168,14 +178,24 @@ func (l *Log) advanceStart(start int64) error {
 	gone := l.segments[:n]
 	l.segments, l.start = slices.Clone(l.segments[n:]), start
 	l.epochs = l.epochs.within(start, l.active().Next)
+	var freed int64
 	for _, s := range gone {
-		l.size -= s.Size
+		freed += s.Size
 	}
+	l.size -= freed
 	l.upsetLocked(noBound)
 	l.mu.Unlock()
 	for _, s := range gone {
 		s.retire()
 		err = errors.Join(err, l.dir.removeSegment(s.base))
+	}
+	if unsaved != nil { // a full disk may have room now
+		l.warn("could not save the producers of deleted batches", l.saveDeletedProducers(first))
+	}
+	if n > 0 {
+		err = errors.Join(err, l.dir.remove(formerFirst, extProducers))
+		l.pool.opts.Logger.Info("deleted segments", "dir", l.dir.path, "reason", reason,
+			"segments", n, "bytes", freed, "start", start, "former_start", formerStart)
 	}
 	// The records are deleted in any case, and the next open removes what is left.
 	l.warn("could not remove deleted segments", errors.Join(err, l.pruneSnapshots()))

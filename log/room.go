@@ -35,7 +35,7 @@ func (l *Log) makeRoom(n int64) error {
 	if start, err = l.startThatFits(n, limit); err != nil || start < 0 {
 		return err
 	}
-	return l.advanceStart(start)
+	return l.advanceStart(start, "the log reached MaxBytes")
 }
 
 // startThatFits returns the offset below which to delete so that n more bytes fit

@@ -61,7 +61,15 @@ func (l *Log) truncate(offset int64) error {
 	if err != nil || offset == end {
 		return err
 	}
-	return l.cut(offset, false)
+	// A cut that takes the first segment takes its snapshot too.
+	earlier, lacked := l.copyProducersBefore(l.StartOffset()), l.LacksProducers()
+	if err := l.cut(offset, false); err != nil {
+		return err
+	}
+	if !lacked && l.LacksProducers() {
+		l.warn("could not save the producers of deleted batches", l.adoptProducers(earlier))
+	}
+	return nil
 }
 
 // Reset durably removes every record and forgets every producer. The log then starts
@@ -244,6 +252,9 @@ func (ld *loader) removeFrom(at, position int64) error {
 	keepSnapshots, _ := slices.BinarySearch(snapshots, at+1)
 	if ld.point.CutAt <= ld.point.Start {
 		keep, keepSnapshots = 0, 0
+		if err := ld.removeEach(ld.files[extProducers], extProducers); err != nil {
+			return err
+		}
 	}
 	if err := ld.removeEach(snapshots[keepSnapshots:], extSnapshot); err != nil {
 		return err

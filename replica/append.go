@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
@@ -97,6 +98,9 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 		// Its successor may have the missing batches, and the producer would take
 		// this verdict for a loss.
 		return Pending{}, p.wrap(fmt.Errorf("%w, perhaps: a producer is ahead of the log, and an in-sync follower is silent", ErrNotLeader))
+	}
+	if errors.Is(err, log.ErrTooManyProducers) {
+		p.m.events.Log(slog.LevelWarn, "refused a new producer until others have been silent for ten minutes: see producer.max.count", "", "partition", p.tp, "err", err)
 	}
 	if err != nil {
 		p.blameLocked(epoch, err)

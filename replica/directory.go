@@ -50,6 +50,7 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 		ObserveSync:           func(s log.SyncStats) { syncs.Observe(s.Duration) },
 		FS:                    cfg.FS,
 		Logger:                cfg.Logger,
+		MaxProducers:          broker.MaxProducers,
 		MaxOpenFiles:          broker.MaxOpenFiles,
 		RetentionInterval:     broker.RetentionCheckInterval,
 		CompactionInterval:    broker.CleanerBackoff,

@@ -63,7 +63,8 @@ func (p *Partition) wrapLog(err error) error {
 		return nil
 	case errors.Is(err, log.ErrClosed):
 		return p.wrap(ErrNotLeader)
-	case errors.Is(err, log.ErrOutOfRange), errors.Is(err, log.ErrOutOfOrderSequence), errors.Is(err, log.ErrProducerEpoch):
+	case errors.Is(err, log.ErrOutOfRange), errors.Is(err, log.ErrOutOfOrderSequence), errors.Is(err, log.ErrProducerEpoch),
+		errors.Is(err, log.ErrTooManyProducers):
 		return p.wrap(err)
 	}
 	return p.wrap(storageError{err})

@@ -158,7 +158,7 @@ func (f *fetcher) progressLoop() {
 		}
 		f.mu.Unlock()
 		for _, p := range safer {
-			if at, ok := p.position(f); ok {
+			if at, ok := p.position(f); ok && !p.needsProducers(at) {
 				req.positions = append(req.positions, position{p.id, at})
 			}
 		}
@@ -172,7 +172,7 @@ func (f *fetcher) pollLoop() {
 	var pause backoff
 	c := &caller{f: f}
 	for f.m.ctx.Err() == nil {
-		req, link := f.nextPoll()
+		req, link := f.nextPoll(c)
 		if len(f.asked) == 0 && len(req.leaving) == 0 {
 			f.idle(req.wait)
 			continue
@@ -202,7 +202,7 @@ func (f *fetcher) pollLoop() {
 }
 
 // nextPoll describes what has changed since the last.
-func (f *fetcher) nextPoll() (*request, context.Context) {
+func (f *fetcher) nextPoll(c *caller) (*request, context.Context) {
 	broker := &f.m.cluster.Load().settings
 	req := &request{
 		kind: kindPoll, previous: f.previous, wait: broker.ReplicaFetchWait,
@@ -222,10 +222,15 @@ func (f *fetcher) nextPoll() (*request, context.Context) {
 	req.sequence, f.outdated = f.sequence, false
 	f.mu.Unlock()
 
+	producers := producersFetch{c: c, link: link}
 	for _, p := range moved {
 		at, following := p.position(f)
 		if _, paused := f.paused[p]; following && !paused {
-			if delay := p.throttleDelay(); delay > 0 {
+			delay := p.throttleDelay()
+			if delay == 0 && !producers.complete(p, at) {
+				delay = refetchDelay
+			}
+			if delay > 0 {
 				f.paused[p], req.wait = time.Now().Add(delay), min(req.wait, delay)
 			}
 		}

@@ -38,6 +38,8 @@ type Partition struct {
 	cause error
 	// counted is the ISR as of the last change that was counted.
 	counted []brokerkit.BrokerID
+	// producersRefused is the last position for which a leader could send no producers.
+	producersRefused *replicacore.Position
 
 	// confirming counts the calls of ConfirmLeader that wait.
 	confirming int

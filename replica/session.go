@@ -73,7 +73,7 @@ func (m *Manager) handle(ctx context.Context, data []byte, reply *zerocopy.Messa
 		return ErrClosed
 	case len(data) == 0:
 		return errMalformed
-	case data[0] != wireVersion:
+	case data[0] != wireVersion && (len(data) < 2 || data[0] != requestKind(data[1]).version()):
 		reply.AddBytes(encodeReplyHeader(statusBadVersion, 0))
 		return nil
 	}
@@ -84,6 +84,9 @@ func (m *Manager) handle(ctx context.Context, data []byte, reply *zerocopy.Messa
 	if peer, live := m.cluster.Load().peers[req.from]; !live || req.brokerEpoch != peer.Epoch {
 		reply.AddBytes(encodeReplyHeader(statusUnknownBroker, 0))
 		return nil
+	}
+	if req.kind == kindProducers {
+		return m.serveProducers(req, reply)
 	}
 	s := m.session(req.from)
 	if req.kind == kindPoll {

@@ -145,7 +145,7 @@ func (d *decoder) count(size int) int {
 
 func (r *request) appendTo(dst []byte) []byte {
 	e := encoder(slices.Grow(dst, 64+len(r.leaving)*partitionIDSize+len(r.positions)*positionSize))
-	e.u8(wireVersion)
+	e.u8(r.kind.version())
 	e.u8(uint8(r.kind))
 	e.i32(int32(r.from))
 	e.i64(r.brokerEpoch)
@@ -196,7 +196,7 @@ func decodeRequest(data []byte) (*request, error) {
 		d.bad = d.bad || p.Start < 0 || p.Start > p.End || p.BrokerEpoch > r.brokerEpoch
 		r.positions[i] = p
 	}
-	if d.bad || len(d.rest) > 0 || r.kind != kindPoll && r.kind != kindProgress || r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0 {
+	if d.bad || len(d.rest) > 0 || r.kind != kindPoll && r.kind != kindProgress && r.kind != kindProducers || r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0 {
 		return nil, errMalformed
 	}
 	return r, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/replica"
 )
@@ -117,6 +118,9 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *production, re
 		opts.Acks = replica.AcksAll
 	}
 	pending, err := p.append(s, from.memory.account, partition, batch, opts)
+	if errors.Is(err, log.ErrTooManyProducers) {
+		err = p.postpone(err)
+	}
 	if err != nil {
 		if s.failProduce(result, err); !from.memory.spare(entryCost * int64(len(result.ErrorRecords))) {
 			result.ErrorRecords = nil

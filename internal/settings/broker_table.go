@@ -88,6 +88,10 @@ var brokerTable = []row[Broker]{
 		Doc: "How long a silent idempotent producer is remembered.",
 	}, func(b *Broker, v value) { b.ProducerIDExpiration = v.millis() }},
 	{&Setting{
+		BrokerName: "producer.max.count", kind: intFrom(1), Default: "2000000",
+		Doc: "The most idempotent producers remembered, each counted once for each partition. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.MaxProducers = int(v.number) }},
+	{&Setting{
 		BrokerName: "log.max.open.files", kind: intFrom(8), Default: "512",
 		Doc: "The most descriptors held open for logs. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.MaxOpenFiles = int(v.number) }},

@@ -78,6 +78,7 @@ type Broker struct {
 	CleanerBackoff         time.Duration
 	CleanerBufferBytes     int64
 	ProducerIDExpiration   time.Duration
+	MaxProducers           int
 	MaxOpenFiles           int
 	MaxDecompressedBytes   int
 

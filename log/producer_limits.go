@@ -1,0 +1,144 @@
+package log
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// A log remembers a producer for at least retryWindow after its last batch, and for
+// Options.ProducerExpiry if there is room. The tables stay bounded because a leader
+// refuses a new producer when they are full. Followers and recovery refuse nobody, since
+// they only repeat what some leader has admitted. A producer with an open transaction is
+// never forgotten.
+const (
+	// retryWindow outlasts a client's retries, which by default end after two minutes in
+	// Java and five in librdkafka.
+	retryWindow = 10 * time.Minute
+	// maxLogProducers bounds a snapshot, and keeps one log from filling its pool's budget.
+	maxLogProducers = 1 << 17
+	// minLogProducers are admitted to each log however full its pool is.
+	minLogProducers = 16
+
+	defaultMaxProducers = 2_000_000
+	// sweepInterval is how often a refusal may search a whole pool for silent producers.
+	sweepInterval = time.Second
+	// minForgottenToSave is the fewest forgotten producers that are worth a new snapshot.
+	minForgottenToSave = 64
+)
+
+// producerBudget counts the producers of a pool's logs.
+type producerBudget struct {
+	remembered atomic.Int64
+	// sweptAt is the time of the last sweep, in Unix nanoseconds.
+	sweptAt atomic.Int64
+}
+
+// admitProducer returns an error if a leader's batch is from a new producer for which no
+// room can be made. Writing must be held.
+func (l *Log) admitProducer(h record.Batch) error {
+	if h.ProducerID() < 0 || l.checkProducerRoom(h.ProducerID()) == nil {
+		return nil
+	}
+	l.pool.sweepProducers(time.Now())
+	return l.checkProducerRoom(h.ProducerID())
+}
+
+func (l *Log) checkProducerRoom(id int64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	limit := int64(l.pool.opts.MaxProducers)
+	switch n := len(l.producers); {
+	case n < minLogProducers || l.producers[id] != nil || l.writableLocked() != nil:
+		return nil
+	case n >= maxLogProducers:
+		return fmt.Errorf("%w: this log remembers %d that may yet retry", ErrTooManyProducers, n)
+	case l.pool.producers.remembered.Load() >= limit:
+		return fmt.Errorf("%w: all logs together remember %d that may yet retry", ErrTooManyProducers, limit)
+	}
+	return nil
+}
+
+// sweepProducers has every log expire its producers, unless that was done a moment ago.
+func (p *Pool) sweepProducers(now time.Time) {
+	last := p.producers.sweptAt.Load()
+	if now.Sub(time.Unix(0, last)).Abs() < sweepInterval || !p.producers.sweptAt.CompareAndSwap(last, now.UnixNano()) {
+		return
+	}
+	for _, l := range p.all() {
+		l.mu.Lock()
+		l.expireProducersLocked(now)
+		l.mu.Unlock()
+	}
+}
+
+// expireProducersLocked forgets those that have been silent for too long. Near a limit that
+// is any that is past retrying, so that yesterday's do not crowd out those at work. But
+// how long one that was read from disk has been silent is not known.
+func (l *Log) expireProducersLocked(now time.Time) {
+	expiry, before := l.options().ProducerExpiry, len(l.producers)
+	crowded := before >= maxLogProducers*3/4 || l.pool.producers.remembered.Load() >= int64(l.pool.opts.MaxProducers)*3/4
+	if crowded && now.Sub(l.loadedAt) >= retryWindow {
+		expiry = min(expiry, retryWindow)
+	}
+	l.producers.expire(now.Add(-expiry).UnixMilli())
+	l.countProducersLocked()
+
+	// Recovery would bring the forgotten back from their batches, and they could fill the pool.
+	l.forgottenProducers += before - len(l.producers)
+	if l.forgottenProducers >= max(len(l.producers)/4, minForgottenToSave) && l.unsavedState == nil && l.rebuilding == nil && l.writableLocked() == nil {
+		l.forgottenProducers, l.unsavedState = 0, l.stateLocked()
+		l.scheduleSaveLocked()
+	}
+}
+
+// countProducersLocked follows each change to the table. A closed log counts for nothing.
+func (l *Log) countProducersLocked() {
+	n := len(l.producers)
+	if l.closed {
+		n = 0
+	} else if n < l.countedProducers*3/4 {
+		l.producers = maps.Collect(maps.All(l.producers)) // a map never gives back its room
+	}
+	if n != l.countedProducers {
+		l.pool.producers.remembered.Add(int64(n - l.countedProducers))
+		l.countedProducers = n
+	}
+}
+
+// thinProducers bounds the table of a log that reads days of batches in a moment, as
+// recovery and a new follower do. No leader admits more than maxLogProducers in one
+// window, so those behind that many others are past retrying. It still spares any whose
+// records are dated inside the window.
+func (c *contents) thinProducers(now int64) {
+	if len(c.producers) < max(2*c.thinnedTo, 2*maxLogProducers) {
+		return
+	}
+	offsets := make([]int64, 0, len(c.producers))
+	for _, p := range c.producers {
+		offsets = append(offsets, p.last().lastOffset)
+	}
+	slices.Sort(offsets)
+	keepFrom, windowStart := offsets[len(offsets)-maxLogProducers], now-retryWindow.Milliseconds()
+	maps.DeleteFunc(c.producers, func(_ int64, p *producer) bool {
+		return p.last().lastOffset < keepFrom && p.last().timestamp < windowStart && p.transactionStart < 0
+	})
+	c.thinnedTo = len(c.producers)
+}
+
+// reprieve keeps producers that were read from disk for as long as they may retry. Only
+// their records' times say when they last wrote, and those can be of any age.
+func (ps producers) reprieve(now int64, expiry time.Duration) {
+	earliest := now - max(expiry-retryWindow, 0).Milliseconds()
+	for _, p := range ps {
+		p.seen = max(p.seen, earliest)
+	}
+}
+
+func (ps producers) expire(before int64) {
+	maps.DeleteFunc(ps, func(_ int64, p *producer) bool { return p.seen < before && p.transactionStart < 0 })
+}

@@ -1,0 +1,180 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// A lost snapshot can be rebuilt from the batches, except for those that are deleted, and
+// their producers may still retry. So before segments go, what is remembered of their
+// batches is synced to BASE.producers, where BASE is the first segment that stays. Recovery
+// starts from that file when no snapshot is sound. A follower that begins at its leader's
+// start has neither, and asks the leader.
+
+// ProducersBefore returns what the log remembers of producers' batches below an offset, for
+// a follower that starts there to give to [Log.AdoptProducers].
+func (l *Log) ProducersBefore(offset int64) []byte {
+	return l.copyProducersBefore(offset).encode()
+}
+
+// LacksProducers reports whether the log knows nothing of the producers that wrote before
+// its first segment, as after [Log.Reset]. As a leader it would store their retries again.
+func (l *Log) LacksProducers() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lacksProducers
+}
+
+// AdoptProducers adds what another replica's [Log.ProducersBefore] returned for this log's
+// start. After an error from the disk the log still knows them until it is closed.
+func (l *Log) AdoptProducers(earlier []byte) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	start := l.StartOffset()
+	ps, ok := decodeSnapshot(earlier, start, time.Now().UnixMilli())
+	if !ok {
+		return l.wrap(fmt.Errorf("the producers are damaged, or not all from below offset %d: %w", start, fs.ErrInvalid))
+	}
+	return l.wrap(l.adoptProducers(ps))
+}
+
+// adoptProducers adds producers from before the start. Writing must be held.
+func (l *Log) adoptProducers(earlier producers) error {
+	l.filing.take()
+	defer l.filing.give()
+	l.mu.Lock()
+	if err := l.writableLocked(); err != nil {
+		l.mu.Unlock()
+		return err
+	}
+	l.lacksProducers, l.loadedAt = false, time.Now()
+	earlier.reprieve(l.loadedAt.UnixMilli(), l.options().ProducerExpiry)
+	l.producers.addEarlier(earlier)
+	l.countProducersLocked()
+	first, adds := l.segments[0].base, len(earlier) > 0
+	if adds && l.unsavedState != nil {
+		l.unsavedState = l.stateLocked()
+	}
+	l.mu.Unlock()
+	if !adds {
+		return nil
+	}
+
+	// Each snapshot was taken without them. Saving syncs the directory.
+	for len(l.snapshots) > 0 {
+		if err := l.dir.remove(l.snapshots[0], extSnapshot); err != nil {
+			return err
+		}
+		l.snapshots = l.snapshots[1:]
+	}
+	return errors.Join(l.saveDeletedProducers(first), l.saveFirstSnapshot(first))
+}
+
+func (l *Log) copyProducersBefore(offset int64) producers {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.producers.before(offset)
+}
+
+// saveDeletedProducers durably writes the file for a first segment, if it has anything to
+// hold. Filing must be held.
+func (l *Log) saveDeletedProducers(first int64) error {
+	ps := l.copyProducersBefore(first)
+	if len(ps) == 0 {
+		return nil
+	}
+	return vfs.ReplaceFile(l.dir.fs, l.dir.file(first, extProducers), ps.encode())
+}
+
+// saveFirstSnapshot writes the second copy, for a log that has no sound snapshot.
+func (l *Log) saveFirstSnapshot(first int64) error {
+	if !slices.Contains(l.snapshots, first) {
+		l.snapshots = append(l.snapshots, first)
+	}
+	return l.dir.writeDisposable(first, extSnapshot, l.ProducersBefore(first))
+}
+
+// readDeletedProducers takes the file's producers if no snapshot gave any, and notes which
+// of the two copies must be written again.
+func (ld *loader) readDeletedProducers(first, now int64) error {
+	var saved producers
+	if ld.files.has(first, extProducers) {
+		data, err := ld.dir.readOptional(ld.dir.file(first, extProducers))
+		if err != nil {
+			return err
+		}
+		saved, _ = decodeSnapshot(data, first, now)
+	}
+	switch {
+	case ld.producers != nil:
+		ld.resaveDeleted = saved == nil
+	case saved != nil:
+		ld.producers, ld.resaveSnapshot = saved, true
+	default:
+		ld.producers, ld.lacksProducers = producers{}, first > 0
+	}
+	return nil
+}
+
+// resaveProducers follows a load, and replaces what that found missing, damaged or left over.
+func (l *Log) resaveProducers(ld *loader) (err error) {
+	first := ld.segments[0].base
+	for _, offset := range ld.files[extProducers] {
+		if offset != first {
+			err = errors.Join(err, l.dir.remove(offset, extProducers))
+		}
+	}
+	if ld.resaveDeleted {
+		err = errors.Join(err, l.saveDeletedProducers(first))
+	}
+	if ld.resaveSnapshot {
+		err = errors.Join(err, l.saveFirstSnapshot(first))
+	}
+	return err
+}
+
+// before returns a copy that has only the batches, and the open transactions, from below an offset.
+func (ps producers) before(offset int64) producers {
+	earlier := producers{}
+	for id, p := range ps {
+		n := 0
+		for n < len(p.recent) && p.recent[n].lastOffset < offset {
+			n++
+		}
+		open := 0 <= p.transactionStart && p.transactionStart < offset
+		if n == 0 && !open {
+			continue
+		}
+		part := *p
+		part.recent = slices.Clone(p.recent[:n])
+		if !open {
+			part.transactionStart = -1
+		}
+		earlier[id] = &part
+	}
+	return earlier
+}
+
+// addEarlier puts batches from before the log's start in front of those that it knows.
+func (ps producers) addEarlier(earlier producers) {
+	for id, old := range earlier {
+		p := ps[id]
+		if p == nil {
+			ps[id] = old
+			continue
+		}
+		if old.transactionStart >= 0 {
+			p.transactionStart = old.transactionStart
+		}
+		for _, b := range slices.Backward(old.recent) {
+			if p.epoch == old.epoch && len(p.recent) < rememberedBatches && (len(p.recent) == 0 || b.lastOffset < p.recent[0].lastOffset) {
+				p.recent = slices.Insert(p.recent, 0, b)
+			}
+		}
+	}
+}
