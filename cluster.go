@@ -67,6 +67,18 @@ type PartitionState struct {
 	// followed one that no broker was told of: the leader serves whatever it has, and
 	// others give up what it lacks.
 	Unclean bool
+	// ELR lists the eligible leader replicas (KIP-966): those that left the ISR and still hold
+	// every committed record. The leader commits nothing while there are any.
+	ELR []BrokerID
+	// Uncompared lists the members of the ELR that were absent when a leader was elected from
+	// logs that may be incomplete. Rather than give up any record, they report [ReplicaAhead].
+	Uncompared []BrokerID
+	// UncleanEpoch is the last leader epoch that began with an unclean election, or zero. A
+	// replica that has not matched a leader since then may give up committed records.
+	UncleanEpoch int32
+	// UnverifiedEpoch is the last leader epoch whose leader may have lacked acknowledged records,
+	// or zero. A replica keeps aside what it gives up of earlier epochs.
+	UnverifiedEpoch int32
 }
 
 // Removal orders a broker to delete its replica of a partition. Nothing else
@@ -129,6 +141,27 @@ type ReplicaReport struct {
 	// of what is committed and can probably be salvaged.
 	LastEpoch int32
 	EndOffset int64
+	// Summary, unless nil, says more of an intact log.
+	Summary *LogSummary `json:",omitempty"`
+}
+
+// SummaryEpochs is the most leader epochs that a [LogSummary] lists.
+const SummaryEpochs = 8
+
+// LogSummary lets the controller tell whether one log holds the records of another.
+type LogSummary struct {
+	StartOffset int64
+	// Committed is the end of what the replica knows to be committed. Its epoch is -1 if
+	// the log no longer has any of that. An unclean election since then makes it zero.
+	Committed EpochEnd
+	// Epochs holds the last leader epochs that have batches, newest first.
+	Epochs []EpochEnd
+}
+
+// EpochEnd is the offset after a record, and the leader epoch in which that was written.
+type EpochEnd struct {
+	Epoch     int32
+	EndOffset int64
 }
 
 // ReplicaStatus is the condition of a replica's log.
@@ -140,11 +173,14 @@ const (
 	// the controller can elect the replica that reaches furthest.
 	ReplicaIntact ReplicaStatus = iota + 1
 	// ReplicaLost means that the log is missing or damaged. The broker leaves it
-	// untouched until it sees itself out of the ISR or elected uncleanly.
+	// untouched until it sees itself out of the ISR and ELR, or elected uncleanly.
 	ReplicaLost
 	// ReplicaFailed means that the disk has failed under the open log. The replica
 	// can neither lead nor follow until its broker restarts.
 	ReplicaFailed
 	// ReplicaRemoved confirms a [Removal].
 	ReplicaRemoved
+	// ReplicaAhead means that the replica refuses its role. To follow, it would have to drop
+	// committed records, or its log has a leader epoch that the controller has yet to begin.
+	ReplicaAhead
 )

@@ -22,6 +22,9 @@ type brokerRecord struct {
 	// Unheard is set from an outage until this life speaks or ends. The next controller
 	// may not know of the outage otherwise. It is stored ahead of every other write.
 	Unheard bool `json:"unheard,omitempty"`
+	// These are from the [Registration].
+	MinISR        int   `json:"min_isr,omitempty"`
+	RecordedEpoch int64 `json:"recorded_epoch,omitempty"`
 }
 
 type broker struct {
@@ -67,7 +70,9 @@ type fate int8
 const (
 	survived fate = iota + 1
 	died
+	restartedCleanly
 	restarted
+	rolledBack
 	wiped
 )
 
@@ -80,6 +85,8 @@ func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerI
 		switch {
 		case r != nil && (b == nil || r.Epoch > b.Epoch):
 			fates[id] = c.admit(*r)
+		case r != nil && r.Epoch == b.Epoch && b.MinISR != r.MinISR: // an earlier release admitted it
+			b.MinISR, b.RecordedEpoch, c.dirty.brokers[id] = r.MinISR, r.RecordedEpoch, true
 		case r != nil || b == nil || b.presence == dead:
 		case b.presence == live || c.graceUntil.IsZero(): // it needs no grace, or has had it
 			fates[id] = c.bury(id)
@@ -93,14 +100,25 @@ func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerI
 func (c *Core) admit(r Registration) fate {
 	old := c.brokers[r.ID]
 	c.brokers[r.ID] = &broker{
-		brokerRecord: brokerRecord{Version: stateVersion, Addr: r.Addr, Rack: r.Rack, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID},
-		presence:     live,
+		brokerRecord: brokerRecord{
+			Version: stateVersion, Addr: r.Addr, Rack: r.Rack, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
+			MinISR: r.MinISR, RecordedEpoch: r.RecordedEpoch,
+		},
+		presence: live,
 	}
 	c.dirty.brokers[r.ID] = true
 	c.log.Info("broker registered", "id", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
-	if old != nil && old.DirectoryID != r.DirectoryID {
+	switch {
+	case old == nil:
+	case old.DirectoryID != r.DirectoryID:
 		c.log.Warn("broker has a new data directory, so it leaves every ISR", "id", r.ID)
 		return wiped
+	case r.FoundEpoch > 0 && r.FoundEpoch < old.RecordedEpoch:
+		c.log.Warn("broker has an older copy of its data directory, so it leaves every ISR",
+			"id", r.ID, "directory_broker_epoch", r.FoundEpoch, "last_broker_epoch", old.Epoch)
+		return rolledBack
+	case r.CleanEpoch == old.Epoch:
+		return restartedCleanly
 	}
 	return restarted
 }

@@ -55,9 +55,13 @@ func (r *partitionRecord) check() error {
 		return errors.New("its replicas are none, repeat or are not brokers")
 	case len(slices.Concat(r.Suspect, r.Lost).without(r.ISR...)) > 0:
 		return errors.New("it doubts a member that its ISR lacks")
+	case slices.ContainsFunc(r.ELR, r.ISR.has), len(r.Uncompared.without(r.ELR...)) > 0:
+		return errors.New("its ELR overlaps its ISR, or lacks a member that is yet to be compared")
+	case r.Distrusted && r.Leader != brokerkit.NoBroker:
+		return errors.New("it is distrusted, and has a leader")
 	case slices.Concat(r.Suspect, r.Lost, r.Failed).has(r.Leader):
 		return errors.New("its leader has restarted or is without its log")
-	case len(slices.Concat(r.ISR, r.Removing, r.Original, r.Failed).without(r.Replicas...)) > 0:
+	case len(slices.Concat(r.ISR, r.ELR, r.Removing, r.Original, r.Failed).without(r.Replicas...)) > 0:
 		return errors.New("it lists a broker that is not among its replicas")
 	case r.Leader != brokerkit.NoBroker && (len(r.ISR) == 0 || r.ISR[0] != r.Leader):
 		return errors.New("its ISR does not begin with its leader")

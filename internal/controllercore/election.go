@@ -1,25 +1,11 @@
 package controllercore
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
 )
-
-// reach is how far a log goes.
-type reach struct {
-	lastEpoch int32
-	endOffset int64
-	// lost is set if the log is missing or damaged. Its end is then that of what is
-	// committed and can probably be salvaged.
-	lost bool
-}
-
-func (r reach) compare(other reach) int {
-	return cmp.Or(cmp.Compare(r.lastEpoch, other.lastEpoch), cmp.Compare(r.endOffset, other.endOffset))
-}
 
 // sound returns, in replica order, the ISR members that are alive and certain
 // to hold every committed record.
@@ -48,61 +34,6 @@ func (c *Core) keepLed(now time.Time, p *partition, d *draft) {
 	}
 }
 
-// revive looks for a leader when every member of the ISR has died, restarted or
-// lost its log. It waits for them all to say how far they reach, but only for
-// one session timeout after the first has.
-func (c *Core) revive(now time.Time, p *partition, d *draft) {
-	fit := d.ISR.without(slices.Concat(d.Lost, d.Failed)...)
-	reported := p.reported(d, fit)
-	switch {
-	case len(fit) == 1 && c.presence(fit[0]) == live: // there is nothing to compare
-		d.elect(fit[0])
-		d.ISR, d.Suspect = fit, nil
-	case len(reported) > 0 && (len(reported) == len(fit) || due(now, c.waiting[p])):
-		p.electFurthest(d, reported)
-	case len(reported) > 0:
-		c.awaitReports(now, p)
-	case slices.ContainsFunc(fit, func(id brokerkit.BrokerID) bool { return c.presence(id) != dead }),
-		!c.topicSettings(p.topic).UncleanElection:
-		delete(c.waiting, p)
-	default: // the choice decides how much is lost, so it waits in the same way
-		candidates := c.uncleanCandidates(d)
-		switch reported := p.reported(d, candidates); {
-		case len(candidates) == 1 || len(reported) == len(candidates) || due(now, c.waiting[p]):
-			delete(c.waiting, p)
-			c.electUnclean(p, d)
-		case len(reported) > 0:
-			c.awaitReports(now, p)
-		}
-	}
-}
-
-func (c *Core) awaitReports(now time.Time, p *partition) {
-	if _, started := c.waiting[p]; !started {
-		c.waiting[p] = now.Add(c.static.SessionTimeout)
-		c.nextWait = earlier(c.nextWait, c.waiting[p])
-	}
-}
-
-// reported returns those of among whose reports still describe their logs.
-func (p *partition) reported(d *draft, among ids) ids {
-	return among.where(func(id brokerkit.BrokerID) bool {
-		_, ok := p.reports[id]
-		return ok && !d.newEpoch
-	})
-}
-
-// furthest returns those of reported whose logs reach furthest, and so are equal.
-func (p *partition) furthest(reported ids) ids {
-	best := slices.MaxFunc(reported, func(a, b brokerkit.BrokerID) int { return p.reports[a].compare(p.reports[b]) })
-	return reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id] == p.reports[best] })
-}
-
-func (p *partition) electFurthest(d *draft, reported ids) {
-	d.ISR, d.Suspect = p.furthest(reported), nil
-	d.elect(d.ISR[0])
-}
-
 func (c *Core) uncleanCandidates(d *draft) ids {
 	return d.Replicas.where(func(id brokerkit.BrokerID) bool {
 		return c.presence(id) == live && !c.shuttingDown(id) && !d.Failed.has(id)
@@ -121,8 +52,14 @@ func (c *Core) electUnclean(p *partition, d *draft) {
 		attrs = append(attrs, "end_offset", r.endOffset, "damaged", r.lost)
 	}
 	c.log.Warn("unclean leader election: records that the new leader lacks are lost", attrs...)
+	d.ISR, d.Suspect, d.Lost = ids{leader}, nil, nil
+	c.beginUncleanEpoch(p, d, leader)
+}
+
+// beginUncleanEpoch makes the leader's log the truth, so that the others give up what it lacks.
+func (c *Core) beginUncleanEpoch(p *partition, d *draft, leader brokerkit.BrokerID) {
 	d.elect(leader)
-	d.ISR, d.Suspect, d.Lost, d.Unclean = ids{leader}, nil, nil, true
+	d.Unclean, d.Distrusted, d.Refused, d.ineligible = true, false, nil, d.Replicas
 	c.dirty.unclean[p] = true
 }
 
@@ -131,7 +68,7 @@ func (c *Core) electUnclean(p *partition, d *draft) {
 // lose all that follows, where the damaged one loses only what cannot be read.
 func (p *partition) leastLoss(d *draft, candidates ids) brokerkit.BrokerID {
 	intact := candidates.where(func(id brokerkit.BrokerID) bool { return !d.Lost.has(id) && !p.reports[id].lost })
-	if members := intact.where(d.ISR.has); len(members) > 0 {
+	if members := intact.where(d.eligible().has); len(members) > 0 {
 		intact = members
 	}
 	reported := p.reported(d, intact)
@@ -139,7 +76,7 @@ func (p *partition) leastLoss(d *draft, candidates ids) brokerkit.BrokerID {
 		intact = p.furthest(reported)
 	}
 	best := intact.with(candidates...)[0]
-	if len(intact) > 0 && (len(reported) == 0 || d.ISR.has(best)) {
+	if len(intact) > 0 && len(reported) == 0 {
 		return best
 	}
 	rivals := candidates.where(d.Lost.has)
@@ -189,7 +126,10 @@ func (c *Core) ElectLeaders(now time.Time, unclean bool, partitions []brokerkit.
 }
 
 func (p *partition) needsElection(unclean bool) bool {
-	return p.Leader == brokerkit.NoBroker || !unclean && p.Leader != p.Replicas[0]
+	if unclean {
+		return p.Leader == brokerkit.NoBroker || len(p.Refused) > 0
+	}
+	return p.Leader == brokerkit.NoBroker || p.Leader != p.Replicas[0]
 }
 
 func (c *Core) electPreferred(now time.Time, p *partition, why Reason) error {
@@ -207,7 +147,15 @@ func (c *Core) electAnyone(now time.Time, p *partition) error {
 	if !p.needsElection(true) {
 		return ErrElectionNotNeeded
 	}
-	c.revise(now, p, uncleanAsked, func(d *draft) { c.electUnclean(p, d) })
+	c.revise(now, p, uncleanAsked, func(d *draft) {
+		if d.Leader == brokerkit.NoBroker {
+			c.electUnclean(p, d)
+			return
+		}
+		c.log.Warn("unclean leader election: replicas that refused to follow now give up what the leader lacks",
+			"partition", p.name().String(), "leader", d.Leader, "refused", []brokerkit.BrokerID(d.Refused))
+		c.beginUncleanEpoch(p, d, d.Leader)
+	})
 	if p.Leader == brokerkit.NoBroker {
 		return refusef(ErrNoEligibleLeader, "no replica of %s is alive with a working disk", p.name())
 	}

@@ -73,12 +73,14 @@ func (r *rig) restartAll(back ...brokerkit.BrokerID) {
 func TestWhenEveryMemberRestartedTheFurthestLeads(t *testing.T) {
 	r := newRig(t, 3)
 	r.create("t", ids{1, 2, 3})
+	r.start(1)
+	r.setISR(t0, 2, 1, 3)
 	r.restartAll(1, 2, 3)
-	r.report(1, t0, intact, 4, 900)
-	r.report(3, t0, intact, 5, 100)
-	r.want(t0, "replicas=[1 2 3] isr=[1 2 3] leader=-1 epoch=1")
-	r.report(2, t0, intact, 5, 90)
-	r.want(t0, "replicas=[1 2 3] isr=[3] leader=3 epoch=2")
+	r.report(1, t0, intact, 0, 900)
+	r.report(3, t0, intact, 1, 100)
+	r.want(t0, "replicas=[1 2 3] isr=[1 2 3] leader=-1 epoch=2")
+	r.report(2, t0, intact, 1, 90)
+	r.want(t0, "replicas=[1 2 3] isr=[3] leader=3 epoch=3")
 }
 
 func TestMembersThatReachEquallyFarStayInSync(t *testing.T) {
@@ -169,6 +171,7 @@ func TestARegistrationThatOutlastsTheGraceOustsNoLiveReplica(t *testing.T) {
 	r.kill(3)
 	r.loseDisk(3)
 	r.start(3)
+	r.report(3, t0, intact, -1, 0)
 	r.report(1, t0, intact, 0, 10)
 	r.report(2, t0, intact, 0, 10)
 	r.want(t0, "replicas=[3 1 2] isr=[1 2] leader=1 epoch=2")
@@ -197,6 +200,7 @@ func TestALingeringRegistrationOustsNoLiveReplicaUnderTheNextController(t *testi
 		r.kill(3)
 		r.loseDisk(3)
 		r.start(3)
+		r.report(3, t0, intact, -1, 0)
 		r.report(1, t0, intact, 0, 10)
 		r.report(2, t0, intact, 0, 10)
 		r.want(t0, "replicas=[3 1 2] isr=[1 2] leader=1 epoch=2")
@@ -243,6 +247,9 @@ func TestALostOrFailedLogLeavesTheISR(t *testing.T) {
 		r.want(t0, "replicas=[1 2 3] isr=[2] leader=-1 epoch=2")
 
 		r.start(2) // it may have been mended
+		r.report(1, t0, status, -1, 0)
+		r.report(3, t0, status, -1, 0)
+		r.report(2, t0, intact, 0, 10)
 		r.want(t0, "replicas=[1 2 3] isr=[2] leader=2 epoch=3")
 	}
 }

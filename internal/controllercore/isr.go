@@ -63,7 +63,7 @@ func (c *Core) decide(now time.Time, from brokerkit.BrokerID, p *partition, prop
 	return brokerkit.ISRAccepted
 }
 
-// Report takes in what a broker says of its replicas. One that is intact or lost
+// Report takes in what a broker says of its replicas. One that is intact, ahead or lost
 // counts only in the leader epoch that it was made in.
 func (c *Core) Report(now time.Time, from Caller, reports []brokerkit.ReplicaReport) error {
 	if err := c.checkCaller(now, from); err != nil {
@@ -90,18 +90,13 @@ func (c *Core) Report(now time.Time, from Caller, reports []brokerkit.ReplicaRep
 			})
 		case r.Status == brokerkit.ReplicaIntact && p.Leader == brokerkit.NoBroker:
 			p.noteReach(from.ID, r)
-			c.settle(now, p, logsCompared)
+			c.revise(now, p, logsCompared, func(d *draft) { d.Distrusted = d.Distrusted || p.outdatedBy(from.ID, r) })
+		case r.Status != brokerkit.ReplicaAhead || p.Leader == brokerkit.NoBroker:
+		case p.outdatedBy(from.ID, r):
+			c.distrust(now, p, r.LastEpoch+1)
+		default:
+			c.hearRefusal(now, p, from.ID)
 		}
 	}
 	return nil
-}
-
-func (p *partition) noteReach(from brokerkit.BrokerID, r brokerkit.ReplicaReport) {
-	if p.Leader != brokerkit.NoBroker {
-		return
-	}
-	if p.reports == nil {
-		p.reports = map[brokerkit.BrokerID]reach{}
-	}
-	p.reports[from] = reach{r.LastEpoch, r.EndOffset, r.Status == brokerkit.ReplicaLost}
 }

@@ -91,6 +91,22 @@ type Registration struct {
 	Listeners   map[string]string
 	Epoch       int64
 	DirectoryID string
+	Continuity
+	// MinISR is the min.insync.replicas that the broker started with. A release that knows
+	// nothing of eligible leader replicas leaves it zero.
+	MinISR int
+}
+
+// Continuity tells whether a broker's directory is the one that its last life left. A broker writes
+// each epoch in its directory before it registers under it. Zero means that it cannot say.
+type Continuity struct {
+	// FoundEpoch is the broker epoch that the directory held before this registration, and
+	// RecordedEpoch the one that it holds now. They are equal if it could not be written.
+	FoundEpoch    int64 `json:"found_epoch,omitempty"`
+	RecordedEpoch int64 `json:"recorded_epoch,omitempty"`
+	// CleanEpoch names a life of which nothing has been lost: it stopped cleanly, or its process
+	// still runs. A copy taken from a running broker has none.
+	CleanEpoch int64 `json:"clean_epoch,omitempty"`
 }
 
 type registrationDoc struct {
@@ -106,6 +122,8 @@ type registrationDoc struct {
 	Listeners   map[string]string `json:"listeners,omitempty"`
 	Epoch       int64             `json:"broker_epoch"`
 	DirectoryID string            `json:"directory_id"`
+	MinISR      int               `json:"min_isr,omitempty"`
+	Continuity
 }
 
 // Encode returns the value of the broker's key.
@@ -114,6 +132,7 @@ func (r Registration) Encode(now time.Time) []byte {
 		Version: 4, Host: r.Addr, Port: -1, JMXPort: -1, Timestamp: now.UnixMilli(),
 		Endpoints: []string{"PLAINTEXT://" + r.Addr}, Protocols: map[string]string{"PLAINTEXT": "PLAINTEXT"},
 		Rack: r.Rack, Addr: r.Addr, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
+		MinISR: r.MinISR, Continuity: r.Continuity,
 	}
 	// A transport of the user's own may have addresses of another form.
 	if host, port, err := net.SplitHostPort(r.Addr); err == nil {
@@ -133,7 +152,10 @@ func DecodeRegistration(id brokerkit.BrokerID, value []byte) (Registration, erro
 	if id < 0 || doc.Epoch <= 0 {
 		return Registration{}, errors.New("it has no broker_epoch, so no brokerkit broker wrote it")
 	}
-	return Registration{ID: id, Addr: doc.Addr, Rack: doc.Rack, Listeners: doc.Listeners, Epoch: doc.Epoch, DirectoryID: doc.DirectoryID}, nil
+	return Registration{
+		ID: id, Addr: doc.Addr, Rack: doc.Rack, Listeners: doc.Listeners, Epoch: doc.Epoch, DirectoryID: doc.DirectoryID,
+		MinISR: doc.MinISR, Continuity: doc.Continuity,
+	}, nil
 }
 
 // encode marshals one of this package's documents, none of which can fail to.

@@ -152,7 +152,9 @@ func (c *Core) loadTopic(name string, value []byte, keys map[string][]byte) erro
 			c.log.Error("a partition's state cannot be read, so it stays offline", "key", key, "error", err)
 			record = partitionRecord{TopicID: t.ID, Leader: brokerkit.NoBroker}
 		}
-		c.addPartition(t, record).damaged = err != nil
+		p := c.addPartition(t, record)
+		p.damaged = err != nil
+		c.inheritEligibility(p)
 	}
 	return nil
 }

@@ -59,6 +59,8 @@ type partitionRecord struct {
 	// Lost holds the ISR members, and Failed the replicas, that reported so in their present life.
 	Lost   ids `json:"lost,omitempty"`
 	Failed ids `json:"failed,omitempty"`
+
+	eligibility
 }
 
 func (r *partitionRecord) target() ids { return r.Replicas.without(r.Removing...) }
@@ -90,6 +92,7 @@ func (p *partition) state() brokerkit.PartitionState {
 		TopicPartition: p.name(), TopicID: p.TopicID,
 		Replicas: p.Replicas, Adding: p.adding(), Removing: p.Removing, ISR: p.ISR,
 		Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.PartitionEpoch, Unclean: p.Unclean,
+		ELR: p.ELR, Uncompared: p.Uncompared, UncleanEpoch: p.UncleanEpoch, UnverifiedEpoch: p.UnverifiedEpoch,
 	}
 }
 
@@ -98,6 +101,13 @@ type draft struct {
 	partitionRecord
 	// newEpoch is set if the change begins a leader epoch.
 	newEpoch bool
+	// minEpoch is the least that the new leader epoch and partition epoch may be.
+	minEpoch int32
+	// mayLack is set if the new leader may lack acknowledged records, and provisional if it is
+	// the first of a run of leaders that an absent replica has yet to be compared with.
+	mayLack, provisional bool
+	// ineligible holds replicas that may not stay in the ELR, or move there from the ISR.
+	ineligible ids
 	// reason, and the broker that it speaks of, are for the log.
 	reason Reason
 	broker brokerkit.BrokerID
@@ -113,16 +123,21 @@ func (d *draft) depose(id brokerkit.BrokerID) {
 }
 
 func (d *draft) endLife(id brokerkit.BrokerID, how fate) {
-	if d.ISR.has(id) {
-		d.blame(id, [...]Reason{died: brokerDied, restarted: brokerRestarted, wiped: brokerWiped}[how])
+	if d.ISR.has(id) || d.ELR.has(id) {
+		d.blame(id, [...]Reason{
+			died: brokerDied, restartedCleanly: brokerRestarted, restarted: brokerRestarted, rolledBack: brokerRolledBack, wiped: brokerWiped,
+		}[how])
 	}
 	d.depose(id)
-	d.Suspect = d.Suspect.with(id)
+	d.Suspect, d.Refused = d.Suspect.with(id), d.Refused.without(id)
+	if how >= restarted || d.Lost.has(id) || d.Failed.has(id) {
+		d.Unverified = d.Unverified.with(id)
+	}
 	if how != died { // the new life reports for itself
 		d.Lost, d.Failed = d.Lost.without(id), d.Failed.without(id)
 	}
-	if how == wiped {
-		d.ISR = d.ISR.without(id)
+	if how >= rolledBack {
+		d.ISR, d.ELR, d.ineligible = d.ISR.without(id), d.ELR.without(id), d.ineligible.with(id)
 	}
 }
 
@@ -147,21 +162,23 @@ func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)
 		isr = ids{d.Leader}.with(isr...)
 	}
 	d.ISR = append(ids{}, isr...) // stored as [], not null
+	c.updateEligibility(p, d)
 	d.Suspect, d.Lost, d.Failed = d.Suspect.where(d.ISR.has), d.Lost.where(d.ISR.has), d.Failed.where(d.Replicas.has)
 	if d.newEpoch {
 		// Only the last state of a round is stored, and it must bear the mark.
 		d.Unclean = d.Unclean || c.dirty.unclean[p]
-		d.LeaderEpoch++
+		d.LeaderEpoch = max(p.nextLeaderEpoch(), d.minEpoch)
+		d.markEpoch()
 		p.reports = nil
 		delete(c.waiting, p)
 	}
 	moved := !slices.Equal(d.Replicas, p.Replicas) || !slices.Equal(d.Removing, p.Removing) || !slices.Equal(d.Original, p.Original)
 	switch {
-	case d.newEpoch || moved || !slices.Equal(d.ISR, p.ISR):
-		d.PartitionEpoch++
+	case d.newEpoch || moved || !slices.Equal(d.ISR, p.ISR) || !d.sameForBrokers(&p.eligibility):
+		d.PartitionEpoch = max(d.PartitionEpoch+1, d.minEpoch)
 		c.dirty.partitions[p] = true
 	case slices.Equal(d.Removed, p.Removed) && slices.Equal(d.Suspect, p.Suspect) &&
-		slices.Equal(d.Lost, p.Lost) && slices.Equal(d.Failed, p.Failed):
+		slices.Equal(d.Lost, p.Lost) && slices.Equal(d.Failed, p.Failed) && d.sameForController(&p.eligibility):
 		return
 	case !c.dirty.partitions[p]:
 		c.dirty.partitions[p] = false

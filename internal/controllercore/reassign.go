@@ -77,8 +77,8 @@ func (c *Core) cancelReassignment(now time.Time, p *partition) error {
 	if p.Original == nil {
 		return refusef(ErrNoReassignment, "%s is not being reassigned", p.name())
 	}
-	kept := p.ISR.without(slices.Concat(p.Lost, p.Failed)...).where(p.Original.has)
-	if len(kept) == 0 && len(p.ISR.without(p.Original...)) > 0 && !c.topicSettings(p.topic).UncleanElection {
+	kept := p.eligible().where(p.Original.has)
+	if len(kept) == 0 && len(p.ISR.with(p.ELR...).without(p.Original...)) > 0 && !c.topicSettings(p.topic).UncleanElection {
 		return refusef(ErrInvalidAssignment, "the move of %s cannot be cancelled: none of its original replicas %v is in sync", p.name(), p.Original)
 	}
 	c.revise(now, p, moveCancelled, func(d *draft) {

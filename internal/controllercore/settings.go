@@ -136,7 +136,7 @@ func (c *Core) setTopicSettings(now time.Time, t *topic, values map[string]strin
 	t.Settings = values
 	c.dirty.touch(t.name, how)
 	for _, p := range t.partitions {
-		c.settleIfOffline(now, p)
+		c.applySettings(now, p)
 	}
 }
 
@@ -147,13 +147,13 @@ func (c *Core) setBrokerSettings(now time.Time, id brokerkit.BrokerID, values ma
 	c.settings[id] = values
 	c.dirty.settings[id] = max(c.dirty.settings[id], how)
 	for p := range c.allPartitions {
-		c.settleIfOffline(now, p)
+		c.applySettings(now, p)
 	}
 }
 
-// settleIfOffline acts on a change that may have allowed an unclean election.
-func (c *Core) settleIfOffline(now time.Time, p *partition) {
-	if p.Leader == brokerkit.NoBroker {
+// applySettings acts on a change that may have allowed an unclean election, or made an ISR large enough.
+func (c *Core) applySettings(now time.Time, p *partition) {
+	if p.Leader == brokerkit.NoBroker || len(p.ELR) > 0 {
 		c.settle(now, p, settingsChanged)
 	}
 }

@@ -132,7 +132,8 @@ func (l *ledger) advance(next storedState) {
 		l.eras = append(l.eras, &era{firstEpoch: next.LeaderEpoch})
 	case next.Leader == brokerkit.NoBroker:
 		w.stats["partition offline"]++
-	case l.harm[next.Leader].unnoticed:
+	case l.harm[next.Leader].unnoticed,
+		!slices.Contains(last.ISR, next.Leader) && slices.ContainsFunc(last.ISR, func(id brokerkit.BrokerID) bool { return l.harm[id].unnoticed }):
 		w.note("forgetful leader", "%s", l)
 		l.eras = append(l.eras, &era{firstEpoch: next.LeaderEpoch})
 	default:

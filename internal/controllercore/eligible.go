@@ -1,0 +1,128 @@
+package controllercore
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
+)
+
+// Eligible leader replicas (KIP-966).
+//
+// The high watermark stands still while the ISR is smaller than min.insync.replicas. So a
+// replica that leaves such an ISR keeps every committed record, and stays eligible to lead: it
+// moves to the ELR. That is emptied when the ISR is large enough again.
+//
+// The leader commits nothing while its state has an ELR, whatever it takes the setting to be.
+// So the two need not hear of a change to the setting at the same moment. A broker of an earlier
+// release knows nothing of this, and is neither put in an ELR nor left to lead beside one.
+
+// eligibilityFormat is the first format in which every controller keeps the ELR up to date.
+const eligibilityFormat = 2
+
+// eligibility is the part of a partition's record that a controller of an earlier release
+// drops. Without it, elections are as safe as that release's.
+type eligibility struct {
+	ELR ids `json:"elr,omitempty"`
+	// Unverified holds the members of the ISR and ELR that may have come back with less than they
+	// had: their brokers did not stop cleanly, and no comparison has cleared them since.
+	Unverified ids `json:"unverified,omitempty"`
+	// Uncompared holds the members of the ELR that were absent when an unverified replica was
+	// elected, in ProvisionalEpoch. They give up no record before they have been compared.
+	Uncompared       ids   `json:"uncompared,omitempty"`
+	ProvisionalEpoch int32 `json:"provisional_epoch,omitempty"`
+	// Refused holds the replicas whose refusal to follow has had its election.
+	Refused ids `json:"refused,omitempty"`
+	// UncleanEpoch and UnverifiedEpoch are as in [brokerkit.PartitionState].
+	UncleanEpoch    int32 `json:"unclean_epoch,omitempty"`
+	UnverifiedEpoch int32 `json:"unverified_epoch,omitempty"`
+	// Distrusted is set from [Core.Distrust] until the next leader is elected.
+	Distrusted bool `json:"distrusted,omitempty"`
+}
+
+// sameForBrokers reports whether brokers need not hear of the difference.
+func (e *eligibility) sameForBrokers(other *eligibility) bool {
+	return slices.Equal(e.ELR, other.ELR) && slices.Equal(e.Uncompared, other.Uncompared)
+}
+
+func (e *eligibility) sameForController(other *eligibility) bool {
+	return slices.Equal(e.Unverified, other.Unverified) && slices.Equal(e.Refused, other.Refused) && e.Distrusted == other.Distrusted
+}
+
+// eligible returns, in replica order, those that may lead without an unclean election.
+func (r *partitionRecord) eligible() ids {
+	return r.Replicas.where(func(id brokerkit.BrokerID) bool {
+		return (r.ISR.has(id) || r.ELR.has(id) || r.Distrusted) && !r.Lost.has(id) && !r.Failed.has(id)
+	})
+}
+
+// knowsELR reports whether the broker's release does.
+func (c *Core) knowsELR(id brokerkit.BrokerID) bool {
+	return c.brokers[id] != nil && c.brokers[id].MinISR > 0
+}
+
+// minISR returns the smallest ISR with which the given broker, as leader, commits records.
+func (c *Core) minISR(t *topic, r *partitionRecord, leader brokerkit.BrokerID) int {
+	static := c.cfg.Settings
+	if c.knowsELR(leader) {
+		static = map[string]string{"min.insync.replicas": strconv.Itoa(c.brokers[leader].MinISR)}
+	}
+	s := settings.ForTopic(t.Settings, c.settings[leader], c.settings[AllBrokers], static)
+	return min(s.MinInsyncReplicas, len(r.Replicas)-len(r.adding()))
+}
+
+// updateEligibility draws the consequences of the draft's ISR, given the partition's present one.
+func (c *Core) updateEligibility(p *partition, d *draft) {
+	d.ELR = d.Replicas.where(func(id brokerkit.BrokerID) bool {
+		was := p.ISR.has(id) || d.ELR.has(id)
+		return was && !d.ISR.has(id) && !d.Lost.has(id) && !d.ineligible.has(id) && c.knowsELR(id)
+	})
+	led := d.Leader != brokerkit.NoBroker
+	if led && len(d.ELR) > 0 && (!c.knowsELR(d.Leader) || len(d.ISR) >= c.minISR(p.topic, &d.partitionRecord, d.Leader)) {
+		d.ELR = nil
+	}
+	d.Uncompared = d.ELR.where(d.Uncompared.has)
+	if len(d.Uncompared) == 0 {
+		d.ProvisionalEpoch = 0
+	}
+	d.Unverified = d.Replicas.where(func(id brokerkit.BrokerID) bool {
+		cleared := led && len(d.Uncompared) == 0 && d.ISR.has(id) && !d.Suspect.has(id)
+		return d.Unverified.has(id) && !cleared && (d.ISR.has(id) || d.ELR.has(id))
+	})
+	joined := d.ISR.without(p.ISR...)
+	d.Refused = d.Replicas.where(d.Refused.has).without(joined...)
+}
+
+// markEpoch notes how the draft's new leader epoch began.
+func (d *draft) markEpoch() {
+	if d.Unclean {
+		d.UncleanEpoch = d.LeaderEpoch
+	}
+	if d.Unclean || d.mayLack {
+		d.UnverifiedEpoch = d.LeaderEpoch
+	}
+	if d.provisional && len(d.Uncompared) > 0 {
+		d.ProvisionalEpoch = d.LeaderEpoch
+	}
+}
+
+// inheritEligibility is applied to each record as it is loaded. Until the format rules out
+// controllers that ignore the ELR, only one that the last term wrote can be believed. So each
+// term writes again the records that have one.
+func (c *Core) inheritEligibility(p *partition) {
+	if c.cfg.Format >= eligibilityFormat {
+		return
+	}
+	if len(p.ELR) > 0 {
+		if p.ControllerEpoch != c.cfg.Epoch-1 {
+			p.ELR, p.Uncompared, p.ProvisionalEpoch = nil, nil, 0
+			p.PartitionEpoch++
+		}
+		p.ControllerEpoch = c.cfg.Epoch
+		c.dirty.partitions[p] = true
+	}
+	if len(p.ELR) == 0 { // the record may be an earlier release's, which does not say who is unverified
+		p.Unverified = p.Unverified.with(p.Suspect...).where(p.ISR.has)
+	}
+}
