@@ -12,6 +12,7 @@ package backend
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,6 +41,9 @@ type Server struct {
 type process interface {
 	Kill()
 	Restart() error
+	// Dir returns the directory of the server's data.
+	Dir() string
+	Signal(sig os.Signal) error
 	Close()
 }
 

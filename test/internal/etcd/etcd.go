@@ -120,6 +120,12 @@ func (s *Server) serving() error {
 	return nil
 }
 
+// Dir returns the directory of the server's data. Without it, the server starts empty.
+func (s *Server) Dir() string { return s.dir }
+
+// Signal sends the server a signal.
+func (s *Server) Signal(sig os.Signal) error { return s.process.Signal(sig) }
+
 // Kill ends the server as kill -9 does.
 func (s *Server) Kill() { s.process.Kill() }
 

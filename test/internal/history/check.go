@@ -19,6 +19,8 @@ const (
 	Reordered  Class = "records are reordered"
 	TwoValues  Class = "an offset has two values"
 	Invented   Class = "something was read that nobody wrote"
+	Corrupt    Class = "a client was sent damaged bytes"
+	Reissued   Class = "a producer id was issued twice"
 	Skipped    Class = "a reader skipped a record"
 	Diverged   Class = "replicas differ"
 	WentBack   Class = "a commit went back"
@@ -59,7 +61,7 @@ func (v *Verdict) report(class Class, format string, args ...any) {
 func Check(history io.Reader) (*Verdict, error) {
 	v := &Verdict{Found: map[Class]int{}, Counts: map[Kind]int{}}
 	logs := map[string]*log{}
-	commits, progress := newCommits(v), NewProgress()
+	commits, progress, issued := newCommits(v), NewProgress(), producers{}
 	for line, decoder := 1, json.NewDecoder(history); ; line++ {
 		var e Event
 		if err := decoder.Decode(&e); err == io.EOF {
@@ -76,6 +78,8 @@ func Check(history io.Reader) (*Verdict, error) {
 			commits.take(e)
 		case e.Log != "":
 			return nil, fmt.Errorf("line %d of the history names %s before it is created", line, e.Log)
+		case e.Kind == Issued:
+			issued.take(v, e)
 		case e.Kind == Failed:
 			v.report(Trouble, "at %v, %s", e.At, e.Text)
 		case e.Kind == Fault:

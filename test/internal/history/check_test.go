@@ -131,10 +131,51 @@ func TestRecords(t *testing.T) {
 		"no final read":           given(plain, ab, both).finds(Trouble),
 		"a broker crashed":        given(plain, Event{Kind: Failed}, empty).finds(Trouble),
 		"deleted":                 given(plain, ab, both, Event{Kind: Deleted, Log: "t"}),
+		"lost, and then deleted":  given(plain, ab, both, final(0, "a"), Event{Kind: Deleted, Log: "t"}).finds(Lost),
 		"the brokers' own":        given(Policy{Internal: true}, final(0, "a b"), final(0, "- b")),
 		"the brokers' own differ": given(Policy{Internal: true}, final(0, "a"), final(0, "b")).finds(TwoValues),
 		"a read that goes backwards": given(plain, ab, final(0, "a b"),
 			Event{Kind: Read, Log: "t", Records: slices.Concat(records(0, "a b"), records(0, "a"))}).finds(Reordered),
+	})
+}
+
+func TestWhatAClientThatChecksNothingIsSent(t *testing.T) {
+	ab, both, end := sent("p", "a b"), acked(0, "a b"), final(0, "a b")
+	wrongKey := read("", 0, "a b")
+	wrongKey.Records[1].Key = "c"
+	checkAll(t, map[string]story{
+		"a wrong value":           given(plain, ab, both, read("", 0, "a bc"), end).finds(Invented, TwoValues),
+		"a wrong key":             given(plain, ab, both, wrongKey, end).finds(Invented),
+		"a wrong header":          given(plain, ab, both, inBatch("1", read("", 0, "a")), inBatch("2", final(0, "a b"))).finds(Diverged),
+		"another record's offset": given(plain, ab, both, read("", 1, "a"), end).finds(TwoValues),
+		"offsets past the end":    given(plain, ab, both, read("", 8192, "a b"), end).finds(Duplicated, Truncated),
+		"an unsound batch":        given(plain, ab, both, Event{Kind: Garbled, Log: "t"}, end).finds(Corrupt),
+		"one of the brokers' own": given(Policy{Internal: true}, Event{Kind: Garbled, Log: "t"}).finds(Corrupt),
+	})
+}
+
+func TestProducerIDs(t *testing.T) {
+	issued := func(id int64, epoch int16) Event { return Event{Kind: Issued, Producer: id, Epoch: epoch} }
+	checkAll(t, map[string]story{
+		"each once, in any order": given(plain, issued(1000, 0), issued(0, 0), issued(1, 0), empty),
+		"a new epoch":             given(plain, issued(0, 0), issued(0, 1), empty),
+		"twice, though unused":    given(plain, issued(0, 0), issued(1, 0), issued(0, 0), empty).finds(Reissued),
+		"an epoch twice":          given(plain, issued(7, 1), issued(7, 1), empty).finds(Reissued),
+	})
+}
+
+func TestADeposedCoordinator(t *testing.T) {
+	at := func(broker string, kind Kind, n int64) Event {
+		e := offset(kind, n)
+		e.Client = broker
+		return e
+	}
+	checkAll(t, map[string]story{
+		"answers before it is replaced": given(plain, at("old", Committed, 5), at("old", Fetched, 5), at("new", Committed, 9), empty),
+		"gives its last offset":         given(plain, at("old", Committed, 5), at("new", Committed, 9), at("old", Fetched, 5), empty).finds(WentBack),
+		"knows nothing of a new group":  given(plain, at("new", Committed, 9), at("old", Fetched, -1), empty).finds(WentBack),
+		"is behind what another showed": given(plain, at("old", Committed, 5), at("new", Doubted, 9), at("new", Fetched, 9),
+			at("old", Fetched, 5), empty).finds(WentBack),
 	})
 }
 
@@ -145,7 +186,7 @@ func TestCleanup(t *testing.T) {
 		"expired":                  given(aged, ab, both, aMinute, final(1, "b")),
 		"deleted too young":        given(aged, ab, both, final(1, "b")).finds(Lost),
 		"old, but past the start":  given(aged, ab, both, aMinute, final(0, "a")).finds(Lost),
-		"a retry after retention":  given(aged, ab, both, aMinute, acked(2, "a b"), final(2, "a b")),
+		"a retry after retention":  given(aged, ab, both, aMinute, acked(2, "a b"), final(2, "a b")).finds(Duplicated),
 		"a retry before retention": given(aged, ab, both, acked(2, "a b"), aMinute, final(2, "a b")).finds(Duplicated),
 		"replaced":                 given(compacted, keys, all, read("", 0, "- b1 a2"), final(0, "- b1 a2")),
 		"a key's only record":      given(compacted, keys, all, final(0, "- - a2")).finds(Lost),

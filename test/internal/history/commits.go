@@ -81,7 +81,7 @@ func (c *commits) judgeFetch(fetch Event, furthest *Event, tries []Event) {
 		c.report(Invented, "group %s had offset %d in %s at %v", fetch.Group, fetch.Offset, fetch.Log, fetch.At)
 	case furthest == nil || fetch.Offset >= furthest.Offset:
 	case !slices.ContainsFunc(tries, func(try Event) bool { return try.Kind == Doubted || try.At > furthest.Began }):
-		c.report(WentBack, "group %s had offset %d in %s at %v, and %d at %v",
-			fetch.Group, furthest.Offset, fetch.Log, furthest.At, fetch.Offset, fetch.At)
+		c.report(WentBack, "group %s had offset %d in %s at %v (%s), and %d at %v (%s)",
+			fetch.Group, furthest.Offset, fetch.Log, furthest.At, furthest.Client, fetch.Offset, fetch.At, fetch.Client)
 	}
 }

@@ -19,9 +19,11 @@ type Kind string
 const (
 	// Created declares a Log and its Policy, before any other event names it.
 	Created Kind = "created"
-	// Deleted means that the Log may be gone from now on.
+	// Deleted means that the Log may be gone from now on. A Final before it still counts.
 	Deleted Kind = "deleted"
 
+	// Issued means that a Client was given a new Producer id, with an Epoch.
+	Issued Kind = "issued"
 	// Sent means that a Client is about to write Records to a Log. They have no
 	// offsets yet, and no two sent to one log have the same value.
 	Sent Kind = "sent"
@@ -29,6 +31,8 @@ const (
 	Acked Kind = "acked"
 	// Read gives the Records that a Client, perhaps in a Group, found from Offset on.
 	Read Kind = "read"
+	// Garbled means that what a Client was sent from Offset on is not sound batches. Text says why.
+	Garbled Kind = "garbled"
 	// Final gives all the Records of a Log, from Offset to End, once writing has
 	// stopped. Client names the leader that was asked, or the replica whose files they are.
 	Final Kind = "final"
@@ -39,6 +43,7 @@ const (
 	// Doubted is a commit that may have taken effect, or may at any later time.
 	Doubted Kind = "doubted"
 	// Fetched gives a Group's committed Offset, or -1, as it was at some time since Began.
+	// Client names the broker that was asked, which is held to that even if it is deposed.
 	Fetched Kind = "fetched"
 
 	// Fault means that the fault in Text begins.
@@ -60,6 +65,8 @@ type Event struct {
 	Group      string        `json:"group,omitzero"`
 	Began      time.Duration `json:"began,omitzero"`
 	Generation int32         `json:"generation,omitzero"`
+	Producer   int64         `json:"producer,omitzero"`
+	Epoch      int16         `json:"epoch,omitzero"`
 	Offset     int64         `json:"offset,omitzero"`
 	End        int64         `json:"end,omitzero"`
 	Records    []Record      `json:"records,omitzero"`

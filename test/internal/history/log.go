@@ -31,8 +31,7 @@ type write struct {
 	key string
 	// previous is the one that its client sent before it.
 	previous *write
-	// answered is the time of its last acknowledgement, or zero.
-	sent, answered time.Duration
+	sent     time.Duration
 	// floor is the log's ackedEnd when it was sent.
 	floor int64
 	// offsets has every one at which it was seen.
@@ -68,6 +67,8 @@ func (l *log) take(e Event) {
 	switch e.Kind {
 	case Deleted:
 		l.deleted = true
+	case Garbled:
+		l.report(Corrupt, "%s from offset %d: %s (%s at %v)", l.name, e.Offset, e.Text, e.Client, e.At)
 	case Sent:
 		for _, r := range e.Records {
 			w := &write{key: r.Key, previous: l.latest[e.Client], sent: e.At, floor: l.ackedEnd}
@@ -103,7 +104,7 @@ func (l *log) see(e Event, r Record, how string) {
 			w.offsets = append(w.offsets, r.Offset)
 		}
 		if e.Kind == Acked {
-			w.answered, l.ackedEnd = e.At, max(l.ackedEnd, r.Offset+1)
+			l.ackedEnd = max(l.ackedEnd, r.Offset+1)
 		}
 	}
 	if times := l.readBy[e.Group]; times != nil && times[r.Offset] == 0 {
@@ -145,7 +146,7 @@ func (l *log) judge() {
 			}
 		}
 	}
-	if l.deleted || l.cutShort && len(l.finals) == 0 {
+	if (l.deleted || l.cutShort) && len(l.finals) == 0 {
 		return
 	}
 	if len(l.finals) == 0 {
@@ -172,9 +173,6 @@ func (l *log) judgeWrites(offsets []int64) {
 		if offset < w.floor {
 			l.report(Reordered, "%q is at offset %d of %s, and was sent after %d was acknowledged", s.Value, offset, l.name, w.floor-1)
 		}
-		if l.mayBeForgotten(w) {
-			continue
-		}
 		if len(w.offsets) > 1 && offset == slices.Max(w.offsets) {
 			l.report(Duplicated, "%q is at offsets %v of %s", s.Value, w.offsets, l.name)
 		}
@@ -182,19 +180,10 @@ func (l *log) judgeWrites(offsets []int64) {
 		for before != nil && len(before.offsets) == 0 {
 			before = before.previous
 		}
-		if before != nil && !l.mayBeForgotten(before) && slices.Min(before.offsets) > offset {
+		if before != nil && slices.Min(before.offsets) > offset {
 			l.report(Reordered, "%q is at offset %d of %s, and its client's record before it at %v", s.Value, offset, l.name, before.offsets)
 		}
 	}
-}
-
-// mayBeForgotten reports whether a write was still being tried when retention could have
-// deleted its client's last record. The manual lists that window.
-func (l *log) mayBeForgotten(w *write) bool {
-	if w.previous != nil {
-		return l.expired(w.previous, w.answered)
-	}
-	return l.expired(w, w.answered)
 }
 
 func (l *log) expired(w *write, at time.Duration) bool {

@@ -33,14 +33,17 @@ func NewDisk(t testing.TB, dir string) Disk {
 }
 
 // Fill shrinks the disk to what it holds. Deleting files makes room again.
-func (d Disk) Fill() (err error) {
+func (d Disk) Fill() error { return d.Leave(0) }
+
+// Leave shrinks the disk to what it holds and that many bytes more.
+func (d Disk) Leave(room uint64) (err error) {
 	for range 100 {
 		var fs syscall.Statfs_t
 		if err := syscall.Statfs(d.Dir, &fs); err != nil {
 			return err
 		}
 		// A size of zero would mean no limit. One below what is in use by now is refused.
-		err = d.remount(fmt.Sprint("nr_blocks=", max(fs.Blocks-fs.Bfree, 1)))
+		err = d.remount(fmt.Sprint("nr_blocks=", max(fs.Blocks-fs.Bfree+room/uint64(fs.Bsize), 1)))
 		if !errors.Is(err, syscall.EINVAL) {
 			break
 		}
@@ -48,7 +51,14 @@ func (d Disk) Fill() (err error) {
 	return err
 }
 
-// MakeRoom undoes [Disk.Fill].
+// Free returns the number of bytes that the disk has room for.
+func (d Disk) Free() (uint64, error) {
+	var fs syscall.Statfs_t
+	err := syscall.Statfs(d.Dir, &fs)
+	return fs.Bfree * uint64(fs.Bsize), err
+}
+
+// MakeRoom undoes [Disk.Fill] and [Disk.Leave].
 func (d Disk) MakeRoom() error { return d.remount(diskOptions) }
 
 func (d Disk) remount(options string) error {

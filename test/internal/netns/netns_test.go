@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -34,7 +35,9 @@ func TestACutDropsOnlyItsOwnLinks(t *testing.T) {
 		require.NoError(t, err)
 		require.Error(t, dial(hub, "0.2"), "%v", link)
 		require.NoError(t, dial(other, "60"), "%v", link)
+		require.NoError(t, network.CheckCut(link))
 		require.NoError(t, mend())
+		require.Eventually(t, func() bool { return network.CheckCut(link) != nil }, proc.Patience, time.Millisecond, "%v", link)
 		require.NoError(t, dial(hub, "60"), "%v", link)
 	}
 }
@@ -49,6 +52,10 @@ func TestAFullDiskRefusesWrites(t *testing.T) {
 	require.NoError(t, write("before"))
 	require.NoError(t, disk.Fill())
 	require.ErrorIs(t, write("during"), syscall.ENOSPC)
+	require.NoError(t, disk.Leave(1<<20))
+	free, err := disk.Free()
+	require.NoError(t, err)
+	require.EqualValues(t, 1<<20, free)
 	require.NoError(t, disk.MakeRoom())
 	require.NoError(t, write("after"))
 }

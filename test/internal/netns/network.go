@@ -1,19 +1,25 @@
 package netns
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Network is one bridge, in the test's namespace. Its addresses share a /24.
 type Network struct {
 	t     testing.TB
-	hosts int
+	hosts map[string]Host // by address
 	cuts  atomic.Int64
 }
 
@@ -30,7 +36,7 @@ func NewNetwork(t testing.TB, addrs ...string) *Network {
 	if err := script(exec.Command("ip", "-batch", "-"), lines...); err != nil {
 		t.Fatal(err)
 	}
-	return &Network{t: t}
+	return &Network{t: t, hosts: map[string]Host{}}
 }
 
 // A Host is a network namespace with one address.
@@ -48,10 +54,10 @@ func (n *Network) AddHost(addr string) Host {
 	}
 	n.t.Cleanup(func() { namespace.Close() })
 	h := Host{addr, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.Fd())}
-	n.hosts++
+	n.hosts[addr] = h
 	err = script(exec.Command("ip", "-batch", "-"),
-		fmt.Sprintf("link add name host%d type veth peer name eth0 netns %s", n.hosts, h.namespace),
-		fmt.Sprintf("link set host%d master hub up", n.hosts))
+		fmt.Sprintf("link add name host%d type veth peer name eth0 netns %s", len(n.hosts), h.namespace),
+		fmt.Sprintf("link set host%d master hub up", len(n.hosts)))
 	if err == nil {
 		err = script(h.Command("ip", "-batch", "-"), "link set lo up", "addr add "+addr+"/24 dev eth0", "link set eth0 up")
 	}
@@ -104,4 +110,42 @@ func (n *Network) Cut(links ...Link) (mend func() error, err error) {
 	}
 	nft := func(lines ...string) error { return script(exec.Command("nft", "-f", "-"), lines...) }
 	return func() error { return nft("delete table " + table) }, nft(lines...)
+}
+
+// CheckCut tries to connect over a link, and returns an error if anything answers, even to refuse.
+func (n *Network) CheckCut(l Link) error {
+	const silence, anyPort = 100 * time.Millisecond, 1
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread() // for good, so that no other goroutine runs in the namespace
+		if err := n.enter(l.From); err != nil {
+			result <- err
+			return
+		}
+		dialer := net.Dialer{Timeout: silence, LocalAddr: &net.TCPAddr{IP: net.ParseIP(l.From)}}
+		conn, err := dialer.Dial("tcp", net.JoinHostPort(l.To, fmt.Sprint(cmp.Or(l.Port, anyPort))))
+		if err == nil {
+			conn.Close()
+		}
+		if err == nil || errors.Is(err, syscall.ECONNREFUSED) {
+			result <- fmt.Errorf("the link %v is not cut", l)
+			return
+		}
+		result <- nil
+	}()
+	return <-result
+}
+
+// enter moves the calling thread to the host with that address, unless it is the test's own.
+func (n *Network) enter(addr string) error {
+	host, ok := n.hosts[addr]
+	if !ok {
+		return nil
+	}
+	namespace, err := os.Open(host.namespace)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
 }
