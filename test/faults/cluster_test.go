@@ -48,6 +48,7 @@ var brokerSettings = []string{
 	"log.index.interval.bytes=512",
 	"log.retention.check.interval.ms=500",
 	"log.roll.ms=1500",
+	"log.scrub.interval.ms=1000",
 	"offsets.commit.timeout.ms=1000",
 	"replica.fetch.wait.max.ms=250",
 	"replica.high.watermark.checkpoint.interval.ms=1000",
@@ -60,15 +61,22 @@ type cluster struct {
 	network *netns.Network
 	nodes   []*node
 	// A cluster has either a server or voters, which are its first nodes.
-	server backend.Server
-	voters []raft.Voter
+	server   backend.Server
+	voters   []raft.Voter
+	storeURL string
+	// scratch is a directory in memory, for backups.
+	scratch string
+	// full, unless nil, is the broker whose disk stays full until makeRoom is called.
+	full     *node
+	makeRoom func() error
 }
 
 func startCluster(r *run, store string, brokers int, dir string) *cluster {
 	t := r.t
 	c := &cluster{run: r, network: netns.NewNetwork(t, clientsAddr, storeAddr)}
-	t.Setenv("TMPDIR", netns.NewDisk(t, filepath.Join(dir, "tmp")).Dir) // so that the server leaves no files
-	url := c.startStore(store, brokers)
+	c.scratch = netns.NewDisk(t, filepath.Join(dir, "tmp")).Dir
+	t.Setenv("TMPDIR", c.scratch) // so that the server leaves no files
+	c.storeURL = c.startStore(store, brokers)
 	for id := 1; id <= brokers; id++ {
 		output, err := os.Create(filepath.Join(dir, fmt.Sprintf("broker-%d.log", id)))
 		require.NoError(t, err)
@@ -77,12 +85,12 @@ func startCluster(r *run, store string, brokers int, dir string) *cluster {
 			host: c.network.AddHost(fmt.Sprint(subnet, id)),
 			disk: netns.NewDisk(t, filepath.Join(dir, fmt.Sprint("disk-", id))),
 		}
-		n.args = []string{"serve", "--id", fmt.Sprint(id), "--dir", n.dir(), "--listen", n.addr(), "--store", url}
+		n.args = []string{"serve", "--id", fmt.Sprint(id), "--dir", n.dir(), "--listen", n.addr(), "--store", c.storeURL}
 		for _, setting := range brokerSettings {
 			n.args = append(n.args, "--set", setting)
 		}
 		t.Cleanup(func() {
-			n.kill()
+			_ = n.kill() // it may be down already
 			output.Close()
 		})
 		require.NoError(t, n.start())
@@ -109,14 +117,19 @@ func (c *cluster) startStore(name string, brokers int) string {
 	return fmt.Sprintf("raft://%s?election-timeout=%v", strings.Join(list, ","), sessionTimeout/6)
 }
 
-// client returns a client that is quick to try again, and never gives up.
-func (c *cluster) client(opts ...kgo.Opt) (*kgo.Client, error) {
-	var addrs []string
+func (c *cluster) voterNodes() []*node { return c.nodes[:len(c.voters)] }
+
+func (c *cluster) addrs() (addrs []string) {
 	for _, n := range c.nodes {
 		addrs = append(addrs, n.addr())
 	}
+	return addrs
+}
+
+// client returns a client that is quick to try again, and never gives up.
+func (c *cluster) client(opts ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(opts,
-		kgo.WithContext(c.ctx), kgo.SeedBrokers(addrs...), kgo.Dialer((&net.Dialer{Timeout: requestTimeout}).DialContext),
+		kgo.WithContext(c.ctx), kgo.SeedBrokers(c.addrs()...), kgo.Dialer((&net.Dialer{Timeout: requestTimeout}).DialContext),
 		kgo.MetadataMinAge(100*time.Millisecond), kgo.MetadataMaxAge(2*time.Second), kgo.RequestTimeoutOverhead(time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }))...)
 }
@@ -127,7 +140,22 @@ func (n *node) metadata() (*kmsg.MetadataResponse, error) {
 	return ask[*kmsg.MetadataResponse](&l, &kmsg.MetadataRequest{Version: 12})
 }
 
-// awaitHealth waits until each broker says that all are up and every replica is in sync.
+// awaitMetadata returns what any broker says.
+func (c *cluster) awaitMetadata() (md *kmsg.MetadataResponse, err error) {
+	err = c.await("metadata", func(context.Context) error {
+		for _, n := range c.nodes {
+			md, err = n.metadata()
+			if err == nil && len(md.Topics) > 0 {
+				return nil
+			}
+		}
+		return errors.Join(err, errors.New("no broker knows of a topic"))
+	})
+	return md, err
+}
+
+// awaitHealth waits until each broker says that all are up and every replica is in sync,
+// but for those on a disk that stays full.
 func (c *cluster) awaitHealth() error {
 	return c.await("a healthy cluster", func(ctx context.Context) error {
 		for _, n := range c.nodes {
@@ -149,13 +177,21 @@ func (c *cluster) checkHealth(md *kmsg.MetadataResponse) error {
 	}
 	for _, t := range md.Topics {
 		for _, p := range t.Partitions {
-			if p.Leader < 0 || len(p.Replicas) != replicas || len(p.ISR) != replicas || p.ErrorCode != 0 {
+			if p.Leader < 0 || p.ErrorCode != 0 || *t.Topic != bulk && !c.inSync(p) {
 				return fmt.Errorf("%s-%d has leader %d, ISR %v, replicas %v and error %q",
 					*t.Topic, p.Partition, p.Leader, p.ISR, p.Replicas, fmt.Sprint(kerr.ErrorForCode(p.ErrorCode)))
 			}
 		}
 	}
 	return nil
+}
+
+func (c *cluster) inSync(p kmsg.MetadataResponseTopicPartition) bool {
+	if c.full == nil {
+		return len(p.Replicas) == replicas && len(p.ISR) == replicas
+	}
+	// A move to the full disk cannot end, so there may be more replicas.
+	return !slices.ContainsFunc(p.Replicas, func(id int32) bool { return id != c.full.id && !slices.Contains(p.ISR, id) })
 }
 
 // checkVoters passes once each voter has its vote, which one that lost its disk must regain.
@@ -169,7 +205,10 @@ func (c *cluster) checkVoters(ctx context.Context) error {
 	}
 	defer store.Close()
 	members, err := store.Voters(ctx)
-	if len(members) != len(c.voters) || slices.ContainsFunc(members, func(m raft.Member) bool { return m.Joining || !m.Reachable }) {
+	absent := func(m raft.Member) bool {
+		return (m.Joining || !m.Reachable) && (c.full == nil || int32(m.ID) != c.full.id)
+	}
+	if len(members) != len(c.voters) || slices.ContainsFunc(members, absent) {
 		return errors.Join(err, fmt.Errorf("the voters are %+v", members))
 	}
 	return nil
@@ -178,7 +217,7 @@ func (c *cluster) checkVoters(ctx context.Context) error {
 // saveDisks stops the brokers and copies their files to where they outlast the test.
 func (c *cluster) saveDisks(dir string) {
 	for _, n := range c.nodes {
-		n.kill()
+		_ = n.kill() // it may be down already
 	}
 	for _, n := range c.nodes {
 		assert.NoError(c.t, os.CopyFS(filepath.Join(dir, fmt.Sprint("broker-", n.id)), os.DirFS(n.disk.Dir)))

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -19,7 +19,8 @@ import (
 
 var (
 	seed        = flag.Uint64("seed", 1, "the seed of the schedule")
-	faultCount  = flag.Int("faults", 2*int(kinds), "the least number of faults on each store")
+	faultCount  = flag.Int("faults", 0, "the least number of faults on each store, or zero for each kind once")
+	only        = flag.String("only", "", "deal only the major faults whose names match this regular expression")
 	timeLimit   = flag.Duration("for", 0, "unless zero, begin no round after this long, however few the faults so far")
 	storeNames  = flag.String("store", strings.Join(stores, ","), "the stores to run on, side by side")
 	brokerCount = flag.Int("brokers", 4, "the number of brokers, from 3 to 5")
@@ -36,7 +37,9 @@ func TestFaults(t *testing.T) {
 		return
 	}
 	require.True(t, *brokerCount >= 3 && *brokerCount <= 5, "-brokers must be from 3 to 5")
-	require.Positive(t, *faultCount, "-faults")
+	require.GreaterOrEqual(t, *faultCount, 0, "-faults")
+	_, err := regexp.Compile(*only)
+	require.NoError(t, err, "-only")
 	if *program == "" {
 		*program = serve.Binary(t)
 	}
@@ -45,6 +48,7 @@ func TestFaults(t *testing.T) {
 	defer running.Wait()
 	for store := range strings.SplitSeq(*storeNames, ",") {
 		require.Contains(t, stores, store)
+		require.NotEmpty(t, cards(store, true), "-only matches no fault on %s", store)
 		running.Go(func() {
 			t.Run(store, func(t *testing.T) {
 				if netns.Isolated() {
@@ -61,15 +65,15 @@ func runAndCheck(t *testing.T, store string) {
 	dir, err := os.MkdirTemp("", fmt.Sprintf("faults-%s-%d-", store, *seed)) //nolint:usetesting // it outlasts a failure
 	require.NoError(t, err)
 	// This comes first, since a test that is killed or times out says nothing more.
-	t.Logf("the history and the brokers' output are in %s; to replay:\ntest/run ./faults -v -timeout 0 -store %s -brokers %d -seed %d -faults %d",
-		dir, store, *brokerCount, *seed, *faultCount)
+	t.Logf("the history and the brokers' output are in %s; to replay:\ntest/run ./faults -v -timeout 0 -store %s -brokers %d -seed %d -faults %d -only %q",
+		dir, store, *brokerCount, *seed, *faultCount, *only)
 	t.Cleanup(func() {
 		if !t.Failed() && !*keep {
 			require.NoError(t, os.RemoveAll(dir))
 		}
 	})
 	path := filepath.Join(dir, "history.jsonl")
-	rounds := schedule(*seed, uint64(slices.Index(stores, store)), *brokerCount, *faultCount)
+	rounds := schedule(*seed, store, *brokerCount, *faultCount)
 
 	r := newRun(t, path)
 	c := startCluster(r, store, *brokerCount, dir)
@@ -94,12 +98,12 @@ func play(c *cluster, rounds []round) error {
 	if err := l.awaitRecovery(); err != nil {
 		return err
 	}
-	for i, faults := range rounds {
+	for i, r := range rounds {
 		if *timeLimit > 0 && c.history.Now() > *timeLimit {
 			break
 		}
 		c.note("round %d", i+1)
-		if err := l.suffer(faults); err != nil {
+		if err := l.playRound(r); err != nil {
 			return err
 		}
 	}
@@ -113,8 +117,8 @@ func check(t *testing.T, path string) {
 	v, err := history.Check(file)
 	require.NoError(t, err)
 	n := v.Counts
-	t.Logf("%d faults; %d records acknowledged and %d read; %d offsets committed and %d fetched",
-		n[history.Fault], n[history.Acked], n[history.Read], n[history.Committed], n[history.Fetched])
+	t.Logf("%d faults; %d records acknowledged and %d read; %d offsets committed and %d fetched; %d producer ids",
+		n[history.Fault], n[history.Acked], n[history.Read], n[history.Committed], n[history.Fetched], n[history.Issued])
 	for _, a := range v.Anomalies {
 		t.Error(a)
 	}

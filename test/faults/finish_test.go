@@ -18,6 +18,9 @@ import (
 // finish lets the clients end their work, and records what each leader serves and what
 // each replica's files hold.
 func (l *load) finish() error {
+	if err := l.endLastingFullDisk(); err != nil {
+		return err
+	}
 	if err := l.await("retention and compaction", func(context.Context) error { return l.checkCleaned() }); err != nil {
 		return err
 	}
@@ -27,14 +30,7 @@ func (l *load) finish() error {
 		l.writing.Wait()
 		close(answered)
 	}()
-	err := l.await("every record to be acknowledged", func(ctx context.Context) error {
-		select {
-		case <-answered:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	})
+	err := l.awaitClosed("every record to be acknowledged", answered)
 	for _, s := range l.live() {
 		if err == nil && !s.policy.Internal {
 			err = l.finishStream(s)
@@ -46,15 +42,23 @@ func (l *load) finish() error {
 	if err != nil {
 		return err
 	}
-	for _, n := range l.nodes {
-		n.kill()
+	return l.readDisks()
+}
+
+// readDisks kills the brokers, verifies each replica's files and records what they hold.
+func (l *load) readDisks() error {
+	md, err := l.awaitMetadata()
+	if err = errors.Join(err, endAll(l.nodes, false)); err != nil {
+		return err
 	}
-	for _, n := range l.nodes {
-		for _, s := range l.live() {
+	return each(l.nodes, func(n *node) error {
+		held := slices.DeleteFunc(l.live(), func(s *stream) bool { return !slices.Contains(placeOf(md, s).Replicas, n.id) })
+		err := l.verify(n, held)
+		for _, s := range held {
 			err = errors.Join(err, l.readFiles(n, s))
 		}
-	}
-	return err
+		return err
+	})
 }
 
 // checkCleaned passes once records have gone from the topics that let them.
@@ -132,7 +136,7 @@ func (n *node) readAll(s *stream) (history.Event, error) {
 }
 
 // checkPlacement passes if the cluster is healthy, and each broker has a directory for
-// each of its replicas and for no other.
+// each of its replicas and for no other, apart from those that older state left.
 func (l *load) checkPlacement() error {
 	for _, n := range l.nodes {
 		md, err := n.metadata()
@@ -144,8 +148,10 @@ func (l *load) checkPlacement() error {
 		}
 		for _, t := range md.Topics {
 			for _, p := range t.Partitions {
-				label, err := os.ReadFile(filepath.Join(n.dir(), dirName(*t.Topic, p.Partition), "partition.metadata"))
-				if assigned := slices.Contains(p.Replicas, n.id); assigned != (err == nil) {
+				dir := filepath.Join(n.dir(), dirName(*t.Topic, p.Partition))
+				label, err := os.ReadFile(filepath.Join(dir, "partition.metadata"))
+				assigned, present := slices.Contains(p.Replicas, n.id), err == nil
+				if assigned && !present || !assigned && present && !l.unassigned[dir] {
 					return fmt.Errorf("%s-%d is on %v, and broker %d has the label %q", *t.Topic, p.Partition, p.Replicas, n.id, label)
 				}
 			}
@@ -154,12 +160,26 @@ func (l *load) checkPlacement() error {
 	return nil
 }
 
-// readFiles records a stopped broker's copy of a stream, if it has one.
-func (l *load) readFiles(n *node, s *stream) error {
-	dir := filepath.Join(n.dir(), dirName(s.name, s.partition))
-	if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
-		return nil
+// noteUnassigned follows the return of older state. A broker deletes a log only on the
+// controller's word, so it keeps one whose move the store or its directory has forgotten.
+func (l *load) noteUnassigned() error {
+	md, err := l.awaitMetadata()
+	if err != nil {
+		return err
 	}
+	for _, n := range l.nodes {
+		for _, s := range l.live() {
+			if _, err := os.Stat(n.replicaDir(s)); err == nil && !slices.Contains(placeOf(md, s).Replicas, n.id) {
+				l.unassigned[n.replicaDir(s)] = true
+			}
+		}
+	}
+	return nil
+}
+
+// readFiles records a stopped broker's copy of a stream.
+func (l *load) readFiles(n *node, s *stream) error {
+	dir := n.replicaDir(s)
 	replica, err := log.Open(dir, log.Options{ReadOnly: true})
 	if err != nil {
 		return err

@@ -2,16 +2,13 @@ package faults
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/test/internal/history"
 )
 
@@ -53,7 +50,7 @@ func (l *load) consume(group string, i int, balancer kgo.GroupBalancer) error {
 }
 
 func (m *member) read(p kgo.FetchTopicPartition) {
-	if p.Err != nil && !errors.Is(p.Err, context.DeadlineExceeded) {
+	if p.Err != nil && p.Topic != "" { // without a topic, it is the poll's end or a failure to join
 		m.note("%s: %s: %v", m.name, dirName(p.Topic, p.Partition), p.Err)
 	}
 	if len(p.Records) == 0 {
@@ -107,49 +104,4 @@ func (l *load) topicName(name string, id [16]byte) string {
 		}
 	}
 	return name
-}
-
-// audit keeps asking for a group's committed offsets.
-func (l *load) audit(group string) {
-	conn := line{node: l.nodes[0]}
-	defer conn.close()
-	for sleep(l.ctx, 60*time.Millisecond) {
-		if l.fetchOffsets(&conn, group) != nil {
-			l.turn(&conn)
-		}
-	}
-}
-
-// fetchOffsets records a group's offsets. As in Kafka, a deposed coordinator may answer
-// with old ones, so it first proves itself by storing a commit for a neighbouring group.
-func (l *load) fetchOffsets(conn *line, group string) error {
-	neighbour := group + "+"
-	for i := 0; coordinator.PartitionFor(neighbour, offsetsPartitions) != coordinator.PartitionFor(group, offsetsPartitions); i++ {
-		neighbour = fmt.Sprint(group, "+", i)
-	}
-	began := l.history.Now()
-	proof, err := ask[*kmsg.OffsetCommitResponse](conn, &kmsg.OffsetCommitRequest{Version: 5, Group: neighbour, Generation: -1,
-		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: kept.name, Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)}}})
-	if err != nil {
-		return err
-	}
-	if err := kerr.ErrorForCode(proof.Topics[0].Partitions[0].ErrorCode); err != nil {
-		return err
-	}
-	req := &kmsg.OffsetFetchRequest{Version: 5, Group: group}
-	for _, t := range lasting {
-		req.Topics = append(req.Topics, kmsg.OffsetFetchRequestTopic{Topic: t.name, Partitions: []int32{0, 1, 2}[:t.partitions]})
-	}
-	resp, err := ask[*kmsg.OffsetFetchResponse](conn, req)
-	if err != nil {
-		return err
-	}
-	for _, t := range resp.Topics {
-		for _, p := range t.Partitions {
-			if resp.ErrorCode == 0 && p.ErrorCode == 0 {
-				l.record(history.Event{Kind: history.Fetched, Log: dirName(t.Topic, p.Partition), Group: group, Began: began, Offset: p.Offset})
-			}
-		}
-	}
-	return kerr.ErrorForCode(resp.ErrorCode)
 }

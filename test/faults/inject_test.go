@@ -1,93 +1,16 @@
 package faults
 
 import (
+	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"os"
 	"slices"
-	"sync"
-	"syscall"
 	"time"
 
-	"github.com/brokerkit/brokerkit/test/internal/history"
 	"github.com/brokerkit/brokerkit/test/internal/netns"
 )
 
-// attempt is one fault being applied.
-type attempt struct {
-	*load
-	fault
-	rng     *rand.Rand
-	targets []*node
-	// struck is closed once the fault is in effect.
-	struck chan struct{}
-	// repair, if set, is what an operator must do after the round.
-	repair func() error
-}
-
-// suffer applies a round's faults, ends them, and waits for the cluster to recover.
-func (l *load) suffer(faults round) error {
-	md, err := l.nodes[0].metadata()
-	first := 0
-	if err == nil { // otherwise any order will do
-		first = max(0, int(md.ControllerID)-1)
-	}
-	ranked := slices.Concat(l.nodes[first:], l.nodes[:first])
-
-	var running sync.WaitGroup
-	var attempts []*attempt
-	for _, f := range faults {
-		a := &attempt{load: l, fault: f, rng: rand.New(rand.NewPCG(f.seed, 0)), struck: make(chan struct{})}
-		for _, rank := range f.victims {
-			a.targets = append(a.targets, ranked[rank])
-		}
-		attempts = append(attempts, a)
-		running.Go(func() {
-			if err := a.apply(); err != nil {
-				l.fail(fmt.Errorf("%v: %w", f.kind, err))
-			}
-		})
-		if f.kind.destroys() { // nothing else begins until it has
-			select {
-			case <-a.struck:
-			case <-l.ctx.Done():
-			}
-		}
-	}
-	running.Wait()
-	if repair := attempts[0].repair; repair != nil {
-		if err := repair(); err != nil {
-			return err
-		}
-	}
-	return l.awaitRecovery()
-}
-
-func (a *attempt) apply() error {
-	if !sleep(a.ctx, a.after) {
-		return nil
-	}
-	what := a.kind.String()
-	for _, n := range a.targets {
-		what += fmt.Sprint(" ", n.id)
-	}
-	a.record(history.Event{Kind: history.Fault, Text: timeOfDay() + what})
-	defer a.note("end of %s", what)
-	return [kinds]func() error{
-		kill: a.kill, pause: a.pause, partition: a.partition, oneWay: a.oneWay, storeLoss: a.loseStore,
-		fullDisk: a.fillDisks, wipe: a.wipe, flip: a.flip, deletion: a.recreate,
-		reassign: func() error { return a.reassign(a.rng) },
-	}[a.kind]()
-}
-
-func (a *attempt) kill() (err error) {
-	for _, n := range a.targets { // so that none outlives another
-		n.signal(syscall.SIGSTOP)
-	}
-	for _, n := range a.targets {
-		n.kill()
-	}
+func (a *attempt) kill() error {
+	err := endAll(a.targets, false)
 	for _, n := range a.targets {
 		sleep(a.ctx, a.lasts/time.Duration(len(a.targets)))
 		err = errors.Join(err, n.start())
@@ -96,12 +19,12 @@ func (a *attempt) kill() (err error) {
 }
 
 func (a *attempt) pause() error {
-	for _, n := range a.targets {
-		n.signal(syscall.SIGSTOP)
-		defer n.signal(syscall.SIGCONT)
-	}
+	err := each(a.targets, (*node).freeze)
 	sleep(a.ctx, a.lasts)
-	return nil
+	for _, n := range a.targets {
+		n.thaw()
+	}
+	return err
 }
 
 // partition cuts the targets off both ways.
@@ -163,8 +86,11 @@ func (a *attempt) cut(links []netns.Link) error {
 	if err != nil {
 		return err
 	}
-	sleep(a.ctx, a.lasts)
-	return mend()
+	ctx, cancel := context.WithTimeout(a.ctx, a.lasts)
+	defer cancel()
+	err = a.network.CheckCut(links[a.rng.IntN(len(links))])
+	<-ctx.Done()
+	return errors.Join(err, mend())
 }
 
 // loseStore kills the store's server or cuts it off. Raft's voters are cut from everyone.
@@ -174,38 +100,15 @@ func (a *attempt) loseStore() error {
 		sleep(a.ctx, a.lasts/2) // it takes about as long again to start
 		return a.server.Restart()
 	}
-	var links []netns.Link
-	for _, n := range a.nodes {
-		if a.voters == nil {
-			links = append(links, netns.Link{From: n.host.Addr, To: storeAddr}, netns.Link{From: storeAddr, To: n.host.Addr})
-		}
-		for _, voter := range a.nodes[:len(a.voters)] {
-			links = append(links, netns.Link{From: n.host.Addr, To: voter.host.Addr, Port: raftPort})
-		}
-	}
-	return a.cut(links)
-}
-
-// fillDisks keeps taking away the room that retention and compaction make.
-func (a *attempt) fillDisks() (err error) {
-	for end := time.Now().Add(sessionTimeout + a.lasts); time.Now().Before(end) && err == nil && sleep(a.ctx, 20*time.Millisecond); {
-		for _, n := range a.targets {
-			err = errors.Join(err, n.disk.Fill())
-		}
-	}
-	for _, n := range a.targets {
-		err = errors.Join(err, n.disk.MakeRoom())
-	}
-	return err
+	return a.cut(a.linksToStore(a.nodes))
 }
 
 func (a *attempt) wipe() error {
 	n := a.targets[0]
-	n.kill()
-	close(a.struck)
-	if err := os.RemoveAll(n.dir()); err != nil {
+	if err := errors.Join(n.kill(), removeExisting(n.dir())); err != nil {
 		return err
 	}
+	a.struck()
 	sleep(a.ctx, a.lasts)
 	return n.start()
 }

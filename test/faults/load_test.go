@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -26,6 +27,15 @@ type load struct {
 	stopWriting context.CancelFunc
 	writing     sync.WaitGroup
 
+	directCommits atomic.Int64
+
+	// These belong to the round's major fault.
+	backups      map[uint64]*backup // by the seed of the fault that each is for
+	backupsTaken int
+	flipped      map[string]int // by type of file
+	// unassigned has the replicas' directories that older state left where no metadata names them.
+	unassigned map[string]bool
+
 	mu      sync.Mutex
 	streams []*stream
 	// committed is the last offset acknowledged, by group and log.
@@ -33,7 +43,10 @@ type load struct {
 }
 
 func startLoad(c *cluster) (l *load, err error) {
-	l = &load{cluster: c, committed: map[[2]string]int64{}}
+	l = &load{
+		cluster: c, committed: map[[2]string]int64{},
+		backups: map[uint64]*backup{}, flipped: map[string]int{}, unassigned: map[string]bool{},
+	}
 	l.writes, l.stopWriting = context.WithCancel(c.ctx)
 	c.running.Go(func() {
 		<-c.ctx.Done()
@@ -63,13 +76,13 @@ func startLoad(c *cluster) (l *load, err error) {
 		spawn(&c.running, func() error { return l.consume(groups[0], i, kgo.RangeBalancer()) })
 		spawn(&c.running, func() error { return l.consume(groups[1], i, kgo.CooperativeStickyBalancer()) })
 	}
-	for _, group := range groups {
-		c.running.Go(func() { l.audit(group) })
-	}
+	c.running.Go(l.commitDirectly)
 	for _, n := range c.nodes {
 		c.running.Go(func() { l.witness(n) })
+		c.running.Go(func() { l.audit(n) })
+		c.running.Go(func() { l.collectIDs(n) })
 	}
-	return l, l.await(offsets.name, func(ctx context.Context) error { return l.adopt(ctx, offsets) })
+	return l, l.await(offsets.name, func(ctx context.Context) error { return l.register(ctx, offsets) })
 }
 
 // awaitRecovery notes that all is healed, and waits for the clients and the replicas.
@@ -134,6 +147,16 @@ func (l *load) produce(name string, codec kgo.CompressionCodec) error {
 		return err
 	}
 	defer client.Close()
+	err = l.await("a producer id", func(ctx context.Context) error {
+		id, epoch, err := client.ProducerID(ctx)
+		if err == nil {
+			l.record(history.Event{Kind: history.Issued, Client: name, Producer: id, Epoch: epoch})
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	for n := 0; sleep(l.writes, 25*time.Millisecond); n++ {
 		for _, t := range lasting {
 			if client.BufferedProduceRecords() > 5000 {

@@ -78,6 +78,17 @@ func (r *run) await(what string, check func(context.Context) error) error {
 	}
 }
 
+func (r *run) awaitClosed(what string, done <-chan struct{}) error {
+	return r.await(what, func(ctx context.Context) error {
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
 // sleep reports whether the context outlasted it.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {

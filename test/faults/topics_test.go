@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -48,9 +48,16 @@ type stream struct {
 	id        brokerkit.TopicID
 	partition int32
 	// tip is a recently acknowledged offset.
-	tip     atomic.Int64
-	deleted atomic.Bool
+	tip atomic.Int64
+	// floor is the lowest offset that a witness may ask for.
+	floor atomic.Int64
+	// Once retiring is set, the writer ends its last batch and closes written.
+	retiring, deleted atomic.Bool
+	written           chan struct{}
 }
+
+// lasts reports whether the stream is never deleted.
+func (s *stream) lasts() bool { return s.policy.Internal || s.policy.Groups != nil }
 
 // dirName is the stream's name in a data directory, and in the history if it lasts.
 func dirName(topic string, partition int32) string { return fmt.Sprintf("%s-%d", topic, partition) }
@@ -71,81 +78,181 @@ func (l *load) live() []*stream {
 
 // create makes a topic, and starts a writer on each of its partitions.
 func (l *load) create(t topic) error {
+	return l.await("the creation of "+t.name, func(ctx context.Context) error {
+		if err := l.requestTopic(ctx, t); err != nil {
+			return err
+		}
+		return l.register(ctx, t)
+	})
+}
+
+// createUnused makes a topic that has no writer until it is altered.
+func (l *load) createUnused(t topic) error {
+	return l.await("the creation of "+t.name, func(ctx context.Context) error { return l.requestTopic(ctx, t) })
+}
+
+func (l *load) requestTopic(ctx context.Context, t topic) error {
 	settings := map[string]*string{}
 	for name, value := range t.settings {
 		settings[name] = &value
 	}
-	return l.await("the creation of "+t.name, func(ctx context.Context) error {
-		_, err := l.admin.CreateTopic(ctx, t.partitions, replicas, settings, t.name)
-		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+	_, err := l.admin.CreateTopic(ctx, t.partitions, replicas, settings, t.name)
+	if errors.Is(err, kerr.TopicAlreadyExists) {
+		return nil
+	}
+	return err
+}
+
+// alter gives an unused topic more partitions and other settings, and starts its writers.
+func (l *load) alter(t topic) error {
+	if err := l.applySettings(t); err != nil {
+		return err
+	}
+	return l.await("more partitions of "+t.name, func(ctx context.Context) error {
+		resp, err := l.admin.UpdatePartitions(ctx, int(t.partitions), t.name)
+		err = errors.Join(err, resp.Error())
+		if err != nil && !errors.Is(err, kerr.InvalidPartitions) { // which an earlier try causes
 			return err
 		}
-		return l.adopt(ctx, t)
+		return l.register(ctx, t)
 	})
 }
 
-// adopt enters a topic in the history, once the metadata shows it under a new id.
-func (l *load) adopt(ctx context.Context, t topic) error {
-	resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &t.name}}}).RequestWith(ctx, l.adminClient)
+// applySettings returns once every broker has a topic's settings.
+func (l *load) applySettings(t topic) error {
+	var changes []kadm.AlterConfig
+	for name, value := range t.settings {
+		changes = append(changes, kadm.AlterConfig{Name: name, Value: &value})
+	}
+	return l.await("the settings of "+t.name, func(ctx context.Context) error {
+		if _, err := l.admin.AlterTopicConfigs(ctx, changes, t.name); err != nil {
+			return err
+		}
+		return each(l.nodes, func(n *node) error { return n.checkSettings(t) })
+	})
+}
+
+func (n *node) checkSettings(t topic) error {
+	conn := line{node: n}
+	defer conn.close()
+	resp, err := ask[*kmsg.DescribeConfigsResponse](&conn, &kmsg.DescribeConfigsRequest{Version: 1, Resources: []kmsg.DescribeConfigsRequestResource{
+		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: slices.Collect(maps.Keys(t.settings))},
+	}})
 	if err != nil {
 		return err
 	}
-	id := brokerkit.TopicID(resp.Topics[0].TopicID)
+	found := map[string]string{}
+	for _, setting := range resp.Resources[0].Configs {
+		found[setting.Name] = *setting.Value
+	}
+	if !maps.Equal(found, t.settings) {
+		return fmt.Errorf("broker %d has %v", n.id, found)
+	}
+	return nil
+}
+
+func (l *load) topicID(ctx context.Context, name string) (brokerkit.TopicID, error) {
+	resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}}).RequestWith(ctx, l.adminClient)
+	if err != nil {
+		return brokerkit.TopicID{}, err
+	}
+	return resp.Topics[0].TopicID, kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+}
+
+// register enters a topic in the history, once the metadata shows it under a new id.
+func (l *load) register(ctx context.Context, t topic) error {
+	id, err := l.topicID(ctx, t.name)
+	if err != nil {
+		return err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if id == (brokerkit.TopicID{}) || slices.ContainsFunc(l.streams, func(s *stream) bool { return s.id == id }) {
 		return fmt.Errorf("%s has the id %v", t.name, id)
 	}
 	for p := range t.partitions {
-		s := &stream{topic: t, id: id, partition: p}
+		s := &stream{topic: t, id: id, partition: p, written: make(chan struct{})}
 		l.record(history.Event{Kind: history.Created, Log: s.String(), Policy: t.policy})
-		if l.streams = append(l.streams, s); !t.policy.Internal {
+		l.streams = append(l.streams, s)
+		if !t.policy.Internal {
 			l.writing.Go(func() { l.writeDirectly(s) })
 		}
 	}
 	return nil
 }
 
+func (l *load) streamsOf(t topic) []*stream {
+	return slices.DeleteFunc(l.live(), func(s *stream) bool { return s.name != t.name })
+}
+
 // recreate deletes the doomed topic and makes another of its name.
 func (l *load) recreate() error {
-	req := kmsg.NewPtrDeleteTopicsRequest()
-	req.TimeoutMillis = 1000
-	for _, s := range l.live() {
-		if s.name == doomed.name {
-			s.deleted.Store(true)
-			l.record(history.Event{Kind: history.Deleted, Log: s.String()})
-			req.Topics = []kmsg.DeleteTopicsRequestTopic{{TopicID: s.id}} // a late request then harms no successor
-		}
-	}
-	err := l.await("a deletion", func(ctx context.Context) error {
-		resp, err := req.RequestWith(ctx, l.adminClient)
-		if err != nil || resp.Topics[0].ErrorCode == kerr.UnknownTopicID.Code {
-			return err
-		}
-		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
-	})
-	if err != nil {
+	if err := l.remove(doomed); err != nil {
 		return err
 	}
 	return l.create(doomed)
 }
 
+// retire stops the writing to some topics, records all that they hold, and deletes them.
+func (l *load) retire(topics ...topic) error {
+	var streams []*stream
+	for _, t := range topics {
+		streams = append(streams, l.streamsOf(t)...)
+	}
+	for _, s := range streams {
+		s.retiring.Store(true)
+	}
+	for _, s := range streams {
+		if err := l.awaitClosed(fmt.Sprint("the last write to ", s), s.written); err != nil {
+			return err
+		}
+		if err := l.finishStream(s); err != nil {
+			return err
+		}
+	}
+	for _, t := range topics {
+		if err := l.remove(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *load) remove(t topic) error {
+	streams := l.streamsOf(t)
+	for _, s := range streams {
+		s.deleted.Store(true)
+		l.record(history.Event{Kind: history.Deleted, Log: s.String()})
+	}
+	return l.await("the deletion of "+t.name, func(ctx context.Context) error { return l.deleteTopic(ctx, streams[0].id) })
+}
+
+// deleteTopic names a topic by its id, so that a late request harms no successor.
+func (l *load) deleteTopic(ctx context.Context, id [16]byte) error {
+	req := kmsg.DeleteTopicsRequest{TimeoutMillis: 1000, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: id}}}
+	resp, err := req.RequestWith(ctx, l.adminClient)
+	if err != nil || resp.Topics[0].ErrorCode == kerr.UnknownTopicID.Code {
+		return err
+	}
+	return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+}
+
 // reassign gives a few partitions new replicas. With three brokers only their order can change.
-func (l *load) reassign(rng *rand.Rand) error {
+func (a *attempt) reassign() error {
 	var req kadm.AlterPartitionAssignmentsReq
 	var moves []string
-	movable := slices.DeleteFunc(l.live(), func(s *stream) bool { return s.name == doomed.name })
-	for _, i := range rng.Perm(len(movable))[:3] {
+	movable := slices.DeleteFunc(a.live(), func(s *stream) bool { return !s.lasts() })
+	for _, s := range shuffled(a.rng, movable)[:3] {
 		var target []int32
-		for _, j := range rng.Perm(len(l.nodes))[:replicas] {
-			target = append(target, l.nodes[j].id)
+		for _, n := range shuffled(a.rng, a.nodes)[:replicas] {
+			target = append(target, n.id)
 		}
-		req.Assign(movable[i].name, movable[i].partition, target)
-		moves = append(moves, fmt.Sprintf("%v to %v", movable[i], target))
+		req.Assign(s.name, s.partition, target)
+		moves = append(moves, fmt.Sprintf("%v to %v", s, target))
 	}
-	l.note("moving %s", strings.Join(moves, ", "))
-	return l.await("a reassignment", func(ctx context.Context) error {
-		resp, err := l.admin.AlterPartitionAssignments(ctx, req)
+	a.note("moving %s", strings.Join(moves, ", "))
+	return a.await("a reassignment", func(ctx context.Context) error {
+		resp, err := a.admin.AlterPartitionAssignments(ctx, req)
 		return errors.Join(err, resp.Error())
 	})
 }
