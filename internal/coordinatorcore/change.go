@@ -62,6 +62,7 @@ func (s *Shard) Replay(rec record.Record) error {
 	if err != nil {
 		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
 	}
+	s.noteSpelling(rec, id, c)
 	if c.kind == putOffset || c.kind == putGroup {
 		s.ensureGroup(id)
 	}

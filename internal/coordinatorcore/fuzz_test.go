@@ -27,6 +27,7 @@ func FuzzReplay(f *testing.F) {
 		hexRecord(f, groupKeyHex, "0004 0263 00000007 0270 026d 0000000000000064 02 026d 0269 026b 0268 00002328 00001388 0253 0241 00 00"),
 		hexRecord(f, "0000 000168 000174 00000002", "0001 0000000000000005 00016d 0000000000000064 00000000000000c8"),
 		hexRecord(f, offsetKeyHex, ""), hexRecord(f, groupKeyHex, ""),
+		hexRecord(f, "0000"+offsetKeyHex[4:], ""), hexRecord(f, offsetKeyHex+"00", ""), hexRecord(f, groupKeyHex+"00", ""),
 	}, base...) {
 		f.Add(rec.Key, rec.Value, subscription("t", "u"))
 	}
@@ -42,9 +43,7 @@ func FuzzReplay(f *testing.F) {
 			require.ErrorContains(t, err, "the record at offset 17")
 			return
 		}
-		// Compaction goes by a key's bytes, so a deletion cannot outlast a record whose
-		// key is spelled another way. The coordinator writes none.
-		r.journal[1][0].Key = checkRoundTrip(t, rec)
+		checkRoundTrip(t, rec)
 		checkServes(t, r, metadata)
 	})
 }
@@ -59,12 +58,12 @@ func checkTopics(t *testing.T, metadata []byte) {
 	}
 }
 
-// checkRoundTrip returns the key that the coordinator would write for the record.
-func checkRoundTrip(t *testing.T, rec record.Record) []byte {
+// checkRoundTrip requires that what the coordinator would write for the record means the same.
+func checkRoundTrip(t *testing.T, rec record.Record) {
 	group, c, err := decode(rec)
 	require.NoError(t, err)
 	if c.kind == noChange {
-		return rec.Key
+		return
 	}
 	written := c.encode(group)
 	groupAgain, again, err := decode(written)
@@ -77,7 +76,6 @@ func checkRoundTrip(t *testing.T, rec record.Record) []byte {
 		require.Equal(t, c.snapshot.generation, again.snapshot.generation)
 		require.Equal(t, c.snapshot.members, again.snapshot.members)
 	}
-	return written.Key
 }
 
 // checkServes requires an answer to a join, and every group to stay sound as time passes.

@@ -27,6 +27,10 @@ type Shard struct {
 	writes writes
 	notes  []Note
 
+	// aliased is filled by the replay, by our spelling of the key, and becomes rewrites.
+	aliased  map[string]*aliased
+	rewrites rewrites
+
 	held, elsewhere Usage
 }
 
@@ -39,7 +43,7 @@ type Note struct {
 
 // New returns a shard that is ready for replay and then Start.
 func New(opts Options, newUUID func() string) *Shard {
-	s := &Shard{opts: opts.withDefaults(), newUUID: newUUID, groups: make(map[string]*group)}
+	s := &Shard{opts: opts.withDefaults(), newUUID: newUUID, groups: make(map[string]*group), aliased: map[string]*aliased{}}
 	s.sweep.fire = s.removeExpired
 	s.writes.timeout.fire = s.timeOutWaiters
 	return s
@@ -58,6 +62,7 @@ func (s *Shard) Notes() []Note {
 
 // Start ends the replay. Each member gets a whole session in which to find us.
 func (s *Shard) Start() {
+	s.prepareRewrites()
 	for _, g := range s.sortedGroups() {
 		s.restore(g)
 	}

@@ -86,6 +86,9 @@ func (s *Shard) store(g *group, sn *snapshot, done func(error)) {
 // the outcome to Appended before anything else.
 func (s *Shard) NextWrite() []record.Record {
 	ws := &s.writes
+	if len(s.rewrites.appends) > 0 && !s.rewrites.refused {
+		return s.nextRewrite()
+	}
 	for len(ws.queue) > 0 {
 		w := ws.queue[0]
 		switch {
@@ -95,6 +98,8 @@ func (s *Shard) NextWrite() []record.Record {
 			shift(&ws.queue).done(fmt.Errorf("%w: too much is waiting for the journal", ErrUnavailable))
 		case len(w.changes) == 0:
 			s.await(shift(&ws.queue).done)
+		case len(s.rewrites.appends) > 0:
+			return s.nextRewrite()
 		default:
 			recs := w.encode(s.now)
 			ws.offered = len(recs)
@@ -121,6 +126,12 @@ func (w *write) encode(now time.Time) []record.Record {
 // Appended takes the journal's answer to what NextWrite returned.
 func (s *Shard) Appended(err error) {
 	ws := &s.writes
+	if s.rewrites.offered {
+		blocksWrite := s.rewritten(err)
+		if !blocksWrite {
+			return
+		}
+	}
 	if err != nil {
 		kind := ErrUnavailable
 		if errors.Is(err, record.ErrTooLarge) {
