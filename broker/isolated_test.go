@@ -157,3 +157,35 @@ func TestTheStoreConfirmsACoordinatorOnlyWhileAFollowerIsSilent(t *testing.T) {
 		c.WaitISR(wiring.OffsetsTopic, 0, 1, 2, 3)
 	})
 }
+
+func TestAnIsolatedLeaderMakesNoConsumerResetItsPosition(t *testing.T) {
+	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		conn := dialLeader(t, c)
+		fetchCode := func(offset int64) int16 {
+			return exchange[*kmsg.FetchResponse](conn, fetchRequest(offset, 0, 1)).Topics[0].Partitions[0].ErrorCode
+		}
+		endOfEpoch := func(epoch int32) kmsg.OffsetForLeaderEpochResponseTopicPartition {
+			return exchange[*kmsg.OffsetForLeaderEpochResponse](conn, &kmsg.OffsetForLeaderEpochRequest{
+				Version: 3, ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
+					Topic: "t", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: -1, LeaderEpoch: epoch}},
+				}},
+			}).Topics[0].Partitions[0]
+		}
+		produce(t, c.Broker(1), "t", valued("a")...)
+		require.Equal(t, kerr.OffsetOutOfRange.Code, fetchCode(3))
+		require.Zero(t, endOfEpoch(1).ErrorCode)
+
+		c.Isolate(1)
+		produce(t, c.Broker(c.WaitLeader("t", 0)), "t", valued("b", "c", "d")...)
+		require.Equal(t, kerr.NotLeaderForPartition.Code, fetchCode(3))
+		require.Equal(t, kerr.NotLeaderForPartition.Code, endOfEpoch(1).ErrorCode)
+
+		// What it has is still true. An end that is too low repeats records, and skips none.
+		require.Zero(t, fetchCode(0))
+		require.EqualValues(t, 1, endOfEpoch(0).EndOffset)
+		latest := exchange[*kmsg.ListOffsetsResponse](conn, &kmsg.ListOffsetsRequest{
+			Version: 2, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{Topic: "t", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Timestamp: -1}}}},
+		})
+		require.EqualValues(t, 1, latest.Topics[0].Partitions[0].Offset)
+	})
+}

@@ -25,6 +25,8 @@ type fetch struct {
 	results    []fetched
 	// bytes and offsets count what the results hold.
 	bytes, offsets int64
+	// doubts holds the results that refuse an offset for being past the log's end.
+	doubts []doubt
 }
 
 func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
@@ -74,6 +76,7 @@ func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest
 			f.poll(ctx)
 		}
 	}
+	confirmOrRetract(ctx, f.doubts)
 	s.counters.fetchedBytes.Add(f.bytes)
 	s.counters.fetchedRecords.Add(f.offsets)
 	resp.sessionID = ticket.id
@@ -94,10 +97,20 @@ func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchReque
 		var err error
 		f.results[i].cursor = &cursors[i]
 		if f.partitions[i], err = f.resolve(ctx, &cursors[i]); err != nil {
-			f.results[i].fail(s.code(err))
+			f.results[i].fail(f.code(err))
 		}
 	}
 	return f
+}
+
+// code returns Kafka's code for a partition's error. A client older than version 6 knows no
+// storage error, and would give up where it should look for another leader.
+func (f *fetch) code(err error) int16 {
+	code := f.server.code(err)
+	if code == kerr.KafkaStorageError.Code && f.Version < 6 {
+		return kerr.NotLeaderForPartition.Code
+	}
+	return code
 }
 
 func (f *fetch) ref(c *cursor) partitionRef {
@@ -128,7 +141,7 @@ func (f *fetch) resolve(ctx context.Context, c *cursor) (*replica.Partition, err
 // batch whatever the limits, so that a consumer always makes progress (KIP-74).
 func (f *fetch) read() (enough bool) {
 	f.release()
-	f.bytes, f.offsets = 0, 0
+	f.bytes, f.offsets, f.doubts = 0, 0, nil
 	limit, total := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes), 0
 	for i, partition := range f.partitions {
 		r := &f.results[i]
@@ -141,7 +154,10 @@ func (f *fetch) read() (enough bool) {
 			LeaderEpoch: r.leaderEpoch, LastFetchedEpoch: r.lastEpoch,
 		})
 		if err != nil {
-			r.fail(f.server.code(err))
+			r.fail(f.code(err))
+			if r.errorCode == kerr.OffsetOutOfRange.Code && r.offset >= got.StartOffset {
+				f.doubts = append(f.doubts, doubt{partition, func() { r.fail(kerr.NotLeaderForPartition.Code) }})
+			}
 			enough = true
 			continue
 		}

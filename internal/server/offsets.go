@@ -104,10 +104,11 @@ func (s *Server) partitionInEpoch(topic string, partition, leaderEpoch int32) (*
 	return p, err
 }
 
-func (s *Server) offsetForLeaderEpoch(_ context.Context, _ caller, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
+func (s *Server) offsetForLeaderEpoch(ctx context.Context, _ caller, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
+	var doubts []doubt
 	for _, t := range req.Topics {
-		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
+		results := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(t.Partitions))
+		for i, p := range t.Partitions {
 			var end replica.EpochEnd
 			partition, err := s.partitionInEpoch(t.Topic, p.Partition, p.CurrentLeaderEpoch)
 			if err == nil {
@@ -116,12 +117,16 @@ func (s *Server) offsetForLeaderEpoch(_ context.Context, _ caller, req *kmsg.Off
 			if err != nil {
 				end = replica.EpochEnd{Epoch: -1, EndOffset: -1}
 			}
-			topic.Partitions = append(topic.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
+			results[i] = kmsg.OffsetForLeaderEpochResponseTopicPartition{
 				Partition: p.Partition, ErrorCode: s.code(err), LeaderEpoch: end.Epoch, EndOffset: end.EndOffset,
-			})
+			}
+			if err == nil && p.LeaderEpoch >= 0 && end.EndOffset < 0 { // an epoch that has yet to come
+				doubts = append(doubts, doubt{partition, func() { results[i].ErrorCode = kerr.NotLeaderForPartition.Code }})
+			}
 		}
-		resp.Topics = append(resp.Topics, topic)
+		resp.Topics = append(resp.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: results})
 	}
+	confirmOrRetract(ctx, doubts)
 }
 
 func (s *Server) deleteRecords(ctx context.Context, _ caller, req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {

@@ -40,7 +40,6 @@ func (s *Server) produce(ctx context.Context, from caller, req *kmsg.ProduceRequ
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	p := &production{response: resp, silent: req.Acks == 0}
 	if req.Acks == -1 {
-		// As in Kafka, the timeout covers replication and not the leader's own disk.
 		p.deadline = time.Now().Add(millis(req.TimeoutMillis))
 	}
 	dropSuperseded(req)
@@ -208,13 +207,14 @@ func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
 	c.memory.account.work()
 	defer c.memory.account.rest()
 	p := c.produced
+	timed := ctx
 	if !p.deadline.IsZero() && !p.ready() {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, p.deadline)
+		timed, cancel = context.WithDeadline(ctx, p.deadline)
 		defer cancel()
 	}
 	for _, w := range p.waits {
-		if err := w.Wait(ctx); err != nil {
+		if err := w.wait(ctx, timed); err != nil {
 			s.failProduce(w.result, err)
 		}
 	}
@@ -225,6 +225,19 @@ func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
 		s.redirectProducer(c.caller, p.response)
 	}
 	return out.add(c.correlationID, p.response)
+}
+
+// wait waits for the followers until timed ends. As in Kafka, that timeout does not cover
+// the leader's own disk, so a partition with one replica never meets it.
+func (w produceWait) wait(ctx, timed context.Context) error {
+	err := w.Wait(timed)
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	if err := w.WaitLeader(ctx); err != nil {
+		return err
+	}
+	return w.Wait(timed)
 }
 
 // firstFailure returns an error if any batch failed. Closing the connection is the

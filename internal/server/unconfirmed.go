@@ -1,0 +1,40 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// A consumer that is told that its position does not exist resets it, and may skip records.
+// A leader that was replaced without hearing of it would say that of every position in its
+// successor's log. So a leader says it only after it has confirmed that it leads.
+
+// confirmTimeout bounds the wait for those confirmations in one request.
+const confirmTimeout = 2 * time.Second
+
+// A doubt is a partition's refusal of a position that lies beyond what it knows.
+type doubt struct {
+	partition *replica.Partition
+	// retract replaces the refusal with NOT_LEADER_OR_FOLLOWER.
+	retract func()
+}
+
+// confirmOrRetract retracts each refusal whose leader cannot confirm that it leads.
+func confirmOrRetract(ctx context.Context, doubts []doubt) {
+	if len(doubts) == 0 {
+		return
+	}
+	timed, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	confirming := newCrew()
+	defer confirming.wait()
+	for _, d := range doubts {
+		confirming.start(func() {
+			if d.partition.ConfirmLeader(timed, replica.AnyEpoch) != nil {
+				d.retract()
+			}
+		})
+	}
+}
