@@ -265,6 +265,7 @@ func (l *Log) writeTo(active *segment, dirty *dirtyFile, batches []byte) (owed *
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		l.noteLocked(rest)
 	}
+	l.verified.add(time.Now(), active, active.Size-int64(len(batches)), active.end())
 	active.unsaved = true
 	return l.applyPolicyLocked(), nil
 }
@@ -332,6 +333,7 @@ func (l *Log) roll() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.verified.forget(old)
 	old.unsaved, next.unsaved = true, true
 	l.segments, l.unsavedState, l.newNames = append(l.segments, next), l.stateLocked(), true
 	l.scheduleSyncLocked()

@@ -24,7 +24,7 @@ import (
 func (l *Log) Backup(ctx context.Context, dir string) (Span, error) {
 	span, err := l.backUp(ctx, dir)
 	if err != nil {
-		return Span{}, l.wrap(fmt.Errorf("back up to %q: %w", dir, err))
+		return Span{}, l.wrap(fmt.Errorf("back up to %q: %w", dir, l.examined(err)))
 	}
 	return span, nil
 }

@@ -31,8 +31,10 @@ type cached[T io.Closer] struct {
 	// The cache's lock guards the rest.
 	value           T
 	loaded, dropped bool
-	users           int
-	prev, next      *cached[T]
+	// expired is set if the value is to be loaded again once it is unused.
+	expired    bool
+	users      int
+	prev, next *cached[T]
 }
 
 // acquire returns the value, which stays open until release.
@@ -85,7 +87,7 @@ func (e *cached[T]) release() {
 	}
 	e.prev, e.next = c.idle.prev, &c.idle
 	e.prev.next, e.next.prev = e, e
-	if e.dropped {
+	if e.dropped || e.expired {
 		c.unlockAndClose(e)
 	} else {
 		c.unlockAndClose(c.excessLocked())
@@ -97,6 +99,18 @@ func (e *cached[T]) drop() {
 	c := e.cache
 	c.mu.Lock()
 	if e.dropped = true; e.loaded && e.users == 0 {
+		c.unlockAndClose(e)
+	} else {
+		c.mu.Unlock()
+	}
+}
+
+// expire closes the value once it is unused, so that the next use loads it again.
+func (e *cached[T]) expire() {
+	c := e.cache
+	c.mu.Lock()
+	e.expired = e.loaded
+	if e.loaded && e.users == 0 {
 		c.unlockAndClose(e)
 	} else {
 		c.mu.Unlock()
@@ -132,7 +146,7 @@ func (c *cache[T]) unlockAndClose(e *cached[T]) {
 	var none T
 	value := e.value
 	e.unlinkLocked()
-	e.value, e.loaded = none, false
+	e.value, e.loaded, e.expired = none, false, false
 	c.open--
 	c.mu.Unlock()
 	_ = value.Close() // A file stays in use until it is synced, so this can lose nothing.

@@ -59,7 +59,7 @@ func (l *Log) compact(ctx context.Context, force bool) error {
 			continue
 		}
 		if err != nil || p.end == to {
-			return err
+			return l.examined(err)
 		}
 		force = true
 	}

@@ -114,7 +114,12 @@ func TestARegionEndsWithNoBatchWhoseOffsetOrEpochIsDamaged(t *testing.T) {
 	for _, edit := range []func(record.Batch){func(b record.Batch) { b.SetBaseOffset(22) }, func(b record.Batch) { b.SetLeaderEpoch(1) }} {
 		disk := s.disk.Crash()
 		editBatch(t, disk, 0, 6, edit)
-		_, _, err := open(t, dir, specimenOptions(disk)).Read(0, specimenEnd, 1<<20, true)
+		l := open(t, dir, specimenOptions(disk))
+		region, next, err := l.Read(0, specimenEnd, 1<<20, true)
+		region.Close()
+		require.NoError(t, err)
+		require.EqualValues(t, 6, next)
+		_, _, err = l.Read(next, specimenEnd, 1<<20, true)
 		require.ErrorIs(t, err, log.ErrCorrupt)
 	}
 }

@@ -75,17 +75,24 @@ func (e *FullError) Error() string {
 func (e *FullError) Unwrap() error { return ErrFull }
 
 // CorruptError reports damage to records that had been synced. Nothing is deleted
-// because of it; [Repair] gets past it. It matches [ErrCorrupt].
+// because of it; [Log.Replace] undoes it, and [Repair] gets past it. It matches [ErrCorrupt].
 type CorruptError struct {
 	File string
 	// Position is the byte at which the damaged batch begins.
 	Position int64
 	Reason   string
+	// Offsets are those that cannot be read. A read from Offsets.To goes on after the
+	// damage. It is zero if they are not known, as when a log does not open.
+	Offsets Span
 }
 
-// Error names the file, the byte and the reason.
+// Error names the file, the byte, the reason and any offsets.
 func (e *CorruptError) Error() string {
-	return fmt.Sprintf("%s is corrupt at byte %d: %s", e.File, e.Position, e.Reason)
+	text := fmt.Sprintf("%s is corrupt at byte %d: %s", e.File, e.Position, e.Reason)
+	if e.Offsets.From < e.Offsets.To {
+		text += fmt.Sprintf("; offsets %d to %d cannot be read", e.Offsets.From, e.Offsets.To-1)
+	}
+	return text
 }
 
 // Unwrap returns [ErrCorrupt].

@@ -98,6 +98,9 @@ type outline struct {
 	base int64
 	extent
 	index index
+	// lastPosition is where the last batch begins, or zero if that is not known.
+	lastPosition int64
+	holes        holes
 }
 
 func newOutline(base int64) outline {
@@ -106,23 +109,39 @@ func newOutline(base int64) outline {
 
 // add takes the header of the next batch.
 func (o *outline) add(b record.Batch, indexInterval int) {
+	// The batches on both sides of a gap are indexed: see [indexEvidence].
+	gap := b.BaseOffset() > o.Next
+	if gap {
+		o.indexBatch(o.lastPosition, o.Next-1)
+	}
 	if o.FirstTime == record.NoTimestamp {
 		o.FirstTime = b.MaxTimestamp()
 	}
 	if b.MaxTimestamp() > o.MaxTime && b.Count() > 0 {
 		o.MaxTime, o.MaxTimeAt = b.MaxTimestamp(), b.LastOffset()
 	}
-	var indexed int64
-	if n := len(o.index.offsets) / offsetEntrySize; n > 0 {
-		indexed = o.index.entry(n - 1).position
+	if gap || o.Size-o.lastIndexed() > int64(indexInterval) {
+		o.indexBatch(o.Size, b.LastOffset())
 	}
-	if o.Size-indexed > int64(indexInterval) {
-		o.index.offsets = be.AppendUint32(o.index.offsets, uint32(b.LastOffset()-o.base))
-		o.index.offsets = be.AppendUint32(o.index.offsets, uint32(o.Size))
-		o.indexMaxTime()
-	}
-	o.Gaps = o.Gaps || b.BaseOffset() > o.Next
+	o.Gaps, o.lastPosition = o.Gaps || gap, o.Size
 	o.Size, o.Next = o.Size+int64(b.Size()), b.LastOffset()+1
+}
+
+// lastIndexed returns the position in the last entry, or zero.
+func (o *outline) lastIndexed() int64 {
+	if n := len(o.index.offsets) / offsetEntrySize; n > 0 {
+		return o.index.entry(n - 1).position
+	}
+	return 0
+}
+
+// indexBatch gives a batch an entry, unless it has one or is the first.
+func (o *outline) indexBatch(position, lastOffset int64) {
+	if position > o.lastIndexed() {
+		o.index.offsets = be.AppendUint32(o.index.offsets, uint32(lastOffset-o.base))
+		o.index.offsets = be.AppendUint32(o.index.offsets, uint32(position))
+	}
+	o.indexMaxTime()
 }
 
 func (o *outline) indexMaxTime() {

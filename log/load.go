@@ -194,14 +194,18 @@ func (ld *loader) readSummarised(s *segment, saved summary) (indexed bool, err e
 		s.extent, s.index = saved.Extent, x
 		return true, nil
 	}
-	return indexed, ld.readSynced(s, mark{s.base, saved.Extent.Size, saved.Extent.Next}, !saved.Extent.Gaps)
+	err = ld.readSynced(s, mark{s.base, saved.Extent.Size, saved.Extent.Next}, !saved.Extent.Gaps, x)
+	if indexed {
+		err = ld.keepSummary(s, saved, x, err)
+	}
+	return indexed, err
 }
 
 // readRest outlines what no summary covers.
 func (ld *loader) readRest(s *segment, size, successor int64) error {
 	synced := ld.point.Synced
 	if s.base == synced.Base && synced.Position > s.Size {
-		if err := ld.readSynced(s, synced, false); err != nil {
+		if err := ld.readSynced(s, synced, false, index{}); err != nil {
 			return err
 		}
 	}
@@ -209,7 +213,7 @@ func (ld *loader) readRest(s *segment, size, successor int64) error {
 	if scan.mayBeTorn = s.base >= synced.Base; ld.point.Cutting {
 		scan.limit = min(scan.limit, ld.point.CutAt)
 	}
-	err := scan.indexInto(&s.outline, ld.log.options().IndexIntervalBytes)
+	err := ld.indexAround(s, &scan)
 	if errors.Is(err, ErrCorrupt) && scan.mayBeTorn {
 		return nil
 	}
@@ -217,10 +221,10 @@ func (ld *loader) readRest(s *segment, size, successor int64) error {
 }
 
 // readSynced outlines a segment up to a place that it is known to have reached.
-func (ld *loader) readSynced(s *segment, to mark, dense bool) error {
+func (ld *loader) readSynced(s *segment, to mark, dense bool, saved index) error {
 	scan := s.continuation(ld.start, to.Position, to.Offset)
-	scan.dense = dense
-	err := scan.indexInto(&s.outline, ld.log.options().IndexIntervalBytes)
+	scan.dense, scan.exact, scan.evidence = dense, true, indexEvidence{base: s.base, index: saved}
+	err := ld.indexAround(s, &scan)
 	if err == nil && s.Next != to.Offset {
 		err = scan.corrupt("the batches before end at offset %d, and not at %d", s.Next, to.Offset)
 	}
@@ -263,9 +267,10 @@ func (ld *loader) replay() error {
 		s := ld.segments[i]
 		v := view{outline: s.outline, log: ld.log, segment: s, inMemory: s.inMemory}
 		scan, h, err := v.scanFrom(from, scanWindow, nil)
-		for ; h != nil; h, err = scan.header() {
+		h, err = ld.nextToReplay(&scan, h, err)
+		for previous := int64(-1); h != nil; h, err = ld.nextToReplay(&scan, h, err) {
 			if h.LastOffset() >= ld.start { // a log that was emptied may have begun at any epoch
-				if last := ld.epochs.last(); h.LeaderEpoch() < last {
+				if last := ld.epochs.last(); h.LeaderEpoch() < last && !ld.correctEpoch(&scan, h, previous) {
 					return scan.corrupt("a batch has leader epoch %d, and the one before has %d", h.LeaderEpoch(), last)
 				}
 				ld.epochs.note(h.LeaderEpoch(), h.BaseOffset())
@@ -274,8 +279,9 @@ func (ld *loader) replay() error {
 				ld.producers.note(h, min(h.MaxTimestamp(), now))
 				ld.thinProducers(now)
 			}
+			previous, ld.replayed = h.BaseOffset(), true
 			scan.skip(h)
-			ld.replayed = true
+			h, err = scan.header()
 		}
 		if err != nil {
 			return err

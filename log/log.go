@@ -52,6 +52,11 @@ type Log struct {
 	bulk             streak
 	// snapshots, which filing guards, holds the offsets of those on disk, in order.
 	snapshots []int64
+	// knownEpochs, which filing guards, is the table while the log is read again after a repair.
+	knownEpochs attested
+	// serials counts the segments that the log has had.
+	serials  atomic.Uint64
+	verified verifiedRanges
 	// latest is where readers learn of changes other than appends.
 	latest atomic.Pointer[upset]
 	// retentionDue is set from retention's turn until it has the log to itself.
@@ -97,6 +102,8 @@ type contents struct {
 	size      int64
 	epochs    epochs
 	producers producers
+	// damaged is set if a segment may have holes.
+	damaged bool
 	// lacksProducers is set if those that wrote before the first segment are not known.
 	lacksProducers bool
 	// thinnedTo is how many producers were left when they were last thinned.

@@ -76,6 +76,10 @@ type Options struct {
 	// not wait, and may call only those methods of the log that do no I/O. A panic
 	// in it is logged.
 	OnSync func()
+	// OnDamage, unless nil, is called as OnSync is, when the log meets damage: see
+	// [Log.Damage]. It is for a caller that can repair that, so it also lets [Open]
+	// succeed in spite of damaged batches, if the log's end and leader epochs are certain.
+	OnDamage func()
 
 	// ReadOnly opens an existing log without locking or changing it, even while
 	// another process writes to it.

@@ -78,15 +78,19 @@ func (l *Log) pinLocked(i int) view {
 	}
 }
 
-// steadily runs a read again until no cut has come in the middle of it.
+// steadily runs a read again until no cut has come in the middle of it, and any damage
+// that it meets has been located.
 func (l *Log) steadily(read func() error) error {
-	for {
+	for retried := false; ; {
 		seen := l.latest.Load()
 		err := read()
 		if errors.Is(err, ErrCorrupt) {
 			_ = l.refresh() // A writer elsewhere may have cut the file. If not, err stands.
 		}
-		if _, cutAt := seen.since(); cutAt == noBound {
+		if _, cutAt := seen.since(); cutAt != noBound {
+			continue
+		}
+		if again, err := l.examine(err, &retried); !again {
 			return l.wrap(err)
 		}
 	}
@@ -98,7 +102,11 @@ func (l *Log) steadily(read func() error) error {
 // is returned whatever its size. The next read should begin at next.
 //
 // The region stays readable, even if its records are deleted, until the caller closes
-// it; only a truncation inside it makes it fail. Its checksums are not verified.
+// it; only a truncation inside it makes it fail.
+//
+// Its batches are verified as by [Log.Verify], except those that within the last minute
+// were verified, or were written to the segment that is still active. It ends before any
+// damage, and a read that begins there gives a [CorruptError].
 func (l *Log) Read(from, limit int64, maxBytes int, atLeastOne bool) (region zerocopy.Region, next int64, err error) {
 	buffer := buffers.Get().(*[]byte)
 	defer releaseBuffer(buffer)
@@ -126,16 +134,11 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 			v.close()
 			continue
 		}
-		if err == nil && atLeastOne {
-			maxBytes = max(maxBytes, int64(h.Size()))
+		begin, end := scan.position, mark{}
+		if err == nil {
+			end, err = v.regionEnd(&scan, h, limit, maxBytes, atLeastOne)
 		}
-		if err != nil || h.LastOffset() >= limit || int64(h.Size()) > maxBytes {
-			v.close()
-			return zerocopy.Region{}, from, err
-		}
-		begin := scan.position
-		end, err := v.furthest(&scan, limit, begin+maxBytes)
-		if err != nil {
+		if err != nil || end.Position <= begin {
 			v.close()
 			return zerocopy.Region{}, from, err
 		}
@@ -143,10 +146,31 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 	}
 }
 
+// regionEnd verifies the region that begins with the batch whose header a scanner has just
+// returned, and says where it ends.
+func (v *view) regionEnd(scan *scanner, h record.Batch, limit, maxBytes int64, atLeastOne bool) (mark, error) {
+	begin, size := mark{v.base, scan.position, h.BaseOffset()}, int64(h.Size())
+	switch {
+	case h.LastOffset() >= limit: // which would keep a reader waiting, were it damage
+		return begin, v.verifyRegion(begin, begin.Position+size)
+	case size > maxBytes && !atLeastOne:
+		return begin, nil
+	}
+	end, err := v.furthest(scan, limit, begin.Position+max(maxBytes, size))
+	if err != nil {
+		return mark{}, err
+	}
+	return end, v.verifyRegion(begin, end.Position)
+}
+
 // furthest moves a scanner past the batches that end before an offset and by a position.
 // It looks at the last of them, since a receiver can judge each batch's offset and epoch
 // only by the one that follows.
 func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
+	damage, damaged := v.holes.from(scan.position)
+	if damaged {
+		position = min(position, damage.position)
+	}
 	if v.fresh && v.Next <= offset && v.Size <= position {
 		return v.end(), nil
 	}
@@ -156,8 +180,12 @@ func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
 	}
 	if at.position > scan.position {
 		scan.position, scan.next, scan.landing = at.position, v.base+at.relative, true
+		scan.skipped = 0
 	}
 	for {
+		if damaged && scan.position == damage.position {
+			return mark{v.base, damage.position, damage.From}, nil
+		}
 		h, err := scan.header()
 		switch {
 		case h == nil:
@@ -172,8 +200,10 @@ func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
 // Verify reads the batches that hold the offsets from one to just below another, and
 // returns a [CorruptError] if any is damaged. Besides the checksum, it holds each batch's
 // offsets to its neighbours', and its leader epoch to the log's table.
-func (l *Log) Verify(from, limit int64) error {
+func (l *Log) Verify(from, limit int64) error { return l.wrap(l.verify(from, limit)) }
+
+func (l *Log) verify(from, limit int64) error {
 	c := l.newCursor(from, limit)
 	defer c.release()
-	return l.wrap(c.each(func(record.Batch) (bool, error) { return true, nil }))
+	return c.each(func(record.Batch) (bool, error) { return true, nil })
 }

@@ -188,7 +188,7 @@ func (c *cursor) catchUp() (upset bool, err error) {
 // each visits verified batches until visit returns false. The cursor moves past each,
 // unless the log was upset during the visit: then it reads again from its offset.
 func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
-	for c.offset < c.limit {
+	for retried := false; c.offset < c.limit; {
 		b, err := c.next()
 		if err != nil {
 			_ = c.log.refresh() // A writer elsewhere may have cut the file. If not, err stands.
@@ -198,9 +198,18 @@ func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
 		} else if upset {
 			continue
 		}
-		if b == nil {
-			return err
+		if b == nil && err == nil {
+			return nil
 		}
+		if b == nil {
+			c.scanning = nil // it may have read ahead before a repair
+			c.close()
+			if again, err := c.log.examine(err, &retried); !again {
+				return err
+			}
+			continue
+		}
+		retried = false
 		if more, err := visit(b); err != nil || !more {
 			return err
 		}
@@ -244,6 +253,7 @@ func (c *cursor) enter() (err error) {
 	v := &c.view
 	if c.scanning == v.segment {
 		c.scan.size, c.scan.limit, c.scan.dense, c.scan.epochs = v.Size, v.Next, !v.Gaps, v.epochs
+		c.scan.holes, c.scan.evidence = v.holes, v.evidence()
 		return nil
 	}
 	next, err := v.approach(c.offset, max(seekWindow, c.scan.window))

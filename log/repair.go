@@ -262,15 +262,10 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 		return nil
 	}
 	// An empty batch carries readers and followers over the lost offsets at the end.
-	filler, err := record.AppendBatch(nil, record.BatchOptions{}, Record{})
-	if err == nil {
-		filler, err = record.Batch(filler).Filter(nil, record.FilterOptions{KeepEmpty: true}, func(Record) bool { return false })
-	}
+	filler, err := emptyBatch(reach-1, r.epoch)
 	if err != nil {
 		return err
 	}
-	record.Batch(filler).SetBaseOffset(reach - 1)
-	record.Batch(filler).SetLeaderEpoch(r.epoch)
 	return out.append(filler)
 }
 

@@ -68,7 +68,7 @@ func (l *Log) saveTask() {
 func (l *Log) saveAll() error {
 	l.mu.Lock()
 	active := l.active()
-	end, unsaved := active.outline, active.unsaved
+	end, unsaved := active.outline, active.unsaved && active.holes.indexed()
 	if n := len(l.snapshots); l.size > 0 && (n == 0 || l.snapshots[n-1] != end.Next) {
 		l.unsavedState = l.stateLocked()
 	}
@@ -109,7 +109,7 @@ func (l *Log) save() error {
 func (l *Log) saveSealed(below int64) error {
 	for {
 		l.mu.Lock()
-		i := slices.IndexFunc(l.segments, func(s *segment) bool { return s.unsaved })
+		i := slices.IndexFunc(l.segments, func(s *segment) bool { return s.unsaved && s.holes.indexed() })
 		if i < 0 || l.segments[i].base >= below {
 			l.mu.Unlock()
 			return nil

@@ -34,6 +34,12 @@ type scanner struct {
 	epochs attested
 	// mayBeTorn is set if a sound batch may be followed by anything.
 	mayBeTorn bool
+	// exact is set if the batches are known to end at size, and at limit.
+	exact    bool
+	holes    holes
+	evidence indexEvidence
+	// skipped is the length of the last batch passed, if only its header was read.
+	skipped int64
 
 	// window is how much to read at once. guess, unless zero, replaces it for one read.
 	window, guess int
@@ -49,6 +55,17 @@ func (s *scanner) header() (record.Batch, error) {
 	if s.position >= s.size {
 		return nil, nil
 	}
+	if known, ok := s.holes.at(s.position); ok {
+		return nil, known.asError(s.name)
+	}
+	h, err := s.checkHeader()
+	if err != nil {
+		return nil, cmp.Or(s.checkSkipped(), err)
+	}
+	return h, nil
+}
+
+func (s *scanner) checkHeader() (record.Batch, error) {
 	data, err := s.peek(min(record.HeaderSize, s.size-s.position))
 	if err != nil {
 		return nil, err
@@ -70,12 +87,12 @@ func (s *scanner) header() (record.Batch, error) {
 		return nil, s.misplaced(h)
 	case s.epochs.covers(last) && h.LeaderEpoch() != s.epochs.at(last):
 		return nil, s.corrupt("a batch has leader epoch %d, where %d is expected", h.LeaderEpoch(), s.epochs.at(last))
-	case first != s.next && (!s.landing || s.position == 0):
-		if err := s.corroborate(h); err != nil {
-			return nil, err
-		}
 	}
-	return h, nil
+	indexed, err := s.checkIndexed(h)
+	if err == nil && !indexed && first != s.next && (!s.landing || s.position == 0) {
+		err = s.corroborate(h)
+	}
+	return h, err
 }
 
 // corroborate is for a batch that does not begin where the last one ended. Either there is
@@ -122,13 +139,23 @@ func (s *scanner) misplaced(h record.Batch) error {
 
 // skip passes the batch whose header was just returned.
 func (s *scanner) skip(h record.Batch) {
-	s.position, s.next, s.landing = s.position+int64(h.Size()), h.LastOffset()+1, false
+	s.skipped = int64(h.Size())
+	s.position, s.next, s.landing = s.position+s.skipped, h.LastOffset()+1, false
 }
 
 // skipTo returns the header of the first batch that reaches offset, or nil.
 func (s *scanner) skipTo(offset int64) (record.Batch, error) {
 	for {
+		if known, ok := s.holes.at(s.position); ok && known.To <= offset {
+			s.pass(known)
+			continue
+		}
 		h, err := s.header()
+		if h != nil && h.BaseOffset() > offset {
+			if err := s.checkSkipped(); err != nil {
+				return nil, err
+			}
+		}
 		if h == nil || h.LastOffset() >= offset {
 			return h, err
 		}
@@ -138,7 +165,13 @@ func (s *scanner) skipTo(offset int64) (record.Batch, error) {
 
 // read verifies and passes the batch whose header was just returned.
 func (s *scanner) read(h record.Batch) (record.Batch, error) {
-	data, err := s.peek(int64(h.Size()))
+	size := int64(h.Size())
+	if size > maxUnverifiedLength {
+		if err := s.checkSum(size); err != nil {
+			return nil, err
+		}
+	}
+	data, err := s.peek(size)
 	if err != nil {
 		return nil, err
 	}
@@ -147,6 +180,7 @@ func (s *scanner) read(h record.Batch) (record.Batch, error) {
 		return nil, s.corrupt("%v", err)
 	}
 	s.skip(b)
+	s.skipped = 0
 	if s.giving = s.keep; s.keep && !s.gift {
 		b = bytes.Clone(b)
 	}

@@ -141,12 +141,8 @@ func (v *view) batchStart(offset int64) (int64, error) {
 func (v *view) eachRecord(from, limit int64, wanted func(record.Batch) bool, visit func(Record, int32) bool) error {
 	scan, h, err := v.scanFrom(from, seekWindow, nil)
 	for more := true; h != nil && h.BaseOffset() < limit; h, err = scan.header() {
-		if !wanted(h) {
-			scan.skip(h)
-			continue
-		}
-		b, err := scan.read(h)
-		if err == nil {
+		b, err := scan.read(h) // even if it is not wanted, since its header may be damaged
+		if err == nil && wanted(b) {
 			err = b.Scan(v.log.options().MaxDecompressedBytes, func(rec Record) bool {
 				more = rec.Offset < from || rec.Offset < limit && visit(rec, b.LeaderEpoch())
 				return more

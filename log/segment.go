@@ -25,6 +25,8 @@ type segment struct {
 	// opened stands in for the time of the first batch, if none has one.
 	opened time.Time
 
+	// serial tells the segment from all others that its log has had.
+	serial         uint64
 	name           string
 	file           cached[vfs.File]
 	offsets, times cached[indexFile]
@@ -39,6 +41,7 @@ type segment struct {
 
 func (l *Log) newSegment(o outline) *segment {
 	s := &segment{outline: o, inMemory: true, opened: time.Now(), name: l.dir.file(o.base, extLog)}
+	s.serial = l.serials.Add(1)
 	flag := os.O_RDWR
 	if l.readOnly {
 		flag = os.O_RDONLY
@@ -137,6 +140,9 @@ func (v *view) seek(offset, position int64) (from, to entry, err error) {
 	if !v.inMemory {
 		err = v.search(&v.segment.offsets, func(data []byte) { from, to = index{offsets: data}.around(bound) })
 	}
+	if err == nil && !v.inMemory && from.position >= max(v.Size, 1) {
+		err = v.rebuildIndex() // a scan from there would find nothing, and no damage
+	}
 	if v.inMemory {
 		from, to = v.index.around(bound)
 	}
@@ -177,9 +183,16 @@ func (v *view) seekTime(timestampBound, offsetBound int64) (timestamp, offset in
 
 // search reads an index file. If that is damaged it rebuilds the index in memory.
 func (v *view) search(file *cached[indexFile], read func([]byte)) error {
+	return v.searchWithin(trustPeriod, file, read)
+}
+
+// searchWithin first verifies the file, unless it has been within a period.
+func (v *view) searchWithin(period time.Duration, file *cached[indexFile], read func([]byte)) error {
 	x, err := file.acquire()
 	if err == nil {
-		err = x.view(read)
+		if err = x.check(period); err == nil {
+			err = x.view(read)
+		}
 		file.release()
 	}
 	if errors.Is(err, errBadIndex) || errors.Is(err, zerocopy.ErrFault) {
@@ -190,7 +203,10 @@ func (v *view) search(file *cached[indexFile], read func([]byte)) error {
 
 func (v *view) rebuildIndex() error {
 	l, rebuilt := v.log, newOutline(v.base)
+	v.segment.offsets.expire()
+	v.segment.times.expire()
 	s := v.scanner(entry{}, scanWindow)
+	s.evidence = indexEvidence{}
 	err := s.indexInto(&rebuilt, l.options().IndexIntervalBytes)
 	if err != nil && !errors.Is(err, ErrCorrupt) {
 		return err
@@ -210,7 +226,15 @@ func (v *view) scanner(at entry, window int) scanner {
 		file: v.segment, name: v.segment.name, window: window,
 		position: at.position, size: v.Size,
 		next: v.base + at.relative, limit: v.Next, dense: !v.Gaps, landing: true, inner: v.inner, epochs: v.epochs,
+		exact: true, holes: v.holes, evidence: v.evidence(),
 	}
+}
+
+func (v *view) evidence() indexEvidence {
+	if v.inMemory {
+		return indexEvidence{base: v.base, index: v.index}
+	}
+	return indexEvidence{base: v.base, segment: v.segment}
 }
 
 // scanFrom returns a scanner at the first batch that reaches offset, and that batch's

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit/log/vfs"
 	"github.com/brokerkit/brokerkit/zerocopy"
@@ -74,6 +75,9 @@ func (d directory) readIndex(base int64, sums indexSums) (x index, err error) {
 type indexFile struct {
 	mapping *zerocopy.Mapping
 	copied  []byte
+	// sum is what it had as its checksum at checkedAt, which is in Unix nanoseconds.
+	sum       uint32
+	checkedAt *atomic.Int64
 }
 
 func (d directory) openIndexFile(name string, sum uint32) (indexFile, error) {
@@ -83,9 +87,9 @@ func (d directory) openIndexFile(name string, sum uint32) (indexFile, error) {
 	} else if err != nil {
 		return x, err
 	}
-	var matches bool
-	if err := x.view(func(data []byte) { matches = checksum(data) == sum }); err != nil || !matches {
-		return x, errors.Join(errBadIndex, x.Close())
+	x.sum, x.checkedAt = sum, new(atomic.Int64)
+	if err := x.check(0); err != nil {
+		return x, errors.Join(err, x.Close())
 	}
 	return x, nil
 }

@@ -190,7 +190,7 @@ func (l *Log) syncInTurn() error {
 		close(r.done)
 	}
 	if notify := l.options().OnSync; notify != nil && needed && !closed {
-		l.warn("a hook panicked", notifySync(notify))
+		l.warn("a hook panicked", callHook(notify, "Options.OnSync"))
 	}
 	return err
 }
@@ -220,9 +220,9 @@ func (l *Log) flush(work *syncState) error {
 	return nil
 }
 
-func notifySync(notify func()) (err error) {
-	defer guard.Recover(&err, "Options.OnSync")
-	notify()
+func callHook(hook func(), name string) (err error) {
+	defer guard.Recover(&err, name)
+	hook()
 	return nil
 }
 

@@ -39,6 +39,11 @@ func (l *Log) TruncateAsFollower(offset int64) error {
 
 // boundary returns the offset after the last batch that lies wholly below an offset.
 func (l *Log) boundary(offset int64) (int64, error) {
+	if err := l.verify(offset, offset+1); beginsAtOrAfter(err, offset) {
+		return offset, nil
+	} else if err != nil {
+		return 0, err
+	}
 	v, err := l.pin(offset)
 	if err != nil {
 		return 0, err
@@ -59,6 +64,9 @@ func (l *Log) truncate(offset int64) error {
 	}
 	l.mu.Unlock()
 	if err != nil || offset == end {
+		return err
+	}
+	if err := l.verifyBeforeCut(offset); err != nil {
 		return err
 	}
 	// A cut that takes the first segment takes its snapshot too.
@@ -128,6 +136,9 @@ func (l *Log) saveTail(offset int64) error {
 	}
 	defer v.close()
 	scan, b, err := v.scanFrom(offset, seekWindow, nil)
+	if beginsAtOrAfter(err, offset) {
+		return nil
+	}
 	if b == nil || b.BaseOffset() >= offset {
 		return err
 	}

@@ -1,0 +1,310 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// Replicas hold the same bytes, so a copy mostly fits its hole exactly, and is written over
+// it. That needs no room on the disk. A crash leaves at worst the same hole, and pages that
+// sendfile has lent out change only where they were wrong. But replicas compact at their own
+// pace, and a copy that differs for that reason goes into a new file, as compaction's does.
+
+// Replace durably repairs damage that [Log.Damage] lists, with the batches that another
+// replica has at those offsets. The caller must know that replica to hold the same records, as
+// it does if both have the same leader epoch at the last of the offsets.
+//
+// The batches must be sound, lie within the offsets and have this log's leader epochs. Unless
+// the log is compacted, they must leave no gap. Otherwise the error matches [fs.ErrInvalid],
+// and nothing changes. Damage that is no longer listed is no error.
+func (l *Log) Replace(ctx context.Context, offsets Span, batches []byte) error {
+	select {
+	case l.cleaning <- struct{}{}:
+		defer l.cleaning.give()
+	case <-ctx.Done():
+		return l.wrap(ctx.Err())
+	}
+	for {
+		if err := l.replace(ctx, offsets, batches); !errors.Is(err, errOvertaken) {
+			return l.wrap(err)
+		}
+	}
+}
+
+func (l *Log) replace(ctx context.Context, offsets Span, batches []byte) error {
+	if err := l.writable(); err != nil {
+		return err
+	}
+	v, err := l.pin(offsets.To - 1)
+	defer v.close()
+	if errors.Is(err, ErrOutOfRange) {
+		return nil
+	}
+	i := slices.IndexFunc(v.holes, func(h hole) bool { return h.Span == offsets })
+	if err != nil || i < 0 {
+		return err
+	}
+	h := v.holes[i]
+	if err := v.checkCopy(h, batches); err != nil {
+		return fmt.Errorf("the copy of offsets %d to %d cannot be used: %v: %w", h.From, h.To-1, err, fs.ErrInvalid) //nolint:errorlint // the log's own batches are not at fault
+	}
+	switch fits, err := v.fits(h, batches); {
+	case err != nil:
+		return err
+	case fits:
+		return v.overwrite(h, batches)
+	}
+	return v.rewriteAround(ctx, h, batches)
+}
+
+func (v *view) checkCopy(h hole, batches []byte) error {
+	start, sparse := v.epochs.From, v.Gaps || v.log.options().Compact
+	next := h.From
+	if h.position == 0 && !v.inner {
+		next = 0 // a follower's first batch may begin before its log does
+	}
+	for b, err := range record.Split(batches) {
+		if err == nil {
+			err = b.CheckCRC()
+		}
+		switch {
+		case err != nil:
+			return err
+		case b.BaseOffset() < next || b.LastOffset() < h.From || b.LastOffset() >= h.To || !sparse && b.BaseOffset() > max(next, start):
+			return fmt.Errorf("a batch holds offsets %d to %d", b.BaseOffset(), b.LastOffset())
+		case v.epochs.covers(b.LastOffset()) && b.LeaderEpoch() != v.epochs.at(b.LastOffset()):
+			return fmt.Errorf("a batch has leader epoch %d, where %d is expected", b.LeaderEpoch(), v.epochs.at(b.LastOffset()))
+		}
+		next = b.LastOffset() + 1
+	}
+	if !sparse && next != h.To {
+		return fmt.Errorf("it ends before offset %d", next)
+	}
+	return nil
+}
+
+// fits reports whether the segment's outline and index hold good with a copy in the hole.
+func (v *view) fits(h hole, batches []byte) (bool, error) {
+	if int64(len(batches)) != h.end-h.position {
+		return false, nil
+	}
+	evidence, position, next := v.evidence(), h.position, h.From
+	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
+		end := position + int64(rest.Size())
+		floor, _, err := v.seek(noBound, end-1)
+		if err != nil {
+			return false, err
+		}
+		last, indexed := evidence.lastOffset(position, rest)
+		if floor.position > position || indexed && last != rest.LastOffset() || !v.Gaps && !h.unindexed && rest.BaseOffset() > next {
+			return false, nil
+		}
+		position, next = end, rest.LastOffset()+1
+	}
+	return next == h.To || h.end < v.Size && (v.Gaps || h.unindexed), nil
+}
+
+func (v *view) overwrite(h hole, batches []byte) error {
+	l := v.log
+	return l.whileSynced(func() error {
+		l.mu.Lock()
+		current := slices.Contains(l.segments, v.segment)
+		l.mu.Unlock()
+		if !current {
+			return errOvertaken
+		}
+		if h.unindexed {
+			if err := l.removeDerived(v.base, h.From); err != nil {
+				return err
+			}
+		}
+		if err := l.dir.patch(v.segment.name, batches, h.position); err != nil {
+			return err
+		}
+		if h.unindexed {
+			return l.reloadRepaired()
+		}
+		v.forget(h)
+		return nil
+	})
+}
+
+// whileSynced makes a change while nothing else can, with the recovery point at the end.
+func (l *Log) whileSynced(change func() error) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if err := l.trimActive(); err != nil {
+		return err
+	}
+	l.filing.take()
+	defer l.filing.give()
+	l.syncing.take()
+	defer l.syncing.give()
+	if err := l.syncInTurn(); err != nil {
+		return err
+	}
+	if err := l.commitCheckpoint(func(*checkpoint) {}); err != nil {
+		return err
+	}
+	return change()
+}
+
+// removeDerived durably removes what was saved without a segment's batches from an offset on.
+func (l *Log) removeDerived(base, from int64) error {
+	for _, offset := range l.snapshots {
+		if offset > from {
+			if err := l.dir.remove(offset, extSnapshot); err != nil {
+				return err
+			}
+		}
+	}
+	l.snapshots = slices.DeleteFunc(l.snapshots, func(offset int64) bool { return offset > from })
+	if err := l.dir.remove(base, extSummary); err != nil {
+		return err
+	}
+	return l.dir.sync()
+}
+
+// reloadRepaired reads the log again, to index a repaired hole and learn of its producers.
+func (l *Log) reloadRepaired() error {
+	l.mu.Lock()
+	l.knownEpochs = attested{slices.Clone(l.epochs), Span{l.start, l.active().Next}}
+	l.mu.Unlock()
+	defer func() { l.knownEpochs = attested{} }()
+	return l.reload(noBound)
+}
+
+// rewriteAround replaces the segment with one that has a copy in place of a hole.
+func (v *view) rewriteAround(ctx context.Context, h hole, batches []byte) (err error) {
+	l, base := v.log, v.base
+	l.mu.Lock()
+	sealed := base < l.synced.Base
+	l.mu.Unlock()
+	if !sealed {
+		if err := l.rollAndSync(); err != nil {
+			return err
+		}
+		return errOvertaken
+	}
+	out, err := l.newReplacement(base)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, out.close()) }()
+	if err := v.copyAround(ctx, out, h, batches); err != nil {
+		again, err := l.examine(err, new(true))
+		if again {
+			return errOvertaken // it has found another hole
+		}
+		return err
+	}
+	if err := out.sync(); err != nil {
+		return err
+	}
+	if err := v.swapRepaired(out, h); err != nil || !h.unindexed {
+		return err
+	}
+	return l.whileSynced(func() error {
+		if err := l.removeDerived(base, h.From); err != nil {
+			return err
+		}
+		return l.reloadRepaired()
+	})
+}
+
+func (v *view) swapRepaired(out *replacement, h hole) error {
+	l := v.log
+	l.filing.take()
+	defer l.filing.give()
+	if err := l.writable(); err != nil {
+		return err
+	}
+	// The copy may have records that this log had compacted away.
+	if err := l.commitCheckpoint(func(c *checkpoint) { c.Compacted = min(c.Compacted, h.From) }); err != nil {
+		return err
+	}
+	group := []view{*v}
+	v.segment = nil // the pin is now the group's
+	defer group[0].close()
+	return l.swap(group, out)
+}
+
+// copyAround copies the segment, with batches in place of one hole. Others stay as they are.
+func (v *view) copyAround(ctx context.Context, out *replacement, filled hole, batches []byte) error {
+	scan := v.scanner(entry{}, scanWindow)
+	for {
+		err := scan.each(func(b record.Batch) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return out.append(b)
+		})
+		h, known := v.holes.at(scan.position)
+		switch {
+		case !known || !errors.Is(err, ErrCorrupt):
+			return err
+		case h == filled:
+			err = v.appendCopy(out, h, batches)
+		default:
+			err = out.appendHole(v.segment, h)
+		}
+		if err != nil {
+			return err
+		}
+		scan.pass(h)
+	}
+}
+
+func (v *view) appendCopy(out *replacement, h hole, batches []byte) error {
+	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
+		if err := out.append(rest[:rest.Size()]); err != nil {
+			return err
+		}
+	}
+	if h.end < v.Size || out.Next == h.To {
+		return nil
+	}
+	// An empty batch shows where the segment ends.
+	filler, err := emptyBatch(h.To-1, v.epochs.at(h.To-1))
+	if err != nil {
+		return err
+	}
+	return out.append(filler)
+}
+
+func (r *replacement) appendHole(from *segment, h hole) error {
+	if err := r.flush(); err != nil {
+		return err
+	}
+	buffer := make([]byte, verifyWindow)
+	for at := h.position; at < h.end; at += verifyWindow {
+		chunk := buffer[:min(verifyWindow, h.end-at)]
+		n, _ := from.ReadAt(chunk, at) // what cannot be read is damaged in any case
+		clear(chunk[n:])
+		if _, err := r.file.WriteAt(chunk, r.Size+at-h.position); err != nil {
+			return err
+		}
+	}
+	r.addHole(h)
+	return nil
+}
+
+// emptyBatch returns a batch that covers one offset and has no record.
+func emptyBatch(offset int64, epoch int32) (record.Batch, error) {
+	data, err := record.AppendBatch(nil, record.BatchOptions{}, Record{})
+	if err == nil {
+		data, err = record.Batch(data).Filter(nil, record.FilterOptions{KeepEmpty: true}, func(Record) bool { return false })
+	}
+	if err != nil {
+		return nil, err
+	}
+	b := record.Batch(data)
+	b.SetBaseOffset(offset)
+	b.SetLeaderEpoch(epoch)
+	return b, nil
+}

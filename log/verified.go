@@ -1,0 +1,98 @@
+package log
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// sendfile checks nothing, so [Log.Read] verifies a region before it returns it. Doing so
+// every time would halve the speed of reading the tail, or of several readers of the same
+// records. So a log remembers which bytes it has lately verified, or written to its active
+// segment, and trusts those for a minute. Forgetting a range costs only its verification.
+const (
+	trustPeriod = time.Minute
+	// A range takes in the bytes that follow it for this long. All expire with the first.
+	mergePeriod = 10 * time.Second
+	// maxVerifiedRanges is for each log. A reader on the move leaves six behind it.
+	maxVerifiedRanges = 64
+	// verifyWindow is how much a verification reads at once.
+	verifyWindow = 64 << 10
+)
+
+var verifyBuffers = sync.Pool{New: func() any { return new([verifyWindow]byte) }}
+
+// verifiedRange is whole batches of the segment with that serial number.
+type verifiedRange struct {
+	serial uint64
+	from   int64 // a position
+	to     mark
+	at     time.Time
+}
+
+// verifiedRanges has a lock of its own, which is taken last.
+type verifiedRanges struct {
+	mu     sync.Mutex
+	ranges []verifiedRange // oldest first
+}
+
+func (r *verifiedRanges) add(now time.Time, s *segment, from int64, to mark) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := len(r.ranges) - 1; i >= 0 && now.Sub(r.ranges[i].at) < mergePeriod; i-- {
+		if recent := &r.ranges[i]; recent.serial == s.serial && recent.to.Position == from {
+			recent.to = to
+			return
+		}
+	}
+	expired := max(len(r.ranges)+1-maxVerifiedRanges, 0)
+	for expired < len(r.ranges) && now.Sub(r.ranges[expired].at) >= trustPeriod {
+		expired++
+	}
+	r.ranges = append(slices.Delete(r.ranges, 0, expired), verifiedRange{s.serial, from, to, now})
+}
+
+// reach returns how far a segment is trusted from a place on, looking no further than a
+// position.
+func (r *verifiedRanges) reach(now time.Time, s *segment, from mark, to int64) mark {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for grew := true; grew && from.Position < to; {
+		grew = false
+		for i := range r.ranges {
+			known := &r.ranges[i]
+			covers := known.serial == s.serial && known.from <= from.Position && from.Position < known.to.Position
+			if covers && now.Sub(known.at) < trustPeriod {
+				from, grew = known.to, true
+			}
+		}
+	}
+	return from
+}
+
+func (r *verifiedRanges) forget(s *segment) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ranges = slices.DeleteFunc(r.ranges, func(known verifiedRange) bool { return known.serial == s.serial })
+}
+
+// verifyRegion verifies what is not trusted of the batches from one place, whose offset has
+// been checked, up to a position.
+func (v *view) verifyRegion(from mark, to int64) error {
+	now := time.Now()
+	trusted := v.log.verified.reach(now, v.segment, from, to)
+	if trusted.Position >= to {
+		return nil
+	}
+	buffer := verifyBuffers.Get().(*[verifyWindow]byte)
+	defer verifyBuffers.Put(buffer)
+	scan := v.scanner(entry{trusted.Offset - v.base, trusted.Position}, int(min(to-trusted.Position, verifyWindow)))
+	scan.landing, scan.buffer = false, buffer[:0]
+	for scan.position < to {
+		if err := scan.verifyNext(); err != nil {
+			return err
+		}
+	}
+	v.log.verified.add(now, v.segment, trusted.Position, mark{v.base, scan.position, scan.next})
+	return nil
+}
