@@ -3,8 +3,9 @@
 //
 // The reserve is a directory of [Pieces] files. A write that must succeed goes through
 // [Reserve.Do], which deletes a piece whenever the write finds no room, and tries again.
-// Giving up one piece at a time limits what anyone else can take: the logs, until they
-// have been stopped, and other programs. [Reserve.Refill] takes pieces back.
+// Most of what the write leaves of the piece is taken back at once, so that little is lost
+// to anyone else: the logs, until they have been stopped, and other programs.
+// [Reserve.Refill] takes whole pieces back.
 //
 // Where the file system allows, a piece has blocks and a length of zero. It then costs no
 // writing, and a copy of the directory does not carry it.
@@ -36,6 +37,8 @@ const (
 
 	// probeName is a file that exists only while Refill tests for room.
 	probeName = "probe"
+	// restName is a file that holds what is left of the last piece to be released.
+	restName = "rest"
 )
 
 // Size returns the bytes kept back on a disk of that size: a sixteenth, within bounds.
@@ -80,6 +83,7 @@ func (r *Reserve) Do(write func() error) error { return r.DoAbove(0, write) }
 
 // DoAbove is [Reserve.Do] for a write that must leave that many pieces to others.
 func (r *Reserve) DoAbove(keep int, write func() error) (err error) {
+	released := false
 	for range 2 * Pieces { // a bound, since Refill may be taking them back
 		seen := r.releases.Load()
 		err = write()
@@ -92,11 +96,26 @@ func (r *Reserve) DoAbove(keep int, write func() error) (err error) {
 		if !r.release(keep, seen) {
 			break
 		}
+		released = true
+	}
+	if released && err == nil {
+		r.keepRest()
 	}
 	return err
 }
 
-// Release gives up one piece, if there are more than keep.
+// keepRest takes back what is free of a piece, but for an eighth for the next few writes.
+func (r *Reserve) keepRest() {
+	r.releasing <- struct{}{}
+	defer func() { <-r.releasing }()
+	space := r.space()
+	size := pieceSize(space)
+	if rest := space.Free - size/8; rest > 0 && rest < size {
+		_ = r.allocate(restName, rest) // whatever it got is of use
+	}
+}
+
+// Release gives up one piece, or the rest of one, unless that would leave fewer than keep.
 func (r *Reserve) Release(keep int) { r.release(keep, r.releases.Load()) }
 
 // release reports whether a piece has been released since there had been seen releases.
@@ -108,16 +127,21 @@ func (r *Reserve) release(keep int, seen int64) bool {
 		return true
 	}
 	pieces, _ := r.list() // with no directory there are none
-	if len(pieces) <= keep {
+	if len(pieces) < keep {
 		return false
 	}
-	err := r.disk.Remove(filepath.Join(r.dir, pieces[len(pieces)-1]))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false
+	if r.disk.Remove(filepath.Join(r.dir, restName)) != nil {
+		if len(pieces) == keep {
+			return false
+		}
+		err := r.disk.Remove(filepath.Join(r.dir, pieces[len(pieces)-1]))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return false
+		}
+		r.held.Add(-1)
 	}
 	// A journalling file system hands the blocks out again only once the removal is durable.
 	_ = r.disk.SyncDir(r.dir)
-	r.held.Add(-1)
 	r.releases.Add(1)
 	return true
 }
@@ -217,6 +241,7 @@ func (r *Reserve) refill(spare int64) error {
 
 	last, err := r.takeMissing(found, size)
 	if err == nil {
+		_ = r.disk.Remove(filepath.Join(r.dir, restName)) // there may be none
 		err = r.probe(min(2*size+spare, r.space().Total/4))
 	}
 	if err != nil && last != "" && r.disk.Remove(filepath.Join(r.dir, last)) == nil {

@@ -42,17 +42,17 @@ func takeTheRest(t *testing.T, disk *vfs.Mem) {
 func TestEachWriteGetsRoomThoughAnotherProgramTakesWhatIsLeft(t *testing.T) {
 	disk, r := filled(t)
 	write := func() error { return vfs.ReplaceFile(disk, "small", []byte("text")) }
-	for left := Pieces - 1; left >= 0; left-- {
-		require.NoError(t, r.Do(write))
+	writes := 0
+	for ; r.Do(write) == nil; writes++ {
 		require.True(t, vfs.IsFull(r.Refill(0)))
-		require.Equal(t, left, r.Held())
 		takeTheRest(t, disk)
 	}
-	require.ErrorIs(t, r.Do(write), syscall.ENOSPC)
+	require.Zero(t, r.Held())
+	require.GreaterOrEqual(t, writes, 7*Pieces)
 
 	require.NoError(t, disk.Remove("other"))
 	require.NoError(t, r.Refill(0))
-	require.Equal(t, Pieces, r.Held())
+	require.EqualValues(t, Pieces*testPiece+len("text"), disk.Used())
 }
 
 func TestWritesThatFailTogetherShareOnePiece(t *testing.T) {
