@@ -48,6 +48,8 @@ type Peer struct {
 	Epoch int64
 	// ShuttingDown is set once it has asked to hand its leaderships over.
 	ShuttingDown bool
+	// DiskFull is set while it has no room for records.
+	DiskFull bool
 }
 
 // PartitionState is the controller's decision about one partition.

@@ -117,8 +117,10 @@ func TestACoordinatorServesReadsOnFullDisks(t *testing.T) {
 			c.Disk(id).SetCapacity(1)
 		}
 		requireOffsetOn1(t, c, 5)
-		time.Sleep(time.Minute)
-		requireOffsetOn1(t, c, 5)
+		time.Sleep(time.Minute) // in which the group moves to the last broker to say that it is full
+		offset, err := dialRaw(t, c.Dial, c.Addrs()[c.WaitLeader(wiring.OffsetsTopic, 0)-1]).fetchOffset("g")
+		require.NoError(t, err)
+		require.EqualValues(t, 5, offset)
 	})
 }
 

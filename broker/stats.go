@@ -16,6 +16,9 @@ import (
 type Stats struct {
 	// Ready is set from when the broker has joined its cluster until it begins to shut down.
 	Ready bool
+	// DiskFull is set while it has no room for records. It still serves reads, and takes the
+	// commands that free space.
+	DiskFull bool
 	// IsController is whether it is the controller of ControllerEpoch, the latest that it
 	// knows of. Brokers and OfflinePartitions are the whole cluster's, as it knows them.
 	IsController      bool
@@ -66,6 +69,7 @@ func (b *Broker) Stats() Stats {
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs,
 		Traffic: Traffic(b.server.Traffic()),
 	}
+	s.DiskFull, _ = b.replicas.DiskFull()
 	for _, t := range md.Topics() {
 		for _, p := range t.Partitions {
 			s.OfflinePartitions += count(p.Leader == brokerkit.NoBroker)

@@ -99,6 +99,7 @@ func (m *member) live(l *life) error {
 	running.Go(func() { end(m.watchKeys(ctx, l)) })
 	running.Go(func() { m.campaign(ctx, l) })
 	running.Go(func() { m.follow(ctx, l) })
+	running.Go(func() { m.reportDisk(ctx, l) })
 	select {
 	case <-l.session.Done():
 		end(ErrSessionLost)

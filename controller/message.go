@@ -42,6 +42,7 @@ type request struct {
 	Token        string `json:"token,omitzero"`
 	ValidateOnly bool   `json:"validate_only,omitzero"`
 	Unclean      bool   `json:"unclean,omitzero"`
+	DiskFull     bool   `json:"disk_full,omitzero"`
 
 	After      controllercore.Position         `json:"after,omitzero"`
 	Proposals  []brokerkit.ISRProposal         `json:"proposals,omitzero"`

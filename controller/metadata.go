@@ -40,6 +40,8 @@ type Broker struct {
 	Epoch int64
 	// ShuttingDown is set once it has asked to hand its leaderships over.
 	ShuttingDown bool
+	// DiskFull is set while it has no room for records.
+	DiskFull bool
 }
 
 // Topic is a topic and the state of its partitions.

@@ -59,6 +59,7 @@ func (m *member) claimID(ctx context.Context, l *life) error {
 	m.triedEpoch = l.epoch
 
 	registration := controllercore.Registration{ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Listeners: m.cfg.Listeners, Epoch: l.epoch, DirectoryID: m.identity.DirectoryID}
+	registration.DiskFull, _ = m.diskFull()
 	txn := Txn{
 		If: []Condition{unchanged(cluster), unchanged(format), unchanged(held), unchanged(counter)},
 		Then: []Write{

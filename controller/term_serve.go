@@ -67,6 +67,8 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 		r.Decisions, err = core.ProposeISR(now, req.From, req.Proposals)
 	case opReport:
 		err = core.Report(now, req.From, req.Reports)
+	case opReportDisk:
+		err = core.ReportDisk(now, req.From, req.DiskFull)
 	case opProducerIDs:
 		r.FirstProducerID = core.AllocateProducerIDs(req.From.ID)
 	case opCreateTopics:

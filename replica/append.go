@@ -81,7 +81,7 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 	p.write.Lock()
 	defer p.write.Unlock()
 	p.mu.Lock()
-	err := p.core.CheckAppend(epoch, acks == AcksAll)
+	err := p.checkAppendLocked(epoch, acks == AcksAll)
 	epoch = p.core.State().LeaderEpoch
 	p.mu.Unlock()
 	if err != nil {
@@ -90,7 +90,11 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 	if invalid != nil {
 		return Pending{}, p.wrap(invalid)
 	}
-	appended, err := p.log.AppendValidated(batch, epoch)
+	var appended log.Appended
+	err = p.m.dir.space.writeRecords(p.keptFromLeader(), len(batch), func() (err error) {
+		appended, err = p.log.AppendValidated(batch, epoch)
+		return err
+	})
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -33,6 +33,7 @@ type directory struct {
 	broker   brokerkit.BrokerID
 	logger   *slog.Logger
 	pool     *log.Pool
+	space    *diskSpace
 	syncs    *latency.Histogram
 	identity atomic.Pointer[brokerkit.DirectoryIdentity]
 	catalog  catalog
@@ -45,6 +46,8 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 	if _, err := readIdentity(cfg.FS, cfg.Dir, cfg.ID); err != nil {
 		return nil, err
 	}
+	space := newDiskSpace(cfg)
+	cfg.FS = reservingFS{cfg.FS, space}
 	syncs := new(latency.Histogram)
 	pool, err := log.OpenPool(cfg.Dir, log.PoolOptions{
 		ObserveSync:           func(s log.SyncStats) { syncs.Observe(s.Duration) },
@@ -59,13 +62,14 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &directory{fs: cfg.FS, path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, pool: pool, syncs: syncs}
+	d := &directory{fs: cfg.FS, path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, pool: pool, space: space, syncs: syncs}
 	if err = d.loadIdentity(); err == nil {
 		err = d.loadCatalog()
 	}
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
+	space.check()
 	return d, nil
 }
 

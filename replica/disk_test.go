@@ -163,10 +163,11 @@ func TestAFullDiskRefusesWritesOnlyUntilThereIsRoom(t *testing.T) {
 		require.ErrorIs(t, err, syscall.ENOSPC)
 
 		leader.SetCapacity(-1)
+		c.pass(2 * spaceCheckInterval)
 		c.commit(1, "a")
 		require.Equal(t, ids{1, 2}, c.isr())
 		follower.SetCapacity(-1)
-		c.pass(time.Second)
+		c.pass(2 * spaceCheckInterval)
 		require.Equal(t, ids{1, 2, 3}, c.isr())
 		c.requireLogs("a", 1, 2, 3)
 	})

@@ -154,6 +154,9 @@ func (f *feed) read(out *outgoing, v view, inISR bool) (settled bool, err error)
 	if f.at.End >= end {
 		return inISR, nil
 	}
+	if p.withholds(f.session.follower) {
+		return false, nil
+	}
 	throttled := !inISR && p.topic.Load().LeaderThrottled.Has(p.tp.Partition, int32(m.cfg.ID))
 	if throttled {
 		if delay := m.leaderThrottle.delay(); delay > 0 {

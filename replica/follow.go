@@ -9,6 +9,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // position returns the log's position, if the partition is still with that fetcher.
@@ -78,10 +79,12 @@ func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error)
 				batch.BaseOffset(), batch.LeaderEpoch(), epoch)
 		}
 	}
-	if moved = len(a.batches) > 0; moved {
-		if err := p.log.AppendAsFollower(a.batches); err != nil {
-			return false, err
-		}
+	if len(a.batches) > 0 {
+		err = p.storeFetched(a.batches)
+		moved = err == nil
+	}
+	if err != nil && !vfs.IsFull(err) { // a full disk needs the leader's deletions most
+		return false, err
 	}
 	p.mu.Lock()
 	start, effects := p.core.Appended(a.Answer)
@@ -90,7 +93,7 @@ func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error)
 	if start > p.log.StartOffset() {
 		return true, p.log.DeleteBefore(start)
 	}
-	return moved, nil
+	return moved, err
 }
 
 // cut truncates or resets the log. If that fails there is no telling what the disk

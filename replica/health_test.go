@@ -102,6 +102,7 @@ func TestALostLogThatFindsNoRoomIsRefilledOnceThereIsSome(t *testing.T) {
 		removeFromLog(t, disk, func(name string) bool { return name == labelFile })
 		c.start(3)
 		disk.SetCapacity(disk.Used())
+		c.pass(2 * spaceCheckInterval)
 		c.elect(1, 2)
 		c.pass(time.Minute)
 		require.ErrorIs(t, c.on(3).Status().Err, syscall.ENOSPC)

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // opening is a log on its way to a partition.
@@ -127,8 +127,6 @@ func (o *opening) failIf(err error) {
 // isLoss reports whether an error blames the log's files rather than the disk.
 func isLoss(err error) bool { return errors.Is(err, errMissing) || errors.Is(err, log.ErrCorrupt) }
 
-func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
-
 // install gives a partition that has never had one its log, or the reason it has none.
 func (p *Partition) install(l *log.Log, err error) {
 	watermark := p.entry.watermark.Load()
@@ -149,7 +147,7 @@ func (p *Partition) install(l *log.Log, err error) {
 		p.cause = err
 		p.m.events.Log(slog.LevelError, "a log is missing or damaged", "", "partition", p.tp, "err", err)
 		p.settleLocked(p.core.Open(now, nil, watermark))
-	case isFull(err):
+	case vfs.IsFull(err):
 		p.crampLocked(err)
 	default:
 		p.failLocked(err)
@@ -158,7 +156,7 @@ func (p *Partition) install(l *log.Log, err error) {
 
 // crampLocked has a log that found the disk full tried again. Applying must be held.
 func (p *Partition) crampLocked(cause error) {
-	if !isFull(p.cause) {
+	if !vfs.IsFull(p.cause) {
 		p.m.events.Log(slog.LevelError, "a log waits for room on the disk", "", "partition", p.tp, "err", cause)
 	}
 	p.cause, p.m.cramped[p] = cause, struct{}{}
@@ -235,7 +233,7 @@ func (p *Partition) restore(l *log.Log, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err != nil {
-		if isFull(err) {
+		if vfs.IsFull(err) {
 			p.crampLocked(err)
 		} else {
 			p.failLocked(err)

@@ -113,6 +113,7 @@ func Open(cfg Config) (*Manager, error) {
 	m.background.Go(func() { m.reports.run(m.ctx, m.sendReports) })
 	m.background.Go(func() { m.removals.run(m.ctx, m.confirmRemovals) })
 	m.background.Go(m.awaitRoom)
+	m.background.Go(m.watchSpace)
 	m.background.Go(func() { m.saveWatermarks(broker.WatermarkCheckpointInterval) })
 	m.background.Go(m.confirmFromStore)
 	return m, nil
@@ -157,7 +158,9 @@ func (m *Manager) lookup(id partitionID) *Partition {
 
 func (m *Manager) saveWatermarks(interval time.Duration) {
 	for sleep(m.ctx, interval) {
-		m.saveCatalog()
+		if m.dir.space.admit(keptFromJournal) == nil { // the last of the reserve has better uses
+			m.saveCatalog()
+		}
 	}
 }
 

@@ -18,7 +18,7 @@ const maxScrapes = 4
 //
 //   - /metrics has the broker's metrics, and those of the Go runtime and the process.
 //   - /healthz answers 200 until the broker has stopped, and then 503.
-//   - /readyz answers 200 while the broker is in its cluster and not shutting down.
+//   - /readyz answers 200 while the broker is in its cluster, has room on its disk and is not shutting down.
 func Handler(b *broker.Broker) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(NewCollector(b), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -33,10 +33,13 @@ func Handler(b *broker.Broker) http.Handler {
 		}
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if b.Stats().Ready {
-			fmt.Fprintln(w, "ok")
-		} else {
+		switch s := b.Stats(); {
+		case s.DiskFull:
+			http.Error(w, "the disk is full", http.StatusServiceUnavailable)
+		case !s.Ready:
 			http.Error(w, "not ready", http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintln(w, "ok")
 		}
 	})
 	return mux

@@ -48,6 +48,7 @@ var numbers = []number{
 	counter("denials", "Refusals by the authorizer.", func(s *broker.Stats) int64 { return s.Denials }),
 	gauge("connections", "Open connections.", func(s *broker.Stats) int { return s.Connections }),
 	gauge("ready", "Whether the broker has joined its cluster.", func(s *broker.Stats) int { return one(s.Ready) }),
+	gauge("disk_full", "Whether the broker has no room for records.", func(s *broker.Stats) int { return one(s.DiskFull) }),
 	gauge("controller", "Whether this broker is the controller.", func(s *broker.Stats) int { return one(s.IsController) }),
 	gauge("controller_epoch", "The latest controller epoch known here.", func(s *broker.Stats) int { return int(s.ControllerEpoch) }),
 	gauge("brokers", "Live brokers in the cluster.", func(s *broker.Stats) int { return s.Brokers }),

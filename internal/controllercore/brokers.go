@@ -18,6 +18,7 @@ type brokerRecord struct {
 	Epoch        int64             `json:"broker_epoch"`
 	DirectoryID  string            `json:"directory_id"`
 	ShuttingDown bool              `json:"shutting_down,omitempty"`
+	DiskFull     bool              `json:"disk_full,omitempty"`
 	Dead         bool              `json:"dead,omitempty"`
 	// Unheard is set from an outage until this life speaks or ends. The next controller
 	// may not know of the outage otherwise. It is stored ahead of every other write.
@@ -106,6 +107,7 @@ func (c *Core) admit(r Registration) fate {
 		},
 		presence: live,
 	}
+	c.brokers[r.ID].DiskFull = r.DiskFull
 	c.dirty.brokers[r.ID] = true
 	c.log.Info("broker registered", "id", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
 	switch {

@@ -221,7 +221,7 @@ func (c *Core) delta(partitions []*partition) *Delta {
 	d.Header = Header{Position: c.position, ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings)}
 	for _, id := range sortedKeys(c.brokers) {
 		if b := c.brokers[id]; b.presence != dead {
-			d.Brokers = append(d.Brokers, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown})
+			d.Brokers = append(d.Brokers, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull})
 		}
 	}
 	return d

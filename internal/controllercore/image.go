@@ -26,6 +26,7 @@ type Broker struct {
 	Listeners    map[string]string  `json:"listeners,omitempty"`
 	Epoch        int64              `json:"epoch"`
 	ShuttingDown bool               `json:"shutting_down,omitempty"`
+	DiskFull     bool               `json:"disk_full,omitempty"`
 }
 
 // Topic is a topic with its partitions: all of them in an [Image], and those

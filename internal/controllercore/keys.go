@@ -91,6 +91,8 @@ type Registration struct {
 	Listeners   map[string]string
 	Epoch       int64
 	DirectoryID string
+	// DiskFull is as of registering.
+	DiskFull bool
 	Continuity
 	// MinISR is the min.insync.replicas that the broker started with. A release that knows
 	// nothing of eligible leader replicas leaves it zero.
@@ -122,6 +124,7 @@ type registrationDoc struct {
 	Listeners   map[string]string `json:"listeners,omitempty"`
 	Epoch       int64             `json:"broker_epoch"`
 	DirectoryID string            `json:"directory_id"`
+	DiskFull    bool              `json:"disk_full,omitempty"`
 	MinISR      int               `json:"min_isr,omitempty"`
 	Continuity
 }
@@ -131,7 +134,7 @@ func (r Registration) Encode(now time.Time) []byte {
 	doc := registrationDoc{
 		Version: 4, Host: r.Addr, Port: -1, JMXPort: -1, Timestamp: now.UnixMilli(),
 		Endpoints: []string{"PLAINTEXT://" + r.Addr}, Protocols: map[string]string{"PLAINTEXT": "PLAINTEXT"},
-		Rack: r.Rack, Addr: r.Addr, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
+		Rack: r.Rack, Addr: r.Addr, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID, DiskFull: r.DiskFull,
 		MinISR: r.MinISR, Continuity: r.Continuity,
 	}
 	// A transport of the user's own may have addresses of another form.
@@ -153,7 +156,7 @@ func DecodeRegistration(id brokerkit.BrokerID, value []byte) (Registration, erro
 		return Registration{}, errors.New("it has no broker_epoch, so no brokerkit broker wrote it")
 	}
 	return Registration{
-		ID: id, Addr: doc.Addr, Rack: doc.Rack, Listeners: doc.Listeners, Epoch: doc.Epoch, DirectoryID: doc.DirectoryID,
+		ID: id, Addr: doc.Addr, Rack: doc.Rack, Listeners: doc.Listeners, Epoch: doc.Epoch, DirectoryID: doc.DirectoryID, DiskFull: doc.DiskFull,
 		MinISR: doc.MinISR, Continuity: doc.Continuity,
 	}, nil
 }

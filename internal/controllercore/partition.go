@@ -156,6 +156,7 @@ func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)
 	edit(d)
 	c.keepLed(now, p, d)
 	c.finishReassignment(d)
+	c.leaveFullDisk(d)
 
 	isr := d.Replicas.where(d.ISR.has)
 	if d.Leader != brokerkit.NoBroker {

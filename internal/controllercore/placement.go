@@ -63,8 +63,8 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 	return assignment, nil
 }
 
-// candidates returns the usable brokers. If they are too few, brokers that are
-// down make up the number, as in Kafka, and catch up when they return.
+// candidates returns the usable brokers that have room. If they are too few, full ones make
+// up the number, and then, as in Kafka, those that are down. Both catch up when they can.
 func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 	known := ids(sortedKeys(c.brokers))
 	usable := known.where(c.usable)
@@ -79,7 +79,8 @@ func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 	if len(usable) == 0 {
 		return nil, refusef(ErrInvalidReplicationFactor, "topic %q cannot be placed: every broker is down or shutting down", req.Topic)
 	}
-	chosen := usable.with(known...)[:max(len(usable), req.ReplicationFactor)]
+	count := cmp.Or(len(usable.where(c.hasRoom)), len(usable))
+	chosen := c.roomFirst(usable).with(known...)[:max(count, req.ReplicationFactor)]
 	var candidates []Candidate
 	for _, id := range known.where(chosen.has) {
 		candidates = append(candidates, Candidate{ID: id, Rack: c.brokers[id].Rack, Replicas: c.load[id].replicas, Leaders: c.load[id].leaders})

@@ -125,7 +125,7 @@ func (f *Follower) update(d *Delta) brokerkit.Update {
 		Removals:       d.Removals[f.self.ID],
 	}
 	for _, b := range d.Brokers {
-		u.Peers[b.ID] = brokerkit.Peer{Addr: b.Addr, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown}
+		u.Peers[b.ID] = brokerkit.Peer{Addr: b.Addr, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull}
 	}
 	maps.Copy(u.BrokerSettings, d.Settings[AllBrokers])
 	maps.Copy(u.BrokerSettings, d.Settings[f.self.ID])

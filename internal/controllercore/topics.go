@@ -168,6 +168,7 @@ func (c *Core) addPartition(t *topic, record partitionRecord) *partition {
 func (c *Core) grow(t *topic, assignment [][]brokerkit.BrokerID) {
 	for _, replicas := range assignment {
 		isr := ids(replicas).where(c.usable)
+		isr = c.roomFirst(isr)[:1].with(isr...)
 		p := c.addPartition(t, partitionRecord{
 			Version: stateVersion, ControllerEpoch: c.cfg.Epoch, TopicID: t.ID,
 			Replicas: slices.Clone(replicas), ISR: isr, Leader: isr[0],

@@ -36,6 +36,9 @@ func (r *Replica) propose(now time.Time) Effects {
 }
 
 func (r *Replica) belongs(now time.Time, f *progress) bool {
+	if r.InISR(f.id) && r.diskFull(f.id) {
+		return f.safe >= r.term.safe || r.outOfRoom()
+	}
 	if r.InISR(f.id) {
 		return !r.lagging(now, f)
 	}
@@ -63,10 +66,10 @@ func (r *Replica) lagging(now time.Time, f *progress) bool {
 	return overdue >= 0
 }
 
-// eligible reports whether the controller would let the follower into the ISR.
+// eligible reports whether the controller would let the follower into the ISR, and it could keep up.
 func (r *Replica) eligible(f *progress) bool {
 	peer, live := r.env.Peers[f.id]
-	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch
+	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch && !r.excluded(f.id)
 }
 
 // joining reports whether the watermark should wait for a follower that is nearly
@@ -86,7 +89,7 @@ func (r *Replica) Deadline(now time.Time) (at time.Time, ok bool) {
 	for _, f := range t.followers {
 		var due time.Time
 		switch inISR := r.InISR(f.id); {
-		case f.safe >= t.safe:
+		case f.safe >= t.safe, inISR && r.diskFull(f.id):
 			continue
 		case inISR && t.proposal == nil:
 			due = f.caughtUp.Add(r.env.MaxLag)

@@ -19,6 +19,8 @@ type term struct {
 	// short is set while the ISR is too small to commit anything.
 	short bool
 	ended bool
+	// noRoom says why commits wait for a follower whose disk is full, while they do.
+	noRoom error
 
 	followers []*progress
 	// proposal is the ISR change that the controller may or may not have made.
@@ -51,6 +53,7 @@ func (r *Replica) review(now time.Time) Effects {
 	}
 	r.noteSafeEnd(now)
 	t.short = len(r.state.ISR) < r.minISR()
+	r.noteRoom()
 	effects := r.propose(now)
 	if t.short {
 		return effects
@@ -118,6 +121,8 @@ func (t Ticket) Outcome() (done bool, err error) {
 		return true, nil
 	case t.term.ended:
 		return true, ErrNotLeader
+	case t.commit && t.term.noRoom != nil:
+		return true, t.term.noRoom
 	case t.commit && t.term.short:
 		return true, ErrNotEnoughReplicasAfterAppend
 	}
@@ -127,7 +132,7 @@ func (t Ticket) Outcome() (done bool, err error) {
 // Latest returns a leader's high watermark, unless an earlier leader could have
 // told clients of a higher one (KIP-207).
 func (r *Replica) Latest() (int64, error) {
-	if r.watermark < r.term.start {
+	if r.watermark < r.term.start && !r.stalledAtLatest() {
 		return 0, ErrOffsetNotAvailable
 	}
 	return r.watermark, nil

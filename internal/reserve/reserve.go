@@ -23,6 +23,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -39,6 +40,8 @@ const (
 	probeName = "probe"
 	// restName is a file that holds what is left of the last piece to be released.
 	restName = "rest"
+	// sizePrefix begins the name of an empty file, and the size of a piece ends it.
+	sizePrefix = "size-"
 )
 
 // Size returns the bytes kept back on a disk of that size: a sixteenth, within bounds.
@@ -61,12 +64,14 @@ type Reserve struct {
 	releasing chan struct{}
 	releases  atomic.Int64
 	held      atomic.Int32
+	// recorded is the size of a piece as the directory last gave it, or zero.
+	recorded atomic.Int64
 
 	// allocated is set once the pieces that were found are known to have their blocks.
 	// Those in a copy of the directory have none.
 	allocated bool
 	// quota estimates the limit of a quota that has been met, and is otherwise zero.
-	quota int64
+	quota atomic.Int64
 }
 
 // New returns the reserve of a data directory. It does no I/O. Unless onFull is nil, it
@@ -109,7 +114,7 @@ func (r *Reserve) keepRest() {
 	r.releasing <- struct{}{}
 	defer func() { <-r.releasing }()
 	space := r.space()
-	size := pieceSize(space)
+	size := r.pieceSize(space)
 	if rest := space.Free - size/8; rest > 0 && rest < size {
 		_ = r.allocate(restName, rest) // whatever it got is of use
 	}
@@ -151,6 +156,13 @@ func (r *Reserve) list() ([]string, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	var recorded int64
+	for _, name := range names {
+		if digits, ok := strings.CutPrefix(name, sizePrefix); ok {
+			recorded, _ = strconv.ParseInt(digits, 10, 64)
+		}
+	}
+	r.recorded.Store(recorded)
 	names = slices.DeleteFunc(names, func(name string) bool {
 		i, err := strconv.Atoi(name)
 		return err != nil || i < 0 || i >= Pieces || name != strconv.Itoa(i)
@@ -167,18 +179,42 @@ func (r *Reserve) space() vfs.Space {
 			space = reported
 		}
 	}
-	if r.quota > 0 {
-		space.Total = min(space.Total, r.quota)
+	if quota := r.quota.Load(); quota > 0 {
+		space.Total = min(space.Total, quota)
 	}
 	return space
 }
 
-func pieceSize(space vfs.Space) int64 { return Size(space.Total) / Pieces }
+// pieceSize stays as it was when the disk shrinks, which is how tests fill one. Smaller pieces
+// in place of released ones would pass for room.
+func (r *Reserve) pieceSize(space vfs.Space) int64 {
+	size := Size(space.Total) / Pieces
+	if recorded := r.recorded.Load(); recorded > size && recorded <= space.Total/int64(max(r.Held(), 1)) {
+		return recorded
+	}
+	return size
+}
+
+// recordSize renames the file that says how large the pieces are.
+func (r *Reserve) recordSize(size int64) error {
+	old := r.recorded.Load()
+	if old == size {
+		return nil
+	}
+	path := func(size int64) string { return filepath.Join(r.dir, fmt.Sprint(sizePrefix, size)) }
+	_ = r.disk.Remove(path(old)) // there may be none
+	f, err := r.disk.Open(path(size), os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	r.recorded.Store(size)
+	return f.Close()
+}
 
 // Exhausted returns an error that satisfies [vfs.IsFull] if the disk says that it has next
 // to nothing left. It touches no file.
 func (r *Reserve) Exhausted() error {
-	if space := r.space(); space.Free <= pieceSize(space)/8 {
+	if space := r.space(); space.Free <= r.pieceSize(space)/8 {
 		return r.noRoom(space)
 	}
 	return nil
@@ -187,7 +223,7 @@ func (r *Reserve) Exhausted() error {
 // Low reports whether the disk has so little left that a piece may just have been released.
 func (r *Reserve) Low() bool {
 	space := r.space()
-	return space.Free < 2*pieceSize(space)
+	return space.Free < 2*r.pieceSize(space)
 }
 
 func (r *Reserve) noRoom(space vfs.Space) error {
@@ -201,14 +237,14 @@ func (r *Reserve) noRoom(space vfs.Space) error {
 // the disk failed.
 func (r *Reserve) Refill(spare int64) error {
 	err := r.refill(spare)
-	if !errors.Is(err, syscall.EDQUOT) || r.quota > 0 {
+	if !errors.Is(err, syscall.EDQUOT) || r.quota.Load() > 0 {
 		return err
 	}
 	// The disk's size says nothing of a quota, which the reserve alone might exceed. What
 	// the directory holds is known to fit.
-	large := pieceSize(r.space())
-	r.quota = max(treeSize(r.disk, r.parent), 4<<20)
-	if pieceSize(r.space()) > large/2 {
+	large := r.pieceSize(r.space())
+	r.quota.Store(max(treeSize(r.disk, r.parent), 4<<20))
+	if Size(r.space().Total)/Pieces > large/2 {
 		return err
 	}
 	if err := vfs.RemoveAll(r.disk, r.dir); err != nil {
@@ -225,8 +261,11 @@ func (r *Reserve) refill(spare int64) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	size := pieceSize(r.space())
+	size := r.pieceSize(r.space())
 	if !r.allocated {
+		if err := r.recordSize(size); err != nil {
+			return err
+		}
 		_ = r.disk.Remove(filepath.Join(r.dir, probeName)) // a crash may have left one
 		for _, name := range found {
 			if err := r.allocate(name, size); err != nil {
@@ -275,9 +314,17 @@ func (r *Reserve) probe(size int64) error {
 	if space := r.space(); space.Free < size {
 		return r.noRoom(space)
 	}
-	err := r.allocate(probeName, size)
-	_ = r.disk.Remove(filepath.Join(r.dir, probeName)) // it may not have been created
-	return err
+	name := filepath.Join(r.dir, probeName)
+	defer func() { _ = r.disk.Remove(name) }() // it may not have been created
+	if err := r.allocate(probeName, size); err != nil {
+		return err
+	}
+	f, err := r.disk.Open(name, os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt([]byte{1}, 0)
+	return errors.Join(err, f.Close())
 }
 
 // allocate sees that a file has room for size bytes. It never makes one smaller.

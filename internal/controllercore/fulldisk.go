@@ -1,0 +1,65 @@
+package controllercore
+
+import (
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// A broker says whether its disk is full when it registers, and again whenever that changes.
+// The controller then keeps one rule: a broker with a full disk leads a partition only while
+// no sound member of its ISR has room. So leadership never moves between two full brokers.
+//
+// The ISR is left to the leaders, which see the flag in [brokerkit.Peer]. A full broker holds
+// every committed record for as long as it is a member.
+
+const diskFilled Reason = "leader's disk is full"
+
+// ReportDisk takes in whether a broker's disk is full.
+func (c *Core) ReportDisk(now time.Time, from Caller, full bool) error {
+	if err := c.checkCaller(now, from); err != nil {
+		return err
+	}
+	b := c.brokers[from.ID]
+	if b.DiskFull == full {
+		return nil
+	}
+	b.DiskFull = full
+	c.dirty.brokers[from.ID] = true
+	if full {
+		c.log.Warn("broker's disk is full", "id", from.ID)
+	} else {
+		c.log.Info("broker's disk has room again", "id", from.ID)
+	}
+	for p := range c.allPartitions {
+		if p.ISR.has(from.ID) && c.diskFull(p.Leader) {
+			c.settle(now, p, diskFilled)
+		}
+	}
+	return nil
+}
+
+func (c *Core) diskFull(id brokerkit.BrokerID) bool {
+	return c.brokers[id] != nil && c.brokers[id].DiskFull
+}
+
+// hasRoom reports whether the broker may be given new work, and has room for it.
+func (c *Core) hasRoom(id brokerkit.BrokerID) bool { return c.usable(id) && !c.diskFull(id) }
+
+// roomFirst moves the brokers that have room to the front, and otherwise keeps the order.
+func (c *Core) roomFirst(brokers ids) ids { return brokers.where(c.hasRoom).with(brokers...) }
+
+// leaveFullDisk follows every other rule of a revision, so it covers whichever chose the leader.
+func (c *Core) leaveFullDisk(d *draft) {
+	if !c.diskFull(d.Leader) {
+		return
+	}
+	heirs := c.sound(&d.partitionRecord).where(c.hasRoom)
+	if len(heirs) == 0 {
+		return
+	}
+	if !d.newEpoch {
+		d.reason, d.broker = diskFilled, d.Leader
+	}
+	d.elect(heirs[0])
+}

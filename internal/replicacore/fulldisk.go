@@ -1,0 +1,91 @@
+package replicacore
+
+import (
+	"fmt"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// A follower whose disk is full cannot catch up, so a leader does not wait for it to. What
+// the leader does depends on whether the rest of the ISR makes up min.insync.replicas.
+//
+// If it does, the follower is dropped as soon as it is behind, and joins again only once it
+// has room. Until there is a write it stays, since it has every record.
+//
+// If it does not, the partition is out of room: dropping the follower would let nothing more
+// be committed. The follower stays in the ISR however long it lags, or joins as any other
+// does, and produces that wait for a commit are told why there will be none.
+
+func (r *Replica) diskFull(id brokerkit.BrokerID) bool { return r.env.Peers[id].DiskFull }
+
+// outOfRoom reports whether nothing can be committed without a follower whose disk is full.
+func (r *Replica) outOfRoom() bool {
+	anyFull, withRoom := false, 0
+	for _, id := range r.state.Replicas {
+		if id != r.state.Leader && r.diskFull(id) {
+			anyFull = true
+		} else if r.InISR(id) {
+			withRoom++
+		}
+	}
+	return anyFull && withRoom < r.minISR()
+}
+
+// excluded reports whether a follower's disk is full, and the partition can do without it.
+func (r *Replica) excluded(id brokerkit.BrokerID) bool { return r.diskFull(id) && !r.outOfRoom() }
+
+// CheckRoom returns an error if the followers' full disks keep records from being committed.
+func (r *Replica) CheckRoom() error {
+	if !r.outOfRoom() {
+		return nil
+	}
+	return r.roomError(ErrNotEnoughReplicas)
+}
+
+func (r *Replica) noteRoom() {
+	r.term.noRoom = nil
+	if r.outOfRoom() {
+		r.term.noRoom = r.roomError(ErrNotEnoughReplicasAfterAppend)
+	}
+}
+
+func (r *Replica) roomError(class error) error {
+	var full []brokerkit.BrokerID
+	for _, id := range r.state.Replicas {
+		if r.diskFull(id) {
+			full = append(full, id)
+		}
+	}
+	return fmt.Errorf("%w: the disk is full on brokers %v, and min.insync.replicas is %d", class, full, r.minISR())
+}
+
+// MayUseReserve reports whether a follower whose disk is full should be sent records, and
+// should store them in its reserve. Nothing may be committed without it, and the records
+// must be few: those of a coordinator's journal, or the last that a leader took before its
+// own disk filled.
+func (r *Replica) MayUseReserve(journal bool) bool {
+	return r.outOfRoom() && (journal || r.diskFull(r.state.Leader))
+}
+
+// Withholds reports whether a leader sends a follower no records, for want of room there.
+func (r *Replica) Withholds(follower brokerkit.BrokerID, journal bool) bool {
+	return r.diskFull(follower) && !r.MayUseReserve(journal)
+}
+
+// stalledAtLatest reports whether a leader that is out of room knows that no earlier one had
+// a higher watermark. Its own may never reach the start of its term, which is the usual proof.
+func (r *Replica) stalledAtLatest() bool {
+	if !r.outOfRoom() {
+		return false
+	}
+	// A member of the ISR has every committed record, and so had min.insync.replicas replicas.
+	mayHaveMore := 1
+	for _, f := range r.term.followers {
+		if f.safe == unknown || f.safe > r.watermark {
+			mayHaveMore++
+		} else if r.InISR(f.id) {
+			return true
+		}
+	}
+	return mayHaveMore < r.minISR()
+}
