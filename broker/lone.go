@@ -28,5 +28,5 @@ func openLoneStore(cfg Config) (*local.Store, error) {
 				controller.ErrWrongCluster, cfg.Dir, cluster, metadataFile)
 		}
 	}
-	return local.Open(path)
+	return local.OpenWith(path, local.Options{Logger: cfg.Logger})
 }

@@ -15,10 +15,10 @@ import (
 
 func newStore() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "store", Short: "Copy a cluster's metadata, raise its format, and manage Raft's voters",
+		Use: "store", Short: "Copy a cluster's metadata, raise its format, and manage or recover Raft's voters",
 		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newStoreCopy(), newStoreFormat(), newStoreRun(), newStoreVoters())
+	cmd.AddCommand(newStoreCopy(), newStoreFormat(), newStoreRecover(), newStoreRun(), newStoreVoters())
 	return cmd
 }
 

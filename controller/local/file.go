@@ -3,8 +3,13 @@ package local
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,58 +25,75 @@ import (
 // and the value.
 const bucket = "keys.v1"
 
+// bucketName matches the bucket of every format.
+var bucketName = regexp.MustCompile(`^keys\.v[1-9][0-9]*$`)
+
 // file is the durable keys of a store.
 type file struct {
-	db *bbolt.DB
+	path   string
+	logger *slog.Logger
+	db     *bbolt.DB
+	pages  *boltfile.File
 	// failed is the first error from a write. What the disk holds is unknown from
 	// then on, so nothing more is written until the file is opened again.
 	failed error
 }
 
 // openFile locks the file at path and passes each of its keys to load.
-func openFile(path string, load func(key string, value []byte)) (*file, error) {
-	if err := boltfile.Ensure(path, create); err != nil {
+func openFile(path string, logger *slog.Logger, load func(key string, value []byte)) (*file, error) {
+	if err := boltfile.Ensure(path, func(path string) error { return create(path, nil) }); err != nil {
 		return nil, err
 	}
-	f := &file{}
-	if err := boltfile.Open(func(opts *bbolt.Options) (err error) {
-		opts.NoFreelistSync = true // or opening could write to a file that is then refused
-		f.db, err = bbolt.Open(path, 0o600, opts)
-		return err
-	}); err != nil {
+	path, err := filepath.Abs(path) // the program may change its working directory
+	if err != nil {
 		return nil, err
 	}
-	if err := boltfile.Guard(func() error {
-		return f.db.View(func(tx *bbolt.Tx) error { return readAll(tx, load) })
-	}); err != nil {
-		_ = f.db.Close()
-		return nil, err
-	}
-	f.db.NoFreelistSync = false
-	return f, nil
+	f := &file{path: path, logger: logger}
+	return f, f.open(load)
 }
 
-func create(path string) error {
+func (f *file) open(load func(key string, value []byte)) error {
+	db, pages, err := boltfile.Open(f.path, checkRecords(load), func(opts *bbolt.Options) (*bbolt.DB, error) {
+		return bbolt.Open(f.path, 0o600, opts)
+	})
+	if err != nil {
+		return err
+	}
+	f.db, f.pages = db, pages
+	if pages.Repaired {
+		f.logger.Warn("local: restored a header page that was damaged, or torn by a power cut", "file", f.path)
+	}
+	return nil
+}
+
+// create makes a file that holds entries, which are in order.
+func create(path string, entries []controller.Entry) error {
 	db, err := bbolt.Open(path, 0o600, nil)
 	if err != nil {
 		return err
 	}
-	return db.Close()
+	if len(entries) > 0 {
+		err = db.Update(func(tx *bbolt.Tx) error { return writeAll(tx, entries) })
+	}
+	return errors.Join(err, db.Close())
 }
 
-func readAll(tx *bbolt.Tx, load func(key string, value []byte)) error {
-	return tx.ForEach(func(name []byte, b *bbolt.Bucket) error {
-		if string(name) != bucket || b == nil {
+// checkRecords passes each sound key to load, unless that is nil.
+func checkRecords(load func(key string, value []byte)) boltfile.Visitor {
+	return func(name string, key, stored []byte) error {
+		switch {
+		case name != bucket && bucketName.MatchString(name):
 			return fmt.Errorf("%w: the file holds %.40q, and this release supports only %q", brokerkit.ErrFormat, name, bucket)
-		}
-		return b.ForEach(func(key, stored []byte) error {
-			if len(stored) < crc32.Size || binary.BigEndian.Uint32(stored) != checksum(key, stored[crc32.Size:]) {
-				return fmt.Errorf("%w: key %.200q fails its checksum", boltfile.ErrDamaged, key)
-			}
+		case name != bucket:
+			return fmt.Errorf("%w, or is another program's: it holds %.40q in place of %q", boltfile.ErrDamaged, name, bucket)
+		case key == nil:
+		case len(stored) < crc32.Size || binary.BigEndian.Uint32(stored) != checksum(key, stored[crc32.Size:]):
+			return fmt.Errorf("%w: key %.200q fails its checksum", boltfile.ErrDamaged, key)
+		case load != nil:
 			load(string(key), bytes.Clone(stored[crc32.Size:]))
-			return nil
-		})
-	})
+		}
+		return nil
+	}
 }
 
 func checksum(key, value []byte) uint32 {
@@ -79,7 +101,8 @@ func checksum(key, value []byte) uint32 {
 }
 
 // save puts the durable entries and deletes the others, in one synced transaction.
-func (f *file) save(entries []controller.Entry) error {
+// Should the file prove damaged, it is first made again from what before returns.
+func (f *file) save(entries []controller.Entry, before func() []controller.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -88,13 +111,52 @@ func (f *file) save(entries []controller.Entry) error {
 	}
 	// bbolt splits pages only on commit, so until then only appending is cheap.
 	slices.SortFunc(entries, func(a, b controller.Entry) int { return strings.Compare(a.Key, b.Key) })
-	err := boltfile.Guard(func() error {
-		return f.db.Update(func(tx *bbolt.Tx) error { return writeAll(tx, entries) })
-	})
+	err := f.commit(entries)
+	if errors.Is(err, boltfile.ErrDamaged) {
+		if err = f.rewrite(before(), err); err == nil {
+			err = f.commit(entries)
+		}
+	}
 	if err != nil {
-		f.failed = fmt.Errorf("local: write %s: %w", f.db.Path(), err)
+		f.failed = fmt.Errorf("local: write %s: %w", f.path, err)
 	}
 	return f.failed
+}
+
+func (f *file) commit(entries []controller.Entry) error {
+	keys := boltfile.Keys{Bucket: bucket, Ranges: make([]boltfile.Range, len(entries))}
+	for i, entry := range entries {
+		key := []byte(entry.Key)
+		keys.Ranges[i] = boltfile.Range{First: key, Last: key}
+	}
+	return f.pages.Write(keys, func() error {
+		return f.db.Update(func(tx *bbolt.Tx) error { return writeAll(tx, entries) })
+	})
+}
+
+// rewrite replaces a damaged file with one that holds entries.
+func (f *file) rewrite(entries []controller.Entry, damage error) error {
+	fresh := f.path + ".rewritten"
+	if err := os.RemoveAll(fresh); err != nil {
+		return errors.Join(damage, err)
+	}
+	defer os.Remove(fresh)
+	if err := create(fresh, entries); err != nil {
+		return errors.Join(damage, err)
+	}
+	_ = f.db.Close() // Windows replaces no file that is open
+	err := os.Rename(fresh, f.path)
+	if err == nil {
+		err = boltfile.SyncDir(filepath.Dir(f.path))
+	}
+	if err == nil {
+		err = f.open(nil)
+	}
+	if err != nil {
+		return errors.Join(damage, err)
+	}
+	f.logger.Warn("local: wrote a damaged file again from memory, and nothing is lost", "file", f.path, "damage", damage)
+	return nil
 }
 
 func writeAll(tx *bbolt.Tx, entries []controller.Entry) error {
@@ -116,4 +178,12 @@ func writeAll(tx *bbolt.Tx, entries []controller.Entry) error {
 	return nil
 }
 
-func (f *file) close() error { return f.db.Close() }
+// close takes the last chance to mend the file from what entries returns.
+func (f *file) close(entries func() []controller.Entry) (err error) {
+	if f.failed == nil {
+		if damage := f.pages.Verify(checkRecords(nil)); errors.Is(damage, boltfile.ErrDamaged) || errors.Is(damage, brokerkit.ErrFormat) {
+			err = f.rewrite(entries(), damage)
+		}
+	}
+	return errors.Join(err, f.db.Close())
+}

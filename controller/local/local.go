@@ -11,6 +11,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
+	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
 // Store is a [controller.Store] in this process. It runs no goroutines.
@@ -50,10 +52,22 @@ func New() *Store {
 // Open returns the store kept in the file at path, creating the file and its
 // directory if need be. One Store at a time may have it open. A file in a later format
 // is refused with brokerkit.ErrFormat.
-func Open(path string) (*Store, error) {
+//
+// The whole file is checked. A damaged header page is restored, and other damage is
+// refused. Damage that appears while the file is open is mended from memory.
+func Open(path string) (*Store, error) { return OpenWith(path, Options{}) }
+
+// Options are for [OpenWith].
+type Options struct {
+	// Logger hears of damage that was mended. Nil discards.
+	Logger *slog.Logger
+}
+
+// OpenWith is [Open] with options.
+func OpenWith(path string, opts Options) (*Store, error) {
 	s := New()
 	var err error
-	s.file, err = openFile(path, func(key string, value []byte) {
+	s.file, err = openFile(path, guard.Logger(opts.Logger), func(key string, value []byte) {
 		s.entries.ReplaceOrInsert(controller.Entry{Key: key, Value: value, Version: s.version})
 	})
 	if err != nil {
@@ -77,7 +91,7 @@ func (s *Store) Close() error {
 	if s.file == nil {
 		return nil
 	}
-	if err := s.file.close(); err != nil {
+	if err := s.file.close(s.durableLocked); err != nil {
 		return fmt.Errorf("local: close: %w", err)
 	}
 	return nil
@@ -206,7 +220,18 @@ func (s *Store) saveLocked(entries []controller.Entry) error {
 			dirty = append(dirty, entry)
 		}
 	}
-	return s.file.save(dirty)
+	return s.file.save(dirty, s.durableLocked)
+}
+
+// durableLocked returns what the file should hold, in order.
+func (s *Store) durableLocked() (entries []controller.Entry) {
+	s.entries.Ascend(func(entry controller.Entry) bool {
+		if durable(entry) {
+			entries = append(entries, entry)
+		}
+		return true
+	})
+	return entries
 }
 
 func durable(entry controller.Entry) bool { return entry.Exists() && entry.Session == 0 }

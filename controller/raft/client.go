@@ -22,7 +22,9 @@ var ErrNoQuorum = errors.New("no quorum of voters is reachable")
 type client struct {
 	cfg   *Config
 	peers *peers
+	// alive ends with the error that every call then returns.
 	alive context.Context
+	stop  context.CancelCauseFunc
 
 	mu    sync.Mutex
 	group string   // empty until known; no other group is listened to afterwards
@@ -77,7 +79,7 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 
 func (c *client) gaveUp(ctx context.Context, reasons map[string]error) error {
 	if c.alive.Err() != nil {
-		return controller.ErrStoreClosed
+		return context.Cause(c.alive)
 	}
 	if len(reasons) == 0 && ctx.Err() != nil {
 		return ctx.Err()
@@ -88,6 +90,34 @@ func (c *client) gaveUp(ctx context.Context, reasons map[string]error) error {
 		return fmt.Errorf("%w: %w", ctx.Err(), err)
 	}
 	return err
+}
+
+// changeGroup follows the cluster to another group, unless a leader of the old one has
+// answered. Its versions and sessions mean nothing in the new, and whatever was built on them
+// may be ahead of it, so then the client stops.
+func (c *client) changeGroup(group string, why error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.group == group || supersedes(c.group, group):
+	case c.route == nil:
+		c.group = group
+	default:
+		c.abandon(why)
+	}
+}
+
+// abandonIfUsed stops a client that a leader has answered.
+func (c *client) abandonIfUsed(why error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.route != nil {
+		c.abandon(why)
+	}
+}
+
+func (c *client) abandon(why error) {
+	c.stop(fmt.Errorf("%w, and must be opened again: %w", controller.ErrStoreClosed, why))
 }
 
 // candidates returns where to ask, in order, with repeats.
@@ -118,6 +148,9 @@ func (c *client) try(parent context.Context, addr string, req request) (*reply, 
 	c.mu.Unlock()
 
 	r, err := c.peers.ask(ctx, addr, &req)
+	if r != nil && supersedes(r.Group, req.Group) {
+		c.changeGroup(r.Group, errSuperseded)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

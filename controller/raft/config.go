@@ -110,11 +110,18 @@ const (
 )
 
 // complete checks cfg and returns a copy with its defaults filled in.
-func (cfg Config) complete() (_ Config, err error) {
+func (cfg Config) complete() (Config, error) {
 	if err := checkVoters(cfg.Voters...); err != nil {
 		return cfg, err
 	}
-	cfg.Voters = slices.SortedFunc(slices.Values(cfg.Voters), func(a, b Voter) int { return cmp.Compare(a.ID, b.ID) })
+	cfg.Voters = slices.SortedFunc(slices.Values(cfg.Voters), compareVoters)
+	return cfg.withDefaults()
+}
+
+func compareVoters(a, b Voter) int { return cmp.Compare(a.ID, b.ID) }
+
+// withDefaults is complete for all but the voters.
+func (cfg Config) withDefaults() (_ Config, err error) {
 	cfg.ElectionTimeout = cmp.Or(cfg.ElectionTimeout, defaultElectionTimeout)
 	if cfg.ElectionTimeout < minElectionTimeout {
 		return cfg, fmt.Errorf("the election timeout %v is below %v", cfg.ElectionTimeout, minElectionTimeout)

@@ -2,12 +2,14 @@ package raft
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	hraft "github.com/hashicorp/raft"
@@ -33,8 +35,17 @@ type logFile interface {
 // answered, and the voter starts again from what the files hold.
 type disk struct {
 	file      logFile
-	snapshots hraft.SnapshotStore
+	pages     *boltfile.File
+	snapshots *snapshotStore
+	witness   *witness
 	identity
+	// run is drawn each time the files are opened.
+	run string
+
+	// older is set while the files are known to be an older copy.
+	older atomic.Bool
+	// claimed is set once a group has shown that it has a seat for this voter.
+	claimed atomic.Bool
 
 	healthy context.Context
 	fail    context.CancelCauseFunc
@@ -47,6 +58,8 @@ type disk struct {
 const (
 	identityKey = "brokerkit.identity"
 	groupKey    = "brokerkit.group"
+	olderKey    = "brokerkit.older"
+	claimedKey  = "brokerkit.claimed"
 
 	termKey     = "CurrentTerm"
 	voteTermKey = "LastVoteTerm"
@@ -92,6 +105,34 @@ func (d *disk) join(group string) error {
 
 var errOtherGroup = errors.New("it belongs to another cluster")
 
+// setOlder reports whether that is news. A failure to save it stops the voter.
+func (d *disk) setOlder(older bool) (changed bool) {
+	if d.older.Swap(older) == older {
+		return false
+	}
+	var value []byte
+	if older {
+		value = []byte{1}
+	}
+	_ = d.Set([]byte(olderKey), value)
+	return true
+}
+
+func (d *disk) noteClaim() {
+	if !d.claimed.Swap(true) {
+		_ = d.Set([]byte(claimedKey), []byte{1}) // a failure stops the voter
+	}
+}
+
+// verify reads all the files again.
+func (d *disk) verify() error {
+	var check recordCheck
+	if err := d.pages.Verify(check.visit); err != nil {
+		return err
+	}
+	return cmp.Or(check.result(), d.snapshots.verify())
+}
+
 // Set implements [hraft.StableStore].
 func (d *disk) Set(key, value []byte) error {
 	return d.use("save "+string(key), func() error { return d.file.Set(key, seal(key, value)) })
@@ -110,11 +151,9 @@ func (d *disk) Get(key []byte) (value []byte, err error) {
 			return nil
 		case err != nil:
 			return err
-		case len(stored) < crc32.Size || !bytes.Equal(stored, seal(key, stored[crc32.Size:])):
-			return errChecksum
 		}
-		value = stored[crc32.Size:]
-		return nil
+		value, err = unseal(key, stored)
+		return err
 	})
 	return value, err
 }

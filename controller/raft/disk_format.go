@@ -30,36 +30,26 @@ func (d *disk) inspect(cfg *Config, dir string) error {
 	if info, err := os.Stat(path); err != nil || info.Size() == 0 {
 		return err
 	}
-	if err := d.openFile(path, true); err != nil {
+	if err := d.openFile(cfg, path, true); err != nil {
 		return err
 	}
 	defer d.close()
-	if err := d.loadIdentity(cfg.ID); err != nil {
-		return err
+	if len(snapshotDirs(dir)) == 0 {
+		return nil
 	}
-	d.snapshots = hraft.NewDiscardSnapshotStore()
-	if len(snapshotDirs(dir)) > 0 {
-		if err := d.inspectSnapshot(cfg, dir); err != nil {
-			return err
-		}
-	}
-	first, _ := d.FirstIndex() // d.err reports each failure
-	last, _ := d.LastIndex()
-	for index := max(1, first); index <= last && d.err() == nil; index++ {
-		_ = d.GetLog(index, &hraft.Log{})
-	}
-	return d.err()
+	return inspectSnapshot(cfg, dir)
 }
 
-func (d *disk) inspectSnapshot(cfg *Config, dir string) (err error) {
-	if d.snapshots, err = hraft.NewFileSnapshotStoreWithLogger(dir, 1, newLibraryLogger(cfg.Logger)); err != nil {
+func inspectSnapshot(cfg *Config, dir string) error {
+	snapshots, err := hraft.NewFileSnapshotStoreWithLogger(dir, 1, newLibraryLogger(cfg.Logger))
+	if err != nil {
 		return err
 	}
-	kept, err := d.snapshots.List()
+	kept, err := snapshots.List()
 	if err != nil || len(kept) == 0 {
 		return err
 	}
-	_, contents, err := d.snapshots.Open(kept[0].ID)
+	_, contents, err := snapshots.Open(kept[0].ID)
 	if err != nil {
 		return err
 	}

@@ -31,8 +31,11 @@ type identity struct {
 	RaftID string             `codec:"raft_id"`
 }
 
+// anyVoter as Config.ID opens the files of whichever voter they belong to.
+const anyVoter brokerkit.BrokerID = -1
+
 func newDisk() *disk {
-	d := &disk{}
+	d := &disk{run: rand.Text()}
 	d.healthy, d.fail = context.WithCancelCause(context.Background())
 	return d
 }
@@ -49,9 +52,6 @@ func openDisk(cfg *Config) (*disk, error) {
 	}
 	if d.file != nil {
 		_ = d.close()
-	}
-	if errors.Is(err, boltfile.ErrDamaged) {
-		err = fmt.Errorf("%w; if a majority of the other voters is sound, move the directory away, and this one will copy theirs", err)
 	}
 	return nil, fmt.Errorf("open %s: %w", dir, err)
 }
@@ -72,7 +72,7 @@ func (d *disk) open(cfg *Config, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := d.openFile(path, false); err != nil {
+	if err := d.openFile(cfg, path, false); err != nil {
 		return err
 	}
 	if cfg.wrapFile != nil {
@@ -81,9 +81,10 @@ func (d *disk) open(cfg *Config, dir string) error {
 	if err := d.loadIdentity(cfg.ID); err != nil {
 		return err
 	}
-	if d.snapshots, err = hraft.NewFileSnapshotStoreWithLogger(dir, 1, newLibraryLogger(cfg.Logger)); err != nil {
+	if d.snapshots, err = newSnapshotStore(cfg, dir, d.fail); err != nil {
 		return err
 	}
+	d.witness = loadWitness(dir)
 	covered, err := d.checkSnapshot(dir)
 	if err != nil {
 		return err
@@ -91,15 +92,23 @@ func (d *disk) open(cfg *Config, dir string) error {
 	return d.checkLog(covered)
 }
 
-func (d *disk) openFile(path string, readOnly bool) error {
-	return boltfile.Open(func(opts *bbolt.Options) error {
-		opts.ReadOnly = readOnly
-		file, err := boltstore.New(boltstore.Options{Path: path, BoltOptions: opts, MsgpackUseNewTimeFormat: true})
-		if err == nil {
-			d.file = file
+func (d *disk) openFile(cfg *Config, path string, readOnly bool) error {
+	var check recordCheck
+	store, pages, err := boltfile.Open(path, check.visit, func(opts *bbolt.Options) (*boltstore.BoltStore, error) {
+		if err := check.result(); err != nil {
+			return nil, err
 		}
-		return err
+		opts.ReadOnly = readOnly
+		return boltstore.New(boltstore.Options{Path: path, BoltOptions: opts, MsgpackUseNewTimeFormat: true})
 	})
+	if err != nil {
+		return err
+	}
+	if pages.Repaired {
+		cfg.Logger.Warn("raft: restored a header page that was damaged, or torn by a power cut", "file", path)
+	}
+	d.file, d.pages = checkedFile{store, pages}, pages
+	return nil
 }
 
 func (d *disk) loadIdentity(id brokerkit.BrokerID) error {
@@ -113,18 +122,16 @@ func (d *disk) loadIdentity(id brokerkit.BrokerID) error {
 		return err
 	case err != nil:
 		return fmt.Errorf("%w: the voter's identity cannot be read: %w", boltfile.ErrDamaged, err)
-	case found.ID != id:
+	case found.ID != id && id != anyVoter:
 		return fmt.Errorf("it belongs to voter %d, and this is voter %d", found.ID, id)
 	}
-	group, err := d.Get([]byte(groupKey))
+	group, _ := d.Get([]byte(groupKey)) // d.err reports each failure
+	older, _ := d.Get([]byte(olderKey))
+	claimed, _ := d.Get([]byte(claimedKey))
 	d.identity, d.group = *found, string(group)
-	return err
-}
-
-// snapshotDirs lists the snapshots in dir, whether or not they are whole.
-func snapshotDirs(dir string) []string {
-	entries, _ := os.ReadDir(filepath.Join(dir, snapshotsName))
-	return convert(entries, func(e fs.DirEntry) string { return filepath.Join(dir, snapshotsName, e.Name()) })
+	d.older.Store(len(older) > 0)
+	d.claimed.Store(len(claimed) > 0)
+	return d.err()
 }
 
 // checkSnapshot returns the last index in the snapshot, or zero. Left to itself,
@@ -138,16 +145,12 @@ func (d *disk) checkSnapshot(dir string) (uint64, error) {
 		}
 	}
 	kept, err := d.snapshots.List()
-	if err != nil || len(snapshotDirs(dir)) == 0 {
+	if err != nil || len(kept) == 0 {
 		return 0, err
-	}
-	// That file has no checksum, but the snapshot's name repeats its term and index.
-	if len(kept) == 0 || !strings.HasPrefix(kept[0].ID, fmt.Sprintf("%d-%d-", kept[0].Term, kept[0].Index)) {
-		return 0, fmt.Errorf("%w: the snapshot's meta.json cannot be read", boltfile.ErrDamaged)
 	}
 	meta, contents, err := d.snapshots.Open(kept[0].ID)
 	if err != nil {
-		return 0, fmt.Errorf("%w: snapshot %s: %w", boltfile.ErrDamaged, kept[0].ID, err)
+		return 0, err
 	}
 	defer contents.Close()
 	if _, err := readImage(contents); err != nil {
@@ -157,11 +160,8 @@ func (d *disk) checkSnapshot(dir string) (uint64, error) {
 	return meta.Index, nil
 }
 
-// checkLog reads the whole file. Only entries that the snapshot covers may be missing.
+// checkLog allows only entries that the snapshot covers to be missing.
 func (d *disk) checkLog(covered uint64) error {
-	for _, key := range []string{termKey, voteTermKey, voteKey} {
-		_, _ = d.Get([]byte(key)) // d.err reports each failure
-	}
 	first, _ := d.FirstIndex()
 	last, _ := d.LastIndex()
 	for index := max(1, min(first, covered+1)); index <= last && d.err() == nil; index++ {

@@ -220,7 +220,7 @@ func replaceInFile(t *testing.T, path, old, with string) {
 	require.NoError(t, os.WriteFile(path, bytes.ReplaceAll(data, []byte(old), []byte(with)), 0o600))
 }
 
-func TestDamagedFilesAreRefusedAndKept(t *testing.T) {
+func TestALoneVotersDamagedFilesAreRefusedAndKept(t *testing.T) {
 	for name, damage := range map[string]func(t *testing.T, log, snapshot string){
 		"an entry":     func(t *testing.T, log, _ string) { replaceInFile(t, log, "in the log", "in the bog") },
 		"the vote":     func(t *testing.T, log, _ string) { replaceInFile(t, log, "@host1:9093", "@host2:9093") },
@@ -230,9 +230,13 @@ func TestDamagedFilesAreRefusedAndKept(t *testing.T) {
 		"no snapshot":  func(t *testing.T, _, dir string) { require.NoError(t, os.RemoveAll(dir)) },
 		"the snapshot": func(t *testing.T, _, dir string) { replaceInFile(t, filepath.Join(dir, "state.bin"), "early", "earls") },
 		"the snapshot's index": func(t *testing.T, _, dir string) {
+			require.NoError(t, os.Remove(filepath.Join(dir, metaCopyName)))
 			replaceInFile(t, filepath.Join(dir, "meta.json"), `"Index":`, `"Index":9`)
 		},
-		"the snapshot's label": func(t *testing.T, _, dir string) { replaceInFile(t, filepath.Join(dir, "meta.json"), "{", "[") },
+		"the snapshot's label": func(t *testing.T, _, dir string) {
+			require.NoError(t, os.Remove(filepath.Join(dir, metaCopyName)))
+			replaceInFile(t, filepath.Join(dir, "meta.json"), "{", "[")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, 1, func(t *testing.T, c *cluster) {

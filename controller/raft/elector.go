@@ -25,7 +25,7 @@ func (s *Store) stand(ctx context.Context, lead func(context.Context) error) err
 		var changed <-chan struct{}
 		if s.voter != nil {
 			var t *term
-			if t, changed = s.voter.leading(); t != nil && t.leads.Err() == nil {
+			if t, changed = s.voter.leading(); t != nil && t.leads.Err() == nil && s.client.alive.Err() == nil {
 				leading, cancel := joint.Context(ctx, t.leads)
 				defer cancel()
 				return lead(leading)
@@ -35,7 +35,7 @@ func (s *Store) stand(ctx context.Context, lead func(context.Context) error) err
 		case <-changed:
 		case <-ctx.Done():
 		case <-s.client.alive.Done():
-			return controller.ErrStoreClosed
+			return context.Cause(s.client.alive)
 		}
 	}
 	return ctx.Err()

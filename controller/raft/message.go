@@ -42,6 +42,11 @@ type request struct {
 	Group string `codec:"group,omitempty"`
 	// Wait is how long the sender will.
 	Wait time.Duration `codec:"wait,omitempty"`
+	// Progress is a voter's own, and Seen, in a probe, is what it has seen of the others.
+	Progress *progress  `codec:"progress,omitempty"`
+	Seen     []progress `codec:"seen,omitempty"`
+	// From is the address of the voter that sends a probe.
+	From string `codec:"from,omitempty"`
 
 	Keys    []string             `codec:"keys,omitempty"`
 	After   uint64               `codec:"after,omitempty"`
@@ -70,6 +75,10 @@ type reply struct {
 	Leader string `codec:"leader,omitempty"`
 	// Refused says why no voter would do it.
 	Refused string `codec:"refused,omitempty"`
+
+	// Progress and Seen are as in a request.
+	Progress *progress  `codec:"progress,omitempty"`
+	Seen     []progress `codec:"seen,omitempty"`
 
 	Group string `codec:"group,omitempty"`
 	// Addrs is where the voters now are.
@@ -119,6 +128,11 @@ type status struct {
 	Group     string  `codec:"group,omitempty"`
 	Listed    []Voter `codec:"listed,omitempty"`
 	LastIndex uint64  `codec:"last_index,omitempty"`
+	LastTerm  uint64  `codec:"last_term,omitempty"`
+	// Led is set if it leads or knows who does.
+	Led bool `codec:"led,omitempty"`
+	// Older is set if its files are an older copy, until it has resumed and found a leader.
+	Older bool `codec:"older,omitempty"`
 	// Standing is set while the voter's [Store.Elector] runs.
 	Standing bool `codec:"standing,omitempty"`
 }

@@ -27,11 +27,19 @@ type node struct {
 
 	// unfounded says what keeps this node from founding the group, if it is to.
 	unfounded atomic.Pointer[string]
+	// vetted is closed once the node has asked the other voters about itself.
+	vetted chan struct{}
+	// ledAlone is set once the node has led as the only voter.
+	ledAlone atomic.Bool
+	// informant is the address of the last voter to say that this one's files are an older copy.
+	informant atomic.Pointer[string]
+	// resumedAt, if the node goes on with an older copy, is the latest log that any voter had.
+	resumedAt atomic.Pointer[position]
 }
 
 // runNode returns why the node stopped, once all its goroutines have.
 func runNode(ctx context.Context, v *voter, d *disk) error {
-	n := &node{voter: v, disk: d, machine: newMachine(d, v.cfg.beforeApply)}
+	n := &node{voter: v, disk: d, machine: newMachine(d, v.cfg.beforeApply), vetted: make(chan struct{})}
 	alive, cancel := joint.Context(d.healthy, ctx)
 	defer cancel()
 	n.alive, n.transport = alive, newTransport(n)
@@ -47,6 +55,8 @@ func runNode(ctx context.Context, v *voter, d *disk) error {
 	var running sync.WaitGroup
 	running.Go(n.found)
 	running.Go(n.watchLeader)
+	running.Go(n.watchPeers)
+	running.Go(n.scrub)
 	for end := func() {}; alive.Err() == nil; {
 		select {
 		case won := <-leads:
@@ -107,7 +117,8 @@ func (n *node) lookAtLeader() {
 func (n *node) status() status {
 	return status{
 		ID: n.self.ID, RaftID: n.disk.RaftID, Group: n.disk.joined(), Listed: n.cfg.Voters,
-		LastIndex: n.raft.LastIndex(), Standing: n.standing.Load() > 0,
+		LastIndex: n.raft.LastIndex(), LastTerm: n.lastTerm(), Standing: n.standing.Load() > 0,
+		Led: n.led(), Older: n.disk.older.Load() || n.resumedAt.Load() != nil && !n.led(),
 	}
 }
 
@@ -116,6 +127,9 @@ func (n *node) redirect() *reply {
 	_, id := n.raft.LeaderWithID()
 	if leader, ok := n.seats().find(string(id)); ok && leader.raftID != n.disk.RaftID {
 		return &reply{Unable: "it follows " + leader.String(), Leader: leader.Addr}
+	}
+	if n.disk.older.Load() {
+		return failure(errOlderCopy)
 	}
 	if n.disk.joined() != "" {
 		return &reply{Unable: "it knows of no leader"}
@@ -129,6 +143,9 @@ func (n *node) redirect() *reply {
 // found begins the group, if this is the first voter listed and every other one says
 // that it has no state. One that is silent might have some, so it is waited for.
 func (n *node) found() {
+	if len(n.cfg.Voters) == 1 && n.disk.joined() == "" && !sleep(n.alive, n.cfg.patience()) {
+		return // that is time for a cluster that has grown since the list was written to reach it
+	}
 	for n.self == n.cfg.Voters[0] && n.disk.joined() == "" {
 		founders, err := n.founders()
 		if err == nil {
@@ -148,12 +165,17 @@ func (n *node) found() {
 			return
 		}
 	}
-	if seats := n.seats(); len(seats) == 1 && seats[0].raftID == n.disk.RaftID {
+	if own, seated := n.seats().find(n.disk.RaftID); seated && !own.learner && len(n.others(nil)) == 0 {
 		n.transport.standNow() // there is no other leader to wait for
 	}
 }
 
 func (n *node) founders() (founders hraft.Configuration, err error) {
+	if len(n.cfg.Voters) == 1 {
+		if err := n.mayFoundAlone(); err != nil {
+			return founders, err
+		}
+	}
 	for _, v := range n.cfg.Voters {
 		s, err := n.peers.probe(n.alive, v.Addr)
 		switch {

@@ -51,11 +51,16 @@ func (p *peers) ask(ctx context.Context, addr string, req *request) (*reply, err
 	}
 }
 
-// probe asks the voter at addr about itself.
-func (p *peers) probe(ctx context.Context, addr string) (status, error) {
+// askBriefly is ask for a request that needs no disk.
+func (p *peers) askBriefly(ctx context.Context, addr string, req *request) (*reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.cfg.patience())
 	defer cancel()
-	r, err := p.ask(ctx, addr, &request{Op: opStatus})
+	return p.ask(ctx, addr, req)
+}
+
+// probe asks the voter at addr about itself.
+func (p *peers) probe(ctx context.Context, addr string) (status, error) {
+	r, err := p.askBriefly(ctx, addr, &request{Op: opStatus})
 	if err != nil {
 		return status{}, err
 	}

@@ -2,6 +2,7 @@ package raft
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -30,7 +31,7 @@ func (s *Store) OpenSession(ctx context.Context, timeout time.Duration) (control
 		ID: id, Asked: asked, Timeout: timeout,
 		Renew: func(ctx context.Context) error {
 			r, err := s.client.call(ctx, request{Op: opRenew, Session: id}, 0)
-			if err == nil && r.Outcome.SessionLost {
+			if err == nil && r.Outcome.SessionLost || errors.Is(err, controller.ErrStoreClosed) {
 				return controller.ErrSessionLost
 			}
 			return err

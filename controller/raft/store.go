@@ -17,11 +17,14 @@ import (
 // Store is a [controller.Store] kept by the voters. A call that finds no leader
 // fails with [ErrNoQuorum] when its context ends, or after the longer of ten
 // seconds and twenty election timeouts.
+//
+// A Store closes itself on finding that the cluster which it has been using was superseded by
+// [Recover], or was founded by mistake at the address of another's voter. Its calls then fail with
+// an error that says so and wraps [controller.ErrStoreClosed]. Close it, and open another.
 type Store struct {
 	cfg    Config
 	client *client
 	voter  *voter // nil in a Store that is only a client
-	stop   context.CancelFunc
 
 	sessions lease.Sessions
 
@@ -36,6 +39,7 @@ var _ controller.Store = (*Store)(nil)
 // at once and not in turn. The context bounds only this call.
 //
 // Files in a later format are refused with brokerkit.ErrFormat, and left untouched.
+// Damaged ones are set aside once the other voters have a leader, or refused if no other is listed.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
 	_, votes := cfg.self()
 	return open(ctx, cfg, votes)
@@ -85,20 +89,17 @@ func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
 	}
 	s := &Store{cfg: cfg}
 	s.client = &client{cfg: &s.cfg, peers: newPeers(&s.cfg)}
+	s.client.alive, s.client.stop = context.WithCancelCause(context.Background())
 	if votes {
 		if self, _ := cfg.self(); cfg.Listener == nil {
 			if cfg.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", self.Addr); err != nil {
 				return nil, err
 			}
 		}
-		d, err := openDisk(&s.cfg)
-		if err != nil {
+		if s.voter, err = startVoter(&s.cfg, s.client, cfg.Listener); err != nil {
 			return nil, err
 		}
-		s.client.group = d.joined()
-		s.voter = startVoter(&s.cfg, s.client.peers, d, cfg.Listener)
 	}
-	s.client.alive, s.stop = context.WithCancel(context.Background())
 	return s, nil
 }
 
@@ -107,7 +108,7 @@ func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
 		s.sessions.Close()
-		s.stop()
+		s.client.stop(controller.ErrStoreClosed)
 		if s.voter != nil {
 			s.closeErr = s.voter.close()
 		}

@@ -33,6 +33,17 @@ func (n *node) lead(ctx context.Context) {
 	if t.settle() != nil {
 		return
 	}
+	select {
+	case <-n.vetted: // a sole voter is elected without a message
+	case <-ctx.Done():
+		return
+	}
+	if len(n.others(nil)) == 0 {
+		n.ledAlone.Store(true)
+	}
+	if n.disk.older.Load() {
+		return
+	}
 	n.cfg.Logger.Info("raft: became the leader", "term", n.raft.CurrentTerm())
 	earlier, _ := n.leading()
 	n.replaceTerm(earlier, t)

@@ -31,7 +31,7 @@ func (t *term) survey() []sighting {
 			found[i].status = t.status()
 			continue
 		}
-		probing.Go(func() { found[i].status, _ = t.peers.probe(t.leads, found[i].Addr) })
+		probing.Go(func() { found[i].status, _ = t.probe(found[i].Addr) })
 	}
 	probing.Wait()
 	return found
@@ -58,7 +58,8 @@ func (t *term) tendVoters() {
 }
 
 // tend takes the next step, if there is one. A voter that lost its disk is seated as
-// a learner, then given a vote, and only then is its former self removed.
+// a learner, then given a vote, and only then is its former self removed. So is one that
+// comes back on a disk that it had before.
 func (t *term) tend(ctx context.Context, found []sighting) (stepped bool, err error) {
 	unlock, err := t.lockSeats(ctx)
 	if err != nil {
@@ -77,11 +78,17 @@ func (t *term) tend(ctx context.Context, found []sighting) (stepped bool, err er
 		case s.seat != latest && (s.learner || !latest.learner):
 			return true, t.unseat(ctx, s.seat)
 		case s.seat != latest:
+		case s.learner && !s.present() && known && twins[0].raftID == s.status.RaftID && twins[0].Addr == s.Addr:
+			return true, t.unseat(ctx, s.seat) // its former self is back, and still has its seat
+		case s.status.Older:
 		case s.learner && s.present() && s.status.LastIndex > 0 && s.status.LastIndex+caughtUp >= t.raft.LastIndex():
 			s.learner = false
 			return true, t.seat(ctx, s.seat)
 		case !known && s.status.RaftID != "" && s.status.ID == s.ID && s.status.Group == "":
 			t.cfg.Logger.Warn("raft: a voter has lost its disk, and rejoins under a new Raft id", "voter", s.String())
+			return true, t.seat(ctx, seat{Voter: s.Voter, raftID: s.status.RaftID, learner: true})
+		case !known && s.status.ID == s.ID && s.status.Group == t.disk.joined():
+			t.cfg.Logger.Warn("raft: a voter is back on a disk that it had before, and rejoins", "voter", s.String())
 			return true, t.seat(ctx, seat{Voter: s.Voter, raftID: s.status.RaftID, learner: true})
 		}
 	}
@@ -139,7 +146,7 @@ func (t *term) confirmSeats(ctx context.Context, changed func(seats) bool) error
 func (t *term) handOver(found []sighting, wanted func(status) bool) {
 	var heir *sighting
 	for _, s := range found {
-		if s.present() && !s.learner && s.raftID != t.disk.RaftID && wanted(s.status) &&
+		if s.present() && !s.status.Older && !s.learner && s.raftID != t.disk.RaftID && wanted(s.status) &&
 			(heir == nil || s.status.LastIndex > heir.status.LastIndex) {
 			heir = &s
 		}
@@ -153,7 +160,7 @@ func (t *term) handOver(found []sighting, wanted func(status) bool) {
 
 func (t *term) members(ctx context.Context) ([]Member, error) {
 	members := convert(t.survey(), func(s sighting) Member {
-		return Member{Voter: s.Voter, RaftID: s.raftID, Leader: s.raftID == t.disk.RaftID, Joining: s.learner, Reachable: s.present()}
+		return Member{Voter: s.Voter, RaftID: s.raftID, Leader: s.raftID == t.disk.RaftID, Joining: s.learner, Reachable: s.present() && !s.status.Older}
 	})
 	return members, t.barrier(ctx)
 }
@@ -192,7 +199,7 @@ func (t *term) remove(ctx context.Context, id brokerkit.BrokerID) error {
 	var voters, present int
 	for _, s := range t.survey() {
 		if s.ID != id && !s.learner {
-			if voters++; s.present() {
+			if voters++; s.present() && !s.status.Older {
 				present++
 			}
 		}

@@ -103,7 +103,7 @@ func isHeartbeat(req *hraft.AppendEntriesRequest) bool {
 // send allows for size. Its reply is never nil.
 func (t *transport) send(id hraft.ServerID, addr hraft.ServerAddress, req raftRequest, size int) (*reply, error) {
 	n := t.node
-	if err := n.disk.err(); err != nil {
+	if err := n.admit(n.alive.Done(), &req); err != nil {
 		return &reply{}, err
 	}
 	wait := n.cfg.patience()
@@ -113,7 +113,11 @@ func (t *transport) send(id hraft.ServerID, addr hraft.ServerAddress, req raftRe
 	ctx, cancel := context.WithTimeout(n.alive, wait)
 	defer cancel()
 	req.To = string(id)
-	r, err := n.peers.ask(ctx, seatOf(hraft.Server{Address: addr}).Addr, &request{Op: opRaft, Group: n.disk.joined(), Wait: wait, Raft: &req})
+	group := n.disk.joined()
+	r, err := n.peers.ask(ctx, seatOf(hraft.Server{Address: addr}).Addr, &request{Op: opRaft, Group: group, Wait: wait, Progress: n.progress(), Raft: &req})
+	if err == nil {
+		err = n.meet(group, r.Progress)
+	}
 	if err != nil {
 		return &reply{}, err
 	}
@@ -130,7 +134,7 @@ func (t *transport) awaitPeer(id hraft.ServerID, addr hraft.ServerAddress, term 
 		if now, _ := n.seats().find(peer.raftID); now.Addr != peer.Addr {
 			return
 		}
-		if s, err := n.peers.probe(n.alive, peer.Addr); err == nil && s.RaftID == peer.raftID {
+		if s, err := n.probe(peer.Addr); err == nil && s.RaftID == peer.raftID && !s.Older {
 			return
 		}
 		if !sleep(n.alive, n.cfg.retryPause()) {
@@ -151,6 +155,9 @@ func (t *transport) receive(ctx context.Context, req *request) (*reply, error) {
 	rpc, err := req.Raft.rpc()
 	if err != nil {
 		return nil, fmt.Errorf("it cannot accept the message: %w", err)
+	}
+	if err := t.node.admit(ctx.Done(), req.Raft); err != nil {
+		return nil, err
 	}
 	if err := d.join(req.Group); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 )
 
 var errStopped = errors.New("the voter has stopped")
@@ -17,6 +20,7 @@ type voter struct {
 	cfg    *Config
 	self   Voter
 	peers  *peers
+	client *client // the Store's
 	server *server
 	nag    *nagger
 
@@ -33,45 +37,88 @@ type voter struct {
 	changed chan struct{} // closed and replaced whenever term changes
 }
 
-// startVoter takes over d and l.
-func startVoter(cfg *Config, p *peers, d *disk, l net.Listener) *voter {
+// startVoter takes over l, unless it fails.
+func startVoter(cfg *Config, c *client, l net.Listener) (*voter, error) {
+	d, err := openDisk(cfg)
+	if err != nil && (!errors.Is(err, boltfile.ErrDamaged) || len(cfg.Voters) == 1) {
+		return nil, err
+	}
 	v := &voter{
-		cfg: cfg, peers: p, nag: newNagger(cfg.Logger),
+		cfg: cfg, peers: c.peers, client: c, nag: newNagger(cfg.Logger),
 		started: make(chan struct{}), done: make(chan error, 1), changed: make(chan struct{}),
 	}
 	v.self, _ = cfg.self()
 	v.server = newServer(v)
-	p.own = v.server
-	cfg.Logger.Info("raft: the voter is starting", "voter", v.self.String(), "raft_id", d.RaftID, "has_state", d.joined() != "")
+	c.peers.own = v.server
+	if err == nil {
+		c.group = d.joined()
+		cfg.Logger.Info("raft: the voter is starting", "voter", v.self.String(), "raft_id", d.RaftID, "has_state", d.joined() != "")
+	}
 
 	ctx, stop := context.WithCancel(context.Background())
 	v.stop = stop
-	go func() { v.done <- v.run(ctx, d) }()
+	go func() { v.done <- v.run(ctx, d, err) }()
 	<-v.started
 	v.server.serve(l)
-	return v
+	return v, nil
 }
 
 // run outlasts any failure of the disk. Meanwhile the Store is a client of the others.
-func (v *voter) run(ctx context.Context, d *disk) error {
+// It is given either a disk or why there is none.
+func (v *voter) run(ctx context.Context, d *disk, down error) error {
 	for {
-		err := runNode(ctx, v, d)
-		closeErr := d.close()
-		if ctx.Err() != nil {
-			return closeErr
-		}
-		v.cfg.Logger.Error("raft: the voter has stopped, and will start again when its disk works", "error", err)
-		for err != nil {
-			v.setNode(nil, fmt.Errorf("its disk has failed: %w", err))
-			if !sleep(ctx, v.restartPause()) {
+		if down != nil {
+			if d = v.reopen(ctx, down); d == nil {
 				return nil
 			}
-			if d, err = openDisk(v.cfg); err != nil {
-				v.nag.warn("raft: the voter cannot start again", "error", err)
-			}
 		}
-		v.cfg.Logger.Info("raft: the voter is starting again", "raft_id", d.RaftID)
+		down = runNode(ctx, v, d)
+		closeErr := d.close()
+		if ctx.Err() != nil && !errors.As(down, new(*discard)) {
+			return closeErr
+		}
 	}
+}
+
+// reopen returns the voter's files once they work, or new ones in their place. It returns nil if ctx ends.
+func (v *voter) reopen(ctx context.Context, down error) *disk {
+	if !errors.As(down, new(*discard)) {
+		v.cfg.Logger.Error("raft: the voter has stopped, and will start again when its disk works or the others can refill it", "error", down)
+	}
+	for {
+		v.setNode(nil, diskFailure(down))
+		why, discarded := errors.AsType[*discard](down)
+		if errors.Is(down, boltfile.ErrDamaged) && v.othersCommit(ctx, "", nil) == nil {
+			why, discarded = &discard{label: labelDamaged, cause: down}, true
+		}
+		var err error
+		if discarded {
+			err = v.setAside(why)
+		}
+		if !discarded || err != nil {
+			sleep(ctx, v.restartPause())
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err == nil {
+			d, err := openDisk(v.cfg)
+			if err == nil {
+				v.cfg.Logger.Info("raft: the voter is starting again", "raft_id", d.RaftID)
+				return d
+			}
+			down = err
+		}
+		v.nag.warn("raft: the voter cannot start again", "error", cmp.Or(err, down))
+	}
+}
+
+// diskFailure is what a voter tells those who ask it.
+func diskFailure(cause error) error {
+	if errors.As(cause, new(*discard)) {
+		return fmt.Errorf("it is setting its files aside: %w", cause)
+	}
+	return fmt.Errorf("its disk has failed: %w", cause)
 }
 
 // restartPause is long enough for the others to elect one of themselves.
@@ -110,25 +157,35 @@ func (v *voter) answer(ctx context.Context, req *request) *reply {
 	if n == nil {
 		return failure(err)
 	}
+	n.judgeSelf(req.Group, req.From, req.Seen)
+	older := n.meet(req.Group, req.Progress)
+	if req.Op == opRaft && req.Raft != nil {
+		n.meetClaim(req.Group, req.Raft.To)
+	}
 	var r *reply
 	switch group := n.disk.joined(); {
 	case req.Op == opStatus:
-		r = &reply{Status: n.status()}
+		r = &reply{Status: n.status(), Seen: n.disk.witness.all()}
 	case req.Group != "" && group != "" && req.Group != group:
-		err = errOtherGroup
+		r = &reply{Unable: errOtherGroup.Error(), Group: group}
+	case older != nil:
+		err = fmt.Errorf("it will not hear from the sender: %w", older)
 	case req.Op == opRaft:
 		r, err = n.transport.receive(ctx, req)
-	case t == nil || t.node != n:
+	case t == nil || t.node != n || n.disk.older.Load():
 		r = n.redirect()
 	default:
 		r, err = t.answer(ctx, req)
 	}
 	// This comes last, for the reply may rest on a write that was not made.
 	if failed := n.disk.err(); failed != nil {
-		err = fmt.Errorf("its disk has failed: %w", failed)
+		err = diskFailure(failed)
 	}
 	if err != nil {
 		return failure(err)
+	}
+	if req.Op == opStatus || req.Op == opRaft {
+		r.Progress = n.progress()
 	}
 	return r
 }

@@ -1,5 +1,5 @@
 // Package boltfile creates and opens bbolt files so that a crash, a full disk or
-// damage is an error, and never a panic or a new empty file.
+// damage is an error, and never a panic, an older state or a new empty file.
 package boltfile
 
 import (
@@ -52,10 +52,11 @@ func Ensure(path string, fill func(path string) error) error {
 			return err
 		}
 	}
-	return syncDir(dir)
+	return SyncDir(dir)
 }
 
-func syncDir(dir string) error {
+// SyncDir makes the names in dir durable.
+func SyncDir(dir string) error {
 	if runtime.GOOS == "windows" {
 		return nil // a directory cannot be synced there
 	}
@@ -66,9 +67,11 @@ func syncDir(dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
-// Open calls open with the options to give bbolt. If that fails or panics, the file
-// is left closed and unlocked.
-func Open(open func(*bbolt.Options) error) error {
+var errInUse = errors.New("the file is in use by another broker")
+
+// openGuarded calls open with the options to give bbolt, and returns bbolt's descriptor.
+// If that fails or panics, the file is left closed and unlocked.
+func openGuarded(open func(*bbolt.Options) error) (*os.File, error) {
 	var opened *os.File
 	err := Guard(func() error {
 		return open(&bbolt.Options{
@@ -85,13 +88,13 @@ func Open(open func(*bbolt.Options) error) error {
 	}
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return errors.New("the file is in use by another broker")
+		return nil, errInUse
 	case errors.Is(err, bolterrors.ErrVersionMismatch):
-		return fmt.Errorf("%w: a later release of bbolt wrote the file", brokerkit.ErrFormat)
+		return nil, fmt.Errorf("%w: a later release of bbolt wrote the file", brokerkit.ErrFormat)
 	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum):
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return err
+	return opened, err
 }
 
 // Guard returns as an error the panic, or the fault in its mapping, with which

@@ -1,0 +1,89 @@
+package raft
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	hraft "github.com/hashicorp/raft"
+)
+
+// A group is one Raft log and the voters that share it. Voters of different groups take no
+// message from each other, so where two groups claim one cluster, one must give way.
+//
+// A founded group is named by its founder's Raft id. A recovered one is FOUNDER/STAMP/SURVIVOR,
+// where the stamp is the time of the recovery in milliseconds, or one more than the stamp
+// before. Of two groups with one founder, the later recovery supersedes the other. Since that
+// is told by the names alone, every voter and client that meets both can decide it.
+//
+// Two groups with different founders conflict only if one has a seat for the other's sole voter.
+// That voter once lost its disk and founded a group by mistake, so it gives way.
+
+// recoveredGroup names the group that a survivor of old begins.
+func recoveredGroup(old, survivor string, now time.Time) string {
+	founder, stamp, _ := parseGroup(old)
+	return fmt.Sprintf("%s/%d/%s", founder, max(now.UnixMilli(), stamp+1), survivor)
+}
+
+// parseGroup gives a zero stamp for a group that was never recovered.
+func parseGroup(group string) (founder string, stamp int64, survivor string) {
+	founder, rest, _ := strings.Cut(group, "/")
+	number, survivor, _ := strings.Cut(rest, "/")
+	stamp, _ = strconv.ParseInt(number, 10, 64)
+	return founder, stamp, survivor
+}
+
+// supersedes reports whether group has taken the place of other.
+func supersedes(group, other string) bool {
+	founder, stamp, survivor := parseGroup(group)
+	otherFounder, otherStamp, otherSurvivor := parseGroup(other)
+	return founder == otherFounder && (stamp > otherStamp || stamp == otherStamp && survivor > otherSurvivor)
+}
+
+var (
+	errSuperseded    = errors.New("the cluster has been recovered from another voter, and what was written here since then is not part of it")
+	errSecondCluster = errors.New("this voter founded a second cluster, while the first still has a seat for it: " +
+		"list all the voters, and since the data directory now belongs to the second cluster, move it away")
+)
+
+// meetGroup is told the group of each peer. It ends this node if that supersedes its own.
+func (n *node) meetGroup(other string) {
+	if supersedes(other, n.disk.joined()) {
+		n.leaveGroup(&discard{label: "superseded", cause: errSuperseded}, other)
+	}
+}
+
+// meetClaim is told of each message of Raft's. One that is for an earlier Raft id of this voter
+// shows that a group is waiting for it.
+func (n *node) meetClaim(group, to string) {
+	if group == "" || to == n.disk.RaftID || seatOf(hraft.Server{ID: hraft.ServerID(to)}).ID != n.self.ID {
+		return
+	}
+	switch own := n.disk.joined(); {
+	case own == "":
+		n.disk.noteClaim()
+	case own == n.disk.RaftID && len(n.seats()) == 1:
+		if founder, _, _ := parseGroup(group); founder != own {
+			n.leaveGroup(&discard{label: "second-cluster", cause: errSecondCluster}, group)
+		}
+	}
+}
+
+func (n *node) leaveGroup(why *discard, next string) {
+	n.disk.fail(why)
+	n.client.changeGroup(next, why.cause)
+}
+
+// mayFoundAlone keeps a voter whose list has only itself from founding a second cluster.
+// It cannot ask anybody, so it goes by whether a cluster has reached it.
+func (n *node) mayFoundAlone() error {
+	if n.disk.claimed.Load() {
+		return errors.New("a cluster has a seat for it, and will take it in once that has a leader: list all its voters")
+	}
+	if hasFilesAside(n.cfg) {
+		return fmt.Errorf("it has been a voter of a larger cluster: list all its voters, or to found a new one, move %s away", asideName)
+	}
+	return nil
+}

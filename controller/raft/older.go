@@ -1,0 +1,229 @@
+package raft
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+)
+
+// A voter that learns that its files are an older copy (see progress.go) falls silent in Raft,
+// and stays so across restarts. Then one of two things happens.
+//
+// Usually the others commit without it. It sets its files aside and joins under a new Raft id,
+// as after losing its disk, so its forgotten votes never count twice.
+//
+// If so many are older copies that the rest are no majority, as when every directory is restored
+// from a copy made while running, it waits until every voter answers. All that can be known is
+// then in sight, so it resumes, but helps elect only a voter with the latest log of all.
+
+var errOlderCopy = errors.New("its files are an older copy of what it once had")
+
+// A position is the end of a log.
+type position struct{ term, index uint64 }
+
+func (p position) compare(other position) int {
+	return cmp.Or(cmp.Compare(p.term, other.term), cmp.Compare(p.index, other.index))
+}
+
+func (s status) position() position { return position{s.LastTerm, s.LastIndex} }
+
+// lastTerm is that of the last entry, which may be in the snapshot.
+func (n *node) lastTerm() uint64 {
+	stats := n.raft.Stats()
+	inLog, _ := strconv.ParseUint(stats["last_log_term"], 10, 64)
+	inSnapshot, _ := strconv.ParseUint(stats["last_snapshot_term"], 10, 64)
+	return max(inLog, inSnapshot)
+}
+
+// progress is nil once the disk has failed, since its last commit may not be durable.
+func (n *node) progress() *progress {
+	d := n.disk
+	p := &progress{RaftID: d.RaftID, Run: d.run, Opened: d.pages.CommitsFound, Commits: d.pages.Commits()}
+	if n.resumedAt.Load() != nil {
+		p.Opened = math.MaxUint64 // so that the witnesses begin afresh
+	}
+	if d.err() != nil {
+		return nil
+	}
+	return p
+}
+
+// meet takes in what a peer says of itself. It returns [errOlderCopy] if its word must not count.
+func (n *node) meet(group string, from *progress) error {
+	n.meetGroup(group)
+	if group != "" && group == n.disk.joined() && n.disk.witness.observe(from) {
+		return errOlderCopy
+	}
+	return nil
+}
+
+// judgeSelf takes in what the peer at addr has seen of this voter.
+func (n *node) judgeSelf(group, addr string, seen []progress) {
+	own, joined := n.progress(), n.disk.joined()
+	if own == nil || joined != "" && joined != group || !slices.ContainsFunc(seen, own.predates) {
+		return
+	}
+	n.informant.Store(&addr)
+	if !n.disk.setOlder(true) {
+		return
+	}
+	n.cfg.Logger.Error("raft: the voter's files are an older copy of what it once had, so it does not vote with them", "told_by", addr)
+	if n.ledAlone.Load() { // the copy is from before the cluster grew
+		n.client.abandonIfUsed(fmt.Errorf("the voter has led by itself, and %w", errOlderCopy))
+	}
+}
+
+// probe is [peers.probe] between voters.
+func (n *node) probe(addr string) (status, error) {
+	req := &request{Op: opStatus, Group: n.disk.joined(), Progress: n.progress(), Seen: n.disk.witness.all(), From: n.self.Addr}
+	r, err := n.peers.askBriefly(n.alive, addr, req)
+	if err != nil {
+		return status{}, err
+	}
+	n.judgeSelf(r.Status.Group, addr, r.Seen)
+	if n.meet(r.Status.Group, r.Progress) != nil {
+		r.Status.Older = true
+	}
+	return r.Status, nil
+}
+
+// otherAddrs returns where other voters may be.
+func (n *node) otherAddrs() []string {
+	addrs := slices.Concat(convert(n.seats(), func(s seat) string { return s.Addr }), convert(n.cfg.Voters, func(v Voter) string { return v.Addr }))
+	if informant := n.informant.Load(); informant != nil {
+		addrs = append(addrs, *informant)
+	}
+	slices.Sort(addrs)
+	return slices.DeleteFunc(slices.Compact(addrs), func(addr string) bool { return addr == n.self.Addr })
+}
+
+// probeOthers returns what answered at those addresses.
+func (n *node) probeOthers() []status {
+	addrs := n.otherAddrs()
+	found := make([]status, len(addrs))
+	var probing sync.WaitGroup
+	for i, addr := range addrs {
+		probing.Go(func() { found[i], _ = n.probe(addr) })
+	}
+	probing.Wait()
+	return found
+}
+
+// saveWitnessEvery is in rounds of probes.
+const saveWitnessEvery = 4
+
+// watchPeers keeps every voter in touch with every other, where Raft joins only the leader to each.
+func (n *node) watchPeers() {
+	defer n.saveWitness()
+	vetted := sync.OnceFunc(func() { close(n.vetted) })
+	for round := 0; n.alive.Err() == nil; round++ {
+		found := n.probeOthers()
+		vetted()
+		if n.disk.older.Load() {
+			n.resolveOlder(found)
+		}
+		if round%saveWitnessEvery == 0 {
+			n.saveWitness()
+		}
+		sleep(n.alive, n.cfg.ElectionTimeout)
+	}
+}
+
+func (n *node) saveWitness() {
+	if err := n.disk.witness.save(); err != nil {
+		n.nag.warn("raft: cannot save the other voters' progress", "error", err)
+	}
+}
+
+// others returns the status of each other seat that votes, which is empty if its holder did not answer.
+func (n *node) others(found []status) (voters []status) {
+	for _, s := range n.seats() {
+		if s.learner || s.raftID == n.disk.RaftID {
+			continue
+		}
+		var holder status
+		if i := slices.IndexFunc(found, func(f status) bool { return f.RaftID == s.raftID && f.Group == n.disk.joined() }); i >= 0 {
+			holder = found[i]
+		}
+		voters = append(voters, holder)
+	}
+	return voters
+}
+
+// hasMajorityWithout reports whether enough sound voters answered to do without this one.
+func (n *node) hasMajorityWithout(found []status) bool {
+	others := n.others(found)
+	voters := len(others) + 1
+	sound := slices.DeleteFunc(others, func(s status) bool { return s.RaftID == "" || s.Older })
+	return 2*len(sound) > voters
+}
+
+func (n *node) resolveOlder(found []status) {
+	group := n.disk.joined()
+	switch {
+	case slices.ContainsFunc(found, func(s status) bool { return s.Led && (s.Group == group || group == "") }):
+		if n.othersCommit(n.alive, group, n.otherAddrs()) == nil {
+			n.disk.fail(&discard{label: labelOlder, cause: errOlderCopy})
+		}
+	case n.seesEveryVoter(found) && !n.hasMajorityWithout(found):
+		latest := slices.MaxFunc(convert(append(n.others(found), n.status()), status.position), position.compare)
+		n.resumedAt.Store(&latest)
+		n.disk.setOlder(false)
+		n.cfg.Logger.Error("raft: too many voters have older copies of their files to do without this one; " +
+			"the voter with the latest log will lead, and changes that it lacks are lost")
+	default:
+		n.nag.warn("raft: the voter waits for the others to elect a leader; if they are lost, use brokerkit store recover", "reason", errOlderCopy)
+	}
+}
+
+// seesEveryVoter reports whether all the seats' holders answered, and nothing shows that the
+// voters have changed since the copy was made.
+func (n *node) seesEveryVoter(found []status) bool {
+	others, seats := n.others(found), n.seats()
+	unseated := slices.ContainsFunc(found, func(s status) bool {
+		_, seated := seats.find(s.RaftID)
+		return s.Group == n.disk.joined() && !seated
+	})
+	return len(others) > 0 && !unseated && !slices.ContainsFunc(others, func(s status) bool { return s.RaftID == "" })
+}
+
+// admit returns nil if this node may send or take the message. It first waits until the node has
+// asked the others once, since any of them may know that its files are old or superseded.
+func (n *node) admit(done <-chan struct{}, req *raftRequest) error {
+	select {
+	case <-n.vetted:
+	case <-done:
+		return errors.New("it is still asking the other voters about itself")
+	}
+	if err := n.disk.err(); err != nil {
+		return err
+	}
+	if n.disk.older.Load() {
+		return errOlderCopy
+	}
+	if latest := n.resumedAt.Load(); latest != nil && req.candidate().compare(*latest) < 0 {
+		return errors.New("another voter has a later log than the candidate")
+	}
+	return nil
+}
+
+// candidate returns the log of the voter that asks for a vote, and for other messages the greatest.
+func (r *raftRequest) candidate() position {
+	switch {
+	case r.Vote != nil:
+		return position{r.Vote.LastLogTerm, r.Vote.LastLogIndex}
+	case r.PreVote != nil:
+		return position{r.PreVote.LastLogTerm, r.PreVote.LastLogIndex}
+	}
+	return position{math.MaxUint64, math.MaxUint64}
+}
+
+// led reports whether the node leads, or follows a leader.
+func (n *node) led() bool {
+	_, leader := n.raft.LeaderWithID()
+	return leader != "" && !n.disk.older.Load()
+}
