@@ -31,13 +31,22 @@ type Producer struct {
 // AppendBatch encodes one or more records as a batch and appends it to dst.
 // As from a producer, its base offset is 0 and its leader epoch -1. On error it
 // returns dst unchanged.
+//
+// A time that no timestamp stands for gets [ErrTimestamp]: one that overflows 64 bits of
+// milliseconds, or the last millisecond of 1969, which would be [NoTimestamp].
 func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) {
 	if len(recs) == 0 {
 		return dst, errorf(ErrInvalid, "no records")
 	}
+	if !isStorable(opts.DefaultTime) {
+		return dst, errorf(ErrTimestamp, "no timestamp stands for the default time, %v", opts.DefaultTime)
+	}
 	fallback := Timestamp(opts.DefaultTime)
 	base, latest, size := recs[0].timestampOr(fallback), NoTimestamp, int64(0)
 	for i := range recs {
+		if !isStorable(recs[i].Time) {
+			return dst, errorf(ErrTimestamp, "no timestamp stands for the time of record %d, %v", i, recs[i].Time)
+		}
 		timestamp := recs[i].timestampOr(fallback)
 		latest = max(latest, timestamp)
 		n := prefixSize(timestamp-base, int32(i)) + payloadSize(&recs[i])
@@ -106,6 +115,15 @@ func appendRecords(dst []byte, baseTimestamp, fallback int64, recs []Record) []b
 		}
 	}
 	return dst
+}
+
+// isStorable reports whether t would be read back, to the millisecond.
+func isStorable(t time.Time) bool {
+	const safeSeconds = 1 << 50 // far from where milliseconds overflow
+	if seconds := t.Unix(); -safeSeconds < seconds && seconds < safeSeconds {
+		return seconds != -1 || t.UnixMilli() != NoTimestamp
+	}
+	return time.UnixMilli(t.UnixMilli()).Unix() == t.Unix()
 }
 
 func (r *Record) timestampOr(fallback int64) int64 {
