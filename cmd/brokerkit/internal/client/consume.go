@@ -203,7 +203,7 @@ func (c *consumer) deliver(fetches kgo.Fetches) (moved bool, err error) {
 
 func (c *consumer) print(r *kgo.Record) {
 	if c.out.WantsJSON {
-		rec := cli.Record{Topic: r.Topic, Partition: &r.Partition, Offset: r.Offset, Timestamp: r.Timestamp.UnixMilli(), Pair: cli.NewPair(r.Key, r.Value)}
+		rec := cli.Record{Topic: r.Topic, Partition: &r.Partition, Offset: r.Offset, Timestamp: consumedTimestamp(r.Timestamp), Pair: cli.NewPair(r.Key, r.Value)}
 		for _, h := range r.Headers {
 			rec.Headers = append(rec.Headers, cli.NewPair([]byte(h.Key), h.Value))
 		}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -153,13 +152,12 @@ func parseJSONRecord(line []byte) (*kgo.Record, error) {
 			return nil, fmt.Errorf("the partition %d is negative", r.Partition)
 		}
 	}
-	if in.Timestamp != nil && *in.Timestamp >= 0 {
-		// Ten digits are early 1970 in milliseconds, and retention would soon delete the record.
-		if r.Timestamp = time.UnixMilli(*in.Timestamp); *in.Timestamp >= 1e9 && *in.Timestamp < 1e10 {
-			return nil, fmt.Errorf("the timestamp %d looks like seconds, and must be in milliseconds", *in.Timestamp)
+	var err error
+	if in.Timestamp != nil {
+		if r.Timestamp, err = timeToProduce(*in.Timestamp); err != nil {
+			return nil, err
 		}
 	}
-	var err error
 	if r.Key, r.Value, err = in.bytes(); err != nil {
 		return nil, err
 	}
