@@ -42,7 +42,9 @@ func newPlan(files []string, f *serveFlags, given func(flag string) bool) (*plan
 		return nil, problems
 	}
 	p := &plan{storeURL: f.store, metrics: f.metrics}
-	p.Dir = cmp.Or(strings.Join(splitList(s.takeAny("log.dirs")), ""), f.dir)
+	if p.Dir, err = takeDir(s, f.dir); err != nil {
+		return nil, err
+	}
 	p.Rack = cmp.Or(s.Take("broker.rack"), f.rack)
 	if p.ID, err = takeID(s, f.id); err != nil {
 		return nil, err
@@ -76,6 +78,14 @@ func newPlan(files []string, f *serveFlags, given func(flag string) bool) (*plan
 		return nil, errors.New("no data directory: give --dir, or set log.dirs")
 	}
 	return p, nil
+}
+
+func takeDir(s *source, flag string) (string, error) {
+	dir, err := cli.ExpandPath(strings.Join(splitList(s.takeAny("log.dirs")), ""))
+	if err != nil {
+		return "", s.Blame("log.dirs", fmt.Errorf("is unusable: %w", err))
+	}
+	return cmp.Or(dir, flag), nil
 }
 
 func takeID(s *source, flag int32) (brokerkit.BrokerID, error) {

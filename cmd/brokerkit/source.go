@@ -71,6 +71,10 @@ func (s *source) Blame(name string, problem error) error {
 
 // ReadFile reads a file of properties that a setting names.
 func (*source) ReadFile(path string) (map[string]string, error) {
+	path, err := cli.ExpandPath(path)
+	if err != nil {
+		return nil, err
+	}
 	all, err := readProperties(path)
 	values := map[string]string{}
 	for _, p := range all {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller/raft"
 )
 
@@ -78,6 +79,13 @@ func (u *raftURL) setOptions(options url.Values) (err error) {
 func loadTLS(certFile, keyFile, caFile string) (*tls.Config, error) {
 	if certFile == "" || keyFile == "" || caFile == "" {
 		return nil, errors.New("TLS needs all of cert, key and ca")
+	}
+	for _, file := range []*string{&certFile, &keyFile, &caFile} {
+		path, err := cli.ExpandPath(*file)
+		if err != nil {
+			return nil, err
+		}
+		*file = path
 	}
 	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
 	if err != nil {

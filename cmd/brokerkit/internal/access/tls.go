@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"os"
 	"strings"
+
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 )
 
 var (
@@ -62,15 +64,23 @@ func (s settings) secureTransport(l *listener) error {
 func (s settings) loadTLS(keystore, truststore string) (*tls.Config, error) {
 	const convert = "a Java key store must be converted, as with openssl pkcs12 -nodes"
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if path := s.get(keystore); path != "" {
-		pair, err := tls.LoadX509KeyPair(path, path)
+	keyPath, err := cli.ExpandPath(s.get(keystore))
+	if err != nil {
+		return nil, s.errorf(keystore, "is unusable: %w", err)
+	}
+	trustPath, err := cli.ExpandPath(s.get(truststore))
+	if err != nil {
+		return nil, s.errorf(truststore, "is unusable: %w", err)
+	}
+	if keyPath != "" {
+		pair, err := tls.LoadX509KeyPair(keyPath, keyPath)
 		if err != nil {
 			return nil, s.errorf(keystore, "must name a PEM file with an unencrypted key and its certificates (%s): %w", convert, err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
-	if path := s.get(truststore); path != "" {
-		text, err := os.ReadFile(path)
+	if trustPath != "" {
+		text, err := os.ReadFile(trustPath)
 		if err != nil {
 			return nil, s.errorf(truststore, "must name a PEM file of certificates: %w", err)
 		}

@@ -100,6 +100,9 @@ func prepare(cmd *cobra.Command, began *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*began = true
+			if err := expandPaths(cmd, args); err != nil {
+				return err
+			}
 			return run(cmd, args)
 		}
 	} else if cmd.HasSubCommands() {
