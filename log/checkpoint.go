@@ -1,6 +1,9 @@
 package log
 
-import "sync"
+import (
+	"bytes"
+	"sync"
+)
 
 // mark is a place between two batches.
 type mark struct {
@@ -121,6 +124,18 @@ func (c *checkpointFile) ensureDurable() error {
 	defer c.mu.Unlock()
 	if c.durable {
 		return nil
+	}
+	return c.updateLocked(func(*checkpoint) {}, true)
+}
+
+// mendCopies writes the file again if its copies differ, so that one flipped bit does not
+// wait for a second.
+func (c *checkpointFile) mendCopies() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	data, err := c.dir.readOptional(c.dir.join(checkpointName))
+	if err != nil || bytes.Equal(data[:len(data)/2], data[len(data)/2:]) {
+		return err
 	}
 	return c.updateLocked(func(*checkpoint) {}, true)
 }

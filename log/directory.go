@@ -81,7 +81,7 @@ func sortNames(names []string) listing {
 // remove deletes those of an offset's files that exist.
 func (d directory) remove(offset int64, exts ...string) error {
 	for _, ext := range exts {
-		if err := d.fs.Remove(d.file(offset, ext)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := d.removeFile(d.file(offset, ext)); err != nil {
 			return err
 		}
 	}

@@ -90,6 +90,7 @@ func decodeEpochs(text []byte) (e epochs, ok bool) {
 // LastEpoch returns the leader epoch of the last batch, or -1 if it has none or
 // the log is empty.
 func (l *Log) LastEpoch() int32 {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.epochs.last()
@@ -97,6 +98,7 @@ func (l *Log) LastEpoch() int32 {
 
 // EpochAt returns the leader epoch in which an offset was written, or -1.
 func (l *Log) EpochAt(offset int64) int32 {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.epochs.at(offset)
@@ -106,6 +108,7 @@ func (l *Log) EpochAt(offset int64) int32 {
 // the given one if there is none (KIP-279). The offset is where the next larger
 // epoch begins, or else the end of the log.
 func (l *Log) EndOfEpoch(epoch int32) (found int32, end int64) {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	found, end = epoch, l.active().Next

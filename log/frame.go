@@ -17,7 +17,7 @@ var (
 func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
 type framed interface {
-	checkpoint | summary | savedBookmark
+	checkpoint | summary | savedBookmark | acknowledged
 	// plausible reports false for values that no log writes, which count as damage.
 	plausible() bool
 }

@@ -17,6 +17,10 @@ type Recovery struct {
 	TornBytes    int64
 	TornFile     string
 	TornPosition int64
+	// TornCopy is the file that keeps them, unless they were all zeros. It has the first
+	// TornCopyBytes, which is all of them unless the disk was full.
+	TornCopy      string
+	TornCopyBytes int64
 	// RebuiltIndexes counts the sealed segments that were read to index them again.
 	RebuiltIndexes int
 	// PulledBackBookmarks counts those that were past the end, and are now at it.
@@ -39,6 +43,10 @@ type loader struct {
 	mended bool
 	// swaps holds the segments that a read-only log reads from their swap files.
 	swaps []int64
+	// readLimit is the offset from which a read-only log leaves batches unread.
+	readLimit int64
+	// maybeUnsynced holds, by base, where the bytes begin that no sync is known to have covered.
+	maybeUnsynced map[int64]mark
 
 	contents
 	snapshots []int64
@@ -65,7 +73,7 @@ func (l *Log) load() (Recovery, error) {
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
 	ld.lacksProducers = ld.lacksProducers || l.lacksProducers && ld.segments[0].base > 0
-	l.contents, l.loadedAt = ld.contents, time.Now()
+	l.contents, l.loadedAt, l.loadedCuts = ld.contents, time.Now(), ld.point.Cuts
 	l.countProducersLocked()
 	l.synced = l.active().end()
 	l.owed, l.safe = l.synced.Offset, l.synced.Offset
@@ -75,6 +83,8 @@ func (l *Log) load() (Recovery, error) {
 	}
 	l.mu.Unlock()
 	if !l.readOnly {
+		l.publishLoaded(ld.active().Next, slices.Contains(ld.names, acknowledgedName))
+		l.warn("could not mend the checkpoint", l.checkpoint.mendCopies())
 		l.warn("could not save the producers of deleted batches", l.resaveProducers(ld))
 		l.warn("could not save indexes: the next open will be slower", l.saveAll())
 	}
@@ -103,7 +113,7 @@ func (ld *loader) survey() (err error) {
 	if ld.names, err = ld.dir.fs.List(ld.dir.path); err != nil {
 		return err
 	}
-	ld.files = sortNames(ld.names)
+	ld.files, ld.readLimit, ld.maybeUnsynced = sortNames(ld.names), noBound, map[int64]mark{}
 	if bases := slices.Concat(ld.files[extLog], ld.files[extSwap]); !ld.found && len(bases) > 0 {
 		last := slices.Max(bases)
 		ld.point.Start, ld.point.Synced = slices.Min(bases), mark{Base: last, Offset: last}
@@ -212,6 +222,9 @@ func (ld *loader) readRest(s *segment, size, successor int64) error {
 	scan := s.continuation(ld.start, size, successor)
 	if scan.mayBeTorn = s.base >= synced.Base; ld.point.Cutting {
 		scan.limit = min(scan.limit, ld.point.CutAt)
+	}
+	if scan.mayBeTorn {
+		scan.limit, ld.maybeUnsynced[s.base] = min(scan.limit, ld.readLimit), s.end()
 	}
 	err := ld.indexAround(s, &scan)
 	if errors.Is(err, ErrCorrupt) && scan.mayBeTorn {

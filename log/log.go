@@ -20,7 +20,7 @@ type Header = record.Header
 // Log is a log in one directory. It is safe for concurrent use.
 type Log struct {
 	// Locks are taken in this order: cleaning, writing, filing, syncing, and then either
-	// mu or the checkpoint's.
+	// mu or the checkpoint's. That of the acknowledged file comes just before mu.
 
 	dir      directory
 	pool     *Pool
@@ -30,7 +30,9 @@ type Log struct {
 	recovery   Recovery
 	opts       atomic.Pointer[Options]
 	checkpoint checkpointFile
-	closeOnce  func() error
+	// acknowledged tells read-only openers how far they may read.
+	acknowledged acknowledgedFile
+	closeOnce    func() error
 
 	// cleaning is held through each run of retention or compaction.
 	cleaning turn
@@ -80,7 +82,9 @@ type Log struct {
 	// forgottenProducers counts those that have expired since a snapshot was last taken for that.
 	forgottenProducers int
 	// loadedAt is when the contents were last read from the directory.
-	loadedAt     time.Time
+	loadedAt time.Time
+	// loadedCuts is the checkpoint's count at that time.
+	loadedCuts   int64
 	cleanupLimit int64
 	bookmarks    map[string]*Bookmark
 	// rebuilding is not nil while the end of the log is being cut. Readers wait for it.
@@ -165,6 +169,7 @@ func (p *Pool) newLog(dir string, opts Options) (*Log, error) {
 		cleaning: make(turn, 1), filing: make(turn, 1), syncing: make(turn, 1),
 	}
 	l.checkpoint.dir = l.dir
+	l.initAcknowledged()
 	l.opts.Store(resolved)
 	l.latest.Store(new(upset))
 	l.closeOnce = sync.OnceValue(l.close)
@@ -187,6 +192,7 @@ func (l *Log) SetOptions(opts Options) error {
 	if err != nil {
 		return l.wrap(err)
 	}
+	l.publishPolicy(resolved.lazy())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.opts.Store(resolved)
@@ -198,6 +204,7 @@ func (l *Log) SetOptions(opts Options) error {
 
 // StartOffset returns the lowest offset that can be read.
 func (l *Log) StartOffset() int64 {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.start
@@ -205,6 +212,7 @@ func (l *Log) StartOffset() int64 {
 
 // EndOffset returns the offset that the next record will get.
 func (l *Log) EndOffset() int64 {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.active().Next
@@ -212,6 +220,7 @@ func (l *Log) EndOffset() int64 {
 
 // Size returns the length of all segments in bytes.
 func (l *Log) Size() int64 {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.size
@@ -296,8 +305,9 @@ func (l *Log) release() (err error) {
 		if err = l.syncNow(); err == nil {
 			l.warn("could not save indexes: the next open will be slower", l.saveAll())
 		} else {
-			l.warn("could not note a failed sync", l.checkpoint.ensureDurable())
+			l.discardUnnoted(l.checkpoint.ensureDurable())
 		}
+		l.closeAcknowledged()
 	}
 	l.retireAll()
 	return err

@@ -73,7 +73,7 @@ func (ld *loader) isLitter(offset int64, ext string) bool {
 		// It would be taken to describe a later segment of the same name.
 		return !ld.files.has(offset, extLog)
 	}
-	return slices.Contains([]string{".cleaned", ".deleted", ".swap", vfs.TempSuffix}, filepath.Ext(ext))
+	return slices.Contains([]string{".cleaned", extDeleted, ".swap", vfs.TempSuffix}, filepath.Ext(ext))
 }
 
 func (ld *loader) removeEach(offsets []int64, ext string) error {
@@ -142,7 +142,7 @@ func (d directory) completeSwap(base int64, covered []int64) error {
 	if err := d.sync(); err != nil {
 		return err
 	}
-	if err := d.fs.Rename(d.file(base, extSwap), d.file(base, extLog)); err != nil {
+	if err := d.replaceSegment(d.file(base, extSwap), base); err != nil {
 		return err
 	}
 	return d.sync()
@@ -174,41 +174,6 @@ func (ld *loader) createFirst() error {
 	}
 	ld.files[extLog] = []int64{start}
 	return ld.dir.create(ld.dir.file(start, extLog))
-}
-
-// cutTornTail drops what follows a segment's outline, later segments included. Padding
-// alone is not reported.
-func (ld *loader) cutTornTail(s *segment, size int64, later []int64) error {
-	if ld.log.readOnly {
-		return nil
-	}
-	if err := ld.prepare(); err != nil {
-		return err
-	}
-	padding, err := isPadding(s, s.Size, size)
-	if err != nil {
-		return err
-	}
-	r := &ld.recovery
-	if !padding || len(later) > 0 {
-		r.TornFile, r.TornPosition, r.TornBytes = s.name, s.Size, size-s.Size
-	}
-	for _, base := range later {
-		info, err := ld.dir.fs.Stat(ld.dir.file(base, extLog))
-		if err != nil {
-			return err
-		}
-		r.TornBytes += info.Size()
-		if err := ld.dir.removeSegment(base); err != nil {
-			return err
-		}
-	}
-	f, err := s.file.acquire()
-	if err != nil {
-		return err
-	}
-	defer s.file.release()
-	return f.Truncate(s.Size)
 }
 
 // settle makes durable what was recovered, since after kill -9 it is merely cached,
@@ -243,30 +208,4 @@ func (ld *loader) settle() error {
 		return err
 	}
 	return ld.log.checkpoint.commit(func(c *checkpoint) { c.Synced, c.Cutting = end, false })
-}
-
-// syncRecovered syncs a segment. A failed sync leaves bytes that can be read but will
-// never be written, and some may have been acknowledged, so it cannot discard them. It
-// writes them again, for the next open to sync.
-func (ld *loader) syncRecovered(s *segment) error {
-	f, err := s.file.acquire()
-	if err != nil {
-		return err
-	}
-	defer s.file.release()
-	failure := f.Sync()
-	if failure == nil {
-		return nil
-	}
-	var at int64
-	if s.base == ld.point.Synced.Base {
-		at = ld.point.Synced.Position
-	}
-	for buffer := make([]byte, scanWindow); at < s.Size && err == nil; at += scanWindow {
-		chunk := buffer[:min(scanWindow, s.Size-at)]
-		if _, err = f.ReadAt(chunk, at); err == nil {
-			_, err = f.WriteAt(chunk, at)
-		}
-	}
-	return errors.Join(failure, err)
 }

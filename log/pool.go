@@ -25,7 +25,8 @@ type Pool struct {
 	dir  string
 	opts PoolOptions
 	// lock is nil in the private pool of a read-only log.
-	lock io.Closer
+	lock        io.Closer
+	ignoresCase bool
 
 	files   *cache[vfs.File]
 	indexes *cache[indexFile]
@@ -59,6 +60,9 @@ func OpenPool(dir string, opts PoolOptions) (*Pool, error) {
 	}
 	if err != nil {
 		return nil, wrap(dir, err)
+	}
+	if p.ignoresCase, err = ignoresCase(p.opts.FS, p.dir); err != nil {
+		return nil, wrap(dir, errors.Join(err, p.lock.Close()))
 	}
 	names, err := p.opts.FS.List(p.dir)
 	for _, name := range names {
@@ -158,7 +162,8 @@ func (l *Log) open() (err error) {
 	}
 	if r := l.recovery; r != (Recovery{}) && !l.readOnly {
 		l.pool.opts.Logger.Warn("recovered a log", "dir", l.dir.path, "end", l.EndOffset(),
-			"torn_bytes", r.TornBytes, "torn_file", r.TornFile, "torn_position", r.TornPosition, "rebuilt_indexes", r.RebuiltIndexes,
+			"torn_bytes", r.TornBytes, "torn_file", r.TornFile, "torn_position", r.TornPosition,
+			"torn_copy", r.TornCopy, "torn_copy_bytes", r.TornCopyBytes, "rebuilt_indexes", r.RebuiltIndexes,
 			"pulled_back_bookmarks", r.PulledBackBookmarks, "damaged_bookmarks", r.DamagedBookmarks)
 	}
 	return nil
@@ -168,7 +173,8 @@ func (l *Log) open() (err error) {
 // returns a log, the directory is the log's until it closes.
 func (p *Pool) claim(dir string, work func() (*Log, error)) error {
 	p.mu.Lock()
-	_, taken := p.logs[dir]
+	key := p.key(dir)
+	_, taken := p.logs[key]
 	switch {
 	case p.closed:
 		p.mu.Unlock()
@@ -177,7 +183,7 @@ func (p *Pool) claim(dir string, work func() (*Log, error)) error {
 		p.mu.Unlock()
 		return fmt.Errorf("the log is open: %w", ErrLocked)
 	}
-	p.logs[dir] = nil
+	p.logs[key] = nil
 	p.claims.Add(1)
 	defer p.claims.Done()
 	p.mu.Unlock()
@@ -192,8 +198,9 @@ func (p *Pool) claim(dir string, work func() (*Log, error)) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.logs[dir] = l; l == nil || err != nil {
-		delete(p.logs, dir)
+	p.logs[key] = l
+	if l == nil || err != nil {
+		delete(p.logs, key)
 	}
 	return err
 }
@@ -201,7 +208,7 @@ func (p *Pool) claim(dir string, work func() (*Log, error)) error {
 func (p *Pool) forget(dir string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(p.logs, dir)
+	delete(p.logs, p.key(dir))
 }
 
 func (p *Pool) all() []*Log {
@@ -255,7 +262,7 @@ func (p *Pool) Remove(name string) error {
 }
 
 func (p *Pool) rename(from, to string) error {
-	if err := p.opts.FS.Rename(from, to); err != nil {
+	if err := renameDirectory(p.opts.FS, from, to); err != nil {
 		return err
 	}
 	return p.opts.FS.SyncDir(p.dir)

@@ -108,6 +108,7 @@ func (l *Log) steadily(read func() error) error {
 // were verified, or were written to the segment that is still active. It ends before any
 // damage, and a read that begins there gives a [CorruptError].
 func (l *Log) Read(from, limit int64, maxBytes int, atLeastOne bool) (region zerocopy.Region, next int64, err error) {
+	l.catchUp()
 	buffer := buffers.Get().(*[]byte)
 	defer releaseBuffer(buffer)
 	if cap(*buffer) < seekWindow {
@@ -200,7 +201,10 @@ func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
 // Verify reads the batches that hold the offsets from one to just below another, and
 // returns a [CorruptError] if any is damaged. Besides the checksum, it holds each batch's
 // offsets to its neighbours', and its leader epoch to the log's table.
-func (l *Log) Verify(from, limit int64) error { return l.wrap(l.verify(from, limit)) }
+func (l *Log) Verify(from, limit int64) error {
+	l.catchUp()
+	return l.wrap(l.verify(from, limit))
+}
 
 func (l *Log) verify(from, limit int64) error {
 	c := l.newCursor(from, limit)

@@ -22,9 +22,12 @@ func (ld *loader) readAsIs() error {
 	for pause := time.Millisecond; ; pause *= 2 {
 		// A cut in progress, or what looks like damage, may be the writer at work.
 		if last := pause > longestPause; last || !ld.point.Cutting {
-			err := ld.readOnce()
+			written, err := ld.setReadLimit()
+			if err == nil {
+				err = ld.readOnce()
+			}
 			if err == nil && !last {
-				err = ld.checkUncut()
+				err = ld.checkNotOvertaken(written)
 			}
 			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errOvertaken) {
 				return err
@@ -39,6 +42,37 @@ func (ld *loader) readAsIs() error {
 			return err
 		}
 	}
+}
+
+// setReadLimit keeps a read-only log from what a writer has yet to acknowledge, and reports
+// whether there is a writer.
+func (ld *loader) setReadLimit() (written bool, err error) {
+	l := ld.log
+	if written, err = l.hasWriter(); err != nil || !written {
+		return false, err
+	}
+	if ld.readLimit, err = ld.dir.readAcknowledged(ld.point); err != nil {
+		return true, err
+	}
+	// A writer that is still recovering will keep what was read before it came.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.segments) > 0 && l.loadedCuts == ld.point.Cuts {
+		ld.readLimit = max(ld.readLimit, l.active().Next)
+	}
+	return true, nil
+}
+
+// checkNotOvertaken returns errOvertaken if a writer has come, or begun a cut, since the survey.
+func (ld *loader) checkNotOvertaken(written bool) error {
+	if !written {
+		if came, err := ld.log.hasWriter(); err != nil {
+			return err
+		} else if came {
+			return errOvertaken
+		}
+	}
+	return ld.dir.checkUncut(ld.point)
 }
 
 func (ld *loader) readOnce() error {
@@ -81,11 +115,11 @@ func (ld *loader) readOnce() error {
 	return ld.replay()
 }
 
-// checkUncut returns errOvertaken if the writer has begun a cut since the survey. What
-// was read may then be from both before and after it.
-func (ld *loader) checkUncut() error {
-	point, _, err := ld.dir.readCheckpoint()
-	if err == nil && point.Cuts != ld.point.Cuts {
+// checkUncut returns errOvertaken if the writer has begun a cut since a checkpoint was read.
+// What was read meanwhile may then be from both before and after it.
+func (d directory) checkUncut(earlier checkpoint) error {
+	point, _, err := d.readCheckpoint()
+	if err == nil && point.Cuts != earlier.Cuts {
 		return errOvertaken
 	}
 	return err
@@ -132,6 +166,13 @@ func (s *segment) openSize() (int64, error) {
 	return info.Size(), nil
 }
 
+// catchUp is refresh for a method that returns no error. It then answers with what it last knew.
+func (l *Log) catchUp() {
+	if l.readOnly {
+		_ = l.refresh()
+	}
+}
+
 // refresh brings a read-only log up to date with its writer.
 func (l *Log) refresh() error {
 	if !l.readOnly {
@@ -142,7 +183,7 @@ func (l *Log) refresh() error {
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
-	active := l.active()
+	active, start := l.active(), l.start
 	l.mu.Unlock()
 	point, _, err := l.dir.readCheckpoint()
 	if err != nil {
@@ -156,10 +197,16 @@ func (l *Log) refresh() error {
 	switch {
 	case point.Cuts != known.Cuts || point.Cutting != known.Cutting || point.Start > known.Start:
 		return l.reload(noBound)
+	case point.Compacted != known.Compacted || point.Horizon != known.Horizon:
+		return l.reload(noBound)
 	case point.Cutting || len(bases) == 0:
 		return nil
 	case bases[len(bases)-1] != active.base:
 		return l.reload(noBound)
+	}
+	limit, err := l.dir.readAcknowledged(point)
+	if err != nil {
+		return err
 	}
 	size, err := active.openSize()
 	if err != nil {
@@ -168,24 +215,35 @@ func (l *Log) refresh() error {
 	if size < active.Size {
 		return l.reload(noBound)
 	}
-	return l.extend(active, size)
+	withheld, err := l.extend(active.continuation(start, size, -1), limit)
+	if err != nil || !withheld {
+		return err
+	}
+	if written, err := l.hasWriter(); written || err != nil {
+		return err
+	}
+	return l.reload(noBound)
 }
 
-// extend takes in the whole batches that the active segment has gained.
-func (l *Log) extend(active *segment, size int64) error {
-	scan := active.continuation(l.StartOffset(), size, -1)
-	err := scan.each(func(b record.Batch) error {
+// extend takes in the whole batches below a limit that the active segment has gained, and
+// reports whether another follows.
+func (l *Log) extend(scan scanner, limit int64) (withheld bool, err error) {
+	errWithheld := errors.New("the batch is not acknowledged")
+	err = scan.each(func(b record.Batch) error {
+		if b.LastOffset() >= limit {
+			return errWithheld
+		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.noteLocked(b)
-		l.synced = active.end()
+		l.synced = l.active().end()
 		l.advanceSafeLocked()
 		return nil
 	})
-	if errors.Is(err, ErrCorrupt) { // the writer is in the middle of a batch
-		return nil
+	if withheld = errors.Is(err, errWithheld); withheld || errors.Is(err, ErrCorrupt) { // the writer is in the middle of a batch
+		return withheld, nil
 	}
-	return err
+	return false, err
 }
 
 // cutSince returns the offset from which the writer may have replaced records, given

@@ -51,6 +51,7 @@ func TestATornTailIsCutAndReported(t *testing.T) {
 				var want log.Recovery // zeros alone are padding
 				if tail := readFile(t, disk, segmentFile(0, ".log"))[3*filledBatch:]; len(bytes.Trim(tail, "\x00")) > 0 {
 					want = log.Recovery{TornBytes: int64(len(tail)), TornFile: segmentFile(0, ".log"), TornPosition: 3 * filledBatch}
+					want.TornCopy, want.TornCopyBytes = segmentFile(3, ".1.torn"), want.TornBytes
 				}
 				l := open(t, dir, log.Options{FS: disk})
 				require.Equal(t, want, l.Recovery())
@@ -232,7 +233,7 @@ func TestEveryFileButTheSegmentsIsDisposable(t *testing.T) {
 	}
 }
 
-func TestOneDamagedCopyOfTheCheckpointIsOutvoted(t *testing.T) {
+func TestOneDamagedCopyOfTheCheckpointIsOutvotedAndMended(t *testing.T) {
 	opts := threeSegments(t)
 	l := open(t, dir, opts)
 	require.NoError(t, l.DeleteBefore(3))
@@ -243,7 +244,6 @@ func TestOneDamagedCopyOfTheCheckpointIsOutvoted(t *testing.T) {
 		l = open(t, dir, opts)
 		requireFilled(t, l, 3, 25)
 		require.NoError(t, l.Close())
-		editFile(t, opts.FS, name, flipBit(at))
 	}
 }
 

@@ -283,6 +283,8 @@ func TestAReadOnlyLogOpenedBeforeItsFirstSegmentTakesAProducersBatch(t *testing.
 	require.NoError(t, open(t, dir, log.Options{FS: disk}).Close())
 	removeFiles(t, disk, ".log") // as a power failure may, while nothing has been synced
 	reader := open(t, dir, log.Options{FS: disk, ReadOnly: true})
-	requireSent(t, open(t, dir, log.Options{FS: disk}), 0, 0, false)
+	writer := open(t, dir, log.Options{FS: disk})
+	requireSent(t, writer, 0, 0, false)
+	require.NoError(t, writer.Sync())
 	require.NotEmpty(t, readAll(t, reader))
 }

@@ -29,11 +29,15 @@ func (l *Log) FindTime(t time.Time) (at Position, found bool, err error) {
 }
 
 // MaxTime returns the first record that has the latest time of those below an offset.
-// It finds none if none has a time.
+// It finds none if none has a time. If none has one from 1970 on, it reads them all.
 func (l *Log) MaxTime(limit int64) (at Position, found bool, err error) {
 	err = l.search(func(start int64) error {
 		latest, err := l.maxTimestamp(start, limit)
-		if found = false; err == nil && latest != record.NoTimestamp {
+		if err == nil && latest == record.NoTimestamp {
+			latest, err = l.maxTimestampBefore1970(start, limit)
+		}
+		found = false
+		if err == nil && latest != record.NoTimestamp {
 			at, found, err = l.findTime(latest, start)
 		}
 		return err
@@ -123,6 +127,21 @@ func (l *Log) maxTimestamp(start, limit int64) (latest int64, err error) {
 			err = scanFrom(from)
 		}
 		return true, err
+	})
+	return latest, err
+}
+
+// maxTimestampBefore1970 reads every record. As in Kafka, no header or index holds a latest
+// time below [record.NoTimestamp], so none tells those times from none at all.
+func (l *Log) maxTimestampBefore1970(start, limit int64) (latest int64, err error) {
+	latest = record.NoTimestamp
+	err = l.eachSegment(start, limit, func(v *view, from int64) (bool, error) {
+		return true, v.eachRecord(from, limit, func(record.Batch) bool { return true }, func(rec Record, _ int32) bool {
+			if t := record.Timestamp(rec.Time); t != record.NoTimestamp && (latest == record.NoTimestamp || t > latest) {
+				latest = t
+			}
+			return true
+		})
 	})
 	return latest, err
 }

@@ -22,6 +22,8 @@ type syncState struct {
 	// inherited is set while the checkpoint is one that an earlier process may have
 	// left unsynced. A cut that it had finished could come back and take later records.
 	inherited bool
+	// syncFailed is set once a sync has, which leaves synced where it was for good.
+	syncFailed bool
 
 	// next is the sync that has yet to begin, if anyone waits for it.
 	next *round
@@ -51,6 +53,7 @@ type dirtyFile struct {
 
 // SyncedOffset returns the offset below which every record is on disk.
 func (l *Log) SyncedOffset() int64 {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.synced.Offset
@@ -59,6 +62,7 @@ func (l *Log) SyncedOffset() int64 {
 // SafeOffset returns the offset below which the sync policy is satisfied. By default
 // that is [Log.SyncedOffset]; with a lazy policy it is mostly [Log.EndOffset].
 func (l *Log) SafeOffset() int64 {
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.safe
@@ -166,10 +170,9 @@ func (l *Log) syncInTurn() error {
 
 	if err == nil && needed {
 		if err = l.flush(&work); err != nil {
-			// The kernel may now show bytes that it will never write. The next open
-			// must not take them for records.
-			l.warn("could not note a failed sync", l.checkpoint.insist(func(c *checkpoint) { c.beginCut(work.synced.Offset) }))
-			err = l.fail(err)
+			err = l.failSync(err, work.synced)
+		} else {
+			l.publishSynced(end.Offset)
 		}
 	}
 	for _, dirty := range work.dirty {

@@ -28,6 +28,10 @@ type Mem struct {
 	intercept func(Call) error
 	capacity  int64 // negative for no limit
 	open      map[*memFile]bool
+
+	rules rules
+	// pendingRemovals wait for their files to be closed.
+	pendingRemovals []nameChange
 }
 
 // node is a file or a directory, both as programs see it and as it stands on
@@ -73,11 +77,11 @@ func (m *Mem) walkLocked(path []string) (*node, error) {
 		if !n.isDir() {
 			return nil, syscall.ENOTDIR
 		}
-		if n = n.entries[name]; n == nil {
+		if n = n.entries[m.spellingLocked(n, name)]; n == nil {
 			return nil, fs.ErrNotExist
 		}
 	}
-	return n, nil
+	return n, m.checkNotPendingLocked(n)
 }
 
 func (m *Mem) dirLocked(path []string) (*node, error) {
@@ -95,7 +99,11 @@ func (m *Mem) slotLocked(name string) (slot, error) {
 		return slot{}, fs.ErrInvalid
 	}
 	dir, err := m.dirLocked(path[:len(path)-1])
-	return slot{dir, path[len(path)-1]}, err
+	if err != nil {
+		return slot{}, err
+	}
+	s := slot{dir, m.spellingLocked(dir, path[len(path)-1])}
+	return s, m.checkNotPendingLocked(s.node())
 }
 
 func (m *Mem) openLocked(name string, flag int) (*node, error) {
@@ -184,6 +192,9 @@ func (m *Mem) Rename(from, to string) error {
 		if err != nil {
 			return err
 		}
+		if target == source { // only the spelling changes, if anything
+			target.name = filepath.Base(to)
+		}
 		n, replaced := source.node(), target.node()
 		outer, inner := elements(from), elements(to)
 		switch {
@@ -195,6 +206,8 @@ func (m *Mem) Rename(from, to string) error {
 			return syscall.ENOTDIR
 		case len(inner) > len(outer) && slices.Equal(inner[:len(outer)], outer):
 			return fs.ErrInvalid
+		case m.busyLocked(replaced) || n.isDir() && m.busyLocked(n):
+			return fs.ErrPermission
 		}
 		m.changeNameLocked(nameChange{node: n, from: source, to: target})
 		return nil
@@ -215,7 +228,8 @@ func (m *Mem) Remove(name string) error {
 		case len(n.entries) > 0:
 			return errNotEmpty
 		}
-		m.changeNameLocked(nameChange{node: n, from: s})
+		m.pendingRemovals = append(m.pendingRemovals, nameChange{node: n, from: s})
+		m.finishRemovalsLocked()
 		return nil
 	})
 }

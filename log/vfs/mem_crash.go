@@ -13,7 +13,7 @@ const sectorSize = 512
 // Crash plays the death of the process, as by kill -9. From now on every call
 // to m and its files fails with [ErrCrashed]. The result is what the next
 // process finds: nothing is lost and no lock is held, but what was unsynced
-// still is. It keeps m's capacity and none of its faults.
+// still is. It keeps m's capacity and rules, and none of its faults.
 func (m *Mem) Crash() *Mem {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -24,6 +24,10 @@ func (m *Mem) Crash() *Mem {
 		c.node, c.from.dir, c.to.dir = c.node.clone(copies), c.from.dir.clone(copies), c.to.dir.clone(copies)
 		next.unsynced = append(next.unsynced, c)
 	}
+	for _, c := range m.pendingRemovals {
+		next.changeNameLocked(nameChange{node: c.node.clone(copies), from: slot{c.from.dir.clone(copies), c.from.name}})
+	}
+	next.rules = m.rules
 	return next
 }
 

@@ -120,6 +120,7 @@ func (f *memFile) Close() error {
 		return &fs.PathError{Op: "close", Path: f.name, Err: fs.ErrClosed}
 	}
 	delete(m.open, f)
+	m.finishRemovalsLocked()
 	if f.holdsLock {
 		delete(m.locks, f.node)
 	}

@@ -27,8 +27,12 @@ func syncDir(dir string) error {
 }
 
 // lock uses flock, not fcntl, whose locks do not exclude the holder's process.
-func lock(fd uintptr) error {
-	err := unix.Flock(int(fd), unix.LOCK_EX|unix.LOCK_NB)
+func lock(fd uintptr) error { return flock(fd, unix.LOCK_EX) }
+
+func lockShared(fd uintptr) error { return flock(fd, unix.LOCK_SH) }
+
+func flock(fd uintptr, how int) error {
+	err := unix.Flock(int(fd), how|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return ErrLocked
 	}

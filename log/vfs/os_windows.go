@@ -49,8 +49,12 @@ func syncDir(dir string) error {
 	return err
 }
 
-func lock(fd uintptr) error {
-	const flags = windows.LOCKFILE_EXCLUSIVE_LOCK | windows.LOCKFILE_FAIL_IMMEDIATELY
+func lock(fd uintptr) error { return lockFile(fd, windows.LOCKFILE_EXCLUSIVE_LOCK) }
+
+func lockShared(fd uintptr) error { return lockFile(fd, 0) }
+
+func lockFile(fd uintptr, flags uint32) error {
+	flags |= windows.LOCKFILE_FAIL_IMMEDIATELY
 	err := windows.LockFileEx(windows.Handle(fd), flags, 0, 1, 0, new(windows.Overlapped))
 	if errors.Is(err, windows.ERROR_LOCK_VIOLATION) {
 		return ErrLocked

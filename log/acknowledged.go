@@ -1,0 +1,202 @@
+package log
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// A batch is in its segment before its sync, which may yet fail. So that a reader in another
+// process sees only what is acknowledged, the writer puts the safe offset in a small file
+// after each sync, and before it answers the appends. That file is never synced, and means
+// something only while the writer lives. Without a writer, a reader takes every whole batch,
+// as the next Open will. If the file is missing or damaged, the recovery point stands in.
+const acknowledgedName = "log-acknowledged"
+
+type acknowledged struct {
+	// Cuts is the checkpoint's count. The rest is void once that has changed.
+	Cuts, Offset int64
+	// Lazy is set if the policy acknowledges batches as they are written.
+	Lazy bool
+}
+
+func (a acknowledged) plausible() bool { return a.Offset >= 0 }
+
+// acknowledgedFile is the writer's side.
+type acknowledgedFile struct {
+	file cached[vfs.File]
+
+	mu     sync.Mutex
+	value  acknowledged
+	buffer [32]byte
+	// exists is set if the file may. It is current if it holds value, and failing after a
+	// write that has been reported.
+	exists, current, failing bool
+}
+
+func (l *Log) initAcknowledged() {
+	l.acknowledged.file.cache = l.pool.files
+	l.acknowledged.file.load = func() (vfs.File, error) {
+		return l.dir.fs.Open(l.dir.join(acknowledgedName), os.O_RDWR|os.O_CREATE)
+	}
+}
+
+// publishLoaded follows a load, which leaves the recovery point at the end of the log.
+func (l *Log) publishLoaded(end int64, exists bool) {
+	a := &l.acknowledged
+	cuts := l.checkpoint.get().Cuts
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.value, a.exists, a.current = acknowledged{cuts, end, l.options().lazy()}, exists, false
+	if exists || a.value.Lazy {
+		l.writeAcknowledgedLocked()
+	}
+}
+
+// publishSynced follows each sync.
+func (l *Log) publishSynced(end int64) {
+	a := &l.acknowledged
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.value.Offset = max(a.value.Offset, end)
+	if !a.value.Lazy || !a.current {
+		l.writeAcknowledgedLocked()
+	}
+}
+
+// publishPolicy comes before a change of options.
+func (l *Log) publishPolicy(lazy bool) {
+	a := &l.acknowledged
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.value.Lazy != lazy && l.writable() == nil {
+		a.value.Lazy, a.value.Offset = lazy, max(a.value.Offset, l.SafeOffset())
+		l.writeAcknowledgedLocked()
+	}
+}
+
+func (l *Log) writeAcknowledgedLocked() {
+	a := &l.acknowledged
+	f, err := a.file.acquire()
+	if err == nil {
+		_, err = f.WriteAt(a.value.appendFrame(a.buffer[:0]), 0)
+		a.file.release()
+	}
+	if !a.failing {
+		l.warn("could not note what is acknowledged: read-only openers will lag", err)
+	}
+	a.exists, a.current, a.failing = true, err == nil, err != nil
+}
+
+// appendFrame is [frame] without reflection, since it follows every sync.
+func (a acknowledged) appendFrame(data []byte) []byte {
+	var lazy byte
+	if a.Lazy {
+		lazy = 1
+	}
+	data = be.AppendUint16(be.AppendUint16(data, format), 8+8+1)
+	data = append(be.AppendUint64(be.AppendUint64(data, uint64(a.Cuts)), uint64(a.Offset)), lazy)
+	return be.AppendUint32(data, checksum(data))
+}
+
+// closeAcknowledged removes the file, if the recovery point says as much.
+func (l *Log) closeAcknowledged() {
+	a := &l.acknowledged
+	point := l.checkpoint.get()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.file.drop()
+	if a.exists && point.Synced.Offset >= a.value.Offset {
+		_ = l.dir.fs.Remove(l.dir.join(acknowledgedName)) // the next open takes it over
+	}
+}
+
+// readAcknowledged returns the offset below which a live writer has acknowledged every
+// batch, which may be noBound. The batches must be read after it.
+func (d directory) readAcknowledged(point checkpoint) (int64, error) {
+	if point.Cutting {
+		return noBound, nil // the cut is the bound
+	}
+	const tries = 4 // a read that meets a write may see half of it
+	for range tries {
+		data, err := d.readOptional(d.join(acknowledgedName))
+		if err != nil && !errors.Is(err, fs.ErrPermission) { // which on Windows is a file being removed
+			return 0, err
+		}
+		a, ok, err := unframe[acknowledged](data)
+		switch {
+		case err != nil:
+			return 0, err
+		case len(data) == 0:
+			return d.latestRecoveryPoint(point)
+		case ok && a.Cuts != point.Cuts:
+			return point.Synced.Offset, nil
+		case ok && a.Lazy:
+			return noBound, nil
+		case ok:
+			return max(a.Offset, point.Synced.Offset), nil
+		}
+	}
+	return point.Synced.Offset, nil
+}
+
+// latestRecoveryPoint reads the checkpoint again, since a writer that closes moves the
+// recovery point and then removes the file.
+func (d directory) latestRecoveryPoint(earlier checkpoint) (int64, error) {
+	point, found, err := d.readCheckpoint()
+	if !found || point.Cuts != earlier.Cuts {
+		point = earlier
+	}
+	return point.Synced.Offset, err
+}
+
+// hasWriter reports whether the log of a read-only opener may be open for writing.
+func (l *Log) hasWriter() (bool, error) {
+	if !l.ownsPool { // the pool has the lock, and opens no log twice
+		return false, nil
+	}
+	for _, name := range []string{l.dir.join(logLockName), filepath.Join(l.dir.path, "..", poolLockName)} {
+		if held, err := isLocked(l.dir.fs, name); held || err != nil {
+			return held, err
+		}
+	}
+	return false, nil
+}
+
+func isLocked(disk vfs.FS, name string) (bool, error) {
+	if prober, ok := disk.(vfs.LockProber); ok {
+		if held, err := prober.Locked(name); !errors.Is(err, errors.ErrUnsupported) {
+			return held, err
+		}
+	}
+	if _, err := disk.Stat(name); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	held, err := disk.Lock(name)
+	if err == nil {
+		return false, held.Close()
+	}
+	if errors.Is(err, ErrLocked) {
+		return true, nil
+	}
+	return false, err
+}
+
+// Locked implements [vfs.LockProber].
+func (p *patientFS) Locked(name string) (held bool, err error) {
+	prober, ok := p.FS.(vfs.LockProber)
+	if !ok {
+		return false, errors.ErrUnsupported
+	}
+	err = p.retry(func() (err error) {
+		held, err = prober.Locked(name)
+		return err
+	})
+	return held, err
+}
+
+func (o *Options) lazy() bool { return o.SyncRecords != 1 }
