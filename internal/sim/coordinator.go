@@ -30,6 +30,9 @@ type coordinator struct {
 	waits      []replicacore.Ticket
 	unanswered int
 	alarm      time.Time
+
+	confirming []confirmation
+	retrying   bool
 }
 
 // nudge has the coordinator look at its journal soon. Until then it serves as before,
@@ -177,6 +180,7 @@ func serve[T any](p *process, req request[T], reply func(T, error)) {
 			p.w.stats["zombie coordinator asked"]++
 		}
 		c.unanswered++
+		reply := confirmedReply(c, reply)
 		c.step(func(*coordinatorcore.Shard) {
 			req(c, func(result T, err error) {
 				if answered {

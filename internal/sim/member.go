@@ -211,15 +211,21 @@ func (m *member) commit() {
 }
 
 func (m *member) fetch() {
-	ask(m, commitTimeout+patience, func(c *coordinator, reply func([]coordinatorcore.Offset, error)) {
+	ask(m, commitTimeout+patience, func(c *coordinator, reply func(stale, err error)) {
 		check := c.witness.fetching(m.Group)
 		c.shard.Fetch(m.Group, nil, func(found []coordinatorcore.Offset, err error) {
+			var stale error
 			if err == nil {
-				check(found)
+				stale = check(found)
 			}
-			reply(found, err)
+			reply(stale, err)
 		})
-	}, func(_ []coordinatorcore.Offset, err error) { m.carryOn(err) }, m.work)
+	}, func(stale, err error) {
+		if stale != nil {
+			m.w.failf("a member was told that %w", stale)
+		}
+		m.carryOn(err)
+	}, m.work)
 }
 
 // leave does not wait for its answer.

@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,6 +23,8 @@ type registry struct {
 	shown            map[string][]showing
 	lastAcknowledged map[string]int64
 	owners           map[tenure]string
+	// confirmations numbers those of every coordinator.
+	confirmations uint64
 }
 
 type commit struct {
@@ -196,18 +199,16 @@ func (t *witness) show(group string, share int32, offset int64) {
 	t.shown[group] = append(t.shown[group], showing{t.epoch, share, offset})
 }
 
-// fetching returns the check of a fetch that has just arrived. It must find all that this
-// coordinator or an earlier one has shown. A zombie cannot know what a later one has.
-func (t *witness) fetching(group string) func([]coordinatorcore.Offset) {
-	var want, later [shares]int64
+// fetching returns the check of a fetch that has just arrived. It must find all that any
+// coordinator of its era has shown, or else never be answered.
+func (t *witness) fetching(group string) func([]coordinatorcore.Offset) (stale error) {
+	var want [shares]int64
 	for _, s := range t.shown[group] {
-		if s.epoch > t.epoch {
-			later[s.share] = max(later[s.share], s.offset)
-		} else if s.epoch >= t.era().firstEpoch {
+		if t.w.journal.era(s.epoch) == t.era() {
 			want[s.share] = max(want[s.share], s.offset)
 		}
 	}
-	return func(found []coordinatorcore.Offset) {
+	return func(found []coordinatorcore.Offset) error {
 		var got [shares]int64
 		for _, o := range found {
 			got[o.Partition] = o.Offset
@@ -215,12 +216,11 @@ func (t *witness) fetching(group string) func([]coordinatorcore.Offset) {
 		}
 		t.w.note("offsets fetched", "%v of group %s in epoch %d", got, group, t.epoch)
 		for share := range shares {
-			switch {
-			case got[share] < want[share]:
-				t.w.failf("share %d of group %s went back from offset %d to %d in epoch %d", share, group, want[share], got[share], t.epoch)
-			case got[share] < later[share]:
-				t.w.stats["zombie showed an old offset"]++
+			if got[share] < want[share] {
+				t.w.stats["zombie read an old offset"]++
+				return fmt.Errorf("share %d of group %s went back from offset %d to %d in epoch %d", share, group, want[share], got[share], t.epoch)
 			}
 		}
+		return nil
 	}
 }
