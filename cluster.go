@@ -20,6 +20,12 @@ type Update struct {
 	// Format is the cluster's. Until it rises, brokers write and send only what a release
 	// with that format can take. Zero stands for the oldest.
 	Format int
+	// StoreVersion, unless empty, names the state of the store that the update shows, in at most
+	// 246 bytes of text. A broker that keeps it can later reveal that the store has gone back.
+	StoreVersion string
+	// Restored is set while the store is known to have gone back, and no person has confirmed
+	// its settings. Meanwhile nothing may be deleted or given up on account of a setting.
+	Restored bool
 	// BrokerEpoch is the receiving broker's own. It rises with each registration.
 	BrokerEpoch int64
 	// Full is set when the update repeats everything, as it does for a broker
@@ -86,6 +92,12 @@ type PartitionState struct {
 // Removal orders a broker to delete its replica of a partition. Nothing else
 // makes a broker delete one.
 type Removal struct {
+	TopicPartition
+	TopicID TopicID
+}
+
+// LogID names the log of one partition of one topic.
+type LogID struct {
 	TopicPartition
 	TopicID TopicID
 }

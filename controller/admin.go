@@ -48,7 +48,7 @@ func (n *Node) CreatePartitions(ctx context.Context, specs []PartitionsSpec, opt
 }
 
 func (n *Node) topicCall(ctx context.Context, req request) ([]TopicResult, error) {
-	if len(req.Topics)+len(req.Growths)+len(req.Deletions) == 0 {
+	if len(req.Topics)+len(req.Growths)+len(req.Deletions)+len(req.Adoptions) == 0 {
 		return nil, nil
 	}
 	r, err := n.administer(ctx, req)

@@ -27,7 +27,8 @@ func (n *Node) Await(ctx context.Context, done func(*Metadata) bool) (*Metadata,
 
 // DeletedTopics yields each topic that leaves the node's metadata after this call,
 // as it last was. It ends when ctx does or the node stops. A topic that comes and goes
-// while the loop's body runs is not seen.
+// while the loop's body runs is not seen. Nor is one that leaves while [Metadata.Restored]
+// is set, since the store may only have forgotten it.
 func (n *Node) DeletedTopics(ctx context.Context) iter.Seq[*Topic] {
 	known := n.Metadata()
 	return func(yield func(*Topic) bool) {
@@ -37,7 +38,7 @@ func (n *Node) DeletedTopics(ctx context.Context) iter.Seq[*Topic] {
 				return
 			}
 			for _, name := range known.namesGoneFrom(now) {
-				if t, _ := known.Topic(name); !yield(t) {
+				if t, _ := known.Topic(name); !now.Restored && !yield(t) {
 					return
 				}
 			}

@@ -123,7 +123,8 @@ func TestCallsSucceedThoughNoControllerLearnsWhetherItWrote(t *testing.T) {
 	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
 		for _, b := range c.Running() {
 			b.Link.OnCommit(func(txn controller.Txn, commit func() error) error {
-				if err := commit(); err != nil || txn.Session != 0 || txn.Then[0].Key == "/controller" {
+				beginsTerm := txn.Session != 0 || txn.Then[0].Key == "/controller" || txn.Then[0].Key == "/state/terms"
+				if err := commit(); err != nil || beginsTerm {
 					return err
 				}
 				return errLost

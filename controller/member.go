@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,9 @@ type member struct {
 	replicas observed
 	identity brokerkit.DirectoryIdentity
 	follower *controllercore.Follower
+
+	// storeVersion is the last that the replicas have applied.
+	storeVersion string
 
 	// last is the latest life, if there has been one.
 	last *life
@@ -98,7 +102,9 @@ func (m *member) live(l *life) error {
 	var running sync.WaitGroup
 	running.Go(func() { end(m.watchKeys(ctx, l)) })
 	running.Go(func() { m.campaign(ctx, l) })
-	running.Go(func() { m.follow(ctx, l) })
+	logsDue := make(chan struct{}, 1)
+	running.Go(func() { m.follow(ctx, l, logsDue) })
+	running.Go(func() { m.reportUnassigned(ctx, logsDue) })
 	running.Go(func() { m.reportDisk(ctx, l) })
 	select {
 	case <-l.session.Done():
@@ -224,12 +230,16 @@ func (m *member) stand(ctx context.Context, elector Elector, l *life) error {
 	})
 }
 
-// follow applies the metadata stream until ctx ends.
-func (m *member) follow(ctx context.Context, l *life) {
+// follow applies the metadata stream until ctx ends. It signals logsDue after each full update.
+func (m *member) follow(ctx context.Context, l *life, logsDue chan struct{}) {
+	if err := m.loadStoreVersion(); err != nil {
+		m.stop(fmt.Errorf("controller: %w", err))
+		return
+	}
 	m.follower.Registered(l.epoch)
 	for pause := backoff(0); ctx.Err() == nil; {
 		poll := m.follower.Poll()
-		reply, err := m.ask(ctx, request{Op: opPoll, From: poll.From, After: poll.After})
+		reply, err := m.ask(ctx, request{Op: opPoll, From: poll.From, After: poll.After, StoreVersion: m.storeVersion})
 		stuck := err != nil || len(reply.Deltas) > 0
 		for _, delta := range reply.Deltas {
 			update, ok := m.follower.Accept(delta)
@@ -244,6 +254,10 @@ func (m *member) follow(ctx context.Context, l *life) {
 			}
 			m.metadata.Store(newMetadata(m.follower.Image()))
 			m.updated.announce()
+			m.storeVersion = cmp.Or(update.StoreVersion, m.storeVersion)
+			if update.Full {
+				signal(logsDue)
+			}
 			stuck, pause = false, 0
 		}
 		if stuck {

@@ -31,7 +31,16 @@ const (
 	opElectLeaders     op = "elect_leaders"
 	opAddACLs          op = "add_acls"
 	opRemoveACLs       op = "remove_acls"
+	opUnassigned       op = "unassigned_logs"
+	opRestoreStatus    op = "restore_status"
+	opAdoptTopics      op = "adopt_topics"
+	opConfirmRestore   op = "confirm_restore"
 )
+
+// dependsOnDisks reports whether, after a restore, the operation waits for the brokers to list their logs.
+func (o op) dependsOnDisks() bool {
+	return slices.Contains([]op{opReport, opCreateTopics, opCreatePartitions, opRestoreStatus, opAdoptTopics}, o)
+}
 
 // request has the fields of every operation.
 type request struct {
@@ -42,6 +51,8 @@ type request struct {
 	Token        string `json:"token,omitzero"`
 	ValidateOnly bool   `json:"validate_only,omitzero"`
 	Unclean      bool   `json:"unclean,omitzero"`
+	// StoreVersion is the last that a polling broker has applied, in any life.
+	StoreVersion string `json:"store_version,omitzero"`
 	DiskFull     bool   `json:"disk_full,omitzero"`
 
 	After      controllercore.Position         `json:"after,omitzero"`
@@ -54,6 +65,8 @@ type request struct {
 	Moves      []controllercore.Reassignment   `json:"moves,omitzero"`
 	Partitions []brokerkit.TopicPartition      `json:"partitions,omitzero"`
 	ACLs       []brokerkit.ACL                 `json:"acls,omitzero"`
+	Logs       []brokerkit.LogID               `json:"logs,omitzero"`
+	Adoptions  []controllercore.TopicRef       `json:"adoptions,omitzero"`
 }
 
 // reply answers a request.
@@ -64,10 +77,11 @@ type reply struct {
 	// Position is where in the stream the result shows.
 	Position controllercore.Position `json:"position,omitzero"`
 
-	Deltas          []*controllercore.Delta `json:"deltas,omitzero"`
-	Decisions       []brokerkit.ISRDecision `json:"decisions,omitzero"`
-	Outcomes        []outcome               `json:"outcomes,omitzero"`
-	FirstProducerID int64                   `json:"first_producer_id,omitzero"`
+	Deltas          []*controllercore.Delta      `json:"deltas,omitzero"`
+	Decisions       []brokerkit.ISRDecision      `json:"decisions,omitzero"`
+	Outcomes        []outcome                    `json:"outcomes,omitzero"`
+	FirstProducerID int64                        `json:"first_producer_id,omitzero"`
+	Restore         controllercore.RestoreStatus `json:"restore,omitzero"`
 
 	// repeated is set by the caller's node if an earlier try may have taken effect.
 	repeated bool
@@ -110,7 +124,7 @@ func checkMessage(kind string, version int, malformed error) error {
 
 // answers reports whether r has one result for each item of req.
 func (r reply) answers(req request) bool {
-	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions) + len(req.ACLs)
+	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions) + len(req.ACLs) + len(req.Adoptions)
 	all := req.Op == opElectLeaders && req.Partitions == nil
 	return (all || len(r.Outcomes) == items) && len(r.Decisions) == len(req.Proposals) && !slices.Contains(r.Deltas, nil)
 }

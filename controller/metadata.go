@@ -19,6 +19,8 @@ type Metadata struct {
 	ClusterID string
 	// Format is the store's, which [RaiseFormat] raises. It is zero until the broker is ready.
 	Format int
+	// Restored is set while the store is known to have gone back, until [Node.ConfirmRestore].
+	Restored bool
 	// Controller is always among Brokers, or [brokerkit.NoBroker] until the broker is ready.
 	Controller      brokerkit.BrokerID
 	ControllerEpoch int32
@@ -59,6 +61,7 @@ func newMetadata(image *controllercore.Image) *Metadata {
 	m := &Metadata{
 		ClusterID:       image.ClusterID,
 		Format:          image.Format,
+		Restored:        image.Restored,
 		Controller:      image.Controller,
 		ControllerEpoch: image.Position.Epoch,
 		image:           *image,

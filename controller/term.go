@@ -15,7 +15,10 @@ import (
 // maxBatch bounds how many calls share one round of writes.
 const maxBatch = 256
 
-var errDeposed = errors.New("controller: the controller epoch, the format or /controller has been changed by another")
+var (
+	errDeposed  = errors.New("controller: the controller epoch, the format, the store's version or /controller has been changed by another")
+	errRestored = errors.New("controller: the store is older than it was, so the next term elects every leader from the logs")
+)
 
 // A term is one reign of one controller. Its loop owns the core, and alone reads
 // and writes the store, so that nothing it reads is older than what it has written.
@@ -32,8 +35,8 @@ type term struct {
 	changes *burst.Logger
 
 	core *controllercore.Core
-	// fence holds only until another term begins or the format rises. Every write is
-	// conditional on it.
+	// fence holds only until another term begins, the format rises or the store goes back. Every
+	// write is conditional on it.
 	fence  []Condition
 	format int
 }
@@ -141,6 +144,9 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 		if e.Exists() {
 			keys[e.Key] = t.valueOf(e)
 		}
+		if e.Key == controllercore.StoreVersionKey {
+			t.fence = append(t.fence, unchanged(e))
+		}
 	}
 	t.core, err = controllercore.Load(controllercore.Config{
 		ID: n.cfg.ID, Epoch: epoch, ClusterID: t.life.clusterID, Format: t.format, Settings: n.cfg.Settings,
@@ -220,6 +226,9 @@ func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
 	if err != nil {
 		return err
 	}
+	if step.Last {
+		return errRestored
+	}
 	position := t.feed.publish(step.Delta)
 	for _, change := range step.Changes {
 		t.logChange(change)
@@ -236,7 +245,8 @@ func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
 
 // confirm returns an error unless this is still the latest term.
 func (t *term) confirm(ctx context.Context) error {
-	entries, err := t.node.get(ctx, t.fence[0].Key, t.fence[1].Key, t.fence[2].Key, controllercore.ControllerKey)
+	keys := convert(t.fence, func(c Condition) string { return c.Key })
+	entries, err := t.node.get(ctx, append(keys, controllercore.ControllerKey)...)
 	if err != nil {
 		return err
 	}

@@ -57,9 +57,15 @@ func (t *term) submit(ctx context.Context, req request) (reply, error) {
 
 // decide puts a request to the core. It runs in the loop.
 func (t *term) decide(now time.Time, req request) (r reply) {
+	if req.Op.dependsOnDisks() {
+		if err := t.core.CheckLogsKnown(now); err != nil {
+			return reply{Refusal: controllercore.Refuse(err)}
+		}
+	}
 	var err error
 	switch core := t.core; req.Op {
 	case opPoll:
+		core.CheckStoreVersion(req.From, req.StoreVersion)
 		core.Heard(now, req.From)
 	case opShutdown:
 		err = core.Shutdown(now, req.From)
@@ -70,7 +76,7 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 	case opReportDisk:
 		err = core.ReportDisk(now, req.From, req.DiskFull)
 	case opProducerIDs:
-		r.FirstProducerID = core.AllocateProducerIDs(req.From.ID)
+		r.FirstProducerID = core.AllocateProducerIDs(now, req.From.ID)
 	case opCreateTopics:
 		r.Outcomes = convert(core.CreateTopics(now, req.Token, req.Topics, req.ValidateOnly), topicOutcome)
 	case opDeleteTopics:
@@ -87,6 +93,14 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 		r.Outcomes = convert(core.ElectLeaders(now, req.Unclean, req.Partitions), func(e controllercore.ElectionResult) outcome {
 			return outcome{Topic: e.Topic, Partition: e.Partition, Refusal: controllercore.Refuse(e.Err)}
 		})
+	case opUnassigned:
+		err = core.ReportUnassigned(now, req.From, req.Logs)
+	case opRestoreStatus:
+		r.Restore = core.RestoreStatus()
+	case opAdoptTopics:
+		r.Outcomes = convert(core.AdoptTopics(now, req.Adoptions), topicOutcome)
+	case opConfirmRestore:
+		core.ConfirmRestore(now)
 	default:
 		err = fmt.Errorf("%w: controller %d does not know the operation %q", ErrInvalidRequest, t.node.cfg.ID, req.Op)
 	}

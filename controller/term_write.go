@@ -14,14 +14,23 @@ import (
 // write stores the groups in order, in as few transactions as will hold them.
 func (t *term) write(ctx context.Context, groups [][]controllercore.Write) error {
 	for _, txn := range pack(t.node.limits, t.fence, groups) {
-		switch _, err := t.node.commit(ctx, txn); {
+		versions, err := t.node.commit(ctx, txn)
+		switch {
 		case errors.Is(err, ErrConflict):
 			return errDeposed
 		case err != nil:
 			return fmt.Errorf("controller: store a decision: %w", err)
 		}
+		if last := len(txn.Then) - 1; txn.Then[last].Key == controllercore.StoreVersionKey {
+			t.moveFence(Condition{Key: controllercore.StoreVersionKey, Version: versions[last]})
+		}
 	}
 	return nil
+}
+
+// moveFence follows the term's own write of a key of the fence, which is the last of a step.
+func (t *term) moveFence(to Condition) {
+	t.fence[slices.IndexFunc(t.fence, func(c Condition) bool { return c.Key == to.Key })] = to
 }
 
 // pack never splits a group, nor puts two in one transaction if their order matters.

@@ -46,8 +46,10 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 	if err := m.dir.join(u.ClusterID, u.Format); err != nil {
 		return err
 	}
+	m.noteStoreVersion(u.StoreVersion)
 	m.remove(u.Removals)
 	m.stopReplaced(u)
+	u.Partitions = m.withoutDisplacing(u)
 	m.configure(u)
 
 	// Replicas that are open take their roles first: a failover must not wait for
@@ -65,6 +67,9 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 		} else {
 			fresh, states = append(fresh, m.newPartition(state)), append(states, state)
 		}
+	}
+	for i, p := range fresh {
+		m.expectLog(u, p, states[i])
 	}
 	if err := m.openLogs(ctx, fresh, u.Full); err != nil {
 		return err
@@ -179,9 +184,9 @@ func (m *Manager) forgetUnusedTopics() {
 // configure takes the update's peers and settings, and passes on what has changed.
 func (m *Manager) configure(u brokerkit.Update) {
 	old := m.cluster.Load()
-	c := &cluster{brokerEpoch: u.BrokerEpoch, peers: maps.Clone(u.Peers), dynamic: old.dynamic, settings: old.settings}
+	c := &cluster{brokerEpoch: u.BrokerEpoch, peers: maps.Clone(u.Peers), restored: u.Restored, dynamic: old.dynamic, settings: old.settings}
 	changed := c.brokerEpoch != old.brokerEpoch || !maps.Equal(c.peers, old.peers)
-	if !maps.Equal(u.BrokerSettings, old.dynamic) {
+	if !maps.Equal(u.BrokerSettings, old.dynamic) || c.restored != old.restored {
 		c.dynamic, changed = maps.Clone(u.BrokerSettings), true
 		c.settings = settings.ForBroker(c.dynamic, m.cfg.Settings)
 		for name, t := range m.topics {

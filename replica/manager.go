@@ -20,8 +20,9 @@ type Manager struct {
 	cfg    Config
 	logger *slog.Logger
 	// events takes the lines that many partitions may write at once.
-	events *burst.Logger
-	dir    *directory
+	events       *burst.Logger
+	dir          *directory
+	storeVersion *storeVersion
 
 	// ctx ends when the manager closes.
 	ctx        context.Context
@@ -62,6 +63,7 @@ type Manager struct {
 // cluster is what the last update said beyond partitions. It is immutable.
 type cluster struct {
 	brokerEpoch int64
+	restored    bool
 	peers       map[brokerkit.BrokerID]brokerkit.Peer
 	dynamic     map[string]string
 	settings    settings.Broker
@@ -89,22 +91,23 @@ func Open(cfg Config) (*Manager, error) {
 		return nil, fmt.Errorf("replica: %w", err)
 	}
 	m := &Manager{
-		cfg:         cfg,
-		logger:      cfg.Logger,
-		events:      burst.New(cfg.Logger),
-		dir:         dir,
-		cramped:     map[*Partition]struct{}{},
-		topics:      map[string]*topicConfig{},
-		partitions:  map[brokerkit.TopicPartition]*Partition{},
-		byID:        map[partitionID]*Partition{},
-		sessions:    map[brokerkit.BrokerID]*session{},
-		fetchers:    map[brokerkit.BrokerID]*fetcher{},
-		proposals:   newOutbox[*Partition](),
-		reports:     newOutbox[*Partition](),
-		states:      states,
-		unconfirmed: newOutbox[*Partition](),
-		removals:    newOutbox[brokerkit.Removal](),
-		full:        make(chan struct{}, 1),
+		cfg:          cfg,
+		logger:       cfg.Logger,
+		events:       burst.New(cfg.Logger),
+		dir:          dir,
+		storeVersion: loadStoreVersion(dir.fs, dir.path),
+		cramped:      map[*Partition]struct{}{},
+		topics:       map[string]*topicConfig{},
+		partitions:   map[brokerkit.TopicPartition]*Partition{},
+		byID:         map[partitionID]*Partition{},
+		sessions:     map[brokerkit.BrokerID]*session{},
+		fetchers:     map[brokerkit.BrokerID]*fetcher{},
+		proposals:    newOutbox[*Partition](),
+		reports:      newOutbox[*Partition](),
+		states:       states,
+		unconfirmed:  newOutbox[*Partition](),
+		removals:     newOutbox[brokerkit.Removal](),
+		full:         make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.closeOnce = sync.OnceValue(m.close)
@@ -114,6 +117,7 @@ func Open(cfg Config) (*Manager, error) {
 	m.background.Go(func() { m.removals.run(m.ctx, m.confirmRemovals) })
 	m.background.Go(m.awaitRoom)
 	m.background.Go(m.watchSpace)
+	m.background.Go(m.syncStoreVersion)
 	m.background.Go(func() { m.saveWatermarks(broker.WatermarkCheckpointInterval) })
 	m.background.Go(m.confirmFromStore)
 	return m, nil

@@ -15,10 +15,17 @@ type topicConfig struct {
 	settings.Topic
 	overrides map[string]string
 	broker    settings.Broker
+	// cleanupPaused is set while the settings come from a restored store, and may be out of date.
+	cleanupPaused bool
 }
 
 func (m *Manager) resolveTopic(overrides map[string]string, c *cluster) *topicConfig {
-	return &topicConfig{settings.ForTopic(overrides, c.dynamic, m.cfg.Settings), overrides, c.settings}
+	t := &topicConfig{Topic: settings.ForTopic(overrides, c.dynamic, m.cfg.Settings), overrides: overrides, broker: c.settings}
+	if c.restored {
+		t.cleanupPaused = true
+		t.UncleanElection = false
+	}
+	return t
 }
 
 func (t *topicConfig) env(c *cluster) replicacore.Env {
@@ -36,7 +43,7 @@ func (t *topicConfig) logOptions(onSync func()) log.Options {
 		IndexIntervalBytes:   max(t.IndexIntervalBytes, 1),
 		SyncRecords:          t.FlushMessages,
 		SyncInterval:         max(t.FlushInterval, 1),
-		Compact:              t.Compact,
+		Compact:              t.Compact && !t.cleanupPaused,
 		TombstoneRetention:   max(t.TombstoneRetention, 1),
 		MinDirtyRatio:        max(t.MinDirtyRatio, math.SmallestNonzeroFloat64),
 		MinCompactionLag:     t.MinCompactionLag,
@@ -48,6 +55,9 @@ func (t *topicConfig) logOptions(onSync func()) log.Options {
 	}
 	if t.FlushInterval == 0 {
 		opts.SyncRecords = 1
+	}
+	if t.cleanupPaused {
+		return opts
 	}
 	if t.Delete && t.RetentionBytes >= 0 {
 		opts.RetentionBytes = max(t.RetentionBytes, 1)

@@ -204,6 +204,9 @@ func (c *conn) dial(network, addr string, _ time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(c.alive, handshakeTimeout)
 	defer cancel()
 	socket, err := c.cfg.Dial(ctx, network, addr)
+	if err == nil && c.watches != nil {
+		socket = &zxidHidden{Conn: socket}
+	}
 	if err == nil && c.watches != nil && c.watches.anyInPlace() {
 		socket = newRestoring(c.alive, socket)
 	}

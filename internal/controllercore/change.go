@@ -39,6 +39,8 @@ const (
 	moveFinished       Reason = "reassignment finished"
 	moveCancelled      Reason = "reassignment cancelled"
 	removalConfirmed   Reason = "removal confirmed"
+	storeRestored      Reason = "store was restored"
+	logFound           Reason = "broker has the log"
 	termBegan          Reason = "new controller checked the brokers"
 )
 

@@ -71,7 +71,16 @@ type Core struct {
 	nextWait      time.Time
 	nextRebalance time.Time
 
+	// restore is nil unless a restored store awaits confirmation.
+	restore *restoreRecord
+	// unassigned holds, by topic name and id, the logs that only the disks know.
+	// reportedLogs holds the brokers that have listed theirs in this term.
+	unassigned   map[string]map[brokerkit.TopicID]holders
+	reportedLogs map[brokerkit.BrokerID]bool
+
 	position Position
+	stamp    Stamp
+	history  termHistory
 	dirty    dirty
 }
 
@@ -83,6 +92,7 @@ func (c *Core) Deadline() (time.Time, bool) {
 
 // Tick does whatever has fallen due.
 func (c *Core) Tick(now time.Time) {
+	c.stamp.Time = now.UnixMilli()
 	if due(now, c.graceUntil) {
 		c.endGrace(now)
 	}

@@ -21,6 +21,8 @@ type grave struct {
 	TopicID    brokerkit.TopicID  `json:"topic_id"`
 	Broker     brokerkit.BrokerID `json:"broker"`
 	Partitions []int32            `json:"partitions"` // ascending
+	// Held is set if the deletion is older than a restore that awaits confirmation.
+	Held bool `json:"held,omitempty"`
 }
 
 func graveKey(topic brokerkit.TopicID, id brokerkit.BrokerID) string {
@@ -74,15 +76,16 @@ func (c *Core) findToDelete(ref TopicRef) (*topic, error) {
 }
 
 func (c *Core) deleteTopic(t *topic) {
-	for _, p := range t.partitions {
-		holders := p.Replicas.with(p.Removed...)
+	brokers := make([]ids, len(t.partitions))
+	for i, p := range t.partitions {
+		brokers[i] = p.Replicas.with(p.Removed...)
 		if p.damaged {
-			holders = sortedKeys(c.brokers)
+			brokers[i] = sortedKeys(c.brokers)
 		}
-		c.apply(p, partitionRecord{})
-		delete(c.waiting, p)
-		delete(c.dirty.partitions, p)
-		for _, id := range holders {
+	}
+	c.dropTopic(t)
+	for i, p := range t.partitions {
+		for _, id := range brokers[i] {
 			key := graveKey(t.ID, id)
 			if c.graves[key] == nil {
 				c.graves[key] = &grave{Version: stateVersion, Topic: t.name, TopicID: t.ID, Broker: id}
@@ -91,6 +94,16 @@ func (c *Core) deleteTopic(t *topic) {
 			c.dirty.graves[key] = true
 			c.setRemoval(id, c.graves[key].removal(p.index), true)
 		}
+	}
+	c.log.Info("topic deleted", "topic", t.name, "topic_id", t.ID.String())
+}
+
+// dropTopic takes a topic out of the metadata, and orders no broker to remove its logs.
+func (c *Core) dropTopic(t *topic) {
+	for _, p := range t.partitions {
+		c.apply(p, partitionRecord{})
+		delete(c.waiting, p)
+		delete(c.dirty.partitions, p)
 	}
 	c.partitions -= len(t.partitions)
 	delete(c.topics, t.name)
@@ -102,7 +115,6 @@ func (c *Core) deleteTopic(t *topic) {
 	delete(c.seen, TopicsDir+"/"+t.name)
 	c.dirty.deleted[t.name] = true
 	c.dirty.litter[TopicsDir+"/"+t.name] = true
-	c.log.Info("topic deleted", "topic", t.name, "topic_id", t.ID.String())
 }
 
 // confirmRemoval forgets a removal from p or, if that is nil, from a deleted topic.

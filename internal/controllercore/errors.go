@@ -24,6 +24,7 @@ var (
 	ErrElectionNotNeeded        = errors.New("election not needed")
 	ErrPreferredUnavailable     = errors.New("preferred leader not available")
 	ErrNoEligibleLeader         = errors.New("no eligible leader")
+	ErrUnassignedLogs           = errors.New("the brokers have logs that the store lacks")
 )
 
 // kinds names each refusal as Kafka does. The names travel between brokers.
@@ -45,6 +46,7 @@ var kinds = map[string]error{
 	"ELECTION_NOT_NEEDED":            ErrElectionNotNeeded,
 	"PREFERRED_LEADER_NOT_AVAILABLE": ErrPreferredUnavailable,
 	"ELIGIBLE_LEADERS_NOT_AVAILABLE": ErrNoEligibleLeader,
+	"UNASSIGNED_LOGS":                ErrUnassignedLogs, // our own
 }
 
 // Refusal is an error in the form that travels between brokers.

@@ -19,6 +19,8 @@ type Step struct {
 	Delta *Delta
 	// Changes are logged once the writes have succeeded.
 	Changes []Change
+	// Last is set if the term must end after the writes, with nobody told anything.
+	Last bool
 }
 
 // Write puts a key or, if Value is nil, deletes it and every key below it.
@@ -61,6 +63,11 @@ type dirty struct {
 	// litter holds keys to delete once the deleted topics are gone.
 	litter      map[string]bool
 	producerIDs *producerIDDoc
+	restore     bool
+	// lostVersion is one that a broker has seen and the store lacks.
+	lostVersion *StoreVersion
+	// repeatAll asks for a full delta.
+	repeatAll bool
 
 	// These mark keys that people write, which may need an answer.
 	copies           map[string]bool
@@ -86,9 +93,13 @@ func (d *dirty) touch(topic string, how cause) {
 // The order of the writes is what makes every prefix of them a valid state:
 // each record that commits something comes after all that it refers to.
 func (c *Core) Flush() Step {
+	if seen := c.dirty.lostVersion; seen != nil {
+		return c.noticeRestore(*seen)
+	}
 	var s Step
 	partitions := slices.SortedFunc(maps.Keys(c.dirty.partitions), func(a, b *partition) int { return a.name().Compare(b.name()) })
 	c.flushBrokers(&s, true)
+	c.flushConfirmation(&s)
 	c.flushACLs(&s)
 	c.flushDeletions(&s)
 	for _, p := range partitions {
@@ -96,8 +107,10 @@ func (c *Core) Flush() Step {
 	}
 	c.flushRecords(&s)
 	c.flushBrokers(&s, false)
+	c.flushRestore(&s)
 	c.flushAnswers(&s)
 	s.Delta, s.Changes = c.delta(partitions), c.dirty.changes
+	c.flushVersion(&s)
 	c.dirty = newDirty()
 	return s
 }
@@ -186,7 +199,7 @@ func (c *Core) flushAnswers(s *Step) {
 // delta returns what brokers must hear, given the dirty partitions in order. A
 // term's first delta is full.
 func (c *Core) delta(partitions []*partition) *Delta {
-	d := &Delta{Full: c.position.Sequence == 0, Deleted: sortedKeys(c.dirty.deleted)}
+	d := &Delta{Full: c.position.Sequence == 0 || c.dirty.repeatAll, Deleted: sortedKeys(c.dirty.deleted)}
 	changed := map[string][]brokerkit.PartitionState{}
 	for name := range c.dirty.topics {
 		changed[name] = nil
@@ -211,6 +224,11 @@ func (c *Core) delta(partitions []*partition) *Delta {
 		d.Topics = append(d.Topics, &Topic{Name: name, ID: c.topics[name].ID, Settings: c.topics[name].Settings, Partitions: changed[name]})
 	}
 	d.Removals = map[brokerkit.BrokerID][]brokerkit.Removal{}
+	if d.Full {
+		for id := range c.removals {
+			c.dirty.removals[id] = true
+		}
+	}
 	for id := range c.dirty.removals {
 		d.Removals[id] = slices.SortedFunc(maps.Keys(c.removals[id]), compareRemovals)
 	}
@@ -218,7 +236,10 @@ func (c *Core) delta(partitions []*partition) *Delta {
 		d.ACLs = c.allACLs()
 	}
 	c.position = c.position.next()
-	d.Header = Header{Position: c.position, ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings)}
+	d.Header = Header{
+		Position: c.position, Stamp: c.stamp, Restored: c.restore != nil,
+		ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings),
+	}
 	for _, id := range sortedKeys(c.brokers) {
 		if b := c.brokers[id]; b.presence != dead {
 			d.Brokers = append(d.Brokers, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull})

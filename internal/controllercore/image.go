@@ -41,6 +41,8 @@ type Topic struct {
 // Header is the part of the metadata that is small enough to repeat in every delta.
 type Header struct {
 	Position   Position                                 `json:"position"`
+	Stamp      Stamp                                    `json:"stamp,omitzero"`
+	Restored   bool                                     `json:"restored,omitzero"`
 	ClusterID  string                                   `json:"cluster_id"`
 	Format     int                                      `json:"format"`
 	Controller brokerkit.BrokerID                       `json:"controller"`

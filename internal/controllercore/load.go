@@ -1,6 +1,7 @@
 package controllercore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,7 +19,7 @@ import (
 // FurtherKeys returns the keys that [Load] needs besides the children of the
 // [LoadedDirs], given those.
 func FurtherKeys(keys map[string][]byte) []string {
-	further := []string{producerIDStateKey}
+	further := []string{producerIDStateKey, StoreVersionKey, termHistoryKey, RestoredKey}
 	for key, value := range keys {
 		if path.Dir(key) != topicStateDir {
 			continue
@@ -47,7 +48,8 @@ func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 			}
 		}
 	}
-	c.catchUp(now, keys)
+	c.loadHistory(keys)
+	c.catchUp(now, c.loadRestore(now, keys))
 	return c, nil
 }
 
@@ -68,6 +70,8 @@ func newCore(cfg Config, now time.Time) *Core {
 		graves: map[string]*grave{}, acls: map[string]brokerkit.ACL{}, load: map[brokerkit.BrokerID]load{},
 		removals: map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
 		seen:     map[string][]byte{}, waiting: map[*partition]time.Time{},
+		unassigned: map[string]map[brokerkit.TopicID]holders{}, reportedLogs: map[brokerkit.BrokerID]bool{},
+		stamp:    Stamp{Term: cmp.Or(now.UnixNano(), 1), Time: now.UnixMilli()},
 		position: Position{Epoch: cfg.Epoch}, dirty: newDirty(),
 	}
 	if c.static.AutoLeaderRebalance {
@@ -187,7 +191,7 @@ func (c *Core) loadGrave(key string, value []byte) error {
 	}
 	c.graves[key] = g
 	for _, partition := range g.Partitions {
-		c.setRemoval(g.Broker, g.removal(partition), true)
+		c.setRemoval(g.Broker, g.removal(partition), !g.Held)
 	}
 	return nil
 }

@@ -205,6 +205,7 @@ func (c *Core) apply(p *partition, next partitionRecord) {
 		c.setRemoval(id, removal, true)
 	}
 	p.partitionRecord = next
+	c.stamp.MaxEpoch = min(max(c.stamp.MaxEpoch, next.LeaderEpoch, next.PartitionEpoch), maxSaneEpoch)
 }
 
 func (c *Core) partition(tp brokerkit.TopicPartition) (*partition, error) {

@@ -1,9 +1,25 @@
 package controllercore
 
-import "github.com/brokerkit/brokerkit"
+import (
+	"time"
 
-// ProducerIDBlock is how many producer ids a broker is given at a time.
-const ProducerIDBlock = 1000
+	"github.com/brokerkit/brokerkit"
+)
+
+// A producer id that is given out twice loses records: a log takes the second producer's
+// batches for retries of the first's. The store's counter cannot prevent that, since a restore
+// takes it back, and the logs do not know the ids that have yet to be used. So a block begins no
+// lower than the time in nanoseconds, which no restore takes back and allocation cannot outrun.
+// The counter covers a clock that is set back.
+
+const (
+	// ProducerIDBlock is how many producer ids a broker is given at a time.
+	ProducerIDBlock = 1000
+	// maxProducerClock keeps a clock that is centuries fast from using up the ids.
+	maxProducerClock = 4e18
+	// producerIDsPerEpoch is a millisecond's worth.
+	producerIDsPerEpoch = 1_000_000
+)
 
 type producerIDDoc struct {
 	Version int                `json:"version"`
@@ -13,9 +29,27 @@ type producerIDDoc struct {
 }
 
 // AllocateProducerIDs returns the first of [ProducerIDBlock] ids that nobody else will be given.
-func (c *Core) AllocateProducerIDs(to brokerkit.BrokerID) int64 {
-	first := c.nextProducerID
-	c.nextProducerID += ProducerIDBlock
+func (c *Core) AllocateProducerIDs(now time.Time, to brokerkit.BrokerID) int64 {
+	first := max(c.nextProducerID, producerClock(now))
+	c.nextProducerID = first + ProducerIDBlock
 	c.dirty.producerIDs = &producerIDDoc{Version: 1, Broker: to, Start: first, End: c.nextProducerID - 1}
 	return first
+}
+
+// skipLostProducerIDs covers a restore after which the clock is no later than before. It relies
+// on the controller epoch, which each restore raises by a thousand or more.
+func (c *Core) skipLostProducerIDs(now time.Time) {
+	lost := max(c.nextProducerID, producerClock(now), producerClock(time.UnixMilli(c.restore.Seen.Time)))
+	c.nextProducerID = lost + int64(c.cfg.Epoch)*producerIDsPerEpoch
+	c.AllocateProducerIDs(now, c.cfg.ID) // which stores the counter
+}
+
+func producerClock(now time.Time) int64 {
+	switch {
+	case now.Unix() < 0:
+		return 0
+	case now.After(time.Unix(0, maxProducerClock)):
+		return maxProducerClock
+	}
+	return now.UnixNano()
 }

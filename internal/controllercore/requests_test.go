@@ -89,6 +89,8 @@ func TestAMalformedKeyIsLoggedAndHarmsNothing(t *testing.T) {
 			r.failOver(2)
 			require.Equal(t, image.Topics, r.stream.Image().Topics)
 			require.Equal(t, image.Brokers, r.stream.Image().Brokers)
+			delete(before, StoreVersionKey) // these two record the failover
+			delete(before, termHistoryKey)
 			for key, value := range before {
 				require.Equal(t, string(value), string(r.store[key]), "%s is put back", key)
 			}

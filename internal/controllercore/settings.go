@@ -71,7 +71,9 @@ func (c *Core) layers() []map[string]string {
 }
 
 func (c *Core) topicSettings(t *topic) settings.Topic {
-	return settings.ForTopic(t.Settings, c.layers()...)
+	resolved := settings.ForTopic(t.Settings, c.layers()...)
+	resolved.UncleanElection = resolved.UncleanElection && c.restore == nil
+	return resolved
 }
 
 // AlterSettings makes each change that it can.

@@ -117,6 +117,8 @@ func (f *Follower) update(d *Delta) brokerkit.Update {
 	u := brokerkit.Update{
 		ClusterID:      d.ClusterID,
 		Format:         d.Format,
+		StoreVersion:   d.storeVersion().String(),
+		Restored:       d.Restored,
 		BrokerEpoch:    f.self.Epoch,
 		Full:           d.Full,
 		Peers:          make(map[brokerkit.BrokerID]brokerkit.Peer, len(d.Brokers)),

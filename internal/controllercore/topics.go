@@ -28,6 +28,8 @@ type topicRecord struct {
 	// told from a rival.
 	CreatedBy string `json:"created_by,omitempty"`
 	GrownBy   string `json:"grown_by,omitempty"`
+	// DeletionHeld is set if a restored store had a request to delete the topic.
+	DeletionHeld bool `json:"deletion_held,omitempty"`
 }
 
 type topic struct {
@@ -132,6 +134,7 @@ func (c *Core) createTopic(token string, spec TopicSpec, validateOnly bool) (Top
 		Version: stateVersion, ID: c.cfg.NewTopicID(), Settings: maps.Clone(spec.Settings), CreatedBy: token,
 	}}
 	c.addTopic(t)
+	delete(c.unassigned, t.name) // the brokers set those aside
 	c.grow(t, assignment)
 	c.dirty.topics[t.name] = createdByCall
 	c.log.Info("topic created", "topic", t.name, "topic_id", t.ID.String(), "partitions", count, "replication_factor", factor)
@@ -144,6 +147,9 @@ func (c *Core) checkNewName(name string) error {
 	}
 	if c.topics[name] != nil {
 		return refusef(ErrTopicExists, "topic %q already exists", name)
+	}
+	if err := c.checkNameUnused(name); err != nil {
+		return err
 	}
 	if other := c.folded[fold(name)]; other != nil {
 		return refusef(ErrInvalidTopic, "topic %q collides with topic %q: metrics do not tell '.' from '_'", name, other.name)
@@ -214,6 +220,9 @@ func (c *Core) CreatePartitions(_ time.Time, token string, specs []PartitionsSpe
 func (c *Core) createPartitions(token string, t *topic, spec PartitionsSpec, validateOnly bool) error {
 	if spec.Count <= t.Partitions {
 		return refusef(ErrInvalidPartitions, "topic %q already has %d partitions, so it cannot grow to %d", t.name, t.Partitions, spec.Count)
+	}
+	if err := c.checkPartitionsUnused(t); err != nil {
+		return err
 	}
 	added := int(spec.Count - t.Partitions)
 	if spec.Assignment != nil && len(spec.Assignment) != added {

@@ -235,15 +235,17 @@ func TestSettingsAreEditedAllOrNone(t *testing.T) {
 
 func TestProducerIDBlocksNeverOverlap(t *testing.T) {
 	r := newRig(t, 2)
-	require.EqualValues(t, 0, r.AllocateProducerIDs(1))
-	require.EqualValues(t, ProducerIDBlock, r.AllocateProducerIDs(2))
+	at := r.now
+	first := at.UnixNano()
+	require.Equal(t, first, r.AllocateProducerIDs(at, 1))
+	require.Equal(t, first+ProducerIDBlock, r.AllocateProducerIDs(at, 2))
 	r.flush()
-	require.JSONEq(t, `{"version":1,"broker":2,"block_start":"1000","block_end":"1999"}`, string(r.store[ProducerIDKey]))
+	require.JSONEq(t, fmt.Sprintf(`{"version":1,"broker":2,"block_start":"%d","block_end":"%d"}`, first+1000, first+1999), string(r.store[ProducerIDKey]))
 	r.failOver(2)
-	require.EqualValues(t, 2*ProducerIDBlock, r.AllocateProducerIDs(1))
+	require.Equal(t, first+2*ProducerIDBlock, r.AllocateProducerIDs(at, 1))
 	r.flush()
 
 	r.store[ProducerIDKey] = []byte("overwritten by hand")
 	r.failOver(1)
-	require.EqualValues(t, 3*ProducerIDBlock, r.AllocateProducerIDs(1))
+	require.Equal(t, first+3*ProducerIDBlock, r.AllocateProducerIDs(at, 1))
 }

@@ -50,6 +50,7 @@ var codes = []struct {
 	{controller.ErrInvalidAssignment, kerr.InvalidReplicaAssignment},
 	{controller.ErrInvalidSetting, kerr.InvalidConfig},
 	{controller.ErrLimit, kerr.PolicyViolation},
+	{controller.ErrUnassignedLogs, kerr.PolicyViolation},
 	{controller.ErrDeletionDisabled, kerr.TopicDeletionDisabled},
 	{controller.ErrNoReassignment, kerr.NoReassignmentInProgress},
 	{controller.ErrElectionNotNeeded, kerr.ElectionNotNeeded},

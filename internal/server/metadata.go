@@ -156,6 +156,8 @@ func (s *Server) whyMissing(name string, refusal error) int16 {
 	switch {
 	case topicname.Check(name) != nil:
 		return kerr.InvalidTopicException.Code
+	case errors.Is(refusal, controller.ErrUnassignedLogs): // clients wait for it to be taken back
+		return kerr.LeaderNotAvailable.Code
 	case refusal != nil && !errors.Is(refusal, controller.ErrInvalidReplicationFactor):
 		return s.code(refusal)
 	default: // which includes waiting for more brokers to join

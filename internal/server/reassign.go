@@ -10,11 +10,16 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/restorewire"
 )
 
 func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
+	if restorewire.Size(&req.UnknownTags) > 0 {
+		resp.ErrorCode, resp.ErrorMessage = s.explain(s.restoreCommand(ctx, req, resp))
+		return
+	}
 	md := s.Node.Metadata()
 	var moves submission[controller.Reassignment]
 	for _, t := range req.Topics {
@@ -60,7 +65,11 @@ func checkSameFactor(md *controller.Metadata, move controller.Reassignment) erro
 	return refuse(kerr.InvalidReplicationFactor, "the request does not allow going from %d replicas to %d", factor, len(move.Replicas))
 }
 
-func (s *Server) listReassignments(_ context.Context, from caller, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
+func (s *Server) listReassignments(ctx context.Context, from caller, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
+	if restorewire.Size(&req.UnknownTags) > 0 {
+		s.restoreStatus(ctx, from, req, resp)
+		return
+	}
 	wanted := map[brokerkit.TopicPartition]bool{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {

@@ -32,9 +32,9 @@ const (
 	connectTimeout = 5 * time.Second
 )
 
-// Commands returns topics, groups, produce, consume, reassign and elect.
+// Commands returns topics, groups, produce, consume, reassign, elect and restore.
 func Commands() (all []*cobra.Command) {
-	for _, build := range []func(*connection) *cobra.Command{newTopics, newGroups, newProduce, newConsume, newReassign, newElect} {
+	for _, build := range []func(*connection) *cobra.Command{newTopics, newGroups, newProduce, newConsume, newReassign, newElect, newRestore} {
 		c := &connection{}
 		cmd := build(c)
 		c.addFlags(cmd)

@@ -1,0 +1,159 @@
+package controllercore
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+)
+
+// AdoptTopics puts unassigned logs back in the metadata: whole topics, further partitions and
+// further replicas. It succeeds again for a topic that has none left.
+func (c *Core) AdoptTopics(now time.Time, refs []TopicRef) []TopicResult {
+	byID := map[brokerkit.TopicID]string{}
+	for name, topics := range c.unassigned {
+		for id := range topics {
+			byID[id] = name
+		}
+	}
+	results := make([]TopicResult, len(refs))
+	for i, ref := range refs {
+		if ref.Name == "" {
+			ref.Name = byID[ref.ID]
+		}
+		t, err := c.adoptTopic(now, ref)
+		if err != nil {
+			results[i] = TopicResult{Name: ref.Name, ID: ref.ID, Err: err}
+		} else {
+			results[i] = t.result()
+		}
+	}
+	return results
+}
+
+func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
+	candidates := c.unassigned[ref.Name]
+	if ref.ID == (brokerkit.TopicID{}) {
+		if len(candidates) > 1 {
+			return nil, refusef(ErrInvalidRequest, "the brokers have logs of %d topics named %q: give the id of one", len(candidates), ref.Name)
+		}
+		if t := c.topics[ref.Name]; t != nil {
+			ref.ID = t.ID
+		}
+		for id := range candidates {
+			ref.ID = id
+		}
+	}
+	t, held := c.byID[ref.ID], candidates[ref.ID]
+	switch {
+	case t != nil && ref.Name != "" && t.name != ref.Name:
+		return nil, refusef(ErrUnknownTopicID, "the topic with the id %s is %q, not %q", ref.ID, t.name, ref.Name)
+	case t != nil && held == nil:
+		return t, nil
+	case held == nil && ref.Name == "":
+		return nil, refusef(ErrUnknownTopicID, "no broker has reported logs of a topic with the id %s", ref.ID)
+	case held == nil:
+		return nil, refusef(ErrUnknownTopic, "no broker has reported logs of a topic %q", ref.Name)
+	}
+	count := c.adoptedCount(ref.Name, held)
+	if c.partitions+int(count) > MaxPartitionsPerCluster {
+		return nil, refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", ref.Name, MaxPartitionsPerCluster)
+	}
+	if t == nil {
+		if err := c.freeName(ref); err != nil {
+			return nil, err
+		}
+		t = &topic{name: ref.Name, topicRecord: topicRecord{Version: stateVersion, ID: ref.ID, Settings: c.adoptedSettings(ref.Name)}}
+		c.addTopic(t)
+		c.dirty.touch(t.name, createdByCall)
+	}
+	c.adoptPartitions(now, t, count, held)
+	c.forgetTopic(logKey{t.name, t.ID})
+	c.log.Info("topic taken back from the disks", "topic", t.name, "topic_id", t.ID.String(), "partitions", t.Partitions)
+	return t, nil
+}
+
+// freeName makes way for a topic that was deleted and created again in the lost history. The
+// earlier one gives way only if it is wholly offline, and none of its logs is removed.
+func (c *Core) freeName(ref TopicRef) error {
+	earlier := c.topics[ref.Name]
+	if earlier == nil {
+		if other := c.folded[fold(ref.Name)]; other != nil {
+			return refusef(ErrInvalidTopic, "topic %q collides with topic %q: delete that one first", ref.Name, other.name)
+		}
+		return nil
+	}
+	if c.restore == nil || slices.ContainsFunc(earlier.partitions, func(p *partition) bool { return p.Leader != brokerkit.NoBroker }) {
+		return refusef(ErrTopicExists, "topic %q exists with the id %s: to take back the one with the id %s, delete it first", ref.Name, earlier.ID, ref.ID)
+	}
+	c.dropTopic(earlier)
+	return nil
+}
+
+// adoptedCount returns how many partitions the topic had, as far as can be told.
+func (c *Core) adoptedCount(name string, held holders) int32 {
+	count := slices.Max(sortedKeys(held)) + 1
+	if name == topicname.Offsets && c.topics[name] == nil && len(c.possibleHolders()) > 0 {
+		return max(count, c.static.OffsetsPartitions) // with fewer, groups would look in the wrong ones
+	}
+	return count
+}
+
+// possibleHolders returns the brokers that may have logs of which the controller has not heard.
+func (c *Core) possibleHolders() ids {
+	if c.restore != nil {
+		return c.unreported()
+	}
+	// Outside a restore, a live broker that has no unassigned logs says nothing.
+	return c.unreported().where(func(id brokerkit.BrokerID) bool { return c.presence(id) != live })
+}
+
+// adoptedSettings delete nothing, since the topic's own are lost.
+func (c *Core) adoptedSettings(name string) map[string]string {
+	if name == topicname.Offsets {
+		return map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": strconv.FormatInt(c.static.OffsetsSegmentBytes, 10)}
+	}
+	return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+}
+
+func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holders) {
+	factor := c.static.ReplicationFactor
+	switch {
+	case len(t.partitions) > 0:
+		factor = t.result().ReplicationFactor
+	case t.name == topicname.Offsets:
+		factor = c.static.OffsetsReplicationFactor
+	}
+	// Replicas are made up from those who may have the log, and then from the others.
+	awaited, known := c.possibleHolders(), ids(sortedKeys(c.brokers))
+	floor := c.stamp.MaxEpoch
+	for index := range count {
+		brokers := ids(slices.Sorted(slices.Values(held[index])))
+		if index < t.Partitions {
+			if len(brokers) > 0 {
+				c.addReplicas(now, t.partitions[index], brokers)
+			}
+			continue
+		}
+		replicas := brokers.rotated(index).with(awaited...).with(known.rotated(index)...)
+		replicas = replicas[:min(max(len(brokers), factor), len(replicas))]
+		p := c.addPartition(t, partitionRecord{
+			Version: stateVersion, ControllerEpoch: c.cfg.Epoch, TopicID: t.ID, Replicas: replicas, ISR: ids{}, Leader: brokerkit.NoBroker,
+		})
+		c.dirty.partitions[p] = true
+		c.distrust(now, p, floor)
+	}
+	t.Partitions = int32(len(t.partitions))
+	c.dirty.touch(t.name, recordOnly)
+}
+
+// rotated returns s starting from its nth member, which spreads preferred leaders.
+func (s ids) rotated(n int32) ids {
+	if len(s) == 0 {
+		return nil
+	}
+	first := int(n) % len(s)
+	return slices.Concat(s[first:], s[:first])
+}

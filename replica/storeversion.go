@@ -1,0 +1,101 @@
+package replica
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// storeVersionFile holds the last [brokerkit.Update.StoreVersion] twice, each time as a line
+// "CRC32-HEX VERSION" that spaces fill out. It is overwritten in place, inside one sector, so it
+// changes atomically and on a full disk.
+const (
+	storeVersionFile = "store.version"
+	storeVersionLine = 256
+	storeVersionHead = len("00000000 ")
+)
+
+// storeVersion is the newest state of the cluster's store that the broker has acted on.
+type storeVersion struct {
+	fs      vfs.FS
+	dir     string
+	current atomic.Pointer[string]
+	// written is signalled when the file has changed and is yet to be synced.
+	written chan struct{}
+}
+
+// loadStoreVersion takes a file that cannot be read for none: the next update replaces it.
+func loadStoreVersion(disk vfs.FS, dir string) *storeVersion {
+	v := &storeVersion{fs: disk, dir: dir, written: make(chan struct{}, 1)}
+	v.current.Store(new(string))
+	text, _ := vfs.ReadFile(disk, filepath.Join(dir, storeVersionFile))
+	for line := range slices.Chunk(text, storeVersionLine) {
+		version := strings.TrimSpace(string(line[min(storeVersionHead, len(line)):]))
+		if bytes.Equal(line, encodeStoreVersion(version)) {
+			v.current.Store(&version)
+			break
+		}
+	}
+	return v
+}
+
+func encodeStoreVersion(version string) []byte {
+	padding := strings.Repeat(" ", max(storeVersionLine-storeVersionHead-len(version)-1, 0))
+	return fmt.Appendf(nil, "%08x %s%s\n", crc32.ChecksumIEEE([]byte(version)), version, padding)
+}
+
+// write leaves the sync to [Manager.syncStoreVersion], so that a failover does not wait for it.
+func (v *storeVersion) write(version string) error {
+	v.current.Store(&version)
+	line := encodeStoreVersion(version)
+	if len(line) != storeVersionLine {
+		return fmt.Errorf("the store's version takes %d bytes, which is too many", len(version))
+	}
+	f, err := v.fs.Open(filepath.Join(v.dir, storeVersionFile), os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt(bytes.Repeat(line, 2), 0)
+	signal(v.written)
+	return errors.Join(err, f.Close())
+}
+
+func (v *storeVersion) sync() error {
+	f, err := v.fs.Open(filepath.Join(v.dir, storeVersionFile), os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// syncStoreVersion makes each version durable soon after it is written, until the manager closes.
+func (m *Manager) syncStoreVersion() {
+	v := m.storeVersion
+	nameSynced := false
+	for {
+		select {
+		case <-v.written:
+		case <-m.ctx.Done():
+			if len(v.written) == 0 {
+				return
+			}
+			<-v.written
+		}
+		err := v.sync()
+		if err == nil && !nameSynced {
+			err = v.fs.SyncDir(v.dir)
+			nameSynced = err == nil
+		}
+		if err != nil {
+			m.warnOfStoreVersion(err)
+		}
+	}
+}
