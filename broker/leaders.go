@@ -111,20 +111,22 @@ func (l *leaders) close() {
 
 // retry calls try until it reports an end, or the topic is gone, or ctx ends.
 func (l *leaders) retry(ctx context.Context, try func() (again bool, err error)) error {
+	var last error // of a try that ctx did not cut short
 	for ctx.Err() == nil {
 		changed := l.broker.node.Changed()
 		again, err := try()
 		if !again || errors.Is(err, controller.ErrUnknownTopic) {
 			return err
 		}
-		if cause := pause(ctx, changed); cause != nil {
-			if errors.Is(err, ctx.Err()) {
-				return cause
-			}
-			return fmt.Errorf("%w, after: %w", cause, err)
+		if !errors.Is(err, ctx.Err()) {
+			last = err
 		}
+		_ = pause(ctx, changed) // which the loop's condition repeats
 	}
-	return context.Cause(ctx)
+	if last == nil {
+		return context.Cause(ctx)
+	}
+	return fmt.Errorf("%w, after: %w", context.Cause(ctx), last)
 }
 
 func pause(ctx context.Context, changed <-chan struct{}) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 const (
@@ -292,7 +293,9 @@ func (f *fetcher) take(answers []answer) {
 			continue
 		}
 		moved, err := q.p.follow(q.at, a)
-		if err != nil {
+		if vfs.IsFull(err) { // which has been logged, once for all partitions
+			f.paused[q.p] = time.Now().Add(spaceCheckInterval)
+		} else if err != nil {
 			f.m.warnUnlessClosed("could not use what a leader sent", "leader", f.leader, "partition", q.p.tp, "err", err)
 			f.paused[q.p] = time.Now().Add(refetchDelay)
 		}

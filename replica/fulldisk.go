@@ -21,8 +21,8 @@ import (
 // There are two exceptions, without which a full cluster could not be read. Each may use the
 // reserve down to a number of pieces. The rest is for the broker's own files and its store.
 const (
-	// keptFromCatchUp limits a follower that takes its full leader's last records, which
-	// commits them.
+	// keptFromCatchUp limits a follower that takes records which cannot be committed without
+	// it. No more come with acks=all, and an uncommitted tail keeps a segment from deletion.
 	keptFromCatchUp = 11
 	// keptFromJournal limits the groups' journal, which a consumer needs to join and commit.
 	keptFromJournal = 5
@@ -52,7 +52,6 @@ type diskSpace struct {
 type spaceState struct {
 	// full is nil while there is room.
 	full    error
-	since   time.Time
 	changed chan struct{}
 }
 
@@ -69,7 +68,7 @@ func (s *diskSpace) full() error { return s.state.Load().full }
 // set reports whether it changed the disk between full and not.
 func (s *diskSpace) set(full error) bool {
 	old := s.state.Load()
-	if (old.full == nil) == (full == nil) || !s.state.CompareAndSwap(old, &spaceState{full, time.Now(), make(chan struct{})}) {
+	if (old.full == nil) == (full == nil) || !s.state.CompareAndSwap(old, &spaceState{full, make(chan struct{})}) {
 		return false
 	}
 	close(old.changed)
@@ -146,19 +145,38 @@ func (m *Manager) DiskFull() (full bool, changed <-chan struct{}) {
 // watchSpace runs until the manager closes.
 func (m *Manager) watchSpace() {
 	s := m.dir.space
-	for checked := time.Now(); sleep(m.ctx, spaceCheckInterval); {
-		if state := s.state.Load(); state.full != nil {
-			m.dir.pool.ApplyRetention(m.ctx)
-			// After a crash, nothing could be committed to make up for old watermarks.
-			if time.Since(state.since) <= 2*spaceCheckInterval {
-				m.saveCatalog()
-			}
-		} else if !s.reserve.Low() && time.Since(checked) < reserveCheckInterval {
-			continue
+	checked, fullPeers, savesDue := time.Now(), 0, 0
+	for sleep(m.ctx, spaceCheckInterval) {
+		// Commits may stop when a disk fills. After a crash, none would then make up for an
+		// old watermark. The second save has those that were under way.
+		was := fullPeers
+		fullPeers = m.cluster.Load().fullPeers()
+		if fullPeers > was {
+			savesDue = 2
 		}
-		s.check()
-		checked = time.Now()
+		if savesDue > 0 {
+			savesDue--
+			m.saveCatalog()
+		}
+
+		if s.full() != nil {
+			m.dir.pool.ApplyRetention(m.ctx)
+		}
+		if s.full() != nil || s.reserve.Low() || time.Since(checked) >= reserveCheckInterval {
+			s.check()
+			checked = time.Now()
+		}
 	}
+}
+
+// fullPeers counts the brokers whose disks are full, this one included.
+func (c *cluster) fullPeers() (n int) {
+	for _, peer := range c.peers {
+		if peer.DiskFull {
+			n++
+		}
+	}
+	return n
 }
 
 func (p *Partition) isJournal() bool { return p.tp.Topic == topicname.Offsets }
@@ -177,8 +195,13 @@ func (p *Partition) checkAppendLocked(epoch int32, commit bool) error {
 	switch {
 	case errors.Is(err, ErrStorage) && vfs.IsFull(p.cause):
 		return storageError{p.cause}
-	case errors.Is(err, ErrNotEnoughReplicas), err == nil && commit && !p.isJournal():
-		return cmp.Or(p.core.CheckRoom(), err)
+	case err != nil && !errors.Is(err, ErrNotEnoughReplicas):
+		return err
+	case err != nil || commit && !p.isJournal():
+		err = cmp.Or(p.core.CheckRoom(), err)
+	}
+	if full := p.m.dir.space.admit(p.keptFromLeader()); full != nil && err == nil {
+		return storageError{full}
 	}
 	return err
 }
@@ -186,7 +209,7 @@ func (p *Partition) checkAppendLocked(epoch int32, commit bool) error {
 // storeFetched appends a leader's batches, if there is room.
 func (p *Partition) storeFetched(batches []byte) error {
 	p.mu.Lock()
-	needed := p.core.MayUseReserve(p.isJournal())
+	needed := p.core.OutOfRoom()
 	p.mu.Unlock()
 	keep := keptFromRecords
 	if needed {
@@ -202,5 +225,5 @@ func (p *Partition) withholds(follower brokerkit.BrokerID) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.core.Withholds(follower, p.isJournal())
+	return p.core.Excluded(follower)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -18,6 +19,8 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
+	"github.com/brokerkit/brokerkit/internal/reserve"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // bucket names the file's only bucket, and so its format. bbolt checks none of
@@ -34,6 +37,8 @@ type file struct {
 	logger *slog.Logger
 	db     *bbolt.DB
 	pages  *boltfile.File
+	// reserve is that of the broker whose directory the file is in, if there is one.
+	reserve *reserve.Reserve
 	// failed is the first error from a write. What the disk holds is unknown from
 	// then on, so nothing more is written until the file is opened again.
 	failed error
@@ -48,8 +53,8 @@ func openFile(path string, logger *slog.Logger, load func(key string, value []by
 	if err != nil {
 		return nil, err
 	}
-	f := &file{path: path, logger: logger}
-	return f, f.open(load)
+	f := &file{path: path, logger: logger, reserve: reserve.New(vfs.OS(), filepath.Dir(path), nil)}
+	return f, f.reserve.Do(func() error { return f.open(load) })
 }
 
 func (f *file) open(load func(key string, value []byte)) error {
@@ -60,6 +65,7 @@ func (f *file) open(load func(key string, value []byte)) error {
 		return err
 	}
 	f.db, f.pages = db, pages
+	pages.Reserve = f.reserve
 	if pages.Repaired {
 		f.logger.Warn("local: restored a header page that was damaged, or torn by a power cut", "file", f.path)
 	}
@@ -116,6 +122,9 @@ func (f *file) save(entries []controller.Entry, before func() []controller.Entry
 		if err = f.rewrite(before(), err); err == nil {
 			err = f.commit(entries)
 		}
+	}
+	if op, ok := errors.AsType[*fs.PathError](err); ok && op.Op == "write" && vfs.IsFull(op) {
+		return fmt.Errorf("local: %w", err) // nothing was committed, so it works once there is room
 	}
 	if err != nil {
 		f.failed = fmt.Errorf("local: write %s: %w", f.path, err)

@@ -40,8 +40,8 @@ func newDisk() *disk {
 	return d
 }
 
-// openDisk locks a voter's files, creating them if need be, and checks all of them.
-func openDisk(cfg *Config) (*disk, error) {
+// openFiles locks a voter's files, creating them if need be, and checks all of them.
+func openFiles(cfg *Config) (*disk, error) {
 	dir := filepath.Join(cfg.Dir, dirName)
 	d, err := newDisk(), checkFormat(cfg, dir)
 	if err == nil {

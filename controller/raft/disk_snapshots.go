@@ -20,6 +20,7 @@ import (
 	hraft "github.com/hashicorp/raft"
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
+	"github.com/brokerkit/brokerkit/internal/reserve"
 )
 
 // A snapshot's files. The first two names are hashicorp/raft's.
@@ -41,6 +42,8 @@ type snapshotStore struct {
 	logger *slog.Logger
 	// fail is told of damage that the library meets.
 	fail func(error)
+	// reserve may be nil.
+	reserve *reserve.Reserve
 
 	mu sync.Mutex // keeps a check apart from the replacing of the snapshot
 }
@@ -74,7 +77,7 @@ func (s *snapshotStore) newest() (path string) {
 func (s *snapshotStore) Create(version hraft.SnapshotVersion, index, term uint64, c hraft.Configuration, at uint64, t hraft.Transport) (hraft.SnapshotSink, error) {
 	sink, err := s.files.Create(version, index, term, c, at, t)
 	if err != nil {
-		return nil, err
+		return nil, s.makeRoom(err)
 	}
 	return snapshotSink{sink, s}, nil
 }
@@ -93,7 +96,7 @@ func (k snapshotSink) Close() error {
 		_ = os.Remove(filepath.Join(old, metaName))
 	}
 	if err := k.SnapshotSink.Close(); err != nil {
-		return err
+		return s.makeRoom(err)
 	}
 	if path := s.newest(); path != "" && s.checkMeta(path) == nil { // which makes the copy
 		s.removeOlder(path)

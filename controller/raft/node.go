@@ -57,6 +57,7 @@ func runNode(ctx context.Context, v *voter, d *disk) error {
 	running.Go(n.watchLeader)
 	running.Go(n.watchPeers)
 	running.Go(n.scrub)
+	running.Go(n.keepReserve)
 	for end := func() {}; alive.Err() == nil; {
 		select {
 		case won := <-leads:

@@ -14,12 +14,13 @@ import (
 //
 // If it does not, the partition is out of room: dropping the follower would let nothing more
 // be committed. The follower stays in the ISR however long it lags, or joins as any other
-// does, and produces that wait for a commit are told why there will be none.
+// does. It is still sent records, since its reserve may hold those that were under way, and
+// produces that wait for a commit are told why there may be none.
 
 func (r *Replica) diskFull(id brokerkit.BrokerID) bool { return r.env.Peers[id].DiskFull }
 
-// outOfRoom reports whether nothing can be committed without a follower whose disk is full.
-func (r *Replica) outOfRoom() bool {
+// OutOfRoom reports whether nothing can be committed without a follower whose disk is full.
+func (r *Replica) OutOfRoom() bool {
 	anyFull, withRoom := false, 0
 	for _, id := range r.state.Replicas {
 		if id != r.state.Leader && r.diskFull(id) {
@@ -31,12 +32,13 @@ func (r *Replica) outOfRoom() bool {
 	return anyFull && withRoom < r.minISR()
 }
 
-// excluded reports whether a follower's disk is full, and the partition can do without it.
-func (r *Replica) excluded(id brokerkit.BrokerID) bool { return r.diskFull(id) && !r.outOfRoom() }
+// Excluded reports whether a follower's disk is full, and the partition can do without it.
+// A leader sends it no records.
+func (r *Replica) Excluded(id brokerkit.BrokerID) bool { return r.diskFull(id) && !r.OutOfRoom() }
 
 // CheckRoom returns an error if the followers' full disks keep records from being committed.
 func (r *Replica) CheckRoom() error {
-	if !r.outOfRoom() {
+	if !r.OutOfRoom() {
 		return nil
 	}
 	return r.roomError(ErrNotEnoughReplicas)
@@ -44,7 +46,7 @@ func (r *Replica) CheckRoom() error {
 
 func (r *Replica) noteRoom() {
 	r.term.noRoom = nil
-	if r.outOfRoom() {
+	if r.OutOfRoom() {
 		r.term.noRoom = r.roomError(ErrNotEnoughReplicasAfterAppend)
 	}
 }
@@ -59,23 +61,10 @@ func (r *Replica) roomError(class error) error {
 	return fmt.Errorf("%w: the disk is full on brokers %v, and min.insync.replicas is %d", class, full, r.minISR())
 }
 
-// MayUseReserve reports whether a follower whose disk is full should be sent records, and
-// should store them in its reserve. Nothing may be committed without it, and the records
-// must be few: those of a coordinator's journal, or the last that a leader took before its
-// own disk filled.
-func (r *Replica) MayUseReserve(journal bool) bool {
-	return r.outOfRoom() && (journal || r.diskFull(r.state.Leader))
-}
-
-// Withholds reports whether a leader sends a follower no records, for want of room there.
-func (r *Replica) Withholds(follower brokerkit.BrokerID, journal bool) bool {
-	return r.diskFull(follower) && !r.MayUseReserve(journal)
-}
-
 // stalledAtLatest reports whether a leader that is out of room knows that no earlier one had
 // a higher watermark. Its own may never reach the start of its term, which is the usual proof.
 func (r *Replica) stalledAtLatest() bool {
-	if !r.outOfRoom() {
+	if !r.OutOfRoom() {
 		return false
 	}
 	// A member of the ISR has every committed record, and so had min.insync.replicas replicas.

@@ -37,7 +37,7 @@ func (r *Replica) propose(now time.Time) Effects {
 
 func (r *Replica) belongs(now time.Time, f *progress) bool {
 	if r.InISR(f.id) && r.diskFull(f.id) {
-		return f.safe >= r.term.safe || r.outOfRoom()
+		return f.safe >= r.term.safe || r.OutOfRoom()
 	}
 	if r.InISR(f.id) {
 		return !r.lagging(now, f)
@@ -69,7 +69,7 @@ func (r *Replica) lagging(now time.Time, f *progress) bool {
 // eligible reports whether the controller would let the follower into the ISR, and it could keep up.
 func (r *Replica) eligible(f *progress) bool {
 	peer, live := r.env.Peers[f.id]
-	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch && !r.excluded(f.id)
+	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch && !r.Excluded(f.id)
 }
 
 // joining reports whether the watermark should wait for a follower that is nearly

@@ -131,8 +131,8 @@ func (r *Reserve) release(keep int, seen int64) bool {
 	if r.releases.Load() != seen {
 		return true
 	}
-	pieces, _ := r.list() // with no directory there are none
-	if len(pieces) < keep {
+	pieces, _ := r.list()                             // with no directory there are none
+	if len(pieces) < keep || r.recorded.Load() == 0 { // without the size, the files may be anyone's
 		return false
 	}
 	if r.disk.Remove(filepath.Join(r.dir, restName)) != nil {
@@ -319,7 +319,7 @@ func (r *Reserve) probe(size int64) error {
 	if err := r.allocate(probeName, size); err != nil {
 		return err
 	}
-	f, err := r.disk.Open(name, os.O_RDWR)
+	f, err := r.disk.Open(name, os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return err
 	}

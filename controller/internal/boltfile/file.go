@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/reserve"
 )
 
 // A File guards the transactions of an open bbolt file, whose pages can decay at any time.
@@ -24,6 +25,8 @@ type File struct {
 	Repaired bool
 	// CommitsFound is what Commits was before the file was opened.
 	CommitsFound uint64
+	// Reserve, unless nil, makes room for a commit that finds the disk full.
+	Reserve *reserve.Reserve
 
 	commits atomic.Uint64
 
@@ -156,7 +159,16 @@ func (f *File) checkPaths(keys Keys) error {
 // cut tore: it goes back to the other and says nothing. So after each commit the new
 // header is copied over the old one, and going back loses nothing. The next commit
 // overwrites the copy, so the copy needs no sync, and a torn commit still leaves the original.
+//
+// It may call commit again, so that must be safe to repeat.
 func (f *File) Write(keys Keys, commit func() error) error {
+	if f.Reserve == nil {
+		return f.write(keys, commit)
+	}
+	return f.Reserve.Do(func() error { return f.write(keys, commit) })
+}
+
+func (f *File) write(keys Keys, commit func() error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.checkPaths(keys); err != nil {

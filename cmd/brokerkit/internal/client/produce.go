@@ -166,7 +166,7 @@ func (p *producer) await(ctx context.Context, finished <-chan error) error {
 			if acknowledged := p.acknowledged.Load(); acknowledged > seen || acknowledged == p.sent.Load() {
 				seen, since = acknowledged, now
 			} else if now.Sub(since) > p.timeout {
-				return fmt.Errorf("%w: a partition has no leader within reach, or too few replicas in sync", errStalled)
+				return p.stalled(ctx)
 			}
 		}
 	}
