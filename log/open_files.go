@@ -90,12 +90,8 @@ func ignoresCase(disk vfs.FS, dir string) (bool, error) {
 	return err == nil, err
 }
 
-// IgnoresCase reports whether the pool's disk takes names that differ only in case for one
-// directory, as those of macOS and Windows do by default. Opening, renaming or removing a
-// log that is open under another spelling then gives [ErrLocked].
-func (p *Pool) IgnoresCase() bool { return p.ignoresCase }
-
-// key returns the name under which the pool lists a log's directory.
+// key returns the name under which the pool lists a log's directory, so that one which is open
+// cannot be opened, renamed or removed under another spelling.
 func (p *Pool) key(dir string) string {
 	if p.ignoresCase {
 		return strings.ToLower(dir)

@@ -101,7 +101,6 @@ func TestAPoolThatIgnoresCaseProtectsALogThatIsOpenUnderAnotherSpelling(t *testi
 	p, err := log.OpenPool("/data", log.PoolOptions{FS: vfs.NewMem().IgnoreCase()})
 	require.NoError(t, err)
 	defer p.Close()
-	require.True(t, p.IgnoresCase())
 	l, err := p.Open("orders", log.Options{})
 	require.NoError(t, err)
 	_, err = p.Open("Orders", log.Options{})

@@ -58,14 +58,15 @@ func newCatalogLines() *btree.BTreeG[catalogLine] {
 	return btree.NewG(32, func(a, b catalogLine) bool { return a.name < b.name })
 }
 
+const catalogSumLength = len("crc32 00000000\n")
+
 var errCatalogDamaged = errors.New("checksum or layout is wrong")
 
 func parseCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
-	const sumLen = len("crc32 00000000\n")
-	if len(text) < sumLen {
+	if len(text) < catalogSumLength {
 		return nil, errCatalogDamaged
 	}
-	body := text[:len(text)-sumLen]
+	body := text[:len(text)-catalogSumLength]
 	if !bytes.Equal(text[len(body):], appendSum(nil, body)) {
 		return nil, errCatalogDamaged
 	}

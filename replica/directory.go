@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/internal/latency"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log"
@@ -37,6 +38,8 @@ type directory struct {
 	syncs    *latency.Histogram
 	identity atomic.Pointer[brokerkit.DirectoryIdentity]
 	catalog  catalog
+	// identityIntegrity is how the identity's file was found, until it is written again.
+	identityIntegrity formats.Integrity
 	// format is what the identity file says. Nothing of a later format may be written here.
 	format atomic.Int32
 }
@@ -47,7 +50,7 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 		return nil, err
 	}
 	space := newDiskSpace(cfg)
-	cfg.FS = reservingFS{cfg.FS, space}
+	cfg.FS = reservingFS{&caseFS{FS: cfg.FS, dir: filepath.Clean(cfg.Dir), logger: cfg.Logger}, space}
 	syncs := new(latency.Histogram)
 	pool, err := log.OpenPool(cfg.Dir, log.PoolOptions{
 		ObserveSync:           func(s log.SyncStats) { syncs.Observe(s.Duration) },
@@ -79,6 +82,13 @@ func (d *directory) loadCatalog() error {
 	text, err := vfs.ReadFile(d.fs, c.path)
 	if err == nil {
 		c.lines, err = parseCatalog(text)
+	}
+	if errors.Is(err, errCatalogDamaged) {
+		c.lines, err = correctCatalog(text)
+		if err == nil {
+			c.changed.Store(true)
+			d.logger.Warn("corrected one damaged byte of a file", "file", c.path)
+		}
 	}
 	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errCatalogDamaged) {
 		return err
@@ -114,8 +124,8 @@ func (d *directory) survey(name string) (survey, error) {
 	}
 	s := survey{exists: true, furnished: err == nil && len(files) > 1}
 	s.labelled = s.owner.UnmarshalText([]byte(parseFields(text, ":")["topic_id"])) == nil
-	if e, _ := d.catalog.find(name); !s.labelled && e != nil {
-		s.owner = e.topicID
+	if e, _ := d.catalog.find(name); e != nil && (!s.labelled || isDamagedLabel(text, e.topicID)) {
+		s.owner, s.labelled = e.topicID, false
 	}
 	return s, nil
 }
@@ -139,6 +149,9 @@ func (d *directory) open(name string, id brokerkit.TopicID, opts log.Options) (*
 	// listed. So a listed directory without them has been emptied.
 	if !found.furnished && (listed || !complete) {
 		return nil, errMissing
+	}
+	if found.furnished && !found.labelled {
+		d.logger.Warn("writing a damaged file again from the list of logs", "file", filepath.Join(d.path, name, labelFile))
 	}
 	l, err := d.openAndLabel(name, id, opts, found.labelled)
 	if err != nil && !found.exists {
@@ -210,10 +223,13 @@ func (d *directory) openAndLabel(name string, id brokerkit.TopicID, opts log.Opt
 	if err != nil || labelled {
 		return l, err
 	}
-	// The text is left unsynced, since the catalog has it too.
-	f, err := d.fs.Open(filepath.Join(d.path, name, labelFile), os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	// The text is left unsynced, since the catalog has it too. Mending it takes no room.
+	f, err := d.fs.Open(filepath.Join(d.path, name, labelFile), os.O_RDWR|os.O_CREATE)
 	if err == nil {
-		_, err = f.WriteAt([]byte("version: 0\ntopic_id: "+id.String()), 0)
+		text := labelText(id)
+		if _, err = f.WriteAt(text, 0); err == nil {
+			err = f.Truncate(int64(len(text)))
+		}
 		err = errors.Join(err, f.Close())
 	}
 	if err != nil {

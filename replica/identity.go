@@ -14,7 +14,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// identityFile is Kafka's, with one more key for our format.
+// identityFile is Kafka's, with keys for our format and a checksum.
 const identityFile = formats.DirectoryFile
 
 // CheckDirectory returns the error that [Open] would for a directory that is another
@@ -47,13 +47,21 @@ func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerki
 	if err := formats.Supported().Check(dir, format); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrForeignDirectory, err)
 	}
+	text, integrity := formats.CheckText(text)
+	if integrity == formats.Mismatched {
+		return nil, fmt.Errorf("%s does not match its checksum: if it is damaged, restore it or start with an empty directory; %s", name, editHint)
+	}
 	values := parseFields(text, "=")
 	owner, err := strconv.ParseInt(values["node.id"], 10, 32)
 	if err != nil || values["directory.id"] == "" {
 		return nil, fmt.Errorf("%s is damaged: it needs both node.id and directory.id", name)
 	}
 	if brokerkit.BrokerID(owner) != broker {
-		return nil, fmt.Errorf("%w: %s belongs to broker %d, and this is broker %d", ErrForeignDirectory, dir, owner, broker)
+		err := fmt.Errorf("%w: %s belongs to broker %d, and this is broker %d", ErrForeignDirectory, dir, owner, broker)
+		if integrity == formats.Corrected {
+			err = fmt.Errorf("%w: a change of one byte in %s was taken for damage; %s", err, name, editHint)
+		}
+		return nil, err
 	}
 	return &brokerkit.DirectoryIdentity{ClusterID: values["cluster.id"], DirectoryID: values["directory.id"]}, nil
 }
@@ -69,6 +77,7 @@ func (d *directory) loadIdentity() error {
 		return d.saveIdentity(brokerkit.DirectoryIdentity{DirectoryID: brokerkit.NewTopicID().String()}, formats.Supported().Min)
 	}
 	text, err := vfs.ReadFile(d.fs, filepath.Join(d.path, identityFile))
+	_, d.identityIntegrity = formats.CheckText(text)
 	d.format.Store(int32(formats.OfDirectory(text)))
 	d.identity.Store(id)
 	return err
@@ -79,10 +88,11 @@ func (d *directory) saveIdentity(id brokerkit.DirectoryIdentity, format int) err
 	if id.ClusterID != "" {
 		text = fmt.Appendf(text, "cluster.id=%s\n", id.ClusterID)
 	}
-	if err := vfs.ReplaceFile(d.fs, filepath.Join(d.path, identityFile), text); err != nil {
+	if err := vfs.ReplaceFile(d.fs, filepath.Join(d.path, identityFile), formats.AddChecksum(text)); err != nil {
 		return err
 	}
 	d.identity.Store(&id)
+	d.identityIntegrity = formats.Intact
 	d.format.Store(int32(format))
 	return nil
 }
@@ -100,6 +110,7 @@ func (d *directory) join(clusterID string, format int) error {
 	case clusterID == "" || strings.ContainsAny(clusterID, " \t\r\n"):
 		return fmt.Errorf("cluster id %q is empty or holds white space", clusterID)
 	case id.ClusterID == clusterID && format == int(d.format.Load()):
+		d.mendIdentity()
 		return nil
 	case id.ClusterID == clusterID:
 		return d.saveIdentity(id, format)

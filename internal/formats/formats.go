@@ -62,6 +62,7 @@ func OfDirectory(text []byte) (format int) {
 func ClusterOf(text []byte) string { return cmp.Or(valuesOf(text, "cluster.id")...) }
 
 func valuesOf(text []byte, key string) (values []string) {
+	text, _ = CheckText(text)
 	for line := range strings.Lines(string(text)) {
 		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == key {
 			values = append(values, strings.TrimSpace(value))
