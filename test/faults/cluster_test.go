@@ -28,6 +28,7 @@ const (
 	clientsAddr = subnet + "100"
 	storeAddr   = subnet + "200"
 	kafkaPort   = 9092
+	monitorPort = 9404
 	raftPort    = 9093
 )
 
@@ -85,7 +86,7 @@ func startCluster(r *run, store string, brokers int, dir string) *cluster {
 			host: c.network.AddHost(fmt.Sprint(subnet, id)),
 			disk: netns.NewDisk(t, filepath.Join(dir, fmt.Sprint("disk-", id))),
 		}
-		n.args = []string{"serve", "--id", fmt.Sprint(id), "--dir", n.dir(), "--listen", n.addr(), "--store", c.storeURL}
+		n.args = []string{"serve", "--id", fmt.Sprint(id), "--dir", n.dir(), "--listen", n.addr(), "--store", c.storeURL, "--metrics", n.monitorAddr()}
 		for _, setting := range brokerSettings {
 			n.args = append(n.args, "--set", setting)
 		}
@@ -162,6 +163,9 @@ func (c *cluster) awaitHealth() error {
 			md, err := n.metadata()
 			if err == nil {
 				err = c.checkHealth(md)
+			}
+			if err == nil && n != c.full && !n.saysReady() {
+				err = errors.New("it is not ready")
 			}
 			if err != nil {
 				return fmt.Errorf("broker %d: %w", n.id, err)

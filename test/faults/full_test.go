@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -16,9 +19,9 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// keepFull takes away all room on the nodes' disks, and whatever is freed later, as another
-// program might. The function that it returns gives the room back.
-func (c *cluster) keepFull(nodes []*node) (makeRoom func() error, err error) {
+// keepFull takes away all room on the nodes' disks, as another program might, and does so
+// again whenever again says to. The function that it returns gives the room back.
+func (c *cluster) keepFull(nodes []*node, again func(*node) bool) (makeRoom func() error, err error) {
 	err = each(nodes, func(n *node) error {
 		return c.await("a disk to refuse writes", func(context.Context) error { return n.fillDisk() })
 	})
@@ -26,8 +29,13 @@ func (c *cluster) keepFull(nodes []*node) (makeRoom func() error, err error) {
 	var filling sync.WaitGroup
 	filling.Go(func() {
 		for sleep(ctx, 20*time.Millisecond) {
-			if err := each(nodes, func(n *node) error { return n.disk.Fill() }); err != nil {
-				c.fail(err)
+			for _, n := range nodes {
+				if !again(n) {
+					continue
+				}
+				if err := n.disk.Fill(); err != nil {
+					c.fail(err)
+				}
 			}
 		}
 	})
@@ -50,22 +58,24 @@ func (n *node) fillDisk() error {
 	return nil
 }
 
+// fillBriefly takes every byte that is freed, even from the broker's reserve.
 func (a *attempt) fillBriefly() error {
-	makeRoom, err := a.keepFull(a.targets)
+	makeRoom, err := a.keepFull(a.targets, func(*node) bool { return true })
 	sleep(a.ctx, sessionTimeout+a.lasts)
 	return errors.Join(err, makeRoom())
 }
 
 // fillForRounds fills a disk until a round that does not keep it full, and restarts its broker.
+// Whenever deletions have freed enough for the broker to be ready, that is taken too.
 func (a *attempt) fillForRounds() (err error) {
 	a.full = a.targets[0]
-	a.makeRoom, err = a.keepFull(a.targets)
+	a.makeRoom, err = a.keepFull(a.targets, (*node).saysReady)
 	if err != nil {
 		return err
 	}
 	a.struck()
 	a.cleanUp = func() error { // it has had to hand its leaderships over, since all have made progress
-		return errors.Join(a.awaitSaysFull(a.full), a.full.end(a.coin()), a.full.start(), a.awaitHealth())
+		return errors.Join(a.full.awaitSaysFull(), a.full.end(a.coin()), a.full.start(), a.awaitHealth())
 	}
 	return nil
 }
@@ -74,7 +84,7 @@ func (l *load) endLastingFullDisk() error {
 	if l.full == nil {
 		return nil
 	}
-	if err := l.awaitSaysFull(l.full); err != nil {
+	if err := l.full.awaitSaysFull(); err != nil {
 		return err
 	}
 	l.note("making room on broker %d", l.full.id)
@@ -97,7 +107,7 @@ func (a *attempt) fillAll() error {
 	if err != nil {
 		return err
 	}
-	if err := each(a.nodes, a.awaitSaysFull); err != nil {
+	if err := each(a.nodes, (*node).awaitSaysFull); err != nil {
 		return err
 	}
 	a.note("all are full")
@@ -154,6 +164,9 @@ func (n *node) produceUntilFull(id [16]byte) error {
 
 // freeBulk reads from the full cluster, and then gives it one command.
 func (a *attempt) freeBulk() error {
+	if err := each(a.nodes, (*node).awaitSaysFull); err != nil {
+		return err
+	}
 	for _, s := range a.live() {
 		if s.policy.Internal || s.policy.Retention > 0 {
 			continue
@@ -175,6 +188,29 @@ func (a *attempt) freeBulk() error {
 	})
 }
 
-func (c *cluster) awaitSaysFull(n *node) error {
-	return nil // TODO
+// readiness returns the broker's answer to /readyz.
+func (n *node) readiness() (status int, text string, err error) {
+	client := http.Client{Timeout: requestTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get("http://" + n.monitorAddr() + "/readyz")
+	if err != nil {
+		return 0, "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(body), err
+}
+
+func (n *node) saysReady() bool {
+	status, _, err := n.readiness()
+	return err == nil && status == http.StatusOK
+}
+
+func (n *node) awaitSaysFull() error {
+	return n.await(fmt.Sprintf("broker %d to say that it is full", n.id), func(context.Context) error {
+		status, text, err := n.readiness()
+		if err == nil && (status != http.StatusServiceUnavailable || !strings.Contains(text, "the disk is full")) {
+			return fmt.Errorf("it says %d %q", status, text)
+		}
+		return err
+	})
 }

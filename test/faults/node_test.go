@@ -32,6 +32,8 @@ type node struct {
 
 func (n *node) addr() string { return fmt.Sprintf("%s:%d", n.host.Addr, kafkaPort) }
 
+func (n *node) monitorAddr() string { return fmt.Sprintf("%s:%d", n.host.Addr, monitorPort) }
+
 func (n *node) dir() string { return filepath.Join(n.disk.Dir, "data") }
 
 func (n *node) raftDir() string { return filepath.Join(n.dir(), "raft") }
