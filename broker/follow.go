@@ -11,7 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/fetchtag"
 	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -37,7 +39,8 @@ const (
 // It never skips a record, and ends only with an error: that of ctx, [ErrClosed],
 // [ErrTruncated], controller.ErrUnknownTopic if the partition does not exist or is
 // deleted, or kerr.OffsetOutOfRange if the offset is not in the log, as when
-// retention has overtaken the reader.
+// retention has overtaken the reader. Damaged records of which no replica has a sound
+// copy give a [log.CorruptError] with their offsets.
 func (b *Broker) Follow(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
 	return b.read(ctx, topic, partition, from, math.MaxInt64)
 }
@@ -136,6 +139,10 @@ func (f *follower) fetch(ctx context.Context) (batches []byte, again bool, err e
 		return nil, false, fmt.Errorf("%w from offset %d on", ErrTruncated, end)
 	}
 	err = kerr.ErrorForCode(result.ErrorCode)
+	if from, to, damaged := fetchtag.Decode(&result); damaged {
+		damage := &log.CorruptError{Reason: "the leader's records are damaged", Offsets: log.Span{From: from, To: to}}
+		return nil, !errors.Is(err, kerr.CorruptMessage), fmt.Errorf("%w: %w", damage, err)
+	}
 	return result.RecordBatches, kerr.IsRetriable(err), err
 }
 

@@ -36,6 +36,8 @@ type Stats struct {
 	ISRShrinks, ISRExpansions int64
 	// Syncs holds how long the syncs of records took.
 	Syncs brokerkit.Latencies
+	// Damage is what has been found and repaired in its logs.
+	Damage replica.DamageStats
 
 	Traffic
 }
@@ -66,7 +68,7 @@ func (b *Broker) Stats() Stats {
 	s := Stats{
 		Ready:        joined && !self.ShuttingDown && b.ctx.Err() == nil,
 		IsController: md.Controller == b.cfg.ID, ControllerEpoch: md.ControllerEpoch, Brokers: len(md.Brokers),
-		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs,
+		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
 		Traffic: Traffic(b.server.Traffic()),
 	}
 	s.DiskFull, _ = b.replicas.DiskFull()

@@ -82,8 +82,13 @@ func (ld *loader) noteEpochOf(scan *scanner, h hole) bool {
 		return false
 	}
 	header := record.Batch(data)
-	epoch, framed := header.LeaderEpoch(), data[magicAt] == magic && int64(header.Size()) == h.end-h.position
+	epoch, hasMagic := header.LeaderEpoch(), data[magicAt] == magic
+	framed := hasMagic && int64(header.Size()) == h.end-h.position
 	if !framed && probe.checkSum(h.end-h.position) != nil || epoch < before || followed && epoch > after {
+		return false
+	}
+	// The magic byte lies next to the epoch, so what damaged one may have damaged both.
+	if !hasMagic && epoch != before && (!followed || epoch != after) {
 		return false
 	}
 	ld.epochs.note(epoch, h.From)

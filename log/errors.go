@@ -77,6 +77,7 @@ func (e *FullError) Unwrap() error { return ErrFull }
 // CorruptError reports damage to records that had been synced. Nothing is deleted
 // because of it; [Log.Replace] undoes it, and [Repair] gets past it. It matches [ErrCorrupt].
 type CorruptError struct {
+	// File is empty if the damage is in a log that was read through a broker.
 	File string
 	// Position is the byte at which the damaged batch begins.
 	Position int64
@@ -88,7 +89,10 @@ type CorruptError struct {
 
 // Error names the file, the byte, the reason and any offsets.
 func (e *CorruptError) Error() string {
-	text := fmt.Sprintf("%s is corrupt at byte %d: %s", e.File, e.Position, e.Reason)
+	text := e.Reason
+	if e.File != "" {
+		text = fmt.Sprintf("%s is corrupt at byte %d: %s", e.File, e.Position, e.Reason)
+	}
 	if e.Offsets.From < e.Offsets.To {
 		text += fmt.Sprintf("; offsets %d to %d cannot be read", e.Offsets.From, e.Offsets.To-1)
 	}

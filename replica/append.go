@@ -82,6 +82,9 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 	defer p.write.Unlock()
 	p.mu.Lock()
 	err := p.checkAppendLocked(epoch, acks == AcksAll)
+	if err == nil && invalid == nil && batch.ProducerID() >= 0 {
+		err = p.checkProducersLocked()
+	}
 	epoch = p.core.State().LeaderEpoch
 	p.mu.Unlock()
 	if err != nil {

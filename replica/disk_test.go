@@ -51,7 +51,7 @@ func TestALostLogNeverLeadsAndIsRefilledOnlyOutsideTheISR(t *testing.T) {
 			c.scribble(3, firstSegment, "second", 0)
 			c.brokers[3].disk = disk.PowerLoss(nil) // which sets the recovery point back
 		},
-		"a batch is damaged": func(_ *testing.T, c *testCluster, _ *vfs.Mem) { c.scribble(3, firstSegment, "first", 0) },
+		"damage hides its last epoch": func(_ *testing.T, c *testCluster, _ *vfs.Mem) { c.scribble(3, firstSegment, "second", -52) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inCluster(t, func(t *testing.T, c *testCluster) {
@@ -173,8 +173,9 @@ func TestAFullDiskRefusesWritesOnlyUntilThereIsRoom(t *testing.T) {
 	})
 }
 
-func TestALeaderThatServesACorruptBatchStepsDownAndRefills(t *testing.T) {
+func TestADamagedLeaderWhosePeersCannotSendCopiesStepsDownAndRefills(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.refuseCopies()
 		c.isolate(3)
 		c.commit(1, "first", "second")
 		c.scribble(1, firstSegment, "first", 0)
@@ -199,7 +200,9 @@ func TestAnUncleanElectionSalvagesWhatCanBeRead(t *testing.T) {
 			c.commit(1, "first", "second", "third")
 			require.NoError(t, c.stop(2))
 			c.scribble(1, firstSegment, damaged, 0)
+			c.set("unclean.leader.election.enable", "true")
 			c.heal()
+			c.pass(repairWait)
 			require.Equal(t, lost, c.reported(1))
 
 			c.change(func() { c.electLocked(ids{1}, true) })
@@ -211,8 +214,22 @@ func TestAnUncleanElectionSalvagesWhatCanBeRead(t *testing.T) {
 	}
 }
 
+func TestAFollowerThatMeetsDamageInTruncatingRepairsItFirst(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.commit(1, "first")
+		c.isolate(1)
+		c.append(1, AcksLeader, "uncommitted")
+		c.elect(2, 3, 1)
+		c.flip(1, 0, inValue)
+		c.heal()
+		c.commit(2, "second")
+		c.requireRepaired("first second", 1, 0, 0)
+	})
+}
+
 func TestAFollowerTooDamagedToTruncateStartsAgain(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.refuseCopies()
 		c.commit(1, "first")
 		c.isolate(1)
 		c.append(1, AcksLeader, "uncommitted")
@@ -221,6 +238,7 @@ func TestAFollowerTooDamagedToTruncateStartsAgain(t *testing.T) {
 		c.heal()
 		require.Equal(t, int64(2), c.on(1).Status().End, "it keeps what it has while it is in the ISR")
 		c.commit(2, "second")
+		c.pass(repairWait)
 		require.Equal(t, ids{1, 2, 3}, c.isr())
 		c.requireLogs("first second", 1, 2, 3)
 	})

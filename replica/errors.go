@@ -40,6 +40,12 @@ var (
 	// ErrStorage means that the disk is full or has failed, or that the log is
 	// missing or damaged. KAFKA_STORAGE_ERROR.
 	ErrStorage = replicacore.ErrStorage
+	// ErrRepairing comes with [ErrStorage] and a [log.CorruptError], whose offsets are being
+	// fetched from another replica. [Partition.Notify] tells when to read again.
+	ErrRepairing = errors.New("a copy is being fetched from another replica")
+	// ErrNoSoundCopy comes in its place once every other replica has said that it has none.
+	// The records before and after can be read. CORRUPT_MESSAGE.
+	ErrNoSoundCopy = errors.New("no replica has a sound copy")
 	// ErrClosed means that the manager is closed. It matches [ErrNotLeader] too.
 	ErrClosed = fmt.Errorf("%w: the broker has stopped", ErrNotLeader)
 
@@ -78,6 +84,12 @@ func (e storageError) Error() string { return ErrStorage.Error() + ": " + e.caus
 
 func (e storageError) Is(target error) bool {
 	return target == ErrStorage || !isBatchError(target) && errors.Is(e.cause, target)
+}
+
+// As finds a [log.CorruptError] in the cause.
+func (e storageError) As(target any) bool {
+	damage, ok := target.(**log.CorruptError)
+	return ok && errors.As(e.cause, damage)
 }
 
 func isBatchError(target error) bool {

@@ -21,7 +21,7 @@ func (p *Partition) position(f *fetcher) (replicacore.Position, bool) {
 	if p.fetcher != f {
 		return replicacore.Position{}, false
 	}
-	return p.core.Position(), true
+	return p.rewindLocked(p.core.Position()), true
 }
 
 // throttled reports whether the follower's throttle applies. It never does to a
@@ -50,6 +50,11 @@ func (p *Partition) follow(asked replicacore.Position, a answer) (moved bool, er
 	defer p.write.Unlock()
 	p.mu.Lock()
 	step, current := p.core.Plan(asked, a.Answer)
+	if !current {
+		p.takeRewoundLocked(asked, a)
+	} else if step.Verb == replicacore.Append {
+		p.matched = asked
+	}
 	p.mu.Unlock()
 	switch {
 	case !current:
@@ -80,7 +85,7 @@ func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error)
 		}
 	}
 	if len(a.batches) > 0 {
-		err = p.storeFetched(a.batches)
+		err = p.storeFetched(withoutDoubtfulEnd(a.batches))
 		moved = err == nil
 	}
 	if err != nil && !vfs.IsFull(err) { // a full disk needs the leader's deletions most
@@ -110,9 +115,9 @@ func (p *Partition) cut(step replicacore.Step, order replicacore.Answer) error {
 		err = p.log.TruncateAsFollower(step.Offset)
 	}
 	if errors.Is(err, log.ErrCorrupt) && p.log.Err() == nil {
-		// The log is as it was, and a restart would not find the damage. It can be
-		// given up once lag has taken the replica out of the ISR.
-		if p.inISR() {
+		// The log is as it was. If no copy repairs it, it can be given up once lag has
+		// taken the replica out of the ISR.
+		if p.inISR() || p.repairing(err) {
 			return err
 		}
 		p.m.warnUnlessClosed("a log is too damaged to truncate, so it is fetched again", "partition", p.tp, "err", err)

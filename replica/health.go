@@ -20,8 +20,8 @@ func (p *Partition) failLocked(cause error) {
 }
 
 // blameLocked takes an error from the log of an epoch's leader. It gives up leadership
-// if the log has failed, or if it is damaged or the disk is at fault and another
-// replica can take over. A full disk has not failed: it works once there is room.
+// if the log has failed, or if another replica can take over and the disk is at fault or
+// the damage is beyond what copies of batches repair. A full disk has not failed: it works once there is room.
 func (p *Partition) blameLocked(epoch int32, cause error) {
 	switch {
 	case p.core.CheckLeader(epoch) != nil:
@@ -45,6 +45,9 @@ func (p *Partition) blameLocked(epoch int32, cause error) {
 func (p *Partition) readFailed(v view, err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.blameLocked(v.epoch, err)
+	located, err := p.explainDamageLocked(err)
+	if !located {
+		p.blameLocked(v.epoch, err)
+	}
 	return p.wrapLog(err)
 }

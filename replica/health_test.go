@@ -16,6 +16,7 @@ import (
 
 func TestADamagedLeaderAloneInTheISRServesUntilAFollowerPastTheDamageCatchesUp(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.refuseCopies()
 		c.isolate(3)
 		c.commit(1, "first")
 		c.isolate(2, 3)
@@ -28,6 +29,7 @@ func TestADamagedLeaderAloneInTheISRServesUntilAFollowerPastTheDamageCatchesUp(t
 		c.commit(1, "third")
 
 		c.heal()
+		c.pass(repairTick)
 		require.Equal(t, ids{1, 2}, c.isr())
 		require.Equal(t, lost, c.reported(1))
 		c.elect(2)
@@ -60,6 +62,7 @@ func TestAReadThatMeetsDamageOrAFailingDiskDeposesALeaderThatHasAnHeir(t *testin
 						c.elect(1)
 					}
 					if status == brokerkit.ReplicaLost {
+						c.refuseCopies()
 						c.scribble(1, firstSegment, "first", -59) // its length
 					} else {
 						c.fail(1, vfs.OpRead, syscall.EIO)
@@ -115,7 +118,7 @@ func TestALostLogThatFindsNoRoomIsRefilledOnceThereIsSome(t *testing.T) {
 
 func TestALogThatIsLostAtStartClaimsOnlyWhatARepairCanReach(t *testing.T) {
 	for want, harm := range map[int64]func(*testCluster){
-		2: func(c *testCluster) { c.scribble(3, firstSegment, "first", 0) },
+		2: func(c *testCluster) { c.scribble(3, firstSegment, "second", -52) }, // its epoch, and more
 		0: func(c *testCluster) { require.NoError(c.t, c.brokers[3].disk.Remove(firstSegment)) },
 	} {
 		inCluster(t, func(t *testing.T, c *testCluster) {

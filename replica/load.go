@@ -142,6 +142,7 @@ func (p *Partition) install(l *log.Log, err error) {
 	switch {
 	case err == nil:
 		p.log, p.cause = l, nil
+		p.noteOpenedLocked()
 		p.settleLocked(p.core.Open(now, coreLog{l}, watermark))
 	case isLoss(err):
 		p.cause = err

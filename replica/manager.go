@@ -56,6 +56,9 @@ type Manager struct {
 	// full is signalled when cramped gains a partition.
 	full chan struct{}
 
+	repairs  repairs
+	scrubbed scrubCounts
+
 	leaderThrottle, followerThrottle throttle
 	isrShrinks, isrExpansions        atomic.Int64
 }
@@ -110,12 +113,15 @@ func Open(cfg Config) (*Manager, error) {
 		full:         make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.repairs.wake, m.repairs.damaged = make(chan struct{}, 1), map[*Partition]struct{}{}
 	m.closeOnce = sync.OnceValue(m.close)
 	m.cluster.Store(&cluster{settings: broker})
 	m.background.Go(func() { m.proposals.run(m.ctx, m.sendProposals) })
 	m.background.Go(func() { m.reports.run(m.ctx, m.sendReports) })
 	m.background.Go(func() { m.removals.run(m.ctx, m.confirmRemovals) })
 	m.background.Go(m.awaitRoom)
+	m.background.Go(m.repairLoop)
+	m.background.Go(func() { m.scrub(broker.ScrubRate, broker.ScrubInterval) })
 	m.background.Go(m.watchSpace)
 	m.background.Go(m.syncStoreVersion)
 	m.background.Go(func() { m.saveWatermarks(broker.WatermarkCheckpointInterval) })

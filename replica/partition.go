@@ -44,6 +44,14 @@ type Partition struct {
 	// confirming counts the calls of ConfirmLeader that wait.
 	confirming int
 
+	// repairs holds the log's damage, the last of which went at repairedAt.
+	repairs    map[log.Span]*repair
+	repairedAt time.Time
+	// matched is the last position that a leader answered with Append, and rewind a wish
+	// to poll from before it.
+	matched replicacore.Position
+	rewind  *rewind
+
 	waiters   []*waiter
 	listeners []chan<- struct{}
 	feeds     []*feed  // of a leader's followers
@@ -108,6 +116,8 @@ func (p *Partition) Status() Status {
 	}
 	if p.cause != nil {
 		s.Err = p.wrap(storageError{p.cause})
+	} else if damage := p.unrepairedLocked(); damage != nil {
+		s.Err = p.wrap(storageError{damage})
 	}
 	return s
 }
@@ -202,7 +212,7 @@ func (p *Partition) onTimer() {
 	p.settleLocked(p.core.Tick(time.Now()))
 }
 
-// onSync is called by the log after each sync, and when it fails.
+// onSync is called by the log after each sync, and when it fails or meets damage.
 func (p *Partition) onSync() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -213,6 +223,7 @@ func (p *Partition) onSync() {
 		p.failLocked(err)
 		return
 	}
+	p.noteDamageLocked()
 	if p.fetcher != nil {
 		p.fetcher.synced(p)
 	}

@@ -26,7 +26,7 @@ const (
 var errNoProducers = errors.New("the leader's release cannot send them")
 
 func (k requestKind) version() uint8 {
-	if k == kindProducers {
+	if k == kindCopy || k == kindProducers {
 		return producersVersion
 	}
 	return wireVersion

@@ -15,7 +15,8 @@ import (
 // acknowledged under [AcksAll] is left out. The records are the caller's own.
 //
 // An error is the last thing yielded. It is [ErrNotLeader] if this replica does not
-// lead, or once the leader epoch in which the loop began has ended.
+// lead, or once the leader epoch in which the loop began has ended. Damage is waited out
+// while it is being repaired, and otherwise gives a [log.CorruptError] with its offsets.
 func (p *Partition) Records(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
 	return iterate(func(yield func(record.Record) bool) error {
 		v, err := p.awaitView(ctx, AnyEpoch, func(view) bool {
@@ -83,8 +84,23 @@ func (p *Partition) awaitView(ctx context.Context, leaderEpoch int32, ready func
 }
 
 // scan yields a view's committed records from an offset on, and reports whether it
-// reached their end.
+// reached their end. It waits for the repair of any damage.
 func (p *Partition) scan(ctx context.Context, v view, from int64, yield func(record.Record) bool) (bool, error) {
+	for {
+		more, err := p.scanToDamage(ctx, v, from, func(rec record.Record) bool {
+			from = rec.Offset + 1
+			return yield(rec)
+		})
+		if !errors.Is(err, ErrRepairing) {
+			return more, err
+		}
+		if err := p.awaitRepair(ctx, v, err); err != nil {
+			return false, err
+		}
+	}
+}
+
+func (p *Partition) scanToDamage(ctx context.Context, v view, from int64, yield func(record.Record) bool) (bool, error) {
 	if end := v.log.EndOffset(); from < v.start || from > end {
 		return false, p.wrap(&log.RangeError{Offset: from, Start: v.start, End: end})
 	}

@@ -88,6 +88,9 @@ func (m *Manager) handle(ctx context.Context, data []byte, reply *zerocopy.Messa
 	if req.kind == kindProducers {
 		return m.serveProducers(req, reply)
 	}
+	if req.kind == kindCopy {
+		return m.serveCopy(req, reply)
+	}
 	s := m.session(req.from)
 	if req.kind == kindPoll {
 		return s.poll(ctx, req, reply)

@@ -13,11 +13,13 @@ type Stats struct {
 	ISRShrinks, ISRExpansions int64
 	// Syncs holds how long the syncs of records took.
 	Syncs brokerkit.Latencies
+	// Damage is what the scrub and readers have found in the logs.
+	Damage DamageStats
 }
 
 // Stats returns the counts so far.
 func (m *Manager) Stats() Stats {
-	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.syncs.Snapshot()}
+	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.syncs.Snapshot(), m.damageStats()}
 }
 
 func (p *Partition) countISRLocked() {

@@ -52,6 +52,7 @@ func (t *topicConfig) logOptions(onSync func()) log.Options {
 		MaxDecompressedBytes: t.broker.MaxDecompressedBytes,
 		HoldCleanup:          true,
 		OnSync:               onSync,
+		OnDamage:             onSync,
 	}
 	if t.FlushInterval == 0 {
 		opts.SyncRecords = 1

@@ -196,7 +196,7 @@ func decodeRequest(data []byte) (*request, error) {
 		d.bad = d.bad || p.Start < 0 || p.Start > p.End || p.BrokerEpoch > r.brokerEpoch
 		r.positions[i] = p
 	}
-	if d.bad || len(d.rest) > 0 || r.kind != kindPoll && r.kind != kindProgress && r.kind != kindProducers || r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0 {
+	if d.bad || len(d.rest) > 0 || r.kind != kindPoll && r.kind != kindProgress && r.kind != kindProducers && r.kind != kindCopy || r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0 {
 		return nil, errMalformed
 	}
 	return r, nil

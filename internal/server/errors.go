@@ -28,6 +28,7 @@ var codes = []struct {
 	{replica.ErrOffsetNotAvailable, kerr.OffsetNotAvailable},
 	{replica.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 	{replica.ErrNotDeletable, kerr.PolicyViolation},
+	{replica.ErrNoSoundCopy, kerr.CorruptMessage},
 	{replica.ErrStorage, kerr.KafkaStorageError},
 
 	{log.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},

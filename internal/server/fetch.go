@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
@@ -153,8 +155,14 @@ func (f *fetch) read() (enough bool) {
 			Offset: r.offset, MaxBytes: max(0, min(int(r.maxBytes), limit-total)), AtLeastOne: total == 0,
 			LeaderEpoch: r.leaderEpoch, LastFetchedEpoch: r.lastEpoch,
 		})
+		if errors.Is(err, replica.ErrRepairing) {
+			err = nil // the partition signals when it has the records
+		}
 		if err != nil {
 			r.fail(f.code(err))
+			if damage, ok := errors.AsType[*log.CorruptError](err); ok {
+				r.damage = damage
+			}
 			if r.errorCode == kerr.OffsetOutOfRange.Code && r.offset >= got.StartOffset {
 				f.doubts = append(f.doubts, doubt{partition, func() { r.fail(kerr.NotLeaderForPartition.Code) }})
 			}

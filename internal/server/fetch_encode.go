@@ -4,6 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/internal/fetchtag"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
@@ -28,6 +30,8 @@ type fetched struct {
 	// diverging is where the consumer's last epoch really ended, if it read past that.
 	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
 	leader    *kmsg.FetchResponseTopicPartitionCurrentLeader
+	// damage is the cause of errorCode, if that is damage.
+	damage *log.CorruptError
 }
 
 // The tagged fields that we write.
@@ -143,6 +147,10 @@ func (e *fetchEncoder) partition(p *fetched) {
 	if l := p.leader; l != nil {
 		e.buf[count]++
 		e.tag(currentLeaderTag, append(kbin.AppendInt32(kbin.AppendInt32(nil, l.LeaderID), l.LeaderEpoch), noTags))
+	}
+	if d := p.damage; d != nil && d.Offsets.From < d.Offsets.To {
+		e.buf[count]++
+		e.tag(fetchtag.Damaged, fetchtag.Encode(d.Offsets.From, d.Offsets.To))
 	}
 }
 

@@ -84,6 +84,14 @@ var brokerTable = []row[Broker]{
 		Doc: "The most memory that a compaction spends on keys.",
 	}, func(b *Broker, v value) { b.CleanerBufferBytes = v.number }},
 	{&Setting{
+		BrokerName: "log.scrub.bytes.per.second", kind: longFrom(0), Default: "8388608",
+		Doc: "How fast logs are read in the background to find damage; 0 for never. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.ScrubRate = v.number }},
+	{&Setting{
+		BrokerName: "log.scrub.interval.ms", kind: longFrom(1), Default: "3600000",
+		Doc: "The least time from the start of one scrub of all logs to the next. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.ScrubInterval = v.millis() }},
+	{&Setting{
 		BrokerName: "producer.id.expiration.ms", kind: intFrom(1), Default: "86400000",
 		Doc: "How long a silent idempotent producer is remembered.",
 	}, func(b *Broker, v value) { b.ProducerIDExpiration = v.millis() }},

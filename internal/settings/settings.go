@@ -77,6 +77,8 @@ type Broker struct {
 	RetentionCheckInterval time.Duration
 	CleanerBackoff         time.Duration
 	CleanerBufferBytes     int64
+	ScrubRate              int64 // in bytes a second, zero for no scrub
+	ScrubInterval          time.Duration
 	ProducerIDExpiration   time.Duration
 	MaxProducers           int
 	MaxOpenFiles           int

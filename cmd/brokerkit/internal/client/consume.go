@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/internal/fetchtag"
 )
 
 // idleTime is how long a consumer that is short of the end waits before it asks why.
@@ -84,6 +85,11 @@ type consumer struct {
 	// unread holds the partitions whose end has not been reached. It is not used with follow.
 	unread  map[partition]span
 	printed int64
+	// next holds the offset to read next in each partition, with follow too.
+	next map[partition]int64
+	// checked is next as it was at checkedAt, when findDamage last looked.
+	checked   map[partition]int64
+	checkedAt time.Time
 }
 
 func (c *consumer) run(ctx context.Context, sel selection, pos position) (err error) {
@@ -105,6 +111,7 @@ func (c *consumer) run(ctx context.Context, sel selection, pos position) (err er
 			}
 		}
 	}
+	c.next = map[partition]int64{}
 	for tp, sp := range c.unread {
 		c.reach(tp, sp.at)
 	}
@@ -148,6 +155,7 @@ func (c *consumer) done() bool {
 
 // reach notes that a partition has been read up to an offset, and reports whether that is news.
 func (c *consumer) reach(tp partition, offset int64) bool {
+	c.next[tp] = max(c.next[tp], offset)
 	sp, ok := c.unread[tp]
 	switch {
 	case !ok:
@@ -172,6 +180,11 @@ func (c *consumer) poll() error {
 		}
 		if !moved && !c.follow {
 			moved, err = c.skipAhead(deadline)
+		} else if c.follow {
+			err = c.findDamage()
+		}
+		if errors.Is(err, kerr.CorruptMessage) {
+			return err
 		}
 		if moved {
 			deadline = time.Now().Add(c.timeout)
@@ -282,6 +295,14 @@ func (c *consumer) nextRecord(ctx context.Context, tp partition, from int64) (in
 		return from, err
 	}
 	answer := &resp.Topics[0].Partitions[0]
+	if first, end, damaged := fetchtag.Decode(answer); damaged {
+		state := "wait for a replica that may have a copy"
+		if answer.ErrorCode == kerr.CorruptMessage.Code {
+			state = fmt.Sprintf("no replica has a sound copy; --from %d reads on after them", end)
+		}
+		message := fmt.Sprintf("offsets %d to %d are damaged, and %s", first, end-1, state)
+		return from, refusal("partition "+tp.String(), kerr.ErrorForCode(answer.ErrorCode), message)
+	}
 	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from}, answer, kgo.DefaultDecompressor(), nil)
 	if len(fetched.Records) > 0 {
 		return fetched.Records[0].Offset, nil

@@ -1,0 +1,53 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// damageCheckInterval is how often a consumer that follows looks whether it is stuck.
+const damageCheckInterval = 2 * time.Second
+
+// findDamage returns the error of a partition that is stuck at damaged records. The client
+// keeps that to itself, and would try again for ever. Any other error is for it to deal with.
+func (c *consumer) findDamage() error {
+	if time.Since(c.checkedAt) < damageCheckInterval {
+		return nil
+	}
+	earlier := c.checked
+	c.checked, c.checkedAt = maps.Clone(c.next), time.Now()
+	var unmoved kadm.TopicsSet
+	for tp, at := range earlier {
+		if c.next[tp] == at {
+			unmoved.Add(tp.Topic, tp.Partition)
+		}
+	}
+	if len(unmoved) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.cmd.Context(), idleTime)
+	defer cancel()
+	if c.group != "" { // other members read too
+		committed, _ := c.committed(ctx, c.group)
+		for tp, at := range committed {
+			c.next[tp] = max(c.next[tp], at)
+		}
+	}
+	ends, _ := c.admin.ListEndOffsets(ctx, unmoved.Topics()...)
+	for tp, at := range earlier {
+		if end, _ := ends.Lookup(tp.Topic, tp.Partition); c.next[tp] != at || at >= end.Offset {
+			continue
+		}
+		next, err := c.nextRecord(ctx, tp, at)
+		if errors.Is(err, kerr.CorruptMessage) {
+			return err
+		}
+		c.next[tp] = max(at, next)
+	}
+	return nil
+}

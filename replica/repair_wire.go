@@ -1,0 +1,259 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/zerocopy"
+)
+
+// Any replica can ask any other for a copy of some batches.
+//
+//	request    as a poll, with version 2, and one position: its start, end and last epoch
+//	           are those of a replicacore.CopyRequest
+//	reply      version u8, status u8, outcome u8, the offset to ask for next i64, batches
+const (
+	kindCopy requestKind = 40
+
+	// A reply has at most copyReplyBytes, or one batch.
+	copyReplyBytes = 1 << 20
+	// maxCopyBytes bounds a copy of more than one reply. Wider damage takes a refill.
+	maxCopyBytes = 32 << 20
+	copyTimeout  = 5 * time.Second
+)
+
+var errCopyUnsupported = errors.New("its release cannot send single batches")
+
+// copyPart is one reply to a request for a copy.
+type copyPart struct {
+	outcome replicacore.CopyOutcome
+	next    int64
+	batches []byte
+}
+
+// serveCopy answers a request of kindCopy.
+func (m *Manager) serveCopy(req *request, reply *zerocopy.Message) error {
+	if len(req.positions) != 1 {
+		return errMalformed
+	}
+	var part copyPart
+	at := req.positions[0]
+	if p := m.lookup(at.id); p != nil {
+		part = p.readCopy(replicacore.CopyRequest{From: at.Start, To: at.End, Epoch: at.LastEpoch})
+	}
+	e := encoder{wireVersion, uint8(statusOK), uint8(part.outcome)}
+	e.i64(part.next)
+	reply.AddBytes(e)
+	reply.AddBytes(part.batches)
+	return nil
+}
+
+// readCopy reads into memory, so that what is sent is what the proof was for.
+func (p *Partition) readCopy(req replicacore.CopyRequest) copyPart {
+	p.write.Lock() // so that the log is not cut
+	defer p.write.Unlock()
+	p.mu.Lock()
+	outcome := p.core.AnswerCopy(req)
+	p.mu.Unlock()
+	if outcome != replicacore.CopyHeld {
+		return copyPart{outcome: outcome}
+	}
+	part := copyPart{outcome: outcome}
+	region, next, err := p.log.Read(req.From, req.To, copyReplyBytes, true)
+	defer region.Close()
+	if err == nil {
+		err = p.log.Verify(req.From, next) // even what was written a moment ago
+	}
+	if err == nil {
+		part.batches, err = region.AppendTo(nil)
+	}
+	switch {
+	case errors.Is(err, log.ErrCorrupt):
+		return copyPart{outcome: replicacore.CopyDamaged}
+	case err != nil:
+		return copyPart{outcome: replicacore.CopyUnanswered}
+	case next == req.From: // compaction has removed the rest
+		next = req.To
+	}
+	part.next = next
+	return part
+}
+
+func decodeCopyReply(data []byte) (copyPart, error) {
+	d := decoder{rest: data}
+	switch version, status := d.u8(), replyStatus(d.u8()); {
+	case status == statusBadVersion:
+		return copyPart{}, errCopyUnsupported
+	case status == statusUnknownBroker:
+		return copyPart{}, errUnknownBroker
+	case version != wireVersion || status != statusOK:
+		return copyPart{}, errMalformed
+	}
+	part := copyPart{outcome: replicacore.CopyOutcome(d.u8()), next: d.i64()}
+	if d.bad || part.outcome > replicacore.CopyUnusable {
+		return copyPart{}, errMalformed
+	}
+	part.batches = d.rest
+	return part, nil
+}
+
+// copyRound is one try at each repair that is due.
+type copyRound struct {
+	m *Manager
+
+	mu sync.Mutex
+	// silent holds the error of each broker whose call has failed, so that the round waits
+	// for it once.
+	silent map[brokerkit.BrokerID]error
+}
+
+// fetchCopy returns all that a replica has at the offsets.
+func (c *copyRound) fetchCopy(p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (batches []byte, _ replicacore.CopyOutcome, _ error) {
+	for req.From < req.To {
+		if len(batches) > maxCopyBytes {
+			return nil, replicacore.CopyUnusable, fmt.Errorf("the copy on broker %d is over %d bytes", source, maxCopyBytes)
+		}
+		part, err := c.ask(p, source, req)
+		if errors.Is(err, errCopyUnsupported) {
+			part = p.refetch(source, req)
+		}
+		if err != nil {
+			err = fmt.Errorf("broker %d: %w", source, err)
+		}
+		switch {
+		case part.outcome != replicacore.CopyHeld:
+			return nil, part.outcome, err
+		case part.next <= req.From:
+			return nil, replicacore.CopyUnanswered, errMalformed
+		}
+		batches, req.From = append(batches, part.batches...), part.next
+	}
+	return batches, replicacore.CopyHeld, nil
+}
+
+func (c *copyRound) ask(p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (copyPart, error) {
+	c.mu.Lock()
+	earlier := c.silent[source]
+	c.mu.Unlock()
+	if earlier != nil {
+		return copyPart{}, earlier
+	}
+	at := replicacore.Position{Start: req.From, End: req.To, LastEpoch: req.Epoch}
+	reply, err := c.call(source, &request{kind: kindCopy, positions: []position{{p.id, at}}})
+	if err != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.silent[source] = err
+		return copyPart{}, err
+	}
+	return decodeCopyReply(reply)
+}
+
+func (c *copyRound) call(to brokerkit.BrokerID, req *request) (_ []byte, err error) {
+	defer guard.Recover(&err, "Transport.RoundTrip")
+	cluster := c.m.cluster.Load()
+	peer, live := cluster.peers[to]
+	if !live || c.m.cfg.Transport == nil {
+		return nil, errors.New("it is not registered")
+	}
+	req.from, req.brokerEpoch = c.m.cfg.ID, cluster.brokerEpoch
+	ctx, cancel := context.WithTimeout(c.m.ctx, copyTimeout)
+	defer cancel()
+	return c.m.cfg.Transport.RoundTrip(ctx, peer.Addr, req.appendTo(nil))
+}
+
+// A leader that cannot be asked for a copy still answers a poll from any offset, and never
+// lowers its count of what a follower has. So a follower that it has found to match its log
+// polls once as if its own ended where the damage begins.
+
+// rewind is such a poll.
+type rewind struct {
+	req    replicacore.CopyRequest
+	answer chan copyPart
+}
+
+// refetch gets part of a copy from a source that refuses kindCopy, if that is the leader.
+func (p *Partition) refetch(source brokerkit.BrokerID, req replicacore.CopyRequest) copyPart {
+	r := &rewind{req, make(chan copyPart, 1)}
+	if !p.setRewind(source, r) {
+		return copyPart{outcome: replicacore.CopyUnusable}
+	}
+	defer p.setRewind(source, nil)
+	select {
+	case part := <-r.answer:
+		return part
+	case <-time.After(copyTimeout):
+	case <-p.m.ctx.Done():
+	}
+	return copyPart{}
+}
+
+func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewind) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.rewind = nil
+	if p.fetcher == nil || p.fetcher.leader != source {
+		return false
+	}
+	p.rewind = r
+	p.fetcher.changed(p)
+	return true
+}
+
+// rewindLocked returns the position to send in place of the log's own.
+func (p *Partition) rewindLocked(at replicacore.Position) replicacore.Position {
+	matched := p.matched.End > 0 && p.matched.BrokerEpoch == at.BrokerEpoch && p.matched.LeaderEpoch == at.LeaderEpoch && p.matched.Cuts == at.Cuts
+	if r := p.rewind; r != nil && matched && at.Start <= r.req.From && r.req.To <= at.End {
+		at.End, at.Safe, at.LastEpoch = r.req.From, min(at.Safe, r.req.From), p.log.EpochAt(r.req.From-1)
+	}
+	return at
+}
+
+// takeRewoundLocked is given each answer that is not to the log's own position.
+func (p *Partition) takeRewoundLocked(asked replicacore.Position, a answer) {
+	r := p.rewind
+	if _, following := p.core.Following(); r == nil || !following || asked.End != r.req.From {
+		return
+	}
+	if now := p.rewindLocked(p.core.Position()); now.End != asked.End || now.LeaderEpoch != asked.LeaderEpoch || now.Cuts != asked.Cuts {
+		return
+	}
+	part := copyPart{outcome: replicacore.CopyMissing}
+	for b, err := range record.Split(a.batches) {
+		if err != nil {
+			break
+		}
+		part.outcome, part.next = replicacore.CopyHeld, min(b.LastOffset()+1, r.req.To)
+		if b.LastOffset() >= r.req.To {
+			break
+		}
+		part.batches = append(part.batches, b...)
+	}
+	p.rewind = nil
+	r.answer <- part
+}
+
+// withoutDoubtfulEnd leaves out the last of several fetched batches if it follows a gap or
+// begins an epoch. No checksum covers those fields, and no later batch shows that they are
+// wrong. It comes first in the next answer, where the leader checks them whatever it trusts.
+func withoutDoubtfulEnd(batches []byte) []byte {
+	var previous, last record.Batch
+	for b, err := range record.Split(batches) {
+		if err != nil {
+			return batches
+		}
+		previous, last = last, b
+	}
+	if previous == nil || last.BaseOffset() == previous.LastOffset()+1 && last.LeaderEpoch() == previous.LeaderEpoch() {
+		return batches
+	}
+	return batches[:len(batches)-len(last)]
+}
