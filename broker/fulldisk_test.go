@@ -90,6 +90,20 @@ func TestAFullLeaderHandsOverAndReturnsWithRoom(t *testing.T) {
 	})
 }
 
+func TestAFullLeaderLetsItsFollowersCatchUpFirst(t *testing.T) {
+	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		c.Hold(2)
+		c.Hold(3)
+		time.Sleep(time.Second) // for the polls that were waiting
+		client := c.Client(kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite(), kgo.DefaultProduceTopic("t"))
+		require.NoError(t, client.ProduceSync(t.Context(), kgo.StringRecord("a")).FirstErr())
+		fillDisks(c, 1)
+		time.AfterFunc(500*time.Millisecond, c.Heal)
+		require.NoError(t, produceSoon(t, c.Broker(1), "t", "b"))
+		require.Equal(t, []string{"a", "b"}, valuesOf(read(t, c.Broker(2))))
+	})
+}
+
 func TestAFullFollowerHoldsNoWriteUp(t *testing.T) {
 	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
 		fillDisks(c, 3)
@@ -217,7 +231,7 @@ func fillRestartAndFree(t *testing.T, capacities []int64, free func(*testing.T, 
 		require.ErrorContains(t, produceSoon(t, c.Broker(1), "t", bigValue), "the disk is full on broker")
 
 		settled, _ := c.Broker(1).Controller().Metadata().Topic("t")
-		time.Sleep(2 * time.Minute)
+		time.Sleep(35 * time.Second) // past replica.lag.time.max.ms
 		later, _ := c.Broker(1).Controller().Metadata().Topic("t")
 		require.Equal(t, settled, later, "neither the leader nor the ISR changes")
 

@@ -71,7 +71,7 @@ func (b *Broker) Stats() Stats {
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
 		Traffic: Traffic(b.server.Traffic()),
 	}
-	s.DiskFull, _ = b.replicas.DiskFull()
+	s.DiskFull = counts.DiskFull
 	for _, t := range md.Topics() {
 		for _, p := range t.Partitions {
 			s.OfflinePartitions += count(p.Leader == brokerkit.NoBroker)

@@ -73,6 +73,7 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 		return nil, errors.Join(err, pool.Close())
 	}
 	space.check()
+	space.announce(space.full())
 	return d, nil
 }
 

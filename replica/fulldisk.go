@@ -44,6 +44,8 @@ type diskSpace struct {
 	logger  *slog.Logger
 
 	state atomic.Pointer[spaceState]
+	// announced is what the controller is to be told. It follows state.
+	announced atomic.Pointer[spaceState]
 	// refused is the size of the write of records that last found no room.
 	refused atomic.Int64
 }
@@ -135,15 +137,9 @@ func (s *diskSpace) writeRecords(keep, size int, write func() error) error {
 	return s.explain(err)
 }
 
-// DiskFull reports whether the disk is full, and returns a channel that is closed when that
-// changes. While it is, appends fail with an [ErrStorage] that satisfies [vfs.IsFull].
-func (m *Manager) DiskFull() (full bool, changed <-chan struct{}) {
-	state := m.dir.space.state.Load()
-	return state.full != nil, state.changed
-}
-
 // watchSpace runs until the manager closes.
 func (m *Manager) watchSpace() {
+	m.background.Go(m.announceSpace)
 	s := m.dir.space
 	checked, fullPeers, savesDue := time.Now(), 0, 0
 	for sleep(m.ctx, spaceCheckInterval) {

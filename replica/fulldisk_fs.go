@@ -22,9 +22,9 @@ type reservingFS struct {
 }
 
 var (
-	// bulkFile matches a log's files that hold records, or that can be rebuilt from them.
+	// bulkFile matches a log's files that hold records, or that it can do without.
 	// There may be any number, so their bytes are left to fail.
-	bulkFile = regexp.MustCompile(`^(\d{20}\.|leader-epoch-checkpoint)`)
+	bulkFile = regexp.MustCompile(`^(\d{20}\.|leader-epoch-checkpoint|log-acknowledged)`)
 	// logDirectory matches the directory of a partition.
 	logDirectory = regexp.MustCompile(`-\d+$`)
 )

@@ -13,13 +13,16 @@ type Stats struct {
 	ISRShrinks, ISRExpansions int64
 	// Syncs holds how long the syncs of records took.
 	Syncs brokerkit.Latencies
+	// DiskFull is set while there is no room for records. Appends then fail with an
+	// [ErrStorage] that satisfies vfs.IsFull.
+	DiskFull bool
 	// Damage is what the scrub and readers have found in the logs.
 	Damage DamageStats
 }
 
 // Stats returns the counts so far.
 func (m *Manager) Stats() Stats {
-	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.syncs.Snapshot(), m.damageStats()}
+	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.syncs.Snapshot(), m.dir.space.full() != nil, m.damageStats()}
 }
 
 func (p *Partition) countISRLocked() {
