@@ -24,7 +24,7 @@ func TestFollowersOfTheLastReleaseConfirmACoordinator(t *testing.T) {
 	require.NoError(t, err)
 	var offsets kadm.Offsets
 	offsets.AddOffset("t", 0, 5, -1)
-	require.NoError(t, admin.CommitAllOffsets(ctx, "g", offsets))
+	workload.Eventually(t, "the coordinator to hear of the topic", func(ctx context.Context) error { return admin.CommitAllOffsets(ctx, "g", offsets) })
 
 	id := admin.FindGroupCoordinators(ctx, "g")["g"].NodeID
 	c.Broker(id).Stop()
