@@ -183,6 +183,9 @@ func isLocked(disk vfs.FS, name string) (bool, error) {
 	if errors.Is(err, ErrLocked) {
 		return true, nil
 	}
+	if errors.Is(err, errors.ErrUnsupported) { // no writer can have opened a log there
+		return false, nil
+	}
 	return false, err
 }
 

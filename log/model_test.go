@@ -15,6 +15,7 @@ import (
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
 // model is a log that is obviously right. It never compacts.
@@ -261,11 +262,22 @@ func TestRandomOperationsMatchAModel(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				rng, disk := rand.New(rand.NewPCG(seed, 1)), vfs.NewMem()
+				windows := seed%4 == 0 // where readers also hold every segment through each step
+				if windows {
+					disk.UseWindowsRules()
+				}
 				opts := randomOptions(rng, disk)
 				l, m := open(t, dir, opts), model{}
 				for range 150 {
 					s := randomStep(rng, m)
+					var held []zerocopy.Region
+					if windows {
+						held = hold(t, l)
+					}
 					require.NoError(t, s.run(l), s.name)
+					for i := range held {
+						held[i].Close()
+					}
 					if n := rng.IntN(40); n < 3 {
 						synctest.Wait()
 						switch n {

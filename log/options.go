@@ -82,12 +82,13 @@ type Options struct {
 	OnDamage func()
 
 	// ReadOnly opens an existing log without locking or changing it, even while
-	// another process writes to it.
+	// another process writes to it. It sees the records that the writer has
+	// acknowledged, and each call looks at the directory again.
 	ReadOnly bool
 	// FS is the disk; nil selects the real one. A log in a pool uses the pool's.
 	FS vfs.FS
-	// Logger hears of recoveries and of errors in the background; nil discards. A
-	// log in a pool uses the pool's.
+	// Logger hears of recoveries, deletions and errors in the background; nil discards.
+	// A log in a pool uses the pool's.
 	Logger *slog.Logger
 }
 
@@ -133,7 +134,7 @@ func (o Options) resolve() (*Options, error) {
 type PoolOptions struct {
 	// FS is the disk. Nil selects the real one.
 	FS vfs.FS
-	// Logger hears of recoveries and of errors in the background. Nil discards.
+	// Logger hears of recoveries, deletions and errors in the background. Nil discards.
 	Logger *slog.Logger
 	// MaxOpenFiles is how many segment files stay open, besides those being read at
 	// the moment. As many indexes stay mapped. Zero selects 512.

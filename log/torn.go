@@ -101,7 +101,10 @@ func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error)
 		if err := cut(); err != nil {
 			return err
 		}
-		kept, err = ld.dir.writeTorn(name, func(w io.Writer) error { return errorOf(carried.WriteTo(w)) })
+		kept, err = ld.dir.writeTorn(name, func(w io.Writer) error {
+			_, err := carried.WriteTo(w)
+			return err
+		})
 		ld.log.warn("could not keep all of a torn tail", err)
 		err = nil
 	}
@@ -116,8 +119,6 @@ func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error)
 	ld.pruneTornCopies(earlier, kept)
 	return nil
 }
-
-func errorOf(_ int64, err error) error { return err }
 
 // writeTorn durably writes a new file, and returns its length even after an error.
 func (d directory) writeTorn(name string, write func(io.Writer) error) (int64, error) {

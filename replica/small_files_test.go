@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -161,6 +162,28 @@ func TestMetaPropertiesThatAPersonEditedGivesAClearResult(t *testing.T) {
 	startAlone(t, disk, nil)
 	require.Equal(t, original, string(readText(t, disk, identityFile)))
 	require.Regexp(t, `^brokerkit\.checksum=[0-9a-f]{8}\nversion=1\nbrokerkit\.format=1\n`, original)
+}
+
+func TestABrokerSaysWhereItKeptWhatRecoveryCut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, topics := vfs.NewMem(), topicIDs("t")
+		a := startAlone(t, disk, topics)
+		for range 50 {
+			a.writeName("t")
+		}
+		disk = disk.Crash()
+		segment := fmt.Sprintf("t-0/%020d.log", 0)
+		damaged := readText(t, disk, segment)
+		damaged[record.HeaderSize] ^= 1
+		writeText(t, disk, segment, damaged)
+
+		a = startAlone(t, disk, topics)
+		require.Zero(t, a.on("t").Status().End)
+		require.NoError(t, a.Close())
+		kept := fmt.Sprintf("t-0/%020d.1.torn", 0)
+		require.Equal(t, damaged, readText(t, disk, kept))
+		require.Contains(t, a.lines.String(), filepath.Join(dataDir, kept))
+	})
 }
 
 func logDirectories(t *testing.T, disk vfs.FS) (dirs []string) {
