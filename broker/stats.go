@@ -25,6 +25,8 @@ type Stats struct {
 	ControllerEpoch   int32
 	Brokers           int
 	OfflinePartitions int
+	// Restored is set while retention waits for a restored store to be confirmed.
+	Restored bool
 
 	// Replicas describes each replica that it holds, in order of partition.
 	Replicas []replica.Status
@@ -69,7 +71,8 @@ func (b *Broker) Stats() Stats {
 		Ready:        joined && !self.ShuttingDown && b.ctx.Err() == nil,
 		IsController: md.Controller == b.cfg.ID, ControllerEpoch: md.ControllerEpoch, Brokers: len(md.Brokers),
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
-		Traffic: Traffic(b.server.Traffic()),
+		Restored: md.Restored,
+		Traffic:  Traffic(b.server.Traffic()),
 	}
 	s.DiskFull = counts.DiskFull
 	for _, t := range md.Topics() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -149,7 +150,7 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 		}
 	}
 	t.core, err = controllercore.Load(controllercore.Config{
-		ID: n.cfg.ID, Epoch: epoch, ClusterID: t.life.clusterID, Format: t.format, Settings: n.cfg.Settings,
+		ID: n.cfg.ID, Epoch: epoch, TermID: rand.Int64(), ClusterID: t.life.clusterID, Format: t.format, Settings: n.cfg.Settings,
 		Place: n.cfg.Placement.bind(ctx, n.log), Logger: n.log,
 	}, time.Now(), keys)
 	if err != nil {

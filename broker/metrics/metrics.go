@@ -58,6 +58,7 @@ var numbers = []number{
 	gauge("controller_epoch", "The latest controller epoch known here.", func(s *broker.Stats) int { return int(s.ControllerEpoch) }),
 	gauge("brokers", "Live brokers in the cluster.", func(s *broker.Stats) int { return s.Brokers }),
 	gauge("offline_partitions", "Partitions of the cluster that have no leader.", func(s *broker.Stats) int { return s.OfflinePartitions }),
+	gauge("restore_unconfirmed", "Whether retention waits for a restored store to be confirmed.", func(s *broker.Stats) int { return one(s.Restored) }),
 	gauge("replicas", "Replicas on this broker.", func(s *broker.Stats) int { return len(s.Replicas) }),
 	gauge("leader_partitions", "Partitions that this broker leads.", func(s *broker.Stats) int { return s.Leading }),
 	gauge("under_replicated_partitions", "Partitions led here that have a replica out of sync.", func(s *broker.Stats) int { return s.UnderReplicated }),

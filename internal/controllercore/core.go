@@ -21,8 +21,10 @@ import (
 
 // Config describes one term of one controller.
 type Config struct {
-	ID        brokerkit.BrokerID
-	Epoch     int32
+	ID    brokerkit.BrokerID
+	Epoch int32
+	// TermID is drawn at random. Zero selects the time at which the term begins.
+	TermID    int64
 	ClusterID string
 	// Format is the store's, which cannot change during a term.
 	Format int
@@ -78,6 +80,7 @@ type Core struct {
 	unassigned   map[string]map[brokerkit.TopicID]holders
 	reportedLogs map[brokerkit.BrokerID]bool
 
+	began    time.Time
 	position Position
 	stamp    Stamp
 	history  termHistory

@@ -49,7 +49,9 @@ func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 		}
 	}
 	c.loadHistory(keys)
-	c.catchUp(now, c.loadRestore(now, keys))
+	c.loadRestore(now, keys)
+	c.catchUp(now, keys)
+	c.holdDeletions()
 	return c, nil
 }
 
@@ -71,7 +73,7 @@ func newCore(cfg Config, now time.Time) *Core {
 		removals: map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
 		seen:     map[string][]byte{}, waiting: map[*partition]time.Time{},
 		unassigned: map[string]map[brokerkit.TopicID]holders{}, reportedLogs: map[brokerkit.BrokerID]bool{},
-		stamp:    Stamp{Term: cmp.Or(now.UnixNano(), 1), Time: now.UnixMilli()},
+		began: now, stamp: Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
 		position: Position{Epoch: cfg.Epoch}, dirty: newDirty(),
 	}
 	if c.static.AutoLeaderRebalance {

@@ -3,7 +3,6 @@ package controllercore
 import (
 	"cmp"
 	"maps"
-	"path"
 	"slices"
 	"time"
 
@@ -72,13 +71,11 @@ func (c *Core) noticeRestore(seen StoreVersion) Step {
 	return Step{Writes: [][]Write{writes}, Last: true}
 }
 
-// loadRestore comes before the term acts on any request. It returns keys without the requests
-// that are held back.
-func (c *Core) loadRestore(now time.Time, keys map[string][]byte) map[string][]byte {
+// loadRestore comes before the term elects anyone.
+func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 	value, restored := keys[RestoredKey]
 	if !restored {
-		c.releaseDeletions()
-		return keys
+		return
 	}
 	c.restore = new(restoreRecord)
 	if decode(value, stateVersion, c.restore) != nil {
@@ -86,7 +83,7 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) map[string][]b
 	}
 	c.log.Warn("the store is older than it was, so retention, compaction and earlier deletions wait: run `brokerkit restore status`", "reason", c.restore.Reason)
 	if c.restore.Handled != 0 {
-		return keys
+		return
 	}
 	if c.restore.Seen.Term == 0 {
 		c.restore.From = c.lastChangeBefore(now.UnixMilli())
@@ -105,34 +102,17 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) map[string][]b
 		// A replica that was being removed may have been given the partition again since.
 		c.revise(now, p, storeRestored, func(d *draft) { d.Removed = nil })
 	}
-	return c.holdDeletions(keys)
 }
 
-func (c *Core) holdDeletions(keys map[string][]byte) (others map[string][]byte) {
+// holdDeletions comes after a term has acted on the requests in the store. If that term is the
+// one to handle a restore, all the deletions under way are older than that. If no restore awaits
+// confirmation, it finishes a confirmation that was cut short.
+func (c *Core) holdDeletions() {
+	if c.restore != nil && !c.dirty.restore {
+		return
+	}
 	for key, g := range c.graves {
-		c.setHeld(key, g, true)
-	}
-	others = maps.Clone(keys)
-	for key := range keys {
-		if t := c.topics[path.Base(key)]; path.Dir(key) == DeleteDir && t != nil {
-			t.DeletionHeld = true
-			c.dirty.touch(t.name, recordOnly)
-			c.dirty.litter[key] = true
-			delete(others, key)
-		}
-	}
-	return others
-}
-
-// releaseDeletions is also how a term finishes a confirmation that was cut short.
-func (c *Core) releaseDeletions() {
-	for key, g := range c.graves {
-		c.setHeld(key, g, false)
-	}
-	for _, name := range sortedKeys(c.topics) {
-		if t := c.topics[name]; t.DeletionHeld {
-			c.deleteTopic(t)
-		}
+		c.setHeld(key, g, c.restore != nil)
 	}
 }
 
@@ -156,7 +136,9 @@ func (c *Core) ConfirmRestore(now time.Time) {
 	c.restore = nil
 	c.dirty.restore = true
 	c.dirty.repeatAll = true // for the partitions that brokers have put off
-	c.releaseDeletions()
+	for key, g := range c.graves {
+		c.setHeld(key, g, false)
+	}
 	for p := range c.allPartitions {
 		c.applySettings(now, p)
 	}
@@ -207,11 +189,7 @@ func (c *Core) RestoreStatus() RestoreStatus {
 		}
 	}
 	for _, name := range sortedKeys(c.topics) {
-		t := c.topics[name]
-		if t.DeletionHeld {
-			held[name] = true
-		}
-		if slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.Leader == brokerkit.NoBroker }) {
+		if slices.ContainsFunc(c.topics[name].partitions, func(p *partition) bool { return p.Leader == brokerkit.NoBroker }) {
 			status.Offline = append(status.Offline, name)
 		}
 	}

@@ -39,8 +39,7 @@ type StoreVersion struct {
 // Stamp is what a [StoreVersion] adds to a step's position. It is zero in the steps of a
 // controller that keeps no versions.
 type Stamp struct {
-	// Term is when the term began, in Unix nanoseconds. It tells apart the terms that have
-	// one epoch because the store went back between them.
+	// Term tells apart the terms that have one epoch because the store went back between them.
 	Term int64 `json:"term"`
 	// Time is when the step was decided, in Unix milliseconds.
 	Time int64 `json:"time"`

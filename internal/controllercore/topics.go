@@ -28,8 +28,6 @@ type topicRecord struct {
 	// told from a rival.
 	CreatedBy string `json:"created_by,omitempty"`
 	GrownBy   string `json:"grown_by,omitempty"`
-	// DeletionHeld is set if a restored store had a request to delete the topic.
-	DeletionHeld bool `json:"deletion_held,omitempty"`
 }
 
 type topic struct {

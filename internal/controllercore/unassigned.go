@@ -111,7 +111,7 @@ func (c *Core) unreported() ids {
 // more of the disks before it elects a leader or gives a name out. After a restore it waits one
 // session timeout for every broker, and in each later term as long for those that are alive.
 func (c *Core) CheckLogsKnown(now time.Time) error {
-	if c.restore == nil || !now.Before(time.Unix(0, c.stamp.Term).Add(c.static.SessionTimeout)) {
+	if c.restore == nil || !now.Before(c.began.Add(c.static.SessionTimeout)) {
 		return nil
 	}
 	awaited := c.unreported()
