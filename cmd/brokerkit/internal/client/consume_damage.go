@@ -11,7 +11,7 @@ import (
 )
 
 // damageCheckInterval is how often a consumer that follows looks whether it is stuck.
-const damageCheckInterval = 2 * time.Second
+const damageCheckInterval = time.Second
 
 // findDamage returns the error of a partition that is stuck at damaged records. The client
 // keeps that to itself, and would try again for ever. Any other error is for it to deal with.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -23,7 +25,7 @@ func fillSegments(sh shell) (lines []string) {
 	for i := range 30_000 {
 		lines = append(lines, fmt.Sprintf("%050d\n", i))
 	}
-	sh.ok("topics create t --config segment.bytes=1048576")
+	sh.ok("topics create t --set segment.bytes=1048576")
 	for rest := lines; len(rest) > 0; rest = rest[3000:] {
 		sh.feed(strings.Join(rest[:3000], ""), "produce t --compression none").OK(sh.t)
 	}
@@ -63,8 +65,15 @@ func TestWithNoSoundCopyAConsumerFailsAndNamesTheOffsets(t *testing.T) {
 	lines := fillSegments(sh)
 	b := flipSealed(t, c, 1, 100, 1)
 	named := fmt.Sprintf("offsets %d to %d", b.BaseOffset(), b.LastOffset())
-	for _, flags := range []string{"", "--follow", "--group g", "--group h --follow"} {
-		r := sh.run("consume t " + flags)
+	var running sync.WaitGroup
+	variants := []string{"", "--follow", "--group g", "--group h --follow"}
+	results := make([]clitest.Result, len(variants))
+	for i, flags := range variants {
+		running.Go(func() { results[i] = sh.run("consume t " + flags) })
+	}
+	running.Wait()
+	for i, r := range results {
+		flags := variants[i]
 		require.NotZero(t, r.Code, flags)
 		require.Contains(t, r.Stderr, named, flags)
 		require.True(t, strings.Join(lines[:b.BaseOffset()], "") == r.Stdout, flags)
