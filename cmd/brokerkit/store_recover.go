@@ -60,7 +60,7 @@ func printRecovery(cmd *cobra.Command, r raft.Recovery) error {
 		}
 		out.Linef("Changes that had not reached it are lost: topics, settings, ACLs and reassignments may have reverted.")
 		out.Linef("Records that only the lost disks held are lost too. Leaders will be elected from the logs that remain,")
-		out.Linef("and retention and deletion will wait until you have checked the metadata and confirmed it.")
+		out.Linef("and retention and deletion will wait until you confirm: see brokerkit restore status.")
 		for _, other := range result.Others {
 			out.Linef("Voter %s will copy the log and vote again. Any Raft files that it still has will be set aside.", other)
 		}

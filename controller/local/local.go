@@ -10,6 +10,7 @@ package local
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"github.com/google/btree"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
@@ -70,6 +72,9 @@ func OpenWith(path string, opts Options) (*Store, error) {
 	s.file, err = openFile(path, guard.Logger(opts.Logger), func(key string, value []byte) {
 		s.entries.ReplaceOrInsert(controller.Entry{Key: key, Value: value, Version: s.version})
 	})
+	if errors.Is(err, boltfile.ErrDamaged) {
+		err = fmt.Errorf("%w; move it away, and restore a backup", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("local: open %s: %w", path, err)
 	}

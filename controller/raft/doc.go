@@ -9,5 +9,7 @@
 // A voter has two names. Its ID is the one that people use, usually its broker's.
 // Its Raft id is drawn when its directory is made, so a voter that comes back with
 // an empty disk is a stranger to Raft. It cannot vote until it has copied the log,
-// and then the leader puts it in its former self's place.
+// and then the leader puts it in its former self's place. A voter whose files are
+// damaged, or are an older copy, sets them aside and comes back in the same way.
+// If a majority lose their files, [Recover] restarts the cluster from one voter.
 package raft

@@ -39,11 +39,11 @@ func parseGroup(group string) (founder string, stamp int64, survivor string) {
 func supersedes(group, other string) bool {
 	founder, stamp, survivor := parseGroup(group)
 	otherFounder, otherStamp, otherSurvivor := parseGroup(other)
-	return founder == otherFounder && (stamp > otherStamp || stamp == otherStamp && survivor > otherSurvivor)
+	return founder != "" && founder == otherFounder && (stamp > otherStamp || stamp == otherStamp && survivor > otherSurvivor)
 }
 
 var (
-	errSuperseded    = errors.New("the cluster has been recovered from another voter, and what was written here since then is not part of it")
+	errSuperseded    = errors.New("the cluster has been recovered from another voter, without what was written here meanwhile: start again to join it")
 	errSecondCluster = errors.New("this voter founded a second cluster, while the first still has a seat for it: " +
 		"list all the voters, and since the data directory now belongs to the second cluster, move it away")
 )

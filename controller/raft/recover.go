@@ -17,11 +17,12 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// The key that tells the controller that the metadata may be older than the logs.
+// A recovery writes this, which tells the controller that the metadata may be older than the logs.
 const (
-	restoredKey   = "/state/restored"
+	restoredKey   = controllercore.RestoredKey
 	restoredValue = `{"version":1,"reason":"recover"}`
 )
 

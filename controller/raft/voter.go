@@ -40,7 +40,10 @@ type voter struct {
 // startVoter takes over l, unless it fails.
 func startVoter(cfg *Config, c *client, l net.Listener) (*voter, error) {
 	d, err := openDisk(cfg)
-	if err != nil && (!errors.Is(err, boltfile.ErrDamaged) || len(cfg.Voters) == 1) {
+	switch damaged := errors.Is(err, boltfile.ErrDamaged); {
+	case damaged && len(cfg.Voters) == 1:
+		return nil, fmt.Errorf("%w; if there are other voters, list them, and this one will copy theirs; if not, restore a backup", err)
+	case err != nil && !damaged:
 		return nil, err
 	}
 	v := &voter{
