@@ -134,7 +134,7 @@ func (n *node) watchPeers() {
 }
 
 func (n *node) saveWitness() {
-	if err := n.disk.witness.save(); err != nil {
+	if err := n.disk.pages.Reserve.DoAbove(keptFromWitness, n.disk.witness.save); err != nil {
 		n.nag.warn("raft: cannot save the other voters' progress", "error", err)
 	}
 }

@@ -95,5 +95,11 @@ func (w *witness) save() error {
 	if !unsaved {
 		return nil
 	}
-	return replaceFile(w.path, seal([]byte(witnessName), encode(&doc)))
+	err := replaceFile(w.path, seal([]byte(witnessName), encode(&doc)))
+	if err != nil {
+		w.mu.Lock()
+		w.unsaved = true
+		w.mu.Unlock()
+	}
+	return err
 }

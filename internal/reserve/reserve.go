@@ -262,10 +262,10 @@ func (r *Reserve) refill(spare int64) error {
 		return err
 	}
 	size := r.pieceSize(r.space())
+	if err := r.recordSize(size); err != nil {
+		return err
+	}
 	if !r.allocated {
-		if err := r.recordSize(size); err != nil {
-			return err
-		}
 		_ = r.disk.Remove(filepath.Join(r.dir, probeName)) // a crash may have left one
 		for _, name := range found {
 			if err := r.allocate(name, size); err != nil {

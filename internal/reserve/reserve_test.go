@@ -91,6 +91,24 @@ func TestADiskHasRoomOnlyOnceTheWriteThatFailedWouldFit(t *testing.T) {
 	require.NoError(t, r.Refill(100))
 }
 
+func TestAReserveThatWasRemovedIsMadeAgain(t *testing.T) {
+	disk := vfs.NewMem().SetCapacity(testDisk)
+	r := New(disk, ".", nil)
+	require.NoError(t, r.Refill(0))
+	require.NoError(t, vfs.RemoveAll(disk, Name))
+	require.NoError(t, r.Refill(0))
+	takeTheRest(t, disk)
+	require.NoError(t, r.Do(func() error { return vfs.ReplaceFile(disk, "small", []byte("text")) }))
+}
+
+func TestAnotherProgramsFilesOfTheSameNamesAreLeftAlone(t *testing.T) {
+	disk := vfs.NewMem()
+	require.NoError(t, disk.Mkdir(Name))
+	require.NoError(t, vfs.ReplaceFile(disk, Name+"/1", []byte("theirs")))
+	require.ErrorIs(t, New(disk, ".", nil).Do(func() error { return syscall.ENOSPC }), syscall.ENOSPC)
+	require.EqualValues(t, len("theirs"), disk.Used())
+}
+
 // quotaDisk is large, and refuses to hold more than its Mem does.
 type quotaDisk struct{ *vfs.Mem }
 
