@@ -55,8 +55,8 @@ func (r *partitionRecord) check() error {
 		return errors.New("its replicas are none, repeat or are not brokers")
 	case len(slices.Concat(r.Suspect, r.Lost).without(r.ISR...)) > 0:
 		return errors.New("it doubts a member that its ISR lacks")
-	case slices.ContainsFunc(r.ELR, r.ISR.has), len(r.Uncompared.without(r.ELR...)) > 0:
-		return errors.New("its ELR overlaps its ISR, or lacks a member that is yet to be compared")
+	case slices.ContainsFunc(r.ELR, r.ISR.has):
+		return errors.New("its ELR overlaps its ISR")
 	case r.Distrusted && r.Leader != brokerkit.NoBroker:
 		return errors.New("it is distrusted, and has a leader")
 	case slices.Concat(r.Suspect, r.Lost, r.Failed).has(r.Leader):

@@ -23,7 +23,8 @@ import (
 //     eligible may end in a later epoch that committed nothing.
 //
 // The wait for reports is bounded, so the winner may lack what an absent replica has. That
-// one refuses to cut its log when it returns, and the election is held again.
+// one refuses to cut its log when it returns, and the election is held again. If it is still in
+// the ELR then, nothing was committed meanwhile, and what was written counts for nothing.
 
 // reach is what a replica reported of its log.
 type reach struct {
@@ -118,17 +119,20 @@ func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 		return v
 	}
 	best := candidates
-	if len(d.Uncompared) > 0 { // nothing written since the provisional election is committed
+	if d.ProvisionalEpoch > 0 { // nothing written since the provisional election is committed
 		best = p.furthestBy(best, func(r reach) brokerkit.EpochEnd { return r.endBefore(d.ProvisionalEpoch) })
 	}
 	v.winners = p.furthest(best)
+	rivals := v.sufficient
 	if len(v.complete) > 0 {
-		return v
+		rivals = rivals.where(d.Uncompared.has)
 	}
 	bestEnd := p.reports[v.winners[0]].end()
-	longer := v.sufficient.where(func(id brokerkit.BrokerID) bool {
-		holds, _ := p.reports[id].holds(bestEnd, compacted)
-		return holds && p.reports[id].endOffset > bestEnd.EndOffset && p.reports[id].lastEpoch >= d.UncleanEpoch
+	longer := rivals.where(func(id brokerkit.BrokerID) bool {
+		r := p.reports[id]
+		holds, _ := r.holds(bestEnd, compacted)
+		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset
+		return (holds || expired) && r.endOffset > bestEnd.EndOffset && r.lastEpoch >= d.UncleanEpoch
 	})
 	if len(longer) > 0 {
 		v.winners = p.furthest(longer)
@@ -243,13 +247,11 @@ func (c *Core) awaitReports(now time.Time, p *partition) {
 
 // electWinners ends a comparison.
 func (d *draft) electWinners(v comparison) {
-	uncompared := d.Uncompared
 	if len(v.complete) == 0 {
-		uncompared = uncompared.with(slices.Concat(d.ISR, d.ELR)...)
+		d.Uncompared = d.Replicas
 	}
-	d.provisional = len(d.Uncompared) == 0
-	d.Uncompared = uncompared.without(v.reported...)
-	d.mayLack = len(d.Replicas) > 1 && !slices.ContainsFunc(v.complete, d.ISR.has)
+	d.Uncompared = d.Uncompared.without(v.reported...)
+	d.mayLack = len(d.Replicas) > 1 && !slices.ContainsFunc(v.complete.where(d.ISR.has), v.winners.has)
 	// A loser may be behind because it lost records.
 	d.ineligible = d.ineligible.with(v.reported.without(v.complete...)...)
 	if d.Distrusted {

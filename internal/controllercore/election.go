@@ -59,7 +59,8 @@ func (c *Core) electUnclean(p *partition, d *draft) {
 // beginUncleanEpoch makes the leader's log the truth, so that the others give up what it lacks.
 func (c *Core) beginUncleanEpoch(p *partition, d *draft, leader brokerkit.BrokerID) {
 	d.elect(leader)
-	d.Unclean, d.Distrusted, d.Refused, d.ineligible = true, false, nil, d.Replicas
+	d.Unclean, d.Distrusted, d.ineligible = true, false, d.Replicas
+	d.Refused, d.Uncompared = nil, nil
 	c.dirty.unclean[p] = true
 }
 

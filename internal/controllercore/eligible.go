@@ -28,8 +28,8 @@ type eligibility struct {
 	// Unverified holds the members of the ISR and ELR that may have come back with less than they
 	// had: their brokers did not stop cleanly, and no comparison has cleared them since.
 	Unverified ids `json:"unverified,omitempty"`
-	// Uncompared holds the members of the ELR that were absent when an unverified replica was
-	// elected, in ProvisionalEpoch. They give up no record before they have been compared.
+	// Uncompared is as in [brokerkit.PartitionState]. While one of them is in the ELR,
+	// ProvisionalEpoch is the first leader epoch that began without it.
 	Uncompared       ids   `json:"uncompared,omitempty"`
 	ProvisionalEpoch int32 `json:"provisional_epoch,omitempty"`
 	// Refused holds the replicas whose refusal to follow has had its election.
@@ -82,8 +82,8 @@ func (c *Core) updateEligibility(p *partition, d *draft) {
 	if led && len(d.ELR) > 0 && (!c.knowsELR(d.Leader) || len(d.ISR) >= c.minISR(p.topic, &d.partitionRecord, d.Leader)) {
 		d.ELR = nil
 	}
-	d.Uncompared = d.ELR.where(d.Uncompared.has)
-	if len(d.Uncompared) == 0 {
+	d.Uncompared = d.Replicas.where(d.Uncompared.has).without(d.ISR...)
+	if !slices.ContainsFunc(d.Uncompared, d.ELR.has) {
 		d.ProvisionalEpoch = 0
 	}
 	d.Unverified = d.Replicas.where(func(id brokerkit.BrokerID) bool {
@@ -102,7 +102,7 @@ func (d *draft) markEpoch() {
 	if d.Unclean || d.mayLack {
 		d.UnverifiedEpoch = d.LeaderEpoch
 	}
-	if d.provisional && len(d.Uncompared) > 0 {
+	if d.ProvisionalEpoch == 0 && slices.ContainsFunc(d.Uncompared, d.ELR.has) {
 		d.ProvisionalEpoch = d.LeaderEpoch
 	}
 }
@@ -116,7 +116,7 @@ func (c *Core) inheritEligibility(p *partition) {
 	}
 	if len(p.ELR) > 0 {
 		if p.ControllerEpoch != c.cfg.Epoch-1 {
-			p.ELR, p.Uncompared, p.ProvisionalEpoch = nil, nil, 0
+			p.ELR, p.ProvisionalEpoch = nil, 0
 			p.PartitionEpoch++
 		}
 		p.ControllerEpoch = c.cfg.Epoch

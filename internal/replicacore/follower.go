@@ -27,6 +27,8 @@ const (
 	Truncate
 	// Reset empties the log and gives it a new start.
 	Reset
+	// Refuse leaves the log as it is and stops following. Only a [Step] has it.
+	Refuse
 )
 
 // Answer is a leader's reply to a [Position].
@@ -47,12 +49,14 @@ type Step struct {
 	Verb Verb
 	// Offset is the log's new end, for Truncate and Reset.
 	Offset int64
+	// KeepAside is set if the records to be cut may have been acknowledged, and must first be copied.
+	KeepAside bool
 }
 
 // Following returns the broker to fetch from, if there is one.
 func (r *Replica) Following() (brokerkit.BrokerID, bool) {
 	leader := r.state.Leader
-	return leader, r.log != nil && leader != r.id && leader != brokerkit.NoBroker
+	return leader, r.log != nil && leader != r.id && leader != brokerkit.NoBroker && !r.refusing
 }
 
 // Position returns a follower's position. The replica must be following.
@@ -70,22 +74,22 @@ func (r *Replica) Position() Position {
 
 // Plan turns the answer to a position into a step, or reports false if the role or
 // the log has changed since it was asked. The driver takes the step and then calls
-// [Replica.Appended] or [Replica.Cut], applying no state in between.
+// [Replica.Appended], [Replica.Cut] or [Replica.Refuse], applying no state in between.
 func (r *Replica) Plan(asked Position, a Answer) (Step, bool) {
 	if _, following := r.Following(); !following || !asked.sameLog(r.Position()) {
 		return Step{}, false
 	}
 	switch a.Verb {
 	case Reset:
-		return Step{Reset, a.Start}, true
+		return r.guardCut(Step{Verb: Reset, Offset: a.Start}, a), true
 	case Truncate:
 		r.cuts = max(r.cuts, a.Cuts-1)
 		// If this log lacks the shared epoch, the next exchange cuts further.
 		end := min(a.Shared.EndOffset, r.log.EndOfEpoch(a.Shared.Epoch).EndOffset)
 		if end <= r.log.StartOffset() {
-			return Step{Reset, end}, true
+			return r.guardCut(Step{Verb: Reset, Offset: end}, a), true
 		}
-		return Step{Truncate, end}, true
+		return r.guardCut(Step{Verb: Truncate, Offset: end}, a), true
 	}
 	return Step{Verb: Append}, true
 }
@@ -96,6 +100,7 @@ func (r *Replica) Appended(a Answer) (start int64, effects Effects) {
 	if r.log == nil {
 		return 0, 0
 	}
+	r.matchedIn = r.state.LeaderEpoch
 	r.heard = max(r.heard, min(a.HighWatermark, r.log.EndOffset()))
 	start = min(a.Start, r.heard)
 	return start, r.raise(start) | r.adoptHeard()
@@ -119,7 +124,7 @@ func (r *Replica) raise(watermark int64) Effects {
 }
 
 // Cut notes that the log was truncated or reset. It reports whether committed
-// records went with it, which takes an unclean election or a lazy flush policy. The
+// records went with it, which takes an unclean election. The
 // saved watermark is then too high, and must be replaced before the log grows again.
 func (r *Replica) Cut() (lostCommitted bool) {
 	if r.log == nil {

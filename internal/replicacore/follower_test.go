@@ -28,19 +28,19 @@ func TestAFollowerIsCutToWhereTheEpochsAgree(t *testing.T) {
 	}{
 		"a prefix":                         {logOf(0, 5, 1, 9), logOf(0, 3), nil},
 		"both empty":                       {logOf(), logOf(), nil},
-		"an uncommitted tail in epoch 0":   {logOf(0, 5, 1, 9), logOf(0, 7), []Step{{Truncate, 5}}},
-		"an epoch that the leader lacks":   {logOf(1, 21, 3, 25), logOf(1, 11, 2, 16), []Step{{Truncate, 11}}},
-		"the same end in another epoch":    {logOf(1, 5, 3, 9), logOf(1, 5, 2, 9), []Step{{Truncate, 5}}},
-		"epochs that alternate":            {logOf(0, 2, 2, 6, 4, 9), logOf(0, 3, 1, 5, 3, 8), []Step{{Truncate, 5}, {Truncate, 2}}},
-		"elections with no writes between": {logOf(0, 5), logOf(0, 5, 7, 6), []Step{{Truncate, 5}}},
-		"nothing in common":                {logOf(5, 4), logOf(4, 6), []Step{{Reset, 0}}},
-		"an empty leader":                  {logOf(), logOf(0, 3), []Step{{Reset, 0}}},
+		"an uncommitted tail in epoch 0":   {logOf(0, 5, 1, 9), logOf(0, 7), []Step{{Verb: Truncate, Offset: 5}}},
+		"an epoch that the leader lacks":   {logOf(1, 21, 3, 25), logOf(1, 11, 2, 16), []Step{{Verb: Truncate, Offset: 11}}},
+		"the same end in another epoch":    {logOf(1, 5, 3, 9), logOf(1, 5, 2, 9), []Step{{Verb: Truncate, Offset: 5}}},
+		"epochs that alternate":            {logOf(0, 2, 2, 6, 4, 9), logOf(0, 3, 1, 5, 3, 8), []Step{{Verb: Truncate, Offset: 5}, {Verb: Truncate, Offset: 2}}},
+		"elections with no writes between": {logOf(0, 5), logOf(0, 5, 7, 6), []Step{{Verb: Truncate, Offset: 5}}},
+		"nothing in common":                {logOf(5, 4), logOf(4, 6), []Step{{Verb: Reset, Offset: 0}}},
+		"an empty leader":                  {logOf(), logOf(0, 3), []Step{{Verb: Reset, Offset: 0}}},
 
-		"behind the leader's start":          {logOf(0, 20).from(12), logOf(0, 5), []Step{{Reset, 12}}},
-		"behind it and diverging":            {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 5), []Step{{Reset, 12}}},
-		"diverging below the leader's start": {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 15), []Step{{Truncate, 12}, {Reset, 12}}},
-		"starting past the leader's end":     {logOf(0, 5), logOf(0, 30).from(20), []Step{{Reset, 5}, {Reset, 0}}},
-		"empty, from an ended history":       {logOf(0, 2, 2, 9), logOf(1, 6).from(6), []Step{{Reset, 0}}},
+		"behind the leader's start":          {logOf(0, 20).from(12), logOf(0, 5), []Step{{Verb: Reset, Offset: 12}}},
+		"behind it and diverging":            {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 5), []Step{{Verb: Reset, Offset: 12}}},
+		"diverging below the leader's start": {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 15), []Step{{Verb: Truncate, Offset: 12}, {Verb: Reset, Offset: 12}}},
+		"starting past the leader's end":     {logOf(0, 5), logOf(0, 30).from(20), []Step{{Verb: Reset, Offset: 5}, {Verb: Reset, Offset: 0}}},
+		"empty, from an ended history":       {logOf(0, 2, 2, 9), logOf(1, 6).from(6), []Step{{Verb: Reset, Offset: 0}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStory(t)
@@ -108,7 +108,7 @@ func TestADivergingFetchMovesNeitherWatermark(t *testing.T) {
 	s := newStory(t)
 	a, b := s.node(1, logOf(0, 90, 2, 100), 80), s.node(2, logOf(0, 100), 70)
 	s.elect(3, ids{1, 2}, a, b)
-	require.Equal(t, Step{Truncate, 90}, b.fetch(a))
+	require.Equal(t, Step{Verb: Truncate, Offset: 90}, b.fetch(a))
 	require.Equal(t, int64(80), a.HighWatermark())
 	require.Equal(t, int64(70), b.HighWatermark())
 }
@@ -116,7 +116,7 @@ func TestADivergingFetchMovesNeitherWatermark(t *testing.T) {
 func TestAFollowersWatermarkWaitsForItsOwnSync(t *testing.T) {
 	s := newStory(t)
 	a, b := s.node(1, logOf(0, 16), 16), s.node(2, logOf(), 0)
-	s.elect(0, ids{1}, a, b)
+	s.elect(1, ids{1}, a, b)
 	b.log.add(0, 16)
 	b.log.unsynced = 12
 	b.fetch(a)
@@ -178,7 +178,7 @@ func TestAFollowerIsNeverResetBelowWhatItIsCreditedWith(t *testing.T) {
 	require.Equal(t, Append, a.hear(2, emptied).Verb)
 
 	a, b, full, _ := begin()
-	require.Equal(t, Step{Reset, 12}, b.fetch(a))
+	require.Equal(t, Step{Verb: Reset, Offset: 12}, b.fetch(a))
 	a.hear(2, full)
 	require.Nil(t, a.proposed())
 	a.hear(2, b.Position())
@@ -189,12 +189,12 @@ func TestAFollowerIsNeverResetBelowWhatItIsCreditedWith(t *testing.T) {
 func TestAFollowerThatCountsItsCutsAnewIsNotShutOut(t *testing.T) {
 	s := newStory(t)
 	a, b := s.node(1, logOf(0, 5, 1, 9), 9), s.node(2, logOf(0, 7), 0)
-	s.elect(1, ids{1, 2}, a, b)
+	s.elect(2, ids{1, 2}, a, b)
 	b.cuts = 1 << 20 // however far it had counted, one cut is enough
 	b.catchUp(a)
 	b = s.node(2, b.log, 0)
 	b.Apply(s.now, s.latest)
 	ticket := a.produce(1)
-	require.Equal(t, []Step{{Truncate, 9}}, b.catchUp(a))
+	require.Equal(t, []Step{{Verb: Truncate, Offset: 9}}, b.catchUp(a))
 	requireOutcome(t, ticket, nil)
 }

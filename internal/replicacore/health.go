@@ -89,7 +89,7 @@ func (r *Replica) Remedy() Remedy {
 	switch s := r.state; {
 	case r.status != brokerkit.ReplicaLost || s.Leader == brokerkit.NoBroker:
 		return Leave
-	case s.Leader != r.id && !r.InISR(r.id):
+	case s.Leader != r.id && !r.Eligible(r.id):
 		return Refill
 	case s.Leader == r.id && s.Unclean && len(s.ISR) == 1 && s.LeaderEpoch > r.lostIn:
 		return Salvage
@@ -110,7 +110,7 @@ func (r *Replica) Restore(now time.Time, log Log) Effects {
 func (r *Replica) Remind() Effects {
 	switch r.status {
 	case brokerkit.ReplicaIntact:
-		r.owed = r.state.Leader == brokerkit.NoBroker
+		r.owed = r.state.Leader == brokerkit.NoBroker || r.refusing
 	case brokerkit.ReplicaLost:
 		// Once there is a remedy, a report could only depose the mended replica.
 		r.owed = r.Remedy() == Leave
@@ -137,8 +137,11 @@ func (r *Replica) Report() (brokerkit.ReplicaReport, bool) {
 		Status:         r.status,
 		LastEpoch:      NoEpoch,
 	}
+	if r.Refusing() {
+		report.Status = brokerkit.ReplicaAhead
+	}
 	if r.log != nil {
-		report.LastEpoch, report.EndOffset = r.log.LastEpoch(), r.log.EndOffset()
+		report.LastEpoch, report.EndOffset, report.Summary = r.log.LastEpoch(), r.log.EndOffset(), r.summary()
 	} else if r.status == brokerkit.ReplicaLost {
 		report.EndOffset = r.watermark
 	}

@@ -71,13 +71,17 @@ func TestAFailedReplicaNeverActsAgain(t *testing.T) {
 
 func TestALeaderlessReplicaSaysHowFarItReachesToEachController(t *testing.T) {
 	s := newStory(t)
-	a := s.node(1, logOf(0, 3, 2, 7), 0)
+	a := s.node(1, logOf(0, 3, 2, 7), 2)
 	s.latest.Leader, s.latest.LeaderEpoch = brokerkit.NoBroker, 4
 	s.setISR(ids{1, 2}, a)
 	for range 2 {
 		report, _ := a.Report()
 		require.Equal(t, brokerkit.ReplicaReport{
 			TopicID: s.latest.TopicID, LeaderEpoch: 4, Status: brokerkit.ReplicaIntact, LastEpoch: 2, EndOffset: 7,
+			Summary: &brokerkit.LogSummary{
+				Committed: brokerkit.EpochEnd{Epoch: 0, EndOffset: 2},
+				Epochs:    []brokerkit.EpochEnd{{Epoch: 2, EndOffset: 7}, {Epoch: 0, EndOffset: 3}},
+			},
 		}, report)
 		require.Zero(t, a.reported())
 		require.Equal(t, Report, a.Remind())

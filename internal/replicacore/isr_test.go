@@ -115,7 +115,7 @@ func TestOnlyTheRegisteredLifeOfARunningBrokerIsProposed(t *testing.T) {
 func TestARestartedFollowerStartsWithNoCredit(t *testing.T) {
 	s := newStory(t)
 	a, b := s.node(1, logOf(0, 5), 5), s.node(2, logOf(), 0)
-	s.elect(0, ids{1}, a, b)
+	s.elect(1, ids{1}, a, b)
 	b.catchUp(a)
 	p, _ := a.Proposal()
 	require.Equal(t, brokerkit.ISRMember{ID: 2, Epoch: 1}, p.ISR[1])
@@ -186,7 +186,7 @@ func TestAFollowerJoinsUnderSteadyWritesAndHoldsThemUpOnlyBriefly(t *testing.T) 
 	for _, keepsUp := range []bool{true, false} {
 		s := newStory(t)
 		a, b := s.node(1, logOf(0, 5), 5), s.node(2, logOf(), 0)
-		s.elect(0, ids{1}, a, b)
+		s.elect(1, ids{1}, a, b)
 		b.fetch(a)
 		a.produce(1)
 		b.fetch(a)

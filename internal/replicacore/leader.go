@@ -30,9 +30,11 @@ type term struct {
 }
 
 func (r *Replica) leadIfElected(now time.Time) {
-	if r.state.Leader != r.id || r.log == nil {
+	r.refusing = r.log != nil && r.state.Leader != brokerkit.NoBroker && r.aheadOfState()
+	if r.state.Leader != r.id || r.log == nil || r.refusing {
 		return
 	}
+	r.matchedIn = r.state.LeaderEpoch
 	r.term = &term{start: r.log.EndOffset(), safe: r.log.SafeOffset(), committed: r.watermark}
 	r.adoptISR(now, nil)
 }
@@ -52,7 +54,7 @@ func (r *Replica) review(now time.Time) Effects {
 		return r.adoptHeard()
 	}
 	r.noteSafeEnd(now)
-	t.short = len(r.state.ISR) < r.minISR()
+	t.short = len(r.state.ISR) < r.minISR() || len(r.state.ELR) > 0
 	r.noteRoom()
 	effects := r.propose(now)
 	if t.short {

@@ -155,8 +155,8 @@ func (r *Replica) compare(f *progress, at Position) Answer {
 		if shared, diverges := r.Diverges(at.End, at.LastEpoch); diverges {
 			return Answer{Verb: Truncate, Shared: shared}
 		}
-	case at.End > r.log.EndOffset(), at.End > start && !r.mayBeInISR(f.id):
-		// An empty log has no epoch to compare. Outside the ISR, its offset may come
+	case at.End > r.log.EndOffset(), at.End > start && !r.mayBeInISR(f.id) && !r.Eligible(f.id):
+		// An empty log has no epoch to compare. Outside the ISR and ELR, its offset may come
 		// from a history that an unclean election has ended.
 		return reset
 	}

@@ -39,6 +39,8 @@ type Env struct {
 	MaxLag      time.Duration
 	// Unclean is set if the topic allows unclean elections.
 	Unclean bool
+	// Compacted is set if the topic's logs are.
+	Compacted bool
 }
 
 // Effects is the set of things that a driver must do after an event. After every
@@ -84,6 +86,12 @@ type Replica struct {
 	term *term
 	// cuts counts the times that a leader had the log truncated or reset.
 	cuts int32
+
+	// refusing is set while the replica refuses its role in this leader epoch.
+	refusing bool
+	// matchedIn is the last leader epoch in which the open log led or matched its leader's, and
+	// uncleanEpoch the last that is known to have begun uncleanly. Zero is also none.
+	matchedIn, uncleanEpoch int32
 }
 
 // New returns a replica with no role. The watermark is the last one saved, which may
@@ -129,6 +137,10 @@ func (r *Replica) Configure(now time.Time, env Env) Effects {
 	if env.BrokerEpoch != r.env.BrokerEpoch {
 		effects = Changed // the position carries it
 	}
+	if r.Refusing() && env.Unclean && !r.aheadOfState() {
+		r.refusing, r.owed = false, false
+		effects = Changed
+	}
 	r.env = env
 	return effects | r.yieldIfDamaged() | r.review(now)
 }
@@ -137,10 +149,13 @@ func (r *Replica) Configure(now time.Time, env Env) Effects {
 // current state changes nothing: the answer to a proposal can overtake the stream.
 func (r *Replica) Apply(now time.Time, next brokerkit.PartitionState) Effects {
 	previous := r.state
-	if next.PartitionEpoch <= previous.PartitionEpoch || next.LeaderEpoch < previous.LeaderEpoch {
+	if next.LeaderEpoch < previous.LeaderEpoch || next.LeaderEpoch == previous.LeaderEpoch && next.PartitionEpoch <= previous.PartitionEpoch {
 		return 0
 	}
-	r.state = next
+	r.state, r.uncleanEpoch = next, max(r.uncleanEpoch, next.UncleanEpoch)
+	if next.Unclean {
+		r.uncleanEpoch = next.LeaderEpoch
+	}
 	switch {
 	case next.LeaderEpoch > previous.LeaderEpoch || next.Leader != previous.Leader:
 		r.resign()

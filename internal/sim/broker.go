@@ -31,10 +31,13 @@ type process struct {
 	stopping bool
 
 	// life is nil between registrations.
-	life       *session
-	tries      int
-	controller brokerkit.BrokerID
-	term       *term
+	life  *session
+	tries int
+	// registeredAs is the epoch of its last registration, and recorded is set once it has written one down.
+	registeredAs int64
+	recorded     bool
+	controller   brokerkit.BrokerID
+	term         *term
 
 	follower *controllercore.Follower
 	polling  loop
@@ -194,6 +197,9 @@ func (p *process) report(report brokerkit.ReplicaReport) {
 func (p *process) shutDown(then func()) {
 	p.stopping = true
 	stop := func() {
+		p.disk.stopped = p.disk.stopped || p.recorded && !slices.ContainsFunc(p.replicas, func(r *replica) bool {
+			return r != nil && r.core.Status() != brokerkit.ReplicaIntact
+		})
 		for _, r := range p.replicas {
 			if r != nil && r.log != nil {
 				r.log.synced, r.log.savedWatermark = r.log.EndOffset(), r.core.HighWatermark()

@@ -44,7 +44,7 @@ func (p *process) campaign(force bool) {
 	t.askStore(func() bool { keys = w.store.raiseEpoch(t, force); return keys != nil }, func() {
 		var err error
 		t.core, err = controllercore.Load(controllercore.Config{
-			ID: p.id, Epoch: t.epoch, ClusterID: "sim", Settings: w.settings,
+			ID: p.id, Epoch: t.epoch, ClusterID: "sim", Format: w.format, Settings: w.settings,
 			NewTopicID: func() brokerkit.TopicID { return brokerkit.TopicID{1} },
 		}, w.now(), keys)
 		if err != nil {

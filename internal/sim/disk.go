@@ -11,6 +11,9 @@ import (
 type disk struct {
 	id   string
 	logs []*log // by partition, nil where there is none
+	// epoch is the last broker epoch recorded, and stopped is set if that life ended cleanly.
+	epoch   int64
+	stopped bool
 }
 
 func (m *machine) newDisk() {

@@ -114,6 +114,12 @@ func (r *replica) follow(asked replicacore.Position, a replicacore.Answer, recor
 }
 
 func (r *replica) cut(step replicacore.Step) {
+	if step.Verb == replicacore.Refuse {
+		r.w.note("cut refused", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
+		r.settle(r.core.Refuse())
+		return
+	}
+	r.ledger.judgeCut(r, step)
 	if step.Verb == replicacore.Reset {
 		r.w.note("reset", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
 		r.log.reset(step.Offset)

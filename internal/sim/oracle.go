@@ -26,6 +26,7 @@ type ledger struct {
 	// lastAcknowledged is the newest record that an acks=all produce was told of.
 	lastAcknowledged int32
 	harm             []harm // by broker id
+	losses
 }
 
 type storedState struct {
@@ -33,9 +34,16 @@ type storedState struct {
 	LeaderEpoch int32                `json:"leader_epoch"`
 	Unclean     bool                 `json:"unclean"`
 	ISR         []brokerkit.BrokerID `json:"isr"`
+	ELR         []brokerkit.BrokerID `json:"elr"`
+	Refused     []brokerkit.BrokerID `json:"refused"`
 	Replicas    []brokerkit.BrokerID `json:"replicas"`
 	Original    []brokerkit.BrokerID `json:"original_replicas"`
 	Removed     []brokerkit.BrokerID `json:"removed_replicas"`
+}
+
+// eligible reports whether the broker may be elected cleanly.
+func (s storedState) eligible(id brokerkit.BrokerID) bool {
+	return slices.Contains(s.ISR, id) || slices.Contains(s.ELR, id)
 }
 
 // reign is one leader epoch as its leader saw it.
@@ -45,7 +53,7 @@ type reign struct {
 }
 
 // era is a run of leader epochs in which nothing promised may be lost. One begins
-// with an unclean election, or when a lazy flush policy has let the new leader forget.
+// with an unclean election, or when no replica within reach had all that was promised.
 type era struct {
 	firstEpoch int32
 	// inherited is the end of its first leader's log. Watermarks from earlier eras reach no further.
@@ -66,8 +74,6 @@ type promise struct {
 type harm struct {
 	// life is the broker's epoch at the time, or zero if it is unharmed.
 	life int64
-	// unnoticed is set if the broker itself cannot tell.
-	unnoticed bool
 }
 
 func newLedger(w *world, partition int32) *ledger {
@@ -75,6 +81,7 @@ func newLedger(w *world, partition int32) *ledger {
 		w: w, partition: partition, key: fmt.Sprintf("%s/%s/partitions/%d/state", controllercore.TopicsDir, topic, partition),
 		state:  storedState{Leader: brokerkit.NoBroker, LeaderEpoch: -1},
 		reigns: map[int32]*reign{}, eras: []*era{{}}, harm: make([]harm, w.brokers+1),
+		losses: losses{heard: map[brokerkit.BrokerID]heardReport{}},
 	}
 }
 
@@ -92,9 +99,9 @@ func (l *ledger) era(epoch int32) *era {
 	return l.eras[i]
 }
 
+// harmed notes a loss, which is unnoticed if the broker itself cannot tell.
 func (l *ledger) harmed(m *machine, unnoticed bool) {
-	h := &l.harm[m.id]
-	h.life, h.unnoticed, l.changed = m.lastEpoch, h.unnoticed || unnoticed, true
+	l.harm[m.id].life, l.forgot, l.changed = m.lastEpoch, l.forgot || unnoticed, true
 }
 
 // stored takes each write to the store.
@@ -109,7 +116,7 @@ func (l *ledger) stored(write controllercore.Write) {
 	}
 	for i, h := range l.harm {
 		id := brokerkit.BrokerID(i)
-		if h.life != 0 && l.w.store.admitted[id] > h.life && !slices.Contains(l.state.ISR, id) {
+		if h.life != 0 && l.w.store.admitted[id] > h.life && !l.state.eligible(id) {
 			l.harm[id] = harm{}
 		}
 	}
@@ -129,15 +136,13 @@ func (l *ledger) advance(next storedState) {
 	case next.LeaderEpoch == last.LeaderEpoch:
 	case next.Unclean:
 		w.note("unclean election", "%s", l)
+		l.lastUnclean = next.LeaderEpoch
 		l.eras = append(l.eras, &era{firstEpoch: next.LeaderEpoch})
 	case next.Leader == brokerkit.NoBroker:
 		w.stats["partition offline"]++
-	case l.harm[next.Leader].unnoticed,
-		!slices.Contains(last.ISR, next.Leader) && slices.ContainsFunc(last.ISR, func(id brokerkit.BrokerID) bool { return l.harm[id].unnoticed }):
-		w.note("forgetful leader", "%s", l)
-		l.eras = append(l.eras, &era{firstEpoch: next.LeaderEpoch})
+		l.offlineSince = w.clock
 	default:
-		w.stats["clean election"]++
+		l.judgeElection(last, next)
 	}
 	if last.Original != nil && next.Original == nil {
 		w.stats["reassignment ended"]++
@@ -206,13 +211,13 @@ func (l *ledger) check() {
 	}
 	l.changed = false
 	for _, m := range l.w.machines {
-		if slices.Contains(l.state.ISR, m.id) && l.harm[m.id].life == 0 {
+		if l.state.eligible(m.id) && l.harm[m.id].life == 0 {
 			held := m.disk.logs[l.partition]
 			if held == nil {
 				held = &log{}
 			}
 			if err := l.holds(held, held.SafeOffset(), l.state.LeaderEpoch); err != nil {
-				l.w.failf("broker %d is in the ISR of %s, but %w", m.id, l, err)
+				l.w.failf("broker %d is in the ISR or ELR of %s, but %w", m.id, l, err)
 			}
 		}
 		if m.process == nil {

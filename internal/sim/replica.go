@@ -233,7 +233,11 @@ func (r *replica) report() {
 	}
 	from, heard := r.p.caller(), false
 	r.p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
-		return func() { heard = true }, core.Report(now, from, []brokerkit.ReplicaReport{report})
+		err := core.Report(now, from, []brokerkit.ReplicaReport{report})
+		if err == nil && report.Status == brokerkit.ReplicaIntact && report.LeaderEpoch >= r.ledger.heard[from.ID].LeaderEpoch {
+			r.ledger.heard[from.ID] = heardReport{r.p, core, report}
+		}
+		return func() { heard = true }, err
 	})
 	r.p.after(patience, func() {
 		if !heard {

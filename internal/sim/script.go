@@ -96,12 +96,12 @@ func (w *world) await(deadline time.Duration, condition func(*ledger) error, the
 }
 
 // inSync returns an error until the ISR is full and no move is left. It plays the
-// operator, who holds an unclean election only if every in-sync copy was destroyed.
+// operator, who holds an unclean election only where nothing else can help.
 func (w *world) inSync(l *ledger) error {
 	s := l.state
-	if s.Leader == brokerkit.NoBroker && !slices.ContainsFunc(s.ISR, l.readable) {
+	if l.needsOperator() {
 		w.admin(func(core *controllercore.Core, now time.Time) {
-			if !slices.ContainsFunc(l.state.ISR, l.readable) {
+			if l.needsOperator() {
 				core.ElectLeaders(now, true, []brokerkit.TopicPartition{l.name()})
 			}
 		})

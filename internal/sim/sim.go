@@ -84,6 +84,8 @@ type scenario struct {
 	ambushes float64
 	// These are the longest pauses between events of each kind. Zero turns retention off.
 	faultGap, produceGap, retentionGap, churnGap time.Duration
+	// format is the store's.
+	format int
 	// quiet stops the producers while the cluster heals.
 	quiet bool
 }
@@ -124,7 +126,7 @@ type world struct {
 func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), calm: true, trace: trace, stats: Stats{}}
 	w.scenario = scenario{
-		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 2, 2, 3), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2),
+		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 2, 2, 3), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2, 2, 2, 3), format: pick(w, 1, 2, 2),
 		lazy: w.chance(0.2), unclean: w.chance(0.2), quiet: w.chance(0.5), ambushes: pick(w, 0, 0, 0.3),
 		loss: pick(w, 0, 0.01, 0.05), repeat: pick(w, 0, 0.02, 0.1), delay: pick(w, 0, 0.02, 0.1),
 		faultGap:     pick(w, 400*time.Millisecond, time.Second, 2*time.Second),
@@ -137,6 +139,9 @@ func newWorld(seed uint64, trace io.Writer) *world {
 		"broker.session.timeout.ms":               strconv.FormatInt(sessionTimeout.Milliseconds(), 10),
 		"unclean.leader.election.enable":          strconv.FormatBool(w.unclean),
 		"leader.imbalance.check.interval.seconds": pick(w, "3", "300"),
+	}
+	if w.lazy {
+		w.settings["log.flush.interval.ms"] = "2000"
 	}
 	w.network = newNetwork(w.brokers)
 	w.store = newStore(w)

@@ -19,6 +19,8 @@ type store struct {
 	sessions []*session // by broker id
 	// admitted holds, by broker id, the epoch of the life that the controller has recorded.
 	admitted []int64
+	// shown holds, by broker id, the epoch of the last registration that a controller has read.
+	shown []int64
 
 	// holder has /controller, and epoch fences every write.
 	holder *session
@@ -39,7 +41,7 @@ type session struct {
 func newStore(w *world) *store {
 	return &store{
 		w: w, keys: map[string][]byte{}, changed: map[string]bool{},
-		sessions: make([]*session, w.brokers+1), admitted: make([]int64, w.brokers+1),
+		sessions: make([]*session, w.brokers+1), admitted: make([]int64, w.brokers+1), shown: make([]int64, w.brokers+1),
 	}
 }
 
@@ -55,6 +57,7 @@ func (s *store) register(p *process, try int) *session {
 	counter := controllercore.BrokerEpochKey(p.id)
 	epoch := controllercore.NextBrokerEpoch(s.keys[counter], s.keys[controllercore.BrokerRecordKey(p.id)])
 	next := &session{controllercore.Registration{ID: p.id, Addr: "broker", Epoch: epoch, DirectoryID: p.disk.id}, p, try, s.w.clock}
+	p.recordEpoch(&next.Registration)
 	s.sessions[p.id], p.lastEpoch = next, epoch
 	s.write(controllercore.Write{Key: counter, Value: controllercore.EncodeEpoch(epoch)})
 	s.write(controllercore.Write{Key: controllercore.BrokerKey(p.id), Value: next.Encode(s.w.now())})
@@ -98,6 +101,7 @@ func (s *store) raiseEpoch(t *term, force bool) map[string][]byte {
 	s.epoch++
 	s.holder, s.watcher, t.epoch = t.life, t, s.epoch
 	clear(s.changed)
+	s.showRegistrations()
 
 	keys, dirs := map[string][]byte{}, controllercore.LoadedDirs()
 	for key, value := range s.keys {
@@ -160,5 +164,14 @@ func (s *store) news(t *term) map[string][]byte {
 		values[key] = s.keys[key]
 	}
 	clear(s.changed)
+	s.showRegistrations()
 	return values
+}
+
+func (s *store) showRegistrations() {
+	for id, life := range s.sessions {
+		if life != nil {
+			s.shown[id] = life.Epoch
+		}
+	}
 }

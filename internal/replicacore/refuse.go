@@ -1,0 +1,93 @@
+package replicacore
+
+import (
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// A leader can lack committed records: it may be an older copy of itself, elected while the
+// replicas that know better were down. And the controller's state can be older than the logs.
+// A replica that finds either refuses its role for the rest of the leader epoch, and reports
+// [brokerkit.ReplicaAhead], so that the controller elects from the logs.
+
+// committed returns the end of what the replica knows to be committed, safe here or not.
+func (r *Replica) committed() int64 { return max(r.watermark, r.heard) }
+
+// overruled reports whether an unclean election has been held since the log last led or matched a
+// leader's. What it knew to be committed may no longer be.
+func (r *Replica) overruled() bool {
+	return r.uncleanEpoch > max(r.matchedIn, r.log.LastEpoch(), 0)
+}
+
+// aheadOfState reports whether the log has a batch that cannot have been written yet. A leader
+// epoch's batches come from its leader, which never resumes one; with no follower, that would do no harm.
+func (r *Replica) aheadOfState() bool {
+	last := r.log.LastEpoch()
+	return last > r.state.LeaderEpoch || last == r.state.LeaderEpoch && r.state.Leader == r.id && len(r.state.Replicas) > 1
+}
+
+// guardCut decides whether the follower may take a step that truncates or resets its log, and
+// whether it must first keep the records aside.
+func (r *Replica) guardCut(step Step, a Answer) Step {
+	from := max(step.Offset, r.log.StartOffset())
+	if from >= r.log.EndOffset() {
+		return step
+	}
+	// The leader of a compacted log may have no batch left of an epoch that it once had.
+	compactedAway := r.env.Compacted && a.Shared.EndOffset >= r.committed()
+	dropsCommitted := from < r.committed()
+	switch {
+	case r.env.Unclean || r.overruled():
+	case dropsCommitted && !compactedAway, slices.Contains(r.state.Uncompared, r.id):
+		return Step{Verb: Refuse, Offset: step.Offset}
+	}
+	// The watermark lags, so records above it are known to be uncommitted only if every
+	// leader since they were written had all that was.
+	step.KeepAside = dropsCommitted || r.log.LastEpoch() < max(r.state.UnverifiedEpoch, r.uncleanEpoch)
+	return step
+}
+
+// Refuse takes a step of that verb.
+func (r *Replica) Refuse() Effects {
+	r.refusing = true
+	return Changed | r.Remind()
+}
+
+// Refusing reports whether the replica refuses its role in the present leader epoch.
+func (r *Replica) Refusing() bool { return r.refusing && r.log != nil }
+
+// Eligible reports whether the controller could elect the broker cleanly, as far as the replica knows.
+func (r *Replica) Eligible(id brokerkit.BrokerID) bool {
+	return r.InISR(id) || slices.Contains(r.state.ELR, id)
+}
+
+// Lose gives up a follower's log, which is too damaged to cut.
+func (r *Replica) Lose() Effects {
+	r.lostIn = r.state.LeaderEpoch
+	return r.abandon(brokerkit.ReplicaLost)
+}
+
+// summary describes the log for an election.
+func (r *Replica) summary() *brokerkit.LogSummary {
+	start, committed := r.log.StartOffset(), r.committed()
+	s := &brokerkit.LogSummary{StartOffset: start, Committed: brokerkit.EpochEnd{Epoch: NoEpoch, EndOffset: committed}}
+	at := EpochEnd{r.log.LastEpoch(), r.log.EndOffset()}
+	for at.Epoch >= 0 && at.EndOffset > start && (len(s.Epochs) < brokerkit.SummaryEpochs || at.EndOffset >= committed) {
+		before := r.log.EndOfEpoch(at.Epoch - 1)
+		if before.EndOffset >= at.EndOffset { // the log has no epoch this early
+			break
+		}
+		if len(s.Epochs) < brokerkit.SummaryEpochs {
+			s.Epochs = append(s.Epochs, brokerkit.EpochEnd(at))
+		}
+		if max(before.EndOffset, start) < committed && committed <= at.EndOffset {
+			s.Committed.Epoch = at.Epoch
+		}
+		at = before
+	}
+	if r.overruled() {
+		s.Committed = brokerkit.EpochEnd{Epoch: NoEpoch}
+	}
+	return s
+}

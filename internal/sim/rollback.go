@@ -1,0 +1,88 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+)
+
+// rollBack copies a broker's directory, while the broker runs or once it has stopped, and puts
+// the copy back later. Often the other brokers stop too, so that the copy can come first.
+func (w *world) rollBack() {
+	m := w.victim()
+	take := func() {
+		kind, older := "hot copy put back", m.disk.clone()
+		if m.process == nil {
+			kind = "cold copy put back"
+		}
+		w.tracef("the directory of broker %d is copied", m.id)
+		w.after(w.upTo(3*time.Second), func() { w.putBack(m, older, kind) })
+	}
+	p := m.process
+	if p == nil || w.chance(0.6) {
+		take()
+		return
+	}
+	p.after(0, func() {
+		p.shutDown(func() {
+			take()
+			w.after(w.upTo(200*time.Millisecond), m.start)
+		})
+	})
+}
+
+func (w *world) putBack(m *machine, older *disk, kind string) {
+	if w.calm {
+		return
+	}
+	w.note(kind, "broker %d", m.id)
+	w.crash(m)
+	m.disk = older
+	for _, l := range w.ledgers {
+		l.harmed(m, true)
+	}
+	if w.chance(0.5) {
+		return
+	}
+	for _, other := range w.machines {
+		if p := other.process; p != nil && w.chance(0.5) {
+			p.after(w.upTo(200*time.Millisecond), func() { p.shutDown(func() { w.after(w.spell(), other.start) }) })
+		} else {
+			w.crash(other)
+		}
+	}
+}
+
+// clone returns what copying the files would give, which includes what is not yet synced.
+func (d *disk) clone() *disk {
+	c := *d
+	c.logs = slices.Clone(d.logs)
+	for i, l := range c.logs {
+		if l != nil {
+			c.logs[i] = l.clone()
+		}
+	}
+	return &c
+}
+
+func (l *log) clone() *log {
+	c := *l
+	c.records, c.synced = slices.Clone(l.records), l.EndOffset()
+	return &c
+}
+
+// recordEpoch does what a node does with its directory as it registers. The write may fail.
+func (p *process) recordEpoch(r *controllercore.Registration) {
+	d := p.disk
+	r.MinISR, r.FoundEpoch = p.w.minISR, d.epoch
+	if p.registeredAs != 0 {
+		r.CleanEpoch = p.registeredAs
+	} else if d.stopped {
+		r.CleanEpoch = d.epoch
+	}
+	if p.w.calm || !p.w.chance(0.05) {
+		d.epoch, d.stopped, p.recorded = r.Epoch, false, true
+	}
+	r.RecordedEpoch, p.registeredAs = d.epoch, r.Epoch
+}
