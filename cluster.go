@@ -78,7 +78,7 @@ type PartitionState struct {
 	// ELR lists the eligible leader replicas (KIP-966): those that left the ISR and still hold
 	// every committed record. The leader commits nothing while there are any.
 	ELR []BrokerID
-	// Uncompared lists the members of the ELR that were absent when a leader was elected from
+	// Uncompared lists the replicas that were absent when a leader was elected from
 	// logs that may be incomplete. Rather than give up any record, they report [ReplicaAhead].
 	Uncompared []BrokerID
 	// UncleanEpoch is the last leader epoch that began with an unclean election, or zero. A

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"sync"
 	"testing"
@@ -42,6 +43,9 @@ type raftTrio struct {
 	log     syncLog
 	running [4]*broker.Broker // by id
 	voters  [4]*raft.Store
+	// alive ends when a broker is lost, and with it every connection to or from the broker.
+	alive [4]context.Context
+	kill  [4]context.CancelFunc
 	// acknowledged holds the values produced so far.
 	acknowledged []string
 }
@@ -69,6 +73,9 @@ func (c *raftTrio) path(id brokerkit.BrokerID) string { return c.dirOf(int(id) -
 // startAll starts the brokers together, and waits until they are ready.
 func (c *raftTrio) startAll(ids ...brokerkit.BrokerID) {
 	ctx, errs := c.patient(), make([]error, len(ids))
+	for _, id := range ids {
+		c.alive[id], c.kill[id] = context.WithCancel(context.Background())
+	}
 	var starting sync.WaitGroup
 	for i, id := range ids {
 		starting.Go(func() { errs[i] = c.launch(ctx, id) })
@@ -82,18 +89,45 @@ func (c *raftTrio) startAll(ids ...brokerkit.BrokerID) {
 func (c *raftTrio) launch(ctx context.Context, id brokerkit.BrokerID) (err error) {
 	voters, _ := raft.ParseVoters("1@b1.invalid:9093,2@b2.invalid:9093,3@b3.invalid:9093")
 	logger := slog.New(slog.NewTextHandler(&c.log, nil)).With("on", id)
-	c.voters[id], err = raft.Open(ctx, raft.Config{ID: id, Voters: voters, Dir: c.path(id), Listener: c.listen(voters[id-1].Addr), Dial: c.dial, Logger: logger})
+	alive := c.alive[id]
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := c.dial(ctx, network, addr)
+		return whileAlive(alive, conn, err)
+	}
+	listen := func(addr string) net.Listener { return mortalListener{c.listen(addr), alive} }
+	c.voters[id], err = raft.Open(ctx, raft.Config{ID: id, Voters: voters, Dir: c.path(id), Listener: listen(voters[id-1].Addr), Dial: dial, Logger: logger})
 	if err != nil {
 		return err
 	}
 	addr := fmt.Sprintf("b%d.invalid:9092", id)
 	c.running[id], err = broker.Start(ctx, broker.Config{
-		ID: id, Dir: c.path(id), Store: c.voters[id], Advertise: addr, Listener: c.listen(addr), Dial: c.dial, Logger: logger,
+		ID: id, Dir: c.path(id), Store: c.voters[id], Advertise: addr, Listener: listen(addr), Dial: dial, Logger: logger,
 	})
 	if err != nil {
 		return err
 	}
 	return c.running[id].Ready(ctx)
+}
+
+func whileAlive(alive context.Context, conn net.Conn, err error) (net.Conn, error) {
+	if err != nil {
+		return nil, err
+	}
+	if alive.Err() != nil {
+		return conn, conn.Close()
+	}
+	context.AfterFunc(alive, func() { _ = conn.Close() })
+	return conn, nil
+}
+
+type mortalListener struct {
+	net.Listener
+	alive context.Context
+}
+
+func (l mortalListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return whileAlive(l.alive, conn, err)
 }
 
 func (c *raftTrio) close(id brokerkit.BrokerID) {
@@ -113,7 +147,8 @@ func (c *raftTrio) stop(id brokerkit.BrokerID) {
 
 // lose ends a broker without a word to the others, and destroys its directory.
 func (c *raftTrio) lose(id brokerkit.BrokerID) {
-	require.NoError(c.t, c.voters[id].Close())
+	c.kill[id]()
+	synctest.Wait()
 	c.close(id)
 	require.NoError(c.t, os.RemoveAll(c.path(id)))
 }
@@ -129,7 +164,7 @@ func (c *raftTrio) copyOf(id brokerkit.BrokerID) (putBack func()) {
 	}
 }
 
-func numbered(from, n int) (values []string) {
+func counting(from, n int) (values []string) {
 	for i := range n {
 		values = append(values, fmt.Sprint(from+i))
 	}
@@ -137,7 +172,7 @@ func numbered(from, n int) (values []string) {
 }
 
 func (c *raftTrio) produce(via brokerkit.BrokerID, n int) {
-	values := numbered(len(c.acknowledged), n)
+	values := counting(len(c.acknowledged), n)
 	_, err := c.running[via].Produce(c.patient(), "t", valued(values...)...)
 	require.NoError(c.t, err)
 	c.acknowledged = append(c.acknowledged, values...)

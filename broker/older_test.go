@@ -103,7 +103,7 @@ func inRollback(t *testing.T, test func(*testing.T, *rollback)) {
 }
 
 func (c *rollback) produce(n int) {
-	values := numbered(len(c.acknowledged), n)
+	values := counting(len(c.acknowledged), n)
 	c.Seed("t", valued(values...)...)
 	c.acknowledged = append(c.acknowledged, values...)
 }
@@ -156,7 +156,7 @@ func (c *rollback) keptAside(id brokerkit.BrokerID) (values []string) {
 		require.Contains(c.t, c.log.String(), path.Base(name))
 		for batch, err := range record.Split(data) {
 			require.NoError(c.t, err)
-			for r, err := range batch.Records() {
+			for r, err := range batch.Records(1 << 20) {
 				require.NoError(c.t, err)
 				values = append(values, string(r.Value))
 			}
@@ -271,12 +271,12 @@ func TestOfTwoCommittedHistoriesNeitherIsDroppedUntilAPersonAsks(t *testing.T) {
 		require.Contains(t, c.log.String(), "refusing to drop committed records")
 		require.Empty(t, c.keptAside(2))
 
-		results, err := c.Broker(1).Controller().ElectLeaders(t.Context(), controller.Unclean, []brokerkit.TopicPartition{partitionT})
+		results, err := c.Broker(1).Controller().ElectLeaders(t.Context(), controller.UncleanElection, []brokerkit.TopicPartition{partitionT})
 		require.NoError(t, err)
 		require.NoError(t, results[0].Err)
 		c.WaitISR("t", 0)
-		require.Equal(t, append(numbered(0, 10), "fork"), valuesOf(c.Read("t")[0]))
-		require.Equal(t, numbered(10, 5), c.keptAside(2))
+		require.Equal(t, append(counting(0, 10), "fork"), valuesOf(c.Read("t")[0]))
+		require.Equal(t, counting(10, 5), c.keptAside(2))
 	})
 }
 
@@ -288,16 +288,17 @@ func TestAReplicaThatMissedAnUncleanElectionKeepsItsRecordsAsideAndFollows(t *te
 		c.Stop(2)
 		c.Stop(3)
 		c.Restart(1)
-		results, err := c.Broker(1).Controller().ElectLeaders(t.Context(), controller.Unclean, []brokerkit.TopicPartition{partitionT})
+		outlastWaits()
+		results, err := c.Broker(1).Controller().ElectLeaders(t.Context(), controller.UncleanElection, []brokerkit.TopicPartition{partitionT})
 		require.NoError(t, err)
 		require.NoError(t, results[0].Err)
 		c.Restart(1) // so that the unclean leader epoch is not the present one
 		c.Restart(2)
 		c.Restart(3)
 		c.WaitISR("t", 0)
-		require.Equal(t, numbered(0, 10), valuesOf(c.Read("t")[0]))
-		require.Equal(t, numbered(10, 5), c.keptAside(2))
-		require.Equal(t, numbered(10, 5), c.keptAside(3))
+		require.Equal(t, counting(0, 10), valuesOf(c.Read("t")[0]))
+		require.Equal(t, counting(10, 5), c.keptAside(2))
+		require.Equal(t, counting(10, 5), c.keptAside(3))
 	})
 }
 

@@ -29,6 +29,8 @@ type member struct {
 	last *life
 	// triedEpoch is the highest broker epoch that this node may have registered under.
 	triedEpoch int64
+	// found is what the directory said of itself before this node first wrote an epoch in it.
+	found *controllercore.Continuity
 }
 
 // A life is one registration. It lasts as long as its session and its key.

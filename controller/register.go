@@ -56,10 +56,11 @@ func (m *member) claimID(ctx context.Context, l *life) error {
 		return err
 	}
 	l.epoch = max(controllercore.NextBrokerEpoch(counter.Value, record.Value), m.triedEpoch+1)
-	m.triedEpoch = l.epoch
 
 	registration := controllercore.Registration{ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Listeners: m.cfg.Listeners, Epoch: l.epoch, DirectoryID: m.identity.DirectoryID}
 	registration.DiskFull, _ = m.diskFull()
+	m.recordEpoch(&registration)
+	l.epoch, m.triedEpoch = registration.Epoch, registration.Epoch
 	txn := Txn{
 		If: []Condition{unchanged(cluster), unchanged(format), unchanged(held), unchanged(counter)},
 		Then: []Write{

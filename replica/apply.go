@@ -236,6 +236,7 @@ func (p *Partition) configure(t *topicConfig, c *cluster) {
 func (p *Partition) apply(state brokerkit.PartitionState, full bool) replicacore.Remedy {
 	state.Replicas, state.ISR = slices.Clone(state.Replicas), slices.Clone(state.ISR)
 	state.Adding, state.Removing = slices.Clone(state.Adding), slices.Clone(state.Removing)
+	state.ELR, state.Uncompared = slices.Clone(state.ELR), slices.Clone(state.Uncompared)
 	p.write.Lock()
 	defer p.write.Unlock()
 	p.mu.Lock()

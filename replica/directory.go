@@ -29,15 +29,16 @@ var errMissing = errors.New("the log is missing from the data directory")
 
 // directory is the data directory: whose it is, and which logs it holds.
 type directory struct {
-	fs       vfs.FS
-	path     string
-	broker   brokerkit.BrokerID
-	logger   *slog.Logger
-	pool     *log.Pool
-	space    *diskSpace
-	syncs    *latency.Histogram
-	identity atomic.Pointer[brokerkit.DirectoryIdentity]
-	catalog  catalog
+	fs         vfs.FS
+	path       string
+	broker     brokerkit.BrokerID
+	logger     *slog.Logger
+	pool       *log.Pool
+	space      *diskSpace
+	syncs      *latency.Histogram
+	identity   atomic.Pointer[brokerkit.DirectoryIdentity]
+	catalog    catalog
+	registered brokerEpoch
 	// identityIntegrity is how the identity's file was found, until it is written again.
 	identityIntegrity formats.Integrity
 	// format is what the identity file says. Nothing of a later format may be written here.
@@ -68,6 +69,9 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 	d := &directory{fs: cfg.FS, path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, pool: pool, space: space, syncs: syncs}
 	if err = d.loadIdentity(); err == nil {
 		err = d.loadCatalog()
+	}
+	if err == nil {
+		err = d.loadBrokerEpoch()
 	}
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())

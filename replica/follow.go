@@ -61,6 +61,8 @@ func (p *Partition) follow(asked replicacore.Position, a answer) (moved bool, er
 		return true, nil
 	case step.Verb == replicacore.Append:
 		moved, err = p.appendFetched(asked.LeaderEpoch, a)
+	case step.Verb == replicacore.Refuse:
+		p.refuse(step)
 	default:
 		moved, err = true, p.cut(step, a.Answer)
 	}
@@ -108,6 +110,11 @@ func (p *Partition) cut(step replicacore.Step, order replicacore.Answer) error {
 	if order.Verb == replicacore.Reset {
 		reason = "log lies outside the leader's"
 	}
+	if step.KeepAside {
+		if err := p.keepAside(step.Offset); err != nil {
+			return err
+		}
+	}
 	var err error
 	if step.Verb == replicacore.Reset {
 		err = p.log.Reset(step.Offset)
@@ -117,7 +124,7 @@ func (p *Partition) cut(step replicacore.Step, order replicacore.Answer) error {
 	if errors.Is(err, log.ErrCorrupt) && p.log.Err() == nil {
 		// The log is as it was. If no copy repairs it, it can be given up once lag has
 		// taken the replica out of the ISR.
-		if p.inISR() || p.repairing(err) {
+		if p.inISR() || p.repairing(err) || p.loseIfEligible(err) {
 			return err
 		}
 		p.m.warnUnlessClosed("a log is too damaged to truncate, so it is fetched again", "partition", p.tp, "err", err)

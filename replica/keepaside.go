@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -36,9 +35,14 @@ func (p *Partition) refuse(step replicacore.Step) {
 // which only an operator or the log's removal deletes. Write must be held.
 func (p *Partition) keepAside(from int64) error {
 	from = max(from, p.log.StartOffset())
-	disk, dir := p.m.cfg.FS, filepath.Join(p.m.cfg.Dir, p.name)
-	name := filepath.Join(dir, fmt.Sprintf("%020d.log.%s.cut", from, rand.Text()[:8]))
-	f, err := disk.Open(name, os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	disk, dir := p.m.dir.fs, filepath.Join(p.m.dir.path, p.name)
+	// An offset and its epoch identify a record and all before it, so a cut that is tried again finds its file.
+	name := filepath.Join(dir, fmt.Sprintf("%020d.log.%d-%d.cut", from, p.log.LastEpoch(), p.log.EndOffset()))
+	if _, err := disk.Stat(name); err == nil {
+		return disk.SyncDir(dir)
+	}
+	partial := name + ".tmp"
+	f, err := disk.Open(partial, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return fmt.Errorf("keep records aside before cutting them: %w", err)
 	}
@@ -48,15 +52,15 @@ func (p *Partition) keepAside(from int64) error {
 	}
 	err = errors.Join(err, f.Close())
 	if err == nil {
-		err = disk.SyncDir(dir)
+		err = disk.Rename(partial, name)
 	}
 	if err != nil {
-		_ = disk.Remove(name) // the next try makes another
+		_ = disk.Remove(partial) // failing that, the next try overwrites it
 		return fmt.Errorf("keep records aside before cutting them: %w", err)
 	}
 	p.m.logger.Warn("kept aside records that the leader lacks and that may have been acknowledged",
 		"partition", p.tp, "file", name, "first_offset", from, "end_offset", p.log.EndOffset(), "unreadable_offsets", unreadable)
-	return nil
+	return disk.SyncDir(dir)
 }
 
 // copyBatches passes over damage, and returns the number of offsets that it could not read.

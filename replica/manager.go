@@ -189,6 +189,7 @@ func (m *Manager) Close() error { return m.closeOnce() }
 func (m *Manager) close() error {
 	m.cancel()
 	m.applying.Lock()
+	intact := allIntact(m.all())
 	for _, p := range m.all() {
 		p.stop()
 	}
@@ -196,6 +197,7 @@ func (m *Manager) close() error {
 	m.background.Wait()
 	m.events.Close()
 	m.saveCatalog()
+	m.recordStop(intact)
 	if err := m.dir.pool.Close(); err != nil {
 		return fmt.Errorf("replica: %w", err)
 	}

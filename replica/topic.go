@@ -31,6 +31,7 @@ func (m *Manager) resolveTopic(overrides map[string]string, c *cluster) *topicCo
 func (t *topicConfig) env(c *cluster) replicacore.Env {
 	return replicacore.Env{
 		BrokerEpoch: c.brokerEpoch, Peers: c.peers, MinISR: t.MinInsyncReplicas, MaxLag: c.settings.ReplicaLagTime, Unclean: t.UncleanElection,
+		Compacted: t.Compact,
 	}
 }
 

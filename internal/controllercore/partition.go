@@ -103,9 +103,8 @@ type draft struct {
 	newEpoch bool
 	// minEpoch is the least that the new leader epoch and partition epoch may be.
 	minEpoch int32
-	// mayLack is set if the new leader may lack acknowledged records, and provisional if it is
-	// the first of a run of leaders that an absent replica has yet to be compared with.
-	mayLack, provisional bool
+	// mayLack is set if the new leader may lack acknowledged records.
+	mayLack bool
 	// ineligible holds replicas that may not stay in the ELR, or move there from the ISR.
 	ineligible ids
 	// reason, and the broker that it speaks of, are for the log.
