@@ -19,7 +19,7 @@ import (
 // the controller tells the directory from an older copy, and a clean stop from a crash or from a
 // copy of a running broker's. Its length is fixed and it is overwritten in place, so it changes on
 // a full disk too. If it is missing or damaged, the start counts as one after a crash.
-const brokerEpochFile = "broker-epoch"
+const brokerEpochFile = "broker.epoch"
 
 // brokerEpoch is what that file holds.
 type brokerEpoch struct {
