@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -91,6 +92,7 @@ func (c *cluster) move(id int32, program string, end ending) {
 func (c *cluster) restart(id int32, program string) {
 	c.t.Helper()
 	c.t.Logf("starting broker %d on the %s release", id, map[string]string{c.last: "last", c.current: "current"}[program])
+	requireNoAlarm(c.t, c.Broker(id))
 	c.Broker(id).Program = program
 	c.Broker(id).Restart()
 	c.exercise()
@@ -140,6 +142,7 @@ func (c *cluster) finish() {
 	c.t.Helper()
 	for _, b := range c.Brokers {
 		b.Kill()
+		requireNoAlarm(c.t, b)
 	}
 	for _, b := range c.Brokers {
 		formatstest.Untouched(c.t, b.Dir, func() {
@@ -155,6 +158,24 @@ func (c *cluster) finish() {
 	c.exercise()
 	c.Finish()
 	c.requireEveryRound()
+
+	// The last release does not keep the marks by which this one notices a restored store.
+	var restore struct{ Unconfirmed *bool }
+	out := proc.MustRun(c.t, exec.Command(c.current, "restore", "status", "--json", "--brokers", c.Broker(1).Addr))
+	require.NoError(c.t, json.Unmarshal([]byte(out), &restore))
+	require.Equal(c.t, new(false), restore.Unconfirmed, out)
+}
+
+// requireNoAlarm checks that a process which has ended took nothing of the other release's
+// for damage. Other replicas would make up for that, and hide it.
+func requireNoAlarm(t *testing.T, b *serve.Broker) {
+	t.Helper()
+	for line := range strings.Lines(b.Process().Output()) {
+		require.NotRegexp(t, `level=ERROR|damaged|dropped committed|unclean`, line)
+	}
+	setAside, err := filepath.Glob(filepath.Join(b.Dir, "*-stray"))
+	require.NoError(t, err)
+	require.Empty(t, setAside)
 }
 
 func (c *cluster) eventually(what string, check func(context.Context) error) {
