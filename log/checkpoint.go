@@ -35,6 +35,29 @@ type checkpoint struct {
 	CutAt, Cuts int64
 	// EpochsSum is the checksum of the file of leader epochs, which has none itself.
 	EpochsSum uint32
+	// LastEpoch is zero if the frame ends before it, as one that an earlier release wrote does.
+	LastEpoch lastEpoch
+}
+
+// lastEpoch is the end of the table of epochs as of a recovery point. The table is saved only
+// at a roll, and without this nothing would show damage to the epoch of the last batches.
+type lastEpoch struct {
+	// Epoch is that of the offsets from From to just below To, and Previous that before.
+	Previous, Epoch int32
+	From, To        int64
+}
+
+func (e epochs) lastBefore(end int64) lastEpoch {
+	n := e.upTo(end - 1)
+	if n == 0 {
+		return lastEpoch{Previous: noEpoch, Epoch: noEpoch, To: end}
+	}
+	return lastEpoch{e[:n-1].last(), e[n-1].epoch, e[n-1].offset, end}
+}
+
+func (c checkpoint) attestedEpochs() attested {
+	last := c.LastEpoch
+	return attested{epochs{{last.Previous, 0}, {last.Epoch, last.From}}, Span{max(last.From-1, c.Start), last.To}}
 }
 
 func (c checkpoint) plausible() bool {
@@ -49,6 +72,7 @@ func (c checkpoint) plausible() bool {
 func (c *checkpoint) beginCut(offset int64) {
 	c.Cutting, c.CutAt = true, offset
 	c.Cuts++
+	c.LastEpoch = lastEpoch{}
 	c.Compacted = min(c.Compacted, offset)
 }
 

@@ -12,10 +12,18 @@ import (
 
 func (ld *loader) toleratesDamage() bool { return ld.log.options().OnDamage != nil }
 
+// knownEpochs returns what is known of the epochs before the table is read.
+func (ld *loader) knownEpochs() attested {
+	if known := ld.log.knownEpochs; known.Span != (Span{}) {
+		return known
+	}
+	return ld.point.attestedEpochs()
+}
+
 // indexAround adds a scanner's remaining batches to a segment's outline. Unless they may be
 // torn, it goes on past damage if the options allow.
 func (ld *loader) indexAround(s *segment, scan *scanner) error {
-	scan.epochs = ld.log.knownEpochs
+	scan.epochs = ld.knownEpochs()
 	for {
 		err := scan.indexInto(&s.outline, ld.log.options().IndexIntervalBytes)
 		damage, ok := errors.AsType[*CorruptError](err)
@@ -64,9 +72,14 @@ func (ld *loader) nextToReplay(scan *scanner, h record.Batch, err error) (record
 
 // noteEpochOf reports false if the leader epoch of the hole at the scanner is in doubt.
 func (ld *loader) noteEpochOf(scan *scanner, h hole) bool {
-	if known := ld.log.knownEpochs; h.To <= ld.start || known.covers(h.To-1) {
+	if h.To <= ld.start {
+		return true
+	}
+	known, first := ld.knownEpochs(), max(h.From, ld.start)
+	if known.covers(h.To-1) && (known.covers(first) || known.at(known.From) == ld.epochs.last()) {
+		ld.epochs.note(known.at(first), h.From)
 		for _, e := range known.epochs[:known.upTo(h.To-1)] {
-			ld.epochs.note(e.epoch, e.offset)
+			ld.epochs.note(e.epoch, max(e.offset, h.From))
 		}
 		return true
 	}

@@ -43,7 +43,11 @@ func unframe[T framed](data []byte) (fields T, ok bool, err error) {
 	if version != format {
 		return fields, false, fmt.Errorf("%w: the files have format %d, and this release reads %d", ErrFormat, version, format)
 	}
-	_, err = binary.Decode(data[4:end], be, &fields)
+	body := data[4:end:end]
+	if _, grown := any(fields).(checkpoint); grown && len(body)+binary.Size(lastEpoch{}) == binary.Size(fields) {
+		body = append(body, make([]byte, binary.Size(lastEpoch{}))...)
+	}
+	_, err = binary.Decode(body, be, &fields)
 	if err != nil || !fields.plausible() {
 		return *new(T), false, nil
 	}

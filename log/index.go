@@ -100,7 +100,9 @@ type outline struct {
 	index index
 	// lastPosition is where the last batch begins, or zero if that is not known.
 	lastPosition int64
-	holes        holes
+	// lastGap is the first offset after the last gap that was added, or zero.
+	lastGap int64
+	holes   holes
 }
 
 func newOutline(base int64) outline {
@@ -113,6 +115,7 @@ func (o *outline) add(b record.Batch, indexInterval int) {
 	gap := b.BaseOffset() > o.Next
 	if gap {
 		o.indexBatch(o.lastPosition, o.Next-1)
+		o.lastGap = b.BaseOffset()
 	}
 	if o.FirstTime == record.NoTimestamp {
 		o.FirstTime = b.MaxTimestamp()

@@ -117,7 +117,7 @@ func (r *repairer) conclude(lastBase, end int64) error {
 	if err := r.dir.sync(); err != nil {
 		return err
 	}
-	return r.log.checkpoint.commit(func(c *checkpoint) { c.Synced = mark{Base: end, Offset: end} })
+	return r.log.checkpoint.commit(func(c *checkpoint) { c.Synced, c.LastEpoch = mark{Base: end, Offset: end}, lastEpoch{} })
 }
 
 // repairSegment returns the offset that the segment reaches afterwards.

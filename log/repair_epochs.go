@@ -31,6 +31,9 @@ func (r *repairer) repairEpochs(bases []int64, known attested) error {
 			return nil
 		}
 		epoch := h.LeaderEpoch()
+		if last := r.point.attestedEpochs(); last.covers(h.LastOffset()) {
+			epoch = last.at(h.LastOffset())
+		}
 		if lone && epoch < table.last() && epoch >= table[:len(table)-1].last() {
 			table = table[:len(table)-1]
 		}

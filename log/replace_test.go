@@ -193,22 +193,12 @@ func TestDamageBelowTheRecoveryPointOfACrashedLogIsReplaced(t *testing.T) {
 		time.Sleep(2 * time.Second) // for the recovery point
 		disk = disk.Crash()
 		_ = l.Close()
-		whole, refused := copyOf(t, sound, wholeOf(sound)), 0
+		whole := copyOf(t, sound, wholeOf(sound))
 		forEachFlip(t, disk, func(name string, position int64, mask byte, b record.Batch) {
 			opts, what := repairing(log.Options{FS: copyDisk(t, disk)}), fmt.Sprintf("%s, byte %d ^ %d", name, position, mask)
 			flipInPlace(t, opts.FS, name, position, mask)
 			l, err := log.Open(dir, opts)
-			inEpoch := (position%int64(len(b)))/4 == 3 && b.BaseOffset() >= 10
-			if err != nil && inEpoch && b.BaseOffset() != 12 { // next to a change of epoch, or the end
-				require.ErrorIs(t, err, log.ErrCorrupt, what)
-				refused++
-				return
-			}
 			require.NoError(t, err, what)
-			defer l.Close()
-			if inEpoch && b.BaseOffset() != 12 {
-				return
-			}
 			// A restart before the repair must find the same damage.
 			l = reopen(t, l, opts)
 			defer l.Close()
@@ -223,8 +213,39 @@ func TestDamageBelowTheRecoveryPointOfACrashedLogIsReplaced(t *testing.T) {
 			require.NoError(t, err, what)
 			require.EqualValues(t, 19, at.Offset, what)
 		})
-		require.NotZero(t, refused)
 	})
+}
+
+func TestAnOffsetThatMovesIntoAGapIsNoticedAfterACrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, disk := laidOut(t, layouts["gaps"])
+		time.Sleep(2 * time.Second)
+		opts := repairing(log.Options{FS: disk.Crash()})
+		editBatch(t, opts.FS, 42, 72, func(b record.Batch) { b.SetBaseOffset(73) })
+		damage := open(t, dir, opts).Damage()
+		require.Len(t, damage, 1)
+		require.Equal(t, log.Span{From: 66, To: 96}, damage[0].Offsets)
+	})
+}
+
+func TestTheScrubIndexesTheGapsOfAnEarlierRelease(t *testing.T) {
+	l, disk := laidOut(t, layouts["gaps"])
+	require.NoError(t, l.Close())
+	editFile(t, disk, segmentFile(0, ".index"), func([]byte) []byte { return nil })
+	editFile(t, disk, segmentFile(0, ".summary"), func(data []byte) []byte {
+		fields := data[4 : len(data)-4]
+		be.PutUint32(fields[len(fields)-8:], crc(nil))
+		return framed(1, fields)
+	})
+	l = open(t, dir, log.Options{FS: disk})
+	require.Len(t, readAll(t, l), 20)
+	require.Empty(t, readFile(t, disk, segmentFile(0, ".index")))
+	scrubAll(t, l)
+	require.NoError(t, l.Close())
+
+	editBatch(t, disk, 0, 16, func(b record.Batch) { b.SetBaseOffset(8) })
+	_, err := collect(open(t, dir, log.Options{FS: disk}), 0)
+	require.ErrorContains(t, err, "offsets 6 to 17")
 }
 
 func TestBytesAreVerifiedUnlessLatelyWrittenOrVerified(t *testing.T) {

@@ -208,8 +208,9 @@ func (l *Log) commitCheckpoint(change func(*checkpoint)) error {
 	l.mu.Lock()
 	synced := l.synced
 	l.mu.Unlock()
+	move := l.moveTo(synced)
 	return l.checkpoint.commit(func(c *checkpoint) {
-		c.Synced = synced
+		move(c)
 		change(c)
 	})
 }

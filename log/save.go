@@ -95,12 +95,37 @@ func (l *Log) save() error {
 	}
 	l.mu.Unlock()
 
-	err := l.saveSealed(synced.Base)
+	err := errors.Join(l.saveSealed(synced.Base), l.saveGaps(synced))
 	if s != nil {
 		return errors.Join(err, l.saveState(s, synced))
 	}
 	if l.checkpoint.get().Synced != synced {
-		err = errors.Join(err, l.checkpoint.write(func(c *checkpoint) { c.Synced = synced }))
+		err = errors.Join(err, l.checkpoint.write(l.moveTo(synced)))
+	}
+	return err
+}
+
+// moveTo returns the change that puts the recovery point at a place that is synced.
+func (l *Log) moveTo(synced mark) func(*checkpoint) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := l.epochs.lastBefore(synced.Offset)
+	return func(c *checkpoint) { c.Synced, c.LastEpoch = synced, last }
+}
+
+// saveGaps saves the active segment's index if it has gained a gap, as when a follower copies
+// a compacted log. After a crash, nothing else would vouch for the offsets beside that.
+func (l *Log) saveGaps(synced mark) error {
+	l.mu.Lock()
+	active := l.active()
+	o := active.outline
+	l.mu.Unlock()
+	if o.lastGap <= active.gapsSaved || o.end() != synced || !o.holes.indexed() {
+		return nil
+	}
+	_, err := l.dir.saveIndex(o, -1)
+	if err == nil {
+		active.gapsSaved = o.lastGap
 	}
 	return err
 }
@@ -137,7 +162,11 @@ func (l *Log) saveState(s *state, synced mark) error {
 			sum = checksum(s.epochs)
 		}
 	}
-	err := errors.Join(epochsErr, l.checkpoint.commit(func(c *checkpoint) { c.Synced, c.EpochsSum = synced, sum }))
+	move := l.moveTo(synced)
+	err := errors.Join(epochsErr, l.checkpoint.commit(func(c *checkpoint) {
+		move(c)
+		c.EpochsSum = sum
+	}))
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,8 @@ type scanner struct {
 	evidence indexEvidence
 	// skipped is the length of the last batch passed, if only its header was read.
 	skipped int64
+	// unindexedGap is set once a batch after a gap has been met that the index does not have.
+	unindexedGap bool
 
 	// window is how much to read at once. guess, unless zero, replaces it for one read.
 	window, guess int
@@ -90,6 +92,7 @@ func (s *scanner) checkHeader() (record.Batch, error) {
 	}
 	indexed, err := s.checkIndexed(h)
 	if err == nil && !indexed && first != s.next && (!s.landing || s.position == 0) {
+		s.unindexedGap = s.unindexedGap || s.position > 0
 		err = s.corroborate(h)
 	}
 	return h, err

@@ -56,7 +56,12 @@ func (l *Log) scrub(from, maxBytes int64, buffer []byte) (next, covered int64, e
 	for err == nil && scan.position < end && scan.position-begin < max(maxBytes, 1) {
 		err = scan.verifyNext()
 	}
-	return scan.next, scan.position - begin, err
+	covered = scan.position - begin
+	if err == nil && scan.unindexedGap && !v.inMemory && len(v.holes) == 0 {
+		// An earlier release wrote the index, which does not yet vouch for the gaps.
+		covered, err = covered+v.Size, v.rebuildIndex()
+	}
+	return scan.next, covered, err
 }
 
 // checkIndexes verifies the files of a sealed segment's index, and rebuilds it if need be.

@@ -22,6 +22,8 @@ type segment struct {
 	sums     indexSums
 	// unsaved is set while the files of the index are missing or out of date.
 	unsaved bool
+	// gapsSaved, which filing guards, is lastGap as of the index in the files.
+	gapsSaved int64
 	// opened stands in for the time of the first batch, if none has one.
 	opened time.Time
 
