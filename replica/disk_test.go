@@ -51,7 +51,10 @@ func TestALostLogNeverLeadsAndIsRefilledOnlyOutsideTheISR(t *testing.T) {
 			c.scribble(3, firstSegment, "second", 0)
 			c.brokers[3].disk = disk.PowerLoss(nil) // which sets the recovery point back
 		},
-		"damage hides its last epoch": func(_ *testing.T, c *testCluster, _ *vfs.Mem) { c.scribble(3, firstSegment, "second", -52) },
+		"its last segment is short": func(t *testing.T, _ *testCluster, disk *vfs.Mem) {
+			data, err := vfs.ReadFile(disk, firstSegment)
+			require.NoError(t, errors.Join(err, vfs.ReplaceFile(disk, firstSegment, data[:len(data)-3])))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inCluster(t, func(t *testing.T, c *testCluster) {

@@ -118,11 +118,14 @@ func TestALostLogThatFindsNoRoomIsRefilledOnceThereIsSome(t *testing.T) {
 
 func TestALogThatIsLostAtStartClaimsOnlyWhatARepairCanReach(t *testing.T) {
 	for want, harm := range map[int64]func(*testCluster){
-		2: func(c *testCluster) { c.scribble(3, firstSegment, "second", -52) }, // its epoch, and more
+		3: func(c *testCluster) { c.scribble(3, firstSegment, "first", -52) }, // so that its epoch is unknown
 		0: func(c *testCluster) { require.NoError(c.t, c.brokers[3].disk.Remove(firstSegment)) },
 	} {
 		inCluster(t, func(t *testing.T, c *testCluster) {
-			c.commit(1, "first", "second")
+			for _, value := range []string{"first", "second", "third"} {
+				c.elect(1, 2, 3)
+				c.commit(1, value)
+			}
 			c.pass(10 * time.Second)
 			c.brokers[3].disk = c.brokers[3].disk.Crash()
 			_ = c.stop(3)
