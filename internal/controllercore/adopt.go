@@ -62,7 +62,7 @@ func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 		return nil, refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", ref.Name, MaxPartitionsPerCluster)
 	}
 	if t == nil {
-		if err := c.freeName(ref); err != nil {
+		if err := c.freeName(ref, held); err != nil {
 			return nil, err
 		}
 		t = &topic{name: ref.Name, topicRecord: topicRecord{Version: stateVersion, ID: ref.ID, Settings: c.adoptedSettings(ref.Name)}}
@@ -75,9 +75,9 @@ func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 	return t, nil
 }
 
-// freeName makes way for a topic that was deleted and created again in the lost history. The
-// earlier one gives way only if it is wholly offline, and none of its logs is removed.
-func (c *Core) freeName(ref TopicRef) error {
+// freeName makes way for a topic that was deleted and created again in the lost history. No
+// log of the earlier one is removed.
+func (c *Core) freeName(ref TopicRef, later holders) error {
 	earlier := c.topics[ref.Name]
 	if earlier == nil {
 		if other := c.folded[fold(ref.Name)]; other != nil {
@@ -85,11 +85,31 @@ func (c *Core) freeName(ref TopicRef) error {
 		}
 		return nil
 	}
-	if c.restore == nil || slices.ContainsFunc(earlier.partitions, func(p *partition) bool { return p.Leader != brokerkit.NoBroker }) {
+	if c.restore == nil || !earlier.replacedBy(later) {
 		return refusef(ErrTopicExists, "topic %q exists with the id %s: to take back the one with the id %s, delete it first", ref.Name, earlier.ID, ref.ID)
 	}
 	c.dropTopic(earlier)
 	return nil
+}
+
+// replacedBy reports whether the disks show that t was deleted: none has reported a log of it,
+// and either all of its replicas lack theirs or one has a later topic's in its place.
+func (t *topic) replacedBy(later holders) bool {
+	allLost, displaced := true, false
+	for _, p := range t.partitions {
+		if p.Leader != brokerkit.NoBroker {
+			return false
+		}
+		for _, id := range p.Replicas {
+			report, reported := p.reports[id]
+			if reported && !report.lost {
+				return false
+			}
+			allLost = allLost && reported
+			displaced = displaced || later[p.index].has(id)
+		}
+	}
+	return allLost || displaced
 }
 
 // adoptedCount returns how many partitions the topic had, as far as can be told.

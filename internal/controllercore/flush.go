@@ -236,6 +236,7 @@ func (c *Core) delta(partitions []*partition) *Delta {
 		d.ACLs = c.allACLs()
 	}
 	c.position = c.position.next()
+	c.stamp.NextProducerID = c.nextProducerID
 	d.Header = Header{
 		Position: c.position, Stamp: c.stamp, Restored: c.restore != nil,
 		ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings),

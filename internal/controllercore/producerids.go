@@ -17,6 +17,8 @@ const (
 	ProducerIDBlock = 1000
 	// maxProducerClock keeps a clock that is centuries fast from using up the ids.
 	maxProducerClock = 4e18
+	// maxSeenProducerID does the same for a garbled version.
+	maxSeenProducerID = 4.5e18
 	// producerIDsPerEpoch is a millisecond's worth.
 	producerIDsPerEpoch = 1_000_000
 )
@@ -39,7 +41,8 @@ func (c *Core) AllocateProducerIDs(now time.Time, to brokerkit.BrokerID) int64 {
 // skipLostProducerIDs covers a restore after which the clock is no later than before. It relies
 // on the controller epoch, which each restore raises by a thousand or more.
 func (c *Core) skipLostProducerIDs(now time.Time) {
-	lost := max(c.nextProducerID, producerClock(now), producerClock(time.UnixMilli(c.restore.Seen.Time)))
+	seen := c.restore.Seen
+	lost := max(c.nextProducerID, producerClock(now), producerClock(time.UnixMilli(seen.Time)), min(seen.NextProducerID, maxSeenProducerID))
 	c.nextProducerID = lost + int64(c.cfg.Epoch)*producerIDsPerEpoch
 	c.AllocateProducerIDs(now, c.cfg.ID) // which stores the counter
 }

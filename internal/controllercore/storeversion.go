@@ -45,6 +45,8 @@ type Stamp struct {
 	Time int64 `json:"time"`
 	// MaxEpoch is the highest leader or partition epoch that any partition has had.
 	MaxEpoch int32 `json:"max_epoch"`
+	// NextProducerID is above every producer id that had been given out.
+	NextProducerID int64 `json:"next_producer_id"`
 }
 
 // String returns the version as brokers keep it, or "" if it has no stamp.
