@@ -15,14 +15,14 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-func send(t *testing.T, l *log.Log, id int64, producerEpoch int16, sequence int32, n int) (log.Appended, error) {
+func send(t *testing.T, l *log.Log, producerEpoch int16, sequence int32, n int) (log.Appended, error) {
 	t.Helper()
-	return l.AppendAsLeader(batchOf(t, &record.Producer{ID: id, Epoch: producerEpoch, Sequence: sequence}, n), 0)
+	return l.AppendAsLeader(batchOf(t, &record.Producer{ID: 7, Epoch: producerEpoch, Sequence: sequence}, n), 0)
 }
 
 func requireSent(t *testing.T, l *log.Log, sequence int32, first int64, duplicate bool) {
 	t.Helper()
-	got, err := send(t, l, 7, 0, sequence, 2)
+	got, err := send(t, l, 0, sequence, 2)
 	require.NoError(t, err)
 	require.Equal(t, log.Appended{First: first, Last: first + 1, Time: got.Time, Duplicate: duplicate}, got)
 }
@@ -51,7 +51,7 @@ func TestTheLastFiveBatchesOfAProducerAreRecognised(t *testing.T) {
 				requireSent(t, l, 100+2*i, int64(2*i), true)
 			}
 			for _, sequence := range []int32{104, 115, 117} {
-				_, err := send(t, l, 7, 0, sequence, 2)
+				_, err := send(t, l, 0, sequence, 2)
 				require.ErrorIs(t, err, log.ErrOutOfOrderSequence)
 			}
 			requireSent(t, l, 116, 16, false)
@@ -64,11 +64,11 @@ func TestProducerEpochsAndWrappingSequences(t *testing.T) {
 	requireSent(t, l, math.MaxInt32, 0, false)
 	requireSent(t, l, math.MaxInt32, 0, true)
 	requireSent(t, l, 1, 2, false)
-	_, err := send(t, l, 7, 1, 3, 1)
+	_, err := send(t, l, 1, 3, 1)
 	require.ErrorIs(t, err, log.ErrOutOfOrderSequence, "a new epoch starts at zero")
-	_, err = send(t, l, 7, 1, 0, 1)
+	_, err = send(t, l, 1, 0, 1)
 	require.NoError(t, err)
-	_, err = send(t, l, 7, 0, 3, 1)
+	_, err = send(t, l, 0, 3, 1)
 	require.ErrorIs(t, err, log.ErrProducerEpoch)
 }
 
@@ -85,7 +85,7 @@ func TestProducerStateFollowsTheLog(t *testing.T) {
 
 		synctest.Wait()
 		disk.SetCapacity(disk.Used())
-		_, err := send(t, l, 7, 0, 8, 2)
+		_, err := send(t, l, 0, 8, 2)
 		require.Error(t, err)
 		disk.SetCapacity(-1)
 		requireSent(t, l, 8, 8, false)
@@ -228,7 +228,7 @@ func TestCompactionKeepsOnlyTheHeadersThatAProducerMayRepeat(t *testing.T) {
 	opts := log.Options{FS: vfs.NewMem(), Compact: true}
 	l := open(t, dir, opts)
 	for i := range int32(20) {
-		_, err := send(t, l, 7, int16(i/10), i%10, 1) // each sequence comes twice
+		_, err := send(t, l, int16(i/10), i%10, 1) // each sequence comes twice
 		require.NoError(t, err)
 	}
 	clean(t, l)

@@ -20,7 +20,7 @@ import (
 // A leader that speaks only version 1 says so, and the follower goes on without them.
 const (
 	kindProducers    requestKind = 16
-	producersVersion             = 2
+	producersVersion uint8       = 2
 )
 
 var errNoProducers = errors.New("the leader's release cannot send them")
