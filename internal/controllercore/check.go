@@ -45,7 +45,7 @@ func (c *Core) checkPartition(p *partition) error {
 	case slices.ContainsFunc(p.ISR.without(p.Suspect...), isDead):
 		return errors.New("a dead member of the ISR is not suspect")
 	}
-	return p.check()
+	return errors.Join(p.check(), c.checkRoom(p))
 }
 
 // check returns an error if the record contradicts itself.

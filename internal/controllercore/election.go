@@ -137,11 +137,11 @@ func (c *Core) electPreferred(now time.Time, p *partition, why Reason) error {
 	if !p.needsElection(false) {
 		return ErrElectionNotNeeded
 	}
-	if sound := c.sound(&p.partitionRecord).where(c.usable); len(sound) == 0 || sound[0] != p.Replicas[0] {
-		return refusef(ErrPreferredUnavailable, "the preferred replica of %s is down or out of sync", p.name())
-	}
 	if c.diskFull(p.Replicas[0]) {
 		return refusef(ErrPreferredUnavailable, "the disk is full on broker %d, the preferred replica of %s", p.Replicas[0], p.name())
+	}
+	if sound := c.sound(&p.partitionRecord).where(c.usable); len(sound) == 0 || sound[0] != p.Replicas[0] {
+		return refusef(ErrPreferredUnavailable, "the preferred replica of %s is down or out of sync", p.name())
 	}
 	c.revise(now, p, why, func(d *draft) { d.elect(d.Replicas[0]) })
 	return nil

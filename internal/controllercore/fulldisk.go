@@ -1,6 +1,8 @@
 package controllercore
 
 import (
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
@@ -48,6 +50,14 @@ func (c *Core) hasRoom(id brokerkit.BrokerID) bool { return c.usable(id) && !c.d
 
 // roomFirst moves the brokers that have room to the front, and otherwise keeps the order.
 func (c *Core) roomFirst(brokers ids) ids { return brokers.where(c.hasRoom).with(brokers...) }
+
+// checkRoom is the rule as an invariant.
+func (c *Core) checkRoom(p *partition) error {
+	if c.diskFull(p.Leader) && slices.ContainsFunc(c.sound(&p.partitionRecord), c.hasRoom) {
+		return errors.New("its leader's disk is full, beside a sound member with room")
+	}
+	return nil
+}
 
 // leaveFullDisk follows every other rule of a revision, so it covers whichever chose the leader.
 func (c *Core) leaveFullDisk(d *draft) {

@@ -2,6 +2,7 @@ package replicacore
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/brokerkit/brokerkit"
 )
@@ -64,17 +65,9 @@ func (r *Replica) roomError(class error) error {
 // stalledAtLatest reports whether a leader that is out of room knows that no earlier one had
 // a higher watermark. Its own may never reach the start of its term, which is the usual proof.
 func (r *Replica) stalledAtLatest() bool {
-	if !r.OutOfRoom() {
-		return false
-	}
-	// A member of the ISR has every committed record, and so had min.insync.replicas replicas.
-	mayHaveMore := 1
-	for _, f := range r.term.followers {
-		if f.safe == unknown || f.safe > r.watermark {
-			mayHaveMore++
-		} else if r.InISR(f.id) {
-			return true
-		}
-	}
-	return mayHaveMore < r.minISR()
+	// A member of the ISR has every committed record. Nothing follows from the end of any other
+	// replica, which may have lost some.
+	return r.OutOfRoom() && slices.ContainsFunc(r.term.followers, func(f *progress) bool {
+		return r.InISR(f.id) && f.safe != unknown && f.safe <= r.watermark
+	})
 }

@@ -70,7 +70,7 @@ func TestALeaderOutOfRoomGivesItsWatermarkOnlyIfNoneWasHigher(t *testing.T) {
 		want error
 	}{
 		"a member of the ISR has no more": {ids{1, 3}, [2]int{7, 5}, nil},
-		"no follower has more":            {ids{1}, [2]int{5, 3}, nil},
+		"the others may have lost some":   {ids{1}, [2]int{5, 3}, ErrOffsetNotAvailable},
 		"two replicas have more":          {ids{1}, [2]int{7, 5}, ErrOffsetNotAvailable},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -46,7 +46,7 @@ const (
 
 // Size returns the bytes kept back on a disk of that size: a sixteenth, within bounds.
 func Size(total int64) int64 {
-	const least, most, unknown = 1 << 20, 32 << 20, 256 << 10
+	const least, most, unknown = 4 << 20, 32 << 20, 256 << 10
 	if total == math.MaxInt64 {
 		return unknown
 	}

@@ -15,7 +15,7 @@ import (
 
 const (
 	testDisk  = 16 << 20
-	testPiece = 64 << 10
+	testPiece = 256 << 10
 )
 
 func filled(t *testing.T) (*vfs.Mem, *Reserve) {

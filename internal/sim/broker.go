@@ -18,6 +18,8 @@ type machine struct {
 	process *process
 	// lastEpoch is that of its newest registration.
 	lastEpoch int64
+	// full is set while its disk has no room.
+	full bool
 }
 
 // process is one run of a broker: its membership, its replicas and perhaps a term
@@ -41,6 +43,8 @@ type process struct {
 
 	follower *controllercore.Follower
 	polling  loop
+	// reportingDisk runs while the metadata is wrong about the disk.
+	reportingDisk loop
 	// applied is the last update.
 	applied  brokerkit.Update
 	replicas []*replica // by partition, nil where there is none
@@ -151,6 +155,7 @@ func (p *process) poll() {
 // apply does with an update what replica.Manager does.
 func (p *process) apply(u brokerkit.Update) {
 	p.applied = u
+	p.reportDisk()
 	for _, removal := range u.Removals {
 		p.w.note("replica removed", "%s from broker %d", removal.TopicPartition, p.id)
 		p.retire(removal.Partition)

@@ -27,6 +27,9 @@ func (r *replica) fetchAfter(known replicacore.Answer) {
 	r.toLeader(leader, func(l *replica) {
 		l.feeds[r.p.id] = feed{at, known, func(a replicacore.Answer, records []record) {
 			l.p.reply(r.p, func() {
+				if r.dropsFetched(records) {
+					return
+				}
 				switch used := r.follow(at, a, records); {
 				case used && a.Verb == replicacore.Append && (latest() || len(records) > 0):
 					r.fetchAfter(a)
@@ -81,7 +84,7 @@ func (r *replica) serve(follower brokerkit.BrokerID) {
 		return
 	}
 	var records []record
-	if a.Verb == replicacore.Append {
+	if a.Verb == replicacore.Append && !r.core.Excluded(follower) {
 		records = r.log.read(f.at.End, pick(r.w, 1, 3, 100))
 	}
 	if len(records) > 0 || a.Verb != replicacore.Append || a != f.known {

@@ -120,7 +120,7 @@ func (r *replica) settle(effects replicacore.Effects) {
 
 // append writes a new record or, as an idempotent retry does, asks after an old one.
 func (r *replica) append(commit, retry bool) {
-	if r.core.CheckAppend(replicacore.NoEpoch, commit) != nil {
+	if r.core.CheckAppend(replicacore.NoEpoch, commit) != nil || r.lacksRoom(commit) {
 		r.w.stats["append refused"]++
 		return
 	}

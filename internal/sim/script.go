@@ -66,6 +66,10 @@ func (w *world) heal() {
 	w.tracef("the faults end")
 	w.calm = true
 	w.shrinkGroup()
+	w.awaitProgressWhileFull(w.awaitRecovery)
+}
+
+func (w *world) awaitRecovery() {
 	deadline := w.clock + healLimit
 	w.await(deadline, w.inSync, func() {
 		w.quiet = true

@@ -56,7 +56,7 @@ func (s *store) register(p *process, try int) *session {
 	}
 	counter := controllercore.BrokerEpochKey(p.id)
 	epoch := controllercore.NextBrokerEpoch(s.keys[counter], s.keys[controllercore.BrokerRecordKey(p.id)])
-	next := &session{controllercore.Registration{ID: p.id, Addr: "broker", Epoch: epoch, DirectoryID: p.disk.id}, p, try, s.w.clock}
+	next := &session{controllercore.Registration{ID: p.id, Addr: "broker", Epoch: epoch, DirectoryID: p.disk.id, DiskFull: p.full}, p, try, s.w.clock}
 	p.recordEpoch(&next.Registration)
 	s.sessions[p.id], p.lastEpoch = next, epoch
 	s.write(controllercore.Write{Key: counter, Value: controllercore.EncodeEpoch(epoch)})
