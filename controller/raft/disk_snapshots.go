@@ -251,7 +251,7 @@ func votersAgree(meta *hraft.SnapshotMeta) bool {
 			want = append(want, []byte(server.Address))
 		}
 	}
-	err := codec.NewDecoderBytes(meta.Peers, entryHandle).Decode(&found) //nolint:staticcheck // the library still writes it
+	err := codec.NewDecoderBytes(meta.Peers, entryHandle).Decode(&found)
 	return err == nil && slices.EqualFunc(want, found, bytes.Equal)
 }
 
