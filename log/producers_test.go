@@ -68,7 +68,10 @@ func openLogs(t *testing.T, opts PoolOptions, n int) (*Pool, []*Log) {
 }
 
 func TestThreeHundredProducersOnTwoThousandLogsFit(t *testing.T) {
-	_, logs := openLogs(t, PoolOptions{FS: vfs.NewMem()}, 2000)
+	// Syncing that many directories in memory is slow, so no file is closed early or saved.
+	disk := vfs.NewMem()
+	defer disk.Intercept(func(vfs.Call) error { return vfs.ErrInjected })
+	_, logs := openLogs(t, PoolOptions{FS: disk, MaxOpenFiles: 4000}, 2000)
 	batches := make([]record.Batch, 300)
 	for id := range batches {
 		batches[id] = firstBatch(t, int64(id))
