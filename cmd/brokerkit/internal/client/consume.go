@@ -85,6 +85,8 @@ type consumer struct {
 	// unread holds the partitions whose end has not been reached. It is not used with follow.
 	unread  map[partition]span
 	printed int64
+	// unknownEnd is set if a partition may reach further than unread says.
+	unknownEnd error
 	// next holds the offset to read next in each partition, with follow too.
 	next map[partition]int64
 	// checked is next as it was at checkedAt, when findDamage last looked.
@@ -93,7 +95,7 @@ type consumer struct {
 }
 
 func (c *consumer) run(ctx context.Context, sel selection, pos position) (err error) {
-	if c.unread, err = c.locate(ctx, sel, pos); err != nil {
+	if c.unread, err = c.findSpans(ctx, sel, pos); err != nil {
 		return err
 	}
 	opts := c.fetchOptions(sel, pos)
@@ -116,7 +118,7 @@ func (c *consumer) run(ctx context.Context, sel selection, pos position) (err er
 		c.reach(tp, sp.at)
 	}
 	if c.done() {
-		return nil
+		return c.outcome()
 	}
 	if c.fetcher, err = c.newClient(opts...); err != nil {
 		return err
@@ -125,7 +127,7 @@ func (c *consumer) run(ctx context.Context, sel selection, pos position) (err er
 	if err = c.poll(); c.follow && c.count == 0 && errors.Is(err, context.Canceled) {
 		return nil // there is no other way for it to end
 	}
-	return err
+	return cmp.Or(err, c.outcome())
 }
 
 func (c *consumer) fetchOptions(sel selection, pos position) []kgo.Opt {

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -127,6 +128,11 @@ type span struct{ start, at, end int64 }
 
 // locate finds a position in each selected partition.
 func (s *session) locate(ctx context.Context, sel selection, pos position) (map[partition]span, error) {
+	return s.locateWith(ctx, sel, pos, func(partition, int64) (int64, error) { return 0, kerr.OffsetNotAvailable })
+}
+
+// locateWith asks findEnd for the end of each partition whose leader does not know it yet.
+func (s *session) locateWith(ctx context.Context, sel selection, pos position, findEnd func(tp partition, start int64) (int64, error)) (map[partition]span, error) {
 	partitions, err := s.partitions(ctx, sel)
 	if err != nil {
 		return nil, err
@@ -146,6 +152,9 @@ func (s *session) locate(ctx context.Context, sel selection, pos position) (map[
 		listed, err := s.admin.ListOffsetsAfterMilli(ctx, millis, sel.topics()...)
 		for tp := range partitions {
 			o, ok := listed.Lookup(tp.Topic, tp.Partition)
+			if millis == latest && errors.Is(o.Err, kerr.OffsetNotAvailable) {
+				o.Offset, o.Err = findEnd(tp, found[tp][0])
+			}
 			if !ok || o.Err != nil { // the failures of partitions that were not selected do not matter
 				return nil, refusal("partition "+tp.String(), cmp.Or[error](o.Err, err, kerr.UnknownTopicOrPartition), "")
 			}
