@@ -34,6 +34,8 @@ type log struct {
 	savedWatermark int64
 	// unreadable is set if the log is missing or damaged when it is next opened.
 	unreadable bool
+	// flips lists the records that are damaged.
+	flips []flip
 	// reconciled is the leader epoch in which the log last led or matched its leader's.
 	// Only the oracle knows it.
 	reconciled int32
@@ -69,9 +71,9 @@ func (l *log) EndOfEpoch(epoch int32) replicacore.EpochEnd {
 
 func (l *log) at(offset int64) record { return l.records[offset-l.start] }
 
-// read returns up to n records. Nothing that happens to the log changes them.
+// read returns up to n records, and stops before damage. Nothing that happens to the log changes them.
 func (l *log) read(from int64, n int) []record {
-	rest := l.records[from-l.start:]
+	rest := l.records[from-l.start : l.firstFlip(from)-l.start]
 	return rest[:min(n, len(rest))]
 }
 

@@ -13,7 +13,8 @@ import (
 func (w *world) chooseFaults() {
 	for _, fault := range []func(){
 		w.kill, w.cutPower, w.cutPower, w.blackout, w.destroy, w.failDisk, w.pause, w.shutDown,
-		w.cutLink, w.cutLink, w.isolate, w.expireSession, w.usurp, w.reassign, w.reassign, w.elect, w.rollBack, w.fillDisk,
+		w.cutLink, w.cutLink, w.isolate, w.expireSession, w.usurp, w.reassign, w.reassign, w.elect, w.rollBack,
+		w.flipBatch, w.fillDisk,
 	} {
 		if w.chance(0.6) {
 			w.faults = append(w.faults, fault)

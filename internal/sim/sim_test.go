@@ -35,6 +35,7 @@ var expected = []string{
 	"disk filled", "append found no room", "reserve used", "progress beside a full disk",
 	"ISR grew", "ISR shrank", "proposal stale", "proposal ineligible", "ambush",
 	"truncation", "reset", "refill", "salvage", "fetch refused", "answer outdated", "deposed leader committed",
+	"batch flipped", "batch repaired", "repaired from outside the ISR", "damaged log given up", "no sound copy",
 	"produce acknowledged", "produce failed", "append refused",
 	"coordinator loaded", "coordinator loading", "coordinator unloaded", "members restored", "requests abandoned", "zombie coordinator asked",
 	"journal refused", "journal truncated", "group Empty", "group Stable",
