@@ -81,6 +81,9 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 		m.mu.Unlock()
 	}
 	m.restoreLogs(lost)
+	if u.Full {
+		m.forgetPollOrder()
+	}
 	m.refreshSessions()
 	return nil
 }

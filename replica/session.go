@@ -52,6 +52,8 @@ type session struct {
 	queued      int
 	// polled is when the latest poll arrived.
 	polled time.Time
+	// unordered lets the next poll start a session whatever its stamp.
+	unordered bool
 }
 
 // Handle serves a request from another broker's [Transport], and adds the reply to
@@ -150,6 +152,29 @@ func (m *Manager) refreshSessions() {
 	}
 }
 
+// forgetPollOrder follows a full update, which may come from a restored store. A follower
+// that has also lost its directory then has a broker epoch that it had before.
+func (m *Manager) forgetPollOrder() {
+	m.mu.RLock()
+	sessions := slices.Collect(maps.Values(m.sessions))
+	m.mu.RUnlock()
+	for _, s := range sessions {
+		s.mu.Lock()
+		s.unordered = true
+		s.mu.Unlock()
+	}
+}
+
+// admits reports whether a poll continues the session, or starts one and is no late arrival.
+func (s *session) admits(req *request) bool {
+	if req.previous != 0 {
+		return req.after(s.last) && s.open && s.last == stamp{req.brokerEpoch, req.previous}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unordered || req.after(s.last)
+}
+
 func (s *session) interrupt(poll stamp) {
 	s.mu.Lock()
 	s.interrupted = poll
@@ -208,7 +233,7 @@ func (s *session) poll(ctx context.Context, req *request, reply *zerocopy.Messag
 		return err
 	}
 	defer func() { <-s.turn }()
-	if !req.after(s.last) || req.previous != 0 && (!s.open || s.last != stamp{req.brokerEpoch, req.previous}) {
+	if !s.admits(req) {
 		reply.AddBytes(encodeReplyHeader(statusNoSession, 0))
 		return nil
 	}
@@ -253,7 +278,7 @@ func (s *session) update(req *request) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recheck, s.polled = true, time.Now()
+	s.recheck, s.polled, s.unordered = true, time.Now(), false
 	return nil
 }
 

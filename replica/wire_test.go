@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
@@ -95,6 +96,26 @@ func TestRequestsOutOfTurnAreToldWhy(t *testing.T) {
 		require.NoError(t, err)
 		require.ErrorIs(t, answers[0].refusal, ErrUnknownPartition)
 	})
+}
+
+func TestAFollowerWhoseBrokerEpochWentBackIsServed(t *testing.T) {
+	for name, before := range map[string]int64{"to an earlier one": 9, "to the same": 1} {
+		t.Run(name, func(t *testing.T) {
+			inCluster(t, func(t *testing.T, c *testCluster) {
+				c.isolate(3)
+				poll := func(epoch, sequence int64) error {
+					require.NoError(t, c.tell(1, func(u *brokerkit.Update) { u.Peers[3] = brokerkit.Peer{Addr: "3", Epoch: epoch} }))
+					req := pollOf(c, sequence)
+					req.brokerEpoch = epoch
+					_, err := c.handle(req.appendTo(nil))
+					return err
+				}
+				c.append(1, AcksAll, "a")
+				require.NoError(t, poll(before, 1000))
+				require.NoError(t, poll(1, 1))
+			})
+		})
+	}
 }
 
 func TestGarbledRequestsHarmNoLog(t *testing.T) {
