@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/internal/reserve"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -60,9 +61,25 @@ func (n *node) fillDisk() error {
 
 // fillBriefly takes every byte that is freed, even from the broker's reserve.
 func (a *attempt) fillBriefly() error {
+	if err := each(a.targets, (*node).awaitReserve); err != nil {
+		return err
+	}
 	makeRoom, err := a.keepFull(a.targets, func(*node) bool { return true })
 	sleep(a.ctx, sessionTimeout+a.lasts)
 	return errors.Join(err, makeRoom())
+}
+
+// awaitReserve waits for a directory that was wiped or put back to have its reserve, as it
+// would before its broker could fill the disk.
+func (n *node) awaitReserve() error {
+	return n.await(fmt.Sprintf("the reserve of broker %d", n.id), func(context.Context) error {
+		var piece syscall.Stat_t
+		err := syscall.Stat(filepath.Join(n.dir(), reserve.Name, fmt.Sprint(reserve.Pieces/2)), &piece)
+		if err == nil && piece.Blocks == 0 {
+			return errors.New("it has no blocks")
+		}
+		return err
+	})
 }
 
 // fillForRounds fills a disk until a round that does not keep it full, and restarts its broker.

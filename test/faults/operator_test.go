@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/test/internal/proc"
@@ -57,10 +58,10 @@ func (l *load) finishRestore(missing string) error {
 		return err
 	}
 	err = l.await("the topics to be taken back", func(ctx context.Context) error {
-		if err := l.repeatDeletions(ctx); err != nil {
+		if _, err := l.clientCommand("restore", "adopt", "--all"); err != nil {
 			return err
 		}
-		if _, err := l.clientCommand("restore", "adopt", "--all"); err != nil {
+		if err := l.repeatDeletions(ctx); err != nil {
 			return err
 		}
 		return each(l.nodes, l.checkTopics)
@@ -75,6 +76,9 @@ func (l *load) finishRestore(missing string) error {
 		if err := l.applySettings(s.topic); err != nil {
 			return err
 		}
+	}
+	if err := l.await("the extra replicas to be moved away", l.repeatMoves); err != nil {
+		return err
 	}
 	return l.await("the restore to be confirmed", func(context.Context) error {
 		_, err := l.clientCommand("restore", "confirm")
@@ -95,6 +99,26 @@ func (l *load) repeatDeletions(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// repeatMoves reassigns the partitions whose moves the store has forgotten. They have both
+// their old replicas and their new ones.
+func (l *load) repeatMoves(ctx context.Context) error {
+	md, err := l.nodes[0].metadata()
+	if err != nil {
+		return err
+	}
+	var req kadm.AlterPartitionAssignmentsReq
+	for _, s := range l.live() {
+		if holders := placeOf(md, s).Replicas; len(holders) > replicas {
+			req.Assign(s.name, s.partition, holders[len(holders)-replicas:])
+		}
+	}
+	if len(req) == 0 {
+		return nil
+	}
+	resp, err := l.admin.AlterPartitionAssignments(ctx, req)
+	return errors.Join(err, resp.Error())
 }
 
 // checkTopics passes if a broker knows of every live stream, and of no other partition.

@@ -108,15 +108,31 @@ func (a *attempt) restoreCopy() error {
 	})
 }
 
-// restoreSnapshot puts the store's own files back.
+// restoreSnapshot puts the store's own files back. On Raft those are every voter's, or one
+// voter's, from which the store is then recovered.
 func (a *attempt) restoreSnapshot() error {
 	return a.restore(func(b *backup) error {
-		if a.voters != nil {
-			return each(a.voterNodes(), func(n *node) error { return copyTree(n.raftDir(), filepath.Join(b.path, fmt.Sprint(n.id))) })
+		if a.voters == nil {
+			a.server.Kill()
+			return errors.Join(copyTree(a.server.Dir(), b.path), a.server.Restart())
 		}
-		a.server.Kill()
-		return errors.Join(copyTree(a.server.Dir(), b.path), a.server.Restart())
+		putBack := func(n *node) error { return copyTree(n.raftDir(), filepath.Join(b.path, fmt.Sprint(n.id))) }
+		a.warnRaftClients()
+		if a.coin() {
+			return each(a.voterNodes(), putBack)
+		}
+		n := a.nodes[a.rng.IntN(len(a.voters))]
+		if err := putBack(n); err != nil {
+			return err
+		}
+		return a.recoverStore(n)
 	})
+}
+
+func (c *cluster) recoverStore(n *node) error {
+	said, err := c.command("store", "recover", "--dir", n.dir())
+	c.note("recovering the store on broker %d: %s", n.id, said)
+	return err
 }
 
 // restore replaces the store. Raft's voters must stop for that, even if the other brokers run on.
@@ -156,11 +172,9 @@ func (a *attempt) loseMajority() error {
 		}
 	}
 	a.warnRaftClients()
-	said, err := a.command("store", "recover", "--dir", survivor.dir())
-	if err != nil {
+	if err := a.recoverStore(survivor); err != nil {
 		return err
 	}
-	a.note("recovered the store on broker %d: %s", survivor.id, said)
 	a.conclude = func() error { return a.finishRestore("") }
 	a.cleanUp = a.noteUnassigned
 	return a.startInAnyOrder(voters)
