@@ -40,6 +40,8 @@ type term struct {
 	// write is conditional on it.
 	fence  []Condition
 	format int
+	// elrSince is as in [controllercore.Config].
+	elrSince int32
 }
 
 // A call is a request on its way through the loop.
@@ -98,7 +100,7 @@ func electionKeys() []string {
 // raiseEpoch fences every earlier controller. It is also the barrier after which
 // the store shows all that they wrote.
 func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
-	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey, controllercore.FormatKey,
+	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey, controllercore.FormatKey, controllercore.ELRTermsKey,
 		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.DeleteDir)
 	if err != nil {
 		return 0, err
@@ -117,7 +119,12 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 		},
 		Session: t.life.session.ID(),
 	}
-	for _, dir := range entries[3:] { // zkCli.sh creates no key without its parent
+	if t.format < controllercore.ELRFormat {
+		var terms []byte
+		t.elrSince, terms = controllercore.ExtendELRTerms(entries[3].Value, epoch)
+		txn.Then = append(txn.Then, Write{Key: entries[3].Key, Value: terms})
+	}
+	for _, dir := range entries[4:] { // zkCli.sh creates no key without its parent
 		if !dir.Exists() {
 			txn.Then = append(txn.Then, Write{Key: dir.Key})
 		}
@@ -151,7 +158,7 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 	}
 	t.core, err = controllercore.Load(controllercore.Config{
 		ID: n.cfg.ID, Epoch: epoch, TermID: rand.Int64(), ClusterID: t.life.clusterID, Format: t.format, Settings: n.cfg.Settings,
-		Place: n.cfg.Placement.bind(ctx, n.log), Logger: n.log,
+		Place: n.cfg.Placement.bind(ctx, n.log), Logger: n.log, ELRSince: t.elrSince,
 	}, time.Now(), keys)
 	if err != nil {
 		err = fmt.Errorf("controller: load the cluster's state: %w", err)

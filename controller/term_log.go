@@ -16,6 +16,9 @@ func (t *term) logChange(c controllercore.Change) {
 		attrs = append(attrs, "about_broker", c.Broker)
 	}
 	attrs = append(attrs, "leader", is.Leader, "former_leader", was.Leader, "leader_epoch", is.LeaderEpoch, "isr", is.ISR, "former_isr", was.ISR)
+	if len(is.ELR) > 0 {
+		attrs = append(attrs, "elr", is.ELR)
+	}
 	level, msg := slog.LevelInfo, "changed the ISR"
 	if !slices.Equal(was.Replicas, is.Replicas) {
 		msg, attrs = "changed the replicas", append(attrs, "replicas", is.Replicas, "former_replicas", was.Replicas)

@@ -28,6 +28,8 @@ type Config struct {
 	ClusterID string
 	// Format is the store's, which cannot change during a term.
 	Format int
+	// ELRSince is the first controller epoch from which every term has kept the ELRs up to date.
+	ELRSince int32
 	// Settings holds the broker settings that this controller started with.
 	Settings map[string]string
 	// NewTopicID is [brokerkit.NewTopicID] if nil.

@@ -1,6 +1,7 @@
 package controllercore
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -18,8 +19,21 @@ import (
 // So the two need not hear of a change to the setting at the same moment. A broker of an earlier
 // release knows nothing of this, and is neither put in an ELR nor left to lead beside one.
 
-// eligibilityFormat is the first format in which every controller keeps the ELR up to date.
-const eligibilityFormat = 2
+// ELRFormat is the first format in which every controller keeps the ELRs up to date. Until then, one
+// that does says so in [ELRTermsKey] as it raises the controller epoch.
+const ELRFormat = 2
+
+// ELRTermsKey holds the first and last controller epochs of the latest unbroken run of such terms.
+const ELRTermsKey = "/state/elr_terms"
+
+// ExtendELRTerms returns [Config.ELRSince] and the next value of [ELRTermsKey] for a new term.
+func ExtendELRTerms(value []byte, epoch int32) (since int32, next []byte) {
+	var last int32
+	if _, err := fmt.Sscan(string(value), &since, &last); err != nil || last != epoch-1 {
+		since = epoch
+	}
+	return since, fmt.Appendf(nil, "%d %d", since, epoch)
+}
 
 // eligibility is the part of a partition's record that a controller of an earlier release
 // drops. Without it, elections are as safe as that release's.
@@ -107,22 +121,16 @@ func (d *draft) markEpoch() {
 	}
 }
 
-// inheritEligibility is applied to each record as it is loaded. Until the format rules out
-// controllers that ignore the ELR, only one that the last term wrote can be believed. So each
-// term writes again the records that have one.
+// inheritEligibility is applied to each record as it is loaded. A controller of an earlier release
+// may have let a member of the ELR lose its disk, or the watermark move, and left the record as it was.
 func (c *Core) inheritEligibility(p *partition) {
-	if c.cfg.Format >= eligibilityFormat {
+	if p.ControllerEpoch >= c.cfg.ELRSince {
 		return
 	}
+	p.Unverified = p.Unverified.with(p.Suspect...).where(p.ISR.has)
 	if len(p.ELR) > 0 {
-		if p.ControllerEpoch != c.cfg.Epoch-1 {
-			p.ELR, p.ProvisionalEpoch = nil, 0
-			p.PartitionEpoch++
-		}
-		p.ControllerEpoch = c.cfg.Epoch
+		p.ELR, p.ProvisionalEpoch, p.ControllerEpoch = nil, 0, c.cfg.Epoch
+		p.PartitionEpoch++
 		c.dirty.partitions[p] = true
-	}
-	if len(p.ELR) == 0 { // the record may be an earlier release's, which does not say who is unverified
-		p.Unverified = p.Unverified.with(p.Suspect...).where(p.ISR.has)
 	}
 }

@@ -61,6 +61,8 @@ type rig struct {
 	topicIDs uint64
 	// quick leaves out the check of every prefix.
 	quick bool
+	// minISR, unless zero, makes the brokers that register say it and record their epochs.
+	minISR int
 }
 
 // newRig starts brokers 1 to n. The controller is broker 1.
@@ -149,6 +151,9 @@ func (r *rig) register(id brokerkit.BrokerID) string {
 	life.ID, life.Epoch, life.Addr = id, life.Epoch+1, fmt.Sprintf("b%d:9092", id)
 	if life.DirectoryID == "" {
 		life.DirectoryID = fmt.Sprintf("disk-%d-%d", id, life.Epoch)
+	}
+	if r.minISR > 0 {
+		life.MinISR, life.FoundEpoch, life.RecordedEpoch = r.minISR, life.RecordedEpoch, life.Epoch
 	}
 	r.lives[id], r.store[BrokerKey(id)] = life, life.Encode(r.now)
 	return BrokerKey(id)
@@ -289,6 +294,9 @@ func describe(s brokerkit.PartitionState) string {
 	text := fmt.Sprintf("replicas=%v isr=%v leader=%d epoch=%d", s.Replicas, s.ISR, s.Leader, s.LeaderEpoch)
 	if len(s.Adding)+len(s.Removing) > 0 {
 		text += fmt.Sprintf(" adding=%v removing=%v", s.Adding, s.Removing)
+	}
+	if len(s.ELR) > 0 {
+		text += fmt.Sprintf(" elr=%v", s.ELR)
 	}
 	if s.Unclean {
 		text += " unclean"

@@ -126,7 +126,7 @@ func (r *Replica) Remind() Effects {
 // Report hands over what the controller has yet to hear. If that cannot be
 // delivered, the driver calls [Replica.Remind] and asks again.
 func (r *Replica) Report() (brokerkit.ReplicaReport, bool) {
-	if !r.owed || r.state.LeaderEpoch == NoEpoch {
+	if !r.owed || r.state.LeaderEpoch == NoEpoch || r.reportAwaitsSync() {
 		return brokerkit.ReplicaReport{}, false
 	}
 	r.owed = false

@@ -51,7 +51,7 @@ func (r *Replica) resign() {
 func (r *Replica) review(now time.Time) Effects {
 	t := r.term
 	if t == nil {
-		return r.adoptHeard()
+		return r.adoptHeard() | r.reportIfSynced()
 	}
 	r.noteSafeEnd(now)
 	t.short = len(r.state.ISR) < r.minISR() || len(r.state.ELR) > 0

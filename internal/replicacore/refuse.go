@@ -68,6 +68,19 @@ func (r *Replica) Lose() Effects {
 	return r.abandon(brokerkit.ReplicaLost)
 }
 
+// reportAwaitsSync reports whether a leaderless replica's log is not all safe yet. It could be
+// elected for what it reports, and be the only copy.
+func (r *Replica) reportAwaitsSync() bool {
+	return r.log != nil && r.state.Leader == brokerkit.NoBroker && r.log.SafeOffset() < r.log.EndOffset()
+}
+
+func (r *Replica) reportIfSynced() Effects {
+	if r.owed && r.log != nil && r.state.Leader == brokerkit.NoBroker && !r.reportAwaitsSync() {
+		return Report
+	}
+	return 0
+}
+
 // summary describes the log for an election.
 func (r *Replica) summary() *brokerkit.LogSummary {
 	start, committed := r.log.StartOffset(), r.committed()
