@@ -61,16 +61,16 @@ func (c rawConn) fetchOffset(group string) (int64, error) {
 	return resp.Topics[0].Partitions[0].Offset, nil
 }
 
-func requireOffsetOn1(t *testing.T, c *brokertest.Cluster, want int64) {
+func requireBroker1Answers(t *testing.T, c *brokertest.Cluster) {
 	t.Helper()
 	offset, err := dialLeader(t, c).fetchOffset("g")
 	require.NoError(t, err)
-	require.Equal(t, want, offset)
+	require.EqualValues(t, 5, offset)
 }
 
 func TestAnIsolatedCoordinatorAnswersNothing(t *testing.T) {
 	withCoordinatorOn1(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
-		requireOffsetOn1(t, c, 5)
+		requireBroker1Answers(t, c)
 		c.Isolate(1)
 		successor := c.Broker(c.WaitLeader(wiring.OffsetsTopic, 0))
 		commitOn(t, successor, "g", 9)
@@ -107,7 +107,7 @@ func TestACoordinatorServesReadsWithoutTheStore(t *testing.T) {
 			c.Cut(id, brokertest.Store)
 		}
 		time.Sleep(time.Minute)
-		requireOffsetOn1(t, c, 5)
+		requireBroker1Answers(t, c)
 	})
 }
 
@@ -116,7 +116,7 @@ func TestACoordinatorServesReadsOnFullDisks(t *testing.T) {
 		for _, id := range (ids{1, 2, 3}) {
 			c.Disk(id).SetCapacity(1)
 		}
-		requireOffsetOn1(t, c, 5)
+		requireBroker1Answers(t, c)
 		time.Sleep(time.Minute) // in which the group moves to the last broker to say that it is full
 		offset, err := dialRaw(t, c.Dial, c.Addrs()[c.WaitLeader(wiring.OffsetsTopic, 0)-1]).fetchOffset("g")
 		require.NoError(t, err)
@@ -145,12 +145,12 @@ func TestTheStoreConfirmsACoordinatorOnlyWhileAFollowerIsSilent(t *testing.T) {
 			commitOn(t, c.Broker(1), fmt.Sprint("g", i), 1)
 		}
 		reads.Store(0)
-		requireOffsetOn1(t, c, 5)
+		requireBroker1Answers(t, c)
 		time.Sleep(time.Second)
 		require.Zero(t, reads.Load())
 
 		c.Cut(1, 3)
-		requireOffsetOn1(t, c, 5)
+		requireBroker1Answers(t, c)
 		require.EqualValues(t, 1, reads.Load())
 		lags, err := c.Broker(1).Lag(t.Context())
 		require.NoError(t, err)

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -134,5 +135,20 @@ func TestALeaderThatCannotCommitNeedsEveryReplicaToConfirm(t *testing.T) {
 		require.NoError(t, confirm(c.on(1)), "broker 3 cannot be elected")
 		c.set("min.insync.replicas", "3")
 		require.ErrorIs(t, confirm(c.on(1)), context.DeadlineExceeded)
+	})
+}
+
+func TestAFollowerThatHasNoRoomForRecordsStillConfirms(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.brokers[3].disk.SetCapacity(1)
+		c.append(1, AcksLeader, strings.Repeat("v", 512<<10))
+		c.pass(time.Second)
+		require.Zero(t, c.on(3).Status().End)
+		// With this setting it must confirm, whether or not the ISR has dropped it.
+		c.set("min.insync.replicas", "3")
+		for range 5 {
+			require.NoError(t, confirm(c.on(1)))
+			c.pass(maxLag / 3)
+		}
 	})
 }
