@@ -142,15 +142,11 @@ func (f *File) VerifyBucket(name string, visit Visitor) error {
 func (f *File) Read(keys Keys, read func() error) error {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if err := f.checkPaths(keys); err != nil {
+	w := walk{file: f.file, pageSize: f.pageSize, header: f.header, keys: keys}
+	if err := w.tree(); err != nil {
 		return err
 	}
 	return Guard(read)
-}
-
-func (f *File) checkPaths(keys Keys) error {
-	w := walk{file: f.file, pageSize: f.pageSize, header: f.header, keys: keys}
-	return w.tree()
 }
 
 // Write is Read for a transaction that commits.
@@ -171,7 +167,8 @@ func (f *File) Write(keys Keys, commit func() error) error {
 func (f *File) write(keys Keys, commit func() error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if err := f.checkPaths(keys); err != nil {
+	w := walk{file: f.file, pageSize: f.pageSize, header: f.header, keys: keys, neighbours: true}
+	if err := w.tree(); err != nil {
 		return err
 	}
 	head, err := f.readFreelistHead(f.file)

@@ -28,6 +28,8 @@ type walk struct {
 	header   header
 	visit    Visitor
 	keys     Keys
+	// neighbours has it check the pages beside those that hold the keys too, as a write needs.
+	neighbours bool
 
 	seen map[uint64]bool
 }
@@ -131,7 +133,8 @@ func (w *walk) branch(all []element, s subtree) error {
 		// neighbour, only its edges are reached.
 		near := len(rangesOf(s.ranges, all, i-1, i+1)) > 0
 		edge := len(s.ranges) == 0 && (i == 0 || i == len(all)-1)
-		if w.visit == nil && s.bucket != "" && !near && !edge {
+		needed := len(child.ranges) > 0 || w.neighbours && (near || edge)
+		if w.visit == nil && s.bucket != "" && !needed {
 			continue
 		}
 		if err := w.descend(e.child, child); err != nil {
