@@ -195,6 +195,9 @@ func TestAClusterWorksAfterItsStoreIsRestoredAndTakesLaterTopicsBack(t *testing.
 		require.Equal(t, []string{"a", "b", "c"}, c.values("t"))
 		require.Greater(t, c.state("t").LeaderEpoch, lostEpoch)
 		require.Greater(t, c.node().Metadata().ControllerEpoch, lost.ControllerEpoch)
+		for i, b := range c.node().Metadata().Brokers {
+			require.Greater(t, b.Epoch, lost.Brokers[i].Epoch)
+		}
 
 		status := c.status()
 		require.True(t, status.Unconfirmed)

@@ -3,6 +3,8 @@ package controller_test
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -309,7 +311,7 @@ func TestARegistrationWrittenByHandIsNoBroker(t *testing.T) {
 
 func TestProducerIDsAreUniqueAndComeInBlocks(t *testing.T) {
 	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
-		given, first := map[int64]bool{}, time.Now().UnixNano()
+		given := map[int64]bool{}
 		take := func(from brokerkit.BrokerID) {
 			for range 1500 {
 				id, err := c.Broker(from).NextProducerID(t.Context())
@@ -323,6 +325,6 @@ func TestProducerIDsAreUniqueAndComeInBlocks(t *testing.T) {
 		take(3)
 		take(2)
 		require.Len(t, given, 6000)
-		require.Contains(t, string(c.get("/latest_producer_id_block").Value), fmt.Sprintf(`"block_end":"%d"`, first+6999))
+		require.Contains(t, string(c.get("/latest_producer_id_block").Value), fmt.Sprintf(`"block_end":"%d"`, slices.Max(slices.Collect(maps.Keys(given)))/1000*1000+999))
 	})
 }
