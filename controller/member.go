@@ -81,13 +81,15 @@ func refusesForGood(err error) bool {
 // registerAgain outlasts any outage. It returns nil if the node stops.
 func (m *member) registerAgain() *life {
 	for pause := backoff(0); ; {
-		l, err := m.register(m.alive)
+		l, err := m.outlastHolder(m.alive, func() (*life, error) { return m.register(m.alive) })
 		switch {
 		case err == nil:
 			return l
+		case m.alive.Err() != nil:
+			return nil
 		case refusesForGood(err):
 			m.stop(fmt.Errorf("controller: register broker %d again: %w", m.cfg.ID, err))
-		case pause == 0 && m.alive.Err() == nil:
+		case pause == 0:
 			m.log.Warn("cannot register; leaders keep serving meanwhile", "error", err)
 		}
 		m.routes.note(err)

@@ -131,9 +131,9 @@ func (m *member) checkHolder(held Entry) error {
 	case err != nil:
 		return fmt.Errorf("%w: another program holds %s: %w", ErrDuplicateID, held.Key, err)
 	case other.DirectoryID != m.identity.DirectoryID:
-		return &heldError{m.cfg.ID, other.Addr}
+		return &heldError{m.cfg.ID, other.Addr, "another data directory"}
 	case m.last != nil && other.Epoch > m.triedEpoch:
-		return fmt.Errorf("%w: the broker at %q has registered as %d with a copy of this data directory", ErrDuplicateID, other.Addr, m.cfg.ID)
+		return &heldError{m.cfg.ID, other.Addr, "a copy of this data directory"}
 	}
 	return nil
 }
