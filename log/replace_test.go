@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -172,6 +173,38 @@ func TestAFlipAnywhereCostsOneBatchUntilItIsReplaced(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+func TestRunsOfZerosOrNoiseAreReadAroundAndReplaced(t *testing.T) {
+	for seed := range uint64(300) {
+		rng, offsets := rand.New(rand.NewPCG(seed, 14)), []int64{0}
+		for range 40 {
+			offsets = append(offsets, offsets[len(offsets)-1]+2+int64(seed%2)*rng.Int64N(2)*rng.Int64N(9))
+		}
+		sound, _ := laidOut(t, offsets)
+		l, disk := laidOut(t, offsets)
+		require.NoError(t, errors.Join(l.Roll(), l.Close()))
+		name := filesWith(t, disk, ".log")[1]
+		before := readFile(t, disk, name)
+		l = open(t, dir, log.Options{FS: disk})
+		editFile(t, disk, name, func(data []byte) []byte {
+			for range 1 + rng.IntN(3) {
+				from, mask := rng.IntN(len(data)), byte(255*rng.IntN(2))
+				for at := min(from+rng.IntN(700), len(data)-1); at >= from; at-- {
+					data[at] = byte(rng.Uint32()) & mask
+				}
+			}
+			return data[:len(data)-rng.IntN(2)*rng.IntN(300)]
+		})
+		got, _ := fetchAround(t, l, wholeOf(l), 1+rng.IntN(2000))
+		for b, err := range record.Split(got) {
+			require.NoError(t, err, "seed %d", seed)
+			require.Equal(t, copyOf(t, sound, log.Span{From: b.BaseOffset(), To: b.LastOffset() + 1}), []byte(b), "seed %d", seed)
+		}
+		replaceAll(t, l, sound)
+		require.Equal(t, before, readFile(t, disk, name), "seed %d", seed)
+		require.NoError(t, errors.Join(l.Close(), sound.Close()))
 	}
 }
 

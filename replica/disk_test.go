@@ -218,7 +218,7 @@ func TestAnUncleanElectionSalvagesWhatCanBeRead(t *testing.T) {
 }
 
 func TestAFollowerThatMeetsDamageInTruncatingRepairsItFirst(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *testCluster) {
+	inCluster(t, func(_ *testing.T, c *testCluster) {
 		c.commit(1, "first")
 		c.isolate(1)
 		c.append(1, AcksLeader, "uncommitted")

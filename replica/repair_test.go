@@ -38,10 +38,10 @@ func (c *testCluster) flip(id brokerkit.BrokerID, offset int64, at int) {
 	require.NoError(c.t, errors.Join(err, f.Sync(), f.Close()))
 }
 
-// replayed reads as a coordinator does.
-func (c *testCluster) replayed(id brokerkit.BrokerID) (string, error) {
+// replayed reads broker 1 as a coordinator does.
+func (c *testCluster) replayed() (string, error) {
 	var values []string
-	for rec, err := range c.on(id).Journal(AnyEpoch).Replay(context.Background()) {
+	for rec, err := range c.on(1).Journal(AnyEpoch).Replay(context.Background()) {
 		if err != nil {
 			return strings.Join(values, " "), err
 		}
@@ -67,7 +67,7 @@ func TestEveryReplicaDamagedInADifferentBatchHealsWithNoReader(t *testing.T) {
 	for _, at := range []int{inOffset, inLength, inEpoch, inChecksum, inValue} {
 		for _, how := range []string{"running", "stopped", "killed"} {
 			t.Run(fmt.Sprint(how, " byte ", at), func(t *testing.T) {
-				inCluster(t, func(t *testing.T, c *testCluster) {
+				inCluster(t, func(_ *testing.T, c *testCluster) {
 					c.commit(1, "a", "b", "c", "d", "e", "f")
 					c.pass(10 * time.Second)
 					for id := range c.brokers {
@@ -106,7 +106,7 @@ func TestAReaderWaitsForACopyFromOutsideTheISR(t *testing.T) {
 		_, err := c.on(1).Read(ReadRequest{Offset: 1, MaxBytes: 1 << 20, LeaderEpoch: AnyEpoch, LastFetchedEpoch: AnyEpoch})
 		require.ErrorIs(t, err, ErrRepairing)
 		time.AfterFunc(5*time.Second, func() { c.isolate() })
-		values, err := c.replayed(1)
+		values, err := c.replayed()
 		require.NoError(t, err)
 		require.Equal(t, "a b c d", values)
 		c.heal()
@@ -121,7 +121,7 @@ func TestWithNoSoundCopyReadersAreToldTheOffsetsAndTheRestIsServed(t *testing.T)
 			c.flip(id, 1, inLength)
 		}
 		c.isolate(3)
-		values, err := c.replayed(1)
+		values, err := c.replayed()
 		require.Equal(t, "a", values)
 		require.ErrorIs(t, err, log.ErrCorrupt)
 		require.NotErrorIs(t, err, ErrNoSoundCopy, "broker 3 may have one")
@@ -129,7 +129,7 @@ func TestWithNoSoundCopyReadersAreToldTheOffsetsAndTheRestIsServed(t *testing.T)
 		c.pass(retryUnrepaired)
 
 		for range 2 {
-			_, err = c.replayed(1)
+			_, err = c.replayed()
 			require.ErrorIs(t, err, ErrNoSoundCopy)
 			damage, _ := errors.AsType[*log.CorruptError](err)
 			require.Equal(t, log.Span{From: 1, To: 2}, damage.Offsets)
@@ -158,7 +158,7 @@ func TestACopyFromAnotherHistoryIsNotUsed(t *testing.T) {
 		c.flip(1, 1, inValue)
 		c.flip(2, 1, inValue)
 		c.isolate()
-		_, err := c.replayed(1)
+		_, err := c.replayed()
 		require.ErrorIs(t, err, ErrNoSoundCopy)
 		require.EqualValues(t, 2, c.on(3).Status().End)
 	})
@@ -255,7 +255,7 @@ func (c *testCluster) refuseCopies() {
 }
 
 func TestAFollowerOfAnEarlierReleasePollsForItsCopy(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *testCluster) {
+	inCluster(t, func(_ *testing.T, c *testCluster) {
 		c.refuseCopies()
 		c.commit(1, "a", "b", "c")
 		c.flip(2, 0, inOffset)

@@ -68,8 +68,8 @@ func (p *Partition) readCopy(req replicacore.CopyRequest) copyPart {
 	}
 	part := copyPart{outcome: outcome}
 	region, next, err := p.log.Read(req.From, req.To, copyReplyBytes, true)
-	defer region.Close()
 	if err == nil {
+		defer region.Close()
 		err = p.log.Verify(req.From, next) // even what was written a moment ago
 	}
 	if err == nil {
