@@ -131,8 +131,8 @@ func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 	longer := rivals.where(func(id brokerkit.BrokerID) bool {
 		r := p.reports[id]
 		holds, _ := r.holds(bestEnd, compacted)
-		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset
-		return (holds || expired) && r.endOffset > bestEnd.EndOffset && r.lastEpoch >= d.UncleanEpoch
+		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset && r.lastEpoch >= d.UncleanEpoch
+		return (holds || expired) && r.endOffset > bestEnd.EndOffset
 	})
 	if len(longer) > 0 {
 		v.winners = p.furthest(longer)
@@ -149,6 +149,8 @@ func (p *partition) knownCommit(d *draft) (commit brokerkit.EpochEnd, end int64)
 		case r.lost && d.ISR.has(id):
 			end = max(end, r.endOffset)
 		case r.lost || r.summary == nil:
+		case r.lastEpoch < 0 && (d.ISR.has(id) || d.ELR.has(id)): // it has matched a leader since any unclean election
+			end = max(end, r.endOffset)
 		case r.summary.Committed.Epoch < 0:
 			end = max(end, r.summary.Committed.EndOffset)
 		case compareEnds(r.summary.Committed, commit) > 0:

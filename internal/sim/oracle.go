@@ -36,6 +36,7 @@ type storedState struct {
 	ISR         []brokerkit.BrokerID `json:"isr"`
 	ELR         []brokerkit.BrokerID `json:"elr"`
 	Refused     []brokerkit.BrokerID `json:"refused"`
+	Uncompared  []brokerkit.BrokerID `json:"uncompared"`
 	Replicas    []brokerkit.BrokerID `json:"replicas"`
 	Original    []brokerkit.BrokerID `json:"original_replicas"`
 	Removed     []brokerkit.BrokerID `json:"removed_replicas"`
@@ -211,7 +212,9 @@ func (l *ledger) check() {
 	}
 	l.changed = false
 	for _, m := range l.w.machines {
-		if l.state.eligible(m.id) && l.harm[m.id].life == 0 {
+		// One that was away when an era began holds what was promised in the one before.
+		absent := len(l.eras) > 1 && slices.Contains(l.state.Uncompared, m.id)
+		if l.state.eligible(m.id) && !absent && l.harm[m.id].life == 0 {
 			held := m.disk.logs[l.partition]
 			if held == nil {
 				held = &log{}
