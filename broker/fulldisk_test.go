@@ -19,8 +19,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/reserve"
 )
 
-// fewSeconds is on synctest's clock, and well below replica.lag.time.max.ms.
-const fewSeconds = 5 * time.Second
+// soon is on synctest's clock, and well below replica.lag.time.max.ms.
+const soon = 5 * time.Second
 
 var bigValue = strings.Repeat("x", 100<<10)
 
@@ -32,7 +32,7 @@ func fillDisks(c *brokertest.Cluster, brokers ...brokerkit.BrokerID) {
 }
 
 func produceSoon(t *testing.T, b *broker.Broker, topic, value string) error {
-	ctx, cancel := context.WithTimeout(t.Context(), fewSeconds)
+	ctx, cancel := context.WithTimeout(t.Context(), soon)
 	defer cancel()
 	_, err := b.Produce(ctx, topic, valued(value)...)
 	return err
@@ -80,7 +80,7 @@ func TestAFullLeaderHandsOverAndReturnsWithRoom(t *testing.T) {
 		require.Zero(t, c.Broker(1).Stats().Leading)
 
 		c.Disk(1).SetCapacity(-1)
-		time.Sleep(fewSeconds)
+		time.Sleep(soon)
 		requireWholeReserve(t, c, 1)
 		require.Equal(t, ids{2, 1, 3}, stateOf(c, 2, "t").ISR)
 		time.Sleep(5 * time.Minute)
@@ -114,8 +114,8 @@ func TestAFullFollowerHoldsNoWriteUp(t *testing.T) {
 		time.Sleep(time.Minute)
 		require.Equal(t, sent, c.Broker(1).Stats().CopiedBytes, "it is sent nothing that it cannot store")
 		c.Disk(3).SetCapacity(-1)
-		time.Sleep(fewSeconds)
-		require.Equal(t, ids{1, 2, 3}, stateOf(c, 2, "t").ISR)
+		time.Sleep(soon)
+		require.Equal(t, ids{1, 2, 3}, stateOf(c, 3, "t").ISR)
 	})
 }
 
@@ -139,7 +139,7 @@ func TestAReplicaMovesOffAFullDisk(t *testing.T) {
 		require.ErrorIs(t, err, kerr.KafkaStorageError)
 		require.ErrorContains(t, err, "the disk is full on broker 1")
 		c.MoveLeader("alone", 0, 2)
-		time.Sleep(fewSeconds)
+		time.Sleep(soon)
 		requireWholeReserve(t, c, 1)
 		require.Len(t, c.Read("alone")[0], 3)
 	})
@@ -171,7 +171,7 @@ var waysToFreeSpace = map[string]func(*testing.T, *brokertest.Cluster, *kadm.Cli
 		for _, retention := range []string{"1", "-1"} {
 			_, err := admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "retention.ms", Value: &retention}}, "t")
 			require.NoError(t, err)
-			time.Sleep(fewSeconds)
+			time.Sleep(soon)
 		}
 	},
 	"deleting records": func(t *testing.T, _ *brokertest.Cluster, admin *kadm.Client) {
@@ -236,7 +236,7 @@ func fillRestartAndFree(t *testing.T, capacities []int64, free func(*testing.T, 
 		require.Equal(t, settled, later, "neither the leader nor the ISR changes")
 
 		free(t, c, admin)
-		time.Sleep(fewSeconds)
+		time.Sleep(soon)
 		for _, id := range brokers {
 			requireWholeReserve(t, c, id)
 		}
