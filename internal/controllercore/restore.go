@@ -99,8 +99,12 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 	c.stamp.MaxEpoch = floor
 	for p := range c.allPartitions {
 		c.distrust(now, p, floor)
-		// A replica that was being removed may have been given the partition again since.
-		c.revise(now, p, storeRestored, func(d *draft) { d.Removed = nil })
+		// A move may have been cancelled or reversed since, so it ends with every replica kept.
+		c.revise(now, p, storeRestored, func(d *draft) {
+			d.Original = nil
+			d.Removing = nil
+			d.Removed = nil
+		})
 	}
 }
 

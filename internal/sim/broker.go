@@ -43,6 +43,7 @@ type process struct {
 
 	follower *controllercore.Follower
 	polling  loop
+	listing  loop
 	// reportingDisk runs while the metadata is wrong about the disk.
 	reportingDisk loop
 	// applied is the last update.
@@ -133,9 +134,9 @@ func (p *process) poll() {
 	if p.life == nil {
 		return
 	}
-	poll := p.follower.Poll()
+	poll, version := p.follower.Poll(), p.disk.storeVersion
 	p.toController(func(t *term) {
-		t.poll(waitingPoll{poll, func(deltas []*controllercore.Delta) {
+		t.poll(waitingPoll{poll, version, func(deltas []*controllercore.Delta) {
 			t.p.reply(p, func() {
 				for _, d := range deltas {
 					if update, ok := p.follower.Accept(d); ok {
@@ -155,6 +156,7 @@ func (p *process) poll() {
 // apply does with an update what replica.Manager does.
 func (p *process) apply(u brokerkit.Update) {
 	p.applied = u
+	p.disk.storeVersion = u.StoreVersion
 	p.reportDisk()
 	for _, removal := range u.Removals {
 		p.w.note("replica removed", "%s from broker %d", removal.TopicPartition, p.id)
@@ -172,9 +174,13 @@ func (p *process) apply(u brokerkit.Update) {
 	}
 	for _, state := range u.Partitions {
 		if p.replicas[state.Partition] == nil {
+			p.expectLog(state)
 			p.open(state.Partition)
 		}
 		p.replicas[state.Partition].apply(state, u.Full)
+	}
+	if u.Full {
+		p.listUnassigned()
 	}
 }
 

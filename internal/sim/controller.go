@@ -13,6 +13,9 @@ type term struct {
 	p     *process
 	life  *session
 	epoch int32
+	id    int64
+	// fenced is set once the store would refuse its writes.
+	fenced bool
 
 	core   *controllercore.Core
 	stream controllercore.Stream
@@ -29,7 +32,8 @@ type call func(core *controllercore.Core, now time.Time) (reply func())
 
 type waitingPoll struct {
 	controllercore.Poll
-	deliver func([]*controllercore.Delta)
+	storeVersion string
+	deliver      func([]*controllercore.Delta)
 }
 
 // campaign tries to become the controller. With force it ignores the present one,
@@ -44,8 +48,8 @@ func (p *process) campaign(force bool) {
 	t.askStore(func() bool { keys = w.store.raiseEpoch(t, force); return keys != nil }, func() {
 		var err error
 		t.core, err = controllercore.Load(controllercore.Config{
-			ID: p.id, Epoch: t.epoch, ClusterID: "sim", Format: w.format, Settings: w.settings,
-			NewTopicID: func() brokerkit.TopicID { return brokerkit.TopicID{1} },
+			ID: p.id, Epoch: t.epoch, TermID: t.id, ClusterID: "sim", Format: w.format, Settings: w.settings,
+			NewTopicID: func() brokerkit.TopicID { return topicID },
 		}, w.now(), keys)
 		if err != nil {
 			w.failf("broker %d cannot load the store: %w", p.id, err)
@@ -118,6 +122,11 @@ func (t *term) decide() {
 		return
 	}
 	t.write(step.Writes, step.Answers, func() {
+		if step.Last {
+			w.note("restore noticed", "controller epoch %d", t.epoch)
+			t.end()
+			return
+		}
 		if step.Delta != nil {
 			t.stream.Publish(step.Delta)
 			for id := range t.polls {
@@ -138,7 +147,7 @@ func (t *term) write(groups [][]controllercore.Write, answers []controllercore.A
 		n = 1 + w.rng.IntN(n)
 	}
 	t.askStore(func() bool {
-		if n > 0 && t.p.term != t && t.epoch == w.store.epoch {
+		if n > 0 && t.p.term != t && !t.fenced {
 			w.note("write landed after its term", "controller epoch %d", t.epoch)
 		}
 		if n < len(groups) {
@@ -180,6 +189,7 @@ func (t *term) poll(poll waitingPoll) {
 		return
 	}
 	t.submit(func(core *controllercore.Core, now time.Time) func() {
+		core.CheckStoreVersion(poll.From, poll.storeVersion)
 		core.Heard(now, poll.From)
 		return wait
 	})

@@ -14,6 +14,8 @@ type disk struct {
 	// epoch is the last broker epoch recorded, and stopped is set if that life ended cleanly.
 	epoch   int64
 	stopped bool
+	// storeVersion is that of the last update applied.
+	storeVersion string
 }
 
 func (m *machine) newDisk() {

@@ -13,7 +13,7 @@ import (
 func (w *world) chooseFaults() {
 	for _, fault := range []func(){
 		w.kill, w.cutPower, w.cutPower, w.blackout, w.destroy, w.failDisk, w.pause, w.shutDown,
-		w.cutLink, w.cutLink, w.isolate, w.expireSession, w.usurp, w.reassign, w.reassign, w.elect, w.rollBack,
+		w.cutLink, w.cutLink, w.isolate, w.expireSession, w.usurp, w.reassign, w.reassign, w.elect, w.rollBack, w.restoreStore,
 		w.flipBatch, w.fillDisk,
 	} {
 		if w.chance(0.6) {
@@ -99,7 +99,7 @@ func (w *world) powerOff(m *machine) {
 func (w *world) destroy() { w.destroyOn(w.victim()) }
 
 func (w *world) destroyOn(m *machine) {
-	if w.chance(0.4) {
+	if w.chance(0.4) && !w.restoring() {
 		w.note("disk wiped", "broker %d", m.id)
 		w.crash(m)
 		m.newDisk()

@@ -89,6 +89,9 @@ func (p *process) askStore(do, done, failed func()) {
 // loop repeats a call: at once after its reply, and after a timeout without one.
 type loop struct{ round int }
 
+// end stops the repeating.
+func (l *loop) end() { l.round++ }
+
 // begin starts a round, which ends any other. It returns a function that reports
 // whether this round is still the latest.
 func (l *loop) begin(p *process, timeout time.Duration, again func()) (latest func() bool) {

@@ -18,6 +18,9 @@ type ledger struct {
 	// changed is set while there is something to check.
 	changed bool
 
+	// storeIsOlder is set from a restore of the store until the controller acts on it.
+	storeIsOlder bool
+
 	state  storedState
 	reigns map[int32]*reign // by leader epoch
 	eras   []*era
@@ -33,6 +36,7 @@ type storedState struct {
 	Leader      brokerkit.BrokerID   `json:"leader"`
 	LeaderEpoch int32                `json:"leader_epoch"`
 	Unclean     bool                 `json:"unclean"`
+	Distrusted  bool                 `json:"distrusted"`
 	ISR         []brokerkit.BrokerID `json:"isr"`
 	ELR         []brokerkit.BrokerID `json:"elr"`
 	Refused     []brokerkit.BrokerID `json:"refused"`
@@ -44,6 +48,9 @@ type storedState struct {
 
 // eligible reports whether the broker may be elected cleanly.
 func (s storedState) eligible(id brokerkit.BrokerID) bool {
+	if s.Distrusted {
+		return slices.Contains(s.Replicas, id)
+	}
 	return slices.Contains(s.ISR, id) || slices.Contains(s.ELR, id)
 }
 
@@ -102,18 +109,22 @@ func (l *ledger) era(epoch int32) *era {
 
 // harmed notes a loss, which is unnoticed if the broker itself cannot tell.
 func (l *ledger) harmed(m *machine, unnoticed bool) {
+	l.disturbed = true
 	l.harm[m.id].life, l.forgot, l.changed = m.lastEpoch, l.forgot || unnoticed, true
 }
 
 // stored takes each write to the store.
 func (l *ledger) stored(write controllercore.Write) {
+	l.resumeAfterRestore(write)
 	if write.Key == l.key {
 		var next storedState
 		if err := json.Unmarshal(write.Value, &next); err != nil {
 			l.w.failf("%s cannot be read: %w", l.key, err)
 		}
 		l.w.tracef("stored %s: %s", l, write.Value)
-		l.advance(next)
+		if !l.storeIsOlder {
+			l.advance(next)
+		}
 	}
 	for i, h := range l.harm {
 		id := brokerkit.BrokerID(i)
@@ -126,6 +137,8 @@ func (l *ledger) stored(write controllercore.Write) {
 func (l *ledger) advance(next storedState) {
 	w, last := l.w, l.state
 	l.state, l.changed = next, true
+	l.disturbed = l.disturbed || last.Replicas != nil && !slices.Equal(last.Replicas, next.Replicas)
+	l.forgot = l.forgot || next.Distrusted && l.disturbed
 	switch {
 	case next.LeaderEpoch < last.LeaderEpoch, next.LeaderEpoch == last.LeaderEpoch && next.Leader != last.Leader:
 		w.failf("%s went from leader %d in epoch %d to leader %d in epoch %d", l, last.Leader, last.LeaderEpoch, next.Leader, next.LeaderEpoch)
@@ -214,7 +227,7 @@ func (l *ledger) check() {
 	for _, m := range l.w.machines {
 		// One that was away when an era began holds what was promised in the one before.
 		absent := len(l.eras) > 1 && slices.Contains(l.state.Uncompared, m.id)
-		if l.state.eligible(m.id) && !absent && l.harm[m.id].life == 0 {
+		if !l.state.Distrusted && l.state.eligible(m.id) && !absent && l.harm[m.id].life == 0 {
 			held := m.disk.logs[l.partition]
 			if held == nil {
 				held = &log{}

@@ -57,7 +57,7 @@ func (p *process) open(partition int32) {
 
 func (r *replica) configure() {
 	u := r.p.applied
-	r.settle(r.core.Configure(r.w.now(), replicacore.Env{BrokerEpoch: u.BrokerEpoch, Peers: u.Peers, MinISR: r.w.minISR, MaxLag: maxLag, Unclean: r.w.unclean}))
+	r.settle(r.core.Configure(r.w.now(), replicacore.Env{BrokerEpoch: u.BrokerEpoch, Peers: u.Peers, MinISR: r.w.minISR, MaxLag: maxLag, Unclean: r.w.unclean && !u.Restored}))
 }
 
 func (r *replica) apply(state brokerkit.PartitionState, full bool) {
@@ -233,6 +233,9 @@ func (r *replica) report() {
 	}
 	from, heard := r.p.caller(), false
 	r.p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
+		if err := core.CheckLogsKnown(now); err != nil {
+			return nil, err
+		}
 		err := core.Report(now, from, []brokerkit.ReplicaReport{report})
 		if err == nil && report.Status == brokerkit.ReplicaIntact && report.LeaderEpoch >= r.ledger.heard[from.ID].LeaderEpoch {
 			r.ledger.heard[from.ID] = heardReport{r.p, core, report}

@@ -33,7 +33,7 @@ func (w *world) rollBack() {
 }
 
 func (w *world) putBack(m *machine, older *disk, kind string) {
-	if w.calm {
+	if w.calm || w.restoring() {
 		return
 	}
 	w.note(kind, "broker %d", m.id)
@@ -75,6 +75,7 @@ func (l *log) clone() *log {
 // recordEpoch does what a node does with its directory as it registers. The write may fail.
 func (p *process) recordEpoch(r *controllercore.Registration) {
 	d := p.disk
+	r.Epoch = max(r.Epoch, d.epoch+1, p.registeredAs+1)
 	r.MinISR, r.FoundEpoch = p.w.minISR, d.epoch
 	if p.registeredAs != 0 {
 		r.CleanEpoch = p.registeredAs

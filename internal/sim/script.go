@@ -113,6 +113,8 @@ func (w *world) inSync(l *ledger) error {
 	switch {
 	case slices.ContainsFunc(w.machines, func(m *machine) bool { return m.process == nil || m.process.ailing || m.process.stopping }):
 		return errors.New("a broker is down")
+	case l.storeIsOlder || w.store.keys[controllercore.RestoredKey] != nil:
+		return errors.New("a restore is unfinished")
 	case s.Leader == brokerkit.NoBroker:
 		return errors.New("it has no leader")
 	case len(s.ISR) < len(s.Replicas):

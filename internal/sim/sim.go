@@ -41,6 +41,8 @@ const (
 	patience = 300 * time.Millisecond
 )
 
+var topicID = brokerkit.TopicID{1}
+
 // Stats counts the notable events of a run, by name.
 type Stats map[string]int
 
@@ -104,6 +106,8 @@ type world struct {
 	ledgers  []*ledger // by partition
 	settings map[string]string
 	faults   []func()
+	// backup is a copy of the store that is yet to be put back.
+	backup map[string][]byte
 	// calm is set before the faults begin and after they end.
 	calm     bool
 	records  int32

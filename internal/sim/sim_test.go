@@ -32,6 +32,7 @@ var expected = []string{
 	"controller elected", "zombie controller fenced", "write landed after its term", "delta refused",
 	"clean election", "unclean election", "forgetful leader", "partition offline", "reassignment ended", "replica removed",
 	"hot copy put back", "cold copy put back", "eligible replica elected", "records kept aside",
+	"store restored", "store recovered", "restore noticed", "restore confirmed", "unassigned log listed",
 	"disk filled", "append found no room", "reserve used", "progress beside a full disk",
 	"ISR grew", "ISR shrank", "proposal stale", "proposal ineligible", "ambush",
 	"truncation", "reset", "refill", "salvage", "fetch refused", "answer outdated", "deposed leader committed",

@@ -22,6 +22,10 @@ type store struct {
 	// shown holds, by broker id, the epoch of the last registration that a controller has read.
 	shown []int64
 
+	// versions holds every version that has been stored, in order, whatever became of it.
+	versions []string
+	terms    int64
+
 	// holder has /controller, and epoch fences every write.
 	holder *session
 	epoch  int32
@@ -58,6 +62,7 @@ func (s *store) register(p *process, try int) *session {
 	epoch := controllercore.NextBrokerEpoch(s.keys[counter], s.keys[controllercore.BrokerRecordKey(p.id)])
 	next := &session{controllercore.Registration{ID: p.id, Addr: "broker", Epoch: epoch, DirectoryID: p.disk.id, DiskFull: p.full}, p, try, s.w.clock}
 	p.recordEpoch(&next.Registration)
+	epoch = next.Epoch
 	s.sessions[p.id], p.lastEpoch = next, epoch
 	s.write(controllercore.Write{Key: counter, Value: controllercore.EncodeEpoch(epoch)})
 	s.write(controllercore.Write{Key: controllercore.BrokerKey(p.id), Value: next.Encode(s.w.now())})
@@ -99,6 +104,11 @@ func (s *store) raiseEpoch(t *term, force bool) map[string][]byte {
 		return nil
 	}
 	s.epoch++
+	s.terms++
+	t.id = s.terms
+	if s.watcher != nil {
+		s.watcher.fenced = true
+	}
 	s.holder, s.watcher, t.epoch = t.life, t, s.epoch
 	clear(s.changed)
 	s.showRegistrations()
@@ -119,7 +129,7 @@ func (s *store) raiseEpoch(t *term, force bool) map[string][]byte {
 
 // commit stores groups of writes as one transaction, unless the term is fenced.
 func (s *store) commit(t *term, groups [][]controllercore.Write, answers []controllercore.Answer) bool {
-	if t.epoch != s.epoch {
+	if t.fenced {
 		s.w.note("zombie controller fenced", "broker %d, controller epoch %d", t.p.id, t.epoch)
 		return false
 	}
@@ -148,6 +158,13 @@ func (s *store) write(w controllercore.Write) {
 		if w.Key == controllercore.BrokerRecordKey(id) {
 			s.admitted[id] = controllercore.NextBrokerEpoch(nil, w.Value) - 1
 		}
+	}
+	switch w.Key {
+	case controllercore.StoreVersionKey:
+		s.versions = append(s.versions, string(w.Value))
+	case controllercore.TermKey:
+		s.epoch = controllercore.NextControllerEpoch(nil, w.Value) - 1
+		s.watcher.fenced = true
 	}
 	for _, l := range s.w.ledgers {
 		l.stored(w)
