@@ -223,7 +223,7 @@ func (s *goldenSite) checkMetadata(format int) {
 	}
 	require.ElementsMatch(t, goldenACLs, m.ACLs())
 	require.Greater(t, m.ControllerEpoch, int32(3))
-	require.EqualValues(t, 4, m.Brokers[0].Epoch)
+	require.Greater(t, m.Brokers[0].Epoch, int64(3))
 	id, err := s.node().NextProducerID(s.patient())
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, id, int64(1000))

@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"time"
+
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/settings"
@@ -23,7 +25,7 @@ type EpochRecorder interface {
 
 // recordEpoch writes the epoch of a registration in the directory, and adds to the registration
 // what the directory says of itself. It raises the epoch above the directory's, which may be higher
-// than any in a store that was restored.
+// than any in a store that was restored, and to the time in milliseconds, in case both went back.
 func (m *member) recordEpoch(r *controllercore.Registration) {
 	recorder, ok := m.replicas.replicas.(EpochRecorder)
 	if !ok {
@@ -38,7 +40,7 @@ func (m *member) recordEpoch(r *controllercore.Registration) {
 				m.found.CleanEpoch = epoch
 			}
 		}
-		r.Epoch, r.Continuity = max(r.Epoch, epoch+1), *m.found
+		r.Epoch, r.Continuity = max(r.Epoch, epoch+1, time.Now().UnixMilli()), *m.found
 		if m.last != nil {
 			r.FoundEpoch, r.CleanEpoch = epoch, m.last.epoch
 		}

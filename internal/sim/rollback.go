@@ -75,7 +75,7 @@ func (l *log) clone() *log {
 // recordEpoch does what a node does with its directory as it registers. The write may fail.
 func (p *process) recordEpoch(r *controllercore.Registration) {
 	d := p.disk
-	r.Epoch = max(r.Epoch, d.epoch+1, p.registeredAs+1)
+	r.Epoch = max(r.Epoch, d.epoch+1, p.registeredAs+1, p.w.now().UnixMilli())
 	r.MinISR, r.FoundEpoch = p.w.minISR, d.epoch
 	if p.registeredAs != 0 {
 		r.CleanEpoch = p.registeredAs
