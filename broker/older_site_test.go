@@ -3,6 +3,7 @@ package broker_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -15,7 +16,10 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/raft"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/formats"
 )
 
 // syncLog is a log that brokers write and a test reads.
@@ -40,7 +44,9 @@ func (l *syncLog) String() string {
 // It has a topic "t" on brokers 3, 1 and 2.
 type raftTrio struct {
 	goldenSite
-	log     syncLog
+	log syncLog
+	// format is the one that the cluster is founded in.
+	format  int
 	running [4]*broker.Broker // by id
 	voters  [4]*raft.Store
 	// alive ends when a broker is lost, and with it every connection to or from the broker.
@@ -50,10 +56,17 @@ type raftTrio struct {
 	acknowledged []string
 }
 
+// inRaftTrio runs a test in each format.
 func inRaftTrio(t *testing.T, test func(*testing.T, *raftTrio)) {
 	t.Parallel()
+	for format := formats.Supported().Min; format <= formats.Supported().Max; format++ {
+		t.Run(fmt.Sprint("format=", format), func(t *testing.T) { runRaftTrio(t, format, test) })
+	}
+}
+
+func runRaftTrio(t *testing.T, format int, test func(*testing.T, *raftTrio)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &raftTrio{goldenSite: goldenSite{t: t, dir: t.TempDir(), n: 3}}
+		c := &raftTrio{goldenSite: goldenSite{t: t, dir: t.TempDir(), n: 3}, format: format}
 		t.Cleanup(func() {
 			for id := range brokerkit.BrokerID(3) {
 				c.close(id + 1)
@@ -63,6 +76,7 @@ func inRaftTrio(t *testing.T, test func(*testing.T, *raftTrio)) {
 			}
 		})
 		c.startAll(1, 2, 3)
+		require.Equal(t, format, c.running[1].Controller().Metadata().Format)
 		require.NoError(t, c.running[1].CreateTopic(c.patient(), broker.Topic{Name: "t", Assignment: []ids{{3, 1, 2}}}))
 		test(t, c)
 	})
@@ -97,6 +111,13 @@ func (c *raftTrio) launch(ctx context.Context, id brokerkit.BrokerID) (err error
 	listen := func(addr string) net.Listener { return mortalListener{c.listen(addr), alive} }
 	c.voters[id], err = raft.Open(ctx, raft.Config{ID: id, Voters: voters, Dir: c.path(id), Listener: listen(voters[id-1].Addr), Dial: dial, Logger: logger})
 	if err != nil {
+		return err
+	}
+	_, err = c.voters[id].Commit(ctx, controller.Txn{
+		If:   []controller.Condition{{Key: controllercore.FormatKey}},
+		Then: []controller.Write{{Key: controllercore.FormatKey, Value: controllercore.EncodeFormat(c.format)}},
+	})
+	if err != nil && !errors.Is(err, controller.ErrConflict) {
 		return err
 	}
 	addr := fmt.Sprintf("b%d.invalid:9092", id)
