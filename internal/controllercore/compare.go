@@ -64,7 +64,7 @@ func (r reach) endBefore(epoch int32) brokerkit.EpochEnd {
 // report can tell. Compaction can remove a whole epoch, and leaves its offsets to the one before.
 func (r reach) holds(point brokerkit.EpochEnd, compacted bool) (holds, known bool) {
 	switch {
-	case point.EndOffset > r.endOffset:
+	case point.EndOffset > r.endOffset, r.lastEpoch >= 0 && point.Epoch > r.lastEpoch:
 		return false, true
 	case point.EndOffset == 0:
 		return true, true
@@ -131,7 +131,7 @@ func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 	longer := rivals.where(func(id brokerkit.BrokerID) bool {
 		r := p.reports[id]
 		holds, _ := r.holds(bestEnd, compacted)
-		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset && r.lastEpoch >= d.UncleanEpoch
+		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset && r.lastEpoch >= max(bestEnd.Epoch, d.UncleanEpoch)
 		return (holds || expired) && r.endOffset > bestEnd.EndOffset
 	})
 	if len(longer) > 0 {

@@ -220,3 +220,22 @@ func TestAReplicaWithALaterEpochThanTheStoresHasItsPartitionDistrusted(t *testin
 	r.reportLog(4, nothing, end(9, 12), end(6, 10))
 	r.want(t0, "replicas=[2 3 4] isr=[4] leader=4 epoch=10")
 }
+
+func TestRetentionDoesNotMakeAnEarlierHistoryPassForALaterOne(t *testing.T) {
+	r := shortRig(t)
+	r.start(2)
+	r.reportLog(2, nothing)
+	r.pass(sessionTimeout)
+	r.start(4)
+	r.setISR(t0, 2, 4)
+	r.start(3)
+	r.report(3, t0, brokerkit.ReplicaAhead, 0, 72)
+	r.reportLog(2, end(2, 20), end(2, 20))
+	r.reportLog(4, end(2, 20), end(2, 20))
+	s := r.state(t0)
+	r.send(3, brokerkit.ReplicaReport{
+		TopicPartition: t0, TopicID: s.TopicID, LeaderEpoch: s.LeaderEpoch, Status: intact, EndOffset: 72,
+		Summary: &brokerkit.LogSummary{StartOffset: 69, Committed: end(0, 70), Epochs: []brokerkit.EpochEnd{end(0, 72)}},
+	})
+	r.want(t0, "replicas=[2 3 4] isr=[2 4] leader=2 epoch=4")
+}

@@ -64,7 +64,8 @@ type reign struct {
 // with an unclean election, or when no replica within reach had all that was promised.
 type era struct {
 	firstEpoch int32
-	// inherited is the end of its first leader's log. Watermarks from earlier eras reach no further.
+	// inherited is the end of the longest log that a leader brought from an earlier era. Watermarks from
+	// those reach no further.
 	inherited int64
 	led       bool
 	promises  []promise // by offset
@@ -176,10 +177,10 @@ func (l *ledger) observe(r *replica) {
 	e, this := l.era(epoch), l.reigns[epoch]
 	if this == nil {
 		this = &reign{by: r}
-		l.reigns[epoch], r.log.reconciled = this, epoch
-		if !e.led {
-			e.led, e.inherited = true, r.log.EndOffset()
+		if !e.led || l.era(r.log.reconciled) != e {
+			e.led, e.inherited = true, max(e.inherited, r.log.EndOffset())
 		}
+		l.reigns[epoch], r.log.reconciled = this, epoch
 		if epoch == l.state.LeaderEpoch {
 			l.harm[id] = harm{}
 		}
