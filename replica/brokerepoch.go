@@ -66,8 +66,8 @@ func (d *directory) saveBrokerEpoch(epoch int64, stopped bool) error {
 	}
 	text := encodeBrokerEpoch(epoch, stopped)
 	_, err = f.WriteAt(text, 0)
-	if err == nil && d.registered.epoch == 0 { // a damaged one may be longer
-		err = f.Truncate(int64(len(text)))
+	if err == nil && d.registered.epoch == 0 { // it is new, or damaged and perhaps longer
+		err = errors.Join(f.Truncate(int64(len(text))), d.fs.SyncDir(d.path))
 	}
 	if err == nil {
 		err = f.Sync()
