@@ -137,7 +137,7 @@ func (c *Core) electPreferred(now time.Time, p *partition, why Reason) error {
 	if !p.needsElection(false) {
 		return ErrElectionNotNeeded
 	}
-	if c.diskFull(p.Replicas[0]) {
+	if !p.damaged && c.diskFull(p.Replicas[0]) {
 		return refusef(ErrPreferredUnavailable, "the disk is full on broker %d, the preferred replica of %s", p.Replicas[0], p.name())
 	}
 	if sound := c.sound(&p.partitionRecord).where(c.usable); len(sound) == 0 || sound[0] != p.Replicas[0] {
