@@ -57,9 +57,9 @@ func (t *term) tendVoters() {
 	}
 }
 
-// tend takes the next step, if there is one. A voter that lost its disk is seated as
-// a learner, then given a vote, and only then is its former self removed. So is one that
-// comes back on a disk that it had before.
+// tend takes the next step, if there is one. A voter that lost its disk is seated as a
+// learner, and takes its former self's place once it has caught up. So does one that comes
+// back on a disk that it had before.
 func (t *term) tend(ctx context.Context, found []sighting) (stepped bool, err error) {
 	unlock, err := t.lockSeats(ctx)
 	if err != nil {
@@ -82,8 +82,7 @@ func (t *term) tend(ctx context.Context, found []sighting) (stepped bool, err er
 			return true, t.unseat(ctx, s.seat) // its former self is back, and still has its seat
 		case s.status.Older:
 		case s.learner && s.present() && s.status.LastIndex > 0 && s.status.LastIndex+caughtUp >= t.raft.LastIndex():
-			s.learner = false
-			return true, t.seat(ctx, s.seat)
+			return true, t.promote(ctx, s.seat, found)
 		case !known && s.status.RaftID != "" && s.status.ID == s.ID && s.status.Group == "":
 			t.cfg.Logger.Warn("raft: a voter has lost its disk, and rejoins under a new Raft id", "voter", s.String())
 			return true, t.seat(ctx, seat{Voter: s.Voter, raftID: s.status.RaftID, learner: true})
@@ -93,6 +92,18 @@ func (t *term) tend(ctx context.Context, found []sighting) (stepped bool, err er
 		}
 	}
 	return false, nil
+}
+
+// promote takes the next step towards a vote for a learner. A former self that is gone is
+// removed first: while both have votes, this one voter's failure counts as two.
+func (t *term) promote(ctx context.Context, learner seat, found []sighting) error {
+	for _, s := range found {
+		if s.ID == learner.ID && s.seat != learner && !s.present() {
+			return t.unseat(ctx, s.seat)
+		}
+	}
+	learner.learner = false
+	return t.seat(ctx, learner)
 }
 
 func (t *term) lockSeats(ctx context.Context) (unlock func(), err error) {

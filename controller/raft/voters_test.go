@@ -1,10 +1,13 @@
 package raft
 
 import (
+	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	hraft "github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 )
 
@@ -164,5 +167,41 @@ func TestAClientKeepsToItsCluster(t *testing.T) {
 		_, err := c.stores[9].Commit(t.Context(), putting("/k", "stray"))
 		require.ErrorContains(t, err, "it belongs to another cluster")
 		require.Empty(t, c.get(1, "/k"))
+	})
+}
+
+// A promotedFile fails at the entry that gives voter 3 a vote under a Raft id other than former.
+type promotedFile struct {
+	logFile
+	former string
+}
+
+func (f promotedFile) StoreLogs(logs []*hraft.Log) error {
+	for _, l := range logs {
+		if l.Type != hraft.LogConfiguration {
+			continue
+		}
+		all := seats(convert(hraft.DecodeConfiguration(l.Data).Servers, seatOf))
+		if slices.ContainsFunc(all.of(3), func(s seat) bool { return s.raftID != f.former && !s.learner }) {
+			return errors.New("it fails as it is promoted")
+		}
+	}
+	return f.logFile.StoreLogs(logs)
+}
+
+// With a vote for both its selves, the two that are left would be no majority of four.
+func TestAVoterThatStopsAsItReplacesItselfCostsNoQuorum(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, c *cluster) {
+		c.start(1, 2, 3)
+		before := c.awaitVoters(1, 1, 2, 3)
+		c.stop(3)
+		c.wipe(3)
+		c.configure = func(cfg *Config) {
+			cfg.wrapFile = func(file logFile) logFile { return promotedFile{file, before[3]} }
+		}
+		c.launch(3)
+		c.await("the failure", func() bool { return strings.Contains(c.log.String(), "it fails as it is promoted") })
+		c.crash(3)
+		c.put(1, "/k", "v")
 	})
 }
