@@ -132,6 +132,7 @@ func (c *cluster) client(opts ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(opts,
 		kgo.WithContext(c.ctx), kgo.SeedBrokers(c.addrs()...), kgo.Dialer((&net.Dialer{Timeout: requestTimeout}).DialContext),
 		kgo.MetadataMinAge(100*time.Millisecond), kgo.MetadataMaxAge(2*time.Second), kgo.RequestTimeoutOverhead(time.Second),
+		kgo.AlwaysRetryEOF(), // or it takes a broker that is killed as it connects for one that wants TLS
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }))...)
 }
 
