@@ -19,7 +19,8 @@ import (
 // is told by the names alone, every voter and client that meets both can decide it.
 //
 // Two groups with different founders conflict only if one has a seat for the other's sole voter.
-// That voter once lost its disk and founded a group by mistake, so it gives way.
+// That voter once lost its disk and founded a group by mistake, so it gives way. Or else the
+// cluster was founded again, which refounded.go deals with.
 
 // recoveredGroup names the group that a survivor of old begins.
 func recoveredGroup(old, survivor string, now time.Time) string {

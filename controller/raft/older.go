@@ -123,6 +123,7 @@ func (n *node) watchPeers() {
 	for round := 0; n.alive.Err() == nil; round++ {
 		found := n.probeOthers()
 		vetted()
+		n.leaveIfRefounded(found)
 		if n.disk.older.Load() {
 			n.resolveOlder(found)
 		}
