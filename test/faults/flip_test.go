@@ -65,16 +65,15 @@ func (a *attempt) flipRunning() error {
 	if err != nil {
 		return err
 	}
-	restart := func() error { return errors.Join(n.kill(), n.start()) }
 	a.conclude = func() error { return a.awaitRepair(n, d) }
 	if a.hot {
-		return restart()
+		return n.restart()
 	}
 	a.conclude = func() error {
 		if err := a.awaitRepair(n, d); err != nil {
 			return err
 		}
-		return restart()
+		return n.restart()
 	}
 	return nil
 }

@@ -136,6 +136,8 @@ func (n *node) stop() error {
 	return p.Terminate()
 }
 
+func (n *node) restart() error { return errors.Join(n.kill(), n.start()) }
+
 // end is stop if clean is set, and otherwise kill.
 func (n *node) end(clean bool) error {
 	if clean {
