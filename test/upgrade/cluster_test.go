@@ -171,7 +171,7 @@ func (c *cluster) finish() {
 func requireNoAlarm(t *testing.T, b *serve.Broker) {
 	t.Helper()
 	for line := range strings.Lines(b.Process().Output()) {
-		require.NotRegexp(t, `level=ERROR|damaged|dropped committed|unclean`, line)
+		require.NotRegexp(t, `level=ERROR|\bdamaged\b|damaged_bookmarks=[1-9]|dropped committed|unclean`, line)
 	}
 	setAside, err := filepath.Glob(filepath.Join(b.Dir, "*-stray"))
 	require.NoError(t, err)
