@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -18,12 +19,6 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
-)
-
-// A recovery writes this, which tells the controller that the metadata may be older than the logs.
-const (
-	restoredKey   = controllercore.RestoredKey
-	restoredValue = `{"version":1,"reason":"recover"}`
 )
 
 // A Recovery is what [Recover] did.
@@ -186,7 +181,8 @@ func (s *survivor) recovery() (Recovery, error) {
 func (s *survivor) recovered() bool {
 	_, _, by := parseGroup(s.group)
 	alone := !slices.ContainsFunc(s.seats, func(seated seat) bool { return !seated.learner && seated.raftID != s.RaftID })
-	return by == s.RaftID && alone && string(s.state.get(restoredKey).Value) == restoredValue && len(s.state.sessions) == 0
+	marked := bytes.Equal(s.state.get(controllercore.RestoredKey).Value, controllercore.EncodeRecovered())
+	return by == s.RaftID && alone && marked && len(s.state.sessions) == 0
 }
 
 // checkOthers refuses a recovery that would discard more than need be. A voter that does not
@@ -239,9 +235,8 @@ func (s *survivor) entries(r Recovery) (logs []*hraft.Log) {
 	for _, id := range slices.Sorted(maps.Keys(s.state.sessions)) {
 		add(hraft.LogCommand, encode(&command{End: id}))
 	}
-	add(hraft.LogCommand, encode(&command{Commit: &commit{
-		ID: rand.Text(), After: s.last.index, Then: []write{{Key: restoredKey, Value: []byte(restoredValue)}},
-	}}))
+	mark := write{Key: controllercore.RestoredKey, Value: controllercore.EncodeRecovered()}
+	add(hraft.LogCommand, encode(&command{Commit: &commit{ID: rand.Text(), After: s.last.index, Then: []write{mark}}}))
 	return logs
 }
 

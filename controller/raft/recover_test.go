@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
 func (c *cluster) recover(i id) (Recovery, error) {
@@ -63,7 +64,7 @@ func TestOneSurvivorRecoversTheCluster(t *testing.T) {
 				c.start(1, 2, 3)
 				a, b := survivor%3+1, (survivor+1)%3+1
 				c.hold(a, "/ids/a", time.Hour)
-				c.put(1, restoredKey, "an earlier restore")
+				c.put(1, controllercore.RestoredKey, "an earlier restore")
 				c.put(1, "/k", "v")
 				c.awaitCopy(survivor, "/k", "v")
 				if snapshotEvery == 2 {
@@ -80,7 +81,7 @@ func TestOneSurvivorRecoversTheCluster(t *testing.T) {
 				require.Equal(t, first, c.mustRecover(survivor))
 
 				c.start(1, 2, 3)
-				require.JSONEq(t, restoredValue, c.get(a, restoredKey))
+				require.JSONEq(t, string(controllercore.EncodeRecovered()), c.get(a, controllercore.RestoredKey))
 				require.Empty(t, c.get(a, "/ids/a"))
 				c.awaitVoters(1, 1, 2, 3)
 				c.crash(survivor)
@@ -152,14 +153,14 @@ func TestARecoveredClusterIsRecoveredAgain(t *testing.T) {
 		c.stranded()
 		c.start(3, 1, 2)
 		c.awaitVoters(3, 1, 2, 3)
-		c.put(3, restoredKey, "handled")
-		c.awaitCopy(2, restoredKey, "handled")
+		c.put(3, controllercore.RestoredKey, "handled")
+		c.awaitCopy(2, controllercore.RestoredKey, "handled")
 		c.crashAll(1, 2, 3)
 		c.wipe(1)
 		c.mustRecover(2)
 		c.start(1, 2, 3)
 		c.awaitVoters(3, 1, 2, 3)
-		require.JSONEq(t, restoredValue, c.get(3, restoredKey))
+		require.JSONEq(t, string(controllercore.EncodeRecovered()), c.get(3, controllercore.RestoredKey))
 	})
 }
 

@@ -58,13 +58,14 @@ func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 		return nil, refusef(ErrUnknownTopic, "no broker has reported logs of a topic %q", ref.Name)
 	}
 	count := c.adoptedCount(ref.Name, held)
-	if c.partitions+int(count) > MaxPartitionsPerCluster {
-		return nil, refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", ref.Name, MaxPartitionsPerCluster)
+	if err := c.checkAdoption(ref.Name, t, count, held); err != nil {
+		return nil, err
 	}
 	if t == nil {
 		if err := c.freeName(ref, held); err != nil {
 			return nil, err
 		}
+		c.cancelRemovals(ref.ID)
 		t = &topic{name: ref.Name, topicRecord: topicRecord{Version: stateVersion, ID: ref.ID, Settings: c.adoptedSettings(ref.Name)}}
 		c.addTopic(t)
 		c.dirty.touch(t.name, createdByCall)
@@ -73,6 +74,23 @@ func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 	c.forgetTopic(logKey{t.name, t.ID})
 	c.log.Info("topic taken back from the disks", "topic", t.name, "topic_id", t.ID.String(), "partitions", t.Partitions)
 	return t, nil
+}
+
+// checkAdoption takes a nil topic for one that the metadata lacks.
+func (c *Core) checkAdoption(name string, t *topic, count int32, held holders) error {
+	var existing []*partition
+	if t != nil {
+		existing = t.partitions
+	}
+	for _, p := range existing {
+		if p.damaged && len(held[p.index]) > 0 {
+			return refusef(ErrInvalidAssignment, "%s cannot be taken back until %s is repaired", p.name(), partitionKey(name, p.index))
+		}
+	}
+	if added := int(count) - len(existing); added > 0 && c.partitions+added > MaxPartitionsPerCluster {
+		return refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", name, MaxPartitionsPerCluster)
+	}
+	return nil
 }
 
 // freeName makes way for a topic that was deleted and created again in the lost history. No

@@ -109,6 +109,9 @@ func (c *Core) admit(r Registration) fate {
 	}
 	c.brokers[r.ID].DiskFull = r.DiskFull
 	c.dirty.brokers[r.ID] = true
+	if c.restore == nil { // then a new life with no unassigned logs sends no list
+		c.forgetUnassigned(r.ID)
+	}
 	c.log.Info("broker registered", "id", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
 	switch {
 	case old == nil:

@@ -117,6 +117,22 @@ func (c *Core) dropTopic(t *topic) {
 	c.dirty.litter[TopicsDir+"/"+t.name] = true
 }
 
+// cancelRemovals withdraws what is left of a topic's deletion, for a topic that returns with its id.
+func (c *Core) cancelRemovals(topic brokerkit.TopicID) {
+	for id := range c.brokers {
+		key := graveKey(topic, id)
+		g := c.graves[key]
+		if g == nil {
+			continue
+		}
+		for _, partition := range g.Partitions {
+			c.setRemoval(id, g.removal(partition), false)
+		}
+		delete(c.graves, key)
+		c.dirty.graves[key] = true
+	}
+}
+
 // confirmRemoval forgets a removal from p or, if that is nil, from a deleted topic.
 func (c *Core) confirmRemoval(now time.Time, id brokerkit.BrokerID, p *partition, r brokerkit.ReplicaReport) {
 	if p != nil {

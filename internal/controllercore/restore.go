@@ -33,6 +33,17 @@ const (
 	partitionEpochMargin  = 10_000
 )
 
+// The values of restoreRecord.Reason.
+const (
+	reasonRestore = "restore"
+	reasonRecover = "recover"
+)
+
+// EncodeRecovered returns the value that a recovery of the store gives [RestoredKey].
+func EncodeRecovered() []byte {
+	return encode(restoreRecord{Version: stateVersion, Reason: reasonRecover})
+}
+
 type restoreRecord struct {
 	Version int `json:"version"`
 	// Reason is "restore" if a broker revealed it, and "recover" after a recovery.
@@ -63,7 +74,7 @@ func (c *Core) CheckStoreVersion(from Caller, version string) {
 // write it.
 func (c *Core) noticeRestore(seen StoreVersion) Step {
 	epoch := EncodeEpoch(int64(max(seen.Epoch, c.cfg.Epoch)) + controllerEpochMargin)
-	record := restoreRecord{Version: stateVersion, Reason: "restore", Seen: seen, From: c.lastChangeBefore(seen.Time)}
+	record := restoreRecord{Version: stateVersion, Reason: reasonRestore, Seen: seen, From: c.lastChangeBefore(seen.Time)}
 	writes := []Write{{RestoredKey, encode(record)}, {ControllerEpochKey, epoch}, {TermKey, epoch}}
 	if seen.Format > c.cfg.Format && formats.Supported().Has(seen.Format) { // a format is never lowered
 		writes = append(writes, Write{FormatKey, EncodeFormat(seen.Format)})
@@ -79,7 +90,7 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 	}
 	c.restore = new(restoreRecord)
 	if decode(value, stateVersion, c.restore) != nil {
-		*c.restore = restoreRecord{Version: stateVersion, Reason: "restore"}
+		*c.restore = restoreRecord{Version: stateVersion, Reason: reasonRestore}
 	}
 	c.log.Warn("the store is older than it was, so retention, compaction and earlier deletions wait: run `brokerkit restore status`", "reason", c.restore.Reason)
 	if c.restore.Handled != 0 {
@@ -105,6 +116,10 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 			d.Removing = nil
 			d.Removed = nil
 		})
+	}
+	if moves := keys[ReassignKey]; moves != nil { // which would start them again
+		c.see(ReassignKey, moves)
+		c.dirty.litter[ReassignKey] = true
 	}
 }
 

@@ -42,7 +42,7 @@ func (r *rig) listLogs(id brokerkit.BrokerID, logs ...brokerkit.LogID) {
 func restoredRig(t *testing.T, brokers int, settings ...string) *rig {
 	r := newRig(t, brokers, settings...)
 	r.create("t", ids{1, 2})
-	r.store[RestoredKey] = []byte(`{"version":1,"reason":"recover"}`)
+	r.store[RestoredKey] = EncodeRecovered()
 	r.failOver(1)
 	return r
 }
@@ -104,7 +104,7 @@ func TestARestoreIsHandledWhereverAControllerDies(t *testing.T) {
 	r.create("t", ids{1, 2}, ids{2, 3})
 	r.create("gone", ids{1, 2})
 	r.delete("gone")
-	r.store[RestoredKey] = []byte(`{"version":1,"reason":"recover"}`)
+	r.store[RestoredKey] = EncodeRecovered()
 	first, err := Load(r.cfg, r.now, r.store.loadable())
 	require.NoError(t, err)
 	stored := maps.Clone(r.store)
@@ -166,4 +166,26 @@ func TestAdoptionNeverGuessesBetweenTopicsOfOneName(t *testing.T) {
 	// One that was taken back, and is only waiting for its election, gives way to no other.
 	require.ErrorIs(t, r.AdoptTopics(r.now, []TopicRef{{Name: "u"}})[0].Err, ErrTopicExists)
 	require.Equal(t, brokerkit.TopicID{8}, r.topics["u"].ID)
+}
+
+// Its end would delete the logs that it leaves, which may be where the partition was moved back to.
+func TestARestoreEndsAMoveThatWasAskedForByHand(t *testing.T) {
+	r := newRig(t, 3)
+	r.create("t", ids{1, 2})
+	r.byHand(ReassignKey, `{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[3,2]}]}`)
+	require.EqualValues(t, ids{1}, r.state(t0).Removing)
+
+	r.store[RestoredKey] = EncodeRecovered()
+	first, err := Load(r.cfg, r.now, r.store.loadable())
+	require.NoError(t, err)
+	stored := maps.Clone(r.store)
+	for _, group := range first.Flush().Writes {
+		for _, w := range group {
+			stored.write(w)
+		}
+		r.putBack(stored, r.cfg.Epoch)
+		require.ElementsMatch(t, ids{1, 2, 3}, r.state(t0).Replicas)
+		require.Empty(t, r.state(t0).Removing)
+		require.NotContains(t, r.store, ReassignKey)
+	}
 }
