@@ -19,6 +19,8 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/restorewire"
 	"github.com/brokerkit/brokerkit/internal/server"
 )
 
@@ -118,6 +120,30 @@ func sampleRequest(key kmsg.Key, version int16, id brokerkit.TopicID) kmsg.Reque
 	return req
 }
 
+// sampleRequests adds the restore commands to the APIs that carry them.
+func sampleRequests(key kmsg.Key, version int16, id brokerkit.TopicID) []kmsg.Request {
+	requests := []kmsg.Request{sampleRequest(key, version, id)}
+	switch key {
+	case kmsg.ListPartitionReassignments:
+		req := &kmsg.ListPartitionReassignmentsRequest{Version: version}
+		restorewire.Put(&req.UnknownTags, struct{}{})
+		requests = append(requests, req)
+	case kmsg.AlterPartitionAssignments:
+		for _, command := range []restorewire.Command{{Adopt: []controller.TopicRef{{Name: "t"}}}, {Confirm: true}} {
+			req := &kmsg.AlterPartitionAssignmentsRequest{Version: version}
+			restorewire.Put(&req.UnknownTags, command)
+			requests = append(requests, req)
+		}
+	}
+	return requests
+}
+
+// hasRestoreField reports whether a request has a restore command, or a response the answer to one.
+func hasRestoreField(message reflect.Value) bool {
+	tags := message.Elem().FieldByName("UnknownTags")
+	return tags.IsValid() && restorewire.Size(tags.Addr().Interface().(*kmsg.Tags)) > 0
+}
+
 // refused reports whether a response denies something, or hides what it would list.
 func refused(resp kmsg.Response) bool {
 	switch r := resp.(type) {
@@ -212,12 +238,16 @@ func TestEveryAPIAsNobodyWithoutRightsAndWithThem(t *testing.T) {
 			if key == kmsg.Produce && version < 3 {
 				continue
 			}
-			_, err := ask(t, b, "", sampleRequest(key, version, topic.ID))
-			require.Equal(t, key == kmsg.ApiVersions || key == kmsg.SASLHandshake, err == nil, "%s v%d is answered before a login", key.Name(), version)
-			for _, user := range append(lacking, key.Name()) {
-				resp, err := ask(t, b, user, sampleRequest(key, version, topic.ID))
-				require.NoError(t, err, "%s v%d", key.Name(), version)
-				require.Equal(t, user != key.Name() && len(needs) > 0, refused(resp), "%s v%d as %s: %+v", key.Name(), version, user, resp)
+			for _, req := range sampleRequests(key, version, topic.ID) {
+				_, err := ask(t, b, "", req)
+				require.Equal(t, key == kmsg.ApiVersions || key == kmsg.SASLHandshake, err == nil, "%s v%d is answered before a login", key.Name(), version)
+				for _, user := range append(lacking, key.Name()) {
+					resp, err := ask(t, b, user, req)
+					require.NoError(t, err, "%s v%d", key.Name(), version)
+					require.Equal(t, user != key.Name() && len(needs) > 0, refused(resp), "%s v%d as %s: %+v", key.Name(), version, user, resp)
+					carriedOut := user == key.Name() && hasRestoreField(reflect.ValueOf(req))
+					require.Equal(t, carriedOut, hasRestoreField(reflect.ValueOf(resp)), "%s v%d as %s: %+v", key.Name(), version, user, resp)
+				}
 			}
 		}
 	}

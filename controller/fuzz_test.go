@@ -28,11 +28,23 @@ var (
 	benchCaller    = controllercore.Caller{ID: 2, Epoch: 1}
 	benchPartition = brokerkit.TopicPartition{Topic: "t"}
 	benchTopicID   = brokerkit.TopicID{1}
+	benchLog       = brokerkit.LogID{TopicPartition: brokerkit.TopicPartition{Topic: "u", Partition: 1}, TopicID: brokerkit.TopicID{0, 7}}
 )
 
-func newBench(t testing.TB) *bench {
+func newBench(t testing.TB) *bench { return newBenchWith(t, map[string][]byte{}) }
+
+// newRestoredBench awaits the confirmation of a restore, and broker 2 has a log of a topic u.
+func newRestoredBench(t testing.TB) *bench {
+	b := newBenchWith(t, map[string][]byte{controllercore.RestoredKey: controllercore.EncodeRecovered()})
+	b.answer(request{Op: opUnassigned, From: benchCaller, Logs: []brokerkit.LogID{benchLog}})
+	b.now = b.now.Add(time.Minute) // the wait for the other brokers' lists is over
+	b.catchUp()
+	return b
+}
+
+func newBenchWith(t testing.TB, keys map[string][]byte) *bench {
 	b := &bench{term: &term{node: &Node{}}, t: t, now: time.Unix(1e9, 0), follower: controllercore.NewFollower(benchCaller.ID)}
-	keys := map[string][]byte{controllercore.TopicsDir + "/t": []byte(`{"version":1,"partitions":{"0":[2,1,3]}}`)}
+	keys[controllercore.TopicsDir+"/t"] = []byte(`{"version":1,"partitions":{"0":[2,1,3]}}`)
 	for id := range brokerkit.BrokerID(3) {
 		keys[controllercore.BrokerKey(id+1)] = controllercore.Registration{Epoch: 1}.Encode(b.now)
 	}
@@ -114,6 +126,25 @@ func seedRequests() []request {
 	}
 }
 
+// laterSeedRequests have the operations and fields that a release with only format 1 lacks.
+func laterSeedRequests() []request {
+	summary := &brokerkit.LogSummary{Committed: brokerkit.EpochEnd{EndOffset: 4}, Epochs: []brokerkit.EpochEnd{{Epoch: 3, EndOffset: 9}, {EndOffset: 5}}}
+	ahead := brokerkit.ReplicaReport{TopicPartition: benchPartition, TopicID: benchTopicID, Status: brokerkit.ReplicaAhead, LastEpoch: 3, EndOffset: 9}
+	intact := ahead
+	intact.Status, intact.LeaderEpoch, intact.Summary = brokerkit.ReplicaIntact, 4, summary
+	further := brokerkit.LogID{TopicPartition: brokerkit.TopicPartition{Topic: "t", Partition: 2}, TopicID: benchTopicID}
+	negative := brokerkit.LogID{TopicPartition: brokerkit.TopicPartition{Topic: "t", Partition: -1}, TopicID: benchTopicID}
+	return []request{
+		{Op: opPoll, StoreVersion: `{"epoch":9,"sequence":2,"term":6,"time":5,"max_epoch":7,"next_producer_id":8,"format":2}`},
+		{Op: opReportDisk, DiskFull: true},
+		{Op: opReport, Reports: []brokerkit.ReplicaReport{ahead, intact}},
+		{Op: opUnassigned, Logs: []brokerkit.LogID{benchLog, further, negative}},
+		{Op: opRestoreStatus},
+		{Op: opAdoptTopics, Adoptions: []controllercore.TopicRef{{Name: "u"}, {ID: benchLog.TopicID}, {Name: "t", ID: benchLog.TopicID}, {}}},
+		{Op: opConfirmRestore},
+	}
+}
+
 // Releases that support one format talk to each other, so what is in the file must be
 // understood and sent for as long as format 1 is supported. Many of its names are those
 // of Go's fields.
@@ -137,7 +168,7 @@ func requireKnown[T request | reply](t *testing.T, message []byte) {
 // Each input is tried as a request, which must leave a state that can be stored and
 // followed, and as the reply to a poll.
 func FuzzMessages(f *testing.F) {
-	for _, req := range seedRequests() {
+	for _, req := range slices.Concat(seedRequests(), laterSeedRequests()) {
 		req.Version, req.From = messageVersion, benchCaller
 		message, err := json.Marshal(req)
 		require.NoError(f, err)
@@ -150,15 +181,19 @@ func FuzzMessages(f *testing.F) {
 		f.Add([]byte(`{"version":1,"deltas":[{"position":{"epoch":1,"sequence":2},"brokers":[{"id":2,"epoch":1}],"topics":[` + topics + `]}]}`))
 	}
 	f.Fuzz(func(t *testing.T, message []byte) {
-		b := newBench(t)
-		if req, err := decodeRequest(message); err == nil {
-			b.answer(req)
-			b.catchUp()
-		} else {
-			require.ErrorContains(t, err, "controller: ")
-		}
-		if r, err := decodeReply(message, request{Op: opPoll}); err == nil {
-			b.accept(r)
-		}
+		newBench(t).try(message)
+		newRestoredBench(t).try(message)
 	})
+}
+
+func (b *bench) try(message []byte) {
+	if req, err := decodeRequest(message); err == nil {
+		b.answer(req)
+		b.catchUp()
+	} else {
+		require.ErrorContains(b.t, err, "controller: ")
+	}
+	if r, err := decodeReply(message, request{Op: opPoll}); err == nil {
+		b.accept(r)
+	}
 }

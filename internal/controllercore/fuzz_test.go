@@ -35,6 +35,26 @@ const seedState = `/brokers/ids/1 {"version":4,"addr":"b1:9092","broker_epoch":1
 /state/producer_id_block {"version":1,"broker":1,"block_start":"0","block_end":"999"}
 `
 
+// seedHistory adds to seedState what a store keeps of its versions, of eligible replicas and of disks.
+const seedHistory = `/state/version {"epoch":7,"sequence":9,"term":5,"time":1000,"max_epoch":4,"next_producer_id":1000,"format":2}
+/state/terms {"version":1,"since":3,"ended":[{"epoch":6,"sequence":2,"term":4,"time":900,"max_epoch":3,"format":1}]}
+/state/elr_terms 3 7
+/brokers/ids/1 {"version":4,"addr":"b1:9092","broker_epoch":5,"directory_id":"d1","disk_full":true,"min_isr":2,"found_epoch":1,"clean_epoch":1,"recorded_epoch":5}
+/state/brokers/1 {"version":1,"addr":"b1:9092","broker_epoch":4,"directory_id":"d1","disk_full":true,"min_isr":2,"recorded_epoch":4}
+/state/topics/t {"version":1,"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","partitions":4}
+/brokers/topics/t/partitions/2/state {"version":1,"leader":2,"leader_epoch":4,"isr":[2],"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","replicas":[1,2,3],"elr":[1],"unverified":[2],"uncompared":[1],"provisional_epoch":4,"refused":[3],"unclean_epoch":2,"unverified_epoch":4}
+/brokers/topics/t/partitions/3/state {"version":1,"leader":-1,"leader_epoch":4,"isr":[],"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","replicas":[1,2],"distrusted":true}
+/state/removals/AAAAAAAAAAAAAAAAAAAAAg.1 {"version":1,"topic":"old","topic_id":"AAAAAAAAAAAAAAAAAAAAAg","broker":1,"partitions":[1],"held":true}
+`
+
+var seedRestores = []string{
+	"",
+	RestoredKey + " garbled\n",
+	RestoredKey + " " + string(EncodeRecovered()) + "\n",
+	RestoredKey + ` {"version":1,"reason":"restore","from":1000,"handled":3000}` + "\n",
+	RestoredKey + ` {"version":1,"reason":"restore","seen":{"epoch":9,"term":6,"time":9223372036854775807,"max_epoch":2147483647,"next_producer_id":9223372036854775807}}` + "\n",
+}
+
 var seedRule = brokerkit.ACL{Principal: "User:a", Host: "*", Operation: "read", Resource: brokerkit.Resource{Kind: "topic", Name: "t"}}
 
 var seedRequests = []string{
@@ -66,6 +86,10 @@ func FuzzStoredKeys(f *testing.F) {
 	for _, request := range seedRequests {
 		f.Add(seedState+rule, request)
 		f.Add(seedState+request, "")
+		for _, restore := range seedRestores {
+			f.Add(seedState+seedHistory+restore, request)
+			f.Add(seedState+seedHistory+restore+request, "")
+		}
 	}
 	f.Add(`/state/brokers/1 {"version":1,"broker_epoch":9223372036854775807}`, "")
 	f.Fuzz(func(t *testing.T, state, requests string) {
@@ -110,7 +134,11 @@ func checkJoining(t *testing.T, keys store) {
 	if id, err := DecodeController(keys[ControllerKey]); err == nil {
 		require.GreaterOrEqual(t, id, brokerkit.BrokerID(0))
 	}
-	require.Positive(t, NextControllerEpoch(keys[ControllerEpochKey], keys[TermKey]))
+	epoch := NextControllerEpoch(keys[ControllerEpochKey], keys[TermKey])
+	require.Positive(t, epoch)
+	since, terms := ExtendELRTerms(keys[ELRTermsKey], epoch)
+	next, _ := ExtendELRTerms(terms, epoch+1)
+	require.Equal(t, since, next)
 	require.Positive(t, NextBrokerEpoch(keys[BrokerEpochKey(1)], keys[BrokerRecordKey(1)]))
 	for _, b := range Support(keys) {
 		require.False(t, b.Formats.Max > 0 && keys[BrokerFormatsKey(b.ID)] == nil)
