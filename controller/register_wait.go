@@ -28,6 +28,10 @@ func (e *heldError) Error() string {
 
 func (e *heldError) Unwrap() error { return ErrDuplicateID }
 
+func (e *heldError) cutShort(ctx context.Context) error {
+	return fmt.Errorf("%w, and the wait for its session to expire was cut short: %w", e, context.Cause(ctx))
+}
+
 // registerFirst begins the node's first life.
 func (m *member) registerFirst(ctx context.Context) (*life, error) {
 	return m.outlastHolder(ctx, func() (l *life, err error) {
@@ -50,7 +54,7 @@ func (m *member) outlastHolder(ctx context.Context, register func() (*life, erro
 		l, err := register()
 		switch {
 		case err != nil && held != nil && ctx.Err() != nil:
-			return nil, fmt.Errorf("%w, and the wait for its session to expire was cut short: %w", held, context.Cause(ctx))
+			return nil, held.cutShort(ctx)
 		case !errors.As(err, &held):
 			return l, err
 		case until.IsZero():
@@ -61,7 +65,7 @@ func (m *member) outlastHolder(ctx context.Context, register func() (*life, erro
 			return nil, fmt.Errorf("%w, and is still alive after %v: give each broker its own id", held, limit)
 		}
 		if !pause.wait(ctx, nil) {
-			return nil, fmt.Errorf("%w, and the wait for its session to expire was cut short: %w", held, context.Cause(ctx))
+			return nil, held.cutShort(ctx)
 		}
 	}
 }

@@ -10,28 +10,13 @@ import (
 // maxRaisedEpoch bounds what an epoch is raised to, so that a garbled one leaves some to come.
 const maxRaisedEpoch = math.MaxInt32 - 1<<24
 
-// Distrust says that a partition's stored leader, ISR and ELR may be older than its logs, as they
+// distrust says that a partition's stored leader, ISR and ELR may be older than its logs, as they
 // are after the store is restored. The partition loses its leader at once, in a leader epoch and a
 // partition epoch of at least minEpoch. Every replica then counts as eligible, and the furthest is
 // elected in a leader epoch above any in the logs. All this is stored, so any controller finishes it.
 //
 // The election waits for every replica for one session timeout. After that it needs only as many
 // reports as are sure to include each committed record.
-func (c *Core) Distrust(now time.Time, tp brokerkit.TopicPartition, minEpoch int32) error {
-	p, err := c.partition(tp)
-	if err == nil {
-		c.distrust(now, p, minEpoch)
-	}
-	return err
-}
-
-// DistrustAll is [Core.Distrust] for every partition.
-func (c *Core) DistrustAll(now time.Time, minEpoch int32) {
-	for p := range c.allPartitions {
-		c.distrust(now, p, minEpoch)
-	}
-}
-
 func (c *Core) distrust(now time.Time, p *partition, minEpoch int32) {
 	c.revise(now, p, stateDistrusted, func(d *draft) {
 		d.elect(brokerkit.NoBroker)
@@ -64,10 +49,10 @@ func (p *partition) nextLeaderEpoch() int32 {
 // record among themselves. An empty log may be a new disk's, so it counts only if all are empty
 // and no broker that is up has yet to report.
 func (c *Core) reportsCoverCommits(p *partition, d *draft, v comparison) bool {
-	witnesses := v.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset > 0 })
+	counted := v.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset > 0 })
 	silent := d.eligible().without(p.reported(d, d.Replicas)...)
-	if len(witnesses) == 0 && len(silent.where(c.mayReport(p))) == 0 {
-		witnesses = v.reported
+	if len(counted) == 0 && len(silent.where(c.mayReport(p))) == 0 {
+		counted = v.reported
 	}
-	return len(d.Replicas)-len(witnesses) < c.minISR(p.topic, &d.partitionRecord, v.winners[0])
+	return len(d.Replicas)-len(counted) < c.minISR(p.topic, &d.partitionRecord, v.winners[0])
 }

@@ -51,7 +51,7 @@ type eligibility struct {
 	// UncleanEpoch and UnverifiedEpoch are as in [brokerkit.PartitionState].
 	UncleanEpoch    int32 `json:"unclean_epoch,omitempty"`
 	UnverifiedEpoch int32 `json:"unverified_epoch,omitempty"`
-	// Distrusted is set from [Core.Distrust] until the next leader is elected.
+	// Distrusted is set from [Core.distrust] until the next leader is elected.
 	Distrusted bool `json:"distrusted,omitempty"`
 }
 

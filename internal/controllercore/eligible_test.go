@@ -199,7 +199,7 @@ func TestADistrustedPartitionIsElectedFromItsLogsByAnyController(t *testing.T) {
 	r := shortRig(t)
 	r.start(3)
 	r.start(4)
-	require.NoError(t, r.Distrust(r.now, t0, 100))
+	r.distrust(r.now, r.topics["t"].partitions[0], 100)
 	r.flush()
 	r.want(t0, "replicas=[2 3 4] isr=[2] leader=-1 epoch=100")
 	require.EqualValues(t, 100, r.state(t0).PartitionEpoch)

@@ -64,12 +64,12 @@ func (c *Core) leaveFullDisk(d *draft) {
 	if !c.diskFull(d.Leader) {
 		return
 	}
-	heirs := c.sound(&d.partitionRecord).where(c.hasRoom)
-	if len(heirs) == 0 {
+	successors := c.sound(&d.partitionRecord).where(c.hasRoom)
+	if len(successors) == 0 {
 		return
 	}
 	if !d.newEpoch {
 		d.reason, d.broker = diskFilled, d.Leader
 	}
-	d.elect(heirs[0])
+	d.elect(successors[0])
 }
