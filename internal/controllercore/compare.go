@@ -216,11 +216,11 @@ func (c *Core) awaited(p *partition, d *draft, eligible ids, v comparison) ids {
 
 // heardEnough reports whether an election may do without the replicas that have not reported.
 func (c *Core) heardEnough(p *partition, d *draft, eligible ids, v comparison) bool {
-	if len(eligible.without(p.reported(d, eligible)...)) == 0 {
-		return true
+	if d.Distrusted { // one whose disk has failed may be the only one to have a record
+		return len(p.reported(d, d.Replicas)) == len(d.Replicas) || c.reportsCoverCommits(p, d, v)
 	}
-	if d.Distrusted {
-		return c.reportsCoverCommits(p, d, v)
+	if len(p.reported(d, eligible)) == len(eligible) {
+		return true
 	}
 	// Under a lazy flush policy a crash is likely to have cost records.
 	s := c.topicSettings(p.topic)

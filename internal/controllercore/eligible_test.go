@@ -239,3 +239,14 @@ func TestRetentionDoesNotMakeAnEarlierHistoryPassForALaterOne(t *testing.T) {
 	})
 	r.want(t0, "replicas=[2 3 4] isr=[2 4] leader=2 epoch=4")
 }
+
+func TestADistrustedPartitionDoesNotPassOverFailedDisks(t *testing.T) {
+	r := newELRRig(t)
+	r.distrust(r.now, r.topics["t"].partitions[0], 100)
+	r.flush()
+	r.report(3, t0, failed, -1, 0)
+	r.report(4, t0, failed, -1, 0)
+	r.reportLog(2, nothing, end(0, 10))
+	r.pass(time.Hour)
+	require.Equal(t, brokerkit.NoBroker, r.state(t0).Leader)
+}

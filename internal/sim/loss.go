@@ -80,6 +80,8 @@ func (l *ledger) judgePassedOver(id brokerkit.BrokerID, last, next storedState) 
 			w.failf("broker %d was elected for %s without waiting for broker %d, which is up and has what it lacks", next.Leader, l, id)
 		}
 		w.stats["complete replica was silent"]++
+	case report.LastEpoch < 0 && l.lastUnclean > 0 && !last.eligible(id):
+		w.stats["complete replica was empty"]++ // and its offset may be from a history that has been ended
 	case !l.indistinguishable(id, next.Leader):
 		w.failf("broker %d was elected for %s, though broker %d reported a log that has what it lacks", next.Leader, l, id)
 	default:
@@ -99,7 +101,7 @@ func (l *ledger) indistinguishable(complete, elected brokerkit.BrokerID) bool {
 			return l.heard[complete].Summary.Committed.EndOffset <= offset
 		}
 	}
-	return false
+	return b.EndOffset() >= a.EndOffset() // they part among records that retention has taken
 }
 
 // judgeCut checks a step that a follower is about to take.
