@@ -202,7 +202,7 @@ func (v *view) locate(position int64) (h hole, found bool, err error) {
 			before = at.position
 		default:
 			h, err = scan.measure(damage.Reason, v.nextIndexed)
-			return h, err == nil, err
+			return v.segment.unreadable.explain(h), err == nil, err
 		}
 	}
 }

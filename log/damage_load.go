@@ -37,7 +37,7 @@ func (ld *loader) indexAround(s *segment, scan *scanner) error {
 		if measureErr != nil || h.To <= h.From {
 			return errors.Join(err, measureErr)
 		}
-		s.addHole(h)
+		s.addHole(s.unreadable.explain(h))
 		scan.pass(h)
 		ld.damaged = true
 	}

@@ -27,6 +27,9 @@ var (
 	ErrFull = errors.New("the log is full")
 	// ErrCorrupt comes as a [CorruptError].
 	ErrCorrupt = errors.New("corrupt log")
+	// ErrCompactedDifferently means that [Log.Replace] refused a copy which could bring a
+	// deleted key back. Another replica's copy may do. Otherwise the log must be filled anew.
+	ErrCompactedDifferently = errors.New("the copy is compacted differently, and tombstones may have expired")
 	// ErrFailed means that the disk may not hold what the log has written. The log
 	// changes nothing more, and must be closed and opened again.
 	ErrFailed = errors.New("the log has failed")

@@ -227,10 +227,14 @@ func (ld *loader) readRest(s *segment, size, successor int64) error {
 		scan.limit, ld.maybeUnsynced[s.base] = min(scan.limit, ld.readLimit), s.end()
 	}
 	err := ld.indexAround(s, &scan)
-	if errors.Is(err, ErrCorrupt) && scan.mayBeTorn {
-		return nil
+	if !errors.Is(err, ErrCorrupt) || !scan.mayBeTorn {
+		return err
 	}
-	return err
+	// What cannot be read may have been acknowledged, and no copy of it can be kept.
+	if page, known := s.unreadable.firstIn(s.Size, size); known {
+		return corrupt(s.name, s.Size, "%s", unreadableReason(page))
+	}
+	return nil
 }
 
 // readSynced outlines a segment up to a place that it is known to have reached.

@@ -125,7 +125,7 @@ func (d directory) scanFile(base int64, ext string) (scanner, vfs.File, error) {
 	if err != nil {
 		return scanner{}, nil, errors.Join(err, f.Close())
 	}
-	return scanner{file: f, name: name, window: scanWindow, size: info.Size(), next: base, limit: noBound, landing: true}, f, nil
+	return scanner{file: &filledFile{file: f}, name: name, window: scanWindow, size: info.Size(), next: base, limit: noBound, landing: true}, f, nil
 }
 
 // completeSwap puts a swap file, whose name is durable, in place of the segments that

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -21,7 +23,8 @@ import (
 //
 // The batches must be sound, lie within the offsets and have this log's leader epochs. Unless
 // the log is compacted, they must leave no gap. Otherwise the error matches [fs.ErrInvalid],
-// and nothing changes. Damage that is no longer listed is no error.
+// and nothing changes. Nor does it after [ErrCompactedDifferently]. Damage that is no longer
+// listed is no error.
 func (l *Log) Replace(ctx context.Context, offsets Span, batches []byte) error {
 	select {
 	case l.cleaning <- struct{}{}:
@@ -53,13 +56,33 @@ func (l *Log) replace(ctx context.Context, offsets Span, batches []byte) error {
 	if err := v.checkCopy(h, batches); err != nil {
 		return fmt.Errorf("the copy of offsets %d to %d cannot be used: %v: %w", h.From, h.To-1, err, fs.ErrInvalid) //nolint:errorlint // the log's own batches are not at fault
 	}
-	switch fits, err := v.fits(h, batches); {
+	fits, err := v.fits(h, batches)
+	switch {
 	case err != nil:
 		return err
 	case fits:
-		return v.overwrite(h, batches)
+		// A disk may refuse to write over a bad sector, and still take a new file.
+		if err := v.overwrite(h, batches); !errors.Is(err, syscall.EIO) {
+			return err
+		}
+	case v.tombstonesMayBeGone(h):
+		return fmt.Errorf("offsets %d to %d: %w", h.From, h.To-1, ErrCompactedDifferently)
 	}
 	return v.rewriteAround(ctx, h, batches)
+}
+
+// tombstonesMayBeGone reports whether any replica can have dropped a tombstone in or after a
+// hole. A copy that is compacted differently could then bring a deleted key back: it may have
+// a value whose tombstone this log has dropped, or lack the tombstone of a value that this log
+// still has. A tombstone stays for TombstoneRetention after it was written, and these were
+// written after the segment's first batch. Half of that time is left for clocks that differ.
+func (v *view) tombstonesMayBeGone(h hole) bool {
+	opts := v.log.options()
+	if !opts.Compact {
+		return false
+	}
+	dated := v.FirstTime != record.NoTimestamp && (!h.unindexed || h.position > 0)
+	return !dated || time.Since(record.Time(v.FirstTime)).Abs() >= opts.TombstoneRetention/2
 }
 
 func (v *view) checkCopy(h hole, batches []byte) error {
@@ -126,6 +149,7 @@ func (v *view) overwrite(h hole, batches []byte) error {
 		if err := l.dir.patch(v.segment.name, batches, h.position); err != nil {
 			return err
 		}
+		v.segment.unreadable.forget(h.position, h.end)
 		if h.unindexed {
 			return l.reloadRepaired()
 		}

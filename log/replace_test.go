@@ -342,7 +342,7 @@ func keyed(t *testing.T) (*log.Log, log.Options) {
 	opts := repairing(log.Options{FS: vfs.NewMem(), Compact: true})
 	l := open(t, dir, opts)
 	for i, key := range strings.Split("abcdab", "") {
-		_, err := l.Append(log.Record{Key: []byte(key), Value: []byte(fmt.Sprint(i)), Time: epoch})
+		_, err := l.Append(log.Record{Key: []byte(key), Value: []byte(fmt.Sprint(i))})
 		require.NoError(t, err)
 	}
 	return l, opts
@@ -471,4 +471,44 @@ func TestATruncationThatMeetsDamageChangesNothingUnlessItCutsItOff(t *testing.T)
 		require.Empty(t, l.Damage())
 		require.Equal(t, copyOf(t, sound, log.Span{To: 16}), copyOf(t, l, wholeOf(l)))
 	}
+}
+
+// withDeletedKey returns a log in which k has a value at offset 1 and a tombstone at 3.
+func withDeletedKey(t *testing.T) (*log.Log, vfs.FS) {
+	disk := vfs.NewMem()
+	l := open(t, dir, repairing(log.Options{FS: disk, Compact: true, HoldCleanup: true}))
+	for i, key := range strings.Split("akbkc", "") {
+		rec := log.Record{Key: []byte(key), Value: []byte("v")}
+		if i == 3 {
+			rec.Value = nil
+		}
+		_, err := l.Append(rec)
+		require.NoError(t, err)
+	}
+	require.NoError(t, l.Roll())
+	return l, disk
+}
+
+func TestNoCopyBringsADeletedKeyBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		behind, behindDisk := withDeletedKey(t)
+		ahead, aheadDisk := withDeletedKey(t)
+		ahead.SetCleanupLimit(ahead.EndOffset())
+		for range 2 {
+			require.NoError(t, ahead.Clean(t.Context()))
+			time.Sleep(25 * time.Hour)
+		}
+		require.Equal(t, "a=v b=v c=v", pairs(t, ahead))
+
+		// One copy lacks the tombstone of a value that stays. The other has the value alone.
+		flipInPlace(t, behindDisk, segmentFile(0, ".log"), 4*keyedBatch-3, 1)
+		flipInPlace(t, aheadDisk, segmentFile(0, ".log"), keyedBatch-2, 1)
+		for l, source := range map[*log.Log]*log.Log{behind: ahead, ahead: behind} {
+			scrubAll(t, l)
+			offsets := l.Damage()[0].Offsets
+			err := l.Replace(t.Context(), offsets, copyOf(t, source, offsets))
+			require.ErrorIs(t, err, log.ErrCompactedDifferently)
+			require.Len(t, l.Damage(), 1)
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/record"
@@ -32,6 +33,7 @@ type segment struct {
 	name           string
 	file           cached[vfs.File]
 	offsets, times cached[indexFile]
+	unreadable     unreadablePages
 
 	// pins counts the log's own reference and those of readers.
 	pins atomic.Int32
@@ -73,13 +75,14 @@ func (s *segment) Acquire() (io.ReaderAt, func(), error) {
 	return f, s.releaseFile, err
 }
 
+// ReadAt fills in the pages that the disk cannot read.
 func (s *segment) ReadAt(p []byte, off int64) (int, error) {
 	f, err := s.file.acquire()
 	if err != nil {
 		return 0, err
 	}
 	defer s.file.release()
-	return f.ReadAt(p, off)
+	return s.unreadable.readAt(f, p, off)
 }
 
 // keepOpen holds the file open until the last pin goes, so that its name may change.
@@ -197,7 +200,7 @@ func (v *view) searchWithin(period time.Duration, file *cached[indexFile], read 
 		}
 		file.release()
 	}
-	if errors.Is(err, errBadIndex) || errors.Is(err, zerocopy.ErrFault) {
+	if errors.Is(err, errBadIndex) || errors.Is(err, zerocopy.ErrFault) || errors.Is(err, syscall.EIO) {
 		return v.rebuildIndex()
 	}
 	return err

@@ -72,12 +72,10 @@ func (p *Partition) copyBatches(to vfs.File, from int64) (unreadable int64, err 
 			return 0, err
 		}
 		region, next, err := p.log.Read(from, end, keepAsideChunk, true)
-		if errors.Is(err, log.ErrCorrupt) { // perhaps not in the first batch
-			region, next, err = p.log.Read(from, end, 1, true)
-		}
-		if errors.Is(err, log.ErrCorrupt) {
-			from++
-			unreadable++
+		if damage, ok := errors.AsType[*log.CorruptError](err); ok {
+			next = max(damage.Offsets.To, from+1)
+			unreadable += next - from
+			from = next
 			continue
 		}
 		if err != nil {

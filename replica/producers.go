@@ -19,15 +19,16 @@ import (
 //
 // A leader that speaks only version 1 says so, and the follower goes on without them.
 const (
-	kindProducers    requestKind = 16
-	producersVersion uint8       = 2
+	kindProducers requestKind = 16
+	// extendedVersion is that of the requests which a release that speaks only wireVersion refuses.
+	extendedVersion uint8 = 2
 )
 
 var errNoProducers = errors.New("the leader's release cannot send them")
 
 func (k requestKind) version() uint8 {
 	if k == kindCopy || k == kindProducers {
-		return producersVersion
+		return extendedVersion
 	}
 	return wireVersion
 }

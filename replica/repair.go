@@ -23,6 +23,9 @@ import (
 const (
 	// repairWait is how long readers wait for a replica that does not answer.
 	repairWait = 20 * time.Second
+	// producerWait is how long idempotent producers do. It outlasts their retries, each of which
+	// would be a duplicate once its damaged original was repaired.
+	producerWait = 10 * time.Minute
 	// A repair is tried again each second until repairWait has passed. After that it waits
 	// for the cluster to change, or for retryUnrepaired.
 	repairTick, retryUnrepaired = time.Second, 30 * time.Second
@@ -165,8 +168,8 @@ func (p *Partition) unrepairedLocked() error {
 // checkProducersLocked refuses idempotent appends while a retry might not be recognised.
 func (p *Partition) checkProducersLocked() error {
 	for _, r := range p.repairs {
-		if r.holdsProducers && r.state == repairUnderWay {
-			return storageError{r.explain(r.damage)}
+		if r.holdsProducers && r.state != repairImpossible && time.Since(r.found) < producerWait {
+			return storageError{repairError{r.damage, ErrRepairing}}
 		}
 	}
 	return nil
@@ -255,6 +258,9 @@ func (p *Partition) tryRepair(round *copyRound, r *repair) {
 				return
 			}
 			outcome = outcomeOfReplace(err)
+			if outcome == replicacore.CopyUnanswered {
+				p.replaceFailed(l, err)
+			}
 		}
 		outcomes[source], failures = outcome, errors.Join(failures, err)
 	}
@@ -266,10 +272,22 @@ func (p *Partition) tryRepair(round *copyRound, r *repair) {
 // outcomeOfReplace classes a failure to put a copy in place. If it is the disk's, which may
 // be full, the next try may succeed.
 func outcomeOfReplace(err error) replicacore.CopyOutcome {
-	if errors.Is(err, fs.ErrInvalid) || errors.Is(err, log.ErrCorrupt) {
+	switch {
+	case errors.Is(err, log.ErrCompactedDifferently):
+		return replicacore.CopyCompactedDifferently
+	case errors.Is(err, fs.ErrInvalid) || errors.Is(err, log.ErrCorrupt):
 		return replicacore.CopyUnusable
 	}
 	return replicacore.CopyUnanswered
+}
+
+// replaceFailed takes a leader offline if its disk has failed.
+func (p *Partition) replaceFailed(l *log.Log, cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.log == l {
+		p.blameLocked(replicacore.NoEpoch, cause)
+	}
 }
 
 func (p *Partition) noteRepaired(r *repair, source brokerkit.BrokerID) {

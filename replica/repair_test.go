@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -211,9 +212,13 @@ func TestARetryIsRecognisedOnceTheBatchThatALogOpenedWithoutIsRepaired(t *testin
 		c.isolate(1)
 		c.start(1)
 		c.elect(1, 2, 3)
-		_, err = send()
-		require.ErrorIs(t, err, ErrRepairing)
+		for _, pause := range []time.Duration{0, 5 * time.Minute} { // as long as librdkafka retries
+			c.pass(pause)
+			_, err = send()
+			require.ErrorIs(t, err, ErrRepairing)
+		}
 		c.heal()
+		c.pass(retryUnrepaired)
 		again, err := send()
 		require.NoError(t, err)
 		require.True(t, again.Duplicate)
@@ -303,6 +308,88 @@ func TestTheScrubWaitsOutItsIntervalWhateverItsFileHolds(t *testing.T) {
 			c.commit(1, "a")
 			c.pass(time.Hour + 2*scrubDelay)
 			require.Contains(t, []int64{1, 2}, c.brokers[1].m.Stats().Damage.ScrubPasses)
+		})
+	}
+}
+
+// commitPages commits five batches, each a little over a page long.
+func (c *testCluster) commitPages() (all string) {
+	var values []string
+	for _, letter := range strings.Split("abcde", "") {
+		values = append(values, strings.Repeat(letter, 4096))
+		c.commit(1, values[len(values)-1])
+	}
+	return strings.Join(values, " ")
+}
+
+func TestUnreadableSectorsHealOnLeadersAndFollowers(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		want := c.commitPages()
+		require.NoError(t, c.brokers[1].disk.FailSector(firstSegment, 4096))
+		require.NoError(t, c.brokers[2].disk.FailSector(firstSegment, 3*4096))
+		values, err := c.replayed()
+		require.NoError(t, err)
+		require.Equal(t, want, values)
+		c.pass(scrubDelay + 5*time.Second)
+		c.requireRepaired(want, 1, 1, 0)
+	})
+}
+
+func TestASectorThatNoReplicaCanReadIsNamedByItsOffsets(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.commitPages()
+		for _, b := range c.brokers {
+			require.NoError(t, b.disk.FailSector(firstSegment, 2*4096))
+		}
+		_, err := c.replayed()
+		require.ErrorIs(t, err, ErrNoSoundCopy)
+		require.ErrorContains(t, err, "cannot read bytes 8192 to 12287")
+		require.ErrorContains(t, err, "offsets 1 to 2")
+		require.True(t, c.on(1).Status().Leading)
+	})
+}
+
+func TestALeaderWhoseDiskTakesNoRepairGoesOffline(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.commitPages()
+		require.NoError(t, c.on(1).log.Roll())
+		require.NoError(t, c.brokers[1].disk.FailSector(firstSegment, 4096))
+		c.brokers[1].disk.Intercept(func(call vfs.Call) error {
+			if call.Op == vfs.OpWrite && strings.Contains(call.Name, ".log") {
+				return syscall.EIO
+			}
+			return nil
+		})
+		c.pass(scrubDelay + 5*time.Second)
+		require.Equal(t, failed, c.reported(1))
+	})
+}
+
+func TestAReplicaRefillsRatherThanTakeACopyThatLacksATombstone(t *testing.T) {
+	for _, damaged := range (ids{1, 3}) {
+		inCluster(t, func(t *testing.T, c *testCluster) {
+			c.set("cleanup.policy", "compact")
+			c.set("delete.retention.ms", "1000")
+			for _, rec := range []record.Record{{Key: []byte("a"), Value: []byte("kept")}, {Key: []byte("k"), Value: []byte("deleted")}, {Key: []byte("k")}, {Key: []byte("b"), Value: []byte("last")}} {
+				batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now()}, rec)
+				require.NoError(t, err)
+				_, err = c.on(1).Append(batch, AppendOptions{})
+				require.NoError(t, err)
+			}
+			c.pass(time.Second)
+			for range 2 {
+				for id := range c.brokers {
+					if id != damaged {
+						require.NoError(t, errors.Join(c.on(id).log.Roll(), c.on(id).log.Clean(t.Context())))
+					}
+				}
+				c.pass(2 * time.Second)
+			}
+			c.flip(damaged, 2, inChecksum)
+			c.pass(scrubDelay)
+			require.Equal(t, lost, c.reported(damaged))
+			c.elect(2)
+			c.requireLogs("kept last", 1, 2, 3)
 		})
 	}
 }

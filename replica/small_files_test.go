@@ -252,3 +252,47 @@ func TestANumberedDirectoryIsFoundOnADiskThatHeedsCase(t *testing.T) {
 	a.requireNames()
 	require.Equal(t, []string{"Orders-0", "orders-0"}, logDirectories(t, a.dir.fs))
 }
+
+func TestAFlipAtAnyByteOfTheBrokerEpochCountsAsACrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sound := vfs.NewMem()
+		first := startAlone(t, sound, nil)
+		require.NoError(t, first.RecordEpoch(1234))
+		require.NoError(t, first.Close())
+		original := readText(t, sound, brokerEpochFile)
+		require.Contains(t, string(original), "1234 stopped")
+		for bit := range 8 * len(original) {
+			disk, text := sound.Crash(), bytes.Clone(original)
+			text[bit/8] ^= 1 << (bit % 8)
+			writeText(t, disk, brokerEpochFile, text)
+			a := startAlone(t, disk, nil)
+			epoch, clean := a.RecordedEpoch()
+			require.Equal(t, []any{int64(0), false}, []any{epoch, clean}, "%q", text)
+			require.NoError(t, a.RecordEpoch(1234))
+			require.NoError(t, a.Close())
+			require.Regexp(t, "damaged.*"+brokerEpochFile, a.lines.String())
+			require.Equal(t, original, readText(t, disk, brokerEpochFile))
+		}
+	})
+}
+
+func TestAFlipAtAnyByteOfTheScrubsProgressCostsAtMostOnePass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sound, topics := vfs.NewMem(), topicIDs("t")
+		first := startAlone(t, sound, topics)
+		first.writeName("t")
+		require.NoError(t, first.Close())
+		for _, topic := range []string{"", "t"} {
+			original := fmt.Appendf(nil, scrubLayout, time.Now().UnixMilli(), topic, 0, 0)
+			for i := range original {
+				disk, text := sound.Crash(), bytes.Clone(original)
+				text[i] ^= 1 << (i % 4)
+				writeText(t, disk, scrubFile, text)
+				a := startAlone(t, disk, topics)
+				time.Sleep(time.Hour + 2*scrubDelay)
+				require.Positive(t, a.Stats().Damage.ScrubbedBytes, "%q", text)
+				require.NoError(t, a.Close())
+			}
+		}
+	})
+}

@@ -34,6 +34,9 @@ const (
 	// CopyUnusable means that only a refill can get its copy: its release cannot send single
 	// batches, or they could not be put in place.
 	CopyUnusable
+	// CopyCompactedDifferently means that its copy could bring a deleted key back, which a
+	// refill cannot. It is the asker's finding, and never an answer.
+	CopyCompactedDifferently
 )
 
 // CopySources returns the replicas to ask for a copy, those in the ISR first.
@@ -74,7 +77,12 @@ func (r *Replica) Unrepaired(req CopyRequest, outcomes map[brokerkit.BrokerID]Co
 		noCopy = noCopy && (outcome == CopyMissing || outcome == CopyDamaged)
 		// Records that a member of the ISR lacks were never committed, and now never can be.
 		uncommitted := outcome == CopyMissing && req.To > r.watermark
-		refill = refill || r.InISR(id) && (outcome == CopyUnusable || uncommitted)
+		refill = refill || r.InISR(id) && (outcome == CopyUnusable || outcome == CopyCompactedDifferently || uncommitted)
+	}
+	// Damage stops a follower's compaction, so its log would never come to match its leader's.
+	// One outside the ISR waits until it has joined, since only a change of state starts a refill.
+	if outcomes[r.state.Leader] == CopyCompactedDifferently && r.InISR(r.id) && r.status == brokerkit.ReplicaIntact {
+		return false, r.Lose()
 	}
 	if refill && r.HasHeir() || (noCopy || overdue) && r.env.Unclean {
 		effects = r.Damaged(NoEpoch)

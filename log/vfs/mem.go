@@ -48,6 +48,8 @@ type node struct {
 	unsynced      []dataChange
 	// reserved is the length that a file has taken room for, if it has asked.
 	reserved int64
+	// badPages holds the positions at which unreadable pages begin.
+	badPages map[int64]bool
 }
 
 func newDir() *node {

@@ -39,6 +39,9 @@ func (f *memFile) ReadAt(p []byte, off int64) (n int, err error) {
 		if off < 0 {
 			return fs.ErrInvalid
 		}
+		if f.node.touchesBadPage(off, off+int64(len(p))) {
+			return syscall.EIO
+		}
 		n = copy(p, f.node.data[min(off, int64(len(f.node.data))):])
 		return nil
 	}, nil)
@@ -63,6 +66,9 @@ func (f *memFile) WriteAt(p []byte, off int64) (n int, err error) {
 func (f *memFile) writeLocked(p []byte, off int64) (int, error) {
 	if off < 0 {
 		return 0, fs.ErrInvalid
+	}
+	if !f.node.remapPages(off, off+int64(len(p))) {
+		return 0, syscall.EIO
 	}
 	var err error
 	if room := max(f.disk.maxSizeLocked(f.node)-off, 0); room < int64(len(p)) {

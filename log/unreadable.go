@@ -1,0 +1,157 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// A sector that the disk cannot read fails every read of its page with EIO. A scanner is
+// given bytes in place of that page which no batch can pass with, so the batches on it are
+// located, reported and replaced as any other damage is. Writing the whole page again makes
+// the disk remap the sector. If no other page of the file can be read either, the disk is
+// taken to have failed, and the EIO stands.
+const (
+	pageSize = 4 << 10
+	// maxUnreadablePages is how many one file may have before its disk counts as failed.
+	maxUnreadablePages = 1024
+)
+
+// unreadablePages remembers a file's bad pages for trustPeriod, since a disk can take seconds
+// to give up on one, and locating damage reads it many times.
+type unreadablePages struct {
+	// found is set once there has been one.
+	found atomic.Bool
+
+	mu sync.Mutex
+	// failedAt is by the position at which the page begins.
+	failedAt map[int64]time.Time
+}
+
+// sizedFile is what unreadablePages needs of a file.
+type sizedFile interface {
+	io.ReaderAt
+	Stat() (fs.FileInfo, error)
+}
+
+// readAt is f.ReadAt, with bad pages filled in.
+func (u *unreadablePages) readAt(f sizedFile, p []byte, off int64) (int, error) {
+	if _, known := u.firstIn(off, off+int64(len(p))); !known {
+		n, err := f.ReadAt(p, off)
+		if !errors.Is(err, syscall.EIO) {
+			return n, err
+		}
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	end := min(off+int64(len(p)), info.Size())
+	for at := off; at < end; {
+		next := min(pageOf(at)+pageSize, end)
+		if n, err := u.readPage(f, p[at-off:next-off], at, info.Size()); err != nil {
+			return int(at-off) + n, err
+		}
+		at = next
+	}
+	if n := int(max(end-off, 0)); n < len(p) {
+		return n, io.EOF
+	}
+	return len(p), nil
+}
+
+// readPage reads part of one page.
+func (u *unreadablePages) readPage(f sizedFile, p []byte, off, size int64) (int, error) {
+	if _, known := u.firstIn(off, off+1); !known {
+		n, err := f.ReadAt(p, off)
+		if !errors.Is(err, syscall.EIO) || !readsElsewhere(f, off, size) || !u.add(off) {
+			return n, err
+		}
+	}
+	// The top bit makes an offset or a length negative. Zeros could pass for padding or a value.
+	for i := range p {
+		p[i] = 0x80 | byte(off+int64(i))
+	}
+	return len(p), nil
+}
+
+// readsElsewhere tries the first, the last and the middle page of a file, but not that of a position.
+func readsElsewhere(f io.ReaderAt, position, size int64) bool {
+	for _, at := range []int64{0, size - 1, size / 2} {
+		if pageOf(at) == pageOf(position) {
+			continue
+		}
+		if n, _ := f.ReadAt(make([]byte, 1), at); n == 1 {
+			return true
+		}
+	}
+	return false
+}
+
+func pageOf(position int64) int64 { return position - position%pageSize }
+
+// add reports false if there are too many.
+func (u *unreadablePages) add(position int64) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.failedAt, func(_ int64, at time.Time) bool { return time.Since(at) >= trustPeriod })
+	if len(u.failedAt) >= maxUnreadablePages {
+		return false
+	}
+	if u.failedAt == nil {
+		u.failedAt = map[int64]time.Time{}
+	}
+	u.failedAt[pageOf(position)] = time.Now()
+	u.found.Store(true)
+	return true
+}
+
+// firstIn returns the first bad page that has a byte from one position to just below another.
+func (u *unreadablePages) firstIn(from, to int64) (page int64, known bool) {
+	if !u.found.Load() {
+		return 0, false
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for page := pageOf(from); page < to; page += pageSize {
+		if at, failed := u.failedAt[page]; failed && time.Since(at) < trustPeriod {
+			return page, true
+		}
+	}
+	return 0, false
+}
+
+// forget has the pages from one position to just below another read again.
+func (u *unreadablePages) forget(from, to int64) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.failedAt, func(page int64, _ time.Time) bool { return page >= pageOf(from) && page < to })
+}
+
+// explain gives a hole that has a bad page that for its reason.
+func (u *unreadablePages) explain(h hole) hole {
+	if page, known := u.firstIn(h.position, h.end); known {
+		h.reason = unreadableReason(page)
+	}
+	return h
+}
+
+func unreadableReason(page int64) string {
+	return fmt.Sprintf("the disk cannot read bytes %d to %d: %v", page, page+pageSize-1, syscall.EIO)
+}
+
+// filledFile reads a file that is no segment yet, with bad pages filled in.
+type filledFile struct {
+	file       sizedFile
+	unreadable unreadablePages
+}
+
+func (f *filledFile) ReadAt(p []byte, off int64) (int, error) {
+	return f.unreadable.readAt(f.file, p, off)
+}
