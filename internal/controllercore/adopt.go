@@ -1,6 +1,7 @@
 package controllercore
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -160,7 +161,7 @@ func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holder
 	factor := c.static.ReplicationFactor
 	switch {
 	case len(t.partitions) > 0:
-		factor = t.result().ReplicationFactor
+		factor = cmp.Or(t.result().ReplicationFactor, factor) // zero if no partition can be read
 	case t.name == topicname.Offsets:
 		factor = c.static.OffsetsReplicationFactor
 	}

@@ -59,3 +59,14 @@ func TestLogsThatWentWithARestartAreNoLongerListed(t *testing.T) {
 	r.start(3)
 	require.ErrorIs(t, r.checkNameUnused("u"), ErrUnassignedLogs, "the name is free until the broker lists its logs again")
 }
+
+func TestAdoptedPartitionsHaveReplicasThoughNoEarlierOneCanBeRead(t *testing.T) {
+	r := newRig(t, 2)
+	id := r.create("t", ids{1, 2})
+	r.store[partitionKey("t", 0)] = []byte("garbled")
+	r.failOver(1)
+	r.listLogs(1, brokerkit.LogID{TopicPartition: tp("t", 2), TopicID: id})
+	require.NoError(t, r.AdoptTopics(r.now, []TopicRef{{Name: "t"}})[0].Err)
+	r.flush()
+	require.NotEmpty(t, r.state(tp("t", 1)).Replicas)
+}
