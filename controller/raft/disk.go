@@ -34,10 +34,10 @@ type logFile interface {
 // a crash at that instant: from then on nothing is written, applied, sent or
 // answered, and the voter starts again from what the files hold.
 type disk struct {
-	file      logFile
-	pages     *boltfile.File
-	snapshots *snapshotStore
-	witness   *witness
+	file         logFile
+	pages        *boltfile.File
+	snapshots    *snapshotStore
+	peerProgress *peerProgress
 	identity
 	// run is drawn each time the files are opened.
 	run string

@@ -84,7 +84,7 @@ func (d *disk) open(cfg *Config, dir string) error {
 	if d.snapshots, err = newSnapshotStore(cfg, dir, d.fail); err != nil {
 		return err
 	}
-	d.witness = loadWitness(dir)
+	d.peerProgress = loadPeerProgress(dir)
 	covered, err := d.checkSnapshot(dir)
 	if err != nil {
 		return err

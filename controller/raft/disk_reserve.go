@@ -14,8 +14,8 @@ const (
 	reserveInterval = 5 * time.Second
 	// keptFromSnapshots is the part of the reserve that is left to the log, which works without them.
 	keptFromSnapshots = reserve.Pieces / 4
-	// keptFromWitness is large, since that file is written again every few seconds.
-	keptFromWitness = reserve.Pieces * 3 / 4
+	// keptFromPeersFile is large, since that file is written again every few seconds.
+	keptFromPeersFile = reserve.Pieces * 3 / 4
 )
 
 // openDisk is [openFiles], with the reserve of disk space to draw on.

@@ -26,7 +26,7 @@ func newHandle() *codec.MsgpackHandle {
 
 // document is everything that has a format.
 type document interface {
-	request | reply | command | image | identity | witnessed
+	request | reply | command | image | identity | peersFile
 }
 
 // encode marshals one of this package's documents, none of which can fail to.

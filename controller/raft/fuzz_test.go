@@ -35,7 +35,7 @@ func FuzzDocuments(f *testing.F) {
 	configuration := hraft.EncodeConfiguration(hraft.Configuration{Servers: []hraft.Server{{ID: "1-X", Address: "1-X@h:1"}}})
 	seen := []progress{{RaftID: "1-X", Run: "r", Opened: 3, Commits: 5}}
 	for _, seed := range [][]byte{
-		encode(&witnessed{Voters: seen}), encode(&request{Op: opStatus, Group: "1-X/5/2-Y", Progress: &seen[0], Seen: seen, From: "h:1"}),
+		encode(&peersFile{Voters: seen}), encode(&request{Op: opStatus, Group: "1-X/5/2-Y", Progress: &seen[0], Seen: seen, From: "h:1"}),
 		encode(&reply{Status: status{LastTerm: 2, Led: true, Older: true}, Progress: &seen[0], Seen: seen}),
 		encode(seedImage()), encode(&command{Commit: txn}), encode(&command{Open: time.Second}), encode(&command{End: 3}),
 		encode(&identity{ID: 1, RaftID: "1-X"}), encode(&request{Op: opCommit, Commit: txn}), encode(&request{Op: opAdd, Voter: voterAt(2)}),
@@ -57,7 +57,7 @@ func FuzzDocuments(f *testing.F) {
 		}
 		reread[reply](t, data)
 		reread[identity](t, data)
-		reread[witnessed](t, data)
+		reread[peersFile](t, data)
 		if req := reread[request](t, data); req != nil {
 			tryRequest(t, req)
 		}

@@ -27,19 +27,19 @@ type node struct {
 
 	// unfounded says what keeps this node from founding the group, if it is to.
 	unfounded atomic.Pointer[string]
-	// vetted is closed once the node has asked the other voters about itself.
-	vetted chan struct{}
+	// probed is closed once the node has asked the other voters about itself.
+	probed chan struct{}
 	// ledAlone is set once the node has led as the only voter.
 	ledAlone atomic.Bool
-	// informant is the address of the last voter to say that this one's files are an older copy.
-	informant atomic.Pointer[string]
+	// toldBy is the address of the last voter to say that this one's files are an older copy.
+	toldBy atomic.Pointer[string]
 	// resumedAt, if the node goes on with an older copy, is the latest log that any voter had.
 	resumedAt atomic.Pointer[position]
 }
 
 // runNode returns why the node stopped, once all its goroutines have.
 func runNode(ctx context.Context, v *voter, d *disk) error {
-	n := &node{voter: v, disk: d, machine: newMachine(d, v.cfg.beforeApply), vetted: make(chan struct{})}
+	n := &node{voter: v, disk: d, machine: newMachine(d, v.cfg.beforeApply), probed: make(chan struct{})}
 	alive, cancel := joint.Context(d.healthy, ctx)
 	defer cancel()
 	n.alive, n.transport = alive, newTransport(n)

@@ -44,7 +44,7 @@ func (n *node) progress() *progress {
 	d := n.disk
 	p := &progress{RaftID: d.RaftID, Run: d.run, Opened: d.pages.CommitsFound, Commits: d.pages.Commits()}
 	if n.resumedAt.Load() != nil {
-		p.Opened = math.MaxUint64 // so that the witnesses begin afresh
+		p.Opened = math.MaxUint64 // so that the others begin its count afresh
 	}
 	if d.err() != nil {
 		return nil
@@ -55,7 +55,7 @@ func (n *node) progress() *progress {
 // meet takes in what a peer says of itself. It returns [errOlderCopy] if its word must not count.
 func (n *node) meet(group string, from *progress) error {
 	n.meetGroup(group)
-	if group != "" && group == n.disk.joined() && n.disk.witness.observe(from) {
+	if group != "" && group == n.disk.joined() && n.disk.peerProgress.observe(from) {
 		return errOlderCopy
 	}
 	return nil
@@ -67,7 +67,7 @@ func (n *node) judgeSelf(group, addr string, seen []progress) {
 	if own == nil || joined != "" && joined != group || !slices.ContainsFunc(seen, own.predates) {
 		return
 	}
-	n.informant.Store(&addr)
+	n.toldBy.Store(&addr)
 	if !n.disk.setOlder(true) {
 		return
 	}
@@ -79,7 +79,7 @@ func (n *node) judgeSelf(group, addr string, seen []progress) {
 
 // probe is [peers.probe] between voters.
 func (n *node) probe(addr string) (status, error) {
-	req := &request{Op: opStatus, Group: n.disk.joined(), Progress: n.progress(), Seen: n.disk.witness.all(), From: n.self.Addr}
+	req := &request{Op: opStatus, Group: n.disk.joined(), Progress: n.progress(), Seen: n.disk.peerProgress.all(), From: n.self.Addr}
 	r, err := n.peers.askBriefly(n.alive, addr, req)
 	if err != nil {
 		return status{}, err
@@ -94,8 +94,8 @@ func (n *node) probe(addr string) (status, error) {
 // otherAddrs returns where other voters may be.
 func (n *node) otherAddrs() []string {
 	addrs := slices.Concat(convert(n.seats(), func(s seat) string { return s.Addr }), convert(n.cfg.Voters, func(v Voter) string { return v.Addr }))
-	if informant := n.informant.Load(); informant != nil {
-		addrs = append(addrs, *informant)
+	if toldBy := n.toldBy.Load(); toldBy != nil {
+		addrs = append(addrs, *toldBy)
 	}
 	slices.Sort(addrs)
 	return slices.DeleteFunc(slices.Compact(addrs), func(addr string) bool { return addr == n.self.Addr })
@@ -113,29 +113,29 @@ func (n *node) probeOthers() []status {
 	return found
 }
 
-// saveWitnessEvery is in rounds of probes.
-const saveWitnessEvery = 4
+// savePeerProgressEvery is in rounds of probes.
+const savePeerProgressEvery = 4
 
 // watchPeers keeps every voter in touch with every other, where Raft joins only the leader to each.
 func (n *node) watchPeers() {
-	defer n.saveWitness()
-	vetted := sync.OnceFunc(func() { close(n.vetted) })
+	defer n.savePeerProgress()
+	probed := sync.OnceFunc(func() { close(n.probed) })
 	for round := 0; n.alive.Err() == nil; round++ {
 		found := n.probeOthers()
-		vetted()
+		probed()
 		n.leaveIfRefounded(found)
 		if n.disk.older.Load() {
 			n.resolveOlder(found)
 		}
-		if round%saveWitnessEvery == 0 {
-			n.saveWitness()
+		if round%savePeerProgressEvery == 0 {
+			n.savePeerProgress()
 		}
 		sleep(n.alive, n.cfg.ElectionTimeout)
 	}
 }
 
-func (n *node) saveWitness() {
-	if err := n.disk.pages.Reserve.DoAbove(keptFromWitness, n.disk.witness.save); err != nil {
+func (n *node) savePeerProgress() {
+	if err := n.disk.pages.Reserve.DoAbove(keptFromPeersFile, n.disk.peerProgress.save); err != nil {
 		n.nag.warn("raft: cannot save the other voters' progress", "error", err)
 	}
 }
@@ -196,7 +196,7 @@ func (n *node) seesEveryVoter(found []status) bool {
 // asked the others once, since any of them may know that its files are old or superseded.
 func (n *node) admit(done <-chan struct{}, req *raftRequest) error {
 	select {
-	case <-n.vetted:
+	case <-n.probed:
 	case <-done:
 		return errors.New("it is still asking the other voters about itself")
 	}

@@ -91,8 +91,8 @@ func TestAnOlderCopyElectsNobodyWhoLacksWhatItAcknowledged(t *testing.T) {
 		require.ErrorContains(t, err, errOlderCopy.Error())
 		require.Empty(t, c.aside(3))
 
-		c.stop(2, 3) // it remembers, even if the witness forgets
-		require.NoError(t, os.Remove(filepath.Join(c.files(2), witnessName)))
+		c.stop(2, 3) // it remembers, even if the voter that told it forgets
+		require.NoError(t, os.Remove(filepath.Join(c.files(2), peersName)))
 		c.launch(2, 3)
 		_, err = c.stores[2].Get(t.Context(), "/k")
 		require.ErrorIs(t, err, ErrNoQuorum)
@@ -126,7 +126,7 @@ func TestCopiesOfEveryVoterFromDifferentMomentsElectTheLatest(t *testing.T) {
 		var restores []func()
 		for i := id(1); i <= 3; i++ {
 			c.put(1, "/k", host(i))
-			time.Sleep(2 * saveWitnessEvery * defaultElectionTimeout)
+			time.Sleep(2 * savePeerProgressEvery * defaultElectionTimeout)
 			restores = append(restores, c.backUp(i))
 		}
 		c.put(1, "/k", "after the copies")

@@ -8,7 +8,7 @@ import (
 )
 
 // Raft counts on a voter's remembering its votes and what it has acknowledged. One whose files
-// are replaced by an older copy does not, and cannot tell by itself. So the voters witness for
+// are replaced by an older copy does not, and cannot tell by itself. So the voters keep track of
 // each other. Each message between them says how many transactions the sender's file has
 // committed, a count that only grows, and each voter keeps the highest that it has seen of every
 // other. If a voter's file had fewer when it was opened than were seen in an earlier run, it is
@@ -29,18 +29,18 @@ func (p progress) predates(seen progress) bool {
 }
 
 const (
-	witnessName = "peers"
-	// maxWitnessed bounds the Raft ids that are remembered. The least recently heard from goes first.
-	maxWitnessed = 32
+	peersName = "peers"
+	// maxPeerProgress bounds the Raft ids that are remembered. The least recently heard from goes first.
+	maxPeerProgress = 32
 )
 
-// witnessed is the file witnessName.
-type witnessed struct {
+// peersFile is the file peersName.
+type peersFile struct {
 	Voters []progress `codec:"voters"`
 }
 
-// A witness keeps the others' progress. Losing its file loses only that knowledge.
-type witness struct {
+// A peerProgress keeps the others' progress. Losing its file loses only that knowledge.
+type peerProgress struct {
 	path string
 
 	mu      sync.Mutex
@@ -48,18 +48,18 @@ type witness struct {
 	unsaved bool
 }
 
-func loadWitness(dir string) *witness {
-	w := &witness{path: filepath.Join(dir, witnessName)}
+func loadPeerProgress(dir string) *peerProgress {
+	w := &peerProgress{path: filepath.Join(dir, peersName)}
 	stored, _ := os.ReadFile(w.path)
-	data, _ := unseal([]byte(witnessName), stored)
-	if doc, err := decode[witnessed](data); err == nil {
+	data, _ := unseal([]byte(peersName), stored)
+	if doc, err := decode[peersFile](data); err == nil {
 		w.seen = doc.Voters
 	}
 	return w
 }
 
 // observe notes p, or reports that it comes from an older copy. Earlier releases send none.
-func (w *witness) observe(p *progress) (older bool) {
+func (w *peerProgress) observe(p *progress) (older bool) {
 	if p == nil {
 		return false
 	}
@@ -75,27 +75,27 @@ func (w *witness) observe(p *progress) (older bool) {
 		}
 		w.seen = slices.Delete(w.seen, i, i+1)
 	}
-	w.seen = append(w.seen[max(0, len(w.seen)+1-maxWitnessed):], *p)
+	w.seen = append(w.seen[max(0, len(w.seen)+1-maxPeerProgress):], *p)
 	w.unsaved = true
 	return false
 }
 
-func (w *witness) all() []progress {
+func (w *peerProgress) all() []progress {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Clone(w.seen)
 }
 
 // save is not concurrent with itself.
-func (w *witness) save() error {
+func (w *peerProgress) save() error {
 	w.mu.Lock()
-	doc, unsaved := witnessed{Voters: slices.Clone(w.seen)}, w.unsaved
+	doc, unsaved := peersFile{Voters: slices.Clone(w.seen)}, w.unsaved
 	w.unsaved = false
 	w.mu.Unlock()
 	if !unsaved {
 		return nil
 	}
-	err := replaceFile(w.path, seal([]byte(witnessName), encode(&doc)))
+	err := replaceFile(w.path, seal([]byte(peersName), encode(&doc)))
 	if err != nil {
 		w.mu.Lock()
 		w.unsaved = true

@@ -34,7 +34,7 @@ func (n *node) lead(ctx context.Context) {
 		return
 	}
 	select {
-	case <-n.vetted: // a sole voter is elected without a message
+	case <-n.probed: // a sole voter is elected without a message
 	case <-ctx.Done():
 		return
 	}

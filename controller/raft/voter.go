@@ -168,7 +168,7 @@ func (v *voter) answer(ctx context.Context, req *request) *reply {
 	var r *reply
 	switch group := n.disk.joined(); {
 	case req.Op == opStatus:
-		r = &reply{Status: n.status(), Seen: n.disk.witness.all()}
+		r = &reply{Status: n.status(), Seen: n.disk.peerProgress.all()}
 	case req.Group != "" && group != "" && req.Group != group:
 		r = &reply{Unable: errOtherGroup.Error(), Group: group}
 	case older != nil:

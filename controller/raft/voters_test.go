@@ -191,7 +191,7 @@ func (f promotedFile) StoreLogs(logs []*hraft.Log) error {
 
 // With a vote for both its selves, the two that are left would be no majority of four.
 func TestAVoterThatStopsAsItReplacesItselfCostsNoQuorum(t *testing.T) {
-	simulate(t, 3, func(t *testing.T, c *cluster) {
+	simulate(t, 3, func(_ *testing.T, c *cluster) {
 		c.start(1, 2, 3)
 		before := c.awaitVoters(1, 1, 2, 3)
 		c.stop(3)

@@ -65,7 +65,7 @@ func (c *Core) CheckStoreVersion(from Caller, version string) {
 		return
 	}
 	c.log.Warn("a broker has seen metadata that this controller lacks", "id", from.ID, "controller_epoch", seen.Epoch, "at", time.UnixMilli(seen.Time))
-	if c.dirty.lostVersion == nil || seen.Position.Compare(c.dirty.lostVersion.Position) > 0 {
+	if c.dirty.lostVersion == nil || seen.Compare(c.dirty.lostVersion.Position) > 0 {
 		c.dirty.lostVersion = &seen
 	}
 }
