@@ -312,7 +312,7 @@ func (ld *loader) replay() error {
 // readEpochs returns the saved table, if the checkpoint vouches for it. That is complete
 // up to the latest snapshot.
 func (ld *loader) readEpochs() (saved epochs, ok bool, err error) {
-	text, err := ld.dir.readOptional(ld.dir.join(epochsName))
+	text, err := ld.dir.readDerived(ld.dir.join(epochsName))
 	if err != nil || !ld.found || checksum(text) != ld.point.EpochsSum {
 		return nil, false, err
 	}
@@ -327,7 +327,7 @@ func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) 
 		if offset < first || offset > end {
 			continue
 		}
-		data, err := ld.dir.readOptional(ld.dir.file(offset, extSnapshot))
+		data, err := ld.dir.readDerived(ld.dir.file(offset, extSnapshot))
 		if err != nil {
 			return 0, err
 		}

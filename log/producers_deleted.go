@@ -104,7 +104,7 @@ func (l *Log) saveFirstSnapshot(first int64) error {
 func (ld *loader) readDeletedProducers(first, now int64) error {
 	var saved producers
 	if ld.files.has(first, extProducers) {
-		data, err := ld.dir.readOptional(ld.dir.file(first, extProducers))
+		data, err := ld.dir.readDerived(ld.dir.file(first, extProducers))
 		if err != nil {
 			return err
 		}

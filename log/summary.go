@@ -28,7 +28,7 @@ var errBadIndex = errors.New("the index is missing or does not match its checksu
 
 // readSummary reports false if there is none or it is damaged.
 func (d directory) readSummary(base int64) (summary, bool, error) {
-	data, err := d.readOptional(d.file(base, extSummary))
+	data, err := d.readDerived(d.file(base, extSummary))
 	if err != nil {
 		return summary{}, false, err
 	}
@@ -58,10 +58,10 @@ func (d directory) saveIndex(o outline, successor int64) (indexSums, error) {
 
 // readIndex reads a segment's indexes into memory, so that they can grow.
 func (d directory) readIndex(base int64, sums indexSums) (x index, err error) {
-	if x.offsets, err = d.readOptional(d.file(base, extIndex)); err != nil {
+	if x.offsets, err = d.readDerived(d.file(base, extIndex)); err != nil {
 		return index{}, err
 	}
-	if x.times, err = d.readOptional(d.file(base, extTimeIndex)); err != nil {
+	if x.times, err = d.readDerived(d.file(base, extTimeIndex)); err != nil {
 		return index{}, err
 	}
 	if sums != x.sums() {

@@ -155,3 +155,13 @@ type filledFile struct {
 func (f *filledFile) ReadAt(p []byte, off int64) (int, error) {
 	return f.unreadable.readAt(f.file, p, off)
 }
+
+// readDerived is readOptional for a file that the log can make again. One that the disk cannot
+// read counts as lost. A disk that has failed altogether shows in the files that are not derived.
+func (d directory) readDerived(name string) ([]byte, error) {
+	data, err := d.readOptional(name)
+	if errors.Is(err, syscall.EIO) {
+		return nil, nil
+	}
+	return data, err
+}

@@ -2,7 +2,9 @@ package log_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -114,4 +116,35 @@ func TestAnUnreadableSectorIsNeverCutAsATornTail(t *testing.T) {
 		require.Equal(t, end-1, offsets[len(offsets)-1])
 		require.Len(t, offsets, int(end)-12)
 	})
+}
+
+func TestAnUnreadableDerivedFileIsRebuilt(t *testing.T) {
+	const producers = 4
+	for _, kind := range []string{".summary", ".index", ".timeindex", ".snapshot", ".producers", "leader-epoch-checkpoint"} {
+		t.Run(kind, func(t *testing.T) {
+			disk := vfs.NewMem()
+			opts := log.Options{FS: disk, IndexIntervalBytes: 1}
+			l := open(t, dir, opts)
+			for id := range int64(producers) {
+				_, err := l.AppendAsLeader(batchOf(t, &record.Producer{ID: id}, 1), int32(id))
+				require.NoError(t, err)
+				if id == 0 || id == 2 {
+					require.NoError(t, errors.Join(l.Roll(), l.Sync()))
+				}
+			}
+			require.NoError(t, l.DeleteBefore(1))
+			want := answersOf(t, l, producers)
+			require.NoError(t, l.Close())
+
+			failed := 0
+			for name, data := range image(t, disk) {
+				if strings.HasSuffix(name, kind) && data != "" {
+					require.NoError(t, disk.FailSector(name, 0))
+					failed++
+				}
+			}
+			require.Positive(t, failed)
+			require.Equal(t, want, answersOf(t, open(t, dir, opts), producers))
+		})
+	}
 }
