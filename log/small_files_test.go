@@ -16,15 +16,18 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
+// retryingProducers is how many have written to a log that answersOf is given.
+const retryingProducers = 4
+
 // answersOf returns all that a log says of itself, and how it takes each producer's retry.
-func answersOf(t *testing.T, l *log.Log, producers int64) string {
+func answersOf(t *testing.T, l *log.Log) string {
 	text := fmt.Sprint(l.StartOffset(), l.EndOffset(), l.Size(), offsetsOf(readAll(t, l)), bookmarksOf(t, l))
 	for offset := l.StartOffset(); offset < l.EndOffset(); offset++ {
 		text += fmt.Sprint(" ", l.EpochAt(offset))
 	}
 	at, _, err := l.MaxTime(l.EndOffset())
 	require.NoError(t, err)
-	for id := range producers {
+	for id := range int64(retryingProducers) {
 		appended, err := l.AppendAsLeader(batchOf(t, &record.Producer{ID: id}, 1), l.LastEpoch())
 		require.NoError(t, err)
 		text += fmt.Sprint(" ", appended.First, appended.Duplicate)
@@ -33,13 +36,12 @@ func answersOf(t *testing.T, l *log.Log, producers int64) string {
 }
 
 func TestAFlipAtAnyByteOfASmallFileChangesNoAnswer(t *testing.T) {
-	const producers = 4
 	for name, killed := range map[string]bool{"closed": false, "killed": true} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				disk := vfs.NewMem()
 				l := open(t, dir, log.Options{FS: disk})
-				for id := range int64(producers) {
+				for id := range int64(retryingProducers) {
 					_, err := l.AppendAsLeader(batchOf(t, &record.Producer{ID: id}, 1), int32(id))
 					require.NoError(t, err)
 					if id == 0 || id == 2 {
@@ -52,7 +54,7 @@ func TestAFlipAtAnyByteOfASmallFileChangesNoAnswer(t *testing.T) {
 				require.NoError(t, err)
 				require.NoError(t, mark.Move(3))
 				require.NoError(t, l.DeleteBefore(2))
-				want := answersOf(t, l, producers)
+				want := answersOf(t, l)
 				if !killed {
 					require.NoError(t, l.Close())
 				}
@@ -70,7 +72,7 @@ func TestAFlipAtAnyByteOfASmallFileChangesNoAnswer(t *testing.T) {
 							return data
 						})
 						l := open(t, dir, log.Options{FS: flipped})
-						require.Equal(t, want, answersOf(t, l, producers), "%s, byte %d", file, i)
+						require.Equal(t, want, answersOf(t, l), "%s, byte %d", file, i)
 						require.NoError(t, l.Close())
 					}
 				}

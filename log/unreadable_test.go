@@ -119,13 +119,12 @@ func TestAnUnreadableSectorIsNeverCutAsATornTail(t *testing.T) {
 }
 
 func TestAnUnreadableDerivedFileIsRebuilt(t *testing.T) {
-	const producers = 4
 	for _, kind := range []string{".summary", ".index", ".timeindex", ".snapshot", ".producers", "leader-epoch-checkpoint"} {
 		t.Run(kind, func(t *testing.T) {
 			disk := vfs.NewMem()
 			opts := log.Options{FS: disk, IndexIntervalBytes: 1}
 			l := open(t, dir, opts)
-			for id := range int64(producers) {
+			for id := range int64(retryingProducers) {
 				_, err := l.AppendAsLeader(batchOf(t, &record.Producer{ID: id}, 1), int32(id))
 				require.NoError(t, err)
 				if id == 0 || id == 2 {
@@ -133,7 +132,7 @@ func TestAnUnreadableDerivedFileIsRebuilt(t *testing.T) {
 				}
 			}
 			require.NoError(t, l.DeleteBefore(1))
-			want := answersOf(t, l, producers)
+			want := answersOf(t, l)
 			require.NoError(t, l.Close())
 
 			failed := 0
@@ -144,7 +143,7 @@ func TestAnUnreadableDerivedFileIsRebuilt(t *testing.T) {
 				}
 			}
 			require.Positive(t, failed)
-			require.Equal(t, want, answersOf(t, open(t, dir, opts), producers))
+			require.Equal(t, want, answersOf(t, open(t, dir, opts)))
 		})
 	}
 }
