@@ -333,11 +333,10 @@ func TestATopicThatWasMadeAgainOrGrownAfterTheBackupIsTakenBack(t *testing.T) {
 
 		c.restore(backup)
 		c.WaitLeader("t", 0)
-		require.Len(t, c.status().Unassigned, 2)
+		require.Len(t, c.status().Unassigned, 1, "further partitions need no decision")
 		require.Equal(t, []string{"again"}, c.status().Offline)
-		require.ErrorIs(t, grow(), controller.ErrUnassignedLogs)
+		require.ErrorIs(t, grow(), controller.ErrInvalidPartitions)
 		require.NoError(t, c.adopt("again"))
-		require.NoError(t, c.adopt("t"))
 		c.WaitISR("again", 0, 1, 2, 3)
 		c.WaitISR("t", 2, 1, 2, 3)
 		require.Equal(t, []string{"new"}, c.values("again"))

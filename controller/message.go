@@ -39,7 +39,7 @@ const (
 
 // dependsOnDisks reports whether, after a restore, the operation waits for the brokers to list their logs.
 func (o op) dependsOnDisks() bool {
-	return slices.Contains([]op{opReport, opCreateTopics, opCreatePartitions, opRestoreStatus, opAdoptTopics}, o)
+	return slices.Contains([]op{opReport, opElectLeaders, opCreateTopics, opCreatePartitions, opRestoreStatus, opAdoptTopics}, o)
 }
 
 // request has the fields of every operation.

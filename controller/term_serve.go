@@ -58,7 +58,7 @@ func (t *term) submit(ctx context.Context, req request) (reply, error) {
 // decide puts a request to the core. It runs in the loop.
 func (t *term) decide(now time.Time, req request) (r reply) {
 	if req.Op.dependsOnDisks() {
-		if err := t.core.CheckLogsKnown(now); err != nil {
+		if err := t.core.AwaitLogLists(now); err != nil {
 			return reply{Refusal: controllercore.Refuse(err)}
 		}
 	}

@@ -67,7 +67,7 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
 		if err := copyStore(ctx, from, to, storeLogger(cmd, slog.LevelWarn)); err != nil {
 			return err
 		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Copied. From now on, start every broker on %s.\n", args[1])
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Copied. Unless this is a backup, start every broker on %s from now on.\n", args[1])
 		return err
 	})
 }

@@ -34,6 +34,20 @@ func (c *Core) AdoptTopics(now time.Time, refs []TopicRef) []TopicResult {
 	return results
 }
 
+// adoptKnownTopics takes back further partitions of the topics in the store, and the groups' own
+// topic. Their settings are known, and until then clients would take a part for the whole.
+func (c *Core) adoptKnownTopics(now time.Time) {
+	for _, name := range sortedKeys(c.unassigned) {
+		// What is refused stays listed, and a person who tries is told why.
+		switch t := c.topics[name]; {
+		case t != nil:
+			_, _ = c.adoptTopic(now, TopicRef{Name: name, ID: t.ID})
+		case name == topicname.Offsets:
+			_, _ = c.adoptTopic(now, TopicRef{Name: name})
+		}
+	}
+}
+
 func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 	candidates := c.unassigned[ref.Name]
 	if ref.ID == (brokerkit.TopicID{}) {

@@ -130,10 +130,10 @@ func TestElectionsAndCreationsWaitABoundedTimeForTheListsOfLogs(t *testing.T) {
 	r := restoredRig(t, 3)
 	r.listLogs(1)
 	r.listLogs(2)
-	require.ErrorIs(t, r.CheckLogsKnown(r.now), ErrNotController)
-	require.NoError(t, r.CheckLogsKnown(r.now.Add(sessionTimeout)))
+	require.ErrorIs(t, r.AwaitLogLists(r.now), ErrNotController)
+	require.NoError(t, r.AwaitLogLists(r.now.Add(sessionTimeout)))
 	r.listLogs(3)
-	require.NoError(t, r.CheckLogsKnown(r.now))
+	require.NoError(t, r.AwaitLogLists(r.now))
 }
 
 func TestAnAdoptedTopicWaitsForBrokersThatMayHaveItsLogs(t *testing.T) {

@@ -50,6 +50,7 @@ func (c *Core) ReportUnassigned(now time.Time, from Caller, logs []brokerkit.Log
 			c.noteUnassigned(from.ID, l)
 		}
 	}
+	_ = c.AwaitLogLists(now) // this list may be the last
 	return nil
 }
 
@@ -107,21 +108,30 @@ func (c *Core) unreported() ids {
 	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return !c.reportedLogs[id] })
 }
 
-// CheckLogsKnown returns an error, on which callers try again, while the controller should know
-// more of the disks before it elects a leader or gives a name out. After a restore it waits one
-// session timeout for every broker, and in each later term as long for those that are alive.
-func (c *Core) CheckLogsKnown(now time.Time) error {
-	if c.restore == nil || !now.Before(c.began.Add(c.static.SessionTimeout)) {
+// AwaitLogLists returns an error, on which callers try again, while the controller should know
+// more of the disks before it elects a leader or gives a name out. Once it knows enough, it takes
+// back the logs that need no decision.
+func (c *Core) AwaitLogLists(now time.Time) error {
+	if c.restore == nil {
 		return nil
 	}
-	awaited := c.unreported()
-	if !now.Before(time.UnixMilli(c.restore.Handled).Add(c.static.SessionTimeout)) {
-		awaited = awaited.where(c.usable)
-	}
-	if len(awaited) > 0 {
+	if awaited := c.awaitedLists(now); len(awaited) > 0 {
 		return refusef(ErrNotController, "the store has been restored, and brokers %v have yet to list their logs", awaited)
 	}
+	c.adoptKnownTopics(now)
 	return nil
+}
+
+// awaitedLists waits one session timeout after a restore for every broker, and as long in each
+// later term for those that are alive.
+func (c *Core) awaitedLists(now time.Time) ids {
+	switch {
+	case !now.Before(c.began.Add(c.static.SessionTimeout)):
+		return nil
+	case now.Before(time.UnixMilli(c.restore.Handled).Add(c.static.SessionTimeout)):
+		return c.unreported()
+	}
+	return c.unreported().where(c.usable)
 }
 
 // checkNameUnused refuses a name for a new topic if that would displace logs that a person has

@@ -138,7 +138,12 @@ func (c *coordinator) askStore() {
 	}
 	number, name := c.w.registry.confirmations, c.r.ledger.name()
 	var value []byte
-	read := func() { value = c.w.store.keys[controllercore.PartitionKey(name)] }
+	self := c.r.p.caller()
+	read := func() {
+		if life := c.w.store.sessions[self.ID]; life != nil && life.Epoch == self.Epoch {
+			value = c.w.store.keys[controllercore.PartitionKey(name)]
+		}
+	}
 	c.r.p.askStore(read, func() {
 		if state, err := controllercore.DecodePartitionState(name, value); err == nil {
 			c.w.stats["store asked to confirm"]++

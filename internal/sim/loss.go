@@ -128,6 +128,9 @@ func (l *ledger) judgeCut(r *replica, step replicacore.Step) {
 // that was committed, or a replica has committed records of a history that the others have left.
 func (l *ledger) needsOperator() bool {
 	s := l.state
+	if l.storeIsOlder {
+		return false
+	}
 	if s.Leader != brokerkit.NoBroker {
 		return len(s.Refused) > 0 && len(l.eras) > 1
 	}

@@ -233,7 +233,7 @@ func (r *replica) report() {
 	}
 	from, heard := r.p.caller(), false
 	r.p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
-		if err := core.CheckLogsKnown(now); err != nil {
+		if err := core.AwaitLogLists(now); err != nil {
 			return nil, err
 		}
 		err := core.Report(now, from, []brokerkit.ReplicaReport{report})

@@ -211,7 +211,8 @@ func printRestoreStatus(p *cli.Printer, status controller.RestoreStatus) {
 		}
 		p.Table(rows)
 	}
-	printNames(p, "These topics have partitions with no leader. If that lasts with every broker up, the topic was probably deleted since:", status.Offline)
+	printNames(p, "These topics have partitions with no leader. If that lasts with every broker up, no disk has their logs. "+
+		"Delete a topic that had been deleted, and start one whose disks are lost with `brokerkit elect --unclean`:", status.Offline)
 	printNames(p, "The store was deleting these topics, and goes on once you confirm:", status.HeldDeletions)
 	if status.Unconfirmed {
 		p.Linef("")
