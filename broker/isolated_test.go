@@ -131,7 +131,7 @@ type countingStore struct {
 }
 
 func (s countingStore) Get(ctx context.Context, keys ...string) ([]controller.Entry, error) {
-	if len(keys) == 1 && keys[0] == "/brokers/topics/"+wiring.OffsetsTopic+"/partitions/0/state" {
+	if len(keys) == 2 && keys[0] == "/brokers/topics/"+wiring.OffsetsTopic+"/partitions/0/state" {
 		s.reads.Add(1)
 	}
 	return s.Store.Get(ctx, keys...)
