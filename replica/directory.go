@@ -76,7 +76,7 @@ func openDirectory(cfg Config, broker settings.Broker) (*directory, error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	space.check()
+	space.checkAtStart()
 	space.announce(space.full())
 	return d, nil
 }

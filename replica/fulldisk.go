@@ -88,6 +88,21 @@ func (s *diskSpace) explain(cause error) error {
 	return fmt.Errorf("the disk is full on broker %d: %w", s.broker, cause)
 }
 
+// checkAtStart is the first check. A disk that was full, or nearly is, must have the room that
+// it would have needed without a restart.
+func (s *diskSpace) checkAtStart() {
+	refused := s.reserve.Refused()
+	if refused > 0 || s.reserve.Low() {
+		if err := s.reserve.Refill(max(refused, 1)); vfs.IsFull(err) {
+			s.refused.Store(refused)
+			s.markFull(err)
+			return
+		}
+		s.reserve.NoteRefused(0)
+	}
+	s.check()
+}
+
 // check rebuilds the reserve, and decides whether the disk is full. Calls must not overlap.
 func (s *diskSpace) check() {
 	var spare int64
@@ -104,6 +119,7 @@ func (s *diskSpace) check() {
 	}
 	if spare > 0 && (err == nil || !s.reserve.Low()) && s.set(nil) {
 		s.refused.Store(0)
+		s.reserve.NoteRefused(0)
 		s.logger.Info("the disk has room again", "dir", s.dir)
 	}
 }
@@ -134,6 +150,7 @@ func (s *diskSpace) writeRecords(keep, size int, write func() error) error {
 	s.markFull(err)
 	// Some file systems need room even to overwrite or sync, where nothing can be tried again.
 	s.reserve.Release(reserve.Pieces - 1)
+	s.reserve.NoteRefused(int64(size))
 	return s.explain(err)
 }
 
