@@ -63,7 +63,11 @@ POSITION is ` + positionSyntax + ".",
 			return cli.Usagef("--json cannot go with --raw or --key-separator")
 		}
 		return c.run(cmd, func(ctx context.Context, s *session) error {
-			return (&consumer{session: s, consumeFlags: f, out: out}).run(ctx, sel, pos)
+			err := (&consumer{session: s, consumeFlags: f, out: out}).run(ctx, sel, pos)
+			if errors.Is(err, kerr.CorruptMessage) {
+				return cli.WithCode(cli.Damaged, err)
+			}
+			return err
 		})
 	}
 	return cmd
@@ -95,7 +99,7 @@ type consumer struct {
 }
 
 func (c *consumer) run(ctx context.Context, sel selection, pos position) (err error) {
-	if c.unread, err = c.findSpans(ctx, sel, pos); err != nil {
+	if c.unread, err = c.awaitSpans(ctx, sel, pos); err != nil {
 		return err
 	}
 	opts := c.fetchOptions(sel, pos)
@@ -243,6 +247,9 @@ func (c *consumer) fatal(fetches kgo.Fetches) error {
 		case errors.Is(e.Err, context.DeadlineExceeded):
 		case inGroup && (isDenial(e.Err) || errors.Is(e.Err, kerr.InconsistentGroupProtocol) || errors.Is(e.Err, kerr.GroupMaxSizeReached)):
 			return refusal("group "+c.group, e.Err, "")
+		case failsChecksum(e.Err):
+			tp := partition{Topic: e.Topic, Partition: e.Partition}
+			return sentDamaged(tp, c.next[tp])
 		case lost || inGroup:
 			cli.Notef(c.cmd, "Carrying on after this: %v", e.Err)
 		default:
@@ -312,6 +319,9 @@ func (c *consumer) nextRecord(ctx context.Context, tp partition, from int64) (in
 	if errors.Is(fetched.Err, kerr.OffsetOutOfRange) { // retention has been quicker
 		starts, err := c.admin.ListStartOffsets(ctx, tp.Topic)
 		return starts[tp.Topic][tp.Partition].Offset, err
+	}
+	if failsChecksum(fetched.Err) {
+		return from, sentDamaged(tp, next)
 	}
 	return next, fetched.Err
 }

@@ -74,7 +74,7 @@ func TestAnUncleanElection(t *testing.T) {
 	c.Restart(2)
 	sh.brokers = c.Addrs()[2]
 	sh.await("topics describe --unavailable", "Leader: none")
-	sh.run("consume t").Fails(t, cli.Failed, "t-0: it has no leader")
+	sh.run("consume t --timeout 1s").Fails(t, cli.Failed, "t-0: it has no leader")
 	sh.run("elect --unclean").Fails(t, cli.Usage, "can lose records")
 	require.Equal(t, "t-0: elected\n", sh.ok("elect t --unclean"))
 	sh.await("topics describe t", "Leader: 2")
