@@ -23,10 +23,12 @@ type hole struct {
 	reason string
 	// unindexed is set if the segment's outline and the producers were read without it.
 	unindexed bool
+	// givenUp is set if the bytes are the empty batches that a repair left.
+	givenUp bool
 }
 
 func (h hole) asError(file string) *CorruptError {
-	return &CorruptError{File: file, Position: h.position, Reason: h.reason, Offsets: h.Span}
+	return &CorruptError{File: file, Position: h.position, Reason: h.reason, Offsets: h.Span, GivenUp: h.givenUp}
 }
 
 // holes is in order. A slice of them is replaced, and never changed.
@@ -162,7 +164,7 @@ func (v *view) remember(h hole) {
 // forgetIfSound reads a hole again. The disk may have misread it, or a writer in another
 // process may have repaired it.
 func (v *view) forgetIfSound(h hole) bool {
-	if h.unindexed {
+	if h.unindexed || h.givenUp {
 		return false
 	}
 	scan := v.scanner(entry{h.From - v.base, h.position}, verifyWindow)

@@ -88,6 +88,8 @@ type CorruptError struct {
 	// Offsets are those that cannot be read. A read from Offsets.To goes on after the
 	// damage. It is zero if they are not known, as when a log does not open.
 	Offsets Span
+	// GivenUp is set if [Repair] has dropped the records at Offsets.
+	GivenUp bool
 }
 
 // Error names the file, the byte, the reason and any offsets.

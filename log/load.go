@@ -98,7 +98,7 @@ func (ld *loader) run() error {
 	if ld.log.readOnly {
 		return ld.readAsIs()
 	}
-	for _, step := range []func() error{ld.tidy, ld.finishCut, ld.dropDeleted, ld.createFirst, ld.readSegments, ld.replay, ld.settle, ld.settleBookmarks} {
+	for _, step := range []func() error{ld.tidy, ld.finishCut, ld.dropDeleted, ld.createFirst, ld.readSegments, ld.replay, ld.settle, ld.settleBookmarks, ld.markGivenUp} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -26,6 +26,9 @@ type Span struct{ From, To int64 }
 // batch and keeps each sound one at its offset, those after damage too. A damaged leader
 // epoch is put right. The end stays where it is known to have been, so that lost offsets
 // are not used twice. The log must not be open.
+//
+// Another replica may have what is lost. So to an opener with [Options.OnDamage] those offsets
+// stay damaged, with [CorruptError.GivenUp] set, until [Log.Replace] settles them.
 func Repair(dir string, opts Options) (Repaired, error) {
 	if _, err := guardfs.Wrap(opts.FS).Stat(dir); err != nil {
 		return Repaired{}, wrap(dir, err)
@@ -72,6 +75,7 @@ type repairer struct {
 	repaired Repaired
 	// epoch is the leader epoch of the last sound batch.
 	epoch int32
+	known attested
 }
 
 func (r *repairer) run() error {
@@ -84,6 +88,7 @@ func (r *repairer) run() error {
 	if err != nil {
 		return err
 	}
+	r.known = known
 	bases := r.files[extLog]
 	if len(bases) == 0 || bases[0] > r.point.Start {
 		if err := r.dir.create(r.dir.file(r.point.Start, extLog)); err != nil {
@@ -250,23 +255,19 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 			damaged = true
 			continue
 		case damaged:
-			r.lose(out.Next, b.BaseOffset())
+			if r.epoch == noEpoch {
+				r.epoch = b.LeaderEpoch()
+			}
+			if err := r.giveUp(out, b.BaseOffset(), r.epoch); err != nil {
+				return err
+			}
 		}
 		damaged, r.epoch = false, b.LeaderEpoch()
 		if err := out.append(b); err != nil {
 			return err
 		}
 	}
-	r.lose(out.Next, reach)
-	if out.Next >= reach || reach-1-out.base > maxRelative {
-		return nil
-	}
-	// An empty batch carries readers and followers over the lost offsets at the end.
-	filler, err := emptyBatch(reach-1, r.epoch)
-	if err != nil {
-		return err
-	}
-	return out.append(filler)
+	return r.giveUp(out, reach, r.epoch)
 }
 
 func (r *repairer) lose(from, to int64) {

@@ -25,6 +25,8 @@ import (
 // the log is compacted, they must leave no gap. Otherwise the error matches [fs.ErrInvalid],
 // and nothing changes. Nor does it after [ErrCompactedDifferently]. Damage that is no longer
 // listed is no error.
+//
+// For offsets that [Repair] gave up, any batches will do, or none. The rest are lost for good.
 func (l *Log) Replace(ctx context.Context, offsets Span, batches []byte) error {
 	select {
 	case l.cleaning <- struct{}{}:
@@ -56,6 +58,9 @@ func (l *Log) replace(ctx context.Context, offsets Span, batches []byte) error {
 	if err := v.checkCopy(h, batches); err != nil {
 		return fmt.Errorf("the copy of offsets %d to %d cannot be used: %v: %w", h.From, h.To-1, err, fs.ErrInvalid) //nolint:errorlint // the log's own batches are not at fault
 	}
+	if h.givenUp {
+		return v.settleGivenUp(ctx, h, batches)
+	}
 	fits, err := v.fits(h, batches)
 	switch {
 	case err != nil:
@@ -86,7 +91,7 @@ func (v *view) tombstonesMayBeGone(h hole) bool {
 }
 
 func (v *view) checkCopy(h hole, batches []byte) error {
-	start, sparse := v.epochs.From, v.Gaps || v.log.options().Compact
+	start, sparse := v.epochs.From, v.Gaps || h.givenUp || v.log.options().Compact
 	next := h.From
 	if h.position == 0 && !v.inner {
 		next = 0 // a follower's first batch may begin before its log does

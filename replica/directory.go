@@ -220,7 +220,14 @@ func (d *directory) salvage(name string, id brokerkit.TopicID, opts log.Options)
 		}
 		d.logger.Warn("repaired a log after an unclean election", "partition", name, "lost", repaired.Lost)
 	}
-	return d.openAndLabel(name, id, opts, found.labelled)
+	l, err := d.openAndLabel(name, id, opts, found.labelled)
+	if err != nil {
+		return nil, err
+	}
+	if err := acceptGaps(l); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
 }
 
 func (d *directory) openAndLabel(name string, id brokerkit.TopicID, opts log.Options, labelled bool) (*log.Log, error) {

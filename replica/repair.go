@@ -246,6 +246,10 @@ func (p *Partition) tryRepair(round *copyRound, r *repair) {
 	}
 	req := replicacore.CopyRequest{From: max(offsets.From, l.StartOffset()), To: offsets.To, Epoch: l.EpochAt(offsets.To - 1)}
 	p.mu.Unlock()
+	if r.damage.GivenUp {
+		p.tryGivenUp(round, r, l, sources, req)
+		return
+	}
 
 	outcomes := map[brokerkit.BrokerID]replicacore.CopyOutcome{}
 	var failures error
@@ -258,6 +262,9 @@ func (p *Partition) tryRepair(round *copyRound, r *repair) {
 				return
 			}
 			outcome = outcomeOfReplace(err)
+			if outcome == replicacore.CopyUnusable && hasGap(batches, req) { // a refill would not get them either
+				outcome = replicacore.CopyDamaged
+			}
 			if outcome == replicacore.CopyUnanswered {
 				p.replaceFailed(l, err)
 			}

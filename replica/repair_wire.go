@@ -20,6 +20,9 @@ import (
 //	request    as a poll, with version 2, and one position: its start, end and last epoch
 //	           are those of a replicacore.CopyRequest
 //	reply      version u8, status u8, outcome u8, the offset to ask for next i64, batches
+//
+// With CopyDamaged that offset is where the damage ends, and with CopyMissing where the
+// records of the request's epoch end. It is zero if there is no such place.
 const (
 	kindCopy requestKind = 40
 
@@ -63,10 +66,15 @@ func (p *Partition) readCopy(req replicacore.CopyRequest) copyPart {
 	p.mu.Lock()
 	outcome := p.core.AnswerCopy(req)
 	p.mu.Unlock()
-	if outcome != replicacore.CopyHeld {
-		return copyPart{outcome: outcome}
-	}
 	part := copyPart{outcome: outcome}
+	if outcome == replicacore.CopyMissing {
+		if shared := (coreLog{p.log}).EndOfEpoch(req.Epoch); shared.Epoch == req.Epoch {
+			part.next = shared.EndOffset
+		}
+	}
+	if outcome != replicacore.CopyHeld {
+		return part
+	}
 	region, next, err := p.log.Read(req.From, req.To, copyReplyBytes, true)
 	if err == nil {
 		defer region.Close()
@@ -75,7 +83,9 @@ func (p *Partition) readCopy(req replicacore.CopyRequest) copyPart {
 	if err == nil {
 		part.batches, err = region.AppendTo(nil)
 	}
-	switch {
+	switch damage, located := errors.AsType[*log.CorruptError](err); {
+	case located && damage.Offsets.From <= req.From:
+		return copyPart{outcome: replicacore.CopyDamaged, next: damage.Offsets.To}
 	case errors.Is(err, log.ErrCorrupt):
 		return copyPart{outcome: replicacore.CopyDamaged}
 	case err != nil:

@@ -1,0 +1,163 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// [Repair] sees one copy of a log, and another replica may have what it gives up. So it leaves
+// empty batches at those offsets, and an empty file whose name gives them. Any release reads
+// that as a gap. But with [Options.OnDamage] the empty batches are a hole, which stops readers
+// until [Log.Replace] has been given whatever the other replicas have, if only nothing.
+
+// givenUpFormat names such a file by the first offset and the last.
+const givenUpFormat = "%020d.%d.lost"
+
+func givenUpName(offsets Span) string { return fmt.Sprintf(givenUpFormat, offsets.From, offsets.To-1) }
+
+func parseGivenUp(name string) (offsets Span, ok bool) {
+	_, err := fmt.Sscanf(name, givenUpFormat, &offsets.From, &offsets.To)
+	offsets.To++
+	return offsets, err == nil && offsets.From < offsets.To && name == givenUpName(offsets)
+}
+
+// withFillers adds empty batches to those at some offsets, wherever they lack the last offset
+// or one at which a leader epoch begins. The table of epochs then stays as it was.
+func withFillers(batches []byte, offsets Span, table epochs, epochAt func(int64) int32) ([]byte, error) {
+	var needed []int64
+	for _, e := range table {
+		if offsets.From <= e.offset && e.offset < offsets.To-1 {
+			needed = append(needed, e.offset)
+		}
+	}
+	var filled []byte
+	rest, next := record.Batch(batches), offsets.From
+	for _, offset := range append(needed, offsets.To-1) {
+		for len(rest) > 0 && rest.BaseOffset() <= offset {
+			filled, next = append(filled, rest[:rest.Size()]...), rest.LastOffset()+1
+			rest = rest[rest.Size():]
+		}
+		if offset < next {
+			continue
+		}
+		filler, err := emptyBatch(offset, epochAt(offset))
+		if err != nil {
+			return nil, err
+		}
+		filled, next = append(filled, filler...), offset+1
+	}
+	return filled, nil
+}
+
+// giveUp carries a salvaged segment over lost offsets, to just below one. They get the leader
+// epoch that is guessed unless theirs is known. The note is synced before the segment counts.
+func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
+	offsets := Span{max(out.Next, r.point.Start), to}
+	r.lose(out.Next, to)
+	if out.Next >= to || to-1-out.base > maxRelative {
+		return nil
+	}
+	last := r.point.attestedEpochs()
+	fillers, err := withFillers(nil, Span{min(offsets.From, to-1), to}, slices.Concat(r.known.epochs, last.epochs), func(offset int64) int32 {
+		if r.known.covers(offset) {
+			guessed = r.known.at(offset)
+		} else if last.covers(offset) {
+			guessed = last.at(offset)
+		}
+		return guessed
+	})
+	if err != nil {
+		return err
+	}
+	for rest := record.Batch(fillers); len(rest) > 0; rest = rest[rest.Size():] {
+		if err := out.append(rest[:rest.Size()]); err != nil {
+			return err
+		}
+	}
+	if offsets.From >= offsets.To {
+		return nil
+	}
+	return r.dir.create(r.dir.join(givenUpName(offsets)))
+}
+
+// markGivenUp makes a hole of each range that a repair has noted, and removes the notes of
+// those that have since been filled, cut or deleted.
+func (ld *loader) markGivenUp() error {
+	if !ld.toleratesDamage() {
+		return nil
+	}
+	for _, name := range slices.Sorted(slices.Values(ld.names)) { // the wider first, if two repairs overlap
+		offsets, ok := parseGivenUp(name)
+		if !ok {
+			continue
+		}
+		marked, err := ld.markFillers(offsets)
+		if err == nil && !marked {
+			err = ld.dir.removeFile(ld.dir.join(name))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// markFillers reports false unless the log has only empty batches at the offsets.
+func (ld *loader) markFillers(offsets Span) (bool, error) {
+	from := max(offsets.From, ld.start)
+	if from >= offsets.To || offsets.To > ld.active().Next {
+		return false, nil
+	}
+	s := ld.segments[ld.find(from)]
+	v := view{outline: s.outline, log: ld.log, segment: s, inMemory: s.inMemory}
+	scan, b, err := v.scanFrom(from, seekWindow, nil)
+	position := scan.position
+	for b != nil && b.Size() == record.HeaderSize && b.LastOffset() < offsets.To {
+		last := b.LastOffset()
+		scan.skip(b)
+		if last == offsets.To-1 {
+			h := hole{position: position, end: scan.position, Span: offsets, reason: "a repair gave these records up", givenUp: true}
+			s.holes, ld.damaged = s.holes.with(h), true
+			return true, nil
+		}
+		b, err = scan.header()
+	}
+	// Damage there stops readers by itself, and the note stays.
+	return errors.Is(err, ErrCorrupt), unlessCorrupt(err)
+}
+
+// settleGivenUp puts batches, which may be none, in a hole that a repair left. The offsets
+// that they lack become a gap.
+func (v *view) settleGivenUp(ctx context.Context, h hole, batches []byte) error {
+	l, base := v.log, v.base
+	if len(batches) > 0 {
+		if v.tombstonesMayBeGone(h) {
+			return fmt.Errorf("offsets %d to %d: %w", h.From, h.To-1, ErrCompactedDifferently)
+		}
+		filled, err := withFillers(batches, Span{max(h.From, v.epochs.From), h.To}, v.epochs.epochs, v.epochs.at)
+		if err != nil {
+			return err
+		}
+		if err := v.rewriteAround(ctx, h, filled); err != nil {
+			return err
+		}
+	}
+	return l.whileSynced(func() error {
+		if len(batches) > 0 { // the producers were saved without them
+			if err := l.removeDerived(base, h.From); err != nil {
+				return err
+			}
+		}
+		if err := l.dir.removeFile(l.dir.join(givenUpName(h.Span))); err != nil {
+			return err
+		}
+		if err := l.dir.sync(); err != nil {
+			return err
+		}
+		return l.reloadRepaired()
+	})
+}
