@@ -20,35 +20,75 @@ func (c *cluster) command(args ...string) (string, error) {
 	return proc.Run(exec.CommandContext(c.ctx, *program, args...))
 }
 
-// clientCommand runs a command that talks to the brokers.
+// clientCommand runs a command of two words that talks to the brokers.
 func (c *cluster) clientCommand(args ...string) (string, error) {
-	return c.command(append(args, "--brokers", strings.Join(c.addrs(), ","), "--timeout", "3s")...)
+	return c.command(slices.Insert(args, 2, "--brokers", strings.Join(c.addrs(), ","), "--timeout", "3s")...)
 }
 
 // restoreStatus is what brokerkit restore status prints.
 type restoreStatus struct {
 	Unconfirmed bool
-	Unassigned  []struct{ Name string }
+	Unassigned  []unassignedTopic
 	Unreported  []int32
+}
+
+type unassignedTopic struct{ Name, ID string }
+
+func (l *load) restoreStatus() (status restoreStatus, err error) {
+	text, err := l.clientCommand("restore", "status", "--json")
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &status)
+	}
+	return status, err
 }
 
 // checkReported passes once the cluster has noticed that its store went back, has heard from
 // every broker, and names the missing topic, if there is one.
 func (l *load) checkReported(missing string) error {
-	text, err := l.clientCommand("restore", "status", "--json")
+	status, err := l.restoreStatus()
 	if err != nil {
 		return err
 	}
-	var status restoreStatus
-	if err := json.Unmarshal([]byte(text), &status); err != nil {
+	named := missing == "" || slices.ContainsFunc(status.Unassigned, func(t unassignedTopic) bool { return t.Name == missing })
+	if !status.Unconfirmed || len(status.Unreported) > 0 || !named {
+		return fmt.Errorf("the status is %+v", status)
+	}
+	l.note("the status is %+v", status)
+	return nil
+}
+
+// listUnassigned returns the ids of the live topics that only disks know, and whether they also
+// have logs of deleted ones. An older directory brings those back.
+func (l *load) listUnassigned() (wanted []string, unwanted bool, err error) {
+	status, err := l.restoreStatus()
+	for _, t := range status.Unassigned {
+		if slices.ContainsFunc(l.live(), func(s *stream) bool { return s.id.String() == t.ID }) {
+			wanted = append(wanted, t.ID)
+		}
+	}
+	return wanted, len(wanted) < len(status.Unassigned), err
+}
+
+func (l *load) adopt() error {
+	wanted, unwanted, err := l.listUnassigned()
+	if err != nil || len(wanted) == 0 {
 		return err
 	}
-	named := missing == "" || slices.Contains(status.Unassigned, struct{ Name string }{missing})
-	if !status.Unconfirmed || len(status.Unreported) > 0 || !named {
-		return fmt.Errorf("the status is %s", text)
+	if !unwanted {
+		_, err = l.clientCommand("restore", "adopt", "--all")
+		return err
 	}
-	l.note("the status is %s", text)
-	return nil
+	_, err = l.clientCommand(slices.Concat([]string{"restore", "adopt", "--"}, wanted)...)
+	return err
+}
+
+func (l *load) confirm() error {
+	wanted, unwanted, err := l.listUnassigned()
+	if err != nil || len(wanted) > 0 {
+		return errors.Join(err, fmt.Errorf("%v are yet to be taken back", wanted), l.adopt())
+	}
+	_, err = l.clientCommand("restore", "confirm", fmt.Sprint("--force=", unwanted))
+	return err
 }
 
 // finishRestore does what the manual asks of an operator once the store has gone back.
@@ -58,7 +98,7 @@ func (l *load) finishRestore(missing string) error {
 		return err
 	}
 	err = l.await("the topics to be taken back", func(ctx context.Context) error {
-		if _, err := l.clientCommand("restore", "adopt", "--all"); err != nil {
+		if err := l.adopt(); err != nil {
 			return err
 		}
 		if err := l.repeatDeletions(ctx); err != nil {
@@ -80,10 +120,7 @@ func (l *load) finishRestore(missing string) error {
 	if err := l.await("the extra replicas to be moved away", l.repeatMoves); err != nil {
 		return err
 	}
-	return l.await("the restore to be confirmed", func(context.Context) error {
-		_, err := l.clientCommand("restore", "confirm")
-		return err
-	})
+	return l.await("the restore to be confirmed", func(context.Context) error { return l.confirm() })
 }
 
 // repeatDeletions deletes the topics that were deleted once, and have come back.
