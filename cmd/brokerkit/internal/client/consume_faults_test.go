@@ -35,3 +35,11 @@ func TestAConsumerWaitsForALeader(t *testing.T) {
 	c.Restart(3)
 	require.Equal(t, "a\n", (<-patient).OK(t))
 }
+
+func TestAConsumerOutlastsALeaderThatCannotBeReached(t *testing.T) {
+	sh, c := start(t, 3)
+	c.CreateTopic(broker.Topic{Name: "t", Assignment: [][]brokerkit.BrokerID{{3, 1, 2}}})
+	sh.feed("a\n", "produce t").OK(t)
+	c.Crash(3)
+	require.Equal(t, "a\n", sh.ok("consume t --timeout 60s"))
+}
