@@ -100,7 +100,8 @@ type comparison struct {
 
 func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 	var v comparison
-	v.reported = p.reported(d, d.Replicas).where(func(id brokerkit.BrokerID) bool { return !p.reports[id].lost })
+	// A report of an intact log can arrive after the one that withdrew it.
+	v.reported = p.reported(d, d.Replicas.without(slices.Concat(d.Failed, d.Lost)...)).where(func(id brokerkit.BrokerID) bool { return !p.reports[id].lost })
 	if !slices.ContainsFunc(v.reported, eligible.has) {
 		return v
 	}

@@ -21,8 +21,9 @@ import (
 type losses struct {
 	// forgot is set once any replica has lost records unawares.
 	forgot bool
-	// disturbed is set once a replica has lost a log, or the replicas have changed. From then on a
-	// restored store counts as such a loss, since it has forgotten which replicas to count on.
+	// disturbed is set once a replica has lost a log, retention has left one with no epoch to be
+	// compared by, an election was unclean or the replicas have changed. From then on a restored
+	// store counts as such a loss, since it has forgotten which replicas to count on.
 	disturbed bool
 	// offlineSince is when the partition last lost its leader.
 	offlineSince time.Duration

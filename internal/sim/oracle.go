@@ -138,8 +138,8 @@ func (l *ledger) stored(write controllercore.Write) {
 func (l *ledger) advance(next storedState) {
 	w, last := l.w, l.state
 	l.state, l.changed = next, true
-	l.disturbed = l.disturbed || last.Replicas != nil && !slices.Equal(last.Replicas, next.Replicas)
-	l.forgot = l.forgot || next.Distrusted && l.disturbed
+	l.disturbed = l.disturbed || next.Unclean || last.Replicas != nil && !slices.Equal(last.Replicas, next.Replicas)
+	l.forgot = l.forgot || (last.Distrusted || next.Distrusted) && l.disturbed
 	switch {
 	case next.LeaderEpoch < last.LeaderEpoch, next.LeaderEpoch == last.LeaderEpoch && next.Leader != last.Leader:
 		w.failf("%s went from leader %d in epoch %d to leader %d in epoch %d", l, last.Leader, last.LeaderEpoch, next.Leader, next.LeaderEpoch)

@@ -187,7 +187,7 @@ func (r *replica) sync() {
 
 // expire deletes committed records, as retention does on any replica but the journal's.
 func (r *replica) expire() {
-	if r.ledger == r.w.journal || r.core.Status() != brokerkit.ReplicaIntact {
+	if r.ledger == r.w.journal || r.p.applied.Restored || r.core.Status() != brokerkit.ReplicaIntact {
 		return
 	}
 	start := r.core.HighWatermark() - pick[int64](r.w, 0, 0, 1, 3, 10)
@@ -195,6 +195,7 @@ func (r *replica) expire() {
 		r.w.note("retention", "broker %d, %s, before %d", r.p.id, r.ledger, start)
 		r.log.deleteBefore(start)
 		r.ledger.expired = max(r.ledger.expired, start)
+		r.ledger.disturbed = r.ledger.disturbed || len(r.log.records) == 0
 		r.ledger.observe(r)
 		if r.w.chance(0.5) { // DeleteBefore tells followers at once, and retention does not
 			r.wakeFeeds()
