@@ -52,6 +52,7 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 	for patience := c.cfg.patience(); ctx.Err() == nil; sleep(ctx, c.cfg.retryPause()) {
 		req.Wait = patience + hold
 		queue, tried := c.candidates(), map[string]bool{}
+		foreign := 0
 		for len(queue) > 0 && ctx.Err() == nil {
 			addr := queue[0]
 			if queue = queue[1:]; tried[addr] {
@@ -66,12 +67,18 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 			if deadline, _ := ctx.Deadline(); ctx.Err() == nil && time.Now().Before(deadline) || reasons[addr] == nil {
 				reasons[addr] = err
 			}
+			if r != nil && r.Unable == errOtherGroup.Error() {
+				foreign++
+			}
 			if r != nil && r.Leader != "" {
 				queue = append([]string{r.Leader}, queue...)
 			}
 			if errors.Is(err, errSilent) && req.Op != opRenew { // it may only have a slow disk
 				patience = min(2*patience, c.cfg.quorumWait())
 			}
+		}
+		if foreign > 0 && foreign == len(tried) && len(queue) == 0 {
+			c.abandonIfUsed(errVotersReplaced)
 		}
 	}
 	return nil, c.gaveUp(parent, reasons)

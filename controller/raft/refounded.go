@@ -15,7 +15,11 @@ import (
 // Voters that all start on empty mount points found a group too. That one has another cluster
 // id, and nobody gives way to it, or the real disks would be set aside one by one as they return.
 
-var errRefounded = errors.New("the other voters have founded the cluster again from a copy of its metadata")
+var (
+	errRefounded = errors.New("the other voters have founded the cluster again from a copy of its metadata")
+	// errVotersReplaced stops a client whose group has no voter left, which would otherwise wait for ever.
+	errVotersReplaced = errors.New("every voter says that it belongs to another cluster, as after a restore: start again to join it")
+)
 
 // successor returns the group with a leader, if there is one, that has most of this group's seats.
 func (n *node) successor(found []status) string {

@@ -42,3 +42,20 @@ func TestAnOldVoterKeepsItsFilesFromAnotherCluster(t *testing.T) {
 		require.Empty(t, c.aside(2))
 	})
 }
+
+func TestAClientStopsOnceAllItsVotersHaveAnotherGroup(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, c *cluster) {
+		c.start(1, 2, 3, 4)
+		c.put(4, "/k", "old")
+		c.stop(1, 2, 3)
+		for i := range id(3) {
+			c.wipe(i + 1)
+		}
+		c.start(1, 2, 3)
+		c.put(1, "/k", "new")
+		c.awaitClosed(4, errVotersReplaced)
+		c.stop(4)
+		c.start(4)
+		require.Equal(t, "new", c.get(4, "/k"))
+	})
+}
