@@ -95,6 +95,7 @@ func (a *attempt) restoreCopy() error {
 			return err
 		}
 		if a.voters != nil {
+			a.warnRaftClients()
 			err = each(a.voterNodes(), func(n *node) error { return os.RemoveAll(n.raftDir()) })
 		} else {
 			a.server.Kill()
@@ -103,12 +104,7 @@ func (a *attempt) restoreCopy() error {
 		if err != nil {
 			return err
 		}
-		err = errors.Join(a.runStoreCopy(b.path, a.storeURL), mend())
-		if err != nil || a.voters == nil || !a.hot {
-			return err
-		}
-		// Emptied voters have founded another Raft cluster, and the command says to start every broker on it.
-		return each(a.nodes[len(a.voters):], (*node).restart)
+		return errors.Join(a.runStoreCopy(b.path, a.storeURL), mend())
 	})
 }
 
