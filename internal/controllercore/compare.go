@@ -96,6 +96,9 @@ type comparison struct {
 	complete ids
 	// winners have equal logs. There are none unless an eligible replica has reported.
 	winners ids
+	// overtaken holds those that lack records which the winners have from before an unclean
+	// election. Only an older copy brings such records back, and it takes them for committed.
+	overtaken ids
 }
 
 func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
@@ -137,6 +140,9 @@ func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 	})
 	if len(longer) > 0 {
 		v.winners = p.furthest(longer)
+	}
+	if winner := p.reports[v.winners[0]]; winner.lastEpoch < d.UncleanEpoch {
+		v.overtaken = v.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset < winner.endOffset })
 	}
 	return v
 }
@@ -256,7 +262,7 @@ func (d *draft) electWinners(v comparison) {
 	d.Uncompared = d.Uncompared.without(v.reported...)
 	d.mayLack = len(d.Replicas) > 1 && !slices.ContainsFunc(v.complete.where(d.ISR.has), v.winners.has)
 	// A loser may be behind because it lost records.
-	d.ineligible = d.ineligible.with(v.reported.without(v.complete...)...)
+	d.ineligible = d.ineligible.with(v.reported.without(v.complete...)...).with(v.overtaken...)
 	if d.Distrusted {
 		d.ineligible = d.Replicas
 	}

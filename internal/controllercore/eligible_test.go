@@ -250,3 +250,16 @@ func TestADistrustedPartitionDoesNotPassOverFailedDisks(t *testing.T) {
 	r.pass(time.Hour)
 	require.Equal(t, brokerkit.NoBroker, r.state(t0).Leader)
 }
+
+func TestACopyFromBeforeAnUncleanElectionEndsTheEligibilityOfShorterLogs(t *testing.T) {
+	for uncleanEpoch, want := range map[int32]ids{0: {3}, 1: nil} {
+		r := shortRig(t)
+		r.topics["t"].partitions[0].UncleanEpoch = uncleanEpoch
+		r.startClean(3)
+		r.start(2)
+		r.reportLog(3, end(0, 5), end(0, 5))
+		r.reportLog(2, end(0, 0), end(0, 9))
+		require.EqualValues(t, 2, r.state(t0).Leader)
+		require.ElementsMatch(t, want, r.state(t0).ELR)
+	}
+}

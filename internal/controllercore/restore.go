@@ -105,8 +105,10 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 	c.dirty.restore = true
 	c.skipLostProducerIDs(now)
 
-	lost := min(max(c.stamp.MaxEpoch, c.restore.Seen.MaxEpoch), maxSaneEpoch-partitionEpochMargin)
-	floor := lost + partitionEpochMargin
+	// The lost history may have begun with a restore of this same state. If no broker that saw
+	// it can be heard, only the clock keeps this one from choosing the very same epochs.
+	lost := min(max(c.stamp.MaxEpoch, c.restore.Seen.MaxEpoch), maxSaneEpoch-2*partitionEpochMargin)
+	floor := lost + partitionEpochMargin + int32(max(now.UnixMilli(), 0)%partitionEpochMargin)
 	c.stamp.MaxEpoch = floor
 	for p := range c.allPartitions {
 		c.distrust(now, p, floor)

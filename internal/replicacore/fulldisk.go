@@ -66,8 +66,9 @@ func (r *Replica) roomError(class error) error {
 // a higher watermark. Its own may never reach the start of its term, which is the usual proof.
 func (r *Replica) stalledAtLatest() bool {
 	// A member of the ISR has every committed record. Nothing follows from the end of any other
-	// replica, which may have lost some.
-	return r.OutOfRoom() && slices.ContainsFunc(r.term.followers, func(f *progress) bool {
-		return r.InISR(f.id) && f.safe != unknown && f.safe <= r.watermark
+	// replica, which may have lost some. The leader may not yet have heard that a member has lost
+	// its log, so the end counts only if a full disk holds it at exactly the watermark.
+	return r.OutOfRoom() && r.watermark > r.log.StartOffset() && slices.ContainsFunc(r.term.followers, func(f *progress) bool {
+		return r.InISR(f.id) && r.diskFull(f.id) && f.safe == r.watermark
 	})
 }

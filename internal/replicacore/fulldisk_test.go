@@ -71,6 +71,7 @@ func TestALeaderOutOfRoomGivesItsWatermarkOnlyIfNoneWasHigher(t *testing.T) {
 	}{
 		"a member of the ISR has no more": {ids{1, 3}, [2]int{7, 5}, nil},
 		"the others may have lost some":   {ids{1}, [2]int{5, 3}, ErrOffsetNotAvailable},
+		"a member has lost its log":       {ids{1, 3}, [2]int{7, 0}, ErrOffsetNotAvailable},
 		"two replicas have more":          {ids{1}, [2]int{7, 5}, ErrOffsetNotAvailable},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -45,10 +45,12 @@ func confirmedReply[T any](c *coordinator, reply func(T, error)) func(T, error) 
 	}
 }
 
-// succeeded reports whether a replica has led in a later epoch of the same era.
+// succeeded reports whether a replica has led in a later epoch of the same era. After a recovery
+// the store's epoch may be below those of the lost history, whose leaders succeed nobody in the new.
 func (l *ledger) succeeded(epoch int32) bool {
 	for later := range l.reigns {
-		if later > epoch && l.era(later) == l.era(epoch) {
+		earlierHistory := epoch <= l.state.LeaderEpoch && later > l.state.LeaderEpoch
+		if later > epoch && !earlierHistory && l.era(later) == l.era(epoch) {
 			return true
 		}
 	}

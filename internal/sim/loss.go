@@ -81,7 +81,7 @@ func (l *ledger) judgePassedOver(id brokerkit.BrokerID, last, next storedState) 
 			w.failf("broker %d was elected for %s without waiting for broker %d, which is up and has what it lacks", next.Leader, l, id)
 		}
 		w.stats["complete replica was silent"]++
-	case report.LastEpoch < 0 && l.lastUnclean > 0 && !last.eligible(id):
+	case report.LastEpoch < 0 && l.lastUnclean > 0 && !slices.Contains(last.ISR, id) && !slices.Contains(last.ELR, id):
 		w.stats["complete replica was empty"]++ // and its offset may be from a history that has been ended
 	case !l.indistinguishable(id, next.Leader):
 		w.failf("broker %d was elected for %s, though broker %d reported a log that has what it lacks", next.Leader, l, id)
