@@ -36,8 +36,13 @@ type losses struct {
 type heardReport struct {
 	by *process
 	to *controllercore.Core
+	at time.Duration
 	brokerkit.ReplicaReport
 }
+
+// decisionLag bounds the time from a controller's decision to its being stored. A report that it
+// takes meanwhile comes too late.
+const decisionLag = 50 * time.Millisecond
 
 // complete reports whether a broker's disk has every record promised so far.
 func (l *ledger) complete(id brokerkit.BrokerID, epoch int32) bool {
@@ -54,9 +59,11 @@ func (l *ledger) judgeElection(last, next storedState) {
 	if slices.Contains(last.ELR, next.Leader) {
 		w.stats["eligible replica elected"]++
 	}
-	h := l.harm[next.Leader]
-	neverLeads := h.life != 0 && w.store.shown[next.Leader] <= h.life // the life that was elected is over
-	if !l.forgot || neverLeads || l.complete(next.Leader, next.LeaderEpoch) {
+	// If the life that was elected is over, the others of the ISR show what it had.
+	i := slices.IndexFunc(next.ISR, func(id brokerkit.BrokerID) bool {
+		return l.harm[id].life == 0 || w.store.shown[id] > l.harm[id].life
+	})
+	if !l.forgot || i < 0 || l.complete(next.ISR[i], next.LeaderEpoch) {
 		w.stats["clean election"]++
 		return
 	}
@@ -73,10 +80,11 @@ func (l *ledger) judgeElection(last, next storedState) {
 func (l *ledger) judgePassedOver(id brokerkit.BrokerID, last, next storedState) {
 	w, p := l.w, l.w.machine(id).process
 	report := l.heard[id]
+	late := slices.Contains(next.Uncompared, id) && w.clock-report.at < decisionLag
 	switch {
 	case p == nil || p.ailing || !w.store.live(p.life) || w.store.admitted[id] != p.life.Epoch:
 		w.stats["complete replica was down"]++
-	case report.by != p || report.to != w.store.watcher.core || report.LeaderEpoch != last.LeaderEpoch:
+	case report.by != p || report.to != w.store.watcher.core || report.LeaderEpoch != last.LeaderEpoch || late:
 		if last.Leader == brokerkit.NoBroker && w.clock-l.offlineSince < sessionTimeout {
 			w.failf("broker %d was elected for %s without waiting for broker %d, which is up and has what it lacks", next.Leader, l, id)
 		}
@@ -91,7 +99,7 @@ func (l *ledger) judgePassedOver(id brokerkit.BrokerID, last, next storedState) 
 }
 
 // indistinguishable reports whether two logs diverge at a point that neither replica knows to be
-// committed. Nothing on their disks then says which of them was.
+// committed, or that was committed on both sides. Nothing on their disks then says which to keep.
 func (l *ledger) indistinguishable(complete, elected brokerkit.BrokerID) bool {
 	a, b := l.w.machine(complete).disk.logs[l.partition], l.w.machine(elected).disk.logs[l.partition]
 	if a == nil || b == nil {
@@ -99,10 +107,14 @@ func (l *ledger) indistinguishable(complete, elected brokerkit.BrokerID) bool {
 	}
 	for offset := max(a.start, b.start); offset < min(a.EndOffset(), b.EndOffset()); offset++ {
 		if a.at(offset) != b.at(offset) {
-			return l.heard[complete].Summary.Committed.EndOffset <= offset
+			return l.heard[complete].Summary.Committed.EndOffset <= offset || l.everPromised(offset, b.at(offset))
 		}
 	}
 	return b.EndOffset() >= a.EndOffset() // they part among records that retention has taken
+}
+
+func (l *ledger) everPromised(offset int64, rec record) bool {
+	return slices.ContainsFunc(l.eras, func(e *era) bool { return offset < int64(len(e.promises)) && e.promises[offset].record == rec })
 }
 
 // judgeCut checks a step that a follower is about to take.
@@ -116,10 +128,7 @@ func (l *ledger) judgeCut(r *replica, step replicacore.Step) {
 		return
 	}
 	for offset := from; offset < end; offset++ {
-		promised := func(e *era) bool {
-			return offset < int64(len(e.promises)) && e.promises[offset].record == r.log.at(offset)
-		}
-		if slices.ContainsFunc(l.eras, promised) {
+		if l.everPromised(offset, r.log.at(offset)) {
 			l.w.failf("broker %d drops offset %d of %s, which was committed, and does not keep it aside", r.p.id, offset, l)
 		}
 	}

@@ -239,7 +239,7 @@ func (r *replica) report() {
 		}
 		err := core.Report(now, from, []brokerkit.ReplicaReport{report})
 		if err == nil && report.Status == brokerkit.ReplicaIntact && report.LeaderEpoch >= r.ledger.heard[from.ID].LeaderEpoch {
-			r.ledger.heard[from.ID] = heardReport{r.p, core, report}
+			r.ledger.heard[from.ID] = heardReport{r.p, core, r.w.clock, report}
 		}
 		return func() { heard = true }, err
 	})

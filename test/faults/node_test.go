@@ -28,6 +28,8 @@ type node struct {
 	mu            sync.Mutex
 	process       *proc.Process // nil while it is meant to be down
 	onFormerStore bool
+	// mayJoinFormer is set if its next process may start among voters that have yet to hear of a recovery.
+	mayJoinFormer bool
 }
 
 func (n *node) addr() string { return fmt.Sprintf("%s:%d", n.host.Addr, kafkaPort) }
@@ -63,7 +65,7 @@ func (n *node) spawnLocked(args []string) error {
 	if err != nil {
 		return err
 	}
-	n.process, n.onFormerStore = p, false
+	n.process, n.onFormerStore, n.mayJoinFormer = p, n.mayJoinFormer, false
 	go func() {
 		<-p.Done()
 		if err := n.exited(p, cmd.ProcessState); err != nil {
@@ -97,6 +99,14 @@ func (n *node) expectNewStore() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.onFormerStore = true
+}
+
+// expectFormerQuorum notes that the stopped broker may be started before the recovered voter,
+// among others that still have their files.
+func (n *node) expectFormerQuorum() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.mayJoinFormer = n.process == nil
 }
 
 func (n *node) lastOutput() []byte {

@@ -125,6 +125,11 @@ func (a *attempt) restoreSnapshot() error {
 		if err := putBack(n); err != nil {
 			return err
 		}
+		for _, other := range a.nodes {
+			if other != n {
+				other.expectFormerQuorum()
+			}
+		}
 		return a.recoverStore(n)
 	})
 }
