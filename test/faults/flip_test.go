@@ -149,18 +149,21 @@ func (l *load) heldBy(n *node) ([]*stream, error) {
 func (a *attempt) flipFiles(n *node, held []*stream, running bool) (damage, error) {
 	const types = 3
 	d, err := a.flipBatch(n, held, running, nil)
-	for i := 0; i < types && err == nil; i++ {
+	var done []string
+	for len(done) < types && err == nil {
 		err = a.await("a file to damage", func(context.Context) error {
 			files := n.filesByType(held)
 			if running {
 				delete(files, ".log")
 			}
+			maps.DeleteFunc(files, func(kind string, _ []string) bool { return slices.Contains(done, kind) })
 			candidates := shuffled(a.rng, slices.Sorted(maps.Keys(files)))
 			rarest := slices.MinFunc(candidates, func(x, y string) int { return a.flipped[x] - a.flipped[y] })
 			if err := a.flipFile(files[rarest][a.rng.IntN(len(files[rarest]))]); err != nil {
 				return err
 			}
 			a.flipped[rarest]++
+			done = append(done, rarest)
 			return nil
 		})
 	}
