@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
+	"github.com/brokerkit/brokerkit/internal/private"
 )
 
 const (
@@ -39,7 +40,7 @@ func hasFilesAside(cfg *Config) bool {
 // setAside moves the voter's files, which must be closed, in one rename.
 func (v *voter) setAside(why *discard) error {
 	parent := filepath.Join(v.cfg.Dir, asideName)
-	if err := os.MkdirAll(parent, 0o700); err != nil {
+	if err := private.MkdirAll(parent); err != nil {
 		return err
 	}
 	path := filepath.Join(parent, time.Now().UTC().Format("20060102T150405.000Z")+"-"+why.label)

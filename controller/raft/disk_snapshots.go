@@ -20,6 +20,7 @@ import (
 	hraft "github.com/hashicorp/raft"
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
+	"github.com/brokerkit/brokerkit/internal/private"
 	"github.com/brokerkit/brokerkit/internal/reserve"
 )
 
@@ -257,7 +258,7 @@ func votersAgree(meta *hraft.SnapshotMeta) bool {
 
 // replaceFile writes a small file so that a crash leaves the old one or the new.
 func replaceFile(path string, data []byte) error {
-	fresh, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	fresh, err := private.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+
+	"github.com/brokerkit/brokerkit/internal/private"
 )
 
 // LockProber is optional for an [FS]. A read-only log learns from it whether the log has a
@@ -17,7 +19,7 @@ type LockProber interface {
 // Locked implements [LockProber]. No system call asks without taking, so it holds a free
 // lock for a moment.
 func (osFS) Locked(name string) (bool, error) {
-	f, err := openFile(name, os.O_RDONLY)
+	f, err := private.OpenFile(name, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {

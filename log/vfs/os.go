@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+
+	"github.com/brokerkit/brokerkit/internal/private"
 )
 
 // OS returns the host's file system. Its files implement [syscall.Conn], so
@@ -27,7 +29,7 @@ type osFile struct{ *os.File }
 func (f osFile) Sync() error { return syncData(f.File) }
 
 func (osFS) Open(name string, flag int) (File, error) {
-	f, err := openFile(name, flag)
+	f, err := private.OpenFile(name, flag)
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +37,7 @@ func (osFS) Open(name string, flag int) (File, error) {
 }
 
 func (osFS) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
-func (osFS) Mkdir(name string) error               { return os.Mkdir(name, 0o700) }
+func (osFS) Mkdir(name string) error               { return private.Mkdir(name) }
 func (osFS) Rename(from, to string) error          { return os.Rename(from, to) }
 func (osFS) Remove(name string) error              { return os.Remove(name) }
 func (osFS) SyncDir(dir string) error              { return syncDir(dir) }
@@ -55,7 +57,7 @@ func (osFS) List(dir string) ([]string, error) {
 }
 
 func (osFS) Lock(name string) (io.Closer, error) {
-	f, err := openFile(name, os.O_RDWR|os.O_CREATE)
+	f, err := private.OpenFile(name, os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return nil, err
 	}

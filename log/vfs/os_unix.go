@@ -9,10 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func openFile(name string, flag int) (*os.File, error) {
-	return os.OpenFile(name, flag, 0o600)
-}
-
 func syncDir(dir string) error {
 	f, err := os.Open(dir)
 	if err != nil {

@@ -2,45 +2,10 @@ package vfs
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/windows"
 )
-
-// openFile differs from os.OpenFile in that the open file may be renamed and
-// removed.
-func openFile(name string, flag int) (*os.File, error) {
-	path, err := windows.UTF16PtrFromString(name)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	access := uint32(windows.GENERIC_READ)
-	if flag&(os.O_RDWR|os.O_WRONLY) != 0 {
-		access |= windows.GENERIC_WRITE
-	}
-	const share = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
-	h, err := windows.CreateFile(path, access, share, nil, disposition(flag), windows.FILE_ATTRIBUTE_NORMAL, 0)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	return os.NewFile(uintptr(h), name), nil
-}
-
-func disposition(flag int) uint32 {
-	create, truncate := flag&os.O_CREATE != 0, flag&os.O_TRUNC != 0
-	switch {
-	case create && flag&os.O_EXCL != 0:
-		return windows.CREATE_NEW
-	case create && truncate:
-		return windows.CREATE_ALWAYS
-	case create:
-		return windows.OPEN_ALWAYS
-	case truncate:
-		return windows.TRUNCATE_EXISTING
-	}
-	return windows.OPEN_EXISTING
-}
 
 // syncDir only checks that dir exists. Windows has no documented way to sync a
 // directory; NTFS journals names.

@@ -3,6 +3,7 @@
 package boltfile
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,6 +17,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/private"
 )
 
 // ErrDamaged is wrapped by the errors that say a file is not as it was written.
@@ -32,10 +34,10 @@ func Ensure(path string, fill func(path string) error) error {
 		return err
 	}
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := private.MkdirAll(dir); err != nil {
 		return err
 	}
-	fresh, err := os.CreateTemp(dir, filepath.Base(path)+".new")
+	fresh, err := private.OpenFile(path+".new"+rand.Text(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}

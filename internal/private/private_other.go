@@ -1,0 +1,11 @@
+//go:build !windows
+
+package private
+
+import "os"
+
+// OpenFile is [os.OpenFile].
+func OpenFile(name string, flag int) (*os.File, error) { return os.OpenFile(name, flag, 0o600) }
+
+// Mkdir is [os.Mkdir].
+func Mkdir(name string) error { return os.Mkdir(name, 0o700) }
