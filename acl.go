@@ -7,7 +7,7 @@ import "strings"
 type ACL struct {
 	// Principal is TYPE:NAME, such as User:alice. User:* is every user.
 	Principal string
-	// Host is an IP address, or * for all.
+	// Host is an IP address, a subnet such as 10.0.0.0/8, or * for all.
 	Host      string
 	Operation Operation
 	Deny      bool

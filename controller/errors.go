@@ -34,8 +34,8 @@ var (
 	ErrInvalidAssignment = controllercore.ErrInvalidAssignment
 	// ErrInvalidSetting (INVALID_CONFIG) means that a setting is unknown or its value is invalid.
 	ErrInvalidSetting = controllercore.ErrInvalidSetting
-	// ErrLimit (POLICY_VIOLATION) means that the request would pass a limit on partitions
-	// or ACLs. The text says which.
+	// ErrLimit (POLICY_VIOLATION) means that the request would pass a limit on partitions,
+	// ACLs, credentials or its own size. The text says which.
 	ErrLimit = controllercore.ErrLimit
 	// ErrDeletionDisabled (TOPIC_DELETION_DISABLED) means that delete.topic.enable is false.
 	ErrDeletionDisabled = controllercore.ErrDeletionDisabled
@@ -50,6 +50,15 @@ var (
 	// ErrNoEligibleLeader (ELIGIBLE_LEADERS_NOT_AVAILABLE) means that no replica
 	// is alive with a working disk.
 	ErrNoEligibleLeader = controllercore.ErrNoEligibleLeader
+	// ErrInvalidCredential (UNACCEPTABLE_CREDENTIAL) means that a SCRAM credential has no user, too
+	// few or too many iterations, or keys of the wrong size.
+	ErrInvalidCredential = controllercore.ErrInvalidCredential
+	// ErrUnknownMechanism (UNSUPPORTED_SASL_MECHANISM) means that its mechanism is not SCRAM's.
+	ErrUnknownMechanism = controllercore.ErrUnknownMechanism
+	// ErrUnknownCredential (RESOURCE_NOT_FOUND) means that there is none to remove.
+	ErrUnknownCredential = controllercore.ErrUnknownCredential
+	// ErrNeedsFormat (UNSUPPORTED_VERSION) means that the request must wait for [RaiseFormat].
+	ErrNeedsFormat = controllercore.ErrNeedsFormat
 	// ErrStaleBroker (STALE_BROKER_EPOCH) means that the controller no longer
 	// counts the caller's registration. The node registers again by itself.
 	ErrStaleBroker = controllercore.ErrStaleBroker

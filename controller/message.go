@@ -7,6 +7,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/peerlimit"
 )
 
 // messageVersion is that of the JSON documents that nodes exchange. Adding an
@@ -18,23 +19,25 @@ const messageVersion = 1
 type op string
 
 const (
-	opPoll             op = "poll"
-	opShutdown         op = "shutdown"
-	opProposeISR       op = "propose_isr"
-	opReport           op = "report"
-	opProducerIDs      op = "producer_ids"
-	opCreateTopics     op = "create_topics"
-	opDeleteTopics     op = "delete_topics"
-	opCreatePartitions op = "create_partitions"
-	opAlterSettings    op = "alter_settings"
-	opReassign         op = "reassign"
-	opElectLeaders     op = "elect_leaders"
-	opAddACLs          op = "add_acls"
-	opRemoveACLs       op = "remove_acls"
-	opUnassigned       op = "unassigned_logs"
-	opRestoreStatus    op = "restore_status"
-	opAdoptTopics      op = "adopt_topics"
-	opConfirmRestore   op = "confirm_restore"
+	opPoll              op = "poll"
+	opShutdown          op = "shutdown"
+	opProposeISR        op = "propose_isr"
+	opReport            op = "report"
+	opProducerIDs       op = "producer_ids"
+	opCreateTopics      op = "create_topics"
+	opDeleteTopics      op = "delete_topics"
+	opCreatePartitions  op = "create_partitions"
+	opAlterSettings     op = "alter_settings"
+	opReassign          op = "reassign"
+	opElectLeaders      op = "elect_leaders"
+	opAddACLs           op = "add_acls"
+	opRemoveACLs        op = "remove_acls"
+	opSetCredentials    op = "set_credentials"
+	opRemoveCredentials op = "remove_credentials"
+	opUnassigned        op = "unassigned_logs"
+	opRestoreStatus     op = "restore_status"
+	opAdoptTopics       op = "adopt_topics"
+	opConfirmRestore    op = "confirm_restore"
 )
 
 // dependsOnDisks reports whether, after a restore, the operation waits for the brokers to list their logs.
@@ -55,18 +58,19 @@ type request struct {
 	StoreVersion string `json:"store_version,omitzero"`
 	DiskFull     bool   `json:"disk_full,omitzero"`
 
-	After      controllercore.Position         `json:"after,omitzero"`
-	Proposals  []brokerkit.ISRProposal         `json:"proposals,omitzero"`
-	Reports    []brokerkit.ReplicaReport       `json:"reports,omitzero"`
-	Topics     []controllercore.TopicSpec      `json:"topics,omitzero"`
-	Deletions  []controllercore.TopicRef       `json:"deletions,omitzero"`
-	Growths    []controllercore.PartitionsSpec `json:"growths,omitzero"`
-	Changes    []controllercore.SettingsChange `json:"changes,omitzero"`
-	Moves      []controllercore.Reassignment   `json:"moves,omitzero"`
-	Partitions []brokerkit.TopicPartition      `json:"partitions,omitzero"`
-	ACLs       []brokerkit.ACL                 `json:"acls,omitzero"`
-	Logs       []brokerkit.LogID               `json:"logs,omitzero"`
-	Adoptions  []controllercore.TopicRef       `json:"adoptions,omitzero"`
+	After       controllercore.Position         `json:"after,omitzero"`
+	Proposals   []brokerkit.ISRProposal         `json:"proposals,omitzero"`
+	Reports     []brokerkit.ReplicaReport       `json:"reports,omitzero"`
+	Topics      []controllercore.TopicSpec      `json:"topics,omitzero"`
+	Deletions   []controllercore.TopicRef       `json:"deletions,omitzero"`
+	Growths     []controllercore.PartitionsSpec `json:"growths,omitzero"`
+	Changes     []controllercore.SettingsChange `json:"changes,omitzero"`
+	Moves       []controllercore.Reassignment   `json:"moves,omitzero"`
+	Partitions  []brokerkit.TopicPartition      `json:"partitions,omitzero"`
+	ACLs        []brokerkit.ACL                 `json:"acls,omitzero"`
+	Logs        []brokerkit.LogID               `json:"logs,omitzero"`
+	Adoptions   []controllercore.TopicRef       `json:"adoptions,omitzero"`
+	Credentials []controllercore.Credential     `json:"credentials,omitzero"`
 }
 
 // reply answers a request.
@@ -99,8 +103,18 @@ type outcome struct {
 
 func decodeRequest(message []byte) (request, error) {
 	var req request
+	if err := checkCost(message); err != nil {
+		return req, err
+	}
 	err := json.Unmarshal(message, &req)
 	return req, checkMessage("request", req.Version, err)
+}
+
+func checkCost(message []byte) error {
+	if peerlimit.JSONCost(message) > peerlimit.MaxCost {
+		return fmt.Errorf("controller: %w: a request lists too much: %w", ErrLimit, peerlimit.ErrTooLarge)
+	}
+	return nil
 }
 
 func decodeReply(message []byte, to request) (reply, error) {
@@ -124,7 +138,8 @@ func checkMessage(kind string, version int, malformed error) error {
 
 // answers reports whether r has one result for each item of req.
 func (r reply) answers(req request) bool {
-	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions) + len(req.ACLs) + len(req.Adoptions)
+	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions) +
+		len(req.ACLs) + len(req.Adoptions) + len(req.Credentials)
 	all := req.Op == opElectLeaders && req.Partitions == nil
 	return (all || len(r.Outcomes) == items) && len(r.Decisions) == len(req.Proposals) && !slices.Contains(r.Deltas, nil)
 }

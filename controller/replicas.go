@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
@@ -11,15 +12,35 @@ import (
 // that this broker leads, and returns one decision for each proposal. After an
 // error any of them may have been applied, and they are safe to propose again.
 func (n *Node) ProposeISR(ctx context.Context, proposals []brokerkit.ISRProposal) ([]brokerkit.ISRDecision, error) {
-	r, err := n.ask(ctx, request{Op: opProposeISR, From: n.caller(), Proposals: proposals})
-	return r.Decisions, err
+	var decisions []brokerkit.ISRDecision
+	for _, part := range inParts(proposals) {
+		r, err := n.ask(ctx, request{Op: opProposeISR, From: n.caller(), Proposals: part})
+		if err != nil {
+			return nil, err
+		}
+		decisions = append(decisions, r.Decisions...)
+	}
+	return decisions, nil
 }
 
 // Report tells the controller of the condition of this broker's replicas. It is
 // safe to repeat.
 func (n *Node) Report(ctx context.Context, reports []brokerkit.ReplicaReport) error {
-	_, err := n.ask(ctx, request{Op: opReport, From: n.caller(), Reports: reports})
-	return err
+	for _, part := range inParts(reports) {
+		if _, err := n.ask(ctx, request{Op: opReport, From: n.caller(), Reports: part}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inParts splits a list of partitions so that no request is over the limit on what it decodes to.
+func inParts[T any](all []T) [][]T {
+	const perRequest = 20_000
+	if len(all) <= perRequest {
+		return [][]T{all}
+	}
+	return slices.Collect(slices.Chunk(all, perRequest))
 }
 
 // producerIDs is what is left of a node's block of ids.

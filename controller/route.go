@@ -90,7 +90,11 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 	if err != nil {
 		return reply{}, fmt.Errorf("controller: %w", err)
 	}
+	if err := checkCost(message); err != nil {
+		return reply{}, err
+	}
 	var pause backoff
+	began, warnAfter := time.Now(), firstWarning
 	repeated, patience := false, pollWait+n.sessionTimeout
 	for ctx.Err() == nil {
 		local, remote, valid := n.routes.current()
@@ -116,12 +120,31 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 		if ctx.Err() == nil && valid.Err() == nil && !errors.Is(err, errNoController) {
 			n.routes.note(err)
 		}
+		if req.Op == opPoll && ctx.Err() == nil && valid.Err() == nil && time.Since(began) >= warnAfter {
+			n.warnOutOfTouch(remote, err)
+			warnAfter = time.Since(began) + min(3*time.Since(began), rarestWarning)
+		}
 		pause.wait(ctx, valid.Done())
 	}
 	if err == nil || errors.Is(err, context.Cause(ctx)) {
 		return reply{}, context.Cause(ctx)
 	}
 	return reply{}, fmt.Errorf("%w (waiting for the controller: %s)", context.Cause(ctx), err.Error())
+}
+
+// A broker that gets no metadata says so after firstWarning, and then more and more rarely.
+const (
+	firstWarning  = 2 * time.Second
+	rarestWarning = time.Hour
+)
+
+func (n *Node) warnOutOfTouch(controller *controllercore.Registration, err error) {
+	const message = "cannot reach the controller"
+	if errors.Is(err, errNoController) || controller == nil {
+		n.log.Warn(message, "error", n.routes.explain(err))
+		return
+	}
+	n.log.Warn(message, "controller", controller.ID, "addr", controller.Addr, "error", err)
 }
 
 func (n *Node) send(ctx context.Context, to *controllercore.Registration, req request, message []byte, patience time.Duration) (reply, error) {

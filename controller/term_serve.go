@@ -89,6 +89,8 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 		r.Outcomes = convert(core.Reassign(now, req.Moves), plainOutcome)
 	case opAddACLs, opRemoveACLs:
 		r.Outcomes = convert(core.AlterACLs(req.ACLs, req.Op == opRemoveACLs), plainOutcome)
+	case opSetCredentials, opRemoveCredentials:
+		r.Outcomes = convert(core.AlterCredentials(req.Credentials, req.Op == opRemoveCredentials), plainOutcome)
 	case opElectLeaders:
 		r.Outcomes = convert(core.ElectLeaders(now, req.Unclean, req.Partitions), func(e controllercore.ElectionResult) outcome {
 			return outcome{Topic: e.Topic, Partition: e.Partition, Refusal: controllercore.Refuse(e.Err)}

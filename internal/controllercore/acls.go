@@ -17,6 +17,15 @@ const (
 	maxACLText = 2048
 )
 
+// accessFormat is the first in which every broker heeds stored users and rules for subnets. One
+// of an earlier release would pass over them, and so let in whom such a rule denies.
+const accessFormat = 2
+
+func (c *Core) needAccessFormat(what string) error {
+	return refusef(ErrNeedsFormat, "%s needs format %d, and the cluster has format %d: upgrade every broker, and run `brokerkit store format raise STORE %[2]d`",
+		what, accessFormat, c.cfg.Format)
+}
+
 type aclDoc struct {
 	Version   int                    `json:"version"`
 	Principal string                 `json:"principal"`
@@ -57,6 +66,7 @@ func (c *Core) loadACL(key string, value []byte) error {
 func CheckACL(a brokerkit.ACL) error {
 	text := strings.Join([]string{a.Principal, a.Host, string(a.Operation), string(a.Resource.Kind), a.Resource.Name}, " ")
 	_, notAnAddress := netip.ParseAddr(a.Host)
+	_, notASubnet := netip.ParsePrefix(a.Host)
 	switch {
 	case len(text) > maxACLText || !utf8.ValidString(text):
 		return refusef(ErrInvalidRequest, "a rule must be UTF-8, and at most %d bytes", maxACLText)
@@ -64,8 +74,8 @@ func CheckACL(a brokerkit.ACL) error {
 		return refusef(ErrInvalidRequest, "the principal %q is not TYPE:NAME, such as User:alice", a.Principal)
 	case a.Host == "" || a.Operation == "" || a.Resource.Kind == "" || a.Resource.Name == "":
 		return refusef(ErrInvalidRequest, "a rule needs a host, an operation, and a resource's kind and name")
-	case a.Host != "*" && notAnAddress != nil:
-		return refusef(ErrInvalidRequest, "the host %q would match no client: it must be an IP address or *", a.Host)
+	case a.Host != "*" && notAnAddress != nil && notASubnet != nil:
+		return refusef(ErrInvalidRequest, "the host %q would match no client: it must be an IP address, a subnet such as 10.0.0.0/8, or *", a.Host)
 	case a.Resource.Kind == brokerkit.ResourceCluster && a.Resource.Name != brokerkit.ClusterName:
 		return refusef(ErrInvalidRequest, "the cluster's only name is %s", brokerkit.ClusterName)
 	}
@@ -85,6 +95,8 @@ func (c *Core) AlterACLs(acls []brokerkit.ACL, remove bool) []error {
 			c.log.Info("ACL removed", "acl", string(encodeACL(a)))
 		case len(c.acls) >= MaxACLs:
 			errs[i] = refusef(ErrLimit, "the cluster has %d ACLs, which is the limit", MaxACLs)
+		case strings.Contains(a.Host, "/") && c.cfg.Format < accessFormat:
+			errs[i] = c.needAccessFormat("a rule for a subnet")
 		default:
 			if errs[i] = CheckACL(a); errs[i] == nil {
 				c.acls[key], c.dirty.acls[key] = a, true

@@ -55,6 +55,7 @@ type Core struct {
 	// graves holds, by key, the replicas of deleted topics that are yet to be removed.
 	graves         map[string]*grave
 	acls           map[string]brokerkit.ACL // by key
+	credentials    map[string]*Credential   // by key
 	nextProducerID int64
 
 	// These follow from the above, and are kept by apply.

@@ -25,6 +25,10 @@ var (
 	ErrPreferredUnavailable     = errors.New("preferred leader not available")
 	ErrNoEligibleLeader         = errors.New("no eligible leader")
 	ErrUnassignedLogs           = errors.New("the brokers have logs that the store lacks")
+	ErrInvalidCredential        = errors.New("unacceptable credential")
+	ErrUnknownMechanism         = errors.New("unknown SCRAM mechanism")
+	ErrUnknownCredential        = errors.New("unknown credential")
+	ErrNeedsFormat              = errors.New("the cluster's format must be raised")
 )
 
 // kinds names each refusal as Kafka does. The names travel between brokers.
@@ -46,6 +50,10 @@ var kinds = map[string]error{
 	"ELECTION_NOT_NEEDED":            ErrElectionNotNeeded,
 	"PREFERRED_LEADER_NOT_AVAILABLE": ErrPreferredUnavailable,
 	"ELIGIBLE_LEADERS_NOT_AVAILABLE": ErrNoEligibleLeader,
+	"UNACCEPTABLE_CREDENTIAL":        ErrInvalidCredential,
+	"UNSUPPORTED_SASL_MECHANISM":     ErrUnknownMechanism,
+	"RESOURCE_NOT_FOUND":             ErrUnknownCredential,
+	"UNSUPPORTED_VERSION":            ErrNeedsFormat,
 	"UNASSIGNED_LOGS":                ErrUnassignedLogs, // our own
 }
 

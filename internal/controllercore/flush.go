@@ -51,15 +51,16 @@ type dirty struct {
 	// partitions is true where brokers must hear of the change, false where it is only stored.
 	partitions map[*partition]bool
 	// unclean holds those that have had an unclean election.
-	unclean  map[*partition]bool
-	changes  []Change
-	topics   map[string]cause
-	settings map[brokerkit.BrokerID]cause
-	brokers  map[brokerkit.BrokerID]bool
-	removals map[brokerkit.BrokerID]bool
-	graves   map[string]bool
-	deleted  map[string]bool
-	acls     map[string]bool
+	unclean     map[*partition]bool
+	changes     []Change
+	topics      map[string]cause
+	settings    map[brokerkit.BrokerID]cause
+	brokers     map[brokerkit.BrokerID]bool
+	removals    map[brokerkit.BrokerID]bool
+	graves      map[string]bool
+	deleted     map[string]bool
+	acls        map[string]bool
+	credentials map[string]bool
 	// litter holds keys to delete once the deleted topics are gone.
 	litter      map[string]bool
 	producerIDs *producerIDDoc
@@ -80,7 +81,7 @@ func newDirty() dirty {
 		partitions: map[*partition]bool{}, unclean: map[*partition]bool{}, topics: map[string]cause{}, settings: map[brokerkit.BrokerID]cause{},
 		brokers: map[brokerkit.BrokerID]bool{}, removals: map[brokerkit.BrokerID]bool{},
 		graves: map[string]bool{}, acls: map[string]bool{}, deleted: map[string]bool{}, litter: map[string]bool{},
-		copies: map[string]bool{}, settingsCopies: map[brokerkit.BrokerID]bool{},
+		credentials: map[string]bool{}, copies: map[string]bool{}, settingsCopies: map[brokerkit.BrokerID]bool{},
 	}
 }
 
@@ -101,6 +102,7 @@ func (c *Core) Flush() Step {
 	c.flushBrokers(&s, true)
 	c.flushConfirmation(&s)
 	c.flushACLs(&s)
+	c.flushCredentials(&s)
 	c.flushDeletions(&s)
 	for _, p := range partitions {
 		s.write(Write{partitionKey(p.topic.name, p.index), encode(p.partitionRecord)})
@@ -216,7 +218,7 @@ func (c *Core) delta(partitions []*partition) *Delta {
 				changed[p.topic.name] = append(changed[p.topic.name], p.state())
 			}
 		}
-		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls) == 0 {
+		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls)+len(c.dirty.credentials) == 0 {
 			return nil
 		}
 	}
@@ -235,6 +237,7 @@ func (c *Core) delta(partitions []*partition) *Delta {
 	if d.Full || len(c.dirty.acls) > 0 {
 		d.ACLs = c.allACLs()
 	}
+	d.Credentials = c.credentialChanges(d.Full)
 	c.position = c.position.next()
 	c.stamp.NextProducerID = c.nextProducerID
 	d.Header = Header{

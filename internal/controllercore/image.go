@@ -63,6 +63,8 @@ type Delta struct {
 	Removals map[brokerkit.BrokerID][]brokerkit.Removal `json:"removals,omitempty"`
 	// ACLs, unless nil, holds all the rules.
 	ACLs []brokerkit.ACL `json:"acls,omitzero"`
+	// Credentials holds, by key, those that changed. One that was removed is nil.
+	Credentials map[string]*Credential `json:"credentials,omitempty"`
 }
 
 // Image is the sum of the deltas up to a position. It is immutable, and shares
@@ -73,6 +75,8 @@ type Image struct {
 	Names    map[brokerkit.TopicID]string
 	Removals map[brokerkit.BrokerID][]brokerkit.Removal
 	ACLs     []brokerkit.ACL
+	// Credentials is by [CredentialKey].
+	Credentials map[string]*Credential
 }
 
 // fits reports whether d leaves no gap among any topic's partitions, and gives no id or
@@ -116,6 +120,7 @@ func (m *Image) apply(d *Delta) *Image {
 	if d.ACLs != nil {
 		next.ACLs = d.ACLs
 	}
+	next.Credentials = withChanges(m.Credentials, d.Credentials)
 	maps.Copy(next.Removals, d.Removals)
 	if len(d.Deleted)+len(d.Topics) == 0 {
 		return next
@@ -144,9 +149,20 @@ func (m *Image) apply(d *Delta) *Image {
 	return next
 }
 
+func withChanges(credentials, changes map[string]*Credential) map[string]*Credential {
+	if len(changes) == 0 {
+		return credentials
+	}
+	next := make(map[string]*Credential, len(credentials)+len(changes))
+	maps.Copy(next, credentials)
+	maps.Copy(next, changes)
+	maps.DeleteFunc(next, func(_ string, c *Credential) bool { return c == nil })
+	return next
+}
+
 // full returns the image as one delta.
 func (m *Image) full() *Delta {
-	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs}
+	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs, Credentials: m.Credentials}
 	for _, name := range sortedKeys(m.Topics) {
 		d.Topics = append(d.Topics, m.Topics[name])
 	}

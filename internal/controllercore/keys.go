@@ -36,6 +36,8 @@ const (
 	topicStateDir    = "/state/topics"
 	graveDir         = "/state/removals"
 	aclStateDir      = "/state/acls"
+	// CredentialsDir holds secrets, which a back end must not show to strangers.
+	CredentialsDir = "/state/scram"
 
 	producerIDStateKey = "/state/producer_id_block"
 )
@@ -52,7 +54,7 @@ func WatchedDirs() []string {
 
 // LoadedDirs returns the keys whose children [Load] needs. It also needs [FurtherKeys].
 func LoadedDirs() []string {
-	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir)
+	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir, CredentialsDir)
 }
 
 // BrokerKey returns the ephemeral key of a broker's [Registration].

@@ -38,7 +38,7 @@ func FurtherKeys(keys map[string][]byte) []string {
 func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 	c := newCore(cfg, now)
 	sorted := sortedKeys(keys)
-	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir, path.Dir(producerIDStateKey)} {
+	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir, CredentialsDir, path.Dir(producerIDStateKey)} {
 		for _, key := range sorted {
 			if path.Dir(key) != dir {
 				continue
@@ -70,8 +70,9 @@ func newCore(cfg Config, now time.Time) *Core {
 		brokers: map[brokerkit.BrokerID]*broker{}, settings: map[brokerkit.BrokerID]map[string]string{},
 		topics: map[string]*topic{}, byID: map[brokerkit.TopicID]*topic{}, folded: map[string]*topic{},
 		graves: map[string]*grave{}, acls: map[string]brokerkit.ACL{}, load: map[brokerkit.BrokerID]load{},
-		removals: map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
-		seen:     map[string][]byte{}, waiting: map[*partition]time.Time{},
+		credentials: map[string]*Credential{},
+		removals:    map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
+		seen:        map[string][]byte{}, waiting: map[*partition]time.Time{},
 		unassigned: map[string]map[brokerkit.TopicID]holders{}, reportedLogs: map[brokerkit.BrokerID]bool{},
 		began: now, stamp: Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
 		position: Position{Epoch: cfg.Epoch}, dirty: newDirty(),
@@ -100,6 +101,8 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 		return c.loadGrave(key, value)
 	case dir == aclStateDir:
 		return c.loadACL(key, value)
+	case dir == CredentialsDir:
+		return c.loadCredential(key, value)
 	case key == producerIDStateKey:
 		return c.loadProducerIDs(value)
 	}
