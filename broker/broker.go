@@ -76,6 +76,9 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	for _, p := range ports[1:] {
 		b.otherAddrs[p.Name] = p.Advertise
 	}
+	if err := b.checkOwnCertificate(ctx); err != nil {
+		return err
+	}
 	if err := b.openParts(ctx); err != nil {
 		return err
 	}

@@ -2,40 +2,14 @@ package broker
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/sasl"
-
-	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/internal/server"
 )
-
-// Security guards one listener. The zero value admits anyone, in clear text.
-type Security struct {
-	// TLS, unless nil, encrypts connections, so fetches are copied where they would use
-	// sendfile. For mutual TLS, set its ClientCAs and a ClientAuth that verifies.
-	TLS *tls.Config
-	// Authenticator, unless nil, makes clients log in with SASL.
-	Authenticator auth.Authenticator
-}
-
-// authenticates reports whether clients may have to prove who they are. What a
-// GetConfigForClient will ask of them cannot be known, so it counts.
-func (s Security) authenticates() bool {
-	return s.Authenticator != nil || s.TLS != nil && (s.TLS.ClientAuth == tls.RequireAndVerifyClientCert || s.TLS.GetConfigForClient != nil)
-}
-
-// anonymous reports whether no client could have a principal of its own.
-func (s Security) anonymous() bool {
-	return s.Authenticator == nil && (s.TLS == nil || s.TLS.ClientAuth < tls.VerifyClientCertIfGiven && s.TLS.GetConfigForClient == nil)
-}
 
 // A ListenerConfig describes a further way in for clients. They are told of the other brokers'
 // listeners of the same name.
@@ -44,47 +18,6 @@ type ListenerConfig struct {
 	// Listen and Advertise are as in [Config].
 	Listen, Advertise string
 	Security          Security
-}
-
-// Identity is how the brokers of a cluster know each other.
-type Identity struct {
-	// TLS and SASL, unless nil, are how this broker logs in at the others' main listeners.
-	TLS  *tls.Config
-	SASL sasl.Mechanism
-	// Principals holds those that the brokers log in as. On the main listener, only they
-	// can replicate and control the cluster, and they may do everything else.
-	//
-	// It is required once there is an authorizer or any authentication, which includes a TLS
-	// configuration with GetConfigForClient. If the main listener has no authentication
-	// because only brokers can reach it, say so by listing [auth.Anonymous].
-	Principals []string
-}
-
-// checkSecurity refuses a configuration that could not work, or would leave a way round itself.
-func (cfg *Config) checkSecurity() error {
-	secured, names := cfg.Authorizer != nil, map[string]bool{}
-	for i, l := range cfg.listeners() {
-		switch t := l.Security.TLS; {
-		case i > 0 && (l.Name == "" || l.Listen == "" || names[l.Name]):
-			return fmt.Errorf("each further listener needs an address and a name of its own, and %q lacks one", l.Name)
-		case t != nil && len(t.Certificates) == 0 && t.GetCertificate == nil && t.GetConfigForClient == nil:
-			return errors.New("a listener has TLS, but no certificate")
-		case t != nil && t.ClientAuth >= tls.VerifyClientCertIfGiven && t.ClientCAs == nil && t.GetConfigForClient == nil:
-			return errors.New("a listener verifies clients' certificates, but has no ClientCAs, so any public certificate would do")
-		}
-		names[l.Name], secured = true, secured || l.Security.authenticates()
-	}
-	switch id := cfg.Identity; {
-	case cfg.Store == nil:
-	case secured && len(id.Principals) == 0:
-		return errors.New("a cluster with authentication or an authorizer needs the principals of its own brokers, or any client could act as one")
-	case (cfg.Security.TLS == nil) != (id.TLS == nil), (cfg.Security.Authenticator == nil) != (id.SASL == nil):
-		return errors.New("the brokers' identity must use TLS and SASL exactly where the main listener does")
-	case len(id.Principals) > 0 && cfg.Security.anonymous() && !slices.Contains(id.Principals, auth.Anonymous):
-		return fmt.Errorf("the main listener has neither SASL nor verified client certificates, so no broker could log in as one of %q: "+
-			"give it either or, if only brokers can reach it, list %s", id.Principals, auth.Anonymous)
-	}
-	return nil
 }
 
 // listeners returns the main listener, which has no name, and then the others.
@@ -126,7 +59,7 @@ func (b *Broker) openPorts(ctx context.Context) (ports []port, err error) {
 
 func (b *Broker) serve(p port) {
 	if p.open != nil {
-		as := server.Listener{Name: p.Name, TLS: p.Security.TLS, Authenticator: p.Security.Authenticator}
+		as := server.Listener{Name: p.Name, TLS: p.Security.TLS, Authenticator: p.Security.Authenticator, Rules: p.Security.rules()}
 		b.running.Go(func() { b.server.Serve(p.open, as) })
 	}
 }

@@ -68,6 +68,10 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.DescribeACLs:               {may(brokerkit.OpDescribe, theCluster)},
 	kmsg.CreateACLs:                 {may(brokerkit.OpAlter, theCluster)},
 	kmsg.DeleteACLs:                 {may(brokerkit.OpAlter, theCluster)},
+
+	kmsg.DescribeUserSCRAMCredentials: {may(brokerkit.OpDescribe, theCluster)},
+	kmsg.AlterUserSCRAMCredentials:    {may(brokerkit.OpAlter, theCluster)},
+
 	// As in Kafka, any user may use these.
 	kmsg.DescribeCluster: {}, kmsg.ApiVersions: {}, kmsg.SASLHandshake: {}, kmsg.SASLAuthenticate: {},
 }

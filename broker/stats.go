@@ -27,6 +27,9 @@ type Stats struct {
 	OfflinePartitions int
 	// Restored is set while retention waits for a restored store to be confirmed.
 	Restored bool
+	// Restricted is set if it has an authorizer or any authentication, so that the names of its
+	// topics and groups are not for everyone.
+	Restricted bool
 
 	// Replicas describes each replica that it holds, in order of partition.
 	Replicas []replica.Status
@@ -71,8 +74,8 @@ func (b *Broker) Stats() Stats {
 		Ready:        joined && !self.ShuttingDown && b.ctx.Err() == nil,
 		IsController: md.Controller == b.cfg.ID, ControllerEpoch: md.ControllerEpoch, Brokers: len(md.Brokers),
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
-		Restored: md.Restored,
-		Traffic:  Traffic(b.server.Traffic()),
+		Restored: md.Restored, Restricted: b.cfg.restricted(),
+		Traffic: Traffic(b.server.Traffic()),
 	}
 	s.DiskFull = counts.DiskFull
 	for _, t := range md.Topics() {

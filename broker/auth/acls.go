@@ -45,15 +45,28 @@ func (a ACLs) Allows(_ context.Context, action Action) bool {
 }
 
 func concerns(rule brokerkit.ACL, action Action) bool {
-	return (rule.Principal == action.Principal || rule.Principal == "User:*") && (rule.Host == "*" || sameHost(rule.Host, action.Host))
+	return (rule.Principal == action.Principal || rule.Principal == "User:*") && coversHost(rule.Host, action.Host)
 }
 
-// sameHost allows for the many ways to write an IPv6 address.
-func sameHost(a, b string) bool {
-	if a == b || !strings.Contains(a, ":") {
-		return a == b
+// coversHost allows for subnets (KIP-1276), and for the many ways to write an IPv6 address.
+func coversHost(pattern, host string) bool {
+	if pattern == "*" || pattern == host {
+		return true
 	}
-	first, err := netip.ParseAddr(a)
-	second, _ := netip.ParseAddr(b)
-	return err == nil && first.Unmap() == second.Unmap()
+	if !strings.ContainsAny(pattern, ":/") {
+		return false
+	}
+	client, err := netip.ParseAddr(host)
+	if err != nil {
+		return false
+	}
+	client = client.Unmap()
+	if addr, err := netip.ParseAddr(pattern); err == nil {
+		return addr.Unmap() == client || addr == client.WithZone("")
+	}
+	subnet, _ := netip.ParsePrefix(pattern)
+	if subnet.Addr().Is4In6() && client.Is4() {
+		client = netip.AddrFrom16(client.As16())
+	}
+	return subnet.Contains(client.WithZone(""))
 }

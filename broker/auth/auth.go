@@ -1,9 +1,9 @@
 // Package auth says who a broker's clients are, and what they may do.
 //
 // A listener's [Authenticator] runs SASL and names each connection's principal. [Users]
-// is one for a fixed list of passwords, and [Plain] makes one of a function. Without
-// SASL, the principal is the subject of the client's verified certificate, or else
-// [Anonymous].
+// is one for passwords, [Plain] makes one of a function, package oauth has one for tokens,
+// and [Combine] joins several. Without SASL, the principal is the [CertificatePrincipal] of
+// the client's verified certificate, or else [Anonymous].
 //
 // The broker's [Authorizer] is then asked about everything that a request touches.
 // [ACLs] is the one that applies Kafka's rules.
@@ -12,7 +12,9 @@ package auth
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
+	"time"
 
 	"github.com/brokerkit/brokerkit"
 )
@@ -41,7 +43,19 @@ type Login struct {
 	RemoteAddr net.Addr
 	// TLS is nil on a listener without it.
 	TLS *tls.ConnectionState
+	// Stored has the users that were added through Kafka's API. It is nil where they may not log in.
+	Stored StoredUsers
 }
+
+// StoredUsers looks up the credentials in a cluster's store.
+type StoredUsers interface {
+	// SCRAMCredential waits for a broker that is starting to have read the store.
+	SCRAMCredential(ctx context.Context, user, mechanism string) (c brokerkit.SCRAMCredential, ok bool, err error)
+}
+
+// ErrUnavailable is wrapped by the error of an [Exchange] that cannot tell for now whether the
+// client is who it says. Clients take a refusal as final, so the connection is reset without one.
+var ErrUnavailable = errors.New("the credentials cannot be checked now")
 
 // An Exchange answers a client's messages in turn, until it names a principal. An error
 // refuses the client. It is logged and not sent, so it should hold no secret.
@@ -52,6 +66,12 @@ type Step struct {
 	Reply []byte
 	// Principal, such as User:alice, is set once the client has proved to be it.
 	Principal string
+	// Expires, unless zero, is when the proof of that principal runs out. The connection is closed
+	// by its first request after that, unless the client has logged in again.
+	Expires time.Time
+	// Refusal is for a mechanism that tells the client of a failure in Reply. Whatever the
+	// client sends next is refused with this error.
+	Refusal error
 }
 
 // An Authorizer decides what clients may do. It is called concurrently, for each

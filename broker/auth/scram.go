@@ -18,14 +18,17 @@ type scramExchange struct {
 	// These are set by the first step.
 	name                     string
 	credentials              scram.StoredCredentials
+	exists                   bool
+	lookUpErr                error
 	clientFirst, serverFirst string
 }
 
-func beginSCRAM(h scram.HashGeneratorFcn, lookup func(name string) scram.StoredCredentials, refusal func(name string) error) (Exchange, error) {
+func beginSCRAM(h scram.HashGeneratorFcn, lookUp func(name string) (_ scram.StoredCredentials, exists bool, _ error)) (Exchange, error) {
 	e := &scramExchange{hash: h}
 	server, err := h.NewServer(func(name string) (scram.StoredCredentials, error) {
-		e.name, e.credentials = name, lookup(name)
-		return e.credentials, nil
+		e.name = name
+		e.credentials, e.exists, e.lookUpErr = lookUp(name)
+		return e.credentials, e.lookUpErr
 	})
 	if err != nil {
 		return nil, err
@@ -37,7 +40,7 @@ func beginSCRAM(h scram.HashGeneratorFcn, lookup func(name string) scram.StoredC
 		}
 		reply, proved := e.final(string(message))
 		if !proved {
-			return Step{}, refusal(e.name)
+			return Step{}, refusal(e.name, e.exists)
 		}
 		return Step{Reply: []byte(reply), Principal: "User:" + e.name}, nil
 	}, nil
@@ -45,6 +48,9 @@ func beginSCRAM(h scram.HashGeneratorFcn, lookup func(name string) scram.StoredC
 
 func (e *scramExchange) first(message string) (Step, error) {
 	reply, err := e.conversation.Step(message)
+	if e.lookUpErr != nil {
+		return Step{}, e.lookUpErr
+	}
 	if err != nil {
 		return Step{}, errors.New("the first message is not SCRAM's") // err may quote it
 	}

@@ -28,6 +28,9 @@ type users struct {
 
 // Users returns an [Authenticator] for passwords by user name. It offers the given
 // mechanisms, or with none both kinds of SCRAM. A user's principal is User:NAME.
+//
+// With SCRAM it also admits the users in [Login.Stored], whose credential takes the place of a
+// password given here. So the map may be empty.
 func Users(passwords map[string]string, mechanisms ...string) (Authenticator, error) {
 	if len(mechanisms) == 0 {
 		mechanisms = []string{MechanismScramSHA256, MechanismScramSHA512}
@@ -92,25 +95,36 @@ func (u *users) Begin(ctx context.Context, login Login) (Exchange, error) {
 	if login.Mechanism == MechanismPlain {
 		return Plain(u.checkPlain).Begin(ctx, login)
 	}
-	stored := u.stored[login.Mechanism]
-	return beginSCRAM(scramHashes[login.Mechanism], func(name string) scram.StoredCredentials {
-		if credentials, ok := stored[name]; ok {
-			return credentials
+	return beginSCRAM(scramHashes[login.Mechanism], func(name string) (scram.StoredCredentials, bool, error) {
+		return u.lookUp(ctx, login, name)
+	})
+}
+
+// lookUp returns credentials for every name. Those of a user that does not exist match no password.
+func (u *users) lookUp(ctx context.Context, login Login, name string) (_ scram.StoredCredentials, exists bool, _ error) {
+	if login.Stored != nil {
+		c, ok, err := login.Stored.SCRAMCredential(ctx, name, login.Mechanism)
+		if ok || err != nil {
+			factors := scram.KeyFactors{Salt: string(c.Salt), Iters: c.Iterations}
+			return scram.StoredCredentials{KeyFactors: factors, StoredKey: c.StoredKey, ServerKey: c.ServerKey}, ok, err
 		}
-		return scram.StoredCredentials{KeyFactors: u.keyFactors(login.Mechanism, name), StoredKey: u.secret, ServerKey: u.secret}
-	}, u.refusal)
+	}
+	if credentials, ok := u.stored[login.Mechanism][name]; ok {
+		return credentials, true, nil
+	}
+	return scram.StoredCredentials{KeyFactors: u.keyFactors(login.Mechanism, name), StoredKey: u.secret, ServerKey: u.secret}, false, nil
 }
 
 func (u *users) checkPlain(_ context.Context, c Credentials) error {
 	if !hmac.Equal(u.digest("password", c.Password), u.digests[c.Username]) {
-		return u.refusal(c.Username)
+		return refusal(c.Username, u.digests[c.Username] != nil)
 	}
 	return nil
 }
 
 // refusal names only a user that exists: any other name may be a mistyped password.
-func (u *users) refusal(name string) error {
-	if u.digests[name] == nil {
+func refusal(name string, exists bool) error {
+	if !exists {
 		return errors.New("there is no such user")
 	}
 	return fmt.Errorf("the password of %q is wrong", name)

@@ -19,9 +19,19 @@ const maxScrapes = 4
 //   - /metrics has the broker's metrics, and those of the Go runtime and the process.
 //   - /healthz answers 200 until the broker has stopped, and then 503.
 //   - /readyz answers 200 while the broker is in its cluster, has room on its disk and is not shutting down.
+//
+// If the broker has an authorizer or any authentication, the metrics name no topic or group.
 func Handler(b *broker.Broker) http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(NewCollector(b), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return handler(collector{broker: b, anonymous: b.Stats().Restricted})
+}
+
+// HandlerWithNames is a [Handler] that always names topics and groups. Serve it only to those who
+// may know them all.
+func HandlerWithNames(b *broker.Broker) http.Handler { return handler(collector{broker: b}) }
+
+func handler(c collector) http.Handler {
+	b, registry := c.broker, prometheus.NewRegistry()
+	registry.MustRegister(c, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {

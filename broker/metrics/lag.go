@@ -29,12 +29,17 @@ func (c collector) collectLag(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), lagTimeout)
 	defer cancel()
 	lags, err := c.broker.Lag(ctx)
+	out <- prometheus.MustNewConstMetric(lagKnown, prometheus.GaugeValue, float64(one(err == nil)))
+	if c.anonymous && len(lags) > 0 {
+		greatest := slices.MaxFunc(lags, func(a, b broker.Lag) int { return cmp.Compare(behind(a), behind(b)) })
+		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, behind(greatest), "", "", "")
+		lags = nil
+	}
 	omitted := max(len(lags)-maxLagSeries, 0)
 	if omitted > 0 {
 		slices.SortStableFunc(lags, func(a, b broker.Lag) int { return cmp.Compare(behind(b), behind(a)) })
 		lags = lags[:maxLagSeries]
 	}
-	out <- prometheus.MustNewConstMetric(lagKnown, prometheus.GaugeValue, float64(one(err == nil)))
 	out <- prometheus.MustNewConstMetric(lagOmitted, prometheus.GaugeValue, float64(omitted))
 	for _, l := range lags {
 		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, behind(l), label(l.Group), l.Topic, strconv.Itoa(int(l.Partition)))

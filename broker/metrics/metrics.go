@@ -74,11 +74,15 @@ var (
 	lagOmitted     = describe("group_lag_omitted", "Series of group_lag, those of least lag, that were left out to bound this scrape.")
 )
 
-type collector struct{ broker *broker.Broker }
+type collector struct {
+	broker *broker.Broker
+	// anonymous leaves the labels empty: topic_bytes is then the sum, and group_lag the greatest.
+	anonymous bool
+}
 
-// NewCollector returns a collector of one broker's metrics. To register several brokers in
-// one registry, give each a label with prometheus.WrapRegistererWith.
-func NewCollector(b *broker.Broker) prometheus.Collector { return collector{b} }
+// NewCollector returns a collector of one broker's metrics, which name its topics and groups. To
+// register several brokers in one registry, give each a label with prometheus.WrapRegistererWith.
+func NewCollector(b *broker.Broker) prometheus.Collector { return collector{broker: b} }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, n := range numbers {
@@ -100,6 +104,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	sizes := map[string]int64{}
 	for _, r := range s.Replicas {
+		if c.anonymous {
+			r.Topic = ""
+		}
 		sizes[r.Topic] += r.Size
 	}
 	for topic, size := range sizes {

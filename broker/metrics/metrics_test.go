@@ -14,6 +14,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/broker/metrics"
 )
@@ -96,4 +97,28 @@ func ExampleNewCollector() {
 	registry.MustRegister(metrics.NewCollector(c.Broker(1)))
 	fmt.Println(testutil.GatherAndCount(registry, "brokerkit_under_replicated_partitions"))
 	// Output: 1 <nil>
+}
+
+func TestABrokerThatRestrictsItsClientsNamesNothingToStrangers(t *testing.T) {
+	b, err := broker.Start(t.Context(), broker.Config{Dir: t.TempDir(), Authorizer: auth.ACLs{}})
+	require.NoError(t, err)
+	defer b.Close()
+	_, err = b.Produce(t.Context(), "private-topic", broker.Record{}, broker.Record{}, broker.Record{})
+	require.NoError(t, err)
+	client, err := b.Client()
+	require.NoError(t, err)
+	defer client.Close()
+	for group, offset := range map[string]int64{"private-a": 1, "private-b": 2} {
+		var offsets kadm.Offsets
+		offsets.AddOffset("private-topic", 0, offset, -1)
+		require.NoError(t, kadm.NewClient(client).CommitAllOffsets(t.Context(), group, offsets))
+	}
+
+	_, body := get(b, "/metrics")
+	require.NotContains(t, body, "private")
+	require.Contains(t, body, `brokerkit_group_lag{group="",partition="",topic=""} 2`)
+	require.Contains(t, body, `brokerkit_topic_bytes{topic=""} `)
+	named := httptest.NewRecorder()
+	metrics.HandlerWithNames(b).ServeHTTP(named, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	require.Contains(t, named.Body.String(), `brokerkit_group_lag{group="private-b",partition="0",topic="private-topic"} 1`)
 }

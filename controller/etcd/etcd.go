@@ -79,22 +79,28 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if err := controller.CheckKey(cmp.Or(root, "/")); err != nil || root == "/" {
 		return nil, fmt.Errorf("etcd: root %q is not a path such as /brokerkit", cfg.Root)
 	}
-	s := &Store{root: root}
+	if err := cfg.checkSecurity(); err != nil {
+		return nil, fmt.Errorf("etcd: %w", err)
+	}
+	s, failure := &Store{root: root}, new(lastFailure)
 	s.closeOnce = sync.OnceValue(s.close)
 	var err error
-	if s.client, err = connect(ctx, cfg); err != nil {
-		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), err)
+	if s.client, err = connect(ctx, cfg, failure); err != nil {
+		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), failure.explain(err))
 	}
 	s.alive, s.stop = context.WithCancelCause(context.Background())
-	if _, err := s.client.Get(ctx, root+"/", clientv3.WithCountOnly()); err != nil {
+	if _, err = s.client.Get(ctx, root+"/", clientv3.WithCountOnly()); err == nil {
+		err = s.checkLogin(ctx, cfg)
+	}
+	if err != nil {
 		_ = s.Close()
-		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), err)
+		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), failure.explain(err))
 	}
 	return s, nil
 }
 
 // connect returns a client that outlives ctx, which bounds only logging in.
-func connect(ctx context.Context, cfg Config) (*clientv3.Client, error) {
+func connect(ctx context.Context, cfg Config, failure *lastFailure) (*clientv3.Client, error) {
 	life, abort := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, abort)()
 	client, err := clientv3.New(clientv3.Config{
@@ -113,6 +119,7 @@ func connect(ctx context.Context, cfg Config) (*clientv3.Client, error) {
 				MinConnectTimeout: 5 * time.Second,
 			}),
 			grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window),
+			grpc.WithChainUnaryInterceptor(failure.intercept),
 		},
 	})
 	if err != nil {

@@ -18,6 +18,8 @@ import (
 // the error says what each voter did.
 var ErrNoQuorum = errors.New("no quorum of voters is reachable")
 
+var errAllDeny = errors.New("no voter lets this store in")
+
 // A client sends requests to whichever voter leads.
 type client struct {
 	cfg   *Config
@@ -52,7 +54,7 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 	for patience := c.cfg.patience(); ctx.Err() == nil; sleep(ctx, c.cfg.retryPause()) {
 		req.Wait = patience + hold
 		queue, tried := c.candidates(), map[string]bool{}
-		foreign := 0
+		foreign, denied := 0, 0
 		for len(queue) > 0 && ctx.Err() == nil {
 			addr := queue[0]
 			if queue = queue[1:]; tried[addr] {
@@ -70,12 +72,18 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 			if r != nil && r.Unable == errOtherGroup.Error() {
 				foreign++
 			}
+			if errors.As(err, &denial{}) {
+				denied++
+			}
 			if r != nil && r.Leader != "" {
 				queue = append([]string{r.Leader}, queue...)
 			}
 			if errors.Is(err, errSilent) && req.Op != opRenew { // it may only have a slow disk
 				patience = min(2*patience, c.cfg.quorumWait())
 			}
+		}
+		if denied > 0 && denied == len(tried) && len(queue) == 0 && req.Op == opHello {
+			return nil, fmt.Errorf("%w (%s)", errAllDeny, describeReasons(reasons))
 		}
 		if foreign > 0 && foreign == len(tried) && len(queue) == 0 {
 			c.abandonIfUsed(errVotersReplaced)
@@ -91,12 +99,16 @@ func (c *client) gaveUp(ctx context.Context, reasons map[string]error) error {
 	if len(reasons) == 0 && ctx.Err() != nil {
 		return ctx.Err()
 	}
-	told := convert(slices.Sorted(maps.Keys(reasons)), func(addr string) string { return addr + ": " + reasons[addr].Error() })
-	err := fmt.Errorf("%w (%s)", ErrNoQuorum, strings.Join(told, "; "))
+	err := fmt.Errorf("%w (%s)", ErrNoQuorum, describeReasons(reasons))
 	if ctx.Err() != nil {
 		return fmt.Errorf("%w: %w", ctx.Err(), err)
 	}
 	return err
+}
+
+func describeReasons(byAddr map[string]error) string {
+	told := convert(slices.Sorted(maps.Keys(byAddr)), func(addr string) string { return addr + ": " + byAddr[addr].Error() })
+	return strings.Join(told, "; ")
 }
 
 // changeGroup follows the cluster to another group, unless a leader of the old one has

@@ -14,9 +14,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/sasl"
+
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/principal"
 )
 
 // Config describes one broker's part in the store.
@@ -30,9 +34,25 @@ type Config struct {
 	Dir string
 
 	// TLS turns on mutual TLS. It needs a certificate that is good for both a server
-	// and a client, and RootCAs, which also stands in for a nil ClientCAs. Whoever
-	// has a certificate from those authorities may read and change everything.
+	// and a client, and RootCAs, which also stands in for a nil ClientCAs.
 	TLS *tls.Config
+	// ServerTLS, unless nil, is used as it is on a voter's port, and TLS then only to connect.
+	// With the first as a listener's and the second as a broker's identity, they need not be mutual.
+	ServerTLS *tls.Config
+	// Authenticator makes those who connect to a voter log in, and SASL is how this Store does.
+	// They can be the main listener's and the broker's own. Stored users cannot log in here.
+	Authenticator auth.Authenticator
+	SASL          sasl.Mechanism
+	// Principals holds those who may read and change everything: the brokers. It is required with
+	// an Authenticator. With mutual TLS and none, any certificate from the authorities will do.
+	Principals []string
+	// PrincipalRules is as for a broker's listener.
+	PrincipalRules string
+	// TrustedNetwork says that only brokers can reach the voters' ports, so that a broker with
+	// security accepts a store without. A voter then lets in anyone, and a Store uses TLS and
+	// SASL only with voters that can. That also lets a cluster turn them on one voter at a time.
+	TrustedNetwork bool
+
 	// Listener is used in place of listening on the voter's own address. The store
 	// closes it, even if Open fails.
 	Listener net.Listener
@@ -47,6 +67,8 @@ type Config struct {
 	ElectionTimeout time.Duration
 	// Logger hears of elections, changes of voters and failures. Nil discards.
 	Logger *slog.Logger
+
+	rules principal.Rules
 
 	// The rest are for tests.
 	snapshotEvery uint64                // entries
@@ -133,23 +155,8 @@ func (cfg Config) withDefaults() (_ Config, err error) {
 			return cfg, err
 		}
 	}
-	if cfg.TLS != nil {
-		cfg.TLS, err = mutual(cfg.TLS)
-	}
+	err = cfg.completeSecurity()
 	return cfg, err
-}
-
-// mutual returns a copy of given that makes each side prove itself.
-func mutual(given *tls.Config) (*tls.Config, error) {
-	c := guardnet.TLS(given)
-	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
-		return nil, errors.New("TLS has no certificate")
-	}
-	if c.RootCAs == nil {
-		return nil, errors.New("TLS has no RootCAs, and the system's would admit anyone with a public certificate")
-	}
-	c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, cmp.Or(c.ClientCAs, c.RootCAs)
-	return c, nil
 }
 
 // self returns this Store's entry among the voters.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/peerlimit"
 )
 
 // formatVersion is the first byte of every message, log entry and snapshot, and of
@@ -41,7 +42,20 @@ func decode[T document](data []byte) (*T, error) {
 		return nil, err
 	}
 	doc := new(T)
+	if peerlimit.MsgpackCost(data[1:]) > maxCost(doc, len(data)) {
+		return nil, peerlimit.ErrTooLarge
+	}
 	return doc, codec.NewDecoderBytes(data[1:], msgpack).Decode(doc)
+}
+
+// maxCost bounds what a document's lists decode to. A snapshot or a reply is as large as the
+// cluster's metadata, so its bound grows with its size.
+func maxCost[T document](doc *T, size int) int64 {
+	switch any(doc).(type) {
+	case *image, *reply:
+		return peerlimit.MaxCost + 2*int64(size)
+	}
+	return peerlimit.MaxCost
 }
 
 func checkVersion(data []byte) error {

@@ -109,7 +109,7 @@ func TestBadMessagesAreRefusedAndStoreNothing(t *testing.T) {
 		defer conn.Close()
 		send := func(body []byte) error {
 			require.NoError(t, writeFrame(conn, body))
-			body, err := readFrame(conn)
+			body, err := readFrame(conn, maxFrame)
 			require.NoError(t, err)
 			r, err := decode[reply](body)
 			require.NoError(t, err)

@@ -50,7 +50,7 @@ func FuzzDocuments(f *testing.F) {
 	f.Add([]byte(magic + "\x00\x00\x00\x02\x01\x80"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		before := allocated()
-		if body, err := readFrame(bytes.NewReader(data)); err == nil {
+		if body, err := readFrame(bytes.NewReader(data), maxFrame); err == nil {
 			var again bytes.Buffer
 			require.NoError(t, writeFrame(&again, body))
 			require.True(t, bytes.HasPrefix(data, again.Bytes()))

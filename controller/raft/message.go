@@ -21,6 +21,7 @@ const (
 	// Any voter answers these.
 	opStatus op = "status"
 	opRaft   op = "raft"
+	opLogin  op = "login"
 
 	// Only the leader answers these. Each may safely be sent again.
 	opHello   op = "hello"
@@ -47,6 +48,9 @@ type request struct {
 	Seen     []progress `codec:"seen,omitempty"`
 	// From is the address of the voter that sends a probe.
 	From string `codec:"from,omitempty"`
+	// Mechanism and Token are one message of a SASL login.
+	Mechanism string `codec:"mechanism,omitempty"`
+	Token     []byte `codec:"token,omitempty"`
 
 	Keys    []string             `codec:"keys,omitempty"`
 	After   uint64               `codec:"after,omitempty"`
@@ -75,6 +79,10 @@ type reply struct {
 	Leader string `codec:"leader,omitempty"`
 	// Refused says why no voter would do it.
 	Refused string `codec:"refused,omitempty"`
+	// Denied is set if the voter is unable because of who the sender is.
+	Denied bool `codec:"denied,omitempty"`
+	// Token answers one message of a SASL login.
+	Token []byte `codec:"token,omitempty"`
 
 	// Progress and Seen are as in a request.
 	Progress *progress  `codec:"progress,omitempty"`
@@ -102,18 +110,23 @@ type refusal struct{ error }
 
 func refusef(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
+// A denial is a voter's refusal to let someone in. Another voter may be configured otherwise.
+type denial struct{ error }
+
 // failure returns the reply that reports err.
 func failure(err error) *reply {
 	if errors.As(err, &refusal{}) {
 		return &reply{Refused: err.Error()}
 	}
-	return &reply{Unable: err.Error()}
+	return &reply{Unable: err.Error(), Denied: errors.As(err, &denial{})}
 }
 
 func (r *reply) err() error {
 	switch {
 	case r.Refused != "":
 		return refusal{errors.New(r.Refused)}
+	case r.Denied:
+		return denial{errors.New(r.Unable)}
 	case r.Unable != "":
 		return errors.New(r.Unable)
 	}
@@ -154,7 +167,7 @@ func writeFrame(w io.Writer, body []byte) error {
 	return err
 }
 
-func readFrame(r io.Reader) ([]byte, error) {
+func readFrame(r io.Reader, limit int64) ([]byte, error) {
 	var head [len(magic) + 4]byte
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return nil, err
@@ -162,6 +175,9 @@ func readFrame(r io.Reader) ([]byte, error) {
 	size := int64(binary.BigEndian.Uint32(head[len(magic):]))
 	if string(head[:len(magic)]) != magic || size > maxFrame {
 		return nil, errNotOurs
+	}
+	if size > limit {
+		return nil, denial{errLoginNeeded}
 	}
 	// Memory is taken as the bytes arrive, not on the sender's word.
 	body := bytes.NewBuffer(make([]byte, 0, min(size, 1<<20)+bytes.MinRead))

@@ -8,8 +8,6 @@ import (
 	"io"
 	"net"
 	"sync"
-
-	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
 )
 
 // maxIdle bounds the spare connections to one address.
@@ -20,12 +18,15 @@ type peers struct {
 	cfg *Config
 	// own, in a voter, is its server, which is reached without the network.
 	own *server
+	nag *nagger
 
 	mu   sync.Mutex
 	idle map[string][]net.Conn // nil once closed
 }
 
-func newPeers(cfg *Config) *peers { return &peers{cfg: cfg, idle: map[string][]net.Conn{}} }
+func newPeers(cfg *Config) *peers {
+	return &peers{cfg: cfg, nag: newNagger(cfg.Logger), idle: map[string][]net.Conn{}}
+}
 
 // ask returns the reply of the voter at addr. If that reports an error, it returns both.
 func (p *peers) ask(ctx context.Context, addr string, req *request) (*reply, error) {
@@ -75,21 +76,26 @@ var (
 // exchange closes conn, or keeps it as a spare.
 func (p *peers) exchange(ctx context.Context, addr string, conn net.Conn, body []byte) (*reply, error) {
 	stop := context.AfterFunc(ctx, func() { sever(conn) })
-	err := writeFrame(conn, body)
-	if err == nil {
-		body, err = readFrame(conn)
-	}
-	if stop() && err == nil {
+	r, err := roundTrip(conn, body, maxFrame)
+	if stop() && err == nil && !r.Denied && r.Unable != errNotOurs.Error() {
 		p.keep(addr, conn)
 	} else {
 		sever(conn)
 	}
-	switch {
-	case err != nil && ctx.Err() != nil:
+	if err != nil && ctx.Err() != nil {
 		return nil, errSilent
-	case errors.Is(err, io.EOF):
+	}
+	return r, err
+}
+
+func roundTrip(conn net.Conn, body []byte, limit int64) (*reply, error) {
+	err := writeFrame(conn, body)
+	if err == nil {
+		body, err = readFrame(conn, limit)
+	}
+	if errors.Is(err, io.EOF) {
 		return nil, errHungUp
-	case err != nil:
+	} else if err != nil {
 		return nil, err
 	}
 	r, err := decode[reply](body)
@@ -97,17 +103,6 @@ func (p *peers) exchange(ctx context.Context, addr string, conn net.Conn, body [
 		return nil, fmt.Errorf("its reply cannot be read: %w", err)
 	}
 	return r, nil
-}
-
-func (p *peers) dial(ctx context.Context, addr string) (net.Conn, error) {
-	if p.own != nil && p.own.voter.self.Addr == addr {
-		return p.own.pipe(), nil
-	}
-	conn, err := p.cfg.Dial(ctx, "tcp", addr)
-	if err != nil || p.cfg.TLS == nil {
-		return conn, err
-	}
-	return guardnet.Client(conn, addr, p.cfg.TLS), nil
 }
 
 // sever closes conn without TLS's farewell, which can wait on a dead peer.

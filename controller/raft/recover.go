@@ -195,8 +195,8 @@ func (s *survivor) checkOthers(ctx context.Context, cfg *Config, others []Voter)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case err != nil && r != nil && r.Unable == errNotOurs.Error():
-			return fmt.Errorf("voter %v is running, and cannot be asked without its TLS settings: give them, or stop it", v)
+		case isTurnedAway(err):
+			return fmt.Errorf("voter %v is running, and cannot be asked without its TLS settings or login: give them, or stop it (%w)", v, err)
 		case err != nil:
 		case supersedes(r.Status.Group, s.group):
 			return fmt.Errorf("the cluster has been recovered already, and voter %v is in it: start this voter as usual", v)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -62,31 +63,33 @@ func (s *server) serve(l net.Listener) {
 	})
 }
 
-func (s *server) admit(conn net.Conn) {
-	if cfg := s.voter.cfg; cfg.TLS != nil {
-		secure := tls.Server(conn, cfg.TLS)
-		ctx, cancel := context.WithTimeout(s.alive, cfg.quorumWait())
-		err := secure.HandshakeContext(ctx)
-		cancel()
-		if err != nil {
-			s.turnAway(conn, err)
-			return
-		}
-		conn = secure
+func (s *server) admit(socket net.Conn) {
+	defer sever(socket)
+	defer context.AfterFunc(s.alive, func() { sever(socket) })()
+	loggingIn, cancel := context.WithTimeout(s.alive, max(loginTimeout, s.voter.cfg.quorumWait()))
+	defer cancel()
+	deadline, _ := loggingIn.Deadline()
+	_ = socket.SetDeadline(deadline)
+	conn, from, err := s.secure(loggingIn, socket)
+	if err == nil {
+		err = s.converse(loggingIn, conn, from)
 	}
-	s.converse(conn)
+	if err != nil && s.alive.Err() == nil {
+		s.turnAway(conn, err)
+	}
 }
 
-// turnAway tells a peer that did not even begin TLS what is wrong.
+// turnAway tells a peer what is wrong, unless the reason is for the log alone.
 func (s *server) turnAway(conn net.Conn, why error) {
-	defer sever(conn)
-	if s.alive.Err() != nil {
-		return
-	}
 	s.voter.nag.warn("raft: refused a connection", "from", conn.RemoteAddr().String(), "error", why)
-	if errors.As(why, &tls.RecordHeaderError{}) || errors.Is(why, errNotOurs) {
+	if errors.As(why, &tls.RecordHeaderError{}) {
+		why = errNotOurs
+	}
+	if errors.Is(why, errNotOurs) || errors.As(why, &denial{}) {
 		_ = conn.SetDeadline(time.Now().Add(s.voter.cfg.patience()))
-		_ = writeFrame(conn, encode(failure(errNotOurs)))
+		_ = writeFrame(conn, encode(failure(why)))
+		// Closing with a request unread is a reset, which could overtake the reply.
+		_, _ = io.CopyN(io.Discard, conn, maxLoginFrame)
 	}
 }
 
@@ -98,34 +101,55 @@ func (s *server) pipe() net.Conn {
 	if s.alive.Err() != nil {
 		sever(far)
 	} else {
-		s.running.Go(func() { s.converse(far) })
+		s.running.Go(func() {
+			defer sever(far)
+			defer context.AfterFunc(s.alive, func() { sever(far) })()
+			_ = s.converse(s.alive, far, &caller{admitted: true})
+		})
 	}
 	return near
 }
 
-func (s *server) converse(conn net.Conn) {
-	defer sever(conn)
-	defer context.AfterFunc(s.alive, func() { sever(conn) })()
+// converse answers requests until the connection ends, or there is a reason to turn it away.
+func (s *server) converse(loggingIn context.Context, conn net.Conn, from *caller) error {
 	for {
-		_ = conn.SetDeadline(time.Now().Add(idleTimeout))
-		body, err := readFrame(conn)
-		if errors.Is(err, errNotOurs) {
-			s.turnAway(conn, err)
+		limit := int64(maxLoginFrame)
+		if from.admitted {
+			limit = maxFrame
+			_ = conn.SetDeadline(time.Now().Add(idleTimeout))
 		}
-		if err != nil || writeFrame(conn, encode(s.answer(body))) != nil {
-			return
+		body, err := readFrame(conn, limit)
+		if errors.Is(err, errNotOurs) || errors.As(err, &denial{}) {
+			return err
+		}
+		if err != nil || from.expired() { // the peer then opens another, and logs in again
+			return nil
+		}
+		r, err := s.answer(loggingIn, from, body)
+		if r != nil && writeFrame(conn, encode(r)) != nil || err != nil {
+			return err
 		}
 	}
 }
 
-func (s *server) answer(body []byte) *reply {
+// answer returns a reply, an error with which to end the connection, or both.
+func (s *server) answer(loggingIn context.Context, from *caller, body []byte) (*reply, error) {
 	req, err := decode[request](body)
-	if err != nil {
-		return failure(fmt.Errorf("it cannot read the request: %w", err))
+	switch {
+	case err == nil && req.Op == opLogin:
+		r, err := s.logIn(loggingIn, from, req)
+		if err != nil {
+			err = errors.New(err.Error()) // the reply is all that the peer is told
+		}
+		return r, err
+	case !from.admitted:
+		return nil, denial{errLoginNeeded}
+	case err != nil:
+		return failure(fmt.Errorf("it cannot read the request: %w", err)), nil
 	}
 	ctx, cancel := context.WithTimeout(s.alive, min(req.Wait, idleTimeout))
 	defer cancel()
-	return s.voter.answer(ctx, req)
+	return s.voter.answer(ctx, req), nil
 }
 
 func (s *server) close() {

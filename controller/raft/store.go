@@ -3,9 +3,11 @@ package raft
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -58,6 +60,9 @@ func open(ctx context.Context, cfg Config, votes bool) (*Store, error) {
 		if latest == nil {
 			return s, nil
 		}
+		if errors.Is(latest, errAllDeny) {
+			return nil, errors.Join(fmt.Errorf("raft: open: %w", latest), s.Close())
+		}
 		if err == nil || errors.Is(latest, ErrNoQuorum) {
 			err = latest
 		}
@@ -68,6 +73,10 @@ func open(ctx context.Context, cfg Config, votes bool) (*Store, error) {
 			return nil, errors.Join(fmt.Errorf("raft: open: %w", err), s.Close())
 		}
 		nag.warn("raft: waiting for the voters", "error", err)
+		lacksSecurity := strings.Contains(err.Error(), errNoLogins.Error()) || strings.Contains(err.Error(), tls.RecordHeaderError{Msg: "first record"}.Error())
+		if lacksSecurity {
+			nag.warn("raft: some voters have no TLS or logins yet: to turn those on, first restart each voter with a trusted network (?trusted-network=true)")
+		}
 	}
 }
 
@@ -91,7 +100,11 @@ func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
 	s.client = &client{cfg: &s.cfg, peers: newPeers(&s.cfg)}
 	s.client.alive, s.client.stop = context.WithCancelCause(context.Background())
 	if votes {
-		if self, _ := cfg.self(); cfg.Listener == nil {
+		self, _ := cfg.self()
+		if err := cfg.checkVoterSecurity(ctx, self.Addr); err != nil {
+			return nil, err
+		}
+		if cfg.Listener == nil {
 			if cfg.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", self.Addr); err != nil {
 				return nil, err
 			}

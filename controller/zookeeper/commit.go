@@ -47,12 +47,8 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 		return nil, err
 	}
 	txn = s.onServer(txn)
-	acl := zk.WorldACL(zk.PermAll)
-	if s.cfg.Username != "" {
-		acl = append(zk.AuthACL(zk.PermAll), zk.WorldACL(zk.PermRead)...)
-	}
 	return call(ctx, conn, "commit", func(ctx context.Context, c *zk.Conn) ([]controller.Version, error) {
-		return commit(ctx, c, txn, acl)
+		return commit(ctx, c, txn, s.aclOf)
 	})
 }
 
@@ -68,7 +64,7 @@ func (s *Store) onServer(txn controller.Txn) controller.Txn {
 	return txn
 }
 
-func commit(ctx context.Context, c *zk.Conn, txn controller.Txn, acl []zk.ACL) ([]controller.Version, error) {
+func commit(ctx context.Context, c *zk.Conn, txn controller.Txn, acl func(znode string) []zk.ACL) ([]controller.Version, error) {
 	seen, guessed := guess(txn)
 	for races := 0; ; guessed = false {
 		if !guessed {
@@ -209,7 +205,7 @@ type plan struct {
 	// last holds, for each write, the index of its last operation, or -1 for a delete.
 	last []int
 
-	acl  []zk.ACL
+	acl  func(znode string) []zk.ACL
 	seen tree
 }
 
@@ -217,7 +213,7 @@ type plan struct {
 const anyVersion = -1
 
 // makePlan returns the multi that applies txn to seen, which it changes.
-func makePlan(txn controller.Txn, seen tree, acl []zk.ACL) (*plan, error) {
+func makePlan(txn controller.Txn, seen tree, acl func(znode string) []zk.ACL) (*plan, error) {
 	p := &plan{acl: acl, seen: seen}
 	for _, c := range txn.If {
 		if version(seen.stats[c.Key]) != c.Version {
@@ -299,7 +295,7 @@ func (p *plan) createWithAncestors(znode string, data []byte, flags int32) {
 }
 
 func (p *plan) create(znode string, data []byte, flags int32) {
-	p.add(&zk.CreateRequest{Path: znode, Data: data, Acl: p.acl, Flags: flags}, znode, data)
+	p.add(&zk.CreateRequest{Path: znode, Data: data, Acl: p.acl(znode), Flags: flags}, znode, data)
 	p.bytes += createBytes - opBytes
 }
 

@@ -25,6 +25,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
 	"github.com/brokerkit/brokerkit/controller/internal/fanout"
 	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
+	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
 
 const (
@@ -48,8 +49,9 @@ type Config struct {
 	TLS *tls.Config
 	// Dial makes the connections, beneath TLS. Nil uses TCP.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
-	// Username and Password, if set, log in with the digest scheme. The znodes that
-	// the store creates can then be read by anyone but changed only by that user.
+	// Username and Password, if set, log in with the digest scheme. The store's znodes
+	// can then be changed only by that user, and read by anyone unless they hold credentials.
+	// Open closes those that were created without a user.
 	Username, Password string
 }
 
@@ -74,12 +76,24 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if err := controller.CheckKey(cmp.Or(root, "/")); err != nil || root == "/" {
 		return nil, fmt.Errorf("zookeeper: root %q is not a path such as /brokerkit", cfg.Root)
 	}
+	if (cfg.Username == "") != (cfg.Password == "") {
+		return nil, errors.New("zookeeper: a login needs both Username and Password")
+	}
 	cfg.Root, cfg.Servers = root, slices.Clone(cfg.Servers)
 	cfg.Dial = secure(guardnet.Dial(cfg.Dial), guardnet.TLS(cfg.TLS))
 	s := &Store{cfg: cfg, watches: newWatches(), sessions: map[controller.SessionID]*session{}}
 	var err error
 	if s.shared, err = connect(ctx, cfg, sharedTimeout, s.watches); err != nil {
 		return nil, err
+	}
+	if cfg.Username == "" {
+		return s, nil
+	}
+	_, err = call(ctx, s.shared, "close the znodes to others", func(ctx context.Context, c *zk.Conn) (struct{}, error) {
+		return struct{}{}, s.secureExisting(ctx, c)
+	})
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
@@ -94,7 +108,7 @@ func secure(dial guardnet.DialFunc, config *tls.Config) guardnet.DialFunc {
 		if err != nil {
 			return nil, err
 		}
-		conn := guardnet.Client(socket, addr, config)
+		conn := tlsclient.New(socket, addr, config)
 		if err := conn.HandshakeContext(ctx); err != nil {
 			_ = socket.Close()
 			return nil, err

@@ -89,6 +89,8 @@ func kafkaAPIs() []api {
 		serving(1, 3, (*Server).describeACLs),
 		serving(1, 3, (*Server).createACLs),
 		serving(1, 3, (*Server).deleteACLs),
+		serving(0, 0, (*Server).describeSCRAM).needing(onCluster(brokerkit.OpDescribe)),
+		serving(0, 0, (*Server).alterSCRAM),
 	})
 }
 

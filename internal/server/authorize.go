@@ -29,8 +29,26 @@ func (s *Server) unrestricted(from caller) bool { return s.Authorizer == nil || 
 // allows asks the authorizer. Use it to filter; for what a client has named, use require.
 func (s *Server) allows(ctx context.Context, from caller, op brokerkit.Operation, r brokerkit.Resource) bool {
 	return s.unrestricted(from) || s.Authorizer.Allows(ctx, auth.Action{
-		Principal: from.principal, Host: from.host, Operation: op, Resource: r, ACLs: s.aclIndex().covering(r),
+		Principal: from.principal, Host: from.host, Operation: op, Resource: r, ACLs: s.rulesFor(from, r),
 	})
+}
+
+// rulesFor returns the rules that cover a resource. A Deny rule that names the client's
+// certificate by its former principal is given the present one, so that it goes on denying.
+func (s *Server) rulesFor(from caller, r brokerkit.Resource) []brokerkit.ACL {
+	rules := s.aclIndex().covering(r)
+	if from.formerPrincipal == "" {
+		return rules
+	}
+	for _, rule := range rules {
+		if rule.Deny && rule.Principal == from.formerPrincipal {
+			s.bursts.Log(slog.LevelWarn, "a Deny rule names a certificate in an earlier spelling, and still applies: add it again for the principal", "",
+				"rule_for", clip(rule.Principal), "principal", clip(from.principal), "kind", r.Kind, "name", clip(rule.Resource.Name))
+			rule.Principal = from.principal
+			rules = append(slices.Clip(rules), rule)
+		}
+	}
+	return rules
 }
 
 var denials = map[brokerkit.ResourceKind]*kerr.Error{

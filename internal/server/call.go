@@ -29,6 +29,8 @@ type caller struct {
 	// listener is the name of the one that it came by.
 	listener  string
 	principal string
+	// formerPrincipal, unless empty, is another name by which Deny rules may know its certificate.
+	formerPrincipal string
 	// trusted is set for the broker's own program and the cluster's own principals.
 	trusted bool
 	// memory is the allowance of the request in hand.
@@ -77,7 +79,7 @@ func (s *Server) parse(frame []byte, c *call) error {
 	}
 	if isPeerKey(key) {
 		c.payload = r.Src
-		return nil
+		return c.payForPeerRequest()
 	}
 
 	c.request = kmsg.RequestForKey(key)

@@ -47,6 +47,7 @@ type conn struct {
 	listener Listener
 	addr     string
 	from     caller // with no client id
+	session  session
 	seat     seat
 	account  *account
 	in       input
@@ -320,6 +321,9 @@ func (c *conn) begin(next *call) error {
 	if err := c.admit(next); err != nil {
 		return err
 	}
+	if renews, err := c.checkSession(next); renews || err != nil {
+		return err
+	}
 	proceed, err := c.intercept(next)
 	if req, isProduce := next.request.(*kmsg.ProduceRequest); isProduce && proceed {
 		next.produced = c.server.produce(c.connected, next.caller, req)
@@ -382,6 +386,8 @@ func (c *conn) run(next *call) error {
 func (c *conn) report(err error) {
 	if errors.Is(err, errTooManyConnections) {
 		c.server.bursts.Log(slog.LevelWarn, "refused a connection", "", "from", c.addr, "error", err)
+	} else if errors.Is(err, errSessionExpired) {
+		c.server.bursts.Log(slog.LevelInfo, "closing a connection", errSessionExpired.Error(), "from", c.addr, "principal", clip(c.from.principal))
 	} else if err != nil && !isHangUp(err) {
 		c.server.Logger.Warn("closing a connection", "from", c.addr, "error", err)
 	}

@@ -57,6 +57,10 @@ var codes = []struct {
 	{controller.ErrElectionNotNeeded, kerr.ElectionNotNeeded},
 	{controller.ErrPreferredUnavailable, kerr.PreferredLeaderNotAvailable},
 	{controller.ErrNoEligibleLeader, kerr.EligibleLeadersNotAvailable},
+	{controller.ErrInvalidCredential, kerr.UnacceptableCredential},
+	{controller.ErrUnknownMechanism, kerr.UnsupportedSaslMechanism},
+	{controller.ErrUnknownCredential, kerr.ResourceNotFound},
+	{controller.ErrNeedsFormat, kerr.UnsupportedVersion},
 
 	// After these, the request may or may not have taken effect.
 	{controller.ErrClosed, kerr.RequestTimedOut},

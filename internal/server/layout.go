@@ -44,6 +44,9 @@ var layouts = parseLayouts(map[kmsg.Key]string{
 	kmsg.CreateACLs:                 "[ 1 s 1 s s 2 ]",
 	kmsg.DeleteACLs:                 "[ 1 s 1 s s 2 ]",
 
+	kmsg.DescribeUserSCRAMCredentials: "[ s ]",
+	kmsg.AlterUserSCRAMCredentials:    "[ s 1 ] [ s 5 b b ]",
+
 	kmsg.FindCoordinator: "s@-3 1@1- (@4- s )",
 	kmsg.JoinGroup:       "s 4 4@1- s s@5- s [ s b ] s@8-",
 	kmsg.SyncGroup:       "s 4 s s@3- s@5- s@5- [ s b ]",

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -17,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/internal/principal"
 )
 
 // Listener is the way in that a connection came by.
@@ -25,6 +27,7 @@ type Listener struct {
 	Name          string
 	TLS           *tls.Config
 	Authenticator auth.Authenticator
+	Rules         principal.Rules
 	// Local is set for connections through memory.
 	Local bool
 }
@@ -55,12 +58,12 @@ func (c *conn) login() error {
 }
 
 // prove runs whichever of TLS and SASL the listener has.
-func (c *conn) prove() error {
+func (c *conn) prove() (err error) {
 	ctx, cancel := context.WithTimeout(c.connected, loginTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, c.abort)()
+	defer context.AfterFunc(ctx, c.dismiss)() // a client takes an orderly close during a login as final
 
-	login := auth.Login{RemoteAddr: c.RemoteAddr()}
+	login := auth.Login{RemoteAddr: c.RemoteAddr(), Stored: storedUsers{c.server}}
 	if secured, ok := c.Conn.(*tls.Conn); ok {
 		if err := secured.HandshakeContext(ctx); err != nil {
 			if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
@@ -68,16 +71,15 @@ func (c *conn) prove() error {
 			}
 			return fmt.Errorf("the TLS handshake failed: %w", err)
 		}
-		if login.TLS = new(secured.ConnectionState()); len(login.TLS.VerifiedChains) > 0 {
-			c.from.principal = "User:" + login.TLS.VerifiedChains[0][0].Subject.String()
-		}
+		login.TLS = new(secured.ConnectionState())
 	}
-	if c.listener.Authenticator == nil {
-		return nil
-	}
-	principal, err := c.sasl(ctx, login)
-	if c.from.principal = principal; principal == auth.Local {
-		return errors.New("the authenticator named the principal that is kept for the broker's own program")
+	switch {
+	case c.listener.Authenticator != nil:
+		c.from.principal, err = c.sasl(ctx, login)
+	case len(login.TLS.VerifiedChains) > 0:
+		cert := login.TLS.VerifiedChains[0][0]
+		c.from.formerPrincipal = principal.Former(cert)
+		c.from.principal, err = c.listener.Rules.Of(cert)
 	}
 	return err
 }
@@ -95,56 +97,60 @@ func (c *conn) sasl(ctx context.Context, login auth.Login) (principal string, er
 				return "", err
 			}
 		case *kmsg.SASLHandshakeRequest:
-			resp := &kmsg.SASLHandshakeResponse{Version: req.Version, SupportedMechanisms: c.listener.Authenticator.Mechanisms()}
-			if !slices.Contains(resp.SupportedMechanisms, req.Mechanism) {
-				resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
-				return "", errors.Join(fmt.Errorf("the client asked for SASL %.32q, and is offered %v", req.Mechanism, resp.SupportedMechanisms), c.answer(next, resp))
-			}
-			if err := c.answer(next, resp); err != nil {
+			resp, refused := c.offer(req)
+			if err := errors.Join(refused, c.answer(next, resp)); err != nil {
 				return "", err
 			}
 			login.Mechanism = req.Mechanism
-			return c.authenticate(ctx, login, req.Version == 0)
+			c.session.login = login
+			return c.authenticate(req.Version == 0)
 		default:
 			return "", fmt.Errorf("the client sent %s without authenticating", apiName(next.api.key))
 		}
 	}
 }
 
+// offer answers a handshake. With an error, the connection must then be closed.
+func (c *conn) offer(req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
+	resp := &kmsg.SASLHandshakeResponse{Version: req.Version, SupportedMechanisms: c.listener.Authenticator.Mechanisms()}
+	if !slices.Contains(resp.SupportedMechanisms, req.Mechanism) {
+		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
+		return resp, fmt.Errorf("the client asked for SASL %.32q, and is offered %v", req.Mechanism, resp.SupportedMechanisms)
+	}
+	return resp, nil
+}
+
 // authenticate runs an exchange. Before SaslHandshake version 1, its messages are bare frames.
-func (c *conn) authenticate(ctx context.Context, login auth.Login, bare bool) (principal string, err error) {
-	exchange, refusal := c.listener.Authenticator.Begin(ctx, login)
-	for step := (auth.Step{}); ; {
+func (c *conn) authenticate(bare bool) (principal string, err error) {
+	e := c.beginExchange(c.session.login)
+	defer e.end()
+	for principal == "" {
 		message, respond, err := c.readToken(bare)
+		if err != nil && e.refusal != nil {
+			err = c.loginError(e.refusal) // which is why the client left
+		}
 		if err != nil {
 			return "", err
 		}
-		if refusal == nil {
-			step, refusal = exchange(message)
+		var resp *kmsg.SASLAuthenticateResponse
+		resp, principal, err = c.advance(e, message)
+		if resp != nil {
+			err = cmp.Or(err, respond(resp))
 		}
-		if refusal != nil {
-			c.server.counters.failedLogins.Add(1)
-			select {
-			case <-time.After(refusalDelay):
-			case <-ctx.Done():
-			}
-			_ = respond(nil, new("Authentication failed: invalid credentials for SASL "+login.Mechanism))
-			// The cause is not wrapped, lest it pass for a client hanging up.
-			return "", fmt.Errorf("SASL %s failed: %s", login.Mechanism, refusal.Error())
-		}
-		if err := respond(step.Reply, nil); err != nil || step.Principal != "" {
-			return step.Principal, err
+		if err != nil {
+			return "", err
 		}
 	}
+	return principal, nil
 }
 
-// readToken returns the client's next message, and a function that replies or refuses.
-func (c *conn) readToken(bare bool) (message []byte, respond func(reply []byte, refusal *string) error, err error) {
+// readToken returns the client's next message, and a function that answers it.
+func (c *conn) readToken(bare bool) (message []byte, respond func(*kmsg.SASLAuthenticateResponse) error, err error) {
 	if bare {
 		message, err = c.readLoginFrame()
-		return message, func(reply []byte, refusal *string) error {
-			if refusal == nil {
-				c.out.buf = append(kbin.AppendInt32(c.out.buf, int32(len(reply))), reply...)
+		return message, func(resp *kmsg.SASLAuthenticateResponse) error {
+			if resp.ErrorCode == 0 {
+				c.out.buf = append(kbin.AppendInt32(c.out.buf, int32(len(resp.SASLAuthBytes))), resp.SASLAuthBytes...)
 			}
 			return c.out.flush()
 		}, err
@@ -157,11 +163,8 @@ func (c *conn) readToken(bare bool) (message []byte, respond func(reply []byte, 
 	if !ok {
 		return nil, nil, fmt.Errorf("the client sent %s in the middle of authenticating", apiName(next.api.key))
 	}
-	return req.SASLAuthBytes, func(reply []byte, refusal *string) error {
-		resp := &kmsg.SASLAuthenticateResponse{Version: req.Version, SASLAuthBytes: reply, ErrorMessage: refusal}
-		if refusal != nil {
-			resp.ErrorCode = kerr.SaslAuthenticationFailed.Code
-		}
+	return req.SASLAuthBytes, func(resp *kmsg.SASLAuthenticateResponse) error {
+		resp.Version = req.Version
 		return c.answer(next, resp)
 	}, nil
 }

@@ -2,8 +2,11 @@ package server
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/brokerkit/brokerkit/internal/peerlimit"
 )
 
 // PeerKey says which part of a broker a peer's request is for. These keys are far
@@ -31,6 +34,23 @@ func peerAPIs() []api {
 		{key: int16(ControllerKey), serve: (*Server).controllerPeer, abandoned: true},
 		{key: int16(ReplicaKey), serve: (*Server).replicaPeer, abandoned: true},
 	}
+}
+
+// replicaCostPerByte covers the positions of a follower's request, its session and its answers.
+const replicaCostPerByte = 4
+
+// payForPeerRequest claims what a request will decode to in the part that it is for.
+func (c *call) payForPeerRequest() error {
+	cost := replicaCostPerByte * int64(len(c.payload))
+	if c.api.key == int16(ControllerKey) {
+		cost = peerlimit.JSONCost(c.payload)
+	}
+	if cost > peerlimit.MaxCost {
+		return fmt.Errorf("%s: %w", apiName(c.api.key), peerlimit.ErrTooLarge)
+	}
+	c.memory.most = peerlimit.MaxCost
+	c.memory.spend(cost)
+	return c.memory.err
 }
 
 func (s *Server) controllerPeer(ctx context.Context, c *call, out *output) error {

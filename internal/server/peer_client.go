@@ -49,7 +49,8 @@ func (p *PeerClient) RoundTrip(ctx context.Context, addr string, req []byte) ([]
 // RoundTripInto is RoundTrip that reads the reply into buf, if that has room.
 func (p *PeerClient) RoundTripInto(ctx context.Context, addr string, req, buf []byte) ([]byte, error) {
 	c := p.takeIdle(addr)
-	if c == nil {
+	fresh := c == nil
+	if fresh {
 		nc, err := p.dial(ctx, "tcp", addr)
 		if err != nil {
 			return nil, err
@@ -64,6 +65,10 @@ func (p *PeerClient) RoundTripInto(ctx context.Context, addr string, req, buf []
 	if err != nil {
 		_ = c.Close()
 		p.closeIdle(addr) // if the peer restarted, the others are dead too
+		if fresh && isHangUp(err) {
+			err = fmt.Errorf("%w: it hung up on the first request, as a broker does that is stopping, expects TLS or SASL, "+
+				"or does not have this one's principal among the brokers' (inter.broker.principals)", err)
+		}
 		return nil, fmt.Errorf("broker at %s: %w", addr, err)
 	}
 	p.putIdle(addr, c)
@@ -96,7 +101,7 @@ func (p *PeerClient) takeIdle(addr string) *peerConn {
 	for conns := p.idle[addr]; len(conns) > 0; conns = p.idle[addr] {
 		c := conns[len(conns)-1]
 		p.idle[addr] = conns[:len(conns)-1]
-		if time.Since(c.lastUsed) < maxPeerIdle {
+		if time.Since(c.lastUsed) < maxPeerIdle && !isExpiring(c.Conn) {
 			return c
 		}
 		_ = c.Close()

@@ -7,13 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/saslclient"
+	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
 
 // Login secures a connection to the broker at addr with TLS and then SASL, either of
@@ -32,19 +36,32 @@ func Login(ctx context.Context, nc net.Conn, addr string, config *tls.Config, me
 	defer guard.Recover(&err, "the cluster's identity")
 	secured := nc
 	if config != nil {
-		if config = config.Clone(); config.ServerName == "" {
-			config.ServerName, _, _ = net.SplitHostPort(addr)
-		}
-		client := tls.Client(nc, config)
+		client := tlsclient.New(nc, addr, config)
 		if err := client.HandshakeContext(ctx); err != nil {
 			return nil, err
 		}
 		secured = abruptTLS{client}
 	}
-	if mechanism != nil {
-		err = runSASL(ctx, secured, addr, mechanism)
+	if mechanism == nil {
+		return secured, nil
+	}
+	began := time.Now()
+	lifetime, err := runSASL(ctx, secured, addr, mechanism)
+	if lifetime > 0 {
+		secured = expiringConn{secured, began.Add(lifetime - lifetime/10)}
 	}
 	return secured, err
+}
+
+// An expiringConn has a SASL session that ends. A broker does not log in again on it, but opens another.
+type expiringConn struct {
+	net.Conn
+	usableUntil time.Time
+}
+
+func isExpiring(nc net.Conn) bool {
+	c, ok := nc.(expiringConn)
+	return ok && time.Now().After(c.usableUntil)
 }
 
 // abruptTLS closes without saying goodbye, which could wait for a peer that does not read.
@@ -52,26 +69,24 @@ type abruptTLS struct{ *tls.Conn }
 
 func (c abruptTLS) Close() error { return c.NetConn().Close() }
 
-func runSASL(ctx context.Context, nc net.Conn, addr string, mechanism sasl.Mechanism) error {
+// runSASL returns the session's lifetime, which is zero if it has no end.
+func runSASL(ctx context.Context, nc net.Conn, addr string, mechanism sasl.Mechanism) (lifetime time.Duration, err error) {
 	offer := &kmsg.SASLHandshakeResponse{Version: 1}
 	if err := roundTrip(nc, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism.Name()}, offer); err != nil {
-		return err
+		return 0, err
 	}
 	if err := kerr.ErrorForCode(offer.ErrorCode); err != nil {
-		return fmt.Errorf("it offers SASL %v, not %s: %w", offer.SupportedMechanisms, mechanism.Name(), err)
+		return 0, fmt.Errorf("it offers SASL %v, not %s: %w", offer.SupportedMechanisms, mechanism.Name(), err)
 	}
-	session, message, err := mechanism.Authenticate(ctx, addr)
-	for done := false; err == nil && (!done || len(message) > 0); {
-		resp := &kmsg.SASLAuthenticateResponse{}
-		if err = roundTrip(nc, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: message}, resp); err == nil {
-			err = kerr.ErrorForCode(resp.ErrorCode)
+	err = saslclient.Run(ctx, mechanism, addr, func(message []byte) ([]byte, error) {
+		resp := &kmsg.SASLAuthenticateResponse{Version: 1}
+		if err := roundTrip(nc, &kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: message}, resp); err != nil {
+			return nil, err
 		}
-		if err != nil || done {
-			break
-		}
-		done, message, err = session.Challenge(resp.SASLAuthBytes)
-	}
-	return err
+		lifetime = time.Duration(min(resp.SessionLifetimeMillis, math.MaxInt32)) * time.Millisecond
+		return resp.SASLAuthBytes, kerr.ErrorForCode(resp.ErrorCode)
+	})
+	return lifetime, err
 }
 
 // roundTrip is for versions that are not flexible.

@@ -140,6 +140,10 @@ var brokerTable = []row[Broker]{
 		BrokerName: "connections.max.idle.ms", kind: longFrom(-1), Default: "600000",
 		Doc: "How long a connection may be silent, or refuse to read; -1 for no limit.",
 	}, func(b *Broker, v value) { b.ConnectionMaxIdle = v.millis() }},
+	{&Setting{
+		BrokerName: "connections.max.reauth.ms", kind: longFrom(0), Default: "0",
+		Doc: "How long a SASL session lasts unless its client logs in again; 0 for no limit. A token's expiry applies in any case.",
+	}, func(b *Broker, v value) { b.MaxSession = v.millis() }},
 
 	{&Setting{
 		BrokerName: "offsets.topic.num.partitions", kind: intFrom(1), Default: "50",

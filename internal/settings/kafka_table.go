@@ -20,6 +20,7 @@ const (
 
 // safeguards are searched in order.
 var safeguards = []safeguard{
+	{"sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer", "false", "a token's audience and issuer would be checked all the same"},
 	{"ssl. sasl. security.providers", "", unprotected},
 	{"principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", "clients would get other principals"},
 	{"connections.max.reauth.ms", "0", "a client would stay logged in for ever"},
@@ -27,7 +28,6 @@ var safeguards = []safeguard{
 	{"zookeeper.ssl.", "", unprotectedStore},
 	{"create.topic.policy.class.name alter.config.policy.class.name", "", "requests that the policy forbids would succeed"},
 	{"max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate", "2147483647", "one client could take every connection"},
-	{"config.providers", "", "references to secrets would be taken for the secrets themselves"},
 	{"remote.log.storage.system.enable", "false", "no record would be copied to remote storage, or read from it"},
 	{"log.cleaner.enable", "true", "compaction would remove records"},
 }
@@ -35,20 +35,20 @@ var safeguards = []safeguard{
 // lacking names the other settings that Kafka 2 to 4 have and we do not, in the form of
 // [safeguard.names]. It serves to tell them from mistakes.
 const lacking = `
-	add.partitions.to.txn. advertised.host.name advertised.port alter.log.dirs. background.threads
+	add.partitions.to.txn. alter.log.dirs. background.threads
 	broker.heartbeat.interval.ms broker.id.generation.enable client.quota.callback.class config.providers.
 	connection.failed.authentication.delay.ms control.plane.listener.name controlled.shutdown. controller.performance.
 	controller.quorum. controller.quota. controller.socket.timeout.ms cordoned.log.dirs delegation.token.
 	delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
 	fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.consumer. group.coordinator.
-	group.share. group.streams. host.name initial.broker.registration.timeout.ms inter.broker.protocol.version
+	group.share. group.streams. initial.broker.registration.timeout.ms inter.broker.protocol.version
 	internal.metadata. kafka.metrics. leader.imbalance.per.broker.percentage log.cleaner.io. log.cleaner.threads
 	log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
 	log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms log.message.downconversion.enable
 	log.message.format.version log.message.timestamp.difference.max.ms log.roll.jitter.hours
 	max.request.partition.size.limit metadata.log. metadata.max. metric.reporters metrics. num.io.threads
 	num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
-	offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder. port
+	offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
 	producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max.requests quota. remote.fetch.
 	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
 	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms share. socket.connection.

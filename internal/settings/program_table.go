@@ -1,6 +1,9 @@
 package settings
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 // programTable lists the settings that brokerkit serve turns into fields of a broker's
 // configuration. A broker never sees them by name, so DescribeConfigs does not list them.
@@ -30,6 +33,22 @@ var programTable = append([]*Setting{
 		Doc: "Where clients and brokers are told to connect, if that differs.",
 	},
 	{
+		BrokerName: "host.name", kind: bare("a host"),
+		Doc: "Where to listen, if listeners is not set. The default is loopback, or with advertised.host.name every interface.",
+	},
+	{
+		BrokerName: "port", kind: port, Default: "9092",
+		Doc: "The port to listen on, if listeners is not set.",
+	},
+	{
+		BrokerName: "advertised.host.name", kind: bare("a host"),
+		Doc: "The host that clients are told, if advertised.listeners is not set.",
+	},
+	{
+		BrokerName: "advertised.port", kind: port,
+		Doc: "The port that they are told then.",
+	},
+	{
 		BrokerName: "listener.security.protocol.map", kind: bare("a list of NAME:PROTOCOL"),
 		Doc: "The protocol of each listener that is not named after one.",
 	},
@@ -39,7 +58,7 @@ var programTable = append([]*Setting{
 	},
 	{
 		BrokerName: "controller.listener.names", kind: bare("a list of listeners' names"),
-		Doc: "Listeners for KRaft's controller, which are not opened.",
+		Doc: "Listeners for KRaft's controller, which are not opened. The protocol of the first protects Raft's port.",
 	},
 	{
 		BrokerName: "process.roles", kind: listOf("broker", "controller"), Default: "broker,controller",
@@ -57,6 +76,11 @@ func bare(what string) kind {
 	return kind{String, what, func(text string) (value, bool) { return value{text: text}, misreading(text) == "" }}
 }
 
+var port = kind{Int, "a port's number", func(text string) (value, bool) {
+	_, err := strconv.ParseUint(text, 10, 16)
+	return value{text: text}, err == nil || text == ""
+}}
+
 var oneDirectory = kind{List, "one directory", func(text string) (value, bool) {
 	v := readList(text)
 	return v, len(v.list) <= 1 && misreading(text) == ""
@@ -70,7 +94,7 @@ func misreading(text string) string {
 	case strings.Contains(text, " #") || strings.Contains(text, "\t#") || strings.Contains(text, " ;"):
 		return "and a comment must have a line of its own"
 	case strings.Contains(text, "${"):
-		return "and ${...} is not expanded"
+		return "and ${...} is expanded only as ${env:NAME} or ${file:PATH:KEY}"
 	}
 	return ""
 }

@@ -52,6 +52,13 @@ func CheckValue(name, text string) error {
 	return fmt.Errorf("is %q; it %w", text, err)
 }
 
+// Matters reports whether a setting is one that we have, or one that must not be passed over.
+func Matters(name string) bool {
+	_, has := byFileName[name]
+	_, guards := findSafeguard(name)
+	return has || guards
+}
+
 // A Verdict says what to do with a setting of server.properties.
 type Verdict int
 

@@ -5,11 +5,43 @@ package settings
 var securityTable = []*Setting{
 	{
 		BrokerName: "ssl.keystore.location", kind: bare("a path"),
-		Doc: "A PEM file with the key, not encrypted, and the certificate chain. Java's key stores are refused.",
+		Doc: "A PEM, PKCS12 or JKS file with one key and its certificates.",
+	},
+	{
+		BrokerName: "ssl.keystore.password", kind: secret,
+		Doc: "The password of that file.",
+	},
+	{
+		BrokerName: "ssl.key.password", kind: secret,
+		Doc: "The password of the key in a JKS or PEM file, if it differs.",
+	},
+	{
+		BrokerName: "ssl.keystore.key", kind: secret,
+		Doc: "The key as PEM text, in place of a file.",
+	},
+	{
+		BrokerName: "ssl.keystore.certificate.chain", kind: secret,
+		Doc: "That key's certificates, as PEM text.",
 	},
 	{
 		BrokerName: "ssl.truststore.location", kind: bare("a path"),
-		Doc: "A PEM file of those who may sign clients' and other brokers' certificates.",
+		Doc: "A PEM, PKCS12 or JKS file of those who may sign clients' and other brokers' certificates.",
+	},
+	{
+		BrokerName: "ssl.truststore.password", kind: secret,
+		Doc: "The password of that file.",
+	},
+	{
+		BrokerName: "ssl.truststore.certificates", kind: secret,
+		Doc: "Those certificates as PEM text, in place of a file.",
+	},
+	{
+		BrokerName: "ssl.principal.mapping.rules", kind: bare("a list of DEFAULT and RULE:PATTERN/REPLACEMENT/, which may end in L or U"), Default: "DEFAULT",
+		Doc: "How a certificate's subject becomes a user's name.",
+	},
+	{
+		BrokerName: "ssl.endpoint.identification.algorithm", kind: bare("https, or empty"), Default: "https",
+		Doc: "Whether another broker's certificate must be for its host.",
 	},
 	{
 		BrokerName: "ssl.client.auth", kind: bare("none, requested or required"), Default: "none",
@@ -20,7 +52,7 @@ var securityTable = []*Setting{
 		Doc: "The versions of TLS.",
 	},
 	{
-		BrokerName: "sasl.enabled.mechanisms", kind: bare("a list of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512"),
+		BrokerName: "sasl.enabled.mechanisms", kind: bare("a list of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER"),
 		Doc: "How clients log in at a SASL listener.",
 	},
 	{
@@ -32,12 +64,44 @@ var securityTable = []*Setting{
 		Doc: "How this broker logs in at the others. The default is the strongest on offer.",
 	},
 	{
+		BrokerName: "sasl.mechanism.controller.protocol", kind: bare("a mechanism"),
+		Doc: "How it logs in at Raft's port, if the controller listener has SASL. The default is the same.",
+	},
+	{
+		BrokerName: "sasl.oauthbearer.jwks.endpoint.url", kind: bare("an https, http or file URL"),
+		Doc: "The key set of the issuer of tokens. OAUTHBEARER needs this and the next two.",
+	},
+	{
+		BrokerName: "sasl.oauthbearer.expected.issuer", kind: bare("text"),
+		Doc: "What a token's iss must be.",
+	},
+	{
+		BrokerName: "sasl.oauthbearer.expected.audience", kind: bare("a list"),
+		Doc: "The values of which a token's aud must have one.",
+	},
+	{
+		BrokerName: "sasl.oauthbearer.sub.claim.name", kind: bare("a claim's name"), Default: "sub",
+		Doc: "The claim that has the user's name.",
+	},
+	{
+		BrokerName: "sasl.oauthbearer.clock.skew.seconds", kind: intFrom(0), Default: "30",
+		Doc: "How far the issuer's clock may be ahead of the broker's.",
+	},
+	{
+		BrokerName: "sasl.oauthbearer.jwks.endpoint.refresh.ms", kind: longFrom(1), Default: "3600000",
+		Doc: "How long keys from a URL are used before they are fetched again. An unknown key has them fetched at once.",
+	},
+	{
+		BrokerName: "config.providers", kind: bare("a list of names"),
+		Doc: "Further names for Kafka's file, directory and environment providers, each with config.providers.NAME.class.",
+	},
+	{
 		BrokerName: "security.inter.broker.protocol", kind: bare("a listener's name"),
 		Doc: "An older way to say inter.broker.listener.name.",
 	},
 	{
 		BrokerName: "inter.broker.principals", kind: bare("principals separated by ;"),
-		Doc: "Who may act as a broker. The default is this broker's own principal. Kafka has no such setting.",
+		Doc: "Who may act as a broker, at Raft's port too. The default is this broker's own principal. Kafka has no such setting.",
 	},
 	{
 		BrokerName: "authorizer.class.name", kind: bare("Kafka's StandardAuthorizer or AclAuthorizer, by its full name"),
@@ -53,11 +117,11 @@ var securityTable = []*Setting{
 	},
 	{
 		BrokerName: "store.ssl.keystore.location", kind: bare("a path"),
-		Doc: "A PEM file with the key and certificates to show ZooKeeper or etcd.",
+		Doc: "The key and certificates to show ZooKeeper or etcd. It and the next take passwords as above, after store.",
 	},
 	{
 		BrokerName: "store.ssl.truststore.location", kind: bare("a path"),
-		Doc: "A PEM file of those who may sign the store's certificate. This or the key store turns TLS on.",
+		Doc: "Those who may sign the store's certificate. This or the key store turns TLS on.",
 	},
 	{
 		BrokerName: "store.username", kind: bare("a name"),

@@ -92,6 +92,7 @@ type Broker struct {
 	FetchSessions      int
 	MaxConnections     int
 	ConnectionMaxIdle  time.Duration
+	MaxSession         time.Duration
 
 	OffsetsPartitions        int32
 	OffsetsReplicationFactor int

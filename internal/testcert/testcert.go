@@ -8,10 +8,12 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,9 +38,12 @@ type Identity struct {
 }
 
 // New returns an authority that nothing trusts yet.
-func New(t testing.TB) *Authority {
+func New(t testing.TB) *Authority { return Named(t, "test authority") }
+
+// Named is New for an authority that can be told from others by its name, and not only by its key.
+func Named(t testing.TB, name string) *Authority {
 	a := &Authority{Pool: x509.NewCertPool(), t: t}
-	a.root = a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "test authority"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
+	a.root = a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
 	a.Pool.AddCert(a.root.Leaf)
 	a.File = a.save(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Leaf.Raw})
 	return a
@@ -51,6 +56,40 @@ func (a *Authority) Issue(name string) Identity {
 		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name, "localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	})
+}
+
+// IssueWith is Issue for a certificate that differs as change makes it.
+func (a *Authority) IssueWith(change func(*x509.Certificate)) Identity {
+	template := *a.Issue("changed").Leaf
+	template.RawSubject, template.SerialNumber, template.PublicKey = nil, nil, nil
+	change(&template)
+	return a.sign(&template)
+}
+
+// Subject encodes a subject from its attributes, the most general first, such as "O=y", "CN=c".
+// Those joined by + form one step. A name is CN, O, OU, DC, UID, C or EMAIL.
+func Subject(t testing.TB, steps ...string) []byte {
+	types := map[string]asn1.ObjectIdentifier{
+		"CN": {2, 5, 4, 3}, "C": {2, 5, 4, 6}, "O": {2, 5, 4, 10}, "OU": {2, 5, 4, 11}, "EMAIL": {1, 2, 840, 113549, 1, 9, 1},
+		"UID": {0, 9, 2342, 19200300, 100, 1, 1}, "DC": {0, 9, 2342, 19200300, 100, 1, 25},
+	}
+	var sequence pkix.RDNSequence
+	for _, step := range steps {
+		var set pkix.RelativeDistinguishedNameSET
+		for attribute := range strings.SplitSeq(step, "+") {
+			name, value, _ := strings.Cut(attribute, "=")
+			set = append(set, pkix.AttributeTypeAndValue{Type: types[name], Value: value})
+		}
+		sequence = append(sequence, set)
+	}
+	raw, err := asn1.Marshal(sequence)
+	require.NoError(t, err)
+	return raw
+}
+
+// ConfigFor is Config for an identity that has been issued.
+func (a *Authority) ConfigFor(id Identity) *tls.Config {
+	return &tls.Config{RootCAs: a.Pool, ClientCAs: a.Pool, Certificates: []tls.Certificate{id.Certificate}}
 }
 
 // Config returns a configuration for either end that trusts the authority and, unless
@@ -66,7 +105,9 @@ func (a *Authority) Config(name string) *tls.Config {
 func (a *Authority) sign(template *x509.Certificate) Identity {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(a.t, err)
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	if template.NotAfter.IsZero() {
+		template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	}
 	parent, signer := a.root.Leaf, a.root.PrivateKey
 	if parent == nil {
 		parent, signer = template, key

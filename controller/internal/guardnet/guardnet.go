@@ -119,15 +119,6 @@ func TLS(given *tls.Config) *tls.Config {
 	return c
 }
 
-// Client begins TLS on conn. Unless config names the server, it is the host of addr.
-func Client(conn net.Conn, addr string, config *tls.Config) *tls.Conn {
-	if config.ServerName == "" {
-		config = config.Clone()
-		config.ServerName, _, _ = net.SplitHostPort(addr)
-	}
-	return tls.Client(conn, config)
-}
-
 func getter[In, Out any](hook string, get func(In) (Out, error)) func(In) (Out, error) {
 	if get == nil {
 		return nil

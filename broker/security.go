@@ -1,0 +1,156 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/principal"
+	"github.com/brokerkit/brokerkit/internal/tlsclient"
+)
+
+// Security guards one listener. The zero value admits anyone, in clear text.
+type Security struct {
+	// TLS, unless nil, encrypts connections, so fetches are copied where they would use
+	// sendfile. For mutual TLS, set its ClientCAs and a ClientAuth that verifies.
+	TLS *tls.Config
+	// Authenticator, unless nil, makes clients log in with SASL.
+	Authenticator auth.Authenticator
+	// PrincipalRules maps the subjects of clients' certificates to names, in the form of Kafka's
+	// ssl.principal.mapping.rules. Empty keeps the whole subject.
+	PrincipalRules string
+}
+
+// authenticates reports whether clients may have to prove who they are. What a
+// GetConfigForClient will ask of them cannot be known, so it counts.
+func (s Security) authenticates() bool {
+	return s.Authenticator != nil || s.TLS != nil && (s.TLS.ClientAuth == tls.RequireAndVerifyClientCert || s.TLS.GetConfigForClient != nil)
+}
+
+// anonymous reports whether no client could have a principal of its own.
+func (s Security) anonymous() bool {
+	return s.Authenticator == nil && (s.TLS == nil || s.TLS.ClientAuth < tls.VerifyClientCertIfGiven && s.TLS.GetConfigForClient == nil)
+}
+
+// rules is for after [Config.checkSecurity].
+func (s Security) rules() principal.Rules {
+	rules, _ := principal.ParseRules(s.PrincipalRules)
+	return rules
+}
+
+// Identity is how the brokers of a cluster know each other.
+type Identity struct {
+	// TLS and SASL, unless nil, are how this broker logs in at the others' main listeners.
+	TLS  *tls.Config
+	SASL sasl.Mechanism
+	// Principals holds those that the brokers log in as. On the main listener, only they
+	// can replicate and control the cluster, and they may do everything else.
+	//
+	// It is required once there is an authorizer or any authentication, which includes a TLS
+	// configuration with GetConfigForClient. If the main listener has no authentication
+	// because only brokers can reach it, say so by listing [auth.Anonymous].
+	Principals []string
+}
+
+// restricted reports whether there is an authorizer, or authentication on any listener.
+func (cfg *Config) restricted() bool {
+	return cfg.Authorizer != nil || slices.ContainsFunc(cfg.listeners(), func(l ListenerConfig) bool { return l.Security.authenticates() })
+}
+
+// checkSecurity refuses a configuration that could not work, or would leave a way round itself.
+func (cfg *Config) checkSecurity() error {
+	names := map[string]bool{}
+	for i, l := range cfg.listeners() {
+		_, badRules := principal.ParseRules(l.Security.PrincipalRules)
+		switch t := l.Security.TLS; {
+		case i > 0 && (l.Name == "" || l.Listen == "" || names[l.Name]):
+			return fmt.Errorf("each further listener needs an address and a name of its own, and %q lacks one", l.Name)
+		case t != nil && len(t.Certificates) == 0 && t.GetCertificate == nil && t.GetConfigForClient == nil:
+			return errors.New("a listener has TLS, but no certificate")
+		case t != nil && t.ClientAuth >= tls.VerifyClientCertIfGiven && t.ClientCAs == nil && t.GetConfigForClient == nil:
+			return errors.New("a listener verifies clients' certificates, but has no ClientCAs, so any public certificate would do")
+		case badRules != nil:
+			return fmt.Errorf("a listener's PrincipalRules %w", badRules)
+		}
+		names[l.Name] = true
+	}
+	switch id := cfg.Identity; {
+	case cfg.Store == nil:
+	case cfg.restricted() && len(id.Principals) == 0:
+		return errors.New("a cluster with authentication or an authorizer needs the principals of its own brokers, or any client could act as one")
+	case (cfg.Security.TLS == nil) != (id.TLS == nil), (cfg.Security.Authenticator == nil) != (id.SASL == nil):
+		return errors.New("the brokers' identity must use TLS and SASL exactly where the main listener does")
+	case len(id.Principals) > 0 && cfg.Security.anonymous() && !slices.Contains(id.Principals, auth.Anonymous):
+		return fmt.Errorf("the main listener has neither SASL nor verified client certificates, so no broker could log in as one of %q: "+
+			"give it either or, if only brokers can reach it, list %s", id.Principals, auth.Anonymous)
+	}
+	if store, ok := cfg.Store.(controller.PortStore); ok {
+		return cfg.checkStorePort(store.PortSecurity())
+	}
+	return nil
+}
+
+// checkStorePort refuses a store whose port is weaker than the listeners.
+func (cfg *Config) checkStorePort(port controller.PortSecurity) error {
+	const orTrust = "or, if only brokers can reach it, set its TrustedNetwork"
+	trustsClients := func(l ListenerConfig) bool {
+		return l.Security.TLS != nil && shareAuthority(l.Security.TLS.ClientCAs, port.AnyCertificateOf) && l.Security.TLS.ClientAuth >= tls.VerifyClientCertIfGiven
+	}
+	switch {
+	case port.TrustedNetwork:
+	case cfg.restricted() && !port.Authenticated:
+		return errors.New("the store's port lets anyone change the cluster, though the listeners do not: give the store TLS or SASL " + orTrust)
+	case cfg.restricted() && slices.ContainsFunc(cfg.listeners(), trustsClients):
+		return errors.New("the store's port lets in any certificate from an authority that also signs those of clients: give the store the brokers' Principals " + orTrust)
+	case cfg.Security.TLS != nil && !port.Encrypted && !port.Authenticated:
+		return errors.New("the store's port is in clear text, though the main listener is not: give the store TLS " + orTrust)
+	}
+	return nil
+}
+
+func shareAuthority(a, b *x509.CertPool) bool {
+	if a == nil || b == nil {
+		return false
+	}
+	//nolint:staticcheck // Subjects omits only the system's authorities, which Equal covers.
+	inA, inB := a.Subjects(), b.Subjects()
+	return a.Equal(b) || slices.ContainsFunc(inA, func(subject []byte) bool {
+		return slices.ContainsFunc(inB, func(other []byte) bool { return bytes.Equal(subject, other) })
+	})
+}
+
+// checkOwnCertificate has the broker connect to itself, as the other brokers will. Where they
+// may be set up otherwise and still let it in, it only warns.
+func (b *Broker) checkOwnCertificate(ctx context.Context) error {
+	id, main := b.cfg.Identity, b.cfg.Security
+	if b.cfg.Store == nil || id.TLS == nil {
+		return nil
+	}
+	seen, err := tlsclient.Rehearse(ctx, id.TLS, main.TLS, b.addr)
+	switch {
+	case tlsclient.IsWrongHost(err):
+		b.cfg.Logger.Warn("this broker's certificate is not for the host that it advertises, so other brokers will refuse it", "addr", b.addr, "error", err)
+	case errors.Is(err, guard.ErrPanic):
+		b.cfg.Logger.Error("cannot check this broker's certificate", "error", err)
+	case err != nil:
+		return fmt.Errorf("other brokers would refuse this one's certificate: %w", err)
+	case main.Authenticator == nil && len(seen.VerifiedChains) > 0 && len(id.Principals) > 0:
+		own, err := main.rules().Of(seen.VerifiedChains[0][0])
+		if err != nil {
+			return fmt.Errorf("other brokers would refuse this one's certificate: %w", err)
+		}
+		if !slices.Contains(id.Principals, own) {
+			b.cfg.Logger.Warn("this broker's principal is not among those that it takes for brokers'", "own", own, "principals", id.Principals)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+// Package tlsclient is the dialing side of TLS between brokers, and between a broker and its store.
+package tlsclient
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/memconn"
+)
+
+// New begins TLS on conn. Unless config names the server, it is the host of addr.
+// VerifyConnection is told that name even if it is an IP address, which package tls leaves out.
+func New(conn net.Conn, addr string, config *tls.Config) *tls.Conn {
+	config = config.Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	if verify := config.VerifyConnection; verify != nil {
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			state.ServerName = config.ServerName
+			return verify(state)
+		}
+	}
+	return tls.Client(conn, config)
+}
+
+// Rehearse shakes hands through memory, as a peer with the client's configuration would with the
+// server at addr. It returns what the server saw. The peers of a cluster are configured alike, so
+// one that would refuse itself will be refused.
+func Rehearse(ctx context.Context, client, server *tls.Config, addr string) (tls.ConnectionState, error) {
+	near, far := memconn.Pipe()
+	defer near.Close()
+	accepting, accepted := tls.Server(far, server), make(chan error, 1)
+	go func() {
+		defer far.Close()
+		accepted <- guard.Call("a TLS callback", func() error { return accepting.HandshakeContext(ctx) })
+	}()
+	dialErr := guard.Call("a TLS callback", func() error { return New(near, addr, client).HandshakeContext(ctx) })
+	if dialErr != nil {
+		_ = near.Close()
+	}
+	acceptErr := <-accepted
+	_, refusedServer := errors.AsType[*tls.CertificateVerificationError](dialErr)
+	switch {
+	case refusedServer:
+		return tls.ConnectionState{}, fmt.Errorf("as a server: %w", dialErr)
+	case dialErr != nil:
+		return tls.ConnectionState{}, errors.Join(dialErr, acceptErr)
+	case acceptErr != nil:
+		return tls.ConnectionState{}, fmt.Errorf("as a client%s: %w", clientHint(acceptErr), acceptErr)
+	}
+	return accepting.ConnectionState(), nil
+}
+
+func clientHint(err error) string {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.IncompatibleUsage {
+		return " (it is for servers only, and needs the extended key usage clientAuth too)"
+	}
+	return ""
+}
+
+// IsWrongHost reports whether an error says that a certificate is for other hosts.
+func IsWrongHost(err error) bool {
+	_, ok := errors.AsType[x509.HostnameError](err)
+	return ok
+}
