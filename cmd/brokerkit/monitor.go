@@ -45,8 +45,11 @@ func listen(ctx context.Context, addr string) (net.Listener, error) {
 	return new(net.ListenConfig).Listen(ctx, "tcp", addr)
 }
 
-func (m *monitor) show(b *broker.Broker) {
+func (m *monitor) show(b *broker.Broker, withNames bool) {
 	handler := metrics.Handler(b)
+	if withNames {
+		handler = metrics.HandlerWithNames(b)
+	}
 	m.handler.Store(&handler)
 }
 

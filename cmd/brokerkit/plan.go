@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,67 +20,94 @@ import (
 // A plan is a broker to start, translated from Kafka's settings.
 type plan struct {
 	broker.Config
-	storeURL   string
-	storeLogin access.StoreLogin
+	storeURL string
+	access   *access.Access
+	// files holds those that were read for it.
+	files fileSet
 	// metrics is where to serve them, if anywhere.
 	metrics string
+	// metricsNames is set if they may name topics and groups, whatever the listeners hide.
+	metricsNames bool
+	// variables names those of the environment that gave settings.
+	variables []string
 	// ignored names the settings that we do not have.
 	ignored []string
 	// inferredReplicas is set if default.replication.factor comes from that of the offsets.
 	inferredReplicas bool
 }
 
-// newPlan combines the file, if there is one, with the flags that were given.
-func newPlan(files []string, f *serveFlags, given func(flag string) bool) (*plan, error) {
-	s, err := newSource(files, f.set)
+// newPlan combines the file, if there is one, with the environment and the flags that were given.
+// Even with an error it returns a plan, which says what files were read.
+func newPlan(files []string, f *serveFlags, given func(flag string) bool, previous *access.Access) (*plan, error) {
+	s, err := newSource(files, ownEnvironment(), f.set)
+	p := &plan{storeURL: f.store, metrics: f.metrics, metricsNames: f.metricsNames, files: s.files}
+	p.Logger = f.logger
 	if err != nil {
-		return nil, err
+		return p, err
 	}
+	return p, p.translate(s, f, given, previous)
+}
+
+func (p *plan) translate(s *source, f *serveFlags, given func(flag string) bool, previous *access.Access) (err error) {
 	for flag, name := range map[string]string{"id": "node.id", "dir": "log.dirs", "rack": "broker.rack", "store": "zookeeper.connect"} {
 		if given(flag) {
 			s.override(name)
 		}
 	}
 	if problems := s.checkValues(); problems != nil {
-		return nil, problems
+		return problems
 	}
-	p := &plan{storeURL: f.store, metrics: f.metrics}
 	if p.Dir, err = takeDir(s, f.dir); err != nil {
-		return nil, err
+		return err
 	}
 	p.Rack = cmp.Or(s.Take("broker.rack"), f.rack)
 	if p.ID, err = takeID(s, f.id); err != nil {
-		return nil, err
+		return err
 	}
 	if err := p.takeCluster(s); err != nil {
-		return nil, err
+		return err
 	}
-	if err := access.Translate(s, &p.Config, p.storeURL != ""); err != nil {
-		return nil, err
+	opts := accessOptions(p.storeURL, true)
+	opts.Logger, opts.Previous = p.Logger, previous
+	if p.access, err = access.Translate(s, opts); err != nil {
+		return err
 	}
-	if p.storeLogin, err = takeStoreLogin(s, p.storeURL); err != nil {
-		return nil, err
-	}
+	p.access.Configure(&p.Config)
 	if err := p.takeRest(s); err != nil {
-		return nil, err
+		return err
 	}
 	if given("listen") || p.Listen == "" {
 		p.Listen = f.listen
+	} else {
+		p.Advertise = cmp.Or(p.Advertise, ifNamed(p.Listen))
+	}
+	for i, l := range p.OtherListeners {
+		p.OtherListeners[i].Advertise = cmp.Or(l.Advertise, ifNamed(l.Listen))
 	}
 	if given("advertise") {
 		p.Advertise = f.advertise
 	}
 	switch {
 	case !access.IsHostPort(p.Listen):
-		return nil, fmt.Errorf("--listen is %q, and must be HOST:PORT", p.Listen)
+		return fmt.Errorf("--listen is %q, and must be HOST:PORT", p.Listen)
 	case p.Advertise != "" && !access.IsHostPort(p.Advertise):
-		return nil, fmt.Errorf("--advertise is %q, and must be HOST:PORT", p.Advertise)
+		return fmt.Errorf("--advertise is %q, and must be HOST:PORT", p.Advertise)
 	case p.metrics != "" && !access.IsHostPort(p.metrics):
-		return nil, fmt.Errorf("--metrics is %q, and must be HOST:PORT", p.metrics)
+		return fmt.Errorf("--metrics is %q, and must be HOST:PORT", p.metrics)
 	case p.Dir == "":
-		return nil, errors.New("no data directory: give --dir, or set log.dirs")
+		return errors.New("no data directory: give --dir, or set log.dirs")
 	}
-	return p, nil
+	return nil
+}
+
+// ifNamed returns an address if its host is a name. Kafka advertises such a listener by that name,
+// which is what its certificate is for, and not by the address that it resolves to.
+func ifNamed(addr string) string {
+	host, _, _ := net.SplitHostPort(addr)
+	if _, err := netip.ParseAddr(host); err == nil {
+		return ""
+	}
+	return addr
 }
 
 func takeDir(s *source, flag string) (string, error) {
@@ -149,12 +179,19 @@ func (p *plan) takeRest(s *source) error {
 			p.Settings[prop.key] = prop.value
 		case verdict == settings.Ignored:
 			p.ignored = append(p.ignored, prop.key)
-		case verdict == settings.Refused || prop.path == "":
+		case verdict == settings.Refused || prop.fromFlag():
 			problems = append(problems, s.Blame(prop.key, reason))
+		case prop.variable != "":
+			p.ignored = append(p.ignored, prop.where())
 		case prop.value == "": // a bare word may be part of a password that has slipped off its line
 			p.ignored = append(p.ignored, fmt.Sprintf("line %d (it has no value)", prop.line))
 		default:
 			p.ignored = append(p.ignored, fmt.Sprintf("%s (line %d: it %v)", prop.key, prop.line, reason))
+		}
+	}
+	for _, name := range s.Names() {
+		if prop := s.given[name]; prop.variable != "" && (s.taken[name] || p.Settings[name] != "") {
+			p.variables = append(p.variables, prop.variable)
 		}
 	}
 	const scheduler = "log.flush.scheduler.interval.ms"
@@ -166,13 +203,17 @@ func (p *plan) takeRest(s *source) error {
 	}
 	// Kafka's default is one replica, so a file for a small cluster lowers only that of the offsets.
 	const replicas, offsetReplicas = "default.replication.factor", "offsets.topic.replication.factor"
-	if p.storeURL != "" && p.Settings[replicas] == "" && s.given[offsetReplicas].path != "" && settings.ForBroker(p.Settings).OffsetsReplicationFactor < 3 {
+	if p.storeURL != "" && p.Settings[replicas] == "" && !s.given[offsetReplicas].fromFlag() && settings.ForBroker(p.Settings).OffsetsReplicationFactor < 3 {
 		p.Settings[replicas], p.inferredReplicas = p.Settings[offsetReplicas], true
 	}
 	return settings.CheckBroker(p.Settings)
 }
 
 func (p *plan) warn() {
+	if len(p.variables) > 0 {
+		p.Logger.Info("taking settings from the environment", "variables", strings.Join(slices.Compact(slices.Sorted(slices.Values(p.variables))), ", "))
+	}
+	warnOf(p.Logger, p.access)
 	if len(p.ignored) > 0 {
 		p.Logger.Warn("ignoring settings that brokerkit does not have", "settings", strings.Join(p.ignored, ", "))
 	}

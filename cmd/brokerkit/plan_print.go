@@ -51,6 +51,9 @@ func (p *plan) security() []string {
 	for _, l := range p.OtherListeners {
 		lines = append(lines, l.Listen+": "+protection(l.Security))
 	}
+	if port := p.access.DescribeRaft(); port != "" {
+		lines = append(lines, "Raft's port: "+port)
+	}
 	if acls, ok := p.Authorizer.(auth.ACLs); ok {
 		lines = append(lines, fmt.Sprintf("ACLs: super users %q, open where there is none: %t", acls.SuperUsers, acls.AllowIfNone))
 	}

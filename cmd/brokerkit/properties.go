@@ -3,64 +3,59 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/magiconair/properties"
-	"golang.org/x/text/encoding/charmap"
-
-	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 )
 
-// A property is one entry of a file, or one --set.
+// A property is one entry of a file, one variable, or one --set.
 type property struct {
 	key, value string
-	// path is empty for --set.
-	path string
-	line int
+	// Neither path nor variable is set for --set.
+	path, variable string
+	line           int
+	// entry is its text in a file, with any further lines joined on.
+	entry string
 	// loneBackslash is set if the value has one before a letter or a digit, as in C:\kafka.
 	loneBackslash bool
+	// hasReference is set if some of the value came from a config provider, and may be secret.
+	hasReference bool
 }
 
 func (p property) where() string {
-	if p.path == "" {
-		return "--set"
+	switch {
+	case p.variable != "":
+		return "$" + p.variable
+	case p.path != "":
+		return fmt.Sprintf("%s:%d", p.path, p.line)
 	}
-	return fmt.Sprintf("%s:%d", p.path, p.line)
+	return "--set"
 }
 
-// readProperties reads a Java properties file. The parser tells no line numbers, so it is
-// given one entry at a time. No error quotes the file, which may hold passwords.
-func readProperties(path string) (all []property, err error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	text, err := cli.ReadText(f)
-	if err == nil && !utf8.Valid(text) {
-		text, err = charmap.ISO8859_1.NewDecoder().Bytes(text) // which is how Kafka reads every file
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	lines := strings.Split(string(text), "\n")
+// fromFlag reports whether it was typed for this program, and not for Kafka.
+func (p property) fromFlag() bool { return p.path == "" && p.variable == "" }
+
+// parseProperties reads the text of a Java properties file, into copies of origin. The parser tells
+// no line numbers, so it is given one entry at a time. No error quotes the text, which may hold passwords.
+func parseProperties(text string, origin property) (all []property, err error) {
+	lines := strings.Split(text, "\n")
 	for i := 0; i < len(lines); i++ {
-		p, entry := property{path: path, line: i + 1}, trimIndent(lines[i])
-		if entry == "" || entry[0] == '#' || entry[0] == '!' {
+		p := origin
+		p.line, p.entry = i+1, trimIndent(lines[i])
+		if p.entry == "" || p.entry[0] == '#' || p.entry[0] == '!' {
 			continue
 		}
-		for (len(entry)-len(strings.TrimRight(entry, `\`)))%2 == 1 {
-			if entry = entry[:len(entry)-1]; i+1 < len(lines) {
+		for endsInBackslash(p.entry) {
+			p.entry = p.entry[:len(p.entry)-1]
+			if i+1 < len(lines) {
 				i++
-				entry += trimIndent(lines[i])
+				p.entry += trimIndent(lines[i])
 			}
 		}
-		if err := p.parse(entry); err != nil {
+		if err := p.parse(p.entry); err != nil {
 			return nil, fmt.Errorf("%s: %w", p.where(), err)
 		}
 		if p.key != "" {
@@ -69,6 +64,9 @@ func readProperties(path string) (all []property, err error) {
 	}
 	return all, nil
 }
+
+// endsInBackslash reports whether a line goes on in the next.
+func endsInBackslash(line string) bool { return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1 }
 
 // trimIndent also drops what pasting from a web page, or joining two files, leaves behind.
 func trimIndent(line string) string { return strings.TrimLeft(line, " \t\f\u00A0\u200B\uFEFF") }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"crypto/tls"
+	"crypto/x509"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -21,6 +23,7 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
 	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
 
 func write(t *testing.T, contents string) string {
@@ -49,7 +52,7 @@ func secured(t *testing.T, ca *testcert.Authority) string {
 }
 
 func planOf(t *testing.T, contents, store string) *plan {
-	p, err := newPlan([]string{write(t, contents)}, &serveFlags{store: store}, func(string) bool { return false })
+	p, err := newPlan([]string{write(t, contents)}, &serveFlags{store: store, listen: defaultListen}, func(string) bool { return false }, nil)
 	require.NoError(t, err)
 	require.Empty(t, p.ignored)
 	return p
@@ -62,8 +65,9 @@ func TestSecuritySettingsAreTranslated(t *testing.T) {
 	require.Equal(t, tls.NoClientCert, p.OtherListeners[0].Security.TLS.ClientAuth)
 	require.Equal(t, []string{"User:CN=broker"}, p.Identity.Principals)
 	require.Equal(t, auth.ACLs{SuperUsers: []string{"User:ann", "User:bob"}}, p.Authorizer)
-	require.Equal(t, []string{"u", "'x #"}, []string{p.storeLogin.Username, p.storeLogin.Password})
-	require.True(t, p.storeLogin.TLS.RootCAs.Equal(ca.Pool))
+	config, username, password := p.access.StoreLogin()
+	require.Equal(t, []string{"u", "'x #"}, []string{username, password})
+	require.True(t, config.RootCAs.Equal(ca.Pool))
 }
 
 func TestACheckShowsWhatProtectsEachListener(t *testing.T) {
@@ -96,13 +100,13 @@ func TestMistakesInSecuritySettingsAreExplained(t *testing.T) {
 	good := secured(t, testcert.New(t))
 	for line, words := range map[string]string{
 		"ssl.keystore.location=":                            "must be set, since listener INTERNAL uses TLS",
-		"ssl.keystore.location=" + write(t, "hunter2"):      "a Java key store must be converted",
+		"ssl.keystore.location=" + write(t, "hunter2"):      "is not PEM, PKCS12 or JKS",
 		"ssl.truststore.location=":                          "ssl.client.auth needs ssl.truststore.location",
 		"ssl.client.auth=true":                              "must be none, requested or required",
 		"ssl.client.auth=none":                              "any client of it could act as a broker",
 		"ssl.enabled.protocols=TLSv1":                       "must list TLSv1.2, TLSv1.3 or both",
 		"sasl.enabled.mechanisms=GSSAPI":                    "must list some of PLAIN",
-		"sasl.users.file=" + write(t, "hunter2"):            "name or password is empty",
+		"sasl.users.file=" + write(t, "hunter2"):            ":1: the line is not NAME=PASSWORD",
 		"sasl.users.file=" + write(t, `ann=a\hunter2`):      ":1: a backslash would be lost",
 		"inter.broker.listener.name=CLIENTS":                "must have the username and password",
 		"inter.broker.listener.name=OTHER":                  "listeners has none of that name",
@@ -137,6 +141,115 @@ func TestAStartingBrokerIsAliveButNotReady(t *testing.T) {
 	b, err := broker.Start(t.Context(), broker.Config{Dir: t.TempDir()})
 	require.NoError(t, err)
 	defer b.Close()
-	m.show(b)
+	m.show(b, false)
 	require.Equal(t, []int{200, 200, 200}, statuses())
+}
+
+func TestASettingThatProtectsNothingIsRefusedWhileAListenerIsOpen(t *testing.T) {
+	ca := testcert.New(t)
+	keys := "ssl.keystore.location=" + filepath.ToSlash(ca.Issue("broker").File) + "\nssl.truststore.location=" + filepath.ToSlash(ca.File) + "\n"
+	users := "sasl.users.file=" + write(t, "a=b") + "\n"
+	var (
+		open       = "listeners=PLAINTEXT://:0\n"
+		encrypted  = "listeners=SSL://:0\n" + keys
+		mutual     = encrypted + "ssl.client.auth=required\n"
+		withSASL   = plainListener + users
+		withBoth   = "listeners=SASL_SSL://:0\nsasl.enabled.mechanisms=PLAIN\n" + users + keys
+		besideOpen = withBoth + "listeners=SASL_SSL://:0,PLAINTEXT://:1\n"
+	)
+	for _, tc := range []struct {
+		line            string
+		refused, warned []string
+	}{
+		{users, []string{open, encrypted}, []string{mutual}},
+		{"sasl.enabled.mechanisms=PLAIN", []string{open, encrypted}, []string{mutual}},
+		{"ssl.client.auth=required", []string{open, withSASL, besideOpen}, []string{withBoth}},
+		{keys, []string{open, withSASL}, nil},
+		{"super.users=User:a", []string{open, besideOpen}, []string{withSASL}},
+		{"sasl.jaas.config=a;", []string{open}, []string{withSASL}},
+		{"listener.name.plaintext.ssl.client.auth=required", []string{open, besideOpen}, nil},
+		{"listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=a;", nil, []string{besideOpen}},
+	} {
+		name, _, _ := strings.Cut(tc.line, "=")
+		for _, listeners := range tc.refused {
+			check(t, "log.dirs=d\n"+listeners+tc.line).Fails(t, cli.Usage, name+" has no effect")
+		}
+		for _, listeners := range tc.warned {
+			check(t, "log.dirs=d\n"+listeners+tc.line).Fails(t, cli.OK, name+" has no effect")
+		}
+	}
+	require.Empty(t, check(t, "log.dirs=d\nssl.client.auth=none\nsasl.enabled.mechanisms=GSSAPI\nssl.keystore.type=JKS").Stderr)
+
+	check(t, "log.dirs=d\nzookeeper.connect=a:1\nstore.username=u").Fails(t, cli.Usage, "store.username needs store.password")
+	check(t, "log.dirs=d\nzookeeper.connect=a:1\nstore.password=p").Fails(t, cli.Usage, "store.password needs store.username")
+	check(t, "log.dirs=d\nstore.username=u").Fails(t, cli.Usage, "store.username has no effect")
+}
+
+func TestRaftsPortIsAsStrongAsTheListeners(t *testing.T) {
+	ca, voters := testcert.New(t), testcert.Named(t, "voters")
+	const url = "raft://0@127.0.0.1:1"
+	files := func(ca *testcert.Authority) string {
+		return fmt.Sprintf("%s?cert=%s&key=%[2]s&ca=%s", url, ca.Issue("voter").File, ca.File)
+	}
+	const jaas = "listener.name.%s.%s.sasl.jaas.config=a.%sLoginModule required username=%q password=\"p\";\n"
+	controller := func(protocol string) string {
+		return "controller.listener.names=CONTROLLER\nlistener.security.protocol.map=INTERNAL:SSL,CLIENTS:SASL_SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:" + protocol + "\n"
+	}
+	var (
+		mutual      = secured(t, ca)
+		keys        = "ssl.keystore.location=" + filepath.ToSlash(ca.Issue("broker").File) + "\nssl.truststore.location=" + filepath.ToSlash(ca.File) + "\n"
+		withSASL    = "log.dirs=d\n" + plainListener + fmt.Sprintf(jaas, "sasl_plaintext", "plain", "Plain", "broker")
+		ownSASL     = "listener.name.controller.sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512\nsasl.mechanism.controller.protocol=SCRAM-SHA-256\n" + fmt.Sprintf(jaas, "controller", "scram-sha-256", "Scram", "voter")
+		openBrokers = mutual + "listener.name.internal.ssl.client.auth=none\ninter.broker.principals=User:ANONYMOUS\n"
+	)
+	for _, tc := range []struct{ settings, url, want string }{
+		{"log.dirs=d", url, "clear text"},
+		{"log.dirs=d\nlisteners=SSL://:0\n" + keys, url, "TLS"},
+		{mutual, url, `mutual TLS, only ["User:CN=broker"]`},
+		{withSASL, url, `clear text, SASL PLAIN, only ["User:broker"]`},
+		{mutual + controller("SASL_SSL") + ownSASL, url, `TLS, SASL SCRAM-SHA-256, only ["User:voter"]`},
+		{mutual + controller("PLAINTEXT"), url, `mutual TLS, only ["User:CN=broker"]`},
+		{withSASL + controller("SSL") + keys, url, `TLS, SASL PLAIN, only ["User:broker"]`},
+		{openBrokers + controller("SSL"), url, `mutual TLS, only ["User:CN=broker"]`},
+		{mutual, files(voters), "mutual TLS"},
+		{mutual, files(ca), `mutual TLS, only ["User:CN=voter"]`},
+		{openBrokers, url + "?trusted-network=true", "TLS, open to all on a trusted network"},
+	} {
+		printed := clitest.Decode[struct{ Security []string }](t, check(t, tc.settings, "--store", tc.url).OK(t))
+		require.Contains(t, printed.Security, "Raft's port: "+tc.want)
+	}
+	check(t, openBrokers, "--store", url).Fails(t, cli.Usage, "anyone could change the cluster through Raft's port")
+	check(t, mutual+controller("SASL_SSL"), "--store", url).Fails(t, cli.Usage, "listener.name.controller.plain.sasl.jaas.config must have the username")
+	require.Empty(t, check(t, mutual+controller("SASL_SSL")+ownSASL).Stderr, "a lone broker has no such port")
+
+	serverOnly := ca.IssueWith(func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth} })
+	check(t, mutual+"ssl.keystore.location="+filepath.ToSlash(serverOnly.File), "--store", url).Fails(t, cli.Usage, "it is for servers only")
+}
+
+func TestAnotherBrokersCertificateMustBeForItsHostAsInJava(t *testing.T) {
+	ca := testcert.New(t)
+	named := func(commonName string, dnsNames ...string) testcert.Identity {
+		return ca.IssueWith(func(c *x509.Certificate) { c.Subject.CommonName, c.DNSNames, c.IPAddresses = commonName, dnsNames, nil })
+	}
+	strict := planOf(t, secured(t, ca), "zk://a:1").Identity.TLS
+	anyHost := planOf(t, secured(t, ca)+"ssl.endpoint.identification.algorithm=", "zk://a:1").Identity.TLS
+	for _, tc := range []struct {
+		client *tls.Config
+		server testcert.Identity
+		host   string
+		want   bool
+	}{
+		{strict, ca.Issue("a"), "127.0.0.1", true},
+		{strict, ca.Issue("a"), "127.0.0.2", false},
+		{strict, named("Kafka-1"), "kafka-1", true},
+		{strict, named("*.example"), "kafka-1.example", true},
+		{strict, named("10.0.0.1"), "10.0.0.1", true},
+		{strict, named("kafka-1"), "kafka-2", false},
+		{strict, named("kafka-1", "other"), "kafka-1", false},
+		{anyHost, named("kafka-1"), "kafka-2", true},
+		{anyHost, testcert.New(t).Issue("kafka-1"), "kafka-1", false},
+	} {
+		_, err := tlsclient.Rehearse(t.Context(), tc.client, ca.ConfigFor(tc.server), tc.host+":9092")
+		require.Equal(t, tc.want, err == nil, "%s at %s: %v", tc.server.Leaf.Subject, tc.host, err)
+	}
 }

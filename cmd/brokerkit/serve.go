@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
@@ -29,7 +30,9 @@ type serveFlags struct {
 	dir, listen, advertise, rack, store, metrics, logLevel string
 	id                                                     int32
 	set                                                    []string
-	check                                                  bool
+	check, metricsNames                                    bool
+	// logger is what --log-level and --json come to.
+	logger *slog.Logger
 }
 
 func newServe() *cobra.Command {
@@ -39,7 +42,8 @@ func newServe() *cobra.Command {
 		Short: "Run a broker",
 		Long: `Run a broker until SIGTERM or an interrupt, which hands its leaderships over first.
 
-Settings carry Kafka's names. Flags override --set, which overrides the file.`,
+Settings carry Kafka's names. Flags override --set, which overrides KAFKA_* variables, which
+override the file. Certificates and users are read again when their files change, and at SIGHUP.`,
 		Example: `  brokerkit serve --dir data
   brokerkit serve server.properties --set num.partitions=6
   brokerkit serve --dir data --listen 10.0.0.1:9092 --id 1 --store etcd://10.0.0.9:2379/orders`,
@@ -49,17 +53,25 @@ Settings carry Kafka's names. Flags override --set, which overrides the file.`,
 			if err := level.UnmarshalText([]byte(f.logLevel)); err != nil {
 				return cli.Usagef("--log-level is %q, and must be debug, info, warn or error", f.logLevel)
 			}
-			p, err := newPlan(args, &f, cmd.Flags().Changed)
+			options := &slog.HandlerOptions{Level: level}
+			f.logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options))
+			if cli.NewPrinter(cmd).WantsJSON {
+				f.logger = slog.New(slog.NewJSONHandler(cli.JSONWriter(cmd.ErrOrStderr()), options))
+			}
+			p, err := newPlan(args, &f, cmd.Flags().Changed, nil)
 			if err != nil {
 				return cli.WithCode(cli.Usage, err)
 			}
-			options := &slog.HandlerOptions{Level: level}
-			if p.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)); cli.NewPrinter(cmd).WantsJSON {
-				p.Logger = slog.New(slog.NewJSONHandler(cli.JSONWriter(cmd.ErrOrStderr()), options))
-			}
-			if p.warn(); f.check {
+			p.warn()
+			if f.check {
 				return p.print(cmd)
 			}
+			r := &reloader{access: p.access, logger: p.Logger, loaded: p.files}
+			r.translate = func(previous *access.Access) (*access.Access, fileSet, error) {
+				next, err := newPlan(args, &f, cmd.Flags().Changed, previous)
+				return next.access, next.files, err
+			}
+			defer r.start(cmd.Context())()
 			return serve(cmd.Context(), p)
 		},
 	}
@@ -71,6 +83,7 @@ Settings carry Kafka's names. Flags override --set, which overrides the file.`,
 	flags.StringVar(&f.rack, "rack", "", "the broker's `RACK` (broker.rack)")
 	flags.StringVar(&f.store, "store", "", "join the cluster at `URL`: "+storeSyntax)
 	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics, /healthz and /readyz over HTTP at `HOST:PORT`")
+	flags.BoolVar(&f.metricsNames, "metrics-names", false, "name topics and groups in /metrics even though the broker has authentication or ACLs")
 	flags.StringArrayVar(&f.set, "set", nil, "a setting, as `KEY=VALUE`; may be repeated")
 	flags.StringVar(&f.logLevel, "log-level", "info", "the least `LEVEL` logged: debug, info, warn or error")
 	flags.BoolVar(&f.check, "check", false, "print what is understood of the settings, and start nothing")
@@ -110,7 +123,7 @@ func serve(ctx context.Context, p *plan) error {
 		if err := checkPort(ctx, p.Listen); err != nil {
 			return explainStart(ctx, err)
 		}
-		store, err := openStore(ctx, p.storeURL, p.storeLogin, voterPlace{p.ID, p.Dir}, p.Logger)
+		store, err := openStore(ctx, p.storeURL, p.access, voterPlace{p.ID, p.Dir}, p.Logger)
 		if err != nil {
 			return explainStart(ctx, err)
 		}
@@ -124,9 +137,12 @@ func serve(ctx context.Context, p *plan) error {
 	if err != nil {
 		return explainStart(ctx, err)
 	}
-	monitor.show(b)
+	monitor.show(b, p.metricsNames)
 	if b.Ready(ctx) == nil {
 		p.Logger.Info("serving", "broker", p.ID, "addr", b.Addr(), "dir", p.Dir)
+		if name, ok := p.access.WithoutUsers(); ok && len(b.Controller().Metadata().SCRAMCredentials()) == 0 {
+			p.Logger.Warn("nobody can log in at a listener, since neither the settings nor the store have users: give the first in sasl.users.file", "listener", name)
+		}
 	}
 
 	select {

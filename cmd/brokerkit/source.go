@@ -12,32 +12,42 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
-// A source holds the settings of a file and of --set, and which have been translated.
+// A source holds the settings of a file, of the environment and of --set, and which have been translated.
 type source struct {
 	given map[string]property
 	taken map[string]bool
+	env   environment
+	// files holds all that were read for it.
+	files fileSet
 }
 
-func newSource(files, pairs []string) (*source, error) {
-	s := &source{map[string]property{}, map[string]bool{}}
-	for _, path := range files {
-		all, err := readProperties(path)
+// newSource reads the settings in rising order of precedence.
+func newSource(paths []string, env environment, pairs []string) (*source, error) {
+	s := &source{given: map[string]property{}, taken: map[string]bool{}, env: env, files: fileSet{}}
+	for _, path := range paths {
+		all, err := s.readProperties(path)
 		if err != nil {
-			return nil, err
+			return s, err
 		}
 		for _, p := range all {
 			s.given[p.key] = p
 		}
 	}
+	if err := s.addEnvironment(); err != nil {
+		return s, err
+	}
 	for i, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
 		if key = strings.TrimSpace(key); !ok || key == "" {
-			return nil, fmt.Errorf("--set number %d is not KEY=VALUE", i+1) // it may be a password
+			return s, fmt.Errorf("--set number %d is not KEY=VALUE", i+1) // it may be a password
 		}
 		s.override(key)
 		s.given[key] = property{key: key, value: strings.TrimSpace(value)}
+		if showsSecret(key, value) {
+			return s, s.Blame(key, errors.New("would show its secret to everyone who can list processes: put it in the file, or write ${file:PATH:KEY} or ${env:NAME}"))
+		}
 	}
-	return s, nil
+	return s, s.resolveReferences()
 }
 
 // override forgets a setting under all its names, any of which might take precedence.
@@ -47,10 +57,18 @@ func (s *source) override(name string) {
 	}
 }
 
-// Take marks a setting as translated and returns its value, which is empty if it is not set.
+// Names lists every setting that was given, in the order of the file.
+func (s *source) Names() []string {
+	return slices.SortedFunc(maps.Keys(s.given), func(a, b string) int { return cmp.Or(s.given[a].line-s.given[b].line, cmp.Compare(a, b)) })
+}
+
+// Peek returns a setting's value, which is empty if it is not set.
+func (s *source) Peek(name string) string { return s.given[name].value }
+
+// Take is Peek that marks the setting as translated.
 func (s *source) Take(name string) string {
 	s.taken[name] = true
-	return s.given[name].value
+	return s.Peek(name)
 }
 
 // takeAny is Take for a setting that has several names.
@@ -69,35 +87,26 @@ func (s *source) Blame(name string, problem error) error {
 	return fmt.Errorf("%s %w", name, problem)
 }
 
-// ReadFile reads a file of properties that a setting names.
-func (*source) ReadFile(path string) (map[string]string, error) {
-	path, err := cli.ExpandPath(path)
-	if err != nil {
-		return nil, err
-	}
-	all, err := readProperties(path)
-	values := map[string]string{}
-	for _, p := range all {
-		if p.loneBackslash {
-			return nil, fmt.Errorf(`%s: a backslash would be lost; write \\ for each`, p.where())
-		}
-		values[p.key] = p.value
-	}
-	return values, err
-}
-
 // remaining returns the settings that are not yet taken, in the order of the file.
-func (s *source) remaining() []property {
-	all := slices.SortedFunc(maps.Values(s.given), func(a, b property) int { return cmp.Or(a.line-b.line, cmp.Compare(a.key, b.key)) })
-	return slices.DeleteFunc(all, func(p property) bool { return s.taken[p.key] })
+func (s *source) remaining() (all []property) {
+	for _, name := range s.Names() {
+		if !s.taken[name] {
+			all = append(all, s.given[name])
+		}
+	}
+	return all
 }
 
 // checkValues returns an error for each bad value of a setting that we have.
 func (s *source) checkValues() (problems cli.Errors) {
 	for _, p := range s.remaining() {
-		if p.loneBackslash && settings.Names(p.key) != nil {
+		err := settings.CheckValue(p.key, p.value)
+		switch {
+		case p.loneBackslash && (settings.Names(p.key) != nil || strings.HasSuffix(p.key, ".ssl.principal.mapping.rules")) && !isSecret(p.key):
 			problems = append(problems, s.Blame(p.key, errors.New("has a backslash that would be lost; "+backslashAdvice)))
-		} else if err := settings.CheckValue(p.key, p.value); err != nil {
+		case err != nil && p.hasReference:
+			problems = append(problems, s.Blame(p.key, errors.New("refers to a value that it cannot have")))
+		case err != nil:
 			problems = append(problems, s.Blame(p.key, err))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
 	"github.com/brokerkit/brokerkit/controller"
@@ -45,20 +46,22 @@ func parseStoreURL(text string) (storeURL, error) {
 	return u, nil
 }
 
-// takeStoreLogin refuses protection that the store at the URL would not get.
-func takeStoreLogin(s *source, url string) (access.StoreLogin, error) {
-	login, err := access.TranslateStore(s)
-	if err == nil && login != (access.StoreLogin{}) && !strings.HasPrefix(url, "zk://") && !strings.HasPrefix(url, "etcd://") {
-		err = errors.New("the store.* settings are for ZooKeeper and etcd; Raft takes cert, key and ca in its URL")
+// accessOptions returns what the translation of security settings must know of a store, whose URL
+// has been checked. The URL is empty for a lone broker.
+func accessOptions(url string, opensPort bool) access.Options {
+	opts := access.Options{Clustered: url != "", ZooKeeper: strings.HasPrefix(url, "zk://")}
+	if u, err := parseRaftURL(url); err == nil {
+		opts.Raft = &u.security
+		opts.Raft.OnlyClient = !opensPort
 	}
-	return login, err
+	return opts
 }
 
 // openStore waits for Raft's voters for as long as ctx lasts, since they may be
 // waiting for this one, and for other servers no longer than startTimeout.
-func openStore(ctx context.Context, text string, login access.StoreLogin, place voterPlace, logger *slog.Logger) (store, error) {
+func openStore(ctx context.Context, text string, security *access.Access, place voterPlace, logger *slog.Logger) (store, error) {
 	if strings.HasPrefix(text, raftScheme) {
-		return openRaft(ctx, text, place, logger)
+		return openRaft(ctx, text, security, place, logger)
 	}
 	u, err := parseStoreURL(text)
 	if err != nil {
@@ -67,8 +70,25 @@ func openStore(ctx context.Context, text string, login access.StoreLogin, place 
 	logger.Info("connecting to the store", "store", text)
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	if u.scheme == "etcd" {
-		return etcd.Open(ctx, etcd.Config{Endpoints: u.servers, Root: u.root, TLS: login.TLS, Username: login.Username, Password: login.Password})
+	// Only a try that has ended says what went wrong, so the first ones are short.
+	for patience := firstStoreTry; ; patience *= 3 {
+		try, cancel := context.WithTimeout(ctx, patience)
+		s, err := u.open(try, security)
+		timedOut := try.Err() != nil
+		cancel()
+		if err == nil || !timedOut || ctx.Err() != nil {
+			return s, err
+		}
+		logger.Warn("cannot reach the store yet", "error", err)
 	}
-	return zookeeper.Open(ctx, zookeeper.Config{Servers: u.servers, Root: u.root, TLS: login.TLS, Username: login.Username, Password: login.Password})
+}
+
+const firstStoreTry = 5 * time.Second
+
+func (u storeURL) open(ctx context.Context, security *access.Access) (store, error) {
+	config, username, password := security.StoreLogin()
+	if u.scheme == "etcd" {
+		return etcd.Open(ctx, etcd.Config{Endpoints: u.servers, Root: u.root, TLS: config, Username: username, Password: password})
+	}
+	return zookeeper.Open(ctx, zookeeper.Config{Servers: u.servers, Root: u.root, TLS: config, Username: username, Password: password})
 }

@@ -60,7 +60,7 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
 		Args: cli.Args(2, 2),
 	}
 	to.place.addFlags(cmd)
-	cmd.Flags().StringVar(&from.config, "source-config", "", "a properties `FILE` with the source's store.* settings for TLS and login")
+	cmd.Flags().StringVar(&from.config, "source-config", "", "a broker's properties `FILE`, for the credentials that it uses at the source")
 	cmd.Flags().StringVar(&to.config, "target-config", "", "such a `FILE` for the target")
 	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
 		from.name, to.name = args[0], args[1]
@@ -94,27 +94,40 @@ func copyStore(ctx context.Context, from, to namedStore, logger *slog.Logger) (e
 }
 
 func newStoreRun() *cobra.Command {
-	var place voterPlace
+	var named namedStore
 	cmd := &cobra.Command{
 		Use:     "run URL --dir DIR --id N",
 		Short:   "Run a Raft voter with no broker, until SIGTERM or an interrupt",
 		Example: "  brokerkit store run raft://1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093 --dir data --id 3",
 		Args:    cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if place.dir == "" {
+			named.name = args[0]
+			if named.place.dir == "" {
 				return cli.Usagef("no directory: give --dir")
 			}
-			if err := place.checkListed(args[0]); err != nil {
+			if err := named.place.checkListed(named.name); err != nil {
 				return cli.WithCode(cli.Usage, err)
 			}
-			s, err := openRaft(cmd.Context(), args[0], place, storeLogger(cmd, slog.LevelInfo))
-			if err != nil {
-				return err
-			}
-			<-cmd.Context().Done()
-			return s.Close()
+			return runVoter(cmd.Context(), named, storeLogger(cmd, slog.LevelInfo))
 		},
 	}
-	place.addFlags(cmd)
+	named.place.addFlags(cmd)
+	cmd.Flags().StringVar(&named.config, "config", "", configFlagHelp)
 	return cmd
+}
+
+func runVoter(ctx context.Context, named namedStore, logger *slog.Logger) error {
+	security, files, err := named.translate(nil)
+	if err != nil {
+		return cli.WithCode(cli.Usage, err)
+	}
+	warnOf(logger, security)
+	r := &reloader{access: security, translate: named.translate, logger: logger, loaded: files}
+	defer r.start(ctx)()
+	s, err := openRaft(ctx, named.name, security, named.place, logger)
+	if err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return s.Close()
 }

@@ -28,7 +28,7 @@ Every broker that is up or holds a replica must have been started on a release t
 ` + namedStoreHelp,
 		Example: "  brokerkit store format raise etcd://10.0.0.9:2379/orders 2",
 	}
-	show.PersistentFlags().StringVar(&named.config, "config", "", "a properties `FILE` with the store.* settings for TLS and login")
+	show.PersistentFlags().StringVar(&named.config, "config", "", configFlagHelp)
 	cli.AddJSONFlag(show)
 	show.AddCommand(withStoreTimeout(raise, func(ctx context.Context, args []string) error {
 		format, err := strconv.Atoi(args[1])

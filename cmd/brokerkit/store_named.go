@@ -4,13 +4,17 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/controller/raft"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
 const namedStoreHelp = "STORE is a URL as for serve, or a file: a lone broker's is DIR/metadata.db, and it must be stopped."
@@ -32,17 +36,68 @@ func (n namedStore) open(ctx context.Context, logger *slog.Logger) (store, error
 		}
 		return local.Open(n.name)
 	}
-	var login access.StoreLogin
+	security, err := n.security(logger)
+	if err != nil {
+		return nil, err
+	}
+	return openStore(ctx, n.name, security, n.place, logger)
+}
+
+// openRaft is open for a command that takes only Raft's URL.
+func (n namedStore) openRaft(ctx context.Context, logger *slog.Logger) (*raft.Store, error) {
+	security, err := n.security(logger)
+	if err != nil {
+		return nil, err
+	}
+	return openRaft(ctx, n.name, security, n.place, logger)
+}
+
+const configFlagHelp = "a broker's properties `FILE`, for the credentials that it uses at the store"
+
+func (n namedStore) security(logger *slog.Logger) (*access.Access, error) {
+	a, _, err := n.translate(nil)
+	if err != nil {
+		return nil, cli.WithCode(cli.Usage, err)
+	}
+	warnOf(logger, a)
+	return a, nil
+}
+
+// translate reads a broker's settings from the file, if there is one, and from KAFKA_* variables.
+func (n namedStore) translate(previous *access.Access) (*access.Access, fileSet, error) {
+	var files []string
 	if n.config != "" {
-		s, err := newSource([]string{n.config}, nil)
-		if err == nil {
-			login, err = takeStoreLogin(s, n.name)
-		}
-		if err != nil {
-			return nil, err
+		files = []string{n.config}
+	}
+	s, err := newSource(files, ownEnvironment(), nil)
+	if err == nil {
+		err = checkStoreURL(n.name)
+	}
+	if err != nil {
+		return nil, s.files, err
+	}
+	translate, opts := access.TranslateStore, accessOptions(n.name, n.place.dir != "")
+	if opts.Raft != nil {
+		translate = access.Translate
+		// In a copy from one kind of store to another, the same variables serve both.
+		maps.DeleteFunc(s.given, func(name string, p property) bool { return p.variable != "" && strings.HasPrefix(name, "store.") })
+	}
+	opts.Previous = previous
+	a, err := translate(s, opts)
+	if err == nil && opts.Raft != nil && n.place.dir != "" {
+		err = refuseLeftOver(s)
+	}
+	return a, s.files, err
+}
+
+// refuseLeftOver is for a voter with no broker, whose port must be protected as its file says.
+func refuseLeftOver(s *source) error {
+	for _, p := range s.remaining() {
+		if verdict, reason := settings.Review(p.key, p.value); verdict == settings.Refused && settings.Names(p.key) == nil {
+			return s.Blame(p.key, reason)
 		}
 	}
-	return openStore(ctx, n.name, login, n.place, logger)
+	return nil
 }
 
 func (n namedStore) openExisting(ctx context.Context, logger *slog.Logger) (store, error) {

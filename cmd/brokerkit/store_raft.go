@@ -2,21 +2,19 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"net"
 	"net/url"
-	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
 	"github.com/brokerkit/brokerkit/controller/raft"
 )
 
@@ -35,7 +33,8 @@ type voterPlace struct {
 // raftURL is the configuration that a URL gives.
 type raftURL struct {
 	raft.Config
-	listen string
+	listen   string
+	security access.RaftOptions
 }
 
 func parseRaftURL(text string) (u raftURL, err error) {
@@ -58,7 +57,7 @@ func parseRaftURL(text string) (u raftURL, err error) {
 }
 
 func (u *raftURL) setOptions(options url.Values) (err error) {
-	known := []string{"listen", "election-timeout", "cert", "key", "ca"}
+	known := []string{"listen", "election-timeout", "cert", "key", "ca", "trusted-network"}
 	for _, name := range slices.Sorted(maps.Keys(options)) {
 		if !slices.Contains(known, name) {
 			return fmt.Errorf("%q is not one of %s", name, strings.Join(known, ", "))
@@ -70,48 +69,30 @@ func (u *raftURL) setOptions(options url.Values) (err error) {
 			return fmt.Errorf("election-timeout: %w", err)
 		}
 	}
-	if options.Has("cert") || options.Has("key") || options.Has("ca") {
-		u.TLS, err = loadTLS(options.Get("cert"), options.Get("key"), options.Get("ca"))
-	}
-	return err
-}
-
-func loadTLS(certFile, keyFile, caFile string) (*tls.Config, error) {
-	if certFile == "" || keyFile == "" || caFile == "" {
-		return nil, errors.New("TLS needs all of cert, key and ca")
-	}
-	for _, file := range []*string{&certFile, &keyFile, &caFile} {
-		path, err := cli.ExpandPath(*file)
-		if err != nil {
-			return nil, err
+	if options.Has("trusted-network") {
+		if u.security.TrustedNetwork, err = strconv.ParseBool(options.Get("trusted-network")); err != nil {
+			return errors.New("trusted-network must be true or false")
 		}
-		*file = path
 	}
-	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
-		return nil, fmt.Errorf("cert and key: %w", err)
+	u.security.Cert, u.security.Key, u.security.CA = options.Get("cert"), options.Get("key"), options.Get("ca")
+	asksForTLS := options.Has("cert") || options.Has("key") || options.Has("ca")
+	if asksForTLS && (u.security.Cert == "" || u.security.Key == "" || u.security.CA == "") {
+		return errors.New("TLS needs all of cert, key and ca")
 	}
-	authorities, err := os.ReadFile(caFile)
-	if err != nil {
-		return nil, fmt.Errorf("ca: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(authorities) {
-		return nil, fmt.Errorf("ca: %s holds no PEM certificate", caFile)
-	}
-	return &tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots}, nil
+	return nil
 }
 
 func (u *raftURL) lists(id brokerkit.BrokerID) bool {
 	return slices.ContainsFunc(u.Voters, func(v raft.Voter) bool { return v.ID == id })
 }
 
-func openRaft(ctx context.Context, text string, place voterPlace, logger *slog.Logger) (*raft.Store, error) {
+func openRaft(ctx context.Context, text string, security *access.Access, place voterPlace, logger *slog.Logger) (*raft.Store, error) {
 	u, err := parseRaftURL(text)
 	if err != nil {
 		return nil, err
 	}
 	u.ID, u.Dir, u.Logger = place.id, place.dir, logger
+	security.ConfigureRaft(&u.Config)
 	votes := place.dir != "" && u.lists(place.id)
 	logger.Info("connecting to the store", "store", text, "as_voter", votes)
 	if !votes {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -10,6 +11,9 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller/raft"
 )
+
+// anyRaftURL stands in for one that is not given. A recovery takes the voters from the files.
+const anyRaftURL = raftScheme + "0@localhost:1"
 
 func newStoreRecover() *cobra.Command {
 	cmd := &cobra.Command{
@@ -23,19 +27,25 @@ metadata that had not reached this voter are lost. If it is interrupted, run it 
 		Args:    cli.Args(0, 0),
 	}
 	dir := cmd.Flags().String("dir", "", "the surviving voter's `DIR`ectory, as for serve")
-	store := cmd.Flags().String("store", "", "the store's `URL`, needed only for its cert, key and ca")
+	var named namedStore
+	cmd.Flags().StringVar(&named.name, "store", "", "the store's `URL`, needed only for its cert, key and ca")
+	cmd.Flags().StringVar(&named.config, "config", "", configFlagHelp)
 	cli.AddJSONFlag(cmd)
 	return withStoreTimeout(cmd, func(ctx context.Context, _ []string) (err error) {
 		if *dir == "" {
 			return cli.Usagef("no directory: give --dir")
 		}
-		var u raftURL
-		if *store != "" {
-			if u, err = parseRaftURL(*store); err != nil {
-				return cli.WithCode(cli.Usage, err)
-			}
+		named.name = cmp.Or(named.name, anyRaftURL)
+		u, err := parseRaftURL(named.name)
+		if err != nil {
+			return cli.WithCode(cli.Usage, err)
 		}
 		u.Dir, u.Logger = *dir, storeLogger(cmd, slog.LevelWarn)
+		security, err := named.security(u.Logger)
+		if err != nil {
+			return err
+		}
+		security.ConfigureRaft(&u.Config)
 		recovery, err := raft.Recover(ctx, u.Config)
 		if err != nil {
 			return err
@@ -58,7 +68,7 @@ func printRecovery(cmd *cobra.Command, r raft.Recovery) error {
 		if !r.LastEntry.IsZero() {
 			out.Linef("Its last entry is from %s.", result.LastEntry.Format(time.RFC3339))
 		}
-		out.Linef("Changes that had not reached it are lost: topics, settings, ACLs and reassignments may have reverted.")
+		out.Linef("Changes that had not reached it are lost: topics, settings, ACLs, users and reassignments may have reverted.")
 		out.Linef("Records that only the lost disks held are lost too. Leaders will be elected from the logs that remain,")
 		out.Linef("and retention and deletion will wait until you confirm: see brokerkit restore status.")
 		for _, other := range result.Others {

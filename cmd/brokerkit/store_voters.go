@@ -49,6 +49,8 @@ func newStoreVoters() *cobra.Command {
 }
 
 func votersCommand(cmd *cobra.Command, parse func(args []string) (voterChange, error)) *cobra.Command {
+	var named namedStore
+	cmd.Flags().StringVar(&named.config, "config", "", configFlagHelp)
 	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
 		change, err := parse(args)
 		if err == nil {
@@ -57,7 +59,8 @@ func votersCommand(cmd *cobra.Command, parse func(args []string) (voterChange, e
 		if err != nil {
 			return cli.WithCode(cli.Usage, err)
 		}
-		s, err := openRaft(ctx, args[0], voterPlace{}, storeLogger(cmd, slog.LevelWarn))
+		named.name = args[0]
+		s, err := named.openRaft(ctx, storeLogger(cmd, slog.LevelWarn))
 		if err != nil {
 			return err
 		}

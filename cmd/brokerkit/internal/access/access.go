@@ -1,11 +1,15 @@
-// Package access translates Kafka's settings for listeners and security into a broker's
-// configuration. No error of its own quotes a password.
+// Package access translates Kafka's settings for listeners and security into the configuration of
+// a broker and of its store. No error of its own quotes a password.
+//
+// What a translation reads from files, keys and users, is its [credentials]. The configurations
+// that it gives out look those up for each connection, so that [Access.Reload] can replace them.
 package access
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -13,112 +17,150 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 )
 
-// Source is the settings that are still to be translated.
-type Source interface {
-	// Take removes a setting and returns its value, which is empty if it is not set.
-	Take(name string) string
-	// Blame returns an error that says where the setting was given.
-	Blame(name string, problem error) error
-	// ReadFile reads another file of properties.
-	ReadFile(path string) (map[string]string, error)
+// Options is what a translation needs besides the settings.
+type Options struct {
+	// Clustered is set if there is a store. Raft is set if that is Raft's, and ZooKeeper if it is that.
+	Clustered, ZooKeeper bool
+	Raft                 *RaftOptions
+	// Logger hears of trouble with an OAuth key set.
+	Logger *slog.Logger
+	// Previous is the translation that this one is to reload, if any.
+	Previous *Access
 }
 
-// settings lets a setting be read for each listener, though it is taken once.
-type settings struct {
-	Source
-	taken map[string]string
+// Access is one translation.
+type Access struct {
+	// Warnings lists what does not stop the broker, and should be put right.
+	Warnings []string
+
+	// listeners are those for clients, with the brokers' own first.
+	listeners  []*listener
+	authorizer auth.Authorizer
+	// principals holds those of the brokers. It is empty if anyone may act as one.
+	principals []string
+	clustered  bool
+	raft       *raftPort
+	store      storeLogin
+	// issuers keeps each OAuth key set across reloads, by its settings.
+	issuers map[string]auth.Authenticator
 }
 
-func (s settings) get(name string) string {
-	if _, ok := s.taken[name]; !ok {
-		s.taken[name] = s.Take(name)
+// Translate takes the settings that it knows from the source.
+func Translate(source Source, opts Options) (*Access, error) {
+	a := &Access{clustered: opts.Clustered, issuers: map[string]auth.Authenticator{}}
+	s := &settings{Source: source, Options: opts, access: a, used: map[string]bool{}}
+	var (
+		controller *listener
+		err        error
+	)
+	if a.listeners, controller, err = s.listeners(); err != nil {
+		return nil, err
 	}
-	return s.taken[name]
-}
-
-func (s settings) errorf(name, format string, args ...any) error {
-	return s.Blame(name, fmt.Errorf(format, args...))
-}
-
-// of returns the name and value of a setting as it applies to one listener.
-func (s settings) of(l *listener, name string) (key, value string) {
-	key = "listener.name." + strings.ToLower(l.name) + "." + name
-	if general := s.get(name); s.get(key) == "" {
-		return name, general
+	if a.authorizer, err = s.authorizer(); err != nil {
+		return nil, err
 	}
-	return key, s.get(key)
-}
-
-func split(text, separator string) (items []string) {
-	for item := range strings.SplitSeq(text, separator) {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
+	for i, l := range a.listeners {
+		own := ""
+		if i == 0 && opts.Clustered {
+			own = "sasl.mechanism.inter.broker.protocol"
+		}
+		if err := s.secure(l, own); err != nil {
+			return nil, err
 		}
 	}
-	return items
+	if err := s.checkUnused(controller); err != nil {
+		return nil, err
+	}
+	if opts.Clustered {
+		if a.principals, err = s.principals(a.listeners[0]); err != nil {
+			return nil, err
+		}
+	}
+	if opts.Raft != nil {
+		if a.raft, err = s.raftPort(controller); err != nil {
+			return nil, err
+		}
+	}
+	if a.store, err = s.storeLogin(); err != nil {
+		return nil, err
+	}
+	return a, nil
 }
 
-// Translate sets the configuration's listeners, security and authorizer and, for a broker
-// of a cluster, its identity.
-func Translate(source Source, cfg *broker.Config, clustered bool) error {
-	s := settings{source, map[string]string{}}
-	listeners, err := s.listeners()
-	if err != nil {
+// secure gives a listener what its protocol asks for. If this broker connects to the same listener
+// of others, mechanismSetting names the setting that says by which SASL.
+func (s *settings) secure(l *listener, mechanismSetting string) error {
+	c := new(credentials)
+	l.current.Store(c)
+	if err := errors.Join(s.secureTransport(l, c), s.secureLogin(l, c, mechanismSetting)); err != nil {
 		return err
 	}
-	for i, l := range listeners {
-		if err := errors.Join(s.secureTransport(l), s.secureLogin(l)); err != nil {
-			return err
-		}
-		if i == 0 {
-			cfg.Listen, cfg.Advertise, cfg.Security = l.listen, l.advertise, l.security
-		} else {
-			cfg.OtherListeners = append(cfg.OtherListeners, broker.ListenerConfig{Name: l.name, Listen: l.listen, Advertise: l.advertise, Security: l.security})
-		}
-	}
-	if cfg.Authorizer, err = s.authorizer(); err != nil {
-		return err
-	}
-	guarded := cfg.Authorizer != nil || slices.ContainsFunc(listeners, (*listener).authenticates)
-	identity, err := s.identity(listeners[0], guarded)
-	if !clustered {
+	if mechanismSetting == "" {
 		return nil
 	}
-	cfg.Identity = identity
-	return err
+	return s.checkOwnCertificate(l)
+}
+
+// restricted reports whether there is an authorizer, or authentication on any listener.
+func (a *Access) restricted() bool {
+	return a.authorizer != nil || slices.ContainsFunc(a.listeners, (*listener).authenticates)
 }
 
 var aclAuthorizers = []string{"org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"}
 
-func (s settings) authorizer() (auth.Authorizer, error) {
-	const class, open = "authorizer.class.name", "allow.everyone.if.no.acl.found"
-	superUsers, allow := split(s.get("super.users"), ";"), strings.ToLower(cmp.Or(s.get(open), "false"))
-	switch {
-	case s.get(class) == "":
+func (s *settings) authorizer() (auth.Authorizer, error) {
+	class := s.get("authorizer.class.name")
+	if class.value == "" {
 		return nil, nil
-	case !slices.Contains(aclAuthorizers, s.get(class)):
+	}
+	open := s.get("allow.everyone.if.no.acl.found")
+	allow := strings.ToLower(cmp.Or(open.value, "false"))
+	switch {
+	case !slices.Contains(aclAuthorizers, class.value):
 		return nil, s.errorf(class, "must be %s", strings.Join(aclAuthorizers, " or "))
 	case allow != "true" && allow != "false":
 		return nil, s.errorf(open, "must be true or false")
 	}
-	return auth.ACLs{SuperUsers: superUsers, AllowIfNone: allow == "true"}, nil
+	return auth.ACLs{SuperUsers: split(s.get("super.users").value, ";"), AllowIfNone: allow == "true"}, nil
 }
 
-// identity returns how this broker logs in at the main listener of another.
-func (s settings) identity(main *listener, guarded bool) (id broker.Identity, err error) {
-	const principals = "inter.broker.principals"
-	id.Principals, id.TLS = split(s.get(principals), ";"), main.clientTLS
-	own := main.subject
-	if id.SASL, own, err = s.ownLogin(main, own); err != nil {
-		return id, err
-	}
+const principalsSetting = "inter.broker.principals"
+
+// principals returns those that may act as brokers on the main listener.
+func (s *settings) principals(main *listener) ([]string, error) {
+	listed, own := split(s.get(principalsSetting).value, ";"), main.current.Load().principal
 	switch {
-	case len(id.Principals) > 0 || !guarded:
-	case own == "":
-		err = fmt.Errorf("the brokers' listener %s has no authentication, so any client of it could act as a broker: "+
-			"give it some or, if only brokers can reach it, set %s=%s", main.name, principals, auth.Anonymous)
-	default:
-		id.Principals = []string{own}
+	case len(listed) > 0 || !s.access.restricted():
+		return listed, nil
+	case !main.authenticates():
+		return nil, fmt.Errorf("the brokers' listener %s has no authentication, so any client of it could act as a broker: "+
+			"give it some or, if only brokers can reach it, set %s=%s", main.name, principalsSetting, auth.Anonymous)
 	}
-	return id, err
+	return []string{own}, nil
+}
+
+// Configure sets a broker's listeners, security and authorizer and, in a cluster, its identity.
+func (a *Access) Configure(cfg *broker.Config) {
+	for i, l := range a.listeners {
+		security := broker.Security{TLS: l.serverTLS(l.clientAuth, a.restricted()), Authenticator: l.authenticator(), PrincipalRules: l.rules}
+		if i == 0 {
+			cfg.Listen, cfg.Advertise, cfg.Security = l.listen, l.advertise, security
+		} else {
+			cfg.OtherListeners = append(cfg.OtherListeners, broker.ListenerConfig{Name: l.name, Listen: l.listen, Advertise: l.advertise, Security: security})
+		}
+	}
+	cfg.Authorizer = a.authorizer
+	if main := a.listeners[0]; a.clustered {
+		cfg.Identity = broker.Identity{TLS: main.clientTLS(), SASL: main.ownLogin(), Principals: a.principals}
+	}
+}
+
+// WithoutUsers returns the name of a listener at which only stored users can log in, if there is one.
+func (a *Access) WithoutUsers() (name string, ok bool) {
+	for _, l := range a.listeners {
+		if c := l.current.Load(); c.authenticator != nil && !c.hasUsers {
+			return l.name, true
+		}
+	}
+	return "", false
 }

@@ -7,8 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/brokerkit/brokerkit/broker"
+	"sync/atomic"
 )
 
 var protocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
@@ -17,30 +16,38 @@ var protocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
 type listener struct {
 	name, protocol    string
 	listen, advertise string
-	security          broker.Security
-
-	// clientTLS is how this broker connects to the same listener of another, and subject
-	// the principal that it gets by that, if any.
-	clientTLS *tls.Config
-	subject   string
+	clientAuth        tls.ClientAuthType
+	// rules is its ssl.principal.mapping.rules.
+	rules   string
+	current atomic.Pointer[credentials]
 }
 
-func (l *listener) authenticates() bool { return l.security.Authenticator != nil || l.subject != "" }
+func (l *listener) prefix() string { return "listener.name." + strings.ToLower(l.name) + "." }
 
-// listeners returns those that are for clients, with the brokers' own first. There is at
-// least one, which has no address if the settings list none.
-func (s settings) listeners() ([]*listener, error) {
+func (l *listener) hasTLS() bool { return strings.HasSuffix(l.protocol, "SSL") }
+
+func (l *listener) hasSASL() bool { return strings.HasPrefix(l.protocol, "SASL_") }
+
+func (l *listener) authenticates() bool {
+	return l.hasSASL() || l.clientAuth == tls.RequireAndVerifyClientCert
+}
+
+const protocolMap = "listener.security.protocol.map"
+
+// listeners returns those that are for clients, with the brokers' own first. There is at least
+// one, which has no address if the settings give none. KRaft's controller listener, if there is
+// one, is never opened, but says how Raft's port is protected.
+func (s *settings) listeners() (all []*listener, controller *listener, err error) {
 	byName := map[string]string{}
-	for _, pair := range split(strings.ToUpper(s.get("listener.security.protocol.map")), ",") {
+	for _, pair := range split(strings.ToUpper(s.get(protocolMap).value), ",") {
 		name, protocol, _ := strings.Cut(pair, ":")
 		byName[strings.TrimSpace(name)] = strings.TrimSpace(protocol)
 	}
-	var all []*listener
-	err := s.eachAddress("listeners", func(name, addr string) string {
+	err = s.eachAddress("listeners", func(name, addr string) string {
 		protocol := cmp.Or(byName[name], name)
 		switch {
 		case !slices.Contains(protocols, protocol):
-			return "listener.security.protocol.map must give it one of " + strings.Join(protocols, ", ")
+			return protocolMap + " must give it one of " + strings.Join(protocols, ", ")
 		case find(all, name) >= 0:
 			return "another listener has that name"
 		case strings.HasPrefix(addr, ":"):
@@ -50,12 +57,23 @@ func (s settings) listeners() ([]*listener, error) {
 		return ""
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(all) == 0 {
 		all = []*listener{{name: "PLAINTEXT", protocol: cmp.Or(byName["PLAINTEXT"], "PLAINTEXT")}}
+		if !slices.Contains(protocols, all[0].protocol) {
+			return nil, nil, s.errorf(s.get(protocolMap), "must give PLAINTEXT one of %s", strings.Join(protocols, ", "))
+		}
 	}
-	if err := s.eachAddress("advertised.listeners", func(name, addr string) string {
+	if err := cmp.Or(s.advertise(all), s.useHostsAndPorts(all), s.putMainFirst(all)); err != nil {
+		return nil, nil, err
+	}
+	controller, err = s.controllerListener(byName)
+	return all, controller, err
+}
+
+func (s *settings) advertise(all []*listener) error {
+	return s.eachAddress("advertised.listeners", func(name, addr string) string {
 		i := find(all, name)
 		if i < 0 {
 			return "listeners has none of that name"
@@ -64,10 +82,60 @@ func (s settings) listeners() ([]*listener, error) {
 			all[i].advertise = addr
 		}
 		return ""
-	}); err != nil {
-		return nil, err
+	})
+}
+
+func (s *settings) controllerNames() []string {
+	return split(strings.ToUpper(s.get("controller.listener.names").value), ",")
+}
+
+func (s *settings) controllerListener(protocolOf map[string]string) (*listener, error) {
+	names := s.controllerNames()
+	if len(names) == 0 {
+		return nil, nil
 	}
-	return all, s.putMainFirst(all)
+	l := &listener{name: names[0], protocol: cmp.Or(protocolOf[names[0]], names[0])}
+	switch {
+	case slices.Contains(protocols, l.protocol):
+	case protocolOf[l.name] == "":
+		l.protocol = "PLAINTEXT"
+	default:
+		return nil, s.errorf(s.get(protocolMap), "must give %s one of %s", l.name, strings.Join(protocols, ", "))
+	}
+	return l, nil
+}
+
+// useHostsAndPorts applies the settings that came before listeners and advertised.listeners. As in
+// Kafka 2, each pair counts only if the list that replaced it is not set.
+func (s *settings) useHostsAndPorts(all []*listener) error {
+	host, port, publicHost, publicPort := s.get("host.name"), s.get("port"), s.get("advertised.host.name"), s.get("advertised.port")
+	overridden := func(by string, older ...setting) bool {
+		for _, o := range older {
+			if o.value != "" && s.Peek(by) != "" {
+				s.warnf(o, "has no effect, since %s is set", by)
+			}
+		}
+		return s.Peek(by) != ""
+	}
+	advertised := !overridden("advertised.listeners", publicHost, publicPort) && publicHost.value+publicPort.value != ""
+	if !overridden("listeners", host, port) && (host.value+port.value != "" || advertised) {
+		if host.value == "" && advertised && publicHost.value != "" {
+			host.value = "0.0.0.0" // since it is to be reached by that name
+		}
+		all[0].listen = net.JoinHostPort(cmp.Or(host.value, "127.0.0.1"), cmp.Or(port.value, "9092"))
+	}
+	if !advertised {
+		return nil
+	}
+	if len(all) > 1 {
+		return s.errorf(s.first(publicHost.name, publicPort.name), "cannot say which of several listeners it is for: set advertised.listeners")
+	}
+	ownHost, _, _ := net.SplitHostPort(all[0].listen)
+	if publicHost.value == "" && net.ParseIP(ownHost).IsUnspecified() {
+		return s.errorf(publicPort, "needs advertised.host.name, since the broker listens on every interface")
+	}
+	all[0].advertise = net.JoinHostPort(cmp.Or(publicHost.value, ownHost), cmp.Or(publicPort.value, "0"))
+	return nil
 }
 
 // IsHostPort reports whether addr is HOST:PORT, where the host may be left out.
@@ -83,29 +151,29 @@ func find(all []*listener, name string) int {
 
 // eachAddress visits a list of NAME://HOST:PORT, less those of KRaft's controllers. A
 // visit returns what is wrong with the entry, if anything.
-func (s settings) eachAddress(setting string, visit func(name, addr string) (problem string)) error {
-	controllers := split(strings.ToUpper(s.get("controller.listener.names")), ",")
-	for _, entry := range split(s.get(setting), ",") {
+func (s *settings) eachAddress(name string, visit func(name, addr string) (problem string)) error {
+	list := s.get(name)
+	for _, entry := range split(list.value, ",") {
 		name, addr, ok := strings.Cut(entry, "://")
 		if name = strings.ToUpper(name); !ok || !IsHostPort(addr) {
-			return s.errorf(setting, "has %q, which is not NAME://HOST:PORT", entry)
+			return s.errorf(list, "has %q, which is not NAME://HOST:PORT", entry)
 		}
-		if slices.Contains(controllers, name) {
+		if slices.Contains(s.controllerNames(), name) {
 			continue
 		}
 		if problem := visit(name, addr); problem != "" {
-			return s.errorf(setting, "has %q, but %s", entry, problem)
+			return s.errorf(list, "has %q, but %s", entry, problem)
 		}
 	}
 	return nil
 }
 
-func (s settings) putMainFirst(all []*listener) error {
+func (s *settings) putMainFirst(all []*listener) error {
 	i := max(find(all, "PLAINTEXT"), 0)
-	for _, setting := range []string{"security.inter.broker.protocol", "inter.broker.listener.name"} {
-		if name := strings.ToUpper(s.get(setting)); name != "" {
+	for _, chosen := range []setting{s.get("security.inter.broker.protocol"), s.get("inter.broker.listener.name")} {
+		if name := strings.ToUpper(chosen.value); name != "" {
 			if i = find(all, name); i < 0 {
-				return s.errorf(setting, "is %s, and listeners has none of that name", name)
+				return s.errorf(chosen, "is %s, and listeners has none of that name", name)
 			}
 		}
 	}

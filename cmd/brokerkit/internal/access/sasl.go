@@ -3,115 +3,159 @@ package access
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"maps"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
-	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/broker/auth/oauth"
 )
 
-var mechanisms = []string{auth.MechanismPlain, auth.MechanismScramSHA256, auth.MechanismScramSHA512}
-
-// jaasOption matches NAME="VALUE" or NAME=VALUE in a JAAS configuration.
-var jaasOption = regexp.MustCompile(`([^\s=";]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s";]+))`)
-
-var unescapeJAAS = strings.NewReplacer(`\"`, `"`, `\\`, `\`)
-
-// jaas returns the name and the options of a listener's JAAS setting for a mechanism.
-func (s settings) jaas(l *listener, mechanism string) (key string, options map[string]string) {
-	key, options = "listener.name."+strings.ToLower(l.name+"."+mechanism)+".sasl.jaas.config", map[string]string{}
-	for _, match := range jaasOption.FindAllStringSubmatch(s.get(key), -1) {
-		options[match[1]] = unescapeJAAS.Replace(match[2]) + match[3]
-	}
-	return key, options
-}
-
-// byMechanism is an authenticator with its own users for each mechanism, as Kafka has.
-type byMechanism map[string]auth.Authenticator
-
-func (m byMechanism) Mechanisms() []string { return slices.Sorted(maps.Keys(m)) }
-
-func (m byMechanism) Begin(ctx context.Context, login auth.Login) (auth.Exchange, error) {
-	return m[login.Mechanism].Begin(ctx, login)
-}
+// mechanisms goes from the one that a broker would least choose for its own login to the most.
+var mechanisms = []string{oauth.Mechanism, auth.MechanismPlain, auth.MechanismScramSHA256, auth.MechanismScramSHA512}
 
 // secureLogin gives a listener the SASL that its protocol asks for.
-func (s settings) secureLogin(l *listener) error {
-	enabledKey, enabled := s.of(l, "sasl.enabled.mechanisms")
-	fileKey, file := s.of(l, "sasl.users.file")
-	if !strings.HasPrefix(l.protocol, "SASL_") {
+func (s *settings) secureLogin(l *listener, c *credentials, mechanismSetting string) (err error) {
+	if !l.hasSASL() {
 		return nil
 	}
+	enabled := s.of(l, "sasl.enabled.mechanisms")
+	asked := split(strings.ToUpper(enabled.value), ",")
+	offered := slices.DeleteFunc(slices.Clone(mechanisms), func(m string) bool { return !slices.Contains(asked, m) })
+	if len(asked) == 0 || slices.ContainsFunc(asked, func(m string) bool { return !slices.Contains(mechanisms, m) }) {
+		return s.errorf(enabled, "must list some of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER, for listener %s", l.name)
+	}
+	own := ""
+	if mechanismSetting != "" {
+		if own, err = s.ownMechanism(l, s.get(mechanismSetting), offered); err != nil {
+			return err
+		}
+	}
 	var shared map[string]string
-	if file != "" {
-		var err error
-		if shared, err = s.ReadFile(file); err != nil {
-			return s.errorf(fileKey, "must name a file of NAME=PASSWORD: %w", err)
+	if file := s.of(l, "sasl.users.file"); file.value != "" {
+		if shared, err = s.ReadUsers(file.value); err != nil {
+			return s.errorf(file, "must name a file of NAME=PASSWORD: %w", err)
 		}
 	}
-	offered, badList := byMechanism{}, s.errorf(enabledKey, "must list some of %s, for listener %s", strings.Join(mechanisms, ", "), l.name)
-	for _, mechanism := range split(strings.ToUpper(enabled), ",") {
-		if !slices.Contains(mechanisms, mechanism) {
-			return badList
+
+	var authenticators []auth.Authenticator
+	for _, mechanism := range offered {
+		module, err := s.loginModule(l, mechanism)
+		if err != nil {
+			return err
 		}
-		key, options := s.jaas(l, mechanism)
-		passwords := passwordsIn(options)
-		if maps.Copy(passwords, shared); len(passwords) == 0 {
-			return s.errorf(enabledKey, "has %s, but listener %s has no users for it: set sasl.users.file, or user_NAME in %s", mechanism, l.name, key)
+		var a auth.Authenticator
+		if mechanism == oauth.Mechanism {
+			a, err = s.tokens(l, module)
+			c.hasUsers = true
+		} else {
+			a, err = s.users(l, c, mechanism, module, shared, mechanism == own)
 		}
-		var err error
-		if offered[mechanism], err = auth.Users(passwords, mechanism); err != nil {
-			// A line with no password may be a password out of place, so it is not quoted.
-			return s.Blame(fileKey, errors.New("or a JAAS setting has a user whose name or password is empty"))
+		if err == nil {
+			a, err = s.limitSessions(l, mechanism, a)
 		}
+		if err != nil {
+			return err
+		}
+		authenticators = append(authenticators, a)
 	}
-	if l.security.Authenticator = offered; len(offered) == 0 {
-		return badList
-	}
+	c.authenticator = auth.Combine(authenticators...)
 	return nil
 }
 
-func passwordsIn(options map[string]string) map[string]string {
-	passwords := map[string]string{}
-	if name := options["username"]; name != "" {
-		passwords[name] = options["password"]
+func (s *settings) ownMechanism(l *listener, chosen setting, offered []string) (string, error) {
+	switch own := cmp.Or(strings.ToUpper(chosen.value), offered[len(offered)-1]); {
+	case !slices.Contains(offered, own):
+		return "", s.errorf(chosen, "must be one that listener %s offers: %s", l.name, strings.Join(offered, ", "))
+	case own == oauth.Mechanism:
+		return "", s.errorf(chosen, "must be PLAIN or SCRAM, and listener %s must offer that: brokers fetch no tokens of their own", l.name)
+	default:
+		return own, nil
 	}
-	for option, password := range options {
-		if name, ok := strings.CutPrefix(option, "user_"); ok {
-			passwords[name] = password
-		}
-	}
-	return passwords
 }
 
-// ownLogin returns this broker's SASL for a listener, and the principal that it gets,
-// which without SASL is the one given.
-func (s settings) ownLogin(l *listener, otherwise string) (sasl.Mechanism, string, error) {
-	const setting = "sasl.mechanism.inter.broker.protocol"
-	chosen := strings.ToUpper(s.get(setting))
-	if l.security.Authenticator == nil {
-		return nil, otherwise, nil
+// users returns the authenticator of a mechanism that has passwords. If own is set, the module's
+// username and password are this broker's, and the other brokers' too unless they are listed.
+func (s *settings) users(l *listener, c *credentials, mechanism string, module loginModule, shared map[string]string, own bool) (auth.Authenticator, error) {
+	passwords := module.users()
+	maps.Copy(passwords, shared)
+	if own {
+		login := scram.Auth{User: module.options["username"], Pass: module.options["password"]}
+		if login.User == "" || login.Pass == "" {
+			return nil, module.errorf("must have the username and password with which this broker logs in at the others")
+		}
+		if listed, ok := passwords[login.User]; ok && listed != login.Pass {
+			return nil, module.errorf("has a password for this broker's own login that is not the one listed for %q, so other brokers would refuse it", login.User)
+		}
+		passwords[login.User] = login.Pass
+		c.principal = "User:" + login.User
+		switch mechanism {
+		case auth.MechanismPlain:
+			c.ownLogin = plain.Auth{User: login.User, Pass: login.Pass}.AsMechanism()
+		case auth.MechanismScramSHA256:
+			c.ownLogin = login.AsSha256Mechanism()
+		default:
+			c.ownLogin = login.AsSha512Mechanism()
+		}
 	}
-	offered := l.security.Authenticator.Mechanisms()
-	if chosen = cmp.Or(chosen, offered[len(offered)-1]); !slices.Contains(offered, chosen) {
-		return nil, "", s.errorf(setting, "must be one that listener %s offers: %s", l.name, strings.Join(offered, ", "))
+	if len(passwords) == 0 && mechanism == auth.MechanismPlain {
+		return nil, s.errorf(s.of(l, "sasl.enabled.mechanisms"), "has PLAIN, but listener %s has no users for it: set sasl.users.file, or user_NAME in %s", l.name, module.where)
 	}
-	key, options := s.jaas(l, chosen)
-	own := scram.Auth{User: options["username"], Pass: options["password"]}
-	switch principal := "User:" + own.User; {
-	case own.User == "" || own.Pass == "":
-		return nil, "", s.errorf(key, "must have the username and password with which this broker logs in at the others")
-	case chosen == auth.MechanismPlain:
-		return plain.Auth{User: own.User, Pass: own.Pass}.AsMechanism(), principal, nil
-	case chosen == auth.MechanismScramSHA256:
-		return own.AsSha256Mechanism(), principal, nil
-	default:
-		return own.AsSha512Mechanism(), principal, nil
+	c.hasUsers = c.hasUsers || len(passwords) > 0
+	a, err := auth.Users(passwords, mechanism)
+	if err != nil {
+		return nil, module.errorf("has a user whose name or password is empty")
 	}
+	return a, nil
+}
+
+const maxSessionSetting = "connections.max.reauth.ms"
+
+// limitSessions applies a limit that is set for one listener or mechanism. The broker itself applies
+// the general one, unless that is overridden anywhere.
+func (s *settings) limitSessions(l *listener, mechanism string, a auth.Authenticator) (auth.Authenticator, error) {
+	limit := setting{maxSessionSetting, s.Peek(maxSessionSetting)}
+	if slices.ContainsFunc(s.Names(), func(name string) bool { return strings.HasSuffix(name, "."+maxSessionSetting) }) {
+		limit = s.ofMechanism(l, mechanism, maxSessionSetting)
+	}
+	lifetime, err := s.duration(limit, time.Millisecond)
+	if err != nil || lifetime == 0 {
+		return a, err
+	}
+	return limitedSessions{a, lifetime}, nil
+}
+
+// duration is zero for a setting that has no value.
+func (s *settings) duration(of setting, unit time.Duration) (time.Duration, error) {
+	const longest = 100 * 365 * 24 * time.Hour
+	n, err := strconv.ParseUint(cmp.Or(of.value, "0"), 10, 63)
+	if err != nil {
+		return 0, s.Blame(of.name, fmt.Errorf("is %q; it must be a whole number, at least 0", of.value))
+	}
+	return min(time.Duration(n), longest/unit) * unit, nil
+}
+
+type limitedSessions struct {
+	auth.Authenticator
+	lifetime time.Duration
+}
+
+func (a limitedSessions) Begin(ctx context.Context, login auth.Login) (auth.Exchange, error) {
+	exchange, err := a.Authenticator.Begin(ctx, login)
+	if err != nil {
+		return nil, err
+	}
+	return func(message []byte) (auth.Step, error) {
+		step, err := exchange(message)
+		if limit := time.Now().Add(a.lifetime); step.Expires.IsZero() || step.Expires.After(limit) {
+			step.Expires = limit
+		}
+		return step, err
+	}, nil
 }

@@ -2,12 +2,16 @@ package access
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"os"
+	"slices"
 	"strings"
 
-	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/keystore"
+	"github.com/brokerkit/brokerkit/internal/principal"
+	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
 
 var (
@@ -17,110 +21,140 @@ var (
 	tlsVersions = map[string]uint16{"TLSV1.2": tls.VersionTLS12, "TLSV1.3": tls.VersionTLS13}
 )
 
-// secureTransport gives a listener the TLS that its protocol asks for. Settings that it
-// does not need are taken all the same.
-func (s settings) secureTransport(l *listener) error {
-	values := map[string][2]string{}
-	for _, name := range []string{
-		"ssl.keystore.location", "ssl.truststore.location", "ssl.client.auth", "ssl.enabled.protocols",
-		// A file that is not plain PEM is refused below, and names are always checked.
-		"ssl.keystore.type", "ssl.truststore.type", "ssl.keystore.password", "ssl.truststore.password", "ssl.key.password",
-		"ssl.endpoint.identification.algorithm", "ssl.protocol",
-	} {
-		key, value := s.of(l, name)
-		values[name] = [2]string{key, value}
-	}
-	if !strings.HasSuffix(l.protocol, "SSL") {
+// A lookUp returns one of Kafka's ssl.* settings as it applies to a listener, or to the store.
+type lookUp func(name string) setting
+
+// secureTransport gives a listener the TLS that its protocol asks for.
+func (s *settings) secureTransport(l *listener, c *credentials) (err error) {
+	if !l.hasTLS() {
 		return nil
 	}
-	keystore, truststore, asked := values["ssl.keystore.location"], values["ssl.truststore.location"], values["ssl.client.auth"]
-	if keystore[1] == "" {
-		return s.errorf(keystore[0], "must be set, since listener %s uses TLS", l.name)
-	}
-	config, err := s.loadTLS(keystore[0], truststore[0])
-	if err == nil {
-		err = s.limitVersions(config, values["ssl.enabled.protocols"][0])
-	}
-	if err != nil {
+	find := func(name string) setting { return s.of(l, name) }
+	if err := cmp.Or(s.loadKeys(c, find), s.loadAuthorities(c, find), s.limitVersions(c, find("ssl.enabled.protocols"))); err != nil {
 		return err
 	}
-	l.clientTLS, l.security.TLS = config, config.Clone()
-	mode, known := clientAuths[strings.ToLower(cmp.Or(asked[1], "none"))]
+	if c.identity == nil {
+		return s.errorf(find("ssl.keystore.location"), "must be set, since listener %s uses TLS", l.name)
+	}
+	if c.checksHosts, err = s.checksHosts(l); err != nil {
+		return err
+	}
+
+	asked := s.get(l.prefix() + "ssl.client.auth") // As in Kafka, only this makes a SASL listener ask for certificates.
+	if !l.hasSASL() {
+		asked = find("ssl.client.auth")
+	}
+	mode, known := clientAuths[strings.ToLower(cmp.Or(asked.value, "none"))]
 	switch {
 	case !known:
-		return s.errorf(asked[0], "must be none, requested or required")
-	case l.protocol == "SASL_SSL" && asked[0] == "ssl.client.auth":
-		return nil // As in Kafka, only its own prefix makes such a listener ask for certificates.
-	case mode != tls.NoClientCert && truststore[1] == "":
-		return s.errorf(asked[0], "needs %s, to say who may sign clients' certificates", truststore[0])
-	case mode == tls.RequireAndVerifyClientCert:
-		l.subject = "User:" + config.Certificates[0].Leaf.Subject.String()
+		return s.errorf(asked, "must be none, requested or required")
+	case mode != tls.NoClientCert && c.authorities == nil:
+		return s.errorf(asked, "needs %s, to say who may sign clients' certificates", find("ssl.truststore.location").name)
 	}
-	l.security.TLS.ClientAuth, l.security.TLS.ClientCAs = mode, config.RootCAs
+	l.clientAuth = mode
+
+	rules := find("ssl.principal.mapping.rules")
+	if _, err := principal.ParseRules(rules.value); err != nil {
+		return s.errorf(rules, "%w", err)
+	}
+	l.rules = rules.value
 	return nil
 }
 
-// loadTLS reads the files that two settings name. Either may be unset.
-func (s settings) loadTLS(keystore, truststore string) (*tls.Config, error) {
-	const convert = "a Java key store must be converted, as with openssl pkcs12 -nodes"
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	keyPath, err := cli.ExpandPath(s.get(keystore))
-	if err != nil {
-		return nil, s.errorf(keystore, "is unusable: %w", err)
-	}
-	trustPath, err := cli.ExpandPath(s.get(truststore))
-	if err != nil {
-		return nil, s.errorf(truststore, "is unusable: %w", err)
-	}
-	if keyPath != "" {
-		pair, err := tls.LoadX509KeyPair(keyPath, keyPath)
-		if err != nil {
-			return nil, s.errorf(keystore, "must name a PEM file with an unencrypted key and its certificates (%s): %w", convert, err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	if trustPath != "" {
-		text, err := os.ReadFile(trustPath)
-		if err != nil {
-			return nil, s.errorf(truststore, "must name a PEM file of certificates: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(text) {
-			return nil, s.errorf(truststore, "must name a PEM file of certificates (%s)", convert)
+// checksHosts is the one setting for which an empty value is not the same as none.
+func (s *settings) checksHosts(l *listener) (bool, error) {
+	const name = "ssl.endpoint.identification.algorithm"
+	algorithm := setting{name, "https"}
+	for _, candidate := range []string{name, l.prefix() + name} {
+		if slices.Contains(s.Names(), candidate) {
+			algorithm = s.get(candidate)
 		}
 	}
-	return config, nil
+	if algorithm.value != "" && !strings.EqualFold(algorithm.value, "https") {
+		return false, s.errorf(algorithm, "must be https, or empty to let a broker's certificate be for any host")
+	}
+	return algorithm.value != "", nil
 }
 
-func (s settings) limitVersions(config *tls.Config, setting string) error {
-	if s.get(setting) == "" {
+// readStore returns the file that one setting names, or else the text of others. From is the one to blame.
+func (s *settings) readStore(location setting, inline ...setting) (data []byte, from setting, err error) {
+	for _, text := range inline {
+		if text.value == "" {
+			continue
+		}
+		if location.value != "" {
+			return nil, text, s.errorf(text, "cannot be used together with %s", location.name)
+		}
+		data, from = append(data, text.value+"\n"...), text
+	}
+	if location.value == "" {
+		return data, from, nil
+	}
+	if data, err = s.ReadFile(location.value); err != nil {
+		return nil, location, s.errorf(location, "cannot be read: %w", err)
+	}
+	return data, location, nil
+}
+
+func (s *settings) loadKeys(c *credentials, find lookUp) error {
+	passwords := keystore.Passwords{Store: find("ssl.keystore.password").value, Key: find("ssl.key.password").value}
+	data, from, err := s.readStore(find("ssl.keystore.location"), find("ssl.keystore.certificate.chain"), find("ssl.keystore.key"))
+	if err != nil || from.value == "" {
+		return err
+	}
+	c.identityFrom = from
+	if c.identity, err = keystore.Identity(data, passwords); err != nil {
+		return s.errorf(from, "%w", err)
+	}
+	if err := keystore.CheckDates(c.identity); err != nil {
+		s.warnf(from, "%w", err)
+	}
+	return nil
+}
+
+func (s *settings) loadAuthorities(c *credentials, find lookUp) error {
+	password := find("ssl.truststore.password").value
+	data, from, err := s.readStore(find("ssl.truststore.location"), find("ssl.truststore.certificates"))
+	if err != nil || from.value == "" {
+		return err
+	}
+	if c.trusted, err = keystore.Authorities(data, password); err != nil {
+		return s.errorf(from, "%w", err)
+	}
+	c.authorities = x509.NewCertPool()
+	for _, cert := range c.trusted {
+		c.authorities.AddCert(cert)
+	}
+	return nil
+}
+
+func (s *settings) limitVersions(c *credentials, enabled setting) error {
+	for _, name := range split(strings.ToUpper(cmp.Or(enabled.value, "TLSv1.2,TLSv1.3")), ",") {
+		if version := tlsVersions[name]; version != 0 {
+			c.minVersion, c.maxVersion = min(cmp.Or(c.minVersion, version), version), max(c.maxVersion, version)
+		}
+	}
+	if c.minVersion == 0 {
+		return s.errorf(enabled, "must list TLSv1.2, TLSv1.3 or both")
+	}
+	return nil
+}
+
+// checkOwnCertificate has the broker connect to itself, as Kafka does, and finds the principal that
+// its certificate gives it. The host is checked later, once the advertised one is known.
+func (s *settings) checkOwnCertificate(l *listener) (err error) {
+	if !l.hasTLS() {
 		return nil
 	}
-	config.MinVersion = 0
-	for _, name := range split(strings.ToUpper(s.get(setting)), ",") {
-		if version := tlsVersions[name]; version != 0 {
-			config.MinVersion, config.MaxVersion = min(cmp.Or(config.MinVersion, version), version), max(config.MaxVersion, version)
-		}
+	c := l.current.Load()
+	anyHost := *c
+	anyHost.checksHosts = false
+	_, err = tlsclient.Rehearse(context.Background(), clientTLS(func() *credentials { return &anyHost }), c.serverTLS(l.clientAuth), "localhost:0")
+	if err == nil && !l.hasSASL() && l.clientAuth != tls.NoClientCert {
+		c.principal, err = auth.CertificatePrincipal(c.identity.Leaf, l.rules)
 	}
-	if config.MinVersion == 0 {
-		return s.errorf(setting, "must list TLSv1.2, TLSv1.3 or both")
+	if err != nil {
+		return s.errorf(c.identityFrom, "has a certificate that other brokers would refuse on listener %s, %w", l.name, err)
 	}
 	return nil
-}
-
-// StoreLogin is how a broker connects to ZooKeeper or etcd.
-type StoreLogin struct {
-	// TLS is nil for clear text.
-	TLS                *tls.Config
-	Username, Password string
-}
-
-// TranslateStore takes the settings for that.
-func TranslateStore(source Source) (login StoreLogin, err error) {
-	const keystore, truststore = "store.ssl.keystore.location", "store.ssl.truststore.location"
-	s := settings{source, map[string]string{}}
-	login.Username, login.Password = s.get("store.username"), s.get("store.password")
-	if s.get(keystore)+s.get(truststore) != "" {
-		login.TLS, err = s.loadTLS(keystore, truststore)
-	}
-	return login, err
 }

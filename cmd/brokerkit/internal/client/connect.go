@@ -18,9 +18,6 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 )
@@ -32,9 +29,9 @@ const (
 	connectTimeout = 5 * time.Second
 )
 
-// Commands returns topics, groups, produce, consume, reassign, elect and restore.
+// Commands returns topics, groups, produce, consume, reassign, elect, restore and users.
 func Commands() (all []*cobra.Command) {
-	for _, build := range []func(*connection) *cobra.Command{newTopics, newGroups, newProduce, newConsume, newReassign, newElect, newRestore} {
+	for _, build := range []func(*connection) *cobra.Command{newTopics, newGroups, newProduce, newConsume, newReassign, newElect, newRestore, newUsers} {
 		c := &connection{}
 		cmd := build(c)
 		c.addFlags(cmd)
@@ -51,6 +48,7 @@ type connection struct {
 	tls                           bool
 	ca, cert, key, serverName     string
 	mechanism, user, passwordFile string
+	tokenFile                     string
 
 	dials dialWatch
 }
@@ -67,6 +65,7 @@ func (c *connection) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&c.user, "user", "", "log in with SASL as `NAME`")
 	flags.StringVar(&c.mechanism, "sasl", "", "the `MECHANISM`: PLAIN, SCRAM-SHA-256 (the default) or SCRAM-SHA-512")
 	flags.StringVar(&c.passwordFile, "password-file", "", "read the password from `FILE`, and not from $"+passwordVariable)
+	flags.StringVar(&c.tokenFile, "token-file", "", "log in with OAUTHBEARER, by the token that `FILE` has at each login")
 	_ = cmd.RegisterFlagCompletionFunc("sasl", cobra.FixedCompletions([]string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "bootstrap-server" { // as Kafka's tools call it
@@ -104,7 +103,7 @@ func (c *connection) options() ([]kgo.Opt, error) {
 		}
 		opts = append(opts, kgo.DialTLSConfig(cfg))
 	}
-	if c.user+c.mechanism+c.passwordFile != "" {
+	if c.user+c.mechanism+c.passwordFile+c.tokenFile != "" {
 		mechanism, err := c.sasl()
 		if err != nil {
 			return nil, err
@@ -147,34 +146,6 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 	}
 	cfg.Certificates = []tls.Certificate{pair}
 	return cfg, nil
-}
-
-func (c *connection) sasl() (sasl.Mechanism, error) {
-	if c.user == "" {
-		return nil, fmt.Errorf("--sasl and --password-file need --user")
-	}
-	password := os.Getenv(passwordVariable)
-	if c.passwordFile != "" {
-		text, err := readFile(c.passwordFile)
-		if err != nil {
-			return nil, fmt.Errorf("--password-file: %w", err)
-		}
-		if password = strings.TrimRight(string(text), "\n"); password == "" || strings.Contains(password, "\n") {
-			return nil, fmt.Errorf("--password-file: %s must have one line, the password", c.passwordFile)
-		}
-	}
-	if password == "" {
-		return nil, fmt.Errorf("--user needs a password: set %s, or give --password-file", passwordVariable)
-	}
-	switch strings.ToUpper(c.mechanism) {
-	case "PLAIN":
-		return plain.Auth{User: c.user, Pass: password}.AsMechanism(), nil
-	case "SCRAM-SHA-256", "":
-		return scram.Auth{User: c.user, Pass: password}.AsSha256Mechanism(), nil
-	case "SCRAM-SHA-512":
-		return scram.Auth{User: c.user, Pass: password}.AsSha512Mechanism(), nil
-	}
-	return nil, fmt.Errorf("--sasl is %q, and must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", c.mechanism)
 }
 
 func readFile(path string) ([]byte, error) {

@@ -59,7 +59,7 @@ func isDenial(err error) bool {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return true
 	}
-	return slices.ContainsFunc([]error{
+	return errors.Is(err, errTokenRefused) || slices.ContainsFunc([]error{
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
 		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
 	}, func(denial error) bool { return errors.Is(err, denial) })

@@ -1,0 +1,192 @@
+package access
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/brokerkit/brokerkit/broker/auth"
+)
+
+// credentials are what one listener reads from files. They do not change once it has them.
+type credentials struct {
+	identity     *tls.Certificate
+	identityFrom setting
+	// authorities holds trusted. With none, a server is checked against the system's.
+	trusted                []*x509.Certificate
+	authorities            *x509.CertPool
+	checksHosts            bool
+	minVersion, maxVersion uint16
+
+	authenticator auth.Authenticator
+	// hasUsers is unset if only stored users can log in.
+	hasUsers bool
+	// ownLogin is how this broker logs in at the same listener of another, and principal whom it is
+	// taken for there, by that or by its certificate.
+	ownLogin  sasl.Mechanism
+	principal string
+}
+
+func (c *credentials) serverTLS(clientAuth tls.ClientAuthType) *tls.Config {
+	return &tls.Config{
+		Certificates: []tls.Certificate{*c.identity}, ClientAuth: clientAuth, ClientCAs: c.authorities,
+		MinVersion: c.minVersion, MaxVersion: c.maxVersion,
+	}
+}
+
+// serverTLS returns nil without TLS. A broker takes a configuration whose authorities can change
+// for one that authenticates, so they do only if it is restricted anyway.
+func (l *listener) serverTLS(clientAuth tls.ClientAuthType, restricted bool) *tls.Config {
+	if !l.hasTLS() {
+		return nil
+	}
+	config := l.current.Load().serverTLS(clientAuth)
+	config.Certificates = nil
+	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return l.current.Load().identity, nil }
+	if clientAuth != tls.NoClientCert && restricted {
+		config.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return l.current.Load().serverTLS(clientAuth), nil }
+	}
+	return config
+}
+
+// clientTLS returns how this broker connects to the same listener of another, or nil without TLS.
+func (l *listener) clientTLS() *tls.Config {
+	if !l.hasTLS() {
+		return nil
+	}
+	return clientTLS(l.current.Load)
+}
+
+func clientTLS(current func() *credentials) *tls.Config {
+	return &tls.Config{
+		MinVersion: current().minVersion, MaxVersion: current().maxVersion,
+		GetClientCertificate: func(asked *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			if identity := current().identity; identity != nil && asked.SupportsCertificate(identity) == nil {
+				return identity, nil
+			}
+			return &tls.Certificate{}, nil
+		},
+		// The built-in check takes fixed authorities, and cannot follow Java's rules for hosts.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if err := current().verifyServer(state.PeerCertificates, state.ServerName); err != nil {
+				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+			}
+			return nil
+		},
+	}
+}
+
+func (c *credentials) verifyServer(chain []*x509.Certificate, host string) error {
+	if len(chain) == 0 {
+		return errors.New("the server has no certificate")
+	}
+	leaf, intermediates := chain[0], x509.NewCertPool()
+	for _, cert := range chain[1:] {
+		intermediates.AddCert(cert)
+	}
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: c.authorities, Intermediates: intermediates}); err != nil || !c.checksHosts {
+		return err
+	}
+	err := leaf.VerifyHostname(host)
+	if err == nil || len(leaf.DNSNames) > 0 {
+		return err
+	}
+	// As in Java, the common name stands for the host if no alternative name does.
+	byName := x509.Certificate{DNSNames: []string{leaf.Subject.CommonName}}
+	if byName.VerifyHostname(host) == nil || len(leaf.IPAddresses) == 0 && host != "" && strings.EqualFold(leaf.Subject.CommonName, host) {
+		return nil
+	}
+	return fmt.Errorf("%w; its common name is %q", err, leaf.Subject.CommonName)
+}
+
+// authenticator returns nil without SASL.
+func (l *listener) authenticator() auth.Authenticator {
+	if !l.hasSASL() {
+		return nil
+	}
+	return currentAuthenticator{l}
+}
+
+type currentAuthenticator struct{ of *listener }
+
+func (a currentAuthenticator) Mechanisms() []string {
+	return a.of.current.Load().authenticator.Mechanisms()
+}
+
+func (a currentAuthenticator) Begin(ctx context.Context, login auth.Login) (auth.Exchange, error) {
+	return a.of.current.Load().authenticator.Begin(ctx, login)
+}
+
+// ownLogin returns nil without SASL.
+func (l *listener) ownLogin() sasl.Mechanism {
+	if !l.hasSASL() {
+		return nil
+	}
+	return currentLogin{l}
+}
+
+type currentLogin struct{ of *listener }
+
+func (m currentLogin) Name() string { return m.of.current.Load().ownLogin.Name() }
+
+func (m currentLogin) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
+	return m.of.current.Load().ownLogin.Authenticate(ctx, host)
+}
+
+// Reload takes the keys, authorities and users of a later translation. Connections that are open
+// keep their principals. It changes nothing if it returns an error.
+func (a *Access) Reload(next *Access) error {
+	fresh := next.reloadable()
+	for name, l := range a.reloadable() {
+		n := fresh[name]
+		if n == nil || n.protocol != l.protocol || n.clientAuth != l.clientAuth || n.rules != l.rules {
+			return fmt.Errorf("%s has changed in more than its keys and users, which takes a restart", name)
+		}
+		was, is := l.current.Load(), n.current.Load()
+		if known := a.principalsOn(l); was.principal != is.principal && len(known) > 0 && !slices.Contains(known, is.principal) {
+			return fmt.Errorf("on %s this broker would be %s, and brokers are %q: list both in %s, and restart", name, is.principal, known, principalsSetting)
+		}
+		if was.minVersion != is.minVersion || was.maxVersion != is.maxVersion {
+			return fmt.Errorf("%s has other versions of TLS, which takes a restart", name)
+		}
+	}
+	for name, l := range a.reloadable() {
+		l.current.Store(fresh[name].current.Load())
+	}
+	a.issuers = next.issuers
+	return nil
+}
+
+func (a *Access) reloadable() map[string]*listener {
+	byName := map[string]*listener{}
+	for _, l := range a.listeners {
+		byName["listener "+l.name] = l
+	}
+	if a.raft != nil && a.raft.transport != nil {
+		byName["the TLS of Raft's port"] = a.raft.transport
+	}
+	if a.raft != nil && a.raft.login != nil {
+		byName["the login of Raft's port"] = a.raft.login
+	}
+	if a.store.transport != nil {
+		byName["the store's TLS"] = a.store.transport
+	}
+	return byName
+}
+
+func (a *Access) principalsOn(l *listener) []string {
+	switch {
+	case l == a.listeners[0] && len(a.principals) > 0:
+		return a.principals
+	case a.raft != nil && l == a.raft.login:
+		return a.raft.principals
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
+)
+
+// reloadInterval is how often the files are looked at.
+const reloadInterval = time.Second
+
+// A reloader keeps a running program's certificates and users as its files have them.
+type reloader struct {
+	access *access.Access
+	// translate reads all the settings again. It returns the files that it read even with an error.
+	translate func(previous *access.Access) (*access.Access, fileSet, error)
+	logger    *slog.Logger
+	// loaded is what the last translation read, and seen what the last look found.
+	loaded, seen fileSet
+}
+
+// start reloads at SIGHUP and when a file changes, until stop is called.
+func (r *reloader) start(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	hangUps, done := make(chan os.Signal, 1), make(chan struct{})
+	signal.Notify(hangUps, syscall.SIGHUP)
+	go func() {
+		defer close(done)
+		ticks := time.NewTicker(reloadInterval)
+		defer ticks.Stop()
+		for ctx.Err() == nil {
+			select {
+			case <-hangUps:
+				r.reload()
+			case <-ticks.C:
+				r.look()
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return func() {
+		signal.Stop(hangUps)
+		cancel()
+		<-done
+	}
+}
+
+// look reloads once the files have changed and then stayed the same from one look to the next.
+// A file that is half written may have half a password, and a key may come before its certificate.
+func (r *reloader) look() {
+	now := fileSet{}
+	for path, digest := range r.loaded {
+		if isStream(path) {
+			now[path] = digest
+		} else {
+			_, _ = now.read(path) // one that cannot be read has changed too
+		}
+	}
+	settled := maps.Equal(now, r.seen)
+	r.seen = now
+	if settled && !maps.Equal(now, r.loaded) {
+		r.reload()
+	}
+}
+
+// isStream reports whether a path is of something like a pipe, which can be read only once.
+func isStream(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.Mode().IsRegular()
+}
+
+func (r *reloader) reload() {
+	const kept = "cannot reload certificates and users, so the earlier ones stay in use"
+	for path := range r.loaded {
+		if isStream(path) {
+			r.logger.Error(kept, "error", path+" is not a plain file, and cannot be read again")
+			maps.Copy(r.loaded, r.seen)
+			return
+		}
+	}
+	next, files, err := r.translate(r.access)
+	if err == nil {
+		err = r.access.Reload(next)
+	}
+	if err != nil {
+		maps.Copy(r.loaded, r.seen) // a translation that fails does not get to every file
+		maps.Copy(r.loaded, files)
+		r.logger.Error(kept, "error", err)
+		return
+	}
+	r.loaded = files
+	r.logger.Info("reloaded certificates and users; any other change takes a restart")
+	warnOf(r.logger, next)
+}
+
+func warnOf(logger *slog.Logger, a *access.Access) {
+	for _, warning := range a.Warnings {
+		logger.Warn("check the security settings", "problem", warning)
+	}
+}
