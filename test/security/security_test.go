@@ -69,7 +69,7 @@ func freeAddr(t *testing.T) string {
 func start(t *testing.T) *cluster {
 	c := &cluster{t: t, ca: testcert.New(t)}
 	identity, users := c.ca.Issue("broker").File, write(t, "admin=admin-secret\nalice=alice-secret\n")
-	store := fmt.Sprintf("%s?cert=%s&key=%[2]s&ca=%s", backend.RaftURL(t, 3), identity, c.ca.File)
+	store := backend.RaftURL(t, 3)
 	for i := range 3 {
 		c.addrs, c.metrics = append(c.addrs, freeAddr(t)), append(c.metrics, freeAddr(t))
 		file := write(t, properties, i+1, t.TempDir(), c.addrs[i], freeAddr(t), identity, c.ca.File, users)

@@ -3,6 +3,8 @@ package stores
 import (
 	"context"
 	"crypto/tls"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -33,9 +35,11 @@ func requireWorks(t *testing.T, store backend.Store, err error) {
 
 // requireServes does the same with the program, on a root of its own.
 func requireServes(t *testing.T, url string, ca *testcert.Authority, user, password string) {
+	secrets := filepath.Join(t.TempDir(), "secrets.properties")
+	require.NoError(t, os.WriteFile(secrets, []byte("password="+password), 0o600))
 	b := serve.Start(t, serve.Config{Store: url + "/served", Settings: map[string]string{
 		"store.ssl.keystore.location": ca.Issue("broker").File, "store.ssl.truststore.location": ca.File,
-		"store.username": user, "store.password": password,
+		"store.username": user, "store.password": "${file:" + secrets + ":password}",
 	}})
 	b.Stop()
 	require.NotContains(t, b.Process().Output(), password)

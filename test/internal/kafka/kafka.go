@@ -36,6 +36,10 @@ const (
 type Config struct {
 	// Settings are broker settings, laid over those that one node needs.
 	Settings map[string]string
+	// Listeners holds further ones, each as NAME://HOST:PORT.
+	Listeners []string
+	// Properties are given to the JVM, each as NAME=VALUE.
+	Properties []string
 	// JVM replaces the flags that make the JVM light, for a benchmark say.
 	JVM []string
 }
@@ -100,7 +104,11 @@ func Launch(dir string, cfg Config) (*Broker, error) {
 	if b.jvm == nil {
 		b.jvm = lightJVM
 	}
+	for _, property := range cfg.Properties {
+		b.jvm = append(slices.Clip(b.jvm), "-D"+property)
+	}
 	settings := b.settings(controller)
+	settings["listeners"] = strings.Join(append([]string{settings["listeners"]}, cfg.Listeners...), ",")
 	maps.Copy(settings, cfg.Settings)
 	if err := Format(b.properties, settings, "--standalone"); err != nil {
 		return nil, err
