@@ -31,6 +31,8 @@ type node struct {
 	probed chan struct{}
 	// ledAlone is set once the node has led as the only voter.
 	ledAlone atomic.Bool
+	// everLed is set once it has led or followed a leader.
+	everLed atomic.Bool
 	// toldBy is the address of the last voter to say that this one's files are an older copy.
 	toldBy atomic.Pointer[string]
 	// resumedAt, if the node goes on with an older copy, is the latest log that any voter had.

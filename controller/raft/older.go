@@ -61,10 +61,14 @@ func (n *node) meet(group string, from *progress) error {
 	return nil
 }
 
-// judgeSelf takes in what the peer at addr has seen of this voter.
-func (n *node) judgeSelf(group, addr string, seen []progress) {
+// judgeSelf takes in what the peer at addr, which has said from of itself, has seen of this voter.
+func (n *node) judgeSelf(group, addr string, from *progress, seen []progress) {
 	own, joined := n.progress(), n.disk.joined()
 	if own == nil || joined != "" && joined != group || !slices.ContainsFunc(seen, own.predates) {
+		return
+	}
+	if n.everLed.Load() && n.isFormerDisk(addr, from) {
+		n.disk.peerProgress.reject(from.RaftID)
 		return
 	}
 	n.toldBy.Store(&addr)
@@ -77,6 +81,15 @@ func (n *node) judgeSelf(group, addr string, seen []progress) {
 	}
 }
 
+// isFormerDisk reports whether the peer is not the one that votes for its address. If such a one has
+// seen more of this voter than it has, it is from a history that a restore has ended. Its log may
+// then have other entries under the same terms and indexes, so it is the one that must refill.
+func (n *node) isFormerDisk(addr string, from *progress) bool {
+	here := slices.DeleteFunc(n.seats(), func(s seat) bool { return s.Addr != addr })
+	votes := func(s seat) bool { return s.raftID == from.RaftID && !s.learner }
+	return from != nil && len(here) > 0 && !slices.ContainsFunc(here, votes)
+}
+
 // probe is [peers.probe] between voters.
 func (n *node) probe(addr string) (status, error) {
 	req := &request{Op: opStatus, Group: n.disk.joined(), Progress: n.progress(), Seen: n.disk.peerProgress.all(), From: n.self.Addr}
@@ -84,7 +97,7 @@ func (n *node) probe(addr string) (status, error) {
 	if err != nil {
 		return status{}, err
 	}
-	n.judgeSelf(r.Status.Group, addr, r.Seen)
+	n.judgeSelf(r.Status.Group, addr, r.Progress, r.Seen)
 	if n.meet(r.Status.Group, r.Progress) != nil {
 		r.Status.Older = true
 	}
@@ -123,6 +136,9 @@ func (n *node) watchPeers() {
 	for round := 0; n.alive.Err() == nil; round++ {
 		found := n.probeOthers()
 		probed()
+		if n.led() {
+			n.everLed.Store(true)
+		}
 		n.leaveIfRefounded(found)
 		if n.disk.older.Load() {
 			n.resolveOlder(found)

@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -239,5 +240,37 @@ func TestACopyFromBeforeTheClusterGrewStopsLeadingOnceItIsReached(t *testing.T) 
 		c.awaitVoters(2, 1, 2, 3)
 		c.awaitCopy(1, "/k", "first")
 		require.Equal(t, []string{labelOlder}, c.aside(1))
+	})
+}
+
+// Since the copy was made, every voter has gone back, so it has seen more of the others than they have.
+func TestAFormerDiskSilencesNoVoterThatHasALeader(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, c *cluster) {
+		c.start(1, 2, 3)
+		c.stop(1, 2, 3)
+		early := []func(){c.backUp(1), c.backUp(2), c.backUp(3)}
+		c.start(1, 2, 3)
+		for i := range 100 {
+			c.put(1, "/k", fmt.Sprint(i))
+		}
+		time.Sleep(2 * defaultElectionTimeout)
+		c.stop(1, 2, 3)
+		former := c.backUp(3)
+		for _, restore := range early {
+			restore()
+		}
+		c.wipe(3)
+		c.start(1, 2, 3)
+		before := c.awaitVoters(1, 1, 2, 3)
+
+		c.stop(3)
+		c.put(1, "/k", "kept")
+		time.Sleep(defaultElectionTimeout)
+		former()
+		c.start(3)
+		after := c.awaitVoters(1, 1, 2, 3)
+		require.Equal(t, []string{before[1], before[2]}, []string{after[1], after[2]})
+		c.awaitCopy(3, "/k", "kept")
+		require.Equal(t, []string{labelOlder}, c.aside(3))
 	})
 }

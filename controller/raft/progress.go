@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -78,6 +79,15 @@ func (w *peerProgress) observe(p *progress) (older bool) {
 	w.seen = append(w.seen[max(0, len(w.seen)+1-maxPeerProgress):], *p)
 	w.unsaved = true
 	return false
+}
+
+// reject makes whatever has that Raft id an older copy from now on.
+func (w *peerProgress) reject(raftID string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.seen = slices.DeleteFunc(w.seen, func(seen progress) bool { return seen.RaftID == raftID })
+	w.seen = append(w.seen[max(0, len(w.seen)+1-maxPeerProgress):], progress{RaftID: raftID, Commits: math.MaxUint64})
+	w.unsaved = true
 }
 
 func (w *peerProgress) all() []progress {

@@ -160,7 +160,7 @@ func (v *voter) answer(ctx context.Context, req *request) *reply {
 	if n == nil {
 		return failure(err)
 	}
-	n.judgeSelf(req.Group, req.From, req.Seen)
+	n.judgeSelf(req.Group, req.From, req.Progress, req.Seen)
 	older := n.meet(req.Group, req.Progress)
 	if req.Op == opRaft && req.Raft != nil {
 		n.meetClaim(req.Group, req.Raft.To)
