@@ -98,10 +98,8 @@ func (l *load) finishRestore(missing string) error {
 		return err
 	}
 	err = l.await("the topics to be taken back", func(ctx context.Context) error {
-		if err := l.adopt(); err != nil {
-			return err
-		}
-		if err := l.repeatDeletions(ctx); err != nil {
+		// A topic that was made again waits for the deletion of the earlier one, if that still has logs.
+		if err := errors.Join(l.adopt(), l.repeatDeletions(ctx)); err != nil {
 			return err
 		}
 		return each(l.nodes, l.checkTopics)
