@@ -87,7 +87,8 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
 		Node: b.node, Replicas: b.replicas, Groups: b.groups,
 		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
-		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), AdvertisedListeners: describePorts(ports),
+		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), PeerMechanism: cfg.Identity.mechanism(),
+		AdvertisedListeners: describePorts(ports),
 	})
 	b.onClose(b.server.Close)
 	b.producer = newProducer(b)

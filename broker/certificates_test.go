@@ -78,6 +78,8 @@ func TestRulesMapSubjectsToUsersAndMayNameSubnets(t *testing.T) {
 	require.NoError(t, describeAs(t, b, ca, "O=Shop", "CN=Near"))
 	require.ErrorIs(t, describeAs(t, b, ca, "O=Shop", "CN=Far"), kerr.TopicAuthorizationFailed)
 	require.ErrorIs(t, describeAs(t, b, ca, "O=Shop", "CN=Barred"), kerr.TopicAuthorizationFailed)
+	grant(t, b, "CN=Near,O=Shop", denial("*"))
+	require.ErrorIs(t, describeAs(t, b, ca, "O=Shop", "CN=Near"), kerr.TopicAuthorizationFailed, "a rule from before the mapping")
 	require.Error(t, describeAs(t, b, ca, "CN=near"))
 	require.Contains(t, logs.String(), "no principal mapping rule matches")
 

@@ -71,16 +71,17 @@ func TestABrokerRefusesAStoreWhosePortIsWeakerThanItsListeners(t *testing.T) {
 		store  raft.Config
 		want   string
 	}{
-		"SASL and nothing":           {withSASL, raft.Config{}, "lets anyone change the cluster"},
-		"ACLs and nothing":           {withACLs, raft.Config{}, "lets anyone change the cluster"},
-		"SASL and only encryption":   {withSASL, raft.Config{TLS: ca.Config(""), ServerTLS: ca.ConfigFor(id)}, "lets anyone change the cluster"},
-		"TLS and nothing":            {withTLS, raft.Config{}, "clear text"},
-		"the authority of clients":   {withMutual, raft.Config{TLS: ca.ConfigFor(id)}, "also signs those of clients"},
-		"that, and principals":       {withMutual, raft.Config{TLS: ca.ConfigFor(id), Principals: own}, ""},
-		"an authority of its own":    {withMutual, raft.Config{TLS: testcert.Named(t, "voters").Config("voter")}, ""},
-		"the brokers' own login":     {withSASL, raft.Config{Authenticator: anyPassword, SASL: login, Principals: own}, ""},
-		"a trusted network":          {withACLs, raft.Config{TrustedNetwork: true}, ""},
-		"no security on either side": {broker.Config{}, raft.Config{}, ""},
+		"SASL and nothing":            {withSASL, raft.Config{}, "lets anyone change the cluster"},
+		"ACLs and nothing":            {withACLs, raft.Config{}, "lets anyone change the cluster"},
+		"SASL and only encryption":    {withSASL, raft.Config{TLS: ca.Config(""), ServerTLS: ca.ConfigFor(id)}, "lets anyone change the cluster"},
+		"TLS and nothing":             {withTLS, raft.Config{}, "clear text"},
+		"the authority of clients":    {withMutual, raft.Config{TLS: ca.ConfigFor(id)}, "clients have certificates too"},
+		"that, and principals":        {withMutual, raft.Config{TLS: ca.ConfigFor(id), Principals: own}, ""},
+		"an authority of its own":     {withSASL, raft.Config{TLS: testcert.New(t).Config("voter")}, ""},
+		"TLS, and SASL in clear text": {withTLS, raft.Config{Authenticator: anyPassword, SASL: login, Principals: own}, "clear text"},
+		"the brokers' own login":      {withSASL, raft.Config{Authenticator: anyPassword, SASL: login, Principals: own}, ""},
+		"a trusted network":           {withACLs, raft.Config{TrustedNetwork: true}, ""},
+		"no security on either side":  {broker.Config{}, raft.Config{}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

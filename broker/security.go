@@ -1,10 +1,8 @@
 package broker
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -61,6 +59,13 @@ type Identity struct {
 	Principals []string
 }
 
+func (id Identity) mechanism() string {
+	if id.SASL == nil {
+		return ""
+	}
+	return id.SASL.Name()
+}
+
 // restricted reports whether there is an authorizer, or authentication on any listener.
 func (cfg *Config) restricted() bool {
 	return cfg.Authorizer != nil || slices.ContainsFunc(cfg.listeners(), func(l ListenerConfig) bool { return l.Security.authenticates() })
@@ -102,30 +107,21 @@ func (cfg *Config) checkSecurity() error {
 // checkStorePort refuses a store whose port is weaker than the listeners.
 func (cfg *Config) checkStorePort(port controller.PortSecurity) error {
 	const orTrust = "or, if only brokers can reach it, set its TrustedNetwork"
-	trustsClients := func(l ListenerConfig) bool {
-		return l.Security.TLS != nil && shareAuthority(l.Security.TLS.ClientCAs, port.AnyCertificateOf) && l.Security.TLS.ClientAuth >= tls.VerifyClientCertIfGiven
+	// Clients' certificates may descend from the store's authority, by way of any others.
+	verifiesClients := func(l ListenerConfig) bool {
+		t := l.Security.TLS
+		return t != nil && (t.ClientAuth >= tls.VerifyClientCertIfGiven || t.GetConfigForClient != nil)
 	}
 	switch {
 	case port.TrustedNetwork:
 	case cfg.restricted() && !port.Authenticated:
 		return errors.New("the store's port lets anyone change the cluster, though the listeners do not: give the store TLS or SASL " + orTrust)
-	case cfg.restricted() && slices.ContainsFunc(cfg.listeners(), trustsClients):
-		return errors.New("the store's port lets in any certificate from an authority that also signs those of clients: give the store the brokers' Principals " + orTrust)
-	case cfg.Security.TLS != nil && !port.Encrypted && !port.Authenticated:
+	case cfg.restricted() && port.AnyCertificate && slices.ContainsFunc(cfg.listeners(), verifiesClients):
+		return errors.New("the store's port lets in any certificate from its authority, and clients have certificates too: give the store the brokers' Principals " + orTrust)
+	case cfg.Security.TLS != nil && !port.Encrypted:
 		return errors.New("the store's port is in clear text, though the main listener is not: give the store TLS " + orTrust)
 	}
 	return nil
-}
-
-func shareAuthority(a, b *x509.CertPool) bool {
-	if a == nil || b == nil {
-		return false
-	}
-	//nolint:staticcheck // Subjects omits only the system's authorities, which Equal covers.
-	inA, inB := a.Subjects(), b.Subjects()
-	return a.Equal(b) || slices.ContainsFunc(inA, func(subject []byte) bool {
-		return slices.ContainsFunc(inB, func(other []byte) bool { return bytes.Equal(subject, other) })
-	})
 }
 
 // checkOwnCertificate has the broker connect to itself, as the other brokers will. Where they

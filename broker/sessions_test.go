@@ -20,6 +20,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/auth/oauth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/internal/server"
 	"github.com/brokerkit/brokerkit/internal/testissuer"
 )
 
@@ -199,6 +200,16 @@ func TestAClusterAndItsClientsCarryOnThroughManySessions(t *testing.T) {
 		for _, b := range []*broker.Broker{s.Broker(1), s.Broker(2), s.Broker(3)} {
 			require.EqualValues(t, 101, replicaOf(b, "t").End)
 			require.Zero(t, b.Stats().ISRShrinks)
+		}
+	})
+}
+
+func TestATokenInTheBrokersNameMakesNoBroker(t *testing.T) {
+	withSessions(t, 1, "0", func(t *testing.T, s *saslSite) {
+		for mechanism, message := range map[string]string{"PLAIN": password("broker"), oauth.Mechanism: s.bearer("broker", time.Hour)} {
+			conn := s.dial()
+			conn.logIn(mechanism, message)
+			require.Equal(t, mechanism == "PLAIN", peerAnswers(t, conn, server.ControllerKey))
 		}
 	})
 }

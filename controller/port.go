@@ -1,7 +1,5 @@
 package controller
 
-import "crypto/x509"
-
 // A PortStore is a [Store] that is reached through ports of the brokers' own, as Raft's is. Whoever
 // is let in there controls the cluster, so a broker refuses one that is weaker than its listeners.
 // A store that wraps another should pass the method on.
@@ -14,8 +12,8 @@ type PortStore interface {
 type PortSecurity struct {
 	// Encrypted is set with TLS, and Authenticated if peers prove who they are.
 	Encrypted, Authenticated bool
-	// AnyCertificateOf, unless nil, holds authorities of which every certificate is let in.
-	AnyCertificateOf *x509.CertPool
+	// AnyCertificate is set if every certificate from some authority is let in, whoever holds it.
+	AnyCertificate bool
 	// TrustedNetwork is set if the user has said that only brokers can reach the ports.
 	TrustedNetwork bool
 }

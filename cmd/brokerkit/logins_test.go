@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -131,7 +132,12 @@ func TestALineOfAUsersFileThatIsNoLoginIsNamed(t *testing.T) {
 		"//gone=hunter2":        "not NAME=PASSWORD",
 		"bo=":                   "password is empty",
 		`bo="hunter2"`:          "quotes would be part",
+		"bo= # hunter2":         "a comment must have a line of its own",
+		"bo=${env:hunter2}":     "a reference is not resolved",
+		"bo=hunter2\\\neve=e":   "a backslash would be lost",
 		"bo=hunter2 # from ops": "a comment must have a line of its own",
+		"bo=hunter2\u00A0x":     "no-break space",
+		"bo=hunter2e\u0301":     "separate accent",
 		"ann=hunter2":           "line 2 gives this user another password",
 	} {
 		refused := check(t, "log.dirs=d\n"+plainListener+"sasl.users.file="+write(t, "# Users\nann=a\n"+line))
@@ -187,15 +193,29 @@ func TestKeysAndAuthoritiesAreReloaded(t *testing.T) {
 	require.Contains(t, r.log.String(), "cut short")
 	r.change(keys, contentsOf(t, next.Issue("broker").File))
 	require.NoError(t, r.try(kgo.DialTLSConfig(after)))
+
+	for why, spoil := range map[string]func(*x509.Certificate){
+		"expired at":          func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) },
+		"lose its host's cer": func(c *x509.Certificate) { c.IPAddresses = nil },
+	} {
+		r.change(keys, contentsOf(t, next.IssueWith(spoil).File))
+		require.Contains(t, r.log.String(), why)
+		require.NoError(t, r.try(kgo.DialTLSConfig(after)))
+	}
 }
 
 func TestAReloadDoesNotTakeABrokerOutOfItsCluster(t *testing.T) {
 	ca := testcert.New(t)
 	translate := func(extra string) *access.Access { return planOf(t, secured(t, ca)+extra, "zk://a:1").access }
 	renamed := "ssl.keystore.location=" + filepath.ToSlash(ca.Issue("other").File) + "\n"
-	require.ErrorContains(t, translate("").Reload(translate(renamed)), "this broker would be User:CN=other")
+	require.ErrorContains(t, translate("").Reload(translate(renamed)), "would make this broker User:CN=other")
 	const both = "inter.broker.principals=User:CN=broker;User:CN=other\n"
 	require.NoError(t, translate(both).Reload(translate(both+renamed)))
+
+	borrowed := "log.dirs=d\n" + plainListener + plainJAAS + `username="b" password="p";` + "\ncontroller.listener.names=C\n"
+	own := borrowed + "listener.security.protocol.map=C:SASL_PLAINTEXT\nlistener.name.c.plain.sasl.jaas.config=" + plainModule + `username="b" password="p" user_c="c";`
+	const url = "raft://0@a:1"
+	require.ErrorContains(t, planOf(t, borrowed, url).access.Reload(planOf(t, own, url).access), "takes a restart", "or clients would get the controller's users")
 }
 
 func TestTokensAndStoredUsersThroughTheCommands(t *testing.T) {

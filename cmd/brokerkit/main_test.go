@@ -42,7 +42,7 @@ func TestEveryCommandHasExamplesThatParseAndIsInTheManual(t *testing.T) {
 			require.Contains(t, string(manual), strings.TrimPrefix(cmd.CommandPath(), "brokerkit "))
 		}
 	})
-	for _, example := range strings.FieldsFunc(examples, func(r rune) bool { return strings.ContainsRune("\n|>#", r) }) {
+	for _, example := range strings.FieldsFunc(examples, func(r rune) bool { return strings.ContainsRune("\n|<>#", r) }) {
 		if words := strings.Fields(example); len(words) > 1 && words[0] == "brokerkit" && words[1] != "completion" {
 			cmd, rest, err := newRoot().Find(words[1:])
 			require.NoError(t, err, example)

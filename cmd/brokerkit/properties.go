@@ -18,7 +18,8 @@ type property struct {
 	path, variable string
 	line           int
 	// entry is its text in a file, with any further lines joined on.
-	entry string
+	entry     string
+	continued bool
 	// loneBackslash is set if the value has one before a letter or a digit, as in C:\kafka.
 	loneBackslash bool
 	// hasReference is set if some of the value came from a config provider, and may be secret.
@@ -49,7 +50,7 @@ func parseProperties(text string, origin property) (all []property, err error) {
 			continue
 		}
 		for endsInBackslash(p.entry) {
-			p.entry = p.entry[:len(p.entry)-1]
+			p.entry, p.continued = p.entry[:len(p.entry)-1], true
 			if i+1 < len(lines) {
 				i++
 				p.entry += trimIndent(lines[i])

@@ -95,7 +95,7 @@ func (r *reloader) reload() {
 		return
 	}
 	r.loaded = files
-	r.logger.Info("reloaded certificates and users; any other change takes a restart")
+	r.logger.Info("reloaded certificates and users, and the SASL settings; any other change takes a restart")
 	warnOf(r.logger, next)
 }
 

@@ -186,7 +186,7 @@ func TestASettingThatProtectsNothingIsRefusedWhileAListenerIsOpen(t *testing.T) 
 }
 
 func TestRaftsPortIsAsStrongAsTheListeners(t *testing.T) {
-	ca, voters := testcert.New(t), testcert.Named(t, "voters")
+	ca := testcert.New(t)
 	const url = "raft://0@127.0.0.1:1"
 	files := func(ca *testcert.Authority) string {
 		return fmt.Sprintf("%s?cert=%s&key=%[2]s&ca=%s", url, ca.Issue("voter").File, ca.File)
@@ -211,7 +211,8 @@ func TestRaftsPortIsAsStrongAsTheListeners(t *testing.T) {
 		{mutual + controller("PLAINTEXT"), url, `mutual TLS, only ["User:CN=broker"]`},
 		{withSASL + controller("SSL") + keys, url, `TLS, SASL PLAIN, only ["User:broker"]`},
 		{openBrokers + controller("SSL"), url, `mutual TLS, only ["User:CN=broker"]`},
-		{mutual, files(voters), "mutual TLS"},
+		{withSASL, files(ca), "mutual TLS"},
+		{mutual + controller("SASL_PLAINTEXT") + ownSASL, url, `TLS, SASL SCRAM-SHA-256, only ["User:voter"]`},
 		{mutual, files(ca), `mutual TLS, only ["User:CN=voter"]`},
 		{openBrokers, url + "?trusted-network=true", "TLS, open to all on a trusted network"},
 	} {
@@ -221,6 +222,11 @@ func TestRaftsPortIsAsStrongAsTheListeners(t *testing.T) {
 	check(t, openBrokers, "--store", url).Fails(t, cli.Usage, "anyone could change the cluster through Raft's port")
 	check(t, mutual+controller("SASL_SSL"), "--store", url).Fails(t, cli.Usage, "listener.name.controller.plain.sasl.jaas.config must have the username")
 	require.Empty(t, check(t, mutual+controller("SASL_SSL")+ownSASL).Stderr, "a lone broker has no such port")
+	check(t, "log.dirs=d\nsasl.enabled.mechanisms=PLAIN\n"+controller("SASL_SSL")).Fails(t, cli.OK, "only for listener CONTROLLER, which is not opened")
+	for _, unused := range []string{"sasl.users.file=users", "ssl.client.auth=required"} {
+		check(t, "log.dirs=d\n"+controller("SASL_SSL")+unused).Fails(t, cli.Usage, "has no effect")
+	}
+	require.Equal(t, []string{"User:CN=voter", "User:broker"}, planOf(t, withSASL+"inter.broker.principals=User:CN=voter", url).Identity.Principals)
 
 	serverOnly := ca.IssueWith(func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth} })
 	check(t, mutual+"ssl.keystore.location="+filepath.ToSlash(serverOnly.File), "--store", url).Fails(t, cli.Usage, "it is for servers only")
@@ -252,4 +258,10 @@ func TestAnotherBrokersCertificateMustBeForItsHostAsInJava(t *testing.T) {
 		_, err := tlsclient.Rehearse(t.Context(), tc.client, ca.ConfigFor(tc.server), tc.host+":9092")
 		require.Equal(t, tc.want, err == nil, "%s at %s: %v", tc.server.Leaf.Subject, tc.host, err)
 	}
+}
+
+func TestACertificateThatCannotBeReadDoesNotSpoilItsTrustStore(t *testing.T) {
+	ca := testcert.New(t)
+	bundle := write(t, "-----BEGIN CERTIFICATE-----\nMAA=\n-----END CERTIFICATE-----\n"+string(contentsOf(t, ca.File)))
+	check(t, secured(t, ca)+"ssl.truststore.location="+bundle, "--store", "raft://0@a:1").Fails(t, cli.OK, "the others are trusted")
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/jaas"
@@ -75,7 +76,7 @@ var (
 	foreignComment = regexp.MustCompile(`^(;|//|/\*|--|\*)`)
 	columnNames    = regexp.MustCompile(`(?i)^(user_?name|user|name|login)=password$`)
 	// trailingComment also matches a password that only looks so, which an escape can set apart.
-	trailingComment = regexp.MustCompile(`[^\\][ \t](#|;|//)`)
+	trailingComment = regexp.MustCompile(`(^|[^\\])[ \t](#|;|//)`)
 )
 
 // ReadUsers reads a file of NAME=PASSWORD. Any line is some property, so that alone would make a
@@ -100,7 +101,7 @@ func (s *source) ReadUsers(path string) (map[string]string, error) {
 }
 
 var (
-	equalsAfterKey = regexp.MustCompile(`^(?:\\.|[^\\\s:=])+\s*=\s*(.*)$`)
+	equalsAfterKey = regexp.MustCompile(`^(?:\\.|[^\\\s:=])+\s*=(\s*(.*))$`)
 	quotedValue    = regexp.MustCompile(`^(".*"|'.*'|“.*”)$`)
 )
 
@@ -111,12 +112,16 @@ func userProblem(p property) string {
 		return "the line is not NAME=PASSWORD; a title or a comment must begin with #"
 	case p.value == "":
 		return "the password is empty"
-	case p.loneBackslash:
+	case reference.MatchString(p.entry):
+		return `a reference is not resolved in this file; if it is part of the password, write \u0024 for its $`
+	case p.loneBackslash || p.continued:
 		return `a backslash would be lost; write \\ for each`
-	case quotedValue.MatchString(parts[1]) || quotedValue.MatchString(p.key):
+	case quotedValue.MatchString(parts[2]) || quotedValue.MatchString(p.key):
 		return `quotes would be part of the name or the password: remove them, or write \" if a password begins so`
+	case strings.ContainsAny(p.entry, "\u00A0\u200B\uFEFF") || !norm.NFC.IsNormalString(p.entry):
+		return `it has a no-break space, an invisible character or a separate accent, which is not what a person would type: type it again, or write it as \uXXXX`
 	case trailingComment.MatchString(parts[1]):
-		return `a comment must have a line of its own; if it is part of the password, write \ before the space`
+		return `a comment must have a line of its own; if it is part of the password, write \u0023 for a #, or \ before the space`
 	}
 	return ""
 }

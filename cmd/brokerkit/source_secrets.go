@@ -87,9 +87,11 @@ func (s *source) resolve(p provider, path, key string) (string, error) {
 	switch {
 	case p.class == "":
 		return "", errors.New("its provider is not file, env, or one in config.providers")
+	case p.class == envProvider && path != "":
+		return "", errors.New("it must be ${env:NAME}, with no default")
 	case p.class == envProvider:
 		value, ok := s.env[key]
-		if !ok || path != "" || p.allowedNames != nil && !p.allowedNames.MatchString(key) {
+		if !ok || p.allowedNames != nil && !p.allowedNames.MatchString(key) {
 			return "", fmt.Errorf("the variable %s is not set, or not allowed", key)
 		}
 		return value, nil

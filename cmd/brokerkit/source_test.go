@@ -68,12 +68,15 @@ func TestSecretsComeFromFilesOrTheEnvironmentAndNotFromFlags(t *testing.T) {
 		check(t, base+providers, "--set", "store.password="+ref).OK(t)
 	}
 	for setting, why := range map[string]string{
-		"store.password=${env:MISSING}":                 "the variable MISSING is not set",
-		"store.password=${file:" + secrets + ":other}":  `has no key "other"`,
-		"store.password=${file:" + secrets + ".x:user}": "file.properties.x",
-		"store.password=${unknown:a}":                   "its provider is not",
-		"num.partitions=${env:THE_PASSWORD}":            "refers to a value that it cannot have",
-		"config.providers=aws":                          "no other Java class",
+		"store.password=${env:MISSING}":                         "the variable MISSING is not set",
+		"store.password=${file:" + secrets + ":other}":          `has no key "other"`,
+		"store.password=${file:" + secrets + ".x:user}":         "file.properties.x",
+		"store.password=${env:A:-hunter2}":                      "with no default",
+		"store.ssl.truststore.password=${env:MISSING}":          "is not set",
+		"store.password=p\nstore.ssl.enabled.protocols=TLSv1.3": "is not supported",
+		"store.password=${unknown:a}":                           "its provider is not",
+		"num.partitions=${env:THE_PASSWORD}":                    "refers to a value that it cannot have",
+		"config.providers=aws":                                  "no other Java class",
 		providers + "config.providers.d.param.allowed.paths=/run/secrets\nstore.password=" + inDirectory: "allowed.paths",
 	} {
 		refused := check(t, base+setting)

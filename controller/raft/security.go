@@ -21,15 +21,17 @@ var _ controller.PortStore = (*Store)(nil)
 // to be configured as it is.
 func (s *Store) PortSecurity() controller.PortSecurity {
 	cfg := &s.cfg
-	port := controller.PortSecurity{Encrypted: cfg.TLS != nil, Authenticated: cfg.SASL != nil || cfg.needsCertificates(), TrustedNetwork: cfg.TrustedNetwork}
-	if cfg.SASL == nil && cfg.needsCertificates() && len(cfg.Principals) == 0 {
-		port.AnyCertificateOf = cfg.ServerTLS.ClientCAs
+	return controller.PortSecurity{
+		Encrypted: cfg.TLS != nil, Authenticated: cfg.SASL != nil || cfg.needsCertificates(), TrustedNetwork: cfg.TrustedNetwork,
+		AnyCertificate: cfg.SASL == nil && cfg.needsCertificates() && len(cfg.Principals) == 0,
 	}
-	return port
 }
 
+// needsCertificates reports whether a peer must have a verified one. What a GetConfigForClient will
+// ask for cannot be known, but without one a peer is none of the Principals.
 func (cfg *Config) needsCertificates() bool {
-	return cfg.ServerTLS != nil && cfg.ServerTLS.ClientAuth == tls.RequireAndVerifyClientCert
+	t := cfg.ServerTLS
+	return t != nil && (t.ClientAuth == tls.RequireAndVerifyClientCert || t.GetConfigForClient != nil && len(cfg.Principals) > 0)
 }
 
 // completeSecurity checks what protects the port, and gives ServerTLS its default.
@@ -46,7 +48,7 @@ func (cfg *Config) completeSecurity() (err error) {
 	switch {
 	case cfg.ServerTLS != nil && cfg.TLS == nil:
 		return errors.New("ServerTLS needs TLS, to connect to the other voters")
-	case cfg.needsCertificates() && cfg.ServerTLS.ClientCAs == nil:
+	case cfg.needsCertificates() && cfg.ServerTLS.ClientCAs == nil && cfg.ServerTLS.GetConfigForClient == nil:
 		return errors.New("ServerTLS has no ClientCAs, and the system's would admit anyone with a public certificate")
 	case cfg.Authenticator != nil && cfg.SASL == nil:
 		return errors.New("an Authenticator needs SASL, to log in at the other voters")

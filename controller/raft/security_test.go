@@ -10,11 +10,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	kgooauth "github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/broker/auth/oauth"
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
 	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testissuer"
 )
 
 // A protection configures the port for the holder of a name. Only "broker" is among the principals.
@@ -188,4 +191,19 @@ func TestSecurityThatWouldLeaveThePortOpenIsRefused(t *testing.T) {
 		_, err := Open(t.Context(), cfg)
 		require.ErrorContains(t, err, why)
 	}
+}
+
+func TestATokenInTheBrokersNameIsNotLetIn(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *cluster) {
+		issuer := testissuer.New(t)
+		tokens, err := oauth.New(oauth.Config{KeySet: issuer.KeySetFile(), Issuer: testissuer.Name, Audiences: []string{testissuer.Audience}})
+		require.NoError(t, err)
+		c.configure = func(cfg *Config) {
+			cfg.Authenticator, cfg.SASL, cfg.Principals = tokens, scram.Auth{}.AsSha256Mechanism(), []string{"User:broker"}
+		}
+		c.start(1)
+		login := kgooauth.Auth{Token: issuer.Token("broker", time.Hour, nil)}.AsMechanism()
+		_, err = Connect(t.Context(), *c.visitor(func(cfg *Config) { cfg.SASL = login }))
+		require.ErrorContains(t, err, errLoginFailed.Error())
+	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/principal"
 )
 
 // A connection to a voter begins with TLS, if that is configured. A SASL login follows, if that
@@ -99,6 +100,9 @@ func (s *server) logIn(ctx context.Context, from *caller, req *request) (*reply,
 	}
 	var step auth.Step
 	err := guard.Call("the Authenticator", func() (err error) {
+		if !principal.MayBeBroker(req.Mechanism, cfg.SASL.Name()) {
+			return errors.New("brokers do not log in with tokens")
+		}
 		step, err = from.step(ctx, cfg.Authenticator, req)
 		return err
 	})

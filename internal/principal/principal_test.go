@@ -26,7 +26,7 @@ func TestASubjectKeepsEveryAttributeInItsOrder(t *testing.T) {
 		got, err := Subject(cert)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
-		require.Equal(t, tc.former, Former(cert))
+		require.Equal(t, tc.former, Former(cert, "User:"+got))
 	}
 }
 

@@ -99,11 +99,10 @@ func escape(text string) string {
 }
 
 // Former returns the principal that brokers at format 1 once gave a certificate, if that is not
-// its subject. Deny rules that were stored then name it so.
-func Former(cert *x509.Certificate) string {
-	former := cert.Subject.String()
-	if subject, _ := Subject(cert); subject == former {
-		return ""
+// its present one. Deny rules that were stored then name it so.
+func Former(cert *x509.Certificate, present string) string {
+	if former := "User:" + cert.Subject.String(); former != present {
+		return former
 	}
-	return "User:" + former
+	return ""
 }

@@ -53,7 +53,8 @@ func (c *conn) login() error {
 		}
 	}
 	// Another listener may have other users of the same names, or anonymous ones.
-	c.from.trusted = l.Name == "" && slices.Contains(c.server.Peers, c.from.principal)
+	c.from.trusted = l.Name == "" && slices.Contains(c.server.Peers, c.from.principal) &&
+		principal.MayBeBroker(c.session.login.Mechanism, c.server.PeerMechanism)
 	return nil
 }
 
@@ -78,8 +79,8 @@ func (c *conn) prove() (err error) {
 		c.from.principal, err = c.sasl(ctx, login)
 	case len(login.TLS.VerifiedChains) > 0:
 		cert := login.TLS.VerifiedChains[0][0]
-		c.from.formerPrincipal = principal.Former(cert)
 		c.from.principal, err = c.listener.Rules.Of(cert)
+		c.from.formerPrincipal = principal.Former(cert, c.from.principal)
 	}
 	return err
 }

@@ -49,6 +49,8 @@ type Config struct {
 	// principals that they must have, which may do everything.
 	Clustered bool
 	Peers     []string
+	// PeerMechanism is the SASL by which this broker logs in at the others, if any.
+	PeerMechanism string
 	// AdvertisedListeners describes the listeners as Kafka's setting would.
 	AdvertisedListeners string
 }

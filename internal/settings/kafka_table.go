@@ -26,6 +26,7 @@ var safeguards = []safeguard{
 	{"connections.max.reauth.ms", "0", "a client would stay logged in for ever"},
 	{"zookeeper.set.acl zookeeper.ssl.client.enable", "false", unprotectedStore},
 	{"zookeeper.ssl.", "", unprotectedStore},
+	{"store.ssl. store.sasl.", "", unprotected},
 	{"create.topic.policy.class.name alter.config.policy.class.name", "", "requests that the policy forbids would succeed"},
 	{"max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate", "2147483647", "one client could take every connection"},
 	{"remote.log.storage.system.enable", "false", "no record would be copied to remote storage, or read from it"},

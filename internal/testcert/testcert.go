@@ -38,12 +38,9 @@ type Identity struct {
 }
 
 // New returns an authority that nothing trusts yet.
-func New(t testing.TB) *Authority { return Named(t, "test authority") }
-
-// Named is New for an authority that can be told from others by its name, and not only by its key.
-func Named(t testing.TB, name string) *Authority {
+func New(t testing.TB) *Authority {
 	a := &Authority{Pool: x509.NewCertPool(), t: t}
-	a.root = a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
+	a.root = a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "test authority"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
 	a.Pool.AddCert(a.root.Leaf)
 	a.File = a.save(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Leaf.Raw})
 	return a

@@ -128,15 +128,15 @@ const principalsSetting = "inter.broker.principals"
 
 // principals returns those that may act as brokers on the main listener.
 func (s *settings) principals(main *listener) ([]string, error) {
-	listed, own := split(s.get(principalsSetting).value, ";"), main.current.Load().principal
+	listed := split(s.get(principalsSetting).value, ";")
 	switch {
+	case main.authenticates():
+		return withOwn(listed, main), nil
 	case len(listed) > 0 || !s.access.restricted():
 		return listed, nil
-	case !main.authenticates():
-		return nil, fmt.Errorf("the brokers' listener %s has no authentication, so any client of it could act as a broker: "+
-			"give it some or, if only brokers can reach it, set %s=%s", main.name, principalsSetting, auth.Anonymous)
 	}
-	return []string{own}, nil
+	return nil, fmt.Errorf("the brokers' listener %s has no authentication, so any client of it could act as a broker: "+
+		"give it some or, if only brokers can reach it, set %s=%s", main.name, principalsSetting, auth.Anonymous)
 }
 
 // Configure sets a broker's listeners, security and authorizer and, in a cluster, its identity.

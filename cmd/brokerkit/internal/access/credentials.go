@@ -1,17 +1,20 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/keystore"
 )
 
 // credentials are what one listener reads from files. They do not change once it has them.
@@ -94,6 +97,10 @@ func (c *credentials) verifyServer(chain []*x509.Certificate, host string) error
 	if _, err := leaf.Verify(x509.VerifyOptions{Roots: c.authorities, Intermediates: intermediates}); err != nil || !c.checksHosts {
 		return err
 	}
+	return verifyHost(leaf, host)
+}
+
+func verifyHost(leaf *x509.Certificate, host string) error {
 	err := leaf.VerifyHostname(host)
 	if err == nil || len(leaf.DNSNames) > 0 {
 		return err
@@ -145,16 +152,8 @@ func (m currentLogin) Authenticate(ctx context.Context, host string) (sasl.Sessi
 func (a *Access) Reload(next *Access) error {
 	fresh := next.reloadable()
 	for name, l := range a.reloadable() {
-		n := fresh[name]
-		if n == nil || n.protocol != l.protocol || n.clientAuth != l.clientAuth || n.rules != l.rules {
-			return fmt.Errorf("%s has changed in more than its keys and users, which takes a restart", name)
-		}
-		was, is := l.current.Load(), n.current.Load()
-		if known := a.principalsOn(l); was.principal != is.principal && len(known) > 0 && !slices.Contains(known, is.principal) {
-			return fmt.Errorf("on %s this broker would be %s, and brokers are %q: list both in %s, and restart", name, is.principal, known, principalsSetting)
-		}
-		if was.minVersion != is.minVersion || was.maxVersion != is.maxVersion {
-			return fmt.Errorf("%s has other versions of TLS, which takes a restart", name)
+		if err := a.checkReload(l, fresh[name]); err != nil {
+			return fmt.Errorf("%s %w", name, err)
 		}
 	}
 	for name, l := range a.reloadable() {
@@ -162,6 +161,29 @@ func (a *Access) Reload(next *Access) error {
 	}
 	a.issuers = next.issuers
 	return nil
+}
+
+// checkReload returns why a listener cannot take the credentials of its next translation, which may be nil.
+func (a *Access) checkReload(l, next *listener) error {
+	errOtherwise := errors.New("has changed in more than its keys and users, which takes a restart")
+	if next == nil || next.name != l.name || next.protocol != l.protocol || next.clientAuth != l.clientAuth || next.rules != l.rules {
+		return errOtherwise
+	}
+	was, is := l.current.Load(), next.current.Load()
+	if was.minVersion != is.minVersion || was.maxVersion != is.maxVersion {
+		return errOtherwise
+	}
+	if known := a.principalsOn(l); was.principal != is.principal && len(known) > 0 && !slices.Contains(known, is.principal) {
+		return fmt.Errorf("would make this broker %s, and brokers are %q: list both in %s, and restart", is.principal, known, principalsSetting)
+	}
+	if was.identity == nil || is.identity == nil || was.identity.Leaf.Equal(is.identity.Leaf) {
+		return nil
+	}
+	host, _, _ := net.SplitHostPort(cmp.Or(l.advertise, l.listen))
+	if err := verifyHost(is.identity.Leaf, host); err != nil && is.checksHosts && verifyHost(was.identity.Leaf, host) == nil {
+		return fmt.Errorf("would lose its host's certificate: %w", err)
+	}
+	return keystore.CheckDates(is.identity)
 }
 
 func (a *Access) reloadable() map[string]*listener {

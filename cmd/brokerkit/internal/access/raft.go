@@ -3,7 +3,6 @@ package access
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,6 +34,9 @@ func (s *settings) raftPort(controller *listener) (*raftPort, error) {
 	port, main := &raftPort{trustedNetwork: s.Raft.TrustedNetwork}, s.access.listeners[0]
 	listed := slices.DeleteFunc(split(s.get(principalsSetting).value, ";"), func(p string) bool { return p == auth.Anonymous })
 	if s.Raft.Cert != "" {
+		if controller != nil && controller.protocol != "PLAINTEXT" {
+			s.warn(fmt.Errorf("the protocol of listener %s has no effect, since the store's URL has certificates for Raft's port", controller.name))
+		}
 		return port, s.useURLFiles(port, listed)
 	}
 	candidates := []*listener{main}
@@ -60,9 +62,6 @@ func (s *settings) raftPort(controller *listener) (*raftPort, error) {
 		return port, nil
 	case login.hasTLS():
 		port.transport = login
-	case login == controller && port.transport != nil:
-		port.transport = nil
-		s.warn(fmt.Errorf("listener %s has no TLS, so Raft's port is in clear text though listener %s is not", controller.name, main.name))
 	}
 	port.principals = withOwn(listed, port.login)
 	return port, nil
@@ -75,8 +74,8 @@ func withOwn(listed []string, l *listener) []string {
 	return listed
 }
 
-// useURLFiles lets in every certificate of the URL's authorities, unless one of those also signs
-// for clients.
+// useURLFiles lets in every certificate of the URL's authorities, unless clients have
+// certificates too. Theirs may descend from the same authority, by way of any others.
 func (s *settings) useURLFiles(port *raftPort, listed []string) (err error) {
 	l, c := &listener{name: "of Raft", protocol: "SSL", clientAuth: tls.RequireAndVerifyClientCert}, new(credentials)
 	l.current.Store(c)
@@ -101,11 +100,6 @@ func (s *settings) useURLFiles(port *raftPort, listed []string) (err error) {
 	if c.checksHosts, err = s.checksHosts(main); err != nil {
 		return err
 	}
-	signsClients := func(other *listener) bool {
-		return other.clientAuth != tls.NoClientCert && slices.ContainsFunc(other.current.Load().trusted, func(theirs *x509.Certificate) bool {
-			return slices.ContainsFunc(c.trusted, func(ours *x509.Certificate) bool { return slices.Equal(ours.RawSubject, theirs.RawSubject) })
-		})
-	}
 	if s.Raft.OnlyClient {
 		return nil
 	}
@@ -113,7 +107,8 @@ func (s *settings) useURLFiles(port *raftPort, listed []string) (err error) {
 	if err := s.checkOwnCertificate(l); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(s.access.listeners, signsClients) && s.access.restricted() {
+	asksClients := func(other *listener) bool { return other.clientAuth != tls.NoClientCert }
+	if slices.ContainsFunc(s.access.listeners, asksClients) && s.access.restricted() {
 		port.principals = withOwn(listed, l)
 	}
 	return nil

@@ -118,9 +118,14 @@ func (s *settings) loadAuthorities(c *credentials, find lookUp) error {
 	if err != nil || from.value == "" {
 		return err
 	}
-	if c.trusted, err = keystore.Authorities(data, password); err != nil {
+	trusted, err := keystore.Authorities(data, password)
+	if len(trusted) == 0 {
 		return s.errorf(from, "%w", err)
 	}
+	if err != nil {
+		s.warnf(from, "%w; the others are trusted", err)
+	}
+	c.trusted = trusted
 	c.authorities = x509.NewCertPool()
 	for _, cert := range c.trusted {
 		c.authorities.AddCert(cert)

@@ -141,7 +141,10 @@ func (s *settings) excuseController(l *listener) {
 		return
 	}
 	for _, name := range s.Names() {
-		general := asks[name] != 0 && (l.hasTLS() && strings.HasPrefix(name, "ssl.") || l.hasSASL() && strings.HasPrefix(name, "sasl."))
+		general := usedByKafkasController(l, name) || name == "sasl.users.file" && l.hasSASL() && s.securesRaft()
+		if general && !s.used[name] && !s.securesRaft() && s.Peek(name) != "" && asks[name] != nothing {
+			s.warnf(setting{name: name}, "has no effect: it is only for listener %s, which is not opened", l.name)
+		}
 		own := slices.ContainsFunc(s.controllerNames(), func(controller string) bool {
 			base := (&listener{name: controller}).baseOf(name)
 			return base != "" && (s.Raft == nil || asks[base] != 0 || base == maxSessionSetting)
@@ -151,4 +154,18 @@ func (s *settings) excuseController(l *listener) {
 		}
 	}
 	s.used[jaasFileUsed] = s.used[jaasFileUsed] || l.hasSASL()
+}
+
+// securesRaft reports whether the controller listener's settings are for Raft's port.
+func (s *settings) securesRaft() bool { return s.Raft != nil && s.Raft.Cert == "" }
+
+// usedByKafkasController reports whether Kafka would use a setting with no prefix for that listener.
+func usedByKafkasController(l *listener, name string) bool {
+	switch {
+	case asks[name] == 0 || name == "sasl.users.file" || name == "sasl.jaas.config":
+		return false
+	case name == "ssl.client.auth":
+		return l.protocol == "SSL"
+	}
+	return l.hasTLS() && strings.HasPrefix(name, "ssl.") || l.hasSASL() && strings.HasPrefix(name, "sasl.")
 }

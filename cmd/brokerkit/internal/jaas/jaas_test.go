@@ -34,7 +34,7 @@ func TestWhatIsLeftOverIsRefusedAndNotQuoted(t *testing.T) {
 		`M required a="hunter2;`:                 "quote is not closed",
 		`M required a="x"; /* hunter2`:           "comment is not closed",
 		`M required a=“hunter2”;`:                "typographic",
-		"M required a=\"x\"\n# b=\"hunter2\"\n;": "double quotes",
+		"M required a=\"x\"\n# b=\"hunter2\"\n;": "begins no comment",
 	} {
 		_, err := ParseSetting(text)
 		require.ErrorContains(t, err, why, text)

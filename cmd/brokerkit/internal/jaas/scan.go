@@ -102,6 +102,9 @@ func (s *scanner) next() token {
 		return token{word, text}
 	case first == '"' || first == '\'' && !s.inFile:
 		return token{quoted, s.quotation(s.take(1))}
+	case first == '#':
+		s.fail("# begins no comment in JAAS: write //, or put a value that has it in quotes")
+		return token{}
 	case !strings.ContainsRune("={};", first):
 		s.fail(`a name or a value that begins with a digit, or has punctuation, must be in "double quotes"`)
 		return token{}

@@ -19,7 +19,7 @@ var (
 
 func readPKCS12(data []byte, password string) (contents, error) {
 	if trusted, err := pkcs12.DecodeTrustStore(data, password); err == nil {
-		return contents{trusted: trusted}, nil
+		return contents{trusted: rawOf(trusted...)}, nil
 	}
 	key, leaf, others, err := pkcs12.DecodeChain(data, password)
 	switch {
@@ -34,7 +34,7 @@ func readPKCS12(data []byte, password string) (contents, error) {
 		last, others = others[0], others[1:]
 		c.chain = append(c.chain, last)
 	}
-	c.trusted = append([]*x509.Certificate{leaf}, others...)
+	c.trusted = append(rawOf(leaf), rawOf(others...)...)
 	return c, nil
 }
 
@@ -64,8 +64,8 @@ func readJKS(data []byte, passwords Passwords, withKey bool) (c contents, err er
 			return c, err
 		}
 	}
-	c.trusted, err = parseAll(trusted)
-	return c, err
+	c.trusted = trusted
+	return c, nil
 }
 
 func readJKSKey(store jks.KeyStore, alias, password string) (c contents, err error) {

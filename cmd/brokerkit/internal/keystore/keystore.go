@@ -5,6 +5,7 @@ package keystore
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/tls"
 	"crypto/x509"
@@ -20,7 +21,7 @@ type contents struct {
 	// chain begins with the key's certificate.
 	chain []*x509.Certificate
 	// trusted holds what Java would trust if this were its trust store.
-	trusted []*x509.Certificate
+	trusted [][]byte
 }
 
 // Passwords open a store. Key is for the key in it, and defaults to Store.
@@ -60,20 +61,31 @@ func Identity(data []byte, passwords Passwords) (*tls.Certificate, error) {
 	if !ok || !public.Equal(c.chain[0].PublicKey) {
 		return nil, errors.New("has a key that is not that of its first certificate")
 	}
-	identity := &tls.Certificate{PrivateKey: signer, Leaf: c.chain[0]}
-	for _, cert := range c.chain {
-		identity.Certificate = append(identity.Certificate, cert.Raw)
-	}
-	return identity, nil
+	return &tls.Certificate{PrivateKey: signer, Leaf: c.chain[0], Certificate: rawOf(c.chain...)}, nil
 }
 
-// Authorities returns the certificates that a store trusts.
-func Authorities(data []byte, password string) ([]*x509.Certificate, error) {
+// Authorities returns the certificates that a store trusts. With an error, it returns any others
+// that can be read: an old bundle may have one that Java takes and Go does not.
+func Authorities(data []byte, password string) (trusted []*x509.Certificate, err error) {
 	c, err := read(data, Passwords{Store: password}, false)
-	if err == nil && len(c.trusted) == 0 {
-		err = errors.New("has no certificate")
+	if err != nil {
+		return nil, err
 	}
-	return c.trusted, err
+	if len(c.trusted) == 0 {
+		return nil, errors.New("has no certificate")
+	}
+	for _, raw := range c.trusted {
+		certs, unreadable := parseAll([][]byte{raw})
+		trusted, err = append(trusted, certs...), cmp.Or(err, unreadable)
+	}
+	return trusted, err
+}
+
+func rawOf(certs ...*x509.Certificate) (raw [][]byte) {
+	for _, cert := range certs {
+		raw = append(raw, cert.Raw)
+	}
+	return raw
 }
 
 // CheckDates returns an error if the key's certificate is not valid now.

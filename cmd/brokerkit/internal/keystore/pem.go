@@ -43,8 +43,10 @@ func readPEM(data []byte, passwords Passwords, withKey bool) (c contents, err er
 	if blocks > 0 {
 		return c, errors.New("has a PEM block that is cut short or damaged")
 	}
-	c.chain, err = parseAll(certs)
-	c.trusted = c.chain
+	c.trusted = certs
+	if withKey {
+		c.chain, err = parseAll(certs)
+	}
 	return c, err
 }
 
