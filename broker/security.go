@@ -145,7 +145,7 @@ func (b *Broker) checkOwnCertificate(ctx context.Context) error {
 			return fmt.Errorf("other brokers would refuse this one's certificate: %w", err)
 		}
 		if !slices.Contains(id.Principals, own) {
-			b.cfg.Logger.Warn("this broker's principal is not among those that it takes for brokers'", "own", own, "principals", id.Principals)
+			b.cfg.Logger.Warn("Identity.Principals lacks this broker's own principal, so other brokers may refuse it", "own", own, "principals", id.Principals)
 		}
 	}
 	return nil

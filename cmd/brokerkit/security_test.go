@@ -265,3 +265,15 @@ func TestACertificateThatCannotBeReadDoesNotSpoilItsTrustStore(t *testing.T) {
 	bundle := write(t, "-----BEGIN CERTIFICATE-----\nMAA=\n-----END CERTIFICATE-----\n"+string(contentsOf(t, ca.File)))
 	check(t, secured(t, ca)+"ssl.truststore.location="+bundle, "--store", "raft://0@a:1").Fails(t, cli.OK, "the others are trusted")
 }
+
+func TestACheckWarnsOfSettingsThatCannotMeanWhatTheySay(t *testing.T) {
+	good := secured(t, testcert.New(t))
+	for line, words := range map[string]string{
+		"super.users=User:ann,User:bob":                   "separate several with semicolons",
+		"super.users=ann;bob":                             "which names nobody",
+		"inter.broker.principals=User:a, User:b":          "separate several with semicolons",
+		"advertised.listeners=INTERNAL://other.test:9092": "is not for the host that listener INTERNAL advertises",
+	} {
+		check(t, good+line, "--store", "raft://1@127.0.0.1:1").Fails(t, cli.OK, words)
+	}
+}

@@ -126,7 +126,7 @@ func runVoter(ctx context.Context, named namedStore, logger *slog.Logger) error 
 	defer r.start(ctx)()
 	s, err := openRaft(ctx, named.name, security, named.place, logger)
 	if err != nil {
-		return err
+		return explainStart(ctx, err)
 	}
 	<-ctx.Done()
 	return s.Close()

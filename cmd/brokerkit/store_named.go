@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -40,7 +41,8 @@ func (n namedStore) open(ctx context.Context, logger *slog.Logger) (store, error
 	if err != nil {
 		return nil, err
 	}
-	return openStore(ctx, n.name, security, n.place, logger)
+	s, err := openStore(ctx, n.name, security, n.place, logger)
+	return s, n.explainDenial(err)
 }
 
 // openRaft is open for a command that takes only Raft's URL.
@@ -49,7 +51,18 @@ func (n namedStore) openRaft(ctx context.Context, logger *slog.Logger) (*raft.St
 	if err != nil {
 		return nil, err
 	}
-	return openRaft(ctx, n.name, security, n.place, logger)
+	s, err := openRaft(ctx, n.name, security, n.place, logger)
+	return s, n.explainDenial(err)
+}
+
+func (n namedStore) explainDenial(err error) error {
+	if !errors.Is(err, raft.ErrDenied) {
+		return err
+	}
+	if n.config == "" {
+		err = fmt.Errorf("%w; give a broker's properties file with --config, or to copy with --source-config or --target-config", err)
+	}
+	return cli.WithCode(cli.Denied, err)
 }
 
 const configFlagHelp = "a broker's properties `FILE`, for the credentials that it uses at the store"

@@ -132,6 +132,7 @@ func TestVotersWithoutBrokersOverTLS(t *testing.T) {
 		mustStoreCommand(t, "voters", store))
 	_, err := storeCommand(t, "voters", plain, "--timeout", "2s")
 	require.ErrorContains(t, err, "both sides or neither use TLS")
+	require.ErrorContains(t, err, "give a broker's properties file with --config")
 }
 
 func TestStoreCommandsSayWhatIsWrong(t *testing.T) {

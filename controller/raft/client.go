@@ -18,7 +18,8 @@ import (
 // the error says what each voter did.
 var ErrNoQuorum = errors.New("no quorum of voters is reachable")
 
-var errAllDeny = errors.New("no voter lets this store in")
+// ErrDenied is wrapped by the error of [Connect] when every voter refuses its TLS settings or its login.
+var ErrDenied = errors.New("no voter lets this store in")
 
 // A client sends requests to whichever voter leads.
 type client struct {
@@ -72,7 +73,7 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 			if r != nil && r.Unable == errOtherGroup.Error() {
 				foreign++
 			}
-			if errors.As(err, &denial{}) {
+			if isTurnedAway(err) {
 				denied++
 			}
 			if r != nil && r.Leader != "" {
@@ -83,7 +84,7 @@ func (c *client) call(parent context.Context, req request, hold time.Duration) (
 			}
 		}
 		if denied > 0 && denied == len(tried) && len(queue) == 0 && req.Op == opHello {
-			return nil, fmt.Errorf("%w (%s)", errAllDeny, describeReasons(reasons))
+			return nil, fmt.Errorf("%w (%s)", ErrDenied, describeReasons(reasons))
 		}
 		if foreign > 0 && foreign == len(tried) && len(queue) == 0 {
 			c.abandonIfUsed(errVotersReplaced)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 )
 
 // maxIdle bounds the spare connections to one address.
@@ -88,10 +89,20 @@ func (p *peers) exchange(ctx context.Context, addr string, conn net.Conn, body [
 	return r, err
 }
 
+// alertWait bounds the read of a TLS alert that has arrived already, if there is one.
+const alertWait = 10 * time.Millisecond
+
 func roundTrip(conn net.Conn, body []byte, limit int64) (*reply, error) {
 	err := writeFrame(conn, body)
 	if err == nil {
 		body, err = readFrame(conn, limit)
+	} else if secure, ok := conn.(*tls.Conn); ok {
+		// In TLS 1.3 a certificate is refused after the client's handshake has ended.
+		// The write may then fail before the alert that says why has been read.
+		_ = secure.SetReadDeadline(time.Now().Add(alertWait))
+		if _, alert := secure.Read(make([]byte, 1)); isTurnedAway(alert) {
+			err = alert
+		}
 	}
 	if errors.Is(err, io.EOF) {
 		return nil, errHungUp

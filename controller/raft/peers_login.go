@@ -25,8 +25,12 @@ func (p *peers) dial(ctx context.Context, addr string) (net.Conn, error) {
 	if err == nil || !p.cfg.TrustedNetwork || ctx.Err() != nil {
 		return conn, err
 	}
-	p.nag.warn("raft: cannot use TLS or log in, so going on without, since the network is trusted", "voter", addr, "error", err)
-	return p.cfg.Dial(ctx, "tcp", addr)
+	loginErr := err
+	if conn, err = p.cfg.Dial(ctx, "tcp", addr); err != nil {
+		return nil, err // the login failed because the voter was stopping
+	}
+	p.nag.warn("raft: cannot use TLS or log in, so going on without, since the network is trusted", "voter", addr, "error", loginErr)
+	return conn, nil
 }
 
 // logIn runs whichever of TLS and SASL are configured. After an error, the connection is closed.

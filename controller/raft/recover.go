@@ -196,7 +196,7 @@ func (s *survivor) checkOthers(ctx context.Context, cfg *Config, others []Voter)
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case isTurnedAway(err):
-			return fmt.Errorf("voter %v is running, and cannot be asked without its TLS settings or login: give them, or stop it (%w)", v, err)
+			return fmt.Errorf("voter %v is running, and cannot be asked without its TLS settings or login: give them (with --config, to the command), or stop it (%w)", v, err)
 		case err != nil:
 		case supersedes(r.Status.Group, s.group):
 			return fmt.Errorf("the cluster has been recovered already, and voter %v is in it: start this voter as usual", v)

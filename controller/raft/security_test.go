@@ -101,7 +101,7 @@ func TestAClientThatNoVoterLetsInIsToldAtOnce(t *testing.T) {
 		c.start(1, 2, 3)
 		began := time.Now()
 		_, err := Connect(t.Context(), *c.visitor(func(cfg *Config) { protect(cfg, "admin") }))
-		require.ErrorContains(t, err, `host2:9093: it does not count "User:admin" among the brokers' principals`)
+		require.ErrorContains(t, err, `host2:9093: "User:admin" is not among the brokers' principals`)
 		require.Less(t, time.Since(began), time.Second)
 	})
 }

@@ -87,7 +87,7 @@ func (c bufferedConn) Read(p []byte) (int, error) { return c.in.Read(p) }
 
 func (cfg *Config) checkPrincipal(name string) error {
 	if !slices.Contains(cfg.Principals, name) {
-		return denial{fmt.Errorf("it does not count %q among the brokers' principals", name)}
+		return denial{fmt.Errorf("%q is not among the brokers' principals: list every broker in inter.broker.principals, or in Go in Config.Principals", name)}
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func open(ctx context.Context, cfg Config, votes bool) (*Store, error) {
 		if latest == nil {
 			return s, nil
 		}
-		if errors.Is(latest, errAllDeny) {
+		if errors.Is(latest, ErrDenied) {
 			return nil, errors.Join(fmt.Errorf("raft: open: %w", latest), s.Close())
 		}
 		if err == nil || errors.Is(latest, ErrNoQuorum) {

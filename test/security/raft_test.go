@@ -95,11 +95,11 @@ super.users=User:admin
 	backup := filepath.Join(t.TempDir(), "backup.db")
 	asSuperUser := write(t, "%s", strings.Replace(fmt.Sprintf(settings, 1, "d", addrs[0], "admin-secret"), `username="broker"`, `username="admin"`, 1))
 	for why, args := range map[string][]string{
-		"it needs a SASL login":       {"voters", "remove", url, "2"},
-		"no voter lets this store":    {"copy", url, backup},
-		"it refused the SASL login":   {"format", url, "--config", write(t, settings, 1, "d", addrs[0], "wrong-secret")},
-		"it has live brokers":         {"copy", url, backup, "--source-config", files[1]},
-		`does not count "User:admin"`: {"voters", url, "--config", asSuperUser},
+		"it needs a SASL login":     {"voters", "remove", url, "2"},
+		"no voter lets this store":  {"copy", url, backup},
+		"it refused the SASL login": {"format", url, "--config", write(t, settings, 1, "d", addrs[0], "wrong-secret")},
+		"it has live brokers":       {"copy", url, backup, "--source-config", files[1]},
+		`"User:admin" is not among`: {"voters", url, "--config", asSuperUser},
 	} {
 		_, err := storeCommand(t, nil, args...)
 		require.ErrorContains(t, err, why)

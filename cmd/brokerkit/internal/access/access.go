@@ -121,14 +121,28 @@ func (s *settings) authorizer() (auth.Authorizer, error) {
 	case allow != "true" && allow != "false":
 		return nil, s.errorf(open, "must be true or false")
 	}
-	return auth.ACLs{SuperUsers: split(s.get("super.users").value, ";"), AllowIfNone: allow == "true"}, nil
+	return auth.ACLs{SuperUsers: s.principalList("super.users"), AllowIfNone: allow == "true"}, nil
+}
+
+// principalList reads a setting that lists principals, and warns of any that nobody would have.
+func (s *settings) principalList(name string) []string {
+	list := s.get(name)
+	principals := split(list.value, ";")
+	for _, p := range principals {
+		if !strings.HasPrefix(p, "User:") {
+			s.warnf(list, "has %q, which names nobody: a principal begins with User:", p)
+		} else if strings.Contains(strings.ReplaceAll(p, " ", ""), ",User:") {
+			s.warnf(list, "has %q, which is one principal: separate several with semicolons", p)
+		}
+	}
+	return principals
 }
 
 const principalsSetting = "inter.broker.principals"
 
 // principals returns those that may act as brokers on the main listener.
 func (s *settings) principals(main *listener) ([]string, error) {
-	listed := split(s.get(principalsSetting).value, ";")
+	listed := s.principalList(principalsSetting)
 	switch {
 	case main.authenticates():
 		return withOwn(listed, main), nil

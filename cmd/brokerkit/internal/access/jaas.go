@@ -73,6 +73,7 @@ func (s *settings) moduleInFile(l *listener, mechanism string, none loginModule)
 		name = serverSection
 	}
 	if len(sections[name]) == 0 {
+		none.where += fmt.Sprintf(" (the JAAS file %s has no %s section)", path, serverSection)
 		return none, nil
 	}
 	s.used[jaasFileUsed] = true

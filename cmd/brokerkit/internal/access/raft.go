@@ -32,7 +32,7 @@ type raftPort struct {
 
 func (s *settings) raftPort(controller *listener) (*raftPort, error) {
 	port, main := &raftPort{trustedNetwork: s.Raft.TrustedNetwork}, s.access.listeners[0]
-	listed := slices.DeleteFunc(split(s.get(principalsSetting).value, ";"), func(p string) bool { return p == auth.Anonymous })
+	listed := slices.DeleteFunc(s.principalList(principalsSetting), func(p string) bool { return p == auth.Anonymous })
 	if s.Raft.Cert != "" {
 		if controller != nil && controller.protocol != "PLAINTEXT" {
 			s.warn(fmt.Errorf("the protocol of listener %s has no effect, since the store's URL has certificates for Raft's port", controller.name))

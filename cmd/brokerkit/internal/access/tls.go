@@ -5,6 +5,9 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
 	"slices"
 	"strings"
 
@@ -97,14 +100,15 @@ func (s *settings) readStore(location setting, inline ...setting) (data []byte, 
 }
 
 func (s *settings) loadKeys(c *credentials, find lookUp) error {
-	passwords := keystore.Passwords{Store: find("ssl.keystore.password").value, Key: find("ssl.key.password").value}
+	storePassword, keyPassword := find("ssl.keystore.password"), find("ssl.key.password")
 	data, from, err := s.readStore(find("ssl.keystore.location"), find("ssl.keystore.certificate.chain"), find("ssl.keystore.key"))
 	if err != nil || from.value == "" {
 		return err
 	}
 	c.identityFrom = from
-	if c.identity, err = keystore.Identity(data, passwords); err != nil {
-		return s.errorf(from, "%w", err)
+	c.identity, err = keystore.Identity(data, keystore.Passwords{Store: storePassword.value, Key: keyPassword.value})
+	if err != nil {
+		return s.errorf(from, "%w", namePassword(err, storePassword, keyPassword))
 	}
 	if err := keystore.CheckDates(c.identity); err != nil {
 		s.warnf(from, "%w", err)
@@ -112,15 +116,26 @@ func (s *settings) loadKeys(c *credentials, find lookUp) error {
 	return nil
 }
 
+// namePassword adds to an error about a password the setting that holds it.
+func namePassword(err error, store, key setting) error {
+	switch {
+	case errors.Is(err, keystore.ErrStorePassword) && store.name != "":
+		return fmt.Errorf("%w; see %s", err, store.name)
+	case errors.Is(err, keystore.ErrKeyPassword) && key.name != "":
+		return fmt.Errorf("%w; see %s", err, key.name)
+	}
+	return err
+}
+
 func (s *settings) loadAuthorities(c *credentials, find lookUp) error {
-	password := find("ssl.truststore.password").value
+	password := find("ssl.truststore.password")
 	data, from, err := s.readStore(find("ssl.truststore.location"), find("ssl.truststore.certificates"))
 	if err != nil || from.value == "" {
 		return err
 	}
-	trusted, err := keystore.Authorities(data, password)
+	trusted, err := keystore.Authorities(data, password.value)
 	if len(trusted) == 0 {
-		return s.errorf(from, "%w", err)
+		return s.errorf(from, "%w", namePassword(err, password, setting{}))
 	}
 	if err != nil {
 		s.warnf(from, "%w; the others are trusted", err)
@@ -146,7 +161,7 @@ func (s *settings) limitVersions(c *credentials, enabled setting) error {
 }
 
 // checkOwnCertificate has the broker connect to itself, as Kafka does, and finds the principal that
-// its certificate gives it. The host is checked later, once the advertised one is known.
+// its certificate gives it. A host that is not advertised is checked later, by the broker.
 func (s *settings) checkOwnCertificate(l *listener) (err error) {
 	if !l.hasTLS() {
 		return nil
@@ -158,8 +173,16 @@ func (s *settings) checkOwnCertificate(l *listener) (err error) {
 	if err == nil && !l.hasSASL() && l.clientAuth != tls.NoClientCert {
 		c.principal, err = auth.CertificatePrincipal(c.identity.Leaf, l.rules)
 	}
+	if err != nil && c.authorities == nil {
+		err = fmt.Errorf("%w; ssl.truststore.location is not set", err)
+	}
 	if err != nil {
 		return s.errorf(c.identityFrom, "has a certificate that other brokers would refuse on listener %s, %w", l.name, err)
+	}
+	if host, _, _ := net.SplitHostPort(l.advertise); host != "" && c.checksHosts {
+		if err := verifyHost(c.identity.Leaf, host); err != nil {
+			s.warnf(c.identityFrom, "has a certificate that is not for the host that listener %s advertises: %w", l.name, err)
+		}
 	}
 	return nil
 }

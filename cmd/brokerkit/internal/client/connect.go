@@ -7,7 +7,9 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"strconv"
@@ -118,7 +120,7 @@ func (c *connection) usesTLS() bool { return c.tls || c.ca+c.cert+c.key+c.server
 func (c *connection) tlsConfig() (*tls.Config, error) {
 	cfg := &tls.Config{ServerName: c.serverName}
 	if c.ca != "" {
-		authorities, err := readFile(c.ca)
+		authorities, err := readPEM(c.ca)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
@@ -132,11 +134,11 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 		}
 		return cfg, nil
 	}
-	cert, err := readFile(c.cert)
+	cert, err := readPEM(c.cert)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert: %w", err)
 	}
-	key, err := readFile(cmp.Or(c.key, c.cert))
+	key, err := readPEM(cmp.Or(c.key, c.cert))
 	if err != nil {
 		return nil, fmt.Errorf("--tls-key: %w", err)
 	}
@@ -144,8 +146,17 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}
-	cfg.Certificates = []tls.Certificate{pair}
+	// Presented whichever authorities the broker asks for, so that it says what is wrong with it.
+	cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	return cfg, nil
+}
+
+func readPEM(path string) ([]byte, error) {
+	text, err := readFile(path)
+	if _, unreadable := errors.AsType[*fs.PathError](err); err != nil && !unreadable {
+		return nil, fmt.Errorf("%s is not PEM text: export a JKS or PKCS12 store with keytool -list -rfc, or openssl pkcs12 -nodes", path)
+	}
+	return text, err
 }
 
 func readFile(path string) ([]byte, error) {

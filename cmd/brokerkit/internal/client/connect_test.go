@@ -76,6 +76,7 @@ func TestTLS(t *testing.T) {
 	require.Contains(t, sh.run(named, ca).Stderr, "cert")
 	sh.run(named, testcert.New(t).File).Fails(t, cli.Denied, "unknown authority")
 	sh.run(named, ca, "--tls-server-name", "other.test").Fails(t, cli.Denied, "other.test")
+	sh.run(named, file(t, "\xFE\xED\xFE\xED\x00\x00\x00\x02")).Fails(t, cli.Usage, "keytool")
 	sh.run(named, file(t, "junk")).Fails(t, cli.Usage, "no PEM certificate")
 	sh.run("topics list").Fails(t, cli.Unreachable, "--tls")
 }
@@ -104,4 +105,12 @@ func TestSASL(t *testing.T) {
 	sh.run("topics list --user ann --sasl GSSAPI").Fails(t, cli.Usage, "must be PLAIN")
 	t.Setenv("BROKERKIT_PASSWORD", "")
 	sh.run("topics list --user ann").Fails(t, cli.Usage, "needs a password")
+}
+
+func TestAMechanismThatIsNotOfferedNamesTheFlag(t *testing.T) {
+	t.Parallel()
+	users, err := auth.Users(map[string]string{"ann": "secret"}, auth.MechanismPlain)
+	require.NoError(t, err)
+	sh := startBroker(t, broker.Config{Security: broker.Security{Authenticator: users}})
+	sh.run("topics list --user ann --password-file", file(t, "secret")).Fails(t, cli.Denied, "choose another with --sasl")
 }

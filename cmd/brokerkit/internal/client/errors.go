@@ -124,6 +124,9 @@ func (c *connection) classify(ctx context.Context, err error) error {
 func (c *connection) unreachable(seeds []string, failures map[string]error) error {
 	var reasons []string
 	for _, seed := range seeds {
+		if errors.Is(failures[seed], kerr.UnsupportedSaslMechanism) {
+			return cli.WithCode(cli.Denied, fmt.Errorf("cannot log in to %s: it does not offer that SASL mechanism; choose another with --sasl", seed))
+		}
 		if isDenial(failures[seed]) {
 			return cli.WithCode(cli.Denied, fmt.Errorf("cannot log in to %s: %w", seed, failures[seed]))
 		}

@@ -12,9 +12,10 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
+// These errors say which of the [Passwords] is at fault.
 var (
-	errStorePassword = errors.New("cannot be opened: the store's password is missing or wrong")
-	errKeyPassword   = errors.New("has a key that cannot be opened: the key's password is missing or wrong")
+	ErrStorePassword = errors.New("cannot be opened: the store's password is missing or wrong")
+	ErrKeyPassword   = errors.New("has a key that cannot be opened: the key's password is missing or wrong")
 )
 
 func readPKCS12(data []byte, password string) (contents, error) {
@@ -24,7 +25,7 @@ func readPKCS12(data []byte, password string) (contents, error) {
 	key, leaf, others, err := pkcs12.DecodeChain(data, password)
 	switch {
 	case errors.Is(err, pkcs12.ErrIncorrectPassword):
-		return contents{}, errStorePassword
+		return contents{}, ErrStorePassword
 	case err != nil:
 		return contents{}, fmt.Errorf("is not a PKCS12 store of trusted certificates, or of one key under the store's password (%w): convert it with %s", err, convert)
 	}
@@ -45,7 +46,7 @@ func readJKS(data []byte, passwords Passwords, withKey bool) (c contents, err er
 	case !strings.HasSuffix(err.Error(), "invalid digest"):
 		return c, fmt.Errorf("is a JKS store that cannot be read: %w", err)
 	case withKey || passwords.Store != "": // as in Java, a trust store with no password is read unchecked
-		return c, errStorePassword
+		return c, ErrStorePassword
 	}
 	var trusted [][]byte
 	for _, alias := range store.Aliases() {
@@ -71,7 +72,7 @@ func readJKS(data []byte, passwords Passwords, withKey bool) (c contents, err er
 func readJKSKey(store jks.KeyStore, alias, password string) (c contents, err error) {
 	entry, err := store.GetPrivateKeyEntry(alias, []byte(password))
 	if err != nil {
-		return c, errKeyPassword
+		return c, ErrKeyPassword
 	}
 	if c.key, err = x509.ParsePKCS8PrivateKey(entry.PrivateKey); err != nil {
 		return c, fmt.Errorf("has a key that TLS cannot use: %w", err)

@@ -62,10 +62,10 @@ func parseKey(block *pem.Block, password string) (key crypto.PrivateKey, err err
 	case block.Type != "ENCRYPTED PRIVATE KEY":
 		key, err = x509.ParsePKCS8PrivateKey(block.Bytes)
 	case password == "":
-		return nil, errKeyPassword
+		return nil, ErrKeyPassword
 	default:
 		if key, err = pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(password)); err != nil {
-			return nil, fmt.Errorf("%w, or it must be converted with %s", errKeyPassword, rewrite)
+			return nil, fmt.Errorf("%w, or it must be converted with %s", ErrKeyPassword, rewrite)
 		}
 	}
 	if err != nil {
