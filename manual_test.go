@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/brokerkit/brokerkit/internal/snippets"
+	"github.com/brokerkit/brokerkit/internal/testing/snippets"
 )
 
 // Those that need sarama, which this module must not depend on, are compiled in test/install.

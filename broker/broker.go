@@ -8,9 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/guard"
-	"github.com/brokerkit/brokerkit/internal/server"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 func mutualTLS(ca *testcert.Authority, id testcert.Identity) *tls.Config {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/memconn"
-	"github.com/brokerkit/brokerkit/internal/server"
 )
 
 const dialTimeout = 10 * time.Second

@@ -16,8 +16,8 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
-	"github.com/brokerkit/brokerkit/internal/requesttest"
-	"github.com/brokerkit/brokerkit/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/internal/testing/requesttest"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 )
 
 // ClientID is the client id of the requests behind [Broker.Produce], [Broker.Follow]

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/brokerkit/brokerkit/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 )
 
 // A ListenerConfig describes a further way in for clients. They are told of the other brokers'

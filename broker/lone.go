@@ -10,7 +10,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/internal/formats"
-	"github.com/brokerkit/brokerkit/internal/guardfs"
+	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 

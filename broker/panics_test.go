@@ -21,7 +21,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 // A mine panics the first time that the hook at its place is called, once it is armed.

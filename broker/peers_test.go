@@ -16,11 +16,11 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/controller/raft"
-	"github.com/brokerkit/brokerkit/internal/server"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 // It is not parallel, since it counts what the whole process allocates.

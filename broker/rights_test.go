@@ -19,9 +19,9 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/restorewire"
-	"github.com/brokerkit/brokerkit/internal/server"
 )
 
 var (

@@ -27,9 +27,9 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/server"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 func connect(t *testing.T, addr string, opts ...kgo.Opt) *kgo.Client {

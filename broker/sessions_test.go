@@ -20,8 +20,8 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/auth/oauth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
-	"github.com/brokerkit/brokerkit/internal/server"
-	"github.com/brokerkit/brokerkit/internal/testissuer"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/internal/testing/testissuer"
 )
 
 // A saslSite is a cluster on a fake clock that takes any password, and an issuer's tokens.

@@ -21,9 +21,9 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/server"
 )
 
 func setPassword(t *testing.T, b *broker.Broker, user, password string) error {

@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // administer asks the controller, and waits until this node's metadata has caught up with its reply.
@@ -17,7 +17,7 @@ func (n *Node) administer(ctx context.Context, req request) (reply, error) {
 	if err != nil {
 		return r, err
 	}
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	return r, n.updated.until(ctx, func() bool { return n.Metadata().image.Position.Compare(r.Position) >= 0 })
 }

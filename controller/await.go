@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // Await returns the node's metadata once it satisfies done, which is asked now and
 // after each change. It fails when ctx ends or the node stops.
 func (n *Node) Await(ctx context.Context, done func(*Metadata) bool) (*Metadata, error) {
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	var m *Metadata
 	err := n.updated.until(ctx, func() bool {

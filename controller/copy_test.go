@@ -9,7 +9,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/controllercore/fakecluster"
+	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
 
 // A tappedStore takes small transactions, and passes each to onCommit.

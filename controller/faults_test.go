@@ -16,7 +16,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/internal/controllercore/fakecluster"
+	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
 
 var errLost = errors.New("lost on the way")

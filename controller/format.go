@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // ErrCannotRaise means that [RaiseFormat] changed nothing, because a broker or this
@@ -100,7 +100,7 @@ func RaiseFormat(ctx context.Context, store Store, format int) error {
 // RaiseFormat is the package's [RaiseFormat] on the node's store, which a lone broker
 // does not otherwise expose. It returns once the node's metadata shows the format.
 func (n *Node) RaiseFormat(ctx context.Context, format int) error {
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	if err := raiseFormat(ctx, n.cfg.Store, n.cfg.formats, format); err != nil {
 		return err

@@ -13,8 +13,8 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/controllercore/fakecluster"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
 
 // Three releases in turn.

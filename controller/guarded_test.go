@@ -11,7 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/internal/controllercore/fakecluster"
+	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
 
 // A mine panics in one named hook, while it is armed.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // A member is the running side of a node. It goes through one life after another,
@@ -221,7 +221,7 @@ func (m *member) stand(ctx context.Context, elector Elector, l *life) error {
 	}()
 	return guard.Call("Elector.Run", func() error {
 		return elector.Run(ctx, func(leading context.Context) error {
-			leading, cancel := joint.Context(leading, ctx)
+			leading, cancel := syncx.JoinContext(leading, ctx)
 			defer cancel()
 			select {
 			case turn <- struct{}{}:

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // shutdownSessions is how many session timeouts a handover may take. It is enough
@@ -75,7 +75,7 @@ func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observ
 	if n.started.Swap(true) {
 		return errors.New("controller: the node has already been started or closed")
 	}
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	m := newMember(n, identity, observed{replicas, slices.Clone(observers)})
 	first, err := m.registerFirst(ctx)
@@ -98,7 +98,7 @@ func (n *Node) Ready(ctx context.Context) error {
 	if n.alive.Err() == nil && n.ready() {
 		return nil
 	}
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	err := n.updated.until(ctx, n.ready)
 	switch {

@@ -12,7 +12,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/controllercore/fakecluster"
+	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
 
 func TestALoneBrokerWaitsForNoTimer(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 var (
@@ -83,7 +83,7 @@ func (r *routes) explain(err error) error {
 
 // ask tries until a controller answers, ctx ends or the node stops.
 func (n *Node) ask(ctx context.Context, req request) (reply, error) {
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	req.Version = messageVersion
 	message, err := json.Marshal(req)
@@ -98,7 +98,7 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 	repeated, patience := false, pollWait+n.sessionTimeout
 	for ctx.Err() == nil {
 		local, remote, valid := n.routes.current()
-		try, stop := joint.Context(ctx, valid)
+		try, stop := syncx.JoinContext(ctx, valid)
 		var r reply
 		if local != nil {
 			r, err = local.handle(try, message) // as bytes, so that it keeps none of the caller's memory

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // ReadStates reads the states of partitions from the store itself. Unlike [Node.Metadata]
@@ -16,7 +16,7 @@ import (
 // It fails unless the store has the registration under which the node's replicas act. A store
 // that lacks it may have been restored, and would then vouch for leaders that were replaced.
 func (n *Node) ReadStates(ctx context.Context, partitions []brokerkit.TopicPartition) ([]brokerkit.PartitionState, error) {
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	epoch := n.appliedEpoch.Load()
 	keys := append(convert(partitions, controllercore.PartitionKey), controllercore.BrokerKey(n.cfg.ID))

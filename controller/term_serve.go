@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 const (
@@ -25,7 +25,7 @@ func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	ctx, cancel := joint.Context(ctx, t.alive)
+	ctx, cancel := syncx.JoinContext(ctx, t.alive)
 	defer cancel()
 	if req.Op == opPoll {
 		return t.poll(ctx, req)

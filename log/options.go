@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/guard"
-	"github.com/brokerkit/brokerkit/internal/guardfs"
+	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )

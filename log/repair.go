@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/brokerkit/brokerkit/internal/guardfs"
+	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/guard"
-	"github.com/brokerkit/brokerkit/internal/guardfs"
+	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )

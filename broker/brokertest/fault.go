@@ -11,7 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
-	"github.com/brokerkit/brokerkit/internal/items"
+	"github.com/brokerkit/brokerkit/broker/internal/items"
 )
 
 // Fault is something that goes wrong with clients' requests. It does not touch those

@@ -11,8 +11,8 @@ import (
 	"syscall"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/internal/memconn"
-	"github.com/brokerkit/brokerkit/internal/server"
 )
 
 // Besides a broker's id, these can be one end of a link.

@@ -13,7 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/formats/formatstest"
+	"github.com/brokerkit/brokerkit/internal/testing/formatstest"
 )
 
 // usedDirectory leaves in dir a lone broker with a topic t, and returns its store.

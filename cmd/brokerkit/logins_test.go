@@ -25,8 +25,8 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/access"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
-	"github.com/brokerkit/brokerkit/internal/testcert"
-	"github.com/brokerkit/brokerkit/internal/testissuer"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testissuer"
 )
 
 const (

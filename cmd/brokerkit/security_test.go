@@ -22,7 +22,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
 
@@ -270,7 +270,7 @@ func TestACheckWarnsOfSettingsThatCannotMeanWhatTheySay(t *testing.T) {
 	good := secured(t, testcert.New(t))
 	for line, words := range map[string]string{
 		"super.users=User:ann,User:bob":                   "separate several with semicolons",
-		"super.users=ann;bob":                             "which names nobody",
+		"super.users=ann":                                 "which names nobody",
 		"inter.broker.principals=User:a, User:b":          "separate several with semicolons",
 		"advertised.listeners=INTERNAL://other.test:9092": "is not for the host that listener INTERNAL advertises",
 	} {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 func setEnv(t *testing.T, variables map[string]string) {

@@ -17,8 +17,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/brokerkit/brokerkit/internal/growtest"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/growtest"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 // storeCommand runs brokerkit store, and returns what it printed.

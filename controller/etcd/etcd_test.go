@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/controller/etcd"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 func TestATLSCallbackThatPanicsFailsOnlyTheHandshake(t *testing.T) {

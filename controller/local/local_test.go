@@ -16,7 +16,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/controllertest"
 	"github.com/brokerkit/brokerkit/controller/local"
-	"github.com/brokerkit/brokerkit/internal/formats/formatstest"
+	"github.com/brokerkit/brokerkit/internal/testing/formatstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // ErrNoQuorum is wrapped by the error of a call that no leader answered. The rest of
@@ -46,7 +46,7 @@ type route struct {
 
 // call sends req until a leader answers, which may hold it for that long on purpose.
 func (c *client) call(parent context.Context, req request, hold time.Duration) (*reply, error) {
-	ctx, cancel := joint.Context(parent, c.alive)
+	ctx, cancel := syncx.JoinContext(parent, c.alive)
 	defer cancel()
 	ctx, cancel = context.WithTimeout(ctx, c.cfg.quorumWait()+hold)
 	defer cancel()

@@ -18,8 +18,8 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/auth"
-	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/guard/guardnet"
 	"github.com/brokerkit/brokerkit/internal/principal"
 )
 

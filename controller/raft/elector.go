@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // Elector returns an elector that makes the controller whichever broker leads Raft.
@@ -26,7 +26,7 @@ func (s *Store) stand(ctx context.Context, lead func(context.Context) error) err
 		if s.voter != nil {
 			var t *term
 			if t, changed = s.voter.leading(); t != nil && t.leads.Err() == nil && s.client.alive.Err() == nil {
-				leading, cancel := joint.Context(ctx, t.leads)
+				leading, cancel := syncx.JoinContext(ctx, t.leads)
 				defer cancel()
 				return lead(leading)
 			}

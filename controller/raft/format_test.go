@@ -16,7 +16,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/internal/formats/formatstest"
+	"github.com/brokerkit/brokerkit/internal/testing/formatstest"
 )
 
 func newer(data []byte) []byte { return append([]byte{formatVersion + 1}, data[1:]...) }

@@ -12,7 +12,7 @@ import (
 
 	hraft "github.com/hashicorp/raft"
 
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // A node is one run of hashicorp/raft, from opening the disk until it fails or the
@@ -42,7 +42,7 @@ type node struct {
 // runNode returns why the node stopped, once all its goroutines have.
 func runNode(ctx context.Context, v *voter, d *disk) error {
 	n := &node{voter: v, disk: d, machine: newMachine(d, v.cfg.beforeApply), probed: make(chan struct{})}
-	alive, cancel := joint.Context(d.healthy, ctx)
+	alive, cancel := syncx.JoinContext(d.healthy, ctx)
 	defer cancel()
 	n.alive, n.transport = alive, newTransport(n)
 

@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/guard/guardnet"
 	"github.com/brokerkit/brokerkit/internal/principal"
 	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )

@@ -16,8 +16,8 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/auth/oauth"
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
-	"github.com/brokerkit/brokerkit/internal/testcert"
-	"github.com/brokerkit/brokerkit/internal/testissuer"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testissuer"
 )
 
 // A protection configures the port for the holder of a name. Only "broker" is among the principals.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
 	"github.com/brokerkit/brokerkit/controller/internal/lease"
+	"github.com/brokerkit/brokerkit/internal/guard/guardnet"
 )
 
 // Store is a [controller.Store] kept by the voters. A call that finds no leader

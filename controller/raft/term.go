@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 var errDeposed = errors.New("it no longer leads")
@@ -103,7 +103,7 @@ func (t *term) settle() error {
 }
 
 func (t *term) answer(ctx context.Context, req *request) (*reply, error) {
-	ctx, cancel := joint.Context(ctx, t.leads)
+	ctx, cancel := syncx.JoinContext(ctx, t.leads)
 	defer cancel()
 	if err := req.check(); err != nil {
 		return nil, refusal{err}

@@ -9,7 +9,7 @@ import (
 
 	hraft "github.com/hashicorp/raft"
 
-	"github.com/brokerkit/brokerkit/controller/internal/joint"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // transport carries hashicorp/raft's messages over the connections that clients use
@@ -177,7 +177,7 @@ func (t *transport) standNow() {
 
 func (t *transport) deliver(ctx context.Context, rpc hraft.RPC) (*reply, error) {
 	n := t.node
-	ctx, cancel := joint.Context(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	response := make(chan hraft.RPCResponse, 1)
 	rpc.RespChan = response

@@ -24,7 +24,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
 	"github.com/brokerkit/brokerkit/controller/internal/fanout"
-	"github.com/brokerkit/brokerkit/controller/internal/guardnet"
+	"github.com/brokerkit/brokerkit/internal/guard/guardnet"
 	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
 

@@ -261,5 +261,5 @@ func TestItUsesOnlyTheExportedParts(t *testing.T) {
 	require.NotRegexp(t, "/internal/|franz-go", string(imports))
 	linked, err := exec.CommandContext(t.Context(), "go", "list", "-deps").Output()
 	require.NoError(t, err)
-	require.NotRegexp(t, "brokerkit/broker|internal/server", string(linked))
+	require.NotRegexp(t, "brokerkit/broker|broker/internal/server", string(linked))
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/brokerkit/brokerkit/internal/testcert"
-	"github.com/brokerkit/brokerkit/internal/testissuer"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testissuer"
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/serve"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/serve"
 )

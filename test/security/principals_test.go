@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/broker/auth"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 )

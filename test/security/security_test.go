@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
 	"github.com/brokerkit/brokerkit/test/internal/proc"

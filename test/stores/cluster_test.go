@@ -10,7 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/internal/controllercore/fakecluster"
+	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/relay"
 	"github.com/brokerkit/brokerkit/test/internal/zookeeper"

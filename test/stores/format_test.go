@@ -10,7 +10,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
-	"github.com/brokerkit/brokerkit/internal/formats/formatstest"
+	"github.com/brokerkit/brokerkit/internal/testing/formatstest"
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/brokerkit/brokerkit/internal/growtest"
+	"github.com/brokerkit/brokerkit/internal/testing/growtest"
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/serve"

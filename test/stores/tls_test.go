@@ -15,7 +15,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	etcdstore "github.com/brokerkit/brokerkit/controller/etcd"
 	zkstore "github.com/brokerkit/brokerkit/controller/zookeeper"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/etcd"
 	"github.com/brokerkit/brokerkit/test/internal/proc"

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/brokerkit/brokerkit/internal/formats"
-	"github.com/brokerkit/brokerkit/internal/formats/formatstest"
+	"github.com/brokerkit/brokerkit/internal/testing/formatstest"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/serve"
 	"github.com/brokerkit/brokerkit/test/internal/workload"

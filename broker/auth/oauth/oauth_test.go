@@ -17,7 +17,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/auth/oauth"
-	"github.com/brokerkit/brokerkit/internal/testissuer"
+	"github.com/brokerkit/brokerkit/internal/testing/testissuer"
 )
 
 func config(keySet string) oauth.Config {

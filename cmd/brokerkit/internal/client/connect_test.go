@@ -12,7 +12,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
-	"github.com/brokerkit/brokerkit/internal/testcert"
+	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
 
 func startBroker(t *testing.T, cfg broker.Config) shell {

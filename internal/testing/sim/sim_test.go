@@ -67,7 +67,7 @@ func TestSimulation(t *testing.T) {
 				}
 				if err != nil {
 					if failures++; failures <= 10 {
-						t.Errorf("%v\nreplay: go test ./internal/sim -run TestSimulation -seed %d", err, seed)
+						t.Errorf("%v\nreplay: go test ./internal/testing/sim -run TestSimulation -seed %d", err, seed)
 					}
 				}
 				mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit/internal/requesttest"
+	"github.com/brokerkit/brokerkit/internal/testing/requesttest"
 )
 
 // decodedWeight counts what kmsg made of a request. The elements of its lists are exact.

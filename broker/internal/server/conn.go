@@ -16,8 +16,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/broker/internal/stack"
 	"github.com/brokerkit/brokerkit/internal/guard"
-	"github.com/brokerkit/brokerkit/internal/stack"
 )
 
 const (

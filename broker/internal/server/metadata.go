@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/items"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/internal/items"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 

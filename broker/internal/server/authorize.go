@@ -11,7 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/auth"
-	"github.com/brokerkit/brokerkit/internal/items"
+	"github.com/brokerkit/brokerkit/broker/internal/items"
 )
 
 var theCluster = brokerkit.Resource{Kind: brokerkit.ResourceCluster, Name: brokerkit.ClusterName}

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/internal/guard"
-	"github.com/brokerkit/brokerkit/internal/guardfs"
+	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 

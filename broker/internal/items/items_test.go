@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit/internal/items"
+	"github.com/brokerkit/brokerkit/broker/internal/items"
 )
 
 // fill gives every list one element.
