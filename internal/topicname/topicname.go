@@ -5,10 +5,19 @@ package topicname
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Offsets is the topic in which group coordinators keep their state.
 const Offsets = "__consumer_offsets"
+
+// internalTopics lists the topics in which the brokers' coordinators keep their state.
+var internalTopics = [...]string{Offsets}
+
+// IsInternal reports whether the brokers keep state of their own in the named topic.
+func IsInternal(name string) bool {
+	return slices.Contains(internalTopics[:], name)
+}
 
 // maxLength leaves room for "-N" within the 255 bytes of a file name.
 const maxLength = 249

@@ -30,3 +30,10 @@ func TestIllegalNamesSayWhy(t *testing.T) {
 		require.ErrorContains(t, topicname.Check(name), why, name)
 	}
 }
+
+func TestOnlyListedTopicsAreInternal(t *testing.T) {
+	require.True(t, topicname.IsInternal(topicname.Offsets))
+	for _, name := range []string{"", "orders", "__orders", topicname.Offsets + "-0"} {
+		require.False(t, topicname.IsInternal(name), name)
+	}
+}
