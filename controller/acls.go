@@ -5,13 +5,14 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // AddACLs stores each rule that it can, and returns an error or nil for each. A rule that
 // exists is no error. The controller only keeps the rules: an authorizer applies them.
 func (n *Node) AddACLs(ctx context.Context, acls []brokerkit.ACL) ([]error, error) {
 	// JSON would alter a rule that is not UTF-8, so such a rule is refused here.
-	errs := convert(acls, controllercore.CheckACL)
+	errs := slicex.Map(acls, controllercore.CheckACL)
 	var sound []brokerkit.ACL
 	for i, a := range acls {
 		if errs[i] == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
@@ -26,7 +27,7 @@ func (n *Node) administer(ctx context.Context, req request) (reply, error) {
 func (n *Node) CreateTopics(ctx context.Context, specs []TopicSpec, opts AdminOptions) ([]TopicResult, error) {
 	results, err := n.topicCall(ctx, request{
 		Op: opCreateTopics, Token: rand.Text(), ValidateOnly: opts.ValidateOnly,
-		Topics: convert(specs, func(s TopicSpec) controllercore.TopicSpec { return controllercore.TopicSpec(s) }),
+		Topics: slicex.Map(specs, func(s TopicSpec) controllercore.TopicSpec { return controllercore.TopicSpec(s) }),
 	})
 	for i := range results {
 		results[i].Name = specs[i].Name // JSON alters a name that is not UTF-8
@@ -39,7 +40,7 @@ func (n *Node) CreateTopics(ctx context.Context, specs []TopicSpec, opts AdminOp
 func (n *Node) CreatePartitions(ctx context.Context, specs []PartitionsSpec, opts AdminOptions) ([]TopicResult, error) {
 	results, err := n.topicCall(ctx, request{
 		Op: opCreatePartitions, Token: rand.Text(), ValidateOnly: opts.ValidateOnly,
-		Growths: convert(specs, func(s PartitionsSpec) controllercore.PartitionsSpec { return controllercore.PartitionsSpec(s) }),
+		Growths: slicex.Map(specs, func(s PartitionsSpec) controllercore.PartitionsSpec { return controllercore.PartitionsSpec(s) }),
 	})
 	for i := range results {
 		results[i].Name = specs[i].Topic
@@ -55,7 +56,7 @@ func (n *Node) topicCall(ctx context.Context, req request) ([]TopicResult, error
 	if err != nil {
 		return nil, err
 	}
-	return convert(r.Outcomes, func(o outcome) TopicResult {
+	return slicex.Map(r.Outcomes, func(o outcome) TopicResult {
 		return TopicResult{Name: o.Topic, ID: o.ID, Partitions: o.Partitions, ReplicationFactor: o.ReplicationFactor, Err: o.Refusal.Err()}
 	}), nil
 }
@@ -67,7 +68,7 @@ func (n *Node) DeleteTopics(ctx context.Context, refs []TopicRef) ([]TopicResult
 	// topic that has been created since the first.
 	results, err := n.topicCall(ctx, request{
 		Op: opDeleteTopics, ValidateOnly: true,
-		Deletions: convert(refs, func(r TopicRef) controllercore.TopicRef { return controllercore.TopicRef(r) }),
+		Deletions: slicex.Map(refs, func(r TopicRef) controllercore.TopicRef { return controllercore.TopicRef(r) }),
 	})
 	req := request{Op: opDeleteTopics}
 	var places []int
@@ -109,17 +110,17 @@ func (n *Node) AlterSettings(ctx context.Context, changes []SettingsChange, opts
 	if len(changes) == 0 {
 		return nil, nil
 	}
-	r, err := n.administer(ctx, request{Op: opAlterSettings, ValidateOnly: opts.ValidateOnly, Changes: convert(changes, SettingsChange.forCore)})
+	r, err := n.administer(ctx, request{Op: opAlterSettings, ValidateOnly: opts.ValidateOnly, Changes: slicex.Map(changes, SettingsChange.forCore)})
 	if err != nil {
 		return nil, err
 	}
-	return convert(r.Outcomes, func(o outcome) error { return o.Refusal.Err() }), nil
+	return slicex.Map(r.Outcomes, func(o outcome) error { return o.Refusal.Err() }), nil
 }
 
 func (c SettingsChange) forCore() controllercore.SettingsChange {
 	return controllercore.SettingsChange{
 		Topic: c.Topic, ForBroker: c.ForBroker, Broker: c.Broker, Replace: c.Replace,
-		Edits: convert(c.Edits, func(e Edit) controllercore.Edit {
+		Edits: slicex.Map(c.Edits, func(e Edit) controllercore.Edit {
 			return controllercore.Edit{Op: controllercore.EditOp(e.Op), Name: e.Name, Value: e.Value}
 		}),
 	}
@@ -134,7 +135,7 @@ func (n *Node) Reassign(ctx context.Context, moves []Reassignment) ([]error, err
 	}
 	r, err := n.administer(ctx, request{
 		Op:    opReassign,
-		Moves: convert(moves, func(m Reassignment) controllercore.Reassignment { return controllercore.Reassignment(m) }),
+		Moves: slicex.Map(moves, func(m Reassignment) controllercore.Reassignment { return controllercore.Reassignment(m) }),
 	})
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // Copy copies a cluster's metadata from one store to another, after which its
@@ -94,8 +95,8 @@ func claimTarget(ctx context.Context, target Store, from contents) ([]Condition,
 
 // fillTarget first removes what an earlier try left, since the source may have changed.
 func fillTarget(ctx context.Context, target Store, fence []Condition, keys map[string][]byte) error {
-	deletes := convert(controllercore.Roots(), func(key string) Write { return Write{Key: key, Delete: true} })
-	puts := convert(slices.Sorted(maps.Keys(keys)), func(key string) Write { return Write{Key: key, Value: keys[key]} })
+	deletes := slicex.Map(controllercore.Roots(), func(key string) Write { return Write{Key: key, Delete: true} })
+	puts := slicex.Map(slices.Sorted(maps.Keys(keys)), func(key string) Write { return Write{Key: key, Value: keys[key]} })
 	for _, writes := range [][]Write{deletes, puts} {
 		for _, txn := range target.Limits().Split(Txn{If: fence, Then: writes}) {
 			if _, err := target.Commit(ctx, txn); errors.Is(err, ErrConflict) {

@@ -10,6 +10,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // An Elector chooses which broker tries to be the controller. It gives the
@@ -64,7 +65,7 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 
 	changed := make(chan struct{}, 1)
 	running.Go(func() {
-		cancel(e.store.Watch(ctx, electionKey, func(WatchEvent) { signal(changed) }))
+		cancel(e.store.Watch(ctx, electionKey, func(WatchEvent) { syncx.Signal(changed) }))
 	})
 	running.Go(func() {
 		select {

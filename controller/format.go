@@ -11,6 +11,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/formats"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
@@ -85,7 +86,7 @@ func readFormat(ctx context.Context, store Store, supported formats.Range) (stat
 			ID: b.ID, Min: b.Formats.Min, Max: b.Formats.Max, HoldsReplicas: b.Holds, Live: slices.Contains(c.live, strconv.Itoa(int(b.ID))),
 		})
 	}
-	return status, convert(entries, unchanged), nil
+	return status, slicex.Map(entries, unchanged), nil
 }
 
 // RaiseFormat moves a cluster to a later format, for good: no broker can go back to a

@@ -47,7 +47,7 @@ func newMember(n *Node, identity brokerkit.DirectoryIdentity, replicas observed)
 
 // run returns when the node stops.
 func (m *member) run(l *life) {
-	for pause := backoff(0); l != nil; l = m.registerAgain() {
+	for backoff := newBackoff(); l != nil; l = m.registerAgain() {
 		began := time.Now()
 		reason := m.live(l)
 		if m.alive.Err() != nil {
@@ -56,8 +56,8 @@ func (m *member) run(l *life) {
 		m.log.Warn("the broker's registration has ended, so it registers again", "reason", reason)
 		// Each life costs an election, so lives that end at once must not follow at once.
 		if time.Since(began) > m.sessionTimeout {
-			pause = 0
-		} else if !pause.wait(m.alive, nil) {
+			backoff.Reset()
+		} else if !backoff.Wait(m.alive, nil) {
 			return
 		}
 	}
@@ -67,8 +67,9 @@ func (m *member) run(l *life) {
 // It tries only a few times, since the cause may as well be a wrong password.
 func persist(ctx context.Context, do func() error) error {
 	const tries = 5
-	for try, pause := 1, backoff(0); ; try++ {
-		if err := do(); err == nil || try == tries || refusesForGood(err) || !pause.wait(ctx, nil) {
+	backoff := newBackoff()
+	for try := 1; ; try++ {
+		if err := do(); err == nil || try == tries || refusesForGood(err) || !backoff.Wait(ctx, nil) {
 			return err
 		}
 	}
@@ -80,7 +81,8 @@ func refusesForGood(err error) bool {
 
 // registerAgain outlasts any outage. It returns nil if the node stops.
 func (m *member) registerAgain() *life {
-	for pause := backoff(0); ; {
+	backoff := newBackoff()
+	for try := 1; ; try++ {
 		l, err := m.outlastHolder(m.alive, func() (*life, error) { return m.register(m.alive) })
 		switch {
 		case err == nil:
@@ -89,11 +91,11 @@ func (m *member) registerAgain() *life {
 			return nil
 		case refusesForGood(err):
 			m.stop(fmt.Errorf("controller: register broker %d again: %w", m.cfg.ID, err))
-		case pause == 0:
+		case try == 1:
 			m.log.Warn("cannot register; leaders keep serving meanwhile", "error", err)
 		}
 		m.routes.note(err)
-		if !pause.wait(m.alive, nil) {
+		if !backoff.Wait(m.alive, nil) {
 			return nil
 		}
 	}
@@ -129,9 +131,11 @@ func (m *member) watchKeys(ctx context.Context, l *life) error {
 
 	own, changed := controllercore.BrokerKey(m.cfg.ID), make(chan struct{}, 1)
 	for _, key := range []string{own, controllercore.ControllerKey} {
-		watching.Go(func() { end(m.cfg.Store.Watch(ctx, key, func(WatchEvent) { signal(changed) })) })
+		watching.Go(func() { end(m.cfg.Store.Watch(ctx, key, func(WatchEvent) { syncx.Signal(changed) })) })
 	}
-	for pause := backoff(0); ; {
+	backoff := newBackoff()
+	failing := false
+	for {
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -145,14 +149,16 @@ func (m *member) watchKeys(ctx context.Context, l *life) error {
 			err = m.locate(ctx, entries[1])
 		}
 		if err == nil {
-			pause = 0
+			backoff.Reset()
+			failing = false
 			continue
 		}
-		if pause == 0 {
+		if !failing {
 			logPanic(m.log, err)
 		}
-		if pause.wait(ctx, nil) {
-			signal(changed)
+		failing = true
+		if backoff.Wait(ctx, nil) {
+			syncx.Signal(changed)
 		}
 	}
 }
@@ -193,7 +199,8 @@ func (m *member) campaign(ctx context.Context, l *life) {
 	if elector == nil {
 		elector = NewElector(m.cfg.Store, l.session, m.cfg.ID)
 	}
-	for pause := backoff(0); ; {
+	backoff := newBackoff()
+	for {
 		began := time.Now()
 		err := m.stand(ctx, elector, l)
 		if ctx.Err() != nil {
@@ -202,9 +209,9 @@ func (m *member) campaign(ctx context.Context, l *life) {
 		m.log.Warn("not the controller; campaigning again", "reason", err)
 		m.routes.note(err)
 		if time.Since(began) > m.sessionTimeout {
-			pause = 0
+			backoff.Reset()
 		}
-		if !pause.wait(ctx, nil) {
+		if !backoff.Wait(ctx, nil) {
 			return
 		}
 	}
@@ -241,7 +248,8 @@ func (m *member) follow(ctx context.Context, l *life, logsDue chan struct{}) {
 		return
 	}
 	m.follower.Registered(l.epoch)
-	for pause := backoff(0); ctx.Err() == nil; {
+	backoff := newBackoff()
+	for ctx.Err() == nil {
 		poll := m.follower.Poll()
 		reply, err := m.ask(ctx, request{Op: opPoll, From: poll.From, After: poll.After, StoreVersion: m.storeVersion})
 		stuck := err != nil || len(reply.Deltas) > 0
@@ -260,12 +268,13 @@ func (m *member) follow(ctx context.Context, l *life, logsDue chan struct{}) {
 			m.updated.announce()
 			m.storeVersion = cmp.Or(update.StoreVersion, m.storeVersion)
 			if update.Full {
-				signal(logsDue)
+				syncx.Signal(logsDue)
 			}
-			stuck, pause = false, 0
+			stuck = false
+			backoff.Reset()
 		}
 		if stuck {
-			pause.wait(ctx, nil)
+			backoff.Wait(ctx, nil)
 		}
 	}
 }

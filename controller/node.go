@@ -130,13 +130,14 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, shutdownSessions*n.sessionTimeout)
 	defer cancel()
-	for pause := backoff(0); ; {
+	backoff := newBackoff()
+	for {
 		changed := n.Changed()
 		_, err := n.administer(ctx, request{Op: opShutdown, From: n.caller()})
 		if err == nil {
 			return nil
 		}
-		if !errors.Is(err, ErrStaleBroker) || !pause.wait(ctx, changed) {
+		if !errors.Is(err, ErrStaleBroker) || !backoff.Wait(ctx, changed) {
 			return fmt.Errorf("controller: hand leadership over: %w", err)
 		}
 	}

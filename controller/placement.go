@@ -8,6 +8,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // A Placement returns the replicas of each new partition, the preferred leader
@@ -40,7 +41,7 @@ type Candidate struct {
 func Spread(_ context.Context, req PlacementRequest) ([][]brokerkit.BrokerID, error) {
 	return controllercore.Spread(controllercore.PlacementRequest{
 		Topic: req.Topic, First: req.First, Partitions: req.Partitions, ReplicationFactor: req.ReplicationFactor,
-		Brokers: convert(req.Brokers, func(c Candidate) controllercore.Candidate { return controllercore.Candidate(c) }),
+		Brokers: slicex.Map(req.Brokers, func(c Candidate) controllercore.Candidate { return controllercore.Candidate(c) }),
 	})
 }
 
@@ -50,7 +51,7 @@ func (p Placement) bind(ctx context.Context, log *slog.Logger) func(controllerco
 		err = guard.Call("Placement", func() (err error) {
 			assignment, err = p(ctx, PlacementRequest{
 				Topic: req.Topic, First: req.First, Partitions: req.Partitions, ReplicationFactor: req.ReplicationFactor,
-				Brokers: convert(req.Brokers, func(c controllercore.Candidate) Candidate { return Candidate(c) }),
+				Brokers: slicex.Map(req.Brokers, func(c controllercore.Candidate) Candidate { return Candidate(c) }),
 			})
 			return err
 		})
@@ -59,12 +60,4 @@ func (p Placement) bind(ctx context.Context, log *slog.Logger) func(controllerco
 		}
 		return assignment, err
 	}
-}
-
-func convert[From, To any](items []From, one func(From) To) []To {
-	converted := make([]To, len(items))
-	for i, item := range items {
-		converted[i] = one(item)
-	}
-	return converted
 }

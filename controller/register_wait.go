@@ -50,7 +50,8 @@ func (m *member) outlastHolder(ctx context.Context, register func() (*life, erro
 		until time.Time
 		limit = holderSessions * m.sessionTimeout
 	)
-	for pause := backoff(0); ; {
+	backoff := newBackoff()
+	for {
 		l, err := register()
 		switch {
 		case err != nil && held != nil && ctx.Err() != nil:
@@ -64,7 +65,7 @@ func (m *member) outlastHolder(ctx context.Context, register func() (*life, erro
 		case !time.Now().Before(until):
 			return nil, fmt.Errorf("%w, and is still alive after %v: give each broker its own id", held, limit)
 		}
-		if !pause.wait(ctx, nil) {
+		if !backoff.Wait(ctx, nil) {
 			return nil, held.cutShort(ctx)
 		}
 	}

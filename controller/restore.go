@@ -8,6 +8,8 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/slicex"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // ErrUnassignedLogs means that a topic cannot be created or grown, because the brokers have
@@ -66,7 +68,7 @@ func (n *Node) RestoreStatus(ctx context.Context) (RestoreStatus, error) {
 	s := r.Restore
 	return RestoreStatus{
 		Unconfirmed: s.Unconfirmed, Reason: s.Reason, LastKept: s.LastKept, LastLost: s.LastLost,
-		Unassigned: convert(s.Unassigned, func(t controllercore.UnassignedTopic) UnassignedTopic { return UnassignedTopic(t) }),
+		Unassigned: slicex.Map(s.Unassigned, func(t controllercore.UnassignedTopic) UnassignedTopic { return UnassignedTopic(t) }),
 		Offline:    s.Offline, HeldDeletions: s.HeldDeletions, Unreported: s.Unreported,
 	}, nil
 }
@@ -77,7 +79,7 @@ func (n *Node) RestoreStatus(ctx context.Context) (RestoreStatus, error) {
 func (n *Node) AdoptTopics(ctx context.Context, refs []TopicRef) ([]TopicResult, error) {
 	return n.topicCall(ctx, request{
 		Op:        opAdoptTopics,
-		Adoptions: convert(refs, func(r TopicRef) controllercore.TopicRef { return controllercore.TopicRef(r) }),
+		Adoptions: slicex.Map(refs, func(r TopicRef) controllercore.TopicRef { return controllercore.TopicRef(r) }),
 	})
 }
 
@@ -105,7 +107,9 @@ func (m *member) loadStoreVersion() error {
 // reportUnassigned lists the broker's unassigned logs for the controller each time that due is
 // signalled, until ctx ends.
 func (m *member) reportUnassigned(ctx context.Context, due chan struct{}) {
-	for pause := backoff(0); ; {
+	backoff := newBackoff()
+	failing := false
+	for {
 		select {
 		case <-due:
 		case <-ctx.Done():
@@ -114,14 +118,16 @@ func (m *member) reportUnassigned(ctx context.Context, due chan struct{}) {
 		err := m.sendUnassigned(ctx)
 		// A controller of an earlier release does not know the operation.
 		if err == nil || errors.Is(err, ErrInvalidRequest) || errors.Is(err, ErrStaleBroker) {
-			pause = 0
+			backoff.Reset()
+			failing = false
 			continue
 		}
-		if pause == 0 && ctx.Err() == nil {
+		if !failing && ctx.Err() == nil {
 			m.log.Warn("cannot list the logs that the metadata lacks", "error", err)
 		}
-		if pause.wait(ctx, nil) {
-			signal(due)
+		failing = true
+		if backoff.Wait(ctx, nil) {
+			syncx.Signal(due)
 		}
 	}
 }

@@ -93,7 +93,7 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 	if err := checkCost(message); err != nil {
 		return reply{}, err
 	}
-	var pause backoff
+	backoff := newBackoff()
 	began, warnAfter := time.Now(), firstWarning
 	repeated, patience := false, pollWait+n.sessionTimeout
 	for ctx.Err() == nil {
@@ -124,7 +124,7 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 			n.warnOutOfTouch(remote, err)
 			warnAfter = time.Since(began) + min(3*time.Since(began), rarestWarning)
 		}
-		pause.wait(ctx, valid.Done())
+		backoff.Wait(ctx, valid.Done())
 	}
 	if err == nil || errors.Is(err, context.Cause(ctx)) {
 		return reply{}, context.Cause(ctx)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
@@ -19,7 +20,7 @@ func (n *Node) ReadStates(ctx context.Context, partitions []brokerkit.TopicParti
 	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
 	epoch := n.appliedEpoch.Load()
-	keys := append(convert(partitions, controllercore.PartitionKey), controllercore.BrokerKey(n.cfg.ID))
+	keys := append(slicex.Map(partitions, controllercore.PartitionKey), controllercore.BrokerKey(n.cfg.ID))
 	entries, err := n.cfg.Store.Get(ctx, keys...)
 	if err != nil {
 		return nil, fmt.Errorf("controller: read the states of partitions: %w", err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // maxBatch bounds how many calls share one round of writes.
@@ -111,7 +112,7 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 	epoch := controllercore.NextControllerEpoch(entries[0].Value, entries[1].Value)
 	value := controllercore.EncodeEpoch(int64(epoch))
 	txn := Txn{
-		If: convert(entries[:3], unchanged),
+		If: slicex.Map(entries[:3], unchanged),
 		Then: []Write{
 			{Key: entries[0].Key, Value: value},
 			{Key: entries[1].Key, Value: value},
@@ -253,14 +254,14 @@ func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
 
 // confirm returns an error unless this is still the latest term.
 func (t *term) confirm(ctx context.Context) error {
-	keys := convert(t.fence, func(c Condition) string { return c.Key })
+	keys := slicex.Map(t.fence, func(c Condition) string { return c.Key })
 	entries, err := t.node.get(ctx, append(keys, controllercore.ControllerKey)...)
 	if err != nil {
 		return err
 	}
 	holder := entries[len(t.fence)]
 	id, _ := controllercore.DecodeController(holder.Value)
-	if !slices.Equal(convert(entries[:len(t.fence)], unchanged), t.fence) || holder.Session != t.life.session.ID() || id != t.node.cfg.ID {
+	if !slices.Equal(slicex.Map(entries[:len(t.fence)], unchanged), t.fence) || holder.Session != t.life.session.ID() || id != t.node.cfg.ID {
 		return errDeposed
 	}
 	return nil

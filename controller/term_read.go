@@ -8,8 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/brokerkit/brokerkit/controller/internal/fanout"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // maxNews bounds the keys that wait to be read. Past it, their directories are listed.
@@ -48,7 +50,7 @@ func (n *news) add(watched string, event WatchEvent) {
 			}
 		}
 	}
-	signal(n.wake)
+	syncx.Signal(n.wake)
 }
 
 func (n *news) take() changes {
@@ -85,14 +87,23 @@ func (t *term) read(ctx context.Context, dirs, keys []string) (map[string][]byte
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	store, found := t.node.cfg.Store, make([][]Entry, len(dirs)+1)
-	err := fanout.Each(ctx, len(found), len(found), func(i int) (err error) {
-		if i < len(dirs) {
-			found[i], err = store.List(ctx, dirs[i])
-		} else if len(keys) > 0 {
-			found[i], err = store.Get(ctx, keys...)
-		}
-		return err
-	})
+	var reads errgroup.Group
+	for i, dir := range dirs {
+		reads.Go(func() (err error) {
+			found[i], err = store.List(ctx, dir)
+			return err
+		})
+	}
+	if len(keys) > 0 {
+		reads.Go(func() (err error) {
+			found[len(dirs)], err = store.Get(ctx, keys...)
+			return err
+		})
+	}
+	err := reads.Wait()
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}

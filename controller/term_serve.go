@@ -9,6 +9,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
@@ -78,21 +79,21 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 	case opProducerIDs:
 		r.FirstProducerID = core.AllocateProducerIDs(now, req.From.ID)
 	case opCreateTopics:
-		r.Outcomes = convert(core.CreateTopics(now, req.Token, req.Topics, req.ValidateOnly), topicOutcome)
+		r.Outcomes = slicex.Map(core.CreateTopics(now, req.Token, req.Topics, req.ValidateOnly), topicOutcome)
 	case opDeleteTopics:
-		r.Outcomes = convert(core.DeleteTopics(now, req.Deletions, req.ValidateOnly), topicOutcome)
+		r.Outcomes = slicex.Map(core.DeleteTopics(now, req.Deletions, req.ValidateOnly), topicOutcome)
 	case opCreatePartitions:
-		r.Outcomes = convert(core.CreatePartitions(now, req.Token, req.Growths, req.ValidateOnly), topicOutcome)
+		r.Outcomes = slicex.Map(core.CreatePartitions(now, req.Token, req.Growths, req.ValidateOnly), topicOutcome)
 	case opAlterSettings:
-		r.Outcomes = convert(core.AlterSettings(now, req.Changes, req.ValidateOnly), plainOutcome)
+		r.Outcomes = slicex.Map(core.AlterSettings(now, req.Changes, req.ValidateOnly), plainOutcome)
 	case opReassign:
-		r.Outcomes = convert(core.Reassign(now, req.Moves), plainOutcome)
+		r.Outcomes = slicex.Map(core.Reassign(now, req.Moves), plainOutcome)
 	case opAddACLs, opRemoveACLs:
-		r.Outcomes = convert(core.AlterACLs(req.ACLs, req.Op == opRemoveACLs), plainOutcome)
+		r.Outcomes = slicex.Map(core.AlterACLs(req.ACLs, req.Op == opRemoveACLs), plainOutcome)
 	case opSetCredentials, opRemoveCredentials:
-		r.Outcomes = convert(core.AlterCredentials(req.Credentials, req.Op == opRemoveCredentials), plainOutcome)
+		r.Outcomes = slicex.Map(core.AlterCredentials(req.Credentials, req.Op == opRemoveCredentials), plainOutcome)
 	case opElectLeaders:
-		r.Outcomes = convert(core.ElectLeaders(now, req.Unclean, req.Partitions), func(e controllercore.ElectionResult) outcome {
+		r.Outcomes = slicex.Map(core.ElectLeaders(now, req.Unclean, req.Partitions), func(e controllercore.ElectionResult) outcome {
 			return outcome{Topic: e.Topic, Partition: e.Partition, Refusal: controllercore.Refuse(e.Err)}
 		})
 	case opUnassigned:
@@ -100,7 +101,7 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 	case opRestoreStatus:
 		r.Restore = core.RestoreStatus()
 	case opAdoptTopics:
-		r.Outcomes = convert(core.AdoptTopics(now, req.Adoptions), topicOutcome)
+		r.Outcomes = slicex.Map(core.AdoptTopics(now, req.Adoptions), topicOutcome)
 	case opConfirmRestore:
 		core.ConfirmRestore(now)
 	default:

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // write stores the groups in order, in as few transactions as will hold them.
@@ -39,7 +40,7 @@ func pack(limits Limits, fence []Condition, groups [][]controllercore.Write) []T
 	var open footprint
 	size := 0
 	for _, group := range groups {
-		writes := convert(group, storeWrite)
+		writes := slicex.Map(group, storeWrite)
 		cost, last := limits.size(Txn{Then: writes}), len(txns)-1
 		if last < 0 || len(txns[last].Then)+len(writes) > limits.Writes || size+cost > limits.Bytes || slices.ContainsFunc(writes, open.clashes) {
 			txns, last = append(txns, Txn{If: fence}), last+1
@@ -86,7 +87,7 @@ func (f *footprint) clashes(w Write) bool {
 // has changed: the watch on it brings that change to the core.
 func (t *term) answer(ctx context.Context, answers []controllercore.Answer) error {
 	for len(answers) > 0 {
-		entries, err := t.node.get(ctx, convert(answers, func(a controllercore.Answer) string { return a.Key })...)
+		entries, err := t.node.get(ctx, slicex.Map(answers, func(a controllercore.Answer) string { return a.Key })...)
 		if err != nil {
 			return err
 		}

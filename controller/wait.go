@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 const (
@@ -13,28 +15,8 @@ const (
 	storeTimeout = time.Minute
 )
 
-// backoff is the last pause between tries, or zero.
-type backoff time.Duration
-
-// wait pauses for longer than last time, unless wake is ready first. It reports
-// whether ctx is still alive.
-func (b *backoff) wait(ctx context.Context, wake <-chan struct{}) bool {
-	*b = backoff(min(max(2*time.Duration(*b), minPause), maxPause))
-	select {
-	case <-time.After(time.Duration(*b)):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// signal fills a channel that has room for one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+// newBackoff returns the pauses between this package's retries.
+func newBackoff() *syncx.Backoff { return &syncx.Backoff{Min: minPause, Max: maxPause} }
 
 // A broadcast wakes all who wait for the next change. The zero value is ready.
 type broadcast struct {

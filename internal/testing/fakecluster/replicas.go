@@ -10,6 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // A Disk outlasts the runs of its broker.
@@ -93,7 +94,7 @@ func (r *Replicas) Apply(_ context.Context, u brokerkit.Update) error {
 			})
 		}
 	}
-	r.signal()
+	syncx.Signal(r.wake)
 	return nil
 }
 
@@ -116,7 +117,7 @@ func (r *Replicas) SetLagging(ids ...brokerkit.BrokerID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lagging = ids
-	r.signal()
+	syncx.Signal(r.wake)
 }
 
 // FailWith makes every later Apply return err.
@@ -124,13 +125,6 @@ func (r *Replicas) FailWith(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failure = err
-}
-
-func (r *Replicas) signal() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
 }
 
 func (r *Replicas) run(ctx context.Context) {
