@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/guard"
@@ -127,21 +128,21 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 	if err := controller.CheckFormat(ctx, cfg.Store); err != nil {
 		return err
 	}
-	peers := func(key server.PeerKey) *server.PeerClient {
-		client := server.NewPeerClient(key, b.dialPeer)
+	peers := func(key peer.PeerKey) *peer.PeerClient {
+		client := peer.NewPeerClient(key, b.dialPeer)
 		b.onClose(client.Close)
 		return client
 	}
 	b.node, err = controller.New(controller.Config{
 		ID: cfg.ID, Addr: b.addr, Listeners: b.otherAddrs, Rack: cfg.Rack, Settings: cfg.Settings, Logger: cfg.Logger,
-		Store: cfg.Store, Elector: cfg.Elector, Placement: cfg.Placement, Transport: peers(server.ControllerKey),
+		Store: cfg.Store, Elector: cfg.Elector, Placement: cfg.Placement, Transport: peers(peer.ControllerKey),
 	})
 	if err != nil {
 		return err
 	}
 	b.replicas, err = replica.Open(replica.Config{
 		ID: cfg.ID, Dir: cfg.Dir, FS: cfg.FS, Settings: cfg.Settings, Logger: cfg.Logger,
-		Controller: b.node, Transport: peers(server.ReplicaKey),
+		Controller: b.node, Transport: peers(peer.ReplicaKey),
 	})
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
-	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/testing/requesttest"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -85,15 +85,15 @@ func addSeeds(f *testing.F) {
 			requests = append(requests, frame(req, int32(len(requests)))[4:])
 		}
 	}
-	fromPeer := func(key server.PeerKey, message string) []byte {
+	fromPeer := func(key peer.PeerKey, message string) []byte {
 		return append(kbin.AppendInt16(nil, int16(key)), "\x00\x00"+"\x00\x00\x00\x00"+"\xff\xff"+message...)
 	}
 	for i := 0; i < len(requests); i += 2 {
 		f.Add(requests[i], requests[(i+1)%len(requests)], []byte{})
 	}
 	f.Add(
-		fromPeer(server.ControllerKey, `{"version":1,"op":"create_topics","from":{"id":1},"topics":[{"name":"u"}]}`),
-		fromPeer(server.ReplicaKey, "\x01\x01\x00\x00\x00\x01"+string(make([]byte, 44))),
+		fromPeer(peer.ControllerKey, `{"version":1,"op":"create_topics","from":{"id":1},"topics":[{"name":"u"}]}`),
+		fromPeer(peer.ReplicaKey, "\x01\x01\x00\x00\x00\x01"+string(make([]byte, 44))),
 		kbin.AppendBytes(nil, requests[len(requests)-1]))
 }
 

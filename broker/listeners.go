@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/broker/internal/server"
 )
 
@@ -86,7 +87,7 @@ func describePorts(ports []port) string {
 func (b *Broker) dialPeer(ctx context.Context, network, addr string) (net.Conn, error) {
 	conn, err := b.cfg.Dial(ctx, network, addr)
 	if id := b.cfg.Identity; err == nil && (id.TLS != nil || id.SASL != nil) {
-		return server.Login(ctx, conn, addr, id.TLS, id.SASL)
+		return peer.Login(ctx, conn, addr, id.TLS, id.SASL)
 	}
 	return conn, err
 }

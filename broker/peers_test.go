@@ -16,7 +16,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
-	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/controller/raft"
@@ -29,7 +29,7 @@ func TestARequestBetweenBrokersIsBoundedInWhatItDecodesTo(t *testing.T) {
 	t.Cleanup(func() { _ = store.Close() })
 	b := start(t, broker.Config{Listen: ":0", Store: store, Logger: logs.logger()})
 	require.NoError(t, b.Ready(t.Context()))
-	peer := server.NewPeerClient(server.ControllerKey, new(net.Dialer).DialContext)
+	peer := peer.NewPeerClient(peer.ControllerKey, new(net.Dialer).DialContext)
 	defer peer.Close()
 
 	const entries = 3_000_000

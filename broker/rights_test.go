@@ -19,7 +19,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
-	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/restorewire"
 )
@@ -182,7 +182,7 @@ func ask(t *testing.T, b *broker.Broker, user string, req kmsg.Request) (kmsg.Re
 	require.NoError(t, err)
 	defer conn.Close()
 	if user != "" {
-		_, err = server.Login(t.Context(), conn, b.Addr(), nil, saslplain.Auth{User: user, Pass: "any"}.AsMechanism())
+		_, err = peer.Login(t.Context(), conn, b.Addr(), nil, saslplain.Auth{User: user, Pass: "any"}.AsMechanism())
 		require.NoError(t, err)
 	}
 	_, err = conn.Write(frame(req, 0))

@@ -27,7 +27,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
-	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
@@ -72,7 +72,7 @@ func (l *logBuffer) logger() *slog.Logger {
 }
 
 // peerAnswers reports whether a broker answers a request between brokers on a connection.
-func peerAnswers(t *testing.T, conn net.Conn, key server.PeerKey) bool {
+func peerAnswers(t *testing.T, conn net.Conn, key peer.PeerKey) bool {
 	_, err := conn.Write([]byte{0, 0, 0, 11, byte(key >> 8), byte(key), 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0})
 	require.NoError(t, err)
 	_, err = io.ReadFull(conn, make([]byte, 4))
@@ -131,9 +131,9 @@ func TestAClusterReplicatesWithAllSecurityOnAndOnlyItsOwnActAsBrokers(t *testing
 		require.Error(t, connect(t, brokers[0].ListenerAddr("MUTUAL"), kgo.DialTLSConfig(config)).Ping(t.Context()))
 	}
 
-	for _, key := range []server.PeerKey{server.ControllerKey, server.ReplicaKey} {
+	for _, key := range []peer.PeerKey{peer.ControllerKey, peer.ReplicaKey} {
 		for _, user := range []string{"alice", "admin", "broker"} {
-			conn, err := server.Login(t.Context(), dialRaw(t, new(net.Dialer).DialContext, addr), addr, ca.Config(""), secret(user).AsSha256Mechanism())
+			conn, err := peer.Login(t.Context(), dialRaw(t, new(net.Dialer).DialContext, addr), addr, ca.Config(""), secret(user).AsSha256Mechanism())
 			require.NoError(t, err)
 			require.Equal(t, user == "broker", peerAnswers(t, conn, key), user)
 		}
@@ -217,7 +217,7 @@ func TestAConfigurationWithAWayRoundItsSecurityIsRefused(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 	lone := start(t, broker.Config{Listen: ":0"})
-	require.False(t, peerAnswers(t, dialRaw(t, new(net.Dialer).DialContext, lone.Addr()), server.ControllerKey))
+	require.False(t, peerAnswers(t, dialRaw(t, new(net.Dialer).DialContext, lone.Addr()), peer.ControllerKey))
 }
 
 // elsewhere is a loopback listener that claims to be on a network.
@@ -257,6 +257,6 @@ func TestAnonymousBrokersLendNothingToAnotherListenersAnonymousClients(t *testin
 	for addr, want := range map[string]error{b.Addr(): nil, b.ListenerAddr("PUBLIC"): kerr.TopicAuthorizationFailed} {
 		_, err := kadm.NewClient(connect(t, addr)).CreateTopic(t.Context(), 1, 1, nil, "t")
 		require.ErrorIs(t, err, want)
-		require.Equal(t, want == nil, peerAnswers(t, dialRaw(t, new(net.Dialer).DialContext, addr), server.ReplicaKey))
+		require.Equal(t, want == nil, peerAnswers(t, dialRaw(t, new(net.Dialer).DialContext, addr), peer.ReplicaKey))
 	}
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/auth/oauth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
-	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/testing/testissuer"
 )
 
@@ -209,7 +209,7 @@ func TestATokenInTheBrokersNameMakesNoBroker(t *testing.T) {
 		for mechanism, message := range map[string]string{"PLAIN": password("broker"), oauth.Mechanism: s.bearer("broker", time.Hour)} {
 			conn := s.dial()
 			conn.logIn(mechanism, message)
-			require.Equal(t, mechanism == "PLAIN", peerAnswers(t, conn, server.ControllerKey))
+			require.Equal(t, mechanism == "PLAIN", peerAnswers(t, conn, peer.ControllerKey))
 		}
 	})
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
-	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
 )
@@ -36,7 +36,7 @@ func setPassword(t *testing.T, b *broker.Broker, user, password string) error {
 }
 
 func tryPassword(ctx context.Context, conn rawConn, user, password string) error {
-	_, err := server.Login(ctx, conn, "broker", nil, scram.Auth{User: user, Pass: password}.AsSha256Mechanism())
+	_, err := peer.Login(ctx, conn, "broker", nil, scram.Auth{User: user, Pass: password}.AsSha256Mechanism())
 	return err
 }
 

@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/broker/internal/server"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/memconn"
 )
 
@@ -266,7 +266,7 @@ func (c *cluster) attach(conn net.Conn, from, to *life) *wire {
 
 // Write holds back the requests of a follower that is held.
 func (w *wire) Write(p []byte) (int, error) {
-	for c := w.cluster; w.from != nil && len(p) >= 6 && server.PeerKey(binary.BigEndian.Uint16(p[4:])) == server.ReplicaKey; {
+	for c := w.cluster; w.from != nil && len(p) >= 6 && peer.PeerKey(binary.BigEndian.Uint16(p[4:])) == peer.ReplicaKey; {
 		c.mu.Lock()
 		held, changed := c.held[w.from.node.id], c.changed
 		w.fetching = !held

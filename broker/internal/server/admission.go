@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
@@ -105,7 +106,7 @@ func (s *seats) vacate(c *conn) {
 // Brokers have a budget of their own, so that no client can hold up replication.
 func (c *conn) identify(key int16) error {
 	to := clientSeat
-	if isPeerKey(key) {
+	if peer.IsKey(key) {
 		to = peerSeat
 	} else if c.seat != trialSeat {
 		return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/latency"
 )
 
@@ -104,10 +105,10 @@ func apisByKey() map[int16]api {
 }
 
 func apiName(key int16) string {
-	switch PeerKey(key) {
-	case ControllerKey:
+	switch peer.PeerKey(key) {
+	case peer.ControllerKey:
 		return "PeerControl"
-	case ReplicaKey:
+	case peer.ReplicaKey:
 		return "PeerFetch"
 	}
 	return kmsg.NameForKey(key)

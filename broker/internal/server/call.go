@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 )
 
 // A call is one request on its way from the reader to the replier.
@@ -77,7 +79,7 @@ func (s *Server) parse(frame []byte, c *call) error {
 	if !supported && key != kmsg.ApiVersions.Int16() {
 		return fmt.Errorf("%s is served at versions %d to %d, not %d", kmsg.NameForKey(key), c.api.min, c.api.max, version)
 	}
-	if isPeerKey(key) {
+	if peer.IsKey(key) {
 		c.payload = r.Src
 		return c.payForPeerRequest()
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -16,7 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit/broker/internal/stack"
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
@@ -133,7 +132,7 @@ func (c *conn) abort() {
 }
 
 func (c *conn) serve() {
-	stack.Grow()
+	growStack()
 	defer c.abort()
 	if err := guard.Call("RemoteAddr", c.locate); err != nil {
 		c.report(err)
@@ -154,7 +153,7 @@ func (c *conn) serve() {
 		c.replier.Wait()
 	}()
 	err := guard.Call("a request", c.read)
-	if c.report(err); isHangUp(err) {
+	if c.report(err); peer.IsHangUp(err) {
 		c.disconnect()
 	}
 }
@@ -176,7 +175,7 @@ func (c *conn) needReplier() {
 	}
 	c.hasReplier = true
 	c.replier.Go(func() {
-		stack.Grow()
+		growStack()
 		defer c.abort()
 		defer c.out.reset()
 		c.report(guard.Call("a request", c.reply))
@@ -187,7 +186,7 @@ func (c *conn) needReplier() {
 func (c *conn) read() error {
 	for first := true; ; first = false {
 		size, key, err := c.awaitFrame()
-		if err == nil && isPeerKey(key) {
+		if err == nil && peer.IsKey(key) {
 			err = c.admitPeer()
 		}
 		if err == nil && first {
@@ -256,7 +255,7 @@ func (c *call) prompt() bool {
 		return len(req.GroupAssignment) > 0 // the leader waits for no other member
 	}
 	// A follower ends its own poll, by sending the next.
-	return !c.api.abandoned || c.api.key == int16(ReplicaKey) || c.produced != nil && c.produced.ready()
+	return !c.api.abandoned || c.api.key == int16(peer.ReplicaKey) || c.produced != nil && c.produced.ready()
 }
 
 // nextIsBuffered reports whether another whole request has arrived.
@@ -304,7 +303,7 @@ func (c *conn) awaitFrame() (size int, key int16, err error) {
 // admit takes the turn to make a request take effect.
 func (c *conn) admit(next *call) error {
 	// Clients wait for the broker to join its cluster. Peers are how it joins.
-	if !isPeerKey(next.api.key) && c.server.Node.Ready(c.connected) != nil {
+	if !peer.IsKey(next.api.key) && c.server.Node.Ready(c.connected) != nil {
 		c.prepareDismissal()
 		return net.ErrClosed
 	}
@@ -388,16 +387,9 @@ func (c *conn) report(err error) {
 		c.server.bursts.Log(slog.LevelWarn, "refused a connection", "", "from", c.addr, "error", err)
 	} else if errors.Is(err, errSessionExpired) {
 		c.server.bursts.Log(slog.LevelInfo, "closing a connection", errSessionExpired.Error(), "from", c.addr, "principal", clip(c.from.principal))
-	} else if err != nil && !isHangUp(err) {
+	} else if err != nil && !peer.IsHangUp(err) {
 		c.server.Logger.Warn("closing a connection", "from", c.addr, "error", err)
 	}
-}
-
-// isHangUp reports whether err is the ordinary end of a connection.
-func isHangUp(err error) bool {
-	_, network := errors.AsType[*net.OpError](err)
-	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled)
 }
 
 // deadline returns the time limit after since, or no deadline if limit is not positive.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"math/bits"
-	"slices"
 	"sync"
 )
 
@@ -146,17 +145,4 @@ func giveBack(buf *[]byte) {
 	if buf != nil && cap(*buf) <= trustedBytes {
 		lendable[bits.Len(uint(cap(*buf)-1))].Put(buf)
 	}
-}
-
-// readFrame reads size bytes, into buf if it has room.
-func readFrame(r io.Reader, buf []byte, size int) ([]byte, error) {
-	for buf = buf[:0]; len(buf) < size; {
-		have := len(buf)
-		want := min(size, max(trustedBytes, 2*have, cap(buf)))
-		buf = slices.Grow(buf, want-have)[:want]
-		if _, err := io.ReadFull(r, buf[have:]); err != nil {
-			return nil, err
-		}
-	}
-	return buf, nil
 }

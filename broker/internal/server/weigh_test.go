@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/testing/requesttest"
 )
 
@@ -87,7 +88,7 @@ func FuzzWeigh(f *testing.F) {
 
 	apis := apisByKey()
 	f.Fuzz(func(t *testing.T, key, version int16, body []byte) {
-		if a, ok := apis[key]; !ok || isPeerKey(key) || version < a.min || version > a.max || len(body) > math.MaxInt16 {
+		if a, ok := apis[key]; !ok || peer.IsKey(key) || version < a.min || version > a.max || len(body) > math.MaxInt16 {
 			return
 		}
 		req := kmsg.RequestForKey(key)

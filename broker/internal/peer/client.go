@@ -1,4 +1,4 @@
-package server
+package peer
 
 import (
 	"bufio"
@@ -12,9 +12,11 @@ import (
 )
 
 const (
+	readBufferSize = 4 << 10
+	// maxIdlePerPeer is how many connections to one broker are kept between requests.
 	maxIdlePerPeer = 4
 	// A connection idle for longer than this may have been closed by the peer.
-	maxPeerIdle = 30 * time.Second
+	maxIdleTime = 30 * time.Second
 )
 
 // PeerClient carries one part's requests to other brokers. A connection holds one
@@ -24,11 +26,12 @@ type PeerClient struct {
 	dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
 	mu     sync.Mutex
-	idle   map[string][]*peerConn
+	idle   map[string][]*clientConn
 	closed bool
 }
 
-type peerConn struct {
+// A clientConn is a connection to another broker, with its buffers.
+type clientConn struct {
 	net.Conn
 	in       *bufio.Reader
 	out      []byte
@@ -37,7 +40,7 @@ type peerConn struct {
 
 // NewPeerClient returns a client that opens its connections with dial.
 func NewPeerClient(key PeerKey, dial func(ctx context.Context, network, addr string) (net.Conn, error)) *PeerClient {
-	return &PeerClient{key: key, dial: dial, idle: map[string][]*peerConn{}}
+	return &PeerClient{key: key, dial: dial, idle: map[string][]*clientConn{}}
 }
 
 // RoundTrip sends req to the broker at addr and returns its reply. After an error
@@ -49,13 +52,13 @@ func (p *PeerClient) RoundTrip(ctx context.Context, addr string, req []byte) ([]
 // RoundTripInto is RoundTrip that reads the reply into buf, if that has room.
 func (p *PeerClient) RoundTripInto(ctx context.Context, addr string, req, buf []byte) ([]byte, error) {
 	c := p.takeIdle(addr)
-	fresh := c == nil
-	if fresh {
+	isNew := c == nil
+	if isNew {
 		nc, err := p.dial(ctx, "tcp", addr)
 		if err != nil {
 			return nil, err
 		}
-		c = &peerConn{Conn: nc, in: bufio.NewReaderSize(nc, idleBufferSize)}
+		c = &clientConn{Conn: nc, in: bufio.NewReaderSize(nc, readBufferSize)}
 	}
 	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
 	status, reply, err := c.exchange(p.key, req, buf)
@@ -65,21 +68,22 @@ func (p *PeerClient) RoundTripInto(ctx context.Context, addr string, req, buf []
 	if err != nil {
 		_ = c.Close()
 		p.closeIdle(addr) // if the peer restarted, the others are dead too
-		if fresh && isHangUp(err) {
+		if isNew && IsHangUp(err) {
 			err = fmt.Errorf("%w: it hung up on the first request, as a broker does that is stopping, expects TLS or SASL, "+
 				"or does not have this one's principal among the brokers' (inter.broker.principals)", err)
 		}
 		return nil, fmt.Errorf("broker at %s: %w", addr, err)
 	}
 	p.putIdle(addr, c)
-	if status != peerOK {
+	if status != StatusOK {
 		return nil, fmt.Errorf("broker at %s: %s", addr, reply)
 	}
 	return reply, nil
 }
 
-func (c *peerConn) exchange(key PeerKey, req, buf []byte) (status byte, reply []byte, err error) {
-	c.out = appendPeerRequest(c.out[:0], key, req)
+// exchange sends one request and reads its response. The correlation id is always zero.
+func (c *clientConn) exchange(key PeerKey, req, buf []byte) (status byte, reply []byte, err error) {
+	c.out = appendRequest(c.out[:0], key, req)
 	if _, err := c.Write(c.out); err != nil {
 		return 0, nil, err
 	}
@@ -95,13 +99,14 @@ func (c *peerConn) exchange(key PeerKey, req, buf []byte) (status byte, reply []
 	return head[8], reply, err
 }
 
-func (p *PeerClient) takeIdle(addr string) *peerConn {
+// takeIdle returns the most recently used connection to addr that is still usable, or nil.
+func (p *PeerClient) takeIdle(addr string) *clientConn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for conns := p.idle[addr]; len(conns) > 0; conns = p.idle[addr] {
 		c := conns[len(conns)-1]
 		p.idle[addr] = conns[:len(conns)-1]
-		if time.Since(c.lastUsed) < maxPeerIdle && !isExpiring(c.Conn) {
+		if time.Since(c.lastUsed) < maxIdleTime && !isExpiring(c.Conn) {
 			return c
 		}
 		_ = c.Close()
@@ -109,7 +114,7 @@ func (p *PeerClient) takeIdle(addr string) *peerConn {
 	return nil
 }
 
-func (p *PeerClient) putIdle(addr string, c *peerConn) {
+func (p *PeerClient) putIdle(addr string, c *clientConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || len(p.idle[addr]) >= maxIdlePerPeer {

@@ -1,4 +1,4 @@
-package server
+package peer
 
 import (
 	"context"
@@ -18,6 +18,13 @@ import (
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/saslclient"
 	"github.com/brokerkit/brokerkit/internal/tlsclient"
+)
+
+const (
+	// loginTimeout bounds the TLS handshake and the SASL exchange together.
+	loginTimeout = 10 * time.Second
+	// maxLoginBytes bounds each reply during a login.
+	maxLoginBytes = 64 << 10
 )
 
 // Login secures a connection to the broker at addr with TLS and then SASL, either of
@@ -40,7 +47,7 @@ func Login(ctx context.Context, nc net.Conn, addr string, config *tls.Config, me
 		if err := client.HandshakeContext(ctx); err != nil {
 			return nil, err
 		}
-		secured = abruptTLS{client}
+		secured = noCloseNotifyConn{client}
 	}
 	if mechanism == nil {
 		return secured, nil
@@ -53,7 +60,8 @@ func Login(ctx context.Context, nc net.Conn, addr string, config *tls.Config, me
 	return secured, err
 }
 
-// An expiringConn has a SASL session that ends. A broker does not log in again on it, but opens another.
+// An expiringConn has a SASL session with a lifetime. A broker does not re-authenticate on it: once
+// nine tenths of the lifetime have passed, it opens another connection.
 type expiringConn struct {
 	net.Conn
 	usableUntil time.Time
@@ -64,12 +72,13 @@ func isExpiring(nc net.Conn) bool {
 	return ok && time.Now().After(c.usableUntil)
 }
 
-// abruptTLS closes without saying goodbye, which could wait for a peer that does not read.
-type abruptTLS struct{ *tls.Conn }
+// noCloseNotifyConn closes without TLS's close_notify alert, whose write could block on a peer
+// that does not read.
+type noCloseNotifyConn struct{ *tls.Conn }
 
-func (c abruptTLS) Close() error { return c.NetConn().Close() }
+func (c noCloseNotifyConn) Close() error { return c.NetConn().Close() }
 
-// runSASL returns the session's lifetime, which is zero if it has no end.
+// runSASL logs in, and returns the session's lifetime, which is zero if it has no end.
 func runSASL(ctx context.Context, nc net.Conn, addr string, mechanism sasl.Mechanism) (lifetime time.Duration, err error) {
 	offer := &kmsg.SASLHandshakeResponse{Version: 1}
 	if err := roundTrip(nc, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism.Name()}, offer); err != nil {
@@ -89,7 +98,7 @@ func runSASL(ctx context.Context, nc net.Conn, addr string, mechanism sasl.Mecha
 	return lifetime, err
 }
 
-// roundTrip is for versions that are not flexible.
+// roundTrip sends one Kafka request, of a version that is not flexible, and reads the response.
 func roundTrip(nc net.Conn, req kmsg.Request, resp kmsg.Response) error {
 	if _, err := nc.Write(kmsg.NewRequestFormatter().AppendRequest(nil, req, 0)); err != nil {
 		return err
