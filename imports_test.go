@@ -65,6 +65,8 @@ var floors = map[string]string{
 	"internal/replicacore":     "replica",
 	"internal/controllercore":  "controller",
 	"internal/coordinatorcore": "coordinator",
+	"internal/shard":           "coordinator",
+	"internal/shard/host":      "coordinator",
 	"internal/guard/guardfs":   "log",
 	"internal/reserve":         "log/vfs",
 	"internal/fetchtag":        "broker",

@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
+
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 // After these errors, find the group's coordinator again and retry.
@@ -14,7 +16,7 @@ var (
 	ErrLoading = errors.New("coordinator: still loading this group")
 	// ErrUnavailable means that the journal refused a write, or did not commit it or
 	// confirm the coordinator in time. A request that timed out may yet take effect.
-	ErrUnavailable = core.ErrUnavailable
+	ErrUnavailable = shard.ErrUnavailable
 )
 
 // After these errors, join the group again.
@@ -49,7 +51,7 @@ var (
 	// ErrMetadataTooLarge means that an offset's metadata exceeds [Options.MaxMetadataBytes].
 	ErrMetadataTooLarge = core.ErrMetadataTooLarge
 	// ErrTooLarge means that a commit or a plan is too large for the journal.
-	ErrTooLarge = core.ErrTooLarge
+	ErrTooLarge = shard.ErrTooLarge
 	// ErrGroupNotFound means that the group does not exist.
 	ErrGroupNotFound = core.ErrGroupNotFound
 	// ErrGroupNotEmpty means that the request needs a group without members.

@@ -3,9 +3,9 @@ package coordinator
 import (
 	"context"
 	"iter"
-	"math"
-	"unicode/utf16"
 
+	"github.com/brokerkit/brokerkit/internal/shard"
+	"github.com/brokerkit/brokerkit/internal/shard/host"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -28,22 +28,20 @@ type Journal interface {
 	Append(recs ...record.Record) (wait func(context.Context) error, err error)
 }
 
+// A ConfirmingJournal is a [Journal] that another coordinator can take over without this one
+// hearing of it, as a replicated one is. The coordinator then gives no answer, not even to a
+// read, until the journal has confirmed that it is still the writer. Implementing it is optional.
+type ConfirmingJournal interface {
+	Journal
+	// Confirm returns nil only if no other coordinator had taken over when it was called.
+	// It returns early if its context ends. Calls do not overlap each other, but may
+	// overlap those of Replay and Append. Requests that wait together share one.
+	Confirm(ctx context.Context) error
+}
+
+// The host finds Confirm by a type assertion, so without this a mismatch would go unnoticed.
+var _ host.ConfirmingJournal = ConfirmingJournal(nil)
+
 // PartitionFor returns which of n partitions holds a group, by Kafka's hash.
 // It returns -1 if n is not positive.
-func PartitionFor(group string, n int32) int32 {
-	if n <= 0 {
-		return -1
-	}
-	var hash int32 // Java's String.hashCode
-	for _, r := range group {
-		if utf16.RuneLen(r) == 2 {
-			high, low := utf16.EncodeRune(r)
-			hash, r = 31*hash+high, low
-		}
-		hash = 31*hash + r
-	}
-	if hash == math.MinInt32 {
-		return 0
-	}
-	return max(hash, -hash) % n
-}
+func PartitionFor(group string, n int32) int32 { return shard.PartitionFor(group, n) }

@@ -6,6 +6,7 @@ import (
 
 	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 // Options configures a [Coordinator]. Zero selects each default.
@@ -59,7 +60,7 @@ func (o Options) withDefaults() Options {
 		o.Partitions = func() int32 { return 1 }
 	}
 	if o.CommitTimeout <= 0 {
-		o.CommitTimeout = core.DefaultCommitTimeout
+		o.CommitTimeout = shard.DefaultCommitTimeout
 	}
 	o.Logger = guard.Logger(o.Logger)
 	return o

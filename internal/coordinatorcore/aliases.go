@@ -2,7 +2,6 @@ package coordinatorcore
 
 import (
 	"encoding/binary"
-	"errors"
 	"maps"
 	"slices"
 
@@ -74,58 +73,23 @@ func (s *Shard) prepareRewrites() {
 		for _, alias := range slices.Sorted(maps.Keys(a.live)) {
 			recs = append(recs, record.Record{Key: []byte(alias)})
 		}
-		s.rewrites.appends = append(s.rewrites.appends, append(recs, s.presentValue(a).encode(a.group)))
+		s.Rewrite(append(recs, s.presentValue(a).encode(a.group)))
 	}
 	s.aliased = nil
 }
 
 func (s *Shard) presentValue(a *aliased) change {
 	g := s.groups[a.group]
-	switch {
-	case a.partition == nil && (g == nil || g.stored == nil):
-		return change{kind: dropGroup}
-	case a.partition == nil:
+	if a.partition == nil {
+		if g == nil || g.stored == nil {
+			return change{kind: dropGroup}
+		}
 		return change{kind: putGroup, snapshot: g.stored}
-	case g == nil || g.offsets[*a.partition] == nil:
-		return change{kind: dropOffset, offset: Offset{TopicPartition: *a.partition}}
 	}
-	return change{kind: putOffset, offset: g.offsets[*a.partition].at(*a.partition)}
-}
-
-// rewrites holds the appends that remove aliases.
-type rewrites struct {
-	appends [][]record.Record
-	// offered is set while the first awaits the journal's answer.
-	offered bool
-	// refused is set once the journal has refused one. It is then tried again only
-	// when another write needs it out of the way.
-	refused bool
-}
-
-// nextRewrite returns the records of the next rewrite, of which there must be one.
-func (s *Shard) nextRewrite() []record.Record {
-	recs := s.rewrites.appends[0]
-	for i := range recs {
-		recs[i].Time = s.now
+	if g != nil {
+		if o, ok := g.offsets.get(*a.partition); ok {
+			return change{kind: putOffset, offset: o}
+		}
 	}
-	s.rewrites.offered = true
-	return recs
-}
-
-// rewritten takes the journal's answer to a rewrite. It reports whether the write that is
-// first in the queue must fail with it.
-func (s *Shard) rewritten(err error) (blocksWrite bool) {
-	rw := &s.rewrites
-	rw.offered = false
-	switch {
-	case err == nil:
-		s.writes.appended++
-	case errors.Is(err, record.ErrTooLarge): // it never will fit, and must not stop all the rest
-	default:
-		blocksWrite = rw.refused
-		rw.refused = true
-		return blocksWrite
-	}
-	shift(&rw.appends)
-	return false
+	return change{kind: dropOffset, offset: Offset{TopicPartition: *a.partition}}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/shard"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -44,7 +45,7 @@ func (r *rig) deleteAliasedOffset() (err error) {
 
 func TestAnOffsetUnderAKeyOfVersion0StaysDeleted(t *testing.T) {
 	r := loaded(t, nil, offsetRecord(0, 5))
-	require.EqualValues(t, 5, r.shard.groups["g"].offsets[aliasedPartition].offset)
+	require.EqualValues(t, 5, r.shard.groups["g"].offsets.byPartition[aliasedPartition].offset)
 	require.NoError(t, r.checkReplay())
 	require.NoError(t, r.deleteAliasedOffset())
 	require.Empty(t, compacted(slices.Concat(r.journal...)))
@@ -66,7 +67,7 @@ func TestNoDeletionOvertakesARewriteThatWasRefused(t *testing.T) {
 	var found []Offset
 	r.step(func(s *Shard) { s.Fetch("g", nil, func(offsets []Offset, _ error) { found = offsets }) })
 	require.Len(t, found, 1, "reads go on")
-	require.ErrorIs(t, r.deleteAliasedOffset(), ErrUnavailable)
+	require.ErrorIs(t, r.deleteAliasedOffset(), shard.ErrUnavailable)
 
 	r.refusal = nil
 	require.NoError(t, r.deleteAliasedOffset())

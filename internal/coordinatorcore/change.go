@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/shard"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -38,20 +39,28 @@ type storedMember struct {
 	sessionTimeout, rebalanceTimeout time.Duration
 }
 
+// A write is changes to one group, and what to do once they are committed.
+type write = shard.Write[*group, change]
+
+// store writes a group's record.
+func (s *Shard) store(g *group, sn *snapshot, done func(error)) {
+	s.Submit(&write{Entity: g, Changes: []change{{kind: putGroup, snapshot: sn}}, Done: done})
+}
+
 // apply is the only way in which a group's durable state changes, live or in replay.
 func (s *Shard) apply(g *group, c change) {
 	switch c.kind {
 	case putOffset:
-		g.putOffset(c.offset)
+		g.offsets.put(c.offset)
 	case dropOffset:
-		g.dropOffset(c.offset.TopicPartition)
+		g.offsets.delete(c.offset.TopicPartition)
 	case putGroup:
 		g.setStored(c.snapshot)
 	case dropGroup:
 		g.setStored(nil)
-		if len(g.offsets) == 0 {
+		if g.offsets.len() == 0 {
 			s.dropGroup(g)
-			s.writes.lastDrop = s.writes.appended
+			s.EntityDeleted()
 		}
 	}
 }

@@ -8,17 +8,20 @@ import (
 
 // Check runs the invariants that hold between events.
 func (s *Shard) Check() error {
-	timers := 1 + min(len(s.writes.waiters), 1)
+	timers := 1 // for retention
 	var held Usage
 	for _, g := range s.groups {
 		held = held.Plus(g.recount())
 		if err := g.check(); err != nil {
 			return fmt.Errorf("group %q in state %v: %w", g.id, g.state, err)
 		}
-		timers += len(g.members) + len(g.invited) + min(g.phase.slot, 1)
+		timers += len(g.members) + len(g.invited)
+		if g.phase.Running() {
+			timers++
+		}
 	}
-	if len(s.timers.heap) != timers {
-		return fmt.Errorf("%d timers are running, want %d", len(s.timers.heap), timers)
+	if s.RunningTimers() != timers {
+		return fmt.Errorf("%d timers are running, want %d", s.RunningTimers(), timers)
 	}
 	if held != s.held {
 		return fmt.Errorf("the groups hold %+v, and the count is %+v", held, s.held)
@@ -35,10 +38,7 @@ func (g *group) recount() Usage {
 	for id := range g.invited {
 		held = held.Plus(invitation(id))
 	}
-	for tp, p := range g.offsets {
-		held = held.Plus(offsetUsage(tp.Topic, p.metadata))
-	}
-	return held
+	return held.Plus(g.offsets.recount())
 }
 
 func (g *group) check() error {
@@ -53,7 +53,7 @@ func (g *group) check() error {
 		if m.onJoin != nil {
 			joining++
 		}
-		if m.id != id || m.session.slot == 0 || m.onSync != nil && g.state != CompletingRebalance {
+		if m.id != id || !m.session.Running() || m.onSync != nil && g.state != CompletingRebalance {
 			return fmt.Errorf("member %s is misfiled, cannot expire or waits for no plan: %+v", id, m)
 		}
 	}
@@ -68,7 +68,7 @@ func (g *group) check() error {
 		return fmt.Errorf("no protocol is common: %v", g.support)
 	case joining > 0 && g.state != PreparingRebalance:
 		return fmt.Errorf("%d joins are waiting", joining)
-	case g.state == PreparingRebalance && g.phase.slot == 0:
+	case g.state == PreparingRebalance && !g.phase.Running():
 		return fmt.Errorf("generation %d's successor has no deadline", g.generation)
 	}
 	return nil

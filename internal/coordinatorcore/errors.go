@@ -4,7 +4,6 @@ import "errors"
 
 // Package coordinator exports these, and says what each means.
 var (
-	ErrUnavailable           = errors.New("coordinator: not available")
 	ErrMemberIDRequired      = errors.New("coordinator: join again with the member id given")
 	ErrRebalancing           = errors.New("coordinator: the group is rebalancing")
 	ErrIllegalGeneration     = errors.New("coordinator: not the group's current generation")
@@ -17,7 +16,6 @@ var (
 	ErrLimit                 = errors.New("coordinator: over a limit")
 	ErrGroupFull             = errors.New("coordinator: the group is full")
 	ErrMetadataTooLarge      = errors.New("coordinator: the offset's metadata is too large")
-	ErrTooLarge              = errors.New("coordinator: too large for the journal")
 	ErrGroupNotFound         = errors.New("coordinator: no such group")
 	ErrGroupNotEmpty         = errors.New("coordinator: the group has members")
 	ErrSubscribed            = errors.New("coordinator: the group is subscribed to the topic")

@@ -6,12 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 // A group is the state of one group. Its methods keep its indexes in step; the
 // shard's methods decide when to call them.
 type group struct {
+	shard.LastAppend
 	id    string
 	state State
 	since time.Time // when it entered its state; zero if unknown
@@ -23,15 +24,15 @@ type group struct {
 	// topics is what this generation subscribes to. It is nil if that is unknown.
 	topics map[string]bool
 
-	members  map[string]*member // by member id
-	static   map[string]*member // by instance id
-	invited  map[string]*timer  // ids given out and not yet used, and their expiry
-	support  map[string]int     // how many members offer each protocol
-	joining  int                // how many members await the answer to a join
-	admitted uint64             // how many members there have ever been
+	members  map[string]*member      // by member id
+	static   map[string]*member      // by instance id
+	invited  map[string]*shard.Timer // ids given out and not yet used, and their expiry
+	support  map[string]int          // how many members offer each protocol
+	joining  int                     // how many members await the answer to a join
+	admitted uint64                  // how many members there have ever been
 
 	// phase bounds the wait for joins, and then the wait for syncs.
-	phase timer
+	phase shard.Timer
 	// gathering is set during the initial delay.
 	gathering *gathering
 	// planned is set once the leader has sent this generation's plan.
@@ -39,11 +40,10 @@ type group struct {
 	// inherited is set in a group that was replayed, until a plan has been taken for stale.
 	inherited bool
 
-	// offsets and stored are the group as of the journal's end, which is
-	// committed once write number lastWrite is.
-	offsets   map[brokerkit.TopicPartition]*position
-	stored    *snapshot // nil if the journal has none
-	lastWrite uint64
+	// offsets and stored are the group's durable state as of the journal's end, which may
+	// not be committed yet.
+	offsets offsetStore
+	stored  *snapshot // nil if the journal has none
 
 	// held is the shard's total. Of it, price is the group's own part, without its
 	// members and offsets, and topicBytes and storedBytes are parts of that.
@@ -69,7 +69,7 @@ type member struct {
 	assignment                       []byte
 	price                            int64 // its part of the shard's total
 
-	session timer
+	session shard.Timer
 	// isNew is set until its first join is answered. It cannot heartbeat till then.
 	isNew bool
 	// owesSync is set from the answer to its join until its sync arrives.
@@ -84,9 +84,9 @@ func newGroup(id string, held *Usage) *group {
 		held:    held,
 		members: make(map[string]*member),
 		static:  make(map[string]*member),
-		invited: make(map[string]*timer),
+		invited: make(map[string]*shard.Timer),
 		support: make(map[string]int),
-		offsets: make(map[brokerkit.TopicPartition]*position),
+		offsets: newOffsetStore(held),
 	}
 	held.Groups++
 	g.reprice()

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 const (
@@ -136,8 +138,8 @@ func truncate(s string, n int) string {
 // invite gives out a member id. A rebalance waits until it is used or expires.
 func (s *Shard) invite(g *group, req JoinRequest) JoinResult {
 	id := s.newMemberID(req)
-	g.invited[id] = &timer{fire: func() { s.turnAway(g, id) }}
-	s.after(g.invited[id], req.SessionTimeout)
+	g.invited[id] = &shard.Timer{Fire: func() { s.turnAway(g, id) }}
+	s.SetTimer(g.invited[id], req.SessionTimeout)
 	s.held = s.held.Plus(invitation(id))
 	return JoinResult{Membership: Membership{Group: g.id, MemberID: id, Generation: NoGeneration}}
 }
@@ -148,7 +150,7 @@ func (s *Shard) uninvite(g *group, id string) bool {
 	if expiry == nil {
 		return false
 	}
-	s.timers.stop(expiry)
+	s.StopTimer(expiry)
 	delete(g.invited, id)
 	s.held = s.held.Minus(invitation(id))
 	g.deleted(1)
@@ -158,7 +160,7 @@ func (s *Shard) uninvite(g *group, id string) bool {
 // admit adds a member that has yet to join.
 func (s *Shard) admit(g *group, id string, req JoinRequest) *member {
 	m := &member{id: id, instanceID: req.InstanceID, clientID: req.ClientID, clientHost: req.ClientHost}
-	m.session.fire = func() { s.sessionTimedOut(g, m) }
+	m.session.Fire = func() { s.sessionTimedOut(g, m) }
 	g.protocolType = req.ProtocolType
 	g.reprice()
 	g.add(m)
@@ -169,7 +171,7 @@ func (s *Shard) admit(g *group, id string, req JoinRequest) *member {
 func (s *Shard) joinNew(g *group, id string, req JoinRequest, reply func(JoinResult, error)) {
 	m := s.admit(g, id, req)
 	m.isNew = true
-	s.after(&m.session, newMemberTimeout)
+	s.SetTimer(&m.session, newMemberTimeout)
 	g.awaitJoin(m, reply)
 	s.rebalance(g, because(m, "joined", req))
 }

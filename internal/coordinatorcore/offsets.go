@@ -2,51 +2,16 @@ package coordinatorcore
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 	"unicode/utf16"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 // maxCommitBytes bounds the records of one commit before they are encoded. Each repeats
 // the group's id, so a small request could otherwise ask for gigabytes.
 const maxCommitBytes = 32 << 20
-
-// A position is an [Offset] as a group holds it, in half the memory.
-type position struct {
-	topicID            brokerkit.TopicID
-	offset             int64
-	committed, expires int64 // as the journal has them
-	metadata           string
-	leaderEpoch        int32
-}
-
-func (p *position) at(tp brokerkit.TopicPartition) Offset {
-	return Offset{
-		TopicPartition: tp, TopicID: p.topicID, Offset: p.offset, LeaderEpoch: p.leaderEpoch,
-		Metadata: p.metadata, Committed: fromMillis(p.committed), Expires: fromMillis(p.expires),
-	}
-}
-
-func (g *group) putOffset(o Offset) {
-	*g.held = g.held.Plus(g.growth(o))
-	p := g.offsets[o.TopicPartition]
-	if p == nil {
-		p = new(position)
-		g.offsets[o.TopicPartition] = p
-	}
-	*p = position{o.TopicID, o.Offset, toMillis(o.Committed), toMillis(o.Expires), o.Metadata, o.LeaderEpoch}
-}
-
-func (g *group) dropOffset(tp brokerkit.TopicPartition) {
-	if p := g.offsets[tp]; p != nil {
-		delete(g.offsets, tp)
-		*g.held = g.held.Minus(offsetUsage(tp.Topic, p.metadata))
-		g.deleted(1)
-	}
-}
 
 // Commit stores offsets, and replies with one error for each once they are committed.
 func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, error)) {
@@ -61,21 +26,21 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 	size, tab := 0, tab{shard: s, newGroup: !existed}
 	for i, o := range offsets {
 		if errs[i] = s.checkOffset(o); errs[i] == nil {
-			errs[i] = tab.add(g.growth(o))
+			errs[i] = tab.add(g.offsets.growth(o))
 		}
 		if errs[i] == nil {
-			changes = append(changes, change{kind: putOffset, offset: o.asStored(s.now)})
-			size = min(size+len(g.id)+len(o.Topic)+len(o.Metadata)+recordOverhead, maxCommitBytes)
+			changes = append(changes, change{kind: putOffset, offset: o.asStored(s.Now())})
+			size = min(size+len(g.id)+len(o.Topic)+len(o.Metadata)+shard.RecordOverhead, maxCommitBytes)
 		}
 	}
 	if !existed && (len(changes) == 0 || size == maxCommitBytes) {
 		s.dropGroup(g) // only an offset makes a group
 	}
 	if size == maxCommitBytes {
-		reply(nil, fmt.Errorf("%w: a commit must be under %d bytes", ErrTooLarge, maxCommitBytes))
+		reply(nil, fmt.Errorf("%w: a commit must be under %d bytes", shard.ErrTooLarge, maxCommitBytes))
 		return
 	}
-	s.write(&write{group: g, changes: changes, done: answer(reply, errs)})
+	s.Submit(&write{Entity: g, Changes: changes, Done: shard.ReplyWith(reply, errs)})
 }
 
 // admitCommit returns the group for which the caller may commit.
@@ -138,18 +103,7 @@ func (s *Shard) Fetch(id string, partitions []brokerkit.TopicPartition, reply fu
 	g := s.groups[id]
 	var found []Offset
 	if g != nil {
-		if partitions == nil {
-			partitions = g.sortedPartitions()
-		}
-		for _, tp := range partitions {
-			if p := g.offsets[tp]; p != nil {
-				found = append(found, p.at(tp))
-			}
-		}
+		found = g.offsets.find(partitions)
 	}
-	s.write(&write{group: g, done: answer(reply, found)})
-}
-
-func (g *group) sortedPartitions() []brokerkit.TopicPartition {
-	return slices.SortedFunc(maps.Keys(g.offsets), brokerkit.TopicPartition.Compare)
+	s.Submit(&write{Entity: g, Done: shard.ReplyWith(reply, found)})
 }

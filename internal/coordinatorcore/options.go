@@ -3,10 +3,9 @@ package coordinatorcore
 import (
 	"cmp"
 	"time"
-)
 
-// DefaultCommitTimeout is how long a request waits for the journal.
-const DefaultCommitTimeout = 5 * time.Second
+	"github.com/brokerkit/brokerkit/internal/shard"
+)
 
 // Options configures a [Shard]. Package coordinator explains each, and its default.
 type Options struct {
@@ -36,7 +35,7 @@ func (o Options) withDefaults() Options {
 	o.MaxMetadataBytes = max(cmp.Or(o.MaxMetadataBytes, 4096), 0)
 	o.Retention = positiveOr(o.Retention, 7*24*time.Hour)
 	o.RetentionCheckInterval = positiveOr(o.RetentionCheckInterval, 10*time.Minute)
-	o.CommitTimeout = positiveOr(o.CommitTimeout, DefaultCommitTimeout)
+	o.CommitTimeout = positiveOr(o.CommitTimeout, shard.DefaultCommitTimeout)
 	return o
 }
 

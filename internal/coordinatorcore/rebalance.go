@@ -25,12 +25,12 @@ func (s *Shard) rebalance(g *group, reason string) {
 	s.enter(g, PreparingRebalance, reason)
 	switch {
 	case wasEmpty && s.opts.InitialDelay > 0:
-		g.gathering = &gathering{until: s.now.Add(g.rebalanceTimeout()), admitted: g.admitted}
-		s.after(&g.phase, s.opts.InitialDelay)
+		g.gathering = &gathering{until: s.Now().Add(g.rebalanceTimeout()), admitted: g.admitted}
+		s.SetTimer(&g.phase, s.opts.InitialDelay)
 	case wasEmpty && g.joining > 0:
 		s.finishJoin(g) // those who were only invited come in the next generation
 	default:
-		s.after(&g.phase, g.rebalanceTimeout())
+		s.SetTimer(&g.phase, g.rebalanceTimeout())
 		s.finishJoinIfReady(g)
 	}
 }
@@ -59,10 +59,10 @@ func (s *Shard) finishJoin(g *group) {
 		return
 	}
 	if g.joining == 0 { // nobody could lead, so wait another round
-		s.after(&g.phase, max(g.rebalanceTimeout(), shortestIdleRound))
+		s.SetTimer(&g.phase, max(g.rebalanceTimeout(), shortestIdleRound))
 		return
 	}
-	s.after(&g.phase, g.rebalanceTimeout())
+	s.SetTimer(&g.phase, g.rebalanceTimeout())
 
 	members := g.sortedMembers()
 	if g.leader.onJoin == nil {
@@ -83,7 +83,7 @@ func (s *Shard) finishJoin(g *group) {
 }
 
 func (s *Shard) becomeEmpty(g *group) {
-	s.timers.stop(&g.phase)
+	s.StopTimer(&g.phase)
 	g.generation++
 	g.protocol = ""
 	s.learnTopics(g)
@@ -98,9 +98,9 @@ func (s *Shard) phaseTimedOut(g *group) {
 		s.removeUnsynced(g)
 		return
 	}
-	if wait := g.gathering; wait != nil && wait.admitted != g.admitted && s.now.Before(wait.until) {
+	if wait := g.gathering; wait != nil && wait.admitted != g.admitted && s.Now().Before(wait.until) {
 		wait.admitted = g.admitted
-		s.after(&g.phase, min(s.opts.InitialDelay, wait.until.Sub(s.now)))
+		s.SetTimer(&g.phase, min(s.opts.InitialDelay, wait.until.Sub(s.Now())))
 		return
 	}
 	s.finishJoin(g)

@@ -1,10 +1,10 @@
 package coordinatorcore
 
 import (
-	"slices"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 // DeleteOffsets deletes the offsets that no member may be using.
@@ -15,7 +15,7 @@ func (s *Shard) DeleteOffsets(id string, partitions []brokerkit.TopicPartition, 
 		reply(nil, err)
 		return
 	case g == nil:
-		s.write(&write{done: refuse(reply, ErrGroupNotFound)})
+		s.Submit(&write{Done: shard.RefuseWith(reply, ErrGroupNotFound)})
 		return
 	case g.state != Empty && g.protocolType != consumerType:
 		reply(nil, ErrGroupNotEmpty)
@@ -26,23 +26,23 @@ func (s *Shard) DeleteOffsets(id string, partitions []brokerkit.TopicPartition, 
 	for i, tp := range partitions {
 		if g.consumes(tp.Topic) {
 			errs[i] = ErrSubscribed
-		} else if g.offsets[tp] != nil {
+		} else if g.offsets.has(tp) {
 			changes = append(changes, change{kind: dropOffset, offset: Offset{TopicPartition: tp}})
 		}
 	}
-	s.write(&write{group: g, changes: changes, divisible: true, done: answer(reply, errs)})
+	s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: shard.ReplyWith(reply, errs)})
 }
 
 // DeleteGroup deletes an empty group and its offsets.
 func (s *Shard) DeleteGroup(id string, reply func(struct{}, error)) {
 	switch g := s.groups[id]; {
 	case g == nil:
-		s.write(&write{done: refuse(reply, ErrGroupNotFound)})
+		s.Submit(&write{Done: shard.RefuseWith(reply, ErrGroupNotFound)})
 	case g.state != Empty:
 		reply(struct{}{}, ErrGroupNotEmpty)
 	default:
-		changes := append(g.dropWhere(func(Offset) bool { return true }), change{kind: dropGroup})
-		s.write(&write{group: g, changes: changes, divisible: true, done: answer(reply, struct{}{})})
+		changes := append(g.offsets.tombstones(func(Offset) bool { return true }), change{kind: dropGroup})
+		s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: shard.ReplyWith(reply, struct{}{})})
 	}
 }
 
@@ -60,17 +60,17 @@ func (t DeletedTopic) owns(o Offset) bool {
 // Forget deletes every group's offsets in a topic.
 func (s *Shard) Forget(topic DeletedTopic) {
 	for _, g := range s.sortedGroups() {
-		s.tidy(g, g.dropWhere(topic.owns))
+		s.tidy(g, g.offsets.tombstones(topic.owns))
 	}
 }
 
 // removeExpired removes the offsets that have expired, and the groups that are
 // then left with nothing.
 func (s *Shard) removeExpired() {
-	s.after(&s.sweep, s.opts.RetentionCheckInterval)
+	s.SetTimer(&s.sweep, s.opts.RetentionCheckInterval)
 	for _, g := range s.sortedGroups() {
-		changes := g.dropWhere(func(o Offset) bool { return g.expired(o, s.now, s.opts.Retention) })
-		if g.state == Empty && len(g.invited) == 0 && len(changes) == len(g.offsets) {
+		changes := g.offsets.tombstones(func(o Offset) bool { return g.expired(o, s.Now(), s.opts.Retention) })
+		if g.state == Empty && len(g.invited) == 0 && len(changes) == g.offsets.len() {
 			changes = append(changes, change{kind: dropGroup})
 		}
 		s.tidy(g, changes)
@@ -92,22 +92,10 @@ func (g *group) expired(o Offset, now time.Time, retention time.Duration) bool {
 	return now.Sub(o.Committed) >= retention
 }
 
-// dropWhere returns the changes that delete the matching offsets.
-func (g *group) dropWhere(match func(Offset) bool) []change {
-	var changes []change
-	for tp, p := range g.offsets {
-		if o := p.at(tp); match(o) {
-			changes = append(changes, change{kind: dropOffset, offset: o})
-		}
-	}
-	slices.SortFunc(changes, func(a, b change) int { return a.offset.Compare(b.offset.TopicPartition) })
-	return changes
-}
-
 // tidy writes deletions that nobody waits for. What the journal refuses stays
 // until retention removes it.
 func (s *Shard) tidy(g *group, changes []change) {
 	if len(changes) > 0 {
-		s.write(&write{group: g, changes: changes, divisible: true, done: func(error) {}})
+		s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: func(error) {}})
 	}
 }

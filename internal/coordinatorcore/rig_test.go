@@ -136,7 +136,7 @@ func compacted(recs []record.Record) []record.Record {
 func durableState(s *Shard) map[string]string {
 	state := map[string]string{}
 	for id, g := range s.groups {
-		for tp, p := range g.offsets {
+		for tp, p := range g.offsets.byPartition {
 			state[id+" "+tp.String()] = fmt.Sprint(*p)
 		}
 		if g.stored != nil {

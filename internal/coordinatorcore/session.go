@@ -1,5 +1,7 @@
 package coordinatorcore
 
+import "github.com/brokerkit/brokerkit/internal/shard"
+
 // Heartbeat renews a member's session.
 func (s *Shard) Heartbeat(who Membership) error {
 	if err := checkGroupID(who.Group); err != nil {
@@ -17,7 +19,7 @@ func (s *Shard) Heartbeat(who Membership) error {
 	return nil
 }
 
-func (s *Shard) renew(m *member) { s.after(&m.session, m.sessionTimeout) }
+func (s *Shard) renew(m *member) { s.SetTimer(&m.session, m.sessionTimeout) }
 
 func (s *Shard) sessionTimedOut(g *group, m *member) {
 	if !m.isNew && (m.onJoin != nil || m.onSync != nil) {
@@ -30,7 +32,7 @@ func (s *Shard) sessionTimedOut(g *group, m *member) {
 
 // remove takes a member out of its group. The caller sees to the rebalance.
 func (s *Shard) remove(g *group, m *member) {
-	s.timers.stop(&m.session)
+	s.StopTimer(&m.session)
 	g.answerJoin(m, JoinResult{}, ErrUnknownMember)
 	m.answerSync(SyncResult{}, ErrUnknownMember)
 	g.remove(m)
@@ -73,5 +75,5 @@ func (s *Shard) Leave(id string, leavers []Leaver, reply func([]error, error)) {
 		return
 	}
 	// Once the last member is told that it has left, a restart must not revive it.
-	s.write(&write{group: g, done: answer(reply, errs)})
+	s.Submit(&write{Entity: g, Done: shard.ReplyWith(reply, errs)})
 }

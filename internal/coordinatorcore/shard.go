@@ -8,6 +8,9 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/shard"
+	"github.com/brokerkit/brokerkit/log/record"
 )
 
 // A Shard is the groups of one partition, and the rules that they follow.
@@ -17,19 +20,16 @@ import (
 // Every reply is a function, called exactly once, during that event or a later
 // one. A reply must not call the shard.
 type Shard struct {
+	*shard.Runtime[*group, change]
 	opts    Options
 	newUUID func() string
-	now     time.Time
 
 	groups map[string]*group
-	timers timers
-	sweep  timer // removes what has expired
-	writes writes
+	sweep  shard.Timer // removes what has expired
 	notes  []Note
 
 	// aliased is filled by the replay, by our spelling of the key, and becomes rewrites.
-	aliased  map[string]*aliased
-	rewrites rewrites
+	aliased map[string]*aliased
 
 	held, elsewhere Usage
 }
@@ -44,14 +44,21 @@ type Note struct {
 // New returns a shard that is ready for replay and then Start.
 func New(opts Options, newUUID func() string) *Shard {
 	s := &Shard{opts: opts.withDefaults(), newUUID: newUUID, groups: make(map[string]*group), aliased: map[string]*aliased{}}
-	s.sweep.fire = s.removeExpired
-	s.writes.timeout.fire = s.timeOutWaiters
+	s.sweep.Fire = s.removeExpired
+	s.Runtime = shard.New(shard.Config[*group, change]{
+		Encode:        func(g *group, c change) record.Record { return c.encode(g.id) },
+		Apply:         s.apply,
+		CommitTimeout: s.opts.CommitTimeout,
+	})
 	return s
 }
 
 // Begin opens an event. It gives the time, and what the shards that share this one's
 // limits hold.
-func (s *Shard) Begin(now time.Time, elsewhere Usage) { s.now, s.elsewhere = now, elsewhere }
+func (s *Shard) Begin(now time.Time, elsewhere Usage) {
+	s.Runtime.Begin(now)
+	s.elsewhere = elsewhere
+}
 
 // Notes returns the changes of state since it was last called.
 func (s *Shard) Notes() []Note {
@@ -66,7 +73,7 @@ func (s *Shard) Start() {
 	for _, g := range s.sortedGroups() {
 		s.restore(g)
 	}
-	s.after(&s.sweep, s.opts.RetentionCheckInterval)
+	s.SetTimer(&s.sweep, s.opts.RetentionCheckInterval)
 }
 
 // Abandon fails every request that is waiting. The shard is then of no more use.
@@ -77,38 +84,15 @@ func (s *Shard) Abandon(err error) {
 			m.answerSync(SyncResult{}, err)
 		}
 	}
-	for _, w := range s.writes.waiters {
-		w.done(err)
-	}
+	s.Runtime.Abandon(err)
 }
-
-// Deadline returns when Tick next has something to do.
-func (s *Shard) Deadline() (time.Time, bool) {
-	if t := s.timers.earliest(); t != nil {
-		return t.at, true
-	}
-	return time.Time{}, false
-}
-
-// Tick fires one timer that is due, and reports whether there was one.
-func (s *Shard) Tick() bool {
-	t := s.timers.earliest()
-	if t == nil || t.at.After(s.now) {
-		return false
-	}
-	s.timers.stop(t)
-	t.fire()
-	return true
-}
-
-func (s *Shard) after(t *timer, d time.Duration) { s.timers.set(t, s.now.Add(d)) }
 
 // ensureGroup returns the group, which it creates empty if need be.
 func (s *Shard) ensureGroup(id string) *group {
 	g := s.groups[id]
 	if g == nil {
 		g = newGroup(id, &s.held)
-		g.phase.fire = func() { s.phaseTimedOut(g) }
+		g.phase.Fire = func() { s.phaseTimedOut(g) }
 		s.groups[id] = g
 	}
 	return g
@@ -134,7 +118,7 @@ func (s *Shard) sortedGroups() []*group {
 
 // enter moves g to another state.
 func (s *Shard) enter(g *group, state State, reason string) {
-	g.state, g.since = state, s.now
+	g.state, g.since = state, s.Now()
 	s.notes = append(s.notes, Note{g.summary(), len(g.members), reason})
 }
 

@@ -9,7 +9,7 @@ import "slices"
 // the new one. Otherwise the next coordinator would fence the wrong process.
 func (s *Shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, error)) {
 	id, m := s.newMemberID(req), g.static[req.InstanceID]
-	if m == nil && g.stored.indexOf(req.InstanceID) < 0 && s.isCommitted(g) {
+	if m == nil && g.stored.indexOf(req.InstanceID) < 0 && s.IsCommitted(g) {
 		s.joinNew(g, id, req, reply)
 		return
 	}
@@ -42,7 +42,7 @@ func (s *Shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, err
 	case i >= 0:
 		s.store(g, g.stored.withMemberID(i, id), resume)
 	default: // the write that forgot the older id may be in flight
-		s.write(&write{group: g, done: resume})
+		s.Submit(&write{Entity: g, Done: resume})
 	}
 }
 

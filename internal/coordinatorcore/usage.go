@@ -49,15 +49,6 @@ func offsetUsage(topic, metadata string) Usage {
 	return Usage{Offsets: 1, Bytes: offsetBytes + int64(len(topic)+max(len(metadata), leastMetadataBytes))}
 }
 
-// growth returns what storing o would add.
-func (g *group) growth(o Offset) Usage {
-	more := offsetUsage(o.Topic, o.Metadata)
-	if p := g.offsets[o.TopicPartition]; p != nil {
-		return more.Minus(offsetUsage(o.Topic, p.metadata))
-	}
-	return more
-}
-
 func memberCost(who Member, protocols []Protocol) int64 {
 	n := memberBytes + who.size()
 	for _, p := range protocols {
@@ -111,11 +102,17 @@ func (g *group) repriceMember(m *member) {
 // are made anew once more have left than remain.
 func (g *group) deleted(n int) {
 	g.deletions += n
-	if g.deletions > 8+len(g.members)+len(g.invited)+len(g.support)+len(g.offsets) {
+	if g.deletions > minRepackDeletions+len(g.members)+len(g.invited)+len(g.support) {
 		g.deletions = 0
-		g.members, g.static, g.invited = repack(g.members), repack(g.static), repack(g.invited)
-		g.support, g.offsets = repack(g.support), repack(g.offsets)
+		g.members = repack(g.members)
+		g.static = repack(g.static)
+		g.invited = repack(g.invited)
+		g.support = repack(g.support)
 	}
 }
 
+// minRepackDeletions keeps small maps from being copied after every few deletions.
+const minRepackDeletions = 8
+
+// repack copies a map to free the room of its deleted entries, since a Go map never shrinks.
 func repack[K comparable, V any](m map[K]V) map[K]V { return maps.Collect(maps.All(m)) }

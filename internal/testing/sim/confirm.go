@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/controllercore"
-	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 // confirmRetry is how long a confirmation waits for followers before it asks them again, and the store.
 const confirmRetry = 50 * time.Millisecond
 
-var errUnconfirmed = fmt.Errorf("%w: its leadership is not confirmed", coordinatorcore.ErrUnavailable)
+var errUnconfirmed = fmt.Errorf("%w: its leadership is not confirmed", shard.ErrUnavailable)
 
 // confirmation holds back one answer until the journal's leader has confirmed that it leads.
 type confirmation struct {
@@ -27,7 +27,7 @@ type confirmation struct {
 func confirmedReply[T any](c *coordinator, reply func(T, error)) func(T, error) {
 	replaced := c.w.journal.succeeded(c.epoch)
 	return func(result T, err error) {
-		if errors.Is(err, errNotCoordinator) || errors.Is(err, coordinatorcore.ErrUnavailable) {
+		if errors.Is(err, errNotCoordinator) || errors.Is(err, shard.ErrUnavailable) {
 			reply(result, err)
 			return
 		}

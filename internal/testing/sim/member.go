@@ -7,6 +7,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 const (
@@ -85,7 +86,7 @@ func ask[T any](m *member, timeout time.Duration, req request[T], answered func(
 				return
 			}
 			m.round++
-			if errors.Is(err, errNotCoordinator) || errors.Is(err, errLoading) || errors.Is(err, coordinatorcore.ErrUnavailable) {
+			if errors.Is(err, errNotCoordinator) || errors.Is(err, errLoading) || errors.Is(err, shard.ErrUnavailable) {
 				m.then(w.upTo(patience), giveUp)
 			} else {
 				m.then(0, func() { answered(result, err) })

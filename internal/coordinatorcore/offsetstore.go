@@ -1,0 +1,120 @@
+package coordinatorcore
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// An offsetStore holds one group's committed offsets, and counts their memory. It knows nothing
+// of members or generations, so any kind of group can have one. Who may commit, and when an
+// offset expires, is for the group to decide.
+type offsetStore struct {
+	byPartition map[brokerkit.TopicPartition]*offsetAndMetadata
+	// shardUsage is the shard's total, which put and delete keep up to date.
+	shardUsage *Usage
+	// deletions counts the entries deleted since byPartition was last repacked.
+	deletions int
+}
+
+// An offsetAndMetadata is an [Offset] without its partition, in half the memory.
+type offsetAndMetadata struct {
+	topicID            brokerkit.TopicID
+	offset             int64
+	committed, expires int64 // in Unix milliseconds, as the journal has them
+	metadata           string
+	leaderEpoch        int32
+}
+
+func (v *offsetAndMetadata) toOffset(tp brokerkit.TopicPartition) Offset {
+	return Offset{
+		TopicPartition: tp, TopicID: v.topicID, Offset: v.offset, LeaderEpoch: v.leaderEpoch,
+		Metadata: v.metadata, Committed: fromMillis(v.committed), Expires: fromMillis(v.expires),
+	}
+}
+
+func newOffsetStore(shardUsage *Usage) offsetStore {
+	return offsetStore{byPartition: make(map[brokerkit.TopicPartition]*offsetAndMetadata), shardUsage: shardUsage}
+}
+
+func (st *offsetStore) len() int { return len(st.byPartition) }
+
+func (st *offsetStore) has(tp brokerkit.TopicPartition) bool { return st.byPartition[tp] != nil }
+
+func (st *offsetStore) get(tp brokerkit.TopicPartition) (Offset, bool) {
+	if v := st.byPartition[tp]; v != nil {
+		return v.toOffset(tp), true
+	}
+	return Offset{}, false
+}
+
+// find returns the offsets that it has for the given partitions. For nil it returns all, sorted.
+func (st *offsetStore) find(partitions []brokerkit.TopicPartition) []Offset {
+	if partitions == nil {
+		partitions = slices.SortedFunc(maps.Keys(st.byPartition), brokerkit.TopicPartition.Compare)
+	}
+	var found []Offset
+	for _, tp := range partitions {
+		if o, ok := st.get(tp); ok {
+			found = append(found, o)
+		}
+	}
+	return found
+}
+
+// growth returns what storing o would add to the usage.
+func (st *offsetStore) growth(o Offset) Usage {
+	more := offsetUsage(o.Topic, o.Metadata)
+	if v := st.byPartition[o.TopicPartition]; v != nil {
+		return more.Minus(offsetUsage(o.Topic, v.metadata))
+	}
+	return more
+}
+
+// tombstones returns the changes that would delete the matching offsets, sorted by partition.
+func (st *offsetStore) tombstones(match func(Offset) bool) []change {
+	var changes []change
+	for tp, v := range st.byPartition {
+		if o := v.toOffset(tp); match(o) {
+			changes = append(changes, change{kind: dropOffset, offset: o})
+		}
+	}
+	slices.SortFunc(changes, func(a, b change) int { return a.offset.Compare(b.offset.TopicPartition) })
+	return changes
+}
+
+// put stores an offset that the journal has accepted.
+func (st *offsetStore) put(o Offset) {
+	*st.shardUsage = st.shardUsage.Plus(st.growth(o))
+	v := st.byPartition[o.TopicPartition]
+	if v == nil {
+		v = new(offsetAndMetadata)
+		st.byPartition[o.TopicPartition] = v
+	}
+	*v = offsetAndMetadata{o.TopicID, o.Offset, toMillis(o.Committed), toMillis(o.Expires), o.Metadata, o.LeaderEpoch}
+}
+
+// delete removes an offset whose tombstone the journal has accepted.
+func (st *offsetStore) delete(tp brokerkit.TopicPartition) {
+	v := st.byPartition[tp]
+	if v == nil {
+		return
+	}
+	delete(st.byPartition, tp)
+	*st.shardUsage = st.shardUsage.Minus(offsetUsage(tp.Topic, v.metadata))
+	st.deletions++
+	if st.deletions > minRepackDeletions+len(st.byPartition) {
+		st.deletions = 0
+		st.byPartition = repack(st.byPartition)
+	}
+}
+
+// recount computes the offsets' usage from scratch, for [Shard.Check].
+func (st *offsetStore) recount() Usage {
+	var usage Usage
+	for tp, v := range st.byPartition {
+		usage = usage.Plus(offsetUsage(tp.Topic, v.metadata))
+	}
+	return usage
+}
