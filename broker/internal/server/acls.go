@@ -37,14 +37,14 @@ func numberOf[Number, Name comparable](names map[Number]Name, name Name) (unknow
 	return unknown
 }
 
-// A binding is a rule as the wire has it, and a filter chooses some.
+// A aclBinding is a rule as the wire has it, and a filter chooses some.
 type (
-	binding = kmsg.DeleteACLsResponseResultMatchingACL
-	filter  = kmsg.DeleteACLsRequestFilter
+	aclBinding = kmsg.DeleteACLsResponseResultMatchingACL
+	aclFilter  = kmsg.DeleteACLsRequestFilter
 )
 
-func bindingOf(a brokerkit.ACL) binding {
-	b := binding{
+func bindingOf(a brokerkit.ACL) aclBinding {
+	b := aclBinding{
 		ResourceType: numberOf(aclKinds, a.Resource.Kind), ResourceName: a.Resource.Name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
 		Principal: a.Principal, Host: a.Host, Operation: numberOf(aclOperations, a.Operation), PermissionType: kmsg.ACLPermissionTypeAllow,
 	}
@@ -69,7 +69,7 @@ func aclOf(c kmsg.CreateACLsRequestCreation) (brokerkit.ACL, error) {
 	return a, nil
 }
 
-func matches(f filter, a brokerkit.ACL) bool {
+func matchesACL(f aclFilter, a brokerkit.ACL) bool {
 	is := func(wanted *string, text string) bool { return wanted == nil || *wanted == text }
 	b := bindingOf(a)
 	named := is(f.ResourceName, b.ResourceName) && (f.ResourcePatternType == kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType == b.ResourcePatternType)
@@ -87,23 +87,23 @@ func (s *Server) mayManageACLs(ctx context.Context, from caller, op brokerkit.Op
 	if s.Authorizer == nil {
 		return refuse(kerr.SecurityDisabled, "this broker has no authorizer")
 	}
-	return s.require(ctx, from, op, theCluster)
+	return s.require(ctx, from, op, clusterResource)
 }
 
 func (s *Server) describeACLs(ctx context.Context, from caller, req *kmsg.DescribeACLsRequest, resp *kmsg.DescribeACLsResponse) {
-	if resp.ErrorCode, resp.ErrorMessage = s.explain(s.mayManageACLs(ctx, from, brokerkit.OpDescribe)); resp.ErrorCode != 0 {
+	if resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.mayManageACLs(ctx, from, brokerkit.OpDescribe)); resp.ErrorCode != 0 {
 		return
 	}
-	f := filter{
+	f := aclFilter{
 		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
 		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
 	}
 	places := map[brokerkit.ACL]int{}
 	for _, a := range s.Node.Metadata().ACLs() {
-		if !matches(f, a) {
+		if !matchesACL(f, a) {
 			continue
 		}
-		if !from.memory.spend(entryCost + textCost(len(a.Resource.Name)+len(a.Principal)+len(a.Host))) {
+		if !from.memory.Spend(entryCost + textCost(len(a.Resource.Name)+len(a.Principal)+len(a.Host))) {
 			return
 		}
 		b, pattern := bindingOf(a), brokerkit.ACL{Resource: a.Resource, Prefixed: a.Prefixed}
@@ -122,7 +122,7 @@ func (s *Server) createACLs(ctx context.Context, from caller, req *kmsg.CreateAC
 	ctx, cancel := context.WithTimeout(ctx, defaultAdminTimeout)
 	defer cancel()
 	denied := s.mayManageACLs(ctx, from, brokerkit.OpAlter)
-	var rules submission[brokerkit.ACL]
+	var rules adminBatch[brokerkit.ACL]
 	for _, c := range req.Creations {
 		rule, err := aclOf(c)
 		rules.add(rule, cmp.Or(denied, err))
@@ -133,7 +133,7 @@ func (s *Server) createACLs(ctx context.Context, from caller, req *kmsg.CreateAC
 	}
 	resp.Results = make([]kmsg.CreateACLsResponseResult, len(errs))
 	for i, err := range errs {
-		resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = s.explain(err)
+		resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = s.errorCodeAndMessage(err)
 	}
 }
 
@@ -146,17 +146,17 @@ func (s *Server) deleteACLs(ctx context.Context, from caller, req *kmsg.DeleteAC
 		// Removing nothing brings this broker up to date, so that the filters miss no rule.
 		err = s.Node.RemoveACLs(ctx, nil)
 	}
-	var doomed []brokerkit.ACL
+	var matched []brokerkit.ACL
 	for _, a := range s.Node.Metadata().ACLs() {
-		if i := slices.IndexFunc(req.Filters, func(f filter) bool { return err == nil && matches(f, a) }); i >= 0 {
-			doomed, resp.Results[i].MatchingACLs = append(doomed, a), append(resp.Results[i].MatchingACLs, bindingOf(a))
+		if i := slices.IndexFunc(req.Filters, func(f aclFilter) bool { return err == nil && matchesACL(f, a) }); i >= 0 {
+			matched, resp.Results[i].MatchingACLs = append(matched, a), append(resp.Results[i].MatchingACLs, bindingOf(a))
 		}
 	}
-	if len(doomed) > 0 {
-		err = s.Node.RemoveACLs(ctx, doomed)
+	if len(matched) > 0 {
+		err = s.Node.RemoveACLs(ctx, matched)
 	}
 	for i := 0; err != nil && i < len(resp.Results); i++ {
 		resp.Results[i].MatchingACLs = nil
-		resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = s.explain(err)
+		resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = s.errorCodeAndMessage(err)
 	}
 }

@@ -18,14 +18,14 @@ import (
 // An api is one kind of request, and the versions of it that we serve. The ranges
 // are all those of Kafka 4.4, since clients guess a release from them.
 type api struct {
-	key      int16
-	min, max int16
-	// abandoned is set if the request's context should end when the client hangs
+	key                    int16
+	minVersion, maxVersion int16
+	// cancelOnDisconnect is set if the request's context should end when the client hangs
 	// up. Other requests take effect even if nobody stays for the answer.
-	abandoned bool
-	// whole is needed for the request at all, and each for each thing that it lists.
-	whole, each need
-	took        *latency.Histogram
+	cancelOnDisconnect bool
+	// requestNeeds is needed for the request at all, and each for each thing that it lists.
+	requestNeeds, itemNeeds permission
+	latency                 *latency.Histogram
 	// serve adds the response to out. An error closes the connection.
 	serve func(s *Server, ctx context.Context, c *call, out *output) error
 }
@@ -37,7 +37,7 @@ type handler[Req kmsg.Request, Resp kmsg.Response] func(s *Server, ctx context.C
 // serving returns the table row for h, whose request type gives the API key.
 func serving[Req kmsg.Request, Resp kmsg.Response](minVersion, maxVersion int16, h handler[Req, Resp]) api {
 	var kind Req
-	return api{key: kind.Key(), min: minVersion, max: maxVersion, serve: func(s *Server, ctx context.Context, c *call, out *output) error {
+	return api{key: kind.Key(), minVersion: minVersion, maxVersion: maxVersion, serve: func(s *Server, ctx context.Context, c *call, out *output) error {
 		req, resp := c.request.(Req), c.request.ResponseKind()
 		c.request = nil // so that a handler that waits can let go of it
 		h(s, ctx, c.caller, req, resp.(Resp))
@@ -50,24 +50,24 @@ func serving[Req kmsg.Request, Resp kmsg.Response](minVersion, maxVersion int16,
 
 // whileConnected marks a request that waits on the client's behalf.
 func (a api) whileConnected() api {
-	a.abandoned = true
+	a.cancelOnDisconnect = true
 	return a
 }
 
-func (a api) needing(n need) api {
-	a.whole = n
+func (a api) needing(n permission) api {
+	a.requestNeeds = n
 	return a
 }
 
-func (a api) eachNeeding(n need) api {
-	a.each = n
+func (a api) eachNeeding(n permission) api {
+	a.itemNeeds = n
 	return a
 }
 
 func kafkaAPIs() []api {
 	return slices.Concat(groupAPIs(), []api{
-		{key: kmsg.Produce.Int16(), min: 3, max: 13, serve: (*Server).acknowledge, abandoned: true},
-		{key: kmsg.Fetch.Int16(), min: 4, max: 18, serve: (*Server).fetch, abandoned: true},
+		{key: kmsg.Produce.Int16(), minVersion: 3, maxVersion: 13, serve: (*Server).completeProduce, cancelOnDisconnect: true},
+		{key: kmsg.Fetch.Int16(), minVersion: 4, maxVersion: 18, serve: (*Server).fetch, cancelOnDisconnect: true},
 		serving(1, 11, (*Server).listOffsets).eachNeeding(onTopic(brokerkit.OpDescribe)),
 		serving(0, 13, (*Server).metadata),
 		serving(0, 5, (*Server).apiVersions),
@@ -98,7 +98,7 @@ func kafkaAPIs() []api {
 func apisByKey() map[int16]api {
 	byKey := map[int16]api{}
 	for _, a := range slices.Concat(kafkaAPIs(), peerAPIs()) {
-		a.took = new(latency.Histogram)
+		a.latency = new(latency.Histogram)
 		byKey[a.key] = a
 	}
 	return byKey
@@ -115,7 +115,7 @@ func apiName(key int16) string {
 }
 
 func (a api) advertised() kmsg.ApiVersionsResponseApiKey {
-	k := kmsg.ApiVersionsResponseApiKey{ApiKey: a.key, MinVersion: a.min, MaxVersion: a.max}
+	k := kmsg.ApiVersionsResponseApiKey{ApiKey: a.key, MinVersion: a.minVersion, MaxVersion: a.maxVersion}
 	if a.key == kmsg.Produce.Int16() {
 		// As in Kafka. librdkafka before 2.11.1 stops compressing unless it sees version 0.
 		k.MinVersion = 0
@@ -135,7 +135,7 @@ func isSoftwareName(s string) bool {
 }
 
 func (s *Server) apiVersions(_ context.Context, _ caller, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
-	if own := s.apis[req.Key()]; req.Version < own.min || req.Version > own.max {
+	if own := s.apis[req.Key()]; req.Version < own.minVersion || req.Version > own.maxVersion {
 		// Every client can read version 0, and will ask again within our range.
 		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
 		resp.ApiKeys = append(resp.ApiKeys, own.advertised())

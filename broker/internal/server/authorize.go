@@ -14,7 +14,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/internal/items"
 )
 
-var theCluster = brokerkit.Resource{Kind: brokerkit.ResourceCluster, Name: brokerkit.ClusterName}
+var clusterResource = brokerkit.Resource{Kind: brokerkit.ResourceCluster, Name: brokerkit.ClusterName}
 
 func topicResource(name string) brokerkit.Resource {
 	return brokerkit.Resource{Kind: brokerkit.ResourceTopic, Name: name}
@@ -42,8 +42,8 @@ func (s *Server) rulesFor(from caller, r brokerkit.Resource) []brokerkit.ACL {
 	}
 	for _, rule := range rules {
 		if rule.Deny && rule.Principal == from.formerPrincipal {
-			s.bursts.Log(slog.LevelWarn, "a Deny rule names a certificate in an earlier spelling, and still applies: add it again for the principal", "",
-				"rule_for", clip(rule.Principal), "principal", clip(from.principal), "kind", r.Kind, "name", clip(rule.Resource.Name))
+			s.burstLogger.Log(slog.LevelWarn, "a Deny rule names a certificate in an earlier spelling, and still applies: add it again for the principal", "",
+				"rule_for", truncateName(rule.Principal), "principal", truncateName(from.principal), "kind", r.Kind, "name", truncateName(rule.Resource.Name))
 			rule.Principal = from.principal
 			rules = append(slices.Clip(rules), rule)
 		}
@@ -51,7 +51,7 @@ func (s *Server) rulesFor(from caller, r brokerkit.Resource) []brokerkit.ACL {
 	return rules
 }
 
-var denials = map[brokerkit.ResourceKind]*kerr.Error{
+var denialCodes = map[brokerkit.ResourceKind]*kerr.Error{
 	brokerkit.ResourceTopic:   kerr.TopicAuthorizationFailed,
 	brokerkit.ResourceGroup:   kerr.GroupAuthorizationFailed,
 	brokerkit.ResourceCluster: kerr.ClusterAuthorizationFailed,
@@ -64,13 +64,13 @@ func (s *Server) require(ctx context.Context, from caller, op brokerkit.Operatio
 		return nil
 	}
 	s.counters.denials.Add(1)
-	who := clip(from.principal)
-	s.bursts.Log(slog.LevelInfo, "denied", "", "principal", who, "from", from.host, "operation", op, "kind", r.Kind, "name", clip(r.Name))
-	return refuse(denials[r.Kind], "%s may not %s this %s", who, op, r.Kind)
+	who := truncateName(from.principal)
+	s.burstLogger.Log(slog.LevelInfo, "denied", "", "principal", who, "from", from.host, "operation", op, "kind", r.Kind, "name", truncateName(r.Name))
+	return refuse(denialCodes[r.Kind], "%s may not %s this %s", who, op, r.Kind)
 }
 
-// clip shortens a name that a client chose. That of a valid topic stays whole.
-func clip(name string) string {
+// truncateName shortens a name that a client chose. That of a valid topic stays whole.
+func truncateName(name string) string {
 	const longest = 256
 	if len(name) <= longest {
 		return name
@@ -78,11 +78,11 @@ func clip(name string) string {
 	return strings.ToValidUTF8(name[:longest], "") + "…"
 }
 
-// A need is what a client must be allowed for one item of a request. An API's is nil
+// A permission is what a client must be allowed for one item of a request. An API's is nil
 // only if its handler checks for itself, or anyone may use it.
-type need func(s *Server, ctx context.Context, from caller, item items.Item) error
+type permission func(s *Server, ctx context.Context, from caller, item items.Item) error
 
-func onTopic(op brokerkit.Operation) need {
+func onTopic(op brokerkit.Operation) permission {
 	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
 		if item.TopicID != (brokerkit.TopicID{}) {
 			t, ok := s.Node.Metadata().TopicByID(item.TopicID)
@@ -95,30 +95,30 @@ func onTopic(op brokerkit.Operation) need {
 	}
 }
 
-func onGroup(op brokerkit.Operation) need {
+func onGroup(op brokerkit.Operation) permission {
 	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
 		return s.require(ctx, from, op, groupResource(item.Group))
 	}
 }
 
-func onCluster(op brokerkit.Operation) need {
+func onCluster(op brokerkit.Operation) permission {
 	return func(s *Server, ctx context.Context, from caller, _ items.Item) error {
-		return s.require(ctx, from, op, theCluster)
+		return s.require(ctx, from, op, clusterResource)
 	}
 }
 
 // onSettings is for the resources of the APIs about settings: topics, and brokers.
-func onSettings(op brokerkit.Operation) need {
+func onSettings(op brokerkit.Operation) permission {
 	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
 		if item.Topic == "" {
-			return s.require(ctx, from, op, theCluster)
+			return s.require(ctx, from, op, clusterResource)
 		}
 		return s.require(ctx, from, op, topicResource(item.Topic))
 	}
 }
 
 func (s *Server) mayCreate(ctx context.Context, from caller, item items.Item) error {
-	if s.allows(ctx, from, brokerkit.OpCreate, theCluster) {
+	if s.allows(ctx, from, brokerkit.OpCreate, clusterResource) {
 		return nil
 	}
 	return s.require(ctx, from, brokerkit.OpCreate, topicResource(item.Topic))
@@ -143,7 +143,7 @@ func (s *Server) mayHaveProducerID(ctx context.Context, from caller, _ items.Ite
 			return nil
 		}
 	}
-	return s.require(ctx, from, brokerkit.OpIdempotentWrite, theCluster)
+	return s.require(ctx, from, brokerkit.OpIdempotentWrite, clusterResource)
 }
 
 // authorize takes out of a request what its client may not do.
@@ -151,22 +151,22 @@ func (s *Server) authorize(ctx context.Context, c *call) (v Verdict) {
 	if s.unrestricted(c.caller) {
 		return v
 	}
-	judge := func(n need) func(items.Item) int16 {
-		return func(item items.Item) int16 { return s.code(n(s, ctx, c.caller, item)) }
+	judge := func(n permission) func(items.Item) int16 {
+		return func(item items.Item) int16 { return s.errorCode(n(s, ctx, c.caller, item)) }
 	}
-	if n := c.api.whole; n != nil {
+	if n := c.api.requestNeeds; n != nil {
 		if code := judge(n)(items.Whole(c.request)); code != 0 {
 			return Verdict{Response: items.RefuseAll(c.request, code)}
 		}
 	}
-	if n := c.api.each; n != nil && items.Lists(c.request) {
+	if n := c.api.itemNeeds; n != nil && items.Lists(c.request) {
 		v.Response, v.Amend = items.Refuse(c.request, judge(n))
 	}
 	return v
 }
 
-// operations lists what can be done to each kind of resource.
-var operations = map[brokerkit.ResourceKind][]kmsg.ACLOperation{
+// operationsByKind lists what can be done to each kind of resource.
+var operationsByKind = map[brokerkit.ResourceKind][]kmsg.ACLOperation{
 	brokerkit.ResourceTopic: {
 		kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
 		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
@@ -182,10 +182,10 @@ var operations = map[brokerkit.ResourceKind][]kmsg.ACLOperation{
 
 // allowedOperations returns the bit field in which Kafka lists what a client may do.
 func (s *Server) allowedOperations(ctx context.Context, from caller, r brokerkit.Resource) (bits int32) {
-	if r == theCluster && !s.allows(ctx, from, brokerkit.OpDescribe, r) {
+	if r == clusterResource && !s.allows(ctx, from, brokerkit.OpDescribe, r) {
 		return 0
 	}
-	for _, op := range operations[r.Kind] {
+	for _, op := range operationsByKind[r.Kind] {
 		if s.allows(ctx, from, aclOperations[op], r) {
 			bits |= 1 << op
 		}

@@ -17,11 +17,11 @@ type call struct {
 	api           api
 	correlationID int32
 	arrived       time.Time
-	allowance     allowance
+	allowance     Allowance
 	// Which of these are set depends on the API.
-	request  kmsg.Request
-	produced *production
-	payload  []byte // of a peer's request
+	request kmsg.Request
+	produce *delayedProduce
+	payload []byte // of a peer's request
 }
 
 // caller is what is known of whoever sent a request.
@@ -36,7 +36,7 @@ type caller struct {
 	// trusted is set for the broker's own program and the cluster's own principals.
 	trusted bool
 	// memory is the allowance of the request in hand.
-	memory *allowance
+	memory *Allowance
 }
 
 // readCall waits for a frame of so many bytes, and decodes it. If borrowed is set, the call's
@@ -47,21 +47,21 @@ func (c *conn) readCall(size int, borrowed bool) (*call, error) {
 		return nil, err
 	}
 	next := &call{caller: c.from, arrived: time.Now()}
-	next.allowance = allowance{claim: claim{account: c.account}, most: c.server.limits.MaxRequestMemory}
+	next.allowance = Allowance{Claim: Claim{account: c.account}, limit: c.server.limits.MaxRequestMemory}
 	if next.memory = &next.allowance; !borrowed {
-		if frame, err = c.in.keep(frame, &next.memory.claim); err != nil {
+		if frame, err = c.in.retain(frame, &next.memory.Claim); err != nil {
 			return nil, err
 		}
 	}
-	c.account.work()
-	defer c.account.rest()
-	return next, c.server.parse(frame, next)
+	c.account.BeginWork()
+	defer c.account.EndWork()
+	return next, c.server.decodeRequest(frame, next)
 }
 
-// parse decodes a frame, without its size, into c. Byte fields of the call alias it.
+// decodeRequest decodes a frame, without its size, into c. Byte fields of the call alias it.
 //
 //	key i16 | version i16 | correlation id i32 | client id | tags, if flexible | body
-func (s *Server) parse(frame []byte, c *call) error {
+func (s *Server) decodeRequest(frame []byte, c *call) error {
 	r := kbin.Reader{Src: frame}
 	key, version := r.Int16(), r.Int16()
 	c.correlationID = r.Int32()
@@ -75,13 +75,13 @@ func (s *Server) parse(frame []byte, c *call) error {
 	if c.api, known = s.apis[key]; !known {
 		return fmt.Errorf("API key %d (%s) is not served", key, kmsg.NameForKey(key))
 	}
-	supported := c.api.min <= version && version <= c.api.max
+	supported := c.api.minVersion <= version && version <= c.api.maxVersion
 	if !supported && key != kmsg.ApiVersions.Int16() {
-		return fmt.Errorf("%s is served at versions %d to %d, not %d", kmsg.NameForKey(key), c.api.min, c.api.max, version)
+		return fmt.Errorf("%s is served at versions %d to %d, not %d", kmsg.NameForKey(key), c.api.minVersion, c.api.maxVersion, version)
 	}
 	if peer.IsKey(key) {
 		c.payload = r.Src
-		return c.payForPeerRequest()
+		return c.chargePeerRequest()
 	}
 
 	c.request = kmsg.RequestForKey(key)
@@ -95,8 +95,8 @@ func (s *Server) parse(frame []byte, c *call) error {
 	if !r.Ok() {
 		return errors.New("the request header's tags are cut short")
 	}
-	w, err := weigh(c.request, r.Src, s.limits.MaxRequestElements)
-	if err == nil && !c.memory.spend(w.cost()+int64(len(c.clientID))) {
+	w, err := EstimateDecodedSize(c.request, r.Src, s.limits.MaxRequestElements)
+	if err == nil && !c.memory.Spend(w.Cost()+int64(len(c.clientID))) {
 		return fmt.Errorf("%s: %w", kmsg.NameForKey(key), c.memory.err)
 	}
 	if err == nil {

@@ -20,10 +20,10 @@ func (s *Server) describeCluster(ctx context.Context, from caller, req *kmsg.Des
 	switch req.EndpointType {
 	case brokerEndpoints:
 	case controllerEndpoints:
-		resp.ErrorCode, resp.ErrorMessage = s.explain(refuse(kerr.MismatchedEndpointType, "controllers have no endpoints of their own; ask for brokers"))
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(refuse(kerr.MismatchedEndpointType, "controllers have no endpoints of their own; ask for brokers"))
 		return
 	default:
-		resp.ErrorCode, resp.ErrorMessage = s.explain(refuse(kerr.UnsupportedEndpointType, "endpoint type %d is unknown", req.EndpointType))
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(refuse(kerr.UnsupportedEndpointType, "endpoint type %d is unknown", req.EndpointType))
 		return
 	}
 	md := s.Node.Metadata()
@@ -34,7 +34,7 @@ func (s *Server) describeCluster(ctx context.Context, from caller, req *kmsg.Des
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = s.allowedOperations(ctx, from, theCluster)
+		resp.ClusterAuthorizedOperations = s.allowedOperations(ctx, from, clusterResource)
 	}
 }
 
@@ -48,7 +48,7 @@ func (s *Server) describeLogDirs(_ context.Context, from caller, req *kmsg.Descr
 	dir := kmsg.NewDescribeLogDirsResponseDir()
 	dir.Dir = s.Dir
 	dir.TotalBytes, dir.UsableBytes = volumeSize(s.Dir)
-	if !from.memory.spend(partitionCost * int64(len(s.Replicas.Partitions()))) {
+	if !from.memory.Spend(partitionCost * int64(len(s.Replicas.Partitions()))) {
 		return
 	}
 	for _, p := range s.Replicas.Partitions() {

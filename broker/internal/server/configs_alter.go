@@ -33,7 +33,7 @@ func (s *Server) incrementalAlterConfigs(ctx context.Context, _ caller, req *kms
 func (s *Server) alterSettings(ctx context.Context, resources []kmsg.IncrementalAlterConfigsRequestResource, replace, validateOnly bool) []kmsg.IncrementalAlterConfigsResponseResource {
 	ctx, cancel := context.WithTimeout(ctx, defaultAdminTimeout)
 	defer cancel()
-	var changes submission[controller.SettingsChange]
+	var changes adminBatch[controller.SettingsChange]
 	for _, r := range resources {
 		changes.add(s.settingsChange(r, replace))
 	}
@@ -43,7 +43,7 @@ func (s *Server) alterSettings(ctx context.Context, resources []kmsg.Incremental
 		if resources[i].ResourceType == kmsg.ConfigResourceTypeBroker && errors.Is(err, controller.ErrInvalidSetting) {
 			err = refuse(kerr.InvalidRequest, "%v", err) // Kafka keeps INVALID_CONFIG for topics
 		}
-		results[i].ErrorCode, results[i].ErrorMessage = s.explain(err)
+		results[i].ErrorCode, results[i].ErrorMessage = s.errorCodeAndMessage(err)
 	}
 	return results
 }

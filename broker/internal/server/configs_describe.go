@@ -14,7 +14,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
-type config = kmsg.DescribeConfigsResponseResourceConfig
+type configEntry = kmsg.DescribeConfigsResponseResourceConfig
 
 // brokerLayers returns this broker's settings, most specific first.
 func (s *Server) brokerLayers(md *controller.Metadata) []map[string]string {
@@ -35,7 +35,7 @@ func (s *Server) describeConfigs(_ context.Context, from caller, req *kmsg.Descr
 	for _, r := range req.Resources {
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		configs, err := s.configsOf(md, r.ResourceType, r.ResourceName)
-		result.ErrorCode, result.ErrorMessage = s.explain(err)
+		result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(err)
 		for _, c := range configs {
 			if len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, c.Name) {
 				continue
@@ -48,14 +48,14 @@ func (s *Server) describeConfigs(_ context.Context, from caller, req *kmsg.Descr
 			}
 			result.Configs = append(result.Configs, c)
 		}
-		if !from.memory.spend(configsCost(result.Configs)) {
+		if !from.memory.Spend(configsCost(result.Configs)) {
 			return
 		}
 		resp.Resources = append(resp.Resources, result)
 	}
 }
 
-func configsCost(configs []config) (cost int64) {
+func configsCost(configs []configEntry) (cost int64) {
 	for _, c := range configs {
 		cost += settingCost + textCost(len(c.Name)+len(*c.Value)+len(textOf(c.Documentation)))
 		for _, synonym := range c.ConfigSynonyms {
@@ -65,7 +65,7 @@ func configsCost(configs []config) (cost int64) {
 	return cost
 }
 
-func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType, name string) ([]config, error) {
+func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType, name string) ([]configEntry, error) {
 	switch {
 	case kind == kmsg.ConfigResourceTypeTopic:
 		if err := topicname.Check(name); err != nil {
@@ -80,7 +80,7 @@ func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType
 		return nil, errNoSettings
 	case name == "":
 		shared := brokerConfigs([]map[string]string{nil, md.BrokerSettings(controller.AllBrokers)})
-		shared = slices.DeleteFunc(shared, func(c config) bool { return c.Source == kmsg.ConfigSourceDefaultConfig })
+		shared = slices.DeleteFunc(shared, func(c configEntry) bool { return c.Source == kmsg.ConfigSourceDefaultConfig })
 		for i := range shared {
 			shared[i].ConfigSynonyms = shared[i].ConfigSynonyms[:1] // the default is a broker's, not the cluster's
 		}
@@ -98,7 +98,7 @@ func (s *Server) errOtherBroker(name string) error {
 	return refuse(kerr.InvalidRequest, "this is broker %d, and the settings of broker %q are that broker's to serve", s.ID, name)
 }
 
-func topicConfigs(overrides map[string]string, layers []map[string]string) (configs []config) {
+func topicConfigs(overrides map[string]string, layers []map[string]string) (configs []configEntry) {
 	for _, s := range settings.All() {
 		if s.TopicName != "" {
 			configs = append(configs, describeSetting(s, s.TopicName, s.Origins(overrides, layers...)))
@@ -107,7 +107,7 @@ func topicConfigs(overrides map[string]string, layers []map[string]string) (conf
 	return configs
 }
 
-func brokerConfigs(layers []map[string]string) (configs []config) {
+func brokerConfigs(layers []map[string]string) (configs []configEntry) {
 	for _, s := range settings.All() {
 		if s.BrokerName != "" {
 			c := describeSetting(s, s.BrokerName, s.Origins(nil, layers...))
@@ -118,8 +118,8 @@ func brokerConfigs(layers []map[string]string) (configs []config) {
 	return configs
 }
 
-func describeSetting(s *settings.Setting, name string, origins []settings.Origin) config {
-	c := config{Name: name, Value: &origins[0].Value, Source: sourceOf[origins[0].Layer], ConfigType: kmsg.ConfigType(s.Type), Documentation: &s.Doc}
+func describeSetting(s *settings.Setting, name string, origins []settings.Origin) configEntry {
+	c := configEntry{Name: name, Value: &origins[0].Value, Source: sourceOf[origins[0].Layer], ConfigType: kmsg.ConfigType(s.Type), Documentation: &s.Doc}
 	for _, o := range origins {
 		if o.Name != "" {
 			c.ConfigSynonyms = append(c.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: o.Name, Value: &o.Text, Source: sourceOf[o.Layer]})
@@ -130,7 +130,7 @@ func describeSetting(s *settings.Setting, name string, origins []settings.Origin
 
 // identityConfigs describes what Kafka holds as settings and we take as fields of
 // a broker's configuration. Tools look for them.
-func (s *Server) identityConfigs(md *controller.Metadata) (configs []config) {
+func (s *Server) identityConfigs(md *controller.Metadata) (configs []configEntry) {
 	id := strconv.Itoa(int(s.ID))
 	values := map[string]string{"broker.id": id, "node.id": id, "log.dirs": s.Dir}
 	if self, ok := md.Broker(s.ID); ok {
@@ -140,7 +140,7 @@ func (s *Server) identityConfigs(md *controller.Metadata) (configs []config) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		configs = append(configs, config{
+		configs = append(configs, configEntry{
 			Name: name, Value: new(values[name]), ReadOnly: true,
 			Source: kmsg.ConfigSourceStaticBrokerConfig, ConfigType: kmsg.ConfigTypeString,
 		})

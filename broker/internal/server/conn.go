@@ -23,12 +23,12 @@ const (
 	// pipelineDepth is how many produces of one connection can wait for the disk or
 	// the ISR. Beyond it, the client's own socket holds the rest back.
 	pipelineDepth = 64
-	// briefWait is the longest that a request may wait with nobody watching for its
+	// maxInlineWait is the longest that a request may wait with nobody watching for its
 	// client to hang up. It covers the default wait of the usual clients' fetches.
-	briefWait = 10 * time.Second
-	// partingDelay lets a client read its last response before a close that, with requests
+	maxInlineWait = 10 * time.Second
+	// closeDelay lets a client read its last response before a close that, with requests
 	// still unread, is a reset.
-	partingDelay = time.Second
+	closeDelay = time.Second
 	// sizeAndKey is the start of every frame, which says how to read the rest.
 	sizeAndKey = 6
 )
@@ -46,20 +46,20 @@ type conn struct {
 	listener Listener
 	addr     string
 	from     caller // with no client id
-	session  session
-	seat     seat
-	account  *account
+	session  saslSession
+	class    connClass
+	account  *Account
 	in       input
 	out      output
 
 	replier    sync.WaitGroup
 	hasReplier bool
 	queue      chan *call
-	turn       chan struct{} // holds a token while the replier has a request other than Produce
+	execToken  chan struct{} // holds a token while the replier has a request other than Produce
 	unanswered atomic.Int32
 	answeredAt atomic.Int64 // Unix nanoseconds
-	// settled is set once a request other than ApiVersions has been answered.
-	settled atomic.Bool
+	// established is set once a request other than ApiVersions has been answered.
+	established atomic.Bool
 
 	// connected ends when the client hangs up, or the replier gives up on it.
 	connected  context.Context
@@ -72,30 +72,30 @@ func newConn(s *Server, nc net.Conn, l Listener) *conn {
 	}
 	c := &conn{
 		Conn: nc, server: s, listener: l, from: caller{listener: l.Name},
-		in:    input{from: nc},
-		out:   output{conn: nc, server: s},
-		queue: make(chan *call, pipelineDepth),
-		turn:  make(chan struct{}, 1),
+		in:        input{from: nc},
+		out:       output{conn: nc, server: s},
+		queue:     make(chan *call, pipelineDepth),
+		execToken: make(chan struct{}, 1),
 	}
 	c.connected, c.disconnect = context.WithCancel(s.ctx)
 	return c
 }
 
-func (c *conn) bankWith(b *budget) {
-	c.account = b.open(c.connected, c.evict, func() int64 { return deliveredBytes(underTLS(c.Conn)) })
+func (c *conn) setMemoryBudget(b *Budget) {
+	c.account = b.Open(c.connected, c.evict, func() int64 { return deliveredBytes(underTLS(c.Conn)) })
 	c.in.memory.account, c.out.memory.account = c.account, c.account
 }
 
 // evict closes a connection that sits on memory for which others wait.
 func (c *conn) evict() {
 	if c.connected.Err() == nil {
-		c.server.bursts.Log(slog.LevelWarn, "closing a connection", "it has stalled, and others wait for its share of queued.max.request.bytes", "from", c.addr)
-		c.dismiss()
+		c.server.burstLogger.Log(slog.LevelWarn, "closing a connection", "it has stalled, and others wait for its share of queued.max.request.bytes", "from", c.addr)
+		c.closeWithReset()
 	}
 }
 
-// dismiss closes the connection with a reset, which frees its socket's buffers at once.
-func (c *conn) dismiss() {
+// closeWithReset closes the connection with a reset, which frees its socket's buffers at once.
+func (c *conn) closeWithReset() {
 	resetOnClose(c.Conn)
 	c.abort()
 }
@@ -112,10 +112,10 @@ func underTLS(nc net.Conn) net.Conn {
 	return nc
 }
 
-// prepareDismissal is for when the broker stops. A client takes an orderly close of a new
+// resetIfNew is for when the broker stops. A client takes an orderly close of a new
 // connection to mean that it lacks TLS or SASL, and gives up; after a reset it retries.
-func (c *conn) prepareDismissal() {
-	if !c.settled.Load() {
+func (c *conn) resetIfNew() {
+	if !c.established.Load() {
 		resetOnClose(c.Conn)
 	}
 }
@@ -134,31 +134,31 @@ func (c *conn) abort() {
 func (c *conn) serve() {
 	growStack()
 	defer c.abort()
-	if err := guard.Call("RemoteAddr", c.locate); err != nil {
-		c.report(err)
+	if err := guard.Call("RemoteAddr", c.readRemoteAddr); err != nil {
+		c.logCloseReason(err)
 		return
 	}
-	c.bankWith(c.server.clientMemory)
+	c.setMemoryBudget(c.server.clientMemory)
 	defer func() {
 		c.in.release()
-		c.account.close()
+		c.account.Close()
 	}()
 	if err := guard.Call("a login", c.login); err != nil {
-		c.report(err)
+		c.logCloseReason(err)
 		return
 	}
 	defer func() {
 		close(c.queue) // the requests before a bad one are still answered
-		c.needReplier()
+		c.startReplier()
 		c.replier.Wait()
 	}()
-	err := guard.Call("a request", c.read)
-	if c.report(err); peer.IsHangUp(err) {
+	err := guard.Call("a request", c.readLoop)
+	if c.logCloseReason(err); peer.IsHangUp(err) {
 		c.disconnect()
 	}
 }
 
-func (c *conn) locate() error {
+func (c *conn) readRemoteAddr() error {
 	c.addr = c.RemoteAddr().String()
 	c.from.host = c.addr
 	if host, _, err := net.SplitHostPort(c.addr); err == nil {
@@ -167,9 +167,9 @@ func (c *conn) locate() error {
 	return nil
 }
 
-// needReplier starts the replier if the reader has done without so far. The replier is
+// startReplier starts the replier if the reader has done without so far. The replier is
 // what closes the connection in the end.
-func (c *conn) needReplier() {
+func (c *conn) startReplier() {
 	if c.hasReplier {
 		return
 	}
@@ -178,22 +178,22 @@ func (c *conn) needReplier() {
 		growStack()
 		defer c.abort()
 		defer c.out.reset()
-		c.report(guard.Call("a request", c.reply))
+		c.logCloseReason(guard.Call("a request", c.replyLoop))
 	})
 }
 
-// read queues requests until the connection ends or one is malformed.
-func (c *conn) read() error {
+// readLoop queues requests until the connection ends or one is malformed.
+func (c *conn) readLoop() error {
 	for first := true; ; first = false {
 		size, key, err := c.awaitFrame()
 		if err == nil && peer.IsKey(key) {
-			err = c.admitPeer()
+			err = c.authorizePeer()
 		}
 		if err == nil && first {
-			err = c.identify(key)
+			err = c.classify(key)
 		}
 		if err == nil {
-			err = c.account.settle()
+			err = c.account.WaitWithinLimit()
 		}
 		if err != nil {
 			return err
@@ -205,8 +205,8 @@ func (c *conn) read() error {
 		if err != nil {
 			return err
 		}
-		if next.produced != nil && next.produced.putOff != nil {
-			return c.finishWith(next)
+		if next.produce != nil && next.produce.retryCause != nil {
+			return c.answerAndClose(next)
 		}
 		if err := c.dispatch(next); err != nil {
 			return err
@@ -216,10 +216,10 @@ func (c *conn) read() error {
 
 // dispatch answers a call that has begun, or leaves that to the replier.
 func (c *conn) dispatch(next *call) error {
-	if c.unanswered.Add(1) == 1 && next.prompt() {
+	if c.unanswered.Add(1) == 1 && next.canServeInline() {
 		return c.respond(next, c.server.Intercept == nil && c.nextIsBuffered())
 	}
-	c.needReplier()
+	c.startReplier()
 	select {
 	case c.queue <- next:
 		return nil
@@ -228,34 +228,34 @@ func (c *conn) dispatch(next *call) error {
 	}
 }
 
-// finishWith answers a Produce of which a batch was put off, and reads no more. The
+// answerAndClose answers a Produce of which a batch was put off, and reads no more. The
 // producer's next batch may be on its way, and a log that does not know the producer
 // would take that one first. Closing also tells a producer that wants no answers.
-func (c *conn) finishWith(last *call) error {
-	cause := last.produced.putOff
+func (c *conn) answerAndClose(last *call) error {
+	cause := last.produce.retryCause
 	c.in.release()
 	if err := c.dispatch(last); err != nil {
 		return err
 	}
 	select {
-	case <-time.After(partingDelay):
+	case <-time.After(closeDelay):
 	case <-c.connected.Done():
 	}
 	return fmt.Errorf("a batch must come again before any later one: %w", cause)
 }
 
-// prompt reports whether a call can be served without watching for its client to hang up.
-func (c *call) prompt() bool {
+// canServeInline reports whether a call can be served without watching for its client to hang up.
+func (c *call) canServeInline() bool {
 	switch req := c.request.(type) {
 	case *kmsg.FetchRequest:
-		return millis(req.MaxWaitMillis) <= briefWait
+		return millis(req.MaxWaitMillis) <= maxInlineWait
 	case *kmsg.JoinGroupRequest:
 		return asksForMemberID(req)
 	case *kmsg.SyncGroupRequest:
 		return len(req.GroupAssignment) > 0 // the leader waits for no other member
 	}
 	// A follower ends its own poll, by sending the next.
-	return !c.api.abandoned || c.api.key == int16(peer.ReplicaKey) || c.produced != nil && c.produced.ready()
+	return !c.api.cancelOnDisconnect || c.api.key == int16(peer.ReplicaKey) || c.produce != nil && c.produce.ready()
 }
 
 // nextIsBuffered reports whether another whole request has arrived.
@@ -300,15 +300,15 @@ func (c *conn) awaitFrame() (size int, key int16, err error) {
 	}
 }
 
-// admit takes the turn to make a request take effect.
-func (c *conn) admit(next *call) error {
+// acquireExecToken takes the turn to make a request take effect.
+func (c *conn) acquireExecToken(next *call) error {
 	// Clients wait for the broker to join its cluster. Peers are how it joins.
 	if !peer.IsKey(next.api.key) && c.server.Node.Ready(c.connected) != nil {
-		c.prepareDismissal()
+		c.resetIfNew()
 		return net.ErrClosed
 	}
 	select {
-	case c.turn <- struct{}{}:
+	case c.execToken <- struct{}{}:
 		return nil
 	case <-c.connected.Done():
 		return net.ErrClosed
@@ -317,7 +317,7 @@ func (c *conn) admit(next *call) error {
 
 // begin admits a request and, if it is a Produce, appends it and gives the turn back.
 func (c *conn) begin(next *call) error {
-	if err := c.admit(next); err != nil {
+	if err := c.acquireExecToken(next); err != nil {
 		return err
 	}
 	if renews, err := c.checkSession(next); renews || err != nil {
@@ -325,15 +325,15 @@ func (c *conn) begin(next *call) error {
 	}
 	proceed, err := c.intercept(next)
 	if req, isProduce := next.request.(*kmsg.ProduceRequest); isProduce && proceed {
-		next.produced = c.server.produce(c.connected, next.caller, req)
+		next.produce = c.server.appendProduce(c.connected, next.caller, req)
 		next.request = nil // it aliases the frame, which the next read overwrites
-		<-c.turn
+		<-c.execToken
 	}
 	return err
 }
 
-// reply answers the queued requests in order.
-func (c *conn) reply() error {
+// replyLoop answers the queued requests in order.
+func (c *conn) replyLoop() error {
 	for next := range c.queue {
 		if err := c.respond(next, len(c.queue) > 0); err != nil {
 			return err
@@ -345,7 +345,7 @@ func (c *conn) reply() error {
 // respond serves a call. If more are to follow at once, its response may wait to leave in
 // one write with theirs.
 func (c *conn) respond(next *call, more bool) error {
-	if next.produced == nil || !next.produced.ready() {
+	if next.produce == nil || !next.produce.ready() {
 		if err := c.out.flush(); err != nil {
 			return err
 		}
@@ -353,19 +353,19 @@ func (c *conn) respond(next *call, more bool) error {
 	if err := c.run(next); err != nil {
 		return errors.Join(err, c.out.flush())
 	}
-	if next.produced == nil {
-		<-c.turn
+	if next.produce == nil {
+		<-c.execToken
 	}
-	next.request, next.produced, next.payload = nil, nil, nil
-	c.out.memory.absorb(&next.memory.claim)
+	next.request, next.produce, next.payload = nil, nil, nil
+	c.out.memory.Absorb(&next.memory.Claim)
 	now := time.Now()
-	next.api.took.Observe(now.Sub(next.arrived))
+	next.api.latency.Observe(now.Sub(next.arrived))
 	if !more || c.out.full() {
 		if err := c.out.flush(); err != nil {
 			return err
 		}
 		if next.api.key != kmsg.ApiVersions.Int16() {
-			c.settled.Store(true)
+			c.established.Store(true)
 		}
 	}
 	c.answeredAt.Store(now.UnixNano())
@@ -374,19 +374,19 @@ func (c *conn) respond(next *call, more bool) error {
 }
 
 func (c *conn) run(next *call) error {
-	if next.api.abandoned {
+	if next.api.cancelOnDisconnect {
 		return next.api.serve(c.server, c.connected, next, &c.out)
 	}
-	c.account.work()
-	defer c.account.rest()
+	c.account.BeginWork()
+	defer c.account.EndWork()
 	return next.api.serve(c.server, c.server.ctx, next, &c.out)
 }
 
-func (c *conn) report(err error) {
+func (c *conn) logCloseReason(err error) {
 	if errors.Is(err, errTooManyConnections) {
-		c.server.bursts.Log(slog.LevelWarn, "refused a connection", "", "from", c.addr, "error", err)
+		c.server.burstLogger.Log(slog.LevelWarn, "refused a connection", "", "from", c.addr, "error", err)
 	} else if errors.Is(err, errSessionExpired) {
-		c.server.bursts.Log(slog.LevelInfo, "closing a connection", errSessionExpired.Error(), "from", c.addr, "principal", clip(c.from.principal))
+		c.server.burstLogger.Log(slog.LevelInfo, "closing a connection", errSessionExpired.Error(), "from", c.addr, "principal", truncateName(c.from.principal))
 	} else if err != nil && !peer.IsHangUp(err) {
 		c.server.Logger.Warn("closing a connection", "from", c.addr, "error", err)
 	}

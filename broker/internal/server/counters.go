@@ -34,7 +34,7 @@ func (s *Server) Traffic() Traffic {
 		Requests: map[string]brokerkit.Latencies{},
 	}
 	for key, a := range s.apis {
-		if took := a.took.Snapshot(); took.Count > 0 {
+		if took := a.latency.Snapshot(); took.Count > 0 {
 			t.Requests[apiName(key)] = took
 		}
 	}

@@ -23,30 +23,30 @@ func TestWhatLeavesBySendfileIsHeadway(t *testing.T) {
 	defer socket.Close()
 	go func() {
 		for {
-			if _, err := io.CopyN(io.Discard, consumer, paceBytes); err != nil {
+			if _, err := io.CopyN(io.Discard, consumer, MinProgressBytes); err != nil {
 				return
 			}
 			_, _ = consumer.Write([]byte{0}) // which carries TCP's acknowledgement
 		}
 	}()
 
-	s := &Server{ctx: t.Context(), bursts: burst.New(slog.New(slog.DiscardHandler))}
-	defer s.bursts.Close()
-	b, c := newBudget(1), newConn(s, socket, Listener{})
-	c.bankWith(b)
-	require.NoError(t, c.out.memory.grow(paceBytes, false))
+	s := &Server{ctx: t.Context(), burstLogger: burst.New(slog.New(slog.DiscardHandler))}
+	defer s.burstLogger.Close()
+	b, c := New0(1), newConn(s, socket, Listener{})
+	c.setMemoryBudget(b)
+	require.NoError(t, c.out.memory.Grow(MinProgressBytes, false))
 	// This waiter starts no timer, so the test decides when the budget looks.
-	b.waiting = []*want{{claim: &newTenant(t, b, 0).claim, bytes: paceBytes, answer: make(chan error, 1)}}
+	b.waiters = []*waiter{{claim: &newHolder(t, b, 0).Claim, bytes: MinProgressBytes, result: make(chan error, 1)}}
 
-	for range 2 * evictionSweeps {
-		_, err := socket.Write(make([]byte, paceBytes)) // past the output, as sendfile goes
+	for range 2 * EvictionSweeps {
+		_, err := socket.Write(make([]byte, MinProgressBytes)) // past the output, as sendfile goes
 		require.NoError(t, err)
 		_, err = socket.Read(make([]byte, 1))
 		require.NoError(t, err)
 		b.sweep()
 		require.NoError(t, c.connected.Err(), "a consumer that keeps reading was evicted")
 	}
-	for range evictionSweeps {
+	for range EvictionSweeps {
 		b.sweep()
 	}
 	require.Error(t, c.connected.Err())

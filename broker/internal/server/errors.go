@@ -14,8 +14,8 @@ import (
 	"github.com/brokerkit/brokerkit/replica"
 )
 
-// codes maps the errors of a broker's parts to Kafka's. The first match counts.
-var codes = []struct {
+// errorCodes maps the errors of a broker's parts to Kafka's. The first match counts.
+var errorCodes = []struct {
 	err  error
 	code *kerr.Error
 }{
@@ -80,15 +80,15 @@ func refuse(code *kerr.Error, format string, args ...any) error {
 	return &refusedError{code, fmt.Sprintf(format, args...)}
 }
 
-// code returns Kafka's code for err, which is zero for nil.
-func (s *Server) code(err error) int16 {
+// errorCode returns Kafka's code for err, which is zero for nil.
+func (s *Server) errorCode(err error) int16 {
 	if err == nil {
 		return 0
 	}
 	if refused, ok := errors.AsType[*refusedError](err); ok {
 		return refused.code.Code
 	}
-	for _, c := range codes {
+	for _, c := range errorCodes {
 		if errors.Is(err, c.err) {
 			return c.code.Code
 		}
@@ -100,8 +100,8 @@ func (s *Server) code(err error) int16 {
 // maxMessageLength keeps a message that quotes the request within a string's limit on the wire.
 const maxMessageLength = 1024
 
-// explain returns the code and the message for err, which are zero and null for nil.
-func (s *Server) explain(err error) (int16, *string) {
+// errorCodeAndMessage returns the code and the message for err, which are zero and null for nil.
+func (s *Server) errorCodeAndMessage(err error) (int16, *string) {
 	if err == nil {
 		return 0, nil
 	}
@@ -109,5 +109,5 @@ func (s *Server) explain(err error) (int16, *string) {
 	if len(message) > maxMessageLength {
 		message = strings.ToValidUTF8(message[:maxMessageLength], "") + "…"
 	}
-	return s.code(err), &message
+	return s.errorCode(err), &message
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// longestPause bounds the wait of a fetch that cannot afford to watch for records.
-const longestPause = 500 * time.Millisecond
+// maxFetchPause bounds the wait of a fetch that cannot afford to watch for records.
+const maxFetchPause = 500 * time.Millisecond
 
 // A fetch is one consumer's Fetch request in progress.
 type fetch struct {
@@ -24,26 +24,26 @@ type fetch struct {
 	from   caller
 	// These run parallel to the cursors. A partition is nil if it is not served here.
 	partitions []*replica.Partition
-	results    []fetched
+	results    []fetchResult
 	// bytes and offsets count what the results hold.
 	bytes, offsets int64
-	// doubts holds the results that refuse an offset for being past the log's end.
-	doubts []doubt
+	// tentative holds the results that refuse an offset for being past the log's end.
+	tentative []tentativeError
 }
 
 func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	req := c.request.(*kmsg.FetchRequest)
-	if !c.memory.spend(fetchedCost * int64(s.sessions.size(req))) {
+	if !c.memory.Spend(sessionPartitionCost * int64(s.fetchSessions.Size(req))) {
 		return c.memory.err
 	}
 	flexible := req.IsFlexible()
-	shape, pause := s.gather(ctx, c.caller, req, out)
+	shape, pause := s.buildFetchResponse(ctx, c.caller, req, out)
 	// While the consumer takes its time, only the encoded response is left.
 	c.request = nil
-	defer out.trim(shape)
+	defer out.resetAndShrink(shape)
 	held := out.cost(shape)
-	c.memory.shrink(held)
-	if err := c.memory.grow(held-c.memory.size(), true); err != nil {
+	c.memory.ShrinkTo(held)
+	if err := c.memory.Grow(held-c.memory.Size(), true); err != nil {
 		return err
 	}
 	if pause > 0 {
@@ -55,16 +55,16 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	return out.sendBody(c.correlationID, flexible)
 }
 
-// gather waits for records, and encodes the response in out.body.
+// buildFetchResponse waits for records, and encodes the response in out.body.
 //
 // Watching many partitions takes memory, and idle consumers could hold all there is. So when
 // it is scarce, gather encodes what there is now, and returns how long to pause before
 // sending that, lest the consumer spin.
-func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodyShape, pause time.Duration) {
-	from.memory.account.work()
-	defer from.memory.account.rest()
+func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodySize, pause time.Duration) {
+	from.memory.account.BeginWork()
+	defer from.memory.account.EndWork()
 	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
-	cursors, ticket, refusal := s.sessions.begin(req)
+	cursors, ticket, refusal := s.fetchSessions.Begin(req)
 	if refusal != nil {
 		resp.errorCode = refusal.Code
 	}
@@ -72,60 +72,60 @@ func (s *Server) gather(ctx context.Context, from caller, req *kmsg.FetchRequest
 	f := s.newFetch(ctx, from, req, cursors)
 	defer f.release()
 	if !f.read() && req.MaxWaitMillis > 0 && len(cursors) > 0 {
-		if from.memory.isScarce() {
-			pause = min(millis(req.MaxWaitMillis), longestPause)
+		if from.memory.IsScarce() {
+			pause = min(millis(req.MaxWaitMillis), maxFetchPause)
 		} else {
 			f.poll(ctx)
 		}
 	}
-	confirmOrRetract(ctx, f.doubts)
+	confirmOrRetract(ctx, f.tentative)
 	s.counters.fetchedBytes.Add(f.bytes)
 	s.counters.fetchedRecords.Add(f.offsets)
-	resp.sessionID = ticket.id
-	f.report(&resp, ticket.incremental)
-	s.sessions.end(ticket, f.results)
+	resp.sessionID = ticket.ID
+	f.addResults(&resp, ticket.Incremental)
+	s.fetchSessions.End(ticket, f.results)
 
 	for _, r := range resp.partitions {
 		shape.addRegion(r.records.Len())
 	}
 	out.buf = resp.encode(&out.body, out.buf)
-	shape.own = out.body.Len() - f.bytes
+	shape.encoded = out.body.Len() - f.bytes
 	return shape, pause
 }
 
-func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []cursor) *fetch {
-	f := &fetch{FetchRequest: req, server: s, from: from, partitions: make([]*replica.Partition, len(cursors)), results: make([]fetched, len(cursors))}
+func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []Cursor) *fetch {
+	f := &fetch{FetchRequest: req, server: s, from: from, partitions: make([]*replica.Partition, len(cursors)), results: make([]fetchResult, len(cursors))}
 	for i := range cursors {
 		var err error
-		f.results[i].cursor = &cursors[i]
+		f.results[i].Cursor = &cursors[i]
 		if f.partitions[i], err = f.resolve(ctx, &cursors[i]); err != nil {
-			f.results[i].fail(f.code(err))
+			f.results[i].fail(f.errorCode(err))
 		}
 	}
 	return f
 }
 
-// code returns Kafka's code for a partition's error. A client older than version 6 knows no
+// errorCode returns Kafka's code for a partition's error. A client older than version 6 knows no
 // storage error, and would give up where it should look for another leader.
-func (f *fetch) code(err error) int16 {
-	code := f.server.code(err)
+func (f *fetch) errorCode(err error) int16 {
+	code := f.server.errorCode(err)
 	if code == kerr.KafkaStorageError.Code && f.Version < 6 {
 		return kerr.NotLeaderForPartition.Code
 	}
 	return code
 }
 
-func (f *fetch) ref(c *cursor) partitionRef {
-	return partitionRef{c.topic, c.topicID, f.Version >= 13, c.partition}
+func (f *fetch) ref(c *Cursor) partitionRef {
+	return partitionRef{c.Topic, c.TopicID, f.Version >= 13, c.Partition}
 }
 
-func (f *fetch) resolve(ctx context.Context, c *cursor) (*replica.Partition, error) {
+func (f *fetch) resolve(ctx context.Context, c *Cursor) (*replica.Partition, error) {
 	partition, tp, err := f.server.partitionFor(ctx, f.from, brokerkit.OpRead, f.ref(c))
 	switch {
-	case tp.Topic == "" && c.knownAs != "":
+	case tp.Topic == "" && c.LastKnownName != "":
 		// A session outlives its topics, and can tell what became of one.
-		if _, again := f.server.Node.Metadata().Topic(c.knownAs); again {
-			return nil, refuse(kerr.InconsistentTopicID, "topic %q was deleted and created again", c.knownAs)
+		if _, again := f.server.Node.Metadata().Topic(c.LastKnownName); again {
+			return nil, refuse(kerr.InconsistentTopicID, "topic %q was deleted and created again", c.LastKnownName)
 		}
 		return nil, replica.ErrUnknownPartition
 	case err != nil:
@@ -134,7 +134,7 @@ func (f *fetch) resolve(ctx context.Context, c *cursor) (*replica.Partition, err
 		// Our followers have their own protocol, so this is none of them.
 		return nil, replica.ErrNotLeader
 	}
-	c.knownAs = tp.Topic
+	c.LastKnownName = tp.Topic
 	return partition, nil
 }
 
@@ -143,7 +143,7 @@ func (f *fetch) resolve(ctx context.Context, c *cursor) (*replica.Partition, err
 // batch whatever the limits, so that a consumer always makes progress (KIP-74).
 func (f *fetch) read() (enough bool) {
 	f.release()
-	f.bytes, f.offsets, f.doubts = 0, 0, nil
+	f.bytes, f.offsets, f.tentative = 0, 0, nil
 	limit, total := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes), 0
 	for i, partition := range f.partitions {
 		r := &f.results[i]
@@ -152,26 +152,26 @@ func (f *fetch) read() (enough bool) {
 			continue
 		}
 		got, err := partition.Read(replica.ReadRequest{
-			Offset: r.offset, MaxBytes: max(0, min(int(r.maxBytes), limit-total)), AtLeastOne: total == 0,
-			LeaderEpoch: r.leaderEpoch, LastFetchedEpoch: r.lastEpoch,
+			Offset: r.Offset, MaxBytes: max(0, min(int(r.MaxBytes), limit-total)), AtLeastOne: total == 0,
+			LeaderEpoch: r.LeaderEpoch, LastFetchedEpoch: r.LastFetchedEpoch,
 		})
 		if errors.Is(err, replica.ErrRepairing) {
 			err = nil // the partition signals when it has the records
 		}
 		if err != nil {
-			r.fail(f.code(err))
+			r.fail(f.errorCode(err))
 			if damage, ok := errors.AsType[*log.CorruptError](err); ok {
 				r.damage = damage
 			}
-			if r.errorCode == kerr.OffsetOutOfRange.Code && r.offset >= got.StartOffset {
-				f.doubts = append(f.doubts, doubt{partition, func() { r.fail(kerr.NotLeaderForPartition.Code) }})
+			if r.errorCode == kerr.OffsetOutOfRange.Code && r.Offset >= got.StartOffset {
+				f.tentative = append(f.tentative, tentativeError{partition, func() { r.fail(kerr.NotLeaderForPartition.Code) }})
 			}
 			enough = true
 			continue
 		}
 		r.records, r.highWatermark, r.startOffset = got.Region, got.HighWatermark, got.StartOffset
 		total += int(got.Region.Len())
-		f.bytes, f.offsets = int64(total), f.offsets+got.Next-r.offset
+		f.bytes, f.offsets = int64(total), f.offsets+got.Next-r.Offset
 		if d := got.Diverging; d != nil {
 			r.diverging = &kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: d.Epoch, EndOffset: d.EndOffset}
 			enough = true
@@ -184,8 +184,8 @@ func (f *fetch) read() (enough bool) {
 
 // poll reads again at each change until there is enough, or the wait is over.
 func (f *fetch) poll(ctx context.Context) {
-	f.from.memory.account.rest()
-	defer f.from.memory.account.work()
+	f.from.memory.account.EndWork()
+	defer f.from.memory.account.BeginWork()
 	changed := make(chan struct{}, 1)
 	for _, partition := range f.partitions {
 		defer partition.Notify(changed)()
@@ -198,7 +198,7 @@ func (f *fetch) poll(ctx context.Context) {
 		case <-timeout.C:
 			f.read() // a session may have to hear of a new start offset
 			return
-		case <-f.from.memory.account.nudge: // others need the memory
+		case <-f.from.memory.account.yield: // others need the memory
 			return
 		case <-ctx.Done():
 			return
@@ -206,15 +206,15 @@ func (f *fetch) poll(ctx context.Context) {
 	}
 }
 
-// report lists the results in resp. Within a session, that is only what the
+// addResults lists the results in resp. Within a session, that is only what the
 // consumer does not already know. As in Kafka, unknown partitions come last.
-func (f *fetch) report(resp *fetchResponse, incremental bool) {
-	to := redirection{from: f.from}
-	var unknown []*fetched
-	resp.partitions = make([]*fetched, 0, len(f.results))
+func (f *fetch) addResults(resp *fetchResponse, incremental bool) {
+	to := leaderHints{from: f.from}
+	var unknown []*fetchResult
+	resp.partitions = make([]*fetchResult, 0, len(f.results))
 	for i := range f.results {
 		r := &f.results[i]
-		if incremental && !r.isNews() {
+		if incremental && !r.hasUpdate() {
 			continue
 		}
 		if r.isUnknown() {
@@ -222,7 +222,7 @@ func (f *fetch) report(resp *fetchResponse, incremental bool) {
 			continue
 		}
 		if f.Version >= 16 && (r.errorCode == kerr.NotLeaderForPartition.Code || r.errorCode == kerr.FencedLeaderEpoch.Code) {
-			id, epoch := to.leaderOf(f.server.Node.Metadata(), f.ref(r.cursor))
+			id, epoch := to.leaderOf(f.server.Node.Metadata(), f.ref(r.Cursor))
 			r.leader = &kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: id, LeaderEpoch: epoch}
 		}
 		resp.partitions = append(resp.partitions, r)
@@ -237,20 +237,20 @@ func (f *fetch) release() {
 	}
 }
 
-func (r *fetched) release() {
+func (r *fetchResult) release() {
 	r.records.Close()
 	r.records = zerocopy.Region{}
 }
 
-func (r *fetched) fail(code int16) {
+func (r *fetchResult) fail(code int16) {
 	r.errorCode, r.highWatermark, r.startOffset = code, -1, -1
 }
 
-func (r *fetched) isUnknown() bool {
+func (r *fetchResult) isUnknown() bool {
 	return r.errorCode == kerr.UnknownTopicOrPartition.Code || r.errorCode == kerr.UnknownTopicID.Code
 }
 
-func (r *fetched) isNews() bool {
+func (r *fetchResult) hasUpdate() bool {
 	return r.records.Len() > 0 || r.errorCode != 0 || r.diverging != nil ||
-		r.highWatermark != r.cursor.highWatermark || r.startOffset != r.cursor.startOffset
+		r.highWatermark != r.Cursor.highWatermark || r.startOffset != r.Cursor.startOffset
 }

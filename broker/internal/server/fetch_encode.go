@@ -16,14 +16,14 @@ type fetchResponse struct {
 	errorCode     int16
 	sessionID     int32
 	readCommitted bool
-	partitions    []*fetched // neighbours of one topic share its entry
+	partitions    []*fetchResult // neighbours of one topic share its entry
 	// leaders are the brokers that partitions redirect the consumer to.
 	leaders []kmsg.MetadataResponseBroker
 }
 
-// fetched is the answer for one cursor.
-type fetched struct {
-	*cursor
+// fetchResult is the answer for one cursor.
+type fetchResult struct {
+	*Cursor
 	errorCode                  int16
 	highWatermark, startOffset int64
 	records                    zerocopy.Region
@@ -85,23 +85,23 @@ func (e *fetchEncoder) body() {
 }
 
 // sameTopic counts the partitions at the front that share a topic.
-func sameTopic(partitions []*fetched) int {
+func sameTopic(partitions []*fetchResult) int {
 	for i, p := range partitions {
-		if p.topic != partitions[0].topic || p.topicID != partitions[0].topicID {
+		if p.Topic != partitions[0].Topic || p.TopicID != partitions[0].TopicID {
 			return i
 		}
 	}
 	return len(partitions)
 }
 
-func (e *fetchEncoder) topic(partitions []*fetched) {
-	switch key := partitions[0].fetchKey; {
+func (e *fetchEncoder) topic(partitions []*fetchResult) {
+	switch key := partitions[0].Key; {
 	case e.version >= 13:
-		e.buf = kbin.AppendUuid(e.buf, key.topicID)
+		e.buf = kbin.AppendUuid(e.buf, key.TopicID)
 	case e.flexible:
-		e.buf = kbin.AppendCompactString(e.buf, key.topic)
+		e.buf = kbin.AppendCompactString(e.buf, key.Topic)
 	default:
-		e.buf = kbin.AppendString(e.buf, key.topic)
+		e.buf = kbin.AppendString(e.buf, key.Topic)
 	}
 	e.length(len(partitions))
 	for _, p := range partitions {
@@ -112,8 +112,8 @@ func (e *fetchEncoder) topic(partitions []*fetched) {
 	}
 }
 
-func (e *fetchEncoder) partition(p *fetched) {
-	e.int32(p.partition)
+func (e *fetchEncoder) partition(p *fetchResult) {
+	e.int32(p.Partition)
 	e.buf = kbin.AppendInt16(e.buf, p.errorCode)
 	e.int64(p.highWatermark)
 	e.int64(p.highWatermark) // without transactions, also the last stable offset

@@ -40,11 +40,11 @@ func drawTwin(t *rapid.T, version int16) *twin {
 	w.theirs = kmsg.FetchResponse{Version: version, ErrorCode: w.ours.errorCode, SessionID: w.ours.sessionID}
 	// A topic can come back after another. Lengths from 127 on take two bytes when compact.
 	for i := range rapid.IntRange(0, 3).Draw(t, "topics") {
-		key := fetchKey{topic: strings.Repeat("t", 1+200*(i%2))}
+		key := Key{Topic: strings.Repeat("t", 1+200*(i%2))}
 		if version >= 13 {
-			key = fetchKey{topicID: brokerkit.TopicID{byte(1 + i%2)}}
+			key = Key{TopicID: brokerkit.TopicID{byte(1 + i%2)}}
 		}
-		topic := kmsg.FetchResponseTopic{Topic: key.topic, TopicID: key.topicID}
+		topic := kmsg.FetchResponseTopic{Topic: key.Topic, TopicID: key.TopicID}
 		for range rapid.IntRange(1, 3).Draw(t, "partitions") {
 			topic.Partitions = append(topic.Partitions, w.drawPartition(t, key))
 		}
@@ -60,24 +60,24 @@ func drawTwin(t *rapid.T, version int16) *twin {
 	return w
 }
 
-func (w *twin) drawPartition(t *rapid.T, key fetchKey) kmsg.FetchResponseTopicPartition {
-	key.partition = rapid.Int32().Draw(t, "partition")
+func (w *twin) drawPartition(t *rapid.T, key Key) kmsg.FetchResponseTopicPartition {
+	key.Partition = rapid.Int32().Draw(t, "partition")
 	codes := []int16{0, 0, kerr.OffsetOutOfRange.Code, kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code}
 	code := rapid.IntRange(0, len(codes)-1).Draw(t, "code")
-	f := &fetched{
-		cursor: &cursor{fetchKey: key}, errorCode: codes[code],
+	f := &fetchResult{
+		Cursor: &Cursor{Key: key}, errorCode: codes[code],
 		highWatermark: rapid.Int64().Draw(t, "watermark"), startOffset: rapid.Int64().Draw(t, "start"),
 	}
 	w.ours.partitions = append(w.ours.partitions, f)
 
 	p := kmsg.NewFetchResponseTopicPartition()
-	p.Partition, p.ErrorCode = key.partition, f.errorCode
+	p.Partition, p.ErrorCode = key.Partition, f.errorCode
 	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = f.highWatermark, f.highWatermark, f.startOffset
 	if code > 2 || f.errorCode == 0 && w.ours.readCommitted {
 		p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 	}
 	// Empty records are never null.
-	p.RecordBatches = bytes.Repeat([]byte{byte(key.partition)}, rapid.SampledFrom([]int{0, 1, 126, 127, 20_000}).Draw(t, "bytes"))
+	p.RecordBatches = bytes.Repeat([]byte{byte(key.Partition)}, rapid.SampledFrom([]int{0, 1, 126, 127, 20_000}).Draw(t, "bytes"))
 	if len(p.RecordBatches) > 0 {
 		f.records = regionOf(p.RecordBatches, func() { w.open-- })
 		w.open++
@@ -95,7 +95,7 @@ func (w *twin) drawPartition(t *rapid.T, key fetchKey) kmsg.FetchResponseTopicPa
 
 func TestFetchResponsesAreEncodedAsKmsgEncodesThem(t *testing.T) {
 	served := apisByKey()[kmsg.Fetch.Int16()]
-	for version := served.min; version <= served.max; version++ {
+	for version := served.minVersion; version <= served.maxVersion; version++ {
 		t.Run(fmt.Sprint("v", version), rapid.MakeCheck(func(t *rapid.T) {
 			w := drawTwin(t, version)
 			require.Equal(t, w.theirs.IsFlexible(), w.ours.isFlexible())

@@ -26,48 +26,48 @@ const (
 	maxSessionPartitions = 1 << 18
 )
 
-// fetchKey names a partition as the request did: by topic name or by topic id.
-type fetchKey struct {
-	topic     string
-	topicID   brokerkit.TopicID
-	partition int32
+// Key names a partition as the request did: by topic name or by topic id.
+type Key struct {
+	Topic     string
+	TopicID   brokerkit.TopicID
+	Partition int32
 }
 
-// A cursor is a consumer's place in one partition.
-type cursor struct {
-	fetchKey
-	// knownAs is the name that the topic id had when it was last found.
-	knownAs                string
-	offset                 int64
-	maxBytes               int32
-	leaderEpoch, lastEpoch int32
+// A Cursor is a consumer's place in one partition.
+type Cursor struct {
+	Key
+	// LastKnownName is the name that the topic id had when it was last found.
+	LastKnownName                 string
+	Offset                        int64
+	MaxBytes                      int32
+	LeaderEpoch, LastFetchedEpoch int32
 	// What the consumer was last told, or -1.
 	highWatermark, startOffset int64
 }
 
-type fetchSession struct {
+type cachedSession struct {
 	id, nextEpoch int32
 	byTopicID     bool
 	lastUsed      time.Time
-	cursors       []cursor // in the order to read them
+	cursors       []Cursor // in the order to read them
 }
 
-// sessionTicket ties a fetch in progress to its session. The zero value is no session.
-type sessionTicket struct {
-	id, nextEpoch int32
-	incremental   bool
+// Ticket ties a fetch in progress to its session. The zero value is no session.
+type Ticket struct {
+	ID, nextEpoch int32
+	Incremental   bool
 }
 
-type fetchSessions struct {
+type Cache struct {
 	slots int
 
 	mu         sync.Mutex
-	byID       map[int32]*fetchSession
+	byID       map[int32]*cachedSession
 	partitions int
 }
 
-// size returns how many partitions req takes over from its session.
-func (c *fetchSessions) size(req *kmsg.FetchRequest) int {
+// Size returns how many partitions req takes over from its session.
+func (c *Cache) Size(req *kmsg.FetchRequest) int {
 	if req.SessionID == 0 {
 		return 0
 	}
@@ -85,11 +85,11 @@ func hasLongName(req *kmsg.FetchRequest) bool {
 	return slices.ContainsFunc(req.Topics, func(t kmsg.FetchRequestTopic) bool { return len(t.Topic) > longest })
 }
 
-// begin returns the caller's own copy of the cursors that req asks to read.
-func (c *fetchSessions) begin(req *kmsg.FetchRequest) ([]cursor, sessionTicket, *kerr.Error) {
+// Begin returns the caller's own copy of the cursors that req asks to read.
+func (c *Cache) Begin(req *kmsg.FetchRequest) ([]Cursor, Ticket, *kerr.Error) {
 	byTopicID := req.Version >= 13
 	if req.Version < 7 || req.SessionEpoch == closeSessionEpoch && req.SessionID == 0 {
-		return mergeCursors(nil, req), sessionTicket{}, nil
+		return mergeCursors(nil, req), Ticket{}, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -100,18 +100,18 @@ func (c *fetchSessions) begin(req *kmsg.FetchRequest) ([]cursor, sessionTicket, 
 		}
 		cursors := mergeCursors(nil, req)
 		if req.SessionEpoch == closeSessionEpoch || hasLongName(req) {
-			return cursors, sessionTicket{}, nil
+			return cursors, Ticket{}, nil
 		}
 		return cursors, c.openLocked(cursors, byTopicID), nil
 	}
 
 	switch {
 	case s == nil:
-		return nil, sessionTicket{}, kerr.FetchSessionIDNotFound
+		return nil, Ticket{}, kerr.FetchSessionIDNotFound
 	case s.nextEpoch != req.SessionEpoch:
-		return nil, sessionTicket{}, kerr.InvalidFetchSessionEpoch
+		return nil, Ticket{}, kerr.InvalidFetchSessionEpoch
 	case s.byTopicID != byTopicID:
-		return nil, sessionTicket{}, kerr.FetchSessionTopicIDError
+		return nil, Ticket{}, kerr.FetchSessionTopicIDError
 	}
 	c.partitions -= len(s.cursors)
 	s.cursors = forgetCursors(mergeCursors(s.cursors, req), req)
@@ -119,34 +119,34 @@ func (c *fetchSessions) begin(req *kmsg.FetchRequest) ([]cursor, sessionTicket, 
 	switch {
 	case len(s.cursors) == 0:
 		c.removeLocked(s)
-		return nil, sessionTicket{}, nil
+		return nil, Ticket{}, nil
 	case c.partitions > maxSessionPartitions || hasLongName(req):
 		c.removeLocked(s)
-		return nil, sessionTicket{}, kerr.FetchSessionIDNotFound
+		return nil, Ticket{}, kerr.FetchSessionIDNotFound
 	}
 	s.lastUsed = time.Now()
 	s.nextEpoch = s.nextEpoch%math.MaxInt32 + 1
-	return slices.Clone(s.cursors), sessionTicket{id: s.id, nextEpoch: s.nextEpoch, incremental: true}, nil
+	return slices.Clone(s.cursors), Ticket{ID: s.id, nextEpoch: s.nextEpoch, Incremental: true}, nil
 }
 
-// end records what a fetch told the consumer, unless a later fetch has overtaken
+// End records what a fetch told the consumer, unless a later fetch has overtaken
 // it. Partitions that returned records go to the back, so that a size limit
 // starves none.
-func (c *fetchSessions) end(ticket sessionTicket, results []fetched) {
-	if ticket.id == 0 {
+func (c *Cache) End(ticket Ticket, results []fetchResult) {
+	if ticket.ID == 0 {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.byID[ticket.id]
+	s := c.byID[ticket.ID]
 	if s == nil || s.nextEpoch != ticket.nextEpoch {
 		return
 	}
 	s.cursors = s.cursors[:0]
 	for _, back := range [...]bool{false, true} {
 		for i := range results {
-			if r := &results[i]; back == (ticket.incremental && r.records.Len() > 0) {
-				told := *r.cursor
+			if r := &results[i]; back == (ticket.Incremental && r.records.Len() > 0) {
+				told := *r.Cursor
 				told.highWatermark, told.startOffset = r.highWatermark, r.startOffset
 				s.cursors = append(s.cursors, told)
 			}
@@ -154,7 +154,7 @@ func (c *fetchSessions) end(ticket sessionTicket, results []fetched) {
 	}
 }
 
-func (c *fetchSessions) openLocked(cursors []cursor, byTopicID bool) sessionTicket {
+func (c *Cache) openLocked(cursors []Cursor, byTopicID bool) Ticket {
 	now := time.Now()
 	full := func() bool { return len(c.byID) >= c.slots || c.partitions+len(cursors) > maxSessionPartitions }
 	if full() {
@@ -165,57 +165,57 @@ func (c *fetchSessions) openLocked(cursors []cursor, byTopicID bool) sessionTick
 		}
 	}
 	if full() {
-		return sessionTicket{}
+		return Ticket{}
 	}
-	s := &fetchSession{nextEpoch: 1, byTopicID: byTopicID, lastUsed: now, cursors: slices.Clone(cursors)}
+	s := &cachedSession{nextEpoch: 1, byTopicID: byTopicID, lastUsed: now, cursors: slices.Clone(cursors)}
 	for s.id == 0 || c.byID[s.id] != nil {
 		s.id = rand.Int32()
 	}
 	c.byID[s.id] = s
 	c.partitions += len(cursors)
-	return sessionTicket{id: s.id, nextEpoch: s.nextEpoch}
+	return Ticket{ID: s.id, nextEpoch: s.nextEpoch}
 }
 
-func (c *fetchSessions) removeLocked(s *fetchSession) {
+func (c *Cache) removeLocked(s *cachedSession) {
 	delete(c.byID, s.id)
 	c.partitions -= len(s.cursors)
 }
 
 // mergeCursors moves the cursors that req names, and appends those that are new.
-func mergeCursors(cursors []cursor, req *kmsg.FetchRequest) []cursor {
+func mergeCursors(cursors []Cursor, req *kmsg.FetchRequest) []Cursor {
 	if len(req.Topics) == 0 {
 		return cursors
 	}
-	index := make(map[fetchKey]int, len(cursors))
+	index := make(map[Key]int, len(cursors))
 	for i := range cursors {
-		index[cursors[i].fetchKey] = i
+		index[cursors[i].Key] = i
 	}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			key := fetchKey{t.Topic, t.TopicID, p.Partition}
+			key := Key{t.Topic, t.TopicID, p.Partition}
 			i, ok := index[key]
 			if !ok {
 				i, index[key] = len(cursors), len(cursors)
-				cursors = append(cursors, cursor{fetchKey: key, highWatermark: -1, startOffset: -1})
+				cursors = append(cursors, Cursor{Key: key, highWatermark: -1, startOffset: -1})
 			}
 			c := &cursors[i]
-			c.offset, c.maxBytes = p.FetchOffset, p.PartitionMaxBytes
-			c.leaderEpoch, c.lastEpoch = p.CurrentLeaderEpoch, p.LastFetchedEpoch
+			c.Offset, c.MaxBytes = p.FetchOffset, p.PartitionMaxBytes
+			c.LeaderEpoch, c.LastFetchedEpoch = p.CurrentLeaderEpoch, p.LastFetchedEpoch
 		}
 	}
 	return cursors
 }
 
-func forgetCursors(cursors []cursor, req *kmsg.FetchRequest) []cursor {
+func forgetCursors(cursors []Cursor, req *kmsg.FetchRequest) []Cursor {
 	if len(req.ForgottenTopics) == 0 {
 		return cursors
 	}
-	forgotten := map[fetchKey]bool{}
+	forgotten := map[Key]bool{}
 	for _, t := range req.ForgottenTopics {
 		for _, p := range t.Partitions {
-			forgotten[fetchKey{t.Topic, t.TopicID, p}] = true
+			forgotten[Key{t.Topic, t.TopicID, p}] = true
 		}
 	}
 	// The copy lets go of the room that they took.
-	return slices.Clone(slices.DeleteFunc(cursors, func(c cursor) bool { return forgotten[c.fetchKey] }))
+	return slices.Clone(slices.DeleteFunc(cursors, func(c Cursor) bool { return forgotten[c.Key] }))
 }

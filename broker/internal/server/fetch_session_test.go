@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func newSessions(slots int) *fetchSessions {
-	return &fetchSessions{slots: slots, byID: map[int32]*fetchSession{}}
+func newSessions(slots int) *Cache {
+	return &Cache{slots: slots, byID: map[int32]*cachedSession{}}
 }
 
 // fetchOf asks for partitions of one topic, each from ten times its number.
@@ -25,36 +25,36 @@ func fetchOf(id, epoch int32, partitions ...int32) *kmsg.FetchRequest {
 	return &kmsg.FetchRequest{Version: 12, SessionID: id, SessionEpoch: epoch, Topics: []kmsg.FetchRequestTopic{topic}}
 }
 
-func mustBegin(t *testing.T, c *fetchSessions, req *kmsg.FetchRequest) ([]cursor, sessionTicket) {
+func mustBegin(t *testing.T, c *Cache, req *kmsg.FetchRequest) ([]Cursor, Ticket) {
 	t.Helper()
-	cursors, ticket, refusal := c.begin(req)
+	cursors, ticket, refusal := c.Begin(req)
 	require.Nil(t, refusal)
 	return cursors, ticket
 }
 
-func openSession(t *testing.T, c *fetchSessions, partitions ...int32) int32 {
+func openSession(t *testing.T, c *Cache, partitions ...int32) int32 {
 	t.Helper()
 	_, ticket := mustBegin(t, c, fetchOf(0, openSessionEpoch, partitions...))
-	return ticket.id
+	return ticket.ID
 }
 
-func refusalOf(c *fetchSessions, req *kmsg.FetchRequest) *kerr.Error {
-	_, _, refusal := c.begin(req)
+func refusalOf(c *Cache, req *kmsg.FetchRequest) *kerr.Error {
+	_, _, refusal := c.Begin(req)
 	return refusal
 }
 
-func partitionsOf(cursors []cursor) (partitions []int32) {
+func partitionsOf(cursors []Cursor) (partitions []int32) {
 	for _, c := range cursors {
-		partitions = append(partitions, c.partition)
+		partitions = append(partitions, c.Partition)
 	}
 	return partitions
 }
 
 // resultsOf answers each cursor with one watermark, and the given partitions with records too.
-func resultsOf(cursors []cursor, watermark int64, withRecords ...int32) (results []fetched) {
+func resultsOf(cursors []Cursor, watermark int64, withRecords ...int32) (results []fetchResult) {
 	for i, c := range cursors {
-		r := fetched{cursor: &cursors[i], highWatermark: watermark}
-		if slices.Contains(withRecords, c.partition) {
+		r := fetchResult{Cursor: &cursors[i], highWatermark: watermark}
+		if slices.Contains(withRecords, c.Partition) {
 			r.records = regionOf([]byte("batch"), nil)
 		}
 		results = append(results, r)
@@ -83,9 +83,9 @@ func TestASessionRemembersMovesAndForgetsPartitions(t *testing.T) {
 	mustBegin(t, c, req)
 
 	cursors, ticket := mustBegin(t, c, fetchOf(id, 2))
-	require.True(t, ticket.incremental)
+	require.True(t, ticket.Incremental)
 	require.Equal(t, []int32{1, 2, 3}, partitionsOf(cursors))
-	require.Equal(t, []int64{15, 20, 30}, []int64{cursors[0].offset, cursors[1].offset, cursors[2].offset})
+	require.Equal(t, []int64{15, 20, 30}, []int64{cursors[0].Offset, cursors[1].Offset, cursors[2].Offset})
 	require.Equal(t, 3, c.partitions)
 
 	req = fetchOf(id, 3)
@@ -99,16 +99,16 @@ func TestASessionRemembersMovesAndForgetsPartitions(t *testing.T) {
 func TestASessionReportsOnlyNews(t *testing.T) {
 	c := newSessions(1)
 	cursors, ticket := mustBegin(t, c, fetchOf(0, openSessionEpoch, 0))
-	c.end(ticket, resultsOf(cursors, 5))
+	c.End(ticket, resultsOf(cursors, 5))
 
-	cursors, _ = mustBegin(t, c, fetchOf(ticket.id, 1, 0, 1))
+	cursors, _ = mustBegin(t, c, fetchOf(ticket.ID, 1, 0, 1))
 	same := resultsOf(cursors, 5)
-	require.False(t, same[0].isNews())
-	require.True(t, same[1].isNews(), "a new partition")
-	require.True(t, resultsOf(cursors, 6)[0].isNews(), "a new watermark")
-	require.True(t, resultsOf(cursors, 5, 0)[0].isNews(), "records")
+	require.False(t, same[0].hasUpdate())
+	require.True(t, same[1].hasUpdate(), "a new partition")
+	require.True(t, resultsOf(cursors, 6)[0].hasUpdate(), "a new watermark")
+	require.True(t, resultsOf(cursors, 5, 0)[0].hasUpdate(), "records")
 	same[0].startOffset++
-	require.True(t, same[0].isNews(), "a new start")
+	require.True(t, same[0].hasUpdate(), "a new start")
 }
 
 func TestPartitionsThatReturnedRecordsGoToTheBack(t *testing.T) {
@@ -116,8 +116,8 @@ func TestPartitionsThatReturnedRecordsGoToTheBack(t *testing.T) {
 	id := openSession(t, c, 0, 1, 2)
 	for epoch := int32(1); epoch <= 4; epoch++ {
 		cursors, ticket := mustBegin(t, c, fetchOf(id, epoch))
-		require.Equal(t, (epoch-1)%3, cursors[0].partition)
-		c.end(ticket, resultsOf(cursors, 5, cursors[0].partition))
+		require.Equal(t, (epoch-1)%3, cursors[0].Partition)
+		c.End(ticket, resultsOf(cursors, 5, cursors[0].Partition))
 	}
 }
 
@@ -126,7 +126,7 @@ func TestAnOvertakenFetchLeavesItsSessionAlone(t *testing.T) {
 	id := openSession(t, c, 0)
 	slow, ticket := mustBegin(t, c, fetchOf(id, 1))
 	mustBegin(t, c, fetchOf(id, 2, 1))
-	c.end(ticket, resultsOf(slow, 5))
+	c.End(ticket, resultsOf(slow, 5))
 
 	cursors, _ := mustBegin(t, c, fetchOf(id, 3))
 	require.Equal(t, []int32{0, 1}, partitionsOf(cursors))

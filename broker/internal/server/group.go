@@ -29,8 +29,8 @@ func groupAPIs() []api {
 	}
 }
 
-// groupCodes is in order: a journal's error comes wrapped in the coordinator's.
-var groupCodes = []struct {
+// groupErrorCodes is in order: a journal's error comes wrapped in the coordinator's.
+var groupErrorCodes = []struct {
 	err  error
 	code *kerr.Error
 }{
@@ -59,17 +59,17 @@ var groupCodes = []struct {
 	{coordinator.ErrSubscribed, kerr.GroupSubscribedToTopic},
 }
 
-// groupCode returns Kafka's code for an error of the coordinator.
-func (s *Server) groupCode(err error) int16 {
+// groupErrorCode returns Kafka's code for an error of the coordinator.
+func (s *Server) groupErrorCode(err error) int16 {
 	if err == nil {
 		return 0
 	}
-	for _, row := range groupCodes {
+	for _, row := range groupErrorCodes {
 		if errors.Is(err, row.err) {
 			return row.code.Code
 		}
 	}
-	return s.code(err)
+	return s.errorCode(err)
 }
 
 // textOf returns a nullable string's text, or nothing.

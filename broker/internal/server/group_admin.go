@@ -25,17 +25,17 @@ func (s *Server) describeGroups(ctx context.Context, from caller, req *kmsg.Desc
 	for _, id := range req.Groups {
 		g := kmsg.NewDescribeGroupsResponseGroup()
 		g.Group = id
-		d, err := afford(from.memory, func() (coordinator.Description, error) { return s.Groups.Describe(ctx, id) }, descriptionCost)
+		d, err := SpendOnResult(from.memory, func() (coordinator.Description, error) { return s.Groups.Describe(ctx, id) }, descriptionCost)
 		switch {
 		case from.memory.err != nil:
 			return
 		case errors.Is(err, coordinator.ErrGroupNotFound):
 			g.State = deadGroup
 			if req.Version >= 6 {
-				g.ErrorCode, g.ErrorMessage = s.groupCode(err), new("Group "+id+" not found.")
+				g.ErrorCode, g.ErrorMessage = s.groupErrorCode(err), new("Group "+id+" not found.")
 			}
 		case err != nil:
-			g.ErrorCode = s.groupCode(err)
+			g.ErrorCode = s.groupErrorCode(err)
 		default:
 			g.State, g.ProtocolType, g.Protocol = d.State.String(), d.ProtocolType, d.Protocol
 			for _, m := range d.Members {
@@ -71,13 +71,13 @@ func listingCost(groups []coordinator.Summary) (cost int64) {
 }
 
 func (s *Server) listGroups(ctx context.Context, from caller, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
-	groups, err := afford(from.memory, func() ([]coordinator.Summary, error) { return s.Groups.List(ctx) }, listingCost)
+	groups, err := SpendOnResult(from.memory, func() ([]coordinator.Summary, error) { return s.Groups.List(ctx) }, listingCost)
 	if from.memory.err != nil {
 		return
 	}
 	states, types := filterOf(req.StatesFilter), filterOf(req.TypesFilter)
-	resp.ErrorCode = s.groupCode(err)
-	seesAll := s.allows(ctx, from, brokerkit.OpDescribe, theCluster)
+	resp.ErrorCode = s.groupErrorCode(err)
+	seesAll := s.allows(ctx, from, brokerkit.OpDescribe, clusterResource)
 	for _, g := range groups {
 		visible := seesAll || s.allows(ctx, from, brokerkit.OpDescribe, groupResource(g.Group))
 		if visible && states.passes(g.State.String()) && types.passes(classicGroup) {
@@ -115,7 +115,7 @@ func (s *Server) deleteGroups(ctx context.Context, _ caller, req *kmsg.DeleteGro
 		g := &resp.Groups[i]
 		deleting.start(func() {
 			if err := s.Groups.Delete(ctx, g.Group); err != nil {
-				g.ErrorCode, g.ErrorMessage = s.groupCode(err), new(err.Error())
+				g.ErrorCode, g.ErrorMessage = s.groupErrorCode(err), new(err.Error())
 			}
 		})
 	}

@@ -58,9 +58,9 @@ func (s *Server) offsetCommit(ctx context.Context, _ caller, req *kmsg.OffsetCom
 	}
 	for i, code := range codes {
 		if err != nil {
-			*code = s.groupCode(err)
+			*code = s.groupErrorCode(err)
 		} else {
-			*code = s.groupCode(errs[i])
+			*code = s.groupErrorCode(errs[i])
 		}
 	}
 }
@@ -110,9 +110,9 @@ func (s *Server) offsetDelete(ctx context.Context, _ caller, req *kmsg.OffsetDel
 	}
 	errs, err := s.Groups.DeleteOffsets(ctx, req.Group, partitions)
 	if err != nil {
-		resp.ErrorCode, resp.Topics = s.groupCode(err), nil
+		resp.ErrorCode, resp.Topics = s.groupErrorCode(err), nil
 	}
 	for i, err := range errs {
-		*codes[i] = s.groupCode(err)
+		*codes[i] = s.groupErrorCode(err)
 	}
 }

@@ -53,7 +53,7 @@ func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetF
 // visibleOffsets is groupOffsets, less what the client may not see.
 func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	if err := s.require(ctx, from, brokerkit.OpDescribe, groupResource(req.Group)); err != nil {
-		return kmsg.OffsetFetchResponseGroup{Group: req.Group, ErrorCode: s.code(err)}
+		return kmsg.OffsetFetchResponseGroup{Group: req.Group, ErrorCode: s.errorCode(err)}
 	}
 	resp := s.groupOffsets(ctx, from.memory, version, req)
 	found := resp.Topics
@@ -73,11 +73,11 @@ func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16,
 }
 
 // groupOffsets answers for one group. Nil topics ask for all that it has.
-func (s *Server) groupOffsets(ctx context.Context, memory *allowance, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (s *Server) groupOffsets(ctx context.Context, memory *Allowance, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	resp := kmsg.OffsetFetchResponseGroup{Group: req.Group}
 	cluster := s.Node.Metadata()
 	asked := askedPartitions(cluster, version, req.Topics)
-	offsets, err := afford(memory, func() ([]coordinator.Offset, error) { return s.Groups.Offsets(ctx, req.Group, asked) }, offsetsCost)
+	offsets, err := SpendOnResult(memory, func() ([]coordinator.Offset, error) { return s.Groups.Offsets(ctx, req.Group, asked) }, offsetsCost)
 	if memory.err != nil {
 		return resp
 	}
@@ -85,7 +85,7 @@ func (s *Server) groupOffsets(ctx context.Context, memory *allowance, version in
 		err = coordinator.ErrNotCoordinator // Java clients before 3.9 retry only this
 	}
 	if err != nil {
-		resp.ErrorCode = s.groupCode(err)
+		resp.ErrorCode = s.groupErrorCode(err)
 		return resp
 	}
 	if req.Topics == nil {

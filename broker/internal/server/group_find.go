@@ -18,12 +18,12 @@ const (
 	transactionCoordinator = 1
 )
 
-// offsetsTopicPatience is how long FindCoordinator waits for the offsets topic to
+// offsetsTopicTimeout is how long FindCoordinator waits for the offsets topic to
 // be created. Kafka does not wait, which costs the first consumer a backoff.
-const offsetsTopicPatience = 5 * time.Second
+const offsetsTopicTimeout = 5 * time.Second
 
 func (s *Server) findCoordinator(ctx context.Context, from caller, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) {
-	ctx, cancel := context.WithTimeout(ctx, offsetsTopicPatience)
+	ctx, cancel := context.WithTimeout(ctx, offsetsTopicTimeout)
 	defer cancel()
 	var find func(key string) kmsg.FindCoordinatorResponseCoordinator
 	switch req.CoordinatorType {

@@ -32,16 +32,16 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 	}
 
 	group, memberID := req.Group, req.MemberID
-	joined, err := handOver(from.memory, func() (coordinator.JoinResult, error) { return s.Groups.Join(ctx, join) })
+	joined, err := ReleaseDuring(from.memory, func() (coordinator.JoinResult, error) { return s.Groups.Join(ctx, join) })
 	if err != nil {
-		resp.ErrorCode, resp.Generation = s.membershipCode(group, err), coordinator.NoGeneration
+		resp.ErrorCode, resp.Generation = s.membershipErrorCode(group, err), coordinator.NoGeneration
 		resp.MemberID = cmp.Or(joined.MemberID, memberID)
 		if errors.Is(err, coordinator.ErrGroupFull) {
 			resp.MemberID = ""
 		}
 		return
 	}
-	if !from.memory.spend(membersCost(joined.Members)) {
+	if !from.memory.Spend(membersCost(joined.Members)) {
 		return
 	}
 	resp.Generation, resp.MemberID, resp.LeaderID = joined.Generation, joined.MemberID, joined.Leader
@@ -63,25 +63,25 @@ func (s *Server) syncGroup(ctx context.Context, from caller, req *kmsg.SyncGroup
 		resp.ErrorCode = kerr.InconsistentGroupProtocol.Code
 		return
 	}
-	plan := make(map[string][]byte, len(req.GroupAssignment))
+	assignments := make(map[string][]byte, len(req.GroupAssignment))
 	for _, a := range req.GroupAssignment {
-		plan[a.MemberID] = a.MemberAssignment
+		assignments[a.MemberID] = a.MemberAssignment
 	}
 	group, sync := req.Group, coordinator.SyncRequest{
 		Membership:   membership(req.Group, req.MemberID, req.InstanceID, req.Generation),
 		ProtocolType: textOf(req.ProtocolType),
 		Protocol:     textOf(req.Protocol),
-		Plan:         plan,
+		Plan:         assignments,
 	}
-	share, err := handOver(from.memory, func() (coordinator.SyncResult, error) { return s.Groups.Sync(ctx, sync) })
-	if resp.ErrorCode = s.membershipCode(group, err); err == nil && from.memory.spend(textCost(len(share.Assignment))) {
-		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &share.ProtocolType, &share.Protocol, share.Assignment
+	synced, err := ReleaseDuring(from.memory, func() (coordinator.SyncResult, error) { return s.Groups.Sync(ctx, sync) })
+	if resp.ErrorCode = s.membershipErrorCode(group, err); err == nil && from.memory.Spend(textCost(len(synced.Assignment))) {
+		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &synced.ProtocolType, &synced.Protocol, synced.Assignment
 	}
 }
 
-// membershipCode is groupCode for the requests that store a group's members.
+// membershipErrorCode is groupCode for the requests that store a group's members.
 // Kafka has no code for a group too large to store, so the log must say it.
-func (s *Server) membershipCode(group string, err error) int16 {
+func (s *Server) membershipErrorCode(group string, err error) int16 {
 	if errors.Is(err, coordinator.ErrLimit) {
 		return kerr.GroupMaxSizeReached.Code // the coordinator logs which limit it was
 	}
@@ -89,11 +89,11 @@ func (s *Server) membershipCode(group string, err error) int16 {
 		s.Logger.Error("a group's plan does not fit in a batch: raise max.message.bytes of __consumer_offsets", "group", group, "error", err)
 		return kerr.UnknownServerError.Code
 	}
-	return s.groupCode(err)
+	return s.groupErrorCode(err)
 }
 
 func (s *Server) heartbeat(ctx context.Context, _ caller, req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) {
-	resp.ErrorCode = s.groupCode(s.Groups.Heartbeat(ctx, membership(req.Group, req.MemberID, req.InstanceID, req.Generation)))
+	resp.ErrorCode = s.groupErrorCode(s.Groups.Heartbeat(ctx, membership(req.Group, req.MemberID, req.InstanceID, req.Generation)))
 }
 
 func (s *Server) leaveGroup(ctx context.Context, _ caller, req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
@@ -109,10 +109,10 @@ func (s *Server) leaveGroup(ctx context.Context, _ caller, req *kmsg.LeaveGroupR
 	if err == nil && req.Version < 3 {
 		err = errs[0]
 	}
-	resp.ErrorCode = s.groupCode(err)
+	resp.ErrorCode = s.groupErrorCode(err)
 	for i, err := range errs {
 		resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{
-			MemberID: members[i].MemberID, InstanceID: members[i].InstanceID, ErrorCode: s.groupCode(err),
+			MemberID: members[i].MemberID, InstanceID: members[i].InstanceID, ErrorCode: s.groupErrorCode(err),
 		})
 	}
 }

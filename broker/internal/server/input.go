@@ -13,9 +13,9 @@ const (
 	// A client that sends large requests often has several on the way. To take them in one
 	// read, it is lent room for readAheadFrames of them, but no more than readAheadBytes.
 	readAheadFrames, readAheadBytes = 8, 256 << 10
-	// trustedBytes is the largest frame that gets all its memory once it has half filled the
+	// maxPooledBytes is the largest frame that gets all its memory once it has half filled the
 	// idle buffer. Beyond that, memory follows the bytes that really arrive.
-	trustedBytes = ordinaryBytes
+	maxPooledBytes = OrdinaryBytes
 )
 
 // input buffers what a connection sends, so that a frame can be used where it lies.
@@ -23,10 +23,10 @@ type input struct {
 	from io.Reader
 	// unread is within either idle or lent, and has the rest of that as its capacity.
 	unread []byte
-	lent   *[]byte
+	pooled *[]byte
 	idle   [idleBufferSize]byte
 	// memory is for lent, and for what that is to grow to.
-	memory claim
+	memory Claim
 }
 
 // peek waits for the next n bytes. They are valid until the next peek or release.
@@ -40,7 +40,7 @@ func (in *input) peek(n int) ([]byte, error) {
 			return nil, err
 		}
 		got, err := in.from.Read(in.unread[have:cap(in.unread)])
-		in.memory.account.moved.Add(int64(got))
+		in.memory.account.progress.Add(int64(got))
 		if in.unread = in.unread[:have+got]; err != nil && len(in.unread) < n {
 			return nil, err
 		}
@@ -55,11 +55,11 @@ func (in *input) take(n int) ([]byte, error) {
 	return taken, err
 }
 
-// keep makes the frame just taken outlive the next read, at the expense of to.
-func (in *input) keep(frame []byte, to *claim) ([]byte, error) {
-	if len(frame) > trustedBytes { // its buffer holds nothing else, and is not lent again
-		to.absorb(&in.memory)
-	} else if err := to.grow(int64(len(frame)), true); err != nil {
+// retain makes the frame just taken outlive the next read, at the expense of to.
+func (in *input) retain(frame []byte, to *Claim) ([]byte, error) {
+	if len(frame) > maxPooledBytes { // its buffer holds nothing else, and is not lent again
+		to.Absorb(&in.memory)
+	} else if err := to.Grow(int64(len(frame)), true); err != nil {
 		return nil, err
 	} else {
 		frame = bytes.Clone(frame)
@@ -72,9 +72,9 @@ func (in *input) keep(frame []byte, to *claim) ([]byte, error) {
 
 // makeRoom sees to it that more of the next n bytes can be read.
 func (in *input) makeRoom(n int) error {
-	have, old := len(in.unread), in.lent
+	have, old := len(in.unread), in.pooled
 	switch {
-	case cap(in.unread) >= n, n > trustedBytes && cap(in.unread) >= paceBytes && cap(in.unread) > have:
+	case cap(in.unread) >= n, n > maxPooledBytes && cap(in.unread) >= MinProgressBytes && cap(in.unread) > have:
 		return nil
 	case old != nil && n <= cap(*old):
 		in.unread = append((*old)[:0], in.unread...)
@@ -83,57 +83,57 @@ func (in *input) makeRoom(n int) error {
 		in.unread = append(in.idle[:0], in.unread...)
 		return nil
 	}
-	size, whole := roomFor(n, have)
-	if roomy := powerOfTwo(min(readAheadFrames*n, readAheadBytes)); roomy > size && in.claim(roomy, false) == nil {
+	size, whole := nextBufferSize(n, have)
+	if roomy := powerOfTwo(min(readAheadFrames*n, readAheadBytes)); roomy > size && in.claimTotal(roomy, false) == nil {
 		size = roomy // reading ahead is not worth a wait
-	} else if err := in.claim(whole, true); err != nil {
+	} else if err := in.claimTotal(whole, true); err != nil {
 		return err
 	}
-	in.lent = borrow(size)
-	if in.memory.excess > 0 {
+	in.pooled = getBuffer(size)
+	if in.memory.overLimit > 0 {
 		size = min(size, n) // with nothing read ahead, it is given back after this frame
 	}
-	in.unread = append((*in.lent)[:0:size], in.unread...)
-	giveBack(old)
+	in.unread = append((*in.pooled)[:0:size], in.unread...)
+	putBuffer(old)
 	return nil
 }
 
-// claim raises the input's memory to so many bytes.
-func (in *input) claim(total int, wait bool) error {
-	return in.memory.grow(max(int64(total)-in.memory.size(), 0), wait)
+// claimTotal raises the input's memory to so many bytes.
+func (in *input) claimTotal(total int, wait bool) error {
+	return in.memory.Grow(max(int64(total)-in.memory.Size(), 0), wait)
 }
 
 // powerOfTwo rounds n up to one.
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
 
-// roomFor returns the size of the next buffer for a frame of n bytes, of which some have
+// nextBufferSize returns the size of the next buffer for a frame of n bytes, of which some have
 // arrived, and how much to claim for it. A large frame is claimed whole once its sender has
 // shown that it is in earnest, lest it wait at each step while it holds much.
-func roomFor(n, have int) (size, claimed int) {
+func nextBufferSize(n, have int) (size, claimed int) {
 	switch {
-	case n <= trustedBytes:
+	case n <= maxPooledBytes:
 		return powerOfTwo(n), powerOfTwo(n)
-	case have < paceBytes:
-		return paceBytes, paceBytes
+	case have < MinProgressBytes:
+		return MinProgressBytes, MinProgressBytes
 	case have < n/8:
-		return max(trustedBytes, 2*have), n
+		return max(maxPooledBytes, 2*have), n
 	}
 	return n, n
 }
 
 // release forgets what is unread, and gives back the memory that was lent.
 func (in *input) release() {
-	giveBack(in.lent)
-	in.unread, in.lent = in.idle[:0], nil
-	in.memory.shrink(0)
+	putBuffer(in.pooled)
+	in.unread, in.pooled = in.idle[:0], nil
+	in.memory.ShrinkTo(0)
 }
 
-// lendable holds buffers by the power of two that is their size, up to trustedBytes.
-var lendable [22]sync.Pool
+// bufferPools holds buffers by the power of two that is their size, up to trustedBytes.
+var bufferPools [22]sync.Pool
 
-func borrow(size int) *[]byte {
-	if class := bits.Len(uint(size - 1)); class < len(lendable) {
-		if buf, ok := lendable[class].Get().(*[]byte); ok {
+func getBuffer(size int) *[]byte {
+	if class := bits.Len(uint(size - 1)); class < len(bufferPools) {
+		if buf, ok := bufferPools[class].Get().(*[]byte); ok {
 			return buf
 		}
 		size = 1 << class
@@ -141,8 +141,8 @@ func borrow(size int) *[]byte {
 	return new(make([]byte, size))
 }
 
-func giveBack(buf *[]byte) {
-	if buf != nil && cap(*buf) <= trustedBytes {
-		lendable[bits.Len(uint(cap(*buf)-1))].Put(buf)
+func putBuffer(buf *[]byte) {
+	if buf != nil && cap(*buf) <= maxPooledBytes {
+		bufferPools[bits.Len(uint(cap(*buf)-1))].Put(buf)
 	}
 }

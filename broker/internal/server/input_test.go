@@ -20,7 +20,7 @@ func (r ragged) Read(p []byte) (int, error) {
 }
 
 func newInput(t *testing.T, from io.Reader, limit int64) *input {
-	return &input{from: from, memory: claim{account: newBudget(limit).open(t.Context(), nil, nil)}}
+	return &input{from: from, memory: Claim{account: New0(limit).Open(t.Context(), nil, nil)}}
 }
 
 func TestInputReturnsFramesOfAnySizeHoweverTheyArrive(t *testing.T) {
@@ -38,8 +38,8 @@ func TestInputReturnsFramesOfAnySizeHoweverTheyArrive(t *testing.T) {
 		}
 		_, err := in.peek(4)
 		require.ErrorIs(t, err, io.EOF)
-		require.Nil(t, in.lent, "an idle connection holds no lent memory")
-		require.Zero(t, in.memory.size())
+		require.Nil(t, in.pooled, "an idle connection holds no lent memory")
+		require.Zero(t, in.memory.Size())
 	}
 }
 
@@ -47,13 +47,13 @@ func TestInputDoesNotTrustALargeSize(t *testing.T) {
 	in := newInput(t, bytes.NewReader(make([]byte, idleBufferSize/2-1)), 0)
 	_, err := in.peek(1 << 20)
 	require.ErrorIs(t, err, io.EOF)
-	require.Nil(t, in.lent)
-	require.Zero(t, in.memory.size())
+	require.Nil(t, in.pooled)
+	require.Zero(t, in.memory.Size())
 
 	for _, arrived := range []int{idleBufferSize, 5 << 20} {
 		in := newInput(t, bytes.NewReader(make([]byte, arrived)), 0)
 		_, err := in.peek(100 << 20)
 		require.ErrorIs(t, err, io.EOF)
-		require.LessOrEqual(t, cap(*in.lent), max(trustedBytes, 2*arrived))
+		require.LessOrEqual(t, cap(*in.pooled), max(maxPooledBytes, 2*arrived))
 	}
 }

@@ -47,11 +47,11 @@ func (c *conn) intercept(next *call) (proceed bool, err error) {
 	if theirs.Response == nil {
 		ours = c.server.authorize(c.connected, next)
 	}
-	return theirs.Response == nil && ours.Response == nil, errors.Join(next.follow(ours), next.follow(theirs))
+	return theirs.Response == nil && ours.Response == nil, errors.Join(next.applyVerdict(ours), next.applyVerdict(theirs))
 }
 
-// follow changes how a call is served, to suit a verdict.
-func (c *call) follow(v Verdict) error {
+// applyVerdict changes how a call is served, to suit a verdict.
+func (c *call) applyVerdict(v Verdict) error {
 	if v.Response == nil && v.Amend == nil && !v.LoseResponse {
 		return nil
 	}
@@ -72,8 +72,8 @@ func (c *call) follow(v Verdict) error {
 	}
 	if c.api.serve = serve; v.Amend != nil || v.LoseResponse {
 		c.api.serve = func(s *Server, ctx context.Context, c *call, out *output) error {
-			held := &capture{}
-			scratch := &output{conn: held, server: s, memory: claim{account: c.memory.account}}
+			held := &recordingConn{}
+			scratch := &output{conn: held, server: s, memory: Claim{account: c.memory.account}}
 			if err := serve(s, ctx, c, scratch); err != nil {
 				return err
 			}
@@ -94,7 +94,7 @@ func amend(frame []byte, resp kmsg.Response, change func(kmsg.Response), out *ou
 	r := kbin.Reader{Src: frame[4:]}
 	correlationID := r.Int32()
 	if resp.Key() == kmsg.ApiVersions.Int16() {
-		if own := out.server.apis[resp.Key()]; resp.GetVersion() < own.min || resp.GetVersion() > own.max {
+		if own := out.server.apis[resp.Key()]; resp.GetVersion() < own.minVersion || resp.GetVersion() > own.maxVersion {
 			resp.SetVersion(0)
 		}
 	} else if resp.IsFlexible() {
@@ -107,11 +107,11 @@ func amend(frame []byte, resp kmsg.Response, change func(kmsg.Response), out *ou
 	return out.add(correlationID, resp)
 }
 
-// capture is a connection that keeps what is written to it, and does nothing else.
-type capture struct {
+// recordingConn is a connection that keeps what is written to it, and does nothing else.
+type recordingConn struct {
 	net.Conn
 	written bytes.Buffer
 }
 
-func (c *capture) Write(p []byte) (int, error)      { return c.written.Write(p) }
-func (c *capture) SetWriteDeadline(time.Time) error { return nil }
+func (c *recordingConn) Write(p []byte) (int, error)      { return c.written.Write(p) }
+func (c *recordingConn) SetWriteDeadline(time.Time) error { return nil }

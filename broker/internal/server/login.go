@@ -48,7 +48,7 @@ func (c *conn) login() error {
 		return nil
 	}
 	if l.TLS != nil || l.Authenticator != nil {
-		if err := c.prove(); err != nil {
+		if err := c.secure(); err != nil {
 			return err
 		}
 	}
@@ -58,11 +58,11 @@ func (c *conn) login() error {
 	return nil
 }
 
-// prove runs whichever of TLS and SASL the listener has.
-func (c *conn) prove() (err error) {
+// secure runs whichever of TLS and SASL the listener has.
+func (c *conn) secure() (err error) {
 	ctx, cancel := context.WithTimeout(c.connected, loginTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, c.dismiss)() // a client takes an orderly close during a login as final
+	defer context.AfterFunc(ctx, c.closeWithReset)() // a client takes an orderly close during a login as final
 
 	login := auth.Login{RemoteAddr: c.RemoteAddr(), Stored: storedUsers{c.server}}
 	if secured, ok := c.Conn.(*tls.Conn); ok {
@@ -76,7 +76,7 @@ func (c *conn) prove() (err error) {
 	}
 	switch {
 	case c.listener.Authenticator != nil:
-		c.from.principal, err = c.sasl(ctx, login)
+		c.from.principal, err = c.saslLogin(ctx, login)
 	case len(login.TLS.VerifiedChains) > 0:
 		cert := login.TLS.VerifiedChains[0][0]
 		c.from.principal, err = c.listener.Rules.Of(cert)
@@ -85,8 +85,8 @@ func (c *conn) prove() (err error) {
 	return err
 }
 
-// sasl answers ApiVersions until a handshake has chosen a mechanism, and then runs that.
-func (c *conn) sasl(ctx context.Context, login auth.Login) (principal string, err error) {
+// saslLogin answers ApiVersions until a handshake has chosen a mechanism, and then runs that.
+func (c *conn) saslLogin(ctx context.Context, login auth.Login) (principal string, err error) {
 	for {
 		next, err := c.readLoginCall()
 		if err != nil {
@@ -98,8 +98,8 @@ func (c *conn) sasl(ctx context.Context, login auth.Login) (principal string, er
 				return "", err
 			}
 		case *kmsg.SASLHandshakeRequest:
-			resp, refused := c.offer(req)
-			if err := errors.Join(refused, c.answer(next, resp)); err != nil {
+			resp, refused := c.handshakeResponse(req)
+			if err := errors.Join(refused, c.sendNow(next, resp)); err != nil {
 				return "", err
 			}
 			login.Mechanism = req.Mechanism
@@ -111,8 +111,8 @@ func (c *conn) sasl(ctx context.Context, login auth.Login) (principal string, er
 	}
 }
 
-// offer answers a handshake. With an error, the connection must then be closed.
-func (c *conn) offer(req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
+// handshakeResponse answers a handshake. With an error, the connection must then be closed.
+func (c *conn) handshakeResponse(req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
 	resp := &kmsg.SASLHandshakeResponse{Version: req.Version, SupportedMechanisms: c.listener.Authenticator.Mechanisms()}
 	if !slices.Contains(resp.SupportedMechanisms, req.Mechanism) {
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
@@ -166,7 +166,7 @@ func (c *conn) readToken(bare bool) (message []byte, respond func(*kmsg.SASLAuth
 	}
 	return req.SASLAuthBytes, func(resp *kmsg.SASLAuthenticateResponse) error {
 		resp.Version = req.Version
-		return c.answer(next, resp)
+		return c.sendNow(next, resp)
 	}, nil
 }
 
@@ -198,12 +198,12 @@ func (c *conn) readLoginCall() (*call, error) {
 	}
 	next, err := c.readCall(size, false)
 	if err == nil {
-		c.out.memory.absorb(&next.memory.claim) // until it is answered
+		c.out.memory.Absorb(&next.memory.Claim) // until it is answered
 	}
 	return next, err
 }
 
-func (c *conn) answer(to *call, resp kmsg.Response) error {
+func (c *conn) sendNow(to *call, resp kmsg.Response) error {
 	if err := c.out.add(to.correlationID, resp); err != nil {
 		return err
 	}
@@ -220,8 +220,8 @@ func (s *Server) saslAuthenticate(_ context.Context, _ caller, _ *kmsg.SASLAuthe
 	resp.ErrorCode, resp.ErrorMessage = kerr.IllegalSaslState.Code, new("this connection needs no more authentication")
 }
 
-// admitPeer refuses a request between brokers from anyone else.
-func (c *conn) admitPeer() error {
+// authorizePeer refuses a request between brokers from anyone else.
+func (c *conn) authorizePeer() error {
 	switch s := c.server; {
 	case !s.Clustered || c.listener.Name != "":
 		return errors.New("a request between brokers came where none is expected")

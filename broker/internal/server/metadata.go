@@ -30,10 +30,10 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 		}
 		return
 	}
-	refused := s.admitTopics(ctx, from, names, s.limits.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation))
+	refused := s.authorizeAndCreateTopics(ctx, from, names, s.limits.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation))
 
 	md, all := s.Node.Metadata(), req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
-	if !from.memory.spend(metadataCost(md, all, names, ids)) {
+	if !from.memory.Spend(metadataCost(md, all, names, ids)) {
 		return
 	}
 	resp.ClusterID, resp.ControllerID = &md.ClusterID, int32(md.Controller)
@@ -43,7 +43,7 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = s.allowedOperations(ctx, from, theCluster)
+		resp.AuthorizedOperations = s.allowedOperations(ctx, from, clusterResource)
 	}
 	if all {
 		for _, t := range md.Topics() {
@@ -56,7 +56,7 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 		if t, ok := md.TopicByID(id); !ok {
 			resp.Topics = append(resp.Topics, missingTopic(nil, id, kerr.UnknownTopicID.Code))
 		} else if err := s.require(ctx, from, brokerkit.OpDescribe, topicResource(t.Name)); err != nil {
-			resp.Topics = append(resp.Topics, missingTopic(nil, id, s.code(err)))
+			resp.Topics = append(resp.Topics, missingTopic(nil, id, s.errorCode(err)))
 		} else {
 			resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
 		}
@@ -65,7 +65,7 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 		if t, ok := md.Topic(name); ok && refused[name] == nil {
 			resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
 		} else {
-			resp.Topics = append(resp.Topics, missingTopic(&name, brokerkit.TopicID{}, s.whyMissing(name, refused[name])))
+			resp.Topics = append(resp.Topics, missingTopic(&name, brokerkit.TopicID{}, s.missingTopicCode(name, refused[name])))
 		}
 	}
 	for i := range resp.Topics {
@@ -95,9 +95,9 @@ func metadataCost(md *controller.Metadata, all bool, names []string, ids []broke
 	return cost
 }
 
-// admitTopics returns the reason for each topic that the client may not see or, with
+// authorizeAndCreateTopics returns the reason for each topic that the client may not see or, with
 // create, that is missing and cannot be created.
-func (s *Server) admitTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
+func (s *Server) authorizeAndCreateTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
 	md, refused := s.Node.Metadata(), map[string]error{}
 	var specs []controller.TopicSpec
 	for _, name := range names {
@@ -118,7 +118,7 @@ func (s *Server) admitTopics(ctx context.Context, from caller, names []string, c
 	for _, r := range results {
 		if r.Err != nil && !errors.Is(r.Err, controller.ErrTopicExists) {
 			// The responses that lead here have no room for a message.
-			s.bursts.Log(slog.LevelWarn, "cannot create a topic on demand", "", "topic", r.Name, "error", r.Err)
+			s.burstLogger.Log(slog.LevelWarn, "cannot create a topic on demand", "", "topic", r.Name, "error", r.Err)
 			refused[r.Name] = r.Err
 		}
 	}
@@ -152,14 +152,14 @@ func (s *Server) defaultSpec(name string) controller.TopicSpec {
 	return controller.TopicSpec{Name: name}
 }
 
-func (s *Server) whyMissing(name string, refusal error) int16 {
+func (s *Server) missingTopicCode(name string, refusal error) int16 {
 	switch {
 	case topicname.Check(name) != nil:
 		return kerr.InvalidTopicException.Code
 	case errors.Is(refusal, controller.ErrUnassignedLogs): // clients wait for it to be taken back
 		return kerr.LeaderNotAvailable.Code
 	case refusal != nil && !errors.Is(refusal, controller.ErrInvalidReplicationFactor):
-		return s.code(refusal)
+		return s.errorCode(refusal)
 	default: // which includes waiting for more brokers to join
 		return kerr.UnknownTopicOrPartition.Code
 	}

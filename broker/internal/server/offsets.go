@@ -14,22 +14,22 @@ import (
 // The timestamps of a ListOffsets request that are not times. Those from
 // earliestLocal down concern tiered storage.
 const (
-	latest                = -1
-	earliest              = -2
-	maxTimestamp          = -3
-	earliestLocal         = -4
-	latestTiered          = -5
-	earliestPendingUpload = -6
+	latestTimestamp                = -1
+	earliestTimestamp              = -2
+	maxTimestamp                   = -3
+	earliestLocalTimestamp         = -4
+	latestTieredTimestamp          = -5
+	earliestPendingUploadTimestamp = -6
 )
 
 // firstVersionOf gives the version that introduced each of those timestamps.
 var firstVersionOf = map[int64]int16{
-	latest: 1, earliest: 1, maxTimestamp: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11,
+	latestTimestamp: 1, earliestTimestamp: 1, maxTimestamp: 7, earliestLocalTimestamp: 8, latestTieredTimestamp: 9, earliestPendingUploadTimestamp: 11,
 }
 
 var (
-	noPosition     = replica.Position{Offset: -1, LeaderEpoch: -1}
-	errListedTwice = refuse(kerr.InvalidRequest, "the partition is listed twice")
+	offsetNotFound        = replica.Position{Offset: -1, LeaderEpoch: -1}
+	errDuplicatePartition = refuse(kerr.InvalidRequest, "the partition is listed twice")
 )
 
 func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
@@ -43,7 +43,7 @@ func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffse
 		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			tp := brokerkit.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-			found, err := noPosition, errListedTwice
+			found, err := offsetNotFound, errDuplicatePartition
 			switch mentions[tp] {
 			case 0: // answered already
 				continue
@@ -52,9 +52,9 @@ func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffse
 			}
 			delete(mentions, tp)
 			if err != nil {
-				found = noPosition
+				found = offsetNotFound
 			}
-			code := s.code(err)
+			code := s.errorCode(err)
 			if code == kerr.OffsetNotAvailable.Code && req.Version < 5 {
 				code = kerr.LeaderNotAvailable.Code
 			}
@@ -71,22 +71,22 @@ func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffse
 
 func (s *Server) findOffset(from caller, version int16, topic string, p kmsg.ListOffsetsRequestTopicPartition) (replica.Position, error) {
 	if since, known := firstVersionOf[p.Timestamp]; p.Timestamp < 0 && (!known || version < since) {
-		return noPosition, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", version, p.Timestamp)
+		return offsetNotFound, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", version, p.Timestamp)
 	}
 	partition, err := s.partitionInEpoch(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
-		return noPosition, err
+		return offsetNotFound, err
 	}
 	switch p.Timestamp {
-	case latest:
+	case latestTimestamp:
 		return partition.Latest(p.CurrentLeaderEpoch)
-	case earliest, earliestLocal:
+	case earliestTimestamp, earliestLocalTimestamp:
 		return partition.Earliest(p.CurrentLeaderEpoch)
 	case maxTimestamp:
 		return s.searchByTime(from.memory.account, func() (replica.Position, error) { return partition.MaxTime(p.CurrentLeaderEpoch) })
-	case latestTiered, earliestPendingUpload:
+	case latestTieredTimestamp, earliestPendingUploadTimestamp:
 		_, err := partition.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
-		return noPosition, err
+		return offsetNotFound, err
 	default:
 		return s.searchByTime(from.memory.account, func() (replica.Position, error) {
 			return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
@@ -105,7 +105,7 @@ func (s *Server) partitionInEpoch(topic string, partition, leaderEpoch int32) (*
 }
 
 func (s *Server) offsetForLeaderEpoch(ctx context.Context, _ caller, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
-	var doubts []doubt
+	var tentative []tentativeError
 	for _, t := range req.Topics {
 		results := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(t.Partitions))
 		for i, p := range t.Partitions {
@@ -118,15 +118,15 @@ func (s *Server) offsetForLeaderEpoch(ctx context.Context, _ caller, req *kmsg.O
 				end = replica.EpochEnd{Epoch: -1, EndOffset: -1}
 			}
 			results[i] = kmsg.OffsetForLeaderEpochResponseTopicPartition{
-				Partition: p.Partition, ErrorCode: s.code(err), LeaderEpoch: end.Epoch, EndOffset: end.EndOffset,
+				Partition: p.Partition, ErrorCode: s.errorCode(err), LeaderEpoch: end.Epoch, EndOffset: end.EndOffset,
 			}
 			if err == nil && p.LeaderEpoch >= 0 && end.EndOffset < 0 { // an epoch that has yet to come
-				doubts = append(doubts, doubt{partition, func() { results[i].ErrorCode = kerr.NotLeaderForPartition.Code }})
+				tentative = append(tentative, tentativeError{partition, func() { results[i].ErrorCode = kerr.NotLeaderForPartition.Code }})
 			}
 		}
 		resp.Topics = append(resp.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: results})
 	}
-	confirmOrRetract(ctx, doubts)
+	confirmOrRetract(ctx, tentative)
 }
 
 func (s *Server) deleteRecords(ctx context.Context, _ caller, req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
@@ -143,7 +143,7 @@ func (s *Server) deleteRecords(ctx context.Context, _ caller, req *kmsg.DeleteRe
 				if err != nil {
 					low = -1
 				}
-				results[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: low, ErrorCode: s.code(err)}
+				results[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: low, ErrorCode: s.errorCode(err)}
 			})
 		}
 	}

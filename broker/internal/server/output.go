@@ -30,7 +30,7 @@ type output struct {
 	server *Server
 	buf    []byte
 	// memory is for buf. It comes from the requests that buf answers.
-	memory claim
+	memory Claim
 	// A response that has file regions in it is built in body and sent as frame,
 	// while buf holds no other.
 	body, frame zerocopy.Message
@@ -73,17 +73,17 @@ func (o *output) add(correlationID int32, resp kmsg.Response) error {
 	return nil
 }
 
-func (o *output) full() bool { return len(o.buf) >= outputBufferSize || o.memory.excess > 0 }
+func (o *output) full() bool { return len(o.buf) >= outputBufferSize || o.memory.overLimit > 0 }
 
 func (o *output) flush() error {
 	if len(o.buf) == 0 {
-		o.memory.shrink(0)
+		o.memory.ShrinkTo(0)
 		return nil
 	}
 	defer o.reset()
-	o.memory.shrink(int64(cap(o.buf)))
+	o.memory.ShrinkTo(int64(cap(o.buf)))
 	_ = o.conn.SetWriteDeadline(deadline(time.Now(), o.server.limits.ConnectionMaxIdle))
-	for piece := range slices.Chunk(o.buf, paceBytes) {
+	for piece := range slices.Chunk(o.buf, MinProgressBytes) {
 		if _, err := o.Write(piece); err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func (o *output) flush() error {
 // Write writes to the connection, and counts that as headway.
 func (o *output) Write(p []byte) (int, error) {
 	n, err := o.conn.Write(p)
-	o.memory.account.moved.Add(int64(n))
+	o.memory.account.progress.Add(int64(n))
 	return n, err
 }
 
@@ -104,14 +104,14 @@ func (o *output) usesSendfile() bool {
 	return isSocket && runtime.GOOS == "linux"
 }
 
-// bodyShape counts what a body is made of.
-type bodyShape struct {
+// bodySize counts what a body is made of.
+type bodySize struct {
 	regions int64
 	// These are its own bytes, and those in regions by whether sendfile is worth their while.
-	own, short, long int64
+	encoded, short, long int64
 }
 
-func (b *bodyShape) addRegion(bytes int64) {
+func (b *bodySize) addRegion(bytes int64) {
 	switch {
 	case bytes >= zerocopy.MinSendfile:
 		b.regions, b.long = b.regions+1, b.long+bytes
@@ -121,11 +121,11 @@ func (b *bodyShape) addRegion(bytes int64) {
 }
 
 // cost returns the memory that sending a body holds.
-func (o *output) cost(b bodyShape) int64 {
+func (o *output) cost(b bodySize) int64 {
 	// A message copies a little without a buffer, and any more through one of this size.
 	const copiedInPlace, copyBuffer = 4000, 256 << 10
 	const copies, regionCost = 3, 256
-	cost, copied := copies*b.own+regionCost*b.regions, b.own+b.short
+	cost, copied := copies*b.encoded+regionCost*b.regions, b.encoded+b.short
 	if !o.usesSendfile() {
 		copied += b.long
 	}
@@ -135,9 +135,9 @@ func (o *output) cost(b bodyShape) int64 {
 	return cost
 }
 
-// trim ends the use of a body, and lets go of the room that a large one took.
-func (o *output) trim(b bodyShape) {
-	if o.reset(); b.own > keptOutputBytes {
+// resetAndShrink ends the use of a body, and lets go of the room that a large one took.
+func (o *output) resetAndShrink(b bodySize) {
+	if o.reset(); b.encoded > keptOutputBytes {
 		o.body, o.frame = zerocopy.Message{}, zerocopy.Message{}
 	}
 }
@@ -169,5 +169,5 @@ func (o *output) reset() {
 	if o.buf = o.buf[:0]; cap(o.buf) > keptOutputBytes {
 		o.buf = nil
 	}
-	o.memory.shrink(0)
+	o.memory.ShrinkTo(0)
 }

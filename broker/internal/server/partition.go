@@ -71,14 +71,14 @@ func (s *Server) partitionNamed(topic string, partition int32) (*replica.Partiti
 	return p, err
 }
 
-// A redirection collects the brokers that a response sends its client to.
-type redirection struct {
+// A leaderHints collects the brokers that a response sends its client to.
+type leaderHints struct {
 	from    caller
 	brokers []kmsg.MetadataResponseBroker
 }
 
 // leaderOf returns a partition's leader and its epoch, or -1 for each if it has none.
-func (r *redirection) leaderOf(md *controller.Metadata, ref partitionRef) (id, epoch int32) {
+func (r *leaderHints) leaderOf(md *controller.Metadata, ref partitionRef) (id, epoch int32) {
 	tp, err := ref.resolve(md)
 	state, exists := md.Partition(tp)
 	leader, live := r.from.endpointOf(md, state.Leader)

@@ -10,16 +10,16 @@ import (
 
 func peerAPIs() []api {
 	return []api{
-		{key: int16(peer.ControllerKey), serve: (*Server).controllerPeer, abandoned: true},
-		{key: int16(peer.ReplicaKey), serve: (*Server).replicaPeer, abandoned: true},
+		{key: int16(peer.ControllerKey), serve: (*Server).controllerPeer, cancelOnDisconnect: true},
+		{key: int16(peer.ReplicaKey), serve: (*Server).replicaPeer, cancelOnDisconnect: true},
 	}
 }
 
 // replicaCostPerByte covers the positions of a follower's request, its session and its answers.
 const replicaCostPerByte = 4
 
-// payForPeerRequest claims what a request will decode to in the part that it is for.
-func (c *call) payForPeerRequest() error {
+// chargePeerRequest claims what a request will decode to in the part that it is for.
+func (c *call) chargePeerRequest() error {
 	cost := replicaCostPerByte * int64(len(c.payload))
 	if c.api.key == int16(peer.ControllerKey) {
 		cost = peerlimit.JSONCost(c.payload)
@@ -27,8 +27,8 @@ func (c *call) payForPeerRequest() error {
 	if cost > peerlimit.MaxCost {
 		return fmt.Errorf("%s: %w", apiName(c.api.key), peerlimit.ErrTooLarge)
 	}
-	c.memory.most = peerlimit.MaxCost
-	c.memory.spend(cost)
+	c.memory.limit = peerlimit.MaxCost
+	c.memory.Spend(cost)
 	return c.memory.err
 }
 

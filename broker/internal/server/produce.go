@@ -18,14 +18,14 @@ import (
 	"github.com/brokerkit/brokerkit/replica"
 )
 
-// A production is a Produce request that has been appended and awaits its answer.
-type production struct {
-	response *kmsg.ProduceResponse
-	silent   bool // acks=0
-	deadline time.Time
-	waits    []produceWait
-	expanded int64 // what its batches were allowed past the first lane
-	putOff   error // why a batch must come again, if a limit kept any from its log
+// A delayedProduce is a Produce request that has been appended and awaits its answer.
+type delayedProduce struct {
+	response   *kmsg.ProduceResponse
+	noResponse bool // acks=0
+	deadline   time.Time
+	waits      []produceWait
+	expanded   int64 // what its batches were allowed past the first lane
+	retryCause error // why a batch must come again, if a limit kept any from its log
 }
 
 type produceWait struct {
@@ -33,12 +33,12 @@ type produceWait struct {
 	result *kmsg.ProduceResponseTopicPartition
 }
 
-// produce appends the batches of req, and keeps none of its memory.
-func (s *Server) produce(ctx context.Context, from caller, req *kmsg.ProduceRequest) *production {
-	from.memory.account.work()
-	defer from.memory.account.rest()
+// appendProduce appends the batches of req, and keeps none of its memory.
+func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.ProduceRequest) *delayedProduce {
+	from.memory.account.BeginWork()
+	defer from.memory.account.EndWork()
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
-	p := &production{response: resp, silent: req.Acks == 0}
+	p := &delayedProduce{response: resp, noResponse: req.Acks == 0}
 	if req.Acks == -1 {
 		p.deadline = time.Now().Add(millis(req.TimeoutMillis))
 	}
@@ -101,7 +101,7 @@ func isTransactional(req *kmsg.ProduceRequest) bool {
 }
 
 // appendBatch fills in the result, and reports whether the batch is in the log.
-func (s *Server) appendBatch(ctx context.Context, from caller, p *production, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
+func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
 	partition, tp, err := s.partitionFor(ctx, from, brokerkit.OpWrite, ref)
 	if err == nil {
 		err = s.checkProduce(req, tp.Topic, batch)
@@ -118,13 +118,13 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *production, re
 	}
 	pending, err := p.append(s, from.memory.account, partition, batch, opts)
 	if errors.Is(err, log.ErrTooManyProducers) {
-		err = p.postpone(err)
+		err = p.askToRetry(err)
 	}
 	if err != nil {
-		if s.failProduce(result, err); !from.memory.spare(entryCost * int64(len(result.ErrorRecords))) {
+		if s.failProduce(result, err); !from.memory.TrySpend(entryCost * int64(len(result.ErrorRecords))) {
 			result.ErrorRecords = nil
 		}
-		if slices.Contains(judgedByTheLog, result.ErrorCode) && isOneBatch(batch) {
+		if slices.Contains(codesWithLogStart, result.ErrorCode) && isOneBatch(batch) {
 			result.LogStartOffset = partition.Status().Start
 		}
 		return pending, false
@@ -167,9 +167,9 @@ func (s *Server) maxMessageBytes(topic string) int {
 	return settings.MaxMessageBytes(overrides, s.brokerLayers(md)...)
 }
 
-// judgedByTheLog holds the refusals of a well-framed batch that come with the log's
+// codesWithLogStart holds the refusals of a well-framed batch that come with the log's
 // start, by which a producer can tell whether its earlier records were deleted.
-var judgedByTheLog = []int16{
+var codesWithLogStart = []int16{
 	kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code, kerr.NotEnoughReplicas.Code,
 	kerr.OutOfOrderSequenceNumber.Code, kerr.InvalidProducerEpoch.Code,
 }
@@ -184,7 +184,7 @@ func isOneBatch(data []byte) bool {
 }
 
 func (s *Server) failProduce(result *kmsg.ProduceResponseTopicPartition, err error) {
-	result.ErrorCode, result.ErrorMessage = s.explain(err)
+	result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(err)
 	result.BaseOffset, result.LogAppendTime, result.LogStartOffset = -1, -1, -1
 	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {
 		for _, r := range rejected.Records {
@@ -193,7 +193,7 @@ func (s *Server) failProduce(result *kmsg.ProduceResponseTopicPartition, err err
 	}
 }
 
-func (p *production) ready() bool {
+func (p *delayedProduce) ready() bool {
 	for i := range p.waits {
 		if !p.waits[i].Ready() {
 			return false
@@ -202,11 +202,11 @@ func (p *production) ready() bool {
 	return true
 }
 
-// acknowledge waits for a production's records to be safe, and answers it.
-func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
-	c.memory.account.work()
-	defer c.memory.account.rest()
-	p := c.produced
+// completeProduce waits for a production's records to be safe, and answers it.
+func (s *Server) completeProduce(ctx context.Context, c *call, out *output) error {
+	c.memory.account.BeginWork()
+	defer c.memory.account.EndWork()
+	p := c.produce
 	timed := ctx
 	if !p.deadline.IsZero() && !p.ready() {
 		var cancel context.CancelFunc
@@ -218,7 +218,7 @@ func (s *Server) acknowledge(ctx context.Context, c *call, out *output) error {
 			s.failProduce(w.result, err)
 		}
 	}
-	if p.silent {
+	if p.noResponse {
 		return p.firstFailure()
 	}
 	if p.response.Version >= 10 {
@@ -242,7 +242,7 @@ func (w produceWait) wait(ctx, timed context.Context) error {
 
 // firstFailure returns an error if any batch failed. Closing the connection is the
 // only way to tell a producer that wants no answers.
-func (p *production) firstFailure() error {
+func (p *delayedProduce) firstFailure() error {
 	for _, t := range p.response.Topics {
 		for _, result := range t.Partitions {
 			if result.ErrorCode != 0 && result.ErrorCode != kerr.RequestTimedOut.Code {
@@ -255,7 +255,7 @@ func (p *production) firstFailure() error {
 
 // redirectProducer names the leader of each partition that we do not lead (KIP-951).
 func (s *Server) redirectProducer(from caller, resp *kmsg.ProduceResponse) {
-	to := redirection{from: from}
+	to := leaderHints{from: from}
 	for _, t := range resp.Topics {
 		for i := range t.Partitions {
 			if result := &t.Partitions[i]; result.ErrorCode == kerr.NotLeaderForPartition.Code {
@@ -279,7 +279,7 @@ func (s *Server) initProducerID(ctx context.Context, _ caller, req *kmsg.InitPro
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return
 	case id != nil:
-		resp.ErrorCode = s.code(errNoTransactions)
+		resp.ErrorCode = s.errorCode(errNoTransactions)
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, producerIDTimeout)

@@ -17,11 +17,11 @@ func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.Alt
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	if restorewire.Size(&req.UnknownTags) > 0 {
-		resp.ErrorCode, resp.ErrorMessage = s.explain(s.restoreCommand(ctx, req, resp))
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.restoreCommand(ctx, req, resp))
 		return
 	}
 	md := s.Node.Metadata()
-	var moves submission[controller.Reassignment]
+	var moves adminBatch[controller.Reassignment]
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			move := controller.Reassignment{
@@ -42,7 +42,7 @@ func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.Alt
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for i, p := range t.Partitions {
 			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
-			result.ErrorCode, result.ErrorMessage = s.explain(errs[i])
+			result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(errs[i])
 			topic.Partitions = append(topic.Partitions, result)
 		}
 		errs = errs[len(t.Partitions):]
@@ -87,7 +87,7 @@ func (s *Server) listReassignments(ctx context.Context, from caller, req *kmsg.L
 			}
 		}
 		if len(topic.Partitions) > 0 {
-			if !from.memory.spend(textCost(len(t.Name)) + partitionCost*int64(len(topic.Partitions))) {
+			if !from.memory.Spend(textCost(len(t.Name)) + partitionCost*int64(len(topic.Partitions))) {
 				return
 			}
 			resp.Topics = append(resp.Topics, topic)
@@ -96,7 +96,7 @@ func (s *Server) listReassignments(ctx context.Context, from caller, req *kmsg.L
 }
 
 func (s *Server) electLeaders(ctx context.Context, from caller, req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse) {
-	if req.Topics != nil && len(req.Topics) == 0 || !from.memory.spend(metadataCost(s.Node.Metadata(), req.Topics == nil, nil, nil)) {
+	if req.Topics != nil && len(req.Topics) == 0 || !from.memory.Spend(metadataCost(s.Node.Metadata(), req.Topics == nil, nil, nil)) {
 		return
 	}
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
@@ -112,7 +112,7 @@ func (s *Server) electLeaders(ctx context.Context, from caller, req *kmsg.ElectL
 	}
 	results, err := s.Node.ElectLeaders(ctx, controller.Election(req.ElectionType), partitions)
 	if err != nil {
-		resp.ErrorCode = s.code(err)
+		resp.ErrorCode = s.errorCode(err)
 		for _, tp := range partitions {
 			results = append(results, controller.ElectionResult{TopicPartition: tp, Err: err})
 		}
@@ -130,7 +130,7 @@ func (s *Server) electLeaders(ctx context.Context, from caller, req *kmsg.ElectL
 	}
 	for _, r := range results {
 		result := kmsg.ElectLeadersResponseTopicPartition{Partition: r.Partition}
-		result.ErrorCode, result.ErrorMessage = s.explain(r.Err)
+		result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(r.Err)
 		byTopic[r.Topic] = append(byTopic[r.Topic], result)
 	}
 	for _, name := range slices.Sorted(maps.Keys(byTopic)) {

@@ -19,10 +19,10 @@ func (s *Server) restoreStatus(ctx context.Context, from caller, req *kmsg.ListP
 	defer cancel()
 	status, err := s.Node.RestoreStatus(ctx)
 	if err != nil {
-		resp.ErrorCode, resp.ErrorMessage = s.explain(err)
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(err)
 		return
 	}
-	from.memory.spend(textCost(restorewire.Put(&resp.UnknownTags, status)))
+	from.memory.Spend(textCost(restorewire.Put(&resp.UnknownTags, status)))
 }
 
 // restoreCommand carries out the command in an AlterPartitionReassignments.
@@ -49,7 +49,7 @@ func (s *Server) describeAdopted(results []controller.TopicResult) []restorewire
 	adopted := make([]restorewire.Adopted, len(results))
 	for i, r := range results {
 		adopted[i] = restorewire.Adopted{Name: r.Name, ID: r.ID, Partitions: r.Partitions, ReplicationFactor: r.ReplicationFactor}
-		adopted[i].ErrorCode, adopted[i].ErrorMessage = s.explain(r.Err)
+		adopted[i].ErrorCode, adopted[i].ErrorMessage = s.errorCodeAndMessage(r.Err)
 	}
 	return adopted
 }

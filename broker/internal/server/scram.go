@@ -52,7 +52,7 @@ func (s *Server) describeSCRAM(_ context.Context, from caller, req *kmsg.Describ
 	}
 	if len(users) == 0 {
 		for _, c := range md.SCRAMCredentials() {
-			if !from.memory.spend(entryCost + textCost(len(c.User))) {
+			if !from.memory.Spend(entryCost + textCost(len(c.User))) {
 				return
 			}
 			users = append(users, c.User)
@@ -69,15 +69,15 @@ func (s *Server) describeSCRAM(_ context.Context, from caller, req *kmsg.Describ
 			}
 		}
 		if repeated[user] {
-			result.ErrorCode, result.ErrorMessage = s.explain(errUserTwice)
+			result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(errDuplicateUser)
 		} else if len(result.CredentialInfos) == 0 {
-			result.ErrorCode, result.ErrorMessage = s.explain(refuse(kerr.ResourceNotFound, "the store has no credential for %q", user))
+			result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(refuse(kerr.ResourceNotFound, "the store has no credential for %q", user))
 		}
 		resp.Results = append(resp.Results, result)
 	}
 }
 
-var errUserTwice = refuse(kerr.DuplicateResource, "a request may name a user only once")
+var errDuplicateUser = refuse(kerr.DuplicateResource, "a request may name a user only once")
 
 // distinct returns names without their repeats, and which had some.
 func distinct(names []string) (once []string, repeated map[string]bool) {
@@ -104,15 +104,15 @@ func (s *Server) alterSCRAM(ctx context.Context, from caller, req *kmsg.AlterUse
 		users = append(users, u.Name)
 	}
 	once, repeated := distinct(users)
-	denied := s.require(ctx, from, brokerkit.OpAlter, theCluster)
+	denied := s.require(ctx, from, brokerkit.OpAlter, clusterResource)
 	check := func(user string) error {
 		if denied == nil && repeated[user] {
-			return errUserTwice
+			return errDuplicateUser
 		}
 		return denied
 	}
 
-	var deletions, upsertions submission[brokerkit.SCRAMCredential]
+	var deletions, upsertions adminBatch[brokerkit.SCRAMCredential]
 	for _, d := range req.Deletions {
 		deletions.add(brokerkit.SCRAMCredential{User: d.Name, Mechanism: scramMechanisms[d.Mechanism]}, check(d.Name))
 	}
@@ -134,7 +134,7 @@ func (s *Server) alterSCRAM(ctx context.Context, from caller, req *kmsg.AlterUse
 	}
 	for _, user := range once {
 		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: user}
-		result.ErrorCode, result.ErrorMessage = s.explain(errs[user])
+		result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(errs[user])
 		resp.Results = append(resp.Results, result)
 	}
 }

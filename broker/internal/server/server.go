@@ -5,7 +5,7 @@
 // request after another. A handler only translates: what is
 // decided belongs to the controller, the replicas or the coordinator.
 //
-// All that a connection holds beyond a few buffers is claimed from a [budget]: a frame
+// All that a connection holds beyond a few buffers is claimed from a [Budget]: a frame
 // before it is read, a request before it is decoded, and a response before it is built.
 //
 // Brokers reach each other on the same port, under API keys that Kafka does not use.
@@ -58,34 +58,34 @@ type Config struct {
 // Server answers requests on the connections that it is given.
 type Server struct {
 	Config
-	limits     settings.Broker
-	apis       map[int16]api
-	advertised []kmsg.ApiVersionsResponseApiKey
-	sessions   fetchSessions
-	acls       atomic.Pointer[aclIndex]
-	counters   counters
-	lanes      []lane
+	limits             settings.Broker
+	apis               map[int16]api
+	advertised         []kmsg.ApiVersionsResponseApiKey
+	fetchSessions      Cache
+	acls               atomic.Pointer[aclIndex]
+	counters           counters
+	decompressionTiers []decompressionTier
 
-	clientMemory, peerMemory *budget
+	clientMemory, peerMemory *Budget
 
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	bursts  *burst.Logger // for what one request can cause many times
+	ctx         context.Context // ends at Close
+	cancel      context.CancelFunc
+	running     sync.WaitGroup
+	burstLogger *burst.Logger // for what one request can cause many times
 
-	mu    sync.Mutex
-	conns map[*conn]struct{}
-	seats seats
+	mu         sync.Mutex
+	conns      map[*conn]struct{}
+	connCounts connCounts
 }
 
 // New returns a server with no connections.
 func New(cfg Config) *Server {
 	s := &Server{Config: cfg, limits: settings.ForBroker(cfg.Settings), apis: apisByKey(), advertised: advertisedAPIs(), conns: map[*conn]struct{}{}}
-	s.sessions = fetchSessions{slots: s.limits.FetchSessions, byID: map[int32]*fetchSession{}}
-	s.seats.maxClients, s.lanes = maxClients(s.limits, cfg.Settings), newLanes(s.limits.MaxDecompressedBytes)
-	s.clientMemory, s.peerMemory = newBudget(s.limits.QueuedRequestBytes), newBudget(s.limits.QueuedRequestBytes)
+	s.fetchSessions = Cache{slots: s.limits.FetchSessions, byID: map[int32]*cachedSession{}}
+	s.connCounts.maxClients, s.decompressionTiers = maxClients(s.limits, cfg.Settings), newDecompressionTiers(s.limits.MaxDecompressedBytes)
+	s.clientMemory, s.peerMemory = New0(s.limits.QueuedRequestBytes), New0(s.limits.QueuedRequestBytes)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.bursts = burst.New(cfg.Logger)
+	s.burstLogger = burst.New(cfg.Logger)
 	return s
 }
 
@@ -98,7 +98,7 @@ func (s *Server) Serve(l net.Listener, as Listener) {
 		if err == nil {
 			pause = firstPause
 			if err := s.Adopt(nc, as); errors.Is(err, errTooManyConnections) {
-				s.bursts.Log(slog.LevelWarn, "refused a connection", "", "error", err)
+				s.burstLogger.Log(slog.LevelWarn, "refused a connection", "", "error", err)
 			}
 			continue
 		}
@@ -123,45 +123,45 @@ func accept(l net.Listener) (_ net.Conn, err error) {
 // Adopt serves nc in the background. If it cannot, it closes nc and says why.
 func (s *Server) Adopt(nc net.Conn, from Listener) error {
 	c := newConn(s, nc, from)
-	displaced, err := s.enter(c)
+	displaced, err := s.register(c)
 	if displaced != nil {
-		displaced.dismiss()
+		displaced.closeWithReset()
 	}
 	if err != nil {
-		c.dismiss()
+		c.closeWithReset()
 	}
 	return err
 }
 
-func (s *Server) enter(c *conn) (displaced *conn, err error) {
+func (s *Server) register(c *conn) (displaced *conn, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return nil, net.ErrClosed
 	}
-	if displaced, err = s.seats.admit(c, s.Clustered && c.listener.Name == ""); err != nil {
+	if displaced, err = s.connCounts.admit(c, s.Clustered && c.listener.Name == ""); err != nil {
 		return nil, err
 	}
 	s.conns[c] = struct{}{}
 	s.running.Go(func() {
-		defer s.leave(c)
+		defer s.unregister(c)
 		c.serve()
 	})
 	return displaced, nil
 }
 
-func (s *Server) leave(c *conn) {
+func (s *Server) unregister(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c)
-	s.seats.vacate(c)
+	s.connCounts.remove(c)
 }
 
 // Close ends every connection and waits for their requests to return.
 func (s *Server) Close() {
 	s.mu.Lock()
 	for c := range s.conns {
-		c.prepareDismissal()
+		c.resetIfNew()
 	}
 	s.cancel()
 	for c := range s.conns {
@@ -169,5 +169,5 @@ func (s *Server) Close() {
 	}
 	s.mu.Unlock()
 	s.running.Wait()
-	s.bursts.Close()
+	s.burstLogger.Close()
 }

@@ -24,18 +24,18 @@ const minReauthInterval = time.Second
 
 var errSessionExpired = errors.New("its SASL session has expired, and it did not log in again")
 
-// A session is a connection's SASL login. After the first, only the holder of the connection's turn uses it.
-type session struct {
+// A saslSession is a connection's SASL login. After the first, only the holder of the connection's turn uses it.
+type saslSession struct {
 	login auth.Login
 	// expires is zero if the session has no end. It may be in the past from the start.
 	expires time.Time
-	// renewal is the exchange of a re-authentication that is under way. The last began at renewedAt.
-	renewal   *exchange
-	renewedAt time.Time
+	// reauth is the exchange of a re-authentication that is under way. The last began at renewedAt.
+	reauth     *saslExchange
+	lastReauth time.Time
 }
 
-// An exchange is the server's side of one SASL conversation.
-type exchange struct {
+// An saslExchange is the server's side of one SASL conversation.
+type saslExchange struct {
 	ctx  context.Context
 	end  context.CancelFunc
 	next auth.Exchange
@@ -44,8 +44,8 @@ type exchange struct {
 	counted bool
 }
 
-func (c *conn) beginExchange(login auth.Login) *exchange {
-	e := &exchange{}
+func (c *conn) beginExchange(login auth.Login) *saslExchange {
+	e := &saslExchange{}
 	e.ctx, e.end = context.WithTimeout(c.connected, loginTimeout)
 	e.next, e.refusal = c.listener.Authenticator.Begin(e.ctx, login)
 	return e
@@ -53,7 +53,7 @@ func (c *conn) beginExchange(login auth.Login) *exchange {
 
 // advance answers one message. It returns the response for a client, and an error if the
 // connection must then be closed. The principal is set once the client has proved it.
-func (c *conn) advance(e *exchange, message []byte) (resp *kmsg.SASLAuthenticateResponse, principal string, err error) {
+func (c *conn) advance(e *saslExchange, message []byte) (resp *kmsg.SASLAuthenticateResponse, principal string, err error) {
 	var step auth.Step
 	if e.refusal == nil {
 		step, e.refusal = e.next(message)
@@ -83,7 +83,7 @@ func (c *conn) checkPrincipal(principal string) error {
 	switch {
 	case principal == auth.Local:
 		return errors.New("the authenticator named the principal that is kept for the broker's own program")
-	case c.session.renewal != nil && principal != c.from.principal:
+	case c.session.reauth != nil && principal != c.from.principal:
 		return fmt.Errorf("%q tried to go on as %q", c.from.principal, principal)
 	}
 	return nil
@@ -95,7 +95,7 @@ func (c *conn) loginError(cause error) error {
 }
 
 // countRefusal also slows the guessing of passwords.
-func (c *conn) countRefusal(e *exchange) {
+func (c *conn) countRefusal(e *saslExchange) {
 	if e.counted {
 		return
 	}
@@ -122,27 +122,27 @@ func (c *conn) beginSession(credentialExpires time.Time) (millis int64) {
 
 // checkSession is for each request that has the turn. It reports whether the request is part of
 // a re-authentication, and has then set how it is served.
-func (c *conn) checkSession(next *call) (renews bool, err error) {
+func (c *conn) checkSession(next *call) (isReauth bool, err error) {
 	s := &c.session
 	if s.expires.IsZero() {
 		return false, nil
 	}
 	switch req := next.request.(type) {
 	case *kmsg.SASLHandshakeRequest:
-		if s.renewal == nil && req.Version > 0 && next.arrived.Sub(s.renewedAt) >= minReauthInterval {
-			next.api.serve = c.beginRenewal
+		if s.reauth == nil && req.Version > 0 && next.arrived.Sub(s.lastReauth) >= minReauthInterval {
+			next.api.serve = c.beginReauth
 			return true, nil
 		}
 	case *kmsg.SASLAuthenticateRequest:
-		if s.renewal != nil && s.renewal.ctx.Err() == nil && len(req.SASLAuthBytes) <= maxLoginBytes {
-			next.api.serve = c.continueRenewal
+		if s.reauth != nil && s.reauth.ctx.Err() == nil && len(req.SASLAuthBytes) <= maxLoginBytes {
+			next.api.serve = c.continueReauth
 			return true, nil
 		}
 	}
 	switch {
-	case s.renewal != nil && s.renewal.refusal != nil:
-		return false, c.loginError(s.renewal.refusal)
-	case s.renewal != nil:
+	case s.reauth != nil && s.reauth.refusal != nil:
+		return false, c.loginError(s.reauth.refusal)
+	case s.reauth != nil:
 		return false, fmt.Errorf("the client began to log in again, and sent %s that was out of turn, late or too large", apiName(next.api.key))
 	case !next.arrived.Before(s.expires):
 		return false, errSessionExpired
@@ -150,26 +150,26 @@ func (c *conn) checkSession(next *call) (renews bool, err error) {
 	return false, nil
 }
 
-func (c *conn) beginRenewal(_ *Server, _ context.Context, next *call, out *output) error {
+func (c *conn) beginReauth(_ *Server, _ context.Context, next *call, out *output) error {
 	s, req := &c.session, next.request.(*kmsg.SASLHandshakeRequest)
-	resp, refused := c.offer(req)
+	resp, refused := c.handshakeResponse(req)
 	if refused == nil {
-		s.renewedAt = next.arrived
-		s.renewal = c.beginExchange(s.login)
+		s.lastReauth = next.arrived
+		s.reauth = c.beginExchange(s.login)
 		if req.Mechanism != s.login.Mechanism {
-			s.renewal.end() // as in Kafka, its next message closes the connection
-			s.renewal.refusal = fmt.Errorf("the client tried to go on with %s", req.Mechanism)
+			s.reauth.end() // as in Kafka, its next message closes the connection
+			s.reauth.refusal = fmt.Errorf("the client tried to go on with %s", req.Mechanism)
 		}
 	}
 	return errors.Join(refused, out.add(next.correlationID, resp))
 }
 
-func (c *conn) continueRenewal(_ *Server, _ context.Context, next *call, out *output) error {
+func (c *conn) continueReauth(_ *Server, _ context.Context, next *call, out *output) error {
 	s, req := &c.session, next.request.(*kmsg.SASLAuthenticateRequest)
-	resp, principal, err := c.advance(s.renewal, req.SASLAuthBytes)
+	resp, principal, err := c.advance(s.reauth, req.SASLAuthBytes)
 	if principal != "" {
-		s.renewal.end()
-		s.renewal = nil
+		s.reauth.end()
+		s.reauth = nil
 	}
 	if resp == nil {
 		return err

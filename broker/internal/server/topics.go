@@ -11,24 +11,24 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 )
 
-// A submission holds the items of a request for the controller, less those that
+// A adminBatch holds the items of a request for the controller, less those that
 // were refused on the way there.
-type submission[Item any] struct {
-	items  []Item
-	places []int   // of each item in errs
-	errs   []error // one for everything added
+type adminBatch[Item any] struct {
+	items   []Item
+	indexes []int   // of each item in errs
+	errs    []error // one for everything added
 }
 
-func (b *submission[Item]) add(item Item, refusal error) {
+func (b *adminBatch[Item]) add(item Item, refusal error) {
 	if refusal == nil {
-		b.items, b.places = append(b.items, item), append(b.places, len(b.errs))
+		b.items, b.indexes = append(b.items, item), append(b.indexes, len(b.errs))
 	}
 	b.errs = append(b.errs, refusal)
 }
 
 // outcomes returns an error or nil for everything added, given the controller's answer.
-func (b *submission[Item]) outcomes(results []error, err error) []error {
-	for i, place := range b.places {
+func (b *adminBatch[Item]) outcomes(results []error, err error) []error {
+	for i, place := range b.indexes {
 		if b.errs[place] = err; err == nil {
 			b.errs[place] = results[i]
 		}
@@ -37,29 +37,29 @@ func (b *submission[Item]) outcomes(results []error, err error) []error {
 }
 
 // topicOutcomes is outcomes for the calls that describe topics.
-func (b *submission[Item]) topicOutcomes(results []controller.TopicResult, err error) []controller.TopicResult {
+func (b *adminBatch[Item]) topicOutcomes(results []controller.TopicResult, err error) []controller.TopicResult {
 	all := make([]controller.TopicResult, len(b.errs))
 	for place, refusal := range b.errs {
 		all[place].Err = cmp.Or(refusal, err)
 	}
 	for i, r := range results {
-		all[b.places[i]] = r
+		all[b.indexes[i]] = r
 	}
 	return all
 }
 
-// mostCreated is how many partitions, and so topics, the controller lets one request create.
-const mostCreated = 10_000
+// maxCreatedPartitions is how many partitions, and so topics, the controller lets one request create.
+const maxCreatedPartitions = 10_000
 
 func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	// The response lists the settings of each topic created, and is paid for while none is.
 	layers := s.brokerLayers(s.Node.Metadata())
-	if !from.memory.spend(int64(min(len(req.Topics), mostCreated)*len(topicConfigs(nil, layers))) * settingCost) {
+	if !from.memory.Spend(int64(min(len(req.Topics), maxCreatedPartitions)*len(topicConfigs(nil, layers))) * settingCost) {
 		return
 	}
-	var specs submission[controller.TopicSpec]
+	var specs adminBatch[controller.TopicSpec]
 	for _, t := range req.Topics {
 		specs.add(topicSpec(t))
 	}
@@ -73,7 +73,7 @@ func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.Create
 		}
 		answered[t.Topic] = true
 		t.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
-		if t.ErrorCode, t.ErrorMessage = s.explain(r.Err); r.Err == nil {
+		if t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err); r.Err == nil {
 			t.TopicID, t.NumPartitions, t.ReplicationFactor = r.ID, r.Partitions, int16(r.ReplicationFactor)
 			if req.ValidateOnly {
 				t.TopicID = brokerkit.NewTopicID() // as Kafka does, though no topic will have it
@@ -128,7 +128,7 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 	for _, name := range req.TopicNames {
 		topics = append(topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
-	var refs submission[controller.TopicRef]
+	var refs adminBatch[controller.TopicRef]
 	for _, t := range topics {
 		refs.add(topicRef(t))
 	}
@@ -143,7 +143,7 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 		}
 		answered[ref] = true
 		t := kmsg.DeleteTopicsResponseTopic{Topic: topics[i].Topic, TopicID: topics[i].TopicID}
-		if t.ErrorCode, t.ErrorMessage = s.explain(r.Err); r.Err == nil {
+		if t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err); r.Err == nil {
 			t.Topic, t.TopicID = &r.Name, r.ID
 		} else if id, ok := twice[ref.Name]; ok {
 			t.TopicID = id
@@ -180,7 +180,7 @@ func topicRef(t kmsg.DeleteTopicsRequestTopic) (controller.TopicRef, error) {
 func (s *Server) createPartitions(ctx context.Context, _ caller, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
-	var specs submission[controller.PartitionsSpec]
+	var specs adminBatch[controller.PartitionsSpec]
 	for _, t := range req.Topics {
 		spec := controller.PartitionsSpec{Topic: t.Topic, Count: t.Count}
 		if t.Assignment != nil {
@@ -195,7 +195,7 @@ func (s *Server) createPartitions(ctx context.Context, _ caller, req *kmsg.Creat
 	for i, r := range specs.topicOutcomes(s.Node.CreatePartitions(ctx, specs.items, controller.AdminOptions{ValidateOnly: req.ValidateOnly})) {
 		if t := (kmsg.CreatePartitionsResponseTopic{Topic: req.Topics[i].Topic}); !answered[t.Topic] {
 			answered[t.Topic] = true
-			t.ErrorCode, t.ErrorMessage = s.explain(r.Err)
+			t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err)
 			resp.Topics = append(resp.Topics, t)
 		}
 	}

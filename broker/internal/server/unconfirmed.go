@@ -14,23 +14,23 @@ import (
 // confirmTimeout bounds the wait for those confirmations in one request.
 const confirmTimeout = 2 * time.Second
 
-// A doubt is a partition's refusal of a position that lies beyond what it knows.
-type doubt struct {
+// A tentativeError is a partition's refusal of a position that lies beyond what it knows.
+type tentativeError struct {
 	partition *replica.Partition
 	// retract replaces the refusal with NOT_LEADER_OR_FOLLOWER.
 	retract func()
 }
 
 // confirmOrRetract retracts each refusal whose leader cannot confirm that it leads.
-func confirmOrRetract(ctx context.Context, doubts []doubt) {
-	if len(doubts) == 0 {
+func confirmOrRetract(ctx context.Context, tentative []tentativeError) {
+	if len(tentative) == 0 {
 		return
 	}
 	timed, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	confirming := newCrew()
 	defer confirming.wait()
-	for _, d := range doubts {
+	for _, d := range tentative {
 		confirming.start(func() {
 			if d.partition.ConfirmLeader(timed, replica.AnyEpoch) != nil {
 				d.retract()

@@ -18,46 +18,46 @@ const (
 	tagBytesPerElement = 8
 )
 
-// weight is what a request would come to if it were decoded.
-type weight struct {
-	// elements counts the entries of its arrays, and its tags.
-	elements int64
-	// text counts the bytes of its strings. An element also counts the strings before it
+// DecodedSize is what a request would come to if it were decoded.
+type DecodedSize struct {
+	// Elements counts the entries of its arrays, and its tags.
+	Elements int64
+	// Text counts the bytes of its strings. An element also counts the strings before it
 	// in the structures around it, since its answer may quote its topic or its group.
-	text int64
+	Text int64
 }
 
-func (w weight) cost() int64 { return w.elements*elementCost + w.text*textCopies }
+func (w DecodedSize) Cost() int64 { return w.Elements*elementCost + w.Text*textCopies }
 
-// weigh steps through the body of a request, without allocating. It fails if that is cut
+// EstimateDecodedSize steps through the body of a request, without allocating. It fails if that is cut
 // short, or has more than maxElements.
-func weigh(req kmsg.Request, body []byte, maxElements int) (weight, error) {
-	s := scale{Reader: kbin.Reader{Src: body}, version: req.GetVersion(), flexible: req.IsFlexible(), maxElements: int64(maxElements)}
+func EstimateDecodedSize(req kmsg.Request, body []byte, maxElements int) (DecodedSize, error) {
+	s := sizeScanner{Reader: kbin.Reader{Src: body}, version: req.GetVersion(), flexible: req.IsFlexible(), maxElements: int64(maxElements)}
 	s.fields(layouts[req.Key()], 0)
 	s.tags()
 	switch {
-	case s.elements > s.maxElements:
-		return s.weight, fmt.Errorf("it has more elements than request.max.elements, which is %d", maxElements)
+	case s.Elements > s.maxElements:
+		return s.DecodedSize, fmt.Errorf("it has more elements than request.max.elements, which is %d", maxElements)
 	case s.longest > math.MaxInt16:
-		return s.weight, fmt.Errorf("it has a string of %d bytes, and the protocol allows %d", s.longest, math.MaxInt16)
+		return s.DecodedSize, fmt.Errorf("it has a string of %d bytes, and the protocol allows %d", s.longest, math.MaxInt16)
 	}
-	return s.weight, s.Complete()
+	return s.DecodedSize, s.Complete()
 }
 
-type scale struct {
+type sizeScanner struct {
 	kbin.Reader
-	weight
+	DecodedSize
 	version     int16
 	flexible    bool
 	maxElements int64
 	longest     int // of the strings
 }
 
-func (s *scale) more() bool { return s.Ok() && s.elements <= s.maxElements }
+func (s *sizeScanner) more() bool { return s.Ok() && s.Elements <= s.maxElements }
 
 // fields steps over one structure or value, which has so much text around it.
-func (s *scale) fields(layout []field, around int64) {
-	s.text += around
+func (s *sizeScanner) fields(layout []field, around int64) {
+	s.Text += around
 	for i := range layout {
 		switch f := &layout[i]; {
 		case s.version < f.min || s.version > f.max:
@@ -67,16 +67,16 @@ func (s *scale) fields(layout []field, around int64) {
 			s.Span(s.length(f.kind))
 		case f.kind == stringField:
 			n := len(s.Span(s.length(f.kind)))
-			s.text, around, s.longest = s.text+int64(n), around+int64(n), max(s.longest, n)
+			s.Text, around, s.longest = s.Text+int64(n), around+int64(n), max(s.longest, n)
 		default:
 			s.array(f, around)
 		}
 	}
 }
 
-func (s *scale) array(f *field, around int64) {
+func (s *sizeScanner) array(f *field, around int64) {
 	n := s.length(f.kind)
-	for s.elements += int64(n); n > 0 && s.more(); n-- {
+	for s.Elements += int64(n); n > 0 && s.more(); n-- {
 		if s.fields(f.element, around); f.kind == structsField {
 			s.tags()
 		}
@@ -84,7 +84,7 @@ func (s *scale) array(f *field, around int64) {
 }
 
 // length reads that of a string, bytes or an array. Null has none.
-func (s *scale) length(of fieldKind) int {
+func (s *sizeScanner) length(of fieldKind) int {
 	switch {
 	case s.flexible:
 		return max(int(min(s.Uvarint(), math.MaxInt32))-1, 0)
@@ -94,12 +94,12 @@ func (s *scale) length(of fieldKind) int {
 	return max(int(s.Int32()), 0)
 }
 
-func (s *scale) tags() {
+func (s *sizeScanner) tags() {
 	if !s.flexible {
 		return
 	}
 	for n := s.Uvarint(); n > 0 && s.more(); n-- {
 		s.Uvarint() // its key
-		s.elements += 1 + int64(len(s.Span(int(s.Uvarint())))/tagBytesPerElement)
+		s.Elements += 1 + int64(len(s.Span(int(s.Uvarint())))/tagBytesPerElement)
 	}
 }

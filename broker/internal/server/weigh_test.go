@@ -13,10 +13,10 @@ import (
 	"github.com/brokerkit/brokerkit/internal/testing/requesttest"
 )
 
-// decodedWeight counts what kmsg made of a request. The elements of its lists are exact.
-func decodedWeight(v reflect.Value) (listed, tags, text int64) {
+// countDecoded counts what kmsg made of a request. The elements of its lists are exact.
+func countDecoded(v reflect.Value) (listed, tags, text int64) {
 	add := func(part reflect.Value) {
-		l, g, t := decodedWeight(part)
+		l, g, t := countDecoded(part)
 		listed, tags, text = listed+l, tags+g, text+t
 	}
 	switch v.Kind() {
@@ -44,7 +44,7 @@ func decodedWeight(v reflect.Value) (listed, tags, text int64) {
 
 func eachServedVersion(do func(key, version int16)) {
 	for _, a := range kafkaAPIs() {
-		for version := a.min; version <= a.max; version++ {
+		for version := a.minVersion; version <= a.maxVersion; version++ {
 			do(a.key, version)
 		}
 	}
@@ -54,10 +54,10 @@ func TestEachLayoutEndsWhereItsRequestDoes(t *testing.T) {
 	eachServedVersion(func(key, version int16) {
 		req := requesttest.Filled(key, version, 3, "text")
 		body := req.AppendTo(nil)
-		_, err := weigh(req, body, math.MaxInt32)
+		_, err := EstimateDecodedSize(req, body, math.MaxInt32)
 		require.NoError(t, err, "%s %d", kmsg.NameForKey(key), version)
 		if len(body) > 0 {
-			_, err = weigh(req, body[:len(body)-1], math.MaxInt32)
+			_, err = EstimateDecodedSize(req, body[:len(body)-1], math.MaxInt32)
 			require.Error(t, err, "%s %d", kmsg.NameForKey(key), version)
 		}
 	})
@@ -65,13 +65,13 @@ func TestEachLayoutEndsWhereItsRequestDoes(t *testing.T) {
 
 func TestWeighingCountsANameForEachElementUnderIt(t *testing.T) {
 	req := &kmsg.ElectLeadersRequest{Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "name", Partitions: make([]int32, 9)}}}
-	w, err := weigh(req, req.AppendTo(nil), 10)
+	w, err := EstimateDecodedSize(req, req.AppendTo(nil), 10)
 	require.NoError(t, err)
-	require.Equal(t, weight{elements: 10, text: 40}, w)
+	require.Equal(t, DecodedSize{Elements: 10, Text: 40}, w)
 
-	_, err = weigh(req, req.AppendTo(nil), 9)
+	_, err = EstimateDecodedSize(req, req.AppendTo(nil), 9)
 	require.ErrorContains(t, err, "request.max.elements")
-	_, err = weigh(&kmsg.HeartbeatRequest{Version: 4}, append(kbin.AppendUvarint(nil, 1+1<<15), make([]byte, 1<<15)...), 10)
+	_, err = EstimateDecodedSize(&kmsg.HeartbeatRequest{Version: 4}, append(kbin.AppendUvarint(nil, 1+1<<15), make([]byte, 1<<15)...), 10)
 	require.ErrorContains(t, err, "a string of 32768 bytes")
 }
 
@@ -88,22 +88,22 @@ func FuzzWeigh(f *testing.F) {
 
 	apis := apisByKey()
 	f.Fuzz(func(t *testing.T, key, version int16, body []byte) {
-		if a, ok := apis[key]; !ok || peer.IsKey(key) || version < a.min || version > a.max || len(body) > math.MaxInt16 {
+		if a, ok := apis[key]; !ok || peer.IsKey(key) || version < a.minVersion || version > a.maxVersion || len(body) > math.MaxInt16 {
 			return
 		}
 		req := kmsg.RequestForKey(key)
 		req.SetVersion(version)
-		w, refusal := weigh(req, body, math.MaxInt32)
+		w, refusal := EstimateDecodedSize(req, body, math.MaxInt32)
 		malformed := req.ReadFrom(body)
 		if refusal != nil {
 			require.Error(t, malformed, "refused with %v", refusal)
 			return
 		}
-		listed, tags, text := decodedWeight(reflect.ValueOf(req))
-		require.GreaterOrEqual(t, w.elements, listed+tags/tagBytesPerElement)
-		require.GreaterOrEqual(t, w.text, text)
+		listed, tags, text := countDecoded(reflect.ValueOf(req))
+		require.GreaterOrEqual(t, w.Elements, listed+tags/tagBytesPerElement)
+		require.GreaterOrEqual(t, w.Text, text)
 		if malformed == nil && !req.IsFlexible() {
-			require.Equal(t, listed, w.elements)
+			require.Equal(t, listed, w.Elements)
 		}
 	})
 }
