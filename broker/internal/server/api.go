@@ -41,7 +41,7 @@ func serving[Req kmsg.Request, Resp kmsg.Response](minVersion, maxVersion int16,
 		req, resp := c.request.(Req), c.request.ResponseKind()
 		c.request = nil // so that a handler that waits can let go of it
 		h(s, ctx, c.caller, req, resp.(Resp))
-		if err := c.memory.err; err != nil {
+		if err := c.memory.Err(); err != nil {
 			return fmt.Errorf("%s: %w", apiName(c.api.key), err)
 		}
 		return out.add(c.correlationID, resp)

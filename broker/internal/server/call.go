@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/broker/internal/peer"
 )
 
@@ -17,7 +18,7 @@ type call struct {
 	api           api
 	correlationID int32
 	arrived       time.Time
-	allowance     Allowance
+	allowance     membudget.Allowance
 	// Which of these are set depends on the API.
 	request kmsg.Request
 	produce *delayedProduce
@@ -36,7 +37,7 @@ type caller struct {
 	// trusted is set for the broker's own program and the cluster's own principals.
 	trusted bool
 	// memory is the allowance of the request in hand.
-	memory *Allowance
+	memory *membudget.Allowance
 }
 
 // readCall waits for a frame of so many bytes, and decodes it. If borrowed is set, the call's
@@ -47,8 +48,9 @@ func (c *conn) readCall(size int, borrowed bool) (*call, error) {
 		return nil, err
 	}
 	next := &call{caller: c.from, arrived: time.Now()}
-	next.allowance = Allowance{Claim: Claim{account: c.account}, limit: c.server.limits.MaxRequestMemory}
-	if next.memory = &next.allowance; !borrowed {
+	next.allowance = c.account.NewAllowance(c.server.limits.MaxRequestMemory)
+	next.memory = &next.allowance
+	if !borrowed {
 		if frame, err = c.in.retain(frame, &next.memory.Claim); err != nil {
 			return nil, err
 		}
@@ -97,7 +99,7 @@ func (s *Server) decodeRequest(frame []byte, c *call) error {
 	}
 	w, err := EstimateDecodedSize(c.request, r.Src, s.limits.MaxRequestElements)
 	if err == nil && !c.memory.Spend(w.Cost()+int64(len(c.clientID))) {
-		return fmt.Errorf("%s: %w", kmsg.NameForKey(key), c.memory.err)
+		return fmt.Errorf("%s: %w", kmsg.NameForKey(key), c.memory.Err())
 	}
 	if err == nil {
 		err = c.request.ReadFrom(r.Src)

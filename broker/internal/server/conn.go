@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
@@ -48,7 +49,7 @@ type conn struct {
 	from     caller // with no client id
 	session  saslSession
 	class    connClass
-	account  *Account
+	account  *membudget.Account
 	in       input
 	out      output
 
@@ -81,9 +82,10 @@ func newConn(s *Server, nc net.Conn, l Listener) *conn {
 	return c
 }
 
-func (c *conn) setMemoryBudget(b *Budget) {
+func (c *conn) setMemoryBudget(b *membudget.Budget) {
 	c.account = b.Open(c.connected, c.evict, func() int64 { return deliveredBytes(underTLS(c.Conn)) })
-	c.in.memory.account, c.out.memory.account = c.account, c.account
+	c.in.memory = c.account.NewClaim()
+	c.out.memory = c.account.NewClaim()
 }
 
 // evict closes a connection that sits on memory for which others wait.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/replica"
 )
@@ -34,7 +35,7 @@ func newDecompressionTiers(maxDecompressed int) (lanes []decompressionTier) {
 
 // acquire waits for a slot, on behalf of an account that is working. The wait is not work,
 // since closing the connection ends it.
-func (l decompressionTier) acquire(a *Account) error {
+func (l decompressionTier) acquire(a *membudget.Account) error {
 	select {
 	case l.slots <- struct{}{}:
 		return nil
@@ -45,8 +46,8 @@ func (l decompressionTier) acquire(a *Account) error {
 	select {
 	case l.slots <- struct{}{}:
 		return nil
-	case <-a.ctx.Done():
-		return a.ctx.Err()
+	case <-a.Context().Done():
+		return a.Context().Err()
 	}
 }
 
@@ -65,7 +66,7 @@ func (p *delayedProduce) askToRetry(cause error) error {
 }
 
 // append is [replica.Partition.Append] within the lanes.
-func (p *delayedProduce) append(s *Server, a *Account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (pending replica.Pending, err error) {
+func (p *delayedProduce) append(s *Server, a *membudget.Account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (pending replica.Pending, err error) {
 	if len(batch) < record.HeaderSize || record.Batch(batch).Codec() == record.None {
 		return to.Append(batch, opts)
 	}
@@ -85,10 +86,10 @@ func (p *delayedProduce) append(s *Server, a *Account, to *replica.Partition, ba
 	return pending, err
 }
 
-func (p *delayedProduce) appendInTier(l decompressionTier, a *Account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (replica.Pending, error) {
+func (p *delayedProduce) appendInTier(l decompressionTier, a *membudget.Account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (replica.Pending, error) {
 	if l.maxBytes > middleTierBytes {
 		// It takes its turn with the largest requests, so that the two peaks do not add up.
-		room := Claim{account: a}
+		room := a.NewClaim()
 		if err := room.Grow(int64(l.maxBytes), true); err != nil {
 			return replica.Pending{}, p.askToRetry(err)
 		}
@@ -103,7 +104,7 @@ func (p *delayedProduce) appendInTier(l decompressionTier, a *Account, to *repli
 }
 
 // searchByTime runs a search that may decompress a stored batch of any size.
-func (s *Server) searchByTime(a *Account, search func() (replica.Position, error)) (replica.Position, error) {
+func (s *Server) searchByTime(a *membudget.Account, search func() (replica.Position, error)) (replica.Position, error) {
 	widest := s.decompressionTiers[len(s.decompressionTiers)-1]
 	if err := widest.acquire(a); err != nil {
 		return offsetNotFound, err

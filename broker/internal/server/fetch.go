@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/zerocopy"
@@ -34,7 +35,7 @@ type fetch struct {
 func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 	req := c.request.(*kmsg.FetchRequest)
 	if !c.memory.Spend(sessionPartitionCost * int64(s.fetchSessions.Size(req))) {
-		return c.memory.err
+		return c.memory.Err()
 	}
 	flexible := req.IsFlexible()
 	shape, pause := s.buildFetchResponse(ctx, c.caller, req, out)
@@ -61,8 +62,8 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 // it is scarce, gather encodes what there is now, and returns how long to pause before
 // sending that, lest the consumer spin.
 func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodySize, pause time.Duration) {
-	from.memory.account.BeginWork()
-	defer from.memory.account.EndWork()
+	from.memory.Account().BeginWork()
+	defer from.memory.Account().EndWork()
 	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
 	cursors, ticket, refusal := s.fetchSessions.Begin(req)
 	if refusal != nil {
@@ -83,7 +84,11 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 	s.counters.fetchedRecords.Add(f.offsets)
 	resp.sessionID = ticket.ID
 	f.addResults(&resp, ticket.Incremental)
-	s.fetchSessions.End(ticket, f.results)
+	for i := range f.results {
+		r := &f.results[i]
+		r.SetAnswer(r.bounds, r.records.Len() > 0)
+	}
+	s.fetchSessions.End(ticket, cursors)
 
 	for _, r := range resp.partitions {
 		shape.addRegion(r.records.Len())
@@ -93,7 +98,7 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 	return shape, pause
 }
 
-func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []Cursor) *fetch {
+func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []fetchsession.Cursor) *fetch {
 	f := &fetch{FetchRequest: req, server: s, from: from, partitions: make([]*replica.Partition, len(cursors)), results: make([]fetchResult, len(cursors))}
 	for i := range cursors {
 		var err error
@@ -115,11 +120,11 @@ func (f *fetch) errorCode(err error) int16 {
 	return code
 }
 
-func (f *fetch) ref(c *Cursor) partitionRef {
+func (f *fetch) ref(c *fetchsession.Cursor) partitionRef {
 	return partitionRef{c.Topic, c.TopicID, f.Version >= 13, c.Partition}
 }
 
-func (f *fetch) resolve(ctx context.Context, c *Cursor) (*replica.Partition, error) {
+func (f *fetch) resolve(ctx context.Context, c *fetchsession.Cursor) (*replica.Partition, error) {
 	partition, tp, err := f.server.partitionFor(ctx, f.from, brokerkit.OpRead, f.ref(c))
 	switch {
 	case tp.Topic == "" && c.LastKnownName != "":
@@ -169,7 +174,8 @@ func (f *fetch) read() (enough bool) {
 			enough = true
 			continue
 		}
-		r.records, r.highWatermark, r.startOffset = got.Region, got.HighWatermark, got.StartOffset
+		r.records = got.Region
+		r.bounds = boundsOf(got)
 		total += int(got.Region.Len())
 		f.bytes, f.offsets = int64(total), f.offsets+got.Next-r.Offset
 		if d := got.Diverging; d != nil {
@@ -177,15 +183,21 @@ func (f *fetch) read() (enough bool) {
 			enough = true
 		}
 		// More lies beyond a limit or the segment's end, and waiting will not fetch it.
-		enough = enough || got.Region.Len() > 0 && got.Next < got.HighWatermark
+		enough = enough || got.Region.Len() > 0 && got.Next < r.bounds.HighWatermark
 	}
 	return enough || total >= min(int(f.MinBytes), f.server.limits.FetchMaxBytes)
 }
 
+// boundsOf returns the bounds to report after a read. With no transactions, every committed record
+// is stable.
+func boundsOf(read replica.ReadResult) fetchsession.Bounds {
+	return fetchsession.Bounds{LogStart: read.StartOffset, LastStable: read.HighWatermark, HighWatermark: read.HighWatermark}
+}
+
 // poll reads again at each change until there is enough, or the wait is over.
 func (f *fetch) poll(ctx context.Context) {
-	f.from.memory.account.EndWork()
-	defer f.from.memory.account.BeginWork()
+	f.from.memory.Account().EndWork()
+	defer f.from.memory.Account().BeginWork()
 	changed := make(chan struct{}, 1)
 	for _, partition := range f.partitions {
 		defer partition.Notify(changed)()
@@ -198,7 +210,7 @@ func (f *fetch) poll(ctx context.Context) {
 		case <-timeout.C:
 			f.read() // a session may have to hear of a new start offset
 			return
-		case <-f.from.memory.account.yield: // others need the memory
+		case <-f.from.memory.Account().Yield(): // others need the memory
 			return
 		case <-ctx.Done():
 			return
@@ -243,14 +255,15 @@ func (r *fetchResult) release() {
 }
 
 func (r *fetchResult) fail(code int16) {
-	r.errorCode, r.highWatermark, r.startOffset = code, -1, -1
+	r.errorCode = code
+	r.bounds = fetchsession.UnknownBounds()
 }
 
 func (r *fetchResult) isUnknown() bool {
 	return r.errorCode == kerr.UnknownTopicOrPartition.Code || r.errorCode == kerr.UnknownTopicID.Code
 }
 
+// hasUpdate reports whether an incremental response must include the result.
 func (r *fetchResult) hasUpdate() bool {
-	return r.records.Len() > 0 || r.errorCode != 0 || r.diverging != nil ||
-		r.highWatermark != r.Cursor.highWatermark || r.startOffset != r.Cursor.startOffset
+	return r.errorCode != 0 || r.diverging != nil || r.HasUpdate(r.bounds, r.records.Len() > 0)
 }

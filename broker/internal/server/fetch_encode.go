@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
 	"github.com/brokerkit/brokerkit/internal/fetchtag"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/zerocopy"
@@ -23,10 +24,10 @@ type fetchResponse struct {
 
 // fetchResult is the answer for one cursor.
 type fetchResult struct {
-	*Cursor
-	errorCode                  int16
-	highWatermark, startOffset int64
-	records                    zerocopy.Region
+	*fetchsession.Cursor
+	errorCode int16
+	bounds    fetchsession.Bounds
+	records   zerocopy.Region
 	// diverging is where the consumer's last epoch really ended, if it read past that.
 	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
 	leader    *kmsg.FetchResponseTopicPartitionCurrentLeader
@@ -115,10 +116,10 @@ func (e *fetchEncoder) topic(partitions []*fetchResult) {
 func (e *fetchEncoder) partition(p *fetchResult) {
 	e.int32(p.Partition)
 	e.buf = kbin.AppendInt16(e.buf, p.errorCode)
-	e.int64(p.highWatermark)
-	e.int64(p.highWatermark) // without transactions, also the last stable offset
+	e.int64(p.bounds.HighWatermark)
+	e.int64(p.bounds.LastStable)
 	if e.version >= 5 {
-		e.int64(p.startOffset)
+		e.int64(p.bounds.LogStart)
 	}
 	if e.readCommitted && p.errorCode == 0 || p.isUnknown() {
 		e.length(0) // aborted transactions

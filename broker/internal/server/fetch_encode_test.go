@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
@@ -40,9 +41,9 @@ func drawTwin(t *rapid.T, version int16) *twin {
 	w.theirs = kmsg.FetchResponse{Version: version, ErrorCode: w.ours.errorCode, SessionID: w.ours.sessionID}
 	// A topic can come back after another. Lengths from 127 on take two bytes when compact.
 	for i := range rapid.IntRange(0, 3).Draw(t, "topics") {
-		key := Key{Topic: strings.Repeat("t", 1+200*(i%2))}
+		key := fetchsession.Key{Topic: strings.Repeat("t", 1+200*(i%2))}
 		if version >= 13 {
-			key = Key{TopicID: brokerkit.TopicID{byte(1 + i%2)}}
+			key = fetchsession.Key{TopicID: brokerkit.TopicID{byte(1 + i%2)}}
 		}
 		topic := kmsg.FetchResponseTopic{Topic: key.Topic, TopicID: key.TopicID}
 		for range rapid.IntRange(1, 3).Draw(t, "partitions") {
@@ -60,19 +61,21 @@ func drawTwin(t *rapid.T, version int16) *twin {
 	return w
 }
 
-func (w *twin) drawPartition(t *rapid.T, key Key) kmsg.FetchResponseTopicPartition {
+func (w *twin) drawPartition(t *rapid.T, key fetchsession.Key) kmsg.FetchResponseTopicPartition {
 	key.Partition = rapid.Int32().Draw(t, "partition")
 	codes := []int16{0, 0, kerr.OffsetOutOfRange.Code, kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code}
 	code := rapid.IntRange(0, len(codes)-1).Draw(t, "code")
 	f := &fetchResult{
-		Cursor: &Cursor{Key: key}, errorCode: codes[code],
-		highWatermark: rapid.Int64().Draw(t, "watermark"), startOffset: rapid.Int64().Draw(t, "start"),
+		Cursor: &fetchsession.Cursor{Key: key}, errorCode: codes[code],
+		bounds: fetchsession.Bounds{
+			HighWatermark: rapid.Int64().Draw(t, "watermark"), LastStable: rapid.Int64().Draw(t, "stable"), LogStart: rapid.Int64().Draw(t, "start"),
+		},
 	}
 	w.ours.partitions = append(w.ours.partitions, f)
 
 	p := kmsg.NewFetchResponseTopicPartition()
 	p.Partition, p.ErrorCode = key.Partition, f.errorCode
-	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = f.highWatermark, f.highWatermark, f.startOffset
+	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = f.bounds.HighWatermark, f.bounds.LastStable, f.bounds.LogStart
 	if code > 2 || f.errorCode == 0 && w.ours.readCommitted {
 		p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 	}

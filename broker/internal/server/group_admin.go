@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/coordinator"
 )
 
@@ -25,9 +26,9 @@ func (s *Server) describeGroups(ctx context.Context, from caller, req *kmsg.Desc
 	for _, id := range req.Groups {
 		g := kmsg.NewDescribeGroupsResponseGroup()
 		g.Group = id
-		d, err := SpendOnResult(from.memory, func() (coordinator.Description, error) { return s.Groups.Describe(ctx, id) }, descriptionCost)
+		d, err := membudget.SpendOnResult(from.memory, func() (coordinator.Description, error) { return s.Groups.Describe(ctx, id) }, descriptionCost)
 		switch {
-		case from.memory.err != nil:
+		case from.memory.Err() != nil:
 			return
 		case errors.Is(err, coordinator.ErrGroupNotFound):
 			g.State = deadGroup
@@ -71,8 +72,8 @@ func listingCost(groups []coordinator.Summary) (cost int64) {
 }
 
 func (s *Server) listGroups(ctx context.Context, from caller, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
-	groups, err := SpendOnResult(from.memory, func() ([]coordinator.Summary, error) { return s.Groups.List(ctx) }, listingCost)
-	if from.memory.err != nil {
+	groups, err := membudget.SpendOnResult(from.memory, func() ([]coordinator.Summary, error) { return s.Groups.List(ctx) }, listingCost)
+	if from.memory.Err() != nil {
 		return
 	}
 	states, types := filterOf(req.StatesFilter), filterOf(req.TypesFilter)
@@ -109,14 +110,10 @@ func (s *Server) deleteGroups(ctx context.Context, _ caller, req *kmsg.DeleteGro
 			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id})
 		}
 	}
-	deleting := newCrew()
-	defer deleting.wait()
-	for i := range resp.Groups {
+	inParallel(len(resp.Groups), func(i int) {
 		g := &resp.Groups[i]
-		deleting.start(func() {
-			if err := s.Groups.Delete(ctx, g.Group); err != nil {
-				g.ErrorCode, g.ErrorMessage = s.groupErrorCode(err), new(err.Error())
-			}
-		})
-	}
+		if err := s.Groups.Delete(ctx, g.Group); err != nil {
+			g.ErrorCode, g.ErrorMessage = s.groupErrorCode(err), new(err.Error())
+		}
+	})
 }

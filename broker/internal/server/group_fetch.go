@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
 )
@@ -20,7 +21,7 @@ func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetF
 		if len(req.Groups) > 1 {
 			ctx = s.Groups.ShareConfirmation(ctx)
 		}
-		for i := 0; i < len(req.Groups) && from.memory.err == nil; i++ {
+		for i := 0; i < len(req.Groups) && from.memory.Err() == nil; i++ {
 			resp.Groups = append(resp.Groups, s.visibleOffsets(ctx, from, req.Version, req.Groups[i]))
 		}
 		return
@@ -73,12 +74,12 @@ func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16,
 }
 
 // groupOffsets answers for one group. Nil topics ask for all that it has.
-func (s *Server) groupOffsets(ctx context.Context, memory *Allowance, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (s *Server) groupOffsets(ctx context.Context, memory *membudget.Allowance, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	resp := kmsg.OffsetFetchResponseGroup{Group: req.Group}
 	cluster := s.Node.Metadata()
 	asked := askedPartitions(cluster, version, req.Topics)
-	offsets, err := SpendOnResult(memory, func() ([]coordinator.Offset, error) { return s.Groups.Offsets(ctx, req.Group, asked) }, offsetsCost)
-	if memory.err != nil {
+	offsets, err := membudget.SpendOnResult(memory, func() ([]coordinator.Offset, error) { return s.Groups.Offsets(ctx, req.Group, asked) }, offsetsCost)
+	if memory.Err() != nil {
 		return resp
 	}
 	if errors.Is(err, coordinator.ErrUnavailable) {

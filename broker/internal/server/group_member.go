@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/coordinator"
 )
 
@@ -32,7 +33,7 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 	}
 
 	group, memberID := req.Group, req.MemberID
-	joined, err := ReleaseDuring(from.memory, func() (coordinator.JoinResult, error) { return s.Groups.Join(ctx, join) })
+	joined, err := membudget.ReleaseDuring(from.memory, func() (coordinator.JoinResult, error) { return s.Groups.Join(ctx, join) })
 	if err != nil {
 		resp.ErrorCode, resp.Generation = s.membershipErrorCode(group, err), coordinator.NoGeneration
 		resp.MemberID = cmp.Or(joined.MemberID, memberID)
@@ -73,7 +74,7 @@ func (s *Server) syncGroup(ctx context.Context, from caller, req *kmsg.SyncGroup
 		Protocol:     textOf(req.Protocol),
 		Plan:         assignments,
 	}
-	synced, err := ReleaseDuring(from.memory, func() (coordinator.SyncResult, error) { return s.Groups.Sync(ctx, sync) })
+	synced, err := membudget.ReleaseDuring(from.memory, func() (coordinator.SyncResult, error) { return s.Groups.Sync(ctx, sync) })
 	if resp.ErrorCode = s.membershipErrorCode(group, err); err == nil && from.memory.Spend(textCost(len(synced.Assignment))) {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &synced.ProtocolType, &synced.Protocol, synced.Assignment
 	}

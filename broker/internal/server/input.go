@@ -5,6 +5,8 @@ import (
 	"io"
 	"math/bits"
 	"sync"
+
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 )
 
 const (
@@ -15,7 +17,7 @@ const (
 	readAheadFrames, readAheadBytes = 8, 256 << 10
 	// maxPooledBytes is the largest frame that gets all its memory once it has half filled the
 	// idle buffer. Beyond that, memory follows the bytes that really arrive.
-	maxPooledBytes = OrdinaryBytes
+	maxPooledBytes = membudget.OrdinaryBytes
 )
 
 // input buffers what a connection sends, so that a frame can be used where it lies.
@@ -26,7 +28,7 @@ type input struct {
 	pooled *[]byte
 	idle   [idleBufferSize]byte
 	// memory is for lent, and for what that is to grow to.
-	memory Claim
+	memory membudget.Claim
 }
 
 // peek waits for the next n bytes. They are valid until the next peek or release.
@@ -40,7 +42,7 @@ func (in *input) peek(n int) ([]byte, error) {
 			return nil, err
 		}
 		got, err := in.from.Read(in.unread[have:cap(in.unread)])
-		in.memory.account.progress.Add(int64(got))
+		in.memory.Account().AddProgress(got)
 		if in.unread = in.unread[:have+got]; err != nil && len(in.unread) < n {
 			return nil, err
 		}
@@ -56,7 +58,7 @@ func (in *input) take(n int) ([]byte, error) {
 }
 
 // retain makes the frame just taken outlive the next read, at the expense of to.
-func (in *input) retain(frame []byte, to *Claim) ([]byte, error) {
+func (in *input) retain(frame []byte, to *membudget.Claim) ([]byte, error) {
 	if len(frame) > maxPooledBytes { // its buffer holds nothing else, and is not lent again
 		to.Absorb(&in.memory)
 	} else if err := to.Grow(int64(len(frame)), true); err != nil {
@@ -74,7 +76,7 @@ func (in *input) retain(frame []byte, to *Claim) ([]byte, error) {
 func (in *input) makeRoom(n int) error {
 	have, old := len(in.unread), in.pooled
 	switch {
-	case cap(in.unread) >= n, n > maxPooledBytes && cap(in.unread) >= MinProgressBytes && cap(in.unread) > have:
+	case cap(in.unread) >= n, n > maxPooledBytes && cap(in.unread) >= membudget.MinProgressBytes && cap(in.unread) > have:
 		return nil
 	case old != nil && n <= cap(*old):
 		in.unread = append((*old)[:0], in.unread...)
@@ -90,7 +92,7 @@ func (in *input) makeRoom(n int) error {
 		return err
 	}
 	in.pooled = getBuffer(size)
-	if in.memory.overLimit > 0 {
+	if in.memory.IsOverLimit() {
 		size = min(size, n) // with nothing read ahead, it is given back after this frame
 	}
 	in.unread = append((*in.pooled)[:0:size], in.unread...)
@@ -113,8 +115,8 @@ func nextBufferSize(n, have int) (size, claimed int) {
 	switch {
 	case n <= maxPooledBytes:
 		return powerOfTwo(n), powerOfTwo(n)
-	case have < MinProgressBytes:
-		return MinProgressBytes, MinProgressBytes
+	case have < membudget.MinProgressBytes:
+		return membudget.MinProgressBytes, membudget.MinProgressBytes
 	case have < n/8:
 		return max(maxPooledBytes, 2*have), n
 	}

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 )
 
 // ragged returns its bytes in reads of random lengths.
@@ -20,7 +22,7 @@ func (r ragged) Read(p []byte) (int, error) {
 }
 
 func newInput(t *testing.T, from io.Reader, limit int64) *input {
-	return &input{from: from, memory: Claim{account: New0(limit).Open(t.Context(), nil, nil)}}
+	return &input{from: from, memory: membudget.New(limit).Open(t.Context(), nil, nil).NewClaim()}
 }
 
 func TestInputReturnsFramesOfAnySizeHoweverTheyArrive(t *testing.T) {

@@ -73,7 +73,7 @@ func (c *call) applyVerdict(v Verdict) error {
 	if c.api.serve = serve; v.Amend != nil || v.LoseResponse {
 		c.api.serve = func(s *Server, ctx context.Context, c *call, out *output) error {
 			held := &recordingConn{}
-			scratch := &output{conn: held, server: s, memory: Claim{account: c.memory.account}}
+			scratch := &output{conn: held, server: s, memory: c.memory.Account().NewClaim()}
 			if err := serve(s, ctx, c, scratch); err != nil {
 				return err
 			}

@@ -20,8 +20,6 @@ import (
 // passing. The client asks again for any that take longer.
 const autoCreateTimeout = 2 * time.Second
 
-func isInternal(topic string) bool { return topic == topicname.Offsets }
-
 func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	names, ids, valid := requestedTopics(req)
 	if !valid {
@@ -168,7 +166,7 @@ func (s *Server) missingTopicCode(name string, refusal error) int16 {
 func missingTopic(name *string, id brokerkit.TopicID, code int16) kmsg.MetadataResponseTopic {
 	t := kmsg.NewMetadataResponseTopic()
 	t.Topic, t.TopicID, t.ErrorCode = name, id, code
-	t.IsInternal = name != nil && isInternal(*name)
+	t.IsInternal = name != nil && topicname.IsInternal(*name)
 	return t
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/replica"
 )
 
@@ -83,12 +84,12 @@ func (s *Server) findOffset(from caller, version int16, topic string, p kmsg.Lis
 	case earliestTimestamp, earliestLocalTimestamp:
 		return partition.Earliest(p.CurrentLeaderEpoch)
 	case maxTimestamp:
-		return s.searchByTime(from.memory.account, func() (replica.Position, error) { return partition.MaxTime(p.CurrentLeaderEpoch) })
+		return s.searchByTime(from.memory.Account(), func() (replica.Position, error) { return partition.MaxTime(p.CurrentLeaderEpoch) })
 	case latestTieredTimestamp, earliestPendingUploadTimestamp:
 		_, err := partition.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
 		return offsetNotFound, err
 	default:
-		return s.searchByTime(from.memory.account, func() (replica.Position, error) {
+		return s.searchByTime(from.memory.Account(), func() (replica.Position, error) {
 			return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
 		})
 	}
@@ -132,25 +133,31 @@ func (s *Server) offsetForLeaderEpoch(ctx context.Context, _ caller, req *kmsg.O
 func (s *Server) deleteRecords(ctx context.Context, _ caller, req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
 	ctx, cancel := context.WithTimeout(ctx, millis(req.TimeoutMillis))
 	defer cancel()
-	deleting := newCrew()
-	defer deleting.wait()
+	type deletion struct {
+		topic     string
+		partition kmsg.DeleteRecordsRequestTopicPartition
+		result    *kmsg.DeleteRecordsResponseTopicPartition
+	}
+	var deletions []deletion
 	for _, t := range req.Topics {
 		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, p := range t.Partitions {
-			deleting.start(func() {
-				low, err := s.deleteBefore(ctx, t.Topic, p)
-				if err != nil {
-					low = -1
-				}
-				results[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: low, ErrorCode: s.errorCode(err)}
-			})
+			deletions = append(deletions, deletion{t.Topic, p, &results[i]})
 		}
 	}
+	inParallel(len(deletions), func(i int) {
+		d := &deletions[i]
+		low, err := s.deleteBefore(ctx, d.topic, d.partition)
+		if err != nil {
+			low = -1
+		}
+		*d.result = kmsg.DeleteRecordsResponseTopicPartition{Partition: d.partition.Partition, LowWatermark: low, ErrorCode: s.errorCode(err)}
+	})
 }
 
 func (s *Server) deleteBefore(ctx context.Context, topic string, p kmsg.DeleteRecordsRequestTopicPartition) (int64, error) {
-	if isInternal(topic) {
+	if topicname.IsInternal(topic) {
 		return 0, refuse(kerr.InvalidTopicException, "records cannot be deleted from %s", topic)
 	}
 	partition, err := s.partitionNamed(topic, p.Partition)

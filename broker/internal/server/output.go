@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
@@ -30,7 +31,7 @@ type output struct {
 	server *Server
 	buf    []byte
 	// memory is for buf. It comes from the requests that buf answers.
-	memory Claim
+	memory membudget.Claim
 	// A response that has file regions in it is built in body and sent as frame,
 	// while buf holds no other.
 	body, frame zerocopy.Message
@@ -73,7 +74,7 @@ func (o *output) add(correlationID int32, resp kmsg.Response) error {
 	return nil
 }
 
-func (o *output) full() bool { return len(o.buf) >= outputBufferSize || o.memory.overLimit > 0 }
+func (o *output) full() bool { return len(o.buf) >= outputBufferSize || o.memory.IsOverLimit() }
 
 func (o *output) flush() error {
 	if len(o.buf) == 0 {
@@ -83,7 +84,7 @@ func (o *output) flush() error {
 	defer o.reset()
 	o.memory.ShrinkTo(int64(cap(o.buf)))
 	_ = o.conn.SetWriteDeadline(deadline(time.Now(), o.server.limits.ConnectionMaxIdle))
-	for piece := range slices.Chunk(o.buf, MinProgressBytes) {
+	for piece := range slices.Chunk(o.buf, membudget.MinProgressBytes) {
 		if _, err := o.Write(piece); err != nil {
 			return err
 		}
@@ -94,7 +95,7 @@ func (o *output) flush() error {
 // Write writes to the connection, and counts that as headway.
 func (o *output) Write(p []byte) (int, error) {
 	n, err := o.conn.Write(p)
-	o.memory.account.progress.Add(int64(n))
+	o.memory.Account().AddProgress(n)
 	return n, err
 }
 

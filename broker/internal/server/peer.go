@@ -27,9 +27,9 @@ func (c *call) chargePeerRequest() error {
 	if cost > peerlimit.MaxCost {
 		return fmt.Errorf("%s: %w", apiName(c.api.key), peerlimit.ErrTooLarge)
 	}
-	c.memory.limit = peerlimit.MaxCost
+	c.memory.SetLimit(peerlimit.MaxCost)
 	c.memory.Spend(cost)
-	return c.memory.err
+	return c.memory.Err()
 }
 
 func (s *Server) controllerPeer(ctx context.Context, c *call, out *output) error {

@@ -35,8 +35,8 @@ type produceWait struct {
 
 // appendProduce appends the batches of req, and keeps none of its memory.
 func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.ProduceRequest) *delayedProduce {
-	from.memory.account.BeginWork()
-	defer from.memory.account.EndWork()
+	from.memory.Account().BeginWork()
+	defer from.memory.Account().EndWork()
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	p := &delayedProduce{response: resp, noResponse: req.Acks == 0}
 	if req.Acks == -1 {
@@ -116,7 +116,7 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 	if req.Acks == -1 {
 		opts.Acks = replica.AcksAll
 	}
-	pending, err := p.append(s, from.memory.account, partition, batch, opts)
+	pending, err := p.append(s, from.memory.Account(), partition, batch, opts)
 	if errors.Is(err, log.ErrTooManyProducers) {
 		err = p.askToRetry(err)
 	}
@@ -141,7 +141,7 @@ func (s *Server) checkProduce(req *kmsg.ProduceRequest, topic string, batch []by
 	switch {
 	case req.Acks < -1 || req.Acks > 1:
 		return refuse(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or -1", req.Acks)
-	case topic == topicname.Offsets:
+	case topicname.IsInternal(topic):
 		return refuse(kerr.InvalidTopicException, "only the group coordinator writes to %s", topic)
 	case len(batch) >= record.HeaderSize && req.Version < 7 && record.Batch(batch).Codec() == record.Zstd:
 		return refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7")
@@ -204,8 +204,8 @@ func (p *delayedProduce) ready() bool {
 
 // completeProduce waits for a production's records to be safe, and answers it.
 func (s *Server) completeProduce(ctx context.Context, c *call, out *output) error {
-	c.memory.account.BeginWork()
-	defer c.memory.account.EndWork()
+	c.memory.Account().BeginWork()
+	defer c.memory.Account().EndWork()
 	p := c.produce
 	timed := ctx
 	if !p.deadline.IsZero() && !p.ready() {

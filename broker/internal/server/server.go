@@ -5,7 +5,7 @@
 // request after another. A handler only translates: what is
 // decided belongs to the controller, the replicas or the coordinator.
 //
-// All that a connection holds beyond a few buffers is claimed from a [Budget]: a frame
+// All that a connection holds beyond a few buffers is claimed from a [membudget.Budget]: a frame
 // before it is read, a request before it is decoded, and a response before it is built.
 //
 // Brokers reach each other on the same port, under API keys that Kafka does not use.
@@ -24,6 +24,8 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
+	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/guard"
@@ -61,12 +63,12 @@ type Server struct {
 	limits             settings.Broker
 	apis               map[int16]api
 	advertised         []kmsg.ApiVersionsResponseApiKey
-	fetchSessions      Cache
+	fetchSessions      *fetchsession.Cache
 	acls               atomic.Pointer[aclIndex]
 	counters           counters
 	decompressionTiers []decompressionTier
 
-	clientMemory, peerMemory *Budget
+	clientMemory, peerMemory *membudget.Budget
 
 	ctx         context.Context // ends at Close
 	cancel      context.CancelFunc
@@ -80,12 +82,21 @@ type Server struct {
 
 // New returns a server with no connections.
 func New(cfg Config) *Server {
-	s := &Server{Config: cfg, limits: settings.ForBroker(cfg.Settings), apis: apisByKey(), advertised: advertisedAPIs(), conns: map[*conn]struct{}{}}
-	s.fetchSessions = Cache{slots: s.limits.FetchSessions, byID: map[int32]*cachedSession{}}
-	s.connCounts.maxClients, s.decompressionTiers = maxClients(s.limits, cfg.Settings), newDecompressionTiers(s.limits.MaxDecompressedBytes)
-	s.clientMemory, s.peerMemory = New0(s.limits.QueuedRequestBytes), New0(s.limits.QueuedRequestBytes)
+	limits := settings.ForBroker(cfg.Settings)
+	s := &Server{
+		Config:             cfg,
+		limits:             limits,
+		apis:               apisByKey(),
+		advertised:         advertisedAPIs(),
+		fetchSessions:      fetchsession.NewCache(limits.FetchSessions),
+		decompressionTiers: newDecompressionTiers(limits.MaxDecompressedBytes),
+		clientMemory:       membudget.New(limits.QueuedRequestBytes),
+		peerMemory:         membudget.New(limits.QueuedRequestBytes),
+		burstLogger:        burst.New(cfg.Logger),
+		conns:              map[*conn]struct{}{},
+		connCounts:         connCounts{maxClients: maxClients(limits, cfg.Settings)},
+	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.burstLogger = burst.New(cfg.Logger)
 	return s
 }
 

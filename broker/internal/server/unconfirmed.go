@@ -28,13 +28,9 @@ func confirmOrRetract(ctx context.Context, tentative []tentativeError) {
 	}
 	timed, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
-	confirming := newCrew()
-	defer confirming.wait()
-	for _, d := range tentative {
-		confirming.start(func() {
-			if d.partition.ConfirmLeader(timed, replica.AnyEpoch) != nil {
-				d.retract()
-			}
-		})
-	}
+	inParallel(len(tentative), func(i int) {
+		if tentative[i].partition.ConfirmLeader(timed, replica.AnyEpoch) != nil {
+			tentative[i].retract()
+		}
+	})
 }

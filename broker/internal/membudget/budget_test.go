@@ -1,4 +1,4 @@
-package server
+package membudget
 
 import (
 	"context"
@@ -34,7 +34,7 @@ func newHolder(t *testing.T, b *Budget, holding int64) *holder {
 func TestClaimsInStepsNeitherDeadlockNorPassTheLimitTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const limit, steps, step = 4 << 20, 3, 3 << 20
-		b := New0(limit)
+		b := New(limit)
 		var held atomic.Int64
 		var all sync.WaitGroup
 		for seed := range uint64(50) {
@@ -63,9 +63,9 @@ func TestClaimsInStepsNeitherDeadlockNorPassTheLimitTogether(t *testing.T) {
 	})
 }
 
-func TestOnlyAHolderThatMakesNoHeadwayIsEvictedAndOnlyForAWaiter(t *testing.T) {
+func TestOnlyAHolderThatMakesNoProgressIsEvictedAndOnlyForAWaiter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := New0(4 << 20)
+		b := New(4 << 20)
 		stalled, moving, working := newHolder(t, b, 1<<20), newHolder(t, b, 1<<20), newHolder(t, b, 1<<20)
 		small, beyond := newHolder(t, b, reservedBytes), newHolder(t, b, 50<<20)
 		working.account.BeginWork()
@@ -93,7 +93,7 @@ func TestOnlyAHolderThatMakesNoHeadwayIsEvictedAndOnlyForAWaiter(t *testing.T) {
 
 func TestALargeRequestEvictsNoOrdinaryOneAndIsRefusedInTheEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := New0(4 << 20)
+		b := New(4 << 20)
 		ordinary, beyond := newHolder(t, b, OrdinaryBytes), newHolder(t, b, 50<<20)
 		beyond.account.BeginWork()
 		began := time.Now()
@@ -109,7 +109,7 @@ func TestALargeRequestEvictsNoOrdinaryOneAndIsRefusedInTheEnd(t *testing.T) {
 }
 
 func TestNewcomersLeaveRoomForAConnectionThatHasCompletedARequest(t *testing.T) {
-	b := New0(4 << 20)
+	b := New(4 << 20)
 	regular := newHolder(t, b, 1<<20)
 	regular.ShrinkTo(0)
 	for range 4 { // the last goes past the limit
@@ -121,7 +121,7 @@ func TestNewcomersLeaveRoomForAConnectionThatHasCompletedARequest(t *testing.T) 
 
 func TestLargeRequestsCannotKeepAnOrdinaryOneFromItsTurnPastTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := New0(1 << 20)
+		b := New(1 << 20)
 		var served atomic.Bool
 		var regulars sync.WaitGroup
 		for range 3 {
@@ -143,23 +143,8 @@ func TestLargeRequestsCannotKeepAnOrdinaryOneFromItsTurnPastTheLimit(t *testing.
 	})
 }
 
-func TestAPanicOfOneOfACrewReachesTheRequestAfterTheOthersEnd(t *testing.T) {
-	var done atomic.Int32
-	c := newCrew()
-	for i := range 3 * crewSize {
-		c.start(func() {
-			if i%2 == 0 {
-				panic("bug")
-			}
-			done.Add(1)
-		})
-	}
-	require.Panics(t, c.wait)
-	require.EqualValues(t, 3*crewSize/2, done.Load())
-}
-
 func TestAClaimForNothingDoesNotTakeThePlacePastTheLimit(t *testing.T) {
-	b := New0(4 << 20)
+	b := New(4 << 20)
 	full, h := newHolder(t, b, 2<<20), newHolder(t, b, 0)
 	require.NoError(t, (&Claim{account: full.account}).Grow(2<<20, false))
 	h.account.reserved.Add(2 * reservedBytes) // as for an instant, while its other goroutine tries for too much
@@ -170,7 +155,7 @@ func TestAClaimForNothingDoesNotTakeThePlacePastTheLimit(t *testing.T) {
 func TestWhoeverGoesPastTheLimitLeavesTheRoomThatABegunRequestAwaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const unit = 256 << 10
-		b := New0(8 * unit)
+		b := New(8 * unit)
 		begun, first, second := newHolder(t, b, 4*unit), newHolder(t, b, unit), newHolder(t, b, unit)
 		beyond := newHolder(t, b, unit)
 		for range 3 {

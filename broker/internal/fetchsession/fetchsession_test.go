@@ -1,4 +1,4 @@
-package server
+package fetchsession
 
 import (
 	"math"
@@ -11,10 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
-
-func newSessions(slots int) *Cache {
-	return &Cache{slots: slots, byID: map[int32]*cachedSession{}}
-}
 
 // fetchOf asks for partitions of one topic, each from ten times its number.
 func fetchOf(id, epoch int32, partitions ...int32) *kmsg.FetchRequest {
@@ -50,20 +46,18 @@ func partitionsOf(cursors []Cursor) (partitions []int32) {
 	return partitions
 }
 
-// resultsOf answers each cursor with one watermark, and the given partitions with records too.
-func resultsOf(cursors []Cursor, watermark int64, withRecords ...int32) (results []fetchResult) {
+func boundsAt(watermark int64) Bounds { return Bounds{LastStable: watermark, HighWatermark: watermark} }
+
+// answered answers each cursor with one watermark, and the given partitions with records too.
+func answered(cursors []Cursor, watermark int64, withRecords ...int32) []Cursor {
 	for i, c := range cursors {
-		r := fetchResult{Cursor: &cursors[i], highWatermark: watermark}
-		if slices.Contains(withRecords, c.Partition) {
-			r.records = regionOf([]byte("batch"), nil)
-		}
-		results = append(results, r)
+		cursors[i].SetAnswer(boundsAt(watermark), slices.Contains(withRecords, c.Partition))
 	}
-	return results
+	return cursors
 }
 
 func TestAFetchNeedsNoSession(t *testing.T) {
-	c := newSessions(1)
+	c := NewCache(1)
 	old := fetchOf(0, openSessionEpoch, 1, 0, 1)
 	old.Version = 6
 	for _, req := range []*kmsg.FetchRequest{old, fetchOf(0, closeSessionEpoch, 1, 0, 1)} {
@@ -75,7 +69,7 @@ func TestAFetchNeedsNoSession(t *testing.T) {
 }
 
 func TestASessionRemembersMovesAndForgetsPartitions(t *testing.T) {
-	c := newSessions(1)
+	c := NewCache(1)
 	id := openSession(t, c, 0, 1, 2)
 	req := fetchOf(id, 1, 3, 1)
 	req.Topics[0].Partitions[1].FetchOffset = 15
@@ -96,45 +90,45 @@ func TestASessionRemembersMovesAndForgetsPartitions(t *testing.T) {
 	require.Zero(t, c.partitions)
 }
 
-func TestASessionReportsOnlyNews(t *testing.T) {
-	c := newSessions(1)
+func TestASessionReportsOnlyUpdates(t *testing.T) {
+	c := NewCache(1)
 	cursors, ticket := mustBegin(t, c, fetchOf(0, openSessionEpoch, 0))
-	c.End(ticket, resultsOf(cursors, 5))
+	c.End(ticket, answered(cursors, 5))
 
 	cursors, _ = mustBegin(t, c, fetchOf(ticket.ID, 1, 0, 1))
-	same := resultsOf(cursors, 5)
-	require.False(t, same[0].hasUpdate())
-	require.True(t, same[1].hasUpdate(), "a new partition")
-	require.True(t, resultsOf(cursors, 6)[0].hasUpdate(), "a new watermark")
-	require.True(t, resultsOf(cursors, 5, 0)[0].hasUpdate(), "records")
-	same[0].startOffset++
-	require.True(t, same[0].hasUpdate(), "a new start")
+	same := boundsAt(5)
+	require.False(t, cursors[0].HasUpdate(same, false))
+	require.True(t, cursors[1].HasUpdate(same, false), "a new partition")
+	require.True(t, cursors[0].HasUpdate(boundsAt(6), false), "a new watermark")
+	require.True(t, cursors[0].HasUpdate(same, true), "records")
+	same.LogStart++
+	require.True(t, cursors[0].HasUpdate(same, false), "a new start")
 }
 
 func TestPartitionsThatReturnedRecordsGoToTheBack(t *testing.T) {
-	c := newSessions(1)
+	c := NewCache(1)
 	id := openSession(t, c, 0, 1, 2)
 	for epoch := int32(1); epoch <= 4; epoch++ {
 		cursors, ticket := mustBegin(t, c, fetchOf(id, epoch))
 		require.Equal(t, (epoch-1)%3, cursors[0].Partition)
-		c.End(ticket, resultsOf(cursors, 5, cursors[0].Partition))
+		c.End(ticket, answered(cursors, 5, cursors[0].Partition))
 	}
 }
 
 func TestAnOvertakenFetchLeavesItsSessionAlone(t *testing.T) {
-	c := newSessions(1)
+	c := NewCache(1)
 	id := openSession(t, c, 0)
 	slow, ticket := mustBegin(t, c, fetchOf(id, 1))
 	mustBegin(t, c, fetchOf(id, 2, 1))
-	c.End(ticket, resultsOf(slow, 5))
+	c.End(ticket, answered(slow, 5))
 
 	cursors, _ := mustBegin(t, c, fetchOf(id, 3))
 	require.Equal(t, []int32{0, 1}, partitionsOf(cursors))
-	require.EqualValues(t, -1, cursors[0].highWatermark)
+	require.EqualValues(t, -1, cursors[0].sentBounds.HighWatermark)
 }
 
 func TestASessionChecksIDEpochAndNaming(t *testing.T) {
-	c := newSessions(1)
+	c := NewCache(1)
 	id := openSession(t, c, 0)
 	require.Equal(t, kerr.FetchSessionIDNotFound, refusalOf(c, fetchOf(id^1, 1)))
 	require.Equal(t, kerr.InvalidFetchSessionEpoch, refusalOf(c, fetchOf(id, 2)))
@@ -154,7 +148,7 @@ func TestASessionChecksIDEpochAndNaming(t *testing.T) {
 
 func TestAFullCacheGivesUpOnlyStaleSessions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := newSessions(2)
+		c := NewCache(2)
 		idle, busy := openSession(t, c, 0), openSession(t, c, 0)
 		time.Sleep(sessionStaleAfter - time.Second)
 		cursors, ticket := mustBegin(t, c, fetchOf(0, openSessionEpoch, 7))
@@ -170,7 +164,7 @@ func TestAFullCacheGivesUpOnlyStaleSessions(t *testing.T) {
 }
 
 func TestSessionsShareABoundOnPartitions(t *testing.T) {
-	c := newSessions(10)
+	c := NewCache(10)
 	const heldByOthers = maxSessionPartitions - 2
 	c.partitions = heldByOthers
 	require.Zero(t, openSession(t, c, 0, 1, 2))

@@ -1,4 +1,4 @@
-package server
+package fetchsession
 
 import (
 	"math"
@@ -12,9 +12,6 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 )
-
-// A fetch session (KIP-227) remembers which partitions a consumer reads and what
-// it was last told, so that requests and responses carry only what changed.
 
 const (
 	openSessionEpoch  = 0
@@ -33,37 +30,73 @@ type Key struct {
 	Partition int32
 }
 
+// Bounds are the offsets that a Fetch response reports for a partition.
+type Bounds struct {
+	// LogStart is the first offset that can be read.
+	LogStart int64
+	// LastStable is where a read_committed consumer must stop.
+	LastStable int64
+	// HighWatermark is the offset after the last committed record.
+	HighWatermark int64
+}
+
+// UnknownBounds returns the bounds that go with an error, and that a new cursor starts with.
+func UnknownBounds() Bounds { return Bounds{LogStart: -1, LastStable: -1, HighWatermark: -1} }
+
 // A Cursor is a consumer's place in one partition.
 type Cursor struct {
 	Key
-	// LastKnownName is the name that the topic id had when it was last found.
-	LastKnownName                 string
+	// LastKnownName is the name that the topic had when it was last found. The caller sets it.
+	LastKnownName string
+	// These come from the last request that named the partition.
 	Offset                        int64
 	MaxBytes                      int32
 	LeaderEpoch, LastFetchedEpoch int32
-	// What the consumer was last told, or -1.
-	highWatermark, startOffset int64
+
+	// These describe the last answer for the partition.
+	sentRecords bool
+	sentBounds  Bounds
 }
 
-type cachedSession struct {
+// HasUpdate reports whether an answer would tell the consumer anything that the last did not.
+func (c *Cursor) HasUpdate(bounds Bounds, hasRecords bool) bool {
+	return hasRecords || bounds != c.sentBounds
+}
+
+// SetAnswer notes what a fetch answers for the partition, for [Cache.End] to store.
+func (c *Cursor) SetAnswer(bounds Bounds, hasRecords bool) {
+	c.sentBounds = bounds
+	c.sentRecords = hasRecords
+}
+
+type session struct {
 	id, nextEpoch int32
-	byTopicID     bool
+	byTopicID     bool // its requests name topics by id, and must go on doing so
 	lastUsed      time.Time
 	cursors       []Cursor // in the order to read them
 }
 
-// Ticket ties a fetch in progress to its session. The zero value is no session.
+// A Ticket ties a fetch in progress to its session. The zero value stands for no session.
 type Ticket struct {
-	ID, nextEpoch int32
-	Incremental   bool
+	// ID is the session id for the response.
+	ID        int32
+	nextEpoch int32
+	// Incremental is set if the response leaves out the partitions that have no update.
+	Incremental bool
 }
 
+// A Cache holds a broker's fetch sessions. It is safe for concurrent use.
 type Cache struct {
 	slots int
 
 	mu         sync.Mutex
-	byID       map[int32]*cachedSession
-	partitions int
+	byID       map[int32]*session
+	partitions int // in all sessions together
+}
+
+// NewCache returns a cache with room for so many sessions.
+func NewCache(slots int) *Cache {
+	return &Cache{slots: slots, byID: map[int32]*session{}}
 }
 
 // Size returns how many partitions req takes over from its session.
@@ -79,13 +112,15 @@ func (c *Cache) Size(req *kmsg.FetchRequest) int {
 	return 0
 }
 
-// hasLongName reports whether req has a name that no topic can, which no session keeps.
+// hasLongName reports whether req has a name too long for any topic. No session keeps such a
+// name, so that a session's memory is bounded by its count of partitions.
 func hasLongName(req *kmsg.FetchRequest) bool {
 	const longest = 249
 	return slices.ContainsFunc(req.Topics, func(t kmsg.FetchRequestTopic) bool { return len(t.Topic) > longest })
 }
 
-// Begin returns the caller's own copy of the cursors that req asks to read.
+// Begin applies req to its session, and returns the caller's own copy of the cursors to read.
+// An error is for the response as a whole.
 func (c *Cache) Begin(req *kmsg.FetchRequest) ([]Cursor, Ticket, *kerr.Error) {
 	byTopicID := req.Version >= 13
 	if req.Version < 7 || req.SessionEpoch == closeSessionEpoch && req.SessionID == 0 {
@@ -129,10 +164,10 @@ func (c *Cache) Begin(req *kmsg.FetchRequest) ([]Cursor, Ticket, *kerr.Error) {
 	return slices.Clone(s.cursors), Ticket{ID: s.id, nextEpoch: s.nextEpoch, Incremental: true}, nil
 }
 
-// End records what a fetch told the consumer, unless a later fetch has overtaken
-// it. Partitions that returned records go to the back, so that a size limit
-// starves none.
-func (c *Cache) End(ticket Ticket, results []fetchResult) {
+// End stores the cursors that Begin returned, after the caller has called [Cursor.SetAnswer] on
+// each. It does nothing if a later fetch has overtaken this one. After an incremental fetch, the
+// partitions that returned records go to the back.
+func (c *Cache) End(ticket Ticket, cursors []Cursor) {
 	if ticket.ID == 0 {
 		return
 	}
@@ -144,16 +179,15 @@ func (c *Cache) End(ticket Ticket, results []fetchResult) {
 	}
 	s.cursors = s.cursors[:0]
 	for _, back := range [...]bool{false, true} {
-		for i := range results {
-			if r := &results[i]; back == (ticket.Incremental && r.records.Len() > 0) {
-				told := *r.Cursor
-				told.highWatermark, told.startOffset = r.highWatermark, r.startOffset
-				s.cursors = append(s.cursors, told)
+		for i := range cursors {
+			if back == (ticket.Incremental && cursors[i].sentRecords) {
+				s.cursors = append(s.cursors, cursors[i])
 			}
 		}
 	}
 }
 
+// openLocked opens a session, or returns the zero ticket if there is no room for one.
 func (c *Cache) openLocked(cursors []Cursor, byTopicID bool) Ticket {
 	now := time.Now()
 	full := func() bool { return len(c.byID) >= c.slots || c.partitions+len(cursors) > maxSessionPartitions }
@@ -167,7 +201,7 @@ func (c *Cache) openLocked(cursors []Cursor, byTopicID bool) Ticket {
 	if full() {
 		return Ticket{}
 	}
-	s := &cachedSession{nextEpoch: 1, byTopicID: byTopicID, lastUsed: now, cursors: slices.Clone(cursors)}
+	s := &session{nextEpoch: 1, byTopicID: byTopicID, lastUsed: now, cursors: slices.Clone(cursors)}
 	for s.id == 0 || c.byID[s.id] != nil {
 		s.id = rand.Int32()
 	}
@@ -176,7 +210,7 @@ func (c *Cache) openLocked(cursors []Cursor, byTopicID bool) Ticket {
 	return Ticket{ID: s.id, nextEpoch: s.nextEpoch}
 }
 
-func (c *Cache) removeLocked(s *cachedSession) {
+func (c *Cache) removeLocked(s *session) {
 	delete(c.byID, s.id)
 	c.partitions -= len(s.cursors)
 }
@@ -192,20 +226,23 @@ func mergeCursors(cursors []Cursor, req *kmsg.FetchRequest) []Cursor {
 	}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			key := Key{t.Topic, t.TopicID, p.Partition}
+			key := Key{Topic: t.Topic, TopicID: t.TopicID, Partition: p.Partition}
 			i, ok := index[key]
 			if !ok {
-				i, index[key] = len(cursors), len(cursors)
-				cursors = append(cursors, Cursor{Key: key, highWatermark: -1, startOffset: -1})
+				i = len(cursors)
+				index[key] = i
+				cursors = append(cursors, Cursor{Key: key, sentBounds: UnknownBounds()})
 			}
 			c := &cursors[i]
-			c.Offset, c.MaxBytes = p.FetchOffset, p.PartitionMaxBytes
+			c.Offset = p.FetchOffset
+			c.MaxBytes = p.PartitionMaxBytes
 			c.LeaderEpoch, c.LastFetchedEpoch = p.CurrentLeaderEpoch, p.LastFetchedEpoch
 		}
 	}
 	return cursors
 }
 
+// forgetCursors removes the cursors that req lists as forgotten.
 func forgetCursors(cursors []Cursor, req *kmsg.FetchRequest) []Cursor {
 	if len(req.ForgottenTopics) == 0 {
 		return cursors
@@ -216,6 +253,6 @@ func forgetCursors(cursors []Cursor, req *kmsg.FetchRequest) []Cursor {
 			forgotten[Key{t.Topic, t.TopicID, p}] = true
 		}
 	}
-	// The copy lets go of the room that they took.
+	// The copy frees the capacity that they took.
 	return slices.Clone(slices.DeleteFunc(cursors, func(c Cursor) bool { return forgotten[c.Key] }))
 }
