@@ -78,8 +78,8 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 		invalid = fmt.Errorf("%w: transactions are not supported", record.ErrInvalid)
 	}
 
-	p.write.Lock()
-	defer p.write.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	err := p.checkAppendLocked(epoch, acks == AcksAll)
 	if err == nil && invalid == nil && batch.ProducerID() >= 0 {
@@ -94,14 +94,14 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 		return Pending{}, p.wrap(invalid)
 	}
 	var appended log.Appended
-	err = p.m.dir.space.writeRecords(p.keptFromLeader(), len(batch), func() (err error) {
+	err = p.m.dir.Space.WriteRecords(p.keptFromLeader(), len(batch), func() (err error) {
 		appended, err = p.log.AppendValidated(batch, epoch)
 		return err
 	})
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if errors.Is(err, log.ErrOutOfOrderSequence) && !p.followedLocked() {
+	if errors.Is(err, log.ErrOutOfOrderSequence) && !p.isrIsFetchingLocked() {
 		// Its successor may have the missing batches, and the producer would take
 		// this verdict for a loss.
 		return Pending{}, p.wrap(fmt.Errorf("%w, perhaps: a producer is ahead of the log, and an in-sync follower is silent", ErrNotLeader))
@@ -110,7 +110,7 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 		p.m.events.Log(slog.LevelWarn, "refused a new producer until others have been silent for ten minutes: see producer.max.count", "", "partition", p.tp, "err", err)
 	}
 	if err != nil {
-		p.blameLocked(epoch, err)
+		p.handleLogErrorLocked(epoch, err)
 		return Pending{}, p.wrapLog(err)
 	}
 	pending := Pending{First: appended.First, Last: appended.Last, StartOffset: p.log.StartOffset(), Duplicate: appended.Duplicate}
@@ -120,9 +120,9 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 	if acks != AcksNone {
 		pending.p, pending.ticket = p, p.core.Ticket(appended.Last+1, acks == AcksAll || appended.Duplicate)
 	}
-	p.wakeFeedsLocked()
+	p.wakeFollowersLocked()
 	if p.log.SafeOffset() > appended.First { // a lazy flush policy, or a quick disk
-		p.settleLocked(p.core.Tick(time.Now()))
+		p.applyEffectsLocked(p.core.Tick(time.Now()))
 	}
 	return pending, nil
 }
@@ -177,12 +177,12 @@ func (p *Partition) await(ctx context.Context, outcome func() (bool, error)) err
 			p.mu.Lock()
 		case <-ctx.Done():
 			p.mu.Lock()
-			p.waiters, err = without(p.waiters, w), ctx.Err()
+			p.waiters, err = removeOne(p.waiters, w), ctx.Err()
 		}
 	}
 	defer p.mu.Unlock()
-	if errors.Is(err, ErrNotLeader) && p.cause != nil {
-		err = storageError{p.cause}
+	if errors.Is(err, ErrNotLeader) && p.storageErr != nil {
+		err = storageError{p.storageErr}
 	}
 	return p.wrap(err)
 }

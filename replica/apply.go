@@ -20,8 +20,8 @@ import (
 // in [Status.Err]. After an error the manager is fit only to be closed. A directory
 // of another cluster gives [ErrForeignDirectory].
 func (m *Manager) Apply(ctx context.Context, u brokerkit.Update) error {
-	m.applying.Lock()
-	defer m.applying.Unlock()
+	m.applyMu.Lock()
+	defer m.applyMu.Unlock()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(m.ctx, cancel)()
@@ -40,10 +40,10 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 	if err := m.ctx.Err(); err != nil {
 		return err
 	}
-	if err := m.check(u); err != nil {
+	if err := m.validateUpdate(u); err != nil {
 		return err
 	}
-	if err := m.dir.join(u.ClusterID, u.Format); err != nil {
+	if err := m.dir.Join(u.ClusterID, u.Format); err != nil {
 		return err
 	}
 	m.noteStoreVersion(u.StoreVersion)
@@ -82,15 +82,15 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 	}
 	m.restoreLogs(lost)
 	if u.Full {
-		m.forgetPollOrder()
+		m.forgetFetchOrder()
 	}
 	m.refreshSessions()
 	return nil
 }
 
-// check refuses an update that would name a file outside the data directory, or
+// validateUpdate refuses an update that would name a file outside the data directory, or
 // that this manager could not carry out.
-func (m *Manager) check(u brokerkit.Update) error {
+func (m *Manager) validateUpdate(u brokerkit.Update) error {
 	checkName := func(tp brokerkit.TopicPartition, id brokerkit.TopicID) error {
 		if tp.Partition < 0 || id == (brokerkit.TopicID{}) {
 			return fmt.Errorf("partition %d of %q has a negative number or no topic id", tp.Partition, tp.Topic)
@@ -131,9 +131,9 @@ func (m *Manager) check(u brokerkit.Update) error {
 func (m *Manager) remove(removals []brokerkit.Removal) {
 	inParallel(removals, func(r brokerkit.Removal) {
 		if p := m.lookup(partitionID{r.TopicID, r.Partition}); p != nil {
-			m.retire(p)
+			m.stopPartition(p)
 		}
-		if err := m.dir.remove(r.String(), r.TopicID); err != nil {
+		if err := m.dir.RemoveLog(r.String(), r.TopicID); err != nil {
 			m.logger.Error("could not delete a log", "partition", r.TopicPartition, "err", err)
 			return
 		}
@@ -162,12 +162,12 @@ func (m *Manager) stopReplaced(u brokerkit.Update) {
 		}
 	}
 	if len(gone) > 0 {
-		inParallel(gone, m.retire)
+		inParallel(gone, m.stopPartition)
 		m.forgetUnusedTopics()
 	}
 }
 
-func (m *Manager) retire(p *Partition) {
+func (m *Manager) stopPartition(p *Partition) {
 	m.mu.Lock()
 	delete(m.partitions, p.tp)
 	delete(m.byID, p.id)
@@ -187,7 +187,7 @@ func (m *Manager) forgetUnusedTopics() {
 // configure takes the update's peers and settings, and passes on what has changed.
 func (m *Manager) configure(u brokerkit.Update) {
 	old := m.cluster.Load()
-	c := &cluster{brokerEpoch: u.BrokerEpoch, peers: maps.Clone(u.Peers), restored: u.Restored, dynamic: old.dynamic, settings: old.settings}
+	c := &clusterState{brokerEpoch: u.BrokerEpoch, peers: maps.Clone(u.Peers), restored: u.Restored, dynamic: old.dynamic, settings: old.settings}
 	changed := c.brokerEpoch != old.brokerEpoch || !maps.Equal(c.peers, old.peers)
 	if !maps.Equal(u.BrokerSettings, old.dynamic) || c.restored != old.restored {
 		c.dynamic, changed = maps.Clone(u.BrokerSettings), true
@@ -218,13 +218,13 @@ func (m *Manager) configure(u brokerkit.Update) {
 		for _, p := range m.all() {
 			p.configure(m.topics[p.tp.Topic], c)
 		}
-		m.redirectFetchers(old, c)
+		m.cancelStaleFetches(old, c)
 	}
 }
 
-func (p *Partition) configure(t *topicConfig, c *cluster) {
-	p.write.Lock()
-	defer p.write.Unlock()
+func (p *Partition) configure(t *topicConfig, c *clusterState) {
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	if p.topic.Swap(t) != t && p.log != nil {
 		if err := p.log.SetOptions(t.logOptions(p.onSync)); err != nil {
 			p.m.logger.Warn("could not change a log's settings", "partition", p.tp, "err", err)
@@ -232,7 +232,7 @@ func (p *Partition) configure(t *topicConfig, c *cluster) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.settleLocked(p.core.Configure(time.Now(), t.env(c)))
+	p.applyEffectsLocked(p.core.Configure(time.Now(), t.env(c)))
 }
 
 // apply gives the replica a new state, and returns what a lost log now needs.
@@ -240,14 +240,14 @@ func (p *Partition) apply(state brokerkit.PartitionState, full bool) replicacore
 	state.Replicas, state.ISR = slices.Clone(state.Replicas), slices.Clone(state.ISR)
 	state.Adding, state.Removing = slices.Clone(state.Adding), slices.Clone(state.Removing)
 	state.ELR, state.Uncompared = slices.Clone(state.ELR), slices.Clone(state.Uncompared)
-	p.write.Lock()
-	defer p.write.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	effects := p.core.Apply(time.Now(), state)
 	if full {
 		effects |= p.core.Remind()
 	}
-	p.settleLocked(effects)
+	p.applyEffectsLocked(effects)
 	return p.core.Remedy()
 }

@@ -15,14 +15,14 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// brokerEpochFile is text: a line "EPOCH running" or "EPOCH stopped", then a line "crc32 HEX". By it
+// BrokerEpochFile is text: a line "EPOCH running" or "EPOCH stopped", then a line "crc32 HEX". By it
 // the controller tells the directory from an older copy, and a clean stop from a crash or from a
 // copy of a running broker's. Its length is fixed and it is overwritten in place, so it changes on
 // a full disk too. If it is missing or damaged, the start counts as one after a crash.
-const brokerEpochFile = "broker.epoch"
+const BrokerEpochFile = "broker.epoch"
 
-// brokerEpoch is what that file holds.
-type brokerEpoch struct {
+// registration is what that file holds.
+type registration struct {
 	mu      sync.Mutex
 	epoch   int64
 	stopped bool
@@ -36,12 +36,12 @@ func encodeBrokerEpoch(epoch int64, stopped bool) []byte {
 		state = "stopped"
 	}
 	text := fmt.Appendf(nil, "%020d %s\n", epoch, state)
-	return appendSum(text, text)
+	return appendChecksum(text, text)
 }
 
-func (d *directory) loadBrokerEpoch() error {
-	name := filepath.Join(d.path, brokerEpochFile)
-	text, err := vfs.ReadFile(d.fs, name)
+func (d *Dir) loadBrokerEpoch() error {
+	name := filepath.Join(d.Path, BrokerEpochFile)
+	text, err := vfs.ReadFile(d.FS, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -55,19 +55,19 @@ func (d *directory) loadBrokerEpoch() error {
 		d.logger.Warn("the record of the last registration is damaged, so this start counts as one after a crash", "file", name)
 		return nil
 	}
-	d.registered.epoch, d.registered.stopped = epoch, stopped
+	d.registration.epoch, d.registration.stopped = epoch, stopped
 	return nil
 }
 
-func (d *directory) saveBrokerEpoch(epoch int64, stopped bool) error {
-	f, err := d.fs.Open(filepath.Join(d.path, brokerEpochFile), os.O_RDWR|os.O_CREATE)
+func (d *Dir) saveBrokerEpoch(epoch int64, stopped bool) error {
+	f, err := d.FS.Open(filepath.Join(d.Path, BrokerEpochFile), os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return err
 	}
 	text := encodeBrokerEpoch(epoch, stopped)
 	_, err = f.WriteAt(text, 0)
-	if err == nil && d.registered.epoch == 0 { // it is new, or damaged and perhaps longer
-		err = errors.Join(f.Truncate(int64(len(text))), d.fs.SyncDir(d.path))
+	if err == nil && d.registration.epoch == 0 { // it is new, or damaged and perhaps longer
+		err = errors.Join(f.Truncate(int64(len(text))), d.FS.SyncDir(d.Path))
 	}
 	if err == nil {
 		err = f.Sync()
@@ -78,7 +78,7 @@ func (d *directory) saveBrokerEpoch(epoch int64, stopped bool) error {
 // RecordedEpoch returns the last broker epoch that was recorded in the directory, or zero if there
 // is none. Clean is set if the manager that recorded it was closed with all its logs intact and synced.
 func (m *Manager) RecordedEpoch() (epoch int64, clean bool) {
-	r := &m.dir.registered
+	r := &m.dir.registration
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.epoch, r.stopped
@@ -87,7 +87,7 @@ func (m *Manager) RecordedEpoch() (epoch int64, clean bool) {
 // RecordEpoch durably notes the broker epoch under which the broker is about to register. A
 // controller.Node calls it, so that the controller can recognise an older copy of the directory.
 func (m *Manager) RecordEpoch(epoch int64) error {
-	r := &m.dir.registered
+	r := &m.dir.registration
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -122,7 +122,7 @@ func (m *Manager) recordStop(intact bool) {
 			unsynced.Store(true)
 		}
 	})
-	r := &m.dir.registered
+	r := &m.dir.registration
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed = true

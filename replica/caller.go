@@ -9,18 +9,18 @@ import (
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
-// caller makes one goroutine's calls to a leader. They share a context until one of them
+// leaderClient makes one goroutine's calls to a leader. They share a context until one of them
 // runs out of time, since making one for each would be most of a call's allocations.
-type caller struct {
+type leaderClient struct {
 	f *fetcher
 	// ctx ends with link, or when timer fires.
-	link, ctx context.Context
-	timer     *time.Timer
-	request   []byte
+	leaderCtx, ctx context.Context
+	timer          *time.Timer
+	request        []byte
 }
 
 // call returns the reply, for which it may use buf.
-func (c *caller) call(link context.Context, req *request, timeout time.Duration, buf []byte) (reply []byte, err error) {
+func (c *leaderClient) call(leaderCtx context.Context, req *request, timeout time.Duration, buf []byte) (reply []byte, err error) {
 	m := c.f.m
 	cluster := m.cluster.Load()
 	leader, live := cluster.peers[c.f.leader]
@@ -29,15 +29,15 @@ func (c *caller) call(link context.Context, req *request, timeout time.Duration,
 	}
 	req.from, req.brokerEpoch = m.cfg.ID, cluster.brokerEpoch
 
-	if c.link == link {
+	if c.leaderCtx == leaderCtx {
 		c.timer.Reset(timeout)
 	} else {
-		ctx, cancel := context.WithCancelCause(link)
-		c.link, c.ctx, c.timer = link, ctx, time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
+		ctx, cancel := context.WithCancelCause(leaderCtx)
+		c.leaderCtx, c.ctx, c.timer = leaderCtx, ctx, time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
 	}
 	reply, err = c.roundTrip(leader.Addr, req, buf)
 	if !c.timer.Stop() {
-		c.link = nil
+		c.leaderCtx = nil
 	}
 	if err != nil {
 		return nil, errors.Join(err, context.Cause(c.ctx))
@@ -45,7 +45,7 @@ func (c *caller) call(link context.Context, req *request, timeout time.Duration,
 	return reply, nil
 }
 
-func (c *caller) roundTrip(addr string, req *request, buf []byte) (_ []byte, err error) {
+func (c *leaderClient) roundTrip(addr string, req *request, buf []byte) (_ []byte, err error) {
 	defer guard.Recover(&err, "Transport.RoundTrip")
 	transport := c.f.m.cfg.Transport
 	if reusing, ok := transport.(ReusingTransport); ok {

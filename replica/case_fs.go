@@ -33,7 +33,7 @@ type caseFS struct {
 	// taken holds the names on disk, in lower case if the disk ignores it.
 	taken       map[string]bool
 	ignoresCase bool
-	surveyed    bool
+	scanned     bool
 }
 
 var numberedName = regexp.MustCompile(`^(.+-\d+)\+\d+$`)
@@ -42,19 +42,19 @@ var numberedName = regexp.MustCompile(`^(.+-\d+)\+\d+$`)
 func (c *caseFS) Lock(name string) (io.Closer, error) {
 	held, err := c.FS.Lock(c.translate(name))
 	c.mu.Lock()
-	first := err == nil && !c.surveyed
-	c.surveyed = c.surveyed || first
+	first := err == nil && !c.scanned
+	c.scanned = c.scanned || first
 	c.mu.Unlock()
 	if !first {
 		return held, err
 	}
-	if err := c.survey(filepath.Base(name)); err != nil {
+	if err := c.scanNames(filepath.Base(name)); err != nil {
 		return nil, errors.Join(err, held.Close())
 	}
 	return held, nil
 }
 
-func (c *caseFS) survey(lockName string) error {
+func (c *caseFS) scanNames(lockName string) error {
 	names, err := c.FS.List(c.dir)
 	if err != nil {
 		return err

@@ -16,18 +16,18 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// catalogFile is text: a line "NAME TOPIC-ID HIGH-WATERMARK" for each log, then a
+// CatalogFile is text: a line "NAME TOPIC-ID HIGH-WATERMARK" for each log, then a
 // line "crc32 HEX" that covers the others.
-const catalogFile = "replicas"
+const CatalogFile = "replicas"
 
-// catalog lists the logs that the directory has created, which is the only way to
+// Catalog lists the logs that the directory has created, which is the only way to
 // tell a log that has gone missing from one that is new. A log is listed durably
 // before it takes any part in replication. Watermarks ride along, and may be old.
-type catalog struct {
+type Catalog struct {
 	fs   vfs.FS
 	path string
-	// changed is set while the file is out of date.
-	changed atomic.Bool
+	// dirty is set while the file is out of date.
+	dirty atomic.Bool
 
 	// mu is held while saving, so that an older list never replaces a newer one.
 	mu sync.Mutex
@@ -38,36 +38,36 @@ type catalog struct {
 	incomplete bool
 }
 
-type catalogEntry struct {
-	topicID   brokerkit.TopicID
+type Entry struct {
+	TopicID   brokerkit.TopicID
 	watermark atomic.Int64
 }
 
 type catalogLine struct {
-	*catalogEntry
+	*Entry
 	name string
-	// head is the text before the watermark.
-	head string
+	// prefix is the text before the watermark.
+	prefix string
 }
 
-func newCatalogLine(name string, e *catalogEntry) catalogLine {
-	return catalogLine{e, name, name + " " + e.topicID.String() + " "}
+func newCatalogLine(name string, e *Entry) catalogLine {
+	return catalogLine{e, name, name + " " + e.TopicID.String() + " "}
 }
 
 func newCatalogLines() *btree.BTreeG[catalogLine] {
 	return btree.NewG(32, func(a, b catalogLine) bool { return a.name < b.name })
 }
 
-const catalogSumLength = len("crc32 00000000\n")
+const checksumLineLength = len("crc32 00000000\n")
 
 var errCatalogDamaged = errors.New("checksum or layout is wrong")
 
 func parseCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
-	if len(text) < catalogSumLength {
+	if len(text) < checksumLineLength {
 		return nil, errCatalogDamaged
 	}
-	body := text[:len(text)-catalogSumLength]
-	if !bytes.Equal(text[len(body):], appendSum(nil, body)) {
+	body := text[:len(text)-checksumLineLength]
+	if !bytes.Equal(text[len(body):], appendChecksum(nil, body)) {
 		return nil, errCatalogDamaged
 	}
 	lines := newCatalogLines()
@@ -76,9 +76,9 @@ func parseCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
 		if len(fields) != 3 {
 			return nil, errCatalogDamaged
 		}
-		e := new(catalogEntry)
+		e := new(Entry)
 		watermark, err := strconv.ParseInt(fields[2], 10, 64)
-		if err != nil || e.topicID.UnmarshalText([]byte(fields[1])) != nil {
+		if err != nil || e.TopicID.UnmarshalText([]byte(fields[1])) != nil {
 			return nil, errCatalogDamaged
 		}
 		e.watermark.Store(watermark)
@@ -87,68 +87,68 @@ func parseCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
 	return lines, nil
 }
 
-func appendSum(dst, body []byte) []byte {
+func appendChecksum(dst, body []byte) []byte {
 	return fmt.Appendf(dst, "crc32 %08x\n", crc32.ChecksumIEEE(body))
 }
 
-// save makes the list durable, if it has changed.
-func (c *catalog) save() error {
+// Save makes the list durable, if it has changed.
+func (c *Catalog) Save() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.incomplete || !c.changed.Swap(false) {
+	if c.incomplete || !c.dirty.Swap(false) {
 		return nil
 	}
 	const usualLine = 64
 	text := make([]byte, 0, usualLine*c.lines.Len())
 	c.lines.Ascend(func(l catalogLine) bool {
-		text = append(strconv.AppendInt(append(text, l.head...), l.watermark.Load(), 10), '\n')
+		text = append(strconv.AppendInt(append(text, l.prefix...), l.watermark.Load(), 10), '\n')
 		return true
 	})
-	err := vfs.ReplaceFile(c.fs, c.path, appendSum(text, text))
+	err := vfs.ReplaceFile(c.fs, c.path, appendChecksum(text, text))
 	if err != nil {
-		c.changed.Store(true)
+		c.dirty.Store(true)
 	}
 	return err
 }
 
-// find returns a log's entry or nil, and whether nil proves that there never was one.
-func (c *catalog) find(name string) (e *catalogEntry, complete bool) {
+// Find returns a log's entry or nil, and whether nil proves that there never was one.
+func (c *Catalog) Find(name string) (e *Entry, complete bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l, _ := c.lines.Get(catalogLine{name: name})
-	return l.catalogEntry, !c.incomplete
+	return l.Entry, !c.incomplete
 }
 
-// put lists a log, in place of any other of that name.
-func (c *catalog) put(name string, e *catalogEntry) {
+// Put lists a log, in place of any other of that name.
+func (c *Catalog) Put(name string, e *Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old, _ := c.lines.ReplaceOrInsert(newCatalogLine(name, e)); old.catalogEntry != e {
-		c.changed.Store(true)
+	if old, _ := c.lines.ReplaceOrInsert(newCatalogLine(name, e)); old.Entry != e {
+		c.dirty.Store(true)
 	}
 }
 
-func (c *catalog) drop(name string, id brokerkit.TopicID) {
+func (c *Catalog) drop(name string, id brokerkit.TopicID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l, found := c.lines.Get(catalogLine{name: name}); found && l.topicID == id {
+	if l, found := c.lines.Get(catalogLine{name: name}); found && l.TopicID == id {
 		c.lines.Delete(l)
-		c.changed.Store(true)
+		c.dirty.Store(true)
 	}
 }
 
-// markComplete notes that every replica of the broker has been listed.
-func (c *catalog) markComplete() {
+// MarkComplete notes that every replica of the broker has been listed.
+func (c *Catalog) MarkComplete() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.incomplete {
 		c.incomplete = false
-		c.changed.Store(true)
+		c.dirty.Store(true)
 	}
 }
 
-func (c *catalog) setWatermark(e *catalogEntry, watermark int64) {
-	if e.watermark.Swap(watermark) != watermark && !c.changed.Load() {
-		c.changed.Store(true)
+func (c *Catalog) SetWatermark(e *Entry, watermark int64) {
+	if e.watermark.Swap(watermark) != watermark && !c.dirty.Load() {
+		c.dirty.Store(true)
 	}
 }

@@ -47,7 +47,7 @@ func (p *Partition) ConfirmLeader(ctx context.Context, leaderEpoch int32) error 
 
 // Confirm is [Partition.ConfirmLeader] in the journal's epoch.
 func (j *Journal) Confirm(ctx context.Context) error {
-	return deposed(j.p.ConfirmLeader(ctx, j.epoch))
+	return fencedAsNotLeader(j.p.ConfirmLeader(ctx, j.epoch))
 }
 
 func (p *Partition) beginConfirmation(leaderEpoch int32) (epoch int32, number uint64, err error) {
@@ -61,8 +61,8 @@ func (p *Partition) beginConfirmation(leaderEpoch int32) (epoch int32, number ui
 	p.confirming++
 	p.core.Confirm(number)
 	if _, waiting := p.core.Unconfirmed(); waiting {
-		p.wakeFeedsLocked()
-		if p.m.states != nil {
+		p.wakeFollowersLocked()
+		if p.m.stateReader != nil {
 			p.m.unconfirmed.add(p)
 		}
 	}
@@ -120,7 +120,7 @@ func (m *Manager) readStates(partitions []*Partition) (err error) {
 	ctx, cancel := context.WithTimeout(m.ctx, controllerTimeout)
 	defer cancel()
 	number := m.confirmations.Load()
-	states, err := m.states.ReadStates(ctx, names)
+	states, err := m.stateReader.ReadStates(ctx, names)
 	if err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func (m *Manager) readStates(partitions []*Partition) (err error) {
 	for i, p := range partitions {
 		p.mu.Lock()
 		p.core.StoreConfirms(states[i], number)
-		p.settleLocked(0)
+		p.applyEffectsLocked(0)
 		p.mu.Unlock()
 	}
 	return nil

@@ -91,7 +91,7 @@ type delayedPolls struct {
 }
 
 func (d delayedPolls) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
-	if hold := d.hold.Load(); hold != nil && addr == "1" && requestKind(req[1]) == kindPoll {
+	if hold := d.hold.Load(); hold != nil && addr == "1" && requestKind(req[1]) == kindFetch {
 		d.held.Add(1)
 		<-*hold
 	}

@@ -13,10 +13,10 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-func listing(d *directory) map[string]string {
+func listing(d *Dir) map[string]string {
 	listed := map[string]string{}
-	d.catalog.lines.Ascend(func(l catalogLine) bool {
-		listed[l.name] = l.head
+	d.Catalog.lines.Ascend(func(l catalogLine) bool {
+		listed[l.name] = l.prefix
 		return true
 	})
 	return listed
@@ -33,15 +33,15 @@ func FuzzDirectory(f *testing.F) {
 	f.Add("version=1\nbrokerkit.format=1\nnode.id=1\ndirectory.id=d\n", "", true, "topic_id: AAAAAAAAAAAAAAAAAAAAAg")
 	f.Fuzz(func(t *testing.T, identity, catalog string, seal bool, label string) {
 		if seal {
-			catalog = string(appendSum([]byte(catalog), []byte(catalog)))
+			catalog = string(appendChecksum([]byte(catalog), []byte(catalog)))
 		}
 		cfg := Config{ID: 1, Dir: "data", FS: vfs.NewMem(), Logger: slog.New(slog.DiscardHandler)}
-		files := map[string]string{identityFile: identity, catalogFile: catalog, "t-0/" + labelFile: label, "t-0/records": "kept"}
+		files := map[string]string{IdentityFile: identity, CatalogFile: catalog, "t-0/" + PartitionMetadataFile: label, "t-0/records": "kept"}
 		require.NoError(t, vfs.MkdirAll(cfg.FS, "data/t-0"))
 		for name, text := range files {
 			require.NoError(t, vfs.ReplaceFile(cfg.FS, filepath.Join(cfg.Dir, name), []byte(text)))
 		}
-		d, err := openDirectory(cfg, settings.ForBroker(nil))
+		d, err := openDataDir(cfg, settings.ForBroker(nil))
 		if err != nil {
 			require.ErrorContains(t, err, cfg.Dir)
 			for name, text := range files {
@@ -50,18 +50,18 @@ func FuzzDirectory(f *testing.F) {
 			}
 			return
 		}
-		if _, err := d.open("t-0", topic, log.Options{}); err != nil {
-			require.ErrorIs(t, err, errMissing)
+		if _, err := d.OpenLog("t-0", topic, log.Options{}); err != nil {
+			require.ErrorIs(t, err, ErrLogMissing)
 		}
-		d.catalog.markComplete()
-		d.catalog.changed.Store(true)
-		require.NoError(t, d.catalog.save())
+		d.Catalog.MarkComplete()
+		d.Catalog.dirty.Store(true)
+		require.NoError(t, d.Catalog.Save())
 		require.NoError(t, d.saveIdentity(*d.identity.Load(), int(d.format.Load())))
-		require.NoError(t, d.pool.Close())
+		require.NoError(t, d.Pool.Close())
 
-		again, err := openDirectory(cfg, settings.ForBroker(nil))
+		again, err := openDataDir(cfg, settings.ForBroker(nil))
 		require.NoError(t, err)
-		require.NoError(t, again.pool.Close())
+		require.NoError(t, again.Pool.Close())
 		require.Equal(t, d.identity.Load(), again.identity.Load())
 		require.Equal(t, listing(d), listing(again))
 		names, _ := cfg.FS.List(cfg.Dir)

@@ -32,8 +32,8 @@ func (c *testCluster) send(batch []byte) {
 	c.t.Error("a batch was never committed")
 }
 
-// upset isolates a broker, or cuts its power, and has another member of the ISR lead.
-func (c *testCluster) upset(rng *rand.Rand) {
+// failOver isolates a broker, or cuts its power, and has another member of the ISR lead.
+func (c *testCluster) failOver(rng *rand.Rand) {
 	victim, crash := brokerkit.BrokerID(1+rng.IntN(3)), rng.IntN(2) == 0
 	if crash {
 		c.cutPower(victim)
@@ -75,7 +75,7 @@ func TestIdempotentProducersLoseAndRepeatNothingThroughFailovers(t *testing.T) {
 			}
 			rng := rand.New(rand.NewPCG(seed, 0))
 			for range 30 {
-				c.upset(rng)
+				c.failOver(rng)
 			}
 			producing.Wait()
 			c.heal()

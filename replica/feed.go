@@ -10,89 +10,89 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// feed is one partition in one follower's session. The poll that has the session's
+// sessionPartition is one partition in one follower's session. The poll that has the session's
 // turn owns it, but for queued, which the session's lock guards.
-type feed struct {
-	session *session
+type sessionPartition struct {
+	session *fetchSession
 	id      partitionID
 	queued  bool
 
-	at replicacore.Position
+	state replicacore.Position
 	// p is the partition that wakes the feed, or nil while the follower is refused.
 	p *Partition
-	// told is the last answer, which need not be repeated.
-	told answer
-	// askAgain is set while a confirmation of leadership waits for the follower's next poll.
-	askAgain bool
-	// listed is set while told is in a reply that has yet to be sent, with region.
-	listed bool
-	region zerocopy.Region
+	// lastResponse is the last answer, which need not be repeated.
+	lastResponse partitionResponse
+	// needsConfirmation is set while a confirmation of leadership waits for the follower's next poll.
+	needsConfirmation bool
+	// inReply is set while told is in a reply that has yet to be sent, with region.
+	inReply bool
+	region  zerocopy.Region
 }
 
-// outgoing is a reply being gathered.
-type outgoing struct {
-	feeds []*feed
-	// room is the bytes of records that may still be added. The batch that uses it
+// replyBuilder is a reply being gathered.
+type replyBuilder struct {
+	partitions []*sessionPartition
+	// bytesLeft is the bytes of records that may still be added. The batch that uses it
 	// up is sent whole, so even a limit of one byte delivers everything.
-	room, perPartition int
+	bytesLeft, maxPartitionBytes int
 	// urgent is set once the follower has something to do.
 	urgent bool
-	// throttled is how long until a throttled feed may be served, if one is waiting.
-	throttled time.Duration
+	// throttleDelay is how long until a throttled feed may be served, if one is waiting.
+	throttleDelay time.Duration
 }
 
-func (o *outgoing) full() bool { return o.urgent && o.room <= 0 }
+func (o *replyBuilder) full() bool { return o.urgent && o.bytesLeft <= 0 }
 
-func (o *outgoing) add(f *feed, a answer) {
-	if f.told = a; !f.listed {
-		f.listed, o.feeds = true, append(o.feeds, f)
+func (o *replyBuilder) add(f *sessionPartition, a partitionResponse) {
+	if f.lastResponse = a; !f.inReply {
+		f.inReply, o.partitions = true, append(o.partitions, f)
 	}
 }
 
-func (o *outgoing) encode(reply *zerocopy.Message) {
-	e := encodeReplyHeader(statusOK, len(o.feeds))
-	for _, f := range o.feeds {
-		e.answer(f.told, f.region.Len())
+func (o *replyBuilder) encode(reply *zerocopy.Message) {
+	e := encodeReplyHeader(statusOK, len(o.partitions))
+	for _, f := range o.partitions {
+		e.partitionResponse(f.lastResponse, f.region.Len())
 	}
 	reply.AddBytes(e)
-	for _, f := range o.feeds {
+	for _, f := range o.partitions {
 		if f.region.Len() > 0 {
 			reply.AddRegion(f.region)
 		}
-		f.listed, f.region = false, zerocopy.Region{}
+		f.inReply, f.region = false, zerocopy.Region{}
 	}
 }
 
-// move takes the follower's new position. If its role or log has changed, it may
+// setState takes the follower's new position. If its role or log has changed, it may
 // have thrown the last answer away.
-func (f *feed) move(to replicacore.Position) {
-	if to.BrokerEpoch != f.at.BrokerEpoch || to.LeaderEpoch != f.at.LeaderEpoch || to.Cuts != f.at.Cuts {
-		f.told = answer{}
+func (f *sessionPartition) setState(to replicacore.Position) {
+	if to.BrokerEpoch != f.state.BrokerEpoch || to.LeaderEpoch != f.state.LeaderEpoch || to.Cuts != f.state.Cuts {
+		f.lastResponse = partitionResponse{}
 	}
-	f.at = to
+	f.state = to
 }
 
-func (f *feed) detach() {
+func (f *sessionPartition) unsubscribe() {
 	if p := f.p; p != nil {
 		p.mu.Lock()
-		p.feeds = without(p.feeds, f)
+		p.followers = removeOne(p.followers, f)
 		p.mu.Unlock()
 		f.p = nil
 	}
 }
 
-func (p *Partition) wakeFeedsLocked() {
-	for _, f := range p.feeds {
+func (p *Partition) wakeFollowersLocked() {
+	for _, f := range p.followers {
 		f.session.enqueue(f)
 	}
 }
 
-// followedLocked reports whether the whole ISR is still fetching from this leader. If
+// isrIsFetchingLocked reports whether the whole ISR is still fetching from this leader. If
 // not, it may have been replaced without hearing of it.
-func (p *Partition) followedLocked() bool {
+func (p *Partition) isrIsFetchingLocked() bool {
 	limit, followed := p.m.cluster.Load().settings.ReplicaFetchWait+500*time.Millisecond, 1
-	for _, f := range p.feeds {
-		if p.core.InISR(f.session.follower) && f.session.silence() <= limit {
+	for _, f := range p.followers {
+		if p.core.InISR(f.session.follower) && f.session.sinceLastFetch() <= limit {
 			followed++
 		}
 	}
@@ -101,31 +101,31 @@ func (p *Partition) followedLocked() bool {
 
 // serve adds any news of the partition to the reply. It reports whether there can
 // be no more until the partition or the follower's position changes.
-func (f *feed) serve(out *outgoing) (settled bool) {
+func (f *sessionPartition) serve(out *replyBuilder) (settled bool) {
 	a, v, inISR, err := f.observe()
 	if err == nil && a.Verb == replicacore.Append {
 		settled, err = f.read(out, v, inISR)
 	}
 	if err != nil {
-		f.detach()
-		if f.told.refusal == nil || f.told.refusal.Error() != err.Error() {
-			out.add(f, answer{id: f.id, refusal: err})
+		f.unsubscribe()
+		if f.lastResponse.refusal == nil || f.lastResponse.refusal.Error() != err.Error() {
+			out.add(f, partitionResponse{id: f.id, refusal: err})
 		}
 		return false
 	}
 	if f.region.Len() > 0 || a.Verb != replicacore.Append {
 		out.urgent = true
-	} else if f.told.refusal == nil && f.told.Answer == a {
+	} else if f.lastResponse.refusal == nil && f.lastResponse.Answer == a {
 		return settled
 	}
-	out.add(f, answer{id: f.id, Answer: a})
+	out.add(f, partitionResponse{id: f.id, Answer: a})
 	return settled
 }
 
 // observe shows the follower's position to the partition, and subscribes to it.
-func (f *feed) observe() (a replicacore.Answer, v view, inISR bool, err error) {
+func (f *sessionPartition) observe() (a replicacore.Answer, v leaderView, inISR bool, err error) {
 	p, follower := f.p, f.session.follower
-	f.askAgain = false
+	f.needsConfirmation = false
 	if p == nil {
 		if p = f.session.m.lookup(f.id); p == nil {
 			return a, v, false, ErrUnknownPartition
@@ -133,51 +133,51 @@ func (f *feed) observe() (a replicacore.Answer, v view, inISR bool, err error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	a, effects, err := p.core.Observe(time.Now(), follower, f.at)
+	a, effects, err := p.core.Observe(time.Now(), follower, f.state)
 	if err != nil {
 		return a, v, false, err
 	}
-	f.askAgain = p.core.FollowerConfirms(follower, f.session.confirmed)
-	p.settleLocked(effects)
+	f.needsConfirmation = p.core.FollowerConfirms(follower, f.session.confirmationVouched)
+	p.applyEffectsLocked(effects)
 	if f.p == nil {
-		f.p, p.feeds = p, append(p.feeds, f)
+		f.p, p.followers = p, append(p.followers, f)
 	}
-	v, err = p.viewLocked(f.at.LeaderEpoch)
+	v, err = p.viewLocked(f.state.LeaderEpoch)
 	return a, v, p.core.InISR(follower), err
 }
 
 // read finds the records that the follower lacks, synced or not, so that both
 // disks sync at once.
-func (f *feed) read(out *outgoing, v view, inISR bool) (settled bool, err error) {
+func (f *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (settled bool, err error) {
 	p, m := f.p, f.session.m
 	end := v.log.EndOffset()
-	if f.at.End >= end {
+	if f.state.End >= end {
 		return inISR, nil
 	}
-	if p.withholds(f.session.follower) {
+	if p.withholdsRecordsFrom(f.session.follower) {
 		return false, nil
 	}
 	throttled := !inISR && p.topic.Load().LeaderThrottled.Has(p.tp.Partition, int32(m.cfg.ID))
 	if throttled {
 		if delay := m.leaderThrottle.delay(); delay > 0 {
-			out.throttled = delay
+			out.throttleDelay = delay
 			return false, nil
 		}
 	}
-	region, next, err := v.log.Read(f.at.End, end, min(out.room, out.perPartition), true)
+	region, next, err := v.log.Read(f.state.End, end, min(out.bytesLeft, out.maxPartitionBytes), true)
 
 	// The log was read without a lock. Had the role changed first, these could be
 	// the records of another history.
 	p.mu.Lock()
-	deposed := p.core.CheckLeader(v.epoch)
-	suspect := region.Len() > 0 && p.core.Served(f.session.follower, f.at.End)
+	notLeader := p.core.CheckLeader(v.epoch)
+	suspect := region.Len() > 0 && p.core.NoteServed(f.session.follower, f.state.End)
 	p.mu.Unlock()
-	if suspect && deposed == nil {
-		err = v.log.Verify(f.at.End, next)
+	if suspect && notLeader == nil {
+		err = v.log.Verify(f.state.End, next)
 	}
-	if deposed == nil && err == nil {
+	if notLeader == nil && err == nil {
 		f.region = region
-		out.room -= int(region.Len())
+		out.bytesLeft -= int(region.Len())
 		if throttled {
 			m.leaderThrottle.spend(region.Len())
 		}
@@ -185,12 +185,12 @@ func (f *feed) read(out *outgoing, v view, inISR bool) (settled bool, err error)
 	}
 	region.Close()
 	switch {
-	case deposed != nil:
-		return false, deposed
+	case notLeader != nil:
+		return false, notLeader
 	case errors.Is(err, log.ErrOutOfRange): // retention has just passed the follower
 		return false, nil
 	}
-	_ = p.readFailed(v, err) // its followers would otherwise be evicted for the leader's fault
+	_ = p.handleReadError(v, err) // its followers would otherwise be evicted for the leader's fault
 	return false, storageError{err}
 }
 
@@ -200,6 +200,6 @@ func (p *Partition) noteProgress(from brokerkit.BrokerID, at replicacore.Positio
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if _, effects, err := p.core.Observe(time.Now(), from, at); err == nil {
-		p.settleLocked(effects)
+		p.applyEffectsLocked(effects)
 	}
 }

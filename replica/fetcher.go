@@ -16,7 +16,7 @@ import (
 const (
 	// A call to a leader is given up after a time that starts short, in case the
 	// link has died silently, and grows in case it is only slow.
-	shortestPatience, longestPatience = 5 * time.Second, 160 * time.Second
+	minRequestTimeout, maxRequestTimeout = 5 * time.Second, 160 * time.Second
 	// refetchDelay is the pause of a partition that could not use its answer.
 	refetchDelay = 250 * time.Millisecond
 )
@@ -28,48 +28,48 @@ type fetcher struct {
 	m      *Manager
 	leader brokerkit.BrokerID
 	// wake rouses the polling goroutine when it is idle, and nudge the other.
-	wake, nudge chan struct{}
-	overdue     reminder // of a held poll
+	wake, wakeProgress chan struct{}
+	deferTimeout       lingerTimer // of a held poll
 
 	mu sync.Mutex
-	// moved holds the partitions that the next poll must mention, and safer those
+	// dirty holds the partitions that the next poll must mention, and safer those
 	// that should not wait for it.
-	moved, safer map[*Partition]struct{}
+	dirty, newlySynced map[*Partition]struct{}
 	// sequence is that of the newest poll, and outdated whether to cut it short.
-	sequence int64
-	outdated bool
-	hold     hold
-	// link ends, and is replaced, when the leader restarts or moves.
-	link    context.Context
-	cutLink context.CancelFunc
+	sequence       int64
+	interruptFetch bool
+	deferred       deferredFetch
+	// leaderCtx ends, and is replaced, when the leader restarts or moves.
+	leaderCtx       context.Context
+	cancelLeaderCtx context.CancelFunc
 
 	// The polling goroutine owns the rest. asked is the leader's session as it
 	// should be after the poll numbered previous, which is zero if there is none.
-	asked    map[partitionID]question
-	previous int64
-	paused   map[*Partition]time.Time
-	patience time.Duration
+	requested      map[partitionID]requestedPartition
+	previous       int64
+	paused         map[*Partition]time.Time
+	requestTimeout time.Duration
 	// reply holds the latest, until the leader has had nothing to say for a whole poll.
 	reply []byte
 }
 
-// question is the position that the leader's answers refer to.
-type question struct {
-	p  *Partition
-	at replicacore.Position
+// requestedPartition is the position that the leader's answers refer to.
+type requestedPartition struct {
+	p     *Partition
+	state replicacore.Position
 }
 
-// followLocked puts the partition with its leader's fetcher, or with none.
-func (p *Partition) followLocked() {
+// assignFetcherLocked puts the partition with its leader's fetcher, or with none.
+func (p *Partition) assignFetcherLocked() {
 	var next *fetcher
 	if leader, following := p.core.Following(); following {
 		next = p.m.fetcher(leader)
 	}
 	if p.fetcher != nil && p.fetcher != next {
-		p.fetcher.changed(p)
+		p.fetcher.roleChanged(p)
 	}
 	if p.fetcher = next; next != nil {
-		next.changed(p)
+		next.roleChanged(p)
 	}
 }
 
@@ -81,21 +81,21 @@ func (m *Manager) fetcher(leader brokerkit.BrokerID) *fetcher {
 	}
 	f := &fetcher{
 		m: m, leader: leader,
-		wake: make(chan struct{}, 1), nudge: make(chan struct{}, 1),
-		moved: map[*Partition]struct{}{}, safer: map[*Partition]struct{}{},
-		asked: map[partitionID]question{}, paused: map[*Partition]time.Time{},
-		patience: shortestPatience,
+		wake: make(chan struct{}, 1), wakeProgress: make(chan struct{}, 1),
+		dirty: map[*Partition]struct{}{}, newlySynced: map[*Partition]struct{}{},
+		requested: map[partitionID]requestedPartition{}, paused: map[*Partition]time.Time{},
+		requestTimeout: minRequestTimeout,
 	}
-	f.overdue.wake = f.wake
-	f.link, f.cutLink = context.WithCancel(m.ctx)
+	f.deferTimeout.wake = f.wake
+	f.leaderCtx, f.cancelLeaderCtx = context.WithCancel(m.ctx)
 	m.fetchers[leader] = f
-	m.background.Go(f.pollLoop)
+	m.background.Go(f.fetchLoop)
 	m.background.Go(f.progressLoop)
 	return f
 }
 
-// redirectFetchers abandons calls to leaders that have died, restarted or moved.
-func (m *Manager) redirectFetchers(old, now *cluster) {
+// cancelStaleFetches abandons calls to leaders that have died, restarted or moved.
+func (m *Manager) cancelStaleFetches(old, now *clusterState) {
 	m.mu.RLock()
 	fetchers := slices.Collect(maps.Values(m.fetchers))
 	m.mu.RUnlock()
@@ -103,37 +103,37 @@ func (m *Manager) redirectFetchers(old, now *cluster) {
 		was, is := old.peers[f.leader], now.peers[f.leader]
 		if was.Addr != is.Addr || was.Epoch != is.Epoch || old.brokerEpoch != now.brokerEpoch {
 			f.mu.Lock()
-			f.cutLink()
-			f.link, f.cutLink = context.WithCancel(m.ctx)
+			f.cancelLeaderCtx()
+			f.leaderCtx, f.cancelLeaderCtx = context.WithCancel(m.ctx)
 			f.mu.Unlock()
 		}
 	}
 }
 
-// changed notes that a partition has joined, left or changed its role.
-func (f *fetcher) changed(p *Partition) {
+// roleChanged notes that a partition has joined, left or changed its role.
+func (f *fetcher) roleChanged(p *Partition) {
 	f.mu.Lock()
-	f.moved[p], f.outdated = struct{}{}, true
+	f.dirty[p], f.interruptFetch = struct{}{}, true
 	f.mu.Unlock()
 	signal(f.wake)
-	signal(f.nudge)
+	signal(f.wakeProgress)
 }
 
 // synced notes that a partition's safe end has risen.
 func (f *fetcher) synced(p *Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.moved[p] = struct{}{}; f.hold.noteSync(p) {
+	if f.dirty[p] = struct{}{}; f.deferred.noteSync(p) {
 		signal(f.wake)
 		return
 	}
-	f.safer[p] = struct{}{}
-	signal(f.nudge)
+	f.newlySynced[p] = struct{}{}
+	signal(f.wakeProgress)
 }
 
-func (f *fetcher) mention(p *Partition) {
+func (f *fetcher) markDirty(p *Partition) {
 	f.mu.Lock()
-	f.moved[p] = struct{}{}
+	f.dirty[p] = struct{}{}
 	f.mu.Unlock()
 }
 
@@ -144,69 +144,69 @@ func drain(set map[*Partition]struct{}) []*Partition {
 }
 
 func (f *fetcher) progressLoop() {
-	c := caller{f: f}
+	c := leaderClient{f: f}
 	for {
 		select {
-		case <-f.nudge:
+		case <-f.wakeProgress:
 		case <-f.m.ctx.Done():
 			return
 		}
 		req := request{kind: kindProgress}
 		f.mu.Lock()
-		safer, link := drain(f.safer), f.link
-		if f.outdated {
-			req.sequence, f.outdated = f.sequence, false
+		synced, leaderCtx := drain(f.newlySynced), f.leaderCtx
+		if f.interruptFetch {
+			req.sequence, f.interruptFetch = f.sequence, false
 		}
 		f.mu.Unlock()
-		for _, p := range safer {
-			if at, ok := p.position(f); ok && !p.needsProducers(at) {
-				req.positions = append(req.positions, position{p.id, at})
+		for _, p := range synced {
+			if at, ok := p.fetchState(f); ok && !p.needsProducers(at) {
+				req.partitions = append(req.partitions, partitionRequest{p.id, at})
 			}
 		}
-		if req.sequence != 0 || len(req.positions) > 0 {
-			_, _ = c.call(link, &req, shortestPatience, nil) // if this is lost, the next poll says it all
+		if req.sequence != 0 || len(req.partitions) > 0 {
+			_, _ = c.call(leaderCtx, &req, minRequestTimeout, nil) // if this is lost, the next poll says it all
 		}
 	}
 }
 
-func (f *fetcher) pollLoop() {
+func (f *fetcher) fetchLoop() {
 	var pause backoff
-	c := &caller{f: f}
+	c := &leaderClient{f: f}
 	for f.m.ctx.Err() == nil {
-		req, link := f.nextPoll(c)
-		if len(f.asked) == 0 && len(req.leaving) == 0 {
+		req, leaderCtx := f.nextRequest(c)
+		if len(f.requested) == 0 && len(req.forgotten) == 0 {
 			f.idle(req.wait)
 			continue
 		}
 		began := time.Now()
-		answers, err := f.poll(link, c, req)
+		responses, err := f.fetch(leaderCtx, c, req)
 		if err == nil {
-			if time.Since(began) < req.wait+f.patience/4 {
-				f.patience = max(f.patience/2, shortestPatience)
+			if time.Since(began) < req.wait+f.requestTimeout/4 {
+				f.requestTimeout = max(f.requestTimeout/2, minRequestTimeout)
 			}
 			f.previous, pause = req.sequence, 0
-			f.take(answers)
-			if p := f.trickle(answers); p != nil {
-				f.holdPoll(p)
+			f.processResponses(responses)
+			if p := f.smallReplyPartition(responses); p != nil {
+				f.deferFetch(p)
 			}
 			continue
 		}
-		f.endSession()
+		f.resetSession()
 		if errors.Is(err, context.DeadlineExceeded) {
-			f.patience = min(2*f.patience, longestPatience)
+			f.requestTimeout = min(2*f.requestTimeout, maxRequestTimeout)
 		}
-		if pause == 0 && link.Err() == nil && !errors.Is(err, errUnknownBroker) && !errors.Is(err, errNoSession) {
+		if pause == 0 && leaderCtx.Err() == nil && !errors.Is(err, errUnknownBroker) && !errors.Is(err, errNoSession) {
 			f.m.logger.Warn("could not fetch from a leader", "leader", f.leader, "err", err)
 		}
-		sleep(link, pause.next())
+		sleep(leaderCtx, pause.next())
 	}
 }
 
-// nextPoll describes what has changed since the last.
-func (f *fetcher) nextPoll(c *caller) (*request, context.Context) {
+// nextRequest describes what has changed since the last.
+func (f *fetcher) nextRequest(c *leaderClient) (*request, context.Context) {
 	broker := &f.m.cluster.Load().settings
 	req := &request{
-		kind: kindPoll, previous: f.previous, wait: broker.ReplicaFetchWait,
+		kind: kindFetch, previous: f.previous, wait: broker.ReplicaFetchWait,
 		maxBytes: broker.ReplicaFetchResponseMaxBytes, maxPartitionBytes: broker.ReplicaFetchMaxBytes,
 	}
 	for p, until := range f.paused {
@@ -214,21 +214,21 @@ func (f *fetcher) nextPoll(c *caller) (*request, context.Context) {
 			req.wait = min(req.wait, left)
 		} else {
 			delete(f.paused, p)
-			f.mention(p)
+			f.markDirty(p)
 		}
 	}
 	f.mu.Lock()
 	f.sequence++
-	moved, link := drain(f.moved), f.link
-	req.sequence, f.outdated = f.sequence, false
+	dirty, leaderCtx := drain(f.dirty), f.leaderCtx
+	req.sequence, f.interruptFetch = f.sequence, false
 	f.mu.Unlock()
 
-	producers := producersFetch{c: c, link: link}
-	for _, p := range moved {
-		at, following := p.position(f)
+	producers := producersFetch{c: c, leaderCtx: leaderCtx}
+	for _, p := range dirty {
+		at, following := p.fetchState(f)
 		if _, paused := f.paused[p]; following && !paused {
 			delay := p.throttleDelay()
-			if delay == 0 && !producers.complete(p, at) {
+			if delay == 0 && !producers.ensureProducers(p, at) {
 				delay = refetchDelay
 			}
 			if delay > 0 {
@@ -236,14 +236,14 @@ func (f *fetcher) nextPoll(c *caller) (*request, context.Context) {
 			}
 		}
 		if _, paused := f.paused[p]; following && !paused {
-			f.asked[p.id] = question{p, at}
-			req.positions = append(req.positions, position{p.id, at})
-		} else if f.asked[p.id].p == p {
-			delete(f.asked, p.id)
-			req.leaving = append(req.leaving, p.id)
+			f.requested[p.id] = requestedPartition{p, at}
+			req.partitions = append(req.partitions, partitionRequest{p.id, at})
+		} else if f.requested[p.id].p == p {
+			delete(f.requested, p.id)
+			req.forgotten = append(req.forgotten, p.id)
 		}
 	}
-	return req, link
+	return req, leaderCtx
 }
 
 // idle waits for a partition to follow, or for a paused one to resume.
@@ -259,31 +259,31 @@ func (f *fetcher) idle(resume time.Duration) {
 	}
 }
 
-// endSession makes the next poll list every partition: there is no knowing what
+// resetSession makes the next poll list every partition: there is no knowing what
 // the leader made of the last.
-func (f *fetcher) endSession() {
-	for _, q := range f.asked {
-		f.mention(q.p)
+func (f *fetcher) resetSession() {
+	for _, q := range f.requested {
+		f.markDirty(q.p)
 	}
-	clear(f.asked)
+	clear(f.requested)
 	f.previous = 0
 }
 
-// poll returns answers that are valid until the next.
-func (f *fetcher) poll(link context.Context, c *caller, req *request) (answers []answer, err error) {
-	if f.reply, err = c.call(link, req, req.wait+f.patience, f.reply); err == nil {
-		answers, err = decodeReply(f.reply)
+// fetch returns answers that are valid until the next.
+func (f *fetcher) fetch(leaderCtx context.Context, c *leaderClient, req *request) (responses []partitionResponse, err error) {
+	if f.reply, err = c.call(leaderCtx, req, req.wait+f.requestTimeout, f.reply); err == nil {
+		responses, err = decodeReply(f.reply)
 	}
-	if len(answers) == 0 {
+	if len(responses) == 0 {
 		f.reply = nil
 	}
-	return answers, err
+	return responses, err
 }
 
-// take applies a reply.
-func (f *fetcher) take(answers []answer) {
-	for _, a := range answers {
-		q, asked := f.asked[a.id]
+// processResponses applies a reply.
+func (f *fetcher) processResponses(responses []partitionResponse) {
+	for _, a := range responses {
+		q, asked := f.requested[a.id]
 		if !asked {
 			continue
 		}
@@ -292,7 +292,7 @@ func (f *fetcher) take(answers []answer) {
 			f.m.logger.Debug("a leader refused a fetch", "leader", f.leader, "partition", q.p.tp, "err", a.refusal)
 			continue
 		}
-		moved, err := q.p.follow(q.at, a)
+		moved, err := q.p.applyResponse(q.state, a)
 		if vfs.IsFull(err) { // which has been logged, once for all partitions
 			f.paused[q.p] = time.Now().Add(spaceCheckInterval)
 		} else if err != nil {
@@ -303,7 +303,7 @@ func (f *fetcher) take(answers []answer) {
 			f.m.followerThrottle.spend(int64(len(a.batches)))
 		}
 		if moved || err != nil {
-			f.mention(q.p)
+			f.markDirty(q.p)
 		}
 	}
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// position returns the log's position, if the partition is still with that fetcher.
-func (p *Partition) position(f *fetcher) (replicacore.Position, bool) {
-	p.write.Lock() // its fields must be those of one moment
-	defer p.write.Unlock()
+// fetchState returns the log's position, if the partition is still with that fetcher.
+func (p *Partition) fetchState(f *fetcher) (replicacore.Position, bool) {
+	p.writeMu.Lock() // its fields must be those of one moment
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.fetcher != f {
@@ -43,11 +43,11 @@ func (p *Partition) throttleDelay() time.Duration {
 	return p.m.followerThrottle.delay()
 }
 
-// follow does what the leader's answer to a position calls for. It reports whether
+// applyResponse does what the leader's answer to a position calls for. It reports whether
 // the leader should be sent a new position.
-func (p *Partition) follow(asked replicacore.Position, a answer) (moved bool, err error) {
-	p.write.Lock()
-	defer p.write.Unlock()
+func (p *Partition) applyResponse(asked replicacore.Position, a partitionResponse) (moved bool, err error) {
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	step, current := p.core.Plan(asked, a.Answer)
 	if !current {
@@ -62,9 +62,9 @@ func (p *Partition) follow(asked replicacore.Position, a answer) (moved bool, er
 	case step.Verb == replicacore.Append:
 		moved, err = p.appendFetched(asked.LeaderEpoch, a)
 	case step.Verb == replicacore.Refuse:
-		p.refuse(step)
+		p.refuseTruncation(step)
 	default:
-		moved, err = true, p.cut(step, a.Answer)
+		moved, err = true, p.truncate(step, a.Answer)
 	}
 	if final := p.log.Err(); final != nil {
 		p.mu.Lock()
@@ -74,7 +74,7 @@ func (p *Partition) follow(asked replicacore.Position, a answer) (moved bool, er
 	return moved, err
 }
 
-func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error) {
+func (p *Partition) appendFetched(epoch int32, a partitionResponse) (moved bool, err error) {
 	// A region is sent some time after it is chosen. A batch from a later epoch
 	// shows that the file changed meanwhile, and nothing in it can be trusted.
 	for batch, err := range record.Split(a.batches) {
@@ -87,7 +87,7 @@ func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error)
 		}
 	}
 	if len(a.batches) > 0 {
-		err = p.storeFetched(withoutDoubtfulEnd(a.batches))
+		err = p.storeFetched(trimUnverifiedBatch(a.batches))
 		moved = err == nil
 	}
 	if err != nil && !vfs.IsFull(err) { // a full disk needs the leader's deletions most
@@ -95,7 +95,7 @@ func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error)
 	}
 	p.mu.Lock()
 	start, effects := p.core.Appended(a.Answer)
-	p.settleLocked(effects)
+	p.applyEffectsLocked(effects)
 	p.mu.Unlock()
 	if start > p.log.StartOffset() {
 		return true, p.log.DeleteBefore(start)
@@ -103,15 +103,15 @@ func (p *Partition) appendFetched(epoch int32, a answer) (moved bool, err error)
 	return moved, err
 }
 
-// cut truncates or resets the log. If that fails there is no telling what the disk
+// truncate truncates or resets the log. If that fails there is no telling what the disk
 // holds, and the replica goes offline.
-func (p *Partition) cut(step replicacore.Step, order replicacore.Answer) error {
-	was, lastEpoch, reason := p.log.EndOffset(), p.log.LastEpoch(), "log diverges from the leader's"
-	if order.Verb == replicacore.Reset {
+func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer) error {
+	formerEnd, lastEpoch, reason := p.log.EndOffset(), p.log.LastEpoch(), "log diverges from the leader's"
+	if response.Verb == replicacore.Reset {
 		reason = "log lies outside the leader's"
 	}
 	if step.KeepAside {
-		if err := p.keepAside(step.Offset); err != nil {
+		if err := p.backUpTail(step.Offset); err != nil {
 			return err
 		}
 	}
@@ -124,7 +124,7 @@ func (p *Partition) cut(step replicacore.Step, order replicacore.Answer) error {
 	if errors.Is(err, log.ErrCorrupt) && p.log.Err() == nil {
 		// The log is as it was. If no copy repairs it, it can be given up once lag has
 		// taken the replica out of the ISR.
-		if p.inISR() || p.repairing(err) || p.loseIfEligible(err) {
+		if p.inISR() || p.repairing(err) || p.markLostIfElectable(err) {
 			return err
 		}
 		p.m.warnUnlessClosed("a log is too damaged to truncate, so it is fetched again", "partition", p.tp, "err", err)
@@ -133,16 +133,16 @@ func (p *Partition) cut(step replicacore.Step, order replicacore.Answer) error {
 	p.mu.Lock()
 	committed, state := p.core.HighWatermark(), p.core.State()
 	lostCommitted := p.core.Cut()
-	p.settleLocked(replicacore.Advanced)
+	p.applyEffectsLocked(replicacore.Advanced)
 	p.mu.Unlock()
 
 	attrs := []any{
-		"partition", p.tp, "end", p.log.EndOffset(), "former_end", was, "former_last_epoch", lastEpoch,
+		"partition", p.tp, "end", p.log.EndOffset(), "former_end", formerEnd, "former_last_epoch", lastEpoch,
 		"leader", state.Leader, "leader_epoch", state.LeaderEpoch,
 	}
 	if lostCommitted { // each of these lines may be the only trace of a loss
 		p.m.logger.Warn("dropped committed records to match the leader", append(attrs, "former_high_watermark", committed, "reason", reason)...)
-		err = errors.Join(err, p.m.dir.catalog.save())
+		err = errors.Join(err, p.m.dir.Catalog.Save())
 	} else if err == nil {
 		p.m.events.Log(slog.LevelInfo, "cut a log to match its leader's", reason, attrs...)
 	}

@@ -114,7 +114,7 @@ type silentTransport struct {
 }
 
 func (s silentTransport) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
-	if requestKind(req[1]) == kindPoll {
+	if requestKind(req[1]) == kindFetch {
 		select {
 		case <-s.hang:
 			<-ctx.Done()

@@ -21,13 +21,13 @@ import (
 // There are two exceptions, without which a full cluster could not be read. Each may use the
 // reserve down to a number of pieces. The rest is for the broker's own files and its store.
 const (
-	// keptFromCatchUp limits a follower that takes records which cannot be committed without
+	// KeptFromCatchUp limits a follower that takes records which cannot be committed without
 	// it. No more come with acks=all, and an uncommitted tail keeps a segment from deletion.
-	keptFromCatchUp = 11
-	// keptFromJournal limits the groups' journal, which a consumer needs to join and commit.
-	keptFromJournal = 5
-	// keptFromRecords is for all other records.
-	keptFromRecords = reserve.Pieces + 1
+	KeptFromCatchUp = 11
+	// KeptFromJournal limits the groups' journal, which a consumer needs to join and commit.
+	KeptFromJournal = 5
+	// KeptFromRecords is for all other records.
+	KeptFromRecords = reserve.Pieces + 1
 )
 
 const (
@@ -36,8 +36,8 @@ const (
 	reserveCheckInterval = 30 * time.Second
 )
 
-// diskSpace knows whether the disk is full.
-type diskSpace struct {
+// Space knows whether the disk is full.
+type Space struct {
 	reserve *reserve.Reserve
 	broker  brokerkit.BrokerID
 	dir     string
@@ -46,8 +46,8 @@ type diskSpace struct {
 	state atomic.Pointer[spaceState]
 	// announced is what the controller is to be told. It follows state.
 	announced atomic.Pointer[spaceState]
-	// refused is the size of the write of records that last found no room.
-	refused atomic.Int64
+	// failedWriteBytes is the size of the write of records that last found no room.
+	failedWriteBytes atomic.Int64
 }
 
 // spaceState is immutable.
@@ -57,18 +57,18 @@ type spaceState struct {
 	changed chan struct{}
 }
 
-func newDiskSpace(cfg Config) *diskSpace {
-	s := &diskSpace{broker: cfg.ID, dir: cfg.Dir, logger: cfg.Logger}
+func newDiskSpace(cfg Config) *Space {
+	s := &Space{broker: cfg.ID, dir: cfg.Dir, logger: cfg.Logger}
 	s.reserve = reserve.New(cfg.FS, cfg.Dir, s.markFull)
 	s.state.Store(&spaceState{changed: make(chan struct{})})
 	return s
 }
 
-// full returns why the disk counts as full, or nil.
-func (s *diskSpace) full() error { return s.state.Load().full }
+// Full returns why the disk counts as full, or nil.
+func (s *Space) Full() error { return s.state.Load().full }
 
 // set reports whether it changed the disk between full and not.
-func (s *diskSpace) set(full error) bool {
+func (s *Space) set(full error) bool {
 	old := s.state.Load()
 	if (old.full == nil) == (full == nil) || !s.state.CompareAndSwap(old, &spaceState{full, make(chan struct{})}) {
 		return false
@@ -77,37 +77,37 @@ func (s *diskSpace) set(full error) bool {
 	return true
 }
 
-func (s *diskSpace) markFull(cause error) {
-	if s.set(s.explain(cause)) {
+func (s *Space) markFull(cause error) {
+	if s.set(s.fullError(cause)) {
 		s.logger.Error("the disk is full: the broker takes no records until there is room; delete a topic or records, lower a retention or move replicas away",
 			"dir", s.dir, "err", cause)
 	}
 }
 
-func (s *diskSpace) explain(cause error) error {
+func (s *Space) fullError(cause error) error {
 	return fmt.Errorf("the disk is full on broker %d: %w", s.broker, cause)
 }
 
 // checkAtStart is the first check. A disk that was full, or nearly is, must have the room that
 // it would have needed without a restart.
-func (s *diskSpace) checkAtStart() {
+func (s *Space) checkAtStart() {
 	refused := s.reserve.Refused()
 	if refused > 0 || s.reserve.Low() {
 		if err := s.reserve.Refill(max(refused, 1)); vfs.IsFull(err) {
-			s.refused.Store(refused)
+			s.failedWriteBytes.Store(refused)
 			s.markFull(err)
 			return
 		}
 		s.reserve.NoteRefused(0)
 	}
-	s.check()
+	s.Check()
 }
 
-// check rebuilds the reserve, and decides whether the disk is full. Calls must not overlap.
-func (s *diskSpace) check() {
+// Check rebuilds the reserve, and decides whether the disk is full. Calls must not overlap.
+func (s *Space) Check() {
 	var spare int64
-	if s.full() != nil {
-		spare = max(s.refused.Load(), 1)
+	if s.Full() != nil {
+		spare = max(s.failedWriteBytes.Load(), 1)
 	}
 	err := cmp.Or(s.reserve.Refill(spare), s.reserve.Exhausted())
 	if vfs.IsFull(err) {
@@ -118,27 +118,27 @@ func (s *diskSpace) check() {
 		s.logger.Warn("could not keep a reserve of disk space", "dir", s.dir, "err", err)
 	}
 	if spare > 0 && (err == nil || !s.reserve.Low()) && s.set(nil) {
-		s.refused.Store(0)
+		s.failedWriteBytes.Store(0)
 		s.reserve.NoteRefused(0)
 		s.logger.Info("the disk has room again", "dir", s.dir)
 	}
 }
 
-// admit returns why the disk is full, unless the writer may use what the reserve holds.
-func (s *diskSpace) admit(keep int) error {
-	if full := s.full(); full != nil && s.reserve.Held() < keep {
+// Admit returns why the disk is full, unless the writer may use what the reserve holds.
+func (s *Space) Admit(keep int) error {
+	if full := s.Full(); full != nil && s.reserve.Held() < keep {
 		return full
 	}
 	return nil
 }
 
-// writeRecords calls write, which adds size bytes to a log, if they are admitted.
-func (s *diskSpace) writeRecords(keep, size int, write func() error) error {
-	if err := s.admit(keep); err != nil {
+// WriteRecords calls write, which adds size bytes to a log, if they are admitted.
+func (s *Space) WriteRecords(keep, size int, write func() error) error {
+	if err := s.Admit(keep); err != nil {
 		return err
 	}
 	var err error
-	if keep == keptFromRecords {
+	if keep == KeptFromRecords {
 		err = write()
 	} else {
 		err = s.reserve.DoAbove(keep, write)
@@ -146,18 +146,18 @@ func (s *diskSpace) writeRecords(keep, size int, write func() error) error {
 	if !vfs.IsFull(err) {
 		return err
 	}
-	s.refused.Store(int64(size))
+	s.failedWriteBytes.Store(int64(size))
 	s.markFull(err)
 	// Some file systems need room even to overwrite or sync, where nothing can be tried again.
 	s.reserve.Release(reserve.Pieces - 1)
 	s.reserve.NoteRefused(int64(size))
-	return s.explain(err)
+	return s.fullError(err)
 }
 
 // watchSpace runs until the manager closes.
 func (m *Manager) watchSpace() {
 	m.background.Go(m.announceSpace)
-	s := m.dir.space
+	s := m.dir.Space
 	checked, fullPeers, savesDue := time.Now(), 0, 0
 	for sleep(m.ctx, spaceCheckInterval) {
 		// Commits may stop when a disk fills. After a crash, none would then make up for an
@@ -172,18 +172,18 @@ func (m *Manager) watchSpace() {
 			m.saveCatalog()
 		}
 
-		if s.full() != nil {
-			m.dir.pool.ApplyRetention(m.ctx)
+		if s.Full() != nil {
+			m.dir.Pool.ApplyRetention(m.ctx)
 		}
-		if s.full() != nil || s.reserve.Low() || time.Since(checked) >= reserveCheckInterval {
-			s.check()
+		if s.Full() != nil || s.reserve.Low() || time.Since(checked) >= reserveCheckInterval {
+			s.Check()
 			checked = time.Now()
 		}
 	}
 }
 
 // fullPeers counts the brokers whose disks are full, this one included.
-func (c *cluster) fullPeers() (n int) {
+func (c *clusterState) fullPeers() (n int) {
 	for _, peer := range c.peers {
 		if peer.DiskFull {
 			n++
@@ -197,23 +197,23 @@ func (p *Partition) isJournal() bool { return p.tp.Topic == topicname.Offsets }
 // keptFromLeader returns how many pieces of the reserve the partition's own appends must leave.
 func (p *Partition) keptFromLeader() int {
 	if p.isJournal() {
-		return keptFromJournal
+		return KeptFromJournal
 	}
-	return keptFromRecords
+	return KeptFromRecords
 }
 
 // checkAppendLocked is the core's check, with the cause if that is a full disk.
 func (p *Partition) checkAppendLocked(epoch int32, commit bool) error {
 	err := p.core.CheckAppend(epoch, commit)
 	switch {
-	case errors.Is(err, ErrStorage) && vfs.IsFull(p.cause):
-		return storageError{p.cause}
+	case errors.Is(err, ErrStorage) && vfs.IsFull(p.storageErr):
+		return storageError{p.storageErr}
 	case err != nil && !errors.Is(err, ErrNotEnoughReplicas):
 		return err
 	case err != nil || commit && !p.isJournal():
 		err = cmp.Or(p.core.CheckRoom(), err)
 	}
-	if full := p.m.dir.space.admit(p.keptFromLeader()); full != nil && err == nil {
+	if full := p.m.dir.Space.Admit(p.keptFromLeader()); full != nil && err == nil {
 		return storageError{full}
 	}
 	return err
@@ -224,15 +224,15 @@ func (p *Partition) storeFetched(batches []byte) error {
 	p.mu.Lock()
 	needed := p.core.OutOfRoom()
 	p.mu.Unlock()
-	keep := keptFromRecords
+	keep := KeptFromRecords
 	if needed {
-		keep = min(p.keptFromLeader(), keptFromCatchUp)
+		keep = min(p.keptFromLeader(), KeptFromCatchUp)
 	}
-	return p.m.dir.space.writeRecords(keep, len(batches), func() error { return p.log.AppendAsFollower(batches) })
+	return p.m.dir.Space.WriteRecords(keep, len(batches), func() error { return p.log.AppendAsFollower(batches) })
 }
 
-// withholds reports whether a follower is to be sent no records, since its disk is full.
-func (p *Partition) withholds(follower brokerkit.BrokerID) bool {
+// withholdsRecordsFrom reports whether a follower is to be sent no records, since its disk is full.
+func (p *Partition) withholdsRecordsFrom(follower brokerkit.BrokerID) bool {
 	if !p.m.cluster.Load().peers[follower].DiskFull {
 		return false
 	}

@@ -18,7 +18,7 @@ import (
 // to know of it.
 type reservingFS struct {
 	vfs.FS
-	space *diskSpace
+	space *Space
 }
 
 var (
@@ -49,11 +49,11 @@ func (d reservingFS) Open(name string, flag int) (f vfs.File, err error) {
 // Mkdir has a new log wait as its records would.
 func (d reservingFS) Mkdir(name string) error {
 	if base := filepath.Base(name); logDirectory.MatchString(base) && filepath.Dir(name) == filepath.Clean(d.space.dir) {
-		keep := keptFromRecords
+		keep := KeptFromRecords
 		if strings.HasPrefix(base, topicname.Offsets+"-") {
-			keep = keptFromJournal
+			keep = KeptFromJournal
 		}
-		if full := d.space.admit(keep); full != nil {
+		if full := d.space.Admit(keep); full != nil {
 			if _, err := d.Stat(name); err == nil {
 				return &fs.PathError{Op: "mkdir", Path: name, Err: fs.ErrExist}
 			}

@@ -17,17 +17,17 @@ import (
 // to the same bytes, and is then given to a running cluster as if broker 3 had sent or
 // received it. That may cost broker 3 its log, but the others nothing.
 func FuzzReplication(f *testing.F) {
-	at := position{Position: replicacore.Position{BrokerEpoch: 1, Safe: 1, End: 1}}
-	for _, kind := range []requestKind{kindPoll, kindProgress} {
-		req := request{kind: kind, stamp: stamp{1, 1000}, wait: time.Second, maxBytes: 100, maxPartitionBytes: 100}
-		req.leaving, req.positions = []partitionID{{partition: 1}}, []position{at}
+	at := partitionRequest{Position: replicacore.Position{BrokerEpoch: 1, Safe: 1, End: 1}}
+	for _, kind := range []requestKind{kindFetch, kindProgress} {
+		req := request{kind: kind, fetchID: fetchID{1, 1000}, wait: time.Second, maxBytes: 100, maxPartitionBytes: 100}
+		req.forgotten, req.partitions = []partitionID{{partition: 1}}, []partitionRequest{at}
 		f.Add(req.appendTo(nil))
 	}
 	batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Unix(1e9, 0)}, record.Record{Value: []byte("x")})
 	require.NoError(f, err)
-	f.Add(encodeReply(answer{Answer: replicacore.Answer{HighWatermark: 1}, batches: batch}, answer{refusal: ErrFencedEpoch}))
-	f.Add(encodeReply(answer{Answer: replicacore.Answer{Verb: replicacore.Truncate, Shared: replicacore.EpochEnd{EndOffset: 1}}}))
-	f.Add(encodeReply(answer{Answer: replicacore.Answer{Verb: replicacore.Reset, Start: 9}}))
+	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{HighWatermark: 1}, batches: batch}, partitionResponse{refusal: ErrFencedEpoch}))
+	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Verb: replicacore.Truncate, Shared: replicacore.EpochEnd{EndOffset: 1}}}))
+	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Verb: replicacore.Reset, Start: 9}}))
 
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if answers, err := decodeReply(data); err == nil {
@@ -46,10 +46,10 @@ func FuzzReplication(f *testing.F) {
 	})
 }
 
-func encodeReply(answers ...answer) []byte {
+func encodeReply(answers ...partitionResponse) []byte {
 	e := encodeReplyHeader(statusOK, len(answers))
 	for _, a := range answers {
-		e.answer(a, int64(len(a.batches)))
+		e.partitionResponse(a, int64(len(a.batches)))
 	}
 	for _, a := range answers {
 		e = append(e, a.batches...)
@@ -68,13 +68,13 @@ func (c *testCluster) survive(mishap func()) {
 
 func (c *testCluster) forgeRequest(req *request) {
 	req.from = 3
-	for i := range req.positions {
-		req.positions[i].id.topic = c.on(1).id.topic
+	for i := range req.partitions {
+		req.partitions[i].id.topic = c.on(1).id.topic
 	}
 	_, _ = c.handle(req.appendTo(nil))
 }
 
-func (c *testCluster) forgeReply(answers []answer) {
+func (c *testCluster) forgeReply(answers []partitionResponse) {
 	answers = slices.Clone(answers)
 	for i := range answers {
 		answers[i].id.topic = c.on(1).id.topic

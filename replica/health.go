@@ -14,40 +14,40 @@ func (p *Partition) failLocked(cause error) {
 	if effects == 0 {
 		return
 	}
-	p.cause = cause
+	p.storageErr = cause
 	p.m.events.Log(slog.LevelError, "a log's disk has failed: the replica is offline until the broker restarts", "", "partition", p.tp, "err", cause)
-	p.settleLocked(effects)
+	p.applyEffectsLocked(effects)
 }
 
-// blameLocked takes an error from the log of an epoch's leader. It gives up leadership
+// handleLogErrorLocked takes an error from the log of an epoch's leader. It gives up leadership
 // if the log has failed, or if another replica can take over and the disk is at fault or
 // the damage is beyond what copies of batches repair. A full disk has not failed: it works once there is room.
-func (p *Partition) blameLocked(epoch int32, cause error) {
+func (p *Partition) handleLogErrorLocked(epoch int32, cause error) {
 	switch {
 	case p.core.CheckLeader(epoch) != nil:
 	case p.log.Err() != nil:
 		p.failLocked(p.log.Err())
 	case errors.Is(cause, log.ErrCorrupt):
 		effects := p.core.Damaged(epoch)
-		if p.cause == nil {
-			p.cause = cause
+		if p.storageErr == nil {
+			p.storageErr = cause
 			p.m.events.Log(slog.LevelError, "a log is damaged: it leads only until another replica is in sync, or unclean elections are enabled", "",
 				"partition", p.tp, "still_leading", p.core.Leading(), "err", cause)
 		}
-		p.settleLocked(effects)
-	case (errors.Is(cause, syscall.EIO) || errors.Is(cause, syscall.EROFS)) && p.core.HasHeir():
+		p.applyEffectsLocked(effects)
+	case (errors.Is(cause, syscall.EIO) || errors.Is(cause, syscall.EROFS)) && p.core.HasOtherInSyncReplica():
 		p.failLocked(cause)
 	}
 }
 
-// readFailed draws the consequences of an error from reading a view, and returns it
+// handleReadError draws the consequences of an error from reading a view, and returns it
 // fit for the reader.
-func (p *Partition) readFailed(v view, err error) error {
+func (p *Partition) handleReadError(v leaderView, err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	located, err := p.explainDamageLocked(err)
 	if !located {
-		p.blameLocked(v.epoch, err)
+		p.handleLogErrorLocked(v.epoch, err)
 	}
 	return p.wrapLog(err)
 }

@@ -102,7 +102,7 @@ func TestALostLogThatFindsNoRoomIsRefilledOnceThereIsSome(t *testing.T) {
 		c.commit(1, "first")
 		require.NoError(t, c.stop(3))
 		disk := c.brokers[3].disk
-		removeFromLog(t, disk, func(name string) bool { return name == labelFile })
+		removeFromLog(t, disk, func(name string) bool { return name == PartitionMetadataFile })
 		c.start(3)
 		disk.SetCapacity(disk.Used())
 		c.pass(2 * spaceCheckInterval)

@@ -6,12 +6,12 @@ import "time"
 // For a trickle of records on a quick disk, that doubles the messages and overlaps nothing.
 // There it holds the next poll until the sync is done, and the poll is the report.
 const (
-	maxHeldBytes = 8 << 10
-	maxQuickSync = time.Millisecond
+	maxSmallReplyBytes = 8 << 10
+	maxQuickSync       = time.Millisecond
 )
 
-// hold is a fetcher's view of the sync that its latest trickle needs. The fetcher's lock guards it.
-type hold struct {
+// deferredFetch is a fetcher's view of the sync that its latest trickle needs. The fetcher's lock guards it.
+type deferredFetch struct {
 	p     *Partition
 	since time.Time
 	// slow is set if the last such sync was, and waiting while a poll is held for this one.
@@ -19,7 +19,7 @@ type hold struct {
 }
 
 // noteSync reports whether a held poll is there to tell the leader.
-func (h *hold) noteSync(p *Partition) bool {
+func (h *deferredFetch) noteSync(p *Partition) bool {
 	if p != h.p {
 		return false
 	}
@@ -27,41 +27,41 @@ func (h *hold) noteSync(p *Partition) bool {
 	return h.waiting
 }
 
-// trickle returns the partition that a reply has a few records for, if it has no others.
-func (f *fetcher) trickle(answers []answer) (p *Partition) {
-	for _, a := range answers {
-		if len(a.batches) > maxHeldBytes || len(a.batches) > 0 && p != nil {
+// smallReplyPartition returns the partition that a reply has a few records for, if it has no others.
+func (f *fetcher) smallReplyPartition(responses []partitionResponse) (p *Partition) {
+	for _, a := range responses {
+		if len(a.batches) > maxSmallReplyBytes || len(a.batches) > 0 && p != nil {
 			return nil
 		} else if len(a.batches) > 0 {
-			p = f.asked[a.id].p
+			p = f.requested[a.id].p
 		}
 	}
 	return p
 }
 
-// holdPoll waits for a partition's sync, but for no longer than news may linger.
-func (f *fetcher) holdPoll(p *Partition) {
+// deferFetch waits for a partition's sync, but for no longer than news may linger.
+func (f *fetcher) deferFetch(p *Partition) {
 	unsignal(f.wake) // what it stood for is in outdated
 	now := time.Now()
 	p.mu.Lock() // or the sync could be noted in between
 	unsynced := p.log != nil && p.log.SafeOffset() < p.log.EndOffset()
 	f.mu.Lock()
-	waiting := unsynced && !f.hold.slow && !f.outdated
+	waiting := unsynced && !f.deferred.slow && !f.interruptFetch
 	if unsynced {
-		f.hold.p, f.hold.since, f.hold.waiting = p, now, waiting
+		f.deferred.p, f.deferred.since, f.deferred.waiting = p, now, waiting
 	}
 	f.mu.Unlock()
 	p.mu.Unlock()
 	if !waiting {
 		return
 	}
-	f.overdue.note(now)
+	f.deferTimeout.start(now)
 	select {
 	case <-f.wake:
 	case <-f.m.ctx.Done():
 	}
-	f.overdue.take()
+	f.deferTimeout.take()
 	f.mu.Lock()
-	f.hold.waiting = false
+	f.deferred.waiting = false
 	f.mu.Unlock()
 }

@@ -45,7 +45,7 @@ func TestOnlyATrickleOnAQuickDiskIsReportedByThePoll(t *testing.T) {
 	}{
 		"a trickle":    {maxQuickSync / 2, 1, 0},
 		"a slow disk":  {2 * maxQuickSync, 1, 5},
-		"a large load": {maxQuickSync / 2, maxHeldBytes, 5},
+		"a large load": {maxQuickSync / 2, maxSmallReplyBytes, 5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inCluster(t, func(t *testing.T, c *testCluster) {

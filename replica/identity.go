@@ -14,8 +14,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// identityFile is Kafka's, with keys for our format and a checksum.
-const identityFile = formats.DirectoryFile
+// IdentityFile is Kafka's, with keys for our format and a checksum.
+const IdentityFile = formats.DirectoryFile
 
 // CheckDirectory returns the error that [Open] would for a directory that is another
 // broker's or in a format that this release does not support. It changes nothing, so a
@@ -29,10 +29,10 @@ func CheckDirectory(cfg Config) error {
 
 // readIdentity returns nil for a directory that is nobody's.
 func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerkit.DirectoryIdentity, error) {
-	name := filepath.Join(dir, identityFile)
+	name := filepath.Join(dir, IdentityFile)
 	text, err := vfs.ReadFile(disk, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := disk.Stat(filepath.Join(dir, catalogFile)); err == nil {
+		if _, err := disk.Stat(filepath.Join(dir, CatalogFile)); err == nil {
 			return nil, fmt.Errorf("%s is missing from a directory that has been used: restore it, or start with an empty directory", name)
 		}
 		return nil, nil
@@ -49,7 +49,7 @@ func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerki
 	}
 	text, integrity := formats.CheckText(text)
 	if integrity == formats.Mismatched {
-		return nil, fmt.Errorf("%s does not match its checksum: if it is damaged, restore it or start with an empty directory; %s", name, editHint)
+		return nil, fmt.Errorf("%s does not match its checksum: if it is damaged, restore it or start with an empty directory; %s", name, EditHint)
 	}
 	values := parseFields(text, "=")
 	owner, err := strconv.ParseInt(values["node.id"], 10, 32)
@@ -59,7 +59,7 @@ func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerki
 	if brokerkit.BrokerID(owner) != broker {
 		err := fmt.Errorf("%w: %s belongs to broker %d, and this is broker %d", ErrForeignDirectory, dir, owner, broker)
 		if integrity == formats.Corrected {
-			err = fmt.Errorf("%w: a change of one byte in %s was taken for damage; %s", err, name, editHint)
+			err = fmt.Errorf("%w: a change of one byte in %s was taken for damage; %s", err, name, EditHint)
 		}
 		return nil, err
 	}
@@ -67,8 +67,8 @@ func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerki
 }
 
 // loadIdentity reads whose the locked directory is, and claims it if it is nobody's.
-func (d *directory) loadIdentity() error {
-	id, err := readIdentity(d.fs, d.path, d.broker)
+func (d *Dir) loadIdentity() error {
+	id, err := readIdentity(d.FS, d.Path, d.broker)
 	if err != nil {
 		return err
 	}
@@ -76,19 +76,19 @@ func (d *directory) loadIdentity() error {
 		// Directory ids have the same form as topic ids. Until it joins a cluster, any release may take it.
 		return d.saveIdentity(brokerkit.DirectoryIdentity{DirectoryID: brokerkit.NewTopicID().String()}, formats.Supported().Min)
 	}
-	text, err := vfs.ReadFile(d.fs, filepath.Join(d.path, identityFile))
+	text, err := vfs.ReadFile(d.FS, filepath.Join(d.Path, IdentityFile))
 	_, d.identityIntegrity = formats.CheckText(text)
 	d.format.Store(int32(formats.OfDirectory(text)))
 	d.identity.Store(id)
 	return err
 }
 
-func (d *directory) saveIdentity(id brokerkit.DirectoryIdentity, format int) error {
+func (d *Dir) saveIdentity(id brokerkit.DirectoryIdentity, format int) error {
 	text := fmt.Appendf(nil, "version=1\n%s=%d\nnode.id=%d\ndirectory.id=%s\n", formats.DirectoryKey, format, d.broker, id.DirectoryID)
 	if id.ClusterID != "" {
 		text = fmt.Appendf(text, "cluster.id=%s\n", id.ClusterID)
 	}
-	if err := vfs.ReplaceFile(d.fs, filepath.Join(d.path, identityFile), formats.AddChecksum(text)); err != nil {
+	if err := vfs.ReplaceFile(d.FS, filepath.Join(d.Path, IdentityFile), formats.AddChecksum(text)); err != nil {
 		return err
 	}
 	d.identity.Store(&id)
@@ -97,10 +97,10 @@ func (d *directory) saveIdentity(id brokerkit.DirectoryIdentity, format int) err
 	return nil
 }
 
-// join binds the directory to a cluster, or checks that it is bound to this one. It also
+// Join binds the directory to a cluster, or checks that it is bound to this one. It also
 // marks the directory with the cluster's format, after which releases that lack that format
 // refuse it. The mark is never lowered.
-func (d *directory) join(clusterID string, format int) error {
+func (d *Dir) Join(clusterID string, format int) error {
 	id := *d.identity.Load()
 	format = max(format, int(d.format.Load()))
 	if err := formats.Supported().Check("the cluster", format); err != nil {
@@ -110,16 +110,16 @@ func (d *directory) join(clusterID string, format int) error {
 	case clusterID == "" || strings.ContainsAny(clusterID, " \t\r\n"):
 		return fmt.Errorf("cluster id %q is empty or holds white space", clusterID)
 	case id.ClusterID == clusterID && format == int(d.format.Load()):
-		d.mendIdentity()
+		d.rewriteIdentityIfDamaged()
 		return nil
 	case id.ClusterID == clusterID:
 		return d.saveIdentity(id, format)
 	case id.ClusterID != "":
-		return fmt.Errorf("%w: %s belongs to cluster %s, and this is cluster %s", ErrForeignDirectory, d.path, id.ClusterID, clusterID)
+		return fmt.Errorf("%w: %s belongs to cluster %s, and this is cluster %s", ErrForeignDirectory, d.Path, id.ClusterID, clusterID)
 	}
 	// The catalog goes first, so that a member of a cluster always has one.
-	d.catalog.changed.Store(true)
-	if err := d.catalog.save(); err != nil {
+	d.Catalog.dirty.Store(true)
+	if err := d.Catalog.Save(); err != nil {
 		return err
 	}
 	id.ClusterID = clusterID

@@ -25,14 +25,14 @@ func (p *Partition) Journal(leaderEpoch int32) *Journal { return &Journal{p, lea
 func (j *Journal) Replay(ctx context.Context) iter.Seq2[record.Record, error] {
 	return iterate(func(yield func(record.Record) bool) error {
 		end := int64(-1)
-		v, err := j.p.awaitView(ctx, j.epoch, func(v view) bool {
+		v, err := j.p.awaitView(ctx, j.epoch, func(v leaderView) bool {
 			if end < 0 {
 				end = v.log.EndOffset()
 			}
-			return v.watermark >= end
+			return v.highWatermark >= end
 		})
 		if err == nil {
-			_, err = j.p.scan(ctx, v, v.start, yield)
+			_, err = j.p.scan(ctx, v, v.logStart, yield)
 		}
 		return err
 	})

@@ -12,11 +12,11 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// keepAsideChunk is how many bytes are copied at a time.
-const keepAsideChunk = 1 << 20
+// backupChunkBytes is how many bytes are copied at a time.
+const backupChunkBytes = 1 << 20
 
-// refuse stops following a leader that lacks records which the replica must keep.
-func (p *Partition) refuse(step replicacore.Step) {
+// refuseTruncation stops following a leader that lacks records which the replica must keep.
+func (p *Partition) refuseTruncation(step replicacore.Step) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	state := p.core.State()
@@ -28,14 +28,14 @@ func (p *Partition) refuse(step replicacore.Step) {
 	p.m.events.Log(level, msg, "",
 		"partition", p.tp, "leader", state.Leader, "leader_epoch", state.LeaderEpoch,
 		"asked_end", step.Offset, "high_watermark", p.core.HighWatermark(), "end", p.log.EndOffset())
-	p.settleLocked(p.core.Refuse())
+	p.applyEffectsLocked(p.core.Refuse())
 }
 
-// keepAside durably copies the batches from an offset on into a file in the log's directory,
+// backUpTail durably copies the batches from an offset on into a file in the log's directory,
 // which only an operator or the log's removal deletes. Write must be held.
-func (p *Partition) keepAside(from int64) error {
+func (p *Partition) backUpTail(from int64) error {
 	from = max(from, p.log.StartOffset())
-	disk, dir := p.m.dir.fs, filepath.Join(p.m.dir.path, p.name)
+	disk, dir := p.m.dir.FS, filepath.Join(p.m.dir.Path, p.name)
 	// An offset and its epoch identify a record and all before it, so a cut that is tried again finds its file.
 	name := filepath.Join(dir, fmt.Sprintf("%020d.log.%d-%d.cut", from, p.log.LastEpoch(), p.log.EndOffset()))
 	if _, err := disk.Stat(name); err == nil {
@@ -71,7 +71,7 @@ func (p *Partition) copyBatches(to vfs.File, from int64) (unreadable int64, err 
 		if err := p.m.ctx.Err(); err != nil {
 			return 0, err
 		}
-		region, next, err := p.log.Read(from, end, keepAsideChunk, true)
+		region, next, err := p.log.Read(from, end, backupChunkBytes, true)
 		if damage, ok := errors.AsType[*log.CorruptError](err); ok {
 			next = max(damage.Offsets.To, from+1)
 			unreadable += next - from
@@ -94,15 +94,15 @@ func (p *Partition) copyBatches(to vfs.File, from int64) (unreadable int64, err 
 	return unreadable, nil
 }
 
-// loseIfEligible gives up a follower's log if the controller could elect it, and reports whether it
+// markLostIfElectable gives up a follower's log if the controller could elect it, and reports whether it
 // did. It is refilled once the controller no longer could.
-func (p *Partition) loseIfEligible(cause error) bool {
+func (p *Partition) markLostIfElectable(cause error) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.core.Eligible(p.m.cfg.ID) {
 		return false
 	}
-	p.cause = cause
-	p.settleLocked(p.core.Lose())
+	p.storageErr = cause
+	p.applyEffectsLocked(p.core.MarkLost())
 	return true
 }

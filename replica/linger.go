@@ -8,10 +8,10 @@ import (
 // linger is how long news without records waits for some to travel with.
 const linger = 5 * time.Millisecond
 
-// reminder wakes a session's poll once news has lingered. Under load, news comes with
+// lingerTimer wakes a session's poll once news has lingered. Under load, news comes with
 // every append and leaves with the next. Setting a timer for each would wake a thread, so
 // the timer is left running and looks again when it fires.
-type reminder struct {
+type lingerTimer struct {
 	wake chan<- struct{}
 
 	mu sync.Mutex
@@ -21,7 +21,7 @@ type reminder struct {
 	running bool
 }
 
-func (r *reminder) note(at time.Time) {
+func (r *lingerTimer) start(at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.since.IsZero() || at.Before(r.since) {
@@ -37,14 +37,14 @@ func (r *reminder) note(at time.Time) {
 }
 
 // take forgets the news, and returns when it arose.
-func (r *reminder) take() (since time.Time) {
+func (r *lingerTimer) take() (since time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	since, r.since = r.since, time.Time{}
 	return since
 }
 
-func (r *reminder) fire() {
+func (r *lingerTimer) fire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.running = false; r.since.IsZero() {

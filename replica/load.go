@@ -14,8 +14,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// opening is a log on its way to a partition.
-type opening struct {
+// logLoad is a log on its way to a partition.
+type logLoad struct {
 	p   *Partition
 	log *log.Log
 	err error
@@ -25,11 +25,11 @@ type opening struct {
 
 // openLogs opens or creates the logs of new partitions.
 func (m *Manager) openLogs(ctx context.Context, partitions []*Partition, full bool) error {
-	var all, unlisted []*opening
+	var all, unlisted []*logLoad
 	for _, p := range partitions {
-		o := &opening{p: p}
+		o := &logLoad{p: p}
 		all = append(all, o)
-		if e, _ := m.dir.catalog.find(p.name); e != nil && e.topicID == p.id.topic {
+		if e, _ := m.dir.Catalog.Find(p.name); e != nil && e.TopicID == p.id.topic {
 			p.entry = e
 		} else {
 			unlisted = append(unlisted, o)
@@ -38,19 +38,19 @@ func (m *Manager) openLogs(ctx context.Context, partitions []*Partition, full bo
 	return m.load(ctx, all, unlisted, full)
 }
 
-func (m *Manager) load(ctx context.Context, all, unlisted []*opening, full bool) error {
-	inParallel(all, func(o *opening) {
+func (m *Manager) load(ctx context.Context, all, unlisted []*logLoad, full bool) error {
+	inParallel(all, func(o *logLoad) {
 		if o.err = ctx.Err(); o.err == nil {
-			o.log, o.err = m.dir.open(o.p.name, o.p.id.topic, o.p.topic.Load().logOptions(o.p.onSync))
+			o.log, o.err = m.dir.OpenLog(o.p.name, o.p.id.topic, o.p.topic.Load().logOptions(o.p.onSync))
 		}
 	})
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if full {
-		m.list(unlisted, m.dir.catalog.markComplete)
+		m.addToCatalog(unlisted, m.dir.Catalog.MarkComplete)
 	} else {
-		m.list(unlisted, func() {})
+		m.addToCatalog(unlisted, func() {})
 	}
 	m.lowerWatermarks(all)
 	for _, o := range all {
@@ -59,24 +59,24 @@ func (m *Manager) load(ctx context.Context, all, unlisted []*opening, full bool)
 	return nil
 }
 
-// list makes logs durable and then enters them in the catalog, all with one write.
+// addToCatalog makes logs durable and then enters them in the catalog, all with one write.
 // It fails those for which it cannot.
-func (m *Manager) list(logs []*opening, beforeSaving func()) {
+func (m *Manager) addToCatalog(logs []*logLoad, beforeSaving func()) {
 	var err error
 	if len(logs) > 0 {
-		err = m.dir.pool.Sync()
+		err = m.dir.Pool.Sync()
 	}
-	inParallel(logs, func(o *opening) {
+	inParallel(logs, func(o *logLoad) {
 		if o.err == nil {
-			o.err = cmp.Or(err, m.dir.syncLabel(o.p.name))
+			o.err = cmp.Or(err, m.dir.SyncLogDir(o.p.name))
 		}
 		if o.err == nil || isLoss(o.err) {
-			m.dir.catalog.put(o.p.name, o.p.entry)
+			m.dir.Catalog.Put(o.p.name, o.p.entry)
 		}
 	})
 	beforeSaving()
 	if len(logs) > 0 {
-		err = m.dir.catalog.save()
+		err = m.dir.Catalog.Save()
 	}
 	for _, o := range logs {
 		o.failIf(err)
@@ -87,113 +87,113 @@ func (m *Manager) list(logs []*opening, beforeSaving func()) {
 // log, as a lazy flush policy can leave it. Other records will take those offsets.
 //
 // A log that syncs every batch has no such excuse: recovery took damage for a torn tail.
-func (m *Manager) lowerWatermarks(logs []*opening) {
-	var lowered []*opening
+func (m *Manager) lowerWatermarks(logs []*logLoad) {
+	var lowered []*logLoad
 	for _, o := range logs {
 		switch watermark := o.p.entry.watermark.Load(); {
 		case o.log == nil || watermark <= o.log.EndOffset():
 		case o.p.topic.Load().logOptions(nil).SyncRecords == 1:
-			o.failIf(&shortError{o.log.EndOffset(), watermark})
+			o.failIf(&ShortLogError{o.log.EndOffset(), watermark})
 		default:
-			m.dir.catalog.setWatermark(o.p.entry, o.log.EndOffset())
+			m.dir.Catalog.SetWatermark(o.p.entry, o.log.EndOffset())
 			lowered = append(lowered, o)
 		}
 	}
 	if len(lowered) == 0 {
 		return
 	}
-	err := m.dir.catalog.save()
+	err := m.dir.Catalog.Save()
 	for _, o := range lowered {
 		o.failIf(err)
 	}
 }
 
-// shortError means that a log has lost committed records from its end.
-type shortError struct{ end, watermark int64 }
+// ShortLogError means that a log has lost committed records from its end.
+type ShortLogError struct{ End, Watermark int64 }
 
-func (e *shortError) Error() string {
-	return fmt.Sprintf("the log ends at offset %d, and was committed up to %d", e.end, e.watermark)
+func (e *ShortLogError) Error() string {
+	return fmt.Sprintf("the log ends at offset %d, and was committed up to %d", e.End, e.Watermark)
 }
 
-func (e *shortError) Unwrap() error { return log.ErrCorrupt }
+func (e *ShortLogError) Unwrap() error { return log.ErrCorrupt }
 
 // failIf keeps the first error, and closes the log if there is one.
-func (o *opening) failIf(err error) {
+func (o *logLoad) failIf(err error) {
 	if o.err = cmp.Or(o.err, err); o.err != nil && o.log != nil {
 		o.err, o.log = errors.Join(o.err, o.log.Close()), nil
 	}
 }
 
 // isLoss reports whether an error blames the log's files rather than the disk.
-func isLoss(err error) bool { return errors.Is(err, errMissing) || errors.Is(err, log.ErrCorrupt) }
+func isLoss(err error) bool { return errors.Is(err, ErrLogMissing) || errors.Is(err, log.ErrCorrupt) }
 
 // install gives a partition that has never had one its log, or the reason it has none.
 func (p *Partition) install(l *log.Log, err error) {
 	watermark := p.entry.watermark.Load()
 	if isLoss(err) {
-		watermark = min(watermark, p.m.dir.readableEnd(err))
+		watermark = min(watermark, p.m.dir.EstimateReadableEnd(err))
 	}
-	p.write.Lock()
-	defer p.write.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
 	p.core.Configure(now, p.topic.Load().env(p.m.cluster.Load()))
 	switch {
 	case err == nil:
-		p.log, p.cause = l, nil
+		p.log, p.storageErr = l, nil
 		p.noteOpenedLocked()
-		p.settleLocked(p.core.Open(now, coreLog{l}, watermark))
+		p.applyEffectsLocked(p.core.Open(now, coreLog{l}, watermark))
 	case isLoss(err):
-		p.cause = err
+		p.storageErr = err
 		p.m.events.Log(slog.LevelError, "a log is missing or damaged", "", "partition", p.tp, "err", err)
-		p.settleLocked(p.core.Open(now, nil, watermark))
+		p.applyEffectsLocked(p.core.Open(now, nil, watermark))
 	case vfs.IsFull(err):
-		p.crampLocked(err)
+		p.awaitDiskSpaceLocked(err)
 	default:
 		p.failLocked(err)
 	}
 }
 
-// crampLocked has a log that found the disk full tried again. Applying must be held.
-func (p *Partition) crampLocked(cause error) {
-	if !vfs.IsFull(p.cause) {
+// awaitDiskSpaceLocked has a log that found the disk full tried again. Applying must be held.
+func (p *Partition) awaitDiskSpaceLocked(cause error) {
+	if !vfs.IsFull(p.storageErr) {
 		p.m.events.Log(slog.LevelError, "a log waits for room on the disk", "", "partition", p.tp, "err", cause)
 	}
-	p.cause, p.m.cramped[p] = cause, struct{}{}
-	signal(p.m.full)
+	p.storageErr, p.m.awaitingDiskSpace[p] = cause, struct{}{}
+	signal(p.m.wakeDiskRetry)
 }
 
-// awaitRoom tries again to open or restore the logs that found the disk full.
-func (m *Manager) awaitRoom() {
+// diskRetryLoop tries again to open or restore the logs that found the disk full.
+func (m *Manager) diskRetryLoop() {
 	for {
 		select {
-		case <-m.full:
+		case <-m.wakeDiskRetry:
 		case <-m.ctx.Done():
 			return
 		}
 		if sleep(m.ctx, time.Second) {
-			m.retryCramped()
+			m.retryAwaitingDiskSpace()
 		}
 	}
 }
 
-func (m *Manager) retryCramped() {
-	m.applying.Lock()
-	defer m.applying.Unlock()
-	var postponed []*opening
-	cramped := drain(m.cramped)
-	for _, p := range cramped {
+func (m *Manager) retryAwaitingDiskSpace() {
+	m.applyMu.Lock()
+	defer m.applyMu.Unlock()
+	var postponed []*logLoad
+	waiting := drain(m.awaitingDiskSpace)
+	for _, p := range waiting {
 		p.mu.Lock()
 		if p.core.Status() == 0 {
-			postponed = append(postponed, &opening{p: p})
+			postponed = append(postponed, &logLoad{p: p})
 		}
 		p.mu.Unlock()
 	}
 	if m.load(m.ctx, postponed, postponed, false) != nil {
 		return
 	}
-	m.restoreLogs(slices.DeleteFunc(cramped, func(p *Partition) bool {
+	m.restoreLogs(slices.DeleteFunc(waiting, func(p *Partition) bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		return p.core.Remedy() == replicacore.Leave
@@ -203,56 +203,56 @@ func (m *Manager) retryCramped() {
 
 // restoreLogs carries out the remedies of lost replicas.
 func (m *Manager) restoreLogs(lost []*Partition) {
-	var all []*opening
+	var all []*logLoad
 	for _, p := range lost {
-		all = append(all, &opening{p: p})
+		all = append(all, &logLoad{p: p})
 	}
-	inParallel(all, func(o *opening) {
+	inParallel(all, func(o *logLoad) {
 		p := o.p
 		p.closeLog()
 		p.mu.Lock()
-		restore := m.dir.replace
+		restore := m.dir.ReplaceLog
 		if o.refills = p.core.Remedy() != replicacore.Salvage; !o.refills {
-			restore = m.dir.salvage
+			restore = m.dir.SalvageLog
 		}
 		p.mu.Unlock()
-		m.dir.catalog.setWatermark(p.entry, 0)
+		m.dir.Catalog.SetWatermark(p.entry, 0)
 		o.log, o.err = restore(p.name, p.id.topic, p.topic.Load().logOptions(p.onSync))
 	})
-	m.list(all, func() {})
+	m.addToCatalog(all, func() {})
 	for _, o := range all {
 		if o.err != nil && o.refills {
-			m.dir.abandon(o.p.name)
+			m.dir.RemoveIfEmpty(o.p.name)
 		}
 		o.p.restore(o.log, o.err)
 	}
 }
 
 func (p *Partition) restore(l *log.Log, err error) {
-	p.write.Lock()
-	defer p.write.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err != nil {
 		if vfs.IsFull(err) {
-			p.crampLocked(err)
+			p.awaitDiskSpaceLocked(err)
 		} else {
 			p.failLocked(err)
 		}
 		return
 	}
-	p.log, p.cause = l, nil
-	p.settleLocked(p.core.Restore(time.Now(), coreLog{l}) | replicacore.Advanced)
+	p.log, p.storageErr = l, nil
+	p.applyEffectsLocked(p.core.Restore(time.Now(), coreLog{l}) | replicacore.Advanced)
 }
 
 // closeLog closes the log of a replica that has stopped using it.
 func (p *Partition) closeLog() {
-	p.write.Lock()
+	p.writeMu.Lock()
 	p.mu.Lock()
 	l := p.log
 	p.log = nil
 	p.mu.Unlock()
-	p.write.Unlock()
+	p.writeMu.Unlock()
 	if l == nil {
 		return
 	}

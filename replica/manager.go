@@ -21,8 +21,8 @@ type Manager struct {
 	logger *slog.Logger
 	// events takes the lines that many partitions may write at once.
 	events       *burst.Logger
-	dir          *directory
-	storeVersion *storeVersion
+	dir          *Dir
+	storeVersion *StoreVersion
 
 	// ctx ends when the manager closes.
 	ctx        context.Context
@@ -33,18 +33,18 @@ type Manager struct {
 	// Locks are taken in this order: applying, Partition.write, Partition.mu, and then
 	// any one of mu and the locks of sessions, fetchers and outboxes.
 
-	// applying is held through each update, and guards topics and cramped.
-	applying sync.Mutex
-	// cramped holds the partitions whose logs wait for room on the disk.
-	cramped map[*Partition]struct{}
-	topics  map[string]*topicConfig
-	cluster atomic.Pointer[cluster]
+	// applyMu is held through each update, and guards topics and cramped.
+	applyMu sync.Mutex
+	// awaitingDiskSpace holds the partitions whose logs wait for room on the disk.
+	awaitingDiskSpace map[*Partition]struct{}
+	topics            map[string]*topicConfig
+	cluster           atomic.Pointer[clusterState]
 
 	mu         sync.RWMutex
 	partitions map[brokerkit.TopicPartition]*Partition
 	byID       map[partitionID]*Partition
-	sessions   map[brokerkit.BrokerID]*session // by follower
-	fetchers   map[brokerkit.BrokerID]*fetcher // by leader
+	sessions   map[brokerkit.BrokerID]*fetchSession // by follower
+	fetchers   map[brokerkit.BrokerID]*fetcher      // by leader
 
 	proposals, reports outbox[*Partition]
 	removals           outbox[brokerkit.Removal]
@@ -52,19 +52,19 @@ type Manager struct {
 	// about which the store may have to be asked.
 	confirmations atomic.Uint64
 	unconfirmed   outbox[*Partition]
-	states        StateReader // nil if the controller is not one
-	// full is signalled when cramped gains a partition.
-	full chan struct{}
+	stateReader   StateReader // nil if the controller is not one
+	// wakeDiskRetry is signalled when cramped gains a partition.
+	wakeDiskRetry chan struct{}
 
-	repairs  repairs
+	repairs  repairTracker
 	scrubbed scrubCounts
 
 	leaderThrottle, followerThrottle throttle
 	isrShrinks, isrExpansions        atomic.Int64
 }
 
-// cluster is what the last update said beyond partitions. It is immutable.
-type cluster struct {
+// clusterState is what the last update said beyond partitions. It is immutable.
+type clusterState struct {
 	brokerEpoch int64
 	restored    bool
 	peers       map[brokerkit.BrokerID]brokerkit.Peer
@@ -89,37 +89,37 @@ func Open(cfg Config) (*Manager, error) {
 		return nil, fmt.Errorf("replica: %w", err)
 	}
 	broker := settings.ForBroker(cfg.Settings)
-	dir, err := openDirectory(cfg, broker)
+	dir, err := openDataDir(cfg, broker)
 	if err != nil {
 		return nil, fmt.Errorf("replica: %w", err)
 	}
 	m := &Manager{
-		cfg:          cfg,
-		logger:       cfg.Logger,
-		events:       burst.New(cfg.Logger),
-		dir:          dir,
-		storeVersion: loadStoreVersion(dir.fs, dir.path),
-		cramped:      map[*Partition]struct{}{},
-		topics:       map[string]*topicConfig{},
-		partitions:   map[brokerkit.TopicPartition]*Partition{},
-		byID:         map[partitionID]*Partition{},
-		sessions:     map[brokerkit.BrokerID]*session{},
-		fetchers:     map[brokerkit.BrokerID]*fetcher{},
-		proposals:    newOutbox[*Partition](),
-		reports:      newOutbox[*Partition](),
-		states:       states,
-		unconfirmed:  newOutbox[*Partition](),
-		removals:     newOutbox[brokerkit.Removal](),
-		full:         make(chan struct{}, 1),
+		cfg:               cfg,
+		logger:            cfg.Logger,
+		events:            burst.New(cfg.Logger),
+		dir:               dir,
+		storeVersion:      LoadStoreVersion(dir.FS, dir.Path),
+		awaitingDiskSpace: map[*Partition]struct{}{},
+		topics:            map[string]*topicConfig{},
+		partitions:        map[brokerkit.TopicPartition]*Partition{},
+		byID:              map[partitionID]*Partition{},
+		sessions:          map[brokerkit.BrokerID]*fetchSession{},
+		fetchers:          map[brokerkit.BrokerID]*fetcher{},
+		proposals:         newOutbox[*Partition](),
+		reports:           newOutbox[*Partition](),
+		stateReader:       states,
+		unconfirmed:       newOutbox[*Partition](),
+		removals:          newOutbox[brokerkit.Removal](),
+		wakeDiskRetry:     make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.repairs.wake, m.repairs.damaged = make(chan struct{}, 1), map[*Partition]struct{}{}
 	m.closeOnce = sync.OnceValue(m.close)
-	m.cluster.Store(&cluster{settings: broker})
+	m.cluster.Store(&clusterState{settings: broker})
 	m.background.Go(func() { m.proposals.run(m.ctx, m.sendProposals) })
 	m.background.Go(func() { m.reports.run(m.ctx, m.sendReports) })
 	m.background.Go(func() { m.removals.run(m.ctx, m.confirmRemovals) })
-	m.background.Go(m.awaitRoom)
+	m.background.Go(m.diskRetryLoop)
 	m.background.Go(m.repairLoop)
 	m.background.Go(func() { m.scrub(broker.ScrubRate, broker.ScrubInterval) })
 	m.background.Go(m.watchSpace)
@@ -168,7 +168,7 @@ func (m *Manager) lookup(id partitionID) *Partition {
 
 func (m *Manager) saveWatermarks(interval time.Duration) {
 	for sleep(m.ctx, interval) {
-		if m.dir.space.admit(keptFromJournal) == nil { // the last of the reserve has better uses
+		if m.dir.Space.Admit(KeptFromJournal) == nil { // the last of the reserve has better uses
 			m.saveCatalog()
 		}
 	}
@@ -176,7 +176,7 @@ func (m *Manager) saveWatermarks(interval time.Duration) {
 
 // saveCatalog can fail without harm: watermarks may be old.
 func (m *Manager) saveCatalog() {
-	if err := m.dir.catalog.save(); err != nil {
+	if err := m.dir.Catalog.Save(); err != nil {
 		m.logger.Warn("could not save high watermarks", "err", err)
 	}
 }
@@ -188,17 +188,17 @@ func (m *Manager) Close() error { return m.closeOnce() }
 
 func (m *Manager) close() error {
 	m.cancel()
-	m.applying.Lock()
+	m.applyMu.Lock()
 	intact := allIntact(m.all())
 	for _, p := range m.all() {
 		p.stop()
 	}
-	m.applying.Unlock()
+	m.applyMu.Unlock()
 	m.background.Wait()
 	m.events.Close()
 	m.saveCatalog()
 	m.recordStop(intact)
-	if err := m.dir.pool.Close(); err != nil {
+	if err := m.dir.Pool.Close(); err != nil {
 		return fmt.Errorf("replica: %w", err)
 	}
 	return nil

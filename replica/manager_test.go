@@ -77,7 +77,7 @@ func TestAForeignDirectoryIsRefused(t *testing.T) {
 		require.ErrorIs(t, err, ErrForeignDirectory)
 		require.ErrorContains(t, err, "belongs to broker 1, and this is broker 2")
 
-		name := filepath.Join(dataDir, identityFile)
+		name := filepath.Join(dataDir, IdentityFile)
 		for text, want := range map[string]string{
 			"version=1\nnode.id=2\n": "another program wrote it",
 			"brokerkit.format=3\n":   "has format 3",

@@ -17,7 +17,7 @@ type Position struct {
 	LeaderEpoch int32
 }
 
-var nowhere = Position{Offset: -1, LeaderEpoch: -1}
+var notFound = Position{Offset: -1, LeaderEpoch: -1}
 
 // Earliest returns the start of the log. Here and in the other lookups,
 // leaderEpoch is the epoch that the caller believes current, or [AnyEpoch].
@@ -26,12 +26,12 @@ func (p *Partition) Earliest(leaderEpoch int32) (Position, error) {
 	defer p.mu.Unlock()
 	v, err := p.viewLocked(leaderEpoch)
 	if err != nil {
-		return nowhere, err
+		return notFound, err
 	}
-	if v.start == v.log.EndOffset() {
-		return Position{Offset: v.start, LeaderEpoch: v.epoch}, nil
+	if v.logStart == v.log.EndOffset() {
+		return Position{Offset: v.logStart, LeaderEpoch: v.epoch}, nil
 	}
-	return Position{Offset: v.start, LeaderEpoch: v.log.EpochAt(v.start)}, nil
+	return Position{Offset: v.logStart, LeaderEpoch: v.log.EpochAt(v.logStart)}, nil
 }
 
 // Latest returns the high watermark. So that it never seems to go back, a new
@@ -41,45 +41,45 @@ func (p *Partition) Latest(leaderEpoch int32) (Position, error) {
 	defer p.mu.Unlock()
 	v, err := p.viewLocked(leaderEpoch)
 	if err != nil {
-		return nowhere, err
+		return notFound, err
 	}
 	latest, err := p.core.Latest()
 	if err != nil {
-		return nowhere, p.wrap(err)
+		return notFound, p.wrap(err)
 	}
 	return Position{Offset: latest, LeaderEpoch: v.epoch}, nil
 }
 
 // FindTime returns the first committed record whose time is t or later.
 func (p *Partition) FindTime(leaderEpoch int32, t time.Time) (Position, error) {
-	return p.search(leaderEpoch, false, func(v view) (log.Position, bool, error) { return v.log.FindTime(t) })
+	return p.search(leaderEpoch, false, func(v leaderView) (log.Position, bool, error) { return v.log.FindTime(t) })
 }
 
 // MaxTime returns the first committed record that has the latest time.
 func (p *Partition) MaxTime(leaderEpoch int32) (Position, error) {
-	return p.search(leaderEpoch, true, func(v view) (log.Position, bool, error) { return v.log.MaxTime(v.watermark) })
+	return p.search(leaderEpoch, true, func(v leaderView) (log.Position, bool, error) { return v.log.MaxTime(v.highWatermark) })
 }
 
 // search looks among the committed records. A new leader does not know which those
 // are, so it gives only an answer that more of them could not change.
-func (p *Partition) search(leaderEpoch int32, needsAll bool, find func(view) (log.Position, bool, error)) (Position, error) {
+func (p *Partition) search(leaderEpoch int32, needsAll bool, find func(leaderView) (log.Position, bool, error)) (Position, error) {
 	p.mu.Lock()
 	v, err := p.viewLocked(leaderEpoch)
 	if err != nil {
 		p.mu.Unlock()
-		return nowhere, err
+		return notFound, err
 	}
 	_, unsure := p.core.Latest()
 	p.mu.Unlock()
 
 	at, found, err := find(v)
-	switch committed := found && at.Offset < v.watermark; {
+	switch committed := found && at.Offset < v.highWatermark; {
 	case err != nil:
-		return nowhere, p.readFailed(v, err)
+		return notFound, p.handleReadError(v, err)
 	case unsure != nil && (needsAll || !committed):
-		return nowhere, p.wrap(unsure)
+		return notFound, p.wrap(unsure)
 	case !committed:
-		return nowhere, nil
+		return notFound, nil
 	}
 	return Position{at.Offset, at.Time, at.LeaderEpoch}, nil
 }
@@ -117,22 +117,22 @@ func (p *Partition) DeleteBefore(ctx context.Context, offset int64) (lowWatermar
 }
 
 func (p *Partition) deleteBefore(offset int64) (start int64, epoch int32, err error) {
-	p.write.Lock()
-	defer p.write.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	v, err := p.viewLocked(AnyEpoch)
 	p.mu.Unlock()
 	if offset == -1 {
-		offset = v.watermark
+		offset = v.highWatermark
 	}
 	switch topic := p.topic.Load(); {
 	case err != nil:
 		return 0, 0, err
 	case topic.Compact && !topic.Delete:
 		return 0, 0, p.wrap(ErrNotDeletable)
-	case offset < 0 || offset > v.watermark:
-		return 0, 0, p.wrap(&log.RangeError{Offset: offset, Start: v.start, End: v.watermark})
-	case offset <= v.start:
+	case offset < 0 || offset > v.highWatermark:
+		return 0, 0, p.wrap(&log.RangeError{Offset: offset, Start: v.logStart, End: v.highWatermark})
+	case offset <= v.logStart:
 		return offset, v.epoch, nil
 	}
 	if err := v.log.DeleteBefore(offset); err != nil {
@@ -140,6 +140,6 @@ func (p *Partition) deleteBefore(offset int64) (start int64, epoch int32, err er
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.wakeFeedsLocked()
+	p.wakeFollowersLocked()
 	return offset, v.epoch, nil
 }

@@ -85,7 +85,7 @@ func TestADamagedRecordOfTheBrokerEpochSaysNothing(t *testing.T) {
 		require.NoError(t, cfg.FS.Mkdir(dataDir))
 		damaged := slices.Clone(sound)
 		damaged[i] ^= 1
-		require.NoError(t, vfs.ReplaceFile(cfg.FS, filepath.Join(dataDir, brokerEpochFile), damaged))
+		require.NoError(t, vfs.ReplaceFile(cfg.FS, filepath.Join(dataDir, BrokerEpochFile), damaged))
 		m, err := Open(cfg)
 		require.NoError(t, err)
 		epoch, clean := m.RecordedEpoch()

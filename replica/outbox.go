@@ -96,7 +96,7 @@ func (m *Manager) sendProposals(ctx context.Context, partitions []*Partition) (a
 		return asking
 	}
 	for i, p := range asking {
-		if undecided := p.decide(proposals[i], decisions[i]); undecided {
+		if undecided := p.applyISRDecision(proposals[i], decisions[i]); undecided {
 			again = append(again, p)
 		}
 	}
@@ -123,12 +123,12 @@ func (p *Partition) logProposalLocked() {
 	}
 }
 
-// decide applies a decision, and reports whether it left the proposal in doubt.
-func (p *Partition) decide(asked brokerkit.ISRProposal, d brokerkit.ISRDecision) (undecided bool) {
+// applyISRDecision applies a decision, and reports whether it left the proposal in doubt.
+func (p *Partition) applyISRDecision(asked brokerkit.ISRProposal, d brokerkit.ISRDecision) (undecided bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	effects := p.core.Decide(time.Now(), asked, d)
-	p.settleLocked(effects)
+	p.applyEffectsLocked(effects)
 	_, pending := p.core.Proposal()
 	return pending && !effects.Has(replicacore.Propose)
 }

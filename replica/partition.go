@@ -22,22 +22,22 @@ type Partition struct {
 	tp    brokerkit.TopicPartition
 	id    partitionID
 	name  string
-	entry *catalogEntry
+	entry *Entry
 	topic atomic.Pointer[topicConfig]
 
-	// write is held while the log changes or a role begins, so that nothing is
+	// writeMu is held while the log changes or a role begins, so that nothing is
 	// written on the strength of an earlier role. Readers never take it.
-	write sync.Mutex
+	writeMu sync.Mutex
 
 	// mu is never held across I/O.
 	mu   sync.Mutex
 	core *replicacore.Replica
 	// log changes under both locks. It is not nil while the replica has a role.
 	log *log.Log
-	// cause is why the log is damaged, lost, failed or not yet open.
-	cause error
-	// counted is the ISR as of the last change that was counted.
-	counted []brokerkit.BrokerID
+	// storageErr is why the log is damaged, lost, failed or not yet open.
+	storageErr error
+	// countedISR is the ISR as of the last change that was counted.
+	countedISR []brokerkit.BrokerID
 	// producersRefused is the last position for which a leader could send no producers.
 	producersRefused *replicacore.Position
 
@@ -50,15 +50,15 @@ type Partition struct {
 	// matched is the last position that a leader answered with Append, and rewind a wish
 	// to poll from before it.
 	matched replicacore.Position
-	rewind  *rewind
+	rewind  *rewoundFetch
 
 	waiters   []*waiter
 	listeners []chan<- struct{}
-	feeds     []*feed  // of a leader's followers
-	fetcher   *fetcher // of a follower
+	followers []*sessionPartition // of a leader's followers
+	fetcher   *fetcher            // of a follower
 	// timer fires at due, which is zero while it is not set.
-	timer *time.Timer
-	due   time.Time
+	timer    *time.Timer
+	timerDue time.Time
 }
 
 func (m *Manager) newPartition(s brokerkit.PartitionState) *Partition {
@@ -67,7 +67,7 @@ func (m *Manager) newPartition(s brokerkit.PartitionState) *Partition {
 		tp:    s.TopicPartition,
 		id:    partitionID{s.TopicID, s.Partition},
 		name:  s.String(),
-		entry: &catalogEntry{topicID: s.TopicID},
+		entry: &Entry{TopicID: s.TopicID},
 		core:  replicacore.Postponed(m.cfg.ID),
 	}
 	p.topic.Store(m.topics[s.Topic])
@@ -114,8 +114,8 @@ func (p *Partition) Status() Status {
 	if p.log != nil {
 		s.Start, s.End, s.Size = p.log.StartOffset(), p.log.EndOffset(), p.log.Size()
 	}
-	if p.cause != nil {
-		s.Err = p.wrap(storageError{p.cause})
+	if p.storageErr != nil {
+		s.Err = p.wrap(storageError{p.storageErr})
 	} else if damage := p.unrepairedLocked(); damage != nil {
 		s.Err = p.wrap(storageError{damage})
 	}
@@ -134,13 +134,13 @@ func (p *Partition) Notify(ch chan<- struct{}) (stop func()) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if !stopped {
-			p.listeners, stopped = without(p.listeners, ch), true
+			p.listeners, stopped = removeOne(p.listeners, ch), true
 		}
 	}
 }
 
-// without removes one occurrence of an item, not keeping the order.
-func without[T comparable](items []T, item T) []T {
+// removeOne removes one occurrence of an item, not keeping the order.
+func removeOne[T comparable](items []T, item T) []T {
 	i, last := slices.Index(items, item), len(items)-1
 	if i < 0 {
 		return items
@@ -149,15 +149,15 @@ func without[T comparable](items []T, item T) []T {
 	return slices.Delete(items, last, last+1)
 }
 
-// settleLocked carries out the effects of an event.
-func (p *Partition) settleLocked(effects replicacore.Effects) {
+// applyEffectsLocked carries out the effects of an event.
+func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	if effects.Has(replicacore.Advanced) {
 		watermark := p.core.HighWatermark()
 		p.log.SetCleanupLimit(watermark)
-		p.m.dir.catalog.setWatermark(p.entry, watermark)
+		p.m.dir.Catalog.SetWatermark(p.entry, watermark)
 	}
 	if effects.Has(replicacore.Changed) {
-		p.followLocked()
+		p.assignFetcherLocked()
 		p.countISRLocked()
 	}
 	if effects.Has(replicacore.Advanced | replicacore.Changed) {
@@ -166,10 +166,10 @@ func (p *Partition) settleLocked(effects replicacore.Effects) {
 		}
 	}
 	if effects.Has(replicacore.Changed) {
-		p.wakeFeedsLocked()
+		p.wakeFollowersLocked()
 	} else if effects.Has(replicacore.Advanced) {
-		for _, f := range p.feeds {
-			f.session.enqueueNews(f)
+		for _, f := range p.followers {
+			f.session.enqueueLingering(f)
 		}
 	}
 	if effects.Has(replicacore.Propose) {
@@ -189,16 +189,16 @@ func (p *Partition) setTimerLocked() {
 	if !p.core.Leading() {
 		if p.timer != nil {
 			p.timer.Stop()
-			p.due = time.Time{}
+			p.timerDue = time.Time{}
 		}
 		return
 	}
 	now := time.Now()
 	due, ok := p.core.Deadline(now)
-	if !ok || !p.due.IsZero() && !due.Before(p.due) {
+	if !ok || !p.timerDue.IsZero() && !due.Before(p.timerDue) {
 		return
 	}
-	if p.due = due; p.timer == nil {
+	if p.timerDue = due; p.timer == nil {
 		p.timer = time.AfterFunc(due.Sub(now), p.onTimer)
 	} else {
 		p.timer.Reset(due.Sub(now))
@@ -208,8 +208,8 @@ func (p *Partition) setTimerLocked() {
 func (p *Partition) onTimer() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.due = time.Time{}
-	p.settleLocked(p.core.Tick(time.Now()))
+	p.timerDue = time.Time{}
+	p.applyEffectsLocked(p.core.Tick(time.Now()))
 }
 
 // onSync is called by the log after each sync, and when it fails or meets damage.
@@ -227,14 +227,14 @@ func (p *Partition) onSync() {
 	if p.fetcher != nil {
 		p.fetcher.synced(p)
 	}
-	p.settleLocked(p.core.Tick(time.Now()))
+	p.applyEffectsLocked(p.core.Tick(time.Now()))
 }
 
 // stop ends the replica's role for good. It leaves the log open.
 func (p *Partition) stop() {
-	p.write.Lock()
-	defer p.write.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.settleLocked(p.core.Stop())
+	p.applyEffectsLocked(p.core.Stop())
 }

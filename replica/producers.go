@@ -35,13 +35,13 @@ func (k requestKind) version() uint8 {
 
 // serveProducers answers a request of kindProducers.
 func (m *Manager) serveProducers(req *request, reply *zerocopy.Message) error {
-	if len(req.positions) != 1 {
+	if len(req.partitions) != 1 {
 		return errMalformed
 	}
 	var snapshot []byte
 	refusal := ErrUnknownPartition
-	if p := m.lookup(req.positions[0].id); p != nil {
-		snapshot, refusal = p.producersFor(req.positions[0].Position)
+	if p := m.lookup(req.partitions[0].id); p != nil {
+		snapshot, refusal = p.producersFor(req.partitions[0].Position)
 	}
 	code := slices.IndexFunc(refusals, func(known error) bool { return errors.Is(refusal, known) })
 	reply.AddBytes(append([]byte{wireVersion, uint8(statusOK), uint8(code)}, snapshot...))
@@ -49,8 +49,8 @@ func (m *Manager) serveProducers(req *request, reply *zerocopy.Message) error {
 }
 
 func (p *Partition) producersFor(at replicacore.Position) ([]byte, error) {
-	p.write.Lock() // so that the log stays the leader's
-	defer p.write.Unlock()
+	p.writeMu.Lock() // so that the log stays the leader's
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	err := p.core.CheckLeader(at.LeaderEpoch)
 	p.mu.Unlock()
@@ -76,14 +76,14 @@ func decodeProducersReply(data []byte) (snapshot []byte, refusal, err error) {
 
 // producersFetch asks for the producers that the partitions of one poll lack.
 type producersFetch struct {
-	c    *caller
-	link context.Context
+	c         *leaderClient
+	leaderCtx context.Context
 	// failed is set once a call has, so that the other partitions do not each wait for one.
 	failed bool
 }
 
-// complete gives a partition the producers that it lacks, and reports whether it may follow.
-func (pf *producersFetch) complete(p *Partition, at replicacore.Position) bool {
+// ensureProducers gives a partition the producers that it lacks, and reports whether it may follow.
+func (pf *producersFetch) ensureProducers(p *Partition, at replicacore.Position) bool {
 	if !p.needsProducers(at) {
 		return true
 	}
@@ -91,14 +91,14 @@ func (pf *producersFetch) complete(p *Partition, at replicacore.Position) bool {
 		return false
 	}
 	f := pf.c.f
-	reply, err := pf.c.call(pf.link, &request{kind: kindProducers, positions: []position{{p.id, at}}}, f.patience, nil)
+	reply, err := pf.c.call(pf.leaderCtx, &request{kind: kindProducers, partitions: []partitionRequest{{p.id, at}}}, f.requestTimeout, nil)
 	var snapshot []byte
 	var refusal error
 	if err == nil {
 		snapshot, refusal, err = decodeProducersReply(reply)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		f.patience = min(2*f.patience, longestPatience)
+		f.requestTimeout = min(2*f.requestTimeout, maxRequestTimeout)
 	}
 	pf.failed = err != nil
 	if err != nil || refusal != nil && !errors.Is(refusal, errNoProducers) {
@@ -116,8 +116,8 @@ func (p *Partition) needsProducers(at replicacore.Position) bool {
 
 // adoptProducers takes the leader's answer to a position, and reports whether the partition may follow.
 func (p *Partition) adoptProducers(asked replicacore.Position, snapshot []byte, refusal error) bool {
-	p.write.Lock()
-	defer p.write.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	_, current := p.core.Plan(asked, replicacore.Answer{})
 	if refusal != nil {

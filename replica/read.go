@@ -41,18 +41,18 @@ type EpochEnd struct {
 	EndOffset int64
 }
 
-// view is a leader's log at one moment.
-type view struct {
-	log              *log.Log
-	epoch            int32
-	start, watermark int64
+// leaderView is a leader's log at one moment.
+type leaderView struct {
+	log                     *log.Log
+	epoch                   int32
+	logStart, highWatermark int64
 }
 
-func (p *Partition) viewLocked(leaderEpoch int32) (view, error) {
+func (p *Partition) viewLocked(leaderEpoch int32) (leaderView, error) {
 	if err := p.core.CheckLeader(max(leaderEpoch, AnyEpoch)); err != nil {
-		return view{}, p.wrap(err)
+		return leaderView{}, p.wrap(err)
 	}
-	return view{p.log, p.core.State().LeaderEpoch, p.log.StartOffset(), p.core.HighWatermark()}, nil
+	return leaderView{p.log, p.core.State().LeaderEpoch, p.log.StartOffset(), p.core.HighWatermark()}, nil
 }
 
 // Read returns committed batches from an offset on. It never waits: see
@@ -63,7 +63,7 @@ func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
 	v, err := p.viewLocked(req.LeaderEpoch)
 	var shared replicacore.EpochEnd
 	var diverges bool
-	if err == nil && req.LastFetchedEpoch >= 0 && req.Offset >= v.start {
+	if err == nil && req.LastFetchedEpoch >= 0 && req.Offset >= v.logStart {
 		shared = p.core.EndOfEpoch(req.LastFetchedEpoch)
 		diverges = shared.Epoch < req.LastFetchedEpoch || shared.EndOffset < req.Offset
 	}
@@ -72,20 +72,20 @@ func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
 		return ReadResult{}, err
 	}
 
-	result := ReadResult{Next: req.Offset, HighWatermark: v.watermark, StartOffset: v.start}
+	result := ReadResult{Next: req.Offset, HighWatermark: v.highWatermark, StartOffset: v.logStart}
 	if diverges && shared.EndOffset >= 0 {
 		result.Diverging = &EpochEnd{shared.Epoch, shared.EndOffset}
 		return result, nil
 	}
-	if end := v.log.EndOffset(); diverges || req.Offset < v.start || req.Offset > end {
-		return result, p.wrap(&log.RangeError{Offset: req.Offset, Start: v.start, End: end})
+	if end := v.log.EndOffset(); diverges || req.Offset < v.logStart || req.Offset > end {
+		return result, p.wrap(&log.RangeError{Offset: req.Offset, Start: v.logStart, End: end})
 	}
-	if req.Offset >= v.watermark {
+	if req.Offset >= v.highWatermark {
 		return result, nil
 	}
-	region, next, err := v.log.Read(req.Offset, v.watermark, req.MaxBytes, req.AtLeastOne)
+	region, next, err := v.log.Read(req.Offset, v.highWatermark, req.MaxBytes, req.AtLeastOne)
 	if err != nil {
-		return result, p.readFailed(v, err)
+		return result, p.handleReadError(v, err)
 	}
 	result.Region, result.Next = region, next
 	return result, nil

@@ -19,14 +19,14 @@ import (
 // while it is being repaired, and otherwise gives a [log.CorruptError] with its offsets.
 func (p *Partition) Records(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
 	return iterate(func(yield func(record.Record) bool) error {
-		v, err := p.awaitView(ctx, AnyEpoch, func(view) bool {
+		v, err := p.awaitView(ctx, AnyEpoch, func(leaderView) bool {
 			_, err := p.core.Latest()
 			return err == nil
 		})
 		if err == nil {
 			_, err = p.scan(ctx, v, from, yield)
 		}
-		return deposed(err)
+		return fencedAsNotLeader(err)
 	})
 }
 
@@ -37,12 +37,12 @@ func (p *Partition) Follow(ctx context.Context, from int64) iter.Seq2[record.Rec
 		v, err := p.view(AnyEpoch)
 		for next := from; err == nil; {
 			if more, err := p.scan(ctx, v, next, yield); !more {
-				return deposed(err)
+				return fencedAsNotLeader(err)
 			}
-			next = max(next, v.watermark)
-			v, err = p.awaitView(ctx, v.epoch, func(v view) bool { return v.watermark > next })
+			next = max(next, v.highWatermark)
+			v, err = p.awaitView(ctx, v.epoch, func(v leaderView) bool { return v.highWatermark > next })
 		}
-		return deposed(err)
+		return fencedAsNotLeader(err)
 	})
 }
 
@@ -55,37 +55,37 @@ func iterate(run func(yield func(record.Record) bool) error) iter.Seq2[record.Re
 	}
 }
 
-// deposed explains the end of an epoch to a caller that never named one.
-func deposed(err error) error {
+// fencedAsNotLeader explains the end of an epoch to a caller that never named one.
+func fencedAsNotLeader(err error) error {
 	if errors.Is(err, ErrFencedEpoch) {
 		return fmt.Errorf("%w: %w", err, ErrNotLeader)
 	}
 	return err
 }
 
-func (p *Partition) view(leaderEpoch int32) (view, error) {
+func (p *Partition) view(leaderEpoch int32) (leaderView, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.viewLocked(leaderEpoch)
 }
 
 // awaitView waits for a view that is ready, which it asks under the partition's lock.
-func (p *Partition) awaitView(ctx context.Context, leaderEpoch int32, ready func(view) bool) (view, error) {
-	var v view
+func (p *Partition) awaitView(ctx context.Context, leaderEpoch int32, ready func(leaderView) bool) (leaderView, error) {
+	var v leaderView
 	var refusal error
 	err := p.await(ctx, func() (bool, error) {
 		v, refusal = p.viewLocked(leaderEpoch)
 		return refusal != nil || ready(v), nil
 	})
 	if err != nil {
-		return view{}, err
+		return leaderView{}, err
 	}
 	return v, refusal
 }
 
 // scan yields a view's committed records from an offset on, and reports whether it
 // reached their end. It waits for the repair of any damage.
-func (p *Partition) scan(ctx context.Context, v view, from int64, yield func(record.Record) bool) (bool, error) {
+func (p *Partition) scan(ctx context.Context, v leaderView, from int64, yield func(record.Record) bool) (bool, error) {
 	for {
 		more, err := p.scanToDamage(ctx, v, from, func(rec record.Record) bool {
 			from = rec.Offset + 1
@@ -100,11 +100,11 @@ func (p *Partition) scan(ctx context.Context, v view, from int64, yield func(rec
 	}
 }
 
-func (p *Partition) scanToDamage(ctx context.Context, v view, from int64, yield func(record.Record) bool) (bool, error) {
-	if end := v.log.EndOffset(); from < v.start || from > end {
-		return false, p.wrap(&log.RangeError{Offset: from, Start: v.start, End: end})
+func (p *Partition) scanToDamage(ctx context.Context, v leaderView, from int64, yield func(record.Record) bool) (bool, error) {
+	if end := v.log.EndOffset(); from < v.logStart || from > end {
+		return false, p.wrap(&log.RangeError{Offset: from, Start: v.logStart, End: end})
 	}
-	if from >= v.watermark {
+	if from >= v.highWatermark {
 		return true, nil
 	}
 	for rec, readErr := range v.log.Records(from) {
@@ -114,12 +114,12 @@ func (p *Partition) scanToDamage(ctx context.Context, v view, from int64, yield 
 		}
 		switch {
 		case readErr != nil:
-			return false, p.readFailed(v, readErr)
+			return false, p.handleReadError(v, readErr)
 		case ctx.Err() != nil:
 			return false, p.wrap(ctx.Err())
-		case rec.Offset < v.watermark && !yield(rec):
+		case rec.Offset < v.highWatermark && !yield(rec):
 			return false, nil
-		case rec.Offset+1 >= v.watermark: // the next may be waiting for the disk
+		case rec.Offset+1 >= v.highWatermark: // the next may be waiting for the disk
 			return true, nil
 		}
 	}

@@ -45,14 +45,14 @@ type repair struct {
 	state        repairState
 	found, tried time.Time
 	// triedIn is the cluster as it was then.
-	triedIn *cluster
-	// holdsProducers is set if the log opened with the damage, and so may not know the
+	triedIn *clusterState
+	// blocksProducers is set if the log opened with the damage, and so may not know the
 	// sequence numbers in it.
-	holdsProducers bool
+	blocksProducers bool
 }
 
-// repairs is a manager's share of the work.
-type repairs struct {
+// repairTracker is a manager's share of the work.
+type repairTracker struct {
 	wake            chan struct{}
 	found, repaired atomic.Int64
 
@@ -101,7 +101,7 @@ func (p *Partition) noteDamageLocked() {
 func (p *Partition) noteOpenedLocked() {
 	p.noteDamageLocked()
 	for _, r := range p.repairs {
-		r.holdsProducers = true
+		r.blocksProducers = true
 	}
 }
 
@@ -113,7 +113,7 @@ func (p *Partition) wakeReadersLocked() {
 	for _, ch := range p.listeners {
 		signal(ch)
 	}
-	for _, f := range p.feeds {
+	for _, f := range p.followers {
 		f.session.enqueue(f)
 	}
 	p.waiters = slices.DeleteFunc(p.waiters, (*waiter).releaseLocked)
@@ -168,7 +168,7 @@ func (p *Partition) unrepairedLocked() error {
 // checkProducersLocked refuses idempotent appends while a retry might not be recognised.
 func (p *Partition) checkProducersLocked() error {
 	for _, r := range p.repairs {
-		if r.holdsProducers && r.state != repairImpossible && time.Since(r.found) < producerWait {
+		if r.blocksProducers && r.state != repairImpossible && time.Since(r.found) < producerWait {
 			return storageError{repairError{r.damage, ErrRepairing}}
 		}
 	}
@@ -176,9 +176,9 @@ func (p *Partition) checkProducersLocked() error {
 }
 
 // awaitRepair takes an error that matches [ErrRepairing], and waits for that to change.
-func (p *Partition) awaitRepair(ctx context.Context, v view, cause error) error {
+func (p *Partition) awaitRepair(ctx context.Context, v leaderView, cause error) error {
 	damage, _ := errors.AsType[*log.CorruptError](cause)
-	_, err := p.awaitView(ctx, v.epoch, func(view) bool {
+	_, err := p.awaitView(ctx, v.epoch, func(leaderView) bool {
 		r := p.repairs[damage.Offsets]
 		return r == nil || r.state != repairUnderWay
 	})
@@ -186,7 +186,7 @@ func (p *Partition) awaitRepair(ctx context.Context, v view, cause error) error 
 }
 
 // damagedPartitions returns those that have repairs.
-func (r *repairs) damagedPartitions() []*Partition {
+func (r *repairTracker) damagedPartitions() []*Partition {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Keys(r.damaged))
@@ -201,7 +201,7 @@ func (m *Manager) repairLoop() {
 		case <-m.ctx.Done():
 			return
 		}
-		round := &copyRound{m: m, silent: map[brokerkit.BrokerID]error{}}
+		round := &repairRound{m: m, unreachable: map[brokerkit.BrokerID]error{}}
 		inParallel(m.repairs.damagedPartitions(), func(p *Partition) {
 			for _, r := range p.dueRepairs() {
 				p.tryRepair(round, r)
@@ -236,7 +236,7 @@ func (p *Partition) dueRepairs() (due []*repair) {
 }
 
 // tryRepair asks each other replica in turn, until one's copy is in place.
-func (p *Partition) tryRepair(round *copyRound, r *repair) {
+func (p *Partition) tryRepair(round *repairRound, r *repair) {
 	offsets := r.damage.Offsets
 	p.mu.Lock()
 	l, sources := p.log, p.core.CopySources()
@@ -247,7 +247,7 @@ func (p *Partition) tryRepair(round *copyRound, r *repair) {
 	req := replicacore.CopyRequest{From: max(offsets.From, l.StartOffset()), To: offsets.To, Epoch: l.EpochAt(offsets.To - 1)}
 	p.mu.Unlock()
 	if r.damage.GivenUp {
-		p.tryGivenUp(round, r, l, sources, req)
+		p.tryRepairGivenUp(round, r, l, sources, req)
 		return
 	}
 
@@ -293,7 +293,7 @@ func (p *Partition) replaceFailed(l *log.Log, cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.log == l {
-		p.blameLocked(replicacore.NoEpoch, cause)
+		p.handleLogErrorLocked(replicacore.NoEpoch, cause)
 	}
 }
 
@@ -319,9 +319,9 @@ func (p *Partition) noteUnrepaired(r *repair, req replicacore.CopyRequest, outco
 	noCopy, effects := p.core.Unrepaired(req, outcomes, overdue)
 	attrs := append(p.damageAttrs(r.damage), "failures", failures)
 	if effects != 0 {
-		p.cause = r.damage
+		p.storageErr = r.damage
 		p.m.events.Log(slog.LevelError, "gave up a damaged log, which single batches could not repair", "", attrs...)
-		p.settleLocked(effects)
+		p.applyEffectsLocked(effects)
 		return
 	}
 	switch {

@@ -18,14 +18,14 @@ import (
 // which is sound on a different replica or on none. So the replica gathers what each of the
 // others has there, and accepts a gap for the rest only once all of them have answered.
 
-// gathering holds the batches found so far, by first offset.
-type gathering struct {
+// batchSet holds the batches found so far, by first offset.
+type batchSet struct {
 	batches map[int64]record.Batch
 	size    int
 }
 
 // add reports whether it met an empty batch, which may stand for records that were given up.
-func (g *gathering) add(batches []byte) (filler bool) {
+func (g *batchSet) add(batches []byte) (filler bool) {
 	for b, err := range record.Split(batches) {
 		if err != nil || b.Size() == record.HeaderSize {
 			filler = true
@@ -37,7 +37,7 @@ func (g *gathering) add(batches []byte) (filler bool) {
 	return filler
 }
 
-func (g *gathering) joined() (all []byte) {
+func (g *batchSet) joined() (all []byte) {
 	for _, offset := range slices.Sorted(maps.Keys(g.batches)) {
 		all = append(all, g.batches[offset]...)
 	}
@@ -61,7 +61,7 @@ func hasGap(batches []byte, req replicacore.CopyRequest) bool {
 
 // gather adds what one replica has at the offsets. The outcome is CopyHeld if that is all of
 // them, and CopyDamaged or CopyMissing if it is certain to have no more.
-func (c *copyRound) gather(g *gathering, p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (replicacore.CopyOutcome, error) {
+func (c *repairRound) gather(g *batchSet, p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (replicacore.CopyOutcome, error) {
 	outcome := replicacore.CopyHeld
 	for req.From < req.To {
 		if g.size > maxCopyBytes {
@@ -89,9 +89,9 @@ func (c *copyRound) gather(g *gathering, p *Partition, source brokerkit.BrokerID
 	return outcome, nil
 }
 
-// tryGivenUp is tryRepair for offsets that a repair gave up.
-func (p *Partition) tryGivenUp(round *copyRound, r *repair, l *log.Log, sources []brokerkit.BrokerID, req replicacore.CopyRequest) {
-	g := &gathering{batches: map[int64]record.Batch{}}
+// tryRepairGivenUp is tryRepair for offsets that a repair gave up.
+func (p *Partition) tryRepairGivenUp(round *repairRound, r *repair, l *log.Log, sources []brokerkit.BrokerID, req replicacore.CopyRequest) {
+	g := &batchSet{batches: map[int64]record.Batch{}}
 	outcomes := map[brokerkit.BrokerID]replicacore.CopyOutcome{}
 	var failures error
 	whole, answered := brokerkit.NoBroker, true
@@ -111,7 +111,7 @@ func (p *Partition) tryGivenUp(round *copyRound, r *repair, l *log.Log, sources 
 	if answered {
 		err := l.Replace(p.m.ctx, r.damage.Offsets, g.joined())
 		if err == nil {
-			p.noteSettled(r, whole, len(g.batches))
+			p.noteGivenUpResolved(r, whole, len(g.batches))
 			return
 		}
 		failures = errors.Join(failures, err)
@@ -127,8 +127,8 @@ func (p *Partition) tryGivenUp(round *copyRound, r *repair, l *log.Log, sources 
 	}
 }
 
-// noteSettled takes the replica that had all of the offsets, or NoBroker.
-func (p *Partition) noteSettled(r *repair, source brokerkit.BrokerID, batches int) {
+// noteGivenUpResolved takes the replica that had all of the offsets, or NoBroker.
+func (p *Partition) noteGivenUpResolved(r *repair, source brokerkit.BrokerID, batches int) {
 	if source != brokerkit.NoBroker {
 		p.noteRepaired(r, source)
 		return

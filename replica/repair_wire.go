@@ -44,11 +44,11 @@ type copyPart struct {
 
 // serveCopy answers a request of kindCopy.
 func (m *Manager) serveCopy(req *request, reply *zerocopy.Message) error {
-	if len(req.positions) != 1 {
+	if len(req.partitions) != 1 {
 		return errMalformed
 	}
 	var part copyPart
-	at := req.positions[0]
+	at := req.partitions[0]
 	if p := m.lookup(at.id); p != nil {
 		part = p.readCopy(replicacore.CopyRequest{From: at.Start, To: at.End, Epoch: at.LastEpoch})
 	}
@@ -61,8 +61,8 @@ func (m *Manager) serveCopy(req *request, reply *zerocopy.Message) error {
 
 // readCopy reads into memory, so that what is sent is what the proof was for.
 func (p *Partition) readCopy(req replicacore.CopyRequest) copyPart {
-	p.write.Lock() // so that the log is not cut
-	defer p.write.Unlock()
+	p.writeMu.Lock() // so that the log is not cut
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	outcome := p.core.AnswerCopy(req)
 	p.mu.Unlock()
@@ -115,18 +115,18 @@ func decodeCopyReply(data []byte) (copyPart, error) {
 	return part, nil
 }
 
-// copyRound is one try at each repair that is due.
-type copyRound struct {
+// repairRound is one try at each repair that is due.
+type repairRound struct {
 	m *Manager
 
 	mu sync.Mutex
-	// silent holds the error of each broker whose call has failed, so that the round waits
+	// unreachable holds the error of each broker whose call has failed, so that the round waits
 	// for it once.
-	silent map[brokerkit.BrokerID]error
+	unreachable map[brokerkit.BrokerID]error
 }
 
 // fetchCopy returns all that a replica has at the offsets.
-func (c *copyRound) fetchCopy(p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (batches []byte, _ replicacore.CopyOutcome, _ error) {
+func (c *repairRound) fetchCopy(p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (batches []byte, _ replicacore.CopyOutcome, _ error) {
 	for req.From < req.To {
 		if len(batches) > maxCopyBytes {
 			return nil, replicacore.CopyUnusable, fmt.Errorf("the copy on broker %d is over %d bytes", source, maxCopyBytes)
@@ -149,25 +149,25 @@ func (c *copyRound) fetchCopy(p *Partition, source brokerkit.BrokerID, req repli
 	return batches, replicacore.CopyHeld, nil
 }
 
-func (c *copyRound) ask(p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (copyPart, error) {
+func (c *repairRound) ask(p *Partition, source brokerkit.BrokerID, req replicacore.CopyRequest) (copyPart, error) {
 	c.mu.Lock()
-	earlier := c.silent[source]
+	earlier := c.unreachable[source]
 	c.mu.Unlock()
 	if earlier != nil {
 		return copyPart{}, earlier
 	}
 	at := replicacore.Position{Start: req.From, End: req.To, LastEpoch: req.Epoch}
-	reply, err := c.call(source, &request{kind: kindCopy, positions: []position{{p.id, at}}})
+	reply, err := c.call(source, &request{kind: kindCopy, partitions: []partitionRequest{{p.id, at}}})
 	if err != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.silent[source] = err
+		c.unreachable[source] = err
 		return copyPart{}, err
 	}
 	return decodeCopyReply(reply)
 }
 
-func (c *copyRound) call(to brokerkit.BrokerID, req *request) (_ []byte, err error) {
+func (c *repairRound) call(to brokerkit.BrokerID, req *request) (_ []byte, err error) {
 	defer guard.Recover(&err, "Transport.RoundTrip")
 	cluster := c.m.cluster.Load()
 	peer, live := cluster.peers[to]
@@ -184,21 +184,21 @@ func (c *copyRound) call(to brokerkit.BrokerID, req *request) (_ []byte, err err
 // lowers its count of what a follower has. So a follower that it has found to match its log
 // polls once as if its own ended where the damage begins.
 
-// rewind is such a poll.
-type rewind struct {
+// rewoundFetch is such a poll.
+type rewoundFetch struct {
 	req    replicacore.CopyRequest
-	answer chan copyPart
+	result chan copyPart
 }
 
 // refetch gets part of a copy from a source that refuses kindCopy, if that is the leader.
 func (p *Partition) refetch(source brokerkit.BrokerID, req replicacore.CopyRequest) copyPart {
-	r := &rewind{req, make(chan copyPart, 1)}
+	r := &rewoundFetch{req, make(chan copyPart, 1)}
 	if !p.setRewind(source, r) {
 		return copyPart{outcome: replicacore.CopyUnusable}
 	}
 	defer p.setRewind(source, nil)
 	select {
-	case part := <-r.answer:
+	case part := <-r.result:
 		return part
 	case <-time.After(copyTimeout):
 	case <-p.m.ctx.Done():
@@ -206,7 +206,7 @@ func (p *Partition) refetch(source brokerkit.BrokerID, req replicacore.CopyReque
 	return copyPart{}
 }
 
-func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewind) bool {
+func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewoundFetch) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.rewind = nil
@@ -214,7 +214,7 @@ func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewind) bool {
 		return false
 	}
 	p.rewind = r
-	p.fetcher.changed(p)
+	p.fetcher.roleChanged(p)
 	return true
 }
 
@@ -228,7 +228,7 @@ func (p *Partition) rewindLocked(at replicacore.Position) replicacore.Position {
 }
 
 // takeRewoundLocked is given each answer that is not to the log's own position.
-func (p *Partition) takeRewoundLocked(asked replicacore.Position, a answer) {
+func (p *Partition) takeRewoundLocked(asked replicacore.Position, a partitionResponse) {
 	r := p.rewind
 	if _, following := p.core.Following(); r == nil || !following || asked.End != r.req.From {
 		return
@@ -248,13 +248,13 @@ func (p *Partition) takeRewoundLocked(asked replicacore.Position, a answer) {
 		part.batches = append(part.batches, b...)
 	}
 	p.rewind = nil
-	r.answer <- part
+	r.result <- part
 }
 
-// withoutDoubtfulEnd leaves out the last of several fetched batches if it follows a gap or
+// trimUnverifiedBatch leaves out the last of several fetched batches if it follows a gap or
 // begins an epoch. No checksum covers those fields, and no later batch shows that they are
 // wrong. It comes first in the next answer, where the leader checks them whatever it trusts.
-func withoutDoubtfulEnd(batches []byte) []byte {
+func trimUnverifiedBatch(batches []byte) []byte {
 	var previous, last record.Batch
 	for b, err := range record.Split(batches) {
 		if err != nil {

@@ -19,19 +19,19 @@ func (m *Manager) noteStoreVersion(version string) {
 	if version == "" || version == m.StoreVersion() {
 		return
 	}
-	if err := m.storeVersion.write(version); err != nil {
+	if err := m.storeVersion.Write(version); err != nil {
 		m.warnOfStoreVersion(err)
 	}
 }
 
 func (m *Manager) warnOfStoreVersion(err error) {
-	m.events.Log(slog.LevelWarn, "could not save the store's version", "", "file", storeVersionFile, "err", err)
+	m.events.Log(slog.LevelWarn, "could not save the store's version", "", "file", StoreVersionFile, "err", err)
 }
 
 // UnassignedLogs lists the logs in the directory that are not those of [Manager.Partitions].
 // Logs that have been set aside are not among them.
 func (m *Manager) UnassignedLogs() ([]brokerkit.LogID, error) {
-	names, err := m.dir.fs.List(m.dir.path)
+	names, err := m.dir.FS.List(m.dir.Path)
 	if err != nil {
 		return nil, fmt.Errorf("replica: %w", err)
 	}
@@ -45,8 +45,8 @@ func (m *Manager) UnassignedLogs() ([]brokerkit.LogID, error) {
 			continue
 		}
 		// What cannot be read as a log is none that could be taken back.
-		if found, err := m.dir.survey(name); err == nil && found.furnished && found.owner != (brokerkit.TopicID{}) {
-			logs = append(logs, brokerkit.LogID{TopicPartition: tp, TopicID: found.owner})
+		if found, err := m.dir.Inspect(name); err == nil && found.Complete && found.TopicID != (brokerkit.TopicID{}) {
+			logs = append(logs, brokerkit.LogID{TopicPartition: tp, TopicID: found.TopicID})
 		}
 	}
 	return logs, nil
@@ -73,8 +73,8 @@ func (m *Manager) withoutDisplacing(u brokerkit.Update) []brokerkit.PartitionSta
 		if m.lookup(partitionID{s.TopicID, s.Partition}) != nil {
 			return false
 		}
-		found, err := m.dir.survey(s.String())
-		return err == nil && found.furnished && found.owner != s.TopicID && found.owner != brokerkit.TopicID{}
+		found, err := m.dir.Inspect(s.String())
+		return err == nil && found.Complete && found.TopicID != s.TopicID && found.TopicID != brokerkit.TopicID{}
 	})
 }
 
@@ -85,7 +85,7 @@ func (m *Manager) expectLog(u brokerkit.Update, p *Partition, state brokerkit.Pa
 	if !u.Restored || state.Leader != brokerkit.NoBroker {
 		return
 	}
-	if e, _ := m.dir.catalog.find(p.name); e == nil || e.topicID != state.TopicID {
-		m.dir.catalog.put(p.name, p.entry)
+	if e, _ := m.dir.Catalog.Find(p.name); e == nil || e.TopicID != state.TopicID {
+		m.dir.Catalog.Put(p.name, p.entry)
 	}
 }

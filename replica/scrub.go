@@ -22,9 +22,9 @@ const (
 	scrubDelay = time.Minute
 	// scrubChunk is read at once. Each chunk counts as scrubLeastCost at least, which spreads
 	// out the opening of many small logs.
-	scrubChunk, scrubLeastCost = 1 << 20, 64 << 10
-	scrubLeastPause            = 50 * time.Millisecond
-	scrubSaveInterval          = 30 * time.Second
+	scrubChunk, scrubMinCost = 1 << 20, 64 << 10
+	scrubMinPause            = 50 * time.Millisecond
+	scrubSaveInterval        = 30 * time.Second
 )
 
 type scrubCounts struct{ passes, bytes atomic.Int64 }
@@ -47,8 +47,8 @@ type scrubber struct {
 
 	progress, saved scrubProgress
 	savedAt         time.Time
-	// owed is the pause that has been earned and not yet taken.
-	owed time.Duration
+	// pendingPause is the pause that has been earned and not yet taken.
+	pendingPause time.Duration
 }
 
 func (m *Manager) scrub(bytesPerSecond int64, interval time.Duration) {
@@ -115,28 +115,28 @@ func (s *scrubber) scrubLog(p *Partition) {
 		}
 		s.progress.offset = next
 		s.m.scrubbed.bytes.Add(covered)
-		s.pace(max(covered, scrubLeastCost))
+		s.pace(max(covered, scrubMinCost))
 	}
 }
 
 func (s *scrubber) pace(bytes int64) {
-	s.owed += time.Duration(float64(bytes) / float64(s.rate) * float64(time.Second))
-	if s.owed < scrubLeastPause {
+	s.pendingPause += time.Duration(float64(bytes) / float64(s.rate) * float64(time.Second))
+	if s.pendingPause < scrubMinPause {
 		return
 	}
-	sleep(s.m.ctx, s.owed)
-	s.owed = 0
+	sleep(s.m.ctx, s.pendingPause)
+	s.pendingPause = 0
 	if time.Since(s.savedAt) >= scrubSaveInterval {
 		s.save()
 	}
 }
 
-func (s *scrubber) path() string { return filepath.Join(s.m.dir.path, scrubFile) }
+func (s *scrubber) path() string { return filepath.Join(s.m.dir.Path, scrubFile) }
 
 // load begins a new pass unless the file makes sense.
 func (s *scrubber) load() {
 	var p scrubProgress
-	text, err := vfs.ReadFile(s.m.dir.fs, s.path())
+	text, err := vfs.ReadFile(s.m.dir.FS, s.path())
 	if err == nil {
 		_, err = fmt.Sscanf(string(text), scrubLayout, &p.began, &p.at.Topic, &p.at.Partition, &p.offset)
 	}
@@ -152,7 +152,7 @@ func (s *scrubber) save() {
 	}
 	s.saved, s.savedAt = p, time.Now()
 	text := fmt.Appendf(nil, scrubLayout, p.began, p.at.Topic, p.at.Partition, p.offset)
-	if err := vfs.ReplaceFile(s.m.dir.fs, s.path(), text); err != nil {
+	if err := vfs.ReplaceFile(s.m.dir.FS, s.path(), text); err != nil {
 		s.m.events.Log(slog.LevelWarn, "could not save the scrub's progress", "", "err", err)
 	}
 }

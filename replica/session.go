@@ -20,40 +20,40 @@ const (
 	maxReplyBytes = 1 << 30
 )
 
-// session is what a leader remembers of one follower between polls, so that a poll
+// fetchSession is what a leader remembers of one follower between polls, so that a poll
 // costs in proportion to the partitions that changed and not to those that exist.
-type session struct {
-	m        *Manager
-	follower brokerkit.BrokerID
-	wake     chan struct{}
-	news     reminder
+type fetchSession struct {
+	m               *Manager
+	follower        brokerkit.BrokerID
+	wake            chan struct{}
+	watermarkUpdate lingerTimer
 
-	// turn holds a token while a poll is served, which then owns the next fields.
-	turn  chan struct{}
-	last  stamp
-	open  bool // whether the poll after last may build on it
-	feeds map[partitionID]*feed
-	// unsettled holds the feeds that may need an answer though their partition
+	// serving holds a token while a poll is served, which then owns the next fields.
+	serving    chan struct{}
+	last       fetchID
+	open       bool // whether the poll after last may build on it
+	partitions map[partitionID]*sessionPartition
+	// needRecheck holds the feeds that may need an answer though their partition
 	// does not change: those refused, throttled or outside the ISR.
-	unsettled map[*feed]struct{}
-	timeout   *time.Timer
-	// replied is the latest confirmation to have begun before the last reply, and confirmed
+	needRecheck map[*sessionPartition]struct{}
+	timeout     *time.Timer
+	// confirmationAtReply is the latest confirmation to have begun before the last reply, and confirmed
 	// the latest that the present poll vouches for.
-	replied, confirmed uint64
+	confirmationAtReply, confirmationVouched uint64
 
 	mu sync.Mutex
 	// ready holds the feeds to look at, longest waiting first.
-	ready []*feed
+	ready []*sessionPartition
 	// recheck asks for a look at the unsettled feeds too.
 	recheck bool
 	// The poll named by interrupted must not wait, nor any while others are queued for the
 	// turn: the follower has given up on it. Neither outlasts a wrong number in a message.
-	interrupted stamp
-	queued      int
-	// polled is when the latest poll arrived.
-	polled time.Time
-	// unordered lets the next poll start a session whatever its stamp.
-	unordered bool
+	interrupted    fetchID
+	waitingFetches int
+	// lastFetchAt is when the latest poll arrived.
+	lastFetchAt time.Time
+	// acceptAnyID lets the next poll start a session whatever its stamp.
+	acceptAnyID bool
 }
 
 // Handle serves a request from another broker's [Transport], and adds the reply to
@@ -94,22 +94,22 @@ func (m *Manager) handle(ctx context.Context, data []byte, reply *zerocopy.Messa
 		return m.serveCopy(req, reply)
 	}
 	s := m.session(req.from)
-	if req.kind == kindPoll {
-		return s.poll(ctx, req, reply)
+	if req.kind == kindFetch {
+		return s.serveFetch(ctx, req, reply)
 	}
-	for _, at := range req.positions {
+	for _, at := range req.partitions {
 		if p := m.lookup(at.id); p != nil {
 			p.noteProgress(req.from, at.Position)
 		}
 	}
 	if req.sequence != 0 {
-		s.interrupt(req.stamp)
+		s.interrupt(req.fetchID)
 	}
 	reply.AddBytes(encodeReplyHeader(statusOK, 0))
 	return nil
 }
 
-func (m *Manager) session(follower brokerkit.BrokerID) *session {
+func (m *Manager) session(follower brokerkit.BrokerID) *fetchSession {
 	m.mu.RLock()
 	s := m.sessions[follower]
 	m.mu.RUnlock()
@@ -120,10 +120,10 @@ func (m *Manager) session(follower brokerkit.BrokerID) *session {
 	defer m.mu.Unlock()
 	if m.sessions[follower] == nil {
 		wake := make(chan struct{}, 1)
-		m.sessions[follower] = &session{
+		m.sessions[follower] = &fetchSession{
 			m: m, follower: follower,
-			wake: wake, news: reminder{wake: wake}, turn: make(chan struct{}, 1),
-			feeds: map[partitionID]*feed{}, unsettled: map[*feed]struct{}{}, timeout: time.NewTimer(0),
+			wake: wake, watermarkUpdate: lingerTimer{wake: wake}, serving: make(chan struct{}, 1),
+			partitions: map[partitionID]*sessionPartition{}, needRecheck: map[*sessionPartition]struct{}{}, timeout: time.NewTimer(0),
 		}
 	}
 	return m.sessions[follower]
@@ -143,97 +143,97 @@ func (m *Manager) refreshSessions() {
 		signal(s.wake)
 		if _, live := peers[s.follower]; !live {
 			select {
-			case s.turn <- struct{}{}:
+			case s.serving <- struct{}{}:
 				s.clear()
-				<-s.turn
+				<-s.serving
 			default: // still polling; a later update will find it idle
 			}
 		}
 	}
 }
 
-// forgetPollOrder follows a full update, which may come from a restored store. A follower
+// forgetFetchOrder follows a full update, which may come from a restored store. A follower
 // that has also lost its directory then has a broker epoch that it had before.
-func (m *Manager) forgetPollOrder() {
+func (m *Manager) forgetFetchOrder() {
 	m.mu.RLock()
 	sessions := slices.Collect(maps.Values(m.sessions))
 	m.mu.RUnlock()
 	for _, s := range sessions {
 		s.mu.Lock()
-		s.unordered = true
+		s.acceptAnyID = true
 		s.mu.Unlock()
 	}
 }
 
-// admits reports whether a poll continues the session, or starts one and is no late arrival.
-func (s *session) admits(req *request) bool {
+// accepts reports whether a poll continues the session, or starts one and is no late arrival.
+func (s *fetchSession) accepts(req *request) bool {
 	if req.previous != 0 {
-		return req.after(s.last) && s.open && s.last == stamp{req.brokerEpoch, req.previous}
+		return req.after(s.last) && s.open && s.last == fetchID{req.brokerEpoch, req.previous}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.unordered || req.after(s.last)
+	return s.acceptAnyID || req.after(s.last)
 }
 
-func (s *session) interrupt(poll stamp) {
+func (s *fetchSession) interrupt(id fetchID) {
 	s.mu.Lock()
-	s.interrupted = poll
+	s.interrupted = id
 	s.mu.Unlock()
 	signal(s.wake)
 }
 
-// takeTurn ends the poll that is being served, if any is, and waits for it to return.
-func (s *session) takeTurn(ctx context.Context) error {
+// acquire ends the poll that is being served, if any is, and waits for it to return.
+func (s *fetchSession) acquire(ctx context.Context) error {
 	select {
-	case s.turn <- struct{}{}:
+	case s.serving <- struct{}{}:
 		return nil
 	default:
 	}
-	s.addQueued(1)
-	defer s.addQueued(-1)
+	s.addWaiting(1)
+	defer s.addWaiting(-1)
 	signal(s.wake)
 	select {
-	case s.turn <- struct{}{}:
+	case s.serving <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (s *session) addQueued(n int) {
+func (s *fetchSession) addWaiting(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.queued += n
+	s.waitingFetches += n
 }
 
 // enqueue has the next or the waiting poll look at a feed.
-func (s *session) enqueue(f *feed) {
+func (s *fetchSession) enqueue(f *sessionPartition) {
 	s.mu.Lock()
 	s.enqueueLocked(f)
 	s.mu.Unlock()
 	signal(s.wake)
 }
 
-// enqueueNews is enqueue for what can linger.
-func (s *session) enqueueNews(f *feed) {
+// enqueueLingering is enqueue for what can linger.
+func (s *fetchSession) enqueueLingering(f *sessionPartition) {
 	s.mu.Lock()
 	s.enqueueLocked(f)
 	s.mu.Unlock()
-	s.news.note(time.Now())
+	s.watermarkUpdate.start(time.Now())
 }
 
-func (s *session) enqueueLocked(f *feed) {
+func (s *fetchSession) enqueueLocked(f *sessionPartition) {
 	if !f.queued {
 		f.queued, s.ready = true, append(s.ready, f)
 	}
 }
 
-func (s *session) poll(ctx context.Context, req *request, reply *zerocopy.Message) error {
-	if err := s.takeTurn(ctx); err != nil {
+func (s *fetchSession) serveFetch(ctx context.Context, req *request, reply *zerocopy.Message) error {
+	if err := s.acquire(ctx); err != nil {
 		return err
 	}
-	defer func() { <-s.turn }()
-	if !s.admits(req) {
+	defer func() { <-s.serving }()
+	if !s.accepts(req) {
 		reply.AddBytes(encodeReplyHeader(statusNoSession, 0))
 		return nil
 	}
@@ -241,90 +241,90 @@ func (s *session) poll(ctx context.Context, req *request, reply *zerocopy.Messag
 		s.clear()
 		return err
 	}
-	out := &outgoing{room: min(req.maxBytes, maxReplyBytes), perPartition: req.maxPartitionBytes}
-	if err := s.gather(ctx, req, out); err != nil {
+	out := &replyBuilder{bytesLeft: min(req.maxBytes, maxReplyBytes), maxPartitionBytes: req.maxPartitionBytes}
+	if err := s.awaitData(ctx, req, out); err != nil {
 		s.clear() // its feeds believe that they have told what was never sent
 		return err
 	}
-	s.replied = s.m.confirmations.Load()
+	s.confirmationAtReply = s.m.confirmations.Load()
 	out.encode(reply)
 	return nil
 }
 
 // update applies a poll's changes to the session.
-func (s *session) update(req *request) error {
+func (s *fetchSession) update(req *request) error {
 	if req.previous == 0 {
 		s.clear()
 	}
-	s.last, s.open, s.confirmed = req.stamp, true, s.replied
-	for _, id := range req.leaving {
-		if f := s.feeds[id]; f != nil {
+	s.last, s.open, s.confirmationVouched = req.fetchID, true, s.confirmationAtReply
+	for _, id := range req.forgotten {
+		if f := s.partitions[id]; f != nil {
 			s.drop(f)
 		}
 	}
-	for _, at := range req.positions {
-		f := s.feeds[at.id]
+	for _, at := range req.partitions {
+		f := s.partitions[at.id]
 		if f == nil {
-			if len(s.feeds) == maxSessionPartitions {
+			if len(s.partitions) == maxSessionPartitions {
 				return fmt.Errorf("broker %d fetches more than %d partitions", s.follower, maxSessionPartitions)
 			}
-			f = &feed{session: s, id: at.id}
-			s.feeds[at.id] = f
+			f = &sessionPartition{session: s, id: at.id}
+			s.partitions[at.id] = f
 		}
-		f.move(at.Position)
+		f.setState(at.Position)
 		s.mu.Lock()
 		s.enqueueLocked(f)
 		s.mu.Unlock()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recheck, s.polled, s.unordered = true, time.Now(), false
+	s.recheck, s.lastFetchAt, s.acceptAnyID = true, time.Now(), false
 	return nil
 }
 
-func (s *session) silence() time.Duration {
+func (s *fetchSession) sinceLastFetch() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return time.Since(s.polled)
+	return time.Since(s.lastFetchAt)
 }
 
-func (s *session) drop(f *feed) {
-	f.detach()
-	delete(s.feeds, f.id)
-	delete(s.unsettled, f)
+func (s *fetchSession) drop(f *sessionPartition) {
+	f.unsubscribe()
+	delete(s.partitions, f.id)
+	delete(s.needRecheck, f)
 }
 
 // clear empties the session, so that the follower must start another.
-func (s *session) clear() {
-	for _, f := range s.feeds {
+func (s *fetchSession) clear() {
+	for _, f := range s.partitions {
 		s.drop(f)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ready, s.open, s.replied = nil, false, 0
+	s.ready, s.open, s.confirmationAtReply = nil, false, 0
 }
 
-// gather waits until there is something worth sending, or the poll's time is up.
-func (s *session) gather(ctx context.Context, req *request, out *outgoing) error {
+// awaitData waits until there is something worth sending, or the poll's time is up.
+func (s *fetchSession) awaitData(ctx context.Context, req *request, out *replyBuilder) error {
 	deadline := time.Now().Add(req.wait)
 	defer s.timeout.Stop()
 	for {
 		unsignal(s.wake) // what it stood for is about to be seen
-		arose := s.news.take()
-		interrupted := s.collect(req.stamp, out)
+		pendingSince := s.watermarkUpdate.take()
+		interrupted := s.serveReady(req.fetchID, out)
 		now := time.Now()
 		if out.urgent || interrupted || !now.Before(deadline) {
 			return nil
 		}
-		if len(out.feeds) > 0 {
-			if arose = cmp.Or(arose, now); now.Sub(arose) >= linger {
+		if len(out.partitions) > 0 {
+			if pendingSince = cmp.Or(pendingSince, now); now.Sub(pendingSince) >= linger {
 				return nil
 			}
-			s.news.note(arose)
+			s.watermarkUpdate.start(pendingSince)
 		}
 		wait := deadline.Sub(now)
-		if out.throttled > 0 {
-			wait = min(wait, out.throttled)
+		if out.throttleDelay > 0 {
+			wait = min(wait, out.throttleDelay)
 		}
 		deadline = now.Add(wait)
 		s.timeout.Reset(wait)
@@ -339,18 +339,18 @@ func (s *session) gather(ctx context.Context, req *request, out *outgoing) error
 	}
 }
 
-// collect looks at the feeds that are ready, until the reply is full. The rest keep
+// serveReady looks at the feeds that are ready, until the reply is full. The rest keep
 // their places at the head of the queue, so no partition starves.
-func (s *session) collect(poll stamp, out *outgoing) (interrupted bool) {
+func (s *fetchSession) serveReady(id fetchID, out *replyBuilder) (interrupted bool) {
 	s.mu.Lock()
 	if s.recheck {
-		for f := range s.unsettled {
+		for f := range s.needRecheck {
 			s.enqueueLocked(f)
 		}
 	}
 	s.recheck = false
 	n := len(s.ready)
-	interrupted = poll == s.interrupted || s.queued > 0
+	interrupted = id == s.interrupted || s.waitingFetches > 0
 	s.mu.Unlock()
 
 	for ; n > 0 && !out.full(); n-- {
@@ -358,15 +358,15 @@ func (s *session) collect(poll stamp, out *outgoing) (interrupted bool) {
 		f := s.ready[0]
 		s.ready, f.queued = s.ready[1:], false
 		s.mu.Unlock()
-		if s.feeds[f.id] != f {
+		if s.partitions[f.id] != f {
 			continue
 		}
 		settled := f.serve(out)
-		out.urgent = out.urgent || f.askAgain
-		if settled && !f.askAgain {
-			delete(s.unsettled, f)
+		out.urgent = out.urgent || f.needsConfirmation
+		if settled && !f.needsConfirmation {
+			delete(s.needRecheck, f)
 		} else {
-			s.unsettled[f] = struct{}{}
+			s.needRecheck[f] = struct{}{}
 		}
 	}
 	return interrupted

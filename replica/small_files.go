@@ -14,20 +14,20 @@ import (
 // No other file repeats all that meta.properties and the catalog say, so one damaged byte
 // in either is corrected from its checksum. A label has no checksum, and is held to the catalog.
 
-// editHint follows whatever is said of a meta.properties that does not match its checksum.
-const editHint = "to edit it by hand, remove its " + formats.ChecksumKey + " line too"
+// EditHint follows whatever is said of a meta.properties that does not match its checksum.
+const EditHint = "to edit it by hand, remove its " + formats.ChecksumKey + " line too"
 
-// mendIdentity writes meta.properties again if it was damaged or had no checksum. It waits for
+// rewriteIdentityIfDamaged writes meta.properties again if it was damaged or had no checksum. It waits for
 // the first update, since a broker that refuses its store must leave the directory untouched.
-func (d *directory) mendIdentity() {
+func (d *Dir) rewriteIdentityIfDamaged() {
 	integrity := d.identityIntegrity
 	if integrity == formats.Intact {
 		return
 	}
 	d.identityIntegrity = formats.Intact
-	name := filepath.Join(d.path, identityFile)
+	name := filepath.Join(d.Path, IdentityFile)
 	if integrity == formats.Corrected {
-		d.logger.Warn("corrected one damaged byte of a file: "+editHint, "file", name)
+		d.logger.Warn("corrected one damaged byte of a file: "+EditHint, "file", name)
 	}
 	if err := d.saveIdentity(*d.identity.Load(), int(d.format.Load())); err != nil {
 		d.logger.Warn("could not write a file again with its checksum", "file", name, "err", err)
@@ -36,12 +36,12 @@ func (d *directory) mendIdentity() {
 
 // correctCatalog parses a catalog that has one byte wrong.
 func correctCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
-	if len(text) < catalogSumLength {
+	if len(text) < checksumLineLength {
 		return nil, errCatalogDamaged
 	}
-	body, last := text[:len(text)-catalogSumLength], text[len(text)-catalogSumLength:]
+	body, last := text[:len(text)-checksumLineLength], text[len(text)-checksumLineLength:]
 	bodies := [][]byte{body}
-	if formats.Distance(last, appendSum(nil, body)) > 1 {
+	if formats.Distance(last, appendChecksum(nil, body)) > 1 {
 		sum, err := strconv.ParseUint(string(last[len("crc32 "):len(last)-1]), 16, 32)
 		if err != nil {
 			return nil, errCatalogDamaged
@@ -50,7 +50,7 @@ func correctCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
 	}
 	var sound []*btree.BTreeG[catalogLine]
 	for _, body := range bodies {
-		if lines, err := parseCatalog(append(body[:len(body):len(body)], appendSum(nil, body)...)); err == nil {
+		if lines, err := parseCatalog(append(body[:len(body):len(body)], appendChecksum(nil, body)...)); err == nil {
 			sound = append(sound, lines)
 		}
 	}
@@ -60,14 +60,14 @@ func correctCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
 	return sound[0], nil
 }
 
-func labelText(id brokerkit.TopicID) []byte {
+func encodePartitionMetadata(id brokerkit.TopicID) []byte {
 	return fmt.Appendf(nil, "version: 0\ntopic_id: %s", id)
 }
 
-// isDamagedLabel reports whether a label is nearly that of a topic. Ids are random, so
+// isDamagedMetadata reports whether a label is nearly that of a topic. Ids are random, so
 // another topic's differs in almost all of its 22 characters.
-func isDamagedLabel(text []byte, id brokerkit.TopicID) bool {
+func isDamagedMetadata(text []byte, id brokerkit.TopicID) bool {
 	const mostDamagedBytes = 4
-	distance := formats.Distance(text, labelText(id))
+	distance := formats.Distance(text, encodePartitionMetadata(id))
 	return 0 < distance && distance <= mostDamagedBytes
 }

@@ -96,7 +96,7 @@ func writeText(t *testing.T, disk vfs.FS, name string, text []byte) {
 }
 
 func TestABrokerMendsAFlipAtAnyByteOfItsOwnFiles(t *testing.T) {
-	for _, file := range []string{identityFile, catalogFile, "t-0/" + labelFile} {
+	for _, file := range []string{IdentityFile, CatalogFile, "t-0/" + PartitionMetadataFile} {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				sound, topics := vfs.NewMem(), topicIDs("t")
@@ -117,7 +117,7 @@ func TestABrokerMendsAFlipAtAnyByteOfItsOwnFiles(t *testing.T) {
 						a.on("new")
 						require.NoError(t, a.Close())
 						require.Regexp(t, "damaged.*"+file, a.lines.String(), where)
-						if mended := readText(t, disk, file); file == catalogFile {
+						if mended := readText(t, disk, file); file == CatalogFile {
 							require.Contains(t, string(mended), "t-0 "+topics["t"].String()+" 1\n", where)
 						} else {
 							require.Equal(t, original, mended, where)
@@ -132,20 +132,20 @@ func TestABrokerMendsAFlipAtAnyByteOfItsOwnFiles(t *testing.T) {
 func TestMetaPropertiesThatAPersonEditedGivesAClearResult(t *testing.T) {
 	sound := vfs.NewMem()
 	require.NoError(t, startAlone(t, sound, nil).Close())
-	original := string(readText(t, sound, identityFile))
+	original := string(readText(t, sound, IdentityFile))
 	_, unchecked, _ := strings.Cut(original, "\n")
 	for name, c := range map[string]struct {
 		text    string
 		id      brokerkit.BrokerID
 		refusal string
 	}{
-		"one character":        {strings.Replace(original, "node.id=1", "node.id=2", 1), 2, "taken for damage; " + editHint},
-		"more than that":       {strings.Replace(original, "node.id=1", "node.id=12", 1), 12, "does not match its checksum.*" + editHint},
+		"one character":        {strings.Replace(original, "node.id=1", "node.id=2", 1), 2, "taken for damage; " + EditHint},
+		"more than that":       {strings.Replace(original, "node.id=1", "node.id=12", 1), 12, "does not match its checksum.*" + EditHint},
 		"without the checksum": {strings.Replace(unchecked, "node.id=1", "node.id=2", 1), 2, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := sound.Crash()
-			writeText(t, disk, identityFile, []byte(c.text))
+			writeText(t, disk, IdentityFile, []byte(c.text))
 			cfg := aloneConfig(disk)
 			cfg.ID = c.id
 			if err := CheckDirectory(cfg); c.refusal == "" {
@@ -158,9 +158,9 @@ func TestMetaPropertiesThatAPersonEditedGivesAClearResult(t *testing.T) {
 
 	// One from the last release gets a checksum, on a line that that release ignores.
 	disk := sound.Crash()
-	writeText(t, disk, identityFile, []byte(unchecked))
+	writeText(t, disk, IdentityFile, []byte(unchecked))
 	startAlone(t, disk, nil)
-	require.Equal(t, original, string(readText(t, disk, identityFile)))
+	require.Equal(t, original, string(readText(t, disk, IdentityFile)))
 	require.Regexp(t, `^brokerkit\.checksum=[0-9a-f]{8}\nversion=1\nbrokerkit\.format=1\n`, original)
 }
 
@@ -250,7 +250,7 @@ func TestANumberedDirectoryIsFoundOnADiskThatHeedsCase(t *testing.T) {
 	require.NoError(t, disk.Rename(filepath.Join(dataDir, "Orders-0"), filepath.Join(dataDir, "Orders-0+1")))
 	a = startAlone(t, disk, topics)
 	a.requireNames()
-	require.Equal(t, []string{"Orders-0", "orders-0"}, logDirectories(t, a.dir.fs))
+	require.Equal(t, []string{"Orders-0", "orders-0"}, logDirectories(t, a.dir.FS))
 }
 
 func TestAFlipAtAnyByteOfTheBrokerEpochCountsAsACrash(t *testing.T) {
@@ -259,19 +259,19 @@ func TestAFlipAtAnyByteOfTheBrokerEpochCountsAsACrash(t *testing.T) {
 		first := startAlone(t, sound, nil)
 		require.NoError(t, first.RecordEpoch(1234))
 		require.NoError(t, first.Close())
-		original := readText(t, sound, brokerEpochFile)
+		original := readText(t, sound, BrokerEpochFile)
 		require.Contains(t, string(original), "1234 stopped")
 		for bit := range 8 * len(original) {
 			disk, text := sound.Crash(), bytes.Clone(original)
 			text[bit/8] ^= 1 << (bit % 8)
-			writeText(t, disk, brokerEpochFile, text)
+			writeText(t, disk, BrokerEpochFile, text)
 			a := startAlone(t, disk, nil)
 			epoch, clean := a.RecordedEpoch()
 			require.Equal(t, []any{int64(0), false}, []any{epoch, clean}, "%q", text)
 			require.NoError(t, a.RecordEpoch(1234))
 			require.NoError(t, a.Close())
-			require.Regexp(t, "damaged.*"+brokerEpochFile, a.lines.String())
-			require.Equal(t, original, readText(t, disk, brokerEpochFile))
+			require.Regexp(t, "damaged.*"+BrokerEpochFile, a.lines.String())
+			require.Equal(t, original, readText(t, disk, BrokerEpochFile))
 		}
 	})
 }

@@ -22,12 +22,12 @@ type Stats struct {
 
 // Stats returns the counts so far.
 func (m *Manager) Stats() Stats {
-	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.syncs.Snapshot(), m.dir.space.full() != nil, m.damageStats()}
+	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.Syncs.Snapshot(), m.dir.Space.Full() != nil, m.damageStats()}
 }
 
 func (p *Partition) countISRLocked() {
-	was, is := p.counted, p.core.State().ISR
-	if p.counted = is; was != nil && p.core.Leading() {
+	was, is := p.countedISR, p.core.State().ISR
+	if p.countedISR = is; was != nil && p.core.Leading() {
 		p.m.isrShrinks.Add(missingFrom(is, was))
 		p.m.isrExpansions.Add(missingFrom(was, is))
 	}

@@ -14,17 +14,17 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// storeVersionFile holds the last [brokerkit.Update.StoreVersion] twice, each time as a line
+// StoreVersionFile holds the last [brokerkit.Update.StoreVersion] twice, each time as a line
 // "CRC32-HEX VERSION" that spaces fill out. It is overwritten in place, inside one sector, so it
 // changes atomically and on a full disk.
 const (
-	storeVersionFile = "store.version"
+	StoreVersionFile = "store.version"
 	storeVersionLine = 256
 	storeVersionHead = len("00000000 ")
 )
 
-// storeVersion is the newest state of the cluster's store that the broker has acted on.
-type storeVersion struct {
+// StoreVersion is the newest state of the cluster's store that the broker has acted on.
+type StoreVersion struct {
 	fs      vfs.FS
 	dir     string
 	current atomic.Pointer[string]
@@ -32,11 +32,11 @@ type storeVersion struct {
 	written chan struct{}
 }
 
-// loadStoreVersion takes a file that cannot be read for none: the next update replaces it.
-func loadStoreVersion(disk vfs.FS, dir string) *storeVersion {
-	v := &storeVersion{fs: disk, dir: dir, written: make(chan struct{}, 1)}
+// LoadStoreVersion takes a file that cannot be read for none: the next update replaces it.
+func LoadStoreVersion(disk vfs.FS, dir string) *StoreVersion {
+	v := &StoreVersion{fs: disk, dir: dir, written: make(chan struct{}, 1)}
 	v.current.Store(new(string))
-	text, _ := vfs.ReadFile(disk, filepath.Join(dir, storeVersionFile))
+	text, _ := vfs.ReadFile(disk, filepath.Join(dir, StoreVersionFile))
 	for line := range slices.Chunk(text, storeVersionLine) {
 		version := strings.TrimSpace(string(line[min(storeVersionHead, len(line)):]))
 		if bytes.Equal(line, encodeStoreVersion(version)) {
@@ -52,14 +52,14 @@ func encodeStoreVersion(version string) []byte {
 	return fmt.Appendf(nil, "%08x %s%s\n", crc32.ChecksumIEEE([]byte(version)), version, padding)
 }
 
-// write leaves the sync to [Manager.syncStoreVersion], so that a failover does not wait for it.
-func (v *storeVersion) write(version string) error {
+// Write leaves the sync to [Manager.syncStoreVersion], so that a failover does not wait for it.
+func (v *StoreVersion) Write(version string) error {
 	v.current.Store(&version)
 	line := encodeStoreVersion(version)
 	if len(line) != storeVersionLine {
 		return fmt.Errorf("the store's version takes %d bytes, which is too many", len(version))
 	}
-	f, err := v.fs.Open(filepath.Join(v.dir, storeVersionFile), os.O_RDWR|os.O_CREATE)
+	f, err := v.fs.Open(filepath.Join(v.dir, StoreVersionFile), os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return err
 	}
@@ -68,8 +68,8 @@ func (v *storeVersion) write(version string) error {
 	return errors.Join(err, f.Close())
 }
 
-func (v *storeVersion) sync() error {
-	f, err := v.fs.Open(filepath.Join(v.dir, storeVersionFile), os.O_RDWR)
+func (v *StoreVersion) sync() error {
+	f, err := v.fs.Open(filepath.Join(v.dir, StoreVersionFile), os.O_RDWR)
 	if err != nil {
 		return err
 	}

@@ -12,15 +12,15 @@ import (
 
 func TestTheStoreVersionOutlastsAFlipOfAnyByte(t *testing.T) {
 	const version = `{"epoch":3,"sequence":14}`
-	disk, name := vfs.NewMem(), filepath.Join("/", storeVersionFile)
-	require.Empty(t, *loadStoreVersion(disk, "/").current.Load())
-	require.NoError(t, loadStoreVersion(disk, "/").write(version))
+	disk, name := vfs.NewMem(), filepath.Join("/", StoreVersionFile)
+	require.Empty(t, *LoadStoreVersion(disk, "/").current.Load())
+	require.NoError(t, LoadStoreVersion(disk, "/").Write(version))
 	sound, err := vfs.ReadFile(disk, name)
 	require.NoError(t, err)
 	for i := range sound {
 		damaged := bytes.Clone(sound)
 		damaged[i] ^= 1 << (i % 8)
 		require.NoError(t, vfs.ReplaceFile(disk, name, damaged))
-		require.Equal(t, version, *loadStoreVersion(disk, "/").current.Load(), "byte %d", i)
+		require.Equal(t, version, *LoadStoreVersion(disk, "/").current.Load(), "byte %d", i)
 	}
 }

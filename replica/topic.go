@@ -19,7 +19,7 @@ type topicConfig struct {
 	cleanupPaused bool
 }
 
-func (m *Manager) resolveTopic(overrides map[string]string, c *cluster) *topicConfig {
+func (m *Manager) resolveTopic(overrides map[string]string, c *clusterState) *topicConfig {
 	t := &topicConfig{Topic: settings.ForTopic(overrides, c.dynamic, m.cfg.Settings), overrides: overrides, broker: c.settings}
 	if c.restored {
 		t.cleanupPaused = true
@@ -28,7 +28,7 @@ func (m *Manager) resolveTopic(overrides map[string]string, c *cluster) *topicCo
 	return t
 }
 
-func (t *topicConfig) env(c *cluster) replicacore.Env {
+func (t *topicConfig) env(c *clusterState) replicacore.Env {
 	return replicacore.Env{
 		BrokerEpoch: c.brokerEpoch, Peers: c.peers, MinISR: t.MinInsyncReplicas, MaxLag: c.settings.ReplicaLagTime, Unclean: t.UncleanElection,
 		Compacted: t.Compact,

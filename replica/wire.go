@@ -29,16 +29,16 @@ import (
 const (
 	wireVersion = 1
 
-	partitionIDSize = 16 + 4
-	positionSize    = partitionIDSize + 8 + 4 + 4 + 8 + 8 + 8 + 4
-	answerSize      = partitionIDSize + 1 + 1 + 8 + 8 + 4 + 8 + 4 + 4
+	partitionIDSize       = 16 + 4
+	partitionRequestSize  = partitionIDSize + 8 + 4 + 4 + 8 + 8 + 8 + 4
+	partitionResponseSize = partitionIDSize + 1 + 1 + 8 + 8 + 4 + 8 + 4 + 4
 )
 
 type requestKind uint8
 
 const (
-	// kindPoll changes the follower's session and waits for news of any partition in it.
-	kindPoll requestKind = iota + 1
+	// kindFetch changes the follower's session and waits for news of any partition in it.
+	kindFetch requestKind = iota + 1
 	// kindProgress tells of finished syncs while a poll waits. If its sequence is
 	// not zero, it also ends the poll that has that one.
 	kindProgress
@@ -67,32 +67,32 @@ var (
 	errNoSession     = errors.New("the leader has no session to continue")
 )
 
-// stamp orders one follower's polls, across its restarts too.
-type stamp struct{ brokerEpoch, sequence int64 }
+// fetchID orders one follower's polls, across its restarts too.
+type fetchID struct{ brokerEpoch, sequence int64 }
 
-func (s stamp) after(t stamp) bool {
+func (s fetchID) after(t fetchID) bool {
 	return cmp.Or(cmp.Compare(s.brokerEpoch, t.brokerEpoch), cmp.Compare(s.sequence, t.sequence)) > 0
 }
 
 type request struct {
 	kind requestKind
 	from brokerkit.BrokerID
-	stamp
+	fetchID
 	// previous is the sequence of the poll that this one builds on. With zero, it
 	// starts a session and lists every partition.
 	previous                    int64
 	wait                        time.Duration
 	maxBytes, maxPartitionBytes int
-	leaving                     []partitionID
-	positions                   []position
+	forgotten                   []partitionID
+	partitions                  []partitionRequest
 }
 
-type position struct {
+type partitionRequest struct {
 	id partitionID
 	replicacore.Position
 }
 
-type answer struct {
+type partitionResponse struct {
 	id partitionID
 	replicacore.Answer
 	refusal error
@@ -144,7 +144,7 @@ func (d *decoder) count(size int) int {
 }
 
 func (r *request) appendTo(dst []byte) []byte {
-	e := encoder(slices.Grow(dst, 64+len(r.leaving)*partitionIDSize+len(r.positions)*positionSize))
+	e := encoder(slices.Grow(dst, 64+len(r.forgotten)*partitionIDSize+len(r.partitions)*partitionRequestSize))
 	e.u8(r.kind.version())
 	e.u8(uint8(r.kind))
 	e.i32(int32(r.from))
@@ -154,12 +154,12 @@ func (r *request) appendTo(dst []byte) []byte {
 	e.i32(int32((r.wait + time.Millisecond - 1) / time.Millisecond))
 	e.i32(int32(r.maxBytes))
 	e.i32(int32(r.maxPartitionBytes))
-	e.i32(int32(len(r.leaving)))
-	for _, id := range r.leaving {
+	e.i32(int32(len(r.forgotten)))
+	for _, id := range r.forgotten {
 		e.id(id)
 	}
-	e.i32(int32(len(r.positions)))
-	for _, p := range r.positions {
+	e.i32(int32(len(r.partitions)))
+	for _, p := range r.partitions {
 		e.id(p.id)
 		e.i64(p.BrokerEpoch)
 		e.i32(p.LeaderEpoch)
@@ -178,39 +178,39 @@ func decodeRequest(data []byte) (*request, error) {
 	r := &request{
 		kind:              requestKind(d.u8()),
 		from:              brokerkit.BrokerID(d.i32()),
-		stamp:             stamp{d.i64(), d.i64()},
+		fetchID:           fetchID{d.i64(), d.i64()},
 		previous:          d.i64(),
 		wait:              time.Duration(d.i32()) * time.Millisecond,
 		maxBytes:          int(d.i32()),
 		maxPartitionBytes: int(d.i32()),
 	}
-	r.leaving = make([]partitionID, d.count(partitionIDSize))
-	for i := range r.leaving {
-		r.leaving[i] = d.id()
+	r.forgotten = make([]partitionID, d.count(partitionIDSize))
+	for i := range r.forgotten {
+		r.forgotten[i] = d.id()
 	}
-	r.positions = make([]position, d.count(positionSize))
-	for i := range r.positions {
-		p := position{d.id(), replicacore.Position{
+	r.partitions = make([]partitionRequest, d.count(partitionRequestSize))
+	for i := range r.partitions {
+		p := partitionRequest{d.id(), replicacore.Position{
 			BrokerEpoch: d.i64(), LeaderEpoch: d.i32(), Cuts: d.i32(), Start: d.i64(), Safe: d.i64(), End: d.i64(), LastEpoch: d.i32(),
 		}}
 		d.bad = d.bad || p.Start < 0 || p.Start > p.End || p.BrokerEpoch > r.brokerEpoch
-		r.positions[i] = p
+		r.partitions[i] = p
 	}
-	if d.bad || len(d.rest) > 0 || r.kind != kindPoll && r.kind != kindProgress && r.kind != kindProducers && r.kind != kindCopy || r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0 {
+	if d.bad || len(d.rest) > 0 || r.kind != kindFetch && r.kind != kindProgress && r.kind != kindProducers && r.kind != kindCopy || r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0 {
 		return nil, errMalformed
 	}
 	return r, nil
 }
 
-func encodeReplyHeader(status replyStatus, answers int) encoder {
-	e := make(encoder, 0, 6+answers*answerSize)
+func encodeReplyHeader(status replyStatus, responses int) encoder {
+	e := make(encoder, 0, 6+responses*partitionResponseSize)
 	e.u8(wireVersion)
 	e.u8(uint8(status))
-	e.i32(int32(answers))
+	e.i32(int32(responses))
 	return e
 }
 
-func (e *encoder) answer(a answer, batchBytes int64) {
+func (e *encoder) partitionResponse(a partitionResponse, batchBytes int64) {
 	e.id(a.id)
 	e.u8(uint8(slices.IndexFunc(refusals, func(known error) bool { return errors.Is(a.refusal, known) })))
 	e.u8(uint8(a.Verb))
@@ -223,7 +223,7 @@ func (e *encoder) answer(a answer, batchBytes int64) {
 }
 
 // decodeReply returns answers whose batches are views of data.
-func decodeReply(data []byte) ([]answer, error) {
+func decodeReply(data []byte) ([]partitionResponse, error) {
 	d := decoder{rest: data}
 	switch version, status := d.u8(), replyStatus(d.u8()); {
 	case d.bad:
@@ -237,9 +237,9 @@ func decodeReply(data []byte) ([]answer, error) {
 	case status != statusOK:
 		return nil, errMalformed
 	}
-	answers := make([]answer, d.count(answerSize))
-	batches := d.rest[len(answers)*answerSize:]
-	for i := range answers {
+	responses := make([]partitionResponse, d.count(partitionResponseSize))
+	batches := d.rest[len(responses)*partitionResponseSize:]
+	for i := range responses {
 		id, refusal := d.id(), int(d.u8())
 		a := replicacore.Answer{
 			Verb: replicacore.Verb(d.u8()), Start: d.i64(), HighWatermark: d.i64(),
@@ -250,10 +250,10 @@ func decodeReply(data []byte) ([]answer, error) {
 		if negative || refusal >= len(refusals) || a.Verb > replicacore.Reset || n > len(batches) {
 			return nil, errMalformed
 		}
-		answers[i], batches = answer{id, a, refusals[refusal], batches[:n]}, batches[n:]
+		responses[i], batches = partitionResponse{id, a, refusals[refusal], batches[:n]}, batches[n:]
 	}
 	if d.bad || len(batches) > 0 {
 		return nil, errMalformed
 	}
-	return answers, nil
+	return responses, nil
 }

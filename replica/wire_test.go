@@ -18,13 +18,13 @@ import (
 // pollOf returns the poll with which broker 3 would start a session, its log empty.
 func pollOf(c *testCluster, sequence int64) *request {
 	return &request{
-		kind: kindPoll, from: 3, stamp: stamp{1, sequence}, maxBytes: 1000, maxPartitionBytes: 1000,
-		positions: []position{{c.on(1).id, replicacore.Position{BrokerEpoch: 1, LastEpoch: replicacore.NoEpoch}}},
+		kind: kindFetch, from: 3, fetchID: fetchID{1, sequence}, maxBytes: 1000, maxPartitionBytes: 1000,
+		partitions: []partitionRequest{{c.on(1).id, replicacore.Position{BrokerEpoch: 1, LastEpoch: replicacore.NoEpoch}}},
 	}
 }
 
 // handle gives the leader a message, and decodes its reply.
-func (c *testCluster) handle(message []byte) ([]answer, error) {
+func (c *testCluster) handle(message []byte) ([]partitionResponse, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 	defer cancel()
 	var reply zerocopy.Message
@@ -49,9 +49,9 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 			func(r *request) { r.kind = 9 },
 			func(r *request) { r.maxBytes = -1 },
 			func(r *request) { r.wait = -time.Second },
-			func(r *request) { r.positions[0].Start = -1 },
-			func(r *request) { r.positions[0].Start = 1 },
-			func(r *request) { r.positions[0].BrokerEpoch = 2 }, // it would shut the real follower out
+			func(r *request) { r.partitions[0].Start = -1 },
+			func(r *request) { r.partitions[0].Start = 1 },
+			func(r *request) { r.partitions[0].BrokerEpoch = 2 }, // it would shut the real follower out
 		} {
 			req := pollOf(c, 1000)
 			edit(req)
@@ -69,7 +69,7 @@ func TestRequestsOutOfTurnAreToldWhy(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		c.isolate(3)
 		c.append(1, AcksAll, "a")
-		ask := func(sequence int64, edit func(*request)) ([]answer, error) {
+		ask := func(sequence int64, edit func(*request)) ([]partitionResponse, error) {
 			req := pollOf(c, sequence)
 			edit(req)
 			return c.handle(req.appendTo(nil))
@@ -89,10 +89,10 @@ func TestRequestsOutOfTurnAreToldWhy(t *testing.T) {
 		_, err = c.handle([]byte{wireVersion + 1})
 		require.ErrorContains(t, err, "speaks version 1")
 
-		answers, err = ask(1005, func(r *request) { r.positions[0].LeaderEpoch = 1 })
+		answers, err = ask(1005, func(r *request) { r.partitions[0].LeaderEpoch = 1 })
 		require.NoError(t, err)
 		require.ErrorIs(t, answers[0].refusal, ErrUnknownEpoch)
-		answers, err = ask(1006, func(r *request) { r.positions[0].id.partition = 9 })
+		answers, err = ask(1006, func(r *request) { r.partitions[0].id.partition = 9 })
 		require.NoError(t, err)
 		require.ErrorIs(t, answers[0].refusal, ErrUnknownPartition)
 	})
@@ -138,14 +138,14 @@ func TestGarbledRequestsHarmNoLog(t *testing.T) {
 func TestMalformedRepliesAreRefused(t *testing.T) {
 	encode := func(a replicacore.Answer) []byte {
 		e := encodeReplyHeader(statusOK, 1)
-		e.answer(answer{Answer: a}, 3)
+		e.partitionResponse(partitionResponse{Answer: a}, 3)
 		return append(e, "abc"...)
 	}
 	sent := replicacore.Answer{Verb: replicacore.Truncate, Start: 1, HighWatermark: 2, Shared: replicacore.EpochEnd{Epoch: 3, EndOffset: 4}, Cuts: 5}
 	whole := encode(sent)
 	answers, err := decodeReply(whole)
 	require.NoError(t, err)
-	require.Equal(t, []answer{{Answer: sent, batches: []byte("abc")}}, answers)
+	require.Equal(t, []partitionResponse{{Answer: sent, batches: []byte("abc")}}, answers)
 
 	replies := [][]byte{
 		append(slices.Clone(whole), 0), encodeReplyHeader(9, 0), {wireVersion, 0, 0xff, 0, 0, 0}, {wireVersion, 0, 0x7f, 0, 0, 0},
@@ -164,13 +164,13 @@ func TestAWrongSequenceDoesNotKeepLaterPollsFromWaiting(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		c.isolate(3)
 		c.pass(time.Second)
-		for i, kind := range []requestKind{kindProgress, kindPoll} {
+		for i, kind := range []requestKind{kindProgress, kindFetch} {
 			wrong := pollOf(c, 1<<40)
 			wrong.kind, wrong.previous = kind, 7
 			_, _ = c.handle(wrong.appendTo(nil))
 
 			poll := pollOf(c, int64(1000+i))
-			poll.positions, poll.wait = nil, time.Second
+			poll.partitions, poll.wait = nil, time.Second
 			_, err := c.handle(poll.appendTo(nil))
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 		}
@@ -182,7 +182,7 @@ func TestANewerPollEndsTheOneThatWaits(t *testing.T) {
 		c.isolate(3)
 		c.pass(time.Second)
 		abandoned := pollOf(c, 1000)
-		abandoned.positions, abandoned.wait = nil, time.Hour
+		abandoned.partitions, abandoned.wait = nil, time.Hour
 		ended := make(chan error)
 		go func() { ended <- c.brokers[1].m.Handle(t.Context(), abandoned.appendTo(nil), new(zerocopy.Message)) }()
 		c.pass(time.Minute)

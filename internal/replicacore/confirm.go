@@ -31,7 +31,7 @@ type confirmations struct {
 
 // Confirm begins the confirmation that has the given number. The replica must lead.
 func (r *Replica) Confirm(number uint64) {
-	c := &r.term.confirmations
+	c := &r.leader.confirmations
 	c.wanted = max(c.wanted, number)
 }
 
@@ -42,19 +42,19 @@ func (r *Replica) Confirmed(epoch int32, number uint64) (done bool, err error) {
 		return true, ErrNotLeader
 	case r.confirmedUpTo(number):
 		return true, nil
-	case r.term.confirmations.replaced:
+	case r.leader.confirmations.replaced:
 		return true, fmt.Errorf("%w: the store has a leader epoch after %d", ErrNotLeader, epoch)
 	}
 	return false, nil
 }
 
 func (r *Replica) confirmedUpTo(number uint64) bool {
-	t := r.term
+	t := r.leader
 	if t.confirmations.byStore >= number {
 		return true
 	}
 	for _, f := range t.followers {
-		if f.confirmed < number && (t.short || r.mayBeInISR(f.id)) {
+		if f.confirmed < number && (t.underMinISR || r.mayBeInISR(f.id)) {
 			return false
 		}
 	}
@@ -63,10 +63,10 @@ func (r *Replica) confirmedUpTo(number uint64) bool {
 
 // Unconfirmed returns the number of the latest confirmation, if it still lacks evidence.
 func (r *Replica) Unconfirmed() (number uint64, ok bool) {
-	if r.term == nil {
+	if r.leader == nil {
 		return 0, false
 	}
-	c := r.term.confirmations
+	c := r.leader.confirmations
 	return c.wanted, !c.replaced && !r.confirmedUpTo(c.wanted)
 }
 
@@ -74,10 +74,10 @@ func (r *Replica) Unconfirmed() (number uint64, ok bool) {
 // still the follower's after the numbered confirmation began. It reports whether a later
 // one waits for the follower, who must then be made to speak again.
 func (r *Replica) FollowerConfirms(id brokerkit.BrokerID, number uint64) (askAgain bool) {
-	if r.term == nil {
+	if r.leader == nil {
 		return false
 	}
-	f := r.term.follower(id)
+	f := r.leader.follower(id)
 	f.confirmed = max(f.confirmed, number)
 	wanted, waiting := r.Unconfirmed()
 	return waiting && f.confirmed < wanted
@@ -86,10 +86,10 @@ func (r *Replica) FollowerConfirms(id brokerkit.BrokerID, number uint64) (askAga
 // StoreConfirms takes the partition's state as it was read from the store after the
 // numbered confirmation began.
 func (r *Replica) StoreConfirms(stored brokerkit.PartitionState, number uint64) {
-	if r.term == nil || stored.TopicID != r.state.TopicID {
+	if r.leader == nil || stored.TopicID != r.state.TopicID {
 		return
 	}
-	c := &r.term.confirmations
+	c := &r.leader.confirmations
 	switch {
 	case stored.LeaderEpoch > r.state.LeaderEpoch:
 		c.replaced = true

@@ -64,7 +64,7 @@ func (r *Replica) Position() Position {
 	return Position{
 		BrokerEpoch: r.env.BrokerEpoch,
 		LeaderEpoch: r.state.LeaderEpoch,
-		Cuts:        r.cuts,
+		Cuts:        r.truncations,
 		Start:       r.log.StartOffset(),
 		Safe:        r.log.SafeOffset(),
 		End:         r.log.EndOffset(),
@@ -81,15 +81,15 @@ func (r *Replica) Plan(asked Position, a Answer) (Step, bool) {
 	}
 	switch a.Verb {
 	case Reset:
-		return r.guardCut(Step{Verb: Reset, Offset: a.Start}, a), true
+		return r.guardTruncation(Step{Verb: Reset, Offset: a.Start}, a), true
 	case Truncate:
-		r.cuts = max(r.cuts, a.Cuts-1)
+		r.truncations = max(r.truncations, a.Cuts-1)
 		// If this log lacks the shared epoch, the next exchange cuts further.
 		end := min(a.Shared.EndOffset, r.log.EndOfEpoch(a.Shared.Epoch).EndOffset)
 		if end <= r.log.StartOffset() {
-			return r.guardCut(Step{Verb: Reset, Offset: end}, a), true
+			return r.guardTruncation(Step{Verb: Reset, Offset: end}, a), true
 		}
-		return r.guardCut(Step{Verb: Truncate, Offset: end}, a), true
+		return r.guardTruncation(Step{Verb: Truncate, Offset: end}, a), true
 	}
 	return Step{Verb: Append}, true
 }
@@ -100,22 +100,22 @@ func (r *Replica) Appended(a Answer) (start int64, effects Effects) {
 	if r.log == nil {
 		return 0, 0
 	}
-	r.matchedIn = r.state.LeaderEpoch
-	r.heard = max(r.heard, min(a.HighWatermark, r.log.EndOffset()))
-	start = min(a.Start, r.heard)
-	return start, r.raise(start) | r.adoptHeard()
+	r.matchedEpoch = r.state.LeaderEpoch
+	r.leaderWatermark = max(r.leaderWatermark, min(a.HighWatermark, r.log.EndOffset()))
+	start = min(a.Start, r.leaderWatermark)
+	return start, r.raiseWatermark(start) | r.followLeaderWatermark()
 }
 
-// adoptHeard lets a follower's watermark follow its leader's as far as its own log
+// followLeaderWatermark lets a follower's watermark follow its leader's as far as its own log
 // is safe. Were it elected uncleanly, its copy would be the only one.
-func (r *Replica) adoptHeard() Effects {
+func (r *Replica) followLeaderWatermark() Effects {
 	if r.log == nil {
 		return 0
 	}
-	return r.raise(min(r.heard, r.log.SafeOffset()))
+	return r.raiseWatermark(min(r.leaderWatermark, r.log.SafeOffset()))
 }
 
-func (r *Replica) raise(watermark int64) Effects {
+func (r *Replica) raiseWatermark(watermark int64) Effects {
 	if watermark <= r.watermark {
 		return 0
 	}
@@ -130,9 +130,9 @@ func (r *Replica) Cut() (lostCommitted bool) {
 	if r.log == nil {
 		return false
 	}
-	r.cuts++
+	r.truncations++
 	end := r.log.EndOffset()
 	lostCommitted = end < r.watermark
-	r.watermark, r.heard = max(min(r.watermark, end), r.log.StartOffset()), min(r.heard, end)
+	r.watermark, r.leaderWatermark = max(min(r.watermark, end), r.log.StartOffset()), min(r.leaderWatermark, end)
 	return lostCommitted
 }

@@ -190,7 +190,7 @@ func TestAFollowerThatCountsItsCutsAnewIsNotShutOut(t *testing.T) {
 	s := newStory(t)
 	a, b := s.node(1, logOf(0, 5, 1, 9), 9), s.node(2, logOf(0, 7), 0)
 	s.elect(2, ids{1, 2}, a, b)
-	b.cuts = 1 << 20 // however far it had counted, one cut is enough
+	b.truncations = 1 << 20 // however far it had counted, one cut is enough
 	b.catchUp(a)
 	b = s.node(2, b.log, 0)
 	b.Apply(s.now, s.latest)

@@ -42,17 +42,17 @@ func (r *Replica) CheckRoom() error {
 	if !r.OutOfRoom() {
 		return nil
 	}
-	return r.roomError(ErrNotEnoughReplicas)
+	return r.diskFullError(ErrNotEnoughReplicas)
 }
 
-func (r *Replica) noteRoom() {
-	r.term.noRoom = nil
+func (r *Replica) updateDiskFullErr() {
+	r.leader.diskFullErr = nil
 	if r.OutOfRoom() {
-		r.term.noRoom = r.roomError(ErrNotEnoughReplicasAfterAppend)
+		r.leader.diskFullErr = r.diskFullError(ErrNotEnoughReplicasAfterAppend)
 	}
 }
 
-func (r *Replica) roomError(class error) error {
+func (r *Replica) diskFullError(class error) error {
 	var full []brokerkit.BrokerID
 	for _, id := range r.state.Replicas {
 		if r.diskFull(id) {
@@ -68,7 +68,7 @@ func (r *Replica) stalledAtLatest() bool {
 	// A member of the ISR has every committed record. Nothing follows from the end of any other
 	// replica, which may have lost some. The leader may not yet have heard that a member has lost
 	// its log, so the end counts only if a full disk holds it at exactly the watermark.
-	return r.OutOfRoom() && r.watermark > r.log.StartOffset() && slices.ContainsFunc(r.term.followers, func(f *progress) bool {
+	return r.OutOfRoom() && r.watermark > r.log.StartOffset() && slices.ContainsFunc(r.leader.followers, func(f *followerProgress) bool {
 		return r.InISR(f.id) && r.diskFull(f.id) && f.safe == r.watermark
 	})
 }

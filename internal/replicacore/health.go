@@ -9,10 +9,10 @@ import (
 
 // Fail notes that the disk has failed under the log. The replica neither leads
 // nor follows again.
-func (r *Replica) Fail() Effects { return r.abandon(brokerkit.ReplicaFailed) }
+func (r *Replica) Fail() Effects { return r.goOffline(brokerkit.ReplicaFailed) }
 
 // Stop ends the replica's role for good, with nothing to tell the controller.
-func (r *Replica) Stop() Effects { return r.abandon(brokerkit.ReplicaRemoved) }
+func (r *Replica) Stop() Effects { return r.goOffline(brokerkit.ReplicaRemoved) }
 
 // Damaged notes that the leader of the given epoch found its log damaged. A replica
 // that has become a follower meanwhile may be counted on by now, and carries on.
@@ -21,25 +21,25 @@ func (r *Replica) Damaged(epoch int32) Effects {
 		return 0
 	}
 	r.damaged = true
-	return r.yieldIfDamaged()
+	return r.resignIfDamaged()
 }
 
-// yieldIfDamaged gives a damaged log up, once somebody can be elected. Until then it
+// resignIfDamaged gives a damaged log up, once somebody can be elected. Until then it
 // serves the rest of its records, so that a follower which is past the damage can catch
 // up and take over with nothing lost.
-func (r *Replica) yieldIfDamaged() Effects {
+func (r *Replica) resignIfDamaged() Effects {
 	replaced := r.state.Leader != r.id && r.state.Leader != brokerkit.NoBroker
-	if !r.damaged || !r.HasHeir() && !r.env.Unclean && !replaced {
+	if !r.damaged || !r.HasOtherInSyncReplica() && !r.env.Unclean && !replaced {
 		return 0
 	}
-	r.lostIn = r.state.LeaderEpoch
-	return r.abandon(brokerkit.ReplicaLost)
+	r.lostEpoch = r.state.LeaderEpoch
+	return r.goOffline(brokerkit.ReplicaLost)
 }
 
-// HasHeir reports whether a leader's ISR has another member, which it has not asked to drop.
-func (r *Replica) HasHeir() bool {
-	return r.term != nil && slices.ContainsFunc(r.term.followers, func(f *progress) bool {
-		return r.InISR(f.id) && (r.term.proposal == nil || proposes(r.term.proposal, f.id))
+// HasOtherInSyncReplica reports whether a leader's ISR has another member, which it has not asked to drop.
+func (r *Replica) HasOtherInSyncReplica() bool {
+	return r.leader != nil && slices.ContainsFunc(r.leader.followers, func(f *followerProgress) bool {
+		return r.InISR(f.id) && (r.leader.proposal == nil || proposes(r.leader.proposal, f.id))
 	})
 }
 
@@ -55,14 +55,14 @@ func Postponed(id brokerkit.BrokerID) *Replica {
 func (r *Replica) Open(now time.Time, log Log, watermark int64) Effects {
 	if log == nil {
 		r.watermark = watermark
-		return r.abandon(brokerkit.ReplicaLost)
+		return r.goOffline(brokerkit.ReplicaLost)
 	}
 	r.adoptLog(log, watermark)
 	r.leadIfElected(now)
-	return Changed | Advanced | r.Remind() | r.review(now)
+	return Changed | Advanced | r.Remind() | r.reevaluate(now)
 }
 
-func (r *Replica) abandon(status brokerkit.ReplicaStatus) Effects {
+func (r *Replica) goOffline(status brokerkit.ReplicaStatus) Effects {
 	if r.status == status || r.status == brokerkit.ReplicaRemoved {
 		return 0
 	}
@@ -91,7 +91,7 @@ func (r *Replica) Remedy() Remedy {
 		return Leave
 	case s.Leader != r.id && !r.Eligible(r.id):
 		return Refill
-	case s.Leader == r.id && s.Unclean && len(s.ISR) == 1 && s.LeaderEpoch > r.lostIn:
+	case s.Leader == r.id && s.Unclean && len(s.ISR) == 1 && s.LeaderEpoch > r.lostEpoch:
 		return Salvage
 	}
 	return Leave
@@ -99,10 +99,10 @@ func (r *Replica) Remedy() Remedy {
 
 // Restore gives a lost replica the log that its remedy produced.
 func (r *Replica) Restore(now time.Time, log Log) Effects {
-	r.log, r.status, r.watermark, r.heard = log, brokerkit.ReplicaIntact, log.StartOffset(), 0
-	r.cuts++
+	r.log, r.status, r.watermark, r.leaderWatermark = log, brokerkit.ReplicaIntact, log.StartOffset(), 0
+	r.truncations++
 	r.leadIfElected(now)
-	return Changed | r.Remind() | r.review(now)
+	return Changed | r.Remind() | r.reevaluate(now)
 }
 
 // Remind makes the replica repeat its report, if it has one. A new controller
@@ -110,14 +110,14 @@ func (r *Replica) Restore(now time.Time, log Log) Effects {
 func (r *Replica) Remind() Effects {
 	switch r.status {
 	case brokerkit.ReplicaIntact:
-		r.owed = r.state.Leader == brokerkit.NoBroker || r.refusing
+		r.reportPending = r.state.Leader == brokerkit.NoBroker || r.refusing
 	case brokerkit.ReplicaLost:
 		// Once there is a remedy, a report could only depose the mended replica.
-		r.owed = r.Remedy() == Leave
+		r.reportPending = r.Remedy() == Leave
 	default:
-		r.owed = r.status == brokerkit.ReplicaFailed
+		r.reportPending = r.status == brokerkit.ReplicaFailed
 	}
-	if r.owed {
+	if r.reportPending {
 		return Report
 	}
 	return 0
@@ -126,10 +126,10 @@ func (r *Replica) Remind() Effects {
 // Report hands over what the controller has yet to hear. If that cannot be
 // delivered, the driver calls [Replica.Remind] and asks again.
 func (r *Replica) Report() (brokerkit.ReplicaReport, bool) {
-	if !r.owed || r.state.LeaderEpoch == NoEpoch || r.reportAwaitsSync() {
+	if !r.reportPending || r.state.LeaderEpoch == NoEpoch || r.reportAwaitsSync() {
 		return brokerkit.ReplicaReport{}, false
 	}
-	r.owed = false
+	r.reportPending = false
 	report := brokerkit.ReplicaReport{
 		TopicPartition: r.state.TopicPartition,
 		TopicID:        r.state.TopicID,

@@ -13,11 +13,11 @@ const maxJoinWait = 500 * time.Millisecond
 // propose asks for the ISR that the followers' progress calls for, if that is not
 // the present one and no other proposal is undecided.
 func (r *Replica) propose(now time.Time) Effects {
-	t := r.term
+	t := r.leader
 	if t.proposal != nil {
 		return 0
 	}
-	if !slices.ContainsFunc(t.followers, func(f *progress) bool { return r.belongs(now, f) != r.InISR(f.id) }) {
+	if !slices.ContainsFunc(t.followers, func(f *followerProgress) bool { return r.belongsInISR(now, f) != r.InISR(f.id) }) {
 		return 0
 	}
 	t.proposal = &brokerkit.ISRProposal{
@@ -28,16 +28,16 @@ func (r *Replica) propose(now time.Time) Effects {
 		ISR:            []brokerkit.ISRMember{{ID: r.id, Epoch: r.env.BrokerEpoch}},
 	}
 	for _, f := range t.followers {
-		if r.belongs(now, f) {
+		if r.belongsInISR(now, f) {
 			t.proposal.ISR = append(t.proposal.ISR, brokerkit.ISRMember{ID: f.id, Epoch: f.brokerEpoch})
 		}
 	}
 	return Propose
 }
 
-func (r *Replica) belongs(now time.Time, f *progress) bool {
+func (r *Replica) belongsInISR(now time.Time, f *followerProgress) bool {
 	if r.InISR(f.id) && r.diskFull(f.id) {
-		return f.safe >= r.term.safe || r.OutOfRoom()
+		return f.safe >= r.leader.safe || r.OutOfRoom()
 	}
 	if r.InISR(f.id) {
 		return !r.lagging(now, f)
@@ -46,15 +46,15 @@ func (r *Replica) belongs(now time.Time, f *progress) bool {
 	// predecessor committed. And what a follower holds below the leader's start
 	// was never compared with anything. The leader must have the term's start safe
 	// too: after an unclean election, a follower's watermark may already cover it.
-	t := r.term
-	return r.eligible(f) && f.safe >= max(r.watermark, t.start) && f.start >= r.log.StartOffset() && t.safe >= t.start
+	t := r.leader
+	return r.mayJoinISR(f) && f.safe >= max(r.watermark, t.epochStart) && f.start >= r.log.StartOffset() && t.safe >= t.epochStart
 }
 
 // lagging reports whether a member of the ISR has been behind for too long. A
 // leader that finds the limit long past was not running itself, and first gives
 // the fetches that queued meanwhile a moment to be seen.
-func (r *Replica) lagging(now time.Time, f *progress) bool {
-	if f.safe >= r.term.safe {
+func (r *Replica) lagging(now time.Time, f *followerProgress) bool {
+	if f.safe >= r.leader.safe {
 		return false
 	}
 	grace := r.env.MaxLag / 4
@@ -66,23 +66,23 @@ func (r *Replica) lagging(now time.Time, f *progress) bool {
 	return overdue >= 0
 }
 
-// eligible reports whether the controller would let the follower into the ISR, and it could keep up.
-func (r *Replica) eligible(f *progress) bool {
+// mayJoinISR reports whether the controller would let the follower into the ISR, and it could keep up.
+func (r *Replica) mayJoinISR(f *followerProgress) bool {
 	peer, live := r.env.Peers[f.id]
 	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch && !r.Excluded(f.id)
 }
 
 // joining reports whether the watermark should wait for a follower that is nearly
 // level. Under steady writes it would otherwise never find the watermark still.
-func (r *Replica) joining(now time.Time, f *progress) bool {
-	return f.safe != unknown && now.Sub(f.caughtUp) < r.joinWait() && r.eligible(f)
+func (r *Replica) joining(now time.Time, f *followerProgress) bool {
+	return f.safe != unknown && now.Sub(f.caughtUp) < r.joinWait() && r.mayJoinISR(f)
 }
 
 func (r *Replica) joinWait() time.Duration { return min(maxJoinWait, r.env.MaxLag/4) }
 
 // Deadline returns the time at which [Replica.Tick] next has something to do.
 func (r *Replica) Deadline(now time.Time) (at time.Time, ok bool) {
-	t := r.term
+	t := r.leader
 	if t == nil {
 		return time.Time{}, false
 	}
@@ -108,15 +108,15 @@ func (r *Replica) Deadline(now time.Time) (at time.Time, ok bool) {
 // Proposal returns the undecided proposal. The driver sends it until there is
 // none: no failure to send, and no silence, proves that it was not applied.
 func (r *Replica) Proposal() (brokerkit.ISRProposal, bool) {
-	if r.term == nil || r.term.proposal == nil {
+	if r.leader == nil || r.leader.proposal == nil {
 		return brokerkit.ISRProposal{}, false
 	}
-	return *r.term.proposal, true
+	return *r.leader.proposal, true
 }
 
 // Decide takes the controller's decision on a proposal.
 func (r *Replica) Decide(now time.Time, asked brokerkit.ISRProposal, d brokerkit.ISRDecision) Effects {
-	t := r.term
+	t := r.leader
 	if t == nil || d.Verdict == brokerkit.ISRUnknownPartition || d.State.TopicID != r.state.TopicID {
 		return 0
 	}
@@ -134,7 +134,7 @@ func (r *Replica) Decide(now time.Time, asked brokerkit.ISRProposal, d brokerkit
 			}
 		}
 	}
-	return r.Apply(now, d.State) | r.review(now)
+	return r.Apply(now, d.State) | r.reevaluate(now)
 }
 
 func sameProposal(a, b brokerkit.ISRProposal) bool {

@@ -8,21 +8,21 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// term is a replica's time as leader in one epoch. Tickets point to it, so it
+// leaderState is a replica's time as leader in one epoch. Tickets point to it, so it
 // keeps its last values after it has ended.
-type term struct {
-	// start is the end of the log when the term began. Earlier leaders may have
+type leaderState struct {
+	// epochStart is the end of the log when the term began. Earlier leaders may have
 	// committed anything below it.
-	start int64
+	epochStart int64
 	// safe and committed are the leader's safe end and high watermark.
 	safe, committed int64
-	// short is set while the ISR is too small to commit anything.
-	short bool
-	ended bool
-	// noRoom says why commits wait for a follower whose disk is full, while they do.
-	noRoom error
+	// underMinISR is set while the ISR is too small to commit anything.
+	underMinISR bool
+	ended       bool
+	// diskFullErr says why commits wait for a follower whose disk is full, while they do.
+	diskFullErr error
 
-	followers []*progress
+	followers []*followerProgress
 	// proposal is the ISR change that the controller may or may not have made.
 	proposal *brokerkit.ISRProposal
 
@@ -34,30 +34,30 @@ func (r *Replica) leadIfElected(now time.Time) {
 	if r.state.Leader != r.id || r.log == nil || r.refusing {
 		return
 	}
-	r.matchedIn = r.state.LeaderEpoch
-	r.term = &term{start: r.log.EndOffset(), safe: r.log.SafeOffset(), committed: r.watermark}
+	r.matchedEpoch = r.state.LeaderEpoch
+	r.leader = &leaderState{epochStart: r.log.EndOffset(), safe: r.log.SafeOffset(), committed: r.watermark}
 	r.adoptISR(now, nil)
 }
 
 func (r *Replica) resign() {
-	if r.term != nil {
-		r.term.ended = true
-		r.term = nil
+	if r.leader != nil {
+		r.leader.ended = true
+		r.leader = nil
 	}
 }
 
-// review brings the watermark and a leader's proposal up to date. Every event ends
+// reevaluate brings the watermark and a leader's proposal up to date. Every event ends
 // with it, so that nothing waits for further traffic.
-func (r *Replica) review(now time.Time) Effects {
-	t := r.term
+func (r *Replica) reevaluate(now time.Time) Effects {
+	t := r.leader
 	if t == nil {
-		return r.adoptHeard() | r.reportIfSynced()
+		return r.followLeaderWatermark() | r.reportIfSynced()
 	}
 	r.noteSafeEnd(now)
-	t.short = len(r.state.ISR) < r.minISR() || len(r.state.ELR) > 0
-	r.noteRoom()
+	t.underMinISR = len(r.state.ISR) < r.minISR() || len(r.state.ELR) > 0
+	r.updateDiskFullErr()
 	effects := r.propose(now)
-	if t.short {
+	if t.underMinISR {
 		return effects
 	}
 	committed := t.safe
@@ -82,7 +82,7 @@ func (r *Replica) minISR() int {
 // mayBeInISR reports whether the controller could have the broker in the ISR: an
 // addition counts once it is proposed, a removal only once it is confirmed.
 func (r *Replica) mayBeInISR(id brokerkit.BrokerID) bool {
-	return r.InISR(id) || proposes(r.term.proposal, id)
+	return r.InISR(id) || proposes(r.leader.proposal, id)
 }
 
 func proposes(p *brokerkit.ISRProposal, id brokerkit.BrokerID) bool {
@@ -95,7 +95,7 @@ func (r *Replica) CheckAppend(epoch int32, commit bool) error {
 	if err := r.CheckLeader(epoch); err != nil {
 		return err
 	}
-	if commit && r.term.short {
+	if commit && r.leader.underMinISR {
 		return fmt.Errorf("%w: the ISR is %v and min.insync.replicas is %d", ErrNotEnoughReplicas, r.state.ISR, r.minISR())
 	}
 	return nil
@@ -103,29 +103,29 @@ func (r *Replica) CheckAppend(epoch int32, commit bool) error {
 
 // Ticket stands for an append until its fate is known.
 type Ticket struct {
-	term   *term
+	leader *leaderState
 	end    int64
 	commit bool
 }
 
 // Ticket returns a ticket that succeeds once the log up to end is committed or,
 // without commit, safe on the leader.
-func (r *Replica) Ticket(end int64, commit bool) Ticket { return Ticket{r.term, end, commit} }
+func (r *Replica) Ticket(end int64, commit bool) Ticket { return Ticket{r.leader, end, commit} }
 
 // Outcome reports whether the wait is over, and how. A ticket never succeeds on
 // the strength of a later term, in which its offsets may hold other records.
 // Outcome reads the replica's state, so it must not run during an event.
 func (t Ticket) Outcome() (done bool, err error) {
 	switch {
-	case t.term == nil:
+	case t.leader == nil:
 		return true, ErrNotLeader
-	case t.end <= t.term.committed, !t.commit && t.end <= t.term.safe:
+	case t.end <= t.leader.committed, !t.commit && t.end <= t.leader.safe:
 		return true, nil
-	case t.term.ended:
+	case t.leader.ended:
 		return true, ErrNotLeader
-	case t.commit && t.term.noRoom != nil:
-		return true, t.term.noRoom
-	case t.commit && t.term.short:
+	case t.commit && t.leader.diskFullErr != nil:
+		return true, t.leader.diskFullErr
+	case t.commit && t.leader.underMinISR:
 		return true, ErrNotEnoughReplicasAfterAppend
 	}
 	return false, nil
@@ -134,7 +134,7 @@ func (t Ticket) Outcome() (done bool, err error) {
 // Latest returns a leader's high watermark, unless an earlier leader could have
 // told clients of a higher one (KIP-207).
 func (r *Replica) Latest() (int64, error) {
-	if r.watermark < r.term.start && !r.stalledAtLatest() {
+	if r.watermark < r.leader.epochStart && !r.stalledAtLatest() {
 		return 0, ErrOffsetNotAvailable
 	}
 	return r.watermark, nil
@@ -163,7 +163,7 @@ func (r *Replica) Diverges(offset int64, lastEpoch int32) (EpochEnd, bool) {
 // succeed a leader: no election brings back a record below it.
 func (r *Replica) LowWatermark() int64 {
 	low := r.log.StartOffset()
-	for _, f := range r.term.followers {
+	for _, f := range r.leader.followers {
 		if r.mayBeInISR(f.id) {
 			low = min(low, f.start)
 		}

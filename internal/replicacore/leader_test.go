@@ -117,7 +117,7 @@ func TestALeaderDoubtsRecordsThatAreAskedForAgainAndAgain(t *testing.T) {
 	a, _, _ := newStory(t).trio()
 	var suspect []bool
 	for _, offset := range []int64{4, 4, 7, 7, 7, 7} {
-		suspect = append(suspect, a.Served(2, offset))
+		suspect = append(suspect, a.NoteServed(2, offset))
 	}
 	require.Equal(t, []bool{false, false, false, false, true, false}, suspect)
 }

@@ -14,15 +14,15 @@ const unknown = -1
 // the leader doubts its own copy.
 const suspiciousRepeats = 3
 
-// progress is what a leader knows of one follower in one term.
-type progress struct {
+// followerProgress is what a leader knows of one follower in one term.
+type followerProgress struct {
 	id          brokerkit.BrokerID
 	brokerEpoch int64
 	// Up to safe, the follower's log equals the leader's and survives a crash.
 	start, safe int64
-	// cuts is the highest count in the follower's positions. One with a lower count
+	// truncations is the highest count in the follower's positions. One with a lower count
 	// describes a log that is gone.
-	cuts int32
+	truncations int32
 	// matched is set once the follower's log was found to be a prefix of the leader's.
 	// It stays one, and is never again told to give up what it has been credited with.
 	matched bool
@@ -31,24 +31,24 @@ type progress struct {
 	// follower has not now. Lag is measured against the leader's safe end, not its
 	// end, so that a stall of the leader's own disk is not held against followers.
 	caughtUp time.Time
-	// mark was the leader's safe end at markedAt. A follower that reaches it was
+	// catchUpTarget was the leader's safe end at markedAt. A follower that reaches it was
 	// caught up as of then, though steady writes keep it from ever being level.
-	mark     int64
-	markedAt time.Time
+	catchUpTarget   int64
+	catchUpTargetAt time.Time
 
-	// order is the last cut that the follower was told to make, when it was at
+	// truncation is the last cut that the follower was told to make, when it was at
 	// orderedAt. That position counts for nothing afterwards: the cut may yet be made.
-	order     Answer
-	orderedAt Position
+	truncation    Answer
+	truncationFor Position
 
 	// confirmed is the number of the latest confirmation that the follower vouches for.
 	confirmed uint64
 
-	servedAt int64
-	repeats  int
+	servedOffset int64
+	repeats      int
 }
 
-func (t *term) follower(id brokerkit.BrokerID) *progress {
+func (t *leaderState) follower(id brokerkit.BrokerID) *followerProgress {
 	for _, f := range t.followers {
 		if f.id == id {
 			return f
@@ -58,25 +58,25 @@ func (t *term) follower(id brokerkit.BrokerID) *progress {
 }
 
 // forget discards what the follower has said, so that only a new fetch counts.
-func (f *progress) forget() { f.start, f.safe = unknown, unknown }
+func (f *followerProgress) forget() { f.start, f.safe = unknown, unknown }
 
 // adoptISR fits the term to a new state of the same leader epoch. A proposal
 // applies only to the state that it was made against, so any new one settles it.
 func (r *Replica) adoptISR(now time.Time, previous []brokerkit.BrokerID) {
-	t := r.term
+	t := r.leader
 	t.proposal = nil
-	followers := make([]*progress, 0, len(r.state.Replicas))
+	followers := make([]*followerProgress, 0, len(r.state.Replicas))
 	for _, id := range r.state.Replicas {
 		if id == r.id {
 			continue
 		}
 		f := t.follower(id)
 		if f == nil {
-			f = &progress{id: id, brokerEpoch: unknown, start: unknown, safe: unknown, mark: t.safe, markedAt: now}
+			f = &followerProgress{id: id, brokerEpoch: unknown, start: unknown, safe: unknown, catchUpTarget: t.safe, catchUpTargetAt: now}
 		}
 		switch was, is := slices.Contains(previous, id), r.InISR(id); {
 		case is && !was:
-			f.caughtUp, f.mark, f.markedAt = now, t.safe, now
+			f.caughtUp, f.catchUpTarget, f.catchUpTargetAt = now, t.safe, now
 		case was && !is:
 			f.forget()
 		}
@@ -87,14 +87,14 @@ func (r *Replica) adoptISR(now time.Time, previous []brokerkit.BrokerID) {
 
 // noteSafeEnd starts the lag of every follower that was level until now.
 func (r *Replica) noteSafeEnd(now time.Time) {
-	t := r.term
+	t := r.leader
 	safe := r.log.SafeOffset()
 	if safe <= t.safe {
 		return
 	}
 	for _, f := range t.followers {
 		if f.safe >= t.safe {
-			f.caughtUp, f.mark, f.markedAt = now, safe, now
+			f.caughtUp, f.catchUpTarget, f.catchUpTargetAt = now, safe, now
 		}
 	}
 	t.safe = safe
@@ -108,7 +108,7 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 	if err := r.CheckLeader(at.LeaderEpoch); err != nil {
 		return Answer{}, 0, err
 	}
-	f := r.term.follower(from)
+	f := r.leader.follower(from)
 	switch {
 	case f == nil:
 		return Answer{}, 0, ErrNotReplica
@@ -117,34 +117,34 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 	case at.BrokerEpoch > f.brokerEpoch:
 		f.brokerEpoch, f.matched = at.BrokerEpoch, false
 		f.forget()
-	case at.Cuts < f.cuts:
+	case at.Cuts < f.truncations:
 		// Should the follower have begun counting anew, a cut of nothing moves it on.
-		return Answer{Verb: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}, Cuts: f.cuts}, 0, nil
+		return Answer{Verb: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}, Cuts: f.truncations}, 0, nil
 	}
-	f.cuts = at.Cuts
-	if f.order.Verb != Append && f.orderedAt.sameLog(at) {
-		return f.order, 0, nil
+	f.truncations = at.Cuts
+	if f.truncation.Verb != Append && f.truncationFor.sameLog(at) {
+		return f.truncation, 0, nil
 	}
-	if order := r.compare(f, at); order.Verb != Append {
-		f.order, f.orderedAt = order, at
-		return order, 0, nil
+	if truncation := r.compare(f, at); truncation.Verb != Append {
+		f.truncation, f.truncationFor = truncation, at
+		return truncation, 0, nil
 	}
 
 	r.noteSafeEnd(now)
 	f.matched = true
 	f.start, f.safe = max(f.start, at.Start), max(f.safe, min(at.Safe, at.End))
-	if f.safe >= f.mark {
-		f.caughtUp, f.mark, f.markedAt = f.markedAt, r.term.safe, now
+	if f.safe >= f.catchUpTarget {
+		f.caughtUp, f.catchUpTarget, f.catchUpTargetAt = f.catchUpTargetAt, r.leader.safe, now
 	}
-	if f.safe >= r.term.safe {
+	if f.safe >= r.leader.safe {
 		f.caughtUp = now
 	}
-	effects := r.review(now)
+	effects := r.reevaluate(now)
 	return Answer{Verb: Append, Start: r.log.StartOffset(), HighWatermark: r.watermark}, effects, nil
 }
 
 // compare decides whether a follower's log is a prefix of the leader's.
-func (r *Replica) compare(f *progress, at Position) Answer {
+func (r *Replica) compare(f *followerProgress, at Position) Answer {
 	start := r.log.StartOffset()
 	reset := Answer{Verb: Reset, Start: start}
 	switch {
@@ -163,19 +163,19 @@ func (r *Replica) compare(f *progress, at Position) Answer {
 	return Answer{Verb: Append}
 }
 
-// Served notes that a follower was sent the records at offset. It reports true
+// NoteServed notes that a follower was sent the records at offset. It reports true
 // when it has had them so often that the leader should check them for damage:
 // sendfile checks nothing, and a follower refuses what fails its CRC.
-func (r *Replica) Served(to brokerkit.BrokerID, offset int64) (suspect bool) {
-	if r.term == nil {
+func (r *Replica) NoteServed(to brokerkit.BrokerID, offset int64) (suspect bool) {
+	if r.leader == nil {
 		return false
 	}
-	f := r.term.follower(to)
+	f := r.leader.follower(to)
 	if f == nil {
 		return false
 	}
-	if f.servedAt != offset {
-		f.servedAt, f.repeats = offset, 0
+	if f.servedOffset != offset {
+		f.servedOffset, f.repeats = offset, 0
 	}
 	f.repeats++
 	return f.repeats%suspiciousRepeats == 0
@@ -184,9 +184,9 @@ func (r *Replica) Served(to brokerkit.BrokerID, offset int64) (suspect bool) {
 // Progress returns how far a leader knows a follower's log to be safe, or -1, and when
 // the follower was last level with it.
 func (r *Replica) Progress(id brokerkit.BrokerID) (safe int64, caughtUp time.Time) {
-	if r.term == nil || r.term.follower(id) == nil {
+	if r.leader == nil || r.leader.follower(id) == nil {
 		return unknown, time.Time{}
 	}
-	f := r.term.follower(id)
+	f := r.leader.follower(id)
 	return f.safe, f.caughtUp
 }

@@ -12,12 +12,12 @@ import (
 // [brokerkit.ReplicaAhead], so that the controller elects from the logs.
 
 // committed returns the end of what the replica knows to be committed, safe here or not.
-func (r *Replica) committed() int64 { return max(r.watermark, r.heard) }
+func (r *Replica) committed() int64 { return max(r.watermark, r.leaderWatermark) }
 
-// overruled reports whether an unclean election has been held since the log last led or matched a
+// uncleanElectionSinceMatch reports whether an unclean election has been held since the log last led or matched a
 // leader's. What it knew to be committed may no longer be.
-func (r *Replica) overruled() bool {
-	return r.uncleanEpoch > max(r.matchedIn, r.log.LastEpoch(), 0)
+func (r *Replica) uncleanElectionSinceMatch() bool {
+	return r.uncleanEpoch > max(r.matchedEpoch, r.log.LastEpoch(), 0)
 }
 
 // aheadOfState reports whether the log has a batch that cannot have been written yet. A leader
@@ -27,9 +27,9 @@ func (r *Replica) aheadOfState() bool {
 	return last > r.state.LeaderEpoch || last == r.state.LeaderEpoch && r.state.Leader == r.id && len(r.state.Replicas) > 1
 }
 
-// guardCut decides whether the follower may take a step that truncates or resets its log, and
+// guardTruncation decides whether the follower may take a step that truncates or resets its log, and
 // whether it must first keep the records aside.
-func (r *Replica) guardCut(step Step, a Answer) Step {
+func (r *Replica) guardTruncation(step Step, a Answer) Step {
 	from := max(step.Offset, r.log.StartOffset())
 	if from >= r.log.EndOffset() {
 		return step
@@ -38,7 +38,7 @@ func (r *Replica) guardCut(step Step, a Answer) Step {
 	compactedAway := r.env.Compacted && a.Shared.EndOffset >= r.committed()
 	dropsCommitted := from < r.committed()
 	switch {
-	case r.env.Unclean || r.overruled():
+	case r.env.Unclean || r.uncleanElectionSinceMatch():
 	case dropsCommitted && !compactedAway, slices.Contains(r.state.Uncompared, r.id):
 		return Step{Verb: Refuse, Offset: step.Offset}
 	}
@@ -62,10 +62,10 @@ func (r *Replica) Eligible(id brokerkit.BrokerID) bool {
 	return r.InISR(id) || slices.Contains(r.state.ELR, id)
 }
 
-// Lose gives up a follower's log, which is too damaged to cut.
-func (r *Replica) Lose() Effects {
-	r.lostIn = r.state.LeaderEpoch
-	return r.abandon(brokerkit.ReplicaLost)
+// MarkLost gives up a follower's log, which is too damaged to cut.
+func (r *Replica) MarkLost() Effects {
+	r.lostEpoch = r.state.LeaderEpoch
+	return r.goOffline(brokerkit.ReplicaLost)
 }
 
 // reportAwaitsSync reports whether a leaderless replica's log is not all safe yet. It could be
@@ -75,7 +75,7 @@ func (r *Replica) reportAwaitsSync() bool {
 }
 
 func (r *Replica) reportIfSynced() Effects {
-	if r.owed && r.log != nil && r.state.Leader == brokerkit.NoBroker && !r.reportAwaitsSync() {
+	if r.reportPending && r.log != nil && r.state.Leader == brokerkit.NoBroker && !r.reportAwaitsSync() {
 		return Report
 	}
 	return 0
@@ -99,7 +99,7 @@ func (r *Replica) summary() *brokerkit.LogSummary {
 		}
 		at = before
 	}
-	if r.overruled() {
+	if r.uncleanElectionSinceMatch() {
 		s.Committed = brokerkit.EpochEnd{Epoch: NoEpoch}
 	}
 	return s

@@ -82,9 +82,9 @@ func (r *Replica) Unrepaired(req CopyRequest, outcomes map[brokerkit.BrokerID]Co
 	// Damage stops a follower's compaction, so its log would never come to match its leader's.
 	// One outside the ISR waits until it has joined, since only a change of state starts a refill.
 	if outcomes[r.state.Leader] == CopyCompactedDifferently && r.InISR(r.id) && r.status == brokerkit.ReplicaIntact {
-		return false, r.Lose()
+		return false, r.MarkLost()
 	}
-	if refill && r.HasHeir() || (noCopy || overdue) && r.env.Unclean {
+	if refill && r.HasOtherInSyncReplica() || (noCopy || overdue) && r.env.Unclean {
 		effects = r.Damaged(NoEpoch)
 	}
 	return noCopy, effects

@@ -70,28 +70,28 @@ type Replica struct {
 	// log is nil unless status is ReplicaIntact. Status is zero while it is postponed.
 	log    Log
 	status brokerkit.ReplicaStatus
-	// lostIn is the leader epoch in which the log was found damaged, or NoEpoch
+	// lostEpoch is the leader epoch in which the log was found damaged, or NoEpoch
 	// if it was so from the start.
-	lostIn int32
+	lostEpoch int32
 	// damaged is set while the replica goes on with a log that it knows to be damaged.
 	damaged bool
-	// owed is set while the controller has yet to hear the current report.
-	owed bool
+	// reportPending is set while the controller has yet to hear the current report.
+	reportPending bool
 
 	// watermark lies between the log's start and its end. Only a cut lowers it.
 	watermark int64
-	// heard is how much of the log a leader has called committed. It may not be safe here yet.
-	heard int64
-	// term is nil unless the replica leads.
-	term *term
-	// cuts counts the times that a leader had the log truncated or reset.
-	cuts int32
+	// leaderWatermark is how much of the log a leader has called committed. It may not be safe here yet.
+	leaderWatermark int64
+	// leader is nil unless the replica leads.
+	leader *leaderState
+	// truncations counts the times that a leader had the log truncated or reset.
+	truncations int32
 
 	// refusing is set while the replica refuses its role in this leader epoch.
 	refusing bool
-	// matchedIn is the last leader epoch in which the open log led or matched its leader's, and
+	// matchedEpoch is the last leader epoch in which the open log led or matched its leader's, and
 	// uncleanEpoch the last that is known to have begun uncleanly. Zero is also none.
-	matchedIn, uncleanEpoch int32
+	matchedEpoch, uncleanEpoch int32
 }
 
 // New returns a replica with no role. The watermark is the last one saved, which may
@@ -100,10 +100,10 @@ type Replica struct {
 // watermark as can probably be salvaged.
 func New(id brokerkit.BrokerID, log Log, watermark int64) *Replica {
 	r := &Replica{
-		id:     id,
-		state:  brokerkit.PartitionState{Leader: brokerkit.NoBroker, LeaderEpoch: NoEpoch, PartitionEpoch: -1},
-		status: brokerkit.ReplicaLost,
-		lostIn: NoEpoch,
+		id:        id,
+		state:     brokerkit.PartitionState{Leader: brokerkit.NoBroker, LeaderEpoch: NoEpoch, PartitionEpoch: -1},
+		status:    brokerkit.ReplicaLost,
+		lostEpoch: NoEpoch,
 	}
 	if r.watermark = watermark; log != nil {
 		r.adoptLog(log, watermark)
@@ -126,7 +126,7 @@ func (r *Replica) Status() brokerkit.ReplicaStatus { return r.status }
 func (r *Replica) HighWatermark() int64 { return r.watermark }
 
 // Leading reports whether the replica accepts appends.
-func (r *Replica) Leading() bool { return r.term != nil }
+func (r *Replica) Leading() bool { return r.leader != nil }
 
 // InISR reports whether the broker is in the ISR of the newest state.
 func (r *Replica) InISR(id brokerkit.BrokerID) bool { return slices.Contains(r.state.ISR, id) }
@@ -138,11 +138,11 @@ func (r *Replica) Configure(now time.Time, env Env) Effects {
 		effects = Changed // the position carries it
 	}
 	if r.Refusing() && env.Unclean && !r.aheadOfState() {
-		r.refusing, r.owed = false, false
+		r.refusing, r.reportPending = false, false
 		effects = Changed
 	}
 	r.env = env
-	return effects | r.yieldIfDamaged() | r.review(now)
+	return effects | r.resignIfDamaged() | r.reevaluate(now)
 }
 
 // Apply takes a state from the controller. One that is not newer than the
@@ -160,14 +160,14 @@ func (r *Replica) Apply(now time.Time, next brokerkit.PartitionState) Effects {
 	case next.LeaderEpoch > previous.LeaderEpoch || next.Leader != previous.Leader:
 		r.resign()
 		r.leadIfElected(now)
-	case r.term != nil:
+	case r.leader != nil:
 		r.adoptISR(now, previous.ISR)
 	}
-	return Changed | r.yieldIfDamaged() | r.Remind() | r.review(now)
+	return Changed | r.resignIfDamaged() | r.Remind() | r.reevaluate(now)
 }
 
 // Tick tells the replica that time has passed or that its log's safe end has risen.
-func (r *Replica) Tick(now time.Time) Effects { return r.review(now) }
+func (r *Replica) Tick(now time.Time) Effects { return r.reevaluate(now) }
 
 // CheckLeader returns nil if the replica leads in the given epoch, which may be
 // [NoEpoch] to accept any.
@@ -177,7 +177,7 @@ func (r *Replica) CheckLeader(epoch int32) error {
 		return fmt.Errorf("%w (%d, now %d)", ErrFencedEpoch, epoch, current)
 	case epoch > current:
 		return fmt.Errorf("%w (%d, still %d)", ErrUnknownEpoch, epoch, current)
-	case r.term != nil:
+	case r.leader != nil:
 		return nil
 	case r.state.Leader == r.id && r.log == nil && r.status != brokerkit.ReplicaRemoved:
 		return ErrStorage
@@ -188,7 +188,7 @@ func (r *Replica) CheckLeader(epoch int32) error {
 // Check returns an error if the replica's own invariants are broken.
 func (r *Replica) Check() error {
 	if r.log == nil {
-		if r.term != nil {
+		if r.leader != nil {
 			return fmt.Errorf("broker %d leads %s without a log", r.id, r.state.TopicPartition)
 		}
 		return nil

@@ -18,8 +18,8 @@ func preallocate(f vfs.File, size int64) error {
 	return errors.ErrUnsupported
 }
 
-// fill lengthens a file with random bytes, which a file system cannot compress away.
-func fill(f vfs.File, size int64) error {
+// fillRandom lengthens a file with random bytes, which a file system cannot compress away.
+func fillRandom(f vfs.File, size int64) error {
 	info, err := f.Stat()
 	if err != nil {
 		return err

@@ -27,8 +27,8 @@ func (r *Reserve) Refused() (size int64) {
 // NoteRefused keeps the size of a write that found no room, or with zero forgets it. If the
 // disk refuses this too, the next such write shows again that it is full.
 func (r *Reserve) NoteRefused(size int64) {
-	r.releasing <- struct{}{}
-	defer func() { <-r.releasing }()
+	r.releaseMu <- struct{}{}
+	defer func() { <-r.releaseMu }()
 	names, _ := r.disk.List(r.dir)
 	for _, name := range names {
 		if strings.HasPrefix(name, refusedPrefix) {

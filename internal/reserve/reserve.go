@@ -38,8 +38,8 @@ const (
 
 	// probeName is a file that exists only while Refill tests for room.
 	probeName = "probe"
-	// restName is a file that holds what is left of the last piece to be released.
-	restName = "rest"
+	// remainderName is a file that holds what is left of the last piece to be released.
+	remainderName = "rest"
 	// sizePrefix begins the name of an empty file, and the size of a piece ends it.
 	sizePrefix = "size-"
 )
@@ -60,12 +60,12 @@ type Reserve struct {
 	parent, dir string
 	onFull      func(error)
 
-	// releasing is a lock. It is a channel so that testing/synctest sees the wait.
-	releasing chan struct{}
+	// releaseMu is a lock. It is a channel so that testing/synctest sees the wait.
+	releaseMu chan struct{}
 	releases  atomic.Int64
 	held      atomic.Int32
-	// recorded is the size of a piece as the directory last gave it, or zero.
-	recorded atomic.Int64
+	// recordedPieceSize is the size of a piece as the directory last gave it, or zero.
+	recordedPieceSize atomic.Int64
 
 	// allocated is set once the pieces that were found are known to have their blocks.
 	// Those in a copy of the directory have none.
@@ -77,7 +77,7 @@ type Reserve struct {
 // New returns the reserve of a data directory. It does no I/O. Unless onFull is nil, it
 // hears of each write of Do's that found no room.
 func New(disk vfs.FS, dataDir string, onFull func(error)) *Reserve {
-	return &Reserve{disk: disk, parent: dataDir, dir: filepath.Join(dataDir, Name), onFull: onFull, releasing: make(chan struct{}, 1)}
+	return &Reserve{disk: disk, parent: dataDir, dir: filepath.Join(dataDir, Name), onFull: onFull, releaseMu: make(chan struct{}, 1)}
 }
 
 // Held returns how many pieces there were when the reserve last looked.
@@ -104,19 +104,19 @@ func (r *Reserve) DoAbove(keep int, write func() error) (err error) {
 		released = true
 	}
 	if released && err == nil {
-		r.keepRest()
+		r.reclaimRemainder()
 	}
 	return err
 }
 
-// keepRest takes back what is free of a piece, but for an eighth for the next few writes.
-func (r *Reserve) keepRest() {
-	r.releasing <- struct{}{}
-	defer func() { <-r.releasing }()
+// reclaimRemainder takes back what is free of a piece, but for an eighth for the next few writes.
+func (r *Reserve) reclaimRemainder() {
+	r.releaseMu <- struct{}{}
+	defer func() { <-r.releaseMu }()
 	space := r.space()
 	size := r.pieceSize(space)
 	if rest := space.Free - size/8; rest > 0 && rest < size {
-		_ = r.allocate(restName, rest) // whatever it got is of use
+		_ = r.allocate(remainderName, rest) // whatever it got is of use
 	}
 }
 
@@ -126,16 +126,16 @@ func (r *Reserve) Release(keep int) { r.release(keep, r.releases.Load()) }
 // release reports whether a piece has been released since there had been seen releases.
 // Writes that fail together thus share one.
 func (r *Reserve) release(keep int, seen int64) bool {
-	r.releasing <- struct{}{}
-	defer func() { <-r.releasing }()
+	r.releaseMu <- struct{}{}
+	defer func() { <-r.releaseMu }()
 	if r.releases.Load() != seen {
 		return true
 	}
-	pieces, _ := r.list()                             // with no directory there are none
-	if len(pieces) < keep || r.recorded.Load() == 0 { // without the size, the files may be anyone's
+	pieces, _ := r.listPieces()                                // with no directory there are none
+	if len(pieces) < keep || r.recordedPieceSize.Load() == 0 { // without the size, the files may be anyone's
 		return false
 	}
-	if r.disk.Remove(filepath.Join(r.dir, restName)) != nil {
+	if r.disk.Remove(filepath.Join(r.dir, remainderName)) != nil {
 		if len(pieces) == keep {
 			return false
 		}
@@ -151,7 +151,7 @@ func (r *Reserve) release(keep int, seen int64) bool {
 	return true
 }
 
-func (r *Reserve) list() ([]string, error) {
+func (r *Reserve) listPieces() ([]string, error) {
 	names, err := r.disk.List(r.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -162,7 +162,7 @@ func (r *Reserve) list() ([]string, error) {
 			recorded, _ = strconv.ParseInt(digits, 10, 64)
 		}
 	}
-	r.recorded.Store(recorded)
+	r.recordedPieceSize.Store(recorded)
 	names = slices.DeleteFunc(names, func(name string) bool {
 		i, err := strconv.Atoi(name)
 		return err != nil || i < 0 || i >= Pieces || name != strconv.Itoa(i)
@@ -189,7 +189,7 @@ func (r *Reserve) space() vfs.Space {
 // in place of released ones would pass for room.
 func (r *Reserve) pieceSize(space vfs.Space) int64 {
 	size := Size(space.Total) / Pieces
-	if recorded := r.recorded.Load(); recorded > size && recorded <= space.Total/int64(max(r.Held(), 1)) {
+	if recorded := r.recordedPieceSize.Load(); recorded > size && recorded <= space.Total/int64(max(r.Held(), 1)) {
 		return recorded
 	}
 	return size
@@ -197,7 +197,7 @@ func (r *Reserve) pieceSize(space vfs.Space) int64 {
 
 // recordSize renames the file that says how large the pieces are.
 func (r *Reserve) recordSize(size int64) error {
-	old := r.recorded.Load()
+	old := r.recordedPieceSize.Load()
 	if old == size {
 		return nil
 	}
@@ -207,7 +207,7 @@ func (r *Reserve) recordSize(size int64) error {
 	if err != nil {
 		return err
 	}
-	r.recorded.Store(size)
+	r.recordedPieceSize.Store(size)
 	return f.Close()
 }
 
@@ -254,7 +254,7 @@ func (r *Reserve) Refill(spare int64) error {
 }
 
 func (r *Reserve) refill(spare int64) error {
-	found, err := r.list()
+	found, err := r.listPieces()
 	if errors.Is(err, fs.ErrNotExist) {
 		err = r.disk.Mkdir(r.dir)
 	}
@@ -278,9 +278,9 @@ func (r *Reserve) refill(spare int64) error {
 		return nil
 	}
 
-	last, err := r.takeMissing(found, size)
+	last, err := r.allocateMissing(found, size)
 	if err == nil {
-		_ = r.disk.Remove(filepath.Join(r.dir, restName)) // there may be none
+		_ = r.disk.Remove(filepath.Join(r.dir, remainderName)) // there may be none
 		err = r.probe(min(2*size+spare, r.space().Total/4))
 	}
 	if err != nil && last != "" && r.disk.Remove(filepath.Join(r.dir, last)) == nil {
@@ -289,8 +289,8 @@ func (r *Reserve) refill(spare int64) error {
 	return err
 }
 
-// takeMissing returns the name of the last piece that it took, if it took any.
-func (r *Reserve) takeMissing(found []string, size int64) (last string, err error) {
+// allocateMissing returns the name of the last piece that it took, if it took any.
+func (r *Reserve) allocateMissing(found []string, size int64) (last string, err error) {
 	for i := range Pieces {
 		name := strconv.Itoa(i)
 		if slices.Contains(found, name) {
@@ -335,7 +335,7 @@ func (r *Reserve) allocate(name string, size int64) error {
 	}
 	err = preallocate(f, max(size, 1))
 	if errors.Is(err, errors.ErrUnsupported) {
-		err = fill(f, size)
+		err = fillRandom(f, size)
 	}
 	return errors.Join(err, f.Close())
 }
