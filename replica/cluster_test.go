@@ -356,20 +356,25 @@ func (c *testCluster) requireLogs(want string, brokers ...brokerkit.BrokerID) {
 		}
 		require.Equal(c.t, want, strings.Join(values, " "), "broker %d", id)
 
-		var raw []byte
-		for at, end := p.log.StartOffset(), p.log.EndOffset(); at < end; {
-			region, next, err := p.log.Read(at, end, 1<<20, true)
-			require.NoError(c.t, err)
-			raw, err = region.AppendTo(raw)
-			region.Close()
-			require.NoError(c.t, err)
-			at = next
-		}
+		raw := rawLog(c.t, p)
 		if i == 0 {
 			first = raw
 		}
 		require.Equal(c.t, first, raw, "the batches of broker %d", id)
 	}
+}
+
+// rawLog returns the bytes of all of a replica's batches.
+func rawLog(t *testing.T, p *Partition) (raw []byte) {
+	for at, end := p.log.StartOffset(), p.log.EndOffset(); at < end; {
+		region, next, err := p.log.Read(at, end, 1<<20, true)
+		require.NoError(t, err)
+		raw, err = region.AppendTo(raw)
+		region.Close()
+		require.NoError(t, err)
+		at = next
+	}
+	return raw
 }
 
 // stall makes a broker's syncs of records wait, until the result is called.

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
 var (
@@ -39,13 +40,13 @@ func TestALostLogNeverLeadsAndIsRefilledOnlyOutsideTheISR(t *testing.T) {
 			removeFromLog(t, disk, func(string) bool { return false })
 		},
 		"only its label is left": func(t *testing.T, _ *testCluster, disk *vfs.Mem) {
-			removeFromLog(t, disk, func(name string) bool { return name == PartitionMetadataFile })
+			removeFromLog(t, disk, func(name string) bool { return name == datadir.PartitionMetadataFile })
 		},
 		"its segments are gone": func(t *testing.T, _ *testCluster, disk *vfs.Mem) {
 			removeFromLog(t, disk, func(name string) bool { return filepath.Ext(name) != ".log" })
 		},
 		"the list of logs is gone too": func(t *testing.T, _ *testCluster, disk *vfs.Mem) {
-			require.NoError(t, errors.Join(vfs.RemoveAll(disk, logDir), disk.Remove(filepath.Join(dataDir, CatalogFile))))
+			require.NoError(t, errors.Join(vfs.RemoveAll(disk, logDir), disk.Remove(filepath.Join(dataDir, datadir.CatalogFile))))
 		},
 		"recovery takes damage for a torn tail": func(_ *testing.T, c *testCluster, disk *vfs.Mem) {
 			c.scribble(3, firstSegment, "second", 0)
@@ -105,7 +106,7 @@ func TestADamagedListOfLogsIsRebuiltAndCostsNoRecords(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		c.commit(1, "a")
 		require.NoError(t, c.stop(3))
-		c.scribble(3, filepath.Join(dataDir, CatalogFile), "t-0", 0)
+		c.scribble(3, filepath.Join(dataDir, datadir.CatalogFile), "t-0", 0)
 		c.start(3)
 		c.elect(3)
 		require.Equal(t, "a", consume(t, c.on(3), 0))

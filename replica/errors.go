@@ -8,6 +8,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
 // Test for these with [errors.Is]. A comment ends with the code that a Kafka broker
@@ -51,7 +52,7 @@ var (
 
 	// ErrForeignDirectory means that the data directory belongs to another broker or
 	// another cluster, or is in a later format. That matches [brokerkit.ErrFormat] too.
-	ErrForeignDirectory = errors.New("foreign data directory")
+	ErrForeignDirectory = datadir.ErrForeign
 )
 
 // wrap names the partition in an error, which may be nil.

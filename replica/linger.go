@@ -3,6 +3,8 @@ package replica
 import (
 	"sync"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // linger is how long news without records waits for some to travel with.
@@ -55,5 +57,5 @@ func (r *lingerTimer) fire() {
 		r.timer.Reset(left)
 		return
 	}
-	signal(r.wake)
+	syncx.Signal(r.wake)
 }

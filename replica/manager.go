@@ -10,9 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/syncx"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
 // Manager holds one broker's replicas. It is safe for concurrent use.
@@ -21,8 +25,8 @@ type Manager struct {
 	logger *slog.Logger
 	// events takes the lines that many partitions may write at once.
 	events       *burst.Logger
-	dir          *Dir
-	storeVersion *StoreVersion
+	dir          *datadir.Dir
+	storeVersion *datadir.StoreVersion
 
 	// ctx ends when the manager closes.
 	ctx        context.Context
@@ -89,7 +93,7 @@ func Open(cfg Config) (*Manager, error) {
 		return nil, fmt.Errorf("replica: %w", err)
 	}
 	broker := settings.ForBroker(cfg.Settings)
-	dir, err := openDataDir(cfg, broker)
+	dir, err := datadir.Open(datadir.Config{ID: cfg.ID, Dir: cfg.Dir, FS: cfg.FS, Logger: cfg.Logger}, broker)
 	if err != nil {
 		return nil, fmt.Errorf("replica: %w", err)
 	}
@@ -98,7 +102,7 @@ func Open(cfg Config) (*Manager, error) {
 		logger:            cfg.Logger,
 		events:            burst.New(cfg.Logger),
 		dir:               dir,
-		storeVersion:      LoadStoreVersion(dir.FS, dir.Path),
+		storeVersion:      datadir.LoadStoreVersion(dir.FS, dir.Path),
 		awaitingDiskSpace: map[*Partition]struct{}{},
 		topics:            map[string]*topicConfig{},
 		partitions:        map[brokerkit.TopicPartition]*Partition{},
@@ -123,14 +127,11 @@ func Open(cfg Config) (*Manager, error) {
 	m.background.Go(m.repairLoop)
 	m.background.Go(func() { m.scrub(broker.ScrubRate, broker.ScrubInterval) })
 	m.background.Go(m.watchSpace)
-	m.background.Go(m.syncStoreVersion)
+	m.background.Go(func() { m.storeVersion.SyncLoop(m.ctx, m.warnOfStoreVersion) })
 	m.background.Go(func() { m.saveWatermarks(broker.WatermarkCheckpointInterval) })
 	m.background.Go(m.confirmFromStore)
 	return m, nil
 }
-
-// Identity says whose data the directory holds.
-func (m *Manager) Identity() brokerkit.DirectoryIdentity { return *m.dir.identity.Load() }
 
 // Partition returns this broker's replica of a partition, or [ErrUnknownPartition].
 // The result may be kept. Once the replica is removed, it leads nothing.
@@ -166,21 +167,6 @@ func (m *Manager) lookup(id partitionID) *Partition {
 	return m.byID[id]
 }
 
-func (m *Manager) saveWatermarks(interval time.Duration) {
-	for sleep(m.ctx, interval) {
-		if m.dir.Space.Admit(KeptFromJournal) == nil { // the last of the reserve has better uses
-			m.saveCatalog()
-		}
-	}
-}
-
-// saveCatalog can fail without harm: watermarks may be old.
-func (m *Manager) saveCatalog() {
-	if err := m.dir.Catalog.Save(); err != nil {
-		m.logger.Warn("could not save high watermarks", "err", err)
-	}
-}
-
 // Close fails whatever is waiting, syncs and closes every log, and unlocks the
 // directory. It hands no leadership over and waits for no other broker. Closing
 // again returns the same result.
@@ -202,4 +188,20 @@ func (m *Manager) close() error {
 		return fmt.Errorf("replica: %w", err)
 	}
 	return nil
+}
+
+// newBackoff returns the pauses between failed calls to a leader or to the controller.
+func newBackoff() syncx.Backoff { return syncx.Backoff{Min: 20 * time.Millisecond, Max: time.Second} }
+
+// inParallel calls f for each item, several at a time so that they share the disk's flushes.
+func inParallel[T any](items []T, f func(T)) {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, item := range items {
+		group.Go(func() error {
+			f(item)
+			return nil
+		})
+	}
+	_ = group.Wait() // f returns no error
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
 func TestOnlyARemovalThatNamesTheTopicDeletesALog(t *testing.T) {
@@ -77,7 +78,7 @@ func TestAForeignDirectoryIsRefused(t *testing.T) {
 		require.ErrorIs(t, err, ErrForeignDirectory)
 		require.ErrorContains(t, err, "belongs to broker 1, and this is broker 2")
 
-		name := filepath.Join(dataDir, IdentityFile)
+		name := filepath.Join(dataDir, datadir.IdentityFile)
 		for text, want := range map[string]string{
 			"version=1\nnode.id=2\n": "another program wrote it",
 			"brokerkit.format=3\n":   "has format 3",

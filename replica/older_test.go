@@ -77,20 +77,3 @@ func TestOnlyAStopWithEveryLogIntactIsRecordedAsClean(t *testing.T) {
 		})
 	}
 }
-
-func TestADamagedRecordOfTheBrokerEpochSaysNothing(t *testing.T) {
-	sound := encodeBrokerEpoch(7, true)
-	for i := range sound {
-		cfg := Config{Dir: dataDir, FS: vfs.NewMem(), Controller: &testBroker{}}
-		require.NoError(t, cfg.FS.Mkdir(dataDir))
-		damaged := slices.Clone(sound)
-		damaged[i] ^= 1
-		require.NoError(t, vfs.ReplaceFile(cfg.FS, filepath.Join(dataDir, BrokerEpochFile), damaged))
-		m, err := Open(cfg)
-		require.NoError(t, err)
-		epoch, clean := m.RecordedEpoch()
-		require.Zero(t, epoch, "byte %d", i)
-		require.False(t, clean)
-		require.NoError(t, m.Close())
-	}
-}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -46,7 +47,7 @@ func TestADiskThatPanicsCostsOnlyItsPlaceInTheISR(t *testing.T) {
 		touched := make(chan struct{}, 1)
 		c.brokers[3].disk.Intercept(func(call vfs.Call) error {
 			if filepath.Dir(call.Name) == dataDir {
-				signal(touched)
+				syncx.Signal(touched)
 			}
 			panic("the disk is broken")
 		})

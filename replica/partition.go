@@ -8,7 +8,9 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
 // AnyEpoch in place of a leader epoch skips the check of that epoch. Zero does
@@ -22,7 +24,7 @@ type Partition struct {
 	tp    brokerkit.TopicPartition
 	id    partitionID
 	name  string
-	entry *Entry
+	entry *datadir.Entry
 	topic atomic.Pointer[topicConfig]
 
 	// writeMu is held while the log changes or a role begins, so that nothing is
@@ -67,7 +69,7 @@ func (m *Manager) newPartition(s brokerkit.PartitionState) *Partition {
 		tp:    s.TopicPartition,
 		id:    partitionID{s.TopicID, s.Partition},
 		name:  s.String(),
-		entry: &Entry{TopicID: s.TopicID},
+		entry: &datadir.Entry{TopicID: s.TopicID},
 		core:  replicacore.Postponed(m.cfg.ID),
 	}
 	p.topic.Store(m.topics[s.Topic])
@@ -112,7 +114,8 @@ func (p *Partition) Status() Status {
 		HighWatermark:  p.core.HighWatermark(),
 	}
 	if p.log != nil {
-		s.Start, s.End, s.Size = p.log.StartOffset(), p.log.EndOffset(), p.log.Size()
+		s.Start, s.End = p.log.StartOffset(), p.log.EndOffset()
+		s.Size = p.log.Size()
 	}
 	if p.storageErr != nil {
 		s.Err = p.wrap(storageError{p.storageErr})
@@ -152,9 +155,9 @@ func removeOne[T comparable](items []T, item T) []T {
 // applyEffectsLocked carries out the effects of an event.
 func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	if effects.Has(replicacore.Advanced) {
-		watermark := p.core.HighWatermark()
-		p.log.SetCleanupLimit(watermark)
-		p.m.dir.Catalog.SetWatermark(p.entry, watermark)
+		b := p.commitBoundsLocked()
+		p.log.SetCleanupLimit(b.lastStable)
+		p.m.dir.Catalog.SetWatermark(p.entry, b.highWatermark)
 	}
 	if effects.Has(replicacore.Changed) {
 		p.assignFetcherLocked()
@@ -162,7 +165,7 @@ func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	}
 	if effects.Has(replicacore.Advanced | replicacore.Changed) {
 		for _, ch := range p.listeners {
-			signal(ch)
+			syncx.Signal(ch)
 		}
 	}
 	if effects.Has(replicacore.Changed) {
@@ -237,4 +240,47 @@ func (p *Partition) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.applyEffectsLocked(p.core.Stop())
+}
+
+func (p *Partition) configure(t *topicConfig, c *clusterState) {
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	if p.topic.Swap(t) != t && p.log != nil {
+		if err := p.log.SetOptions(t.logOptions(p.onSync)); err != nil {
+			p.m.logger.Warn("could not change a log's settings", "partition", p.tp, "err", err)
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.applyEffectsLocked(p.core.Configure(time.Now(), t.env(c)))
+}
+
+// apply gives the replica a new state, and returns what a lost log now needs.
+func (p *Partition) apply(state brokerkit.PartitionState, full bool) replicacore.Remedy {
+	state.Replicas, state.ISR = slices.Clone(state.Replicas), slices.Clone(state.ISR)
+	state.Adding, state.Removing = slices.Clone(state.Adding), slices.Clone(state.Removing)
+	state.ELR, state.Uncompared = slices.Clone(state.ELR), slices.Clone(state.Uncompared)
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	effects := p.core.Apply(time.Now(), state)
+	if full {
+		effects |= p.core.Remind()
+	}
+	p.applyEffectsLocked(effects)
+	return p.core.Remedy()
+}
+
+// coreLog shows a log to the rules of replication.
+type coreLog struct{ *log.Log }
+
+func (l coreLog) EndOfEpoch(epoch int32) replicacore.EpochEnd {
+	if last := l.LastEpoch(); last == replicacore.NoEpoch {
+		return replicacore.EpochEnd{Epoch: epoch, EndOffset: l.EndOffset()}
+	} else if epoch >= last {
+		return replicacore.EpochEnd{Epoch: last, EndOffset: l.EndOffset()}
+	}
+	found, end := l.Log.EndOfEpoch(epoch)
+	return replicacore.EpochEnd{Epoch: found, EndOffset: end}
 }

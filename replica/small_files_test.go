@@ -16,6 +16,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
 // alone is a broker that is the only replica of partition 0 of each of its topics.
@@ -96,7 +97,7 @@ func writeText(t *testing.T, disk vfs.FS, name string, text []byte) {
 }
 
 func TestABrokerMendsAFlipAtAnyByteOfItsOwnFiles(t *testing.T) {
-	for _, file := range []string{IdentityFile, CatalogFile, "t-0/" + PartitionMetadataFile} {
+	for _, file := range []string{datadir.IdentityFile, datadir.CatalogFile, "t-0/" + datadir.PartitionMetadataFile} {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				sound, topics := vfs.NewMem(), topicIDs("t")
@@ -117,7 +118,7 @@ func TestABrokerMendsAFlipAtAnyByteOfItsOwnFiles(t *testing.T) {
 						a.on("new")
 						require.NoError(t, a.Close())
 						require.Regexp(t, "damaged.*"+file, a.lines.String(), where)
-						if mended := readText(t, disk, file); file == CatalogFile {
+						if mended := readText(t, disk, file); file == datadir.CatalogFile {
 							require.Contains(t, string(mended), "t-0 "+topics["t"].String()+" 1\n", where)
 						} else {
 							require.Equal(t, original, mended, where)
@@ -132,20 +133,20 @@ func TestABrokerMendsAFlipAtAnyByteOfItsOwnFiles(t *testing.T) {
 func TestMetaPropertiesThatAPersonEditedGivesAClearResult(t *testing.T) {
 	sound := vfs.NewMem()
 	require.NoError(t, startAlone(t, sound, nil).Close())
-	original := string(readText(t, sound, IdentityFile))
+	original := string(readText(t, sound, datadir.IdentityFile))
 	_, unchecked, _ := strings.Cut(original, "\n")
 	for name, c := range map[string]struct {
 		text    string
 		id      brokerkit.BrokerID
 		refusal string
 	}{
-		"one character":        {strings.Replace(original, "node.id=1", "node.id=2", 1), 2, "taken for damage; " + EditHint},
-		"more than that":       {strings.Replace(original, "node.id=1", "node.id=12", 1), 12, "does not match its checksum.*" + EditHint},
+		"one character":        {strings.Replace(original, "node.id=1", "node.id=2", 1), 2, "taken for damage; " + datadir.EditHint},
+		"more than that":       {strings.Replace(original, "node.id=1", "node.id=12", 1), 12, "does not match its checksum.*" + datadir.EditHint},
 		"without the checksum": {strings.Replace(unchecked, "node.id=1", "node.id=2", 1), 2, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := sound.Crash()
-			writeText(t, disk, IdentityFile, []byte(c.text))
+			writeText(t, disk, datadir.IdentityFile, []byte(c.text))
 			cfg := aloneConfig(disk)
 			cfg.ID = c.id
 			if err := CheckDirectory(cfg); c.refusal == "" {
@@ -158,9 +159,9 @@ func TestMetaPropertiesThatAPersonEditedGivesAClearResult(t *testing.T) {
 
 	// One from the last release gets a checksum, on a line that that release ignores.
 	disk := sound.Crash()
-	writeText(t, disk, IdentityFile, []byte(unchecked))
+	writeText(t, disk, datadir.IdentityFile, []byte(unchecked))
 	startAlone(t, disk, nil)
-	require.Equal(t, original, string(readText(t, disk, IdentityFile)))
+	require.Equal(t, original, string(readText(t, disk, datadir.IdentityFile)))
 	require.Regexp(t, `^brokerkit\.checksum=[0-9a-f]{8}\nversion=1\nbrokerkit\.format=1\n`, original)
 }
 
@@ -259,19 +260,19 @@ func TestAFlipAtAnyByteOfTheBrokerEpochCountsAsACrash(t *testing.T) {
 		first := startAlone(t, sound, nil)
 		require.NoError(t, first.RecordEpoch(1234))
 		require.NoError(t, first.Close())
-		original := readText(t, sound, BrokerEpochFile)
+		original := readText(t, sound, datadir.BrokerEpochFile)
 		require.Contains(t, string(original), "1234 stopped")
 		for bit := range 8 * len(original) {
 			disk, text := sound.Crash(), bytes.Clone(original)
 			text[bit/8] ^= 1 << (bit % 8)
-			writeText(t, disk, BrokerEpochFile, text)
+			writeText(t, disk, datadir.BrokerEpochFile, text)
 			a := startAlone(t, disk, nil)
 			epoch, clean := a.RecordedEpoch()
 			require.Equal(t, []any{int64(0), false}, []any{epoch, clean}, "%q", text)
 			require.NoError(t, a.RecordEpoch(1234))
 			require.NoError(t, a.Close())
-			require.Regexp(t, "damaged.*"+BrokerEpochFile, a.lines.String())
-			require.Equal(t, original, readText(t, disk, BrokerEpochFile))
+			require.Regexp(t, "damaged.*"+datadir.BrokerEpochFile, a.lines.String())
+			require.Equal(t, original, readText(t, disk, datadir.BrokerEpochFile))
 		}
 	})
 }

@@ -1,0 +1,118 @@
+package replica
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// fetchState returns the log's position, if the partition is still with that fetcher.
+func (p *Partition) fetchState(f *fetcher) (replicacore.Position, bool) {
+	p.writeMu.Lock() // its fields must be those of one moment
+	defer p.writeMu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fetcher != f {
+		return replicacore.Position{}, false
+	}
+	return p.rewindLocked(p.core.Position()), true
+}
+
+// throttled reports whether the follower's throttle applies. It never does to a
+// member of the ISR, for which producers wait.
+func (p *Partition) throttled() bool {
+	return p.topic.Load().FollowerThrottled.Has(p.tp.Partition, int32(p.m.cfg.ID)) && !p.inISR()
+}
+
+func (p *Partition) inISR() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.InISR(p.m.cfg.ID)
+}
+
+func (p *Partition) throttleDelay() time.Duration {
+	if !p.throttled() {
+		return 0
+	}
+	return p.m.followerThrottle.delay()
+}
+
+// applyResponse does what the leader's answer to a position calls for. It reports whether
+// the leader should be sent a new position.
+func (p *Partition) applyResponse(asked replicacore.Position, a partitionResponse) (moved bool, err error) {
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	p.mu.Lock()
+	step, current := p.core.Plan(asked, a.Answer)
+	if !current {
+		p.takeRewoundLocked(asked, a)
+	} else if step.Verb == replicacore.Append {
+		p.matched = asked
+	}
+	p.mu.Unlock()
+	switch {
+	case !current:
+		return true, nil
+	case step.Verb == replicacore.Append:
+		moved, err = p.appendFetched(asked.LeaderEpoch, a)
+	case step.Verb == replicacore.Refuse:
+		p.refuseTruncation(step)
+	default:
+		moved, err = true, p.truncate(step, a.Answer)
+	}
+	if final := p.log.Err(); final != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.failLocked(final)
+	}
+	return moved, err
+}
+
+func (p *Partition) appendFetched(epoch int32, a partitionResponse) (moved bool, err error) {
+	// A region is sent some time after it is chosen. A batch from a later epoch
+	// shows that the file changed meanwhile, and nothing in it can be trusted.
+	for batch, err := range record.Split(a.batches) {
+		if err != nil {
+			return false, err
+		}
+		if batch.LeaderEpoch() > epoch {
+			return false, fmt.Errorf("the batch at offset %d has leader epoch %d, in answer to a fetch in %d",
+				batch.BaseOffset(), batch.LeaderEpoch(), epoch)
+		}
+	}
+	if len(a.batches) > 0 {
+		err = p.storeFetched(trimUnverifiedBatch(a.batches))
+		moved = err == nil
+	}
+	if err != nil && !vfs.IsFull(err) { // a full disk needs the leader's deletions most
+		return false, err
+	}
+	p.mu.Lock()
+	start, effects := p.core.Appended(a.Answer)
+	p.applyEffectsLocked(effects)
+	p.mu.Unlock()
+	if start > p.log.StartOffset() {
+		return true, p.log.DeleteBefore(start)
+	}
+	return moved, err
+}
+
+// trimUnverifiedBatch leaves out the last of several fetched batches if it follows a gap or
+// begins an epoch. No checksum covers those fields, and no later batch shows that they are
+// wrong. It comes first in the next answer, where the leader checks them whatever it trusts.
+func trimUnverifiedBatch(batches []byte) []byte {
+	var previous, last record.Batch
+	for b, err := range record.Split(batches) {
+		if err != nil {
+			return batches
+		}
+		previous, last = last, b
+	}
+	if previous == nil || last.BaseOffset() == previous.LastOffset()+1 && last.LeaderEpoch() == previous.LeaderEpoch() {
+		return batches
+	}
+	return batches[:len(batches)-len(last)]
+}

@@ -1,0 +1,80 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// A leader that cannot be asked for a copy still answers a poll from any offset, and never
+// lowers its count of what a follower has. So a follower that it has found to match its log
+// polls once as if its own ended where the damage begins.
+
+// rewoundFetch is such a poll.
+type rewoundFetch struct {
+	req    replicacore.CopyRequest
+	result chan copyPart
+}
+
+// refetch gets part of a copy from a source that refuses kindCopy, if that is the leader.
+func (p *Partition) refetch(source brokerkit.BrokerID, req replicacore.CopyRequest) copyPart {
+	r := &rewoundFetch{req, make(chan copyPart, 1)}
+	if !p.setRewind(source, r) {
+		return copyPart{outcome: replicacore.CopyUnusable}
+	}
+	defer p.setRewind(source, nil)
+	select {
+	case part := <-r.result:
+		return part
+	case <-time.After(copyTimeout):
+	case <-p.m.ctx.Done():
+	}
+	return copyPart{}
+}
+
+func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewoundFetch) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.rewind = nil
+	if p.fetcher == nil || p.fetcher.leader != source {
+		return false
+	}
+	p.rewind = r
+	p.fetcher.roleChanged(p)
+	return true
+}
+
+// rewindLocked returns the position to send in place of the log's own.
+func (p *Partition) rewindLocked(at replicacore.Position) replicacore.Position {
+	matched := p.matched.End > 0 && p.matched.BrokerEpoch == at.BrokerEpoch && p.matched.LeaderEpoch == at.LeaderEpoch && p.matched.Cuts == at.Cuts
+	if r := p.rewind; r != nil && matched && at.Start <= r.req.From && r.req.To <= at.End {
+		at.End, at.Safe, at.LastEpoch = r.req.From, min(at.Safe, r.req.From), p.log.EpochAt(r.req.From-1)
+	}
+	return at
+}
+
+// takeRewoundLocked is given each answer that is not to the log's own position.
+func (p *Partition) takeRewoundLocked(asked replicacore.Position, a partitionResponse) {
+	r := p.rewind
+	if _, following := p.core.Following(); r == nil || !following || asked.End != r.req.From {
+		return
+	}
+	if now := p.rewindLocked(p.core.Position()); now.End != asked.End || now.LeaderEpoch != asked.LeaderEpoch || now.Cuts != asked.Cuts {
+		return
+	}
+	part := copyPart{outcome: replicacore.CopyMissing}
+	for b, err := range record.Split(a.batches) {
+		if err != nil {
+			break
+		}
+		part.outcome, part.next = replicacore.CopyHeld, min(b.LastOffset()+1, r.req.To)
+		if b.LastOffset() >= r.req.To {
+			break
+		}
+		part.batches = append(part.batches, b...)
+	}
+	p.rewind = nil
+	r.result <- part
+}

@@ -1,0 +1,161 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+//TRUNC
+
+// truncate truncates or resets the log. If that fails there is no telling what the disk
+// holds, and the replica goes offline.
+func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer) error {
+	formerEnd, lastEpoch, reason := p.log.EndOffset(), p.log.LastEpoch(), "log diverges from the leader's"
+	if response.Verb == replicacore.Reset {
+		reason = "log lies outside the leader's"
+	}
+	if step.KeepAside {
+		if err := p.backUpTail(step.Offset); err != nil {
+			return err
+		}
+	}
+	var err error
+	if step.Verb == replicacore.Reset {
+		err = p.log.Reset(step.Offset)
+	} else {
+		err = p.log.TruncateAsFollower(step.Offset)
+	}
+	if errors.Is(err, log.ErrCorrupt) && p.log.Err() == nil {
+		// The log is as it was. If no copy repairs it, it can be given up once lag has
+		// taken the replica out of the ISR.
+		if p.inISR() || p.repairing(err) || p.markLostIfElectable(err) {
+			return err
+		}
+		p.m.warnUnlessClosed("a log is too damaged to truncate, so it is fetched again", "partition", p.tp, "err", err)
+		reason, err = "log is damaged", p.log.Reset(0)
+	}
+	p.mu.Lock()
+	committed, state := p.core.HighWatermark(), p.core.State()
+	lostCommitted := p.core.Cut()
+	p.applyEffectsLocked(replicacore.Advanced)
+	p.mu.Unlock()
+
+	attrs := []any{
+		"partition", p.tp, "end", p.log.EndOffset(), "former_end", formerEnd, "former_last_epoch", lastEpoch,
+		"leader", state.Leader, "leader_epoch", state.LeaderEpoch,
+	}
+	if lostCommitted { // each of these lines may be the only trace of a loss
+		p.m.logger.Warn("dropped committed records to match the leader", append(attrs, "former_high_watermark", committed, "reason", reason)...)
+		err = errors.Join(err, p.m.dir.Catalog.Save())
+	} else if err == nil {
+		p.m.events.Log(slog.LevelInfo, "cut a log to match its leader's", reason, attrs...)
+	}
+	if err != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.failLocked(err)
+	}
+	return err
+}
+
+// backupChunkBytes is how many bytes are copied at a time.
+const backupChunkBytes = 1 << 20
+
+// refuseTruncation stops following a leader that lacks records which the replica must keep.
+func (p *Partition) refuseTruncation(step replicacore.Step) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	state := p.core.State()
+	level, msg := slog.LevelWarn, "the leader lacks records that may be committed, so the controller compares the logs"
+	if step.Offset < p.core.HighWatermark() {
+		level, msg = slog.LevelError, "refusing to drop committed records that the leader lacks, so the controller compares the logs; "+
+			"if this leader stays, only an unclean election makes the replica follow it"
+	}
+	p.m.events.Log(level, msg, "",
+		"partition", p.tp, "leader", state.Leader, "leader_epoch", state.LeaderEpoch,
+		"asked_end", step.Offset, "high_watermark", p.core.HighWatermark(), "end", p.log.EndOffset())
+	p.applyEffectsLocked(p.core.Refuse())
+}
+
+// backUpTail durably copies the batches from an offset on into a file in the log's directory,
+// which only an operator or the log's removal deletes. Write must be held.
+func (p *Partition) backUpTail(from int64) error {
+	from = max(from, p.log.StartOffset())
+	disk, dir := p.m.dir.FS, filepath.Join(p.m.dir.Path, p.name)
+	// An offset and its epoch identify a record and all before it, so a cut that is tried again finds its file.
+	name := filepath.Join(dir, fmt.Sprintf("%020d.log.%d-%d.cut", from, p.log.LastEpoch(), p.log.EndOffset()))
+	if _, err := disk.Stat(name); err == nil {
+		return disk.SyncDir(dir)
+	}
+	partial := name + ".tmp"
+	f, err := disk.Open(partial, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return fmt.Errorf("keep records aside before cutting them: %w", err)
+	}
+	unreadable, err := p.copyBatches(f, from)
+	if err == nil {
+		err = f.Sync()
+	}
+	err = errors.Join(err, f.Close())
+	if err == nil {
+		err = disk.Rename(partial, name)
+	}
+	if err != nil {
+		_ = disk.Remove(partial) // failing that, the next try overwrites it
+		return fmt.Errorf("keep records aside before cutting them: %w", err)
+	}
+	p.m.logger.Warn("kept aside records that the leader lacks and that may have been acknowledged",
+		"partition", p.tp, "file", name, "first_offset", from, "end_offset", p.log.EndOffset(), "unreadable_offsets", unreadable)
+	return disk.SyncDir(dir)
+}
+
+// copyBatches passes over damage, and returns the number of offsets that it could not read.
+func (p *Partition) copyBatches(to vfs.File, from int64) (unreadable int64, err error) {
+	var chunk []byte
+	var position int64
+	for end := p.log.EndOffset(); from < end; {
+		if err := p.m.ctx.Err(); err != nil {
+			return 0, err
+		}
+		region, next, err := p.log.Read(from, end, backupChunkBytes, true)
+		if damage, ok := errors.AsType[*log.CorruptError](err); ok {
+			next = max(damage.Offsets.To, from+1)
+			unreadable += next - from
+			from = next
+			continue
+		}
+		if err != nil {
+			return 0, err
+		}
+		chunk, err = region.AppendTo(chunk[:0])
+		region.Close()
+		if err == nil {
+			_, err = to.WriteAt(chunk, position)
+		}
+		if err != nil {
+			return 0, err
+		}
+		from, position = max(next, from+1), position+int64(len(chunk))
+	}
+	return unreadable, nil
+}
+
+// markLostIfElectable gives up a follower's log if the controller could elect it, and reports whether it
+// did. It is refilled once the controller no longer could.
+func (p *Partition) markLostIfElectable(cause error) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.core.Eligible(p.m.cfg.ID) {
+		return false
+	}
+	p.storageErr = cause
+	p.applyEffectsLocked(p.core.MarkLost())
+	return true
+}

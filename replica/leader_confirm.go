@@ -1,0 +1,136 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/slicex"
+	"github.com/brokerkit/brokerkit/internal/syncx"
+)
+
+// This file gathers the evidence that a leader still leads. The rules are in
+// internal/replicacore/confirm.go.
+//
+// Followers give theirs without a message of its own. The leader answers their waiting polls
+// at once. A follower builds its next poll only after it has that reply, and mentions there
+// every partition whose role has changed. So a poll that continues the session vouches for
+// every position in it, as of a moment after the previous reply was sent.
+
+// storeConfirmDelay is how long followers have to confirm before the store is asked. It also
+// spaces those reads, each of which can cost a store a write.
+const storeConfirmDelay = 50 * time.Millisecond
+
+// StateReader is a [Controller] that lets a leader confirm its leadership while a follower
+// is silent. Implementing it is optional.
+type StateReader interface {
+	// ReadStates returns one state for each partition, in order, and at least as new as the
+	// call. For a partition that is unknown it returns the zero value.
+	ReadStates(ctx context.Context, partitions []brokerkit.TopicPartition) ([]brokerkit.PartitionState, error)
+}
+
+// ConfirmLeader returns nil once it is certain that no other broker had begun to lead the
+// partition when the call was made. A leader that is cut off does not otherwise know. The
+// leaderEpoch is the one that the caller believes current, or [AnyEpoch].
+//
+// It waits one round trip to the in-sync followers, which concurrent calls share. If one is
+// silent it asks the [StateReader], and without an answer from either it waits until ctx
+// ends. It returns [ErrNotLeader] once it learns of a successor.
+func (p *Partition) ConfirmLeader(ctx context.Context, leaderEpoch int32) error {
+	epoch, number, err := p.beginConfirmation(leaderEpoch)
+	if err != nil {
+		return err
+	}
+	defer p.endConfirmation()
+	return p.await(ctx, func() (bool, error) { return p.core.Confirmed(epoch, number) })
+}
+
+// Confirm is [Partition.ConfirmLeader] in the journal's epoch.
+func (j *Journal) Confirm(ctx context.Context) error {
+	return fencedAsNotLeader(j.p.ConfirmLeader(ctx, j.epoch))
+}
+
+func (p *Partition) beginConfirmation(leaderEpoch int32) (epoch int32, number uint64, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	v, err := p.viewLocked(leaderEpoch)
+	if err != nil {
+		return 0, 0, err
+	}
+	number = p.m.confirmations.Add(1)
+	p.confirming++
+	p.core.Confirm(number)
+	if _, waiting := p.core.Unconfirmed(); waiting {
+		p.wakeFollowersLocked()
+		if p.m.stateReader != nil {
+			p.m.unconfirmed.add(p)
+		}
+	}
+	return v.epoch, number, nil
+}
+
+func (p *Partition) endConfirmation() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.confirming--
+}
+
+// awaitsConfirmation reports whether a caller of ConfirmLeader still waits for evidence.
+func (p *Partition) awaitsConfirmation() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, waiting := p.core.Unconfirmed()
+	return waiting && p.confirming > 0
+}
+
+// confirmFromStore runs until the manager closes.
+func (m *Manager) confirmFromStore() {
+	for {
+		select {
+		case <-m.unconfirmed.wake:
+		case <-m.ctx.Done():
+			return
+		}
+		if !syncx.Sleep(m.ctx, storeConfirmDelay) {
+			return
+		}
+		var waiting []*Partition
+		for _, p := range m.unconfirmed.take() {
+			if p.awaitsConfirmation() {
+				waiting = append(waiting, p)
+			}
+		}
+		if len(waiting) == 0 {
+			continue
+		}
+		if err := m.readStates(waiting); err != nil {
+			m.logger.Debug("could not confirm leadership from the store", "partitions", len(waiting), "err", err)
+			m.unconfirmed.add(waiting...)
+		}
+	}
+}
+
+// readStates shows each partition what the store says of it.
+func (m *Manager) readStates(partitions []*Partition) (err error) {
+	defer guard.Recover(&err, "Controller.ReadStates")
+	names := slicex.Map(partitions, func(p *Partition) brokerkit.TopicPartition { return p.tp })
+	ctx, cancel := context.WithTimeout(m.ctx, controllerTimeout)
+	defer cancel()
+	number := m.confirmations.Load()
+	states, err := m.stateReader.ReadStates(ctx, names)
+	if err != nil {
+		return err
+	}
+	if len(states) != len(names) {
+		return fmt.Errorf("%d states answer %d partitions", len(states), len(names))
+	}
+	for i, p := range partitions {
+		p.mu.Lock()
+		p.core.StoreConfirms(states[i], number)
+		p.applyEffectsLocked(0)
+		p.mu.Unlock()
+	}
+	return nil
+}

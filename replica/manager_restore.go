@@ -1,0 +1,92 @@
+package replica
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
+)
+
+// StoreVersion returns the last [brokerkit.Update.StoreVersion] that the directory has seen, or "".
+func (m *Manager) StoreVersion() string { return m.storeVersion.Current() }
+
+// noteStoreVersion can fail without stopping the broker: the others' versions reveal a restore too.
+func (m *Manager) noteStoreVersion(version string) {
+	if version == "" || version == m.StoreVersion() {
+		return
+	}
+	if err := m.storeVersion.Write(version); err != nil {
+		m.warnOfStoreVersion(err)
+	}
+}
+
+func (m *Manager) warnOfStoreVersion(err error) {
+	m.events.Log(slog.LevelWarn, "could not save the store's version", "", "file", datadir.StoreVersionFile, "err", err)
+}
+
+// UnassignedLogs lists the logs in the directory that are not those of [Manager.Partitions].
+// Logs that have been set aside are not among them.
+func (m *Manager) UnassignedLogs() ([]brokerkit.LogID, error) {
+	names, err := m.dir.FS.List(m.dir.Path)
+	if err != nil {
+		return nil, fmt.Errorf("replica: %w", err)
+	}
+	var logs []brokerkit.LogID
+	for _, name := range names {
+		tp, ok := parseLogName(name)
+		if !ok {
+			continue
+		}
+		if _, err := m.Partition(tp); err == nil {
+			continue
+		}
+		// What cannot be read as a log is none that could be taken back.
+		if found, err := m.dir.Inspect(name); err == nil && found.Complete && found.TopicID != (brokerkit.TopicID{}) {
+			logs = append(logs, brokerkit.LogID{TopicPartition: tp, TopicID: found.TopicID})
+		}
+	}
+	return logs, nil
+}
+
+func parseLogName(name string) (tp brokerkit.TopicPartition, ok bool) {
+	dash := strings.LastIndexByte(name, '-')
+	number, err := strconv.ParseInt(name[dash+1:], 10, 32)
+	if dash < 0 || err != nil {
+		return tp, false
+	}
+	tp = brokerkit.TopicPartition{Topic: name[:dash], Partition: int32(number)}
+	return tp, topicname.Check(tp.Topic) == nil && tp.String() == name
+}
+
+// withoutDisplacing leaves out of an update from a restored store each partition that would
+// displace another topic's log. That log may be the newer, and a person has yet to decide. The
+// controller sends the partition again after that.
+func (m *Manager) withoutDisplacing(u brokerkit.Update) []brokerkit.PartitionState {
+	if !u.Restored {
+		return u.Partitions
+	}
+	return slices.DeleteFunc(slices.Clone(u.Partitions), func(s brokerkit.PartitionState) bool {
+		if m.lookup(partitionID{s.TopicID, s.Partition}) != nil {
+			return false
+		}
+		found, err := m.dir.Inspect(s.String())
+		return err == nil && found.Complete && found.TopicID != s.TopicID && found.TopicID != brokerkit.TopicID{}
+	})
+}
+
+// expectLog makes a log count as lost, and not as new, if a restored store asks how far it
+// reaches and the directory does not have it. The partition may have moved since the backup, and
+// an empty log must not be elected in place of the real one.
+func (m *Manager) expectLog(u brokerkit.Update, p *Partition, state brokerkit.PartitionState) {
+	if !u.Restored || state.Leader != brokerkit.NoBroker {
+		return
+	}
+	if e, _ := m.dir.Catalog.Find(p.name); e == nil || e.TopicID != state.TopicID {
+		m.dir.Catalog.Put(p.name, p.entry)
+	}
+}

@@ -1,0 +1,68 @@
+package replica
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/replica/internal/datadir"
+)
+
+func (p *Partition) isJournal() bool { return p.tp.Topic == topicname.Offsets }
+
+// keptFromLeader returns how many pieces of the reserve the partition's own appends must leave.
+func (p *Partition) keptFromLeader() int {
+	if p.isJournal() {
+		return datadir.KeptFromJournal
+	}
+	return datadir.KeptFromRecords
+}
+
+// checkAppendLocked is the core's check, with the cause if that is a full disk.
+func (p *Partition) checkAppendLocked(epoch int32, commit bool) error {
+	err := p.core.CheckAppend(epoch, commit)
+	switch {
+	case errors.Is(err, ErrStorage) && vfs.IsFull(p.storageErr):
+		return storageError{p.storageErr}
+	case err != nil && !errors.Is(err, ErrNotEnoughReplicas):
+		return err
+	case err != nil || commit && !p.isJournal():
+		err = cmp.Or(p.core.CheckRoom(), err)
+	}
+	if full := p.m.dir.Space.Admit(p.keptFromLeader()); full != nil && err == nil {
+		return storageError{full}
+	}
+	return err
+}
+
+// storeFetched appends a leader's batches, if there is room.
+func (p *Partition) storeFetched(batches []byte) error {
+	p.mu.Lock()
+	needed := p.core.OutOfRoom()
+	p.mu.Unlock()
+	keep := datadir.KeptFromRecords
+	if needed {
+		keep = min(p.keptFromLeader(), datadir.KeptFromCatchUp)
+	}
+	return p.m.dir.Space.WriteRecords(keep, len(batches), func() error { return p.log.AppendAsFollower(batches) })
+}
+
+// withholdsRecordsFrom reports whether a follower is to be sent no records, since its disk is full.
+func (p *Partition) withholdsRecordsFrom(follower brokerkit.BrokerID) bool {
+	if !p.m.cluster.Load().peers[follower].DiskFull {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.Excluded(follower)
+}
+
+// fullyReplicated reports whether a change of leader would lose nothing that this broker wrote.
+// The journal acknowledges only what is committed.
+func (p *Partition) fullyReplicated() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.isJournal() || !p.core.HasOtherInSyncReplica() || p.core.HighWatermark() >= p.log.EndOffset()
+}

@@ -1,0 +1,78 @@
+package replica
+
+import (
+	"github.com/brokerkit/brokerkit/internal/replicacore"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/zerocopy"
+)
+
+// ReadRequest asks for committed batches. Set every field: zero is a real epoch and a
+// real size. For decoded records, [Partition.Records] and [Partition.Follow] need none.
+type ReadRequest struct {
+	Offset int64
+	// MaxBytes limits the result to whole batches within it. With AtLeastOne, the
+	// first batch is returned however large it is.
+	MaxBytes   int
+	AtLeastOne bool
+	// LeaderEpoch is the epoch that the reader believes current, or [AnyEpoch].
+	LeaderEpoch int32
+	// LastFetchedEpoch is that of the batch before Offset, or [AnyEpoch].
+	LastFetchedEpoch int32
+}
+
+// ReadResult answers a [ReadRequest].
+type ReadResult struct {
+	// Region holds whole batches, so the first may begin before the offset asked
+	// for. It keeps its file from being deleted until the caller closes it.
+	Region zerocopy.Region
+	// Next is the offset to ask for next. If it is below HighWatermark, the size
+	// limit or the end of a file cut the read short.
+	Next int64
+
+	HighWatermark, StartOffset int64
+	// Diverging is set, and Region empty, if the reader has seen records that an
+	// unclean election has since replaced. It says where the two histories part.
+	Diverging *EpochEnd
+}
+
+// EpochEnd is the offset after a leader epoch's last record.
+type EpochEnd struct {
+	Epoch     int32
+	EndOffset int64
+}
+
+// Read returns committed batches from an offset on. It never waits: see
+// [Partition.Notify]. An offset that is written but not committed gives an empty
+// region. With [ErrOffsetOutOfRange], the result still holds the log's bounds.
+func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
+	p.mu.Lock()
+	v, err := p.viewLocked(req.LeaderEpoch)
+	var shared replicacore.EpochEnd
+	var diverges bool
+	if err == nil && req.LastFetchedEpoch >= 0 && req.Offset >= v.logStart {
+		shared = p.core.EndOfEpoch(req.LastFetchedEpoch)
+		diverges = shared.Epoch < req.LastFetchedEpoch || shared.EndOffset < req.Offset
+	}
+	p.mu.Unlock()
+	if err != nil {
+		return ReadResult{}, err
+	}
+
+	result := ReadResult{Next: req.Offset, HighWatermark: v.highWatermark, StartOffset: v.logStart}
+	if diverges && shared.EndOffset >= 0 {
+		result.Diverging = &EpochEnd{shared.Epoch, shared.EndOffset}
+		return result, nil
+	}
+	if end := v.log.EndOffset(); diverges || req.Offset < v.logStart || req.Offset > end {
+		return result, p.wrap(&log.RangeError{Offset: req.Offset, Start: v.logStart, End: end})
+	}
+	if req.Offset >= v.highWatermark {
+		return result, nil
+	}
+	region, next, err := v.log.Read(req.Offset, v.highWatermark, req.MaxBytes, req.AtLeastOne)
+	if err != nil {
+		return result, p.handleReadError(v, err)
+	}
+	result.Region, result.Next = region, next
+	return result, nil
+}
