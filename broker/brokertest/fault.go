@@ -11,7 +11,8 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
-	"github.com/brokerkit/brokerkit/broker/internal/items"
+	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/broker/internal/server"
 )
 
 // Fault is something that goes wrong with clients' requests. It does not touch those
@@ -97,19 +98,19 @@ func (f *Fault) choosesRequest(at brokerkit.BrokerID, key kmsg.Key) bool {
 	return (f.Broker == 0 || f.Broker == at) && (slices.Contains(f.APIs, key) || len(f.APIs) == 0 && key != kmsg.ApiVersions)
 }
 
-func (f *Fault) choosesItem(item items.Item) bool {
+func (f *Fault) choosesItem(item schema.Item) bool {
 	return (f.Topic == "" || f.Topic == item.Topic) && (f.Group == "" || f.Group == item.Group) &&
 		(len(f.Partitions) == 0 || slices.Contains(f.Partitions, item.Partition))
 }
 
 // hit returns the rule for a request, if there is one.
-func (fs *faults) hit(at brokerkit.BrokerID, req kmsg.Request, named func(items.Item) items.Item) *Rule {
+func (fs *faults) hit(at brokerkit.BrokerID, req kmsg.Request, named func(schema.Item) schema.Item) *Rule {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, r := range fs.rules {
 		f := &r.fault
 		if (f.Times == 0 || r.hits < f.Times) && f.choosesRequest(at, kmsg.Key(req.Key())) &&
-			slices.ContainsFunc(items.Of(req), func(item items.Item) bool { return f.choosesItem(named(item)) }) {
+			slices.ContainsFunc(server.Of(req), func(item schema.Item) bool { return f.choosesItem(named(item)) }) {
 			r.hits++
 			return r
 		}
@@ -119,7 +120,7 @@ func (fs *faults) hit(at brokerkit.BrokerID, req kmsg.Request, named func(items.
 
 // interceptor applies the rules at one broker. What no rule hits goes on to next, which may be nil.
 func (c *cluster) interceptor(at brokerkit.BrokerID, next func(context.Context, broker.Request) broker.Verdict) func(context.Context, broker.Request) broker.Verdict {
-	named := func(item items.Item) items.Item {
+	named := func(item schema.Item) schema.Item {
 		if item.Topic == "" {
 			item.Topic = c.topicName(at, item.TopicID)
 		}
@@ -138,7 +139,7 @@ func (c *cluster) interceptor(at brokerkit.BrokerID, next func(context.Context, 
 	}
 }
 
-func (r *Rule) apply(ctx context.Context, req kmsg.Request, named func(items.Item) items.Item) broker.Verdict {
+func (r *Rule) apply(ctx context.Context, req kmsg.Request, named func(schema.Item) schema.Item) broker.Verdict {
 	f := &r.fault
 	if f.Delay > 0 {
 		select {
@@ -150,7 +151,7 @@ func (r *Rule) apply(ctx context.Context, req kmsg.Request, named func(items.Ite
 	}
 	v := broker.Verdict{Disconnect: f.Disconnect, LoseResponse: f.LoseResponse}
 	if f.Error != nil {
-		v.Response, v.Amend = items.Refuse(req, func(item items.Item) int16 {
+		v.Response, v.Amend = server.Refuse(req, func(item schema.Item) int16 {
 			if f.choosesItem(named(item)) {
 				return f.Error.Code
 			}

@@ -5,163 +5,167 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"unicode"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/broker/internal/peer"
+	"github.com/brokerkit/brokerkit/broker/internal/schema"
 	"github.com/brokerkit/brokerkit/internal/latency"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
-// An api is one kind of request, and the versions of it that we serve. The ranges
-// are all those of Kafka 4.4, since clients guess a release from them.
+// kafkaAPIs lists the APIs of Kafka that the server answers, in the order of their keys.
+//
+// The ranges of versions are all those of Kafka 4.4, since clients guess a release from them.
+// The requests of KIP-848 are absent, which is how a client learns that we lack that protocol.
+var kafkaAPIs = []*api{
+	&produceAPI,
+	&fetchAPI,
+	&listOffsetsAPI,
+	&metadataAPI,
+	&offsetCommitAPI,
+	&offsetFetchAPI,
+	&findCoordinatorAPI,
+	&joinGroupAPI,
+	&heartbeatAPI,
+	&leaveGroupAPI,
+	&syncGroupAPI,
+	&describeGroupsAPI,
+	&listGroupsAPI,
+	&saslHandshakeAPI,
+	&apiVersionsAPI,
+	&createTopicsAPI,
+	&deleteTopicsAPI,
+	&deleteRecordsAPI,
+	&initProducerIDAPI,
+	&offsetForLeaderEpochAPI,
+	&describeACLsAPI,
+	&createACLsAPI,
+	&deleteACLsAPI,
+	&describeConfigsAPI,
+	&alterConfigsAPI,
+	&describeLogDirsAPI,
+	&saslAuthenticateAPI,
+	&createPartitionsAPI,
+	&deleteGroupsAPI,
+	&electLeadersAPI,
+	&incrementalAlterConfigsAPI,
+	&alterPartitionReassignmentsAPI,
+	&listPartitionReassignmentsAPI,
+	&offsetDeleteAPI,
+	&describeUserSCRAMCredentialsAPI,
+	&alterUserSCRAMCredentialsAPI,
+	&describeClusterAPI,
+}
+
+// peerAPIs lists the requests between brokers, which are not advertised.
+var peerAPIs = []*api{&peerControlAPI, &peerFetchAPI}
+
+// An api describes one kind of request. Each is declared at the top of its own api_*.go file.
+//
+// To add an API, write such a file and add its descriptor to [kafkaAPIs]. ApiVersions, the memory
+// limits, authorization and the latency metrics all work from the descriptor.
 type api struct {
 	key                    int16
 	minVersion, maxVersion int16
-	// cancelOnDisconnect is set if the request's context should end when the client hangs
-	// up. Other requests take effect even if nobody stays for the answer.
-	cancelOnDisconnect bool
-	// requestNeeds is needed for the request at all, and each for each thing that it lists.
+	// advertiseVersionZero has ApiVersions list the versions from 0, whatever minVersion is.
+	advertiseVersionZero bool
+
+	// layout is how the request lies on the wire. By it the request is held to
+	// request.max.elements and request.max.memory.bytes before it is decoded.
+	layout schema.Layout
+	// items is where the request lists the things that can be refused one by one, if it does.
+	items schema.Shape
+
+	// requestNeeds is checked once for the whole request, and itemNeeds for each item. The handler
+	// sees only what they allow. An API with neither says why in access.
 	requestNeeds, itemNeeds permission
-	latency                 *latency.Histogram
-	// serve adds the response to out. An error closes the connection.
-	serve func(s *Server, ctx context.Context, c *call, out *output) error
+	access                  access
+
+	// cancelOnDisconnect is for a request that waits on its client's behalf: its context ends when
+	// the client hangs up. Other requests take effect even if nobody stays for the answer.
+	cancelOnDisconnect bool
+	// waitsBriefly, which may be nil, picks out the calls of such an API that cannot wait for long.
+	// See [call.canServeInline].
+	waitsBriefly func(*call) bool
+
+	// serve answers the request. Most APIs make it with [handle].
+	serve serveFunc
+
+	// A request between brokers has these in place of kmsg's name and a layout. payloadCost returns
+	// the memory that its payload takes once it is decoded.
+	peerName    string
+	payloadCost func(payload []byte) int64
 }
 
-// handler fills in the response to a request. It arrives with the request's
-// version and the schema's defaults.
+// access says who decides whether a client may use an API.
+type access int8
+
+const (
+	// checkedByDescriptor leaves it to requestNeeds and itemNeeds.
+	checkedByDescriptor access = iota
+	// checkedByHandler is for a handler that asks the authorizer itself.
+	checkedByHandler
+	// openToAll is for an API that any client may use.
+	openToAll
+	// peersOnly is for the requests between brokers, which [conn.authorizePeer] checks.
+	peersOnly
+)
+
+// A servedAPI is an API with one server's measurements of it.
+type servedAPI struct {
+	*api
+	latency *latency.Histogram
+}
+
+// A serveFunc adds the response for a call to out. An error closes the connection.
+type serveFunc func(s *Server, ctx context.Context, c *call, out *output) error
+
+// A handler fills in the response to a request. The response arrives with the request's version
+// and kmsg's defaults.
 type handler[Req kmsg.Request, Resp kmsg.Response] func(s *Server, ctx context.Context, from caller, req Req, resp Resp)
 
-// serving returns the table row for h, whose request type gives the API key.
-func serving[Req kmsg.Request, Resp kmsg.Response](minVersion, maxVersion int16, h handler[Req, Resp]) api {
-	var kind Req
-	return api{key: kind.Key(), minVersion: minVersion, maxVersion: maxVersion, serve: func(s *Server, ctx context.Context, c *call, out *output) error {
+// handle returns a serveFunc that calls h, and encodes its response with kmsg.
+func handle[Req kmsg.Request, Resp kmsg.Response](h handler[Req, Resp]) serveFunc {
+	return func(s *Server, ctx context.Context, c *call, out *output) error {
 		req, resp := c.request.(Req), c.request.ResponseKind()
-		c.request = nil // so that a handler that waits can let go of it
+		c.request = nil // so that it can be collected while the handler waits
 		h(s, ctx, c.caller, req, resp.(Resp))
 		if err := c.memory.Err(); err != nil {
-			return fmt.Errorf("%s: %w", apiName(c.api.key), err)
+			return fmt.Errorf("%s: %w", c.api.name(), err)
 		}
 		return out.add(c.correlationID, resp)
-	}}
+	}
 }
 
-// whileConnected marks a request that waits on the client's behalf.
-func (a api) whileConnected() api {
-	a.cancelOnDisconnect = true
-	return a
-}
-
-func (a api) needing(n permission) api {
-	a.requestNeeds = n
-	return a
-}
-
-func (a api) eachNeeding(n permission) api {
-	a.itemNeeds = n
-	return a
-}
-
-func kafkaAPIs() []api {
-	return slices.Concat(groupAPIs(), []api{
-		{key: kmsg.Produce.Int16(), minVersion: 3, maxVersion: 13, serve: (*Server).completeProduce, cancelOnDisconnect: true},
-		{key: kmsg.Fetch.Int16(), minVersion: 4, maxVersion: 18, serve: (*Server).fetch, cancelOnDisconnect: true},
-		serving(1, 11, (*Server).listOffsets).eachNeeding(onTopic(brokerkit.OpDescribe)),
-		serving(0, 13, (*Server).metadata),
-		serving(0, 5, (*Server).apiVersions),
-		serving(2, 7, (*Server).createTopics).eachNeeding((*Server).mayCreate),
-		serving(1, 6, (*Server).deleteTopics).eachNeeding(onTopic(brokerkit.OpDelete)),
-		serving(0, 2, (*Server).deleteRecords).eachNeeding(onTopic(brokerkit.OpDelete)),
-		serving(0, 5, (*Server).initProducerID).needing((*Server).mayHaveProducerID),
-		serving(2, 4, (*Server).offsetForLeaderEpoch).eachNeeding(onTopic(brokerkit.OpDescribe)),
-		serving(1, 4, (*Server).describeConfigs).eachNeeding(onSettings(brokerkit.OpDescribeConfigs)),
-		serving(0, 2, (*Server).alterConfigs).eachNeeding(onSettings(brokerkit.OpAlterConfigs)),
-		serving(1, 5, (*Server).describeLogDirs).needing(onCluster(brokerkit.OpDescribe)),
-		serving(0, 3, (*Server).createPartitions).eachNeeding(onTopic(brokerkit.OpAlter)),
-		serving(0, 2, (*Server).electLeaders).needing(onCluster(brokerkit.OpAlter)),
-		serving(0, 1, (*Server).incrementalAlterConfigs).eachNeeding(onSettings(brokerkit.OpAlterConfigs)),
-		serving(0, 1, (*Server).alterReassignments).needing(onCluster(brokerkit.OpAlter)),
-		serving(0, 0, (*Server).listReassignments).needing(onCluster(brokerkit.OpDescribe)),
-		serving(0, 2, (*Server).describeCluster),
-		serving(0, 1, (*Server).saslHandshake),
-		serving(0, 2, (*Server).saslAuthenticate),
-		serving(1, 3, (*Server).describeACLs),
-		serving(1, 3, (*Server).createACLs),
-		serving(1, 3, (*Server).deleteACLs),
-		serving(0, 0, (*Server).describeSCRAM).needing(onCluster(brokerkit.OpDescribe)),
-		serving(0, 0, (*Server).alterSCRAM),
-	})
-}
-
-func apisByKey() map[int16]api {
-	byKey := map[int16]api{}
-	for _, a := range slices.Concat(kafkaAPIs(), peerAPIs()) {
-		a.latency = new(latency.Histogram)
-		byKey[a.key] = a
+func apisByKey() map[int16]servedAPI {
+	byKey := map[int16]servedAPI{}
+	for _, a := range slices.Concat(kafkaAPIs, peerAPIs) {
+		byKey[a.key] = servedAPI{api: a, latency: new(latency.Histogram)}
 	}
 	return byKey
 }
 
-func apiName(key int16) string {
-	switch peer.PeerKey(key) {
-	case peer.ControllerKey:
-		return "PeerControl"
-	case peer.ReplicaKey:
-		return "PeerFetch"
+// name returns what errors and metrics call the API.
+func (a *api) name() string {
+	if a.peerName != "" {
+		return a.peerName
 	}
-	return kmsg.NameForKey(key)
+	return kmsg.NameForKey(a.key)
 }
 
-func (a api) advertised() kmsg.ApiVersionsResponseApiKey {
+func (a *api) supports(version int16) bool { return a.minVersion <= version && version <= a.maxVersion }
+
+// advertised returns the API's entry in an ApiVersions response.
+func (a *api) advertised() kmsg.ApiVersionsResponseApiKey {
 	k := kmsg.ApiVersionsResponseApiKey{ApiKey: a.key, MinVersion: a.minVersion, MaxVersion: a.maxVersion}
-	if a.key == kmsg.Produce.Int16() {
-		// As in Kafka. librdkafka before 2.11.1 stops compressing unless it sees version 0.
+	if a.advertiseVersionZero {
 		k.MinVersion = 0
 	}
 	return k
 }
 
-// isSoftwareName accepts letters and digits, with dots and dashes between them (KIP-511).
-func isSoftwareName(s string) bool {
-	for i, r := range s {
-		inner := (r == '.' || r == '-') && i > 0 && i < len(s)-1
-		if !inner && (r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r)) {
-			return false
-		}
-	}
-	return s != ""
-}
-
-func (s *Server) apiVersions(_ context.Context, _ caller, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
-	if own := s.apis[req.Key()]; req.Version < own.minVersion || req.Version > own.maxVersion {
-		// Every client can read version 0, and will ask again within our range.
-		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
-		resp.ApiKeys = append(resp.ApiKeys, own.advertised())
-		return
-	}
-	if req.Version >= 3 && (!isSoftwareName(req.ClientSoftwareName) || !isSoftwareName(req.ClientSoftwareVersion)) {
-		resp.ErrorCode = kerr.InvalidRequest.Code
-		return
-	}
-	// A client may say which broker it means to have reached (KIP-1242).
-	switch cluster := s.Node.Metadata().ClusterID; {
-	case req.Version < 5 || req.ClusterID == nil && req.NodeID == -1:
-	case req.ClusterID == nil || req.NodeID == -1:
-		resp.ErrorCode = kerr.InvalidRequest.Code
-		return
-	case cluster != "" && *req.ClusterID != cluster || req.NodeID != int32(s.ID):
-		resp.ErrorCode = kerr.RebootstrapRequired.Code
-		return
-	}
-	resp.ApiKeys = s.advertised
-}
-
-func advertisedAPIs() (keys []kmsg.ApiVersionsResponseApiKey) {
-	for _, a := range kafkaAPIs() {
-		keys = append(keys, a.advertised())
-	}
+func advertisedAPIs() []kmsg.ApiVersionsResponseApiKey {
+	keys := slicex.Map(kafkaAPIs, (*api).advertised)
 	slices.SortFunc(keys, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
 	return keys
 }

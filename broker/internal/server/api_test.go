@@ -4,13 +4,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/broker/internal/peer"
 )
 
-func TestSoftwareNames(t *testing.T) {
-	for _, name := range []string{"a", "7", "apache-kafka-java", "2.11.1-RC1", "a..b"} {
-		require.True(t, isSoftwareName(name), name)
-	}
-	for _, name := range []string{"", ".", "-a", "a.", "a b", "a_b", "é", "a\n", "\xff"} {
-		require.False(t, isSoftwareName(name), name)
+func TestEachAPIHasItsOwnKeyAndSaysWhoMayUseIt(t *testing.T) {
+	require.Len(t, apisByKey(), len(kafkaAPIs)+len(peerAPIs))
+	for _, a := range apisByKey() {
+		hasPermission := a.requestNeeds != nil || a.itemNeeds != nil
+		require.Equal(t, hasPermission, a.access == checkedByDescriptor, a.name())
+		require.Equal(t, peer.IsKey(a.key), a.access == peersOnly, a.name())
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/auth"
-	"github.com/brokerkit/brokerkit/broker/internal/items"
+	"github.com/brokerkit/brokerkit/broker/internal/schema"
 )
 
 var clusterResource = brokerkit.Resource{Kind: brokerkit.ResourceCluster, Name: brokerkit.ClusterName}
@@ -80,10 +80,10 @@ func truncateName(name string) string {
 
 // A permission is what a client must be allowed for one item of a request. An API's is nil
 // only if its handler checks for itself, or anyone may use it.
-type permission func(s *Server, ctx context.Context, from caller, item items.Item) error
+type permission func(s *Server, ctx context.Context, from caller, item schema.Item) error
 
 func onTopic(op brokerkit.Operation) permission {
-	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
+	return func(s *Server, ctx context.Context, from caller, item schema.Item) error {
 		if item.TopicID != (brokerkit.TopicID{}) {
 			t, ok := s.Node.Metadata().TopicByID(item.TopicID)
 			if !ok { // and it must not be served if it appears meanwhile
@@ -96,20 +96,20 @@ func onTopic(op brokerkit.Operation) permission {
 }
 
 func onGroup(op brokerkit.Operation) permission {
-	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
+	return func(s *Server, ctx context.Context, from caller, item schema.Item) error {
 		return s.require(ctx, from, op, groupResource(item.Group))
 	}
 }
 
 func onCluster(op brokerkit.Operation) permission {
-	return func(s *Server, ctx context.Context, from caller, _ items.Item) error {
+	return func(s *Server, ctx context.Context, from caller, _ schema.Item) error {
 		return s.require(ctx, from, op, clusterResource)
 	}
 }
 
 // onSettings is for the resources of the APIs about settings: topics, and brokers.
 func onSettings(op brokerkit.Operation) permission {
-	return func(s *Server, ctx context.Context, from caller, item items.Item) error {
+	return func(s *Server, ctx context.Context, from caller, item schema.Item) error {
 		if item.Topic == "" {
 			return s.require(ctx, from, op, clusterResource)
 		}
@@ -117,33 +117,11 @@ func onSettings(op brokerkit.Operation) permission {
 	}
 }
 
-func (s *Server) mayCreate(ctx context.Context, from caller, item items.Item) error {
+func (s *Server) mayCreate(ctx context.Context, from caller, item schema.Item) error {
 	if s.allows(ctx, from, brokerkit.OpCreate, clusterResource) {
 		return nil
 	}
 	return s.require(ctx, from, brokerkit.OpCreate, topicResource(item.Topic))
-}
-
-// anyTopic stands for the topics that are yet to be created. None can have its name.
-var anyTopic = topicResource("(any)")
-
-// mayHaveProducerID follows Kafka: being allowed to write to any topic is enough.
-func (s *Server) mayHaveProducerID(ctx context.Context, from caller, _ items.Item) error {
-	if s.allows(ctx, from, brokerkit.OpWrite, anyTopic) {
-		return nil
-	}
-	md := s.Node.Metadata()
-	for _, rule := range md.ACLs() {
-		if r := rule.Resource; r.Kind == brokerkit.ResourceTopic && s.allows(ctx, from, brokerkit.OpWrite, r) {
-			return nil
-		}
-	}
-	for _, t := range md.Topics() {
-		if s.allows(ctx, from, brokerkit.OpWrite, topicResource(t.Name)) {
-			return nil
-		}
-	}
-	return s.require(ctx, from, brokerkit.OpIdempotentWrite, clusterResource)
 }
 
 // authorize takes out of a request what its client may not do.
@@ -151,16 +129,16 @@ func (s *Server) authorize(ctx context.Context, c *call) (v Verdict) {
 	if s.unrestricted(c.caller) {
 		return v
 	}
-	judge := func(n permission) func(items.Item) int16 {
-		return func(item items.Item) int16 { return s.errorCode(n(s, ctx, c.caller, item)) }
+	judge := func(n permission) func(schema.Item) int16 {
+		return func(item schema.Item) int16 { return s.errorCode(n(s, ctx, c.caller, item)) }
 	}
 	if n := c.api.requestNeeds; n != nil {
-		if code := judge(n)(items.Whole(c.request)); code != 0 {
-			return Verdict{Response: items.RefuseAll(c.request, code)}
+		if code := judge(n)(schema.Whole(c.request)); code != 0 {
+			return Verdict{Response: c.api.items.RefuseAll(c.request, code)}
 		}
 	}
-	if n := c.api.itemNeeds; n != nil && items.Lists(c.request) {
-		v.Response, v.Amend = items.Refuse(c.request, judge(n))
+	if n := c.api.itemNeeds; n != nil && c.api.items.Lists(c.request) {
+		v.Response, v.Amend = c.api.items.Refuse(c.request, judge(n))
 	}
 	return v
 }
@@ -191,51 +169,4 @@ func (s *Server) allowedOperations(ctx context.Context, from caller, r brokerkit
 		}
 	}
 	return bits
-}
-
-// aclIndex finds the rules that cover a resource without going through them all.
-type aclIndex struct {
-	all      []brokerkit.ACL
-	literal  map[brokerkit.Resource][]brokerkit.ACL
-	prefixed map[brokerkit.Resource][]brokerkit.ACL
-	// lengths holds those of the prefixes, in order.
-	lengths []int
-}
-
-func (s *Server) aclIndex() *aclIndex {
-	all := s.Node.Metadata().ACLs()
-	if x := s.acls.Load(); x != nil && len(x.all) == len(all) && (len(all) == 0 || &x.all[0] == &all[0]) {
-		return x
-	}
-	x := &aclIndex{all: all, literal: map[brokerkit.Resource][]brokerkit.ACL{}, prefixed: map[brokerkit.Resource][]brokerkit.ACL{}}
-	for _, rule := range all {
-		if r := rule.Resource; rule.Prefixed {
-			x.prefixed[r], x.lengths = append(x.prefixed[r], rule), append(x.lengths, len(r.Name))
-		} else {
-			x.literal[r] = append(x.literal[r], rule)
-		}
-	}
-	slices.Sort(x.lengths)
-	x.lengths = slices.Compact(x.lengths)
-	s.acls.Store(x)
-	return x
-}
-
-func (x *aclIndex) covering(r brokerkit.Resource) (rules []brokerkit.ACL) {
-	add := func(more []brokerkit.ACL) {
-		if rules == nil {
-			rules = slices.Clip(more)
-		} else {
-			rules = append(rules, more...)
-		}
-	}
-	if add(x.literal[r]); r.Name != "*" {
-		add(x.literal[brokerkit.Resource{Kind: r.Kind, Name: "*"}])
-	}
-	for _, n := range x.lengths {
-		if n <= len(r.Name) {
-			add(x.prefixed[brokerkit.Resource{Kind: r.Kind, Name: r.Name[:n]}])
-		}
-	}
-	return rules
 }

@@ -24,9 +24,6 @@ const (
 	// pipelineDepth is how many produces of one connection can wait for the disk or
 	// the ISR. Beyond it, the client's own socket holds the rest back.
 	pipelineDepth = 64
-	// maxInlineWait is the longest that a request may wait with nobody watching for its
-	// client to hang up. It covers the default wait of the usual clients' fetches.
-	maxInlineWait = 10 * time.Second
 	// closeDelay lets a client read its last response before a close that, with requests
 	// still unread, is a reset.
 	closeDelay = time.Second
@@ -246,20 +243,6 @@ func (c *conn) answerAndClose(last *call) error {
 	return fmt.Errorf("a batch must come again before any later one: %w", cause)
 }
 
-// canServeInline reports whether a call can be served without watching for its client to hang up.
-func (c *call) canServeInline() bool {
-	switch req := c.request.(type) {
-	case *kmsg.FetchRequest:
-		return millis(req.MaxWaitMillis) <= maxInlineWait
-	case *kmsg.JoinGroupRequest:
-		return asksForMemberID(req)
-	case *kmsg.SyncGroupRequest:
-		return len(req.GroupAssignment) > 0 // the leader waits for no other member
-	}
-	// A follower ends its own poll, by sending the next.
-	return !c.api.cancelOnDisconnect || c.api.key == int16(peer.ReplicaKey) || c.produce != nil && c.produce.ready()
-}
-
 // nextIsBuffered reports whether another whole request has arrived.
 func (c *conn) nextIsBuffered() bool {
 	unread := c.in.unread
@@ -377,11 +360,11 @@ func (c *conn) respond(next *call, more bool) error {
 
 func (c *conn) run(next *call) error {
 	if next.api.cancelOnDisconnect {
-		return next.api.serve(c.server, c.connected, next, &c.out)
+		return next.serve(c.server, c.connected, next, &c.out)
 	}
 	c.account.BeginWork()
 	defer c.account.EndWork()
-	return next.api.serve(c.server, c.server.ctx, next, &c.out)
+	return next.serve(c.server, c.server.ctx, next, &c.out)
 }
 
 func (c *conn) logCloseReason(err error) {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"net"
 	"strconv"
 	"time"
@@ -22,17 +21,6 @@ func unixMillis(t time.Time) int64 {
 		return -1
 	}
 	return t.UnixMilli()
-}
-
-// defaultAdminTimeout bounds an administrative request that sets no timeout, or
-// one that is not positive, as some clients do by default.
-const defaultAdminTimeout = 30 * time.Second
-
-func adminContext(ctx context.Context, timeoutMillis int32) (context.Context, context.CancelFunc) {
-	if timeoutMillis <= 0 {
-		return context.WithTimeout(ctx, defaultAdminTimeout)
-	}
-	return context.WithTimeout(ctx, millis(timeoutMillis))
 }
 
 // convertIDs converts a list of broker ids. Only nil gives nil.
@@ -64,4 +52,20 @@ func (c caller) endpoint(b controller.Broker) (e kmsg.MetadataResponseBroker, ok
 func (c caller) endpointOf(md *controller.Metadata, id brokerkit.BrokerID) (kmsg.MetadataResponseBroker, bool) {
 	b, _ := md.Broker(id)
 	return c.endpoint(b)
+}
+
+// textOf returns a nullable string's text, or nothing.
+func textOf(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+// nullIfEmpty is the reverse of textOf.
+func nullIfEmpty(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
 }

@@ -33,9 +33,9 @@ func (s *Server) Traffic() Traffic {
 		FailedLogins: c.failedLogins.Load(), Denials: c.denials.Load(),
 		Requests: map[string]brokerkit.Latencies{},
 	}
-	for key, a := range s.apis {
+	for _, a := range s.apis {
 		if took := a.latency.Snapshot(); took.Count > 0 {
-			t.Requests[apiName(key)] = took
+			t.Requests[a.name()] = took
 		}
 	}
 	s.mu.Lock()

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/replica"
@@ -58,12 +56,6 @@ func (l decompressionTier) release() { <-l.slots }
 const maxExpansionBytes = 256 << 20
 
 var errExpansionLimit = fmt.Errorf("the request's earlier batches expand to %d MiB", maxExpansionBytes>>20)
-
-// askToRetry returns the refusal of a batch that is to come again.
-func (p *delayedProduce) askToRetry(cause error) error {
-	p.retryCause = cause
-	return refuse(kerr.RequestTimedOut, "%v; send this batch again", cause)
-}
 
 // append is [replica.Partition.Append] within the lanes.
 func (p *delayedProduce) append(s *Server, a *membudget.Account, to *replica.Partition, batch []byte, opts replica.AppendOptions) (pending replica.Pending, err error) {

@@ -7,27 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/replica"
 )
-
-// groupAPIs lists the requests that the group coordinator answers. Those of
-// KIP-848 are not among them, which is how a client learns that we lack it.
-func groupAPIs() []api {
-	return []api{
-		serving(0, 6, (*Server).findCoordinator),
-		serving(0, 9, (*Server).joinGroup).whileConnected().needing(onGroup(brokerkit.OpRead)),
-		serving(0, 5, (*Server).syncGroup).whileConnected().needing(onGroup(brokerkit.OpRead)),
-		serving(0, 4, (*Server).heartbeat).needing(onGroup(brokerkit.OpRead)),
-		serving(0, 5, (*Server).leaveGroup).needing(onGroup(brokerkit.OpRead)),
-		serving(2, 10, (*Server).offsetCommit).needing(onGroup(brokerkit.OpRead)).eachNeeding(onTopic(brokerkit.OpRead)),
-		serving(1, 10, (*Server).offsetFetch),
-		serving(0, 0, (*Server).offsetDelete).needing(onGroup(brokerkit.OpDelete)).eachNeeding(onTopic(brokerkit.OpRead)),
-		serving(0, 6, (*Server).describeGroups).eachNeeding(onGroup(brokerkit.OpDescribe)),
-		serving(0, 5, (*Server).listGroups),
-		serving(0, 3, (*Server).deleteGroups).eachNeeding(onGroup(brokerkit.OpDelete)),
-	}
-}
 
 // groupErrorCodes is in order: a journal's error comes wrapped in the coordinator's.
 var groupErrorCodes = []struct {
@@ -72,18 +55,44 @@ func (s *Server) groupErrorCode(err error) int16 {
 	return s.errorCode(err)
 }
 
-// textOf returns a nullable string's text, or nothing.
-func textOf(s *string) string {
-	if s == nil {
-		return ""
+// membershipErrorCode is groupCode for the requests that store a group's members.
+// Kafka has no code for a group too large to store, so the log must say it.
+func (s *Server) membershipErrorCode(group string, err error) int16 {
+	if errors.Is(err, coordinator.ErrLimit) {
+		return kerr.GroupMaxSizeReached.Code // the coordinator logs which limit it was
 	}
-	return *s
+	if errors.Is(err, coordinator.ErrTooLarge) {
+		s.Logger.Error("a group's plan does not fit in a batch: raise max.message.bytes of __consumer_offsets", "group", group, "error", err)
+		return kerr.UnknownServerError.Code
+	}
+	return s.groupErrorCode(err)
 }
 
-// nullIfEmpty is the reverse of textOf.
-func nullIfEmpty(s string) *string {
-	if s == "" {
-		return nil
+func membership(group, memberID string, instanceID *string, generation int32) coordinator.Membership {
+	return coordinator.Membership{Group: group, MemberID: memberID, InstanceID: textOf(instanceID), Generation: generation}
+}
+
+func membersCost(members []coordinator.Member) (cost int64) {
+	for _, m := range members {
+		cost += entryCost + textCost(len(m.ID)+len(m.InstanceID)+len(m.ClientID)+len(m.Metadata)+len(m.Assignment))
 	}
-	return &s
+	return cost
+}
+
+// offsetsByTopicID is the version from which OffsetCommit and OffsetFetch name topics by id.
+const offsetsByTopicID = 10
+
+// offsetTopic looks a topic up by name or by id, as the version has it. It also
+// returns the code to give if there is none.
+func offsetTopic(cluster *controller.Metadata, version int16, name string, id brokerkit.TopicID) (*controller.Topic, int16) {
+	if version >= offsetsByTopicID {
+		topic, _ := cluster.TopicByID(id)
+		return topic, kerr.UnknownTopicID.Code
+	}
+	topic, _ := cluster.Topic(name)
+	return topic, kerr.UnknownTopicOrPartition.Code
+}
+
+func hasPartition(topic *controller.Topic, partition int32) bool {
+	return topic != nil && partition >= 0 && int(partition) < len(topic.Partitions)
 }

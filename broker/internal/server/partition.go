@@ -91,3 +91,13 @@ func (r *leaderHints) leaderOf(md *controller.Metadata, ref partitionRef) (id, e
 	}
 	return id, state.LeaderEpoch
 }
+
+// partitionInEpoch is partitionNamed for the lookups. In those, unlike in a fetch,
+// Kafka takes an epoch below -1 for an old one.
+func (s *Server) partitionInEpoch(topic string, partition, leaderEpoch int32) (*replica.Partition, error) {
+	p, err := s.partitionNamed(topic, partition)
+	if err == nil && leaderEpoch < replica.AnyEpoch {
+		return nil, replica.ErrFencedEpoch
+	}
+	return p, err
+}

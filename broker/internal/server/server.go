@@ -61,7 +61,7 @@ type Config struct {
 type Server struct {
 	Config
 	limits             settings.Broker
-	apis               map[int16]api
+	apis               map[int16]servedAPI
 	advertised         []kmsg.ApiVersionsResponseApiKey
 	fetchSessions      *fetchsession.Cache
 	acls               atomic.Pointer[aclIndex]

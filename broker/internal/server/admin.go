@@ -1,0 +1,72 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/brokerkit/brokerkit/controller"
+)
+
+// This file has what the administrative APIs share.
+
+// defaultAdminTimeout bounds an administrative request that sets no timeout, or
+// one that is not positive, as some clients do by default.
+const defaultAdminTimeout = 30 * time.Second
+
+func adminContext(ctx context.Context, timeoutMillis int32) (context.Context, context.CancelFunc) {
+	if timeoutMillis <= 0 {
+		return context.WithTimeout(ctx, defaultAdminTimeout)
+	}
+	return context.WithTimeout(ctx, millis(timeoutMillis))
+}
+
+// A adminBatch holds the items of a request for the controller, less those that
+// were refused on the way there.
+type adminBatch[Item any] struct {
+	items   []Item
+	indexes []int   // of each item in errs
+	errs    []error // one for everything added
+}
+
+func (b *adminBatch[Item]) add(item Item, refusal error) {
+	if refusal == nil {
+		b.items, b.indexes = append(b.items, item), append(b.indexes, len(b.errs))
+	}
+	b.errs = append(b.errs, refusal)
+}
+
+// outcomes returns an error or nil for everything added, given the controller's answer.
+func (b *adminBatch[Item]) outcomes(results []error, err error) []error {
+	for i, place := range b.indexes {
+		if b.errs[place] = err; err == nil {
+			b.errs[place] = results[i]
+		}
+	}
+	return b.errs
+}
+
+// topicOutcomes is outcomes for the calls that describe topics.
+func (b *adminBatch[Item]) topicOutcomes(results []controller.TopicResult, err error) []controller.TopicResult {
+	all := make([]controller.TopicResult, len(b.errs))
+	for place, refusal := range b.errs {
+		all[place].Err = cmp.Or(refusal, err)
+	}
+	for i, r := range results {
+		all[b.indexes[i]] = r
+	}
+	return all
+}
+
+// brokerLayers returns this broker's settings, most specific first.
+func (s *Server) brokerLayers(md *controller.Metadata) []map[string]string {
+	return []map[string]string{md.BrokerSettings(s.ID), md.BrokerSettings(controller.AllBrokers), s.Settings}
+}
+
+var errNoSettings = refuse(kerr.InvalidRequest, "only topics and brokers have settings")
+
+func (s *Server) errOtherBroker(name string) error {
+	return refuse(kerr.InvalidRequest, "this is broker %d, and the settings of broker %q are that broker's to serve", s.ID, name)
+}

@@ -1,0 +1,53 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/broker/internal/schema"
+)
+
+// DescribeCluster, versions 0 to 2.
+//
+// It returns the cluster's id, its controller and its brokers.
+//
+//   - KIP-700: the request.
+//   - KIP-919: endpoint types, from version 1. Only brokers have endpoints here.
+var describeClusterAPI = api{
+	key:        kmsg.DescribeCluster.Int16(),
+	minVersion: 0,
+	maxVersion: 2,
+	layout:     schema.ParseLayout("1 1@1- 1@2-"),
+	access:     openToAll,
+	serve:      handle((*Server).describeCluster),
+}
+
+// The endpoint types of DescribeCluster.
+const (
+	brokerEndpoints     = 1
+	controllerEndpoints = 2
+)
+
+func (s *Server) describeCluster(ctx context.Context, from caller, req *kmsg.DescribeClusterRequest, resp *kmsg.DescribeClusterResponse) {
+	switch req.EndpointType {
+	case brokerEndpoints:
+	case controllerEndpoints:
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(refuse(kerr.MismatchedEndpointType, "controllers have no endpoints of their own; ask for brokers"))
+		return
+	default:
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(refuse(kerr.UnsupportedEndpointType, "endpoint type %d is unknown", req.EndpointType))
+		return
+	}
+	md := s.Node.Metadata()
+	resp.ClusterID, resp.ControllerID = md.ClusterID, int32(md.Controller)
+	for _, b := range md.Brokers {
+		if e, ok := from.endpoint(b); ok {
+			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.NodeID, Host: e.Host, Port: e.Port, Rack: e.Rack})
+		}
+	}
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = s.allowedOperations(ctx, from, clusterResource)
+	}
+}

@@ -1,0 +1,302 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
+	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/replica"
+	"github.com/brokerkit/brokerkit/zerocopy"
+)
+
+// Fetch, versions 4 to 18.
+//
+// It reads batches for a consumer, and waits for some if there are too few. Followers have a
+// protocol of their own. The response refers to regions of the log's files, so it has its own
+// encoder, [fetchResponse].
+//
+//   - KIP-74: a limit on the whole response.
+//   - KIP-227: sessions, from version 7. Package fetchsession explains them.
+//   - KIP-320: the leader epoch is checked, from version 9.
+//   - KIP-595: the diverging epoch, from version 12.
+//   - KIP-516: topic ids, from version 13.
+//   - KIP-951: the new leader in an error, from version 16.
+var fetchAPI = api{
+	key:                kmsg.Fetch.Int16(),
+	minVersion:         4,
+	maxVersion:         18,
+	layout:             schema.ParseLayout("4@-14 13 8@7- [ s@-12 16@13- [ 16 8@5- 4@9- 4@12- ] ] [@7- s@-12 16@13- ( 4 ) ] s@11-"),
+	items:              schema.Partitions(),
+	access:             checkedByHandler,
+	cancelOnDisconnect: true,
+	waitsBriefly:       fetchWaitsBriefly,
+	serve:              (*Server).fetch,
+}
+
+// maxInlineWait is the longest that a fetch may wait with nobody watching for its client to hang
+// up. It covers the default wait of the usual clients.
+const maxInlineWait = 10 * time.Second
+
+func fetchWaitsBriefly(c *call) bool {
+	return millis(c.request.(*kmsg.FetchRequest).MaxWaitMillis) <= maxInlineWait
+}
+
+// maxFetchPause bounds the wait of a fetch that cannot afford to watch for records.
+const maxFetchPause = 500 * time.Millisecond
+
+// A fetch is one consumer's Fetch request in progress.
+type fetch struct {
+	*kmsg.FetchRequest
+	server *Server
+	from   caller
+	// These run parallel to the cursors. A partition is nil if it is not served here.
+	partitions []*replica.Partition
+	results    []fetchResult
+	// bytes and offsets count what the results hold.
+	bytes, offsets int64
+	// tentative holds the results that refuse an offset for being past the log's end.
+	tentative []tentativeError
+}
+
+func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
+	req := c.request.(*kmsg.FetchRequest)
+	if !c.memory.Spend(sessionPartitionCost * int64(s.fetchSessions.Size(req))) {
+		return c.memory.Err()
+	}
+	flexible := req.IsFlexible()
+	shape, pause := s.buildFetchResponse(ctx, c.caller, req, out)
+	// While the consumer takes its time, only the encoded response is left.
+	c.request = nil
+	defer out.resetAndShrink(shape)
+	held := out.cost(shape)
+	c.memory.ShrinkTo(held)
+	if err := c.memory.Grow(held-c.memory.Size(), true); err != nil {
+		return err
+	}
+	if pause > 0 {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	return out.sendBody(c.correlationID, flexible)
+}
+
+// buildFetchResponse waits for records, and encodes the response in out.body.
+//
+// Watching many partitions takes memory, and idle consumers could hold all there is. So when
+// it is scarce, gather encodes what there is now, and returns how long to pause before
+// sending that, lest the consumer spin.
+func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodySize, pause time.Duration) {
+	from.memory.Account().BeginWork()
+	defer from.memory.Account().EndWork()
+	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
+	cursors, ticket, refusal := s.fetchSessions.Begin(req)
+	if refusal != nil {
+		resp.errorCode = refusal.Code
+	}
+
+	f := s.newFetch(ctx, from, req, cursors)
+	defer f.release()
+	if !f.read() && req.MaxWaitMillis > 0 && len(cursors) > 0 {
+		if from.memory.IsScarce() {
+			pause = min(millis(req.MaxWaitMillis), maxFetchPause)
+		} else {
+			f.poll(ctx)
+		}
+	}
+	confirmOrRetract(ctx, f.tentative)
+	s.counters.fetchedBytes.Add(f.bytes)
+	s.counters.fetchedRecords.Add(f.offsets)
+	resp.sessionID = ticket.ID
+	f.addResults(&resp, ticket.Incremental)
+	for i := range f.results {
+		r := &f.results[i]
+		r.SetAnswer(r.bounds, r.records.Len() > 0)
+	}
+	s.fetchSessions.End(ticket, cursors)
+
+	for _, r := range resp.partitions {
+		shape.addRegion(r.records.Len())
+	}
+	out.buf = resp.encode(&out.body, out.buf)
+	shape.encoded = out.body.Len() - f.bytes
+	return shape, pause
+}
+
+func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []fetchsession.Cursor) *fetch {
+	f := &fetch{FetchRequest: req, server: s, from: from, partitions: make([]*replica.Partition, len(cursors)), results: make([]fetchResult, len(cursors))}
+	for i := range cursors {
+		var err error
+		f.results[i].Cursor = &cursors[i]
+		if f.partitions[i], err = f.resolve(ctx, &cursors[i]); err != nil {
+			f.results[i].fail(f.errorCode(err))
+		}
+	}
+	return f
+}
+
+// errorCode returns Kafka's code for a partition's error. A client older than version 6 knows no
+// storage error, and would give up where it should look for another leader.
+func (f *fetch) errorCode(err error) int16 {
+	code := f.server.errorCode(err)
+	if code == kerr.KafkaStorageError.Code && f.Version < 6 {
+		return kerr.NotLeaderForPartition.Code
+	}
+	return code
+}
+
+func (f *fetch) ref(c *fetchsession.Cursor) partitionRef {
+	return partitionRef{c.Topic, c.TopicID, f.Version >= 13, c.Partition}
+}
+
+func (f *fetch) resolve(ctx context.Context, c *fetchsession.Cursor) (*replica.Partition, error) {
+	partition, tp, err := f.server.partitionFor(ctx, f.from, brokerkit.OpRead, f.ref(c))
+	switch {
+	case tp.Topic == "" && c.LastKnownName != "":
+		// A session outlives its topics, and can tell what became of one.
+		if _, again := f.server.Node.Metadata().Topic(c.LastKnownName); again {
+			return nil, refuse(kerr.InconsistentTopicID, "topic %q was deleted and created again", c.LastKnownName)
+		}
+		return nil, replica.ErrUnknownPartition
+	case err != nil:
+		return nil, err
+	case f.ReplicaID >= 0 || f.ReplicaState.ID >= 0:
+		// Our followers have their own protocol, so this is none of them.
+		return nil, replica.ErrNotLeader
+	}
+	c.LastKnownName = tp.Topic
+	return partition, nil
+}
+
+// read fills in the results, in the cursors' order, and reports whether they are
+// worth sending at once. The first partition that has records returns a whole
+// batch whatever the limits, so that a consumer always makes progress (KIP-74).
+func (f *fetch) read() (enough bool) {
+	f.release()
+	f.bytes, f.offsets, f.tentative = 0, 0, nil
+	limit, total := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes), 0
+	for i, partition := range f.partitions {
+		r := &f.results[i]
+		if partition == nil {
+			enough = true
+			continue
+		}
+		got, err := partition.Read(replica.ReadRequest{
+			Offset: r.Offset, MaxBytes: max(0, min(int(r.MaxBytes), limit-total)), AtLeastOne: total == 0,
+			LeaderEpoch: r.LeaderEpoch, LastFetchedEpoch: r.LastFetchedEpoch,
+		})
+		if errors.Is(err, replica.ErrRepairing) {
+			err = nil // the partition signals when it has the records
+		}
+		if err != nil {
+			r.fail(f.errorCode(err))
+			if damage, ok := errors.AsType[*log.CorruptError](err); ok {
+				r.damage = damage
+			}
+			if r.errorCode == kerr.OffsetOutOfRange.Code && r.Offset >= got.StartOffset {
+				f.tentative = append(f.tentative, tentativeError{partition, func() { r.fail(kerr.NotLeaderForPartition.Code) }})
+			}
+			enough = true
+			continue
+		}
+		r.records = got.Region
+		r.bounds = boundsOf(got)
+		total += int(got.Region.Len())
+		f.bytes, f.offsets = int64(total), f.offsets+got.Next-r.Offset
+		if d := got.Diverging; d != nil {
+			r.diverging = &kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: d.Epoch, EndOffset: d.EndOffset}
+			enough = true
+		}
+		// More lies beyond a limit or the segment's end, and waiting will not fetch it.
+		enough = enough || got.Region.Len() > 0 && got.Next < r.bounds.HighWatermark
+	}
+	return enough || total >= min(int(f.MinBytes), f.server.limits.FetchMaxBytes)
+}
+
+// boundsOf returns the bounds to report after a read. With no transactions, every committed record
+// is stable.
+func boundsOf(read replica.ReadResult) fetchsession.Bounds {
+	return fetchsession.Bounds{LogStart: read.StartOffset, LastStable: read.HighWatermark, HighWatermark: read.HighWatermark}
+}
+
+// poll reads again at each change until there is enough, or the wait is over.
+func (f *fetch) poll(ctx context.Context) {
+	f.from.memory.Account().EndWork()
+	defer f.from.memory.Account().BeginWork()
+	changed := make(chan struct{}, 1)
+	for _, partition := range f.partitions {
+		defer partition.Notify(changed)()
+	}
+	timeout := time.NewTimer(millis(f.MaxWaitMillis))
+	defer timeout.Stop()
+	for !f.read() {
+		select {
+		case <-changed:
+		case <-timeout.C:
+			f.read() // a session may have to hear of a new start offset
+			return
+		case <-f.from.memory.Account().Yield(): // others need the memory
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// addResults lists the results in resp. Within a session, that is only what the
+// consumer does not already know. As in Kafka, unknown partitions come last.
+func (f *fetch) addResults(resp *fetchResponse, incremental bool) {
+	to := leaderHints{from: f.from}
+	var unknown []*fetchResult
+	resp.partitions = make([]*fetchResult, 0, len(f.results))
+	for i := range f.results {
+		r := &f.results[i]
+		if incremental && !r.hasUpdate() {
+			continue
+		}
+		if r.isUnknown() {
+			unknown = append(unknown, r)
+			continue
+		}
+		if f.Version >= 16 && (r.errorCode == kerr.NotLeaderForPartition.Code || r.errorCode == kerr.FencedLeaderEpoch.Code) {
+			id, epoch := to.leaderOf(f.server.Node.Metadata(), f.ref(r.Cursor))
+			r.leader = &kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: id, LeaderEpoch: epoch}
+		}
+		resp.partitions = append(resp.partitions, r)
+	}
+	resp.partitions, resp.leaders = append(resp.partitions, unknown...), to.brokers
+}
+
+// release closes the regions that no response has taken over.
+func (f *fetch) release() {
+	for i := range f.results {
+		f.results[i].release()
+	}
+}
+
+func (r *fetchResult) release() {
+	r.records.Close()
+	r.records = zerocopy.Region{}
+}
+
+func (r *fetchResult) fail(code int16) {
+	r.errorCode = code
+	r.bounds = fetchsession.UnknownBounds()
+}
+
+func (r *fetchResult) isUnknown() bool {
+	return r.errorCode == kerr.UnknownTopicOrPartition.Code || r.errorCode == kerr.UnknownTopicID.Code
+}
+
+// hasUpdate reports whether an incremental response must include the result.
+func (r *fetchResult) hasUpdate() bool {
+	return r.errorCode != 0 || r.diverging != nil || r.HasUpdate(r.bounds, r.records.Len() > 0)
+}

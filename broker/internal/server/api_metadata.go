@@ -1,0 +1,217 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+)
+
+// Metadata, versions 0 to 13.
+//
+// It lists the brokers and the topics' partitions, and may create the topics that it names.
+//
+//   - KIP-430: authorized operations, from version 8.
+//   - KIP-516: topic ids, in the response from version 10 and in the request from 12.
+var metadataAPI = api{
+	key:        kmsg.Metadata.Int16(),
+	minVersion: 0,
+	maxVersion: 13,
+	layout:     schema.ParseLayout("[ 16@10- s ] 1@4- 1@8-10 1@8-"),
+	items:      schema.Structs("Topics"),
+	access:     checkedByHandler,
+	serve:      handle((*Server).metadata),
+}
+
+// autoCreateTimeout is how long a request waits for topics that it creates in
+// passing. The client asks again for any that take longer.
+const autoCreateTimeout = 2 * time.Second
+
+func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
+	names, ids, valid := requestedTopics(req)
+	if !valid {
+		for _, t := range req.Topics {
+			resp.Topics = append(resp.Topics, missingTopic(new(textOf(t.Topic)), t.TopicID, kerr.InvalidRequest.Code))
+		}
+		return
+	}
+	refused := s.authorizeAndCreateTopics(ctx, from, names, s.limits.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation))
+
+	md, all := s.Node.Metadata(), req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
+	if !from.memory.Spend(metadataCost(md, all, names, ids)) {
+		return
+	}
+	resp.ClusterID, resp.ControllerID = &md.ClusterID, int32(md.Controller)
+	for _, b := range md.Brokers {
+		if e, ok := from.endpoint(b); ok {
+			resp.Brokers = append(resp.Brokers, e)
+		}
+	}
+	if req.IncludeClusterAuthorizedOperations {
+		resp.AuthorizedOperations = s.allowedOperations(ctx, from, clusterResource)
+	}
+	if all {
+		for _, t := range md.Topics() {
+			if s.allows(ctx, from, brokerkit.OpDescribe, topicResource(t.Name)) {
+				resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
+			}
+		}
+	}
+	for _, id := range ids {
+		if t, ok := md.TopicByID(id); !ok {
+			resp.Topics = append(resp.Topics, missingTopic(nil, id, kerr.UnknownTopicID.Code))
+		} else if err := s.require(ctx, from, brokerkit.OpDescribe, topicResource(t.Name)); err != nil {
+			resp.Topics = append(resp.Topics, missingTopic(nil, id, s.errorCode(err)))
+		} else {
+			resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
+		}
+	}
+	for _, name := range names {
+		if t, ok := md.Topic(name); ok && refused[name] == nil {
+			resp.Topics = append(resp.Topics, describeTopic(md, from, t, req.Version))
+		} else {
+			resp.Topics = append(resp.Topics, missingTopic(&name, brokerkit.TopicID{}, s.missingTopicCode(name, refused[name])))
+		}
+	}
+	for i := range resp.Topics {
+		if t := &resp.Topics[i]; req.IncludeTopicAuthorizedOperations && t.Topic != nil && t.ErrorCode != kerr.TopicAuthorizationFailed.Code {
+			t.AuthorizedOperations = s.allowedOperations(ctx, from, topicResource(*t.Topic))
+		}
+	}
+}
+
+func metadataCost(md *controller.Metadata, all bool, names []string, ids []brokerkit.TopicID) (cost int64) {
+	add := func(t *controller.Topic, exists bool) {
+		if exists {
+			cost += topicCost + textCost(len(t.Name)) + partitionCost*int64(len(t.Partitions))
+		}
+	}
+	if all {
+		for _, t := range md.Topics() {
+			add(t, true)
+		}
+	}
+	for _, name := range names {
+		add(md.Topic(name))
+	}
+	for _, id := range ids {
+		add(md.TopicByID(id))
+	}
+	return cost
+}
+
+// authorizeAndCreateTopics returns the reason for each topic that the client may not see or, with
+// create, that is missing and cannot be created.
+func (s *Server) authorizeAndCreateTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
+	md, refused := s.Node.Metadata(), map[string]error{}
+	var specs []controller.TopicSpec
+	for _, name := range names {
+		refused[name] = s.require(ctx, from, brokerkit.OpDescribe, topicResource(name))
+		if _, exists := md.Topic(name); exists || !create || refused[name] != nil || topicname.Check(name) != nil {
+			continue
+		}
+		if refused[name] = s.mayCreate(ctx, from, schema.Item{Topic: name}); refused[name] == nil {
+			specs = append(specs, s.defaultSpec(name))
+		}
+	}
+	if len(specs) == 0 {
+		return refused
+	}
+	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
+	defer cancel()
+	results, _ := s.Node.CreateTopics(ctx, specs, controller.AdminOptions{}) // after a timeout the topics are just missing
+	for _, r := range results {
+		if r.Err != nil && !errors.Is(r.Err, controller.ErrTopicExists) {
+			// The responses that lead here have no room for a message.
+			s.burstLogger.Log(slog.LevelWarn, "cannot create a topic on demand", "", "topic", r.Name, "error", r.Err)
+			refused[r.Name] = r.Err
+		}
+	}
+	return refused
+}
+
+// requestedTopics lists each topic once. As in Kafka, names count only if there are no ids.
+func requestedTopics(req *kmsg.MetadataRequest) (names []string, ids []brokerkit.TopicID, valid bool) {
+	seenNames, seenIDs := map[string]bool{}, map[brokerkit.TopicID]bool{}
+	for _, t := range req.Topics {
+		hasID := t.TopicID != brokerkit.TopicID{}
+		switch {
+		case req.Version < 12 && (hasID || t.Topic == nil):
+			return nil, nil, false
+		case hasID && !seenIDs[t.TopicID]:
+			ids, seenIDs[t.TopicID] = append(ids, t.TopicID), true
+		case t.Topic != nil && !seenNames[*t.Topic]:
+			names, seenNames[*t.Topic] = append(names, *t.Topic), true
+		}
+	}
+	if len(ids) > 0 {
+		names = nil
+	}
+	return names, ids, true
+}
+
+func (s *Server) defaultSpec(name string) controller.TopicSpec {
+	if name == topicname.Offsets {
+		return s.Groups.TopicSpec()
+	}
+	return controller.TopicSpec{Name: name}
+}
+
+func (s *Server) missingTopicCode(name string, refusal error) int16 {
+	switch {
+	case topicname.Check(name) != nil:
+		return kerr.InvalidTopicException.Code
+	case errors.Is(refusal, controller.ErrUnassignedLogs): // clients wait for it to be taken back
+		return kerr.LeaderNotAvailable.Code
+	case refusal != nil && !errors.Is(refusal, controller.ErrInvalidReplicationFactor):
+		return s.errorCode(refusal)
+	default: // which includes waiting for more brokers to join
+		return kerr.UnknownTopicOrPartition.Code
+	}
+}
+
+func missingTopic(name *string, id brokerkit.TopicID, code int16) kmsg.MetadataResponseTopic {
+	t := kmsg.NewMetadataResponseTopic()
+	t.Topic, t.TopicID, t.ErrorCode = name, id, code
+	t.IsInternal = name != nil && topicname.IsInternal(*name)
+	return t
+}
+
+func describeTopic(md *controller.Metadata, from caller, t *controller.Topic, version int16) kmsg.MetadataResponseTopic {
+	topic := missingTopic(&t.Name, t.ID, 0)
+	topic.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
+	isDown := func(id int32) bool {
+		_, live := from.endpointOf(md, brokerkit.BrokerID(id))
+		return !live
+	}
+	for i, state := range t.Partitions {
+		p := kmsg.MetadataResponseTopicPartition{
+			Partition: state.Partition, Leader: int32(state.Leader), LeaderEpoch: state.LeaderEpoch,
+			Replicas: convertIDs[int32](state.Replicas), ISR: convertIDs[int32](state.ISR),
+		}
+		for _, id := range p.Replicas {
+			if isDown(id) {
+				p.OfflineReplicas = append(p.OfflineReplicas, id)
+			}
+		}
+		if version == 0 && len(p.OfflineReplicas) > 0 {
+			// Clients of this version expect to find every replica among the brokers.
+			p.Replicas, p.ISR = slices.DeleteFunc(p.Replicas, isDown), slices.DeleteFunc(p.ISR, isDown)
+			p.ErrorCode = kerr.ReplicaNotAvailable.Code
+		}
+		if isDown(p.Leader) {
+			p.Leader, p.ErrorCode = -1, kerr.LeaderNotAvailable.Code
+		}
+		topic.Partitions[i] = p
+	}
+	return topic
+}

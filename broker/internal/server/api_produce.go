@@ -1,0 +1,302 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/topicname"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// Produce, versions 3 to 13.
+//
+// It appends one batch to each partition. It is served in two halves: the connection's reader
+// appends with [Server.appendProduce], and [Server.completeProduce] then waits for the acks and
+// answers.
+//
+//   - KIP-98: idempotent producers. Transactional batches are refused.
+//   - KIP-110: zstd, from version 7.
+//   - KIP-467: errors for single records, from version 8.
+//   - KIP-951: the new leader in an error, from version 10.
+//   - KIP-516: topic ids, from version 13.
+var produceAPI = api{
+	key:        kmsg.Produce.Int16(),
+	minVersion: 3,
+	maxVersion: 13,
+	layout:     schema.ParseLayout("s 6 [ s@-12 16@13- [ 4 b ] ]"),
+	items:      schema.Partitions(),
+	access:     checkedByHandler,
+	// As in Kafka. librdkafka before 2.11.1 stops compressing unless it sees version 0.
+	advertiseVersionZero: true,
+	cancelOnDisconnect:   true,
+	waitsBriefly:         func(c *call) bool { return c.produce != nil && c.produce.ready() },
+	serve:                (*Server).completeProduce,
+}
+
+// A delayedProduce is a Produce request that has been appended and awaits its answer.
+type delayedProduce struct {
+	response   *kmsg.ProduceResponse
+	noResponse bool // acks=0
+	deadline   time.Time
+	waits      []produceWait
+	expanded   int64 // what its batches were allowed past the first lane
+	retryCause error // why a batch must come again, if a limit kept any from its log
+}
+
+type produceWait struct {
+	replica.Pending
+	result *kmsg.ProduceResponseTopicPartition
+}
+
+// appendProduce appends the batches of req, and keeps none of its memory.
+func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.ProduceRequest) *delayedProduce {
+	from.memory.Account().BeginWork()
+	defer from.memory.Account().EndWork()
+	resp := req.ResponseKind().(*kmsg.ProduceResponse)
+	p := &delayedProduce{response: resp, noResponse: req.Acks == 0}
+	if req.Acks == -1 {
+		p.deadline = time.Now().Add(millis(req.TimeoutMillis))
+	}
+	dropSuperseded(req)
+	transactional := isTransactional(req)
+	resp.Topics = make([]kmsg.ProduceResponseTopic, 0, len(req.Topics))
+	for i := range req.Topics {
+		t := &req.Topics[i]
+		if len(t.Partitions) == 0 {
+			continue
+		}
+		results := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
+		resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
+		for j, part := range t.Partitions {
+			result := &results[j]
+			result.Default()
+			result.Partition = part.Partition
+			if transactional {
+				s.failProduce(result, errNoTransactions)
+			} else if pending, ok := s.appendBatch(ctx, from, p, req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records, result); ok {
+				p.waits = append(p.waits, produceWait{pending, result})
+			}
+		}
+	}
+	return p
+}
+
+// errNoTransactions has, of the codes that every client gives up on, the one that
+// names transactions.
+var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "this broker does not support transactions")
+
+// dropSuperseded keeps, as Kafka does, only the last batch for each partition.
+func dropSuperseded(req *kmsg.ProduceRequest) {
+	if len(req.Topics) == 1 && len(req.Topics[0].Partitions) == 1 {
+		return
+	}
+	seen := map[partitionRef]bool{}
+	for i := range slices.Backward(req.Topics) {
+		t := &req.Topics[i]
+		kept := len(t.Partitions)
+		for _, part := range slices.Backward(t.Partitions) {
+			if ref := (partitionRef{topic: t.Topic, topicID: t.TopicID, partition: part.Partition}); !seen[ref] {
+				kept--
+				seen[ref], t.Partitions[kept] = true, part
+			}
+		}
+		t.Partitions = t.Partitions[kept:]
+	}
+}
+
+func isTransactional(req *kmsg.ProduceRequest) bool {
+	for i := range req.Topics {
+		for _, part := range req.Topics[i].Partitions {
+			if _, err := record.CheckHeader(part.Records); err == nil && record.Batch(part.Records).Transactional() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// appendBatch fills in the result, and reports whether the batch is in the log.
+func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
+	partition, tp, err := s.partitionFor(ctx, from, brokerkit.OpWrite, ref)
+	if err == nil {
+		err = s.checkProduce(req, tp.Topic, batch)
+	}
+	if err != nil {
+		s.failProduce(result, err)
+		return replica.Pending{}, false
+	}
+	// Without acks the connection still waits for the leader's disk, which slows a
+	// producer that outruns it and lets the next request see the records.
+	opts := replica.AppendOptions{Acks: replica.AcksLeader}
+	if req.Acks == -1 {
+		opts.Acks = replica.AcksAll
+	}
+	pending, err := p.append(s, from.memory.Account(), partition, batch, opts)
+	if errors.Is(err, log.ErrTooManyProducers) {
+		err = p.askToRetry(err)
+	}
+	if err != nil {
+		if s.failProduce(result, err); !from.memory.TrySpend(entryCost * int64(len(result.ErrorRecords))) {
+			result.ErrorRecords = nil
+		}
+		if slices.Contains(codesWithLogStart, result.ErrorCode) && isOneBatch(batch) {
+			result.LogStartOffset = partition.Status().Start
+		}
+		return pending, false
+	}
+	if !pending.Duplicate {
+		s.counters.producedBytes.Add(int64(len(batch)))
+		s.counters.producedRecords.Add(pending.Last - pending.First + 1)
+	}
+	result.BaseOffset, result.LogStartOffset, result.LogAppendTime = pending.First, pending.StartOffset, unixMillis(pending.AppendTime)
+	return pending, true
+}
+
+func (s *Server) checkProduce(req *kmsg.ProduceRequest, topic string, batch []byte) error {
+	switch {
+	case req.Acks < -1 || req.Acks > 1:
+		return refuse(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or -1", req.Acks)
+	case topicname.IsInternal(topic):
+		return refuse(kerr.InvalidTopicException, "only the group coordinator writes to %s", topic)
+	case len(batch) >= record.HeaderSize && req.Version < 7 && record.Batch(batch).Codec() == record.Zstd:
+		return refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7")
+	case len(batch) <= settings.MinSegmentBytes:
+		return nil
+	}
+	// A batch over max.message.bytes has an error of its own, which comes first.
+	md := s.Node.Metadata()
+	if t, ok := md.Topic(topic); ok && len(batch) <= s.maxMessageBytes(topic) {
+		if limit := settings.SegmentBytes(t.Settings, s.brokerLayers(md)...); int64(len(batch)) > limit {
+			return refuse(kerr.RecordListTooLarge, "the batch has %d bytes, and segment.bytes is %d", len(batch), limit)
+		}
+	}
+	return nil
+}
+
+func (s *Server) maxMessageBytes(topic string) int {
+	md := s.Node.Metadata()
+	var overrides map[string]string
+	if t, ok := md.Topic(topic); ok {
+		overrides = t.Settings
+	}
+	return settings.MaxMessageBytes(overrides, s.brokerLayers(md)...)
+}
+
+// codesWithLogStart holds the refusals of a well-framed batch that come with the log's
+// start, by which a producer can tell whether its earlier records were deleted.
+var codesWithLogStart = []int16{
+	kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code, kerr.NotEnoughReplicas.Code,
+	kerr.OutOfOrderSequenceNumber.Code, kerr.InvalidProducerEpoch.Code,
+}
+
+// isOneBatch judges by lengths and the format's version alone.
+func isOneBatch(data []byte) bool {
+	const magicAt, magic = 16, 2
+	isWhole := func(b record.Batch) bool {
+		return len(b) >= record.HeaderSize && b[magicAt] == magic && b.Size() >= record.HeaderSize && b.Size() <= len(b)
+	}
+	return isWhole(data) && !isWhole(data[record.Batch(data).Size():])
+}
+
+func (s *Server) failProduce(result *kmsg.ProduceResponseTopicPartition, err error) {
+	result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(err)
+	result.BaseOffset, result.LogAppendTime, result.LogStartOffset = -1, -1, -1
+	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {
+		for _, r := range rejected.Records {
+			result.ErrorRecords = append(result.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &r.Reason})
+		}
+	}
+}
+
+// askToRetry returns the refusal of a batch that is to come again.
+func (p *delayedProduce) askToRetry(cause error) error {
+	p.retryCause = cause
+	return refuse(kerr.RequestTimedOut, "%v; send this batch again", cause)
+}
+
+func (p *delayedProduce) ready() bool {
+	for i := range p.waits {
+		if !p.waits[i].Ready() {
+			return false
+		}
+	}
+	return true
+}
+
+// completeProduce waits for a production's records to be safe, and answers it.
+func (s *Server) completeProduce(ctx context.Context, c *call, out *output) error {
+	c.memory.Account().BeginWork()
+	defer c.memory.Account().EndWork()
+	p := c.produce
+	timed := ctx
+	if !p.deadline.IsZero() && !p.ready() {
+		var cancel context.CancelFunc
+		timed, cancel = context.WithDeadline(ctx, p.deadline)
+		defer cancel()
+	}
+	for _, w := range p.waits {
+		if err := w.wait(ctx, timed); err != nil {
+			s.failProduce(w.result, err)
+		}
+	}
+	if p.noResponse {
+		return p.firstFailure()
+	}
+	if p.response.Version >= 10 {
+		s.redirectProducer(c.caller, p.response)
+	}
+	return out.add(c.correlationID, p.response)
+}
+
+// wait waits for the followers until timed ends. As in Kafka, that timeout does not cover
+// the leader's own disk, so a partition with one replica never meets it.
+func (w produceWait) wait(ctx, timed context.Context) error {
+	err := w.Wait(timed)
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	if err := w.WaitLeader(ctx); err != nil {
+		return err
+	}
+	return w.Wait(timed)
+}
+
+// firstFailure returns an error if any batch failed. Closing the connection is the
+// only way to tell a producer that wants no answers.
+func (p *delayedProduce) firstFailure() error {
+	for _, t := range p.response.Topics {
+		for _, result := range t.Partitions {
+			if result.ErrorCode != 0 && result.ErrorCode != kerr.RequestTimedOut.Code {
+				return fmt.Errorf("a Produce with acks=0 failed: %s", *result.ErrorMessage)
+			}
+		}
+	}
+	return nil
+}
+
+// redirectProducer names the leader of each partition that we do not lead (KIP-951).
+func (s *Server) redirectProducer(from caller, resp *kmsg.ProduceResponse) {
+	to := leaderHints{from: from}
+	for _, t := range resp.Topics {
+		for i := range t.Partitions {
+			if result := &t.Partitions[i]; result.ErrorCode == kerr.NotLeaderForPartition.Code {
+				ref := partitionRef{t.Topic, t.TopicID, resp.Version >= 13, result.Partition}
+				result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = to.leaderOf(s.Node.Metadata(), ref)
+			}
+		}
+	}
+	for _, b := range to.brokers {
+		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker(b))
+	}
+}
