@@ -42,7 +42,7 @@ func (c *Coordinator) Heartbeat(ctx context.Context, who Membership) error {
 // Leave removes members and starts a rebalance. Unless it fails as a whole, it
 // returns one error for each leaver, nil for those that have left.
 func (c *Coordinator) Leave(ctx context.Context, group string, leavers ...Leaver) ([]error, error) {
-	named := each(leavers, func(l Leaver) core.Leaver { return core.Leaver(l) })
+	named := mapOrNil(leavers, func(l Leaver) core.Leaver { return core.Leaver(l) })
 	return host.Call(ctx, c.host, group, func(m *machine, reply func([]error, error)) { m.Leave(group, named, reply) })
 }
 
@@ -50,7 +50,7 @@ func (c *Coordinator) Leave(ctx context.Context, group string, leavers ...Leaver
 // fails as a whole, it returns one error for each offset. Those with nil were
 // stored, atomically. To commit without joining, use [Standalone].
 func (c *Coordinator) Commit(ctx context.Context, who Membership, offsets ...Offset) ([]error, error) {
-	given := each(offsets, func(o Offset) core.Offset { return core.Offset(o) })
+	given := mapOrNil(offsets, func(o Offset) core.Offset { return core.Offset(o) })
 	commit := func(m *machine, reply func([]error, error)) { m.Commit(core.Membership(who), given, reply) }
 	errs, err := host.CallWrite(ctx, c.host, who.Group, commit, func(errs []error) bool { return slices.Contains(errs, nil) })
 	for _, err := range errs {
@@ -63,8 +63,8 @@ func (c *Coordinator) Commit(ctx context.Context, who Membership, offsets ...Off
 // for which it has none. If partitions is nil it returns them all, sorted. It
 // reflects every Commit that came before it, and waits for them if need be.
 func (c *Coordinator) Offsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]Offset, error) {
-	found, err := host.Call(ctx, c.host, group, func(m *machine, reply func([]core.Offset, error)) { m.Fetch(group, partitions, reply) })
-	return each(found, func(o core.Offset) Offset { return Offset(o) }), err
+	found, err := host.Call(ctx, c.host, group, func(m *machine, reply func([]core.Offset, error)) { m.FetchOffsets(group, partitions, reply) })
+	return mapOrNil(found, func(o core.Offset) Offset { return Offset(o) }), err
 }
 
 // DeleteOffsets deletes a group's offsets for the given partitions. Unless it
@@ -89,7 +89,7 @@ func (c *Coordinator) Describe(ctx context.Context, group string) (Description, 
 // leave some out, it fails with [ErrLoading] or [ErrUnavailable].
 func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 	var all []Summary
-	err := c.host.ReadAll(ctx, func(m *machine) { all = append(all, each(m.List(), summaryOf)...) })
+	err := c.host.ReadAll(ctx, func(m *machine) { all = append(all, mapOrNil(m.List(), summaryOf)...) })
 	if err != nil {
 		return nil, err
 	}
@@ -102,5 +102,5 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 // not wait for the journals.
 func (c *Coordinator) ForgetTopic(name string, id brokerkit.TopicID) {
 	// A partition that is loading may drop the event. Retention then deletes the offsets.
-	c.host.Broadcast(func(m *machine) { m.Forget(core.DeletedTopic{Name: name, ID: id}) })
+	c.host.Broadcast(func(m *machine) { m.DeleteTopicOffsets(core.DeletedTopic{Name: name, ID: id}) })
 }

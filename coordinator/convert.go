@@ -9,7 +9,7 @@ func (r JoinRequest) core() core.JoinRequest {
 		Group: r.Group, MemberID: r.MemberID, InstanceID: r.InstanceID, ClientID: r.ClientID, ClientHost: r.ClientHost,
 		SessionTimeout: r.SessionTimeout, RebalanceTimeout: r.RebalanceTimeout,
 		ProtocolType:    r.ProtocolType,
-		Protocols:       each(r.Protocols, func(p Protocol) core.Protocol { return core.Protocol(p) }),
+		Protocols:       mapOrNil(r.Protocols, func(p Protocol) core.Protocol { return core.Protocol(p) }),
 		RequireMemberID: r.RequireMemberID, CanSkipAssignment: r.CanSkipAssignment, Reason: r.Reason,
 	}
 }
@@ -21,7 +21,7 @@ func (r SyncRequest) core() core.SyncRequest {
 func joinResultOf(r core.JoinResult) JoinResult {
 	return JoinResult{
 		Membership: Membership(r.Membership), ProtocolType: r.ProtocolType, Protocol: r.Protocol,
-		Leader: r.Leader, Members: each(r.Members, memberOf), SkipAssignment: r.SkipAssignment,
+		Leader: r.Leader, Members: mapOrNil(r.Members, memberOf), SkipAssignment: r.SkipAssignment,
 	}
 }
 
@@ -32,11 +32,11 @@ func summaryOf(s core.Summary) Summary {
 }
 
 func descriptionOf(d core.Description) Description {
-	return Description{Summary: summaryOf(d.Summary), Protocol: d.Protocol, Leader: d.Leader, Members: each(d.Members, memberOf)}
+	return Description{Summary: summaryOf(d.Summary), Protocol: d.Protocol, Leader: d.Leader, Members: mapOrNil(d.Members, memberOf)}
 }
 
-// each returns nil for nil.
-func each[From, To any](list []From, convert func(From) To) []To {
+// mapOrNil returns nil for nil.
+func mapOrNil[From, To any](list []From, convert func(From) To) []To {
 	if list == nil {
 		return nil
 	}

@@ -25,7 +25,7 @@ func newMachine(opts Options, total *totalUsage, log *slog.Logger) *machine {
 
 // Start ends the replay.
 func (m *machine) Start() {
-	m.log.Debug("loaded groups", "groups", m.Held().Groups)
+	m.log.Debug("loaded groups", "groups", m.Usage().Groups)
 	m.Shard.Start()
 }
 
@@ -34,11 +34,11 @@ func (m *machine) Begin(now time.Time) { m.Shard.Begin(now, m.total.load().Minus
 
 // End logs the event's changes of state, and adds its change of usage to the total.
 func (m *machine) End() {
-	for _, t := range m.Notes() {
+	for _, t := range m.TakeTransitions() {
 		m.log.Info("group changed state", "group", t.Group, "state", t.State.String(),
 			"generation", t.Generation, "members", t.Members, "reason", t.Reason)
 	}
-	m.reportUsage(m.Held())
+	m.reportUsage(m.Usage())
 }
 
 // Abandon fails the waiting requests, and takes the shard's usage out of the total.

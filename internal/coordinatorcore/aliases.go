@@ -18,8 +18,8 @@ import (
 // any: it deletes them, and then states the key's present value under our spelling. No other
 // write goes before these rewrites, so they stay true however long the journal refuses them.
 
-// aliased is a key whose last record, or some record that compaction will keep, is under an alias.
-type aliased struct {
+// aliasedKey is a key whose last record, or some record that compaction will keep, is under an alias.
+type aliasedKey struct {
 	group string
 	// partition is nil for the key of the group itself.
 	partition *brokerkit.TopicPartition
@@ -27,36 +27,36 @@ type aliased struct {
 	live map[string]bool
 }
 
-// isOwnSpelling reports whether encode would give the change the same key.
-func isOwnSpelling(key []byte, group string, c change) bool {
+// isCanonicalKey reports whether encode would give the change the same key.
+func isCanonicalKey(key []byte, group string, c change) bool {
 	const typeBytes, lengthBytes, partitionBytes = 2, 2, 4
 	version, size := uint16(groupKey), typeBytes+lengthBytes+len(group)
-	if c.kind == putOffset || c.kind == dropOffset {
+	if c.kind == putOffset || c.kind == deleteOffset {
 		version, size = offsetKey, size+lengthBytes+len(c.offset.Topic)+partitionBytes
 	}
 	return binary.BigEndian.Uint16(key) == version && len(key) == size
 }
 
-// noteSpelling takes each record of a replay.
-func (s *Shard) noteSpelling(rec record.Record, group string, c change) {
-	own := isOwnSpelling(rec.Key, group, c)
-	if c.kind == noChange || own && len(s.aliased) == 0 {
+// trackAliases takes each record of a replay.
+func (s *Shard) trackAliases(rec record.Record, group string, c change) {
+	canonical := isCanonicalKey(rec.Key, group, c)
+	if c.kind == noChange || canonical && len(s.aliasedKeys) == 0 {
 		return
 	}
 	key := string(c.encode(group).Key)
-	a := s.aliased[key]
-	if own {
+	a := s.aliasedKeys[key]
+	if canonical {
 		if a != nil && len(a.live) == 0 {
-			delete(s.aliased, key)
+			delete(s.aliasedKeys, key)
 		}
 		return
 	}
 	if a == nil {
-		a = &aliased{group: group, live: map[string]bool{}}
-		if c.kind == putOffset || c.kind == dropOffset {
+		a = &aliasedKey{group: group, live: map[string]bool{}}
+		if c.kind == putOffset || c.kind == deleteOffset {
 			a.partition = new(c.offset.TopicPartition)
 		}
-		s.aliased[key] = a
+		s.aliasedKeys[key] = a
 	}
 	if rec.Value == nil {
 		delete(a.live, string(rec.Key))
@@ -65,24 +65,24 @@ func (s *Shard) noteSpelling(rec record.Record, group string, c change) {
 	}
 }
 
-// prepareRewrites ends the replay's notes.
-func (s *Shard) prepareRewrites() {
-	for _, key := range slices.Sorted(maps.Keys(s.aliased)) {
-		a := s.aliased[key]
+// rewriteAliases ends the replay's notes.
+func (s *Shard) rewriteAliases() {
+	for _, key := range slices.Sorted(maps.Keys(s.aliasedKeys)) {
+		a := s.aliasedKeys[key]
 		var recs []record.Record
 		for _, alias := range slices.Sorted(maps.Keys(a.live)) {
 			recs = append(recs, record.Record{Key: []byte(alias)})
 		}
-		s.Rewrite(append(recs, s.presentValue(a).encode(a.group)))
+		s.Rewrite(append(recs, s.currentValue(a).encode(a.group)))
 	}
-	s.aliased = nil
+	s.aliasedKeys = nil
 }
 
-func (s *Shard) presentValue(a *aliased) change {
+func (s *Shard) currentValue(a *aliasedKey) change {
 	g := s.groups[a.group]
 	if a.partition == nil {
 		if g == nil || g.stored == nil {
-			return change{kind: dropGroup}
+			return change{kind: deleteGroup}
 		}
 		return change{kind: putGroup, snapshot: g.stored}
 	}
@@ -91,5 +91,5 @@ func (s *Shard) presentValue(a *aliased) change {
 			return change{kind: putOffset, offset: o}
 		}
 	}
-	return change{kind: dropOffset, offset: Offset{TopicPartition: *a.partition}}
+	return change{kind: deleteOffset, offset: Offset{TopicPartition: *a.partition}}
 }

@@ -19,7 +19,7 @@ var aliasedPartition = brokerkit.TopicPartition{Topic: "t", Partition: 2}
 func offsetRecord(keyVersion byte, offset int64) record.Record {
 	c := change{kind: putOffset, offset: Offset{TopicPartition: aliasedPartition, Offset: offset, Committed: time.Unix(1_700_000_000, 0)}}
 	if offset < 0 {
-		c.kind = dropOffset
+		c.kind = deleteOffset
 	}
 	rec := c.encode("g")
 	rec.Key[1] = keyVersion
@@ -65,7 +65,7 @@ func TestEveryMixOfSpellingsSurvivesCompactionAndIsRewrittenOnce(t *testing.T) {
 func TestNoDeletionOvertakesARewriteThatWasRefused(t *testing.T) {
 	r := loaded(t, errors.New("too few replicas"), offsetRecord(0, 5))
 	var found []Offset
-	r.step(func(s *Shard) { s.Fetch("g", nil, func(offsets []Offset, _ error) { found = offsets }) })
+	r.step(func(s *Shard) { s.FetchOffsets("g", nil, func(offsets []Offset, _ error) { found = offsets }) })
 	require.Len(t, found, 1, "reads go on")
 	require.ErrorIs(t, r.deleteAliasedOffset(), shard.ErrUnavailable)
 

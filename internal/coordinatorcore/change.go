@@ -20,9 +20,9 @@ type changeKind int8
 const (
 	noChange changeKind = iota // a record that is for some other kind of group
 	putOffset
-	dropOffset
+	deleteOffset
 	putGroup
-	dropGroup
+	deleteGroup
 )
 
 // A snapshot is a generation as the journal keeps it: with a plan, or without
@@ -30,7 +30,7 @@ const (
 type snapshot struct {
 	generation                     int32
 	protocolType, protocol, leader string
-	since                          time.Time
+	stateSince                     time.Time
 	members                        []storedMember
 }
 
@@ -42,8 +42,8 @@ type storedMember struct {
 // A write is changes to one group, and what to do once they are committed.
 type write = shard.Write[*group, change]
 
-// store writes a group's record.
-func (s *Shard) store(g *group, sn *snapshot, done func(error)) {
+// storeGroup writes a group's record.
+func (s *Shard) storeGroup(g *group, sn *snapshot, done func(error)) {
 	s.Submit(&write{Entity: g, Changes: []change{{kind: putGroup, snapshot: sn}}, Done: done})
 }
 
@@ -52,14 +52,14 @@ func (s *Shard) apply(g *group, c change) {
 	switch c.kind {
 	case putOffset:
 		g.offsets.put(c.offset)
-	case dropOffset:
+	case deleteOffset:
 		g.offsets.delete(c.offset.TopicPartition)
 	case putGroup:
 		g.setStored(c.snapshot)
-	case dropGroup:
+	case deleteGroup:
 		g.setStored(nil)
 		if g.offsets.len() == 0 {
-			s.dropGroup(g)
+			s.removeGroup(g)
 			s.EntityDeleted()
 		}
 	}
@@ -71,7 +71,7 @@ func (s *Shard) Replay(rec record.Record) error {
 	if err != nil {
 		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
 	}
-	s.noteSpelling(rec, id, c)
+	s.trackAliases(rec, id, c)
 	if c.kind == putOffset || c.kind == putGroup {
 		s.ensureGroup(id)
 	}
@@ -82,7 +82,7 @@ func (s *Shard) Replay(rec record.Record) error {
 }
 
 func (g *group) snapshot() *snapshot {
-	sn := &snapshot{generation: g.generation, protocolType: g.protocolType, protocol: g.protocol, since: g.since}
+	sn := &snapshot{generation: g.generation, protocolType: g.protocolType, protocol: g.protocol, stateSince: g.stateSince}
 	if g.leader != nil {
 		sn.leader = g.leader.id
 	}
@@ -94,16 +94,16 @@ func (g *group) snapshot() *snapshot {
 	return sn
 }
 
-// restore puts a replayed group in the generation that the journal has for it.
-func (s *Shard) restore(g *group) {
+// restoreGroup puts a replayed group in the generation that the journal has for it.
+func (s *Shard) restoreGroup(g *group) {
 	sn := g.stored
 	if sn == nil {
 		return
 	}
-	g.generation, g.protocolType, g.protocol, g.since = sn.generation, sn.protocolType, sn.protocol, sn.since
-	g.inherited = true
+	g.generation, g.protocolType, g.protocol, g.stateSince = sn.generation, sn.protocolType, sn.protocol, sn.stateSince
+	g.mayGetStalePlan = true
 	for _, stored := range sn.members {
-		m := s.admit(g, stored.ID, JoinRequest{
+		m := s.addMember(g, stored.ID, JoinRequest{
 			InstanceID:       stored.InstanceID,
 			ClientID:         stored.ClientID,
 			ClientHost:       stored.ClientHost,
@@ -113,12 +113,12 @@ func (s *Shard) restore(g *group) {
 			Protocols:        []Protocol{{sn.protocol, stored.Metadata}},
 		})
 		g.assign(m, stored.Assignment)
-		s.renew(m)
+		s.renewSession(m)
 		if m.id == sn.leader {
 			g.leader = m
 		}
 	}
-	s.learnTopics(g)
+	s.updateSubscribedTopics(g)
 	if len(g.members) > 0 {
 		g.state = Stable
 	}

@@ -39,7 +39,7 @@ const (
 
 func (c change) encode(group string) record.Record {
 	var rec record.Record
-	if c.kind == putGroup || c.kind == dropGroup {
+	if c.kind == putGroup || c.kind == deleteGroup {
 		key := kmsg.GroupMetadataKey{Version: groupKey, Group: group}
 		rec.Key = key.AppendTo(nil)
 	} else {
@@ -76,7 +76,7 @@ func encodeSnapshot(sn *snapshot) []byte {
 		Version:               groupValue,
 		ProtocolType:          sn.protocolType,
 		Generation:            sn.generation,
-		CurrentStateTimestamp: toMillis(sn.since),
+		CurrentStateTimestamp: toMillis(sn.stateSince),
 	}
 	if len(sn.members) > 0 {
 		v.Protocol, v.Leader = &sn.protocol, &sn.leader
@@ -121,7 +121,7 @@ func decodeOffset(rec record.Record) (string, change, error) {
 	}
 	tp := brokerkit.TopicPartition{Topic: key.Topic, Partition: key.Partition}
 	if rec.Value == nil {
-		return key.Group, change{kind: dropOffset, offset: Offset{TopicPartition: tp}}, nil
+		return key.Group, change{kind: deleteOffset, offset: Offset{TopicPartition: tp}}, nil
 	}
 	var v kmsg.OffsetCommitValue
 	if err := readValue(rec.Value, v.ReadFrom); err != nil {
@@ -144,7 +144,7 @@ func decodeGroup(rec record.Record) (string, change, error) {
 		return "", change{}, fmt.Errorf("reading a group's key: %w", err)
 	}
 	if rec.Value == nil {
-		return key.Group, change{kind: dropGroup}, nil
+		return key.Group, change{kind: deleteGroup}, nil
 	}
 	sn, err := decodeSnapshot(rec.Value)
 	if err != nil {
@@ -160,7 +160,7 @@ func decodeSnapshot(value []byte) (*snapshot, error) {
 	}
 	sn := &snapshot{generation: v.Generation, protocolType: v.ProtocolType, protocol: orEmpty(v.Protocol), leader: orEmpty(v.Leader)}
 	if v.Version >= 2 {
-		sn.since = fromMillis(v.CurrentStateTimestamp)
+		sn.stateSince = fromMillis(v.CurrentStateTimestamp)
 	}
 	ids, instances := make(map[string]bool), make(map[string]bool)
 	for _, m := range v.Members {

@@ -75,7 +75,7 @@ func TestEveryVersionOfAGroupIsRead(t *testing.T) {
 			m.rebalanceTimeout = 9 * time.Second
 		}
 		if version >= 2 {
-			want.since = time.UnixMilli(100)
+			want.stateSince = time.UnixMilli(100)
 		}
 		if version >= 3 {
 			m.InstanceID = "i"

@@ -13,9 +13,9 @@ import (
 // shard's methods decide when to call them.
 type group struct {
 	shard.LastAppend
-	id    string
-	state State
-	since time.Time // when it entered its state; zero if unknown
+	id         string
+	state      State
+	stateSince time.Time // when it entered its state; zero if unknown
 
 	generation   int32
 	protocolType string
@@ -24,72 +24,72 @@ type group struct {
 	// topics is what this generation subscribes to. It is nil if that is unknown.
 	topics map[string]bool
 
-	members  map[string]*member      // by member id
-	static   map[string]*member      // by instance id
-	invited  map[string]*shard.Timer // ids given out and not yet used, and their expiry
-	support  map[string]int          // how many members offer each protocol
-	joining  int                     // how many members await the answer to a join
-	admitted uint64                  // how many members there have ever been
+	members        map[string]*member      // by member id
+	staticMembers  map[string]*member      // by instance id
+	pendingMembers map[string]*shard.Timer // ids given out and not yet used, and their expiry
+	protocolCounts map[string]int          // how many members offer each protocol
+	awaitingJoin   int                     // how many members await the answer to a join
+	membersAdded   uint64                  // how many members there have ever been
 
-	// phase bounds the wait for joins, and then the wait for syncs.
-	phase shard.Timer
-	// gathering is set during the initial delay.
-	gathering *gathering
-	// planned is set once the leader has sent this generation's plan.
-	planned bool
-	// inherited is set in a group that was replayed, until a plan has been taken for stale.
-	inherited bool
+	// phaseTimer bounds the wait for joins, and then the wait for syncs.
+	phaseTimer shard.Timer
+	// initialDelay is set during the initial delay.
+	initialDelay *initialDelay
+	// hasPlan is set once the leader has sent this generation's plan.
+	hasPlan bool
+	// mayGetStalePlan is set in a group that was replayed, until a plan has been taken for stale.
+	mayGetStalePlan bool
 
 	// offsets and stored are the group's durable state as of the journal's end, which may
 	// not be committed yet.
 	offsets offsetStore
 	stored  *snapshot // nil if the journal has none
 
-	// held is the shard's total. Of it, price is the group's own part, without its
+	// shardUsage is the shard's total. Of it, price is the group's own part, without its
 	// members and offsets, and topicBytes and storedBytes are parts of that.
-	held                           *Usage
-	price, topicBytes, storedBytes int64
+	shardUsage                             *Usage
+	countedBytes, topicsBytes, storedBytes int64
 	// deletions counts the entries that have left its maps since they were made.
 	deletions int
 }
 
-// gathering is the wait for more members before an empty group's first rebalance.
-type gathering struct {
-	until    time.Time // the wait is not extended past this
-	admitted uint64    // the group's count when it was last extended
+// initialDelay is the wait for more members before an empty group's first rebalance.
+type initialDelay struct {
+	until        time.Time // the wait is not extended past this
+	membersAdded uint64    // the group's count when it was last extended
 }
 
 type member struct {
 	id, instanceID       string
 	clientID, clientHost string
-	seniority            uint64 // lower for those that joined earlier
+	joinOrder            uint64 // lower for those that joined earlier
 
 	sessionTimeout, rebalanceTimeout time.Duration
 	protocols                        []Protocol // names are distinct
 	assignment                       []byte
-	price                            int64 // its part of the shard's total
+	countedBytes                     int64 // its part of the shard's total
 
-	session shard.Timer
+	sessionTimer shard.Timer
 	// isNew is set until its first join is answered. It cannot heartbeat till then.
 	isNew bool
-	// owesSync is set from the answer to its join until its sync arrives.
-	owesSync bool
-	onJoin   func(JoinResult, error) // set while a join waits
-	onSync   func(SyncResult, error) // set while a sync waits
+	// syncPending is set from the answer to its join until its sync arrives.
+	syncPending bool
+	joinReply   func(JoinResult, error) // set while a join waits
+	syncReply   func(SyncResult, error) // set while a sync waits
 }
 
-func newGroup(id string, held *Usage) *group {
+func newGroup(id string, shardUsage *Usage) *group {
 	g := &group{
-		id:      id,
-		held:    held,
-		members: make(map[string]*member),
-		static:  make(map[string]*member),
-		invited: make(map[string]*shard.Timer),
-		support: make(map[string]int),
-		offsets: newOffsetStore(held),
+		id:             id,
+		shardUsage:     shardUsage,
+		members:        make(map[string]*member),
+		staticMembers:  make(map[string]*member),
+		pendingMembers: make(map[string]*shard.Timer),
+		protocolCounts: make(map[string]int),
+		offsets:        newOffsetStore(shardUsage),
 	}
-	held.Groups++
-	g.reprice()
+	shardUsage.Groups++
+	g.recountBytes()
 	return g
 }
 
@@ -97,24 +97,24 @@ func (g *group) summary() Summary {
 	return Summary{Group: g.id, State: g.state, ProtocolType: g.protocolType, Generation: g.generation}
 }
 
-func bySeniority(a, b *member) int { return cmp.Compare(a.seniority, b.seniority) }
+func byJoinOrder(a, b *member) int { return cmp.Compare(a.joinOrder, b.joinOrder) }
 
 func (g *group) sortedMembers() []*member {
 	members := make([]*member, 0, len(g.members))
 	for _, m := range g.members {
 		members = append(members, m)
 	}
-	slices.SortFunc(members, bySeniority)
+	slices.SortFunc(members, byJoinOrder)
 	return members
 }
 
 func (g *group) add(m *member) {
-	g.admitted++
-	g.held.Members++
-	m.seniority = g.admitted
+	g.membersAdded++
+	g.shardUsage.Members++
+	m.joinOrder = g.membersAdded
 	g.members[m.id] = m
 	if m.instanceID != "" {
-		g.static[m.instanceID] = m
+		g.staticMembers[m.instanceID] = m
 	}
 	if g.leader == nil {
 		g.leader = m
@@ -124,22 +124,22 @@ func (g *group) add(m *member) {
 func (g *group) remove(m *member) {
 	g.setProtocols(m, nil)
 	delete(g.members, m.id)
-	delete(g.static, m.instanceID)
-	g.held.Members--
-	g.held.Bytes -= m.price
-	g.deleted(1)
+	delete(g.staticMembers, m.instanceID)
+	g.shardUsage.Members--
+	g.shardUsage.Bytes -= m.countedBytes
+	g.countDeletions(1)
 	if g.leader != m {
 		return
 	}
 	g.leader = nil
 	for _, other := range g.members {
-		if g.leader == nil || other.seniority < g.leader.seniority {
+		if g.leader == nil || other.joinOrder < g.leader.joinOrder {
 			g.leader = other
 		}
 	}
 }
 
-func (g *group) rename(m *member, id string) {
+func (g *group) changeMemberID(m *member, id string) {
 	delete(g.members, m.id)
 	m.id = id
 	g.members[id] = m
@@ -149,29 +149,29 @@ func (g *group) rename(m *member, id string) {
 func (g *group) update(m *member, req JoinRequest) {
 	m.sessionTimeout, m.rebalanceTimeout = req.SessionTimeout, req.RebalanceTimeout
 	g.setProtocols(m, req.Protocols)
-	g.repriceMember(m)
+	g.recountMemberBytes(m)
 }
 
 func (g *group) assign(m *member, assignment []byte) {
 	m.assignment = assignment
-	g.repriceMember(m)
+	g.recountMemberBytes(m)
 }
 
 func (g *group) setStored(sn *snapshot) {
-	g.stored, g.storedBytes = sn, sn.cost()
-	g.reprice()
+	g.stored, g.storedBytes = sn, sn.estimateBytes()
+	g.recountBytes()
 }
 
 func (g *group) setProtocols(m *member, protocols []Protocol) {
 	for _, p := range m.protocols {
-		if g.support[p.Name]--; g.support[p.Name] == 0 {
-			delete(g.support, p.Name)
+		if g.protocolCounts[p.Name]--; g.protocolCounts[p.Name] == 0 {
+			delete(g.protocolCounts, p.Name)
 		}
 	}
 	for _, p := range protocols {
-		g.support[p.Name]++
+		g.protocolCounts[p.Name]++
 	}
-	g.deleted(len(m.protocols))
+	g.countDeletions(len(m.protocols))
 	m.protocols = protocols
 }
 
@@ -179,7 +179,7 @@ func (g *group) setProtocols(m *member, protocols []Protocol) {
 func (g *group) find(memberID, instanceID string) (*member, error) {
 	m := g.members[memberID]
 	if instanceID != "" {
-		switch holder := g.static[instanceID]; {
+		switch holder := g.staticMembers[instanceID]; {
 		case holder == nil:
 			return nil, ErrUnknownMember
 		case holder != m:
@@ -192,9 +192,9 @@ func (g *group) find(memberID, instanceID string) (*member, error) {
 	return m, nil
 }
 
-// current is find for a request that must come from this generation.
+// findInGeneration is find for a request that must come from this generation.
 // A nil group has no members.
-func (g *group) current(who Membership) (*member, error) {
+func (g *group) findInGeneration(who Membership) (*member, error) {
 	if g == nil {
 		return nil, ErrUnknownMember
 	}
@@ -205,19 +205,19 @@ func (g *group) current(who Membership) (*member, error) {
 	return m, err
 }
 
-// accepts reports whether req offers a protocol that every member supports.
-func (g *group) accepts(req JoinRequest) bool {
+// acceptsProtocols reports whether req offers a protocol that every member supports.
+func (g *group) acceptsProtocols(req JoinRequest) bool {
 	if g.state == Empty {
 		return req.ProtocolType != "" && len(req.Protocols) > 0
 	}
 	return req.ProtocolType == g.protocolType && slices.ContainsFunc(req.Protocols, g.isCommon)
 }
 
-func (g *group) isCommon(p Protocol) bool { return g.support[p.Name] == len(g.members) }
+func (g *group) isCommon(p Protocol) bool { return g.protocolCounts[p.Name] == len(g.members) }
 
-// vote picks the common protocol that most members prefer. The leader's
+// selectProtocol picks the common protocol that most members prefer. The leader's
 // preference breaks a tie.
-func (g *group) vote() string {
+func (g *group) selectProtocol() string {
 	votes := make(map[string]int)
 	for _, m := range g.members {
 		if i := slices.IndexFunc(m.protocols, g.isCommon); i >= 0 {
@@ -245,21 +245,21 @@ func (g *group) rebalanceTimeout() time.Duration {
 // waits for ever.
 func (g *group) awaitJoin(m *member, reply func(JoinResult, error)) {
 	g.answerJoin(m, JoinResult{}, ErrRebalancing)
-	m.onJoin = reply
-	g.joining++
+	m.joinReply = reply
+	g.awaitingJoin++
 }
 
 func (g *group) answerJoin(m *member, result JoinResult, err error) {
-	if reply := m.onJoin; reply != nil {
-		m.onJoin = nil
-		g.joining--
+	if reply := m.joinReply; reply != nil {
+		m.joinReply = nil
+		g.awaitingJoin--
 		reply(result, err)
 	}
 }
 
 func (m *member) answerSync(result SyncResult, err error) {
-	if reply := m.onSync; reply != nil {
-		m.onSync = nil
+	if reply := m.syncReply; reply != nil {
+		m.syncReply = nil
 		reply(result, err)
 	}
 }
@@ -299,8 +299,8 @@ func (m *member) metadata(protocol string) []byte {
 	return nil
 }
 
-// offers reports whether protocols is exactly what m last joined with.
-func (m *member) offers(protocols []Protocol) bool {
+// hasSameProtocols reports whether protocols is exactly what m last joined with.
+func (m *member) hasSameProtocols(protocols []Protocol) bool {
 	return slices.EqualFunc(m.protocols, protocols, func(a, b Protocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})

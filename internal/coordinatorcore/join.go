@@ -14,8 +14,8 @@ const (
 	// newMemberTimeout bounds a first join. Its caller cannot heartbeat, and may
 	// long since have given up and joined again under another id.
 	newMemberTimeout = 5 * time.Minute
-	// spareInvitations is how far unused member ids may outnumber a full group.
-	spareInvitations = 1000
+	// sparePendingMembers is how far unused member ids may outnumber a full group.
+	sparePendingMembers = 1000
 	// maxReasonBytes bounds what a client can have logged.
 	maxReasonBytes = 255
 )
@@ -30,9 +30,9 @@ func (s *Shard) Join(req JoinRequest, reply func(JoinResult, error)) {
 		reply(JoinResult{}, ErrUnknownMember)
 		return
 	}
-	if err := s.affordJoin(req); err != nil {
-		if g := s.groups[req.Group]; g != nil && s.uninvite(g, req.MemberID) {
-			s.finishJoinIfReady(g)
+	if err := s.checkJoinLimits(req); err != nil {
+		if g := s.groups[req.Group]; g != nil && s.removePendingMember(g, req.MemberID) {
+			s.maybeCompleteJoin(g)
 		}
 		reply(JoinResult{}, err)
 		return
@@ -41,21 +41,21 @@ func (s *Shard) Join(req JoinRequest, reply func(JoinResult, error)) {
 	req.RebalanceTimeout = min(positiveOr(req.RebalanceTimeout, req.SessionTimeout), s.opts.MaxRebalanceTimeout)
 
 	switch g := s.ensureGroup(req.Group); {
-	case !s.hasRoom(g, req):
-		s.turnAway(g, req.MemberID)
+	case !s.hasRoomFor(g, req):
+		s.rejectMember(g, req.MemberID)
 		reply(JoinResult{}, fmt.Errorf("%w: the limit is %d members", ErrGroupFull, s.opts.MaxGroupSize))
-	case !g.accepts(req):
+	case !g.acceptsProtocols(req):
 		reply(JoinResult{}, ErrInconsistentProtocol)
 	case req.MemberID == "" && req.InstanceID != "":
-		s.joinStatic(g, req, reply)
+		s.joinStaticMember(g, req, reply)
 	case req.MemberID == "" && req.RequireMemberID:
-		reply(s.invite(g, req), ErrMemberIDRequired)
+		reply(s.addPendingMember(g, req), ErrMemberIDRequired)
 	case req.MemberID == "":
-		s.joinNew(g, s.newMemberID(req), req, reply)
-	case req.InstanceID == "" && s.uninvite(g, req.MemberID):
-		s.joinNew(g, req.MemberID, req, reply)
+		s.joinNewMember(g, s.newMemberID(req), req, reply)
+	case req.InstanceID == "" && s.removePendingMember(g, req.MemberID):
+		s.joinNewMember(g, req.MemberID, req, reply)
 	default:
-		s.joinAgain(g, req, reply)
+		s.rejoin(g, req, reply)
 	}
 }
 
@@ -98,29 +98,29 @@ func distinctCopy(protocols []Protocol) []Protocol {
 	return distinct
 }
 
-// hasRoom applies the size limit. During a rebalance it counts those that have
+// hasRoomFor applies the size limit. During a rebalance it counts those that have
 // joined, so that a group loaded under a lower limit sheds its slowest members.
-func (s *Shard) hasRoom(g *group, req JoinRequest) bool {
+func (s *Shard) hasRoomFor(g *group, req JoinRequest) bool {
 	m := g.members[req.MemberID]
 	if req.MemberID == "" {
-		m = g.static[req.InstanceID]
-		if len(g.invited)-spareInvitations >= s.opts.MaxGroupSize {
+		m = g.staticMembers[req.InstanceID]
+		if len(g.pendingMembers)-sparePendingMembers >= s.opts.MaxGroupSize {
 			return false
 		}
 	}
 	if g.state == PreparingRebalance {
-		return m != nil && m.onJoin != nil || g.joining < s.opts.MaxGroupSize
+		return m != nil && m.joinReply != nil || g.awaitingJoin < s.opts.MaxGroupSize
 	}
 	return m != nil || len(g.members) < s.opts.MaxGroupSize
 }
 
-// turnAway stops a rebalance from waiting for someone who has no place in it.
-func (s *Shard) turnAway(g *group, id string) {
+// rejectMember stops a rebalance from waiting for someone who has no place in it.
+func (s *Shard) rejectMember(g *group, id string) {
 	if m := g.members[id]; m != nil {
-		s.remove(g, m)
+		s.removeMember(g, m)
 	}
-	s.uninvite(g, id)
-	s.finishJoinIfReady(g)
+	s.removePendingMember(g, id)
+	s.maybeCompleteJoin(g)
 }
 
 func (s *Shard) newMemberID(req JoinRequest) string {
@@ -135,48 +135,48 @@ func truncate(s string, n int) string {
 	return strings.ToValidUTF8(s[:n], "")
 }
 
-// invite gives out a member id. A rebalance waits until it is used or expires.
-func (s *Shard) invite(g *group, req JoinRequest) JoinResult {
+// addPendingMember gives out a member id. A rebalance waits until it is used or expires.
+func (s *Shard) addPendingMember(g *group, req JoinRequest) JoinResult {
 	id := s.newMemberID(req)
-	g.invited[id] = &shard.Timer{Fire: func() { s.turnAway(g, id) }}
-	s.SetTimer(g.invited[id], req.SessionTimeout)
-	s.held = s.held.Plus(invitation(id))
+	g.pendingMembers[id] = &shard.Timer{Fire: func() { s.rejectMember(g, id) }}
+	s.SetTimer(g.pendingMembers[id], req.SessionTimeout)
+	s.usage = s.usage.Plus(pendingMemberUsage(id))
 	return JoinResult{Membership: Membership{Group: g.id, MemberID: id, Generation: NoGeneration}}
 }
 
-// uninvite reports whether the id was waiting to be used. It no longer is.
-func (s *Shard) uninvite(g *group, id string) bool {
-	expiry := g.invited[id]
+// removePendingMember reports whether the id was waiting to be used. It no longer is.
+func (s *Shard) removePendingMember(g *group, id string) bool {
+	expiry := g.pendingMembers[id]
 	if expiry == nil {
 		return false
 	}
 	s.StopTimer(expiry)
-	delete(g.invited, id)
-	s.held = s.held.Minus(invitation(id))
-	g.deleted(1)
+	delete(g.pendingMembers, id)
+	s.usage = s.usage.Minus(pendingMemberUsage(id))
+	g.countDeletions(1)
 	return true
 }
 
-// admit adds a member that has yet to join.
-func (s *Shard) admit(g *group, id string, req JoinRequest) *member {
+// addMember adds a member that has yet to join.
+func (s *Shard) addMember(g *group, id string, req JoinRequest) *member {
 	m := &member{id: id, instanceID: req.InstanceID, clientID: req.ClientID, clientHost: req.ClientHost}
-	m.session.Fire = func() { s.sessionTimedOut(g, m) }
+	m.sessionTimer.Fire = func() { s.sessionTimedOut(g, m) }
 	g.protocolType = req.ProtocolType
-	g.reprice()
+	g.recountBytes()
 	g.add(m)
 	g.update(m, req)
 	return m
 }
 
-func (s *Shard) joinNew(g *group, id string, req JoinRequest, reply func(JoinResult, error)) {
-	m := s.admit(g, id, req)
+func (s *Shard) joinNewMember(g *group, id string, req JoinRequest, reply func(JoinResult, error)) {
+	m := s.addMember(g, id, req)
 	m.isNew = true
-	s.SetTimer(&m.session, newMemberTimeout)
+	s.SetTimer(&m.sessionTimer, newMemberTimeout)
 	g.awaitJoin(m, reply)
-	s.rebalance(g, because(m, "joined", req))
+	s.rebalance(g, rebalanceReason(m, "joined", req))
 }
 
-func (s *Shard) joinAgain(g *group, req JoinRequest, reply func(JoinResult, error)) {
+func (s *Shard) rejoin(g *group, req JoinRequest, reply func(JoinResult, error)) {
 	m, err := g.find(req.MemberID, req.InstanceID)
 	if err != nil {
 		reply(JoinResult{}, err)
@@ -185,16 +185,16 @@ func (s *Shard) joinAgain(g *group, req JoinRequest, reply func(JoinResult, erro
 	// A member that asks for nothing new has probably missed its answer. The
 	// leader of a stable group is the exception: joining is how it calls a
 	// rebalance when a topic has gained partitions.
-	if m.offers(req.Protocols) && (g.state == CompletingRebalance || g.state == Stable && m != g.leader) {
+	if m.hasSameProtocols(req.Protocols) && (g.state == CompletingRebalance || g.state == Stable && m != g.leader) {
 		reply(g.joinResult(m), nil)
 		return
 	}
 	g.update(m, req)
 	g.awaitJoin(m, reply)
-	s.rebalance(g, because(m, "joined again", req))
+	s.rebalance(g, rebalanceReason(m, "joined again", req))
 }
 
-func because(m *member, did string, req JoinRequest) string {
+func rebalanceReason(m *member, did string, req JoinRequest) string {
 	if req.Reason == "" {
 		return m.id + " " + did
 	}

@@ -18,12 +18,14 @@ const (
 // uuidBytes is the length of what a member id adds to its client's name.
 const uuidBytes = 37
 
-// afford returns an error if more would pass a limit that it adds to.
-func (s *Shard) afford(room headroom, more Usage) error { return s.affordAfter(room, Usage{}, more) }
+// checkLimits returns an error if more would pass a limit that it adds to.
+func (s *Shard) checkLimits(room headroom, more Usage) error {
+	return s.checkLimitsWithPending(room, Usage{}, more)
+}
 
-// affordAfter is afford with some usage promised and not yet held.
-func (s *Shard) affordAfter(room headroom, promised, more Usage) error {
-	held, limits := s.held.Plus(s.elsewhere).Plus(promised), s.opts.Limits
+// checkLimitsWithPending is afford with some usage promised and not yet held.
+func (s *Shard) checkLimitsWithPending(room headroom, pending, more Usage) error {
+	held, limits := s.usage.Plus(s.otherUsage).Plus(pending), s.opts.Limits
 	for _, c := range [...]struct {
 		what              string
 		held, more, limit int64
@@ -40,7 +42,7 @@ func (s *Shard) affordAfter(room headroom, promised, more Usage) error {
 	return nil
 }
 
-func (s *Shard) affordJoin(req JoinRequest) error {
+func (s *Shard) checkJoinLimits(req JoinRequest) error {
 	who := Member{ID: req.MemberID, InstanceID: req.InstanceID, ClientID: req.ClientID, ClientHost: req.ClientHost}
 	more := Usage{Members: 1}
 	if req.MemberID == "" {
@@ -48,8 +50,8 @@ func (s *Shard) affordJoin(req JoinRequest) error {
 	}
 	g := s.groups[req.Group]
 	if g == nil {
-		more.Bytes += memberCost(who, req.Protocols) + int64(len(req.ProtocolType))
-		return s.afford(forNewGroup, more.Plus(groupUsage(req.Group)))
+		more.Bytes += estimateMemberBytes(who, req.Protocols) + int64(len(req.ProtocolType))
+		return s.checkLimits(forNewGroup, more.Plus(groupUsage(req.Group)))
 	}
 
 	m := g.members[req.MemberID]
@@ -57,38 +59,38 @@ func (s *Shard) affordJoin(req JoinRequest) error {
 	case m != nil:
 		who = m.identity()
 	case req.MemberID == "":
-		m = g.static[req.InstanceID]
-	case g.invited[req.MemberID] != nil:
-		more = more.Minus(invitation(req.MemberID))
+		m = g.staticMembers[req.InstanceID]
+	case g.pendingMembers[req.MemberID] != nil:
+		more = more.Minus(pendingMemberUsage(req.MemberID))
 	default:
 		return nil // it is refused as unknown
 	}
 	if m != nil {
 		who.ID, who.Assignment = m.id, m.assignment
-		return s.afford(forMember, Usage{Bytes: memberCost(who, req.Protocols) - m.price})
+		return s.checkLimits(forMember, Usage{Bytes: estimateMemberBytes(who, req.Protocols) - m.countedBytes})
 	}
-	more.Bytes += memberCost(who, req.Protocols) + int64(len(req.ProtocolType)-len(g.protocolType))
-	return s.afford(forGroup, more)
+	more.Bytes += estimateMemberBytes(who, req.Protocols) + int64(len(req.ProtocolType)-len(g.protocolType))
+	return s.checkLimits(forGroup, more)
 }
 
-func (s *Shard) affordPlan(g *group, plan map[string][]byte) error {
+func (s *Shard) checkPlanLimits(g *group, plan map[string][]byte) error {
 	var more Usage
 	for _, m := range g.members {
-		more.Bytes += m.costWith(plan[m.id]) - m.price
+		more.Bytes += m.estimateBytesWith(plan[m.id]) - m.countedBytes
 	}
-	return s.afford(forMember, more)
+	return s.checkLimits(forMember, more)
 }
 
-// A tab adds up the offsets of one commit, which are held only once the journal has them.
-type tab struct {
+// A commitUsage adds up the offsets of one commit, which are held only once the journal has them.
+type commitUsage struct {
 	shard    *Shard
 	newGroup bool
-	total    Usage
+	pending  Usage
 	// refusal is shared by all that are refused, since there may be very many.
 	refusal error
 }
 
-func (t *tab) add(more Usage) error {
+func (t *commitUsage) add(more Usage) error {
 	room := forMember
 	switch {
 	case more.Offsets == 0 && more.Bytes <= 0:
@@ -100,8 +102,8 @@ func (t *tab) add(more Usage) error {
 	case more.Offsets > 0:
 		room = forGroup
 	}
-	if t.refusal = t.shard.affordAfter(room, t.total, more); t.refusal == nil {
-		t.total = t.total.Plus(more)
+	if t.refusal = t.shard.checkLimitsWithPending(room, t.pending, more); t.refusal == nil {
+		t.pending = t.pending.Plus(more)
 	}
 	return t.refusal
 }

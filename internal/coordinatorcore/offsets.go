@@ -16,17 +16,17 @@ const maxCommitBytes = 32 << 20
 // Commit stores offsets, and replies with one error for each once they are committed.
 func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, error)) {
 	existed := s.groups[who.Group] != nil
-	g, err := s.admitCommit(who)
+	g, err := s.groupForCommit(who)
 	if err != nil {
 		reply(nil, err)
 		return
 	}
 	errs := make([]error, len(offsets))
 	changes := make([]change, 0, len(offsets))
-	size, tab := 0, tab{shard: s, newGroup: !existed}
+	size, usage := 0, commitUsage{shard: s, newGroup: !existed}
 	for i, o := range offsets {
 		if errs[i] = s.checkOffset(o); errs[i] == nil {
-			errs[i] = tab.add(g.offsets.growth(o))
+			errs[i] = usage.add(g.offsets.growth(o))
 		}
 		if errs[i] == nil {
 			changes = append(changes, change{kind: putOffset, offset: o.asStored(s.Now())})
@@ -34,7 +34,7 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 		}
 	}
 	if !existed && (len(changes) == 0 || size == maxCommitBytes) {
-		s.dropGroup(g) // only an offset makes a group
+		s.removeGroup(g) // only an offset makes a group
 	}
 	if size == maxCommitBytes {
 		reply(nil, fmt.Errorf("%w: a commit must be under %d bytes", shard.ErrTooLarge, maxCommitBytes))
@@ -43,15 +43,15 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 	s.Submit(&write{Entity: g, Changes: changes, Done: shard.ReplyWith(reply, errs)})
 }
 
-// admitCommit returns the group for which the caller may commit.
-func (s *Shard) admitCommit(who Membership) (*group, error) {
+// groupForCommit returns the group for which the caller may commit.
+func (s *Shard) groupForCommit(who Membership) (*group, error) {
 	if len(who.Group) > maxStringBytes {
 		return nil, checkGroupID(who.Group)
 	}
 	g := s.groups[who.Group]
 	switch {
 	case who.Generation < 0 && g == nil:
-		if err := s.afford(forNewGroup, groupUsage(who.Group)); err != nil {
+		if err := s.checkLimits(forNewGroup, groupUsage(who.Group)); err != nil {
 			return nil, err
 		}
 		return s.ensureGroup(who.Group), nil
@@ -60,7 +60,7 @@ func (s *Shard) admitCommit(who Membership) (*group, error) {
 	case g == nil:
 		return nil, ErrGroupNotFound
 	}
-	m, err := g.current(who)
+	m, err := g.findInGeneration(who)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (s *Shard) admitCommit(who Membership) (*group, error) {
 	if g.state == CompletingRebalance {
 		return nil, ErrRebalancing
 	}
-	s.renew(m)
+	s.renewSession(m)
 	return g, nil
 }
 
@@ -97,9 +97,9 @@ func (o Offset) asStored(now time.Time) Offset {
 	return o
 }
 
-// Fetch answers once what it has read is committed. So it includes every commit
+// FetchOffsets answers once what it has read is committed. So it includes every commit
 // that arrived before it, such as the last one of a partition's previous owner.
-func (s *Shard) Fetch(id string, partitions []brokerkit.TopicPartition, reply func([]Offset, error)) {
+func (s *Shard) FetchOffsets(id string, partitions []brokerkit.TopicPartition, reply func([]Offset, error)) {
 	g := s.groups[id]
 	var found []Offset
 	if g != nil {

@@ -77,7 +77,7 @@ func (st *offsetStore) tombstones(match func(Offset) bool) []change {
 	var changes []change
 	for tp, v := range st.byPartition {
 		if o := v.toOffset(tp); match(o) {
-			changes = append(changes, change{kind: dropOffset, offset: o})
+			changes = append(changes, change{kind: deleteOffset, offset: o})
 		}
 	}
 	slices.SortFunc(changes, func(a, b change) int { return a.offset.Compare(b.offset.TopicPartition) })

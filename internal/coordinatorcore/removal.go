@@ -24,10 +24,10 @@ func (s *Shard) DeleteOffsets(id string, partitions []brokerkit.TopicPartition, 
 	errs := make([]error, len(partitions))
 	var changes []change
 	for i, tp := range partitions {
-		if g.consumes(tp.Topic) {
+		if g.mayConsume(tp.Topic) {
 			errs[i] = ErrSubscribed
 		} else if g.offsets.has(tp) {
-			changes = append(changes, change{kind: dropOffset, offset: Offset{TopicPartition: tp}})
+			changes = append(changes, change{kind: deleteOffset, offset: Offset{TopicPartition: tp}})
 		}
 	}
 	s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: shard.ReplyWith(reply, errs)})
@@ -41,7 +41,7 @@ func (s *Shard) DeleteGroup(id string, reply func(struct{}, error)) {
 	case g.state != Empty:
 		reply(struct{}{}, ErrGroupNotEmpty)
 	default:
-		changes := append(g.offsets.tombstones(func(Offset) bool { return true }), change{kind: dropGroup})
+		changes := append(g.offsets.tombstones(func(Offset) bool { return true }), change{kind: deleteGroup})
 		s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: shard.ReplyWith(reply, struct{}{})})
 	}
 }
@@ -52,49 +52,49 @@ type DeletedTopic struct {
 	ID   brokerkit.TopicID
 }
 
-func (t DeletedTopic) owns(o Offset) bool {
+func (t DeletedTopic) matches(o Offset) bool {
 	var unknown brokerkit.TopicID
 	return o.Topic == t.Name && (o.TopicID == t.ID || o.TopicID == unknown || t.ID == unknown)
 }
 
-// Forget deletes every group's offsets in a topic.
-func (s *Shard) Forget(topic DeletedTopic) {
+// DeleteTopicOffsets deletes every group's offsets in a topic.
+func (s *Shard) DeleteTopicOffsets(topic DeletedTopic) {
 	for _, g := range s.sortedGroups() {
-		s.tidy(g, g.offsets.tombstones(topic.owns))
+		s.deleteInBackground(g, g.offsets.tombstones(topic.matches))
 	}
 }
 
 // removeExpired removes the offsets that have expired, and the groups that are
 // then left with nothing.
 func (s *Shard) removeExpired() {
-	s.SetTimer(&s.sweep, s.opts.RetentionCheckInterval)
+	s.SetTimer(&s.retentionTimer, s.opts.RetentionCheckInterval)
 	for _, g := range s.sortedGroups() {
-		changes := g.offsets.tombstones(func(o Offset) bool { return g.expired(o, s.Now(), s.opts.Retention) })
-		if g.state == Empty && len(g.invited) == 0 && len(changes) == g.offsets.len() {
-			changes = append(changes, change{kind: dropGroup})
+		changes := g.offsets.tombstones(func(o Offset) bool { return g.offsetExpired(o, s.Now(), s.opts.Retention) })
+		if g.state == Empty && len(g.pendingMembers) == 0 && len(changes) == g.offsets.len() {
+			changes = append(changes, change{kind: deleteGroup})
 		}
-		s.tidy(g, changes)
+		s.deleteInBackground(g, changes)
 	}
 }
 
-// expired applies KIP-211. An offset is kept while its topic is consumed, and
+// offsetExpired applies KIP-211. An offset is kept while its topic is consumed, and
 // during a rebalance, when that is not known. Retention then counts from its
 // commit or from when the last member left, whichever is later.
-func (g *group) expired(o Offset, now time.Time, retention time.Duration) bool {
+func (g *group) offsetExpired(o Offset, now time.Time, retention time.Duration) bool {
 	switch {
-	case g.state != Empty && g.state != Stable, g.consumes(o.Topic):
+	case g.state != Empty && g.state != Stable, g.mayConsume(o.Topic):
 		return false
 	case !o.Expires.IsZero():
 		return !now.Before(o.Expires)
-	case g.state == Empty && now.Sub(g.since) < retention:
+	case g.state == Empty && now.Sub(g.stateSince) < retention:
 		return false
 	}
 	return now.Sub(o.Committed) >= retention
 }
 
-// tidy writes deletions that nobody waits for. What the journal refuses stays
+// deleteInBackground writes deletions that nobody waits for. What the journal refuses stays
 // until retention removes it.
-func (s *Shard) tidy(g *group, changes []change) {
+func (s *Shard) deleteInBackground(g *group, changes []change) {
 	if len(changes) > 0 {
 		s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: func(error) {}})
 	}

@@ -22,8 +22,8 @@ type rig struct {
 	shard *Shard
 	now   time.Time
 	uuids int
-	// elsewhere is what other shards hold.
-	elsewhere Usage
+	// otherUsage is what other shards hold.
+	otherUsage Usage
 
 	journal   [][]record.Record // one element for each append
 	committed int
@@ -45,7 +45,7 @@ func (r *rig) newUUID() string {
 
 func (r *rig) step(event func(*Shard)) {
 	s := r.shard
-	s.Begin(r.now, r.elsewhere)
+	s.Begin(r.now, r.otherUsage)
 	event(s)
 	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
 		if r.refusal == nil {
@@ -54,7 +54,7 @@ func (r *rig) step(event func(*Shard)) {
 		}
 		s.Appended(r.refusal)
 	}
-	s.Notes()
+	s.TakeTransitions()
 }
 
 // commitOne reports whether there was an append to commit.

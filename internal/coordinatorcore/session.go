@@ -8,31 +8,31 @@ func (s *Shard) Heartbeat(who Membership) error {
 		return err
 	}
 	g := s.groups[who.Group]
-	m, err := g.current(who)
+	m, err := g.findInGeneration(who)
 	if err != nil {
 		return err
 	}
-	s.renew(m)
+	s.renewSession(m)
 	if g.state == PreparingRebalance {
 		return ErrRebalancing
 	}
 	return nil
 }
 
-func (s *Shard) renew(m *member) { s.SetTimer(&m.session, m.sessionTimeout) }
+func (s *Shard) renewSession(m *member) { s.SetTimer(&m.sessionTimer, m.sessionTimeout) }
 
 func (s *Shard) sessionTimedOut(g *group, m *member) {
-	if !m.isNew && (m.onJoin != nil || m.onSync != nil) {
-		s.renew(m) // it is waiting for us
+	if !m.isNew && (m.joinReply != nil || m.syncReply != nil) {
+		s.renewSession(m) // it is waiting for us
 		return
 	}
-	s.remove(g, m)
+	s.removeMember(g, m)
 	s.rebalance(g, m.id+" expired")
 }
 
-// remove takes a member out of its group. The caller sees to the rebalance.
-func (s *Shard) remove(g *group, m *member) {
-	s.StopTimer(&m.session)
+// removeMember takes a member out of its group. The caller sees to the rebalance.
+func (s *Shard) removeMember(g *group, m *member) {
+	s.StopTimer(&m.sessionTimer)
 	g.answerJoin(m, JoinResult{}, ErrUnknownMember)
 	m.answerSync(SyncResult{}, ErrUnknownMember)
 	g.remove(m)
@@ -52,15 +52,15 @@ func (s *Shard) Leave(id string, leavers []Leaver, reply func([]error, error)) {
 			errs[i] = ErrUnknownMember
 			continue
 		}
-		if s.uninvite(g, l.MemberID) {
+		if s.removePendingMember(g, l.MemberID) {
 			continue
 		}
-		if m := g.static[l.InstanceID]; m != nil && l.MemberID == "" {
+		if m := g.staticMembers[l.InstanceID]; m != nil && l.MemberID == "" {
 			l.MemberID = m.id
 		}
 		var m *member
 		if m, errs[i] = g.find(l.MemberID, l.InstanceID); m != nil {
-			s.remove(g, m)
+			s.removeMember(g, m)
 			last = m
 		}
 	}
@@ -68,7 +68,7 @@ func (s *Shard) Leave(id string, leavers []Leaver, reply func([]error, error)) {
 	case last != nil:
 		s.rebalance(g, last.id+" left")
 	case g != nil:
-		s.finishJoinIfReady(g)
+		s.maybeCompleteJoin(g)
 	}
 	if last == nil || g.state != Empty {
 		reply(errs, nil)

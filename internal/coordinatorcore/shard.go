@@ -24,18 +24,18 @@ type Shard struct {
 	opts    Options
 	newUUID func() string
 
-	groups map[string]*group
-	sweep  shard.Timer // removes what has expired
-	notes  []Note
+	groups         map[string]*group
+	retentionTimer shard.Timer // removes what has expired
+	transitions    []Transition
 
-	// aliased is filled by the replay, by our spelling of the key, and becomes rewrites.
-	aliased map[string]*aliased
+	// aliasedKeys is filled by the replay, by our spelling of the key, and becomes rewrites.
+	aliasedKeys map[string]*aliasedKey
 
-	held, elsewhere Usage
+	usage, otherUsage Usage
 }
 
-// A Note says why a group changed state.
-type Note struct {
+// A Transition says why a group changed state.
+type Transition struct {
 	Summary
 	Members int
 	Reason  string
@@ -43,8 +43,8 @@ type Note struct {
 
 // New returns a shard that is ready for replay and then Start.
 func New(opts Options, newUUID func() string) *Shard {
-	s := &Shard{opts: opts.withDefaults(), newUUID: newUUID, groups: make(map[string]*group), aliased: map[string]*aliased{}}
-	s.sweep.Fire = s.removeExpired
+	s := &Shard{opts: opts.withDefaults(), newUUID: newUUID, groups: make(map[string]*group), aliasedKeys: map[string]*aliasedKey{}}
+	s.retentionTimer.Fire = s.removeExpired
 	s.Runtime = shard.New(shard.Config[*group, change]{
 		Encode:        func(g *group, c change) record.Record { return c.encode(g.id) },
 		Apply:         s.apply,
@@ -55,25 +55,25 @@ func New(opts Options, newUUID func() string) *Shard {
 
 // Begin opens an event. It gives the time, and what the shards that share this one's
 // limits hold.
-func (s *Shard) Begin(now time.Time, elsewhere Usage) {
+func (s *Shard) Begin(now time.Time, otherUsage Usage) {
 	s.Runtime.Begin(now)
-	s.elsewhere = elsewhere
+	s.otherUsage = otherUsage
 }
 
-// Notes returns the changes of state since it was last called.
-func (s *Shard) Notes() []Note {
-	notes := s.notes
-	s.notes = nil
-	return notes
+// TakeTransitions returns the changes of state since it was last called.
+func (s *Shard) TakeTransitions() []Transition {
+	transitions := s.transitions
+	s.transitions = nil
+	return transitions
 }
 
 // Start ends the replay. Each member gets a whole session in which to find us.
 func (s *Shard) Start() {
-	s.prepareRewrites()
+	s.rewriteAliases()
 	for _, g := range s.sortedGroups() {
-		s.restore(g)
+		s.restoreGroup(g)
 	}
-	s.SetTimer(&s.sweep, s.opts.RetentionCheckInterval)
+	s.SetTimer(&s.retentionTimer, s.opts.RetentionCheckInterval)
 }
 
 // Abandon fails every request that is waiting. The shard is then of no more use.
@@ -91,21 +91,21 @@ func (s *Shard) Abandon(err error) {
 func (s *Shard) ensureGroup(id string) *group {
 	g := s.groups[id]
 	if g == nil {
-		g = newGroup(id, &s.held)
-		g.phase.Fire = func() { s.phaseTimedOut(g) }
+		g = newGroup(id, &s.usage)
+		g.phaseTimer.Fire = func() { s.phaseTimedOut(g) }
 		s.groups[id] = g
 	}
 	return g
 }
 
-// dropGroup forgets a group that has neither members nor offsets.
-func (s *Shard) dropGroup(g *group) {
-	for id := range g.invited {
-		s.uninvite(g, id)
+// removeGroup forgets a group that has neither members nor offsets.
+func (s *Shard) removeGroup(g *group) {
+	for id := range g.pendingMembers {
+		s.removePendingMember(g, id)
 	}
 	delete(s.groups, g.id)
-	s.held.Groups--
-	s.held.Bytes -= g.price
+	s.usage.Groups--
+	s.usage.Bytes -= g.countedBytes
 }
 
 func (s *Shard) sortedGroups() []*group {
@@ -116,10 +116,10 @@ func (s *Shard) sortedGroups() []*group {
 	return groups
 }
 
-// enter moves g to another state.
-func (s *Shard) enter(g *group, state State, reason string) {
-	g.state, g.since = state, s.Now()
-	s.notes = append(s.notes, Note{g.summary(), len(g.members), reason})
+// transitionTo moves g to another state.
+func (s *Shard) transitionTo(g *group, state State, reason string) {
+	g.state, g.stateSince = state, s.Now()
+	s.transitions = append(s.transitions, Transition{g.summary(), len(g.members), reason})
 }
 
 // List returns the groups, sorted by id.
@@ -146,7 +146,7 @@ func (s *Shard) Describe(id string) (Description, error) {
 		if g.state == Stable {
 			about.Metadata = slices.Clone(m.metadata(g.protocol))
 		}
-		if g.state != CompletingRebalance || !g.planned { // else the journal has yet to commit it
+		if g.state != CompletingRebalance || !g.hasPlan { // else the journal has yet to commit it
 			about.Assignment = slices.Clone(m.assignment)
 		}
 		d.Members = append(d.Members, about)

@@ -282,7 +282,7 @@ func (w *world) read(tp brokerkit.TopicPartition) {
 		}
 		w.acked[tp.Partition] = max(w.acked[tp.Partition], got)
 	})
-	w.step(func(s *Shard) { s.Fetch("g", []brokerkit.TopicPartition{tp}, reply) })
+	w.step(func(s *Shard) { s.FetchOffsets("g", []brokerkit.TopicPartition{tp}, reply) })
 }
 
 func (w *world) checkSettled() error {

@@ -2,28 +2,28 @@ package coordinatorcore
 
 import "slices"
 
-// joinStatic handles the first join of a process that has an instance id.
+// joinStaticMember handles the first join of a process that has an instance id.
 //
 // The process gets a new member id, which fences the one before it. If the
 // journal knows the instance under an older id, the join waits until it knows
 // the new one. Otherwise the next coordinator would fence the wrong process.
-func (s *Shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, error)) {
-	id, m := s.newMemberID(req), g.static[req.InstanceID]
+func (s *Shard) joinStaticMember(g *group, req JoinRequest, reply func(JoinResult, error)) {
+	id, m := s.newMemberID(req), g.staticMembers[req.InstanceID]
 	if m == nil && g.stored.indexOf(req.InstanceID) < 0 && s.IsCommitted(g) {
-		s.joinNew(g, id, req, reply)
+		s.joinNewMember(g, id, req, reply)
 		return
 	}
 
 	formerID, planStands := "", false
 	if m == nil {
-		m = s.admit(g, id, req)
+		m = s.addMember(g, id, req)
 	} else {
 		formerID = m.id
-		planStands = s.replace(g, m, id, req)
+		planStands = s.replaceStaticMember(g, m, id, req)
 	}
-	s.renew(m)
+	s.renewSession(m)
 	if !planStands {
-		s.rebalance(g, because(m, "returned", req))
+		s.rebalance(g, rebalanceReason(m, "returned", req))
 	}
 
 	resume := func(err error) {
@@ -34,37 +34,37 @@ func (s *Shard) joinStatic(g *group, req JoinRequest, reply func(JoinResult, err
 			reply(JoinResult{}, err)
 			return
 		}
-		s.resumeStatic(g, m, formerID, req, reply)
+		s.resumeStaticJoin(g, m, formerID, req, reply)
 	}
 	switch i := g.stored.indexOf(req.InstanceID); {
 	case planStands:
-		s.store(g, g.snapshot(), resume)
+		s.storeGroup(g, g.snapshot(), resume)
 	case i >= 0:
-		s.store(g, g.stored.withMemberID(i, id), resume)
+		s.storeGroup(g, g.stored.withMemberID(i, id), resume)
 	default: // the write that forgot the older id may be in flight
 		s.Submit(&write{Entity: g, Done: resume})
 	}
 }
 
-// replace gives m's place to a new process, and reports whether the plan in
+// replaceStaticMember gives m's place to a new process, and reports whether the plan in
 // force still suits it. A plan that is being made does not: it names the old id.
-func (s *Shard) replace(g *group, m *member, id string, req JoinRequest) bool {
+func (s *Shard) replaceStaticMember(g *group, m *member, id string, req JoinRequest) bool {
 	g.answerJoin(m, JoinResult{Membership: Membership{Group: g.id, MemberID: m.id, Generation: NoGeneration}}, ErrFencedInstance)
 	m.answerSync(SyncResult{}, ErrFencedInstance)
 
 	before := m.metadata(g.protocol)
-	g.rename(m, id)
+	g.changeMemberID(m, id)
 	m.clientID, m.clientHost = req.ClientID, req.ClientHost
 	g.update(m, req)
 	m.isNew = false
-	return g.state == Stable && g.vote() == g.protocol && !g.resubscribed(before, m.metadata(g.protocol))
+	return g.state == Stable && g.selectProtocol() == g.protocol && !g.topicsChanged(before, m.metadata(g.protocol))
 }
 
-// resumeStatic goes on with a static member's join once its id is safe.
-func (s *Shard) resumeStatic(g *group, m *member, formerID string, req JoinRequest, reply func(JoinResult, error)) {
+// resumeStaticJoin goes on with a static member's join once its id is safe.
+func (s *Shard) resumeStaticJoin(g *group, m *member, formerID string, req JoinRequest, reply func(JoinResult, error)) {
 	if g.state != Stable {
 		g.awaitJoin(m, reply)
-		s.rebalance(g, because(m, "returned", req))
+		s.rebalance(g, rebalanceReason(m, "returned", req))
 		return
 	}
 	result := g.joinResult(m)
@@ -76,7 +76,7 @@ func (s *Shard) resumeStatic(g *group, m *member, formerID string, req JoinReque
 		// A stable group would ignore a new plan, so let it think that it follows.
 		result.Leader, result.Members = formerID, nil
 	}
-	s.renew(m)
+	s.renewSession(m)
 	reply(result, nil)
 }
 

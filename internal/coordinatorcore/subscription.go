@@ -27,15 +27,15 @@ func addTopics(topics map[string]bool, subscription []byte) bool {
 	return r.Ok() && len(topics) <= maxTopics
 }
 
-// learnTopics notes what a new generation subscribes to, if there is room for that.
+// updateSubscribedTopics notes what a new generation subscribes to, if there is room for that.
 // Not knowing is safe: it keeps every offset.
-func (s *Shard) learnTopics(g *group) {
+func (s *Shard) updateSubscribedTopics(g *group) {
 	topics := g.subscribedTopics()
-	if s.afford(forMember, Usage{Bytes: topicsCost(topics) - g.topicBytes}) != nil {
+	if s.checkLimits(forMember, Usage{Bytes: estimateTopicsBytes(topics) - g.topicsBytes}) != nil {
 		topics = nil
 	}
-	g.topics, g.topicBytes = topics, topicsCost(topics)
-	g.reprice()
+	g.topics, g.topicsBytes = topics, estimateTopicsBytes(topics)
+	g.recountBytes()
 }
 
 // subscribedTopics returns the topics that the members consume, or nil if that
@@ -53,13 +53,13 @@ func (g *group) subscribedTopics() map[string]bool {
 	return topics
 }
 
-// consumes reports whether the members may be using the topic's offsets.
-func (g *group) consumes(topic string) bool {
+// mayConsume reports whether the members may be using the topic's offsets.
+func (g *group) mayConsume(topic string) bool {
 	return g.state != Empty && (g.topics == nil || g.topics[topic])
 }
 
-// resubscribed reports whether two subscriptions are known to name different topics.
-func (g *group) resubscribed(before, after []byte) bool {
+// topicsChanged reports whether two subscriptions are known to name different topics.
+func (g *group) topicsChanged(before, after []byte) bool {
 	a, b := make(map[string]bool), make(map[string]bool)
 	return g.protocolType == consumerType && addTopics(a, before) && addTopics(b, after) && !maps.Equal(a, b)
 }

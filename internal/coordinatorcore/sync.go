@@ -10,30 +10,30 @@ func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 		reply(SyncResult{}, err)
 		return
 	}
-	m.owesSync = false
+	m.syncPending = false
 	if g.state == Stable {
-		s.renew(m)
+		s.renewSession(m)
 		reply(g.syncResult(m), nil)
 		return
 	}
 	m.answerSync(SyncResult{}, ErrRebalancing)
-	m.onSync = reply
+	m.syncReply = reply
 	// A generation has one plan. If a retry could store another, the members and
 	// the journal might each keep a different one.
 	switch {
-	case m != g.leader || g.planned:
-	case g.inherited && g.namesStranger(req.Plan):
+	case m != g.leader || g.hasPlan:
+	case g.mayGetStalePlan && g.namesNonMember(req.Plan):
 		// The journal has only generations that got a plan, so an earlier coordinator may
 		// have used this number for other members. A late plan for them would leave the
 		// stranger's partitions unread. Kafka takes such plans, so it is refused only once.
-		g.inherited = false
+		g.mayGetStalePlan = false
 		s.rebalance(g, "the plan is for other members")
 	default:
 		s.storePlan(g, req.Plan)
 	}
 }
 
-func (g *group) namesStranger(plan map[string][]byte) bool {
+func (g *group) namesNonMember(plan map[string][]byte) bool {
 	for id := range plan {
 		if g.members[id] == nil {
 			return true
@@ -46,7 +46,7 @@ func (g *group) checkSync(req SyncRequest) (*member, error) {
 	if err := checkGroupID(req.Group); err != nil {
 		return nil, err
 	}
-	m, err := g.current(req.Membership)
+	m, err := g.findInGeneration(req.Membership)
 	switch {
 	case err != nil:
 		return nil, err
@@ -69,30 +69,30 @@ func (s *Shard) storePlan(g *group, plan map[string][]byte) {
 			s.failSyncs(g, err)
 			s.rebalance(g, "the plan was not stored: "+err.Error())
 		default:
-			s.enter(g, Stable, "the plan is committed")
+			s.transitionTo(g, Stable, "the plan is committed")
 			for _, m := range g.sortedMembers() {
-				if m.onSync != nil {
-					s.renew(m)
+				if m.syncReply != nil {
+					s.renewSession(m)
 					m.answerSync(g.syncResult(m), nil)
 				}
 			}
 		}
 	}
-	if err := s.affordPlan(g, plan); err != nil {
+	if err := s.checkPlanLimits(g, plan); err != nil {
 		stored(err)
 		return
 	}
-	g.planned = true
+	g.hasPlan = true
 	for _, m := range g.members {
 		g.assign(m, slices.Clone(plan[m.id]))
 	}
-	s.store(g, g.snapshot(), stored)
+	s.storeGroup(g, g.snapshot(), stored)
 }
 
 func (s *Shard) failSyncs(g *group, err error) {
 	for _, m := range g.sortedMembers() {
-		if m.onSync != nil {
-			s.renew(m)
+		if m.syncReply != nil {
+			s.renewSession(m)
 			m.answerSync(SyncResult{}, err)
 		}
 	}
@@ -103,8 +103,8 @@ func (s *Shard) failSyncs(g *group, err error) {
 func (s *Shard) removeUnsynced(g *group) {
 	before := len(g.members)
 	for _, m := range g.sortedMembers() {
-		if m.owesSync {
-			s.remove(g, m)
+		if m.syncPending {
+			s.removeMember(g, m)
 		}
 	}
 	if len(g.members) < before {

@@ -139,13 +139,13 @@ func (st *story) run(command string) {
 	case "commit":
 		st.commit()
 	case "offsets":
-		st.step(func(s *Shard) { s.Fetch(group, nil, st.printOffsets) })
+		st.step(func(s *Shard) { s.FetchOffsets(group, nil, st.printOffsets) })
 	case "delete-offsets":
 		st.step(func(s *Shard) { s.DeleteOffsets(group, firstPartitions(st.words[1:]), st.printEach("deleted")) })
 	case "delete":
 		st.step(func(s *Shard) { s.DeleteGroup(group, func(_ struct{}, err error) { st.print("deleted", "ok", err) }) })
 	case "forget":
-		st.step(func(s *Shard) { s.Forget(DeletedTopic{st.words[1], st.topicID()}) })
+		st.step(func(s *Shard) { s.DeleteTopicOffsets(DeletedTopic{st.words[1], st.topicID()}) })
 	case "describe":
 		d, err := st.shard.Describe(group)
 		st.print(group, fmt.Sprintf("%v, generation %d%s", d.State, d.Generation, listMembers(d.Members)), err)
@@ -290,7 +290,7 @@ func (st *story) printRecords(recs []record.Record) {
 		switch c.kind {
 		case putOffset:
 			text = fmt.Sprintf("%v at %d", c.offset.TopicPartition, c.offset.Offset)
-		case dropOffset:
+		case deleteOffset:
 			text = fmt.Sprintf("%v deleted", c.offset.TopicPartition)
 		case putGroup:
 			var members []Member

@@ -20,55 +20,57 @@ func (u Usage) Minus(v Usage) Usage {
 	return Usage{u.Groups - v.Groups, u.Members - v.Members, u.Offsets - v.Offsets, u.Bytes - v.Bytes}
 }
 
-// Held returns what the shard's groups hold.
-func (s *Shard) Held() Usage { return s.held }
+// Usage returns what the shard's groups hold.
+func (s *Shard) Usage() Usage { return s.usage }
 
 // What each thing takes besides its strings: its struct, its timer and its slots in maps.
 const (
-	groupBytes        = 1536
-	memberBytes       = 640
-	storedMemberBytes = 160
-	invitationBytes   = 224
-	protocolBytes     = 112
-	topicBytes        = 64
-	offsetBytes       = 176
+	groupBytes         = 1536
+	memberBytes        = 640
+	storedMemberBytes  = 160
+	pendingMemberBytes = 224
+	protocolBytes      = 112
+	topicBytes         = 64
+	offsetBytes        = 176
 )
 
 // A member and an offset's metadata count for at least this much. So the usual ones can
 // change freely however full the coordinator is, since they add nothing.
 const (
-	leastMemberBytes   = 2048
-	leastMetadataBytes = 64
+	minMemberBytes   = 2048
+	minMetadataBytes = 64
 )
 
 func groupUsage(id string) Usage { return Usage{Groups: 1, Bytes: groupBytes + int64(len(id))} }
 
-func invitation(id string) Usage { return Usage{Members: 1, Bytes: invitationBytes + int64(len(id))} }
-
-func offsetUsage(topic, metadata string) Usage {
-	return Usage{Offsets: 1, Bytes: offsetBytes + int64(len(topic)+max(len(metadata), leastMetadataBytes))}
+func pendingMemberUsage(id string) Usage {
+	return Usage{Members: 1, Bytes: pendingMemberBytes + int64(len(id))}
 }
 
-func memberCost(who Member, protocols []Protocol) int64 {
+func offsetUsage(topic, metadata string) Usage {
+	return Usage{Offsets: 1, Bytes: offsetBytes + int64(len(topic)+max(len(metadata), minMetadataBytes))}
+}
+
+func estimateMemberBytes(who Member, protocols []Protocol) int64 {
 	n := memberBytes + who.size()
 	for _, p := range protocols {
 		n += protocolBytes + int64(len(p.Name)+len(p.Metadata))
 	}
-	return max(n, leastMemberBytes)
+	return max(n, minMemberBytes)
 }
 
-func (m *member) costWith(assignment []byte) int64 {
+func (m *member) estimateBytesWith(assignment []byte) int64 {
 	who := m.identity()
 	who.Assignment = assignment
-	return memberCost(who, m.protocols)
+	return estimateMemberBytes(who, m.protocols)
 }
 
 func (m Member) size() int64 {
 	return int64(len(m.ID) + len(m.InstanceID) + len(m.ClientID) + len(m.ClientHost) + len(m.Metadata) + len(m.Assignment))
 }
 
-// cost counts again what the snapshot shares with members, because it can outlive them.
-func (sn *snapshot) cost() int64 {
+// estimateBytes counts again what the snapshot shares with members, because it can outlive them.
+func (sn *snapshot) estimateBytes() int64 {
 	if sn == nil {
 		return 0
 	}
@@ -79,35 +81,35 @@ func (sn *snapshot) cost() int64 {
 	return n
 }
 
-func topicsCost(topics map[string]bool) (n int64) {
+func estimateTopicsBytes(topics map[string]bool) (n int64) {
 	for name := range topics {
 		n += topicBytes + int64(len(name))
 	}
 	return n
 }
 
-func (g *group) reprice() {
-	price := groupUsage(g.id).Bytes + int64(len(g.protocolType)+len(g.protocol)) + g.topicBytes + g.storedBytes
-	g.held.Bytes += price - g.price
-	g.price = price
+func (g *group) recountBytes() {
+	bytes := groupUsage(g.id).Bytes + int64(len(g.protocolType)+len(g.protocol)) + g.topicsBytes + g.storedBytes
+	g.shardUsage.Bytes += bytes - g.countedBytes
+	g.countedBytes = bytes
 }
 
-func (g *group) repriceMember(m *member) {
-	price := m.costWith(m.assignment)
-	g.held.Bytes += price - m.price
-	m.price = price
+func (g *group) recountMemberBytes(m *member) {
+	bytes := m.estimateBytesWith(m.assignment)
+	g.shardUsage.Bytes += bytes - m.countedBytes
+	m.countedBytes = bytes
 }
 
-// deleted notes that entries have left the group's maps. A map never shrinks, so they
+// countDeletions notes that entries have left the group's maps. A map never shrinks, so they
 // are made anew once more have left than remain.
-func (g *group) deleted(n int) {
+func (g *group) countDeletions(n int) {
 	g.deletions += n
-	if g.deletions > minRepackDeletions+len(g.members)+len(g.invited)+len(g.support) {
+	if g.deletions > minRepackDeletions+len(g.members)+len(g.pendingMembers)+len(g.protocolCounts) {
 		g.deletions = 0
 		g.members = repack(g.members)
-		g.static = repack(g.static)
-		g.invited = repack(g.invited)
-		g.support = repack(g.support)
+		g.staticMembers = repack(g.staticMembers)
+		g.pendingMembers = repack(g.pendingMembers)
+		g.protocolCounts = repack(g.protocolCounts)
 	}
 }
 

@@ -78,7 +78,7 @@ func (c *coordinator) load() {
 		}
 	}
 	c.step((*coordinatorcore.Shard).Start)
-	held := c.shard.Held()
+	held := c.shard.Usage()
 	w.note("coordinator loaded", "broker %d, epoch %d, %+v", c.r.p.id, c.epoch, held)
 	if held.Members > 0 {
 		w.stats["members restored"]++
@@ -127,7 +127,7 @@ func (c *coordinator) step(event func(*coordinatorcore.Shard)) {
 	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
 		s.Appended(c.append(recs))
 	}
-	for _, n := range s.Notes() {
+	for _, n := range s.TakeTransitions() {
 		w.note("group "+n.State.String(), "%s, generation %d, in epoch %d: %s", n.Group, n.Generation, c.epoch, n.Reason)
 	}
 	if err := s.Check(); err != nil {

@@ -214,7 +214,7 @@ func (m *member) commit() {
 func (m *member) fetch() {
 	ask(m, commitTimeout+patience, func(c *coordinator, reply func(stale, err error)) {
 		check := c.witness.fetching(m.Group)
-		c.shard.Fetch(m.Group, nil, func(found []coordinatorcore.Offset, err error) {
+		c.shard.FetchOffsets(m.Group, nil, func(found []coordinatorcore.Offset, err error) {
 			var stale error
 			if err == nil {
 				stale = check(found)
