@@ -97,9 +97,8 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 	return all, nil
 }
 
-// ForgetTopic deletes every group's offsets for a topic that has been deleted.
-// It spares those committed with another topic id, unless id is zero. It does
-// not wait for the journals.
+// ForgetTopic deletes every group's offsets for a topic that has been deleted. It keeps those
+// committed with another topic id, unless id is zero. It does not wait for the journals.
 func (c *Coordinator) ForgetTopic(name string, id brokerkit.TopicID) {
 	// A partition that is loading may drop the event. Retention then deletes the offsets.
 	c.host.Broadcast(func(m *machine) { m.DeleteTopicOffsets(core.DeletedTopic{Name: name, ID: id}) })

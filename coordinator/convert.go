@@ -35,7 +35,7 @@ func descriptionOf(d core.Description) Description {
 	return Description{Summary: summaryOf(d.Summary), Protocol: d.Protocol, Leader: d.Leader, Members: mapOrNil(d.Members, memberOf)}
 }
 
-// mapOrNil returns nil for nil.
+// mapOrNil converts each element. Unlike slicex.Map it returns nil for nil, which callers can see.
 func mapOrNil[From, To any](list []From, convert func(From) To) []To {
 	if list == nil {
 		return nil

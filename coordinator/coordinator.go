@@ -8,10 +8,9 @@ import (
 	"github.com/brokerkit/brokerkit/internal/shard/host"
 )
 
-// A Coordinator serves the groups of the partitions that are loaded into it.
-// It is safe for concurrent use, keeps none of its callers' memory, and returns
-// memory that is the caller's own. A call whose context ends stops waiting, but
-// its request may still take effect.
+// A Coordinator serves the groups of the partitions that are loaded into it. It is safe for
+// concurrent use. It copies what it keeps of its arguments, and the caller may keep or modify what
+// it returns. A call whose context ends stops waiting, but its request may still take effect.
 type Coordinator struct {
 	host   *host.Host[*machine]
 	logger *slog.Logger
@@ -49,9 +48,9 @@ func (c *Coordinator) Load(index, epoch int32, journal Journal) { c.host.Load(in
 // [ErrNotCoordinator], and once it returns nothing more is appended to the journal.
 func (c *Coordinator) Unload(index, epoch int32) { c.host.Unload(index, epoch) }
 
-// Drop is [Coordinator.Unload] whatever the epoch, and lets the partition's epochs
-// start again. It suits a partition that has been deleted, and any caller whose calls
-// are in order already.
+// Drop unloads a partition whatever its epoch, and forgets the epoch, so that the next Load may
+// have any. Use it for a partition that has been deleted, or in place of [Coordinator.Unload] if
+// your calls are already in order.
 func (c *Coordinator) Drop(index int32) { c.host.Drop(index) }
 
 // Close unloads every partition, and returns once no journal is in use. It always

@@ -27,7 +27,7 @@ var (
 	ErrRebalancing = core.ErrRebalancing
 	// ErrIllegalGeneration means that the request is from another generation.
 	ErrIllegalGeneration = core.ErrIllegalGeneration
-	// ErrUnknownMember means that the member id is void: join without one.
+	// ErrUnknownMember means that the group does not know the member id: join without one.
 	ErrUnknownMember = core.ErrUnknownMember
 )
 

@@ -30,19 +30,20 @@ type Options struct {
 	// Members include those that have been given an id and have yet to use it. The
 	// defaults are 50,000, 50,000 and 500,000.
 	//
-	// A new group that would pass one gets [ErrLimit]. Groups that exist may go a
-	// quarter further, to replace members and to consume new partitions. A replay is
+	// A new group that would exceed one gets [ErrLimit]. Existing groups may exceed it by a
+	// quarter, to replace members and to consume new partitions. A replay is
 	// never refused, and neither is a request that adds nothing.
 	MaxGroups, MaxMembers, MaxOffsets int
 	// MaxBytes bounds in the same way an estimate of the memory that these take, with
 	// their names, metadata and plans. Members and offsets that are there already may
-	// grow until it is passed by half. The default is 128 MiB.
+	// grow until it is exceeded by half. The default is 128 MiB.
 	MaxBytes int64
 
 	// MaxMetadataBytes bounds an offset's metadata, which is measured as Kafka
 	// does, in UTF-16 code units. The default is 4096; negative allows none.
 	MaxMetadataBytes int
-	// Retention is how long an offset outlives its use. The default is 7 days.
+	// Retention is how long an offset is kept once its group no longer consumes the topic,
+	// counted from its commit or from when the last member left. The default is 7 days.
 	Retention time.Duration
 	// RetentionCheckInterval is how often expired offsets and groups are removed.
 	// The default is 10 minutes.
@@ -51,7 +52,7 @@ type Options struct {
 	// [ConfirmingJournal] to confirm. The default is 5 seconds.
 	CommitTimeout time.Duration
 
-	// Logger hears of loads, rebalances and failures. Nil discards.
+	// Logger reports loads, rebalances and failures. Nil discards.
 	Logger *slog.Logger
 }
 

@@ -76,8 +76,8 @@ type JoinResult struct {
 	// Members is given to the leader only, in the order in which they first
 	// joined. Their assignments are nil.
 	Members []Member
-	// SkipAssignment tells a static leader that has returned that the plan
-	// stands, and that it should sync without one (KIP-814).
+	// SkipAssignment is set for a static leader that has restarted. The plan in force stays, and the
+	// leader should sync without one (KIP-814).
 	SkipAssignment bool
 }
 
@@ -111,7 +111,7 @@ type Leaver struct {
 	MemberID, InstanceID string
 }
 
-// Offset is a group's position in one partition.
+// Offset is a group's committed offset in one partition.
 type Offset struct {
 	brokerkit.TopicPartition
 	// TopicID, unless zero, tells the topic from others that have had its name.

@@ -16,8 +16,8 @@ import (
 	"github.com/brokerkit/brokerkit/replica"
 )
 
-// OffsetsTopic is the topic in which [Groups] keeps offsets and plans. Let no client
-// append to it.
+// OffsetsTopic is the topic in which [Groups] keeps offsets and plans. Clients must not be
+// allowed to append to it.
 const OffsetsTopic = topicname.Offsets
 
 // GroupsConfig describes a [Groups]. Node and Replicas are required.
@@ -35,13 +35,14 @@ type GroupsConfig struct {
 // partitions of [OffsetsTopic] the broker leads, and deletes the offsets of deleted
 // topics. It is safe for concurrent use.
 //
-// Make requests of it as of any coordinator, but leave loading and unloading to it.
+// Use it like any coordinator, but do not call Load, Unload or Drop: it does that itself.
 type Groups struct {
 	*coordinator.Coordinator
 	node     *controller.Node
 	replicas *replica.Manager
 	settings settings.Broker
-	// loaded belongs to Applied, whose calls do not overlap.
+	// loaded has the state in which each partition was loaded. Only Applied uses it, and its calls do
+	// not overlap.
 	loaded map[int32]brokerkit.PartitionState
 
 	stop     context.CancelFunc
@@ -62,7 +63,8 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 		loaded: map[int32]brokerkit.PartitionState{},
 	}
 	opts := coordinatorOptions(g.settings)
-	opts.Partitions, opts.Logger = g.partitions, cfg.Logger
+	opts.Partitions = g.partitions
+	opts.Logger = cfg.Logger
 	g.Coordinator = coordinator.New(opts)
 
 	var ctx context.Context
@@ -93,8 +95,8 @@ func (g *Groups) partitions() int32 {
 
 // Applied implements [controller.Observer].
 func (g *Groups) Applied(_ context.Context, update brokerkit.Update) {
-	// A partition can end by a new leader, a removal, or being left out of a full
-	// update. The replicas have already worked out which did.
+	// This broker stops leading a partition when it gets a new leader, is removed, or is left out
+	// of a full update. The replica manager has already applied the update, so we ask it.
 	for index, state := range g.loaded {
 		if _, leading := g.leading(state); !leading {
 			g.Drop(index)
@@ -112,17 +114,18 @@ func (g *Groups) Applied(_ context.Context, update brokerkit.Update) {
 	}
 }
 
-// leading reports whether this broker leads the partition in the epoch that state has,
-// or is to once its disk has room for the log. No update marks that moment, so the
-// coordinator keeps trying to load it.
+// leading reports whether this broker leads the partition in the epoch that state has. That
+// includes a partition whose log cannot open until the disk has room. No update will announce that
+// the log has opened, so we load the partition now, and the coordinator retries its replay.
 func (g *Groups) leading(state brokerkit.PartitionState) (*replica.Partition, bool) {
 	p, err := g.replicas.Partition(state.TopicPartition)
 	if err != nil {
 		return nil, false
 	}
-	now := p.Status()
+	status := p.Status()
 	_, err = p.Earliest(state.LeaderEpoch)
-	return p, (err == nil || errors.Is(err, replica.ErrStorage)) && now.TopicID == state.TopicID && now.LeaderEpoch == state.LeaderEpoch
+	leads := err == nil || errors.Is(err, replica.ErrStorage)
+	return p, leads && status.TopicID == state.TopicID && status.LeaderEpoch == state.LeaderEpoch
 }
 
 // EnsureTopic returns [OffsetsTopic], after creating it if need be. No group can form

@@ -29,8 +29,8 @@ type Link struct {
 	network *Network
 	addr    string
 	// open ends when the link closes.
-	open context.Context
-	cut  context.CancelFunc
+	open   context.Context
+	cancel context.CancelFunc
 
 	// Network.mu guards these, which are nil until Serve.
 	node     *controller.Node
@@ -48,13 +48,13 @@ func (n *Network) Attach(addr string) (*Link, error) {
 		n.links = map[string]*Link{}
 	}
 	l := &Link{network: n, addr: addr}
-	l.open, l.cut = context.WithCancel(context.Background())
+	l.open, l.cancel = context.WithCancel(context.Background())
 	n.links[addr] = l
 	return l, nil
 }
 
-// Serve has the link deliver what arrives to a broker's parts. It returns at once.
-// Call it before starting the node.
+// Serve makes the link deliver incoming messages to a broker's node and replicas. It returns at
+// once. Call it before starting the node.
 func (l *Link) Serve(node *controller.Node, replicas *replica.Manager) {
 	l.network.mu.Lock()
 	defer l.network.mu.Unlock()
@@ -66,7 +66,8 @@ func (l *Link) Serve(node *controller.Node, replicas *replica.Manager) {
 func (l *Link) Close() error {
 	l.network.mu.Lock()
 	defer l.network.mu.Unlock()
-	if l.cut(); l.network.links[l.addr] == l {
+	l.cancel()
+	if l.network.links[l.addr] == l {
 		delete(l.network.links, l.addr)
 	}
 	return nil
@@ -99,7 +100,7 @@ func (l *Link) ReplicaTransport() replica.Transport {
 	}}
 }
 
-// find returns the link at an address as it is now.
+// find returns a copy of the link at an address, which can be read without the mutex.
 func (n *Network) find(addr string) (Link, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -115,18 +116,26 @@ type transport struct {
 }
 
 func (t transport) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
-	reply, err := []byte(nil), ErrUnreachable
-	if to, ok := t.from.network.find(addr); ok && t.from.open.Err() == nil {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(t.from.open, cancel)()
-		defer context.AfterFunc(to.open, cancel)()
-		if reply, err = t.deliver(ctx, to, req); t.from.open.Err() != nil || to.open.Err() != nil {
-			err = ErrUnreachable
-		}
-	}
+	reply, err := t.roundTrip(ctx, addr, req)
 	if err != nil {
 		return nil, fmt.Errorf("wiring: %s to %s: %w", t.from.addr, addr, err)
 	}
 	return reply, nil
+}
+
+// roundTrip calls the receiver, and fails if either link closes before it returns.
+func (t transport) roundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
+	to, ok := t.from.network.find(addr)
+	if !ok || t.from.open.Err() != nil {
+		return nil, ErrUnreachable
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(t.from.open, cancel)()
+	defer context.AfterFunc(to.open, cancel)()
+	reply, err := t.deliver(ctx, to, req)
+	if t.from.open.Err() != nil || to.open.Err() != nil {
+		return nil, ErrUnreachable
+	}
+	return reply, err
 }

@@ -11,10 +11,9 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
-// ClusterSettings returns the broker settings with which a cluster outlives any one
-// broker, with the overrides in place of those that they name. Topics get three
-// replicas, [OffsetsTopic] too, of which two must be in sync. Without them the parts
-// use Kafka's defaults, which keep one copy.
+// ClusterSettings returns the broker settings with which a cluster survives the loss of any one
+// broker, with overrides applied on top. Topics get three replicas, [OffsetsTopic] too, of which
+// two must be in sync. Without these settings the parts use Kafka's defaults, which keep one copy.
 func ClusterSettings(overrides map[string]string) map[string]string {
 	all := map[string]string{
 		"default.replication.factor":       "3",

@@ -12,8 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
-// consumers is the protocol type under which Kafka's tools can read a group's plan.
-const consumers = "consumer"
+// consumerProtocolType is the protocol type under which Kafka's tools can read a group's plan.
+const consumerProtocolType = "consumer"
 
 // Subscription asks for a share of the partitions of some topics.
 type Subscription struct {
@@ -78,7 +78,7 @@ func (g *Groups) join(ctx context.Context, sub Subscription) (coordinator.JoinRe
 	}
 	return g.Join(ctx, coordinator.JoinRequest{
 		Group: sub.Group, MemberID: sub.Member.ID, InstanceID: sub.Member.InstanceID, SessionTimeout: sub.SessionTimeout,
-		ProtocolType: consumers, Protocols: []coordinator.Protocol{{Name: sub.Strategy.Name(), Metadata: metadata}},
+		ProtocolType: consumerProtocolType, Protocols: []coordinator.Protocol{{Name: sub.Strategy.Name(), Metadata: metadata}},
 	})
 }
 
@@ -86,8 +86,8 @@ func (g *Groups) sync(ctx context.Context, strategy assignor.Assignor, joined co
 	req := coordinator.SyncRequest{Membership: joined.Membership}
 	if joined.MemberID == joined.Leader {
 		var err error
-		if req.Plan, err = plan(strategy, joined.Members, g.node.Metadata()); err != nil {
-			// The others would wait for the plan until the leader's session ended.
+		if req.Plan, err = computePlan(strategy, joined.Members, g.node.Metadata()); err != nil {
+			// Leave, or the others would wait for the plan until the leader's session ended.
 			_, leaveErr := g.Leave(ctx, joined.Group, coordinator.Leaver{MemberID: joined.MemberID})
 			return assignor.Share{}, errors.Join(fmt.Errorf("wiring: strategy %s: %w", strategy.Name(), err), leaveErr)
 		}
@@ -99,8 +99,8 @@ func (g *Groups) sync(ctx context.Context, strategy assignor.Assignor, joined co
 	return assignor.DecodeAssignment(synced.Assignment)
 }
 
-// plan runs a strategy over a generation's members, and the topics that any of them wants.
-func plan(strategy assignor.Assignor, members []coordinator.Member, cluster *controller.Metadata) (_ map[string][]byte, err error) {
+// computePlan runs a strategy over a generation's members, and the topics that any of them wants.
+func computePlan(strategy assignor.Assignor, members []coordinator.Member, cluster *controller.Metadata) (_ map[string][]byte, err error) {
 	defer guard.Recover(&err, "Assign")
 	var group assignor.Group
 	listed := map[string]bool{}
@@ -113,7 +113,8 @@ func plan(strategy assignor.Assignor, members []coordinator.Member, cluster *con
 		group.Members = append(group.Members, member)
 		for _, name := range member.Topics {
 			if t, ok := cluster.Topic(name); ok && !listed[name] {
-				listed[name], group.Topics = true, append(group.Topics, describe(t, cluster))
+				listed[name] = true
+				group.Topics = append(group.Topics, assignorTopic(t, cluster))
 			}
 		}
 	}
@@ -124,7 +125,8 @@ func plan(strategy assignor.Assignor, members []coordinator.Member, cluster *con
 	return assignor.EncodePlan(result)
 }
 
-func describe(t *controller.Topic, cluster *controller.Metadata) assignor.Topic {
+// assignorTopic describes a topic to a strategy, with the racks of its live replicas.
+func assignorTopic(t *controller.Topic, cluster *controller.Metadata) assignor.Topic {
 	topic := assignor.Topic{Name: t.Name, Partitions: int32(len(t.Partitions)), Racks: make([][]string, len(t.Partitions))}
 	for i, p := range t.Partitions {
 		for _, id := range p.Replicas {

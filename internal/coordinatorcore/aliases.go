@@ -9,35 +9,39 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// A journal that Kafka wrote can spell a key in another way than we do, as with version 0.
-// Call such a spelling an alias. Replay takes both for one key, but compaction goes by the
-// bytes. So a deletion under one spelling does not remove a record under the other, which
-// comes back once compaction has dropped the deletion.
+// Key aliases
 //
-// Replay therefore notes the aliases, and Start prepares one append for each key that has
-// any: it deletes them, and then states the key's present value under our spelling. No other
-// write goes before these rewrites, so they stay true however long the journal refuses them.
+// A journal that Kafka wrote can encode a key differently than we do, as with key version 0. We
+// call our encoding canonical, and any other an alias. Replay treats them as one key, but
+// compaction compares bytes. So our tombstone would not remove a record stored under an alias,
+// and that record would come back once compaction had dropped the tombstone.
+//
+// Replay therefore tracks the aliases, and Start queues one rewrite for each key that has any.
+// The rewrite deletes the aliases, and stores the key's current value under the canonical key.
+// The runtime lets no other write go first, so that value cannot become out of date.
 
-// aliasedKey is a key whose last record, or some record that compaction will keep, is under an alias.
+// An aliasedKey is a key whose last record, or some record that compaction will keep, is under an alias.
 type aliasedKey struct {
 	group string
 	// partition is nil for the key of the group itself.
 	partition *brokerkit.TopicPartition
-	// live holds the aliases whose last record is not a deletion.
+	// live holds the aliases whose last record is not a tombstone.
 	live map[string]bool
 }
 
 // isCanonicalKey reports whether encode would give the change the same key.
 func isCanonicalKey(key []byte, group string, c change) bool {
 	const typeBytes, lengthBytes, partitionBytes = 2, 2, 4
-	version, size := uint16(groupKey), typeBytes+lengthBytes+len(group)
+	version := uint16(groupKey)
+	size := typeBytes + lengthBytes + len(group)
 	if c.kind == putOffset || c.kind == deleteOffset {
-		version, size = offsetKey, size+lengthBytes+len(c.offset.Topic)+partitionBytes
+		version = offsetKey
+		size += lengthBytes + len(c.offset.Topic) + partitionBytes
 	}
 	return binary.BigEndian.Uint16(key) == version && len(key) == size
 }
 
-// trackAliases takes each record of a replay.
+// trackAliases is called for each record of a replay.
 func (s *Shard) trackAliases(rec record.Record, group string, c change) {
 	canonical := isCanonicalKey(rec.Key, group, c)
 	if c.kind == noChange || canonical && len(s.aliasedKeys) == 0 {
@@ -65,7 +69,7 @@ func (s *Shard) trackAliases(rec record.Record, group string, c change) {
 	}
 }
 
-// rewriteAliases ends the replay's notes.
+// rewriteAliases queues the rewrites for the aliases that the replay found.
 func (s *Shard) rewriteAliases() {
 	for _, key := range slices.Sorted(maps.Keys(s.aliasedKeys)) {
 		a := s.aliasedKeys[key]
@@ -78,6 +82,7 @@ func (s *Shard) rewriteAliases() {
 	s.aliasedKeys = nil
 }
 
+// currentValue returns the change that stores a key's value as it is now, or its absence.
 func (s *Shard) currentValue(a *aliasedKey) change {
 	g := s.groups[a.group]
 	if a.partition == nil {

@@ -18,14 +18,14 @@ type change struct {
 type changeKind int8
 
 const (
-	noChange changeKind = iota // a record that is for some other kind of group
+	noChange changeKind = iota // the record belongs to another kind of group, and is skipped
 	putOffset
 	deleteOffset
 	putGroup
 	deleteGroup
 )
 
-// A snapshot is a generation as the journal keeps it: with a plan, or without
+// A snapshot is the value of a group's record: one generation, either with its plan or without
 // members. It is never modified.
 type snapshot struct {
 	generation                     int32
@@ -94,13 +94,16 @@ func (g *group) snapshot() *snapshot {
 	return sn
 }
 
-// restoreGroup puts a replayed group in the generation that the journal has for it.
+// restoreGroup rebuilds the members and generation of a replayed group from its snapshot.
 func (s *Shard) restoreGroup(g *group) {
 	sn := g.stored
 	if sn == nil {
 		return
 	}
-	g.generation, g.protocolType, g.protocol, g.stateSince = sn.generation, sn.protocolType, sn.protocol, sn.stateSince
+	g.generation = sn.generation
+	g.protocolType = sn.protocolType
+	g.protocol = sn.protocol
+	g.stateSince = sn.stateSince
 	g.mayGetStalePlan = true
 	for _, stored := range sn.members {
 		m := s.addMember(g, stored.ID, JoinRequest{

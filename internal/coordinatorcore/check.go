@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Check runs the invariants that hold between events.
+// Check tests the invariants that hold between events. Tests and the simulator call it.
 func (s *Shard) Check() error {
 	timers := 1 // for retention
 	var usage Usage
@@ -29,6 +29,7 @@ func (s *Shard) Check() error {
 	return nil
 }
 
+// recount computes the group's usage from scratch.
 func (g *group) recount() Usage {
 	usage := groupUsage(g.id)
 	usage.Bytes += int64(len(g.protocolType)+len(g.protocol)) + estimateTopicsBytes(g.topics) + g.stored.estimateBytes()
@@ -42,7 +43,9 @@ func (g *group) recount() Usage {
 }
 
 func (g *group) check() error {
-	protocolCounts, static, joining := map[string]int{}, map[string]*member{}, 0
+	protocolCounts := map[string]int{}
+	static := map[string]*member{}
+	joining := 0
 	for id, m := range g.members {
 		for _, p := range m.protocols {
 			protocolCounts[p.Name]++

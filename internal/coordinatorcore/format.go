@@ -19,7 +19,7 @@ import (
 //
 //	key 0, 1   group, topic, partition   value 0-4   offset, leader epoch, metadata, times, topic id
 //	key 2      group                     value 0-4   generation, protocol, leader, members
-//	key 3...   other kinds of group, which are passed over
+//	key 3...   other kinds of group, which are skipped
 const (
 	legacyOffsetKey = 0
 	offsetKey       = 1
@@ -168,7 +168,8 @@ func decodeSnapshot(value []byte) (*snapshot, error) {
 		if ids[m.MemberID] || instances[instance] {
 			return nil, fmt.Errorf("member %q is listed twice", m.MemberID)
 		}
-		ids[m.MemberID], instances[instance] = true, instance != ""
+		ids[m.MemberID] = true
+		instances[instance] = instance != "" // dynamic members all have the empty one
 
 		session := time.Duration(max(m.SessionTimeoutMillis, 1)) * time.Millisecond
 		sn.members = append(sn.members, storedMember{

@@ -19,25 +19,25 @@ type group struct {
 
 	generation   int32
 	protocolType string
-	protocol     string  // empty while the group is
+	protocol     string  // empty while the group has no members
 	leader       *member // nil exactly when there are no members
 	// topics is what this generation subscribes to. It is nil if that is unknown.
 	topics map[string]bool
 
 	members        map[string]*member      // by member id
 	staticMembers  map[string]*member      // by instance id
-	pendingMembers map[string]*shard.Timer // ids given out and not yet used, and their expiry
+	pendingMembers map[string]*shard.Timer // the expiry of each id given out and not yet used (KIP-394)
 	protocolCounts map[string]int          // how many members offer each protocol
 	awaitingJoin   int                     // how many members await the answer to a join
 	membersAdded   uint64                  // how many members there have ever been
 
-	// phaseTimer bounds the wait for joins, and then the wait for syncs.
+	// phaseTimer bounds the join phase, and then the sync phase.
 	phaseTimer shard.Timer
-	// initialDelay is set during the initial delay.
+	// initialDelay is nil except during that delay.
 	initialDelay *initialDelay
 	// hasPlan is set once the leader has sent this generation's plan.
 	hasPlan bool
-	// mayGetStalePlan is set in a group that was replayed, until a plan has been taken for stale.
+	// mayGetStalePlan is set in a replayed group until it has refused one plan. See [Shard.Sync].
 	mayGetStalePlan bool
 
 	// offsets and stored are the group's durable state as of the journal's end, which may
@@ -45,18 +45,18 @@ type group struct {
 	offsets offsetStore
 	stored  *snapshot // nil if the journal has none
 
-	// shardUsage is the shard's total. Of it, price is the group's own part, without its
-	// members and offsets, and topicBytes and storedBytes are parts of that.
+	// shardUsage is the shard's total. countedBytes is what the group itself has added to it, without
+	// its members and offsets. topicsBytes and storedBytes are parts of countedBytes.
 	shardUsage                             *Usage
 	countedBytes, topicsBytes, storedBytes int64
-	// deletions counts the entries that have left its maps since they were made.
+	// deletions counts the entries deleted from its maps since they were last repacked.
 	deletions int
 }
 
 // initialDelay is the wait for more members before an empty group's first rebalance.
 type initialDelay struct {
 	until        time.Time // the wait is not extended past this
-	membersAdded uint64    // the group's count when it was last extended
+	membersAdded uint64    // the group's count when the wait was last extended
 }
 
 type member struct {
@@ -67,10 +67,10 @@ type member struct {
 	sessionTimeout, rebalanceTimeout time.Duration
 	protocols                        []Protocol // names are distinct
 	assignment                       []byte
-	countedBytes                     int64 // its part of the shard's total
+	countedBytes                     int64 // what it has added to the shard's usage
 
 	sessionTimer shard.Timer
-	// isNew is set until its first join is answered. It cannot heartbeat till then.
+	// isNew is set until its first join is answered. It cannot heartbeat until then.
 	isNew bool
 	// syncPending is set from the answer to its join until its sync arrives.
 	syncPending bool
@@ -121,6 +121,7 @@ func (g *group) add(m *member) {
 	}
 }
 
+// remove takes m out of the group. If m was the leader, the member that joined earliest takes over.
 func (g *group) remove(m *member) {
 	g.setProtocols(m, nil)
 	delete(g.members, m.id)
@@ -145,7 +146,7 @@ func (g *group) changeMemberID(m *member, id string) {
 	g.members[id] = m
 }
 
-// update takes over what a member may change by joining again.
+// update copies from req what a member may change by joining again.
 func (g *group) update(m *member, req JoinRequest) {
 	m.sessionTimeout, m.rebalanceTimeout = req.SessionTimeout, req.RebalanceTimeout
 	g.setProtocols(m, req.Protocols)
@@ -158,13 +159,15 @@ func (g *group) assign(m *member, assignment []byte) {
 }
 
 func (g *group) setStored(sn *snapshot) {
-	g.stored, g.storedBytes = sn, sn.estimateBytes()
+	g.stored = sn
+	g.storedBytes = sn.estimateBytes()
 	g.recountBytes()
 }
 
 func (g *group) setProtocols(m *member, protocols []Protocol) {
 	for _, p := range m.protocols {
-		if g.protocolCounts[p.Name]--; g.protocolCounts[p.Name] == 0 {
+		g.protocolCounts[p.Name]--
+		if g.protocolCounts[p.Name] == 0 {
 			delete(g.protocolCounts, p.Name)
 		}
 	}
@@ -213,6 +216,7 @@ func (g *group) acceptsProtocols(req JoinRequest) bool {
 	return req.ProtocolType == g.protocolType && slices.ContainsFunc(req.Protocols, g.isCommon)
 }
 
+// isCommon reports whether every member supports p.
 func (g *group) isCommon(p Protocol) bool { return g.protocolCounts[p.Name] == len(g.members) }
 
 // selectProtocol picks the common protocol that most members prefer. The leader's
@@ -233,6 +237,7 @@ func (g *group) selectProtocol() string {
 	return winner
 }
 
+// rebalanceTimeout returns the longest that any member has asked for.
 func (g *group) rebalanceTimeout() time.Duration {
 	var longest time.Duration
 	for _, m := range g.members {
@@ -241,8 +246,8 @@ func (g *group) rebalanceTimeout() time.Duration {
 	return longest
 }
 
-// awaitJoin parks a join. One that it supersedes is answered, so that no caller
-// waits for ever.
+// awaitJoin holds back the reply to m's join until the join phase ends. If an earlier join of m is
+// still waiting, it fails, so that its caller does not wait for ever.
 func (g *group) awaitJoin(m *member, reply func(JoinResult, error)) {
 	g.answerJoin(m, JoinResult{}, ErrRebalancing)
 	m.joinReply = reply

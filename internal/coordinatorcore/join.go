@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// newMemberTimeout bounds a first join. Its caller cannot heartbeat, and may
-	// long since have given up and joined again under another id.
+	// newMemberTimeout bounds the wait of a first join. Its caller cannot heartbeat yet, so we cannot
+	// tell whether it has given up and joined again under another id.
 	newMemberTimeout = 5 * time.Minute
-	// sparePendingMembers is how far unused member ids may outnumber a full group.
+	// sparePendingMembers is by how many a group's pending member ids may exceed its size limit.
 	sparePendingMembers = 1000
-	// maxReasonBytes bounds what a client can have logged.
+	// maxReasonBytes bounds the text that a client can put in our log.
 	maxReasonBytes = 255
 )
 
@@ -76,8 +76,8 @@ func (s *Shard) checkJoin(req JoinRequest) error {
 	return nil
 }
 
-// checkGroupID is for the calls of members. As in Kafka, offsets may be kept
-// under the empty id.
+// checkGroupID checks the group id of a member's request. Commits do not use it for empty ids: as
+// in Kafka, offsets may be kept under the empty id.
 func checkGroupID(id string) error {
 	if id == "" || len(id) > maxStringBytes {
 		return fmt.Errorf("%w: it has %d bytes, and needs 1 to %d", ErrInvalidGroupID, len(id), maxStringBytes)
@@ -98,8 +98,9 @@ func distinctCopy(protocols []Protocol) []Protocol {
 	return distinct
 }
 
-// hasRoomFor applies the size limit. During a rebalance it counts those that have
-// joined, so that a group loaded under a lower limit sheds its slowest members.
+// hasRoomFor applies the limit on a group's size. During the join phase it counts only the members
+// that have joined, so that a group loaded under a lower limit loses those that are slowest to
+// join.
 func (s *Shard) hasRoomFor(g *group, req JoinRequest) bool {
 	m := g.members[req.MemberID]
 	if req.MemberID == "" {
@@ -114,7 +115,7 @@ func (s *Shard) hasRoomFor(g *group, req JoinRequest) bool {
 	return m != nil || len(g.members) < s.opts.MaxGroupSize
 }
 
-// rejectMember stops a rebalance from waiting for someone who has no place in it.
+// rejectMember removes a member or a pending member id, so that a rebalance stops waiting for it.
 func (s *Shard) rejectMember(g *group, id string) {
 	if m := g.members[id]; m != nil {
 		s.removeMember(g, m)
@@ -135,7 +136,8 @@ func truncate(s string, n int) string {
 	return strings.ToValidUTF8(s[:n], "")
 }
 
-// addPendingMember gives out a member id. A rebalance waits until it is used or expires.
+// addPendingMember gives out a member id for the client to join with (KIP-394). A rebalance waits
+// until the id is used or expires.
 func (s *Shard) addPendingMember(g *group, req JoinRequest) JoinResult {
 	id := s.newMemberID(req)
 	g.pendingMembers[id] = &shard.Timer{Fire: func() { s.rejectMember(g, id) }}
@@ -144,7 +146,7 @@ func (s *Shard) addPendingMember(g *group, req JoinRequest) JoinResult {
 	return JoinResult{Membership: Membership{Group: g.id, MemberID: id, Generation: NoGeneration}}
 }
 
-// removePendingMember reports whether the id was waiting to be used. It no longer is.
+// removePendingMember removes a pending member id, and reports whether there was one.
 func (s *Shard) removePendingMember(g *group, id string) bool {
 	expiry := g.pendingMembers[id]
 	if expiry == nil {
@@ -157,7 +159,7 @@ func (s *Shard) removePendingMember(g *group, id string) bool {
 	return true
 }
 
-// addMember adds a member that has yet to join.
+// addMember adds a member to the group. The caller starts its session timer.
 func (s *Shard) addMember(g *group, id string, req JoinRequest) *member {
 	m := &member{id: id, instanceID: req.InstanceID, clientID: req.ClientID, clientHost: req.ClientHost}
 	m.sessionTimer.Fire = func() { s.sessionTimedOut(g, m) }
@@ -176,14 +178,15 @@ func (s *Shard) joinNewMember(g *group, id string, req JoinRequest, reply func(J
 	s.rebalance(g, rebalanceReason(m, "joined", req))
 }
 
+// rejoin handles a join from a member that the group already has.
 func (s *Shard) rejoin(g *group, req JoinRequest, reply func(JoinResult, error)) {
 	m, err := g.find(req.MemberID, req.InstanceID)
 	if err != nil {
 		reply(JoinResult{}, err)
 		return
 	}
-	// A member that asks for nothing new has probably missed its answer. The
-	// leader of a stable group is the exception: joining is how it calls a
+	// A member whose protocols are unchanged has probably missed the answer to its last join, so it
+	// gets that again. The leader of a stable group is the exception: it joins again to start a
 	// rebalance when a topic has gained partitions.
 	if m.hasSameProtocols(req.Protocols) && (g.state == CompletingRebalance || g.state == Stable && m != g.leader) {
 		reply(g.joinResult(m), nil)

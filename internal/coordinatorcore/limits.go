@@ -5,8 +5,9 @@ import (
 	"fmt"
 )
 
-// A headroom is how many quarters past the limits a request may go. Those who have been
-// here longer get more, so that a flood of newcomers does not stop them.
+// A headroom is how far past the limits a request may take the usage, in quarters of the limit.
+// Existing groups get more than new ones, and existing members more again, so that a flood of new
+// groups or members does not stop those that are already working.
 type headroom int64
 
 const (
@@ -15,17 +16,20 @@ const (
 	forMember            // growth of a member or an offset that exists
 )
 
-// uuidBytes is the length of what a member id adds to its client's name.
+// uuidBytes is the length of the dash and UUID that end a member id.
 const uuidBytes = 37
 
-// checkLimits returns an error if more would pass a limit that it adds to.
+// checkLimits returns [ErrLimit] if adding more would exceed a limit. A limit to which more adds
+// nothing is not checked.
 func (s *Shard) checkLimits(room headroom, more Usage) error {
 	return s.checkLimitsWithPending(room, Usage{}, more)
 }
 
-// checkLimitsWithPending is afford with some usage promised and not yet held.
+// checkLimitsWithPending is checkLimits that also counts usage that has been accepted but not yet
+// applied.
 func (s *Shard) checkLimitsWithPending(room headroom, pending, more Usage) error {
-	held, limits := s.usage.Plus(s.otherUsage).Plus(pending), s.opts.Limits
+	held := s.usage.Plus(s.otherUsage).Plus(pending)
+	limits := s.opts.Limits
 	for _, c := range [...]struct {
 		what              string
 		held, more, limit int64
@@ -42,11 +46,13 @@ func (s *Shard) checkLimitsWithPending(room headroom, pending, more Usage) error
 	return nil
 }
 
+// checkJoinLimits checks what a join would add: a new group, a new member, or growth of a member.
 func (s *Shard) checkJoinLimits(req JoinRequest) error {
 	who := Member{ID: req.MemberID, InstanceID: req.InstanceID, ClientID: req.ClientID, ClientHost: req.ClientHost}
 	more := Usage{Members: 1}
 	if req.MemberID == "" {
-		who.ID, more.Bytes = cmp.Or(req.InstanceID, req.ClientID), uuidBytes
+		who.ID = cmp.Or(req.InstanceID, req.ClientID)
+		more.Bytes = uuidBytes
 	}
 	g := s.groups[req.Group]
 	if g == nil {
@@ -63,7 +69,7 @@ func (s *Shard) checkJoinLimits(req JoinRequest) error {
 	case g.pendingMembers[req.MemberID] != nil:
 		more = more.Minus(pendingMemberUsage(req.MemberID))
 	default:
-		return nil // it is refused as unknown
+		return nil // Join refuses it as an unknown member
 	}
 	if m != nil {
 		who.ID, who.Assignment = m.id, m.assignment
@@ -81,29 +87,31 @@ func (s *Shard) checkPlanLimits(g *group, plan map[string][]byte) error {
 	return s.checkLimits(forMember, more)
 }
 
-// A commitUsage adds up the offsets of one commit, which are held only once the journal has them.
+// A commitUsage checks the offsets of one commit against the limits. It keeps their running total,
+// because the shard's usage includes them only once the journal has accepted them.
 type commitUsage struct {
 	shard    *Shard
 	newGroup bool
 	pending  Usage
-	// refusal is shared by all that are refused, since there may be very many.
+	// refusal is the first error. Later offsets share it, since there may be very many.
 	refusal error
 }
 
-func (t *commitUsage) add(more Usage) error {
+func (u *commitUsage) add(more Usage) error {
 	room := forMember
 	switch {
 	case more.Offsets == 0 && more.Bytes <= 0:
 		return nil
-	case t.refusal != nil:
-		return t.refusal
-	case t.newGroup:
+	case u.refusal != nil:
+		return u.refusal
+	case u.newGroup:
 		room = forNewGroup
 	case more.Offsets > 0:
 		room = forGroup
 	}
-	if t.refusal = t.shard.checkLimitsWithPending(room, t.pending, more); t.refusal == nil {
-		t.pending = t.pending.Plus(more)
+	u.refusal = u.shard.checkLimitsWithPending(room, u.pending, more)
+	if u.refusal == nil {
+		u.pending = u.pending.Plus(more)
 	}
-	return t.refusal
+	return u.refusal
 }

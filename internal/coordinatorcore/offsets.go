@@ -23,9 +23,11 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 	}
 	errs := make([]error, len(offsets))
 	changes := make([]change, 0, len(offsets))
-	size, usage := 0, commitUsage{shard: s, newGroup: !existed}
+	size := 0
+	usage := commitUsage{shard: s, newGroup: !existed}
 	for i, o := range offsets {
-		if errs[i] = s.checkOffset(o); errs[i] == nil {
+		errs[i] = s.checkOffset(o)
+		if errs[i] == nil {
 			errs[i] = usage.add(g.offsets.growth(o))
 		}
 		if errs[i] == nil {
@@ -34,7 +36,7 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 		}
 	}
 	if !existed && (len(changes) == 0 || size == maxCommitBytes) {
-		s.removeGroup(g) // only an offset makes a group
+		s.removeGroup(g) // a commit creates a group only if it stores an offset
 	}
 	if size == maxCommitBytes {
 		reply(nil, fmt.Errorf("%w: a commit must be under %d bytes", shard.ErrTooLarge, maxCommitBytes))
@@ -43,7 +45,8 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 	s.Submit(&write{Entity: g, Changes: changes, Done: shard.ReplyWith(reply, errs)})
 }
 
-// groupForCommit returns the group for which the caller may commit.
+// groupForCommit returns the group, if the caller may commit offsets for it. A standalone caller
+// may create it.
 func (s *Shard) groupForCommit(who Membership) (*group, error) {
 	if len(who.Group) > maxStringBytes {
 		return nil, checkGroupID(who.Group)
@@ -64,8 +67,8 @@ func (s *Shard) groupForCommit(who Membership) (*group, error) {
 	if err != nil {
 		return nil, err
 	}
-	// While the group prepares, members commit what they are about to give up.
-	// Once the generation has begun, they own nothing until they see the plan.
+	// In PreparingRebalance, members may commit for the partitions they are about to give up.
+	// In CompletingRebalance they own none, since they have yet to see the new plan.
 	if g.state == CompletingRebalance {
 		return nil, ErrRebalancing
 	}
@@ -97,8 +100,10 @@ func (o Offset) asStored(now time.Time) Offset {
 	return o
 }
 
-// FetchOffsets answers once what it has read is committed. So it includes every commit
-// that arrived before it, such as the last one of a partition's previous owner.
+// FetchOffsets replies with a group's offsets for the given partitions, or for nil with all of
+// them. It reads the newest values, and holds the reply back until they are committed. So it
+// includes every commit that arrived before it, such as the last one of a partition's previous
+// owner.
 func (s *Shard) FetchOffsets(id string, partitions []brokerkit.TopicPartition, reply func([]Offset, error)) {
 	g := s.groups[id]
 	var found []Offset

@@ -5,7 +5,39 @@ import (
 	"time"
 )
 
-// minIdleJoinTimeout keeps absent members with tiny timeouts from keeping the coordinator busy.
+// Rebalancing
+//
+// Goal: all members of a group agree on one generation and one plan, so that no partition has
+// two owners in a generation, even if the coordinator fails over. The members compute the plan.
+// The coordinator is only a barrier between two phases, and a store.
+//
+//  1. A member joins, leaves, expires or changes its protocols. The group enters
+//     PreparingRebalance, and the others learn of it from the answer to their next heartbeat.
+//  2. The join phase. Each member sends Join, and its reply is held back. The phase ends when all
+//     have joined and no member id is pending, or at the longest rebalance timeout of any member.
+//     A group that was empty waits out the initial delay in its place, to collect more members.
+//  3. completeJoin removes the dynamic members that did not join, raises the generation, selects
+//     a protocol and answers the joins. Only the leader's answer lists the members. The group is
+//     now in CompletingRebalance.
+//  4. The sync phase. Each member sends Sync, and its reply is held back. The leader's Sync
+//     carries the plan, which storePlan writes to the journal.
+//  5. When that write is committed, the group becomes Stable and the syncs are answered. A member
+//     that has not synced within the rebalance timeout is removed, which starts again at step 1.
+//
+// Step 1 can interrupt steps 4 and 5. The waiting syncs then fail, and their members join again.
+//
+// Invariants, of which [Shard.Check] tests those that concern memory alone:
+//
+//   - A generation has at most one plan, and no member sees its assignment before the plan is
+//     committed. So the next coordinator knows every plan that any member has acted on.
+//   - Joins wait only in PreparingRebalance, and syncs only in CompletingRebalance. Each is
+//     answered exactly once, even if its member is removed or sends the request again.
+//   - A group has a leader exactly when it has members, and they have a protocol in common.
+//   - The journal gets only generations that have a plan or no members. After a failover, a
+//     group resumes from the last of those, and may reuse the number of an unfinished one.
+
+// minIdleJoinTimeout is the shortest wait after a join phase in which nobody joined. Without it,
+// absent static members with tiny rebalance timeouts would keep the coordinator busy.
 const minIdleJoinTimeout = time.Second
 
 // rebalance starts a rebalance unless one is being prepared, and finishes the
@@ -18,7 +50,7 @@ func (s *Shard) rebalance(g *group, reason string) {
 	s.failSyncs(g, ErrRebalancing)
 	if g.state == CompletingRebalance {
 		for _, m := range g.members {
-			g.assign(m, nil) // this generation gave it nothing
+			g.assign(m, nil) // the interrupted generation gave it nothing
 		}
 	}
 	wasEmpty := g.state == Empty
@@ -28,25 +60,26 @@ func (s *Shard) rebalance(g *group, reason string) {
 		g.initialDelay = &initialDelay{until: s.Now().Add(g.rebalanceTimeout()), membersAdded: g.membersAdded}
 		s.SetTimer(&g.phaseTimer, s.opts.InitialDelay)
 	case wasEmpty && g.awaitingJoin > 0:
-		s.completeJoin(g) // those who were only invited come in the next generation
+		s.completeJoin(g) // without waiting for pending members, who join the next generation
 	default:
 		s.SetTimer(&g.phaseTimer, g.rebalanceTimeout())
 		s.maybeCompleteJoin(g)
 	}
 }
 
+// maybeCompleteJoin ends the join phase if there is nobody left to wait for.
 func (s *Shard) maybeCompleteJoin(g *group) {
 	if g.state != PreparingRebalance {
 		return
 	}
-	allIn := g.initialDelay == nil && g.awaitingJoin == len(g.members) && len(g.pendingMembers) == 0
-	if allIn || len(g.members) == 0 {
+	allJoined := g.initialDelay == nil && g.awaitingJoin == len(g.members) && len(g.pendingMembers) == 0
+	if allJoined || len(g.members) == 0 {
 		s.completeJoin(g)
 	}
 }
 
-// completeJoin begins a new generation with those who have joined. An absent
-// static member stays in it until its session expires, but cannot lead.
+// completeJoin begins a new generation with the members that have joined. An absent static member
+// stays in the group until its session expires, but cannot lead.
 func (s *Shard) completeJoin(g *group) {
 	g.initialDelay = nil
 	for _, m := range g.sortedMembers() {
@@ -58,7 +91,7 @@ func (s *Shard) completeJoin(g *group) {
 		s.becomeEmpty(g)
 		return
 	}
-	if g.awaitingJoin == 0 { // nobody could lead, so wait another round
+	if g.awaitingJoin == 0 { // only absent static members remain, and none can lead, so wait again
 		s.SetTimer(&g.phaseTimer, max(g.rebalanceTimeout(), minIdleJoinTimeout))
 		return
 	}
@@ -74,7 +107,8 @@ func (s *Shard) completeJoin(g *group) {
 	g.hasPlan = false
 	s.transitionTo(g, CompletingRebalance, "the members have joined")
 	for _, m := range members {
-		m.isNew, m.syncPending = false, m.joinReply != nil
+		m.isNew = false
+		m.syncPending = m.joinReply != nil
 		if m.joinReply != nil {
 			s.renewSession(m)
 			g.answerJoin(m, g.joinResult(m), nil)
@@ -82,6 +116,7 @@ func (s *Shard) completeJoin(g *group) {
 	}
 }
 
+// becomeEmpty begins a generation without members, and stores it.
 func (s *Shard) becomeEmpty(g *group) {
 	s.StopTimer(&g.phaseTimer)
 	g.generation++
@@ -98,6 +133,7 @@ func (s *Shard) phaseTimedOut(g *group) {
 		s.removeUnsynced(g)
 		return
 	}
+	// The initial delay is extended for as long as new members keep arriving.
 	if wait := g.initialDelay; wait != nil && wait.membersAdded != g.membersAdded && s.Now().Before(wait.until) {
 		wait.membersAdded = g.membersAdded
 		s.SetTimer(&g.phaseTimer, min(s.opts.InitialDelay, wait.until.Sub(s.Now())))

@@ -76,7 +76,7 @@ type Leaver struct {
 	MemberID, InstanceID string
 }
 
-// Offset is a group's position in one partition.
+// Offset is a group's committed offset in one partition.
 type Offset struct {
 	brokerkit.TopicPartition
 	TopicID     brokerkit.TopicID

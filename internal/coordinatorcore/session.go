@@ -23,14 +23,15 @@ func (s *Shard) renewSession(m *member) { s.SetTimer(&m.sessionTimer, m.sessionT
 
 func (s *Shard) sessionTimedOut(g *group, m *member) {
 	if !m.isNew && (m.joinReply != nil || m.syncReply != nil) {
-		s.renewSession(m) // it is waiting for us
+		s.renewSession(m) // it cannot heartbeat while we hold back its reply
 		return
 	}
 	s.removeMember(g, m)
 	s.rebalance(g, m.id+" expired")
 }
 
-// removeMember takes a member out of its group. The caller sees to the rebalance.
+// removeMember takes a member out of its group, and fails its waiting requests. The caller must
+// start the rebalance.
 func (s *Shard) removeMember(g *group, m *member) {
 	s.StopTimer(&m.sessionTimer)
 	g.answerJoin(m, JoinResult{}, ErrUnknownMember)
@@ -58,11 +59,13 @@ func (s *Shard) Leave(id string, leavers []Leaver, reply func([]error, error)) {
 		if m := g.staticMembers[l.InstanceID]; m != nil && l.MemberID == "" {
 			l.MemberID = m.id
 		}
-		var m *member
-		if m, errs[i] = g.find(l.MemberID, l.InstanceID); m != nil {
-			s.removeMember(g, m)
-			last = m
+		m, err := g.find(l.MemberID, l.InstanceID)
+		if err != nil {
+			errs[i] = err
+			continue
 		}
+		s.removeMember(g, m)
+		last = m
 	}
 	switch {
 	case last != nil:
@@ -74,6 +77,7 @@ func (s *Shard) Leave(id string, leavers []Leaver, reply func([]error, error)) {
 		reply(errs, nil)
 		return
 	}
-	// Once the last member is told that it has left, a restart must not revive it.
+	// The group has just become empty. Wait until that is committed, or a failover could bring
+	// back a member that was told that it had left.
 	s.Submit(&write{Entity: g, Done: shard.ReplyWith(reply, errs)})
 }

@@ -1,7 +1,3 @@
-// Package coordinatorcore holds the rules of consumer groups, with no goroutine, clock,
-// lock or I/O. Package coordinator drives it, and so does the simulator.
-//
-// To read the code, begin with shard.go, then join.go and sync.go.
 package coordinatorcore
 
 import (
@@ -15,26 +11,26 @@ import (
 
 // A Shard is the groups of one partition, and the rules that they follow.
 //
-// Its driver handles one event at a time: it calls Begin and one other method, and
-// then passes what NextWrite returns to the journal until nothing is left.
-// Every reply is a function, called exactly once, during that event or a later
-// one. A reply must not call the shard.
+// Its driver handles one event at a time: it calls Begin and one other method, and then passes what
+// NextWrite returns to the journal until nothing is left. Every reply is a function, called exactly
+// once, during that event or a later one. A reply must not call the shard.
 type Shard struct {
 	*shard.Runtime[*group, change]
 	opts    Options
 	newUUID func() string
 
 	groups         map[string]*group
-	retentionTimer shard.Timer // removes what has expired
+	retentionTimer shard.Timer // deletes expired offsets and groups
 	transitions    []Transition
 
-	// aliasedKeys is filled by the replay, by our spelling of the key, and becomes rewrites.
+	// aliasedKeys is filled by the replay and used up by Start. It is indexed by canonical key.
 	aliasedKeys map[string]*aliasedKey
 
+	// usage is what this shard holds. otherUsage is what the shards that share its limits hold.
 	usage, otherUsage Usage
 }
 
-// A Transition says why a group changed state.
+// A Transition reports that a group changed state, and why.
 type Transition struct {
 	Summary
 	Members int
@@ -67,7 +63,8 @@ func (s *Shard) TakeTransitions() []Transition {
 	return transitions
 }
 
-// Start ends the replay. Each member gets a whole session in which to find us.
+// Start ends the replay. Each restored member gets a full session timeout in which to find its new
+// coordinator.
 func (s *Shard) Start() {
 	s.rewriteAliases()
 	for _, g := range s.sortedGroups() {
@@ -76,7 +73,7 @@ func (s *Shard) Start() {
 	s.SetTimer(&s.retentionTimer, s.opts.RetentionCheckInterval)
 }
 
-// Abandon fails every request that is waiting. The shard is then of no more use.
+// Abandon fails every request that is waiting. The shard must not be used afterwards.
 func (s *Shard) Abandon(err error) {
 	for _, g := range s.sortedGroups() {
 		for _, m := range g.sortedMembers() {
@@ -87,7 +84,7 @@ func (s *Shard) Abandon(err error) {
 	s.Runtime.Abandon(err)
 }
 
-// ensureGroup returns the group, which it creates empty if need be.
+// ensureGroup returns the group, after creating an empty one if it does not exist.
 func (s *Shard) ensureGroup(id string) *group {
 	g := s.groups[id]
 	if g == nil {
@@ -98,7 +95,7 @@ func (s *Shard) ensureGroup(id string) *group {
 	return g
 }
 
-// removeGroup forgets a group that has neither members nor offsets.
+// removeGroup removes from memory a group that has neither members nor offsets.
 func (s *Shard) removeGroup(g *group) {
 	for id := range g.pendingMembers {
 		s.removePendingMember(g, id)
@@ -118,7 +115,8 @@ func (s *Shard) sortedGroups() []*group {
 
 // transitionTo moves g to another state.
 func (s *Shard) transitionTo(g *group, state State, reason string) {
-	g.state, g.stateSince = state, s.Now()
+	g.state = state
+	g.stateSince = s.Now()
 	s.transitions = append(s.transitions, Transition{g.summary(), len(g.members), reason})
 }
 
@@ -146,7 +144,8 @@ func (s *Shard) Describe(id string) (Description, error) {
 		if g.state == Stable {
 			about.Metadata = slices.Clone(m.metadata(g.protocol))
 		}
-		if g.state != CompletingRebalance || !g.hasPlan { // else the journal has yet to commit it
+		planUncommitted := g.state == CompletingRebalance && g.hasPlan
+		if !planUncommitted {
 			about.Assignment = slices.Clone(m.assignment)
 		}
 		d.Members = append(d.Members, about)

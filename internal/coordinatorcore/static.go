@@ -2,19 +2,21 @@ package coordinatorcore
 
 import "slices"
 
-// joinStaticMember handles the first join of a process that has an instance id.
+// joinStaticMember handles the first join of a process that has an instance id (KIP-345).
 //
-// The process gets a new member id, which fences the one before it. If the
-// journal knows the instance under an older id, the join waits until it knows
-// the new one. Otherwise the next coordinator would fence the wrong process.
+// The process gets a new member id, which fences any earlier process of that instance. If the
+// journal has the instance under an older id, the join waits until the new id is committed.
+// Otherwise the next coordinator would restore the old id, and fence the wrong process.
 func (s *Shard) joinStaticMember(g *group, req JoinRequest, reply func(JoinResult, error)) {
-	id, m := s.newMemberID(req), g.staticMembers[req.InstanceID]
+	id := s.newMemberID(req)
+	m := g.staticMembers[req.InstanceID]
 	if m == nil && g.stored.indexOf(req.InstanceID) < 0 && s.IsCommitted(g) {
 		s.joinNewMember(g, id, req, reply)
 		return
 	}
 
-	formerID, planStands := "", false
+	var formerID string
+	var planStands bool
 	if m == nil {
 		m = s.addMember(g, id, req)
 	} else {
@@ -41,13 +43,14 @@ func (s *Shard) joinStaticMember(g *group, req JoinRequest, reply func(JoinResul
 		s.storeGroup(g, g.snapshot(), resume)
 	case i >= 0:
 		s.storeGroup(g, g.stored.withMemberID(i, id), resume)
-	default: // the write that forgot the older id may be in flight
+	default: // the write that removed the older id may not be committed yet
 		s.Submit(&write{Entity: g, Done: resume})
 	}
 }
 
-// replaceStaticMember gives m's place to a new process, and reports whether the plan in
-// force still suits it. A plan that is being made does not: it names the old id.
+// replaceStaticMember gives m's place to a new process. It reports whether the group's plan still
+// suits the member, so that no rebalance is needed. A plan that the leader is still computing does
+// not, because it names the old member id.
 func (s *Shard) replaceStaticMember(g *group, m *member, id string, req JoinRequest) bool {
 	g.answerJoin(m, JoinResult{Membership: Membership{Group: g.id, MemberID: m.id, Generation: NoGeneration}}, ErrFencedInstance)
 	m.answerSync(SyncResult{}, ErrFencedInstance)
@@ -60,7 +63,8 @@ func (s *Shard) replaceStaticMember(g *group, m *member, id string, req JoinRequ
 	return g.state == Stable && g.selectProtocol() == g.protocol && !g.topicsChanged(before, m.metadata(g.protocol))
 }
 
-// resumeStaticJoin goes on with a static member's join once its id is safe.
+// resumeStaticJoin continues a static member's join once the journal can no longer restore an older
+// id for it.
 func (s *Shard) resumeStaticJoin(g *group, m *member, formerID string, req JoinRequest, reply func(JoinResult, error)) {
 	if g.state != Stable {
 		g.awaitJoin(m, reply)
@@ -73,7 +77,8 @@ func (s *Shard) resumeStaticJoin(g *group, m *member, formerID string, req JoinR
 	case req.CanSkipAssignment:
 		result.SkipAssignment = true
 	default:
-		// A stable group would ignore a new plan, so let it think that it follows.
+		// This client would compute a plan, which a stable group ignores. Name its former id
+		// as the leader, so that it acts as a follower.
 		result.Leader, result.Members = formerID, nil
 	}
 	s.renewSession(m)

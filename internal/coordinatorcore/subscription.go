@@ -17,7 +17,8 @@ const maxTopics = 200_000
 // shares, since some clients label their subscriptions with the wrong one.
 func addTopics(topics map[string]bool, subscription []byte) bool {
 	r := kbin.Reader{Src: subscription}
-	version, n := r.Int16(), r.ArrayLen()
+	version := r.Int16()
+	n := r.ArrayLen()
 	if version < 0 || n < 0 {
 		return false
 	}
@@ -27,14 +28,16 @@ func addTopics(topics map[string]bool, subscription []byte) bool {
 	return r.Ok() && len(topics) <= maxTopics
 }
 
-// updateSubscribedTopics notes what a new generation subscribes to, if there is room for that.
-// Not knowing is safe: it keeps every offset.
+// updateSubscribedTopics records the topics that a new generation subscribes to. If the limits
+// leave no room for them, they are unknown. That is safe: no offset is then deleted while the group
+// has members.
 func (s *Shard) updateSubscribedTopics(g *group) {
 	topics := g.subscribedTopics()
 	if s.checkLimits(forMember, Usage{Bytes: estimateTopicsBytes(topics) - g.topicsBytes}) != nil {
 		topics = nil
 	}
-	g.topics, g.topicsBytes = topics, estimateTopicsBytes(topics)
+	g.topics = topics
+	g.topicsBytes = estimateTopicsBytes(topics)
 	g.recountBytes()
 }
 

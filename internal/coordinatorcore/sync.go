@@ -2,7 +2,7 @@ package coordinatorcore
 
 import "slices"
 
-// Sync replies with the member's share once the plan is committed.
+// Sync replies with the member's assignment once the plan is committed.
 func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 	g := s.groups[req.Group]
 	m, err := g.checkSync(req)
@@ -23,9 +23,10 @@ func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 	switch {
 	case m != g.leader || g.hasPlan:
 	case g.mayGetStalePlan && g.namesNonMember(req.Plan):
-		// The journal has only generations that got a plan, so an earlier coordinator may
-		// have used this number for other members. A late plan for them would leave the
-		// stranger's partitions unread. Kafka takes such plans, so it is refused only once.
+		// The journal has only generations that got a plan, so an earlier coordinator may have
+		// used this generation's number for other members. If this is a late plan for those,
+		// the partitions that it gives to a non-member would go unread. But Kafka accepts
+		// plans that name non-members, so we refuse only one.
 		g.mayGetStalePlan = false
 		s.rebalance(g, "the plan is for other members")
 	default:
@@ -98,8 +99,8 @@ func (s *Shard) failSyncs(g *group, err error) {
 	}
 }
 
-// removeUnsynced removes the members that joined and never asked for their
-// share. Heartbeats alone would let them sit on it for ever.
+// removeUnsynced removes the members that joined and never synced. Otherwise a member that only
+// heartbeats would keep its partitions for ever without consuming them.
 func (s *Shard) removeUnsynced(g *group) {
 	before := len(g.members)
 	for _, m := range g.sortedMembers() {

@@ -4,7 +4,7 @@ import "maps"
 
 // Usage is what groups hold in memory.
 type Usage struct {
-	// Members includes the ids that have been given out and not yet used.
+	// Members includes pending member ids.
 	Groups, Members, Offsets int64
 	// Bytes is an estimate, which errs high.
 	Bytes int64
@@ -23,7 +23,8 @@ func (u Usage) Minus(v Usage) Usage {
 // Usage returns what the shard's groups hold.
 func (s *Shard) Usage() Usage { return s.usage }
 
-// What each thing takes besides its strings: its struct, its timer and its slots in maps.
+// These estimate the memory of each thing apart from its strings: its struct, its timer and
+// its entries in maps.
 const (
 	groupBytes         = 1536
 	memberBytes        = 640
@@ -34,8 +35,8 @@ const (
 	offsetBytes        = 176
 )
 
-// A member and an offset's metadata count for at least this much. So the usual ones can
-// change freely however full the coordinator is, since they add nothing.
+// A member, and an offset's metadata, count for at least this many bytes. One of ordinary size
+// can therefore change without adding to the usage, and is not refused when the limits are reached.
 const (
 	minMemberBytes   = 2048
 	minMetadataBytes = 64
@@ -69,7 +70,8 @@ func (m Member) size() int64 {
 	return int64(len(m.ID) + len(m.InstanceID) + len(m.ClientID) + len(m.ClientHost) + len(m.Metadata) + len(m.Assignment))
 }
 
-// estimateBytes counts again what the snapshot shares with members, because it can outlive them.
+// estimateBytes also counts the memory that the snapshot shares with members, because it can
+// outlive them.
 func (sn *snapshot) estimateBytes() int64 {
 	if sn == nil {
 		return 0
@@ -88,20 +90,22 @@ func estimateTopicsBytes(topics map[string]bool) (n int64) {
 	return n
 }
 
+// recountBytes updates the shard's usage after a change to the group's own fields.
 func (g *group) recountBytes() {
 	bytes := groupUsage(g.id).Bytes + int64(len(g.protocolType)+len(g.protocol)) + g.topicsBytes + g.storedBytes
 	g.shardUsage.Bytes += bytes - g.countedBytes
 	g.countedBytes = bytes
 }
 
+// recountMemberBytes updates the shard's usage after a change to m.
 func (g *group) recountMemberBytes(m *member) {
 	bytes := m.estimateBytesWith(m.assignment)
 	g.shardUsage.Bytes += bytes - m.countedBytes
 	m.countedBytes = bytes
 }
 
-// countDeletions notes that entries have left the group's maps. A map never shrinks, so they
-// are made anew once more have left than remain.
+// countDeletions records that n entries were deleted from the group's maps, and repacks them once
+// more have been deleted than remain.
 func (g *group) countDeletions(n int) {
 	g.deletions += n
 	if g.deletions > minRepackDeletions+len(g.members)+len(g.pendingMembers)+len(g.protocolCounts) {

@@ -46,7 +46,8 @@ func (s *Shard) DeleteGroup(id string, reply func(struct{}, error)) {
 	}
 }
 
-// A DeletedTopic is a topic whose offsets mean nothing any more.
+// A DeletedTopic names a topic whose offsets must be deleted. A zero ID matches any topic of that
+// name.
 type DeletedTopic struct {
 	Name string
 	ID   brokerkit.TopicID
@@ -77,9 +78,9 @@ func (s *Shard) removeExpired() {
 	}
 }
 
-// offsetExpired applies KIP-211. An offset is kept while its topic is consumed, and
-// during a rebalance, when that is not known. Retention then counts from its
-// commit or from when the last member left, whichever is later.
+// offsetExpired applies KIP-211. An offset is kept while the group consumes its topic, and during a
+// rebalance, when the topics are not known. Otherwise retention counts from its commit or from when
+// the last member left, whichever is later.
 func (g *group) offsetExpired(o Offset, now time.Time, retention time.Duration) bool {
 	switch {
 	case g.state != Empty && g.state != Stable, g.mayConsume(o.Topic):
@@ -92,8 +93,8 @@ func (g *group) offsetExpired(o Offset, now time.Time, retention time.Duration) 
 	return now.Sub(o.Committed) >= retention
 }
 
-// deleteInBackground writes deletions that nobody waits for. What the journal refuses stays
-// until retention removes it.
+// deleteInBackground writes deletions that no request waits for. If the journal refuses them, the
+// offsets stay until retention removes them.
 func (s *Shard) deleteInBackground(g *group, changes []change) {
 	if len(changes) > 0 {
 		s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: func(error) {}})

@@ -1,0 +1,17 @@
+// Package coordinatorcore holds the rules of classic consumer groups, with no goroutine, clock,
+// lock or I/O. Package coordinator drives it, and so does the simulator.
+//
+// A [Shard] is the groups of one partition of __consumer_offsets. It is a state machine on the
+// runtime of package shard, which explains events, writes and replies. A group has two kinds of
+// state. Its members and their waiting requests live only in memory. Its committed offsets, and
+// its last generation that got a plan or became empty, are also records in the journal.
+//
+// "Plan" is the leader's assignment for the whole group, and "assignment" one member's part of it.
+//
+// To read the code, begin with shard.go and the comment at the top of rebalance.go. Then:
+//
+//   - join.go, sync.go, session.go and static.go handle the members' requests.
+//   - offsets.go, offsetstore.go and deletion.go handle committed offsets.
+//   - change.go, format.go and aliases.go are the durable state and its records.
+//   - usage.go and limits.go bound the memory.
+package coordinatorcore
