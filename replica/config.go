@@ -84,7 +84,9 @@ func (c Config) resolve() (Config, error) {
 	case c.Controller == nil:
 		return c, errors.New("no controller is configured")
 	}
-	c.FS, c.Logger, c.Controller = guardfs.Wrap(c.FS), guard.Logger(c.Logger), guardedController{c.Controller}
+	c.FS = guardfs.Wrap(c.FS)
+	c.Logger = guard.Logger(c.Logger)
+	c.Controller = guardedController{c.Controller}
 	c.Settings = maps.Clone(c.Settings)
 	return c, settings.CheckBroker(c.Settings)
 }

@@ -13,10 +13,15 @@
 //	  |---- committed ----|---- on the ----|-- being --|
 //	                         leader's disk    synced
 //
-// The leader asks the controller to drop a follower that lags from the ISR, and to
-// take back one that has caught up. After a change of leader, followers cut their
-// logs to the last leader epoch that they share with it.
+// The leader asks the controller to drop a follower that lags from the ISR, and to take back one
+// that has caught up. After a change of leader, followers truncate their logs to the last leader
+// epoch that they share with it.
 //
-// The package opens no connection and knows nothing of Kafka's protocol. It sends
-// opaque messages through a [Transport], which delivers them to [Manager.Handle].
+// The package opens no connection and knows nothing of Kafka's protocol. It sends opaque messages
+// through a [Transport], which delivers them to [Manager.Handle].
+//
+// In the source, manager*.go applies the controller's updates, partition*.go serves producers and
+// consumers and repairs damage, and leader_*.go and follower_*.go are the two ends of a fetch. The
+// rules are in internal/replicacore, which does no I/O; this package supplies the locks,
+// goroutines, timers and disk. Begin at follower_fetcher.go.
 package replica

@@ -9,9 +9,10 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// fetchState returns the log's position, if the partition is still with that fetcher.
+// fetchState returns what to tell the leader of the log, if the partition is still with that
+// fetcher.
 func (p *Partition) fetchState(f *fetcher) (replicacore.Position, bool) {
-	p.writeMu.Lock() // its fields must be those of one moment
+	p.writeMu.Lock() // so that the log does not change between the fields
 	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -40,8 +41,8 @@ func (p *Partition) throttleDelay() time.Duration {
 	return p.m.followerThrottle.delay()
 }
 
-// applyResponse does what the leader's answer to a position calls for. It reports whether
-// the leader should be sent a new position.
+// applyResponse appends, truncates or refuses, as the leader's response to a fetch state calls for.
+// It reports whether the leader should be sent a new fetch state.
 func (p *Partition) applyResponse(asked replicacore.Position, a partitionResponse) (moved bool, err error) {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
@@ -61,7 +62,8 @@ func (p *Partition) applyResponse(asked replicacore.Position, a partitionRespons
 	case step.Verb == replicacore.Refuse:
 		p.refuseTruncation(step)
 	default:
-		moved, err = true, p.truncate(step, a.Answer)
+		moved = true
+		err = p.truncate(step, a.Answer)
 	}
 	if final := p.log.Err(); final != nil {
 		p.mu.Lock()
@@ -71,9 +73,10 @@ func (p *Partition) applyResponse(asked replicacore.Position, a partitionRespons
 	return moved, err
 }
 
+// appendFetched stores a response's batches, and adopts the leader's high watermark and log start.
 func (p *Partition) appendFetched(epoch int32, a partitionResponse) (moved bool, err error) {
-	// A region is sent some time after it is chosen. A batch from a later epoch
-	// shows that the file changed meanwhile, and nothing in it can be trusted.
+	// The leader picks a region of a file, and sends its bytes later. A batch from a later epoch
+	// shows that the file changed in between, so nothing in the response can be trusted.
 	for batch, err := range record.Split(a.batches) {
 		if err != nil {
 			return false, err
@@ -87,7 +90,7 @@ func (p *Partition) appendFetched(epoch int32, a partitionResponse) (moved bool,
 		err = p.storeFetched(trimUnverifiedBatch(a.batches))
 		moved = err == nil
 	}
-	if err != nil && !vfs.IsFull(err) { // a full disk needs the leader's deletions most
+	if err != nil && !vfs.IsFull(err) { // on a full disk, go on to delete what the leader has
 		return false, err
 	}
 	p.mu.Lock()
@@ -100,9 +103,10 @@ func (p *Partition) appendFetched(epoch int32, a partitionResponse) (moved bool,
 	return moved, err
 }
 
-// trimUnverifiedBatch leaves out the last of several fetched batches if it follows a gap or
-// begins an epoch. No checksum covers those fields, and no later batch shows that they are
-// wrong. It comes first in the next answer, where the leader checks them whatever it trusts.
+// trimUnverifiedBatch leaves out the last of several fetched batches if it follows a gap or begins
+// an epoch. No checksum covers a batch's base offset or leader epoch, and no later batch is there
+// to show that they are wrong. The batch then comes first in the next response, and the leader
+// always checks the header of the first batch.
 func trimUnverifiedBatch(batches []byte) []byte {
 	var previous, last record.Batch
 	for b, err := range record.Split(batches) {

@@ -9,11 +9,12 @@ import (
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
-// leaderClient makes one goroutine's calls to a leader. They share a context until one of them
-// runs out of time, since making one for each would be most of a call's allocations.
+// leaderClient makes one goroutine's calls to a leader. The calls share a context and a timer until
+// one of them times out, since making those for each call would be most of its allocations.
 type leaderClient struct {
 	f *fetcher
-	// ctx ends with link, or when timer fires.
+	// leaderCtx is the fetcher's, from which ctx was made, or nil if ctx has expired. ctx ends
+	// with it, or when timer fires.
 	leaderCtx, ctx context.Context
 	timer          *time.Timer
 	request        []byte
@@ -33,7 +34,9 @@ func (c *leaderClient) call(leaderCtx context.Context, req *request, timeout tim
 		c.timer.Reset(timeout)
 	} else {
 		ctx, cancel := context.WithCancelCause(leaderCtx)
-		c.leaderCtx, c.ctx, c.timer = leaderCtx, ctx, time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
+		c.leaderCtx = leaderCtx
+		c.ctx = ctx
+		c.timer = time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
 	}
 	reply, err = c.roundTrip(leader.Addr, req, buf)
 	if !c.timer.Stop() {

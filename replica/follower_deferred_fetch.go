@@ -6,32 +6,38 @@ import (
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// A follower polls again while its disk works, and reports each sync in a call of its own.
-// For a trickle of records on a quick disk, that doubles the messages and overlaps nothing.
-// There it holds the next poll until the sync is done, and the poll is the report.
+// Normally a follower fetches again while its disk syncs, and reports each sync in a progress
+// request. When replies are small and the disk is quick, that doubles the messages and gains
+// nothing. So after a small reply the follower defers its next fetch until the sync ends, and one
+// message both reports progress and fetches.
 const (
 	maxSmallReplyBytes = 8 << 10
 	maxQuickSync       = time.Millisecond
 )
 
-// deferredFetch is a fetcher's view of the sync that its latest trickle needs. The fetcher's lock guards it.
+// deferredFetch tracks the sync of the latest small reply. The fetcher's lock guards it.
 type deferredFetch struct {
+	// p is the partition whose sync is awaited, or nil, and since is when that began.
 	p     *Partition
 	since time.Time
-	// slow is set if the last such sync was, and waiting while a poll is held for this one.
+	// slow is set if the last such sync took over maxQuickSync; fetches are then not deferred,
+	// though syncs are still timed. waiting is set while a fetch is deferred for this one.
 	slow, waiting bool
 }
 
-// noteSync reports whether a held poll is there to tell the leader.
+// noteSync times a partition's sync, and reports whether a deferred fetch is waiting to tell the
+// leader of it.
 func (h *deferredFetch) noteSync(p *Partition) bool {
 	if p != h.p {
 		return false
 	}
-	h.p, h.slow = nil, time.Since(h.since) > maxQuickSync
+	h.p = nil
+	h.slow = time.Since(h.since) > maxQuickSync
 	return h.waiting
 }
 
-// smallReplyPartition returns the partition that a reply has a few records for, if it has no others.
+// smallReplyPartition returns the only partition that a reply has records for, if they are few.
+// Otherwise it returns nil.
 func (f *fetcher) smallReplyPartition(responses []partitionResponse) (p *Partition) {
 	for _, a := range responses {
 		if len(a.batches) > maxSmallReplyBytes || len(a.batches) > 0 && p != nil {
@@ -43,16 +49,19 @@ func (f *fetcher) smallReplyPartition(responses []partitionResponse) (p *Partiti
 	return p
 }
 
-// deferFetch waits for a partition's sync, but for no longer than news may linger.
+// deferFetch waits for a partition's sync. It waits no longer than linger, so that a stalled sync
+// does not hold up the other partitions.
 func (f *fetcher) deferFetch(p *Partition) {
-	syncx.ClearSignal(f.wake) // what it stood for is in outdated
+	syncx.ClearSignal(f.wake) // a role change that sent it has also set interruptFetch
 	now := time.Now()
-	p.mu.Lock() // or the sync could be noted in between
+	p.mu.Lock() // so that the sync cannot be reported before it is noted below
 	unsynced := p.log != nil && p.log.SafeOffset() < p.log.EndOffset()
 	f.mu.Lock()
 	waiting := unsynced && !f.deferred.slow && !f.interruptFetch
 	if unsynced {
-		f.deferred.p, f.deferred.since, f.deferred.waiting = p, now, waiting
+		f.deferred.p = p
+		f.deferred.since = now
+		f.deferred.waiting = waiting
 	}
 	f.mu.Unlock()
 	p.mu.Unlock()

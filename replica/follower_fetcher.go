@@ -14,53 +14,94 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
+// A follower's fetch, and its session.
+//
+// The goal is to copy each leader's records with little delay, at a cost that grows with the
+// partitions that changed and not with those that exist (as in KIP-227). A broker has one fetcher
+// for each leader, and the leader has one fetchSession for each follower. One round goes:
+//
+//  1. nextRequest lists each dirty partition with its fetch state: the leader epoch, and the log's
+//     start, safe end, end and last epoch. The first fetch of a session lists every partition.
+//  2. The leader merges those into the session (leader_session.go), and compares each with its own
+//     log (leader_fetch.go). A safe end that matches counts towards the high watermark.
+//  3. The leader holds the request until it has records or a truncation to send, or the wait is up.
+//     A new high watermark alone first lingers, in case records follow (linger.go).
+//  4. applyResponse appends or truncates, and marks the partition dirty. The next fetch goes out
+//     while the disk syncs. A small reply is the exception (follower_deferred_fetch.go).
+//  5. When the sync ends, that fetch is probably waiting at the leader. So a second goroutine sends
+//     a progress request with the new safe end. It also uses one to interrupt the fetch when a
+//     partition joins, leaves or changes its role.
+//
+// Any message may be lost, and a request may arrive late or twice. These rules make that safe:
+//
+//   - Each fetch has a sequence number, and names the one before it. The leader serves an
+//     incremental fetch only if that is the last one it served. It serves a full one only if it is
+//     newer.
+//   - After any failed fetch the follower cannot know what the leader has seen, so it starts a new
+//     session.
+//   - A response is applied only if the log and the role are still those that the request
+//     described.
+//   - A progress request only repeats what the next fetch will say, so losing one costs only time.
+//
+// The rules for one partition are in package replicacore, and the messages are in wire.go.
+
 const (
-	// A call to a leader is given up after a time that starts short, in case the
-	// link has died silently, and grows in case it is only slow.
-	minRequestTimeout, maxRequestTimeout = 5 * time.Second, 160 * time.Second
-	// refetchDelay is the pause of a partition that could not use its answer.
+	// The timeout of a call to a leader starts short, in case the connection has died silently. It
+	// doubles each time it expires, in case the connection is only slow.
+	minRequestTimeout = 5 * time.Second
+	maxRequestTimeout = 160 * time.Second
+	// refetchDelay is how long a partition stays out of the session after it could not use a
+	// response.
 	refetchDelay = 250 * time.Millisecond
 )
 
-// fetcher follows every partition that one broker leads, with two goroutines. One
-// polls and writes what it gets. The other speaks while the poll waits: of syncs
-// that have finished, and of changes for which the poll should be cut short.
+// fetcher follows every partition that one broker leads, with two goroutines. fetchLoop fetches,
+// and writes what it gets. progressLoop speaks while a fetch waits at the leader: it reports syncs
+// that have finished, and interrupts the fetch when it is out of date.
 type fetcher struct {
 	m      *Manager
 	leader brokerkit.BrokerID
-	// wake rouses the polling goroutine when it is idle, and nudge the other.
+	// wake wakes fetchLoop when it is idle or defers a fetch, and wakeProgress wakes progressLoop.
 	wake, wakeProgress chan struct{}
-	deferTimeout       lingerTimer // of a held poll
+	deferTimeout       lingerTimer // ends the wait of a deferred fetch
 
 	mu sync.Mutex
-	// dirty holds the partitions that the next poll must mention, and safer those
-	// that should not wait for it.
+	// dirty holds the partitions that the next fetch must list. newlySynced holds those whose safe
+	// end has risen, which progressLoop reports without waiting for that fetch.
 	dirty, newlySynced map[*Partition]struct{}
-	// sequence is that of the newest poll, and outdated whether to cut it short.
+	// sequence is that of the newest fetch. interruptFetch is set if the leader should answer it
+	// at once.
 	sequence       int64
 	interruptFetch bool
 	deferred       deferredFetch
-	// leaderCtx ends, and is replaced, when the leader restarts or moves.
+	// leaderCtx is the parent of every call. It is cancelled and replaced when the leader restarts
+	// or moves.
 	leaderCtx       context.Context
 	cancelLeaderCtx context.CancelFunc
 
-	// The polling goroutine owns the rest. asked is the leader's session as it
-	// should be after the poll numbered previous, which is zero if there is none.
-	requested      map[partitionID]requestedPartition
-	previous       int64
+	// requested and the fields below belong to fetchLoop. requested mirrors the leader's session
+	// as it should be after the fetch whose sequence is previous. That is zero if there is no
+	// session.
+	requested map[partitionID]requestedPartition
+	previous  int64
+	// paused holds the partitions that are out of the session for a throttle or an error, and
+	// until when.
 	paused         map[*Partition]time.Time
 	requestTimeout time.Duration
-	// reply holds the latest, until the leader has had nothing to say for a whole poll.
+	// reply is the buffer of the latest reply, for reuse. It is freed when a fetch returns
+	// nothing.
 	reply []byte
 }
 
-// requestedPartition is the position that the leader's answers refer to.
+// requestedPartition is a partition in the session, with the fetch state that was last sent for it.
+// The leader's responses refer to that state.
 type requestedPartition struct {
 	p     *Partition
 	state replicacore.Position
 }
 
-// assignFetcherLocked puts the partition with its leader's fetcher, or with none.
+// assignFetcherLocked gives the partition to its leader's fetcher, or to none if it does not
+// follow.
 func (p *Partition) assignFetcherLocked() {
 	var next *fetcher
 	if leader, following := p.core.Following(); following {
@@ -69,11 +110,13 @@ func (p *Partition) assignFetcherLocked() {
 	if p.fetcher != nil && p.fetcher != next {
 		p.fetcher.roleChanged(p)
 	}
-	if p.fetcher = next; next != nil {
+	p.fetcher = next
+	if next != nil {
 		next.roleChanged(p)
 	}
 }
 
+// fetcher returns the fetcher for a leader. One that it starts runs until the manager closes.
 func (m *Manager) fetcher(leader brokerkit.BrokerID) *fetcher {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -114,7 +157,8 @@ func (m *Manager) cancelStaleFetches(old, now *clusterState) {
 // roleChanged notes that a partition has joined, left or changed its role.
 func (f *fetcher) roleChanged(p *Partition) {
 	f.mu.Lock()
-	f.dirty[p], f.interruptFetch = struct{}{}, true
+	f.dirty[p] = struct{}{}
+	f.interruptFetch = true
 	f.mu.Unlock()
 	syncx.Signal(f.wake)
 	syncx.Signal(f.wakeProgress)
@@ -124,7 +168,8 @@ func (f *fetcher) roleChanged(p *Partition) {
 func (f *fetcher) synced(p *Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.dirty[p] = struct{}{}; f.deferred.noteSync(p) {
+	f.dirty[p] = struct{}{}
+	if f.deferred.noteSync(p) {
 		syncx.Signal(f.wake)
 		return
 	}
@@ -132,12 +177,14 @@ func (f *fetcher) synced(p *Partition) {
 	syncx.Signal(f.wakeProgress)
 }
 
+// markDirty has the next fetch list a partition, and does not interrupt the present one.
 func (f *fetcher) markDirty(p *Partition) {
 	f.mu.Lock()
 	f.dirty[p] = struct{}{}
 	f.mu.Unlock()
 }
 
+// drain empties a set, and returns what was in it.
 func drain(set map[*Partition]struct{}) []*Partition {
 	all := slices.AppendSeq(make([]*Partition, 0, len(set)), maps.Keys(set))
 	clear(set)
@@ -154,9 +201,11 @@ func (f *fetcher) progressLoop() {
 		}
 		req := request{kind: kindProgress}
 		f.mu.Lock()
-		synced, leaderCtx := drain(f.newlySynced), f.leaderCtx
+		synced := drain(f.newlySynced)
+		leaderCtx := f.leaderCtx
 		if f.interruptFetch {
-			req.sequence, f.interruptFetch = f.sequence, false
+			req.sequence = f.sequence
+			f.interruptFetch = false
 		}
 		f.mu.Unlock()
 		for _, p := range synced {
@@ -165,7 +214,7 @@ func (f *fetcher) progressLoop() {
 			}
 		}
 		if req.sequence != 0 || len(req.partitions) > 0 {
-			_, _ = c.call(leaderCtx, &req, minRequestTimeout, nil) // if this is lost, the next poll says it all
+			_, _ = c.call(leaderCtx, &req, minRequestTimeout, nil) // the next fetch repeats whatever is lost here
 		}
 	}
 }
@@ -207,7 +256,7 @@ func (f *fetcher) fetchLoop() {
 	}
 }
 
-// nextRequest describes what has changed since the last.
+// nextRequest builds a fetch from what has changed since the last, and updates requested to match.
 func (f *fetcher) nextRequest(c *leaderClient) (*request, context.Context) {
 	broker := &f.m.cluster.Load().settings
 	req := &request{
@@ -224,8 +273,10 @@ func (f *fetcher) nextRequest(c *leaderClient) (*request, context.Context) {
 	}
 	f.mu.Lock()
 	f.sequence++
-	dirty, leaderCtx := drain(f.dirty), f.leaderCtx
-	req.sequence, f.interruptFetch = f.sequence, false
+	dirty := drain(f.dirty)
+	leaderCtx := f.leaderCtx
+	req.sequence = f.sequence
+	f.interruptFetch = false
 	f.mu.Unlock()
 
 	producers := producersFetch{c: c, leaderCtx: leaderCtx}
@@ -237,7 +288,8 @@ func (f *fetcher) nextRequest(c *leaderClient) (*request, context.Context) {
 				delay = refetchDelay
 			}
 			if delay > 0 {
-				f.paused[p], req.wait = time.Now().Add(delay), min(req.wait, delay)
+				f.paused[p] = time.Now().Add(delay)
+				req.wait = min(req.wait, delay)
 			}
 		}
 		if _, paused := f.paused[p]; following && !paused {
@@ -264,8 +316,8 @@ func (f *fetcher) idle(resume time.Duration) {
 	}
 }
 
-// resetSession makes the next poll list every partition: there is no knowing what
-// the leader made of the last.
+// resetSession makes the next fetch a full one. After a failure the follower cannot know whether
+// the leader applied the last.
 func (f *fetcher) resetSession() {
 	for _, q := range f.requested {
 		f.markDirty(q.p)
@@ -274,9 +326,10 @@ func (f *fetcher) resetSession() {
 	f.previous = 0
 }
 
-// fetch returns answers that are valid until the next.
+// fetch makes one round trip. The responses are valid until the next.
 func (f *fetcher) fetch(leaderCtx context.Context, c *leaderClient, req *request) (responses []partitionResponse, err error) {
-	if f.reply, err = c.call(leaderCtx, req, req.wait+f.requestTimeout, f.reply); err == nil {
+	f.reply, err = c.call(leaderCtx, req, req.wait+f.requestTimeout, f.reply)
+	if err == nil {
 		responses, err = decodeReply(f.reply)
 	}
 	if len(responses) == 0 {
@@ -285,7 +338,7 @@ func (f *fetcher) fetch(leaderCtx context.Context, c *leaderClient, req *request
 	return responses, err
 }
 
-// processResponses applies a reply.
+// processResponses applies a reply to its partitions, and pauses those for which that fails.
 func (f *fetcher) processResponses(responses []partitionResponse) {
 	for _, a := range responses {
 		q, asked := f.requested[a.id]

@@ -8,11 +8,11 @@ import (
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 )
 
-// A follower that begins at its leader's start never sees the batches that retention has
-// deleted, though their producers may still retry. So it asks the leader what is remembered
-// of them, before it sends the position that could put it in the ISR.
+// A follower that begins at its leader's log start never sees the batches that retention has
+// deleted, though their producers may still retry. So it asks the leader for those producers'
+// state. It does so before it sends the fetch state that could put it in the ISR.
 //
-//	request    as a poll, with one position, and version 2
+//	request    as a fetch, with one partition, and version 2
 //	reply      version u8, status u8, refusal u8, then a producer snapshot
 //
 // A leader that speaks only version 1 says so, and the follower goes on without them.
@@ -45,7 +45,7 @@ func decodeProducersReply(data []byte) (snapshot []byte, refusal, err error) {
 	return data[3:], refusals[data[2]], nil
 }
 
-// producersFetch asks for the producers that the partitions of one poll lack.
+// producersFetch asks for the producers that the partitions of one fetch lack.
 type producersFetch struct {
 	c         *leaderClient
 	leaderCtx context.Context
@@ -79,13 +79,16 @@ func (pf *producersFetch) ensureProducers(p *Partition, at replicacore.Position)
 	return p.adoptProducers(at, snapshot, refusal)
 }
 
+// needsProducers reports whether the log lacks producer state that this epoch's leader may be able
+// to send.
 func (p *Partition) needsProducers(at replicacore.Position) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.log != nil && p.log.LacksProducers() && (p.producersRefused == nil || p.producersRefused.LeaderEpoch != at.LeaderEpoch)
 }
 
-// adoptProducers takes the leader's answer to a position, and reports whether the partition may follow.
+// adoptProducers takes the leader's snapshot of producers or its refusal, and reports whether the
+// partition may follow.
 func (p *Partition) adoptProducers(asked replicacore.Position, snapshot []byte, refusal error) bool {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()

@@ -8,11 +8,12 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// A leader that cannot be asked for a copy still answers a poll from any offset, and never
-// lowers its count of what a follower has. So a follower that it has found to match its log
-// polls once as if its own ended where the damage begins.
+// This file repairs damage from a leader whose release does not know kindCopy. Such a leader still
+// answers a fetch from any offset, and never lowers its record of what a follower has. So a
+// follower whose log the leader has already found to match fetches once as if its log ended where
+// the damage begins, and takes the batches for the repair instead of appending them.
 
-// rewoundFetch is such a poll.
+// rewoundFetch is a wish for one such fetch.
 type rewoundFetch struct {
 	req    replicacore.CopyRequest
 	result chan copyPart
@@ -34,6 +35,7 @@ func (p *Partition) refetch(source brokerkit.BrokerID, req replicacore.CopyReque
 	return copyPart{}
 }
 
+// setRewind replaces the partition's wish, and reports false if source is not its leader.
 func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewoundFetch) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -46,16 +48,19 @@ func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewoundFetch) bool {
 	return true
 }
 
-// rewindLocked returns the position to send in place of the log's own.
+// rewindLocked returns the fetch state to send in place of the log's own.
 func (p *Partition) rewindLocked(at replicacore.Position) replicacore.Position {
 	matched := p.matched.End > 0 && p.matched.BrokerEpoch == at.BrokerEpoch && p.matched.LeaderEpoch == at.LeaderEpoch && p.matched.Cuts == at.Cuts
 	if r := p.rewind; r != nil && matched && at.Start <= r.req.From && r.req.To <= at.End {
-		at.End, at.Safe, at.LastEpoch = r.req.From, min(at.Safe, r.req.From), p.log.EpochAt(r.req.From-1)
+		at.End = r.req.From
+		at.Safe = min(at.Safe, r.req.From)
+		at.LastEpoch = p.log.EpochAt(r.req.From - 1)
 	}
 	return at
 }
 
-// takeRewoundLocked is given each answer that is not to the log's own position.
+// takeRewoundLocked is given each response that is not to the log's true fetch state. If it answers
+// the rewound fetch, its batches go to the repair that waits for them.
 func (p *Partition) takeRewoundLocked(asked replicacore.Position, a partitionResponse) {
 	r := p.rewind
 	if _, following := p.core.Following(); r == nil || !following || asked.End != r.req.From {

@@ -12,12 +12,45 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-//TRUNC
+// Truncation after a leader change.
+//
+// A new leader may lack records that its predecessor wrote and never committed, and will write
+// others at those offsets. A follower that has the old ones must remove them, and nothing else. It
+// cannot simply truncate to its own high watermark, which lags: that could drop committed records
+// (KIP-101).
+//
+// Leader epochs show where two logs diverge. One leader wrote all of an epoch, so logs that have a
+// record of the same epoch at the same offset are identical up to there. The steps are:
+//
+//  1. The follower fetches as usual. Its fetch state has its log's end and its last batch's epoch.
+//  2. The leader finds its own largest epoch that is not above that one, and where it ended. If it
+//     is a smaller epoch, or ends before the follower's log does, the leader answers Truncate with
+//     both.
+//  3. The follower truncates to that offset, or to where the epoch ends in its own log if that is
+//     lower. If it never had that epoch, the next round truncates further (KIP-279).
+//  4. Once the follower's log is a prefix of the leader's, the leader answers Append. A follower
+//     whose log lies outside the leader's is told to Reset instead: to empty it, and begin at the
+//     leader's start.
+//
+// The invariants are:
+//
+//   - The leader counts nothing of a follower's log towards the high watermark, and tells it no
+//     high watermark, until step 4.
+//   - The follower counts its truncations, and sends the count in each fetch state. So a late
+//     message about the log as it was is not taken for one about the log as it is, even if both end
+//     at the same offset.
+//   - Records known to be committed are dropped only after an unclean election, or if the topic
+//     allows those. Otherwise the follower refuses, and has the controller compare the logs.
+//   - Records that may have been acknowledged are first copied to a file beside the log.
+//
+// Package replicacore decides all this, in Observe and Plan. This file carries it out.
 
 // truncate truncates or resets the log. If that fails there is no telling what the disk
 // holds, and the replica goes offline.
 func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer) error {
-	formerEnd, lastEpoch, reason := p.log.EndOffset(), p.log.LastEpoch(), "log diverges from the leader's"
+	formerEnd := p.log.EndOffset()
+	lastEpoch := p.log.LastEpoch()
+	reason := "log diverges from the leader's"
 	if response.Verb == replicacore.Reset {
 		reason = "log lies outside the leader's"
 	}
@@ -33,8 +66,9 @@ func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer)
 		err = p.log.TruncateAsFollower(step.Offset)
 	}
 	if errors.Is(err, log.ErrCorrupt) && p.log.Err() == nil {
-		// The log is as it was. If no copy repairs it, it can be given up once lag has
-		// taken the replica out of the ISR.
+		// Damage stopped the truncation, and the log is unchanged. It is emptied and fetched
+		// again only if no repair is under way and the replica cannot be elected. Lag takes it
+		// out of the ISR in time.
 		if p.inISR() || p.repairing(err) || p.markLostIfElectable(err) {
 			return err
 		}
@@ -42,7 +76,8 @@ func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer)
 		reason, err = "log is damaged", p.log.Reset(0)
 	}
 	p.mu.Lock()
-	committed, state := p.core.HighWatermark(), p.core.State()
+	committed := p.core.HighWatermark()
+	state := p.core.State()
 	lostCommitted := p.core.Cut()
 	p.applyEffectsLocked(replicacore.Advanced)
 	p.mu.Unlock()
@@ -84,12 +119,14 @@ func (p *Partition) refuseTruncation(step replicacore.Step) {
 	p.applyEffectsLocked(p.core.Refuse())
 }
 
-// backUpTail durably copies the batches from an offset on into a file in the log's directory,
-// which only an operator or the log's removal deletes. Write must be held.
+// backUpTail durably copies the batches from an offset on into a file in the log's directory, which
+// only an operator or the log's removal deletes. writeMu must be held.
 func (p *Partition) backUpTail(from int64) error {
 	from = max(from, p.log.StartOffset())
-	disk, dir := p.m.dir.FS, filepath.Join(p.m.dir.Path, p.name)
-	// An offset and its epoch identify a record and all before it, so a cut that is tried again finds its file.
+	disk := p.m.dir.FS
+	dir := filepath.Join(p.m.dir.Path, p.name)
+	// The last epoch and the end offset identify the log's contents, so a truncation that is tried
+	// again finds the file that it wrote before.
 	name := filepath.Join(dir, fmt.Sprintf("%020d.log.%d-%d.cut", from, p.log.LastEpoch(), p.log.EndOffset()))
 	if _, err := disk.Stat(name); err == nil {
 		return disk.SyncDir(dir)
@@ -116,7 +153,8 @@ func (p *Partition) backUpTail(from int64) error {
 	return disk.SyncDir(dir)
 }
 
-// copyBatches passes over damage, and returns the number of offsets that it could not read.
+// copyBatches writes the batches from an offset on to a file. It skips damage, and returns the
+// number of offsets that it could not read.
 func (p *Partition) copyBatches(to vfs.File, from int64) (unreadable int64, err error) {
 	var chunk []byte
 	var position int64
@@ -142,13 +180,14 @@ func (p *Partition) copyBatches(to vfs.File, from int64) (unreadable int64, err 
 		if err != nil {
 			return 0, err
 		}
-		from, position = max(next, from+1), position+int64(len(chunk))
+		from = max(next, from+1)
+		position += int64(len(chunk))
 	}
 	return unreadable, nil
 }
 
-// markLostIfElectable gives up a follower's log if the controller could elect it, and reports whether it
-// did. It is refilled once the controller no longer could.
+// markLostIfElectable declares a follower's log lost if the controller could elect it, and reports
+// whether it did. The log is emptied and fetched again once the controller no longer could.
 func (p *Partition) markLostIfElectable(cause error) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

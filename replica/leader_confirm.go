@@ -14,10 +14,10 @@ import (
 // This file gathers the evidence that a leader still leads. The rules are in
 // internal/replicacore/confirm.go.
 //
-// Followers give theirs without a message of its own. The leader answers their waiting polls
-// at once. A follower builds its next poll only after it has that reply, and mentions there
-// every partition whose role has changed. So a poll that continues the session vouches for
-// every position in it, as of a moment after the previous reply was sent.
+// Followers give evidence without any extra message. The leader answers their waiting fetches at
+// once. A follower builds its next fetch only after it has that reply, and lists there every
+// partition whose role has changed. So a fetch that continues the session shows that the follower
+// still followed every partition in the session at some moment after the previous reply was sent.
 
 // storeConfirmDelay is how long followers have to confirm before the store is asked. It also
 // spaces those reads, each of which can cost a store a write.
@@ -85,7 +85,8 @@ func (p *Partition) awaitsConfirmation() bool {
 	return waiting && p.confirming > 0
 }
 
-// confirmFromStore runs until the manager closes.
+// confirmFromStore asks the store about each partition that its followers have not confirmed within
+// storeConfirmDelay. It runs until the manager closes.
 func (m *Manager) confirmFromStore() {
 	for {
 		select {
@@ -112,7 +113,8 @@ func (m *Manager) confirmFromStore() {
 	}
 }
 
-// readStates shows each partition what the store says of it.
+// readStates reads the partitions' states from the store, and gives them to their cores as
+// evidence.
 func (m *Manager) readStates(partitions []*Partition) (err error) {
 	defer guard.Recover(&err, "Controller.ReadStates")
 	names := slicex.Map(partitions, func(p *Partition) brokerkit.TopicPartition { return p.tp })

@@ -10,42 +10,46 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// sessionPartition is one partition in one follower's session. The poll that has the session's
-// turn owns it, but for queued, which the session's lock guards.
+// sessionPartition is one partition in one follower's fetch session. It belongs to the fetch that
+// is being served, except for queued, which the session's lock guards.
 type sessionPartition struct {
 	session *fetchSession
 	id      partitionID
 	queued  bool
 
+	// state is what the follower last said of its log.
 	state replicacore.Position
-	// p is the partition that wakes the feed, or nil while the follower is refused.
+	// p is the partition to whose changes this is subscribed, or nil while the follower is
+	// refused.
 	p *Partition
-	// lastResponse is the last answer, which need not be repeated.
+	// lastResponse need not be sent again, unless it has records or asks for a truncation.
 	lastResponse partitionResponse
-	// needsConfirmation is set while a confirmation of leadership waits for the follower's next poll.
+	// needsConfirmation is set while a confirmation of leadership waits for the follower's next fetch.
 	needsConfirmation bool
-	// inReply is set while told is in a reply that has yet to be sent, with region.
+	// inReply is set while lastResponse and region are in a reply that has yet to be sent.
 	inReply bool
 	region  zerocopy.Region
 }
 
-// replyBuilder is a reply being gathered.
+// replyBuilder gathers the reply to one fetch.
 type replyBuilder struct {
 	partitions []*sessionPartition
-	// bytesLeft is the bytes of records that may still be added. The batch that uses it
-	// up is sent whole, so even a limit of one byte delivers everything.
+	// bytesLeft is how many bytes of records may still be added. The batch that uses them up is
+	// sent whole, so even a limit of one byte delivers everything.
 	bytesLeft, maxPartitionBytes int
-	// urgent is set once the follower has something to do.
+	// urgent is set once the follower has something to do, so the reply must not linger.
 	urgent bool
-	// throttleDelay is how long until a throttled feed may be served, if one is waiting.
+	// throttleDelay is how long until a throttled partition may be served, if one is waiting.
 	throttleDelay time.Duration
 }
 
 func (o *replyBuilder) full() bool { return o.urgent && o.bytesLeft <= 0 }
 
 func (o *replyBuilder) add(f *sessionPartition, a partitionResponse) {
-	if f.lastResponse = a; !f.inReply {
-		f.inReply, o.partitions = true, append(o.partitions, f)
+	f.lastResponse = a
+	if !f.inReply {
+		f.inReply = true
+		o.partitions = append(o.partitions, f)
 	}
 }
 
@@ -59,12 +63,13 @@ func (o *replyBuilder) encode(reply *zerocopy.Message) {
 		if f.region.Len() > 0 {
 			reply.AddRegion(f.region)
 		}
-		f.inReply, f.region = false, zerocopy.Region{}
+		f.inReply = false
+		f.region = zerocopy.Region{}
 	}
 }
 
-// setState takes the follower's new position. If its role or log has changed, it may
-// have thrown the last answer away.
+// setState takes the follower's new fetch state. If its role has changed or its log was truncated,
+// it may have discarded the last response, which must then be sent again.
 func (f *sessionPartition) setState(to replicacore.Position) {
 	if to.BrokerEpoch != f.state.BrokerEpoch || to.LeaderEpoch != f.state.LeaderEpoch || to.Cuts != f.state.Cuts {
 		f.lastResponse = partitionResponse{}
@@ -81,16 +86,18 @@ func (f *sessionPartition) unsubscribe() {
 	}
 }
 
+// wakeFollowersLocked has each follower's fetch look at the partition at once.
 func (p *Partition) wakeFollowersLocked() {
 	for _, f := range p.followers {
 		f.session.enqueue(f)
 	}
 }
 
-// isrIsFetchingLocked reports whether the whole ISR is still fetching from this leader. If
-// not, it may have been replaced without hearing of it.
+// isrIsFetchingLocked reports whether the whole ISR is still fetching from this leader. If not, the
+// leader may have been replaced without hearing of it.
 func (p *Partition) isrIsFetchingLocked() bool {
-	limit, followed := p.m.cluster.Load().settings.ReplicaFetchWait+500*time.Millisecond, 1
+	limit := p.m.cluster.Load().settings.ReplicaFetchWait + 500*time.Millisecond
+	followed := 1
 	for _, f := range p.followers {
 		if p.core.InISR(f.session.follower) && f.session.sinceLastFetch() <= limit {
 			followed++
@@ -99,8 +106,8 @@ func (p *Partition) isrIsFetchingLocked() bool {
 	return followed >= len(p.core.State().ISR)
 }
 
-// serve adds any news of the partition to the reply. It reports whether there can
-// be no more until the partition or the follower's position changes.
+// serve adds to the reply whatever the follower has yet to hear of the partition. It reports
+// settled if there can be no more until the partition or the follower's fetch state changes.
 func (f *sessionPartition) serve(out *replyBuilder) (settled bool) {
 	a, v, inISR, err := f.observe()
 	if err == nil && a.Verb == replicacore.Append {
@@ -122,12 +129,15 @@ func (f *sessionPartition) serve(out *replyBuilder) (settled bool) {
 	return settled
 }
 
-// observe shows the follower's position to the partition, and subscribes to it.
+// observe gives the follower's fetch state to the partition's core, and subscribes to the
+// partition's changes.
 func (f *sessionPartition) observe() (a replicacore.Answer, v leaderView, inISR bool, err error) {
-	p, follower := f.p, f.session.follower
+	p := f.p
+	follower := f.session.follower
 	f.needsConfirmation = false
 	if p == nil {
-		if p = f.session.m.lookup(f.id); p == nil {
+		p = f.session.m.lookup(f.id)
+		if p == nil {
 			return a, v, false, ErrUnknownPartition
 		}
 	}
@@ -140,16 +150,18 @@ func (f *sessionPartition) observe() (a replicacore.Answer, v leaderView, inISR 
 	f.needsConfirmation = p.core.FollowerConfirms(follower, f.session.confirmationVouched)
 	p.applyEffectsLocked(effects)
 	if f.p == nil {
-		f.p, p.followers = p, append(p.followers, f)
+		f.p = p
+		p.followers = append(p.followers, f)
 	}
 	v, err = p.viewLocked(f.state.LeaderEpoch)
 	return a, v, p.core.InISR(follower), err
 }
 
-// read finds the records that the follower lacks, synced or not, so that both
-// disks sync at once.
+// read finds the records that the follower lacks. It reads to the log's end, synced or not, so that
+// the leader's disk and the follower's sync at the same time.
 func (f *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (settled bool, err error) {
-	p, m := f.p, f.session.m
+	p := f.p
+	m := f.session.m
 	end := v.log.EndOffset()
 	if f.state.End >= end {
 		return inISR, nil
@@ -166,8 +178,8 @@ func (f *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (se
 	}
 	region, next, err := v.log.Read(f.state.End, end, min(out.bytesLeft, out.maxPartitionBytes), true)
 
-	// The log was read without a lock. Had the role changed first, these could be
-	// the records of another history.
+	// The log was read without the partition's lock. If this broker ceased to lead meanwhile, the
+	// log may have been truncated and these may be another leader's records.
 	p.mu.Lock()
 	notLeader := p.core.CheckLeader(v.epoch)
 	suspect := region.Len() > 0 && p.core.NoteServed(f.session.follower, f.state.End)
@@ -190,12 +202,12 @@ func (f *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (se
 	case errors.Is(err, log.ErrOutOfRange): // retention has just passed the follower
 		return false, nil
 	}
-	_ = p.handleReadError(v, err) // its followers would otherwise be evicted for the leader's fault
+	_ = p.handleReadError(v, err) // or followers would leave the ISR for the leader's fault
 	return false, storageError{err}
 }
 
-// noteProgress takes a position that came outside a poll. Whatever the follower
-// needs to be told, its poll will tell it.
+// noteProgress takes a fetch state from a progress request. It drops the core's answer: whatever
+// the follower needs to be told, its fetch will tell it.
 func (p *Partition) noteProgress(from brokerkit.BrokerID, at replicacore.Position) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -67,6 +67,7 @@ func (m *Manager) handle(ctx context.Context, data []byte, reply *zerocopy.Messa
 	return nil
 }
 
+// session returns a follower's session, which it creates if need be.
 func (m *Manager) session(follower brokerkit.BrokerID) *fetchSession {
 	m.mu.RLock()
 	s := m.sessions[follower]
@@ -87,8 +88,8 @@ func (m *Manager) session(follower brokerkit.BrokerID) *fetchSession {
 	return m.sessions[follower]
 }
 
-// refreshSessions lets followers that heard of an update before this broker did
-// be answered now, and frees the sessions of brokers that have died.
+// refreshSessions follows an update. A follower may have heard of it first and been refused, so
+// each session looks again at such partitions. The sessions of brokers that have died are emptied.
 func (m *Manager) refreshSessions() {
 	m.mu.RLock()
 	sessions := slices.Collect(maps.Values(m.sessions))
@@ -104,14 +105,15 @@ func (m *Manager) refreshSessions() {
 			case s.serving <- struct{}{}:
 				s.clear()
 				<-s.serving
-			default: // still polling; a later update will find it idle
+			default: // a fetch is being served; a later update will find the session idle
 			}
 		}
 	}
 }
 
-// forgetFetchOrder follows a full update, which may come from a restored store. A follower
-// that has also lost its directory then has a broker epoch that it had before.
+// forgetFetchOrder lets each follower start a session with any fetch id. It follows a full update,
+// which may come from a store restored from backup. A follower that has also lost its directory may
+// then be given a broker epoch that it had before, and its fetches would look like late arrivals.
 func (m *Manager) forgetFetchOrder() {
 	m.mu.RLock()
 	sessions := slices.Collect(maps.Values(m.sessions))

@@ -19,43 +19,52 @@ const (
 	maxReplyBytes = 1 << 30
 )
 
-// fetchSession is what a leader remembers of one follower between polls, so that a poll
-// costs in proportion to the partitions that changed and not to those that exist.
+// fetchSession is what a leader remembers of one follower between fetches. follower_fetcher.go
+// describes the protocol.
+//
+// Each partition in the session subscribes to its Partition, which puts it in the ready queue when
+// there is something new. A fetch looks only at that queue and at needRecheck, and waits on wake
+// while it has nothing to send.
 type fetchSession struct {
-	m               *Manager
-	follower        brokerkit.BrokerID
-	wake            chan struct{}
+	m        *Manager
+	follower brokerkit.BrokerID
+	wake     chan struct{}
+	// watermarkUpdate wakes the fetch once a new high watermark has lingered.
 	watermarkUpdate lingerTimer
 
-	// serving holds a token while a poll is served, which then owns the next fields.
+	// serving is a lock, held by the fetch that is being served. It guards the fields down to mu.
 	serving    chan struct{}
 	last       fetchID
-	open       bool // whether the poll after last may build on it
+	open       bool // whether an incremental fetch may follow last
 	partitions map[partitionID]*sessionPartition
-	// needRecheck holds the feeds that may need an answer though their partition
-	// does not change: those refused, throttled or outside the ISR.
+	// needRecheck holds the partitions that may need a response though nothing wakes them: those
+	// that are refused or throttled, or whose follower is outside the ISR or owes a confirmation.
 	needRecheck map[*sessionPartition]struct{}
 	timeout     *time.Timer
-	// confirmationAtReply is the latest confirmation to have begun before the last reply, and confirmed
-	// the latest that the present poll vouches for.
+	// confirmationAtReply is the number of the latest confirmation of leadership that began before
+	// the last reply. confirmationVouched is the latest for which the present fetch is evidence.
+	// See leader_confirm.go.
 	confirmationAtReply, confirmationVouched uint64
 
 	mu sync.Mutex
-	// ready holds the feeds to look at, longest waiting first.
+	// ready holds the partitions to look at, longest waiting first.
 	ready []*sessionPartition
-	// recheck asks for a look at the unsettled feeds too.
+	// recheck asks for a look at those in needRecheck too.
 	recheck bool
-	// The poll named by interrupted must not wait, nor any while others are queued for the
-	// turn: the follower has given up on it. Neither outlasts a wrong number in a message.
-	interrupted    fetchID
+	// interrupted names a fetch that must be answered at once. It is matched exactly, so a wrong
+	// sequence number in a message cannot cancel later fetches.
+	interrupted fetchID
+	// waitingFetches counts those that wait for serving. While there are any, the fetch that holds
+	// it must not wait: the follower has given up on it.
 	waitingFetches int
-	// lastFetchAt is when the latest poll arrived.
+	// lastFetchAt is when the latest fetch arrived.
 	lastFetchAt time.Time
-	// acceptAnyID lets the next poll start a session whatever its stamp.
+	// acceptAnyID lets the next fetch start a session even if its id is not newer than last.
 	acceptAnyID bool
 }
 
-// accepts reports whether a poll continues the session, or starts one and is no late arrival.
+// accepts reports whether a fetch continues the session, or starts a new one and is not a late
+// arrival.
 func (s *fetchSession) accepts(req *request) bool {
 	if req.previous != 0 {
 		return req.after(s.last) && s.open && s.last == fetchID{req.brokerEpoch, req.previous}
@@ -72,7 +81,7 @@ func (s *fetchSession) interrupt(id fetchID) {
 	syncx.Signal(s.wake)
 }
 
-// acquire ends the poll that is being served, if any is, and waits for it to return.
+// acquire takes the serving lock. It first interrupts the fetch that holds it, if one does.
 func (s *fetchSession) acquire(ctx context.Context) error {
 	select {
 	case s.serving <- struct{}{}:
@@ -96,7 +105,7 @@ func (s *fetchSession) addWaiting(n int) {
 	s.waitingFetches += n
 }
 
-// enqueue has the next or the waiting poll look at a feed.
+// enqueue has the waiting fetch, or else the next, look at a partition.
 func (s *fetchSession) enqueue(f *sessionPartition) {
 	s.mu.Lock()
 	s.enqueueLocked(f)
@@ -104,7 +113,7 @@ func (s *fetchSession) enqueue(f *sessionPartition) {
 	syncx.Signal(s.wake)
 }
 
-// enqueueLingering is enqueue for what can linger.
+// enqueueLingering is enqueue for a new high watermark, which wakes the fetch only after linger.
 func (s *fetchSession) enqueueLingering(f *sessionPartition) {
 	s.mu.Lock()
 	s.enqueueLocked(f)
@@ -114,10 +123,12 @@ func (s *fetchSession) enqueueLingering(f *sessionPartition) {
 
 func (s *fetchSession) enqueueLocked(f *sessionPartition) {
 	if !f.queued {
-		f.queued, s.ready = true, append(s.ready, f)
+		f.queued = true
+		s.ready = append(s.ready, f)
 	}
 }
 
+// serveFetch applies a fetch to the session, waits for something to send, and encodes the reply.
 func (s *fetchSession) serveFetch(ctx context.Context, req *request, reply *zerocopy.Message) error {
 	if err := s.acquire(ctx); err != nil {
 		return err
@@ -133,7 +144,7 @@ func (s *fetchSession) serveFetch(ctx context.Context, req *request, reply *zero
 	}
 	out := &replyBuilder{bytesLeft: min(req.maxBytes, maxReplyBytes), maxPartitionBytes: req.maxPartitionBytes}
 	if err := s.awaitData(ctx, req, out); err != nil {
-		s.clear() // its feeds believe that they have told what was never sent
+		s.clear() // its partitions have recorded responses that will never be sent
 		return err
 	}
 	s.confirmationAtReply = s.m.confirmations.Load()
@@ -141,12 +152,14 @@ func (s *fetchSession) serveFetch(ctx context.Context, req *request, reply *zero
 	return nil
 }
 
-// update applies a poll's changes to the session.
+// update applies a fetch's changes to the session.
 func (s *fetchSession) update(req *request) error {
 	if req.previous == 0 {
 		s.clear()
 	}
-	s.last, s.open, s.confirmationVouched = req.fetchID, true, s.confirmationAtReply
+	s.last = req.fetchID
+	s.open = true
+	s.confirmationVouched = s.confirmationAtReply
 	for _, id := range req.forgotten {
 		if f := s.partitions[id]; f != nil {
 			s.drop(f)
@@ -168,7 +181,9 @@ func (s *fetchSession) update(req *request) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recheck, s.lastFetchAt, s.acceptAnyID = true, time.Now(), false
+	s.recheck = true
+	s.lastFetchAt = time.Now()
+	s.acceptAnyID = false
 	return nil
 }
 
@@ -191,15 +206,17 @@ func (s *fetchSession) clear() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ready, s.open, s.confirmationAtReply = nil, false, 0
+	s.ready = nil
+	s.open = false
+	s.confirmationAtReply = 0
 }
 
-// awaitData waits until there is something worth sending, or the poll's time is up.
+// awaitData waits until there is something worth sending, or the fetch's time is up.
 func (s *fetchSession) awaitData(ctx context.Context, req *request, out *replyBuilder) error {
 	deadline := time.Now().Add(req.wait)
 	defer s.timeout.Stop()
 	for {
-		syncx.ClearSignal(s.wake) // what it stood for is about to be seen
+		syncx.ClearSignal(s.wake) // whatever sent it is about to be looked at
 		pendingSince := s.watermarkUpdate.take()
 		interrupted := s.serveReady(req.fetchID, out)
 		now := time.Now()
@@ -207,7 +224,8 @@ func (s *fetchSession) awaitData(ctx context.Context, req *request, out *replyBu
 			return nil
 		}
 		if len(out.partitions) > 0 {
-			if pendingSince = cmp.Or(pendingSince, now); now.Sub(pendingSince) >= linger {
+			pendingSince = cmp.Or(pendingSince, now)
+			if now.Sub(pendingSince) >= linger {
 				return nil
 			}
 			s.watermarkUpdate.start(pendingSince)
@@ -229,8 +247,8 @@ func (s *fetchSession) awaitData(ctx context.Context, req *request, out *replyBu
 	}
 }
 
-// serveReady looks at the feeds that are ready, until the reply is full. The rest keep
-// their places at the head of the queue, so no partition starves.
+// serveReady looks at the partitions that are ready, until the reply is full. The rest keep their
+// places at the head of the queue, so no partition starves.
 func (s *fetchSession) serveReady(id fetchID, out *replyBuilder) (interrupted bool) {
 	s.mu.Lock()
 	if s.recheck {
@@ -246,7 +264,8 @@ func (s *fetchSession) serveReady(id fetchID, out *replyBuilder) (interrupted bo
 	for ; n > 0 && !out.full(); n-- {
 		s.mu.Lock()
 		f := s.ready[0]
-		s.ready, f.queued = s.ready[1:], false
+		s.ready = s.ready[1:]
+		f.queued = false
 		s.mu.Unlock()
 		if s.partitions[f.id] != f {
 			continue

@@ -7,22 +7,25 @@ import (
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// linger is how long news without records waits for some to travel with.
+// linger is how long a reply that has only a new high watermark or log start waits for records to
+// travel with.
 const linger = 5 * time.Millisecond
 
-// lingerTimer wakes a session's poll once news has lingered. Under load, news comes with
-// every append and leaves with the next. Setting a timer for each would wake a thread, so
-// the timer is left running and looks again when it fires.
+// lingerTimer signals wake once something has been pending for linger. Under load, the high
+// watermark moves with every append and leaves with the next records. Setting a timer each time
+// would wake a thread, so the timer is left running, and checks when it fires whether anything is
+// due.
 type lingerTimer struct {
 	wake chan<- struct{}
 
 	mu sync.Mutex
-	// since is when the oldest news arose, or zero if there is none.
+	// since is when the oldest pending thing arose, or zero if there is none.
 	since   time.Time
 	timer   *time.Timer
 	running bool
 }
 
+// start notes that something has been pending since at.
 func (r *lingerTimer) start(at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -38,18 +41,20 @@ func (r *lingerTimer) start(at time.Time) {
 	r.running = true
 }
 
-// take forgets the news, and returns when it arose.
+// take cancels the signal, and returns since when something was pending, or zero.
 func (r *lingerTimer) take() (since time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	since, r.since = r.since, time.Time{}
+	since = r.since
+	r.since = time.Time{}
 	return since
 }
 
 func (r *lingerTimer) fire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.running = false; r.since.IsZero() {
+	r.running = false
+	if r.since.IsZero() {
 		return
 	}
 	if left := linger - time.Since(r.since); left > 0 {

@@ -34,12 +34,12 @@ type Manager struct {
 	background sync.WaitGroup
 	closeOnce  func() error
 
-	// Locks are taken in this order: applying, Partition.write, Partition.mu, and then
-	// any one of mu and the locks of sessions, fetchers and outboxes.
+	// Locks are taken in this order: applyMu, Partition.writeMu, Partition.mu, and then any one of
+	// mu and the locks of sessions, fetchers and outboxes.
 
-	// applyMu is held through each update, and guards topics and cramped.
+	// applyMu is held through each update, and guards topics and awaitingDiskSpace.
 	applyMu sync.Mutex
-	// awaitingDiskSpace holds the partitions whose logs wait for room on the disk.
+	// awaitingDiskSpace holds the partitions whose logs could not be opened on a full disk.
 	awaitingDiskSpace map[*Partition]struct{}
 	topics            map[string]*topicConfig
 	cluster           atomic.Pointer[clusterState]
@@ -57,7 +57,7 @@ type Manager struct {
 	confirmations atomic.Uint64
 	unconfirmed   outbox[*Partition]
 	stateReader   StateReader // nil if the controller is not one
-	// wakeDiskRetry is signalled when cramped gains a partition.
+	// wakeDiskRetry is signalled when awaitingDiskSpace gains a partition.
 	wakeDiskRetry chan struct{}
 
 	repairs  repairTracker
@@ -67,7 +67,7 @@ type Manager struct {
 	isrShrinks, isrExpansions        atomic.Int64
 }
 
-// clusterState is what the last update said beyond partitions. It is immutable.
+// clusterState is what the last update said about everything but partitions. It is immutable.
 type clusterState struct {
 	brokerEpoch int64
 	restored    bool
@@ -117,7 +117,8 @@ func Open(cfg Config) (*Manager, error) {
 		wakeDiskRetry:     make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.repairs.wake, m.repairs.damaged = make(chan struct{}, 1), map[*Partition]struct{}{}
+	m.repairs.wake = make(chan struct{}, 1)
+	m.repairs.damaged = map[*Partition]struct{}{}
 	m.closeOnce = sync.OnceValue(m.close)
 	m.cluster.Store(&clusterState{settings: broker})
 	m.background.Go(func() { m.proposals.run(m.ctx, m.sendProposals) })

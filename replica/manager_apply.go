@@ -64,7 +64,8 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 		if p := m.lookup(partitionID{state.TopicID, state.Partition}); p != nil {
 			take(p, state)
 		} else {
-			fresh, states = append(fresh, m.newPartition(state)), append(states, state)
+			fresh = append(fresh, m.newPartition(state))
+			states = append(states, state)
 		}
 	}
 	for i, p := range fresh {
@@ -76,7 +77,8 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 	for i, p := range fresh {
 		take(p, states[i])
 		m.mu.Lock()
-		m.partitions[p.tp], m.byID[p.id] = p, p
+		m.partitions[p.tp] = p
+		m.byID[p.id] = p
 		m.mu.Unlock()
 	}
 	m.restoreLogs(lost)
@@ -166,6 +168,7 @@ func (m *Manager) stopReplaced(u brokerkit.Update) {
 	}
 }
 
+// stopPartition removes a replica from the manager and closes its log. Its files stay.
 func (m *Manager) stopPartition(p *Partition) {
 	m.mu.Lock()
 	delete(m.partitions, p.tp)
@@ -189,7 +192,8 @@ func (m *Manager) configure(u brokerkit.Update) {
 	c := &clusterState{brokerEpoch: u.BrokerEpoch, peers: maps.Clone(u.Peers), restored: u.Restored, dynamic: old.dynamic, settings: old.settings}
 	changed := c.brokerEpoch != old.brokerEpoch || !maps.Equal(c.peers, old.peers)
 	if !maps.Equal(u.BrokerSettings, old.dynamic) || c.restored != old.restored {
-		c.dynamic, changed = maps.Clone(u.BrokerSettings), true
+		c.dynamic = maps.Clone(u.BrokerSettings)
+		changed = true
 		c.settings = settings.ForBroker(c.dynamic, m.cfg.Settings)
 		for name, t := range m.topics {
 			m.topics[name] = m.resolveTopic(t.overrides, c)

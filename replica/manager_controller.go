@@ -18,8 +18,8 @@ import (
 // queued since is not held up by a call that will never be answered.
 const controllerTimeout = 10 * time.Second
 
-// outbox is the set of things about which the controller has yet to hear. What
-// gathers during one call goes in the next, so a burst costs two calls.
+// outbox is the set of things that the controller has yet to be told of. Whatever is added during
+// one call goes in the next, so a burst costs two calls.
 type outbox[T comparable] struct {
 	mu    *sync.Mutex
 	items map[T]struct{}
@@ -74,6 +74,7 @@ func (o outbox[T]) run(ctx context.Context, send func(context.Context, []T) (aga
 	}
 }
 
+// sendProposals sends the partitions' ISR proposals, and returns those that must be sent again.
 func (m *Manager) sendProposals(ctx context.Context, partitions []*Partition) (again []*Partition) {
 	var asking []*Partition
 	var proposals []brokerkit.ISRProposal
@@ -82,7 +83,8 @@ func (m *Manager) sendProposals(ctx context.Context, partitions []*Partition) (a
 		proposal, ok := p.core.Proposal()
 		p.mu.Unlock()
 		if ok {
-			asking, proposals = append(asking, p), append(proposals, proposal)
+			asking = append(asking, p)
+			proposals = append(proposals, proposal)
 		}
 	}
 	if len(proposals) == 0 {
@@ -134,6 +136,7 @@ func (p *Partition) applyISRDecision(asked brokerkit.ISRProposal, d brokerkit.IS
 	return pending && !effects.Has(replicacore.Propose)
 }
 
+// sendReports sends the partitions' reports, and returns those that must be sent again.
 func (m *Manager) sendReports(ctx context.Context, partitions []*Partition) (again []*Partition) {
 	var reports []brokerkit.ReplicaReport
 	for _, p := range partitions {
@@ -141,7 +144,8 @@ func (m *Manager) sendReports(ctx context.Context, partitions []*Partition) (aga
 		report, ok := p.core.Report()
 		p.mu.Unlock()
 		if ok {
-			again, reports = append(again, p), append(reports, report)
+			again = append(again, p)
+			reports = append(reports, report)
 		}
 	}
 	if m.report(ctx, reports) {

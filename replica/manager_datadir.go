@@ -57,8 +57,9 @@ func allIntact(partitions []*Partition) bool {
 	return true
 }
 
-// recordStop is called once the replicas have stopped, and while the directory is still locked. If
-// they were intact, it syncs whatever they have called safe and notes that the stop was clean.
+// recordStop is called once the replicas have stopped, and while the directory is still locked. It
+// syncs whatever their flush policies had called safe without a sync. If that succeeds and all were
+// intact, it notes that the stop was clean.
 func (m *Manager) recordStop(intact bool) {
 	var unsynced atomic.Bool
 	inParallel(m.all(), func(p *Partition) {
@@ -73,13 +74,13 @@ func (m *Manager) recordStop(intact bool) {
 
 func (m *Manager) saveWatermarks(interval time.Duration) {
 	for syncx.Sleep(m.ctx, interval) {
-		if m.dir.Space.Admit(datadir.KeptFromJournal) == nil { // the last of the reserve has better uses
+		if m.dir.Space.Admit(datadir.KeptFromJournal) == nil { // leave the last of the reserve for writes that matter more
 			m.saveCatalog()
 		}
 	}
 }
 
-// saveCatalog can fail without harm: watermarks may be old.
+// saveCatalog only logs a failure, since saved watermarks are allowed to be old.
 func (m *Manager) saveCatalog() {
 	if err := m.dir.Catalog.Save(); err != nil {
 		m.logger.Warn("could not save high watermarks", "err", err)

@@ -7,8 +7,9 @@ import (
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// A full leader takes no more records, so its followers soon have them all. It waits for that
-// before it gives up leadership, or what it acknowledged alone would be lost.
+// A leader whose disk is full takes no more records, so its followers soon have them all. It waits
+// for that before it tells the controller, which moves leadership away. Otherwise records that it
+// acknowledged under AcksLeader would be lost.
 const (
 	maxCatchUpWait       = time.Second
 	catchUpCheckInterval = 10 * time.Millisecond
@@ -41,6 +42,7 @@ func (m *Manager) announceSpace() {
 	}
 }
 
+// awaitFollowers waits up to maxCatchUpWait for every partition to be fully replicated.
 func (m *Manager) awaitFollowers() {
 	waiting := m.all()
 	for until := time.Now().Add(maxCatchUpWait); time.Now().Before(until); {
@@ -57,14 +59,18 @@ const (
 	reserveCheckInterval = 30 * time.Second
 )
 
-// watchSpace runs until the manager closes.
+// watchSpace notices when the disk fills or has room again, and applies retention while it is full.
+// It runs until the manager closes.
 func (m *Manager) watchSpace() {
 	m.background.Go(m.announceSpace)
 	s := m.dir.Space
-	checked, fullPeers, savesDue := time.Now(), 0, 0
+	checked := time.Now()
+	fullPeers := 0
+	savesDue := 0
 	for syncx.Sleep(m.ctx, spaceCheckInterval) {
-		// Commits may stop when a disk fills. After a crash, none would then make up for an
-		// old watermark. The second save has those that were under way.
+		// Save the watermarks when any broker's disk fills. Commits may then stop, so after a
+		// crash no new commit would raise a stale watermark. A second save catches the commits
+		// that were under way.
 		was := fullPeers
 		fullPeers = m.cluster.Load().fullPeers()
 		if fullPeers > was {

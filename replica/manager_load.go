@@ -16,12 +16,12 @@ import (
 	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
-// logLoad is a log on its way to a partition.
+// logLoad is the opening of one partition's log, and its result.
 type logLoad struct {
 	p   *Partition
 	log *log.Log
 	err error
-	// refills is set if it is to be an empty one, in place of one that is lost.
+	// refills is set if the log is to be an empty one, in place of one that is lost.
 	refills bool
 }
 
@@ -40,9 +40,12 @@ func (m *Manager) openLogs(ctx context.Context, partitions []*Partition, full bo
 	return m.load(ctx, all, unlisted, full)
 }
 
+// load opens all the logs, adds the unlisted ones to the catalog, and gives each to its partition.
+// With full, they complete the list of the broker's replicas.
 func (m *Manager) load(ctx context.Context, all, unlisted []*logLoad, full bool) error {
 	inParallel(all, func(o *logLoad) {
-		if o.err = ctx.Err(); o.err == nil {
+		o.err = ctx.Err()
+		if o.err == nil {
 			o.log, o.err = m.dir.OpenLog(o.p.name, o.p.id.topic, o.p.topic.Load().logOptions(o.p.onSync))
 		}
 	})
@@ -61,8 +64,8 @@ func (m *Manager) load(ctx context.Context, all, unlisted []*logLoad, full bool)
 	return nil
 }
 
-// addToCatalog makes logs durable and then enters them in the catalog, all with one write.
-// It fails those for which it cannot.
+// addToCatalog makes logs durable and then enters them in the catalog, all with one write. If it
+// cannot for a log, it sets that load's error.
 func (m *Manager) addToCatalog(logs []*logLoad, beforeSaving func()) {
 	var err error
 	if len(logs) > 0 {
@@ -88,7 +91,8 @@ func (m *Manager) addToCatalog(logs []*logLoad, beforeSaving func()) {
 // lowerWatermarks durably replaces each saved watermark that lies past the end of its
 // log, as a lazy flush policy can leave it. Other records will take those offsets.
 //
-// A log that syncs every batch has no such excuse: recovery took damage for a torn tail.
+// A log that syncs every batch cannot end below its watermark unless recovery took damage for a
+// torn tail and dropped it. Such a log counts as lost.
 func (m *Manager) lowerWatermarks(logs []*logLoad) {
 	var lowered []*logLoad
 	for _, o := range logs {
@@ -112,8 +116,10 @@ func (m *Manager) lowerWatermarks(logs []*logLoad) {
 
 // failIf keeps the first error, and closes the log if there is one.
 func (o *logLoad) failIf(err error) {
-	if o.err = cmp.Or(o.err, err); o.err != nil && o.log != nil {
-		o.err, o.log = errors.Join(o.err, o.log.Close()), nil
+	o.err = cmp.Or(o.err, err)
+	if o.err != nil && o.log != nil {
+		o.err = errors.Join(o.err, o.log.Close())
+		o.log = nil
 	}
 }
 
@@ -136,7 +142,8 @@ func (p *Partition) install(l *log.Log, err error) {
 	p.core.Configure(now, p.topic.Load().env(p.m.cluster.Load()))
 	switch {
 	case err == nil:
-		p.log, p.storageErr = l, nil
+		p.log = l
+		p.storageErr = nil
 		p.noteOpenedLocked()
 		p.applyEffectsLocked(p.core.Open(now, coreLog{l}, watermark))
 	case isLoss(err):
@@ -150,12 +157,14 @@ func (p *Partition) install(l *log.Log, err error) {
 	}
 }
 
-// awaitDiskSpaceLocked has a log that found the disk full tried again. Applying must be held.
+// awaitDiskSpaceLocked queues a log that could not be opened on a full disk, to be retried. applyMu
+// must be held.
 func (p *Partition) awaitDiskSpaceLocked(cause error) {
 	if !vfs.IsFull(p.storageErr) {
 		p.m.events.Log(slog.LevelError, "a log waits for room on the disk", "", "partition", p.tp, "err", cause)
 	}
-	p.storageErr, p.m.awaitingDiskSpace[p] = cause, struct{}{}
+	p.storageErr = cause
+	p.m.awaitingDiskSpace[p] = struct{}{}
 	syncx.Signal(p.m.wakeDiskRetry)
 }
 
@@ -196,7 +205,8 @@ func (m *Manager) retryAwaitingDiskSpace() {
 	m.refreshSessions()
 }
 
-// restoreLogs carries out the remedies of lost replicas.
+// restoreLogs gives each lost replica a log again: an empty one, or what can be salvaged, as its
+// core's remedy says.
 func (m *Manager) restoreLogs(lost []*Partition) {
 	all := slicex.Map(lost, func(p *Partition) *logLoad { return &logLoad{p: p} })
 	inParallel(all, func(o *logLoad) {
@@ -204,7 +214,8 @@ func (m *Manager) restoreLogs(lost []*Partition) {
 		p.closeLog()
 		p.mu.Lock()
 		restore := m.dir.ReplaceLog
-		if o.refills = p.core.Remedy() != replicacore.Salvage; !o.refills {
+		o.refills = p.core.Remedy() != replicacore.Salvage
+		if !o.refills {
 			restore = m.dir.SalvageLog
 		}
 		p.mu.Unlock()
@@ -220,6 +231,7 @@ func (m *Manager) restoreLogs(lost []*Partition) {
 	}
 }
 
+// restore gives a lost replica its new log, or the reason why it has none.
 func (p *Partition) restore(l *log.Log, err error) {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
@@ -233,7 +245,8 @@ func (p *Partition) restore(l *log.Log, err error) {
 		}
 		return
 	}
-	p.log, p.storageErr = l, nil
+	p.log = l
+	p.storageErr = nil
 	p.applyEffectsLocked(p.core.Restore(time.Now(), coreLog{l}) | replicacore.Advanced)
 }
 

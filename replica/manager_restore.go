@@ -15,7 +15,8 @@ import (
 // StoreVersion returns the last [brokerkit.Update.StoreVersion] that the directory has seen, or "".
 func (m *Manager) StoreVersion() string { return m.storeVersion.Current() }
 
-// noteStoreVersion can fail without stopping the broker: the others' versions reveal a restore too.
+// noteStoreVersion only logs a failure: the other brokers' versions also reveal that the store was
+// restored.
 func (m *Manager) noteStoreVersion(version string) {
 	if version == "" || version == m.StoreVersion() {
 		return
@@ -63,9 +64,9 @@ func parseLogName(name string) (tp brokerkit.TopicPartition, ok bool) {
 	return tp, topicname.Check(tp.Topic) == nil && tp.String() == name
 }
 
-// withoutDisplacing leaves out of an update from a restored store each partition that would
-// displace another topic's log. That log may be the newer, and a person has yet to decide. The
-// controller sends the partition again after that.
+// withoutDisplacing filters an update from a store that was restored from backup. It leaves out
+// each partition whose name on disk is taken by another topic's log. That log may be the newer one,
+// and an operator has yet to decide. The controller sends the partition again after that.
 func (m *Manager) withoutDisplacing(u brokerkit.Update) []brokerkit.PartitionState {
 	if !u.Restored {
 		return u.Partitions
@@ -79,9 +80,10 @@ func (m *Manager) withoutDisplacing(u brokerkit.Update) []brokerkit.PartitionSta
 	})
 }
 
-// expectLog makes a log count as lost, and not as new, if a restored store asks how far it
-// reaches and the directory does not have it. The partition may have moved since the backup, and
-// an empty log must not be elected in place of the real one.
+// expectLog lists a log in the catalog before it is opened, so that if it is absent it counts as
+// lost and not as new. It does so when a restored store asks about a leaderless partition. The
+// partition may have moved since the backup, and an empty log must not be elected in place of the
+// real one.
 func (m *Manager) expectLog(u brokerkit.Update, p *Partition, state brokerkit.PartitionState) {
 	if !u.Restored || state.Leader != brokerkit.NoBroker {
 		return

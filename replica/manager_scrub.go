@@ -15,24 +15,25 @@ import (
 )
 
 // The scrub reads every log from start to end, slowly, one after another, so that damage is
-// repaired while the other copies are still sound. It notes in a file how far it has come, so
-// that a broker which restarts more often than a pass takes still gets round.
+// repaired while the other copies are still sound. It notes in a file how far it has come, so that
+// passes are completed even if the broker restarts more often than one takes.
 const (
 	scrubFile = "scrub"
 	// scrubDelay leaves a broker that has just started to more urgent work.
 	scrubDelay = time.Minute
-	// scrubChunk is read at once. Each chunk counts as scrubLeastCost at least, which spreads
-	// out the opening of many small logs.
-	scrubChunk, scrubMinCost = 1 << 20, 64 << 10
-	scrubMinPause            = 50 * time.Millisecond
-	scrubSaveInterval        = 30 * time.Second
+	// scrubChunk is read at once. The rate limit charges each chunk at least scrubMinCost, which
+	// spreads out the opening of many small logs.
+	scrubChunk        = 1 << 20
+	scrubMinCost      = 64 << 10
+	scrubMinPause     = 50 * time.Millisecond
+	scrubSaveInterval = 30 * time.Second
 )
 
 type scrubCounts struct{ passes, bytes atomic.Int64 }
 
 // scrubProgress is what the file holds. A wrong value costs at most part of one pass.
 type scrubProgress struct {
-	// began is when the latest pass did, in Unix milliseconds.
+	// began is when the latest pass began, in Unix milliseconds.
 	began int64
 	// at and offset are where it has reached. The topic is empty once it has ended.
 	at     brokerkit.TopicPartition
@@ -48,7 +49,8 @@ type scrubber struct {
 
 	progress, saved scrubProgress
 	savedAt         time.Time
-	// pendingPause is the pause that has been earned and not yet taken.
+	// pendingPause is the pause that the rate limit calls for, and that is still too short to be
+	// worth taking.
 	pendingPause time.Duration
 }
 
@@ -134,7 +136,7 @@ func (s *scrubber) pace(bytes int64) {
 
 func (s *scrubber) path() string { return filepath.Join(s.m.dir.Path, scrubFile) }
 
-// load begins a new pass unless the file makes sense.
+// load resumes from the file. If that is missing or makes no sense, a new pass begins.
 func (s *scrubber) load() {
 	var p scrubProgress
 	text, err := vfs.ReadFile(s.m.dir.FS, s.path())
@@ -142,7 +144,8 @@ func (s *scrubber) load() {
 		_, err = fmt.Sscanf(string(text), scrubLayout, &p.began, &p.at.Topic, &p.at.Partition, &p.offset)
 	}
 	if err == nil && p.offset >= 0 {
-		s.progress, s.saved = p, p
+		s.progress = p
+		s.saved = p
 	}
 }
 
@@ -151,7 +154,8 @@ func (s *scrubber) save() {
 	if p == s.saved {
 		return
 	}
-	s.saved, s.savedAt = p, time.Now()
+	s.saved = p
+	s.savedAt = time.Now()
 	text := fmt.Appendf(nil, scrubLayout, p.began, p.at.Topic, p.at.Partition, p.offset)
 	if err := vfs.ReplaceFile(s.m.dir.FS, s.path(), text); err != nil {
 		s.m.events.Log(slog.LevelWarn, "could not save the scrub's progress", "", "err", err)

@@ -22,12 +22,19 @@ type Stats struct {
 
 // Stats returns the counts so far.
 func (m *Manager) Stats() Stats {
-	return Stats{m.isrShrinks.Load(), m.isrExpansions.Load(), m.dir.Syncs.Snapshot(), m.dir.Space.Full() != nil, m.damageStats()}
+	return Stats{
+		ISRShrinks:    m.isrShrinks.Load(),
+		ISRExpansions: m.isrExpansions.Load(),
+		Syncs:         m.dir.Syncs.Snapshot(),
+		DiskFull:      m.dir.Space.Full() != nil,
+		Damage:        m.damageStats(),
+	}
 }
 
 func (p *Partition) countISRLocked() {
 	was, is := p.countedISR, p.core.State().ISR
-	if p.countedISR = is; was != nil && p.core.Leading() {
+	p.countedISR = is
+	if was != nil && p.core.Leading() {
 		p.m.isrShrinks.Add(missingFrom(is, was))
 		p.m.isrExpansions.Add(missingFrom(was, is))
 	}

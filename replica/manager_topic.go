@@ -35,8 +35,8 @@ func (t *topicConfig) env(c *clusterState) replicacore.Env {
 	}
 }
 
-// logOptions translates the settings. Where zero selects a default in package log
-// and means zero to Kafka, the smallest positive value stands for it.
+// logOptions translates the settings. Where zero means zero to Kafka but selects a default in
+// package log, it passes the smallest positive value instead.
 func (t *topicConfig) logOptions(onSync func()) log.Options {
 	opts := log.Options{
 		SegmentBytes:         t.SegmentBytes,

@@ -27,8 +27,8 @@ type Partition struct {
 	entry *datadir.Entry
 	topic atomic.Pointer[topicConfig]
 
-	// writeMu is held while the log changes or a role begins, so that nothing is
-	// written on the strength of an earlier role. Readers never take it.
+	// writeMu is held while the log changes or a role begins, so that nothing is written under a
+	// role that has ended. Readers never take it.
 	writeMu sync.Mutex
 
 	// mu is never held across I/O.
@@ -40,25 +40,25 @@ type Partition struct {
 	storageErr error
 	// countedISR is the ISR as of the last change that was counted.
 	countedISR []brokerkit.BrokerID
-	// producersRefused is the last position for which a leader could send no producers.
+	// producersRefused is the last fetch state for which a leader could send no producers.
 	producersRefused *replicacore.Position
 
 	// confirming counts the calls of ConfirmLeader that wait.
 	confirming int
 
-	// repairs holds the log's damage, the last of which went at repairedAt.
+	// repairs holds the log's damaged ranges. repairedAt is when one last ceased to be damaged.
 	repairs    map[log.Span]*repair
 	repairedAt time.Time
-	// matched is the last position that a leader answered with Append, and rewind a wish
-	// to poll from before it.
+	// matched is the last fetch state that a leader answered with Append. rewind is set while a
+	// repair wants to fetch from before it: see follower_rewind.go.
 	matched replicacore.Position
 	rewind  *rewoundFetch
 
 	waiters   []*waiter
 	listeners []chan<- struct{}
-	followers []*sessionPartition // of a leader's followers
-	fetcher   *fetcher            // of a follower
-	// timer fires at due, which is zero while it is not set.
+	followers []*sessionPartition // while it leads: its entries in its followers' sessions
+	fetcher   *fetcher            // while it follows
+	// timer fires at timerDue, which is zero while it is not set.
 	timer    *time.Timer
 	timerDue time.Time
 }
@@ -137,14 +137,16 @@ func (p *Partition) Notify(ch chan<- struct{}) (stop func()) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if !stopped {
-			p.listeners, stopped = removeOne(p.listeners, ch), true
+			p.listeners = removeOne(p.listeners, ch)
+			stopped = true
 		}
 	}
 }
 
 // removeOne removes one occurrence of an item, not keeping the order.
 func removeOne[T comparable](items []T, item T) []T {
-	i, last := slices.Index(items, item), len(items)-1
+	i := slices.Index(items, item)
+	last := len(items) - 1
 	if i < 0 {
 		return items
 	}
@@ -152,7 +154,8 @@ func removeOne[T comparable](items []T, item T) []T {
 	return slices.Delete(items, last, last+1)
 }
 
-// applyEffectsLocked carries out the effects of an event.
+// applyEffectsLocked does what the core asked for after an event. It then releases the waiters that
+// are done, and sets the timer.
 func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	if effects.Has(replicacore.Advanced) {
 		b := p.commitBoundsLocked()
@@ -186,8 +189,8 @@ func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	p.setTimerLocked()
 }
 
-// setTimerLocked sees that a tick comes no later than the core's deadline. Under
-// load that keeps receding, and an early tick is cheaper than moving the timer.
+// setTimerLocked makes sure of a tick no later than the core's deadline. Under load the deadline
+// keeps moving later, and an early tick is cheaper than moving the timer each time.
 func (p *Partition) setTimerLocked() {
 	if !p.core.Leading() {
 		if p.timer != nil {
@@ -201,7 +204,8 @@ func (p *Partition) setTimerLocked() {
 	if !ok || !p.timerDue.IsZero() && !due.Before(p.timerDue) {
 		return
 	}
-	if p.timerDue = due; p.timer == nil {
+	p.timerDue = due
+	if p.timer == nil {
 		p.timer = time.AfterFunc(due.Sub(now), p.onTimer)
 	} else {
 		p.timer.Reset(due.Sub(now))
@@ -272,7 +276,7 @@ func (p *Partition) apply(state brokerkit.PartitionState, full bool) replicacore
 	return p.core.Remedy()
 }
 
-// coreLog shows a log to the rules of replication.
+// coreLog adapts a log to [replicacore.Log].
 type coreLog struct{ *log.Log }
 
 func (l coreLog) EndOfEpoch(epoch int32) replicacore.EpochEnd {

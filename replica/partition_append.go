@@ -66,8 +66,9 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 	if acks < AcksAll || acks > AcksNone {
 		return Pending{}, p.wrap(fmt.Errorf("%d is not a value of Acks", acks))
 	}
-	// The batch is checked before locking, so that producers check theirs in
-	// parallel, but a broker that does not lead has no business judging it.
+	// The batch is validated before locking, so that producers validate in parallel. The verdict
+	// is held back until the role is checked, since a broker that does not lead should say only
+	// that.
 	topic := p.topic.Load()
 	rules := topic.rules(time.Now())
 	if opts.MaxDecompressedBytes > 0 {
@@ -102,8 +103,8 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if errors.Is(err, log.ErrOutOfOrderSequence) && !p.isrIsFetchingLocked() {
-		// Its successor may have the missing batches, and the producer would take
-		// this verdict for a loss.
+		// This broker may have been replaced, and the new leader may have the missing batches.
+		// The producer would take an out-of-order error to mean that they were lost.
 		return Pending{}, p.wrap(fmt.Errorf("%w, perhaps: a producer is ahead of the log, and an in-sync follower is silent", ErrNotLeader))
 	}
 	if errors.Is(err, log.ErrTooManyProducers) {

@@ -64,7 +64,7 @@ func (p *Partition) view(leaderEpoch int32) (leaderView, error) {
 	return p.viewLocked(leaderEpoch)
 }
 
-// awaitView waits for a view that is ready, which it asks under the partition's lock.
+// awaitView waits until ready accepts a view. It calls ready under the partition's lock.
 func (p *Partition) awaitView(ctx context.Context, leaderEpoch int32, ready func(leaderView) bool) (leaderView, error) {
 	var v leaderView
 	var refusal error

@@ -20,7 +20,8 @@ func (p *Partition) keptFromLeader() int {
 	return datadir.KeptFromRecords
 }
 
-// checkAppendLocked is the core's check, with the cause if that is a full disk.
+// checkAppendLocked is the core's check of an append, and also refuses one for which this broker or
+// its followers have no disk space.
 func (p *Partition) checkAppendLocked(epoch int32, commit bool) error {
 	err := p.core.CheckAppend(epoch, commit)
 	switch {
@@ -59,8 +60,8 @@ func (p *Partition) withholdsRecordsFrom(follower brokerkit.BrokerID) bool {
 	return p.core.Excluded(follower)
 }
 
-// fullyReplicated reports whether a change of leader would lose nothing that this broker wrote.
-// The journal acknowledges only what is committed.
+// fullyReplicated reports whether a change of leader would lose nothing that this broker
+// acknowledged. That always holds for the journal, which acknowledges only what is committed.
 func (p *Partition) fullyReplicated() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"github.com/brokerkit/brokerkit/log"
 )
 
-// failLocked gives up the replica's role because of its disk.
+// failLocked takes the replica offline until a restart, because its disk has failed.
 func (p *Partition) failLocked(cause error) {
 	effects := p.core.Fail()
 	if effects == 0 {
@@ -19,9 +19,10 @@ func (p *Partition) failLocked(cause error) {
 	p.applyEffectsLocked(effects)
 }
 
-// handleLogErrorLocked takes an error from the log of an epoch's leader. It gives up leadership
-// if the log has failed, or if another replica can take over and the disk is at fault or
-// the damage is beyond what copies of batches repair. A full disk has not failed: it works once there is room.
+// handleLogErrorLocked takes an error that the leader of an epoch had from its log. It gives up
+// leadership if the log has failed. It also does so if another replica can take over, and either
+// the disk is at fault or the damage is more than copies of batches can repair. A full disk is no
+// failure: it works again once there is room.
 func (p *Partition) handleLogErrorLocked(epoch int32, cause error) {
 	switch {
 	case p.core.CheckLeader(epoch) != nil:
@@ -40,8 +41,7 @@ func (p *Partition) handleLogErrorLocked(epoch int32, cause error) {
 	}
 }
 
-// handleReadError draws the consequences of an error from reading a view, and returns it
-// fit for the reader.
+// handleReadError acts on an error from reading a view, and returns the error to give the reader.
 func (p *Partition) handleReadError(v leaderView, err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

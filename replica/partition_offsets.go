@@ -60,8 +60,9 @@ func (p *Partition) MaxTime(leaderEpoch int32) (Position, error) {
 	return p.search(leaderEpoch, true, func(v leaderView) (log.Position, bool, error) { return v.log.MaxTime(v.highWatermark) })
 }
 
-// search looks among the committed records. A new leader does not know which those
-// are, so it gives only an answer that more of them could not change.
+// search looks among the committed records. A new leader does not yet know how far those reach, so
+// it answers only if a higher watermark could not change the answer. With needsAll, it always
+// could.
 func (p *Partition) search(leaderEpoch int32, needsAll bool, find func(leaderView) (log.Position, bool, error)) (Position, error) {
 	p.mu.Lock()
 	v, err := p.viewLocked(leaderEpoch)

@@ -55,7 +55,8 @@ func iterate(run func(yield func(record.Record) bool) error) iter.Seq2[record.Re
 	}
 }
 
-// fencedAsNotLeader explains the end of an epoch to a caller that never named one.
+// fencedAsNotLeader makes [ErrFencedEpoch] match [ErrNotLeader] too, for callers that never named
+// an epoch.
 func fencedAsNotLeader(err error) error {
 	if errors.Is(err, ErrFencedEpoch) {
 		return fmt.Errorf("%w: %w", err, ErrNotLeader)

@@ -17,19 +17,22 @@ import (
 	"github.com/brokerkit/brokerkit/log"
 )
 
-// The log tells its partition of the damage that any read meets: a consumer's, a follower's,
-// compaction's, a truncation's or the scrub's. One goroutine then asks the other replicas for
-// each damaged range in turn, and has the log replace it. Readers wait for that, but not for
-// ever: they get an error once no replica has a copy, or one has been silent for too long.
+// Repair replaces damaged batches with another replica's copy. The log tells its partition of the
+// damage that any read meets: a consumer's, a follower's, compaction's, a truncation's or the
+// scrub's. repairLoop then asks the other replicas in turn for each damaged range, and has the log
+// replace it. Readers wait for that, but not for ever: they get an error once no replica has a
+// copy, or one has been silent for too long.
 const (
 	// repairWait is how long readers wait for a replica that does not answer.
 	repairWait = 20 * time.Second
-	// producerWait is how long idempotent producers do. It outlasts their retries, each of which
-	// would be a duplicate once its damaged original was repaired.
+	// producerWait is how long idempotent producers are refused while the damage may hide their
+	// sequence numbers. It outlasts their retries, each of which would be a duplicate once its
+	// damaged original was repaired.
 	producerWait = 10 * time.Minute
 	// A repair is tried again each second until repairWait has passed. After that it waits
 	// for the cluster to change, or for retryUnrepaired.
-	repairTick, retryUnrepaired = time.Second, 30 * time.Second
+	repairTick      = time.Second
+	retryUnrepaired = 30 * time.Second
 )
 
 type repairState int8
@@ -45,14 +48,14 @@ type repair struct {
 	damage       *log.CorruptError
 	state        repairState
 	found, tried time.Time
-	// triedIn is the cluster as it was then.
+	// triedIn is the cluster's state at the last try.
 	triedIn *clusterState
 	// blocksProducers is set if the log opened with the damage, and so may not know the
 	// sequence numbers in it.
 	blocksProducers bool
 }
 
-// repairTracker is a manager's share of the work.
+// repairTracker is a manager's list of partitions with damage, and its counts of repairs.
 type repairTracker struct {
 	wake            chan struct{}
 	found, repaired atomic.Int64
@@ -70,7 +73,8 @@ func (p *Partition) noteDamageLocked() {
 	if len(all) == 0 && len(p.repairs) == 0 {
 		return
 	}
-	earlier, shared := p.repairs, &p.m.repairs
+	earlier := p.repairs
+	shared := &p.m.repairs
 	p.repairs = make(map[log.Span]*repair, len(all))
 	for _, damage := range all {
 		r := earlier[damage.Offsets]
@@ -215,6 +219,7 @@ func (m *Manager) repairLoop() {
 	}
 }
 
+// dueRepairs returns the repairs to try now, and marks them as tried.
 func (p *Partition) dueRepairs() (due []*repair) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -229,7 +234,8 @@ func (p *Partition) dueRepairs() (due []*repair) {
 	for _, r := range p.repairs {
 		since := time.Since(r.tried)
 		if since >= retryUnrepaired || since >= repairTick && (r.state == repairUnderWay || r.triedIn != now) {
-			r.tried, r.triedIn = time.Now(), now
+			r.tried = time.Now()
+			r.triedIn = now
 			due = append(due, r)
 		}
 	}
@@ -240,7 +246,8 @@ func (p *Partition) dueRepairs() (due []*repair) {
 func (p *Partition) tryRepair(round *repairRound, r *repair) {
 	offsets := r.damage.Offsets
 	p.mu.Lock()
-	l, sources := p.log, p.core.CopySources()
+	l := p.log
+	sources := p.core.CopySources()
 	if l == nil || p.repairs[offsets] != r {
 		p.mu.Unlock()
 		return
@@ -270,7 +277,8 @@ func (p *Partition) tryRepair(round *repairRound, r *repair) {
 				p.replaceFailed(l, err)
 			}
 		}
-		outcomes[source], failures = outcome, errors.Join(failures, err)
+		outcomes[source] = outcome
+		failures = errors.Join(failures, err)
 	}
 	if p.m.ctx.Err() == nil {
 		p.noteUnrepaired(r, req, outcomes, failures)
@@ -309,6 +317,8 @@ func (p *Partition) noteRepaired(r *repair, source brokerkit.BrokerID) {
 	p.wakeReadersLocked()
 }
 
+// noteUnrepaired takes the outcomes of a try that failed. It gives the log up if the core says to,
+// and otherwise ends readers' wait once there is no copy or the repair is overdue.
 func (p *Partition) noteUnrepaired(r *repair, req replicacore.CopyRequest, outcomes map[brokerkit.BrokerID]replicacore.CopyOutcome, failures error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

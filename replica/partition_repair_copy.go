@@ -16,7 +16,7 @@ import (
 
 // Any replica can ask any other for a copy of some batches.
 //
-//	request    as a poll, with version 2, and one position: its start, end and last epoch
+//	request    as a fetch, with version 2, and one partition: its start, end and last epoch
 //	           are those of a replicacore.CopyRequest
 //	reply      version u8, status u8, outcome u8, the offset to ask for next i64, batches
 //
@@ -58,9 +58,10 @@ func (m *Manager) serveCopy(req *request, reply *zerocopy.Message) error {
 	return nil
 }
 
-// readCopy reads into memory, so that what is sent is what the proof was for.
+// readCopy reads the batches into memory, and not as a file region, so that the bytes that are sent
+// are the ones that were verified.
 func (p *Partition) readCopy(req replicacore.CopyRequest) copyPart {
-	p.writeMu.Lock() // so that the log is not cut
+	p.writeMu.Lock() // so that the log is not truncated meanwhile
 	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	outcome := p.core.AnswerCopy(req)
@@ -120,7 +121,7 @@ type repairRound struct {
 
 	mu sync.Mutex
 	// unreachable holds the error of each broker whose call has failed, so that the round waits
-	// for it once.
+	// for it only once.
 	unreachable map[brokerkit.BrokerID]error
 }
 
@@ -143,7 +144,8 @@ func (c *repairRound) fetchCopy(p *Partition, source brokerkit.BrokerID, req rep
 		case part.next <= req.From:
 			return nil, replicacore.CopyUnanswered, errMalformed
 		}
-		batches, req.From = append(batches, part.batches...), part.next
+		batches = append(batches, part.batches...)
+		req.From = part.next
 	}
 	return batches, replicacore.CopyHeld, nil
 }

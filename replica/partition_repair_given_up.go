@@ -23,7 +23,8 @@ type batchSet struct {
 	size    int
 }
 
-// add reports whether it met an empty batch, which may stand for records that were given up.
+// add keeps the batches that are new. It reports whether it met an empty batch, which may stand for
+// records that were given up.
 func (g *batchSet) add(batches []byte) (filler bool) {
 	for b, err := range record.Split(batches) {
 		if err != nil || b.Size() == record.HeaderSize {
@@ -72,7 +73,8 @@ func (c *repairRound) gather(g *batchSet, p *Partition, source brokerkit.BrokerI
 		}
 		switch missing := part.outcome == replicacore.CopyMissing; {
 		case missing && req.From < part.next && part.next < req.To:
-			req.To, outcome = part.next, replicacore.CopyMissing
+			req.To = part.next
+			outcome = replicacore.CopyMissing
 		case missing || part.outcome == replicacore.CopyUnusable:
 			return part.outcome, err
 		case part.outcome == replicacore.CopyUnanswered || part.next <= req.From: // a lost log may yet be repaired
@@ -93,16 +95,19 @@ func (p *Partition) tryRepairGivenUp(round *repairRound, r *repair, l *log.Log, 
 	g := &batchSet{batches: map[int64]record.Batch{}}
 	outcomes := map[brokerkit.BrokerID]replicacore.CopyOutcome{}
 	var failures error
-	whole, answered := brokerkit.NoBroker, true
+	whole := brokerkit.NoBroker
+	answered := true
 	for _, source := range sources {
 		outcome, err := round.gather(g, p, source, req)
 		// The repair may have had to guess the epoch, and that of the next record serves as well.
 		if later := l.EpochAt(req.To); outcome == replicacore.CopyMissing && later > req.Epoch {
 			outcome, err = round.gather(g, p, source, replicacore.CopyRequest{From: req.From, To: req.To, Epoch: later})
 		}
-		outcomes[source], failures = outcome, errors.Join(failures, err)
+		outcomes[source] = outcome
+		failures = errors.Join(failures, err)
 		if outcome == replicacore.CopyHeld {
-			whole, answered = source, true
+			whole = source
+			answered = true
 			break
 		}
 		answered = answered && (outcome == replicacore.CopyMissing || outcome == replicacore.CopyDamaged)
@@ -126,7 +131,8 @@ func (p *Partition) tryRepairGivenUp(round *repairRound, r *repair, l *log.Log, 
 	}
 }
 
-// noteGivenUpResolved takes the replica that had all of the offsets, or NoBroker.
+// noteGivenUpResolved ends the repair of offsets that were given up. source is the replica that had
+// all of them, or NoBroker if a gap remains.
 func (p *Partition) noteGivenUpResolved(r *repair, source brokerkit.BrokerID, batches int) {
 	if source != brokerkit.NoBroker {
 		p.noteRepaired(r, source)

@@ -20,6 +20,8 @@ func (w *waiter) releaseLocked() bool {
 	return done
 }
 
+// await waits until outcome reports that it is done, or ctx ends. outcome is called under the
+// partition's lock.
 func (p *Partition) await(ctx context.Context, outcome func() (bool, error)) error {
 	p.mu.Lock()
 	done, err := outcome()
@@ -35,7 +37,8 @@ func (p *Partition) await(ctx context.Context, outcome func() (bool, error)) err
 			p.mu.Lock()
 		case <-ctx.Done():
 			p.mu.Lock()
-			p.waiters, err = removeOne(p.waiters, w), ctx.Err()
+			p.waiters = removeOne(p.waiters, w)
+			err = ctx.Err()
 		}
 	}
 	defer p.mu.Unlock()

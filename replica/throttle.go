@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// throttle limits a rate of bytes. The size of a transfer is known only afterwards,
-// so one is allowed whenever the last have been paid for, and runs up a debt.
+// throttle limits a rate of bytes. The size of a transfer is known only afterwards, so each one
+// runs up a debt, and the next is allowed once time has paid that off.
 type throttle struct {
 	mu   sync.Mutex
 	rate int64 // bytes a second
@@ -20,7 +20,8 @@ func (t *throttle) setRate(rate int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.repayLocked()
-	if t.rate = rate; rate == math.MaxInt64 {
+	t.rate = rate
+	if rate == math.MaxInt64 {
 		t.debt = 0
 	}
 }
@@ -34,7 +35,8 @@ func (t *throttle) repayLocked() {
 func (t *throttle) spend(bytes int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.repayLocked(); t.rate != math.MaxInt64 {
+	t.repayLocked()
+	if t.rate != math.MaxInt64 {
 		t.debt += float64(bytes)
 	}
 }
@@ -44,7 +46,8 @@ func (t *throttle) spend(bytes int64) {
 func (t *throttle) delay() time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch t.repayLocked(); {
+	t.repayLocked()
+	switch {
 	case t.debt >= float64(t.rate):
 		return time.Second
 	case t.debt < 1:

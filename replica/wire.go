@@ -17,12 +17,12 @@ import (
 //	request    version u8, kind u8, follower i32, broker epoch i64, sequence i64,
 //	           previous i64, wait in ms i32, max bytes i32, max bytes a partition i32,
 //	           count i32 × (topic id, partition i32)        leaving the session
-//	           count i32 × position
-//	position   topic id, partition i32, broker epoch i64, leader epoch i32, cuts i32,
+//	           count i32 × partition
+//	partition  topic id, partition i32, broker epoch i64, leader epoch i32, truncations i32,
 //	           start i64, safe i64, end i64, last epoch i32
-//	reply      version u8, status u8, count i32 × answer, then each answer's batches
-//	answer     topic id, partition i32, refusal u8, verb u8, start i64, watermark i64,
-//	           shared epoch i32, shared end i64, cuts i32, length of batches i32
+//	reply      version u8, status u8, count i32 × response, then each response's batches
+//	response   topic id, partition i32, refusal u8, action u8, start i64, watermark i64,
+//	           shared epoch i32, shared end i64, truncations i32, length of batches i32
 //
 // A reply's first two bytes mean the same in every version, so a newer follower
 // can learn what an older leader speaks and fall back to it.
@@ -37,10 +37,11 @@ const (
 type requestKind uint8
 
 const (
-	// kindFetch changes the follower's session and waits for news of any partition in it.
+	// kindFetch updates the follower's session, and waits until any partition in it has something
+	// new.
 	kindFetch requestKind = iota + 1
-	// kindProgress tells of finished syncs while a poll waits. If its sequence is
-	// not zero, it also ends the poll that has that one.
+	// kindProgress tells of finished syncs while a fetch waits. If its sequence is
+	// not zero, it also ends the fetch that has that one.
 	kindProgress
 )
 
@@ -51,11 +52,11 @@ const (
 	statusBadVersion
 	// statusUnknownBroker refuses a follower that the controller has not announced.
 	statusUnknownBroker
-	// statusNoSession refuses a poll that does not follow the last one seen.
+	// statusNoSession refuses a fetch that does not follow the last one seen.
 	statusNoSession
 )
 
-// refusals are the errors that an answer can carry, by number.
+// refusals are the errors that a response can carry, by number.
 var refusals = []error{
 	nil, ErrStorage, ErrUnknownPartition, ErrNotLeader, ErrFencedEpoch, ErrUnknownEpoch,
 	replicacore.ErrNotReplica, replicacore.ErrStaleBroker,
@@ -67,36 +68,41 @@ var (
 	errNoSession     = errors.New("the leader has no session to continue")
 )
 
-// fetchID orders one follower's polls, across its restarts too.
+// fetchID orders one follower's fetches, across its restarts too.
 type fetchID struct{ brokerEpoch, sequence int64 }
 
 func (s fetchID) after(t fetchID) bool {
 	return cmp.Or(cmp.Compare(s.brokerEpoch, t.brokerEpoch), cmp.Compare(s.sequence, t.sequence)) > 0
 }
 
+// request is any message to [Manager.Handle]. A fetch uses every field.
 type request struct {
 	kind requestKind
 	from brokerkit.BrokerID
 	fetchID
-	// previous is the sequence of the poll that this one builds on. With zero, it
+	// previous is the sequence of the fetch that this one builds on. With zero, it
 	// starts a session and lists every partition.
 	previous                    int64
 	wait                        time.Duration
 	maxBytes, maxPartitionBytes int
-	forgotten                   []partitionID
-	partitions                  []partitionRequest
+	// forgotten holds the partitions that leave the session, and partitions those that join it or
+	// have changed.
+	forgotten  []partitionID
+	partitions []partitionRequest
 }
 
+// partitionRequest is one partition's fetch state in a request.
 type partitionRequest struct {
 	id partitionID
 	replicacore.Position
 }
 
+// partitionResponse is one partition's part of a reply.
 type partitionResponse struct {
 	id partitionID
 	replicacore.Answer
 	refusal error
-	// batches is set only in an answer that has been received.
+	// batches is set only in a response that has been received.
 	batches []byte
 }
 
@@ -120,7 +126,8 @@ type decoder struct {
 
 func (d *decoder) take(n int) []byte {
 	if n > len(d.rest) {
-		d.rest, d.bad = nil, true
+		d.rest = nil
+		d.bad = true
 		return make([]byte, n)
 	}
 	taken := d.rest[:n]
@@ -196,7 +203,9 @@ func decodeRequest(data []byte) (*request, error) {
 		d.bad = d.bad || p.Start < 0 || p.Start > p.End || p.BrokerEpoch > r.brokerEpoch
 		r.partitions[i] = p
 	}
-	if d.bad || len(d.rest) > 0 || r.kind != kindFetch && r.kind != kindProgress && r.kind != kindProducers && r.kind != kindCopy || r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0 {
+	knownKind := r.kind == kindFetch || r.kind == kindProgress || r.kind == kindProducers || r.kind == kindCopy
+	negative := r.wait < 0 || min(r.maxBytes, r.maxPartitionBytes) < 0
+	if d.bad || len(d.rest) > 0 || !knownKind || negative {
 		return nil, errMalformed
 	}
 	return r, nil
@@ -222,7 +231,7 @@ func (e *encoder) partitionResponse(a partitionResponse, batchBytes int64) {
 	e.i32(int32(batchBytes))
 }
 
-// decodeReply returns answers whose batches are views of data.
+// decodeReply returns responses whose batches are views of data.
 func decodeReply(data []byte) ([]partitionResponse, error) {
 	d := decoder{rest: data}
 	switch version, status := d.u8(), replyStatus(d.u8()); {
@@ -240,7 +249,8 @@ func decodeReply(data []byte) ([]partitionResponse, error) {
 	responses := make([]partitionResponse, d.count(partitionResponseSize))
 	batches := d.rest[len(responses)*partitionResponseSize:]
 	for i := range responses {
-		id, refusal := d.id(), int(d.u8())
+		id := d.id()
+		refusal := int(d.u8())
 		a := replicacore.Answer{
 			Verb: replicacore.Verb(d.u8()), Start: d.i64(), HighWatermark: d.i64(),
 			Shared: replicacore.EpochEnd{Epoch: d.i32(), EndOffset: d.i64()}, Cuts: d.i32(),
@@ -250,7 +260,8 @@ func decodeReply(data []byte) ([]partitionResponse, error) {
 		if negative || refusal >= len(refusals) || a.Verb > replicacore.Reset || n > len(batches) {
 			return nil, errMalformed
 		}
-		responses[i], batches = partitionResponse{id, a, refusals[refusal], batches[:n]}, batches[n:]
+		responses[i] = partitionResponse{id, a, refusals[refusal], batches[:n]}
+		batches = batches[n:]
 	}
 	if d.bad || len(batches) > 0 {
 		return nil, errMalformed

@@ -21,7 +21,7 @@ import (
 // The first needs no store, and the second no follower. A majority of the replicas would not
 // do, since a successor needs none.
 
-// confirmations holds the numbers of a term's latest confirmations.
+// confirmations holds the numbers of a leader's latest confirmations.
 type confirmations struct {
 	// wanted is the latest to begin, and byStore the latest that the store vouches for.
 	wanted, byStore uint64
@@ -70,9 +70,9 @@ func (r *Replica) Unconfirmed() (number uint64, ok bool) {
 	return c.wanted, !c.replaced && !r.confirmedUpTo(c.wanted)
 }
 
-// FollowerConfirms notes that a position which [Replica.Observe] has just accepted was
-// still the follower's after the numbered confirmation began. It reports whether a later
-// one waits for the follower, who must then be made to speak again.
+// FollowerConfirms notes that the fetch state which [Replica.Observe] has just accepted was still
+// the follower's after the numbered confirmation began. It reports whether a later confirmation
+// waits for this follower, which must then be made to fetch again.
 func (r *Replica) FollowerConfirms(id brokerkit.BrokerID, number uint64) (askAgain bool) {
 	if r.leader == nil {
 		return false

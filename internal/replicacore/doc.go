@@ -6,11 +6,16 @@
 // it. Package replica drives it over real disks and connections, and the
 // simulator drives the same code over unreliable ones.
 //
-// Replication is one exchange, repeated. A follower sends its [Position]. The
-// leader compares that with its own log and gives an [Answer]: go on, truncate or
-// start again. The follower turns the answer into a [Step] for its log. Any of
-// these messages may be lost, repeated or late.
+// Replication is one exchange, repeated. A follower sends its fetch state, a [Position]. The leader
+// compares that with its own log and gives an [Answer]: append, truncate or start again. The
+// follower turns the answer into a [Step] for its log. Any of these messages may be lost, repeated
+// or late.
 //
-// The rules keep one promise: every replica that the controller could elect
-// cleanly has every record below the high watermark.
+// The rules keep one promise: every replica that the controller could elect cleanly has every
+// record below the high watermark. Those are the in-sync replicas (the ISR), and the eligible
+// leader replicas (the ELR, KIP-966), which left the ISR when it was too small to commit anything
+// more.
+//
+// A log's safe end is how far its flush policy has made it durable. Only that counts towards a
+// commit.
 package replicacore

@@ -2,17 +2,18 @@ package replicacore
 
 import "github.com/brokerkit/brokerkit"
 
-// Position is what a follower tells its leader about its log.
+// Position is a follower's fetch state: what it tells its leader about its log.
 type Position struct {
 	BrokerEpoch int64
 	LeaderEpoch int32
-	// Cuts tells apart two logs that happen to end at the same place.
+	// Cuts counts the follower's truncations. It tells apart two logs that happen to end at the
+	// same offset.
 	Cuts             int32
 	Start, Safe, End int64
 	LastEpoch        int32
 }
 
-// sameLog reports whether an answer to one position is an answer to the other.
+// sameLog reports whether an answer to one fetch state is also an answer to the other.
 func (p Position) sameLog(q Position) bool {
 	return p.BrokerEpoch == q.BrokerEpoch && p.LeaderEpoch == q.LeaderEpoch && p.Cuts == q.Cuts && p.End == q.End
 }
@@ -40,7 +41,8 @@ type Answer struct {
 	HighWatermark int64
 	// Shared comes with Truncate. The logs agree no further than this (KIP-279).
 	Shared EpochEnd
-	// Cuts, if it is more than the follower has counted, is its count after this one.
+	// Cuts is what the follower must count after this truncation, if that is more than it would
+	// count anyway.
 	Cuts int32
 }
 
@@ -49,7 +51,8 @@ type Step struct {
 	Verb Verb
 	// Offset is the log's new end, for Truncate and Reset.
 	Offset int64
-	// KeepAside is set if the records to be cut may have been acknowledged, and must first be copied.
+	// KeepAside is set if the records to be removed may have been acknowledged, and must first be
+	// copied to a file.
 	KeepAside bool
 }
 
@@ -59,7 +62,7 @@ func (r *Replica) Following() (brokerkit.BrokerID, bool) {
 	return leader, r.log != nil && leader != r.id && leader != brokerkit.NoBroker && !r.refusing
 }
 
-// Position returns a follower's position. The replica must be following.
+// Position returns a follower's fetch state. The replica must be following.
 func (r *Replica) Position() Position {
 	return Position{
 		BrokerEpoch: r.env.BrokerEpoch,
@@ -72,9 +75,9 @@ func (r *Replica) Position() Position {
 	}
 }
 
-// Plan turns the answer to a position into a step, or reports false if the role or
-// the log has changed since it was asked. The driver takes the step and then calls
-// [Replica.Appended], [Replica.Cut] or [Replica.Refuse], applying no state in between.
+// Plan turns the answer to a fetch state into a step, or reports false if the role or the log has
+// changed since it was sent. The driver takes the step and then calls [Replica.Appended],
+// [Replica.Cut] or [Replica.Refuse], applying no state in between.
 func (r *Replica) Plan(asked Position, a Answer) (Step, bool) {
 	if _, following := r.Following(); !following || !asked.sameLog(r.Position()) {
 		return Step{}, false
@@ -84,7 +87,7 @@ func (r *Replica) Plan(asked Position, a Answer) (Step, bool) {
 		return r.guardTruncation(Step{Verb: Reset, Offset: a.Start}, a), true
 	case Truncate:
 		r.truncations = max(r.truncations, a.Cuts-1)
-		// If this log lacks the shared epoch, the next exchange cuts further.
+		// If this log lacks the shared epoch, the next exchange truncates further.
 		end := min(a.Shared.EndOffset, r.log.EndOfEpoch(a.Shared.Epoch).EndOffset)
 		if end <= r.log.StartOffset() {
 			return r.guardTruncation(Step{Verb: Reset, Offset: end}, a), true
@@ -106,8 +109,8 @@ func (r *Replica) Appended(a Answer) (start int64, effects Effects) {
 	return start, r.raiseWatermark(start) | r.followLeaderWatermark()
 }
 
-// followLeaderWatermark lets a follower's watermark follow its leader's as far as its own log
-// is safe. Were it elected uncleanly, its copy would be the only one.
+// followLeaderWatermark raises a follower's watermark towards its leader's, but only as far as its
+// own log is safe. If it were elected uncleanly, its copy would be the only one.
 func (r *Replica) followLeaderWatermark() Effects {
 	if r.log == nil {
 		return 0
@@ -133,6 +136,7 @@ func (r *Replica) Cut() (lostCommitted bool) {
 	r.truncations++
 	end := r.log.EndOffset()
 	lostCommitted = end < r.watermark
-	r.watermark, r.leaderWatermark = max(min(r.watermark, end), r.log.StartOffset()), min(r.leaderWatermark, end)
+	r.watermark = max(min(r.watermark, end), r.log.StartOffset())
+	r.leaderWatermark = min(r.leaderWatermark, end)
 	return lostCommitted
 }

@@ -22,7 +22,8 @@ func (r *Replica) diskFull(id brokerkit.BrokerID) bool { return r.env.Peers[id].
 
 // OutOfRoom reports whether nothing can be committed without a follower whose disk is full.
 func (r *Replica) OutOfRoom() bool {
-	anyFull, withRoom := false, 0
+	anyFull := false
+	withRoom := 0
 	for _, id := range r.state.Replicas {
 		if id != r.state.Leader && r.diskFull(id) {
 			anyFull = true
@@ -62,8 +63,9 @@ func (r *Replica) diskFullError(class error) error {
 	return fmt.Errorf("%w: the disk is full on brokers %v, and min.insync.replicas is %d", class, full, r.minISR())
 }
 
-// stalledAtLatest reports whether a leader that is out of room knows that no earlier one had
-// a higher watermark. Its own may never reach the start of its term, which is the usual proof.
+// stalledAtLatest reports whether a leader that is out of room knows that no earlier leader had a
+// higher watermark. The usual proof is that its own has reached the start of its epoch, but while
+// commits are stalled it may never.
 func (r *Replica) stalledAtLatest() bool {
 	// A member of the ISR has every committed record. Nothing follows from the end of any other
 	// replica, which may have lost some. The leader may not yet have heard that a member has lost

@@ -24,9 +24,9 @@ func (r *Replica) Damaged(epoch int32) Effects {
 	return r.resignIfDamaged()
 }
 
-// resignIfDamaged gives a damaged log up, once somebody can be elected. Until then it
-// serves the rest of its records, so that a follower which is past the damage can catch
-// up and take over with nothing lost.
+// resignIfDamaged declares a damaged log lost, once another replica can be elected. Until then the
+// leader serves the rest of its records, so that a follower which is past the damage can catch up
+// and take over with nothing lost.
 func (r *Replica) resignIfDamaged() Effects {
 	replaced := r.state.Leader != r.id && r.state.Leader != brokerkit.NoBroker
 	if !r.damaged || !r.HasOtherInSyncReplica() && !r.env.Unclean && !replaced {
@@ -62,12 +62,15 @@ func (r *Replica) Open(now time.Time, log Log, watermark int64) Effects {
 	return Changed | Advanced | r.Remind() | r.reevaluate(now)
 }
 
+// goOffline ends the replica's role and lets go of its log.
 func (r *Replica) goOffline(status brokerkit.ReplicaStatus) Effects {
 	if r.status == status || r.status == brokerkit.ReplicaRemoved {
 		return 0
 	}
 	r.resign()
-	r.log, r.status, r.damaged = nil, status, false
+	r.log = nil
+	r.status = status
+	r.damaged = false
 	return Changed | r.Remind()
 }
 
@@ -99,7 +102,10 @@ func (r *Replica) Remedy() Remedy {
 
 // Restore gives a lost replica the log that its remedy produced.
 func (r *Replica) Restore(now time.Time, log Log) Effects {
-	r.log, r.status, r.watermark, r.leaderWatermark = log, brokerkit.ReplicaIntact, log.StartOffset(), 0
+	r.log = log
+	r.status = brokerkit.ReplicaIntact
+	r.watermark = log.StartOffset()
+	r.leaderWatermark = 0
 	r.truncations++
 	r.leadIfElected(now)
 	return Changed | r.Remind() | r.reevaluate(now)
@@ -112,7 +118,8 @@ func (r *Replica) Remind() Effects {
 	case brokerkit.ReplicaIntact:
 		r.reportPending = r.state.Leader == brokerkit.NoBroker || r.refusing
 	case brokerkit.ReplicaLost:
-		// Once there is a remedy, a report could only depose the mended replica.
+		// Once there is a remedy, a report could only depose the replica after it has been
+		// restored.
 		r.reportPending = r.Remedy() == Leave
 	default:
 		r.reportPending = r.status == brokerkit.ReplicaFailed
@@ -141,7 +148,9 @@ func (r *Replica) Report() (brokerkit.ReplicaReport, bool) {
 		report.Status = brokerkit.ReplicaAhead
 	}
 	if r.log != nil {
-		report.LastEpoch, report.EndOffset, report.Summary = r.log.LastEpoch(), r.log.EndOffset(), r.summary()
+		report.LastEpoch = r.log.LastEpoch()
+		report.EndOffset = r.log.EndOffset()
+		report.Summary = r.summary()
 	} else if r.status == brokerkit.ReplicaLost {
 		report.EndOffset = r.watermark
 	}

@@ -35,6 +35,7 @@ func (r *Replica) propose(now time.Time) Effects {
 	return Propose
 }
 
+// belongsInISR reports whether a follower should be in the ISR now.
 func (r *Replica) belongsInISR(now time.Time, f *followerProgress) bool {
 	if r.InISR(f.id) && r.diskFull(f.id) {
 		return f.safe >= r.leader.safe || r.OutOfRoom()
@@ -42,17 +43,18 @@ func (r *Replica) belongsInISR(now time.Time, f *followerProgress) bool {
 	if r.InISR(f.id) {
 		return !r.lagging(now, f)
 	}
-	// The watermark is not enough: a new leader's may be behind what its
-	// predecessor committed. And what a follower holds below the leader's start
-	// was never compared with anything. The leader must have the term's start safe
-	// too: after an unclean election, a follower's watermark may already cover it.
+	// To join, a follower must have reached the start of this epoch as well as the watermark,
+	// since a new leader's watermark may be behind what its predecessor committed. It must hold
+	// nothing below the leader's log start, since that was never compared with anything. And the
+	// leader's own log must be safe up to the epoch's start: after an unclean election, a
+	// follower's watermark may already cover it.
 	t := r.leader
 	return r.mayJoinISR(f) && f.safe >= max(r.watermark, t.epochStart) && f.start >= r.log.StartOffset() && t.safe >= t.epochStart
 }
 
-// lagging reports whether a member of the ISR has been behind for too long. A
-// leader that finds the limit long past was not running itself, and first gives
-// the fetches that queued meanwhile a moment to be seen.
+// lagging reports whether a member of the ISR has been behind for too long. If the limit passed
+// long ago, the leader itself was probably paused. It then first allows a grace period, in which to
+// see the fetches that queued meanwhile.
 func (r *Replica) lagging(now time.Time, f *followerProgress) bool {
 	if f.safe >= r.leader.safe {
 		return false
@@ -72,8 +74,9 @@ func (r *Replica) mayJoinISR(f *followerProgress) bool {
 	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch && !r.Excluded(f.id)
 }
 
-// joining reports whether the watermark should wait for a follower that is nearly
-// level. Under steady writes it would otherwise never find the watermark still.
+// joining reports whether the watermark should wait for a follower outside the ISR that has nearly
+// caught up. Under steady writes the watermark would otherwise always be ahead of it, and it could
+// never join.
 func (r *Replica) joining(now time.Time, f *followerProgress) bool {
 	return f.safe != unknown && now.Sub(f.caughtUp) < r.joinWait() && r.mayJoinISR(f)
 }
@@ -99,7 +102,8 @@ func (r *Replica) Deadline(now time.Time) (at time.Time, ok bool) {
 			continue
 		}
 		if !ok || due.Before(at) {
-			at, ok = due, true
+			at = due
+			ok = true
 		}
 	}
 	return at, ok
@@ -122,7 +126,8 @@ func (r *Replica) Decide(now time.Time, asked brokerkit.ISRProposal, d brokerkit
 	}
 	if d.State.LeaderEpoch > r.state.LeaderEpoch ||
 		d.State.PartitionEpoch > r.state.PartitionEpoch && d.State.Leader != r.id {
-		// Deposed. The next role comes from the stream, with all that it needs.
+		// Another leader has been elected. Only resign: the next role comes in the controller's
+		// updates, with all that it needs.
 		r.resign()
 		return Changed
 	}

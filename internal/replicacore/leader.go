@@ -8,18 +8,18 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// leaderState is a replica's time as leader in one epoch. Tickets point to it, so it
-// keeps its last values after it has ended.
+// leaderState is what a replica keeps while it leads, for one leader epoch. Tickets point to it, so
+// it keeps its last values after the epoch has ended.
 type leaderState struct {
-	// epochStart is the end of the log when the term began. Earlier leaders may have
-	// committed anything below it.
+	// epochStart is where the log ended when the epoch began. Earlier leaders may have committed
+	// anything below it.
 	epochStart int64
 	// safe and committed are the leader's safe end and high watermark.
 	safe, committed int64
 	// underMinISR is set while the ISR is too small to commit anything.
 	underMinISR bool
 	ended       bool
-	// diskFullErr says why commits wait for a follower whose disk is full, while they do.
+	// diskFullErr is set while commits wait for a follower whose disk is full, and says so.
 	diskFullErr error
 
 	followers []*followerProgress
@@ -29,6 +29,8 @@ type leaderState struct {
 	confirmations confirmations
 }
 
+// leadIfElected begins to lead if the state names this replica, unless its log shows that the state
+// is out of date.
 func (r *Replica) leadIfElected(now time.Time) {
 	r.refusing = r.log != nil && r.state.Leader != brokerkit.NoBroker && r.aheadOfState()
 	if r.state.Leader != r.id || r.log == nil || r.refusing {
@@ -46,8 +48,8 @@ func (r *Replica) resign() {
 	}
 }
 
-// reevaluate brings the watermark and a leader's proposal up to date. Every event ends
-// with it, so that nothing waits for further traffic.
+// reevaluate brings the watermark and a leader's ISR proposal up to date. Every event ends with it,
+// so that nothing waits for further traffic.
 func (r *Replica) reevaluate(now time.Time) Effects {
 	t := r.leader
 	if t == nil {
@@ -67,7 +69,8 @@ func (r *Replica) reevaluate(now time.Time) Effects {
 		}
 	}
 	if committed > r.watermark {
-		r.watermark, t.committed = committed, committed
+		r.watermark = committed
+		t.committed = committed
 		effects |= Advanced
 	}
 	return effects
@@ -99,36 +102,6 @@ func (r *Replica) CheckAppend(epoch int32, commit bool) error {
 		return fmt.Errorf("%w: the ISR is %v and min.insync.replicas is %d", ErrNotEnoughReplicas, r.state.ISR, r.minISR())
 	}
 	return nil
-}
-
-// Ticket stands for an append until its fate is known.
-type Ticket struct {
-	leader *leaderState
-	end    int64
-	commit bool
-}
-
-// Ticket returns a ticket that succeeds once the log up to end is committed or,
-// without commit, safe on the leader.
-func (r *Replica) Ticket(end int64, commit bool) Ticket { return Ticket{r.leader, end, commit} }
-
-// Outcome reports whether the wait is over, and how. A ticket never succeeds on
-// the strength of a later term, in which its offsets may hold other records.
-// Outcome reads the replica's state, so it must not run during an event.
-func (t Ticket) Outcome() (done bool, err error) {
-	switch {
-	case t.leader == nil:
-		return true, ErrNotLeader
-	case t.end <= t.leader.committed, !t.commit && t.end <= t.leader.safe:
-		return true, nil
-	case t.leader.ended:
-		return true, ErrNotLeader
-	case t.commit && t.leader.diskFullErr != nil:
-		return true, t.leader.diskFullErr
-	case t.commit && t.leader.underMinISR:
-		return true, ErrNotEnoughReplicasAfterAppend
-	}
-	return false, nil
 }
 
 // Latest returns a leader's high watermark, unless an earlier leader could have

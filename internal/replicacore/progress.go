@@ -14,36 +14,40 @@ const unknown = -1
 // the leader doubts its own copy.
 const suspiciousRepeats = 3
 
-// followerProgress is what a leader knows of one follower in one term.
+// followerProgress is what a leader knows of one follower in one leader epoch.
 type followerProgress struct {
 	id          brokerkit.BrokerID
 	brokerEpoch int64
 	// Up to safe, the follower's log equals the leader's and survives a crash.
 	start, safe int64
-	// truncations is the highest count in the follower's positions. One with a lower count
-	// describes a log that is gone.
+	// truncations is the highest count in the follower's fetch states. A fetch state with a lower
+	// count describes a log that has since been truncated.
 	truncations int32
-	// matched is set once the follower's log was found to be a prefix of the leader's.
-	// It stays one, and is never again told to give up what it has been credited with.
+	// matched is set once the follower's log was found to be a prefix of the leader's. It stays
+	// one, so the follower is never again told to truncate records that have counted towards a
+	// commit.
 	matched bool
 
-	// caughtUp is the last time at which the leader had nothing safe that the
-	// follower has not now. Lag is measured against the leader's safe end, not its
-	// end, so that a stall of the leader's own disk is not held against followers.
+	// caughtUp is the last time at which the leader's safe end was no further than the follower's
+	// is now. Lag is measured against the leader's safe end, not its end, so that a stall of the
+	// leader's own disk is not held against followers.
 	caughtUp time.Time
-	// catchUpTarget was the leader's safe end at markedAt. A follower that reaches it was
+	// catchUpTarget was the leader's safe end at catchUpTargetAt. A follower that reaches it was
 	// caught up as of then, though steady writes keep it from ever being level.
 	catchUpTarget   int64
 	catchUpTargetAt time.Time
 
-	// truncation is the last cut that the follower was told to make, when it was at
-	// orderedAt. That position counts for nothing afterwards: the cut may yet be made.
+	// truncation is the last Truncate or Reset that the follower was sent, in answer to
+	// truncationFor. That fetch state gets the same answer ever after, and never counts as
+	// progress: the follower may yet act on the first.
 	truncation    Answer
 	truncationFor Position
 
 	// confirmed is the number of the latest confirmation that the follower vouches for.
 	confirmed uint64
 
+	// servedOffset is where the follower was last sent records from, and repeats how many times in
+	// a row.
 	servedOffset int64
 	repeats      int
 }
@@ -60,8 +64,8 @@ func (t *leaderState) follower(id brokerkit.BrokerID) *followerProgress {
 // forget discards what the follower has said, so that only a new fetch counts.
 func (f *followerProgress) forget() { f.start, f.safe = unknown, unknown }
 
-// adoptISR fits the term to a new state of the same leader epoch. A proposal
-// applies only to the state that it was made against, so any new one settles it.
+// adoptISR updates the leader's followers for a new state in the same leader epoch. A proposal
+// applies only to the state that it was made against, so any new state ends it.
 func (r *Replica) adoptISR(now time.Time, previous []brokerkit.BrokerID) {
 	t := r.leader
 	t.proposal = nil
@@ -76,7 +80,9 @@ func (r *Replica) adoptISR(now time.Time, previous []brokerkit.BrokerID) {
 		}
 		switch was, is := slices.Contains(previous, id), r.InISR(id); {
 		case is && !was:
-			f.caughtUp, f.catchUpTarget, f.catchUpTargetAt = now, t.safe, now
+			f.caughtUp = now
+			f.catchUpTarget = t.safe
+			f.catchUpTargetAt = now
 		case was && !is:
 			f.forget()
 		}
@@ -85,7 +91,8 @@ func (r *Replica) adoptISR(now time.Time, previous []brokerkit.BrokerID) {
 	t.followers = followers
 }
 
-// noteSafeEnd starts the lag of every follower that was level until now.
+// noteSafeEnd takes a rise of the leader's safe end. Followers that were level until now begin to
+// lag now.
 func (r *Replica) noteSafeEnd(now time.Time) {
 	t := r.leader
 	safe := r.log.SafeOffset()
@@ -94,13 +101,16 @@ func (r *Replica) noteSafeEnd(now time.Time) {
 	}
 	for _, f := range t.followers {
 		if f.safe >= t.safe {
-			f.caughtUp, f.catchUpTarget, f.catchUpTargetAt = now, safe, now
+			f.caughtUp = now
+			f.catchUpTarget = safe
+			f.catchUpTargetAt = now
 		}
 	}
 	t.safe = safe
 }
 
-// Observe takes a follower's position and returns the leader's answer.
+// Observe takes a follower's fetch state, counts its progress if its log matches, and returns the
+// leader's answer.
 func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (Answer, Effects, error) {
 	if at.LeaderEpoch < 0 {
 		return Answer{}, 0, ErrFencedEpoch
@@ -115,10 +125,13 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 	case at.BrokerEpoch < max(f.brokerEpoch, r.env.Peers[from].Epoch):
 		return Answer{}, 0, ErrStaleBroker
 	case at.BrokerEpoch > f.brokerEpoch:
-		f.brokerEpoch, f.matched = at.BrokerEpoch, false
+		f.brokerEpoch = at.BrokerEpoch
+		f.matched = false
 		f.forget()
 	case at.Cuts < f.truncations:
-		// Should the follower have begun counting anew, a cut of nothing moves it on.
+		// This is probably a late message. But the follower may have begun counting from zero
+		// again, so answer with a truncation that removes nothing and brings its count up to
+		// date.
 		return Answer{Verb: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}, Cuts: f.truncations}, 0, nil
 	}
 	f.truncations = at.Cuts
@@ -126,15 +139,19 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 		return f.truncation, 0, nil
 	}
 	if truncation := r.compare(f, at); truncation.Verb != Append {
-		f.truncation, f.truncationFor = truncation, at
+		f.truncation = truncation
+		f.truncationFor = at
 		return truncation, 0, nil
 	}
 
 	r.noteSafeEnd(now)
 	f.matched = true
-	f.start, f.safe = max(f.start, at.Start), max(f.safe, min(at.Safe, at.End))
+	f.start = max(f.start, at.Start)
+	f.safe = max(f.safe, min(at.Safe, at.End))
 	if f.safe >= f.catchUpTarget {
-		f.caughtUp, f.catchUpTarget, f.catchUpTargetAt = f.catchUpTargetAt, r.leader.safe, now
+		f.caughtUp = f.catchUpTargetAt
+		f.catchUpTarget = r.leader.safe
+		f.catchUpTargetAt = now
 	}
 	if f.safe >= r.leader.safe {
 		f.caughtUp = now
@@ -175,7 +192,8 @@ func (r *Replica) NoteServed(to brokerkit.BrokerID, offset int64) (suspect bool)
 		return false
 	}
 	if f.servedOffset != offset {
-		f.servedOffset, f.repeats = offset, 0
+		f.servedOffset = offset
+		f.repeats = 0
 	}
 	f.repeats++
 	return f.repeats%suspiciousRepeats == 0

@@ -14,14 +14,16 @@ import (
 // committed returns the end of what the replica knows to be committed, safe here or not.
 func (r *Replica) committed() int64 { return max(r.watermark, r.leaderWatermark) }
 
-// uncleanElectionSinceMatch reports whether an unclean election has been held since the log last led or matched a
-// leader's. What it knew to be committed may no longer be.
+// uncleanElectionSinceMatch reports whether an unclean election has been held since the log last
+// led or matched a leader's. If so, what it knew to be committed may no longer be.
 func (r *Replica) uncleanElectionSinceMatch() bool {
 	return r.uncleanEpoch > max(r.matchedEpoch, r.log.LastEpoch(), 0)
 }
 
-// aheadOfState reports whether the log has a batch that cannot have been written yet. A leader
-// epoch's batches come from its leader, which never resumes one; with no follower, that would do no harm.
+// aheadOfState reports whether the log has a batch that, by the controller's state, cannot have
+// been written yet. That is one from a later leader epoch, or from an epoch that this replica is
+// only now told to lead: a leader never resumes an epoch. If it has no follower, resuming does no
+// harm and is allowed.
 func (r *Replica) aheadOfState() bool {
 	last := r.log.LastEpoch()
 	return last > r.state.LeaderEpoch || last == r.state.LeaderEpoch && r.state.Leader == r.id && len(r.state.Replicas) > 1
@@ -42,13 +44,14 @@ func (r *Replica) guardTruncation(step Step, a Answer) Step {
 	case dropsCommitted && !compactedAway, slices.Contains(r.state.Uncompared, r.id):
 		return Step{Verb: Refuse, Offset: step.Offset}
 	}
-	// The watermark lags, so records above it are known to be uncommitted only if every
-	// leader since they were written had all that was.
+	// The watermark lags, so records above it may have been committed too. They are known not to
+	// have been only if every leader since they were written had all the committed records.
 	step.KeepAside = dropsCommitted || r.log.LastEpoch() < max(r.state.UnverifiedEpoch, r.uncleanEpoch)
 	return step
 }
 
-// Refuse takes a step of that verb.
+// Refuse carries out a [Step] that says to refuse: the replica stops following for this leader
+// epoch.
 func (r *Replica) Refuse() Effects {
 	r.refusing = true
 	return Changed | r.Remind()
@@ -62,14 +65,14 @@ func (r *Replica) Eligible(id brokerkit.BrokerID) bool {
 	return r.InISR(id) || slices.Contains(r.state.ELR, id)
 }
 
-// MarkLost gives up a follower's log, which is too damaged to cut.
+// MarkLost gives up a follower's log, which is too damaged to truncate or repair.
 func (r *Replica) MarkLost() Effects {
 	r.lostEpoch = r.state.LeaderEpoch
 	return r.goOffline(brokerkit.ReplicaLost)
 }
 
-// reportAwaitsSync reports whether a leaderless replica's log is not all safe yet. It could be
-// elected for what it reports, and be the only copy.
+// reportAwaitsSync reports whether a leaderless replica must hold its report back, because its log
+// is not all safe yet. It could be elected for what it reports, and be the only copy.
 func (r *Replica) reportAwaitsSync() bool {
 	return r.log != nil && r.state.Leader == brokerkit.NoBroker && r.log.SafeOffset() < r.log.EndOffset()
 }
@@ -83,7 +86,8 @@ func (r *Replica) reportIfSynced() Effects {
 
 // summary describes the log for an election.
 func (r *Replica) summary() *brokerkit.LogSummary {
-	start, committed := r.log.StartOffset(), r.committed()
+	start := r.log.StartOffset()
+	committed := r.committed()
 	s := &brokerkit.LogSummary{StartOffset: start, Committed: brokerkit.EpochEnd{Epoch: NoEpoch, EndOffset: committed}}
 	at := EpochEnd{r.log.LastEpoch(), r.log.EndOffset()}
 	for at.Epoch >= 0 && at.EndOffset > start && (len(s.Epochs) < brokerkit.SummaryEpochs || at.EndOffset >= committed) {

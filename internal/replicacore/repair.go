@@ -50,8 +50,8 @@ func (r *Replica) CopySources() []brokerkit.BrokerID {
 	return sources
 }
 
-// AnswerCopy says whether this replica holds the records that another asks for. If so, the
-// driver reads them, and must know that the log was not cut meanwhile.
+// AnswerCopy says whether this replica holds the records that another asks for. If so, the driver
+// reads them, and must make sure that the log is not truncated meanwhile.
 func (r *Replica) AnswerCopy(req CopyRequest) CopyOutcome {
 	switch {
 	case r.status == brokerkit.ReplicaLost:
@@ -71,7 +71,8 @@ func (r *Replica) AnswerCopy(req CopyRequest) CopyOutcome {
 // that gets the partition further; otherwise the driver asks again later. A topic that allows
 // unclean elections would rather lose the records than wait once the repair is overdue.
 func (r *Replica) Unrepaired(req CopyRequest, outcomes map[brokerkit.BrokerID]CopyOutcome, overdue bool) (noCopy bool, effects Effects) {
-	noCopy, refill := true, false
+	noCopy = true
+	refill := false
 	for _, id := range r.CopySources() {
 		outcome := outcomes[id]
 		noCopy = noCopy && (outcome == CopyMissing || outcome == CopyDamaged)

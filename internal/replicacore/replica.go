@@ -39,7 +39,7 @@ type Env struct {
 	MaxLag      time.Duration
 	// Unclean is set if the topic allows unclean elections.
 	Unclean bool
-	// Compacted is set if the topic's logs are.
+	// Compacted is set if the topic's logs are compacted.
 	Compacted bool
 }
 
@@ -78,7 +78,8 @@ type Replica struct {
 	// reportPending is set while the controller has yet to hear the current report.
 	reportPending bool
 
-	// watermark lies between the log's start and its end. Only a cut lowers it.
+	// watermark is the high watermark. It lies between the log's start and its end, and only a
+	// truncation lowers it.
 	watermark int64
 	// leaderWatermark is how much of the log a leader has called committed. It may not be safe here yet.
 	leaderWatermark int64
@@ -90,7 +91,8 @@ type Replica struct {
 	// refusing is set while the replica refuses its role in this leader epoch.
 	refusing bool
 	// matchedEpoch is the last leader epoch in which the open log led or matched its leader's, and
-	// uncleanEpoch the last that is known to have begun uncleanly. Zero is also none.
+	// uncleanEpoch the last that is known to have begun with an unclean election. Zero also stands
+	// for none.
 	matchedEpoch, uncleanEpoch int32
 }
 
@@ -105,14 +107,16 @@ func New(id brokerkit.BrokerID, log Log, watermark int64) *Replica {
 		status:    brokerkit.ReplicaLost,
 		lostEpoch: NoEpoch,
 	}
-	if r.watermark = watermark; log != nil {
+	r.watermark = watermark
+	if log != nil {
 		r.adoptLog(log, watermark)
 	}
 	return r
 }
 
 func (r *Replica) adoptLog(log Log, watermark int64) {
-	r.log, r.status = log, brokerkit.ReplicaIntact
+	r.log = log
+	r.status = brokerkit.ReplicaIntact
 	r.watermark = min(max(watermark, log.StartOffset()), log.EndOffset())
 }
 
@@ -131,14 +135,15 @@ func (r *Replica) Leading() bool { return r.leader != nil }
 // InISR reports whether the broker is in the ISR of the newest state.
 func (r *Replica) InISR(id brokerkit.BrokerID) bool { return slices.Contains(r.state.ISR, id) }
 
-// Configure replaces the replica's surroundings.
+// Configure replaces the replica's [Env].
 func (r *Replica) Configure(now time.Time, env Env) Effects {
 	var effects Effects
 	if env.BrokerEpoch != r.env.BrokerEpoch {
-		effects = Changed // the position carries it
+		effects = Changed // a follower must tell its leader the new epoch
 	}
 	if r.Refusing() && env.Unclean && !r.aheadOfState() {
-		r.refusing, r.reportPending = false, false
+		r.refusing = false
+		r.reportPending = false
 		effects = Changed
 	}
 	r.env = env
@@ -152,7 +157,8 @@ func (r *Replica) Apply(now time.Time, next brokerkit.PartitionState) Effects {
 	if next.LeaderEpoch < previous.LeaderEpoch || next.LeaderEpoch == previous.LeaderEpoch && next.PartitionEpoch <= previous.PartitionEpoch {
 		return 0
 	}
-	r.state, r.uncleanEpoch = next, max(r.uncleanEpoch, next.UncleanEpoch)
+	r.state = next
+	r.uncleanEpoch = max(r.uncleanEpoch, next.UncleanEpoch)
 	if next.Unclean {
 		r.uncleanEpoch = next.LeaderEpoch
 	}

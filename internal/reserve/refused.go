@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// refusedPrefix begins the name of an empty file, and the size of a write that found no room
-// ends it. A name needs no block.
+// refusedPrefix begins the name of an empty file, and the size of a write that found no room ends
+// it. The size is kept in a name because that needs no data block on a full disk.
 const refusedPrefix = "refused-"
 
 // Refused returns the size that [Reserve.NoteRefused] was last given, by any process, or zero.

@@ -62,8 +62,9 @@ type Reserve struct {
 
 	// releaseMu is a lock. It is a channel so that testing/synctest sees the wait.
 	releaseMu chan struct{}
-	releases  atomic.Int64
-	held      atomic.Int32
+	// releases counts the pieces released so far, and held those that are left.
+	releases atomic.Int64
+	held     atomic.Int32
 	// recordedPieceSize is the size of a piece as the directory last gave it, or zero.
 	recordedPieceSize atomic.Int64
 
@@ -83,7 +84,7 @@ func New(disk vfs.FS, dataDir string, onFull func(error)) *Reserve {
 // Held returns how many pieces there were when the reserve last looked.
 func (r *Reserve) Held() int { return int(r.held.Load()) }
 
-// Do calls write, and again after releasing a piece for as long as it finds no room.
+// Do calls write. While that fails for lack of room, it releases a piece and calls it again.
 func (r *Reserve) Do(write func() error) error { return r.DoAbove(0, write) }
 
 // DoAbove is [Reserve.Do] for a write that must leave that many pieces to others.
@@ -109,7 +110,8 @@ func (r *Reserve) DoAbove(keep int, write func() error) (err error) {
 	return err
 }
 
-// reclaimRemainder takes back what is free of a piece, but for an eighth for the next few writes.
+// reclaimRemainder takes back what a write left free of a released piece, except for an eighth of a
+// piece for the next few writes.
 func (r *Reserve) reclaimRemainder() {
 	r.releaseMu <- struct{}{}
 	defer func() { <-r.releaseMu }()
@@ -123,8 +125,9 @@ func (r *Reserve) reclaimRemainder() {
 // Release gives up one piece, or the rest of one, unless that would leave fewer than keep.
 func (r *Reserve) Release(keep int) { r.release(keep, r.releases.Load()) }
 
-// release reports whether a piece has been released since there had been seen releases.
-// Writes that fail together thus share one.
+// release frees a piece or the remainder of one, and reports whether it is worth writing again.
+// seen is the count of releases from before the write. If another has happened since, it frees
+// nothing more, so that writes which fail together share one piece.
 func (r *Reserve) release(keep int, seen int64) bool {
 	r.releaseMu <- struct{}{}
 	defer func() { <-r.releaseMu }()
@@ -151,6 +154,7 @@ func (r *Reserve) release(keep int, seen int64) bool {
 	return true
 }
 
+// listPieces returns the names of the pieces, and refreshes held and recordedPieceSize.
 func (r *Reserve) listPieces() ([]string, error) {
 	names, err := r.disk.List(r.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -171,7 +175,8 @@ func (r *Reserve) listPieces() ([]string, error) {
 	return names, err
 }
 
-// space takes a disk that does not say for one with no limit.
+// space returns the disk's size and free bytes. A disk that does not report them counts as
+// unlimited.
 func (r *Reserve) space() vfs.Space {
 	space := vfs.Space{Total: math.MaxInt64, Free: math.MaxInt64}
 	if reporter, ok := r.disk.(vfs.SpaceReporter); ok {
@@ -185,8 +190,9 @@ func (r *Reserve) space() vfs.Space {
 	return space
 }
 
-// pieceSize stays as it was when the disk shrinks, which is how tests fill one. Smaller pieces
-// in place of released ones would pass for room.
+// pieceSize returns the size of one piece. It keeps the recorded size when the disk shrinks, which
+// is how tests fill one: replacing released pieces with smaller ones would make the disk seem to
+// have room.
 func (r *Reserve) pieceSize(space vfs.Space) int64 {
 	size := Size(space.Total) / Pieces
 	if recorded := r.recordedPieceSize.Load(); recorded > size && recorded <= space.Total/int64(max(r.Held(), 1)) {
@@ -240,8 +246,9 @@ func (r *Reserve) Refill(spare int64) error {
 	if !errors.Is(err, syscall.EDQUOT) || r.quota.Load() > 0 {
 		return err
 	}
-	// The disk's size says nothing of a quota, which the reserve alone might exceed. What
-	// the directory holds is known to fit.
+	// A quota was hit. The disk's size says nothing of it, and a reserve sized for the disk might
+	// exceed it alone. So take what the directory holds, which is known to fit, as the quota, and
+	// rebuild the reserve if that makes its pieces much smaller.
 	large := r.pieceSize(r.space())
 	r.quota.Store(max(treeSize(r.disk, r.parent), 4<<20))
 	if Size(r.space().Total)/Pieces > large/2 {
@@ -289,7 +296,8 @@ func (r *Reserve) refill(spare int64) error {
 	return err
 }
 
-// allocateMissing returns the name of the last piece that it took, if it took any.
+// allocateMissing creates the pieces that are not among found. It returns the name of the last that
+// it created, if any.
 func (r *Reserve) allocateMissing(found []string, size int64) (last string, err error) {
 	for i := range Pieces {
 		name := strconv.Itoa(i)
@@ -309,7 +317,7 @@ func (r *Reserve) allocateMissing(found []string, size int64) (last string, err 
 	return last, nil
 }
 
-// probe tests for room by taking it, since only that shows a quota.
+// probe tests for room by allocating it for a moment, since only that reveals a quota.
 func (r *Reserve) probe(size int64) error {
 	if space := r.space(); space.Free < size {
 		return r.noRoom(space)

@@ -13,18 +13,19 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// BrokerEpochFile is text: a line "EPOCH running" or "EPOCH stopped", then a line "crc32 HEX". By it
-// the controller tells the directory from an older copy, and a clean stop from a crash or from a
-// copy of a running broker's. Its length is fixed and it is overwritten in place, so it changes on
-// a full disk too. If it is missing or damaged, the start counts as one after a crash.
+// BrokerEpochFile is text: a line "EPOCH running" or "EPOCH stopped", then a line "crc32 HEX". It
+// lets the controller tell the directory from an older copy of it, and a clean stop from a crash or
+// from a copy of a running broker's directory. Its length is fixed and it is overwritten in place,
+// so it can change on a full disk too. If it is missing or damaged, the start counts as one after a
+// crash.
 const BrokerEpochFile = "broker.epoch"
 
-// registration is what that file holds.
+// registration is what [BrokerEpochFile] holds.
 type registration struct {
 	mu      sync.Mutex
 	epoch   int64
 	stopped bool
-	// written is set once this manager has recorded an epoch, and closed once it may no longer.
+	// written is set once this run has recorded an epoch, and closed once it may record no more.
 	written, closed bool
 }
 
@@ -47,7 +48,7 @@ func (d *Dir) loadBrokerEpoch() error {
 	}
 	var epoch int64
 	var state string
-	_, _ = fmt.Sscanf(string(text), "%d %s", &epoch, &state) // the comparison finds what is wrong
+	_, _ = fmt.Sscanf(string(text), "%d %s", &epoch, &state) // the comparison below catches any error
 	stopped := state == "stopped"
 	if epoch <= 0 || epoch > math.MaxInt64/2 || !bytes.Equal(text, encodeBrokerEpoch(epoch, stopped)) {
 		d.logger.Warn("the record of the last registration is damaged, so this start counts as one after a crash", "file", name)

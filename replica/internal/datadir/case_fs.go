@@ -20,8 +20,8 @@ import (
 // NAME+N: beside orders-0, Orders-0 is Orders-0+1. No topic's name has a '+'. Such a directory
 // is understood on any disk, so that it can be moved.
 //
-// A name keeps its place from its first use until it is removed or renamed, so two logs that
-// are created at once never meet.
+// A name keeps its name on disk from its first use until it is removed or renamed, so two logs that
+// are created at once never collide.
 type caseFS struct {
 	vfs.FS
 	dir    string
@@ -38,7 +38,8 @@ type caseFS struct {
 
 var numberedName = regexp.MustCompile(`^(.+-\d+)\+\d+$`)
 
-// Lock surveys the directory when the pool first locks it, after which nobody else changes it.
+// Lock scans the directory's names when the pool first locks it, after which nobody else changes
+// it.
 func (c *caseFS) Lock(name string) (io.Closer, error) {
 	held, err := c.FS.Lock(c.translate(name))
 	c.mu.Lock()
@@ -54,6 +55,8 @@ func (c *caseFS) Lock(name string) (io.Closer, error) {
 	return held, nil
 }
 
+// scanNames learns the names in use, and whether the disk ignores case: if it does, the lock file
+// can be found under its name in upper case.
 func (c *caseFS) scanNames(lockName string) error {
 	names, err := c.FS.List(c.dir)
 	if err != nil {
@@ -69,13 +72,15 @@ func (c *caseFS) scanNames(lockName string) error {
 	if !c.ignoresCase && !slices.ContainsFunc(names, numberedName.MatchString) {
 		return nil
 	}
-	c.stored, c.taken = map[string]string{}, map[string]bool{}
+	c.stored = map[string]string{}
+	c.taken = map[string]bool{}
 	for _, stored := range names { // in order, so a plain name comes before its numbered ones
 		name := numberedName.ReplaceAllString(stored, "$1")
 		if c.stored[name] != "" {
 			name = stored
 		}
-		c.stored[name], c.taken[c.fold(stored)] = stored, true
+		c.stored[name] = stored
+		c.taken[c.fold(stored)] = true
 	}
 	return nil
 }
@@ -113,12 +118,13 @@ func (c *caseFS) translate(path string) string {
 		for n := 1; c.taken[c.fold(stored)]; n++ {
 			stored = fmt.Sprintf("%s+%d", name, n)
 		}
-		c.stored[name], c.taken[c.fold(stored)] = stored, true
+		c.stored[name] = stored
+		c.taken[c.fold(stored)] = true
 	}
 	return filepath.Join(c.dir, c.stored[name], rest)
 }
 
-// release frees the place of a path that is gone, if it was in the data directory itself.
+// release frees the name on disk of a path that is gone, if it was directly in the data directory.
 func (c *caseFS) release(path string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -23,9 +23,10 @@ import (
 // line "crc32 HEX" that covers the others.
 const CatalogFile = "replicas"
 
-// Catalog lists the logs that the directory has created, which is the only way to
-// tell a log that has gone missing from one that is new. A log is listed durably
-// before it takes any part in replication. Watermarks ride along, and may be old.
+// Catalog lists the logs that the directory has created, which is the only way to tell a log that
+// has gone missing from one that is new. A log is listed durably before it takes any part in
+// replication. The catalog also keeps each log's high watermark, which is saved only now and then
+// and so may be old.
 type Catalog struct {
 	fs   vfs.FS
 	path string
@@ -36,11 +37,13 @@ type Catalog struct {
 	mu sync.Mutex
 	// lines is in order of name. Every new topic saves them all, so that must be cheap.
 	lines *btree.BTreeG[catalogLine]
-	// incomplete is set if the file was lost. Until a full update has named every
-	// replica, any log that is not on disk may have been.
+	// incomplete is set if the file was lost. Until a full update has named every replica, any log
+	// that is not on disk may have been lost too.
 	incomplete bool
 }
 
+// Entry is what the catalog knows of one log. Its partition keeps it, and sets the watermark
+// without the catalog's lock.
 type Entry struct {
 	TopicID   brokerkit.TopicID
 	watermark atomic.Int64
@@ -117,7 +120,8 @@ func (c *Catalog) Save() error {
 	return err
 }
 
-// Find returns a log's entry or nil, and whether nil proves that there never was one.
+// Find returns a log's entry or nil. If complete is set, nil proves that the directory never had
+// the log.
 func (c *Catalog) Find(name string) (e *Entry, complete bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -153,6 +157,7 @@ func (c *Catalog) MarkComplete() {
 	}
 }
 
+// SetWatermark changes an entry in memory, for the next [Catalog.Save]. It takes no lock.
 func (c *Catalog) SetWatermark(e *Entry, watermark int64) {
 	if e.watermark.Swap(watermark) != watermark && !c.dirty.Load() {
 		c.dirty.Store(true)
@@ -185,6 +190,8 @@ func correctCatalog(text []byte) (*btree.BTreeG[catalogLine], error) {
 	return sound[0], nil
 }
 
+// loadCatalog reads the catalog. If a member of a cluster has none that can be read, it starts an
+// incomplete one.
 func (d *Dir) loadCatalog() error {
 	c := &d.Catalog
 	c.fs, c.path = d.FS, filepath.Join(d.Path, CatalogFile)

@@ -22,26 +22,32 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Dir is the data directory: whose it is, and which logs it holds.
+// Dir is an open, locked data directory. Closing its Pool closes it.
 type Dir struct {
-	FS           vfs.FS
-	Path         string
-	broker       brokerkit.BrokerID
-	logger       *slog.Logger
-	Pool         *log.Pool
-	Space        *Space
+	// FS is the disk as the logs see it: see [reservingFS] and [caseFS].
+	FS     vfs.FS
+	Path   string
+	broker brokerkit.BrokerID
+	logger *slog.Logger
+	Pool   *log.Pool
+	Space  *Space
+	// Syncs holds how long the syncs of records took.
 	Syncs        *latency.Histogram
 	identity     atomic.Pointer[brokerkit.DirectoryIdentity]
 	Catalog      Catalog
 	registration registration
-	// identityIntegrity is how the identity's file was found, until it is written again.
+	// identityIntegrity is the state in which the identity file was found, until it is written
+	// again.
 	identityIntegrity formats.Integrity
 	// format is what the identity file says. Nothing of a later format may be written here.
 	format atomic.Int32
 }
 
+// Open locks a data directory and reads its own files. It creates or claims one that is nobody's.
+// It opens no log.
 func Open(cfg Config, broker settings.Broker) (*Dir, error) {
-	// Opening the pool leaves a lock file, and finishes removals.
+	// Check first, since opening the pool changes the directory: it leaves a lock file, and
+	// finishes removals.
 	if err := CheckIdentity(cfg.FS, cfg.Dir, cfg.ID); err != nil {
 		return nil, err
 	}

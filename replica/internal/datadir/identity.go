@@ -13,7 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// IdentityFile is Kafka's, with keys for our format and a checksum.
+// IdentityFile is Kafka's meta.properties, with keys added for our format and a checksum.
 const IdentityFile = formats.DirectoryFile
 
 // ErrForeign means that the directory belongs to another broker or cluster, or is in a later format.
@@ -28,7 +28,8 @@ func CheckIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) error {
 // Identity says whose data the directory holds.
 func (d *Dir) Identity() brokerkit.DirectoryIdentity { return *d.identity.Load() }
 
-// readIdentity returns nil for a directory that is nobody's.
+// readIdentity returns nil for a directory that no broker has claimed, and an error for one that
+// this broker may not use.
 func readIdentity(disk vfs.FS, dir string, broker brokerkit.BrokerID) (*brokerkit.DirectoryIdentity, error) {
 	name := filepath.Join(dir, IdentityFile)
 	text, err := vfs.ReadFile(disk, name)
@@ -138,7 +139,7 @@ func parseFields(text []byte, separator string) map[string]string {
 	return values
 }
 
-// EditHint follows whatever is said of a meta.properties that does not match its checksum.
+// EditHint ends each message about a meta.properties that does not match its checksum.
 const EditHint = "to edit it by hand, remove its " + formats.ChecksumKey + " line too"
 
 // rewriteIdentityIfDamaged writes meta.properties again if it was damaged or had no checksum. It waits for

@@ -18,7 +18,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// PartitionMetadataFile, in a log's directory, names its topic as Kafka does.
+// PartitionMetadataFile, in a log's directory, holds its topic's id as Kafka's does.
 const PartitionMetadataFile = "partition.metadata"
 
 // ErrLogMissing means that a log which the directory once held is gone.
@@ -33,17 +33,19 @@ func (e *ShortLogError) Error() string {
 
 func (e *ShortLogError) Unwrap() error { return log.ErrCorrupt }
 
-// LogInfo is what the disk holds under a log's name.
+// LogInfo describes what the disk holds under a log's name.
 type LogInfo struct {
 	exists bool
-	// Complete is set if the directory holds a label and something else.
+	// Complete is set if the log's directory holds partition.metadata and some other file.
 	Complete bool
 	// TopicID is the topic that the files belong to, or zero if nothing says.
 	TopicID brokerkit.TopicID
-	// hasMetadata is set if the label says so, and not just the catalog.
+	// hasMetadata is set if TopicID comes from a sound partition.metadata, and not from the
+	// catalog.
 	hasMetadata bool
 }
 
+// Inspect looks at a log's directory, without opening the log.
 func (d *Dir) Inspect(name string) (LogInfo, error) {
 	files, err := d.FS.List(filepath.Join(d.Path, name))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -58,7 +60,8 @@ func (d *Dir) Inspect(name string) (LogInfo, error) {
 	s := LogInfo{exists: true, Complete: err == nil && len(files) > 1}
 	s.hasMetadata = s.TopicID.UnmarshalText([]byte(parseFields(text, ":")["topic_id"])) == nil
 	if e, _ := d.Catalog.Find(name); e != nil && (!s.hasMetadata || isDamagedMetadata(text, e.TopicID)) {
-		s.TopicID, s.hasMetadata = e.TopicID, false
+		s.TopicID = e.TopicID
+		s.hasMetadata = false
 	}
 	return s, nil
 }
@@ -78,7 +81,7 @@ func (d *Dir) OpenLog(name string, id brokerkit.TopicID, opts log.Options) (*log
 		}
 		found = LogInfo{}
 	}
-	// The names of a label and of the log's own files are durable before the log is
+	// The names of partition.metadata and of the log's own files are durable before the log is
 	// listed. So a listed directory without them has been emptied.
 	if !found.Complete && (listed || !complete) {
 		return nil, ErrLogMissing
@@ -93,8 +96,8 @@ func (d *Dir) OpenLog(name string, id brokerkit.TopicID, opts log.Options) (*log
 	return l, err
 }
 
-// RemoveIfEmpty removes a directory that has no records, because it could not be finished.
-// Otherwise each try would set the last one's aside.
+// RemoveIfEmpty removes the directory of a log whose creation failed, unless it has records.
+// Otherwise each new try would leave the last one's behind as a stray.
 func (d *Dir) RemoveIfEmpty(name string) {
 	files, _ := d.FS.List(filepath.Join(d.Path, name)) // there may be none
 	for _, file := range files {
@@ -106,8 +109,9 @@ func (d *Dir) RemoveIfEmpty(name string) {
 	_ = d.Pool.Remove(name) // failing that, it is set aside
 }
 
-// EstimateReadableEnd guesses how far a repair would reach, from why a log did not open. Damage
-// within a file costs a batch or so. A file that is short or gone may be the last.
+// EstimateReadableEnd guesses how far a log would reach after a repair, from the error with which
+// it failed to open. Damage within a file costs only a batch or so. A file that is short or gone
+// may be where the log ends.
 func (d *Dir) EstimateReadableEnd(loss error) int64 {
 	if short, ok := errors.AsType[*ShortLogError](loss); ok {
 		return short.End
@@ -158,16 +162,19 @@ func (d *Dir) SalvageLog(name string, id brokerkit.TopicID, opts log.Options) (*
 	return l, nil
 }
 
+// openWithMetadata opens a log, and writes its partition.metadata unless it has a sound one.
 func (d *Dir) openWithMetadata(name string, id brokerkit.TopicID, opts log.Options, hasMetadata bool) (*log.Log, error) {
 	l, err := d.Pool.Open(name, opts)
 	if err != nil || hasMetadata {
 		return l, err
 	}
-	// The text is left unsynced, since the catalog has it too. Mending it takes no room.
+	// The text is left unsynced, since the catalog has it too. It is written in place, so that
+	// correcting it needs no disk space.
 	f, err := d.FS.Open(filepath.Join(d.Path, name, PartitionMetadataFile), os.O_RDWR|os.O_CREATE)
 	if err == nil {
 		text := encodePartitionMetadata(id)
-		if _, err = f.WriteAt(text, 0); err == nil {
+		_, err = f.WriteAt(text, 0)
+		if err == nil {
 			err = f.Truncate(int64(len(text)))
 		}
 		err = errors.Join(err, f.Close())
@@ -178,7 +185,7 @@ func (d *Dir) openWithMetadata(name string, id brokerkit.TopicID, opts log.Optio
 	return l, nil
 }
 
-// SyncLogDir makes the name of a log's label durable.
+// SyncLogDir makes the name of a log's partition.metadata durable.
 func (d *Dir) SyncLogDir(name string) error { return d.FS.SyncDir(filepath.Join(d.Path, name)) }
 
 // markStray renames a directory out of the way. Only an operator deletes it.
@@ -205,7 +212,8 @@ func (d *Dir) RemoveLog(name string, id brokerkit.TopicID) error {
 	return err
 }
 
-// acceptGaps settles all that a repair gave up, without asking any other replica.
+// acceptGaps leaves a gap for all the offsets that a repair gave up, without asking any other
+// replica for them.
 func acceptGaps(l *log.Log) error {
 	for _, damage := range l.Damage() {
 		if !damage.GivenUp {
@@ -222,8 +230,8 @@ func encodePartitionMetadata(id brokerkit.TopicID) []byte {
 	return fmt.Appendf(nil, "version: 0\ntopic_id: %s", id)
 }
 
-// isDamagedMetadata reports whether a label is nearly that of a topic. Ids are random, so
-// another topic's differs in almost all of its 22 characters.
+// isDamagedMetadata reports whether a partition.metadata is nearly, but not exactly, that of a
+// topic. Ids are random, so another topic's differs in almost all of its 22 characters.
 func isDamagedMetadata(text []byte, id brokerkit.TopicID) bool {
 	const mostDamagedBytes = 4
 	distance := formats.Distance(text, encodePartitionMetadata(id))

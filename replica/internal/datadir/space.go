@@ -16,14 +16,18 @@ import (
 // written and no log created, so the logs take nothing of what the reserve releases.
 //
 // There are two exceptions, without which a full cluster could not be read. Each may use the
-// reserve down to a number of pieces. The rest is for the broker's own files and its store.
+// reserve, but must leave some of its pieces, and these constants say how many. The rest is for the
+// broker's own files and its store.
 const (
-	// KeptFromCatchUp limits a follower that takes records which cannot be committed without
-	// it. No more come with acks=all, and an uncommitted tail keeps a segment from deletion.
+	// KeptFromCatchUp is for a follower that takes records which cannot be committed without it.
+	// They are few, since no more are accepted with acks=all, and while they are uncommitted their
+	// segment cannot be deleted.
 	KeptFromCatchUp = 11
-	// KeptFromJournal limits the groups' journal, which a consumer needs to join and commit.
+	// KeptFromJournal is for the groups' journal, which a consumer needs in order to join and
+	// commit.
 	KeptFromJournal = 5
-	// KeptFromRecords is for all other records.
+	// KeptFromRecords is for all other records. It is more than the reserve has, so they get none
+	// of it.
 	KeptFromRecords = reserve.Pieces + 1
 )
 
@@ -35,7 +39,7 @@ type Space struct {
 	logger  *slog.Logger
 
 	state atomic.Pointer[spaceState]
-	// announced is what the controller is to be told. It follows state.
+	// announced is what the controller is to be told. It follows state, after a delay.
 	announced atomic.Pointer[spaceState]
 	// failedWriteBytes is the size of the write of records that last found no room.
 	failedWriteBytes atomic.Int64
@@ -79,8 +83,8 @@ func (s *Space) fullError(cause error) error {
 	return fmt.Errorf("the disk is full on broker %d: %w", s.broker, cause)
 }
 
-// checkAtStart is the first check. A disk that was full, or nearly is, must have the room that
-// it would have needed without a restart.
+// checkAtStart is the first check. If the disk was full when the broker stopped, or nearly is now,
+// it counts as full until it has as much room as it would have needed without the restart.
 func (s *Space) checkAtStart() {
 	refused := s.reserve.Refused()
 	if refused > 0 || s.reserve.Low() {
@@ -115,7 +119,8 @@ func (s *Space) Check() {
 	}
 }
 
-// Admit returns why the disk is full, unless the writer may use what the reserve holds.
+// Admit returns nil if a writer that must leave keep pieces of the reserve may write. Otherwise it
+// returns why the disk is full.
 func (s *Space) Admit(keep int) error {
 	if full := s.Full(); full != nil && s.reserve.Held() < keep {
 		return full
@@ -139,13 +144,14 @@ func (s *Space) WriteRecords(keep, size int, write func() error) error {
 	}
 	s.failedWriteBytes.Store(int64(size))
 	s.markFull(err)
-	// Some file systems need room even to overwrite or sync, where nothing can be tried again.
+	// Free one piece now. Some file systems need room even to overwrite or sync, and a failure
+	// there cannot be retried.
 	s.reserve.Release(reserve.Pieces - 1)
 	s.reserve.NoteRefused(int64(size))
 	return s.fullError(err)
 }
 
-// Announce must not be called concurrently.
+// Announce publishes a result of [Space.Full] for [Space.Announced]. Calls must not overlap.
 func (s *Space) Announce(full error) {
 	if old := s.announced.Swap(&spaceState{full, make(chan struct{})}); old != nil {
 		close(old.changed)

@@ -13,17 +13,17 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// reservingFS is the disk as the data directory and its logs see it. A change of names or a
-// write to a small file that finds no room draws on the reserve, so that no such caller has
-// to know of it.
+// reservingFS is the disk as the data directory and its logs see it. When a change of names or a
+// write to a small file finds no room, it releases part of the reserve and tries again, so that
+// callers need not know of the reserve.
 type reservingFS struct {
 	vfs.FS
 	space *Space
 }
 
 var (
-	// bulkFile matches a log's files that hold records, or that it can do without.
-	// There may be any number, so their bytes are left to fail.
+	// bulkFile matches a log's files that hold records, or that it can do without. There may be
+	// any number of them, so writes to them do not draw on the reserve.
 	bulkFile = regexp.MustCompile(`^(\d{20}\.|leader-epoch-checkpoint|log-acknowledged)`)
 	// logDirectory matches the directory of a partition.
 	logDirectory = regexp.MustCompile(`-\d+$`)
@@ -46,7 +46,7 @@ func (d reservingFS) Open(name string, flag int) (f vfs.File, err error) {
 	return reservingFile{f, d.space.reserve}, nil
 }
 
-// Mkdir has a new log wait as its records would.
+// Mkdir refuses to create a log's directory whenever the log's records would be refused.
 func (d reservingFS) Mkdir(name string) error {
 	if base := filepath.Base(name); logDirectory.MatchString(base) && filepath.Dir(name) == filepath.Clean(d.space.dir) {
 		keep := KeptFromRecords

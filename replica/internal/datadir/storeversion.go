@@ -34,7 +34,8 @@ type StoreVersion struct {
 	written chan struct{}
 }
 
-// LoadStoreVersion takes a file that cannot be read for none: the next update replaces it.
+// LoadStoreVersion reads the file. One that cannot be read counts as no version, and the next
+// update replaces it.
 func LoadStoreVersion(disk vfs.FS, dir string) *StoreVersion {
 	v := &StoreVersion{fs: disk, dir: dir, written: make(chan struct{}, 1)}
 	v.current.Store(new(string))
@@ -57,7 +58,8 @@ func encodeStoreVersion(version string) []byte {
 	return fmt.Appendf(nil, "%08x %s%s\n", crc32.ChecksumIEEE([]byte(version)), version, padding)
 }
 
-// Write leaves the sync to [Manager.syncStoreVersion], so that a failover does not wait for it.
+// Write replaces the version. It leaves the sync to [StoreVersion.SyncLoop], so that a failover
+// does not wait for it.
 func (v *StoreVersion) Write(version string) error {
 	v.current.Store(&version)
 	line := encodeStoreVersion(version)
@@ -81,7 +83,7 @@ func (v *StoreVersion) sync() error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-// syncStoreVersion makes each version durable soon after it is written, until the manager closes.
+// SyncLoop makes each version durable soon after it is written, until ctx ends.
 func (v *StoreVersion) SyncLoop(ctx context.Context, onError func(error)) {
 	nameSynced := false
 	for {
