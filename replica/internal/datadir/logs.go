@@ -18,7 +18,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// PartitionMetadataFile, in a log's directory, holds its topic's id as Kafka's does.
+// PartitionMetadataFile is in each log's directory, and holds its topic's id as Kafka's does.
 const PartitionMetadataFile = "partition.metadata"
 
 // ErrLogMissing means that a log which the directory once held is gone.
