@@ -71,6 +71,8 @@ type raftRequest struct {
 	Stand    *hraft.TimeoutNowRequest      `codec:"stand,omitempty"`
 	Install  *hraft.InstallSnapshotRequest `codec:"install,omitempty"`
 	Snapshot []byte                        `codec:"snapshot,omitempty"`
+	// PrevChecksum is that of the entry before those in Append, if the leader has it.
+	PrevChecksum []byte `codec:"prev_checksum,omitempty"`
 }
 
 type reply struct {

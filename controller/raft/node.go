@@ -33,6 +33,9 @@ type node struct {
 	ledAlone atomic.Bool
 	// everLed is set once it has led or followed a leader.
 	everLed atomic.Bool
+	// abandoned is set once its log is known to be from a history that the cluster has left.
+	// Unlike another older copy, it is of no use even when there is nothing better.
+	abandoned atomic.Bool
 	// toldBy is the address of the last voter to say that this one's files are an older copy.
 	toldBy atomic.Pointer[string]
 	// resumedAt, if the node goes on with an older copy, is the latest log that any voter had.
@@ -118,11 +121,15 @@ func (n *node) lookAtLeader() {
 }
 
 func (n *node) status() status {
-	return status{
+	s := status{
 		ID: n.self.ID, RaftID: n.disk.RaftID, Group: n.disk.joined(), Listed: n.cfg.Voters,
 		LastIndex: n.raft.LastIndex(), LastTerm: n.lastTerm(), Standing: n.standing.Load() > 0,
 		Led: n.led(), Older: n.disk.older.Load() || n.resumedAt.Load() != nil && !n.led(),
 	}
+	if n.abandoned.Load() {
+		s.LastIndex, s.LastTerm = 0, 0 // so that nobody takes its log for the latest
+	}
+	return s
 }
 
 // redirect is the reply to a request that is for the leader.

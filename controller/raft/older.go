@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 )
 
 // A voter that learns that its files are an older copy (see progress.go) falls silent in Raft,
@@ -44,8 +45,9 @@ func (n *node) progress() *progress {
 	d := n.disk
 	p := &progress{RaftID: d.RaftID, Run: d.run, Opened: d.pages.CommitsFound, Commits: d.pages.Commits()}
 	if n.resumedAt.Load() != nil {
-		p.Opened = math.MaxUint64 // so that the others begin its count afresh
+		p.Opened = resumed
 	}
+	_, p.Era = d.peerProgress.eras()
 	if d.err() != nil {
 		return nil
 	}
@@ -64,12 +66,21 @@ func (n *node) meet(group string, from *progress) error {
 // judgeSelf takes in what the peer at addr, which has said from of itself, has seen of this voter.
 func (n *node) judgeSelf(group, addr string, from *progress, seen []progress) {
 	own, joined := n.progress(), n.disk.joined()
-	if own == nil || joined != "" && joined != group || !slices.ContainsFunc(seen, own.predates) {
+	if own == nil || joined != "" && joined != group {
 		return
 	}
-	if n.everLed.Load() && n.isFormerDisk(addr, from) {
+	i := slices.IndexFunc(seen, own.predates)
+	if i < 0 {
+		return
+	}
+	era, _ := n.disk.peerProgress.eras()
+	missedThisEra := from != nil && seen[i].Commits != rejected && seen[i].Era < era
+	if missedThisEra || n.everLed.Load() && n.isFormerDisk(addr, from) {
 		n.disk.peerProgress.reject(from.RaftID)
 		return
+	}
+	if seen[i].Commits == rejected {
+		n.abandoned.Store(true)
 	}
 	n.toldBy.Store(&addr)
 	if !n.disk.setOlder(true) {
@@ -133,11 +144,17 @@ const savePeerProgressEvery = 4
 func (n *node) watchPeers() {
 	defer n.savePeerProgress()
 	probed := sync.OnceFunc(func() { close(n.probed) })
+	eraBegun := false
 	for round := 0; n.alive.Err() == nil; round++ {
 		found := n.probeOthers()
 		probed()
 		if n.led() {
 			n.everLed.Store(true)
+		}
+		if !eraBegun && n.acceptedByMajority(found) {
+			eraBegun = true
+			n.disk.peerProgress.beginEra(time.Now())
+			n.savePeerProgress()
 		}
 		n.leaveIfRefounded(found)
 		if n.disk.older.Load() {
@@ -148,6 +165,17 @@ func (n *node) watchPeers() {
 		}
 		sleep(n.alive, n.cfg.ElectionTimeout)
 	}
+}
+
+// acceptedByMajority reports whether this voter has a leader, and a majority that includes the
+// leader has just answered without calling it an older copy. A sole voter has nobody to ask.
+func (n *node) acceptedByMajority(found []status) bool {
+	others := n.others(found)
+	voters := len(others) + 1
+	sound := slices.DeleteFunc(others, func(s status) bool { return s.RaftID == "" || s.Older })
+	_, leader := n.raft.LeaderWithID()
+	leaderAnswered := string(leader) == n.disk.RaftID || slices.ContainsFunc(sound, func(s status) bool { return s.RaftID == string(leader) })
+	return n.led() && leaderAnswered && len(sound) > 0 && 2*(len(sound)+1) > voters
 }
 
 func (n *node) savePeerProgress() {
@@ -186,7 +214,7 @@ func (n *node) resolveOlder(found []status) {
 		if n.othersCommit(n.alive, group, n.otherAddrs()) == nil {
 			n.disk.fail(&discard{label: labelOlder, cause: errOlderCopy})
 		}
-	case n.seesEveryVoter(found) && !n.hasMajorityWithout(found):
+	case !n.abandoned.Load() && n.seesEveryVoter(found) && !n.hasMajorityWithout(found):
 		latest := slices.MaxFunc(convert(append(n.others(found), n.status()), status.position), position.compare)
 		n.resumedAt.Store(&latest)
 		n.disk.setOlder(false)

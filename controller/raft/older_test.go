@@ -274,3 +274,75 @@ func TestAFormerDiskSilencesNoVoterThatHasALeader(t *testing.T) {
 		require.Equal(t, []string{labelOlder}, c.aside(3))
 	})
 }
+
+// abandonHistory has the three voters write "abandoned" many times, restores them all to before
+// that, and has them write "kept" as often as asked. It returns how to put back voter 1's abandoned files.
+func (c *cluster) abandonHistory(writesSince int) (putBack func()) {
+	c.start(1, 2, 3)
+	c.stop(1, 2, 3)
+	early := []func(){c.backUp(1), c.backUp(2), c.backUp(3)}
+	write := func(key string, times int) {
+		c.start(1, 2, 3)
+		for range times {
+			c.put(1, key, "v")
+		}
+		time.Sleep(3 * defaultElectionTimeout)
+	}
+	write("/abandoned", 40)
+	c.stop(1, 2, 3)
+	putBack = c.backUp(1)
+	for _, restore := range early {
+		restore()
+	}
+	write("/kept", writesSince)
+	return putBack
+}
+
+func (c *cluster) requireRefilledFromTheKeptHistory() {
+	c.await("the files to be set aside", func() bool { return len(c.aside(1)) > 0 })
+	c.awaitVoters(2, 1, 2, 3)
+	for i := id(1); i <= 3; i++ {
+		c.awaitCopy(i, "/kept", "v")
+		c.awaitCopy(i, "/abandoned", "")
+	}
+	require.Empty(c.t, append(c.aside(2), c.aside(3)...))
+}
+
+func TestADiskFromBeforeARestoreOfAllVotersRefills(t *testing.T) {
+	for _, writesSince := range []int{5, 40, 80} {
+		for _, allStop := range []bool{false, true} {
+			t.Run(fmt.Sprint(writesSince, allStop), func(t *testing.T) {
+				simulate(t, 3, func(t *testing.T, c *cluster) {
+					putBack := c.abandonHistory(writesSince)
+					stopped := []id{1}
+					if allStop {
+						stopped = []id{1, 2, 3}
+					}
+					c.stop(stopped...)
+					putBack()
+					c.start(stopped...)
+					c.requireRefilledFromTheKeptHistory()
+				})
+			})
+		}
+	}
+}
+
+func TestAFollowerWhoseLogContradictsTheLeadersRefills(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, c *cluster) {
+		putBack := c.abandonHistory(80)
+		for range 4 { // past the abandoned history's terms
+			c.stop(1, 2, 3)
+			c.start(1, 2, 3)
+		}
+		c.stop(1, 2, 3)
+		putBack()
+		for i := id(1); i <= 3; i++ {
+			require.NoError(t, os.Remove(filepath.Join(c.files(i), peersName)))
+		}
+		c.start(2, 3)
+		c.start(1)
+		c.requireRefilledFromTheKeptHistory()
+		require.Contains(t, c.log.String(), "from another history")
+	})
+}

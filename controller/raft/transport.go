@@ -52,7 +52,7 @@ func (t *transport) AppendEntries(id hraft.ServerID, addr hraft.ServerAddress, r
 	for _, l := range req.Entries {
 		size += len(l.Data)
 	}
-	r, err := t.send(id, addr, raftRequest{Append: req}, size)
+	r, err := t.send(id, addr, raftRequest{Append: req, PrevChecksum: t.node.checksumBefore(req)}, size)
 	if err != nil && !isHeartbeat(req) {
 		t.awaitPeer(id, addr, req.Term)
 	}
@@ -160,6 +160,9 @@ func (t *transport) receive(ctx context.Context, req *request) (*reply, error) {
 		return nil, err
 	}
 	if err := d.join(req.Group); err != nil {
+		return nil, err
+	}
+	if err := t.node.checkHistory(req.Raft); err != nil {
 		return nil, err
 	}
 	r, err := t.deliver(ctx, rpc)
