@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
@@ -30,70 +31,74 @@ type client struct {
 	stop  context.CancelCauseFunc
 
 	mu    sync.Mutex
-	group string   // empty until known; no other group is listened to afterwards
-	addrs []string // the voters as the leader last gave them
-	route *route   // to the voter that last answered as leader
+	group string       // empty until known; no other group is listened to afterwards
+	addrs []string     // the voters as the leader last gave them
+	route *leaderRoute // to the voter that last answered as leader
 }
 
-// A route ends when another voter answers as leader, which frees the calls that
-// still wait on this one.
-type route struct {
-	addr    string
-	current context.Context
-	end     context.CancelFunc
-	doubted bool // set if the last try failed; guarded by client.mu
+// A leaderRoute is the voter that last answered as leader. Its context ends when another voter
+// answers as leader, which cancels the calls that still wait on this one.
+type leaderRoute struct {
+	addr          string
+	current       context.Context
+	end           context.CancelFunc
+	lastTryFailed bool // set if the last try failed; guarded by client.mu
 }
 
-// call sends req until a leader answers, which may hold it for that long on purpose.
-func (c *client) call(parent context.Context, req request, hold time.Duration) (*reply, error) {
+// call sends req to one voter after another until a leader answers. extraWait is how long the
+// leader may take beyond the usual timeout, as it does for a long poll.
+func (c *client) call(parent context.Context, req request, extraWait time.Duration) (*reply, error) {
 	ctx, cancel := syncx.JoinContext(parent, c.alive)
 	defer cancel()
-	ctx, cancel = context.WithTimeout(ctx, c.cfg.quorumWait()+hold)
+	ctx, cancel = context.WithTimeout(ctx, c.cfg.quorumWait()+extraWait)
 	defer cancel()
 
 	reasons := map[string]error{}
-	for patience := c.cfg.patience(); ctx.Err() == nil; sleep(ctx, c.cfg.retryPause()) {
-		req.Wait = patience + hold
-		queue, tried := c.candidates(), map[string]bool{}
-		foreign, denied := 0, 0
+	for timeout := c.cfg.requestTimeout(); ctx.Err() == nil; syncx.Sleep(ctx, c.cfg.retryPause()) {
+		req.Wait = timeout + extraWait
+		queue := c.candidates()
+		tried := map[string]bool{}
+		inOtherGroup, denied := 0, 0
 		for len(queue) > 0 && ctx.Err() == nil {
 			addr := queue[0]
-			if queue = queue[1:]; tried[addr] {
+			queue = queue[1:]
+			if tried[addr] {
 				continue
 			}
 			tried[addr] = true
 			r, err := c.try(ctx, addr, req)
-			if err == nil || errors.As(err, &refusal{}) {
+			if err == nil || errors.As(err, &refusalError{}) {
 				return r, err
 			}
-			// A try that the deadline cut short says nothing. A dialer can see that before ctx does.
+			// A try that the call's deadline cut short must not replace an earlier, real reason.
+			// The clock is read too, since a dialer can see the deadline pass before ctx does.
 			if deadline, _ := ctx.Deadline(); ctx.Err() == nil && time.Now().Before(deadline) || reasons[addr] == nil {
 				reasons[addr] = err
 			}
 			if r != nil && r.Unable == errOtherGroup.Error() {
-				foreign++
+				inOtherGroup++
 			}
-			if isTurnedAway(err) {
+			if isSecurityRefusal(err) {
 				denied++
 			}
 			if r != nil && r.Leader != "" {
 				queue = append([]string{r.Leader}, queue...)
 			}
-			if errors.Is(err, errSilent) && req.Op != opRenew { // it may only have a slow disk
-				patience = min(2*patience, c.cfg.quorumWait())
+			if errors.Is(err, errTimeout) && req.Op != opRenew { // it may only have a slow disk
+				timeout = min(2*timeout, c.cfg.quorumWait())
 			}
 		}
 		if denied > 0 && denied == len(tried) && len(queue) == 0 && req.Op == opHello {
 			return nil, fmt.Errorf("%w (%s)", ErrDenied, describeReasons(reasons))
 		}
-		if foreign > 0 && foreign == len(tried) && len(queue) == 0 {
-			c.abandonIfUsed(errVotersReplaced)
+		if inOtherGroup > 0 && inOtherGroup == len(tried) && len(queue) == 0 {
+			c.closeIfUsed(errVotersReplaced)
 		}
 	}
-	return nil, c.gaveUp(parent, reasons)
+	return nil, c.noLeaderError(parent, reasons)
 }
 
-func (c *client) gaveUp(ctx context.Context, reasons map[string]error) error {
+func (c *client) noLeaderError(ctx context.Context, reasons map[string]error) error {
 	if c.alive.Err() != nil {
 		return context.Cause(c.alive)
 	}
@@ -108,7 +113,7 @@ func (c *client) gaveUp(ctx context.Context, reasons map[string]error) error {
 }
 
 func describeReasons(byAddr map[string]error) string {
-	told := convert(slices.Sorted(maps.Keys(byAddr)), func(addr string) string { return addr + ": " + byAddr[addr].Error() })
+	told := slicex.Map(slices.Sorted(maps.Keys(byAddr)), func(addr string) string { return addr + ": " + byAddr[addr].Error() })
 	return strings.Join(told, "; ")
 }
 
@@ -123,36 +128,36 @@ func (c *client) changeGroup(group string, why error) {
 	case c.route == nil:
 		c.group = group
 	default:
-		c.abandon(why)
+		c.closeWithCause(why)
 	}
 }
 
-// abandonIfUsed stops a client that a leader has answered.
-func (c *client) abandonIfUsed(why error) {
+// closeIfUsed stops a client that a leader has answered.
+func (c *client) closeIfUsed(why error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.route != nil {
-		c.abandon(why)
+		c.closeWithCause(why)
 	}
 }
 
-func (c *client) abandon(why error) {
+func (c *client) closeWithCause(why error) {
 	c.stop(fmt.Errorf("%w, and must be opened again: %w", controller.ErrStoreClosed, why))
 }
 
-// candidates returns where to ask, in order, with repeats.
+// candidates returns the addresses to try, the likeliest leader first. An address may be repeated.
 func (c *client) candidates() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var addrs []string
-	if c.route != nil && !c.route.doubted {
+	if c.route != nil && !c.route.lastTryFailed {
 		addrs = append(addrs, c.route.addr)
 	}
 	if c.peers.own != nil {
 		addrs = append(addrs, c.peers.own.voter.self.Addr)
 	}
-	addrs = slices.Concat(addrs, c.addrs, convert(c.cfg.Voters, func(v Voter) string { return v.Addr }))
-	if c.route != nil && c.route.doubted {
+	addrs = slices.Concat(addrs, c.addrs, slicex.Map(c.cfg.Voters, func(v Voter) string { return v.Addr }))
+	if c.route != nil && c.route.lastTryFailed {
 		addrs = append(slices.DeleteFunc(addrs, func(addr string) bool { return addr == c.route.addr }), c.route.addr)
 	}
 	return addrs
@@ -162,12 +167,13 @@ func (c *client) try(parent context.Context, addr string, req request) (*reply, 
 	ctx, cancel := context.WithTimeout(parent, req.Wait)
 	defer cancel()
 	c.mu.Lock()
-	if req.Group = c.group; c.route != nil && c.route.addr == addr {
+	req.Group = c.group
+	if c.route != nil && c.route.addr == addr {
 		defer context.AfterFunc(c.route.current, cancel)()
 	}
 	c.mu.Unlock()
 
-	r, err := c.peers.ask(ctx, addr, &req)
+	r, err := c.peers.call(ctx, addr, &req)
 	if r != nil && supersedes(r.Group, req.Group) {
 		c.changeGroup(r.Group, errSuperseded)
 	}
@@ -177,7 +183,7 @@ func (c *client) try(parent context.Context, addr string, req request) (*reply, 
 	same := c.route != nil && c.route.addr == addr
 	if err != nil {
 		if same && !errors.Is(parent.Err(), context.Canceled) {
-			c.route.doubted = true
+			c.route.lastTryFailed = true
 		}
 		return r, err
 	}
@@ -188,9 +194,11 @@ func (c *client) try(parent context.Context, addr string, req request) (*reply, 
 		if c.route != nil {
 			c.route.end()
 		}
-		c.route = &route{addr: addr}
+		c.route = &leaderRoute{addr: addr}
 		c.route.current, c.route.end = context.WithCancel(c.alive)
 	}
-	c.group, c.addrs, c.route.doubted = r.Group, r.Addrs, false
+	c.group = r.Group
+	c.addrs = r.Addrs
+	c.route.lastTryFailed = false
 	return r, nil
 }

@@ -131,7 +131,7 @@ func (c *cluster) leader(among ...id) (leader id) {
 	c.t.Helper()
 	c.await("a leader", func() bool {
 		for _, leader = range among {
-			if t, _ := c.stores[leader].voter.leading(); t != nil {
+			if t, _ := c.stores[leader].voter.currentLeadership(); t != nil {
 				return true
 			}
 		}
@@ -205,7 +205,7 @@ func (c *cluster) awaitCopy(i id, key, want string) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if v.node != nil {
-			v.node.machine.view(func(s *state) { has = string(s.get(key).Value) == want })
+			v.node.fsm.view(func(s *state) { has = string(s.get(key).Value) == want })
 		}
 		return has
 	})

@@ -149,7 +149,8 @@ func (cfg Config) withDefaults() (_ Config, err error) {
 		return cfg, fmt.Errorf("the election timeout %v is below %v", cfg.ElectionTimeout, minElectionTimeout)
 	}
 	cfg.snapshotEvery = cmp.Or(cfg.snapshotEvery, defaultSnapshotEvery)
-	cfg.Logger, cfg.Dial = guard.Logger(cfg.Logger), guardnet.Dial(cfg.Dial)
+	cfg.Logger = guard.Logger(cfg.Logger)
+	cfg.Dial = guardnet.Dial(cfg.Dial)
 	if cfg.Dir != "" {
 		if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil { // the program may change its working directory
 			return cfg, err
@@ -168,23 +169,14 @@ func (cfg *Config) self() (Voter, bool) {
 	return cfg.Voters[i], true
 }
 
-// patience is how long a peer may take over a request that needs no disk.
-func (cfg *Config) patience() time.Duration { return 2 * cfg.ElectionTimeout }
+// requestTimeout is how long a peer may take over a request that needs no disk.
+func (cfg *Config) requestTimeout() time.Duration { return 2 * cfg.ElectionTimeout }
 
-// timeToCarry is what a message of that many bytes is allowed on top: a second a megabyte.
-func timeToCarry(size int) time.Duration { return time.Duration(size) * time.Second >> 20 }
+// transferTime is the extra time allowed for a message of that many bytes: one second per MiB.
+func transferTime(size int) time.Duration { return time.Duration(size) * time.Second >> 20 }
 
 // quorumWait is how long a call looks for a leader.
 func (cfg *Config) quorumWait() time.Duration { return max(10*time.Second, 20*cfg.ElectionTimeout) }
 
 // retryPause spaces the tries at a peer.
 func (cfg *Config) retryPause() time.Duration { return cfg.ElectionTimeout / 10 }
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}

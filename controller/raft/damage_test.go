@@ -54,7 +54,7 @@ func readStopped(cfg *Config) (string, error) {
 	}
 	vote, _ := d.Get([]byte(voteKey))
 	voteTerm, _ := d.GetUint64([]byte(voteTermKey))
-	return fmt.Sprint(s.identity, s.group, s.term, s.commits, s.last, s.seats, string(vote), voteTerm, s.state.image()), d.err()
+	return fmt.Sprint(s.identity, s.group, s.term, s.commits, s.last, s.members, string(vote), voteTerm, s.state.snapshot()), d.err()
 }
 
 // flipEach returns how many flips were refused. The others must change nothing.

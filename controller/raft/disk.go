@@ -16,6 +16,7 @@ import (
 	boltstore "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // logFile is what we use of a [boltstore.BoltStore].
@@ -30,22 +31,22 @@ type logFile interface {
 // checksums that bbolt lacks.
 //
 // That library panics if it cannot save its term or read a committed entry, so it
-// is never told. Instead the first failure ends the context healthy, which makes it
-// a crash at that instant: from then on nothing is written, applied, sent or
+// is never told of a failure. Instead the first one cancels the context named healthy,
+// and the voter behaves as if it had crashed at that instant: from then on nothing is written, applied, sent or
 // answered, and the voter starts again from what the files hold.
 type disk struct {
-	file         logFile
-	pages        *boltfile.File
-	snapshots    *snapshotStore
-	peerProgress *peerProgress
+	file        logFile
+	pages       *boltfile.File
+	snapshots   *snapshotStore
+	peerTracker *peerTracker
 	identity
 	// run is drawn each time the files are opened.
 	run string
 
 	// older is set while the files are known to be an older copy.
 	older atomic.Bool
-	// claimed is set once a group has shown that it has a seat for this voter.
-	claimed atomic.Bool
+	// expectedByGroup is set once a group has shown that this voter is one of its members.
+	expectedByGroup atomic.Bool
 
 	healthy context.Context
 	fail    context.CancelCauseFunc
@@ -68,8 +69,8 @@ const (
 
 func (d *disk) err() error { return context.Cause(d.healthy) }
 
-// use runs one call of the file's, unless it has failed.
-func (d *disk) use(what string, call func() error) error {
+// callFile runs one call of the file's, unless it has failed.
+func (d *disk) callFile(what string, call func() error) error {
 	if err := d.err(); err != nil {
 		return err
 	}
@@ -79,16 +80,16 @@ func (d *disk) use(what string, call func() error) error {
 	return d.err()
 }
 
-// joined returns the name of the voter's Raft group, which is its founder's Raft
+// groupID returns the name of the voter's Raft group, which is its founder's Raft
 // id. Until a voter has one it has no other state.
-func (d *disk) joined() string {
+func (d *disk) groupID() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.group
 }
 
-// join makes the voter one of group for good, or fails.
-func (d *disk) join(group string) error {
+// joinGroup makes the voter one of group for good, or fails.
+func (d *disk) joinGroup(group string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.group == "" {
@@ -105,7 +106,7 @@ func (d *disk) join(group string) error {
 
 var errOtherGroup = errors.New("it belongs to another cluster")
 
-// setOlder reports whether that is news. A failure to save it stops the voter.
+// setOlder saves whether the files are an older copy, and reports whether that has changed. A failure to save it stops the voter.
 func (d *disk) setOlder(older bool) (changed bool) {
 	if d.older.Swap(older) == older {
 		return false
@@ -118,8 +119,8 @@ func (d *disk) setOlder(older bool) (changed bool) {
 	return true
 }
 
-func (d *disk) noteClaim() {
-	if !d.claimed.Swap(true) {
+func (d *disk) noteExpectedByGroup() {
+	if !d.expectedByGroup.Swap(true) {
 		_ = d.Set([]byte(claimedKey), []byte{1}) // a failure stops the voter
 	}
 }
@@ -135,16 +136,17 @@ func (d *disk) verify() error {
 
 // Set implements [hraft.StableStore].
 func (d *disk) Set(key, value []byte) error {
-	return d.use("save "+string(key), func() error { return d.file.Set(key, seal(key, value)) })
+	return d.callFile("save "+string(key), func() error { return d.file.Set(key, withChecksum(key, value)) })
 }
 
-func seal(key, value []byte) []byte {
+// withChecksum puts before a value the CRC of its key and itself.
+func withChecksum(key, value []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE(key), crc32.IEEETable, value)), value...)
 }
 
 // Get implements [hraft.StableStore]. A missing key is empty.
 func (d *disk) Get(key []byte) (value []byte, err error) {
-	err = d.use("read "+string(key), func() error {
+	err = d.callFile("read "+string(key), func() error {
 		stored, err := d.file.Get(key)
 		switch {
 		case errors.Is(err, boltstore.ErrKeyNotFound):
@@ -152,7 +154,7 @@ func (d *disk) Get(key []byte) (value []byte, err error) {
 		case err != nil:
 			return err
 		}
-		value, err = unseal(key, stored)
+		value, err = verifyChecksum(key, stored)
 		return err
 	})
 	return value, err
@@ -182,7 +184,7 @@ func (d *disk) FirstIndex() (uint64, error) { return d.index(d.file.FirstIndex) 
 func (d *disk) LastIndex() (uint64, error) { return d.index(d.file.LastIndex) }
 
 func (d *disk) index(find func() (uint64, error)) (index uint64, err error) {
-	err = d.use("read the log's ends", func() (err error) {
+	err = d.callFile("read the log's ends", func() (err error) {
 		index, err = find()
 		return err
 	})
@@ -192,7 +194,7 @@ func (d *disk) index(find func() (uint64, error)) (index uint64, err error) {
 // GetLog implements [hraft.LogStore]. After a failure every entry is one that does nothing.
 func (d *disk) GetLog(index uint64, l *hraft.Log) error {
 	var compacted error
-	if d.use(fmt.Sprint("read entry ", index), func() error {
+	if d.callFile(fmt.Sprint("read entry ", index), func() error {
 		err := d.file.GetLog(index, l)
 		if errors.Is(err, hraft.ErrLogNotFound) {
 			compacted = err
@@ -250,17 +252,17 @@ func (d *disk) StoreLog(l *hraft.Log) error { return d.StoreLogs([]*hraft.Log{l}
 
 // StoreLogs implements [hraft.LogStore].
 func (d *disk) StoreLogs(logs []*hraft.Log) error {
-	sealed := convert(logs, func(l *hraft.Log) *hraft.Log {
+	sealed := slicex.Map(logs, func(l *hraft.Log) *hraft.Log {
 		stored := *l
 		stored.Extensions = entryChecksum(l)
 		return &stored
 	})
-	return d.use("append to the log", func() error { return d.file.StoreLogs(sealed) })
+	return d.callFile("append to the log", func() error { return d.file.StoreLogs(sealed) })
 }
 
 // DeleteRange implements [hraft.LogStore].
 func (d *disk) DeleteRange(first, last uint64) error {
-	return d.use("trim the log", func() error { return d.file.DeleteRange(first, last) })
+	return d.callFile("trim the log", func() error { return d.file.DeleteRange(first, last) })
 }
 
 func entryChecksum(l *hraft.Log) []byte {

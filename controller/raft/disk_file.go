@@ -26,7 +26,7 @@ const (
 // entryHandle is how raft-boltdb encodes entries.
 var entryHandle = &codec.MsgpackHandle{}
 
-// A checkedFile lets raft-boltdb at no page that has not just been checked.
+// A checkedFile checks each page of the file just before raft-boltdb uses it.
 type checkedFile struct {
 	store *boltstore.BoltStore
 	pages *boltfile.File
@@ -136,16 +136,16 @@ func (c *recordCheck) result() error {
 	return c.damage
 }
 
-// unseal returns the value that [seal] was given.
-func unseal(key, stored []byte) ([]byte, error) {
-	if len(stored) < crc32.Size || !bytes.Equal(stored, seal(key, stored[crc32.Size:])) {
+// verifyChecksum returns the value that [withChecksum] was given.
+func verifyChecksum(key, stored []byte) ([]byte, error) {
+	if len(stored) < crc32.Size || !bytes.Equal(stored, withChecksum(key, stored[crc32.Size:])) {
 		return nil, errChecksum
 	}
 	return stored[crc32.Size:], nil
 }
 
 func checkStable(key, stored []byte) error {
-	value, err := unseal(key, stored)
+	value, err := verifyChecksum(key, stored)
 	if err == nil && string(key) == identityKey {
 		err = checkVersion(value)
 	}

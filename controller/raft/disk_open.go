@@ -67,7 +67,7 @@ func (d *disk) open(cfg *Config, dir string) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(file.Set([]byte(identityKey), seal([]byte(identityKey), encode(&fresh))), file.Close())
+		return errors.Join(file.Set([]byte(identityKey), withChecksum([]byte(identityKey), encode(&fresh))), file.Close())
 	})
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func (d *disk) open(cfg *Config, dir string) error {
 	if d.snapshots, err = newSnapshotStore(cfg, dir, d.fail); err != nil {
 		return err
 	}
-	d.peerProgress = loadPeerProgress(dir)
+	d.peerTracker = loadPeerTracker(dir)
 	covered, err := d.checkSnapshot(dir)
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (d *disk) loadIdentity(id brokerkit.BrokerID) error {
 	claimed, _ := d.Get([]byte(claimedKey))
 	d.identity, d.group = *found, string(group)
 	d.older.Store(len(older) > 0)
-	d.claimed.Store(len(claimed) > 0)
+	d.expectedByGroup.Store(len(claimed) > 0)
 	return d.err()
 }
 
@@ -153,7 +153,7 @@ func (d *disk) checkSnapshot(dir string) (uint64, error) {
 		return 0, err
 	}
 	defer contents.Close()
-	if _, err := readImage(contents); err != nil {
+	if _, err := readSnapshotState(contents); err != nil {
 		return 0, fmt.Errorf("snapshot %s: %w", meta.ID, err)
 	}
 	d.dropSuperseded(meta.Index, meta.Term)

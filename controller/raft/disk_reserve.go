@@ -7,6 +7,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/internal/reserve"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -20,26 +21,26 @@ const (
 
 // openDisk is [openFiles], with the reserve of disk space to draw on.
 func openDisk(cfg *Config) (d *disk, err error) {
-	spare := reserve.New(vfs.OS(), cfg.Dir, nil)
-	err = spare.Do(func() (err error) {
+	space := reserve.New(vfs.OS(), cfg.Dir, nil)
+	err = space.Do(func() (err error) {
 		d, err = openFiles(cfg)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	d.pages.Reserve, d.snapshots.reserve = spare, spare
+	d.pages.Reserve, d.snapshots.reserve = space, space
 	return d, nil
 }
 
 // keepReserve maintains the reserve, unless a broker shares the directory and does.
 func (n *node) keepReserve() {
-	for sleep(n.alive, reserveInterval) {
+	for syncx.Sleep(n.alive, reserveInterval) {
 		if _, err := os.Stat(filepath.Join(n.cfg.Dir, formats.DirectoryFile)); err == nil {
 			continue
 		}
 		if err := n.disk.pages.Reserve.Refill(0); err != nil {
-			n.nag.warn("raft: the voter's reserve of disk space is not whole", "dir", n.cfg.Dir, "error", err)
+			n.warnings.warn("raft: the voter's reserve of disk space is not whole", "dir", n.cfg.Dir, "error", err)
 		}
 	}
 }

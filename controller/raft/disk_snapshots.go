@@ -22,6 +22,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 	"github.com/brokerkit/brokerkit/internal/private"
 	"github.com/brokerkit/brokerkit/internal/reserve"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // A snapshot's files. The first two names are hashicorp/raft's.
@@ -34,7 +35,7 @@ const (
 // snapshotStore is hashicorp/raft's, which has no checksum for meta.json, the list of voters
 // included, and passes over a snapshot that it cannot read.
 //
-// Beside each meta.json goes a sealed copy, from which it is restored before the library
+// Beside each meta.json goes a copy with a checksum, from which it is restored before the library
 // reads it. Where that copy is missing or damaged, meta.json is checked against what it
 // repeats of itself and of the snapshot's name.
 type snapshotStore struct {
@@ -57,7 +58,7 @@ func newSnapshotStore(cfg *Config, dir string, fail func(error)) (*snapshotStore
 // snapshotDirs lists the snapshots in dir, whether or not they are whole.
 func snapshotDirs(dir string) []string {
 	entries, _ := os.ReadDir(filepath.Join(dir, snapshotsName))
-	return convert(entries, func(e fs.DirEntry) string { return filepath.Join(dir, snapshotsName, e.Name()) })
+	return slicex.Map(entries, func(e fs.DirEntry) string { return filepath.Join(dir, snapshotsName, e.Name()) })
 }
 
 // newest returns the directory of the latest whole snapshot, if there is one.
@@ -184,10 +185,12 @@ func snapshotError(path string, err error) error {
 
 // checkMeta restores whichever of meta.json and its copy is damaged, from the other.
 func (s *snapshotStore) checkMeta(path string) error {
-	name, metaPath, copyPath := []byte(filepath.Base(path)), filepath.Join(path, metaName), filepath.Join(path, metaCopyName)
+	name := []byte(filepath.Base(path))
+	metaPath := filepath.Join(path, metaName)
+	copyPath := filepath.Join(path, metaCopyName)
 	found, readErr := os.ReadFile(metaPath)
 	stored, _ := os.ReadFile(copyPath) // without it, the checks below apply
-	if original, err := unseal(name, stored); err == nil {
+	if original, err := verifyChecksum(name, stored); err == nil {
 		if bytes.Equal(found, original) {
 			return nil
 		}
@@ -200,10 +203,10 @@ func (s *snapshotStore) checkMeta(path string) error {
 	if readErr != nil {
 		return snapshotError(path, readErr)
 	}
-	if err := s.checkUnsealed(path); err != nil {
+	if err := s.checkWithoutCopy(path); err != nil {
 		return err
 	}
-	_ = replaceFile(copyPath, seal(name, found)) // as on a full disk; the next check tries again
+	_ = replaceFile(copyPath, withChecksum(name, found)) // as on a full disk; the next check tries again
 	return nil
 }
 
@@ -219,8 +222,8 @@ func readMeta(path string) (*hraft.SnapshotMeta, error) {
 	return &meta, nil
 }
 
-// checkUnsealed compares each field of meta.json with whatever repeats it.
-func (s *snapshotStore) checkUnsealed(path string) error {
+// checkWithoutCopy compares each field of meta.json with whatever repeats it.
+func (s *snapshotStore) checkWithoutCopy(path string) error {
 	meta, err := readMeta(path)
 	if err != nil {
 		return err

@@ -8,8 +8,22 @@
 //
 // A voter has two names. Its ID is the one that people use, usually its broker's.
 // Its Raft id is drawn when its directory is made, so a voter that comes back with
-// an empty disk is a stranger to Raft. It cannot vote until it has copied the log,
-// and then the leader puts it in its former self's place. A voter whose files are
+// an empty disk is a new member to Raft. It cannot vote until it has copied the log,
+// and then the leader removes its old Raft id and gives it the vote. A voter whose files are
 // damaged, or are an older copy, sets them aside and comes back in the same way.
 // If a majority lose their files, [Recover] restarts the cluster from one voter.
 package raft
+
+// The parts, from the top:
+//
+//	Store        store.go          the controller.Store methods; each makes a request of the client
+//	client       client.go         finds the leader, and retries through elections
+//	peers        peers*.go         connections to voters, with TLS and logins
+//	server       server*.go        a voter's port
+//	voter        voter.go          restarts the node whenever its disk fails or is replaced
+//	node         node.go           one run of hashicorp/raft, with transport.go and disk*.go beneath it
+//	leadership   leader*.go        what a node does while it leads: requests, sessions and membership
+//	state        state*.go         the keys and sessions that the log adds up to
+//
+// Raft assumes that a disk never forgets. progress.go, older_copy.go and diverged.go deal with one
+// that does, and group.go and refounded.go with two Raft groups that claim the same cluster.

@@ -12,21 +12,22 @@ import (
 // [controller.NewElector], which also works on this store, waits for its session to
 // expire.
 //
-// Only a voter can win, so some voters must be brokers. A leader that is not
-// standing hands over to one that is.
-func (s *Store) Elector() controller.Elector { return controller.ElectorFunc(s.stand) }
+// Only a voter can win, so some voters must be brokers. A Raft leader that is not running
+// this elector hands over to a voter that is.
+func (s *Store) Elector() controller.Elector { return controller.ElectorFunc(s.runElection) }
 
-func (s *Store) stand(ctx context.Context, lead func(context.Context) error) error {
+func (s *Store) runElection(ctx context.Context, lead func(context.Context) error) error {
 	if s.voter != nil {
-		s.voter.standing.Add(1)
-		defer s.voter.standing.Add(-1)
+		s.voter.candidacies.Add(1)
+		defer s.voter.candidacies.Add(-1)
 	}
 	for ctx.Err() == nil {
 		var changed <-chan struct{}
 		if s.voter != nil {
-			var t *term
-			if t, changed = s.voter.leading(); t != nil && t.leads.Err() == nil && s.client.alive.Err() == nil {
-				leading, cancel := syncx.JoinContext(ctx, t.leads)
+			var l *leadership
+			l, changed = s.voter.currentLeadership()
+			if l != nil && l.ctx.Err() == nil && s.client.alive.Err() == nil {
+				leading, cancel := syncx.JoinContext(ctx, l.ctx)
 				defer cancel()
 				return lead(leading)
 			}

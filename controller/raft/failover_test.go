@@ -18,6 +18,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/lease"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 func TestSessionsAndWatchesOutlastEachLeader(t *testing.T) {
@@ -246,7 +247,7 @@ func TestCountersUnderRandomFaults(t *testing.T) {
 			var writers sync.WaitGroup
 			for _, store := range []*Store{c.stores[4], c.stores[5]} {
 				writers.Go(func() {
-					for sleep(ctx, time.Second) {
+					for syncx.Sleep(ctx, time.Second) {
 						if err := increment(t.Context(), store, &acked, &unsure); err != nil {
 							t.Errorf("seed %d: %v", seed, err)
 						}

@@ -9,6 +9,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // formatVersion is the first byte of every message, log entry and snapshot, and of
@@ -21,13 +22,13 @@ var msgpack = newHandle()
 
 func newHandle() *codec.MsgpackHandle {
 	h := &codec.MsgpackHandle{WriteExt: true}
-	h.MaxDepth = 32 // each level reserves memory on the word of its length
+	h.MaxDepth = 32 // each level reserves memory for the length that it claims
 	return h
 }
 
 // document is everything that has a format.
 type document interface {
-	request | reply | command | image | identity | peersFile
+	request | reply | command | snapshotState | identity | peersFile
 }
 
 // encode marshals one of this package's documents, none of which can fail to.
@@ -52,7 +53,7 @@ func decode[T document](data []byte) (*T, error) {
 // cluster's metadata, so its bound grows with its size.
 func maxCost[T document](doc *T, size int) int64 {
 	switch any(doc).(type) {
-	case *image, *reply:
+	case *snapshotState, *reply:
 		return peerlimit.MaxCost + 2*int64(size)
 	}
 	return peerlimit.MaxCost
@@ -67,8 +68,8 @@ func checkVersion(data []byte) error {
 
 // A command is one entry of the log. One with nothing to do is a barrier.
 type command struct {
-	// Ticket tells the proposer which entry is its own.
-	Ticket string `codec:"ticket"`
+	// ProposalID tells the proposer which entry is its own.
+	ProposalID string `codec:"ticket"`
 
 	Commit *commit `codec:"commit,omitempty"`
 	// Open starts a session with this timeout. Its id is the entry's index.
@@ -111,16 +112,16 @@ type (
 func newCommit(id string, after uint64, txn controller.Txn) *commit {
 	return &commit{
 		ID: id, After: after, Session: txn.Session,
-		If:   convert(txn.If, func(c controller.Condition) condition { return condition(c) }),
-		Then: convert(txn.Then, func(w controller.Write) write { return write(w) }),
+		If:   slicex.Map(txn.If, func(c controller.Condition) condition { return condition(c) }),
+		Then: slicex.Map(txn.Then, func(w controller.Write) write { return write(w) }),
 	}
 }
 
 func (c *commit) txn() controller.Txn {
 	return controller.Txn{
 		Session: c.Session,
-		If:      convert(c.If, func(c condition) controller.Condition { return controller.Condition(c) }),
-		Then:    convert(c.Then, func(w write) controller.Write { return controller.Write(w) }),
+		If:      slicex.Map(c.If, func(c condition) controller.Condition { return controller.Condition(c) }),
+		Then:    slicex.Map(c.Then, func(w write) controller.Write { return controller.Write(w) }),
 	}
 }
 
@@ -135,25 +136,17 @@ type outcome struct {
 	Forgotten bool `codec:"forgotten,omitempty"`
 }
 
-// A receipt is the outcome of a commit, kept in case it is sent again.
-type receipt struct {
+// A commitRecord is the outcome of a commit, kept in case it is sent again.
+type commitRecord struct {
 	ID      string  `codec:"id"`
 	Outcome outcome `codec:"outcome"`
 }
 
-// An image is the whole state, as a snapshot holds it.
-type image struct {
-	Index     uint64                                 `codec:"index"`
-	Entries   []entry                                `codec:"entries"`
-	Sessions  map[controller.SessionID]time.Duration `codec:"sessions"`
-	Receipts  []receipt                              `codec:"receipts"`
-	Forgotten uint64                                 `codec:"forgotten"`
-}
-
-func convert[A, B any](from []A, f func(A) B) []B {
-	to := make([]B, len(from))
-	for i, item := range from {
-		to[i] = f(item)
-	}
-	return to
+// An snapshotState is the whole state, as a snapshot holds it.
+type snapshotState struct {
+	Index         uint64                                 `codec:"index"`
+	Entries       []entry                                `codec:"entries"`
+	Sessions      map[controller.SessionID]time.Duration `codec:"sessions"`
+	CommitRecords []commitRecord                         `codec:"receipts"`
+	Forgotten     uint64                                 `codec:"forgotten"`
 }

@@ -28,12 +28,12 @@ func TestVersionOneIsStillRead(t *testing.T) {
 		storedImage    = "0185a7656e74726965739184a16ba22f61a16e05a17303a176c401ffa9666f72676f7474656e02a5696e64657809a872656365697074739182a26964a163a76f7574636f6d6583a8636f6e666c696374a22f61a5696e64657805a46c6f7374c3a873657373696f6e738103d23b9aca00"
 		storedIdentity = "0182a2696401a7726166745f6964a3312d58"
 	)
-	requireStored(t, storedCommand, &command{Ticket: "t", Open: time.Second, End: 4, Commit: &commit{
+	requireStored(t, storedCommand, &command{ProposalID: "t", Open: time.Second, End: 4, Commit: &commit{
 		ID: "c", After: 2, Session: 3, If: []condition{{"/a", 5}}, Then: []write{{"/b", []byte{0xff}, true, true}},
 	}})
-	requireStored(t, storedImage, &image{
+	requireStored(t, storedImage, &snapshotState{
 		Index: 9, Forgotten: 2, Entries: []entry{{"/a", []byte{0xff}, 5, 3}}, Sessions: map[controller.SessionID]time.Duration{3: time.Second},
-		Receipts: []receipt{{"c", outcome{Index: 5, Conflict: "/a", SessionLost: true}}},
+		CommitRecords: []commitRecord{{"c", outcome{Index: 5, Conflict: "/a", SessionLost: true}}},
 	})
 	requireStored(t, storedIdentity, &identity{ID: 1, RaftID: "1-X"})
 }
@@ -58,7 +58,7 @@ func TestFilesOfANewerFormatAreRefused(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			_, _ = sink.Write(newer(encode(&image{})))
+			_, _ = sink.Write(newer(encode(&snapshotState{})))
 			return sink.Close()
 		},
 	} {
@@ -126,7 +126,7 @@ func TestBadMessagesAreRefusedAndStoreNothing(t *testing.T) {
 		for want, body := range map[string][]byte{
 			"cannot read the request: unsupported format": newer(encode(&request{Op: opHello})),
 			"entry 1: unsupported format":                 appending(&hraft.Log{Index: 1, Data: newer(encode(&command{}))}),
-			"the message: unsupported format":             toRaft(raftRequest{Install: &hraft.InstallSnapshotRequest{}, Snapshot: newer(encode(&image{}))}),
+			"the message: unsupported format":             toRaft(raftRequest{Install: &hraft.InstallSnapshotRequest{}, Snapshot: newer(encode(&snapshotState{}))}),
 			"unknown type 99":                             appending(&hraft.Log{Index: 1, Type: 99}),
 			"entry 1: msgpack":                            appending(&hraft.Log{Index: 1, Type: hraft.LogConfiguration, Data: []byte{1}}),
 			"entry 1: EOF":                                appending(&hraft.Log{Index: 1, Data: []byte{formatVersion, 0x81}}),
@@ -158,22 +158,22 @@ func TestBadMessagesAreRefusedAndStoreNothing(t *testing.T) {
 }
 
 func TestACommitTooOldToRecogniseIsNotAppliedAgain(t *testing.T) {
-	s := newState(&image{})
+	s := newState(&snapshotState{})
 	first := &command{Commit: newCommit("first", 0, creating("/k", "v"))}
 	require.Equal(t, outcome{Index: 1}, s.apply(1, first))
 	s.apply(2, &command{Commit: &commit{ID: "delete", Then: []write{{Key: "/k", Delete: true}}}})
-	s = newState(s.image())
+	s = newState(s.snapshot())
 	require.Equal(t, outcome{Index: 1}, s.apply(3, first))
-	for i := range maxReceipts {
+	for i := range maxCommitRecords {
 		s.apply(s.index+1, &command{Commit: &commit{ID: strconv.Itoa(i), After: s.index}})
 	}
-	s = newState(s.image())
+	s = newState(s.snapshot())
 	require.True(t, s.apply(s.index+1, first).Forgotten)
 	require.Equal(t, controller.Absent, s.get("/k").Version)
 }
 
 func TestAWatchBehindTheHistoryResyncs(t *testing.T) {
-	s := newState(&image{Index: 5})
+	s := newState(&snapshotState{Index: 5})
 	require.True(t, s.changedAfter(4, "/p").Resync)
 	s.apply(6, &command{Commit: newCommit("a", 5, putting("/p/k", ""))})
 	require.Equal(t, controller.WatchEvent{Keys: []string{"/p/k"}}, s.changedAfter(5, "/p"))

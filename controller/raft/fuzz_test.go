@@ -14,11 +14,11 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 )
 
-func seedImage() *image {
-	return &image{
+func seedImage() *snapshotState {
+	return &snapshotState{
 		Index: 9, Forgotten: 2, Sessions: map[controller.SessionID]time.Duration{3: time.Second},
-		Entries:  []entry{{"/a", []byte("x"), 5, 0}, {"/a/b", nil, 6, 0}, {"/a0", nil, 6, 0}, {"/e", nil, 7, 3}},
-		Receipts: []receipt{{"done", outcome{Index: 5}}},
+		Entries:       []entry{{"/a", []byte("x"), 5, 0}, {"/a/b", nil, 6, 0}, {"/a0", nil, 6, 0}, {"/e", nil, 7, 3}},
+		CommitRecords: []commitRecord{{"done", outcome{Index: 5}}},
 	}
 }
 
@@ -36,7 +36,7 @@ func FuzzDocuments(f *testing.F) {
 	seen := []progress{{RaftID: "1-X", Run: "r", Opened: 3, Commits: 5}}
 	for _, seed := range [][]byte{
 		encode(&peersFile{Voters: seen}), encode(&request{Op: opStatus, Group: "1-X/5/2-Y", Progress: &seen[0], Seen: seen, From: "h:1"}),
-		encode(&reply{Status: status{LastTerm: 2, Led: true, Older: true}, Progress: &seen[0], Seen: seen}),
+		encode(&reply{Status: status{LastTerm: 2, HasLeader: true, Older: true}, Progress: &seen[0], Seen: seen}),
 		encode(seedImage()), encode(&command{Commit: txn}), encode(&command{Open: time.Second}), encode(&command{End: 3}),
 		encode(&identity{ID: 1, RaftID: "1-X"}), encode(&request{Op: opCommit, Commit: txn}), encode(&request{Op: opAdd, Voter: voterAt(2)}),
 		encode(&request{Op: opRaft, Raft: &raftRequest{Install: &hraft.InstallSnapshotRequest{Configuration: configuration}, Snapshot: encode(seedImage())}}),
@@ -64,7 +64,7 @@ func FuzzDocuments(f *testing.F) {
 		if c := reread[command](t, data); c != nil {
 			tryCommand(t, seedImage(), c)
 		}
-		if from := reread[image](t, data); from != nil && from.Index < 1<<62 {
+		if from := reread[snapshotState](t, data); from != nil && from.Index < 1<<62 {
 			tryCommand(t, from, &command{Commit: txn})
 		}
 		require.Less(t, allocated()-before, uint64(64<<20+4096*len(data)))
@@ -112,7 +112,7 @@ func keysOf(s *state) map[string]string {
 	return keys
 }
 
-func tryCommand(t *testing.T, from *image, c *command) {
+func tryCommand(t *testing.T, from *snapshotState, c *command) {
 	s := newState(from)
 	want, index := keysOf(s), from.Index+1
 	if c.Commit != nil && limits.Check(c.Commit.txn()) != nil {
@@ -122,8 +122,8 @@ func tryCommand(t *testing.T, from *image, c *command) {
 	if c.Commit == nil && c.Open <= 0 && from.Sessions[c.End] > 0 {
 		maps.DeleteFunc(want, func(key, _ string) bool { return strings.HasPrefix(key, "/") && s.get(key).Session == c.End })
 	}
-	receipts := len(s.receipts)
-	if got := s.apply(index, c); len(s.receipts) > receipts && got == (outcome{Index: index}) {
+	receipts := len(s.commitRecords)
+	if got := s.apply(index, c); len(s.commitRecords) > receipts && got == (outcome{Index: index}) {
 		for _, w := range c.Commit.Then {
 			if want[w.Key] = string(w.Value); w.Delete {
 				maps.DeleteFunc(want, func(key, _ string) bool { return strings.HasPrefix(key+"/", w.Key+"/") })
@@ -133,7 +133,7 @@ func tryCommand(t *testing.T, from *image, c *command) {
 	require.Equal(t, want, keysOf(s))
 
 	maps.DeleteFunc(want, func(key, _ string) bool { return !strings.HasPrefix(key, "/") })
-	restored, err := readImage(bytes.NewReader(encode(s.image())))
+	restored, err := readSnapshotState(bytes.NewReader(encode(s.snapshot())))
 	require.NoError(t, err)
 	s = newState(restored)
 	s.apply(index+1, c)

@@ -18,7 +18,7 @@ import (
 // before. Of two groups with one founder, the later recovery supersedes the other. Since that
 // is told by the names alone, every voter and client that meets both can decide it.
 //
-// Two groups with different founders conflict only if one has a seat for the other's sole voter.
+// Two groups with different founders conflict only if one has the other's sole voter as a member.
 // That voter once lost its disk and founded a group by mistake, so it gives way. Or else the
 // cluster was founded again, which refounded.go deals with.
 
@@ -49,38 +49,38 @@ var (
 		"list all the voters, and since the data directory now belongs to the second cluster, move it away")
 )
 
-// meetGroup is told the group of each peer. It ends this node if that supersedes its own.
-func (n *node) meetGroup(other string) {
-	if supersedes(other, n.disk.joined()) {
-		n.leaveGroup(&discard{label: "superseded", cause: errSuperseded}, other)
+// observeGroup is told the group of each peer. It ends this node if that supersedes its own.
+func (n *node) observeGroup(other string) {
+	if supersedes(other, n.disk.groupID()) {
+		n.leaveGroup(&discardError{label: "superseded", cause: errSuperseded}, other)
 	}
 }
 
-// meetClaim is told of each message of Raft's. One that is for an earlier Raft id of this voter
-// shows that a group is waiting for it.
-func (n *node) meetClaim(group, to string) {
-	if group == "" || to == n.disk.RaftID || seatOf(hraft.Server{ID: hraft.ServerID(to)}).ID != n.self.ID {
+// observeRecipient is given the Raft id that each Raft message is addressed to. A message for an
+// earlier Raft id of this voter shows that a group still has it as a member.
+func (n *node) observeRecipient(group, to string) {
+	if group == "" || to == n.disk.RaftID || memberOf(hraft.Server{ID: hraft.ServerID(to)}).ID != n.self.ID {
 		return
 	}
-	switch own := n.disk.joined(); {
+	switch own := n.disk.groupID(); {
 	case own == "":
-		n.disk.noteClaim()
-	case own == n.disk.RaftID && len(n.seats()) == 1:
+		n.disk.noteExpectedByGroup()
+	case own == n.disk.RaftID && len(n.members()) == 1:
 		if founder, _, _ := parseGroup(group); founder != own {
-			n.leaveGroup(&discard{label: "second-cluster", cause: errSecondCluster}, group)
+			n.leaveGroup(&discardError{label: "second-cluster", cause: errSecondCluster}, group)
 		}
 	}
 }
 
-func (n *node) leaveGroup(why *discard, next string) {
+func (n *node) leaveGroup(why *discardError, next string) {
 	n.disk.fail(why)
 	n.client.changeGroup(next, why.cause)
 }
 
-// mayFoundAlone keeps a voter whose list has only itself from founding a second cluster.
+// mayBootstrapAlone keeps a voter whose list has only itself from founding a second cluster.
 // It cannot ask anybody, so it goes by whether a cluster has reached it.
-func (n *node) mayFoundAlone() error {
-	if n.disk.claimed.Load() {
+func (n *node) mayBootstrapAlone() error {
+	if n.disk.expectedByGroup.Load() {
 		return errors.New("a cluster has a seat for it, and will take it in once that has a leader: list all its voters")
 	}
 	if hasFilesAside(n.cfg) {

@@ -13,21 +13,24 @@ import (
 // repeatAfter is how long a warning is kept to the debug level once it has been given.
 const repeatAfter = time.Minute
 
-// A nagger warns of a lasting trouble without filling the log.
-type nagger struct {
+// A throttledLogger warns of a lasting trouble without filling the log.
+type throttledLogger struct {
 	log *slog.Logger
 
-	mu    sync.Mutex
-	given map[string]time.Time // by message, of which the program has few
+	mu       sync.Mutex
+	warnedAt map[string]time.Time // by message, of which the program has few
 }
 
-func newNagger(log *slog.Logger) *nagger { return &nagger{log: log, given: map[string]time.Time{}} }
+func newThrottledLogger(log *slog.Logger) *throttledLogger {
+	return &throttledLogger{log: log, warnedAt: map[string]time.Time{}}
+}
 
-func (n *nagger) warn(msg string, args ...any) {
+func (n *throttledLogger) warn(msg string, args ...any) {
 	level := slog.LevelDebug
 	n.mu.Lock()
-	if last, ok := n.given[msg]; !ok || time.Since(last) >= repeatAfter {
-		level, n.given[msg] = slog.LevelWarn, time.Now()
+	if last, ok := n.warnedAt[msg]; !ok || time.Since(last) >= repeatAfter {
+		level = slog.LevelWarn
+		n.warnedAt[msg] = time.Now()
 	}
 	n.mu.Unlock()
 	n.log.Log(context.Background(), level, msg, args...)
@@ -37,12 +40,12 @@ func (n *nagger) warn(msg string, args ...any) {
 // a peer that is down, and what it calls warnings are the steps of an election.
 type libraryLogger struct {
 	hclog.Logger // discards, for the methods that the library does not call
-	to           *nagger
+	to           *throttledLogger
 	args         []any
 }
 
 func newLibraryLogger(log *slog.Logger) hclog.Logger {
-	return libraryLogger{Logger: hclog.NewNullLogger(), to: newNagger(log)}
+	return libraryLogger{Logger: hclog.NewNullLogger(), to: newThrottledLogger(log)}
 }
 
 func (l libraryLogger) Debug(msg string, args ...any) {

@@ -41,7 +41,7 @@ type request struct {
 	Op op `codec:"op"`
 	// Group is the sender's Raft group, if it knows.
 	Group string `codec:"group,omitempty"`
-	// Wait is how long the sender will.
+	// Wait is how long the sender will wait for the reply.
 	Wait time.Duration `codec:"wait,omitempty"`
 	// Progress is a voter's own, and Seen, in a probe, is what it has seen of the others.
 	Progress *progress  `codec:"progress,omitempty"`
@@ -64,13 +64,13 @@ type request struct {
 // A raftRequest holds one of hashicorp/raft's.
 type raftRequest struct {
 	// To is a Raft id, which a successor at the same address does not answer to.
-	To       string                        `codec:"to"`
-	Append   *hraft.AppendEntriesRequest   `codec:"append,omitempty"`
-	Vote     *hraft.RequestVoteRequest     `codec:"vote,omitempty"`
-	PreVote  *hraft.RequestPreVoteRequest  `codec:"pre_vote,omitempty"`
-	Stand    *hraft.TimeoutNowRequest      `codec:"stand,omitempty"`
-	Install  *hraft.InstallSnapshotRequest `codec:"install,omitempty"`
-	Snapshot []byte                        `codec:"snapshot,omitempty"`
+	To         string                        `codec:"to"`
+	Append     *hraft.AppendEntriesRequest   `codec:"append,omitempty"`
+	Vote       *hraft.RequestVoteRequest     `codec:"vote,omitempty"`
+	PreVote    *hraft.RequestPreVoteRequest  `codec:"pre_vote,omitempty"`
+	TimeoutNow *hraft.TimeoutNowRequest      `codec:"stand,omitempty"`
+	Install    *hraft.InstallSnapshotRequest `codec:"install,omitempty"`
+	Snapshot   []byte                        `codec:"snapshot,omitempty"`
 	// PrevChecksum is that of the entry before those in Append, if the leader has it.
 	PrevChecksum []byte `codec:"prev_checksum,omitempty"`
 }
@@ -107,28 +107,28 @@ type reply struct {
 	Install *hraft.InstallSnapshotResponse `codec:"install,omitempty"`
 }
 
-// A refusal is an error that asking again, or elsewhere, would not change.
-type refusal struct{ error }
+// A refusalError is an error that asking again, or elsewhere, would not change.
+type refusalError struct{ error }
 
-func refusef(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+func refusef(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
 
-// A denial is a voter's refusal to let someone in. Another voter may be configured otherwise.
-type denial struct{ error }
+// A denialError is a voter's refusal to let someone in. Another voter may be configured otherwise.
+type denialError struct{ error }
 
 // failure returns the reply that reports err.
 func failure(err error) *reply {
-	if errors.As(err, &refusal{}) {
+	if errors.As(err, &refusalError{}) {
 		return &reply{Refused: err.Error()}
 	}
-	return &reply{Unable: err.Error(), Denied: errors.As(err, &denial{})}
+	return &reply{Unable: err.Error(), Denied: errors.As(err, &denialError{})}
 }
 
 func (r *reply) err() error {
 	switch {
 	case r.Refused != "":
-		return refusal{errors.New(r.Refused)}
+		return refusalError{errors.New(r.Refused)}
 	case r.Denied:
-		return denial{errors.New(r.Unable)}
+		return denialError{errors.New(r.Unable)}
 	case r.Unable != "":
 		return errors.New(r.Unable)
 	}
@@ -144,12 +144,12 @@ type status struct {
 	Listed    []Voter `codec:"listed,omitempty"`
 	LastIndex uint64  `codec:"last_index,omitempty"`
 	LastTerm  uint64  `codec:"last_term,omitempty"`
-	// Led is set if it leads or knows who does.
-	Led bool `codec:"led,omitempty"`
+	// HasLeader is set if it leads or knows who does.
+	HasLeader bool `codec:"led,omitempty"`
 	// Older is set if its files are an older copy, until it has resumed and found a leader.
 	Older bool `codec:"older,omitempty"`
-	// Standing is set while the voter's [Store.Elector] runs.
-	Standing bool `codec:"standing,omitempty"`
+	// Candidate is set while the voter's [Store.Elector] runs.
+	Candidate bool `codec:"standing,omitempty"`
 }
 
 // A frame is the magic, a big-endian length of four bytes, and that much of a
@@ -179,9 +179,9 @@ func readFrame(r io.Reader, limit int64) ([]byte, error) {
 		return nil, errNotOurs
 	}
 	if size > limit {
-		return nil, denial{errLoginNeeded}
+		return nil, denialError{errLoginNeeded}
 	}
-	// Memory is taken as the bytes arrive, not on the sender's word.
+	// Memory is taken as the bytes arrive, since the size that the sender claims may be false.
 	body := bytes.NewBuffer(make([]byte, 0, min(size, 1<<20)+bytes.MinRead))
 	_, err := io.CopyN(body, r, size)
 	return body.Bytes(), err

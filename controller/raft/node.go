@@ -21,44 +21,45 @@ type node struct {
 	*voter
 	alive     context.Context
 	disk      *disk
-	machine   *machine
+	fsm       *stateMachine
 	transport *transport
 	raft      *hraft.Raft
 
-	// unfounded says what keeps this node from founding the group, if it is to.
-	unfounded atomic.Pointer[string]
-	// probed is closed once the node has asked the other voters about itself.
-	probed chan struct{}
+	// bootstrapBlocker says what keeps this node from founding the group, if it is to.
+	bootstrapBlocker atomic.Pointer[string]
+	// firstProbeDone is closed once the node has asked the other voters about itself.
+	firstProbeDone chan struct{}
 	// ledAlone is set once the node has led as the only voter.
 	ledAlone atomic.Bool
-	// everLed is set once it has led or followed a leader.
-	everLed atomic.Bool
+	// everHadLeader is set once it has led or followed a leader.
+	everHadLeader atomic.Bool
 	// abandoned is set once its log is known to be from a history that the cluster has left.
 	// Unlike another older copy, it is of no use even when there is nothing better.
 	abandoned atomic.Bool
-	// toldBy is the address of the last voter to say that this one's files are an older copy.
-	toldBy atomic.Pointer[string]
+	// olderReportedBy is the address of the last voter to say that this one's files are an older copy.
+	olderReportedBy atomic.Pointer[string]
 	// resumedAt, if the node goes on with an older copy, is the latest log that any voter had.
-	resumedAt atomic.Pointer[position]
+	resumedAt atomic.Pointer[logEnd]
 }
 
 // runNode returns why the node stopped, once all its goroutines have.
 func runNode(ctx context.Context, v *voter, d *disk) error {
-	n := &node{voter: v, disk: d, machine: newMachine(d, v.cfg.beforeApply), probed: make(chan struct{})}
+	n := &node{voter: v, disk: d, fsm: newStateMachine(d, v.cfg.beforeApply), firstProbeDone: make(chan struct{})}
 	alive, cancel := syncx.JoinContext(d.healthy, ctx)
 	defer cancel()
-	n.alive, n.transport = alive, newTransport(n)
+	n.alive = alive
+	n.transport = newTransport(n)
 
 	leads := make(chan bool)
 	var err error
-	if n.raft, err = hraft.NewRaft(n.config(leads), n.machine, d, d, d.snapshots, n.transport); err != nil {
+	if n.raft, err = hraft.NewRaft(n.config(leads), n.fsm, d, d, d.snapshots, n.transport); err != nil {
 		return err
 	}
 	close(n.transport.started)
 	v.setNode(n, nil)
 
 	var running sync.WaitGroup
-	running.Go(n.found)
+	running.Go(n.bootstrap)
 	running.Go(n.watchLeader)
 	running.Go(n.watchPeers)
 	running.Go(n.scrub)
@@ -66,9 +67,10 @@ func runNode(ctx context.Context, v *voter, d *disk) error {
 	for end := func() {}; alive.Err() == nil; {
 		select {
 		case won := <-leads:
-			if end(); won {
+			end()
+			if won {
 				var leading context.Context
-				leading, end = withEnd(alive, errDeposed)
+				leading, end = withCancelCause(alive, errDeposed)
 				running.Go(func() { n.lead(leading) })
 			}
 		case <-alive.Done():
@@ -79,39 +81,49 @@ func runNode(ctx context.Context, v *voter, d *disk) error {
 	return context.Cause(alive)
 }
 
-func withEnd(ctx context.Context, cause error) (context.Context, func()) {
+func withCancelCause(ctx context.Context, cause error) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	return ctx, func() { cancel(cause) }
 }
 
 func (n *node) config(leads chan<- bool) *hraft.Config {
-	c, timeout := hraft.DefaultConfig(), n.cfg.ElectionTimeout
-	c.LocalID, c.NotifyCh, c.Logger = hraft.ServerID(n.disk.RaftID), leads, newLibraryLogger(n.cfg.Logger)
-	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = timeout, timeout, timeout
-	c.CommitTimeout = timeout / 2 // followers serve no reads, so they can hear late
-	c.SnapshotThreshold, c.TrailingLogs, c.SnapshotInterval = n.cfg.snapshotEvery, n.cfg.snapshotEvery, 10*timeout
+	timeout := n.cfg.ElectionTimeout
+	c := hraft.DefaultConfig()
+	c.LocalID = hraft.ServerID(n.disk.RaftID)
+	c.NotifyCh = leads
+	c.Logger = newLibraryLogger(n.cfg.Logger)
+	c.HeartbeatTimeout = timeout
+	c.ElectionTimeout = timeout
+	c.LeaderLeaseTimeout = timeout
+	c.CommitTimeout = timeout / 2 // followers serve no reads, so they can hear of commits late
+	c.SnapshotThreshold = n.cfg.snapshotEvery
+	c.TrailingLogs = n.cfg.snapshotEvery
+	c.SnapshotInterval = 10 * timeout
 	c.ShutdownOnRemove = false
 	return c
 }
 
-// watchLeader has the library look at a leader's silence as soon as that has lasted an
-// election timeout. By itself it looks at random moments, up to two more timeouts later,
-// and nobody is elected until a majority has looked. It still does the judging.
+// watchLeader makes elections prompt. Left alone, hashicorp/raft checks for a silent leader at
+// random moments, up to two election timeouts late, and nobody is elected until a majority has
+// checked. This triggers the check as soon as the timeout has passed. The library still decides.
 func (n *node) watchLeader() {
 	timeout := n.cfg.ElectionTimeout
-	for wait := timeout; sleep(n.alive, wait+rand.N(timeout/4)); { // at random, or votes would split
-		if wait = timeout - time.Since(n.raft.LastContact()); wait > 0 {
+	for wait := timeout; syncx.Sleep(n.alive, wait+rand.N(timeout/4)); { // at random, or votes would split
+		wait = timeout - time.Since(n.raft.LastContact())
+		if wait > 0 {
 			continue
 		}
-		if wait = timeout; n.raft.State() == hraft.Follower {
-			n.lookAtLeader()
+		wait = timeout
+		if n.raft.State() == hraft.Follower {
+			n.checkHeartbeatTimeout()
 		}
 	}
 }
 
-// lookAtLeader relies on a follower's looking whenever its timeout is lowered. Should the
-// library refuse, it looks in its own time.
-func (n *node) lookAtLeader() {
+// checkHeartbeatTimeout makes a follower check for a silent leader now. The library has no call for
+// that, but checks whenever its timeout is lowered, so this raises the timeout and lowers it again.
+// If either change is refused, the check just happens at the usual time.
+func (n *node) checkHeartbeatTimeout() {
 	usual := n.raft.ReloadableConfig()
 	raised := usual
 	raised.HeartbeatTimeout++
@@ -122,9 +134,9 @@ func (n *node) lookAtLeader() {
 
 func (n *node) status() status {
 	s := status{
-		ID: n.self.ID, RaftID: n.disk.RaftID, Group: n.disk.joined(), Listed: n.cfg.Voters,
-		LastIndex: n.raft.LastIndex(), LastTerm: n.lastTerm(), Standing: n.standing.Load() > 0,
-		Led: n.led(), Older: n.disk.older.Load() || n.resumedAt.Load() != nil && !n.led(),
+		ID: n.self.ID, RaftID: n.disk.RaftID, Group: n.disk.groupID(), Listed: n.cfg.Voters,
+		LastIndex: n.raft.LastIndex(), LastTerm: n.lastTerm(), Candidate: n.candidacies.Load() > 0,
+		HasLeader: n.hasLeader(), Older: n.disk.older.Load() || n.resumedAt.Load() != nil && !n.hasLeader(),
 	}
 	if n.abandoned.Load() {
 		s.LastIndex, s.LastTerm = 0, 0 // so that nobody takes its log for the latest
@@ -135,31 +147,31 @@ func (n *node) status() status {
 // redirect is the reply to a request that is for the leader.
 func (n *node) redirect() *reply {
 	_, id := n.raft.LeaderWithID()
-	if leader, ok := n.seats().find(string(id)); ok && leader.raftID != n.disk.RaftID {
+	if leader, ok := n.members().find(string(id)); ok && leader.raftID != n.disk.RaftID {
 		return &reply{Unable: "it follows " + leader.String(), Leader: leader.Addr}
 	}
 	if n.disk.older.Load() {
 		return failure(errOlderCopy)
 	}
-	if n.disk.joined() != "" {
+	if n.disk.groupID() != "" {
 		return &reply{Unable: "it knows of no leader"}
 	}
-	if why := n.unfounded.Load(); why != nil {
+	if why := n.bootstrapBlocker.Load(); why != nil {
 		return &reply{Unable: "it is new, and cannot found a cluster: " + *why}
 	}
 	return &reply{Unable: "it is new, and waits for a cluster to take it in"}
 }
 
-// found begins the group, if this is the first voter listed and every other one says
+// bootstrap begins the group, if this is the first voter listed and every other one says
 // that it has no state. One that is silent might have some, so it is waited for.
-func (n *node) found() {
-	if len(n.cfg.Voters) == 1 && n.disk.joined() == "" && !sleep(n.alive, n.cfg.patience()) {
-		return // that is time for a cluster that has grown since the list was written to reach it
+func (n *node) bootstrap() {
+	if len(n.cfg.Voters) == 1 && n.disk.groupID() == "" && !syncx.Sleep(n.alive, n.cfg.requestTimeout()) {
+		return // the sleep lets a cluster that has grown since the list was written reach this voter first
 	}
-	for n.self == n.cfg.Voters[0] && n.disk.joined() == "" {
-		founders, err := n.founders()
+	for n.self == n.cfg.Voters[0] && n.disk.groupID() == "" {
+		founders, err := n.bootstrapConfiguration()
 		if err == nil {
-			err = n.disk.join(n.disk.RaftID)
+			err = n.disk.joinGroup(n.disk.RaftID)
 		}
 		if err == nil {
 			if err := n.raft.BootstrapCluster(founders).Error(); err != nil {
@@ -167,23 +179,24 @@ func (n *node) found() {
 				return
 			}
 			n.cfg.Logger.Info("raft: founded a cluster", "voters", fmt.Sprint(n.cfg.Voters))
-			n.transport.standNow()
+			n.transport.campaignNow()
 			return
 		}
 		why := err.Error()
-		if n.unfounded.Store(&why); !sleep(n.alive, n.cfg.retryPause()) {
+		n.bootstrapBlocker.Store(&why)
+		if !syncx.Sleep(n.alive, n.cfg.retryPause()) {
 			return
 		}
 	}
-	if own, seated := n.seats().find(n.disk.RaftID); seated && !own.learner && len(n.others(nil)) == 0 {
-		n.transport.standNow() // there is no other leader to wait for
+	if own, isMember := n.members().find(n.disk.RaftID); isMember && !own.learner && len(n.otherVoters(nil)) == 0 {
+		n.transport.campaignNow() // there is no other leader to wait for
 	}
 }
 
-func (n *node) founders() (founders hraft.Configuration, err error) {
+func (n *node) bootstrapConfiguration() (bootstrapConfiguration hraft.Configuration, err error) {
 	if len(n.cfg.Voters) == 1 {
-		if err := n.mayFoundAlone(); err != nil {
-			return founders, err
+		if err := n.mayBootstrapAlone(); err != nil {
+			return bootstrapConfiguration, err
 		}
 	}
 	for _, v := range n.cfg.Voters {
@@ -198,9 +211,9 @@ func (n *node) founders() (founders hraft.Configuration, err error) {
 			err = fmt.Errorf("it lists other voters, %v", s.Listed)
 		}
 		if err != nil {
-			return founders, fmt.Errorf("voter %v: %w", v, err)
+			return bootstrapConfiguration, fmt.Errorf("voter %v: %w", v, err)
 		}
-		founders.Servers = append(founders.Servers, seat{Voter: v, raftID: s.RaftID}.server())
+		bootstrapConfiguration.Servers = append(bootstrapConfiguration.Servers, raftMember{Voter: v, raftID: s.RaftID}.server())
 	}
-	return founders, nil
+	return bootstrapConfiguration, nil
 }

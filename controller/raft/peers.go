@@ -11,31 +11,31 @@ import (
 	"time"
 )
 
-// maxIdle bounds the spare connections to one address.
+// maxIdle bounds the idle connections to one address.
 const maxIdle = 16
 
 // peers makes requests of voters, over connections that it keeps.
 type peers struct {
 	cfg *Config
 	// own, in a voter, is its server, which is reached without the network.
-	own *server
-	nag *nagger
+	own      *server
+	warnings *throttledLogger
 
 	mu   sync.Mutex
 	idle map[string][]net.Conn // nil once closed
 }
 
 func newPeers(cfg *Config) *peers {
-	return &peers{cfg: cfg, nag: newNagger(cfg.Logger), idle: map[string][]net.Conn{}}
+	return &peers{cfg: cfg, warnings: newThrottledLogger(cfg.Logger), idle: map[string][]net.Conn{}}
 }
 
-// ask returns the reply of the voter at addr. If that reports an error, it returns both.
-func (p *peers) ask(ctx context.Context, addr string, req *request) (*reply, error) {
+// call returns the reply of the voter at addr. If that reports an error, it returns both.
+func (p *peers) call(ctx context.Context, addr string, req *request) (*reply, error) {
 	body := encode(req)
-	conn := p.take(addr)
-	for spare := conn != nil; ; spare = false {
+	conn := p.takeIdle(addr)
+	for reused := conn != nil; ; reused = false {
 		var err error
-		if !spare {
+		if !reused {
 			if conn, err = p.dial(ctx, addr); err != nil {
 				return nil, err
 			}
@@ -45,24 +45,24 @@ func (p *peers) ask(ctx context.Context, addr string, req *request) (*reply, err
 			return r, r.err()
 		}
 		if !errors.Is(ctx.Err(), context.Canceled) {
-			p.drop(addr) // they are likely as dead, and the name may now lead elsewhere
+			p.closeIdle(addr) // they are likely as dead, and the name may now lead elsewhere
 		}
-		if !spare || ctx.Err() != nil {
+		if !reused || ctx.Err() != nil {
 			return nil, err
 		}
 	}
 }
 
-// askBriefly is ask for a request that needs no disk.
-func (p *peers) askBriefly(ctx context.Context, addr string, req *request) (*reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, p.cfg.patience())
+// callWithTimeout is ask for a request that needs no disk.
+func (p *peers) callWithTimeout(ctx context.Context, addr string, req *request) (*reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.cfg.requestTimeout())
 	defer cancel()
-	return p.ask(ctx, addr, req)
+	return p.call(ctx, addr, req)
 }
 
 // probe asks the voter at addr about itself.
 func (p *peers) probe(ctx context.Context, addr string) (status, error) {
-	r, err := p.askBriefly(ctx, addr, &request{Op: opStatus})
+	r, err := p.callWithTimeout(ctx, addr, &request{Op: opStatus})
 	if err != nil {
 		return status{}, err
 	}
@@ -70,21 +70,21 @@ func (p *peers) probe(ctx context.Context, addr string) (status, error) {
 }
 
 var (
-	errSilent = errors.New("it did not answer in time")
-	errHungUp = errors.New("it closed the connection")
+	errTimeout = errors.New("it did not answer in time")
+	errHungUp  = errors.New("it closed the connection")
 )
 
-// exchange closes conn, or keeps it as a spare.
+// exchange sends one request on conn. It then closes conn, or keeps it for reuse.
 func (p *peers) exchange(ctx context.Context, addr string, conn net.Conn, body []byte) (*reply, error) {
-	stop := context.AfterFunc(ctx, func() { sever(conn) })
+	stop := context.AfterFunc(ctx, func() { closeAbruptly(conn) })
 	r, err := roundTrip(conn, body, maxFrame)
 	if stop() && err == nil && !r.Denied && r.Unable != errNotOurs.Error() {
-		p.keep(addr, conn)
+		p.putIdle(addr, conn)
 	} else {
-		sever(conn)
+		closeAbruptly(conn)
 	}
 	if err != nil && ctx.Err() != nil {
-		return nil, errSilent
+		return nil, errTimeout
 	}
 	return r, err
 }
@@ -100,7 +100,7 @@ func roundTrip(conn net.Conn, body []byte, limit int64) (*reply, error) {
 		// In TLS 1.3 a certificate is refused after the client's handshake has ended.
 		// The write may then fail before the alert that says why has been read.
 		_ = secure.SetReadDeadline(time.Now().Add(alertWait))
-		if _, alert := secure.Read(make([]byte, 1)); isTurnedAway(alert) {
+		if _, alert := secure.Read(make([]byte, 1)); isSecurityRefusal(alert) {
 			err = alert
 		}
 	}
@@ -116,42 +116,43 @@ func roundTrip(conn net.Conn, body []byte, limit int64) (*reply, error) {
 	return r, nil
 }
 
-// sever closes conn without TLS's farewell, which can wait on a dead peer.
-func sever(conn net.Conn) {
+// closeAbruptly closes conn without TLS's close_notify, which can block on a dead peer.
+func closeAbruptly(conn net.Conn) {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
 	_ = conn.Close()
 }
 
-func (p *peers) take(addr string) (conn net.Conn) {
+func (p *peers) takeIdle(addr string) (conn net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if spares := p.idle[addr]; len(spares) > 0 {
-		conn, p.idle[addr] = spares[len(spares)-1], spares[:len(spares)-1]
+	if idle := p.idle[addr]; len(idle) > 0 {
+		conn = idle[len(idle)-1]
+		p.idle[addr] = idle[:len(idle)-1]
 	}
 	return conn
 }
 
-func (p *peers) keep(addr string, conn net.Conn) {
+func (p *peers) putIdle(addr string, conn net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.idle == nil || len(p.idle[addr]) == maxIdle {
-		sever(conn)
+		closeAbruptly(conn)
 		return
 	}
 	p.idle[addr] = append(p.idle[addr], conn)
 }
 
-func (p *peers) drop(addr string) {
+func (p *peers) closeIdle(addr string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.dropLocked(addr)
+	p.closeIdleLocked(addr)
 }
 
-func (p *peers) dropLocked(addr string) {
+func (p *peers) closeIdleLocked(addr string) {
 	for _, conn := range p.idle[addr] {
-		sever(conn)
+		closeAbruptly(conn)
 	}
 	delete(p.idle, addr)
 }
@@ -160,7 +161,7 @@ func (p *peers) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for addr := range p.idle {
-		p.dropLocked(addr)
+		p.closeIdleLocked(addr)
 	}
 	p.idle = nil
 }

@@ -15,7 +15,7 @@ import (
 // dial returns a connection on which any request may be made.
 func (p *peers) dial(ctx context.Context, addr string) (net.Conn, error) {
 	if p.own != nil && p.own.voter.self.Addr == addr {
-		return p.own.pipe(), nil
+		return p.own.localConn(), nil
 	}
 	conn, err := p.cfg.Dial(ctx, "tcp", addr)
 	if err != nil {
@@ -29,13 +29,13 @@ func (p *peers) dial(ctx context.Context, addr string) (net.Conn, error) {
 	if conn, err = p.cfg.Dial(ctx, "tcp", addr); err != nil {
 		return nil, err // the login failed because the voter was stopping
 	}
-	p.nag.warn("raft: cannot use TLS or log in, so going on without, since the network is trusted", "voter", addr, "error", loginErr)
+	p.warnings.warn("raft: cannot use TLS or log in, so going on without, since the network is trusted", "voter", addr, "error", loginErr)
 	return conn, nil
 }
 
 // logIn runs whichever of TLS and SASL are configured. After an error, the connection is closed.
 func (p *peers) logIn(ctx context.Context, socket net.Conn, addr string) (net.Conn, error) {
-	conn, stop := socket, context.AfterFunc(ctx, func() { sever(socket) })
+	conn, stop := socket, context.AfterFunc(ctx, func() { closeAbruptly(socket) })
 	err := guard.Call("a login", func() error {
 		if p.cfg.TLS != nil {
 			secured := tlsclient.New(socket, addr, p.cfg.TLS)
@@ -56,10 +56,10 @@ func (p *peers) logIn(ctx context.Context, socket net.Conn, addr string) (net.Co
 		})
 	})
 	if !stop() {
-		err = errSilent
+		err = errTimeout
 	}
 	if err != nil {
-		sever(socket)
+		closeAbruptly(socket)
 		return nil, err
 	}
 	return conn, nil
@@ -70,13 +70,13 @@ func (r *reply) loginErr() error {
 	if err := r.err(); err == nil || r.Denied || r.Unable == errNotOurs.Error() {
 		return err
 	}
-	return denial{errNoLogins}
+	return denialError{errNoLogins}
 }
 
-// isTurnedAway reports whether an error shows that a voter is running, and set up with other security.
-func isTurnedAway(err error) bool {
+// isSecurityRefusal reports whether an error shows that a voter is running, and set up with other security.
+func isSecurityRefusal(err error) bool {
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
 	op, _ := errors.AsType[*net.OpError](err)
 	alert := op != nil && op.Op == "remote error"
-	return badCertificate || alert || errors.As(err, &denial{}) || errors.As(err, &tls.RecordHeaderError{}) || err != nil && err.Error() == errNotOurs.Error()
+	return badCertificate || alert || errors.As(err, &denialError{}) || errors.As(err, &tls.RecordHeaderError{}) || err != nil && err.Error() == errNotOurs.Error()
 }

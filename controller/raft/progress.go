@@ -16,7 +16,7 @@ import (
 // each other. Each message between them says how many transactions the sender's file has
 // committed, a count that only grows, and each voter keeps the highest that it has seen of every
 // other. If a voter's file had fewer when it was opened than were seen in an earlier run, it is
-// an older copy. older.go says what follows.
+// an older copy. older_copy.go says what follows.
 //
 // Counts alone cannot order two histories. After every voter has been restored, a disk from before
 // the restore has seen more of the others than they now have. So each voter also notes its era: when
@@ -63,8 +63,8 @@ type peersFile struct {
 	Era int64 `codec:"era,omitempty"`
 }
 
-// A peerProgress keeps the others' progress. Losing its file loses only that knowledge.
-type peerProgress struct {
+// A peerTracker keeps the others' progress. Losing its file loses only that knowledge.
+type peerTracker struct {
 	path string
 
 	mu      sync.Mutex
@@ -74,10 +74,10 @@ type peerProgress struct {
 	era, savedEra int64
 }
 
-func loadPeerProgress(dir string) *peerProgress {
-	w := &peerProgress{path: filepath.Join(dir, peersName)}
+func loadPeerTracker(dir string) *peerTracker {
+	w := &peerTracker{path: filepath.Join(dir, peersName)}
 	stored, _ := os.ReadFile(w.path)
-	data, _ := unseal([]byte(peersName), stored)
+	data, _ := verifyChecksum([]byte(peersName), stored)
 	if doc, err := decode[peersFile](data); err == nil {
 		w.seen = doc.Voters
 		w.era, w.savedEra = doc.Era, doc.Era
@@ -86,7 +86,7 @@ func loadPeerProgress(dir string) *peerProgress {
 }
 
 // observe notes p, or reports that it comes from an older copy. Earlier releases send none.
-func (w *peerProgress) observe(p *progress) (older bool) {
+func (w *peerTracker) observe(p *progress) (older bool) {
 	if p == nil {
 		return false
 	}
@@ -113,7 +113,7 @@ func (w *peerProgress) observe(p *progress) (older bool) {
 }
 
 // reject makes whatever has that Raft id an older copy from now on.
-func (w *peerProgress) reject(raftID string) {
+func (w *peerTracker) reject(raftID string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.seen = slices.DeleteFunc(w.seen, func(seen progress) bool { return seen.RaftID == raftID })
@@ -122,27 +122,27 @@ func (w *peerProgress) reject(raftID string) {
 }
 
 // beginEra is called at most once in a run.
-func (w *peerProgress) beginEra(now time.Time) {
+func (w *peerTracker) beginEra(now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.era = max(w.era+1, now.UnixMilli())
 	w.unsaved = true
 }
 
-func (w *peerProgress) eras() (present, saved int64) {
+func (w *peerTracker) eras() (present, saved int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.era, w.savedEra
 }
 
-func (w *peerProgress) all() []progress {
+func (w *peerTracker) all() []progress {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Clone(w.seen)
 }
 
 // save is not concurrent with itself.
-func (w *peerProgress) save() error {
+func (w *peerTracker) save() error {
 	w.mu.Lock()
 	doc, unsaved := peersFile{Voters: slices.Clone(w.seen), Era: w.era}, w.unsaved
 	newEra := w.era != w.savedEra
@@ -151,7 +151,7 @@ func (w *peerProgress) save() error {
 	if !unsaved {
 		return nil
 	}
-	err := replaceFile(w.path, seal([]byte(peersName), encode(&doc)))
+	err := replaceFile(w.path, withChecksum([]byte(peersName), encode(&doc)))
 	if err == nil && newEra {
 		err = boltfile.SyncDir(filepath.Dir(w.path))
 	}

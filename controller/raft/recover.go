@@ -19,6 +19,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // A Recovery is what [Recover] did.
@@ -86,9 +87,9 @@ type survivor struct {
 	group     string
 	term      uint64
 	commits   uint64
-	last      position
+	last      logEnd
 	lastEntry time.Time
-	seats     seats
+	members   raftMembers
 	state     *state
 }
 
@@ -102,7 +103,7 @@ func readSurvivor(cfg *Config) (_ *survivor, err error) {
 }
 
 func replayDisk(d *disk) (*survivor, error) {
-	s := &survivor{identity: d.identity, group: d.joined(), commits: d.pages.Commits(), state: newState(&image{})}
+	s := &survivor{identity: d.identity, group: d.groupID(), commits: d.pages.Commits(), state: newState(&snapshotState{})}
 	if err := s.loadSnapshot(d); err != nil {
 		return nil, err
 	}
@@ -131,19 +132,21 @@ func (s *survivor) loadSnapshot(d *disk) error {
 		return err
 	}
 	defer contents.Close()
-	restored, err := readImage(contents)
+	restored, err := readSnapshotState(contents)
 	if err != nil {
 		return err
 	}
-	s.state, s.seats, s.last = newState(restored), convert(meta.Configuration.Servers, seatOf), position{meta.Term, meta.Index}
+	s.state = newState(restored)
+	s.members = slicex.Map(meta.Configuration.Servers, memberOf)
+	s.last = logEnd{meta.Term, meta.Index}
 	return nil
 }
 
 func (s *survivor) replay(l *hraft.Log) error {
-	s.last = position{l.Term, l.Index}
+	s.last = logEnd{l.Term, l.Index}
 	switch l.Type {
 	case hraft.LogConfiguration:
-		s.seats = convert(hraft.DecodeConfiguration(l.Data).Servers, seatOf)
+		s.members = slicex.Map(hraft.DecodeConfiguration(l.Data).Servers, memberOf)
 	case hraft.LogCommand:
 		c, err := decode[command](l.Data)
 		if err != nil {
@@ -154,20 +157,20 @@ func (s *survivor) replay(l *hraft.Log) error {
 	return nil
 }
 
-// recovery takes each voter's address from its latest seat.
+// recovery takes each voter's address from its latest entry in the configuration.
 func (s *survivor) recovery() (Recovery, error) {
-	if len(s.seats) == 0 {
+	if len(s.members) == 0 {
 		return Recovery{}, fmt.Errorf("voter %d has no log, so it is not a survivor", s.ID)
 	}
 	r := Recovery{LastEntry: s.lastEntry}
-	for _, seated := range s.seats {
-		twins := s.seats.of(seated.ID)
+	for _, m := range s.members {
+		sameID := s.members.of(m.ID)
 		switch {
-		case seated != twins[len(twins)-1]:
-		case seated.ID == s.ID:
-			r.Survivor = seated.Voter
+		case m != sameID[len(sameID)-1]:
+		case m.ID == s.ID:
+			r.Survivor = m.Voter
 		default:
-			r.Others = append(r.Others, seated.Voter)
+			r.Others = append(r.Others, m.Voter)
 		}
 	}
 	if r.Survivor.Addr == "" {
@@ -180,7 +183,7 @@ func (s *survivor) recovery() (Recovery, error) {
 // recovered reports whether the files are as a recovery leaves them.
 func (s *survivor) recovered() bool {
 	_, _, by := parseGroup(s.group)
-	alone := !slices.ContainsFunc(s.seats, func(seated seat) bool { return !seated.learner && seated.raftID != s.RaftID })
+	alone := !slices.ContainsFunc(s.members, func(m raftMember) bool { return !m.learner && m.raftID != s.RaftID })
 	marked := bytes.Equal(s.state.get(controllercore.RestoredKey).Value, controllercore.EncodeRecovered())
 	return by == s.RaftID && alone && marked && len(s.state.sessions) == 0
 }
@@ -191,19 +194,19 @@ func (s *survivor) checkOthers(ctx context.Context, cfg *Config, others []Voter)
 	p := newPeers(cfg)
 	defer p.close()
 	for _, v := range others {
-		r, err := p.askBriefly(ctx, v.Addr, &request{Op: opStatus})
+		r, err := p.callWithTimeout(ctx, v.Addr, &request{Op: opStatus})
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case isTurnedAway(err):
+		case isSecurityRefusal(err):
 			return fmt.Errorf("voter %v is running, and cannot be asked without its TLS settings or login: give them (with --config, to the command), or stop it (%w)", v, err)
 		case err != nil:
 		case supersedes(r.Status.Group, s.group):
 			return fmt.Errorf("the cluster has been recovered already, and voter %v is in it: start this voter as usual", v)
 		case r.Status.Group != s.group:
-		case s.leads(ctx, p, v) || r.Status.Led:
+		case s.leads(ctx, p, v) || r.Status.HasLeader:
 			return fmt.Errorf("voter %v has a leader, so the cluster needs no recovery: start this voter as usual", v)
-		case r.Status.position().compare(s.last) > 0:
+		case r.Status.logEnd().compare(s.last) > 0:
 			return fmt.Errorf("voter %v has a later log: stop it, and recover that one", v)
 		}
 	}
@@ -212,12 +215,12 @@ func (s *survivor) checkOthers(ctx context.Context, cfg *Config, others []Voter)
 
 // leads is for voters of earlier releases, whose status does not say.
 func (s *survivor) leads(ctx context.Context, p *peers, v Voter) bool {
-	_, err := p.askBriefly(ctx, v.Addr, &request{Op: opHello, Group: s.group, Wait: p.cfg.patience()})
+	_, err := p.callWithTimeout(ctx, v.Addr, &request{Op: opHello, Group: s.group, Wait: p.cfg.requestTimeout()})
 	return err == nil
 }
 
 // entries returns what the recovery appends to the log. The first leader applies it all before
-// it answers anybody. The others keep seats without votes, under Raft ids that nobody has, so the
+// it answers anybody. The others stay members without votes, under Raft ids that nobody has, so the
 // leader treats each as a voter that has lost its disk.
 func (s *survivor) entries(r Recovery) (logs []*hraft.Log) {
 	add := func(kind hraft.LogType, data []byte) {
@@ -225,9 +228,9 @@ func (s *survivor) entries(r Recovery) (logs []*hraft.Log) {
 		l.Extensions = entryChecksum(l)
 		logs = append(logs, l)
 	}
-	servers := []hraft.Server{seat{Voter: r.Survivor, raftID: s.RaftID}.server()}
+	servers := []hraft.Server{raftMember{Voter: r.Survivor, raftID: s.RaftID}.server()}
 	for _, v := range r.Others {
-		server := seat{Voter: v, raftID: fmt.Sprintf("%d-lost", v.ID)}.server()
+		server := raftMember{Voter: v, raftID: fmt.Sprintf("%d-lost", v.ID)}.server()
 		server.Suffrage = hraft.Nonvoter
 		servers = append(servers, server)
 	}
@@ -272,7 +275,7 @@ func (s *survivor) put(tx *bbolt.Tx, logs []*hraft.Log) error {
 		termKey:  binary.BigEndian.AppendUint64(nil, s.nextTerm()),
 		olderKey: nil,
 	} {
-		if err := tx.Bucket([]byte(stableBucket)).Put([]byte(key), seal([]byte(key), value)); err != nil {
+		if err := tx.Bucket([]byte(stableBucket)).Put([]byte(key), withChecksum([]byte(key), value)); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 func (c *cluster) recover(i id) (Recovery, error) {
@@ -37,7 +38,7 @@ func (c *cluster) crashAll(ids ...id) {
 // aside returns the labels of what a voter has set aside.
 func (c *cluster) aside(i id) []string {
 	entries, _ := os.ReadDir(filepath.Join(filepath.Dir(c.files(i)), asideName))
-	return convert(entries, func(e os.DirEntry) string {
+	return slicex.Map(entries, func(e os.DirEntry) string {
 		require.FileExists(c.t, filepath.Join(filepath.Dir(c.files(i)), asideName, e.Name(), logName))
 		_, label, _ := strings.Cut(e.Name(), "-")
 		return label
@@ -187,7 +188,7 @@ func TestRecoveriesThatWouldLoseMoreAreRefused(t *testing.T) {
 		c.put(1, "/k", "late")
 		c.awaitCopy(4, "/k", "late")
 		c.crashAll(1, 2, 3)
-		c.await("no leader", func() bool { return !c.stores[4].voter.node.led() })
+		c.await("no leader", func() bool { return !c.stores[4].voter.node.hasLeader() })
 		refused(5, "voter 4@host4:9093 has a later log")
 
 		c.stop(4)

@@ -10,7 +10,7 @@ import (
 )
 
 // Copying a backup into emptied voters founds a new group for the same cluster. A voter that
-// returns with files of the old group gives way if most of its seats have gone to the new one.
+// returns with files of the old group gives way if most of its fellow voters have gone to the new one.
 //
 // Voters that all start on empty mount points found a group too. That one has another cluster
 // id, and nobody gives way to it, or the real disks would be set aside one by one as they return.
@@ -21,12 +21,12 @@ var (
 	errVotersReplaced = errors.New("every voter says that it belongs to another cluster, as after a restore: start again to join it")
 )
 
-// successor returns the group with a leader, if there is one, that has most of this group's seats.
-func (n *node) successor(found []status) string {
-	founder, _, _ := parseGroup(n.disk.joined())
-	voters := slices.DeleteFunc(n.seats(), func(s seat) bool { return s.learner })
+// refoundedGroup returns the group with a leader, if there is one, that has most of this group's voters.
+func (n *node) refoundedGroup(found []status) string {
+	founder, _, _ := parseGroup(n.disk.groupID())
+	voters := slices.DeleteFunc(n.members(), func(s raftMember) bool { return s.learner })
 	for _, led := range found {
-		if other, _, _ := parseGroup(led.Group); !led.Led || other == founder {
+		if other, _, _ := parseGroup(led.Group); !led.HasLeader || other == founder {
 			continue
 		}
 		taken := 0
@@ -44,7 +44,7 @@ func (n *node) successor(found []status) string {
 
 // leaveIfRefounded takes what the other voters have just said of themselves.
 func (n *node) leaveIfRefounded(found []status) {
-	group := n.successor(found)
+	group := n.refoundedGroup(found)
 	if group == "" {
 		return
 	}
@@ -60,8 +60,8 @@ func (n *node) leaveIfRefounded(found []status) {
 	switch {
 	case err != nil || len(r.Entries) != 1:
 	case len(id) > 0 && bytes.Equal(id, r.Entries[0].Value):
-		n.leaveGroup(&discard{label: "superseded", cause: errRefounded}, group)
+		n.leaveGroup(&discardError{label: "superseded", cause: errRefounded}, group)
 	default:
-		n.nag.warn("raft: most of the other voters belong to another cluster; check that they have their own disks")
+		n.warnings.warn("raft: most of the other voters belong to another cluster; check that they have their own disks")
 	}
 }

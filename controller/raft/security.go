@@ -39,7 +39,9 @@ func (cfg *Config) completeSecurity() (err error) {
 	if cfg.rules, err = principal.ParseRules(cfg.PrincipalRules); err != nil {
 		return fmt.Errorf("PrincipalRules %w", err)
 	}
-	cfg.TLS, cfg.ServerTLS, cfg.Principals = guardnet.TLS(cfg.TLS), guardnet.TLS(cfg.ServerTLS), slices.Clone(cfg.Principals)
+	cfg.TLS = guardnet.TLS(cfg.TLS)
+	cfg.ServerTLS = guardnet.TLS(cfg.ServerTLS)
+	cfg.Principals = slices.Clone(cfg.Principals)
 	if cfg.TLS != nil && cfg.ServerTLS == nil {
 		if cfg.ServerTLS, err = mutual(cfg.TLS); err != nil {
 			return err

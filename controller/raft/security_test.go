@@ -82,8 +82,8 @@ func TestEveryRequestAsNobodyWithoutRightsAndWithThem(t *testing.T) {
 				if who != "broker" {
 					req.Commit, req.Voter = &commit{ID: who, Then: []write{{Key: "/k", Delete: true}}}, voterAt(2)
 				}
-				r, err := p.askBriefly(t.Context(), voterAt(leader).Addr, req)
-				require.Equal(t, who != "broker", isTurnedAway(err), "%s as %s: %v", op, who, err)
+				r, err := p.callWithTimeout(t.Context(), voterAt(leader).Addr, req)
+				require.Equal(t, who != "broker", isSecurityRefusal(err), "%s as %s: %v", op, who, err)
 				require.Equal(t, who == "broker" && op == opGet, r != nil && len(r.Entries) > 0, "%s as %s", op, who)
 			}
 			p.close()

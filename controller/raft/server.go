@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/memconn"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 const (
@@ -38,7 +39,8 @@ func newServer(v *voter) *server {
 
 // serve accepts connections until the server is closed, which closes l.
 func (s *server) serve(l net.Listener) {
-	cfg, slots := s.voter.cfg, make(chan struct{}, maxConns)
+	cfg := s.voter.cfg
+	slots := make(chan struct{}, maxConns)
 	s.running.Go(func() {
 		<-s.alive.Done()
 		_ = l.Close()
@@ -47,71 +49,74 @@ func (s *server) serve(l net.Listener) {
 		for s.alive.Err() == nil {
 			conn, err := l.Accept()
 			if err != nil {
-				if sleep(s.alive, cfg.retryPause()) {
-					s.voter.nag.warn("raft: cannot accept a connection", "error", err)
+				if syncx.Sleep(s.alive, cfg.retryPause()) {
+					s.voter.warnings.warn("raft: cannot accept a connection", "error", err)
 				}
 				continue
 			}
 			select {
 			case slots <- struct{}{}:
-				s.running.Go(func() { s.admit(conn); <-slots })
+				s.running.Go(func() {
+					s.serveConn(conn)
+					<-slots
+				})
 			default:
-				s.voter.nag.warn("raft: too many connections", "limit", maxConns)
-				sever(conn)
+				s.voter.warnings.warn("raft: too many connections", "limit", maxConns)
+				closeAbruptly(conn)
 			}
 		}
 	})
 }
 
-func (s *server) admit(socket net.Conn) {
-	defer sever(socket)
-	defer context.AfterFunc(s.alive, func() { sever(socket) })()
+func (s *server) serveConn(socket net.Conn) {
+	defer closeAbruptly(socket)
+	defer context.AfterFunc(s.alive, func() { closeAbruptly(socket) })()
 	loggingIn, cancel := context.WithTimeout(s.alive, max(loginTimeout, s.voter.cfg.quorumWait()))
 	defer cancel()
 	deadline, _ := loggingIn.Deadline()
 	_ = socket.SetDeadline(deadline)
-	conn, from, err := s.secure(loggingIn, socket)
+	conn, from, err := s.handshake(loggingIn, socket)
 	if err == nil {
-		err = s.converse(loggingIn, conn, from)
+		err = s.serveRequests(loggingIn, conn, from)
 	}
 	if err != nil && s.alive.Err() == nil {
-		s.turnAway(conn, err)
+		s.refuse(conn, err)
 	}
 }
 
-// turnAway tells a peer what is wrong, unless the reason is for the log alone.
-func (s *server) turnAway(conn net.Conn, why error) {
-	s.voter.nag.warn("raft: refused a connection", "from", conn.RemoteAddr().String(), "error", why)
+// refuse tells a peer what is wrong, unless the reason is for the log alone.
+func (s *server) refuse(conn net.Conn, why error) {
+	s.voter.warnings.warn("raft: refused a connection", "from", conn.RemoteAddr().String(), "error", why)
 	if errors.As(why, &tls.RecordHeaderError{}) {
 		why = errNotOurs
 	}
-	if errors.Is(why, errNotOurs) || errors.As(why, &denial{}) {
-		_ = conn.SetDeadline(time.Now().Add(s.voter.cfg.patience()))
+	if errors.Is(why, errNotOurs) || errors.As(why, &denialError{}) {
+		_ = conn.SetDeadline(time.Now().Add(s.voter.cfg.requestTimeout()))
 		_ = writeFrame(conn, encode(failure(why)))
 		// Closing with a request unread is a reset, which could overtake the reply.
 		_, _ = io.CopyN(io.Discard, conn, maxLoginFrame)
 	}
 }
 
-// pipe returns a connection to this server that is in memory.
-func (s *server) pipe() net.Conn {
+// localConn returns a connection to this server that is in memory.
+func (s *server) localConn() net.Conn {
 	near, far := memconn.Pipe()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.alive.Err() != nil {
-		sever(far)
+		closeAbruptly(far)
 	} else {
 		s.running.Go(func() {
-			defer sever(far)
-			defer context.AfterFunc(s.alive, func() { sever(far) })()
-			_ = s.converse(s.alive, far, &caller{admitted: true})
+			defer closeAbruptly(far)
+			defer context.AfterFunc(s.alive, func() { closeAbruptly(far) })()
+			_ = s.serveRequests(s.alive, far, &peerSession{admitted: true})
 		})
 	}
 	return near
 }
 
-// converse answers requests until the connection ends, or there is a reason to turn it away.
-func (s *server) converse(loggingIn context.Context, conn net.Conn, from *caller) error {
+// serveRequests answers requests until the connection ends, or there is a reason to turn it away.
+func (s *server) serveRequests(loggingIn context.Context, conn net.Conn, from *peerSession) error {
 	for {
 		limit := int64(maxLoginFrame)
 		if from.admitted {
@@ -119,7 +124,7 @@ func (s *server) converse(loggingIn context.Context, conn net.Conn, from *caller
 			_ = conn.SetDeadline(time.Now().Add(idleTimeout))
 		}
 		body, err := readFrame(conn, limit)
-		if errors.Is(err, errNotOurs) || errors.As(err, &denial{}) {
+		if errors.Is(err, errNotOurs) || errors.As(err, &denialError{}) {
 			return err
 		}
 		if err != nil || from.expired() { // the peer then opens another, and logs in again
@@ -133,7 +138,7 @@ func (s *server) converse(loggingIn context.Context, conn net.Conn, from *caller
 }
 
 // answer returns a reply, an error with which to end the connection, or both.
-func (s *server) answer(loggingIn context.Context, from *caller, body []byte) (*reply, error) {
+func (s *server) answer(loggingIn context.Context, from *peerSession, body []byte) (*reply, error) {
 	req, err := decode[request](body)
 	switch {
 	case err == nil && req.Op == opLogin:
@@ -143,7 +148,7 @@ func (s *server) answer(loggingIn context.Context, from *caller, body []byte) (*
 		}
 		return r, err
 	case !from.admitted:
-		return nil, denial{errLoginNeeded}
+		return nil, denialError{errLoginNeeded}
 	case err != nil:
 		return failure(fmt.Errorf("it cannot read the request: %w", err)), nil
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/principal"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // A connection to a voter begins with TLS, if that is configured. A SASL login follows, if that
@@ -36,8 +37,8 @@ var (
 	errNoLogins    = errors.New("it takes no SASL login")
 )
 
-// A caller is the other end of one of a voter's connections.
-type caller struct {
+// A peerSession is the other end of one of a voter's connections.
+type peerSession struct {
 	// admitted is set once it may make any request, which it can until expires, unless that is zero.
 	admitted bool
 	expires  time.Time
@@ -46,10 +47,10 @@ type caller struct {
 	exchange auth.Exchange
 }
 
-// secure runs the TLS handshake, and returns the connection to use from then on.
-func (s *server) secure(ctx context.Context, conn net.Conn) (net.Conn, *caller, error) {
+// handshake runs the TLS handshake, and returns the connection to use from then on.
+func (s *server) handshake(ctx context.Context, conn net.Conn) (net.Conn, *peerSession, error) {
 	cfg := s.voter.cfg
-	from := &caller{login: auth.Login{RemoteAddr: conn.RemoteAddr()}, admitted: cfg.TrustedNetwork || cfg.Authenticator == nil}
+	from := &peerSession{login: auth.Login{RemoteAddr: conn.RemoteAddr()}, admitted: cfg.TrustedNetwork || cfg.Authenticator == nil}
 	if cfg.ServerTLS == nil {
 		return conn, from, nil
 	}
@@ -73,7 +74,7 @@ func (s *server) secure(ctx context.Context, conn net.Conn) (net.Conn, *caller, 
 	}
 	name, err := cfg.rules.Of(from.login.TLS.VerifiedChains[0][0])
 	if err != nil {
-		return secured, nil, denial{err}
+		return secured, nil, denialError{err}
 	}
 	return secured, from, cfg.checkPrincipal(name)
 }
@@ -87,16 +88,16 @@ func (c bufferedConn) Read(p []byte) (int, error) { return c.in.Read(p) }
 
 func (cfg *Config) checkPrincipal(name string) error {
 	if !slices.Contains(cfg.Principals, name) {
-		return denial{fmt.Errorf("%q is not among the brokers' principals: list every broker in inter.broker.principals, or in Go in Config.Principals", name)}
+		return denialError{fmt.Errorf("%q is not among the brokers' principals: list every broker in inter.broker.principals, or in Go in Config.Principals", name)}
 	}
 	return nil
 }
 
 // logIn answers one message of a login. With an error, the reply refuses it.
-func (s *server) logIn(ctx context.Context, from *caller, req *request) (*reply, error) {
+func (s *server) logIn(ctx context.Context, from *peerSession, req *request) (*reply, error) {
 	cfg := s.voter.cfg
 	if cfg.Authenticator == nil {
-		return failure(denial{errNoLogins}), errNoLogins
+		return failure(denialError{errNoLogins}), errNoLogins
 	}
 	var step auth.Step
 	err := guard.Call("the Authenticator", func() (err error) {
@@ -107,8 +108,8 @@ func (s *server) logIn(ctx context.Context, from *caller, req *request) (*reply,
 		return err
 	})
 	if err != nil {
-		sleep(ctx, refusalDelay)
-		return failure(denial{errLoginFailed}), fmt.Errorf("SASL %.32q failed: %w", req.Mechanism, err)
+		syncx.Sleep(ctx, refusalDelay)
+		return failure(denialError{errLoginFailed}), fmt.Errorf("SASL %.32q failed: %w", req.Mechanism, err)
 	}
 	if step.Principal != "" {
 		if err := cfg.checkPrincipal(step.Principal); err != nil {
@@ -119,7 +120,7 @@ func (s *server) logIn(ctx context.Context, from *caller, req *request) (*reply,
 	return &reply{Token: step.Reply}, nil
 }
 
-func (c *caller) step(ctx context.Context, authenticator auth.Authenticator, req *request) (step auth.Step, err error) {
+func (c *peerSession) step(ctx context.Context, authenticator auth.Authenticator, req *request) (step auth.Step, err error) {
 	if c.exchange == nil {
 		if offered := authenticator.Mechanisms(); !slices.Contains(offered, req.Mechanism) {
 			return step, fmt.Errorf("the mechanisms on offer are %v", offered)
@@ -133,4 +134,4 @@ func (c *caller) step(ctx context.Context, authenticator auth.Authenticator, req
 	return step, errors.Join(err, step.Refusal)
 }
 
-func (c *caller) expired() bool { return !c.expires.IsZero() && time.Now().After(c.expires) }
+func (c *peerSession) expired() bool { return !c.expires.IsZero() && time.Now().After(c.expires) }

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// maxReceipts is how many commits are remembered. It decides outcomes, so it is
+	// maxCommitRecords is how many commits are remembered. It decides outcomes, so it is
 	// part of the format.
-	maxReceipts = 8192
+	maxCommitRecords = 8192
 	// maxHistory bounds the changes kept for watchers. One further behind gets a resync.
 	maxHistory = 1 << 15
 )
@@ -28,9 +28,9 @@ type state struct {
 	entries  *btree.BTreeG[entry]
 	sessions map[controller.SessionID]time.Duration
 
-	receipts  []receipt // oldest first
-	outcomes  map[string]outcome
-	forgotten uint64 // the index of the last receipt dropped
+	commitRecords []commitRecord // oldest first
+	outcomes      map[string]outcome
+	forgotten     uint64 // the index of the last commit record that was dropped
 
 	// history has every change made after historyStart. It is not in snapshots.
 	history      []change
@@ -42,9 +42,9 @@ type change struct {
 	key   string
 }
 
-func newState(from *image) *state {
+func newState(from *snapshotState) *state {
 	s := &state{
-		index: from.Index, historyStart: from.Index, receipts: from.Receipts, forgotten: from.Forgotten,
+		index: from.Index, historyStart: from.Index, commitRecords: from.CommitRecords, forgotten: from.Forgotten,
 		entries:  btree.NewG(32, func(a, b entry) bool { return a.Key < b.Key }),
 		sessions: map[controller.SessionID]time.Duration{},
 		outcomes: map[string]outcome{},
@@ -53,16 +53,16 @@ func newState(from *image) *state {
 	for _, e := range from.Entries {
 		s.entries.ReplaceOrInsert(e)
 	}
-	for _, r := range from.Receipts {
+	for _, r := range from.CommitRecords {
 		s.outcomes[r.ID] = r.Outcome
 	}
 	return s
 }
 
-func (s *state) image() *image {
-	return &image{
-		Index: s.index, Entries: s.below("/"), Sessions: maps.Clone(s.sessions),
-		Receipts: slices.Clone(s.receipts), Forgotten: s.forgotten,
+func (s *state) snapshot() *snapshotState {
+	return &snapshotState{
+		Index: s.index, Entries: s.descendants("/"), Sessions: maps.Clone(s.sessions),
+		CommitRecords: slices.Clone(s.commitRecords), Forgotten: s.forgotten,
 	}
 }
 
@@ -76,7 +76,7 @@ func (s *state) apply(index uint64, c *command) outcome {
 		s.sessions[controller.SessionID(index)] = c.Open
 	case s.sessions[c.End] > 0:
 		delete(s.sessions, c.End)
-		for _, e := range s.below("/") {
+		for _, e := range s.descendants("/") {
 			if e.Session == c.End {
 				s.remove(e.Key)
 			}
@@ -85,6 +85,7 @@ func (s *state) apply(index uint64, c *command) outcome {
 	return outcome{Index: index}
 }
 
+// commitOnce applies a commit, or returns its earlier outcome if the client has sent it again.
 func (s *state) commitOnce(c *commit) outcome {
 	if earlier, ok := s.outcomes[c.ID]; ok {
 		return earlier
@@ -93,10 +94,12 @@ func (s *state) commitOnce(c *commit) outcome {
 		return outcome{Index: s.index, Forgotten: true}
 	}
 	result := s.commit(c)
-	s.receipts, s.outcomes[c.ID] = append(s.receipts, receipt{c.ID, result}), result
-	if len(s.receipts) > maxReceipts {
-		delete(s.outcomes, s.receipts[0].ID)
-		s.forgotten, s.receipts = s.receipts[0].Outcome.Index, s.receipts[1:]
+	s.commitRecords = append(s.commitRecords, commitRecord{c.ID, result})
+	s.outcomes[c.ID] = result
+	if len(s.commitRecords) > maxCommitRecords {
+		delete(s.outcomes, s.commitRecords[0].ID)
+		s.forgotten = s.commitRecords[0].Outcome.Index
+		s.commitRecords = s.commitRecords[1:]
 	}
 	return result
 }
@@ -112,7 +115,7 @@ func (s *state) commit(c *commit) outcome {
 	}
 	for _, w := range c.Then {
 		if w.Delete {
-			for _, e := range s.below(w.Key) {
+			for _, e := range s.descendants(w.Key) {
 				s.remove(e.Key)
 			}
 			s.remove(w.Key)
@@ -123,20 +126,22 @@ func (s *state) commit(c *commit) outcome {
 			e.Session = c.Session
 		}
 		s.entries.ReplaceOrInsert(e)
-		s.note(w.Key)
+		s.recordChange(w.Key)
 	}
 	return outcome{Index: s.index}
 }
 
 func (s *state) remove(key string) {
 	if _, existed := s.entries.Delete(entry{Key: key}); existed {
-		s.note(key)
+		s.recordChange(key)
 	}
 }
 
-func (s *state) note(key string) {
-	if s.history = append(s.history, change{s.index, key}); len(s.history) > maxHistory {
-		s.historyStart, s.history = s.history[0].index, s.history[1:]
+func (s *state) recordChange(key string) {
+	s.history = append(s.history, change{s.index, key})
+	if len(s.history) > maxHistory {
+		s.historyStart = s.history[0].index
+		s.history = s.history[1:]
 	}
 }
 
@@ -147,11 +152,11 @@ func (s *state) get(key string) entry {
 }
 
 func (s *state) children(key string) []entry {
-	return slices.DeleteFunc(s.below(key), func(e entry) bool { return !changes.Covers(key, e.Key) })
+	return slices.DeleteFunc(s.descendants(key), func(e entry) bool { return !changes.Covers(key, e.Key) })
 }
 
-// below returns every key below key, at any depth, in order.
-func (s *state) below(key string) (found []entry) {
+// descendants returns every key below key, at any depth, in order.
+func (s *state) descendants(key string) (found []entry) {
 	dir := strings.TrimSuffix(key, "/")
 	s.entries.AscendRange(entry{Key: dir + "/"}, entry{Key: dir + string(rune('/'+1))}, func(e entry) bool {
 		found = append(found, e)

@@ -14,6 +14,8 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/lease"
 	"github.com/brokerkit/brokerkit/internal/guard/guardnet"
+	"github.com/brokerkit/brokerkit/internal/slicex"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // Store is a [controller.Store] kept by the voters. A call that finds no leader
@@ -43,19 +45,19 @@ var _ controller.Store = (*Store)(nil)
 // Files in a later format are refused with brokerkit.ErrFormat, and left untouched.
 // Damaged ones are set aside once the other voters have a leader, or refused if no other is listed.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
-	_, votes := cfg.self()
-	return open(ctx, cfg, votes)
+	_, isVoter := cfg.self()
+	return open(ctx, cfg, isVoter)
 }
 
 // Connect is [Open] for a program that is never a voter. It ignores ID and Dir.
 func Connect(ctx context.Context, cfg Config) (*Store, error) { return open(ctx, cfg, false) }
 
-func open(ctx context.Context, cfg Config, votes bool) (*Store, error) {
-	s, err := start(ctx, cfg, votes)
+func open(ctx context.Context, cfg Config, isVoter bool) (*Store, error) {
+	s, err := start(ctx, cfg, isVoter)
 	if err != nil {
 		return nil, fmt.Errorf("raft: %w", err)
 	}
-	for nag := newNagger(s.cfg.Logger); ; {
+	for warnings := newThrottledLogger(s.cfg.Logger); ; {
 		_, latest := s.client.call(ctx, request{Op: opHello}, 0)
 		if latest == nil {
 			return s, nil
@@ -66,40 +68,41 @@ func open(ctx context.Context, cfg Config, votes bool) (*Store, error) {
 		if err == nil || errors.Is(latest, ErrNoQuorum) {
 			err = latest
 		}
-		if !sleep(ctx, s.cfg.retryPause()) {
+		if !syncx.Sleep(ctx, s.cfg.retryPause()) {
 			if !errors.Is(err, ctx.Err()) {
 				err = fmt.Errorf("%w: %w", ctx.Err(), err)
 			}
 			return nil, errors.Join(fmt.Errorf("raft: open: %w", err), s.Close())
 		}
-		nag.warn("raft: waiting for the voters", "error", err)
+		warnings.warn("raft: waiting for the voters", "error", err)
 		lacksSecurity := strings.Contains(err.Error(), errNoLogins.Error()) || strings.Contains(err.Error(), tls.RecordHeaderError{Msg: "first record"}.Error())
 		if lacksSecurity {
-			nag.warn("raft: some voters have no TLS or logins yet: to turn those on, first restart each voter with a trusted network (?trusted-network=true)")
+			warnings.warn("raft: some voters have no TLS or logins yet: to turn those on, first restart each voter with a trusted network (?trusted-network=true)")
 		}
 	}
 }
 
 // start returns a Store that may have no leader yet.
-func start(ctx context.Context, cfg Config, votes bool) (_ *Store, err error) {
+func start(ctx context.Context, cfg Config, isVoter bool) (_ *Store, err error) {
 	cfg.Listener = guardnet.Listener(cfg.Listener)
 	defer func() {
 		if cfg.Listener != nil && err != nil {
 			_ = cfg.Listener.Close()
 		}
 	}()
-	switch cfg, err = cfg.complete(); {
+	cfg, err = cfg.complete()
+	switch {
 	case err != nil:
 		return nil, err
-	case votes && cfg.Dir == "":
+	case isVoter && cfg.Dir == "":
 		return nil, fmt.Errorf("%d is a voter, and has no directory", cfg.ID)
-	case !votes && cfg.Listener != nil:
+	case !isVoter && cfg.Listener != nil:
 		return nil, fmt.Errorf("there is a listener, but %d is not a voter", cfg.ID)
 	}
 	s := &Store{cfg: cfg}
 	s.client = &client{cfg: &s.cfg, peers: newPeers(&s.cfg)}
 	s.client.alive, s.client.stop = context.WithCancelCause(context.Background())
-	if votes {
+	if isVoter {
 		self, _ := cfg.self()
 		if err := cfg.checkVoterSecurity(ctx, self.Addr); err != nil {
 			return nil, err
@@ -141,16 +144,16 @@ func (s *Store) call(ctx context.Context, what string, req request) (*reply, err
 	err := checkKeys(req.Keys...)
 	if err == nil {
 		var r *reply
-		if r, err = s.client.call(ctx, req, req.Commit.allowance()); err == nil {
+		if r, err = s.client.call(ctx, req, req.Commit.extraTimeout()); err == nil {
 			return r, nil
 		}
 	}
 	return nil, fmt.Errorf("raft: %s: %w", what, err)
 }
 
-// allowance keeps a large commit from being sent again just for being slow, which would
+// extraTimeout keeps a large commit from being sent again just for being slow, which would
 // put a second copy through the log. It is carried to the leader, and then to the rest.
-func (c *commit) allowance() time.Duration {
+func (c *commit) extraTimeout() time.Duration {
 	if c == nil {
 		return 0
 	}
@@ -158,7 +161,7 @@ func (c *commit) allowance() time.Duration {
 	for _, w := range c.Then {
 		size += len(w.Key) + len(w.Value) + limits.Overhead
 	}
-	return 2 * timeToCarry(size)
+	return 2 * transferTime(size)
 }
 
 func checkKeys(keys ...string) error {
@@ -189,7 +192,7 @@ func (s *Store) read(ctx context.Context, req request) ([]controller.Entry, erro
 	if err != nil {
 		return nil, err
 	}
-	return convert(r.Entries, func(e entry) controller.Entry { return controller.Entry(e) }), nil
+	return slicex.Map(r.Entries, func(e entry) controller.Entry { return controller.Entry(e) }), nil
 }
 
 // Commit implements [controller.Store]. It follows a change of leader, and takes
@@ -211,13 +214,13 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 	case err != nil:
 		return nil, err
 	case r.Outcome.Forgotten:
-		return nil, fmt.Errorf("raft: %s: it was delayed behind %d others", unsure, maxReceipts)
+		return nil, fmt.Errorf("raft: %s: it was delayed behind %d others", unsure, maxCommitRecords)
 	case r.Outcome.SessionLost:
 		return nil, controller.ErrSessionLost
 	case r.Outcome.Conflict != "":
 		return nil, fmt.Errorf("%w: %s", controller.ErrConflict, r.Outcome.Conflict)
 	}
-	return convert(txn.Then, func(w controller.Write) controller.Version {
+	return slicex.Map(txn.Then, func(w controller.Write) controller.Version {
 		if w.Delete {
 			return controller.Absent
 		}
@@ -225,8 +228,8 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 	}), nil
 }
 
-// Watch implements [controller.Store]. It is a long poll of the leader. Its place is
-// an index of the log, so it carries on from there under the next.
+// Watch implements [controller.Store]. It is a long poll of the leader. It remembers the
+// log index that it has reached, so under a new leader it carries on without missing a change.
 func (s *Store) Watch(ctx context.Context, key string, changed func(controller.WatchEvent)) error {
 	if err := checkKeys(key); err != nil {
 		return fmt.Errorf("raft: watch: %w", err)
@@ -240,10 +243,11 @@ func (s *Store) Watch(ctx context.Context, key string, changed func(controller.W
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
-			sleep(ctx, s.cfg.retryPause())
+			syncx.Sleep(ctx, s.cfg.retryPause())
 			continue
 		}
-		if req.After = max(req.After, r.Outcome.Index); r.Resync || len(r.Keys) > 0 {
+		req.After = max(req.After, r.Outcome.Index)
+		if r.Resync || len(r.Keys) > 0 {
 			changed(controller.WatchEvent{Resync: r.Resync, Keys: r.Keys})
 		}
 	}

@@ -34,7 +34,7 @@ func (t *transport) Consumer() <-chan hraft.RPC { return t.incoming }
 func (t *transport) SetHeartbeatHandler(handle func(hraft.RPC)) { t.heartbeat = handle }
 
 func (t *transport) LocalAddr() hraft.ServerAddress {
-	return seat{Voter: t.node.self, raftID: t.node.disk.RaftID}.server().Address
+	return raftMember{Voter: t.node.self, raftID: t.node.disk.RaftID}.server().Address
 }
 
 func (t *transport) EncodePeer(_ hraft.ServerID, addr hraft.ServerAddress) []byte {
@@ -56,7 +56,7 @@ func (t *transport) AppendEntries(id hraft.ServerID, addr hraft.ServerAddress, r
 	if err != nil && !isHeartbeat(req) {
 		t.awaitPeer(id, addr, req.Term)
 	}
-	return fill(resp, r.Append, err)
+	return copyResponse(resp, r.Append, err)
 }
 
 func (t *transport) InstallSnapshot(id hraft.ServerID, addr hraft.ServerAddress, req *hraft.InstallSnapshotRequest, resp *hraft.InstallSnapshotResponse, data io.Reader) error {
@@ -68,25 +68,25 @@ func (t *transport) InstallSnapshot(id hraft.ServerID, addr hraft.ServerAddress,
 	if err != nil {
 		t.awaitPeer(id, addr, req.Term)
 	}
-	return fill(resp, r.Install, err)
+	return copyResponse(resp, r.Install, err)
 }
 
 func (t *transport) RequestVote(id hraft.ServerID, addr hraft.ServerAddress, req *hraft.RequestVoteRequest, resp *hraft.RequestVoteResponse) error {
 	r, err := t.send(id, addr, raftRequest{Vote: req}, 0)
-	return fill(resp, r.Vote, err)
+	return copyResponse(resp, r.Vote, err)
 }
 
 func (t *transport) RequestPreVote(id hraft.ServerID, addr hraft.ServerAddress, req *hraft.RequestPreVoteRequest, resp *hraft.RequestPreVoteResponse) error {
 	r, err := t.send(id, addr, raftRequest{PreVote: req}, 0)
-	return fill(resp, r.PreVote, err)
+	return copyResponse(resp, r.PreVote, err)
 }
 
 func (t *transport) TimeoutNow(id hraft.ServerID, addr hraft.ServerAddress, req *hraft.TimeoutNowRequest, _ *hraft.TimeoutNowResponse) error {
-	_, err := t.send(id, addr, raftRequest{Stand: req}, 0)
+	_, err := t.send(id, addr, raftRequest{TimeoutNow: req}, 0)
 	return err
 }
 
-func fill[T any](to, from *T, err error) error {
+func copyResponse[T any](to, from *T, err error) error {
 	if err == nil && from == nil {
 		return errors.New("its reply is of the wrong kind")
 	}
@@ -100,23 +100,23 @@ func isHeartbeat(req *hraft.AppendEntriesRequest) bool {
 	return req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0
 }
 
-// send allows for size. Its reply is never nil.
+// send waits longer for a message of a larger size. Its reply is never nil.
 func (t *transport) send(id hraft.ServerID, addr hraft.ServerAddress, req raftRequest, size int) (*reply, error) {
 	n := t.node
-	if err := n.admit(n.alive.Done(), &req); err != nil {
+	if err := n.checkMayTakePart(n.alive.Done(), &req); err != nil {
 		return &reply{}, err
 	}
-	wait := n.cfg.patience()
+	wait := n.cfg.requestTimeout()
 	if req.Append == nil || !isHeartbeat(req.Append) {
-		wait = 4*wait + timeToCarry(size)
+		wait = 4*wait + transferTime(size)
 	}
 	ctx, cancel := context.WithTimeout(n.alive, wait)
 	defer cancel()
 	req.To = string(id)
-	group := n.disk.joined()
-	r, err := n.peers.ask(ctx, seatOf(hraft.Server{Address: addr}).Addr, &request{Op: opRaft, Group: group, Wait: wait, Progress: n.progress(), Raft: &req})
+	group := n.disk.groupID()
+	r, err := n.peers.call(ctx, memberOf(hraft.Server{Address: addr}).Addr, &request{Op: opRaft, Group: group, Wait: wait, Progress: n.progress(), Raft: &req})
 	if err == nil {
-		err = n.meet(group, r.Progress)
+		err = n.observePeer(group, r.Progress)
 	}
 	if err != nil {
 		return &reply{}, err
@@ -129,15 +129,15 @@ func (t *transport) send(id hraft.ServerID, addr hraft.ServerAddress, req raftRe
 // returned would be no help to the quorum.
 func (t *transport) awaitPeer(id hraft.ServerID, addr hraft.ServerAddress, term uint64) {
 	<-t.started
-	n, peer := t.node, seatOf(hraft.Server{ID: id, Address: addr})
+	n, peer := t.node, memberOf(hraft.Server{ID: id, Address: addr})
 	for n.raft.State() == hraft.Leader && n.raft.CurrentTerm() == term {
-		if now, _ := n.seats().find(peer.raftID); now.Addr != peer.Addr {
+		if now, _ := n.members().find(peer.raftID); now.Addr != peer.Addr {
 			return
 		}
 		if s, err := n.probe(peer.Addr); err == nil && s.RaftID == peer.raftID && !s.Older {
 			return
 		}
-		if !sleep(n.alive, n.cfg.retryPause()) {
+		if !syncx.Sleep(n.alive, n.cfg.retryPause()) {
 			return
 		}
 	}
@@ -156,10 +156,10 @@ func (t *transport) receive(ctx context.Context, req *request) (*reply, error) {
 	if err != nil {
 		return nil, fmt.Errorf("it cannot accept the message: %w", err)
 	}
-	if err := t.node.admit(ctx.Done(), req.Raft); err != nil {
+	if err := t.node.checkMayTakePart(ctx.Done(), req.Raft); err != nil {
 		return nil, err
 	}
-	if err := d.join(req.Group); err != nil {
+	if err := d.joinGroup(req.Group); err != nil {
 		return nil, err
 	}
 	if err := t.node.checkHistory(req.Raft); err != nil {
@@ -172,8 +172,8 @@ func (t *transport) receive(ctx context.Context, req *request) (*reply, error) {
 	return r, err
 }
 
-// standNow starts an election without the usual wait.
-func (t *transport) standNow() {
+// campaignNow starts an election without the usual wait.
+func (t *transport) campaignNow() {
 	header := hraft.RPCHeader{ProtocolVersion: hraft.ProtocolVersionMax}
 	_, _ = t.deliver(t.node.alive, hraft.RPC{Command: &hraft.TimeoutNowRequest{RPCHeader: header}})
 }
@@ -227,14 +227,14 @@ func (r *raftRequest) rpc() (hraft.RPC, error) {
 		}
 		return hraft.RPC{Command: r.Append}, nil
 	case r.Install != nil:
-		_, err := decode[image](r.Snapshot)
+		_, err := decode[snapshotState](r.Snapshot)
 		return hraft.RPC{Command: r.Install, Reader: bytes.NewReader(r.Snapshot)}, errors.Join(err, checkConfiguration(r.Install.Configuration))
 	case r.Vote != nil:
 		return hraft.RPC{Command: r.Vote}, nil
 	case r.PreVote != nil:
 		return hraft.RPC{Command: r.PreVote}, nil
-	case r.Stand != nil:
-		return hraft.RPC{Command: r.Stand}, nil
+	case r.TimeoutNow != nil:
+		return hraft.RPC{Command: r.TimeoutNow}, nil
 	}
 	return hraft.RPC{}, errors.New("it is of an unknown kind")
 }

@@ -8,10 +8,11 @@ import (
 	"slices"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// A Member is a voter as the leader sees it. One that is replacing its former self
-// is listed twice for a moment.
+// A Member is a voter as the leader sees it. One that has a new disk is listed twice
+// for a moment, under its old Raft id and its new one.
 type Member struct {
 	Voter
 	// RaftID is new each time the voter starts with an empty directory.
@@ -25,7 +26,7 @@ type Member struct {
 
 // Voters returns the present voters, in order of id.
 func (s *Store) Voters(ctx context.Context) ([]Member, error) {
-	r, err := s.administer(ctx, request{Op: opMembers})
+	r, err := s.callAdmin(ctx, request{Op: opMembers})
 	if err != nil {
 		return nil, fmt.Errorf("raft: list the voters: %w", err)
 	}
@@ -33,9 +34,9 @@ func (s *Store) Voters(ctx context.Context) ([]Member, error) {
 	return r.Members, nil
 }
 
-// administer allows for the leader's probes of the voters, and for its handing over.
-func (s *Store) administer(ctx context.Context, req request) (*reply, error) {
-	return s.client.call(ctx, req, 3*s.cfg.patience())
+// callAdmin allows for the leader's probes of the voters, and for its handing over.
+func (s *Store) callAdmin(ctx context.Context, req request) (*reply, error) {
+	return s.client.call(ctx, req, 3*s.cfg.requestTimeout())
 }
 
 // AddVoter makes v a voter, and returns once it has copied the log and has its vote.
@@ -47,11 +48,11 @@ func (s *Store) administer(ctx context.Context, req request) (*reply, error) {
 func (s *Store) AddVoter(ctx context.Context, v Voter) error {
 	err := checkVoters(v)
 	if err == nil {
-		_, err = s.administer(ctx, request{Op: opAdd, Voter: v})
+		_, err = s.callAdmin(ctx, request{Op: opAdd, Voter: v})
 	}
-	for ; err == nil; sleep(ctx, s.cfg.retryPause()) {
+	for ; err == nil; syncx.Sleep(ctx, s.cfg.retryPause()) {
 		var found []Member
-		found, err = s.seatsOf(ctx, v.ID)
+		found, err = s.membersWithID(ctx, v.ID)
 		switch {
 		case err != nil && ctx.Err() != nil:
 			err = fmt.Errorf("it is still joining: %w", ctx.Err())
@@ -68,12 +69,12 @@ func (s *Store) AddVoter(ctx context.Context, v Voter) error {
 // RemoveVoter takes a voter's vote away, whether or not it is running. One that is
 // goes on as a client. It refuses if too few of the others are reachable to carry on.
 func (s *Store) RemoveVoter(ctx context.Context, id brokerkit.BrokerID) error {
-	found, err := s.seatsOf(ctx, id)
+	found, err := s.membersWithID(ctx, id)
 	if err == nil && len(found) == 0 {
 		err = errors.New("there is none with that id")
 	}
 	if err == nil {
-		_, err = s.administer(ctx, request{Op: opRemove, Voter: Voter{ID: id}})
+		_, err = s.callAdmin(ctx, request{Op: opRemove, Voter: Voter{ID: id}})
 	}
 	if err != nil {
 		return fmt.Errorf("raft: remove voter %d: %w", id, err)
@@ -81,8 +82,8 @@ func (s *Store) RemoveVoter(ctx context.Context, id brokerkit.BrokerID) error {
 	return nil
 }
 
-func (s *Store) seatsOf(ctx context.Context, id brokerkit.BrokerID) ([]Member, error) {
-	r, err := s.administer(ctx, request{Op: opMembers})
+func (s *Store) membersWithID(ctx context.Context, id brokerkit.BrokerID) ([]Member, error) {
+	r, err := s.callAdmin(ctx, request{Op: opMembers})
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 
 	hraft "github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 func TestTheFirstStartWaitsForEveryVoter(t *testing.T) {
@@ -181,8 +183,8 @@ func (f promotedFile) StoreLogs(logs []*hraft.Log) error {
 		if l.Type != hraft.LogConfiguration {
 			continue
 		}
-		all := seats(convert(hraft.DecodeConfiguration(l.Data).Servers, seatOf))
-		if slices.ContainsFunc(all.of(3), func(s seat) bool { return s.raftID != f.former && !s.learner }) {
+		all := raftMembers(slicex.Map(hraft.DecodeConfiguration(l.Data).Servers, memberOf))
+		if slices.ContainsFunc(all.of(3), func(s raftMember) bool { return s.raftID != f.former && !s.learner }) {
 			return errors.New("it fails as it is promoted")
 		}
 	}

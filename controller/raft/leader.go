@@ -8,65 +8,66 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 var errDeposed = errors.New("it no longer leads")
 
-// A term is one spell of a node as leader.
-type term struct {
+// A leadership is what a node holds from winning an election until it stops leading.
+type leadership struct {
 	*node
-	// leads ends with the term.
-	leads context.Context
-	// changing is held across each change of the voters.
-	changing chan struct{}
+	// ctx ends when the node stops leading.
+	ctx context.Context
+	// membershipLock is held across each change of the voters.
+	membershipLock chan struct{}
 
-	leaseMu sync.Mutex
-	// deadlines has the sessions seen in this term. Zero marks one that is expiring.
+	deadlinesMu sync.Mutex
+	// deadlines has the sessions seen by this leader. Zero marks one that is expiring.
 	deadlines map[controller.SessionID]time.Time
 }
 
 // lead serves until ctx ends.
 func (n *node) lead(ctx context.Context) {
-	t := &term{node: n, leads: ctx, changing: make(chan struct{}, 1), deadlines: map[controller.SessionID]time.Time{}}
+	l := &leadership{node: n, ctx: ctx, membershipLock: make(chan struct{}, 1), deadlines: map[controller.SessionID]time.Time{}}
 	// Raft announces a leader before it has applied what earlier ones committed.
-	if t.settle() != nil {
+	if l.awaitApplied() != nil {
 		return
 	}
 	select {
-	case <-n.probed: // a sole voter is elected without a message
+	case <-n.firstProbeDone: // a sole voter is elected without a message
 	case <-ctx.Done():
 		return
 	}
-	if len(n.others(nil)) == 0 {
+	if len(n.otherVoters(nil)) == 0 {
 		n.ledAlone.Store(true)
 	}
 	if n.disk.older.Load() {
 		return
 	}
 	n.cfg.Logger.Info("raft: became the leader", "term", n.raft.CurrentTerm())
-	earlier, _ := n.leading()
-	n.replaceTerm(earlier, t)
+	earlier, _ := n.currentLeadership()
+	n.replaceLeadership(earlier, l)
 
 	var running sync.WaitGroup
-	running.Go(t.expireSessions)
-	running.Go(t.tendVoters)
+	running.Go(l.expireSessions)
+	running.Go(l.reconcileMembership)
 	<-ctx.Done()
-	n.replaceTerm(t, nil)
+	n.replaceLeadership(l, nil)
 	running.Wait()
 	n.cfg.Logger.Info("raft: no longer the leader")
 }
 
 // propose appends c to the log, and waits until it has been applied here. The library
 // drops a command during a transfer of leadership, so ctx must have a deadline.
-func (t *term) propose(ctx context.Context, c command) (outcome, error) {
+func (l *leadership) propose(ctx context.Context, c command) (outcome, error) {
 	if ctx.Err() != nil {
 		return outcome{}, context.Cause(ctx)
 	}
-	c.Ticket = rand.Text()
-	result, abandon := t.machine.expect(c.Ticket)
+	c.ProposalID = rand.Text()
+	result, abandon := l.fsm.expect(c.ProposalID)
 	defer abandon()
-	t.raft.Apply(encode(&c), timeLeft(ctx))
+	l.raft.Apply(encode(&c), timeLeft(ctx))
 	select {
 	case o := <-result:
 		return o, nil
@@ -84,39 +85,39 @@ func timeLeft(ctx context.Context) time.Duration {
 // barrier returns once the state has everything committed before the call. It goes
 // through the log: the library's VerifyLeader counts replies to heartbeats that were
 // sent before it was called, which a leader that had been paused would still be reading.
-func (t *term) barrier(ctx context.Context) error {
-	_, err := t.propose(ctx, command{})
+func (l *leadership) barrier(ctx context.Context) error {
+	_, err := l.propose(ctx, command{})
 	return err
 }
 
-// settle is barrier for as long as the term lasts.
-func (t *term) settle() error {
-	for t.leads.Err() == nil {
-		ctx, cancel := context.WithTimeout(t.leads, t.cfg.quorumWait())
-		err := t.barrier(ctx)
+// awaitApplied repeats [leadership.barrier] until it succeeds, or the node stops leading.
+func (l *leadership) awaitApplied() error {
+	for l.ctx.Err() == nil {
+		ctx, cancel := context.WithTimeout(l.ctx, l.cfg.quorumWait())
+		err := l.barrier(ctx)
 		cancel()
 		if err == nil {
 			break
 		}
 	}
-	return context.Cause(t.leads)
+	return context.Cause(l.ctx)
 }
 
-func (t *term) answer(ctx context.Context, req *request) (*reply, error) {
-	ctx, cancel := syncx.JoinContext(ctx, t.leads)
+func (l *leadership) answer(ctx context.Context, req *request) (*reply, error) {
+	ctx, cancel := syncx.JoinContext(ctx, l.ctx)
 	defer cancel()
 	if err := req.check(); err != nil {
-		return nil, refusal{err}
+		return nil, refusalError{err}
 	}
-	r := &reply{Group: t.disk.joined()}
+	r := &reply{Group: l.disk.groupID()}
 	err := context.Cause(ctx)
 	if err == nil {
-		err = t.do(ctx, req, r)
+		err = l.dispatch(ctx, req, r)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("it leads, but could not finish in time")
 	}
-	r.Addrs = convert(t.seats(), func(s seat) string { return s.Addr })
+	r.Addrs = slicex.Map(l.members(), func(s raftMember) string { return s.Addr })
 	return r, err
 }
 
@@ -133,34 +134,34 @@ func (req *request) check() error {
 	return checkKeys(req.Keys...)
 }
 
-func (t *term) do(ctx context.Context, req *request, r *reply) (err error) {
+func (l *leadership) dispatch(ctx context.Context, req *request, r *reply) (err error) {
 	switch req.Op {
 	case opHello:
-		t.machine.view(func(s *state) { r.Outcome.Index = s.index })
+		l.fsm.view(func(s *state) { r.Outcome.Index = s.index })
 	case opGet:
-		if err = t.barrier(ctx); err == nil {
-			t.machine.view(func(s *state) { r.Entries = convert(req.Keys, s.get) })
+		if err = l.barrier(ctx); err == nil {
+			l.fsm.view(func(s *state) { r.Entries = slicex.Map(req.Keys, s.get) })
 		}
 	case opList:
-		if err = t.barrier(ctx); err == nil {
-			t.machine.view(func(s *state) { r.Entries = s.children(req.Keys[0]) })
+		if err = l.barrier(ctx); err == nil {
+			l.fsm.view(func(s *state) { r.Entries = s.children(req.Keys[0]) })
 		}
 	case opCommit:
-		r.Outcome, err = t.propose(ctx, command{Commit: req.Commit})
+		r.Outcome, err = l.propose(ctx, command{Commit: req.Commit})
 	case opWatch:
-		err = t.watch(ctx, req, r)
+		err = l.watch(ctx, req, r)
 	case opOpen:
-		r.Outcome, err = t.propose(ctx, command{Open: req.Timeout})
+		r.Outcome, err = l.propose(ctx, command{Open: req.Timeout})
 	case opRenew:
-		r.Outcome.SessionLost = !t.renew(req.Session)
+		r.Outcome.SessionLost = !l.renew(req.Session)
 	case opEnd:
-		r.Outcome, err = t.propose(ctx, command{End: req.Session})
+		r.Outcome, err = l.propose(ctx, command{End: req.Session})
 	case opMembers:
-		r.Members, err = t.members(ctx)
+		r.Members, err = l.listMembers(ctx)
 	case opAdd:
-		err = t.add(ctx, req.Voter)
+		err = l.add(ctx, req.Voter)
 	case opRemove:
-		err = t.remove(ctx, req.Voter.ID)
+		err = l.remove(ctx, req.Voter.ID)
 	default:
 		err = refusef("the leader does not know the request %q", req.Op)
 	}
@@ -168,10 +169,10 @@ func (t *term) do(ctx context.Context, req *request, r *reply) (err error) {
 }
 
 // watch returns once there is something to report, or after the request's timeout.
-func (t *term) watch(ctx context.Context, req *request, r *reply) error {
+func (l *leadership) watch(ctx context.Context, req *request, r *reply) error {
 	timeout := time.After(req.Timeout)
 	for after := req.After; ; after = max(after, r.Outcome.Index) {
-		changed := t.machine.view(func(s *state) {
+		changed := l.fsm.view(func(s *state) {
 			event := s.changedAfter(after, req.Keys[0])
 			r.Outcome.Index, r.Resync, r.Keys = s.index, event.Resync, event.Keys
 		})

@@ -8,49 +8,49 @@ import (
 	hraft "github.com/hashicorp/raft"
 )
 
-// A machine is the state as hashicorp/raft drives it. It also hands each outcome to
+// A stateMachine is the state as hashicorp/raft drives it. It also hands each outcome to
 // whoever proposed the command, because a future of that library cannot be
 // abandoned, and may never be answered once it shuts down.
-type machine struct {
+type stateMachine struct {
 	disk        *disk
 	beforeApply func(command)
 
 	mu      sync.Mutex
 	state   *state
-	waiting map[string]chan outcome // by ticket
+	waiting map[string]chan outcome // by proposal id
 	changed chan struct{}           // closed and replaced whenever state changes
 }
 
-func newMachine(d *disk, beforeApply func(command)) *machine {
-	return &machine{
+func newStateMachine(d *disk, beforeApply func(command)) *stateMachine {
+	return &stateMachine{
 		disk: d, beforeApply: beforeApply,
-		state: newState(&image{}), waiting: map[string]chan outcome{}, changed: make(chan struct{}),
+		state: newState(&snapshotState{}), waiting: map[string]chan outcome{}, changed: make(chan struct{}),
 	}
 }
 
 // view calls read with the state, and returns a channel that is closed at its next change.
-func (m *machine) view(read func(*state)) <-chan struct{} {
+func (m *stateMachine) view(read func(*state)) <-chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	read(m.state)
 	return m.changed
 }
 
-// expect returns where the outcome of the command with that ticket will arrive.
-func (m *machine) expect(ticket string) (_ <-chan outcome, abandon func()) {
+// expect returns where the outcome of the command with that id will arrive.
+func (m *stateMachine) expect(proposalID string) (_ <-chan outcome, abandon func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	result := make(chan outcome, 1)
-	m.waiting[ticket] = result
+	m.waiting[proposalID] = result
 	return result, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		delete(m.waiting, ticket)
+		delete(m.waiting, proposalID)
 	}
 }
 
 // Apply implements [hraft.FSM].
-func (m *machine) Apply(l *hraft.Log) any {
+func (m *stateMachine) Apply(l *hraft.Log) any {
 	c, err := decode[command](l.Data)
 	if err != nil {
 		m.disk.fail(fmt.Errorf("entry %d cannot be read: %w", l.Index, err))
@@ -64,52 +64,52 @@ func (m *machine) Apply(l *hraft.Log) any {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	result := m.state.apply(l.Index, c)
-	if waiter, ok := m.waiting[c.Ticket]; ok {
-		delete(m.waiting, c.Ticket)
+	if waiter, ok := m.waiting[c.ProposalID]; ok {
+		delete(m.waiting, c.ProposalID)
 		waiter <- result
 	}
-	m.announceLocked()
+	m.notifyLocked()
 	return nil
 }
 
-func (m *machine) announceLocked() {
+func (m *stateMachine) notifyLocked() {
 	close(m.changed)
 	m.changed = make(chan struct{})
 }
 
 // Snapshot implements [hraft.FSM].
-func (m *machine) Snapshot() (hraft.FSMSnapshot, error) {
+func (m *stateMachine) Snapshot() (hraft.FSMSnapshot, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.state.image(), m.disk.err()
+	return m.state.snapshot(), m.disk.err()
 }
 
 // Restore implements [hraft.FSM].
-func (m *machine) Restore(from io.ReadCloser) error {
-	restored, err := readImage(from)
+func (m *stateMachine) Restore(from io.ReadCloser) error {
+	restored, err := readSnapshotState(from)
 	if err != nil {
 		return err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.state = newState(restored)
-	m.announceLocked()
+	m.notifyLocked()
 	return nil
 }
 
-func readImage(from io.Reader) (*image, error) {
+func readSnapshotState(from io.Reader) (*snapshotState, error) {
 	data, err := io.ReadAll(from)
 	if err != nil {
 		return nil, err
 	}
-	return decode[image](data)
+	return decode[snapshotState](data)
 }
 
 // Persist implements [hraft.FSMSnapshot]. Its caller closes or cancels the sink.
-func (i *image) Persist(sink hraft.SnapshotSink) error {
+func (i *snapshotState) Persist(sink hraft.SnapshotSink) error {
 	_, err := sink.Write(encode(i))
 	return err
 }
 
 // Release implements [hraft.FSMSnapshot].
-func (*image) Release() {}
+func (*snapshotState) Release() {}

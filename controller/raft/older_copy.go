@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/slicex"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // A voter that learns that its files are an older copy (see progress.go) falls silent in Raft,
@@ -18,19 +21,19 @@ import (
 // as after losing its disk, so its forgotten votes never count twice.
 //
 // If so many are older copies that the rest are no majority, as when every directory is restored
-// from a copy made while running, it waits until every voter answers. All that can be known is
-// then in sight, so it resumes, but helps elect only a voter with the latest log of all.
+// from a copy made while running, it waits until every voter answers. No better log can then
+// turn up, so it resumes, but votes only for a candidate whose log is the latest of them all.
 
 var errOlderCopy = errors.New("its files are an older copy of what it once had")
 
-// A position is the end of a log.
-type position struct{ term, index uint64 }
+// A logEnd is the end of a log.
+type logEnd struct{ term, index uint64 }
 
-func (p position) compare(other position) int {
+func (p logEnd) compare(other logEnd) int {
 	return cmp.Or(cmp.Compare(p.term, other.term), cmp.Compare(p.index, other.index))
 }
 
-func (s status) position() position { return position{s.LastTerm, s.LastIndex} }
+func (s status) logEnd() logEnd { return logEnd{s.LastTerm, s.LastIndex} }
 
 // lastTerm is that of the last entry, which may be in the snapshot.
 func (n *node) lastTerm() uint64 {
@@ -47,25 +50,26 @@ func (n *node) progress() *progress {
 	if n.resumedAt.Load() != nil {
 		p.Opened = resumed
 	}
-	_, p.Era = d.peerProgress.eras()
+	_, p.Era = d.peerTracker.eras()
 	if d.err() != nil {
 		return nil
 	}
 	return p
 }
 
-// meet takes in what a peer says of itself. It returns [errOlderCopy] if its word must not count.
-func (n *node) meet(group string, from *progress) error {
-	n.meetGroup(group)
-	if group != "" && group == n.disk.joined() && n.disk.peerProgress.observe(from) {
+// observePeer records the progress that a peer reports. It returns [errOlderCopy] if the peer must be ignored.
+func (n *node) observePeer(group string, from *progress) error {
+	n.observeGroup(group)
+	if group != "" && group == n.disk.groupID() && n.disk.peerTracker.observe(from) {
 		return errOlderCopy
 	}
 	return nil
 }
 
-// judgeSelf takes in what the peer at addr, which has said from of itself, has seen of this voter.
-func (n *node) judgeSelf(group, addr string, from *progress, seen []progress) {
-	own, joined := n.progress(), n.disk.joined()
+// checkOwnProgress finds out from a peer whether this voter is an older copy. The peer is at addr,
+// from is its own progress, and seen is what it has seen of the other voters.
+func (n *node) checkOwnProgress(group, addr string, from *progress, seen []progress) {
+	own, joined := n.progress(), n.disk.groupID()
 	if own == nil || joined != "" && joined != group {
 		return
 	}
@@ -73,22 +77,22 @@ func (n *node) judgeSelf(group, addr string, from *progress, seen []progress) {
 	if i < 0 {
 		return
 	}
-	era, _ := n.disk.peerProgress.eras()
+	era, _ := n.disk.peerTracker.eras()
 	missedThisEra := from != nil && seen[i].Commits != rejected && seen[i].Era < era
-	if missedThisEra || n.everLed.Load() && n.isFormerDisk(addr, from) {
-		n.disk.peerProgress.reject(from.RaftID)
+	if missedThisEra || n.everHadLeader.Load() && n.isFormerDisk(addr, from) {
+		n.disk.peerTracker.reject(from.RaftID)
 		return
 	}
 	if seen[i].Commits == rejected {
 		n.abandoned.Store(true)
 	}
-	n.toldBy.Store(&addr)
+	n.olderReportedBy.Store(&addr)
 	if !n.disk.setOlder(true) {
 		return
 	}
 	n.cfg.Logger.Error("raft: the voter's files are an older copy of what it once had, so it does not vote with them", "told_by", addr)
 	if n.ledAlone.Load() { // the copy is from before the cluster grew
-		n.client.abandonIfUsed(fmt.Errorf("the voter has led by itself, and %w", errOlderCopy))
+		n.client.closeIfUsed(fmt.Errorf("the voter has led by itself, and %w", errOlderCopy))
 	}
 }
 
@@ -96,20 +100,20 @@ func (n *node) judgeSelf(group, addr string, from *progress, seen []progress) {
 // seen more of this voter than it has, it is from a history that a restore has ended. Its log may
 // then have other entries under the same terms and indexes, so it is the one that must refill.
 func (n *node) isFormerDisk(addr string, from *progress) bool {
-	here := slices.DeleteFunc(n.seats(), func(s seat) bool { return s.Addr != addr })
-	votes := func(s seat) bool { return s.raftID == from.RaftID && !s.learner }
+	here := slices.DeleteFunc(n.members(), func(s raftMember) bool { return s.Addr != addr })
+	votes := func(s raftMember) bool { return s.raftID == from.RaftID && !s.learner }
 	return from != nil && len(here) > 0 && !slices.ContainsFunc(here, votes)
 }
 
 // probe is [peers.probe] between voters.
 func (n *node) probe(addr string) (status, error) {
-	req := &request{Op: opStatus, Group: n.disk.joined(), Progress: n.progress(), Seen: n.disk.peerProgress.all(), From: n.self.Addr}
-	r, err := n.peers.askBriefly(n.alive, addr, req)
+	req := &request{Op: opStatus, Group: n.disk.groupID(), Progress: n.progress(), Seen: n.disk.peerTracker.all(), From: n.self.Addr}
+	r, err := n.peers.callWithTimeout(n.alive, addr, req)
 	if err != nil {
 		return status{}, err
 	}
-	n.judgeSelf(r.Status.Group, addr, r.Progress, r.Seen)
-	if n.meet(r.Status.Group, r.Progress) != nil {
+	n.checkOwnProgress(r.Status.Group, addr, r.Progress, r.Seen)
+	if n.observePeer(r.Status.Group, r.Progress) != nil {
 		r.Status.Older = true
 	}
 	return r.Status, nil
@@ -117,8 +121,8 @@ func (n *node) probe(addr string) (status, error) {
 
 // otherAddrs returns where other voters may be.
 func (n *node) otherAddrs() []string {
-	addrs := slices.Concat(convert(n.seats(), func(s seat) string { return s.Addr }), convert(n.cfg.Voters, func(v Voter) string { return v.Addr }))
-	if toldBy := n.toldBy.Load(); toldBy != nil {
+	addrs := slices.Concat(slicex.Map(n.members(), func(s raftMember) string { return s.Addr }), slicex.Map(n.cfg.Voters, func(v Voter) string { return v.Addr }))
+	if toldBy := n.olderReportedBy.Load(); toldBy != nil {
 		addrs = append(addrs, *toldBy)
 	}
 	slices.Sort(addrs)
@@ -143,17 +147,17 @@ const savePeerProgressEvery = 4
 // watchPeers keeps every voter in touch with every other, where Raft joins only the leader to each.
 func (n *node) watchPeers() {
 	defer n.savePeerProgress()
-	probed := sync.OnceFunc(func() { close(n.probed) })
+	probed := sync.OnceFunc(func() { close(n.firstProbeDone) })
 	eraBegun := false
 	for round := 0; n.alive.Err() == nil; round++ {
 		found := n.probeOthers()
 		probed()
-		if n.led() {
-			n.everLed.Store(true)
+		if n.hasLeader() {
+			n.everHadLeader.Store(true)
 		}
 		if !eraBegun && n.acceptedByMajority(found) {
 			eraBegun = true
-			n.disk.peerProgress.beginEra(time.Now())
+			n.disk.peerTracker.beginEra(time.Now())
 			n.savePeerProgress()
 		}
 		n.leaveIfRefounded(found)
@@ -163,35 +167,35 @@ func (n *node) watchPeers() {
 		if round%savePeerProgressEvery == 0 {
 			n.savePeerProgress()
 		}
-		sleep(n.alive, n.cfg.ElectionTimeout)
+		syncx.Sleep(n.alive, n.cfg.ElectionTimeout)
 	}
 }
 
 // acceptedByMajority reports whether this voter has a leader, and a majority that includes the
 // leader has just answered without calling it an older copy. A sole voter has nobody to ask.
 func (n *node) acceptedByMajority(found []status) bool {
-	others := n.others(found)
+	others := n.otherVoters(found)
 	voters := len(others) + 1
 	sound := slices.DeleteFunc(others, func(s status) bool { return s.RaftID == "" || s.Older })
 	_, leader := n.raft.LeaderWithID()
 	leaderAnswered := string(leader) == n.disk.RaftID || slices.ContainsFunc(sound, func(s status) bool { return s.RaftID == string(leader) })
-	return n.led() && leaderAnswered && len(sound) > 0 && 2*(len(sound)+1) > voters
+	return n.hasLeader() && leaderAnswered && len(sound) > 0 && 2*(len(sound)+1) > voters
 }
 
 func (n *node) savePeerProgress() {
-	if err := n.disk.pages.Reserve.DoAbove(keptFromPeersFile, n.disk.peerProgress.save); err != nil {
-		n.nag.warn("raft: cannot save the other voters' progress", "error", err)
+	if err := n.disk.pages.Reserve.DoAbove(keptFromPeersFile, n.disk.peerTracker.save); err != nil {
+		n.warnings.warn("raft: cannot save the other voters' progress", "error", err)
 	}
 }
 
-// others returns the status of each other seat that votes, which is empty if its holder did not answer.
-func (n *node) others(found []status) (voters []status) {
-	for _, s := range n.seats() {
+// otherVoters returns the status of each other member that votes, which is empty if it did not answer.
+func (n *node) otherVoters(found []status) (voters []status) {
+	for _, s := range n.members() {
 		if s.learner || s.raftID == n.disk.RaftID {
 			continue
 		}
 		var holder status
-		if i := slices.IndexFunc(found, func(f status) bool { return f.RaftID == s.raftID && f.Group == n.disk.joined() }); i >= 0 {
+		if i := slices.IndexFunc(found, func(f status) bool { return f.RaftID == s.raftID && f.Group == n.disk.groupID() }); i >= 0 {
 			holder = found[i]
 		}
 		voters = append(voters, holder)
@@ -201,46 +205,47 @@ func (n *node) others(found []status) (voters []status) {
 
 // hasMajorityWithout reports whether enough sound voters answered to do without this one.
 func (n *node) hasMajorityWithout(found []status) bool {
-	others := n.others(found)
+	others := n.otherVoters(found)
 	voters := len(others) + 1
 	sound := slices.DeleteFunc(others, func(s status) bool { return s.RaftID == "" || s.Older })
 	return 2*len(sound) > voters
 }
 
 func (n *node) resolveOlder(found []status) {
-	group := n.disk.joined()
+	group := n.disk.groupID()
 	switch {
-	case slices.ContainsFunc(found, func(s status) bool { return s.Led && (s.Group == group || group == "") }):
+	case slices.ContainsFunc(found, func(s status) bool { return s.HasLeader && (s.Group == group || group == "") }):
 		if n.othersCommit(n.alive, group, n.otherAddrs()) == nil {
-			n.disk.fail(&discard{label: labelOlder, cause: errOlderCopy})
+			n.disk.fail(&discardError{label: labelOlder, cause: errOlderCopy})
 		}
 	case !n.abandoned.Load() && n.seesEveryVoter(found) && !n.hasMajorityWithout(found):
-		latest := slices.MaxFunc(convert(append(n.others(found), n.status()), status.position), position.compare)
+		latest := slices.MaxFunc(slicex.Map(append(n.otherVoters(found), n.status()), status.logEnd), logEnd.compare)
 		n.resumedAt.Store(&latest)
 		n.disk.setOlder(false)
 		n.cfg.Logger.Error("raft: too many voters have older copies of their files to do without this one; " +
 			"the voter with the latest log will lead, and changes that it lacks are lost")
 	default:
-		n.nag.warn("raft: the voter waits for the others to elect a leader; if they are lost, use brokerkit store recover", "reason", errOlderCopy)
+		n.warnings.warn("raft: the voter waits for the others to elect a leader; if they are lost, use brokerkit store recover", "reason", errOlderCopy)
 	}
 }
 
-// seesEveryVoter reports whether all the seats' holders answered, and nothing shows that the
+// seesEveryVoter reports whether all the voting members answered, and nothing shows that the
 // voters have changed since the copy was made.
 func (n *node) seesEveryVoter(found []status) bool {
-	others, seats := n.others(found), n.seats()
-	unseated := slices.ContainsFunc(found, func(s status) bool {
-		_, seated := seats.find(s.RaftID)
-		return s.Group == n.disk.joined() && !seated
+	others := n.otherVoters(found)
+	members := n.members()
+	nonMember := slices.ContainsFunc(found, func(s status) bool {
+		_, isMember := members.find(s.RaftID)
+		return s.Group == n.disk.groupID() && !isMember
 	})
-	return len(others) > 0 && !unseated && !slices.ContainsFunc(others, func(s status) bool { return s.RaftID == "" })
+	return len(others) > 0 && !nonMember && !slices.ContainsFunc(others, func(s status) bool { return s.RaftID == "" })
 }
 
-// admit returns nil if this node may send or take the message. It first waits until the node has
+// checkMayTakePart returns nil if this node may send or take the message. It first waits until the node has
 // asked the others once, since any of them may know that its files are old or superseded.
-func (n *node) admit(done <-chan struct{}, req *raftRequest) error {
+func (n *node) checkMayTakePart(done <-chan struct{}, req *raftRequest) error {
 	select {
-	case <-n.probed:
+	case <-n.firstProbeDone:
 	case <-done:
 		return errors.New("it is still asking the other voters about itself")
 	}
@@ -257,18 +262,18 @@ func (n *node) admit(done <-chan struct{}, req *raftRequest) error {
 }
 
 // candidate returns the log of the voter that asks for a vote, and for other messages the greatest.
-func (r *raftRequest) candidate() position {
+func (r *raftRequest) candidate() logEnd {
 	switch {
 	case r.Vote != nil:
-		return position{r.Vote.LastLogTerm, r.Vote.LastLogIndex}
+		return logEnd{r.Vote.LastLogTerm, r.Vote.LastLogIndex}
 	case r.PreVote != nil:
-		return position{r.PreVote.LastLogTerm, r.PreVote.LastLogIndex}
+		return logEnd{r.PreVote.LastLogTerm, r.PreVote.LastLogIndex}
 	}
-	return position{math.MaxUint64, math.MaxUint64}
+	return logEnd{math.MaxUint64, math.MaxUint64}
 }
 
-// led reports whether the node leads, or follows a leader.
-func (n *node) led() bool {
+// hasLeader reports whether the node leads, or follows a leader.
+func (n *node) hasLeader() bool {
 	_, leader := n.raft.LeaderWithID()
 	return leader != "" && !n.disk.older.Load()
 }

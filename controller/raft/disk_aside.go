@@ -11,6 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 	"github.com/brokerkit/brokerkit/internal/private"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 const (
@@ -23,14 +24,14 @@ const (
 	labelOlder   = "older-copy"
 )
 
-// A discard ends a node whose files must not be used again. They are set aside, and the voter
+// A discardError ends a node whose files must not be used again. They are set aside, and the voter
 // goes on as one that has lost its disk.
-type discard struct {
+type discardError struct {
 	label string
 	cause error
 }
 
-func (d *discard) Error() string { return d.cause.Error() }
+func (d *discardError) Error() string { return d.cause.Error() }
 
 func hasFilesAside(cfg *Config) bool {
 	kept, _ := os.ReadDir(filepath.Join(cfg.Dir, asideName))
@@ -38,7 +39,7 @@ func hasFilesAside(cfg *Config) bool {
 }
 
 // setAside moves the voter's files, which must be closed, in one rename.
-func (v *voter) setAside(why *discard) error {
+func (v *voter) setAside(why *discardError) error {
 	parent := filepath.Join(v.cfg.Dir, asideName)
 	if err := private.MkdirAll(parent); err != nil {
 		return err
@@ -87,7 +88,7 @@ const scrubEvery = 120
 // scrub finds damage while the others are sound, and not at a restart of all, when a majority
 // might have some.
 func (n *node) scrub() {
-	for sleep(n.alive, scrubEvery*n.cfg.ElectionTimeout) {
+	for syncx.Sleep(n.alive, scrubEvery*n.cfg.ElectionTimeout) {
 		err := n.disk.verify()
 		switch {
 		case !errors.Is(err, boltfile.ErrDamaged):
