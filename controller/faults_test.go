@@ -106,7 +106,7 @@ func (c cluster) everyCall() {
 }
 
 func TestCallsSucceedThoughTheirFirstRepliesAreLost(t *testing.T) {
-	inCluster(t, ids{1, 2, 3}, func(_ *testing.T, c cluster) {
+	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
 		var seen sync.Map
 		c.Intercept(func(_ context.Context, _ brokerkit.BrokerID, req []byte, deliver func() ([]byte, error)) ([]byte, error) {
 			reply, err := deliver()
@@ -116,6 +116,15 @@ func TestCallsSucceedThoughTheirFirstRepliesAreLost(t *testing.T) {
 			return reply, err
 		})
 		c.everyCall()
+
+		// The first reply to each request in seen was dropped.
+		for _, op := range []string{"create_topics", "create_partitions", "reassign", "elect_leaders", "delete_topics"} {
+			lost := false
+			for req := range seen.Range {
+				lost = lost || isOp([]byte(req.(string)), op)
+			}
+			require.True(t, lost, "no reply to %s was lost", op)
+		}
 	})
 }
 
@@ -154,13 +163,18 @@ func TestARepeatedDeletionSparesANewTopicOfThatName(t *testing.T) {
 }
 
 func TestARequestThatHangsIsMadeAgain(t *testing.T) {
-	inCluster(t, ids{1, 2}, func(_ *testing.T, c cluster) {
-		c.Intercept(func(ctx context.Context, _ brokerkit.BrokerID, _ []byte, _ func() ([]byte, error)) ([]byte, error) {
+	inCluster(t, ids{1, 2}, func(t *testing.T, c cluster) {
+		var timedOut atomic.Bool
+		c.Intercept(func(ctx context.Context, _ brokerkit.BrokerID, req []byte, _ func() ([]byte, error)) ([]byte, error) {
 			<-ctx.Done()
+			if isOp(req, "create_topics") && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				timedOut.Store(true)
+			}
 			return nil, ctx.Err()
 		})
 		time.AfterFunc(sessionTimeout, func() { c.Intercept(nil) })
 		c.create(2, "t")
+		require.True(t, timedOut.Load(), "the request never hung")
 	})
 }
 

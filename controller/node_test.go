@@ -109,16 +109,20 @@ func TestARegistrationWhoseReplyWasLostIsReplaced(t *testing.T) {
 }
 
 func TestABrokerStartsThoughItLosesTheStoreAsItRegisters(t *testing.T) {
-	inCluster(t, ids{1}, func(_ *testing.T, c cluster) {
+	inCluster(t, ids{1}, func(t *testing.T, c cluster) {
+		lostKey := ""
 		c.Configure = func(cfg *controller.Config) {
 			link := cfg.Store.(*fakecluster.Link)
-			link.OnCommit(func(_ controller.Txn, commit func() error) error {
+			link.OnCommit(func(txn controller.Txn, commit func() error) error {
 				link.OnCommit(nil)
+				lostKey = txn.Then[0].Key
 				return errors.Join(commit(), errLost)
 			})
 		}
 		c.Start(2)
 		c.awaitBrokers(1, 2)
+		require.Equal(t, "/brokers/ids/2", lostKey, "the registration's reply was not lost")
+		require.EqualValues(t, 2, c.Broker(2).Replicas.LastUpdate().BrokerEpoch, "it must have registered a second time")
 	})
 }
 
