@@ -13,19 +13,20 @@ import (
 func (n *Node) AddACLs(ctx context.Context, acls []brokerkit.ACL) ([]error, error) {
 	// JSON would alter a rule that is not UTF-8, so such a rule is refused here.
 	errs := slicex.Map(acls, controllercore.CheckACL)
-	var sound []brokerkit.ACL
+	var valid []brokerkit.ACL
 	for i, a := range acls {
 		if errs[i] == nil {
-			sound = append(sound, a)
+			valid = append(valid, a)
 		}
 	}
-	r, err := n.administer(ctx, request{Op: opAddACLs, ACLs: sound})
+	r, err := n.administer(ctx, request{Op: opAddACLs, ACLs: valid})
 	if err != nil {
 		return nil, err
 	}
 	for i := range errs {
 		if errs[i] == nil {
-			errs[i], r.Outcomes = r.Outcomes[0].Refusal.Err(), r.Outcomes[1:]
+			errs[i] = r.Outcomes[0].Refusal.Err()
+			r.Outcomes = r.Outcomes[1:]
 		}
 	}
 	return errs, nil

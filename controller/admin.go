@@ -12,7 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// administer asks the controller, and waits until this node's metadata has caught up with its reply.
+// adminCall sends a request to the controller, and then waits until this node's metadata shows the
+// result, so that the caller reads its own writes.
 func (n *Node) administer(ctx context.Context, req request) (reply, error) {
 	r, err := n.ask(ctx, req)
 	if err != nil {
@@ -48,6 +49,7 @@ func (n *Node) CreatePartitions(ctx context.Context, specs []PartitionsSpec, opt
 	return results, err
 }
 
+// topicCall is adminCall for the requests that have one [TopicResult] for each item.
 func (n *Node) topicCall(ctx context.Context, req request) ([]TopicResult, error) {
 	if len(req.Topics)+len(req.Growths)+len(req.Deletions)+len(req.Adoptions) == 0 {
 		return nil, nil
@@ -71,33 +73,35 @@ func (n *Node) DeleteTopics(ctx context.Context, refs []TopicRef) ([]TopicResult
 		Deletions: slicex.Map(refs, func(r TopicRef) controllercore.TopicRef { return controllercore.TopicRef(r) }),
 	})
 	req := request{Op: opDeleteTopics}
-	var places []int
+	var indexes []int // for each deletion, its index in refs
 	for i, found := range results {
 		if found.Err != nil {
 			results[i].Name = refs[i].Name
 			continue
 		}
-		req.Deletions, places = append(req.Deletions, controllercore.TopicRef{ID: found.ID}), append(places, i)
+		req.Deletions = append(req.Deletions, controllercore.TopicRef{ID: found.ID})
+		indexes = append(indexes, i)
 	}
-	if len(places) == 0 {
+	if len(indexes) == 0 {
 		return results, err
 	}
 	r, err := n.administer(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	for i, place := range places {
+	for i, index := range indexes {
 		err := r.errUnlessRepeated(i, ErrUnknownTopicID)
-		if errors.Is(err, ErrUnknownTopicID) && refs[place].ID == (brokerkit.TopicID{}) {
-			err = fmt.Errorf("%w: another call has just deleted %q", ErrUnknownTopic, refs[place].Name)
+		if errors.Is(err, ErrUnknownTopicID) && refs[index].ID == (brokerkit.TopicID{}) {
+			err = fmt.Errorf("%w: another call has just deleted %q", ErrUnknownTopic, refs[index].Name)
 		}
-		results[place].Err = err
+		results[index].Err = err
 	}
 	return results, nil
 }
 
-// errUnlessRepeated returns an item's refusal, unless it is the one that a second
-// try gets when the first has succeeded.
+// errUnlessRetried returns the error for one item of a request. If the request was retried,
+// alreadyDone counts as success: it is the error that a retry gets when an earlier try took effect
+// and its reply was lost.
 func (r reply) errUnlessRepeated(item int, alreadyDone error) error {
 	if err := r.Outcomes[item].Refusal.Err(); !r.repeated || !errors.Is(err, alreadyDone) {
 		return err

@@ -54,7 +54,7 @@ func (n *Node) FindTopic(ctx context.Context, name string) (*Topic, error) {
 	if t, ok := n.Metadata().Topic(name); ok {
 		return t, nil
 	}
-	// This changes nothing, and any reply brings the metadata up to date.
+	// A validate-only request changes nothing, and any reply brings the metadata up to date.
 	if _, err := n.CreateTopics(ctx, []TopicSpec{{Name: name}}, AdminOptions{ValidateOnly: true}); err != nil {
 		return nil, err
 	}
@@ -68,7 +68,8 @@ func (n *Node) FindTopic(ctx context.Context, name string) (*Topic, error) {
 // One that exists is returned as it is, whatever else spec says. So every broker can
 // call it as it starts.
 func (n *Node) EnsureTopic(ctx context.Context, spec TopicSpec) (*Topic, error) {
-	// A reply brings the metadata up to date, so only a deletion makes this go round.
+	// A reply brings the metadata up to date, so the loop repeats only if the topic is deleted
+	// meanwhile.
 	for {
 		if t, ok := n.Metadata().Topic(spec.Name); ok {
 			return t, nil

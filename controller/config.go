@@ -22,7 +22,7 @@ type Config struct {
 	ID brokerkit.BrokerID
 	// Addr is what other brokers give their Transport to reach this one.
 	Addr string
-	// Rack names what the broker fails together with.
+	// Rack names the broker's failure domain. Replicas are spread over racks.
 	Rack string
 	// Listeners holds further addresses by name, for [Metadata] to pass on to clients.
 	Listeners map[string]string
@@ -40,7 +40,7 @@ type Config struct {
 	// Transport may be nil for a broker that is alone.
 	Transport Transport
 
-	// formats is this release's, except in tests.
+	// formats is the range of formats that this release supports. Only tests set another.
 	formats formats.Range
 }
 
@@ -81,11 +81,13 @@ func (c Config) resolve() (Config, error) {
 	case c.Transport != nil && c.Addr == "":
 		return c, errors.New("there is a transport, but no address at which to reach this broker")
 	}
-	c.Logger, c.Store = guard.Logger(c.Logger), guardedStore{c.Store}
+	c.Logger = guard.Logger(c.Logger)
+	c.Store = guardedStore{c.Store}
 	if c.Placement == nil {
 		c.Placement = Spread
 	}
 	c.formats = cmp.Or(c.formats, formats.Supported())
-	c.Settings, c.Listeners = maps.Clone(c.Settings), maps.Clone(c.Listeners)
+	c.Settings = maps.Clone(c.Settings)
+	c.Listeners = maps.Clone(c.Listeners)
 	return c, settings.CheckBroker(c.Settings)
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/brokerkit/brokerkit/internal/formats"
 )
 
-// contents is what a store holds of a cluster.
+// storeContents is everything that a store holds for one cluster.
 type contents struct {
+	// cluster is the key that holds the cluster id.
 	cluster Entry
-	// keys has those that are durable, but for the cluster's id.
+	// keys holds every other key that is not ephemeral.
 	keys map[string][]byte
 	// live has the ids of the registered brokers.
 	live []string
@@ -26,7 +27,8 @@ func (c contents) equal(other contents) bool {
 	return bytes.Equal(c.cluster.Value, other.cluster.Value) && maps.EqualFunc(c.keys, other.keys, bytes.Equal)
 }
 
-// readContents looks at the format first, since in another any key may mean anything.
+// readContents reads all of a cluster's keys. It checks the format first, since in an unsupported
+// format any key may mean anything.
 func readContents(ctx context.Context, store Store, supported formats.Range) (contents, error) {
 	c := contents{keys: map[string][]byte{}}
 	if err := checkFormat(ctx, store, supported); err != nil {

@@ -53,6 +53,7 @@ func Copy(ctx context.Context, target, source Store) error {
 	return nil
 }
 
+// readSource reads the cluster to be copied, and fails if one of its brokers is registered.
 func readSource(ctx context.Context, source Store) (contents, error) {
 	c, err := readCluster(ctx, source, formats.Supported())
 	if err == nil && len(c.live) > 0 {
@@ -61,10 +62,11 @@ func readSource(ctx context.Context, source Store) (contents, error) {
 	return c, err
 }
 
+// errCopied means that the target already holds an exact copy.
 var errCopied = errors.New("the copy has been made")
 
-// claimTarget marks the target as an unfinished copy. The condition that it returns
-// holds until another copy does the same.
+// claimTarget marks the target as an unfinished copy, which keeps brokers out of it. It returns a
+// fence for the copy's writes, which holds until another copy claims the target.
 func claimTarget(ctx context.Context, target Store, from contents) ([]Condition, error) {
 	found, err := readContents(ctx, target, formats.Supported())
 	if err != nil {
@@ -93,7 +95,8 @@ func claimTarget(ctx context.Context, target Store, from contents) ([]Condition,
 	return []Condition{{Key: found.cluster.Key, Version: versions[0]}}, nil
 }
 
-// fillTarget first removes what an earlier try left, since the source may have changed.
+// fillTarget writes keys to the target. It first deletes what an earlier try left, since the source
+// may have changed.
 func fillTarget(ctx context.Context, target Store, fence []Condition, keys map[string][]byte) error {
 	deletes := slicex.Map(controllercore.Roots(), func(key string) Write { return Write{Key: key, Delete: true} })
 	puts := slicex.Map(slices.Sorted(maps.Keys(keys)), func(key string) Write { return Write{Key: key, Value: keys[key]} })

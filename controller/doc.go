@@ -4,7 +4,7 @@
 // shared [Store] and campaigns through an [Elector]. The winner is the controller
 // for a term: it watches brokers come and go, places and moves replicas, and
 // elects leaders. It stores each decision first, on condition that no later term
-// has begun, and then publishes it on a stream that every node follows. A node
+// has begun, and then publishes it on the metadata stream, which every node polls. A node
 // hands each step of the stream to its broker's [Replicas], and then shows it in
 // [Node.Metadata].
 //

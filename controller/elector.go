@@ -34,7 +34,7 @@ func (f ElectorFunc) Run(ctx context.Context, lead func(ctx context.Context) err
 
 const (
 	electionKey = controllercore.ControllerKey
-	// electionRetry is the pause after the store fails a candidate.
+	// electionRetry is how long a candidate pauses after an error from the store.
 	electionRetry = 250 * time.Millisecond
 	// resignTimeout bounds giving the key up. If that fails, the key goes with its session.
 	resignTimeout = 2 * time.Second
@@ -50,6 +50,7 @@ func NewElector(store Store, session Session, id brokerkit.BrokerID) Elector {
 	return &keyElector{store: guardedStore{store}, session: session.ID(), lost: session.Done(), id: id}
 }
 
+// keyElector is the elector that [NewElector] returns.
 type keyElector struct {
 	store   Store
 	session SessionID
@@ -84,7 +85,8 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 		}
 	}()
 	if err := e.until(ctx, changed, func(holder Entry) (bool, error) {
-		if holder.Session != 0 { // a key with no session was written by hand, and would never go
+		// A key with no session was written by hand and would never expire, so it is claimed too.
+		if holder.Session != 0 {
 			return holder.Session == e.session, nil
 		}
 		claimed = true
@@ -105,20 +107,23 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 	return lead(ctx)
 }
 
-// until reads the key now and after each change or failure, until done says so.
+// watchKeyUntil reads the election key now, and again after each change or failure, until done
+// returns true for it.
 func (e *keyElector) until(ctx context.Context, changed <-chan struct{}, done func(Entry) (bool, error)) error {
 	for ctx.Err() == nil {
 		entries, err := e.store.Get(ctx, electionKey)
 		if err == nil {
 			var ok bool
-			if ok, err = done(entries[0]); ok {
+			ok, err = done(entries[0])
+			if ok {
 				return nil
 			}
 		}
 		var retry <-chan time.Time
 		if errors.Is(err, ErrSessionLost) || errors.Is(err, ErrStoreClosed) || errors.Is(err, guard.ErrPanic) {
 			return err
-		} else if err != nil {
+		}
+		if err != nil {
 			retry = time.After(electionRetry)
 		}
 		select {
@@ -130,6 +135,7 @@ func (e *keyElector) until(ctx context.Context, changed <-chan struct{}, done fu
 	return context.Cause(ctx)
 }
 
+// claim writes the election key, on condition that it still has the given version.
 func (e *keyElector) claim(ctx context.Context, over Version) error {
 	value := controllercore.EncodeController(e.id, time.Now())
 	_, err := e.store.Commit(ctx, Txn{

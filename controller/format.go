@@ -47,6 +47,8 @@ func CheckFormat(ctx context.Context, store Store) error {
 	return nil
 }
 
+// checkFormat returns an error if the store cannot be reached or its format is unsupported. A
+// format key that is missing or malformed passes.
 func checkFormat(ctx context.Context, store Store, supported formats.Range) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -70,7 +72,8 @@ func ReadFormat(ctx context.Context, store Store) (FormatStatus, error) {
 	return status, nil
 }
 
-// readFormat's conditions hold until the format changes or a broker registers.
+// readFormat also returns a fence: conditions that hold until the format changes or a broker
+// registers.
 func readFormat(ctx context.Context, store Store, supported formats.Range) (status FormatStatus, fence []Condition, err error) {
 	entries, err := store.Get(ctx, controllercore.FormatKey, controllercore.LastRegistrationKey)
 	if err != nil {
@@ -121,8 +124,9 @@ func raiseFormat(ctx context.Context, store Store, supported formats.Range, form
 	return nil
 }
 
-// tryRaise and a registration each write a key that the other is conditional on. So
-// either this sees the broker, or the broker sees the new format.
+// tryRaise makes one attempt, and returns [ErrConflict] if it lost a race. Raising the format and
+// registering a broker each write a key that the other is conditional on. So either this call sees
+// the broker, or the broker sees the new format.
 func tryRaise(ctx context.Context, store Store, supported formats.Range, format int) error {
 	status, fence, err := readFormat(ctx, store, supported)
 	switch {
@@ -145,7 +149,7 @@ func tryRaise(ctx context.Context, store Store, supported formats.Range, format 
 	return nil
 }
 
-// behind describes each broker that keeps the store from format.
+// blockers describes each broker that prevents raising the store to format.
 func (s FormatStatus) behind(format int) (reasons []string) {
 	for _, b := range s.Brokers {
 		supported := formats.Range{Min: b.Min, Max: b.Max}

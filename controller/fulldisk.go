@@ -16,7 +16,8 @@ type DiskReporter interface {
 	DiskFull() (full bool, changed <-chan struct{})
 }
 
-// diskFull takes replicas that do not say for ones with room.
+// diskFull asks the replicas whether the disk is full. Replicas that are not a [DiskReporter]
+// always have room.
 func (m *member) diskFull() (full bool, changed <-chan struct{}) {
 	if reporter, ok := m.replicas.replicas.(DiskReporter); ok {
 		logPanic(m.log, guard.Call("DiskReporter.DiskFull", func() error {
@@ -27,14 +28,16 @@ func (m *member) diskFull() (full bool, changed <-chan struct{}) {
 	return full, changed
 }
 
-// reportDisk tells the controller of the disk whenever the metadata has it wrong, until ctx
-// ends. That also corrects a report that arrives late, and one that a controller has lost.
-func (m *member) reportDisk(ctx context.Context, l *life) {
-	for warned := false; ; {
+// reportDisk sends the controller the state of the disk whenever it differs from what the metadata
+// shows, until ctx ends. Comparing with the metadata also corrects a report that arrived late, or
+// that a controller lost.
+func (m *member) reportDisk(ctx context.Context, reg *life) {
+	warned := false
+	for {
 		metadataChanged := m.Changed()
 		full, diskChanged := m.diskFull()
 		self, listed := m.Metadata().Broker(m.cfg.ID)
-		if listed && self.Epoch == l.epoch && self.DiskFull != full {
+		if listed && self.Epoch == reg.epoch && self.DiskFull != full {
 			_, err := m.ask(ctx, request{Op: opReportDisk, From: m.caller(), DiskFull: full})
 			if errors.Is(err, ErrInvalidRequest) && !warned {
 				warned = true

@@ -11,15 +11,16 @@ import (
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
-// guardedStore is a user's store as our goroutines call it. A panic, or a result of the
-// wrong shape, is an error like an outage's: the call may have taken effect.
+// guardedStore wraps the user's store, and turns a panic or a result of the wrong length into an
+// error. Callers treat it like an outage: the call may have taken effect.
 type guardedStore struct {
 	store Store
 }
 
 func (s guardedStore) Get(ctx context.Context, keys ...string) (entries []Entry, err error) {
 	defer guard.Recover(&err, "Store.Get")
-	if entries, err = s.store.Get(ctx, keys...); err == nil && len(entries) != len(keys) {
+	entries, err = s.store.Get(ctx, keys...)
+	if err == nil && len(entries) != len(keys) {
 		return nil, fmt.Errorf("the store gave %d entries for %d keys", len(entries), len(keys))
 	}
 	return entries, err
@@ -32,7 +33,8 @@ func (s guardedStore) List(ctx context.Context, key string) (_ []Entry, err erro
 
 func (s guardedStore) Commit(ctx context.Context, txn Txn) (versions []Version, err error) {
 	defer guard.Recover(&err, "Store.Commit")
-	if versions, err = s.store.Commit(ctx, txn); err == nil && len(versions) != len(txn.Then) {
+	versions, err = s.store.Commit(ctx, txn)
+	if err == nil && len(versions) != len(txn.Then) {
 		return nil, fmt.Errorf("the store gave %d versions for %d writes", len(versions), len(txn.Then))
 	}
 	return versions, err
@@ -52,19 +54,26 @@ func (s guardedStore) OpenSession(ctx context.Context, timeout time.Duration) (_
 	return guardSession(session)
 }
 
-// Limits cannot fail, so a node asks once, in [New].
+// Limits has no error with which to report a panic, so a node calls it only once, in [New].
 func (s guardedStore) Limits() Limits { return s.store.Limits() }
 
+// guardedSession wraps the user's session. It reads ID and Done once, since they cannot return an
+// error.
 type guardedSession struct {
 	session Session
 	id      SessionID
 	done    <-chan struct{}
 }
 
-// guardSession closes a session that it cannot use.
+// guardSession wraps a session. If the session panics, it is closed.
 func guardSession(session Session) (Session, error) {
 	s := &guardedSession{session: session}
-	if err := guard.Call("Session", func() error { s.id, s.done = session.ID(), session.Done(); return nil }); err != nil {
+	err := guard.Call("Session", func() error {
+		s.id = session.ID()
+		s.done = session.Done()
+		return nil
+	})
+	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}
@@ -80,13 +89,15 @@ func (s *guardedSession) Close() (err error) {
 	return s.session.Close()
 }
 
-// observed is replicas and those who hear of their updates.
+// guardedReplicas is the user's [Replicas] and the observers that are told of each update after
+// them.
 type observed struct {
 	replicas  Replicas
 	observers []Observer
 }
 
-// apply fails on a panic in either, after which what they hold is unknown.
+// apply passes an update to the replicas and then to each observer. A panic in any of them is an
+// error, since their state is then unknown.
 func (o observed) apply(ctx context.Context, update brokerkit.Update) error {
 	if err := guard.Call("Replicas.Apply", func() error { return o.replicas.Apply(ctx, update) }); err != nil {
 		return err

@@ -10,9 +10,9 @@ import (
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
 )
 
-// messageVersion is that of the JSON documents that nodes exchange. Adding an
-// operation, or a field that an older node may ignore, keeps it. A later
-// version may be sent only once the store's format has risen.
+// messageVersion is the version of the JSON documents that nodes exchange. Adding an operation, or
+// a field that an older node may ignore, does not change it. A later version may be sent only after
+// the store's format has been raised.
 const messageVersion = 1
 
 // op is what a request asks of the controller.
@@ -40,7 +40,8 @@ const (
 	opConfirmRestore    op = "confirm_restore"
 )
 
-// dependsOnDisks reports whether, after a restore, the operation waits for the brokers to list their logs.
+// needsLogLists reports whether, after a restore, the operation waits for the brokers to list their
+// logs.
 func (o op) dependsOnDisks() bool {
 	return slices.Contains([]op{opReport, opElectLeaders, opCreateTopics, opCreatePartitions, opRestoreStatus, opAdoptTopics}, o)
 }
@@ -50,11 +51,12 @@ type request struct {
 	Version int                   `json:"version"`
 	Op      op                    `json:"op"`
 	From    controllercore.Caller `json:"from"`
-	// Token is the same in every try of one call.
+	// Token is the same in every try of one call, so that the controller can recognise a retry.
 	Token        string `json:"token,omitzero"`
 	ValidateOnly bool   `json:"validate_only,omitzero"`
 	Unclean      bool   `json:"unclean,omitzero"`
-	// StoreVersion is the last that a polling broker has applied, in any life.
+	// StoreVersion is the last store version that a polling broker has applied, under any broker
+	// epoch.
 	StoreVersion string `json:"store_version,omitzero"`
 	DiskFull     bool   `json:"disk_full,omitzero"`
 
@@ -87,7 +89,7 @@ type reply struct {
 	FirstProducerID int64                        `json:"first_producer_id,omitzero"`
 	Restore         controllercore.RestoreStatus `json:"restore,omitzero"`
 
-	// repeated is set by the caller's node if an earlier try may have taken effect.
+	// retried is not sent. The caller's node sets it if an earlier try may have taken effect.
 	repeated bool
 }
 
@@ -110,6 +112,7 @@ func decodeRequest(message []byte) (request, error) {
 	return req, checkMessage("request", req.Version, err)
 }
 
+// checkCost refuses a message that would take too much memory to decode.
 func checkCost(message []byte) error {
 	if peerlimit.JSONCost(message) > peerlimit.MaxCost {
 		return fmt.Errorf("controller: %w: a request lists too much: %w", ErrLimit, peerlimit.ErrTooLarge)
@@ -126,6 +129,8 @@ func decodeReply(message []byte, to request) (reply, error) {
 	return r, checkMessage("reply", r.Version, err)
 }
 
+// checkMessage returns the error for a decoded message. A wrong version is reported in preference
+// to a parse error, which it may explain.
 func checkMessage(kind string, version int, malformed error) error {
 	switch {
 	case version != messageVersion && (version != 0 || malformed == nil):

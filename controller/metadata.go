@@ -102,7 +102,7 @@ func (m *Metadata) Topics() []*Topic {
 	return topics
 }
 
-// namesGoneFrom returns, in order, the names of the topics whose ids a later view lacks.
+// topicsMissingFrom returns, sorted, the names of m's topics whose ids are not in later.
 func (m *Metadata) namesGoneFrom(later *Metadata) (names []string) {
 	for id, name := range m.image.Names {
 		if _, exists := later.image.Names[id]; !exists {

@@ -16,8 +16,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// shutdownSessions is how many session timeouts a handover may take. It is enough
-// for a dead controller to be replaced, and for the grace that may follow.
+// shutdownSessions is how many session timeouts a controlled shutdown may take. It is enough for a
+// dead controller to be replaced, and for the new one's grace period.
 const shutdownSessions = 3
 
 // A Node is one broker's part in the control of its cluster. It is safe for
@@ -28,18 +28,19 @@ type Node struct {
 	sessionTimeout time.Duration
 	limits         Limits
 
-	// alive ends, with ErrClosed, when the node begins to stop.
+	// ctx ends, with ErrClosed, when the node begins to stop.
 	alive    context.Context
 	end      context.CancelCauseFunc
 	started  atomic.Bool
 	stopOnce sync.Once
-	err      error // set before alive ends
+	err      error // set before ctx ends
 	done     chan struct{}
 
 	metadata atomic.Pointer[Metadata]
 	updated  broadcast
-	// appliedEpoch is the broker epoch that the replicas were last told of. What
-	// they say is sent under it, so that nothing from one life counts in the next.
+	// appliedEpoch is the broker epoch of the last update that the replicas were given. Their
+	// proposals and reports are sent under it, so that nothing which they decided under one
+	// registration counts in the next.
 	appliedEpoch atomic.Int64
 
 	routes      routes
@@ -53,8 +54,12 @@ func New(cfg Config) (*Node, error) {
 		return nil, fmt.Errorf("controller: %w", err)
 	}
 	n := &Node{
-		cfg: cfg, log: cfg.Logger, sessionTimeout: settings.ForBroker(cfg.Settings).SessionTimeout, limits: cfg.Store.Limits(),
-		done: make(chan struct{}), producerIDs: producerIDs{turn: make(chan struct{}, 1)},
+		cfg:            cfg,
+		log:            cfg.Logger,
+		sessionTimeout: settings.ForBroker(cfg.Settings).SessionTimeout,
+		limits:         cfg.Store.Limits(),
+		done:           make(chan struct{}),
+		producerIDs:    producerIDs{turn: make(chan struct{}, 1)},
 	}
 	n.alive, n.end = context.WithCancelCause(context.Background())
 	n.metadata.Store(&Metadata{Controller: brokerkit.NoBroker})

@@ -45,7 +45,8 @@ func Spread(_ context.Context, req PlacementRequest) ([][]brokerkit.BrokerID, er
 	})
 }
 
-// bind returns p as the core calls it. Its error goes to a client, so a stack does not.
+// bind adapts p for the core. The error goes to a client, so a panic's stack is logged and kept out
+// of it.
 func (p Placement) bind(ctx context.Context, log *slog.Logger) func(controllercore.PlacementRequest) ([][]brokerkit.BrokerID, error) {
 	return func(req controllercore.PlacementRequest) (assignment [][]brokerkit.BrokerID, err error) {
 		err = guard.Call("Placement", func() (err error) {

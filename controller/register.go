@@ -10,8 +10,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// register begins a life, in a session of its own. Every try opens a new one, so
-// a registration whose reply was lost is never mistaken for the present one.
+// register makes one attempt to register the broker. Every attempt opens a new session, so a
+// registration whose reply was lost is never mistaken for the current one.
 func (m *member) register(ctx context.Context) (*life, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -19,20 +19,23 @@ func (m *member) register(ctx context.Context) (*life, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &life{session: session}
+	reg := &life{session: session}
 	for err = ErrConflict; errors.Is(err, ErrConflict); {
-		err = m.claimID(ctx, l)
+		err = m.claimID(ctx, reg)
 	}
 	if err != nil {
 		_ = session.Close()
 		return nil, err
 	}
-	m.last, m.identity.ClusterID = l, l.clusterID
-	return l, nil
+	m.last = reg
+	m.identity.ClusterID = reg.clusterID
+	return reg, nil
 }
 
-// claimID fills in l. It returns [ErrConflict] if another broker wrote meanwhile.
-func (m *member) claimID(ctx context.Context, l *life) error {
+// claimID writes the broker's key under a new broker epoch, and fills in reg. The same transaction
+// creates the cluster if the store has none. It returns [ErrConflict] if another broker wrote
+// meanwhile.
+func (m *member) claimID(ctx context.Context, reg *life) error {
 	id := m.cfg.ID
 	keys := []string{
 		controllercore.ClusterIDKey, controllercore.ControllerKey, controllercore.BrokerKey(id),
@@ -42,66 +45,80 @@ func (m *member) claimID(ctx context.Context, l *life) error {
 	if err != nil {
 		return err
 	}
-	if entries[0].Exists() != entries[5].Exists() { // they are founded together, but may have been read apart
+	// The cluster id and the format are created together, but a Get is not a snapshot.
+	if entries[0].Exists() != entries[5].Exists() {
 		if entries, err = m.cfg.Store.Get(ctx, keys...); err != nil {
 			return err
 		}
 	}
-	cluster, controller, held, counter, record, format := entries[0], entries[1], entries[2], entries[3], entries[4], entries[5]
-	founding, err := m.joinCluster(l, cluster, format)
+	var (
+		cluster    = entries[0]
+		controller = entries[1]
+		held       = entries[2]
+		counter    = entries[3]
+		record     = entries[4]
+		format     = entries[5]
+	)
+	bootstrap, err := m.joinCluster(reg, cluster, format)
 	if err != nil {
 		return err
 	}
 	if err := m.checkHolder(held); err != nil {
 		return err
 	}
-	l.epoch = max(controllercore.NextBrokerEpoch(counter.Value, record.Value), m.triedEpoch+1)
+	reg.epoch = max(controllercore.NextBrokerEpoch(counter.Value, record.Value), m.triedEpoch+1)
 
-	registration := controllercore.Registration{ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Listeners: m.cfg.Listeners, Epoch: l.epoch, DirectoryID: m.identity.DirectoryID}
-	registration.DiskFull, _ = m.diskFull()
-	m.recordEpoch(&registration)
-	l.epoch, m.triedEpoch = registration.Epoch, registration.Epoch
+	self := controllercore.Registration{
+		ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Listeners: m.cfg.Listeners, Epoch: reg.epoch, DirectoryID: m.identity.DirectoryID,
+	}
+	self.DiskFull, _ = m.diskFull()
+	m.recordEpoch(&self)
+	reg.epoch = self.Epoch
+	m.triedEpoch = self.Epoch
 	txn := Txn{
 		If: []Condition{unchanged(cluster), unchanged(format), unchanged(held), unchanged(counter)},
 		Then: []Write{
-			{Key: held.Key, Value: registration.Encode(time.Now()), Ephemeral: true},
-			{Key: counter.Key, Value: controllercore.EncodeEpoch(l.epoch)},
+			{Key: held.Key, Value: self.Encode(time.Now()), Ephemeral: true},
+			{Key: counter.Key, Value: controllercore.EncodeEpoch(reg.epoch)},
 			{Key: controllercore.BrokerFormatsKey(id), Value: controllercore.EncodeFormats(m.cfg.formats)},
 			{Key: controllercore.LastRegistrationKey, Value: fmt.Append(nil, id)},
 		},
-		Session: l.session.ID(),
+		Session: reg.session.ID(),
 	}
-	txn.Then = append(txn.Then, founding...)
-	if held.Session != 0 && controller.Session == held.Session { // our last life died as controller
-		txn.If, txn.Then = append(txn.If, unchanged(controller)), append(txn.Then, Write{Key: controller.Key, Delete: true})
+	txn.Then = append(txn.Then, bootstrap...)
+	if held.Session != 0 && controller.Session == held.Session {
+		// This broker's previous session still holds /controller. Free it now, not when it expires.
+		txn.If = append(txn.If, unchanged(controller))
+		txn.Then = append(txn.Then, Write{Key: controller.Key, Delete: true})
 	}
 	versions, err := m.cfg.Store.Commit(ctx, txn)
 	if err != nil {
 		return err
 	}
-	l.version = versions[0]
+	reg.version = versions[0]
 	return nil
 }
 
+// unchanged returns the condition that e's key has not been written since it was read.
 func unchanged(e Entry) Condition { return Condition{Key: e.Key, Version: e.Version} }
 
-// joinCluster gives l its cluster. If the store has none, it returns the writes that
-// found one, in the latest format.
-func (m *member) joinCluster(l *life, cluster, format Entry) (founding []Write, err error) {
+// joinCluster sets reg's cluster id. If the store has no cluster, it returns the writes that create
+// one, in the latest format.
+func (m *member) joinCluster(reg *life, cluster, format Entry) (bootstrap []Write, err error) {
 	_, unreadable := controllercore.DecodeFormat(format.Value, m.cfg.formats)
-	if errors.Is(unreadable, brokerkit.ErrFormat) { // first, since the id may not mean what it did
+	if errors.Is(unreadable, brokerkit.ErrFormat) { // checked first: another format may encode the id differently
 		return nil, unreadable
 	}
-	if l.clusterID, err = m.clusterID(cluster); err != nil {
+	if reg.clusterID, err = m.clusterID(cluster); err != nil {
 		return nil, err
 	}
 	if !cluster.Exists() {
-		founding = []Write{{Key: cluster.Key, Value: controllercore.EncodeClusterID(l.clusterID)}}
+		bootstrap = []Write{{Key: cluster.Key, Value: controllercore.EncodeClusterID(reg.clusterID)}}
 	}
 	if !cluster.Exists() && !format.Exists() {
-		return append(founding, Write{Key: format.Key, Value: controllercore.EncodeFormat(m.cfg.formats.Max)}), nil
+		return append(bootstrap, Write{Key: format.Key, Value: controllercore.EncodeFormat(m.cfg.formats.Max)}), nil
 	}
-	return founding, unreadable
+	return bootstrap, unreadable
 }
 
 // clusterID returns the id of the store's cluster, or a new one if it has none.

@@ -23,9 +23,11 @@ type EpochRecorder interface {
 	RecordEpoch(epoch int64) error
 }
 
-// recordEpoch writes the epoch of a registration in the directory, and adds to the registration
-// what the directory says of itself. It raises the epoch above the directory's, which may be higher
-// than any in a store that was restored, and to the time in milliseconds, in case both went back.
+// recordEpoch writes r's broker epoch to the data directory, and fills in r's
+// [controllercore.Continuity] from what the directory held.
+//
+// It may raise r's epoch: above the directory's, which can be higher than any in a restored store,
+// and to the time in milliseconds, in case the store and the directory both went back.
 func (m *member) recordEpoch(r *controllercore.Registration) {
 	recorder, ok := m.replicas.replicas.(EpochRecorder)
 	if !ok {
@@ -40,9 +42,12 @@ func (m *member) recordEpoch(r *controllercore.Registration) {
 				m.found.CleanEpoch = epoch
 			}
 		}
-		r.Epoch, r.Continuity = max(r.Epoch, epoch+1, time.Now().UnixMilli()), *m.found
+		r.Epoch = max(r.Epoch, epoch+1, time.Now().UnixMilli())
+		r.Continuity = *m.found
 		if m.last != nil {
-			r.FoundEpoch, r.CleanEpoch = epoch, m.last.epoch
+			// The process has kept running since its last registration, so it has lost nothing.
+			r.FoundEpoch = epoch
+			r.CleanEpoch = m.last.epoch
 		}
 		r.RecordedEpoch = epoch
 		return recorder.RecordEpoch(r.Epoch)

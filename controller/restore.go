@@ -91,8 +91,8 @@ func (n *Node) ConfirmRestore(ctx context.Context) error {
 	return err
 }
 
-// loadStoreVersion takes the version that the replicas kept from an earlier run, unless this
-// run has applied one.
+// loadStoreVersion reads the store version that the replicas kept from an earlier run, unless this
+// run has already applied one.
 func (m *member) loadStoreVersion() error {
 	r, ok := m.replicas.replicas.(RestorableReplicas)
 	if !ok || m.storeVersion != "" {

@@ -24,10 +24,11 @@ type routes struct {
 	mu     sync.Mutex
 	local  *term
 	remote *controllercore.Registration
-	// valid ends when either changes, which frees calls that wait on a dead broker.
+	// valid ends when the route changes, which interrupts calls that are waiting on a dead broker.
 	valid      context.Context
 	invalidate context.CancelCauseFunc
-	// trouble is the latest reason for which this node could not register or lead.
+	// lastFailure is the latest reason why this node could not register, lead or reach the
+	// controller.
 	trouble error
 }
 
@@ -53,7 +54,8 @@ func (r *routes) setRemote(to controllercore.Registration) {
 	if r.remote != nil && r.remote.ID == to.ID && r.remote.Epoch == to.Epoch && r.remote.Addr == to.Addr {
 		return
 	}
-	if r.remote = &to; r.local == nil {
+	r.remote = &to
+	if r.local == nil {
 		r.invalidateLocked()
 	}
 }
@@ -65,13 +67,13 @@ func (r *routes) invalidateLocked() {
 	}
 }
 
-func (r *routes) note(trouble error) {
+func (r *routes) note(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.trouble = trouble
+	r.trouble = err
 }
 
-// explain adds the latest trouble to the error with which a wait ended.
+// withLastFailure adds the latest failure to the error that ended a wait.
 func (r *routes) explain(err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -81,7 +83,9 @@ func (r *routes) explain(err error) error {
 	return fmt.Errorf("%w (latest failure: %s)", err, r.trouble.Error())
 }
 
-// ask tries until a controller answers, ctx ends or the node stops.
+// callController sends req to the controller, and retries through failovers until one answers, ctx
+// ends or the node stops. The request may therefore be carried out more than once; reply.retried
+// says whether that can have happened.
 func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 	ctx, cancel := syncx.JoinContext(ctx, n.alive)
 	defer cancel()
@@ -94,8 +98,10 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 		return reply{}, err
 	}
 	backoff := newBackoff()
-	began, warnAfter := time.Now(), firstWarning
-	repeated, patience := false, pollWait+n.sessionTimeout
+	began := time.Now()
+	warnAfter := firstWarning
+	retried := false
+	tryTimeout := pollWait + n.sessionTimeout
 	for ctx.Err() == nil {
 		local, remote, valid := n.routes.current()
 		try, stop := syncx.JoinContext(ctx, valid)
@@ -103,19 +109,20 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 		if local != nil {
 			r, err = local.handle(try, message) // as bytes, so that it keeps none of the caller's memory
 		} else {
-			r, err = n.send(try, remote, req, message, patience)
+			r, err = n.send(try, remote, req, message, tryTimeout)
 		}
 		stop()
 		if err == nil {
-			if err = r.Refusal.Err(); !errors.Is(err, controllercore.ErrNotController) {
-				r.repeated = repeated
+			err = r.Refusal.Err()
+			if !errors.Is(err, controllercore.ErrNotController) {
+				r.repeated = retried
 				return r, err
 			}
 		} else if !errors.Is(err, errNoController) {
-			repeated = true
+			retried = true
 		}
 		if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-			patience = min(2*patience, storeTimeout+n.sessionTimeout) // the reply may just be large
+			tryTimeout = min(2*tryTimeout, storeTimeout+n.sessionTimeout) // the reply may just be large
 		}
 		if ctx.Err() == nil && valid.Err() == nil && !errors.Is(err, errNoController) {
 			n.routes.note(err)
@@ -132,7 +139,8 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 	return reply{}, fmt.Errorf("%w (waiting for the controller: %s)", context.Cause(ctx), err.Error())
 }
 
-// A broker that gets no metadata says so after firstWarning, and then more and more rarely.
+// A broker that gets no metadata logs a warning after firstWarningDelay, and then at growing
+// intervals of at most maxWarningInterval.
 const (
 	firstWarning  = 2 * time.Second
 	rarestWarning = time.Hour
@@ -147,14 +155,15 @@ func (n *Node) warnOutOfTouch(controller *controllercore.Registration, err error
 	n.log.Warn(message, "controller", controller.ID, "addr", controller.Addr, "error", err)
 }
 
-func (n *Node) send(ctx context.Context, to *controllercore.Registration, req request, message []byte, patience time.Duration) (reply, error) {
+// send makes one try of a request to a remote controller.
+func (n *Node) send(ctx context.Context, to *controllercore.Registration, req request, message []byte, tryTimeout time.Duration) (reply, error) {
 	switch {
 	case to == nil || to.ID == n.cfg.ID:
 		return reply{}, errNoController
 	case n.cfg.Transport == nil:
 		return reply{}, fmt.Errorf("broker %d is the controller, and no transport is configured", to.ID)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
 	var answer []byte
 	err := guard.Call("Transport.RoundTrip", func() (err error) {

@@ -23,8 +23,9 @@ func (n *Node) RemoveSCRAMCredentials(ctx context.Context, credentials []brokerk
 }
 
 func (n *Node) alterCredentials(ctx context.Context, how op, credentials []brokerkit.SCRAMCredential) ([]error, error) {
-	// JSON would alter a name that is not UTF-8, so what can be refused here is.
-	req, errs := request{Op: how}, make([]error, len(credentials))
+	// JSON would alter a name that is not UTF-8, so each credential is checked before it is sent.
+	req := request{Op: how}
+	errs := make([]error, len(credentials))
 	for i, c := range credentials {
 		errs[i] = controllercore.CheckCredential(controllercore.Credential(c), how == opRemoveCredentials)
 		if errs[i] == nil {
@@ -39,7 +40,8 @@ func (n *Node) alterCredentials(ctx context.Context, how op, credentials []broke
 		if errs[i] != nil {
 			continue
 		}
-		errs[i], r.Outcomes = r.Outcomes[0].Refusal.Err(), r.Outcomes[1:]
+		errs[i] = r.Outcomes[0].Refusal.Err()
+		r.Outcomes = r.Outcomes[1:]
 		if r.repeated && errors.Is(errs[i], ErrUnknownCredential) {
 			errs[i] = nil // an earlier try removed it
 		}

@@ -63,9 +63,9 @@ var (
 	ErrStoreClosed = errors.New("controller: the store is closed")
 )
 
-// Version is a back end's mark of one state of one key, good only for a
-// [Condition]. Every put changes it. A key returns to a version that it had
-// before only if it is ephemeral or has been deleted since.
+// Version is a back end's token for one state of one key, good only for a [Condition]. Every put
+// changes it. A key returns to a version that it had before only if it is ephemeral or has been
+// deleted since.
 type Version int64
 
 // Absent is the version of a key that does not exist.
@@ -125,7 +125,7 @@ type WatchEvent struct {
 // SessionID names a session within its store. It is never zero, nor reused.
 type SessionID int64
 
-// A Session ties ephemeral keys to the life of a process.
+// A Session ties ephemeral keys to the lifetime of a process.
 type Session interface {
 	ID() SessionID
 	// Done is closed when the session is closed or has expired, or when the store
@@ -152,12 +152,14 @@ type Limits struct {
 func (l Limits) Split(txn Txn) []Txn {
 	var parts []Txn
 	fixed := l.size(Txn{If: txn.If})
-	start, size := 0, fixed
+	start := 0
+	size := fixed
 	for i, w := range txn.Then {
 		cost := len(w.Key) + len(w.Value) + l.Overhead
 		if i > start && (i-start == l.Writes || size+cost > l.Bytes) {
 			parts = append(parts, Txn{If: txn.If, Then: txn.Then[start:i:i], Session: txn.Session})
-			start, size = i, fixed
+			start = i
+			size = fixed
 		}
 		size += cost
 	}

@@ -14,7 +14,39 @@ import (
 	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
-// maxBatch bounds how many calls share one round of writes.
+// The controller's term, and fencing.
+//
+// A term is one broker's time as controller, under one controller epoch. The goal is that only the
+// latest term can change the cluster or answer a request. The elector cannot ensure that: a
+// controller may pause, be replaced, and resume while it still believes that it leads. So the
+// elector only chooses who tries, and the store enforces the rule.
+//
+// A term starts in four steps:
+//
+//  1. It starts watching the keys that brokers and operators write.
+//  2. It raises the controller epoch in a conditional transaction. From then on the writes of every
+//     earlier term fail, and reads show all that those terms wrote.
+//  3. It waits until its watches are in place, so that it misses no later change.
+//  4. It reads the cluster's state into a [controllercore.Core].
+//
+// The fence is the versions that these keys then have: the controller epoch and its copy, the
+// format, and the store version. Every write of the term is conditional on them. So the term can
+// write nothing once another term has begun, the format has been raised, or the store has gone back
+// to an older state.
+//
+// The term then loops. It takes the requests and watch events that have queued up, lets the core
+// decide them, and stores the core's writes. Only after that does it publish the delta and reply.
+//
+// The invariants:
+//
+//   - Nobody learns of a decision before it is in the store.
+//   - Even a request that writes nothing is answered only after the fence has been checked. The
+//     exception is a poll, which returns only what is already stored.
+//   - Only the loop uses the core and the store, so nothing it reads is older than what it wrote.
+//   - Any failure ends the term, since a failed write may or may not have been applied. Nothing is
+//     undone or retried: the next term loads whatever was stored.
+
+// maxBatch bounds how many calls are decided and stored together.
 const maxBatch = 256
 
 var (
@@ -22,23 +54,22 @@ var (
 	errRestored = errors.New("controller: the store is older than it was, so the next term elects every leader from the logs")
 )
 
-// A term is one reign of one controller. Its loop owns the core, and alone reads
-// and writes the store, so that nothing it reads is older than what it has written.
-// Any failure ends the term: the next one loads whatever was stored.
+// A term is one broker's time as controller, under one controller epoch.
 type term struct {
 	node *Node
 	life *life
-	// alive ends with the term.
+	// ctx ends with the term.
 	alive context.Context
 	calls chan *call
 	news  news
 	feed  feed
 
+	// changeLog logs elections and changes of ISR, and summarises a burst of them.
 	changes *burst.Logger
 
 	core *controllercore.Core
-	// fence holds only until another term begins, the format rises or the store goes back. Every
-	// write is conditional on it.
+	// fence holds the conditions of every write. They fail once another term begins, the format is
+	// raised or the store goes back.
 	fence  []Condition
 	format int
 	// elrSince is as in [controllercore.Config].
@@ -53,14 +84,15 @@ type call struct {
 	done  chan struct{} // closed once reply may be sent
 }
 
-// lead is the controller until ctx ends or something fails.
-func (n *Node) lead(ctx context.Context, l *life) error {
+// runTerm makes this node the controller until ctx ends or something fails, and returns why the
+// term ended.
+func (n *Node) lead(ctx context.Context, reg *life) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 
-	t := &term{node: n, life: l, alive: ctx, calls: make(chan *call), news: news{wake: make(chan struct{}, 1)}}
+	t := &term{node: n, life: reg, alive: ctx, calls: make(chan *call), news: news{wake: make(chan struct{}, 1)}}
 	t.changes = burst.New(n.log)
 	defer t.changes.Close()
 	n.routes.setLocal(t) // calls wait for the loop
@@ -71,7 +103,10 @@ func (n *Node) lead(ctx context.Context, l *life) error {
 	for _, key := range keys {
 		watching.Go(func() {
 			inPlace := sync.OnceFunc(func() { placed <- struct{}{} })
-			end(n.cfg.Store.Watch(ctx, key, func(event WatchEvent) { t.news.add(key, event); inPlace() }))
+			end(n.cfg.Store.Watch(ctx, key, func(event WatchEvent) {
+				t.news.add(key, event)
+				inPlace()
+			}))
 		})
 	}
 	epoch, err := t.raiseEpoch(ctx)
@@ -98,34 +133,41 @@ func electionKeys() []string {
 	return []string{controllercore.ControllerKey, controllercore.ControllerEpochKey, controllercore.FormatKey}
 }
 
-// raiseEpoch fences every earlier controller. It is also the barrier after which
-// the store shows all that they wrote.
+// raiseEpoch increments the controller epoch, which fences every earlier controller, and sets this
+// term's fence. It is also a barrier: afterwards the store shows all that they wrote.
 func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey, controllercore.FormatKey, controllercore.ELRTermsKey,
 		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.DeleteDir)
 	if err != nil {
 		return 0, err
 	}
-	if t.format, err = controllercore.DecodeFormat(entries[2].Value, t.node.cfg.formats); err != nil {
+	var (
+		epochEntry    = entries[0]
+		termEntry     = entries[1]
+		formatEntry   = entries[2]
+		elrTermsEntry = entries[3]
+		dirs          = entries[4:]
+	)
+	if t.format, err = controllercore.DecodeFormat(formatEntry.Value, t.node.cfg.formats); err != nil {
 		return 0, fmt.Errorf("controller: %w", err)
 	}
-	epoch := controllercore.NextControllerEpoch(entries[0].Value, entries[1].Value)
+	epoch := controllercore.NextControllerEpoch(epochEntry.Value, termEntry.Value)
 	value := controllercore.EncodeEpoch(int64(epoch))
 	txn := Txn{
-		If: slicex.Map(entries[:3], unchanged),
+		If: []Condition{unchanged(epochEntry), unchanged(termEntry), unchanged(formatEntry)},
 		Then: []Write{
-			{Key: entries[0].Key, Value: value},
-			{Key: entries[1].Key, Value: value},
+			{Key: epochEntry.Key, Value: value},
+			{Key: termEntry.Key, Value: value},
 			{Key: controllercore.ControllerKey, Value: controllercore.EncodeController(t.node.cfg.ID, time.Now()), Ephemeral: true},
 		},
 		Session: t.life.session.ID(),
 	}
 	if t.format < controllercore.ELRFormat {
 		var terms []byte
-		t.elrSince, terms = controllercore.ExtendELRTerms(entries[3].Value, epoch)
-		txn.Then = append(txn.Then, Write{Key: entries[3].Key, Value: terms})
+		t.elrSince, terms = controllercore.ExtendELRTerms(elrTermsEntry.Value, epoch)
+		txn.Then = append(txn.Then, Write{Key: elrTermsEntry.Key, Value: terms})
 	}
-	for _, dir := range entries[4:] { // zkCli.sh creates no key without its parent
+	for _, dir := range dirs { // for operators: zkCli.sh cannot create a key whose parent is missing
 		if !dir.Exists() {
 			txn.Then = append(txn.Then, Write{Key: dir.Key})
 		}
@@ -134,13 +176,14 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 	if err != nil {
 		return 0, fmt.Errorf("controller: raise the controller epoch: %w", err)
 	}
-	t.fence = []Condition{{entries[0].Key, versions[0]}, {entries[1].Key, versions[1]}, unchanged(entries[2])}
+	t.fence = []Condition{{epochEntry.Key, versions[0]}, {termEntry.Key, versions[1]}, unchanged(formatEntry)}
 	return epoch, nil
 }
 
+// load builds the core from the store, and adds the store version to the fence.
 func (t *term) load(ctx context.Context, epoch int32) error {
 	n := t.node
-	t.news.take() // all of it is about to be read
+	t.news.take() // discard the events so far: everything is about to be read
 	keys, err := t.read(ctx, controllercore.LoadedDirs(), nil)
 	if err != nil {
 		return err
@@ -163,20 +206,22 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 	}, time.Now(), keys)
 	if err != nil {
 		err = fmt.Errorf("controller: load the cluster's state: %w", err)
-		if !n.ready() { // one that is serving goes on, and leads once the key is repaired
+		// A node that is already serving keeps running, and can lead once the key is repaired.
+		if !n.ready() {
 			n.stop(err)
 		}
 	}
 	return err
 }
 
-// run does a round for whatever has gathered during the last, until one fails.
+// run is the term's loop. Each pass handles whatever queued up during the last, until one fails.
 func (t *term) run(ctx context.Context) error {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var batch []*call
-	for doubt := true; ; doubt = false {
-		if err := t.round(ctx, batch, doubt); err != nil {
+	// The first pass checks the fence, since load has discarded the watch events.
+	for checkFence := true; ; checkFence = false {
+		if err := t.round(ctx, batch, checkFence); err != nil {
 			return err
 		}
 		batch = nil
@@ -195,6 +240,7 @@ func (t *term) run(ctx context.Context) error {
 	}
 }
 
+// collectBatch returns first and the calls that are already waiting behind it.
 func (t *term) gather(first *call) []*call {
 	batch := []*call{first}
 	for len(batch) < maxBatch {
@@ -208,10 +254,10 @@ func (t *term) gather(first *call) []*call {
 	return batch
 }
 
-// round decides, stores, and only then tells.
-func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
+// processBatch decides a batch of calls, stores the result, and only then publishes it and replies.
+func (t *term) round(ctx context.Context, batch []*call, checkFence bool) error {
 	changed := t.news.take()
-	if doubt || changed.election {
+	if checkFence || changed.election {
 		if err := t.confirm(ctx); err != nil {
 			return err
 		}
@@ -219,17 +265,21 @@ func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
 	if err := t.observe(ctx, changed); err != nil {
 		return err
 	}
-	now, decided := time.Now(), false
+	now := time.Now()
+	decided := false
 	t.core.Tick(now)
 	for _, c := range batch {
 		if c.ctx.Err() == nil {
-			c.reply, decided = t.decide(now, c.req), decided || c.req.Op != opPoll
+			c.reply = t.decide(now, c.req)
+			decided = decided || c.req.Op != opPoll
 		}
 	}
 
 	step := t.core.Flush()
 	err := t.write(ctx, step.Writes)
-	if len(step.Writes) == 0 && decided { // a deposed controller must not even refuse
+	if len(step.Writes) == 0 && decided {
+		// No write has tested the fence, so check that we are still the controller before
+		// replying: even an error could rest on stale state.
 		err = t.confirm(ctx)
 	}
 	if err != nil {
@@ -238,21 +288,22 @@ func (t *term) round(ctx context.Context, batch []*call, doubt bool) error {
 	if step.Last {
 		return errRestored
 	}
-	position := t.feed.publish(step.Delta)
+	streamEnd := t.feed.publish(step.Delta)
 	for _, change := range step.Changes {
 		t.logChange(change)
 	}
 	err = t.answer(ctx, step.Answers)
 	for _, c := range batch {
 		if c.ctx.Err() == nil {
-			c.reply.Position = position
+			c.reply.Position = streamEnd
 			close(c.done)
 		}
 	}
 	return err
 }
 
-// confirm returns an error unless this is still the latest term.
+// checkStillController returns errFenced unless the fence holds and this session still owns
+// /controller.
 func (t *term) confirm(ctx context.Context) error {
 	keys := slicex.Map(t.fence, func(c Condition) string { return c.Key })
 	entries, err := t.node.get(ctx, append(keys, controllercore.ControllerKey)...)

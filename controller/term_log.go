@@ -8,25 +8,28 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// logChange tells of a decision that has been stored.
+// logChange logs a change to a partition, after it has been stored.
 func (t *term) logChange(c controllercore.Change) {
-	was, is := c.Before, c.After
-	attrs := []any{"partition", is.String()}
+	before, after := c.Before, c.After
+	attrs := []any{"partition", after.String()}
 	if c.Broker != brokerkit.NoBroker {
 		attrs = append(attrs, "about_broker", c.Broker)
 	}
-	attrs = append(attrs, "leader", is.Leader, "former_leader", was.Leader, "leader_epoch", is.LeaderEpoch, "isr", is.ISR, "former_isr", was.ISR)
-	if len(is.ELR) > 0 {
-		attrs = append(attrs, "elr", is.ELR)
+	attrs = append(attrs, "leader", after.Leader, "former_leader", before.Leader, "leader_epoch", after.LeaderEpoch, "isr", after.ISR, "former_isr", before.ISR)
+	if len(after.ELR) > 0 {
+		attrs = append(attrs, "elr", after.ELR)
 	}
-	level, msg := slog.LevelInfo, "changed the ISR"
-	if !slices.Equal(was.Replicas, is.Replicas) {
-		msg, attrs = "changed the replicas", append(attrs, "replicas", is.Replicas, "former_replicas", was.Replicas)
+	level := slog.LevelInfo
+	msg := "changed the ISR"
+	if !slices.Equal(before.Replicas, after.Replicas) {
+		msg = "changed the replicas"
+		attrs = append(attrs, "replicas", after.Replicas, "former_replicas", before.Replicas)
 	}
 	switch {
-	case is.Leader == brokerkit.NoBroker && was.Leader != brokerkit.NoBroker:
-		level, msg = slog.LevelWarn, "a partition is offline"
-	case is.Leader != was.Leader, is.LeaderEpoch != was.LeaderEpoch && slices.Equal(was.Replicas, is.Replicas):
+	case after.Leader == brokerkit.NoBroker && before.Leader != brokerkit.NoBroker:
+		level = slog.LevelWarn
+		msg = "a partition is offline"
+	case after.Leader != before.Leader, after.LeaderEpoch != before.LeaderEpoch && slices.Equal(before.Replicas, after.Replicas):
 		msg = "elected a leader"
 	}
 	t.changes.Log(level, msg, string(c.Reason), attrs...)

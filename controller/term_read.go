@@ -14,10 +14,11 @@ import (
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// maxNews bounds the keys that wait to be read. Past it, their directories are listed.
+// maxQueuedKeys bounds the keys that wait to be read. Past it, their whole directories are listed
+// instead.
 const maxNews = 1 << 14
 
-// news gathers what a term's watches report, for its loop to read.
+// watchQueue collects the events of a term's watches until its loop takes them.
 type news struct {
 	wake chan struct{}
 
@@ -25,18 +26,21 @@ type news struct {
 	pending changes
 }
 
+// changedKeys says what must be read again.
 type changes struct {
 	// election is set if one of the [electionKeys] may have changed.
-	election   bool
+	election bool
+	// dirs holds the directories to list, and keys the single keys to get.
 	dirs, keys map[string]bool
 }
 
-func (n *news) add(watched string, event WatchEvent) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	p := &n.pending
+func (q *news) add(watched string, event WatchEvent) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	p := &q.pending
 	if p.dirs == nil {
-		p.dirs, p.keys = map[string]bool{}, map[string]bool{}
+		p.dirs = map[string]bool{}
+		p.keys = map[string]bool{}
 	}
 	switch {
 	case slices.Contains(electionKeys(), watched):
@@ -50,18 +54,19 @@ func (n *news) add(watched string, event WatchEvent) {
 			}
 		}
 	}
-	syncx.Signal(n.wake)
+	syncx.Signal(q.wake)
 }
 
-func (n *news) take() changes {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	taken := n.pending
-	n.pending = changes{}
+func (q *news) take() changes {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	taken := q.pending
+	q.pending = changes{}
 	return taken
 }
 
-// observe shows the core the present value of all that may have changed.
+// observe reads every key that may have changed, and passes the values to the core. A key that the
+// core knows and a listing lacks is passed as deleted.
 func (t *term) observe(ctx context.Context, changed changes) error {
 	maps.DeleteFunc(changed.keys, func(key string, _ bool) bool { return changed.dirs[path.Dir(key)] })
 	if len(changed.dirs)+len(changed.keys) == 0 {
@@ -86,7 +91,8 @@ func (t *term) observe(ctx context.Context, changed changes) error {
 func (t *term) read(ctx context.Context, dirs, keys []string) (map[string][]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	store, found := t.node.cfg.Store, make([][]Entry, len(dirs)+1)
+	store := t.node.cfg.Store
+	found := make([][]Entry, len(dirs)+1)
 	var reads errgroup.Group
 	for i, dir := range dirs {
 		reads.Go(func() (err error) {
@@ -114,7 +120,8 @@ func (t *term) read(ctx context.Context, dirs, keys []string) (map[string][]byte
 	return values, nil
 }
 
-// valueOf returns an entry as the core takes it: nil only if it does not exist.
+// coreValue returns an entry's value as the core expects it: nil for a key that does not exist, and
+// never nil otherwise. A broker's key that no session owns counts as missing.
 func (t *term) valueOf(e Entry) []byte {
 	switch {
 	case !e.Exists():

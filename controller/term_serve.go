@@ -4,17 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 const (
-	// pollWait is how long a poll waits for news.
+	// pollWait is how long a poll waits for a new delta.
 	pollWait = 2 * time.Second
 	// handoverWait bounds the wait for other brokers to take over from one that is shutting down.
 	handoverWait = 2 * time.Second
@@ -33,7 +31,8 @@ func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
 	}
 	r, err := t.submit(ctx, req)
 	if req.Op == opShutdown && err == nil && r.Refusal == nil {
-		// The caller may be this controller, which takes the stream with it.
+		// The broker that is shutting down may be this controller, whose stream ends with it. So
+		// give the other brokers time to apply their new roles first.
 		ctx, cancel := context.WithTimeout(ctx, handoverWait)
 		defer cancel()
 		_ = t.feed.polled.until(ctx, func() bool { return t.feed.delivered(r.Position) })
@@ -41,6 +40,7 @@ func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
 	return r, err
 }
 
+// submit queues a request for the loop, and waits for its reply.
 func (t *term) submit(ctx context.Context, req request) (reply, error) {
 	c := &call{ctx: ctx, req: req, done: make(chan struct{})}
 	select {
@@ -56,7 +56,7 @@ func (t *term) submit(ctx context.Context, req request) (reply, error) {
 	}
 }
 
-// decide puts a request to the core. It runs in the loop.
+// dispatch passes a request to the core. Only the loop calls it.
 func (t *term) decide(now time.Time, req request) (r reply) {
 	if req.Op.dependsOnDisks() {
 		if err := t.core.AwaitLogLists(now); err != nil {
@@ -117,7 +117,9 @@ func topicOutcome(r controllercore.TopicResult) outcome {
 
 func plainOutcome(err error) outcome { return outcome{Refusal: controllercore.Refuse(err)} }
 
-// poll returns what the broker lacks, or nothing after [pollWait].
+// poll returns the deltas that the broker lacks, or none after [pollWait]. Only the first poll of
+// each registration in a term goes through the loop, where the core checks the broker's store
+// version and notes that it is alive.
 func (t *term) poll(ctx context.Context, req request) (r reply, err error) {
 	poll := controllercore.Poll{From: req.From, After: req.After}
 	if !t.feed.knows(poll.From) {
@@ -136,60 +138,4 @@ func (t *term) poll(ctx context.Context, req request) (r reply, err error) {
 		return r, nil
 	}
 	return r, err
-}
-
-// A feed is a term's stream, which polls read without troubling the loop.
-type feed struct {
-	published, polled broadcast
-
-	mu     sync.Mutex
-	stream controllercore.Stream
-	polls  map[brokerkit.BrokerID]controllercore.Poll // each broker's latest
-}
-
-// publish adds d, unless it is nil, and returns where the stream ends.
-func (f *feed) publish(d *controllercore.Delta) controllercore.Position {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if d != nil {
-		f.stream.Publish(d)
-		f.published.announce()
-	}
-	return f.stream.Image().Position
-}
-
-func (f *feed) serve(p controllercore.Poll) []*controllercore.Delta {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.stream.Serve(p)
-}
-
-// knows reports whether that life of the broker has polled in this term.
-func (f *feed) knows(from controllercore.Caller) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	last, ok := f.polls[from.ID]
-	return ok && last.From == from
-}
-
-func (f *feed) note(p controllercore.Poll) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.polls == nil {
-		f.polls = map[brokerkit.BrokerID]controllercore.Poll{}
-	}
-	f.polls[p.From.ID] = p
-	f.polled.announce()
-}
-
-// delivered reports whether every broker that stays has applied the stream up to at.
-func (f *feed) delivered(at controllercore.Position) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, b := range f.stream.Image().Brokers {
-		if !b.ShuttingDown && f.polls[b.ID].After.Compare(at) < 0 {
-			return false
-		}
-	}
-	return true
 }

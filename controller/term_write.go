@@ -29,24 +29,31 @@ func (t *term) write(ctx context.Context, groups [][]controllercore.Write) error
 	return nil
 }
 
-// moveFence follows the term's own write of a key of the fence, which is the last of a step.
+// updateFence replaces a condition of the fence after the term itself has written that key. The
+// only such key is the store version, which is the last write of a step.
 func (t *term) moveFence(to Condition) {
 	t.fence[slices.IndexFunc(t.fence, func(c Condition) bool { return c.Key == to.Key })] = to
 }
 
-// pack never splits a group, nor puts two in one transaction if their order matters.
+// packTxns packs groups of writes into fenced transactions, in order. It never splits a group. It
+// starts a new transaction when the next group does not fit, or when the order of the two matters:
+// a transaction's writes have no order.
 func pack(limits Limits, fence []Condition, groups [][]controllercore.Write) []Txn {
 	var txns []Txn
 	var open footprint
 	size := 0
 	for _, group := range groups {
 		writes := slicex.Map(group, storeWrite)
-		cost, last := limits.size(Txn{Then: writes}), len(txns)-1
+		cost := limits.size(Txn{Then: writes})
+		last := len(txns) - 1
 		if last < 0 || len(txns[last].Then)+len(writes) > limits.Writes || size+cost > limits.Bytes || slices.ContainsFunc(writes, open.clashes) {
-			txns, last = append(txns, Txn{If: fence}), last+1
-			size, open = limits.size(txns[last]), footprint{deleted: map[string]bool{}, above: map[string]bool{}}
+			txns = append(txns, Txn{If: fence})
+			last++
+			size = limits.size(txns[last])
+			open = footprint{deleted: map[string]bool{}, above: map[string]bool{}}
 		}
-		txns[last].Then, size = append(txns[last].Then, writes...), size+cost
+		txns[last].Then = append(txns[last].Then, writes...)
+		size += cost
 		for _, w := range writes {
 			open.add(w)
 		}
@@ -60,72 +67,80 @@ func storeWrite(w controllercore.Write) Write {
 
 // A footprint is the keys that one transaction writes.
 type footprint struct {
-	deleted map[string]bool // has every written key
+	deleted map[string]bool // has every written key, and is true for a delete
 	above   map[string]bool // their ancestors
 }
 
-func (f *footprint) add(w Write) {
-	f.deleted[w.Key] = w.Delete
-	for dir := path.Dir(w.Key); !f.above[dir]; dir = path.Dir(dir) {
-		f.above[dir] = true
+func (s *footprint) add(w Write) {
+	s.deleted[w.Key] = w.Delete
+	for dir := path.Dir(w.Key); !s.above[dir]; dir = path.Dir(dir) {
+		s.above[dir] = true
 	}
 }
 
-func (f *footprint) clashes(w Write) bool {
-	if _, written := f.deleted[w.Key]; written || w.Delete && f.above[w.Key] {
+// conflicts reports whether w cannot join the transaction: its key is already written, or one of
+// the two writes deletes an ancestor of the other's key.
+func (s *footprint) clashes(w Write) bool {
+	if _, written := s.deleted[w.Key]; written || w.Delete && s.above[w.Key] {
 		return true
 	}
 	for dir := path.Dir(w.Key); dir != "/"; dir = path.Dir(dir) {
-		if f.deleted[dir] {
+		if s.deleted[dir] {
 			return true
 		}
 	}
 	return false
 }
 
-// answer writes to the keys that people write too, passing over any that somebody
-// has changed: the watch on it brings that change to the core.
-func (t *term) answer(ctx context.Context, answers []controllercore.Answer) error {
-	for len(answers) > 0 {
-		entries, err := t.node.get(ctx, slicex.Map(answers, func(a controllercore.Answer) string { return a.Key })...)
+// writeBack updates the keys that operators write too. It skips any key that has changed since the
+// core saw it, so that no request is erased: the watch on that key brings the change to the core.
+func (t *term) answer(ctx context.Context, writeBacks []controllercore.Answer) error {
+	for len(writeBacks) > 0 {
+		entries, err := t.node.get(ctx, slicex.Map(writeBacks, func(a controllercore.Answer) string { return a.Key })...)
 		if err != nil {
 			return err
 		}
-		var standing []controllercore.Answer
+		var current []controllercore.Answer
 		var guards []Condition
-		for i, a := range answers {
+		for i, a := range writeBacks {
 			if bytes.Equal(entries[i].Value, a.Was) {
-				standing, guards = append(standing, a), append(guards, unchanged(entries[i]))
+				current = append(current, a)
+				guards = append(guards, unchanged(entries[i]))
 			}
 		}
-		if answers, err = t.writeAnswers(ctx, standing, guards); err != nil {
+		if writeBacks, err = t.writeAnswers(ctx, current, guards); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// writeAnswers returns those that must be looked at again, because a guard failed.
-func (t *term) writeAnswers(ctx context.Context, answers []controllercore.Answer, guards []Condition) ([]controllercore.Answer, error) {
+// commitWriteBacks makes each write on condition of its guard and the fence. If a guard fails, it
+// returns the writes that are left, whose keys must be read again.
+func (t *term) writeAnswers(ctx context.Context, writeBacks []controllercore.Answer, guards []Condition) ([]controllercore.Answer, error) {
 	limits := t.node.limits
-	for len(answers) > 0 {
+	for len(writeBacks) > 0 {
 		txn := Txn{If: slices.Clone(t.fence)}
-		for size, i := limits.size(txn), 0; i < len(answers) && len(txn.If) < limits.Conditions && i < limits.Writes; i++ {
-			w := storeWrite(answers[i].Write)
-			if size += limits.size(Txn{If: guards[i : i+1], Then: []Write{w}}); i > 0 && size > limits.Bytes {
+		size := limits.size(txn)
+		for i := 0; i < len(writeBacks) && len(txn.If) < limits.Conditions && i < limits.Writes; i++ {
+			w := storeWrite(writeBacks[i].Write)
+			size += limits.size(Txn{If: guards[i : i+1], Then: []Write{w}})
+			if i > 0 && size > limits.Bytes {
 				break
 			}
-			txn.If, txn.Then = append(txn.If, guards[i]), append(txn.Then, w)
+			txn.If = append(txn.If, guards[i])
+			txn.Then = append(txn.Then, w)
 		}
 		switch _, err := t.node.commit(ctx, txn); {
 		case errors.Is(err, ErrConflict):
-			return answers, t.confirm(ctx)
-		case errors.Is(err, ErrInvalidTxn): // what is left of a very long request
+			return writeBacks, t.confirm(ctx)
+		case errors.Is(err, ErrInvalidTxn): // the remainder of a very long request is too large to write
 			t.node.log.Warn("a key cannot be brought up to date", "key", txn.Then[0].Key, "error", err)
 		case err != nil:
 			return nil, err
 		}
-		answers, guards = answers[len(txn.Then):], guards[len(txn.Then):]
+		writeBacks = writeBacks[len(txn.Then):]
+		guards = guards[len(txn.Then):]
 	}
 	return nil, nil
 }

@@ -136,7 +136,7 @@ func when(key string, version controller.Version, writes ...controller.Write) co
 	return controller.Txn{If: []controller.Condition{{Key: key, Version: version}}, Then: writes}
 }
 
-// hold returns the transaction that gives key to session.
+// putEphemeral returns the transaction that puts key as an ephemeral key of session.
 func hold(session controller.Session, key, value string) controller.Txn {
 	return controller.Txn{Session: session.ID(), Then: []controller.Write{{Key: key, Value: []byte(value), Ephemeral: true}}}
 }
@@ -188,8 +188,8 @@ func background(t *testing.T, fn func(context.Context)) (stop func()) {
 	return cancel
 }
 
-// watch returns the events of a watch that is in place. The watcher is held up
-// until each is received.
+// watch starts a watch, waits until it is in place, and returns its later events. The watcher
+// blocks until each is received.
 func (c client) watch(key string) <-chan controller.WatchEvent {
 	c.t.Helper()
 	events := make(chan controller.WatchEvent)

@@ -11,7 +11,7 @@ import (
 )
 
 // TestElector checks that leadership is won, kept and handed on. The function open
-// returns the electors of two brokers that stand in one election.
+// returns the electors of two brokers that compete in one election.
 func TestElector(t *testing.T, open func(t *testing.T) (a, b controller.Elector)) {
 	for _, test := range []struct {
 		name string
@@ -39,6 +39,7 @@ type candidacy struct {
 
 var errResigned = errors.New("resigned")
 
+// startCandidacy calls Run in the background.
 func stand(t *testing.T, elector controller.Elector) *candidacy {
 	c := &candidacy{won: make(chan struct{}), resign: make(chan error, 1), result: make(chan error, 1)}
 	c.cancel = background(t, func(ctx context.Context) {
@@ -55,7 +56,7 @@ func stand(t *testing.T, elector controller.Elector) *candidacy {
 	return c
 }
 
-// contest stands both electors, and returns once one has won.
+// runElection starts a candidacy on both electors, and returns once one has won.
 func contest(t *testing.T, a, b controller.Elector) (winner, loser *candidacy, winning controller.Elector) {
 	t.Helper()
 	first, second := stand(t, a), stand(t, b)

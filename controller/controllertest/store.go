@@ -232,7 +232,8 @@ func limitsAreHonest(t *testing.T, a, b client) {
 		if len(key)+limits.Overhead > room {
 			break
 		}
-		txn.Then, deletes = append(txn.Then, put(key, "")), append(deletes, remove(key))
+		txn.Then = append(txn.Then, put(key, ""))
+		deletes = append(deletes, remove(key))
 		room -= len(key) + limits.Overhead
 	}
 	txn.Then[0].Value = make([]byte, room+1)

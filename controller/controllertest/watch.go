@@ -67,20 +67,20 @@ func stalledWatcher(t *testing.T, a, b client) {
 	a.put("/p/first", "")
 	events := b.watch("/p")
 	a.put("/p/first", "stalls the watcher")
-	untold := map[string]bool{}
+	unreported := map[string]bool{}
 	var writes []controller.Write
 	for i := range 5000 {
 		writes = append(writes, put("/p/"+strconv.Itoa(i), ""))
-		untold[writes[i].Key] = true
+		unreported[writes[i].Key] = true
 	}
 	b.write(writes...)
-	for len(untold) > 0 {
+	for len(unreported) > 0 {
 		event := receive(t, events, "the rest of the keys, or a resync")
 		if event.Resync {
-			clear(untold)
+			clear(unreported)
 		}
 		for _, key := range event.Keys {
-			delete(untold, key)
+			delete(unreported, key)
 		}
 	}
 }

@@ -17,8 +17,9 @@ const (
 	maxACLText = 2048
 )
 
-// accessFormat is the first in which every broker heeds stored users and rules for subnets. One
-// of an earlier release would pass over them, and so let in whom such a rule denies.
+// accessFormat is the first format in which every broker enforces stored users and rules for
+// subnets. A broker of an earlier release would ignore them, and so admit clients that such a rule
+// denies.
 const accessFormat = 2
 
 func (c *Core) needAccessFormat(what string) error {
@@ -56,7 +57,8 @@ func (c *Core) loadACL(key string, value []byte) error {
 		Principal: d.Principal, Host: d.Host, Operation: d.Operation, Deny: d.Deny,
 		Resource: brokerkit.Resource{Kind: d.Kind, Name: d.Name}, Prefixed: d.Prefixed,
 	}
-	if c.acls[key] = a; key != aclKey(a) {
+	c.acls[key] = a
+	if key != aclKey(a) {
 		return fmt.Errorf("the rule in it belongs at %s", aclKey(a))
 	}
 	return nil
@@ -88,7 +90,7 @@ func (c *Core) AlterACLs(acls []brokerkit.ACL, remove bool) []error {
 	for i, a := range acls {
 		key := aclKey(a)
 		switch _, exists := c.acls[key]; {
-		case exists != remove:
+		case exists != remove: // already added, or already removed
 		case remove:
 			delete(c.acls, key)
 			c.dirty.acls[key] = true
@@ -98,8 +100,10 @@ func (c *Core) AlterACLs(acls []brokerkit.ACL, remove bool) []error {
 		case strings.Contains(a.Host, "/") && c.cfg.Format < accessFormat:
 			errs[i] = c.needAccessFormat("a rule for a subnet")
 		default:
-			if errs[i] = CheckACL(a); errs[i] == nil {
-				c.acls[key], c.dirty.acls[key] = a, true
+			errs[i] = CheckACL(a)
+			if errs[i] == nil {
+				c.acls[key] = a
+				c.dirty.acls[key] = true
 				c.log.Info("ACL added", "acl", string(encodeACL(a)))
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
-// AdoptTopics puts unassigned logs back in the metadata: whole topics, further partitions and
-// further replicas. It succeeds again for a topic that has none left.
+// AdoptTopics puts unassigned logs back in the metadata: whole topics, extra partitions and extra
+// replicas. It also succeeds for a topic that has no unassigned logs left, so it is safe to retry.
 func (c *Core) AdoptTopics(now time.Time, refs []TopicRef) []TopicResult {
 	byID := map[brokerkit.TopicID]string{}
 	for name, topics := range c.unassigned {
@@ -34,15 +34,16 @@ func (c *Core) AdoptTopics(now time.Time, refs []TopicRef) []TopicResult {
 	return results
 }
 
-// adoptKnownTopics takes back further partitions of the topics in the store, and the groups' own
-// topic. Their settings are known, and until then clients would take a part for the whole.
+// adoptKnownTopics adopts, without an operator, the extra partitions of topics that the store has,
+// and the internal topics. Their settings are known, and until they are adopted clients would take
+// part of a topic for the whole.
 func (c *Core) adoptKnownTopics(now time.Time) {
 	for _, name := range sortedKeys(c.unassigned) {
-		// What is refused stays listed, and a person who tries is told why.
+		// A topic that cannot be adopted stays listed, and an operator who tries is told why.
 		switch t := c.topics[name]; {
 		case t != nil:
 			_, _ = c.adoptTopic(now, TopicRef{Name: name, ID: t.ID})
-		case name == topicname.Offsets:
+		case topicname.IsInternal(name):
 			_, _ = c.adoptTopic(now, TopicRef{Name: name})
 		}
 	}
@@ -61,7 +62,8 @@ func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 			ref.ID = id
 		}
 	}
-	t, held := c.byID[ref.ID], candidates[ref.ID]
+	t := c.byID[ref.ID]
+	held := candidates[ref.ID]
 	switch {
 	case t != nil && ref.Name != "" && t.name != ref.Name:
 		return nil, refusef(ErrUnknownTopicID, "the topic with the id %s is %q, not %q", ref.ID, t.name, ref.Name)
@@ -91,7 +93,8 @@ func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 	return t, nil
 }
 
-// checkAdoption takes a nil topic for one that the metadata lacks.
+// checkAdoption returns the reason why the logs cannot be adopted, if there is one. t is nil if the
+// metadata lacks the topic.
 func (c *Core) checkAdoption(name string, t *topic, count int32, held holders) error {
 	var existing []*partition
 	if t != nil {
@@ -108,8 +111,9 @@ func (c *Core) checkAdoption(name string, t *topic, count int32, held holders) e
 	return nil
 }
 
-// freeName makes way for a topic that was deleted and created again in the lost history. No
-// log of the earlier one is removed.
+// freeName makes the name available to the topic that is being adopted. If the name was deleted and
+// created again in the history that the store lost, the earlier topic is dropped from the metadata.
+// None of its logs is removed.
 func (c *Core) freeName(ref TopicRef, later holders) error {
 	earlier := c.topics[ref.Name]
 	if earlier == nil {
@@ -125,10 +129,12 @@ func (c *Core) freeName(ref TopicRef, later holders) error {
 	return nil
 }
 
-// replacedBy reports whether the disks show that t was deleted: none has reported a log of it,
-// and either all of its replicas lack theirs or one has a later topic's in its place.
+// replacedBy reports whether the disks show that t was deleted. No replica may have reported an
+// intact log of it. And either every replica has reported its log missing, or one has a log of the
+// later topic in its place.
 func (t *topic) replacedBy(later holders) bool {
-	allLost, displaced := true, false
+	allLost := true
+	displaced := false
 	for _, p := range t.partitions {
 		if p.Leader != brokerkit.NoBroker {
 			return false
@@ -159,11 +165,13 @@ func (c *Core) possibleHolders() ids {
 	if c.restore != nil {
 		return c.unreported()
 	}
-	// Outside a restore, a live broker that has no unassigned logs says nothing.
+	// Outside a restore, a live broker with no unassigned logs sends no list, so only the others
+	// are in doubt.
 	return c.unreported().where(func(id brokerkit.BrokerID) bool { return c.presence(id) != live })
 }
 
-// adoptedSettings delete nothing, since the topic's own are lost.
+// adoptedSettings returns the settings for an adopted topic. Its own are lost, so these let
+// retention delete nothing.
 func (c *Core) adoptedSettings(name string) map[string]string {
 	if name == topicname.Offsets {
 		return map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": strconv.FormatInt(c.static.OffsetsSegmentBytes, 10)}
@@ -171,6 +179,8 @@ func (c *Core) adoptedSettings(name string) map[string]string {
 	return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 }
 
+// adoptPartitions grows t to count partitions, and makes each broker that holds a log a replica.
+// New partitions start without a leader, which is then elected from the logs.
 func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holders) {
 	factor := c.static.ReplicationFactor
 	switch {
@@ -179,8 +189,10 @@ func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holder
 	case t.name == topicname.Offsets:
 		factor = c.static.OffsetsReplicationFactor
 	}
-	// Replicas are made up from those who may have the log, and then from the others.
-	awaited, known := c.possibleHolders(), ids(sortedKeys(c.brokers))
+	// A partition with too few known holders gets more replicas: first the brokers that may have
+	// its log, and then any others.
+	awaited := c.possibleHolders()
+	known := ids(sortedKeys(c.brokers))
 	floor := c.stamp.MaxEpoch
 	for index := range count {
 		brokers := ids(slices.Sorted(slices.Values(held[index])))
@@ -200,13 +212,4 @@ func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holder
 	}
 	t.Partitions = int32(len(t.partitions))
 	c.dirty.touch(t.name, recordOnly)
-}
-
-// rotated returns s starting from its nth member, which spreads preferred leaders.
-func (s ids) rotated(n int32) ids {
-	if len(s) == 0 {
-		return nil
-	}
-	first := int(n) % len(s)
-	return slices.Concat(s[first:], s[:first])
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// brokerRecord is the life of a broker that the partitions have been brought in
-// line with. It is stored after them: a controller that dies in between leaves a
-// registration that differs from the record, and the next one does the work again.
+// brokerRecord is the registration of a broker that the partitions' states already reflect. It is
+// stored after them. If the controller dies in between, the next one finds a registration that
+// differs from the record, and does the work again.
 type brokerRecord struct {
 	Version      int               `json:"version"`
 	Addr         string            `json:"addr"`
@@ -20,8 +20,9 @@ type brokerRecord struct {
 	ShuttingDown bool              `json:"shutting_down,omitempty"`
 	DiskFull     bool              `json:"disk_full,omitempty"`
 	Dead         bool              `json:"dead,omitempty"`
-	// Unheard is set from an outage until this life speaks or ends. The next controller
-	// may not know of the outage otherwise. It is stored ahead of every other write.
+	// Unheard is set from an outage until the broker sends a message or its registration ends.
+	// Without it, the next controller might not know of the outage. A record that has it is stored
+	// ahead of every other write.
 	Unheard bool `json:"unheard,omitempty"`
 	// These are from the [Registration].
 	MinISR        int   `json:"min_isr,omitempty"`
@@ -33,18 +34,23 @@ type broker struct {
 	presence presence
 }
 
-// presence is what the controller knows of a broker's admitted life.
+// liveness is what the controller knows about whether a broker is alive.
 //
-// The two middle values follow an outage of the store or of the whole cluster,
-// when a missing registration does not prove a death, nor a lingering one a life.
-// Such a broker keeps what it has and is given no leadership that was another's.
-// It is absent only until the grace ends, but unheard until it speaks or its
-// registration goes: a store that restarts renews the sessions of the dead too.
+// Normally a broker is live while its key exists, and dead otherwise. After an outage of the store
+// or of the whole cluster, the key proves nothing. A broker without one may be about to register
+// again. A broker with one may be dead, since a store that restarts renews every session. A
+// controller that may be the first back from an outage therefore starts a grace period of one
+// session timeout, and uses the two middle values. A broker in either keeps its roles, and takes
+// over no other broker's leadership.
 type presence int8
 
 const (
+	// dead means fenced, or never registered.
 	dead presence = iota
+	// inGrace means that its key is gone. It is fenced when the grace period ends.
 	absent
+	// unheard means that its key exists, but it has sent no message since the outage. That
+	// lasts until it sends one or its key goes, even beyond the grace period.
 	unheard
 	live
 )
@@ -60,44 +66,52 @@ func (c *Core) shuttingDown(id brokerkit.BrokerID) bool {
 	return c.brokers[id] != nil && c.brokers[id].ShuttingDown
 }
 
-// usable reports whether the broker may be given new work.
+// isActive reports whether the broker is registered and not shutting down, and so may be given new
+// work.
 func (c *Core) usable(id brokerkit.BrokerID) bool {
 	return c.presence(id) >= unheard && !c.shuttingDown(id)
 }
 
-// fate is what has happened to a broker, as far as its partitions care.
+// brokerEvent is what has happened to a broker, as far as its partitions are concerned. The order
+// matters: every event from eventDied on ends a registration, and the restarts are in order of how
+// much of the broker's data may be lost.
 type fate int8
 
 const (
-	survived fate = iota + 1
-	died
-	restartedCleanly
-	restarted
-	rolledBack
-	wiped
+	survived         fate = iota + 1 // the same registration was heard from, or began to shut down
+	died                             // its registration is gone
+	restartedCleanly                 // it registered again, and has lost nothing
+	restarted                        // it may have lost records that were not synced
+	rolledBack                       // it came back with an older copy of its data directory
+	wiped                            // it came back with a new data directory
 )
 
-// observeBrokers takes in registrations, nil for one that is gone. Brokers that
-// changed together are dealt with together, so that none inherits from another.
+// observeBrokers processes changed registrations; nil stands for one that is gone. Brokers that
+// changed together are handled together, so that leadership does not pass from one failed broker to
+// another.
 func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerID]*Registration) {
-	fates := map[brokerkit.BrokerID]fate{}
+	events := map[brokerkit.BrokerID]fate{}
 	for _, id := range sortedKeys(registrations) {
-		r, b := registrations[id], c.brokers[id]
+		r := registrations[id]
+		b := c.brokers[id]
 		switch {
 		case r != nil && (b == nil || r.Epoch > b.Epoch):
-			fates[id] = c.admit(*r)
-		case r != nil && r.Epoch == b.Epoch && b.MinISR != r.MinISR: // an earlier release admitted it
-			b.MinISR, b.RecordedEpoch, c.dirty.brokers[id] = r.MinISR, r.RecordedEpoch, true
-		case r != nil || b == nil || b.presence == dead:
-		case b.presence == live || c.graceUntil.IsZero(): // it needs no grace, or has had it
-			fates[id] = c.bury(id)
+			events[id] = c.admit(*r)
+		case r != nil && r.Epoch == b.Epoch && b.MinISR != r.MinISR: // a controller of an earlier release admitted it
+			b.MinISR = r.MinISR
+			b.RecordedEpoch = r.RecordedEpoch
+			c.dirty.brokers[id] = true
+		case r != nil || b == nil || b.presence == dead: // nothing has changed
+		case b.presence == live || c.graceUntil.IsZero(): // it was heard from since any outage, or no grace period is running
+			events[id] = c.bury(id)
 		default:
 			b.presence = absent
 		}
 	}
-	c.befall(now, fates)
+	c.befall(now, events)
 }
 
+// admitBroker records a new registration, and returns what kind of restart it is.
 func (c *Core) admit(r Registration) fate {
 	old := c.brokers[r.ID]
 	c.brokers[r.ID] = &broker{
@@ -109,7 +123,8 @@ func (c *Core) admit(r Registration) fate {
 	}
 	c.brokers[r.ID].DiskFull = r.DiskFull
 	c.dirty.brokers[r.ID] = true
-	if c.restore == nil { // then a new life with no unassigned logs sends no list
+	if c.restore == nil {
+		// Outside a restore, a broker with no unassigned logs sends no list to replace its old one.
 		c.forgetUnassigned(r.ID)
 	}
 	c.log.Info("broker registered", "id", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
@@ -128,40 +143,44 @@ func (c *Core) admit(r Registration) fate {
 	return restarted
 }
 
+// fenceBroker marks a broker as dead. The caller applies the event to its partitions.
 func (c *Core) bury(id brokerkit.BrokerID) fate {
 	b := c.brokers[id]
-	b.presence, b.Dead, b.Unheard = dead, true, false
+	b.presence = dead
+	b.Dead = true
+	b.Unheard = false
 	c.dirty.brokers[id] = true
 	c.log.Info("broker is gone", "id", id)
 	return died
 }
 
+// endGrace ends the grace period, and fences the brokers that have not registered again.
 func (c *Core) endGrace(now time.Time) {
 	c.graceUntil = time.Time{}
-	fates := map[brokerkit.BrokerID]fate{}
+	events := map[brokerkit.BrokerID]fate{}
 	for _, id := range sortedKeys(c.brokers) {
 		if c.brokers[id].presence == absent {
-			fates[id] = c.bury(id)
+			events[id] = c.bury(id)
 		}
 	}
-	c.befall(now, fates)
+	c.befall(now, events)
 }
 
-// befall revises each partition that has a replica on one of the brokers.
-func (c *Core) befall(now time.Time, fates map[brokerkit.BrokerID]fate) {
-	if len(fates) == 0 {
+// applyBrokerEvents updates each partition that has a replica on one of the brokers.
+func (c *Core) befall(now time.Time, events map[brokerkit.BrokerID]fate) {
+	if len(events) == 0 {
 		return
 	}
 	for p := range c.allPartitions {
-		if !slices.ContainsFunc(p.Replicas, func(id brokerkit.BrokerID) bool { return fates[id] != 0 }) {
+		if !slices.ContainsFunc(p.Replicas, func(id brokerkit.BrokerID) bool { return events[id] != 0 }) {
 			continue
 		}
 		c.revise(now, p, brokerSurvived, func(d *draft) {
 			for _, id := range p.Replicas {
-				if fates[id] >= died {
+				if events[id] >= died {
 					delete(p.reports, id)
-					d.endLife(id, fates[id])
-				} else if fates[id] == survived && c.shuttingDown(id) {
+					d.endLife(id, events[id])
+				} else if events[id] == survived && c.shuttingDown(id) {
 					d.blame(id, brokerShuttingDown)
 				}
 			}
@@ -173,12 +192,15 @@ func (c *Core) befall(now time.Time, fates map[brokerkit.BrokerID]fate) {
 // not the leftover of a dead process.
 func (c *Core) Heard(now time.Time, from Caller) {
 	if b := c.brokers[from.ID]; b != nil && b.Epoch == from.Epoch && b.presence == unheard {
-		b.presence, b.Unheard, c.dirty.brokers[from.ID] = live, false, true
+		b.presence = live
+		b.Unheard = false
+		c.dirty.brokers[from.ID] = true
 		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
 	}
 }
 
-// checkCaller refuses a message from any life of a broker but the admitted one.
+// checkCaller refuses a message unless it comes from a live broker under its current broker epoch.
+// An epoch that is too new gets [ErrNotController], so that the caller retries.
 func (c *Core) checkCaller(now time.Time, from Caller) error {
 	c.Heard(now, from)
 	switch b := c.brokers[from.ID]; {
@@ -190,14 +212,15 @@ func (c *Core) checkCaller(now time.Time, from Caller) error {
 	return nil
 }
 
-// Shutdown takes the broker out of every ISR and leadership that another can
-// keep up, and keeps it from being given more until it registers again.
+// Shutdown is a controlled shutdown. It takes the broker out of each ISR and leadership wherever
+// another healthy replica remains, and gives it no more until it registers again.
 func (c *Core) Shutdown(now time.Time, from Caller) error {
 	if err := c.checkCaller(now, from); err != nil {
 		return err
 	}
 	if b := c.brokers[from.ID]; !b.ShuttingDown {
-		b.ShuttingDown, c.dirty.brokers[from.ID] = true, true
+		b.ShuttingDown = true
+		c.dirty.brokers[from.ID] = true
 		c.log.Info("broker is shutting down", "id", from.ID)
 		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
 	}

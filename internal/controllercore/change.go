@@ -6,11 +6,11 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// A Change is an election or a change of ISR or replicas, with its cause, for the log.
+// A Change is an election or a change of ISR or replicas, with its cause, for logging.
 type Change struct {
 	Before, After brokerkit.PartitionState
 	Reason        Reason
-	// Broker is the one that the reason speaks of, or [brokerkit.NoBroker].
+	// Broker is the broker that Reason refers to, or [brokerkit.NoBroker].
 	Broker brokerkit.BrokerID
 }
 
@@ -44,13 +44,17 @@ const (
 	termBegan          Reason = "new controller checked the brokers"
 )
 
-// blame gives a change its cause, unless it has one and this broker does not lead.
+// attributeTo names a broker as the cause of the change. The first broker named stays, unless a
+// later one is the leader.
 func (d *draft) blame(id brokerkit.BrokerID, reason Reason) {
 	if d.broker == brokerkit.NoBroker || id == d.Leader {
-		d.broker, d.reason = id, reason
+		d.broker = id
+		d.reason = reason
 	}
 }
 
+// noteChange queues a [Change] for logging if the leader, its epoch, the ISR or the replicas
+// differ.
 func (c *Core) noteChange(before, after brokerkit.PartitionState, d *draft) {
 	if before.Leader != after.Leader || before.LeaderEpoch != after.LeaderEpoch ||
 		!slices.Equal(before.ISR, after.ISR) || !slices.Equal(before.Replicas, after.Replicas) {

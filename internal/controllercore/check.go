@@ -9,7 +9,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// Check returns an error if the state breaks an invariant. It holds after every event.
+// Check returns an error if the state breaks an invariant. The invariants hold after every event.
 func (c *Core) Check() error {
 	recount := &Core{load: map[brokerkit.BrokerID]load{}}
 	for _, name := range sortedKeys(c.topics) {
@@ -33,14 +33,14 @@ func (c *Core) checkPartition(p *partition) error {
 	if p.damaged {
 		return nil
 	}
-	sound := c.sound(&p.partitionRecord)
+	healthy := c.sound(&p.partitionRecord)
 	isDead := func(id brokerkit.BrokerID) bool { return c.presence(id) == dead }
 	switch {
 	case p.Leader != brokerkit.NoBroker && isDead(p.Leader):
 		return errors.New("the leader is dead")
-	case p.Leader == brokerkit.NoBroker && len(sound) > 0:
+	case p.Leader == brokerkit.NoBroker && len(healthy) > 0:
 		return errors.New("it has no leader, though a sound replica could be")
-	case len(sound) > 0 && (len(p.Suspect)+len(p.Lost) > 0 || slices.ContainsFunc(p.ISR, p.Failed.has)):
+	case len(healthy) > 0 && (len(p.Suspect)+len(p.Lost) > 0 || slices.ContainsFunc(p.ISR, p.Failed.has)):
 		return errors.New("the ISR keeps a doubtful member beside a sound one")
 	case slices.ContainsFunc(p.ISR.without(p.Suspect...), isDead):
 		return errors.New("a dead member of the ISR is not suspect")

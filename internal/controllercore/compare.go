@@ -8,30 +8,34 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// Electing from the logs.
+// Electing a leader from the logs.
 //
-// A member of the ISR that has stayed up holds every committed record, and leads without
-// more ado. When there is none, the partition goes through a leader epoch with no leader,
-// in which every replica that is up reports its log. A replica that restarted may have come
-// back with less than it had: from a power cut under a lazy flush policy, or as an older
-// copy of its directory. So the record of who is eligible is only where the choice begins:
+// A healthy member of the ISR holds every committed record, and can be elected at once (see
+// election.go). When there is none, the controller's record of who is eligible is not enough. A
+// replica that restarted may have come back with less than it had: after a power cut under a lazy
+// flush policy, or with an older copy of its directory.
 //
-//  1. The latest commit that any replica knows of rules out each log that lacks it.
-//  2. Of the eligible replicas that remain, the one that reaches furthest wins.
-//  3. Any other replica wins if its log holds all of that one's and more, unless an eligible
-//     replica is known to be complete. Reaching further is not enough: a log that is not
-//     eligible may end in a later epoch that committed nothing.
+// So the partition enters a leader epoch with no leader, in which every replica that is up reports
+// its log. The controller compares the reports:
 //
-// The wait for reports is bounded, so the winner may lack what an absent replica has. That
-// one refuses to cut its log when it returns, and the election is held again. If it is still in
-// the ELR then, nothing was committed meanwhile, and what was written counts for nothing.
+//  1. A log that lacks the latest commit known to any replica is ruled out.
+//  2. Of the eligible replicas that remain, the one with the longest log wins: the highest last
+//     epoch, and then the highest end offset.
+//  3. Any other replica wins instead if its log contains all of that one's and more, unless an
+//     eligible replica is known to be complete. A higher epoch alone is not enough, since a log
+//     that is not eligible may end in a later epoch that committed nothing.
+//
+// The wait for reports is bounded, so the winner may lack records that an absent replica has. Such
+// an election is provisional. When the absent replica returns, it refuses to truncate its log and
+// reports that it is ahead, and the election is held again. If it is still in the ELR then, nothing
+// was committed meanwhile, so what was written meanwhile is left out of the comparison.
 
-// reach is what a replica reported of its log.
+// logReport is what a replica reported about its log.
 type reach struct {
 	lastEpoch int32
 	endOffset int64
-	// lost is set if the log is missing or damaged. Its end is then that of what is
-	// committed and can probably be salvaged.
+	// lost is set if the log is missing or damaged. endOffset is then the end of the committed
+	// records that can probably be salvaged.
 	lost bool
 	// summary is nil from a broker of an earlier release.
 	summary *brokerkit.LogSummary
@@ -60,9 +64,10 @@ func (r reach) endBefore(epoch int32) brokerkit.EpochEnd {
 	return r.end()
 }
 
-// holds reports whether the log has the record that ends at the given point, and whether the
-// report can tell. Compaction can remove a whole epoch, and leaves its offsets to the one before.
-func (r reach) holds(point brokerkit.EpochEnd, compacted bool) (holds, known bool) {
+// contains reports whether the log has the record that ends at point. If the report cannot tell,
+// known is false. Compaction can remove a whole epoch, whose offsets then seem to belong to the
+// epoch before.
+func (r reach) holds(point brokerkit.EpochEnd, compacted bool) (has, known bool) {
 	switch {
 	case point.EndOffset > r.endOffset, r.lastEpoch >= 0 && point.Epoch > r.lastEpoch:
 		return false, true
@@ -87,68 +92,71 @@ func (r reach) holds(point brokerkit.EpochEnd, compacted bool) (holds, known boo
 	return false, !compacted || !covers
 }
 
-// comparison is what the reports so far amount to.
+// logComparison is the result of comparing the reports received so far.
 type comparison struct {
-	// reported holds the replicas that have reported an intact log, and sufficient those of
-	// them that lack no known commit.
+	// reported holds the replicas that have reported an intact log. sufficient holds those of them
+	// that lack no known commit.
 	reported, sufficient ids
-	// complete holds the eligible ones among those that cannot have lost a record.
+	// complete holds the sufficient replicas that are eligible and cannot have lost a record.
 	complete ids
-	// winners have equal logs. There are none unless an eligible replica has reported.
+	// winners holds the replicas with the best log; their logs are equal. It is empty unless an
+	// eligible replica has reported.
 	winners ids
-	// overtaken holds those that lack records which the winners have from before an unclean
-	// election. Only an older copy brings such records back, and it takes them for committed.
+	// behindWinners holds the replicas that lack records which the winners have from before an
+	// unclean election. Only an older copy of a directory brings such records back, and that
+	// replica treats them as committed.
 	overtaken ids
 }
 
+// compareLogs applies the three rules at the top of this file.
 func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
-	var v comparison
+	var result comparison
 	// A report of an intact log can arrive after the one that withdrew it.
-	v.reported = p.reported(d, d.Replicas.without(slices.Concat(d.Failed, d.Lost)...)).where(func(id brokerkit.BrokerID) bool { return !p.reports[id].lost })
-	if !slices.ContainsFunc(v.reported, eligible.has) {
-		return v
+	result.reported = p.reported(d, d.Replicas.without(slices.Concat(d.Failed, d.Lost)...)).where(func(id brokerkit.BrokerID) bool { return !p.reports[id].lost })
+	if !slices.ContainsFunc(result.reported, eligible.has) {
+		return result
 	}
 	compacted := c.topicSettings(p.topic).Compact
 	commit, end := p.knownCommit(d)
-	v.sufficient = v.reported.where(func(id brokerkit.BrokerID) bool {
-		holds, known := p.reports[id].holds(commit, compacted)
-		return (holds || !known) && p.reports[id].endOffset >= end
+	result.sufficient = result.reported.where(func(id brokerkit.BrokerID) bool {
+		has, known := p.reports[id].holds(commit, compacted)
+		return (has || !known) && p.reports[id].endOffset >= end
 	})
-	candidates := v.sufficient.where(eligible.has)
+	candidates := result.sufficient.where(eligible.has)
 	if !d.Distrusted {
-		v.complete = candidates.without(d.Unverified...)
+		result.complete = candidates.without(d.Unverified...)
 	}
 	if len(candidates) == 0 {
-		v.winners = p.furthest(v.sufficient)
-		return v
+		result.winners = p.furthest(result.sufficient)
+		return result
 	}
 	best := candidates
 	if d.ProvisionalEpoch > 0 { // nothing written since the provisional election is committed
 		best = p.furthestBy(best, func(r reach) brokerkit.EpochEnd { return r.endBefore(d.ProvisionalEpoch) })
 	}
-	v.winners = p.furthest(best)
-	rivals := v.sufficient
-	if len(v.complete) > 0 {
-		rivals = rivals.where(d.Uncompared.has)
+	result.winners = p.furthest(best)
+	challengers := result.sufficient
+	if len(result.complete) > 0 {
+		challengers = challengers.where(d.Uncompared.has)
 	}
-	bestEnd := p.reports[v.winners[0]].end()
-	longer := rivals.where(func(id brokerkit.BrokerID) bool {
+	bestEnd := p.reports[result.winners[0]].end()
+	longer := challengers.where(func(id brokerkit.BrokerID) bool {
 		r := p.reports[id]
-		holds, _ := r.holds(bestEnd, compacted)
+		has, _ := r.holds(bestEnd, compacted)
 		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset && r.lastEpoch >= max(bestEnd.Epoch, d.UncleanEpoch)
-		return (holds || expired) && r.endOffset > bestEnd.EndOffset
+		return (has || expired) && r.endOffset > bestEnd.EndOffset
 	})
 	if len(longer) > 0 {
-		v.winners = p.furthest(longer)
+		result.winners = p.furthest(longer)
 	}
-	if winner := p.reports[v.winners[0]]; winner.lastEpoch < d.UncleanEpoch {
-		v.overtaken = v.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset < winner.endOffset })
+	if winner := p.reports[result.winners[0]]; winner.lastEpoch < d.UncleanEpoch {
+		result.overtaken = result.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset < winner.endOffset })
 	}
-	return v
+	return result
 }
 
-// knownCommit returns the latest commit among the reports. End is the highest offset that is
-// known to be committed by a replica which no longer has the record to say in what epoch.
+// knownCommit returns the latest commit that any report knows of. end is the highest offset known
+// to be committed whose epoch is unknown, because the replica no longer has the record.
 func (p *partition) knownCommit(d *draft) (commit brokerkit.EpochEnd, end int64) {
 	commit.Epoch = -1
 	for _, id := range p.reported(d, d.Replicas) {
@@ -167,22 +175,22 @@ func (p *partition) knownCommit(d *draft) (commit brokerkit.EpochEnd, end int64)
 	return commit, end
 }
 
-// revive looks for a leader when no member of the ISR is sound. It waits for reports for at most
-// one session timeout after the first from an eligible replica.
+// electFromLogs looks for a leader when no member of the ISR is healthy. It waits for reports for
+// at most one session timeout, counted from the first report of an eligible replica.
 func (c *Core) revive(now time.Time, p *partition, d *draft) {
 	eligible := d.eligible()
 	if c.aloneUp(d, eligible) {
-		v := comparison{reported: eligible, sufficient: eligible, complete: eligible.without(d.Unverified...), winners: eligible}
-		d.electWinners(v)
+		result := comparison{reported: eligible, sufficient: eligible, complete: eligible.without(d.Unverified...), winners: eligible}
+		d.electWinners(result)
 		return
 	}
-	v := c.compareLogs(p, d, eligible)
-	heard := slices.ContainsFunc(v.reported, eligible.has)
+	result := c.compareLogs(p, d, eligible)
+	heard := slices.ContainsFunc(result.reported, eligible.has)
 	switch {
-	case heard && len(c.awaited(p, d, eligible, v)) > 0 && !due(now, c.waiting[p]):
+	case heard && len(c.awaited(p, d, eligible, result)) > 0 && !due(now, c.waiting[p]):
 		c.awaitReports(now, p)
-	case len(v.winners) > 0 && c.heardEnough(p, d, eligible, v):
-		d.electWinners(v)
+	case len(result.winners) > 0 && c.heardEnough(p, d, eligible, result):
+		d.electWinners(result)
 	case !heard && slices.ContainsFunc(eligible, c.mayReport(p)):
 		delete(c.waiting, p)
 	case c.topicSettings(p.topic).UncleanElection:
@@ -197,7 +205,9 @@ func (c *Core) mayReport(p *partition) func(brokerkit.BrokerID) bool {
 	return func(id brokerkit.BrokerID) bool { return c.presence(id) != dead && !p.reports[id].lost }
 }
 
-// aloneUp reports whether there is nothing to compare or wait for, as on a lone broker.
+// isOnlyLiveReplica reports whether the only eligible replica is a live member of the ISR, and
+// every other replica is dead or failed. Then there is nothing to compare or wait for, as on a lone
+// broker.
 func (c *Core) aloneUp(d *draft, eligible ids) bool {
 	if len(eligible) != 1 || d.Distrusted || !d.ISR.has(eligible[0]) || c.presence(eligible[0]) != live {
 		return false
@@ -208,13 +218,13 @@ func (c *Core) aloneUp(d *draft, eligible ids) bool {
 
 // awaited returns the replicas whose reports are worth waiting for. Those of the ISR always
 // are, since they may have records that were acknowledged under acks=1.
-func (c *Core) awaited(p *partition, d *draft, eligible ids, v comparison) ids {
+func (c *Core) awaited(p *partition, d *draft, eligible ids, result comparison) ids {
 	silent := d.Replicas.without(d.Failed...).without(p.reported(d, d.Replicas)...)
 	return silent.where(func(id brokerkit.BrokerID) bool {
 		switch {
 		case c.presence(id) == live, eligible.has(id) && d.ISR.has(id):
 			return true
-		case len(v.complete) > 0:
+		case len(result.complete) > 0:
 			return false
 		}
 		return eligible.has(id) || c.presence(id) != dead
@@ -222,9 +232,9 @@ func (c *Core) awaited(p *partition, d *draft, eligible ids, v comparison) ids {
 }
 
 // heardEnough reports whether an election may do without the replicas that have not reported.
-func (c *Core) heardEnough(p *partition, d *draft, eligible ids, v comparison) bool {
+func (c *Core) heardEnough(p *partition, d *draft, eligible ids, result comparison) bool {
 	if d.Distrusted { // one whose disk has failed may be the only one to have a record
-		return len(p.reported(d, d.Replicas)) == len(d.Replicas) || c.reportsCoverCommits(p, d, v)
+		return len(p.reported(d, d.Replicas)) == len(d.Replicas) || c.reportsCoverCommits(p, d, result)
 	}
 	if len(p.reported(d, eligible)) == len(eligible) {
 		return true
@@ -232,10 +242,11 @@ func (c *Core) heardEnough(p *partition, d *draft, eligible ids, v comparison) b
 	// Under a lazy flush policy a crash is likely to have cost records.
 	s := c.topicSettings(p.topic)
 	syncsAll := s.FlushMessages == 1 || s.FlushInterval == 0
-	return syncsAll || len(v.complete) > 0 || slices.ContainsFunc(v.reported, d.ISR.has)
+	return syncsAll || len(result.complete) > 0 || slices.ContainsFunc(result.reported, d.ISR.has)
 }
 
-// reviveUncleanly waits as a clean election does, since the choice decides how much is lost.
+// electUncleanAfterReports holds an unclean election. It first waits for reports as a clean
+// election does, since the choice of leader decides how much is lost.
 func (c *Core) reviveUncleanly(now time.Time, p *partition, d *draft) {
 	candidates := c.uncleanCandidates(d)
 	switch reported := p.reported(d, candidates); {
@@ -247,6 +258,7 @@ func (c *Core) reviveUncleanly(now time.Time, p *partition, d *draft) {
 	}
 }
 
+// awaitReports starts the partition's wait for reports, unless it is already waiting.
 func (c *Core) awaitReports(now time.Time, p *partition) {
 	if _, started := c.waiting[p]; !started {
 		c.waiting[p] = now.Add(c.static.SessionTimeout)
@@ -254,25 +266,28 @@ func (c *Core) awaitReports(now time.Time, p *partition) {
 	}
 }
 
-// electWinners ends a comparison.
-func (d *draft) electWinners(v comparison) {
-	if len(v.complete) == 0 {
+// electWinners makes the winners of a comparison the ISR, and the first of them the leader.
+func (d *draft) electWinners(result comparison) {
+	if len(result.complete) == 0 {
 		d.Uncompared = d.Replicas
 	}
-	d.Uncompared = d.Uncompared.without(v.reported...)
-	d.mayLack = len(d.Replicas) > 1 && !slices.ContainsFunc(v.complete.where(d.ISR.has), v.winners.has)
+	d.Uncompared = d.Uncompared.without(result.reported...)
+	d.mayLack = len(d.Replicas) > 1 && !slices.ContainsFunc(result.complete.where(d.ISR.has), result.winners.has)
 	// A loser may be behind because it lost records.
-	d.ineligible = d.ineligible.with(v.reported.without(v.complete...)...).with(v.overtaken...)
+	d.ineligible = d.ineligible.with(result.reported.without(result.complete...)...).with(result.overtaken...)
 	if d.Distrusted {
 		d.ineligible = d.Replicas
 	}
-	d.Unverified = d.Unverified.with(v.winners.without(v.complete...)...)
-	d.Refused = d.Refused.where(v.reported.has)
-	d.ISR, d.Suspect, d.Distrusted = v.winners, nil, false
-	d.elect(v.winners[0])
+	d.Unverified = d.Unverified.with(result.winners.without(result.complete...)...)
+	d.Refused = d.Refused.where(result.reported.has)
+	d.ISR = result.winners
+	d.Suspect = nil
+	d.Distrusted = false
+	d.elect(result.winners[0])
 }
 
-// reported returns those of among whose reports still describe their logs.
+// reported returns the replicas in among that have reported in this leader epoch. A draft that
+// begins a new epoch makes every report obsolete.
 func (p *partition) reported(d *draft, among ids) ids {
 	return among.where(func(id brokerkit.BrokerID) bool {
 		_, ok := p.reports[id]
@@ -280,7 +295,8 @@ func (p *partition) reported(d *draft, among ids) ids {
 	})
 }
 
-// furthest returns those of reported whose logs reach furthest, and so are equal.
+// longestLogs returns the replicas in reported whose logs end at the highest epoch and offset, and
+// so are equal.
 func (p *partition) furthest(reported ids) ids { return p.furthestBy(reported, reach.end) }
 
 func (p *partition) furthestBy(reported ids, end func(reach) brokerkit.EpochEnd) ids {
@@ -291,6 +307,7 @@ func (p *partition) furthestBy(reported ids, end func(reach) brokerkit.EpochEnd)
 	return reported.where(func(id brokerkit.BrokerID) bool { return end(p.reports[id]) == end(p.reports[best]) })
 }
 
+// recordLogReport keeps a replica's report, if the partition has no leader.
 func (p *partition) noteReach(from brokerkit.BrokerID, r brokerkit.ReplicaReport) {
 	if p.Leader != brokerkit.NoBroker {
 		return
@@ -301,15 +318,17 @@ func (p *partition) noteReach(from brokerkit.BrokerID, r brokerkit.ReplicaReport
 	p.reports[from] = reach{r.LastEpoch, r.EndOffset, r.Status == brokerkit.ReplicaLost, r.Summary}
 }
 
-// hearRefusal holds the election again for a replica that has records which its leader lacks.
-// It does so once in each life of that replica's broker. If the replica loses all the same, both
-// sides have committed records, and only an unclean election makes it give its own up.
+// handleFollowerAhead holds the election again because a follower has records that its leader
+// lacks, and refuses to truncate them. It does so once for each registration of that follower's
+// broker. If the follower loses again, both sides have committed records, and only an unclean
+// election makes it give up its own.
 func (c *Core) hearRefusal(now time.Time, p *partition, from brokerkit.BrokerID) {
 	if p.Refused.has(from) {
 		return
 	}
 	c.revise(now, p, followerAhead, func(d *draft) {
-		d.broker, d.Refused = from, d.Refused.with(from)
+		d.broker = from
+		d.Refused = d.Refused.with(from)
 		d.Suspect = d.ISR
 		d.elect(brokerkit.NoBroker)
 	})

@@ -1,6 +1,6 @@
 package controllercore
 
-// Roots returns the keys at or below which all of a cluster's lie, but for [ClusterIDKey].
+// Roots returns the subtrees that hold all of a cluster's keys, except [ClusterIDKey].
 func Roots() []string {
 	return []string{"/brokers", "/config", "/state", AdminDir, ControllerKey, ControllerEpochKey, ProducerIDKey}
 }

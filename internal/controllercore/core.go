@@ -1,14 +1,21 @@
-// Package controllercore makes the controller's decisions. It has no goroutine,
-// clock, lock or I/O, so the same code runs in a broker and in the simulator.
+// Package controllercore makes the controller's decisions. It has no goroutine, clock, lock or I/O,
+// so the same code runs in a broker and in the simulator.
 //
-// A [Core] lasts one term. [Load] builds it from the store's keys. Each event
-// then changes its state at once, and [Core.Flush] returns what the events so
-// far amount to: writes for the store, and a delta for the metadata stream.
-// Nothing that an event returned may be told to anyone until those writes have
-// succeeded. If one fails the Core is thrown away, which is why it needs no undo,
-// and the writes are ordered so that every prefix of them can be loaded.
+// A [Core] lasts for one term: one broker's time as controller. [Load] builds it from the store's
+// keys. Each event (a request, a changed key or a tick) then changes its state in memory at once.
+// [Core.Flush] returns the combined effect of the events so far as a [Step]: writes for the store,
+// and a delta for the metadata stream.
 //
-// A [Stream] serves the deltas to each broker's [Follower].
+// The caller must not reveal the result of any event until those writes have succeeded. If one
+// fails, the caller throws the Core away, so it needs no undo. The writes are ordered so that the
+// next term can load any prefix of them.
+//
+// Each mechanism is explained at the top of its file:
+//
+//   - election.go: choosing a leader, with elr.go and log_election.go for the hard cases
+//   - stream.go: the metadata stream, which a [Stream] serves to each broker's [Follower]
+//   - storeversion.go and restore.go: detecting and recovering from a store that comes back older
+//   - operator_keys.go: the keys in Kafka's layout that operators may write by hand
 package controllercore
 
 import (
@@ -23,7 +30,8 @@ import (
 type Config struct {
 	ID    brokerkit.BrokerID
 	Epoch int32
-	// TermID is drawn at random. Zero selects the time at which the term begins.
+	// TermID is random, and tells apart two terms with the same epoch. Zero selects the time at
+	// which the term begins.
 	TermID    int64
 	ClusterID string
 	// Format is the store's, which cannot change during a term.
@@ -50,36 +58,39 @@ type Core struct {
 	settings map[brokerkit.BrokerID]map[string]string
 	topics   map[string]*topic
 	byID     map[brokerkit.TopicID]*topic
-	// folded finds a topic by its name with each '.' made '_'.
+	// byCollisionKey finds a topic by its name with each '.' replaced by '_'.
 	folded map[string]*topic
-	// graves holds, by key, the replicas of deleted topics that are yet to be removed.
+	// pendingDeletions holds, by key, the replicas of deleted topics that brokers have yet to
+	// remove.
 	graves         map[string]*grave
 	acls           map[string]brokerkit.ACL // by key
 	credentials    map[string]*Credential   // by key
 	nextProducerID int64
 
-	// These follow from the above, and are kept by apply.
+	// These are derived from the above, and updated as the partitions' records change.
 	partitions int
 	load       map[brokerkit.BrokerID]load
 	removals   map[brokerkit.BrokerID]map[brokerkit.Removal]bool
 
-	// seen holds the keys that people may write, as last read or written.
+	// operatorKeys holds the keys that operators may write, as last read or written.
 	seen map[string][]byte
-	// moves holds what /admin/reassign_partitions asks for and is still under way.
+	// requestedMoves holds the reassignments in /admin/reassign_partitions that are still under
+	// way.
 	moves []Reassignment
 
-	// graceUntil, unless zero, is when absent brokers are taken for dead.
+	// graceUntil, unless zero, is when the grace period ends, and brokers that have not registered
+	// again are fenced.
 	graceUntil time.Time
-	// waiting holds when each leaderless partition stops waiting for reports.
-	// None is earlier than nextWait.
+	// reportDeadlines holds when each leaderless partition stops waiting for its replicas' reports.
+	// None is earlier than nextReportDeadline.
 	waiting       map[*partition]time.Time
 	nextWait      time.Time
 	nextRebalance time.Time
 
 	// restore is nil unless a restored store awaits confirmation.
 	restore *restoreRecord
-	// unassigned holds, by topic name and id, the logs that only the disks know.
-	// reportedLogs holds the brokers that have listed theirs in this term.
+	// unassigned holds, by topic name and id, the logs that are on disks but not in the metadata.
+	// listedLogs holds the brokers that have listed theirs in this term.
 	unassigned   map[string]map[brokerkit.TopicID]holders
 	reportedLogs map[brokerkit.BrokerID]bool
 
@@ -120,7 +131,8 @@ func (c *Core) Tick(now time.Time) {
 	}
 }
 
-// allPartitions yields in no order, so the caller treats each on its own.
+// allPartitions yields in random order. To stay deterministic, the caller must handle each
+// partition independently of the others.
 func (c *Core) allPartitions(yield func(*partition) bool) {
 	for _, t := range c.topics {
 		for _, p := range t.partitions {

@@ -13,8 +13,8 @@ type TopicRef struct {
 	ID   brokerkit.TopicID
 }
 
-// grave lists the partitions of a deleted topic that one broker has yet to remove.
-// It is stored before the deletion, and means nothing while the topic exists.
+// pendingDeletion lists the partitions of a deleted topic that one broker has yet to remove. It is
+// stored before the topic's record is deleted, so one whose topic still exists is ignored.
 type grave struct {
 	Version    int                `json:"version"`
 	Topic      string             `json:"topic"`
@@ -29,8 +29,8 @@ func graveKey(topic brokerkit.TopicID, id brokerkit.BrokerID) string {
 	return graveDir + "/" + topic.String() + "." + brokerName(id)
 }
 
-func (g *grave) removal(partition int32) brokerkit.Removal {
-	return brokerkit.Removal{TopicPartition: brokerkit.TopicPartition{Topic: g.Topic, Partition: partition}, TopicID: g.TopicID}
+func (deletion *grave) removal(partition int32) brokerkit.Removal {
+	return brokerkit.Removal{TopicPartition: brokerkit.TopicPartition{Topic: deletion.Topic, Partition: partition}, TopicID: deletion.TopicID}
 }
 
 // DeleteTopics deletes each topic that it can. The name is free at once, while
@@ -50,7 +50,8 @@ func (c *Core) DeleteTopics(_ time.Time, refs []TopicRef, validateOnly bool) []T
 		case mentions[t] > 1:
 			results[i].Err = namedTwice(t.name)
 		default:
-			if results[i] = t.result(); !validateOnly {
+			results[i] = t.result()
+			if !validateOnly {
 				c.deleteTopic(t)
 			}
 		}
@@ -59,7 +60,8 @@ func (c *Core) DeleteTopics(_ time.Time, refs []TopicRef, validateOnly bool) []T
 }
 
 func (c *Core) findToDelete(ref TopicRef) (*topic, error) {
-	byName, byID := c.topics[ref.Name], c.byID[ref.ID]
+	byName := c.topics[ref.Name]
+	byID := c.byID[ref.ID]
 	switch noID := ref.ID == (brokerkit.TopicID{}); {
 	case !c.static.DeleteTopics:
 		return nil, refusef(ErrDeletionDisabled, "topics cannot be deleted while delete.topic.enable is false")
@@ -75,6 +77,8 @@ func (c *Core) findToDelete(ref TopicRef) (*topic, error) {
 	return byID, nil
 }
 
+// deleteTopic takes a topic out of the metadata, and orders its replicas to remove their logs. For
+// a partition whose state cannot be read, the order goes to every broker.
 func (c *Core) deleteTopic(t *topic) {
 	brokers := make([]ids, len(t.partitions))
 	for i, p := range t.partitions {
@@ -117,42 +121,47 @@ func (c *Core) dropTopic(t *topic) {
 	c.dirty.litter[TopicsDir+"/"+t.name] = true
 }
 
-// cancelRemovals withdraws what is left of a topic's deletion, for a topic that returns with its id.
+// cancelRemovals withdraws the pending removals of a deleted topic that is being adopted under the
+// same id.
 func (c *Core) cancelRemovals(topic brokerkit.TopicID) {
 	for id := range c.brokers {
 		key := graveKey(topic, id)
-		g := c.graves[key]
-		if g == nil {
+		deletion := c.graves[key]
+		if deletion == nil {
 			continue
 		}
-		for _, partition := range g.Partitions {
-			c.setRemoval(id, g.removal(partition), false)
+		for _, partition := range deletion.Partitions {
+			c.setRemoval(id, deletion.removal(partition), false)
 		}
 		delete(c.graves, key)
 		c.dirty.graves[key] = true
 	}
 }
 
-// confirmRemoval forgets a removal from p or, if that is nil, from a deleted topic.
+// confirmRemoval records that a broker has removed a log: of a former replica of p or, if p is nil,
+// of a deleted topic.
 func (c *Core) confirmRemoval(now time.Time, id brokerkit.BrokerID, p *partition, r brokerkit.ReplicaReport) {
 	if p != nil {
 		c.revise(now, p, removalConfirmed, func(d *draft) { d.Removed = d.Removed.without(id) })
 		return
 	}
 	key := graveKey(r.TopicID, id)
-	g := c.graves[key]
-	if g == nil {
+	deletion := c.graves[key]
+	if deletion == nil {
 		return
 	}
-	if i, listed := slices.BinarySearch(g.Partitions, r.Partition); listed {
-		c.setRemoval(id, g.removal(r.Partition), false)
+	if i, listed := slices.BinarySearch(deletion.Partitions, r.Partition); listed {
+		c.setRemoval(id, deletion.removal(r.Partition), false)
 		c.dirty.graves[key] = true
-		if g.Partitions = slices.Delete(g.Partitions, i, i+1); len(g.Partitions) == 0 {
+		deletion.Partitions = slices.Delete(deletion.Partitions, i, i+1)
+		if len(deletion.Partitions) == 0 {
 			delete(c.graves, key)
 		}
 	}
 }
 
+// setRemoval adds r to the removals that the stream orders a broker to carry out, or takes it off
+// them.
 func (c *Core) setRemoval(id brokerkit.BrokerID, r brokerkit.Removal, pending bool) {
 	c.dirty.removals[id] = true
 	if !pending {

@@ -7,13 +7,15 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// maxRaisedEpoch bounds what an epoch is raised to, so that a garbled one leaves some to come.
+// maxRaisedEpoch bounds what an epoch may be raised to, so that a corrupt report cannot use up the
+// epochs.
 const maxRaisedEpoch = math.MaxInt32 - 1<<24
 
-// distrust says that a partition's stored leader, ISR and ELR may be older than its logs, as they
-// are after the store is restored. The partition loses its leader at once, in a leader epoch and a
-// partition epoch of at least minEpoch. Every replica then counts as eligible, and the furthest is
-// elected in a leader epoch above any in the logs. All this is stored, so any controller finishes it.
+// markDistrusted records that a partition's stored leader, ISR and ELR may be older than its logs,
+// as they are after the store is restored. The partition loses its leader at once, in a leader
+// epoch and a partition epoch of at least minEpoch. Every replica then counts as eligible, and the
+// one with the longest log is elected, in a leader epoch above any in the logs. The mark is stored,
+// so any later controller can finish the election.
 //
 // The election waits for every replica for one session timeout. After that it needs only as many
 // reports as are sure to include each committed record.
@@ -21,9 +23,13 @@ func (c *Core) distrust(now time.Time, p *partition, minEpoch int32) {
 	c.revise(now, p, stateDistrusted, func(d *draft) {
 		d.elect(brokerkit.NoBroker)
 		d.minEpoch = min(minEpoch, maxRaisedEpoch)
-		// What was stored of lost logs and failed disks is as old as the rest.
-		d.Suspect, d.Lost, d.Failed, d.ineligible = d.ISR, nil, nil, d.Replicas
-		d.Distrusted, d.Refused = true, nil
+		d.Distrusted = true
+		d.Suspect = d.ISR
+		d.ineligible = d.Replicas
+		// What was stored about lost logs, failed disks and refusals is as old as the rest.
+		d.Lost = nil
+		d.Failed = nil
+		d.Refused = nil
 	})
 }
 
@@ -34,7 +40,7 @@ func (p *partition) outdatedBy(from brokerkit.BrokerID, r brokerkit.ReplicaRepor
 	return r.LastEpoch < maxRaisedEpoch && (r.LastEpoch > p.LeaderEpoch || r.LastEpoch == p.LeaderEpoch && unwritten)
 }
 
-// nextLeaderEpoch returns the least that is above the present one and any in the reports.
+// nextLeaderEpoch returns the lowest epoch above both the current one and any in the reports.
 func (p *partition) nextLeaderEpoch() int32 {
 	epoch := p.LeaderEpoch
 	for _, r := range p.reports {
@@ -48,11 +54,11 @@ func (p *partition) nextLeaderEpoch() int32 {
 // reportsCoverCommits reports whether so few replicas are missing that they cannot have committed a
 // record among themselves. An empty log may be a new disk's, so it counts only if all are empty
 // and no broker that is up has yet to report.
-func (c *Core) reportsCoverCommits(p *partition, d *draft, v comparison) bool {
-	counted := v.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset > 0 })
+func (c *Core) reportsCoverCommits(p *partition, d *draft, result comparison) bool {
+	counted := result.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset > 0 })
 	silent := d.eligible().without(p.reported(d, d.Replicas)...)
 	if len(counted) == 0 && len(silent.where(c.mayReport(p))) == 0 {
-		counted = v.reported
+		counted = result.reported
 	}
-	return len(d.Replicas)-len(counted) < c.minISR(p.topic, &d.partitionRecord, v.winners[0])
+	return len(d.Replicas)-len(counted) < c.minISR(p.topic, &d.partitionRecord, result.winners[0])
 }

@@ -7,6 +7,31 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
+// Leader election.
+//
+// The goal is that a new leader holds every committed record. The controller keeps two sets of
+// replicas that were known to hold them: the ISR, and the eligible leader replicas (ELR), which
+// left the ISR while nothing could be committed (see elr.go). Being in either set is no proof after
+// a restart, since a broker may have lost the unsynced end of its logs.
+//
+// Every change to a partition goes through [Core.updatePartition], which fills a vacant leadership
+// in the first of these ways that applies:
+//
+//  1. A healthy member of the ISR is elected at once, the first in replica order. Healthy means
+//     that its broker has stayed up, and it has reported no lost log or failed disk.
+//  2. Otherwise the replicas report their logs, and the controller compares them, starting from the
+//     members of the ISR and the ELR (see log_election.go).
+//  3. If that cannot find a leader, the partition stays offline. An unclean election, which an
+//     operator asks for or unclean.leader.election.enable allows, then picks the live replica that
+//     loses the least.
+//
+// The invariants, which [Core.Check] tests:
+//
+//   - A partition with a healthy member in its ISR has a leader, and no leader is dead.
+//   - The ISR keeps a member that has died or restarted only while it has no healthy one. Such a
+//     member is marked Suspect. So the ISR always names whoever may hold the only copy.
+//   - The ISR begins with the leader, and does not overlap the ELR.
+
 // sound returns, in replica order, the ISR members that are alive and certain
 // to hold every committed record.
 func (c *Core) sound(r *partitionRecord) ids {
@@ -15,22 +40,23 @@ func (c *Core) sound(r *partitionRecord) ids {
 	})
 }
 
-// keepLed trims the ISR and fills a vacant leadership. A member is dropped only
-// in favour of a sound one, so the ISR always names whoever may hold the only copy.
+// maintainISRAndLeader shrinks the ISR and fills a vacant leadership. It drops a member only if a
+// healthy one remains, and one that is shutting down only if a healthy one is not.
 func (c *Core) keepLed(now time.Time, p *partition, d *draft) {
-	sound := c.sound(&d.partitionRecord)
-	if len(sound) == 0 {
+	healthy := c.sound(&d.partitionRecord)
+	if len(healthy) == 0 {
 		if d.Leader == brokerkit.NoBroker {
 			c.revive(now, p, d)
 		}
 		return
 	}
 	d.ISR = d.ISR.without(slices.Concat(d.Suspect, d.Lost, d.Failed)...)
-	if staying := sound.where(c.usable); len(staying) > 0 {
-		d.ISR, sound = d.ISR.without(d.ISR.where(c.shuttingDown)...), staying
+	if staying := healthy.where(c.usable); len(staying) > 0 {
+		d.ISR = d.ISR.without(d.ISR.where(c.shuttingDown)...)
+		healthy = staying
 	}
 	if !d.ISR.has(d.Leader) {
-		d.elect(sound[0])
+		d.elect(healthy[0])
 	}
 }
 
@@ -52,21 +78,28 @@ func (c *Core) electUnclean(p *partition, d *draft) {
 		attrs = append(attrs, "end_offset", r.endOffset, "damaged", r.lost)
 	}
 	c.log.Warn("unclean leader election: records that the new leader lacks are lost", attrs...)
-	d.ISR, d.Suspect, d.Lost = ids{leader}, nil, nil
+	d.ISR = ids{leader}
+	d.Suspect = nil
+	d.Lost = nil
 	c.beginUncleanEpoch(p, d, leader)
 }
 
-// beginUncleanEpoch makes the leader's log the truth, so that the others give up what it lacks.
+// beginUncleanEpoch begins a leader epoch in which the followers truncate whatever the leader
+// lacks, even committed records.
 func (c *Core) beginUncleanEpoch(p *partition, d *draft, leader brokerkit.BrokerID) {
 	d.elect(leader)
-	d.Unclean, d.Distrusted, d.ineligible = true, false, d.Replicas
-	d.Refused, d.Uncompared = nil, nil
+	d.Unclean = true
+	d.Distrusted = false
+	d.ineligible = d.Replicas
+	d.Refused = nil
+	d.Uncompared = nil
 	c.dirty.unclean[p] = true
 }
 
-// leastLoss picks the intact log that is known to reach furthest, or else the first.
-// But if that ends short of what a damaged member of the ISR has committed, it would
-// lose all that follows, where the damaged one loses only what cannot be read.
+// pickUncleanLeader picks the candidate whose election loses the least. That is normally the
+// longest intact log, among the eligible replicas if there are any, or the first if none has
+// reported. But a damaged member of the ISR wins if it has committed records beyond that log's end:
+// the intact log would lose all of them, and the damaged one loses only what cannot be read.
 func (p *partition) leastLoss(d *draft, candidates ids) brokerkit.BrokerID {
 	intact := candidates.where(func(id brokerkit.BrokerID) bool { return !d.Lost.has(id) && !p.reports[id].lost })
 	if members := intact.where(d.eligible().has); len(members) > 0 {
@@ -80,11 +113,11 @@ func (p *partition) leastLoss(d *draft, candidates ids) brokerkit.BrokerID {
 	if len(intact) > 0 && len(reported) == 0 {
 		return best
 	}
-	rivals := candidates.where(d.Lost.has)
+	challengers := candidates.where(d.Lost.has)
 	if len(intact) == 0 {
-		rivals = candidates
+		challengers = candidates
 	}
-	for _, id := range rivals {
+	for _, id := range challengers {
 		if p.reports[id].endOffset > p.reports[best].endOffset {
 			best = id
 		}
@@ -133,6 +166,7 @@ func (p *partition) needsElection(unclean bool) bool {
 	return p.Leader == brokerkit.NoBroker || p.Leader != p.Replicas[0]
 }
 
+// electPreferred moves leadership to the first replica, if that is healthy, active and has room.
 func (c *Core) electPreferred(now time.Time, p *partition, why Reason) error {
 	if !p.needsElection(false) {
 		return ErrElectionNotNeeded
@@ -140,13 +174,16 @@ func (c *Core) electPreferred(now time.Time, p *partition, why Reason) error {
 	if !p.damaged && c.diskFull(p.Replicas[0]) {
 		return refusef(ErrPreferredUnavailable, "the disk is full on broker %d, the preferred replica of %s", p.Replicas[0], p.name())
 	}
-	if sound := c.sound(&p.partitionRecord).where(c.usable); len(sound) == 0 || sound[0] != p.Replicas[0] {
+	if healthy := c.sound(&p.partitionRecord).where(c.usable); len(healthy) == 0 || healthy[0] != p.Replicas[0] {
 		return refusef(ErrPreferredUnavailable, "the preferred replica of %s is down or out of sync", p.name())
 	}
 	c.revise(now, p, why, func(d *draft) { d.elect(d.Replicas[0]) })
 	return nil
 }
 
+// forceUncleanElection holds the unclean election that an operator asked for, without waiting for
+// reports. A partition that has a leader keeps it, and the followers that refused to truncate must
+// now do so.
 func (c *Core) electAnyone(now time.Time, p *partition) error {
 	if !p.needsElection(true) {
 		return ErrElectionNotNeeded

@@ -9,18 +9,24 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
-// Eligible leader replicas (KIP-966).
+// Eligible leader replicas (ELR, KIP-966).
 //
-// The high watermark stands still while the ISR is smaller than min.insync.replicas. So a
-// replica that leaves such an ISR keeps every committed record, and stays eligible to lead: it
-// moves to the ELR. That is emptied when the ISR is large enough again.
+// The goal is to survive the loss of the last member of the ISR. The high watermark does not
+// advance while the ISR is smaller than min.insync.replicas. So a replica whose departure leaves
+// the ISR that small still holds every committed record, and remains eligible to lead: it moves to
+// the ELR. The ELR is emptied when the ISR is large enough again. A replica also leaves it when it
+// is found to have lost data, and at an unclean election.
 //
-// The leader commits nothing while its state has an ELR, whatever it takes the setting to be.
-// So the two need not hear of a change to the setting at the same moment. A broker of an earlier
-// release knows nothing of this, and is neither put in an ELR nor left to lead beside one.
+// The invariant is that nothing is committed while the ELR has a member. The leader enforces it by
+// looking at the ELR itself, whatever it believes min.insync.replicas to be. So the leader and the
+// controller need not learn of a change to that setting at the same moment.
+//
+// A broker of an earlier release knows nothing of this. It is never put in an ELR, and a partition
+// that it leads has none.
 
-// ELRFormat is the first format in which every controller keeps the ELRs up to date. Until then, one
-// that does says so in [ELRTermsKey] as it raises the controller epoch.
+// ELRFormat is the first format in which every controller keeps the ELRs up to date. In earlier
+// formats, a controller that does so records its term in [ELRTermsKey] as it raises the controller
+// epoch.
 const ELRFormat = 2
 
 // ELRTermsKey holds the first and last controller epochs of the latest unbroken run of such terms.
@@ -35,8 +41,9 @@ func ExtendELRTerms(value []byte, epoch int32) (since int32, next []byte) {
 	return since, fmt.Appendf(nil, "%d %d", since, epoch)
 }
 
-// eligibility is the part of a partition's record that a controller of an earlier release
-// drops. Without it, elections are as safe as that release's.
+// eligibility is the part of a partition's record that a controller of an earlier release does not
+// know, and drops when it rewrites the record. Without it, elections are only as safe as that
+// release's.
 type eligibility struct {
 	ELR ids `json:"elr,omitempty"`
 	// Unverified holds the members of the ISR and ELR that may have come back with less than they
@@ -46,20 +53,22 @@ type eligibility struct {
 	// ProvisionalEpoch is the first leader epoch that began without it.
 	Uncompared       ids   `json:"uncompared,omitempty"`
 	ProvisionalEpoch int32 `json:"provisional_epoch,omitempty"`
-	// Refused holds the replicas whose refusal to follow has had its election.
+	// Refused holds the followers that refused to truncate, and for which the election has already
+	// been held again.
 	Refused ids `json:"refused,omitempty"`
 	// UncleanEpoch and UnverifiedEpoch are as in [brokerkit.PartitionState].
 	UncleanEpoch    int32 `json:"unclean_epoch,omitempty"`
 	UnverifiedEpoch int32 `json:"unverified_epoch,omitempty"`
-	// Distrusted is set from [Core.distrust] until the next leader is elected.
+	// Distrusted is set from [Core.markDistrusted] until the next leader is elected.
 	Distrusted bool `json:"distrusted,omitempty"`
 }
 
-// sameForBrokers reports whether brokers need not hear of the difference.
+// sameForBrokers compares the sets that are sent to brokers.
 func (e *eligibility) sameForBrokers(other *eligibility) bool {
 	return slices.Equal(e.ELR, other.ELR) && slices.Equal(e.Uncompared, other.Uncompared)
 }
 
+// sameForController compares the fields that are only stored.
 func (e *eligibility) sameForController(other *eligibility) bool {
 	return slices.Equal(e.Unverified, other.Unverified) && slices.Equal(e.Refused, other.Refused) && e.Distrusted == other.Distrusted
 }
@@ -71,7 +80,7 @@ func (r *partitionRecord) eligible() ids {
 	})
 }
 
-// knowsELR reports whether the broker's release does.
+// supportsELR reports whether the broker runs a release that knows about the ELR.
 func (c *Core) knowsELR(id brokerkit.BrokerID) bool {
 	return c.brokers[id] != nil && c.brokers[id].MinISR > 0
 }
@@ -86,14 +95,15 @@ func (c *Core) minISR(t *topic, r *partitionRecord, leader brokerkit.BrokerID) i
 	return min(s.MinInsyncReplicas, len(r.Replicas)-len(r.adding()))
 }
 
-// updateEligibility draws the consequences of the draft's ISR, given the partition's present one.
+// updateEligibility brings the draft's ELR and related sets in line with its ISR. p still has the
+// ISR from before the change.
 func (c *Core) updateEligibility(p *partition, d *draft) {
 	d.ELR = d.Replicas.where(func(id brokerkit.BrokerID) bool {
 		was := p.ISR.has(id) || d.ELR.has(id)
 		return was && !d.ISR.has(id) && !d.Lost.has(id) && !d.ineligible.has(id) && c.knowsELR(id)
 	})
-	led := d.Leader != brokerkit.NoBroker
-	if led && len(d.ELR) > 0 && (!c.knowsELR(d.Leader) || len(d.ISR) >= c.minISR(p.topic, &d.partitionRecord, d.Leader)) {
+	hasLeader := d.Leader != brokerkit.NoBroker
+	if hasLeader && len(d.ELR) > 0 && (!c.knowsELR(d.Leader) || len(d.ISR) >= c.minISR(p.topic, &d.partitionRecord, d.Leader)) {
 		d.ELR = nil
 	}
 	d.Uncompared = d.Replicas.where(d.Uncompared.has).without(d.ISR...)
@@ -101,14 +111,15 @@ func (c *Core) updateEligibility(p *partition, d *draft) {
 		d.ProvisionalEpoch = 0
 	}
 	d.Unverified = d.Replicas.where(func(id brokerkit.BrokerID) bool {
-		cleared := led && len(d.Uncompared) == 0 && d.ISR.has(id) && !d.Suspect.has(id)
+		cleared := hasLeader && len(d.Uncompared) == 0 && d.ISR.has(id) && !d.Suspect.has(id)
 		return d.Unverified.has(id) && !cleared && (d.ISR.has(id) || d.ELR.has(id))
 	})
 	joined := d.ISR.without(p.ISR...)
 	d.Refused = d.Replicas.where(d.Refused.has).without(joined...)
 }
 
-// markEpoch notes how the draft's new leader epoch began.
+// recordEpochStart records whether the draft's new leader epoch is unclean, unverified or
+// provisional.
 func (d *draft) markEpoch() {
 	if d.Unclean {
 		d.UncleanEpoch = d.LeaderEpoch
@@ -121,15 +132,18 @@ func (d *draft) markEpoch() {
 	}
 }
 
-// inheritEligibility is applied to each record as it is loaded. A controller of an earlier release
-// may have let a member of the ELR lose its disk, or the watermark move, and left the record as it was.
+// dropUntrustedELR is applied to each record as it is loaded. It drops the ELR if a controller of
+// an earlier release may have run since the record was written. That controller may have let a
+// member of the ELR lose its disk, or the high watermark advance, without changing the record.
 func (c *Core) inheritEligibility(p *partition) {
 	if p.ControllerEpoch >= c.cfg.ELRSince {
 		return
 	}
 	p.Unverified = p.Unverified.with(p.Suspect...).where(p.ISR.has)
 	if len(p.ELR) > 0 {
-		p.ELR, p.ProvisionalEpoch, p.ControllerEpoch = nil, 0, c.cfg.Epoch
+		p.ELR = nil
+		p.ProvisionalEpoch = 0
+		p.ControllerEpoch = c.cfg.Epoch
 		p.PartitionEpoch++
 		c.dirty.partitions[p] = true
 	}

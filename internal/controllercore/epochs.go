@@ -12,11 +12,11 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// TermKey repeats the controller epoch where people do not write, so that the
-// epoch keeps rising whatever becomes of [ControllerEpochKey].
+// TermKey holds a copy of the controller epoch where operators do not write, so that the epoch
+// keeps rising even if [ControllerEpochKey] is edited or deleted.
 const TermKey = "/state/controller_epoch"
 
-// BrokerRecordKey returns the key of the life that the controller last admitted.
+// BrokerRecordKey returns the key that records the registration which the controller last admitted.
 func BrokerRecordKey(id brokerkit.BrokerID) string { return brokerStateDir + "/" + brokerName(id) }
 
 // EncodeEpoch returns the value of a key that holds an epoch.
@@ -31,11 +31,10 @@ func decodeEpoch(value []byte, limit int64) int64 {
 	return epoch
 }
 
-// NextControllerEpoch returns the epoch of a new term, given the values of
-// [ControllerEpochKey] and [TermKey]. It passes over a value of the former that
-// would leave few epochs to come.
-func NextControllerEpoch(kafkas, ours []byte) int32 {
-	return int32(max(decodeEpoch(kafkas, math.MaxInt32/2), decodeEpoch(ours, math.MaxInt32-1))) + 1
+// NextControllerEpoch returns the epoch of a new term, given the values of [ControllerEpochKey] and
+// [TermKey]. It ignores a value of the former that is so high that the epochs could run out.
+func NextControllerEpoch(epochValue, termValue []byte) int32 {
+	return int32(max(decodeEpoch(epochValue, math.MaxInt32/2), decodeEpoch(termValue, math.MaxInt32-1))) + 1
 }
 
 // NextBrokerEpoch returns the epoch of a new registration, given the values of

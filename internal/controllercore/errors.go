@@ -31,7 +31,8 @@ var (
 	ErrNeedsFormat              = errors.New("the cluster's format must be raised")
 )
 
-// kinds names each refusal as Kafka does. The names travel between brokers.
+// errorsByName maps Kafka's name for each error code to its error. Brokers send each other these
+// names.
 var kinds = map[string]error{
 	"NOT_CONTROLLER":                 ErrNotController,
 	"STALE_BROKER_EPOCH":             ErrStaleBroker,
@@ -57,13 +58,13 @@ var kinds = map[string]error{
 	"UNASSIGNED_LOGS":                ErrUnassignedLogs, // our own
 }
 
-// Refusal is an error in the form that travels between brokers.
+// Refusal is an error in the form that is sent between brokers.
 type Refusal struct {
 	Kind    string `json:"kind"`
 	Message string `json:"message"`
 }
 
-// Refuse returns err's travelling form, or nil for nil.
+// Refuse converts err to a [Refusal]. It returns nil for nil.
 func Refuse(err error) *Refusal {
 	if err == nil {
 		return nil

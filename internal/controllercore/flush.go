@@ -8,18 +8,18 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// Step is what a run of events amounts to.
+// Step is the combined effect of the events since the last [Core.Flush].
 type Step struct {
 	// Writes holds groups to store in order, each atomically and only if the
 	// controller epoch is still this one.
 	Writes [][]Write
-	// Answers follow the writes. Losing one does no harm.
+	// Answers are written after Writes. Losing one does no harm.
 	Answers []Answer
 	// Delta, unless nil, is published once the writes have succeeded.
 	Delta *Delta
 	// Changes are logged once the writes have succeeded.
 	Changes []Change
-	// Last is set if the term must end after the writes, with nobody told anything.
+	// Last is set if the term must end after the writes, without publishing or replying.
 	Last bool
 }
 
@@ -29,26 +29,27 @@ type Write struct {
 	Value []byte
 }
 
-// Answer is a write to a key that people write too. It is made only if the key
-// still holds Was, or is absent if that is nil, so that it erases no request.
+// Answer is a write-back to a key that operators write too. It is made only if the key still holds
+// Was, or is absent if Was is nil, so that it never erases an operator's request.
 type Answer struct {
 	Write
 	Was []byte
 }
 
-// cause says why a record changed. A call's change is stored atomically with the
-// copies that it outdates, which the next controller would take for a request.
+// recordChange says why a topic's or broker's record changed, which decides what is stored with it.
+// A change made by an administrative call is stored atomically with the mirror keys that it makes
+// obsolete. Otherwise the next controller could take an obsolete mirror for an operator's request.
 type cause int8
 
 const (
-	recordOnly cause = iota + 1
-	alteredByCall
-	createdByCall
+	recordOnly    cause = iota + 1 // the mirrors are written back later
+	alteredByCall                  // stored with the mirror of the settings
+	createdByCall                  // stored with the mirrors of the settings and the assignment
 )
 
 // dirty is what has changed since the last flush.
 type dirty struct {
-	// partitions is true where brokers must hear of the change, false where it is only stored.
+	// partitions holds the partitions to store. The value says whether brokers must be told too.
 	partitions map[*partition]bool
 	// unclean holds those that have had an unclean election.
 	unclean     map[*partition]bool
@@ -61,16 +62,16 @@ type dirty struct {
 	deleted     map[string]bool
 	acls        map[string]bool
 	credentials map[string]bool
-	// litter holds keys to delete once the deleted topics are gone.
+	// obsoleteKeys holds keys to delete, after the deletions of topics have been stored.
 	litter      map[string]bool
 	producerIDs *producerIDDoc
 	restore     bool
-	// lostVersion is one that a broker has seen and the store lacks.
+	// lostVersion is a store version that a broker has seen and the store lacks.
 	lostVersion *StoreVersion
 	// repeatAll asks for a full delta.
 	repeatAll bool
 
-	// These mark keys that people write, which may need an answer.
+	// These mark the operator keys that may need to be written back.
 	copies           map[string]bool
 	settingsCopies   map[brokerkit.BrokerID]bool
 	moves, elections bool
@@ -78,15 +79,25 @@ type dirty struct {
 
 func newDirty() dirty {
 	return dirty{
-		partitions: map[*partition]bool{}, unclean: map[*partition]bool{}, topics: map[string]cause{}, settings: map[brokerkit.BrokerID]cause{},
-		brokers: map[brokerkit.BrokerID]bool{}, removals: map[brokerkit.BrokerID]bool{},
-		graves: map[string]bool{}, acls: map[string]bool{}, deleted: map[string]bool{}, litter: map[string]bool{},
-		credentials: map[string]bool{}, copies: map[string]bool{}, settingsCopies: map[brokerkit.BrokerID]bool{},
+		partitions:     map[*partition]bool{},
+		unclean:        map[*partition]bool{},
+		topics:         map[string]cause{},
+		settings:       map[brokerkit.BrokerID]cause{},
+		brokers:        map[brokerkit.BrokerID]bool{},
+		removals:       map[brokerkit.BrokerID]bool{},
+		graves:         map[string]bool{},
+		deleted:        map[string]bool{},
+		acls:           map[string]bool{},
+		credentials:    map[string]bool{},
+		litter:         map[string]bool{},
+		copies:         map[string]bool{},
+		settingsCopies: map[brokerkit.BrokerID]bool{},
 	}
 }
 
 func (d *dirty) touch(topic string, how cause) {
-	d.topics[topic], d.copies[topic] = max(d.topics[topic], how), true
+	d.topics[topic] = max(d.topics[topic], how)
+	d.copies[topic] = true
 }
 
 // Flush returns the effects of the events since it was last called.
@@ -111,7 +122,8 @@ func (c *Core) Flush() Step {
 	c.flushBrokers(&s, false)
 	c.flushRestore(&s)
 	c.flushAnswers(&s)
-	s.Delta, s.Changes = c.delta(partitions), c.dirty.changes
+	s.Delta = c.delta(partitions)
+	s.Changes = c.dirty.changes
 	c.flushVersion(&s)
 	c.dirty = newDirty()
 	return s
@@ -119,6 +131,8 @@ func (c *Core) Flush() Step {
 
 func (s *Step) write(group ...Write) { s.Writes = append(s.Writes, group) }
 
+// flushBrokers writes the changed broker records whose Unheard flag equals unheard. [brokerRecord]
+// says why those that have it go first, and the others after the partitions.
 func (c *Core) flushBrokers(s *Step, unheard bool) {
 	for _, id := range sortedKeys(c.dirty.brokers) {
 		if b := c.brokers[id]; b.Unheard == unheard {
@@ -135,8 +149,8 @@ func (c *Core) flushDeletions(s *Step) {
 			s.write(Write{Key: key})
 		}
 	}
-	// A store may delete a large tree in several steps, so the topic's key is only
-	// blanked here, and goes with its partitions' states as litter.
+	// A store may delete a large tree in several steps. So the atomic group only blanks the topic's
+	// key, which is deleted afterwards with the partitions' states below it.
 	for _, name := range sortedKeys(c.dirty.deleted) {
 		s.write(Write{Key: topicStateDir + "/" + name}, Write{Key: TopicConfigDir + "/" + name}, Write{TopicsDir + "/" + name, []byte{}})
 	}
@@ -145,6 +159,7 @@ func (c *Core) flushDeletions(s *Step) {
 	}
 }
 
+// flushRecords writes the changed topics, broker settings and producer id block.
 func (c *Core) flushRecords(s *Step) {
 	overwrite := func(key string, value []byte) Write {
 		c.see(key, value)
@@ -175,31 +190,31 @@ func (c *Core) flushRecords(s *Step) {
 	}
 }
 
-// flushAnswers brings the keys that people write in line with the truth.
+// flushWriteBacks brings the operator keys in line with the controller's state.
 func (c *Core) flushAnswers(s *Step) {
-	answer := func(key string, value []byte) {
+	writeBack := func(key string, value []byte) {
 		if was := c.seen[key]; !bytes.Equal(was, value) {
 			s.Answers = append(s.Answers, Answer{Write{key, value}, was})
 			c.see(key, value)
 		}
 	}
 	for _, name := range sortedKeys(c.dirty.copies) {
-		answer(TopicsDir+"/"+name, c.topics[name].encodeAssignment())
-		answer(TopicConfigDir+"/"+name, encodeSettings(c.topics[name].Settings))
+		writeBack(TopicsDir+"/"+name, c.topics[name].encodeAssignment())
+		writeBack(TopicConfigDir+"/"+name, encodeSettings(c.topics[name].Settings))
 	}
 	for _, id := range sortedKeys(c.dirty.settingsCopies) {
-		answer(BrokerConfigDir+"/"+brokerName(id), encodeSettings(c.settings[id]))
+		writeBack(BrokerConfigDir+"/"+brokerName(id), encodeSettings(c.settings[id]))
 	}
 	if value, changed := c.remainingMoves(); changed {
-		answer(ReassignKey, value)
+		writeBack(ReassignKey, value)
 	}
 	if c.dirty.elections {
-		answer(PreferredKey, nil)
+		writeBack(PreferredKey, nil)
 	}
 }
 
-// delta returns what brokers must hear, given the dirty partitions in order. A
-// term's first delta is full.
+// nextDelta returns the next delta of the stream, given the dirty partitions in order, or nil if
+// brokers need not be told anything. A term's first delta is full.
 func (c *Core) delta(partitions []*partition) *Delta {
 	d := &Delta{Full: c.position.Sequence == 0 || c.dirty.repeatAll, Deleted: sortedKeys(c.dirty.deleted)}
 	changed := map[string][]brokerkit.PartitionState{}
@@ -240,14 +255,22 @@ func (c *Core) delta(partitions []*partition) *Delta {
 	d.Credentials = c.credentialChanges(d.Full)
 	c.position = c.position.next()
 	c.stamp.NextProducerID = c.nextProducerID
-	d.Header = Header{
+	d.Header = c.header()
+	return d
+}
+
+// header returns the header of the latest delta.
+func (c *Core) header() Header {
+	h := Header{
 		Position: c.position, Stamp: c.stamp, Restored: c.restore != nil,
 		ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings),
 	}
 	for _, id := range sortedKeys(c.brokers) {
 		if b := c.brokers[id]; b.presence != dead {
-			d.Brokers = append(d.Brokers, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull})
+			h.Brokers = append(h.Brokers, Broker{
+				ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull,
+			})
 		}
 	}
-	return d
+	return h
 }

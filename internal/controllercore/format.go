@@ -21,8 +21,8 @@ const (
 	brokerFormatsDir = "/brokers/formats"
 )
 
-// BrokerFormatsKey returns the key of the formats that a broker's latest life supported.
-// It outlasts that life.
+// BrokerFormatsKey returns the key of the formats that a broker supported when it last registered.
+// The key is not ephemeral.
 func BrokerFormatsKey(id brokerkit.BrokerID) string { return brokerFormatsDir + "/" + brokerName(id) }
 
 // EncodeFormat returns the value of [FormatKey].
@@ -46,19 +46,22 @@ type formatsDoc struct {
 // EncodeFormats returns the value of a [BrokerFormatsKey].
 func EncodeFormats(r formats.Range) []byte { return encode(formatsDoc{stateVersion, r.Min, r.Max}) }
 
-// BrokerSupport is what the store says of one broker's fitness for a format.
+// BrokerSupport is what the store says about the formats that one broker supports.
 type BrokerSupport struct {
 	ID brokerkit.BrokerID
 	// Formats is zero if its key cannot be read.
 	Formats formats.Range
-	// Holds is set if it is a replica of a partition, or may be of one that cannot be read.
+	// HoldsReplicas is set if the broker is a replica of some partition, or if any partition's
+	// state cannot be read.
 	Holds bool
 }
 
 // Support returns, in order of id, every broker that has ever registered, given the
 // children of the [CopiedDirs] and the [CopiedKeys].
 func Support(keys map[string][]byte) []BrokerSupport {
-	known, holders, unsure := map[brokerkit.BrokerID]bool{}, map[brokerkit.BrokerID]bool{}, false
+	known := map[brokerkit.BrokerID]bool{}
+	holders := map[brokerkit.BrokerID]bool{}
+	unsure := false
 	for key, value := range keys {
 		switch path.Dir(key) {
 		case brokerFormatsDir, brokerEpochDir, brokerStateDir:
@@ -80,7 +83,8 @@ func Support(keys map[string][]byte) []BrokerSupport {
 	return all
 }
 
-// addHolders reports whether all of the topic could be read.
+// addHolders adds a topic's replicas to holders, and reports whether all of the topic could be
+// read.
 func addHolders(holders map[brokerkit.BrokerID]bool, name string, value []byte, keys map[string][]byte) bool {
 	t, err := decodeTopic(name, value)
 	if err != nil {

@@ -10,14 +10,14 @@ import (
 
 // A broker says whether its disk is full when it registers, and again whenever that changes.
 // The controller then keeps one rule: a broker with a full disk leads a partition only while
-// no sound member of its ISR has room. So leadership never moves between two full brokers.
+// no healthy member of its ISR has room. So leadership never moves between two full brokers.
 //
 // The ISR is left to the leaders, which see the flag in [brokerkit.Peer]. A full broker holds
 // every committed record for as long as it is a member.
 
 const diskFilled Reason = "leader's disk is full"
 
-// ReportDisk takes in whether a broker's disk is full.
+// ReportDisk records whether a broker's disk is full, and moves leadership to match.
 func (c *Core) ReportDisk(now time.Time, from Caller, full bool) error {
 	if err := c.checkCaller(now, from); err != nil {
 		return err
@@ -51,7 +51,7 @@ func (c *Core) hasRoom(id brokerkit.BrokerID) bool { return c.usable(id) && !c.d
 // roomFirst moves the brokers that have room to the front, and otherwise keeps the order.
 func (c *Core) roomFirst(brokers ids) ids { return brokers.where(c.hasRoom).with(brokers...) }
 
-// checkRoom is the rule as an invariant.
+// checkRoom checks the rule at the top of this file.
 func (c *Core) checkRoom(p *partition) error {
 	if c.diskFull(p.Leader) && slices.ContainsFunc(c.sound(&p.partitionRecord), c.hasRoom) {
 		return errors.New("its leader's disk is full, beside a sound member with room")
@@ -59,7 +59,8 @@ func (c *Core) checkRoom(p *partition) error {
 	return nil
 }
 
-// leaveFullDisk follows every other rule of a revision, so it covers whichever chose the leader.
+// moveLeaderOffFullDisk enforces the rule at the top of this file. It runs after the other rules of
+// [Core.updatePartition], so it applies whichever of them chose the leader.
 func (c *Core) leaveFullDisk(d *draft) {
 	if !c.diskFull(d.Leader) {
 		return
@@ -69,7 +70,8 @@ func (c *Core) leaveFullDisk(d *draft) {
 		return
 	}
 	if !d.newEpoch {
-		d.reason, d.broker = diskFilled, d.Leader
+		d.reason = diskFilled
+		d.broker = d.Leader
 	}
 	d.elect(successors[0])
 }

@@ -12,7 +12,7 @@ import (
 // AllBrokers keys the settings that every broker shares.
 const AllBrokers = brokerkit.NoBroker
 
-// Caller names one life of a broker.
+// Caller names one registration of a broker.
 type Caller struct {
 	ID    brokerkit.BrokerID `json:"id"`
 	Epoch int64              `json:"epoch"`
@@ -67,7 +67,7 @@ type Delta struct {
 	Credentials map[string]*Credential `json:"credentials,omitempty"`
 }
 
-// Image is the sum of the deltas up to a position. It is immutable, and shares
+// Image is the metadata that results from applying the deltas so far. It is immutable, and shares
 // what did not change with the image before it.
 type Image struct {
 	Header
@@ -79,8 +79,8 @@ type Image struct {
 	Credentials map[string]*Credential
 }
 
-// fits reports whether d leaves no gap among any topic's partitions, and gives no id or
-// name to two topics. A controller's deltas always fit; a garbled one must not reach apply.
+// canApply reports whether d leaves no gap among any topic's partitions, and gives no id or name to
+// two topics. A controller's deltas always pass; a corrupt one must not reach apply.
 func (m *Image) fits(d *Delta) bool {
 	if d.Full {
 		m = &Image{}
@@ -125,7 +125,8 @@ func (m *Image) apply(d *Delta) *Image {
 	if len(d.Deleted)+len(d.Topics) == 0 {
 		return next
 	}
-	next.Topics, next.Names = maps.Clone(m.Topics), maps.Clone(m.Names)
+	next.Topics = maps.Clone(m.Topics)
+	next.Names = maps.Clone(m.Names)
 	for _, name := range d.Deleted {
 		if old := next.Topics[name]; old != nil && !slices.ContainsFunc(d.Topics, func(t *Topic) bool { return t.ID == old.ID }) {
 			delete(next.Names, old.ID)
@@ -144,7 +145,8 @@ func (m *Image) apply(d *Delta) *Image {
 				t.Partitions[p.Partition] = p
 			}
 		}
-		next.Topics[t.Name], next.Names[t.ID] = t, t.Name
+		next.Topics[t.Name] = t
+		next.Names[t.ID] = t.Name
 	}
 	return next
 }

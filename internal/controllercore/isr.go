@@ -43,8 +43,8 @@ func (c *Core) decide(now time.Time, from brokerkit.BrokerID, p *partition, prop
 	eligible := true
 	for _, m := range proposal.ISR {
 		isr = isr.with(m.ID)
-		// Each of these reasons lasts as long as that life of the broker or this
-		// partition epoch, so no copy of a refused proposal can succeed later.
+		// Each of these reasons lasts as long as that broker epoch or this partition epoch, so a
+		// delayed duplicate of a refused proposal cannot succeed later.
 		if !p.ISR.has(m.ID) && (!p.Replicas.has(m.ID) || !c.usable(m.ID) || c.brokers[m.ID].Epoch != m.Epoch || p.Failed.has(m.ID)) {
 			eligible = false
 		}
@@ -63,8 +63,8 @@ func (c *Core) decide(now time.Time, from brokerkit.BrokerID, p *partition, prop
 	return brokerkit.ISRAccepted
 }
 
-// Report takes in what a broker says of its replicas. One that is intact, ahead or lost
-// counts only in the leader epoch that it was made in.
+// Report processes what a broker reports about its replicas. A report that a log is intact, ahead
+// or lost counts only in the leader epoch in which it was made.
 func (c *Core) Report(now time.Time, from Caller, reports []brokerkit.ReplicaReport) error {
 	if err := c.checkCaller(now, from); err != nil {
 		return err
@@ -79,14 +79,16 @@ func (c *Core) Report(now time.Time, from Caller, reports []brokerkit.ReplicaRep
 			delete(p.reports, from.ID)
 			c.revise(now, p, diskFailed, func(d *draft) {
 				d.depose(from.ID)
-				d.broker, d.Failed = from.ID, d.Failed.with(from.ID)
+				d.broker = from.ID
+				d.Failed = d.Failed.with(from.ID)
 			})
 		case r.LeaderEpoch != p.LeaderEpoch:
 		case r.Status == brokerkit.ReplicaLost:
 			p.noteReach(from.ID, r)
 			c.revise(now, p, logLost, func(d *draft) {
 				d.depose(from.ID)
-				d.broker, d.Lost = from.ID, d.Lost.with(from.ID)
+				d.broker = from.ID
+				d.Lost = d.Lost.with(from.ID)
 			})
 		case r.Status == brokerkit.ReplicaIntact && p.Leader == brokerkit.NoBroker:
 			p.noteReach(from.ID, r)

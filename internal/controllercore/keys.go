@@ -11,8 +11,8 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// Kafka's keys. People may write some of them, so they hold requests and
-// copies, and the truth is under /state and in each partition's state.
+// The keys of Kafka's ZooKeeper layout. Operators may write some of them, so those hold only
+// requests and mirrors. The authoritative state is under /state and in each partition's state.
 const (
 	ClusterIDKey       = "/cluster/id"
 	ControllerKey      = "/controller"
@@ -36,15 +36,15 @@ const (
 	topicStateDir    = "/state/topics"
 	graveDir         = "/state/removals"
 	aclStateDir      = "/state/acls"
-	// CredentialsDir holds secrets, which a back end must not show to strangers.
+	// CredentialsDir holds secrets, which a back end must hide from unauthenticated clients.
 	CredentialsDir = "/state/scram"
 
 	producerIDStateKey = "/state/producer_id_block"
 )
 
-// stateVersion is the version of every document under /state and of a
-// partition's state. Adding a field that an older controller may drop keeps it. Any other
-// change may be written only once the store's format has risen.
+// stateVersion is the version of every document under /state and of a partition's state. Adding a
+// field that an older controller may safely drop does not change it. Any other change may be
+// written only after the store's format has been raised.
 const stateVersion = 1
 
 // WatchedDirs returns the keys whose children [Core.Observe] must be told of.
@@ -101,15 +101,17 @@ type Registration struct {
 	MinISR int
 }
 
-// Continuity tells whether a broker's directory is the one that its last life left. A broker writes
-// each epoch in its directory before it registers under it. Zero means that it cannot say.
+// Continuity lets the controller tell whether a broker has the same data directory, in the same
+// state, as under its last registration. A broker writes each epoch to its directory before it
+// registers under it. Zero in any field means unknown.
 type Continuity struct {
 	// FoundEpoch is the broker epoch that the directory held before this registration, and
 	// RecordedEpoch the one that it holds now. They are equal if it could not be written.
 	FoundEpoch    int64 `json:"found_epoch,omitempty"`
 	RecordedEpoch int64 `json:"recorded_epoch,omitempty"`
-	// CleanEpoch names a life of which nothing has been lost: it stopped cleanly, or its process
-	// still runs. A copy taken from a running broker has none.
+	// CleanEpoch is the epoch of a registration from which no data has been lost: the broker
+	// stopped cleanly, or its process is still running. A copy of the directory that was taken from
+	// a running broker has none.
 	CleanEpoch int64 `json:"clean_epoch,omitempty"`
 }
 
@@ -163,7 +165,7 @@ func DecodeRegistration(id brokerkit.BrokerID, value []byte) (Registration, erro
 	}, nil
 }
 
-// encode marshals one of this package's documents, none of which can fail to.
+// encode marshals one of this package's documents, which cannot fail.
 func encode(doc any) []byte {
 	value, _ := json.Marshal(doc)
 	return value

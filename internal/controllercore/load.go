@@ -16,8 +16,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
-// FurtherKeys returns the keys that [Load] needs besides the children of the
-// [LoadedDirs], given those.
+// FurtherKeys returns the single keys that [Load] needs, given the children of the [LoadedDirs].
 func FurtherKeys(keys map[string][]byte) []string {
 	further := []string{producerIDStateKey, StoreVersionKey, termHistoryKey, RestoredKey}
 	for key, value := range keys {
@@ -66,16 +65,27 @@ func newCore(cfg Config, now time.Time) *Core {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
 	c := &Core{
-		cfg: cfg, static: settings.ForBroker(cfg.Settings), log: cfg.Logger,
-		brokers: map[brokerkit.BrokerID]*broker{}, settings: map[brokerkit.BrokerID]map[string]string{},
-		topics: map[string]*topic{}, byID: map[brokerkit.TopicID]*topic{}, folded: map[string]*topic{},
-		graves: map[string]*grave{}, acls: map[string]brokerkit.ACL{}, load: map[brokerkit.BrokerID]load{},
-		credentials: map[string]*Credential{},
-		removals:    map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
-		seen:        map[string][]byte{}, waiting: map[*partition]time.Time{},
-		unassigned: map[string]map[brokerkit.TopicID]holders{}, reportedLogs: map[brokerkit.BrokerID]bool{},
-		began: now, stamp: Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
-		position: Position{Epoch: cfg.Epoch}, dirty: newDirty(),
+		cfg:          cfg,
+		static:       settings.ForBroker(cfg.Settings),
+		log:          cfg.Logger,
+		brokers:      map[brokerkit.BrokerID]*broker{},
+		settings:     map[brokerkit.BrokerID]map[string]string{},
+		topics:       map[string]*topic{},
+		byID:         map[brokerkit.TopicID]*topic{},
+		folded:       map[string]*topic{},
+		graves:       map[string]*grave{},
+		acls:         map[string]brokerkit.ACL{},
+		credentials:  map[string]*Credential{},
+		load:         map[brokerkit.BrokerID]load{},
+		removals:     map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
+		seen:         map[string][]byte{},
+		waiting:      map[*partition]time.Time{},
+		unassigned:   map[string]map[brokerkit.TopicID]holders{},
+		reportedLogs: map[brokerkit.BrokerID]bool{},
+		began:        now,
+		position:     Position{Epoch: cfg.Epoch},
+		stamp:        Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
+		dirty:        newDirty(),
 	}
 	if c.static.AutoLeaderRebalance {
 		c.nextRebalance = now.Add(c.static.LeaderCheckInterval)
@@ -183,28 +193,30 @@ func decodePartition(topic brokerkit.TopicID, value []byte) (partitionRecord, er
 }
 
 func (c *Core) loadGrave(key string, value []byte) error {
-	g := new(grave)
-	if err := decode(value, stateVersion, g); err != nil {
+	deletion := new(grave)
+	if err := decode(value, stateVersion, deletion); err != nil {
 		return err
 	}
-	if key != graveKey(g.TopicID, g.Broker) || topicname.Check(g.Topic) != nil || !slices.IsSorted(g.Partitions) {
+	if key != graveKey(deletion.TopicID, deletion.Broker) || topicname.Check(deletion.Topic) != nil || !slices.IsSorted(deletion.Partitions) {
 		return errors.New("it is of another topic or broker, or its partitions are out of order")
 	}
-	if c.byID[g.TopicID] != nil { // the deletion was never committed
+	if c.byID[deletion.TopicID] != nil { // the deletion was never committed
 		c.dirty.graves[key] = true
 		return nil
 	}
-	c.graves[key] = g
-	for _, partition := range g.Partitions {
-		c.setRemoval(g.Broker, g.removal(partition), !g.Held)
+	c.graves[key] = deletion
+	for _, partition := range deletion.Partitions {
+		c.setRemoval(deletion.Broker, deletion.removal(partition), !deletion.Held)
 	}
 	return nil
 }
 
-// catchUp compares the records with the registrations and requests.
+// reconcile compares the stored records with the registrations and the operator keys, and acts on
+// what changed while there was no controller.
 func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
-	// A controller whose own session has lasted can trust that others' ended for
-	// a reason. One that has only just registered may be the first back from an outage.
+	// If this broker's own registration has lasted, there was no outage, and a broker whose key is
+	// gone has really failed. If it has only just registered, it may be the first back from an
+	// outage, so the others get a grace period.
 	own, err := DecodeRegistration(c.cfg.ID, keys[BrokerKey(c.cfg.ID)])
 	if self := c.brokers[c.cfg.ID]; err != nil || self == nil || self.Epoch != own.Epoch {
 		c.graceUntil = now.Add(c.static.SessionTimeout)
@@ -217,9 +229,11 @@ func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
 			continue
 		}
 		if !c.graceUntil.IsZero() && !b.Unheard {
-			b.Unheard, c.dirty.brokers[id] = true, true
+			b.Unheard = true
+			c.dirty.brokers[id] = true
 		}
-		if b.presence = live; b.Unheard {
+		b.presence = live
+		if b.Unheard {
 			b.presence = unheard
 		}
 		if _, err := DecodeRegistration(id, keys[BrokerKey(id)]); err != nil {
@@ -228,15 +242,16 @@ func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
 	}
 	for key, value := range watched {
 		if path.Dir(key) == TopicsDir && len(value) == 0 && c.topics[path.Base(key)] == nil {
-			c.dirty.litter[key] = true // of a creation or deletion that was cut short
+			c.dirty.litter[key] = true // left by an interrupted creation or deletion
 			delete(watched, key)
 		}
 	}
 	c.Observe(now, watched)
 	for p := range c.allPartitions {
 		c.revise(now, p, termBegan, func(d *draft) {
-			// The last controller may have given the partition to a new life of a
-			// broker and died before recording that life, which has since ended too.
+			// The last controller may have given the partition to a broker that had registered
+			// again, and died before it stored that registration. If the broker has died too since
+			// then, its record shows no change.
 			for _, id := range p.ISR {
 				if c.presence(id) == dead {
 					d.endLife(id, died)

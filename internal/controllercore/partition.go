@@ -7,33 +7,6 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// ids is a short list of distinct brokers. Once made it is never changed in
-// place, so records, drafts and images share it freely.
-type ids []brokerkit.BrokerID
-
-func (s ids) has(id brokerkit.BrokerID) bool { return slices.Contains(s, id) }
-
-func (s ids) distinct() bool { return len(slices.Compact(slices.Sorted(slices.Values(s)))) == len(s) }
-
-func (s ids) where(keep func(brokerkit.BrokerID) bool) ids {
-	var kept ids
-	for _, id := range s {
-		if keep(id) {
-			kept = append(kept, id)
-		}
-	}
-	return kept
-}
-
-func (s ids) without(others ...brokerkit.BrokerID) ids {
-	return s.where(func(id brokerkit.BrokerID) bool { return !slices.Contains(others, id) })
-}
-
-// with returns s followed by those of others that it lacks.
-func (s ids) with(others ...brokerkit.BrokerID) ids {
-	return slices.Concat(s, ids(others).without(s...))
-}
-
 // partitionRecord is the stored state of a partition: Kafka's fields, then ours.
 type partitionRecord struct {
 	Version         int                `json:"version"`
@@ -53,16 +26,18 @@ type partitionRecord struct {
 	// Removed holds former replicas that have not confirmed deleting their logs.
 	Removed ids `json:"removed_replicas,omitempty"`
 
-	// Suspect holds the ISR members that died or restarted while no sound member
+	// Suspect holds the ISR members that died or restarted while no healthy member
 	// was left. Under a lazy flush policy they may have lost the end of their logs.
 	Suspect ids `json:"suspect,omitempty"`
-	// Lost holds the ISR members, and Failed the replicas, that reported so in their present life.
+	// Lost holds the ISR members that have reported a missing or damaged log, and Failed the
+	// replicas that have reported a failed disk. Both last until the broker registers again.
 	Lost   ids `json:"lost,omitempty"`
 	Failed ids `json:"failed,omitempty"`
 
 	eligibility
 }
 
+// target returns the replicas that the partition will have once any reassignment ends.
 func (r *partitionRecord) target() ids { return r.Replicas.without(r.Removing...) }
 
 func (r *partitionRecord) adding() ids {
@@ -76,10 +51,10 @@ type partition struct {
 	partitionRecord
 	topic *topic
 	index int32
-	// damaged is set if the stored state could not be read. Rather than guess,
-	// the controller shows no replicas, so all stop, and leaves the key alone.
+	// damaged is set if the stored state could not be read. Rather than guess, the controller
+	// publishes the partition with no replicas, which stops them all, and leaves the key alone.
 	damaged bool
-	// reports holds how far each log reaches, in this leaderless leader epoch.
+	// reports holds what each replica has reported about its log, in a leader epoch with no leader.
 	reports map[brokerkit.BrokerID]reach
 }
 
@@ -107,12 +82,17 @@ type draft struct {
 	mayLack bool
 	// ineligible holds replicas that may not stay in the ELR, or move there from the ISR.
 	ineligible ids
-	// reason, and the broker that it speaks of, are for the log.
+	// reason, and the broker that it refers to, are for logging.
 	reason Reason
 	broker brokerkit.BrokerID
 }
 
-func (d *draft) elect(id brokerkit.BrokerID) { d.Leader, d.Unclean, d.newEpoch = id, false, true }
+// elect begins a leader epoch with the given leader, which may be [brokerkit.NoBroker].
+func (d *draft) elect(id brokerkit.BrokerID) {
+	d.Leader = id
+	d.Unclean = false
+	d.newEpoch = true
+}
 
 // depose leaves the partition without a leader, if id leads it.
 func (d *draft) depose(id brokerkit.BrokerID) {
@@ -121,22 +101,28 @@ func (d *draft) depose(id brokerkit.BrokerID) {
 	}
 }
 
-func (d *draft) endLife(id brokerkit.BrokerID, how fate) {
+// endRegistration applies the death or restart of a replica's broker. The more data the event may
+// have cost, the less the replica is trusted afterwards.
+func (d *draft) endLife(id brokerkit.BrokerID, event fate) {
 	if d.ISR.has(id) || d.ELR.has(id) {
 		d.blame(id, [...]Reason{
 			died: brokerDied, restartedCleanly: brokerRestarted, restarted: brokerRestarted, rolledBack: brokerRolledBack, wiped: brokerWiped,
-		}[how])
+		}[event])
 	}
 	d.depose(id)
-	d.Suspect, d.Refused = d.Suspect.with(id), d.Refused.without(id)
-	if how >= restarted || d.Lost.has(id) || d.Failed.has(id) {
+	d.Suspect = d.Suspect.with(id)
+	d.Refused = d.Refused.without(id)
+	if event >= restarted || d.Lost.has(id) || d.Failed.has(id) {
 		d.Unverified = d.Unverified.with(id)
 	}
-	if how != died { // the new life reports for itself
-		d.Lost, d.Failed = d.Lost.without(id), d.Failed.without(id)
+	if event != died { // the restarted broker reports any such trouble again
+		d.Lost = d.Lost.without(id)
+		d.Failed = d.Failed.without(id)
 	}
-	if how >= rolledBack {
-		d.ISR, d.ELR, d.ineligible = d.ISR.without(id), d.ELR.without(id), d.ineligible.with(id)
+	if event >= rolledBack {
+		d.ISR = d.ISR.without(id)
+		d.ELR = d.ELR.without(id)
+		d.ineligible = d.ineligible.with(id)
 	}
 }
 
@@ -145,8 +131,9 @@ func (c *Core) settle(now time.Time, p *partition, why Reason) {
 	c.revise(now, p, why, func(*draft) {})
 }
 
-// revise is the one way in which a partition changes: edit states the event,
-// the rules draw its consequences, and the epochs follow from the difference.
+// updatePartition is the only way in which a partition changes. edit applies the event to a draft
+// of the record. The rules for the leader, the ISR, reassignment and the ELR then run on the draft.
+// Last, the epochs are raised according to what differs, and the partition is marked dirty.
 func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)) {
 	if p.damaged {
 		return
@@ -163,9 +150,12 @@ func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)
 	}
 	d.ISR = append(ids{}, isr...) // stored as [], not null
 	c.updateEligibility(p, d)
-	d.Suspect, d.Lost, d.Failed = d.Suspect.where(d.ISR.has), d.Lost.where(d.ISR.has), d.Failed.where(d.Replicas.has)
+	d.Suspect = d.Suspect.where(d.ISR.has)
+	d.Lost = d.Lost.where(d.ISR.has)
+	d.Failed = d.Failed.where(d.Replicas.has)
 	if d.newEpoch {
-		// Only the last state of a round is stored, and it must bear the mark.
+		// Only the last state before a flush is stored, so it must show an unclean election that
+		// came earlier in the same step.
 		d.Unclean = d.Unclean || c.dirty.unclean[p]
 		d.LeaderEpoch = max(p.nextLeaderEpoch(), d.minEpoch)
 		d.markEpoch()
@@ -181,7 +171,7 @@ func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)
 		slices.Equal(d.Lost, p.Lost) && slices.Equal(d.Failed, p.Failed) && d.sameForController(&p.eligibility):
 		return
 	case !c.dirty.partitions[p]:
-		c.dirty.partitions[p] = false
+		c.dirty.partitions[p] = false // stored, but not sent to brokers
 	}
 	if moved {
 		c.dirty.copies[p.topic.name] = true
@@ -192,7 +182,8 @@ func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)
 	c.noteChange(before, p.state(), d)
 }
 
-// apply gives p its next record, whether decided or loaded, and keeps what follows from it.
+// setRecord gives p its next record, whether decided or loaded, and updates the state that is
+// derived from it.
 func (c *Core) apply(p *partition, next partitionRecord) {
 	c.weigh(p.Replicas, -1)
 	c.weigh(next.Replicas, +1)

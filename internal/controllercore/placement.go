@@ -27,8 +27,10 @@ type Candidate struct {
 	Replicas, Leaders int
 }
 
+// brokerLoad counts the partitions that a broker holds, and those that prefer it as leader.
 type load struct{ replicas, leaders int }
 
+// addLoad adds one partition's replicas to their brokers' loads, or subtracts them if by is -1.
 func (c *Core) weigh(replicas ids, by int) {
 	for i, id := range replicas {
 		l := c.load[id]
@@ -54,7 +56,8 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 	if req.Brokers, err = c.candidates(req); err != nil {
 		return nil, err
 	}
-	if assignment, err = c.cfg.Place(req); err == nil {
+	assignment, err = c.cfg.Place(req)
+	if err == nil {
 		err = c.checkAssignment(req, assignment)
 	}
 	if err != nil {
@@ -63,11 +66,11 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 	return assignment, nil
 }
 
-// candidates returns the usable brokers that have room. If they are too few, full ones make
+// candidates returns the active brokers that have room. If they are too few, full ones make
 // up the number, and then, as in Kafka, those that are down. Both catch up when they can.
 func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 	known := ids(sortedKeys(c.brokers))
-	usable := known.where(c.usable)
+	active := known.where(c.usable)
 	if req.ReplicationFactor > len(known) {
 		remedy := "ask for fewer or set default.replication.factor"
 		if req.Topic == topicname.Offsets {
@@ -76,11 +79,11 @@ func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 		return nil, refusef(ErrInvalidReplicationFactor, "topic %q needs %d replicas, but the number of brokers is %d: start more brokers, or %s",
 			req.Topic, req.ReplicationFactor, len(known), remedy)
 	}
-	if len(usable) == 0 {
+	if len(active) == 0 {
 		return nil, refusef(ErrInvalidReplicationFactor, "topic %q cannot be placed: every broker is down or shutting down", req.Topic)
 	}
-	count := cmp.Or(len(usable.where(c.hasRoom)), len(usable))
-	chosen := c.roomFirst(usable).with(known...)[:max(count, req.ReplicationFactor)]
+	count := cmp.Or(len(active.where(c.hasRoom)), len(active))
+	chosen := c.roomFirst(active).with(known...)[:max(count, req.ReplicationFactor)]
 	var candidates []Candidate
 	for _, id := range known.where(chosen.has) {
 		candidates = append(candidates, Candidate{ID: id, Rack: c.brokers[id].Rack, Replicas: c.load[id].replicas, Leaders: c.load[id].leaders})
@@ -125,35 +128,35 @@ func (c *Core) checkReplicas(tp brokerkit.TopicPartition, replicas ids) error {
 // Spread places each partition on as many racks as it can and, subject to that,
 // gives the brokers equal numbers of replicas and of leaders, to within one.
 //
-// It works in rounds of as many partitions as there are brokers. Each round deals
+// It works in rounds of as many partitions as there are brokers. Each round takes
 // replicas in turn from a ring of the brokers, which leaves every broker with
 // the same share; a last, short round favours the brokers that the ring puts first.
 func Spread(req PlacementRequest) ([][]brokerkit.BrokerID, error) {
 	if req.ReplicationFactor < 1 || req.ReplicationFactor > len(req.Brokers) {
 		return nil, fmt.Errorf("%d replicas do not fit on %d brokers", req.ReplicationFactor, len(req.Brokers))
 	}
-	seats := make([]*seat, len(req.Brokers))
+	ring := make([]*seat, len(req.Brokers))
 	seed := uint64(0)
 	for i, b := range req.Brokers {
-		seats[i] = &seat{Candidate: b}
+		ring[i] = &seat{Candidate: b}
 		seed += uint64(b.Replicas)
 	}
 	// Shuffling varies who follows whom, so that a dead leader's work is shared out.
 	random := rand.New(rand.NewPCG(seed, 0))
 	var assignment [][]brokerkit.BrokerID
 	for i := range req.Partitions {
-		if i%len(seats) == 0 {
+		if i%len(ring) == 0 {
 			if seed > 0 || i > 0 { // a cluster's first partitions go in order of id
-				random.Shuffle(len(seats), func(a, b int) { seats[a], seats[b] = seats[b], seats[a] })
+				random.Shuffle(len(ring), func(a, b int) { ring[a], ring[b] = ring[b], ring[a] })
 			}
-			arrange(seats)
+			arrange(ring)
 		}
-		assignment = append(assignment, deal(seats, req.ReplicationFactor))
+		assignment = append(assignment, deal(ring, req.ReplicationFactor))
 	}
 	return assignment, nil
 }
 
-// seat is a candidate with what it has been dealt in this request.
+// ringEntry is a candidate, with the replicas and leaders that this request has given it so far.
 type seat struct {
 	Candidate
 	dealt, led int
@@ -166,42 +169,46 @@ func arrange(ring []*seat) {
 	first := slices.MinFunc(ring, func(a, b *seat) int { return cmp.Compare(a.Leaders+a.led, b.Leaders+b.led) })
 	moveToFront(ring, first)
 
-	rackOrder, rackSize, turn := map[string]int{}, map[string]int{}, map[*seat]int{}
+	rackOrder := map[string]int{}
+	rackSize := map[string]int{}
+	rankInRack := map[*seat]int{}
 	for i, s := range ring {
 		if rackSize[s.Rack] == 0 {
 			rackOrder[s.Rack] = i
 		}
-		turn[s] = rackSize[s.Rack]
+		rankInRack[s] = rackSize[s.Rack]
 		rackSize[s.Rack]++
 	}
 	slices.SortFunc(ring, func(a, b *seat) int {
-		return cmp.Or(cmp.Compare(turn[a], turn[b]), cmp.Compare(rackOrder[a.Rack], rackOrder[b.Rack]))
+		return cmp.Or(cmp.Compare(rankInRack[a], rankInRack[b]), cmp.Compare(rackOrder[a.Rack], rackOrder[b.Rack]))
 	})
 }
 
-// deal chooses one partition's replicas, and among them its leader.
+// pickReplicas chooses one partition's replicas, and puts the preferred leader first.
 func deal(ring []*seat, factor int) []brokerkit.BrokerID {
-	rest, inRack := slices.Clone(ring), map[string]int{}
-	hand := make([]*seat, factor)
-	for i := range hand {
+	rest := slices.Clone(ring)
+	inRack := map[string]int{}
+	picked := make([]*seat, factor)
+	for i := range picked {
 		s := slices.MinFunc(rest, func(a, b *seat) int {
 			return cmp.Or(cmp.Compare(inRack[a.Rack], inRack[b.Rack]), cmp.Compare(a.dealt, b.dealt))
 		})
 		moveToFront(rest, s)
-		hand[i], rest = s, rest[1:]
+		picked[i] = s
+		rest = rest[1:]
 		inRack[s.Rack]++
 		s.dealt++
 	}
-	moveToFront(hand, slices.MinFunc(hand, func(a, b *seat) int { return cmp.Compare(a.led, b.led) }))
-	hand[0].led++
+	moveToFront(picked, slices.MinFunc(picked, func(a, b *seat) int { return cmp.Compare(a.led, b.led) }))
+	picked[0].led++
 	replicas := make([]brokerkit.BrokerID, factor)
-	for i, s := range hand {
+	for i, s := range picked {
 		replicas[i] = s.ID
 	}
 	return replicas
 }
 
-func moveToFront(seats []*seat, s *seat) {
-	copy(seats[1:], seats[:slices.Index(seats, s)])
-	seats[0] = s
+func moveToFront(ring []*seat, s *seat) {
+	copy(ring[1:], ring[:slices.Index(ring, s)])
+	ring[0] = s
 }

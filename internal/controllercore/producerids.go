@@ -6,20 +6,22 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// A producer id that is given out twice loses records: a log takes the second producer's
-// batches for retries of the first's. The store's counter cannot prevent that, since a restore
-// takes it back, and the logs do not know the ids that have yet to be used. So a block begins no
-// lower than the time in nanoseconds, which no restore takes back and allocation cannot outrun.
-// The counter covers a clock that is set back.
+// A producer id that is given out twice loses records, because a log takes the second producer's
+// batches for retries of the first's. The store's counter alone cannot prevent that: a restore sets
+// it back, and the logs do not know the ids that were given out but not yet used.
+//
+// So a block of ids begins no lower than the time in nanoseconds, which a restore does not set back
+// and allocation cannot outrun. The counter still protects against a clock that is set back.
 
 const (
 	// ProducerIDBlock is how many producer ids a broker is given at a time.
 	ProducerIDBlock = 1000
 	// maxProducerClock keeps a clock that is centuries fast from using up the ids.
 	maxProducerClock = 4e18
-	// maxSeenProducerID does the same for a garbled version.
+	// maxSeenProducerID keeps a corrupt store version from using them up.
 	maxSeenProducerID = 4.5e18
-	// producerIDsPerEpoch is a millisecond's worth.
+	// producerIDsPerEpoch is how many ids a restore skips for each controller epoch: one
+	// millisecond of the clock.
 	producerIDsPerEpoch = 1_000_000
 )
 
@@ -38,8 +40,9 @@ func (c *Core) AllocateProducerIDs(now time.Time, to brokerkit.BrokerID) int64 {
 	return first
 }
 
-// skipLostProducerIDs covers a restore after which the clock is no later than before. It relies
-// on the controller epoch, which each restore raises by a thousand or more.
+// skipLostProducerIDs moves the counter past the ids that the lost history may have given out. It
+// works even if the clock is no later than before the restore, by adding a multiple of the
+// controller epoch, which each restore raises by a thousand or more.
 func (c *Core) skipLostProducerIDs(now time.Time) {
 	seen := c.restore.Seen
 	lost := max(c.nextProducerID, producerClock(now), producerClock(time.UnixMilli(seen.Time)), min(seen.NextProducerID, maxSeenProducerID))

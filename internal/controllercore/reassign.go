@@ -51,8 +51,8 @@ func (c *Core) startReassignment(now time.Time, p *partition, target ids) error 
 	return nil
 }
 
-// finishReassignment drops the old replicas once the new ones are in sync, and
-// doing so leaves no fewer copies in sync than the move found or can have.
+// finishReassignment completes a reassignment once every added replica is in sync. It also waits
+// until the target has as many replicas in sync as the original replicas have, or all of its own.
 func (c *Core) finishReassignment(d *draft) {
 	if d.Original == nil || d.Leader == brokerkit.NoBroker {
 		return
@@ -63,13 +63,14 @@ func (c *Core) finishReassignment(d *draft) {
 		return
 	}
 	if !target.has(d.Leader) {
-		heirs := inSync.where(c.usable)
-		if len(heirs) == 0 {
+		successors := inSync.where(c.usable)
+		if len(successors) == 0 {
 			return
 		}
-		d.elect(heirs[0])
+		d.elect(successors[0])
 	}
-	d.reason, d.broker = moveFinished, brokerkit.NoBroker
+	d.reason = moveFinished
+	d.broker = brokerkit.NoBroker
 	d.keepOnly(target)
 }
 
@@ -90,15 +91,18 @@ func (c *Core) cancelReassignment(now time.Time, p *partition) error {
 	return nil
 }
 
-// keepOnly ends a reassignment. Dropping a replica begins a leader epoch: were
-// it added again, the leader must not remember how far its deleted log reached.
+// endReassignment ends a reassignment with the given replicas. Dropping a replica begins a leader
+// epoch, so that the leader forgets that replica's end offset: if it is added again, its log will
+// have been deleted.
 func (d *draft) keepOnly(replicas ids) {
 	if dropped := d.Replicas.without(replicas...); len(dropped) > 0 {
 		d.Removed = d.Removed.with(dropped...)
-		if !d.newEpoch { // an election in the same change keeps its mark, if unclean
+		if !d.newEpoch { // electing again would clear the Unclean flag of an election in this draft
 			d.elect(d.Leader)
 		}
 	}
-	d.Replicas, d.ISR = replicas, d.ISR.where(replicas.has)
-	d.Removing, d.Original = nil, nil
+	d.Replicas = replicas
+	d.ISR = d.ISR.where(replicas.has)
+	d.Removing = nil
+	d.Original = nil
 }

@@ -11,7 +11,17 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// maxCopyBytes bounds the copy of a topic's assignment. A larger one is left out.
+// Operator keys.
+//
+// As with Kafka on ZooKeeper, an operator may create a topic, change settings, reassign partitions
+// or ask for an election by writing a key by hand. Those keys are never the authoritative state, so
+// a bad value cannot damage the cluster. The controller treats a changed key as a request, and
+// carries it out or logs why not.
+//
+// The keys for a topic's assignment and for settings also mirror the real state. After each change,
+// and after a request that it refuses, the controller writes the real state back to them.
+
+// maxMirrorBytes bounds the mirror of a topic's assignment. A larger assignment is left out of it.
 const maxCopyBytes = 256 << 10
 
 // assignmentDoc is Kafka's document at /brokers/topics/T.
@@ -35,8 +45,8 @@ type partitionEntry struct {
 	Replicas  ids    `json:"replicas,omitempty"`
 }
 
-// Observe takes in the present values of children of the [WatchedDirs], nil for
-// a key that does not exist. It is harmless to pass one that has not changed.
+// Observe processes the current values of children of the [WatchedDirs], with nil for a key that
+// does not exist. It is harmless to pass one that has not changed.
 func (c *Core) Observe(now time.Time, keys map[string][]byte) {
 	byDir := map[string][]string{}
 	for _, key := range sortedKeys(keys) {
@@ -61,8 +71,8 @@ func (c *Core) Observe(now time.Time, keys map[string][]byte) {
 	}
 }
 
-// Seen returns the children of dir that [Core.Observe] takes to exist, so that
-// a watcher that has lost track can tell it which are gone.
+// KnownChildren returns the children of dir that the core believes to exist. After a resync, the
+// caller compares them with a listing to tell [Core.Observe] which are gone.
 func (c *Core) Seen(dir string) []string {
 	var keys []string
 	for key := range c.seen {
@@ -79,9 +89,11 @@ func (c *Core) Seen(dir string) []string {
 }
 
 func (c *Core) see(key string, value []byte) {
-	if c.seen[key] = value; value == nil {
+	if value == nil {
 		delete(c.seen, key)
+		return
 	}
+	c.seen[key] = value
 }
 
 func (c *Core) complain(key string, err error) {
@@ -105,15 +117,16 @@ func (c *Core) registrations(names []string, keys map[string][]byte) map[brokerk
 		if err == nil {
 			r, err = DecodeRegistration(id, keys[key])
 		}
-		if c.complain(key, err); err == nil {
+		c.complain(key, err)
+		if err == nil {
 			found[id] = &r
 		}
 	}
 	return found
 }
 
-// request acts on a changed key. An empty one asks for nothing: ZooKeeper makes
-// them as parents, and people make them before setting them.
+// handleOperatorKey acts on a changed key. An empty key is not a request: ZooKeeper creates empty
+// keys as parents, and operators create a key before they set it.
 func (c *Core) request(now time.Time, key string, value []byte) error {
 	switch dir, name := path.Dir(key), path.Base(key); {
 	case dir == BrokerConfigDir:
@@ -181,7 +194,7 @@ func (c *Core) requestTopic(now time.Time, name string, value []byte) error {
 	if t != nil {
 		c.dirty.copies[name] = true
 	}
-	if t != nil && value == nil { // the partitions' states went with it
+	if t != nil && value == nil { // the partitions' states were deleted with it, so store them again
 		for _, p := range t.partitions {
 			if _, listed := c.dirty.partitions[p]; !listed && !p.damaged {
 				c.dirty.partitions[p] = false
@@ -276,7 +289,8 @@ func decodePartitions(value []byte) ([]Reassignment, error) {
 }
 
 func (c *Core) requestMoves(now time.Time, value []byte) error {
-	c.moves, c.dirty.moves = nil, len(value) > 0
+	c.moves = nil
+	c.dirty.moves = len(value) > 0
 	if len(value) == 0 {
 		return nil
 	}

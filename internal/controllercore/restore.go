@@ -10,24 +10,36 @@ import (
 	"github.com/brokerkit/brokerkit/internal/formats"
 )
 
-// When the store turns out to be older than it was, the logs are the truth:
+// Recovering from a store that comes back older.
 //
-//  1. The term that notices writes [RestoredKey], raises the controller epoch past the lost
-//     ones, and ends. A recovery of the store may write that key too.
-//  2. The next term takes every partition's leader away, moves its epochs past the lost ones,
-//     and holds back the deletions that the store had under way.
-//  3. Brokers list the logs that the metadata does not give them. Those of known partitions
-//     become replicas again, and the rest wait for [Core.AdoptTopics].
-//  4. Replicas say how far they reach, and the furthest lead.
+// A store that is restored from a backup has forgotten elections, ISR changes, topics and settings,
+// while the brokers' logs have not. Acting on it would lose data: a stale leader would make the
+// others truncate, an epoch or a producer id would be used twice, and an old retention setting
+// would delete records. The goal is to lose nothing that is still on a disk. So the logs are
+// trusted over the store, and nothing is deleted until an operator agrees.
 //
-// Settings may have been reverted too. So until [Core.ConfirmRestore], brokers run no retention
-// or compaction, and unclean.leader.election.enable counts as false.
+// storeversion.go explains how the controller notices. Then:
+//
+//  1. The term that notices writes [RestoredKey], raises the controller epoch past the lost ones,
+//     and ends. A recovery of the store may write that key too.
+//  2. The next term takes every partition's leader away, raises its epochs and the producer ids
+//     past the lost ones, ends every reassignment with all replicas kept, and holds back the
+//     deletions that the store had under way.
+//  3. Brokers list the logs that the metadata does not give them. Logs of known partitions become
+//     replicas again, and the rest wait for [Core.AdoptTopics] (see unassigned.go).
+//  4. Replicas report their logs, and the longest are elected (see distrust.go).
+//
+// Step 2 is stored before the record that says it is done, so a term that dies midway is followed
+// by one that repeats it.
+//
+// Settings may have been reverted too. So until [Core.ConfirmRestore], brokers run no retention or
+// compaction, and unclean.leader.election.enable counts as false.
 
-// RestoredKey exists from when a restore is noticed until a person confirms it.
+// RestoredKey exists from when a restore is noticed until an operator confirms it.
 const RestoredKey = "/state/restored"
 
-// The lost history may have gone further than the broker that reveals it has seen. New epochs
-// begin this far beyond that.
+// The lost history may go further than the broker that reveals it has seen, so new epochs begin
+// this far beyond what it has seen.
 const (
 	controllerEpochMargin = 1_000
 	partitionEpochMargin  = 10_000
@@ -44,6 +56,7 @@ func EncodeRecovered() []byte {
 	return encode(restoreRecord{Version: stateVersion, Reason: reasonRecover})
 }
 
+// restoreRecord is the value of [RestoredKey].
 type restoreRecord struct {
 	Version int `json:"version"`
 	// Reason is "restore" if a broker revealed it, and "recover" after a recovery.
@@ -57,8 +70,8 @@ type restoreRecord struct {
 	Handled int64 `json:"handled,omitzero"`
 }
 
-// CheckStoreVersion takes in the version that a broker last applied. If the store has lost it,
-// the next [Step] records that and ends the term.
+// CheckStoreVersion checks the store version that a broker last applied. If the store has lost it,
+// the next [Step] records the restore and ends the term.
 func (c *Core) CheckStoreVersion(from Caller, version string) {
 	seen, ok := parseStoreVersion([]byte(version))
 	if !ok || c.hasPassed(seen) {
@@ -70,8 +83,8 @@ func (c *Core) CheckStoreVersion(from Caller, version string) {
 	}
 }
 
-// noticeRestore returns a term's last step. A controller that has merely been deposed fails to
-// write it.
+// restoreDetectedStep returns the step that records a restore and ends the term. A controller that
+// has merely been replaced also meets versions that it lacks, but it is fenced, so its write fails.
 func (c *Core) noticeRestore(seen StoreVersion) Step {
 	epoch := EncodeEpoch(int64(max(seen.Epoch, c.cfg.Epoch)) + controllerEpochMargin)
 	record := restoreRecord{Version: stateVersion, Reason: reasonRestore, Seen: seen, From: c.lastChangeBefore(seen.Time)}
@@ -82,7 +95,8 @@ func (c *Core) noticeRestore(seen StoreVersion) Step {
 	return Step{Writes: [][]Write{writes}, Last: true}
 }
 
-// loadRestore comes before the term elects anyone.
+// loadRestore loads [RestoredKey], and carries out step 2 unless an earlier term finished it. It
+// must run before the term elects any leader.
 func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 	value, restored := keys[RestoredKey]
 	if !restored {
@@ -99,14 +113,15 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 	if c.restore.Seen.Term == 0 {
 		c.restore.From = c.lastChangeBefore(now.UnixMilli())
 	} else {
-		c.history.Since = c.cfg.Epoch // the rest of the lost history is no news
+		c.history.Since = c.cfg.Epoch // other versions from the lost history must not count as a new restore
 	}
 	c.restore.Handled = cmp.Or(now.UnixMilli(), 1)
 	c.dirty.restore = true
 	c.skipLostProducerIDs(now)
 
-	// The lost history may have begun with a restore of this same state. If no broker that saw
-	// it can be heard, only the clock keeps this one from choosing the very same epochs.
+	// The lost history may itself have begun with a restore of this same state. If no broker that
+	// saw it is up, only the part taken from the clock keeps this restore from choosing the same
+	// epochs again.
 	lost := min(max(c.stamp.MaxEpoch, c.restore.Seen.MaxEpoch), maxSaneEpoch-2*partitionEpochMargin)
 	floor := lost + partitionEpochMargin + int32(max(now.UnixMilli(), 0)%partitionEpochMargin)
 	c.stamp.MaxEpoch = floor
@@ -119,32 +134,32 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 			d.Removed = nil
 		})
 	}
-	if moves := keys[ReassignKey]; moves != nil { // which would start them again
+	if moves := keys[ReassignKey]; moves != nil { // this request would start the moves again
 		c.see(ReassignKey, moves)
 		c.dirty.litter[ReassignKey] = true
 	}
 }
 
-// holdDeletions comes after a term has acted on the requests in the store. If that term is the
-// one to handle a restore, all the deletions under way are older than that. If no restore awaits
-// confirmation, it finishes a confirmation that was cut short.
+// holdDeletions runs after a new term has acted on the requests in the store. If this term is the
+// one that handles a restore, every pending deletion is older than the restore, and is held. If no
+// restore awaits confirmation, it releases any that an interrupted confirmation left held.
 func (c *Core) holdDeletions() {
 	if c.restore != nil && !c.dirty.restore {
 		return
 	}
-	for key, g := range c.graves {
-		c.setHeld(key, g, c.restore != nil)
+	for key, deletion := range c.graves {
+		c.setHeld(key, deletion, c.restore != nil)
 	}
 }
 
-func (c *Core) setHeld(key string, g *grave, held bool) {
-	if g.Held == held {
+func (c *Core) setHeld(key string, deletion *grave, held bool) {
+	if deletion.Held == held {
 		return
 	}
-	g.Held = held
+	deletion.Held = held
 	c.dirty.graves[key] = true
-	for _, partition := range g.Partitions {
-		c.setRemoval(g.Broker, g.removal(partition), !held)
+	for _, partition := range deletion.Partitions {
+		c.setRemoval(deletion.Broker, deletion.removal(partition), !held)
 	}
 }
 
@@ -157,8 +172,8 @@ func (c *Core) ConfirmRestore(now time.Time) {
 	c.restore = nil
 	c.dirty.restore = true
 	c.dirty.repeatAll = true // for the partitions that brokers have put off
-	for key, g := range c.graves {
-		c.setHeld(key, g, false)
+	for key, deletion := range c.graves {
+		c.setHeld(key, deletion, false)
 	}
 	for p := range c.allPartitions {
 		c.applySettings(now, p)
@@ -166,14 +181,16 @@ func (c *Core) ConfirmRestore(now time.Time) {
 	c.log.Info("the restored store is confirmed, so retention, compaction and deletions resume")
 }
 
-// flushConfirmation comes before the deletions that a confirmation releases.
+// flushConfirmation deletes [RestoredKey]. It must be stored before the deletions that the
+// confirmation releases.
 func (c *Core) flushConfirmation(s *Step) {
 	if c.dirty.restore && c.restore == nil {
 		s.write(Write{Key: RestoredKey})
 	}
 }
 
-// flushRestore comes after all that handling a restore has changed.
+// flushRestore records that a restore has been handled. It must be stored after all that the
+// handling changed.
 func (c *Core) flushRestore(s *Step) {
 	if c.dirty.restore && c.restore != nil {
 		s.write(Write{RestoredKey, encode(c.restore)})
@@ -192,7 +209,7 @@ type RestoreStatus struct {
 	Unreported    []brokerkit.BrokerID `json:"unreported,omitzero"`
 }
 
-// RestoreStatus changes nothing.
+// RestoreStatus reports what a restore may have cost. It changes nothing.
 func (c *Core) RestoreStatus() RestoreStatus {
 	status := RestoreStatus{Unassigned: c.unassignedTopics()}
 	if c.restore == nil {
@@ -204,9 +221,9 @@ func (c *Core) RestoreStatus() RestoreStatus {
 	status.LastLost = fromMillis(c.restore.Seen.Time)
 	status.Unreported = c.unreported()
 	held := map[string]bool{}
-	for _, g := range c.graves {
-		if g.Held {
-			held[g.Topic] = true
+	for _, deletion := range c.graves {
+		if deletion.Held {
+			held[deletion.Topic] = true
 		}
 	}
 	for _, name := range sortedKeys(c.topics) {

@@ -12,7 +12,7 @@ import (
 )
 
 // maxSettingsBytes bounds one topic's or broker's overrides as they are stored,
-// so that a topic's record and copies fit in one transaction of any store.
+// so that a topic's record and mirrors fit in one transaction of any store.
 const maxSettingsBytes = 100 << 10
 
 // SettingsChange changes the settings of one topic or broker, all or none.
@@ -70,6 +70,8 @@ func (c *Core) layers() []map[string]string {
 	return []map[string]string{c.settings[c.cfg.ID], c.settings[AllBrokers], c.cfg.Settings}
 }
 
+// topicSettings resolves a topic's settings. Unclean elections are off until a restore is
+// confirmed.
 func (c *Core) topicSettings(t *topic) settings.Topic {
 	resolved := settings.ForTopic(t.Settings, c.layers()...)
 	resolved.UncleanElection = resolved.UncleanElection && c.restore == nil
@@ -160,8 +162,10 @@ func (c *Core) applySettings(now time.Time, p *partition) {
 	}
 }
 
+// applyEdits returns a copy of current with the change's edits made.
 func (c *Core) edited(current map[string]string, change SettingsChange) (map[string]string, error) {
-	values, edited := map[string]string{}, map[string]bool{}
+	values := map[string]string{}
+	edited := map[string]bool{}
 	if !change.Replace {
 		maps.Copy(values, current)
 	}

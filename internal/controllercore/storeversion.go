@@ -6,21 +6,24 @@ import (
 	"slices"
 )
 
-// A store that has been restored from a backup looks like any other. What gives it away is
-// that a broker has seen more than it holds:
+// Detecting a store that comes back older.
 //
-//  1. Every step of the metadata stream has a [StoreVersion]. The controller stores it after
-//     the step's other writes, and before any broker hears of the step.
-//  2. Each broker keeps the last one that it applied in its data directory.
-//  3. A broker's first poll of each term carries that version, and the controller serves the
-//     broker only if its store has passed through it.
+// A store that has been restored from a backup looks like any other. The only evidence is that some
+// broker has seen more than the store holds:
 //
-// A counter alone would not do, since a restored store counts on and would soon overtake a
-// broker that returns late. So the store also keeps the last version of each recent term.
+//  1. Every step of the metadata stream has a [StoreVersion]. The controller stores it after the
+//     step's other writes, and before any broker is told of the step.
+//  2. Each broker keeps the last version that it applied in its data directory.
+//  3. A broker's first poll in each term carries that version. The controller serves the broker
+//     only if the store's history includes it. Otherwise it starts the recovery in restore.go.
+//
+// A counter alone would not do: a restored store keeps counting, and would soon overtake a broker
+// that returns late. So each term has a random id, and the store keeps the last version of each
+// recent term.
 
 const (
 	// StoreVersionKey holds the [StoreVersion] of the latest step. Every write of a term is
-	// conditional on it, so a term ends if the store goes back beneath it.
+	// conditional on it, so a term ends if the store goes back while it runs.
 	StoreVersionKey = "/state/version"
 	termHistoryKey  = "/state/terms"
 
@@ -36,7 +39,7 @@ type StoreVersion struct {
 	Format int `json:"format"`
 }
 
-// Stamp is what a [StoreVersion] adds to a step's position. It is zero in the steps of a
+// Stamp is what a [StoreVersion] adds to a step's place in the stream. It is zero in the steps of a
 // controller that keeps no versions.
 type Stamp struct {
 	// Term tells apart the terms that have one epoch because the store went back between them.
@@ -69,14 +72,15 @@ func (h Header) storeVersion() StoreVersion { return StoreVersion{h.Position, h.
 // termHistory is the versions that the store has passed through.
 type termHistory struct {
 	Version int `json:"version"`
-	// Since is the controller epoch from which Ended is complete. Earlier versions are not judged.
+	// Since is the controller epoch from which Ended is complete. Earlier versions cannot be
+	// checked, and are accepted.
 	Since int32 `json:"since"`
 	// Ended holds the last version of each earlier term, oldest first.
 	Ended []StoreVersion `json:"ended"`
 }
 
-// loadHistory takes a key that cannot be read for one that is absent. At worst the store
-// then counts as restored.
+// loadHistory loads the history, and adds the last version of the previous term to it. A key that
+// cannot be read counts as absent; at worst the store is then taken to be restored.
 func (c *Core) loadHistory(keys map[string][]byte) {
 	if decode(keys[termHistoryKey], stateVersion, &c.history) != nil {
 		c.history = termHistory{Version: stateVersion}
@@ -116,7 +120,8 @@ func (c *Core) lastChangeBefore(t int64) (latest int64) {
 	return latest
 }
 
-// flushVersion must come last among a step's writes.
+// flushVersion writes the step's store version, and with a term's first step the history. It must
+// be the last of a step's writes.
 func (c *Core) flushVersion(s *Step) {
 	if s.Delta == nil {
 		return

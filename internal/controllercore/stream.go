@@ -8,6 +8,28 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
+// The metadata stream.
+//
+// The stream carries the controller's decisions to every broker. The goal is that each broker
+// applies only states that are in the store, in order, whatever the network and failovers do.
+//
+// Each [Step] that brokers must know of has a [Delta]. Deltas are numbered by controller epoch and
+// then by sequence, and a term's first is full: it holds all the metadata. The controller publishes
+// a delta to its [Stream] once the step's writes have succeeded.
+//
+// Brokers pull. A poll names the last delta that the broker applied, and the reply has the deltas
+// after it. A broker gets one full image instead if it has just registered, if the controller has
+// changed, or if it is further behind than the stream keeps. So a new controller needs to know
+// nothing of what the last one sent, and a slow broker holds up nobody.
+//
+// Each broker's [Follower] enforces the invariants:
+//
+//   - It never goes backwards, so a repeated delta, or one from a controller older than the latest
+//     that it has heard from, is ignored.
+//   - It accepts a partial delta only as the direct successor of the last, so nothing is skipped.
+//   - It accepts only deltas that list this broker under its current broker epoch. So a restarted
+//     broker takes no role until the controller has dealt with the restart.
+
 // streamHistory is how many deltas a broker may fall behind before it is sent a full image.
 const streamHistory = 64
 
@@ -17,7 +39,7 @@ type Position struct {
 	Sequence int64 `json:"sequence"`
 }
 
-// Compare orders positions by controller epoch, then by sequence.
+// Compare orders by controller epoch, then by sequence.
 func (p Position) Compare(other Position) int {
 	return cmp.Or(cmp.Compare(p.Epoch, other.Epoch), cmp.Compare(p.Sequence, other.Sequence))
 }
@@ -27,7 +49,7 @@ func (p Position) next() Position { return Position{p.Epoch, p.Sequence + 1} }
 // Poll is a broker's request for the stream.
 type Poll struct {
 	From Caller `json:"from"`
-	// After is the last position applied under this broker epoch, or zero.
+	// After names the last delta applied under this broker epoch, or is zero.
 	After Position `json:"after"`
 }
 
@@ -68,7 +90,7 @@ func (s *Stream) Serve(p Poll) []*Delta {
 }
 
 // Follower is a broker's end of the metadata stream. It tolerates deltas that
-// are lost, repeated, reordered or sent by a deposed controller.
+// are lost, repeated, reordered or sent by a fenced controller.
 type Follower struct {
 	self  Caller
 	image *Image
@@ -83,7 +105,8 @@ func NewFollower(id brokerkit.BrokerID) *Follower { return &Follower{self: Calle
 // only a full image.
 func (f *Follower) Registered(epoch int64) {
 	if epoch != f.self.Epoch {
-		f.self.Epoch, f.current = epoch, false
+		f.self.Epoch = epoch
+		f.current = false
 	}
 }
 
@@ -98,7 +121,7 @@ func (f *Follower) Poll() Poll {
 // Image returns all that has been accepted, or nil if nothing has.
 func (f *Follower) Image() *Image { return f.image }
 
-// Accept takes in d, if it is the next step for this broker, and returns what
+// Accept applies d, if it is the next step for this broker, and returns what
 // the broker's replicas must apply.
 func (f *Follower) Accept(d *Delta) (brokerkit.Update, bool) {
 	switch {
@@ -109,10 +132,13 @@ func (f *Follower) Accept(d *Delta) (brokerkit.Update, bool) {
 		return brokerkit.Update{}, false
 	}
 	u := f.update(d)
-	f.image, f.current = f.image.apply(d), true
+	f.image = f.image.apply(d)
+	f.current = true
 	return u, true
 }
 
+// update returns the part of d that concerns this broker's replicas. It must be called before d is
+// applied to the image, so that it can leave out the removals that were already ordered.
 func (f *Follower) update(d *Delta) brokerkit.Update {
 	u := brokerkit.Update{
 		ClusterID:      d.ClusterID,

@@ -17,15 +17,16 @@ const (
 	MaxPartitionsPerCluster = 200_000
 )
 
-// topicRecord is stored after the partitions that it counts, so it commits a
-// creation or growth: until then they are not read.
+// topicRecord is the stored state of a topic. It is stored after the partitions that it counts, and
+// partitions beyond its count are never read. So writing it is what commits a topic's creation or
+// growth.
 type topicRecord struct {
 	Version    int               `json:"version"`
 	ID         brokerkit.TopicID `json:"topic_id"`
 	Partitions int32             `json:"partitions"`
 	Settings   map[string]string `json:"config,omitempty"`
-	// CreatedBy and GrownBy are the tokens of those calls, by which a retry is
-	// told from a rival.
+	// CreatedBy and GrownBy are the tokens of the calls that created and last grew the topic. They
+	// tell a retry of that call from a different call.
 	CreatedBy string `json:"created_by,omitempty"`
 	GrownBy   string `json:"grown_by,omitempty"`
 }
@@ -69,7 +70,8 @@ type TopicResult struct {
 // CreateTopics creates each topic that it can. A call repeated with the same
 // token, unless that is empty, succeeds again for the topics it created.
 func (c *Core) CreateTopics(_ time.Time, token string, specs []TopicSpec, validateOnly bool) []TopicResult {
-	mentions, total := map[string]int{}, int64(0)
+	mentions := map[string]int{}
+	total := int64(0)
 	for _, spec := range specs {
 		mentions[spec.Name]++
 		total += int64(max(c.partitionsOf(spec), 0))
@@ -111,7 +113,8 @@ func (c *Core) createTopic(token string, spec TopicSpec, validateOnly bool) (Top
 	if err := checkTopicSettings(spec.Settings); err != nil {
 		return TopicResult{}, err
 	}
-	factor, count := spec.ReplicationFactor, c.partitionsOf(spec)
+	factor := spec.ReplicationFactor
+	count := c.partitionsOf(spec)
 	switch {
 	case len(spec.Assignment) > 0 && (spec.Partitions != 0 || factor != 0):
 		return TopicResult{}, refusef(ErrInvalidRequest, "topic %q has an assignment, so it cannot also have a number of partitions or a replication factor", spec.Name)
@@ -132,7 +135,7 @@ func (c *Core) createTopic(token string, spec TopicSpec, validateOnly bool) (Top
 		Version: stateVersion, ID: c.cfg.NewTopicID(), Settings: maps.Clone(spec.Settings), CreatedBy: token,
 	}}
 	c.addTopic(t)
-	delete(c.unassigned, t.name) // the brokers set those aside
+	delete(c.unassigned, t.name) // the brokers move any old logs of that name aside
 	c.grow(t, assignment)
 	c.dirty.topics[t.name] = createdByCall
 	c.log.Info("topic created", "topic", t.name, "topic_id", t.ID.String(), "partitions", count, "replication_factor", factor)
@@ -155,9 +158,14 @@ func (c *Core) checkNewName(name string) error {
 	return nil
 }
 
+// collisionKey is equal for names that differ only by '.' and '_', which metrics do not tell apart.
 func fold(name string) string { return strings.ReplaceAll(name, ".", "_") }
 
-func (c *Core) addTopic(t *topic) { c.topics[t.name], c.byID[t.ID], c.folded[fold(t.name)] = t, t, t }
+func (c *Core) addTopic(t *topic) {
+	c.topics[t.name] = t
+	c.byID[t.ID] = t
+	c.folded[fold(t.name)] = t
+}
 
 func (c *Core) addPartition(t *topic, record partitionRecord) *partition {
 	p := &partition{topic: t, index: int32(len(t.partitions))}
@@ -167,8 +175,8 @@ func (c *Core) addPartition(t *topic, record partitionRecord) *partition {
 	return p
 }
 
-// grow adds partitions, each of which has a usable replica. They are empty, so
-// every usable replica starts in sync.
+// appendPartitions adds partitions, each of which must have a replica on an active broker. They are
+// empty, so every such replica starts in sync.
 func (c *Core) grow(t *topic, assignment [][]brokerkit.BrokerID) {
 	for _, replicas := range assignment {
 		isr := ids(replicas).where(c.usable)
@@ -185,7 +193,8 @@ func (c *Core) grow(t *topic, assignment [][]brokerkit.BrokerID) {
 
 // CreatePartitions grows each topic that it can. The token is as in [Core.CreateTopics].
 func (c *Core) CreatePartitions(_ time.Time, token string, specs []PartitionsSpec, validateOnly bool) []TopicResult {
-	mentions, total := map[string]int{}, int64(0)
+	mentions := map[string]int{}
+	total := int64(0)
 	for _, spec := range specs {
 		mentions[spec.Topic]++
 		if t := c.topics[spec.Topic]; t != nil && spec.Count > t.Partitions {

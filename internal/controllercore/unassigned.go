@@ -31,7 +31,7 @@ type UnassignedTopic struct {
 	Brokers    []brokerkit.BrokerID `json:"brokers"`
 }
 
-// ReportUnassigned takes in all of a broker's unassigned logs.
+// ReportUnassigned replaces the list of a broker's unassigned logs.
 func (c *Core) ReportUnassigned(now time.Time, from Caller, logs []brokerkit.LogID) error {
 	if err := c.checkCaller(now, from); err != nil {
 		return err
@@ -108,9 +108,9 @@ func (c *Core) unreported() ids {
 	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return !c.reportedLogs[id] })
 }
 
-// AwaitLogLists returns an error, on which callers try again, while the controller should know
-// more of the disks before it elects a leader or gives a name out. Once it knows enough, it takes
-// back the logs that need no decision.
+// AwaitLogLists returns a retriable error while, after a restore, the controller still waits for
+// brokers to list their logs. Until then it should not elect a leader or give out a topic's name.
+// Once the wait is over, it adopts the logs that need no operator's decision.
 func (c *Core) AwaitLogLists(now time.Time) error {
 	if c.restore == nil {
 		return nil
@@ -122,8 +122,9 @@ func (c *Core) AwaitLogLists(now time.Time) error {
 	return nil
 }
 
-// awaitedLists waits one session timeout after a restore for every broker, and as long in each
-// later term for those that are alive.
+// awaitedLogLists returns the brokers whose lists are still awaited. For one session timeout after
+// a restore that is every broker. For as long at the start of each later term, it is the active
+// ones.
 func (c *Core) awaitedLists(now time.Time) ids {
 	switch {
 	case !now.Before(c.began.Add(c.static.SessionTimeout)):
@@ -134,7 +135,7 @@ func (c *Core) awaitedLists(now time.Time) ids {
 	return c.unreported().where(c.usable)
 }
 
-// checkNameUnused refuses a name for a new topic if that would displace logs that a person has
+// checkNameUnused refuses a name for a new topic if that would displace logs that an operator has
 // yet to decide about.
 func (c *Core) checkNameUnused(name string) error {
 	if c.restore != nil && len(c.unassigned[name]) > 0 {

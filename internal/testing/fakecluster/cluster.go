@@ -43,7 +43,8 @@ type Broker struct {
 	Link     *Link
 }
 
-// An Interceptor stands between brokers. It may call deliver any number of times.
+// An Interceptor handles each request between brokers. It may call deliver any number of times, to
+// drop, pass on or repeat the request.
 type Interceptor func(ctx context.Context, from brokerkit.BrokerID, req []byte, deliver func() ([]byte, error)) ([]byte, error)
 
 // New returns a cluster with no brokers.
@@ -99,7 +100,7 @@ func (c *Cluster) Launch(id brokerkit.BrokerID, disk *Disk) (*Broker, error) {
 	return b, nil
 }
 
-// Crash stops the broker without a word to the store, where its keys linger.
+// Crash stops the broker without telling the store, so its ephemeral keys remain until they expire.
 func (b *Broker) Crash() {
 	b.Link.Cut()
 	_ = b.Close()

@@ -13,7 +13,7 @@ import (
 // ErrCut is the error of a store call on a link that is cut.
 var ErrCut = errors.New("the store is unreachable")
 
-// A Link is one broker's way to the store, which a test can cut.
+// A Link is one broker's connection to the store, which a test can cut.
 type Link struct {
 	controller.Store
 
@@ -60,14 +60,14 @@ func (l *Link) OnCommit(f func(txn controller.Txn, commit func() error) error) {
 	l.onCommit = f
 }
 
-// LoseSessions tells the broker that its sessions have ended, and the store nothing.
+// LoseSessions tells the broker that its sessions have ended, while they stay alive in the store.
 func (l *Link) LoseSessions() {
 	for _, s := range l.opened() {
 		s.lose()
 	}
 }
 
-// ExpireSessions ends the broker's sessions in the store, and tells the broker nothing.
+// ExpireSessions ends the broker's sessions in the store, without telling the broker.
 func (l *Link) ExpireSessions() {
 	for _, s := range l.opened() {
 		s.unaware.Store(true)
@@ -127,7 +127,8 @@ func (l *Link) Commit(ctx context.Context, txn controller.Txn) (versions []contr
 func (l *Link) Watch(ctx context.Context, key string, changed func(controller.WatchEvent)) error {
 	return l.Store.Watch(ctx, key, func(event controller.WatchEvent) {
 		l.mu.Lock()
-		healed, deaf := l.healed, l.deaf
+		healed := l.healed
+		deaf := l.deaf
 		l.mu.Unlock()
 		if healed != nil {
 			select {
@@ -155,7 +156,8 @@ func (l *Link) OpenSession(ctx context.Context, timeout time.Duration) (controll
 	s := &session{Session: inner, link: l, done: make(chan struct{})}
 	s.lose = sync.OnceFunc(func() { close(s.done) })
 	go func() { // the test's end expires every session
-		if <-inner.Done(); !s.unaware.Load() {
+		<-inner.Done()
+		if !s.unaware.Load() {
 			s.lose()
 		}
 	}()
@@ -177,7 +179,8 @@ type session struct {
 func (s *session) Done() <-chan struct{} { return s.done }
 
 func (s *session) Close() error {
-	if s.lose(); s.link.isCut() {
+	s.lose()
+	if s.link.isCut() {
 		return nil
 	}
 	return s.Session.Close()

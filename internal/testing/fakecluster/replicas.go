@@ -13,7 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// A Disk outlasts the runs of its broker.
+// A Disk is a broker's data directory, which survives its restarts.
 type Disk struct {
 	mu       sync.Mutex
 	identity brokerkit.DirectoryIdentity
@@ -47,8 +47,8 @@ func (d *Disk) SetEnd(offset int64) {
 	d.end = offset
 }
 
-// Replicas tells the controller what real replicas would, if every follower caught
-// up at once. The disk's mutex guards it.
+// Replicas is a fake [controller.Replicas]. It sends the controller the reports and ISR proposals
+// that real replicas would, if every follower caught up at once. The disk's mutex guards it.
 type Replicas struct {
 	*Disk
 	id   brokerkit.BrokerID
@@ -78,8 +78,11 @@ func (r *Replicas) Apply(_ context.Context, u brokerkit.Update) error {
 	if r.failure != nil {
 		return r.failure
 	}
-	if r.identity.ClusterID, r.last = u.ClusterID, u; u.Full {
-		r.states, r.owed = map[brokerkit.TopicPartition]brokerkit.PartitionState{}, nil
+	r.identity.ClusterID = u.ClusterID
+	r.last = u
+	if u.Full {
+		r.states = map[brokerkit.TopicPartition]brokerkit.PartitionState{}
+		r.owed = nil
 	}
 	for _, removal := range u.Removals {
 		delete(r.logs, removal)
@@ -87,7 +90,8 @@ func (r *Replicas) Apply(_ context.Context, u brokerkit.Update) error {
 		r.owed = append(r.owed, brokerkit.ReplicaReport{TopicPartition: removal.TopicPartition, TopicID: removal.TopicID, Status: brokerkit.ReplicaRemoved})
 	}
 	for _, s := range u.Partitions {
-		r.states[s.TopicPartition], r.logs[brokerkit.Removal{TopicPartition: s.TopicPartition, TopicID: s.TopicID}] = s, true
+		r.states[s.TopicPartition] = s
+		r.logs[brokerkit.Removal{TopicPartition: s.TopicPartition, TopicID: s.TopicID}] = true
 		if s.Leader == brokerkit.NoBroker {
 			r.owed = append(r.owed, brokerkit.ReplicaReport{
 				TopicPartition: s.TopicPartition, TopicID: s.TopicID, LeaderEpoch: s.LeaderEpoch, Status: brokerkit.ReplicaIntact, EndOffset: r.end,
@@ -146,7 +150,8 @@ func (r *Replicas) run(ctx context.Context) {
 		if len(proposals) > 0 && err == nil {
 			_, err = r.node.ProposeISR(ctx, proposals) // the stream brings the outcome
 		}
-		if retry = nil; err != nil {
+		retry = nil
+		if err != nil {
 			retry = time.After(100 * time.Millisecond)
 			r.mu.Lock()
 			r.owed = append(reports, r.owed...)
@@ -155,6 +160,7 @@ func (r *Replicas) run(ctx context.Context) {
 	}
 }
 
+// takePending returns the unsent reports, and a proposal for each ISR that this broker can expand.
 func (r *Replicas) take() (reports []brokerkit.ReplicaReport, proposals []brokerkit.ISRProposal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -173,6 +179,7 @@ func (r *Replicas) take() (reports []brokerkit.ReplicaReport, proposals []broker
 			proposals = append(proposals, p)
 		}
 	}
-	reports, r.owed = r.owed, nil
+	reports = r.owed
+	r.owed = nil
 	return reports, proposals
 }

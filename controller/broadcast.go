@@ -3,20 +3,7 @@ package controller
 import (
 	"context"
 	"sync"
-	"time"
-
-	"github.com/brokerkit/brokerkit/internal/syncx"
 )
-
-const (
-	minPause = 5 * time.Millisecond
-	maxPause = 500 * time.Millisecond
-	// storeTimeout bounds one exchange with the store, however large.
-	storeTimeout = time.Minute
-)
-
-// newBackoff returns the pauses between this package's retries.
-func newBackoff() *syncx.Backoff { return &syncx.Backoff{Min: minPause, Max: maxPause} }
 
 // A broadcast wakes all who wait for the next change. The zero value is ready.
 type broadcast struct {
@@ -24,8 +11,8 @@ type broadcast struct {
 	next chan struct{}
 }
 
-// changed returns a channel that the next announcement closes. Take it before
-// looking at what it stands for.
+// changed returns a channel that the next notifyAll closes. Call it before reading the state that
+// it guards, so that no change is missed.
 func (b *broadcast) changed() <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -44,7 +31,7 @@ func (b *broadcast) announce() {
 	}
 }
 
-// until waits for done to hold, asking again after each announcement.
+// waitUntil waits for done to return true, and calls it again after each notifyAll.
 func (b *broadcast) until(ctx context.Context, done func() bool) error {
 	for {
 		changed := b.changed()
