@@ -19,7 +19,7 @@ func (n *Node) AddACLs(ctx context.Context, acls []brokerkit.ACL) ([]error, erro
 			valid = append(valid, a)
 		}
 	}
-	r, err := n.administer(ctx, request{Op: opAddACLs, ACLs: valid})
+	r, err := n.adminCall(ctx, request{Op: opAddACLs, ACLs: valid})
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (n *Node) AddACLs(ctx context.Context, acls []brokerkit.ACL) ([]error, erro
 
 // RemoveACLs removes those of the rules that exist.
 func (n *Node) RemoveACLs(ctx context.Context, acls []brokerkit.ACL) error {
-	_, err := n.administer(ctx, request{Op: opRemoveACLs, ACLs: acls})
+	_, err := n.adminCall(ctx, request{Op: opRemoveACLs, ACLs: acls})
 	return err
 }
 

@@ -14,14 +14,14 @@ import (
 
 // adminCall sends a request to the controller, and then waits until this node's metadata shows the
 // result, so that the caller reads its own writes.
-func (n *Node) administer(ctx context.Context, req request) (reply, error) {
-	r, err := n.ask(ctx, req)
+func (n *Node) adminCall(ctx context.Context, req request) (reply, error) {
+	r, err := n.callController(ctx, req)
 	if err != nil {
 		return r, err
 	}
-	ctx, cancel := syncx.JoinContext(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
-	return r, n.updated.until(ctx, func() bool { return n.Metadata().image.Position.Compare(r.Position) >= 0 })
+	return r, n.updated.waitUntil(ctx, func() bool { return n.Metadata().image.Position.Compare(r.Position) >= 0 })
 }
 
 // CreateTopics creates each topic that it can, and returns one result for each.
@@ -41,7 +41,7 @@ func (n *Node) CreateTopics(ctx context.Context, specs []TopicSpec, opts AdminOp
 func (n *Node) CreatePartitions(ctx context.Context, specs []PartitionsSpec, opts AdminOptions) ([]TopicResult, error) {
 	results, err := n.topicCall(ctx, request{
 		Op: opCreatePartitions, Token: rand.Text(), ValidateOnly: opts.ValidateOnly,
-		Growths: slicex.Map(specs, func(s PartitionsSpec) controllercore.PartitionsSpec { return controllercore.PartitionsSpec(s) }),
+		NewPartitions: slicex.Map(specs, func(s PartitionsSpec) controllercore.PartitionsSpec { return controllercore.PartitionsSpec(s) }),
 	})
 	for i := range results {
 		results[i].Name = specs[i].Topic
@@ -51,10 +51,10 @@ func (n *Node) CreatePartitions(ctx context.Context, specs []PartitionsSpec, opt
 
 // topicCall is adminCall for the requests that have one [TopicResult] for each item.
 func (n *Node) topicCall(ctx context.Context, req request) ([]TopicResult, error) {
-	if len(req.Topics)+len(req.Growths)+len(req.Deletions)+len(req.Adoptions) == 0 {
+	if len(req.Topics)+len(req.NewPartitions)+len(req.Deletions)+len(req.Adoptions) == 0 {
 		return nil, nil
 	}
-	r, err := n.administer(ctx, req)
+	r, err := n.adminCall(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -85,12 +85,12 @@ func (n *Node) DeleteTopics(ctx context.Context, refs []TopicRef) ([]TopicResult
 	if len(indexes) == 0 {
 		return results, err
 	}
-	r, err := n.administer(ctx, req)
+	r, err := n.adminCall(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	for i, index := range indexes {
-		err := r.errUnlessRepeated(i, ErrUnknownTopicID)
+		err := r.errUnlessRetried(i, ErrUnknownTopicID)
 		if errors.Is(err, ErrUnknownTopicID) && refs[index].ID == (brokerkit.TopicID{}) {
 			err = fmt.Errorf("%w: another call has just deleted %q", ErrUnknownTopic, refs[index].Name)
 		}
@@ -102,8 +102,8 @@ func (n *Node) DeleteTopics(ctx context.Context, refs []TopicRef) ([]TopicResult
 // errUnlessRetried returns the error for one item of a request. If the request was retried,
 // alreadyDone counts as success: it is the error that a retry gets when an earlier try took effect
 // and its reply was lost.
-func (r reply) errUnlessRepeated(item int, alreadyDone error) error {
-	if err := r.Outcomes[item].Refusal.Err(); !r.repeated || !errors.Is(err, alreadyDone) {
+func (r reply) errUnlessRetried(item int, alreadyDone error) error {
+	if err := r.Outcomes[item].Refusal.Err(); !r.retried || !errors.Is(err, alreadyDone) {
 		return err
 	}
 	return nil
@@ -114,7 +114,7 @@ func (n *Node) AlterSettings(ctx context.Context, changes []SettingsChange, opts
 	if len(changes) == 0 {
 		return nil, nil
 	}
-	r, err := n.administer(ctx, request{Op: opAlterSettings, ValidateOnly: opts.ValidateOnly, Changes: slicex.Map(changes, SettingsChange.forCore)})
+	r, err := n.adminCall(ctx, request{Op: opAlterSettings, ValidateOnly: opts.ValidateOnly, Changes: slicex.Map(changes, SettingsChange.forCore)})
 	if err != nil {
 		return nil, err
 	}
@@ -137,16 +137,16 @@ func (n *Node) Reassign(ctx context.Context, moves []Reassignment) ([]error, err
 	if len(moves) == 0 {
 		return nil, nil
 	}
-	r, err := n.administer(ctx, request{
-		Op:    opReassign,
-		Moves: slicex.Map(moves, func(m Reassignment) controllercore.Reassignment { return controllercore.Reassignment(m) }),
+	r, err := n.adminCall(ctx, request{
+		Op:            opReassign,
+		Reassignments: slicex.Map(moves, func(m Reassignment) controllercore.Reassignment { return controllercore.Reassignment(m) }),
 	})
 	if err != nil {
 		return nil, err
 	}
 	errs := make([]error, len(moves))
 	for i := range errs {
-		errs[i] = r.errUnlessRepeated(i, ErrNoReassignment)
+		errs[i] = r.errUnlessRetried(i, ErrNoReassignment)
 	}
 	return errs, nil
 }
@@ -157,13 +157,13 @@ func (n *Node) ElectLeaders(ctx context.Context, kind Election, partitions []bro
 	if kind != PreferredElection && kind != UncleanElection {
 		return nil, fmt.Errorf("%w: %d is not a kind of election", ErrInvalidRequest, kind)
 	}
-	r, err := n.administer(ctx, request{Op: opElectLeaders, Unclean: kind == UncleanElection, Partitions: partitions})
+	r, err := n.adminCall(ctx, request{Op: opElectLeaders, Unclean: kind == UncleanElection, Partitions: partitions})
 	if err != nil {
 		return nil, err
 	}
 	results := make([]ElectionResult, len(r.Outcomes))
 	for i, o := range r.Outcomes {
-		results[i] = ElectionResult{brokerkit.TopicPartition{Topic: o.Topic, Partition: o.Partition}, r.errUnlessRepeated(i, ErrElectionNotNeeded)}
+		results[i] = ElectionResult{brokerkit.TopicPartition{Topic: o.Topic, Partition: o.Partition}, r.errUnlessRetried(i, ErrElectionNotNeeded)}
 		if partitions != nil {
 			results[i].TopicPartition = partitions[i]
 		}

@@ -12,10 +12,10 @@ import (
 // Await returns the node's metadata once it satisfies done, which is asked now and
 // after each change. It fails when ctx ends or the node stops.
 func (n *Node) Await(ctx context.Context, done func(*Metadata) bool) (*Metadata, error) {
-	ctx, cancel := syncx.JoinContext(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
 	var m *Metadata
-	err := n.updated.until(ctx, func() bool {
+	err := n.updated.waitUntil(ctx, func() bool {
 		m = n.Metadata()
 		return done(m)
 	})
@@ -37,7 +37,7 @@ func (n *Node) DeletedTopics(ctx context.Context) iter.Seq[*Topic] {
 			if err != nil {
 				return
 			}
-			for _, name := range known.namesGoneFrom(now) {
+			for _, name := range known.topicsMissingFrom(now) {
 				if t, _ := known.Topic(name); !now.Restored && !yield(t) {
 					return
 				}

@@ -22,7 +22,7 @@ func (b *broadcast) changed() <-chan struct{} {
 	return b.next
 }
 
-func (b *broadcast) announce() {
+func (b *broadcast) notifyAll() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.next != nil {
@@ -32,7 +32,7 @@ func (b *broadcast) announce() {
 }
 
 // waitUntil waits for done to return true, and calls it again after each notifyAll.
-func (b *broadcast) until(ctx context.Context, done func() bool) error {
+func (b *broadcast) waitUntil(ctx context.Context, done func() bool) error {
 	for {
 		changed := b.changed()
 		if done() {

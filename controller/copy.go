@@ -54,7 +54,7 @@ func Copy(ctx context.Context, target, source Store) error {
 }
 
 // readSource reads the cluster to be copied, and fails if one of its brokers is registered.
-func readSource(ctx context.Context, source Store) (contents, error) {
+func readSource(ctx context.Context, source Store) (storeContents, error) {
 	c, err := readCluster(ctx, source, formats.Supported())
 	if err == nil && len(c.live) > 0 {
 		err = fmt.Errorf("it has live brokers (%s): stop them, and if they have stopped, wait for their sessions to expire", strings.Join(c.live, ", "))
@@ -67,7 +67,7 @@ var errCopied = errors.New("the copy has been made")
 
 // claimTarget marks the target as an unfinished copy, which keeps brokers out of it. It returns a
 // fence for the copy's writes, which holds until another copy claims the target.
-func claimTarget(ctx context.Context, target Store, from contents) ([]Condition, error) {
+func claimTarget(ctx context.Context, target Store, from storeContents) ([]Condition, error) {
 	found, err := readContents(ctx, target, formats.Supported())
 	if err != nil {
 		return nil, err

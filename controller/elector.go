@@ -84,7 +84,7 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 			e.resign(parent)
 		}
 	}()
-	if err := e.until(ctx, changed, func(holder Entry) (bool, error) {
+	if err := e.watchKeyUntil(ctx, changed, func(holder Entry) (bool, error) {
 		// A key with no session was written by hand and would never expire, so it is claimed too.
 		if holder.Session != 0 {
 			return holder.Session == e.session, nil
@@ -101,7 +101,7 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 	claimed = true
 
 	running.Go(func() {
-		err := e.until(ctx, changed, func(holder Entry) (bool, error) { return holder.Session != e.session, nil })
+		err := e.watchKeyUntil(ctx, changed, func(holder Entry) (bool, error) { return holder.Session != e.session, nil })
 		cancel(cmp.Or(err, errors.New("controller: "+electionKey+" is no longer this broker's")))
 	})
 	return lead(ctx)
@@ -109,7 +109,7 @@ func (e *keyElector) Run(parent context.Context, lead func(context.Context) erro
 
 // watchKeyUntil reads the election key now, and again after each change or failure, until done
 // returns true for it.
-func (e *keyElector) until(ctx context.Context, changed <-chan struct{}, done func(Entry) (bool, error)) error {
+func (e *keyElector) watchKeyUntil(ctx context.Context, changed <-chan struct{}, done func(Entry) (bool, error)) error {
 	for ctx.Err() == nil {
 		entries, err := e.store.Get(ctx, electionKey)
 		if err == nil {

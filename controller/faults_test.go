@@ -31,7 +31,7 @@ func (c cluster) briefly() context.Context {
 
 // depose has another broker take over, while broker 1 believes that it still leads.
 func (c cluster) depose() {
-	c.Broker(1).Link.Deafen()
+	c.Broker(1).Link.DropWatchEvents()
 	c.Broker(1).Link.ExpireSessions()
 	c.rest()
 	require.EqualValues(c.t, 1, c.Broker(1).Metadata().Controller)
@@ -198,7 +198,7 @@ func TestAnAnswerErasesNoRequest(t *testing.T) {
 }
 
 func TestLeadersKeepTheirRolesThroughAnOutageAndAllRecovers(t *testing.T) {
-	for name, befall := range map[string]func(*fakecluster.Link){
+	for name, fault := range map[string]func(*fakecluster.Link){
 		"sessions last":   func(*fakecluster.Link) {},
 		"sessions linger": (*fakecluster.Link).LoseSessions,
 		"sessions expire": func(l *fakecluster.Link) { l.LoseSessions(); l.ExpireSessions() },
@@ -212,7 +212,7 @@ func TestLeadersKeepTheirRolesThroughAnOutageAndAllRecovers(t *testing.T) {
 					b.Link.Cut()
 				}
 				for _, b := range c.Running() {
-					befall(b.Link)
+					fault(b.Link)
 				}
 				_, err := c.Broker(2).CreateTopics(c.briefly(), []controller.TopicSpec{{Name: "during"}}, controller.AdminOptions{})
 				require.ErrorContains(t, err, "deadline exceeded (waiting for the controller: ")

@@ -40,7 +40,7 @@ type BrokerFormats struct {
 // does not support. [Node.Start] checks that too; this is for a broker to call before it
 // opens its directory. It reads one key, and passes a store that is empty.
 func CheckFormat(ctx context.Context, store Store) error {
-	err := persist(ctx, func() error { return checkFormat(ctx, store, formats.Supported()) })
+	err := retryBriefly(ctx, func() error { return checkFormat(ctx, store, formats.Supported()) })
 	if err != nil {
 		return fmt.Errorf("controller: check the store's format: %w", err)
 	}
@@ -84,9 +84,9 @@ func readFormat(ctx context.Context, store Store, supported formats.Range) (stat
 		return status, nil, err
 	}
 	status.Format = c.format
-	for _, b := range controllercore.Support(c.keys) {
+	for _, b := range controllercore.FormatSupport(c.keys) {
 		status.Brokers = append(status.Brokers, BrokerFormats{
-			ID: b.ID, Min: b.Formats.Min, Max: b.Formats.Max, HoldsReplicas: b.Holds, Live: slices.Contains(c.live, strconv.Itoa(int(b.ID))),
+			ID: b.ID, Min: b.Formats.Min, Max: b.Formats.Max, HoldsReplicas: b.HoldsReplicas, Live: slices.Contains(c.live, strconv.Itoa(int(b.ID))),
 		})
 	}
 	return status, slicex.Map(entries, unchanged), nil
@@ -104,7 +104,7 @@ func RaiseFormat(ctx context.Context, store Store, format int) error {
 // RaiseFormat is the package's [RaiseFormat] on the node's store, which a lone broker
 // does not otherwise expose. It returns once the node's metadata shows the format.
 func (n *Node) RaiseFormat(ctx context.Context, format int) error {
-	ctx, cancel := syncx.JoinContext(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
 	if err := raiseFormat(ctx, n.cfg.Store, n.cfg.formats, format); err != nil {
 		return err
@@ -139,8 +139,8 @@ func tryRaise(ctx context.Context, store Store, supported formats.Range, format 
 	case !supported.Has(format):
 		return fmt.Errorf("%w to %d: this release supports only %v", ErrCannotRaise, format, supported)
 	}
-	if behind := status.behind(format); len(behind) > 0 {
-		return fmt.Errorf("%w to %d: %s", ErrCannotRaise, format, strings.Join(behind, "; "))
+	if blockers := status.blockers(format); len(blockers) > 0 {
+		return fmt.Errorf("%w to %d: %s", ErrCannotRaise, format, strings.Join(blockers, "; "))
 	}
 	_, err = store.Commit(ctx, Txn{If: fence, Then: []Write{{Key: controllercore.FormatKey, Value: controllercore.EncodeFormat(format)}}})
 	if err != nil {
@@ -150,7 +150,7 @@ func tryRaise(ctx context.Context, store Store, supported formats.Range, format 
 }
 
 // blockers describes each broker that prevents raising the store to format.
-func (s FormatStatus) behind(format int) (reasons []string) {
+func (s FormatStatus) blockers(format int) (reasons []string) {
 	for _, b := range s.Brokers {
 		supported := formats.Range{Min: b.Min, Max: b.Max}
 		switch {

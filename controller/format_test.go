@@ -170,7 +170,7 @@ func TestAControllerThatMissedTheRaiseWritesNothingAndStops(t *testing.T) {
 	inCluster(t, nil, func(t *testing.T, c cluster) {
 		c.runAs(earlier, 1)
 		zombie := c.Broker(1)
-		zombie.Link.Deafen()
+		zombie.Link.DropWatchEvents()
 		zombie.Link.ExpireSessions()
 		require.NoError(t, c.raise(c.store, 2))
 		zombie.Link.OnCommit(func(txn controller.Txn, commit func() error) error {

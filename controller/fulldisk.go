@@ -31,14 +31,14 @@ func (m *member) diskFull() (full bool, changed <-chan struct{}) {
 // reportDisk sends the controller the state of the disk whenever it differs from what the metadata
 // shows, until ctx ends. Comparing with the metadata also corrects a report that arrived late, or
 // that a controller lost.
-func (m *member) reportDisk(ctx context.Context, reg *life) {
+func (m *member) reportDisk(ctx context.Context, reg *registration) {
 	warned := false
 	for {
 		metadataChanged := m.Changed()
 		full, diskChanged := m.diskFull()
 		self, listed := m.Metadata().Broker(m.cfg.ID)
 		if listed && self.Epoch == reg.epoch && self.DiskFull != full {
-			_, err := m.ask(ctx, request{Op: opReportDisk, From: m.caller(), DiskFull: full})
+			_, err := m.callController(ctx, request{Op: opReportDisk, From: m.caller(), DiskFull: full})
 			if errors.Is(err, ErrInvalidRequest) && !warned {
 				warned = true
 				m.log.Warn("the controller runs an earlier release, so it does not move leadership off a full disk", "error", err)

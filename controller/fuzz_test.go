@@ -55,7 +55,7 @@ func newBenchWith(t testing.TB, keys map[string][]byte) *bench {
 		return next
 	}}, b.now, keys)
 	require.NoError(t, err)
-	b.feed.publish(b.core.Flush().Delta)
+	b.publisher.publish(b.core.Flush().Delta)
 	b.follower.Registered(benchCaller.Epoch)
 	b.catchUp()
 	return b
@@ -63,15 +63,15 @@ func newBenchWith(t testing.TB, keys map[string][]byte) *bench {
 
 // answer returns the reply to req as it would travel.
 func (b *bench) answer(req request) []byte {
-	r := b.decide(b.now, req)
+	r := b.dispatch(b.now, req)
 	require.NoError(b.t, b.core.Check())
 	step := b.core.Flush()
 	least := Limits{Conditions: 16, Writes: 64, Bytes: 512 << 10}
-	for _, txn := range pack(least, nil, step.Writes) {
+	for _, txn := range packTxns(least, nil, step.Writes) {
 		require.NoError(b.t, least.Check(txn))
 	}
-	if r.Position = b.feed.publish(step.Delta); req.Op == opPoll {
-		r.Deltas = b.feed.serve(controllercore.Poll{From: req.From, After: req.After})
+	if r.Position = b.publisher.publish(step.Delta); req.Op == opPoll {
+		r.Deltas = b.publisher.serve(controllercore.Poll{From: req.From, After: req.After})
 	}
 	r.Version = messageVersion
 	message, err := json.Marshal(r)
@@ -85,8 +85,8 @@ func (b *bench) catchUp() {
 	r, err := decodeReply(b.answer(req), req)
 	require.NoError(b.t, err)
 	b.accept(r)
-	require.Equal(b.t, b.feed.stream.Image().Position, b.follower.Image().Position)
-	require.Len(b.t, b.follower.Image().Topics, len(b.feed.stream.Image().Topics))
+	require.Equal(b.t, b.publisher.stream.Image().Position, b.follower.Image().Position)
+	require.Len(b.t, b.follower.Image().Topics, len(b.publisher.stream.Image().Topics))
 }
 
 // accept checks that no delta leaves metadata that a reader could trip over.
@@ -117,9 +117,9 @@ func seedRequests() []request {
 		{Op: opReport, Reports: []brokerkit.ReplicaReport{{TopicPartition: benchPartition, TopicID: benchTopicID, Status: brokerkit.ReplicaLost}}},
 		{Op: opCreateTopics, Token: "x", Topics: []controllercore.TopicSpec{{Name: "u", Partitions: 2, Settings: map[string]string{"retention.ms": "5"}}}},
 		{Op: opDeleteTopics, Deletions: []controllercore.TopicRef{{Name: "t"}}},
-		{Op: opCreatePartitions, Growths: []controllercore.PartitionsSpec{{Topic: "t", Count: 2, Assignment: [][]brokerkit.BrokerID{{1, 2, 3}}}}},
+		{Op: opCreatePartitions, NewPartitions: []controllercore.PartitionsSpec{{Topic: "t", Count: 2, Assignment: [][]brokerkit.BrokerID{{1, 2, 3}}}}},
 		{Op: opAlterSettings, Changes: []controllercore.SettingsChange{{Topic: "t", Edits: []controllercore.Edit{{Op: controllercore.EditAppend, Name: "cleanup.policy", Value: "compact"}}}}},
-		{Op: opReassign, Moves: []controllercore.Reassignment{{TopicPartition: benchPartition, Replicas: []brokerkit.BrokerID{3, 1}}}},
+		{Op: opReassign, Reassignments: []controllercore.Reassignment{{TopicPartition: benchPartition, Replicas: []brokerkit.BrokerID{3, 1}}}},
 		{Op: opElectLeaders, Unclean: true, Partitions: []brokerkit.TopicPartition{benchPartition}},
 		{Op: opAddACLs, ACLs: rules},
 		{Op: opRemoveACLs, ACLs: rules},

@@ -91,14 +91,14 @@ func (s *guardedSession) Close() (err error) {
 
 // guardedReplicas is the user's [Replicas] and the observers that are told of each update after
 // them.
-type observed struct {
+type guardedReplicas struct {
 	replicas  Replicas
 	observers []Observer
 }
 
 // apply passes an update to the replicas and then to each observer. A panic in any of them is an
 // error, since their state is then unknown.
-func (o observed) apply(ctx context.Context, update brokerkit.Update) error {
+func (o guardedReplicas) apply(ctx context.Context, update brokerkit.Update) error {
 	if err := guard.Call("Replicas.Apply", func() error { return o.replicas.Apply(ctx, update) }); err != nil {
 		return err
 	}

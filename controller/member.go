@@ -24,62 +24,62 @@ import (
 //   - reportUnassigned and reportDisk tell the controller about the broker's disk.
 type member struct {
 	*Node
-	replicas observed
+	replicas guardedReplicas
 	identity brokerkit.DirectoryIdentity
-	follower *controllercore.Follower
+	stream   *controllercore.Follower
 
 	// storeVersion is the last store version that the replicas have applied.
 	storeVersion string
 
 	// lastRegistration is the latest registration, or nil before the first.
-	last *life
-	// triedEpoch is the highest broker epoch that this node may have registered under.
-	triedEpoch int64
+	lastRegistration *registration
+	// highestTriedEpoch is the highest broker epoch that this node may have registered under.
+	highestTriedEpoch int64
 	// initialContinuity is what the data directory held before this node first recorded an epoch in
 	// it.
-	found *controllercore.Continuity
+	initialContinuity *controllercore.Continuity
 }
 
 // A registration is the broker's membership of the cluster under one broker epoch. It ends when its
 // session does, or when the broker's key is deleted or overwritten.
-type life struct {
+type registration struct {
 	session   Session
 	epoch     int64
 	version   Version // of the broker's key
 	clusterID string
 }
 
-func newMember(n *Node, identity brokerkit.DirectoryIdentity, replicas observed) *member {
-	return &member{Node: n, replicas: replicas, identity: identity, follower: controllercore.NewFollower(n.cfg.ID)}
+func newMember(n *Node, identity brokerkit.DirectoryIdentity, replicas guardedReplicas) *member {
+	return &member{Node: n, replicas: replicas, identity: identity, stream: controllercore.NewFollower(n.cfg.ID)}
 }
 
 // run serves one registration after another, and returns when the node stops.
-func (m *member) run(reg *life) {
+func (m *member) run(reg *registration) {
 	for backoff := newBackoff(); reg != nil; reg = m.registerAgain() {
 		began := time.Now()
-		reason := m.live(reg)
-		if m.alive.Err() != nil {
+		reason := m.runRegistration(reg)
+		if m.ctx.Err() != nil {
 			return
 		}
 		m.log.Warn("the broker's registration has ended, so it registers again", "reason", reason)
 		// Each registration costs an election, so back off when they keep ending quickly.
 		if time.Since(began) > m.sessionTimeout {
 			backoff.Reset()
-		} else if !backoff.Wait(m.alive, nil) {
+		} else if !backoff.Wait(m.ctx, nil) {
 			return
 		}
 	}
 }
 
 // runRegistration runs the goroutines of one registration until it ends, and returns why it ended.
-func (m *member) live(reg *life) error {
-	ctx, end := context.WithCancelCause(m.alive)
+func (m *member) runRegistration(reg *registration) error {
+	ctx, end := context.WithCancelCause(m.ctx)
 	defer end(nil)
 	var running sync.WaitGroup
 	running.Go(func() { end(m.watchKeys(ctx, reg)) })
 	running.Go(func() { m.campaign(ctx, reg) })
 	logsDue := make(chan struct{}, 1)
-	running.Go(func() { m.follow(ctx, reg, logsDue) })
+	running.Go(func() { m.followMetadata(ctx, reg, logsDue) })
 	running.Go(func() { m.reportUnassigned(ctx, logsDue) })
 	running.Go(func() { m.reportDisk(ctx, reg) })
 	select {
@@ -93,7 +93,7 @@ func (m *member) live(reg *life) error {
 }
 
 // watchKeys keeps the route to the controller current, until the registration is lost.
-func (m *member) watchKeys(ctx context.Context, reg *life) error {
+func (m *member) watchKeys(ctx context.Context, reg *registration) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	ctx, end := context.WithCancelCause(ctx)
@@ -117,7 +117,7 @@ func (m *member) watchKeys(ctx context.Context, reg *life) error {
 			if entries[0].Session != reg.session.ID() || entries[0].Version != reg.version {
 				return fmt.Errorf("%s was deleted or overwritten", own)
 			}
-			err = m.locate(ctx, entries[1])
+			err = m.routeToController(ctx, entries[1])
 		}
 		if err == nil {
 			backoff.Reset()
@@ -136,7 +136,7 @@ func (m *member) watchKeys(ctx context.Context, reg *life) error {
 
 // routeToController routes calls to the broker that holds /controller. While nobody holds it, calls
 // keep going to the last holder, which may still answer.
-func (m *member) locate(ctx context.Context, holder Entry) error {
+func (m *member) routeToController(ctx context.Context, holder Entry) error {
 	id, err := controllercore.DecodeController(holder.Value)
 	if err != nil || holder.Session == 0 {
 		return nil // the next controller overwrites it

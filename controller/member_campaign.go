@@ -9,7 +9,7 @@ import (
 )
 
 // campaign runs for controller again and again, until ctx ends.
-func (m *member) campaign(ctx context.Context, reg *life) {
+func (m *member) campaign(ctx context.Context, reg *registration) {
 	elector := m.cfg.Elector
 	if elector == nil {
 		elector = NewElector(m.cfg.Store, reg.session, m.cfg.ID)
@@ -17,12 +17,12 @@ func (m *member) campaign(ctx context.Context, reg *life) {
 	backoff := newBackoff()
 	for {
 		began := time.Now()
-		err := m.stand(ctx, elector, reg)
+		err := m.runElection(ctx, elector, reg)
 		if ctx.Err() != nil {
 			return
 		}
 		m.log.Warn("not the controller; campaigning again", "reason", err)
-		m.routes.note(err)
+		m.routes.recordFailure(err)
 		if time.Since(began) > m.sessionTimeout {
 			backoff.Reset()
 		}
@@ -34,7 +34,7 @@ func (m *member) campaign(ctx context.Context, reg *life) {
 
 // runElection runs the elector once, and a term if it wins. No term outlasts the call, even if the
 // elector started one on another goroutine and then panicked.
-func (m *member) stand(ctx context.Context, elector Elector, reg *life) error {
+func (m *member) runElection(ctx context.Context, elector Elector, reg *registration) error {
 	ctx, cancel := context.WithCancel(ctx)
 	// termLock is held while a term runs. It is taken for good on return, which waits for a
 	// running term and keeps a late one from starting.
@@ -50,7 +50,7 @@ func (m *member) stand(ctx context.Context, elector Elector, reg *life) error {
 			select {
 			case termLock <- struct{}{}:
 				defer func() { <-termLock }()
-				return m.lead(leading, reg)
+				return m.runTerm(leading, reg)
 			case <-leading.Done():
 				return context.Cause(leading)
 			}

@@ -42,7 +42,7 @@ const (
 
 // needsLogLists reports whether, after a restore, the operation waits for the brokers to list their
 // logs.
-func (o op) dependsOnDisks() bool {
+func (o op) needsLogLists() bool {
 	return slices.Contains([]op{opReport, opElectLeaders, opCreateTopics, opCreatePartitions, opRestoreStatus, opAdoptTopics}, o)
 }
 
@@ -60,19 +60,19 @@ type request struct {
 	StoreVersion string `json:"store_version,omitzero"`
 	DiskFull     bool   `json:"disk_full,omitzero"`
 
-	After       controllercore.Position         `json:"after,omitzero"`
-	Proposals   []brokerkit.ISRProposal         `json:"proposals,omitzero"`
-	Reports     []brokerkit.ReplicaReport       `json:"reports,omitzero"`
-	Topics      []controllercore.TopicSpec      `json:"topics,omitzero"`
-	Deletions   []controllercore.TopicRef       `json:"deletions,omitzero"`
-	Growths     []controllercore.PartitionsSpec `json:"growths,omitzero"`
-	Changes     []controllercore.SettingsChange `json:"changes,omitzero"`
-	Moves       []controllercore.Reassignment   `json:"moves,omitzero"`
-	Partitions  []brokerkit.TopicPartition      `json:"partitions,omitzero"`
-	ACLs        []brokerkit.ACL                 `json:"acls,omitzero"`
-	Logs        []brokerkit.LogID               `json:"logs,omitzero"`
-	Adoptions   []controllercore.TopicRef       `json:"adoptions,omitzero"`
-	Credentials []controllercore.Credential     `json:"credentials,omitzero"`
+	After         controllercore.Position         `json:"after,omitzero"`
+	Proposals     []brokerkit.ISRProposal         `json:"proposals,omitzero"`
+	Reports       []brokerkit.ReplicaReport       `json:"reports,omitzero"`
+	Topics        []controllercore.TopicSpec      `json:"topics,omitzero"`
+	Deletions     []controllercore.TopicRef       `json:"deletions,omitzero"`
+	NewPartitions []controllercore.PartitionsSpec `json:"growths,omitzero"`
+	Changes       []controllercore.SettingsChange `json:"changes,omitzero"`
+	Reassignments []controllercore.Reassignment   `json:"moves,omitzero"`
+	Partitions    []brokerkit.TopicPartition      `json:"partitions,omitzero"`
+	ACLs          []brokerkit.ACL                 `json:"acls,omitzero"`
+	Logs          []brokerkit.LogID               `json:"logs,omitzero"`
+	Adoptions     []controllercore.TopicRef       `json:"adoptions,omitzero"`
+	Credentials   []controllercore.Credential     `json:"credentials,omitzero"`
 }
 
 // reply answers a request.
@@ -90,7 +90,7 @@ type reply struct {
 	Restore         controllercore.RestoreStatus `json:"restore,omitzero"`
 
 	// retried is not sent. The caller's node sets it if an earlier try may have taken effect.
-	repeated bool
+	retried bool
 }
 
 // outcome is the result for one item of an administrative call.
@@ -143,7 +143,7 @@ func checkMessage(kind string, version int, malformed error) error {
 
 // answers reports whether r has one result for each item of req.
 func (r reply) answers(req request) bool {
-	items := len(req.Topics) + len(req.Deletions) + len(req.Growths) + len(req.Changes) + len(req.Moves) + len(req.Partitions) +
+	items := len(req.Topics) + len(req.Deletions) + len(req.NewPartitions) + len(req.Changes) + len(req.Reassignments) + len(req.Partitions) +
 		len(req.ACLs) + len(req.Adoptions) + len(req.Credentials)
 	all := req.Op == opElectLeaders && req.Partitions == nil
 	return (all || len(r.Outcomes) == items) && len(r.Decisions) == len(req.Proposals) && !slices.Contains(r.Deltas, nil)

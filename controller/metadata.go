@@ -103,7 +103,7 @@ func (m *Metadata) Topics() []*Topic {
 }
 
 // topicsMissingFrom returns, sorted, the names of m's topics whose ids are not in later.
-func (m *Metadata) namesGoneFrom(later *Metadata) (names []string) {
+func (m *Metadata) topicsMissingFrom(later *Metadata) (names []string) {
 	for id, name := range m.image.Names {
 		if _, exists := later.image.Names[id]; !exists {
 			names = append(names, name)

@@ -29,8 +29,8 @@ type Node struct {
 	limits         Limits
 
 	// ctx ends, with ErrClosed, when the node begins to stop.
-	alive    context.Context
-	end      context.CancelCauseFunc
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
 	started  atomic.Bool
 	stopOnce sync.Once
 	err      error // set before ctx ends
@@ -59,9 +59,9 @@ func New(cfg Config) (*Node, error) {
 		sessionTimeout: settings.ForBroker(cfg.Settings).SessionTimeout,
 		limits:         cfg.Store.Limits(),
 		done:           make(chan struct{}),
-		producerIDs:    producerIDs{turn: make(chan struct{}, 1)},
+		producerIDs:    producerIDs{lock: make(chan struct{}, 1)},
 	}
-	n.alive, n.end = context.WithCancelCause(context.Background())
+	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.metadata.Store(&Metadata{Controller: brokerkit.NoBroker})
 	return n, nil
 }
@@ -80,9 +80,9 @@ func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observ
 	if n.started.Swap(true) {
 		return errors.New("controller: the node has already been started or closed")
 	}
-	ctx, cancel := syncx.JoinContext(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
-	m := newMember(n, identity, observed{replicas, slices.Clone(observers)})
+	m := newMember(n, identity, guardedReplicas{replicas, slices.Clone(observers)})
 	first, err := m.registerFirst(ctx)
 	if err != nil {
 		err = fmt.Errorf("controller: register broker %d: %w", n.cfg.ID, err)
@@ -100,15 +100,15 @@ func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observ
 // Ready waits until the controller has admitted the broker and its replicas have
 // taken their roles. If the node stops first, it returns [Node.Err] or [ErrClosed].
 func (n *Node) Ready(ctx context.Context) error {
-	if n.alive.Err() == nil && n.ready() {
+	if n.ctx.Err() == nil && n.ready() {
 		return nil
 	}
-	ctx, cancel := syncx.JoinContext(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
-	err := n.updated.until(ctx, n.ready)
+	err := n.updated.waitUntil(ctx, n.ready)
 	switch {
-	case n.alive.Err() == nil:
-		return n.routes.explain(err)
+	case n.ctx.Err() == nil:
+		return n.routes.withLastFailure(err)
 	case n.err != nil:
 		return n.err
 	}
@@ -130,7 +130,7 @@ func (n *Node) Changed() <-chan struct{} { return n.updated.changed() }
 // fails, which it does when ctx ends or after three session timeouts.
 func (n *Node) Shutdown(ctx context.Context) error {
 	defer n.Close()
-	if !n.ready() || n.alive.Err() != nil {
+	if !n.ready() || n.ctx.Err() != nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, shutdownSessions*n.sessionTimeout)
@@ -138,7 +138,7 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	backoff := newBackoff()
 	for {
 		changed := n.Changed()
-		_, err := n.administer(ctx, request{Op: opShutdown, From: n.caller()})
+		_, err := n.adminCall(ctx, request{Op: opShutdown, From: n.caller()})
 		if err == nil {
 			return nil
 		}
@@ -169,7 +169,7 @@ func (n *Node) Done() <-chan struct{} { return n.done }
 // Err returns the failure that stopped the node. It is nil while the node runs,
 // and after it was closed. An outage of the store is no failure.
 func (n *Node) Err() error {
-	if n.alive.Err() == nil {
+	if n.ctx.Err() == nil {
 		return nil
 	}
 	return n.err
@@ -178,6 +178,6 @@ func (n *Node) Err() error {
 func (n *Node) stop(failure error) {
 	n.stopOnce.Do(func() {
 		n.err = failure
-		n.end(ErrClosed)
+		n.cancel(ErrClosed)
 	})
 }

@@ -8,25 +8,25 @@ import (
 
 // producerIDs is the unused part of a node's block of producer ids.
 type producerIDs struct {
-	turn      chan struct{} // a mutex that a context can interrupt
+	lock      chan struct{} // a mutex that a context can interrupt
 	next, end int64
 }
 
 // NextProducerID returns an id that the cluster has never given out. The node
 // takes them from the controller a thousand at a time, so most calls do no I/O.
 func (n *Node) NextProducerID(ctx context.Context) (int64, error) {
-	if n.alive.Err() != nil {
+	if n.ctx.Err() != nil {
 		return 0, ErrClosed
 	}
 	ids := &n.producerIDs
 	select {
-	case ids.turn <- struct{}{}:
-		defer func() { <-ids.turn }()
+	case ids.lock <- struct{}{}:
+		defer func() { <-ids.lock }()
 	case <-ctx.Done():
 		return 0, context.Cause(ctx)
 	}
 	if ids.next == ids.end {
-		r, err := n.ask(ctx, request{Op: opProducerIDs, From: n.caller()})
+		r, err := n.callController(ctx, request{Op: opProducerIDs, From: n.caller()})
 		if err != nil {
 			return 0, err
 		}

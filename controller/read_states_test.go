@@ -16,7 +16,7 @@ func TestAStoreThatLacksABrokersRegistrationVouchesForNoLeader(t *testing.T) {
 		require.NoError(t, err)
 		require.EqualValues(t, 2, states[0].Leader)
 
-		c.Broker(2).Link.Deafen()
+		c.Broker(2).Link.DropWatchEvents()
 		c.byHand(controller.Write{Key: "/brokers/ids/2", Delete: true})
 		_, err = c.Broker(2).ReadStates(c.Context(), []brokerkit.TopicPartition{t0})
 		require.ErrorIs(t, err, controller.ErrStaleBroker)

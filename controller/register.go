@@ -12,14 +12,14 @@ import (
 
 // register makes one attempt to register the broker. Every attempt opens a new session, so a
 // registration whose reply was lost is never mistaken for the current one.
-func (m *member) register(ctx context.Context) (*life, error) {
+func (m *member) register(ctx context.Context) (*registration, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	session, err := m.cfg.Store.OpenSession(ctx, m.sessionTimeout)
 	if err != nil {
 		return nil, err
 	}
-	reg := &life{session: session}
+	reg := &registration{session: session}
 	for err = ErrConflict; errors.Is(err, ErrConflict); {
 		err = m.claimID(ctx, reg)
 	}
@@ -27,7 +27,7 @@ func (m *member) register(ctx context.Context) (*life, error) {
 		_ = session.Close()
 		return nil, err
 	}
-	m.last = reg
+	m.lastRegistration = reg
 	m.identity.ClusterID = reg.clusterID
 	return reg, nil
 }
@@ -35,7 +35,7 @@ func (m *member) register(ctx context.Context) (*life, error) {
 // claimID writes the broker's key under a new broker epoch, and fills in reg. The same transaction
 // creates the cluster if the store has none. It returns [ErrConflict] if another broker wrote
 // meanwhile.
-func (m *member) claimID(ctx context.Context, reg *life) error {
+func (m *member) claimID(ctx context.Context, reg *registration) error {
 	id := m.cfg.ID
 	keys := []string{
 		controllercore.ClusterIDKey, controllercore.ControllerKey, controllercore.BrokerKey(id),
@@ -66,7 +66,7 @@ func (m *member) claimID(ctx context.Context, reg *life) error {
 	if err := m.checkHolder(held); err != nil {
 		return err
 	}
-	reg.epoch = max(controllercore.NextBrokerEpoch(counter.Value, record.Value), m.triedEpoch+1)
+	reg.epoch = max(controllercore.NextBrokerEpoch(counter.Value, record.Value), m.highestTriedEpoch+1)
 
 	self := controllercore.Registration{
 		ID: id, Addr: m.cfg.Addr, Rack: m.cfg.Rack, Listeners: m.cfg.Listeners, Epoch: reg.epoch, DirectoryID: m.identity.DirectoryID,
@@ -74,7 +74,7 @@ func (m *member) claimID(ctx context.Context, reg *life) error {
 	self.DiskFull, _ = m.diskFull()
 	m.recordEpoch(&self)
 	reg.epoch = self.Epoch
-	m.triedEpoch = self.Epoch
+	m.highestTriedEpoch = self.Epoch
 	txn := Txn{
 		If: []Condition{unchanged(cluster), unchanged(format), unchanged(held), unchanged(counter)},
 		Then: []Write{
@@ -104,7 +104,7 @@ func unchanged(e Entry) Condition { return Condition{Key: e.Key, Version: e.Vers
 
 // joinCluster sets reg's cluster id. If the store has no cluster, it returns the writes that create
 // one, in the latest format.
-func (m *member) joinCluster(reg *life, cluster, format Entry) (bootstrap []Write, err error) {
+func (m *member) joinCluster(reg *registration, cluster, format Entry) (bootstrap []Write, err error) {
 	_, unreadable := controllercore.DecodeFormat(format.Value, m.cfg.formats)
 	if errors.Is(unreadable, brokerkit.ErrFormat) { // checked first: another format may encode the id differently
 		return nil, unreadable
@@ -140,7 +140,7 @@ func (m *member) clusterID(stored Entry) (string, error) {
 
 // checkHolder returns an error unless the broker's key may be replaced.
 func (m *member) checkHolder(held Entry) error {
-	if held.Session == 0 || m.last != nil && held.Session == m.last.session.ID() {
+	if held.Session == 0 || m.lastRegistration != nil && held.Session == m.lastRegistration.session.ID() {
 		return nil // absent, written by hand, or ours
 	}
 	other, err := controllercore.DecodeRegistration(m.cfg.ID, held.Value)
@@ -148,9 +148,9 @@ func (m *member) checkHolder(held Entry) error {
 	case err != nil:
 		return fmt.Errorf("%w: another program holds %s: %w", ErrDuplicateID, held.Key, err)
 	case other.DirectoryID != m.identity.DirectoryID:
-		return &heldError{m.cfg.ID, other.Addr, "another data directory"}
-	case m.last != nil && other.Epoch > m.triedEpoch:
-		return &heldError{m.cfg.ID, other.Addr, "a copy of this data directory"}
+		return &idInUseError{m.cfg.ID, other.Addr, "another data directory"}
+	case m.lastRegistration != nil && other.Epoch > m.highestTriedEpoch:
+		return &idInUseError{m.cfg.ID, other.Addr, "a copy of this data directory"}
 	}
 	return nil
 }

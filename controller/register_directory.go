@@ -36,18 +36,18 @@ func (m *member) recordEpoch(r *controllercore.Registration) {
 	r.MinISR = settings.ForTopic(nil, m.cfg.Settings).MinInsyncReplicas
 	err := guard.Call("EpochRecorder", func() error {
 		epoch, clean := recorder.RecordedEpoch()
-		if m.found == nil {
-			m.found = &controllercore.Continuity{FoundEpoch: epoch}
+		if m.initialContinuity == nil {
+			m.initialContinuity = &controllercore.Continuity{FoundEpoch: epoch}
 			if clean {
-				m.found.CleanEpoch = epoch
+				m.initialContinuity.CleanEpoch = epoch
 			}
 		}
 		r.Epoch = max(r.Epoch, epoch+1, time.Now().UnixMilli())
-		r.Continuity = *m.found
-		if m.last != nil {
+		r.Continuity = *m.initialContinuity
+		if m.lastRegistration != nil {
 			// The process has kept running since its last registration, so it has lost nothing.
 			r.FoundEpoch = epoch
-			r.CleanEpoch = m.last.epoch
+			r.CleanEpoch = m.lastRegistration.epoch
 		}
 		r.RecordedEpoch = epoch
 		return recorder.RecordEpoch(r.Epoch)

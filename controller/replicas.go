@@ -12,8 +12,8 @@ import (
 // error any of them may have been applied, and they are safe to propose again.
 func (n *Node) ProposeISR(ctx context.Context, proposals []brokerkit.ISRProposal) ([]brokerkit.ISRDecision, error) {
 	var decisions []brokerkit.ISRDecision
-	for _, part := range inParts(proposals) {
-		r, err := n.ask(ctx, request{Op: opProposeISR, From: n.caller(), Proposals: part})
+	for _, part := range splitIntoRequests(proposals) {
+		r, err := n.callController(ctx, request{Op: opProposeISR, From: n.caller(), Proposals: part})
 		if err != nil {
 			return nil, err
 		}
@@ -25,8 +25,8 @@ func (n *Node) ProposeISR(ctx context.Context, proposals []brokerkit.ISRProposal
 // Report tells the controller of the condition of this broker's replicas. It is
 // safe to repeat.
 func (n *Node) Report(ctx context.Context, reports []brokerkit.ReplicaReport) error {
-	for _, part := range inParts(reports) {
-		if _, err := n.ask(ctx, request{Op: opReport, From: n.caller(), Reports: part}); err != nil {
+	for _, part := range splitIntoRequests(reports) {
+		if _, err := n.callController(ctx, request{Op: opReport, From: n.caller(), Reports: part}); err != nil {
 			return err
 		}
 	}
@@ -35,7 +35,7 @@ func (n *Node) Report(ctx context.Context, reports []brokerkit.ReplicaReport) er
 
 // splitIntoRequests splits a list of partitions so that no request exceeds the limit on its decoded
 // size.
-func inParts[T any](all []T) [][]T {
+func splitIntoRequests[T any](all []T) [][]T {
 	const perRequest = 20_000
 	if len(all) <= perRequest {
 		return [][]T{all}

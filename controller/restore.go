@@ -61,7 +61,7 @@ type UnassignedTopic struct {
 
 // RestoreStatus asks the controller whether the store has gone back, and what that left behind.
 func (n *Node) RestoreStatus(ctx context.Context) (RestoreStatus, error) {
-	r, err := n.ask(ctx, request{Op: opRestoreStatus})
+	r, err := n.callController(ctx, request{Op: opRestoreStatus})
 	if err != nil {
 		return RestoreStatus{}, err
 	}
@@ -87,7 +87,7 @@ func (n *Node) AdoptTopics(ctx context.Context, refs []TopicRef) ([]TopicResult,
 // unclean elections by setting, and the deletions that the store had under way then resume.
 // It is safe to repeat.
 func (n *Node) ConfirmRestore(ctx context.Context) error {
-	_, err := n.administer(ctx, request{Op: opConfirmRestore})
+	_, err := n.adminCall(ctx, request{Op: opConfirmRestore})
 	return err
 }
 
@@ -146,6 +146,6 @@ func (m *member) sendUnassigned(ctx context.Context) error {
 	if len(logs) == 0 && !m.Metadata().Restored {
 		return nil
 	}
-	_, err := m.ask(ctx, request{Op: opUnassigned, From: m.caller(), Logs: logs})
+	_, err := m.callController(ctx, request{Op: opUnassigned, From: m.caller(), Logs: logs})
 	return err
 }

@@ -22,18 +22,18 @@ func newBackoff() *syncx.Backoff { return &syncx.Backoff{Min: minPause, Max: max
 
 // retryBriefly retries do through a lost connection or session, as when the store fails over. It
 // tries only a few times, since the cause may just as well be a wrong password.
-func persist(ctx context.Context, do func() error) error {
+func retryBriefly(ctx context.Context, do func() error) error {
 	const tries = 5
 	backoff := newBackoff()
 	for try := 1; ; try++ {
 		err := do()
-		if err == nil || try == tries || refusesForGood(err) || !backoff.Wait(ctx, nil) {
+		if err == nil || try == tries || isPermanent(err) || !backoff.Wait(ctx, nil) {
 			return err
 		}
 	}
 }
 
 // isPermanent reports whether retrying a registration that failed with err is pointless.
-func refusesForGood(err error) bool {
+func isPermanent(err error) bool {
 	return errors.Is(err, ErrDuplicateID) || errors.Is(err, ErrWrongCluster) || errors.Is(err, brokerkit.ErrFormat) || errors.Is(err, ErrStoreClosed)
 }

@@ -29,7 +29,7 @@ type routes struct {
 	invalidate context.CancelCauseFunc
 	// lastFailure is the latest reason why this node could not register, lead or reach the
 	// controller.
-	trouble error
+	lastFailure error
 }
 
 func (r *routes) current() (*term, *controllercore.Registration, context.Context) {
@@ -67,27 +67,27 @@ func (r *routes) invalidateLocked() {
 	}
 }
 
-func (r *routes) note(err error) {
+func (r *routes) recordFailure(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.trouble = err
+	r.lastFailure = err
 }
 
 // withLastFailure adds the latest failure to the error that ended a wait.
-func (r *routes) explain(err error) error {
+func (r *routes) withLastFailure(err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err == nil || r.trouble == nil {
+	if err == nil || r.lastFailure == nil {
 		return err
 	}
-	return fmt.Errorf("%w (latest failure: %s)", err, r.trouble.Error())
+	return fmt.Errorf("%w (latest failure: %s)", err, r.lastFailure.Error())
 }
 
 // callController sends req to the controller, and retries through failovers until one answers, ctx
 // ends or the node stops. The request may therefore be carried out more than once; reply.retried
 // says whether that can have happened.
-func (n *Node) ask(ctx context.Context, req request) (reply, error) {
-	ctx, cancel := syncx.JoinContext(ctx, n.alive)
+func (n *Node) callController(ctx context.Context, req request) (reply, error) {
+	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
 	req.Version = messageVersion
 	message, err := json.Marshal(req)
@@ -99,7 +99,7 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 	}
 	backoff := newBackoff()
 	began := time.Now()
-	warnAfter := firstWarning
+	warnAfter := firstWarningDelay
 	retried := false
 	tryTimeout := pollWait + n.sessionTimeout
 	for ctx.Err() == nil {
@@ -115,7 +115,7 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 		if err == nil {
 			err = r.Refusal.Err()
 			if !errors.Is(err, controllercore.ErrNotController) {
-				r.repeated = retried
+				r.retried = retried
 				return r, err
 			}
 		} else if !errors.Is(err, errNoController) {
@@ -125,11 +125,11 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 			tryTimeout = min(2*tryTimeout, storeTimeout+n.sessionTimeout) // the reply may just be large
 		}
 		if ctx.Err() == nil && valid.Err() == nil && !errors.Is(err, errNoController) {
-			n.routes.note(err)
+			n.routes.recordFailure(err)
 		}
 		if req.Op == opPoll && ctx.Err() == nil && valid.Err() == nil && time.Since(began) >= warnAfter {
-			n.warnOutOfTouch(remote, err)
-			warnAfter = time.Since(began) + min(3*time.Since(began), rarestWarning)
+			n.warnUnreachable(remote, err)
+			warnAfter = time.Since(began) + min(3*time.Since(began), maxWarningInterval)
 		}
 		backoff.Wait(ctx, valid.Done())
 	}
@@ -142,14 +142,14 @@ func (n *Node) ask(ctx context.Context, req request) (reply, error) {
 // A broker that gets no metadata logs a warning after firstWarningDelay, and then at growing
 // intervals of at most maxWarningInterval.
 const (
-	firstWarning  = 2 * time.Second
-	rarestWarning = time.Hour
+	firstWarningDelay  = 2 * time.Second
+	maxWarningInterval = time.Hour
 )
 
-func (n *Node) warnOutOfTouch(controller *controllercore.Registration, err error) {
+func (n *Node) warnUnreachable(controller *controllercore.Registration, err error) {
 	const message = "cannot reach the controller"
 	if errors.Is(err, errNoController) || controller == nil {
-		n.log.Warn(message, "error", n.routes.explain(err))
+		n.log.Warn(message, "error", n.routes.withLastFailure(err))
 		return
 	}
 	n.log.Warn(message, "controller", controller.ID, "addr", controller.Addr, "error", err)

@@ -32,7 +32,7 @@ func (n *Node) alterCredentials(ctx context.Context, how op, credentials []broke
 			req.Credentials = append(req.Credentials, controllercore.Credential(c))
 		}
 	}
-	r, err := n.administer(ctx, req)
+	r, err := n.adminCall(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (n *Node) alterCredentials(ctx context.Context, how op, credentials []broke
 		}
 		errs[i] = r.Outcomes[0].Refusal.Err()
 		r.Outcomes = r.Outcomes[1:]
-		if r.repeated && errors.Is(errs[i], ErrUnknownCredential) {
+		if r.retried && errors.Is(errs[i], ErrUnknownCredential) {
 			errs[i] = nil // an earlier try removed it
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // It fails unless the store has the registration under which the node's replicas act. A store
 // that lacks it may have been restored, and would then vouch for leaders that were replaced.
 func (n *Node) ReadStates(ctx context.Context, partitions []brokerkit.TopicPartition) ([]brokerkit.PartitionState, error) {
-	ctx, cancel := syncx.JoinContext(ctx, n.alive)
+	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
 	epoch := n.appliedEpoch.Load()
 	keys := append(slicex.Map(partitions, controllercore.PartitionKey), controllercore.BrokerKey(n.cfg.ID))

@@ -42,7 +42,8 @@ import (
 //   - Nobody learns of a decision before it is in the store.
 //   - Even a request that writes nothing is answered only after the fence has been checked. The
 //     exception is a poll, which returns only what is already stored.
-//   - Only the loop uses the core and the store, so nothing it reads is older than what it wrote.
+//   - Only the loop uses the core, and makes the term's reads and writes. So nothing that it
+//     reads is older than what it has written.
 //   - Any failure ends the term, since a failed write may or may not have been applied. Nothing is
 //     undone or retried: the next term loads whatever was stored.
 
@@ -50,22 +51,22 @@ import (
 const maxBatch = 256
 
 var (
-	errDeposed  = errors.New("controller: the controller epoch, the format, the store's version or /controller has been changed by another")
+	errFenced   = errors.New("controller: the controller epoch, the format, the store's version or /controller has been changed by another")
 	errRestored = errors.New("controller: the store is older than it was, so the next term elects every leader from the logs")
 )
 
 // A term is one broker's time as controller, under one controller epoch.
 type term struct {
-	node *Node
-	life *life
+	node         *Node
+	registration *registration
 	// ctx ends with the term.
-	alive context.Context
-	calls chan *call
-	news  news
-	feed  feed
+	ctx       context.Context
+	calls     chan *call
+	watches   watchQueue
+	publisher publisher
 
 	// changeLog logs elections and changes of ISR, and summarises a burst of them.
-	changes *burst.Logger
+	changeLog *burst.Logger
 
 	core *controllercore.Core
 	// fence holds the conditions of every write. They fail once another term begins, the format is
@@ -86,15 +87,15 @@ type call struct {
 
 // runTerm makes this node the controller until ctx ends or something fails, and returns why the
 // term ended.
-func (n *Node) lead(ctx context.Context, reg *life) error {
+func (n *Node) runTerm(ctx context.Context, reg *registration) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 
-	t := &term{node: n, life: reg, alive: ctx, calls: make(chan *call), news: news{wake: make(chan struct{}, 1)}}
-	t.changes = burst.New(n.log)
-	defer t.changes.Close()
+	t := &term{node: n, registration: reg, ctx: ctx, calls: make(chan *call), watches: watchQueue{wake: make(chan struct{}, 1)}}
+	t.changeLog = burst.New(n.log)
+	defer t.changeLog.Close()
 	n.routes.setLocal(t) // calls wait for the loop
 	defer n.routes.setLocal(nil)
 
@@ -104,7 +105,7 @@ func (n *Node) lead(ctx context.Context, reg *life) error {
 		watching.Go(func() {
 			inPlace := sync.OnceFunc(func() { placed <- struct{}{} })
 			end(n.cfg.Store.Watch(ctx, key, func(event WatchEvent) {
-				t.news.add(key, event)
+				t.watches.add(key, event)
 				inPlace()
 			}))
 		})
@@ -160,7 +161,7 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 			{Key: termEntry.Key, Value: value},
 			{Key: controllercore.ControllerKey, Value: controllercore.EncodeController(t.node.cfg.ID, time.Now()), Ephemeral: true},
 		},
-		Session: t.life.session.ID(),
+		Session: t.registration.session.ID(),
 	}
 	if t.format < controllercore.ELRFormat {
 		var terms []byte
@@ -183,7 +184,7 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 // load builds the core from the store, and adds the store version to the fence.
 func (t *term) load(ctx context.Context, epoch int32) error {
 	n := t.node
-	t.news.take() // discard the events so far: everything is about to be read
+	t.watches.take() // discard the events so far: everything is about to be read
 	keys, err := t.read(ctx, controllercore.LoadedDirs(), nil)
 	if err != nil {
 		return err
@@ -194,14 +195,14 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 	}
 	for _, e := range entries {
 		if e.Exists() {
-			keys[e.Key] = t.valueOf(e)
+			keys[e.Key] = t.coreValue(e)
 		}
 		if e.Key == controllercore.StoreVersionKey {
 			t.fence = append(t.fence, unchanged(e))
 		}
 	}
 	t.core, err = controllercore.Load(controllercore.Config{
-		ID: n.cfg.ID, Epoch: epoch, TermID: rand.Int64(), ClusterID: t.life.clusterID, Format: t.format, Settings: n.cfg.Settings,
+		ID: n.cfg.ID, Epoch: epoch, TermID: rand.Int64(), ClusterID: t.registration.clusterID, Format: t.format, Settings: n.cfg.Settings,
 		Place: n.cfg.Placement.bind(ctx, n.log), Logger: n.log, ELRSince: t.elrSince,
 	}, time.Now(), keys)
 	if err != nil {
@@ -221,7 +222,7 @@ func (t *term) run(ctx context.Context) error {
 	var batch []*call
 	// The first pass checks the fence, since load has discarded the watch events.
 	for checkFence := true; ; checkFence = false {
-		if err := t.round(ctx, batch, checkFence); err != nil {
+		if err := t.processBatch(ctx, batch, checkFence); err != nil {
 			return err
 		}
 		batch = nil
@@ -231,8 +232,8 @@ func (t *term) run(ctx context.Context) error {
 		}
 		select {
 		case c := <-t.calls:
-			batch = t.gather(c)
-		case <-t.news.wake:
+			batch = t.collectBatch(c)
+		case <-t.watches.wake:
 		case <-timer.C:
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -241,7 +242,7 @@ func (t *term) run(ctx context.Context) error {
 }
 
 // collectBatch returns first and the calls that are already waiting behind it.
-func (t *term) gather(first *call) []*call {
+func (t *term) collectBatch(first *call) []*call {
 	batch := []*call{first}
 	for len(batch) < maxBatch {
 		select {
@@ -255,10 +256,10 @@ func (t *term) gather(first *call) []*call {
 }
 
 // processBatch decides a batch of calls, stores the result, and only then publishes it and replies.
-func (t *term) round(ctx context.Context, batch []*call, checkFence bool) error {
-	changed := t.news.take()
+func (t *term) processBatch(ctx context.Context, batch []*call, checkFence bool) error {
+	changed := t.watches.take()
 	if checkFence || changed.election {
-		if err := t.confirm(ctx); err != nil {
+		if err := t.checkStillController(ctx); err != nil {
 			return err
 		}
 	}
@@ -270,7 +271,7 @@ func (t *term) round(ctx context.Context, batch []*call, checkFence bool) error 
 	t.core.Tick(now)
 	for _, c := range batch {
 		if c.ctx.Err() == nil {
-			c.reply = t.decide(now, c.req)
+			c.reply = t.dispatch(now, c.req)
 			decided = decided || c.req.Op != opPoll
 		}
 	}
@@ -280,7 +281,7 @@ func (t *term) round(ctx context.Context, batch []*call, checkFence bool) error 
 	if len(step.Writes) == 0 && decided {
 		// No write has tested the fence, so check that we are still the controller before
 		// replying: even an error could rest on stale state.
-		err = t.confirm(ctx)
+		err = t.checkStillController(ctx)
 	}
 	if err != nil {
 		return err
@@ -288,11 +289,11 @@ func (t *term) round(ctx context.Context, batch []*call, checkFence bool) error 
 	if step.Last {
 		return errRestored
 	}
-	streamEnd := t.feed.publish(step.Delta)
+	streamEnd := t.publisher.publish(step.Delta)
 	for _, change := range step.Changes {
 		t.logChange(change)
 	}
-	err = t.answer(ctx, step.Answers)
+	err = t.writeBack(ctx, step.Answers)
 	for _, c := range batch {
 		if c.ctx.Err() == nil {
 			c.reply.Position = streamEnd
@@ -304,7 +305,7 @@ func (t *term) round(ctx context.Context, batch []*call, checkFence bool) error 
 
 // checkStillController returns errFenced unless the fence holds and this session still owns
 // /controller.
-func (t *term) confirm(ctx context.Context) error {
+func (t *term) checkStillController(ctx context.Context) error {
 	keys := slicex.Map(t.fence, func(c Condition) string { return c.Key })
 	entries, err := t.node.get(ctx, append(keys, controllercore.ControllerKey)...)
 	if err != nil {
@@ -312,8 +313,8 @@ func (t *term) confirm(ctx context.Context) error {
 	}
 	holder := entries[len(t.fence)]
 	id, _ := controllercore.DecodeController(holder.Value)
-	if !slices.Equal(slicex.Map(entries[:len(t.fence)], unchanged), t.fence) || holder.Session != t.life.session.ID() || id != t.node.cfg.ID {
-		return errDeposed
+	if !slices.Equal(slicex.Map(entries[:len(t.fence)], unchanged), t.fence) || holder.Session != t.registration.session.ID() || id != t.node.cfg.ID {
+		return errFenced
 	}
 	return nil
 }

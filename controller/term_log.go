@@ -32,5 +32,5 @@ func (t *term) logChange(c controllercore.Change) {
 	case after.Leader != before.Leader, after.LeaderEpoch != before.LeaderEpoch && slices.Equal(before.Replicas, after.Replicas):
 		msg = "elected a leader"
 	}
-	t.changes.Log(level, msg, string(c.Reason), attrs...)
+	t.changeLog.Log(level, msg, string(c.Reason), attrs...)
 }

@@ -9,7 +9,7 @@ import (
 
 // A publisher is a term's end of the metadata stream. It has its own lock, so that polls are served
 // without involving the loop. [controllercore.Stream] explains the stream.
-type feed struct {
+type publisher struct {
 	// published signals each new delta, and polled each poll.
 	published, polled broadcast
 
@@ -19,43 +19,43 @@ type feed struct {
 }
 
 // publish adds d, unless it is nil, and returns where the stream ends.
-func (p *feed) publish(d *controllercore.Delta) controllercore.Position {
+func (p *publisher) publish(d *controllercore.Delta) controllercore.Position {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if d != nil {
 		p.stream.Publish(d)
-		p.published.announce()
+		p.published.notifyAll()
 	}
 	return p.stream.Image().Position
 }
 
-func (p *feed) serve(poll controllercore.Poll) []*controllercore.Delta {
+func (p *publisher) serve(poll controllercore.Poll) []*controllercore.Delta {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.stream.Serve(poll)
 }
 
 // hasPolled reports whether the broker has polled in this term under that broker epoch.
-func (p *feed) knows(from controllercore.Caller) bool {
+func (p *publisher) hasPolled(from controllercore.Caller) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	last, ok := p.polls[from.ID]
 	return ok && last.From == from
 }
 
-func (p *feed) note(poll controllercore.Poll) {
+func (p *publisher) recordPoll(poll controllercore.Poll) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.polls == nil {
 		p.polls = map[brokerkit.BrokerID]controllercore.Poll{}
 	}
 	p.polls[poll.From.ID] = poll
-	p.polled.announce()
+	p.polled.notifyAll()
 }
 
 // appliedByAll reports whether every broker that is not shutting down has applied the stream up to
 // at.
-func (p *feed) delivered(at controllercore.Position) bool {
+func (p *publisher) appliedByAll(at controllercore.Position) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, b := range p.stream.Image().Brokers {

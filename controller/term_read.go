@@ -16,25 +16,25 @@ import (
 
 // maxQueuedKeys bounds the keys that wait to be read. Past it, their whole directories are listed
 // instead.
-const maxNews = 1 << 14
+const maxQueuedKeys = 1 << 14
 
 // watchQueue collects the events of a term's watches until its loop takes them.
-type news struct {
+type watchQueue struct {
 	wake chan struct{}
 
 	mu      sync.Mutex
-	pending changes
+	pending changedKeys
 }
 
 // changedKeys says what must be read again.
-type changes struct {
+type changedKeys struct {
 	// election is set if one of the [electionKeys] may have changed.
 	election bool
 	// dirs holds the directories to list, and keys the single keys to get.
 	dirs, keys map[string]bool
 }
 
-func (q *news) add(watched string, event WatchEvent) {
+func (q *watchQueue) add(watched string, event WatchEvent) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	p := &q.pending
@@ -45,7 +45,7 @@ func (q *news) add(watched string, event WatchEvent) {
 	switch {
 	case slices.Contains(electionKeys(), watched):
 		p.election = true
-	case event.Resync || len(p.keys)+len(event.Keys) > maxNews:
+	case event.Resync || len(p.keys)+len(event.Keys) > maxQueuedKeys:
 		p.dirs[watched] = true
 	default:
 		for _, key := range event.Keys {
@@ -57,17 +57,17 @@ func (q *news) add(watched string, event WatchEvent) {
 	syncx.Signal(q.wake)
 }
 
-func (q *news) take() changes {
+func (q *watchQueue) take() changedKeys {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	taken := q.pending
-	q.pending = changes{}
+	q.pending = changedKeys{}
 	return taken
 }
 
 // observe reads every key that may have changed, and passes the values to the core. A key that the
 // core knows and a listing lacks is passed as deleted.
-func (t *term) observe(ctx context.Context, changed changes) error {
+func (t *term) observe(ctx context.Context, changed changedKeys) error {
 	maps.DeleteFunc(changed.keys, func(key string, _ bool) bool { return changed.dirs[path.Dir(key)] })
 	if len(changed.dirs)+len(changed.keys) == 0 {
 		return nil
@@ -77,7 +77,7 @@ func (t *term) observe(ctx context.Context, changed changes) error {
 		return err
 	}
 	for dir := range changed.dirs {
-		for _, key := range t.core.Seen(dir) {
+		for _, key := range t.core.KnownChildren(dir) {
 			if _, listed := values[key]; !listed {
 				values[key] = nil
 			}
@@ -115,14 +115,14 @@ func (t *term) read(ctx context.Context, dirs, keys []string) (map[string][]byte
 	}
 	values := map[string][]byte{}
 	for _, e := range slices.Concat(found...) {
-		values[e.Key] = t.valueOf(e)
+		values[e.Key] = t.coreValue(e)
 	}
 	return values, nil
 }
 
 // coreValue returns an entry's value as the core expects it: nil for a key that does not exist, and
 // never nil otherwise. A broker's key that no session owns counts as missing.
-func (t *term) valueOf(e Entry) []byte {
+func (t *term) coreValue(e Entry) []byte {
 	switch {
 	case !e.Exists():
 		return nil

@@ -24,7 +24,7 @@ func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	ctx, cancel := syncx.JoinContext(ctx, t.alive)
+	ctx, cancel := syncx.JoinContext(ctx, t.ctx)
 	defer cancel()
 	if req.Op == opPoll {
 		return t.poll(ctx, req)
@@ -35,7 +35,7 @@ func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
 		// give the other brokers time to apply their new roles first.
 		ctx, cancel := context.WithTimeout(ctx, handoverWait)
 		defer cancel()
-		_ = t.feed.polled.until(ctx, func() bool { return t.feed.delivered(r.Position) })
+		_ = t.publisher.polled.waitUntil(ctx, func() bool { return t.publisher.appliedByAll(r.Position) })
 	}
 	return r, err
 }
@@ -57,8 +57,8 @@ func (t *term) submit(ctx context.Context, req request) (reply, error) {
 }
 
 // dispatch passes a request to the core. Only the loop calls it.
-func (t *term) decide(now time.Time, req request) (r reply) {
-	if req.Op.dependsOnDisks() {
+func (t *term) dispatch(now time.Time, req request) (r reply) {
+	if req.Op.needsLogLists() {
 		if err := t.core.AwaitLogLists(now); err != nil {
 			return reply{Refusal: controllercore.Refuse(err)}
 		}
@@ -83,11 +83,11 @@ func (t *term) decide(now time.Time, req request) (r reply) {
 	case opDeleteTopics:
 		r.Outcomes = slicex.Map(core.DeleteTopics(now, req.Deletions, req.ValidateOnly), topicOutcome)
 	case opCreatePartitions:
-		r.Outcomes = slicex.Map(core.CreatePartitions(now, req.Token, req.Growths, req.ValidateOnly), topicOutcome)
+		r.Outcomes = slicex.Map(core.CreatePartitions(now, req.Token, req.NewPartitions, req.ValidateOnly), topicOutcome)
 	case opAlterSettings:
 		r.Outcomes = slicex.Map(core.AlterSettings(now, req.Changes, req.ValidateOnly), plainOutcome)
 	case opReassign:
-		r.Outcomes = slicex.Map(core.Reassign(now, req.Moves), plainOutcome)
+		r.Outcomes = slicex.Map(core.Reassign(now, req.Reassignments), plainOutcome)
 	case opAddACLs, opRemoveACLs:
 		r.Outcomes = slicex.Map(core.AlterACLs(req.ACLs, req.Op == opRemoveACLs), plainOutcome)
 	case opSetCredentials, opRemoveCredentials:
@@ -122,16 +122,16 @@ func plainOutcome(err error) outcome { return outcome{Refusal: controllercore.Re
 // version and notes that it is alive.
 func (t *term) poll(ctx context.Context, req request) (r reply, err error) {
 	poll := controllercore.Poll{From: req.From, After: req.After}
-	if !t.feed.knows(poll.From) {
+	if !t.publisher.hasPolled(poll.From) {
 		if _, err := t.submit(ctx, req); err != nil {
 			return r, err
 		}
 	}
-	t.feed.note(poll)
+	t.publisher.recordPoll(poll)
 	waiting, cancel := context.WithTimeout(ctx, pollWait)
 	defer cancel()
-	err = t.feed.published.until(waiting, func() bool {
-		r.Deltas = t.feed.serve(poll)
+	err = t.publisher.published.waitUntil(waiting, func() bool {
+		r.Deltas = t.publisher.serve(poll)
 		return len(r.Deltas) > 0
 	})
 	if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {

@@ -14,16 +14,16 @@ import (
 
 // write stores the groups in order, in as few transactions as will hold them.
 func (t *term) write(ctx context.Context, groups [][]controllercore.Write) error {
-	for _, txn := range pack(t.node.limits, t.fence, groups) {
+	for _, txn := range packTxns(t.node.limits, t.fence, groups) {
 		versions, err := t.node.commit(ctx, txn)
 		switch {
 		case errors.Is(err, ErrConflict):
-			return errDeposed
+			return errFenced
 		case err != nil:
 			return fmt.Errorf("controller: store a decision: %w", err)
 		}
 		if last := len(txn.Then) - 1; txn.Then[last].Key == controllercore.StoreVersionKey {
-			t.moveFence(Condition{Key: controllercore.StoreVersionKey, Version: versions[last]})
+			t.updateFence(Condition{Key: controllercore.StoreVersionKey, Version: versions[last]})
 		}
 	}
 	return nil
@@ -31,26 +31,26 @@ func (t *term) write(ctx context.Context, groups [][]controllercore.Write) error
 
 // updateFence replaces a condition of the fence after the term itself has written that key. The
 // only such key is the store version, which is the last write of a step.
-func (t *term) moveFence(to Condition) {
+func (t *term) updateFence(to Condition) {
 	t.fence[slices.IndexFunc(t.fence, func(c Condition) bool { return c.Key == to.Key })] = to
 }
 
 // packTxns packs groups of writes into fenced transactions, in order. It never splits a group. It
 // starts a new transaction when the next group does not fit, or when the order of the two matters:
 // a transaction's writes have no order.
-func pack(limits Limits, fence []Condition, groups [][]controllercore.Write) []Txn {
+func packTxns(limits Limits, fence []Condition, groups [][]controllercore.Write) []Txn {
 	var txns []Txn
-	var open footprint
+	var open writeSet
 	size := 0
 	for _, group := range groups {
 		writes := slicex.Map(group, storeWrite)
 		cost := limits.size(Txn{Then: writes})
 		last := len(txns) - 1
-		if last < 0 || len(txns[last].Then)+len(writes) > limits.Writes || size+cost > limits.Bytes || slices.ContainsFunc(writes, open.clashes) {
+		if last < 0 || len(txns[last].Then)+len(writes) > limits.Writes || size+cost > limits.Bytes || slices.ContainsFunc(writes, open.conflicts) {
 			txns = append(txns, Txn{If: fence})
 			last++
 			size = limits.size(txns[last])
-			open = footprint{deleted: map[string]bool{}, above: map[string]bool{}}
+			open = writeSet{deleted: map[string]bool{}, ancestors: map[string]bool{}}
 		}
 		txns[last].Then = append(txns[last].Then, writes...)
 		size += cost
@@ -65,23 +65,23 @@ func storeWrite(w controllercore.Write) Write {
 	return Write{Key: w.Key, Value: w.Value, Delete: w.Value == nil}
 }
 
-// A footprint is the keys that one transaction writes.
-type footprint struct {
-	deleted map[string]bool // has every written key, and is true for a delete
-	above   map[string]bool // their ancestors
+// A writeSet is the keys that one transaction writes.
+type writeSet struct {
+	deleted   map[string]bool // has every written key, and is true for a delete
+	ancestors map[string]bool // their ancestors
 }
 
-func (s *footprint) add(w Write) {
+func (s *writeSet) add(w Write) {
 	s.deleted[w.Key] = w.Delete
-	for dir := path.Dir(w.Key); !s.above[dir]; dir = path.Dir(dir) {
-		s.above[dir] = true
+	for dir := path.Dir(w.Key); !s.ancestors[dir]; dir = path.Dir(dir) {
+		s.ancestors[dir] = true
 	}
 }
 
 // conflicts reports whether w cannot join the transaction: its key is already written, or one of
 // the two writes deletes an ancestor of the other's key.
-func (s *footprint) clashes(w Write) bool {
-	if _, written := s.deleted[w.Key]; written || w.Delete && s.above[w.Key] {
+func (s *writeSet) conflicts(w Write) bool {
+	if _, written := s.deleted[w.Key]; written || w.Delete && s.ancestors[w.Key] {
 		return true
 	}
 	for dir := path.Dir(w.Key); dir != "/"; dir = path.Dir(dir) {
@@ -94,7 +94,7 @@ func (s *footprint) clashes(w Write) bool {
 
 // writeBack updates the keys that operators write too. It skips any key that has changed since the
 // core saw it, so that no request is erased: the watch on that key brings the change to the core.
-func (t *term) answer(ctx context.Context, writeBacks []controllercore.Answer) error {
+func (t *term) writeBack(ctx context.Context, writeBacks []controllercore.Answer) error {
 	for len(writeBacks) > 0 {
 		entries, err := t.node.get(ctx, slicex.Map(writeBacks, func(a controllercore.Answer) string { return a.Key })...)
 		if err != nil {
@@ -108,7 +108,7 @@ func (t *term) answer(ctx context.Context, writeBacks []controllercore.Answer) e
 				guards = append(guards, unchanged(entries[i]))
 			}
 		}
-		if writeBacks, err = t.writeAnswers(ctx, current, guards); err != nil {
+		if writeBacks, err = t.commitWriteBacks(ctx, current, guards); err != nil {
 			return err
 		}
 	}
@@ -117,7 +117,7 @@ func (t *term) answer(ctx context.Context, writeBacks []controllercore.Answer) e
 
 // commitWriteBacks makes each write on condition of its guard and the fence. If a guard fails, it
 // returns the writes that are left, whose keys must be read again.
-func (t *term) writeAnswers(ctx context.Context, writeBacks []controllercore.Answer, guards []Condition) ([]controllercore.Answer, error) {
+func (t *term) commitWriteBacks(ctx context.Context, writeBacks []controllercore.Answer, guards []Condition) ([]controllercore.Answer, error) {
 	limits := t.node.limits
 	for len(writeBacks) > 0 {
 		txn := Txn{If: slices.Clone(t.fence)}
@@ -133,7 +133,7 @@ func (t *term) writeAnswers(ctx context.Context, writeBacks []controllercore.Ans
 		}
 		switch _, err := t.node.commit(ctx, txn); {
 		case errors.Is(err, ErrConflict):
-			return writeBacks, t.confirm(ctx)
+			return writeBacks, t.checkStillController(ctx)
 		case errors.Is(err, ErrInvalidTxn): // the remainder of a very long request is too large to write
 			t.node.log.Warn("a key cannot be brought up to date", "key", txn.Then[0].Key, "error", err)
 		case err != nil:

@@ -27,10 +27,10 @@ import (
 )
 
 const (
-	// patience bounds every wait. Reaching it is a failure.
-	patience = time.Minute
-	// lasting is the timeout of a session that is not meant to expire.
-	lasting = 30 * time.Second
+	// waitTimeout bounds every wait. Reaching it is a failure.
+	waitTimeout = time.Minute
+	// longSession is the timeout of a session that is not meant to expire.
+	longSession = 30 * time.Second
 )
 
 // A client is a store whose errors fail the test.
@@ -40,7 +40,7 @@ type client struct {
 }
 
 func (c client) context() context.Context {
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
 	c.t.Cleanup(cancel)
 	return ctx
 }
@@ -119,7 +119,7 @@ func (c client) wantAbsent(keys ...string) {
 
 func (c client) session(timeout time.Duration) controller.Session {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
 	defer cancel() // the session must outlive it
 	session, err := c.OpenSession(ctx, timeout)
 	c.check(err)
@@ -137,7 +137,7 @@ func when(key string, version controller.Version, writes ...controller.Write) co
 }
 
 // putEphemeral returns the transaction that puts key as an ephemeral key of session.
-func hold(session controller.Session, key, value string) controller.Txn {
+func putEphemeral(session controller.Session, key, value string) controller.Txn {
 	return controller.Txn{Session: session.ID(), Then: []controller.Write{{Key: key, Value: []byte(value), Ephemeral: true}}}
 }
 
@@ -154,18 +154,18 @@ func receive[T any](t *testing.T, ch <-chan T, what string) T {
 	select {
 	case value := <-ch:
 		return value
-	case <-time.After(patience):
-		t.Fatalf("waited %v for %s", patience, what)
+	case <-time.After(waitTimeout):
+		t.Fatalf("waited %v for %s", waitTimeout, what)
 		panic("unreachable")
 	}
 }
 
 func eventually(t *testing.T, try func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for err := try(); err != nil; err = try() {
 		if time.Now().After(deadline) {
-			t.Fatalf("after %v: %v", patience, err)
+			t.Fatalf("after %v: %v", waitTimeout, err)
 		}
 		pause(t.Context())
 	}

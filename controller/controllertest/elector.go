@@ -40,7 +40,7 @@ type candidacy struct {
 var errResigned = errors.New("resigned")
 
 // startCandidacy calls Run in the background.
-func stand(t *testing.T, elector controller.Elector) *candidacy {
+func startCandidacy(t *testing.T, elector controller.Elector) *candidacy {
 	c := &candidacy{won: make(chan struct{}), resign: make(chan error, 1), result: make(chan error, 1)}
 	c.cancel = background(t, func(ctx context.Context) {
 		c.result <- elector.Run(ctx, func(ctx context.Context) error {
@@ -57,22 +57,22 @@ func stand(t *testing.T, elector controller.Elector) *candidacy {
 }
 
 // runElection starts a candidacy on both electors, and returns once one has won.
-func contest(t *testing.T, a, b controller.Elector) (winner, loser *candidacy, winning controller.Elector) {
+func runElection(t *testing.T, a, b controller.Elector) (winner, loser *candidacy, winning controller.Elector) {
 	t.Helper()
-	first, second := stand(t, a), stand(t, b)
+	first, second := startCandidacy(t, a), startCandidacy(t, b)
 	select {
 	case <-first.won:
 		return first, second, a
 	case <-second.won:
 		return second, first, b
-	case <-time.After(patience):
-		t.Fatalf("nobody won in %v", patience)
+	case <-time.After(waitTimeout):
+		t.Fatalf("nobody won in %v", waitTimeout)
 		return nil, nil, nil
 	}
 }
 
 func leaderKeepsOthersWaiting(t *testing.T, a, b controller.Elector) {
-	winner, loser, _ := contest(t, a, b)
+	winner, loser, _ := runElection(t, a, b)
 	select {
 	case <-loser.won:
 		t.Fatal("both won, with nothing amiss")
@@ -83,14 +83,14 @@ func leaderKeepsOthersWaiting(t *testing.T, a, b controller.Elector) {
 }
 
 func returningHandsOn(t *testing.T, a, b controller.Elector) {
-	winner, loser, winning := contest(t, a, b)
+	winner, loser, winning := runElection(t, a, b)
 	winner.resign <- errResigned
 	if err := receive(t, winner.result, "Run to return"); !errors.Is(err, errResigned) {
 		t.Fatalf("Run returned %v, want lead's error", err)
 	}
 	receive(t, loser.won, "the other to win")
 
-	again := stand(t, winning)
+	again := startCandidacy(t, winning)
 	loser.resign <- nil
 	if err := receive(t, loser.result, "Run to return"); err != nil {
 		t.Fatalf("Run returned %v, though lead returned nil", err)
@@ -99,21 +99,21 @@ func returningHandsOn(t *testing.T, a, b controller.Elector) {
 }
 
 func cancellingHandsOn(t *testing.T, a, b controller.Elector) {
-	winner, loser, _ := contest(t, a, b)
+	winner, loser, _ := runElection(t, a, b)
 	winner.cancel()
 	_ = receive(t, winner.result, "Run to return")
 	receive(t, loser.won, "the other to win")
 }
 
 func candidateWithdraws(t *testing.T, a, b controller.Elector) {
-	winner, loser, winning := contest(t, a, b)
+	winner, loser, winning := runElection(t, a, b)
 	loser.cancel()
 	if err := receive(t, loser.result, "Run to return"); err == nil {
 		t.Fatal("Run returned nil without having led")
 	}
 	winner.resign <- nil
 	_ = receive(t, winner.result, "Run to return")
-	receive(t, stand(t, winning).won, "the only candidate to win")
+	receive(t, startCandidacy(t, winning).won, "the only candidate to win")
 }
 
 func testDefaultElector(t *testing.T, open func(t *testing.T) (a, b controller.Store)) {
@@ -123,29 +123,29 @@ func testDefaultElector(t *testing.T, open func(t *testing.T) (a, b controller.S
 	}
 	TestElector(t, func(t *testing.T) (controller.Elector, controller.Elector) {
 		a, b := clients(t)
-		return controller.NewElector(a, a.session(lasting), 1), controller.NewElector(b, b.session(lasting), 2)
+		return controller.NewElector(a, a.session(longSession), 1), controller.NewElector(b, b.session(longSession), 2)
 	})
 
 	t.Run("LeadershipEndsWithTheSession", func(t *testing.T) {
 		a, b := clients(t)
-		session := a.session(lasting)
+		session := a.session(longSession)
 		elector := controller.NewElector(a, session, 0)
-		first := stand(t, elector)
+		first := startCandidacy(t, elector)
 		receive(t, first.won, "the only candidate to win")
 		b.wantController(0)
-		second := stand(t, controller.NewElector(b, b.session(lasting), 2))
+		second := startCandidacy(t, controller.NewElector(b, b.session(longSession), 2))
 		a.check(session.Close())
 		_ = receive(t, first.result, "the leader to stop")
 		receive(t, second.won, "the other to win")
 		a.wantController(2)
-		if err := receive(t, stand(t, elector).result, "Run to return"); !errors.Is(err, controller.ErrSessionLost) {
+		if err := receive(t, startCandidacy(t, elector).result, "Run to return"); !errors.Is(err, controller.ErrSessionLost) {
 			t.Fatalf("without a session, Run returned %v", err)
 		}
 	})
 
 	t.Run("DeletingTheKeyDeposesTheLeader", func(t *testing.T) {
 		a, b := clients(t)
-		leader := stand(t, controller.NewElector(a, a.session(lasting), 1))
+		leader := startCandidacy(t, controller.NewElector(a, a.session(longSession), 1))
 		receive(t, leader.won, "the only candidate to win")
 		b.write(remove("/controller"))
 		_ = receive(t, leader.result, "the leader to stop")
@@ -153,18 +153,18 @@ func testDefaultElector(t *testing.T, open func(t *testing.T) (a, b controller.S
 
 	t.Run("ADeposedLeaderLeavesItsSuccessorsKey", func(t *testing.T) {
 		a, b := clients(t)
-		leader := stand(t, controller.NewElector(a, a.session(lasting), 1))
+		leader := startCandidacy(t, controller.NewElector(a, a.session(longSession), 1))
 		receive(t, leader.won, "the only candidate to win")
-		b.commit(hold(b.session(lasting), "/controller", "successor"))
+		b.commit(putEphemeral(b.session(longSession), "/controller", "successor"))
 		_ = receive(t, leader.result, "the leader to stop")
 		b.want("/controller", "successor")
 	})
 
 	t.Run("AClaimWhoseReplyWasLostWins", func(t *testing.T) {
 		a, _ := clients(t)
-		session := a.session(lasting)
-		a.commit(hold(session, "/controller", "claimed earlier"))
-		receive(t, stand(t, controller.NewElector(a, session, 1)).won, "the key's owner to win")
+		session := a.session(longSession)
+		a.commit(putEphemeral(session, "/controller", "claimed earlier"))
+		receive(t, startCandidacy(t, controller.NewElector(a, session, 1)).won, "the key's owner to win")
 	})
 }
 

@@ -67,7 +67,7 @@ func (c client) awaitAbsent(key string) {
 
 func idleSessionLives(t *testing.T, near, far client, network Network) {
 	session := far.session(network.SessionTimeout)
-	far.commit(hold(session, "/ids/1", "alive"))
+	far.commit(putEphemeral(session, "/ids/1", "alive"))
 	select {
 	case <-session.Done():
 		t.Fatal("the session ended")
@@ -78,7 +78,7 @@ func idleSessionLives(t *testing.T, near, far client, network Network) {
 
 func cutSessionEnds(t *testing.T, near, far client, network Network) {
 	session := far.session(network.SessionTimeout)
-	far.commit(hold(session, "/ids/1", "old"))
+	far.commit(putEphemeral(session, "/ids/1", "old"))
 	network.Cut()
 	receive(t, session.Done(), "the session to end while cut off")
 	near.awaitAbsent("/ids/1")
@@ -86,23 +86,23 @@ func cutSessionEnds(t *testing.T, near, far client, network Network) {
 
 	network.Heal()
 	far.awaitUsable()
-	far.refuse(hold(session, "/ids/1", "revived"), controller.ErrSessionLost)
-	next := far.session(lasting)
+	far.refuse(putEphemeral(session, "/ids/1", "revived"), controller.ErrSessionLost)
+	next := far.session(longSession)
 	if next.ID() == session.ID() {
 		t.Fatal("a session id was used again")
 	}
-	far.commit(hold(next, "/ids/1", "new"))
+	far.commit(putEphemeral(next, "/ids/1", "new"))
 	near.want("/ids/1", "new")
 }
 
 func sessionOutlastsCut(t *testing.T, near, far client, network Network) {
-	session := far.session(lasting)
-	far.commit(hold(session, "/ids/1", "kept"))
+	session := far.session(longSession)
+	far.commit(putEphemeral(session, "/ids/1", "kept"))
 	network.Cut()
 	far.wantUnusable()
 	network.Heal()
 	eventually(t, func() error {
-		_, err := far.Commit(t.Context(), hold(session, "/ids/2", ""))
+		_, err := far.Commit(t.Context(), putEphemeral(session, "/ids/2", ""))
 		return err
 	})
 	wantLive(t, session)
@@ -165,9 +165,9 @@ func watchCatchesUp(t *testing.T, near, far client, network Network) {
 }
 
 func cutLeaderStepsDown(t *testing.T, near, far client, network Network) {
-	leader := stand(t, controller.NewElector(far, far.session(network.SessionTimeout), 1))
+	leader := startCandidacy(t, controller.NewElector(far, far.session(network.SessionTimeout), 1))
 	receive(t, leader.won, "the only candidate to win")
-	other := stand(t, controller.NewElector(near, near.session(lasting), 2))
+	other := startCandidacy(t, controller.NewElector(near, near.session(longSession), 2))
 	network.Cut()
 	_ = receive(t, leader.result, "the leader to stop while cut off")
 	receive(t, other.won, "the other to win")

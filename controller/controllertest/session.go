@@ -7,11 +7,11 @@ import (
 )
 
 func keysGoWithSession(t *testing.T, a, b client) {
-	first, second := a.session(lasting), a.session(lasting)
-	txn := hold(first, "/ids/1", "one")
+	first, second := a.session(longSession), a.session(longSession)
+	txn := putEphemeral(first, "/ids/1", "one")
 	txn.Then = append(txn.Then, put("/durable", "kept"), controller.Write{Key: "/controller", Ephemeral: true})
 	a.commit(txn)
-	a.commit(hold(second, "/ids/2", "two"))
+	a.commit(putEphemeral(second, "/ids/2", "two"))
 	b.want("/ids/1", "one")
 	wantLive(t, first)
 
@@ -36,12 +36,12 @@ func wantLive(t *testing.T, session controller.Session) {
 // keysNameTheirOwner checks what a broker needs when a create's reply is lost and
 // the retry finds the key: equal data proves nothing, and only the owner does.
 func keysNameTheirOwner(t *testing.T, a, b client) {
-	mine, theirs := a.session(lasting), b.session(lasting)
+	mine, theirs := a.session(longSession), b.session(longSession)
 	if mine.ID() == 0 || theirs.ID() == 0 || mine.ID() == theirs.ID() {
 		t.Fatalf("two sessions have the ids %d and %d", mine.ID(), theirs.ID())
 	}
 	create := func(session controller.Session) controller.Txn {
-		txn := hold(session, "/ids/1", "same data")
+		txn := putEphemeral(session, "/ids/1", "same data")
 		txn.If = []controller.Condition{{Key: "/ids/1", Version: controller.Absent}}
 		return txn
 	}
@@ -58,11 +58,11 @@ func keysNameTheirOwner(t *testing.T, a, b client) {
 }
 
 func takeover(t *testing.T, a, b client) {
-	former, next := a.session(lasting), b.session(lasting)
-	version := a.commit(hold(former, "/ids/1", "former"))[0]
-	a.commit(hold(former, "/controller", "former"))
+	former, next := a.session(longSession), b.session(longSession)
+	version := a.commit(putEphemeral(former, "/ids/1", "former"))[0]
+	a.commit(putEphemeral(former, "/controller", "former"))
 	for range 3 {
-		txn := hold(next, "/ids/1", "next")
+		txn := putEphemeral(next, "/ids/1", "next")
 		txn.If = []controller.Condition{{Key: "/ids/1", Version: version}}
 		txn.Then = append(txn.Then, remove("/controller"))
 		version = b.commit(txn)[0]
@@ -79,9 +79,9 @@ func takeover(t *testing.T, a, b client) {
 }
 
 func endedSessionWritesNothing(_ *testing.T, a, b client) {
-	session := a.session(lasting)
+	session := a.session(longSession)
 	a.check(session.Close())
-	txn := hold(session, "/ids/1", "")
+	txn := putEphemeral(session, "/ids/1", "")
 	txn.Then = append(txn.Then, put("/durable", ""))
 	a.refuse(txn, controller.ErrSessionLost)
 	b.wantAbsent("/ids/1", "/durable")

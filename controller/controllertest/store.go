@@ -34,7 +34,7 @@ func TestStore(t *testing.T, open func(t *testing.T) (a, b controller.Store)) {
 		{"ParentsAndChildrenGoInAnyOrder", parentsInAnyOrder},
 		{"DeleteTakesTheSubtreeAndNoSibling", deleteTakesSubtree},
 		{"ADeleteMayExceedTheLimits", deleteExceedsLimits},
-		{"ATransactionAtTheLimitsCommits", limitsAreHonest},
+		{"ATransactionAtTheLimitsCommits", limitsAreUsable},
 		{"InvalidInputIsRefused", invalidIsRefused},
 		{"AnEndedContextFailsTheCall", contextsEnd},
 		{"RacingCreatesSucceedOnce", createsSucceedOnce},
@@ -215,7 +215,7 @@ func deleteExceedsLimits(_ *testing.T, a, b client) {
 	b.wantAbsent(append(keys, "/topic")...)
 }
 
-func limitsAreHonest(t *testing.T, a, b client) {
+func limitsAreUsable(t *testing.T, a, b client) {
 	limits := a.Limits()
 	if limits.Conditions < 16 || limits.Writes < 64 || limits.Bytes < 512<<10 {
 		t.Fatalf("the limits %+v are below the least allowed", limits)
@@ -282,7 +282,7 @@ func contextsEnd(t *testing.T, a, _ client) {
 	_, getErr := a.Get(ctx, "/k")
 	_, listErr := a.List(ctx, "/k")
 	_, commitErr := a.Commit(ctx, controller.Txn{Then: []controller.Write{put("/k", "")}})
-	_, sessionErr := a.OpenSession(ctx, lasting)
+	_, sessionErr := a.OpenSession(ctx, longSession)
 	watchErr := a.Watch(ctx, "/k", func(controller.WatchEvent) {})
 	for i, err := range []error{getErr, listErr, commitErr, sessionErr, watchErr} {
 		if !errors.Is(err, context.Canceled) {
@@ -366,14 +366,14 @@ func putsAllSucceed(t *testing.T, a, b client) {
 // even with its session intact.
 func zombieIsFenced(_ *testing.T, zombie, successor client) {
 	const epoch, state = "/controller_epoch", "/brokers/topics/t/partitions/0/state"
-	session := zombie.session(lasting)
+	session := zombie.session(longSession)
 	old := zombie.commit(when(epoch, controller.Absent, put(epoch, "1")))[0]
 	zombie.commit(when(epoch, old, put(state, "leader 1")))
 
 	current := successor.commit(when(epoch, successor.get(epoch).Version, put(epoch, "2")))[0]
 	successor.commit(when(epoch, current, put(state, "leader 2")))
 
-	claim := hold(session, "/controller", "zombie")
+	claim := putEphemeral(session, "/controller", "zombie")
 	claim.If = []controller.Condition{{Key: epoch, Version: old}}
 	for _, txn := range []controller.Txn{
 		when(epoch, old, put(state, "leader 1")), when(epoch, old, remove("/brokers")),

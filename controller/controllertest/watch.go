@@ -41,8 +41,8 @@ func watchNamesChildren(t *testing.T, a, b client) {
 }
 
 func watchSeesSessionEnd(t *testing.T, a, b client) {
-	session := a.session(lasting)
-	a.commit(hold(session, "/ids/1", ""))
+	session := a.session(longSession)
+	a.commit(putEphemeral(session, "/ids/1", ""))
 	events := b.watch("/ids")
 	a.check(session.Close())
 	awaitNamed(t, events, "/ids/1")

@@ -85,10 +85,10 @@ func (c *Core) adoptTopic(now time.Time, ref TopicRef) (*topic, error) {
 		c.cancelRemovals(ref.ID)
 		t = &topic{name: ref.Name, topicRecord: topicRecord{Version: stateVersion, ID: ref.ID, Settings: c.adoptedSettings(ref.Name)}}
 		c.addTopic(t)
-		c.dirty.touch(t.name, createdByCall)
+		c.dirty.markTopic(t.name, createdByCall)
 	}
 	c.adoptPartitions(now, t, count, held)
-	c.forgetTopic(logKey{t.name, t.ID})
+	c.forgetTopic(topicKey{t.name, t.ID})
 	c.log.Info("topic taken back from the disks", "topic", t.name, "topic_id", t.ID.String(), "partitions", t.Partitions)
 	return t, nil
 }
@@ -105,7 +105,7 @@ func (c *Core) checkAdoption(name string, t *topic, count int32, held holders) e
 			return refusef(ErrInvalidAssignment, "%s cannot be taken back until %s is repaired", p.name(), partitionKey(name, p.index))
 		}
 	}
-	if added := int(count) - len(existing); added > 0 && c.partitions+added > MaxPartitionsPerCluster {
+	if added := int(count) - len(existing); added > 0 && c.partitionCount+added > MaxPartitionsPerCluster {
 		return refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", name, MaxPartitionsPerCluster)
 	}
 	return nil
@@ -117,7 +117,7 @@ func (c *Core) checkAdoption(name string, t *topic, count int32, held holders) e
 func (c *Core) freeName(ref TopicRef, later holders) error {
 	earlier := c.topics[ref.Name]
 	if earlier == nil {
-		if other := c.folded[fold(ref.Name)]; other != nil {
+		if other := c.byCollisionKey[collisionKey(ref.Name)]; other != nil {
 			return refusef(ErrInvalidTopic, "topic %q collides with topic %q: delete that one first", ref.Name, other.name)
 		}
 		return nil
@@ -155,7 +155,7 @@ func (t *topic) replacedBy(later holders) bool {
 func (c *Core) adoptedCount(name string, held holders) int32 {
 	count := slices.Max(sortedKeys(held)) + 1
 	if name == topicname.Offsets && c.topics[name] == nil && len(c.possibleHolders()) > 0 {
-		return max(count, c.static.OffsetsPartitions) // with fewer, groups would look in the wrong ones
+		return max(count, c.staticSettings.OffsetsPartitions) // with fewer, groups would look in the wrong ones
 	}
 	return count
 }
@@ -163,18 +163,22 @@ func (c *Core) adoptedCount(name string, held holders) int32 {
 // possibleHolders returns the brokers that may have logs of which the controller has not heard.
 func (c *Core) possibleHolders() ids {
 	if c.restore != nil {
-		return c.unreported()
+		return c.brokersWithoutLogList()
 	}
 	// Outside a restore, a live broker with no unassigned logs sends no list, so only the others
 	// are in doubt.
-	return c.unreported().where(func(id brokerkit.BrokerID) bool { return c.presence(id) != live })
+	return c.brokersWithoutLogList().where(func(id brokerkit.BrokerID) bool { return c.liveness(id) != live })
 }
 
 // adoptedSettings returns the settings for an adopted topic. Its own are lost, so these let
 // retention delete nothing.
 func (c *Core) adoptedSettings(name string) map[string]string {
 	if name == topicname.Offsets {
-		return map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": strconv.FormatInt(c.static.OffsetsSegmentBytes, 10)}
+		return map[string]string{
+			"cleanup.policy":   "compact",
+			"compression.type": "producer",
+			"segment.bytes":    strconv.FormatInt(c.staticSettings.OffsetsSegmentBytes, 10),
+		}
 	}
 	return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 }
@@ -182,12 +186,12 @@ func (c *Core) adoptedSettings(name string) map[string]string {
 // adoptPartitions grows t to count partitions, and makes each broker that holds a log a replica.
 // New partitions start without a leader, which is then elected from the logs.
 func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holders) {
-	factor := c.static.ReplicationFactor
+	factor := c.staticSettings.ReplicationFactor
 	switch {
 	case len(t.partitions) > 0:
 		factor = cmp.Or(t.result().ReplicationFactor, factor) // zero if no partition can be read
 	case t.name == topicname.Offsets:
-		factor = c.static.OffsetsReplicationFactor
+		factor = c.staticSettings.OffsetsReplicationFactor
 	}
 	// A partition with too few known holders gets more replicas: first the brokers that may have
 	// its log, and then any others.
@@ -208,8 +212,8 @@ func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holder
 			Version: stateVersion, ControllerEpoch: c.cfg.Epoch, TopicID: t.ID, Replicas: replicas, ISR: ids{}, Leader: brokerkit.NoBroker,
 		})
 		c.dirty.partitions[p] = true
-		c.distrust(now, p, floor)
+		c.markDistrusted(now, p, floor)
 	}
 	t.Partitions = int32(len(t.partitions))
-	c.dirty.touch(t.name, recordOnly)
+	c.dirty.markTopic(t.name, recordOnly)
 }

@@ -20,7 +20,7 @@ func TestAdoptionCancelsTheRemovalsOfItsTopic(t *testing.T) {
 	require.ElementsMatch(t, ids{1, 2, 3}, r.state(t0).Replicas)
 	require.Empty(t, r.removalsOf(1), "a replica is told to delete its log")
 	require.Empty(t, r.removalsOf(2), "a replica is told to delete its log")
-	require.NotContains(t, r.store, graveKey(moved.TopicID, 1))
+	require.NotContains(t, r.store, pendingDeletionKey(moved.TopicID, 1))
 }
 
 func TestAdoptionDoesNotClaimAPartitionWhoseStateCannotBeRead(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAdoptionDoesNotClaimAPartitionWhoseStateCannotBeRead(t *testing.T) {
 func TestAdoptionCountsOnlyNewPartitionsAgainstTheLimit(t *testing.T) {
 	r := newRig(t, 3)
 	id := r.create("t", ids{1, 2})
-	r.partitions = MaxPartitionsPerCluster
+	r.partitionCount = MaxPartitionsPerCluster
 	adopt := func(partition int32) error {
 		found := brokerkit.LogID{TopicPartition: tp("t", partition), TopicID: id}
 		require.NoError(t, r.ReportUnassigned(r.now, r.caller(3), []brokerkit.LogID{found}))

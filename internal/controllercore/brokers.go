@@ -31,7 +31,7 @@ type brokerRecord struct {
 
 type broker struct {
 	brokerRecord
-	presence presence
+	liveness liveness
 }
 
 // liveness is what the controller knows about whether a broker is alive.
@@ -42,22 +42,22 @@ type broker struct {
 // controller that may be the first back from an outage therefore starts a grace period of one
 // session timeout, and uses the two middle values. A broker in either keeps its roles, and takes
 // over no other broker's leadership.
-type presence int8
+type liveness int8
 
 const (
 	// dead means fenced, or never registered.
-	dead presence = iota
+	dead liveness = iota
 	// inGrace means that its key is gone. It is fenced when the grace period ends.
-	absent
+	inGrace
 	// unheard means that its key exists, but it has sent no message since the outage. That
 	// lasts until it sends one or its key goes, even beyond the grace period.
 	unheard
 	live
 )
 
-func (c *Core) presence(id brokerkit.BrokerID) presence {
+func (c *Core) liveness(id brokerkit.BrokerID) liveness {
 	if b := c.brokers[id]; b != nil {
-		return b.presence
+		return b.liveness
 	}
 	return dead
 }
@@ -68,58 +68,58 @@ func (c *Core) shuttingDown(id brokerkit.BrokerID) bool {
 
 // isActive reports whether the broker is registered and not shutting down, and so may be given new
 // work.
-func (c *Core) usable(id brokerkit.BrokerID) bool {
-	return c.presence(id) >= unheard && !c.shuttingDown(id)
+func (c *Core) isActive(id brokerkit.BrokerID) bool {
+	return c.liveness(id) >= unheard && !c.shuttingDown(id)
 }
 
 // brokerEvent is what has happened to a broker, as far as its partitions are concerned. The order
 // matters: every event from eventDied on ends a registration, and the restarts are in order of how
 // much of the broker's data may be lost.
-type fate int8
+type brokerEvent int8
 
 const (
-	survived         fate = iota + 1 // the same registration was heard from, or began to shut down
-	died                             // its registration is gone
-	restartedCleanly                 // it registered again, and has lost nothing
-	restarted                        // it may have lost records that were not synced
-	rolledBack                       // it came back with an older copy of its data directory
-	wiped                            // it came back with a new data directory
+	eventAlive          brokerEvent = iota + 1 // the same registration was heard from, or began to shut down
+	eventDied                                  // its registration is gone
+	eventCleanRestart                          // it registered again, and has lost nothing
+	eventUncleanRestart                        // it may have lost records that were not synced
+	eventOlderDirectory                        // it came back with an older copy of its data directory
+	eventNewDirectory                          // it came back with a new data directory
 )
 
 // observeBrokers processes changed registrations; nil stands for one that is gone. Brokers that
 // changed together are handled together, so that leadership does not pass from one failed broker to
 // another.
 func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerID]*Registration) {
-	events := map[brokerkit.BrokerID]fate{}
+	events := map[brokerkit.BrokerID]brokerEvent{}
 	for _, id := range sortedKeys(registrations) {
 		r := registrations[id]
 		b := c.brokers[id]
 		switch {
 		case r != nil && (b == nil || r.Epoch > b.Epoch):
-			events[id] = c.admit(*r)
+			events[id] = c.admitBroker(*r)
 		case r != nil && r.Epoch == b.Epoch && b.MinISR != r.MinISR: // a controller of an earlier release admitted it
 			b.MinISR = r.MinISR
 			b.RecordedEpoch = r.RecordedEpoch
 			c.dirty.brokers[id] = true
-		case r != nil || b == nil || b.presence == dead: // nothing has changed
-		case b.presence == live || c.graceUntil.IsZero(): // it was heard from since any outage, or no grace period is running
-			events[id] = c.bury(id)
+		case r != nil || b == nil || b.liveness == dead: // nothing has changed
+		case b.liveness == live || c.graceUntil.IsZero(): // it was heard from since any outage, or no grace period is running
+			events[id] = c.fenceBroker(id)
 		default:
-			b.presence = absent
+			b.liveness = inGrace
 		}
 	}
-	c.befall(now, events)
+	c.applyBrokerEvents(now, events)
 }
 
 // admitBroker records a new registration, and returns what kind of restart it is.
-func (c *Core) admit(r Registration) fate {
+func (c *Core) admitBroker(r Registration) brokerEvent {
 	old := c.brokers[r.ID]
 	c.brokers[r.ID] = &broker{
 		brokerRecord: brokerRecord{
 			Version: stateVersion, Addr: r.Addr, Rack: r.Rack, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
 			MinISR: r.MinISR, RecordedEpoch: r.RecordedEpoch,
 		},
-		presence: live,
+		liveness: live,
 	}
 	c.brokers[r.ID].DiskFull = r.DiskFull
 	c.dirty.brokers[r.ID] = true
@@ -132,42 +132,42 @@ func (c *Core) admit(r Registration) fate {
 	case old == nil:
 	case old.DirectoryID != r.DirectoryID:
 		c.log.Warn("broker has a new data directory, so it leaves every ISR", "id", r.ID)
-		return wiped
+		return eventNewDirectory
 	case r.FoundEpoch > 0 && r.FoundEpoch < old.RecordedEpoch:
 		c.log.Warn("broker has an older copy of its data directory, so it leaves every ISR",
 			"id", r.ID, "directory_broker_epoch", r.FoundEpoch, "last_broker_epoch", old.Epoch)
-		return rolledBack
+		return eventOlderDirectory
 	case r.CleanEpoch == old.Epoch:
-		return restartedCleanly
+		return eventCleanRestart
 	}
-	return restarted
+	return eventUncleanRestart
 }
 
 // fenceBroker marks a broker as dead. The caller applies the event to its partitions.
-func (c *Core) bury(id brokerkit.BrokerID) fate {
+func (c *Core) fenceBroker(id brokerkit.BrokerID) brokerEvent {
 	b := c.brokers[id]
-	b.presence = dead
+	b.liveness = dead
 	b.Dead = true
 	b.Unheard = false
 	c.dirty.brokers[id] = true
 	c.log.Info("broker is gone", "id", id)
-	return died
+	return eventDied
 }
 
 // endGrace ends the grace period, and fences the brokers that have not registered again.
 func (c *Core) endGrace(now time.Time) {
 	c.graceUntil = time.Time{}
-	events := map[brokerkit.BrokerID]fate{}
+	events := map[brokerkit.BrokerID]brokerEvent{}
 	for _, id := range sortedKeys(c.brokers) {
-		if c.brokers[id].presence == absent {
-			events[id] = c.bury(id)
+		if c.brokers[id].liveness == inGrace {
+			events[id] = c.fenceBroker(id)
 		}
 	}
-	c.befall(now, events)
+	c.applyBrokerEvents(now, events)
 }
 
 // applyBrokerEvents updates each partition that has a replica on one of the brokers.
-func (c *Core) befall(now time.Time, events map[brokerkit.BrokerID]fate) {
+func (c *Core) applyBrokerEvents(now time.Time, events map[brokerkit.BrokerID]brokerEvent) {
 	if len(events) == 0 {
 		return
 	}
@@ -175,13 +175,13 @@ func (c *Core) befall(now time.Time, events map[brokerkit.BrokerID]fate) {
 		if !slices.ContainsFunc(p.Replicas, func(id brokerkit.BrokerID) bool { return events[id] != 0 }) {
 			continue
 		}
-		c.revise(now, p, brokerSurvived, func(d *draft) {
+		c.updatePartition(now, p, brokerAlive, func(d *partitionDraft) {
 			for _, id := range p.Replicas {
-				if events[id] >= died {
+				if events[id] >= eventDied {
 					delete(p.reports, id)
-					d.endLife(id, events[id])
-				} else if events[id] == survived && c.shuttingDown(id) {
-					d.blame(id, brokerShuttingDown)
+					d.endRegistration(id, events[id])
+				} else if events[id] == eventAlive && c.shuttingDown(id) {
+					d.attributeTo(id, brokerShuttingDown)
 				}
 			}
 		})
@@ -191,11 +191,11 @@ func (c *Core) befall(now time.Time, events map[brokerkit.BrokerID]fate) {
 // Heard notes a message from a broker, which proves that its registration is
 // not the leftover of a dead process.
 func (c *Core) Heard(now time.Time, from Caller) {
-	if b := c.brokers[from.ID]; b != nil && b.Epoch == from.Epoch && b.presence == unheard {
-		b.presence = live
+	if b := c.brokers[from.ID]; b != nil && b.Epoch == from.Epoch && b.liveness == unheard {
+		b.liveness = live
 		b.Unheard = false
 		c.dirty.brokers[from.ID] = true
-		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
+		c.applyBrokerEvents(now, map[brokerkit.BrokerID]brokerEvent{from.ID: eventAlive})
 	}
 }
 
@@ -206,7 +206,7 @@ func (c *Core) checkCaller(now time.Time, from Caller) error {
 	switch b := c.brokers[from.ID]; {
 	case b == nil || from.Epoch > b.Epoch:
 		return refusef(ErrNotController, "controller %d has not seen broker %d register with epoch %d", c.cfg.ID, from.ID, from.Epoch)
-	case from.Epoch < b.Epoch || b.presence != live:
+	case from.Epoch < b.Epoch || b.liveness != live:
 		return refusef(ErrStaleBroker, "broker %d is no longer registered with epoch %d", from.ID, from.Epoch)
 	}
 	return nil
@@ -222,7 +222,7 @@ func (c *Core) Shutdown(now time.Time, from Caller) error {
 		b.ShuttingDown = true
 		c.dirty.brokers[from.ID] = true
 		c.log.Info("broker is shutting down", "id", from.ID)
-		c.befall(now, map[brokerkit.BrokerID]fate{from.ID: survived})
+		c.applyBrokerEvents(now, map[brokerkit.BrokerID]brokerEvent{from.ID: eventAlive})
 	}
 	return nil
 }

@@ -50,60 +50,60 @@ type Config struct {
 
 // Core is the state of the cluster as the controller has decided it.
 type Core struct {
-	cfg    Config
-	static settings.Broker
-	log    *slog.Logger
+	cfg            Config
+	staticSettings settings.Broker
+	log            *slog.Logger
 
 	brokers  map[brokerkit.BrokerID]*broker
 	settings map[brokerkit.BrokerID]map[string]string
 	topics   map[string]*topic
 	byID     map[brokerkit.TopicID]*topic
 	// byCollisionKey finds a topic by its name with each '.' replaced by '_'.
-	folded map[string]*topic
+	byCollisionKey map[string]*topic
 	// pendingDeletions holds, by key, the replicas of deleted topics that brokers have yet to
 	// remove.
-	graves         map[string]*grave
-	acls           map[string]brokerkit.ACL // by key
-	credentials    map[string]*Credential   // by key
-	nextProducerID int64
+	pendingDeletions map[string]*pendingDeletion
+	acls             map[string]brokerkit.ACL // by key
+	credentials      map[string]*Credential   // by key
+	nextProducerID   int64
 
 	// These are derived from the above, and updated as the partitions' records change.
-	partitions int
-	load       map[brokerkit.BrokerID]load
-	removals   map[brokerkit.BrokerID]map[brokerkit.Removal]bool
+	partitionCount int
+	brokerLoads    map[brokerkit.BrokerID]brokerLoad
+	removals       map[brokerkit.BrokerID]map[brokerkit.Removal]bool
 
 	// operatorKeys holds the keys that operators may write, as last read or written.
-	seen map[string][]byte
+	operatorKeys map[string][]byte
 	// requestedMoves holds the reassignments in /admin/reassign_partitions that are still under
 	// way.
-	moves []Reassignment
+	requestedMoves []Reassignment
 
 	// graceUntil, unless zero, is when the grace period ends, and brokers that have not registered
 	// again are fenced.
 	graceUntil time.Time
 	// reportDeadlines holds when each leaderless partition stops waiting for its replicas' reports.
 	// None is earlier than nextReportDeadline.
-	waiting       map[*partition]time.Time
-	nextWait      time.Time
-	nextRebalance time.Time
+	reportDeadlines    map[*partition]time.Time
+	nextReportDeadline time.Time
+	nextRebalance      time.Time
 
 	// restore is nil unless a restored store awaits confirmation.
 	restore *restoreRecord
 	// unassigned holds, by topic name and id, the logs that are on disks but not in the metadata.
 	// listedLogs holds the brokers that have listed theirs in this term.
-	unassigned   map[string]map[brokerkit.TopicID]holders
-	reportedLogs map[brokerkit.BrokerID]bool
+	unassigned map[string]map[brokerkit.TopicID]holders
+	listedLogs map[brokerkit.BrokerID]bool
 
-	began    time.Time
-	position Position
-	stamp    Stamp
-	history  termHistory
-	dirty    dirty
+	termStart time.Time
+	streamEnd Position
+	stamp     Stamp
+	history   termHistory
+	dirty     dirtyState
 }
 
 // Deadline returns when [Core.Tick] next has work to do.
 func (c *Core) Deadline() (time.Time, bool) {
-	next := earlier(c.graceUntil, earlier(c.nextWait, c.nextRebalance))
+	next := earlier(c.graceUntil, earlier(c.nextReportDeadline, c.nextRebalance))
 	return next, !next.IsZero()
 }
 
@@ -113,18 +113,18 @@ func (c *Core) Tick(now time.Time) {
 	if due(now, c.graceUntil) {
 		c.endGrace(now)
 	}
-	if due(now, c.nextWait) {
-		c.nextWait = time.Time{}
-		for p, until := range c.waiting {
+	if due(now, c.nextReportDeadline) {
+		c.nextReportDeadline = time.Time{}
+		for p, until := range c.reportDeadlines {
 			if due(now, until) {
-				c.settle(now, p, waitEnded)
+				c.reevaluate(now, p, waitEnded)
 			} else {
-				c.nextWait = earlier(c.nextWait, until)
+				c.nextReportDeadline = earlier(c.nextReportDeadline, until)
 			}
 		}
 	}
 	if due(now, c.nextRebalance) {
-		c.nextRebalance = now.Add(c.static.LeaderCheckInterval)
+		c.nextRebalance = now.Add(c.staticSettings.LeaderCheckInterval)
 		for p := range c.allPartitions {
 			_ = c.electPreferred(now, p, preferredDue) // most need none
 		}

@@ -15,7 +15,7 @@ type TopicRef struct {
 
 // pendingDeletion lists the partitions of a deleted topic that one broker has yet to remove. It is
 // stored before the topic's record is deleted, so one whose topic still exists is ignored.
-type grave struct {
+type pendingDeletion struct {
 	Version    int                `json:"version"`
 	Topic      string             `json:"topic"`
 	TopicID    brokerkit.TopicID  `json:"topic_id"`
@@ -25,11 +25,11 @@ type grave struct {
 	Held bool `json:"held,omitempty"`
 }
 
-func graveKey(topic brokerkit.TopicID, id brokerkit.BrokerID) string {
-	return graveDir + "/" + topic.String() + "." + brokerName(id)
+func pendingDeletionKey(topic brokerkit.TopicID, id brokerkit.BrokerID) string {
+	return pendingDeletionDir + "/" + topic.String() + "." + brokerName(id)
 }
 
-func (deletion *grave) removal(partition int32) brokerkit.Removal {
+func (deletion *pendingDeletion) removal(partition int32) brokerkit.Removal {
 	return brokerkit.Removal{TopicPartition: brokerkit.TopicPartition{Topic: deletion.Topic, Partition: partition}, TopicID: deletion.TopicID}
 }
 
@@ -63,7 +63,7 @@ func (c *Core) findToDelete(ref TopicRef) (*topic, error) {
 	byName := c.topics[ref.Name]
 	byID := c.byID[ref.ID]
 	switch noID := ref.ID == (brokerkit.TopicID{}); {
-	case !c.static.DeleteTopics:
+	case !c.staticSettings.DeleteTopics:
 		return nil, refusef(ErrDeletionDisabled, "topics cannot be deleted while delete.topic.enable is false")
 	case noID && byName == nil:
 		return nil, unknownTopic(ref.Name)
@@ -90,13 +90,13 @@ func (c *Core) deleteTopic(t *topic) {
 	c.dropTopic(t)
 	for i, p := range t.partitions {
 		for _, id := range brokers[i] {
-			key := graveKey(t.ID, id)
-			if c.graves[key] == nil {
-				c.graves[key] = &grave{Version: stateVersion, Topic: t.name, TopicID: t.ID, Broker: id}
+			key := pendingDeletionKey(t.ID, id)
+			if c.pendingDeletions[key] == nil {
+				c.pendingDeletions[key] = &pendingDeletion{Version: stateVersion, Topic: t.name, TopicID: t.ID, Broker: id}
 			}
-			c.graves[key].Partitions = append(c.graves[key].Partitions, p.index)
-			c.dirty.graves[key] = true
-			c.setRemoval(id, c.graves[key].removal(p.index), true)
+			c.pendingDeletions[key].Partitions = append(c.pendingDeletions[key].Partitions, p.index)
+			c.dirty.pendingDeletions[key] = true
+			c.setRemoval(id, c.pendingDeletions[key].removal(p.index), true)
 		}
 	}
 	c.log.Info("topic deleted", "topic", t.name, "topic_id", t.ID.String())
@@ -105,36 +105,36 @@ func (c *Core) deleteTopic(t *topic) {
 // dropTopic takes a topic out of the metadata, and orders no broker to remove its logs.
 func (c *Core) dropTopic(t *topic) {
 	for _, p := range t.partitions {
-		c.apply(p, partitionRecord{})
-		delete(c.waiting, p)
+		c.setRecord(p, partitionRecord{})
+		delete(c.reportDeadlines, p)
 		delete(c.dirty.partitions, p)
 	}
-	c.partitions -= len(t.partitions)
+	c.partitionCount -= len(t.partitions)
 	delete(c.topics, t.name)
 	delete(c.byID, t.ID)
-	delete(c.folded, fold(t.name))
+	delete(c.byCollisionKey, collisionKey(t.name))
 	delete(c.dirty.topics, t.name)
-	delete(c.dirty.copies, t.name)
-	delete(c.seen, TopicConfigDir+"/"+t.name)
-	delete(c.seen, TopicsDir+"/"+t.name)
+	delete(c.dirty.topicMirrors, t.name)
+	delete(c.operatorKeys, TopicConfigDir+"/"+t.name)
+	delete(c.operatorKeys, TopicsDir+"/"+t.name)
 	c.dirty.deleted[t.name] = true
-	c.dirty.litter[TopicsDir+"/"+t.name] = true
+	c.dirty.obsoleteKeys[TopicsDir+"/"+t.name] = true
 }
 
 // cancelRemovals withdraws the pending removals of a deleted topic that is being adopted under the
 // same id.
 func (c *Core) cancelRemovals(topic brokerkit.TopicID) {
 	for id := range c.brokers {
-		key := graveKey(topic, id)
-		deletion := c.graves[key]
+		key := pendingDeletionKey(topic, id)
+		deletion := c.pendingDeletions[key]
 		if deletion == nil {
 			continue
 		}
 		for _, partition := range deletion.Partitions {
 			c.setRemoval(id, deletion.removal(partition), false)
 		}
-		delete(c.graves, key)
-		c.dirty.graves[key] = true
+		delete(c.pendingDeletions, key)
+		c.dirty.pendingDeletions[key] = true
 	}
 }
 
@@ -142,20 +142,20 @@ func (c *Core) cancelRemovals(topic brokerkit.TopicID) {
 // of a deleted topic.
 func (c *Core) confirmRemoval(now time.Time, id brokerkit.BrokerID, p *partition, r brokerkit.ReplicaReport) {
 	if p != nil {
-		c.revise(now, p, removalConfirmed, func(d *draft) { d.Removed = d.Removed.without(id) })
+		c.updatePartition(now, p, removalConfirmed, func(d *partitionDraft) { d.Removed = d.Removed.without(id) })
 		return
 	}
-	key := graveKey(r.TopicID, id)
-	deletion := c.graves[key]
+	key := pendingDeletionKey(r.TopicID, id)
+	deletion := c.pendingDeletions[key]
 	if deletion == nil {
 		return
 	}
 	if i, listed := slices.BinarySearch(deletion.Partitions, r.Partition); listed {
 		c.setRemoval(id, deletion.removal(r.Partition), false)
-		c.dirty.graves[key] = true
+		c.dirty.pendingDeletions[key] = true
 		deletion.Partitions = slices.Delete(deletion.Partitions, i, i+1)
 		if len(deletion.Partitions) == 0 {
-			delete(c.graves, key)
+			delete(c.pendingDeletions, key)
 		}
 	}
 }

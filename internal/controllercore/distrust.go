@@ -19,8 +19,8 @@ const maxRaisedEpoch = math.MaxInt32 - 1<<24
 //
 // The election waits for every replica for one session timeout. After that it needs only as many
 // reports as are sure to include each committed record.
-func (c *Core) distrust(now time.Time, p *partition, minEpoch int32) {
-	c.revise(now, p, stateDistrusted, func(d *draft) {
+func (c *Core) markDistrusted(now time.Time, p *partition, minEpoch int32) {
+	c.updatePartition(now, p, stateDistrusted, func(d *partitionDraft) {
 		d.elect(brokerkit.NoBroker)
 		d.minEpoch = min(minEpoch, maxRaisedEpoch)
 		d.Distrusted = true
@@ -54,7 +54,7 @@ func (p *partition) nextLeaderEpoch() int32 {
 // reportsCoverCommits reports whether so few replicas are missing that they cannot have committed a
 // record among themselves. An empty log may be a new disk's, so it counts only if all are empty
 // and no broker that is up has yet to report.
-func (c *Core) reportsCoverCommits(p *partition, d *draft, result comparison) bool {
+func (c *Core) reportsCoverCommits(p *partition, d *partitionDraft, result logComparison) bool {
 	counted := result.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset > 0 })
 	silent := d.eligible().without(p.reported(d, d.Replicas)...)
 	if len(counted) == 0 && len(silent.where(c.mayReport(p))) == 0 {

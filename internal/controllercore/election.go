@@ -32,26 +32,26 @@ import (
 //     member is marked Suspect. So the ISR always names whoever may hold the only copy.
 //   - The ISR begins with the leader, and does not overlap the ELR.
 
-// sound returns, in replica order, the ISR members that are alive and certain
+// healthyISR returns, in replica order, the ISR members that are alive and certain
 // to hold every committed record.
-func (c *Core) sound(r *partitionRecord) ids {
+func (c *Core) healthyISR(r *partitionRecord) ids {
 	return r.Replicas.where(func(id brokerkit.BrokerID) bool {
-		return r.ISR.has(id) && c.presence(id) == live && !r.Suspect.has(id) && !r.Lost.has(id) && !r.Failed.has(id)
+		return r.ISR.has(id) && c.liveness(id) == live && !r.Suspect.has(id) && !r.Lost.has(id) && !r.Failed.has(id)
 	})
 }
 
 // maintainISRAndLeader shrinks the ISR and fills a vacant leadership. It drops a member only if a
 // healthy one remains, and one that is shutting down only if a healthy one is not.
-func (c *Core) keepLed(now time.Time, p *partition, d *draft) {
-	healthy := c.sound(&d.partitionRecord)
+func (c *Core) maintainISRAndLeader(now time.Time, p *partition, d *partitionDraft) {
+	healthy := c.healthyISR(&d.partitionRecord)
 	if len(healthy) == 0 {
 		if d.Leader == brokerkit.NoBroker {
-			c.revive(now, p, d)
+			c.electFromLogs(now, p, d)
 		}
 		return
 	}
 	d.ISR = d.ISR.without(slices.Concat(d.Suspect, d.Lost, d.Failed)...)
-	if staying := healthy.where(c.usable); len(staying) > 0 {
+	if staying := healthy.where(c.isActive); len(staying) > 0 {
 		d.ISR = d.ISR.without(d.ISR.where(c.shuttingDown)...)
 		healthy = staying
 	}
@@ -60,19 +60,19 @@ func (c *Core) keepLed(now time.Time, p *partition, d *draft) {
 	}
 }
 
-func (c *Core) uncleanCandidates(d *draft) ids {
+func (c *Core) uncleanCandidates(d *partitionDraft) ids {
 	return d.Replicas.where(func(id brokerkit.BrokerID) bool {
-		return c.presence(id) == live && !c.shuttingDown(id) && !d.Failed.has(id)
+		return c.liveness(id) == live && !c.shuttingDown(id) && !d.Failed.has(id)
 	})
 }
 
 // electUnclean gives the partition to a live replica, whatever it lacks.
-func (c *Core) electUnclean(p *partition, d *draft) {
+func (c *Core) electUnclean(p *partition, d *partitionDraft) {
 	candidates := c.uncleanCandidates(d)
 	if len(candidates) == 0 {
 		return
 	}
-	leader := p.leastLoss(d, candidates)
+	leader := p.pickUncleanLeader(d, candidates)
 	attrs := []any{"partition", p.name().String(), "leader", leader, "former_isr", []brokerkit.BrokerID(d.ISR)}
 	if r, ok := p.reports[leader]; ok {
 		attrs = append(attrs, "end_offset", r.endOffset, "damaged", r.lost)
@@ -86,7 +86,7 @@ func (c *Core) electUnclean(p *partition, d *draft) {
 
 // beginUncleanEpoch begins a leader epoch in which the followers truncate whatever the leader
 // lacks, even committed records.
-func (c *Core) beginUncleanEpoch(p *partition, d *draft, leader brokerkit.BrokerID) {
+func (c *Core) beginUncleanEpoch(p *partition, d *partitionDraft, leader brokerkit.BrokerID) {
 	d.elect(leader)
 	d.Unclean = true
 	d.Distrusted = false
@@ -100,14 +100,14 @@ func (c *Core) beginUncleanEpoch(p *partition, d *draft, leader brokerkit.Broker
 // longest intact log, among the eligible replicas if there are any, or the first if none has
 // reported. But a damaged member of the ISR wins if it has committed records beyond that log's end:
 // the intact log would lose all of them, and the damaged one loses only what cannot be read.
-func (p *partition) leastLoss(d *draft, candidates ids) brokerkit.BrokerID {
+func (p *partition) pickUncleanLeader(d *partitionDraft, candidates ids) brokerkit.BrokerID {
 	intact := candidates.where(func(id brokerkit.BrokerID) bool { return !d.Lost.has(id) && !p.reports[id].lost })
 	if members := intact.where(d.eligible().has); len(members) > 0 {
 		intact = members
 	}
 	reported := p.reported(d, intact)
 	if len(reported) > 0 {
-		intact = p.furthest(reported)
+		intact = p.longestLogs(reported)
 	}
 	best := intact.with(candidates...)[0]
 	if len(intact) > 0 && len(reported) == 0 {
@@ -136,7 +136,7 @@ type ElectionResult struct {
 func (c *Core) ElectLeaders(now time.Time, unclean bool, partitions []brokerkit.TopicPartition) []ElectionResult {
 	elect := func(now time.Time, p *partition) error { return c.electPreferred(now, p, preferredAsked) }
 	if unclean {
-		elect = c.electAnyone
+		elect = c.forceUncleanElection
 	}
 	var results []ElectionResult
 	for _, tp := range partitions {
@@ -174,21 +174,21 @@ func (c *Core) electPreferred(now time.Time, p *partition, why Reason) error {
 	if !p.damaged && c.diskFull(p.Replicas[0]) {
 		return refusef(ErrPreferredUnavailable, "the disk is full on broker %d, the preferred replica of %s", p.Replicas[0], p.name())
 	}
-	if healthy := c.sound(&p.partitionRecord).where(c.usable); len(healthy) == 0 || healthy[0] != p.Replicas[0] {
+	if healthy := c.healthyISR(&p.partitionRecord).where(c.isActive); len(healthy) == 0 || healthy[0] != p.Replicas[0] {
 		return refusef(ErrPreferredUnavailable, "the preferred replica of %s is down or out of sync", p.name())
 	}
-	c.revise(now, p, why, func(d *draft) { d.elect(d.Replicas[0]) })
+	c.updatePartition(now, p, why, func(d *partitionDraft) { d.elect(d.Replicas[0]) })
 	return nil
 }
 
 // forceUncleanElection holds the unclean election that an operator asked for, without waiting for
 // reports. A partition that has a leader keeps it, and the followers that refused to truncate must
 // now do so.
-func (c *Core) electAnyone(now time.Time, p *partition) error {
+func (c *Core) forceUncleanElection(now time.Time, p *partition) error {
 	if !p.needsElection(true) {
 		return ErrElectionNotNeeded
 	}
-	c.revise(now, p, uncleanAsked, func(d *draft) {
+	c.updatePartition(now, p, uncleanAsked, func(d *partitionDraft) {
 		if d.Leader == brokerkit.NoBroker {
 			c.electUnclean(p, d)
 			return

@@ -61,7 +61,7 @@ func TestABounceThatWasNeverSeenIsADeathAndABirth(t *testing.T) {
 
 // restartAll has a whole cluster lose power, and the given brokers return.
 func (r *rig) restartAll(back ...brokerkit.BrokerID) {
-	for id := range r.lives {
+	for id := range r.registrations {
 		r.expire(id)
 	}
 	for _, id := range back {

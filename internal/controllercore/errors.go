@@ -33,7 +33,7 @@ var (
 
 // errorsByName maps Kafka's name for each error code to its error. Brokers send each other these
 // names.
-var kinds = map[string]error{
+var errorsByName = map[string]error{
 	"NOT_CONTROLLER":                 ErrNotController,
 	"STALE_BROKER_EPOCH":             ErrStaleBroker,
 	"INVALID_REQUEST":                ErrInvalidRequest,
@@ -70,7 +70,7 @@ func Refuse(err error) *Refusal {
 		return nil
 	}
 	r := &Refusal{Message: err.Error()}
-	for name, kind := range kinds {
+	for name, kind := range errorsByName {
 		if errors.Is(err, kind) {
 			r.Kind = name
 		}
@@ -83,7 +83,7 @@ func (r *Refusal) Err() error {
 	if r == nil {
 		return nil
 	}
-	return &refusedError{kind: kinds[r.Kind], message: r.Message}
+	return &refusedError{kind: errorsByName[r.Kind], message: r.Message}
 }
 
 // refusedError reads as a sentence for the user, and matches one kind.

@@ -39,65 +39,65 @@ type Answer struct {
 // recordChange says why a topic's or broker's record changed, which decides what is stored with it.
 // A change made by an administrative call is stored atomically with the mirror keys that it makes
 // obsolete. Otherwise the next controller could take an obsolete mirror for an operator's request.
-type cause int8
+type recordChange int8
 
 const (
-	recordOnly    cause = iota + 1 // the mirrors are written back later
-	alteredByCall                  // stored with the mirror of the settings
-	createdByCall                  // stored with the mirrors of the settings and the assignment
+	recordOnly    recordChange = iota + 1 // the mirrors are written back later
+	alteredByCall                         // stored with the mirror of the settings
+	createdByCall                         // stored with the mirrors of the settings and the assignment
 )
 
-// dirty is what has changed since the last flush.
-type dirty struct {
+// dirtyState is what has changed since the last flush.
+type dirtyState struct {
 	// partitions holds the partitions to store. The value says whether brokers must be told too.
 	partitions map[*partition]bool
 	// unclean holds those that have had an unclean election.
-	unclean     map[*partition]bool
-	changes     []Change
-	topics      map[string]cause
-	settings    map[brokerkit.BrokerID]cause
-	brokers     map[brokerkit.BrokerID]bool
-	removals    map[brokerkit.BrokerID]bool
-	graves      map[string]bool
-	deleted     map[string]bool
-	acls        map[string]bool
-	credentials map[string]bool
+	unclean          map[*partition]bool
+	changes          []Change
+	topics           map[string]recordChange
+	settings         map[brokerkit.BrokerID]recordChange
+	brokers          map[brokerkit.BrokerID]bool
+	removals         map[brokerkit.BrokerID]bool
+	pendingDeletions map[string]bool
+	deleted          map[string]bool
+	acls             map[string]bool
+	credentials      map[string]bool
 	// obsoleteKeys holds keys to delete, after the deletions of topics have been stored.
-	litter      map[string]bool
-	producerIDs *producerIDDoc
-	restore     bool
+	obsoleteKeys map[string]bool
+	producerIDs  *producerIDDoc
+	restore      bool
 	// lostVersion is a store version that a broker has seen and the store lacks.
 	lostVersion *StoreVersion
-	// repeatAll asks for a full delta.
-	repeatAll bool
+	// fullDelta asks for a full delta.
+	fullDelta bool
 
 	// These mark the operator keys that may need to be written back.
-	copies           map[string]bool
-	settingsCopies   map[brokerkit.BrokerID]bool
+	topicMirrors     map[string]bool
+	settingsMirrors  map[brokerkit.BrokerID]bool
 	moves, elections bool
 }
 
-func newDirty() dirty {
-	return dirty{
-		partitions:     map[*partition]bool{},
-		unclean:        map[*partition]bool{},
-		topics:         map[string]cause{},
-		settings:       map[brokerkit.BrokerID]cause{},
-		brokers:        map[brokerkit.BrokerID]bool{},
-		removals:       map[brokerkit.BrokerID]bool{},
-		graves:         map[string]bool{},
-		deleted:        map[string]bool{},
-		acls:           map[string]bool{},
-		credentials:    map[string]bool{},
-		litter:         map[string]bool{},
-		copies:         map[string]bool{},
-		settingsCopies: map[brokerkit.BrokerID]bool{},
+func newDirtyState() dirtyState {
+	return dirtyState{
+		partitions:       map[*partition]bool{},
+		unclean:          map[*partition]bool{},
+		topics:           map[string]recordChange{},
+		settings:         map[brokerkit.BrokerID]recordChange{},
+		brokers:          map[brokerkit.BrokerID]bool{},
+		removals:         map[brokerkit.BrokerID]bool{},
+		pendingDeletions: map[string]bool{},
+		deleted:          map[string]bool{},
+		acls:             map[string]bool{},
+		credentials:      map[string]bool{},
+		obsoleteKeys:     map[string]bool{},
+		topicMirrors:     map[string]bool{},
+		settingsMirrors:  map[brokerkit.BrokerID]bool{},
 	}
 }
 
-func (d *dirty) touch(topic string, how cause) {
+func (d *dirtyState) markTopic(topic string, how recordChange) {
 	d.topics[topic] = max(d.topics[topic], how)
-	d.copies[topic] = true
+	d.topicMirrors[topic] = true
 }
 
 // Flush returns the effects of the events since it was last called.
@@ -106,7 +106,7 @@ func (d *dirty) touch(topic string, how cause) {
 // each record that commits something comes after all that it refers to.
 func (c *Core) Flush() Step {
 	if seen := c.dirty.lostVersion; seen != nil {
-		return c.noticeRestore(*seen)
+		return c.restoreDetectedStep(*seen)
 	}
 	var s Step
 	partitions := slices.SortedFunc(maps.Keys(c.dirty.partitions), func(a, b *partition) int { return a.name().Compare(b.name()) })
@@ -121,11 +121,11 @@ func (c *Core) Flush() Step {
 	c.flushRecords(&s)
 	c.flushBrokers(&s, false)
 	c.flushRestore(&s)
-	c.flushAnswers(&s)
-	s.Delta = c.delta(partitions)
+	c.flushWriteBacks(&s)
+	s.Delta = c.nextDelta(partitions)
 	s.Changes = c.dirty.changes
 	c.flushVersion(&s)
-	c.dirty = newDirty()
+	c.dirty = newDirtyState()
 	return s
 }
 
@@ -142,8 +142,8 @@ func (c *Core) flushBrokers(s *Step, unheard bool) {
 }
 
 func (c *Core) flushDeletions(s *Step) {
-	for _, key := range sortedKeys(c.dirty.graves) {
-		if g := c.graves[key]; g != nil {
+	for _, key := range sortedKeys(c.dirty.pendingDeletions) {
+		if g := c.pendingDeletions[key]; g != nil {
 			s.write(Write{key, encode(g)})
 		} else {
 			s.write(Write{Key: key})
@@ -154,7 +154,7 @@ func (c *Core) flushDeletions(s *Step) {
 	for _, name := range sortedKeys(c.dirty.deleted) {
 		s.write(Write{Key: topicStateDir + "/" + name}, Write{Key: TopicConfigDir + "/" + name}, Write{TopicsDir + "/" + name, []byte{}})
 	}
-	for _, key := range sortedKeys(c.dirty.litter) {
+	for _, key := range sortedKeys(c.dirty.obsoleteKeys) {
 		s.write(Write{Key: key})
 	}
 }
@@ -162,7 +162,7 @@ func (c *Core) flushDeletions(s *Step) {
 // flushRecords writes the changed topics, broker settings and producer id block.
 func (c *Core) flushRecords(s *Step) {
 	overwrite := func(key string, value []byte) Write {
-		c.see(key, value)
+		c.recordOperatorKey(key, value)
 		return Write{key, value}
 	}
 	for _, name := range sortedKeys(c.dirty.topics) {
@@ -191,18 +191,18 @@ func (c *Core) flushRecords(s *Step) {
 }
 
 // flushWriteBacks brings the operator keys in line with the controller's state.
-func (c *Core) flushAnswers(s *Step) {
+func (c *Core) flushWriteBacks(s *Step) {
 	writeBack := func(key string, value []byte) {
-		if was := c.seen[key]; !bytes.Equal(was, value) {
+		if was := c.operatorKeys[key]; !bytes.Equal(was, value) {
 			s.Answers = append(s.Answers, Answer{Write{key, value}, was})
-			c.see(key, value)
+			c.recordOperatorKey(key, value)
 		}
 	}
-	for _, name := range sortedKeys(c.dirty.copies) {
+	for _, name := range sortedKeys(c.dirty.topicMirrors) {
 		writeBack(TopicsDir+"/"+name, c.topics[name].encodeAssignment())
 		writeBack(TopicConfigDir+"/"+name, encodeSettings(c.topics[name].Settings))
 	}
-	for _, id := range sortedKeys(c.dirty.settingsCopies) {
+	for _, id := range sortedKeys(c.dirty.settingsMirrors) {
 		writeBack(BrokerConfigDir+"/"+brokerName(id), encodeSettings(c.settings[id]))
 	}
 	if value, changed := c.remainingMoves(); changed {
@@ -215,8 +215,8 @@ func (c *Core) flushAnswers(s *Step) {
 
 // nextDelta returns the next delta of the stream, given the dirty partitions in order, or nil if
 // brokers need not be told anything. A term's first delta is full.
-func (c *Core) delta(partitions []*partition) *Delta {
-	d := &Delta{Full: c.position.Sequence == 0 || c.dirty.repeatAll, Deleted: sortedKeys(c.dirty.deleted)}
+func (c *Core) nextDelta(partitions []*partition) *Delta {
+	d := &Delta{Full: c.streamEnd.Sequence == 0 || c.dirty.fullDelta, Deleted: sortedKeys(c.dirty.deleted)}
 	changed := map[string][]brokerkit.PartitionState{}
 	for name := range c.dirty.topics {
 		changed[name] = nil
@@ -253,7 +253,7 @@ func (c *Core) delta(partitions []*partition) *Delta {
 		d.ACLs = c.allACLs()
 	}
 	d.Credentials = c.credentialChanges(d.Full)
-	c.position = c.position.next()
+	c.streamEnd = c.streamEnd.next()
 	c.stamp.NextProducerID = c.nextProducerID
 	d.Header = c.header()
 	return d
@@ -262,11 +262,11 @@ func (c *Core) delta(partitions []*partition) *Delta {
 // header returns the header of the latest delta.
 func (c *Core) header() Header {
 	h := Header{
-		Position: c.position, Stamp: c.stamp, Restored: c.restore != nil,
+		Position: c.streamEnd, Stamp: c.stamp, Restored: c.restore != nil,
 		ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings),
 	}
 	for _, id := range sortedKeys(c.brokers) {
-		if b := c.brokers[id]; b.presence != dead {
+		if b := c.brokers[id]; b.liveness != dead {
 			h.Brokers = append(h.Brokers, Broker{
 				ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull,
 			})

@@ -53,12 +53,12 @@ type BrokerSupport struct {
 	Formats formats.Range
 	// HoldsReplicas is set if the broker is a replica of some partition, or if any partition's
 	// state cannot be read.
-	Holds bool
+	HoldsReplicas bool
 }
 
-// Support returns, in order of id, every broker that has ever registered, given the
+// FormatSupport returns, in order of id, every broker that has ever registered, given the
 // children of the [CopiedDirs] and the [CopiedKeys].
-func Support(keys map[string][]byte) []BrokerSupport {
+func FormatSupport(keys map[string][]byte) []BrokerSupport {
 	known := map[brokerkit.BrokerID]bool{}
 	holders := map[brokerkit.BrokerID]bool{}
 	unsure := false
@@ -78,7 +78,7 @@ func Support(keys map[string][]byte) []BrokerSupport {
 		if decode(keys[BrokerFormatsKey(id)], stateVersion, &doc) != nil {
 			doc = formatsDoc{}
 		}
-		all = append(all, BrokerSupport{ID: id, Formats: formats.Range{Min: doc.Min, Max: doc.Max}, Holds: unsure || holders[id]})
+		all = append(all, BrokerSupport{ID: id, Formats: formats.Range{Min: doc.Min, Max: doc.Max}, HoldsReplicas: unsure || holders[id]})
 	}
 	return all
 }

@@ -35,7 +35,7 @@ func (c *Core) ReportDisk(now time.Time, from Caller, full bool) error {
 	}
 	for p := range c.allPartitions {
 		if p.ISR.has(from.ID) && c.diskFull(p.Leader) {
-			c.settle(now, p, diskFilled)
+			c.reevaluate(now, p, diskFilled)
 		}
 	}
 	return nil
@@ -46,14 +46,14 @@ func (c *Core) diskFull(id brokerkit.BrokerID) bool {
 }
 
 // hasRoom reports whether the broker may be given new work, and has room for it.
-func (c *Core) hasRoom(id brokerkit.BrokerID) bool { return c.usable(id) && !c.diskFull(id) }
+func (c *Core) hasRoom(id brokerkit.BrokerID) bool { return c.isActive(id) && !c.diskFull(id) }
 
 // roomFirst moves the brokers that have room to the front, and otherwise keeps the order.
 func (c *Core) roomFirst(brokers ids) ids { return brokers.where(c.hasRoom).with(brokers...) }
 
 // checkRoom checks the rule at the top of this file.
 func (c *Core) checkRoom(p *partition) error {
-	if c.diskFull(p.Leader) && slices.ContainsFunc(c.sound(&p.partitionRecord), c.hasRoom) {
+	if c.diskFull(p.Leader) && slices.ContainsFunc(c.healthyISR(&p.partitionRecord), c.hasRoom) {
 		return errors.New("its leader's disk is full, beside a sound member with room")
 	}
 	return nil
@@ -61,11 +61,11 @@ func (c *Core) checkRoom(p *partition) error {
 
 // moveLeaderOffFullDisk enforces the rule at the top of this file. It runs after the other rules of
 // [Core.updatePartition], so it applies whichever of them chose the leader.
-func (c *Core) leaveFullDisk(d *draft) {
+func (c *Core) moveLeaderOffFullDisk(d *partitionDraft) {
 	if !c.diskFull(d.Leader) {
 		return
 	}
-	successors := c.sound(&d.partitionRecord).where(c.hasRoom)
+	successors := c.healthyISR(&d.partitionRecord).where(c.hasRoom)
 	if len(successors) == 0 {
 		return
 	}

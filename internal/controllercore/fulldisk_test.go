@@ -60,9 +60,9 @@ func TestAFullLeaderHandsOverToAFollowerThatJoins(t *testing.T) {
 
 func TestARegistrationSaysThatTheDiskIsFull(t *testing.T) {
 	r := newRig(t, 2)
-	life := r.lives[2]
+	life := r.registrations[2]
 	life.DiskFull = true
-	r.lives[2] = life
+	r.registrations[2] = life
 	r.start(2)
 	r.create("t", ids{2, 1})
 	r.wantLeader(1, 0)

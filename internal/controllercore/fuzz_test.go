@@ -140,7 +140,7 @@ func checkJoining(t *testing.T, keys store) {
 	next, _ := ExtendELRTerms(terms, epoch+1)
 	require.Equal(t, since, next)
 	require.Positive(t, NextBrokerEpoch(keys[BrokerEpochKey(1)], keys[BrokerRecordKey(1)]))
-	for _, b := range Support(keys) {
+	for _, b := range FormatSupport(keys) {
 		require.False(t, b.Formats.Max > 0 && keys[BrokerFormatsKey(b.ID)] == nil)
 	}
 }

@@ -81,7 +81,7 @@ type Image struct {
 
 // canApply reports whether d leaves no gap among any topic's partitions, and gives no id or name to
 // two topics. A controller's deltas always pass; a corrupt one must not reach apply.
-func (m *Image) fits(d *Delta) bool {
+func (m *Image) canApply(d *Delta) bool {
 	if d.Full {
 		m = &Image{}
 	}
@@ -162,8 +162,8 @@ func withChanges(credentials, changes map[string]*Credential) map[string]*Creden
 	return next
 }
 
-// full returns the image as one delta.
-func (m *Image) full() *Delta {
+// fullDelta returns the image as one delta.
+func (m *Image) fullDelta() *Delta {
 	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs, Credentials: m.Credentials}
 	for _, name := range sortedKeys(m.Topics) {
 		d.Topics = append(d.Topics, m.Topics[name])
@@ -171,8 +171,8 @@ func (m *Image) full() *Delta {
 	return d
 }
 
-// only returns d without the removals of brokers other than id.
-func (d *Delta) only(id brokerkit.BrokerID) *Delta {
+// forBroker returns d without the removals of brokers other than id.
+func (d *Delta) forBroker(id brokerkit.BrokerID) *Delta {
 	own := *d
 	own.Removals = nil
 	if list, changed := d.Removals[id]; changed {

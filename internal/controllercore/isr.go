@@ -12,22 +12,22 @@ func (c *Core) ProposeISR(now time.Time, from Caller, proposals []brokerkit.ISRP
 	if err := c.checkCaller(now, from); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(proposals, c.fromTheFuture) {
+	if slices.ContainsFunc(proposals, c.provesNewerController) {
 		return nil, refusef(ErrNotController, "broker %d has seen newer state than controller %d has", from.ID, c.cfg.ID)
 	}
 	decisions := make([]brokerkit.ISRDecision, len(proposals))
 	for i, proposal := range proposals {
 		decisions[i].Verdict = brokerkit.ISRUnknownPartition
 		if p := c.partitionOf(proposal.TopicID, proposal.TopicPartition); p != nil {
-			decisions[i].Verdict = c.decide(now, from.ID, p, proposal)
+			decisions[i].Verdict = c.decideISR(now, from.ID, p, proposal)
 			decisions[i].State = p.state()
 		}
 	}
 	return decisions, nil
 }
 
-// fromTheFuture reports whether the proposal proves that there is a newer controller.
-func (c *Core) fromTheFuture(proposal brokerkit.ISRProposal) bool {
+// provesNewerController reports whether the proposal proves that there is a newer controller.
+func (c *Core) provesNewerController(proposal brokerkit.ISRProposal) bool {
 	p := c.partitionOf(proposal.TopicID, proposal.TopicPartition)
 	if p == nil {
 		return false
@@ -38,14 +38,14 @@ func (c *Core) fromTheFuture(proposal brokerkit.ISRProposal) bool {
 		})
 }
 
-func (c *Core) decide(now time.Time, from brokerkit.BrokerID, p *partition, proposal brokerkit.ISRProposal) brokerkit.ISRVerdict {
+func (c *Core) decideISR(now time.Time, from brokerkit.BrokerID, p *partition, proposal brokerkit.ISRProposal) brokerkit.ISRVerdict {
 	var isr ids
 	eligible := true
 	for _, m := range proposal.ISR {
 		isr = isr.with(m.ID)
 		// Each of these reasons lasts as long as that broker epoch or this partition epoch, so a
 		// delayed duplicate of a refused proposal cannot succeed later.
-		if !p.ISR.has(m.ID) && (!p.Replicas.has(m.ID) || !c.usable(m.ID) || c.brokers[m.ID].Epoch != m.Epoch || p.Failed.has(m.ID)) {
+		if !p.ISR.has(m.ID) && (!p.Replicas.has(m.ID) || !c.isActive(m.ID) || c.brokers[m.ID].Epoch != m.Epoch || p.Failed.has(m.ID)) {
 			eligible = false
 		}
 	}
@@ -59,7 +59,7 @@ func (c *Core) decide(now time.Time, from brokerkit.BrokerID, p *partition, prop
 	case !eligible || !isr.has(from):
 		return brokerkit.ISRIneligible
 	}
-	c.revise(now, p, leaderAsked, func(d *draft) { d.ISR = isr })
+	c.updatePartition(now, p, leaderAsked, func(d *partitionDraft) { d.ISR = isr })
 	return brokerkit.ISRAccepted
 }
 
@@ -77,27 +77,27 @@ func (c *Core) Report(now time.Time, from Caller, reports []brokerkit.ReplicaRep
 		case p == nil || !p.Replicas.has(from.ID):
 		case r.Status == brokerkit.ReplicaFailed:
 			delete(p.reports, from.ID)
-			c.revise(now, p, diskFailed, func(d *draft) {
-				d.depose(from.ID)
+			c.updatePartition(now, p, diskFailed, func(d *partitionDraft) {
+				d.removeAsLeader(from.ID)
 				d.broker = from.ID
 				d.Failed = d.Failed.with(from.ID)
 			})
 		case r.LeaderEpoch != p.LeaderEpoch:
 		case r.Status == brokerkit.ReplicaLost:
-			p.noteReach(from.ID, r)
-			c.revise(now, p, logLost, func(d *draft) {
-				d.depose(from.ID)
+			p.recordLogReport(from.ID, r)
+			c.updatePartition(now, p, logLost, func(d *partitionDraft) {
+				d.removeAsLeader(from.ID)
 				d.broker = from.ID
 				d.Lost = d.Lost.with(from.ID)
 			})
 		case r.Status == brokerkit.ReplicaIntact && p.Leader == brokerkit.NoBroker:
-			p.noteReach(from.ID, r)
-			c.revise(now, p, logsCompared, func(d *draft) { d.Distrusted = d.Distrusted || p.outdatedBy(from.ID, r) })
+			p.recordLogReport(from.ID, r)
+			c.updatePartition(now, p, logsCompared, func(d *partitionDraft) { d.Distrusted = d.Distrusted || p.outdatedBy(from.ID, r) })
 		case r.Status != brokerkit.ReplicaAhead || p.Leader == brokerkit.NoBroker:
 		case p.outdatedBy(from.ID, r):
-			c.distrust(now, p, r.LastEpoch+1)
+			c.markDistrusted(now, p, r.LastEpoch+1)
 		default:
-			c.hearRefusal(now, p, from.ID)
+			c.handleFollowerAhead(now, p, from.ID)
 		}
 	}
 	return nil

@@ -30,12 +30,12 @@ const (
 
 // Our own keys.
 const (
-	brokerEpochDir   = "/brokers/epochs"
-	brokerStateDir   = "/state/brokers"
-	settingsStateDir = "/state/settings"
-	topicStateDir    = "/state/topics"
-	graveDir         = "/state/removals"
-	aclStateDir      = "/state/acls"
+	brokerEpochDir     = "/brokers/epochs"
+	brokerStateDir     = "/state/brokers"
+	settingsStateDir   = "/state/settings"
+	topicStateDir      = "/state/topics"
+	pendingDeletionDir = "/state/removals"
+	aclStateDir        = "/state/acls"
 	// CredentialsDir holds secrets, which a back end must hide from unauthenticated clients.
 	CredentialsDir = "/state/scram"
 
@@ -54,7 +54,7 @@ func WatchedDirs() []string {
 
 // LoadedDirs returns the keys whose children [Load] needs. It also needs [FurtherKeys].
 func LoadedDirs() []string {
-	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir, CredentialsDir)
+	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir)
 }
 
 // BrokerKey returns the ephemeral key of a broker's [Registration].

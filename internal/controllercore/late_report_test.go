@@ -11,7 +11,7 @@ import (
 func TestAReportThatArrivesAfterItsDiskFailedElectsNobody(t *testing.T) {
 	r := newRig(t, 3, "min.insync.replicas=2")
 	r.create("t", ids{1, 2, 3})
-	r.distrust(r.now, r.topics["t"].partitions[0], 0)
+	r.markDistrusted(r.now, r.topics["t"].partitions[0], 0)
 	r.flush()
 	r.report(2, t0, brokerkit.ReplicaFailed, 0, 0)
 	r.report(2, t0, brokerkit.ReplicaIntact, 0, 9)

@@ -37,7 +37,7 @@ func FurtherKeys(keys map[string][]byte) []string {
 func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 	c := newCore(cfg, now)
 	sorted := sortedKeys(keys)
-	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, graveDir, aclStateDir, CredentialsDir, path.Dir(producerIDStateKey)} {
+	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, path.Dir(producerIDStateKey)} {
 		for _, key := range sorted {
 			if path.Dir(key) != dir {
 				continue
@@ -49,7 +49,7 @@ func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 	}
 	c.loadHistory(keys)
 	c.loadRestore(now, keys)
-	c.catchUp(now, keys)
+	c.reconcile(now, keys)
 	c.holdDeletions()
 	return c, nil
 }
@@ -65,30 +65,30 @@ func newCore(cfg Config, now time.Time) *Core {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
 	c := &Core{
-		cfg:          cfg,
-		static:       settings.ForBroker(cfg.Settings),
-		log:          cfg.Logger,
-		brokers:      map[brokerkit.BrokerID]*broker{},
-		settings:     map[brokerkit.BrokerID]map[string]string{},
-		topics:       map[string]*topic{},
-		byID:         map[brokerkit.TopicID]*topic{},
-		folded:       map[string]*topic{},
-		graves:       map[string]*grave{},
-		acls:         map[string]brokerkit.ACL{},
-		credentials:  map[string]*Credential{},
-		load:         map[brokerkit.BrokerID]load{},
-		removals:     map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
-		seen:         map[string][]byte{},
-		waiting:      map[*partition]time.Time{},
-		unassigned:   map[string]map[brokerkit.TopicID]holders{},
-		reportedLogs: map[brokerkit.BrokerID]bool{},
-		began:        now,
-		position:     Position{Epoch: cfg.Epoch},
-		stamp:        Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
-		dirty:        newDirty(),
+		cfg:              cfg,
+		staticSettings:   settings.ForBroker(cfg.Settings),
+		log:              cfg.Logger,
+		brokers:          map[brokerkit.BrokerID]*broker{},
+		settings:         map[brokerkit.BrokerID]map[string]string{},
+		topics:           map[string]*topic{},
+		byID:             map[brokerkit.TopicID]*topic{},
+		byCollisionKey:   map[string]*topic{},
+		pendingDeletions: map[string]*pendingDeletion{},
+		acls:             map[string]brokerkit.ACL{},
+		credentials:      map[string]*Credential{},
+		brokerLoads:      map[brokerkit.BrokerID]brokerLoad{},
+		removals:         map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
+		operatorKeys:     map[string][]byte{},
+		reportDeadlines:  map[*partition]time.Time{},
+		unassigned:       map[string]map[brokerkit.TopicID]holders{},
+		listedLogs:       map[brokerkit.BrokerID]bool{},
+		termStart:        now,
+		streamEnd:        Position{Epoch: cfg.Epoch},
+		stamp:            Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
+		dirty:            newDirtyState(),
 	}
-	if c.static.AutoLeaderRebalance {
-		c.nextRebalance = now.Add(c.static.LeaderCheckInterval)
+	if c.staticSettings.AutoLeaderRebalance {
+		c.nextRebalance = now.Add(c.staticSettings.LeaderCheckInterval)
 	}
 	return c
 }
@@ -102,13 +102,13 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 		id, err := parseBrokerName(name)
 		if err == nil {
 			c.settings[id], err = decodeSettings(value)
-			c.dirty.settingsCopies[id] = true
+			c.dirty.settingsMirrors[id] = true
 		}
 		return err
 	case dir == topicStateDir:
 		return c.loadTopic(name, value, keys)
-	case dir == graveDir:
-		return c.loadGrave(key, value)
+	case dir == pendingDeletionDir:
+		return c.loadPendingDeletion(key, value)
 	case dir == aclStateDir:
 		return c.loadACL(key, value)
 	case dir == CredentialsDir:
@@ -163,7 +163,7 @@ func (c *Core) loadTopic(name string, value []byte, keys map[string][]byte) erro
 		return fmt.Errorf("it has the id of topic %q", other.name)
 	}
 	c.addTopic(t)
-	c.dirty.copies[name] = true
+	c.dirty.topicMirrors[name] = true
 	for i := range t.Partitions {
 		key := partitionKey(name, i)
 		record, err := decodePartition(t.ID, keys[key])
@@ -173,7 +173,7 @@ func (c *Core) loadTopic(name string, value []byte, keys map[string][]byte) erro
 		}
 		p := c.addPartition(t, record)
 		p.damaged = err != nil
-		c.inheritEligibility(p)
+		c.dropUntrustedELR(p)
 	}
 	return nil
 }
@@ -192,19 +192,19 @@ func decodePartition(topic brokerkit.TopicID, value []byte) (partitionRecord, er
 	return r, r.check()
 }
 
-func (c *Core) loadGrave(key string, value []byte) error {
-	deletion := new(grave)
+func (c *Core) loadPendingDeletion(key string, value []byte) error {
+	deletion := new(pendingDeletion)
 	if err := decode(value, stateVersion, deletion); err != nil {
 		return err
 	}
-	if key != graveKey(deletion.TopicID, deletion.Broker) || topicname.Check(deletion.Topic) != nil || !slices.IsSorted(deletion.Partitions) {
+	if key != pendingDeletionKey(deletion.TopicID, deletion.Broker) || topicname.Check(deletion.Topic) != nil || !slices.IsSorted(deletion.Partitions) {
 		return errors.New("it is of another topic or broker, or its partitions are out of order")
 	}
 	if c.byID[deletion.TopicID] != nil { // the deletion was never committed
-		c.dirty.graves[key] = true
+		c.dirty.pendingDeletions[key] = true
 		return nil
 	}
-	c.graves[key] = deletion
+	c.pendingDeletions[key] = deletion
 	for _, partition := range deletion.Partitions {
 		c.setRemoval(deletion.Broker, deletion.removal(partition), !deletion.Held)
 	}
@@ -213,13 +213,13 @@ func (c *Core) loadGrave(key string, value []byte) error {
 
 // reconcile compares the stored records with the registrations and the operator keys, and acts on
 // what changed while there was no controller.
-func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
+func (c *Core) reconcile(now time.Time, keys map[string][]byte) {
 	// If this broker's own registration has lasted, there was no outage, and a broker whose key is
 	// gone has really failed. If it has only just registered, it may be the first back from an
 	// outage, so the others get a grace period.
 	own, err := DecodeRegistration(c.cfg.ID, keys[BrokerKey(c.cfg.ID)])
 	if self := c.brokers[c.cfg.ID]; err != nil || self == nil || self.Epoch != own.Epoch {
-		c.graceUntil = now.Add(c.static.SessionTimeout)
+		c.graceUntil = now.Add(c.staticSettings.SessionTimeout)
 	}
 	watched := maps.Clone(keys)
 	dirs := WatchedDirs()
@@ -232,9 +232,9 @@ func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
 			b.Unheard = true
 			c.dirty.brokers[id] = true
 		}
-		b.presence = live
+		b.liveness = live
 		if b.Unheard {
-			b.presence = unheard
+			b.liveness = unheard
 		}
 		if _, err := DecodeRegistration(id, keys[BrokerKey(id)]); err != nil {
 			watched[BrokerKey(id)] = nil
@@ -242,19 +242,19 @@ func (c *Core) catchUp(now time.Time, keys map[string][]byte) {
 	}
 	for key, value := range watched {
 		if path.Dir(key) == TopicsDir && len(value) == 0 && c.topics[path.Base(key)] == nil {
-			c.dirty.litter[key] = true // left by an interrupted creation or deletion
+			c.dirty.obsoleteKeys[key] = true // left by an interrupted creation or deletion
 			delete(watched, key)
 		}
 	}
 	c.Observe(now, watched)
 	for p := range c.allPartitions {
-		c.revise(now, p, termBegan, func(d *draft) {
+		c.updatePartition(now, p, termBegan, func(d *partitionDraft) {
 			// The last controller may have given the partition to a broker that had registered
 			// again, and died before it stored that registration. If the broker has died too since
 			// then, its record shows no change.
 			for _, id := range p.ISR {
-				if c.presence(id) == dead {
-					d.endLife(id, died)
+				if c.liveness(id) == dead {
+					d.endRegistration(id, eventDied)
 				}
 			}
 		})

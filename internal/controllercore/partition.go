@@ -55,7 +55,7 @@ type partition struct {
 	// publishes the partition with no replicas, which stops them all, and leaves the key alone.
 	damaged bool
 	// reports holds what each replica has reported about its log, in a leader epoch with no leader.
-	reports map[brokerkit.BrokerID]reach
+	reports map[brokerkit.BrokerID]logReport
 }
 
 func (p *partition) name() brokerkit.TopicPartition {
@@ -71,15 +71,15 @@ func (p *partition) state() brokerkit.PartitionState {
 	}
 }
 
-// draft is the next state of a partition while it is being decided.
-type draft struct {
+// partitionDraft is the next state of a partition while it is being decided.
+type partitionDraft struct {
 	partitionRecord
 	// newEpoch is set if the change begins a leader epoch.
 	newEpoch bool
 	// minEpoch is the least that the new leader epoch and partition epoch may be.
 	minEpoch int32
-	// mayLack is set if the new leader may lack acknowledged records.
-	mayLack bool
+	// mayLackRecords is set if the new leader may lack acknowledged records.
+	mayLackRecords bool
 	// ineligible holds replicas that may not stay in the ELR, or move there from the ISR.
 	ineligible ids
 	// reason, and the broker that it refers to, are for logging.
@@ -88,14 +88,14 @@ type draft struct {
 }
 
 // elect begins a leader epoch with the given leader, which may be [brokerkit.NoBroker].
-func (d *draft) elect(id brokerkit.BrokerID) {
+func (d *partitionDraft) elect(id brokerkit.BrokerID) {
 	d.Leader = id
 	d.Unclean = false
 	d.newEpoch = true
 }
 
-// depose leaves the partition without a leader, if id leads it.
-func (d *draft) depose(id brokerkit.BrokerID) {
+// removeAsLeader leaves the partition without a leader, if id leads it.
+func (d *partitionDraft) removeAsLeader(id brokerkit.BrokerID) {
 	if d.Leader == id {
 		d.elect(brokerkit.NoBroker)
 	}
@@ -103,46 +103,50 @@ func (d *draft) depose(id brokerkit.BrokerID) {
 
 // endRegistration applies the death or restart of a replica's broker. The more data the event may
 // have cost, the less the replica is trusted afterwards.
-func (d *draft) endLife(id brokerkit.BrokerID, event fate) {
+func (d *partitionDraft) endRegistration(id brokerkit.BrokerID, event brokerEvent) {
 	if d.ISR.has(id) || d.ELR.has(id) {
-		d.blame(id, [...]Reason{
-			died: brokerDied, restartedCleanly: brokerRestarted, restarted: brokerRestarted, rolledBack: brokerRolledBack, wiped: brokerWiped,
+		d.attributeTo(id, [...]Reason{
+			eventDied:           brokerDied,
+			eventCleanRestart:   brokerRestarted,
+			eventUncleanRestart: brokerRestarted,
+			eventOlderDirectory: brokerOlderDirectory,
+			eventNewDirectory:   brokerNewDirectory,
 		}[event])
 	}
-	d.depose(id)
+	d.removeAsLeader(id)
 	d.Suspect = d.Suspect.with(id)
 	d.Refused = d.Refused.without(id)
-	if event >= restarted || d.Lost.has(id) || d.Failed.has(id) {
+	if event >= eventUncleanRestart || d.Lost.has(id) || d.Failed.has(id) {
 		d.Unverified = d.Unverified.with(id)
 	}
-	if event != died { // the restarted broker reports any such trouble again
+	if event != eventDied { // the restarted broker reports any such trouble again
 		d.Lost = d.Lost.without(id)
 		d.Failed = d.Failed.without(id)
 	}
-	if event >= rolledBack {
+	if event >= eventOlderDirectory {
 		d.ISR = d.ISR.without(id)
 		d.ELR = d.ELR.without(id)
 		d.ineligible = d.ineligible.with(id)
 	}
 }
 
-// settle makes whatever change the state of the brokers now allows or demands.
-func (c *Core) settle(now time.Time, p *partition, why Reason) {
-	c.revise(now, p, why, func(*draft) {})
+// reevaluate makes whatever change the state of the brokers now allows or demands.
+func (c *Core) reevaluate(now time.Time, p *partition, why Reason) {
+	c.updatePartition(now, p, why, func(*partitionDraft) {})
 }
 
 // updatePartition is the only way in which a partition changes. edit applies the event to a draft
 // of the record. The rules for the leader, the ISR, reassignment and the ELR then run on the draft.
 // Last, the epochs are raised according to what differs, and the partition is marked dirty.
-func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)) {
+func (c *Core) updatePartition(now time.Time, p *partition, why Reason, edit func(*partitionDraft)) {
 	if p.damaged {
 		return
 	}
-	d := &draft{partitionRecord: p.partitionRecord, reason: why, broker: brokerkit.NoBroker}
+	d := &partitionDraft{partitionRecord: p.partitionRecord, reason: why, broker: brokerkit.NoBroker}
 	edit(d)
-	c.keepLed(now, p, d)
+	c.maintainISRAndLeader(now, p, d)
 	c.finishReassignment(d)
-	c.leaveFullDisk(d)
+	c.moveLeaderOffFullDisk(d)
 
 	isr := d.Replicas.where(d.ISR.has)
 	if d.Leader != brokerkit.NoBroker {
@@ -158,9 +162,9 @@ func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)
 		// came earlier in the same step.
 		d.Unclean = d.Unclean || c.dirty.unclean[p]
 		d.LeaderEpoch = max(p.nextLeaderEpoch(), d.minEpoch)
-		d.markEpoch()
+		d.recordEpochStart()
 		p.reports = nil
-		delete(c.waiting, p)
+		delete(c.reportDeadlines, p)
 	}
 	moved := !slices.Equal(d.Replicas, p.Replicas) || !slices.Equal(d.Removing, p.Removing) || !slices.Equal(d.Original, p.Original)
 	switch {
@@ -174,19 +178,19 @@ func (c *Core) revise(now time.Time, p *partition, why Reason, edit func(*draft)
 		c.dirty.partitions[p] = false // stored, but not sent to brokers
 	}
 	if moved {
-		c.dirty.copies[p.topic.name] = true
+		c.dirty.topicMirrors[p.topic.name] = true
 	}
 	d.ControllerEpoch = c.cfg.Epoch
 	before := p.state()
-	c.apply(p, d.partitionRecord)
+	c.setRecord(p, d.partitionRecord)
 	c.noteChange(before, p.state(), d)
 }
 
 // setRecord gives p its next record, whether decided or loaded, and updates the state that is
 // derived from it.
-func (c *Core) apply(p *partition, next partitionRecord) {
-	c.weigh(p.Replicas, -1)
-	c.weigh(next.Replicas, +1)
+func (c *Core) setRecord(p *partition, next partitionRecord) {
+	c.addLoad(p.Replicas, -1)
+	c.addLoad(next.Replicas, +1)
 	removal := brokerkit.Removal{TopicPartition: p.name(), TopicID: p.topic.ID}
 	for _, id := range p.Removed.without(next.Removed...) {
 		c.setRemoval(id, removal, false)

@@ -28,17 +28,17 @@ type Candidate struct {
 }
 
 // brokerLoad counts the partitions that a broker holds, and those that prefer it as leader.
-type load struct{ replicas, leaders int }
+type brokerLoad struct{ replicas, leaders int }
 
 // addLoad adds one partition's replicas to their brokers' loads, or subtracts them if by is -1.
-func (c *Core) weigh(replicas ids, by int) {
+func (c *Core) addLoad(replicas ids, by int) {
 	for i, id := range replicas {
-		l := c.load[id]
+		l := c.brokerLoads[id]
 		l.replicas += by
 		if i == 0 {
 			l.leaders += by
 		}
-		c.load[id] = l
+		c.brokerLoads[id] = l
 	}
 }
 
@@ -47,7 +47,7 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 	switch {
 	case int(req.First)+req.Partitions > MaxPartitionsPerTopic:
 		return nil, refusef(ErrLimit, "topic %q would pass the limit of %d partitions in a topic", req.Topic, MaxPartitionsPerTopic)
-	case c.partitions+req.Partitions > MaxPartitionsPerCluster:
+	case c.partitionCount+req.Partitions > MaxPartitionsPerCluster:
 		return nil, refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", req.Topic, MaxPartitionsPerCluster)
 	case len(assignment) > 0:
 		return assignment, c.checkAssignment(req, assignment)
@@ -70,7 +70,7 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 // up the number, and then, as in Kafka, those that are down. Both catch up when they can.
 func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 	known := ids(sortedKeys(c.brokers))
-	active := known.where(c.usable)
+	active := known.where(c.isActive)
 	if req.ReplicationFactor > len(known) {
 		remedy := "ask for fewer or set default.replication.factor"
 		if req.Topic == topicname.Offsets {
@@ -86,7 +86,7 @@ func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 	chosen := c.roomFirst(active).with(known...)[:max(count, req.ReplicationFactor)]
 	var candidates []Candidate
 	for _, id := range known.where(chosen.has) {
-		candidates = append(candidates, Candidate{ID: id, Rack: c.brokers[id].Rack, Replicas: c.load[id].replicas, Leaders: c.load[id].leaders})
+		candidates = append(candidates, Candidate{ID: id, Rack: c.brokers[id].Rack, Replicas: c.brokerLoads[id].replicas, Leaders: c.brokerLoads[id].leaders})
 	}
 	return candidates, nil
 }
@@ -103,7 +103,7 @@ func (c *Core) checkAssignment(req PlacementRequest, assignment [][]brokerkit.Br
 		if len(replicas) != req.ReplicationFactor {
 			return refusef(ErrInvalidAssignment, "%s has %d replicas, but the topic's replication factor is %d", tp, len(replicas), req.ReplicationFactor)
 		}
-		if !slices.ContainsFunc(replicas, c.usable) {
+		if !slices.ContainsFunc(replicas, c.isActive) {
 			return refusef(ErrInvalidAssignment, "every replica of %s is down or shutting down", tp)
 		}
 	}
@@ -135,10 +135,10 @@ func Spread(req PlacementRequest) ([][]brokerkit.BrokerID, error) {
 	if req.ReplicationFactor < 1 || req.ReplicationFactor > len(req.Brokers) {
 		return nil, fmt.Errorf("%d replicas do not fit on %d brokers", req.ReplicationFactor, len(req.Brokers))
 	}
-	ring := make([]*seat, len(req.Brokers))
+	ring := make([]*ringEntry, len(req.Brokers))
 	seed := uint64(0)
 	for i, b := range req.Brokers {
-		ring[i] = &seat{Candidate: b}
+		ring[i] = &ringEntry{Candidate: b}
 		seed += uint64(b.Replicas)
 	}
 	// Shuffling varies who follows whom, so that a dead leader's work is shared out.
@@ -149,29 +149,29 @@ func Spread(req PlacementRequest) ([][]brokerkit.BrokerID, error) {
 			if seed > 0 || i > 0 { // a cluster's first partitions go in order of id
 				random.Shuffle(len(ring), func(a, b int) { ring[a], ring[b] = ring[b], ring[a] })
 			}
-			arrange(ring)
+			orderRing(ring)
 		}
-		assignment = append(assignment, deal(ring, req.ReplicationFactor))
+		assignment = append(assignment, pickReplicas(ring, req.ReplicationFactor))
 	}
 	return assignment, nil
 }
 
 // ringEntry is a candidate, with the replicas and leaders that this request has given it so far.
-type seat struct {
+type ringEntry struct {
 	Candidate
-	dealt, led int
+	addedReplicas, addedLeaders int
 }
 
-// arrange puts the broker with the fewest leaders first, then the others by
+// orderRing puts the broker with the fewest leaders first, then the others by
 // their numbers of replicas, with the racks taking turns.
-func arrange(ring []*seat) {
-	slices.SortStableFunc(ring, func(a, b *seat) int { return cmp.Compare(a.Replicas+a.dealt, b.Replicas+b.dealt) })
-	first := slices.MinFunc(ring, func(a, b *seat) int { return cmp.Compare(a.Leaders+a.led, b.Leaders+b.led) })
+func orderRing(ring []*ringEntry) {
+	slices.SortStableFunc(ring, func(a, b *ringEntry) int { return cmp.Compare(a.Replicas+a.addedReplicas, b.Replicas+b.addedReplicas) })
+	first := slices.MinFunc(ring, func(a, b *ringEntry) int { return cmp.Compare(a.Leaders+a.addedLeaders, b.Leaders+b.addedLeaders) })
 	moveToFront(ring, first)
 
 	rackOrder := map[string]int{}
 	rackSize := map[string]int{}
-	rankInRack := map[*seat]int{}
+	rankInRack := map[*ringEntry]int{}
 	for i, s := range ring {
 		if rackSize[s.Rack] == 0 {
 			rackOrder[s.Rack] = i
@@ -179,28 +179,28 @@ func arrange(ring []*seat) {
 		rankInRack[s] = rackSize[s.Rack]
 		rackSize[s.Rack]++
 	}
-	slices.SortFunc(ring, func(a, b *seat) int {
+	slices.SortFunc(ring, func(a, b *ringEntry) int {
 		return cmp.Or(cmp.Compare(rankInRack[a], rankInRack[b]), cmp.Compare(rackOrder[a.Rack], rackOrder[b.Rack]))
 	})
 }
 
 // pickReplicas chooses one partition's replicas, and puts the preferred leader first.
-func deal(ring []*seat, factor int) []brokerkit.BrokerID {
+func pickReplicas(ring []*ringEntry, factor int) []brokerkit.BrokerID {
 	rest := slices.Clone(ring)
 	inRack := map[string]int{}
-	picked := make([]*seat, factor)
+	picked := make([]*ringEntry, factor)
 	for i := range picked {
-		s := slices.MinFunc(rest, func(a, b *seat) int {
-			return cmp.Or(cmp.Compare(inRack[a.Rack], inRack[b.Rack]), cmp.Compare(a.dealt, b.dealt))
+		s := slices.MinFunc(rest, func(a, b *ringEntry) int {
+			return cmp.Or(cmp.Compare(inRack[a.Rack], inRack[b.Rack]), cmp.Compare(a.addedReplicas, b.addedReplicas))
 		})
 		moveToFront(rest, s)
 		picked[i] = s
 		rest = rest[1:]
 		inRack[s.Rack]++
-		s.dealt++
+		s.addedReplicas++
 	}
-	moveToFront(picked, slices.MinFunc(picked, func(a, b *seat) int { return cmp.Compare(a.led, b.led) }))
-	picked[0].led++
+	moveToFront(picked, slices.MinFunc(picked, func(a, b *ringEntry) int { return cmp.Compare(a.addedLeaders, b.addedLeaders) }))
+	picked[0].addedLeaders++
 	replicas := make([]brokerkit.BrokerID, factor)
 	for i, s := range picked {
 		replicas[i] = s.ID
@@ -208,7 +208,7 @@ func deal(ring []*seat, factor int) []brokerkit.BrokerID {
 	return replicas
 }
 
-func moveToFront(ring []*seat, s *seat) {
+func moveToFront(ring []*ringEntry, s *ringEntry) {
 	copy(ring[1:], ring[:slices.Index(ring, s)])
 	ring[0] = s
 }

@@ -168,5 +168,5 @@ func (h *history) heal() {
 		h.confirmRemovals(id + 1)
 		require.Empty(h.t, h.removalsOf(id+1))
 	}
-	require.Empty(h.t, h.graves)
+	require.Empty(h.t, h.pendingDeletions)
 }

@@ -37,7 +37,7 @@ func (c *Core) startReassignment(now time.Time, p *partition, target ids) error 
 	if err := c.checkReplicas(p.name(), target); err != nil {
 		return err
 	}
-	c.revise(now, p, moveStarted, func(d *draft) {
+	c.updatePartition(now, p, moveStarted, func(d *partitionDraft) {
 		if d.Original == nil {
 			d.Original = d.Replicas
 		}
@@ -53,17 +53,17 @@ func (c *Core) startReassignment(now time.Time, p *partition, target ids) error 
 
 // finishReassignment completes a reassignment once every added replica is in sync. It also waits
 // until the target has as many replicas in sync as the original replicas have, or all of its own.
-func (c *Core) finishReassignment(d *draft) {
+func (c *Core) finishReassignment(d *partitionDraft) {
 	if d.Original == nil || d.Leader == brokerkit.NoBroker {
 		return
 	}
 	target := d.target()
-	inSync := target.where(c.sound(&d.partitionRecord).has)
+	inSync := target.where(c.healthyISR(&d.partitionRecord).has)
 	if len(d.adding().without(inSync...)) > 0 || len(inSync) < min(len(target), len(d.Original.where(d.ISR.has))) {
 		return
 	}
 	if !target.has(d.Leader) {
-		successors := inSync.where(c.usable)
+		successors := inSync.where(c.isActive)
 		if len(successors) == 0 {
 			return
 		}
@@ -71,7 +71,7 @@ func (c *Core) finishReassignment(d *draft) {
 	}
 	d.reason = moveFinished
 	d.broker = brokerkit.NoBroker
-	d.keepOnly(target)
+	d.endReassignment(target)
 }
 
 func (c *Core) cancelReassignment(now time.Time, p *partition) error {
@@ -82,11 +82,11 @@ func (c *Core) cancelReassignment(now time.Time, p *partition) error {
 	if len(kept) == 0 && len(p.ISR.with(p.ELR...).without(p.Original...)) > 0 && !c.topicSettings(p.topic).UncleanElection {
 		return refusef(ErrInvalidAssignment, "the move of %s cannot be cancelled: none of its original replicas %v is in sync", p.name(), p.Original)
 	}
-	c.revise(now, p, moveCancelled, func(d *draft) {
+	c.updatePartition(now, p, moveCancelled, func(d *partitionDraft) {
 		if !d.Original.has(d.Leader) {
 			d.elect(brokerkit.NoBroker)
 		}
-		d.keepOnly(d.Original)
+		d.endReassignment(d.Original)
 	})
 	return nil
 }
@@ -94,7 +94,7 @@ func (c *Core) cancelReassignment(now time.Time, p *partition) error {
 // endReassignment ends a reassignment with the given replicas. Dropping a replica begins a leader
 // epoch, so that the leader forgets that replica's end offset: if it is added again, its log will
 // have been deleted.
-func (d *draft) keepOnly(replicas ids) {
+func (d *partitionDraft) endReassignment(replicas ids) {
 	if dropped := d.Replicas.without(replicas...); len(dropped) > 0 {
 		d.Removed = d.Removed.with(dropped...)
 		if !d.newEpoch { // electing again would clear the Unclean flag of an election in this draft

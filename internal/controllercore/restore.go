@@ -74,7 +74,7 @@ type restoreRecord struct {
 // the next [Step] records the restore and ends the term.
 func (c *Core) CheckStoreVersion(from Caller, version string) {
 	seen, ok := parseStoreVersion([]byte(version))
-	if !ok || c.hasPassed(seen) {
+	if !ok || c.storeIncludes(seen) {
 		return
 	}
 	c.log.Warn("a broker has seen metadata that this controller lacks", "id", from.ID, "controller_epoch", seen.Epoch, "at", time.UnixMilli(seen.Time))
@@ -85,7 +85,7 @@ func (c *Core) CheckStoreVersion(from Caller, version string) {
 
 // restoreDetectedStep returns the step that records a restore and ends the term. A controller that
 // has merely been replaced also meets versions that it lacks, but it is fenced, so its write fails.
-func (c *Core) noticeRestore(seen StoreVersion) Step {
+func (c *Core) restoreDetectedStep(seen StoreVersion) Step {
 	epoch := EncodeEpoch(int64(max(seen.Epoch, c.cfg.Epoch)) + controllerEpochMargin)
 	record := restoreRecord{Version: stateVersion, Reason: reasonRestore, Seen: seen, From: c.lastChangeBefore(seen.Time)}
 	writes := []Write{{RestoredKey, encode(record)}, {ControllerEpochKey, epoch}, {TermKey, epoch}}
@@ -126,17 +126,17 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 	floor := lost + partitionEpochMargin + int32(max(now.UnixMilli(), 0)%partitionEpochMargin)
 	c.stamp.MaxEpoch = floor
 	for p := range c.allPartitions {
-		c.distrust(now, p, floor)
+		c.markDistrusted(now, p, floor)
 		// A move may have been cancelled or reversed since, so it ends with every replica kept.
-		c.revise(now, p, storeRestored, func(d *draft) {
+		c.updatePartition(now, p, storeRestored, func(d *partitionDraft) {
 			d.Original = nil
 			d.Removing = nil
 			d.Removed = nil
 		})
 	}
 	if moves := keys[ReassignKey]; moves != nil { // this request would start the moves again
-		c.see(ReassignKey, moves)
-		c.dirty.litter[ReassignKey] = true
+		c.recordOperatorKey(ReassignKey, moves)
+		c.dirty.obsoleteKeys[ReassignKey] = true
 	}
 }
 
@@ -147,17 +147,17 @@ func (c *Core) holdDeletions() {
 	if c.restore != nil && !c.dirty.restore {
 		return
 	}
-	for key, deletion := range c.graves {
+	for key, deletion := range c.pendingDeletions {
 		c.setHeld(key, deletion, c.restore != nil)
 	}
 }
 
-func (c *Core) setHeld(key string, deletion *grave, held bool) {
+func (c *Core) setHeld(key string, deletion *pendingDeletion, held bool) {
 	if deletion.Held == held {
 		return
 	}
 	deletion.Held = held
-	c.dirty.graves[key] = true
+	c.dirty.pendingDeletions[key] = true
 	for _, partition := range deletion.Partitions {
 		c.setRemoval(deletion.Broker, deletion.removal(partition), !held)
 	}
@@ -171,8 +171,8 @@ func (c *Core) ConfirmRestore(now time.Time) {
 	}
 	c.restore = nil
 	c.dirty.restore = true
-	c.dirty.repeatAll = true // for the partitions that brokers have put off
-	for key, deletion := range c.graves {
+	c.dirty.fullDelta = true // for the partitions that brokers have put off
+	for key, deletion := range c.pendingDeletions {
 		c.setHeld(key, deletion, false)
 	}
 	for p := range c.allPartitions {
@@ -219,9 +219,9 @@ func (c *Core) RestoreStatus() RestoreStatus {
 	status.Reason = c.restore.Reason
 	status.LastKept = fromMillis(c.restore.From)
 	status.LastLost = fromMillis(c.restore.Seen.Time)
-	status.Unreported = c.unreported()
+	status.Unreported = c.brokersWithoutLogList()
 	held := map[string]bool{}
-	for _, deletion := range c.graves {
+	for _, deletion := range c.pendingDeletions {
 		if deletion.Held {
 			held[deletion.Topic] = true
 		}

@@ -51,14 +51,14 @@ func (s store) loadable() map[string][]byte {
 // over after any prefix of the writes.
 type rig struct {
 	*Core
-	t        *testing.T
-	now      time.Time
-	store    store
-	stream   *Stream
-	cfg      Config
-	lives    map[brokerkit.BrokerID]Registration
-	logged   bytes.Buffer
-	topicIDs uint64
+	t             *testing.T
+	now           time.Time
+	store         store
+	stream        *Stream
+	cfg           Config
+	registrations map[brokerkit.BrokerID]Registration
+	logged        bytes.Buffer
+	topicIDs      uint64
 	// quick leaves out the check of every prefix.
 	quick bool
 	// minISR, unless zero, makes the brokers that register say it and record their epochs.
@@ -67,7 +67,7 @@ type rig struct {
 
 // newRig starts brokers 1 to n. The controller is broker 1.
 func newRig(t *testing.T, n int, settings ...string) *rig {
-	r := &rig{t: t, now: time.Unix(1e9, 0), store: store{}, lives: map[brokerkit.BrokerID]Registration{}}
+	r := &rig{t: t, now: time.Unix(1e9, 0), store: store{}, registrations: map[brokerkit.BrokerID]Registration{}}
 	r.cfg = Config{ID: 1, ClusterID: "cluster", Settings: pairs(settings...), Logger: slog.New(slog.NewTextHandler(&r.logged, nil))}
 	r.cfg.NewTopicID = func() (id brokerkit.TopicID) {
 		r.topicIDs++
@@ -137,25 +137,25 @@ func (r *rig) flush() Step {
 
 func (r *rig) requireLoadable() {
 	r.t.Helper()
-	heir, err := Load(Config{ID: r.cfg.ID, Epoch: r.cfg.Epoch + 1, Settings: r.cfg.Settings}, r.now, r.store.loadable())
+	successor, err := Load(Config{ID: r.cfg.ID, Epoch: r.cfg.Epoch + 1, Settings: r.cfg.Settings}, r.now, r.store.loadable())
 	require.NoError(r.t, err)
-	require.NoError(r.t, heir.Check())
-	for p := range heir.allPartitions {
+	require.NoError(r.t, successor.Check())
+	for p := range successor.allPartitions {
 		require.False(r.t, p.damaged && r.topics[p.topic.name] != nil && !r.topics[p.topic.name].partitions[p.index].damaged, p.name())
 	}
 }
 
 // register and expire change the store, and return the key, without the controller's noticing.
 func (r *rig) register(id brokerkit.BrokerID) string {
-	life := r.lives[id]
-	life.ID, life.Epoch, life.Addr = id, life.Epoch+1, fmt.Sprintf("b%d:9092", id)
-	if life.DirectoryID == "" {
-		life.DirectoryID = fmt.Sprintf("disk-%d-%d", id, life.Epoch)
+	reg := r.registrations[id]
+	reg.ID, reg.Epoch, reg.Addr = id, reg.Epoch+1, fmt.Sprintf("b%d:9092", id)
+	if reg.DirectoryID == "" {
+		reg.DirectoryID = fmt.Sprintf("disk-%d-%d", id, reg.Epoch)
 	}
 	if r.minISR > 0 {
-		life.MinISR, life.FoundEpoch, life.RecordedEpoch = r.minISR, life.RecordedEpoch, life.Epoch
+		reg.MinISR, reg.FoundEpoch, reg.RecordedEpoch = r.minISR, reg.RecordedEpoch, reg.Epoch
 	}
-	r.lives[id], r.store[BrokerKey(id)] = life, life.Encode(r.now)
+	r.registrations[id], r.store[BrokerKey(id)] = reg, reg.Encode(r.now)
 	return BrokerKey(id)
 }
 
@@ -165,9 +165,9 @@ func (r *rig) expire(id brokerkit.BrokerID) string {
 }
 
 func (r *rig) loseDisk(id brokerkit.BrokerID) {
-	life := r.lives[id]
-	life.DirectoryID = ""
-	r.lives[id] = life
+	reg := r.registrations[id]
+	reg.DirectoryID = ""
+	r.registrations[id] = reg
 }
 
 func (r *rig) observe(keys ...string) {
@@ -201,7 +201,7 @@ func (r *rig) pass(d time.Duration) {
 	r.now = end
 }
 
-func (r *rig) caller(id brokerkit.BrokerID) Caller { return Caller{id, r.lives[id].Epoch} }
+func (r *rig) caller(id brokerkit.BrokerID) Caller { return Caller{id, r.registrations[id].Epoch} }
 
 // create makes a topic with one list of replicas for each partition.
 func (r *rig) create(name string, assignment ...[]brokerkit.BrokerID) brokerkit.TopicID {
@@ -247,7 +247,7 @@ func (r *rig) proposal(tp brokerkit.TopicPartition, isr ...brokerkit.BrokerID) b
 	s := r.state(tp)
 	p := brokerkit.ISRProposal{TopicPartition: tp, TopicID: s.TopicID, LeaderEpoch: s.LeaderEpoch, PartitionEpoch: s.PartitionEpoch}
 	for _, id := range isr {
-		p.ISR = append(p.ISR, brokerkit.ISRMember{ID: id, Epoch: r.lives[id].Epoch})
+		p.ISR = append(p.ISR, brokerkit.ISRMember{ID: id, Epoch: r.registrations[id].Epoch})
 	}
 	return p
 }

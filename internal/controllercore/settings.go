@@ -65,15 +65,15 @@ func decodeSettings(value []byte) (map[string]string, error) {
 	return doc.Config, nil
 }
 
-// layers returns the broker settings in force on the controller, most specific first.
-func (c *Core) layers() []map[string]string {
+// settingsLayers returns the broker settings in force on the controller, most specific first.
+func (c *Core) settingsLayers() []map[string]string {
 	return []map[string]string{c.settings[c.cfg.ID], c.settings[AllBrokers], c.cfg.Settings}
 }
 
 // topicSettings resolves a topic's settings. Unclean elections are off until a restore is
 // confirmed.
 func (c *Core) topicSettings(t *topic) settings.Topic {
-	resolved := settings.ForTopic(t.Settings, c.layers()...)
+	resolved := settings.ForTopic(t.Settings, c.settingsLayers()...)
 	resolved.UncleanElection = resolved.UncleanElection && c.restore == nil
 	return resolved
 }
@@ -109,7 +109,7 @@ func (c *Core) alterTopic(now time.Time, change SettingsChange, validateOnly boo
 	if t == nil {
 		return unknownTopic(change.Topic)
 	}
-	values, err := c.edited(t.Settings, change)
+	values, err := c.applyEdits(t.Settings, change)
 	if err == nil {
 		err = checkTopicSettings(values)
 	}
@@ -123,7 +123,7 @@ func (c *Core) alterBroker(now time.Time, change SettingsChange, validateOnly bo
 	if change.Broker < AllBrokers {
 		return refusef(ErrInvalidRequest, "%d is not a broker id", change.Broker)
 	}
-	values, err := c.edited(c.settings[change.Broker], change)
+	values, err := c.applyEdits(c.settings[change.Broker], change)
 	if err == nil {
 		err = checkBrokerSettings(values)
 	}
@@ -133,18 +133,18 @@ func (c *Core) alterBroker(now time.Time, change SettingsChange, validateOnly bo
 	return err
 }
 
-func (c *Core) setTopicSettings(now time.Time, t *topic, values map[string]string, how cause) {
+func (c *Core) setTopicSettings(now time.Time, t *topic, values map[string]string, how recordChange) {
 	if maps.Equal(t.Settings, values) {
 		return
 	}
 	t.Settings = values
-	c.dirty.touch(t.name, how)
+	c.dirty.markTopic(t.name, how)
 	for _, p := range t.partitions {
 		c.applySettings(now, p)
 	}
 }
 
-func (c *Core) setBrokerSettings(now time.Time, id brokerkit.BrokerID, values map[string]string, how cause) {
+func (c *Core) setBrokerSettings(now time.Time, id brokerkit.BrokerID, values map[string]string, how recordChange) {
 	if maps.Equal(c.settings[id], values) {
 		return
 	}
@@ -158,12 +158,12 @@ func (c *Core) setBrokerSettings(now time.Time, id brokerkit.BrokerID, values ma
 // applySettings acts on a change that may have allowed an unclean election, or made an ISR large enough.
 func (c *Core) applySettings(now time.Time, p *partition) {
 	if p.Leader == brokerkit.NoBroker || len(p.ELR) > 0 {
-		c.settle(now, p, settingsChanged)
+		c.reevaluate(now, p, settingsChanged)
 	}
 }
 
 // applyEdits returns a copy of current with the change's edits made.
-func (c *Core) edited(current map[string]string, change SettingsChange) (map[string]string, error) {
+func (c *Core) applyEdits(current map[string]string, change SettingsChange) (map[string]string, error) {
 	values := map[string]string{}
 	edited := map[string]bool{}
 	if !change.Replace {
@@ -188,7 +188,7 @@ func (c *Core) edited(current map[string]string, change SettingsChange) (map[str
 			}
 			list, overridden := values[e.Name]
 			if !overridden {
-				list = c.inherited(e.Name)
+				list = c.inheritedValue(e.Name)
 			}
 			values[e.Name] = editList(list, e)
 		default:
@@ -198,11 +198,11 @@ func (c *Core) edited(current map[string]string, change SettingsChange) (map[str
 	return values, nil
 }
 
-// inherited returns the value that a setting has where it is not overridden.
-func (c *Core) inherited(name string) string {
+// inheritedValue returns the value that a setting has where it is not overridden.
+func (c *Core) inheritedValue(name string) string {
 	for _, s := range settings.All() {
 		if s.TopicName == name || s.BrokerName == name {
-			return s.Origins(nil, c.layers()...)[0].Value
+			return s.Origins(nil, c.settingsLayers()...)[0].Value
 		}
 	}
 	return ""

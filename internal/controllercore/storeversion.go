@@ -95,8 +95,8 @@ func (c *Core) loadHistory(keys map[string][]byte) {
 	}
 }
 
-// hasPassed reports whether the store holds all that it held at version v.
-func (c *Core) hasPassed(v StoreVersion) bool {
+// storeIncludes reports whether the store holds all that it held at version v.
+func (c *Core) storeIncludes(v StoreVersion) bool {
 	switch {
 	case v.MaxEpoch > c.stamp.MaxEpoch:
 		return false

@@ -75,16 +75,16 @@ func (s *Stream) Image() *Image { return s.image }
 // Serve returns what the polling broker lacks. That is nothing if it is up to
 // date, is ahead of this controller, or has not been admitted under its epoch.
 func (s *Stream) Serve(p Poll) []*Delta {
-	if s.image == nil || !lists(s.image.Brokers, p.From) || p.After.Compare(s.image.Position) >= 0 {
+	if s.image == nil || !containsBroker(s.image.Brokers, p.From) || p.After.Compare(s.image.Position) >= 0 {
 		return nil
 	}
 	missed := s.image.Position.Sequence - p.After.Sequence
 	if p.After.Epoch != s.image.Position.Epoch || p.After.Sequence < 0 || missed > int64(len(s.recent)) {
-		return []*Delta{s.image.full().only(p.From.ID)}
+		return []*Delta{s.image.fullDelta().forBroker(p.From.ID)}
 	}
 	var deltas []*Delta
 	for _, d := range s.recent[len(s.recent)-int(missed):] {
-		deltas = append(deltas, d.only(p.From.ID))
+		deltas = append(deltas, d.forBroker(p.From.ID))
 	}
 	return deltas
 }
@@ -125,10 +125,10 @@ func (f *Follower) Image() *Image { return f.image }
 // the broker's replicas must apply.
 func (f *Follower) Accept(d *Delta) (brokerkit.Update, bool) {
 	switch {
-	case !lists(d.Brokers, f.self),
+	case !containsBroker(d.Brokers, f.self),
 		f.image != nil && d.Position.Compare(f.image.Position) <= 0,
 		!d.Full && (!f.current || d.Position != f.image.Position.next()),
-		!f.image.fits(d):
+		!f.image.canApply(d):
 		return brokerkit.Update{}, false
 	}
 	u := f.update(d)
@@ -174,6 +174,6 @@ func (f *Follower) update(d *Delta) brokerkit.Update {
 	return u
 }
 
-func lists(brokers []Broker, who Caller) bool {
+func containsBroker(brokers []Broker, who Caller) bool {
 	return slices.ContainsFunc(brokers, func(b Broker) bool { return b.ID == who.ID && b.Epoch == who.Epoch })
 }

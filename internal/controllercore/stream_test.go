@@ -12,7 +12,7 @@ import (
 
 func (r *rig) follower(id brokerkit.BrokerID) *Follower {
 	f := NewFollower(id)
-	f.Registered(r.lives[id].Epoch)
+	f.Registered(r.registrations[id].Epoch)
 	return f
 }
 
@@ -57,7 +57,7 @@ func TestABrokerIsToldEverythingAndThenOnlyWhatChanges(t *testing.T) {
 func TestABrokerGetsAFullImageWhenItCannotGoOn(t *testing.T) {
 	for name, event := range map[string]func(*rig, *Follower){
 		"a new controller": func(r *rig, _ *Follower) { r.failOver(1) },
-		"a new life":       func(r *rig, f *Follower) { r.start(2); f.Registered(r.lives[2].Epoch) },
+		"a new life":       func(r *rig, f *Follower) { r.start(2); f.Registered(r.registrations[2].Epoch) },
 		"far behind": func(r *rig, _ *Follower) {
 			for i := range streamHistory + 1 {
 				r.set("retention.ms", fmt.Sprint(i))
@@ -72,7 +72,7 @@ func TestABrokerGetsAFullImageWhenItCannotGoOn(t *testing.T) {
 		updates := r.poll(f)
 		require.Len(t, updates, 1, name)
 		require.True(t, updates[0].Full, name)
-		require.Equal(t, r.lives[2].Epoch, updates[0].BrokerEpoch, name)
+		require.Equal(t, r.registrations[2].Epoch, updates[0].BrokerEpoch, name)
 	}
 }
 
@@ -95,10 +95,10 @@ func TestAFollowerRefusesAllButTheNextStep(t *testing.T) {
 	r.failOver(2)
 	r.poll(f)
 	require.Empty(t, deposed.Serve(f.Poll()))
-	require.False(t, accepts(deposed.Image().full()), "from a deposed controller")
+	require.False(t, accepts(deposed.Image().fullDelta()), "from a deposed controller")
 
 	r.failOver(1)
-	f.Registered(r.lives[2].Epoch + 1)
+	f.Registered(r.registrations[2].Epoch + 1)
 	require.Empty(t, r.stream.Serve(f.Poll()), "not admitted yet")
-	require.False(t, accepts(r.stream.Image().full()), "meant for the last life")
+	require.False(t, accepts(r.stream.Image().fullDelta()), "meant for the last life")
 }

@@ -101,7 +101,7 @@ func (c *Core) partitionsOf(spec TopicSpec) int {
 	case len(spec.Assignment) > 0:
 		return len(spec.Assignment)
 	case spec.Partitions == 0:
-		return int(c.static.Partitions)
+		return int(c.staticSettings.Partitions)
 	}
 	return int(spec.Partitions)
 }
@@ -125,7 +125,7 @@ func (c *Core) createTopic(token string, spec TopicSpec, validateOnly bool) (Top
 	case count < 0:
 		return TopicResult{}, refusef(ErrInvalidPartitions, "topic %q must have at least 1 partition", spec.Name)
 	case factor == 0:
-		factor = c.static.ReplicationFactor
+		factor = c.staticSettings.ReplicationFactor
 	}
 	assignment, err := c.assign(PlacementRequest{Topic: spec.Name, Partitions: count, ReplicationFactor: factor}, spec.Assignment)
 	if err != nil || validateOnly {
@@ -136,7 +136,7 @@ func (c *Core) createTopic(token string, spec TopicSpec, validateOnly bool) (Top
 	}}
 	c.addTopic(t)
 	delete(c.unassigned, t.name) // the brokers move any old logs of that name aside
-	c.grow(t, assignment)
+	c.appendPartitions(t, assignment)
 	c.dirty.topics[t.name] = createdByCall
 	c.log.Info("topic created", "topic", t.name, "topic_id", t.ID.String(), "partitions", count, "replication_factor", factor)
 	return t.result(), nil
@@ -152,34 +152,34 @@ func (c *Core) checkNewName(name string) error {
 	if err := c.checkNameUnused(name); err != nil {
 		return err
 	}
-	if other := c.folded[fold(name)]; other != nil {
+	if other := c.byCollisionKey[collisionKey(name)]; other != nil {
 		return refusef(ErrInvalidTopic, "topic %q collides with topic %q: metrics do not tell '.' from '_'", name, other.name)
 	}
 	return nil
 }
 
 // collisionKey is equal for names that differ only by '.' and '_', which metrics do not tell apart.
-func fold(name string) string { return strings.ReplaceAll(name, ".", "_") }
+func collisionKey(name string) string { return strings.ReplaceAll(name, ".", "_") }
 
 func (c *Core) addTopic(t *topic) {
 	c.topics[t.name] = t
 	c.byID[t.ID] = t
-	c.folded[fold(t.name)] = t
+	c.byCollisionKey[collisionKey(t.name)] = t
 }
 
 func (c *Core) addPartition(t *topic, record partitionRecord) *partition {
 	p := &partition{topic: t, index: int32(len(t.partitions))}
 	t.partitions = append(t.partitions, p)
-	c.partitions++
-	c.apply(p, record)
+	c.partitionCount++
+	c.setRecord(p, record)
 	return p
 }
 
 // appendPartitions adds partitions, each of which must have a replica on an active broker. They are
 // empty, so every such replica starts in sync.
-func (c *Core) grow(t *topic, assignment [][]brokerkit.BrokerID) {
+func (c *Core) appendPartitions(t *topic, assignment [][]brokerkit.BrokerID) {
 	for _, replicas := range assignment {
-		isr := ids(replicas).where(c.usable)
+		isr := ids(replicas).where(c.isActive)
 		isr = c.roomFirst(isr)[:1].with(isr...)
 		p := c.addPartition(t, partitionRecord{
 			Version: stateVersion, ControllerEpoch: c.cfg.Epoch, TopicID: t.ID,
@@ -188,7 +188,7 @@ func (c *Core) grow(t *topic, assignment [][]brokerkit.BrokerID) {
 		c.dirty.partitions[p] = true
 	}
 	t.Partitions = int32(len(t.partitions))
-	c.dirty.touch(t.name, recordOnly)
+	c.dirty.markTopic(t.name, recordOnly)
 }
 
 // CreatePartitions grows each topic that it can. The token is as in [Core.CreateTopics].
@@ -240,7 +240,7 @@ func (c *Core) createPartitions(token string, t *topic, spec PartitionsSpec, val
 	}, spec.Assignment)
 	if err == nil && !validateOnly {
 		t.GrownBy = token
-		c.grow(t, assignment)
+		c.appendPartitions(t, assignment)
 	}
 	return err
 }

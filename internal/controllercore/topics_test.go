@@ -119,11 +119,11 @@ func TestTheLimitsOnPartitionsHold(t *testing.T) {
 		require.NoError(t, grow(count))
 	}
 	require.ErrorContains(t, grow(MaxPartitionsPerTopic+1), "50000 partitions in a topic")
-	for i := 0; r.partitions < MaxPartitionsPerCluster; i++ {
+	for i := 0; r.partitionCount < MaxPartitionsPerCluster; i++ {
 		require.NoError(t, create(fmt.Sprint("t", i), MaxPartitionsPerRequest))
 	}
 	require.ErrorContains(t, create("more", 1), "limit of 200000")
-	require.LessOrEqual(t, len(r.topics["t"].encodeAssignment()), maxCopyBytes)
+	require.LessOrEqual(t, len(r.topics["t"].encodeAssignment()), maxMirrorBytes)
 }
 
 func TestAPlacementsResultIsChecked(t *testing.T) {
@@ -152,7 +152,7 @@ func TestATopicIsDeletedAndCreatedAgainWhileAReplicaIsDown(t *testing.T) {
 	r.start(2)
 
 	follower := NewFollower(2)
-	follower.Registered(r.lives[2].Epoch)
+	follower.Registered(r.registrations[2].Epoch)
 	update, ok := follower.Accept(r.stream.Serve(follower.Poll())[0])
 	require.True(t, ok)
 	require.Equal(t, []brokerkit.Removal{{TopicPartition: t0, TopicID: old}, {TopicPartition: tp("t", 1), TopicID: old}}, update.Removals)
@@ -163,7 +163,7 @@ func TestATopicIsDeletedAndCreatedAgainWhileAReplicaIsDown(t *testing.T) {
 	r.confirmRemovals(1)
 	r.confirmRemovals(2)
 	for key := range r.store {
-		require.False(t, strings.Contains(key, "topics") || strings.HasPrefix(key, graveDir), "%s is left", key)
+		require.False(t, strings.Contains(key, "topics") || strings.HasPrefix(key, pendingDeletionDir), "%s is left", key)
 	}
 }
 
@@ -183,7 +183,7 @@ func TestADeletionCutShortRemovesNoReplica(t *testing.T) {
 	r.create("t", ids{1})
 	r.DeleteTopics(r.now, []TopicRef{{Name: "t"}}, false)
 	grave := r.Flush().Writes[0][0]
-	require.Contains(t, grave.Key, graveDir)
+	require.Contains(t, grave.Key, pendingDeletionDir)
 	r.store.write(grave)
 	r.failOver(2)
 	r.want(t0, "replicas=[1] isr=[1] leader=1 epoch=0")

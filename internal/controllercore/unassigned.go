@@ -14,8 +14,8 @@ import (
 // A log is unassigned if it is on a broker's disk, and the metadata neither gives it to that
 // broker nor orders its removal. Brokers list theirs in every term, so the lists are not stored.
 
-// logKey names a topic as the disks know it.
-type logKey struct {
+// topicKey names a topic as the disks know it.
+type topicKey struct {
 	name string
 	id   brokerkit.TopicID
 }
@@ -37,12 +37,12 @@ func (c *Core) ReportUnassigned(now time.Time, from Caller, logs []brokerkit.Log
 		return err
 	}
 	c.forgetUnassigned(from.ID)
-	c.reportedLogs[from.ID] = true
+	c.listedLogs[from.ID] = true
 	for _, l := range logs {
 		p := c.partitionOf(l.TopicID, l.TopicPartition)
 		switch {
 		case topicname.Check(l.Topic) != nil || l.TopicID == brokerkit.TopicID{} || l.Partition < 0 || l.Partition >= MaxPartitionsPerTopic:
-		case c.graves[graveKey(l.TopicID, from.ID)] != nil:
+		case c.pendingDeletions[pendingDeletionKey(l.TopicID, from.ID)] != nil:
 		case p != nil && (p.Replicas.has(from.ID) || p.Removed.has(from.ID)):
 		case p != nil && c.restore != nil:
 			c.addReplicas(now, p, ids{from.ID})
@@ -74,13 +74,13 @@ func (c *Core) forgetUnassigned(id brokerkit.BrokerID) {
 			}
 			maps.DeleteFunc(held, func(_ int32, brokers ids) bool { return len(brokers) == 0 })
 			if len(held) == 0 {
-				c.forgetTopic(logKey{name, topicID})
+				c.forgetTopic(topicKey{name, topicID})
 			}
 		}
 	}
 }
 
-func (c *Core) forgetTopic(key logKey) {
+func (c *Core) forgetTopic(key topicKey) {
 	delete(c.unassigned[key.name], key.id)
 	if len(c.unassigned[key.name]) == 0 {
 		delete(c.unassigned, key.name)
@@ -90,7 +90,7 @@ func (c *Core) forgetTopic(key logKey) {
 // addReplicas gives p the brokers that turn out to have its log, as they do after a
 // reassignment that the store has forgotten.
 func (c *Core) addReplicas(now time.Time, p *partition, brokers ids) {
-	c.revise(now, p, logFound, func(d *draft) {
+	c.updatePartition(now, p, logFound, func(d *partitionDraft) {
 		added := brokers.without(d.Replicas...)
 		d.Replicas = d.target().with(added...).with(d.Removing...)
 		d.Removed = d.Removed.without(added...)
@@ -99,13 +99,13 @@ func (c *Core) addReplicas(now time.Time, p *partition, brokers ids) {
 		}
 	})
 	if p.Leader == brokerkit.NoBroker {
-		c.distrust(now, p, 0)
+		c.markDistrusted(now, p, 0)
 	}
 }
 
-// unreported returns the brokers that have not listed their logs in this term.
-func (c *Core) unreported() ids {
-	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return !c.reportedLogs[id] })
+// brokersWithoutLogList returns the brokers that have not listed their logs in this term.
+func (c *Core) brokersWithoutLogList() ids {
+	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return !c.listedLogs[id] })
 }
 
 // AwaitLogLists returns a retriable error while, after a restore, the controller still waits for
@@ -115,7 +115,7 @@ func (c *Core) AwaitLogLists(now time.Time) error {
 	if c.restore == nil {
 		return nil
 	}
-	if awaited := c.awaitedLists(now); len(awaited) > 0 {
+	if awaited := c.awaitedLogLists(now); len(awaited) > 0 {
 		return refusef(ErrNotController, "the store has been restored, and brokers %v have yet to list their logs", awaited)
 	}
 	c.adoptKnownTopics(now)
@@ -125,14 +125,14 @@ func (c *Core) AwaitLogLists(now time.Time) error {
 // awaitedLogLists returns the brokers whose lists are still awaited. For one session timeout after
 // a restore that is every broker. For as long at the start of each later term, it is the active
 // ones.
-func (c *Core) awaitedLists(now time.Time) ids {
+func (c *Core) awaitedLogLists(now time.Time) ids {
 	switch {
-	case !now.Before(c.began.Add(c.static.SessionTimeout)):
+	case !now.Before(c.termStart.Add(c.staticSettings.SessionTimeout)):
 		return nil
-	case now.Before(time.UnixMilli(c.restore.Handled).Add(c.static.SessionTimeout)):
-		return c.unreported()
+	case now.Before(time.UnixMilli(c.restore.Handled).Add(c.staticSettings.SessionTimeout)):
+		return c.brokersWithoutLogList()
 	}
-	return c.unreported().where(c.usable)
+	return c.brokersWithoutLogList().where(c.isActive)
 }
 
 // checkNameUnused refuses a name for a new topic if that would displace logs that an operator has

@@ -18,8 +18,8 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 )
 
-// patience bounds every wait. Reaching it fails the test.
-const patience = 2 * time.Minute
+// waitTimeout bounds every wait. Reaching it fails the test.
+const waitTimeout = 2 * time.Minute
 
 // A Cluster is brokers that share a store. They are closed when the test ends.
 type Cluster struct {
@@ -130,7 +130,7 @@ func (c *Cluster) Running() []*Broker {
 
 // Context returns a context that ends with the test, or after two minutes.
 func (c *Cluster) Context() context.Context {
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
 	c.t.Cleanup(cancel)
 	return ctx
 }

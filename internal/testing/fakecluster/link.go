@@ -19,10 +19,10 @@ type Link struct {
 
 	mu sync.Mutex
 	// healed is nil unless the link is cut.
-	healed   chan struct{}
-	deaf     bool
-	sessions []*session
-	onCommit func(txn controller.Txn, commit func() error) error
+	healed     chan struct{}
+	dropEvents bool
+	sessions   []*session
+	onCommit   func(txn controller.Txn, commit func() error) error
 }
 
 func newLink(store controller.Store) *Link { return &Link{Store: store} }
@@ -46,11 +46,11 @@ func (l *Link) Heal() {
 	}
 }
 
-// Deafen drops the events of every watch from now on.
-func (l *Link) Deafen() {
+// DropWatchEvents drops the events of every watch from now on.
+func (l *Link) DropWatchEvents() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.deaf = true
+	l.dropEvents = true
 }
 
 // OnCommit passes every later commit through f. Nil stops that.
@@ -128,7 +128,7 @@ func (l *Link) Watch(ctx context.Context, key string, changed func(controller.Wa
 	return l.Store.Watch(ctx, key, func(event controller.WatchEvent) {
 		l.mu.Lock()
 		healed := l.healed
-		deaf := l.deaf
+		dropEvents := l.dropEvents
 		l.mu.Unlock()
 		if healed != nil {
 			select {
@@ -138,7 +138,7 @@ func (l *Link) Watch(ctx context.Context, key string, changed func(controller.Wa
 				return
 			}
 		}
-		if !deaf {
+		if !dropEvents {
 			changed(event)
 		}
 	})

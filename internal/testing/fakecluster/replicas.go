@@ -56,11 +56,11 @@ type Replicas struct {
 	wake chan struct{}
 	stop func()
 
-	states  map[brokerkit.TopicPartition]brokerkit.PartitionState
-	last    brokerkit.Update
-	owed    []brokerkit.ReplicaReport
-	lagging []brokerkit.BrokerID
-	failure error
+	states        map[brokerkit.TopicPartition]brokerkit.PartitionState
+	last          brokerkit.Update
+	unsentReports []brokerkit.ReplicaReport
+	lagging       []brokerkit.BrokerID
+	failure       error
 }
 
 func newReplicas(id brokerkit.BrokerID, disk *Disk, node *controller.Node) *Replicas {
@@ -82,18 +82,20 @@ func (r *Replicas) Apply(_ context.Context, u brokerkit.Update) error {
 	r.last = u
 	if u.Full {
 		r.states = map[brokerkit.TopicPartition]brokerkit.PartitionState{}
-		r.owed = nil
+		r.unsentReports = nil
 	}
 	for _, removal := range u.Removals {
 		delete(r.logs, removal)
 		delete(r.states, removal.TopicPartition)
-		r.owed = append(r.owed, brokerkit.ReplicaReport{TopicPartition: removal.TopicPartition, TopicID: removal.TopicID, Status: brokerkit.ReplicaRemoved})
+		r.unsentReports = append(r.unsentReports, brokerkit.ReplicaReport{
+			TopicPartition: removal.TopicPartition, TopicID: removal.TopicID, Status: brokerkit.ReplicaRemoved,
+		})
 	}
 	for _, s := range u.Partitions {
 		r.states[s.TopicPartition] = s
 		r.logs[brokerkit.Removal{TopicPartition: s.TopicPartition, TopicID: s.TopicID}] = true
 		if s.Leader == brokerkit.NoBroker {
-			r.owed = append(r.owed, brokerkit.ReplicaReport{
+			r.unsentReports = append(r.unsentReports, brokerkit.ReplicaReport{
 				TopicPartition: s.TopicPartition, TopicID: s.TopicID, LeaderEpoch: s.LeaderEpoch, Status: brokerkit.ReplicaIntact, EndOffset: r.end,
 			})
 		}
@@ -143,7 +145,7 @@ func (r *Replicas) run(ctx context.Context) {
 			return
 		}
 		var err error
-		reports, proposals := r.take()
+		reports, proposals := r.takePending()
 		if len(reports) > 0 {
 			err = r.node.Report(ctx, reports)
 		}
@@ -154,14 +156,14 @@ func (r *Replicas) run(ctx context.Context) {
 		if err != nil {
 			retry = time.After(100 * time.Millisecond)
 			r.mu.Lock()
-			r.owed = append(reports, r.owed...)
+			r.unsentReports = append(reports, r.unsentReports...)
 			r.mu.Unlock()
 		}
 	}
 }
 
 // takePending returns the unsent reports, and a proposal for each ISR that this broker can expand.
-func (r *Replicas) take() (reports []brokerkit.ReplicaReport, proposals []brokerkit.ISRProposal) {
+func (r *Replicas) takePending() (reports []brokerkit.ReplicaReport, proposals []brokerkit.ISRProposal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s := range maps.Values(r.states) {
@@ -179,7 +181,7 @@ func (r *Replicas) take() (reports []brokerkit.ReplicaReport, proposals []broker
 			proposals = append(proposals, p)
 		}
 	}
-	reports = r.owed
-	r.owed = nil
+	reports = r.unsentReports
+	r.unsentReports = nil
 	return reports, proposals
 }

@@ -11,20 +11,20 @@ import (
 
 // Check returns an error if the state breaks an invariant. The invariants hold after every event.
 func (c *Core) Check() error {
-	recount := &Core{load: map[brokerkit.BrokerID]load{}}
+	recount := &Core{brokerLoads: map[brokerkit.BrokerID]brokerLoad{}}
 	for _, name := range sortedKeys(c.topics) {
 		for _, p := range c.topics[name].partitions {
-			recount.partitions++
-			recount.weigh(p.Replicas, 1)
+			recount.partitionCount++
+			recount.addLoad(p.Replicas, 1)
 			if err := c.checkPartition(p); err != nil {
 				return fmt.Errorf("%s %+v: %w", p.name(), p.partitionRecord, err)
 			}
 		}
 	}
-	loaded := maps.Clone(c.load)
-	maps.DeleteFunc(loaded, func(_ brokerkit.BrokerID, l load) bool { return l == load{} })
-	if recount.partitions != c.partitions || !maps.Equal(recount.load, loaded) {
-		return fmt.Errorf("counted %d partitions and %v, but there are %d and %v", c.partitions, loaded, recount.partitions, recount.load)
+	loaded := maps.Clone(c.brokerLoads)
+	maps.DeleteFunc(loaded, func(_ brokerkit.BrokerID, l brokerLoad) bool { return l == brokerLoad{} })
+	if recount.partitionCount != c.partitionCount || !maps.Equal(recount.brokerLoads, loaded) {
+		return fmt.Errorf("counted %d partitions and %v, but there are %d and %v", c.partitionCount, loaded, recount.partitionCount, recount.brokerLoads)
 	}
 	return nil
 }
@@ -33,8 +33,8 @@ func (c *Core) checkPartition(p *partition) error {
 	if p.damaged {
 		return nil
 	}
-	healthy := c.sound(&p.partitionRecord)
-	isDead := func(id brokerkit.BrokerID) bool { return c.presence(id) == dead }
+	healthy := c.healthyISR(&p.partitionRecord)
+	isDead := func(id brokerkit.BrokerID) bool { return c.liveness(id) == dead }
 	switch {
 	case p.Leader != brokerkit.NoBroker && isDead(p.Leader):
 		return errors.New("the leader is dead")

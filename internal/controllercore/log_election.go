@@ -31,7 +31,7 @@ import (
 // was committed meanwhile, so what was written meanwhile is left out of the comparison.
 
 // logReport is what a replica reported about its log.
-type reach struct {
+type logReport struct {
 	lastEpoch int32
 	endOffset int64
 	// lost is set if the log is missing or damaged. endOffset is then the end of the committed
@@ -41,7 +41,7 @@ type reach struct {
 	summary *brokerkit.LogSummary
 }
 
-func (r reach) end() brokerkit.EpochEnd {
+func (r logReport) end() brokerkit.EpochEnd {
 	return brokerkit.EpochEnd{Epoch: r.lastEpoch, EndOffset: r.endOffset}
 }
 
@@ -51,7 +51,7 @@ func compareEnds(a, b brokerkit.EpochEnd) int {
 
 // endBefore returns the end of the log without the given leader epoch and later ones, if the
 // report says where that is.
-func (r reach) endBefore(epoch int32) brokerkit.EpochEnd {
+func (r logReport) endBefore(epoch int32) brokerkit.EpochEnd {
 	if r.summary == nil {
 		return r.end()
 	}
@@ -67,7 +67,7 @@ func (r reach) endBefore(epoch int32) brokerkit.EpochEnd {
 // contains reports whether the log has the record that ends at point. If the report cannot tell,
 // known is false. Compaction can remove a whole epoch, whose offsets then seem to belong to the
 // epoch before.
-func (r reach) holds(point brokerkit.EpochEnd, compacted bool) (has, known bool) {
+func (r logReport) contains(point brokerkit.EpochEnd, compacted bool) (has, known bool) {
 	switch {
 	case point.EndOffset > r.endOffset, r.lastEpoch >= 0 && point.Epoch > r.lastEpoch:
 		return false, true
@@ -93,7 +93,7 @@ func (r reach) holds(point brokerkit.EpochEnd, compacted bool) (has, known bool)
 }
 
 // logComparison is the result of comparing the reports received so far.
-type comparison struct {
+type logComparison struct {
 	// reported holds the replicas that have reported an intact log. sufficient holds those of them
 	// that lack no known commit.
 	reported, sufficient ids
@@ -105,12 +105,12 @@ type comparison struct {
 	// behindWinners holds the replicas that lack records which the winners have from before an
 	// unclean election. Only an older copy of a directory brings such records back, and that
 	// replica treats them as committed.
-	overtaken ids
+	behindWinners ids
 }
 
 // compareLogs applies the three rules at the top of this file.
-func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
-	var result comparison
+func (c *Core) compareLogs(p *partition, d *partitionDraft, eligible ids) logComparison {
+	var result logComparison
 	// A report of an intact log can arrive after the one that withdrew it.
 	result.reported = p.reported(d, d.Replicas.without(slices.Concat(d.Failed, d.Lost)...)).where(func(id brokerkit.BrokerID) bool { return !p.reports[id].lost })
 	if !slices.ContainsFunc(result.reported, eligible.has) {
@@ -119,7 +119,7 @@ func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 	compacted := c.topicSettings(p.topic).Compact
 	commit, end := p.knownCommit(d)
 	result.sufficient = result.reported.where(func(id brokerkit.BrokerID) bool {
-		has, known := p.reports[id].holds(commit, compacted)
+		has, known := p.reports[id].contains(commit, compacted)
 		return (has || !known) && p.reports[id].endOffset >= end
 	})
 	candidates := result.sufficient.where(eligible.has)
@@ -127,14 +127,14 @@ func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 		result.complete = candidates.without(d.Unverified...)
 	}
 	if len(candidates) == 0 {
-		result.winners = p.furthest(result.sufficient)
+		result.winners = p.longestLogs(result.sufficient)
 		return result
 	}
 	best := candidates
 	if d.ProvisionalEpoch > 0 { // nothing written since the provisional election is committed
-		best = p.furthestBy(best, func(r reach) brokerkit.EpochEnd { return r.endBefore(d.ProvisionalEpoch) })
+		best = p.longestLogsBy(best, func(r logReport) brokerkit.EpochEnd { return r.endBefore(d.ProvisionalEpoch) })
 	}
-	result.winners = p.furthest(best)
+	result.winners = p.longestLogs(best)
 	challengers := result.sufficient
 	if len(result.complete) > 0 {
 		challengers = challengers.where(d.Uncompared.has)
@@ -142,22 +142,22 @@ func (c *Core) compareLogs(p *partition, d *draft, eligible ids) comparison {
 	bestEnd := p.reports[result.winners[0]].end()
 	longer := challengers.where(func(id brokerkit.BrokerID) bool {
 		r := p.reports[id]
-		has, _ := r.holds(bestEnd, compacted)
+		has, _ := r.contains(bestEnd, compacted)
 		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset && r.lastEpoch >= max(bestEnd.Epoch, d.UncleanEpoch)
 		return (has || expired) && r.endOffset > bestEnd.EndOffset
 	})
 	if len(longer) > 0 {
-		result.winners = p.furthest(longer)
+		result.winners = p.longestLogs(longer)
 	}
 	if winner := p.reports[result.winners[0]]; winner.lastEpoch < d.UncleanEpoch {
-		result.overtaken = result.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset < winner.endOffset })
+		result.behindWinners = result.reported.where(func(id brokerkit.BrokerID) bool { return p.reports[id].endOffset < winner.endOffset })
 	}
 	return result
 }
 
 // knownCommit returns the latest commit that any report knows of. end is the highest offset known
 // to be committed whose epoch is unknown, because the replica no longer has the record.
-func (p *partition) knownCommit(d *draft) (commit brokerkit.EpochEnd, end int64) {
+func (p *partition) knownCommit(d *partitionDraft) (commit brokerkit.EpochEnd, end int64) {
 	commit.Epoch = -1
 	for _, id := range p.reported(d, d.Replicas) {
 		switch r := p.reports[id]; {
@@ -177,62 +177,62 @@ func (p *partition) knownCommit(d *draft) (commit brokerkit.EpochEnd, end int64)
 
 // electFromLogs looks for a leader when no member of the ISR is healthy. It waits for reports for
 // at most one session timeout, counted from the first report of an eligible replica.
-func (c *Core) revive(now time.Time, p *partition, d *draft) {
+func (c *Core) electFromLogs(now time.Time, p *partition, d *partitionDraft) {
 	eligible := d.eligible()
-	if c.aloneUp(d, eligible) {
-		result := comparison{reported: eligible, sufficient: eligible, complete: eligible.without(d.Unverified...), winners: eligible}
+	if c.isOnlyLiveReplica(d, eligible) {
+		result := logComparison{reported: eligible, sufficient: eligible, complete: eligible.without(d.Unverified...), winners: eligible}
 		d.electWinners(result)
 		return
 	}
 	result := c.compareLogs(p, d, eligible)
 	heard := slices.ContainsFunc(result.reported, eligible.has)
 	switch {
-	case heard && len(c.awaited(p, d, eligible, result)) > 0 && !due(now, c.waiting[p]):
+	case heard && len(c.awaitedReplicas(p, d, eligible, result)) > 0 && !due(now, c.reportDeadlines[p]):
 		c.awaitReports(now, p)
-	case len(result.winners) > 0 && c.heardEnough(p, d, eligible, result):
+	case len(result.winners) > 0 && c.haveEnoughReports(p, d, eligible, result):
 		d.electWinners(result)
 	case !heard && slices.ContainsFunc(eligible, c.mayReport(p)):
-		delete(c.waiting, p)
+		delete(c.reportDeadlines, p)
 	case c.topicSettings(p.topic).UncleanElection:
-		c.reviveUncleanly(now, p, d)
+		c.electUncleanAfterReports(now, p, d)
 	case !heard:
-		delete(c.waiting, p)
+		delete(c.reportDeadlines, p)
 	}
 }
 
 // mayReport returns a test for replicas whose report is yet to come, if their brokers are alive.
 func (c *Core) mayReport(p *partition) func(brokerkit.BrokerID) bool {
-	return func(id brokerkit.BrokerID) bool { return c.presence(id) != dead && !p.reports[id].lost }
+	return func(id brokerkit.BrokerID) bool { return c.liveness(id) != dead && !p.reports[id].lost }
 }
 
 // isOnlyLiveReplica reports whether the only eligible replica is a live member of the ISR, and
 // every other replica is dead or failed. Then there is nothing to compare or wait for, as on a lone
 // broker.
-func (c *Core) aloneUp(d *draft, eligible ids) bool {
-	if len(eligible) != 1 || d.Distrusted || !d.ISR.has(eligible[0]) || c.presence(eligible[0]) != live {
+func (c *Core) isOnlyLiveReplica(d *partitionDraft, eligible ids) bool {
+	if len(eligible) != 1 || d.Distrusted || !d.ISR.has(eligible[0]) || c.liveness(eligible[0]) != live {
 		return false
 	}
 	others := d.Replicas.without(eligible[0]).without(d.Failed...)
-	return !slices.ContainsFunc(others, func(id brokerkit.BrokerID) bool { return c.presence(id) != dead })
+	return !slices.ContainsFunc(others, func(id brokerkit.BrokerID) bool { return c.liveness(id) != dead })
 }
 
-// awaited returns the replicas whose reports are worth waiting for. Those of the ISR always
+// awaitedReplicas returns the replicas whose reports are worth waiting for. Those of the ISR always
 // are, since they may have records that were acknowledged under acks=1.
-func (c *Core) awaited(p *partition, d *draft, eligible ids, result comparison) ids {
+func (c *Core) awaitedReplicas(p *partition, d *partitionDraft, eligible ids, result logComparison) ids {
 	silent := d.Replicas.without(d.Failed...).without(p.reported(d, d.Replicas)...)
 	return silent.where(func(id brokerkit.BrokerID) bool {
 		switch {
-		case c.presence(id) == live, eligible.has(id) && d.ISR.has(id):
+		case c.liveness(id) == live, eligible.has(id) && d.ISR.has(id):
 			return true
 		case len(result.complete) > 0:
 			return false
 		}
-		return eligible.has(id) || c.presence(id) != dead
+		return eligible.has(id) || c.liveness(id) != dead
 	})
 }
 
-// heardEnough reports whether an election may do without the replicas that have not reported.
-func (c *Core) heardEnough(p *partition, d *draft, eligible ids, result comparison) bool {
+// haveEnoughReports reports whether an election may do without the replicas that have not reported.
+func (c *Core) haveEnoughReports(p *partition, d *partitionDraft, eligible ids, result logComparison) bool {
 	if d.Distrusted { // one whose disk has failed may be the only one to have a record
 		return len(p.reported(d, d.Replicas)) == len(d.Replicas) || c.reportsCoverCommits(p, d, result)
 	}
@@ -247,11 +247,11 @@ func (c *Core) heardEnough(p *partition, d *draft, eligible ids, result comparis
 
 // electUncleanAfterReports holds an unclean election. It first waits for reports as a clean
 // election does, since the choice of leader decides how much is lost.
-func (c *Core) reviveUncleanly(now time.Time, p *partition, d *draft) {
+func (c *Core) electUncleanAfterReports(now time.Time, p *partition, d *partitionDraft) {
 	candidates := c.uncleanCandidates(d)
 	switch reported := p.reported(d, candidates); {
-	case len(candidates) == 1 || len(reported) == len(candidates) || due(now, c.waiting[p]):
-		delete(c.waiting, p)
+	case len(candidates) == 1 || len(reported) == len(candidates) || due(now, c.reportDeadlines[p]):
+		delete(c.reportDeadlines, p)
 		c.electUnclean(p, d)
 	case len(reported) > 0:
 		c.awaitReports(now, p)
@@ -260,21 +260,21 @@ func (c *Core) reviveUncleanly(now time.Time, p *partition, d *draft) {
 
 // awaitReports starts the partition's wait for reports, unless it is already waiting.
 func (c *Core) awaitReports(now time.Time, p *partition) {
-	if _, started := c.waiting[p]; !started {
-		c.waiting[p] = now.Add(c.static.SessionTimeout)
-		c.nextWait = earlier(c.nextWait, c.waiting[p])
+	if _, started := c.reportDeadlines[p]; !started {
+		c.reportDeadlines[p] = now.Add(c.staticSettings.SessionTimeout)
+		c.nextReportDeadline = earlier(c.nextReportDeadline, c.reportDeadlines[p])
 	}
 }
 
 // electWinners makes the winners of a comparison the ISR, and the first of them the leader.
-func (d *draft) electWinners(result comparison) {
+func (d *partitionDraft) electWinners(result logComparison) {
 	if len(result.complete) == 0 {
 		d.Uncompared = d.Replicas
 	}
 	d.Uncompared = d.Uncompared.without(result.reported...)
-	d.mayLack = len(d.Replicas) > 1 && !slices.ContainsFunc(result.complete.where(d.ISR.has), result.winners.has)
+	d.mayLackRecords = len(d.Replicas) > 1 && !slices.ContainsFunc(result.complete.where(d.ISR.has), result.winners.has)
 	// A loser may be behind because it lost records.
-	d.ineligible = d.ineligible.with(result.reported.without(result.complete...)...).with(result.overtaken...)
+	d.ineligible = d.ineligible.with(result.reported.without(result.complete...)...).with(result.behindWinners...)
 	if d.Distrusted {
 		d.ineligible = d.Replicas
 	}
@@ -288,7 +288,7 @@ func (d *draft) electWinners(result comparison) {
 
 // reported returns the replicas in among that have reported in this leader epoch. A draft that
 // begins a new epoch makes every report obsolete.
-func (p *partition) reported(d *draft, among ids) ids {
+func (p *partition) reported(d *partitionDraft, among ids) ids {
 	return among.where(func(id brokerkit.BrokerID) bool {
 		_, ok := p.reports[id]
 		return ok && !d.newEpoch
@@ -297,9 +297,9 @@ func (p *partition) reported(d *draft, among ids) ids {
 
 // longestLogs returns the replicas in reported whose logs end at the highest epoch and offset, and
 // so are equal.
-func (p *partition) furthest(reported ids) ids { return p.furthestBy(reported, reach.end) }
+func (p *partition) longestLogs(reported ids) ids { return p.longestLogsBy(reported, logReport.end) }
 
-func (p *partition) furthestBy(reported ids, end func(reach) brokerkit.EpochEnd) ids {
+func (p *partition) longestLogsBy(reported ids, end func(logReport) brokerkit.EpochEnd) ids {
 	if len(reported) == 0 {
 		return nil
 	}
@@ -308,25 +308,25 @@ func (p *partition) furthestBy(reported ids, end func(reach) brokerkit.EpochEnd)
 }
 
 // recordLogReport keeps a replica's report, if the partition has no leader.
-func (p *partition) noteReach(from brokerkit.BrokerID, r brokerkit.ReplicaReport) {
+func (p *partition) recordLogReport(from brokerkit.BrokerID, r brokerkit.ReplicaReport) {
 	if p.Leader != brokerkit.NoBroker {
 		return
 	}
 	if p.reports == nil {
-		p.reports = map[brokerkit.BrokerID]reach{}
+		p.reports = map[brokerkit.BrokerID]logReport{}
 	}
-	p.reports[from] = reach{r.LastEpoch, r.EndOffset, r.Status == brokerkit.ReplicaLost, r.Summary}
+	p.reports[from] = logReport{r.LastEpoch, r.EndOffset, r.Status == brokerkit.ReplicaLost, r.Summary}
 }
 
 // handleFollowerAhead holds the election again because a follower has records that its leader
 // lacks, and refuses to truncate them. It does so once for each registration of that follower's
 // broker. If the follower loses again, both sides have committed records, and only an unclean
 // election makes it give up its own.
-func (c *Core) hearRefusal(now time.Time, p *partition, from brokerkit.BrokerID) {
+func (c *Core) handleFollowerAhead(now time.Time, p *partition, from brokerkit.BrokerID) {
 	if p.Refused.has(from) {
 		return
 	}
-	c.revise(now, p, followerAhead, func(d *draft) {
+	c.updatePartition(now, p, followerAhead, func(d *partitionDraft) {
 		d.broker = from
 		d.Refused = d.Refused.with(from)
 		d.Suspect = d.ISR

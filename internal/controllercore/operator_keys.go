@@ -22,7 +22,7 @@ import (
 // and after a request that it refuses, the controller writes the real state back to them.
 
 // maxMirrorBytes bounds the mirror of a topic's assignment. A larger assignment is left out of it.
-const maxCopyBytes = 256 << 10
+const maxMirrorBytes = 256 << 10
 
 // assignmentDoc is Kafka's document at /brokers/topics/T.
 type assignmentDoc struct {
@@ -52,30 +52,30 @@ func (c *Core) Observe(now time.Time, keys map[string][]byte) {
 	for _, key := range sortedKeys(keys) {
 		byDir[path.Dir(key)] = append(byDir[path.Dir(key)], key)
 	}
-	c.observeBrokers(now, c.registrations(byDir[BrokersDir], keys))
+	c.observeBrokers(now, c.decodeRegistrations(byDir[BrokersDir], keys))
 
 	// Settings go first: Kafka's way to create a topic is to write them first.
 	for _, key := range slices.Concat(byDir[BrokerConfigDir], byDir[TopicConfigDir], byDir[TopicsDir], byDir[AdminDir]) {
 		value := keys[key]
-		if old, known := c.seen[key]; known == (value != nil) && bytes.Equal(old, value) {
+		if old, known := c.operatorKeys[key]; known == (value != nil) && bytes.Equal(old, value) {
 			continue
 		}
-		c.see(key, value)
-		c.complain(key, c.request(now, key, value))
+		c.recordOperatorKey(key, value)
+		c.warnIfRefused(key, c.handleOperatorKey(now, key, value))
 	}
 	for _, key := range byDir[DeleteDir] {
 		if keys[key] != nil {
-			c.complain(key, c.DeleteTopics(now, []TopicRef{{Name: path.Base(key)}}, false)[0].Err)
-			c.dirty.litter[key] = true
+			c.warnIfRefused(key, c.DeleteTopics(now, []TopicRef{{Name: path.Base(key)}}, false)[0].Err)
+			c.dirty.obsoleteKeys[key] = true
 		}
 	}
 }
 
 // KnownChildren returns the children of dir that the core believes to exist. After a resync, the
 // caller compares them with a listing to tell [Core.Observe] which are gone.
-func (c *Core) Seen(dir string) []string {
+func (c *Core) KnownChildren(dir string) []string {
 	var keys []string
-	for key := range c.seen {
+	for key := range c.operatorKeys {
 		if path.Dir(key) == dir {
 			keys = append(keys, key)
 		}
@@ -88,22 +88,22 @@ func (c *Core) Seen(dir string) []string {
 	return keys
 }
 
-func (c *Core) see(key string, value []byte) {
+func (c *Core) recordOperatorKey(key string, value []byte) {
 	if value == nil {
-		delete(c.seen, key)
+		delete(c.operatorKeys, key)
 		return
 	}
-	c.seen[key] = value
+	c.operatorKeys[key] = value
 }
 
-func (c *Core) complain(key string, err error) {
+func (c *Core) warnIfRefused(key string, err error) {
 	if err != nil {
 		c.log.Warn("a key written by hand is refused", "key", key, "error", err)
 	}
 }
 
-// registrations decodes brokers' keys, leaving out the malformed.
-func (c *Core) registrations(names []string, keys map[string][]byte) map[brokerkit.BrokerID]*Registration {
+// decodeRegistrations decodes brokers' keys, leaving out the malformed.
+func (c *Core) decodeRegistrations(names []string, keys map[string][]byte) map[brokerkit.BrokerID]*Registration {
 	found := map[brokerkit.BrokerID]*Registration{}
 	for _, key := range names {
 		id, err := parseBrokerName(path.Base(key))
@@ -117,7 +117,7 @@ func (c *Core) registrations(names []string, keys map[string][]byte) map[brokerk
 		if err == nil {
 			r, err = DecodeRegistration(id, keys[key])
 		}
-		c.complain(key, err)
+		c.warnIfRefused(key, err)
 		if err == nil {
 			found[id] = &r
 		}
@@ -127,23 +127,23 @@ func (c *Core) registrations(names []string, keys map[string][]byte) map[brokerk
 
 // handleOperatorKey acts on a changed key. An empty key is not a request: ZooKeeper creates empty
 // keys as parents, and operators create a key before they set it.
-func (c *Core) request(now time.Time, key string, value []byte) error {
+func (c *Core) handleOperatorKey(now time.Time, key string, value []byte) error {
 	switch dir, name := path.Dir(key), path.Base(key); {
 	case dir == BrokerConfigDir:
-		return c.requestBrokerSettings(now, name, value)
+		return c.handleBrokerSettingsKey(now, name, value)
 	case dir == TopicConfigDir:
-		return c.requestTopicSettings(now, name, value)
+		return c.handleTopicSettingsKey(now, name, value)
 	case dir == TopicsDir:
-		return c.requestTopic(now, name, value)
+		return c.handleTopicKey(now, name, value)
 	case key == ReassignKey:
-		return c.requestMoves(now, value)
+		return c.handleReassignKey(now, value)
 	case key == PreferredKey && len(value) > 0:
-		return c.requestElections(now, value)
+		return c.handleElectionKey(now, value)
 	}
 	return nil
 }
 
-func (c *Core) requestBrokerSettings(now time.Time, name string, value []byte) error {
+func (c *Core) handleBrokerSettingsKey(now time.Time, name string, value []byte) error {
 	id, err := parseBrokerName(name)
 	if err != nil {
 		if len(value) == 0 {
@@ -152,7 +152,7 @@ func (c *Core) requestBrokerSettings(now time.Time, name string, value []byte) e
 		return err
 	}
 	if c.settings[id] != nil {
-		c.dirty.settingsCopies[id] = true
+		c.dirty.settingsMirrors[id] = true
 	}
 	if len(value) == 0 {
 		return nil
@@ -167,15 +167,15 @@ func (c *Core) requestBrokerSettings(now time.Time, name string, value []byte) e
 	return err
 }
 
-func (c *Core) requestTopicSettings(now time.Time, name string, value []byte) error {
+func (c *Core) handleTopicSettingsKey(now time.Time, name string, value []byte) error {
 	t := c.topics[name]
 	if t == nil {
-		if waiting := c.seen[TopicsDir+"/"+name]; len(waiting) > 0 { // it may have been refused for its settings
-			return c.requestTopic(now, name, waiting)
+		if waiting := c.operatorKeys[TopicsDir+"/"+name]; len(waiting) > 0 { // it may have been refused for its settings
+			return c.handleTopicKey(now, name, waiting)
 		}
 		return nil
 	}
-	c.dirty.copies[name] = true
+	c.dirty.topicMirrors[name] = true
 	if len(value) == 0 {
 		return nil
 	}
@@ -189,10 +189,10 @@ func (c *Core) requestTopicSettings(now time.Time, name string, value []byte) er
 	return err
 }
 
-func (c *Core) requestTopic(now time.Time, name string, value []byte) error {
+func (c *Core) handleTopicKey(now time.Time, name string, value []byte) error {
 	t := c.topics[name]
 	if t != nil {
-		c.dirty.copies[name] = true
+		c.dirty.topicMirrors[name] = true
 	}
 	if t != nil && value == nil { // the partitions' states were deleted with it, so store them again
 		for _, p := range t.partitions {
@@ -210,7 +210,7 @@ func (c *Core) requestTopic(now time.Time, name string, value []byte) error {
 	case err != nil:
 		return err
 	case t == nil:
-		return c.createByHand(now, name, assignment)
+		return c.createTopicFromKey(now, name, assignment)
 	case len(assignment) > len(t.partitions):
 		spec := PartitionsSpec{Topic: name, Count: int32(len(assignment)), Assignment: assignment[len(t.partitions):]}
 		return c.CreatePartitions(now, "", []PartitionsSpec{spec}, false)[0].Err
@@ -218,9 +218,9 @@ func (c *Core) requestTopic(now time.Time, name string, value []byte) error {
 	return fmt.Errorf("it adds no partition; replicas are moved through %s", ReassignKey)
 }
 
-func (c *Core) createByHand(now time.Time, name string, assignment [][]brokerkit.BrokerID) error {
+func (c *Core) createTopicFromKey(now time.Time, name string, assignment [][]brokerkit.BrokerID) error {
 	spec := TopicSpec{Name: name, Assignment: assignment}
-	if value := c.seen[TopicConfigDir+"/"+name]; len(value) > 0 {
+	if value := c.operatorKeys[TopicConfigDir+"/"+name]; len(value) > 0 {
 		var err error
 		if spec.Settings, err = decodeSettings(value); err != nil {
 			return fmt.Errorf("%s/%s: %w", TopicConfigDir, name, err)
@@ -263,7 +263,7 @@ func (t *topic) encodeAssignment() []byte {
 			doc.Removing[p.index] = p.Removing
 		}
 	}
-	if value := encode(doc); len(value) <= maxCopyBytes {
+	if value := encode(doc); len(value) <= maxMirrorBytes {
 		return value
 	}
 	return encode(assignmentDoc{Version: doc.Version, TopicID: doc.TopicID})
@@ -288,39 +288,39 @@ func decodePartitions(value []byte) ([]Reassignment, error) {
 	return listed, nil
 }
 
-func (c *Core) requestMoves(now time.Time, value []byte) error {
-	c.moves = nil
+func (c *Core) handleReassignKey(now time.Time, value []byte) error {
+	c.requestedMoves = nil
 	c.dirty.moves = len(value) > 0
 	if len(value) == 0 {
 		return nil
 	}
 	moves, err := decodePartitions(value)
-	c.moves = moves
+	c.requestedMoves = moves
 	return errors.Join(append(c.Reassign(now, moves), err)...)
 }
 
 // remainingMoves returns the next value of the reassignment key, which, as in
 // Kafka, lists the moves still under way and is deleted after the last.
 func (c *Core) remainingMoves() (value []byte, changed bool) {
-	before := len(c.moves)
-	c.moves = slices.DeleteFunc(c.moves, func(move Reassignment) bool {
+	before := len(c.requestedMoves)
+	c.requestedMoves = slices.DeleteFunc(c.requestedMoves, func(move Reassignment) bool {
 		p, err := c.partition(move.TopicPartition)
 		return err != nil || p.Original == nil || !slices.Equal(p.target(), move.Replicas)
 	})
-	if len(c.moves) == before {
+	if len(c.requestedMoves) == before {
 		return nil, before == 0 && c.dirty.moves
 	}
-	if len(c.moves) == 0 {
+	if len(c.requestedMoves) == 0 {
 		return nil, true
 	}
 	doc := partitionsDoc{Version: 1}
-	for _, move := range c.moves {
+	for _, move := range c.requestedMoves {
 		doc.Partitions = append(doc.Partitions, partitionEntry{move.Topic, &move.Partition, move.Replicas})
 	}
 	return encode(doc), true
 }
 
-func (c *Core) requestElections(now time.Time, value []byte) error {
+func (c *Core) handleElectionKey(now time.Time, value []byte) error {
 	c.dirty.elections = true
 	listed, err := decodePartitions(value)
 	for _, entry := range listed {

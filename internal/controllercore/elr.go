@@ -81,14 +81,14 @@ func (r *partitionRecord) eligible() ids {
 }
 
 // supportsELR reports whether the broker runs a release that knows about the ELR.
-func (c *Core) knowsELR(id brokerkit.BrokerID) bool {
+func (c *Core) supportsELR(id brokerkit.BrokerID) bool {
 	return c.brokers[id] != nil && c.brokers[id].MinISR > 0
 }
 
 // minISR returns the smallest ISR with which the given broker, as leader, commits records.
 func (c *Core) minISR(t *topic, r *partitionRecord, leader brokerkit.BrokerID) int {
 	static := c.cfg.Settings
-	if c.knowsELR(leader) {
+	if c.supportsELR(leader) {
 		static = map[string]string{"min.insync.replicas": strconv.Itoa(c.brokers[leader].MinISR)}
 	}
 	s := settings.ForTopic(t.Settings, c.settings[leader], c.settings[AllBrokers], static)
@@ -97,13 +97,13 @@ func (c *Core) minISR(t *topic, r *partitionRecord, leader brokerkit.BrokerID) i
 
 // updateEligibility brings the draft's ELR and related sets in line with its ISR. p still has the
 // ISR from before the change.
-func (c *Core) updateEligibility(p *partition, d *draft) {
+func (c *Core) updateEligibility(p *partition, d *partitionDraft) {
 	d.ELR = d.Replicas.where(func(id brokerkit.BrokerID) bool {
 		was := p.ISR.has(id) || d.ELR.has(id)
-		return was && !d.ISR.has(id) && !d.Lost.has(id) && !d.ineligible.has(id) && c.knowsELR(id)
+		return was && !d.ISR.has(id) && !d.Lost.has(id) && !d.ineligible.has(id) && c.supportsELR(id)
 	})
 	hasLeader := d.Leader != brokerkit.NoBroker
-	if hasLeader && len(d.ELR) > 0 && (!c.knowsELR(d.Leader) || len(d.ISR) >= c.minISR(p.topic, &d.partitionRecord, d.Leader)) {
+	if hasLeader && len(d.ELR) > 0 && (!c.supportsELR(d.Leader) || len(d.ISR) >= c.minISR(p.topic, &d.partitionRecord, d.Leader)) {
 		d.ELR = nil
 	}
 	d.Uncompared = d.Replicas.where(d.Uncompared.has).without(d.ISR...)
@@ -120,11 +120,11 @@ func (c *Core) updateEligibility(p *partition, d *draft) {
 
 // recordEpochStart records whether the draft's new leader epoch is unclean, unverified or
 // provisional.
-func (d *draft) markEpoch() {
+func (d *partitionDraft) recordEpochStart() {
 	if d.Unclean {
 		d.UncleanEpoch = d.LeaderEpoch
 	}
-	if d.Unclean || d.mayLack {
+	if d.Unclean || d.mayLackRecords {
 		d.UnverifiedEpoch = d.LeaderEpoch
 	}
 	if d.ProvisionalEpoch == 0 && slices.ContainsFunc(d.Uncompared, d.ELR.has) {
@@ -135,7 +135,7 @@ func (d *draft) markEpoch() {
 // dropUntrustedELR is applied to each record as it is loaded. It drops the ELR if a controller of
 // an earlier release may have run since the record was written. That controller may have let a
 // member of the ELR lose its disk, or the high watermark advance, without changing the record.
-func (c *Core) inheritEligibility(p *partition) {
+func (c *Core) dropUntrustedELR(p *partition) {
 	if p.ControllerEpoch >= c.cfg.ELRSince {
 		return
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // storeContents is everything that a store holds for one cluster.
-type contents struct {
+type storeContents struct {
 	// cluster is the key that holds the cluster id.
 	cluster Entry
 	// keys holds every other key that is not ephemeral.
@@ -23,14 +23,14 @@ type contents struct {
 	format int
 }
 
-func (c contents) equal(other contents) bool {
+func (c storeContents) equal(other storeContents) bool {
 	return bytes.Equal(c.cluster.Value, other.cluster.Value) && maps.EqualFunc(c.keys, other.keys, bytes.Equal)
 }
 
 // readContents reads all of a cluster's keys. It checks the format first, since in an unsupported
 // format any key may mean anything.
-func readContents(ctx context.Context, store Store, supported formats.Range) (contents, error) {
-	c := contents{keys: map[string][]byte{}}
+func readContents(ctx context.Context, store Store, supported formats.Range) (storeContents, error) {
+	c := storeContents{keys: map[string][]byte{}}
 	if err := checkFormat(ctx, store, supported); err != nil {
 		return c, err
 	}
@@ -57,7 +57,7 @@ func readContents(ctx context.Context, store Store, supported formats.Range) (co
 }
 
 // readCluster is [readContents] for a store that must hold a whole cluster.
-func readCluster(ctx context.Context, store Store, supported formats.Range) (contents, error) {
+func readCluster(ctx context.Context, store Store, supported formats.Range) (storeContents, error) {
 	c, err := readContents(ctx, store, supported)
 	if err != nil {
 		return c, err
@@ -65,8 +65,9 @@ func readCluster(ctx context.Context, store Store, supported formats.Range) (con
 	if !c.cluster.Exists() {
 		return c, errors.New("it holds no cluster")
 	}
-	if _, err = controllercore.DecodeClusterID(c.cluster.Value); err == nil {
-		c.format, err = controllercore.DecodeFormat(c.keys[controllercore.FormatKey], supported)
+	if _, err := controllercore.DecodeClusterID(c.cluster.Value); err != nil {
+		return c, err
 	}
+	c.format, err = controllercore.DecodeFormat(c.keys[controllercore.FormatKey], supported)
 	return c, err
 }

@@ -31,9 +31,9 @@ func shortRig(t *testing.T, settings ...string) *rig {
 }
 
 func (r *rig) alter(id brokerkit.BrokerID, edit func(*Registration)) {
-	life := r.lives[id]
+	life := r.registrations[id]
 	edit(&life)
-	r.lives[id] = life
+	r.registrations[id] = life
 }
 
 func (r *rig) startClean(id brokerkit.BrokerID) {
@@ -199,7 +199,7 @@ func TestADistrustedPartitionIsElectedFromItsLogsByAnyController(t *testing.T) {
 	r := shortRig(t)
 	r.start(3)
 	r.start(4)
-	r.distrust(r.now, r.topics["t"].partitions[0], 100)
+	r.markDistrusted(r.now, r.topics["t"].partitions[0], 100)
 	r.flush()
 	r.want(t0, "replicas=[2 3 4] isr=[2] leader=-1 epoch=100")
 	require.EqualValues(t, 100, r.state(t0).PartitionEpoch)
@@ -242,7 +242,7 @@ func TestRetentionDoesNotMakeAnEarlierHistoryPassForALaterOne(t *testing.T) {
 
 func TestADistrustedPartitionDoesNotPassOverFailedDisks(t *testing.T) {
 	r := newELRRig(t)
-	r.distrust(r.now, r.topics["t"].partitions[0], 100)
+	r.markDistrusted(r.now, r.topics["t"].partitions[0], 100)
 	r.flush()
 	r.report(3, t0, failed, -1, 0)
 	r.report(4, t0, failed, -1, 0)
