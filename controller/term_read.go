@@ -93,16 +93,16 @@ func (t *term) read(ctx context.Context, dirs, keys []string) (map[string][]byte
 	defer cancel()
 	store := t.node.cfg.Store
 	found := make([][]Entry, len(dirs)+1)
-	var reads errgroup.Group
-	for i, dir := range dirs {
+	reads, groupCtx := errgroup.WithContext(ctx)
+	for i := range found {
 		reads.Go(func() (err error) {
-			found[i], err = store.List(ctx, dir)
-			return err
-		})
-	}
-	if len(keys) > 0 {
-		reads.Go(func() (err error) {
-			found[len(dirs)], err = store.Get(ctx, keys...)
+			switch {
+			case groupCtx.Err() != nil: // a read has failed, so start no more
+			case i < len(dirs):
+				found[i], err = store.List(ctx, dirs[i])
+			case len(keys) > 0:
+				found[i], err = store.Get(ctx, keys...)
+			}
 			return err
 		})
 	}
