@@ -95,7 +95,9 @@ func (o Offset) asStored(now time.Time) Offset {
 	o.Committed = time.UnixMilli(now.UnixMilli())
 	if !o.Expires.IsZero() {
 		o.Expires = time.UnixMilli(max(o.Expires.UnixMilli(), 0))
-		o.TopicID, o.LeaderEpoch = brokerkit.TopicID{}, -1
+		// The record version that has an expiry time has no room for these.
+		o.TopicID = brokerkit.TopicID{}
+		o.LeaderEpoch = -1
 	}
 	return o
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// machine is what outlasts a broker's crashes.
+// machine is the part of a broker that survives a crash.
 type machine struct {
 	w     *world
 	id    brokerkit.BrokerID
@@ -16,7 +16,7 @@ type machine struct {
 	disks int
 	// process is nil while the broker is down.
 	process *process
-	// lastEpoch is that of its newest registration.
+	// lastEpoch is the broker epoch of its newest registration.
 	lastEpoch int64
 	// full is set while its disk has no room.
 	full bool
@@ -28,24 +28,25 @@ type process struct {
 	*machine
 	dead        bool
 	pausedUntil time.Duration
-	// ailing is set once a disk has failed under it, which only a restart mends.
-	ailing   bool
-	stopping bool
+	// diskFailed is set after an I/O error, and cleared only by a restart.
+	diskFailed bool
+	stopping   bool
 
-	// life is nil between registrations.
-	life  *session
-	tries int
-	// registeredAs is the epoch of its last registration, and recorded is set once it has written one down.
+	// session is nil between registrations.
+	session *session
+	tries   int
+	// registeredAs is the broker epoch of its last registration. recorded is set once it has written
+	// an epoch to its disk.
 	registeredAs int64
 	recorded     bool
 	controller   brokerkit.BrokerID
-	term         *term
+	term         *controllerTerm
 
 	follower *controllercore.Follower
-	polling  loop
-	listing  loop
-	// reportingDisk runs while the metadata is wrong about the disk.
-	reportingDisk loop
+	polling  retryLoop
+	listing  retryLoop
+	// reportingDisk runs while the cluster's metadata is wrong about whether the disk is full.
+	reportingDisk retryLoop
 	// applied is the last update.
 	applied  brokerkit.Update
 	replicas []*replica // by partition, nil where there is none
@@ -65,61 +66,68 @@ func (p *process) after(d time.Duration, do func()) { p.w.schedule(d, p, do) }
 
 // die ends the process. What it has written stays in the kernel's cache.
 func (p *process) die() {
-	p.dead, p.process = true, nil
+	p.dead = true
+	p.process = nil
 }
 
-// caller names the life whose updates the replicas have applied.
+// caller identifies the broker to the controller, with the epoch of the last update that it
+// applied.
 func (p *process) caller() controllercore.Caller {
 	return controllercore.Caller{ID: p.id, Epoch: p.applied.BrokerEpoch}
 }
 
 func (p *process) register() {
-	p.life, p.term = nil, nil
+	p.session = nil
+	p.term = nil
 	p.tries++
 	try := p.tries
-	var life *session
-	p.askStore(func() { life = p.w.store.register(p, try) }, func() {
-		if life == nil {
-			p.after(patience, p.register)
+	var sess *session
+	p.askStore(func() { sess = p.w.store.register(p, try) }, func() {
+		if sess == nil {
+			p.after(requestTimeout, p.register)
 			return
 		}
-		p.life = life
-		p.follower.Registered(life.Epoch)
-		p.heartbeat(life)
+		p.session = sess
+		p.follower.Registered(sess.Epoch)
+		p.heartbeat(sess)
 	}, p.register)
 }
 
 // heartbeat keeps a session alive, and stands in for the watches that a broker keeps.
-func (p *process) heartbeat(life *session) {
-	if p.life != life {
+func (p *process) heartbeat(sess *session) {
+	if p.session != sess {
 		return
 	}
-	p.after(heartbeatEvery, func() { p.heartbeat(life) })
+	p.after(heartbeatInterval, func() { p.heartbeat(sess) })
 	s := p.w.store
-	var live, news bool
+	var live, storeChanged bool
 	var holder *session
 	var epoch int32
 	p.askStore(func() {
-		if live, holder, epoch, news = s.live(life), s.holder, s.epoch, len(s.changed) > 0; live {
-			life.heard = p.w.clock
+		live = s.live(sess)
+		holder = s.controllerSession
+		epoch = s.epoch
+		storeChanged = len(s.changed) > 0
+		if live {
+			sess.lastHeartbeat = p.w.clock
 		}
 	}, func() {
 		switch {
-		case p.life != life:
+		case p.session != sess:
 			return
 		case !live:
 			p.w.note("registered again", "broker %d", p.id)
 			p.register()
 			return
-		case holder == nil || holder == life:
+		case holder == nil || holder == sess:
 			p.campaign(false)
 		}
 		switch t := p.term; {
 		case t == nil || t.core == nil:
 		case t.epoch < epoch && p.w.chance(0.5): // a zombie may be slow to notice
 			t.end()
-		case news:
-			t.alert()
+		case storeChanged:
+			t.onStoreChange()
 		}
 		if holder != nil && (holder.ID != p.controller || p.polling.round == 0) {
 			p.controller = holder.ID
@@ -131,11 +139,12 @@ func (p *process) heartbeat(life *session) {
 // poll follows the metadata stream.
 func (p *process) poll() {
 	latest := p.polling.begin(p, longPoll, p.poll)
-	if p.life == nil {
+	if p.session == nil {
 		return
 	}
-	poll, version := p.follower.Poll(), p.disk.storeVersion
-	p.toController(func(t *term) {
+	poll := p.follower.Poll()
+	version := p.disk.storeVersion
+	p.toController(func(t *controllerTerm) {
 		t.poll(waitingPoll{poll, version, func(deltas []*controllercore.Delta) {
 			t.p.reply(p, func() {
 				for _, d := range deltas {
@@ -160,14 +169,14 @@ func (p *process) apply(u brokerkit.Update) {
 	p.reportDisk()
 	for _, removal := range u.Removals {
 		p.w.note("replica removed", "%s from broker %d", removal.TopicPartition, p.id)
-		p.retire(removal.Partition)
+		p.stopReplica(removal.Partition)
 		p.disk.logs[removal.Partition] = nil
 		p.report(brokerkit.ReplicaReport{TopicPartition: removal.TopicPartition, TopicID: removal.TopicID, Status: brokerkit.ReplicaRemoved})
 	}
 	for i, r := range p.replicas {
 		named := slices.ContainsFunc(u.Partitions, func(s brokerkit.PartitionState) bool { return int(s.Partition) == i })
 		if u.Full && !named {
-			p.retire(int32(i))
+			p.stopReplica(int32(i))
 		} else if r != nil {
 			r.configure()
 		}
@@ -184,20 +193,21 @@ func (p *process) apply(u brokerkit.Update) {
 	}
 }
 
-func (p *process) retire(partition int32) {
+func (p *process) stopReplica(partition int32) {
 	if r := p.replicas[partition]; r != nil {
-		r.settle(r.core.Stop())
+		r.applyEffects(r.core.Stop())
 		p.replicas[partition] = nil
 	}
 }
 
-// report confirms a removal, until the controller has heard.
+// report confirms that a replica was removed, and retries until the controller acknowledges it.
 func (p *process) report(report brokerkit.ReplicaReport) {
-	from, heard := p.caller(), false
+	from := p.caller()
+	heard := false
 	p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
 		return func() { heard = true }, core.Report(now, from, []brokerkit.ReplicaReport{report})
 	})
-	p.after(patience, func() {
+	p.after(requestTimeout, func() {
 		if !heard {
 			p.report(report)
 		}
@@ -213,11 +223,12 @@ func (p *process) shutDown(then func()) {
 		})
 		for _, r := range p.replicas {
 			if r != nil && r.log != nil {
-				r.log.synced, r.log.savedWatermark = r.log.EndOffset(), r.core.HighWatermark()
+				r.log.synced = r.log.EndOffset()
+				r.log.savedWatermark = r.core.HighWatermark()
 			}
 		}
-		life := p.life
-		p.askStore(func() { p.w.store.close(life) }, nil, nil)
+		sess := p.session
+		p.askStore(func() { p.w.store.close(sess) }, nil, nil)
 		p.die()
 		then()
 	}

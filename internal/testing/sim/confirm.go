@@ -22,10 +22,11 @@ type confirmation struct {
 	done     func(error)
 }
 
-// confirmedReply returns a reply that waits for confirmation, for a request that has just
-// arrived. Nothing may be answered that arrived after a successor had begun to lead.
+// confirmedReply wraps the reply to a request that has just arrived, so that it waits for
+// confirmation. It fails the run if the request is answered although a successor was already
+// leading when it arrived.
 func confirmedReply[T any](c *coordinator, reply func(T, error)) func(T, error) {
-	replaced := c.w.journal.succeeded(c.epoch)
+	replaced := c.w.journal.hasSuccessor(c.epoch)
 	return func(result T, err error) {
 		if errors.Is(err, errNotCoordinator) || errors.Is(err, shard.ErrUnavailable) {
 			reply(result, err)
@@ -45,12 +46,13 @@ func confirmedReply[T any](c *coordinator, reply func(T, error)) func(T, error) 
 	}
 }
 
-// succeeded reports whether a replica has led in a later epoch of the same era. After a recovery
-// the store's epoch may be below those of the lost history, whose leaders succeed nobody in the new.
-func (l *ledger) succeeded(epoch int32) bool {
-	for later := range l.reigns {
-		earlierHistory := epoch <= l.state.LeaderEpoch && later > l.state.LeaderEpoch
-		if later > epoch && !earlierHistory && l.era(later) == l.era(epoch) {
+// hasSuccessor reports whether a replica has led in a later epoch of the same history. After a
+// recovery, the store's epoch may be lower than epochs that were used before it. The leaders of
+// those epochs do not count as successors of the new ones.
+func (o *partitionOracle) hasSuccessor(epoch int32) bool {
+	for later := range o.leaderships {
+		earlierHistory := epoch <= o.state.LeaderEpoch && later > o.state.LeaderEpoch
+		if later > epoch && !earlierHistory && o.historyOf(later) == o.historyOf(epoch) {
 			return true
 		}
 	}
@@ -63,9 +65,9 @@ func (c *coordinator) confirm(done func(error)) {
 		return
 	}
 	w := c.w
-	w.registry.confirmations++
-	c.r.core.Confirm(w.registry.confirmations)
-	c.confirming = append(c.confirming, confirmation{w.registry.confirmations, w.clock + commitTimeout, done})
+	w.groupOracle.confirmations++
+	c.r.core.Confirm(w.groupOracle.confirmations)
+	c.confirming = append(c.confirming, confirmation{w.groupOracle.confirmations, w.clock + commitTimeout, done})
 	c.releaseConfirmed()
 	c.askFollowers()
 	c.retryConfirmations()
@@ -104,18 +106,20 @@ func (c *coordinator) retryConfirmations() {
 	})
 }
 
-// askFollowers stands for the reply to each waiting poll, and the poll that follows it.
+// askFollowers models how a leader confirms with its followers: it answers each one's waiting
+// fetch, and the fetch that follows shows that the follower still follows it.
 func (c *coordinator) askFollowers() {
 	if len(c.confirming) == 0 {
 		return
 	}
-	leader, number := c.r, c.w.registry.confirmations
+	leader := c.r
+	number := c.w.groupOracle.confirmations
 	for _, id := range leader.core.State().Replicas {
 		if id == leader.p.id {
 			continue
 		}
 		leader.p.send(id, func(p *process) {
-			follower := p.replicas[leader.ledger.partition]
+			follower := p.replicas[leader.oracle.partition]
 			if follower == nil {
 				return
 			}
@@ -126,7 +130,7 @@ func (c *coordinator) askFollowers() {
 			p.reply(leader.p, func() {
 				if _, effects, err := leader.core.Observe(c.w.now(), id, at); err == nil {
 					leader.core.FollowerConfirms(id, number)
-					leader.settle(effects)
+					leader.applyEffects(effects)
 					c.releaseConfirmed()
 				}
 			})
@@ -134,15 +138,17 @@ func (c *coordinator) askFollowers() {
 	}
 }
 
+// askStore confirms by reading the partition's state from the store, for when followers do not answer.
 func (c *coordinator) askStore() {
 	if len(c.confirming) == 0 {
 		return
 	}
-	number, name := c.w.registry.confirmations, c.r.ledger.name()
+	number := c.w.groupOracle.confirmations
+	name := c.r.oracle.topicPartition()
 	var value []byte
 	self := c.r.p.caller()
 	read := func() {
-		if life := c.w.store.sessions[self.ID]; life != nil && life.Epoch == self.Epoch {
+		if sess := c.w.store.sessions[self.ID]; sess != nil && sess.Epoch == self.Epoch {
 			value = c.w.store.keys[controllercore.PartitionKey(name)]
 		}
 	}

@@ -7,13 +7,14 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// term drives a controller's core as package controller does: in rounds that read,
-// decide, store and only then tell. Any failure ends it.
-type term struct {
-	p     *process
-	life  *session
-	epoch int32
-	id    int64
+// controllerTerm is one broker's time as controller. It drives the core as package controller does,
+// in rounds: read the store, decide, write the store, and only then reply and publish. Any failure
+// ends the term.
+type controllerTerm struct {
+	p       *process
+	session *session
+	epoch   int32
+	id      int64
 	// fenced is set once the store would refuse its writes.
 	fenced bool
 
@@ -21,10 +22,10 @@ type term struct {
 	stream controllercore.Stream
 	polls  []waitingPoll // by broker id
 
-	// busy is set during a round. Calls and news gather meanwhile.
-	busy, news bool
-	calls      []call
-	alarm      time.Time
+	// busy is set during a round. Calls and changes in the store wait for the next.
+	busy, storeChanged bool
+	calls              []call
+	timerAt            time.Time
 }
 
 // call puts a request to the core, and returns what to do once that is stored.
@@ -36,13 +37,14 @@ type waitingPoll struct {
 	deliver      func([]*controllercore.Delta)
 }
 
-// campaign tries to become the controller. With force it ignores the present one,
-// as an elector that lets two win does.
+// campaign tries to become the controller. With force it ignores the present one, like a faulty
+// elector that lets two brokers win.
 func (p *process) campaign(force bool) {
-	if p.life == nil || p.term != nil {
+	if p.session == nil || p.term != nil {
 		return
 	}
-	w, t := p.w, &term{p: p, life: p.life, busy: true, polls: make([]waitingPoll, p.w.brokers+1)}
+	w := p.w
+	t := &controllerTerm{p: p, session: p.session, busy: true, polls: make([]waitingPoll, p.w.brokers+1)}
 	p.term = t
 	var keys map[string][]byte
 	t.askStore(func() bool { keys = w.store.raiseEpoch(t, force); return keys != nil }, func() {
@@ -62,7 +64,7 @@ func (p *process) campaign(force bool) {
 }
 
 // askStore goes on with then if do reports success in time, and otherwise ends the term.
-func (t *term) askStore(do func() bool, then func()) {
+func (t *controllerTerm) askStore(do func() bool, then func()) {
 	ok := false
 	t.p.askStore(func() { ok = do() }, func() {
 		if !ok {
@@ -73,39 +75,40 @@ func (t *term) askStore(do func() bool, then func()) {
 	}, t.end)
 }
 
-func (t *term) end() {
+func (t *controllerTerm) end() {
 	if t.p.term == t {
 		t.p.term = nil
 	}
 }
 
-func (t *term) alert() {
-	t.news = true
-	t.round()
+func (t *controllerTerm) onStoreChange() {
+	t.storeChanged = true
+	t.startRound()
 }
 
-func (t *term) submit(c call) {
+func (t *controllerTerm) submit(c call) {
 	t.calls = append(t.calls, c)
-	t.round()
+	t.startRound()
 }
 
-func (t *term) round() {
+func (t *controllerTerm) startRound() {
 	if t.busy || t.p.term != t {
 		return
 	}
-	if t.busy = true; !t.news {
+	t.busy = true
+	if !t.storeChanged {
 		t.decide()
 		return
 	}
-	t.news = false
+	t.storeChanged = false
 	var values map[string][]byte
-	t.askStore(func() bool { values = t.p.w.store.news(t); return true }, func() {
+	t.askStore(func() bool { values = t.p.w.store.readChanges(t); return true }, func() {
 		t.core.Observe(t.p.w.now(), values)
 		t.decide()
 	})
 }
 
-func (t *term) decide() {
+func (t *controllerTerm) decide() {
 	w := t.p.w
 	t.core.Tick(w.now())
 	var replies []func()
@@ -118,7 +121,7 @@ func (t *term) decide() {
 	}
 	step := t.core.Flush()
 	if len(step.Writes)+len(step.Answers)+len(replies) == 0 && step.Delta == nil {
-		t.rest()
+		t.endRound()
 		return
 	}
 	t.write(step.Writes, step.Answers, func() {
@@ -136,13 +139,15 @@ func (t *term) decide() {
 		for _, reply := range replies {
 			reply()
 		}
-		t.rest()
+		t.endRound()
 	})
 }
 
-// write stores the groups in transactions of any size. With none, it still checks the fence.
-func (t *term) write(groups [][]controllercore.Write, answers []controllercore.Answer, then func()) {
-	w, n := t.p.w, len(groups)
+// write stores the groups of writes in transactions of random size. Even with no writes, it checks
+// that the term is not fenced.
+func (t *controllerTerm) write(groups [][]controllercore.Write, answers []controllercore.Answer, then func()) {
+	w := t.p.w
+	n := len(groups)
 	if n > 1 {
 		n = 1 + w.rng.IntN(n)
 	}
@@ -163,22 +168,22 @@ func (t *term) write(groups [][]controllercore.Write, answers []controllercore.A
 	})
 }
 
-// rest ends a round, and arranges for the next.
-func (t *term) rest() {
+// endRound ends a round, and arranges for the next.
+func (t *controllerTerm) endRound() {
 	t.busy = false
-	if t.news || len(t.calls) > 0 {
-		t.round()
+	if t.storeChanged || len(t.calls) > 0 {
+		t.startRound()
 		return
 	}
 	now := t.p.w.now()
-	if due, ok := t.core.Deadline(); ok && (!t.alarm.After(now) || due.Before(t.alarm)) {
-		t.alarm = due
-		t.p.after(due.Sub(now), t.round)
+	if due, ok := t.core.Deadline(); ok && (!t.timerAt.After(now) || due.Before(t.timerAt)) {
+		t.timerAt = due
+		t.p.after(due.Sub(now), t.startRound)
 	}
 }
 
 // poll answers a broker as soon as the stream has something for it.
-func (t *term) poll(poll waitingPoll) {
+func (t *controllerTerm) poll(poll waitingPoll) {
 	slot := &t.polls[poll.From.ID]
 	wait := func() {
 		*slot = poll
@@ -195,7 +200,7 @@ func (t *term) poll(poll waitingPoll) {
 	})
 }
 
-func (t *term) serve(poll *waitingPoll) {
+func (t *controllerTerm) serve(poll *waitingPoll) {
 	if poll.deliver == nil {
 		return
 	}
@@ -205,10 +210,10 @@ func (t *term) serve(poll *waitingPoll) {
 	}
 }
 
-// askController sends a request to the broker that this one takes for the controller.
-// Unless that refuses it, done runs here for each copy of the reply.
+// askController sends a request to the broker that p believes is the controller. Unless the request
+// is refused, done runs in p for each copy of the reply that arrives.
 func (p *process) askController(ask func(core *controllercore.Core, now time.Time) (done func(), err error)) {
-	p.toController(func(t *term) {
+	p.toController(func(t *controllerTerm) {
 		t.submit(func(core *controllercore.Core, now time.Time) func() {
 			done, err := ask(core, now)
 			return func() {
@@ -220,7 +225,7 @@ func (p *process) askController(ask func(core *controllercore.Core, now time.Tim
 	})
 }
 
-func (p *process) toController(handle func(*term)) {
+func (p *process) toController(handle func(*controllerTerm)) {
 	if p.controller == brokerkit.NoBroker {
 		return
 	}

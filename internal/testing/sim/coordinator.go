@@ -16,50 +16,53 @@ var (
 )
 
 // coordinator drives a coordinator's core for one leader epoch of the journal, as
-// package coordinator does on a replica.Journal.
+// internal/shard/host does on a replica.Journal.
 type coordinator struct {
 	r     *replica
 	w     *world
 	epoch int32
-	// inherited is the end of the log that must be committed before it is replayed.
-	inherited int64
-	// shard is nil until then.
-	shard   *coordinatorcore.Shard
-	witness *witness
+	// inheritedEnd is where the log ended when the epoch began. The replay waits until that is
+	// committed.
+	inheritedEnd int64
+	// shard is nil until the replay.
+	shard  *coordinatorcore.Shard
+	oracle *coordinatorOracle
 
-	waits      []replicacore.Ticket
-	unanswered int
-	alarm      time.Time
+	commitWaits []replicacore.Ticket
+	unanswered  int
+	timerAt     time.Time
 
 	confirming []confirmation
 	retrying   bool
 }
 
-// nudge has the coordinator look at its journal soon. Until then it serves as before,
-// even if the epoch has ended.
-func (r *replica) nudge() {
+// scheduleCoordinator runs updateCoordinator after a short delay. Until then the coordinator serves
+// as before, even if its epoch has ended.
+func (r *replica) scheduleCoordinator() {
 	c := r.coordinator
-	idle := c == nil && !r.core.Leading() || c != nil && c.shard != nil && len(c.waits) == 0 && c.leads()
-	if r.ledger != r.w.journal || r.nudged || idle {
+	idle := c == nil && !r.core.Leading() || c != nil && c.shard != nil && len(c.commitWaits) == 0 && c.leads()
+	if r.oracle != r.w.journal || r.coordinatorScheduled || idle {
 		return
 	}
-	r.nudged = true
+	r.coordinatorScheduled = true
 	r.p.after(r.w.upTo(pick(r.w, time.Millisecond, time.Millisecond, 30*time.Millisecond)), func() {
-		r.nudged = false
-		r.coordinate()
+		r.coordinatorScheduled = false
+		r.updateCoordinator()
 	})
 }
 
-func (r *replica) coordinate() {
+// updateCoordinator passes on commits, and loads or unloads the coordinator to match the replica's leadership.
+func (r *replica) updateCoordinator() {
 	if c := r.coordinator; c != nil {
-		if c.followCommits(); !c.leads() {
+		c.followCommits()
+		if !c.leads() {
 			c.unload()
 		}
 	}
 	if r.coordinator == nil && r.core.Leading() {
-		r.coordinator = &coordinator{r: r, w: r.w, epoch: r.core.State().LeaderEpoch, inherited: r.log.EndOffset()}
+		r.coordinator = &coordinator{r: r, w: r.w, epoch: r.core.State().LeaderEpoch, inheritedEnd: r.log.EndOffset()}
 	}
-	if c := r.coordinator; c != nil && c.shard == nil && r.core.HighWatermark() >= c.inherited {
+	if c := r.coordinator; c != nil && c.shard == nil && r.core.HighWatermark() >= c.inheritedEnd {
 		c.load()
 	}
 }
@@ -68,10 +71,11 @@ func (c *coordinator) leads() bool { return c.r.core.CheckLeader(c.epoch) == nil
 
 func (c *coordinator) load() {
 	w := c.w
-	c.shard, c.witness = coordinatorcore.New(w.groupOptions(), w.newUUID), w.registry.newWitness(c.epoch)
+	c.shard = coordinatorcore.New(w.groupOptions(), w.newUUID)
+	c.oracle = w.groupOracle.newCoordinatorOracle(c.epoch)
 	for i, batch := range c.r.log.records {
 		for _, rec := range w.batches[batch.id] {
-			c.witness.replayed(rec, place{batch, c.r.log.start + int64(i)})
+			c.oracle.replayed(rec, journalLocation{batch, c.r.log.start + int64(i)})
 			if err := c.shard.Replay(rec); err != nil {
 				w.failf("broker %d cannot load its groups: %w", c.r.p.id, err)
 			}
@@ -103,25 +107,29 @@ func (c *coordinator) unload() {
 	if c.unanswered > 0 {
 		c.w.stats["requests abandoned"]++
 	}
-	if c.shard.Abandon(errNotCoordinator); c.unanswered != 0 {
+	c.shard.Abandon(errNotCoordinator)
+	if c.unanswered != 0 {
 		c.w.failf("the coordinator of epoch %d left %d requests unanswered", c.epoch, c.unanswered)
 	}
 }
 
-// followCommits waits on even while the ISR is too small. Any other failure ends the epoch.
+// followCommits tells the shard of each append that has committed. It keeps waiting while the ISR
+// is too small. Any other failure means that the epoch has ended.
 func (c *coordinator) followCommits() {
-	for len(c.waits) > 0 {
-		if done, err := c.waits[0].Outcome(); !done || err != nil {
+	for len(c.commitWaits) > 0 {
+		if done, err := c.commitWaits[0].Outcome(); !done || err != nil {
 			return
 		}
-		c.waits = c.waits[1:]
+		c.commitWaits = c.commitWaits[1:]
 		c.step((*coordinatorcore.Shard).Committed)
 	}
 }
 
 // step gives the core one event.
 func (c *coordinator) step(event func(*coordinatorcore.Shard)) {
-	w, s, now := c.w, c.shard, c.w.now()
+	w := c.w
+	s := c.shard
+	now := c.w.now()
 	s.Begin(now, coordinatorcore.Usage{})
 	event(s)
 	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
@@ -133,11 +141,11 @@ func (c *coordinator) step(event func(*coordinatorcore.Shard)) {
 	if err := s.Check(); err != nil {
 		w.failf("the coordinator of epoch %d: %w", c.epoch, err)
 	}
-	if due, ok := s.Deadline(); ok && (c.alarm.IsZero() || due.Before(c.alarm)) {
-		c.alarm = due
+	if due, ok := s.Deadline(); ok && (c.timerAt.IsZero() || due.Before(c.timerAt)) {
+		c.timerAt = due
 		c.r.p.after(due.Sub(now), func() {
-			if c.r.coordinator == c && c.alarm.Equal(due) {
-				c.alarm = time.Time{}
+			if c.r.coordinator == c && c.timerAt.Equal(due) {
+				c.timerAt = time.Time{}
 				c.step(func(s *coordinatorcore.Shard) { s.Tick() })
 			}
 		})
@@ -154,10 +162,10 @@ func (c *coordinator) append(recs []logrecord.Record) error {
 	offset := r.write()
 	c.w.batches[r.log.at(offset).id] = recs
 	for _, rec := range recs {
-		c.witness.appended(rec, place{r.log.at(offset), offset})
+		c.oracle.appended(rec, journalLocation{r.log.at(offset), offset})
 	}
-	c.waits = append(c.waits, r.core.Ticket(offset+1, true))
-	r.settle(r.core.Tick(c.w.now()))
+	c.commitWaits = append(c.commitWaits, r.core.Ticket(offset+1, true))
+	r.applyEffects(r.core.Tick(c.w.now()))
 	return nil
 }
 
@@ -175,7 +183,8 @@ func serve[T any](p *process, req request[T], reply func(T, error)) {
 		p.w.stats["coordinator loading"]++
 		reply(none, errLoading)
 	default:
-		c, answered := r.coordinator, false
+		c := r.coordinator
+		answered := false
 		if c.epoch < p.w.journal.state.LeaderEpoch {
 			p.w.stats["zombie coordinator asked"]++
 		}

@@ -11,7 +11,7 @@ import (
 type disk struct {
 	id   string
 	logs []*log // by partition, nil where there is none
-	// epoch is the last broker epoch recorded, and stopped is set if that life ended cleanly.
+	// epoch is the last broker epoch recorded, and stopped is set if that session ended cleanly.
 	epoch   int64
 	stopped bool
 	// storeVersion is that of the last update applied.
@@ -32,12 +32,12 @@ type log struct {
 	lazy          bool
 	start, synced int64
 	records       []record // from start
-	// savedWatermark is in the directory's list of logs.
+	// savedWatermark is the high watermark as the data directory's catalog has it.
 	savedWatermark int64
 	// unreadable is set if the log is missing or damaged when it is next opened.
 	unreadable bool
-	// flips lists the records that are damaged.
-	flips []flip
+	// corruptions lists the records that are damaged.
+	corruptions []corruption
 	// reconciled is the leader epoch in which the log last led or matched its leader's.
 	// Only the oracle knows it.
 	reconciled int32
@@ -73,20 +73,28 @@ func (l *log) EndOfEpoch(epoch int32) replicacore.EpochEnd {
 
 func (l *log) at(offset int64) record { return l.records[offset-l.start] }
 
-// read returns up to n records, and stops before damage. Nothing that happens to the log changes them.
+// read returns up to n records, and stops before a corrupted one. Later changes to the log do not
+// affect the result.
 func (l *log) read(from int64, n int) []record {
-	rest := l.records[from-l.start : l.firstFlip(from)-l.start]
+	rest := l.records[from-l.start : l.firstCorruptOffset(from)-l.start]
 	return rest[:min(n, len(rest))]
 }
 
 func (l *log) truncate(end int64) {
-	l.records, l.synced = slices.Clip(l.records[:end-l.start]), end
+	l.records = slices.Clip(l.records[:end-l.start])
+	l.synced = end
 }
 
-func (l *log) reset(offset int64) { l.records, l.start, l.synced = nil, offset, offset }
+func (l *log) reset(offset int64) {
+	l.records = nil
+	l.start = offset
+	l.synced = offset
+}
 
 func (l *log) deleteBefore(start int64) {
-	l.records, l.start, l.synced = l.records[start-l.start:], start, max(l.synced, start)
+	l.records = l.records[start-l.start:]
+	l.start = start
+	l.synced = max(l.synced, start)
 }
 
 func (l *log) String() string {

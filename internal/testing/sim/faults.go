@@ -9,12 +9,12 @@ import (
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 )
 
-// chooseFaults leaves some kinds out of each run, so that the rest meet more often.
+// chooseFaults leaves some kinds of fault out of each run, so that the rest coincide more often.
 func (w *world) chooseFaults() {
 	for _, fault := range []func(){
 		w.kill, w.cutPower, w.cutPower, w.blackout, w.destroy, w.failDisk, w.pause, w.shutDown,
-		w.cutLink, w.cutLink, w.isolate, w.expireSession, w.usurp, w.reassign, w.reassign, w.elect, w.rollBack, w.restoreStore,
-		w.flipBatch, w.fillDisk,
+		w.cutLink, w.cutLink, w.isolate, w.expireSession, w.forceControllerElection, w.reassign, w.reassign, w.elect, w.rollBack, w.restoreStore,
+		w.corruptBatch, w.fillDisk,
 	} {
 		if w.chance(0.6) {
 			w.faults = append(w.faults, fault)
@@ -22,27 +22,29 @@ func (w *world) chooseFaults() {
 	}
 }
 
-func (w *world) strike() {
-	if !w.calm && len(w.faults) > 0 {
+func (w *world) injectFaults() {
+	if !w.faultsOff && len(w.faults) > 0 {
 		pick(w, w.faults...)()
-		w.after(w.upTo(pick(w, 30*time.Millisecond, w.faultGap, w.faultGap)), w.strike)
+		w.after(w.upTo(pick(w, 30*time.Millisecond, w.faultGap, w.faultGap)), w.injectFaults)
 	}
 }
 
-// spell returns how long a fault lasts: less than the timeouts, or more.
-func (w *world) spell() time.Duration { return w.upTo(pick(w, 200*time.Millisecond, 3*time.Second)) }
+// faultDuration returns how long a fault lasts, which may be shorter or longer than the timeouts.
+func (w *world) faultDuration() time.Duration {
+	return w.upTo(pick(w, 200*time.Millisecond, 3*time.Second))
+}
 
-// victim returns a broker, which is more likely to be a leader than chance would have it.
-func (w *world) victim() *machine {
-	if leader := pick(w, w.ledgers...).state.Leader; leader != brokerkit.NoBroker && w.chance(0.3) {
+// pickBroker returns a random broker, with a bias towards leaders.
+func (w *world) pickBroker() *machine {
+	if leader := pick(w, w.oracles...).state.Leader; leader != brokerkit.NoBroker && w.chance(0.3) {
 		return w.machine(leader)
 	}
 	return pick(w, w.machines...)
 }
 
-// inProcess has do happen in a broker that is running, as soon as it is awake.
+// inProcess picks a broker and, if it is running, runs do in it as soon as it is not paused.
 func (w *world) inProcess(do func(*process)) {
-	if p := w.victim().process; p != nil {
+	if p := w.pickBroker().process; p != nil {
 		p.after(0, func() { do(p) })
 	}
 }
@@ -59,17 +61,17 @@ func (w *world) inReplica(do func(*replica)) {
 func (w *world) crash(m *machine) {
 	if m.process != nil {
 		m.process.die()
-		w.after(w.spell(), m.start)
+		w.after(w.faultDuration(), m.start)
 	}
 }
 
 func (w *world) kill() {
-	m := w.victim()
+	m := w.pickBroker()
 	w.note("kill", "broker %d", m.id)
 	w.crash(m)
 }
 
-func (w *world) cutPower() { w.powerOff(w.victim()) }
+func (w *world) cutPower() { w.powerOff(w.pickBroker()) }
 
 func (w *world) blackout() {
 	if w.chance(0.3) {
@@ -88,37 +90,37 @@ func (w *world) powerOff(m *machine) {
 			continue
 		}
 		l.truncate(l.synced + w.rng.Int64N(l.EndOffset()-l.synced))
-		w.note("unsynced records lost", "broker %d, %s: %v", m.id, w.ledgers[i], l)
+		w.note("unsynced records lost", "broker %d, %s: %v", m.id, w.oracles[i], l)
 		if l.lazy {
-			w.ledgers[i].harmed(m, true)
+			w.oracles[i].recordDataLoss(m, true)
 		}
 	}
 }
 
 // destroy wipes a broker's disk, or makes one of its logs unreadable.
-func (w *world) destroy() { w.destroyOn(w.victim()) }
+func (w *world) destroy() { w.destroyOn(w.pickBroker()) }
 
 func (w *world) destroyOn(m *machine) {
 	if w.chance(0.4) && !w.restoring() {
 		w.note("disk wiped", "broker %d", m.id)
 		w.crash(m)
 		m.newDisk()
-		for _, l := range w.ledgers {
-			l.harmed(m, false)
+		for _, o := range w.oracles {
+			o.recordDataLoss(m, false)
 		}
-	} else if l := pick(w, w.ledgers...); m.disk.logs[l.partition] != nil {
-		w.note("log damaged", "broker %d, %s", m.id, l)
+	} else if o := pick(w, w.oracles...); m.disk.logs[o.partition] != nil {
+		w.note("log damaged", "broker %d, %s", m.id, o)
 		w.crash(m)
-		m.disk.logs[l.partition].unreadable = true
-		l.harmed(m, false)
+		m.disk.logs[o.partition].unreadable = true
+		o.recordDataLoss(m, false)
 	}
 }
 
-// ambush destroys the log of a follower just as it is proposed for the ISR, and holds
-// the proposal up meanwhile. Chance alone seldom does both.
-func (w *world) ambush(leader *replica) {
+// destroyProposedFollower destroys a follower's log just as it is proposed for the ISR, and delays
+// the proposal meanwhile. Independent faults seldom do both. A trace calls this an ambush.
+func (w *world) destroyProposedFollower(leader *replica) {
 	proposal, ok := leader.core.Proposal()
-	if !ok || w.calm || !w.chance(w.ambushes) || leader.p.controller == brokerkit.NoBroker {
+	if !ok || w.faultsOff || !w.chance(w.ambushes) || leader.p.controller == brokerkit.NoBroker {
 		return
 	}
 	for _, member := range proposal.ISR {
@@ -134,43 +136,46 @@ func (w *world) ambush(leader *replica) {
 	}
 }
 
-// failDisk has a running replica meet an I/O error, or a leader a corrupt batch.
+// failDisk gives a running replica an I/O error, or a leader a corrupt batch.
 func (w *world) failDisk() {
 	w.inReplica(func(r *replica) {
 		if r.core.Leading() && w.chance(0.5) {
-			w.note("leader found damage", "broker %d, %s", r.p.id, r.ledger)
+			w.note("leader found damage", "broker %d, %s", r.p.id, r.oracle)
 			r.log.unreadable = true
-			r.ledger.harmed(r.p.machine, false)
-			r.settle(r.core.Damaged(replicacore.NoEpoch))
+			r.oracle.recordDataLoss(r.p.machine, false)
+			r.applyEffects(r.core.Damaged(replicacore.NoEpoch))
 			return
 		}
-		w.note("disk failed", "broker %d, %s", r.p.id, r.ledger)
-		r.p.ailing = true
-		r.settle(r.core.Fail())
-		r.p.after(w.spell(), func() { w.crash(r.p.machine) })
+		w.note("disk failed", "broker %d, %s", r.p.id, r.oracle)
+		r.p.diskFailed = true
+		r.applyEffects(r.core.Fail())
+		r.p.after(w.faultDuration(), func() { w.crash(r.p.machine) })
 	})
 }
 
 func (w *world) pause() {
-	if p := w.victim().process; p != nil {
-		p.pausedUntil = w.clock + w.spell()
+	if p := w.pickBroker().process; p != nil {
+		p.pausedUntil = w.clock + w.faultDuration()
 		w.note("pause", "broker %d until %v", p.id, p.pausedUntil)
 	}
 }
 
 func (w *world) shutDown() {
 	w.inProcess(func(p *process) {
-		p.shutDown(func() { w.after(w.spell(), p.start) })
+		p.shutDown(func() { w.after(w.faultDuration(), p.start) })
 	})
 }
 
-// cutLink parts a broker from another or from the store, in one direction or both.
+// cutLink disconnects a broker from another or from the store, in one direction or both.
 func (w *world) cutLink() {
-	a, b, until := w.victim().id, brokerkit.BrokerID(w.rng.IntN(w.brokers+1)), w.clock+w.spell()
+	a := w.pickBroker().id
+	b := brokerkit.BrokerID(w.rng.IntN(w.brokers + 1))
+	until := w.clock + w.faultDuration()
 	if w.chance(0.5) {
 		a, b = b, a
 	}
-	if w.network[a][b] = until; w.chance(0.5) {
+	w.network[a][b] = until
+	if w.chance(0.5) {
 		w.note("one-way partition", "%d to %d until %v", a, b, until)
 		return
 	}
@@ -180,7 +185,8 @@ func (w *world) cutLink() {
 
 // isolate splits the brokers and the store into two sides.
 func (w *world) isolate() {
-	side, until := w.rng.IntN(1<<len(w.network)), w.clock+w.spell()
+	side := w.rng.IntN(1 << len(w.network))
+	until := w.clock + w.faultDuration()
 	w.note("two-way partition", "set %b until %v", side, until)
 	for a := range w.network {
 		for b := range w.network {
@@ -192,12 +198,12 @@ func (w *world) isolate() {
 }
 
 func (w *world) expireSession() {
-	m := w.victim()
+	m := w.pickBroker()
 	w.note("session expired", "broker %d", m.id)
 	w.store.close(w.store.sessions[m.id])
 }
 
-func (w *world) usurp() { w.inProcess(func(p *process) { p.campaign(true) }) }
+func (w *world) forceControllerElection() { w.inProcess(func(p *process) { p.campaign(true) }) }
 
 // admin sends a request from some broker, once.
 func (w *world) admin(ask func(core *controllercore.Core, now time.Time)) {
@@ -209,9 +215,9 @@ func (w *world) admin(ask func(core *controllercore.Core, now time.Time)) {
 	})
 }
 
-// reassign starts, redirects or cancels a move.
+// reassign starts, redirects or cancels a reassignment.
 func (w *world) reassign() {
-	move := controllercore.Reassignment{TopicPartition: pick(w, w.ledgers...).name()}
+	move := controllercore.Reassignment{TopicPartition: pick(w, w.oracles...).topicPartition()}
 	if w.chance(0.8) {
 		move.Replicas = w.someBrokers(pick(w, w.replicas, w.replicas, w.replicas, 1, 2, 3))
 	}
@@ -232,10 +238,10 @@ func (w *world) elect() {
 	w.admin(func(core *controllercore.Core, now time.Time) { core.ElectLeaders(now, false, nil) })
 }
 
-// retain runs retention on one replica after another, as long as the faults last.
-func (w *world) retain() {
-	if !w.calm && w.retentionGap > 0 {
-		w.inReplica((*replica).expire)
-		w.after(w.upTo(w.retentionGap), w.retain)
+// runRetention runs retention on one replica after another, as long as the faults last.
+func (w *world) runRetention() {
+	if !w.faultsOff && w.retentionGap > 0 {
+		w.inReplica((*replica).applyRetention)
+		w.after(w.upTo(w.retentionGap), w.runRetention)
 	}
 }

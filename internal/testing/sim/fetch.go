@@ -5,16 +5,17 @@ import (
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 )
 
-// feed is a fetch that waits at the leader.
-type feed struct {
+// waitingFetch is a fetch that waits at the leader.
+type waitingFetch struct {
 	at replicacore.Position
-	// known is the answer that would be no news.
+	// known is the last answer that the follower got. The fetch waits until the answer would differ.
 	known   replicacore.Answer
 	deliver func(replicacore.Answer, []record)
 }
 
-// fetch asks the leader for news, and again when that comes or fails to. Unlike the
-// real driver it has no session to put messages in order, so the core sees them all.
+// fetch sends a fetch to the leader, and another when that is answered or times out. Unlike the
+// real driver it has no fetch session to put messages in order, so the core sees late and duplicate
+// ones too.
 func (r *replica) fetch() { r.fetchAfter(replicacore.Answer{HighWatermark: -1}) }
 
 func (r *replica) fetchAfter(known replicacore.Answer) {
@@ -25,7 +26,7 @@ func (r *replica) fetchAfter(known replicacore.Answer) {
 	latest := r.fetching.begin(r.p, longPoll, func() { r.fetchAfter(known) })
 	at := r.core.Position()
 	r.toLeader(leader, func(l *replica) {
-		l.feeds[r.p.id] = feed{at, known, func(a replicacore.Answer, records []record) {
+		l.waitingFetches[r.p.id] = waitingFetch{at, known, func(a replicacore.Answer, records []record) {
 			l.p.reply(r.p, func() {
 				if r.dropsFetched(records) {
 					return
@@ -44,14 +45,14 @@ func (r *replica) fetchAfter(known replicacore.Answer) {
 
 func (r *replica) toLeader(leader brokerkit.BrokerID, handle func(*replica)) {
 	r.p.send(leader, func(q *process) {
-		if l := q.replicas[r.ledger.partition]; l != nil {
+		if l := q.replicas[r.oracle.partition]; l != nil {
 			handle(l)
 		}
 	})
 }
 
-// tellProgress tells the leader of a finished sync. No answer comes.
-func (r *replica) tellProgress() {
+// reportProgress tells the leader of a finished sync. No answer comes.
+func (r *replica) reportProgress() {
 	leader, following := r.core.Following()
 	if !following {
 		return
@@ -59,22 +60,22 @@ func (r *replica) tellProgress() {
 	at := r.core.Position()
 	r.toLeader(leader, func(l *replica) {
 		if _, effects, err := l.core.Observe(l.w.now(), r.p.id, at); err == nil {
-			l.settle(effects)
+			l.applyEffects(effects)
 		}
 	})
 }
 
-func (r *replica) wakeFeeds() {
-	for id, f := range r.feeds {
+func (r *replica) wakeFetches() {
+	for id, f := range r.waitingFetches {
 		if f.deliver != nil {
 			r.p.after(0, func() { r.serve(brokerkit.BrokerID(id)) })
 		}
 	}
 }
 
-// serve answers a follower's waiting fetch, if there is news.
+// serve answers a follower's waiting fetch, if there is anything new for it.
 func (r *replica) serve(follower brokerkit.BrokerID) {
-	f := r.feeds[follower]
+	f := r.waitingFetches[follower]
 	if f.deliver == nil {
 		return
 	}
@@ -88,11 +89,11 @@ func (r *replica) serve(follower brokerkit.BrokerID) {
 		records = r.log.read(f.at.End, pick(r.w, 1, 3, 100))
 	}
 	if len(records) > 0 || a.Verb != replicacore.Append || a != f.known {
-		r.w.tracef("broker %d answers %d on %s: %+v -> %+v and %d records", r.p.id, follower, r.ledger, f.at, a, len(records))
-		r.feeds[follower] = feed{}
+		r.w.tracef("broker %d answers %d on %s: %+v -> %+v and %d records", r.p.id, follower, r.oracle, f.at, a, len(records))
+		r.waitingFetches[follower] = waitingFetch{}
 		f.deliver(a, records)
 	}
-	r.settle(effects)
+	r.applyEffects(effects)
 }
 
 // follow does what an answer calls for, and reports false if it came too late.
@@ -103,38 +104,39 @@ func (r *replica) follow(asked replicacore.Position, a replicacore.Answer, recor
 		return false
 	}
 	if step.Verb != replicacore.Append {
-		r.cut(step)
+		r.truncateOrReset(step)
 		return true
 	}
-	r.log.records, r.log.reconciled = append(r.log.records, records...), asked.LeaderEpoch
+	r.log.records = append(r.log.records, records...)
+	r.log.reconciled = asked.LeaderEpoch
 	r.sync()
 	start, effects := r.core.Appended(a)
 	if start > r.log.start {
 		r.log.deleteBefore(start)
 	}
-	r.settle(effects)
+	r.applyEffects(effects)
 	return true
 }
 
-func (r *replica) cut(step replicacore.Step) {
+func (r *replica) truncateOrReset(step replicacore.Step) {
 	if step.Verb == replicacore.Refuse {
-		r.w.note("cut refused", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
-		r.settle(r.core.Refuse())
+		r.w.note("cut refused", "broker %d, %s, %v to %d", r.p.id, r.oracle, r.log, step.Offset)
+		r.applyEffects(r.core.Refuse())
 		return
 	}
-	r.ledger.judgeCut(r, step)
+	r.oracle.checkTruncation(r, step)
 	if step.Verb == replicacore.Reset {
-		r.w.note("reset", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
+		r.w.note("reset", "broker %d, %s, %v to %d", r.p.id, r.oracle, r.log, step.Offset)
 		r.log.reset(step.Offset)
 	} else {
-		r.w.note("truncation", "broker %d, %s, %v to %d", r.p.id, r.ledger, r.log, step.Offset)
+		r.w.note("truncation", "broker %d, %s, %v to %d", r.p.id, r.oracle, r.log, step.Offset)
 		r.log.truncate(step.Offset)
-		if r.ledger == r.w.journal {
+		if r.oracle == r.w.journal {
 			r.w.stats["journal truncated"]++
 		}
 	}
 	if lostCommitted := r.core.Cut(); lostCommitted {
 		r.log.savedWatermark = r.core.HighWatermark()
 	}
-	r.settle(replicacore.Advanced)
+	r.applyEffects(replicacore.Advanced)
 }

@@ -10,21 +10,21 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// A full disk takes no records, but for the journal's and now and then a few that a partition
-// cannot commit without: those go to the reserve. It stays full through restarts, and often
-// until the faults have ended. Then each partition that has enough replicas with room must
-// commit under a leader with room, before anything is freed.
+// A full disk accepts no records, with two exceptions that use its reserved space: the journal's
+// records, and now and then a few without which a partition cannot commit. It stays full through
+// restarts, and often until the faults have ended. Then, before any space is freed, each partition
+// that has enough replicas with room must commit under a leader with room.
 
 // fillDisk fills a broker's disk for a while, or until the cluster has shown progress.
 func (w *world) fillDisk() {
-	m := w.victim()
+	m := w.pickBroker()
 	if m.full {
 		return
 	}
 	w.note("disk filled", "broker %d", m.id)
 	m.setFull(true)
 	if w.chance(0.6) {
-		w.after(w.spell(), func() { m.setFull(false) })
+		w.after(w.faultDuration(), func() { m.setFull(false) })
 	}
 }
 
@@ -36,13 +36,14 @@ func (m *machine) setFull(full bool) {
 	}
 }
 
-// reportDisk tells the controller of the disk, for as long as the metadata has it wrong.
+// reportDisk tells the controller whether the disk is full, and retries until the metadata agrees.
 func (p *process) reportDisk() {
 	if self, listed := p.applied.Peers[p.id]; !listed || self.DiskFull == p.full {
 		return
 	}
-	p.reportingDisk.begin(p, patience, p.reportDisk)
-	from, full := p.caller(), p.full
+	p.reportingDisk.begin(p, requestTimeout, p.reportDisk)
+	from := p.caller()
+	full := p.full
 	p.askController(func(core *controllercore.Core, now time.Time) (func(), error) {
 		return nil, core.ReportDisk(now, from, full)
 	})
@@ -62,7 +63,7 @@ func (r *replica) dropsFetched(records []record) bool {
 	if len(records) == 0 || !r.p.full {
 		return false
 	}
-	if r.core.OutOfRoom() && (r.ledger == r.w.journal || r.w.chance(0.2)) {
+	if r.core.OutOfRoom() && (r.oracle == r.w.journal || r.w.chance(0.2)) {
 		r.w.stats["reserve used"]++
 		return false
 	}
@@ -75,8 +76,8 @@ func (w *world) awaitProgressWhileFull(then func()) {
 		then()
 		return
 	}
-	record := w.records
-	w.await(w.clock+healLimit, func(l *ledger) error { return w.progressWhileFull(l, record) }, func() {
+	record := w.lastRecordID
+	w.await(w.clock+recoveryTimeout, func(o *partitionOracle) error { return w.progressWhileFull(o, record) }, func() {
 		for _, m := range w.machines {
 			m.setFull(false)
 		}
@@ -86,13 +87,13 @@ func (w *world) awaitProgressWhileFull(then func()) {
 
 // progressWhileFull returns an error until a record newer than the given one is acknowledged,
 // if the replicas with room are enough for that.
-func (w *world) progressWhileFull(l *ledger, record int32) error {
-	_ = w.inSync(l) // which plays the operator
-	s := l.state
+func (w *world) progressWhileFull(o *partitionOracle, record int32) error {
+	_ = w.inSync(o) // only for its side effect: it acts as the operator
+	s := o.state
 	isFull := func(id brokerkit.BrokerID) bool { return w.machine(id).full }
 	lasting := len(s.Replicas)
 	if s.Original != nil {
-		lasting = len(s.Replicas) - len(adding(s))
+		lasting = len(s.Replicas) - len(addingReplicas(s))
 	}
 	if withRoom := len(slices.DeleteFunc(slices.Clone(s.Replicas), isFull)); withRoom < min(w.minISR, lasting) {
 		return nil
@@ -103,22 +104,22 @@ func (w *world) progressWhileFull(l *ledger, record int32) error {
 	case isFull(s.Leader):
 		return fmt.Errorf("broker %d leads it on a full disk, beside replicas with room", s.Leader)
 	}
-	r := w.machine(s.Leader).process.replicas[l.partition]
+	r := w.machine(s.Leader).process.replicas[o.partition]
 	switch {
 	case r == nil:
 		return errors.New("its leader has no log yet")
-	case l == w.journal && r.coordinator != nil && r.coordinator.shard != nil, l != w.journal && l.lastAcknowledged > record:
+	case o == w.journal && r.coordinator != nil && r.coordinator.shard != nil, o != w.journal && o.lastAcknowledged > record:
 		if slices.ContainsFunc(s.Replicas, isFull) {
 			w.stats["progress beside a full disk"]++
 		}
 		return nil
-	case l != w.journal:
+	case o != w.journal:
 		r.p.after(0, func() { r.append(true, false) })
 	}
 	return errors.New("it commits nothing while disks are full, though enough replicas have room")
 }
 
-// adding returns the replicas that a move brings in.
-func adding(s storedState) []brokerkit.BrokerID {
+// addingReplicas returns the replicas that a reassignment adds.
+func addingReplicas(s storedState) []brokerkit.BrokerID {
 	return slices.DeleteFunc(slices.Clone(s.Replicas), func(id brokerkit.BrokerID) bool { return slices.Contains(s.Original, id) })
 }

@@ -10,14 +10,16 @@ import (
 	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
 )
 
-// seat is a place in a group, which a supervisor keeps filled.
-type seat struct {
+// memberSlot is one deployment of a consumer. When its member dies, another is started, as by a
+// supervisor.
+type memberSlot struct {
 	w *world
 	// instance is empty unless its members are static.
 	group, instance string
-	// home is the broker whose links its members share. They outlive its crashes.
+	// home is the broker whose network links its members use. Its crashes do not affect them.
 	home brokerkit.BrokerID
-	// modern members ask for an id first, and can lead without assigning.
+	// modern members ask for a member id first (KIP-394), and can skip assignment as leaders
+	// (KIP-814).
 	modern bool
 	// running has more than one member only until a static one is fenced.
 	running []*member
@@ -25,18 +27,18 @@ type seat struct {
 
 func (w *world) startGroups() {
 	for i, group := range w.groups {
-		s := &seat{w: w, group: string(group), home: pick(w, w.machines...).id, modern: w.chance(0.7)}
+		s := &memberSlot{w: w, group: string(group), home: pick(w, w.machines...).id, modern: w.chance(0.7)}
 		if w.chance(0.4) {
 			s.instance = "i" + strconv.Itoa(i)
 		}
-		w.seats = append(w.seats, s)
-		s.fill()
+		w.memberSlots = append(w.memberSlots, s)
+		s.startMember()
 	}
 	w.after(w.upTo(w.churnGap), w.churn)
 }
 
-func (s *seat) fill() {
-	m := &member{w: s.w, seat: s, coordinator: brokerkit.NoBroker, protocols: []coordinatorcore.Protocol{{Name: "p"}, {Name: "q"}}}
+func (s *memberSlot) startMember() {
+	m := &member{w: s.w, slot: s, coordinator: brokerkit.NoBroker, protocols: []coordinatorcore.Protocol{{Name: "p"}, {Name: "q"}}}
 	m.Group, m.InstanceID = s.group, s.instance
 	if s.w.chance(0.5) {
 		slices.Reverse(m.protocols)
@@ -47,11 +49,11 @@ func (s *seat) fill() {
 
 // churn disturbs one member after another, as long as the faults last.
 func (w *world) churn() {
-	if w.calm {
+	if w.faultsOff {
 		return
 	}
 	w.after(w.upTo(w.churnGap), w.churn)
-	s := pick(w, w.seats...)
+	s := pick(w, w.memberSlots...)
 	if len(s.running) == 0 {
 		return
 	}
@@ -67,7 +69,7 @@ func (w *world) churn() {
 		w.note("member stalled", "%s until %v", m.MemberID, m.stalledUntil)
 	case n == 3 && s.instance != "":
 		w.note("member doubled", "%s", m.MemberID)
-		s.fill()
+		s.startMember()
 	default:
 		w.note("member changed", "%s", m.MemberID)
 		m.protocols = []coordinatorcore.Protocol{{Name: "p", Metadata: []byte(w.newUUID())}, {Name: "q"}}
@@ -75,20 +77,21 @@ func (w *world) churn() {
 	}
 }
 
-// shrinkGroup now and then takes a seat away. Since nobody joins in its place, only
-// its member's session can end the generation.
+// shrinkGroup sometimes removes a slot and kills its member. Nobody joins in its place, so only the
+// expiry of its session can start the rebalance.
 func (w *world) shrinkGroup() {
-	if s := w.seats[0]; w.chance(0.2) {
+	if s := w.memberSlots[0]; w.chance(0.2) {
 		w.note("seat removed", "from group %s", s.group)
-		for w.seats = w.seats[1:]; len(s.running) > 0; {
+		w.memberSlots = w.memberSlots[1:]
+		for len(s.running) > 0 {
 			s.running[0].die()
 		}
 	}
 }
 
-// settled returns an error until every group is stable with just the members that run,
-// has given out every share, and has had an offset above old acknowledged.
-func (w *world) settled(old int64) error {
+// groupsStable returns an error until every group is stable with just the members that run,
+// has assigned every partition, and has had an offset above old acknowledged.
+func (w *world) groupsStable(old int64) error {
 	r := w.machine(w.journal.state.Leader).process.replicas[w.journal.partition]
 	if r == nil || r.coordinator == nil || r.coordinator.shard == nil {
 		return errors.New("it has no coordinator")
@@ -96,9 +99,9 @@ func (w *world) settled(old int64) error {
 	for _, group := range slices.Compact([]rune(w.groups)) {
 		d, err := r.coordinator.shard.Describe(string(group))
 		if err == nil {
-			err = w.matches(d)
+			err = w.checkGroup(d)
 		}
-		if err == nil && w.registry.lastAcknowledged[d.Group] <= old {
+		if err == nil && w.groupOracle.lastAcknowledged[d.Group] <= old {
 			err = errors.New("it commits nothing")
 		}
 		if err != nil {
@@ -108,9 +111,9 @@ func (w *world) settled(old int64) error {
 	return nil
 }
 
-func (w *world) matches(d coordinatorcore.Description) error {
+func (w *world) checkGroup(d coordinatorcore.Description) error {
 	members, owned := 0, 0
-	for _, s := range w.seats {
+	for _, s := range w.memberSlots {
 		if s.group != d.Group {
 			continue
 		}
@@ -125,13 +128,14 @@ func (w *world) matches(d coordinatorcore.Description) error {
 		// A journal that lost a plan uses its generation again, and a static member that
 		// missed the rebalance cannot tell.
 		planned := d.Members[i].Assignment
-		if !slices.Equal(m.owned, planned) && m.ownedIn == w.journal.era(w.journal.state.LeaderEpoch) {
+		if !slices.Equal(m.owned, planned) && m.ownedIn == w.journal.historyOf(w.journal.state.LeaderEpoch) {
 			return fmt.Errorf("%s works on %v, and the plan gives it %v", m.MemberID, m.owned, planned)
 		}
-		members, owned = members+1, owned+len(planned)
+		members = members + 1
+		owned = owned + len(planned)
 	}
-	if d.State != coordinatorcore.Stable || members != len(d.Members) || owned != shares {
-		return fmt.Errorf("%d members run, and own %d shares of %d", members, owned, shares)
+	if d.State != coordinatorcore.Stable || members != len(d.Members) || owned != groupPartitions {
+		return fmt.Errorf("%d members run, and own %d shares of %d", members, owned, groupPartitions)
 	}
 	return nil
 }

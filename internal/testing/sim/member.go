@@ -11,33 +11,33 @@ import (
 )
 
 const (
-	// shares is how many partitions a group divides.
-	shares = 4
+	// groupPartitions is how many partitions a group divides.
+	groupPartitions = 4
 
 	memberSession    = 1500 * time.Millisecond
 	rebalanceTimeout = 1200 * time.Millisecond
 	commitTimeout    = 500 * time.Millisecond
-	// workEvery is the longest pause between a member's heartbeats and commits.
-	workEvery = 400 * time.Millisecond
+	// maxWorkPause is the longest pause between a member's heartbeats and commits.
+	maxWorkPause = 400 * time.Millisecond
 )
 
 // member is one run of a consumer. It has one request out at a time.
 type member struct {
 	coordinatorcore.Membership
 	w    *world
-	seat *seat
-	// coordinator is the broker that it asks, until that fails it.
+	slot *memberSlot
+	// coordinator is the broker that it sends requests to, until one fails.
 	coordinator brokerkit.BrokerID
-	// round counts its steps. What was meant for an earlier one is dropped.
+	// round counts its requests and replies. Timers and replies from an earlier round are ignored.
 	round        int
 	stalledUntil time.Duration
 	dead         bool
 
 	protocols []coordinatorcore.Protocol
-	// owned is its share, and nil during a rebalance.
+	// owned is its assignment, one byte for each partition, and nil during a rebalance.
 	owned []byte
-	// ownedIn is the journal's era in which it was given that.
-	ownedIn *era
+	// ownedIn is the journal's history in which it was given that.
+	ownedIn *history
 }
 
 // then takes a next step after a pause, or after a stall.
@@ -54,8 +54,8 @@ func (m *member) then(pause time.Duration, step func()) {
 	})
 }
 
-// find asks some broker for the coordinator, and may get an old answer.
-func (m *member) find() brokerkit.BrokerID {
+// findCoordinator asks some broker for the coordinator, and may get an old answer.
+func (m *member) findCoordinator() brokerkit.BrokerID {
 	w := m.w
 	if m.coordinator == brokerkit.NoBroker {
 		m.coordinator = w.journal.state.Leader
@@ -70,24 +70,27 @@ func (m *member) find() brokerkit.BrokerID {
 // coordinator again.
 func ask[T any](m *member, timeout time.Duration, req request[T], answered func(T, error), retry func()) {
 	m.round++
-	w, round, home, to := m.w, m.round, m.seat.home, m.find()
+	w := m.w
+	round := m.round
+	home := m.slot.home
+	to := m.findCoordinator()
 	giveUp := func() {
 		m.coordinator = brokerkit.NoBroker
 		retry()
 	}
 	if to == brokerkit.NoBroker || w.machine(to).process == nil {
-		m.then(w.upTo(patience), giveUp)
+		m.then(w.upTo(requestTimeout), giveUp)
 		return
 	}
 	m.then(timeout, giveUp)
 	reply := func(result T, err error) {
-		w.carry(to, home, func() {
+		w.transmit(to, home, func() {
 			if m.dead || m.round != round {
 				return
 			}
 			m.round++
 			if errors.Is(err, errNotCoordinator) || errors.Is(err, errLoading) || errors.Is(err, shard.ErrUnavailable) {
-				m.then(w.upTo(patience), giveUp)
+				m.then(w.upTo(requestTimeout), giveUp)
 			} else {
 				m.then(0, func() { answered(result, err) })
 			}
@@ -96,8 +99,8 @@ func ask[T any](m *member, timeout time.Duration, req request[T], answered func(
 	w.deliver(home, to, func(p *process) { serve(p, req, reply) })
 }
 
-// proceeds does what an error calls for, and reports whether there was none.
-func (m *member) proceeds(err error) bool {
+// handleError does what a client would after an error, and reports whether err was nil.
+func (m *member) handleError(err error) bool {
 	switch {
 	case err == nil:
 		return true
@@ -124,12 +127,12 @@ func (m *member) join() {
 		Group: m.Group, MemberID: m.MemberID, InstanceID: m.InstanceID, ClientID: "c",
 		SessionTimeout: memberSession, RebalanceTimeout: rebalanceTimeout,
 		ProtocolType: "workers", Protocols: m.protocols,
-		RequireMemberID: m.seat.modern, CanSkipAssignment: m.seat.modern,
+		RequireMemberID: m.slot.modern, CanSkipAssignment: m.slot.modern,
 	}
-	ask(m, rebalanceTimeout+patience, func(c *coordinator, reply func(coordinatorcore.JoinResult, error)) {
+	ask(m, rebalanceTimeout+requestTimeout, func(c *coordinator, reply func(coordinatorcore.JoinResult, error)) {
 		c.shard.Join(req, func(result coordinatorcore.JoinResult, err error) {
 			if err == nil {
-				c.witness.joined(result.Membership)
+				c.oracle.joined(result.Membership)
 			}
 			reply(result, err)
 		})
@@ -137,7 +140,7 @@ func (m *member) join() {
 		if errors.Is(err, coordinatorcore.ErrMemberIDRequired) {
 			m.MemberID = result.MemberID
 		}
-		if m.proceeds(err) {
+		if m.handleError(err) {
 			m.Membership = result.Membership
 			m.sync(result.Members)
 		}
@@ -145,75 +148,77 @@ func (m *member) join() {
 }
 
 // sync sends a different plan each time, so that mixing two is noticed.
-func (m *member) sync(led []coordinatorcore.Member) {
+func (m *member) sync(members []coordinatorcore.Member) {
 	req := coordinatorcore.SyncRequest{Membership: m.Membership}
-	if len(led) > 0 {
+	if len(members) > 0 {
 		req.Plan = map[string][]byte{}
-		for share := range byte(shares) {
-			id := pick(m.w, led...).ID
-			req.Plan[id] = append(req.Plan[id], share)
+		for partition := range byte(groupPartitions) {
+			id := pick(m.w, members...).ID
+			req.Plan[id] = append(req.Plan[id], partition)
 		}
 	}
-	type share struct {
+	type synced struct {
 		assignment []byte
-		era        *era
+		history    *history
 	}
-	ask(m, commitTimeout+patience, func(c *coordinator, reply func(share, error)) {
+	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func(synced, error)) {
 		c.shard.Sync(req, func(result coordinatorcore.SyncResult, err error) {
 			if err == nil {
-				c.witness.assigned(req.Membership, result.Assignment)
+				c.oracle.assigned(req.Membership, result.Assignment)
 			}
-			reply(share{result.Assignment, c.witness.era()}, err)
+			reply(synced{result.Assignment, c.oracle.history()}, err)
 		})
-	}, func(given share, err error) {
-		if m.proceeds(err) {
-			m.owned, m.ownedIn = append([]byte{}, given.assignment...), given.era
-			m.fetch()
+	}, func(given synced, err error) {
+		if m.handleError(err) {
+			m.owned = append([]byte{}, given.assignment...)
+			m.ownedIn = given.history
+			m.fetchOffsets()
 		}
-	}, pick(m.w, m.join, func() { m.sync(led) }))
+	}, pick(m.w, m.join, func() { m.sync(members) }))
 }
 
 func (m *member) work() {
 	switch w := m.w; {
-	case len(m.owned) == 0 || w.resting || w.chance(0.4):
+	case len(m.owned) == 0 || w.commitsPaused || w.chance(0.4):
 		m.heartbeat()
 	case w.chance(0.2):
-		m.fetch()
+		m.fetchOffsets()
 	default:
 		m.commit()
 	}
 }
 
-func (m *member) carryOn(err error) {
-	if m.proceeds(err) {
-		m.then(m.w.upTo(workEvery), m.work)
+func (m *member) continueWork(err error) {
+	if m.handleError(err) {
+		m.then(m.w.upTo(maxWorkPause), m.work)
 	}
 }
 
 func (m *member) heartbeat() {
 	who := m.Membership
-	ask(m, patience, func(c *coordinator, reply func(struct{}, error)) {
+	ask(m, requestTimeout, func(c *coordinator, reply func(struct{}, error)) {
 		reply(struct{}{}, c.shard.Heartbeat(who))
-	}, func(_ struct{}, err error) { m.carryOn(err) }, m.work)
+	}, func(_ struct{}, err error) { m.continueWork(err) }, m.work)
 }
 
-// commit leaves the offset to be chosen on arrival, so that a copy or a latecomer is a
-// commit of its own, and offsets rise along the journal.
+// commit lets the oracle choose the offset when the request arrives. A duplicate or delayed request
+// is then a commit of its own, and offsets rise along the journal.
 func (m *member) commit() {
-	who, share := m.Membership, int32(pick(m.w, m.owned...))
-	ask(m, commitTimeout+patience, func(c *coordinator, reply func([]error, error)) {
-		o := coordinatorcore.Offset{TopicPartition: brokerkit.TopicPartition{Topic: topic, Partition: share}, Offset: c.witness.asked(who, share)}
+	who := m.Membership
+	partition := int32(pick(m.w, m.owned...))
+	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func([]error, error)) {
+		o := coordinatorcore.Offset{TopicPartition: brokerkit.TopicPartition{Topic: topic, Partition: partition}, Offset: c.oracle.commitReceived(who, partition)}
 		c.shard.Commit(who, []coordinatorcore.Offset{o}, func(errs []error, err error) {
 			err = errors.Join(err, errors.Join(errs...))
-			c.witness.answered(o.Offset, err)
+			c.oracle.commitAnswered(o.Offset, err)
 			reply(errs, err)
 		})
-	}, func(_ []error, err error) { m.carryOn(err) }, m.work)
+	}, func(_ []error, err error) { m.continueWork(err) }, m.work)
 }
 
-func (m *member) fetch() {
-	ask(m, commitTimeout+patience, func(c *coordinator, reply func(stale, err error)) {
-		check := c.witness.fetching(m.Group)
+func (m *member) fetchOffsets() {
+	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func(stale, err error)) {
+		check := c.oracle.fetchReceived(m.Group)
 		c.shard.FetchOffsets(m.Group, nil, func(found []coordinatorcore.Offset, err error) {
 			var stale error
 			if err == nil {
@@ -225,17 +230,17 @@ func (m *member) fetch() {
 		if stale != nil {
 			m.w.failf("a member was told that %w", stale)
 		}
-		m.carryOn(err)
+		m.continueWork(err)
 	}, m.work)
 }
 
 // leave does not wait for its answer.
 func (m *member) leave() {
 	who := m.Membership
-	ask(m, patience, func(c *coordinator, reply func([]error, error)) {
+	ask(m, requestTimeout, func(c *coordinator, reply func([]error, error)) {
 		c.shard.Leave(who.Group, []coordinatorcore.Leaver{{MemberID: who.MemberID, InstanceID: who.InstanceID}}, func(errs []error, err error) {
 			if err == nil && errs[0] == nil {
-				c.witness.left(who)
+				c.oracle.left(who)
 			}
 			reply(errs, err)
 		})
@@ -243,15 +248,15 @@ func (m *member) leave() {
 	m.die()
 }
 
-// die ends the member. Another takes its seat after a while, unless one has already or
-// the seat is gone.
+// die ends the member. Another takes its slot after a while, unless one has already or
+// the slot is gone.
 func (m *member) die() {
 	m.dead = true
-	s := m.seat
+	s := m.slot
 	s.running = slices.DeleteFunc(s.running, func(other *member) bool { return other == m })
-	m.w.after(m.w.spell(), func() {
-		if len(s.running) == 0 && slices.Contains(m.w.seats, s) {
-			s.fill()
+	m.w.after(m.w.faultDuration(), func() {
+		if len(s.running) == 0 && slices.Contains(m.w.memberSlots, s) {
+			s.startMember()
 		}
 	})
 }

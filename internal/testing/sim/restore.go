@@ -21,19 +21,20 @@ func (w *world) restoreStore() {
 	w.backup = maps.Clone(w.store.keys)
 	epoch := w.store.epoch
 	w.after(w.upTo(4*time.Second), func() {
-		if !w.calm {
-			w.putStoreBack(w.backup, epoch)
+		if !w.faultsOff {
+			w.applyStoreBackup(w.backup, epoch)
 		}
 		w.backup = nil
 	})
 }
 
-// putStoreBack leaves the brokers to notice if each of them can. Otherwise one that knows no
-// better could lead before any other is heard, so the store is marked, as a recovery marks it.
-func (w *world) putStoreBack(keys map[string][]byte, epoch int32) {
+// applyStoreBackup replaces the store's contents. If every broker has seen a newer version of the
+// store, they are left to notice the restore. Otherwise a broker that cannot notice it could become
+// a leader before any other has reported, so the store is marked as restored, as a recovery does.
+func (w *world) applyStoreBackup(keys map[string][]byte, epoch int32) {
 	s := w.store
-	for _, life := range s.sessions {
-		s.close(life)
+	for _, sess := range s.sessions {
+		s.close(sess)
 	}
 	maps.DeleteFunc(keys, func(key string, _ []byte) bool { return path.Dir(key) == controllercore.BrokersDir })
 	kept := string(keys[controllercore.StoreVersionKey])
@@ -47,22 +48,23 @@ func (w *world) putStoreBack(keys map[string][]byte, epoch int32) {
 		w.note("store restored", "to controller epoch %d", epoch)
 	}
 	s.keys, s.epoch = keys, epoch
-	if s.watcher != nil {
-		s.watcher.fenced = true
+	if s.activeTerm != nil {
+		s.activeTerm.fenced = true
 	}
-	for _, l := range w.ledgers {
-		l.storeIsOlder, l.changed = true, true
+	for _, o := range w.oracles {
+		o.storeIsOlder = true
+		o.changed = true
 	}
 	w.after(w.upTo(5*time.Second), w.confirmRestore)
 }
 
 // restoring reports whether the controller has yet to act on a restore. Meanwhile no directory is
-// wiped or put back, which would leave its broker unaware.
+// wiped or rolled back, since its broker could then not notice the restore.
 func (w *world) restoring() bool {
-	return slices.ContainsFunc(w.ledgers, func(l *ledger) bool { return l.storeIsOlder })
+	return slices.ContainsFunc(w.oracles, func(o *partitionOracle) bool { return o.storeIsOlder })
 }
 
-// confirmRestore plays the operator, who confirms once every broker has listed its logs.
+// confirmRestore acts as the operator, who confirms once every broker has listed its logs.
 func (w *world) confirmRestore() {
 	if _, unconfirmed := w.store.keys[controllercore.RestoredKey]; !unconfirmed && !w.restoring() {
 		w.stats["restore confirmed"]++
@@ -73,16 +75,16 @@ func (w *world) confirmRestore() {
 			core.ConfirmRestore(now)
 		}
 	})
-	w.after(lookEvery, w.confirmRestore)
+	w.after(checkInterval, w.confirmRestore)
 }
 
-// listUnassigned tells the controller of the logs that no update has named, until it has heard.
+// listUnassigned tells the controller of the logs that no update has named, and retries until it is acknowledged.
 func (p *process) listUnassigned() {
-	latest := p.listing.begin(p, patience, p.listUnassigned)
+	latest := p.listing.begin(p, requestTimeout, p.listUnassigned)
 	var logs []brokerkit.LogID
 	for i, l := range p.disk.logs {
 		if l != nil && p.replicas[i] == nil {
-			logs = append(logs, brokerkit.LogID{TopicPartition: p.w.ledgers[i].name(), TopicID: topicID})
+			logs = append(logs, brokerkit.LogID{TopicPartition: p.w.oracles[i].topicPartition(), TopicID: topicID})
 		}
 	}
 	if len(logs) == 0 && !p.applied.Restored {
@@ -102,24 +104,25 @@ func (p *process) listUnassigned() {
 	})
 }
 
-// expectLog makes a log that a restored store asks after count as lost, if the disk lacks it.
+// expectLog marks a log as lost if a restored store says that this broker has it, and the disk does
+// not.
 func (p *process) expectLog(state brokerkit.PartitionState) {
 	if p.applied.Restored && state.Leader == brokerkit.NoBroker && p.disk.logs[state.Partition] == nil {
 		p.disk.logs[state.Partition] = &log{lazy: p.w.lazy, unreadable: true}
 	}
 }
 
-// resumeAfterRestore has the oracle follow the store again once the controller has acted on a
-// restore. What it decided on the older store before that reached no broker.
-func (l *ledger) resumeAfterRestore(write controllercore.Write) {
-	if !l.storeIsOlder || write.Key != controllercore.RestoredKey || !bytes.Contains(write.Value, []byte(`"handled"`)) {
+// resumeAfterRestore makes the oracle follow the store again once the controller has acted on a
+// restore. What the controller decided on the older store before that reached no broker.
+func (o *partitionOracle) resumeAfterRestore(write controllercore.Write) {
+	if !o.storeIsOlder || write.Key != controllercore.RestoredKey || !bytes.Contains(write.Value, []byte(`"handled"`)) {
 		return
 	}
-	l.storeIsOlder = false
-	l.state.LeaderEpoch = -1 // after a recovery the epochs may be lower, until a broker reveals that
-	l.offlineSince = l.w.clock
-	l.stored(controllercore.Write{Key: l.key, Value: l.w.store.keys[l.key]})
-	if !l.state.Distrusted || l.state.Leader != brokerkit.NoBroker {
-		l.w.failf("%s keeps its state through a restore: %+v", l, l.state)
+	o.storeIsOlder = false
+	o.state.LeaderEpoch = -1 // after a recovery the epochs may be lower, until a broker reveals that
+	o.offlineSince = o.w.clock
+	o.observeWrite(controllercore.Write{Key: o.key, Value: o.w.store.keys[o.key]})
+	if !o.state.Distrusted || o.state.Leader != brokerkit.NoBroker {
+		o.w.failf("%s keeps its state through a restore: %+v", o, o.state)
 	}
 }

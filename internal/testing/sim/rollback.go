@@ -8,16 +8,17 @@ import (
 )
 
 // rollBack copies a broker's directory, while the broker runs or once it has stopped, and puts
-// the copy back later. Often the other brokers stop too, so that the copy can come first.
+// the copy back later. Often the other brokers stop too, so that the one with the old copy may be the first to start.
 func (w *world) rollBack() {
-	m := w.victim()
+	m := w.pickBroker()
 	take := func() {
-		kind, older := "hot copy put back", m.disk.clone()
+		kind := "hot copy put back"
+		older := m.disk.clone()
 		if m.process == nil {
 			kind = "cold copy put back"
 		}
 		w.tracef("the directory of broker %d is copied", m.id)
-		w.after(w.upTo(3*time.Second), func() { w.putBack(m, older, kind) })
+		w.after(w.upTo(3*time.Second), func() { w.restoreDirectory(m, older, kind) })
 	}
 	p := m.process
 	if p == nil || w.chance(0.6) {
@@ -32,22 +33,22 @@ func (w *world) rollBack() {
 	})
 }
 
-func (w *world) putBack(m *machine, older *disk, kind string) {
-	if w.calm || w.restoring() {
+func (w *world) restoreDirectory(m *machine, older *disk, kind string) {
+	if w.faultsOff || w.restoring() {
 		return
 	}
 	w.note(kind, "broker %d", m.id)
 	w.crash(m)
 	m.disk = older
-	for _, l := range w.ledgers {
-		l.harmed(m, true)
+	for _, o := range w.oracles {
+		o.recordDataLoss(m, true)
 	}
 	if w.chance(0.5) {
 		return
 	}
 	for _, other := range w.machines {
 		if p := other.process; p != nil && w.chance(0.5) {
-			p.after(w.upTo(200*time.Millisecond), func() { p.shutDown(func() { w.after(w.spell(), other.start) }) })
+			p.after(w.upTo(200*time.Millisecond), func() { p.shutDown(func() { w.after(w.faultDuration(), other.start) }) })
 		} else {
 			w.crash(other)
 		}
@@ -68,7 +69,8 @@ func (d *disk) clone() *disk {
 
 func (l *log) clone() *log {
 	c := *l
-	c.records, c.synced = slices.Clone(l.records), l.EndOffset()
+	c.records = slices.Clone(l.records)
+	c.synced = l.EndOffset()
 	return &c
 }
 
@@ -76,14 +78,18 @@ func (l *log) clone() *log {
 func (p *process) recordEpoch(r *controllercore.Registration) {
 	d := p.disk
 	r.Epoch = max(r.Epoch, d.epoch+1, p.registeredAs+1, p.w.now().UnixMilli())
-	r.MinISR, r.FoundEpoch = p.w.minISR, d.epoch
+	r.MinISR = p.w.minISR
+	r.FoundEpoch = d.epoch
 	if p.registeredAs != 0 {
 		r.CleanEpoch = p.registeredAs
 	} else if d.stopped {
 		r.CleanEpoch = d.epoch
 	}
-	if p.w.calm || !p.w.chance(0.05) {
-		d.epoch, d.stopped, p.recorded = r.Epoch, false, true
+	if p.w.faultsOff || !p.w.chance(0.05) {
+		d.epoch = r.Epoch
+		d.stopped = false
+		p.recorded = true
 	}
-	r.RecordedEpoch, p.registeredAs = d.epoch, r.Epoch
+	r.RecordedEpoch = d.epoch
+	p.registeredAs = r.Epoch
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// lookEvery is how often the script looks at the cluster.
-const lookEvery = 250 * time.Millisecond
+// checkInterval is how often the script looks at the cluster.
+const checkInterval = 250 * time.Millisecond
 
 // begin starts the brokers and creates the topic. The faults begin as soon as it is stored.
 func (w *world) begin() {
@@ -24,27 +24,27 @@ func (w *world) begin() {
 	}
 	var create func()
 	create = func() {
-		if t := w.store.watcher; t == nil || t.stream.Image() == nil || t.stream.Image().Topics[topic] == nil {
+		if t := w.store.activeTerm; t == nil || t.stream.Image() == nil || t.stream.Image().Topics[topic] == nil {
 			w.admin(func(core *controllercore.Core, now time.Time) {
 				core.CreateTopics(now, "", []controllercore.TopicSpec{spec}, false)
 			})
-			w.after(lookEvery/2, create)
+			w.after(checkInterval/2, create)
 			return
 		}
-		w.calm = false
+		w.faultsOff = false
 		w.chooseFaults()
-		w.strike()
-		w.retain()
+		w.injectFaults()
+		w.runRetention()
 		w.produce()
 		w.startGroups()
-		w.after(faultsFor, w.heal)
+		w.after(faultPhase, w.endFaults)
 	}
 	create()
 }
 
-// produce writes to any broker that takes itself for a leader.
+// produce writes to any broker that believes it is the leader.
 func (w *world) produce() {
-	if w.calm && w.quiet {
+	if w.faultsOff && w.quiet {
 		return
 	}
 	w.after(w.upTo(w.produceGap), w.produce)
@@ -61,32 +61,33 @@ func (w *world) produce() {
 	}
 }
 
-// heal ends the faults. Those under way run their course, and nothing else is restarted.
-func (w *world) heal() {
+// endFaults ends the faults. Those under way run their course, and nothing else is restarted.
+func (w *world) endFaults() {
 	w.tracef("the faults end")
-	w.calm = true
+	w.faultsOff = true
 	w.shrinkGroup()
 	w.awaitProgressWhileFull(w.awaitRecovery)
 }
 
 func (w *world) awaitRecovery() {
-	deadline := w.clock + healLimit
+	deadline := w.clock + recoveryTimeout
 	w.await(deadline, w.inSync, func() {
 		w.quiet = true
-		record, offset := w.records, int64(len(w.registry.commits))
-		w.await(deadline, func(l *ledger) error { return w.commitsAfter(l, record, offset) }, func() {
-			w.resting = true
-			w.await(deadline, w.level, func() { w.finished = true })
+		record := w.lastRecordID
+		offset := int64(len(w.groupOracle.commits))
+		w.await(deadline, func(o *partitionOracle) error { return w.commitsAfter(o, record, offset) }, func() {
+			w.commitsPaused = true
+			w.await(deadline, w.replicasMatch, func() { w.finished = true })
 		})
 	})
 }
 
-// await goes on once a condition holds of every partition.
-func (w *world) await(deadline time.Duration, condition func(*ledger) error, then func()) {
+// await calls then once the condition holds for every partition, or fails the run at the deadline.
+func (w *world) await(deadline time.Duration, condition func(*partitionOracle) error, then func()) {
 	var err error
-	for _, l := range w.ledgers {
-		if cause := condition(l); cause != nil {
-			err = fmt.Errorf("%s has not recovered: %w; the store has %+v", l, cause, l.state)
+	for _, o := range w.oracles {
+		if cause := condition(o); cause != nil {
+			err = fmt.Errorf("%s has not recovered: %w; the store has %+v", o, cause, o.state)
 		}
 	}
 	switch {
@@ -95,25 +96,25 @@ func (w *world) await(deadline time.Duration, condition func(*ledger) error, the
 	case w.clock > deadline:
 		w.failf("%w", err)
 	default:
-		w.after(lookEvery, func() { w.await(deadline, condition, then) })
+		w.after(checkInterval, func() { w.await(deadline, condition, then) })
 	}
 }
 
-// inSync returns an error until the ISR is full and no move is left. It plays the
-// operator, who holds an unclean election only where nothing else can help.
-func (w *world) inSync(l *ledger) error {
-	s := l.state
-	if l.needsOperator() {
+// inSync returns an error until the ISR is full and no reassignment is left. It also acts as the
+// operator, who orders an unclean election only when nothing else can help.
+func (w *world) inSync(o *partitionOracle) error {
+	s := o.state
+	if o.needsOperator() {
 		w.admin(func(core *controllercore.Core, now time.Time) {
-			if l.needsOperator() {
-				core.ElectLeaders(now, true, []brokerkit.TopicPartition{l.name()})
+			if o.needsOperator() {
+				core.ElectLeaders(now, true, []brokerkit.TopicPartition{o.topicPartition()})
 			}
 		})
 	}
 	switch {
-	case slices.ContainsFunc(w.machines, func(m *machine) bool { return m.process == nil || m.process.ailing || m.process.stopping }):
+	case slices.ContainsFunc(w.machines, func(m *machine) bool { return m.process == nil || m.process.diskFailed || m.process.stopping }):
 		return errors.New("a broker is down")
-	case l.storeIsOlder || w.store.keys[controllercore.RestoredKey] != nil:
+	case o.storeIsOlder || w.store.keys[controllercore.RestoredKey] != nil:
 		return errors.New("a restore is unfinished")
 	case s.Leader == brokerkit.NoBroker:
 		return errors.New("it has no leader")
@@ -125,37 +126,37 @@ func (w *world) inSync(l *ledger) error {
 	return nil
 }
 
-func (l *ledger) readable(id brokerkit.BrokerID) bool {
-	held := l.w.machine(id).disk.logs[l.partition]
+func (o *partitionOracle) readable(id brokerkit.BrokerID) bool {
+	held := o.w.machine(id).disk.logs[o.partition]
 	return held == nil || !held.unreadable
 }
 
 // commitsAfter returns an error until a record newer than the given one is acknowledged
 // or, in the journal, a newer offset of every group.
-func (w *world) commitsAfter(l *ledger, record int32, offset int64) error {
-	if l.lastAcknowledged > record {
+func (w *world) commitsAfter(o *partitionOracle, record int32, offset int64) error {
+	if o.lastAcknowledged > record {
 		return nil
 	}
-	if err := w.inSync(l); err != nil {
+	if err := w.inSync(o); err != nil {
 		return err
 	}
-	if l == w.journal {
-		return w.settled(offset)
+	if o == w.journal {
+		return w.groupsStable(offset)
 	}
-	if r := w.machine(l.state.Leader).process.replicas[l.partition]; r != nil {
+	if r := w.machine(o.state.Leader).process.replicas[o.partition]; r != nil {
 		r.p.after(0, func() { r.append(true, false) })
 	}
 	return errors.New("it commits nothing")
 }
 
-// level returns an error until every replica has the same records, all committed.
-func (w *world) level(l *ledger) error {
-	if err := w.inSync(l); err != nil {
+// replicasMatch returns an error until every replica has the same records, all committed.
+func (w *world) replicasMatch(o *partitionOracle) error {
+	if err := w.inSync(o); err != nil {
 		return err
 	}
-	end := int64(len(l.era(l.state.LeaderEpoch).promises))
-	for _, id := range l.state.Replicas {
-		r := w.machine(id).process.replicas[l.partition]
+	end := int64(len(o.historyOf(o.state.LeaderEpoch).committed))
+	for _, id := range o.state.Replicas {
+		r := w.machine(id).process.replicas[o.partition]
 		switch {
 		case r == nil || r.core.Status() != brokerkit.ReplicaIntact:
 			return fmt.Errorf("broker %d has no log", id)

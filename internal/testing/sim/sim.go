@@ -1,14 +1,25 @@
-// Package sim runs a whole cluster from one seed, on one goroutine and a clock of
-// its own.
+// Package sim runs a whole cluster from one seed, on one goroutine and a simulated clock.
 //
-// Every decision is made by the real replicacore, controllercore and coordinatorcore.
-// Around them stand models of what their drivers own: logs, the store, the network and
-// the processes. The models behave as badly as the real things can, and oracles that
-// see everything check the promises of replication and of groups after each step.
+// Every decision is made by the real replicacore, controllercore and coordinatorcore. Around them
+// stand models of what their drivers own: logs, the store, the network and the processes. The
+// models fail in all the ways that the real things can. Oracles, which can see every broker's
+// state, check the guarantees of replication and of groups after each step.
 //
-// A run has two parts. First faults strike at random while producers write and groups
-// consume. Then the faults stop, and every ISR must fill, every group settle, and every
-// partition and group commit again.
+// A run has two parts. First faults are injected at random while producers write and groups
+// consume. Then the faults stop, and the cluster must recover: every ISR must fill, every group
+// become stable, and every partition and group commit again.
+//
+// All randomness comes from one generator, so a seed repeats exactly. Adding, removing or
+// reordering a draw changes what every seed does.
+//
+// The files fall into four groups:
+//
+//   - The run: sim.go is the event loop, and script.go the order of a run's parts.
+//   - The models: broker.go, controller.go, replica.go, fetch.go, coordinator.go and confirm.go
+//     drive the cores. disk.go, network.go and store.go are their surroundings, and groups.go and
+//     member.go are the consumers.
+//   - The faults: faults.go, corruption.go, fulldisk.go, restore.go and rollback.go.
+//   - The oracles: oracle_partition.go, oracle_loss.go and oracle_groups.go.
 package sim
 
 import (
@@ -27,18 +38,18 @@ import (
 const (
 	topic = "t"
 
-	faultsFor = 12 * time.Second
-	healLimit = 30 * time.Second
+	faultPhase      = 12 * time.Second
+	recoveryTimeout = 30 * time.Second
 	// maxSteps ends a run that spins without letting time pass.
 	maxSteps = 500_000
 
-	sessionTimeout = 1500 * time.Millisecond
-	heartbeatEvery = 400 * time.Millisecond
-	maxLag         = time.Second
-	// longPoll is how long a fetch or a poll waits for news.
+	sessionTimeout    = 1500 * time.Millisecond
+	heartbeatInterval = 400 * time.Millisecond
+	maxLag            = time.Second
+	// longPoll is how long a fetch or a poll waits for something new.
 	longPoll = 400 * time.Millisecond
-	// patience is how long any other call waits for its reply.
-	patience = 300 * time.Millisecond
+	// requestTimeout is how long any other call waits for its reply.
+	requestTimeout = 300 * time.Millisecond
 )
 
 var topicID = brokerkit.TopicID{1}
@@ -46,8 +57,8 @@ var topicID = brokerkit.TopicID{1}
 // Stats counts the notable events of a run, by name.
 type Stats map[string]int
 
-// Run simulates the cluster that a seed describes, and returns the first broken
-// promise. Unless trace is nil, it tells there what happens.
+// Run simulates the cluster that a seed describes, and returns the first guarantee that was
+// violated. If trace is not nil, it writes the events there.
 func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 	w := newWorld(seed, trace)
 	defer func() {
@@ -69,7 +80,8 @@ func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 	return w.stats, w.err
 }
 
-// scenario is what differs between seeds, besides the order of events.
+// scenario is what differs between seeds, besides the order of events. A trace begins with it,
+// field names included.
 type scenario struct {
 	// The last of the partitions is the coordinator's journal.
 	brokers, partitions, replicas, minISR int
@@ -80,47 +92,49 @@ type scenario struct {
 	lazy bool
 	// unclean is unclean.leader.election.enable.
 	unclean bool
-	// loss, repeat and delay are each message's chances of those fates.
+	// loss, repeat and delay are the probabilities that a message is lost, duplicated or delayed.
 	loss, repeat, delay float64
-	// ambushes is each proposal's chance of one.
+	// ambushes is the probability that an ISR proposal triggers [world.destroyProposedFollower].
 	ambushes float64
 	// These are the longest pauses between events of each kind. Zero turns retention off.
 	faultGap, produceGap, retentionGap, churnGap time.Duration
-	// format is the store's.
+	// format is the version of the store's format.
 	format int
-	// quiet stops the producers while the cluster heals.
+	// quiet stops the producers while the cluster recovers.
 	quiet bool
 }
 
+// world is one run: the cluster, its oracles and the queue of events.
 type world struct {
 	scenario
 	rng   *rand.Rand
 	clock time.Duration
 	queue queue
-	// scheduled orders the events of one instant.
+	// scheduled counts the events, and so orders those of the same instant.
 	scheduled int
 
 	machines []*machine // broker N is at N-1
 	network  network
 	store    *store
-	ledgers  []*ledger // by partition
+	oracles  []*partitionOracle // by partition
 	settings map[string]string
 	faults   []func()
-	// backup is a copy of the store that is yet to be put back.
+	// backup is a copy of the store that has yet to be restored.
 	backup map[string][]byte
-	// calm is set before the faults begin and after they end.
-	calm     bool
-	records  int32
-	finished bool
+	// faultsOff is set before the faults begin and after they end.
+	faultsOff    bool
+	lastRecordID int32
+	finished     bool
 
-	journal *ledger
-	// batches holds what the journal's records stand for, by their ids.
-	batches  map[int32][]logrecord.Record
-	registry *registry
-	seats    []*seat
-	uuids    int
-	// resting stops the members' commits, so that the journal's replicas can come level.
-	resting bool
+	// journal is the oracle of the partition that holds the coordinator's journal.
+	journal *partitionOracle
+	// batches maps the id of each model record in the journal to the real records that it stands for.
+	batches     map[int32][]logrecord.Record
+	groupOracle *groupOracle
+	memberSlots []*memberSlot
+	uuids       int
+	// commitsPaused stops the members' commits, so that the journal's replicas can catch up.
+	commitsPaused bool
 
 	trace io.Writer
 	stats Stats
@@ -128,7 +142,7 @@ type world struct {
 }
 
 func newWorld(seed uint64, trace io.Writer) *world {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), calm: true, trace: trace, stats: Stats{}}
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), faultsOff: true, trace: trace, stats: Stats{}}
 	w.scenario = scenario{
 		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 2, 2, 3), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2, 2, 2, 3), format: pick(w, 1, 2, 2),
 		lazy: w.chance(0.2), unclean: w.chance(0.2), quiet: w.chance(0.5), ambushes: pick(w, 0, 0, 0.3),
@@ -150,9 +164,11 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w.network = newNetwork(w.brokers)
 	w.store = newStore(w)
 	for i := range w.partitions {
-		w.ledgers = append(w.ledgers, newLedger(w, int32(i)))
+		w.oracles = append(w.oracles, newPartitionOracle(w, int32(i)))
 	}
-	w.journal, w.batches, w.registry = w.ledgers[w.partitions-1], map[int32][]logrecord.Record{}, newRegistry(w)
+	w.journal = w.oracles[w.partitions-1]
+	w.batches = map[int32][]logrecord.Record{}
+	w.groupOracle = newGroupOracle(w)
 	for i := range w.brokers {
 		m := &machine{w: w, id: brokerkit.BrokerID(i + 1)}
 		m.newDisk()
@@ -208,8 +224,8 @@ func (w *world) schedule(d time.Duration, in *process, do func()) {
 	heap.Push(&w.queue, &event{w.clock + max(d, 0), w.scheduled, in, do})
 }
 
-// step runs one event and checks whatever it changed. A process that wakes from a
-// pause finds its events in any order.
+// step runs one event, and then the oracles. The events of a paused process are put off until it
+// resumes, and then run in a random order.
 func (w *world) step(e *event) {
 	switch p := e.in; {
 	case p != nil && p.dead:
@@ -217,8 +233,8 @@ func (w *world) step(e *event) {
 		w.schedule(p.pausedUntil-w.clock+w.upTo(5*time.Millisecond), p, e.do)
 	default:
 		e.do()
-		for _, l := range w.ledgers {
-			l.check()
+		for _, o := range w.oracles {
+			o.check()
 		}
 	}
 }

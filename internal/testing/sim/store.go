@@ -12,40 +12,40 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// store is ZooKeeper or etcd: consistent itself, but at the far end of the network.
+// store models ZooKeeper or etcd. It is consistent, but reached over the faulty network.
 type store struct {
 	w        *world
 	keys     map[string][]byte
 	sessions []*session // by broker id
-	// admitted holds, by broker id, the epoch of the life that the controller has recorded.
-	admitted []int64
-	// shown holds, by broker id, the epoch of the last registration that a controller has read.
-	shown []int64
+	// recordedEpochs holds, by broker id, the epoch of the session that the controller has recorded.
+	recordedEpochs []int64
+	// readEpochs holds, by broker id, the epoch of the last registration that a controller has read.
+	readEpochs []int64
 
-	// versions holds every version that has been stored, in order, whatever became of it.
+	// versions holds every version that has been stored, in order, even those that a restore undid.
 	versions []string
 	terms    int64
 
-	// holder has /controller, and epoch fences every write.
-	holder *session
-	epoch  int32
-	// watcher is the term of that epoch, and changed the keys that it has yet to read.
-	watcher *term
-	changed map[string]bool
+	// controllerSession holds /controller. epoch is the controller epoch, which fences every write.
+	controllerSession *session
+	epoch             int32
+	// activeTerm is the term of that epoch, and changed the keys that it has yet to read.
+	activeTerm *controllerTerm
+	changed    map[string]bool
 }
 
 // session is one registration of a broker.
 type session struct {
 	controllercore.Registration
-	by    *process
-	try   int
-	heard time.Duration
+	by            *process
+	try           int
+	lastHeartbeat time.Duration
 }
 
 func newStore(w *world) *store {
 	return &store{
 		w: w, keys: map[string][]byte{}, changed: map[string]bool{},
-		sessions: make([]*session, w.brokers+1), admitted: make([]int64, w.brokers+1), shown: make([]int64, w.brokers+1),
+		sessions: make([]*session, w.brokers+1), recordedEpochs: make([]int64, w.brokers+1), readEpochs: make([]int64, w.brokers+1),
 	}
 }
 
@@ -55,15 +55,16 @@ func (s *store) register(p *process, try int) *session {
 	if p.dead || held != nil && (held.DirectoryID != p.disk.id || held.by == p && held.try > try) {
 		return nil
 	}
-	if s.holder == held {
-		s.holder = nil
+	if s.controllerSession == held {
+		s.controllerSession = nil
 	}
 	counter := controllercore.BrokerEpochKey(p.id)
 	epoch := controllercore.NextBrokerEpoch(s.keys[counter], s.keys[controllercore.BrokerRecordKey(p.id)])
 	next := &session{controllercore.Registration{ID: p.id, Addr: "broker", Epoch: epoch, DirectoryID: p.disk.id, DiskFull: p.full}, p, try, s.w.clock}
 	p.recordEpoch(&next.Registration)
 	epoch = next.Epoch
-	s.sessions[p.id], p.lastEpoch = next, epoch
+	s.sessions[p.id] = next
+	p.lastEpoch = epoch
 	s.write(controllercore.Write{Key: counter, Value: controllercore.EncodeEpoch(epoch)})
 	s.write(controllercore.Write{Key: controllercore.BrokerKey(p.id), Value: next.Encode(s.w.now())})
 	s.w.tracef("broker %d registers with epoch %d", p.id, epoch)
@@ -71,49 +72,52 @@ func (s *store) register(p *process, try int) *session {
 	return next
 }
 
-func (s *store) live(life *session) bool { return life != nil && s.sessions[life.ID] == life }
+func (s *store) live(sess *session) bool { return sess != nil && s.sessions[sess.ID] == sess }
 
-func (s *store) expireLater(life *session) {
-	s.w.after(life.heard+sessionTimeout-s.w.clock, func() {
+func (s *store) expireLater(sess *session) {
+	s.w.after(sess.lastHeartbeat+sessionTimeout-s.w.clock, func() {
 		switch {
-		case !s.live(life):
-		case life.heard+sessionTimeout > s.w.clock:
-			s.expireLater(life)
+		case !s.live(sess):
+		case sess.lastHeartbeat+sessionTimeout > s.w.clock:
+			s.expireLater(sess)
 		default:
-			s.w.note("session expired", "broker %d", life.ID)
-			s.close(life)
+			s.w.note("session expired", "broker %d", sess.ID)
+			s.close(sess)
 		}
 	})
 }
 
-func (s *store) close(life *session) {
-	if !s.live(life) {
+func (s *store) close(sess *session) {
+	if !s.live(sess) {
 		return
 	}
-	if s.holder == life {
-		s.holder = nil
+	if s.controllerSession == sess {
+		s.controllerSession = nil
 	}
-	s.sessions[life.ID] = nil
-	s.write(controllercore.Write{Key: controllercore.BrokerKey(life.ID)})
+	s.sessions[sess.ID] = nil
+	s.write(controllercore.Write{Key: controllercore.BrokerKey(sess.ID)})
 }
 
 // raiseEpoch begins a term if /controller is free, or with force even if it is not.
 // It returns the keys to load, or nil.
-func (s *store) raiseEpoch(t *term, force bool) map[string][]byte {
-	if !s.live(t.life) || s.holder != nil && s.holder != t.life && !force {
+func (s *store) raiseEpoch(t *controllerTerm, force bool) map[string][]byte {
+	if !s.live(t.session) || s.controllerSession != nil && s.controllerSession != t.session && !force {
 		return nil
 	}
 	s.epoch++
 	s.terms++
 	t.id = s.terms
-	if s.watcher != nil {
-		s.watcher.fenced = true
+	if s.activeTerm != nil {
+		s.activeTerm.fenced = true
 	}
-	s.holder, s.watcher, t.epoch = t.life, t, s.epoch
+	s.controllerSession = t.session
+	s.activeTerm = t
+	t.epoch = s.epoch
 	clear(s.changed)
-	s.showRegistrations()
+	s.markRegistrationsRead()
 
-	keys, dirs := map[string][]byte{}, controllercore.LoadedDirs()
+	keys := map[string][]byte{}
+	dirs := controllercore.LoadedDirs()
 	for key, value := range s.keys {
 		if slices.Contains(dirs, path.Dir(key)) {
 			keys[key] = value
@@ -128,7 +132,7 @@ func (s *store) raiseEpoch(t *term, force bool) map[string][]byte {
 }
 
 // commit stores groups of writes as one transaction, unless the term is fenced.
-func (s *store) commit(t *term, groups [][]controllercore.Write, answers []controllercore.Answer) bool {
+func (s *store) commit(t *controllerTerm, groups [][]controllercore.Write, answers []controllercore.Answer) bool {
 	if t.fenced {
 		s.w.note("zombie controller fenced", "broker %d, controller epoch %d", t.p.id, t.epoch)
 		return false
@@ -145,18 +149,19 @@ func (s *store) commit(t *term, groups [][]controllercore.Write, answers []contr
 }
 
 func (s *store) write(w controllercore.Write) {
-	if s.keys[w.Key] = w.Value; w.Value == nil {
+	s.keys[w.Key] = w.Value
+	if w.Value == nil {
 		maps.DeleteFunc(s.keys, func(key string, _ []byte) bool { return key == w.Key || strings.HasPrefix(key, w.Key+"/") })
 	}
-	if t := s.watcher; t != nil && slices.Contains(controllercore.WatchedDirs(), path.Dir(w.Key)) {
+	if t := s.activeTerm; t != nil && slices.Contains(controllercore.WatchedDirs(), path.Dir(w.Key)) {
 		s.changed[w.Key] = true
-		if d, ok := s.w.transit(storeID, t.p.id); ok { // or else a heartbeat brings the news
-			t.p.after(d, t.alert)
+		if d, ok := s.w.latency(storeID, t.p.id); ok { // if the notification is lost, a heartbeat finds the change
+			t.p.after(d, t.onStoreChange)
 		}
 	}
-	for id := range brokerkit.BrokerID(len(s.admitted)) {
+	for id := range brokerkit.BrokerID(len(s.recordedEpochs)) {
 		if w.Key == controllercore.BrokerRecordKey(id) {
-			s.admitted[id] = controllercore.NextBrokerEpoch(nil, w.Value) - 1
+			s.recordedEpochs[id] = controllercore.NextBrokerEpoch(nil, w.Value) - 1
 		}
 	}
 	switch w.Key {
@@ -164,16 +169,16 @@ func (s *store) write(w controllercore.Write) {
 		s.versions = append(s.versions, string(w.Value))
 	case controllercore.TermKey:
 		s.epoch = controllercore.NextControllerEpoch(nil, w.Value) - 1
-		s.watcher.fenced = true
+		s.activeTerm.fenced = true
 	}
-	for _, l := range s.w.ledgers {
-		l.stored(w)
+	for _, o := range s.w.oracles {
+		o.observeWrite(w)
 	}
 }
 
-// news returns the present values of the watched keys that have changed.
-func (s *store) news(t *term) map[string][]byte {
-	if t != s.watcher {
+// readChanges returns the present values of the watched keys that have changed.
+func (s *store) readChanges(t *controllerTerm) map[string][]byte {
+	if t != s.activeTerm {
 		return nil
 	}
 	values := map[string][]byte{}
@@ -181,14 +186,14 @@ func (s *store) news(t *term) map[string][]byte {
 		values[key] = s.keys[key]
 	}
 	clear(s.changed)
-	s.showRegistrations()
+	s.markRegistrationsRead()
 	return values
 }
 
-func (s *store) showRegistrations() {
-	for id, life := range s.sessions {
-		if life != nil {
-			s.shown[id] = life.Epoch
+func (s *store) markRegistrationsRead() {
+	for id, sess := range s.sessions {
+		if sess != nil {
+			s.readEpochs[id] = sess.Epoch
 		}
 	}
 }
