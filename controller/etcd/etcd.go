@@ -1,8 +1,8 @@
 // Package etcd is a [controller.Store] on etcd 3.4 or later.
 //
-// Each key is an etcd key below a root, its version is its mod revision, and a
-// session is a lease. A commit is one etcd transaction, with its writes nested so
-// that thousands fit in the server's default limit of 128 operations.
+// Each key is an etcd key below a root, its version is its mod revision, and a session is a lease.
+// A commit is one etcd transaction. The server by default allows 128 operations in one, so a commit
+// with more groups its writes into nested transactions, and thousands fit.
 package etcd
 
 import (
@@ -20,25 +20,25 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
-	"github.com/brokerkit/brokerkit/controller/internal/fanout"
 	"github.com/brokerkit/brokerkit/controller/internal/lease"
 	"github.com/brokerkit/brokerkit/internal/guard/guardnet"
 )
 
 const (
-	// maxOps is the default of etcd's --max-txn-ops. A nested transaction may have
-	// what the longest list of its parent leaves, so each level takes half.
+	// maxOps is the default of etcd's --max-txn-ops. A nested transaction may have only maxOps less
+	// the length of its parent's longest list, so each of our two levels takes half.
 	maxOps = 128
-	// readWidth is how many transactions of maxOps reads are in flight at once.
-	readWidth = 64
-	// window is how much a server may send unacknowledged. With gRPC's 64 KiB, a new
-	// controller would take a round trip for every few hundred partitions that it loads.
-	window = 16 << 20
+	// maxReadsInFlight is how many transactions, each of up to maxOps reads, are sent at once.
+	maxReadsInFlight = 64
+	// grpcWindowBytes is how much a server may send unacknowledged. With gRPC's default of 64 KiB,
+	// a new controller would take a round trip for every few hundred partitions that it loads.
+	grpcWindowBytes = 16 << 20
 	// requestTimeout bounds each request, which would otherwise wait out an outage.
 	requestTimeout = 10 * time.Second
 )
@@ -82,11 +82,12 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if err := cfg.checkSecurity(); err != nil {
 		return nil, fmt.Errorf("etcd: %w", err)
 	}
-	s, failure := &Store{root: root}, new(lastFailure)
+	s := &Store{root: root}
+	failure := new(lastFailure)
 	s.closeOnce = sync.OnceValue(s.close)
 	var err error
 	if s.client, err = connect(ctx, cfg, failure); err != nil {
-		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), failure.explain(err))
+		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), failure.annotate(err))
 	}
 	s.alive, s.stop = context.WithCancelCause(context.Background())
 	if _, err = s.client.Get(ctx, root+"/", clientv3.WithCountOnly()); err == nil {
@@ -94,17 +95,17 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	}
 	if err != nil {
 		_ = s.Close()
-		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), failure.explain(err))
+		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), failure.annotate(err))
 	}
 	return s, nil
 }
 
-// connect returns a client that outlives ctx, which bounds only logging in.
+// connect returns a client. ctx bounds only logging in; the client outlives it.
 func connect(ctx context.Context, cfg Config, failure *lastFailure) (*clientv3.Client, error) {
-	life, abort := context.WithCancel(context.Background())
+	clientCtx, abort := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, abort)()
 	client, err := clientv3.New(clientv3.Config{
-		Context:              life,
+		Context:              clientCtx,
 		Endpoints:            slices.Clone(cfg.Endpoints),
 		TLS:                  guardnet.TLS(cfg.TLS),
 		Username:             cfg.Username,
@@ -118,7 +119,7 @@ func connect(ctx context.Context, cfg Config, failure *lastFailure) (*clientv3.C
 				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 				MinConnectTimeout: 5 * time.Second,
 			}),
-			grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window),
+			grpc.WithInitialWindowSize(grpcWindowBytes), grpc.WithInitialConnWindowSize(grpcWindowBytes),
 			grpc.WithChainUnaryInterceptor(failure.intercept),
 		},
 	})
@@ -141,7 +142,8 @@ func (s *Store) close() error {
 	return nil
 }
 
-// request runs one request under the store's own timeout, and says why it failed.
+// request runs do under requestTimeout. Its error tells a closed store, a cancelled caller and a
+// silent server apart; what names the request in it.
 func (s *Store) request(ctx context.Context, what string, do func(context.Context) error) error {
 	if err := cmp.Or(context.Cause(s.alive), ctx.Err()); err != nil {
 		return err
@@ -179,27 +181,41 @@ func (s *Store) Get(ctx context.Context, keys ...string) ([]controller.Entry, er
 		if err := controller.CheckKey(key); err != nil {
 			return nil, fmt.Errorf("etcd: %w", err)
 		}
-		entries[i].Key, reads[i] = key, clientv3.OpGet(s.root+key)
+		entries[i].Key = key
+		reads[i] = clientv3.OpGet(s.root + key)
 	}
 	batches := slices.Collect(slices.Chunk(reads, maxOps))
-	err := fanout.Each(ctx, len(batches), readWidth, func(batch int) error {
-		return s.request(ctx, "get", func(ctx context.Context) error {
-			resp, err := s.client.Txn(ctx).Then(batches[batch]...).Commit()
-			if err != nil {
-				return err
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(maxReadsInFlight)
+	for i, batch := range batches {
+		group.Go(func() error {
+			if groupCtx.Err() != nil {
+				return context.Cause(groupCtx) // another batch has failed, or ctx has ended
 			}
-			for i, read := range resp.Responses {
-				for _, kv := range read.GetResponseRange().GetKvs() {
-					entries[batch*maxOps+i] = s.entry(kv)
-				}
-			}
-			return nil
+			err := s.readBatch(ctx, batch, entries[i*maxOps:])
+			return cmp.Or(context.Cause(ctx), err)
 		})
-	})
-	if err != nil {
+	}
+	if err := cmp.Or(group.Wait(), context.Cause(ctx)); err != nil {
 		return nil, err
 	}
 	return entries, nil
+}
+
+// readBatch makes the reads in one transaction. If read i finds its key, it sets entries[i].
+func (s *Store) readBatch(ctx context.Context, reads []clientv3.Op, entries []controller.Entry) error {
+	return s.request(ctx, "get", func(ctx context.Context) error {
+		resp, err := s.client.Txn(ctx).Then(reads...).Commit()
+		if err != nil {
+			return err
+		}
+		for i, read := range resp.Responses {
+			for _, kv := range read.GetResponseRange().GetKvs() {
+				entries[i] = s.entry(kv)
+			}
+		}
+		return nil
+	})
 }
 
 // List implements [controller.Store].
@@ -209,7 +225,7 @@ func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error
 	}
 	var children []controller.Entry
 	err := s.request(ctx, "list "+key, func(ctx context.Context) error {
-		resp, err := s.client.Get(ctx, s.below(key), clientv3.WithPrefix())
+		resp, err := s.client.Get(ctx, s.childPrefix(key), clientv3.WithPrefix())
 		if err != nil {
 			return err
 		}
@@ -223,8 +239,8 @@ func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error
 	return children, err
 }
 
-// below returns the prefix of the etcd keys that lie below key.
-func (s *Store) below(key string) string { return s.root + strings.TrimSuffix(key, "/") + "/" }
+// childPrefix returns the prefix of the etcd keys that lie below key.
+func (s *Store) childPrefix(key string) string { return s.root + strings.TrimSuffix(key, "/") + "/" }
 
 func (s *Store) entry(kv *mvccpb.KeyValue) controller.Entry {
 	return controller.Entry{
@@ -275,7 +291,7 @@ func (s *Store) operations(txn controller.Txn) []clientv3.Op {
 	for _, w := range txn.Then {
 		switch {
 		case w.Delete:
-			ops = append(ops, clientv3.OpDelete(s.below(w.Key), clientv3.WithPrefix()), clientv3.OpDelete(s.root+w.Key))
+			ops = append(ops, clientv3.OpDelete(s.childPrefix(w.Key), clientv3.WithPrefix()), clientv3.OpDelete(s.root+w.Key))
 		case w.Ephemeral:
 			ops = append(ops, clientv3.OpPut(s.root+w.Key, string(w.Value), clientv3.WithLease(clientv3.LeaseID(txn.Session))))
 		default:

@@ -14,7 +14,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// checkSecurity refuses what the client would pass over. It takes the first endpoint's scheme for all.
+// checkSecurity refuses security settings that the etcd client would silently ignore. For one, it
+// applies the first endpoint's scheme to all the endpoints.
 func (cfg *Config) checkSecurity() error {
 	hasScheme := func(schemes ...string) func(string) bool {
 		return func(endpoint string) bool {
@@ -22,19 +23,21 @@ func (cfg *Config) checkSecurity() error {
 			return slices.Contains(schemes, scheme)
 		}
 	}
-	needsTLS, inClear := hasScheme("https", "unixs"), slices.IndexFunc(cfg.Endpoints, hasScheme("http"))
+	needsTLS := hasScheme("https", "unixs")
+	firstPlaintext := slices.IndexFunc(cfg.Endpoints, hasScheme("http"))
 	switch {
 	case (cfg.Username == "") != (cfg.Password == ""):
 		return errors.New("a login needs both Username and Password")
-	case cfg.TLS != nil && inClear >= 0:
-		return fmt.Errorf("TLS is set, and the endpoint %s is for clear text: write https://, or no scheme", cfg.Endpoints[inClear])
-	case cfg.TLS == nil && slices.ContainsFunc(cfg.Endpoints, needsTLS) && (inClear >= 0 || !needsTLS(cfg.Endpoints[0])):
+	case cfg.TLS != nil && firstPlaintext >= 0:
+		return fmt.Errorf("TLS is set, and the endpoint %s is for clear text: write https://, or no scheme", cfg.Endpoints[firstPlaintext])
+	case cfg.TLS == nil && slices.ContainsFunc(cfg.Endpoints, needsTLS) && (firstPlaintext >= 0 || !needsTLS(cfg.Endpoints[0])):
 		return errors.New("some endpoints are for TLS and some for clear text: give them all one scheme")
 	}
 	return nil
 }
 
-// checkLogin refuses a server that lets anyone in, to which the client would go on without a word.
+// checkLogin refuses a server that has authentication off although cfg names a user. The etcd
+// client would silently carry on without logging in.
 func (s *Store) checkLogin(ctx context.Context, cfg Config) error {
 	if cfg.Username == "" {
 		return nil
@@ -46,7 +49,8 @@ func (s *Store) checkLogin(ctx context.Context, cfg Config) error {
 	return err
 }
 
-// lastFailure remembers why a call found no connection. The client reports only that time ran out.
+// lastFailure is a gRPC interceptor that remembers why the latest call could not reach a server.
+// The etcd client itself reports only that its deadline passed.
 type lastFailure struct{ message atomic.Pointer[string] }
 
 func (f *lastFailure) intercept(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
@@ -57,7 +61,8 @@ func (f *lastFailure) intercept(ctx context.Context, method string, req, reply a
 	return err
 }
 
-func (f *lastFailure) explain(err error) error {
+// annotate adds the remembered reason, if there is one, to err.
+func (f *lastFailure) annotate(err error) error {
 	if message := f.message.Load(); message != nil && *message != err.Error() {
 		return fmt.Errorf("%w (%s)", err, *message)
 	}

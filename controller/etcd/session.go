@@ -13,6 +13,11 @@ import (
 	"github.com/brokerkit/brokerkit/controller/internal/lease"
 )
 
+// Sessions. A session is an etcd lease, and its ephemeral keys are attached to that lease, so the
+// server deletes them when it expires. Package lease renews it, and declares it lost by the local
+// clock before the server can have expired it. Closing a session revokes the lease, so that its
+// keys go at once.
+
 // OpenSession implements [controller.Store]. The timeout is rounded up to whole
 // seconds, and the server raises it to its minimum, by default two.
 func (s *Store) OpenSession(ctx context.Context, timeout time.Duration) (controller.Session, error) {

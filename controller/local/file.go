@@ -23,25 +23,27 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// bucket names the file's only bucket, and so its format. bbolt checks none of
-// its data pages, so each value is stored after a big-endian CRC-32 of the key
-// and the value.
+// bucket is the name of the file's only bucket, which also identifies the file's format. bbolt has
+// no checksums for data, so each value is stored after a big-endian CRC-32 of the key and the
+// value.
 const bucket = "keys.v1"
 
-// bucketName matches the bucket of every format.
-var bucketName = regexp.MustCompile(`^keys\.v[1-9][0-9]*$`)
+// anyFormatBucket matches the bucket of every format.
+var anyFormatBucket = regexp.MustCompile(`^keys\.v[1-9][0-9]*$`)
 
-// file is the durable keys of a store.
+// A file holds the durable keys of a store. It is read only when it is opened; after that the
+// store's memory is the source of truth, from which a damaged file can be written again.
 type file struct {
-	path   string
-	logger *slog.Logger
-	db     *bbolt.DB
-	pages  *boltfile.File
-	// reserve is that of the broker whose directory the file is in, if there is one.
+	path     string
+	logger   *slog.Logger
+	db       *bbolt.DB
+	verified *boltfile.File
+	// reserve is the disk space set aside by the broker whose directory holds the file, if there is
+	// one. It is given up to let a write succeed on a full disk.
 	reserve *reserve.Reserve
-	// failed is the first error from a write. What the disk holds is unknown from
+	// writeErr is the first error from a write. What the disk holds is unknown from
 	// then on, so nothing more is written until the file is opened again.
-	failed error
+	writeErr error
 }
 
 // openFile locks the file at path and passes each of its keys to load.
@@ -64,7 +66,8 @@ func (f *file) open(load func(key string, value []byte)) error {
 	if err != nil {
 		return err
 	}
-	f.db, f.pages = db, pages
+	f.db = db
+	f.verified = pages
 	pages.Reserve = f.reserve
 	if pages.Repaired {
 		f.logger.Warn("local: restored a header page that was damaged, or torn by a power cut", "file", f.path)
@@ -84,11 +87,12 @@ func create(path string, entries []controller.Entry) error {
 	return errors.Join(err, db.Close())
 }
 
-// checkRecords passes each sound key to load, unless that is nil.
+// checkRecords returns a visitor that checks the bucket's name and each key's checksum. It passes
+// the keys to load, unless that is nil.
 func checkRecords(load func(key string, value []byte)) boltfile.Visitor {
 	return func(name string, key, stored []byte) error {
 		switch {
-		case name != bucket && bucketName.MatchString(name):
+		case name != bucket && anyFormatBucket.MatchString(name):
 			return fmt.Errorf("%w: the file holds %.40q, and this release supports only %q", brokerkit.ErrFormat, name, bucket)
 		case name != bucket:
 			return fmt.Errorf("%w, or is another program's: it holds %.40q in place of %q", boltfile.ErrDamaged, name, bucket)
@@ -106,30 +110,31 @@ func checksum(key, value []byte) uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(key), crc32.IEEETable, value)
 }
 
-// save puts the durable entries and deletes the others, in one synced transaction.
-// Should the file prove damaged, it is first made again from what before returns.
+// save puts the durable entries and deletes the others, in one synced transaction. If the file
+// proves damaged, it is first rewritten from before, which returns all that it should hold now.
 func (f *file) save(entries []controller.Entry, before func() []controller.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	if f.failed != nil {
-		return f.failed
+	if f.writeErr != nil {
+		return f.writeErr
 	}
-	// bbolt splits pages only on commit, so until then only appending is cheap.
+	// bbolt splits pages only on commit, and until then an insert is cheap only at the end. So sort.
 	slices.SortFunc(entries, func(a, b controller.Entry) int { return strings.Compare(a.Key, b.Key) })
 	err := f.commit(entries)
 	if errors.Is(err, boltfile.ErrDamaged) {
-		if err = f.rewrite(before(), err); err == nil {
+		err = f.rewrite(before(), err)
+		if err == nil {
 			err = f.commit(entries)
 		}
 	}
 	if op, ok := errors.AsType[*fs.PathError](err); ok && op.Op == "write" && vfs.IsFull(op) {
-		return fmt.Errorf("local: %w", err) // nothing was committed, so it works once there is room
+		return fmt.Errorf("local: %w", err) // nothing was committed, so later writes may succeed
 	}
 	if err != nil {
-		f.failed = fmt.Errorf("local: write %s: %w", f.path, err)
+		f.writeErr = fmt.Errorf("local: write %s: %w", f.path, err)
 	}
-	return f.failed
+	return f.writeErr
 }
 
 func (f *file) commit(entries []controller.Entry) error {
@@ -138,23 +143,23 @@ func (f *file) commit(entries []controller.Entry) error {
 		key := []byte(entry.Key)
 		keys.Ranges[i] = boltfile.Range{First: key, Last: key}
 	}
-	return f.pages.Write(keys, func() error {
+	return f.verified.Write(keys, func() error {
 		return f.db.Update(func(tx *bbolt.Tx) error { return writeAll(tx, entries) })
 	})
 }
 
 // rewrite replaces a damaged file with one that holds entries.
 func (f *file) rewrite(entries []controller.Entry, damage error) error {
-	fresh := f.path + ".rewritten"
-	if err := os.RemoveAll(fresh); err != nil {
+	temp := f.path + ".rewritten"
+	if err := os.RemoveAll(temp); err != nil {
 		return errors.Join(damage, err)
 	}
-	defer os.Remove(fresh)
-	if err := create(fresh, entries); err != nil {
+	defer os.Remove(temp)
+	if err := create(temp, entries); err != nil {
 		return errors.Join(damage, err)
 	}
-	_ = f.db.Close() // Windows replaces no file that is open
-	err := os.Rename(fresh, f.path)
+	_ = f.db.Close() // Windows cannot replace a file that is open
+	err := os.Rename(temp, f.path)
 	if err == nil {
 		err = boltfile.SyncDir(filepath.Dir(f.path))
 	}
@@ -175,7 +180,7 @@ func writeAll(tx *bbolt.Tx, entries []controller.Entry) error {
 	}
 	for _, entry := range entries {
 		key := []byte(entry.Key)
-		if durable(entry) {
+		if isDurable(entry) {
 			err = b.Put(key, append(binary.BigEndian.AppendUint32(nil, checksum(key, entry.Value)), entry.Value...))
 		} else {
 			err = b.Delete(key)
@@ -187,10 +192,11 @@ func writeAll(tx *bbolt.Tx, entries []controller.Entry) error {
 	return nil
 }
 
-// close takes the last chance to mend the file from what entries returns.
+// close verifies the file and closes it. If it is damaged, this is the last chance to rewrite it,
+// from what entries returns.
 func (f *file) close(entries func() []controller.Entry) (err error) {
-	if f.failed == nil {
-		if damage := f.pages.Verify(checkRecords(nil)); errors.Is(damage, boltfile.ErrDamaged) || errors.Is(damage, brokerkit.ErrFormat) {
+	if f.writeErr == nil {
+		if damage := f.verified.Verify(checkRecords(nil)); errors.Is(damage, boltfile.ErrDamaged) || errors.Is(damage, brokerkit.ErrFormat) {
 			err = f.rewrite(entries(), damage)
 		}
 	}

@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/google/btree"
 
@@ -56,12 +55,12 @@ func New() *Store {
 // is refused with brokerkit.ErrFormat.
 //
 // The whole file is checked. A damaged header page is restored, and other damage is
-// refused. Damage that appears while the file is open is mended from memory.
+// refused. Damage that appears while the file is open is repaired from memory.
 func Open(path string) (*Store, error) { return OpenWith(path, Options{}) }
 
 // Options are for [OpenWith].
 type Options struct {
-	// Logger hears of damage that was mended. Nil discards.
+	// Logger is told of damage that was repaired. Nil discards.
 	Logger *slog.Logger
 }
 
@@ -85,7 +84,7 @@ func OpenWith(path string, opts Options) (*Store, error) {
 func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.usable(context.Background()) != nil {
+	if s.checkCall(context.Background()) != nil {
 		return nil
 	}
 	close(s.closed)
@@ -96,13 +95,14 @@ func (s *Store) Close() error {
 	if s.file == nil {
 		return nil
 	}
-	if err := s.file.close(s.durableLocked); err != nil {
+	if err := s.file.close(s.durableEntriesLocked); err != nil {
 		return fmt.Errorf("local: close: %w", err)
 	}
 	return nil
 }
 
-func (s *Store) usable(ctx context.Context, keys ...string) error {
+// checkCall returns an error if the store is closed, a key is invalid, or ctx has ended.
+func (s *Store) checkCall(ctx context.Context, keys ...string) error {
 	select {
 	case <-s.closed:
 		return controller.ErrStoreClosed
@@ -125,7 +125,7 @@ func (s *Store) Limits() controller.Limits {
 func (s *Store) Get(ctx context.Context, keys ...string) ([]controller.Entry, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.usable(ctx, keys...); err != nil {
+	if err := s.checkCall(ctx, keys...); err != nil {
 		return nil, err
 	}
 	entries := make([]controller.Entry, len(keys))
@@ -146,11 +146,11 @@ func (s *Store) getLocked(key string) controller.Entry {
 func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.usable(ctx, key); err != nil {
+	if err := s.checkCall(ctx, key); err != nil {
 		return nil, err
 	}
 	var children []controller.Entry
-	s.belowLocked(key, func(entry controller.Entry) {
+	s.visitDescendantsLocked(key, func(entry controller.Entry) {
 		if changes.Covers(key, entry.Key) {
 			entry.Value = bytes.Clone(entry.Value)
 			children = append(children, entry)
@@ -159,8 +159,8 @@ func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error
 	return children, nil
 }
 
-// belowLocked visits every key below key, at any depth, in order.
-func (s *Store) belowLocked(key string, visit func(controller.Entry)) {
+// visitDescendantsLocked visits every key below key, at any depth, in order.
+func (s *Store) visitDescendantsLocked(key string, visit func(controller.Entry)) {
 	prefix := strings.TrimSuffix(key, "/") + "/"
 	s.entries.AscendGreaterOrEqual(controller.Entry{Key: prefix}, func(entry controller.Entry) bool {
 		if !strings.HasPrefix(entry.Key, prefix) {
@@ -178,7 +178,7 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.usable(ctx); err != nil {
+	if err := s.checkCall(ctx); err != nil {
 		return nil, err
 	}
 	if txn.Session != 0 && s.sessions[txn.Session] == nil {
@@ -192,12 +192,12 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 
 	s.version++
 	versions := make([]controller.Version, len(txn.Then))
-	var next []controller.Entry // an absent entry deletes its key
+	var updates []controller.Entry // an absent entry deletes its key
 	for i, w := range txn.Then {
 		if w.Delete {
-			s.belowLocked(w.Key, func(entry controller.Entry) { next = append(next, controller.Entry{Key: entry.Key}) })
+			s.visitDescendantsLocked(w.Key, func(entry controller.Entry) { updates = append(updates, controller.Entry{Key: entry.Key}) })
 			if s.getLocked(w.Key).Exists() {
-				next = append(next, controller.Entry{Key: w.Key})
+				updates = append(updates, controller.Entry{Key: w.Key})
 			}
 			continue
 		}
@@ -205,12 +205,13 @@ func (s *Store) Commit(ctx context.Context, txn controller.Txn) ([]controller.Ve
 		if w.Ephemeral {
 			entry.Session = txn.Session
 		}
-		next, versions[i] = append(next, entry), s.version
+		updates = append(updates, entry)
+		versions[i] = s.version
 	}
-	if err := s.saveLocked(next); err != nil {
+	if err := s.saveLocked(updates); err != nil {
 		return nil, err
 	}
-	s.applyLocked(next)
+	s.applyLocked(updates)
 	return versions, nil
 }
 
@@ -221,17 +222,17 @@ func (s *Store) saveLocked(entries []controller.Entry) error {
 	}
 	var dirty []controller.Entry
 	for _, entry := range entries {
-		if durable(entry) || durable(s.getLocked(entry.Key)) {
+		if isDurable(entry) || isDurable(s.getLocked(entry.Key)) {
 			dirty = append(dirty, entry)
 		}
 	}
-	return s.file.save(dirty, s.durableLocked)
+	return s.file.save(dirty, s.durableEntriesLocked)
 }
 
-// durableLocked returns what the file should hold, in order.
-func (s *Store) durableLocked() (entries []controller.Entry) {
+// durableEntriesLocked returns what the file should hold, in order.
+func (s *Store) durableEntriesLocked() (entries []controller.Entry) {
 	s.entries.Ascend(func(entry controller.Entry) bool {
-		if durable(entry) {
+		if isDurable(entry) {
 			entries = append(entries, entry)
 		}
 		return true
@@ -239,8 +240,10 @@ func (s *Store) durableLocked() (entries []controller.Entry) {
 	return entries
 }
 
-func durable(entry controller.Entry) bool { return entry.Exists() && entry.Session == 0 }
+// isDurable reports whether entry belongs in the file: it exists, and no session owns it.
+func isDurable(entry controller.Entry) bool { return entry.Exists() && entry.Session == 0 }
 
+// applyLocked puts the entries in memory, deletes the absent ones, and tells the watchers.
 func (s *Store) applyLocked(entries []controller.Entry) {
 	for _, entry := range entries {
 		if entry.Exists() {
@@ -252,75 +255,4 @@ func (s *Store) applyLocked(entries []controller.Entry) {
 			queue.Add(entry.Key)
 		}
 	}
-}
-
-// Watch implements [controller.Store].
-func (s *Store) Watch(ctx context.Context, key string, changed func(controller.WatchEvent)) error {
-	if err := s.usable(ctx, key); err != nil {
-		return err
-	}
-	queue := changes.NewQueue(key)
-	s.mu.Lock()
-	s.watchers[queue] = struct{}{}
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.watchers, queue)
-	}()
-	for {
-		select {
-		case <-queue.Ready():
-			changed(queue.Take())
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-s.closed:
-			return controller.ErrStoreClosed
-		}
-	}
-}
-
-// OpenSession implements [controller.Store]. The session never times out.
-func (s *Store) OpenSession(ctx context.Context, timeout time.Duration) (controller.Session, error) {
-	if timeout <= 0 {
-		return nil, fmt.Errorf("local: session timeout %v is not positive", timeout)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.usable(ctx); err != nil {
-		return nil, err
-	}
-	s.lastSession++
-	opened := &session{store: s, id: s.lastSession, done: make(chan struct{})}
-	s.sessions[opened.id] = opened
-	return opened, nil
-}
-
-type session struct {
-	store *Store
-	id    controller.SessionID
-	done  chan struct{}
-}
-
-func (s *session) ID() controller.SessionID { return s.id }
-
-func (s *session) Done() <-chan struct{} { return s.done }
-
-func (s *session) Close() error {
-	store := s.store
-	store.mu.Lock()
-	defer store.mu.Unlock()
-	if store.sessions[s.id] == nil {
-		return nil
-	}
-	delete(store.sessions, s.id)
-	close(s.done)
-	var owned []controller.Entry
-	store.belowLocked("/", func(entry controller.Entry) {
-		if entry.Session == s.id {
-			owned = append(owned, controller.Entry{Key: entry.Key})
-		}
-	})
-	store.applyLocked(owned)
-	return nil
 }

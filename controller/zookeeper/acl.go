@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/brokerkit/brokerkit/controller/internal/fanout"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
@@ -29,9 +28,9 @@ func (s *Store) isSecret(znode string) bool {
 	return strings.HasPrefix(znode, s.znode(controllercore.CredentialsDir)+"/")
 }
 
-// isOpen reports whether a znode's list gives strangers more than [Store.aclOf] would. A list that
-// does not is left alone, since an operator may have written it.
-func (s *Store) isOpen(znode string, list []zk.ACL) bool {
+// isExposed reports whether a znode's ACL gives anonymous clients more than [Store.aclOf] would. An
+// ACL that does not is left alone, since an operator may have written it.
+func (s *Store) isExposed(znode string, list []zk.ACL) bool {
 	allowed := int32(zk.PermRead)
 	if s.isSecret(znode) {
 		allowed = 0
@@ -39,29 +38,30 @@ func (s *Store) isOpen(znode string, list []zk.ACL) bool {
 	return slices.ContainsFunc(list, func(entry zk.ACL) bool { return entry.Scheme == "world" && entry.Perms&^allowed != 0 })
 }
 
-// secureExisting closes the znodes that were created before the store had a user.
+// secureExisting restricts the ACLs of the znodes that were created before the store had a user.
 //
-// It goes from the top down, so that no open znode can be added behind it. The root alone comes
-// last, and so marks the work as finished: an open that finds the root and its children closed
-// looks no further.
+// It works from the top down, so that nobody can add an exposed znode beneath one that it has
+// passed. The exception is the root, which comes last and so marks the work as finished: an Open
+// that finds the root and its children restricted looks no further. The root's children are then
+// checked once more, in case one was added meanwhile.
 func (s *Store) secureExisting(ctx context.Context, c *zk.Conn) error {
 	root := s.znode("/")
-	if err := catchUp(c); err != nil {
+	if err := syncWithLeader(c); err != nil {
 		return err
 	}
 	list, _, err := c.GetACL(root)
 	if errors.Is(err, zk.ErrNoNode) {
-		// Left to the first commit, it could be created by someone else meanwhile.
+		// If that were left to the first commit, someone else could create it first.
 		return s.createRoot(ctx, c)
 	} else if err != nil {
 		return err
 	}
-	rootIsOpen := s.isOpen(root, list)
-	top, err := s.topLevel(c, rootIsOpen)
+	rootExposed := s.isExposed(root, list)
+	top, err := s.topLevel(c, rootExposed)
 	if err != nil {
 		return err
 	}
-	if err := s.secureTrees(ctx, c, top, rootIsOpen); err != nil || !rootIsOpen {
+	if err := s.secureTrees(ctx, c, top, rootExposed); err != nil || !rootExposed {
 		return err
 	}
 	if _, err := s.secureOne(c, root); err != nil {
@@ -73,6 +73,8 @@ func (s *Store) secureExisting(ctx context.Context, c *zk.Conn) error {
 	return s.secureTrees(ctx, c, top, false)
 }
 
+// createRoot creates the root and its ancestors. If someone else gets there first, what they made
+// is secured.
 func (s *Store) createRoot(ctx context.Context, c *zk.Conn) error {
 	znode := "/"
 	for name := range strings.SplitSeq(s.cfg.Root[1:], "/") {
@@ -90,8 +92,9 @@ func (s *Store) createRoot(ctx context.Context, c *zk.Conn) error {
 	return nil
 }
 
-// topLevel returns the root's children that are the store's. Without a Root, there may be others.
-func (s *Store) topLevel(c *zk.Conn, rootIsOpen bool) (znodes []string, err error) {
+// topLevel returns those children of the root that belong to the store. With an empty Root, other
+// programs' znodes may lie beside them.
+func (s *Store) topLevel(c *zk.Conn, rootExposed bool) (znodes []string, err error) {
 	names, _, err := c.Children(s.znode("/"))
 	if err != nil {
 		return nil, err
@@ -101,7 +104,7 @@ func (s *Store) topLevel(c *zk.Conn, rootIsOpen bool) (znodes []string, err erro
 		switch key := "/" + name; {
 		case s.cfg.Root != "" || slices.Contains(own, key):
 			znodes = append(znodes, s.znode(key))
-		case rootIsOpen && key != "/zookeeper":
+		case rootExposed && key != "/zookeeper":
 			return nil, fmt.Errorf("the cluster has no root of its own, and anyone may change /, which it shares with %s: "+
 				"close / with setAcl, or copy the cluster's metadata to a root", key)
 		}
@@ -109,13 +112,14 @@ func (s *Store) topLevel(c *zk.Conn, rootIsOpen bool) (znodes []string, err erro
 	return znodes, nil
 }
 
-// secureTrees goes below a znode that is closed already only if thorough is set.
+// secureTrees secures the znodes of level and their descendants, a level at a time. Unless thorough
+// is set, it skips the descendants of a first-level znode that is restricted already.
 func (s *Store) secureTrees(ctx context.Context, c *zk.Conn, level []string, thorough bool) error {
 	for ; len(level) > 0; thorough = true {
 		children := make([][]string, len(level))
-		err := fanout.Each(ctx, len(level), readWidth, func(i int) error {
-			wasOpen, err := s.secureOne(c, level[i])
-			if err == nil && (wasOpen || thorough) {
+		err := pipeline(ctx, len(level), func(i int) error {
+			wasExposed, err := s.secureOne(c, level[i])
+			if err == nil && (wasExposed || thorough) {
 				children[i], _, err = c.Children(level[i])
 			}
 			for j, name := range children[i] {
@@ -134,9 +138,9 @@ func (s *Store) secureTrees(ctx context.Context, c *zk.Conn, level []string, tho
 	return nil
 }
 
-func (s *Store) secureOne(c *zk.Conn, znode string) (wasOpen bool, err error) {
+func (s *Store) secureOne(c *zk.Conn, znode string) (wasExposed bool, err error) {
 	list, _, err := c.GetACL(znode)
-	if err != nil || !s.isOpen(znode, list) {
+	if err != nil || !s.isExposed(znode, list) {
 		return false, err
 	}
 	_, err = c.SetACL(znode, s.aclOf(znode), -1)

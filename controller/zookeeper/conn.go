@@ -25,47 +25,51 @@ const (
 
 var errDisconnected = errors.New("the connection was lost")
 
-// A conn adds to the client's connection what that lacks: contexts, names
-// resolved at each dial, and a close that leaves nothing running.
+// A conn wraps the go-zookeeper client, and adds what that lacks: contexts, host names resolved at
+// each dial, and a close that leaves nothing running.
+//
+// The client reconnects by itself, so a conn goes through many sockets. Its three contexts nest:
+// alive lasts as long as the conn, connected as long as one socket has a session, and a call's own
+// as long as its caller waits.
 type conn struct {
 	zk     *zk.Conn
 	cfg    Config
-	events <-chan zk.Event // closed when the client has stopped; it drops events, so is read for nothing else
-	// watches hears every event. Without it, the conn belongs to one ZooKeeper
-	// session and ends when that expires.
-	watches *watches
+	events <-chan zk.Event // closed when the client has stopped; it drops events, so only its closing is used
+	// watches receives every event of the shared connection. It is nil in the conn of a
+	// [controller.Session], which ends when its one ZooKeeper session expires.
+	watches *watchRegistry
 	// alive ends when the conn is closed or its one session expires.
 	alive context.Context
 	end   context.CancelCauseFunc
 
 	// Used only by the client's own goroutine.
 	servers []string
-	next    int
-	pause   time.Duration
+	next    int           // index in servers
+	pause   time.Duration // before the next dial
 
-	mu        sync.Mutex
-	socket    net.Conn
-	handshake *time.Timer     // closes socket unless a session is made in time
-	up        chan struct{}   // closed while there is a session
-	link      context.Context // ends when the present connection does; nil without a session
-	unlink    context.CancelCauseFunc
-	dialErr   error
-	closed    bool
-	calls     sync.WaitGroup // added to under mu, until closed
+	mu             sync.Mutex
+	socket         net.Conn
+	handshakeTimer *time.Timer     // closes socket unless a session is made in time
+	sessionReady   chan struct{}   // closed while there is a session
+	connected      context.Context // ends when the present connection does; nil without a session
+	disconnect     context.CancelCauseFunc
+	dialErr        error
+	closed         bool
+	calls          sync.WaitGroup // added to under mu, until closed
 }
 
 // connect returns once a server has granted a session, or ctx has ended.
-func connect(ctx context.Context, cfg Config, timeout time.Duration, ws *watches) (*conn, error) {
-	c := &conn{cfg: cfg, watches: ws, up: make(chan struct{})}
+func connect(ctx context.Context, cfg Config, timeout time.Duration, ws *watchRegistry) (*conn, error) {
+	c := &conn{cfg: cfg, watches: ws, sessionReady: make(chan struct{})}
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	var err error
-	c.zk, c.events, err = zk.Connect(cfg.Servers, timeout, zk.WithHostProvider((*hosts)(c)), zk.WithDialer(c.dial),
-		zk.WithEventCallback(c.observe), zk.WithLogger(silence{}), zk.WithLogInfo(false))
+	c.zk, c.events, err = zk.Connect(cfg.Servers, timeout, zk.WithHostProvider((*hostProvider)(c)), zk.WithDialer(c.dial),
+		zk.WithEventCallback(c.onEvent), zk.WithLogger(discardLogger{}), zk.WithLogInfo(false))
 	if err != nil {
 		c.end(err)
 		return nil, fmt.Errorf("zookeeper: %w", err)
 	}
-	if _, err = c.await(ctx); err != nil {
+	if _, err = c.awaitSession(ctx); err != nil {
 		err = fmt.Errorf("zookeeper: connect: %w", err)
 	} else if cfg.Username != "" {
 		_, err = call(ctx, c, "log in", func(_ context.Context, c *zk.Conn) (struct{}, error) {
@@ -86,7 +90,7 @@ func (c *conn) close(cause error) {
 	c.zk.Close()
 	c.mu.Lock()
 	c.closed = true
-	c.hangUpLocked()
+	c.closeSocketLocked()
 	c.mu.Unlock()
 	for open := true; open; {
 		_, open = <-c.events
@@ -94,19 +98,21 @@ func (c *conn) close(cause error) {
 	c.calls.Wait()
 }
 
-func (c *conn) hangUpLocked() {
+func (c *conn) closeSocketLocked() {
 	if c.socket != nil {
-		c.handshake.Stop()
+		c.handshakeTimer.Stop()
 		_ = c.socket.Close()
 		c.socket = nil
 	}
 }
 
-// await waits for a session, and returns a context that ends with its connection.
-func (c *conn) await(ctx context.Context) (context.Context, error) {
+// awaitSession waits for a session, and returns a context that ends with its connection.
+func (c *conn) awaitSession(ctx context.Context) (context.Context, error) {
 	for {
 		c.mu.Lock()
-		link, up, dialErr := c.link, c.up, c.dialErr
+		connected := c.connected
+		up := c.sessionReady
+		dialErr := c.dialErr
 		c.mu.Unlock()
 		switch {
 		case c.alive.Err() != nil:
@@ -115,8 +121,8 @@ func (c *conn) await(ctx context.Context) (context.Context, error) {
 			return nil, fmt.Errorf("no answer from %s (%s): %w", strings.Join(c.cfg.Servers, ","), dialErr.Error(), ctx.Err())
 		case ctx.Err() != nil:
 			return nil, fmt.Errorf("no answer from %s: %w", strings.Join(c.cfg.Servers, ","), ctx.Err())
-		case link != nil:
-			return link, nil
+		case connected != nil:
+			return connected, nil
 		}
 		select {
 		case <-up:
@@ -126,13 +132,13 @@ func (c *conn) await(ctx context.Context) (context.Context, error) {
 	}
 }
 
-// call runs do once there is a connection. It returns early if ctx or the
-// connection ends, leaving do to finish alone, so do must own all that it uses.
-// It returns [controller.ErrSessionLost] only if do has not begun.
+// call waits for a connection and runs do on another goroutine, since the client's requests cannot
+// be cancelled. If ctx or the connection ends, call returns and leaves do running, so do must share
+// nothing with the caller. call returns [controller.ErrSessionLost] only if do has not begun.
 func call[T any](ctx context.Context, c *conn, what string, do func(context.Context, *zk.Conn) (T, error)) (T, error) {
 	var none T
 	waiting, stopWaiting := context.WithTimeout(ctx, reconnectWait)
-	link, err := c.await(waiting)
+	connected, err := c.awaitSession(waiting)
 	stopWaiting()
 	if err != nil {
 		return none, fmt.Errorf("zookeeper: %s: %w", what, err)
@@ -159,7 +165,7 @@ func call[T any](ctx context.Context, c *conn, what string, do func(context.Cont
 		}
 	case <-ctx.Done():
 		err = ctx.Err()
-	case <-link.Done():
+	case <-connected.Done():
 		err = errDisconnected
 	}
 	if errors.Is(context.Cause(c.alive), controller.ErrStoreClosed) {
@@ -168,21 +174,22 @@ func call[T any](ctx context.Context, c *conn, what string, do func(context.Cont
 	return none, fmt.Errorf("zookeeper: %s: %w", what, err)
 }
 
-// observe follows the client's state.
-func (c *conn) observe(event zk.Event) {
+// onEvent tracks whether there is a session, and passes the client's events to the watches.
+func (c *conn) onEvent(event zk.Event) {
 	if event.Type == zk.EventSession {
 		c.mu.Lock()
 		switch {
-		case event.State == zk.StateHasSession && c.link == nil:
-			c.handshake.Stop()
-			c.link, c.unlink = context.WithCancelCause(c.alive)
+		case event.State == zk.StateHasSession && c.connected == nil:
+			c.handshakeTimer.Stop()
+			c.connected, c.disconnect = context.WithCancelCause(c.alive)
 			c.dialErr = nil
-			close(c.up)
-		case event.State == zk.StateDisconnected && c.link != nil:
-			c.unlink(errDisconnected)
-			c.link, c.up = nil, make(chan struct{})
+			close(c.sessionReady)
+		case event.State == zk.StateDisconnected && c.connected != nil:
+			c.disconnect(errDisconnected)
+			c.connected = nil
+			c.sessionReady = make(chan struct{})
 		case event.State == zk.StateExpired && c.watches == nil:
-			// The client would send what it has queued in a new session.
+			// Otherwise the client would start a new session, and send its queued requests in that.
 			c.end(controller.ErrSessionLost)
 		}
 		c.mu.Unlock()
@@ -192,6 +199,7 @@ func (c *conn) observe(event zk.Event) {
 	}
 }
 
+// dial is the client's dialer. It backs off between attempts, and bounds the handshake.
 func (c *conn) dial(network, addr string, _ time.Duration) (net.Conn, error) {
 	select {
 	case <-time.After(c.pause):
@@ -205,46 +213,48 @@ func (c *conn) dial(network, addr string, _ time.Duration) (net.Conn, error) {
 	defer cancel()
 	socket, err := c.cfg.Dial(ctx, network, addr)
 	if err == nil && c.watches != nil {
-		socket = &zxidHidden{Conn: socket}
+		socket = &zxidMaskingConn{Conn: socket}
 	}
-	if err == nil && c.watches != nil && c.watches.anyInPlace() {
-		socket = newRestoring(c.alive, socket)
+	if err == nil && c.watches != nil && c.watches.anyArmed() {
+		socket = newWatchRestoringConn(c.alive, socket)
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.hangUpLocked() // the client leaves it open after an expiry
-	if c.dialErr = err; err != nil {
+	c.closeSocketLocked() // the client leaves it open after an expiry
+	c.dialErr = err
+	if err != nil {
 		return nil, err
 	}
-	c.socket, c.handshake = socket, time.AfterFunc(handshakeTimeout, func() { _ = socket.Close() })
+	c.socket = socket
+	c.handshakeTimer = time.AfterFunc(handshakeTimeout, func() { _ = socket.Close() })
 	if err := c.alive.Err(); err != nil {
-		c.hangUpLocked()
+		c.closeSocketLocked()
 		return nil, err
 	}
 	return socket, nil
 }
 
-// hosts is a conn as the client's [zk.HostProvider].
-type hosts conn
+// hostProvider is a conn as the client's [zk.HostProvider].
+type hostProvider conn
 
-func (h *hosts) Init(servers []string) error {
+func (h *hostProvider) Init(servers []string) error {
 	h.servers = servers
 	return nil
 }
 
-func (h *hosts) Len() int { return len(h.servers) }
+func (h *hostProvider) Len() int { return len(h.servers) }
 
-// Next asks the client to pause only once the conn has ended, because that is when
-// the client looks whether it is closed. Until then, dial does the pausing.
-func (h *hosts) Next() (server string, pause bool) {
+// Next returns the next server. The client checks whether it has been closed only while it pauses,
+// so Next asks for a pause once the conn has ended. Until then, dial does the pausing.
+func (h *hostProvider) Next() (server string, pause bool) {
 	h.next = (h.next + 1) % len(h.servers)
 	return h.servers[h.next], h.alive.Err() != nil
 }
 
-func (h *hosts) Connected() { h.pause = 0 }
+func (h *hostProvider) Connected() { h.pause = 0 }
 
-// silence keeps the client from printing.
-type silence struct{}
+// discardLogger keeps the client from printing.
+type discardLogger struct{}
 
-func (silence) Printf(string, ...any) {}
+func (discardLogger) Printf(string, ...any) {}

@@ -12,6 +12,14 @@ import (
 	"github.com/brokerkit/brokerkit/controller/internal/lease"
 )
 
+// Sessions. Ephemeral znodes belong to the ZooKeeper session that created them, so each
+// controller.Session has its own connection, and a commit that names it is sent there.
+//
+// The client's pings keep the session alive, but they do not show that it is: a server that is cut
+// off from the ensemble's leader may still answer them. So package lease confirms the session with
+// a sync, which goes through the leader, and ends it by the local clock if none succeeds for a
+// timeout. A session that has ended is never resumed.
+
 // The client takes whole milliseconds in 32 bits, and divides them to pace its pings.
 const (
 	minSessionTimeout = 100 * time.Millisecond
@@ -23,7 +31,7 @@ type session struct {
 	store   *Store
 	id      controller.SessionID
 	conn    *conn
-	stopped chan struct{} // closed once the connection is
+	stopped chan struct{} // closed once conn has been closed
 }
 
 // OpenSession implements [controller.Store]. The server holds the timeout to
@@ -82,7 +90,7 @@ func (s *Store) connOf(id controller.SessionID) (*conn, error) {
 // confirm makes a request that only the ensemble's leader can answer.
 func (s *session) confirm(ctx context.Context) error {
 	_, err := call(ctx, s.conn, "confirm the session", func(_ context.Context, c *zk.Conn) (struct{}, error) {
-		return struct{}{}, catchUp(c)
+		return struct{}{}, syncWithLeader(c)
 	})
 	return err
 }

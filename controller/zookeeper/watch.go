@@ -15,53 +15,64 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
-	"github.com/brokerkit/brokerkit/controller/internal/fanout"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// A ZooKeeper watch, here a trigger, fires once, for the data or the list of
-// children of one znode. A Watch keeps one on each for its key, and one on the data
-// of every child. It sets a trigger again before it reports the key, so whatever
-// the watcher then reads is covered. The exception is a child that has appeared
-// since, and may vanish before it is next listed: a read that finds one has it reported.
+// Watches. A Watch must report every change to a key and its children, for as long as it runs.
+// ZooKeeper's own watch fires only once, for either the data or the child list of one znode. To
+// keep the two apart, ZooKeeper's is called a trigger here, and setting one is called arming it.
+//
+// A Watch keeps both triggers armed on its key, and a data trigger on every child. Its loop is:
+//  1. A trigger fires. onEvent queues the znode, or signals that the child list has changed.
+//  2. rearm arms that trigger again. If the list has changed, it also finds and arms new children.
+//  3. Only then is the key reported, so a trigger covers whatever the watcher goes on to read.
+//
+// That leaves one gap. A read can find a child so new that it has no trigger, and the child can be
+// deleted before the next listing, so the reader would never learn of it. Therefore a read that
+// finds a znode with no trigger queues it for the watchers of its parent.
+//
+// After a reconnection or any failure, the Watch arms whatever is missing and reports a resync.
 
-// watchRetry is the pause after a failure to set triggers.
-const watchRetry = 100 * time.Millisecond
+// watchRetryDelay is the pause after a failure to set triggers.
+const watchRetryDelay = 100 * time.Millisecond
 
 type trigger struct {
 	znode    string
 	children bool
 }
 
-// watches is the triggers of the shared connection, and who listens to them. The
-// client cannot remove a trigger and keeps each until it fires, so none is set twice.
-type watches struct {
-	// arming is held while triggers are set, so that one found in set is in place.
-	arming chan struct{}
+// watchRegistry holds the triggers of the shared connection, and the watchers that listen to them.
+// The client cannot remove a trigger, and keeps each until it fires, so none is armed twice.
+type watchRegistry struct {
+	// armLock is a mutex that can be waited for with a context. It is held while triggers are
+	// armed, so that its holder never finds one that another goroutine has only begun to arm.
+	armLock chan struct{}
 
 	mu       sync.Mutex
-	set      map[trigger]bool // false while it is being set
+	triggers map[trigger]bool // true if armed; false while it is being armed
 	watchers map[*watcher]struct{}
 }
 
+// A watcher is the state of one call of Watch.
 type watcher struct {
-	znode  string
-	fired  *changes.Queue // of znodes
-	relist chan struct{}  // signalled when the list of children has changed
-	known  map[string]bool
+	znode         string
+	fired         *changes.Queue  // of znodes
+	relist        chan struct{}   // signalled when the list of children has changed
+	knownChildren map[string]bool // the children that existed when they were last armed
 }
 
-func newWatches() *watches {
-	return &watches{arming: make(chan struct{}, 1), set: map[trigger]bool{}, watchers: map[*watcher]struct{}{}}
+func newWatchRegistry() *watchRegistry {
+	return &watchRegistry{armLock: make(chan struct{}, 1), triggers: map[trigger]bool{}, watchers: map[*watcher]struct{}{}}
 }
 
 // onEvent runs on the client's goroutines.
-func (ws *watches) onEvent(event zk.Event) {
+func (ws *watchRegistry) onEvent(event zk.Event) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	switch event.Type {
 	case zk.EventSession:
 		if event.State == zk.StateExpired {
-			clear(ws.set)
+			clear(ws.triggers)
 		}
 		if event.State == zk.StateHasSession {
 			for w := range ws.watchers {
@@ -69,20 +80,17 @@ func (ws *watches) onEvent(event zk.Event) {
 			}
 		}
 	case zk.EventNodeChildrenChanged:
-		delete(ws.set, trigger{event.Path, true})
+		delete(ws.triggers, trigger{event.Path, true})
 		for w := range ws.watchers {
 			if w.znode == event.Path {
-				select {
-				case w.relist <- struct{}{}:
-				default:
-				}
+				syncx.Signal(w.relist)
 			}
 		}
 	case zk.EventNodeDeleted:
-		delete(ws.set, trigger{event.Path, true})
+		delete(ws.triggers, trigger{event.Path, true})
 		fallthrough
 	case zk.EventNodeCreated, zk.EventNodeDataChanged:
-		delete(ws.set, trigger{event.Path, false})
+		delete(ws.triggers, trigger{event.Path, false})
 		for w := range ws.watchers {
 			w.fired.Add(event.Path)
 		}
@@ -122,10 +130,12 @@ func (s *Store) Watch(ctx context.Context, key string, changed func(controller.W
 		event, err := s.rearm(ctx, w, w.fired.Take(), relist)
 		if err != nil {
 			w.fired.Resync()
-			ready, retry = nil, time.After(watchRetry)
+			ready = nil
+			retry = time.After(watchRetryDelay)
 			continue
 		}
-		ready, retry = w.fired.Ready(), nil
+		ready = w.fired.Ready()
+		retry = nil
 		for i, znode := range event.Keys {
 			event.Keys[i] = path.Join("/", strings.TrimPrefix(znode, s.cfg.Root))
 		}
@@ -141,12 +151,14 @@ func (s *Store) rearm(ctx context.Context, w *watcher, event controller.WatchEve
 	ws := s.watches
 	known := map[string]bool{}
 	if !event.Resync {
-		known = w.known // after a failure comes a resync, so an abandoned call has it to itself
+		// A call that is abandoned may go on writing to this map. That is safe: a resync follows
+		// every failure, and starts with a new map.
+		known = w.knownChildren
 	}
 	full, err := call(ctx, s.shared, "watch", func(ctx context.Context, c *zk.Conn) (controller.WatchEvent, error) {
 		select {
-		case ws.arming <- struct{}{}:
-			defer func() { <-ws.arming }()
+		case ws.armLock <- struct{}{}:
+			defer func() { <-ws.armLock }()
 		case <-ctx.Done():
 			return event, ctx.Err()
 		}
@@ -172,12 +184,12 @@ func (s *Store) rearm(ctx context.Context, w *watcher, event controller.WatchEve
 		}
 		return controller.WatchEvent{Resync: event.Resync, Keys: znodes}, err
 	})
-	w.known = known
+	w.knownChildren = known
 	return full, err
 }
 
 // armParent sets both triggers of znode, and returns its children.
-func (ws *watches) armParent(c *zk.Conn, znode string) ([]string, error) {
+func (ws *watchRegistry) armParent(c *zk.Conn, znode string) ([]string, error) {
 	if err := ws.arm(trigger{znode, false}, func() error {
 		_, _, _, err := c.ExistsW(znode)
 		return err
@@ -201,15 +213,16 @@ func (ws *watches) armParent(c *zk.Conn, znode string) ([]string, error) {
 }
 
 // armChildren sets the data trigger of each child, and notes in known which exist.
-func (ws *watches) armChildren(ctx context.Context, c *zk.Conn, children []string, known map[string]bool) error {
+func (ws *watchRegistry) armChildren(ctx context.Context, c *zk.Conn, children []string, known map[string]bool) error {
 	exists := make([]bool, len(children))
-	err := fanout.Each(ctx, len(children), readWidth, func(i int) error {
+	err := pipeline(ctx, len(children), func(i int) error {
 		// Unlike ExistsW, GetW leaves no trigger behind on a znode that is gone.
 		err := ws.arm(trigger{children[i], false}, func() error {
 			_, _, _, err := c.GetW(children[i])
 			return err
 		})
-		if exists[i] = err == nil; errors.Is(err, zk.ErrNoNode) {
+		exists[i] = err == nil
+		if errors.Is(err, zk.ErrNoNode) {
 			return nil
 		}
 		return err
@@ -224,47 +237,49 @@ func (ws *watches) armChildren(ctx context.Context, c *zk.Conn, children []strin
 	return err
 }
 
-// arm calls set unless t is in place. It notes t first, since t may fire at once.
-func (ws *watches) arm(t trigger, set func() error) error {
+// arm calls set unless t is armed already. It records t before the call, since t may fire, and be
+// removed by onEvent, before set returns.
+func (ws *watchRegistry) arm(t trigger, set func() error) error {
 	ws.mu.Lock()
-	inPlace := ws.set[t]
-	ws.set[t] = inPlace
+	armed := ws.triggers[t]
+	ws.triggers[t] = armed
 	ws.mu.Unlock()
-	if inPlace {
+	if armed {
 		return nil
 	}
 	err := set()
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if _, unfired := ws.set[t]; unfired && err == nil {
-		ws.set[t] = true
+	if _, unfired := ws.triggers[t]; unfired && err == nil {
+		ws.triggers[t] = true
 	} else {
-		delete(ws.set, t)
+		delete(ws.triggers, t)
 	}
 	return err
 }
 
-// armed reports whether the next change to znode will be heard of.
-func (ws *watches) armed(znode string) bool {
+// isArmed reports whether znode has a data trigger, so that its next change will be reported.
+func (ws *watchRegistry) isArmed(znode string) bool {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	return ws.set[trigger{znode, false}]
+	return ws.triggers[trigger{znode, false}]
 }
 
-// anyInPlace reports whether the client has triggers to set again on a new connection.
-func (ws *watches) anyInPlace() bool {
+// anyArmed reports whether the client has triggers to set again on a new connection.
+func (ws *watchRegistry) anyArmed() bool {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for _, inPlace := range ws.set {
-		if inPlace {
+	for _, armed := range ws.triggers {
+		if armed {
 			return true
 		}
 	}
 	return false
 }
 
-// sighted tells the watchers of its parent that a read found znode, which was not armed.
-func (ws *watches) sighted(znode string) {
+// reportUnarmed queues znode for the watchers of its parent, because a read has found it without a
+// trigger.
+func (ws *watchRegistry) reportUnarmed(znode string) {
 	parent := path.Dir(znode)
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

@@ -1,9 +1,9 @@
 // Package zookeeper is a [controller.Store] on Apache ZooKeeper.
 //
-// Each key is a znode below a root, and a commit is one multi. A store holds one
-// connection for reads, watches and ordinary writes, which takes a new ZooKeeper
-// session whenever it needs one. Each [controller.Session] has a connection of its
-// own, which never does: its keys are that connection's ephemeral znodes.
+// Each key is a znode below a root, and a commit is one multi, ZooKeeper's transaction. A store
+// holds one shared connection for reads, watches and ordinary writes; when its ZooKeeper session
+// expires, it starts another. Each [controller.Session] has a connection of its own, which ends
+// with its one ZooKeeper session. The session's keys are that connection's ephemeral znodes.
 package zookeeper
 
 import (
@@ -20,18 +20,18 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/internal/changes"
-	"github.com/brokerkit/brokerkit/controller/internal/fanout"
 	"github.com/brokerkit/brokerkit/internal/guard/guardnet"
 	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
 
 const (
-	// readWidth is how many reads are in flight at once. By default a server stops
-	// reading its sockets at 1,000.
-	readWidth = 900
+	// maxRequestsInFlight bounds a pipeline. By default a server stops reading its sockets when
+	// 1,000 requests are outstanding.
+	maxRequestsInFlight = 900
 	// sharedTimeout is the session timeout of the shared connection. A server that
 	// is silent for two thirds of it is given up for another.
 	sharedTimeout = 9 * time.Second
@@ -51,7 +51,7 @@ type Config struct {
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Username and Password, if set, log in with the digest scheme. The store's znodes
 	// can then be changed only by that user, and read by anyone unless they hold credentials.
-	// Open closes those that were created without a user.
+	// Open restricts in the same way any that were created without a user.
 	Username, Password string
 }
 
@@ -59,7 +59,7 @@ type Config struct {
 type Store struct {
 	cfg     Config // its Root has no trailing slash
 	shared  *conn
-	watches *watches
+	watches *watchRegistry
 
 	mu       sync.Mutex
 	sessions map[controller.SessionID]*session // those not yet closed; nil after Close
@@ -79,9 +79,10 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if (cfg.Username == "") != (cfg.Password == "") {
 		return nil, errors.New("zookeeper: a login needs both Username and Password")
 	}
-	cfg.Root, cfg.Servers = root, slices.Clone(cfg.Servers)
-	cfg.Dial = secure(guardnet.Dial(cfg.Dial), guardnet.TLS(cfg.TLS))
-	s := &Store{cfg: cfg, watches: newWatches(), sessions: map[controller.SessionID]*session{}}
+	cfg.Root = root
+	cfg.Servers = slices.Clone(cfg.Servers)
+	cfg.Dial = withTLS(guardnet.Dial(cfg.Dial), guardnet.TLS(cfg.TLS))
+	s := &Store{cfg: cfg, watches: newWatchRegistry(), sessions: map[controller.SessionID]*session{}}
 	var err error
 	if s.shared, err = connect(ctx, cfg, sharedTimeout, s.watches); err != nil {
 		return nil, err
@@ -98,8 +99,9 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	return s, nil
 }
 
-// secure shakes hands as it dials, so that a refused certificate is told as such.
-func secure(dial guardnet.DialFunc, config *tls.Config) guardnet.DialFunc {
+// withTLS adds TLS to dial, unless config is nil. It completes the handshake as part of the dial,
+// so that a refused certificate is reported as the reason that the dial failed.
+func withTLS(dial guardnet.DialFunc, config *tls.Config) guardnet.DialFunc {
 	if config == nil {
 		return dial
 	}
@@ -144,7 +146,7 @@ func (s *Store) Get(ctx context.Context, keys ...string) ([]controller.Entry, er
 	}
 	keys = slices.Clone(keys) // the reads may outlast this call
 	return call(ctx, s.shared, "get", func(ctx context.Context, c *zk.Conn) ([]controller.Entry, error) {
-		if err := catchUp(c); err != nil {
+		if err := syncWithLeader(c); err != nil {
 			return nil, err
 		}
 		return s.read(ctx, c, keys)
@@ -157,7 +159,7 @@ func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error
 		return nil, fmt.Errorf("zookeeper: %w", err)
 	}
 	return call(ctx, s.shared, "list "+key, func(ctx context.Context, c *zk.Conn) ([]controller.Entry, error) {
-		if err := catchUp(c); err != nil {
+		if err := syncWithLeader(c); err != nil {
 			return nil, err
 		}
 		names, _, err := c.Children(s.znode(key))
@@ -169,11 +171,29 @@ func (s *Store) List(ctx context.Context, key string) ([]controller.Entry, error
 	})
 }
 
-// catchUp makes the reads that follow it current. Each server answers reads from
+// syncWithLeader makes the reads that follow it current. Each server answers reads from
 // its own copy, which may lag the leader's.
-func catchUp(c *zk.Conn) error {
+func syncWithLeader(c *zk.Conn) error {
 	_, err := c.Sync("/")
 	return err
+}
+
+// pipeline calls do for 0 to n-1 concurrently, so that many requests cost few round trips. It
+// starts no more calls after the first error or the end of ctx, and returns whichever came first
+// once the calls under way have returned.
+func pipeline(ctx context.Context, n int, do func(i int) error) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(maxRequestsInFlight)
+	for i := 0; i < n && groupCtx.Err() == nil; i++ {
+		group.Go(func() error {
+			if groupCtx.Err() != nil {
+				return context.Cause(groupCtx)
+			}
+			err := do(i)
+			return cmp.Or(context.Cause(ctx), err)
+		})
+	}
+	return cmp.Or(group.Wait(), context.Cause(ctx))
 }
 
 // childKeys returns the sorted keys of the named children of key.
@@ -188,12 +208,13 @@ func childKeys(key string, names []string) []string {
 	return keys
 }
 
+// read gets the keys. It reports to the watchers any that it finds without a trigger: see watch.go.
 func (s *Store) read(ctx context.Context, c *zk.Conn, keys []string) ([]controller.Entry, error) {
 	entries := make([]controller.Entry, len(keys))
-	err := fanout.Each(ctx, len(keys), readWidth, func(i int) error {
+	err := pipeline(ctx, len(keys), func(i int) error {
 		entries[i].Key = keys[i]
 		znode := s.znode(keys[i])
-		armed := s.watches.armed(znode)
+		armed := s.watches.isArmed(znode)
 		value, stat, err := c.Get(znode)
 		if errors.Is(err, zk.ErrNoNode) {
 			return nil
@@ -201,9 +222,10 @@ func (s *Store) read(ctx context.Context, c *zk.Conn, keys []string) ([]controll
 			return fmt.Errorf("%s: %w", keys[i], err)
 		}
 		if !armed {
-			s.watches.sighted(znode)
+			s.watches.reportUnarmed(znode)
 		}
-		entries[i].Value, entries[i].Version = value, version(stat)
+		entries[i].Value = value
+		entries[i].Version = version(stat)
 		entries[i].Session = controller.SessionID(stat.EphemeralOwner)
 		return nil
 	})

@@ -8,15 +8,7 @@ import (
 	"syscall"
 )
 
-// bbolt trusts every page but its headers. A wrong count there drops keys, a wrong page
-// id brings back old ones or recurses for ever, and a wrong freelist overwrites live
-// pages. Its own Tx.Check reads through the same mapping on another goroutine, where a
-// fault cannot be caught. So the pages are read here first, with bounds checks.
-//
-// They have no checksums, but nearly every number in them is redundant. A page names
-// itself, its keys and values lie end to end, a branch repeats each child's first key, and
-// each page is either in the tree or on the freelist. The stores checksum the rest: keys
-// and values.
+// The layout of bbolt's pages:
 //
 //	page            id u64, flags u16, count u16, overflow u32, elements, keys and values
 //	branch element  position u32, key size u32, child page u64
@@ -39,21 +31,24 @@ const (
 	longCount = 0xffff
 )
 
-// A page is read from the file as far as it is needed.
+// A page is one page of the file with its overflow pages. Only the first is read at once; the rest
+// is read on demand.
 type page struct {
 	id    uint64
 	file  io.ReaderAt // nil in a bucket's inline page
-	start int64
-	size  int64
-	head  []byte // the first bytes
+	start int64       // its position in the file
+	size  int64       // with the overflow pages
+	head  []byte      // the first bytes
 }
 
+// An element is one key of a page, with a child if the page is a branch, or a value if it is a
+// leaf.
 type element struct {
-	key    []byte
-	child  uint64
-	bucket bool
-	// valueAt is from the start of the page.
-	valueAt, valueSize int64
+	key      []byte
+	child    uint64
+	isBucket bool
+	// valuePosition is from the start of the page.
+	valuePosition, valueSize int64
 }
 
 func (p *page) flags() uint16 { return order.Uint16(p.head[8:]) }
@@ -63,7 +58,7 @@ func (p *page) damaged(what string) error {
 	return fmt.Errorf("%w: page %d %s", ErrDamaged, p.id, what)
 }
 
-// readError takes a sector that cannot be read, or is not there, for damage.
+// readError classifies an unreadable sector, or a file that ends too soon, as damage.
 func readError(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EIO) {
 		return fmt.Errorf("%w: a page cannot be read: %w", ErrDamaged, err)
@@ -83,7 +78,8 @@ func (p *page) read(at, size int64) ([]byte, error) {
 	return data, readError(err)
 }
 
-// elements returns those of a branch or leaf, and the number of bytes in use.
+// elements parses and verifies the elements of a branch or leaf. It also returns how many bytes of
+// the page they use.
 func (p *page) elements() (all []element, used int64, err error) {
 	if p.flags() != branchPage && p.flags() != leafPage {
 		return nil, 0, p.damaged("is neither a branch nor a leaf")
@@ -95,11 +91,14 @@ func (p *page) elements() (all []element, used int64, err error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	all, used = make([]element, p.count()), pageHeaderSize+int64(len(table))
+	all = make([]element, p.count())
+	used = pageHeaderSize + int64(len(table))
 	for i := range all {
-		e, raw := &all[i], table[i*elementSize:]
+		e := &all[i]
+		raw := table[i*elementSize:]
 		if p.flags() == leafPage {
-			e.bucket, e.valueSize = order.Uint32(raw)&bucketElement != 0, int64(order.Uint32(raw[12:]))
+			e.isBucket = order.Uint32(raw)&bucketElement != 0
+			e.valueSize = int64(order.Uint32(raw[12:]))
 			raw = raw[4:]
 		} else {
 			e.child = order.Uint64(raw[8:])
@@ -114,13 +113,14 @@ func (p *page) elements() (all []element, used int64, err error) {
 		if i > 0 && bytes.Compare(all[i-1].key, e.key) >= 0 {
 			return nil, 0, p.damaged("has keys out of order")
 		}
-		e.valueAt = used + keySize
-		used = e.valueAt + e.valueSize
+		e.valuePosition = used + keySize
+		used = e.valuePosition + e.valueSize
 	}
 	return all, used, nil
 }
 
-// checkEmpty tells an empty leaf, which bbolt pads with zeros, from one that lost its count.
+// checkEmpty verifies a page whose count is zero. bbolt pads an empty leaf with zeros, so if a
+// first element follows, the count has been damaged.
 func (p *page) checkEmpty() error {
 	rest := p.head[pageHeaderSize:]
 	if p.flags() != leafPage || len(rest) >= elementSize && order.Uint32(rest[4:]) != 0 && order.Uint32(rest[8:]) != 0 {
@@ -134,7 +134,8 @@ func (p *page) freeIDs() ([]uint64, error) {
 	if p.flags() != freelistPage {
 		return nil, p.damaged("is not the freelist")
 	}
-	at, count := int64(pageHeaderSize), p.count()
+	at := int64(pageHeaderSize)
+	count := p.count()
 	if count == longCount {
 		count = int64(min(order.Uint64(p.head[at:]), uint64(p.size)))
 		at += 8

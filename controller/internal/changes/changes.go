@@ -1,5 +1,6 @@
-// Package changes carries changed keys from a back end, which must not block, to
-// a watcher, which may.
+// Package changes carries changed keys from a store's back end, which must not block, to a watcher,
+// which may. A [Queue] holds a set of keys, so repeated changes count once. When the set is full,
+// or the back end may have missed a change, the watcher gets a resync and reads everything again.
 package changes
 
 import (
@@ -9,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // maxKeys bounds a queue. A watcher that falls further behind gets a resync.
@@ -31,8 +33,9 @@ func NewQueue(key string) *Queue {
 	return q
 }
 
-// Covers reports whether a watch on watched reports changes to key. It never
-// covers a key that a store would refuse, which only an outsider can have written.
+// Covers reports whether a watch on watched reports changes to key, which it does for the key
+// itself and its direct children. It never covers a key that a store would refuse, which only
+// another program can have written.
 func Covers(watched, key string) bool {
 	return key == watched || path.Dir(key) == watched && controller.CheckKey(key) == nil
 }
@@ -44,10 +47,13 @@ func (q *Queue) Add(key string) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.resync = q.resync || len(q.keys) == maxKeys; !q.resync {
+	if len(q.keys) == maxKeys {
+		q.resync = true
+	}
+	if !q.resync {
 		q.keys[key] = struct{}{}
 	}
-	q.signal()
+	syncx.Signal(q.ready)
 }
 
 // Resync notes that anything may have changed.
@@ -55,14 +61,7 @@ func (q *Queue) Resync() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.resync = true
-	q.signal()
-}
-
-func (q *Queue) signal() {
-	select {
-	case q.ready <- struct{}{}:
-	default:
-	}
+	syncx.Signal(q.ready)
 }
 
 // Ready receives once for each event that waits to be taken.
@@ -72,10 +71,7 @@ func (q *Queue) Ready() <-chan struct{} { return q.ready }
 func (q *Queue) Take() controller.WatchEvent {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	select {
-	case <-q.ready: // signalled again since the receive
-	default:
-	}
+	syncx.ClearSignal(q.ready) // it may have been signalled again since the receive
 	event := controller.WatchEvent{Resync: q.resync}
 	if !q.resync {
 		event.Keys = slices.Sorted(maps.Keys(q.keys))

@@ -1,6 +1,10 @@
-// Package lease keeps a session on a remote server alive, and decides by its own
-// clock when it is lost. A client that is cut off hears nothing of its expiry
-// until it reaches a server again, which is too late.
+// Package lease keeps a session on a remote server alive, and decides by the local clock when it is
+// lost. A client that is cut off hears nothing of its expiry until it reaches a server again, and
+// by then another broker may have taken over its work.
+//
+// The server counts a session's timeout from when a renewal arrives. This package counts it from
+// when that renewal was sent, which is earlier. So the client gives the session up no later than
+// the server does.
 package lease
 
 import (
@@ -9,34 +13,34 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // Keep calls renew several times in each timeout. It returns when ctx ends, when
 // renew returns [controller.ErrSessionLost], or a timeout after the start of the
 // last renewal that succeeded. The session was granted no earlier than granted.
 func Keep(ctx context.Context, granted time.Time, timeout time.Duration, renew func(context.Context) error) {
-	deadline, pause := granted.Add(timeout), timeout/6
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(min(pause, time.Until(deadline))):
-		}
+	renewInterval := timeout / 6
+	retryInterval := timeout / 50
+	deadline := granted.Add(timeout)
+	pause := renewInterval
+	for syncx.Sleep(ctx, min(pause, time.Until(deadline))) {
 		start := time.Now()
 		if !start.Before(deadline) {
 			return
 		}
-		// A try ends early enough that another server can still be asked.
-		try, cancel := context.WithTimeout(ctx, min(timeout/2, deadline.Sub(start)))
-		err := renew(try)
+		// An attempt ends early enough that another server can still be asked.
+		attempt, cancel := context.WithTimeout(ctx, min(timeout/2, deadline.Sub(start)))
+		err := renew(attempt)
 		cancel()
 		switch {
 		case err == nil:
-			deadline, pause = start.Add(timeout), timeout/6
+			deadline = start.Add(timeout)
+			pause = renewInterval
 		case errors.Is(err, controller.ErrSessionLost):
 			return
 		default:
-			pause = timeout / 50
+			pause = retryInterval
 		}
 	}
 }

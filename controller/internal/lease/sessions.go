@@ -14,12 +14,12 @@ const EndTimeout = 2 * time.Second
 // A Grant is a session that a server has just begun.
 type Grant struct {
 	ID controller.SessionID
-	// Asked is no later than when the server began to count Timeout.
+	// Asked is when the request was sent, so the server began to count Timeout no earlier.
 	Asked   time.Time
 	Timeout time.Duration
-	// Renew is as for [Keep].
+	// Renew extends the session. It returns [controller.ErrSessionLost] if that has expired.
 	Renew func(context.Context) error
-	// End tells the server that the session is over. Failing that, it expires.
+	// End tells the server that the session is over. If it fails, the session expires.
 	End func(context.Context)
 }
 
@@ -53,7 +53,7 @@ func (s *Sessions) Start(g Grant) (controller.Session, error) {
 	if s.closed {
 		return nil, controller.ErrStoreClosed
 	}
-	life, stop := context.WithCancel(context.Background())
+	renewing, stop := context.WithCancel(context.Background())
 	opened := &session{id: g.ID, done: make(chan struct{})}
 	opened.close = sync.OnceFunc(func() {
 		stop()
@@ -71,7 +71,7 @@ func (s *Sessions) Start(g Grant) (controller.Session, error) {
 	s.open[g.ID] = opened
 	go func() {
 		defer close(opened.done)
-		Keep(life, g.Asked, g.Timeout, g.Renew)
+		Keep(renewing, g.Asked, g.Timeout, g.Renew)
 	}()
 	return opened, nil
 }

@@ -1,4 +1,4 @@
-// Package boltfiletest damages the files of the stores.
+// Package boltfiletest flips bits in the stores' bbolt files, for tests of how they handle damage.
 package boltfiletest
 
 import (
@@ -8,8 +8,9 @@ import (
 	"testing"
 )
 
-// Flips yields positions in image, each with one bit. Unless every is set they are a sample:
-// the start of each page that is not blank, which holds its structure, and some of the rest.
+// Flips yields positions in image, each with one bit to flip. With every, it yields all positions.
+// Otherwise it yields the first 80 bytes of each page that is not blank, which hold the page's
+// structure, and a sample of the rest.
 func Flips(image []byte, every bool) iter.Seq2[int, byte] {
 	return func(yield func(int, byte) bool) {
 		rng := rand.New(rand.NewPCG(uint64(len(image)), 0))

@@ -14,16 +14,16 @@ import (
 func TestRepliesWaitUntilTheClientRestoresItsTriggers(t *testing.T) {
 	const opGetData = 4
 	request := func(op uint32) []byte { return binary.BigEndian.AppendUint32(make([]byte, opAt), op) }
-	for name, release := range map[string]func(*restoring){
-		"it does":       func(r *restoring) { _, _ = r.Write(request(opSetWatches)) },
-		"it hangs up":   func(r *restoring) { _ = r.Close() },
-		"it never does": func(*restoring) { time.Sleep(handshakeTimeout) },
+	for name, release := range map[string]func(*watchRestoringConn){
+		"it does":       func(r *watchRestoringConn) { _, _ = r.Write(request(opSetWatches)) },
+		"it hangs up":   func(r *watchRestoringConn) { _ = r.Close() },
+		"it never does": func(*watchRestoringConn) { time.Sleep(handshakeTimeout) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				client, server := net.Pipe()
 				go func() { _, _ = io.Copy(server, server) }()
-				r := newRestoring(t.Context(), client)
+				r := newWatchRestoringConn(t.Context(), client)
 				defer r.Close()
 				replies := make(chan struct{}, 4)
 				go func() {

@@ -14,42 +14,43 @@ type Visitor func(bucket string, key, value []byte) error
 // A Range is the keys from First to Last, both included.
 type Range struct{ First, Last []byte }
 
-// Keys is what one transaction uses: ranges of one bucket, in order and apart.
+// Keys is what one transaction uses: ranges of one bucket, sorted and not overlapping.
 type Keys struct {
 	Bucket string
 	Ranges []Range
 }
 
-// A walk checks the pages of one commit, in the bucket that its keys name or else in all.
-// Without a visitor, it checks only those that bbolt would read to reach the keys.
-type walk struct {
+// A verifier walks the B+trees of one commit and checks their pages. It covers the bucket that keys
+// names, or every bucket if it names none. With a visitor it checks every page there. Without one,
+// it checks only the pages that bbolt would read to reach the keys.
+type verifier struct {
 	file     io.ReaderAt
 	pageSize int64
-	header   header
+	meta     meta
 	visit    Visitor
 	keys     Keys
 	// neighbours has it check the pages beside those that hold the keys too, as a write needs.
 	neighbours bool
 
-	seen map[uint64]bool
+	seen map[uint64]bool // the pages met so far, since none may be used twice
 }
 
-// A subtree is what a page's parent says of it.
+// A subtree is what a page's parent requires of the page and its descendants.
 type subtree struct {
 	// bucket is empty in the tree of buckets.
 	bucket string
 	// first is its first key, or nil at a root. Every key is below limit, unless that is nil.
 	first, limit []byte
-	// ranges are those of the walk's that it may hold.
+	// ranges are the verifier's key ranges that overlap it.
 	ranges []Range
 }
 
-// all checks every page, and that each is used exactly once.
-func (w *walk) all() error {
-	if err := w.tree(); err != nil || w.header.freelist() == noFreelist {
+// checkFile checks every page, and that each is used exactly once.
+func (v *verifier) checkFile() error {
+	if err := v.checkTree(); err != nil || v.meta.freelist() == noFreelist {
 		return err
 	}
-	freelist, err := w.load(w.header.freelist())
+	freelist, err := v.readPage(v.meta.freelist())
 	if err != nil {
 		return err
 	}
@@ -58,35 +59,38 @@ func (w *walk) all() error {
 		return err
 	}
 	for _, id := range free {
-		if err := w.mark(id); err != nil {
+		if err := v.markUsed(id); err != nil {
 			return err
 		}
 	}
-	if lost := w.header.pages() - 2 - uint64(len(w.seen)); lost != 0 {
+	if lost := v.meta.pageCount() - 2 - uint64(len(v.seen)); lost != 0 {
 		return fmt.Errorf("%w: %d pages are neither in use nor free", ErrDamaged, lost)
 	}
 	return nil
 }
 
-func (w *walk) tree() error {
-	w.seen = map[uint64]bool{}
-	return w.descend(w.header.root(), subtree{})
+// checkTree checks the pages that can be reached from the root, but not the freelist.
+func (v *verifier) checkTree() error {
+	v.seen = map[uint64]bool{}
+	return v.checkSubtree(v.meta.root(), subtree{})
 }
 
-func (w *walk) mark(id uint64) error {
-	if id < 2 || id >= w.header.pages() || w.seen[id] {
+// markUsed notes a use of a page, and fails if the id is out of range or already used.
+func (v *verifier) markUsed(id uint64) error {
+	if id < 2 || id >= v.meta.pageCount() || v.seen[id] {
 		return fmt.Errorf("%w: page %d is out of range, or is used twice", ErrDamaged, id)
 	}
-	w.seen[id] = true
+	v.seen[id] = true
 	return nil
 }
 
-func (w *walk) load(id uint64) (*page, error) {
-	if err := w.mark(id); err != nil {
+// readPage reads a page, checks its id, and marks it and its overflow pages as used.
+func (v *verifier) readPage(id uint64) (*page, error) {
+	if err := v.markUsed(id); err != nil {
 		return nil, err
 	}
-	p := &page{id: id, file: w.file, start: int64(id) * w.pageSize, head: make([]byte, w.pageSize)}
-	if _, err := w.file.ReadAt(p.head, p.start); err != nil {
+	p := &page{id: id, file: v.file, start: int64(id) * v.pageSize, head: make([]byte, v.pageSize)}
+	if _, err := v.file.ReadAt(p.head, p.start); err != nil {
 		return nil, readError(err)
 	}
 	if order.Uint64(p.head) != id {
@@ -94,16 +98,17 @@ func (w *walk) load(id uint64) (*page, error) {
 	}
 	overflow := uint64(order.Uint32(p.head[12:]))
 	for i := range overflow {
-		if err := w.mark(id + 1 + i); err != nil {
+		if err := v.markUsed(id + 1 + i); err != nil {
 			return nil, err
 		}
 	}
-	p.size = int64(1+overflow) * w.pageSize
+	p.size = int64(1+overflow) * v.pageSize
 	return p, nil
 }
 
-func (w *walk) descend(id uint64, s subtree) error {
-	p, err := w.load(id)
+// checkSubtree checks a page against what its parent requires, and then what lies below it.
+func (v *verifier) checkSubtree(id uint64, s subtree) error {
+	p, err := v.readPage(id)
 	if err != nil {
 		return err
 	}
@@ -111,19 +116,19 @@ func (w *walk) descend(id uint64, s subtree) error {
 	switch {
 	case err != nil:
 		return err
-	case used > p.size || used <= p.size-w.pageSize:
+	case used > p.size || used <= p.size-v.pageSize:
 		return p.damaged("has the wrong length")
 	case s.first != nil && (len(all) == 0 || !bytes.Equal(all[0].key, s.first)):
 		return p.damaged("does not begin with the key that its parent has")
 	case s.limit != nil && bytes.Compare(all[len(all)-1].key, s.limit) >= 0:
 		return p.damaged("has a key that belongs to the next")
 	case p.flags() == leafPage:
-		return w.leaf(p, all, s.bucket)
+		return v.checkLeaf(p, all, s.bucket)
 	}
-	return w.branch(all, s)
+	return v.checkBranch(all, s)
 }
 
-func (w *walk) branch(all []element, s subtree) error {
+func (v *verifier) checkBranch(all []element, s subtree) error {
 	for i, e := range all {
 		child := subtree{bucket: s.bucket, first: e.key, limit: s.limit, ranges: rangesOf(s.ranges, all, i, i)}
 		if i+1 < len(all) {
@@ -133,11 +138,11 @@ func (w *walk) branch(all []element, s subtree) error {
 		// neighbour, only its edges are reached.
 		near := len(rangesOf(s.ranges, all, i-1, i+1)) > 0
 		edge := len(s.ranges) == 0 && (i == 0 || i == len(all)-1)
-		needed := len(child.ranges) > 0 || w.neighbours && (near || edge)
-		if w.visit == nil && s.bucket != "" && !needed {
+		needed := len(child.ranges) > 0 || v.neighbours && (near || edge)
+		if v.visit == nil && s.bucket != "" && !needed {
 			continue
 		}
-		if err := w.descend(e.child, child); err != nil {
+		if err := v.checkSubtree(e.child, child); err != nil {
 			return err
 		}
 	}
@@ -155,22 +160,22 @@ func rangesOf(ranges []Range, children []element, first, last int) []Range {
 	return ranges
 }
 
-func (w *walk) leaf(p *page, all []element, bucket string) error {
+func (v *verifier) checkLeaf(p *page, all []element, bucket string) error {
 	for _, e := range all {
-		if e.bucket != (bucket == "") {
+		if e.isBucket != (bucket == "") {
 			return p.damaged("has a bucket in place of a value, or the reverse")
 		}
-		if !e.bucket && w.visit == nil {
+		if !e.isBucket && v.visit == nil {
 			continue
 		}
-		value, err := p.read(e.valueAt, e.valueSize)
+		value, err := p.read(e.valuePosition, e.valueSize)
 		if err != nil {
 			return err
 		}
-		if e.bucket {
-			err = w.bucket(p, string(e.key), value)
+		if e.isBucket {
+			err = v.checkBucket(p, string(e.key), value)
 		} else {
-			err = w.visit(bucket, e.key, value)
+			err = v.visit(bucket, e.key, value)
 		}
 		if err != nil {
 			return err
@@ -179,18 +184,19 @@ func (w *walk) leaf(p *page, all []element, bucket string) error {
 	return nil
 }
 
-func (w *walk) bucket(parent *page, name string, value []byte) error {
-	if w.keys.Bucket != "" && w.keys.Bucket != name {
+// checkBucket checks the bucket that value describes, which has a root page or an inline leaf.
+func (v *verifier) checkBucket(parent *page, name string, value []byte) error {
+	if v.keys.Bucket != "" && v.keys.Bucket != name {
 		return nil
 	}
-	if w.visit != nil {
-		if err := w.visit(name, nil, nil); err != nil {
+	if v.visit != nil {
+		if err := v.visit(name, nil, nil); err != nil {
 			return err
 		}
 	}
 	switch {
 	case len(value) == bucketHeaderSize:
-		return w.descend(order.Uint64(value), subtree{bucket: name, ranges: w.keys.Ranges})
+		return v.checkSubtree(order.Uint64(value), subtree{bucket: name, ranges: v.keys.Ranges})
 	case len(value) < bucketHeaderSize+pageHeaderSize || order.Uint64(value) != 0:
 		return parent.damaged("has a bucket of the wrong length")
 	}
@@ -202,5 +208,5 @@ func (w *walk) bucket(parent *page, name string, value []byte) error {
 	if inline.flags() != leafPage || used != inline.size || order.Uint64(inline.head) != 0 {
 		return parent.damaged("has a malformed bucket")
 	}
-	return w.leaf(inline, all, name)
+	return v.checkLeaf(inline, all, name)
 }
