@@ -75,17 +75,17 @@ func IsCooperative(a Assignor) bool {
 // sees only valid groups, in the order of [Group.Sorted], and each member that
 // it leaves out of its plan gets an empty share.
 func New(name string, assign func(Group) (Plan, error)) Assignor {
-	return &function{name, assign}
+	return &funcAssignor{name, assign}
 }
 
-type function struct {
+type funcAssignor struct {
 	name   string
 	assign func(Group) (Plan, error)
 }
 
-func (f *function) Name() string { return f.name }
+func (f *funcAssignor) Name() string { return f.name }
 
-func (f *function) Assign(g Group) (Plan, error) {
+func (f *funcAssignor) Assign(g Group) (Plan, error) {
 	if err := g.Validate(); err != nil {
 		return Plan{}, err
 	}

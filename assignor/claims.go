@@ -1,9 +1,10 @@
 package assignor
 
-// contested stands in place of a member's number where the newest claims tie.
+// contested is the owner, in place of a member's number, of a partition whose newest claims tie.
 const contested int32 = -2
 
-// A claim is what one member says it has, less what the group does not have.
+// A claim is the partitions that one member says it owns, and the generation in which it got them.
+// Partitions that the group does not have are left out.
 type claim struct {
 	generation int32
 	partitions []int32 // by their numbers in the layout
@@ -11,7 +12,8 @@ type claim struct {
 
 // ownedClaim reads the claim in a member's subscription.
 func ownedClaim(l *layout, m *Member, c *claim) {
-	c.generation, c.partitions = max(m.Generation, NoGeneration), c.partitions[:0]
+	c.generation = max(m.Generation, NoGeneration)
+	c.partitions = c.partitions[:0]
 	for name, partitions := range m.Owned {
 		if t, ok := l.byName[name]; ok {
 			for _, p := range partitions {
@@ -21,17 +23,17 @@ func ownedClaim(l *layout, m *Member, c *claim) {
 	}
 }
 
-// eagerClaim also reads the user data of Kafka's eager sticky strategy, whose
-// members own nothing while they join and list there what they had.
+// eagerClaim is ownedClaim, but falls back on the user data of Kafka's eager sticky strategy. Its
+// members own nothing while they join, and list there what they had.
 func eagerClaim(l *layout, m *Member, c *claim) {
 	if len(m.Owned) > 0 || !c.readStickyData(l, m.UserData) {
 		ownedClaim(l, m, c)
 	}
 }
 
-// cooperativeClaim also finds the generation of a client whose subscription has
-// no field for it (KIP-792). Java's sends it alone as user data, and librdkafka
-// sends the user data of the eager strategy.
+// cooperativeClaim is ownedClaim, but also finds the generation of a client whose subscription
+// predates the field for it (KIP-792). The Java client sends just the generation as its user data,
+// and librdkafka sends the user data of the eager strategy.
 func cooperativeClaim(l *layout, m *Member, c *claim) {
 	generation := max(m.Generation, NoGeneration)
 	if generation == NoGeneration {
@@ -57,11 +59,14 @@ func (c *claim) readStickyData(l *layout, data []byte) bool {
 	if len(data) < 4 {
 		return false
 	}
-	c.generation, c.partitions = NoGeneration, c.partitions[:0]
-	at, next := 4, 0
+	c.generation = NoGeneration
+	c.partitions = c.partitions[:0]
+	at := 4
+	next := 0
 	for n := int32At(data, 0); n > 0; n-- {
 		var name, partitions []byte
-		if name, partitions, at = listAt(data, at); at < 0 {
+		name, partitions, at = listAt(data, at)
+		if at < 0 {
 			return false
 		}
 		// Most members list most topics, in order, so try the next before hashing.
@@ -83,9 +88,9 @@ func (c *claim) readStickyData(l *layout, data []byte) bool {
 	return true
 }
 
-// settle returns, for each partition, the member with the newest claim to it,
+// resolveClaims returns, for each partition, the member with the newest claim to it,
 // or nobody, or contested. That member may no longer subscribe to the topic.
-func (l *layout) settle(read func(*layout, *Member, *claim)) []int32 {
+func (l *layout) resolveClaims(read func(*layout, *Member, *claim)) []int32 {
 	var (
 		owners      = l.unassigned()
 		generations = make([]int32, len(l.members))
@@ -96,9 +101,9 @@ func (l *layout) settle(read func(*layout, *Member, *claim)) []int32 {
 		read(l, member, &c)
 		generations[m] = c.generation
 		for _, p := range c.partitions {
-			if rival := owners[p]; rival == nobody || generations[rival] < c.generation {
+			if other := owners[p]; other == nobody || generations[other] < c.generation {
 				owners[p] = int32(m)
-			} else if rival != int32(m) && generations[rival] == c.generation {
+			} else if other != int32(m) && generations[other] == c.generation {
 				ties[p] = c.generation
 			}
 		}

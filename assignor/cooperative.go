@@ -8,9 +8,9 @@ import (
 // Cooperative returns a strategy named "cooperative-" plus the name of a, under
 // which members keep consuming during a rebalance (KIP-429).
 //
-// A partition that a would move goes to nobody at first. Its owner sees it gone,
-// stops consuming it and joins again, and that second rebalance gives it to its
-// new owner. So a must not change its mind once members own what it gave them.
+// A partition that the strategy would move goes to nobody at first. Its owner sees that it is gone,
+// stops consuming it and joins again, and that second rebalance gives it to its new owner. So the
+// strategy must give the same plan again once members own what it gave them.
 //
 // The result forwards [Joiner] and [Observer] to a. A strategy that is already
 // cooperative is returned as it is.
@@ -48,7 +48,7 @@ func (c *cooperative) Assign(g Group) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	claims := l.settle(ownedClaim)
+	claims := l.resolveClaims(ownedClaim)
 	target, err := c.inner.Assign(g)
 	if err != nil {
 		return Plan{}, err
@@ -78,5 +78,5 @@ func (c *cooperative) Assign(g Group) (Plan, error) {
 }
 
 // mustWait reports whether a member other than next may still be consuming a
-// partition with the given settled claim.
+// partition with the given resolved claim.
 func mustWait(claim, next int32) bool { return claim != nobody && claim != next }

@@ -6,19 +6,32 @@ import (
 	"slices"
 )
 
+// This file solves one subproblem of a network by the primal-dual method for minimum-cost flow.
+//
+// A node with excess has partitions to get rid of: a pool that has not placed them all, or a member
+// above its quota. A partition travels to a member with room by a chain of moves, which alternate
+// between a pool giving one to a member and a member releasing one to a pool. Each round is:
+//  1. buildLevels searches breadth-first from the excess, by moves whose reduced cost is zero.
+//  2. If that reaches a member with room, push sends all that it can along those levels, as in
+//     Dinic's blocking flow.
+//  3. If not, updatePotentials runs Dijkstra's algorithm and adds each node's distance to its
+//     potential, so that the cheapest remaining paths now cost zero.
+//
+// The invariant is that no possible move has a negative reduced cost. So when no excess is left,
+// the flow is the cheapest.
+
 const (
 	unreached int32 = -1            // as a depth
-	far       int64 = math.MaxInt64 // as a distance
+	infinite  int64 = math.MaxInt64 // as a distance
 )
 
-// flow moves all excess among a block's nodes to members with room, at the least
-// cost. It is the primal-dual method, with Dinic's blocking flows between
-// repricings. If it reports false, the nodes that the excess left over cannot
-// reach are those whose distance is far.
+// flow moves all the excess among a subproblem's nodes to members with room, at the least cost. It
+// returns false if some is stuck. The nodes that the stuck excess cannot reach are then those whose
+// distance is infinite.
 func (n *network) flow(nodes []int32, members int) bool {
 	for slices.ContainsFunc(nodes, func(v int32) bool { return n.nodes[v].excess > 0 }) {
-		if !n.label(nodes, members) {
-			if !n.reprice(nodes) {
+		if !n.buildLevels(nodes, members) {
+			if !n.updatePotentials(nodes) {
 				return false
 			}
 			continue
@@ -32,39 +45,39 @@ func (n *network) flow(nodes []int32, members int) bool {
 	return true
 }
 
-// give returns what it costs, at current prices, for a cell's member to hold one
-// more from its pool, and for how many that cost stands.
-func (n *network) give(c *cell) (cost int64, room int32) {
-	cost = n.nodes[c.pool].price - n.nodes[c.member].price
-	if c.remote {
+// giveCost returns the reduced cost for an edge's member to hold one more from its pool, and how
+// many it can take at that cost.
+func (n *network) giveCost(e *edge) (cost int64, room int32) {
+	cost = n.nodes[e.pool].potential - n.nodes[e.member].potential
+	if e.remote {
 		cost += n.remoteCost
 	}
 	switch {
-	case c.held < c.owned:
-		return cost - 1, c.owned - c.held
-	case c.pool == n.blanks:
-		return cost, 1 - c.held
+	case e.held < e.owned:
+		return cost - 1, e.owned - e.held
+	case e.pool == n.dummies:
+		return cost, 1 - e.held
 	}
 	return cost, math.MaxInt32
 }
 
-// release is the reverse of give: the member holds one fewer.
-func (n *network) release(c *cell) (cost int64, room int32) {
-	cost = n.nodes[c.member].price - n.nodes[c.pool].price
-	if c.remote {
+// releaseCost is the reverse of giveCost: the member holds one fewer.
+func (n *network) releaseCost(e *edge) (cost int64, room int32) {
+	cost = n.nodes[e.member].potential - n.nodes[e.pool].potential
+	if e.remote {
 		cost -= n.remoteCost
 	}
-	if c.held > c.owned {
-		return cost, c.held - c.owned
+	if e.held > e.owned {
+		return cost, e.held - e.owned
 	}
-	return cost + 1, c.held
+	return cost + 1, e.held
 }
 
-func isFree(cost int64, room int32) bool { return cost == 0 && room > 0 }
+func isZeroCost(cost int64, room int32) bool { return cost == 0 && room > 0 }
 
-// label begins a round: it sets each node's depth by free moves from the excess,
-// and reports whether a member with room was reached.
-func (n *network) label(nodes []int32, members int) (found bool) {
+// buildLevels begins a round. It sets each node's depth, in zero-cost moves from the excess, and
+// reports whether a member with room was reached.
+func (n *network) buildLevels(nodes []int32, members int) (found bool) {
 	queue := n.queue[:0]
 	reach := func(v, depth int32) {
 		n.nodes[v].depth = depth
@@ -75,7 +88,8 @@ func (n *network) label(nodes []int32, members int) (found bool) {
 		}
 	}
 	for _, v := range nodes {
-		n.nodes[v].depth, n.nodes[v].opened = unreached, false
+		n.nodes[v].depth = unreached
+		n.nodes[v].listed = false
 		if n.nodes[v].excess > 0 {
 			reach(v, 0)
 		}
@@ -84,96 +98,104 @@ func (n *network) label(nodes []int32, members int) (found bool) {
 	for head := 0; head < len(queue) && members > 0; head++ {
 		from := &n.nodes[queue[head]]
 		for i := from.lo; i < from.hi; i++ {
-			if c := &n.cells[i]; n.nodes[c.member].depth == unreached && isFree(n.give(c)) {
-				reach(c.member, from.depth+1)
+			if e := &n.edges[i]; n.nodes[e.member].depth == unreached && isZeroCost(n.giveCost(e)) {
+				reach(e.member, from.depth+1)
 			}
 		}
-		for _, i := range from.holds {
-			if c := &n.cells[i]; n.nodes[c.pool].depth == unreached && isFree(n.release(c)) {
-				reach(c.pool, from.depth+1)
+		for _, i := range from.usedEdges {
+			if e := &n.edges[i]; n.nodes[e.pool].depth == unreached && isZeroCost(n.releaseCost(e)) {
+				reach(e.pool, from.depth+1)
 			}
 		}
 	}
-	n.queue, n.arcs = queue, n.arcs[:0]
+	n.queue = queue
+	n.arcs = n.arcs[:0]
 	return found
 }
 
-// open lists the free moves that lead from v one deeper.
-func (n *network) open(v int32) {
-	from, start := &n.nodes[v], len(n.arcs)
+// listAdmissible lists the zero-cost moves that lead from v to the next level.
+func (n *network) listAdmissible(v int32) {
+	from := &n.nodes[v]
+	start := len(n.arcs)
 	for i := from.lo; i < from.hi; i++ {
-		if c := &n.cells[i]; n.nodes[c.member].depth == from.depth+1 && isFree(n.give(c)) {
+		if e := &n.edges[i]; n.nodes[e.member].depth == from.depth+1 && isZeroCost(n.giveCost(e)) {
 			n.arcs = append(n.arcs, i)
 		}
 	}
-	for _, i := range from.holds {
-		if c := &n.cells[i]; n.nodes[c.pool].depth == from.depth+1 && isFree(n.release(c)) {
+	for _, i := range from.usedEdges {
+		if e := &n.edges[i]; n.nodes[e.pool].depth == from.depth+1 && isZeroCost(n.releaseCost(e)) {
 			n.arcs = append(n.arcs, i)
 		}
 	}
-	from.opened, from.live, from.next = true, n.arcs[start:], 0
-	if v != n.blanks {
+	from.listed = true
+	from.admissible = n.arcs[start:]
+	from.next = 0
+	if v != n.dummies {
 		// Scatter the starting points, or every pool would fill the same members
 		// first and the last pools would go whole to the few that are left.
 		const golden = 0x9E3779B9
-		from.next = int(uint64(uint32(v)*golden) * uint64(len(from.live)) >> 32)
+		from.next = int(uint64(uint32(v)*golden) * uint64(len(from.admissible)) >> 32)
 	}
 }
 
-// push sends up to want partitions from v to members with room, and returns how
-// many arrived. It goes round v's moves a part at a time to spread each topic: a
-// pool gives to its members equally, and a member releases from its pools in
-// proportion.
+// push sends up to want partitions from v to members with room, and returns how many arrived. To
+// spread each topic over the members, it takes v's moves in turn and sends only a part along each:
+// a pool gives equally to its members, and a member releases from its pools in proportion to what
+// it holds of each.
 func (n *network) push(v, want int32) (sent int32) {
 	from := &n.nodes[v]
 	if from.excess < 0 {
 		sent = min(want, -from.excess)
 		from.excess += sent
 	}
-	if sent < want && !from.opened {
-		n.open(v)
+	if sent < want && !from.listed {
+		n.listAdmissible(v)
 	}
-	for sent < want && len(from.live) > 0 {
-		rest, lap := want-sent, int32(len(from.live))
+	for sent < want && len(from.admissible) > 0 {
+		rest := want - sent
+		lap := int32(len(from.admissible))
 		equal := max(rest/lap, 1)
-		for ; lap > 0 && sent < want && len(from.live) > 0; lap-- {
-			if from.next >= len(from.live) {
+		for ; lap > 0 && sent < want && len(from.admissible) > 0; lap-- {
+			if from.next >= len(from.admissible) {
 				from.next = 0
 			}
-			i := from.live[from.next]
-			c := &n.cells[i]
+			i := from.admissible[from.next]
+			e := &n.edges[i]
 
 			var room, part, moved int32
-			if v == c.pool {
-				_, room = n.give(c)
+			if v == e.pool {
+				_, room = n.giveCost(e)
 				part = min(equal, room, want-sent)
-				if moved = n.push(c.member, part); moved > 0 {
-					n.hold(i, moved)
+				moved = n.push(e.member, part)
+				if moved > 0 {
+					n.addFlow(i, moved)
 				}
 			} else {
-				_, room = n.release(c)
+				_, room = n.releaseCost(e)
 				load := int64(n.quota) + int64(from.excess)
-				part = min(max(int32(min(int64(rest)*int64(c.held)/load, int64(rest))), 1), room, want-sent)
-				moved = n.push(c.pool, part)
-				c.held -= moved
+				proportional := int32(min(int64(rest)*int64(e.held)/load, int64(rest)))
+				part = min(max(proportional, 1), room, want-sent)
+				moved = n.push(e.pool, part)
+				e.held -= moved
 			}
 			sent += moved
 
 			if moved == part && moved < room {
 				from.next++
-			} else { // blocked further on, or no longer free
-				last := len(from.live) - 1
-				from.live[from.next], from.live = from.live[last], from.live[:last]
+			} else { // blocked further on, or its cost is no longer zero
+				last := len(from.admissible) - 1
+				from.admissible[from.next] = from.admissible[last]
+				from.admissible = from.admissible[:last]
 			}
 		}
 	}
 	return sent
 }
 
-// reprice raises each node's price by its distance from the excess, which makes
-// the cheapest way to every node free. It reports whether a member with room can
-// be reached at any cost.
-func (n *network) reprice(nodes []int32) (found bool) {
+// updatePotentials raises each node's potential by its distance from the excess, so that the
+// cheapest path to every node costs zero. It reports whether a member with room can be reached at
+// any cost.
+func (n *network) updatePotentials(nodes []int32) (found bool) {
 	relax := func(v int32, distance int64) {
 		if distance < n.nodes[v].distance {
 			n.nodes[v].distance = distance
@@ -181,7 +203,7 @@ func (n *network) reprice(nodes []int32) (found bool) {
 		}
 	}
 	for _, v := range nodes {
-		n.nodes[v].distance = far
+		n.nodes[v].distance = infinite
 		if n.nodes[v].excess > 0 {
 			relax(v, 0)
 		}
@@ -193,20 +215,21 @@ func (n *network) reprice(nodes []int32) (found bool) {
 		if at.distance > from.distance {
 			continue
 		}
-		farthest, found = at.distance, found || from.excess < 0
+		farthest = at.distance
+		found = found || from.excess < 0
 		for i := from.lo; i < from.hi; i++ {
-			if cost, room := n.give(&n.cells[i]); room > 0 {
-				relax(n.cells[i].member, at.distance+cost)
+			if cost, room := n.giveCost(&n.edges[i]); room > 0 {
+				relax(n.edges[i].member, at.distance+cost)
 			}
 		}
-		for _, i := range from.holds {
-			if cost, room := n.release(&n.cells[i]); room > 0 {
-				relax(n.cells[i].pool, at.distance+cost)
+		for _, i := range from.usedEdges {
+			if cost, room := n.releaseCost(&n.edges[i]); room > 0 {
+				relax(n.edges[i].pool, at.distance+cost)
 			}
 		}
 	}
 	for _, v := range nodes {
-		n.nodes[v].price += min(n.nodes[v].distance, farthest)
+		n.nodes[v].potential += min(n.nodes[v].distance, farthest)
 	}
 	return found
 }
@@ -216,15 +239,15 @@ type visit struct {
 	node     int32
 }
 
-// distances is a heap of visits, nearest first.
-type distances []visit
+// visitHeap is a heap of visits, nearest first.
+type visitHeap []visit
 
-func (d distances) Len() int           { return len(d) }
-func (d distances) Less(i, j int) bool { return d[i].distance < d[j].distance }
-func (d distances) Swap(i, j int)      { d[i], d[j] = d[j], d[i] }
-func (d *distances) Push(v any)        { *d = append(*d, v.(visit)) }
+func (d visitHeap) Len() int           { return len(d) }
+func (d visitHeap) Less(i, j int) bool { return d[i].distance < d[j].distance }
+func (d visitHeap) Swap(i, j int)      { d[i], d[j] = d[j], d[i] }
+func (d *visitHeap) Push(v any)        { *d = append(*d, v.(visit)) }
 
-func (d *distances) Pop() any {
+func (d *visitHeap) Pop() any {
 	last := (*d)[len(*d)-1]
 	*d = (*d)[:len(*d)-1]
 	return last

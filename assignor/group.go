@@ -41,7 +41,7 @@ type Member struct {
 
 	// Owned lists, by topic, the partitions it was given in Generation. A member
 	// that missed a rebalance claims partitions that have since gone to others;
-	// [Group.Owners] settles such claims.
+	// [Group.Owners] resolves such claims.
 	Owned      map[string][]int32
 	Generation int32
 
@@ -77,7 +77,8 @@ func (g Group) Validate() error {
 	clear(seen)
 	for i := range g.Members {
 		id := g.Members[i].ID
-		if seen[id] = struct{}{}; len(seen) == i {
+		seen[id] = struct{}{}
+		if len(seen) == i {
 			return invalid("member %q is listed twice", id)
 		}
 	}
@@ -86,7 +87,7 @@ func (g Group) Validate() error {
 
 // Sorted returns a copy of g in the order that Kafka's strategies use: topics by
 // name; static members by instance id, then the others by id. Subscriptions and
-// owned partitions are sorted and rid of repeats, and so are racks. The copy
+// owned partitions are sorted without duplicates, and so are racks. The copy
 // shares no memory with g.
 func (g Group) Sorted() Group {
 	out := Group{Topics: slices.Clone(g.Topics), Members: slices.Clone(g.Members)}
@@ -121,10 +122,10 @@ func (g Group) Owners() map[brokerkit.TopicPartition]string {
 	if err != nil {
 		return owners
 	}
-	claims := l.settle(ownedClaim)
+	claims := l.resolveClaims(ownedClaim)
 	for _, t := range l.topics {
 		for p, m := range t.of(claims) {
-			if _, subscribes := slices.BinarySearch(l.audiences[t.audience], m); subscribes {
+			if _, subscribes := slices.BinarySearch(l.subscriberSets[t.subscriberSet], m); subscribes {
 				owners[brokerkit.TopicPartition{Topic: t.Name, Partition: int32(p)}] = l.members[m].ID
 			}
 		}

@@ -7,27 +7,27 @@ import (
 	"strings"
 )
 
-// A layout is a group with numbers in place of names. A member's number is its
-// place in Kafka's order. Partitions are numbered across the topics, so that a
-// whole assignment is one slice from partition number to member number.
+// A layout is a group with numbers in place of names, on which all the strategies work. A member's
+// number is its place in the order of [Group.Sorted]. Partitions are numbered consecutively across
+// the topics, so a whole assignment is one slice from partition number to member number.
 type layout struct {
-	members    []*Member
-	topics     []topic          // by name; only those with partitions and subscribers
-	byName     map[string]int32 // index into topics
-	audiences  [][]int32        // the distinct sets of subscribers, each in rising order
-	partitions int32
+	members        []*Member
+	topics         []topic          // by name; only those with partitions and subscribers
+	byName         map[string]int32 // index into topics
+	subscriberSets [][]int32        // the distinct sets of subscribers, each in rising order
+	partitions     int32            // how many in all
 }
 
 type topic struct {
 	*Topic
-	first    int32 // the number of its partition 0
-	audience int32 // index into layout.audiences
+	first         int32 // the number of its partition 0
+	subscriberSet int32 // index into layout.subscriberSets
 }
 
 // of returns the topic's part of a slice indexed by partition number.
 func (t topic) of(all []int32) []int32 { return all[t.first : t.first+t.Partitions] }
 
-// nobody stands in place of a member's number.
+// nobody is the owner, in place of a member's number, of a partition that has none.
 const nobody int32 = -1
 
 func newLayout(g Group) (*layout, error) {
@@ -47,10 +47,10 @@ func newLayout(g Group) (*layout, error) {
 	}
 	slices.SortFunc(l.topics, func(a, b topic) int { return strings.Compare(a.Name, b.Name) })
 	l.numberTopics()
-	l.findAudiences()
+	l.findSubscriberSets()
 
 	all := len(l.topics)
-	l.topics = slices.DeleteFunc(l.topics, func(t topic) bool { return len(l.audiences[t.audience]) == 0 })
+	l.topics = slices.DeleteFunc(l.topics, func(t topic) bool { return len(l.subscriberSets[t.subscriberSet]) == 0 })
 	if len(l.topics) < all {
 		l.numberTopics()
 	}
@@ -68,8 +68,9 @@ func (l *layout) numberTopics() {
 	}
 }
 
-// findAudiences gives topics with the same subscribers the same audience.
-func (l *layout) findAudiences() {
+// findSubscriberSets finds each topic's subscribers. Topics with the same subscribers share one
+// set.
+func (l *layout) findSubscriberSets() {
 	// Neighbours with equal subscriptions form a run, whose topics are looked up
 	// once. Most groups are a single run.
 	var runs []int32 // where each begins, and then where the last ends
@@ -93,7 +94,7 @@ func (l *layout) findAudiences() {
 	var members []int32
 	for t := range l.topics {
 		set := wanted[t*width:][:width]
-		audience, ok := known[string(set)]
+		index, ok := known[string(set)]
 		if !ok {
 			members = members[:0]
 			for i, b := range set {
@@ -104,11 +105,11 @@ func (l *layout) findAudiences() {
 					}
 				}
 			}
-			audience = int32(len(l.audiences))
-			known[string(set)] = audience
-			l.audiences = append(l.audiences, slices.Clone(members))
+			index = int32(len(l.subscriberSets))
+			known[string(set)] = index
+			l.subscriberSets = append(l.subscriberSets, slices.Clone(members))
 		}
-		l.topics[t].audience = audience
+		l.topics[t].subscriberSet = index
 	}
 }
 
@@ -117,8 +118,9 @@ func (l *layout) unassigned() []int32 {
 	return slices.Repeat([]int32{nobody}, int(l.partitions))
 }
 
-// plan turns an assignment back into names. All of the plan's lists are cut from
-// one array, each with no room to grow into the next.
+// plan turns an assignment back into names. It sorts the partitions by member, with a counting
+// sort, into one array. Each of the plan's lists is a slice of that array with no spare capacity,
+// so appending to one cannot overwrite the next.
 func (l *layout) plan(owners []int32) Plan {
 	type tally struct{ end, topics, lastTopic int32 }
 	tallies := make([]tally, len(l.members))
@@ -137,7 +139,9 @@ func (l *layout) plan(owners []int32) Plan {
 	}
 	var total int32
 	for m := range tallies {
-		tallies[m].end, total = total, total+tallies[m].end
+		count := tallies[m].end
+		tallies[m].end = total // the start of its part, which the next loop advances to the end
+		total += count
 	}
 	byMember := make([]int32, total)
 	for p, m := range owners {
@@ -156,18 +160,20 @@ func (l *layout) plan(owners []int32) Plan {
 	return plan
 }
 
-// share rewrites rising partition numbers, in place, as partitions of topics.
+// share converts ascending partition numbers of the layout, in place, into partitions of topics.
 func (l *layout) share(numbers []int32, topics int) Share {
 	partitions := make(map[string][]int32, topics)
 	for rest := l.topics; len(numbers) > 0; rest = rest[1:] {
 		if len(rest) > 1 && rest[1].first <= numbers[0] {
 			rest = rest[sort.Search(len(rest), func(i int) bool { return rest[i].first > numbers[0] })-1:]
 		}
-		t, n := rest[0], 0
+		t := rest[0]
+		n := 0
 		for ; n < len(numbers) && numbers[n]-t.first < t.Partitions; n++ {
 			numbers[n] -= t.first
 		}
-		partitions[t.Name], numbers = numbers[:n:n], numbers[n:]
+		partitions[t.Name] = numbers[:n:n]
+		numbers = numbers[n:]
 	}
 	return Share{Partitions: partitions}
 }

@@ -28,13 +28,15 @@ func sortedLists(byTopic map[string][]int32) []partitionList {
 	return lists
 }
 
-// A topicOrder does the work of sortedLists for many shares, by ranking the names
-// that they have in common. The zero value is ready for use.
+// A topicOrder does the work of sortedLists for many shares without sorting each. It ranks the
+// topic names that it has met, and then orders a share by putting each list in the slot of its
+// rank. A share with a name that has no rank yet is sorted the slow way. The zero value is ready
+// for use.
 type topicOrder struct {
-	names  []string // in order
-	ranks  map[string]int
-	missed []string // met since the last ranking, and not in it
-	wasted int      // names sorted the slow way since then
+	names      []string // in order
+	ranks      map[string]int
+	missed     []string // met since the last ranking, and not in it
+	slowSorted int      // names sorted the slow way since then
 
 	// Scratch. A bit of present is set while that slot is in use.
 	slots   [][]int32
@@ -55,8 +57,9 @@ func (o *topicOrder) lists(byTopic map[string][]int32) []partitionList {
 	}
 	if len(o.missed) > known {
 		clear(o.present)
-		// Ranking waits until it costs no more than has been lost without it.
-		if o.wasted += len(byTopic); o.wasted >= len(o.names) {
+		// Rank again only once the slow sorts have cost as much as ranking will.
+		o.slowSorted += len(byTopic)
+		if o.slowSorted >= len(o.names) {
 			o.rank()
 		}
 		return sortedLists(byTopic)
@@ -129,7 +132,8 @@ func readPartitions(r *kbin.Reader) map[string][]int32 {
 	var size, topics, total int
 	for n := r.ArrayLen(); n > 0 && size >= 0; n-- {
 		var partitions []byte
-		if _, partitions, size = listAt(r.Src, size); len(partitions) > 0 {
+		_, partitions, size = listAt(r.Src, size)
+		if len(partitions) > 0 {
 			topics++
 			total += len(partitions) / 4
 		}
@@ -139,13 +143,16 @@ func readPartitions(r *kbin.Reader) map[string][]int32 {
 		return nil
 	}
 
-	byTopic, all := make(map[string][]int32, topics), make([]int32, total)
+	byTopic := make(map[string][]int32, topics)
+	all := make([]int32, total)
 	for at := 0; at < size; {
 		var name, partitions []byte
-		if name, partitions, at = listAt(lists, at); len(partitions) == 0 {
+		name, partitions, at = listAt(lists, at)
+		if len(partitions) == 0 {
 			continue
 		}
-		topic, n := kbin.UnsafeString(name), len(partitions)/4
+		topic := kbin.UnsafeString(name)
+		n := len(partitions) / 4
 		list := all[:n:n]
 		all = all[n:]
 		for i := range list {

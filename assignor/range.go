@@ -2,10 +2,10 @@ package assignor
 
 import "slices"
 
-// Range returns Kafka's default strategy, "range". It cuts each topic into
+// Range returns Kafka's default strategy, "range". It divides each topic into
 // consecutive runs, one for each subscriber in the order of [Group.Sorted], and
 // the first subscribers take what is left over. Topics of one size with the same
-// subscribers are cut alike, which keeps them joinable by key.
+// subscribers are divided alike, which keeps them joinable by key.
 //
 // Where racks are given, members first take partitions with a replica in their
 // rack (KIP-881). With or without racks, the plan is that of Kafka's
@@ -24,23 +24,23 @@ func (rangeAssignor) Assign(g Group) (Plan, error) {
 	owners := l.unassigned()
 	byRack := slices.ContainsFunc(l.topics, l.racksMatter)
 
-	// Topics that must be cut alike, the first standing for the rest.
-	type shape struct{ audience, partitions int32 }
+	// Group the topics that must be divided alike. Only the first of each group is worked out.
+	type shape struct{ subscriberSet, partitions int32 }
 	alike := make(map[shape][]topic)
 	for _, t := range l.topics {
-		s := shape{t.audience, t.Partitions}
+		s := shape{t.subscriberSet, t.Partitions}
 		alike[s] = append(alike[s], t)
 	}
 	for _, topics := range alike {
 		t := topics[0]
-		c := newCut(l.audiences[t.audience], t.of(owners))
+		c := newRangeSplit(l.subscriberSets[t.subscriberSet], t.of(owners))
 		switch {
 		case byRack && len(topics) > 1:
-			c.matchTogether(l, topics)
+			c.assignCopartitionedByRack(l, topics)
 		case byRack && l.racksMatter(t):
-			c.matchAlone(l, t)
+			c.assignByRack(l, t)
 		}
-		c.finish()
+		c.assignRest()
 		for _, other := range topics[1:] {
 			copy(other.of(owners), c.owners)
 		}
@@ -61,21 +61,21 @@ func (l *layout) racksMatter(t topic) bool {
 		}
 	}
 	near := func(m int32) bool { return l.members[m].Rack != "" && all[l.members[m].Rack] }
-	if !slices.ContainsFunc(l.audiences[t.audience], near) {
+	if !slices.ContainsFunc(l.subscriberSets[t.subscriberSet], near) {
 		return false
 	}
 	return len(t.Racks) < int(t.Partitions) ||
 		slices.ContainsFunc(t.Racks, func(racks []string) bool { return len(sortedSet(racks)) < len(all) })
 }
 
-// suits reports whether a member in rack may take partition p by preference.
-// One with no rack may take any.
-func (t topic) suits(rack string, p int) bool {
+// isLocal reports whether partition p has a replica in rack. Every partition is local to a member
+// with no rack.
+func (t topic) isLocal(rack string, p int) bool {
 	return rack == "" || p < len(t.Racks) && slices.Contains(t.Racks[p], rack)
 }
 
-// A cut is the division of one topic in progress.
-type cut struct {
+// A rangeSplit is the division of one topic among its subscribers, while it is being made.
+type rangeSplit struct {
 	members []int32
 	owners  []int32 // by partition
 	taken   []int   // by index into members
@@ -83,29 +83,36 @@ type cut struct {
 	extras  int     // how many may still get one more
 }
 
-func newCut(members, owners []int32) *cut {
-	return &cut{members, owners, make([]int, len(members)), len(owners) / len(members), len(owners) % len(members)}
+func newRangeSplit(members, owners []int32) *rangeSplit {
+	return &rangeSplit{
+		members: members,
+		owners:  owners,
+		taken:   make([]int, len(members)),
+		each:    len(owners) / len(members),
+		extras:  len(owners) % len(members),
+	}
 }
 
-func (c *cut) hasRoom(i int) bool {
+func (c *rangeSplit) hasRoom(i int) bool {
 	return c.taken[i] < c.each || c.taken[i] == c.each && c.extras > 0
 }
 
-func (c *cut) give(i, p int) {
+func (c *rangeSplit) give(i, p int) {
 	c.owners[p] = c.members[i]
-	if c.taken[i]++; c.taken[i] > c.each {
+	c.taken[i]++
+	if c.taken[i] > c.each {
 		c.extras--
 	}
 }
 
-// matchAlone lets each member in turn take the first partitions that suit it.
-func (c *cut) matchAlone(l *layout, t topic) {
-	next := make(map[string]int) // by rack: no partition before this is free and suits it
+// assignByRack lets each member in turn take the first partitions that are local to it.
+func (c *rangeSplit) assignByRack(l *layout, t topic) {
+	next := make(map[string]int) // by rack: no partition before this is both free and local
 	for i, m := range c.members {
 		rack := l.members[m].Rack
 		p := next[rack]
 		for ; p < len(c.owners) && c.hasRoom(i); p++ {
-			if c.owners[p] == nobody && t.suits(rack, p) {
+			if c.owners[p] == nobody && t.isLocal(rack, p) {
 				c.give(i, p)
 			}
 		}
@@ -113,9 +120,9 @@ func (c *cut) matchAlone(l *layout, t topic) {
 	}
 }
 
-// matchTogether gives each partition in turn to the first member with room that
-// it suits in every one of the topics.
-func (c *cut) matchTogether(l *layout, topics []topic) {
+// assignCopartitionedByRack gives each partition number in turn to the first member that has room,
+// and to which that partition is local in every one of the topics.
+func (c *rangeSplit) assignCopartitionedByRack(l *layout, topics []topic) {
 	waiting := make(map[string][]int) // by rack: indexes into c.members
 	for i, m := range c.members {
 		rack := l.members[m].Rack
@@ -129,8 +136,8 @@ func (c *cut) matchTogether(l *layout, topics []topic) {
 				queue = queue[1:]
 				waiting[rack] = queue
 			}
-			unsuited := func(t topic) bool { return !t.suits(rack, p) }
-			if len(queue) > 0 && queue[0] < first && !slices.ContainsFunc(topics, unsuited) {
+			remote := func(t topic) bool { return !t.isLocal(rack, p) }
+			if len(queue) > 0 && queue[0] < first && !slices.ContainsFunc(topics, remote) {
 				first = queue[0]
 			}
 		}
@@ -146,8 +153,8 @@ func (c *cut) matchTogether(l *layout, topics []topic) {
 	}
 }
 
-// finish lets each member in turn fill up with the first free partitions.
-func (c *cut) finish() {
+// assignRest lets each member in turn fill up with the first free partitions.
+func (c *rangeSplit) assignRest() {
 	i := 0
 	for p, owner := range c.owners {
 		if owner == nobody {

@@ -18,9 +18,9 @@ func (roundRobin) Assign(g Group) (Plan, error) {
 		return Plan{}, err
 	}
 	owners := make([]int32, l.partitions)
-	last := nobody // the deal carries on from one topic to the next
+	last := nobody // the rotation carries on from one topic to the next
 	for _, t := range l.topics {
-		members := l.audiences[t.audience]
+		members := l.subscriberSets[t.subscriberSet]
 		i, _ := slices.BinarySearch(members, last+1)
 		for p := range t.Partitions {
 			if i == len(members) {

@@ -7,6 +7,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 )
 
+// The sticky algorithm. The goal is the plan that is best by the three ranked criteria of [Sticky]:
+// balance, rack locality, then fewest moves. A greedy search can miss it, since better balance may
+// need a chain of moves through several members. So it is solved as a minimum-cost flow:
+//  1. Number the members and partitions (layout.go), and resolve the members' claims into at most
+//     one current owner for each partition (claims.go).
+//  2. Pool the partitions that have the same subscribers and the same racks (pool.go). Those of one
+//     pool are interchangeable, so the problem grows with the pools, not the partitions. Most
+//     groups have one pool, however large they are.
+//  3. Decide how many partitions of each pool each member gets. network.go states this as a flow,
+//     with balance as a constraint and the other two criteria as costs. flow.go solves it.
+//  4. Pick which partitions make up each count (picker.go). A member keeps as many of its own as
+//     its count allows, and the rest are spread over the members that need more.
+//
+// Every step visits members and topics in sorted order, so the input's order does not affect the
+// plan.
+
 // Sticky returns the strategy "sticky". Its plan is optimal in this order:
 //
 //  1. Shares are as even as the subscriptions allow: the largest is as small as
@@ -38,8 +54,8 @@ func (sticky) Assign(g Group) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	owners := l.settle(eagerClaim)
-	rebalance(l, owners)
+	owners := l.resolveClaims(eagerClaim)
+	assignSticky(l, owners)
 	return l.plan(owners), nil
 }
 
@@ -58,9 +74,9 @@ func (cooperativeSticky) Assign(g Group) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	claims := l.settle(cooperativeClaim)
+	claims := l.resolveClaims(cooperativeClaim)
 	owners := slices.Clone(claims)
-	rebalance(l, owners)
+	assignSticky(l, owners)
 	for p, claim := range claims {
 		if mustWait(claim, owners[p]) {
 			owners[p] = nobody
@@ -69,17 +85,13 @@ func (cooperativeSticky) Assign(g Group) (Plan, error) {
 	return l.plan(owners), nil
 }
 
-// rebalance turns settled claims, in place, into the sticky assignment.
-//
-// Partitions with the same subscribers and racks are interchangeable, so it
-// pools them, lets a network decide how many of each pool each member holds, and
-// only then picks which. Most groups have one pool however large they are.
-func rebalance(l *layout, owners []int32) {
+// assignSticky turns the resolved claims in owners, in place, into the sticky assignment.
+func assignSticky(l *layout, owners []int32) {
 	pools := poolPartitions(l)
 	n := newNetwork(l, pools, owners)
 	n.solve()
-	d := dealer{owners: owners, hands: make([]hand, len(l.members))}
+	pk := picker{owners: owners, retentions: make([]retention, len(l.members))}
 	for i := range pools {
-		d.deal(pools[i].spans, n.cellsOf(n.poolNode(i)))
+		pk.pick(pools[i].spans, n.edgesOf(n.poolNode(i)))
 	}
 }

@@ -1,7 +1,7 @@
 // Package assignortest finds the bugs in an assignment strategy.
 //
-// [Test] plays a group's members. It takes awkward hand-written groups and
-// seeded random ones, puts each through joins, leaves and other changes, and
+// [Test] plays a group's members. It takes hand-written edge cases and
+// seeded random groups, puts each through joins, leaves and other changes, and
 // checks every rebalance. When one fails, it shrinks the group until nothing more
 // can go, and prints it as a table and as Go to paste into a test:
 //
@@ -30,16 +30,16 @@ import (
 )
 
 // Options says what to check, and on which groups. The zero value checks what
-// every strategy owes.
+// is required of every strategy.
 type Options struct {
 	// Balanced requires shares as even as the subscriptions allow. With Weight or
 	// Capacity, it requires that no single partition could go to another
 	// subscriber and leave that member less loaded than its owner was.
 	Balanced bool
 
-	// Sticky requires that an unchanged group moves nothing and, without Weight
-	// or Capacity, that the optimal plan does not move fewer partitions while
-	// being as even and as near to the racks.
+	// Sticky requires that an unchanged group moves nothing. Without Weight or Capacity, it also
+	// requires that the optimal plan does not move fewer partitions while being as balanced and
+	// reading no more across racks.
 	Sticky bool
 
 	// Cooperative requires a safe handover: no member gets a partition that
@@ -57,8 +57,8 @@ type Options struct {
 	Weight   func(brokerkit.TopicPartition) float64
 	Capacity func(assignor.Member) float64
 
-	// UserData makes up the data of a member that has none, once, when it joins.
-	// If it is nil and the strategy is an [assignor.Joiner], that is asked
+	// UserData generates the user data of a member that has none. It is called once, when the
+	// member joins. If it is nil and the strategy is an [assignor.Joiner], JoinData is called
 	// instead, at each rebalance.
 	UserData func(*rand.Rand, assignor.Member) []byte
 
@@ -90,7 +90,7 @@ func Test(t testing.TB, a assignor.Assignor, opts Options) Report {
 }
 
 // Run checks a strategy and measures its plans. The error is a [*Failure] if the
-// strategy is at fault; any other means that the options are.
+// strategy is at fault; any other error means that the options are invalid.
 func Run(a assignor.Assignor, opts Options) (Report, error) {
 	c := &checker{Options: opts, assignor: a}
 	c.Cooperative = c.Cooperative || assignor.IsCooperative(a)
@@ -100,7 +100,7 @@ func Run(a assignor.Assignor, opts Options) (Report, error) {
 	var stream uint64
 	for origin, script := range opts.scripts() {
 		stream++
-		if err := c.play(origin, script, rand.New(rand.NewPCG(^opts.Seed, stream)), &report); err != nil {
+		if err := c.runScript(origin, script, rand.New(rand.NewPCG(^opts.Seed, stream)), &report); err != nil {
 			return report, err
 		}
 	}
@@ -110,7 +110,7 @@ func Run(a assignor.Assignor, opts Options) (Report, error) {
 	return report, nil
 }
 
-// scripts yields everything to run, each with the words that say where it is from.
+// scripts yields everything to run, each with a description of where it came from.
 func (o Options) scripts() iter.Seq2[string, Script] {
 	return func(yield func(string, Script) bool) {
 		for i, g := range o.Groups {
@@ -126,14 +126,14 @@ func (o Options) scripts() iter.Seq2[string, Script] {
 		if o.Random < 0 {
 			return
 		}
-		for _, s := range awkwardScripts() {
+		for _, s := range edgeCases() {
 			if (s.equalSubscriptions || !o.EqualSubscriptions) && !yield(s.name, s.Script) {
 				return
 			}
 		}
 		for i := range cmp.Or(o.Random, 200) {
 			rng := rand.New(rand.NewPCG(o.Seed, uint64(i)))
-			// Small groups meet the corner cases, and large ones the long chains.
+			// Small groups meet the corner cases, and large ones need long chains of moves.
 			shape := Shape{Members: 3 + i%4*3, Topics: 2 + i%5, Partitions: 4 + i%3*6, Racks: i % 7 / 4 * 3}
 			shape.EqualSubscriptions = o.EqualSubscriptions || rng.IntN(3) == 0
 			if !yield(fmt.Sprintf("random script %d of seed %d", i, o.Seed), RandomScript(rng, shape, 4)) {
@@ -143,9 +143,10 @@ func (o Options) scripts() iter.Seq2[string, Script] {
 	}
 }
 
-// play checks the rebalance at a script's start and after each of its steps.
-func (c *checker) play(origin string, s Script, rng *rand.Rand, report *Report) error {
-	g, where := clone(s.Start), origin
+// runScript checks the rebalance at a script's start and after each of its steps.
+func (c *checker) runScript(origin string, s Script, rng *rand.Rand, report *Report) error {
+	g := clone(s.Start)
+	where := origin
 	for i := 0; ; i++ {
 		if c.UserData != nil {
 			for j := range g.Members {
@@ -160,7 +161,8 @@ func (c *checker) play(origin string, s Script, rng *rand.Rand, report *Report) 
 		plan, failure := c.check(g)
 		if failure != nil {
 			failure = c.shrink(failure)
-			failure.Strategy, failure.Origin = c.assignor.Name(), where
+			failure.Strategy = c.assignor.Name()
+			failure.Origin = where
 			return failure
 		}
 		report.add(c.Measure(g, plan))
@@ -168,7 +170,8 @@ func (c *checker) play(origin string, s Script, rng *rand.Rand, report *Report) 
 		if i == len(s.Steps) {
 			return nil
 		}
-		g, where = Apply(g, plan), fmt.Sprintf("%s, step %d (%v)", origin, i+1, s.Steps[i])
+		g = Apply(g, plan)
+		where = fmt.Sprintf("%s, step %d (%v)", origin, i+1, s.Steps[i])
 		if err := s.Steps[i].apply(&g); err != nil {
 			return fmt.Errorf("assignortest: %s: %w", where, err)
 		}

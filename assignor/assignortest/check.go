@@ -18,25 +18,25 @@ type checker struct {
 	assignor assignor.Assignor
 }
 
-// A fault is a broken property, with the plan that shows it.
-type fault struct {
+// A violation is a broken property, with the plan that shows it.
+type violation struct {
 	property Property
 	detail   string
 	plan     assignor.Plan
 }
 
-func faultOf(property Property, plan assignor.Plan, err error) *fault {
+func violationOf(property Property, plan assignor.Plan, err error) *violation {
 	if err == nil {
 		return nil
 	}
-	return &fault{property, err.Error(), plan}
+	return &violation{property, err.Error(), plan}
 }
 
 // check runs one rebalance of g to its end, and returns the completed plan.
 func (c *checker) check(g assignor.Group) (assignor.Plan, *Failure) {
 	plan, f := c.rebalance(g)
 	if f == nil {
-		f = c.judge(g, plan)
+		f = c.checkQuality(g, plan)
 	}
 	if f != nil {
 		return plan, &Failure{Property: f.property, Detail: f.detail, Group: g, Plan: f.plan}
@@ -44,21 +44,21 @@ func (c *checker) check(g assignor.Group) (assignor.Plan, *Failure) {
 	return plan, nil
 }
 
-func (c *checker) rebalance(g assignor.Group) (assignor.Plan, *fault) {
+func (c *checker) rebalance(g assignor.Group) (assignor.Plan, *violation) {
 	joined := c.join(g)
 	plan, f := c.assign(joined)
 	if f != nil {
 		return plan, f
 	}
 	if err := checkValid(g, plan, c.Cooperative); err != nil {
-		return plan, faultOf(Validity, plan, err)
+		return plan, violationOf(Validity, plan, err)
 	}
-	if f := c.repeat(joined, plan); f != nil || !c.Cooperative {
+	if f := c.checkDeterministic(joined, plan); f != nil || !c.Cooperative {
 		return plan, f
 	}
 
 	if err := checkHandover(g, plan); err != nil {
-		return plan, faultOf(Handover, plan, err)
+		return plan, violationOf(Handover, plan, err)
 	}
 	g = Apply(g, plan)
 	if plan, f = c.assign(c.join(g)); f != nil {
@@ -69,54 +69,54 @@ func (c *checker) rebalance(g assignor.Group) (assignor.Plan, *fault) {
 		err = checkHandover(g, plan)
 	}
 	if err != nil {
-		return plan, faultOf(Handover, plan, fmt.Errorf("in the second round, %w", err))
+		return plan, violationOf(Handover, plan, fmt.Errorf("in the second round, %w", err))
 	}
-	return plan, c.settled(g, plan, Handover, "a third round")
+	return plan, c.checkStable(g, plan, Handover, "a third round")
 }
 
-// judge checks the qualities of a completed plan.
-func (c *checker) judge(g assignor.Group, plan assignor.Plan) *fault {
+// checkQuality checks the qualities of a completed plan.
+func (c *checker) checkQuality(g assignor.Group, plan assignor.Plan) *violation {
 	if c.Balanced {
-		if f := faultOf(Balance, plan, c.checkBalanced(g, plan)); f != nil {
+		if f := violationOf(Balance, plan, c.checkBalanced(g, plan)); f != nil {
 			return f
 		}
 	}
 	if c.Sticky {
-		if f := faultOf(Stickiness, plan, c.checkSticky(g, plan)); f != nil {
+		if f := violationOf(Stickiness, plan, c.checkSticky(g, plan)); f != nil {
 			return f
 		}
-		if f := c.settled(g, plan, Stickiness, "a rebalance of the unchanged group"); f != nil {
+		if f := c.checkStable(g, plan, Stickiness, "a rebalance of the unchanged group"); f != nil {
 			return f
 		}
 	}
 	if c.Check != nil {
-		return faultOf(Custom, plan, c.Check(clone(g), plan))
+		return violationOf(Custom, plan, c.Check(clone(g), plan))
 	}
 	return nil
 }
 
-// settled checks that members who own a plan are given it again.
-func (c *checker) settled(g assignor.Group, plan assignor.Plan, property Property, what string) *fault {
+// checkStable checks that members who own a plan are given it again.
+func (c *checker) checkStable(g assignor.Group, plan assignor.Plan, property Property, what string) *violation {
 	again, f := c.assign(c.join(Apply(g, plan)))
 	if f != nil {
 		return f
 	}
 	if diff := difference(plan, again, false); diff != "" {
-		return &fault{property, what + " changed the plan: " + diff, plan}
+		return &violation{property, what + " changed the plan: " + diff, plan}
 	}
 	return nil
 }
 
-// repeat checks that g always gives the same plan, in any order.
-func (c *checker) repeat(g assignor.Group, plan assignor.Plan) *fault {
-	same := func(times int) *fault {
+// checkDeterministic checks that g always gives the same plan, in any order.
+func (c *checker) checkDeterministic(g assignor.Group, plan assignor.Plan) *violation {
+	same := func(times int) *violation {
 		for range times {
 			again, f := c.assign(g)
 			if f != nil {
 				return f
 			}
 			if diff := difference(plan, again, true); diff != "" {
-				return &fault{Determinism, "the same group gave another plan: " + diff, plan}
+				return &violation{Determinism, "the same group gave another plan: " + diff, plan}
 			}
 		}
 		return nil
@@ -138,10 +138,10 @@ func (c *checker) repeat(g assignor.Group, plan assignor.Plan) *fault {
 			return f
 		}
 		if diff := difference(plan, again, true); diff != "" {
-			if f := same(100); f != nil { // chance, not order
+			if f := same(100); f != nil { // the plan is random, so order is not to blame
 				return f
 			}
-			return &fault{OrderIndependence, "the group in another order gave another plan: " + diff, plan}
+			return &violation{OrderIndependence, "the group in another order gave another plan: " + diff, plan}
 		}
 	}
 	return nil
@@ -173,12 +173,12 @@ func (c *checker) join(g assignor.Group) assignor.Group {
 	return g
 }
 
-// assign calls the strategy on a copy of g, and survives whatever it does.
-func (c *checker) assign(g assignor.Group) (assignor.Plan, *fault) {
+// assign calls the strategy on a copy of g, and reports a panic, a hang or a change to the copy.
+func (c *checker) assign(g assignor.Group) (assignor.Plan, *violation) {
 	var (
 		given = clone(g)
 		plan  assignor.Plan
-		f     = &fault{property: Completion, detail: "Assign ended its goroutine"}
+		f     = &violation{property: Completion, detail: "Assign ended its goroutine"}
 		done  = make(chan struct{})
 	)
 	go func() {
@@ -201,10 +201,10 @@ func (c *checker) assign(g assignor.Group) (assignor.Plan, *fault) {
 	select {
 	case <-done:
 	case <-timer.C:
-		return assignor.Plan{}, &fault{property: Termination, detail: fmt.Sprintf("Assign was still running after %v", c.Timeout)}
+		return assignor.Plan{}, &violation{property: Termination, detail: fmt.Sprintf("Assign was still running after %v", c.Timeout)}
 	}
 	if f == nil && !reflect.DeepEqual(g, given) {
-		f = &fault{Purity, "Assign modified the group", plan}
+		f = &violation{Purity, "Assign modified the group", plan}
 	}
 	return plan, f
 }

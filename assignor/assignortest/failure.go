@@ -10,7 +10,7 @@ import (
 )
 
 // A Failure is a fault in a strategy, and a small group that shows it.
-type Failure struct { //nolint:errname // it is a finding first, and an error to be easy to return
+type Failure struct { //nolint:errname // it is mainly a result, and is an error only so that Run can return it
 	Strategy string
 	Property Property
 	Detail   string

@@ -29,7 +29,9 @@ const (
 	Custom     Property = "the custom check"
 )
 
-// checkValid lets a plan leave out claimed partitions if it may withhold.
+// checkValid checks that each subscribed partition goes to exactly one subscriber. With
+// mayWithhold, as in the first round of a cooperative rebalance, a claimed partition may go to
+// nobody.
 func checkValid(g assignor.Group, plan assignor.Plan, mayWithhold bool) error {
 	members := make(map[string]assignor.Member, len(g.Members))
 	for _, m := range g.Members {
@@ -68,8 +70,8 @@ func checkValid(g assignor.Group, plan assignor.Plan, mayWithhold bool) error {
 	return nil
 }
 
-// newestClaimants returns, for each claimed partition, a member than whose claim
-// none is newer.
+// newestClaimants returns, for each claimed partition, one of the claimants with the highest
+// generation.
 func newestClaimants(g assignor.Group) map[brokerkit.TopicPartition]assignor.Member {
 	claimants := make(map[brokerkit.TopicPartition]assignor.Member)
 	for _, m := range g.Members {
@@ -96,8 +98,8 @@ func checkHandover(g assignor.Group, plan assignor.Plan) error {
 	return nil
 }
 
-// optimum returns the plan of [assignor.Sticky], kept from reading user data
-// that is meant for the strategy under test.
+// optimum returns the plan of [assignor.Sticky]. It hides the user data, which is meant for the
+// strategy under test.
 func optimum(g assignor.Group) (assignor.Plan, error) {
 	g.Members = slices.Clone(g.Members)
 	for i := range g.Members {

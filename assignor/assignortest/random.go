@@ -68,7 +68,7 @@ func (gen *generator) group() assignor.Group {
 	for i, name := range gen.topics[:len(gen.topics)-1] {
 		t := assignor.Topic{Name: name, Partitions: 1 + gen.rng.Int32N(int32(gen.Partitions))}
 		if i > 0 && gen.oneIn(3) {
-			t.Partitions = g.Topics[i-1].Partitions // as topics that are joined by key
+			t.Partitions = g.Topics[i-1].Partitions // like topics that are joined by key
 		}
 		if gen.Racks > 0 && !gen.oneIn(8) {
 			t.Racks = make([][]string, t.Partitions)
@@ -84,7 +84,7 @@ func (gen *generator) group() assignor.Group {
 		g.Members = append(g.Members, gen.member())
 	}
 	if !gen.oneIn(4) {
-		gen.claim(g)
+		gen.addClaims(g)
 	}
 	shuffle(gen.rng, g)
 	return g
@@ -110,16 +110,17 @@ func (gen *generator) subscription() []string {
 	return slices.DeleteFunc(slices.Clone(gen.topics), func(string) bool { return gen.rng.Float64() > gen.density })
 }
 
-// claim gives a group a past, with a bias towards its first members.
-func (gen *generator) claim(g assignor.Group) {
-	disputes := gen.oneIn(3)
+// addClaims gives the members partitions that they own already, with a bias towards the first
+// members. In some groups the claims conflict.
+func (gen *generator) addClaims(g assignor.Group) {
+	conflicts := gen.oneIn(3)
 	for i := range g.Members {
 		g.Members[i].Generation = 3
-		if disputes && gen.oneIn(3) {
+		if conflicts && gen.oneIn(3) {
 			g.Members[i].Generation = 1 + gen.rng.Int32N(2)
 		}
 	}
-	stake := func(topic string, p int32) {
+	addClaim := func(topic string, p int32) {
 		m := &g.Members[gen.rng.IntN(1+gen.rng.IntN(len(g.Members)))]
 		if (m.Subscribes(topic) || gen.oneIn(4)) && !slices.Contains(m.Owned[topic], p) {
 			if m.Owned == nil {
@@ -131,14 +132,14 @@ func (gen *generator) claim(g assignor.Group) {
 	for _, t := range g.Topics {
 		for p := range t.Partitions {
 			if !gen.oneIn(8) {
-				stake(t.Name, p)
+				addClaim(t.Name, p)
 			}
-			if disputes && gen.oneIn(4) {
-				stake(t.Name, p)
+			if conflicts && gen.oneIn(4) {
+				addClaim(t.Name, p)
 			}
 		}
-		if disputes && gen.oneIn(4) {
-			stake(t.Name, t.Partitions) // from before the topic was made again, smaller
+		if conflicts && gen.oneIn(4) {
+			addClaim(t.Name, t.Partitions) // from before the topic was recreated with fewer partitions
 		}
 	}
 }

@@ -97,7 +97,8 @@ func Apply(g assignor.Group, plan assignor.Plan) assignor.Group {
 	g = clone(g)
 	for i := range g.Members {
 		m := &g.Members[i]
-		m.Owned, m.Generation = cloneLists(plan.Members[m.ID].Partitions), newest+1
+		m.Owned = cloneLists(plan.Members[m.ID].Partitions)
+		m.Generation = newest + 1
 	}
 	return g
 }
@@ -119,7 +120,9 @@ func clone(g assignor.Group) assignor.Group {
 }
 
 func cloneMember(m assignor.Member) assignor.Member {
-	m.Topics, m.Owned, m.UserData = slices.Clone(m.Topics), cloneLists(m.Owned), slices.Clone(m.UserData)
+	m.Topics = slices.Clone(m.Topics)
+	m.Owned = cloneLists(m.Owned)
+	m.UserData = slices.Clone(m.UserData)
 	return m
 }
 

@@ -24,11 +24,13 @@ func (c *checker) shrink(f *Failure) *Failure {
 		for g := range c.simpler(f.Group) {
 			for i := 0; i < tries && !smaller; i++ {
 				_, next := c.check(g)
-				if budget--; budget == 0 || next != nil && next.Property == Termination {
+				budget--
+				if budget == 0 || next != nil && next.Property == Termination {
 					return f
 				}
 				if next != nil && next.Property == f.Property {
-					f, smaller = next, true
+					f = next
+					smaller = true
 				}
 			}
 			if smaller {
@@ -39,7 +41,7 @@ func (c *checker) shrink(f *Failure) *Failure {
 	return f
 }
 
-// simpler yields copies of g with something taken away, the boldest first. User
+// simpler yields copies of g with something taken away, the largest removals first. User
 // data stays, since only the strategy knows what is well-formed.
 func (c *checker) simpler(g assignor.Group) iter.Seq[assignor.Group] {
 	return func(yield func(assignor.Group) bool) {
@@ -81,8 +83,8 @@ func groupEdits(g assignor.Group) (edits []edit) {
 	for i, t := range g.Topics {
 		for n := t.Partitions / 2; n > 0; n /= 2 {
 			edits = append(edits,
-				func(g *assignor.Group) { cutPartitions(g, i, t.Partitions-n, n) },
-				func(g *assignor.Group) { cutPartitions(g, i, 0, n) })
+				func(g *assignor.Group) { removePartitions(g, i, t.Partitions-n, n) },
+				func(g *assignor.Group) { removePartitions(g, i, 0, n) })
 		}
 		if t.Racks != nil {
 			edits = append(edits, func(g *assignor.Group) { g.Topics[i].Racks = nil })
@@ -91,8 +93,8 @@ func groupEdits(g assignor.Group) (edits []edit) {
 	return edits
 }
 
-// cutPartitions removes n partitions of topic i, and renumbers those after them.
-func cutPartitions(g *assignor.Group, i int, first, n int32) {
+// removePartitions removes n partitions of topic i, and renumbers those after them.
+func removePartitions(g *assignor.Group, i int, first, n int32) {
 	t := &g.Topics[i]
 	t.Partitions -= n
 	t.Racks = slices.Delete(t.Racks, min(int(first), len(t.Racks)), min(int(first+n), len(t.Racks)))

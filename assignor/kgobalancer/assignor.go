@@ -16,9 +16,9 @@ import (
 // member's assignment. A member's Rack and UserData, if set, replace those that
 // b wrote.
 //
-// Partitions' racks reach b through [kgo.BalanceInfo], as one broker in each
-// rack, led by the first by name. franz-go's own balancers take racks only from a
-// live client, so here they ignore them.
+// The partitions' racks reach b through [kgo.BalanceInfo], which describes a made-up cluster with
+// one broker in each rack. A partition's leader is the broker in the first of its racks by name.
+// franz-go's own balancers take racks only from a live client, so here they ignore them.
 //
 // One value of b plays every member, so it must not depend on what it remembers.
 // A balancer from [New] does, and is unwrapped instead.
@@ -26,30 +26,31 @@ func Assignor(b kgo.GroupBalancer) assignor.Assignor {
 	if ours, ok := b.(*balancer); ok {
 		return ours.assignor
 	}
-	return &foreign{b}
+	return &balancerAssignor{b}
 }
 
-type foreign struct{ balancer kgo.GroupBalancer }
+// A balancerAssignor is a franz-go balancer as an assignor.
+type balancerAssignor struct{ balancer kgo.GroupBalancer }
 
-func (f *foreign) Name() string { return f.balancer.ProtocolName() }
+func (f *balancerAssignor) Name() string { return f.balancer.ProtocolName() }
 
-func (f *foreign) Cooperative() bool { return f.balancer.IsCooperative() }
+func (f *balancerAssignor) Cooperative() bool { return f.balancer.IsCooperative() }
 
-func (f *foreign) JoinData(_ context.Context, self assignor.Member) []byte {
+func (f *balancerAssignor) JoinData(_ context.Context, self assignor.Member) []byte {
 	self = assignor.Group{Members: []assignor.Member{self}}.Sorted().Members[0]
 	// Metadata in a format of the balancer's own has no user data to report.
 	m, _ := assignor.DecodeSubscription(f.balancer.JoinGroupMetadata(self.Topics, self.Owned, self.Generation))
 	return m.UserData
 }
 
-// Assigned shows the balancer its share, in the one way that a client does.
-func (f *foreign) Assigned(_ context.Context, share assignor.Share) {
+// Assigned passes the share to ParseSyncAssignment, which is how a client tells a balancer of it.
+func (f *balancerAssignor) Assigned(_ context.Context, share assignor.Share) {
 	if assignment, err := assignor.EncodeAssignment(share); err == nil {
-		_, _ = f.balancer.ParseSyncAssignment(assignment) // an observer has no say
+		_, _ = f.balancer.ParseSyncAssignment(assignment) // an observer cannot fail the rebalance
 	}
 }
 
-func (f *foreign) Assign(g assignor.Group) (assignor.Plan, error) {
+func (f *balancerAssignor) Assign(g assignor.Group) (assignor.Plan, error) {
 	if err := g.Validate(); err != nil {
 		return assignor.Plan{}, err
 	}
@@ -60,9 +61,9 @@ func (f *foreign) Assign(g assignor.Group) (assignor.Plan, error) {
 	return plan, nil
 }
 
-func (f *foreign) assign(g assignor.Group) (plan assignor.Plan, err error) {
+func (f *balancerAssignor) assign(g assignor.Group) (plan assignor.Plan, err error) {
 	if len(g.Members) == 0 {
-		return plan, nil // a balancer may count on a leader
+		return plan, nil // a balancer may assume that there is at least a leader
 	}
 	joined := make([]kmsg.JoinGroupResponseMember, len(g.Members))
 	for i, m := range g.Members {
@@ -80,7 +81,7 @@ func (f *foreign) assign(g assignor.Group) (plan assignor.Plan, err error) {
 		}
 	}
 	if informed, ok := b.(kgo.GroupMemberBalancerInfo); ok {
-		informed.SetBalanceInfo(describe(g, wanted))
+		informed.SetBalanceInfo(balanceInfo(g, wanted))
 	}
 
 	var into kgo.IntoSyncAssignment
@@ -110,7 +111,7 @@ func (f *foreign) assign(g assignor.Group) (plan assignor.Plan, err error) {
 	return plan, nil
 }
 
-func (f *foreign) join(m assignor.Member) kmsg.JoinGroupResponseMember {
+func (f *balancerAssignor) join(m assignor.Member) kmsg.JoinGroupResponseMember {
 	j := kmsg.NewJoinGroupResponseMember()
 	j.MemberID = m.ID
 	if m.InstanceID != "" {
@@ -121,7 +122,8 @@ func (f *foreign) join(m assignor.Member) kmsg.JoinGroupResponseMember {
 	meta := kmsg.NewConsumerMemberMetadata()
 	if (m.Rack != "" || m.UserData != nil) && meta.ReadFrom(j.ProtocolMetadata) == nil {
 		if m.Rack != "" {
-			meta.Rack, meta.Version = &m.Rack, max(meta.Version, 3)
+			meta.Rack = &m.Rack
+			meta.Version = max(meta.Version, 3)
 		}
 		if m.UserData != nil {
 			meta.UserData = m.UserData
@@ -131,15 +133,16 @@ func (f *foreign) join(m assignor.Member) kmsg.JoinGroupResponseMember {
 	return j
 }
 
-// describe invents the cluster and the generation that g implies.
-func describe(g assignor.Group, wanted map[string]struct{}) kgo.BalanceInfo {
+// balanceInfo makes up the cluster and the generation that g implies.
+func balanceInfo(g assignor.Group, wanted map[string]struct{}) kgo.BalanceInfo {
 	brokers := make(map[int32]kgo.BrokerMetadata)
 	ids := make(map[string]int32)
 	brokerIn := func(rack string) int32 {
 		id, ok := ids[rack]
 		if !ok {
 			id = int32(len(ids))
-			ids[rack], brokers[id] = id, kgo.BrokerMetadata{NodeID: id, Rack: &rack}
+			ids[rack] = id
+			brokers[id] = kgo.BrokerMetadata{NodeID: id, Rack: &rack}
 		}
 		return id
 	}
@@ -156,7 +159,8 @@ func describe(g assignor.Group, wanted map[string]struct{}) kgo.BalanceInfo {
 			meta := &partitions[p]
 			for _, rack := range racks {
 				meta.Replicas = append(meta.Replicas, brokerIn(rack))
-				meta.Leader, meta.ISR = meta.Replicas[0], meta.Replicas
+				meta.Leader = meta.Replicas[0]
+				meta.ISR = meta.Replicas
 			}
 		}
 		topics[t.Name] = kgo.TopicMetadata{Topic: t.Name, Partitions: partitions}

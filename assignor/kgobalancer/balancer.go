@@ -44,12 +44,12 @@ type balancer struct {
 	name        string
 	cooperative bool
 
-	mu         sync.Mutex
-	last       []byte // the latest assignment, under an eager strategy
-	generation int32  // of last, once dated
-	dated      bool
-	// joinErr is a panic in a join, which franz-go gives no way to report until the
-	// next assignment arrives.
+	mu             sync.Mutex
+	lastAssignment []byte // the latest assignment, under an eager strategy
+	generation     int32  // of lastAssignment, if hasGeneration
+	hasGeneration  bool
+	// joinErr is a panic in JoinData. franz-go lets a balancer return no error from a join, so it
+	// is kept and returned when the next assignment arrives.
 	joinErr error
 }
 
@@ -60,7 +60,7 @@ func (b *balancer) IsCooperative() bool { return b.cooperative }
 func (b *balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
 	self := assignor.Member{Topics: topics, Owned: owned, Generation: generation}
 	if len(owned) == 0 {
-		b.recall(&self)
+		b.restoreOwned(&self)
 	}
 	if j, ok := b.assignor.(assignor.Joiner); ok {
 		err := guard.Call("JoinData", func() error {
@@ -76,18 +76,20 @@ func (b *balancer) JoinGroupMetadata(topics []string, owned map[string][]int32, 
 	return metadata
 }
 
-// recall sets what self last had. The generation is the one of the first join
-// after that assignment; later joins may know of generations that it never got.
-func (b *balancer) recall(self *assignor.Member) {
+// restoreOwned sets self's partitions and generation to those of its last assignment. franz-go does
+// not say which generation an assignment belongs to, so it is taken from the first join after it. A
+// later join may report a newer generation, in which this member got no assignment.
+func (b *balancer) restoreOwned(self *assignor.Member) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.last) == 0 {
+	if len(b.lastAssignment) == 0 {
 		return
 	}
-	if !b.dated {
-		b.generation, b.dated = self.Generation, true
+	if !b.hasGeneration {
+		b.generation = self.Generation
+		b.hasGeneration = true
 	}
-	share, _ := assignor.DecodeAssignment(b.last) // it decoded before it was kept
+	share, _ := assignor.DecodeAssignment(b.lastAssignment) // it decoded before it was kept
 	self.Owned, self.Generation = share.Partitions, b.generation
 }
 
@@ -96,8 +98,8 @@ func (b *balancer) ParseSyncAssignment(assignment []byte) (map[string][]int32, e
 	if err != nil {
 		return nil, err
 	}
-	if err := b.remember(assignment); err != nil {
-		return nil, b.blame(err)
+	if err := b.saveAssignment(assignment); err != nil {
+		return nil, b.wrapError(err)
 	}
 	// The client and the observer each keep what they are given.
 	partitions := make(map[string][]int32, len(share.Partitions))
@@ -106,14 +108,15 @@ func (b *balancer) ParseSyncAssignment(assignment []byte) (map[string][]int32, e
 	}
 	if o, ok := b.assignor.(assignor.Observer); ok {
 		if err := guard.Call("Assigned", func() error { o.Assigned(context.Background(), share); return nil }); err != nil {
-			return nil, b.blame(err)
+			return nil, b.wrapError(err)
 		}
 	}
 	return partitions, nil
 }
 
-// remember keeps an eager strategy's assignment, unless a join for it had failed.
-func (b *balancer) remember(assignment []byte) error {
+// saveAssignment keeps an eager strategy's assignment. If JoinData had panicked, it returns that
+// error instead.
+func (b *balancer) saveAssignment(assignment []byte) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.joinErr; err != nil {
@@ -121,12 +124,13 @@ func (b *balancer) remember(assignment []byte) error {
 		return err
 	}
 	if !b.cooperative {
-		b.last, b.dated = slices.Clone(assignment), false
+		b.lastAssignment = slices.Clone(assignment)
+		b.hasGeneration = false
 	}
 	return nil
 }
 
-func (b *balancer) blame(err error) error {
+func (b *balancer) wrapError(err error) error {
 	return fmt.Errorf("kgobalancer: strategy %q: %w", b.name, err)
 }
 
@@ -143,7 +147,7 @@ func (b *balancer) MemberBalancer(joined []kmsg.JoinGroupResponseMember) (kgo.Gr
 			m.InstanceID = *j.InstanceID
 		}
 		if i > 0 && slices.Equal(m.Topics, r.members[i-1].Topics) {
-			m.Topics = r.members[i-1].Topics // one copy stays in the cache
+			m.Topics = r.members[i-1].Topics // shared, so that the strategy reads less memory
 		} else {
 			for _, topic := range m.Topics {
 				topics[topic] = struct{}{}
@@ -180,25 +184,26 @@ func (r *rebalance) BalanceOrError(partitions map[string]int32) (kgo.IntoSyncAss
 
 	plan, err := r.assign(g)
 	if err != nil {
-		return nil, r.balancer.blame(err)
+		return nil, r.balancer.wrapError(err)
 	}
 	encoded, err := assignor.EncodePlan(plan)
 	if err != nil {
-		return nil, r.balancer.blame(err)
+		return nil, r.balancer.wrapError(err)
 	}
 	nothing, _ := assignor.EncodeAssignment(assignor.Share{}) // it has no name to be too long
 	out := make(assignments, len(r.members))
 	for i, m := range r.members {
 		out[i].Default()
-		out[i].MemberID, out[i].MemberAssignment = m.ID, nothing
+		out[i].MemberID = m.ID
+		out[i].MemberAssignment = nothing
 		if assignment, ok := encoded[m.ID]; ok {
 			out[i].MemberAssignment = assignment
 			delete(encoded, m.ID)
 		}
 	}
 	if len(encoded) > 0 { // nobody would consume their partitions
-		stranger := slices.Min(slices.Collect(maps.Keys(encoded)))
-		return nil, fmt.Errorf("kgobalancer: strategy %q gave a share to %q, which is not a member", r.balancer.name, stranger)
+		unknown := slices.Min(slices.Collect(maps.Keys(encoded)))
+		return nil, fmt.Errorf("kgobalancer: strategy %q gave a share to %q, which is not a member", r.balancer.name, unknown)
 	}
 	return out, nil
 }
@@ -221,7 +226,7 @@ func (r *rebalance) findRacks(topics []assignor.Topic) {
 		t.Racks = make([][]string, max(t.Partitions, 0))
 		for _, p := range metadata[t.Name].Partitions {
 			if p.Partition < 0 || p.Partition >= t.Partitions {
-				continue // the count and the metadata are of different ages
+				continue // the count and the metadata were fetched at different times
 			}
 			for _, replica := range p.Replicas {
 				if rack := brokers[replica].Rack; rack != nil && *rack != "" {

@@ -7,14 +7,14 @@ import (
 	"github.com/brokerkit/brokerkit/assignor"
 )
 
-type awkwardScript struct {
+type edgeCase struct {
 	name               string
 	equalSubscriptions bool
 	Script
 }
 
-// awkwardScripts are situations that have broken the strategies of real clients.
-func awkwardScripts() []awkwardScript {
+// edgeCases are situations that have broken the strategies of real clients.
+func edgeCases() []edgeCase {
 	topics := func(sizes ...int32) (topics []assignor.Topic) {
 		for i, n := range sizes {
 			topics = append(topics, assignor.Topic{Name: fmt.Sprintf("t%d", i), Partitions: n})
@@ -25,7 +25,7 @@ func awkwardScripts() []awkwardScript {
 	owner := func(id string, generation int32, partitions ...int32) assignor.Member {
 		return assignor.Member{ID: id, Topics: []string{"t0"}, Generation: generation, Owned: map[string][]int32{"t0": partitions}}
 	}
-	crowd := func(prefix string, n int, topics ...string) (members []assignor.Member) {
+	numbered := func(prefix string, n int, topics ...string) (members []assignor.Member) {
 		for i := range n {
 			members = append(members, member(fmt.Sprintf("%s%d", prefix, i), topics...))
 		}
@@ -36,13 +36,13 @@ func awkwardScripts() []awkwardScript {
 	}
 	script := func(g assignor.Group, steps ...Step) Script { return Script{g, steps} }
 
-	return []awkwardScript{
+	return []edgeCase{
 		{"a lone member", true, script(group(topics(3), member("a", "t0")))},
-		{"more members than partitions", true, script(group(topics(2), crowd("m", 5, "t0")...), Leave("m0"))},
-		{"a topic that nobody wants", true, script(group(topics(2, 3, 2), crowd("m", 2, "t0", "t2")...))},
-		{"a topic that does not exist yet", true, script(group(nil, crowd("m", 2, "t0")...), AddPartitions("t0", 3))},
-		{"a topic with no partitions", true, script(group(topics(0, 2), crowd("m", 2, "t0", "t1")...))},
-		{"many topics of one partition", true, script(group(topics(1, 1, 1, 1), crowd("m", 3, "t0", "t1", "t2", "t3")...))},
+		{"more members than partitions", true, script(group(topics(2), numbered("m", 5, "t0")...), Leave("m0"))},
+		{"a topic that nobody wants", true, script(group(topics(2, 3, 2), numbered("m", 2, "t0", "t2")...))},
+		{"a topic that does not exist yet", true, script(group(nil, numbered("m", 2, "t0")...), AddPartitions("t0", 3))},
+		{"a topic with no partitions", true, script(group(topics(0, 2), numbered("m", 2, "t0", "t1")...))},
+		{"many topics of one partition", true, script(group(topics(1, 1, 1, 1), numbered("m", 3, "t0", "t1", "t2", "t3")...))},
 		{"a newcomer to a member with everything", true, script(group(topics(4, 4), member("a", "t0", "t1")), Join(member("b", "t0", "t1")))},
 		{"a member back from a missed rebalance", true, script(group(topics(4), owner("a", 1, 0, 1), owner("b", 2, 0, 1, 2), owner("c", 2, 3)))},
 		{"two claims of one generation", true, script(group(topics(3), owner("a", 2, 0, 1), owner("b", 2, 1, 2)))},
@@ -53,8 +53,8 @@ func awkwardScripts() []awkwardScript {
 
 		{"a member that wants nothing", false, script(group(topics(3), member("a"), member("b", "t0")))},
 		{"members with no topic in common", false, script(group(topics(2, 3), member("a", "t0"), member("b", "t1")))},
-		{"two crowds on two topics", false, script(group(topics(12, 12), slices.Concat(crowd("a", 10, "t0"), crowd("b", 15, "t1"))...))},
-		{"a member that drops a topic it owns", false, script(group(topics(3, 3), crowd("m", 2, "t0", "t1")...), Subscribe("m0", "t1"))},
+		{"two crowds on two topics", false, script(group(topics(12, 12), slices.Concat(numbered("a", 10, "t0"), numbered("b", 15, "t1"))...))},
+		{"a member that drops a topic it owns", false, script(group(topics(3, 3), numbered("m", 2, "t0", "t1")...), Subscribe("m0", "t1"))},
 		{"balance that takes a chain of moves", false, script(
 			group(topics(2, 2, 4), member("b", "t0", "t1"), member("c", "t1", "t2"), member("d", "t2")), Join(member("a", "t0")))},
 	}
