@@ -52,13 +52,13 @@ func Map(f *os.File) (*Mapping, error) {
 // and View returns [ErrFault], where the process would otherwise be killed.
 // After Close it returns [fs.ErrClosed].
 func (m *Mapping) View(read func(data []byte)) (err error) {
-	data, err := m.enter()
+	data, err := m.beginView()
 	if err != nil {
 		return err
 	}
 	defer func() {
-		if leaveErr := m.leave(); err == nil {
-			err = leaveErr
+		if endErr := m.endView(); err == nil {
+			err = endErr
 		}
 	}()
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
@@ -70,7 +70,7 @@ func (m *Mapping) View(read func(data []byte)) (err error) {
 		start := uintptr(unsafe.Pointer(unsafe.SliceData(data)))
 		fault, ok := cause.(interface{ Addr() uintptr })
 		if !ok || fault.Addr()-start >= uintptr(len(data)) {
-			panic(cause) // the caller's own
+			panic(cause) // not a fault in this mapping
 		}
 		err = fmt.Errorf("zerocopy: %s at byte %d: %w", m.name, fault.Addr()-start, ErrFault)
 	}()
@@ -78,7 +78,7 @@ func (m *Mapping) View(read func(data []byte)) (err error) {
 	return nil
 }
 
-func (m *Mapping) enter() ([]byte, error) {
+func (m *Mapping) beginView() ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed {
@@ -88,7 +88,7 @@ func (m *Mapping) enter() ([]byte, error) {
 	return m.data, nil
 }
 
-func (m *Mapping) leave() error {
+func (m *Mapping) endView() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.viewers--

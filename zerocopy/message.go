@@ -9,12 +9,12 @@ const maxKeptBytes = 1 << 20
 // and [Message.Reset] makes one reusable. It is not safe for concurrent use.
 type Message struct {
 	bytes       []byte
-	regions     []splice
+	regions     []placedRegion
 	regionBytes int64
 }
 
-// splice is a region and the place in a message's bytes where it goes.
-type splice struct {
+// placedRegion is a region and the position in a message's bytes where it goes.
+type placedRegion struct {
 	at     int
 	region Region
 }
@@ -24,7 +24,7 @@ func (m *Message) AddBytes(b []byte) { m.bytes = append(m.bytes, b...) }
 
 // AddRegion appends r, which the message now owns: [Message.Reset] closes it.
 func (m *Message) AddRegion(r Region) {
-	m.regions = append(m.regions, splice{at: len(m.bytes), region: r})
+	m.regions = append(m.regions, placedRegion{at: len(m.bytes), region: r})
 	m.regionBytes += r.n
 }
 
@@ -32,11 +32,11 @@ func (m *Message) AddRegion(r Region) {
 // It lets a frame's length be written once its body is known.
 func (m *Message) AddMessage(other *Message) {
 	for _, s := range other.regions {
-		m.regions = append(m.regions, splice{at: len(m.bytes) + s.at, region: s.region})
+		m.regions = append(m.regions, placedRegion{at: len(m.bytes) + s.at, region: s.region})
 	}
 	m.bytes = append(m.bytes, other.bytes...)
 	m.regionBytes += other.regionBytes
-	other.forget()
+	other.clear()
 }
 
 // Len returns the length of the whole message in bytes.
@@ -58,15 +58,15 @@ func (m *Message) Send(w io.Writer) (Sent, error) {
 		if next.region.n == 0 {
 			continue
 		}
-		if err := s.bytes(m.bytes[at:next.at]); err != nil {
+		if err := s.sendBytes(m.bytes[at:next.at]); err != nil {
 			return s.finish(err)
 		}
-		if err := s.region(next.region); err != nil {
+		if err := s.sendRegion(next.region); err != nil {
 			return s.finish(err)
 		}
 		at = next.at
 	}
-	return s.finish(s.lastBytes(m.bytes[at:]))
+	return s.finish(s.sendLastBytes(m.bytes[at:]))
 }
 
 // Reset closes the message's regions and empties it.
@@ -74,12 +74,15 @@ func (m *Message) Reset() {
 	for _, s := range m.regions {
 		s.region.Close()
 	}
-	m.forget()
+	m.clear()
 }
 
-func (m *Message) forget() {
+// clear empties the message without closing its regions.
+func (m *Message) clear() {
 	clear(m.regions)
-	m.bytes, m.regions, m.regionBytes = m.bytes[:0], m.regions[:0], 0
+	m.bytes = m.bytes[:0]
+	m.regions = m.regions[:0]
+	m.regionBytes = 0
 	if cap(m.bytes) > maxKeptBytes {
 		m.bytes = nil
 	}

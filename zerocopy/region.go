@@ -12,11 +12,11 @@
 // Unlike [io.Copy] from a file, a region never uses the file's position, so any
 // number of goroutines can send from one open file.
 //
-// sendfile lends pages rather than copying them. Bytes overwritten after a send
-// has returned can still reach the peer, so send only what will not change:
-// append to files, or replace them.
+// sendfile gives the socket references to the cached pages, not copies. If the file is overwritten
+// after a send has returned, the peer may still get the new bytes. So send only what will not
+// change: append to files, or replace them.
 //
-// The package starts no goroutine. A panic in a writer or a [Source] goes on up to the
+// The package starts no goroutine. A panic in a writer or a [Source] propagates to the
 // caller, once the file has been released.
 package zerocopy
 
@@ -31,8 +31,8 @@ import (
 	"sync/atomic"
 )
 
-// Source lends out a file. It is asked only while bytes are being read or sent,
-// so regions that wait their turn hold no descriptors.
+// Source provides the file behind a region. The file is acquired only while bytes are being read or
+// sent, so a region that is waiting to be sent holds no descriptor.
 type Source interface {
 	// Acquire returns the file, which must stay open until release is called.
 	// Only a file that implements [syscall.Conn] can be sent with sendfile.
@@ -42,11 +42,12 @@ type Source interface {
 // Region is a range of bytes in a file. The zero value is empty. Copies of a
 // region are the same region, and may be used concurrently.
 type Region struct {
-	lease  *lease
+	state  *regionState
 	off, n int64
 }
 
-type lease struct {
+// regionState is what the copies of a Region share.
+type regionState struct {
 	source  Source
 	onClose func()
 	closed  atomic.Bool
@@ -55,7 +56,7 @@ type lease struct {
 // NewRegion returns the n bytes at off in src. Closing the region calls onClose,
 // once, unless it is nil.
 func NewRegion(src Source, off, n int64, onClose func()) Region {
-	return Region{lease: &lease{source: src, onClose: onClose}, off: off, n: n}
+	return Region{state: &regionState{source: src, onClose: onClose}, off: off, n: n}
 }
 
 // FileRegion returns the n bytes at off in f. Closing it does not close f.
@@ -72,8 +73,8 @@ func (r Region) Len() int64 { return r.n }
 
 // Close ends the use of the region. Closing it again does nothing.
 func (r Region) Close() {
-	if r.lease != nil && !r.lease.closed.Swap(true) && r.lease.onClose != nil {
-		r.lease.onClose()
+	if r.state != nil && !r.state.closed.Swap(true) && r.state.onClose != nil {
+		r.state.onClose()
 	}
 }
 
@@ -81,7 +82,7 @@ func (r Region) Close() {
 // open, so it may be sent again.
 func (r Region) Send(w io.Writer) (Sent, error) {
 	s := newSender(w)
-	return s.finish(s.region(r))
+	return s.finish(s.sendRegion(r))
 }
 
 // WriteTo is [Region.Send] in the form of an [io.WriterTo].
@@ -115,10 +116,10 @@ func (r Region) acquire() (io.ReaderAt, func(), error) {
 	switch {
 	case r.off < 0 || r.n < 0 || r.n > math.MaxInt64-r.off:
 		return nil, nil, fmt.Errorf("zerocopy: region of %d bytes at %d: %w", r.n, r.off, fs.ErrInvalid)
-	case r.lease.closed.Load():
+	case r.state.closed.Load():
 		return nil, nil, fmt.Errorf("zerocopy: region: %w", fs.ErrClosed)
 	}
-	return r.lease.source.Acquire()
+	return r.state.source.Acquire()
 }
 
 func readFull(f io.ReaderAt, p []byte, off int64) error {

@@ -5,15 +5,29 @@ import (
 	"sync"
 )
 
+// Sending. A message alternates its own bytes, such as the fields of a fetch response, with regions
+// of files. The goal is few system calls, and no copy of a large region. A sender goes through the
+// parts in order:
+//   - The message's bytes, and regions shorter than MinSendfile, are copied into a buffer. That is
+//     written when it is full, and at the end.
+//   - For a longer region, the buffer is first written with MSG_MORE, so that it shares a packet
+//     with what follows. Then sendfile sends the region from an explicit position.
+//   - Where sendfile cannot be used, or the kernel refuses it for this file, the rest of the region
+//     is copied like a short one.
+//
+// The invariant is that the buffer is empty whenever bytes go round it, so that they arrive in
+// order. A region's file is acquired only while that region is being sent. Senders and their
+// buffers are pooled, so a send allocates nothing.
+
 // MinSendfile is the length from which a region goes by sendfile. A shorter one
 // costs less to copy, because it can share a write with its neighbours.
 const MinSendfile = 16 << 10
 
-// A sender gathers bytes in a small buffer of its own, and borrows a large one only while
+// A sender collects bytes in a small buffer of its own, and borrows a large one only while
 // it has more than that to copy. So a send that waits inside sendfile holds little.
 const (
-	smallGather = 4 << 10
-	largeGather = 256 << 10
+	smallBufferSize = 4 << 10
+	largeBufferSize = 256 << 10
 )
 
 // Sent counts the bytes of regions that were written, by the path they took. It
@@ -29,20 +43,21 @@ type sender struct {
 	socket socket
 	sent   Sent
 
-	gathered []byte // not yet written; the start of small, or of large if there is one
-	own      int    // how much of gathered is not from regions
-	large    *[largeGather]byte
-	small    [smallGather]byte
+	buffered     []byte // not yet written; the start of small, or of large if there is one
+	messageBytes int    // how much of buffered is not from regions
+	large        *[largeBufferSize]byte
+	small        [smallBufferSize]byte
 }
 
 var (
 	senders      = sync.Pool{New: func() any { return new(sender) }}
-	largeGathers = sync.Pool{New: func() any { return new([largeGather]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([largeBufferSize]byte) }}
 )
 
 func newSender(w io.Writer) *sender {
 	s := senders.Get().(*sender)
-	s.w, s.gathered = w, s.small[:0]
+	s.w = w
+	s.buffered = s.small[:0]
 	return s
 }
 
@@ -53,39 +68,43 @@ func (s *sender) finish(err error) (Sent, error) {
 	}
 	sent := s.sent
 	s.socket.detach()
-	s.shrink()
-	s.w, s.sent, s.own = nil, Sent{}, 0
+	s.resetBuffer()
+	s.w = nil
+	s.sent = Sent{}
+	s.messageBytes = 0
 	senders.Put(s)
 	return sent, err
 }
 
-// shrink drops what is gathered, and gives back the large buffer.
-func (s *sender) shrink() {
+// resetBuffer drops what is buffered, and gives back the large buffer.
+func (s *sender) resetBuffer() {
 	if s.large != nil {
-		largeGathers.Put(s.large)
+		largeBuffers.Put(s.large)
 	}
-	s.gathered, s.large = s.small[:0], nil
+	s.buffered = s.small[:0]
+	s.large = nil
 }
 
-// room returns the free part of the buffer, for up to n more bytes. It writes the buffer
+// freeSpace returns the free part of the buffer, for up to n more bytes. It writes the buffer
 // out first if it is full.
-func (s *sender) room(n int64) ([]byte, error) {
-	if s.large == nil && n > int64(smallGather-len(s.gathered)) {
-		s.large = largeGathers.Get().(*[largeGather]byte)
-		s.gathered = append(s.large[:0], s.gathered...)
+func (s *sender) freeSpace(n int64) ([]byte, error) {
+	if s.large == nil && n > int64(smallBufferSize-len(s.buffered)) {
+		s.large = largeBuffers.Get().(*[largeBufferSize]byte)
+		s.buffered = append(s.large[:0], s.buffered...)
 	}
-	if len(s.gathered) == cap(s.gathered) {
+	if len(s.buffered) == cap(s.buffered) {
 		if err := s.flush(s.w); err != nil {
 			return nil, err
 		}
 	}
-	return s.gathered[len(s.gathered):cap(s.gathered)], nil
+	return s.buffered[len(s.buffered):cap(s.buffered)], nil
 }
 
 func (s *sender) flush(w io.Writer) error {
-	n, err := write(w, s.gathered)
-	s.sent.Copied += int64(max(n-s.own, 0))
-	s.gathered, s.own = s.gathered[:0], 0
+	n, err := write(w, s.buffered)
+	s.sent.Copied += int64(max(n-s.messageBytes, 0))
+	s.buffered = s.buffered[:0]
+	s.messageBytes = 0
 	return err
 }
 
@@ -100,28 +119,31 @@ func write(w io.Writer, p []byte) (int, error) {
 	return n, err
 }
 
-func (s *sender) bytes(p []byte) error {
+func (s *sender) sendBytes(p []byte) error {
 	for len(p) > 0 {
-		room, err := s.room(int64(len(p)))
+		room, err := s.freeSpace(int64(len(p)))
 		if err != nil {
 			return err
 		}
 		n := copy(room, p)
-		s.gathered, s.own, p = s.gathered[:len(s.gathered)+n], s.own+n, p[n:]
+		s.buffered = s.buffered[:len(s.buffered)+n]
+		s.messageBytes += n
+		p = p[n:]
 	}
 	return nil
 }
 
-// lastBytes skips the buffer when there is nothing to gather p with.
-func (s *sender) lastBytes(p []byte) error {
-	if len(s.gathered) > 0 {
-		return s.bytes(p)
+// sendLastBytes is sendBytes for the end of a message. If nothing is buffered, it writes p
+// directly.
+func (s *sender) sendLastBytes(p []byte) error {
+	if len(s.buffered) > 0 {
+		return s.sendBytes(p)
 	}
 	_, err := write(s.w, p)
 	return err
 }
 
-func (s *sender) region(r Region) error {
+func (s *sender) sendRegion(r Region) error {
 	if r.n == 0 {
 		return nil
 	}
@@ -135,7 +157,7 @@ func (s *sender) region(r Region) error {
 		if err := s.flush(&s.socket); err != nil {
 			return err
 		}
-		s.shrink()
+		s.resetBuffer()
 		n, err := s.socket.sendfile(off, end)
 		s.sent.Sendfile += n
 		if err != nil {
@@ -144,7 +166,7 @@ func (s *sender) region(r Region) error {
 		off += n
 	}
 	for off < end {
-		room, err := s.room(end - off)
+		room, err := s.freeSpace(end - off)
 		if err != nil {
 			return err
 		}
@@ -152,7 +174,8 @@ func (s *sender) region(r Region) error {
 		if err := readFull(f, room, off); err != nil {
 			return err
 		}
-		s.gathered, off = s.gathered[:len(s.gathered)+len(room)], off+int64(len(room))
+		s.buffered = s.buffered[:len(s.buffered)+len(room)]
+		off += int64(len(room))
 	}
 	return nil
 }

@@ -42,7 +42,9 @@ func (s *socket) attach(w io.Writer, f io.ReaderAt) bool {
 		return false
 	}
 	if s.onSend == nil {
-		s.onSend, s.onSendfile, s.onFile = s.trySend, s.trySendfile, s.sendfileFrom
+		s.onSend = s.trySend
+		s.onSendfile = s.trySendfile
+		s.onFile = s.sendfileFrom
 	}
 	var connErr, fileErr error
 	if s.conn == nil {
@@ -56,12 +58,17 @@ func (s *socket) attach(w io.Writer, f io.ReaderAt) bool {
 	return true
 }
 
-func (s *socket) detach() { s.conn, s.file, s.err = nil, nil, nil }
+func (s *socket) detach() {
+	s.conn = nil
+	s.file = nil
+	s.err = nil
+}
 
 // Write sends p and tells the kernel that more follows at once, so that p does
 // not leave as a small packet of its own.
 func (s *socket) Write(p []byte) (int, error) {
-	s.pending, s.err = p, nil
+	s.pending = p
+	s.err = nil
 	err := s.conn.Write(s.onSend)
 	if err == nil && s.err != nil {
 		err = fmt.Errorf("zerocopy: %w", os.NewSyscallError("sendmsg", s.err))
@@ -91,7 +98,9 @@ func (s *socket) trySend(fd uintptr) (done bool) {
 // sendfile sends the file's bytes from off to end. It stops early without an
 // error if the kernel cannot send from this file, and the caller copies the rest.
 func (s *socket) sendfile(off, end int64) (int64, error) {
-	s.off, s.end, s.err = off, end, nil
+	s.off = off
+	s.end = end
+	s.err = nil
 	err := s.conn.Write(s.onSendfile)
 	switch {
 	case err != nil || s.err == nil:
@@ -104,7 +113,8 @@ func (s *socket) sendfile(off, end int64) (int64, error) {
 }
 
 func (s *socket) trySendfile(fd uintptr) (done bool) {
-	s.fd, s.err = int(fd), nil
+	s.fd = int(fd)
+	s.err = nil
 	if s.file.Control(s.onFile) != nil {
 		s.err = os.ErrClosed
 	}

@@ -132,14 +132,14 @@ func (b Batch) SetLeaderEpoch(epoch int32) { b.putInt32(leaderEpochAt, epoch) }
 
 func (b Batch) checksum() uint32 { return crc32.Checksum(b[attributesAt:], castagnoli) }
 
-// seal makes the length and the checksum describe b.
-func (b Batch) seal() {
+// setLengthAndCRC brings the header's length and checksum into line with b's bytes.
+func (b Batch) setLengthAndCRC() {
 	b.putInt32(lengthAt, int32(len(b)-lengthEnd))
 	be.PutUint32(b[crcAt:], b.checksum())
 }
 
 // CheckCRC verifies the batch's length and checksum. Neither covers the base
-// offset or the leader epoch, which only the batch's neighbours can vouch for.
+// offset or the leader epoch, which can be checked only against the neighbouring batches.
 func (b Batch) CheckCRC() error {
 	if err := b.CheckLength(); err != nil {
 		return err
@@ -154,7 +154,7 @@ func (b Batch) compareChecksum() error {
 	return nil
 }
 
-// CheckLength verifies that the header is plausible, and gives the length that b has.
+// CheckLength verifies that the header is plausible, and that the length in it is that of b.
 func (b Batch) CheckLength() error {
 	size, err := CheckHeader(b)
 	if err == nil && size != len(b) {
@@ -167,7 +167,7 @@ func (b Batch) CheckLength() error {
 // size of the batch, which may be more than len(data). A size read from damaged
 // data can be up to 2 GiB: bound it before allocating.
 func CheckHeader(data []byte) (size int, err error) {
-	if size, err = checkFrame(data); err != nil {
+	if size, err = checkLengthAndMagic(data); err != nil {
 		return 0, err
 	}
 	b := Batch(data)
@@ -181,13 +181,15 @@ func CheckHeader(data []byte) (size int, err error) {
 	return size, nil
 }
 
-// checkFrame checks the two fields that say how to read the rest.
-func checkFrame(data []byte) (size int, err error) {
+// checkLengthAndMagic checks the two fields that say how to read the rest, and returns the batch's
+// size.
+func checkLengthAndMagic(data []byte) (size int, err error) {
 	const shortestLegacyLength = 14
 	if len(data) <= magicAt {
 		return 0, errorf(ErrIncomplete, "%d bytes of a %d-byte header", len(data), HeaderSize)
 	}
-	length, format := Batch(data).int32At(lengthAt), data[magicAt]
+	length := Batch(data).int32At(lengthAt)
+	format := data[magicAt]
 	switch {
 	case format < magic && length >= shortestLegacyLength:
 		return 0, errorf(ErrMagic, "version %d, where only 2 is supported", format)

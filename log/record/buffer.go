@@ -32,8 +32,9 @@ func (b *buffer) Write(p []byte) (int, error) {
 
 var errOverLimit = errors.New("over the limit")
 
-// nextCapacity grows a buffer so that, however far it goes, the last two sizes add up to no
-// more than a quarter above the most.
+// nextCapacity returns the size to which a full buffer grows: four times its size, or straight to
+// most once that would pass a quarter of most. So while the old buffer is copied to the new, the
+// two together take at most a quarter more than most.
 func nextCapacity(current int, most int64) int64 {
 	if next := 4 * int64(current); next <= most/4 {
 		return next

@@ -11,9 +11,9 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-// Java reads only a subset of the LZ4 frame format: one frame, of independent
+// The Java client reads only a subset of the LZ4 frame format: one frame, of independent
 // blocks, without a dictionary. We write what Java writes, and refuse what it
-// cannot read, because such a batch would stop its consumers for good.
+// cannot read, because such a batch would stop its consumers for ever.
 const (
 	lz4Magic = "\x04\x22\x4d\x18"
 	// lz4Header declares independent 64 KiB blocks and no checksums of data.

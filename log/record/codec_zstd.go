@@ -7,11 +7,10 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// A zstd.Decoder holds a channel, and so does an Encoder once EncodeAll has been
-// called. A channel made inside a testing/synctest bubble is fatal to use
-// outside it, so neither may be made on demand and then shared. Hence one
-// decoder made at start-up, which pools its own state, and encoders that are
-// used only as streams.
+// A zstd.Decoder holds a channel, and so does an Encoder once EncodeAll has been called. Using a
+// channel outside the testing/synctest bubble in which it was made is fatal, so neither may be made
+// on demand and then shared. So there is one decoder, made at start-up, which pools its own state;
+// and the encoders are used only as streams, never with EncodeAll.
 var (
 	zstdDecoder, errZstdDecoder = zstd.NewReader(nil,
 		zstd.WithDecoderConcurrency(0), // GOMAXPROCS
@@ -31,7 +30,7 @@ var (
 const zstdMaxWindow = 1 << 27
 
 // decompressZstd decodes into the room that dst has, and tries again with more
-// if that was too little. Java's frames do not state their size.
+// if that was too little. The Java client's frames do not state their size.
 func decompressZstd(dst *buffer, src []byte, limit int) error {
 	if errZstdDecoder != nil {
 		return errZstdDecoder

@@ -43,9 +43,9 @@ func (b Batch) Scan(maxDecompressed int, visit func(Record) bool) error {
 	return c.err
 }
 
-// cursor walks the records of a batch. It is the package's only parser, so
-// what Validate accepts is exactly what readers can read. Moving on stores no
-// pointer, which the garbage collector would have to hear of.
+// cursor walks the records of a batch. It is the package's only parser, so what Validate accepts is
+// exactly what readers can read. It keeps the current record as positions and not as slices, so
+// that advancing stores no pointer and pays for no write barrier.
 type cursor struct {
 	batch   Batch
 	scratch *buffer // holds the records if they had to be decompressed
@@ -110,57 +110,70 @@ func (c *cursor) close() {
 	}
 }
 
-// next moves to the next record. When it returns false, err says whether the
-// batch ended as its header promised.
+// next moves to the next record. When it returns false, c.err is nil if the batch ended as its
+// header promised.
 //
-// It takes a short cut for a sound record in which no number is longer than two
-// bytes, and leaves every other case to nextInFull.
+// This is the fast path, for a valid record in which no varint is longer than two bytes. In every
+// other case it falls back on nextSlow, which parses the record again from its start and reports
+// any error. So the fast path must not change index, end or offsetDelta until it has succeeded.
 func (c *cursor) next() bool {
-	const longestPrefix = 9 // of those before the key
+	const longestPrefix = 9 // enough for the attributes and four varints of two bytes
 	data, at := c.records, c.end
 	if len(data)-at < longestPrefix || c.index >= c.count-1 {
-		return c.nextInFull()
+		return c.nextSlow()
 	}
 	// The numbers stay in zigzag form: the lowest bit is the sign, and 1 stands for -1.
 	length, at := shortUvarint(data, at)
 	end := at + length>>1
 	timestampDelta, at := shortUvarint(data, at+1)
 	offsetDelta, payloadAt := shortUvarint(data, at)
+	// Fall back if a varint is too long or wrongly negative, or the record or its offset is out of range.
 	if (length|offsetDelta)&(tooLong|1) != 0 || timestampDelta&tooLong != 0 || end > len(data) ||
 		offsetDelta>>1 <= int(c.offsetDelta) || offsetDelta>>1 > int(c.lastOffsetDelta) {
-		return c.nextInFull()
+		return c.nextSlow()
 	}
 	data = data[:end]
-	if c.key, at = shortField(data, payloadAt); at < 0 {
-		return c.nextInFull()
+	c.key, at = shortField(data, payloadAt)
+	if at < 0 {
+		return c.nextSlow()
 	}
-	if c.value, at = shortField(data, at); at < 0 || at >= end || data[at]&0x81 != 0 {
-		return c.nextInFull()
+	c.value, at = shortField(data, at)
+	if at < 0 || at >= end || data[at]&0x81 != 0 { // the header count must be one byte, and not negative
+		return c.nextSlow()
 	}
-	c.headerCount, c.headersAt = int(data[at]>>1), at+1
-	if at++; c.headerCount > 0 {
+	c.headerCount = int(data[at] >> 1)
+	c.headersAt = at + 1
+	at++
+	if c.headerCount > 0 {
 		at = skipHeaders(data, at, c.headerCount)
 	}
 	if at != end {
-		return c.nextInFull()
+		return c.nextSlow()
 	}
 	c.index++
-	c.length, c.offsetDelta, c.payloadAt, c.end = length>>1, int32(offsetDelta>>1), payloadAt, end
+	c.length = length >> 1
+	c.offsetDelta = int32(offsetDelta >> 1)
+	c.payloadAt = payloadAt
+	c.end = end
 	c.timestamp = c.baseTimestamp + int64(timestampDelta>>1^-(timestampDelta&1))
 	return true
 }
 
-// tooLong is set in what shortUvarint makes of a number that has more than two bytes.
+// tooLong is a bit that is set in shortUvarint's result if the varint has more than two bytes.
 const tooLong = 1 << 14
 
+// shortUvarint reads a varint of one or two bytes, and leaves it in zigzag form. The caller makes
+// sure that data has two bytes there.
 func shortUvarint(data []byte, at int) (value, next int) {
-	if value = int(data[at]); value < 0x80 {
+	value = int(data[at])
+	if value < 0x80 {
 		return value, at + 1
 	}
 	return value - 0x80 + int(data[at+1])<<7, at + 2
 }
 
-// shortField is field for a length of one or two bytes. It may return a position past the end.
+// shortField is the fast form of field, for a length that takes one or two bytes. The position that
+// it returns is -1 for any other length, and may be past the end of data.
 func shortField(data []byte, at int) (value span, next int) {
 	if at+1 < len(data) {
 		if n, at := shortUvarint(data, at); n&(tooLong|1) == 0 || n == 1 {
@@ -170,7 +183,8 @@ func shortField(data []byte, at int) (value span, next int) {
 	return value, -1
 }
 
-func (c *cursor) nextInFull() bool {
+// nextSlow is next for any record, valid or not.
+func (c *cursor) nextSlow() bool {
 	if c.err != nil || c.index == c.count {
 		return false
 	}
@@ -190,17 +204,22 @@ func (c *cursor) nextInFull() bool {
 		c.err = errorf(ErrInvalid, "record %d %s", c.index, problem)
 	}
 	// It stays stopped, and keeps nothing of a record that it could not parse.
-	c.index, c.key, c.value, c.headerCount = c.count, span{}, span{}, 0
+	c.index = c.count
+	c.key = span{}
+	c.value = span{}
+	c.headerCount = 0
 	return false
 }
 
+// parse reads the record that begins at c.end. It returns what is wrong with it, or "".
 func (c *cursor) parse() (problem string) {
 	data := c.records
 	length, at := varint32(data, c.end)
 	if at < 0 || length < 1 || length > len(data)-at {
 		return "has an impossible length"
 	}
-	data, c.end = data[:at+length], at+length
+	c.end = at + length
+	data = data[:c.end]
 
 	timestampDelta, at := varint64(data, at+1) // after the attributes, which are unused
 	offsetDelta, at := varint32(data, at)
@@ -212,7 +231,8 @@ func (c *cursor) parse() (problem string) {
 		return "is malformed"
 	}
 	c.headersAt = at
-	if at = skipHeaders(data, at, c.headerCount); at < 0 {
+	at = skipHeaders(data, at, c.headerCount)
+	if at < 0 {
 		return "has a malformed header"
 	}
 	if at != len(data) {
@@ -221,7 +241,8 @@ func (c *cursor) parse() (problem string) {
 	if offsetDelta <= int(c.offsetDelta) || offsetDelta > int(c.lastOffsetDelta) {
 		return "has an offset out of order or outside the batch"
 	}
-	c.length, c.offsetDelta = length, int32(offsetDelta)
+	c.length = length
+	c.offsetDelta = int32(offsetDelta)
 	c.timestamp = c.baseTimestamp + timestampDelta
 	return ""
 }
@@ -231,14 +252,16 @@ func skipHeaders(data []byte, at, n int) int {
 	for range n {
 		var key span
 		key, at = field(data, at)
-		if _, at = field(data, at); at < 0 || key.length < 0 {
+		_, at = field(data, at)
+		if at < 0 || key.length < 0 {
 			return -1
 		}
 	}
 	return at
 }
 
-func (c *cursor) shownTimestamp() int64 {
+// effectiveTimestamp returns the timestamp that a consumer sees for the current record.
+func (c *cursor) effectiveTimestamp() int64 {
 	if c.logAppendTime {
 		return c.maxTimestamp
 	}
@@ -247,7 +270,12 @@ func (c *cursor) shownTimestamp() int64 {
 
 // record returns the current record without its headers.
 func (c *cursor) record() Record {
-	return Record{Offset: c.baseOffset + int64(c.offsetDelta), Time: Time(c.shownTimestamp()), Key: c.key.of(c.records), Value: c.value.of(c.records)}
+	return Record{
+		Offset: c.baseOffset + int64(c.offsetDelta),
+		Time:   Time(c.effectiveTimestamp()),
+		Key:    c.key.of(c.records),
+		Value:  c.value.of(c.records),
+	}
 }
 
 func (c *cursor) payload() []byte { return c.records[c.payloadAt:c.end] }

@@ -2,17 +2,19 @@ package record
 
 import "slices"
 
-// Decoder is [Batch.Records] a field at a time, for a loop that would spend more on
-// copying records than on parsing them. The fields are those of the record that
-// [Decoder.Next] has found, and mean nothing unless it last returned true. Keys and values
-// last as those of Records do. A decoder holds nothing that must be released.
+// Decoder reads the same records as [Batch.Records], but returns one field at a time. It is for a
+// loop that would spend more on copying each [Record] than on parsing it. The fields are those of
+// the record that [Decoder.Next] has found, and mean nothing unless it last returned true. Keys and
+// values stay valid for as long as those from Records do. A decoder holds nothing that must be
+// released.
 type Decoder struct{ cursor cursor }
 
 // Decoder returns a decoder that is before the batch's first record. It does not verify
 // the checksum. A maxDecompressed of zero selects [DefaultMaxDecompressedBytes].
 func (b Batch) Decoder(maxDecompressed int) Decoder {
 	c, err := b.openChecked(maxDecompressed)
-	if c.err = err; c.scratch != nil {
+	c.err = err
+	if c.scratch != nil {
 		c.records = slices.Clone(c.records)
 		c.close()
 	}
@@ -29,7 +31,7 @@ func (d *Decoder) Err() error { return d.cursor.err }
 func (d *Decoder) Offset() int64 { return d.cursor.baseOffset + int64(d.cursor.offsetDelta) }
 
 // Timestamp returns what [Time] makes into [Record.Time].
-func (d *Decoder) Timestamp() int64 { return d.cursor.shownTimestamp() }
+func (d *Decoder) Timestamp() int64 { return d.cursor.effectiveTimestamp() }
 
 // Key returns [Record.Key].
 func (d *Decoder) Key() []byte { return d.cursor.key.of(d.cursor.records) }

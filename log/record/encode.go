@@ -32,8 +32,8 @@ type Producer struct {
 // As from a producer, its base offset is 0 and its leader epoch -1. On error it
 // returns dst unchanged.
 //
-// A time that no timestamp stands for gets [ErrTimestamp]: one that overflows 64 bits of
-// milliseconds, or the last millisecond of 1969, which would be [NoTimestamp].
+// A time that cannot be stored as a timestamp gets [ErrTimestamp]. That is one that overflows 64
+// bits of milliseconds, or the last millisecond of 1969, which would be read back as [NoTimestamp].
 func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) {
 	if len(recs) == 0 {
 		return dst, errorf(ErrInvalid, "no records")
@@ -42,7 +42,9 @@ func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) 
 		return dst, errorf(ErrTimestamp, "no timestamp stands for the default time, %v", opts.DefaultTime)
 	}
 	fallback := Timestamp(opts.DefaultTime)
-	base, latest, size := recs[0].timestampOr(fallback), NoTimestamp, int64(0)
+	base := recs[0].timestampOr(fallback)
+	latest := NoTimestamp
+	size := int64(0)
 	for i := range recs {
 		if !isStorable(recs[i].Time) {
 			return dst, errorf(ErrTimestamp, "no timestamp stands for the time of record %d, %v", i, recs[i].Time)
@@ -79,13 +81,13 @@ func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) 
 	if opts.Codec == None {
 		out := append(slices.Grow(dst, HeaderSize+int(size)), header...)
 		out = appendRecords(out, base, fallback, recs)
-		Batch(out[len(dst):]).seal()
+		Batch(out[len(dst):]).setLengthAndCRC()
 		return out, nil
 	}
-	plain := getBuffer()
-	defer plain.release()
-	plain.data = appendRecords(slices.Grow(plain.data, int(size)), base, fallback, recs)
-	return assemble(dst, header, opts.Codec, plain.data)
+	uncompressed := getBuffer()
+	defer uncompressed.release()
+	uncompressed.data = appendRecords(slices.Grow(uncompressed.data, int(size)), base, fallback, recs)
+	return assemble(dst, header, opts.Codec, uncompressed.data)
 }
 
 // assemble appends a batch made of a copy of header and the encoded records.
@@ -99,7 +101,7 @@ func assemble(dst []byte, header Batch, codec Codec, records []byte) ([]byte, er
 		return dst, errorf(ErrTooLarge, "%d bytes, over the limit of %d", len(b), maxBatchSize)
 	}
 	b.setAttributes(b.attributes()&^codecMask | uint16(codec))
-	b.seal()
+	b.setLengthAndCRC()
 	return out, nil
 }
 

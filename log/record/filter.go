@@ -31,19 +31,20 @@ func (b Batch) Filter(dst []byte, opts FilterOptions, keep func(Record) bool) ([
 		return dst, err
 	}
 	defer c.close()
-	again := c
+	again := c // at the first record, for a second pass
 
-	verdicts := getBuffer()
-	defer verdicts.release()
+	keepFlags := getBuffer() // a byte for each record: 1 if it is kept
+	defer keepFlags.release()
 	var kept int32
 	var deletable bool
 	for c.next() {
-		verdict := byte(0)
+		flag := byte(0)
 		if keep(c.record()) {
-			verdict, kept = 1, kept+1
+			flag = 1
+			kept++
 			deletable = deletable || c.value.length < 0 || b.Control()
 		}
-		verdicts.data = append(verdicts.data, verdict)
+		keepFlags.data = append(keepFlags.data, flag)
 	}
 	if c.err != nil {
 		return dst, c.err
@@ -69,38 +70,39 @@ func (b Batch) Filter(dst []byte, opts FilterOptions, keep func(Record) bool) ([
 		header.setAttributes(header.attributes() | deleteHorizonFlag)
 		header.putInt64(baseTimestampAt, Timestamp(opts.DeleteHorizon))
 	}
-	return rewrite(dst, header, &again, verdicts.data, decompressionLimit(opts.MaxDecompressedBytes))
+	return rewrite(dst, header, &again, keepFlags.data, decompressionLimit(opts.MaxDecompressedBytes))
 }
 
-// rewrite appends a batch of the records whose verdict is not zero, and sets
+// rewrite appends a batch of the records whose keep flag is set, and sets
 // the timestamps in header to suit them.
-func rewrite(dst []byte, header Batch, c *cursor, verdicts []byte, limit int) ([]byte, error) {
-	plain := getBuffer()
-	defer plain.release()
+func rewrite(dst []byte, header Batch, c *cursor, keepFlags []byte, limit int) ([]byte, error) {
+	uncompressed := getBuffer()
+	defer uncompressed.release()
 	base, hasBase := header.DeleteHorizon()
 	latest := NoTimestamp
 	for c.next() {
-		if verdicts[c.index] == 0 {
+		if keepFlags[c.index] == 0 {
 			continue
 		}
 		if !hasBase {
-			base, hasBase = c.timestamp, true
+			base = c.timestamp
+			hasBase = true
 		}
 		latest = max(latest, c.timestamp)
-		plain.data = appendPrefix(plain.data, c.timestamp-base, c.offsetDelta, int64(len(c.payload())))
-		plain.data = append(plain.data, c.payload()...)
+		uncompressed.data = appendPrefix(uncompressed.data, c.timestamp-base, c.offsetDelta, int64(len(c.payload())))
+		uncompressed.data = append(uncompressed.data, c.payload()...)
 	}
 	header.putInt64(baseTimestampAt, base)
 	if !header.LogAppendTime() {
 		header.putInt64(maxTimestampAt, latest)
 	}
 	codec := header.Codec()
-	if len(plain.data) > limit {
-		// Deltas from a new base can be longer. Stored plain, the records are
+	if len(uncompressed.data) > limit {
+		// Deltas from a new base can be longer. Stored uncompressed, the records are
 		// still readable under the same limit.
 		codec = None
 	}
-	return assemble(dst, header, codec, plain.data)
+	return assemble(dst, header, codec, uncompressed.data)
 }
 
 // Prefix appends to dst a copy of b that ends just before the given offset, which
@@ -119,6 +121,6 @@ func (b Batch) Prefix(dst []byte, end int64, maxDecompressed int) ([]byte, error
 	}
 	prefix := Batch(out[len(dst):])
 	prefix.putInt32(lastOffsetDeltaAt, int32(end-1-b.BaseOffset()))
-	prefix.seal()
+	prefix.setLengthAndCRC()
 	return out, nil
 }

@@ -10,7 +10,7 @@
 //
 //	 0  base offset       int64  ┐
 //	 8  length            int32  │ outside the checksum, so that a broker
-//	12  leader epoch      int32  │ can set offset and epoch for free
+//	12  leader epoch      int32  │ can set offset and epoch without a new one
 //	16  magic = 2         int8   ┘
 //	17  CRC-32C           uint32   of everything that follows
 //	21  attributes        int16    codec and flags

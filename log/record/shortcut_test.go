@@ -34,7 +34,7 @@ func TestTheShortCutAcceptsOnlyWhatTheParserDoesAndReadsTheSame(t *testing.T) {
 		quick, err := Batch(data[:len(data)-rng.IntN(2)*rng.IntN(len(data)-HeaderSize)]).open(0)
 		require.NoError(t, err)
 		for slow := quick; ; parsed++ {
-			more := slow.nextInFull()
+			more := slow.nextSlow()
 			require.Equal(t, more, quick.next())
 			if !more {
 				require.Equal(t, slow.err, quick.err)

@@ -38,11 +38,11 @@ type Rules struct {
 // nothing is allocated for them. Sequence numbers and transactions need state,
 // and are left to the caller.
 //
-// The result is a view of data, with its maximum timestamp and checksum put
-// right in place, unless it had to be recompressed. As in Kafka, a fragment of
+// The result is a view of data, with its maximum timestamp and checksum
+// corrected in place, unless it had to be recompressed. As in Kafka, a fragment of
 // a second batch is dropped.
 func Validate(data []byte, rules Rules) (Batch, error) {
-	b, err := soleBatch(data)
+	b, err := singleBatch(data)
 	if err != nil {
 		return nil, err
 	}
@@ -64,12 +64,13 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 	// its tombstones vanish early.
 	attributes := b.attributes() &^ (logAppendTimeFlag | deleteHorizonFlag)
 	if !rules.AppendTime.IsZero() {
-		attributes, latest = attributes|logAppendTimeFlag, Timestamp(rules.AppendTime)
+		attributes = attributes | logAppendTimeFlag
+		latest = Timestamp(rules.AppendTime)
 	}
 	if attributes != b.attributes() || latest != b.MaxTimestamp() {
 		b.setAttributes(attributes)
 		b.putInt64(maxTimestampAt, latest)
-		b.seal()
+		b.setLengthAndCRC()
 	}
 	if rules.Recompress && rules.Codec != b.Codec() {
 		return rules.recompress(b, records)
@@ -77,8 +78,9 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 	return b, nil
 }
 
-func soleBatch(data []byte) (Batch, error) {
-	size, err := checkFrame(data)
+// singleBatch returns the one batch that data must hold. A fragment of another may follow it.
+func singleBatch(data []byte) (Batch, error) {
+	size, err := checkLengthAndMagic(data)
 	if err != nil && !errors.Is(err, ErrIncomplete) {
 		return nil, err
 	}
@@ -86,7 +88,7 @@ func soleBatch(data []byte) (Batch, error) {
 		return nil, errorf(ErrInvalid, "%d bytes hold no whole batch", len(data))
 	}
 	if rest := data[size:]; len(rest) > 0 {
-		next, err := checkFrame(rest)
+		next, err := checkLengthAndMagic(rest)
 		if err != nil && !errors.Is(err, ErrIncomplete) {
 			return nil, err
 		}
@@ -97,7 +99,7 @@ func soleBatch(data []byte) (Batch, error) {
 	return data[:size:size], nil
 }
 
-// checkHeader goes in Kafka's order, so that a batch with several faults gets
+// checkHeader checks in Kafka's order, so that a batch with several faults gets
 // the same error.
 func (r *Rules) checkHeader(b Batch) error {
 	if b.BaseOffset() != 0 {
@@ -129,7 +131,7 @@ func (r *Rules) checkSize(b Batch) error {
 	return nil
 }
 
-// checkRecords returns the largest timestamp. The cursor sees to it that
+// checkRecords returns the largest timestamp. The cursor checks that
 // offsets rise and stay inside the batch, which with as many records as offsets
 // makes them consecutive.
 func (r *Rules) checkRecords(c *cursor) (latest int64, err error) {

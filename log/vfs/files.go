@@ -52,7 +52,8 @@ func writeSynced(disk FS, name string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err = f.WriteAt(data, 0); err == nil {
+	_, err = f.WriteAt(data, 0)
+	if err == nil {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())
@@ -69,7 +70,7 @@ func MkdirAll(disk FS, dir string) error {
 	case err == nil && !info.IsDir():
 		return &fs.PathError{Op: "mkdir", Path: dir, Err: syscall.ENOTDIR}
 	case err == nil:
-		// A parent that we may not read is not one that we wrote to.
+		// If we may not read the parent, we did not create dir, and need not sync its name.
 		if err := disk.SyncDir(parent); !errors.Is(err, fs.ErrPermission) {
 			return err
 		}

@@ -21,7 +21,7 @@ type Mem struct {
 	root     *node
 	unsynced []nameChange // oldest first
 	locks    map[*node]bool
-	dead     bool // after Crash or PowerLoss
+	crashed  bool // after Crash or PowerLoss
 
 	calls     int
 	failAt    int // the value of calls at which to fail; negative for never
@@ -30,7 +30,7 @@ type Mem struct {
 	open      map[*memFile]bool
 
 	rules rules
-	// pendingRemovals wait for their files to be closed.
+	// pendingRemovals are those that, under Windows' rules, wait for their files to be closed.
 	pendingRemovals []nameChange
 }
 
@@ -46,7 +46,7 @@ type node struct {
 	// durable gives data.
 	data, durable []byte
 	unsynced      []dataChange
-	// reserved is the length that a file has taken room for, if it has asked.
+	// reserved is the length that a file has preallocated with Reserve.
 	reserved int64
 	// badPages holds the positions at which unreadable pages begin.
 	badPages map[int64]bool
@@ -65,7 +65,7 @@ func newMem(root *node, capacity int64) *Mem {
 	return &Mem{root: root, capacity: capacity, failAt: -1, locks: map[*node]bool{}, open: map[*memFile]bool{}}
 }
 
-func elements(name string) []string {
+func splitPath(name string) []string {
 	name = filepath.ToSlash(filepath.Clean(name))
 	if name == "." {
 		return nil
@@ -79,7 +79,8 @@ func (m *Mem) walkLocked(path []string) (*node, error) {
 		if !n.isDir() {
 			return nil, syscall.ENOTDIR
 		}
-		if n = n.entries[m.spellingLocked(n, name)]; n == nil {
+		n = n.entries[m.spellingLocked(n, name)]
+		if n == nil {
 			return nil, fs.ErrNotExist
 		}
 	}
@@ -94,22 +95,22 @@ func (m *Mem) dirLocked(path []string) (*node, error) {
 	return n, err
 }
 
-// slotLocked returns the place that name has, or would have, in its directory.
-func (m *Mem) slotLocked(name string) (slot, error) {
-	path := elements(name)
+// dirEntryLocked returns the entry that name has, or would have, in its directory.
+func (m *Mem) dirEntryLocked(name string) (dirEntry, error) {
+	path := splitPath(name)
 	if len(path) == 0 {
-		return slot{}, fs.ErrInvalid
+		return dirEntry{}, fs.ErrInvalid
 	}
 	dir, err := m.dirLocked(path[:len(path)-1])
 	if err != nil {
-		return slot{}, err
+		return dirEntry{}, err
 	}
-	s := slot{dir, m.spellingLocked(dir, path[len(path)-1])}
+	s := dirEntry{dir, m.spellingLocked(dir, path[len(path)-1])}
 	return s, m.checkNotPendingLocked(s.node())
 }
 
 func (m *Mem) openLocked(name string, flag int) (*node, error) {
-	s, err := m.slotLocked(name)
+	s, err := m.dirEntryLocked(name)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +135,8 @@ func (m *Mem) openLocked(name string, flag int) (*node, error) {
 func (m *Mem) Open(name string, flag int) (File, error) {
 	f := &memFile{disk: m, name: name, writable: flag&(os.O_RDWR|os.O_WRONLY) != 0}
 	err := m.do(Call{OpOpen, name}, func() (err error) {
-		if f.node, err = m.openLocked(name, flag); err == nil {
+		f.node, err = m.openLocked(name, flag)
+		if err == nil {
 			m.open[f] = true
 		}
 		return err
@@ -148,7 +150,7 @@ func (m *Mem) Open(name string, flag int) (File, error) {
 // Stat implements [FS].
 func (m *Mem) Stat(name string) (info fs.FileInfo, err error) {
 	err = m.do(Call{OpStat, name}, func() error {
-		n, err := m.walkLocked(elements(name))
+		n, err := m.walkLocked(splitPath(name))
 		if err == nil {
 			info = n.info(name)
 		}
@@ -160,7 +162,7 @@ func (m *Mem) Stat(name string) (info fs.FileInfo, err error) {
 // List implements [FS].
 func (m *Mem) List(dir string) (names []string, err error) {
 	err = m.do(Call{OpList, dir}, func() error {
-		n, err := m.dirLocked(elements(dir))
+		n, err := m.dirLocked(splitPath(dir))
 		if err == nil {
 			names = slices.Sorted(maps.Keys(n.entries))
 		}
@@ -172,10 +174,10 @@ func (m *Mem) List(dir string) (names []string, err error) {
 // Mkdir implements [FS].
 func (m *Mem) Mkdir(name string) error {
 	return m.do(Call{OpMkdir, name}, func() error {
-		if _, err := m.walkLocked(elements(name)); err == nil {
+		if _, err := m.walkLocked(splitPath(name)); err == nil {
 			return fs.ErrExist
 		}
-		s, err := m.slotLocked(name)
+		s, err := m.dirEntryLocked(name)
 		if err == nil {
 			m.changeNameLocked(nameChange{node: newDir(), to: s})
 		}
@@ -186,11 +188,11 @@ func (m *Mem) Mkdir(name string) error {
 // Rename implements [FS].
 func (m *Mem) Rename(from, to string) error {
 	return m.do(Call{OpRename, from}, func() error {
-		source, err := m.slotLocked(from)
+		source, err := m.dirEntryLocked(from)
 		if err != nil {
 			return err
 		}
-		target, err := m.slotLocked(to)
+		target, err := m.dirEntryLocked(to)
 		if err != nil {
 			return err
 		}
@@ -198,7 +200,7 @@ func (m *Mem) Rename(from, to string) error {
 			target.name = filepath.Base(to)
 		}
 		n, replaced := source.node(), target.node()
-		outer, inner := elements(from), elements(to)
+		outer, inner := splitPath(from), splitPath(to)
 		switch {
 		case n == nil:
 			return fs.ErrNotExist
@@ -219,7 +221,7 @@ func (m *Mem) Rename(from, to string) error {
 // Remove implements [FS].
 func (m *Mem) Remove(name string) error {
 	return m.do(Call{OpRemove, name}, func() error {
-		s, err := m.slotLocked(name)
+		s, err := m.dirEntryLocked(name)
 		if err != nil {
 			return err
 		}
@@ -241,7 +243,7 @@ var errNotEmpty = fmt.Errorf("directory not empty: %w", fs.ErrExist)
 // SyncDir implements [FS].
 func (m *Mem) SyncDir(dir string) error {
 	return m.do(Call{OpSyncDir, dir}, func() error {
-		n, err := m.dirLocked(elements(dir))
+		n, err := m.dirLocked(splitPath(dir))
 		if err == nil {
 			m.syncNamesLocked(n)
 		}
@@ -259,7 +261,8 @@ func (m *Mem) Lock(name string) (io.Closer, error) {
 		if m.locks[f.node] {
 			return ErrLocked
 		}
-		m.locks[f.node], m.open[f] = true, true
+		m.locks[f.node] = true
+		m.open[f] = true
 		return nil
 	})
 	if err != nil {

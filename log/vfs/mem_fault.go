@@ -66,7 +66,7 @@ func (m *Mem) FailAt(n int) *Mem {
 }
 
 // Intercept runs f before every call, and returns m. An error from f fails the
-// call as [Mem.FailAt] describes. No lock is held, so f may block to play a
+// call as [Mem.FailAt] describes. No lock is held, so f may block to simulate a
 // slow disk, or cut the power. A nil f removes it.
 func (m *Mem) Intercept(f func(Call) error) *Mem {
 	m.mu.Lock()
@@ -101,7 +101,7 @@ func (m *Mem) usedLocked() (bytes int64) {
 			return
 		}
 		seen[n] = true
-		bytes += n.room()
+		bytes += n.allocated()
 		for _, child := range n.entries {
 			visit(child)
 		}
@@ -113,19 +113,19 @@ func (m *Mem) usedLocked() (bytes int64) {
 	return bytes
 }
 
-func (n *node) room() int64 { return max(int64(len(n.data)), n.reserved) }
+func (n *node) allocated() int64 { return max(int64(len(n.data)), n.reserved) }
 
 // maxSizeLocked returns the length to which a file has room to grow.
 func (m *Mem) maxSizeLocked(file *node) int64 {
 	if m.capacity < 0 {
 		return math.MaxInt
 	}
-	return file.room() + max(m.capacity-m.usedLocked(), 0)
+	return file.allocated() + max(m.capacity-m.usedLocked(), 0)
 }
 
 func (m *Mem) do(c Call, run func() error) error { return m.doOrFail(c, run, func() {}) }
 
-// doOrFail counts a call, then runs either run or, if a fault is due, failed.
+// doOrFail counts a call, then runs either run or, if a fault is injected, failed.
 // Both run under the lock.
 func (m *Mem) doOrFail(c Call, run func() error, failed func()) (err error) {
 	m.mu.Lock()
@@ -142,7 +142,7 @@ func (m *Mem) doOrFail(c Call, run func() error, failed func()) (err error) {
 	}
 	m.calls++
 	switch {
-	case m.dead:
+	case m.crashed:
 		err = ErrCrashed
 	case err != nil:
 		failed()

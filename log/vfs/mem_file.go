@@ -72,7 +72,8 @@ func (f *memFile) writeLocked(p []byte, off int64) (int, error) {
 	}
 	var err error
 	if room := max(f.disk.maxSizeLocked(f.node)-off, 0); room < int64(len(p)) {
-		p, err = p[:room], syscall.ENOSPC
+		p = p[:room]
+		err = syscall.ENOSPC
 	}
 	if len(p) > 0 {
 		f.node.change(dataChange{at: off, data: slices.Clone(p)})
@@ -96,7 +97,8 @@ func (f *memFile) Truncate(size int64) error {
 func (f *memFile) Reserve(off, n int64) error {
 	return f.do(OpReserve, func() error {
 		most := f.disk.maxSizeLocked(f.node)
-		if f.node.reserved = max(f.node.reserved, min(off+n, most)); off+n > most {
+		f.node.reserved = max(f.node.reserved, min(off+n, most))
+		if off+n > most {
 			return syscall.ENOSPC
 		}
 		return nil
@@ -107,7 +109,7 @@ func (f *memFile) Sync() error {
 	return f.do(OpSync, func() error {
 		f.node.sync()
 		return nil
-	}, f.node.forgetWrites)
+	}, f.node.dropUnsyncedWrites)
 }
 
 func (f *memFile) Stat() (info fs.FileInfo, err error) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// rules is how a [Mem] differs from a usual disk of Linux.
+// rules is how a [Mem] differs from a usual Linux file system.
 type rules struct{ ignoresCase, windows bool }
 
 // IgnoreCase makes names that differ only in case mean one file, as they do by default on
@@ -71,7 +71,7 @@ func (m *Mem) checkNotPendingLocked(n *node) error {
 	return nil
 }
 
-// finishRemovalsLocked takes their names from the removed files that are no longer open.
+// finishRemovalsLocked completes the removal of the files that are no longer open.
 func (m *Mem) finishRemovalsLocked() {
 	var still []nameChange
 	for _, c := range m.pendingRemovals {

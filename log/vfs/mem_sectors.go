@@ -8,9 +8,10 @@ import (
 
 const memPageSize = 4 << 10
 
-// FailSector makes the 4 KiB page that holds a byte of a file unreadable, as a bad sector does.
-// A read that touches the page fails with EIO, and so does a write to part of it. A write of
-// all that the file has there makes it sound again, and so does [Mem.Crash] or [Mem.PowerLoss].
+// FailSector makes unreadable the 4 KiB page that holds the byte at position, as a bad sector does.
+// A read that touches the page fails with EIO, and so does a write to only part of it. The page is
+// repaired by a write that covers all of the file's bytes in it, and by [Mem.Crash] or
+// [Mem.PowerLoss].
 func (m *Mem) FailSector(name string, position int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -28,7 +29,7 @@ func (m *Mem) FailSector(name string, position int64) error {
 	return nil
 }
 
-// touchesBadPage reports whether one has a byte from one position to just below another.
+// touchesBadPage reports whether a bad page holds any of the file's bytes in [from, to).
 func (n *node) touchesBadPage(from, to int64) bool {
 	for page := range n.badPages {
 		if max(page, from) < min(page+memPageSize, to, int64(len(n.data))) {
@@ -38,7 +39,8 @@ func (n *node) touchesBadPage(from, to int64) bool {
 	return false
 }
 
-// remapPages is for a write. It reports false if that covers only part of a bad page.
+// remapPages repairs the bad pages that a write of [from, to) covers completely, as a drive remaps
+// a sector. It returns false if the write covers only part of a bad page.
 func (n *node) remapPages(from, to int64) bool {
 	maps.DeleteFunc(n.badPages, func(page int64, _ bool) bool {
 		return from <= page && min(page+memPageSize, int64(len(n.data))) <= to

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Reserve implements [Reserver] on ext4, which otherwise accounts for each block as it is
-// written. Elsewhere it would defeat a file system's own preallocation, or its compression.
+// Reserve implements [Reserver] only on ext4, which otherwise accounts for each block as it is
+// written. On other file systems it would defeat their own preallocation, or their compression.
 func (f osFile) Reserve(off, n int64) error {
 	return control(f.File, "fallocate", func(fd uintptr) error {
 		var stat unix.Statfs_t

@@ -15,14 +15,14 @@ func IsFull(err error) bool {
 // Both are [math.MaxInt64] for a disk with no limit. A quota may allow less.
 type Space struct{ Total, Free int64 }
 
-// SpaceReporter is optional for an [FS]. A broker sizes its reserve by it, and notices a
-// full disk before a write fails.
+// SpaceReporter is an optional interface of an [FS]. A broker uses it to size the disk space that
+// it keeps in reserve, and to notice a full disk before a write fails.
 type SpaceReporter interface {
 	// Space describes the disk that holds a directory.
 	Space(dir string) (Space, error)
 }
 
-// Space implements [SpaceReporter]. It is not among [Mem.Calls], and never fails.
+// Space implements [SpaceReporter]. It is not counted in [Mem.Calls], and never fails.
 func (m *Mem) Space(string) (Space, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -9,8 +9,8 @@
 // promises and no others: it can fail any call, fill up and lose power, so a
 // test can crash a program after each of its steps.
 //
-// [FS] and [File] will gain no methods. Anything new is an optional interface, as
-// [Reserver] is, which callers do without where it is missing.
+// [FS] and [File] will gain no methods. Anything new is an optional interface, such as [Reserver],
+// and callers work without it where it is missing.
 package vfs
 
 import (
@@ -22,10 +22,9 @@ import (
 // ErrLocked means that a lock is already held, by this process or another.
 var ErrLocked = errors.New("already locked")
 
-// FS is a file system. It is safe for concurrent use. Names are paths in the
-// host's syntax, and errors match [fs.ErrNotExist] and [fs.ErrExist] as those
-// of package os do. A log takes a panic in any method, or in one of its files', for an
-// error of that call.
+// FS is a file system. It is safe for concurrent use. Names are paths in the host's syntax, and
+// errors match [fs.ErrNotExist] and [fs.ErrExist] as those of package os do. If one of its methods
+// or its files' methods panics, a log treats that as an error from the call.
 type FS interface {
 	// Open opens a file. The flag is os.O_RDONLY or os.O_RDWR, with any of
 	// os.O_CREATE, os.O_EXCL and os.O_TRUNC. An open file stays usable after
@@ -66,10 +65,12 @@ type File interface {
 	Stat() (fs.FileInfo, error)
 }
 
-// Reserver is optional for a [File], which may be written faster if it is told what is coming.
+// Reserver is an optional interface of a [File] that can preallocate disk space, which may make
+// writes faster.
 type Reserver interface {
-	// Reserve takes room for n bytes at off, and changes neither the file's length
-	// nor its bytes. Any Truncate gives back what lies past the end, as it must after
-	// an error too, unless that matches [errors.ErrUnsupported].
+	// Reserve allocates space for n bytes at off, and changes neither the file's length nor its
+	// bytes. Any Truncate frees the space that lies past the end. A failed Reserve may have
+	// allocated some space too, and needs the same Truncate, unless its error matches
+	// [errors.ErrUnsupported].
 	Reserve(off, n int64) error
 }
