@@ -11,7 +11,7 @@ type ACL struct {
 	Host      string
 	Operation Operation
 	Deny      bool
-	// Resource may have the name * for all of its kind.
+	// Resource may have the name *, which matches every resource of its kind.
 	Resource Resource
 	// Prefixed makes the rule cover every name that begins with the resource's.
 	Prefixed bool

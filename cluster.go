@@ -8,8 +8,8 @@ package brokerkit
 type DirectoryIdentity struct {
 	// ClusterID is empty until the directory has joined a cluster.
 	ClusterID string
-	// DirectoryID is drawn when the directory is first used, so a broker that
-	// comes back with another one has lost its disk.
+	// DirectoryID is chosen at random when the directory is first used, so a broker that comes back
+	// with a different one has lost its disk.
 	DirectoryID string
 }
 
@@ -17,16 +17,17 @@ type DirectoryIdentity struct {
 // replicas of one broker.
 type Update struct {
 	ClusterID string
-	// Format is the cluster's. Until it rises, brokers write and send only what a release
-	// with that format can take. Zero stands for the oldest.
+	// Format is the cluster's format version. Brokers write and send only what a release with that
+	// format understands, until it is raised. Zero means the oldest.
 	Format int
-	// StoreVersion, unless empty, names the state of the store that the update shows, in at most
-	// 246 bytes of text. A broker that keeps it can later reveal that the store has gone back.
+	// StoreVersion, unless empty, identifies the state of the store that the update reflects, in at
+	// most 246 bytes of text. A broker saves it, so that it can later show that the store has been
+	// rolled back, as by a restore from a backup.
 	StoreVersion string
-	// Restored is set while the store is known to have gone back, and no person has confirmed
-	// its settings. Meanwhile nothing may be deleted or given up on account of a setting.
+	// Restored is set while the store is known to have been rolled back, and no operator has
+	// confirmed its settings. Meanwhile no data may be deleted or discarded because of a setting.
 	Restored bool
-	// BrokerEpoch is the receiving broker's own. It rises with each registration.
+	// BrokerEpoch is the receiving broker's epoch. It rises with each registration.
 	BrokerEpoch int64
 	// Full is set when the update repeats everything, as it does for a broker
 	// that is new, has missed an update or has a new controller. Even then, a
@@ -71,21 +72,22 @@ type PartitionState struct {
 	Leader BrokerID
 	// LeaderEpoch rises with every election, PartitionEpoch with every change.
 	LeaderEpoch, PartitionEpoch int32
-	// Unclean is set when this leader epoch began with an unclean election, or
-	// followed one that no broker was told of: the leader serves whatever it has, and
-	// others give up what it lacks.
+	// Unclean is set when this leader epoch began with an unclean election, or followed one that no
+	// broker was told of. The leader then serves whatever it has, and followers truncate the
+	// records that it lacks.
 	Unclean bool
 	// ELR lists the eligible leader replicas (KIP-966): those that left the ISR and still hold
 	// every committed record. The leader commits nothing while there are any.
 	ELR []BrokerID
-	// Uncompared lists the replicas that were absent when a leader was elected from
-	// logs that may be incomplete. Rather than give up any record, they report [ReplicaAhead].
+	// Uncompared lists the replicas that were absent when a leader was elected from logs that may
+	// be incomplete, so that theirs were not compared with the leader's. Such a replica reports
+	// [ReplicaAhead] instead of truncating any record.
 	Uncompared []BrokerID
-	// UncleanEpoch is the last leader epoch that began with an unclean election, or zero. A
-	// replica that has not matched a leader since then may give up committed records.
+	// UncleanEpoch is the last leader epoch that began with an unclean election, or zero. A replica
+	// whose log has not matched a leader's since then may truncate committed records.
 	UncleanEpoch int32
 	// UnverifiedEpoch is the last leader epoch whose leader may have lacked acknowledged records,
-	// or zero. A replica keeps aside what it gives up of earlier epochs.
+	// or zero. A replica that truncates records of earlier epochs keeps a copy of them aside.
 	UnverifiedEpoch int32
 }
 
@@ -132,9 +134,9 @@ type ISRVerdict int8
 
 // The verdicts.
 const (
-	// ISRAccepted means that the proposed ISR is stored, by this try or an earlier one.
+	// ISRAccepted means that the proposed ISR is stored, by this attempt or an earlier one.
 	ISRAccepted ISRVerdict = iota + 1
-	// ISRStale means that the partition has changed since the state proposed against.
+	// ISRStale means that the partition has changed since the state on which the proposal was based.
 	ISRStale
 	// ISRIneligible means that an added replica has restarted, is dead or is
 	// shutting down. No copy of the proposal was or will be applied.
@@ -150,12 +152,12 @@ type ReplicaReport struct {
 	// LeaderEpoch is that of the newest state that the broker had applied.
 	LeaderEpoch int32
 	Status      ReplicaStatus
-	// LastEpoch and EndOffset say how far an intact log reaches. LastEpoch is
-	// that of its last batch, or -1 if it has none. Of a lost log, EndOffset is the end
-	// of what is committed and can probably be salvaged.
+	// LastEpoch and EndOffset say where an intact log ends. LastEpoch is the leader epoch of its
+	// last batch, or -1 if it has none. For a lost log, EndOffset is the end of the committed
+	// records that can probably be salvaged.
 	LastEpoch int32
 	EndOffset int64
-	// Summary, unless nil, says more of an intact log.
+	// Summary, unless nil, describes an intact log in more detail.
 	Summary *LogSummary `json:",omitempty"`
 }
 
@@ -165,8 +167,8 @@ const SummaryEpochs = 8
 // LogSummary lets the controller tell whether one log holds the records of another.
 type LogSummary struct {
 	StartOffset int64
-	// Committed is the end of what the replica knows to be committed. Its epoch is -1 if
-	// the log no longer has any of that. An unclean election since then makes it zero.
+	// Committed is the end of the records that the replica knows to be committed. Its epoch is -1
+	// if the log no longer has any of them. It is zero if there has been an unclean election since.
 	Committed EpochEnd
 	// Epochs holds the last leader epochs that have batches, newest first.
 	Epochs []EpochEnd
@@ -184,7 +186,7 @@ type ReplicaStatus int8
 // The conditions.
 const (
 	// ReplicaIntact is reported for each partition that has no leader, so that
-	// the controller can elect the replica that reaches furthest.
+	// the controller can elect the replica whose log goes furthest.
 	ReplicaIntact ReplicaStatus = iota + 1
 	// ReplicaLost means that the log is missing or damaged. The broker leaves it
 	// untouched until it sees itself out of the ISR and ELR, or elected uncleanly.
@@ -194,7 +196,8 @@ const (
 	ReplicaFailed
 	// ReplicaRemoved confirms a [Removal].
 	ReplicaRemoved
-	// ReplicaAhead means that the replica refuses its role. To follow, it would have to drop
-	// committed records, or its log has a leader epoch that the controller has yet to begin.
+	// ReplicaAhead means that the replica refuses its role: either it would have to truncate
+	// committed records in order to follow, or its log has a leader epoch that the controller has
+	// not yet begun.
 	ReplicaAhead
 )

@@ -28,7 +28,7 @@
 //     who leads them. Its subpackages local, raft, zookeeper and etcd store that.
 //   - [github.com/brokerkit/brokerkit/coordinator] runs consumer groups and keeps
 //     their offsets.
-//   - [github.com/brokerkit/brokerkit/wiring] holds what lies between those three.
+//   - [github.com/brokerkit/brokerkit/wiring] connects those three.
 //
 // To divide partitions among consumers:
 //

@@ -11,7 +11,7 @@ import (
 // BrokerID names a broker within its cluster. Zero is a valid id.
 type BrokerID int32
 
-// NoBroker stands where no broker does, as the leader of an offline partition.
+// NoBroker means no broker. It is the leader of an offline partition.
 const NoBroker BrokerID = -1
 
 // TopicPartition names one partition of a topic.

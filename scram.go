@@ -6,7 +6,7 @@ import (
 )
 
 // SCRAMCredential is what a cluster stores of one user's password, for one mechanism (RFC 5802).
-// It can check a login, and cannot make one.
+// It is enough to verify a login, but not to log in.
 type SCRAMCredential struct {
 	User string
 	// Mechanism is SCRAM-SHA-256 or SCRAM-SHA-512.

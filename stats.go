@@ -2,15 +2,15 @@ package brokerkit
 
 import "time"
 
-// Latencies counts how long some kind of work has taken.
+// Latencies is a histogram of how long some kind of work has taken.
 type Latencies struct {
 	Count int64
 	Total time.Duration
-	// Buckets has rising bounds, and each counts all that took no longer.
+	// Buckets is in ascending order of UpTo, and is cumulative.
 	Buckets []LatencyBucket
 }
 
-// LatencyBucket is one step of [Latencies].
+// LatencyBucket counts all the durations that were at most UpTo.
 type LatencyBucket struct {
 	UpTo  time.Duration
 	Count int64

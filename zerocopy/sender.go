@@ -15,9 +15,9 @@ import (
 //   - Where sendfile cannot be used, or the kernel refuses it for this file, the rest of the region
 //     is copied like a short one.
 //
-// The invariant is that the buffer is empty whenever bytes go round it, so that they arrive in
-// order. A region's file is acquired only while that region is being sent. Senders and their
-// buffers are pooled, so a send allocates nothing.
+// The invariant is that the buffer is empty whenever bytes bypass it, so that they arrive in order.
+// A region's file is acquired only while that region is being sent. Senders and their buffers are
+// pooled.
 
 // MinSendfile is the length from which a region goes by sendfile. A shorter one
 // costs less to copy, because it can share a write with its neighbours.

@@ -1,5 +1,6 @@
-// Package burst keeps an event that befalls thousands of partitions at once from
-// flooding a log.
+// Package burst keeps an event that affects thousands of partitions at once from flooding the
+// program's log. Of each kind of line, the first few in a time window are logged at their own
+// level, and the rest at debug level. One more line then says how many were demoted.
 package burst
 
 import (
@@ -9,22 +10,23 @@ import (
 	"time"
 )
 
-// Of each kind of line, the first [lines] in a [window] keep their level.
+// Of each kind of line, the first maxLines in a window keep their level.
 const (
-	lines  = 20
-	window = 10 * time.Second
+	maxLines = 20
+	window   = 10 * time.Second
 )
 
-// Logger lowers the excess of a burst to debug level, and counts it in one line when
-// the window ends. It is safe for concurrent use.
+// Logger logs the excess lines of a burst at debug level, and reports their number when the window
+// ends. It is safe for concurrent use.
 type Logger struct {
 	out *slog.Logger
 
 	mu     sync.Mutex
-	bursts map[kind]*burst // nil once closed
+	bursts map[lineKind]*burst // nil once closed
 }
 
-type kind struct {
+// A lineKind is what lines must have in common to count towards one burst.
+type lineKind struct {
 	level       slog.Level
 	msg, reason string
 }
@@ -37,11 +39,11 @@ type burst struct {
 }
 
 // New returns a logger that writes to out.
-func New(out *slog.Logger) *Logger { return &Logger{out: out, bursts: map[kind]*burst{}} }
+func New(out *slog.Logger) *Logger { return &Logger{out: out, bursts: map[lineKind]*burst{}} }
 
 // Log writes one line. Both msg and reason must be constants; reason may be empty.
 func (l *Logger) Log(level slog.Level, msg, reason string, attrs ...any) {
-	if l.excess(kind{level, msg, reason}) {
+	if l.countLine(lineKind{level, msg, reason}) {
 		level = slog.LevelDebug
 	}
 	if reason != "" {
@@ -50,31 +52,34 @@ func (l *Logger) Log(level slog.Level, msg, reason string, attrs ...any) {
 	l.out.Log(context.Background(), level, msg, attrs...)
 }
 
-func (l *Logger) excess(k kind) bool {
+// countLine counts a line, and reports whether it is over the limit of its window.
+func (l *Logger) countLine(k lineKind) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.bursts == nil {
 		return false
 	}
-	b, now := l.bursts[k], time.Now()
+	b := l.bursts[k]
+	now := time.Now()
 	if b == nil || b.timer == nil && now.After(b.ends) {
 		b = &burst{ends: now.Add(window)}
 		l.bursts[k] = b
 	}
-	if b.count++; b.count == lines+1 {
+	b.count++
+	if b.count == maxLines+1 {
 		b.timer = time.AfterFunc(b.ends.Sub(now), func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			l.endLocked(k)
 		})
 	}
-	return b.count > lines
+	return b.count > maxLines
 }
 
-func (l *Logger) endLocked(k kind) {
+func (l *Logger) endLocked(k lineKind) {
 	if b := l.bursts[k]; b != nil && b.timer != nil {
 		b.timer.Stop()
-		l.out.Log(context.Background(), k.level, "more lines of one kind are at debug level", "kind", k.msg, "reason", k.reason, "count", b.count-lines)
+		l.out.Log(context.Background(), k.level, "more lines of one kind are at debug level", "kind", k.msg, "reason", k.reason, "count", b.count-maxLines)
 	}
 	delete(l.bursts, k)
 }

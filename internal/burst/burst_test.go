@@ -22,7 +22,7 @@ func TestABurstIsCutShortAndCountedAndHidesNoOtherKind(t *testing.T) {
 			l.Log(slog.LevelInfo, "elected", "request")
 			synctest.Wait()
 			end()
-			require.Equal(t, lines, strings.Count(out.String(), "msg=elected reason=death partition="))
+			require.Equal(t, maxLines, strings.Count(out.String(), "msg=elected reason=death partition="))
 			require.Contains(t, out.String(), "reason=request")
 			require.Contains(t, out.String(), "kind=elected reason=death count=980")
 		}

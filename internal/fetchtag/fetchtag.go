@@ -18,11 +18,14 @@ func Encode(from, to int64) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(from)), uint64(to))
 }
 
-// Decode returns the damaged offsets, from one to just below another, if an answer names any.
+// Decode returns the damaged offsets, the range [from, to), if the partition's response has the
+// field.
 func Decode(p *kmsg.FetchResponseTopicPartition) (from, to int64, found bool) {
 	p.UnknownTags.Each(func(tag uint32, value []byte) {
 		if tag == Damaged && len(value) == 16 {
-			from, to, found = int64(binary.BigEndian.Uint64(value)), int64(binary.BigEndian.Uint64(value[8:])), true
+			from = int64(binary.BigEndian.Uint64(value))
+			to = int64(binary.BigEndian.Uint64(value[8:]))
+			found = true
 		}
 	})
 	return from, to, found

@@ -8,12 +8,14 @@ import (
 	"strconv"
 )
 
-// Corrections returns each text that differs from data in one byte and has the given CRC-32.
-// A damaged byte always gives the original among them. A chance match adds another about
-// once in 16 million bytes, so the caller checks that a long text makes sense.
+// Corrections returns each text that differs from data in one byte and has the given CRC-32. If
+// exactly one byte of data is damaged, the original is always among them. A chance match adds
+// another about once in 16 million bytes, so the caller checks that a long text makes sense.
 //
-// A CRC is linear: the difference between two is the CRC of the error alone. Running the
-// register backwards from that difference leaves just the error's byte when it reaches it.
+// A CRC is linear: the XOR of the CRCs of two texts of one length depends only on the XOR of the
+// texts, which is the error. So this starts from that XOR and runs the CRC register backwards, a
+// byte at a time. When it reaches the damaged byte, the register holds just that byte's error, and
+// is below 256.
 func Corrections(data []byte, sum uint32) (texts [][]byte) {
 	register := crc32.ChecksumIEEE(data) ^ sum
 	for i := len(data) - 1; i >= 0 && register != 0; i-- {
@@ -49,17 +51,17 @@ func Distance(a, b []byte) int {
 // line can spoil no other value.
 const ChecksumKey = "brokerkit.checksum"
 
-// Integrity is how a [DirectoryFile] stands to its checksum.
+// Integrity is the result of checking a [DirectoryFile] against its checksum.
 type Integrity int
 
 const (
-	// Intact matches it.
+	// Intact means that the checksum matches.
 	Intact Integrity = iota
-	// Unchecked has none, as from an earlier release or a person.
+	// Unchecked means that there is no checksum, as when an earlier release or a person wrote the file.
 	Unchecked
-	// Corrected had one byte wrong.
+	// Corrected means that one byte was wrong, and has been put right.
 	Corrected
-	// Mismatched has more wrong than that.
+	// Mismatched means that more is wrong than can be corrected.
 	Mismatched
 )
 

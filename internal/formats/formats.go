@@ -42,8 +42,9 @@ func (r Range) Check(subject string, format int) error {
 	return fmt.Errorf("%w: %s has format %d, and this release supports only %v: %s", brokerkit.ErrFormat, subject, format, r, remedy)
 }
 
-// A data directory's format is the value of DirectoryKey in its DirectoryFile, which is
-// Kafka's. No format may move it, or this release could not refuse that format.
+// A data directory's format is the value of DirectoryKey in its DirectoryFile, a file that Kafka
+// has too. Every later format must keep it there, or this release could not recognise that format
+// and refuse it.
 const (
 	DirectoryFile = "meta.properties"
 	DirectoryKey  = "brokerkit.format"
@@ -71,9 +72,9 @@ func valuesOf(text []byte, key string) (values []string) {
 	return values
 }
 
-// CheckDirectory returns [brokerkit.ErrFormat] if dir, on the real disk, is a broker's
-// and in a format that is not supported. It is for those who write beside the broker,
-// and passes a directory that names no format.
+// CheckDirectory returns [brokerkit.ErrFormat] if dir, on the real disk, is a broker's data
+// directory in an unsupported format. It is for code other than the broker that writes there. A
+// directory that names no format passes.
 func CheckDirectory(dir string) error {
 	text, _ := os.ReadFile(filepath.Join(dir, DirectoryFile))
 	if format := OfDirectory(text); format != 0 {

@@ -11,8 +11,8 @@ import (
 // ErrPanic matches the errors that this package makes.
 var ErrPanic = errors.New("panic")
 
-// Recover must be deferred directly. It ends a panic, and sets *err to an error that names the
-// hook and holds the stack. It costs nothing when there is no panic.
+// Recover must be deferred directly. It stops a panic, and sets *err to an error that holds the
+// stack and names hook, the user's function that was called. It costs nothing when there is no panic.
 func Recover(err *error, hook string) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("%w in %s: %v\n%s", ErrPanic, hook, cause, debug.Stack())

@@ -6,7 +6,7 @@ import (
 )
 
 // Logger returns a logger that drops a line if the user's handler panics on it, since
-// there is nowhere left to say so. For nil it returns one that drops them all.
+// there is nowhere left to report it. For nil it returns one that drops them all.
 func Logger(logger *slog.Logger) *slog.Logger {
 	if logger == nil {
 		return slog.New(slog.DiscardHandler)

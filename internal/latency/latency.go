@@ -1,4 +1,4 @@
-// Package latency counts durations without a lock.
+// Package latency is a histogram of durations, with fixed buckets and no lock.
 package latency
 
 import (
@@ -33,7 +33,8 @@ func (h *Histogram) Observe(d time.Duration) {
 func (h *Histogram) Snapshot() brokerkit.Latencies {
 	l := brokerkit.Latencies{Total: time.Duration(h.total.Load())}
 	for i := range h.counts {
-		if l.Count += h.counts[i].Load(); i < len(bounds) {
+		l.Count += h.counts[i].Load()
+		if i < len(bounds) {
 			l.Buckets = append(l.Buckets, brokerkit.LatencyBucket{UpTo: bounds[i], Count: l.Count})
 		}
 	}

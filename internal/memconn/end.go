@@ -9,30 +9,32 @@ import (
 
 // An end is the reading or the writing side of a stream, whose lock guards it.
 type end struct {
-	// changed is broadcast after whatever may let a call go on.
+	// changed is broadcast after any change that may unblock a call at this end.
 	changed sync.Cond
 	// busy is set during a Read or Write, so that calls do not interleave.
 	busy bool
-	// lent is the part of that call's slice that is still to be filled, or to be read.
-	lent   []byte
-	closed bool
+	// pending is the part of that call's slice that a Read has yet to fill, or a Write to deliver.
+	pending []byte
+	closed  bool
 
 	deadline time.Time
-	alarm    *time.Timer
-	alarmAt  time.Time // zero unless the alarm is set
+	timer    *time.Timer
+	timerAt  time.Time // when the timer fires; zero if it is not set
 }
 
-// enter takes the lock, and the end's turn.
-func (e *end) enter(p []byte) {
+// beginCall locks the stream, waits until no other call is using this end, and publishes p.
+func (e *end) beginCall(p []byte) {
 	e.changed.L.Lock()
 	for e.busy {
 		e.changed.Wait()
 	}
-	e.busy, e.lent = true, p
+	e.busy = true
+	e.pending = p
 }
 
-func (e *end) leave() {
-	e.busy, e.lent = false, nil
+func (e *end) endCall() {
+	e.busy = false
+	e.pending = nil
 	e.changed.Broadcast()
 	e.changed.L.Unlock()
 }
@@ -48,36 +50,39 @@ func (e *end) check() error {
 	return nil
 }
 
-// wait releases the stream until something changes or the deadline passes.
+// wait unlocks the stream until something changes or the deadline passes.
 func (e *end) wait() {
-	e.setAlarm()
+	e.armTimer()
 	e.changed.Wait()
 }
 
 func (e *end) setDeadline(t time.Time) {
 	e.changed.L.Lock()
 	defer e.changed.L.Unlock()
-	if e.deadline = t; e.busy && !e.closed {
-		e.setAlarm()
+	e.deadline = t
+	if e.busy && !e.closed {
+		e.armTimer()
 	}
 }
 
-// setAlarm only ever brings the alarm forward. Each request puts the deadline off, and
-// waking for nothing now and then is cheaper than a timer for each.
-func (e *end) setAlarm() {
-	if e.deadline.IsZero() || !e.alarmAt.IsZero() && !e.deadline.Before(e.alarmAt) {
+// armTimer makes sure that a waiting call wakes no later than the deadline. It never postpones the
+// timer: callers extend the deadline with each request, and an early wake-up now and then is
+// cheaper than resetting the timer each time.
+func (e *end) armTimer() {
+	if e.deadline.IsZero() || !e.timerAt.IsZero() && !e.deadline.Before(e.timerAt) {
 		return
 	}
-	if e.alarmAt = e.deadline; e.alarm == nil {
-		e.alarm = time.AfterFunc(time.Until(e.deadline), e.ring)
+	e.timerAt = e.deadline
+	if e.timer == nil {
+		e.timer = time.AfterFunc(time.Until(e.deadline), e.onTimer)
 	} else {
-		e.alarm.Reset(time.Until(e.deadline))
+		e.timer.Reset(time.Until(e.deadline))
 	}
 }
 
-func (e *end) ring() {
+func (e *end) onTimer() {
 	e.changed.L.Lock()
 	defer e.changed.L.Unlock()
-	e.alarmAt = time.Time{}
+	e.timerAt = time.Time{}
 	e.changed.Broadcast()
 }

@@ -36,13 +36,13 @@ func (c *conn) Close() error {
 	return nil
 }
 
-// SetLinger is as a TCP connection's: with zero, Close resets the connection, and the other
-// end reads an error where it would read io.EOF.
+// SetLinger works as on a TCP connection: with zero, Close resets the connection, and the other end
+// reads an error in place of io.EOF.
 func (c *conn) SetLinger(seconds int) error {
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
 	if !c.out.writer.closed {
-		c.out.resets = seconds == 0
+		c.out.resetOnClose = seconds == 0
 	}
 	return nil
 }
@@ -65,7 +65,7 @@ func (c *conn) SetWriteDeadline(t time.Time) error {
 func (*conn) LocalAddr() net.Addr  { return addr{} }
 func (*conn) RemoteAddr() net.Addr { return addr{} }
 
-// opError gives err the shape of a socket's, which clients know to retry.
+// opError wraps err as package net would, so that clients recognise it and retry.
 func opError(op string, err error) error {
 	switch err { //nolint:errorlint // these come from this package, unwrapped
 	case nil, io.EOF:

@@ -12,16 +12,16 @@ const capacity = 256 << 10
 
 // A stream is one direction of a connection.
 //
-// A call that waits lends its slice to the other end, which copies straight to or from
-// it. Only what is written ahead of the reader passes through the buffer. Bytes are read
-// in this order:
+// A call that blocks leaves its slice in end.pending, and the other end copies straight to or from
+// it. Only what is written ahead of the reader passes through the buffer. Bytes are read in this
+// order:
 //
 //	the reader's slice ◀── buf ◀── the writer's slice
 type stream struct {
 	mu             sync.Mutex
 	buf            bytes.Buffer
 	reader, writer end
-	resets         bool // when the writer closes
+	resetOnClose   bool // once the writer closes, the reader gets ECONNRESET and not EOF
 }
 
 func newStream() *stream {
@@ -32,27 +32,27 @@ func newStream() *stream {
 
 func (s *stream) read(p []byte) (int, error) {
 	r := &s.reader
-	r.enter(p)
-	defer r.leave()
+	r.beginCall(p)
+	defer r.endCall()
 	for {
 		if err := r.check(); err != nil {
 			return 0, err
 		}
 		n, _ := s.buf.Read(p)
-		r.lent = p[n:]
+		r.pending = p[n:]
 		s.transferLocked()
-		if len(r.lent) == len(p) && len(p) > 0 {
-			if s.writer.closed && s.resets {
+		if len(r.pending) == len(p) && len(p) > 0 {
+			if s.writer.closed && s.resetOnClose {
 				return 0, syscall.ECONNRESET
 			}
 			if s.writer.closed {
 				return 0, io.EOF
 			}
 			r.wait()
-		} else if len(s.writer.lent) <= capacity-s.buf.Len() {
+		} else if len(s.writer.pending) <= capacity-s.buf.Len() {
 			s.writer.changed.Broadcast()
 		}
-		if n := len(p) - len(r.lent); n > 0 || len(p) == 0 {
+		if n := len(p) - len(r.pending); n > 0 || len(p) == 0 {
 			return n, nil
 		}
 	}
@@ -60,33 +60,34 @@ func (s *stream) read(p []byte) (int, error) {
 
 func (s *stream) write(p []byte) (int, error) {
 	w := &s.writer
-	w.enter(p)
-	defer w.leave()
+	w.beginCall(p)
+	defer w.endCall()
 	for {
 		err := w.check()
 		if err == nil && s.reader.closed {
 			err = io.ErrClosedPipe
 		}
 		if err != nil {
-			return len(p) - len(w.lent), err
+			return len(p) - len(w.pending), err
 		}
 		s.transferLocked()
 		s.reader.changed.Broadcast()
-		if len(w.lent) <= capacity-s.buf.Len() {
-			s.buf.Write(w.lent)
+		if len(w.pending) <= capacity-s.buf.Len() {
+			s.buf.Write(w.pending)
 			return len(p), nil
 		}
-		if w.wait(); len(w.lent) == 0 {
+		w.wait()
+		if len(w.pending) == 0 {
 			return len(p), nil
 		}
 	}
 }
 
-// transferLocked copies from the writer's slice to the reader's, if nothing lies between.
+// transferLocked copies from the writer's slice to the reader's, if the buffer is empty.
 func (s *stream) transferLocked() {
 	if r, w := &s.reader, &s.writer; s.buf.Len() == 0 && !w.closed {
-		n := copy(r.lent, w.lent)
-		r.lent, w.lent = r.lent[n:], w.lent[n:]
+		n := copy(r.pending, w.pending)
+		r.pending, w.pending = r.pending[n:], w.pending[n:]
 	}
 }
 
@@ -94,8 +95,9 @@ func (s *stream) transferLocked() {
 func (s *stream) close(e *end) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e.closed = true; e.alarm != nil {
-		e.alarm.Stop()
+	e.closed = true
+	if e.timer != nil {
+		e.timer.Stop()
 	}
 	s.reader.changed.Broadcast()
 	s.writer.changed.Broadcast()

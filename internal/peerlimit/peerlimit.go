@@ -1,6 +1,6 @@
-// Package peerlimit works out what a request between brokers would decode to, before it is
-// decoded. A few bytes of an encoding can stand for a whole structure, so a request's size alone
-// bounds nothing.
+// Package peerlimit estimates the memory that a request between brokers would take once decoded,
+// its cost, without decoding it. A few encoded bytes can stand for a whole structure, so a limit on
+// a request's size alone does not bound its memory.
 package peerlimit
 
 import (
@@ -25,7 +25,7 @@ const (
 	elementCost = 128
 )
 
-// JSONCost returns the cost of a request to the controller. That is an object of lists.
+// JSONCost returns the cost of a request to the controller, which is a JSON object of lists.
 func JSONCost(message []byte) (cost int64) {
 	const listDepth, itemDepth = 2, 3
 	var (
@@ -40,7 +40,8 @@ func JSONCost(message []byte) (cost int64) {
 		case escaped:
 			escaped = false
 		case quoted:
-			quoted, escaped = b != '"', b == '\\'
+			quoted = b != '"'
+			escaped = b == '\\'
 		case b == '"':
 			quoted = true
 		case b == ']' || b == '}':
@@ -59,8 +60,8 @@ func JSONCost(message []byte) (cost int64) {
 	return cost
 }
 
-// MsgpackCost returns the cost of the arrays of a MessagePack value, on the word of their
-// lengths. A map costs nothing, since each decodes to the fields of a structure. Strings cost
+// MsgpackCost returns the cost of the arrays in a MessagePack value, going by the lengths that they
+// declare. A map costs nothing, since each decodes to the fields of a struct. Strings take only
 // their own bytes, and are left out.
 func MsgpackCost(message []byte) (cost int64) {
 	for len(message) > 0 && cost < math.MaxInt64/2 {

@@ -1,7 +1,8 @@
 package principal
 
-// MayBeBroker reports whether a login by one SASL mechanism can be a broker's, where brokers log in
-// by another. The names in tokens are chosen by their issuer, who may give anyone the brokers' own.
+// MayBeBroker reports whether a login by the SASL mechanism may be taken for a broker's, when
+// brokers log in by brokersOwn. An OAUTHBEARER login may not, unless brokers use that too: a
+// token's issuer chooses the name in it, and could give anyone the brokers' name.
 func MayBeBroker(mechanism, brokersOwn string) bool {
 	return mechanism != "OAUTHBEARER" || mechanism == brokersOwn
 }

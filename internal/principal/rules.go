@@ -19,24 +19,25 @@ type Rules []rule
 type rule struct {
 	// whole is nil for DEFAULT, and otherwise matches the subjects that the rule is for.
 	whole *regexp.Regexp
-	// first and next find the pattern as their first group: at the start of a subject, and after
-	// one character of context.
+	// first and next search for the pattern, which is their first group. Go's regexp cannot start a
+	// search in the middle of a text, so first searches from the start of a subject, and next is
+	// given the rest of one with a character of context before it, which it skips.
 	first, next *regexp.Regexp
-	replacement []piece
+	replacement []replacementPart
 	// letterCase is L, U or empty.
 	letterCase string
 }
 
-// A piece of a replacement is a group of the pattern or, if that is negative, text.
-type piece struct {
+// A replacementPart is a group of the pattern or, if group is negative, literal text.
+type replacementPart struct {
 	group int
 	text  string
 }
 
 var ruleSyntax = regexp.MustCompile(`^(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,[\s,]*|$)`)
 
-// ParseRules reads a list of DEFAULT and RULE:PATTERN/REPLACEMENT/[L|U]. Kafka passes over what
-// is neither, and this refuses it. The error reads on from the setting's name.
+// ParseRules reads a list of DEFAULT and RULE:PATTERN/REPLACEMENT/[L|U]. It refuses anything else,
+// which Kafka would ignore. The error's text is written to follow the setting's name.
 func ParseRules(text string) (rules Rules, err error) {
 	for rest := strings.TrimSpace(text); rest != ""; {
 		parts := ruleSyntax.FindStringSubmatch(rest)
@@ -49,12 +50,13 @@ func ParseRules(text string) (rules Rules, err error) {
 				return nil, fmt.Errorf("cannot use its rule number %d: %w", len(rules)+1, err)
 			}
 		}
-		rules, rest = append(rules, r), rest[len(parts[0]):]
+		rules = append(rules, r)
+		rest = rest[len(parts[0]):]
 	}
 	return rules, nil
 }
 
-// javaOnlyClass matches a nested or intersected character class, which Go would take for its characters.
+// javaOnlyClass matches a nested or intersected character class, whose syntax Go would read as literals.
 var javaOnlyClass = regexp.MustCompile(`(?:^|[^\\])\[(?:\\.|[^\]\\])*(?:&&|\[)`)
 
 func parseRule(pattern, replacement, letterCase string) (r rule, err error) {
@@ -75,7 +77,7 @@ func parseRule(pattern, replacement, letterCase string) (r rule, err error) {
 	return r, errors.Join(errs[:]...)
 }
 
-// withJavaDot rewrites a valid pattern so that a dot matches no line terminator. Go's leaves out only \n.
+// withJavaDot rewrites a valid pattern so that a dot matches no line terminator. In Go it excludes only \n.
 func withJavaDot(pattern string) string {
 	dot, _ := syntax.Parse(`[^\n\r\x{85}\x{2028}\x{2029}]`, syntax.Perl)
 	var rewrite func(*syntax.Regexp)
@@ -95,11 +97,11 @@ func withJavaDot(pattern string) string {
 var replacementToken = regexp.MustCompile(`(?s)\\.|\$\{\w+\}|\$\d+|.`)
 
 // parseReplacement follows Java, except that Kafka takes a number above the last group's as text.
-func parseReplacement(text string, pattern *regexp.Regexp) (pieces []piece, err error) {
+func parseReplacement(text string, pattern *regexp.Regexp) (parts []replacementPart, err error) {
 	for _, token := range replacementToken.FindAllString(text, -1) {
 		switch {
 		case token[0] != '$':
-			pieces = append(pieces, piece{-1, strings.TrimPrefix(token, `\`)})
+			parts = append(parts, replacementPart{-1, strings.TrimPrefix(token, `\`)})
 		case token == "$":
 			return nil, errors.New(`a $ in its replacement names no group: write \$ for the character`)
 		case token[1] == '{':
@@ -107,20 +109,22 @@ func parseReplacement(text string, pattern *regexp.Regexp) (pieces []piece, err 
 			if group < 0 {
 				return nil, fmt.Errorf("its pattern has no group %s", token)
 			}
-			pieces = append(pieces, piece{group: group})
+			parts = append(parts, replacementPart{group: group})
 		case int(token[1]-'0') <= pattern.NumSubexp():
-			group, digits := 0, token[1:]
+			group := 0
+			digits := token[1:]
 			for digits != "" && group*10+int(digits[0]-'0') <= pattern.NumSubexp() {
-				group, digits = group*10+int(digits[0]-'0'), digits[1:]
+				group = group*10 + int(digits[0]-'0')
+				digits = digits[1:]
 			}
-			pieces = append(pieces, piece{group: group}, piece{-1, digits})
+			parts = append(parts, replacementPart{group: group}, replacementPart{-1, digits})
 		case pattern.NumSubexp() == 0:
 			return nil, fmt.Errorf("its pattern has no group %s", token)
 		default:
-			pieces = append(pieces, piece{-1, token})
+			parts = append(parts, replacementPart{-1, token})
 		}
 	}
-	return pieces, nil
+	return parts, nil
 }
 
 // Of returns the principal of a certificate's holder.
@@ -159,7 +163,7 @@ func (r rule) inCase(name string) string {
 	return name
 }
 
-// replaceAll is Java's, which unlike Go's also replaces an empty match right after another match.
+// replaceAll works as Java's does, which unlike Go's also replaces an empty match right after another match.
 func (r rule) replaceAll(subject string) string {
 	var name strings.Builder
 	copied := 0
@@ -175,7 +179,8 @@ func (r rule) replaceAll(subject string) string {
 				name.WriteString(subject[groups[2*p.group]:groups[2*p.group+1]])
 			}
 		}
-		copied, from = groups[1], groups[1]
+		copied = groups[1]
+		from = groups[1]
 		if groups[0] == groups[1] {
 			_, width := utf8.DecodeRuneInString(subject[from:])
 			from += max(width, 1)

@@ -1,4 +1,6 @@
-// Package principal names the holder of a certificate as Kafka does.
+// Package principal derives a Kafka principal from a client's certificate, exactly as Kafka does,
+// so that the same ACLs apply. [Subject] writes the certificate's subject as Java would, and
+// [Rules] maps that to a user's name.
 package principal
 
 import (
@@ -24,7 +26,8 @@ type attribute struct {
 	Value asn1.RawValue
 }
 
-// relativeNameSET is one step of a subject. Package asn1 goes by the suffix of its name.
+// relativeNameSET is one relative distinguished name of a subject. The suffix SET makes package
+// asn1 decode it as a set.
 type relativeNameSET []attribute
 
 // Subject returns a certificate's subject in the form of RFC 2253, as Java writes it. It works
@@ -98,8 +101,8 @@ func escape(text string) string {
 	return escaped.String()
 }
 
-// Former returns the principal that brokers at format 1 once gave a certificate, if that is not
-// its present one. Deny rules that were stored then name it so.
+// Former returns the principal that brokers at format 1 once derived from a certificate, or "" if
+// that is the same as present. Deny rules that were stored then use that name.
 func Former(cert *x509.Certificate, present string) string {
 	if former := "User:" + cert.Subject.String(); former != present {
 		return former

@@ -10,16 +10,17 @@ import (
 	"path/filepath"
 )
 
-// MkdirAll is [os.MkdirAll] by way of [Mkdir].
+// MkdirAll is [os.MkdirAll], but creates each directory with [Mkdir].
 func MkdirAll(dir string) error {
 	err := Mkdir(dir)
 	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err = MkdirAll(parent); err == nil {
+		err = MkdirAll(parent)
+		if err == nil {
 			err = Mkdir(dir)
 		}
 	}
 	if err != nil {
-		if info, missing := os.Stat(dir); missing == nil && info.IsDir() {
+		if info, statErr := os.Stat(dir); statErr == nil && info.IsDir() {
 			return nil
 		}
 	}

@@ -10,8 +10,9 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// ownerOnly admits the process's user, and SYSTEM as Unix does root. The list is protected, so
-// nothing is inherited into it, and what is created in a directory inherits from it.
+// ownerOnly is an access list that admits the process's user, and SYSTEM, the counterpart of root.
+// It is protected, so it inherits nothing from a parent. What is created in a directory inherits
+// it.
 var ownerOnly = sync.OnceValues(func() (*windows.SecurityAttributes, error) {
 	user, err := windows.GetCurrentProcessToken().GetTokenUser()
 	if err != nil {
@@ -33,7 +34,8 @@ func prepare(name string) (*uint16, *windows.SecurityAttributes, error) {
 	return path, attributes, err
 }
 
-// OpenFile differs from [os.OpenFile] also in that the open file may be renamed and removed.
+// OpenFile is [os.OpenFile] with an access list for the owner only. Unlike that, it also lets the
+// file be renamed and removed while it is open.
 func OpenFile(name string, flag int) (*os.File, error) {
 	path, attributes, err := prepare(name)
 	if err != nil {
@@ -66,7 +68,7 @@ func disposition(flag int) uint32 {
 	return windows.OPEN_EXISTING
 }
 
-// Mkdir is [os.Mkdir].
+// Mkdir is [os.Mkdir] with an access list for the owner only.
 func Mkdir(name string) error {
 	path, attributes, err := prepare(name)
 	if err == nil {

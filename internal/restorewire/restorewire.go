@@ -41,7 +41,7 @@ type Message interface {
 
 // Put adds the field to tags, and returns its length.
 func Put[M Message](tags *kmsg.Tags, message M) int {
-	value, _ := json.Marshal(message) // none of them can fail to
+	value, _ := json.Marshal(message) // every Message can be encoded
 	tags.Set(tag, value)
 	return len(value)
 }

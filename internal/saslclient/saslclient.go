@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 )
 
-// Run logs in at addr. It calls send with each message, for the server's reply or its refusal.
+// Run logs in at addr. send delivers one message, and returns the server's reply or its refusal.
 func Run(ctx context.Context, mechanism sasl.Mechanism, addr string, send func(message []byte) ([]byte, error)) error {
 	session, message, err := mechanism.Authenticate(ctx, addr)
 	for done := false; err == nil && (!done || len(message) > 0); {

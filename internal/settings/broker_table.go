@@ -68,7 +68,7 @@ var brokerTable = []row[Broker]{
 	}, func(b *Broker, v value) { b.FollowerThrottleRate = v.number }},
 	{&Setting{
 		BrokerName: "replica.alter.log.dirs.io.max.bytes.per.second", kind: longFrom(0), Default: unlimited, Dynamic: true,
-		Doc: inertDoc,
+		Doc: noEffectDoc,
 	}, func(*Broker, value) {}},
 
 	{&Setting{

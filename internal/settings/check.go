@@ -10,23 +10,23 @@ import (
 // ErrNotDynamic is returned for a broker setting that is read only at start-up.
 var ErrNotDynamic = errors.New("cannot be changed while the broker runs")
 
-// named is a setting as one of its names selects it.
-type named struct {
+// namedSetting is a setting together with one of its names, which may have its own unit.
+type namedSetting struct {
 	*Setting
 	alias
 }
 
-var byTopicName, byBrokerName = func() (topic, broker map[string]named) {
-	topic, broker = map[string]named{}, map[string]named{}
+var byTopicName, byBrokerName = func() (topic, broker map[string]namedSetting) {
+	topic, broker = map[string]namedSetting{}, map[string]namedSetting{}
 	for _, s := range all {
 		if s.TopicName != "" {
-			topic[s.TopicName] = named{s, alias{s.TopicName, 1}}
+			topic[s.TopicName] = namedSetting{s, alias{s.TopicName, 1}}
 		}
 		if s.BrokerName != "" {
-			broker[s.BrokerName] = named{s, alias{s.BrokerName, 1}}
+			broker[s.BrokerName] = namedSetting{s, alias{s.BrokerName, 1}}
 		}
 		for _, a := range s.aliases {
-			broker[a.name] = named{s, a}
+			broker[a.name] = namedSetting{s, a}
 		}
 	}
 	return topic, broker
@@ -75,7 +75,7 @@ func CheckDynamicBroker(values map[string]string) error {
 	return check("broker", byBrokerName, values)
 }
 
-func check(scope string, known map[string]named, values map[string]string) error {
+func check(scope string, known map[string]namedSetting, values map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		s, ok := known[name]
 		if !ok {
@@ -90,7 +90,7 @@ func check(scope string, known map[string]named, values map[string]string) error
 
 // suggestion offers the name that was probably meant: the setting's name in this
 // scope if the other scope's was used, or else a close spelling.
-func suggestion(name string, known map[string]named) string {
+func suggestion(name string, known map[string]namedSetting) string {
 	const maxTypos = 3
 	best, fewest := "", maxTypos+1
 	for _, candidate := range slices.Sorted(maps.Keys(known)) {

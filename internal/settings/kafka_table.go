@@ -7,7 +7,7 @@ import "strings"
 type safeguard struct {
 	// names are separated by spaces. One that ends in a dot stands for all that begin so.
 	names string
-	// harmless is a value that asks for nothing, as an empty one does.
+	// harmless is a value that turns the protection off, so that it can be ignored as an empty one can.
 	harmless string
 	// risk completes "without it, ...".
 	risk string
@@ -33,9 +33,9 @@ var safeguards = []safeguard{
 	{"log.cleaner.enable", "true", "compaction would remove records"},
 }
 
-// lacking names the other settings that Kafka 2 to 4 have and we do not, in the form of
-// [safeguard.names]. It serves to tell them from mistakes.
-const lacking = `
+// unsupportedNames lists the other settings that Kafka 2 to 4 have and we do not, in the form of
+// [safeguard.names]. It tells them apart from misspellings.
+const unsupportedNames = `
 	add.partitions.to.txn. alter.log.dirs. background.threads
 	broker.heartbeat.interval.ms broker.id.generation.enable client.quota.callback.class config.providers.
 	connection.failed.authentication.delay.ms control.plane.listener.name controlled.shutdown. controller.performance.
@@ -57,7 +57,8 @@ const lacking = `
 	transaction. transactional.id.expiration.ms unclean.leader.election.interval.ms unstable. zookeeper.clientCnxnSocket
 	zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests zookeeper.metadata.migration.enable zookeeper.sync.time.ms`
 
-func among(names, name string) bool {
+// matchesAny reports whether name is in names, which has the form of [safeguard.names].
+func matchesAny(names, name string) bool {
 	for listed := range strings.FieldsSeq(names) {
 		if name == listed || strings.HasSuffix(listed, ".") && strings.HasPrefix(name, listed) {
 			return true
@@ -66,17 +67,19 @@ func among(names, name string) bool {
 	return false
 }
 
-// findSafeguard looks past a prefix of listener.name.NAME, and of a SASL mechanism after that.
+// findSafeguard returns the safeguard that name is, if any. The name may have the prefix
+// listener.name.NAME, and a SASL mechanism after that.
 func findSafeguard(name string) (safeguard, bool) {
 	rest, prefixed := strings.CutPrefix(name, "listener.name.")
 	for {
 		for _, g := range safeguards {
-			if among(g.names, rest) {
+			if matchesAny(g.names, rest) {
 				return g, true
 			}
 		}
 		var more bool
-		if _, rest, more = strings.Cut(rest, "."); !prefixed || !more {
+		_, rest, more = strings.Cut(rest, ".")
+		if !prefixed || !more {
 			return safeguard{}, false
 		}
 	}

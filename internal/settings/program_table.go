@@ -17,23 +17,23 @@ var programTable = append([]*Setting{
 		Doc: "Where the broker keeps its data. It is required.",
 	},
 	{
-		BrokerName: "broker.rack", kind: bare("a name"),
+		BrokerName: "broker.rack", kind: freeText("a name"),
 		Doc: "What the broker fails together with. Replicas are spread over racks.",
 	},
 	{
-		BrokerName: "zookeeper.connect", kind: bare("HOST:PORT[,...][/ROOT]"),
+		BrokerName: "zookeeper.connect", kind: freeText("HOST:PORT[,...][/ROOT]"),
 		Doc: "The ZooKeeper that the cluster shares. Other stores are given with --store.",
 	},
 	{
-		BrokerName: "listeners", kind: bare("a list of NAME://HOST:PORT"), Default: "PLAINTEXT://127.0.0.1:9092",
+		BrokerName: "listeners", kind: freeText("a list of NAME://HOST:PORT"), Default: "PLAINTEXT://127.0.0.1:9092",
 		Doc: "Where to accept connections. With no host, it is every interface.",
 	},
 	{
-		BrokerName: "advertised.listeners", kind: bare("a list of NAME://HOST:PORT"),
+		BrokerName: "advertised.listeners", kind: freeText("a list of NAME://HOST:PORT"),
 		Doc: "Where clients and brokers are told to connect, if that differs.",
 	},
 	{
-		BrokerName: "host.name", kind: bare("a host"),
+		BrokerName: "host.name", kind: freeText("a host"),
 		Doc: "Where to listen, if listeners is not set. The default is loopback, or with advertised.host.name every interface.",
 	},
 	{
@@ -41,7 +41,7 @@ var programTable = append([]*Setting{
 		Doc: "The port to listen on, if listeners is not set.",
 	},
 	{
-		BrokerName: "advertised.host.name", kind: bare("a host"),
+		BrokerName: "advertised.host.name", kind: freeText("a host"),
 		Doc: "The host that clients are told, if advertised.listeners is not set.",
 	},
 	{
@@ -49,15 +49,15 @@ var programTable = append([]*Setting{
 		Doc: "The port that they are told then.",
 	},
 	{
-		BrokerName: "listener.security.protocol.map", kind: bare("a list of NAME:PROTOCOL"),
+		BrokerName: "listener.security.protocol.map", kind: freeText("a list of NAME:PROTOCOL"),
 		Doc: "The protocol of each listener that is not named after one.",
 	},
 	{
-		BrokerName: "inter.broker.listener.name", kind: bare("a listener's name"),
+		BrokerName: "inter.broker.listener.name", kind: freeText("a listener's name"),
 		Doc: "The listener that brokers use among themselves.",
 	},
 	{
-		BrokerName: "controller.listener.names", kind: bare("a list of listeners' names"),
+		BrokerName: "controller.listener.names", kind: freeText("a list of listeners' names"),
 		Doc: "Listeners for KRaft's controller, which are not opened. The protocol of the first protects Raft's port.",
 	},
 	{
@@ -65,15 +65,15 @@ var programTable = append([]*Setting{
 		Doc: "It must include broker. Without controller, --store is required.",
 	},
 	{
-		BrokerName: "controller.quorum.voters", aliases: []alias{{"controller.quorum.bootstrap.servers", 1}}, kind: bare("a list of addresses"),
+		BrokerName: "controller.quorum.voters", aliases: []alias{{"controller.quorum.bootstrap.servers", 1}}, kind: freeText("a list of addresses"),
 		Doc: "KRaft's controllers, which are not contacted. With more than one, --store is required.",
 	},
 }, securityTable...)
 
-// bare is free text. In a properties file, quotes and a comment after the value would
-// become part of it, which nobody means.
-func bare(what string) kind {
-	return kind{String, what, func(text string) (value, bool) { return value{text: text}, misreading(text) == "" }}
+// freeText is the kind of a setting that takes any text. It refuses quotes and a trailing comment:
+// in a properties file they would become part of the value, which nobody intends.
+func freeText(what string) kind {
+	return kind{String, what, func(text string) (value, bool) { return value{text: text}, syntaxHint(text) == "" }}
 }
 
 var port = kind{Int, "a port's number", func(text string) (value, bool) {
@@ -83,11 +83,11 @@ var port = kind{Int, "a port's number", func(text string) (value, bool) {
 
 var oneDirectory = kind{List, "one directory", func(text string) (value, bool) {
 	v := readList(text)
-	return v, len(v.list) <= 1 && misreading(text) == ""
+	return v, len(v.list) <= 1 && syntaxHint(text) == ""
 }}
 
-// misreading names a habit from other formats that text shows, if there is one.
-func misreading(text string) string {
+// syntaxHint returns advice if text uses the syntax of some other file format, or else "".
+func syntaxHint(text string) string {
 	switch {
 	case strings.HasPrefix(text, `"`) || strings.HasPrefix(text, "'"):
 		return "without quotes"

@@ -9,12 +9,12 @@ import (
 )
 
 // byFileName holds every name that server.properties can use.
-var byFileName = func() map[string]named {
+var byFileName = func() map[string]namedSetting {
 	names := maps.Clone(byBrokerName)
 	for _, s := range programTable {
-		names[s.BrokerName] = named{s, alias{s.BrokerName, 1}}
+		names[s.BrokerName] = namedSetting{s, alias{s.BrokerName, 1}}
 		for _, a := range s.aliases {
-			names[a.name] = named{s, a}
+			names[a.name] = namedSetting{s, a}
 		}
 	}
 	return names
@@ -35,24 +35,24 @@ func Names(name string) (names []string) {
 	return names
 }
 
-// CheckValue checks the value of a setting that a file can have, and passes one that we
-// lack. The error reads on from the setting's name.
+// CheckValue checks the value of a setting in server.properties. A setting that we lack passes. The
+// error's text is written to follow the setting's name.
 func CheckValue(name, text string) error {
 	s, ok := byFileName[name]
 	if !ok {
 		return nil
 	}
 	_, err := s.parseAs(s.alias, text)
-	switch habit := misreading(text); {
+	switch hint := syntaxHint(text); {
 	case err == nil:
 		return nil
-	case habit != "":
-		return fmt.Errorf("is %q; it %w, %s", text, err, habit)
+	case hint != "":
+		return fmt.Errorf("is %q; it %w, %s", text, err, hint)
 	}
 	return fmt.Errorf("is %q; it %w", text, err)
 }
 
-// Matters reports whether a setting is one that we have, or one that must not be passed over.
+// Matters reports whether a setting is one that we have, or one that must not be ignored.
 func Matters(name string) bool {
 	_, has := byFileName[name]
 	_, guards := findSafeguard(name)
@@ -68,14 +68,14 @@ const (
 	Accepted Verdict = iota + 1
 	// Ignored is a setting of Kafka's that we can safely do without.
 	Ignored
-	// Unknown is nobody's that we know of. Kafka's plug-ins and distributions have many.
+	// Unknown is neither ours nor Kafka's. Kafka's plug-ins and distributions have many.
 	Unknown
 	// Refused would weaken the broker if it were ignored.
 	Refused
 )
 
-// Review judges a setting that the program has not taken for itself. With Unknown and
-// Refused comes a reason, which reads on from the setting's name and never quotes the value.
+// Review classifies a setting that brokerkit serve has not consumed itself. With Unknown and
+// Refused comes a reason, which is written to follow the setting's name and never quotes the value.
 func Review(name, text string) (Verdict, error) {
 	if _, ok := byBrokerName[name]; ok {
 		return Accepted, nil
@@ -86,14 +86,14 @@ func Review(name, text string) (Verdict, error) {
 		}
 		return Refused, errors.New("is not supported, and without it " + g.risk)
 	}
-	if s, ok := byTopicName[name]; ok && s.BrokerName != "" { // which Kafka passes over too
+	if s, ok := byTopicName[name]; ok && s.BrokerName != "" { // Kafka ignores it too
 		return Unknown, fmt.Errorf("is a topic's setting; did you mean %s?", s.BrokerName)
 	}
 	near, typos := nearest(name)
 	switch {
-	case typos > 1 && among(lacking, name):
+	case typos > 1 && matchesAny(unsupportedNames, name):
 		return Ignored, nil
-	case typos <= min(2, len(near)/4): // whoever wrote it counts on its effect
+	case typos <= min(2, len(near)/4): // a likely typo, whose author expects an effect
 		return Refused, fmt.Errorf("is not a setting; did you mean %s?", near)
 	case typos <= len(near)/3:
 		return Unknown, fmt.Errorf("is not a setting; did you mean %s?", near)
@@ -101,8 +101,8 @@ func Review(name, text string) (Verdict, error) {
 	return Unknown, errors.New("is not a setting")
 }
 
-// nearest returns the closest name of a setting or a safeguard. Case, and the underscores
-// of an environment variable, count for nothing.
+// nearest returns the closest name of a setting or a safeguard. It ignores case, and takes
+// dashes and the underscores of an environment variable for dots.
 func nearest(name string) (best string, typos int) {
 	const longest = 200
 	name = strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name[:min(len(name), longest)]))

@@ -33,7 +33,7 @@ type Setting struct {
 	kind
 }
 
-// alias is a second name for a setting, counted in units of scale times its own.
+// alias is another name for a setting. A value given under it is multiplied by scale.
 type alias struct {
 	name  string
 	scale int64

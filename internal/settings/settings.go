@@ -3,7 +3,7 @@
 //
 // A value is looked for in the topic's overrides, then in each layer of broker
 // settings in turn, then in the table of defaults. Text is checked where it
-// enters, by the Check functions; resolving passes over a value that is invalid.
+// enters, by the Check functions; resolving skips a value that is invalid.
 package settings
 
 import (

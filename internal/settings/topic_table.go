@@ -33,7 +33,8 @@ var topicTable = []row[Topic]{
 		TopicName: "cleanup.policy", BrokerName: "log.cleanup.policy", kind: listOf("compact", "delete"), Default: "delete", Dynamic: true,
 		Doc: "Whether old records are deleted by retention, compacted by key, both or neither.",
 	}, func(t *Topic, v value) {
-		t.Delete, t.Compact = slices.Contains(v.list, "delete"), slices.Contains(v.list, "compact")
+		t.Delete = slices.Contains(v.list, "delete")
+		t.Compact = slices.Contains(v.list, "compact")
 	}},
 	{&Setting{
 		TopicName: "compression.type", BrokerName: "compression.type", kind: oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), Default: "producer", Dynamic: true,
@@ -113,33 +114,33 @@ var topicTable = []row[Topic]{
 		Doc: "Whether a replica outside the ISR may be elected, losing the records that it lacks.",
 	}, func(t *Topic, v value) { t.UncleanElection = v.isTrue() }},
 
-	inert("compression.gzip.level", "compression.gzip.level", between(Int, -1, 9), "-1"),
-	inert("compression.lz4.level", "compression.lz4.level", between(Int, 1, 17), "9"),
-	inert("compression.zstd.level", "compression.zstd.level", between(Int, -131072, 22), "3"),
-	inert("errors.deadletterqueue.group.enable", "", boolean, "false"),
-	inert("file.delete.delay.ms", "log.segment.delete.delay.ms", longFrom(0), "60000"),
-	inert("local.retention.bytes", "log.local.retention.bytes", longFrom(-2), "-2"),
-	inert("local.retention.ms", "log.local.retention.ms", longFrom(-2), "-2"),
-	inert("preallocate", "log.preallocate", boolean, "false"),
-	inert("remote.copy.lag.bytes", "log.remote.copy.lag.bytes", longFrom(-1), "-1"),
-	inert("remote.copy.lag.ms", "log.remote.copy.lag.ms", longFrom(-1), "0"),
-	inert("remote.log.copy.disable", "", boolean, "false"),
-	inert("remote.log.delete.on.disable", "", boolean, "false"),
-	inert("remote.storage.enable", "", onlyFalse, "false"),
-	inert("segment.index.bytes", "log.index.size.max.bytes", intFrom(4), "10485760"),
+	noEffect("compression.gzip.level", "compression.gzip.level", between(Int, -1, 9), "-1"),
+	noEffect("compression.lz4.level", "compression.lz4.level", between(Int, 1, 17), "9"),
+	noEffect("compression.zstd.level", "compression.zstd.level", between(Int, -131072, 22), "3"),
+	noEffect("errors.deadletterqueue.group.enable", "", boolean, "false"),
+	noEffect("file.delete.delay.ms", "log.segment.delete.delay.ms", longFrom(0), "60000"),
+	noEffect("local.retention.bytes", "log.local.retention.bytes", longFrom(-2), "-2"),
+	noEffect("local.retention.ms", "log.local.retention.ms", longFrom(-2), "-2"),
+	noEffect("preallocate", "log.preallocate", boolean, "false"),
+	noEffect("remote.copy.lag.bytes", "log.remote.copy.lag.bytes", longFrom(-1), "-1"),
+	noEffect("remote.copy.lag.ms", "log.remote.copy.lag.ms", longFrom(-1), "0"),
+	noEffect("remote.log.copy.disable", "", boolean, "false"),
+	noEffect("remote.log.delete.on.disable", "", boolean, "false"),
+	noEffect("remote.storage.enable", "", onlyFalse, "false"),
+	noEffect("segment.index.bytes", "log.index.size.max.bytes", intFrom(4), "10485760"),
 	{&Setting{
 		TopicName: "segment.jitter.ms", BrokerName: "log.roll.jitter.ms", kind: longFrom(0), Default: "0", Dynamic: true, unnamedDefault: true,
-		Doc: inertDoc,
+		Doc: noEffectDoc,
 	}, func(*Topic, value) {}},
 }
 
-const inertDoc = "Accepted for compatibility; it has no effect."
+const noEffectDoc = "Accepted for compatibility; it has no effect."
 
-// inert describes a setting that tunes something we do not have. Applications and
+// noEffect describes a setting that tunes something we do not have. Applications and
 // tools set these when they create topics, so they are checked and kept.
-func inert(topicName, brokerName string, k kind, def string) row[Topic] {
+func noEffect(topicName, brokerName string, k kind, def string) row[Topic] {
 	return row[Topic]{&Setting{
 		TopicName: topicName, BrokerName: brokerName, kind: k, Default: def, Dynamic: brokerName != "",
-		Doc: inertDoc,
+		Doc: noEffectDoc,
 	}, func(*Topic, value) {}}
 }

@@ -123,7 +123,8 @@ var replicaList = kind{List, "* or a list of PARTITION:BROKER", func(text string
 func readList(text string) value {
 	var v value
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			v.list = append(v.list, item)
 		}
 	}

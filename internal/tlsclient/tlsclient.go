@@ -13,8 +13,9 @@ import (
 	"github.com/brokerkit/brokerkit/internal/memconn"
 )
 
-// New begins TLS on conn. Unless config names the server, it is the host of addr.
-// VerifyConnection is told that name even if it is an IP address, which package tls leaves out.
+// New begins TLS on conn. The server's name is the host of addr, unless config sets one.
+// VerifyConnection is given that name even if it is an IP address, which package tls would leave
+// out.
 func New(conn net.Conn, addr string, config *tls.Config) *tls.Conn {
 	config = config.Clone()
 	if config.ServerName == "" {
@@ -29,13 +30,15 @@ func New(conn net.Conn, addr string, config *tls.Config) *tls.Conn {
 	return tls.Client(conn, config)
 }
 
-// Rehearse shakes hands through memory, as a peer with the client's configuration would with the
-// server at addr. It returns what the server saw. The peers of a cluster are configured alike, so
-// one that would refuse itself will be refused.
+// Rehearse tests a broker's TLS settings against themselves. It runs a handshake in memory between
+// the client and server configurations, as if the server were at addr, and returns the server's
+// view of it. The brokers of a cluster are configured alike, so one that would refuse itself will
+// be refused by the others.
 func Rehearse(ctx context.Context, client, server *tls.Config, addr string) (tls.ConnectionState, error) {
 	near, far := memconn.Pipe()
 	defer near.Close()
-	accepting, accepted := tls.Server(far, server), make(chan error, 1)
+	accepting := tls.Server(far, server)
+	accepted := make(chan error, 1)
 	go func() {
 		defer far.Close()
 		accepted <- guard.Call("a TLS callback", func() error { return accepting.HandshakeContext(ctx) })

@@ -3,8 +3,8 @@
 // by then another broker may have taken over its work.
 //
 // The server counts a session's timeout from when a renewal arrives. This package counts it from
-// when that renewal was sent, which is earlier. So the client gives the session up no later than
-// the server does.
+// when that renewal was sent, which is earlier. So with the same timeout, the client gives the
+// session up first.
 package lease
 
 import (

@@ -14,8 +14,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// Wrap returns a file system that does not panic. Nil selects the real one, which like
-// one that is wrapped already needs nothing added.
+// Wrap returns a file system that does not panic. Nil selects the real one. That, and a file system
+// that is already wrapped, are returned as they are.
 func Wrap(next vfs.FS) vfs.FS {
 	if _, wrapped := next.(disk); wrapped {
 		return next
@@ -86,7 +86,8 @@ func (l lock) Close() (err error) {
 	return l.next.Close()
 }
 
-// file has each optional method, and gives [errors.ErrUnsupported] where the user's has not.
+// file has every optional method of a file. Each returns [errors.ErrUnsupported] if the user's file
+// lacks it.
 type file struct{ next vfs.File }
 
 func (f file) ReadAt(p []byte, off int64) (_ int, err error) {
@@ -135,7 +136,8 @@ func (f file) SyscallConn() (_ syscall.RawConn, err error) {
 	return nil, errors.ErrUnsupported
 }
 
-// info holds the answers of a user's [fs.FileInfo], whose methods can return no error.
+// info is a copy of a user's [fs.FileInfo]. Its methods cannot return an error, so they are all
+// called at once, while a panic can still be reported.
 type info struct {
 	name     string
 	size     int64

@@ -51,7 +51,7 @@ type conn struct {
 	local, remote net.Addr
 }
 
-// guardConn must itself be guarded, since it asks for the addresses.
+// guardConn wraps a connection. It calls the user's address methods, so its caller must recover.
 func guardConn(inner net.Conn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
