@@ -61,7 +61,8 @@ func (c *checker) rebalance(g assignor.Group) (assignor.Plan, *violation) {
 		return plan, violationOf(Handover, plan, err)
 	}
 	g = Apply(g, plan)
-	if plan, f = c.assign(c.join(g)); f != nil {
+	plan, f = c.assign(c.join(g))
+	if f != nil {
 		return plan, f
 	}
 	err := checkValid(g, plan, false)

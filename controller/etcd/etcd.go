@@ -90,7 +90,8 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		return nil, fmt.Errorf("etcd: connect to %s: %w", strings.Join(cfg.Endpoints, ","), failure.annotate(err))
 	}
 	s.alive, s.stop = context.WithCancelCause(context.Background())
-	if _, err = s.client.Get(ctx, root+"/", clientv3.WithCountOnly()); err == nil {
+	_, err = s.client.Get(ctx, root+"/", clientv3.WithCountOnly())
+	if err == nil {
 		err = s.checkLogin(ctx, cfg)
 	}
 	if err != nil {
