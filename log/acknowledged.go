@@ -1,12 +1,15 @@
 package log
 
 import (
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
 
+	"github.com/brokerkit/brokerkit/log/internal/filecache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -18,17 +21,17 @@ import (
 const acknowledgedName = "log-acknowledged"
 
 type acknowledged struct {
-	// Cuts is the checkpoint's count. The rest is void once that has changed.
-	Cuts, Offset int64
+	// Truncations is the checkpoint's count. The rest is void once that has changed.
+	Truncations, Offset int64
 	// Lazy is set if the policy acknowledges batches as they are written.
 	Lazy bool
 }
 
-func (a acknowledged) plausible() bool { return a.Offset >= 0 }
+func (a acknowledged) Plausible() bool { return a.Offset >= 0 }
 
 // acknowledgedFile is the writer's side.
 type acknowledgedFile struct {
-	file cached[vfs.File]
+	file filecache.Entry[vfs.File]
 
 	mu     sync.Mutex
 	value  acknowledged
@@ -39,26 +42,25 @@ type acknowledgedFile struct {
 }
 
 func (l *Log) initAcknowledged() {
-	l.acknowledged.file.cache = l.pool.files
-	l.acknowledged.file.load = func() (vfs.File, error) {
-		return l.dir.fs.Open(l.dir.join(acknowledgedName), os.O_RDWR|os.O_CREATE)
-	}
+	l.acknowledged.file.Init(l.pool.files, func() (vfs.File, error) {
+		return l.dir.FS.Open(l.dir.Join(acknowledgedName), os.O_RDWR|os.O_CREATE)
+	})
 }
 
 // publishLoaded follows a load, which leaves the recovery point at the end of the log.
 func (l *Log) publishLoaded(end int64, exists bool) {
 	a := &l.acknowledged
-	cuts := l.checkpoint.get().Cuts
+	truncations := l.checkpoint.get().Truncations
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.value, a.exists, a.current = acknowledged{cuts, end, l.options().lazy()}, exists, false
+	a.value, a.exists, a.current = acknowledged{truncations, end, l.options().lazy()}, exists, false
 	if exists || a.value.Lazy {
 		l.writeAcknowledgedLocked()
 	}
 }
 
-// publishSynced follows each sync.
-func (l *Log) publishSynced(end int64) {
+// publishDurable follows each sync.
+func (l *Log) publishDurable(end int64) {
 	a := &l.acknowledged
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -81,10 +83,10 @@ func (l *Log) publishPolicy(lazy bool) {
 
 func (l *Log) writeAcknowledgedLocked() {
 	a := &l.acknowledged
-	f, err := a.file.acquire()
+	f, err := a.file.Acquire()
 	if err == nil {
 		_, err = f.WriteAt(a.value.appendFrame(a.buffer[:0]), 0)
-		a.file.release()
+		a.file.Release()
 	}
 	if !a.failing {
 		l.warn("could not note what is acknowledged: read-only openers will lag", err)
@@ -92,15 +94,16 @@ func (l *Log) writeAcknowledgedLocked() {
 	a.exists, a.current, a.failing = true, err == nil, err != nil
 }
 
-// appendFrame is [frame] without reflection, since it follows every sync.
+// appendFrame is [segment.EncodeFrame] without reflection, since it follows every sync.
 func (a acknowledged) appendFrame(data []byte) []byte {
+	be := binary.BigEndian
 	var lazy byte
 	if a.Lazy {
 		lazy = 1
 	}
-	data = be.AppendUint16(be.AppendUint16(data, format), 8+8+1)
-	data = append(be.AppendUint64(be.AppendUint64(data, uint64(a.Cuts)), uint64(a.Offset)), lazy)
-	return be.AppendUint32(data, checksum(data))
+	data = be.AppendUint16(be.AppendUint16(data, segment.Format), 8+8+1)
+	data = append(be.AppendUint64(be.AppendUint64(data, uint64(a.Truncations)), uint64(a.Offset)), lazy)
+	return be.AppendUint32(data, segment.Checksum(data))
 }
 
 // closeAcknowledged removes the file, if the recovery point says as much.
@@ -109,49 +112,49 @@ func (l *Log) closeAcknowledged() {
 	point := l.checkpoint.get()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.file.drop()
-	if a.exists && point.Synced.Offset >= a.value.Offset {
-		_ = l.dir.fs.Remove(l.dir.join(acknowledgedName)) // the next open takes it over
+	a.file.Drop()
+	if a.exists && point.RecoveryPoint.Offset >= a.value.Offset {
+		_ = l.dir.FS.Remove(l.dir.Join(acknowledgedName)) // the next open takes it over
 	}
 }
 
 // readAcknowledged returns the offset below which a live writer has acknowledged every
-// batch, which may be noBound. The batches must be read after it.
+// batch, which may be segment.NoBound. The batches must be read after it.
 func (d directory) readAcknowledged(point checkpoint) (int64, error) {
-	if point.Cutting {
-		return noBound, nil // the cut is the bound
+	if point.Truncating {
+		return segment.NoBound, nil // the cut is the bound
 	}
 	const tries = 4 // a read that meets a write may see half of it
 	for range tries {
-		data, err := d.readOptional(d.join(acknowledgedName))
+		data, err := d.ReadOptional(d.Join(acknowledgedName))
 		if err != nil && !errors.Is(err, fs.ErrPermission) { // which on Windows is a file being removed
 			return 0, err
 		}
-		a, ok, err := unframe[acknowledged](data)
+		a, ok, err := segment.DecodeFrame[acknowledged](data)
 		switch {
 		case err != nil:
 			return 0, err
 		case len(data) == 0:
 			return d.latestRecoveryPoint(point)
-		case ok && a.Cuts != point.Cuts:
-			return point.Synced.Offset, nil
+		case ok && a.Truncations != point.Truncations:
+			return point.RecoveryPoint.Offset, nil
 		case ok && a.Lazy:
-			return noBound, nil
+			return segment.NoBound, nil
 		case ok:
-			return max(a.Offset, point.Synced.Offset), nil
+			return max(a.Offset, point.RecoveryPoint.Offset), nil
 		}
 	}
-	return point.Synced.Offset, nil
+	return point.RecoveryPoint.Offset, nil
 }
 
 // latestRecoveryPoint reads the checkpoint again, since a writer that closes moves the
 // recovery point and then removes the file.
 func (d directory) latestRecoveryPoint(earlier checkpoint) (int64, error) {
 	point, found, err := d.readCheckpoint()
-	if !found || point.Cuts != earlier.Cuts {
+	if !found || point.Truncations != earlier.Truncations {
 		point = earlier
 	}
-	return point.Synced.Offset, err
+	return point.RecoveryPoint.Offset, err
 }
 
 // hasWriter reports whether the log of a read-only opener may be open for writing.
@@ -159,8 +162,8 @@ func (l *Log) hasWriter() (bool, error) {
 	if !l.ownsPool { // the pool has the lock, and opens no log twice
 		return false, nil
 	}
-	for _, name := range []string{l.dir.join(logLockName), filepath.Join(l.dir.path, "..", poolLockName)} {
-		if held, err := isLocked(l.dir.fs, name); held || err != nil {
+	for _, name := range []string{l.dir.Join(logLockName), filepath.Join(l.dir.Path, "..", poolLockName)} {
+		if held, err := isLocked(l.dir.FS, name); held || err != nil {
 			return held, err
 		}
 	}
@@ -187,19 +190,6 @@ func isLocked(disk vfs.FS, name string) (bool, error) {
 		return false, nil
 	}
 	return false, err
-}
-
-// Locked implements [vfs.LockProber].
-func (p *patientFS) Locked(name string) (held bool, err error) {
-	prober, ok := p.FS.(vfs.LockProber)
-	if !ok {
-		return false, errors.ErrUnsupported
-	}
-	err = p.retry(func() (err error) {
-		held, err = prober.Locked(name)
-		return err
-	})
-	return held, err
 }
 
 func (o *Options) lazy() bool { return o.SyncRecords != 1 }

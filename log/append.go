@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -35,21 +37,21 @@ func (l *Log) Append(recs ...Record) (first int64, err error) {
 	if len(recs) == 0 {
 		return l.EndOffset(), l.wrap(l.writable())
 	}
-	a := appendings.Get().(*appending)
-	defer a.release()
+	req := appendRequests.Get().(*appendRequest)
+	defer req.release()
 	encoding := record.BatchOptions{Codec: opts.Codec, DefaultTime: time.Now(), MaxDecompressedBytes: opts.MaxDecompressedBytes}
-	if a.batch, err = record.AppendBatch(a.batch, encoding, recs...); err != nil {
+	if req.batch, err = record.AppendBatch(req.batch, encoding, recs...); err != nil {
 		return -1, l.wrap(err)
 	}
-	if opts.SyncRecords == 1 && len(a.batch) <= maxGroupedBatch {
-		l.appendInGroup(a)
+	if opts.SyncRecords == 1 && len(req.batch) <= maxGroupedBatch {
+		l.appendInGroup(req)
 	} else {
-		l.commit(a)
+		l.commit(req)
 	}
-	if a.err != nil {
-		return -1, l.wrap(a.err)
+	if req.err != nil {
+		return -1, l.wrap(req.err)
 	}
-	return a.batch.BaseOffset(), nil
+	return req.batch.BaseOffset(), nil
 }
 
 // Appended describes the batch that [Log.AppendAsLeader] wrote, or found written.
@@ -87,24 +89,24 @@ func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error)
 		return Appended{}, l.wrap(err)
 	}
 	l.mu.Lock()
-	original, repeats, err := l.producers.check(batch)
-	if last := l.epochs.last(); epoch < last {
+	original, duplicate, err := l.producers.Check(batch)
+	if last := l.epochs.Last(); epoch < last {
 		err = fmt.Errorf("leader epoch %d is below the log's last, %d: %w", epoch, last, fs.ErrInvalid)
 	}
-	if refusal := l.writableLocked(); refusal != nil {
-		err = refusal
+	if unwritable := l.writableLocked(); unwritable != nil {
+		err = unwritable
 	}
 	l.mu.Unlock()
-	if err == nil && !repeats {
-		var owed *round
-		owed, err = l.stampAndWrite(batch, epoch)
-		l.startSync(owed)
-		original = produced(batch)
+	if err == nil && !duplicate {
+		var pending *pendingSync
+		pending, err = l.assignOffsetsAndWrite(batch, epoch)
+		l.startSync(pending)
+		original = producerstate.BatchOf(batch)
 	}
 	if err != nil {
 		return Appended{}, l.wrap(err)
 	}
-	return Appended{original.lastOffset - int64(original.offsetDelta), original.lastOffset, record.Time(original.timestamp), repeats}, nil
+	return Appended{original.LastOffset - int64(original.OffsetDelta), original.LastOffset, record.Time(original.Timestamp), duplicate}, nil
 }
 
 // AppendAsFollower writes batches from a leader's log as they are. Their offsets
@@ -117,7 +119,7 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.mu.Lock()
-	next, epoch, err := l.active().Next, l.epochs.last(), l.writableLocked()
+	next, epoch, err := l.active().Next, l.epochs.Last(), l.writableLocked()
 	empty := l.start == next && l.active().Size == 0
 	l.mu.Unlock()
 	if err != nil {
@@ -140,13 +142,13 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 		}
 		next, epoch, empty = b.LastOffset()+1, b.LeaderEpoch(), false
 	}
-	owed, err := l.write(batches)
-	l.startSync(owed)
+	pending, err := l.write(batches)
+	l.startSync(pending)
 	return l.wrap(err)
 }
 
-// stampAndWrite gives a batch its place at the end of the log, and writes it.
-func (l *Log) stampAndWrite(batch record.Batch, epoch int32) (owed *round, err error) {
+// assignOffsetsAndWrite gives a batch its place at the end of the log, and writes it.
+func (l *Log) assignOffsetsAndWrite(batch record.Batch, epoch int32) (pending *pendingSync, err error) {
 	end := l.EndOffset()
 	if !hasOffsets(end, batch) {
 		return nil, errNoOffsets(end)
@@ -170,11 +172,11 @@ func hasOffsets(from int64, batch record.Batch) bool {
 
 // write appends sound batches, rolling as need be. If the sync policy now calls for
 // a sync it returns that, and the caller sees that it starts. Writing must be held.
-func (l *Log) write(batches []byte) (owed *round, err error) {
+func (l *Log) write(batches []byte) (pending *pendingSync, err error) {
 	for len(batches) > 0 && err == nil {
 		l.mu.Lock()
 		active, end := l.active(), l.active().Next
-		n := active.room(batches, l.options())
+		n := active.fittingBytes(batches, l.options())
 		dirty := l.reuseDirtyLocked(active, n > 0)
 		err = l.writableLocked()
 		l.mu.Unlock()
@@ -183,27 +185,27 @@ func (l *Log) write(batches []byte) (owed *round, err error) {
 		case err != nil:
 			l.releaseDirty(dirty)
 		case n > 0:
-			var r *round
-			overwrites := l.padded > 0 && !l.fragment
-			if r, err = l.writeTo(active, dirty, batches[:n]); r != nil {
-				owed = r
+			var r *pendingSync
+			overwrites := l.paddedTo > 0 && !l.hasPartialWrite
+			if r, err = l.writeToSegment(active, dirty, batches[:n]); r != nil {
+				pending = r
 			} else if err != nil && overwrites {
-				err = cmp.Or(l.disown(err), err)
+				err = cmp.Or(l.rollBackFailedWrite(err), err)
 			}
 			batches = batches[n:]
-		case first.LastOffset()-end > maxRelative:
+		case first.LastOffset()-end > segment.MaxRelativeOffset:
 			// Recovery takes a segment that leaves a gap for the sign of a lost one,
 			// unless it lies below the recovery point.
-			err = l.cut(first.BaseOffset(), false)
+			err = l.commitTruncation(first.BaseOffset(), false)
 		default:
 			err = l.roll()
 		}
 	}
-	return owed, err
+	return pending, err
 }
 
-// room returns the length of the leading batches that belong in the segment.
-func (s *segment) room(batches []byte, opts *Options) (n int) {
+// fittingBytes returns the length of the leading batches that belong in the segment.
+func (s *logSegment) fittingBytes(batches []byte, opts *Options) (n int) {
 	firstTime := s.FirstTime
 	for n < len(batches) {
 		b := record.Batch(batches[n:])
@@ -211,7 +213,7 @@ func (s *segment) room(batches []byte, opts *Options) (n int) {
 		if firstTime == record.NoTimestamp {
 			firstTime = b.MaxTimestamp()
 		}
-		if b.LastOffset()-s.base > maxRelative ||
+		if b.LastOffset()-s.Base > segment.MaxRelativeOffset ||
 			size > 0 && (size+int64(b.Size()) > opts.SegmentBytes || s.tooOld(firstTime, b.MaxTimestamp(), opts.SegmentAge)) {
 			break
 		}
@@ -222,7 +224,7 @@ func (s *segment) room(batches []byte, opts *Options) (n int) {
 
 // tooOld compares records with each other and not with the clock, so that loading
 // old ones does not roll at every append.
-func (s *segment) tooOld(first, latest int64, limit time.Duration) bool {
+func (s *logSegment) tooOld(first, latest int64, limit time.Duration) bool {
 	switch {
 	case limit == 0:
 		return false
@@ -232,19 +234,19 @@ func (s *segment) tooOld(first, latest int64, limit time.Duration) bool {
 	return latest-first > limit.Milliseconds()
 }
 
-// writeTo writes batches that fit the active segment, and then lets others see them.
-func (l *Log) writeTo(active *segment, dirty *dirtyFile, batches []byte) (owed *round, err error) {
+// writeToSegment writes batches that fit the active segment, and then lets others see them.
+func (l *Log) writeToSegment(active *logSegment, dirty *dirtyFile, batches []byte) (pending *pendingSync, err error) {
 	if dirty == nil {
 		if dirty, err = l.pool.openDirty(active); err != nil {
 			return nil, err
 		}
 	}
-	if err = l.trim(dirty); err == nil && len(batches) > 0 {
+	if err = l.removePartialWrite(dirty); err == nil && len(batches) > 0 {
 		if _, err = dirty.file.WriteAt(batches, active.Size); err != nil {
-			l.fragment = true
-			err = errors.Join(err, l.trim(dirty))
+			l.hasPartialWrite = true
+			err = errors.Join(err, l.removePartialWrite(dirty))
 		} else {
-			l.reserve(dirty, int64(len(batches)))
+			l.preallocate(dirty, int64(len(batches)))
 			l.pad(dirty, int64(len(batches)))
 		}
 	}
@@ -256,38 +258,38 @@ func (l *Log) writeTo(active *segment, dirty *dirtyFile, batches []byte) (owed *
 	} else {
 		l.dirty = append(l.dirty, dirty)
 	}
-	if l.failure != nil || l.pool.starved.Load() > 0 {
+	if l.failure != nil || l.pool.tokenWaiters.Load() > 0 {
 		l.scheduleSyncLocked()
 	}
 	if err != nil || l.failure != nil {
 		return nil, errors.Join(l.failure, err)
 	}
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
-		l.noteLocked(rest)
+		l.addBatchLocked(rest)
 	}
-	l.verified.add(time.Now(), active, active.Size-int64(len(batches)), active.end())
-	active.unsaved = true
+	l.verified.add(time.Now(), active, active.Size-int64(len(batches)), active.End())
+	active.indexUnsaved = true
 	return l.applyPolicyLocked(), nil
 }
 
-// noteLocked takes the header of a batch that is now at the end of the active segment.
-func (l *Log) noteLocked(h record.Batch) {
-	l.active().add(h, l.options().IndexIntervalBytes)
+// addBatchLocked takes the header of a batch that is now at the end of the active segment.
+func (l *Log) addBatchLocked(h record.Batch) {
+	l.active().Add(h, l.options().IndexIntervalBytes)
 	l.size += int64(h.Size())
-	l.epochs.note(h.LeaderEpoch(), max(h.BaseOffset(), l.start))
+	l.epochs.Assign(h.LeaderEpoch(), max(h.BaseOffset(), l.start))
 	if h.ProducerID() >= 0 {
-		l.noteProducerLocked(h)
+		l.updateProducerLocked(h)
 	}
 }
 
-// trim removes what a failed write left, which recovery would otherwise stop at. Any
+// removePartialWrite removes what a failed write left, which recovery would otherwise stop at. Any
 // padding or reservation goes with it.
-func (l *Log) trim(dirty *dirtyFile) error {
-	if !l.fragment {
+func (l *Log) removePartialWrite(dirty *dirtyFile) error {
+	if !l.hasPartialWrite {
 		return nil
 	}
 	err := dirty.file.Truncate(dirty.segment.Size)
-	l.fragment, l.padded, l.reserved = err != nil, 0, 0
+	l.hasPartialWrite, l.paddedTo, l.preallocatedTo = err != nil, 0, 0
 	return err
 }
 
@@ -297,8 +299,8 @@ func (l *Log) trimActive() error {
 	l.mu.Lock()
 	active, err := l.active(), l.writableLocked()
 	l.mu.Unlock()
-	if l.fragment = l.fragment || l.padded > 0 || l.reserved > 0; err == nil && l.fragment {
-		_, err = l.writeTo(active, nil, nil)
+	if l.hasPartialWrite = l.hasPartialWrite || l.paddedTo > 0 || l.preallocatedTo > 0; err == nil && l.hasPartialWrite {
+		_, err = l.writeToSegment(active, nil, nil)
 	}
 	return err
 }
@@ -315,7 +317,7 @@ func (l *Log) Roll() error {
 // and its indexes are saved in the background. Writing must be held.
 func (l *Log) roll() error {
 	l.mu.Lock()
-	old, end, err := l.active(), l.active().end(), l.writableLocked()
+	old, end, err := l.active(), l.active().End(), l.writableLocked()
 	l.mu.Unlock()
 	if err != nil || end.Position == 0 {
 		return err
@@ -327,15 +329,15 @@ func (l *Log) roll() error {
 	if err := l.checkpoint.ensureDurable(); err != nil {
 		return err
 	}
-	next := l.newSegment(newOutline(end.Offset))
-	if err := l.dir.create(next.name); err != nil {
+	next := l.newSegment(segment.NewMeta(end.Offset))
+	if err := l.dir.Create(next.name); err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.verified.forget(old)
-	old.unsaved, next.unsaved = true, true
-	l.segments, l.unsavedState, l.newNames = append(l.segments, next), l.stateLocked(), true
+	old.indexUnsaved, next.indexUnsaved = true, true
+	l.segments, l.unsavedState, l.unsyncedNames = append(l.segments, next), l.stateLocked(), true
 	l.scheduleSyncLocked()
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -24,7 +25,7 @@ import (
 func (l *Log) Backup(ctx context.Context, dir string) (Span, error) {
 	span, err := l.backUp(ctx, dir)
 	if err != nil {
-		return Span{}, l.wrap(fmt.Errorf("back up to %q: %w", dir, l.examined(err)))
+		return Span{}, l.wrap(fmt.Errorf("back up to %q: %w", dir, l.withDamageLocated(err)))
 	}
 	return span, nil
 }
@@ -33,48 +34,48 @@ func (l *Log) backUp(ctx context.Context, dir string) (Span, error) {
 	if dir == "" {
 		return Span{}, fs.ErrInvalid
 	}
-	disk, dir := l.dir.fs, filepath.Clean(dir)
+	disk, dir := l.dir.FS, filepath.Clean(dir)
 	if _, err := disk.Stat(dir); err == nil {
 		return Span{}, fs.ErrExist
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return Span{}, err
 	}
-	m, err := l.capture()
+	m, err := l.pinSnapshot()
 	if err != nil {
 		return Span{}, err
 	}
 	defer m.close()
 
-	partial := directory{disk, dir + "." + rand.Text()[:8] + ".partial"}
+	partial := newDirectory(disk, dir+"."+rand.Text()[:8]+".partial")
 	err = m.writeTo(ctx, partial)
-	if cut := m.checkUncut(); cut != nil {
-		err = cut // which explains a segment that ended early, too
+	if truncated := m.checkNotTruncated(); truncated != nil {
+		err = truncated // which explains a segment that ended early, too
 	}
 	if err == nil {
-		err = disk.Rename(partial.path, dir)
+		err = disk.Rename(partial.Path, dir)
 	}
 	if err != nil {
-		return Span{}, errors.Join(err, vfs.RemoveAll(disk, partial.path))
+		return Span{}, errors.Join(err, vfs.RemoveAll(disk, partial.Path))
 	}
-	return Span{m.point.Start, m.point.Synced.Offset}, disk.SyncDir(filepath.Dir(dir))
+	return Span{m.point.Start, m.point.RecoveryPoint.Offset}, disk.SyncDir(filepath.Dir(dir))
 }
 
-// moment is all that a log held at one time. Its segments are pinned.
-type moment struct {
+// pinnedSnapshot is all that a log held at one time. Its segments are pinned.
+type pinnedSnapshot struct {
 	log       *Log
-	segments  []view
+	segments  []segmentView
 	point     checkpoint
-	state     *state
+	state     *encodedState
 	bookmarks map[string]savedBookmark
-	seen      *upset
+	seen      *invalidation
 }
 
-func (l *Log) capture() (*moment, error) {
+func (l *Log) pinSnapshot() (*pinnedSnapshot, error) {
 	if err := l.refresh(); err != nil {
 		return nil, err
 	}
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	bookmarks, err := l.savedBookmarks()
 	if err != nil {
 		return nil, err
@@ -84,10 +85,10 @@ func (l *Log) capture() (*moment, error) {
 		return nil, err
 	}
 	defer l.mu.Unlock()
-	m := &moment{log: l, state: l.stateLocked(), bookmarks: bookmarks, seen: l.latest.Load()}
+	m := &pinnedSnapshot{log: l, state: l.stateLocked(), bookmarks: bookmarks, seen: l.lastInvalidation.Load()}
 	m.point = checkpoint{
-		Start: l.start, Synced: l.active().end(), EpochsSum: checksum(m.state.epochs),
-		Compacted: min(point.Compacted, l.active().Next), Horizon: point.Horizon,
+		Start: l.start, RecoveryPoint: l.active().End(), EpochsSum: segment.Checksum(m.state.epochs),
+		Compacted: min(point.Compacted, l.active().Next), DeleteHorizon: point.DeleteHorizon,
 	}
 	for i := range l.segments {
 		m.segments = append(m.segments, l.pinLocked(i))
@@ -95,30 +96,30 @@ func (l *Log) capture() (*moment, error) {
 	return m, nil
 }
 
-func (m *moment) close() {
+func (m *pinnedSnapshot) close() {
 	for i := range m.segments {
 		m.segments[i].close()
 	}
 }
 
-func (m *moment) checkUncut() error {
+func (m *pinnedSnapshot) checkNotTruncated() error {
 	if err := m.log.refresh(); err != nil {
 		return err
 	}
-	if _, cutAt := m.seen.since(); cutAt < m.point.Synced.Offset {
-		return fmt.Errorf("%w: at offset %d, and the backup was to reach %d", ErrTruncated, cutAt, m.point.Synced.Offset)
+	if _, truncatedAt := m.seen.since(); truncatedAt < m.point.RecoveryPoint.Offset {
+		return fmt.Errorf("%w: at offset %d, and the backup was to reach %d", ErrTruncated, truncatedAt, m.point.RecoveryPoint.Offset)
 	}
 	return nil
 }
 
-func (m *moment) writeTo(ctx context.Context, to directory) error {
+func (m *pinnedSnapshot) writeTo(ctx context.Context, to directory) error {
 	if !m.log.readOnly {
 		// Otherwise a crash could leave the log with other records at the copy's offsets.
-		if err := m.log.syncNow(); err != nil {
+		if err := m.log.syncSegments(); err != nil {
 			return err
 		}
 	}
-	if err := vfs.MkdirAll(to.fs, to.path); err != nil {
+	if err := vfs.MkdirAll(to.FS, to.Path); err != nil {
 		return err
 	}
 	for i := range m.segments {
@@ -137,23 +138,23 @@ func (m *moment) writeTo(ctx context.Context, to directory) error {
 		}
 	}
 	return errors.Join(
-		to.overwrite(to.join(epochsName), m.state.epochs, true),
-		to.overwrite(to.file(m.state.offset, extSnapshot), m.state.snapshot, true),
-		to.overwrite(to.join(checkpointName), twice(m.point), true),
-		to.sync(), ctx.Err(),
+		to.Overwrite(to.Join(epochsName), m.state.epochs, true),
+		to.Overwrite(to.File(m.state.offset, segment.ExtSnapshot), m.state.snapshot, true),
+		to.Overwrite(to.Join(checkpointName), segment.EncodeFrameTwice(m.point), true),
+		to.Sync(), ctx.Err(),
 	)
 }
 
 // copyTo writes the segment and its indexes in another directory.
-func (v *view) copyTo(ctx context.Context, to directory, successor int64) (err error) {
-	f, err := to.fs.Open(to.file(v.base, extLog), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+func (v *segmentView) copyTo(ctx context.Context, to directory, successor int64) (err error) {
+	f, err := to.FS.Open(to.File(v.Base, segment.ExtLog), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	out := replacement{outline: newOutline(v.base), dir: to, file: f, interval: v.log.options().IndexIntervalBytes}
-	scan := v.scanner(entry{}, scanWindow)
-	err = scan.each(func(b record.Batch) error {
+	out := replacement{Meta: segment.NewMeta(v.Base), dir: to, file: f, interval: v.log.options().IndexIntervalBytes}
+	scan := v.scanner(segment.IndexEntry{}, segment.ScanWindow)
+	err = scan.Each(func(b record.Batch) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -163,7 +164,7 @@ func (v *view) copyTo(ctx context.Context, to directory, successor int64) (err e
 		err = out.sync()
 	}
 	if err == nil {
-		_, err = to.saveIndex(out.outline, successor)
+		_, err = to.SaveIndex(out.Meta, successor)
 	}
 	return err
 }

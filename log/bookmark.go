@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 )
 
 // BookmarkOptions configures a [Bookmark]. The zero value loses no record.
@@ -27,8 +29,8 @@ type Bookmark struct {
 
 	// Log.mu guards the rest, and filing is held too to change saved.
 	saved savedBookmark
-	// cutAt is the lowest truncation since the reader last asked for the offset, or noBound.
-	cutAt int64
+	// truncatedAt is the lowest truncation since the reader last asked for the offset, or segment.NoBound.
+	truncatedAt int64
 }
 
 // Bookmark returns the bookmark of that name, and durably gives it these options. A new
@@ -38,15 +40,15 @@ func (l *Log) Bookmark(name string, opts BookmarkOptions) (*Bookmark, error) {
 	if !validBookmarkName(name) {
 		return nil, l.wrap(fmt.Errorf("a bookmark's name is 1 to %d of a-z, 0-9, '-' and '_', and %q is not: %w", maxBookmarkName, name, fs.ErrInvalid))
 	}
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	l.mu.Lock()
 	b, start, err := l.bookmarks[name], l.start, l.writableLocked()
 	l.mu.Unlock()
 	switch {
 	case err != nil:
 	case b == nil:
-		b = &Bookmark{log: l, name: name, saved: savedBookmark{start, opts.Loose}, cutAt: noBound}
+		b = &Bookmark{log: l, name: name, saved: savedBookmark{start, opts.Loose}, truncatedAt: segment.NoBound}
 		err = b.create()
 	case b.saved.Loose != opts.Loose:
 		err = b.save(savedBookmark{b.saved.Offset, opts.Loose})
@@ -63,8 +65,8 @@ func (l *Log) Bookmarks() (map[string]int64, error) {
 	if err := l.refresh(); err != nil {
 		return nil, l.wrap(err)
 	}
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	saved, err := l.savedBookmarks()
 	if err != nil {
 		return nil, l.wrap(err)
@@ -82,7 +84,7 @@ func (l *Log) Bookmarks() (map[string]int64, error) {
 func (b *Bookmark) Offset() int64 {
 	b.log.mu.Lock()
 	defer b.log.mu.Unlock()
-	b.cutAt = noBound
+	b.truncatedAt = segment.NoBound
 	return b.saved.Offset
 }
 
@@ -96,8 +98,8 @@ func (b *Bookmark) Move(offset int64) error {
 	return b.change(func() error {
 		b.log.mu.Lock()
 		err := b.log.checkRange(offset)
-		if offset > b.cutAt {
-			err = fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, b.cutAt, offset)
+		if offset > b.truncatedAt {
+			err = fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, b.truncatedAt, offset)
 		}
 		b.log.mu.Unlock()
 		if err != nil {
@@ -125,8 +127,8 @@ func (b *Bookmark) Delete() error {
 // change runs with filing held, which keeps cuts and deletions out.
 func (b *Bookmark) change(run func() error) error {
 	l := b.log
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	l.mu.Lock()
 	err := l.writableLocked()
 	if err == nil && l.bookmarks[b.name] != b {
@@ -145,7 +147,7 @@ func (b *Bookmark) change(run func() error) error {
 func (b *Bookmark) create() error {
 	l := b.log
 	// Until the log has records, its directory's own name may not be durable.
-	if err := l.dir.fs.SyncDir(filepath.Dir(l.dir.path)); err != nil {
+	if err := l.dir.FS.SyncDir(filepath.Dir(l.dir.Path)); err != nil {
 		return err
 	}
 	if err := b.createFile(); err != nil {
@@ -167,10 +169,10 @@ func (b *Bookmark) save(next savedBookmark) error {
 	return nil
 }
 
-// heldFromLocked returns the first offset that a bookmark holds, or noBound if none
+// heldFromLocked returns the first offset that a bookmark holds, or segment.NoBound if none
 // holds any.
 func (l *Log) heldFromLocked() int64 {
-	held := int64(noBound)
+	held := int64(segment.NoBound)
 	for _, b := range l.bookmarks {
 		if !b.saved.Loose {
 			held = min(held, max(b.saved.Offset, l.start))

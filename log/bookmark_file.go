@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -22,7 +23,7 @@ type savedBookmark struct {
 	Loose  bool
 }
 
-func (b savedBookmark) plausible() bool { return b.Offset >= 0 }
+func (b savedBookmark) Plausible() bool { return b.Offset >= 0 }
 
 // validBookmarkName allows no capitals, which some file systems do not tell apart, and
 // no dots, so that no name looks like another kind of file.
@@ -30,23 +31,23 @@ func validBookmarkName(name string) bool {
 	return name != "" && len(name) <= maxBookmarkName && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_") == ""
 }
 
-func (d directory) bookmarkFile(name string) string { return d.join(bookmarkPrefix + name) }
+func (d directory) bookmarkFile(name string) string { return d.Join(bookmarkPrefix + name) }
 
 // writeBookmark syncs the file, and not its name.
 func (d directory) writeBookmark(name string, saved savedBookmark) error {
-	return d.overwrite(d.bookmarkFile(name), twice(saved), true)
+	return d.Overwrite(d.bookmarkFile(name), segment.EncodeFrameTwice(saved), true)
 }
 
 func (b *Bookmark) createFile() error {
-	return vfs.ReplaceFile(b.log.dir.fs, b.log.dir.bookmarkFile(b.name), twice(b.saved))
+	return vfs.ReplaceFile(b.log.dir.FS, b.log.dir.bookmarkFile(b.name), segment.EncodeFrameTwice(b.saved))
 }
 
 func (b *Bookmark) removeFile() error {
 	d := b.log.dir
-	if err := d.fs.Remove(d.bookmarkFile(b.name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := d.FS.Remove(d.bookmarkFile(b.name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return d.sync()
+	return d.Sync()
 }
 
 // readBookmarks reads those among a directory's names. One that is damaged is put at
@@ -58,13 +59,13 @@ func (d directory) readBookmarks(names []string, start int64) (all map[string]sa
 		if !ok || !validBookmarkName(name) {
 			continue
 		}
-		data, err := vfs.ReadFile(d.fs, d.join(file))
+		data, err := vfs.ReadFile(d.FS, d.Join(file))
 		if errors.Is(err, fs.ErrNotExist) { // a writer elsewhere has deleted it
 			continue
 		} else if err != nil {
 			return nil, 0, err
 		}
-		if all[name], ok, err = unframeEither[savedBookmark](data); err != nil {
+		if all[name], ok, err = segment.DecodeEitherFrame[savedBookmark](data); err != nil {
 			return nil, 0, err
 		} else if !ok {
 			all[name] = savedBookmark{Offset: start}
@@ -74,13 +75,13 @@ func (d directory) readBookmarks(names []string, start int64) (all map[string]sa
 	return all, damaged, nil
 }
 
-// settleBookmarks pulls bookmarks back to the end of the log, before anything can be
+// recoverBookmarks pulls bookmarks back to the end of the log, before anything can be
 // appended. It writes even those that look right: an earlier process may have pulled
 // one back and died before that was on disk.
-func (ld *loader) settleBookmarks() error {
+func (ld *loader) recoverBookmarks() error {
 	for _, file := range ld.names {
 		if strings.HasPrefix(file, bookmarkPrefix) && strings.HasSuffix(file, vfs.TempSuffix) {
-			if err := ld.dir.fs.Remove(ld.dir.join(file)); err != nil {
+			if err := ld.dir.FS.Remove(ld.dir.Join(file)); err != nil {
 				return err
 			}
 		}
@@ -99,7 +100,7 @@ func (ld *loader) settleBookmarks() error {
 			return err
 		}
 	}
-	return ld.dir.sync()
+	return ld.dir.Sync()
 }
 
 // adoptBookmarksLocked takes what a loader found, before the log takes its contents.
@@ -110,9 +111,9 @@ func (l *Log) adoptBookmarksLocked(ld *loader) {
 	for name, saved := range ld.bookmarks {
 		b := earlier[name]
 		if b == nil {
-			b = &Bookmark{log: l, name: name, cutAt: noBound}
+			b = &Bookmark{log: l, name: name, truncatedAt: segment.NoBound}
 		} else if end < l.active().Next {
-			b.cutAt = min(b.cutAt, end)
+			b.truncatedAt = min(b.truncatedAt, end)
 		}
 		b.saved, l.bookmarks[name] = saved, b
 	}
@@ -131,7 +132,7 @@ func (l *Log) savedBookmarks() (map[string]savedBookmark, error) {
 	if !l.readOnly {
 		return all, nil
 	}
-	names, err := l.dir.fs.List(l.dir.path)
+	names, err := l.dir.FS.List(l.dir.Path)
 	if err != nil {
 		return nil, err
 	}

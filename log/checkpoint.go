@@ -2,37 +2,26 @@ package log
 
 import (
 	"bytes"
+	"encoding/binary"
 	"sync"
+
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 )
-
-// mark is a place between two batches.
-type mark struct {
-	Base     int64 // of the segment
-	Position int64
-	Offset   int64 // of the next batch
-}
-
-// bytesSince returns how many bytes of m's segment lie between an earlier mark and m.
-func (m mark) bytesSince(earlier mark) int64 {
-	if earlier.Base != m.Base {
-		return m.Position
-	}
-	return m.Position - earlier.Position
-}
 
 // checkpoint is what a log knows that its segments do not say.
 type checkpoint struct {
 	Start int64
-	// Synced is the recovery point, a lower bound of what is on disk. Damage before
+	// RecoveryPoint is the recovery point, a lower bound of what is on disk. Damage before
 	// it is corruption, and damage after it a torn tail.
-	Synced mark
+	RecoveryPoint segment.OffsetPosition
 	// Compacted is the offset below which each key occurs once. Horizon, unless
 	// zero, is the first timestamp at which a tombstone there may be dropped.
-	Compacted, Horizon int64
+	Compacted, DeleteHorizon int64
 	// While Cutting is set, the log ends at CutAt whatever its files hold. Cuts
 	// counts the times that it has been set, for readers in other processes.
-	Cutting     bool
-	CutAt, Cuts int64
+	Truncating              bool
+	TruncateAt, Truncations int64
 	// EpochsSum is the checksum of the file of leader epochs, which has none itself.
 	EpochsSum uint32
 	// LastEpoch is zero if the frame ends before it, as one that an earlier release wrote does.
@@ -47,42 +36,46 @@ type lastEpoch struct {
 	From, To        int64
 }
 
-func (e epochs) lastBefore(end int64) lastEpoch {
-	n := e.upTo(end - 1)
+func lastEpochBefore(e epochcache.Table, end int64) lastEpoch {
+	n := e.CountUpTo(end - 1)
 	if n == 0 {
-		return lastEpoch{Previous: noEpoch, Epoch: noEpoch, To: end}
+		return lastEpoch{Previous: epochcache.NoEpoch, Epoch: epochcache.NoEpoch, To: end}
 	}
-	return lastEpoch{e[:n-1].last(), e[n-1].epoch, e[n-1].offset, end}
+	return lastEpoch{e[:n-1].Last(), e[n-1].Epoch, e[n-1].StartOffset, end}
 }
 
-func (c checkpoint) attestedEpochs() attested {
+func (c checkpoint) trustedEpochs() epochcache.Trusted {
 	last := c.LastEpoch
-	return attested{epochs{{last.Previous, 0}, {last.Epoch, last.From}}, Span{max(last.From-1, c.Start), last.To}}
+	table := epochcache.Table{{Epoch: last.Previous}, {Epoch: last.Epoch, StartOffset: last.From}}
+	return epochcache.Trusted{Table: table, From: max(last.From-1, c.Start), To: last.To}
 }
 
-func (c checkpoint) plausible() bool {
-	end := c.Synced.Offset
-	if c.Cutting {
-		end = c.CutAt
+func (c checkpoint) Plausible() bool {
+	end := c.RecoveryPoint.Offset
+	if c.Truncating {
+		end = c.TruncateAt
 	}
-	return min(c.Start, c.Synced.Base, c.Synced.Position, c.Compacted, c.CutAt) >= 0 &&
-		c.Start <= end && c.Synced.Base <= c.Synced.Offset && max(c.Synced.Offset, c.CutAt) < noBound
+	return min(c.Start, c.RecoveryPoint.Base, c.RecoveryPoint.Position, c.Compacted, c.TruncateAt) >= 0 &&
+		c.Start <= end && c.RecoveryPoint.Base <= c.RecoveryPoint.Offset && max(c.RecoveryPoint.Offset, c.TruncateAt) < segment.NoBound
 }
 
-func (c *checkpoint) beginCut(offset int64) {
-	c.Cutting, c.CutAt = true, offset
-	c.Cuts++
+// AddedBytes is the size of LastEpoch, which a frame from an earlier release lacks.
+func (checkpoint) AddedBytes() int { return binary.Size(lastEpoch{}) }
+
+func (c *checkpoint) beginTruncation(offset int64) {
+	c.Truncating, c.TruncateAt = true, offset
+	c.Truncations++
 	c.LastEpoch = lastEpoch{}
 	c.Compacted = min(c.Compacted, offset)
 }
 
 // readCheckpoint reports false if there is none, or both copies are damaged.
 func (d directory) readCheckpoint() (checkpoint, bool, error) {
-	data, err := d.readOptional(d.join(checkpointName))
+	data, err := d.ReadOptional(d.Join(checkpointName))
 	if err != nil {
 		return checkpoint{}, false, err
 	}
-	return unframeEither[checkpoint](data)
+	return segment.DecodeEitherFrame[checkpoint](data)
 }
 
 // checkpointFile is overwritten in place, within one sector, so that it changes
@@ -111,8 +104,8 @@ func (c *checkpointFile) adopt(value checkpoint) {
 	c.value = value
 }
 
-// forgetEpochs stops vouching for the file of epochs, so that the next save writes it.
-func (c *checkpointFile) forgetEpochs() {
+// invalidateEpochsSum stops vouching for the file of epochs, so that the next save writes it.
+func (c *checkpointFile) invalidateEpochsSum() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.value.EpochsSum = 0
@@ -132,9 +125,9 @@ func (c *checkpointFile) commit(change func(*checkpoint)) error {
 	return c.updateLocked(change, true)
 }
 
-// insist is commit for a change that stands even after an error, for ensureDurable to
+// commitOrRetryLater is commit for a change that stands even after an error, for ensureDurable to
 // try again.
-func (c *checkpointFile) insist(change func(*checkpoint)) error {
+func (c *checkpointFile) commitOrRetryLater(change func(*checkpoint)) error {
 	c.mu.Lock()
 	change(&c.value)
 	c.durable = false
@@ -152,12 +145,12 @@ func (c *checkpointFile) ensureDurable() error {
 	return c.updateLocked(func(*checkpoint) {}, true)
 }
 
-// mendCopies writes the file again if its copies differ, so that one flipped bit does not
+// repairCopies writes the file again if its copies differ, so that one flipped bit does not
 // wait for a second.
-func (c *checkpointFile) mendCopies() error {
+func (c *checkpointFile) repairCopies() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	data, err := c.dir.readOptional(c.dir.join(checkpointName))
+	data, err := c.dir.ReadOptional(c.dir.Join(checkpointName))
 	if err != nil || bytes.Equal(data[:len(data)/2], data[len(data)/2:]) {
 		return err
 	}
@@ -167,9 +160,9 @@ func (c *checkpointFile) mendCopies() error {
 func (c *checkpointFile) updateLocked(change func(*checkpoint), sync bool) error {
 	next := c.value
 	change(&next)
-	err := c.dir.overwrite(c.dir.join(checkpointName), twice(next), sync)
+	err := c.dir.Overwrite(c.dir.Join(checkpointName), segment.EncodeFrameTwice(next), sync)
 	if err == nil && sync && !c.durable {
-		err = c.dir.sync()
+		err = c.dir.Sync()
 	}
 	if c.durable = err == nil && (c.durable || sync); err == nil {
 		c.value = next

@@ -13,18 +13,18 @@ func (p *Pool) startCleaning() {
 	p.background.Go(func() {
 		p.cleanEvery(ctx, p.opts.RetentionInterval, func(l *Log) {
 			l.retentionDue.Store(true)
-			l.retainIfDue(ctx)
+			l.applyRetentionIfDue(ctx)
 		})
 	})
 	p.background.Go(func() {
 		p.cleanEvery(ctx, p.opts.CompactionInterval, func(l *Log) {
-			l.cleanUnlessBusy(ctx, func() {
+			l.runUnlessBusy(ctx, func() {
 				if err := l.compact(ctx, false); ctx.Err() == nil {
 					l.warn("could not compact a log", err)
 				}
 			})
 			// The two intervals keep step, so retention may find a compaction under way every time.
-			l.retainIfDue(ctx)
+			l.applyRetentionIfDue(ctx)
 		})
 	})
 }
@@ -38,26 +38,26 @@ func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, clean fun
 		case <-ctx.Done():
 			return
 		}
-		for _, l := range p.all() {
+		for _, l := range p.openLogs() {
 			clean(l)
 		}
 	}
 }
 
-// retainIfDue leaves retention due if the log is busy.
-func (l *Log) retainIfDue(ctx context.Context) {
+// applyRetentionIfDue leaves retention due if the log is busy.
+func (l *Log) applyRetentionIfDue(ctx context.Context) {
 	if l.retentionDue.Load() {
-		l.cleanUnlessBusy(ctx, func() {
+		l.runUnlessBusy(ctx, func() {
 			l.retentionDue.Store(false)
-			l.warn("could not apply retention", l.retain(time.Now()))
+			l.warn("could not apply retention", l.applyRetention(time.Now()))
 		})
 	}
 }
 
-func (l *Log) cleanUnlessBusy(ctx context.Context, clean func()) {
+func (l *Log) runUnlessBusy(ctx context.Context, clean func()) {
 	select {
 	case l.cleaning <- struct{}{}:
-		defer l.cleaning.give()
+		defer l.cleaning.Unlock()
 		if ctx.Err() == nil && l.writable() == nil {
 			clean()
 		}

@@ -21,8 +21,8 @@ func clean(t *testing.T, l *log.Log) {
 	require.NoError(t, l.Clean(t.Context()))
 }
 
-// pass lets time go by on synctest's clock, and the background finish.
-func pass(d time.Duration) {
+// compactionPass lets time go by on synctest's clock, and the background finish.
+func compactionPass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -31,7 +31,7 @@ func TestZeroOptionsDeleteNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := open(t, dir, log.Options{FS: vfs.NewMem()})
 		put(t, l, "a=1", "a=2", "a")
-		pass(8 * 24 * time.Hour)
+		compactionPass(8 * 24 * time.Hour)
 		clean(t, l)
 		require.Equal(t, "a=1 a=2 a", pairs(t, l))
 	})
@@ -61,14 +61,14 @@ func TestRetentionByAgeEmptiesAQuietLog(t *testing.T) {
 		untimed, err := record.AppendBatch(nil, record.BatchOptions{}, log.Record{Key: []byte("b")})
 		require.NoError(t, err)
 		require.NoError(t, l.Roll())
-		pass(30 * time.Minute)
+		compactionPass(30 * time.Minute)
 		_, err = l.AppendAsLeader(untimed, 0)
 		require.NoError(t, err)
-		pass(29 * time.Minute)
+		compactionPass(29 * time.Minute)
 		require.Equal(t, "a=1 b", pairs(t, l))
-		pass(3 * time.Minute)
+		compactionPass(3 * time.Minute)
 		require.Equal(t, "b", pairs(t, l), "a record with no time is as old as its file")
-		pass(30 * time.Minute)
+		compactionPass(30 * time.Minute)
 		requireFilled(t, reopen(t, l, opts), 2, 2)
 	})
 }
@@ -125,7 +125,7 @@ func TestCompactionKeepsTheLatestOfEachKeyAndRecordsWithNone(t *testing.T) {
 		put(t, l, "a=2", "=2")
 		require.NoError(t, l.Roll())
 		put(t, l, "b=2")
-		pass(15 * time.Second)
+		compactionPass(15 * time.Second)
 		require.Equal(t, "b=1 =x =y a=2 =2 b=2", pairs(t, l))
 		require.Equal(t, []int64{1, 3, 4, 5, 6, 7}, offsetsOf(readAll(t, l)))
 		require.Equal(t, []string{segmentFile(0, ".log"), segmentFile(7, ".log")}, filesWith(t, disk, ".log"))
@@ -142,10 +142,10 @@ func TestATombstoneOutlivesItsFirstCompactionAndThenGoesByItself(t *testing.T) {
 		require.NoError(t, err)
 		clean(t, l)
 		l = reopen(t, l, opts)
-		pass(59 * time.Minute)
+		compactionPass(59 * time.Minute)
 		require.Equal(t, "b=1 a", pairs(t, l))
 		require.Equal(t, old, readAll(t, l)[1].Time)
-		pass(2 * time.Minute)
+		compactionPass(2 * time.Minute)
 		require.Equal(t, "b=1", pairs(t, l))
 		require.Equal(t, []int64{0}, readRegions(t, l, 0, 3, 1))
 	})
@@ -157,14 +157,14 @@ func TestCompactionLags(t *testing.T) {
 		put(t, l, "a=1", "a=2")
 		clean(t, l)
 		require.Equal(t, "a=1 a=2", pairs(t, l))
-		pass(61 * time.Minute)
+		compactionPass(61 * time.Minute)
 		require.Equal(t, "a=2", pairs(t, l))
 
 		require.NoError(t, l.SetOptions(log.Options{Compact: true, MinDirtyRatio: 1, MaxCompactionLag: time.Hour}))
 		put(t, l, "a=3")
-		pass(59 * time.Minute)
+		compactionPass(59 * time.Minute)
 		require.Equal(t, "a=2 a=3", pairs(t, l))
-		pass(2 * time.Minute)
+		compactionPass(2 * time.Minute)
 		require.Equal(t, "a=3", pairs(t, l))
 	})
 }
@@ -291,19 +291,19 @@ func TestCloseWaitsForTheCleanersAndNothingFollowsIt(t *testing.T) {
 			l := open(t, dir, opts)
 			put(t, l, "a=1", "a=2")
 			require.NoError(t, l.Roll())
-			pass(5 * time.Second)
+			compactionPass(5 * time.Second)
 			disk.Intercept(func(vfs.Call) error {
 				<-gate
 				return nil
 			})
-			pass(3 * time.Minute)
+			compactionPass(3 * time.Minute)
 			go func() { closed <- l.Close() }()
 			synctest.Wait()
 			require.Empty(t, closed)
 			close(gate)
 			require.NoError(t, <-closed)
 			calls := disk.Calls()
-			pass(time.Hour)
+			compactionPass(time.Hour)
 			require.Equal(t, calls, disk.Calls())
 			require.Zero(t, open(t, dir, opts).Recovery())
 		})
@@ -317,9 +317,9 @@ func TestRetentionThatMeetsACompactionFollowsIt(t *testing.T) {
 		l := open(t, dir, log.Options{FS: disk, Compact: true, RetentionAge: 30 * time.Second})
 		put(t, l, "a=1", "a=2")
 		require.NoError(t, l.Roll())
-		pass(5 * time.Second)
+		compactionPass(5 * time.Second)
 		disk.Intercept(func(vfs.Call) error { <-gate; return nil })
-		pass(time.Minute)
+		compactionPass(time.Minute)
 		close(gate)
 		synctest.Wait()
 		require.Empty(t, pairs(t, l))

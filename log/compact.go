@@ -6,21 +6,23 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// errOvertaken ends work whose segments have been deleted or cut, so that it begins again.
-var errOvertaken = errors.New("the log changed meanwhile")
+// errLogChanged ends work whose segments have been deleted or cut, so that it begins again.
+var errLogChanged = errors.New("the log changed meanwhile")
 
-// pass is one round of compaction. It maps the keys of as much of the uncompacted log
+// compactionPass is one round of compaction. It maps the keys of as much of the uncompacted log
 // as memory allows, then rewrites every segment up to there, oldest first.
-type pass struct {
+type compactionPass struct {
 	log  *Log
 	ctx  context.Context
 	opts *Options
 	now  time.Time
-	// cuts is the checkpoint's count when the pass began.
-	cuts int64
+	// truncations is the checkpoint's count when the pass began.
+	truncations int64
 
 	keys *keyMap
 	// end is the offset up to which keys is complete.
@@ -29,7 +31,7 @@ type pass struct {
 	producerEnds []int64
 	// epochs names the batches whose headers stay because a leader epoch begins there.
 	// A replica that copies this log has nothing else to learn its epochs from.
-	epochs epochs
+	epochs epochcache.Table
 	// horizon is the earliest of any tombstone that was kept, or zero.
 	horizon int64
 }
@@ -46,20 +48,20 @@ func (l *Log) compact(ctx context.Context, force bool) error {
 				return err
 			}
 		}
-		l.filing.take() // in the middle of a cut, the count is new and the segments are old
+		l.filesMu.Lock() // in the middle of a cut, the count is new and the segments are old
 		point := l.checkpoint.get()
 		from, to, due := l.dirtyRange(point, opts, now)
-		l.filing.give()
+		l.filesMu.Unlock()
 		if !due && (!force || from >= to) {
 			return nil
 		}
-		p := &pass{log: l, ctx: ctx, opts: opts, now: now, cuts: point.Cuts}
+		p := &compactionPass{log: l, ctx: ctx, opts: opts, now: now, truncations: point.Truncations}
 		err := p.run(from, to)
-		if errors.Is(err, errOvertaken) || errors.Is(err, ErrOutOfRange) || err != nil && l.checkpoint.get().Cuts != p.cuts {
+		if errors.Is(err, errLogChanged) || errors.Is(err, ErrOutOfRange) || err != nil && l.checkpoint.get().Truncations != p.truncations {
 			continue
 		}
 		if err != nil || p.end == to {
-			return l.examined(err)
+			return l.withDamageLocated(err)
 		}
 		force = true
 	}
@@ -82,24 +84,24 @@ func (l *Log) dirtyRange(point checkpoint, opts *Options, now time.Time) (from, 
 		all, to = all+s.Size, s.limit
 	}
 	due = due || dirty > 0 && float64(dirty) >= opts.MinDirtyRatio*float64(all)
-	return from, to, to >= from && (due || point.Horizon != 0 && point.Horizon <= now.UnixMilli())
+	return from, to, to >= from && (due || point.DeleteHorizon != 0 && point.DeleteHorizon <= now.UnixMilli())
 }
 
-func (p *pass) run(from, to int64) error {
+func (p *compactionPass) run(from, to int64) error {
 	l := p.log
 	// The recovery point must not name a segment that is about to be replaced.
-	if err := p.whileUncut(func() error { return l.commitCheckpoint(func(*checkpoint) {}) }); err != nil {
+	if err := p.ifNotTruncated(func() error { return l.commitCheckpoint(func(*checkpoint) {}) }); err != nil {
 		return err
 	}
 	if err := p.mapKeys(from, to); err != nil {
 		return err
 	}
 	l.mu.Lock()
-	p.producerEnds, p.epochs = l.producers.recentOffsets(), slices.Clone(l.epochs)
+	p.producerEnds, p.epochs = l.producers.RecentOffsets(), slices.Clone(l.epochs)
 	l.mu.Unlock()
 
 	for at := l.StartOffset(); at < p.end; {
-		group, err := p.pinGroup(at)
+		group, err := p.pinMergeable(at)
 		if err != nil {
 			return err
 		}
@@ -112,26 +114,26 @@ func (p *pass) run(from, to int64) error {
 		}
 		at = group[len(group)-1].limit
 	}
-	return p.whileUncut(func() error {
-		return l.checkpoint.write(func(c *checkpoint) { c.Compacted, c.Horizon = p.end, p.horizon })
+	return p.ifNotTruncated(func() error {
+		return l.checkpoint.write(func(c *checkpoint) { c.Compacted, c.DeleteHorizon = p.end, p.horizon })
 	})
 }
 
-// whileUncut changes files, if no truncation has replaced what the pass has read.
-func (p *pass) whileUncut(change func() error) error {
-	p.log.filing.take()
-	defer p.log.filing.give()
+// ifNotTruncated changes files, if no truncation has replaced what the pass has read.
+func (p *compactionPass) ifNotTruncated(change func() error) error {
+	p.log.filesMu.Lock()
+	defer p.log.filesMu.Unlock()
 	if err := p.log.writable(); err != nil {
 		return err
 	}
-	if p.log.checkpoint.get().Cuts != p.cuts {
-		return errOvertaken
+	if p.log.checkpoint.get().Truncations != p.truncations {
+		return errLogChanged
 	}
 	return change()
 }
 
 // interrupted lets a long pass notice that it should stop.
-func (p *pass) interrupted() error {
+func (p *compactionPass) interrupted() error {
 	if err := p.ctx.Err(); err != nil {
 		return err
 	}
@@ -140,7 +142,7 @@ func (p *pass) interrupted() error {
 
 // mapKeys reads keys until the map is full. A transaction's records replace nothing,
 // since it may have been aborted.
-func (p *pass) mapKeys(from, to int64) error {
+func (p *compactionPass) mapKeys(from, to int64) error {
 	p.keys, p.end = newKeyMap(to-from, p.log.pool.opts.CompactionBufferBytes), to
 	c := p.log.newCursor(from, to)
 	defer c.release()
@@ -161,41 +163,41 @@ func (p *pass) mapKeys(from, to int64) error {
 	})
 }
 
-// pinGroup returns the segments from an offset on that will fit in one.
-func (p *pass) pinGroup(at int64) (group []view, err error) {
+// pinMergeable returns the segments from an offset on that will fit in one.
+func (p *compactionPass) pinMergeable(at int64) (group []segmentView, err error) {
 	l := p.log
 	if err := l.lockToRead(); err != nil {
 		return nil, err
 	}
 	defer l.mu.Unlock()
 	var size int64
-	for i := l.find(at); l.segments[i].base < min(p.end, l.synced.Base); i++ {
+	for i := l.find(at); l.segments[i].Base < min(p.end, l.segmentSynced.Base); i++ {
 		s := l.segments[i]
-		if size += s.Size; len(group) > 0 && (size > p.opts.SegmentBytes || s.Next-1-group[0].base > maxRelative) {
+		if size += s.Size; len(group) > 0 && (size > p.opts.SegmentBytes || s.Next-1-group[0].Base > segment.MaxRelativeOffset) {
 			break
 		}
 		group = append(group, l.pinLocked(i))
 	}
 	if len(group) == 0 {
-		return nil, errOvertaken
+		return nil, errLogChanged
 	}
 	return group, nil
 }
 
 // filter appends what remains of a batch to dst. With keepEmpty, its header remains.
-func (p *pass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]byte, error) {
+func (p *compactionPass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]byte, error) {
 	if b.Control() || b.BaseOffset() >= p.end {
 		return append(dst, b...), nil
 	}
 	opts := record.FilterOptions{MaxDecompressedBytes: p.opts.MaxDecompressedBytes}
 	_, carriesSequence := slices.BinarySearch(p.producerEnds, b.LastOffset())
-	beginsEpoch := p.epochs.upTo(b.LastOffset()) > p.epochs.upTo(b.BaseOffset()-1)
+	beginsEpoch := p.epochs.CountUpTo(b.LastOffset()) > p.epochs.CountUpTo(b.BaseOffset()-1)
 	opts.KeepEmpty = keepEmpty || carriesSequence || beginsEpoch
 
 	// A tombstone's time starts to run once all that it deletes is certain to go.
 	horizon, stamped := b.DeleteHorizon()
-	mortal := b.LastOffset() < p.end && !b.Transactional()
-	if mortal && !stamped {
+	canExpire := b.LastOffset() < p.end && !b.Transactional()
+	if canExpire && !stamped {
 		opts.DeleteHorizon = p.now.Add(p.opts.TombstoneRetention)
 		horizon = opts.DeleteHorizon.UnixMilli()
 	}
@@ -205,7 +207,7 @@ func (p *pass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]byte, error
 			return true
 		case p.keys.replaced(rec.Key, rec.Offset):
 			return false
-		case rec.Value != nil || !mortal:
+		case rec.Value != nil || !canExpire:
 			return true
 		case stamped && horizon <= p.now.UnixMilli():
 			return false

@@ -56,7 +56,7 @@ func TestAShortageOfDescriptorsThatLastsIsWaitedForOnce(t *testing.T) {
 		disk := vfs.NewMem()
 		l := open(t, dir, log.Options{FS: disk})
 		fill(t, l, 2)
-		pass(time.Minute)
+		compactionPass(time.Minute)
 		disk.Intercept(func(c vfs.Call) error {
 			if needsDescriptor(c) {
 				return syscall.ENFILE
@@ -76,7 +76,7 @@ func TestALaterShortageOfDescriptorsIsWaitedForAfresh(t *testing.T) {
 		disk := vfs.NewMem()
 		l := open(t, dir, log.Options{FS: disk})
 		fill(t, l, 2)
-		pass(time.Minute)
+		compactionPass(time.Minute)
 		lackFor := func(d time.Duration) {
 			until := time.Now().Add(d)
 			disk.Intercept(func(c vfs.Call) error {
@@ -88,7 +88,7 @@ func TestALaterShortageOfDescriptorsIsWaitedForAfresh(t *testing.T) {
 		}
 		lackFor(time.Minute)
 		require.ErrorIs(t, l.Roll(), syscall.EMFILE)
-		pass(time.Hour)
+		compactionPass(time.Hour)
 		lackFor(time.Second)
 		require.NoError(t, l.Roll())
 	})

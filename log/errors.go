@@ -5,6 +5,9 @@ import (
 	"fmt"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/log/internal/filecache"
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -13,7 +16,7 @@ import (
 // that makes no sense gives [io/fs.ErrInvalid].
 var (
 	// ErrClosed means that the log or its pool has been closed.
-	ErrClosed = errors.New("closed")
+	ErrClosed = filecache.ErrClosed
 	// ErrLocked means that another opener, in any process, has the directory.
 	ErrLocked = vfs.ErrLocked
 	// ErrReadOnly means that the log was opened with [Options.ReadOnly].
@@ -26,7 +29,7 @@ var (
 	// ErrFull comes as a [FullError].
 	ErrFull = errors.New("the log is full")
 	// ErrCorrupt comes as a [CorruptError].
-	ErrCorrupt = errors.New("corrupt log")
+	ErrCorrupt = segment.ErrCorrupt
 	// ErrCompactedDifferently means that [Log.Replace] refused a copy which could bring a
 	// deleted key back. Another replica's copy may do. Otherwise the log must be filled anew.
 	ErrCompactedDifferently = errors.New("the copy is compacted differently, and tombstones may have expired")
@@ -37,13 +40,13 @@ var (
 	ErrFormat = brokerkit.ErrFormat
 	// ErrOutOfOrderSequence means that a batch neither follows its producer's last
 	// one nor repeats one of the last five.
-	ErrOutOfOrderSequence = errors.New("out of order sequence number")
+	ErrOutOfOrderSequence = producerstate.ErrOutOfOrderSequence
 	// ErrTooManyProducers means that a leader has no room to remember a new producer, since
 	// all that it knows may yet retry. Nothing was written. The batch can be sent again
 	// later, and must be before that producer's next.
 	ErrTooManyProducers = errors.New("too many idempotent producers")
 	// ErrProducerEpoch means that the producer has since written in a later epoch.
-	ErrProducerEpoch = errors.New("producer epoch is out of date")
+	ErrProducerEpoch = producerstate.ErrProducerEpoch
 )
 
 // RangeError reports an offset outside the log. It matches [ErrOutOfRange].
@@ -110,6 +113,13 @@ func (e *CorruptError) Unwrap() error { return ErrCorrupt }
 func corrupt(file string, position int64, format string, args ...any) error {
 	return &CorruptError{File: file, Position: position, Reason: fmt.Sprintf(format, args...)}
 }
+
+func newCorruptError(c segment.Corruption) *CorruptError {
+	return &CorruptError{File: c.File, Position: c.Position, Reason: c.Reason, Offsets: Span(c.Offsets), GivenUp: c.GivenUp}
+}
+
+// scanError is the [segment.Scanner.NewError] of every scanner.
+func scanError(c segment.Corruption) error { return newCorruptError(c) }
 
 // wrap names a directory in an error, which may be nil.
 func wrap(dir string, err error) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -19,57 +20,49 @@ import (
 //     keeps is on disk. It cannot discard those batches: some may be acknowledged.
 
 // failSync makes the failure of a sync final. All before a mark was synced.
-func (l *Log) failSync(cause error, synced mark) error {
-	unnoted := l.checkpoint.insist(func(c *checkpoint) { c.beginCut(synced.Offset) })
+func (l *Log) failSync(cause error, synced segment.OffsetPosition) error {
+	recordErr := l.checkpoint.commitOrRetryLater(func(c *checkpoint) { c.beginTruncation(synced.Offset) })
 	l.mu.Lock()
 	l.syncFailed = true
 	l.mu.Unlock()
 	err := l.fail(cause)
-	l.discardUnnoted(unnoted)
+	l.discardIfUnrecorded(recordErr)
 	return err
 }
 
-// discardUnnoted takes the result of noting a failed sync in the checkpoint.
-func (l *Log) discardUnnoted(unnoted error) {
-	if unnoted == nil {
+// discardIfUnrecorded takes the result of noting a failed sync in the checkpoint.
+func (l *Log) discardIfUnrecorded(recordErr error) {
+	if recordErr == nil {
 		return
 	}
-	l.warn("could not note a failed sync", unnoted)
+	l.warn("could not note a failed sync", recordErr)
 	l.mu.Lock()
-	synced, failed := l.synced, l.syncFailed
+	synced, failed := l.segmentSynced, l.syncFailed
 	segments := l.segments[l.find(synced.Base):]
 	l.mu.Unlock()
 	if !failed {
 		return
 	}
 	for _, s := range segments {
-		f, err := s.file.acquire()
+		f, err := s.file.Acquire()
 		if err == nil {
-			err = f.Truncate(synced.positionIn(s.base))
-			s.file.release()
+			err = f.Truncate(synced.PositionIn(s.Base))
+			s.file.Release()
 		}
 		l.warn("could not discard what a failed sync was to cover", err)
 	}
 }
 
-// positionIn returns how much of a segment, which is m's or a later one, lies before m.
-func (m mark) positionIn(base int64) int64 {
-	if base == m.Base {
-		return m.Position
-	}
-	return 0
-}
-
 // syncRecovered makes a segment durable as recovery has read it.
-func (ld *loader) syncRecovered(s *segment) error {
-	f, err := s.file.acquire()
+func (ld *loader) syncRecovered(s *logSegment) error {
+	f, err := s.file.Acquire()
 	if err != nil {
 		return err
 	}
-	defer s.file.release()
-	if from, found := ld.maybeUnsynced[s.base]; found {
+	defer s.file.Release()
+	if from, found := ld.maybeUnsynced[s.Base]; found {
 		// A file system that copies on write may have no room, and the log must still open.
-		if err := rewrite(f, s, from); vfs.IsFull(err) {
+		if err := rewriteInPlace(f, s, from); vfs.IsFull(err) {
 			ld.log.warn("could not write a recovered tail again", err)
 		} else if err != nil {
 			return err
@@ -78,20 +71,20 @@ func (ld *loader) syncRecovered(s *segment) error {
 	return f.Sync()
 }
 
-// rewrite writes a segment's batches from a mark on over themselves. It verifies them once
+// rewriteInPlace writes a segment's batches from a mark on over themselves. It verifies them once
 // more, since the kernel may meanwhile have dropped pages that the disk never got.
-func rewrite(f vfs.File, s *segment, from mark) error {
-	scan := scanner{
-		file: f, name: s.name, window: scanWindow,
-		position: from.Position, size: s.Size, next: from.Offset, limit: s.Next, landing: from.Position == 0, mayBeTorn: true,
+func rewriteInPlace(f vfs.File, s *logSegment, from segment.OffsetPosition) error {
+	scan := segment.Scanner{
+		File: f, Name: s.name, NewError: scanError, Window: segment.ScanWindow,
+		Position: from.Position, Size: s.Size, Next: from.Offset, Limit: s.Next, AtFirstBatch: from.Position == 0, MayBeTorn: true,
 	}
 	var pending []byte
-	err := scan.each(func(b record.Batch) error {
+	err := scan.Each(func(b record.Batch) error {
 		pending = append(pending, b...)
-		if len(pending) < scanWindow && scan.position < s.Size {
+		if len(pending) < segment.ScanWindow && scan.Position < s.Size {
 			return nil
 		}
-		_, err := f.WriteAt(pending, scan.position-int64(len(pending)))
+		_, err := f.WriteAt(pending, scan.Position-int64(len(pending)))
 		pending = pending[:0]
 		return err
 	})

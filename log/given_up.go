@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -27,11 +29,11 @@ func parseGivenUp(name string) (offsets Span, ok bool) {
 
 // withFillers adds empty batches to those at some offsets, wherever they lack the last offset
 // or one at which a leader epoch begins. The table of epochs then stays as it was.
-func withFillers(batches []byte, offsets Span, table epochs, epochAt func(int64) int32) ([]byte, error) {
+func withFillers(batches []byte, offsets Span, table epochcache.Table, epochAt func(int64) int32) ([]byte, error) {
 	var needed []int64
 	for _, e := range table {
-		if offsets.From <= e.offset && e.offset < offsets.To-1 {
-			needed = append(needed, e.offset)
+		if offsets.From <= e.StartOffset && e.StartOffset < offsets.To-1 {
+			needed = append(needed, e.StartOffset)
 		}
 	}
 	var filled []byte
@@ -57,16 +59,16 @@ func withFillers(batches []byte, offsets Span, table epochs, epochAt func(int64)
 // epoch that is guessed unless theirs is known. The note is synced before the segment counts.
 func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
 	offsets := Span{max(out.Next, r.point.Start), to}
-	r.lose(out.Next, to)
-	if out.Next >= to || to-1-out.base > maxRelative {
+	r.addLost(out.Next, to)
+	if out.Next >= to || to-1-out.Base > segment.MaxRelativeOffset {
 		return nil
 	}
-	last := r.point.attestedEpochs()
-	fillers, err := withFillers(nil, Span{min(offsets.From, to-1), to}, slices.Concat(r.known.epochs, last.epochs), func(offset int64) int32 {
-		if r.known.covers(offset) {
-			guessed = r.known.at(offset)
-		} else if last.covers(offset) {
-			guessed = last.at(offset)
+	last := r.point.trustedEpochs()
+	fillers, err := withFillers(nil, Span{min(offsets.From, to-1), to}, slices.Concat(r.known.Table, last.Table), func(offset int64) int32 {
+		if r.known.Covers(offset) {
+			guessed = r.known.At(offset)
+		} else if last.Covers(offset) {
+			guessed = last.At(offset)
 		}
 		return guessed
 	})
@@ -81,7 +83,7 @@ func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
 	if offsets.From >= offsets.To {
 		return nil
 	}
-	return r.dir.create(r.dir.join(givenUpName(offsets)))
+	return r.dir.Create(r.dir.Join(givenUpName(offsets)))
 }
 
 // markGivenUp makes a hole of each range that a repair has noted, and removes the notes of
@@ -97,7 +99,7 @@ func (ld *loader) markGivenUp() error {
 		}
 		marked, err := ld.markFillers(offsets)
 		if err == nil && !marked {
-			err = ld.dir.removeFile(ld.dir.join(name))
+			err = ld.dir.RemoveFile(ld.dir.Join(name))
 		}
 		if err != nil {
 			return err
@@ -113,36 +115,36 @@ func (ld *loader) markFillers(offsets Span) (bool, error) {
 		return false, nil
 	}
 	s := ld.segments[ld.find(from)]
-	v := view{outline: s.outline, log: ld.log, segment: s, inMemory: s.inMemory}
-	scan, b, err := v.scanFrom(from, seekWindow, nil)
-	position := scan.position
+	v := segmentView{Meta: s.Meta, log: ld.log, segment: s, indexInMemory: s.indexInMemory}
+	scan, b, err := v.scanFrom(from, segment.SeekWindow, nil)
+	position := scan.Position
 	for b != nil && b.Size() == record.HeaderSize && b.LastOffset() < offsets.To {
 		last := b.LastOffset()
-		scan.skip(b)
+		scan.Skip(b)
 		if last == offsets.To-1 {
-			h := hole{position: position, end: scan.position, Span: offsets, reason: "a repair gave these records up", givenUp: true}
-			s.holes, ld.damaged = s.holes.with(h), true
+			h := segment.Hole{Position: position, EndPosition: scan.Position, Span: segment.Span(offsets), Reason: "a repair gave these records up", GivenUp: true}
+			s.Holes, ld.damaged = s.Holes.With(h), true
 			return true, nil
 		}
-		b, err = scan.header()
+		b, err = scan.Header()
 	}
 	// Damage there stops readers by itself, and the note stays.
-	return errors.Is(err, ErrCorrupt), unlessCorrupt(err)
+	return errors.Is(err, ErrCorrupt), segment.UnlessCorrupt(err)
 }
 
-// settleGivenUp puts batches, which may be none, in a hole that a repair left. The offsets
+// fillGivenUp puts batches, which may be none, in a hole that a repair left. The offsets
 // that they lack become a gap.
-func (v *view) settleGivenUp(ctx context.Context, h hole, batches []byte) error {
-	l, base := v.log, v.base
+func (v *segmentView) fillGivenUp(ctx context.Context, h segment.Hole, batches []byte) error {
+	l, base := v.log, v.Base
 	if len(batches) > 0 {
 		if v.tombstonesMayBeGone(h) {
 			return fmt.Errorf("offsets %d to %d: %w", h.From, h.To-1, ErrCompactedDifferently)
 		}
-		filled, err := withFillers(batches, Span{max(h.From, v.epochs.From), h.To}, v.epochs.epochs, v.epochs.at)
+		filled, err := withFillers(batches, Span{max(h.From, v.epochs.From), h.To}, v.epochs.Table, v.epochs.At)
 		if err != nil {
 			return err
 		}
-		if err := v.rewriteAround(ctx, h, filled); err != nil {
+		if err := v.rewriteWithCopy(ctx, h, filled); err != nil {
 			return err
 		}
 	}
@@ -152,10 +154,10 @@ func (v *view) settleGivenUp(ctx context.Context, h hole, batches []byte) error 
 				return err
 			}
 		}
-		if err := l.dir.removeFile(l.dir.join(givenUpName(h.Span))); err != nil {
+		if err := l.dir.RemoveFile(l.dir.Join(givenUpName(Span(h.Span)))); err != nil {
 			return err
 		}
-		if err := l.dir.sync(); err != nil {
+		if err := l.dir.Sync(); err != nil {
 			return err
 		}
 		return l.reloadRepaired()

@@ -89,10 +89,10 @@ func TestCleanersOutliveADiskThatPanics(t *testing.T) {
 		}{{time.Minute, "a=2"}, {2 * time.Hour, ""}} {
 			synctest.Wait()
 			disk.Intercept(func(vfs.Call) error { panic("a bug in the disk") })
-			pass(c.wait)
+			compactionPass(c.wait)
 			disk.Intercept(nil)
 			require.NotEqual(t, c.want, pairs(t, l))
-			pass(time.Minute)
+			compactionPass(time.Minute)
 			require.Equal(t, c.want, pairs(t, l))
 		}
 	})

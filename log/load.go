@@ -4,6 +4,10 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 )
 
 // alwaysVerified is the size up to which the active segment is read whole even after
@@ -33,20 +37,20 @@ type Recovery struct {
 type loader struct {
 	log   *Log
 	dir   directory
-	files listing
+	files segment.Listing
 	// names is what the directory held at the survey.
 	names []string
 	// point is the checkpoint. If found is not set, it is what the files suggest.
 	point checkpoint
 	found bool
-	// mended is set once the files have changed, in ways that may not be durable yet.
-	mended bool
+	// modified is set once the files have changed, in ways that may not be durable yet.
+	modified bool
 	// swaps holds the segments that a read-only log reads from their swap files.
 	swaps []int64
 	// readLimit is the offset from which a read-only log leaves batches unread.
 	readLimit int64
 	// maybeUnsynced holds, by base, where the bytes begin that no sync is known to have covered.
-	maybeUnsynced map[int64]mark
+	maybeUnsynced map[int64]segment.OffsetPosition
 
 	contents
 	snapshots []int64
@@ -69,22 +73,22 @@ func (l *Log) load() (Recovery, error) {
 		}
 		return Recovery{}, err
 	}
-	l.snapshots, l.fragment = ld.snapshots, true
+	l.snapshots, l.hasPartialWrite = ld.snapshots, true
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
-	ld.lacksProducers = ld.lacksProducers || l.lacksProducers && ld.segments[0].base > 0
-	l.contents, l.loadedAt, l.loadedCuts = ld.contents, time.Now(), ld.point.Cuts
+	ld.lacksProducers = ld.lacksProducers || l.lacksProducers && ld.segments[0].Base > 0
+	l.contents, l.loadedAt, l.loadedTruncations = ld.contents, time.Now(), ld.point.Truncations
 	l.countProducersLocked()
-	l.synced = l.active().end()
-	l.owed, l.safe = l.synced.Offset, l.synced.Offset
-	l.newNames, l.newDirectory, l.inherited = l.synced.Position == 0, l.synced.Position == 0, ld.found
+	l.segmentSynced = l.active().End()
+	l.syncTarget, l.safe = l.segmentSynced.Offset, l.segmentSynced.Offset
+	l.unsyncedNames, l.unsyncedDirectory, l.inheritedCheckpoint = l.segmentSynced.Position == 0, l.segmentSynced.Position == 0, ld.found
 	if l.unsavedState = nil; ld.replayed {
 		l.unsavedState = l.stateLocked()
 	}
 	l.mu.Unlock()
 	if !l.readOnly {
 		l.publishLoaded(ld.active().Next, slices.Contains(ld.names, acknowledgedName))
-		l.warn("could not mend the checkpoint", l.checkpoint.mendCopies())
+		l.warn("could not mend the checkpoint", l.checkpoint.repairCopies())
 		l.warn("could not save the producers of deleted batches", l.resaveProducers(ld))
 		l.warn("could not save indexes: the next open will be slower", l.saveAll())
 	}
@@ -92,13 +96,13 @@ func (l *Log) load() (Recovery, error) {
 }
 
 func (ld *loader) run() error {
-	if err := ld.survey(); err != nil {
+	if err := ld.readDirectory(); err != nil {
 		return err
 	}
 	if ld.log.readOnly {
-		return ld.readAsIs()
+		return ld.loadReadOnly()
 	}
-	for _, step := range []func() error{ld.tidy, ld.finishCut, ld.dropDeleted, ld.createFirst, ld.readSegments, ld.replay, ld.settle, ld.settleBookmarks, ld.markGivenUp} {
+	for _, step := range []func() error{ld.removeTempFiles, ld.finishTruncation, ld.removeDeletedSegments, ld.createFirstSegment, ld.readSegments, ld.replay, ld.syncRecoveredState, ld.recoverBookmarks, ld.markGivenUp} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -106,17 +110,17 @@ func (ld *loader) run() error {
 	return nil
 }
 
-func (ld *loader) survey() (err error) {
+func (ld *loader) readDirectory() (err error) {
 	if ld.point, ld.found, err = ld.dir.readCheckpoint(); err != nil {
 		return err
 	}
-	if ld.names, err = ld.dir.fs.List(ld.dir.path); err != nil {
+	if ld.names, err = ld.dir.FS.List(ld.dir.Path); err != nil {
 		return err
 	}
-	ld.files, ld.readLimit, ld.maybeUnsynced = sortNames(ld.names), noBound, map[int64]mark{}
-	if bases := slices.Concat(ld.files[extLog], ld.files[extSwap]); !ld.found && len(bases) > 0 {
+	ld.files, ld.readLimit, ld.maybeUnsynced = segment.ParseListing(ld.names), segment.NoBound, map[int64]segment.OffsetPosition{}
+	if bases := slices.Concat(ld.files[segment.ExtLog], ld.files[segment.ExtSwap]); !ld.found && len(bases) > 0 {
 		last := slices.Max(bases)
-		ld.point.Start, ld.point.Synced = slices.Min(bases), mark{Base: last, Offset: last}
+		ld.point.Start, ld.point.RecoveryPoint = slices.Min(bases), segment.OffsetPosition{Base: last, Offset: last}
 	}
 	ld.log.checkpoint.adopt(ld.point)
 	ld.bookmarks, ld.recovery.DamagedBookmarks, err = ld.dir.readBookmarks(ld.names, ld.point.Start)
@@ -125,19 +129,19 @@ func (ld *loader) survey() (err error) {
 
 // readSegments outlines each segment, up to a torn tail.
 func (ld *loader) readSegments() error {
-	bases, synced := ld.files[extLog], ld.point.Synced
+	bases, synced := ld.files[segment.ExtLog], ld.point.RecoveryPoint
 	if ld.start = ld.point.Start; len(bases) == 0 || bases[0] > ld.start {
-		return corrupt(ld.dir.file(ld.start, extLog), 0, "the segment with the log's first offset, %d, is missing", ld.start)
+		return corrupt(ld.dir.File(ld.start, segment.ExtLog), 0, "the segment with the log's first offset, %d, is missing", ld.start)
 	}
 	if synced.Position > 0 && !slices.Contains(bases, synced.Base) {
-		return corrupt(ld.dir.file(synced.Base, extLog), 0, "the file is missing, and %d bytes of it were synced", synced.Position)
+		return corrupt(ld.dir.File(synced.Base, segment.ExtLog), 0, "the file is missing, and %d bytes of it were synced", synced.Position)
 	}
 	for i, base := range bases {
 		successor := int64(-1)
 		if i+1 < len(bases) {
 			successor = bases[i+1]
 		}
-		s := ld.log.newSegment(newOutline(base))
+		s := ld.log.newSegment(segment.NewMeta(base))
 		ld.segments = append(ld.segments, s)
 		size, err := ld.readSegment(s, successor)
 		if err != nil {
@@ -160,23 +164,23 @@ func (ld *loader) readSegments() error {
 
 // readSegment fills in a segment's outline, reading no more than it must, and returns
 // the length of its file. What lies between the two is torn.
-func (ld *loader) readSegment(s *segment, successor int64) (size int64, err error) {
+func (ld *loader) readSegment(s *logSegment, successor int64) (size int64, err error) {
 	if size, err = ld.fileSize(s); err != nil {
 		return 0, err
 	}
-	saved, ok, err := ld.summary(s.base)
+	saved, ok, err := ld.summary(s.Base)
 	switch {
 	case err != nil:
 		return 0, err
-	case ok && size < saved.Extent.Size:
-		return 0, corrupt(s.name, size, "the file ends here, and had %d bytes", saved.Extent.Size)
+	case ok && size < saved.Bounds.Size:
+		return 0, corrupt(s.name, size, "the file ends here, and had %d bytes", saved.Bounds.Size)
 	}
-	current := ok && size == saved.Extent.Size
+	current := ok && size == saved.Bounds.Size
 	if current && saved.Successor >= 0 && saved.Successor < successor {
-		return 0, corrupt(ld.dir.file(saved.Successor, extLog), 0, "the file is missing")
+		return 0, corrupt(ld.dir.File(saved.Successor, segment.ExtLog), 0, "the file is missing")
 	}
-	if current && successor >= 0 && saved.Successor == successor && ld.files.has(s.base, extIndex) && ld.files.has(s.base, extTimeIndex) {
-		s.extent, s.sums, s.inMemory = saved.Extent, saved.Sums, false
+	if current && successor >= 0 && saved.Successor == successor && ld.files.HasSideFiles(s.Base) {
+		s.Bounds, s.sums, s.indexInMemory = saved.Bounds, saved.Sums, false
 		return size, nil
 	}
 	if ok {
@@ -186,8 +190,8 @@ func (ld *loader) readSegment(s *segment, successor int64) (size int64, err erro
 		}
 		current = current && indexed
 	}
-	s.unsaved = successor >= 0 || size > 0 && !current
-	if successor >= 0 && s.base < ld.point.Synced.Base {
+	s.indexUnsaved = successor >= 0 || size > 0 && !current
+	if successor >= 0 && s.Base < ld.point.RecoveryPoint.Base {
 		ld.recovery.RebuiltIndexes++
 	}
 	return size, ld.readRest(s, size, successor)
@@ -195,16 +199,16 @@ func (ld *loader) readSegment(s *segment, successor int64) (size int64, err erro
 
 // readSummarised outlines the part of a segment that its summary covers, and reports
 // whether the saved index is sound.
-func (ld *loader) readSummarised(s *segment, saved summary) (indexed bool, err error) {
-	x, err := ld.dir.readIndex(s.base, saved.Sums)
-	if indexed = err == nil; !indexed && !errors.Is(err, errBadIndex) {
+func (ld *loader) readSummarised(s *logSegment, saved segment.Summary) (indexed bool, err error) {
+	x, err := ld.dir.ReadIndex(s.Base, saved.Sums)
+	if indexed = err == nil; !indexed && !errors.Is(err, segment.ErrBadIndex) {
 		return false, err
 	}
-	if indexed && saved.Extent.Size > alwaysVerified {
-		s.extent, s.index = saved.Extent, x
+	if indexed && saved.Bounds.Size > alwaysVerified {
+		s.Bounds, s.Index = saved.Bounds, x
 		return true, nil
 	}
-	err = ld.readSynced(s, mark{s.base, saved.Extent.Size, saved.Extent.Next}, !saved.Extent.Gaps, x)
+	err = ld.readSynced(s, segment.OffsetPosition{Base: s.Base, Position: saved.Bounds.Size, Offset: saved.Bounds.Next}, !saved.Bounds.HasGaps, x)
 	if indexed {
 		err = ld.keepSummary(s, saved, x, err)
 	}
@@ -212,57 +216,57 @@ func (ld *loader) readSummarised(s *segment, saved summary) (indexed bool, err e
 }
 
 // readRest outlines what no summary covers.
-func (ld *loader) readRest(s *segment, size, successor int64) error {
-	synced := ld.point.Synced
-	if s.base == synced.Base && synced.Position > s.Size {
-		if err := ld.readSynced(s, synced, false, index{}); err != nil {
+func (ld *loader) readRest(s *logSegment, size, successor int64) error {
+	synced := ld.point.RecoveryPoint
+	if s.Base == synced.Base && synced.Position > s.Size {
+		if err := ld.readSynced(s, synced, false, segment.Index{}); err != nil {
 			return err
 		}
 	}
-	scan := s.continuation(ld.start, size, successor)
-	if scan.mayBeTorn = s.base >= synced.Base; ld.point.Cutting {
-		scan.limit = min(scan.limit, ld.point.CutAt)
+	scan := s.scannerFromEnd(ld.start, size, successor)
+	if scan.MayBeTorn = s.Base >= synced.Base; ld.point.Truncating {
+		scan.Limit = min(scan.Limit, ld.point.TruncateAt)
 	}
-	if scan.mayBeTorn {
-		scan.limit, ld.maybeUnsynced[s.base] = min(scan.limit, ld.readLimit), s.end()
+	if scan.MayBeTorn {
+		scan.Limit, ld.maybeUnsynced[s.Base] = min(scan.Limit, ld.readLimit), s.End()
 	}
-	err := ld.indexAround(s, &scan)
-	if !errors.Is(err, ErrCorrupt) || !scan.mayBeTorn {
+	err := ld.indexSkippingDamage(s, &scan)
+	if !errors.Is(err, ErrCorrupt) || !scan.MayBeTorn {
 		return err
 	}
 	// What cannot be read may have been acknowledged, and no copy of it can be kept.
-	if page, known := s.unreadable.firstIn(s.Size, size); known {
-		return corrupt(s.name, s.Size, "%s", unreadableReason(page))
+	if page, known := s.unreadable.FirstIn(s.Size, size); known {
+		return corrupt(s.name, s.Size, "%s", segment.UnreadableReason(page))
 	}
 	return nil
 }
 
 // readSynced outlines a segment up to a place that it is known to have reached.
-func (ld *loader) readSynced(s *segment, to mark, dense bool, saved index) error {
-	scan := s.continuation(ld.start, to.Position, to.Offset)
-	scan.dense, scan.exact, scan.evidence = dense, true, indexEvidence{base: s.base, index: saved}
-	err := ld.indexAround(s, &scan)
+func (ld *loader) readSynced(s *logSegment, to segment.OffsetPosition, contiguous bool, saved segment.Index) error {
+	scan := s.scannerFromEnd(ld.start, to.Position, to.Offset)
+	scan.Contiguous, scan.ExactEnd, scan.IndexCheck = contiguous, true, segment.IndexCheck{Base: s.Base, Index: saved}
+	err := ld.indexSkippingDamage(s, &scan)
 	if err == nil && s.Next != to.Offset {
-		err = scan.corrupt("the batches before end at offset %d, and not at %d", s.Next, to.Offset)
+		err = scan.Corrupt("the batches before end at offset %d, and not at %d", s.Next, to.Offset)
 	}
 	return err
 }
 
-// continuation scans from the end of a segment's outline, for offsets below limit
+// scannerFromEnd scans from the end of a segment's outline, for offsets below limit
 // unless that is -1. The log begins at start.
-func (s *segment) continuation(start, size, limit int64) scanner {
-	if limit < 0 || limit-s.base > maxRelative {
-		limit = s.base + min(maxRelative+1, noBound-s.base)
+func (s *logSegment) scannerFromEnd(start, size, limit int64) segment.Scanner {
+	if limit < 0 || limit-s.Base > segment.MaxRelativeOffset {
+		limit = s.Base + min(segment.MaxRelativeOffset+1, segment.NoBound-s.Base)
 	}
-	return scanner{
-		file: s, name: s.name, window: scanWindow,
-		position: s.Size, size: size, next: s.Next, limit: limit, landing: s.Size == 0, inner: s.base > start,
+	return segment.Scanner{
+		File: s, Name: s.name, NewError: scanError, Window: segment.ScanWindow,
+		Position: s.Size, Size: size, Next: s.Next, Limit: limit, AtFirstBatch: s.Size == 0, AfterLogStart: s.Base > start,
 	}
 }
 
 // replay restores producers and epochs from the latest snapshot and the batches after it.
 func (ld *loader) replay() error {
-	first, end, now := ld.segments[0].base, ld.active().Next, time.Now().UnixMilli()
+	first, end, now := ld.segments[0].Base, ld.active().Next, time.Now().UnixMilli()
 	producersFrom, err := ld.readSnapshot(first, end, now)
 	if err != nil {
 		return err
@@ -276,62 +280,62 @@ func (ld *loader) replay() error {
 	}
 	from := first
 	if ok {
-		from, ld.epochs = producersFrom, saved.within(ld.start, producersFrom)
+		from, ld.epochs = producersFrom, saved.Within(ld.start, producersFrom)
 	} else {
-		ld.log.checkpoint.forgetEpochs()
+		ld.log.checkpoint.invalidateEpochsSum()
 	}
 	for i := ld.find(from); i < len(ld.segments) && from < end; i++ {
 		s := ld.segments[i]
-		v := view{outline: s.outline, log: ld.log, segment: s, inMemory: s.inMemory}
-		scan, h, err := v.scanFrom(from, scanWindow, nil)
+		v := segmentView{Meta: s.Meta, log: ld.log, segment: s, indexInMemory: s.indexInMemory}
+		scan, h, err := v.scanFrom(from, segment.ScanWindow, nil)
 		h, err = ld.nextToReplay(&scan, h, err)
 		for previous := int64(-1); h != nil; h, err = ld.nextToReplay(&scan, h, err) {
 			if h.LastOffset() >= ld.start { // a log that was emptied may have begun at any epoch
-				if last := ld.epochs.last(); h.LeaderEpoch() < last && !ld.correctEpoch(&scan, h, previous) {
-					return scan.corrupt("a batch has leader epoch %d, and the one before has %d", h.LeaderEpoch(), last)
+				if last := ld.epochs.Last(); h.LeaderEpoch() < last && !ld.correctEpoch(&scan, h, previous) {
+					return scan.Corrupt("a batch has leader epoch %d, and the one before has %d", h.LeaderEpoch(), last)
 				}
-				ld.epochs.note(h.LeaderEpoch(), h.BaseOffset())
+				ld.epochs.Assign(h.LeaderEpoch(), h.BaseOffset())
 			}
 			if h.LastOffset() >= producersFrom {
-				ld.producers.note(h, min(h.MaxTimestamp(), now))
-				ld.thinProducers(now)
+				ld.producers.Update(h, min(h.MaxTimestamp(), now))
+				ld.evictOldProducers(now)
 			}
 			previous, ld.replayed = h.BaseOffset(), true
-			scan.skip(h)
-			h, err = scan.header()
+			scan.Skip(h)
+			h, err = scan.Header()
 		}
 		if err != nil {
 			return err
 		}
 	}
-	ld.epochs = ld.epochs.within(ld.start, end)
-	ld.producers.reprieve(now, ld.log.options().ProducerExpiry)
+	ld.epochs = ld.epochs.Within(ld.start, end)
+	ld.producers.ExtendExpiryAfterLoad(now, ld.log.options().ProducerExpiry)
 	return nil
 }
 
 // readEpochs returns the saved table, if the checkpoint vouches for it. That is complete
 // up to the latest snapshot.
-func (ld *loader) readEpochs() (saved epochs, ok bool, err error) {
-	text, err := ld.dir.readDerived(ld.dir.join(epochsName))
-	if err != nil || !ld.found || checksum(text) != ld.point.EpochsSum {
+func (ld *loader) readEpochs() (saved epochcache.Table, ok bool, err error) {
+	text, err := ld.dir.ReadDerived(ld.dir.Join(epochsName))
+	if err != nil || !ld.found || segment.Checksum(text) != ld.point.EpochsSum {
 		return nil, false, err
 	}
-	saved, ok = decodeEpochs(text)
+	saved, ok = epochcache.Decode(text)
 	return saved, ok, nil
 }
 
 // readSnapshot takes the latest sound snapshot within the log, if there is one, and returns
 // the offset to replay from.
 func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) {
-	for _, offset := range slices.Backward(ld.files[extSnapshot]) {
+	for _, offset := range slices.Backward(ld.files[segment.ExtSnapshot]) {
 		if offset < first || offset > end {
 			continue
 		}
-		data, err := ld.dir.readDerived(ld.dir.file(offset, extSnapshot))
+		data, err := ld.dir.ReadDerived(ld.dir.File(offset, segment.ExtSnapshot))
 		if err != nil {
 			return 0, err
 		}
-		if ps, ok := decodeSnapshot(data, offset, now); ok {
+		if ps, ok := producerstate.DecodeSnapshot(data, offset, now); ok {
 			ld.producers = ps
 			return offset, nil
 		}

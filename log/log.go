@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -35,32 +38,32 @@ type Log struct {
 	closeOnce    func() error
 
 	// cleaning is held through each run of retention or compaction.
-	cleaning turn
+	cleaning chanMutex
 	// writing is held to change the end of the log. Appends hold it to write, and
 	// let go before they sync.
 	writing sync.Mutex
-	// filing is held to write or remove any file but the active segment.
-	filing turn
+	// filesMu is held to write or remove any file but the active segment.
+	filesMu chanMutex
 	// syncing is held through each sync.
-	syncing turn
+	syncing chanMutex
 
-	// fragment, which writing guards, is set while a failed write may have left bytes
+	// hasPartialWrite, which writing guards, is set while a failed write may have left bytes
 	// after the active segment's last batch. It starts set: an earlier process may have
 	// removed such bytes from the cache and not yet from the disk.
-	fragment bool
-	// padded and reserved are where the active segment's padding and reservation end, or
+	hasPartialWrite bool
+	// paddedTo and preallocatedTo are where the active segment's padding and reservation end, or
 	// zero. bulk earns the reservation. Writing guards all three.
-	padded, reserved int64
-	bulk             streak
+	paddedTo, preallocatedTo int64
+	largeWrites              writeBurst
 	// snapshots, which filing guards, holds the offsets of those on disk, in order.
 	snapshots []int64
-	// knownEpochs, which filing guards, is the table while the log is read again after a repair.
-	knownEpochs attested
-	// serials counts the segments that the log has had.
-	serials  atomic.Uint64
-	verified verifiedRanges
-	// latest is where readers learn of changes other than appends.
-	latest atomic.Pointer[upset]
+	// epochsBeforeRepair, which filing guards, is the table while the log is read again after a repair.
+	epochsBeforeRepair epochcache.Trusted
+	// lastSerial counts the segments that the log has had.
+	lastSerial atomic.Uint64
+	verified   verifiedRanges
+	// lastInvalidation is where readers learn of changes other than appends.
+	lastInvalidation atomic.Pointer[invalidation]
 	// retentionDue is set from retention's turn until it has the log to itself.
 	retentionDue atomic.Bool
 
@@ -68,31 +71,31 @@ type Log struct {
 	mu sync.Mutex
 	contents
 	syncState
-	// gathering is the group that a durable append joins, if one has yet to be written.
+	// openGroup is the group that a durable append joins, if one has yet to be written.
 	// dispersed belongs to the latest group.
-	gathering *group
-	dispersed chan struct{}
+	openGroup     *commitGroup
+	prevGroupDone chan struct{}
 	// smallSyncs earns padding.
-	smallSyncs  streak
-	reviewTimer *time.Timer
+	smallSyncs    writeBurst
+	idleTrimTimer *time.Timer
 	// unsavedState is the producers and epochs as of the last roll, until they are saved.
-	unsavedState *state
+	unsavedState *encodedState
 	// countedProducers is what the log has added to its pool's count.
 	countedProducers int
-	// forgottenProducers counts those that have expired since a snapshot was last taken for that.
-	forgottenProducers int
+	// expiredProducers counts those that have expired since a snapshot was last taken for that.
+	expiredProducers int
 	// loadedAt is when the contents were last read from the directory.
 	loadedAt time.Time
-	// loadedCuts is the checkpoint's count at that time.
-	loadedCuts   int64
-	cleanupLimit int64
-	bookmarks    map[string]*Bookmark
-	// rebuilding is not nil while the end of the log is being cut. Readers wait for it.
-	rebuilding chan struct{}
-	// unloaded is set if that failed. The segments are then retired, and only describe
+	// loadedTruncations is the checkpoint's count at that time.
+	loadedTruncations int64
+	cleanupLimit      int64
+	bookmarks         map[string]*Bookmark
+	// reloading is not nil while the end of the log is being cut. Readers wait for it.
+	reloading chan struct{}
+	// reloadFailed is set if that failed. The segments are then retired, and only describe
 	// what the log held.
-	unloaded bool
-	closed   bool
+	reloadFailed bool
+	closed       bool
 	// failure is set once the disk may not hold what the log believes.
 	failure error
 }
@@ -101,30 +104,30 @@ type Log struct {
 type contents struct {
 	// segments is in order and never empty. The last is the active one, and the
 	// first reaches past start unless it is the last.
-	segments  []*segment
+	segments  []*logSegment
 	start     int64
 	size      int64
-	epochs    epochs
-	producers producers
+	epochs    epochcache.Table
+	producers producerstate.Table
 	// damaged is set if a segment may have holes.
 	damaged bool
 	// lacksProducers is set if those that wrote before the first segment are not known.
 	lacksProducers bool
-	// thinnedTo is how many producers were left when they were last thinned.
-	thinnedTo int
+	// producersAfterEviction is how many producers were left when they were last thinned.
+	producersAfterEviction int
 }
 
-func (c *contents) active() *segment { return c.segments[len(c.segments)-1] }
+func (c *contents) active() *logSegment { return c.segments[len(c.segments)-1] }
 
 // find returns the index of the last segment that begins at or before offset.
 func (c *contents) find(offset int64) int {
-	return max(sort.Search(len(c.segments), func(i int) bool { return c.segments[i].base > offset })-1, 0)
+	return max(sort.Search(len(c.segments), func(i int) bool { return c.segments[i].Base > offset })-1, 0)
 }
 
 // limit returns the offset at which the segment with that index gives way to the next.
 func (c *contents) limit(i int) int64 {
 	if i+1 < len(c.segments) {
-		return c.segments[i+1].base
+		return c.segments[i+1].Base
 	}
 	return c.active().Next
 }
@@ -136,12 +139,12 @@ func (c *contents) checkRange(offset int64) error {
 	return nil
 }
 
-// turn is a lock that may be held for long. It is a channel so that a wait for it
+// chanMutex is a lock that may be held for long. It is a channel so that a wait for it
 // can be given up, and so that testing/synctest sees the wait.
-type turn chan struct{}
+type chanMutex chan struct{}
 
-func (t turn) take() { t <- struct{}{} }
-func (t turn) give() { <-t }
+func (t chanMutex) Lock()   { t <- struct{}{} }
+func (t chanMutex) Unlock() { <-t }
 
 // Open opens the log in a directory, creating both if need be. It cuts off what a
 // crash left half written, which [Log.Recovery] reports, and rebuilds lost indexes.
@@ -165,24 +168,24 @@ func (p *Pool) newLog(dir string, opts Options) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{
-		dir: directory{p.opts.FS, dir}, pool: p, readOnly: opts.ReadOnly,
-		cleaning: make(turn, 1), filing: make(turn, 1), syncing: make(turn, 1),
+		dir: newDirectory(p.opts.FS, dir), pool: p, readOnly: opts.ReadOnly,
+		cleaning: make(chanMutex, 1), filesMu: make(chanMutex, 1), syncing: make(chanMutex, 1),
 	}
 	l.checkpoint.dir = l.dir
 	l.initAcknowledged()
 	l.opts.Store(resolved)
-	l.latest.Store(new(upset))
+	l.lastInvalidation.Store(new(invalidation))
 	l.closeOnce = sync.OnceValue(l.close)
 	return l, nil
 }
 
 func (l *Log) options() *Options { return l.opts.Load() }
 
-func (l *Log) wrap(err error) error { return wrap(l.dir.path, err) }
+func (l *Log) wrap(err error) error { return wrap(l.dir.Path, err) }
 
 func (l *Log) warn(what string, err error) {
 	if err != nil && !errors.Is(err, ErrClosed) {
-		l.pool.opts.Logger.Warn(what, "dir", l.dir.path, "err", err)
+		l.pool.opts.Logger.Warn(what, "dir", l.dir.Path, "err", err)
 	}
 }
 
@@ -204,7 +207,7 @@ func (l *Log) SetOptions(opts Options) error {
 
 // StartOffset returns the lowest offset that can be read.
 func (l *Log) StartOffset() int64 {
-	l.catchUp()
+	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.start
@@ -212,7 +215,7 @@ func (l *Log) StartOffset() int64 {
 
 // EndOffset returns the offset that the next record will get.
 func (l *Log) EndOffset() int64 {
-	l.catchUp()
+	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.active().Next
@@ -220,7 +223,7 @@ func (l *Log) EndOffset() int64 {
 
 // Size returns the length of all segments in bytes.
 func (l *Log) Size() int64 {
-	l.catchUp()
+	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.size
@@ -241,7 +244,7 @@ func (l *Log) Err() error {
 func (l *Log) fail(cause error) error {
 	l.mu.Lock()
 	if l.failure == nil {
-		defer l.pool.opts.Logger.Error("a log has failed", "dir", l.dir.path, "err", cause) // once mu is free
+		defer l.pool.opts.Logger.Error("a log has failed", "dir", l.dir.Path, "err", cause) // once mu is free
 		l.failure = fmt.Errorf("%w: %w", ErrFailed, cause)
 		l.wakeReadersLocked()
 		l.scheduleSyncLocked() // which releases whoever waits for one, and calls OnSync
@@ -277,8 +280,8 @@ func (l *Log) close() error {
 	l.mu.Lock()
 	l.closed = true
 	l.countProducersLocked()
-	l.upsetLocked(noBound)
-	for _, timer := range []*time.Timer{l.syncTimer, l.saveTimer, l.reviewTimer} {
+	l.invalidateLocked(segment.NoBound)
+	for _, timer := range []*time.Timer{l.syncTimer, l.saveTimer, l.idleTrimTimer} {
 		if timer != nil {
 			timer.Stop()
 		}
@@ -287,7 +290,7 @@ func (l *Log) close() error {
 	l.writing.Unlock()
 
 	err := l.release()
-	l.pool.forget(l.dir.path)
+	l.pool.unregister(l.dir.Path)
 	if l.ownsPool {
 		err = errors.Join(err, l.pool.shutDown())
 	}
@@ -297,15 +300,15 @@ func (l *Log) close() error {
 // release waits for the work that closing has interrupted, and leaves the files as a
 // quick open needs them.
 func (l *Log) release() (err error) {
-	l.cleaning.take()
-	defer l.cleaning.give()
-	l.filing.take()
-	defer l.filing.give()
+	l.cleaning.Lock()
+	defer l.cleaning.Unlock()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	if !l.readOnly {
-		if err = l.syncNow(); err == nil {
+		if err = l.syncSegments(); err == nil {
 			l.warn("could not save indexes: the next open will be slower", l.saveAll())
 		} else {
-			l.discardUnnoted(l.checkpoint.ensureDurable())
+			l.discardIfUnrecorded(l.checkpoint.ensureDurable())
 		}
 		l.closeAcknowledged()
 	}

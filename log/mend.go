@@ -1,87 +1,86 @@
 package log
 
 import (
-	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // These are the loader's steps that change files. Each may be interrupted anywhere
 // and run again.
 
-// prepare comes before the first change. What the last process wrote may be merely
+// prepareToModify comes before the first change. What the last process wrote may be merely
 // cached, and a change made on the strength of it must not reach the disk first.
-func (ld *loader) prepare() error {
-	if ld.mended {
+func (ld *loader) prepareToModify() error {
+	if ld.modified {
 		return nil
 	}
 	// A file of a later format must be met while everything is still untouched.
-	for _, base := range ld.files[extSummary] {
-		if _, _, err := ld.dir.readSummary(base); err != nil {
+	for _, base := range ld.files[segment.ExtSummary] {
+		if _, _, err := ld.dir.ReadSummary(base); err != nil {
 			return err
 		}
 	}
-	ld.mended = true
+	ld.modified = true
 	if ld.found {
 		if err := ld.log.checkpoint.ensureDurable(); err != nil {
 			return err
 		}
 	}
-	return ld.dir.sync()
+	return ld.dir.Sync()
 }
 
 func (ld *loader) relist() (err error) {
-	ld.files, err = ld.dir.list()
+	ld.files, err = ld.dir.List()
 	return err
 }
 
-// tidy finishes or undoes an interrupted compaction, and removes temporary files.
-func (ld *loader) tidy() error {
-	for _, base := range ld.files[extSwap] {
-		if err := ld.prepare(); err != nil {
+// removeTempFiles finishes or undoes an interrupted compaction, and removes temporary files.
+func (ld *loader) removeTempFiles() error {
+	for _, base := range ld.files[segment.ExtSwap] {
+		if err := ld.prepareToModify(); err != nil {
 			return err
 		}
 		if err := ld.finishSwap(base); err != nil {
 			return err
 		}
 	}
-	if ld.mended {
+	if ld.modified {
 		if err := ld.relist(); err != nil {
 			return err
 		}
 	}
 	for ext, offsets := range ld.files {
-		litter := slices.DeleteFunc(slices.Clone(offsets), func(offset int64) bool { return !ld.isLitter(offset, ext) })
-		if err := ld.removeEach(litter, ext); err != nil {
+		leftovers := slices.DeleteFunc(slices.Clone(offsets), func(offset int64) bool { return !ld.isLeftover(offset, ext) })
+		if err := ld.removeEach(leftovers, ext); err != nil {
 			return err
 		}
 	}
-	if !ld.mended {
+	if !ld.modified {
 		return nil
 	}
 	return ld.relist()
 }
 
-func (ld *loader) isLitter(offset int64, ext string) bool {
-	switch ext {
-	case extTail:
-		return !ld.point.Cutting
-	case extSummary, extIndex, extTimeIndex:
+func (ld *loader) isLeftover(offset int64, ext string) bool {
+	switch {
+	case ext == segment.ExtTail:
+		return !ld.point.Truncating
+	case segment.IsSideFile(ext):
 		// It would be taken to describe a later segment of the same name.
-		return !ld.files.has(offset, extLog)
+		return !ld.files.Has(offset, segment.ExtLog)
 	}
-	return slices.Contains([]string{".cleaned", extDeleted, ".swap", vfs.TempSuffix}, filepath.Ext(ext))
+	return slices.Contains([]string{".cleaned", segment.ExtDeleted, ".swap", vfs.TempSuffix}, filepath.Ext(ext))
 }
 
 func (ld *loader) removeEach(offsets []int64, ext string) error {
 	for _, offset := range offsets {
-		if err := ld.prepare(); err != nil {
+		if err := ld.prepareToModify(); err != nil {
 			return err
 		}
-		if err := ld.dir.remove(offset, ext); err != nil {
+		if err := ld.dir.Remove(offset, ext); err != nil {
 			return err
 		}
 	}
@@ -89,123 +88,89 @@ func (ld *loader) removeEach(offsets []int64, ext string) error {
 }
 
 func (ld *loader) finishSwap(base int64) error {
-	covered, counts, err := ld.swapped(base)
-	if err != nil || !counts {
+	covered, committed, err := ld.coveredBySwap(base)
+	if err != nil || !committed {
 		return err
 	}
-	return ld.dir.completeSwap(base, covered)
+	return ld.dir.CompleteSwap(base, covered)
 }
 
-// swapped returns the later segments that a swap file replaces, and whether it counts.
-func (ld *loader) swapped(base int64) (covered []int64, counts bool, err error) {
+// coveredBySwap returns the later segments that a swap file replaces, and whether it counts.
+func (ld *loader) coveredBySwap(base int64) (covered []int64, committed bool, err error) {
 	// Kafka can swap several files in as one step, which counts once all are renamed.
-	if cleaned := ld.files[extCleaned]; !ld.found && len(cleaned) > 0 && cleaned[0] <= base {
+	if cleaned := ld.files[segment.ExtCleaned]; !ld.found && len(cleaned) > 0 && cleaned[0] <= base {
 		return nil, false, nil
 	}
-	scan, f, err := ld.dir.scanFile(base, extSwap)
+	scan, f, err := ld.dir.scanFile(base, segment.ExtSwap)
 	if err != nil {
 		return nil, false, err
 	}
 	defer f.Close()
-	if _, err := scan.skipTo(noBound); err != nil {
+	if _, err := scan.SkipTo(segment.NoBound); err != nil {
 		return nil, false, err
 	}
-	outside := func(other int64) bool { return other <= base || other >= scan.next }
-	return slices.DeleteFunc(slices.Clone(ld.files[extLog]), outside), true, nil
+	outside := func(other int64) bool { return other <= base || other >= scan.Next }
+	return slices.DeleteFunc(slices.Clone(ld.files[segment.ExtLog]), outside), true, nil
 }
 
-// scanFile opens a file of batches about which nothing is known.
-func (d directory) scanFile(base int64, ext string) (scanner, vfs.File, error) {
-	name := d.file(base, ext)
-	f, err := d.fs.Open(name, os.O_RDONLY)
-	if err != nil {
-		return scanner{}, nil, err
-	}
-	info, err := f.Stat()
-	if err != nil {
-		return scanner{}, nil, errors.Join(err, f.Close())
-	}
-	return scanner{file: &filledFile{file: f}, name: name, window: scanWindow, size: info.Size(), next: base, limit: noBound, landing: true}, f, nil
-}
-
-// completeSwap puts a swap file, whose name is durable, in place of the segments that
-// it covers.
-func (d directory) completeSwap(base int64, covered []int64) error {
-	if err := d.removeIndexes(base); err != nil {
-		return err
-	}
-	for _, other := range covered {
-		if err := d.removeSegment(other); err != nil {
-			return err
-		}
-	}
-	if err := d.sync(); err != nil {
-		return err
-	}
-	if err := d.replaceSegment(d.file(base, extSwap), base); err != nil {
-		return err
-	}
-	return d.sync()
-}
-
-// dropDeleted removes the segments that lie wholly before the start.
-func (ld *loader) dropDeleted() error {
-	bases := ld.files[extLog]
-	for len(bases) > 1 && bases[1] <= ld.point.Start && bases[0] < ld.point.Synced.Base {
+// removeDeletedSegments removes the segments that lie wholly before the start.
+func (ld *loader) removeDeletedSegments() error {
+	bases := ld.files[segment.ExtLog]
+	for len(bases) > 1 && bases[1] <= ld.point.Start && bases[0] < ld.point.RecoveryPoint.Base {
 		if !ld.log.readOnly {
-			if err := ld.prepare(); err != nil {
+			if err := ld.prepareToModify(); err != nil {
 				return err
 			}
-			if err := ld.dir.removeSegment(bases[0]); err != nil {
+			if err := ld.dir.RemoveSegment(bases[0]); err != nil {
 				return err
 			}
 		}
 		bases = bases[1:]
 	}
-	ld.files[extLog] = bases
+	ld.files[segment.ExtLog] = bases
 	return nil
 }
 
-// createFirst gives a log that has never held anything its first segment.
-func (ld *loader) createFirst() error {
+// createFirstSegment gives a log that has never held anything its first segment.
+func (ld *loader) createFirstSegment() error {
 	start := ld.point.Start
-	if len(ld.files[extLog]) > 0 || ld.point.Synced != (mark{Base: start, Offset: start}) {
+	if len(ld.files[segment.ExtLog]) > 0 || ld.point.RecoveryPoint != (segment.OffsetPosition{Base: start, Offset: start}) {
 		return nil
 	}
-	ld.files[extLog] = []int64{start}
-	return ld.dir.create(ld.dir.file(start, extLog))
+	ld.files[segment.ExtLog] = []int64{start}
+	return ld.dir.Create(ld.dir.File(start, segment.ExtLog))
 }
 
-// settle makes durable what was recovered, since after kill -9 it is merely cached,
+// syncRecoveredState makes durable what was recovered, since after kill -9 it is merely cached,
 // and moves the recovery point to the end.
-func (ld *loader) settle() error {
-	end := ld.active().end()
-	snapshots := ld.files[extSnapshot]
+func (ld *loader) syncRecoveredState() error {
+	end := ld.active().End()
+	snapshots := ld.files[segment.ExtSnapshot]
 	within, _ := slices.BinarySearch(snapshots, end.Offset+1)
-	if err := ld.removeEach(snapshots[within:], extSnapshot); err != nil {
+	if err := ld.removeEach(snapshots[within:], segment.ExtSnapshot); err != nil {
 		return err
 	}
 	ld.snapshots = snapshots[:within]
 	switch {
-	case !ld.found && ld.size == 0 && !ld.mended && len(ld.segments) == 1:
+	case !ld.found && ld.size == 0 && !ld.modified && len(ld.segments) == 1:
 		// Written now, it has its block when the disk is full.
-		ld.log.warn("could not write the checkpoint", ld.log.checkpoint.write(func(c *checkpoint) { c.Synced = end }))
+		ld.log.warn("could not write the checkpoint", ld.log.checkpoint.write(func(c *checkpoint) { c.RecoveryPoint = end }))
 		return nil
-	case ld.found && !ld.mended && end == ld.point.Synced:
+	case ld.found && !ld.modified && end == ld.point.RecoveryPoint:
 		return nil
 	}
 	for _, s := range ld.segments {
-		if !ld.found || s.base >= ld.point.Synced.Base {
+		if !ld.found || s.Base >= ld.point.RecoveryPoint.Base {
 			if err := ld.syncRecovered(s); err != nil {
 				return err
 			}
 		}
 	}
-	if err := ld.dir.sync(); err != nil {
+	if err := ld.dir.Sync(); err != nil {
 		return err
 	}
-	if err := ld.dir.fs.SyncDir(filepath.Dir(ld.dir.path)); err != nil {
+	if err := ld.dir.FS.SyncDir(filepath.Dir(ld.dir.Path)); err != nil {
 		return err
 	}
-	return ld.log.checkpoint.commit(func(c *checkpoint) { c.Synced, c.Cutting = end, false })
+	return ld.log.checkpoint.commit(func(c *checkpoint) { c.RecoveryPoint, c.Truncating = end, false })
 }

@@ -2,7 +2,6 @@ package log
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"strings"
@@ -10,63 +9,6 @@ import (
 
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
-
-// A reader may hold a segment, or map an index, that the log is done with. Windows then
-// refuses to rename another file over it, and may keep its name in use after a removal. It
-// does let such a file be renamed, so the file is first moved out of the way. What a crash
-// or a reader leaves under that name is removed by the next open.
-const extDeleted = ".deleted"
-
-// removeFile removes a file, if it exists, and frees its name even if it is open.
-func (d directory) removeFile(name string) error {
-	if filepath.Ext(name) == extLog {
-		name = d.moveAside(name)
-	}
-	err := d.fs.Remove(name)
-	if errors.Is(err, fs.ErrPermission) && filepath.Ext(name) != extDeleted {
-		name = d.moveAside(name)
-		err = d.fs.Remove(name)
-	}
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && filepath.Ext(name) == extDeleted {
-		return nil
-	}
-	return err
-}
-
-// moveAside returns the file's new name, or its old one if it cannot be renamed, as may
-// happen on a full disk.
-func (d directory) moveAside(name string) string {
-	const mostHeld = 1000
-	aside := name + extDeleted
-	for n := 1; n <= mostHeld; n++ {
-		err := d.fs.Rename(name, aside)
-		if err == nil {
-			return aside
-		}
-		if !errors.Is(err, fs.ErrPermission) {
-			break
-		}
-		if _, err := d.fs.Stat(aside); errors.Is(err, fs.ErrNotExist) {
-			break
-		}
-		aside = fmt.Sprintf("%s.%d%s", name, n, extDeleted) // an earlier one of that name is still held
-	}
-	return name
-}
-
-// replaceSegment renames a file over a segment that may be open. A crash may leave only
-// the first, which must therefore be one that recovery puts in place.
-func (d directory) replaceSegment(from string, base int64) error {
-	to := d.file(base, extLog)
-	err := d.fs.Rename(from, to)
-	if !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	if err := d.removeFile(to); err != nil {
-		return err
-	}
-	return d.fs.Rename(from, to)
-}
 
 // renameDirectory waits a little for regions that are being sent, since Windows renames no
 // directory that has an open file.

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/brokerkit/brokerkit/log/internal/filecache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -28,14 +30,14 @@ type Pool struct {
 	lock        io.Closer
 	ignoresCase bool
 
-	files   *cache[vfs.File]
-	indexes *cache[indexFile]
-	// dirtyFiles holds a token for each file that waits for a sync, and starved counts
+	files   *filecache.Cache[vfs.File]
+	indexes *filecache.Cache[segment.IndexFile]
+	// dirtyTokens holds a token for each file that waits for a sync, and starved counts
 	// the writers that wait for a token.
-	dirtyFiles chan struct{}
-	starved    atomic.Int32
-	workers    workers
-	producers  producerBudget
+	dirtyTokens  chan struct{}
+	tokenWaiters atomic.Int32
+	workers      workers
+	producers    producerBudget
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -48,8 +50,8 @@ type Pool struct {
 	closed bool
 }
 
-// removed matches the directory of a log that [Pool.Remove] has begun to delete.
-var removed = regexp.MustCompile(`\.[0-9a-f]{32}-delete$`)
+// removedLogName matches the directory of a log that [Pool.Remove] has begun to delete.
+var removedLogName = regexp.MustCompile(`\.[0-9a-f]{32}-delete$`)
 
 // OpenPool locks a directory, creating it if need be. It opens no log, and leaves
 // alone whatever else is there.
@@ -66,7 +68,7 @@ func OpenPool(dir string, opts PoolOptions) (*Pool, error) {
 	}
 	names, err := p.opts.FS.List(p.dir)
 	for _, name := range names {
-		if removed.MatchString(name) {
+		if removedLogName.MatchString(name) {
 			err = errors.Join(err, vfs.RemoveAll(p.opts.FS, filepath.Join(p.dir, name)))
 		}
 	}
@@ -106,10 +108,10 @@ func newPool(dir string, opts PoolOptions) (*Pool, error) {
 	}
 	p := &Pool{
 		dir: filepath.Clean(dir), opts: opts, stop: func() {}, logs: map[string]*Log{},
-		files: newCache[vfs.File](opts.MaxOpenFiles), indexes: newCache[indexFile](max(opts.MaxOpenFiles, 2)),
-		dirtyFiles: make(chan struct{}, opts.MaxOpenFiles),
+		files: filecache.New[vfs.File](opts.MaxOpenFiles), indexes: filecache.New[segment.IndexFile](max(opts.MaxOpenFiles, 2)),
+		dirtyTokens: make(chan struct{}, opts.MaxOpenFiles),
 	}
-	p.opts.FS = &patientFS{FS: opts.FS, files: p.files}
+	p.opts.FS = filecache.NewRetryFS(opts.FS, p.files)
 	p.closeOnce = sync.OnceValue(p.close)
 	return p, nil
 }
@@ -125,7 +127,7 @@ func (p *Pool) Open(name string, opts Options) (*Log, error) {
 }
 
 func (p *Pool) path(name string) (string, error) {
-	if !filepath.IsLocal(name) || name == "." || name == poolLockName || strings.ContainsAny(name, `/\`) || removed.MatchString(name) {
+	if !filepath.IsLocal(name) || name == "." || name == poolLockName || strings.ContainsAny(name, `/\`) || removedLogName.MatchString(name) {
 		return "", fmt.Errorf("%q cannot be the name of a log's directory: %w", name, fs.ErrInvalid)
 	}
 	return filepath.Join(p.dir, name), nil
@@ -137,9 +139,9 @@ func (p *Pool) open(dir string, opts Options, alone bool) (*Log, error) {
 		return nil, err
 	}
 	l.ownsPool = alone
-	err = p.claim(l.dir.path, func() (*Log, error) {
+	err = p.claim(l.dir.Path, func() (*Log, error) {
 		if !alone && !opts.ReadOnly {
-			if err := p.opts.FS.Mkdir(l.dir.path); err != nil && !errors.Is(err, fs.ErrExist) {
+			if err := p.opts.FS.Mkdir(l.dir.Path); err != nil && !errors.Is(err, fs.ErrExist) {
 				return nil, err
 			}
 		}
@@ -152,8 +154,8 @@ func (p *Pool) open(dir string, opts Options, alone bool) (*Log, error) {
 }
 
 func (l *Log) open() (err error) {
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	if l.recovery, err = l.load(); err != nil {
 		l.mu.Lock()
 		l.closed = true
@@ -161,7 +163,7 @@ func (l *Log) open() (err error) {
 		return err
 	}
 	if r := l.recovery; r != (Recovery{}) && !l.readOnly {
-		l.pool.opts.Logger.Warn("recovered a log", "dir", l.dir.path, "end", l.EndOffset(),
+		l.pool.opts.Logger.Warn("recovered a log", "dir", l.dir.Path, "end", l.EndOffset(),
 			"torn_bytes", r.TornBytes, "torn_file", r.TornFile, "torn_position", r.TornPosition,
 			"torn_copy", r.TornCopy, "torn_copy_bytes", r.TornCopyBytes, "rebuilt_indexes", r.RebuiltIndexes,
 			"pulled_back_bookmarks", r.PulledBackBookmarks, "damaged_bookmarks", r.DamagedBookmarks)
@@ -205,13 +207,13 @@ func (p *Pool) claim(dir string, work func() (*Log, error)) error {
 	return err
 }
 
-func (p *Pool) forget(dir string) {
+func (p *Pool) unregister(dir string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.logs, p.key(dir))
 }
 
-func (p *Pool) all() []*Log {
+func (p *Pool) openLogs() []*Log {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.DeleteFunc(slices.Collect(maps.Values(p.logs)), func(l *Log) bool { return l == nil })
@@ -220,13 +222,13 @@ func (p *Pool) all() []*Log {
 // Sync makes the directories of all logs opened so far durable, with one call to the
 // disk. Otherwise each becomes so with its first records.
 func (p *Pool) Sync() error {
-	logs := p.all()
+	logs := p.openLogs()
 	if err := p.opts.FS.SyncDir(p.dir); err != nil {
 		return wrap(p.dir, err)
 	}
 	for _, l := range logs {
 		l.mu.Lock()
-		l.newDirectory = false
+		l.unsyncedDirectory = false
 		l.mu.Unlock()
 	}
 	return nil
@@ -253,11 +255,11 @@ func (p *Pool) Remove(name string) error {
 		var unique [16]byte
 		_, _ = rand.Read(unique[:]) // documented never to fail
 		suffix := fmt.Sprintf(".%x-delete", unique)
-		doomed := filepath.Join(p.dir, name[:min(len(name), longestName-len(suffix))]+suffix)
-		if err := p.rename(dir, doomed); err != nil {
+		renamed := filepath.Join(p.dir, name[:min(len(name), longestName-len(suffix))]+suffix)
+		if err := p.rename(dir, renamed); err != nil {
 			return err
 		}
-		return vfs.RemoveAll(p.opts.FS, doomed)
+		return vfs.RemoveAll(p.opts.FS, renamed)
 	})
 }
 
@@ -287,7 +289,7 @@ func (p *Pool) close() error {
 	p.stop()
 	p.claims.Wait()
 
-	logs := p.all()
+	logs := p.openLogs()
 	errs := make([]error, len(logs))
 	var closing workers // not the pool's own, which the logs may be waiting for
 	for i, l := range logs {

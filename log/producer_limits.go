@@ -3,10 +3,10 @@ package log
 import (
 	"fmt"
 	"maps"
-	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -16,9 +16,6 @@ import (
 // they only repeat what some leader has admitted. A producer with an open transaction is
 // never forgotten.
 const (
-	// retryWindow outlasts a client's retries, which by default end after two minutes in
-	// Java and five in librdkafka.
-	retryWindow = 10 * time.Minute
 	// maxLogProducers bounds a snapshot, and keeps one log from filling its pool's budget.
 	maxLogProducers = 1 << 17
 	// minLogProducers are admitted to each log however full its pool is.
@@ -27,8 +24,8 @@ const (
 	defaultMaxProducers = 2_000_000
 	// sweepInterval is how often a refusal may search a whole pool for silent producers.
 	sweepInterval = time.Second
-	// minForgottenToSave is the fewest forgotten producers that are worth a new snapshot.
-	minForgottenToSave = 64
+	// minExpiredToSave is the fewest forgotten producers that are worth a new snapshot.
+	minExpiredToSave = 64
 )
 
 // producerBudget counts the producers of a pool's logs.
@@ -69,7 +66,7 @@ func (p *Pool) sweepProducers(now time.Time) {
 	if now.Sub(time.Unix(0, last)).Abs() < sweepInterval || !p.producers.sweptAt.CompareAndSwap(last, now.UnixNano()) {
 		return
 	}
-	for _, l := range p.all() {
+	for _, l := range p.openLogs() {
 		l.mu.Lock()
 		l.expireProducersLocked(now)
 		l.mu.Unlock()
@@ -82,16 +79,16 @@ func (p *Pool) sweepProducers(now time.Time) {
 func (l *Log) expireProducersLocked(now time.Time) {
 	expiry, before := l.options().ProducerExpiry, len(l.producers)
 	crowded := before >= maxLogProducers*3/4 || l.pool.producers.remembered.Load() >= int64(l.pool.opts.MaxProducers)*3/4
-	if crowded && now.Sub(l.loadedAt) >= retryWindow {
-		expiry = min(expiry, retryWindow)
+	if crowded && now.Sub(l.loadedAt) >= producerstate.RetryWindow {
+		expiry = min(expiry, producerstate.RetryWindow)
 	}
-	l.producers.expire(now.Add(-expiry).UnixMilli())
+	l.producers.Expire(now.Add(-expiry).UnixMilli())
 	l.countProducersLocked()
 
 	// Recovery would bring the forgotten back from their batches, and they could fill the pool.
-	l.forgottenProducers += before - len(l.producers)
-	if l.forgottenProducers >= max(len(l.producers)/4, minForgottenToSave) && l.unsavedState == nil && l.rebuilding == nil && l.writableLocked() == nil {
-		l.forgottenProducers, l.unsavedState = 0, l.stateLocked()
+	l.expiredProducers += before - len(l.producers)
+	if l.expiredProducers >= max(len(l.producers)/4, minExpiredToSave) && l.unsavedState == nil && l.reloading == nil && l.writableLocked() == nil {
+		l.expiredProducers, l.unsavedState = 0, l.stateLocked()
 		l.scheduleSaveLocked()
 	}
 }
@@ -110,35 +107,22 @@ func (l *Log) countProducersLocked() {
 	}
 }
 
-// thinProducers bounds the table of a log that reads days of batches in a moment, as
+// evictOldProducers bounds the table of a log that reads days of batches in a moment, as
 // recovery and a new follower do. No leader admits more than maxLogProducers in one
 // window, so those behind that many others are past retrying. It still spares any whose
 // records are dated inside the window.
-func (c *contents) thinProducers(now int64) {
-	if len(c.producers) < max(2*c.thinnedTo, 2*maxLogProducers) {
+func (c *contents) evictOldProducers(now int64) {
+	if len(c.producers) < max(2*c.producersAfterEviction, 2*maxLogProducers) {
 		return
 	}
-	offsets := make([]int64, 0, len(c.producers))
-	for _, p := range c.producers {
-		offsets = append(offsets, p.last().lastOffset)
-	}
-	slices.Sort(offsets)
-	keepFrom, windowStart := offsets[len(offsets)-maxLogProducers], now-retryWindow.Milliseconds()
-	maps.DeleteFunc(c.producers, func(_ int64, p *producer) bool {
-		return p.last().lastOffset < keepFrom && p.last().timestamp < windowStart && p.transactionStart < 0
-	})
-	c.thinnedTo = len(c.producers)
+	c.producers.EvictAllBut(maxLogProducers, now)
+	c.producersAfterEviction = len(c.producers)
 }
 
-// reprieve keeps producers that were read from disk for as long as they may retry. Only
-// their records' times say when they last wrote, and those can be of any age.
-func (ps producers) reprieve(now int64, expiry time.Duration) {
-	earliest := now - max(expiry-retryWindow, 0).Milliseconds()
-	for _, p := range ps {
-		p.seen = max(p.seen, earliest)
-	}
-}
-
-func (ps producers) expire(before int64) {
-	maps.DeleteFunc(ps, func(_ int64, p *producer) bool { return p.seen < before && p.transactionStart < 0 })
+// updateProducerLocked takes a producer's batch that is now at the end of the log.
+func (l *Log) updateProducerLocked(h record.Batch) {
+	now := time.Now().UnixMilli()
+	l.producers.Update(h, now)
+	l.evictOldProducers(now)
+	l.countProducersLocked()
 }

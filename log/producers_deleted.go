@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -19,7 +21,7 @@ import (
 // ProducersBefore returns what the log remembers of producers' batches below an offset, for
 // a follower that starts there to give to [Log.AdoptProducers].
 func (l *Log) ProducersBefore(offset int64) []byte {
-	return l.copyProducersBefore(offset).encode()
+	return l.copyProducersBefore(offset).Encode()
 }
 
 // LacksProducers reports whether the log knows nothing of the producers that wrote before
@@ -36,7 +38,7 @@ func (l *Log) AdoptProducers(earlier []byte) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	start := l.StartOffset()
-	ps, ok := decodeSnapshot(earlier, start, time.Now().UnixMilli())
+	ps, ok := producerstate.DecodeSnapshot(earlier, start, time.Now().UnixMilli())
 	if !ok {
 		return l.wrap(fmt.Errorf("the producers are damaged, or not all from below offset %d: %w", start, fs.ErrInvalid))
 	}
@@ -44,19 +46,19 @@ func (l *Log) AdoptProducers(earlier []byte) error {
 }
 
 // adoptProducers adds producers from before the start. Writing must be held.
-func (l *Log) adoptProducers(earlier producers) error {
-	l.filing.take()
-	defer l.filing.give()
+func (l *Log) adoptProducers(earlier producerstate.Table) error {
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	l.mu.Lock()
 	if err := l.writableLocked(); err != nil {
 		l.mu.Unlock()
 		return err
 	}
 	l.lacksProducers, l.loadedAt = false, time.Now()
-	earlier.reprieve(l.loadedAt.UnixMilli(), l.options().ProducerExpiry)
-	l.producers.addEarlier(earlier)
+	earlier.ExtendExpiryAfterLoad(l.loadedAt.UnixMilli(), l.options().ProducerExpiry)
+	l.producers.AddEarlier(earlier)
 	l.countProducersLocked()
-	first, adds := l.segments[0].base, len(earlier) > 0
+	first, adds := l.segments[0].Base, len(earlier) > 0
 	if adds && l.unsavedState != nil {
 		l.unsavedState = l.stateLocked()
 	}
@@ -67,7 +69,7 @@ func (l *Log) adoptProducers(earlier producers) error {
 
 	// Each snapshot was taken without them. Saving syncs the directory.
 	for len(l.snapshots) > 0 {
-		if err := l.dir.remove(l.snapshots[0], extSnapshot); err != nil {
+		if err := l.dir.Remove(l.snapshots[0], segment.ExtSnapshot); err != nil {
 			return err
 		}
 		l.snapshots = l.snapshots[1:]
@@ -75,10 +77,10 @@ func (l *Log) adoptProducers(earlier producers) error {
 	return errors.Join(l.saveDeletedProducers(first), l.saveFirstSnapshot(first))
 }
 
-func (l *Log) copyProducersBefore(offset int64) producers {
+func (l *Log) copyProducersBefore(offset int64) producerstate.Table {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.producers.before(offset)
+	return l.producers.Before(offset)
 }
 
 // saveDeletedProducers durably writes the file for a first segment, if it has anything to
@@ -88,7 +90,7 @@ func (l *Log) saveDeletedProducers(first int64) error {
 	if len(ps) == 0 {
 		return nil
 	}
-	return vfs.ReplaceFile(l.dir.fs, l.dir.file(first, extProducers), ps.encode())
+	return vfs.ReplaceFile(l.dir.FS, l.dir.File(first, segment.ExtProducers), ps.Encode())
 }
 
 // saveFirstSnapshot writes the second copy, for a log that has no sound snapshot.
@@ -96,19 +98,19 @@ func (l *Log) saveFirstSnapshot(first int64) error {
 	if !slices.Contains(l.snapshots, first) {
 		l.snapshots = append(l.snapshots, first)
 	}
-	return l.dir.writeDisposable(first, extSnapshot, l.ProducersBefore(first))
+	return l.dir.WriteDisposable(first, segment.ExtSnapshot, l.ProducersBefore(first))
 }
 
 // readDeletedProducers takes the file's producers if no snapshot gave any, and notes which
 // of the two copies must be written again.
 func (ld *loader) readDeletedProducers(first, now int64) error {
-	var saved producers
-	if ld.files.has(first, extProducers) {
-		data, err := ld.dir.readDerived(ld.dir.file(first, extProducers))
+	var saved producerstate.Table
+	if ld.files.Has(first, segment.ExtProducers) {
+		data, err := ld.dir.ReadDerived(ld.dir.File(first, segment.ExtProducers))
 		if err != nil {
 			return err
 		}
-		saved, _ = decodeSnapshot(data, first, now)
+		saved, _ = producerstate.DecodeSnapshot(data, first, now)
 	}
 	switch {
 	case ld.producers != nil:
@@ -116,17 +118,17 @@ func (ld *loader) readDeletedProducers(first, now int64) error {
 	case saved != nil:
 		ld.producers, ld.resaveSnapshot = saved, true
 	default:
-		ld.producers, ld.lacksProducers = producers{}, first > 0
+		ld.producers, ld.lacksProducers = producerstate.Table{}, first > 0
 	}
 	return nil
 }
 
 // resaveProducers follows a load, and replaces what that found missing, damaged or left over.
 func (l *Log) resaveProducers(ld *loader) (err error) {
-	first := ld.segments[0].base
-	for _, offset := range ld.files[extProducers] {
+	first := ld.segments[0].Base
+	for _, offset := range ld.files[segment.ExtProducers] {
 		if offset != first {
-			err = errors.Join(err, l.dir.remove(offset, extProducers))
+			err = errors.Join(err, l.dir.Remove(offset, segment.ExtProducers))
 		}
 	}
 	if ld.resaveDeleted {
@@ -136,45 +138,4 @@ func (l *Log) resaveProducers(ld *loader) (err error) {
 		err = errors.Join(err, l.saveFirstSnapshot(first))
 	}
 	return err
-}
-
-// before returns a copy that has only the batches, and the open transactions, from below an offset.
-func (ps producers) before(offset int64) producers {
-	earlier := producers{}
-	for id, p := range ps {
-		n := 0
-		for n < len(p.recent) && p.recent[n].lastOffset < offset {
-			n++
-		}
-		open := 0 <= p.transactionStart && p.transactionStart < offset
-		if n == 0 && !open {
-			continue
-		}
-		part := *p
-		part.recent = slices.Clone(p.recent[:n])
-		if !open {
-			part.transactionStart = -1
-		}
-		earlier[id] = &part
-	}
-	return earlier
-}
-
-// addEarlier puts batches from before the log's start in front of those that it knows.
-func (ps producers) addEarlier(earlier producers) {
-	for id, old := range earlier {
-		p := ps[id]
-		if p == nil {
-			ps[id] = old
-			continue
-		}
-		if old.transactionStart >= 0 {
-			p.transactionStart = old.transactionStart
-		}
-		for _, b := range slices.Backward(old.recent) {
-			if p.epoch == old.epoch && len(p.recent) < rememberedBatches && (len(p.recent) == 0 || b.lastOffset < p.recent[0].lastOffset) {
-				p.recent = slices.Insert(p.recent, 0, b)
-			}
-		}
-	}
 }

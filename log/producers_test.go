@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -91,11 +93,11 @@ func TestAFullPoolRefusesNewProducersUntilOthersArePastRetrying(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, logs := openLogs(t, PoolOptions{FS: vfs.NewMem(), MaxProducers: 400, RetentionInterval: time.Hour}, 3)
 		old, busy, quiet := logs[0], logs[1], logs[2]
-		time.Sleep(retryWindow)
+		time.Sleep(producerstate.RetryWindow)
 		for id := range int64(300) {
 			require.False(t, repeats(t, old, id))
 		}
-		time.Sleep(retryWindow - time.Second)
+		time.Sleep(producerstate.RetryWindow - time.Second)
 		for id := range int64(100) {
 			require.False(t, repeats(t, busy, id))
 		}
@@ -127,7 +129,7 @@ func TestFollowersAndRecoveryRefuseAndForgetNobody(t *testing.T) {
 		_, recovered := openLogs(t, PoolOptions{FS: disk.PowerLoss(nil), MaxProducers: 100}, 1)
 
 		// Only its records' times say when a recovered producer wrote, and these are old.
-		time.Sleep(retryWindow - time.Second)
+		time.Sleep(producerstate.RetryWindow - time.Second)
 		for _, l := range []*Log{logs[0], recovered[0]} {
 			requireRefused(t, l, 500)
 			for id := range int64(500) {
@@ -143,7 +145,7 @@ func TestACrashDoesNotBringBackProducersThatWereForgotten(t *testing.T) {
 		_, logs := openLogs(t, PoolOptions{FS: disk, MaxProducers: 100}, 1)
 		follow(t, logs[0], 0, 100)
 		require.NoError(t, logs[0].Sync())
-		time.Sleep(2 * retryWindow)
+		time.Sleep(2 * producerstate.RetryWindow)
 		_, logs = openLogs(t, PoolOptions{FS: disk.Crash(), MaxProducers: 100}, 1)
 		require.False(t, repeats(t, logs[0], 100))
 	})
@@ -154,13 +156,13 @@ func TestOneLogIsBoundedAndKeepsWhomALeaderCouldHaveAdmittedLately(t *testing.T)
 	l := logs[0]
 	follow(t, l, 0, maxLogProducers)
 	requireRefused(t, l, maxLogProducers)
-	l.producers[0].transactionStart = 0
+	l.producers[0].TransactionStart = 0
 
 	follow(t, l, maxLogProducers, 2*maxLogProducers)
 	require.Len(t, l.producers, maxLogProducers+1)
 	require.True(t, repeats(t, l, maxLogProducers))
 	require.True(t, repeats(t, l, 0), "its transaction is open")
-	l.producers.expire(noBound)
+	l.producers.Expire(segment.NoBound)
 	require.Len(t, l.producers, 1)
 	require.Contains(t, l.producers, int64(0))
 }
@@ -190,9 +192,9 @@ func TestTheProducerOfADeletedBatchIsRemembered(t *testing.T) {
 	t.Run("when either file is lost, again and again", func(t *testing.T) {
 		disk := vfs.NewMem()
 		l := withDeletedProducer(t, disk)
-		for _, ext := range []string{extSnapshot, extProducers, extSnapshot} {
+		for _, ext := range []string{segment.ExtSnapshot, segment.ExtProducers, segment.ExtSnapshot} {
 			require.NoError(t, l.Close())
-			require.NoError(t, disk.Remove(l.dir.file(1, ext)))
+			require.NoError(t, disk.Remove(l.dir.File(1, ext)))
 			l = openOn(t, disk)
 			require.True(t, repeats(t, l, 7), ext)
 		}
@@ -224,8 +226,8 @@ func TestTheProducerOfADeletedBatchIsRemembered(t *testing.T) {
 		require.NoError(t, l.Clean(context.Background()))
 		names, err := disk.List("/log")
 		require.NoError(t, err)
-		require.Contains(t, names, filepath.Base(l.dir.file(2, extProducers)))
-		require.Equal(t, 1, strings.Count(fmt.Sprint(names), extProducers))
+		require.Contains(t, names, filepath.Base(l.dir.File(2, segment.ExtProducers)))
+		require.Equal(t, 1, strings.Count(fmt.Sprint(names), segment.ExtProducers))
 	})
 }
 

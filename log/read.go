@@ -4,50 +4,52 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// upset is a link in the chain of changes that readers must notice: a cut, a new
+// invalidation is a link in the chain of changes that readers must notice: a cut, a new
 // start, or closing. A reader holds the last link that it has seen.
-type upset struct {
-	// cutAt is the offset from which records may have been replaced, or noBound.
-	cutAt int64
-	next  atomic.Pointer[upset]
+type invalidation struct {
+	// truncatedAt is the offset from which records may have been replaced, or segment.NoBound.
+	truncatedAt int64
+	next        atomic.Pointer[invalidation]
 }
 
-func (l *Log) upsetLocked(cutAt int64) {
-	u := &upset{cutAt: cutAt}
-	l.latest.Swap(u).next.Store(u)
+func (l *Log) invalidateLocked(truncatedAt int64) {
+	u := &invalidation{truncatedAt: truncatedAt}
+	l.lastInvalidation.Swap(u).next.Store(u)
 	l.wakeReadersLocked()
 }
 
 func (l *Log) wakeReadersLocked() {
-	if l.grown != nil {
-		close(l.grown)
-		l.grown = nil
+	if l.safeAdvanced != nil {
+		close(l.safeAdvanced)
+		l.safeAdvanced = nil
 	}
 }
 
 // since returns the latest link, and the lowest cut among those after u.
-func (u *upset) since() (latest *upset, cutAt int64) {
-	cutAt = noBound
+func (u *invalidation) since() (latest *invalidation, truncatedAt int64) {
+	truncatedAt = segment.NoBound
 	for next := u.next.Load(); next != nil; next = u.next.Load() {
-		u, cutAt = next, min(cutAt, next.cutAt)
+		u, truncatedAt = next, min(truncatedAt, next.truncatedAt)
 	}
-	return u, cutAt
+	return u, truncatedAt
 }
 
 // lockToRead takes mu once the segments may be pinned. After an error it is not held.
 func (l *Log) lockToRead() error {
 	l.mu.Lock()
-	for l.rebuilding != nil {
-		done := l.rebuilding
+	for l.reloading != nil {
+		done := l.reloading
 		l.mu.Unlock()
 		<-done
 		l.mu.Lock()
 	}
-	if l.closed || l.unloaded {
+	if l.closed || l.reloadFailed {
 		defer l.mu.Unlock()
 		if l.closed {
 			return ErrClosed
@@ -58,39 +60,39 @@ func (l *Log) lockToRead() error {
 }
 
 // pin returns the segment that holds an offset, or would.
-func (l *Log) pin(offset int64) (view, error) {
+func (l *Log) pin(offset int64) (segmentView, error) {
 	if err := l.lockToRead(); err != nil {
-		return view{}, err
+		return segmentView{}, err
 	}
 	defer l.mu.Unlock()
 	if err := l.checkRange(offset); err != nil {
-		return view{}, err
+		return segmentView{}, err
 	}
 	return l.pinLocked(l.find(offset)), nil
 }
 
-func (l *Log) pinLocked(i int) view {
+func (l *Log) pinLocked(i int) segmentView {
 	s := l.segments[i]
 	s.pins.Add(1)
-	return view{
-		outline: s.outline, log: l, segment: s, inMemory: s.inMemory, fresh: s.unsaved, inner: s.base > l.start,
-		limit: l.limit(i), epochs: attested{l.epochs, Span{l.start, s.Next}},
+	return segmentView{
+		Meta: s.Meta, log: l, segment: s, indexInMemory: s.indexInMemory, endVerified: s.indexUnsaved, afterLogStart: s.Base > l.start,
+		limit: l.limit(i), epochs: epochcache.Trusted{Table: l.epochs, From: l.start, To: s.Next},
 	}
 }
 
-// steadily runs a read again until no cut has come in the middle of it, and any damage
+// retryIfTruncated runs a read again until no cut has come in the middle of it, and any damage
 // that it meets has been located.
-func (l *Log) steadily(read func() error) error {
+func (l *Log) retryIfTruncated(read func() error) error {
 	for retried := false; ; {
-		seen := l.latest.Load()
+		seen := l.lastInvalidation.Load()
 		err := read()
 		if errors.Is(err, ErrCorrupt) {
 			_ = l.refresh() // A writer elsewhere may have cut the file. If not, err stands.
 		}
-		if _, cutAt := seen.since(); cutAt != noBound {
+		if _, truncatedAt := seen.since(); truncatedAt != segment.NoBound {
 			continue
 		}
-		if again, err := l.examine(err, &retried); !again {
+		if again, err := l.locateDamage(err, &retried); !again {
 			return l.wrap(err)
 		}
 	}
@@ -108,15 +110,15 @@ func (l *Log) steadily(read func() error) error {
 // were verified, or were written to the segment that is still active. It ends before any
 // damage, and a read that begins there gives a [CorruptError].
 func (l *Log) Read(from, limit int64, maxBytes int, atLeastOne bool) (region zerocopy.Region, next int64, err error) {
-	l.catchUp()
+	l.tryRefresh()
 	buffer := buffers.Get().(*[]byte)
 	defer releaseBuffer(buffer)
-	if cap(*buffer) < seekWindow {
-		*buffer = make([]byte, seekWindow)
+	if cap(*buffer) < segment.SeekWindow {
+		*buffer = make([]byte, segment.SeekWindow)
 	}
-	err = l.steadily(func() error {
+	err = l.retryIfTruncated(func() error {
 		region.Close()
-		region, next, err = l.read(from, limit, min(int64(maxBytes), maxRelative), atLeastOne, *buffer)
+		region, next, err = l.read(from, limit, min(int64(maxBytes), segment.MaxRelativeOffset), atLeastOne, *buffer)
 		return err
 	})
 	return region, next, err
@@ -129,13 +131,13 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 			v.close()
 			return zerocopy.Region{}, from, err
 		}
-		scan, h, err := v.scanFrom(from, seekWindow, buffer)
+		scan, h, err := v.scanFrom(from, segment.SeekWindow, buffer)
 		if h == nil && err == nil { // compaction has removed the rest of this segment
 			from = min(v.limit, limit)
 			v.close()
 			continue
 		}
-		begin, end := scan.position, mark{}
+		begin, end := scan.Position, segment.OffsetPosition{}
 		if err == nil {
 			end, err = v.regionEnd(&scan, h, limit, maxBytes, atLeastOne)
 		}
@@ -149,52 +151,52 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 
 // regionEnd verifies the region that begins with the batch whose header a scanner has just
 // returned, and says where it ends.
-func (v *view) regionEnd(scan *scanner, h record.Batch, limit, maxBytes int64, atLeastOne bool) (mark, error) {
-	begin, size := mark{v.base, scan.position, h.BaseOffset()}, int64(h.Size())
+func (v *segmentView) regionEnd(scan *segment.Scanner, h record.Batch, limit, maxBytes int64, atLeastOne bool) (segment.OffsetPosition, error) {
+	begin, size := segment.OffsetPosition{Base: v.Base, Position: scan.Position, Offset: h.BaseOffset()}, int64(h.Size())
 	switch {
 	case h.LastOffset() >= limit: // which would keep a reader waiting, were it damage
 		return begin, v.verifyRegion(begin, begin.Position+size)
 	case size > maxBytes && !atLeastOne:
 		return begin, nil
 	}
-	end, err := v.furthest(scan, limit, begin.Position+max(maxBytes, size))
+	end, err := v.skipWithin(scan, limit, begin.Position+max(maxBytes, size))
 	if err != nil {
-		return mark{}, err
+		return segment.OffsetPosition{}, err
 	}
 	return end, v.verifyRegion(begin, end.Position)
 }
 
-// furthest moves a scanner past the batches that end before an offset and by a position.
+// skipWithin moves a scanner past the batches that end before an offset and by a position.
 // It looks at the last of them, since a receiver can judge each batch's offset and epoch
 // only by the one that follows.
-func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
-	damage, damaged := v.holes.from(scan.position)
+func (v *segmentView) skipWithin(scan *segment.Scanner, offset, position int64) (segment.OffsetPosition, error) {
+	damage, damaged := v.Holes.From(scan.Position)
 	if damaged {
-		position = min(position, damage.position)
+		position = min(position, damage.Position)
 	}
-	if v.fresh && v.Next <= offset && v.Size <= position {
-		return v.end(), nil
+	if v.endVerified && v.Next <= offset && v.Size <= position {
+		return v.End(), nil
 	}
 	at, _, err := v.seek(offset-1, position)
 	if err != nil {
-		return mark{}, err
+		return segment.OffsetPosition{}, err
 	}
-	if at.position > scan.position {
-		scan.position, scan.next, scan.landing = at.position, v.base+at.relative, true
-		scan.skipped = 0
+	if at.Position > scan.Position {
+		scan.Position, scan.Next, scan.AtFirstBatch = at.Position, v.Base+at.RelativeOffset, true
+		scan.SkippedBytes = 0
 	}
 	for {
-		if damaged && scan.position == damage.position {
-			return mark{v.base, damage.position, damage.From}, nil
+		if damaged && scan.Position == damage.Position {
+			return segment.OffsetPosition{Base: v.Base, Position: damage.Position, Offset: damage.From}, nil
 		}
-		h, err := scan.header()
+		h, err := scan.Header()
 		switch {
 		case h == nil:
-			return v.end(), err
-		case h.LastOffset() >= offset || scan.position+int64(h.Size()) > position:
-			return mark{v.base, scan.position, h.BaseOffset()}, nil
+			return v.End(), err
+		case h.LastOffset() >= offset || scan.Position+int64(h.Size()) > position:
+			return segment.OffsetPosition{Base: v.Base, Position: scan.Position, Offset: h.BaseOffset()}, nil
 		}
-		scan.skip(h)
+		scan.Skip(h)
 	}
 }
 
@@ -202,7 +204,7 @@ func (v *view) furthest(scan *scanner, offset, position int64) (mark, error) {
 // returns a [CorruptError] if any is damaged. Besides the checksum, it holds each batch's
 // offsets to its neighbours', and its leader epoch to the log's table.
 func (l *Log) Verify(from, limit int64) error {
-	l.catchUp()
+	l.tryRefresh()
 	return l.wrap(l.verify(from, limit))
 }
 

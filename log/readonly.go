@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -16,20 +18,20 @@ import (
 // refreshInterval is how often a follower of a read-only log looks for more.
 const refreshInterval = 20 * time.Millisecond
 
-// readAsIs reads the log that the files describe, as recovery would leave it.
-func (ld *loader) readAsIs() error {
+// loadReadOnly reads the log that the files describe, as recovery would leave it.
+func (ld *loader) loadReadOnly() error {
 	const longestPause = 128 * time.Millisecond
 	for pause := time.Millisecond; ; pause *= 2 {
 		// A cut in progress, or what looks like damage, may be the writer at work.
-		if last := pause > longestPause; last || !ld.point.Cutting {
+		if last := pause > longestPause; last || !ld.point.Truncating {
 			written, err := ld.setReadLimit()
 			if err == nil {
 				err = ld.readOnce()
 			}
 			if err == nil && !last {
-				err = ld.checkNotOvertaken(written)
+				err = ld.checkUnchanged(written)
 			}
-			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errOvertaken) {
+			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errLogChanged) {
 				return err
 			}
 		}
@@ -38,7 +40,7 @@ func (ld *loader) readAsIs() error {
 		}
 		time.Sleep(pause)
 		*ld = loader{log: ld.log, dir: ld.dir}
-		if err := ld.survey(); err != nil {
+		if err := ld.readDirectory(); err != nil {
 			return err
 		}
 	}
@@ -57,55 +59,55 @@ func (ld *loader) setReadLimit() (written bool, err error) {
 	// A writer that is still recovering will keep what was read before it came.
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.segments) > 0 && l.loadedCuts == ld.point.Cuts {
+	if len(l.segments) > 0 && l.loadedTruncations == ld.point.Truncations {
 		ld.readLimit = max(ld.readLimit, l.active().Next)
 	}
 	return true, nil
 }
 
-// checkNotOvertaken returns errOvertaken if a writer has come, or begun a cut, since the survey.
-func (ld *loader) checkNotOvertaken(written bool) error {
+// checkUnchanged returns errOvertaken if a writer has come, or begun a cut, since the survey.
+func (ld *loader) checkUnchanged(written bool) error {
 	if !written {
 		if came, err := ld.log.hasWriter(); err != nil {
 			return err
 		} else if came {
-			return errOvertaken
+			return errLogChanged
 		}
 	}
-	return ld.dir.checkUncut(ld.point)
+	return ld.dir.checkNotTruncated(ld.point)
 }
 
 func (ld *loader) readOnce() error {
-	bases := ld.files[extLog]
-	for _, base := range ld.files[extSwap] {
-		covered, counts, err := ld.swapped(base)
+	bases := ld.files[segment.ExtLog]
+	for _, base := range ld.files[segment.ExtSwap] {
+		covered, committed, err := ld.coveredBySwap(base)
 		if err != nil {
 			return err
 		}
-		if counts {
+		if committed {
 			bases = append(slices.DeleteFunc(slices.Clone(bases), func(b int64) bool { return b == base || slices.Contains(covered, b) }), base)
 			ld.swaps = append(ld.swaps, base)
 		}
 	}
 	slices.Sort(bases)
-	if c := &ld.point; c.Cutting {
+	if c := &ld.point; c.Truncating {
 		// Until the writer finishes, the log ends with the last whole batch before the cut.
-		n, _ := slices.BinarySearch(bases, c.CutAt)
-		if bases = bases[:n]; n == 0 || c.CutAt <= c.Start || bases[0] > c.Start {
-			bases, c.Synced = nil, mark{Base: c.Start, Offset: c.Start}
+		n, _ := slices.BinarySearch(bases, c.TruncateAt)
+		if bases = bases[:n]; n == 0 || c.TruncateAt <= c.Start || bases[0] > c.Start {
+			bases, c.RecoveryPoint = nil, segment.OffsetPosition{Base: c.Start, Offset: c.Start}
 		} else {
-			c.Synced = mark{Base: bases[n-1]}
+			c.RecoveryPoint = segment.OffsetPosition{Base: bases[n-1]}
 		}
 	}
-	if ld.files[extLog] = bases; len(bases) == 0 && ld.point.Synced.Offset == ld.point.Start {
+	if ld.files[segment.ExtLog] = bases; len(bases) == 0 && ld.point.RecoveryPoint.Offset == ld.point.Start {
 		if !ld.found {
 			return fmt.Errorf("no log is there: %w", fs.ErrNotExist)
 		}
-		ld.start, ld.segments = ld.point.Start, []*segment{ld.log.newSegment(newOutline(ld.point.Start))}
-		ld.producers = producers{}
+		ld.start, ld.segments = ld.point.Start, []*logSegment{ld.log.newSegment(segment.NewMeta(ld.point.Start))}
+		ld.producers = producerstate.Table{}
 		return nil
 	}
-	if err := ld.dropDeleted(); err != nil {
+	if err := ld.removeDeletedSegments(); err != nil {
 		return err
 	}
 	if err := ld.readSegments(); err != nil {
@@ -115,25 +117,25 @@ func (ld *loader) readOnce() error {
 	return ld.replay()
 }
 
-// checkUncut returns errOvertaken if the writer has begun a cut since a checkpoint was read.
+// checkNotTruncated returns errOvertaken if the writer has begun a cut since a checkpoint was read.
 // What was read meanwhile may then be from both before and after it.
-func (d directory) checkUncut(earlier checkpoint) error {
+func (d directory) checkNotTruncated(earlier checkpoint) error {
 	point, _, err := d.readCheckpoint()
-	if err == nil && point.Cuts != earlier.Cuts {
-		return errOvertaken
+	if err == nil && point.Truncations != earlier.Truncations {
+		return errLogChanged
 	}
 	return err
 }
 
 // fileSize is the first that the loader asks about a segment.
-func (ld *loader) fileSize(s *segment) (int64, error) {
+func (ld *loader) fileSize(s *logSegment) (int64, error) {
 	if ld.log.readOnly {
-		if slices.Contains(ld.swaps, s.base) {
-			s.name = ld.dir.file(s.base, extSwap)
+		if slices.Contains(ld.swaps, s.Base) {
+			s.name = ld.dir.File(s.Base, segment.ExtSwap)
 		}
 		return s.openSize()
 	}
-	info, err := ld.dir.fs.Stat(s.name)
+	info, err := ld.dir.FS.Stat(s.name)
 	if err != nil {
 		return 0, err
 	}
@@ -141,24 +143,24 @@ func (ld *loader) fileSize(s *segment) (int64, error) {
 }
 
 // summary ignores one that an unfinished swap or cut has put out of date.
-func (ld *loader) summary(base int64) (summary, bool, error) {
-	if !ld.files.has(base, extSummary) || slices.Contains(ld.swaps, base) {
-		return summary{}, false, nil
+func (ld *loader) summary(base int64) (segment.Summary, bool, error) {
+	if !ld.files.Has(base, segment.ExtSummary) || slices.Contains(ld.swaps, base) {
+		return segment.Summary{}, false, nil
 	}
-	s, ok, err := ld.dir.readSummary(base)
-	return s, ok && (!ld.point.Cutting || s.Extent.Next <= ld.point.CutAt), err
+	s, ok, err := ld.dir.ReadSummary(base)
+	return s, ok && (!ld.point.Truncating || s.Bounds.Next <= ld.point.TruncateAt), err
 }
 
 // openSize keeps the file open, and returns its length.
-func (s *segment) openSize() (int64, error) {
-	if err := s.keepOpen(); err != nil {
+func (s *logSegment) openSize() (int64, error) {
+	if err := s.holdOpen(); err != nil {
 		return 0, err
 	}
-	f, err := s.file.acquire()
+	f, err := s.file.Acquire()
 	if err != nil {
 		return 0, err
 	}
-	defer s.file.release()
+	defer s.file.Release()
 	info, err := f.Stat()
 	if err != nil {
 		return 0, err
@@ -166,8 +168,8 @@ func (s *segment) openSize() (int64, error) {
 	return info.Size(), nil
 }
 
-// catchUp is refresh for a method that returns no error. It then answers with what it last knew.
-func (l *Log) catchUp() {
+// tryRefresh is refresh for a method that returns no error. It then answers with what it last knew.
+func (l *Log) tryRefresh() {
 	if l.readOnly {
 		_ = l.refresh()
 	}
@@ -178,8 +180,8 @@ func (l *Log) refresh() error {
 	if !l.readOnly {
 		return nil
 	}
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
@@ -189,20 +191,20 @@ func (l *Log) refresh() error {
 	if err != nil {
 		return err
 	}
-	files, err := l.dir.list()
+	files, err := l.dir.List()
 	if err != nil {
 		return err
 	}
-	known, bases := l.checkpoint.get(), files[extLog]
+	known, bases := l.checkpoint.get(), files[segment.ExtLog]
 	switch {
-	case point.Cuts != known.Cuts || point.Cutting != known.Cutting || point.Start > known.Start:
-		return l.reload(noBound)
-	case point.Compacted != known.Compacted || point.Horizon != known.Horizon:
-		return l.reload(noBound)
-	case point.Cutting || len(bases) == 0:
+	case point.Truncations != known.Truncations || point.Truncating != known.Truncating || point.Start > known.Start:
+		return l.reload(segment.NoBound)
+	case point.Compacted != known.Compacted || point.DeleteHorizon != known.DeleteHorizon:
+		return l.reload(segment.NoBound)
+	case point.Truncating || len(bases) == 0:
 		return nil
-	case bases[len(bases)-1] != active.base:
-		return l.reload(noBound)
+	case bases[len(bases)-1] != active.Base:
+		return l.reload(segment.NoBound)
 	}
 	limit, err := l.dir.readAcknowledged(point)
 	if err != nil {
@@ -213,49 +215,49 @@ func (l *Log) refresh() error {
 		return err
 	}
 	if size < active.Size {
-		return l.reload(noBound)
+		return l.reload(segment.NoBound)
 	}
-	withheld, err := l.extend(active.continuation(start, size, -1), limit)
-	if err != nil || !withheld {
+	unacknowledged, err := l.readNewBatches(active.scannerFromEnd(start, size, -1), limit)
+	if err != nil || !unacknowledged {
 		return err
 	}
 	if written, err := l.hasWriter(); written || err != nil {
 		return err
 	}
-	return l.reload(noBound)
+	return l.reload(segment.NoBound)
 }
 
-// extend takes in the whole batches below a limit that the active segment has gained, and
+// readNewBatches takes in the whole batches below a limit that the active segment has gained, and
 // reports whether another follows.
-func (l *Log) extend(scan scanner, limit int64) (withheld bool, err error) {
-	errWithheld := errors.New("the batch is not acknowledged")
-	err = scan.each(func(b record.Batch) error {
+func (l *Log) readNewBatches(scan segment.Scanner, limit int64) (unacknowledged bool, err error) {
+	errUnacknowledged := errors.New("the batch is not acknowledged")
+	err = scan.Each(func(b record.Batch) error {
 		if b.LastOffset() >= limit {
-			return errWithheld
+			return errUnacknowledged
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.noteLocked(b)
-		l.synced = l.active().end()
+		l.addBatchLocked(b)
+		l.segmentSynced = l.active().End()
 		l.advanceSafeLocked()
 		return nil
 	})
-	if withheld = errors.Is(err, errWithheld); withheld || errors.Is(err, ErrCorrupt) { // the writer is in the middle of a batch
-		return withheld, nil
+	if unacknowledged = errors.Is(err, errUnacknowledged); unacknowledged || errors.Is(err, ErrCorrupt) { // the writer is in the middle of a batch
+		return unacknowledged, nil
 	}
 	return false, err
 }
 
-// cutSince returns the offset from which the writer may have replaced records, given
-// the checkpoint and the end of the log as they were. It is noBound if it has not.
-func (c checkpoint) cutSince(earlier checkpoint, earlierEnd, end int64) int64 {
+// truncatedSince returns the offset from which the writer may have replaced records, given
+// the checkpoint and the end of the log as they were. It is segment.NoBound if it has not.
+func (c checkpoint) truncatedSince(earlier checkpoint, earlierEnd, end int64) int64 {
 	switch {
-	case c.Cuts == earlier.Cuts+1:
-		return c.CutAt
-	case c.Cuts != earlier.Cuts:
+	case c.Truncations == earlier.Truncations+1:
+		return c.TruncateAt
+	case c.Truncations != earlier.Truncations:
 		return 0
 	case end < earlierEnd:
 		return end
 	}
-	return noBound
+	return segment.NoBound
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -20,29 +21,29 @@ import (
 // A record is yielded only once it is below [Log.SafeOffset]. Its memory is the caller's
 // to keep, though it shares an allocation with its neighbours.
 func (l *Log) Records(from int64) iter.Seq2[Record, error] {
-	return l.iterate(context.Background(), reading{from: from, keep: true})
+	return l.iterate(context.Background(), readRequest{from: from, keep: true})
 }
 
 // BorrowRecords is like [Log.Records] but reads into one buffer again and again, so a
 // record's key and values are valid only until the loop moves on. It is for reading much
 // and keeping little.
 func (l *Log) BorrowRecords(from int64) iter.Seq2[Record, error] {
-	return l.iterate(context.Background(), reading{from: from})
+	return l.iterate(context.Background(), readRequest{from: from})
 }
 
 // Follow is like [Log.Records] but waits for more, until the context ends or the log
 // closes, which it reports as errors.
 func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
-	return l.iterate(ctx, reading{from: from, keep: true, follow: true})
+	return l.iterate(ctx, readRequest{from: from, keep: true, follow: true})
 }
 
-// reading is what a reader asks for. With keep it keeps the records' memory.
-type reading struct {
+// readRequest is what a reader asks for. With keep it keeps the records' memory.
+type readRequest struct {
 	from         int64
 	keep, follow bool
 }
 
-func (l *Log) iterate(ctx context.Context, r reading) iter.Seq2[Record, error] {
+func (l *Log) iterate(ctx context.Context, r readRequest) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		if err := l.stream(ctx, r, yield); err != nil {
 			yield(Record{}, l.wrap(err))
@@ -51,7 +52,7 @@ func (l *Log) iterate(ctx context.Context, r reading) iter.Seq2[Record, error] {
 }
 
 // stream yields the records from an offset to the present end or, to follow, for ever.
-func (l *Log) stream(ctx context.Context, r reading, yield func(Record, error) bool) error {
+func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, error) bool) error {
 	if err := l.refresh(); err != nil {
 		return err
 	}
@@ -62,16 +63,16 @@ func (l *Log) stream(ctx context.Context, r reading, yield func(Record, error) b
 	c, end := l.newCursor(r.from, r.from), l.active().Next
 	l.mu.Unlock()
 	if r.follow {
-		end = noBound
+		end = segment.NoBound
 	}
-	c.scan.keep = r.keep
+	c.scan.CallerKeeps = r.keep
 	defer c.release()
 	for {
-		if _, err := c.catchUp(); err != nil {
+		if _, err := c.applyInvalidations(); err != nil {
 			return err
 		}
-		if end != noBound {
-			end = min(end, c.cutAt)
+		if end != segment.NoBound {
+			end = min(end, c.truncatedAt)
 		}
 		safe, err := l.awaitSafe(ctx, &c.cursor, end)
 		if err != nil || c.offset >= end {
@@ -97,7 +98,7 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 		if err := l.lockToRead(); err != nil {
 			return 0, err
 		}
-		if c.upset() {
+		if c.invalidated() {
 			l.mu.Unlock()
 			return c.offset, nil
 		}
@@ -106,10 +107,10 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 			l.mu.Unlock()
 			return safe, err
 		}
-		if l.grown == nil {
-			l.grown = make(chan struct{})
+		if l.safeAdvanced == nil {
+			l.safeAdvanced = make(chan struct{})
 		}
-		grown, err := l.grown, l.failure
+		grown, err := l.safeAdvanced, l.failure
 		l.mu.Unlock()
 		if err != nil {
 			return 0, err
@@ -135,27 +136,27 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 type cursor struct {
 	log           *Log
 	offset, limit int64
-	seen          *upset
-	// cutAt is the lowest cut that the cursor has seen ahead of itself.
-	cutAt int64
+	seen          *invalidation
+	// truncatedAt is the lowest cut that the cursor has seen ahead of itself.
+	truncatedAt int64
 
-	view view
-	scan scanner
+	view segmentView
+	scan segment.Scanner
 	// scanning is the segment that the scanner is in, which outlasts the view's pin.
-	scanning *segment
+	scanning *logSegment
 }
 
 // A pooledCursor has room for what its first read finds.
 type pooledCursor struct {
 	cursor
-	buffer [seekWindow]byte
+	buffer [segment.SeekWindow]byte
 }
 
 var cursors = sync.Pool{New: func() any { return new(pooledCursor) }}
 
 func (l *Log) newCursor(from, limit int64) *pooledCursor {
 	c := cursors.Get().(*pooledCursor)
-	c.log, c.offset, c.limit, c.seen, c.cutAt, c.scan.buffer = l, from, limit, l.latest.Load(), noBound, c.buffer[:0]
+	c.log, c.offset, c.limit, c.seen, c.truncatedAt, c.scan.Buffer = l, from, limit, l.lastInvalidation.Load(), segment.NoBound, c.buffer[:0]
 	return c
 }
 
@@ -167,20 +168,20 @@ func (c *pooledCursor) release() {
 
 func (c *cursor) close() { c.view.close() }
 
-func (c *cursor) upset() bool { return c.seen.next.Load() != nil }
+func (c *cursor) invalidated() bool { return c.seen.next.Load() != nil }
 
-// catchUp reports whether the log has been upset, in which case the cursor forgets
+// applyInvalidations reports whether the log has been upset, in which case the cursor forgets
 // what it has read ahead.
-func (c *cursor) catchUp() (upset bool, err error) {
-	if !c.upset() {
+func (c *cursor) applyInvalidations() (invalidated bool, err error) {
+	if !c.invalidated() {
 		return false, nil
 	}
-	var cutAt int64
-	c.seen, cutAt = c.seen.since()
+	var truncatedAt int64
+	c.seen, truncatedAt = c.seen.since()
 	c.close()
-	c.scanning, c.limit, c.cutAt = nil, min(c.limit, cutAt), min(c.cutAt, cutAt)
-	if cutAt < c.offset {
-		return true, fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, cutAt, c.offset)
+	c.scanning, c.limit, c.truncatedAt = nil, min(c.limit, truncatedAt), min(c.truncatedAt, truncatedAt)
+	if truncatedAt < c.offset {
+		return true, fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, truncatedAt, c.offset)
 	}
 	return true, nil
 }
@@ -193,9 +194,9 @@ func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
 		if err != nil {
 			_ = c.log.refresh() // A writer elsewhere may have cut the file. If not, err stands.
 		}
-		if upset, cut := c.catchUp(); cut != nil {
-			return cut
-		} else if upset {
+		if invalidated, truncated := c.applyInvalidations(); truncated != nil {
+			return truncated
+		} else if invalidated {
 			continue
 		}
 		if b == nil && err == nil {
@@ -204,7 +205,7 @@ func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
 		if b == nil {
 			c.scanning = nil // it may have read ahead before a repair
 			c.close()
-			if again, err := c.log.examine(err, &retried); !again {
+			if again, err := c.log.locateDamage(err, &retried); !again {
 				return err
 			}
 			continue
@@ -224,11 +225,11 @@ func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
 func (c *cursor) next() (record.Batch, error) {
 	for c.offset < c.limit {
 		if c.view.segment == nil {
-			if err := c.enter(); err != nil || c.offset >= c.view.limit {
+			if err := c.enterSegment(); err != nil || c.offset >= c.view.limit {
 				return nil, err
 			}
 		}
-		h, err := c.scan.skipTo(c.offset)
+		h, err := c.scan.SkipTo(c.offset)
 		switch {
 		case err != nil:
 			return nil, err
@@ -238,30 +239,30 @@ func (c *cursor) next() (record.Batch, error) {
 		case h.BaseOffset() >= c.limit:
 			c.offset = c.limit
 		default:
-			return c.scan.read(h)
+			return c.scan.Read(h)
 		}
 	}
 	return nil, nil
 }
 
-// enter pins the segment that holds the offset, and goes on from where the scanner
+// enterSegment pins the segment that holds the offset, and goes on from where the scanner
 // stopped if that is the same one.
-func (c *cursor) enter() (err error) {
+func (c *cursor) enterSegment() (err error) {
 	if c.view, err = c.log.pin(c.offset); err != nil {
 		return err
 	}
 	v := &c.view
 	if c.scanning == v.segment {
-		c.scan.size, c.scan.limit, c.scan.dense, c.scan.epochs = v.Size, v.Next, !v.Gaps, v.epochs
-		c.scan.holes, c.scan.evidence = v.holes, v.evidence()
+		c.scan.Size, c.scan.Limit, c.scan.Contiguous, c.scan.Epochs = v.Size, v.Next, !v.HasGaps, v.epochs
+		c.scan.Holes, c.scan.IndexCheck = v.Holes, v.indexCheck()
 		return nil
 	}
-	next, err := v.approach(c.offset, max(seekWindow, c.scan.window))
+	next, err := v.scannerNear(c.offset, max(segment.SeekWindow, c.scan.Window))
 	if err != nil {
 		return err
 	}
-	if next.keep, next.giving = c.scan.keep, c.scan.giving; !c.scan.gift {
-		next.buffer = c.scan.buffer[:0]
+	if next.CallerKeeps, next.ReturnedBatch = c.scan.CallerKeeps, c.scan.ReturnedBatch; !c.scan.CallerOwnsBuffer {
+		next.Buffer = c.scan.Buffer[:0]
 	}
 	c.scan, c.scanning = next, v.segment
 	return nil
@@ -291,8 +292,8 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 		if c.offset = rec.Offset + 1; !yield(rec, nil) {
 			return false, nil
 		}
-		if c.upset() {
-			_, err := c.catchUp()
+		if c.invalidated() {
+			_, err := c.applyInvalidations()
 			return err == nil, err
 		}
 	}
@@ -307,5 +308,5 @@ func (c *cursor) undecodable(b record.Batch, err error) error {
 	if errors.Is(err, record.ErrTooLarge) {
 		return fmt.Errorf("the batch at offset %d needs a larger MaxDecompressedBytes: %w", b.BaseOffset(), err)
 	}
-	return corrupt(c.scan.name, c.scan.position-int64(len(b)), "%v", err)
+	return corrupt(c.scan.Name, c.scan.Position-int64(len(b)), "%v", err)
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -59,7 +61,7 @@ func (p *Pool) repair(dir string, opts Options) (Repaired, error) {
 		return Repaired{}, ErrReadOnly
 	}
 	l.closed = true // so that it starts no work in the background
-	r := &repairer{loader: loader{log: l, dir: l.dir}, epoch: noEpoch}
+	r := &repairer{loader: loader{log: l, dir: l.dir}, epoch: epochcache.NoEpoch}
 	if err := r.run(); err != nil {
 		return r.repaired, err
 	}
@@ -75,23 +77,23 @@ type repairer struct {
 	repaired Repaired
 	// epoch is the leader epoch of the last sound batch.
 	epoch int32
-	known attested
+	known epochcache.Trusted
 }
 
 func (r *repairer) run() error {
-	for _, step := range []func() error{r.survey, r.prepare, r.tidy, r.dropDeleted} {
+	for _, step := range []func() error{r.readDirectory, r.prepareToModify, r.removeTempFiles, r.removeDeletedSegments} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	known, err := r.attestedEpochs()
+	known, err := r.trustedEpochs()
 	if err != nil {
 		return err
 	}
 	r.known = known
-	bases := r.files[extLog]
+	bases := r.files[segment.ExtLog]
 	if len(bases) == 0 || bases[0] > r.point.Start {
-		if err := r.dir.create(r.dir.file(r.point.Start, extLog)); err != nil {
+		if err := r.dir.Create(r.dir.File(r.point.Start, segment.ExtLog)); err != nil {
 			return err
 		}
 		bases = slices.Insert(bases, 0, r.point.Start)
@@ -109,39 +111,41 @@ func (r *repairer) run() error {
 	if err := r.repairEpochs(bases, known); err != nil {
 		return err
 	}
-	return r.conclude(bases[len(bases)-1], end)
+	return r.finish(bases[len(bases)-1], end)
 }
 
-// conclude begins a new segment at the end, and puts the recovery point there.
-func (r *repairer) conclude(lastBase, end int64) error {
+// finish begins a new segment at the end, and puts the recovery point there.
+func (r *repairer) finish(lastBase, end int64) error {
 	if end > lastBase {
-		if err := r.dir.create(r.dir.file(end, extLog)); err != nil {
+		if err := r.dir.Create(r.dir.File(end, segment.ExtLog)); err != nil {
 			return err
 		}
 	}
-	if err := r.dir.sync(); err != nil {
+	if err := r.dir.Sync(); err != nil {
 		return err
 	}
-	return r.log.checkpoint.commit(func(c *checkpoint) { c.Synced, c.LastEpoch = mark{Base: end, Offset: end}, lastEpoch{} })
+	return r.log.checkpoint.commit(func(c *checkpoint) {
+		c.RecoveryPoint, c.LastEpoch = segment.OffsetPosition{Base: end, Offset: end}, lastEpoch{}
+	})
 }
 
 // repairSegment returns the offset that the segment reaches afterwards.
 func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
-	scan, f, err := r.dir.scanFile(base, extLog)
+	scan, f, err := r.dir.scanFile(base, segment.ExtLog)
 	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
-	reach, err := r.expect(&scan, base, successor)
+	knownEnd, err := r.setScanBounds(&scan, base, successor)
 	if err != nil {
 		return 0, err
 	}
-	trial, found := scan, newOutline(base)
-	switch sound, err := r.verify(&trial, &found); {
+	trial, found := scan, segment.NewMeta(base)
+	switch valid, err := r.verify(&trial, &found); {
 	case err != nil:
 		return 0, err
-	case sound && trial.next >= reach:
-		return trial.next, r.keepSound(found)
+	case valid && trial.Next >= knownEnd:
+		return trial.Next, r.keepValid(found)
 	}
 
 	out, err := r.log.newReplacement(base)
@@ -149,76 +153,76 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, out.close()) }()
-	if err := r.salvage(&scan, out, reach); err != nil {
+	if err := r.salvage(&scan, out, knownEnd); err != nil {
 		return 0, err
 	}
-	return max(out.Next, reach), r.install(out, scan.size > 0)
+	return max(out.Next, knownEnd), r.install(out, scan.Size > 0)
 }
 
-// keepSound syncs a sound segment without its padding, and removes what misdescribes it.
-func (r *repairer) keepSound(o outline) error {
-	saved, ok, err := r.summary(o.base)
-	if err == nil && ok && !saved.describes(o) {
-		err = r.dir.removeIndexes(o.base)
+// keepValid syncs a sound segment without its padding, and removes what misdescribes it.
+func (r *repairer) keepValid(meta segment.Meta) error {
+	saved, ok, err := r.summary(meta.Base)
+	if err == nil && ok && !saved.Describes(meta) {
+		err = r.dir.RemoveSideFiles(meta.Base)
 	}
 	if err != nil {
 		return err
 	}
-	return r.dir.shorten(r.dir.file(o.base, extLog), o.Size)
+	return r.dir.Truncate(r.dir.File(meta.Base, segment.ExtLog), meta.Size)
 }
 
 // verify reports whether a scanner finds nothing but sound batches, and then padding.
-func (r *repairer) verify(scan *scanner, found *outline) (sound bool, err error) {
-	sound = true
-	err = scan.each(func(b record.Batch) error {
-		if r.epoch, sound = b.LeaderEpoch(), r.decodes(b); !sound {
+func (r *repairer) verify(scan *segment.Scanner, found *segment.Meta) (valid bool, err error) {
+	valid = true
+	err = scan.Each(func(b record.Batch) error {
+		if r.epoch, valid = b.LeaderEpoch(), r.decodes(b); !valid {
 			return ErrCorrupt
 		}
-		found.add(b, r.log.options().IndexIntervalBytes)
+		found.Add(b, r.log.options().IndexIntervalBytes)
 		return nil
 	})
 	switch {
-	case !sound:
+	case !valid:
 		return false, nil
 	case errors.Is(err, ErrCorrupt):
-		return isPadding(scan.file, scan.position, scan.size)
+		return segment.IsPadding(scan.File, scan.Position, scan.Size)
 	}
 	return err == nil, err
 }
 
-// expect tells a scanner what is known of its segment, and returns the offset that the
+// setScanBounds tells a scanner what is known of its segment, and returns the offset that the
 // segment had reached.
-func (r *repairer) expect(scan *scanner, base, successor int64) (reach int64, err error) {
+func (r *repairer) setScanBounds(scan *segment.Scanner, base, successor int64) (knownEnd int64, err error) {
 	saved, ok, err := r.summary(base)
 	if err != nil {
 		return 0, err
 	}
-	scan.limit = base + min(maxRelative+1, noBound-base)
-	scan.inner = base > r.point.Start
-	scan.dense = ok && !saved.Extent.Gaps && scan.size <= saved.Extent.Size
+	scan.Limit = base + min(segment.MaxRelativeOffset+1, segment.NoBound-base)
+	scan.AfterLogStart = base > r.point.Start
+	scan.Contiguous = ok && !saved.Bounds.HasGaps && scan.Size <= saved.Bounds.Size
 	if successor >= 0 {
-		if scan.limit = min(successor, scan.limit); ok && saved.Successor == successor {
+		if scan.Limit = min(successor, scan.Limit); ok && saved.Successor == successor {
 			// A gap at the end would make a follower's first batch look as if it had moved back.
-			scan.dense = scan.dense && (scan.inner || saved.Extent.Next >= successor)
-			return min(saved.Extent.Next, successor), nil
+			scan.Contiguous = scan.Contiguous && (scan.AfterLogStart || saved.Bounds.Next >= successor)
+			return min(saved.Bounds.Next, successor), nil
 		}
 		return successor, nil
 	}
-	known := mark{base, 0, base}
+	known := segment.OffsetPosition{Base: base, Position: 0, Offset: base}
 	if ok {
-		known = mark{base, saved.Extent.Size, saved.Extent.Next}
+		known = segment.OffsetPosition{Base: base, Position: saved.Bounds.Size, Offset: saved.Bounds.Next}
 	}
-	if synced := r.point.Synced; synced.Offset > known.Offset && !r.point.Cutting {
+	if synced := r.point.RecoveryPoint; synced.Offset > known.Offset && !r.point.Truncating {
 		known = synced
 	}
-	ended := known.Base > base || scan.size <= known.Position
+	ended := known.Base > base || scan.Size <= known.Position
 	if !ended {
-		if ended, err = isPadding(scan.file, known.Position, scan.size); err != nil {
+		if ended, err = segment.IsPadding(scan.File, known.Position, scan.Size); err != nil {
 			return 0, err
 		}
 	}
 	if ended {
-		scan.limit = min(scan.limit, known.Offset)
+		scan.Limit = min(scan.Limit, known.Offset)
 	}
 	return known.Offset, nil
 }
@@ -234,20 +238,20 @@ func (r *repairer) decodes(b record.Batch) bool {
 }
 
 // salvage copies the sound batches, searching for the next after damage.
-func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
-	dense, damaged := scan.dense, false
-	for scan.position < scan.size {
-		scan.dense = dense && !damaged
-		b, err := scan.soundBatch()
-		if b == nil && err == nil && !scan.dense {
-			b, err = scan.arbitrate()
+func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int64) error {
+	contiguous, damaged := scan.Contiguous, false
+	for scan.Position < scan.Size {
+		scan.Contiguous = contiguous && !damaged
+		b, err := scan.ReadIfValid()
+		if b == nil && err == nil && !scan.Contiguous {
+			b, err = scan.ResolveOverlap()
 		}
 		switch {
 		case err != nil:
 			return err
 		case b == nil:
-			scan.dense, scan.landing, damaged = false, false, true
-			if err := scan.passDamage(reach); err != nil {
+			scan.Contiguous, scan.AtFirstBatch, damaged = false, false, true
+			if err := scan.SkipDamage(knownEnd); err != nil {
 				return err
 			}
 			continue
@@ -255,7 +259,7 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 			damaged = true
 			continue
 		case damaged:
-			if r.epoch == noEpoch {
+			if r.epoch == epochcache.NoEpoch {
 				r.epoch = b.LeaderEpoch()
 			}
 			if err := r.giveUp(out, b.BaseOffset(), r.epoch); err != nil {
@@ -267,10 +271,10 @@ func (r *repairer) salvage(scan *scanner, out *replacement, reach int64) error {
 			return err
 		}
 	}
-	return r.giveUp(out, reach, r.epoch)
+	return r.giveUp(out, knownEnd, r.epoch)
 }
 
-func (r *repairer) lose(from, to int64) {
+func (r *repairer) addLost(from, to int64) {
 	lost := r.repaired.Lost
 	switch from = max(from, r.point.Start); {
 	case from >= to:
@@ -281,30 +285,30 @@ func (r *repairer) lose(from, to int64) {
 	}
 }
 
-// forgetProducers keeps a lost batch from being taken for written when it is sent again.
-func (r *repairer) forgetProducers() error {
+// removeSnapshots keeps a lost batch from being taken for written when it is sent again.
+func (r *repairer) removeSnapshots() error {
 	if len(r.repaired.Lost) == 0 {
 		return nil
 	}
-	if err := r.removeEach(r.files[extSnapshot], extSnapshot); err != nil {
+	if err := r.removeEach(r.files[segment.ExtSnapshot], segment.ExtSnapshot); err != nil {
 		return err
 	}
-	return r.dir.sync()
+	return r.dir.Sync()
 }
 
 // install swaps a salvaged segment in, and can keep the damaged one under another name.
 func (r *repairer) install(out *replacement, keep bool) error {
-	for _, step := range []func() error{out.sync, r.forgetProducers, out.commit, r.dir.sync} {
+	for _, step := range []func() error{out.sync, r.removeSnapshots, out.commit, r.dir.Sync} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
 	if keep {
-		kept := r.dir.file(out.base, extLog+"."+rand.Text()[:8]+".damaged")
-		if err := r.dir.fs.Rename(r.dir.file(out.base, extLog), kept); err != nil {
+		kept := r.dir.File(out.Base, segment.ExtLog+"."+rand.Text()[:8]+".damaged")
+		if err := r.dir.FS.Rename(r.dir.File(out.Base, segment.ExtLog), kept); err != nil {
 			return err
 		}
 		r.repaired.Kept = append(r.repaired.Kept, kept)
 	}
-	return r.dir.completeSwap(out.base, nil)
+	return r.dir.CompleteSwap(out.Base, nil)
 }

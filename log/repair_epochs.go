@@ -2,9 +2,10 @@ package log
 
 import (
 	"errors"
-	"os"
 	"slices"
 
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -12,79 +13,67 @@ import (
 // writes the epoch again: from the saved table as far as that reaches, and beyond it from
 // the batch's neighbours.
 
-// attestedEpochs returns what the saved table speaks for, which may be nothing.
-func (r *repairer) attestedEpochs() (attested, error) {
+// trustedEpochs returns what the saved table speaks for, which may be nothing.
+func (r *repairer) trustedEpochs() (epochcache.Trusted, error) {
 	saved, ok, err := r.readEpochs()
-	snapshots := r.files[extSnapshot]
+	snapshots := r.files[segment.ExtSnapshot]
 	if !ok || len(snapshots) == 0 {
-		return attested{}, err
+		return epochcache.Trusted{}, err
 	}
 	span := Span{r.point.Start, slices.Max(snapshots)}
-	return attested{saved.within(span.From, span.To), span}, nil
+	return epochcache.Trusted{Table: saved.Within(span.From, span.To), From: span.From, To: span.To}, nil
 }
 
 // repairEpochs works on segments that are otherwise sound.
-func (r *repairer) repairEpochs(bases []int64, known attested) error {
-	table, lone := known.epochs, false // lone is set while one batch is all that the last epoch has
-	err := r.eachHeader(bases, func(_ *scanner, h record.Batch) error {
+func (r *repairer) repairEpochs(bases []int64, known epochcache.Trusted) error {
+	table, singleBatch := known.Table, false // lone is set while one batch is all that the last epoch has
+	err := r.eachHeader(bases, func(_ *segment.Scanner, h record.Batch) error {
 		if h.LastOffset() < known.To {
 			return nil
 		}
 		epoch := h.LeaderEpoch()
-		if last := r.point.attestedEpochs(); last.covers(h.LastOffset()) {
-			epoch = last.at(h.LastOffset())
+		if last := r.point.trustedEpochs(); last.Covers(h.LastOffset()) {
+			epoch = last.At(h.LastOffset())
 		}
-		if lone && epoch < table.last() && epoch >= table[:len(table)-1].last() {
+		if singleBatch && epoch < table.Last() && epoch >= table[:len(table)-1].Last() {
 			table = table[:len(table)-1]
 		}
-		lone = epoch > table.last()
-		table.note(epoch, h.BaseOffset())
+		singleBatch = epoch > table.Last()
+		table.Assign(epoch, h.BaseOffset())
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return r.eachHeader(bases, func(scan *scanner, h record.Batch) error {
-		epoch := table.at(h.LastOffset())
+	return r.eachHeader(bases, func(scan *segment.Scanner, h record.Batch) error {
+		epoch := table.At(h.LastOffset())
 		if epoch == h.LeaderEpoch() {
 			return nil
 		}
 		r.repaired.Restamped++
 		h.SetLeaderEpoch(epoch)
-		return r.dir.patch(scan.name, h, scan.position)
+		return r.dir.Patch(scan.Name, h, scan.Position)
 	})
 }
 
 // eachHeader visits the batches that reach the start of the log.
-func (r *repairer) eachHeader(bases []int64, visit func(*scanner, record.Batch) error) error {
+func (r *repairer) eachHeader(bases []int64, visit func(*segment.Scanner, record.Batch) error) error {
 	for _, base := range bases {
-		scan, f, err := r.dir.scanFile(base, extLog)
+		scan, f, err := r.dir.scanFile(base, segment.ExtLog)
 		if err != nil {
 			return err
 		}
-		h, err := scan.skipTo(r.point.Start)
+		h, err := scan.SkipTo(r.point.Start)
 		for h != nil {
 			if err = visit(&scan, h); err != nil {
 				break
 			}
-			scan.skip(h)
-			h, err = scan.header()
+			scan.Skip(h)
+			h, err = scan.Header()
 		}
 		if err := errors.Join(err, f.Close()); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// patch durably overwrites some bytes of a file.
-func (d directory) patch(name string, data []byte, position int64) error {
-	f, err := d.fs.Open(name, os.O_RDWR)
-	if err != nil {
-		return err
-	}
-	if _, err = f.WriteAt(data, position); err == nil {
-		err = f.Sync()
-	}
-	return errors.Join(err, f.Close())
 }

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -30,12 +32,12 @@ import (
 func (l *Log) Replace(ctx context.Context, offsets Span, batches []byte) error {
 	select {
 	case l.cleaning <- struct{}{}:
-		defer l.cleaning.give()
+		defer l.cleaning.Unlock()
 	case <-ctx.Done():
 		return l.wrap(ctx.Err())
 	}
 	for {
-		if err := l.replace(ctx, offsets, batches); !errors.Is(err, errOvertaken) {
+		if err := l.replace(ctx, offsets, batches); !errors.Is(err, errLogChanged) {
 			return l.wrap(err)
 		}
 	}
@@ -50,16 +52,16 @@ func (l *Log) replace(ctx context.Context, offsets Span, batches []byte) error {
 	if errors.Is(err, ErrOutOfRange) {
 		return nil
 	}
-	i := slices.IndexFunc(v.holes, func(h hole) bool { return h.Span == offsets })
+	i := slices.IndexFunc(v.Holes, func(h segment.Hole) bool { return Span(h.Span) == offsets })
 	if err != nil || i < 0 {
 		return err
 	}
-	h := v.holes[i]
+	h := v.Holes[i]
 	if err := v.checkCopy(h, batches); err != nil {
 		return fmt.Errorf("the copy of offsets %d to %d cannot be used: %v: %w", h.From, h.To-1, err, fs.ErrInvalid) //nolint:errorlint // the log's own batches are not at fault
 	}
-	if h.givenUp {
-		return v.settleGivenUp(ctx, h, batches)
+	if h.GivenUp {
+		return v.fillGivenUp(ctx, h, batches)
 	}
 	fits, err := v.fits(h, batches)
 	switch {
@@ -73,7 +75,7 @@ func (l *Log) replace(ctx context.Context, offsets Span, batches []byte) error {
 	case v.tombstonesMayBeGone(h):
 		return fmt.Errorf("offsets %d to %d: %w", h.From, h.To-1, ErrCompactedDifferently)
 	}
-	return v.rewriteAround(ctx, h, batches)
+	return v.rewriteWithCopy(ctx, h, batches)
 }
 
 // tombstonesMayBeGone reports whether any replica can have dropped a tombstone in or after a
@@ -81,19 +83,19 @@ func (l *Log) replace(ctx context.Context, offsets Span, batches []byte) error {
 // a value whose tombstone this log has dropped, or lack the tombstone of a value that this log
 // still has. A tombstone stays for TombstoneRetention after it was written, and these were
 // written after the segment's first batch. Half of that time is left for clocks that differ.
-func (v *view) tombstonesMayBeGone(h hole) bool {
+func (v *segmentView) tombstonesMayBeGone(h segment.Hole) bool {
 	opts := v.log.options()
 	if !opts.Compact {
 		return false
 	}
-	dated := v.FirstTime != record.NoTimestamp && (!h.unindexed || h.position > 0)
+	dated := v.FirstTime != record.NoTimestamp && (!h.Unindexed || h.Position > 0)
 	return !dated || time.Since(record.Time(v.FirstTime)).Abs() >= opts.TombstoneRetention/2
 }
 
-func (v *view) checkCopy(h hole, batches []byte) error {
-	start, sparse := v.epochs.From, v.Gaps || h.givenUp || v.log.options().Compact
+func (v *segmentView) checkCopy(h segment.Hole, batches []byte) error {
+	start, sparse := v.epochs.From, v.HasGaps || h.GivenUp || v.log.options().Compact
 	next := h.From
-	if h.position == 0 && !v.inner {
+	if h.Position == 0 && !v.afterLogStart {
 		next = 0 // a follower's first batch may begin before its log does
 	}
 	for b, err := range record.Split(batches) {
@@ -105,8 +107,8 @@ func (v *view) checkCopy(h hole, batches []byte) error {
 			return err
 		case b.BaseOffset() < next || b.LastOffset() < h.From || b.LastOffset() >= h.To || !sparse && b.BaseOffset() > max(next, start):
 			return fmt.Errorf("a batch holds offsets %d to %d", b.BaseOffset(), b.LastOffset())
-		case v.epochs.covers(b.LastOffset()) && b.LeaderEpoch() != v.epochs.at(b.LastOffset()):
-			return fmt.Errorf("a batch has leader epoch %d, where %d is expected", b.LeaderEpoch(), v.epochs.at(b.LastOffset()))
+		case v.epochs.Covers(b.LastOffset()) && b.LeaderEpoch() != v.epochs.At(b.LastOffset()):
+			return fmt.Errorf("a batch has leader epoch %d, where %d is expected", b.LeaderEpoch(), v.epochs.At(b.LastOffset()))
 		}
 		next = b.LastOffset() + 1
 	}
@@ -117,48 +119,48 @@ func (v *view) checkCopy(h hole, batches []byte) error {
 }
 
 // fits reports whether the segment's outline and index hold good with a copy in the hole.
-func (v *view) fits(h hole, batches []byte) (bool, error) {
-	if int64(len(batches)) != h.end-h.position {
+func (v *segmentView) fits(h segment.Hole, batches []byte) (bool, error) {
+	if int64(len(batches)) != h.EndPosition-h.Position {
 		return false, nil
 	}
-	evidence, position, next := v.evidence(), h.position, h.From
+	evidence, position, next := v.indexCheck(), h.Position, h.From
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		end := position + int64(rest.Size())
-		floor, _, err := v.seek(noBound, end-1)
+		floor, _, err := v.seek(segment.NoBound, end-1)
 		if err != nil {
 			return false, err
 		}
-		last, indexed := evidence.lastOffset(position, rest)
-		if floor.position > position || indexed && last != rest.LastOffset() || !v.Gaps && !h.unindexed && rest.BaseOffset() > next {
+		last, indexed := evidence.LastOffset(position, rest)
+		if floor.Position > position || indexed && last != rest.LastOffset() || !v.HasGaps && !h.Unindexed && rest.BaseOffset() > next {
 			return false, nil
 		}
 		position, next = end, rest.LastOffset()+1
 	}
-	return next == h.To || h.end < v.Size && (v.Gaps || h.unindexed), nil
+	return next == h.To || h.EndPosition < v.Size && (v.HasGaps || h.Unindexed), nil
 }
 
-func (v *view) overwrite(h hole, batches []byte) error {
+func (v *segmentView) overwrite(h segment.Hole, batches []byte) error {
 	l := v.log
 	return l.whileSynced(func() error {
 		l.mu.Lock()
 		current := slices.Contains(l.segments, v.segment)
 		l.mu.Unlock()
 		if !current {
-			return errOvertaken
+			return errLogChanged
 		}
-		if h.unindexed {
-			if err := l.removeDerived(v.base, h.From); err != nil {
+		if h.Unindexed {
+			if err := l.removeDerived(v.Base, h.From); err != nil {
 				return err
 			}
 		}
-		if err := l.dir.patch(v.segment.name, batches, h.position); err != nil {
+		if err := l.dir.Patch(v.segment.name, batches, h.Position); err != nil {
 			return err
 		}
-		v.segment.unreadable.forget(h.position, h.end)
-		if h.unindexed {
+		v.segment.unreadable.Forget(h.Position, h.EndPosition)
+		if h.Unindexed {
 			return l.reloadRepaired()
 		}
-		v.forget(h)
+		v.forgetHole(h)
 		return nil
 	})
 }
@@ -170,11 +172,11 @@ func (l *Log) whileSynced(change func() error) error {
 	if err := l.trimActive(); err != nil {
 		return err
 	}
-	l.filing.take()
-	defer l.filing.give()
-	l.syncing.take()
-	defer l.syncing.give()
-	if err := l.syncInTurn(); err != nil {
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
+	if err := l.syncSegmentsHeld(); err != nil {
 		return err
 	}
 	if err := l.commitCheckpoint(func(*checkpoint) {}); err != nil {
@@ -187,55 +189,55 @@ func (l *Log) whileSynced(change func() error) error {
 func (l *Log) removeDerived(base, from int64) error {
 	for _, offset := range l.snapshots {
 		if offset > from {
-			if err := l.dir.remove(offset, extSnapshot); err != nil {
+			if err := l.dir.Remove(offset, segment.ExtSnapshot); err != nil {
 				return err
 			}
 		}
 	}
 	l.snapshots = slices.DeleteFunc(l.snapshots, func(offset int64) bool { return offset > from })
-	if err := l.dir.remove(base, extSummary); err != nil {
+	if err := l.dir.Remove(base, segment.ExtSummary); err != nil {
 		return err
 	}
-	return l.dir.sync()
+	return l.dir.Sync()
 }
 
 // reloadRepaired reads the log again, to index a repaired hole and learn of its producers.
 func (l *Log) reloadRepaired() error {
 	l.mu.Lock()
-	l.knownEpochs = attested{slices.Clone(l.epochs), Span{l.start, l.active().Next}}
+	l.epochsBeforeRepair = epochcache.Trusted{Table: slices.Clone(l.epochs), From: l.start, To: l.active().Next}
 	l.mu.Unlock()
-	defer func() { l.knownEpochs = attested{} }()
-	return l.reload(noBound)
+	defer func() { l.epochsBeforeRepair = epochcache.Trusted{} }()
+	return l.reload(segment.NoBound)
 }
 
-// rewriteAround replaces the segment with one that has a copy in place of a hole.
-func (v *view) rewriteAround(ctx context.Context, h hole, batches []byte) (err error) {
-	l, base := v.log, v.base
+// rewriteWithCopy replaces the segment with one that has a copy in place of a hole.
+func (v *segmentView) rewriteWithCopy(ctx context.Context, h segment.Hole, batches []byte) (err error) {
+	l, base := v.log, v.Base
 	l.mu.Lock()
-	sealed := base < l.synced.Base
+	sealed := base < l.segmentSynced.Base
 	l.mu.Unlock()
 	if !sealed {
 		if err := l.rollAndSync(); err != nil {
 			return err
 		}
-		return errOvertaken
+		return errLogChanged
 	}
 	out, err := l.newReplacement(base)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, out.close()) }()
-	if err := v.copyAround(ctx, out, h, batches); err != nil {
-		again, err := l.examine(err, new(true))
+	if err := v.copyFillingHole(ctx, out, h, batches); err != nil {
+		again, err := l.locateDamage(err, new(true))
 		if again {
-			return errOvertaken // it has found another hole
+			return errLogChanged // it has found another hole
 		}
 		return err
 	}
 	if err := out.sync(); err != nil {
 		return err
 	}
-	if err := v.swapRepaired(out, h); err != nil || !h.unindexed {
+	if err := v.swapRepaired(out, h); err != nil || !h.Unindexed {
 		return err
 	}
 	return l.whileSynced(func() error {
@@ -246,10 +248,10 @@ func (v *view) rewriteAround(ctx context.Context, h hole, batches []byte) (err e
 	})
 }
 
-func (v *view) swapRepaired(out *replacement, h hole) error {
+func (v *segmentView) swapRepaired(out *replacement, h segment.Hole) error {
 	l := v.log
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	if err := l.writable(); err != nil {
 		return err
 	}
@@ -257,23 +259,23 @@ func (v *view) swapRepaired(out *replacement, h hole) error {
 	if err := l.commitCheckpoint(func(c *checkpoint) { c.Compacted = min(c.Compacted, h.From) }); err != nil {
 		return err
 	}
-	group := []view{*v}
+	group := []segmentView{*v}
 	v.segment = nil // the pin is now the group's
 	defer group[0].close()
 	return l.swap(group, out)
 }
 
-// copyAround copies the segment, with batches in place of one hole. Others stay as they are.
-func (v *view) copyAround(ctx context.Context, out *replacement, filled hole, batches []byte) error {
-	scan := v.scanner(entry{}, scanWindow)
+// copyFillingHole copies the segment, with batches in place of one hole. Others stay as they are.
+func (v *segmentView) copyFillingHole(ctx context.Context, out *replacement, filled segment.Hole, batches []byte) error {
+	scan := v.scanner(segment.IndexEntry{}, segment.ScanWindow)
 	for {
-		err := scan.each(func(b record.Batch) error {
+		err := scan.Each(func(b record.Batch) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
 			return out.append(b)
 		})
-		h, known := v.holes.at(scan.position)
+		h, known := v.Holes.At(scan.Position)
 		switch {
 		case !known || !errors.Is(err, ErrCorrupt):
 			return err
@@ -285,41 +287,41 @@ func (v *view) copyAround(ctx context.Context, out *replacement, filled hole, ba
 		if err != nil {
 			return err
 		}
-		scan.pass(h)
+		scan.SkipHole(h)
 	}
 }
 
-func (v *view) appendCopy(out *replacement, h hole, batches []byte) error {
+func (v *segmentView) appendCopy(out *replacement, h segment.Hole, batches []byte) error {
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		if err := out.append(rest[:rest.Size()]); err != nil {
 			return err
 		}
 	}
-	if h.end < v.Size || out.Next == h.To {
+	if h.EndPosition < v.Size || out.Next == h.To {
 		return nil
 	}
 	// An empty batch shows where the segment ends.
-	filler, err := emptyBatch(h.To-1, v.epochs.at(h.To-1))
+	filler, err := emptyBatch(h.To-1, v.epochs.At(h.To-1))
 	if err != nil {
 		return err
 	}
 	return out.append(filler)
 }
 
-func (r *replacement) appendHole(from *segment, h hole) error {
+func (r *replacement) appendHole(from *logSegment, h segment.Hole) error {
 	if err := r.flush(); err != nil {
 		return err
 	}
 	buffer := make([]byte, verifyWindow)
-	for at := h.position; at < h.end; at += verifyWindow {
-		chunk := buffer[:min(verifyWindow, h.end-at)]
+	for at := h.Position; at < h.EndPosition; at += verifyWindow {
+		chunk := buffer[:min(verifyWindow, h.EndPosition-at)]
 		n, _ := from.ReadAt(chunk, at) // what cannot be read is damaged in any case
 		clear(chunk[n:])
-		if _, err := r.file.WriteAt(chunk, r.Size+at-h.position); err != nil {
+		if _, err := r.file.WriteAt(chunk, r.Size+at-h.Position); err != nil {
 			return err
 		}
 	}
-	r.addHole(h)
+	r.AddHole(h)
 	return nil
 }
 

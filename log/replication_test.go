@@ -90,7 +90,7 @@ func TestProducerStateFollowsTheLog(t *testing.T) {
 		disk.SetCapacity(-1)
 		requireSent(t, l, 8, 8, false)
 
-		pass(25 * time.Hour)
+		compactionPass(25 * time.Hour)
 		requireSent(t, l, 500, 10, false)
 		require.NoError(t, l.Reset(40))
 		requireSent(t, l, 900, 40, false)
@@ -217,9 +217,9 @@ func TestARetryOfOldRecordsIsRecognisedAfterARestart(t *testing.T) {
 		}
 		require.False(t, isDuplicate())
 		l = reopen(t, l, opts)
-		pass(2 * time.Minute) // as long as Kafka's producer retries
+		compactionPass(2 * time.Minute) // as long as Kafka's producer retries
 		require.True(t, isDuplicate())
-		pass(time.Hour)
+		compactionPass(time.Hour)
 		require.False(t, isDuplicate(), "a restart does not renew a producer for good")
 	})
 }

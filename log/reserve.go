@@ -11,28 +11,28 @@ import (
 // The file's length does not change, so only the disk's free space shows a reservation.
 // It is given back whenever padding would be.
 const (
-	minBulkWrite = 32 << 10
-	maxReserved  = 8 << 20
+	minLargeWrite   = 32 << 10
+	maxPreallocated = 8 << 20
 )
 
-// reserve follows a write of n bytes, as pad does. Writing must be held.
-func (l *Log) reserve(dirty *dirtyFile, n int64) {
+// preallocate follows a write of n bytes, as pad does. Writing must be held.
+func (l *Log) preallocate(dirty *dirtyFile, n int64) {
 	file, ok := dirty.file.(vfs.Reserver)
-	if !ok || n < minBulkWrite || l.options().SyncRecords == 1 {
+	if !ok || n < minLargeWrite || l.options().SyncRecords == 1 {
 		return
 	}
 	now, end := time.Now(), dirty.segment.Size+n
-	if l.bulk.note(now, n); end+n <= l.reserved {
+	if l.largeWrites.add(now, n); end+n <= l.preallocatedTo {
 		return
 	}
-	length := l.claimAhead(end, n, min(l.bulk.earned(now), maxReserved))
+	length := l.allowedAhead(end, n, min(l.largeWrites.preallocBytes(now), maxPreallocated))
 	if length == 0 {
 		return
 	}
-	l.reserved = end + length
+	l.preallocatedTo = end + length
 	if err := file.Reserve(end, length); err != nil {
-		if l.bulk, l.reserved = (streak{}), 0; !errors.Is(err, errors.ErrUnsupported) {
-			l.giveBack(dirty, end)
+		if l.largeWrites, l.preallocatedTo = (writeBurst{}), 0; !errors.Is(err, errors.ErrUnsupported) {
+			l.undoAhead(dirty, end)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -30,9 +31,9 @@ func (l *Log) DeleteBefore(offset int64) error {
 		// Only the space depends on this, and deleting must work on a full disk.
 		l.warn("could not begin a new segment", l.roll())
 	}
-	l.filing.take()
-	defer l.filing.give()
-	if err := l.syncNow(); err != nil {
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
+	if err := l.syncSegments(); err != nil {
 		return l.wrap(err)
 	}
 	return l.wrap(l.advanceStart(offset, "the start was moved"))
@@ -48,7 +49,7 @@ func (l *Log) SetCleanupLimit(offset int64) {
 }
 
 // cleanupBoundLocked returns the offset from which cleanup must leave records alone,
-// or noBound.
+// or segment.NoBound.
 func (l *Log) cleanupBoundLocked() int64 {
 	if l.options().HoldCleanup {
 		return min(l.cleanupLimit, l.heldFromLocked())
@@ -61,25 +62,25 @@ func (l *Log) cleanupBoundLocked() int64 {
 func (l *Log) Clean(ctx context.Context) error {
 	select {
 	case l.cleaning <- struct{}{}:
-		defer l.cleaning.give()
+		defer l.cleaning.Unlock()
 	case <-ctx.Done():
 		return l.wrap(ctx.Err())
 	}
 	if err := l.Sync(); err != nil {
 		return err
 	}
-	if err := l.retain(time.Now()); err != nil {
+	if err := l.applyRetention(time.Now()); err != nil {
 		return l.wrap(err)
 	}
 	return l.wrap(l.compact(ctx, true))
 }
 
-// retain forgets idle producers, and deletes what the options no longer keep.
-func (l *Log) retain(now time.Time) error {
+// applyRetention forgets idle producers, and deletes what the options no longer keep.
+func (l *Log) applyRetention(now time.Time) error {
 	opts := l.options()
 	l.mu.Lock()
 	l.expireProducersLocked(now)
-	active, held := l.active().outline, l.cleanupBoundLocked() < l.active().Next
+	active, held := l.active().Meta, l.cleanupBoundLocked() < l.active().Next
 	err := l.writableLocked()
 	l.mu.Unlock()
 	if err != nil {
@@ -92,44 +93,44 @@ func (l *Log) retain(now time.Time) error {
 			l.warn("could not begin a new segment", l.rollAndSync())
 		}
 	}
-	l.filing.take()
-	defer l.filing.give()
-	return l.expire(now)
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
+	return l.deleteExpiredSegments(now)
 }
 
 func (l *Log) rollAndSync() error {
 	if err := l.Roll(); err != nil {
 		return err
 	}
-	return l.syncNow()
+	return l.syncSegments()
 }
 
 // olderThan judges a segment by its latest record, or by its file if none has a time.
-func (l *Log) olderThan(o outline, t time.Time) (bool, error) {
-	if o.MaxTime != record.NoTimestamp {
-		return o.MaxTime < t.UnixMilli(), nil
+func (l *Log) olderThan(meta segment.Meta, t time.Time) (bool, error) {
+	if meta.MaxTime != record.NoTimestamp {
+		return meta.MaxTime < t.UnixMilli(), nil
 	}
-	info, err := l.dir.fs.Stat(l.dir.file(o.base, extLog))
+	info, err := l.dir.FS.Stat(l.dir.File(meta.Base, segment.ExtLog))
 	return err == nil && info.ModTime().Before(t), err
 }
 
-// sealed is a segment that is synced, and that cleanup may touch.
-type sealed struct {
-	outline
+// sealedSegment is a segment that is synced, and that cleanup may touch.
+type sealedSegment struct {
+	segment.Meta
 	limit int64
 }
 
 // sealedAt returns the segment that holds an offset or, if that is deleted, the first.
-func (l *Log) sealedAt(offset int64) (s sealed, ok bool) {
+func (l *Log) sealedAt(offset int64) (s sealedSegment, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	i := l.find(offset)
-	s = sealed{l.segments[i].outline, l.limit(i)}
-	return s, s.base < l.synced.Base && s.limit <= l.cleanupBoundLocked()
+	s = sealedSegment{l.segments[i].Meta, l.limit(i)}
+	return s, s.Base < l.segmentSynced.Base && s.limit <= l.cleanupBoundLocked()
 }
 
-// expire deletes the sealed segments that are too many or too old. Filing must be held.
-func (l *Log) expire(now time.Time) error {
+// deleteExpiredSegments deletes the sealed segments that are too many or too old. Filing must be held.
+func (l *Log) deleteExpiredSegments(now time.Time) error {
 	opts := l.options()
 	start, size, reason := l.StartOffset(), l.Size(), "the start was moved"
 	for s, ok := l.sealedAt(0); ok; s, ok = l.sealedAt(s.limit) {
@@ -139,7 +140,7 @@ func (l *Log) expire(now time.Time) error {
 		}
 		if !expired && opts.RetentionAge > 0 {
 			var err error
-			if expired, err = l.olderThan(s.outline, now.Add(-opts.RetentionAge)); err != nil {
+			if expired, err = l.olderThan(s.Meta, now.Add(-opts.RetentionAge)); err != nil {
 				return err
 			} else if expired {
 				reason = "retention by age"
@@ -158,8 +159,8 @@ func (l *Log) expire(now time.Time) error {
 func (l *Log) advanceStart(start int64, reason string) error {
 	l.mu.Lock()
 	start = max(start, l.start)
-	n := min(l.find(start), l.find(l.synced.Base))
-	formerStart, formerFirst, first := l.start, l.segments[0].base, l.segments[n].base
+	n := min(l.find(start), l.find(l.segmentSynced.Base))
+	formerStart, formerFirst, first := l.start, l.segments[0].Base, l.segments[n].Base
 	needed, err := start > l.start || n > 0, l.writableLocked()
 	l.mu.Unlock()
 	if err != nil || !needed {
@@ -177,24 +178,24 @@ func (l *Log) advanceStart(start int64, reason string) error {
 	l.mu.Lock()
 	gone := l.segments[:n]
 	l.segments, l.start = slices.Clone(l.segments[n:]), start
-	l.epochs = l.epochs.within(start, l.active().Next)
+	l.epochs = l.epochs.Within(start, l.active().Next)
 	var freed int64
 	for _, s := range gone {
 		freed += s.Size
 	}
 	l.size -= freed
-	l.upsetLocked(noBound)
+	l.invalidateLocked(segment.NoBound)
 	l.mu.Unlock()
 	for _, s := range gone {
 		s.retire()
-		err = errors.Join(err, l.dir.removeSegment(s.base))
+		err = errors.Join(err, l.dir.RemoveSegment(s.Base))
 	}
 	if unsaved != nil { // a full disk may have room now
 		l.warn("could not save the producers of deleted batches", l.saveDeletedProducers(first))
 	}
 	if n > 0 {
-		err = errors.Join(err, l.dir.remove(formerFirst, extProducers))
-		l.pool.opts.Logger.Info("deleted segments", "dir", l.dir.path, "reason", reason,
+		err = errors.Join(err, l.dir.Remove(formerFirst, segment.ExtProducers))
+		l.pool.opts.Logger.Info("deleted segments", "dir", l.dir.Path, "reason", reason,
 			"segments", n, "bytes", freed, "start", start, "former_start", formerStart)
 	}
 	// The records are deleted in any case, and the next open removes what is left.
@@ -206,9 +207,9 @@ func (l *Log) advanceStart(start int64, reason string) error {
 // Filing must be held.
 func (l *Log) commitCheckpoint(change func(*checkpoint)) error {
 	l.mu.Lock()
-	synced := l.synced
+	synced := l.segmentSynced
 	l.mu.Unlock()
-	move := l.moveTo(synced)
+	move := l.moveRecoveryPoint(synced)
 	return l.checkpoint.commit(func(c *checkpoint) {
 		move(c)
 		change(c)

@@ -6,8 +6,8 @@ import "context"
 // [PoolOptions.RetentionInterval]. It needs no room on the disk. A log that is being
 // compacted has its turn afterwards, and errors are logged.
 func (p *Pool) ApplyRetention(ctx context.Context) {
-	for _, l := range p.all() {
+	for _, l := range p.openLogs() {
 		l.retentionDue.Store(true)
-		l.retainIfDue(ctx)
+		l.applyRetentionIfDue(ctx)
 	}
 }

@@ -3,6 +3,7 @@ package log
 import (
 	"fmt"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -26,9 +27,9 @@ func (l *Log) makeRoom(n int64) error {
 			return err
 		}
 	}
-	l.filing.take()
-	defer l.filing.give()
-	if err := l.syncNow(); err != nil {
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
+	if err := l.syncSegments(); err != nil {
 		return err
 	}
 	// Until now a bookmark could move back, and cleanup could change the segments.
@@ -49,12 +50,12 @@ func (l *Log) startThatFits(n, limit int64) (int64, error) {
 	case n > limit:
 		return -1, fmt.Errorf("%w: it has %d bytes, and MaxBytes is %d", record.ErrTooLarge, n, limit)
 	}
-	spent := l.start // with no bookmark to say otherwise, no record has been handled
-	if l.heldFromLocked() != noBound {
-		spent = max(spent, l.cleanupBoundLocked())
+	deletableTo := l.start // with no bookmark to say otherwise, no record has been handled
+	if l.heldFromLocked() != segment.NoBound {
+		deletableTo = max(deletableTo, l.cleanupBoundLocked())
 	}
 	size := l.size
-	for i := 0; i < len(l.segments) && l.limit(i) <= spent; i++ {
+	for i := 0; i < len(l.segments) && l.limit(i) <= deletableTo; i++ {
 		if size -= l.segments[i].Size; n <= limit-size {
 			return l.limit(i), nil
 		}

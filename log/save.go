@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -14,14 +15,14 @@ import (
 // saveInterval is how long the recovery point may lag behind a sync.
 const saveInterval = time.Second
 
-// state is the producers and the leader epochs as of one offset, encoded.
-type state struct {
+// encodedState is the producers and the leader epochs as of one offset, encoded.
+type encodedState struct {
 	offset           int64
 	snapshot, epochs []byte
 }
 
-func (l *Log) stateLocked() *state {
-	return &state{l.active().Next, l.producers.encode(), l.epochs.encode()}
+func (l *Log) stateLocked() *encodedState {
+	return &encodedState{l.active().Next, l.producers.Encode(), l.epochs.Encode()}
 }
 
 // planSaveLocked follows each sync.
@@ -48,8 +49,8 @@ func (l *Log) scheduleSaveLocked() {
 }
 
 func (l *Log) saveTask() {
-	l.filing.take()
-	defer l.filing.give()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	l.mu.Lock()
 	l.saveQueued = false
 	rolled, err := l.unsavedState != nil, l.writableLocked()
@@ -59,7 +60,7 @@ func (l *Log) saveTask() {
 	}
 	l.warn("could not save indexes or the recovery point", l.save())
 	if rolled {
-		l.warn("could not apply retention", l.expire(time.Now()))
+		l.warn("could not apply retention", l.deleteExpiredSegments(time.Now()))
 	}
 }
 
@@ -68,16 +69,16 @@ func (l *Log) saveTask() {
 func (l *Log) saveAll() error {
 	l.mu.Lock()
 	active := l.active()
-	end, unsaved := active.outline, active.unsaved && active.holes.indexed()
+	end, unsaved := active.Meta, active.indexUnsaved && active.Holes.AllIndexed()
 	if n := len(l.snapshots); l.size > 0 && (n == 0 || l.snapshots[n-1] != end.Next) {
 		l.unsavedState = l.stateLocked()
 	}
 	l.mu.Unlock()
 	err := l.save()
 	if unsaved {
-		_, indexErr := l.dir.saveIndex(end, -1)
+		_, indexErr := l.dir.SaveIndex(end, -1)
 		l.mu.Lock()
-		active.unsaved = indexErr != nil
+		active.indexUnsaved = indexErr != nil
 		l.mu.Unlock()
 		err = errors.Join(err, indexErr)
 	}
@@ -87,7 +88,7 @@ func (l *Log) saveAll() error {
 // save writes whatever describes synced records and is not yet saved. Filing must be held.
 func (l *Log) save() error {
 	l.mu.Lock()
-	synced, s := l.synced, l.unsavedState
+	synced, s := l.segmentSynced, l.unsavedState
 	if s != nil && s.offset <= synced.Offset {
 		l.unsavedState = nil
 	} else {
@@ -99,33 +100,33 @@ func (l *Log) save() error {
 	if s != nil {
 		return errors.Join(err, l.saveState(s, synced))
 	}
-	if l.checkpoint.get().Synced != synced {
-		err = errors.Join(err, l.checkpoint.write(l.moveTo(synced)))
+	if l.checkpoint.get().RecoveryPoint != synced {
+		err = errors.Join(err, l.checkpoint.write(l.moveRecoveryPoint(synced)))
 	}
 	return err
 }
 
-// moveTo returns the change that puts the recovery point at a place that is synced.
-func (l *Log) moveTo(synced mark) func(*checkpoint) {
+// moveRecoveryPoint returns the change that puts the recovery point at a place that is synced.
+func (l *Log) moveRecoveryPoint(synced segment.OffsetPosition) func(*checkpoint) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	last := l.epochs.lastBefore(synced.Offset)
-	return func(c *checkpoint) { c.Synced, c.LastEpoch = synced, last }
+	last := lastEpochBefore(l.epochs, synced.Offset)
+	return func(c *checkpoint) { c.RecoveryPoint, c.LastEpoch = synced, last }
 }
 
 // saveGaps saves the active segment's index if it has gained a gap, as when a follower copies
 // a compacted log. After a crash, nothing else would vouch for the offsets beside that.
-func (l *Log) saveGaps(synced mark) error {
+func (l *Log) saveGaps(synced segment.OffsetPosition) error {
 	l.mu.Lock()
 	active := l.active()
-	o := active.outline
+	meta := active.Meta
 	l.mu.Unlock()
-	if o.lastGap <= active.gapsSaved || o.end() != synced || !o.holes.indexed() {
+	if meta.LastGap <= active.gapsSaved || meta.End() != synced || !meta.Holes.AllIndexed() {
 		return nil
 	}
-	_, err := l.dir.saveIndex(o, -1)
+	_, err := l.dir.SaveIndex(meta, -1)
 	if err == nil {
-		active.gapsSaved = o.lastGap
+		active.gapsSaved = meta.LastGap
 	}
 	return err
 }
@@ -134,35 +135,35 @@ func (l *Log) saveGaps(synced mark) error {
 func (l *Log) saveSealed(below int64) error {
 	for {
 		l.mu.Lock()
-		i := slices.IndexFunc(l.segments, func(s *segment) bool { return s.unsaved && s.holes.indexed() })
-		if i < 0 || l.segments[i].base >= below {
+		i := slices.IndexFunc(l.segments, func(s *logSegment) bool { return s.indexUnsaved && s.Holes.AllIndexed() })
+		if i < 0 || l.segments[i].Base >= below {
 			l.mu.Unlock()
 			return nil
 		}
-		s, o, successor := l.segments[i], l.segments[i].outline, l.limit(i)
+		s, meta, successor := l.segments[i], l.segments[i].Meta, l.limit(i)
 		l.mu.Unlock()
 
-		sums, err := l.dir.saveIndex(o, successor)
+		sums, err := l.dir.SaveIndex(meta, successor)
 		if err != nil {
 			return err
 		}
 		l.mu.Lock()
-		s.index, s.sums, s.inMemory, s.unsaved = index{}, sums, false, false
+		s.Index, s.sums, s.indexInMemory, s.indexUnsaved = segment.Index{}, sums, false, false
 		l.mu.Unlock()
 	}
 }
 
 // saveState writes the snapshot last, so that it stands for the epochs too: recovery
 // replays both from the latest snapshot.
-func (l *Log) saveState(s *state, synced mark) error {
+func (l *Log) saveState(s *encodedState, synced segment.OffsetPosition) error {
 	var epochsErr error
 	sum := l.checkpoint.get().EpochsSum
-	if sum != checksum(s.epochs) {
-		if epochsErr = vfs.ReplaceFile(l.dir.fs, l.dir.join(epochsName), s.epochs); epochsErr == nil {
-			sum = checksum(s.epochs)
+	if sum != segment.Checksum(s.epochs) {
+		if epochsErr = vfs.ReplaceFile(l.dir.FS, l.dir.Join(epochsName), s.epochs); epochsErr == nil {
+			sum = segment.Checksum(s.epochs)
 		}
 	}
-	move := l.moveTo(synced)
+	move := l.moveRecoveryPoint(synced)
 	err := errors.Join(epochsErr, l.checkpoint.commit(func(c *checkpoint) {
 		move(c)
 		c.EpochsSum = sum
@@ -173,7 +174,7 @@ func (l *Log) saveState(s *state, synced mark) error {
 	if !slices.Contains(l.snapshots, s.offset) {
 		l.snapshots = append(l.snapshots, s.offset)
 	}
-	if err := l.dir.writeDisposable(s.offset, extSnapshot, s.snapshot); err != nil {
+	if err := l.dir.WriteDisposable(s.offset, segment.ExtSnapshot, s.snapshot); err != nil {
 		return err
 	}
 	return l.pruneSnapshots()
@@ -188,12 +189,12 @@ func (l *Log) pruneSnapshots() (err error) {
 	latest := slices.Max(l.snapshots)
 	l.snapshots = slices.DeleteFunc(l.snapshots, func(offset int64) bool {
 		l.mu.Lock()
-		needed := offset == latest || l.segments[l.find(offset)].base == offset
+		needed := offset == latest || l.segments[l.find(offset)].Base == offset
 		l.mu.Unlock()
 		if needed || err != nil {
 			return false
 		}
-		err = l.dir.remove(offset, extSnapshot)
+		err = l.dir.Remove(offset, segment.ExtSnapshot)
 		return err == nil
 	})
 	return err

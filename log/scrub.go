@@ -2,8 +2,9 @@ package log
 
 import (
 	"errors"
-	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/filecache"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -14,7 +15,7 @@ import (
 func (l *Log) Scrub(from int64, maxBytes int) (next, covered int64, err error) {
 	buffer := verifyBuffers.Get().(*[verifyWindow]byte)
 	defer verifyBuffers.Put(buffer)
-	err = l.steadily(func() error {
+	err = l.retryIfTruncated(func() error {
 		for {
 			next, covered, err = l.scrub(from, int64(maxBytes), buffer[:])
 			if !errors.Is(err, ErrOutOfRange) {
@@ -40,7 +41,7 @@ func (l *Log) scrub(from, maxBytes int64, buffer []byte) (next, covered int64, e
 	if err != nil || from >= v.limit {
 		return from, 0, err
 	}
-	if from == v.base || from == v.epochs.From {
+	if from == v.Base || from == v.epochs.From {
 		if err := v.checkIndexes(); err != nil {
 			return from, 0, err
 		}
@@ -49,46 +50,30 @@ func (l *Log) scrub(from, maxBytes int64, buffer []byte) (next, covered int64, e
 	if h == nil {
 		return v.limit, 0, err
 	}
-	begin, end := scan.position, scan.size
-	if known, ok := v.holes.from(begin); ok {
-		end = known.position
+	begin, end := scan.Position, scan.Size
+	if known, ok := v.Holes.From(begin); ok {
+		end = known.Position
 	}
-	for err == nil && scan.position < end && scan.position-begin < max(maxBytes, 1) {
-		err = scan.verifyNext()
+	for err == nil && scan.Position < end && scan.Position-begin < max(maxBytes, 1) {
+		err = scan.VerifyNext()
 	}
-	covered = scan.position - begin
-	if err == nil && scan.unindexedGap && !v.inMemory && len(v.holes) == 0 {
+	covered = scan.Position - begin
+	if err == nil && scan.SawUnindexedGap && !v.indexInMemory && len(v.Holes) == 0 {
 		// An earlier release wrote the index, which does not yet vouch for the gaps.
 		covered, err = covered+v.Size, v.rebuildIndex()
 	}
-	return scan.next, covered, err
+	return scan.Next, covered, err
 }
 
 // checkIndexes verifies the files of a sealed segment's index, and rebuilds it if need be.
-func (v *view) checkIndexes() error {
-	for _, file := range []*cached[indexFile]{&v.segment.offsets, &v.segment.times} {
-		if v.inMemory {
+func (v *segmentView) checkIndexes() error {
+	for _, file := range []*filecache.Entry[segment.IndexFile]{&v.segment.indexFiles.Offsets, &v.segment.indexFiles.Times} {
+		if v.indexInMemory {
 			break
 		}
-		if err := v.searchWithin(0, file, func([]byte) {}); err != nil {
+		if err := v.readVerifiedIndexFile(0, file, func([]byte) {}); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// check verifies a mapping again unless it has been within a period, since it shows whatever
-// becomes of its file.
-func (x indexFile) check(period time.Duration) error {
-	now := time.Now().UnixNano()
-	if age := now - x.checkedAt.Load(); 0 <= age && age < int64(period) {
-		return nil
-	}
-	var matches bool
-	if err := x.view(func(data []byte) { matches = checksum(data) == x.sum }); err != nil || !matches {
-		x.checkedAt.Store(0)
-		return errBadIndex
-	}
-	x.checkedAt.Store(now)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -50,7 +51,7 @@ func (l *Log) search(from func(start int64) error) error {
 	if err := l.refresh(); err != nil {
 		return l.wrap(err)
 	}
-	return l.steadily(func() error {
+	return l.retryIfTruncated(func() error {
 		for {
 			if err := from(l.StartOffset()); !errors.Is(err, ErrOutOfRange) {
 				return err
@@ -60,7 +61,7 @@ func (l *Log) search(from func(start int64) error) error {
 }
 
 // eachSegment visits the segments that hold offsets from one to just below another.
-func (l *Log) eachSegment(from, limit int64, visit func(v *view, from int64) (more bool, err error)) error {
+func (l *Log) eachSegment(from, limit int64, visit func(v *segmentView, from int64) (more bool, err error)) error {
 	for more := true; more && from < limit; {
 		v, err := l.pin(from)
 		if more = err == nil && from < v.limit; more {
@@ -75,16 +76,16 @@ func (l *Log) eachSegment(from, limit int64, visit func(v *view, from int64) (mo
 }
 
 func (l *Log) findTime(timestamp, start int64) (at Position, found bool, err error) {
-	err = l.eachSegment(start, noBound, func(v *view, from int64) (bool, error) {
+	err = l.eachSegment(start, segment.NoBound, func(v *segmentView, from int64) (bool, error) {
 		if v.MaxTime < timestamp {
 			return true, nil
 		}
-		_, earlier, err := v.seekTime(timestamp, noBound)
+		_, earlier, err := v.seekTime(timestamp, segment.NoBound)
 		if err != nil {
 			return false, err
 		}
 		late := func(h record.Batch) bool { return h.MaxTimestamp() >= timestamp }
-		err = v.eachRecord(max(from, earlier+1), noBound, late, func(rec Record, epoch int32) bool {
+		err = v.eachRecord(max(from, earlier+1), segment.NoBound, late, func(rec Record, epoch int32) bool {
 			if found = !rec.Time.IsZero() && rec.Time.UnixMilli() >= timestamp; found {
 				at = Position{rec.Offset, rec.Time, epoch}
 			}
@@ -97,17 +98,17 @@ func (l *Log) findTime(timestamp, start int64) (at Position, found bool, err err
 
 func (l *Log) maxTimestamp(start, limit int64) (latest int64, err error) {
 	latest = record.NoTimestamp
-	err = l.eachSegment(start, limit, func(v *view, from int64) (bool, error) {
+	err = l.eachSegment(start, limit, func(v *segmentView, from int64) (bool, error) {
 		switch {
 		case v.MaxTime <= latest:
 			return true, nil
-		case from == v.base && v.base > start && v.MaxTimeAt < limit:
+		case from == v.Base && v.Base > start && v.MaxTimeOffset < limit:
 			latest = v.MaxTime
 			return true, nil
 		}
 		// The index gives the latest timestamp up to some batch. That counts only if its
 		// record is not deleted, so begin with that batch and read the records themselves.
-		timestamp, offset, err := v.seekTime(noBound, limit)
+		timestamp, offset, err := v.seekTime(segment.NoBound, limit)
 		scanFrom := func(offset int64) error {
 			later := func(h record.Batch) bool { return h.MaxTimestamp() > latest }
 			return v.eachRecord(offset, limit, later, func(rec Record, _ int32) bool {
@@ -135,7 +136,7 @@ func (l *Log) maxTimestamp(start, limit int64) (latest int64, err error) {
 // time below [record.NoTimestamp], so none tells those times from none at all.
 func (l *Log) maxTimestampBefore1970(start, limit int64) (latest int64, err error) {
 	latest = record.NoTimestamp
-	err = l.eachSegment(start, limit, func(v *view, from int64) (bool, error) {
+	err = l.eachSegment(start, limit, func(v *segmentView, from int64) (bool, error) {
 		return true, v.eachRecord(from, limit, func(record.Batch) bool { return true }, func(rec Record, _ int32) bool {
 			if t := record.Timestamp(rec.Time); t != record.NoTimestamp && (latest == record.NoTimestamp || t > latest) {
 				latest = t
@@ -147,8 +148,8 @@ func (l *Log) maxTimestampBefore1970(start, limit int64) (latest int64, err erro
 }
 
 // batchStart returns the first offset of the batch that reaches an offset.
-func (v *view) batchStart(offset int64) (int64, error) {
-	_, h, err := v.scanFrom(offset, seekWindow, nil)
+func (v *segmentView) batchStart(offset int64) (int64, error) {
+	_, h, err := v.scanFrom(offset, segment.SeekWindow, nil)
 	if h == nil {
 		return offset, err
 	}
@@ -157,10 +158,10 @@ func (v *view) batchStart(offset int64) (int64, error) {
 
 // eachRecord visits the records from one offset to just below another, in the batches
 // that are wanted, until visit returns false. It leaves their headers out.
-func (v *view) eachRecord(from, limit int64, wanted func(record.Batch) bool, visit func(Record, int32) bool) error {
-	scan, h, err := v.scanFrom(from, seekWindow, nil)
-	for more := true; h != nil && h.BaseOffset() < limit; h, err = scan.header() {
-		b, err := scan.read(h) // even if it is not wanted, since its header may be damaged
+func (v *segmentView) eachRecord(from, limit int64, wanted func(record.Batch) bool, visit func(Record, int32) bool) error {
+	scan, h, err := v.scanFrom(from, segment.SeekWindow, nil)
+	for more := true; h != nil && h.BaseOffset() < limit; h, err = scan.Header() {
+		b, err := scan.Read(h) // even if it is not wanted, since its header may be damaged
 		if err == nil && wanted(b) {
 			err = b.Scan(v.log.options().MaxDecompressedBytes, func(rec Record) bool {
 				more = rec.Offset < from || rec.Offset < limit && visit(rec, b.LeaderEpoch())

@@ -6,13 +6,14 @@ import (
 	"os"
 	"slices"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // replacement is a segment being written to take the place of others.
 type replacement struct {
-	outline
+	segment.Meta
 	dir      directory
 	file     vfs.File
 	interval int
@@ -21,13 +22,13 @@ type replacement struct {
 }
 
 func (l *Log) newReplacement(base int64) (*replacement, error) {
-	f, err := l.dir.fs.Open(l.dir.file(base, extCleaned), os.O_RDWR|os.O_CREATE|os.O_TRUNC)
-	return &replacement{outline: newOutline(base), dir: l.dir, file: f, interval: l.options().IndexIntervalBytes}, err
+	f, err := l.dir.FS.Open(l.dir.File(base, segment.ExtCleaned), os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	return &replacement{Meta: segment.NewMeta(base), dir: l.dir, file: f, interval: l.options().IndexIntervalBytes}, err
 }
 
 func (r *replacement) append(b record.Batch) error {
-	r.add(b, r.interval)
-	if r.pending = append(r.pending, b...); len(r.pending) < scanWindow {
+	r.Add(b, r.interval)
+	if r.pending = append(r.pending, b...); len(r.pending) < segment.ScanWindow {
 		return nil
 	}
 	return r.flush()
@@ -48,7 +49,7 @@ func (r *replacement) sync() error {
 
 // commit renames the synced file. Once that is durable, the next open completes the swap.
 func (r *replacement) commit() error {
-	return r.dir.fs.Rename(r.dir.file(r.base, extCleaned), r.dir.file(r.base, extSwap))
+	return r.dir.FS.Rename(r.dir.File(r.Base, segment.ExtCleaned), r.dir.File(r.Base, segment.ExtSwap))
 }
 
 // close removes the file unless it was committed.
@@ -56,12 +57,12 @@ func (r *replacement) close() error {
 	if r.file == nil {
 		return nil
 	}
-	return errors.Join(r.file.Close(), r.dir.remove(r.base, extCleaned))
+	return errors.Join(r.file.Close(), r.dir.Remove(r.Base, segment.ExtCleaned))
 }
 
 // rewrite replaces a run of segments with one that holds what remains of them.
-func (p *pass) rewrite(group []view) (err error) {
-	out, err := p.log.newReplacement(group[0].base)
+func (p *compactionPass) rewrite(group []segmentView) (err error) {
+	out, err := p.log.newReplacement(group[0].Base)
 	if err != nil {
 		return err
 	}
@@ -78,8 +79,8 @@ func (p *pass) rewrite(group []view) (err error) {
 	changed := len(group) > 1
 	var kept []byte
 	for i := range group {
-		scan := group[i].scanner(entry{}, scanWindow)
-		err := scan.each(func(b record.Batch) (err error) {
+		scan := group[i].scanner(segment.IndexEntry{}, segment.ScanWindow)
+		err := scan.Each(func(b record.Batch) (err error) {
 			if err = p.interrupted(); err == nil {
 				kept, err = p.filter(kept[:0], b, b.LastOffset() == last)
 			}
@@ -98,42 +99,42 @@ func (p *pass) rewrite(group []view) (err error) {
 	if err := out.sync(); err != nil {
 		return err
 	}
-	return p.whileUncut(func() error { return p.log.swap(group, out) })
+	return p.ifNotTruncated(func() error { return p.log.swap(group, out) })
 }
 
 // swap puts a replacement in place of a group. Filing must be held.
-func (l *Log) swap(group []view, out *replacement) error {
+func (l *Log) swap(group []segmentView, out *replacement) error {
 	l.mu.Lock()
 	i := slices.Index(l.segments, group[0].segment)
 	l.mu.Unlock()
 	if i < 0 {
-		return errOvertaken
+		return errLogChanged
 	}
 	// Kafka too may be the one to finish the swap, and would leave our summaries standing.
 	var covered []int64
 	for _, v := range group {
-		covered = append(covered, v.base)
-		if err := l.dir.remove(v.base, extSummary); err != nil {
+		covered = append(covered, v.Base)
+		if err := l.dir.Remove(v.Base, segment.ExtSummary); err != nil {
 			return err
 		}
 	}
-	if err := l.dir.sync(); err != nil {
+	if err := l.dir.Sync(); err != nil {
 		return err
 	}
 	if err := out.commit(); err != nil {
 		return err
 	}
-	if err := l.dir.sync(); err != nil {
+	if err := l.dir.Sync(); err != nil {
 		return l.fail(err)
 	}
 
 	// Until it has its name, the new segment is read through the descriptor that wrote it.
-	s := l.newSegment(out.outline)
-	s.unsaved = true
-	s.file.adopt(out.file)
+	s := l.newSegment(out.Meta)
+	s.indexUnsaved = true
+	s.file.Adopt(out.file)
 	out.file = nil
 	l.mu.Lock()
-	l.segments = slices.Concat(l.segments[:i], []*segment{s}, l.segments[i+len(group):])
+	l.segments = slices.Concat(l.segments[:i], []*logSegment{s}, l.segments[i+len(group):])
 	l.size += s.Size
 	for _, v := range group {
 		l.size -= v.Size
@@ -144,11 +145,11 @@ func (l *Log) swap(group []view, out *replacement) error {
 		group[i].close()
 		old.retire()
 	}
-	if err := l.dir.completeSwap(out.base, covered[1:]); err != nil {
-		s.kept.Store(true)
+	if err := l.dir.CompleteSwap(out.Base, covered[1:]); err != nil {
+		s.heldOpen.Store(true)
 		return l.fail(err)
 	}
-	s.file.release()
+	s.file.Release()
 	l.warn("could not save indexes", errors.Join(l.save(), l.pruneSnapshots()))
 	return nil
 }

@@ -5,39 +5,40 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // syncState is the part of a log that knows what is on disk. Log.mu guards it.
 type syncState struct {
-	synced mark
-	// owed is how far the policy wants the log synced. Until it is, safe follows
+	segmentSynced segment.OffsetPosition
+	// syncTarget is how far the policy wants the log synced. Until it is, safe follows
 	// synced; afterwards it follows the end.
-	owed, safe int64
+	syncTarget, safe int64
 	// dirty holds the files written to since the last sync began, oldest first.
 	dirty []*dirtyFile
-	// newNames is set while a segment's name may not be durable, and newDirectory
+	// unsyncedNames is set while a segment's name may not be durable, and newDirectory
 	// while the directory's own may not be.
-	newNames, newDirectory bool
-	// inherited is set while the checkpoint is one that an earlier process may have
+	unsyncedNames, unsyncedDirectory bool
+	// inheritedCheckpoint is set while the checkpoint is one that an earlier process may have
 	// left unsynced. A cut that it had finished could come back and take later records.
-	inherited bool
+	inheritedCheckpoint bool
 	// syncFailed is set once a sync has, which leaves synced where it was for good.
 	syncFailed bool
 
-	// next is the sync that has yet to begin, if anyone waits for it.
-	next *round
+	// nextSync is the sync that has yet to begin, if anyone waits for it.
+	nextSync *pendingSync
 	// syncWanted asks for another sync, and syncRunning is set while a worker has
 	// been told to see to it.
 	syncWanted, syncRunning bool
 	saveQueued              bool
 	syncTimer, saveTimer    *time.Timer
-	// grown, if any reader waits, is closed when safe rises.
-	grown chan struct{}
+	// safeAdvanced, if any reader waits, is closed when safe rises.
+	safeAdvanced chan struct{}
 }
 
-// round is one sync, and all who share it.
-type round struct {
+// pendingSync is one sync, and all who share it.
+type pendingSync struct {
 	done chan struct{}
 	err  error
 }
@@ -45,7 +46,7 @@ type round struct {
 // dirtyFile keeps a segment open from a write until its sync. An error in writing
 // back may be lost if the file is closed in between.
 type dirtyFile struct {
-	segment *segment
+	segment *logSegment
 	file    vfs.File
 	// users counts the log's list, a write and a sync. Log.mu guards it.
 	users int
@@ -53,16 +54,16 @@ type dirtyFile struct {
 
 // SyncedOffset returns the offset below which every record is on disk.
 func (l *Log) SyncedOffset() int64 {
-	l.catchUp()
+	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.synced.Offset
+	return l.segmentSynced.Offset
 }
 
 // SafeOffset returns the offset below which the sync policy is satisfied. By default
 // that is [Log.SyncedOffset]; with a lazy policy it is mostly [Log.EndOffset].
 func (l *Log) SafeOffset() int64 {
-	l.catchUp()
+	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.safe
@@ -73,17 +74,17 @@ func (l *Log) Sync() error {
 	if err := l.writable(); err != nil {
 		return l.wrap(err)
 	}
-	return l.wrap(l.syncNow())
+	return l.wrap(l.syncSegments())
 }
 
 // applyPolicyLocked follows each write. It returns the sync that is now owed, if any.
-func (l *Log) applyPolicyLocked() *round {
+func (l *Log) applyPolicyLocked() *pendingSync {
 	opts, end := l.options(), l.active().Next
-	if end-max(l.owed, l.synced.Offset) >= opts.SyncRecords {
-		if l.owed = end; l.next == nil {
-			l.next = &round{done: make(chan struct{})}
+	if end-max(l.syncTarget, l.segmentSynced.Offset) >= opts.SyncRecords {
+		if l.syncTarget = end; l.nextSync == nil {
+			l.nextSync = &pendingSync{done: make(chan struct{})}
 		}
-		return l.next
+		return l.nextSync
 	}
 	l.advanceSafeLocked()
 	if opts.SyncInterval > 0 && l.syncTimer == nil {
@@ -93,8 +94,8 @@ func (l *Log) applyPolicyLocked() *round {
 }
 
 func (l *Log) advanceSafeLocked() {
-	safe := l.synced.Offset
-	if safe >= l.owed {
+	safe := l.segmentSynced.Offset
+	if safe >= l.syncTarget {
 		safe = l.active().Next
 	}
 	if safe > l.safe {
@@ -104,10 +105,10 @@ func (l *Log) advanceSafeLocked() {
 }
 
 // await waits for a round. If the disk is idle, the caller does the sync itself.
-func (l *Log) await(r *round) error {
+func (l *Log) await(r *pendingSync) error {
 	l.mu.Lock()
-	idle := !l.syncRunning && l.next == r
-	l.syncWanted = l.syncWanted || l.next == r
+	idle := !l.syncRunning && l.nextSync == r
+	l.syncWanted = l.syncWanted || l.nextSync == r
 	l.syncRunning = l.syncRunning || idle
 	l.mu.Unlock()
 	if idle {
@@ -118,7 +119,7 @@ func (l *Log) await(r *round) error {
 }
 
 // startSync sees that a round, which may be nil, will run.
-func (l *Log) startSync(r *round) {
+func (l *Log) startSync(r *pendingSync) {
 	if r != nil {
 		l.scheduleSync()
 	}
@@ -139,7 +140,7 @@ func (l *Log) scheduleSyncLocked() {
 
 // syncTask does one sync, and queues again behind other logs if another is wanted.
 func (l *Log) syncTask() {
-	_ = l.syncNow() // The error is final, so every later call gets it.
+	_ = l.syncSegments() // The error is final, so every later call gets it.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.syncRunning = false; l.syncWanted {
@@ -147,32 +148,32 @@ func (l *Log) syncTask() {
 	}
 }
 
-func (l *Log) syncNow() error {
-	l.syncing.take()
-	defer l.syncing.give()
-	return l.syncInTurn()
+func (l *Log) syncSegments() error {
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
+	return l.syncSegmentsHeld()
 }
 
-// syncInTurn makes all that has been written durable. It holds no lock that an
+// syncSegmentsHeld makes all that has been written durable. It holds no lock that an
 // append or a read needs meanwhile.
-func (l *Log) syncInTurn() error {
+func (l *Log) syncSegmentsHeld() error {
 	l.mu.Lock()
-	work, end, err := l.syncState, l.active().end(), l.failure
-	needed := end != l.synced || len(l.dirty) > 0 || err != nil
+	work, end, err := l.syncState, l.active().End(), l.failure
+	needed := end != l.segmentSynced || len(l.dirty) > 0 || err != nil
 	if needed {
-		l.dirty, l.newNames, l.newDirectory, l.inherited = nil, false, false, false
+		l.dirty, l.unsyncedNames, l.unsyncedDirectory, l.inheritedCheckpoint = nil, false, false, false
 	}
 	if l.syncTimer != nil {
 		l.syncTimer.Stop()
 	}
-	l.next, l.syncWanted, l.syncTimer = nil, false, nil
+	l.nextSync, l.syncWanted, l.syncTimer = nil, false, nil
 	l.mu.Unlock()
 
 	if err == nil && needed {
-		if err = l.flush(&work); err != nil {
-			err = l.failSync(err, work.synced)
+		if err = l.fsync(&work); err != nil {
+			err = l.failSync(err, work.segmentSynced)
 		} else {
-			l.publishSynced(end.Offset)
+			l.publishDurable(end.Offset)
 		}
 	}
 	for _, dirty := range work.dirty {
@@ -180,15 +181,15 @@ func (l *Log) syncInTurn() error {
 	}
 	l.mu.Lock()
 	if err == nil && needed {
-		l.noteSyncLocked(end.bytesSince(l.synced))
-		l.synced = end
+		l.countSyncLocked(end.BytesSince(l.segmentSynced))
+		l.segmentSynced = end
 		l.advanceSafeLocked()
 		l.planSaveLocked()
 	}
 	closed := l.closed
 	l.mu.Unlock()
 
-	if r := work.next; r != nil {
+	if r := work.nextSync; r != nil {
 		r.err = err
 		close(r.done)
 	}
@@ -198,7 +199,7 @@ func (l *Log) syncInTurn() error {
 	return err
 }
 
-func (l *Log) flush(work *syncState) error {
+func (l *Log) fsync(work *syncState) error {
 	if observe := l.pool.opts.ObserveSync; observe != nil {
 		defer func(began time.Time) { l.warn("a hook panicked", observeSync(observe, time.Since(began))) }(time.Now())
 	}
@@ -207,18 +208,18 @@ func (l *Log) flush(work *syncState) error {
 			return err
 		}
 	}
-	if work.inherited {
+	if work.inheritedCheckpoint {
 		if err := l.checkpoint.ensureDurable(); err != nil {
 			return err
 		}
 	}
-	if work.newNames {
-		if err := l.dir.sync(); err != nil {
+	if work.unsyncedNames {
+		if err := l.dir.Sync(); err != nil {
 			return err
 		}
 	}
-	if work.newDirectory {
-		return l.dir.fs.SyncDir(filepath.Dir(l.dir.path))
+	if work.unsyncedDirectory {
+		return l.dir.FS.SyncDir(filepath.Dir(l.dir.Path))
 	}
 	return nil
 }
@@ -236,7 +237,7 @@ func observeSync(observe func(SyncStats), took time.Duration) (err error) {
 }
 
 // reuseDirtyLocked returns a use of the segment's file, if wanted and it is dirty already.
-func (l *Log) reuseDirtyLocked(s *segment, wanted bool) *dirtyFile {
+func (l *Log) reuseDirtyLocked(s *logSegment, wanted bool) *dirtyFile {
 	if n := len(l.dirty); wanted && n > 0 && l.dirty[n-1].segment == s {
 		l.dirty[n-1].users++
 		return l.dirty[n-1]
@@ -246,24 +247,24 @@ func (l *Log) reuseDirtyLocked(s *segment, wanted bool) *dirtyFile {
 
 // openDirty opens a segment for writing. If too many files are dirty already, it has
 // them synced and waits for one.
-func (p *Pool) openDirty(s *segment) (*dirtyFile, error) {
+func (p *Pool) openDirty(s *logSegment) (*dirtyFile, error) {
 	select {
-	case p.dirtyFiles <- struct{}{}:
+	case p.dirtyTokens <- struct{}{}:
 	default:
-		p.starved.Add(1)
-		for _, l := range p.all() {
+		p.tokenWaiters.Add(1)
+		for _, l := range p.openLogs() {
 			l.mu.Lock()
 			if len(l.dirty) > 0 {
 				l.scheduleSyncLocked()
 			}
 			l.mu.Unlock()
 		}
-		p.dirtyFiles <- struct{}{}
-		p.starved.Add(-1)
+		p.dirtyTokens <- struct{}{}
+		p.tokenWaiters.Add(-1)
 	}
-	f, err := s.file.acquire()
+	f, err := s.file.Acquire()
 	if err != nil {
-		<-p.dirtyFiles
+		<-p.dirtyTokens
 		return nil, err
 	}
 	return &dirtyFile{segment: s, file: f, users: 1}, nil
@@ -279,7 +280,7 @@ func (l *Log) releaseDirty(dirty *dirtyFile) {
 	last := dirty.users == 0
 	l.mu.Unlock()
 	if last {
-		dirty.segment.file.release()
-		<-l.pool.dirtyFiles
+		dirty.segment.file.Release()
+		<-l.pool.dirtyTokens
 	}
 }

@@ -279,7 +279,7 @@ func TestTheTailOfATruncationThatFailedIsNotTakenByTheNext(t *testing.T) {
 		l := open(t, dir, log.Options{FS: disk})
 		require.NoError(t, l.AppendAsFollower(placed(t, 0, 0, 3)))
 		put(t, l, "a=1", "b=1")
-		pass(time.Minute)
+		compactionPass(time.Minute)
 		var failed atomic.Bool
 		disk.Intercept(func(c vfs.Call) error {
 			if c.Op == vfs.OpSyncDir && !failed.Swap(true) {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -33,17 +34,17 @@ type tornPart struct {
 
 // cutTornTail drops what follows a segment's outline, later segments included. Padding
 // alone is not reported.
-func (ld *loader) cutTornTail(s *segment, size int64, later []int64) error {
+func (ld *loader) cutTornTail(s *logSegment, size int64, later []int64) error {
 	if ld.log.readOnly {
 		return nil
 	}
-	if err := ld.prepare(); err != nil {
+	if err := ld.prepareToModify(); err != nil {
 		return err
 	}
 	parts, total := []tornPart{{s.name, s.Size, size}}, size-s.Size
 	for _, base := range later {
-		name := ld.dir.file(base, extLog)
-		info, err := ld.dir.fs.Stat(name)
+		name := ld.dir.File(base, segment.ExtLog)
+		info, err := ld.dir.FS.Stat(name)
 		if err != nil {
 			return err
 		}
@@ -53,7 +54,7 @@ func (ld *loader) cutTornTail(s *segment, size int64, later []int64) error {
 	if err := ld.dir.copyParts(&found, parts, total); err != nil && !errors.Is(err, errNonZero) {
 		return err
 	}
-	if found || total > maxPadding || len(later) > 0 {
+	if found || total > segment.MaxPadding || len(later) > 0 {
 		ld.recovery.TornFile, ld.recovery.TornPosition, ld.recovery.TornBytes = s.name, s.Size, total
 	}
 	cut := func() error { return ld.removeTail(s, later) }
@@ -63,17 +64,17 @@ func (ld *loader) cutTornTail(s *segment, size int64, later []int64) error {
 	return ld.keepTornTail(s.Next, parts, cut)
 }
 
-func (ld *loader) removeTail(s *segment, later []int64) error {
+func (ld *loader) removeTail(s *logSegment, later []int64) error {
 	for _, base := range later {
-		if err := ld.dir.removeSegment(base); err != nil {
+		if err := ld.dir.RemoveSegment(base); err != nil {
 			return err
 		}
 	}
-	f, err := s.file.acquire()
+	f, err := s.file.Acquire()
 	if err != nil {
 		return err
 	}
-	defer s.file.release()
+	defer s.file.Release()
 	return f.Truncate(s.Size)
 }
 
@@ -86,9 +87,9 @@ func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error)
 		next.number = earlier[0].number + 1
 	}
 	name := next.name(ld.dir)
-	kept, err := ld.dir.writeTorn(name, func(w io.Writer) error { return ld.dir.copyParts(w, parts, r.TornBytes) })
+	kept, err := ld.dir.writeTornCopy(name, func(w io.Writer) error { return ld.dir.copyParts(w, parts, r.TornBytes) })
 	if err != nil {
-		_ = ld.dir.fs.Remove(name) // a part of the copy does no harm
+		_ = ld.dir.FS.Remove(name) // a part of the copy does no harm
 	}
 	switch {
 	case err == nil:
@@ -101,7 +102,7 @@ func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error)
 		if err := cut(); err != nil {
 			return err
 		}
-		kept, err = ld.dir.writeTorn(name, func(w io.Writer) error {
+		kept, err = ld.dir.writeTornCopy(name, func(w io.Writer) error {
 			_, err := carried.WriteTo(w)
 			return err
 		})
@@ -112,7 +113,7 @@ func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error)
 		return fmt.Errorf("keep a torn tail: %w", err)
 	}
 	if kept == 0 {
-		_ = ld.dir.fs.Remove(name) // it is empty, if it is there
+		_ = ld.dir.FS.Remove(name) // it is empty, if it is there
 		return nil
 	}
 	r.TornCopy, r.TornCopyBytes = name, kept
@@ -120,14 +121,14 @@ func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error)
 	return nil
 }
 
-// writeTorn durably writes a new file, and returns its length even after an error.
-func (d directory) writeTorn(name string, write func(io.Writer) error) (int64, error) {
-	f, err := d.fs.Open(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+// writeTornCopy durably writes a new file, and returns its length even after an error.
+func (d directory) writeTornCopy(name string, write func(io.Writer) error) (int64, error) {
+	f, err := d.FS.Open(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return 0, err
 	}
 	w := io.NewOffsetWriter(f, 0)
-	err = errors.Join(write(w), f.Sync(), f.Close(), d.sync())
+	err = errors.Join(write(w), f.Sync(), f.Close(), d.Sync())
 	length, _ := w.Seek(0, io.SeekCurrent) // which cannot fail
 	return length, err
 }
@@ -135,7 +136,7 @@ func (d directory) writeTorn(name string, write func(io.Writer) error) (int64, e
 // copyParts writes the parts end to end, up to a limit.
 func (d directory) copyParts(w io.Writer, parts []tornPart, limit int64) error {
 	for _, part := range parts {
-		f, err := d.fs.Open(part.name, os.O_RDONLY)
+		f, err := d.FS.Open(part.name, os.O_RDONLY)
 		if err != nil {
 			return err
 		}
@@ -164,7 +165,7 @@ func (f *nonZeroFinder) Write(p []byte) (int, error) {
 type tornCopy struct{ offset, number int64 }
 
 func (c tornCopy) name(d directory) string {
-	return d.file(c.offset, fmt.Sprintf(".%d%s", c.number, extTorn))
+	return d.File(c.offset, fmt.Sprintf(".%d%s", c.number, extTorn))
 }
 
 // tornCopies returns those in the directory, latest first.
@@ -186,13 +187,13 @@ func (ld *loader) tornCopies() (all []tornCopy) {
 func (ld *loader) pruneTornCopies(earlier []tornCopy, size int64) {
 	for i, c := range earlier {
 		name := c.name(ld.dir)
-		info, err := ld.dir.fs.Stat(name)
+		info, err := ld.dir.FS.Stat(name)
 		if err == nil {
 			size += info.Size()
 			if i+1 < maxTornFiles && size <= maxTornBytes {
 				continue
 			}
-			err = ld.dir.fs.Remove(name)
+			err = ld.dir.FS.Remove(name)
 		}
 		if err == nil {
 			ld.log.pool.opts.Logger.Warn("removed the copy of an earlier torn tail", "file", name, "bytes", info.Size())

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -30,15 +31,15 @@ func (l *Log) TruncateAsFollower(offset int64) error {
 	if end := l.EndOffset(); offset >= end {
 		return l.wrap(l.writable())
 	}
-	boundary, err := l.boundary(offset)
+	boundary, err := l.batchBoundary(offset)
 	if err != nil {
 		return l.wrap(err)
 	}
 	return l.wrap(l.truncate(max(boundary, l.StartOffset())))
 }
 
-// boundary returns the offset after the last batch that lies wholly below an offset.
-func (l *Log) boundary(offset int64) (int64, error) {
+// batchBoundary returns the offset after the last batch that lies wholly below an offset.
+func (l *Log) batchBoundary(offset int64) (int64, error) {
 	if err := l.verify(offset, offset+1); beginsAtOrAfter(err, offset) {
 		return offset, nil
 	} else if err != nil {
@@ -49,11 +50,11 @@ func (l *Log) boundary(offset int64) (int64, error) {
 		return 0, err
 	}
 	defer v.close()
-	scan, h, err := v.scanFrom(offset, seekWindow, nil)
-	if h != nil && scan.landing {
+	scan, h, err := v.scanFrom(offset, segment.SeekWindow, nil)
+	if h != nil && scan.AtFirstBatch {
 		return min(h.BaseOffset(), offset), err
 	}
-	return scan.next, err
+	return scan.Next, err
 }
 
 func (l *Log) truncate(offset int64) error {
@@ -66,12 +67,12 @@ func (l *Log) truncate(offset int64) error {
 	if err != nil || offset == end {
 		return err
 	}
-	if err := l.verifyBeforeCut(offset); err != nil {
+	if err := l.verifyBeforeTruncation(offset); err != nil {
 		return err
 	}
 	// A cut that takes the first segment takes its snapshot too.
 	earlier, lacked := l.copyProducersBefore(l.StartOffset()), l.LacksProducers()
-	if err := l.cut(offset, false); err != nil {
+	if err := l.commitTruncation(offset, false); err != nil {
 		return err
 	}
 	if !lacked && l.LacksProducers() {
@@ -83,26 +84,26 @@ func (l *Log) truncate(offset int64) error {
 // Reset durably removes every record and forgets every producer. The log then starts
 // and ends at the given offset, which may lie anywhere.
 func (l *Log) Reset(offset int64) error {
-	if offset < 0 || offset == noBound {
+	if offset < 0 || offset == segment.NoBound {
 		return l.wrap(fmt.Errorf("no log can start at offset %d: %w", offset, fs.ErrInvalid))
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	return l.wrap(l.cut(offset, true))
+	return l.wrap(l.commitTruncation(offset, true))
 }
 
-// cut makes the log end at an offset, and with reset start there too. It records the
+// commitTruncation makes the log end at an offset, and with reset start there too. It records the
 // intent and loads the log again, so the work is done by the code that would finish
 // it after a crash. Writing must be held.
-func (l *Log) cut(offset int64, reset bool) error {
+func (l *Log) commitTruncation(offset int64, reset bool) error {
 	if err := l.trimActive(); err != nil {
 		return err
 	}
-	l.filing.take()
-	defer l.filing.give()
-	l.syncing.take()
-	defer l.syncing.give()
-	if err := l.syncInTurn(); err != nil {
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
+	if err := l.syncSegmentsHeld(); err != nil {
 		return err
 	}
 	if !reset {
@@ -111,7 +112,7 @@ func (l *Log) cut(offset int64, reset bool) error {
 		}
 	}
 	err := l.checkpoint.commit(func(c *checkpoint) {
-		if c.beginCut(offset); reset {
+		if c.beginTruncation(offset); reset {
 			c.Start = offset
 		}
 	})
@@ -135,7 +136,7 @@ func (l *Log) saveTail(offset int64) error {
 		return err
 	}
 	defer v.close()
-	scan, b, err := v.scanFrom(offset, seekWindow, nil)
+	scan, b, err := v.scanFrom(offset, segment.SeekWindow, nil)
 	if beginsAtOrAfter(err, offset) {
 		return nil
 	}
@@ -143,18 +144,18 @@ func (l *Log) saveTail(offset int64) error {
 		return err
 	}
 	base := b.BaseOffset()
-	if scan.position == 0 {
-		base = min(base, v.base) // the tail replaces the whole segment
+	if scan.Position == 0 {
+		base = min(base, v.Base) // the tail replaces the whole segment
 	}
-	if b, err = scan.read(b); err == nil {
+	if b, err = scan.Read(b); err == nil {
 		b, err = b.Prefix(nil, offset, l.options().MaxDecompressedBytes)
 	}
 	if err != nil {
 		return err
 	}
-	if err = vfs.ReplaceFile(l.dir.fs, l.dir.file(base, extTail), b); err != nil {
+	if err = vfs.ReplaceFile(l.dir.FS, l.dir.File(base, segment.ExtTail), b); err != nil {
 		// If it stayed, the next cut would take it for its own.
-		if undoErr := errors.Join(l.dir.remove(base, extTail), l.dir.sync()); undoErr != nil {
+		if undoErr := errors.Join(l.dir.Remove(base, segment.ExtTail), l.dir.Sync()); undoErr != nil {
 			return l.fail(errors.Join(err, undoErr))
 		}
 	}
@@ -162,13 +163,13 @@ func (l *Log) saveTail(offset int64) error {
 }
 
 // reload reads the log again, and tells readers of a cut at an offset unless that is
-// noBound. Filing must be held.
-func (l *Log) reload(cutAt int64) error {
+// segment.NoBound. Filing must be held.
+func (l *Log) reload(truncatedAt int64) error {
 	done := make(chan struct{})
 	defer close(done)
 	l.mu.Lock()
-	l.rebuilding = done
-	l.upsetLocked(cutAt)
+	l.reloading = done
+	l.invalidateLocked(truncatedAt)
 	earlierEnd := l.active().Next
 	l.mu.Unlock()
 	l.retireAll()
@@ -182,16 +183,16 @@ func (l *Log) reload(cutAt int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.readOnly {
-		l.upsetLocked(point.cutSince(earlier, earlierEnd, l.active().Next))
+		l.invalidateLocked(point.truncatedSince(earlier, earlierEnd, l.active().Next))
 	}
-	l.rebuilding, l.unloaded = nil, err != nil
+	l.reloading, l.reloadFailed = nil, err != nil
 	return err
 }
 
 // retireAll lets go of the segments, which no reader can still be finding.
 func (l *Log) retireAll() {
 	l.mu.Lock()
-	segments, unloaded := l.segments, l.unloaded
+	segments, unloaded := l.segments, l.reloadFailed
 	l.mu.Unlock()
 	if !unloaded {
 		for _, s := range segments {
@@ -200,20 +201,20 @@ func (l *Log) retireAll() {
 	}
 }
 
-// finishCut makes the files end where the checkpoint says. What follows goes to a new
+// finishTruncation makes the files end where the checkpoint says. What follows goes to a new
 // segment, because sendfile may still be lending out the pages of the old.
-func (ld *loader) finishCut() error {
-	if !ld.point.Cutting {
+func (ld *loader) finishTruncation() error {
+	if !ld.point.Truncating {
 		return nil
 	}
-	if err := ld.prepare(); err != nil {
+	if err := ld.prepareToModify(); err != nil {
 		return err
 	}
-	at, tails := ld.point.CutAt, ld.files[extTail]
+	at, tails := ld.point.TruncateAt, ld.files[segment.ExtTail]
 	if len(tails) > 0 {
 		at = tails[0] // which becomes the new segment
 	}
-	position, err := ld.findCut(at)
+	position, err := ld.truncationPosition(at)
 	if err != nil {
 		return err
 	}
@@ -221,67 +222,67 @@ func (ld *loader) finishCut() error {
 		return err
 	}
 	if len(tails) > 0 {
-		err = ld.dir.fs.Rename(ld.dir.file(at, extTail), ld.dir.file(at, extLog))
+		err = ld.dir.FS.Rename(ld.dir.File(at, segment.ExtTail), ld.dir.File(at, segment.ExtLog))
 	} else {
-		err = ld.dir.create(ld.dir.file(at, extLog))
+		err = ld.dir.Create(ld.dir.File(at, segment.ExtLog))
 	}
 	if err != nil {
 		return err
 	}
-	ld.point.Synced, ld.point.Cutting = mark{Base: at, Offset: at}, false
+	ld.point.RecoveryPoint, ld.point.Truncating = segment.OffsetPosition{Base: at, Offset: at}, false
 	return ld.relist()
 }
 
-// findCut returns the length that the last segment before an offset is to have, or -1
+// truncationPosition returns the length that the last segment before an offset is to have, or -1
 // if none stays.
-func (ld *loader) findCut(at int64) (position int64, err error) {
-	i, _ := slices.BinarySearch(ld.files[extLog], at)
-	if i == 0 || ld.point.CutAt <= ld.point.Start {
+func (ld *loader) truncationPosition(at int64) (position int64, err error) {
+	i, _ := slices.BinarySearch(ld.files[segment.ExtLog], at)
+	if i == 0 || ld.point.TruncateAt <= ld.point.Start {
 		return -1, nil
 	}
-	scan, f, err := ld.dir.scanFile(ld.files[extLog][i-1], extLog)
+	scan, f, err := ld.dir.scanFile(ld.files[segment.ExtLog][i-1], segment.ExtLog)
 	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
-	scan.mayBeTorn = true // After a failed sync, what follows the cut may be anything.
-	for scan.next < at {
-		h, err := scan.header()
+	scan.MayBeTorn = true // After a failed sync, what follows the cut may be anything.
+	for scan.Next < at {
+		h, err := scan.Header()
 		if h == nil || h.LastOffset() >= at {
-			return scan.position, err
+			return scan.Position, err
 		}
-		scan.skip(h)
+		scan.Skip(h)
 	}
-	return scan.position, nil
+	return scan.Position, nil
 }
 
 // removeFrom durably removes the segments from an offset on and all that describes
 // them, and shortens the one before to a position unless that is -1.
 func (ld *loader) removeFrom(at, position int64) error {
-	bases, snapshots := ld.files[extLog], ld.files[extSnapshot]
+	bases, snapshots := ld.files[segment.ExtLog], ld.files[segment.ExtSnapshot]
 	keep, _ := slices.BinarySearch(bases, at)
 	keepSnapshots, _ := slices.BinarySearch(snapshots, at+1)
-	if ld.point.CutAt <= ld.point.Start {
+	if ld.point.TruncateAt <= ld.point.Start {
 		keep, keepSnapshots = 0, 0
-		if err := ld.removeEach(ld.files[extProducers], extProducers); err != nil {
+		if err := ld.removeEach(ld.files[segment.ExtProducers], segment.ExtProducers); err != nil {
 			return err
 		}
 	}
-	if err := ld.removeEach(snapshots[keepSnapshots:], extSnapshot); err != nil {
+	if err := ld.removeEach(snapshots[keepSnapshots:], segment.ExtSnapshot); err != nil {
 		return err
 	}
 	for _, base := range bases[keep:] {
-		if err := ld.dir.removeSegment(base); err != nil {
+		if err := ld.dir.RemoveSegment(base); err != nil {
 			return err
 		}
 	}
 	if keep > 0 {
-		if err := ld.dir.removeIndexes(bases[keep-1]); err != nil {
+		if err := ld.dir.RemoveSideFiles(bases[keep-1]); err != nil {
 			return err
 		}
 	}
-	if err := ld.dir.sync(); err != nil || position < 0 {
+	if err := ld.dir.Sync(); err != nil || position < 0 {
 		return err
 	}
-	return ld.dir.shorten(ld.dir.file(bases[keep-1], extLog), position)
+	return ld.dir.Truncate(ld.dir.File(bases[keep-1], segment.ExtLog), position)
 }

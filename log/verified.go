@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/brokerkit/brokerkit/log/internal/segment"
 )
 
 // sendfile checks nothing, so [Log.Read] verifies a region before it returns it. Doing so
@@ -26,7 +28,7 @@ var verifyBuffers = sync.Pool{New: func() any { return new([verifyWindow]byte) }
 type verifiedRange struct {
 	serial uint64
 	from   int64 // a position
-	to     mark
+	to     segment.OffsetPosition
 	at     time.Time
 }
 
@@ -36,7 +38,7 @@ type verifiedRanges struct {
 	ranges []verifiedRange // oldest first
 }
 
-func (r *verifiedRanges) add(now time.Time, s *segment, from int64, to mark) {
+func (r *verifiedRanges) add(now time.Time, s *logSegment, from int64, to segment.OffsetPosition) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i := len(r.ranges) - 1; i >= 0 && now.Sub(r.ranges[i].at) < mergePeriod; i-- {
@@ -52,9 +54,9 @@ func (r *verifiedRanges) add(now time.Time, s *segment, from int64, to mark) {
 	r.ranges = append(slices.Delete(r.ranges, 0, expired), verifiedRange{s.serial, from, to, now})
 }
 
-// reach returns how far a segment is trusted from a place on, looking no further than a
+// trustedTo returns how far a segment is trusted from a place on, looking no further than a
 // position.
-func (r *verifiedRanges) reach(now time.Time, s *segment, from mark, to int64) mark {
+func (r *verifiedRanges) trustedTo(now time.Time, s *logSegment, from segment.OffsetPosition, to int64) segment.OffsetPosition {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for grew := true; grew && from.Position < to; {
@@ -70,7 +72,7 @@ func (r *verifiedRanges) reach(now time.Time, s *segment, from mark, to int64) m
 	return from
 }
 
-func (r *verifiedRanges) forget(s *segment) {
+func (r *verifiedRanges) forget(s *logSegment) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ranges = slices.DeleteFunc(r.ranges, func(known verifiedRange) bool { return known.serial == s.serial })
@@ -78,21 +80,21 @@ func (r *verifiedRanges) forget(s *segment) {
 
 // verifyRegion verifies what is not trusted of the batches from one place, whose offset has
 // been checked, up to a position.
-func (v *view) verifyRegion(from mark, to int64) error {
+func (v *segmentView) verifyRegion(from segment.OffsetPosition, to int64) error {
 	now := time.Now()
-	trusted := v.log.verified.reach(now, v.segment, from, to)
+	trusted := v.log.verified.trustedTo(now, v.segment, from, to)
 	if trusted.Position >= to {
 		return nil
 	}
 	buffer := verifyBuffers.Get().(*[verifyWindow]byte)
 	defer verifyBuffers.Put(buffer)
-	scan := v.scanner(entry{trusted.Offset - v.base, trusted.Position}, int(min(to-trusted.Position, verifyWindow)))
-	scan.landing, scan.buffer = false, buffer[:0]
-	for scan.position < to {
-		if err := scan.verifyNext(); err != nil {
+	scan := v.scanner(segment.IndexEntry{RelativeOffset: trusted.Offset - v.Base, Position: trusted.Position}, int(min(to-trusted.Position, verifyWindow)))
+	scan.AtFirstBatch, scan.Buffer = false, buffer[:0]
+	for scan.Position < to {
+		if err := scan.VerifyNext(); err != nil {
 			return err
 		}
 	}
-	v.log.verified.add(now, v.segment, trusted.Position, mark{v.base, scan.position, scan.next})
+	v.log.verified.add(now, v.segment, trusted.Position, segment.OffsetPosition{Base: v.Base, Position: scan.Position, Offset: scan.Next})
 	return nil
 }

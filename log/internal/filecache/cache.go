@@ -1,32 +1,36 @@
-package log
+package filecache
 
 import (
+	"errors"
 	"io"
 	"sync"
 )
 
-// cache keeps a bounded number of things open, and closes the least recently used.
+// ErrClosed means that an entry has been dropped. Package log exports it.
+var ErrClosed = errors.New("closed")
+
+// Cache keeps a bounded number of things open, and closes the least recently used.
 // Those in use are never closed, so they alone can exceed the limit.
-type cache[T io.Closer] struct {
+type Cache[T io.Closer] struct {
 	limit int
 
 	mu   sync.Mutex
 	open int
 	// idle heads a ring of the entries that are open and unused, oldest first.
-	idle cached[T]
+	idle Entry[T]
 }
 
-func newCache[T io.Closer](limit int) *cache[T] {
-	c := &cache[T]{limit: limit}
+func New[T io.Closer](limit int) *Cache[T] {
+	c := &Cache[T]{limit: limit}
 	c.idle.prev, c.idle.next = &c.idle, &c.idle
 	return c
 }
 
-// cached is something that is opened when it is needed.
-type cached[T io.Closer] struct {
-	cache   *cache[T]
-	load    func() (T, error)
-	loading sync.Mutex
+// Entry is something that is opened when it is needed.
+type Entry[T io.Closer] struct {
+	cache  *Cache[T]
+	load   func() (T, error)
+	loadMu sync.Mutex
 
 	// The cache's lock guards the rest.
 	value           T
@@ -34,27 +38,33 @@ type cached[T io.Closer] struct {
 	// expired is set if the value is to be loaded again once it is unused.
 	expired    bool
 	users      int
-	prev, next *cached[T]
+	prev, next *Entry[T]
 }
 
-// acquire returns the value, which stays open until release.
-func (e *cached[T]) acquire() (T, error) {
-	if value, ok, err := e.use(); ok || err != nil {
+// Init ties the entry to a cache, and says how to open its value. It comes before any other use.
+func (e *Entry[T]) Init(cache *Cache[T], load func() (T, error)) {
+	e.cache = cache
+	e.load = load
+}
+
+// Acquire returns the value, which stays open until release.
+func (e *Entry[T]) Acquire() (T, error) {
+	if value, ok, err := e.acquireIfLoaded(); ok || err != nil {
 		return value, err
 	}
-	e.loading.Lock()
-	defer e.loading.Unlock()
-	if value, ok, err := e.use(); ok || err != nil {
+	e.loadMu.Lock()
+	defer e.loadMu.Unlock()
+	if value, ok, err := e.acquireIfLoaded(); ok || err != nil {
 		return value, err
 	}
 	value, err := e.load()
 	if err == nil {
-		e.adopt(value)
+		e.Adopt(value)
 	}
 	return value, err
 }
 
-func (e *cached[T]) use() (value T, ok bool, err error) {
+func (e *Entry[T]) acquireIfLoaded() (value T, ok bool, err error) {
 	e.cache.mu.Lock()
 	defer e.cache.mu.Unlock()
 	switch {
@@ -69,8 +79,8 @@ func (e *cached[T]) use() (value T, ok bool, err error) {
 	return e.value, true, nil
 }
 
-// adopt is acquire for a value that the caller has opened.
-func (e *cached[T]) adopt(value T) {
+// Adopt is acquire for a value that the caller has opened.
+func (e *Entry[T]) Adopt(value T) {
 	c := e.cache
 	c.mu.Lock()
 	e.value, e.loaded, e.users = value, true, 1
@@ -78,7 +88,7 @@ func (e *cached[T]) adopt(value T) {
 	c.unlockAndClose(c.excessLocked())
 }
 
-func (e *cached[T]) release() {
+func (e *Entry[T]) Release() {
 	c := e.cache
 	c.mu.Lock()
 	if e.users--; e.users > 0 {
@@ -94,8 +104,8 @@ func (e *cached[T]) release() {
 	}
 }
 
-// drop closes the value once it is unused, and refuses to open it again.
-func (e *cached[T]) drop() {
+// Drop closes the value once it is unused, and refuses to open it again.
+func (e *Entry[T]) Drop() {
 	c := e.cache
 	c.mu.Lock()
 	if e.dropped = true; e.loaded && e.users == 0 {
@@ -105,8 +115,8 @@ func (e *cached[T]) drop() {
 	}
 }
 
-// expire closes the value once it is unused, so that the next use loads it again.
-func (e *cached[T]) expire() {
+// Expire closes the value once it is unused, so that the next use loads it again.
+func (e *Entry[T]) Expire() {
 	c := e.cache
 	c.mu.Lock()
 	e.expired = e.loaded
@@ -117,8 +127,8 @@ func (e *cached[T]) expire() {
 	}
 }
 
-// shed closes the entry that has been idle longest, and reports whether there was one.
-func (c *cache[T]) shed() bool {
+// closeOldestIdle closes the entry that has been idle longest, and reports whether there was one.
+func (c *Cache[T]) closeOldestIdle() bool {
 	c.mu.Lock()
 	if c.idle.next == &c.idle {
 		c.mu.Unlock()
@@ -128,9 +138,9 @@ func (c *cache[T]) shed() bool {
 	return true
 }
 
-func (e *cached[T]) unlinkLocked() { e.prev.next, e.next.prev = e.next, e.prev }
+func (e *Entry[T]) unlinkLocked() { e.prev.next, e.next.prev = e.next, e.prev }
 
-func (c *cache[T]) excessLocked() *cached[T] {
+func (c *Cache[T]) excessLocked() *Entry[T] {
 	if c.open <= c.limit || c.idle.next == &c.idle {
 		return nil
 	}
@@ -138,7 +148,7 @@ func (c *cache[T]) excessLocked() *cached[T] {
 }
 
 // unlockAndClose closes an idle entry, which may be nil, outside the lock.
-func (c *cache[T]) unlockAndClose(e *cached[T]) {
+func (c *Cache[T]) unlockAndClose(e *Entry[T]) {
 	if e == nil {
 		c.mu.Unlock()
 		return

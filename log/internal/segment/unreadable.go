@@ -1,4 +1,4 @@
-package log
+package segment
 
 import (
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // A sector that the disk cannot read fails every read of its page with EIO. A scanner is
@@ -21,11 +23,13 @@ const (
 	pageSize = 4 << 10
 	// maxUnreadablePages is how many one file may have before its disk counts as failed.
 	maxUnreadablePages = 1024
+	// badPagePeriod is how long a page counts as unreadable before it is tried again.
+	badPagePeriod = time.Minute
 )
 
-// unreadablePages remembers a file's bad pages for trustPeriod, since a disk can take seconds
+// UnreadablePages remembers a file's bad pages for badPagePeriod, since a disk can take seconds
 // to give up on one, and locating damage reads it many times.
-type unreadablePages struct {
+type UnreadablePages struct {
 	// found is set once there has been one.
 	found atomic.Bool
 
@@ -40,9 +44,9 @@ type sizedFile interface {
 	Stat() (fs.FileInfo, error)
 }
 
-// readAt is f.ReadAt, with bad pages filled in.
-func (u *unreadablePages) readAt(f sizedFile, p []byte, off int64) (int, error) {
-	if _, known := u.firstIn(off, off+int64(len(p))); !known {
+// ReadAt is f.ReadAt, with bad pages filled in.
+func (u *UnreadablePages) ReadAt(f sizedFile, p []byte, off int64) (int, error) {
+	if _, known := u.FirstIn(off, off+int64(len(p))); !known {
 		n, err := f.ReadAt(p, off)
 		if !errors.Is(err, syscall.EIO) {
 			return n, err
@@ -67,8 +71,8 @@ func (u *unreadablePages) readAt(f sizedFile, p []byte, off int64) (int, error) 
 }
 
 // readPage reads part of one page.
-func (u *unreadablePages) readPage(f sizedFile, p []byte, off, size int64) (int, error) {
-	if _, known := u.firstIn(off, off+1); !known {
+func (u *UnreadablePages) readPage(f sizedFile, p []byte, off, size int64) (int, error) {
+	if _, known := u.FirstIn(off, off+1); !known {
 		n, err := f.ReadAt(p, off)
 		if !errors.Is(err, syscall.EIO) || !readsElsewhere(f, off, size) || !u.add(off) {
 			return n, err
@@ -97,10 +101,10 @@ func readsElsewhere(f io.ReaderAt, position, size int64) bool {
 func pageOf(position int64) int64 { return position - position%pageSize }
 
 // add reports false if there are too many.
-func (u *unreadablePages) add(position int64) bool {
+func (u *UnreadablePages) add(position int64) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	maps.DeleteFunc(u.failedAt, func(_ int64, at time.Time) bool { return time.Since(at) >= trustPeriod })
+	maps.DeleteFunc(u.failedAt, func(_ int64, at time.Time) bool { return time.Since(at) >= badPagePeriod })
 	if len(u.failedAt) >= maxUnreadablePages {
 		return false
 	}
@@ -112,56 +116,49 @@ func (u *unreadablePages) add(position int64) bool {
 	return true
 }
 
-// firstIn returns the first bad page that has a byte from one position to just below another.
-func (u *unreadablePages) firstIn(from, to int64) (page int64, known bool) {
+// FirstIn returns the first bad page that has a byte from one position to just below another.
+func (u *UnreadablePages) FirstIn(from, to int64) (page int64, known bool) {
 	if !u.found.Load() {
 		return 0, false
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for page := pageOf(from); page < to; page += pageSize {
-		if at, failed := u.failedAt[page]; failed && time.Since(at) < trustPeriod {
+		if at, failed := u.failedAt[page]; failed && time.Since(at) < badPagePeriod {
 			return page, true
 		}
 	}
 	return 0, false
 }
 
-// forget has the pages from one position to just below another read again.
-func (u *unreadablePages) forget(from, to int64) {
+// Forget has the pages from one position to just below another read again.
+func (u *UnreadablePages) Forget(from, to int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	maps.DeleteFunc(u.failedAt, func(page int64, _ time.Time) bool { return page >= pageOf(from) && page < to })
 }
 
-// explain gives a hole that has a bad page that for its reason.
-func (u *unreadablePages) explain(h hole) hole {
-	if page, known := u.firstIn(h.position, h.end); known {
-		h.reason = unreadableReason(page)
+// Explain gives a hole that has a bad page that for its reason.
+func (u *UnreadablePages) Explain(h Hole) Hole {
+	if page, known := u.FirstIn(h.Position, h.EndPosition); known {
+		h.Reason = UnreadableReason(page)
 	}
 	return h
 }
 
-func unreadableReason(page int64) string {
+func UnreadableReason(page int64) string {
 	return fmt.Sprintf("the disk cannot read bytes %d to %d: %v", page, page+pageSize-1, syscall.EIO)
 }
 
 // filledFile reads a file that is no segment yet, with bad pages filled in.
 type filledFile struct {
 	file       sizedFile
-	unreadable unreadablePages
+	unreadable UnreadablePages
 }
+
+// FillBadPages returns a reader of a file that fills in the pages that the disk cannot read.
+func FillBadPages(f vfs.File) io.ReaderAt { return &filledFile{file: f} }
 
 func (f *filledFile) ReadAt(p []byte, off int64) (int, error) {
-	return f.unreadable.readAt(f.file, p, off)
-}
-
-// readDerived is readOptional for a file that the log can make again. One that the disk cannot
-// read counts as lost. A disk that has failed altogether shows in the files that are not derived.
-func (d directory) readDerived(name string) ([]byte, error) {
-	data, err := d.readOptional(name)
-	if errors.Is(err, syscall.EIO) {
-		return nil, nil
-	}
-	return data, err
+	return f.unreadable.ReadAt(f.file, p, off)
 }

@@ -1,6 +1,8 @@
-package log
+package producerstate
 
 import (
+	"encoding/binary"
+	"hash/crc32"
 	"maps"
 	"slices"
 )
@@ -19,23 +21,30 @@ const (
 	snapshotEntrySize  = 46
 )
 
-func (ps producers) encode() []byte {
+var (
+	be         = binary.BigEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+
+func (t Table) Encode() []byte {
 	data := make([]byte, snapshotHeaderSize)
-	for _, id := range slices.Sorted(maps.Keys(ps)) {
-		p := ps[id]
+	for _, id := range slices.Sorted(maps.Keys(t)) {
+		p := t[id]
 		batches := p.recent
 		if len(batches) == 0 {
-			batches = []producedBatch{p.last()}
+			batches = []Batch{p.last()}
 		}
 		for _, b := range batches {
 			data = be.AppendUint64(data, uint64(id))
 			data = be.AppendUint16(data, uint16(p.epoch))
-			data = be.AppendUint32(data, uint32(b.lastSequence))
-			data = be.AppendUint64(data, uint64(b.lastOffset))
-			data = be.AppendUint32(data, uint32(b.offsetDelta))
-			data = be.AppendUint64(data, uint64(b.timestamp))
+			data = be.AppendUint32(data, uint32(b.LastSequence))
+			data = be.AppendUint64(data, uint64(b.LastOffset))
+			data = be.AppendUint32(data, uint32(b.OffsetDelta))
+			data = be.AppendUint64(data, uint64(b.Timestamp))
 			data = be.AppendUint32(data, uint32(p.coordinatorEpoch))
-			data = be.AppendUint64(data, uint64(p.transactionStart))
+			data = be.AppendUint64(data, uint64(p.TransactionStart))
 		}
 	}
 	be.PutUint16(data, snapshotVersion)
@@ -44,28 +53,28 @@ func (ps producers) encode() []byte {
 	return data
 }
 
-// decodeSnapshot reports false for a file that is damaged, or holds a batch that does not
+// DecodeSnapshot reports false for a file that is damaged, or holds a batch that does not
 // lie below the offset at which it was taken.
-func decodeSnapshot(data []byte, offset, now int64) (producers, bool) {
+func DecodeSnapshot(data []byte, offset, now int64) (Table, bool) {
 	if len(data) < snapshotHeaderSize || be.Uint16(data) != snapshotVersion || be.Uint32(data[2:]) != checksum(data[6:]) ||
 		int64(be.Uint32(data[6:]))*snapshotEntrySize != int64(len(data)-snapshotHeaderSize) {
 		return nil, false
 	}
-	ps := producers{}
+	t := Table{}
 	for e := range slices.Chunk(data[snapshotHeaderSize:], snapshotEntrySize) {
-		b := producedBatch{
-			lastSequence: int32(be.Uint32(e[10:])), lastOffset: int64(be.Uint64(e[14:])),
-			offsetDelta: int32(be.Uint32(e[22:])), timestamp: int64(be.Uint64(e[26:])),
+		b := Batch{
+			LastSequence: int32(be.Uint32(e[10:])), LastOffset: int64(be.Uint64(e[14:])),
+			OffsetDelta: int32(be.Uint32(e[22:])), Timestamp: int64(be.Uint64(e[26:])),
 		}
 		id := int64(be.Uint64(e))
-		if id < 0 || b.lastOffset >= offset || b.lastOffset >= 0 && (b.offsetDelta < 0 || int64(b.offsetDelta) > b.lastOffset) {
+		if id < 0 || b.LastOffset >= offset || b.LastOffset >= 0 && (b.OffsetDelta < 0 || int64(b.OffsetDelta) > b.LastOffset) {
 			return nil, false
 		}
-		p := ps.enter(id, int16(be.Uint16(e[8:])), min(b.timestamp, now))
-		p.coordinatorEpoch, p.transactionStart = int32(be.Uint32(e[34:])), int64(be.Uint64(e[38:]))
-		if b.lastOffset >= 0 {
+		p := t.getOrCreate(id, int16(be.Uint16(e[8:])), min(b.Timestamp, now))
+		p.coordinatorEpoch, p.TransactionStart = int32(be.Uint32(e[34:])), int64(be.Uint64(e[38:]))
+		if b.LastOffset >= 0 {
 			p.remember(b)
 		}
 	}
-	return ps, true
+	return t, true
 }

@@ -1,0 +1,40 @@
+package producerstate
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// RetryWindow is the least time for which a producer is remembered after its last batch. It
+// outlasts a client's retries, which by default end after two minutes in Java and five in librdkafka.
+const RetryWindow = 10 * time.Minute
+
+func (t Table) Expire(before int64) {
+	maps.DeleteFunc(t, func(_ int64, p *Producer) bool { return p.lastActive < before && !p.inTransaction() })
+}
+
+// EvictAllBut forgets every producer but the n whose last batches are latest in the log. It spares
+// any that has an open transaction, or whose last batch is dated within [RetryWindow] of now. The
+// table must have at least n producers.
+func (t Table) EvictAllBut(n int, now int64) {
+	offsets := make([]int64, 0, len(t))
+	for _, p := range t {
+		offsets = append(offsets, p.last().LastOffset)
+	}
+	slices.Sort(offsets)
+	keepFrom := offsets[len(offsets)-n]
+	windowStart := now - RetryWindow.Milliseconds()
+	maps.DeleteFunc(t, func(_ int64, p *Producer) bool {
+		return p.last().LastOffset < keepFrom && p.last().Timestamp < windowStart && !p.inTransaction()
+	})
+}
+
+// ExtendExpiryAfterLoad keeps producers that were read from disk for as long as they may retry. Only
+// their records' times say when they last wrote, and those can be of any age.
+func (t Table) ExtendExpiryAfterLoad(now int64, expiry time.Duration) {
+	earliest := now - max(expiry-RetryWindow, 0).Milliseconds()
+	for _, p := range t {
+		p.lastActive = max(p.lastActive, earliest)
+	}
+}

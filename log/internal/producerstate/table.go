@@ -1,0 +1,172 @@
+package producerstate
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// rememberedBatches is how many requests Kafka lets a producer have in flight.
+const rememberedBatches = 5
+
+// These are the reasons for which [Table.Check] refuses a batch. Package log exports both.
+var (
+	ErrOutOfOrderSequence = errors.New("out of order sequence number")
+	ErrProducerEpoch      = errors.New("producer epoch is out of date")
+)
+
+// Table holds the latest batches of idempotent producers (KIP-98), by id.
+type Table map[int64]*Producer
+
+type Producer struct {
+	// recent is oldest first. It is empty if only a marker has this epoch.
+	recent []Batch
+	// lastActive is the timestamp from which the producer counts as idle.
+	lastActive int64
+	// These two are Kafka's, for transactions, and are -1 if there is none.
+	TransactionStart int64
+	coordinatorEpoch int32
+
+	epoch int16
+}
+
+type Batch struct {
+	LastSequence, OffsetDelta int32
+	LastOffset, Timestamp     int64
+}
+
+func BatchOf(h record.Batch) Batch {
+	return Batch{h.LastSequence(), int32(h.LastOffset() - h.BaseOffset()), h.LastOffset(), h.MaxTimestamp()}
+}
+
+func (p *Producer) last() Batch {
+	if len(p.recent) == 0 {
+		return Batch{LastSequence: -1, LastOffset: -1, Timestamp: p.lastActive}
+	}
+	return p.recent[len(p.recent)-1]
+}
+
+func (p *Producer) inTransaction() bool { return p.TransactionStart >= 0 }
+
+// Check returns the batch that h repeats, if it does, or why it may not be appended.
+// A producer that is unknown, perhaps forgotten, may begin at any sequence.
+func (t Table) Check(h record.Batch) (original Batch, duplicate bool, err error) {
+	p := t[h.ProducerID()]
+	if p == nil {
+		return original, false, nil
+	}
+	var expected int32
+	switch epoch := h.ProducerEpoch(); {
+	case epoch < p.epoch:
+		return original, false, fmt.Errorf("%w: producer %d sent epoch %d after %d", ErrProducerEpoch, h.ProducerID(), epoch, p.epoch)
+	case h.Control():
+		return original, false, nil
+	case epoch == p.epoch:
+		this := BatchOf(h)
+		for _, b := range p.recent {
+			if b.LastSequence == this.LastSequence && b.OffsetDelta == this.OffsetDelta {
+				return b, true, nil
+			}
+		}
+		expected = (p.last().LastSequence + 1) & math.MaxInt32
+	}
+	if h.BaseSequence() != expected {
+		err = fmt.Errorf("%w: producer %d sent %d in epoch %d, where %d is expected",
+			ErrOutOfOrderSequence, h.ProducerID(), h.BaseSequence(), h.ProducerEpoch(), expected)
+	}
+	return original, false, err
+}
+
+// Update takes a batch that is in the log.
+func (t Table) Update(h record.Batch, activeAt int64) {
+	if h.ProducerID() < 0 {
+		return
+	}
+	p := t.getOrCreate(h.ProducerID(), h.ProducerEpoch(), activeAt)
+	if h.Control() {
+		p.TransactionStart = -1
+		return
+	}
+	if h.Transactional() && !p.inTransaction() {
+		p.TransactionStart = h.BaseOffset()
+	}
+	p.remember(BatchOf(h))
+}
+
+func (t Table) getOrCreate(id int64, epoch int16, activeAt int64) *Producer {
+	p := t[id]
+	if p == nil {
+		p = &Producer{epoch: epoch, coordinatorEpoch: -1, TransactionStart: -1}
+		t[id] = p
+	}
+	if p.epoch != epoch {
+		p.epoch, p.recent = epoch, p.recent[:0]
+	}
+	p.lastActive = activeAt
+	return p
+}
+
+func (p *Producer) remember(b Batch) {
+	switch n := len(p.recent); {
+	case n == rememberedBatches:
+		p.recent = slices.Delete(p.recent, 0, 1)
+	case n > 1 && n == cap(p.recent): // append would double it past what is needed
+		p.recent = append(make([]Batch, 0, rememberedBatches), p.recent...)
+	}
+	p.recent = append(p.recent, b)
+}
+
+// RecentOffsets returns where each remembered batch ends, in order.
+func (t Table) RecentOffsets() (offsets []int64) {
+	for _, p := range t {
+		for _, b := range p.recent {
+			offsets = append(offsets, b.LastOffset)
+		}
+	}
+	slices.Sort(offsets)
+	return offsets
+}
+
+// Before returns a copy that has only the batches, and the open transactions, from below an offset.
+func (t Table) Before(offset int64) Table {
+	earlier := Table{}
+	for id, p := range t {
+		n := 0
+		for n < len(p.recent) && p.recent[n].LastOffset < offset {
+			n++
+		}
+		open := p.inTransaction() && p.TransactionStart < offset
+		if n == 0 && !open {
+			continue
+		}
+		part := *p
+		part.recent = slices.Clone(p.recent[:n])
+		if !open {
+			part.TransactionStart = -1
+		}
+		earlier[id] = &part
+	}
+	return earlier
+}
+
+// AddEarlier puts batches from before the log's start in front of those that it knows.
+func (t Table) AddEarlier(earlier Table) {
+	for id, old := range earlier {
+		p := t[id]
+		if p == nil {
+			t[id] = old
+			continue
+		}
+		if old.inTransaction() {
+			p.TransactionStart = old.TransactionStart
+		}
+		for _, b := range slices.Backward(old.recent) {
+			if p.epoch == old.epoch && len(p.recent) < rememberedBatches && (len(p.recent) == 0 || b.LastOffset < p.recent[0].LastOffset) {
+				p.recent = slices.Insert(p.recent, 0, b)
+			}
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package segment
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/brokerkit/brokerkit"
+)
+
+// Format is the version of the files that are ours and not Kafka's.
+const Format = 1
+
+var (
+	be         = binary.BigEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+
+// Framed is a struct of fixed size that is stored in a frame.
+type Framed interface {
+	// Plausible reports false for values that no log writes, which count as damage.
+	Plausible() bool
+}
+
+// extended is a [Framed] that has gained fields at its end. They are zero in a frame from an
+// earlier release, which is shorter by AddedBytes.
+type extended interface {
+	AddedBytes() int
+}
+
+// EncodeFrame encodes a struct of ours: format u16, length u16, the fields, and a CRC-32C
+// of all those. Every later format keeps this frame, so that it can be refused.
+func EncodeFrame[T Framed](fields T) []byte {
+	data := be.AppendUint16(nil, Format)
+	data = be.AppendUint16(data, uint16(binary.Size(fields)))
+	data, _ = binary.Append(data, be, fields) // fails only for a type of no fixed size
+	return be.AppendUint32(data, Checksum(data))
+}
+
+// DecodeFrame decodes the frame at the start of data, and reports false for damage.
+func DecodeFrame[T Framed](data []byte) (fields T, ok bool, err error) {
+	if len(data) < 8 {
+		return fields, false, nil
+	}
+	version, end := be.Uint16(data), 4+int(be.Uint16(data[2:]))
+	if end+4 > len(data) || be.Uint32(data[end:]) != Checksum(data[:end]) {
+		return fields, false, nil
+	}
+	if version != Format {
+		return fields, false, fmt.Errorf("%w: the files have format %d, and this release reads %d", brokerkit.ErrFormat, version, Format)
+	}
+	body := data[4:end:end]
+	if e, ok := Framed(fields).(extended); ok && len(body)+e.AddedBytes() == binary.Size(fields) {
+		body = append(body, make([]byte, e.AddedBytes())...)
+	}
+	_, err = binary.Decode(body, be, &fields)
+	if err != nil || !fields.Plausible() {
+		return *new(T), false, nil
+	}
+	return fields, true, nil
+}
+
+// EncodeFrameTwice is two copies of a frame, for a file that is overwritten in place.
+func EncodeFrameTwice[T Framed](fields T) []byte {
+	data := EncodeFrame(fields)
+	return append(data, data...)
+}
+
+// DecodeEitherFrame decodes the first sound copy in what twice returned.
+func DecodeEitherFrame[T Framed](data []byte) (fields T, ok bool, err error) {
+	if fields, ok, err = DecodeFrame[T](data); ok || err != nil {
+		return fields, ok, err
+	}
+	return DecodeFrame[T](data[len(data)/2:])
+}

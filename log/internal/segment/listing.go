@@ -1,0 +1,86 @@
+package segment
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A segment's files are named by its base offset, in 20 digits, and one of these.
+const (
+	ExtLog       = ".log"
+	ExtIndex     = ".index"
+	ExtTimeIndex = ".timeindex"
+	ExtSummary   = ".summary"
+	extTxnIndex  = ".txnindex" // only Kafka writes these
+	// A snapshot is named by the offset that it was taken at.
+	ExtSnapshot = ".snapshot"
+	// ExtProducers is a snapshot of the deleted batches alone, named by the first segment.
+	ExtProducers = ".producers"
+
+	// Compaction's output is .cleaned while it is written, and .swap from the moment
+	// that it counts in place of the segments that it covers.
+	ExtCleaned = ".log.cleaned"
+	ExtSwap    = ".log.swap"
+	// ExtTail holds the surviving part of a batch that a truncation divides.
+	ExtTail = ".log.tail"
+)
+
+// offsetDigits is the length of the offset in a file's name.
+const offsetDigits = 20
+
+// sideFiles lists the files that describe a segment and must not outlive it, in the order in which
+// they are removed. The summary is first, because it has the checksums of the others.
+var sideFiles = []sideFile{
+	{ext: ExtSummary, ours: true},
+	{ext: ExtIndex, ours: true},
+	{ext: ExtTimeIndex, ours: true},
+	{ext: extTxnIndex},
+}
+
+type sideFile struct {
+	ext string
+	// ours is set if this package writes the file. Any other is left by Kafka, and is only ever
+	// removed along with the rest.
+	ours bool
+}
+
+// IsSideFile reports whether an extension is that of a side file that [Dir.SaveIndex] writes.
+func IsSideFile(ext string) bool {
+	return slices.Contains(sideFiles, sideFile{ext: ext, ours: true})
+}
+
+// Listing holds the offsets in a directory's file names, in order, by extension.
+type Listing map[string][]int64
+
+func (l Listing) Has(offset int64, ext string) bool {
+	_, found := slices.BinarySearch(l[ext], offset)
+	return found
+}
+
+// HasSideFiles reports whether a segment has every file that [Dir.SaveIndex] writes.
+func (l Listing) HasSideFiles(base int64) bool {
+	for _, side := range sideFiles {
+		if side.ours && !l.Has(base, side.ext) {
+			return false
+		}
+	}
+	return true
+}
+
+func (d Dir) List() (Listing, error) {
+	names, err := d.FS.List(d.Path)
+	return ParseListing(names), err
+}
+
+func ParseListing(names []string) Listing {
+	files := Listing{}
+	for _, name := range names {
+		digits, _, _ := strings.Cut(name, ".")
+		if offset, err := strconv.ParseUint(digits, 10, 63); err == nil && len(digits) == offsetDigits {
+			ext := name[offsetDigits:]
+			files[ext] = append(files[ext], int64(offset))
+		}
+	}
+	return files
+}

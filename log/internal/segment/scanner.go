@@ -1,0 +1,261 @@
+package segment
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// How much a scanner reads at once.
+const (
+	SeekWindow = 4<<10 + 512 // covers the default distance between index entries
+	ScanWindow = 256 << 10
+)
+
+// Scanner walks the batches of a segment, and checks their offsets and leader epochs,
+// which no checksum covers.
+type Scanner struct {
+	NewError       func(Corruption) error
+	File           io.ReaderAt
+	Name           string
+	Position, Size int64
+
+	// Batches lie from next to just below limit, and if dense, with no gaps.
+	Next, Limit int64
+	Contiguous  bool
+	// AtFirstBatch is set until the first batch is passed. That one need only reach next:
+	// an index gives a batch's last offset, and a follower's first batch may begin
+	// before its log does.
+	AtFirstBatch bool
+	// AfterLogStart is set if the log is known to begin before the segment.
+	AfterLogStart bool
+	Epochs        epochcache.Trusted
+	// MayBeTorn is set if a sound batch may be followed by anything.
+	MayBeTorn bool
+	// ExactEnd is set if the batches are known to end at size, and at limit.
+	ExactEnd   bool
+	Holes      Holes
+	IndexCheck IndexCheck
+	// SkippedBytes is the length of the last batch passed, if only its header was read.
+	SkippedBytes int64
+	// SawUnindexedGap is set once a batch after a gap has been met that the index does not have.
+	SawUnindexedGap bool
+
+	// Window is how much to read at once. guess, unless zero, replaces it for one read.
+	Window, FirstReadSize int
+	Buffer                []byte
+	bufferPosition        int64
+	// CallerKeeps is set if the caller keeps batches. Until it has had one, and so giving is set,
+	// they are copied out of a buffer that is used again. Every later buffer is a gift.
+	CallerKeeps, ReturnedBatch, CallerOwnsBuffer bool
+}
+
+// Header returns the header of the next batch, or nil at the end. It does not advance.
+func (s *Scanner) Header() (record.Batch, error) {
+	if s.Position >= s.Size {
+		return nil, nil
+	}
+	if known, ok := s.Holes.At(s.Position); ok {
+		return nil, s.NewError(known.Corruption(s.Name))
+	}
+	h, err := s.checkHeader()
+	if err != nil {
+		return nil, cmp.Or(s.checkSkipped(), err)
+	}
+	return h, nil
+}
+
+func (s *Scanner) checkHeader() (record.Batch, error) {
+	data, err := s.Peek(min(record.HeaderSize, s.Size-s.Position))
+	if err != nil {
+		return nil, err
+	}
+	size, err := record.CheckHeader(data)
+	if err != nil {
+		return nil, s.Corrupt("%v", err)
+	}
+	h := record.Batch(data)
+	first, last := h.BaseOffset(), h.LastOffset()
+	misplaced := first < s.Next || s.Contiguous && first > s.Next
+	if s.AtFirstBatch {
+		misplaced = last < s.Next || s.Contiguous && first > s.Next || s.Position > 0 && last != s.Next
+	}
+	switch {
+	case int64(size) > s.Size-s.Position:
+		return nil, s.Corrupt("a batch of %d bytes has only %d", size, s.Size-s.Position)
+	case misplaced || last >= s.Limit:
+		return nil, s.offsetError(h)
+	case s.Epochs.Covers(last) && h.LeaderEpoch() != s.Epochs.At(last):
+		return nil, s.Corrupt("a batch has leader epoch %d, where %d is expected", h.LeaderEpoch(), s.Epochs.At(last))
+	}
+	indexed, err := s.checkIndexed(h)
+	if err == nil && !indexed && first != s.Next && (!s.AtFirstBatch || s.Position == 0) {
+		s.SawUnindexedGap = s.SawUnindexedGap || s.Position > 0
+		err = s.checkOffsetGap(h)
+	}
+	return h, err
+}
+
+// checkOffsetGap is for a batch that does not begin where the last one ended. Either there is
+// a gap, or a follower's log begins inside it, or its offset is damaged. It returns an
+// error if the next batch, or the segment's end, shows that it is damage.
+func (s *Scanner) checkOffsetGap(h record.Batch) error {
+	following, known, err := s.offsetAfter(h)
+	if err != nil {
+		return err
+	}
+	// If there is no room for this batch wherever it lies, the next is the damaged one.
+	first, last := h.BaseOffset(), h.LastOffset()
+	spare := following - s.Next - (last + 1 - first)
+	overlaps := known && following <= last && (spare == 0 || spare > 0 && !s.MayBeTorn)
+	if overlaps || s.Contiguous && spare == 0 || s.AfterLogStart && first < s.Next {
+		return s.offsetError(h)
+	}
+	return nil
+}
+
+// offsetAfter returns the first offset of the batch that follows the one whose header was
+// just read or, failing that, the limit.
+func (s *Scanner) offsetAfter(h record.Batch) (offset int64, known bool, err error) {
+	position := s.Position + int64(h.Size())
+	if s.Size-position < record.HeaderSize {
+		return s.Limit, false, nil
+	}
+	data := s.Buffer[min(position-s.bufferPosition, int64(len(s.Buffer))):]
+	if len(data) < record.HeaderSize {
+		data = make([]byte, record.HeaderSize)
+		if n, err := s.File.ReadAt(data, position); n < len(data) && !errors.Is(err, io.EOF) {
+			return 0, false, err
+		}
+	}
+	if _, damage := record.CheckHeader(data); damage == nil {
+		return record.Batch(data).BaseOffset(), true, nil
+	}
+	return s.Limit, false, nil
+}
+
+func (s *Scanner) offsetError(h record.Batch) error {
+	return s.Corrupt("a batch holds offsets %d to %d, where %d is expected", h.BaseOffset(), h.LastOffset(), s.Next)
+}
+
+// Skip passes the batch whose header was just returned.
+func (s *Scanner) Skip(h record.Batch) {
+	s.SkippedBytes = int64(h.Size())
+	s.Position, s.Next, s.AtFirstBatch = s.Position+s.SkippedBytes, h.LastOffset()+1, false
+}
+
+// SkipTo returns the header of the first batch that reaches offset, or nil.
+func (s *Scanner) SkipTo(offset int64) (record.Batch, error) {
+	for {
+		if known, ok := s.Holes.At(s.Position); ok && known.To <= offset {
+			s.SkipHole(known)
+			continue
+		}
+		h, err := s.Header()
+		if h != nil && h.BaseOffset() > offset {
+			if err := s.checkSkipped(); err != nil {
+				return nil, err
+			}
+		}
+		if h == nil || h.LastOffset() >= offset {
+			return h, err
+		}
+		s.Skip(h)
+	}
+}
+
+// Read verifies and passes the batch whose header was just returned.
+func (s *Scanner) Read(h record.Batch) (record.Batch, error) {
+	size := int64(h.Size())
+	if size > maxUnverifiedLength {
+		if err := s.VerifyChecksum(size); err != nil {
+			return nil, err
+		}
+	}
+	data, err := s.Peek(size)
+	if err != nil {
+		return nil, err
+	}
+	b := record.Batch(data)
+	if err := b.CheckCRC(); err != nil {
+		return nil, s.Corrupt("%v", err)
+	}
+	s.Skip(b)
+	s.SkippedBytes = 0
+	if s.ReturnedBatch = s.CallerKeeps; s.CallerKeeps && !s.CallerOwnsBuffer {
+		b = bytes.Clone(b)
+	}
+	return b, nil
+}
+
+// Each verifies the remaining batches and visits them in turn.
+func (s *Scanner) Each(visit func(record.Batch) error) error {
+	for {
+		b, err := s.Header()
+		if b == nil {
+			return err
+		}
+		if b, err = s.Read(b); err == nil {
+			err = visit(b)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// IndexInto adds the remaining batches to an outline, as far as they are sound.
+func (s *Scanner) IndexInto(m *Meta, interval int) error {
+	return s.Each(func(b record.Batch) error {
+		m.Add(b, interval)
+		return nil
+	})
+}
+
+// Peek returns the next n bytes. That spoils earlier ones, unless they were given away.
+func (s *Scanner) Peek(n int64) ([]byte, error) {
+	at := s.Position - s.bufferPosition
+	if at < 0 || at+n > int64(len(s.Buffer)) {
+		if err := s.fill(n); err != nil {
+			return nil, err
+		}
+		at = 0
+	}
+	return s.Buffer[at : at+n : at+n], nil
+}
+
+// fill reads at least the next n bytes into the buffer.
+func (s *Scanner) fill(n int64) error {
+	want := max(n, int64(cmp.Or(s.FirstReadSize, s.Window)))
+	if s.FirstReadSize = 0; n > record.HeaderSize {
+		// If the batches that follow are as long, none is read in part and then again.
+		want += record.HeaderSize - want%n
+		s.Window = min(4*s.Window, ScanWindow) // a reader of whole batches that goes on will go far
+	}
+	if want = min(want, s.Size-s.Position); s.ReturnedBatch || want > int64(cap(s.Buffer)) {
+		s.Buffer, s.CallerOwnsBuffer = make([]byte, want), s.CallerKeeps
+	}
+	got, err := s.File.ReadAt(s.Buffer[:want], s.Position)
+	s.Buffer, s.bufferPosition = s.Buffer[:got], s.Position
+	switch {
+	case int64(got) >= n:
+		return nil
+	case errors.Is(err, io.EOF):
+		return s.shortFileError()
+	}
+	return err
+}
+
+// shortFileError reports that the last read met the end of the file.
+func (s *Scanner) shortFileError() error {
+	return s.Corrupt("the file ends at byte %d, before byte %d", s.bufferPosition+int64(len(s.Buffer)), s.Size)
+}
+
+func (s *Scanner) Corrupt(format string, args ...any) error {
+	return s.NewError(Corruption{File: s.Name, Position: s.Position, Reason: fmt.Sprintf(format, args...)})
+}

@@ -1,0 +1,65 @@
+package segment
+
+import "errors"
+
+// Summary describes a segment, or the start of one that has grown since. It is
+// written only after those bytes are synced. It lets a log open without reading the
+// segment, and vouches for Kafka's index files, which have no checksums.
+type Summary struct {
+	Bounds Bounds
+	// Successor is the base of the next segment, or -1 if there was none.
+	Successor int64
+	Sums      IndexSums
+}
+
+func (s Summary) Plausible() bool { return s.Bounds.Size >= 0 && s.Successor >= -1 }
+
+type IndexSums struct{ Offsets, Times uint32 }
+
+var ErrBadIndex = errors.New("the index is missing or does not match its checksum")
+
+// ReadSummary reports false if there is none or it is damaged.
+func (d Dir) ReadSummary(base int64) (Summary, bool, error) {
+	data, err := d.ReadDerived(d.File(base, ExtSummary))
+	if err != nil {
+		return Summary{}, false, err
+	}
+	s, ok, err := DecodeFrame[Summary](data)
+	return s, ok && s.Bounds.Next >= base && s.Bounds.Next-base <= MaxRelativeOffset+1, err
+}
+
+// Describes reports whether a summary is that of an outline.
+func (s Summary) Describes(m Meta) bool {
+	return s.Bounds == m.Bounds && s.Sums == m.indexToSave().sums()
+}
+
+func (x Index) sums() IndexSums {
+	return IndexSums{Checksum(x.Offsets), Checksum(x.Times)}
+}
+
+// SaveIndex writes a synced segment's indexes and summary.
+func (d Dir) SaveIndex(m Meta, successor int64) (IndexSums, error) {
+	x := m.indexToSave()
+	sums := x.sums()
+	if err := d.WriteDisposable(m.Base, ExtIndex, x.Offsets); err != nil {
+		return sums, err
+	}
+	if err := d.WriteDisposable(m.Base, ExtTimeIndex, x.Times); err != nil {
+		return sums, err
+	}
+	return sums, d.WriteDisposable(m.Base, ExtSummary, EncodeFrame(Summary{m.Bounds, successor, sums}))
+}
+
+// ReadIndex reads a segment's indexes into memory, so that they can grow.
+func (d Dir) ReadIndex(base int64, sums IndexSums) (x Index, err error) {
+	if x.Offsets, err = d.ReadDerived(d.File(base, ExtIndex)); err != nil {
+		return Index{}, err
+	}
+	if x.Times, err = d.ReadDerived(d.File(base, ExtTimeIndex)); err != nil {
+		return Index{}, err
+	}
+	if sums != x.sums() {
+		return Index{}, ErrBadIndex
+	}
+	return x, nil
+}
