@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
@@ -156,40 +155,3 @@ func (d directory) latestRecoveryPoint(earlier checkpoint) (int64, error) {
 	}
 	return point.RecoveryPoint.Offset, err
 }
-
-// hasWriter reports whether the log of a read-only opener may be open for writing.
-func (l *Log) hasWriter() (bool, error) {
-	if !l.ownsPool { // the pool has the lock, and opens no log twice
-		return false, nil
-	}
-	for _, name := range []string{l.dir.Join(logLockName), filepath.Join(l.dir.Path, "..", poolLockName)} {
-		if held, err := isLocked(l.dir.FS, name); held || err != nil {
-			return held, err
-		}
-	}
-	return false, nil
-}
-
-func isLocked(disk vfs.FS, name string) (bool, error) {
-	if prober, ok := disk.(vfs.LockProber); ok {
-		if held, err := prober.Locked(name); !errors.Is(err, errors.ErrUnsupported) {
-			return held, err
-		}
-	}
-	if _, err := disk.Stat(name); errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	held, err := disk.Lock(name)
-	if err == nil {
-		return false, held.Close()
-	}
-	if errors.Is(err, ErrLocked) {
-		return true, nil
-	}
-	if errors.Is(err, errors.ErrUnsupported) { // no writer can have opened a log there
-		return false, nil
-	}
-	return false, err
-}
-
-func (o *Options) lazy() bool { return o.SyncRecords != 1 }

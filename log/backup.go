@@ -74,8 +74,8 @@ func (l *Log) pinSnapshot() (*pinnedSnapshot, error) {
 	if err := l.refresh(); err != nil {
 		return nil, err
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	bookmarks, err := l.savedBookmarks()
 	if err != nil {
 		return nil, err
@@ -87,10 +87,10 @@ func (l *Log) pinSnapshot() (*pinnedSnapshot, error) {
 	defer l.mu.Unlock()
 	m := &pinnedSnapshot{log: l, state: l.stateLocked(), bookmarks: bookmarks, seen: l.lastInvalidation.Load()}
 	m.point = checkpoint{
-		Start: l.start, RecoveryPoint: l.active().End(), EpochsSum: segment.Checksum(m.state.epochs),
-		Compacted: min(point.Compacted, l.active().Next), DeleteHorizon: point.DeleteHorizon,
+		Start: l.mu.start, RecoveryPoint: l.mu.active().End(), EpochsSum: segment.Checksum(m.state.epochs),
+		Compacted: min(point.Compacted, l.mu.active().Next), DeleteHorizon: point.DeleteHorizon,
 	}
-	for i := range l.segments {
+	for i := range l.mu.segments {
 		m.segments = append(m.segments, l.pinLocked(i))
 	}
 	return m, nil
@@ -115,7 +115,7 @@ func (m *pinnedSnapshot) checkNotTruncated() error {
 func (m *pinnedSnapshot) writeTo(ctx context.Context, to directory) error {
 	if !m.log.readOnly {
 		// Otherwise a crash could leave the log with other records at the copy's offsets.
-		if err := m.log.syncSegments(); err != nil {
+		if err := m.log.syncer.syncSegments(); err != nil {
 			return err
 		}
 	}

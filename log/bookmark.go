@@ -40,10 +40,10 @@ func (l *Log) Bookmark(name string, opts BookmarkOptions) (*Bookmark, error) {
 	if !validBookmarkName(name) {
 		return nil, l.wrap(fmt.Errorf("a bookmark's name is 1 to %d of a-z, 0-9, '-' and '_', and %q is not: %w", maxBookmarkName, name, fs.ErrInvalid))
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	l.mu.Lock()
-	b, start, err := l.bookmarks[name], l.start, l.writableLocked()
+	b, start, err := l.mu.bookmarks[name], l.mu.start, l.writableLocked()
 	l.mu.Unlock()
 	switch {
 	case err != nil:
@@ -65,8 +65,8 @@ func (l *Log) Bookmarks() (map[string]int64, error) {
 	if err := l.refresh(); err != nil {
 		return nil, l.wrap(err)
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	saved, err := l.savedBookmarks()
 	if err != nil {
 		return nil, l.wrap(err)
@@ -97,7 +97,7 @@ func (b *Bookmark) Offset() int64 {
 func (b *Bookmark) Move(offset int64) error {
 	return b.change(func() error {
 		b.log.mu.Lock()
-		err := b.log.checkRange(offset)
+		err := b.log.mu.checkRange(offset)
 		if offset > b.truncatedAt {
 			err = fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, b.truncatedAt, offset)
 		}
@@ -119,7 +119,7 @@ func (b *Bookmark) Delete() error {
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		delete(l.bookmarks, b.name)
+		delete(l.mu.bookmarks, b.name)
 		return nil
 	})
 }
@@ -127,11 +127,11 @@ func (b *Bookmark) Delete() error {
 // change runs with filing held, which keeps cuts and deletions out.
 func (b *Bookmark) change(run func() error) error {
 	l := b.log
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	l.mu.Lock()
 	err := l.writableLocked()
-	if err == nil && l.bookmarks[b.name] != b {
+	if err == nil && l.mu.bookmarks[b.name] != b {
 		err = fs.ErrNotExist
 	}
 	l.mu.Unlock()
@@ -155,7 +155,7 @@ func (b *Bookmark) create() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.bookmarks[b.name] = b
+	l.mu.bookmarks[b.name] = b
 	return nil
 }
 
@@ -173,9 +173,9 @@ func (b *Bookmark) save(next savedBookmark) error {
 // holds any.
 func (l *Log) heldFromLocked() int64 {
 	held := int64(segment.NoBound)
-	for _, b := range l.bookmarks {
+	for _, b := range l.mu.bookmarks {
 		if !b.saved.Loose {
-			held = min(held, max(b.saved.Offset, l.start))
+			held = min(held, max(b.saved.Offset, l.mu.start))
 		}
 	}
 	return held

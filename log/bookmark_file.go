@@ -106,16 +106,16 @@ func (ld *loader) recoverBookmarks() error {
 // adoptBookmarksLocked takes what a loader found, before the log takes its contents.
 // The bookmarks that callers hold stay valid.
 func (l *Log) adoptBookmarksLocked(ld *loader) {
-	earlier, end := l.bookmarks, ld.active().Next
-	l.bookmarks = make(map[string]*Bookmark, len(ld.bookmarks))
+	earlier, end := l.mu.bookmarks, ld.active().Next
+	l.mu.bookmarks = make(map[string]*Bookmark, len(ld.bookmarks))
 	for name, saved := range ld.bookmarks {
 		b := earlier[name]
 		if b == nil {
 			b = &Bookmark{log: l, name: name, truncatedAt: segment.NoBound}
-		} else if end < l.active().Next {
+		} else if end < l.mu.active().Next {
 			b.truncatedAt = min(b.truncatedAt, end)
 		}
-		b.saved, l.bookmarks[name] = saved, b
+		b.saved, l.mu.bookmarks[name] = saved, b
 	}
 }
 
@@ -124,8 +124,8 @@ func (l *Log) savedBookmarks() (map[string]savedBookmark, error) {
 	if err := l.lockToRead(); err != nil {
 		return nil, err
 	}
-	all, start, end := map[string]savedBookmark{}, l.start, l.active().Next
-	for name, b := range l.bookmarks {
+	all, start, end := map[string]savedBookmark{}, l.mu.start, l.mu.active().Next
+	for name, b := range l.mu.bookmarks {
 		all[name] = b.saved
 	}
 	l.mu.Unlock()

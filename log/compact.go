@@ -37,21 +37,22 @@ type compactionPass struct {
 }
 
 // compact runs passes while they are due. Cleaning must be held.
-func (l *Log) compact(ctx context.Context, force bool) error {
+func (cl *cleaner) compact(ctx context.Context, force bool) error {
+	l := cl.log
 	for opts := l.options(); opts.Compact; opts = l.options() {
 		now := time.Now()
 		l.mu.Lock()
-		first := l.active().FirstTime
+		first := l.mu.active().FirstTime
 		l.mu.Unlock()
 		if first != record.NoTimestamp && opts.MaxCompactionLag > 0 && now.Sub(record.Time(first)) > opts.MaxCompactionLag {
 			if err := l.rollAndSync(); err != nil {
 				return err
 			}
 		}
-		l.filesMu.Lock() // in the middle of a cut, the count is new and the segments are old
+		l.files.mu.Lock() // in the middle of a cut, the count is new and the segments are old
 		point := l.checkpoint.get()
-		from, to, due := l.dirtyRange(point, opts, now)
-		l.filesMu.Unlock()
+		from, to, due := cl.dirtyRange(point, opts, now)
+		l.files.mu.Unlock()
 		if !due && (!force || from >= to) {
 			return nil
 		}
@@ -70,7 +71,8 @@ func (l *Log) compact(ctx context.Context, force bool) error {
 
 // dirtyRange returns the offsets that could be compacted for the first time, and
 // whether the options call for a pass.
-func (l *Log) dirtyRange(point checkpoint, opts *Options, now time.Time) (from, to int64, due bool) {
+func (cl *cleaner) dirtyRange(point checkpoint, opts *Options, now time.Time) (from, to int64, due bool) {
+	l := cl.log
 	from = max(point.Compacted, l.StartOffset())
 	var all, dirty int64
 	for s, ok := l.sealedAt(0); ok; s, ok = l.sealedAt(s.limit) {
@@ -97,7 +99,7 @@ func (p *compactionPass) run(from, to int64) error {
 		return err
 	}
 	l.mu.Lock()
-	p.producerEnds, p.epochs = l.producers.RecentOffsets(), slices.Clone(l.epochs)
+	p.producerEnds, p.epochs = l.mu.producers.RecentOffsets(), slices.Clone(l.mu.epochs)
 	l.mu.Unlock()
 
 	for at := l.StartOffset(); at < p.end; {
@@ -121,8 +123,8 @@ func (p *compactionPass) run(from, to int64) error {
 
 // ifNotTruncated changes files, if no truncation has replaced what the pass has read.
 func (p *compactionPass) ifNotTruncated(change func() error) error {
-	p.log.filesMu.Lock()
-	defer p.log.filesMu.Unlock()
+	p.log.files.mu.Lock()
+	defer p.log.files.mu.Unlock()
 	if err := p.log.writable(); err != nil {
 		return err
 	}
@@ -171,8 +173,8 @@ func (p *compactionPass) pinMergeable(at int64) (group []segmentView, err error)
 	}
 	defer l.mu.Unlock()
 	var size int64
-	for i := l.find(at); l.segments[i].Base < min(p.end, l.segmentSynced.Base); i++ {
-		s := l.segments[i]
+	for i := l.mu.find(at); l.mu.segments[i].Base < min(p.end, l.mu.segmentSynced.Base); i++ {
+		s := l.mu.segments[i]
 		if size += s.Size; len(group) > 0 && (size > p.opts.SegmentBytes || s.Next-1-group[0].Base > segment.MaxRelativeOffset) {
 			break
 		}

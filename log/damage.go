@@ -20,18 +20,18 @@ const maxHoles = 1024
 func (l *Log) Damage() []*CorruptError {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.damaged {
+	if !l.mu.damaged {
 		return nil
 	}
 	var all []*CorruptError
-	for _, s := range l.segments {
+	for _, s := range l.mu.segments {
 		for _, h := range s.Holes {
-			if h.To > max(h.From, l.start) {
+			if h.To > max(h.From, l.mu.start) {
 				all = append(all, newCorruptError(h.Corruption(s.name)))
 			}
 		}
 	}
-	l.damaged = len(all) > 0
+	l.mu.damaged = len(all) > 0
 	return all
 }
 
@@ -76,7 +76,7 @@ func (l *Log) pinFile(name string) (segmentView, bool) {
 		return segmentView{}, false
 	}
 	defer l.mu.Unlock()
-	i := slices.IndexFunc(l.segments, func(s *logSegment) bool { return s.name == name })
+	i := slices.IndexFunc(l.mu.segments, func(s *logSegment) bool { return s.name == name })
 	if i < 0 {
 		return segmentView{}, false
 	}
@@ -87,9 +87,9 @@ func (l *Log) pinFile(name string) (segmentView, bool) {
 func (v *segmentView) rememberHole(h segment.Hole) {
 	l := v.log
 	l.mu.Lock()
-	current := l.reloading == nil && !l.closed && slices.Contains(l.segments, v.segment) && slices.Equal(v.segment.Holes, v.Holes)
+	current := l.mu.reloading == nil && !l.mu.closed && slices.Contains(l.mu.segments, v.segment) && slices.Equal(v.segment.Holes, v.Holes)
 	if current {
-		v.segment.Holes, l.damaged = v.Holes.With(h), true
+		v.segment.Holes, l.mu.damaged = v.Holes.With(h), true
 	}
 	l.mu.Unlock()
 	if !current {
@@ -177,16 +177,4 @@ func verifyThrough(scan *segment.Scanner, position int64) (*CorruptError, error)
 func beginsAtOrAfter(err error, offset int64) bool {
 	damage, ok := errors.AsType[*CorruptError](err)
 	return ok && damage.Offsets != Span{} && damage.Offsets.From >= offset
-}
-
-// verifyBeforeTruncation verifies what stays of the segment that a cut reads again. Damage that
-// was met once the cut had begun would fail the log.
-func (l *Log) verifyBeforeTruncation(offset int64) error {
-	l.mu.Lock()
-	from := max(l.segments[l.find(offset-1)].Base, l.start)
-	l.mu.Unlock()
-	if err := l.verify(from, offset+1); !beginsAtOrAfter(err, offset) {
-		return err
-	}
-	return nil
 }

@@ -6,7 +6,7 @@ func (l *Log) LastEpoch() int32 {
 	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs.Last()
+	return l.mu.epochs.Last()
 }
 
 // EpochAt returns the leader epoch in which an offset was written, or -1.
@@ -14,7 +14,7 @@ func (l *Log) EpochAt(offset int64) int32 {
 	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs.At(offset)
+	return l.mu.epochs.At(offset)
 }
 
 // EndOfEpoch returns the log's largest epoch that is not above the given one, or
@@ -24,5 +24,5 @@ func (l *Log) EndOfEpoch(epoch int32) (found int32, end int64) {
 	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs.EndOf(epoch, l.active().Next)
+	return l.mu.epochs.EndOf(epoch, l.mu.active().Next)
 }

@@ -3,13 +3,10 @@ package log
 import (
 	"errors"
 	"fmt"
-	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/brokerkit/brokerkit/log/internal/epochcache"
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -22,129 +19,84 @@ type Header = record.Header
 
 // Log is a log in one directory. It is safe for concurrent use.
 type Log struct {
-	// Locks are taken in this order: cleaning, writing, filing, syncing, and then either
-	// mu or the checkpoint's. That of the acknowledged file comes just before mu.
+	// A Log is made of parts, each with its own lock. A goroutine takes the locks in this order,
+	// and may skip any:
+	//
+	//  1. cleaner.mu, for a whole run of retention, compaction or Replace
+	//  2. appender.mu, to change the end of the log
+	//  3. files.mu, to write or remove any file but the active segment
+	//  4. syncer.mu, for one sync
+	//  5. acknowledged.mu
+	//  6. mu or checkpoint.mu, never both
+	//  7. verified.mu
+	//
+	// A method whose name ends in Locked needs mu, or its receiver's own mutex if that is 5 or 6.
 
 	dir      directory
 	pool     *Pool
 	readOnly bool
-	// ownsPool is set for a log that was opened alone.
-	ownsPool   bool
-	recovery   Recovery
-	opts       atomic.Pointer[Options]
-	checkpoint checkpointFile
+	// ownsPool is set for a log that was opened alone, and so has a private pool.
+	ownsPool  bool
+	recovery  Recovery
+	opts      atomic.Pointer[Options]
+	closeOnce func() error
+
+	cleaner  cleaner
+	appender appender
+	files    logFiles
+	syncer   syncer
 	// acknowledged tells read-only openers how far they may read.
 	acknowledged acknowledgedFile
-	closeOnce    func() error
+	checkpoint   checkpointFile
+	verified     verifiedRanges
 
-	// cleaning is held through each run of retention or compaction.
-	cleaning chanMutex
-	// writing is held to change the end of the log. Appends hold it to write, and
-	// let go before they sync.
-	writing sync.Mutex
-	// filesMu is held to write or remove any file but the active segment.
-	filesMu chanMutex
-	// syncing is held through each sync.
-	syncing chanMutex
-
-	// hasPartialWrite, which writing guards, is set while a failed write may have left bytes
-	// after the active segment's last batch. It starts set: an earlier process may have
-	// removed such bytes from the cache and not yet from the disk.
-	hasPartialWrite bool
-	// paddedTo and preallocatedTo are where the active segment's padding and reservation end, or
-	// zero. bulk earns the reservation. Writing guards all three.
-	paddedTo, preallocatedTo int64
-	largeWrites              writeBurst
-	// snapshots, which filing guards, holds the offsets of those on disk, in order.
-	snapshots []int64
-	// epochsBeforeRepair, which filing guards, is the table while the log is read again after a repair.
-	epochsBeforeRepair epochcache.Trusted
-	// lastSerial counts the segments that the log has had.
+	// lastSerial numbers the segments that the log has had.
 	lastSerial atomic.Uint64
-	verified   verifiedRanges
 	// lastInvalidation is where readers learn of changes other than appends.
 	lastInvalidation atomic.Pointer[invalidation]
-	// retentionDue is set from retention's turn until it has the log to itself.
-	retentionDue atomic.Bool
 
-	// mu guards the rest, and is never held across I/O.
-	mu sync.Mutex
-	contents
-	syncState
-	// openGroup is the group that a durable append joins, if one has yet to be written.
-	// dispersed belongs to the latest group.
-	openGroup     *commitGroup
-	prevGroupDone chan struct{}
-	// smallSyncs earns padding.
-	smallSyncs    writeBurst
-	idleTrimTimer *time.Timer
-	// unsavedState is the producers and epochs as of the last roll, until they are saved.
-	unsavedState *encodedState
-	// countedProducers is what the log has added to its pool's count.
-	countedProducers int
-	// expiredProducers counts those that have expired since a snapshot was last taken for that.
-	expiredProducers int
-	// loadedAt is when the contents were last read from the directory.
-	loadedAt time.Time
-	// loadedTruncations is the checkpoint's count at that time.
-	loadedTruncations int64
-	cleanupLimit      int64
-	bookmarks         map[string]*Bookmark
-	// reloading is not nil while the end of the log is being cut. Readers wait for it.
-	reloading chan struct{}
-	// reloadFailed is set if that failed. The segments are then retired, and only describe
-	// what the log held.
-	reloadFailed bool
-	closed       bool
-	// failure is set once the disk may not hold what the log believes.
-	failure error
-}
+	// mu has what the parts share with each other and with readers: the segment list, and all that
+	// must change in step with it. It is never held across I/O.
+	mu struct {
+		sync.Mutex
+		contents
+		syncState
+		syncSchedule
+		groupState
+		saveState
 
-// contents is what a log holds.
-type contents struct {
-	// segments is in order and never empty. The last is the active one, and the
-	// first reaches past start unless it is the last.
-	segments  []*logSegment
-	start     int64
-	size      int64
-	epochs    epochcache.Table
-	producers producerstate.Table
-	// damaged is set if a segment may have holes.
-	damaged bool
-	// lacksProducers is set if those that wrote before the first segment are not known.
-	lacksProducers bool
-	// producersAfterEviction is how many producers were left when they were last thinned.
-	producersAfterEviction int
-}
+		// safeAdvanced is closed when the safe offset rises, the log fails or readers are
+		// invalidated. It is nil unless a reader waits.
+		safeAdvanced chan struct{}
+		// smallSyncs counts recent small syncs. After enough of them the appender writes padding.
+		smallSyncs writeBurst
+		// idleTrimTimer runs while the active segment may have padding or preallocated blocks.
+		idleTrimTimer *time.Timer
 
-func (c *contents) active() *logSegment { return c.segments[len(c.segments)-1] }
+		// countedProducers is what the log has added to its pool's count.
+		countedProducers int
+		// expiredProducers counts those that have expired since expiry last caused a snapshot.
+		expiredProducers int
+		// loadedAt is when the contents were last read from the directory, and loadedTruncations
+		// is the checkpoint's count of truncations at that time.
+		loadedAt          time.Time
+		loadedTruncations int64
 
-// find returns the index of the last segment that begins at or before offset.
-func (c *contents) find(offset int64) int {
-	return max(sort.Search(len(c.segments), func(i int) bool { return c.segments[i].Base > offset })-1, 0)
-}
+		// cleanupLimit is the argument of the last [Log.SetCleanupLimit], lowered by truncations.
+		cleanupLimit int64
+		bookmarks    map[string]*Bookmark
 
-// limit returns the offset at which the segment with that index gives way to the next.
-func (c *contents) limit(i int) int64 {
-	if i+1 < len(c.segments) {
-		return c.segments[i+1].Base
+		// reloading is not nil while the contents are read again, as after a truncation. Readers
+		// wait until it is closed.
+		reloading chan struct{}
+		// reloadFailed is set if that failed. The segments are then retired, and only describe
+		// what the log held.
+		reloadFailed bool
+		closed       bool
+		// failure is set once the disk may not hold what the log believes.
+		failure error
 	}
-	return c.active().Next
 }
-
-func (c *contents) checkRange(offset int64) error {
-	if end := c.active().Next; offset < c.start || offset > end {
-		return &RangeError{Offset: offset, Start: c.start, End: end}
-	}
-	return nil
-}
-
-// chanMutex is a lock that may be held for long. It is a channel so that a wait for it
-// can be given up, and so that testing/synctest sees the wait.
-type chanMutex chan struct{}
-
-func (t chanMutex) Lock()   { t <- struct{}{} }
-func (t chanMutex) Unlock() { <-t }
 
 // Open opens the log in a directory, creating both if need be. It cuts off what a
 // crash left half written, which [Log.Recovery] reports, and rebuilds lost indexes.
@@ -167,10 +119,11 @@ func (p *Pool) newLog(dir string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{
-		dir: newDirectory(p.opts.FS, dir), pool: p, readOnly: opts.ReadOnly,
-		cleaning: make(chanMutex, 1), filesMu: make(chanMutex, 1), syncing: make(chanMutex, 1),
-	}
+	l := &Log{dir: newDirectory(p.opts.FS, dir), pool: p, readOnly: opts.ReadOnly}
+	l.cleaner = cleaner{log: l, mu: newChanMutex()}
+	l.appender = appender{log: l}
+	l.files = logFiles{mu: newChanMutex()}
+	l.syncer = syncer{log: l, mu: newChanMutex()}
 	l.checkpoint.dir = l.dir
 	l.initAcknowledged()
 	l.opts.Store(resolved)
@@ -199,8 +152,8 @@ func (l *Log) SetOptions(opts Options) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.opts.Store(resolved)
-	if len(l.dirty) > 0 {
-		l.scheduleSyncLocked() // so that the new policy starts from nothing unsynced
+	if len(l.mu.dirty) > 0 {
+		l.pool.syncer.scheduleLocked(l) // so that the new policy starts from nothing unsynced
 	}
 	return nil
 }
@@ -210,7 +163,7 @@ func (l *Log) StartOffset() int64 {
 	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.start
+	return l.mu.start
 }
 
 // EndOffset returns the offset that the next record will get.
@@ -218,7 +171,7 @@ func (l *Log) EndOffset() int64 {
 	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.active().Next
+	return l.mu.active().Next
 }
 
 // Size returns the length of all segments in bytes.
@@ -226,7 +179,7 @@ func (l *Log) Size() int64 {
 	l.tryRefresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.size
+	return l.mu.size
 }
 
 // Recovery reports what Open had to mend.
@@ -237,31 +190,31 @@ func (l *Log) Recovery() Recovery { return l.recovery }
 func (l *Log) Err() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.wrap(l.failure)
+	return l.wrap(l.mu.failure)
 }
 
 // fail makes an error final, and returns it as every later call will.
 func (l *Log) fail(cause error) error {
 	l.mu.Lock()
-	if l.failure == nil {
+	if l.mu.failure == nil {
 		defer l.pool.opts.Logger.Error("a log has failed", "dir", l.dir.Path, "err", cause) // once mu is free
-		l.failure = fmt.Errorf("%w: %w", ErrFailed, cause)
+		l.mu.failure = fmt.Errorf("%w: %w", ErrFailed, cause)
 		l.wakeReadersLocked()
-		l.scheduleSyncLocked() // which releases whoever waits for one, and calls OnSync
+		l.pool.syncer.scheduleLocked(l) // which releases whoever waits for one, and calls OnSync
 	}
 	defer l.mu.Unlock()
-	return l.failure
+	return l.mu.failure
 }
 
 // writableLocked returns the reason that the log cannot change, if there is one.
 func (l *Log) writableLocked() error {
 	switch {
-	case l.closed:
+	case l.mu.closed:
 		return ErrClosed
 	case l.readOnly:
 		return ErrReadOnly
 	}
-	return l.failure
+	return l.mu.failure
 }
 
 func (l *Log) writable() error {
@@ -275,19 +228,19 @@ func (l *Log) writable() error {
 func (l *Log) Close() error { return l.wrap(l.closeOnce()) }
 
 func (l *Log) close() error {
-	l.writing.Lock()
-	l.trimAhead()
+	l.appender.mu.Lock()
+	l.appender.trimAhead()
 	l.mu.Lock()
-	l.closed = true
+	l.mu.closed = true
 	l.countProducersLocked()
 	l.invalidateLocked(segment.NoBound)
-	for _, timer := range []*time.Timer{l.syncTimer, l.saveTimer, l.idleTrimTimer} {
+	for _, timer := range []*time.Timer{l.mu.syncTimer, l.mu.saveTimer, l.mu.idleTrimTimer} {
 		if timer != nil {
 			timer.Stop()
 		}
 	}
 	l.mu.Unlock()
-	l.writing.Unlock()
+	l.appender.mu.Unlock()
 
 	err := l.release()
 	l.pool.unregister(l.dir.Path)
@@ -300,15 +253,15 @@ func (l *Log) close() error {
 // release waits for the work that closing has interrupted, and leaves the files as a
 // quick open needs them.
 func (l *Log) release() (err error) {
-	l.cleaning.Lock()
-	defer l.cleaning.Unlock()
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.cleaner.mu.Lock()
+	defer l.cleaner.mu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	if !l.readOnly {
-		if err = l.syncSegments(); err == nil {
+		if err = l.syncer.syncSegments(); err == nil {
 			l.warn("could not save indexes: the next open will be slower", l.saveAll())
 		} else {
-			l.discardIfUnrecorded(l.checkpoint.ensureDurable())
+			l.syncer.discardIfUnrecorded(l.checkpoint.ensureDurable())
 		}
 		l.closeAcknowledged()
 	}

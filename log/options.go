@@ -183,3 +183,5 @@ func notNegative[T ~int | ~int64](name string, value T) error {
 	}
 	return nil
 }
+
+func (o *Options) lazy() bool { return o.SyncRecords != 1 }

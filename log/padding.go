@@ -44,87 +44,91 @@ func (b *writeBurst) preallocBytes(now time.Time) int64 {
 }
 
 // countSyncLocked follows a sync of that many new bytes.
-func (l *Log) countSyncLocked(size int64) {
-	if l.smallSyncs.add(time.Now(), size); size > maxSmallSync {
-		l.smallSyncs = writeBurst{}
+func (sy *syncer) countSyncLocked(size int64) {
+	if sy.log.mu.smallSyncs.add(time.Now(), size); size > maxSmallSync {
+		sy.log.mu.smallSyncs = writeBurst{}
 	}
 }
 
 // pad follows a write of n bytes, which the segment's size does not count yet. It is
 // only an economy, so an error is no more than a reason to stop. Writing must be held.
-func (l *Log) pad(dirty *dirtyFile, n int64) {
+func (a *appender) pad(dirty *dirtyFile, n int64) {
+	l := a.log
 	end := dirty.segment.Size + n
-	if end <= l.paddedTo || n > maxSmallSync {
+	if end <= a.paddedTo || n > maxSmallSync {
 		return
 	}
 	l.mu.Lock()
-	syncs := l.smallSyncs
+	syncs := l.mu.smallSyncs
 	l.mu.Unlock()
 	if syncs.count < minBurstCount {
 		return
 	}
-	length := l.allowedAhead(end, n, min(syncs.preallocBytes(time.Now()), segment.MaxPadding))
+	length := a.allowedAhead(end, n, min(syncs.preallocBytes(time.Now()), segment.MaxPadding))
 	if length == 0 {
 		return
 	}
-	l.paddedTo = end + length
+	a.paddedTo = end + length
 	if _, err := dirty.file.WriteAt(segment.Padding(length), end); err != nil {
-		l.undoAhead(dirty, end)
+		a.undoAhead(dirty, end)
 	}
 }
 
 // allowedAhead returns how much of the room that is wanted the log's limits allow, after a
 // write of n bytes that ends at a position. It sees that the room is reviewed later.
-func (l *Log) allowedAhead(end, n, wanted int64) int64 {
+func (a *appender) allowedAhead(end, n, wanted int64) int64 {
+	l := a.log
 	opts := l.options()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if wanted = min(wanted, opts.SegmentBytes-end); opts.MaxBytes > 0 {
-		wanted = min(wanted, opts.MaxBytes-l.size-n)
+		wanted = min(wanted, opts.MaxBytes-l.mu.size-n)
 	}
 	if wanted < minPadding {
 		return 0
 	}
-	if l.idleTrimTimer == nil {
-		l.idleTrimTimer = time.AfterFunc(idleTrimInterval, l.trimIfIdle)
+	if l.mu.idleTrimTimer == nil {
+		l.mu.idleTrimTimer = time.AfterFunc(idleTrimInterval, a.trimIfIdle)
 	}
 	return wanted
 }
 
 // undoAhead undoes an attempt to take room after a position, which a full disk needs.
-func (l *Log) undoAhead(dirty *dirtyFile, end int64) {
-	l.hasPartialWrite, l.paddedTo, l.preallocatedTo = dirty.file.Truncate(end) != nil, 0, 0
+func (a *appender) undoAhead(dirty *dirtyFile, end int64) {
+	l := a.log
+	a.hasPartialWrite, a.paddedTo, a.preallocatedTo = dirty.file.Truncate(end) != nil, 0, 0
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.smallSyncs = writeBurst{}
+	l.mu.smallSyncs = writeBurst{}
 }
 
 // trimIfIdle gives back the room of a log whose streaks have ended, or else looks again later.
-func (l *Log) trimIfIdle() {
-	idle, now := l.writing.TryLock(), time.Now()
+func (a *appender) trimIfIdle() {
+	l := a.log
+	idle, now := a.mu.TryLock(), time.Now()
 	if idle {
-		defer l.writing.Unlock()
+		defer a.mu.Unlock()
 	}
 	l.mu.Lock()
-	idle = idle && l.smallSyncs.preallocBytes(now) == 0 && l.largeWrites.preallocBytes(now) == 0
-	if idle || l.closed {
-		l.idleTrimTimer = nil
+	idle = idle && l.mu.smallSyncs.preallocBytes(now) == 0 && a.largeWrites.preallocBytes(now) == 0
+	if idle || l.mu.closed {
+		l.mu.idleTrimTimer = nil
 	} else {
-		l.idleTrimTimer.Reset(idleTrimInterval)
+		l.mu.idleTrimTimer.Reset(idleTrimInterval)
 	}
 	l.mu.Unlock()
 	if !idle {
 		return
 	}
-	padded := l.paddedTo > 0
-	if l.trimAhead(); padded {
-		l.scheduleSync() // so that the file can be closed
+	padded := a.paddedTo > 0
+	if a.trimAhead(); padded {
+		l.pool.syncer.schedule(l) // so that the file can be closed
 	}
 }
 
 // trimAhead removes any padding and reservation. Writing must be held.
-func (l *Log) trimAhead() {
-	if (l.paddedTo > 0 || l.preallocatedTo > 0) && l.writable() == nil {
-		l.warn("could not free the room after a segment's end", l.trimActive())
+func (a *appender) trimAhead() {
+	if (a.paddedTo > 0 || a.preallocatedTo > 0) && a.log.writable() == nil {
+		a.log.warn("could not free the room after a segment's end", a.trimActive())
 	}
 }

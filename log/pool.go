@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
@@ -32,12 +32,10 @@ type Pool struct {
 
 	files   *filecache.Cache[vfs.File]
 	indexes *filecache.Cache[segment.IndexFile]
-	// dirtyTokens holds a token for each file that waits for a sync, and starved counts
-	// the writers that wait for a token.
-	dirtyTokens  chan struct{}
-	tokenWaiters atomic.Int32
-	workers      workers
-	producers    producerBudget
+	syncer  poolSyncer
+	// workers run the syncs and the saves of all logs.
+	workers   workers
+	producers producerBudget
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -109,8 +107,8 @@ func newPool(dir string, opts PoolOptions) (*Pool, error) {
 	p := &Pool{
 		dir: filepath.Clean(dir), opts: opts, stop: func() {}, logs: map[string]*Log{},
 		files: filecache.New[vfs.File](opts.MaxOpenFiles), indexes: filecache.New[segment.IndexFile](max(opts.MaxOpenFiles, 2)),
-		dirtyTokens: make(chan struct{}, opts.MaxOpenFiles),
 	}
+	p.syncer = poolSyncer{pool: p, dirtyTokens: make(chan struct{}, opts.MaxOpenFiles)}
 	p.opts.FS = filecache.NewRetryFS(opts.FS, p.files)
 	p.closeOnce = sync.OnceValue(p.close)
 	return p, nil
@@ -154,11 +152,11 @@ func (p *Pool) open(dir string, opts Options, alone bool) (*Log, error) {
 }
 
 func (l *Log) open() (err error) {
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	if l.recovery, err = l.load(); err != nil {
 		l.mu.Lock()
-		l.closed = true
+		l.mu.closed = true
 		l.mu.Unlock()
 		return err
 	}
@@ -228,7 +226,7 @@ func (p *Pool) Sync() error {
 	}
 	for _, l := range logs {
 		l.mu.Lock()
-		l.unsyncedDirectory = false
+		l.mu.unsyncedDirectory = false
 		l.mu.Unlock()
 	}
 	return nil
@@ -308,4 +306,35 @@ func (p *Pool) shutDown() error {
 		return nil
 	}
 	return p.lock.Close()
+}
+
+// renameDirectory waits a little for regions that are being sent, since Windows renames no
+// directory that has an open file.
+func renameDirectory(disk vfs.FS, from, to string) error {
+	for pause := time.Millisecond; ; pause *= 2 {
+		err := disk.Rename(from, to)
+		if !errors.Is(err, fs.ErrPermission) || pause > time.Second {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// ignoresCase reports whether a pool's directory, which has its lock file, takes names that
+// differ only in case for one.
+func ignoresCase(disk vfs.FS, dir string) (bool, error) {
+	_, err := disk.Stat(filepath.Join(dir, strings.ToUpper(poolLockName)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// key returns the name under which the pool lists a log's directory, so that one which is open
+// cannot be opened, renamed or removed under another spelling.
+func (p *Pool) key(dir string) string {
+	if p.ignoresCase {
+		return strings.ToLower(dir)
+	}
+	return dir
 }

@@ -37,7 +37,8 @@ type producerBudget struct {
 
 // admitProducer returns an error if a leader's batch is from a new producer for which no
 // room can be made. Writing must be held.
-func (l *Log) admitProducer(h record.Batch) error {
+func (a *appender) admitProducer(h record.Batch) error {
+	l := a.log
 	if h.ProducerID() < 0 || l.checkProducerRoom(h.ProducerID()) == nil {
 		return nil
 	}
@@ -49,8 +50,8 @@ func (l *Log) checkProducerRoom(id int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	limit := int64(l.pool.opts.MaxProducers)
-	switch n := len(l.producers); {
-	case n < minLogProducers || l.producers[id] != nil || l.writableLocked() != nil:
+	switch n := len(l.mu.producers); {
+	case n < minLogProducers || l.mu.producers[id] != nil || l.writableLocked() != nil:
 		return nil
 	case n >= maxLogProducers:
 		return fmt.Errorf("%w: this log remembers %d that may yet retry", ErrTooManyProducers, n)
@@ -77,33 +78,33 @@ func (p *Pool) sweepProducers(now time.Time) {
 // is any that is past retrying, so that yesterday's do not crowd out those at work. But
 // how long one that was read from disk has been silent is not known.
 func (l *Log) expireProducersLocked(now time.Time) {
-	expiry, before := l.options().ProducerExpiry, len(l.producers)
+	expiry, before := l.options().ProducerExpiry, len(l.mu.producers)
 	crowded := before >= maxLogProducers*3/4 || l.pool.producers.remembered.Load() >= int64(l.pool.opts.MaxProducers)*3/4
-	if crowded && now.Sub(l.loadedAt) >= producerstate.RetryWindow {
+	if crowded && now.Sub(l.mu.loadedAt) >= producerstate.RetryWindow {
 		expiry = min(expiry, producerstate.RetryWindow)
 	}
-	l.producers.Expire(now.Add(-expiry).UnixMilli())
+	l.mu.producers.Expire(now.Add(-expiry).UnixMilli())
 	l.countProducersLocked()
 
 	// Recovery would bring the forgotten back from their batches, and they could fill the pool.
-	l.expiredProducers += before - len(l.producers)
-	if l.expiredProducers >= max(len(l.producers)/4, minExpiredToSave) && l.unsavedState == nil && l.reloading == nil && l.writableLocked() == nil {
-		l.expiredProducers, l.unsavedState = 0, l.stateLocked()
+	l.mu.expiredProducers += before - len(l.mu.producers)
+	if l.mu.expiredProducers >= max(len(l.mu.producers)/4, minExpiredToSave) && l.mu.unsavedState == nil && l.mu.reloading == nil && l.writableLocked() == nil {
+		l.mu.expiredProducers, l.mu.unsavedState = 0, l.stateLocked()
 		l.scheduleSaveLocked()
 	}
 }
 
 // countProducersLocked follows each change to the table. A closed log counts for nothing.
 func (l *Log) countProducersLocked() {
-	n := len(l.producers)
-	if l.closed {
+	n := len(l.mu.producers)
+	if l.mu.closed {
 		n = 0
-	} else if n < l.countedProducers*3/4 {
-		l.producers = maps.Collect(maps.All(l.producers)) // a map never gives back its room
+	} else if n < l.mu.countedProducers*3/4 {
+		l.mu.producers = maps.Collect(maps.All(l.mu.producers)) // a map never gives back its room
 	}
-	if n != l.countedProducers {
-		l.pool.producers.remembered.Add(int64(n - l.countedProducers))
-		l.countedProducers = n
+	if n != l.mu.countedProducers {
+		l.pool.producers.remembered.Add(int64(n - l.mu.countedProducers))
+		l.mu.countedProducers = n
 	}
 }
 
@@ -122,7 +123,7 @@ func (c *contents) evictOldProducers(now int64) {
 // updateProducerLocked takes a producer's batch that is now at the end of the log.
 func (l *Log) updateProducerLocked(h record.Batch) {
 	now := time.Now().UnixMilli()
-	l.producers.Update(h, now)
-	l.evictOldProducers(now)
+	l.mu.producers.Update(h, now)
+	l.mu.evictOldProducers(now)
 	l.countProducersLocked()
 }

@@ -29,14 +29,14 @@ func (l *Log) ProducersBefore(offset int64) []byte {
 func (l *Log) LacksProducers() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.lacksProducers
+	return l.mu.lacksProducers
 }
 
 // AdoptProducers adds what another replica's [Log.ProducersBefore] returned for this log's
 // start. After an error from the disk the log still knows them until it is closed.
 func (l *Log) AdoptProducers(earlier []byte) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	l.appender.mu.Lock()
+	defer l.appender.mu.Unlock()
 	start := l.StartOffset()
 	ps, ok := producerstate.DecodeSnapshot(earlier, start, time.Now().UnixMilli())
 	if !ok {
@@ -47,20 +47,20 @@ func (l *Log) AdoptProducers(earlier []byte) error {
 
 // adoptProducers adds producers from before the start. Writing must be held.
 func (l *Log) adoptProducers(earlier producerstate.Table) error {
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	l.mu.Lock()
 	if err := l.writableLocked(); err != nil {
 		l.mu.Unlock()
 		return err
 	}
-	l.lacksProducers, l.loadedAt = false, time.Now()
-	earlier.ExtendExpiryAfterLoad(l.loadedAt.UnixMilli(), l.options().ProducerExpiry)
-	l.producers.AddEarlier(earlier)
+	l.mu.lacksProducers, l.mu.loadedAt = false, time.Now()
+	earlier.ExtendExpiryAfterLoad(l.mu.loadedAt.UnixMilli(), l.options().ProducerExpiry)
+	l.mu.producers.AddEarlier(earlier)
 	l.countProducersLocked()
-	first, adds := l.segments[0].Base, len(earlier) > 0
-	if adds && l.unsavedState != nil {
-		l.unsavedState = l.stateLocked()
+	first, adds := l.mu.segments[0].Base, len(earlier) > 0
+	if adds && l.mu.unsavedState != nil {
+		l.mu.unsavedState = l.stateLocked()
 	}
 	l.mu.Unlock()
 	if !adds {
@@ -68,11 +68,11 @@ func (l *Log) adoptProducers(earlier producerstate.Table) error {
 	}
 
 	// Each snapshot was taken without them. Saving syncs the directory.
-	for len(l.snapshots) > 0 {
-		if err := l.dir.Remove(l.snapshots[0], segment.ExtSnapshot); err != nil {
+	for len(l.files.snapshots) > 0 {
+		if err := l.dir.Remove(l.files.snapshots[0], segment.ExtSnapshot); err != nil {
 			return err
 		}
-		l.snapshots = l.snapshots[1:]
+		l.files.snapshots = l.files.snapshots[1:]
 	}
 	return errors.Join(l.saveDeletedProducers(first), l.saveFirstSnapshot(first))
 }
@@ -80,7 +80,7 @@ func (l *Log) adoptProducers(earlier producerstate.Table) error {
 func (l *Log) copyProducersBefore(offset int64) producerstate.Table {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.producers.Before(offset)
+	return l.mu.producers.Before(offset)
 }
 
 // saveDeletedProducers durably writes the file for a first segment, if it has anything to
@@ -95,8 +95,8 @@ func (l *Log) saveDeletedProducers(first int64) error {
 
 // saveFirstSnapshot writes the second copy, for a log that has no sound snapshot.
 func (l *Log) saveFirstSnapshot(first int64) error {
-	if !slices.Contains(l.snapshots, first) {
-		l.snapshots = append(l.snapshots, first)
+	if !slices.Contains(l.files.snapshots, first) {
+		l.files.snapshots = append(l.files.snapshots, first)
 	}
 	return l.dir.WriteDisposable(first, segment.ExtSnapshot, l.ProducersBefore(first))
 }

@@ -156,15 +156,15 @@ func TestOneLogIsBoundedAndKeepsWhomALeaderCouldHaveAdmittedLately(t *testing.T)
 	l := logs[0]
 	follow(t, l, 0, maxLogProducers)
 	requireRefused(t, l, maxLogProducers)
-	l.producers[0].TransactionStart = 0
+	l.mu.producers[0].TransactionStart = 0
 
 	follow(t, l, maxLogProducers, 2*maxLogProducers)
-	require.Len(t, l.producers, maxLogProducers+1)
+	require.Len(t, l.mu.producers, maxLogProducers+1)
 	require.True(t, repeats(t, l, maxLogProducers))
 	require.True(t, repeats(t, l, 0), "its transaction is open")
-	l.producers.Expire(segment.NoBound)
-	require.Len(t, l.producers, 1)
-	require.Contains(t, l.producers, int64(0))
+	l.mu.producers.Expire(segment.NoBound)
+	require.Len(t, l.mu.producers, 1)
+	require.Contains(t, l.mu.producers, int64(0))
 }
 
 // withDeletedProducer returns a log that has deleted the only batch of producer 7.
@@ -246,6 +246,6 @@ func TestALogThatWasResetAdoptsItsLeadersProducers(t *testing.T) {
 	for _, l := range []*Log{l, openOn(t, disk.PowerLoss(nil))} {
 		require.False(t, l.LacksProducers())
 		require.True(t, repeats(t, l, 7))
-		require.NotContains(t, l.producers, int64(8))
+		require.NotContains(t, l.mu.producers, int64(8))
 	}
 }

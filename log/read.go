@@ -25,9 +25,9 @@ func (l *Log) invalidateLocked(truncatedAt int64) {
 }
 
 func (l *Log) wakeReadersLocked() {
-	if l.safeAdvanced != nil {
-		close(l.safeAdvanced)
-		l.safeAdvanced = nil
+	if l.mu.safeAdvanced != nil {
+		close(l.mu.safeAdvanced)
+		l.mu.safeAdvanced = nil
 	}
 }
 
@@ -43,18 +43,18 @@ func (u *invalidation) since() (latest *invalidation, truncatedAt int64) {
 // lockToRead takes mu once the segments may be pinned. After an error it is not held.
 func (l *Log) lockToRead() error {
 	l.mu.Lock()
-	for l.reloading != nil {
-		done := l.reloading
+	for l.mu.reloading != nil {
+		done := l.mu.reloading
 		l.mu.Unlock()
 		<-done
 		l.mu.Lock()
 	}
-	if l.closed || l.reloadFailed {
+	if l.mu.closed || l.mu.reloadFailed {
 		defer l.mu.Unlock()
-		if l.closed {
+		if l.mu.closed {
 			return ErrClosed
 		}
-		return l.failure
+		return l.mu.failure
 	}
 	return nil
 }
@@ -65,18 +65,18 @@ func (l *Log) pin(offset int64) (segmentView, error) {
 		return segmentView{}, err
 	}
 	defer l.mu.Unlock()
-	if err := l.checkRange(offset); err != nil {
+	if err := l.mu.checkRange(offset); err != nil {
 		return segmentView{}, err
 	}
-	return l.pinLocked(l.find(offset)), nil
+	return l.pinLocked(l.mu.find(offset)), nil
 }
 
 func (l *Log) pinLocked(i int) segmentView {
-	s := l.segments[i]
+	s := l.mu.segments[i]
 	s.pins.Add(1)
 	return segmentView{
-		Meta: s.Meta, log: l, segment: s, indexInMemory: s.indexInMemory, endVerified: s.indexUnsaved, afterLogStart: s.Base > l.start,
-		limit: l.limit(i), epochs: epochcache.Trusted{Table: l.epochs, From: l.start, To: s.Next},
+		Meta: s.Meta, log: l, segment: s, indexInMemory: s.indexInMemory, endVerified: s.indexUnsaved, afterLogStart: s.Base > l.mu.start,
+		limit: l.mu.limit(i), epochs: epochcache.Trusted{Table: l.mu.epochs, From: l.mu.start, To: s.Next},
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -59,8 +60,8 @@ func (ld *loader) setReadLimit() (written bool, err error) {
 	// A writer that is still recovering will keep what was read before it came.
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.segments) > 0 && l.loadedTruncations == ld.point.Truncations {
-		ld.readLimit = max(ld.readLimit, l.active().Next)
+	if len(l.mu.segments) > 0 && l.mu.loadedTruncations == ld.point.Truncations {
+		ld.readLimit = max(ld.readLimit, l.mu.active().Next)
 	}
 	return true, nil
 }
@@ -180,12 +181,12 @@ func (l *Log) refresh() error {
 	if !l.readOnly {
 		return nil
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
-	active, start := l.active(), l.start
+	active, start := l.mu.active(), l.mu.start
 	l.mu.Unlock()
 	point, _, err := l.dir.readCheckpoint()
 	if err != nil {
@@ -238,8 +239,8 @@ func (l *Log) readNewBatches(scan segment.Scanner, limit int64) (unacknowledged 
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.addBatchLocked(b)
-		l.segmentSynced = l.active().End()
-		l.advanceSafeLocked()
+		l.mu.setSynced(l.mu.active().End())
+		l.syncer.advanceSafeLocked()
 		return nil
 	})
 	if unacknowledged = errors.Is(err, errUnacknowledged); unacknowledged || errors.Is(err, ErrCorrupt) { // the writer is in the middle of a batch
@@ -260,4 +261,17 @@ func (c checkpoint) truncatedSince(earlier checkpoint, earlierEnd, end int64) in
 		return end
 	}
 	return segment.NoBound
+}
+
+// hasWriter reports whether the log of a read-only opener may be open for writing.
+func (l *Log) hasWriter() (bool, error) {
+	if !l.ownsPool { // the pool has the lock, and opens no log twice
+		return false, nil
+	}
+	for _, name := range []string{l.dir.Join(logLockName), filepath.Join(l.dir.Path, "..", poolLockName)} {
+		if held, err := isLocked(l.dir.FS, name); held || err != nil {
+			return held, err
+		}
+	}
+	return false, nil
 }

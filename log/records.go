@@ -2,10 +2,7 @@ package log
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"iter"
-	"sync"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
@@ -60,7 +57,7 @@ func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, erro
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
-	c, end := l.newCursor(r.from, r.from), l.active().Next
+	c, end := l.newCursor(r.from, r.from), l.mu.active().Next
 	l.mu.Unlock()
 	if r.follow {
 		end = segment.NoBound
@@ -102,15 +99,15 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 			l.mu.Unlock()
 			return c.offset, nil
 		}
-		safe, err = l.safe, l.checkRange(c.offset)
+		safe, err = l.mu.safe, l.mu.checkRange(c.offset)
 		if err != nil || safe > c.offset || c.offset >= end {
 			l.mu.Unlock()
 			return safe, err
 		}
-		if l.safeAdvanced == nil {
-			l.safeAdvanced = make(chan struct{})
+		if l.mu.safeAdvanced == nil {
+			l.mu.safeAdvanced = make(chan struct{})
 		}
-		grown, err := l.safeAdvanced, l.failure
+		grown, err := l.mu.safeAdvanced, l.mu.failure
 		l.mu.Unlock()
 		if err != nil {
 			return 0, err
@@ -130,183 +127,4 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 			return 0, ctx.Err()
 		}
 	}
-}
-
-// cursor walks batches across segments, from an offset to just below a limit.
-type cursor struct {
-	log           *Log
-	offset, limit int64
-	seen          *invalidation
-	// truncatedAt is the lowest cut that the cursor has seen ahead of itself.
-	truncatedAt int64
-
-	view segmentView
-	scan segment.Scanner
-	// scanning is the segment that the scanner is in, which outlasts the view's pin.
-	scanning *logSegment
-}
-
-// A pooledCursor has room for what its first read finds.
-type pooledCursor struct {
-	cursor
-	buffer [segment.SeekWindow]byte
-}
-
-var cursors = sync.Pool{New: func() any { return new(pooledCursor) }}
-
-func (l *Log) newCursor(from, limit int64) *pooledCursor {
-	c := cursors.Get().(*pooledCursor)
-	c.log, c.offset, c.limit, c.seen, c.truncatedAt, c.scan.Buffer = l, from, limit, l.lastInvalidation.Load(), segment.NoBound, c.buffer[:0]
-	return c
-}
-
-func (c *pooledCursor) release() {
-	c.close()
-	c.cursor = cursor{}
-	cursors.Put(c)
-}
-
-func (c *cursor) close() { c.view.close() }
-
-func (c *cursor) invalidated() bool { return c.seen.next.Load() != nil }
-
-// applyInvalidations reports whether the log has been upset, in which case the cursor forgets
-// what it has read ahead.
-func (c *cursor) applyInvalidations() (invalidated bool, err error) {
-	if !c.invalidated() {
-		return false, nil
-	}
-	var truncatedAt int64
-	c.seen, truncatedAt = c.seen.since()
-	c.close()
-	c.scanning, c.limit, c.truncatedAt = nil, min(c.limit, truncatedAt), min(c.truncatedAt, truncatedAt)
-	if truncatedAt < c.offset {
-		return true, fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, truncatedAt, c.offset)
-	}
-	return true, nil
-}
-
-// each visits verified batches until visit returns false. The cursor moves past each,
-// unless the log was upset during the visit: then it reads again from its offset.
-func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
-	for retried := false; c.offset < c.limit; {
-		b, err := c.next()
-		if err != nil {
-			_ = c.log.refresh() // A writer elsewhere may have cut the file. If not, err stands.
-		}
-		if invalidated, truncated := c.applyInvalidations(); truncated != nil {
-			return truncated
-		} else if invalidated {
-			continue
-		}
-		if b == nil && err == nil {
-			return nil
-		}
-		if b == nil {
-			c.scanning = nil // it may have read ahead before a repair
-			c.close()
-			if again, err := c.log.locateDamage(err, &retried); !again {
-				return err
-			}
-			continue
-		}
-		retried = false
-		if more, err := visit(b); err != nil || !more {
-			return err
-		}
-		if c.scanning != nil {
-			c.offset = b.LastOffset() + 1
-		}
-	}
-	return nil
-}
-
-// next returns the next batch, or nil if none begins before the limit.
-func (c *cursor) next() (record.Batch, error) {
-	for c.offset < c.limit {
-		if c.view.segment == nil {
-			if err := c.enterSegment(); err != nil || c.offset >= c.view.limit {
-				return nil, err
-			}
-		}
-		h, err := c.scan.SkipTo(c.offset)
-		switch {
-		case err != nil:
-			return nil, err
-		case h == nil:
-			c.offset = max(c.offset, min(c.view.limit, c.limit))
-			c.close()
-		case h.BaseOffset() >= c.limit:
-			c.offset = c.limit
-		default:
-			return c.scan.Read(h)
-		}
-	}
-	return nil, nil
-}
-
-// enterSegment pins the segment that holds the offset, and goes on from where the scanner
-// stopped if that is the same one.
-func (c *cursor) enterSegment() (err error) {
-	if c.view, err = c.log.pin(c.offset); err != nil {
-		return err
-	}
-	v := &c.view
-	if c.scanning == v.segment {
-		c.scan.Size, c.scan.Limit, c.scan.Contiguous, c.scan.Epochs = v.Size, v.Next, !v.HasGaps, v.epochs
-		c.scan.Holes, c.scan.IndexCheck = v.Holes, v.indexCheck()
-		return nil
-	}
-	next, err := v.scannerNear(c.offset, max(segment.SeekWindow, c.scan.Window))
-	if err != nil {
-		return err
-	}
-	if next.CallerKeeps, next.ReturnedBatch = c.scan.CallerKeeps, c.scan.ReturnedBatch; !c.scan.CallerOwnsBuffer {
-		next.Buffer = c.scan.Buffer[:0]
-	}
-	c.scan, c.scanning = next, v.segment
-	return nil
-}
-
-// yieldRecords yields those of a batch's records that the cursor has not passed.
-func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Record, error) bool) (more bool, err error) {
-	if b.Control() {
-		return true, nil
-	}
-	cancellable := ctx.Done() != nil
-	records := b.Decoder(c.log.options().MaxDecompressedBytes)
-	rec, timestamp := Record{}, record.NoTimestamp
-	for found := records.Next(); found; {
-		rec.Offset, rec.Key, rec.Value, rec.Headers = records.Offset(), records.Key(), records.Value(), records.Headers()
-		if t := records.Timestamp(); t != timestamp {
-			rec.Time, timestamp = record.Time(t), t
-		}
-		// Parsing the next record comes first, because a processor stalls on copying a
-		// struct whose fields it has only just stored.
-		if found = records.Next(); rec.Offset < c.offset {
-			continue
-		}
-		if cancellable && ctx.Err() != nil {
-			return false, ctx.Err()
-		}
-		if c.offset = rec.Offset + 1; !yield(rec, nil) {
-			return false, nil
-		}
-		if c.invalidated() {
-			_, err := c.applyInvalidations()
-			return err == nil, err
-		}
-	}
-	if err := records.Err(); err != nil {
-		return false, c.undecodable(b, err)
-	}
-	return true, nil
-}
-
-// undecodable describes an error in the records of the batch that was just read.
-func (c *cursor) undecodable(b record.Batch, err error) error {
-	if errors.Is(err, record.ErrTooLarge) {
-		return fmt.Errorf("the batch at offset %d needs a larger MaxDecompressedBytes: %w", b.BaseOffset(), err)
-	}
-	return corrupt(c.scan.Name, c.scan.Position-int64(len(b)), "%v", err)
 }

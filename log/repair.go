@@ -60,7 +60,7 @@ func (p *Pool) repair(dir string, opts Options) (Repaired, error) {
 	if opts.ReadOnly {
 		return Repaired{}, ErrReadOnly
 	}
-	l.closed = true // so that it starts no work in the background
+	l.mu.closed = true // so that it starts no work in the background
 	r := &repairer{loader: loader{log: l, dir: l.dir}, epoch: epochcache.NoEpoch}
 	if err := r.run(); err != nil {
 		return r.repaired, err

@@ -30,12 +30,10 @@ import (
 //
 // For offsets that [Repair] gave up, any batches will do, or none. The rest are lost for good.
 func (l *Log) Replace(ctx context.Context, offsets Span, batches []byte) error {
-	select {
-	case l.cleaning <- struct{}{}:
-		defer l.cleaning.Unlock()
-	case <-ctx.Done():
-		return l.wrap(ctx.Err())
+	if err := l.cleaner.mu.LockContext(ctx); err != nil {
+		return l.wrap(err)
 	}
+	defer l.cleaner.mu.Unlock()
 	for {
 		if err := l.replace(ctx, offsets, batches); !errors.Is(err, errLogChanged) {
 			return l.wrap(err)
@@ -143,7 +141,7 @@ func (v *segmentView) overwrite(h segment.Hole, batches []byte) error {
 	l := v.log
 	return l.whileSynced(func() error {
 		l.mu.Lock()
-		current := slices.Contains(l.segments, v.segment)
+		current := slices.Contains(l.mu.segments, v.segment)
 		l.mu.Unlock()
 		if !current {
 			return errLogChanged
@@ -167,16 +165,16 @@ func (v *segmentView) overwrite(h segment.Hole, batches []byte) error {
 
 // whileSynced makes a change while nothing else can, with the recovery point at the end.
 func (l *Log) whileSynced(change func() error) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	if err := l.trimActive(); err != nil {
+	l.appender.mu.Lock()
+	defer l.appender.mu.Unlock()
+	if err := l.appender.trimActive(); err != nil {
 		return err
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
-	l.syncing.Lock()
-	defer l.syncing.Unlock()
-	if err := l.syncSegmentsHeld(); err != nil {
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
+	l.syncer.mu.Lock()
+	defer l.syncer.mu.Unlock()
+	if err := l.syncer.syncSegmentsHeld(); err != nil {
 		return err
 	}
 	if err := l.commitCheckpoint(func(*checkpoint) {}); err != nil {
@@ -187,14 +185,14 @@ func (l *Log) whileSynced(change func() error) error {
 
 // removeDerived durably removes what was saved without a segment's batches from an offset on.
 func (l *Log) removeDerived(base, from int64) error {
-	for _, offset := range l.snapshots {
+	for _, offset := range l.files.snapshots {
 		if offset > from {
 			if err := l.dir.Remove(offset, segment.ExtSnapshot); err != nil {
 				return err
 			}
 		}
 	}
-	l.snapshots = slices.DeleteFunc(l.snapshots, func(offset int64) bool { return offset > from })
+	l.files.snapshots = slices.DeleteFunc(l.files.snapshots, func(offset int64) bool { return offset > from })
 	if err := l.dir.Remove(base, segment.ExtSummary); err != nil {
 		return err
 	}
@@ -204,9 +202,9 @@ func (l *Log) removeDerived(base, from int64) error {
 // reloadRepaired reads the log again, to index a repaired hole and learn of its producers.
 func (l *Log) reloadRepaired() error {
 	l.mu.Lock()
-	l.epochsBeforeRepair = epochcache.Trusted{Table: slices.Clone(l.epochs), From: l.start, To: l.active().Next}
+	l.files.epochsBeforeRepair = epochcache.Trusted{Table: slices.Clone(l.mu.epochs), From: l.mu.start, To: l.mu.active().Next}
 	l.mu.Unlock()
-	defer func() { l.epochsBeforeRepair = epochcache.Trusted{} }()
+	defer func() { l.files.epochsBeforeRepair = epochcache.Trusted{} }()
 	return l.reload(segment.NoBound)
 }
 
@@ -214,7 +212,7 @@ func (l *Log) reloadRepaired() error {
 func (v *segmentView) rewriteWithCopy(ctx context.Context, h segment.Hole, batches []byte) (err error) {
 	l, base := v.log, v.Base
 	l.mu.Lock()
-	sealed := base < l.segmentSynced.Base
+	sealed := base < l.mu.segmentSynced.Base
 	l.mu.Unlock()
 	if !sealed {
 		if err := l.rollAndSync(); err != nil {
@@ -250,8 +248,8 @@ func (v *segmentView) rewriteWithCopy(ctx context.Context, h segment.Hole, batch
 
 func (v *segmentView) swapRepaired(out *replacement, h segment.Hole) error {
 	l := v.log
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	if err := l.writable(); err != nil {
 		return err
 	}

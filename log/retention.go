@@ -1,7 +1,6 @@
 package log
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"time"
@@ -14,73 +13,38 @@ import (
 // the log. Their space is freed a whole segment at a time. An offset that is deleted
 // already is no error. It works on a full disk, and no [Bookmark] holds it back.
 func (l *Log) DeleteBefore(offset int64) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	l.appender.mu.Lock()
+	defer l.appender.mu.Unlock()
 	l.mu.Lock()
-	start, end, err := l.start, l.active().Next, l.writableLocked()
+	start, end, err := l.mu.start, l.mu.active().Next, l.writableLocked()
 	if err == nil && (offset < 0 || offset > end) {
-		err = l.checkRange(offset)
+		err = l.mu.checkRange(offset)
 	}
 	// An earlier call may have deleted everything, and failed to free the last segment.
-	unfreed := offset == end && l.size > 0
+	unfreed := offset == end && l.mu.size > 0
 	l.mu.Unlock()
 	if err != nil || offset <= start && !unfreed {
 		return l.wrap(err)
 	}
 	if offset == end {
 		// Only the space depends on this, and deleting must work on a full disk.
-		l.warn("could not begin a new segment", l.roll())
+		l.warn("could not begin a new segment", l.appender.roll())
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
-	if err := l.syncSegments(); err != nil {
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
+	if err := l.syncer.syncSegments(); err != nil {
 		return l.wrap(err)
 	}
 	return l.wrap(l.advanceStart(offset, "the start was moved"))
 }
 
-// SetCleanupLimit lets retention and compaction of a log with [Options.HoldCleanup]
-// reach up to an offset. A replica gives its high watermark. It starts at zero, and a
-// truncation lowers it.
-func (l *Log) SetCleanupLimit(offset int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.cleanupLimit = offset
-}
-
-// cleanupBoundLocked returns the offset from which cleanup must leave records alone,
-// or segment.NoBound.
-func (l *Log) cleanupBoundLocked() int64 {
-	if l.options().HoldCleanup {
-		return min(l.cleanupLimit, l.heldFromLocked())
-	}
-	return l.heldFromLocked()
-}
-
-// Clean applies retention and compaction now, as they otherwise are in the background.
-// It compacts every sealed segment, whatever [Options.MinDirtyRatio] says.
-func (l *Log) Clean(ctx context.Context) error {
-	select {
-	case l.cleaning <- struct{}{}:
-		defer l.cleaning.Unlock()
-	case <-ctx.Done():
-		return l.wrap(ctx.Err())
-	}
-	if err := l.Sync(); err != nil {
-		return err
-	}
-	if err := l.applyRetention(time.Now()); err != nil {
-		return l.wrap(err)
-	}
-	return l.wrap(l.compact(ctx, true))
-}
-
 // applyRetention forgets idle producers, and deletes what the options no longer keep.
-func (l *Log) applyRetention(now time.Time) error {
+func (cl *cleaner) applyRetention(now time.Time) error {
+	l := cl.log
 	opts := l.options()
 	l.mu.Lock()
 	l.expireProducersLocked(now)
-	active, held := l.active().Meta, l.cleanupBoundLocked() < l.active().Next
+	active, held := l.mu.active().Meta, l.cleanupBoundLocked() < l.mu.active().Next
 	err := l.writableLocked()
 	l.mu.Unlock()
 	if err != nil {
@@ -93,8 +57,8 @@ func (l *Log) applyRetention(now time.Time) error {
 			l.warn("could not begin a new segment", l.rollAndSync())
 		}
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	return l.deleteExpiredSegments(now)
 }
 
@@ -102,7 +66,7 @@ func (l *Log) rollAndSync() error {
 	if err := l.Roll(); err != nil {
 		return err
 	}
-	return l.syncSegments()
+	return l.syncer.syncSegments()
 }
 
 // olderThan judges a segment by its latest record, or by its file if none has a time.
@@ -112,21 +76,6 @@ func (l *Log) olderThan(meta segment.Meta, t time.Time) (bool, error) {
 	}
 	info, err := l.dir.FS.Stat(l.dir.File(meta.Base, segment.ExtLog))
 	return err == nil && info.ModTime().Before(t), err
-}
-
-// sealedSegment is a segment that is synced, and that cleanup may touch.
-type sealedSegment struct {
-	segment.Meta
-	limit int64
-}
-
-// sealedAt returns the segment that holds an offset or, if that is deleted, the first.
-func (l *Log) sealedAt(offset int64) (s sealedSegment, ok bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	i := l.find(offset)
-	s = sealedSegment{l.segments[i].Meta, l.limit(i)}
-	return s, s.Base < l.segmentSynced.Base && s.limit <= l.cleanupBoundLocked()
 }
 
 // deleteExpiredSegments deletes the sealed segments that are too many or too old. Filing must be held.
@@ -158,10 +107,10 @@ func (l *Log) deleteExpiredSegments(now time.Time) error {
 // before it. Filing must be held.
 func (l *Log) advanceStart(start int64, reason string) error {
 	l.mu.Lock()
-	start = max(start, l.start)
-	n := min(l.find(start), l.find(l.segmentSynced.Base))
-	formerStart, formerFirst, first := l.start, l.segments[0].Base, l.segments[n].Base
-	needed, err := start > l.start || n > 0, l.writableLocked()
+	start = max(start, l.mu.start)
+	n := min(l.mu.find(start), l.mu.find(l.mu.segmentSynced.Base))
+	formerStart, formerFirst, first := l.mu.start, l.mu.segments[0].Base, l.mu.segments[n].Base
+	needed, err := start > l.mu.start || n > 0, l.writableLocked()
 	l.mu.Unlock()
 	if err != nil || !needed {
 		return err
@@ -176,14 +125,14 @@ func (l *Log) advanceStart(start int64, reason string) error {
 	}
 
 	l.mu.Lock()
-	gone := l.segments[:n]
-	l.segments, l.start = slices.Clone(l.segments[n:]), start
-	l.epochs = l.epochs.Within(start, l.active().Next)
+	gone := l.mu.segments[:n]
+	l.mu.segments, l.mu.start = slices.Clone(l.mu.segments[n:]), start
+	l.mu.epochs = l.mu.epochs.Within(start, l.mu.active().Next)
 	var freed int64
 	for _, s := range gone {
 		freed += s.Size
 	}
-	l.size -= freed
+	l.mu.size -= freed
 	l.invalidateLocked(segment.NoBound)
 	l.mu.Unlock()
 	for _, s := range gone {
@@ -201,17 +150,4 @@ func (l *Log) advanceStart(start int64, reason string) error {
 	// The records are deleted in any case, and the next open removes what is left.
 	l.warn("could not remove deleted segments", errors.Join(err, l.pruneSnapshots()))
 	return nil
-}
-
-// commitCheckpoint durably makes a change, and brings the recovery point up to date.
-// Filing must be held.
-func (l *Log) commitCheckpoint(change func(*checkpoint)) error {
-	l.mu.Lock()
-	synced := l.segmentSynced
-	l.mu.Unlock()
-	move := l.moveRecoveryPoint(synced)
-	return l.checkpoint.commit(func(c *checkpoint) {
-		move(c)
-		change(c)
-	})
 }

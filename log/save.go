@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -15,6 +16,26 @@ import (
 // saveInterval is how long the recovery point may lag behind a sync.
 const saveInterval = time.Second
 
+// logFiles is the part of a log that owns its files, all but the end of the active segment.
+type logFiles struct {
+	// mu is held to write or remove any file but the active segment. It guards the fields below.
+	mu chanMutex
+	// snapshots holds the offsets of the producer snapshots on disk, in order.
+	snapshots []int64
+	// epochsBeforeRepair is the epoch table while the log is read again after [Log.Replace].
+	epochsBeforeRepair epochcache.Trusted
+}
+
+// saveState is what a log has yet to save. Log.mu guards it.
+type saveState struct {
+	// unsavedState is the producers and epochs as of the last roll, until they are saved.
+	unsavedState *encodedState
+	// saveTimer runs from a sync until the save that follows it is queued.
+	saveTimer *time.Timer
+	// saveQueued is set while a save waits for one of the pool's workers.
+	saveQueued bool
+}
+
 // encodedState is the producers and the leader epochs as of one offset, encoded.
 type encodedState struct {
 	offset           int64
@@ -22,38 +43,38 @@ type encodedState struct {
 }
 
 func (l *Log) stateLocked() *encodedState {
-	return &encodedState{l.active().Next, l.producers.Encode(), l.epochs.Encode()}
+	return &encodedState{l.mu.active().Next, l.mu.producers.Encode(), l.mu.epochs.Encode()}
 }
 
 // planSaveLocked follows each sync.
 func (l *Log) planSaveLocked() {
 	switch {
-	case l.closed:
-	case l.unsavedState != nil:
+	case l.mu.closed:
+	case l.mu.unsavedState != nil:
 		l.scheduleSaveLocked()
-	case l.saveTimer == nil:
-		l.saveTimer = time.AfterFunc(saveInterval, func() {
+	case l.mu.saveTimer == nil:
+		l.mu.saveTimer = time.AfterFunc(saveInterval, func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.saveTimer = nil
+			l.mu.saveTimer = nil
 			l.scheduleSaveLocked()
 		})
 	}
 }
 
 func (l *Log) scheduleSaveLocked() {
-	if !l.saveQueued && l.writableLocked() == nil {
-		l.saveQueued = true
+	if !l.mu.saveQueued && l.writableLocked() == nil {
+		l.mu.saveQueued = true
 		l.pool.workers.run(l.saveTask)
 	}
 }
 
 func (l *Log) saveTask() {
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
 	l.mu.Lock()
-	l.saveQueued = false
-	rolled, err := l.unsavedState != nil, l.writableLocked()
+	l.mu.saveQueued = false
+	rolled, err := l.mu.unsavedState != nil, l.writableLocked()
 	l.mu.Unlock()
 	if err != nil {
 		return
@@ -68,10 +89,10 @@ func (l *Log) saveTask() {
 // held, and the log must be synced and unable to grow.
 func (l *Log) saveAll() error {
 	l.mu.Lock()
-	active := l.active()
+	active := l.mu.active()
 	end, unsaved := active.Meta, active.indexUnsaved && active.Holes.AllIndexed()
-	if n := len(l.snapshots); l.size > 0 && (n == 0 || l.snapshots[n-1] != end.Next) {
-		l.unsavedState = l.stateLocked()
+	if n := len(l.files.snapshots); l.mu.size > 0 && (n == 0 || l.files.snapshots[n-1] != end.Next) {
+		l.mu.unsavedState = l.stateLocked()
 	}
 	l.mu.Unlock()
 	err := l.save()
@@ -88,9 +109,9 @@ func (l *Log) saveAll() error {
 // save writes whatever describes synced records and is not yet saved. Filing must be held.
 func (l *Log) save() error {
 	l.mu.Lock()
-	synced, s := l.segmentSynced, l.unsavedState
+	synced, s := l.mu.segmentSynced, l.mu.unsavedState
 	if s != nil && s.offset <= synced.Offset {
-		l.unsavedState = nil
+		l.mu.unsavedState = nil
 	} else {
 		s = nil
 	}
@@ -98,7 +119,7 @@ func (l *Log) save() error {
 
 	err := errors.Join(l.saveSealed(synced.Base), l.saveGaps(synced))
 	if s != nil {
-		return errors.Join(err, l.saveState(s, synced))
+		return errors.Join(err, l.saveEncodedState(s, synced))
 	}
 	if l.checkpoint.get().RecoveryPoint != synced {
 		err = errors.Join(err, l.checkpoint.write(l.moveRecoveryPoint(synced)))
@@ -110,7 +131,7 @@ func (l *Log) save() error {
 func (l *Log) moveRecoveryPoint(synced segment.OffsetPosition) func(*checkpoint) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	last := lastEpochBefore(l.epochs, synced.Offset)
+	last := lastEpochBefore(l.mu.epochs, synced.Offset)
 	return func(c *checkpoint) { c.RecoveryPoint, c.LastEpoch = synced, last }
 }
 
@@ -118,7 +139,7 @@ func (l *Log) moveRecoveryPoint(synced segment.OffsetPosition) func(*checkpoint)
 // a compacted log. After a crash, nothing else would vouch for the offsets beside that.
 func (l *Log) saveGaps(synced segment.OffsetPosition) error {
 	l.mu.Lock()
-	active := l.active()
+	active := l.mu.active()
 	meta := active.Meta
 	l.mu.Unlock()
 	if meta.LastGap <= active.gapsSaved || meta.End() != synced || !meta.Holes.AllIndexed() {
@@ -135,12 +156,12 @@ func (l *Log) saveGaps(synced segment.OffsetPosition) error {
 func (l *Log) saveSealed(below int64) error {
 	for {
 		l.mu.Lock()
-		i := slices.IndexFunc(l.segments, func(s *logSegment) bool { return s.indexUnsaved && s.Holes.AllIndexed() })
-		if i < 0 || l.segments[i].Base >= below {
+		i := slices.IndexFunc(l.mu.segments, func(s *logSegment) bool { return s.indexUnsaved && s.Holes.AllIndexed() })
+		if i < 0 || l.mu.segments[i].Base >= below {
 			l.mu.Unlock()
 			return nil
 		}
-		s, meta, successor := l.segments[i], l.segments[i].Meta, l.limit(i)
+		s, meta, successor := l.mu.segments[i], l.mu.segments[i].Meta, l.mu.limit(i)
 		l.mu.Unlock()
 
 		sums, err := l.dir.SaveIndex(meta, successor)
@@ -153,9 +174,9 @@ func (l *Log) saveSealed(below int64) error {
 	}
 }
 
-// saveState writes the snapshot last, so that it stands for the epochs too: recovery
+// saveEncodedState writes the snapshot last, so that it stands for the epochs too: recovery
 // replays both from the latest snapshot.
-func (l *Log) saveState(s *encodedState, synced segment.OffsetPosition) error {
+func (l *Log) saveEncodedState(s *encodedState, synced segment.OffsetPosition) error {
 	var epochsErr error
 	sum := l.checkpoint.get().EpochsSum
 	if sum != segment.Checksum(s.epochs) {
@@ -171,8 +192,8 @@ func (l *Log) saveState(s *encodedState, synced segment.OffsetPosition) error {
 	if err != nil {
 		return err
 	}
-	if !slices.Contains(l.snapshots, s.offset) {
-		l.snapshots = append(l.snapshots, s.offset)
+	if !slices.Contains(l.files.snapshots, s.offset) {
+		l.files.snapshots = append(l.files.snapshots, s.offset)
 	}
 	if err := l.dir.WriteDisposable(s.offset, segment.ExtSnapshot, s.snapshot); err != nil {
 		return err
@@ -183,13 +204,13 @@ func (l *Log) saveState(s *encodedState, synced segment.OffsetPosition) error {
 // pruneSnapshots keeps the latest, and one at the start of each segment for
 // truncation to fall back on. Filing must be held.
 func (l *Log) pruneSnapshots() (err error) {
-	if len(l.snapshots) == 0 {
+	if len(l.files.snapshots) == 0 {
 		return nil
 	}
-	latest := slices.Max(l.snapshots)
-	l.snapshots = slices.DeleteFunc(l.snapshots, func(offset int64) bool {
+	latest := slices.Max(l.files.snapshots)
+	l.files.snapshots = slices.DeleteFunc(l.files.snapshots, func(offset int64) bool {
 		l.mu.Lock()
-		needed := offset == latest || l.segments[l.find(offset)].Base == offset
+		needed := offset == latest || l.mu.segments[l.mu.find(offset)].Base == offset
 		l.mu.Unlock()
 		if needed || err != nil {
 			return false
@@ -198,4 +219,17 @@ func (l *Log) pruneSnapshots() (err error) {
 		return err == nil
 	})
 	return err
+}
+
+// commitCheckpoint durably makes a change, and brings the recovery point up to date.
+// Filing must be held.
+func (l *Log) commitCheckpoint(change func(*checkpoint)) error {
+	l.mu.Lock()
+	synced := l.mu.segmentSynced
+	l.mu.Unlock()
+	move := l.moveRecoveryPoint(synced)
+	return l.checkpoint.commit(func(c *checkpoint) {
+		move(c)
+		change(c)
+	})
 }

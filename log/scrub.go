@@ -3,8 +3,6 @@ package log
 import (
 	"errors"
 
-	"github.com/brokerkit/brokerkit/log/internal/filecache"
-	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -63,17 +61,4 @@ func (l *Log) scrub(from, maxBytes int64, buffer []byte) (next, covered int64, e
 		covered, err = covered+v.Size, v.rebuildIndex()
 	}
 	return scan.Next, covered, err
-}
-
-// checkIndexes verifies the files of a sealed segment's index, and rebuilds it if need be.
-func (v *segmentView) checkIndexes() error {
-	for _, file := range []*filecache.Entry[segment.IndexFile]{&v.segment.indexFiles.Offsets, &v.segment.indexFiles.Times} {
-		if v.indexInMemory {
-			break
-		}
-		if err := v.readVerifiedIndexFile(0, file, func([]byte) {}); err != nil {
-			return err
-		}
-	}
-	return nil
 }

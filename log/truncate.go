@@ -18,16 +18,16 @@ import (
 // Dividing an append takes room for the part that stays; without it, nothing changes.
 // What compaction has removed does not come back when the record that replaced it goes.
 func (l *Log) TruncateEnd(offset int64) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	l.appender.mu.Lock()
+	defer l.appender.mu.Unlock()
 	return l.wrap(l.truncate(offset))
 }
 
 // TruncateAsFollower is [Log.TruncateEnd] for a log that must stay the same bytes as
 // its leader's. It keeps only whole batches, so the log may end before the offset.
 func (l *Log) TruncateAsFollower(offset int64) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	l.appender.mu.Lock()
+	defer l.appender.mu.Unlock()
 	if end := l.EndOffset(); offset >= end {
 		return l.wrap(l.writable())
 	}
@@ -59,9 +59,9 @@ func (l *Log) batchBoundary(offset int64) (int64, error) {
 
 func (l *Log) truncate(offset int64) error {
 	l.mu.Lock()
-	err, end := l.writableLocked(), l.active().Next
+	err, end := l.writableLocked(), l.mu.active().Next
 	if err == nil {
-		err = l.checkRange(offset)
+		err = l.mu.checkRange(offset)
 	}
 	l.mu.Unlock()
 	if err != nil || offset == end {
@@ -87,8 +87,8 @@ func (l *Log) Reset(offset int64) error {
 	if offset < 0 || offset == segment.NoBound {
 		return l.wrap(fmt.Errorf("no log can start at offset %d: %w", offset, fs.ErrInvalid))
 	}
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	l.appender.mu.Lock()
+	defer l.appender.mu.Unlock()
 	return l.wrap(l.commitTruncation(offset, true))
 }
 
@@ -96,14 +96,14 @@ func (l *Log) Reset(offset int64) error {
 // intent and loads the log again, so the work is done by the code that would finish
 // it after a crash. Writing must be held.
 func (l *Log) commitTruncation(offset int64, reset bool) error {
-	if err := l.trimActive(); err != nil {
+	if err := l.appender.trimActive(); err != nil {
 		return err
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
-	l.syncing.Lock()
-	defer l.syncing.Unlock()
-	if err := l.syncSegmentsHeld(); err != nil {
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
+	l.syncer.mu.Lock()
+	defer l.syncer.mu.Unlock()
+	if err := l.syncer.syncSegmentsHeld(); err != nil {
 		return err
 	}
 	if !reset {
@@ -120,7 +120,7 @@ func (l *Log) commitTruncation(offset int64, reset bool) error {
 		return l.fail(err)
 	}
 	l.mu.Lock()
-	l.cleanupLimit = min(l.cleanupLimit, offset)
+	l.mu.cleanupLimit = min(l.mu.cleanupLimit, offset)
 	l.mu.Unlock()
 	return l.reload(offset)
 }
@@ -168,9 +168,9 @@ func (l *Log) reload(truncatedAt int64) error {
 	done := make(chan struct{})
 	defer close(done)
 	l.mu.Lock()
-	l.reloading = done
+	l.mu.reloading = done
 	l.invalidateLocked(truncatedAt)
-	earlierEnd := l.active().Next
+	earlierEnd := l.mu.active().Next
 	l.mu.Unlock()
 	l.retireAll()
 	earlier := l.checkpoint.get()
@@ -183,16 +183,16 @@ func (l *Log) reload(truncatedAt int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.readOnly {
-		l.invalidateLocked(point.truncatedSince(earlier, earlierEnd, l.active().Next))
+		l.invalidateLocked(point.truncatedSince(earlier, earlierEnd, l.mu.active().Next))
 	}
-	l.reloading, l.reloadFailed = nil, err != nil
+	l.mu.reloading, l.mu.reloadFailed = nil, err != nil
 	return err
 }
 
 // retireAll lets go of the segments, which no reader can still be finding.
 func (l *Log) retireAll() {
 	l.mu.Lock()
-	segments, unloaded := l.segments, l.reloadFailed
+	segments, unloaded := l.mu.segments, l.mu.reloadFailed
 	l.mu.Unlock()
 	if !unloaded {
 		for _, s := range segments {
@@ -285,4 +285,16 @@ func (ld *loader) removeFrom(at, position int64) error {
 		return err
 	}
 	return ld.dir.Truncate(ld.dir.File(bases[keep-1], segment.ExtLog), position)
+}
+
+// verifyBeforeTruncation verifies what stays of the segment that a cut reads again. Damage that
+// was met once the cut had begun would fail the log.
+func (l *Log) verifyBeforeTruncation(offset int64) error {
+	l.mu.Lock()
+	from := max(l.mu.segments[l.mu.find(offset-1)].Base, l.mu.start)
+	l.mu.Unlock()
+	if err := l.verify(from, offset+1); !beginsAtOrAfter(err, offset) {
+		return err
+	}
+	return nil
 }

@@ -16,7 +16,7 @@ func (ld *loader) toleratesDamage() bool { return ld.log.options().OnDamage != n
 
 // knownEpochs returns what is known of the epochs before the table is read.
 func (ld *loader) knownEpochs() epochcache.Trusted {
-	if known := ld.log.epochsBeforeRepair; known.From != 0 || known.To != 0 {
+	if known := ld.log.files.epochsBeforeRepair; known.From != 0 || known.To != 0 {
 		return known
 	}
 	return ld.point.trustedEpochs()

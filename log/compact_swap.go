@@ -105,7 +105,7 @@ func (p *compactionPass) rewrite(group []segmentView) (err error) {
 // swap puts a replacement in place of a group. Filing must be held.
 func (l *Log) swap(group []segmentView, out *replacement) error {
 	l.mu.Lock()
-	i := slices.Index(l.segments, group[0].segment)
+	i := slices.Index(l.mu.segments, group[0].segment)
 	l.mu.Unlock()
 	if i < 0 {
 		return errLogChanged
@@ -134,10 +134,10 @@ func (l *Log) swap(group []segmentView, out *replacement) error {
 	s.file.Adopt(out.file)
 	out.file = nil
 	l.mu.Lock()
-	l.segments = slices.Concat(l.segments[:i], []*logSegment{s}, l.segments[i+len(group):])
-	l.size += s.Size
+	l.mu.segments = slices.Concat(l.mu.segments[:i], []*logSegment{s}, l.mu.segments[i+len(group):])
+	l.mu.size += s.Size
 	for _, v := range group {
-		l.size -= v.Size
+		l.mu.size -= v.Size
 	}
 	l.mu.Unlock()
 	for i := range group {

@@ -49,3 +49,25 @@ func lock(disk vfs.FS, name string) (io.Closer, error) {
 		time.Sleep(pause)
 	}
 }
+
+func isLocked(disk vfs.FS, name string) (bool, error) {
+	if prober, ok := disk.(vfs.LockProber); ok {
+		if held, err := prober.Locked(name); !errors.Is(err, errors.ErrUnsupported) {
+			return held, err
+		}
+	}
+	if _, err := disk.Stat(name); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	held, err := disk.Lock(name)
+	if err == nil {
+		return false, held.Close()
+	}
+	if errors.Is(err, ErrLocked) {
+		return true, nil
+	}
+	if errors.Is(err, errors.ErrUnsupported) { // no writer can have opened a log there
+		return false, nil
+	}
+	return false, err
+}

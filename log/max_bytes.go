@@ -13,7 +13,8 @@ const segmentsPerCap = 8
 
 // makeRoom sees that n more bytes fit under MaxBytes, deleting no more than it must.
 // Writing must be held.
-func (l *Log) makeRoom(n int64) error {
+func (a *appender) makeRoom(n int64) error {
+	l := a.log
 	limit := l.options().MaxBytes
 	if limit == 0 {
 		return nil
@@ -23,13 +24,13 @@ func (l *Log) makeRoom(n int64) error {
 		return err
 	}
 	if start == l.EndOffset() {
-		if err := l.roll(); err != nil {
+		if err := a.roll(); err != nil {
 			return err
 		}
 	}
-	l.filesMu.Lock()
-	defer l.filesMu.Unlock()
-	if err := l.syncSegments(); err != nil {
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
+	if err := l.syncer.syncSegments(); err != nil {
 		return err
 	}
 	// Until now a bookmark could move back, and cleanup could change the segments.
@@ -45,20 +46,20 @@ func (l *Log) startThatFits(n, limit int64) (int64, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch err := l.writableLocked(); {
-	case err != nil || n <= limit-l.size:
+	case err != nil || n <= limit-l.mu.size:
 		return -1, err
 	case n > limit:
 		return -1, fmt.Errorf("%w: it has %d bytes, and MaxBytes is %d", record.ErrTooLarge, n, limit)
 	}
-	deletableTo := l.start // with no bookmark to say otherwise, no record has been handled
+	deletableTo := l.mu.start // with no bookmark to say otherwise, no record has been handled
 	if l.heldFromLocked() != segment.NoBound {
 		deletableTo = max(deletableTo, l.cleanupBoundLocked())
 	}
-	size := l.size
-	for i := 0; i < len(l.segments) && l.limit(i) <= deletableTo; i++ {
-		if size -= l.segments[i].Size; n <= limit-size {
-			return l.limit(i), nil
+	size := l.mu.size
+	for i := 0; i < len(l.mu.segments) && l.mu.limit(i) <= deletableTo; i++ {
+		if size -= l.mu.segments[i].Size; n <= limit-size {
+			return l.mu.limit(i), nil
 		}
 	}
-	return -1, &FullError{Size: l.size, Needed: n, MaxBytes: limit}
+	return -1, &FullError{Size: l.mu.size, Needed: n, MaxBytes: limit}
 }

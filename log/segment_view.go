@@ -2,9 +2,6 @@ package log
 
 import (
 	"errors"
-	"io"
-	"os"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -12,110 +9,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
-	"github.com/brokerkit/brokerkit/log/vfs"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
-
-// logSegment is one file of batches. Log.mu guards its outline and flags.
-type logSegment struct {
-	segment.Meta
-	// indexInMemory is set while the outline has the index. Otherwise that is in files,
-	// which have these sums.
-	indexInMemory bool
-	sums          segment.IndexSums
-	// indexUnsaved is set while the files of the index are missing or out of date.
-	indexUnsaved bool
-	// gapsSaved, which filing guards, is lastGap as of the index in the files.
-	gapsSaved int64
-	// opened stands in for the time of the first batch, if none has one.
-	opened time.Time
-
-	// serial tells the segment from all others that its log has had.
-	serial     uint64
-	name       string
-	file       filecache.Entry[vfs.File]
-	indexFiles segment.IndexFiles
-	unreadable segment.UnreadablePages
-
-	// pins counts the log's own reference and those of readers.
-	pins atomic.Int32
-	// heldOpen is set while a use of the file is held on behalf of the pins.
-	heldOpen atomic.Bool
-	// releaseFile and unpinFunc are made once, so that a read allocates neither.
-	releaseFile, unpinFunc func()
-}
-
-func (l *Log) newSegment(meta segment.Meta) *logSegment {
-	s := &logSegment{Meta: meta, indexInMemory: true, opened: time.Now(), name: l.dir.File(meta.Base, segment.ExtLog)}
-	s.serial = l.lastSerial.Add(1)
-	flag := os.O_RDWR
-	if l.readOnly {
-		flag = os.O_RDONLY
-	}
-	s.file.Init(l.pool.files, func() (vfs.File, error) { return l.dir.FS.Open(s.name, flag) })
-	s.indexFiles.Offsets.Init(l.pool.indexes, func() (segment.IndexFile, error) {
-		return l.dir.OpenIndexFile(l.dir.File(s.Base, segment.ExtIndex), l.indexSums(s).Offsets)
-	})
-	s.indexFiles.Times.Init(l.pool.indexes, func() (segment.IndexFile, error) {
-		return l.dir.OpenIndexFile(l.dir.File(s.Base, segment.ExtTimeIndex), l.indexSums(s).Times)
-	})
-	s.releaseFile, s.unpinFunc = s.file.Release, s.unpin
-	s.pins.Store(1)
-	return s
-}
-
-func (l *Log) indexSums(s *logSegment) segment.IndexSums {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return s.sums
-}
-
-// Acquire implements [zerocopy.Source].
-func (s *logSegment) Acquire() (io.ReaderAt, func(), error) {
-	f, err := s.file.Acquire()
-	return f, s.releaseFile, err
-}
-
-// ReadAt fills in the pages that the disk cannot read.
-func (s *logSegment) ReadAt(p []byte, off int64) (int, error) {
-	f, err := s.file.Acquire()
-	if err != nil {
-		return 0, err
-	}
-	defer s.file.Release()
-	return s.unreadable.ReadAt(f, p, off)
-}
-
-// holdOpen holds the file open until the last pin goes, so that its name may change.
-func (s *logSegment) holdOpen() error {
-	if s.heldOpen.Load() {
-		return nil
-	}
-	_, err := s.file.Acquire()
-	s.heldOpen.Store(err == nil)
-	return err
-}
-
-// retire gives up the log's reference to a segment that has left its list. It must
-// come before the file is removed or replaced.
-func (s *logSegment) retire() {
-	if s.pins.Load() > 1 && s.holdOpen() != nil {
-		s.file.Drop() // better that its readers fail than open some other file
-	}
-	s.unpin()
-}
-
-func (s *logSegment) unpin() {
-	if s.pins.Add(-1) > 0 {
-		return
-	}
-	s.file.Drop()
-	s.indexFiles.Offsets.Drop()
-	s.indexFiles.Times.Drop()
-	if s.heldOpen.Load() {
-		s.file.Release()
-	}
-}
 
 // segmentView is a pinned segment at one moment.
 type segmentView struct {
@@ -252,4 +147,17 @@ func (v *segmentView) scanFrom(offset int64, window int, buffer []byte) (s segme
 	s.Buffer = buffer[:0]
 	h, err = s.SkipTo(offset)
 	return s, h, err
+}
+
+// checkIndexes verifies the files of a sealed segment's index, and rebuilds it if need be.
+func (v *segmentView) checkIndexes() error {
+	for _, file := range []*filecache.Entry[segment.IndexFile]{&v.segment.indexFiles.Offsets, &v.segment.indexFiles.Times} {
+		if v.indexInMemory {
+			break
+		}
+		if err := v.readVerifiedIndexFile(0, file, func([]byte) {}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,10 +1,13 @@
 package log
 
 import (
+	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
+	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -173,4 +176,45 @@ func (ld *loader) syncRecoveredState() error {
 		return err
 	}
 	return ld.log.checkpoint.commit(func(c *checkpoint) { c.RecoveryPoint, c.Truncating = end, false })
+}
+
+// syncRecovered makes a segment durable as recovery has read it.
+func (ld *loader) syncRecovered(s *logSegment) error {
+	f, err := s.file.Acquire()
+	if err != nil {
+		return err
+	}
+	defer s.file.Release()
+	if from, found := ld.maybeUnsynced[s.Base]; found {
+		// A file system that copies on write may have no room, and the log must still open.
+		if err := rewriteInPlace(f, s, from); vfs.IsFull(err) {
+			ld.log.warn("could not write a recovered tail again", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return f.Sync()
+}
+
+// rewriteInPlace writes a segment's batches from a mark on over themselves. It verifies them once
+// more, since the kernel may meanwhile have dropped pages that the disk never got.
+func rewriteInPlace(f vfs.File, s *logSegment, from segment.OffsetPosition) error {
+	scan := segment.Scanner{
+		File: f, Name: s.name, NewError: scanError, Window: segment.ScanWindow,
+		Position: from.Position, Size: s.Size, Next: from.Offset, Limit: s.Next, AtFirstBatch: from.Position == 0, MayBeTorn: true,
+	}
+	var pending []byte
+	err := scan.Each(func(b record.Batch) error {
+		pending = append(pending, b...)
+		if len(pending) < segment.ScanWindow && scan.Position < s.Size {
+			return nil
+		}
+		_, err := f.WriteAt(pending, scan.Position-int64(len(pending)))
+		pending = pending[:0]
+		return err
+	})
+	if damage, ok := errors.AsType[*CorruptError](err); ok {
+		return fmt.Errorf("%s changed at byte %d while it was recovered: open the log again", damage.File, damage.Position)
+	}
+	return err
 }

@@ -38,14 +38,23 @@ type commitGroup struct {
 	returned          atomic.Int64
 }
 
+// groupState is where appends find their commit group. Log.mu guards it.
+type groupState struct {
+	// openGroup is the group that an append joins. If it is nil, the append starts one.
+	openGroup *commitGroup
+	// prevGroupDone is the allReturned of the latest group, which the next leader waits for.
+	prevGroupDone chan struct{}
+}
+
 // appendInGroup returns once a batch is on disk, or has an error.
-func (l *Log) appendInGroup(req *appendRequest) {
+func (a *appender) appendInGroup(req *appendRequest) {
+	l := a.log
 	l.mu.Lock()
-	g, prevDone := l.openGroup, l.prevGroupDone
+	g, prevDone := l.mu.openGroup, l.mu.prevGroupDone
 	leads := g == nil
 	if leads {
 		g = &commitGroup{done: make(chan struct{}), allReturned: make(chan struct{})}
-		l.openGroup, l.prevGroupDone = g, g.allReturned
+		l.mu.openGroup, l.mu.prevGroupDone = g, g.allReturned
 	}
 	g.members = append(g.members, req)
 	l.mu.Unlock()
@@ -55,9 +64,9 @@ func (l *Log) appendInGroup(req *appendRequest) {
 			<-prevDone
 		}
 		l.mu.Lock()
-		l.openGroup = nil
+		l.mu.openGroup = nil
 		l.mu.Unlock()
-		l.commit(g.members...)
+		a.commit(g.members...)
 		close(g.done)
 	}
 	<-g.done
@@ -67,17 +76,18 @@ func (l *Log) appendInGroup(req *appendRequest) {
 }
 
 // commit writes batches in order, and waits for the syncs that the policy asks of them.
-func (l *Log) commit(members ...*appendRequest) {
-	l.writing.Lock()
+func (a *appender) commit(members ...*appendRequest) {
+	l := a.log
+	a.mu.Lock()
 	for rest := members; len(rest) > 0; {
-		n := l.writeTogether(rest)
+		n := a.writeTogether(rest)
 		if n == 0 { // so that each has the result that it would have had alone
-			rest[0].sync, rest[0].err = l.assignOffsetsAndWrite(rest[0].batch, l.LastEpoch())
+			rest[0].sync, rest[0].err = a.assignOffsetsAndWrite(rest[0].batch, l.LastEpoch())
 			n = 1
 		}
 		rest = rest[n:]
 	}
-	l.writing.Unlock()
+	a.mu.Unlock()
 
 	var awaited *pendingSync
 	var err error
@@ -86,7 +96,7 @@ func (l *Log) commit(members ...*appendRequest) {
 			continue
 		}
 		if req.sync != awaited {
-			awaited, err = req.sync, l.await(req.sync)
+			awaited, err = req.sync, l.pool.syncer.await(l, req.sync)
 		}
 		req.err = err
 	}
@@ -94,7 +104,8 @@ func (l *Log) commit(members ...*appendRequest) {
 
 // writeTogether writes, with one call, the leading batches that fit the active segment,
 // and returns how many. That is none if only one fits, or after an error. Writing must be held.
-func (l *Log) writeTogether(members []*appendRequest) (n int) {
+func (a *appender) writeTogether(members []*appendRequest) (n int) {
+	l := a.log
 	if len(members) == 1 {
 		return 0
 	}
@@ -102,7 +113,7 @@ func (l *Log) writeTogether(members []*appendRequest) (n int) {
 	defer releaseBuffer(buffer)
 	opts, joined := l.options(), (*buffer)[:0]
 	l.mu.Lock()
-	active, size, epoch := l.active(), l.size, l.epochs.Last()
+	active, size, epoch := l.mu.active(), l.mu.size, l.mu.epochs.Last()
 	l.mu.Unlock()
 	next := active.Next
 	for _, req := range members {
@@ -118,21 +129,21 @@ func (l *Log) writeTogether(members []*appendRequest) (n int) {
 
 	l.mu.Lock()
 	joined = joined[:active.fittingBytes(joined, opts)]
-	writes := len(joined) > len(members[0].batch) && !l.hasPartialWrite && l.writableLocked() == nil
-	dirty := l.reuseDirtyLocked(active, writes)
+	writes := len(joined) > len(members[0].batch) && !a.hasPartialWrite && l.writableLocked() == nil
+	dirty := l.syncer.reuseDirtyLocked(active, writes)
 	l.mu.Unlock()
 	if !writes {
 		return 0
 	}
 	if dirty == nil {
 		var err error
-		if dirty, err = l.pool.openDirty(active); err != nil {
+		if dirty, err = l.pool.syncer.openDirty(active); err != nil {
 			return 0
 		}
 	}
-	pending, err := l.writeToSegment(active, dirty, joined)
+	pending, err := a.writeToSegment(active, dirty, joined)
 	if err != nil {
-		_ = l.rollBackFailedWrite(err) // The error is final, so each member gets it.
+		_ = a.rollBackFailedWrite(err) // The error is final, so each member gets it.
 		return 0
 	}
 	for ; len(joined) > 0; n++ {
@@ -144,9 +155,9 @@ func (l *Log) writeTogether(members []*appendRequest) (n int) {
 // rollBackFailedWrite follows a failed write that may have left a whole batch: one of several, or one
 // that padding completes. Unless its removal is durable, the log cannot say that it
 // refused the batch, and fails.
-func (l *Log) rollBackFailedWrite(cause error) error {
-	if l.hasPartialWrite {
-		_ = l.fail(cause) // which the sync returns
+func (a *appender) rollBackFailedWrite(cause error) error {
+	if a.hasPartialWrite {
+		_ = a.log.fail(cause) // which the sync returns
 	}
-	return l.syncSegments()
+	return a.log.syncer.syncSegments()
 }

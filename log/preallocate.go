@@ -16,23 +16,23 @@ const (
 )
 
 // preallocate follows a write of n bytes, as pad does. Writing must be held.
-func (l *Log) preallocate(dirty *dirtyFile, n int64) {
+func (a *appender) preallocate(dirty *dirtyFile, n int64) {
 	file, ok := dirty.file.(vfs.Reserver)
-	if !ok || n < minLargeWrite || l.options().SyncRecords == 1 {
+	if !ok || n < minLargeWrite || a.log.options().SyncRecords == 1 {
 		return
 	}
 	now, end := time.Now(), dirty.segment.Size+n
-	if l.largeWrites.add(now, n); end+n <= l.preallocatedTo {
+	if a.largeWrites.add(now, n); end+n <= a.preallocatedTo {
 		return
 	}
-	length := l.allowedAhead(end, n, min(l.largeWrites.preallocBytes(now), maxPreallocated))
+	length := a.allowedAhead(end, n, min(a.largeWrites.preallocBytes(now), maxPreallocated))
 	if length == 0 {
 		return
 	}
-	l.preallocatedTo = end + length
+	a.preallocatedTo = end + length
 	if err := file.Reserve(end, length); err != nil {
-		if l.largeWrites, l.preallocatedTo = (writeBurst{}), 0; !errors.Is(err, errors.ErrUnsupported) {
-			l.undoAhead(dirty, end)
+		if a.largeWrites, a.preallocatedTo = (writeBurst{}), 0; !errors.Is(err, errors.ErrUnsupported) {
+			a.undoAhead(dirty, end)
 		}
 	}
 }

@@ -1,0 +1,224 @@
+package log
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/internal/segment"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+// appender is the part of a log that writes to its end. Its methods need mu held, unless they say
+// that they take it.
+type appender struct {
+	log *Log
+	// mu is held to change the end of the log, and guards the fields below. An append holds it to
+	// write, and lets go before it waits for the sync.
+	mu sync.Mutex
+	// hasPartialWrite is set while a failed write may have left bytes after the active segment's
+	// last batch. A load sets it: an earlier process may have removed such bytes from the page
+	// cache and not yet from the disk.
+	hasPartialWrite bool
+	// paddedTo and preallocatedTo are the positions at which the active segment's padding and
+	// preallocated blocks end, or zero.
+	paddedTo, preallocatedTo int64
+	// largeWrites counts recent large writes. After 16 in quick succession, blocks are preallocated.
+	largeWrites writeBurst
+}
+
+// assignOffsetsAndWrite gives a batch its place at the end of the log, and writes it.
+func (a *appender) assignOffsetsAndWrite(batch record.Batch, epoch int32) (pending *pendingSync, err error) {
+	end := a.log.EndOffset()
+	if !hasOffsets(end, batch) {
+		return nil, errNoOffsets(end)
+	}
+	if err := a.makeRoom(int64(len(batch))); err != nil {
+		return nil, err
+	}
+	batch.SetBaseOffset(end)
+	batch.SetLeaderEpoch(epoch)
+	return a.write(batch)
+}
+
+func errNoOffsets(after int64) error {
+	return fmt.Errorf("no offsets are left after %d: %w", after, fs.ErrInvalid)
+}
+
+// hasOffsets reports whether enough offsets are left from one on for a batch.
+func hasOffsets(from int64, batch record.Batch) bool {
+	return from < math.MaxInt64-1-(batch.LastOffset()-batch.BaseOffset())
+}
+
+// write appends sound batches, rolling as need be. If the sync policy now calls for
+// a sync it returns that, and the caller sees that it starts. Writing must be held.
+func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
+	l := a.log
+	for len(batches) > 0 && err == nil {
+		l.mu.Lock()
+		active, end := l.mu.active(), l.mu.active().Next
+		n := active.fittingBytes(batches, l.options())
+		dirty := l.syncer.reuseDirtyLocked(active, n > 0)
+		err = l.writableLocked()
+		l.mu.Unlock()
+
+		switch first := record.Batch(batches); {
+		case err != nil:
+			l.pool.syncer.releaseDirty(l, dirty)
+		case n > 0:
+			var r *pendingSync
+			overwrites := a.paddedTo > 0 && !a.hasPartialWrite
+			if r, err = a.writeToSegment(active, dirty, batches[:n]); r != nil {
+				pending = r
+			} else if err != nil && overwrites {
+				err = cmp.Or(a.rollBackFailedWrite(err), err)
+			}
+			batches = batches[n:]
+		case first.LastOffset()-end > segment.MaxRelativeOffset:
+			// Recovery takes a segment that leaves a gap for the sign of a lost one,
+			// unless it lies below the recovery point.
+			err = l.commitTruncation(first.BaseOffset(), false)
+		default:
+			err = a.roll()
+		}
+	}
+	return pending, err
+}
+
+// fittingBytes returns the length of the leading batches that belong in the segment.
+func (s *logSegment) fittingBytes(batches []byte, opts *Options) (n int) {
+	firstTime := s.FirstTime
+	for n < len(batches) {
+		b := record.Batch(batches[n:])
+		size := s.Size + int64(n)
+		if firstTime == record.NoTimestamp {
+			firstTime = b.MaxTimestamp()
+		}
+		if b.LastOffset()-s.Base > segment.MaxRelativeOffset ||
+			size > 0 && (size+int64(b.Size()) > opts.SegmentBytes || s.tooOld(firstTime, b.MaxTimestamp(), opts.SegmentAge)) {
+			break
+		}
+		n += b.Size()
+	}
+	return n
+}
+
+// tooOld compares records with each other and not with the clock, so that loading
+// old ones does not roll at every append.
+func (s *logSegment) tooOld(first, latest int64, limit time.Duration) bool {
+	switch {
+	case limit == 0:
+		return false
+	case first == record.NoTimestamp || latest == record.NoTimestamp:
+		return time.Since(s.opened) > limit
+	}
+	return latest-first > limit.Milliseconds()
+}
+
+// writeToSegment writes batches that fit the active segment, and then lets others see them.
+func (a *appender) writeToSegment(active *logSegment, dirty *dirtyFile, batches []byte) (pending *pendingSync, err error) {
+	l := a.log
+	if dirty == nil {
+		if dirty, err = l.pool.syncer.openDirty(active); err != nil {
+			return nil, err
+		}
+	}
+	if err = a.removePartialWrite(dirty); err == nil && len(batches) > 0 {
+		if _, err = dirty.file.WriteAt(batches, active.Size); err != nil {
+			a.hasPartialWrite = true
+			err = errors.Join(err, a.removePartialWrite(dirty))
+		} else {
+			a.preallocate(dirty, int64(len(batches)))
+			a.pad(dirty, int64(len(batches)))
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if slices.Contains(l.mu.dirty, dirty) {
+		dirty.users--
+	} else {
+		l.mu.dirty = append(l.mu.dirty, dirty)
+	}
+	if l.mu.failure != nil || l.pool.syncer.hasWaiters() {
+		l.pool.syncer.scheduleLocked(l)
+	}
+	if err != nil || l.mu.failure != nil {
+		return nil, errors.Join(l.mu.failure, err)
+	}
+	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
+		l.addBatchLocked(rest)
+	}
+	l.verified.add(time.Now(), active, active.Size-int64(len(batches)), active.End())
+	active.indexUnsaved = true
+	return l.syncer.applyPolicyLocked(), nil
+}
+
+// addBatchLocked takes the header of a batch that is now at the end of the active segment.
+func (l *Log) addBatchLocked(h record.Batch) {
+	l.mu.active().Add(h, l.options().IndexIntervalBytes)
+	l.mu.size += int64(h.Size())
+	l.mu.epochs.Assign(h.LeaderEpoch(), max(h.BaseOffset(), l.mu.start))
+	if h.ProducerID() >= 0 {
+		l.updateProducerLocked(h)
+	}
+}
+
+// removePartialWrite removes what a failed write left, which recovery would otherwise stop at. Any
+// padding or reservation goes with it.
+func (a *appender) removePartialWrite(dirty *dirtyFile) error {
+	if !a.hasPartialWrite {
+		return nil
+	}
+	err := dirty.file.Truncate(dirty.segment.Size)
+	a.hasPartialWrite, a.paddedTo, a.preallocatedTo = err != nil, 0, 0
+	return err
+}
+
+// trimActive makes the active segment's file end with its last batch, as it must before
+// it is sealed or cut. The next sync makes that durable.
+func (a *appender) trimActive() error {
+	l := a.log
+	l.mu.Lock()
+	active, err := l.mu.active(), l.writableLocked()
+	l.mu.Unlock()
+	if a.hasPartialWrite = a.hasPartialWrite || a.paddedTo > 0 || a.preallocatedTo > 0; err == nil && a.hasPartialWrite {
+		_, err = a.writeToSegment(active, nil, nil)
+	}
+	return err
+}
+
+// roll begins a new segment, unless the active one is empty. The old one is synced
+// and its indexes are saved in the background. Writing must be held.
+func (a *appender) roll() error {
+	l := a.log
+	l.mu.Lock()
+	old, end, err := l.mu.active(), l.mu.active().End(), l.writableLocked()
+	l.mu.Unlock()
+	if err != nil || end.Position == 0 {
+		return err
+	}
+	if err := a.trimActive(); err != nil {
+		return err
+	}
+	// With no checkpoint, recovery takes every segment but the last for synced.
+	if err := l.checkpoint.ensureDurable(); err != nil {
+		return err
+	}
+	next := l.newSegment(segment.NewMeta(end.Offset))
+	if err := l.dir.Create(next.name); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.verified.forget(old)
+	old.indexUnsaved, next.indexUnsaved = true, true
+	l.mu.segments, l.mu.unsavedState, l.mu.unsyncedNames = append(l.mu.segments, next), l.stateLocked(), true
+	l.pool.syncer.scheduleLocked(l)
+	return nil
+}

@@ -1,0 +1,137 @@
+package log
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/internal/segment"
+)
+
+// cleaner is the part of a log that applies retention and compaction. The pool's two cleaning
+// goroutines visit each log in turn, and skip one that is being cleaned already.
+type cleaner struct {
+	log *Log
+	// mu is held through each run of retention or compaction, and through [Log.Replace].
+	mu chanMutex
+	// retentionDue is set from when retention falls due until it gets mu.
+	retentionDue atomic.Bool
+}
+
+// startCleaning gives retention and compaction a goroutine each, so that a long
+// compaction does not hold up the deletions in other logs.
+func (p *Pool) startCleaning() {
+	var ctx context.Context
+	ctx, p.stop = context.WithCancel(context.Background())
+	p.background.Go(func() {
+		p.cleanEvery(ctx, p.opts.RetentionInterval, func(l *Log) {
+			l.cleaner.retentionDue.Store(true)
+			l.cleaner.applyRetentionIfDue(ctx)
+		})
+	})
+	p.background.Go(func() {
+		p.cleanEvery(ctx, p.opts.CompactionInterval, func(l *Log) {
+			l.cleaner.runUnlessBusy(ctx, func() {
+				if err := l.cleaner.compact(ctx, false); ctx.Err() == nil {
+					l.warn("could not compact a log", err)
+				}
+			})
+			// The two intervals keep step, so retention may find a compaction under way every time.
+			l.cleaner.applyRetentionIfDue(ctx)
+		})
+	})
+}
+
+func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, clean func(*Log)) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		for _, l := range p.openLogs() {
+			clean(l)
+		}
+	}
+}
+
+// applyRetentionIfDue leaves retention due if the log is busy.
+func (cl *cleaner) applyRetentionIfDue(ctx context.Context) {
+	if cl.retentionDue.Load() {
+		cl.runUnlessBusy(ctx, func() {
+			cl.retentionDue.Store(false)
+			cl.log.warn("could not apply retention", cl.applyRetention(time.Now()))
+		})
+	}
+}
+
+func (cl *cleaner) runUnlessBusy(ctx context.Context, clean func()) {
+	if !cl.mu.TryLock() {
+		return
+	}
+	defer cl.mu.Unlock()
+	if ctx.Err() == nil && cl.log.writable() == nil {
+		clean()
+	}
+}
+
+// ApplyRetention applies retention to every log now, without waiting for
+// [PoolOptions.RetentionInterval]. It needs no room on the disk. A log that is being
+// compacted has its turn afterwards, and errors are logged.
+func (p *Pool) ApplyRetention(ctx context.Context) {
+	for _, l := range p.openLogs() {
+		l.cleaner.retentionDue.Store(true)
+		l.cleaner.applyRetentionIfDue(ctx)
+	}
+}
+
+// Clean applies retention and compaction now, as they otherwise are in the background.
+// It compacts every sealed segment, whatever [Options.MinDirtyRatio] says.
+func (l *Log) Clean(ctx context.Context) error {
+	if err := l.cleaner.mu.LockContext(ctx); err != nil {
+		return l.wrap(err)
+	}
+	defer l.cleaner.mu.Unlock()
+	if err := l.Sync(); err != nil {
+		return err
+	}
+	if err := l.cleaner.applyRetention(time.Now()); err != nil {
+		return l.wrap(err)
+	}
+	return l.wrap(l.cleaner.compact(ctx, true))
+}
+
+// SetCleanupLimit lets retention and compaction of a log with [Options.HoldCleanup]
+// reach up to an offset. A replica gives its high watermark. It starts at zero, and a
+// truncation lowers it.
+func (l *Log) SetCleanupLimit(offset int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mu.cleanupLimit = offset
+}
+
+// cleanupBoundLocked returns the offset from which cleanup must leave records alone,
+// or segment.NoBound.
+func (l *Log) cleanupBoundLocked() int64 {
+	if l.options().HoldCleanup {
+		return min(l.mu.cleanupLimit, l.heldFromLocked())
+	}
+	return l.heldFromLocked()
+}
+
+// sealedSegment is a segment that is synced, and that cleanup may touch.
+type sealedSegment struct {
+	segment.Meta
+	limit int64
+}
+
+// sealedAt returns the segment that holds an offset or, if that is deleted, the first.
+func (l *Log) sealedAt(offset int64) (s sealedSegment, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := l.mu.find(offset)
+	s = sealedSegment{l.mu.segments[i].Meta, l.mu.limit(i)}
+	return s, s.Base < l.mu.segmentSynced.Base && s.limit <= l.cleanupBoundLocked()
+}

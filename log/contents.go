@@ -1,0 +1,47 @@
+package log
+
+import (
+	"sort"
+
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+)
+
+// contents is what a log holds.
+type contents struct {
+	// segments is in order and never empty. The last is the active one, and the
+	// first reaches past start unless it is the last.
+	segments  []*logSegment
+	start     int64
+	size      int64
+	epochs    epochcache.Table
+	producers producerstate.Table
+	// damaged is set if a segment may have holes.
+	damaged bool
+	// lacksProducers is set if those that wrote before the first segment are not known.
+	lacksProducers bool
+	// producersAfterEviction is how many producers were left when they were last thinned.
+	producersAfterEviction int
+}
+
+func (c *contents) active() *logSegment { return c.segments[len(c.segments)-1] }
+
+// find returns the index of the last segment that begins at or before offset.
+func (c *contents) find(offset int64) int {
+	return max(sort.Search(len(c.segments), func(i int) bool { return c.segments[i].Base > offset })-1, 0)
+}
+
+// limit returns the offset at which the segment with that index gives way to the next.
+func (c *contents) limit(i int) int64 {
+	if i+1 < len(c.segments) {
+		return c.segments[i+1].Base
+	}
+	return c.active().Next
+}
+
+func (c *contents) checkRange(offset int64) error {
+	if end := c.active().Next; offset < c.start || offset > end {
+		return &RangeError{Offset: offset, Start: c.start, End: end}
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package log
+
+import (
+	"slices"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/internal/segment"
+)
+
+// replay restores producers and epochs from the latest snapshot and the batches after it.
+func (ld *loader) replay() error {
+	first, end, now := ld.segments[0].Base, ld.active().Next, time.Now().UnixMilli()
+	producersFrom, err := ld.readSnapshot(first, end, now)
+	if err != nil {
+		return err
+	}
+	if err := ld.readDeletedProducers(first, now); err != nil {
+		return err
+	}
+	saved, ok, err := ld.readEpochs()
+	if err != nil {
+		return err
+	}
+	from := first
+	if ok {
+		from, ld.epochs = producersFrom, saved.Within(ld.start, producersFrom)
+	} else {
+		ld.log.checkpoint.invalidateEpochsSum()
+	}
+	for i := ld.find(from); i < len(ld.segments) && from < end; i++ {
+		s := ld.segments[i]
+		v := segmentView{Meta: s.Meta, log: ld.log, segment: s, indexInMemory: s.indexInMemory}
+		scan, h, err := v.scanFrom(from, segment.ScanWindow, nil)
+		h, err = ld.nextToReplay(&scan, h, err)
+		for previous := int64(-1); h != nil; h, err = ld.nextToReplay(&scan, h, err) {
+			if h.LastOffset() >= ld.start { // a log that was emptied may have begun at any epoch
+				if last := ld.epochs.Last(); h.LeaderEpoch() < last && !ld.correctEpoch(&scan, h, previous) {
+					return scan.Corrupt("a batch has leader epoch %d, and the one before has %d", h.LeaderEpoch(), last)
+				}
+				ld.epochs.Assign(h.LeaderEpoch(), h.BaseOffset())
+			}
+			if h.LastOffset() >= producersFrom {
+				ld.producers.Update(h, min(h.MaxTimestamp(), now))
+				ld.evictOldProducers(now)
+			}
+			previous, ld.replayed = h.BaseOffset(), true
+			scan.Skip(h)
+			h, err = scan.Header()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	ld.epochs = ld.epochs.Within(ld.start, end)
+	ld.producers.ExtendExpiryAfterLoad(now, ld.log.options().ProducerExpiry)
+	return nil
+}
+
+// readEpochs returns the saved table, if the checkpoint vouches for it. That is complete
+// up to the latest snapshot.
+func (ld *loader) readEpochs() (saved epochcache.Table, ok bool, err error) {
+	text, err := ld.dir.ReadDerived(ld.dir.Join(epochsName))
+	if err != nil || !ld.found || segment.Checksum(text) != ld.point.EpochsSum {
+		return nil, false, err
+	}
+	saved, ok = epochcache.Decode(text)
+	return saved, ok, nil
+}
+
+// readSnapshot takes the latest sound snapshot within the log, if there is one, and returns
+// the offset to replay from.
+func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) {
+	for _, offset := range slices.Backward(ld.files[segment.ExtSnapshot]) {
+		if offset < first || offset > end {
+			continue
+		}
+		data, err := ld.dir.ReadDerived(ld.dir.File(offset, segment.ExtSnapshot))
+		if err != nil {
+			return 0, err
+		}
+		if ps, ok := producerstate.DecodeSnapshot(data, offset, now); ok {
+			ld.producers = ps
+			return offset, nil
+		}
+	}
+	return first, nil
+}

@@ -1,0 +1,210 @@
+package log
+
+import (
+	"path/filepath"
+	"time"
+
+	"github.com/brokerkit/brokerkit/log/internal/segment"
+	"github.com/brokerkit/brokerkit/log/vfs"
+)
+
+// syncer is the part of a log that brings its writes to the disk. The pool's [poolSyncer] says when.
+type syncer struct {
+	log *Log
+	// mu is held through each sync. Appends and reads go on meanwhile.
+	mu chanMutex
+}
+
+// syncState is what a log knows to be on disk. Log.mu guards it.
+//
+// It keeps two facts apart. durable says which records would survive a power failure, and so may
+// be acknowledged. segmentSynced says how far the segment files themselves hold those records,
+// which is what matters to all that changes or describes the files. Syncing a segment is the only
+// way to make a record durable, so the two are always at the same offset.
+type syncState struct {
+	// durable is the offset below which records may be acknowledged as on disk.
+	durable int64
+	// segmentSynced is how far the segment files are synced. It bounds the recovery point, saved
+	// indexes, retention and compaction.
+	segmentSynced segment.OffsetPosition
+	// syncTarget is the offset that the sync policy wants durable.
+	syncTarget int64
+	// safe is [Log.SafeOffset]. It follows durable until that reaches syncTarget, and then follows
+	// the end of the log. It falls only when the log is read again.
+	safe int64
+
+	// dirty holds the files written to since the last sync began, oldest first.
+	dirty []*dirtyFile
+	// unsyncedNames is set while a segment's name may not be durable, and unsyncedDirectory while
+	// the directory's own name may not be.
+	unsyncedNames, unsyncedDirectory bool
+	// inheritedCheckpoint is set while the checkpoint is one that an earlier process may have left
+	// unsynced. A power failure could then bring back a truncation that was finished, which would
+	// remove later records.
+	inheritedCheckpoint bool
+	// syncFailed is set once a sync has failed. durable and segmentSynced then never move again.
+	syncFailed bool
+	// nextSync is the sync that has yet to begin, if the policy has asked for one.
+	nextSync *pendingSync
+}
+
+// setSynced records that the segment files are synced up to end, which makes their records durable.
+func (s *syncState) setSynced(end segment.OffsetPosition) {
+	s.segmentSynced = end
+	s.durable = end.Offset
+}
+
+// pendingSync is one sync, and all who share it.
+type pendingSync struct {
+	done chan struct{}
+	err  error
+}
+
+// dirtyFile keeps a segment open from a write until its sync. An error in writing
+// back may be lost if the file is closed in between.
+type dirtyFile struct {
+	segment *logSegment
+	file    vfs.File
+	// users counts the log's list, a write and a sync. Log.mu guards it.
+	users int
+}
+
+// SyncedOffset returns the offset below which every record is on disk.
+func (l *Log) SyncedOffset() int64 {
+	l.tryRefresh()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.mu.durable
+}
+
+// SafeOffset returns the offset below which the sync policy is satisfied. By default
+// that is [Log.SyncedOffset]; with a lazy policy it is mostly [Log.EndOffset].
+func (l *Log) SafeOffset() int64 {
+	l.tryRefresh()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.mu.safe
+}
+
+// Sync returns once every record appended so far is on disk.
+func (l *Log) Sync() error {
+	if err := l.writable(); err != nil {
+		return l.wrap(err)
+	}
+	return l.wrap(l.syncer.syncSegments())
+}
+
+// applyPolicyLocked follows each write. It returns the sync that is now owed, if any.
+func (sy *syncer) applyPolicyLocked() *pendingSync {
+	l := sy.log
+	opts, end := l.options(), l.mu.active().Next
+	if end-max(l.mu.syncTarget, l.mu.durable) >= opts.SyncRecords {
+		if l.mu.syncTarget = end; l.mu.nextSync == nil {
+			l.mu.nextSync = &pendingSync{done: make(chan struct{})}
+		}
+		return l.mu.nextSync
+	}
+	sy.advanceSafeLocked()
+	if opts.SyncInterval > 0 {
+		l.pool.syncer.scheduleAfterLocked(l, opts.SyncInterval)
+	}
+	return nil
+}
+
+func (sy *syncer) advanceSafeLocked() {
+	l := sy.log
+	safe := l.mu.durable
+	if safe >= l.mu.syncTarget {
+		safe = l.mu.active().Next
+	}
+	if safe > l.mu.safe {
+		l.mu.safe = safe
+		l.wakeReadersLocked()
+	}
+}
+
+func (sy *syncer) syncSegments() error {
+	sy.mu.Lock()
+	defer sy.mu.Unlock()
+	return sy.syncSegmentsHeld()
+}
+
+// syncSegmentsHeld makes all that has been written durable. It holds no lock that an
+// append or a read needs meanwhile.
+func (sy *syncer) syncSegmentsHeld() error {
+	l := sy.log
+	l.mu.Lock()
+	work, end, err := l.mu.syncState, l.mu.active().End(), l.mu.failure
+	needed := end != l.mu.segmentSynced || len(l.mu.dirty) > 0 || err != nil
+	if needed {
+		l.mu.dirty, l.mu.unsyncedNames, l.mu.unsyncedDirectory, l.mu.inheritedCheckpoint = nil, false, false, false
+	}
+	l.mu.nextSync = nil
+	l.pool.syncer.beginLocked(l)
+	l.mu.Unlock()
+
+	if err == nil && needed {
+		if err = sy.fsync(&work); err != nil {
+			err = sy.failSync(err, work.segmentSynced)
+		} else {
+			l.publishDurable(end.Offset)
+		}
+	}
+	for _, dirty := range work.dirty {
+		l.pool.syncer.releaseDirty(l, dirty)
+	}
+	l.mu.Lock()
+	if err == nil && needed {
+		sy.countSyncLocked(end.BytesSince(l.mu.segmentSynced))
+		l.mu.setSynced(end)
+		sy.advanceSafeLocked()
+		l.planSaveLocked()
+	}
+	closed := l.mu.closed
+	l.mu.Unlock()
+
+	if r := work.nextSync; r != nil {
+		r.err = err
+		close(r.done)
+	}
+	if notify := l.options().OnSync; notify != nil && needed && !closed {
+		l.warn("a hook panicked", callHook(notify, "Options.OnSync"))
+	}
+	return err
+}
+
+func (sy *syncer) fsync(work *syncState) error {
+	l := sy.log
+	if observe := l.pool.opts.ObserveSync; observe != nil {
+		defer func(began time.Time) { l.warn("a hook panicked", observeSync(observe, time.Since(began))) }(time.Now())
+	}
+	for _, dirty := range work.dirty {
+		if err := dirty.file.Sync(); err != nil {
+			return err
+		}
+	}
+	if work.inheritedCheckpoint {
+		if err := l.checkpoint.ensureDurable(); err != nil {
+			return err
+		}
+	}
+	if work.unsyncedNames {
+		if err := l.dir.Sync(); err != nil {
+			return err
+		}
+	}
+	if work.unsyncedDirectory {
+		return l.dir.FS.SyncDir(filepath.Dir(l.dir.Path))
+	}
+	return nil
+}
+
+// reuseDirtyLocked returns a use of the segment's file, if wanted and it is dirty already.
+func (sy *syncer) reuseDirtyLocked(s *logSegment, wanted bool) *dirtyFile {
+	l := sy.log
+	if n := len(l.mu.dirty); wanted && n > 0 && l.mu.dirty[n-1].segment == s {
+		l.mu.dirty[n-1].users++
+		return l.mu.dirty[n-1]
+	}
+	return nil
+}
