@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -41,14 +42,17 @@ func TestIdleFilesAreClosedWhenDescriptorsRunOut(t *testing.T) {
 	l, disk := open(t, dir, opts), opts.FS.(*vfs.Mem)
 	readAll(t, l)
 	limit := disk.OpenFiles()
+	var refusals atomic.Int32
 	disk.Intercept(func(c vfs.Call) error {
 		if needsDescriptor(c) && disk.OpenFiles() >= limit {
+			refusals.Add(1)
 			return syscall.EMFILE
 		}
 		return nil
 	})
 	fill(t, l, 10)
 	requireFilled(t, l, 0, 35)
+	require.Positive(t, refusals.Load(), "descriptors never ran out")
 }
 
 func TestAShortageOfDescriptorsThatLastsIsWaitedForOnce(t *testing.T) {
