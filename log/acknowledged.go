@@ -52,7 +52,9 @@ func (l *Log) publishLoaded(end int64, exists bool) {
 	truncations := l.checkpoint.get().Truncations
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.value, a.exists, a.current = acknowledged{truncations, end, l.options().lazy()}, exists, false
+	a.value = acknowledged{truncations, end, l.options().lazy()}
+	a.exists = exists
+	a.current = false
 	if exists || a.value.Lazy {
 		l.writeAcknowledgedLocked()
 	}
@@ -75,7 +77,8 @@ func (l *Log) publishPolicy(lazy bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.value.Lazy != lazy && l.writable() == nil {
-		a.value.Lazy, a.value.Offset = lazy, max(a.value.Offset, l.SafeOffset())
+		a.value.Lazy = lazy
+		a.value.Offset = max(a.value.Offset, l.SafeOffset())
 		l.writeAcknowledgedLocked()
 	}
 }
@@ -90,7 +93,9 @@ func (l *Log) writeAcknowledgedLocked() {
 	if !a.failing {
 		l.warn("could not note what is acknowledged: read-only openers will lag", err)
 	}
-	a.exists, a.current, a.failing = true, err == nil, err != nil
+	a.exists = true
+	a.current = err == nil
+	a.failing = err != nil
 }
 
 // appendFrame is [segment.EncodeFrame] without reflection, since it follows every sync.

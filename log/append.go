@@ -115,7 +115,9 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 	l.appender.mu.Lock()
 	defer l.appender.mu.Unlock()
 	l.mu.Lock()
-	next, epoch, err := l.mu.active().Next, l.mu.epochs.Last(), l.writableLocked()
+	next := l.mu.active().Next
+	epoch := l.mu.epochs.Last()
+	err := l.writableLocked()
 	empty := l.mu.start == next && l.mu.active().Size == 0
 	l.mu.Unlock()
 	if err != nil {
@@ -136,7 +138,9 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 		if err != nil {
 			return l.wrap(err)
 		}
-		next, epoch, empty = b.LastOffset()+1, b.LeaderEpoch(), false
+		next = b.LastOffset() + 1
+		epoch = b.LeaderEpoch()
+		empty = false
 	}
 	pending, err := l.appender.write(batches)
 	l.pool.syncer.start(l, pending)

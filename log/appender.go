@@ -61,7 +61,8 @@ func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 	l := a.log
 	for len(batches) > 0 && err == nil {
 		l.mu.Lock()
-		active, end := l.mu.active(), l.mu.active().Next
+		active := l.mu.active()
+		end := l.mu.active().Next
 		n := active.fittingBytes(batches, l.options())
 		dirty := l.syncer.reuseDirtyLocked(active, n > 0)
 		err = l.writableLocked()
@@ -73,7 +74,8 @@ func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 		case n > 0:
 			var r *pendingSync
 			overwrites := a.paddedTo > 0 && !a.hasPartialWrite
-			if r, err = a.writeToSegment(active, dirty, batches[:n]); r != nil {
+			r, err = a.writeToSegment(active, dirty, batches[:n])
+			if r != nil {
 				pending = r
 			} else if err != nil && overwrites {
 				err = cmp.Or(a.rollBackFailedWrite(err), err)
@@ -176,7 +178,9 @@ func (a *appender) removePartialWrite(dirty *dirtyFile) error {
 		return nil
 	}
 	err := dirty.file.Truncate(dirty.segment.Size)
-	a.hasPartialWrite, a.paddedTo, a.preallocatedTo = err != nil, 0, 0
+	a.hasPartialWrite = err != nil
+	a.paddedTo = 0
+	a.preallocatedTo = 0
 	return err
 }
 
@@ -185,9 +189,11 @@ func (a *appender) removePartialWrite(dirty *dirtyFile) error {
 func (a *appender) trimActive() error {
 	l := a.log
 	l.mu.Lock()
-	active, err := l.mu.active(), l.writableLocked()
+	active := l.mu.active()
+	err := l.writableLocked()
 	l.mu.Unlock()
-	if a.hasPartialWrite = a.hasPartialWrite || a.paddedTo > 0 || a.preallocatedTo > 0; err == nil && a.hasPartialWrite {
+	a.hasPartialWrite = a.hasPartialWrite || a.paddedTo > 0 || a.preallocatedTo > 0
+	if err == nil && a.hasPartialWrite {
 		_, err = a.writeToSegment(active, nil, nil)
 	}
 	return err
@@ -198,7 +204,9 @@ func (a *appender) trimActive() error {
 func (a *appender) roll() error {
 	l := a.log
 	l.mu.Lock()
-	old, end, err := l.mu.active(), l.mu.active().End(), l.writableLocked()
+	old := l.mu.active()
+	end := l.mu.active().End()
+	err := l.writableLocked()
 	l.mu.Unlock()
 	if err != nil || end.Position == 0 {
 		return err
@@ -217,8 +225,11 @@ func (a *appender) roll() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.verified.forget(old)
-	old.indexUnsaved, next.indexUnsaved = true, true
-	l.mu.segments, l.mu.unsavedState, l.mu.unsyncedNames = append(l.mu.segments, next), l.stateLocked(), true
+	old.indexUnsaved = true
+	next.indexUnsaved = true
+	l.mu.segments = append(l.mu.segments, next)
+	l.mu.unsavedState = l.stateLocked()
+	l.mu.unsyncedNames = true
 	l.pool.syncer.scheduleLocked(l)
 	return nil
 }

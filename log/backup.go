@@ -34,7 +34,8 @@ func (l *Log) backUp(ctx context.Context, dir string) (Span, error) {
 	if dir == "" {
 		return Span{}, fs.ErrInvalid
 	}
-	disk, dir := l.dir.FS, filepath.Clean(dir)
+	disk := l.dir.FS
+	dir = filepath.Clean(dir)
 	if _, err := disk.Stat(dir); err == nil {
 		return Span{}, fs.ErrExist
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -123,7 +124,8 @@ func (m *pinnedSnapshot) writeTo(ctx context.Context, to directory) error {
 		return err
 	}
 	for i := range m.segments {
-		v, successor := &m.segments[i], int64(-1)
+		v := &m.segments[i]
+		successor := int64(-1)
 		if i+1 < len(m.segments) {
 			successor = v.limit
 		}

@@ -43,7 +43,9 @@ func (l *Log) Bookmark(name string, opts BookmarkOptions) (*Bookmark, error) {
 	l.files.mu.Lock()
 	defer l.files.mu.Unlock()
 	l.mu.Lock()
-	b, start, err := l.mu.bookmarks[name], l.mu.start, l.writableLocked()
+	b := l.mu.bookmarks[name]
+	start := l.mu.start
+	err := l.writableLocked()
 	l.mu.Unlock()
 	switch {
 	case err != nil:

@@ -106,7 +106,8 @@ func (ld *loader) recoverBookmarks() error {
 // adoptBookmarksLocked takes what a loader found, before the log takes its contents.
 // The bookmarks that callers hold stay valid.
 func (l *Log) adoptBookmarksLocked(ld *loader) {
-	earlier, end := l.mu.bookmarks, ld.active().Next
+	earlier := l.mu.bookmarks
+	end := ld.active().Next
 	l.mu.bookmarks = make(map[string]*Bookmark, len(ld.bookmarks))
 	for name, saved := range ld.bookmarks {
 		b := earlier[name]
@@ -115,7 +116,8 @@ func (l *Log) adoptBookmarksLocked(ld *loader) {
 		} else if end < l.mu.active().Next {
 			b.truncatedAt = min(b.truncatedAt, end)
 		}
-		b.saved, l.mu.bookmarks[name] = saved, b
+		b.saved = saved
+		l.mu.bookmarks[name] = b
 	}
 }
 
@@ -124,7 +126,9 @@ func (l *Log) savedBookmarks() (map[string]savedBookmark, error) {
 	if err := l.lockToRead(); err != nil {
 		return nil, err
 	}
-	all, start, end := map[string]savedBookmark{}, l.mu.start, l.mu.active().Next
+	all := map[string]savedBookmark{}
+	start := l.mu.start
+	end := l.mu.active().Next
 	for name, b := range l.mu.bookmarks {
 		all[name] = b.saved
 	}

@@ -63,7 +63,8 @@ func (c checkpoint) Plausible() bool {
 func (checkpoint) AddedBytes() int { return binary.Size(lastEpoch{}) }
 
 func (c *checkpoint) beginTruncation(offset int64) {
-	c.Truncating, c.TruncateAt = true, offset
+	c.Truncating = true
+	c.TruncateAt = offset
 	c.Truncations++
 	c.LastEpoch = lastEpoch{}
 	c.Compacted = min(c.Compacted, offset)
@@ -164,7 +165,8 @@ func (c *checkpointFile) updateLocked(change func(*checkpoint), sync bool) error
 	if err == nil && sync && !c.durable {
 		err = c.dir.Sync()
 	}
-	if c.durable = err == nil && (c.durable || sync); err == nil {
+	c.durable = err == nil && (c.durable || sync)
+	if err == nil {
 		c.value = next
 	}
 	return err

@@ -83,7 +83,8 @@ func (cl *cleaner) dirtyRange(point checkpoint, opts *Options, now time.Time) (f
 			dirty += s.Size
 			due = due || opts.MaxCompactionLag > 0 && now.Sub(record.Time(s.FirstTime)) > opts.MaxCompactionLag
 		}
-		all, to = all+s.Size, s.limit
+		all = all + s.Size
+		to = s.limit
 	}
 	due = due || dirty > 0 && float64(dirty) >= opts.MinDirtyRatio*float64(all)
 	return from, to, to >= from && (due || point.DeleteHorizon != 0 && point.DeleteHorizon <= now.UnixMilli())
@@ -99,7 +100,8 @@ func (p *compactionPass) run(from, to int64) error {
 		return err
 	}
 	l.mu.Lock()
-	p.producerEnds, p.epochs = l.mu.producers.RecentOffsets(), slices.Clone(l.mu.epochs)
+	p.producerEnds = l.mu.producers.RecentOffsets()
+	p.epochs = slices.Clone(l.mu.epochs)
 	l.mu.Unlock()
 
 	for at := l.StartOffset(); at < p.end; {
@@ -145,7 +147,8 @@ func (p *compactionPass) interrupted() error {
 // mapKeys reads keys until the map is full. A transaction's records replace nothing,
 // since it may have been aborted.
 func (p *compactionPass) mapKeys(from, to int64) error {
-	p.keys, p.end = newKeyMap(to-from, p.log.pool.opts.CompactionBufferBytes), to
+	p.keys = newKeyMap(to-from, p.log.pool.opts.CompactionBufferBytes)
+	p.end = to
 	c := p.log.newCursor(from, to)
 	defer c.release()
 	return c.each(func(b record.Batch) (bool, error) {
@@ -175,7 +178,8 @@ func (p *compactionPass) pinMergeable(at int64) (group []segmentView, err error)
 	var size int64
 	for i := l.mu.find(at); l.mu.segments[i].Base < min(p.end, l.mu.segmentSynced.Base); i++ {
 		s := l.mu.segments[i]
-		if size += s.Size; len(group) > 0 && (size > p.opts.SegmentBytes || s.Next-1-group[0].Base > segment.MaxRelativeOffset) {
+		size += s.Size
+		if len(group) > 0 && (size > p.opts.SegmentBytes || s.Next-1-group[0].Base > segment.MaxRelativeOffset) {
 			break
 		}
 		group = append(group, l.pinLocked(i))

@@ -28,7 +28,8 @@ func (l *Log) newReplacement(base int64) (*replacement, error) {
 
 func (r *replacement) append(b record.Batch) error {
 	r.Add(b, r.interval)
-	if r.pending = append(r.pending, b...); len(r.pending) < segment.ScanWindow {
+	r.pending = append(r.pending, b...)
+	if len(r.pending) < segment.ScanWindow {
 		return nil
 	}
 	return r.flush()
@@ -84,7 +85,8 @@ func (p *compactionPass) rewrite(group []segmentView) (err error) {
 			if err = p.interrupted(); err == nil {
 				kept, err = p.filter(kept[:0], b, b.LastOffset() == last)
 			}
-			if changed = changed || !bytes.Equal(kept, b); err != nil || len(kept) == 0 {
+			changed = changed || !bytes.Equal(kept, b)
+			if err != nil || len(kept) == 0 {
 				return err
 			}
 			return out.append(kept)

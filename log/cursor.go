@@ -34,7 +34,12 @@ var cursors = sync.Pool{New: func() any { return new(pooledCursor) }}
 
 func (l *Log) newCursor(from, limit int64) *pooledCursor {
 	c := cursors.Get().(*pooledCursor)
-	c.log, c.offset, c.limit, c.seen, c.truncatedAt, c.scan.Buffer = l, from, limit, l.lastInvalidation.Load(), segment.NoBound, c.buffer[:0]
+	c.log = l
+	c.offset = from
+	c.limit = limit
+	c.seen = l.lastInvalidation.Load()
+	c.truncatedAt = segment.NoBound
+	c.scan.Buffer = c.buffer[:0]
 	return c
 }
 
@@ -57,7 +62,9 @@ func (c *cursor) applyInvalidations() (invalidated bool, err error) {
 	var truncatedAt int64
 	c.seen, truncatedAt = c.seen.since()
 	c.close()
-	c.scanning, c.limit, c.truncatedAt = nil, min(c.limit, truncatedAt), min(c.truncatedAt, truncatedAt)
+	c.scanning = nil
+	c.limit = min(c.limit, truncatedAt)
+	c.truncatedAt = min(c.truncatedAt, truncatedAt)
 	if truncatedAt < c.offset {
 		return true, fmt.Errorf("%w: at offset %d, and the reader was at %d", ErrTruncated, truncatedAt, c.offset)
 	}
@@ -131,18 +138,25 @@ func (c *cursor) enterSegment() (err error) {
 	}
 	v := &c.view
 	if c.scanning == v.segment {
-		c.scan.Size, c.scan.Limit, c.scan.Contiguous, c.scan.Epochs = v.Size, v.Next, !v.HasGaps, v.epochs
-		c.scan.Holes, c.scan.IndexCheck = v.Holes, v.indexCheck()
+		c.scan.Size = v.Size
+		c.scan.Limit = v.Next
+		c.scan.Contiguous = !v.HasGaps
+		c.scan.Epochs = v.epochs
+		c.scan.Holes = v.Holes
+		c.scan.IndexCheck = v.indexCheck()
 		return nil
 	}
 	next, err := v.scannerNear(c.offset, max(segment.SeekWindow, c.scan.Window))
 	if err != nil {
 		return err
 	}
-	if next.CallerKeeps, next.ReturnedBatch = c.scan.CallerKeeps, c.scan.ReturnedBatch; !c.scan.CallerOwnsBuffer {
+	next.CallerKeeps = c.scan.CallerKeeps
+	next.ReturnedBatch = c.scan.ReturnedBatch
+	if !c.scan.CallerOwnsBuffer {
 		next.Buffer = c.scan.Buffer[:0]
 	}
-	c.scan, c.scanning = next, v.segment
+	c.scan = next
+	c.scanning = v.segment
 	return nil
 }
 
@@ -153,21 +167,28 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 	}
 	cancellable := ctx.Done() != nil
 	records := b.Decoder(c.log.options().MaxDecompressedBytes)
-	rec, timestamp := Record{}, record.NoTimestamp
+	rec := Record{}
+	timestamp := record.NoTimestamp
 	for found := records.Next(); found; {
-		rec.Offset, rec.Key, rec.Value, rec.Headers = records.Offset(), records.Key(), records.Value(), records.Headers()
+		rec.Offset = records.Offset()
+		rec.Key = records.Key()
+		rec.Value = records.Value()
+		rec.Headers = records.Headers()
 		if t := records.Timestamp(); t != timestamp {
-			rec.Time, timestamp = record.Time(t), t
+			rec.Time = record.Time(t)
+			timestamp = t
 		}
 		// Parsing the next record comes first, because a processor stalls on copying a
 		// struct whose fields it has only just stored.
-		if found = records.Next(); rec.Offset < c.offset {
+		found = records.Next()
+		if rec.Offset < c.offset {
 			continue
 		}
 		if cancellable && ctx.Err() != nil {
 			return false, ctx.Err()
 		}
-		if c.offset = rec.Offset + 1; !yield(rec, nil) {
+		c.offset = rec.Offset + 1
+		if !yield(rec, nil) {
 			return false, nil
 		}
 		if c.invalidated() {

@@ -89,7 +89,8 @@ func (v *segmentView) rememberHole(h segment.Hole) {
 	l.mu.Lock()
 	current := l.mu.reloading == nil && !l.mu.closed && slices.Contains(l.mu.segments, v.segment) && slices.Equal(v.segment.Holes, v.Holes)
 	if current {
-		v.segment.Holes, l.mu.damaged = v.Holes.With(h), true
+		v.segment.Holes = v.Holes.With(h)
+		l.mu.damaged = true
 	}
 	l.mu.Unlock()
 	if !current {
@@ -108,7 +109,8 @@ func (v *segmentView) forgetHoleIfValid(h segment.Hole) bool {
 		return false
 	}
 	scan := v.scanner(segment.IndexEntry{RelativeOffset: h.From - v.Base, Position: h.Position}, verifyWindow)
-	scan.Holes, scan.AtFirstBatch = nil, h.Position == 0
+	scan.Holes = nil
+	scan.AtFirstBatch = h.Position == 0
 	for scan.Position < h.EndPosition {
 		if scan.VerifyNext() != nil {
 			return false

@@ -37,10 +37,12 @@ func withFillers(batches []byte, offsets Span, table epochcache.Table, epochAt f
 		}
 	}
 	var filled []byte
-	rest, next := record.Batch(batches), offsets.From
+	rest := record.Batch(batches)
+	next := offsets.From
 	for _, offset := range append(needed, offsets.To-1) {
 		for len(rest) > 0 && rest.BaseOffset() <= offset {
-			filled, next = append(filled, rest[:rest.Size()]...), rest.LastOffset()+1
+			filled = append(filled, rest[:rest.Size()]...)
+			next = rest.LastOffset() + 1
 			rest = rest[rest.Size():]
 		}
 		if offset < next {
@@ -50,7 +52,8 @@ func withFillers(batches []byte, offsets Span, table epochcache.Table, epochAt f
 		if err != nil {
 			return nil, err
 		}
-		filled, next = append(filled, filler...), offset+1
+		filled = append(filled, filler...)
+		next = offset + 1
 	}
 	return filled, nil
 }
@@ -123,7 +126,8 @@ func (ld *loader) markFillers(offsets Span) (bool, error) {
 		scan.Skip(b)
 		if last == offsets.To-1 {
 			h := segment.Hole{Position: position, EndPosition: scan.Position, Span: segment.Span(offsets), Reason: "a repair gave these records up", GivenUp: true}
-			s.Holes, ld.damaged = s.Holes.With(h), true
+			s.Holes = s.Holes.With(h)
+			ld.damaged = true
 			return true, nil
 		}
 		b, err = scan.Header()
@@ -135,7 +139,8 @@ func (ld *loader) markFillers(offsets Span) (bool, error) {
 // fillGivenUp puts batches, which may be none, in a hole that a repair left. The offsets
 // that they lack become a gap.
 func (v *segmentView) fillGivenUp(ctx context.Context, h segment.Hole, batches []byte) error {
-	l, base := v.log, v.Base
+	l := v.log
+	base := v.Base
 	if len(batches) > 0 {
 		if v.tombstonesMayBeGone(h) {
 			return fmt.Errorf("offsets %d to %d: %w", h.From, h.To-1, ErrCompactedDifferently)

@@ -50,11 +50,13 @@ type groupState struct {
 func (a *appender) appendInGroup(req *appendRequest) {
 	l := a.log
 	l.mu.Lock()
-	g, prevDone := l.mu.openGroup, l.mu.prevGroupDone
+	g := l.mu.openGroup
+	prevDone := l.mu.prevGroupDone
 	leads := g == nil
 	if leads {
 		g = &commitGroup{done: make(chan struct{}), allReturned: make(chan struct{})}
-		l.mu.openGroup, l.mu.prevGroupDone = g, g.allReturned
+		l.mu.openGroup = g
+		l.mu.prevGroupDone = g.allReturned
 	}
 	g.members = append(g.members, req)
 	l.mu.Unlock()
@@ -96,7 +98,8 @@ func (a *appender) commit(members ...*appendRequest) {
 			continue
 		}
 		if req.sync != awaited {
-			awaited, err = req.sync, l.pool.syncer.await(l, req.sync)
+			awaited = req.sync
+			err = l.pool.syncer.await(l, req.sync)
 		}
 		req.err = err
 	}
@@ -111,9 +114,12 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 	}
 	buffer := buffers.Get().(*[]byte)
 	defer releaseBuffer(buffer)
-	opts, joined := l.options(), (*buffer)[:0]
+	opts := l.options()
+	joined := (*buffer)[:0]
 	l.mu.Lock()
-	active, size, epoch := l.mu.active(), l.mu.size, l.mu.epochs.Last()
+	active := l.mu.active()
+	size := l.mu.size
+	epoch := l.mu.epochs.Last()
 	l.mu.Unlock()
 	next := active.Next
 	for _, req := range members {
@@ -123,7 +129,8 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 		}
 		req.batch.SetBaseOffset(next)
 		req.batch.SetLeaderEpoch(epoch)
-		joined, next = append(joined, req.batch...), req.batch.LastOffset()+1
+		joined = append(joined, req.batch...)
+		next = req.batch.LastOffset() + 1
 	}
 	*buffer = joined
 
@@ -147,7 +154,8 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 		return 0
 	}
 	for ; len(joined) > 0; n++ {
-		members[n].sync, joined = pending, joined[len(members[n].batch):]
+		members[n].sync = pending
+		joined = joined[len(members[n].batch):]
 	}
 	return n
 }

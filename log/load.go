@@ -71,16 +71,23 @@ func (l *Log) load() (Recovery, error) {
 		}
 		return Recovery{}, err
 	}
-	l.files.snapshots, l.appender.hasPartialWrite = ld.snapshots, true
+	l.files.snapshots = ld.snapshots
+	l.appender.hasPartialWrite = true
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
 	ld.lacksProducers = ld.lacksProducers || l.mu.lacksProducers && ld.segments[0].Base > 0
-	l.mu.contents, l.mu.loadedAt, l.mu.loadedTruncations = ld.contents, time.Now(), ld.point.Truncations
+	l.mu.contents = ld.contents
+	l.mu.loadedAt = time.Now()
+	l.mu.loadedTruncations = ld.point.Truncations
 	l.countProducersLocked()
 	l.mu.setSynced(l.mu.active().End())
-	l.mu.syncTarget, l.mu.safe = l.mu.durable, l.mu.durable
-	l.mu.unsyncedNames, l.mu.unsyncedDirectory, l.mu.inheritedCheckpoint = l.mu.segmentSynced.Position == 0, l.mu.segmentSynced.Position == 0, ld.found
-	if l.mu.unsavedState = nil; ld.replayed {
+	l.mu.syncTarget = l.mu.durable
+	l.mu.safe = l.mu.durable
+	l.mu.unsyncedNames = l.mu.segmentSynced.Position == 0
+	l.mu.unsyncedDirectory = l.mu.segmentSynced.Position == 0
+	l.mu.inheritedCheckpoint = ld.found
+	l.mu.unsavedState = nil
+	if ld.replayed {
 		l.mu.unsavedState = l.stateLocked()
 	}
 	l.mu.Unlock()
@@ -115,10 +122,13 @@ func (ld *loader) readDirectory() (err error) {
 	if ld.names, err = ld.dir.FS.List(ld.dir.Path); err != nil {
 		return err
 	}
-	ld.files, ld.readLimit, ld.maybeUnsynced = segment.ParseListing(ld.names), segment.NoBound, map[int64]segment.OffsetPosition{}
+	ld.files = segment.ParseListing(ld.names)
+	ld.readLimit = segment.NoBound
+	ld.maybeUnsynced = map[int64]segment.OffsetPosition{}
 	if bases := slices.Concat(ld.files[segment.ExtLog], ld.files[segment.ExtSwap]); !ld.found && len(bases) > 0 {
 		last := slices.Max(bases)
-		ld.point.Start, ld.point.RecoveryPoint = slices.Min(bases), segment.OffsetPosition{Base: last, Offset: last}
+		ld.point.Start = slices.Min(bases)
+		ld.point.RecoveryPoint = segment.OffsetPosition{Base: last, Offset: last}
 	}
 	ld.log.checkpoint.adopt(ld.point)
 	ld.bookmarks, ld.recovery.DamagedBookmarks, err = ld.dir.readBookmarks(ld.names, ld.point.Start)
@@ -127,8 +137,10 @@ func (ld *loader) readDirectory() (err error) {
 
 // readSegments outlines each segment, up to a torn tail.
 func (ld *loader) readSegments() error {
-	bases, synced := ld.files[segment.ExtLog], ld.point.RecoveryPoint
-	if ld.start = ld.point.Start; len(bases) == 0 || bases[0] > ld.start {
+	bases := ld.files[segment.ExtLog]
+	synced := ld.point.RecoveryPoint
+	ld.start = ld.point.Start
+	if len(bases) == 0 || bases[0] > ld.start {
 		return corrupt(ld.dir.File(ld.start, segment.ExtLog), 0, "the segment with the log's first offset, %d, is missing", ld.start)
 	}
 	if synced.Position > 0 && !slices.Contains(bases, synced.Base) {
@@ -178,7 +190,9 @@ func (ld *loader) readSegment(s *logSegment, successor int64) (size int64, err e
 		return 0, corrupt(ld.dir.File(saved.Successor, segment.ExtLog), 0, "the file is missing")
 	}
 	if current && successor >= 0 && saved.Successor == successor && ld.files.HasSideFiles(s.Base) {
-		s.Bounds, s.sums, s.indexInMemory = saved.Bounds, saved.Sums, false
+		s.Bounds = saved.Bounds
+		s.sums = saved.Sums
+		s.indexInMemory = false
 		return size, nil
 	}
 	if ok {
@@ -199,11 +213,13 @@ func (ld *loader) readSegment(s *logSegment, successor int64) (size int64, err e
 // whether the saved index is sound.
 func (ld *loader) readSummarised(s *logSegment, saved segment.Summary) (indexed bool, err error) {
 	x, err := ld.dir.ReadIndex(s.Base, saved.Sums)
-	if indexed = err == nil; !indexed && !errors.Is(err, segment.ErrBadIndex) {
+	indexed = err == nil
+	if !indexed && !errors.Is(err, segment.ErrBadIndex) {
 		return false, err
 	}
 	if indexed && saved.Bounds.Size > alwaysVerified {
-		s.Bounds, s.Index = saved.Bounds, x
+		s.Bounds = saved.Bounds
+		s.Index = x
 		return true, nil
 	}
 	err = ld.readSynced(s, segment.OffsetPosition{Base: s.Base, Position: saved.Bounds.Size, Offset: saved.Bounds.Next}, !saved.Bounds.HasGaps, x)
@@ -222,11 +238,13 @@ func (ld *loader) readRest(s *logSegment, size, successor int64) error {
 		}
 	}
 	scan := s.scannerFromEnd(ld.start, size, successor)
-	if scan.MayBeTorn = s.Base >= synced.Base; ld.point.Truncating {
+	scan.MayBeTorn = s.Base >= synced.Base
+	if ld.point.Truncating {
 		scan.Limit = min(scan.Limit, ld.point.TruncateAt)
 	}
 	if scan.MayBeTorn {
-		scan.Limit, ld.maybeUnsynced[s.Base] = min(scan.Limit, ld.readLimit), s.End()
+		scan.Limit = min(scan.Limit, ld.readLimit)
+		ld.maybeUnsynced[s.Base] = s.End()
 	}
 	err := ld.indexSkippingDamage(s, &scan)
 	if !errors.Is(err, ErrCorrupt) || !scan.MayBeTorn {
@@ -242,7 +260,9 @@ func (ld *loader) readRest(s *logSegment, size, successor int64) error {
 // readSynced outlines a segment up to a place that it is known to have reached.
 func (ld *loader) readSynced(s *logSegment, to segment.OffsetPosition, contiguous bool, saved segment.Index) error {
 	scan := s.scannerFromEnd(ld.start, to.Position, to.Offset)
-	scan.Contiguous, scan.ExactEnd, scan.IndexCheck = contiguous, true, segment.IndexCheck{Base: s.Base, Index: saved}
+	scan.Contiguous = contiguous
+	scan.ExactEnd = true
+	scan.IndexCheck = segment.IndexCheck{Base: s.Base, Index: saved}
 	err := ld.indexSkippingDamage(s, &scan)
 	if err == nil && s.Next != to.Offset {
 		err = scan.Corrupt("the batches before end at offset %d, and not at %d", s.Next, to.Offset)

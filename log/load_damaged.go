@@ -51,7 +51,9 @@ func (ld *loader) keepSummary(s *logSegment, saved segment.Summary, x segment.In
 	if err != nil || len(s.Holes) == 0 {
 		return err
 	}
-	s.Bounds, s.Index, s.LastPosition = saved.Bounds, x, 0
+	s.Bounds = saved.Bounds
+	s.Index = x
+	s.LastPosition = 0
 	for i := range s.Holes {
 		s.Holes[i].Unindexed = false
 	}
@@ -77,7 +79,8 @@ func (ld *loader) assignEpochOfHole(scan *segment.Scanner, h segment.Hole) bool 
 	if h.To <= ld.start {
 		return true
 	}
-	known, first := ld.knownEpochs(), max(h.From, ld.start)
+	known := ld.knownEpochs()
+	first := max(h.From, ld.start)
 	if known.Covers(h.To-1) && (known.Covers(first) || known.At(known.From) == ld.epochs.Last()) {
 		ld.epochs.Assign(known.At(first), h.From)
 		for _, e := range known.Table[:known.CountUpTo(h.To-1)] {
@@ -97,7 +100,8 @@ func (ld *loader) assignEpochOfHole(scan *segment.Scanner, h segment.Hole) bool 
 		return false
 	}
 	header := record.Batch(data)
-	epoch, hasMagic := header.LeaderEpoch(), data[segment.MagicPosition] == segment.Magic
+	epoch := header.LeaderEpoch()
+	hasMagic := data[segment.MagicPosition] == segment.Magic
 	framed := hasMagic && int64(header.Size()) == h.EndPosition-h.Position
 	if !framed && probe.VerifyChecksum(h.EndPosition-h.Position) != nil || epoch < before || followed && epoch > after {
 		return false
@@ -118,7 +122,8 @@ func (ld *loader) correctEpoch(scan *segment.Scanner, h record.Batch, previous i
 	if !followed || !ld.toleratesDamage() || len(ld.epochs) == 0 {
 		return false
 	}
-	earlier, last := ld.epochs[:len(ld.epochs)-1], ld.epochs[len(ld.epochs)-1]
+	earlier := ld.epochs[:len(ld.epochs)-1]
+	last := ld.epochs[len(ld.epochs)-1]
 	if last.StartOffset != previous || h.LeaderEpoch() != earlier.Last() {
 		return after == last.Epoch
 	}

@@ -11,7 +11,9 @@ import (
 
 // replay restores producers and epochs from the latest snapshot and the batches after it.
 func (ld *loader) replay() error {
-	first, end, now := ld.segments[0].Base, ld.active().Next, time.Now().UnixMilli()
+	first := ld.segments[0].Base
+	end := ld.active().Next
+	now := time.Now().UnixMilli()
 	producersFrom, err := ld.readSnapshot(first, end, now)
 	if err != nil {
 		return err
@@ -25,7 +27,8 @@ func (ld *loader) replay() error {
 	}
 	from := first
 	if ok {
-		from, ld.epochs = producersFrom, saved.Within(ld.start, producersFrom)
+		from = producersFrom
+		ld.epochs = saved.Within(ld.start, producersFrom)
 	} else {
 		ld.log.checkpoint.invalidateEpochsSum()
 	}
@@ -45,7 +48,8 @@ func (ld *loader) replay() error {
 				ld.producers.Update(h, min(h.MaxTimestamp(), now))
 				ld.evictOldProducers(now)
 			}
-			previous, ld.replayed = h.BaseOffset(), true
+			previous = h.BaseOffset()
+			ld.replayed = true
 			scan.Skip(h)
 			h, err = scan.Header()
 		}

@@ -54,7 +54,8 @@ func (l *Log) newSegment(meta segment.Meta) *logSegment {
 	s.indexFiles.Times.Init(l.pool.indexes, func() (segment.IndexFile, error) {
 		return l.dir.OpenIndexFile(l.dir.File(s.Base, segment.ExtTimeIndex), l.indexSums(s).Times)
 	})
-	s.releaseFile, s.unpinFunc = s.file.Release, s.unpin
+	s.releaseFile = s.file.Release
+	s.unpinFunc = s.unpin
 	s.pins.Store(1)
 	return s
 }

@@ -57,7 +57,8 @@ func (l *Log) startThatFits(n, limit int64) (int64, error) {
 	}
 	size := l.mu.size
 	for i := 0; i < len(l.mu.segments) && l.mu.limit(i) <= deletableTo; i++ {
-		if size -= l.mu.segments[i].Size; n <= limit-size {
+		size -= l.mu.segments[i].Size
+		if n <= limit-size {
 			return l.mu.limit(i), nil
 		}
 	}

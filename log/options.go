@@ -168,7 +168,8 @@ func (o PoolOptions) resolve() (PoolOptions, error) {
 		notNegative("CompactionInterval", o.CompactionInterval), notNegative("CompactionBufferBytes", o.CompactionBufferBytes),
 		notNegative("MaxProducers", o.MaxProducers),
 	)
-	o.FS, o.Logger = guardfs.Wrap(o.FS), guard.Logger(o.Logger)
+	o.FS = guardfs.Wrap(o.FS)
+	o.Logger = guard.Logger(o.Logger)
 	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, 512)
 	o.RetentionInterval = cmp.Or(o.RetentionInterval, time.Minute)
 	o.CompactionInterval = cmp.Or(o.CompactionInterval, 15*time.Second)

@@ -32,7 +32,9 @@ func (b *writeBurst) add(now time.Time, size int64) {
 	if now.Sub(b.last) > maxBurstPause {
 		*b = writeBurst{}
 	}
-	b.count, b.size, b.last = b.count+1, b.size+size, now
+	b.count = b.count + 1
+	b.size = b.size + size
+	b.last = now
 }
 
 // preallocBytes returns how much room the streak may take ahead: no more than it has written.
@@ -45,7 +47,8 @@ func (b *writeBurst) preallocBytes(now time.Time) int64 {
 
 // countSyncLocked follows a sync of that many new bytes.
 func (sy *syncer) countSyncLocked(size int64) {
-	if sy.log.mu.smallSyncs.add(time.Now(), size); size > maxSmallSync {
+	sy.log.mu.smallSyncs.add(time.Now(), size)
+	if size > maxSmallSync {
 		sy.log.mu.smallSyncs = writeBurst{}
 	}
 }
@@ -81,7 +84,8 @@ func (a *appender) allowedAhead(end, n, wanted int64) int64 {
 	opts := l.options()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if wanted = min(wanted, opts.SegmentBytes-end); opts.MaxBytes > 0 {
+	wanted = min(wanted, opts.SegmentBytes-end)
+	if opts.MaxBytes > 0 {
 		wanted = min(wanted, opts.MaxBytes-l.mu.size-n)
 	}
 	if wanted < minPadding {
@@ -96,7 +100,9 @@ func (a *appender) allowedAhead(end, n, wanted int64) int64 {
 // undoAhead undoes an attempt to take room after a position, which a full disk needs.
 func (a *appender) undoAhead(dirty *dirtyFile, end int64) {
 	l := a.log
-	a.hasPartialWrite, a.paddedTo, a.preallocatedTo = dirty.file.Truncate(end) != nil, 0, 0
+	a.hasPartialWrite = dirty.file.Truncate(end) != nil
+	a.paddedTo = 0
+	a.preallocatedTo = 0
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.mu.smallSyncs = writeBurst{}
@@ -105,7 +111,8 @@ func (a *appender) undoAhead(dirty *dirtyFile, end int64) {
 // trimIfIdle gives back the room of a log whose streaks have ended, or else looks again later.
 func (a *appender) trimIfIdle() {
 	l := a.log
-	idle, now := a.mu.TryLock(), time.Now()
+	idle := a.mu.TryLock()
+	now := time.Now()
 	if idle {
 		defer a.mu.Unlock()
 	}
@@ -121,7 +128,8 @@ func (a *appender) trimIfIdle() {
 		return
 	}
 	padded := a.paddedTo > 0
-	if a.trimAhead(); padded {
+	a.trimAhead()
+	if padded {
 		l.pool.syncer.schedule(l) // so that the file can be closed
 	}
 }

@@ -21,8 +21,10 @@ func (a *appender) preallocate(dirty *dirtyFile, n int64) {
 	if !ok || n < minLargeWrite || a.log.options().SyncRecords == 1 {
 		return
 	}
-	now, end := time.Now(), dirty.segment.Size+n
-	if a.largeWrites.add(now, n); end+n <= a.preallocatedTo {
+	now := time.Now()
+	end := dirty.segment.Size + n
+	a.largeWrites.add(now, n)
+	if end+n <= a.preallocatedTo {
 		return
 	}
 	length := a.allowedAhead(end, n, min(a.largeWrites.preallocBytes(now), maxPreallocated))
@@ -31,7 +33,9 @@ func (a *appender) preallocate(dirty *dirtyFile, n int64) {
 	}
 	a.preallocatedTo = end + length
 	if err := file.Reserve(end, length); err != nil {
-		if a.largeWrites, a.preallocatedTo = (writeBurst{}), 0; !errors.Is(err, errors.ErrUnsupported) {
+		a.largeWrites = writeBurst{}
+		a.preallocatedTo = 0
+		if !errors.Is(err, errors.ErrUnsupported) {
 			a.undoAhead(dirty, end)
 		}
 	}

@@ -78,7 +78,8 @@ func (p *Pool) sweepProducers(now time.Time) {
 // is any that is past retrying, so that yesterday's do not crowd out those at work. But
 // how long one that was read from disk has been silent is not known.
 func (l *Log) expireProducersLocked(now time.Time) {
-	expiry, before := l.options().ProducerExpiry, len(l.mu.producers)
+	expiry := l.options().ProducerExpiry
+	before := len(l.mu.producers)
 	crowded := before >= maxLogProducers*3/4 || l.pool.producers.remembered.Load() >= int64(l.pool.opts.MaxProducers)*3/4
 	if crowded && now.Sub(l.mu.loadedAt) >= producerstate.RetryWindow {
 		expiry = min(expiry, producerstate.RetryWindow)
@@ -89,7 +90,8 @@ func (l *Log) expireProducersLocked(now time.Time) {
 	// Recovery would bring the forgotten back from their batches, and they could fill the pool.
 	l.mu.expiredProducers += before - len(l.mu.producers)
 	if l.mu.expiredProducers >= max(len(l.mu.producers)/4, minExpiredToSave) && l.mu.unsavedState == nil && l.mu.reloading == nil && l.writableLocked() == nil {
-		l.mu.expiredProducers, l.mu.unsavedState = 0, l.stateLocked()
+		l.mu.expiredProducers = 0
+		l.mu.unsavedState = l.stateLocked()
 		l.scheduleSaveLocked()
 	}
 }

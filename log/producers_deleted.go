@@ -54,11 +54,13 @@ func (l *Log) adoptProducers(earlier producerstate.Table) error {
 		l.mu.Unlock()
 		return err
 	}
-	l.mu.lacksProducers, l.mu.loadedAt = false, time.Now()
+	l.mu.lacksProducers = false
+	l.mu.loadedAt = time.Now()
 	earlier.ExtendExpiryAfterLoad(l.mu.loadedAt.UnixMilli(), l.options().ProducerExpiry)
 	l.mu.producers.AddEarlier(earlier)
 	l.countProducersLocked()
-	first, adds := l.mu.segments[0].Base, len(earlier) > 0
+	first := l.mu.segments[0].Base
+	adds := len(earlier) > 0
 	if adds && l.mu.unsavedState != nil {
 		l.mu.unsavedState = l.stateLocked()
 	}
@@ -116,9 +118,11 @@ func (ld *loader) readDeletedProducers(first, now int64) error {
 	case ld.producers != nil:
 		ld.resaveDeleted = saved == nil
 	case saved != nil:
-		ld.producers, ld.resaveSnapshot = saved, true
+		ld.producers = saved
+		ld.resaveSnapshot = true
 	default:
-		ld.producers, ld.lacksProducers = producerstate.Table{}, first > 0
+		ld.producers = producerstate.Table{}
+		ld.lacksProducers = first > 0
 	}
 	return nil
 }

@@ -35,7 +35,8 @@ func (l *Log) wakeReadersLocked() {
 func (u *invalidation) since() (latest *invalidation, truncatedAt int64) {
 	truncatedAt = segment.NoBound
 	for next := u.next.Load(); next != nil; next = u.next.Load() {
-		u, truncatedAt = next, min(truncatedAt, next.truncatedAt)
+		u = next
+		truncatedAt = min(truncatedAt, next.truncatedAt)
 	}
 	return u, truncatedAt
 }
@@ -137,7 +138,8 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 			v.close()
 			continue
 		}
-		begin, end := scan.Position, segment.OffsetPosition{}
+		begin := scan.Position
+		end := segment.OffsetPosition{}
 		if err == nil {
 			end, err = v.regionEnd(&scan, h, limit, maxBytes, atLeastOne)
 		}
@@ -152,7 +154,8 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 // regionEnd verifies the region that begins with the batch whose header a scanner has just
 // returned, and says where it ends.
 func (v *segmentView) regionEnd(scan *segment.Scanner, h record.Batch, limit, maxBytes int64, atLeastOne bool) (segment.OffsetPosition, error) {
-	begin, size := segment.OffsetPosition{Base: v.Base, Position: scan.Position, Offset: h.BaseOffset()}, int64(h.Size())
+	begin := segment.OffsetPosition{Base: v.Base, Position: scan.Position, Offset: h.BaseOffset()}
+	size := int64(h.Size())
 	switch {
 	case h.LastOffset() >= limit: // which would keep a reader waiting, were it damage
 		return begin, v.verifyRegion(begin, begin.Position+size)
@@ -182,7 +185,9 @@ func (v *segmentView) skipWithin(scan *segment.Scanner, offset, position int64) 
 		return segment.OffsetPosition{}, err
 	}
 	if at.Position > scan.Position {
-		scan.Position, scan.Next, scan.AtFirstBatch = at.Position, v.Base+at.RelativeOffset, true
+		scan.Position = at.Position
+		scan.Next = v.Base + at.RelativeOffset
+		scan.AtFirstBatch = true
 		scan.SkippedBytes = 0
 	}
 	for {

@@ -94,17 +94,21 @@ func (ld *loader) readOnce() error {
 	if c := &ld.point; c.Truncating {
 		// Until the writer finishes, the log ends with the last whole batch before the cut.
 		n, _ := slices.BinarySearch(bases, c.TruncateAt)
-		if bases = bases[:n]; n == 0 || c.TruncateAt <= c.Start || bases[0] > c.Start {
-			bases, c.RecoveryPoint = nil, segment.OffsetPosition{Base: c.Start, Offset: c.Start}
+		bases = bases[:n]
+		if n == 0 || c.TruncateAt <= c.Start || bases[0] > c.Start {
+			bases = nil
+			c.RecoveryPoint = segment.OffsetPosition{Base: c.Start, Offset: c.Start}
 		} else {
 			c.RecoveryPoint = segment.OffsetPosition{Base: bases[n-1]}
 		}
 	}
-	if ld.files[segment.ExtLog] = bases; len(bases) == 0 && ld.point.RecoveryPoint.Offset == ld.point.Start {
+	ld.files[segment.ExtLog] = bases
+	if len(bases) == 0 && ld.point.RecoveryPoint.Offset == ld.point.Start {
 		if !ld.found {
 			return fmt.Errorf("no log is there: %w", fs.ErrNotExist)
 		}
-		ld.start, ld.segments = ld.point.Start, []*logSegment{ld.log.newSegment(segment.NewMeta(ld.point.Start))}
+		ld.start = ld.point.Start
+		ld.segments = []*logSegment{ld.log.newSegment(segment.NewMeta(ld.point.Start))}
 		ld.producers = producerstate.Table{}
 		return nil
 	}
@@ -186,7 +190,8 @@ func (l *Log) refresh() error {
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
-	active, start := l.mu.active(), l.mu.start
+	active := l.mu.active()
+	start := l.mu.start
 	l.mu.Unlock()
 	point, _, err := l.dir.readCheckpoint()
 	if err != nil {
@@ -196,7 +201,8 @@ func (l *Log) refresh() error {
 	if err != nil {
 		return err
 	}
-	known, bases := l.checkpoint.get(), files[segment.ExtLog]
+	known := l.checkpoint.get()
+	bases := files[segment.ExtLog]
 	switch {
 	case point.Truncations != known.Truncations || point.Truncating != known.Truncating || point.Start > known.Start:
 		return l.reload(segment.NoBound)
@@ -243,7 +249,8 @@ func (l *Log) readNewBatches(scan segment.Scanner, limit int64) (unacknowledged 
 		l.syncer.advanceSafeLocked()
 		return nil
 	})
-	if unacknowledged = errors.Is(err, errUnacknowledged); unacknowledged || errors.Is(err, ErrCorrupt) { // the writer is in the middle of a batch
+	unacknowledged = errors.Is(err, errUnacknowledged)
+	if unacknowledged || errors.Is(err, ErrCorrupt) { // the writer is in the middle of a batch
 		return unacknowledged, nil
 	}
 	return false, err

@@ -57,7 +57,8 @@ func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, erro
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
-	c, end := l.newCursor(r.from, r.from), l.mu.active().Next
+	c := l.newCursor(r.from, r.from)
+	end := l.mu.active().Next
 	l.mu.Unlock()
 	if r.follow {
 		end = segment.NoBound
@@ -99,7 +100,8 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 			l.mu.Unlock()
 			return c.offset, nil
 		}
-		safe, err = l.mu.safe, l.mu.checkRange(c.offset)
+		safe = l.mu.safe
+		err = l.mu.checkRange(c.offset)
 		if err != nil || safe > c.offset || c.offset >= end {
 			l.mu.Unlock()
 			return safe, err
@@ -107,7 +109,8 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 		if l.mu.safeAdvanced == nil {
 			l.mu.safeAdvanced = make(chan struct{})
 		}
-		grown, err := l.mu.safeAdvanced, l.mu.failure
+		grown := l.mu.safeAdvanced
+		err := l.mu.failure
 		l.mu.Unlock()
 		if err != nil {
 			return 0, err

@@ -41,21 +41,25 @@ func (ld *loader) cutTornTail(s *logSegment, size int64, later []int64) error {
 	if err := ld.prepareToModify(); err != nil {
 		return err
 	}
-	parts, total := []tornPart{{s.name, s.Size, size}}, size-s.Size
+	parts := []tornPart{{s.name, s.Size, size}}
+	total := size - s.Size
 	for _, base := range later {
 		name := ld.dir.File(base, segment.ExtLog)
 		info, err := ld.dir.FS.Stat(name)
 		if err != nil {
 			return err
 		}
-		parts, total = append(parts, tornPart{name, 0, info.Size()}), total+info.Size()
+		parts = append(parts, tornPart{name, 0, info.Size()})
+		total = total + info.Size()
 	}
 	var found nonZeroFinder
 	if err := ld.dir.copyParts(&found, parts, total); err != nil && !errors.Is(err, errNonZero) {
 		return err
 	}
 	if found || total > segment.MaxPadding || len(later) > 0 {
-		ld.recovery.TornFile, ld.recovery.TornPosition, ld.recovery.TornBytes = s.name, s.Size, total
+		ld.recovery.TornFile = s.name
+		ld.recovery.TornPosition = s.Size
+		ld.recovery.TornBytes = total
 	}
 	cut := func() error { return ld.removeTail(s, later) }
 	if !found {
@@ -81,7 +85,8 @@ func (ld *loader) removeTail(s *logSegment, later []int64) error {
 // keepTornTail copies the parts and then cuts them. On a full disk it cuts first, and keeps
 // what fits in the room that this makes.
 func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error) error {
-	earlier, r := ld.tornCopies(), &ld.recovery
+	earlier := ld.tornCopies()
+	r := &ld.recovery
 	next := tornCopy{offset, 1}
 	if len(earlier) > 0 {
 		next.number = earlier[0].number + 1
@@ -116,7 +121,8 @@ func (ld *loader) keepTornTail(offset int64, parts []tornPart, cut func() error)
 		_ = ld.dir.FS.Remove(name) // it is empty, if it is there
 		return nil
 	}
-	r.TornCopy, r.TornCopyBytes = name, kept
+	r.TornCopy = name
+	r.TornCopyBytes = kept
 	ld.pruneTornCopies(earlier, kept)
 	return nil
 }

@@ -125,7 +125,8 @@ func (r *repairer) finish(lastBase, end int64) error {
 		return err
 	}
 	return r.log.checkpoint.commit(func(c *checkpoint) {
-		c.RecoveryPoint, c.LastEpoch = segment.OffsetPosition{Base: end, Offset: end}, lastEpoch{}
+		c.RecoveryPoint = segment.OffsetPosition{Base: end, Offset: end}
+		c.LastEpoch = lastEpoch{}
 	})
 }
 
@@ -140,7 +141,8 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	trial, found := scan, segment.NewMeta(base)
+	trial := scan
+	found := segment.NewMeta(base)
 	switch valid, err := r.verify(&trial, &found); {
 	case err != nil:
 		return 0, err
@@ -175,7 +177,9 @@ func (r *repairer) keepValid(meta segment.Meta) error {
 func (r *repairer) verify(scan *segment.Scanner, found *segment.Meta) (valid bool, err error) {
 	valid = true
 	err = scan.Each(func(b record.Batch) error {
-		if r.epoch, valid = b.LeaderEpoch(), r.decodes(b); !valid {
+		r.epoch = b.LeaderEpoch()
+		valid = r.decodes(b)
+		if !valid {
 			return ErrCorrupt
 		}
 		found.Add(b, r.log.options().IndexIntervalBytes)
@@ -201,7 +205,8 @@ func (r *repairer) setScanBounds(scan *segment.Scanner, base, successor int64) (
 	scan.AfterLogStart = base > r.point.Start
 	scan.Contiguous = ok && !saved.Bounds.HasGaps && scan.Size <= saved.Bounds.Size
 	if successor >= 0 {
-		if scan.Limit = min(successor, scan.Limit); ok && saved.Successor == successor {
+		scan.Limit = min(successor, scan.Limit)
+		if ok && saved.Successor == successor {
 			// A gap at the end would make a follower's first batch look as if it had moved back.
 			scan.Contiguous = scan.Contiguous && (scan.AfterLogStart || saved.Bounds.Next >= successor)
 			return min(saved.Bounds.Next, successor), nil
@@ -239,7 +244,8 @@ func (r *repairer) decodes(b record.Batch) bool {
 
 // salvage copies the sound batches, searching for the next after damage.
 func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int64) error {
-	contiguous, damaged := scan.Contiguous, false
+	contiguous := scan.Contiguous
+	damaged := false
 	for scan.Position < scan.Size {
 		scan.Contiguous = contiguous && !damaged
 		b, err := scan.ReadIfValid()
@@ -250,7 +256,9 @@ func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int
 		case err != nil:
 			return err
 		case b == nil:
-			scan.Contiguous, scan.AtFirstBatch, damaged = false, false, true
+			scan.Contiguous = false
+			scan.AtFirstBatch = false
+			damaged = true
 			if err := scan.SkipDamage(knownEnd); err != nil {
 				return err
 			}
@@ -266,7 +274,8 @@ func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int
 				return err
 			}
 		}
-		damaged, r.epoch = false, b.LeaderEpoch()
+		damaged = false
+		r.epoch = b.LeaderEpoch()
 		if err := out.append(b); err != nil {
 			return err
 		}
@@ -276,7 +285,8 @@ func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int
 
 func (r *repairer) addLost(from, to int64) {
 	lost := r.repaired.Lost
-	switch from = max(from, r.point.Start); {
+	from = max(from, r.point.Start)
+	switch {
 	case from >= to:
 	case len(lost) > 0 && lost[len(lost)-1].To == from:
 		lost[len(lost)-1].To = to

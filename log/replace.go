@@ -91,7 +91,8 @@ func (v *segmentView) tombstonesMayBeGone(h segment.Hole) bool {
 }
 
 func (v *segmentView) checkCopy(h segment.Hole, batches []byte) error {
-	start, sparse := v.epochs.From, v.HasGaps || h.GivenUp || v.log.options().Compact
+	start := v.epochs.From
+	sparse := v.HasGaps || h.GivenUp || v.log.options().Compact
 	next := h.From
 	if h.Position == 0 && !v.afterLogStart {
 		next = 0 // a follower's first batch may begin before its log does
@@ -121,7 +122,9 @@ func (v *segmentView) fits(h segment.Hole, batches []byte) (bool, error) {
 	if int64(len(batches)) != h.EndPosition-h.Position {
 		return false, nil
 	}
-	evidence, position, next := v.indexCheck(), h.Position, h.From
+	evidence := v.indexCheck()
+	position := h.Position
+	next := h.From
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		end := position + int64(rest.Size())
 		floor, _, err := v.seek(segment.NoBound, end-1)
@@ -132,7 +135,8 @@ func (v *segmentView) fits(h segment.Hole, batches []byte) (bool, error) {
 		if floor.Position > position || indexed && last != rest.LastOffset() || !v.HasGaps && !h.Unindexed && rest.BaseOffset() > next {
 			return false, nil
 		}
-		position, next = end, rest.LastOffset()+1
+		position = end
+		next = rest.LastOffset() + 1
 	}
 	return next == h.To || h.EndPosition < v.Size && (v.HasGaps || h.Unindexed), nil
 }
@@ -210,7 +214,8 @@ func (l *Log) reloadRepaired() error {
 
 // rewriteWithCopy replaces the segment with one that has a copy in place of a hole.
 func (v *segmentView) rewriteWithCopy(ctx context.Context, h segment.Hole, batches []byte) (err error) {
-	l, base := v.log, v.Base
+	l := v.log
+	base := v.Base
 	l.mu.Lock()
 	sealed := base < l.mu.segmentSynced.Base
 	l.mu.Unlock()

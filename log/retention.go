@@ -16,7 +16,9 @@ func (l *Log) DeleteBefore(offset int64) error {
 	l.appender.mu.Lock()
 	defer l.appender.mu.Unlock()
 	l.mu.Lock()
-	start, end, err := l.mu.start, l.mu.active().Next, l.writableLocked()
+	start := l.mu.start
+	end := l.mu.active().Next
+	err := l.writableLocked()
 	if err == nil && (offset < 0 || offset > end) {
 		err = l.mu.checkRange(offset)
 	}
@@ -44,7 +46,8 @@ func (cl *cleaner) applyRetention(now time.Time) error {
 	opts := l.options()
 	l.mu.Lock()
 	l.expireProducersLocked(now)
-	active, held := l.mu.active().Meta, l.cleanupBoundLocked() < l.mu.active().Next
+	active := l.mu.active().Meta
+	held := l.cleanupBoundLocked() < l.mu.active().Next
 	err := l.writableLocked()
 	l.mu.Unlock()
 	if err != nil {
@@ -98,7 +101,8 @@ func (l *Log) deleteExpiredSegments(now time.Time) error {
 		if !expired {
 			break
 		}
-		start, size = max(start, s.limit), size-s.Size
+		start = max(start, s.limit)
+		size = size - s.Size
 	}
 	return l.advanceStart(start, reason)
 }
@@ -109,8 +113,11 @@ func (l *Log) advanceStart(start int64, reason string) error {
 	l.mu.Lock()
 	start = max(start, l.mu.start)
 	n := min(l.mu.find(start), l.mu.find(l.mu.segmentSynced.Base))
-	formerStart, formerFirst, first := l.mu.start, l.mu.segments[0].Base, l.mu.segments[n].Base
-	needed, err := start > l.mu.start || n > 0, l.writableLocked()
+	formerStart := l.mu.start
+	formerFirst := l.mu.segments[0].Base
+	first := l.mu.segments[n].Base
+	needed := start > l.mu.start || n > 0
+	err := l.writableLocked()
 	l.mu.Unlock()
 	if err != nil || !needed {
 		return err
@@ -126,7 +133,8 @@ func (l *Log) advanceStart(start int64, reason string) error {
 
 	l.mu.Lock()
 	gone := l.mu.segments[:n]
-	l.mu.segments, l.mu.start = slices.Clone(l.mu.segments[n:]), start
+	l.mu.segments = slices.Clone(l.mu.segments[n:])
+	l.mu.start = start
 	l.mu.epochs = l.mu.epochs.Within(start, l.mu.active().Next)
 	var freed int64
 	for _, s := range gone {

@@ -74,7 +74,8 @@ func (l *Log) saveTask() {
 	defer l.files.mu.Unlock()
 	l.mu.Lock()
 	l.mu.saveQueued = false
-	rolled, err := l.mu.unsavedState != nil, l.writableLocked()
+	rolled := l.mu.unsavedState != nil
+	err := l.writableLocked()
 	l.mu.Unlock()
 	if err != nil {
 		return
@@ -90,7 +91,8 @@ func (l *Log) saveTask() {
 func (l *Log) saveAll() error {
 	l.mu.Lock()
 	active := l.mu.active()
-	end, unsaved := active.Meta, active.indexUnsaved && active.Holes.AllIndexed()
+	end := active.Meta
+	unsaved := active.indexUnsaved && active.Holes.AllIndexed()
 	if n := len(l.files.snapshots); l.mu.size > 0 && (n == 0 || l.files.snapshots[n-1] != end.Next) {
 		l.mu.unsavedState = l.stateLocked()
 	}
@@ -109,7 +111,8 @@ func (l *Log) saveAll() error {
 // save writes whatever describes synced records and is not yet saved. Filing must be held.
 func (l *Log) save() error {
 	l.mu.Lock()
-	synced, s := l.mu.segmentSynced, l.mu.unsavedState
+	synced := l.mu.segmentSynced
+	s := l.mu.unsavedState
 	if s != nil && s.offset <= synced.Offset {
 		l.mu.unsavedState = nil
 	} else {
@@ -161,7 +164,9 @@ func (l *Log) saveSealed(below int64) error {
 			l.mu.Unlock()
 			return nil
 		}
-		s, meta, successor := l.mu.segments[i], l.mu.segments[i].Meta, l.mu.limit(i)
+		s := l.mu.segments[i]
+		meta := l.mu.segments[i].Meta
+		successor := l.mu.limit(i)
 		l.mu.Unlock()
 
 		sums, err := l.dir.SaveIndex(meta, successor)
@@ -169,7 +174,10 @@ func (l *Log) saveSealed(below int64) error {
 			return err
 		}
 		l.mu.Lock()
-		s.Index, s.sums, s.indexInMemory, s.indexUnsaved = segment.Index{}, sums, false, false
+		s.Index = segment.Index{}
+		s.sums = sums
+		s.indexInMemory = false
+		s.indexUnsaved = false
 		l.mu.Unlock()
 	}
 }

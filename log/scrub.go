@@ -48,7 +48,8 @@ func (l *Log) scrub(from, maxBytes int64, buffer []byte) (next, covered int64, e
 	if h == nil {
 		return v.limit, 0, err
 	}
-	begin, end := scan.Position, scan.Size
+	begin := scan.Position
+	end := scan.Size
 	if known, ok := v.Holes.From(begin); ok {
 		end = known.Position
 	}
@@ -58,7 +59,8 @@ func (l *Log) scrub(from, maxBytes int64, buffer []byte) (next, covered int64, e
 	covered = scan.Position - begin
 	if err == nil && scan.SawUnindexedGap && !v.indexInMemory && len(v.Holes) == 0 {
 		// An earlier release wrote the index, which does not yet vouch for the gaps.
-		covered, err = covered+v.Size, v.rebuildIndex()
+		covered = covered + v.Size
+		err = v.rebuildIndex()
 	}
 	return scan.Next, covered, err
 }

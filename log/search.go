@@ -64,11 +64,13 @@ func (l *Log) search(from func(start int64) error) error {
 func (l *Log) eachSegment(from, limit int64, visit func(v *segmentView, from int64) (more bool, err error)) error {
 	for more := true; more && from < limit; {
 		v, err := l.pin(from)
-		if more = err == nil && from < v.limit; more {
+		more = err == nil && from < v.limit
+		if more {
 			more, err = visit(&v, from)
 		}
 		v.close()
-		if from = v.limit; err != nil {
+		from = v.limit
+		if err != nil {
 			return err
 		}
 	}
@@ -86,7 +88,8 @@ func (l *Log) findTime(timestamp, start int64) (at Position, found bool, err err
 		}
 		late := func(h record.Batch) bool { return h.MaxTimestamp() >= timestamp }
 		err = v.eachRecord(max(from, earlier+1), segment.NoBound, late, func(rec Record, epoch int32) bool {
-			if found = !rec.Time.IsZero() && rec.Time.UnixMilli() >= timestamp; found {
+			found = !rec.Time.IsZero() && rec.Time.UnixMilli() >= timestamp
+			if found {
 				at = Position{rec.Offset, rec.Time, epoch}
 			}
 			return !found

@@ -103,7 +103,8 @@ func (v *segmentView) readVerifiedIndexFile(period time.Duration, file *filecach
 }
 
 func (v *segmentView) rebuildIndex() error {
-	l, rebuilt := v.log, segment.NewMeta(v.Base)
+	l := v.log
+	rebuilt := segment.NewMeta(v.Base)
 	v.segment.indexFiles.Offsets.Expire()
 	v.segment.indexFiles.Times.Expire()
 	s := v.scanner(segment.IndexEntry{}, segment.ScanWindow)
@@ -113,10 +114,13 @@ func (v *segmentView) rebuildIndex() error {
 		return err
 	}
 	// What lies before any damage can still be read, and readers will meet the rest.
-	v.Index, v.indexInMemory = rebuilt.Index, true
+	v.Index = rebuilt.Index
+	v.indexInMemory = true
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	v.segment.Index, v.segment.indexInMemory, v.segment.indexUnsaved = rebuilt.Index, true, err == nil
+	v.segment.Index = rebuilt.Index
+	v.segment.indexInMemory = true
+	v.segment.indexUnsaved = err == nil
 	l.scheduleSaveLocked()
 	return nil
 }

@@ -97,9 +97,11 @@ func (l *Log) Sync() error {
 // applyPolicyLocked follows each write. It returns the sync that is now owed, if any.
 func (sy *syncer) applyPolicyLocked() *pendingSync {
 	l := sy.log
-	opts, end := l.options(), l.mu.active().Next
+	opts := l.options()
+	end := l.mu.active().Next
 	if end-max(l.mu.syncTarget, l.mu.durable) >= opts.SyncRecords {
-		if l.mu.syncTarget = end; l.mu.nextSync == nil {
+		l.mu.syncTarget = end
+		if l.mu.nextSync == nil {
 			l.mu.nextSync = &pendingSync{done: make(chan struct{})}
 		}
 		return l.mu.nextSync
@@ -134,10 +136,15 @@ func (sy *syncer) syncSegments() error {
 func (sy *syncer) syncSegmentsHeld() error {
 	l := sy.log
 	l.mu.Lock()
-	work, end, err := l.mu.syncState, l.mu.active().End(), l.mu.failure
+	work := l.mu.syncState
+	end := l.mu.active().End()
+	err := l.mu.failure
 	needed := end != l.mu.segmentSynced || len(l.mu.dirty) > 0 || err != nil
 	if needed {
-		l.mu.dirty, l.mu.unsyncedNames, l.mu.unsyncedDirectory, l.mu.inheritedCheckpoint = nil, false, false, false
+		l.mu.dirty = nil
+		l.mu.unsyncedNames = false
+		l.mu.unsyncedDirectory = false
+		l.mu.inheritedCheckpoint = false
 	}
 	l.mu.nextSync = nil
 	l.pool.syncer.beginLocked(l)

@@ -32,7 +32,8 @@ func (sy *syncer) discardIfUnrecorded(recordErr error) {
 	}
 	l.warn("could not note a failed sync", recordErr)
 	l.mu.Lock()
-	synced, failed := l.mu.segmentSynced, l.mu.syncFailed
+	synced := l.mu.segmentSynced
+	failed := l.mu.syncFailed
 	segments := l.mu.segments[l.mu.find(synced.Base):]
 	l.mu.Unlock()
 	if !failed {

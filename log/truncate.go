@@ -59,7 +59,8 @@ func (l *Log) batchBoundary(offset int64) (int64, error) {
 
 func (l *Log) truncate(offset int64) error {
 	l.mu.Lock()
-	err, end := l.writableLocked(), l.mu.active().Next
+	err := l.writableLocked()
+	end := l.mu.active().Next
 	if err == nil {
 		err = l.mu.checkRange(offset)
 	}
@@ -71,7 +72,8 @@ func (l *Log) truncate(offset int64) error {
 		return err
 	}
 	// A cut that takes the first segment takes its snapshot too.
-	earlier, lacked := l.copyProducersBefore(l.StartOffset()), l.LacksProducers()
+	earlier := l.copyProducersBefore(l.StartOffset())
+	lacked := l.LacksProducers()
 	if err := l.commitTruncation(offset, false); err != nil {
 		return err
 	}
@@ -112,7 +114,8 @@ func (l *Log) commitTruncation(offset int64, reset bool) error {
 		}
 	}
 	err := l.checkpoint.commit(func(c *checkpoint) {
-		if c.beginTruncation(offset); reset {
+		c.beginTruncation(offset)
+		if reset {
 			c.Start = offset
 		}
 	})
@@ -185,14 +188,16 @@ func (l *Log) reload(truncatedAt int64) error {
 	if l.readOnly {
 		l.invalidateLocked(point.truncatedSince(earlier, earlierEnd, l.mu.active().Next))
 	}
-	l.mu.reloading, l.mu.reloadFailed = nil, err != nil
+	l.mu.reloading = nil
+	l.mu.reloadFailed = err != nil
 	return err
 }
 
 // retireAll lets go of the segments, which no reader can still be finding.
 func (l *Log) retireAll() {
 	l.mu.Lock()
-	segments, unloaded := l.mu.segments, l.mu.reloadFailed
+	segments := l.mu.segments
+	unloaded := l.mu.reloadFailed
 	l.mu.Unlock()
 	if !unloaded {
 		for _, s := range segments {
@@ -210,7 +215,8 @@ func (ld *loader) finishTruncation() error {
 	if err := ld.prepareToModify(); err != nil {
 		return err
 	}
-	at, tails := ld.point.TruncateAt, ld.files[segment.ExtTail]
+	at := ld.point.TruncateAt
+	tails := ld.files[segment.ExtTail]
 	if len(tails) > 0 {
 		at = tails[0] // which becomes the new segment
 	}
@@ -229,7 +235,8 @@ func (ld *loader) finishTruncation() error {
 	if err != nil {
 		return err
 	}
-	ld.point.RecoveryPoint, ld.point.Truncating = segment.OffsetPosition{Base: at, Offset: at}, false
+	ld.point.RecoveryPoint = segment.OffsetPosition{Base: at, Offset: at}
+	ld.point.Truncating = false
 	return ld.relist()
 }
 
@@ -259,7 +266,8 @@ func (ld *loader) truncationPosition(at int64) (position int64, err error) {
 // removeFrom durably removes the segments from an offset on and all that describes
 // them, and shortens the one before to a position unless that is -1.
 func (ld *loader) removeFrom(at, position int64) error {
-	bases, snapshots := ld.files[segment.ExtLog], ld.files[segment.ExtSnapshot]
+	bases := ld.files[segment.ExtLog]
+	snapshots := ld.files[segment.ExtSnapshot]
 	keep, _ := slices.BinarySearch(bases, at)
 	keepSnapshots, _ := slices.BinarySearch(snapshots, at+1)
 	if ld.point.TruncateAt <= ld.point.Start {

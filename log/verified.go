@@ -65,7 +65,8 @@ func (r *verifiedRanges) trustedTo(now time.Time, s *logSegment, from segment.Of
 			known := &r.ranges[i]
 			covers := known.serial == s.serial && known.from <= from.Position && from.Position < known.to.Position
 			if covers && now.Sub(known.at) < trustPeriod {
-				from, grew = known.to, true
+				from = known.to
+				grew = true
 			}
 		}
 	}
@@ -89,7 +90,8 @@ func (v *segmentView) verifyRegion(from segment.OffsetPosition, to int64) error 
 	buffer := verifyBuffers.Get().(*[verifyWindow]byte)
 	defer verifyBuffers.Put(buffer)
 	scan := v.scanner(segment.IndexEntry{RelativeOffset: trusted.Offset - v.Base, Position: trusted.Position}, int(min(to-trusted.Position, verifyWindow)))
-	scan.AtFirstBatch, scan.Buffer = false, buffer[:0]
+	scan.AtFirstBatch = false
+	scan.Buffer = buffer[:0]
 	for scan.Position < to {
 		if err := scan.VerifyNext(); err != nil {
 			return err

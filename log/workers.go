@@ -37,6 +37,8 @@ func (w *workers) next() (task func()) {
 		w.running--
 		return nil
 	}
-	task, w.queue[0], w.queue = w.queue[0], nil, w.queue[1:]
+	task = w.queue[0]
+	w.queue[0] = nil
+	w.queue = w.queue[1:]
 	return task
 }

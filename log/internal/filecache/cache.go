@@ -83,7 +83,9 @@ func (e *Entry[T]) acquireIfLoaded() (value T, ok bool, err error) {
 func (e *Entry[T]) Adopt(value T) {
 	c := e.cache
 	c.mu.Lock()
-	e.value, e.loaded, e.users = value, true, 1
+	e.value = value
+	e.loaded = true
+	e.users = 1
 	c.open++
 	c.unlockAndClose(c.excessLocked())
 }
@@ -91,7 +93,8 @@ func (e *Entry[T]) Adopt(value T) {
 func (e *Entry[T]) Release() {
 	c := e.cache
 	c.mu.Lock()
-	if e.users--; e.users > 0 {
+	e.users--
+	if e.users > 0 {
 		c.mu.Unlock()
 		return
 	}
@@ -108,7 +111,8 @@ func (e *Entry[T]) Release() {
 func (e *Entry[T]) Drop() {
 	c := e.cache
 	c.mu.Lock()
-	if e.dropped = true; e.loaded && e.users == 0 {
+	e.dropped = true
+	if e.loaded && e.users == 0 {
 		c.unlockAndClose(e)
 	} else {
 		c.mu.Unlock()
@@ -156,7 +160,9 @@ func (c *Cache[T]) unlockAndClose(e *Entry[T]) {
 	var none T
 	value := e.value
 	e.unlinkLocked()
-	e.value, e.loaded, e.expired = none, false, false
+	e.value = none
+	e.loaded = false
+	e.expired = false
 	c.open--
 	c.mu.Unlock()
 	_ = value.Close() // A file stays in use until it is synced, so this can lose nothing.

@@ -103,7 +103,8 @@ func (t Table) getOrCreate(id int64, epoch int16, activeAt int64) *Producer {
 		t[id] = p
 	}
 	if p.epoch != epoch {
-		p.epoch, p.recent = epoch, p.recent[:0]
+		p.epoch = epoch
+		p.recent = p.recent[:0]
 	}
 	p.lastActive = activeAt
 	return p

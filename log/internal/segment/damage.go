@@ -83,7 +83,10 @@ func (hs Holes) AllIndexed() bool {
 }
 
 func (s *Scanner) SkipHole(h Hole) {
-	s.Position, s.Next, s.AtFirstBatch, s.SkippedBytes = h.EndPosition, h.To, false, 0
+	s.Position = h.EndPosition
+	s.Next = h.To
+	s.AtFirstBatch = false
+	s.SkippedBytes = 0
 }
 
 // MeasureHole returns the hole that begins at the scanner's position. Each search for its end
@@ -91,7 +94,8 @@ func (s *Scanner) SkipHole(h Hole) {
 func (s *Scanner) MeasureHole(reason string, nextKnown func(position int64) (int64, error)) (Hole, error) {
 	h := Hole{Position: s.Position, EndPosition: s.Size, Span: Span{s.Next, s.Limit}, Reason: reason}
 	if next, ok := s.Holes.From(s.Position); ok {
-		h.EndPosition, h.To = next.Position, next.From
+		h.EndPosition = next.Position
+		h.To = next.From
 	}
 	for at := s.Position; ; {
 		bound, err := nextKnown(at)
@@ -110,7 +114,8 @@ func (s *Scanner) MeasureHole(reason string, nextKnown func(position int64) (int
 		}
 		first, resumes, err := s.resumesAt(at)
 		if resumes || err != nil {
-			h.EndPosition, h.To = at, first
+			h.EndPosition = at
+			h.To = first
 			return h, err
 		}
 	}
@@ -120,12 +125,17 @@ func (s *Scanner) MeasureHole(reason string, nextKnown func(position int64) (int
 // spite of the damage at the scanner's.
 func (s *Scanner) resumesAt(position int64) (first int64, ok bool, err error) {
 	after := s.Fork(position)
-	after.Next, after.Epochs, after.IndexCheck, after.ExactEnd = s.Next+1, s.Epochs, s.IndexCheck, s.ExactEnd
+	after.Next = s.Next + 1
+	after.Epochs = s.Epochs
+	after.IndexCheck = s.IndexCheck
+	after.ExactEnd = s.ExactEnd
 	h, err := after.Header()
 	if err != nil {
 		return 0, false, UnlessCorrupt(err)
 	}
-	first, next, size := h.BaseOffset(), h.LastOffset()+1, int64(h.Size())
+	first = h.BaseOffset()
+	next := h.LastOffset() + 1
+	size := int64(h.Size())
 	// If the two headers agree, this batch may be damaged too, and is a hole of its own.
 	// Another replica may have a sound copy of just one of them.
 	damaged, err := s.Peek(record.HeaderSize)

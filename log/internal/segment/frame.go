@@ -44,7 +44,8 @@ func DecodeFrame[T Framed](data []byte) (fields T, ok bool, err error) {
 	if len(data) < 8 {
 		return fields, false, nil
 	}
-	version, end := be.Uint16(data), 4+int(be.Uint16(data[2:]))
+	version := be.Uint16(data)
+	end := 4 + int(be.Uint16(data[2:]))
 	if end+4 > len(data) || be.Uint32(data[end:]) != Checksum(data[:end]) {
 		return fields, false, nil
 	}
@@ -70,7 +71,8 @@ func EncodeFrameTwice[T Framed](fields T) []byte {
 
 // DecodeEitherFrame decodes the first sound copy in what twice returned.
 func DecodeEitherFrame[T Framed](data []byte) (fields T, ok bool, err error) {
-	if fields, ok, err = DecodeFrame[T](data); ok || err != nil {
+	fields, ok, err = DecodeFrame[T](data)
+	if ok || err != nil {
 		return fields, ok, err
 	}
 	return DecodeFrame[T](data[len(data)/2:])

@@ -34,7 +34,8 @@ func (d Dir) OpenIndexFile(name string, sum uint32) (IndexFile, error) {
 	} else if err != nil {
 		return x, err
 	}
-	x.sum, x.checkedAt = sum, new(atomic.Int64)
+	x.sum = sum
+	x.checkedAt = new(atomic.Int64)
 	if err := x.Verify(0); err != nil {
 		return x, errors.Join(err, x.Close())
 	}

@@ -75,19 +75,25 @@ func (m *Meta) Add(b record.Batch, indexInterval int) {
 		m.FirstTime = b.MaxTimestamp()
 	}
 	if b.MaxTimestamp() > m.MaxTime && b.Count() > 0 {
-		m.MaxTime, m.MaxTimeOffset = b.MaxTimestamp(), b.LastOffset()
+		m.MaxTime = b.MaxTimestamp()
+		m.MaxTimeOffset = b.LastOffset()
 	}
 	if gap || m.Size-m.lastIndexed() > int64(indexInterval) {
 		m.indexBatch(m.Size, b.LastOffset())
 	}
-	m.HasGaps, m.LastPosition = m.HasGaps || gap, m.Size
-	m.Size, m.Next = m.Size+int64(b.Size()), b.LastOffset()+1
+	m.HasGaps = m.HasGaps || gap
+	m.LastPosition = m.Size
+	m.Size = m.Size + int64(b.Size())
+	m.Next = b.LastOffset() + 1
 }
 
 // AddHole extends an outline by damaged bytes.
 func (m *Meta) AddHole(h Hole) {
 	h.Position, h.EndPosition, h.Unindexed = m.Size, m.Size+h.EndPosition-h.Position, true
-	m.Holes, m.Size, m.Next, m.LastPosition = m.Holes.With(h), h.EndPosition, h.To, 0
+	m.Holes = m.Holes.With(h)
+	m.Size = h.EndPosition
+	m.Next = h.To
+	m.LastPosition = 0
 }
 
 // lastIndexed returns the position in the last entry, or zero.

@@ -80,7 +80,8 @@ func (s *Scanner) checkHeader() (record.Batch, error) {
 		return nil, s.Corrupt("%v", err)
 	}
 	h := record.Batch(data)
-	first, last := h.BaseOffset(), h.LastOffset()
+	first := h.BaseOffset()
+	last := h.LastOffset()
 	misplaced := first < s.Next || s.Contiguous && first > s.Next
 	if s.AtFirstBatch {
 		misplaced = last < s.Next || s.Contiguous && first > s.Next || s.Position > 0 && last != s.Next
@@ -110,7 +111,8 @@ func (s *Scanner) checkOffsetGap(h record.Batch) error {
 		return err
 	}
 	// If there is no room for this batch wherever it lies, the next is the damaged one.
-	first, last := h.BaseOffset(), h.LastOffset()
+	first := h.BaseOffset()
+	last := h.LastOffset()
 	spare := following - s.Next - (last + 1 - first)
 	overlaps := known && following <= last && (spare == 0 || spare > 0 && !s.MayBeTorn)
 	if overlaps || s.Contiguous && spare == 0 || s.AfterLogStart && first < s.Next {
@@ -146,7 +148,9 @@ func (s *Scanner) offsetError(h record.Batch) error {
 // Skip passes the batch whose header was just returned.
 func (s *Scanner) Skip(h record.Batch) {
 	s.SkippedBytes = int64(h.Size())
-	s.Position, s.Next, s.AtFirstBatch = s.Position+s.SkippedBytes, h.LastOffset()+1, false
+	s.Position = s.Position + s.SkippedBytes
+	s.Next = h.LastOffset() + 1
+	s.AtFirstBatch = false
 }
 
 // SkipTo returns the header of the first batch that reaches offset, or nil.
@@ -187,7 +191,8 @@ func (s *Scanner) Read(h record.Batch) (record.Batch, error) {
 	}
 	s.Skip(b)
 	s.SkippedBytes = 0
-	if s.ReturnedBatch = s.CallerKeeps; s.CallerKeeps && !s.CallerOwnsBuffer {
+	s.ReturnedBatch = s.CallerKeeps
+	if s.CallerKeeps && !s.CallerOwnsBuffer {
 		b = bytes.Clone(b)
 	}
 	return b, nil
@@ -232,16 +237,20 @@ func (s *Scanner) Peek(n int64) ([]byte, error) {
 // fill reads at least the next n bytes into the buffer.
 func (s *Scanner) fill(n int64) error {
 	want := max(n, int64(cmp.Or(s.FirstReadSize, s.Window)))
-	if s.FirstReadSize = 0; n > record.HeaderSize {
+	s.FirstReadSize = 0
+	if n > record.HeaderSize {
 		// If the batches that follow are as long, none is read in part and then again.
 		want += record.HeaderSize - want%n
 		s.Window = min(4*s.Window, ScanWindow) // a reader of whole batches that goes on will go far
 	}
-	if want = min(want, s.Size-s.Position); s.ReturnedBatch || want > int64(cap(s.Buffer)) {
-		s.Buffer, s.CallerOwnsBuffer = make([]byte, want), s.CallerKeeps
+	want = min(want, s.Size-s.Position)
+	if s.ReturnedBatch || want > int64(cap(s.Buffer)) {
+		s.Buffer = make([]byte, want)
+		s.CallerOwnsBuffer = s.CallerKeeps
 	}
 	got, err := s.File.ReadAt(s.Buffer[:want], s.Position)
-	s.Buffer, s.bufferPosition = s.Buffer[:got], s.Position
+	s.Buffer = s.Buffer[:got]
+	s.bufferPosition = s.Position
 	switch {
 	case int64(got) >= n:
 		return nil

@@ -138,7 +138,8 @@ func (s *Scanner) declaredLength(knownEnd int64) (int64, error) {
 		return 0, err
 	}
 	h := record.Batch(data)
-	length, following := lengthEnd+int64(be.Uint32(data[lengthPosition:])), h.LastOffset()+1
+	length := lengthEnd + int64(be.Uint32(data[lengthPosition:]))
+	following := h.LastOffset() + 1
 	if length < record.HeaderSize || length > s.Size-s.Position {
 		return 0, nil
 	}
@@ -170,7 +171,8 @@ func (s *Scanner) checksummedLength(int64) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	want, sum := be.Uint32(header[crcPosition:]), Checksum(header[crcEnd:])
+	want := be.Uint32(header[crcPosition:])
+	sum := Checksum(header[crcEnd:])
 	var chunk []byte
 	for scan.Position += record.HeaderSize; ; scan.Position++ {
 		if sum == want {
@@ -179,11 +181,13 @@ func (s *Scanner) checksummedLength(int64) (int64, error) {
 			}
 		}
 		if len(chunk) == 0 {
-			if chunk, err = scan.Peek(min(ScanWindow, scan.Size-scan.Position)); len(chunk) == 0 {
+			chunk, err = scan.Peek(min(ScanWindow, scan.Size-scan.Position))
+			if len(chunk) == 0 {
 				return 0, err
 			}
 		}
-		sum, chunk = ^(castagnoli[byte(^sum)^chunk[0]] ^ ^sum>>8), chunk[1:]
+		sum = ^(castagnoli[byte(^sum)^chunk[0]] ^ ^sum>>8)
+		chunk = chunk[1:]
 	}
 }
 
@@ -217,7 +221,8 @@ func (s *Scanner) nextRun() (r batchRun, err error) {
 			return batchRun{}, err
 		}
 		if s.Position > r.begin {
-			r.end, r.offsets.To = s.Position, s.Next
+			r.end = s.Position
+			r.offsets.To = s.Next
 			r.final, err = IsPadding(s.File, r.end, s.Size)
 			return r, err
 		}

@@ -16,11 +16,15 @@ func (s *Scanner) VerifyNext() error {
 	if err != nil {
 		return err
 	}
-	size, next := int64(h.Size()), h.LastOffset()+1
+	size := int64(h.Size())
+	next := h.LastOffset() + 1
 	if err := s.VerifyChecksum(size); err != nil {
 		return err
 	}
-	s.Position, s.Next, s.AtFirstBatch, s.SkippedBytes = s.Position+size, next, false, 0
+	s.Position = s.Position + size
+	s.Next = next
+	s.AtFirstBatch = false
+	s.SkippedBytes = 0
 	return nil
 }
 
@@ -31,7 +35,9 @@ func (s *Scanner) VerifyChecksum(size int64) error {
 	if err != nil {
 		return err
 	}
-	begin, stored, sum := s.Position, be.Uint32(header[crcPosition:]), uint32(0)
+	begin := s.Position
+	stored := be.Uint32(header[crcPosition:])
+	sum := uint32(0)
 	for s.Position += crcEnd; s.Position < begin+size && err == nil; {
 		if _, err = s.Peek(1); err == nil {
 			chunk := s.Buffer[s.Position-s.bufferPosition : min(begin+size-s.bufferPosition, int64(len(s.Buffer)))]
@@ -82,7 +88,8 @@ func (e *IndexCheck) LastOffset(position int64, h record.Batch) (offset int64, k
 			if floor.Position != position {
 				floor, _ = x.Lookup(IndexEntry{NoBound, position})
 			}
-			relative, known = floor.RelativeOffset, floor.Position == position
+			relative = floor.RelativeOffset
+			known = floor.Position == position
 		})
 	} else if h.Count() > 0 {
 		e.view(true, func(x Index) {
