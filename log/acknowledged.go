@@ -12,15 +12,19 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// A batch is in its segment before its sync, which may yet fail. So that a reader in another
-// process sees only what is acknowledged, the writer puts the safe offset in a small file
-// after each sync, and before it answers the appends. That file is never synced, and means
-// something only while the writer lives. Without a writer, a reader takes every whole batch,
-// as the next Open will. If the file is missing or damaged, the recovery point stands in.
+// A batch is in its segment before its sync, which may yet fail. A read-only log in another process
+// must see only what is acknowledged. So after each sync, and before it answers the appends, the
+// writer puts the durable offset in a small file.
+//
+// That file is never synced, and means something only while the writer lives. With no writer, a
+// reader takes every whole batch, as the next Open will. If the file is missing or damaged, the
+// reader stops at the recovery point.
 const acknowledgedName = "log-acknowledged"
 
+// acknowledged is the contents of that file.
 type acknowledged struct {
-	// Truncations is the checkpoint's count. The rest is void once that has changed.
+	// Truncations is the checkpoint's count when this was written. If that has changed since, the
+	// other fields are out of date.
 	Truncations, Offset int64
 	// Lazy is set if the policy acknowledges batches as they are written.
 	Lazy bool
@@ -28,15 +32,15 @@ type acknowledged struct {
 
 func (a acknowledged) Plausible() bool { return a.Offset >= 0 }
 
-// acknowledgedFile is the writer's side.
+// acknowledgedFile is that file as the writer keeps it.
 type acknowledgedFile struct {
 	file filecache.Entry[vfs.File]
 
 	mu     sync.Mutex
 	value  acknowledged
 	buffer [32]byte
-	// exists is set if the file may. It is current if it holds value, and failing after a
-	// write that has been reported.
+	// exists is set if the file may exist, and current if it holds value. failing is set after a
+	// write has failed, so that a run of failures is logged once.
 	exists, current, failing bool
 }
 
@@ -46,7 +50,8 @@ func (l *Log) initAcknowledged() {
 	})
 }
 
-// publishLoaded follows a load, which leaves the recovery point at the end of the log.
+// publishLoaded resets the file after a load, which leaves the recovery point at the end of the
+// log. exists says whether the load found the file.
 func (l *Log) publishLoaded(end int64, exists bool) {
 	a := &l.acknowledged
 	truncations := l.checkpoint.get().Truncations
@@ -60,7 +65,7 @@ func (l *Log) publishLoaded(end int64, exists bool) {
 	}
 }
 
-// publishDurable follows each sync.
+// publishDurable tells read-only logs that the records below end are durable.
 func (l *Log) publishDurable(end int64) {
 	a := &l.acknowledged
 	a.mu.Lock()
@@ -71,7 +76,8 @@ func (l *Log) publishDurable(end int64) {
 	}
 }
 
-// publishPolicy comes before a change of options.
+// publishPolicy tells read-only logs whether the sync policy is lazy. It must come before the
+// options change.
 func (l *Log) publishPolicy(lazy bool) {
 	a := &l.acknowledged
 	a.mu.Lock()
@@ -98,7 +104,7 @@ func (l *Log) writeAcknowledgedLocked() {
 	a.failing = err != nil
 }
 
-// appendFrame is [segment.EncodeFrame] without reflection, since it follows every sync.
+// appendFrame is [segment.EncodeFrame] without reflection, since it runs after every sync.
 func (a acknowledged) appendFrame(data []byte) []byte {
 	be := binary.BigEndian
 	var lazy byte
@@ -110,7 +116,7 @@ func (a acknowledged) appendFrame(data []byte) []byte {
 	return be.AppendUint32(data, segment.Checksum(data))
 }
 
-// closeAcknowledged removes the file, if the recovery point says as much.
+// closeAcknowledged closes the file, and removes it if the recovery point has caught up with it.
 func (l *Log) closeAcknowledged() {
 	a := &l.acknowledged
 	point := l.checkpoint.get()
@@ -118,15 +124,15 @@ func (l *Log) closeAcknowledged() {
 	defer a.mu.Unlock()
 	a.file.Drop()
 	if a.exists && point.RecoveryPoint.Offset >= a.value.Offset {
-		_ = l.dir.FS.Remove(l.dir.Join(acknowledgedName)) // the next open takes it over
+		_ = l.dir.FS.Remove(l.dir.Join(acknowledgedName)) // if it stays, the next open overwrites it
 	}
 }
 
 // readAcknowledged returns the offset below which a live writer has acknowledged every
-// batch, which may be segment.NoBound. The batches must be read after it.
+// batch, which may be NoBound. The batches must be read after it.
 func (d directory) readAcknowledged(point checkpoint) (int64, error) {
 	if point.Truncating {
-		return segment.NoBound, nil // the cut is the bound
+		return segment.NoBound, nil // the truncation bounds the read
 	}
 	const tries = 4 // a read that meets a write may see half of it
 	for range tries {
@@ -151,8 +157,8 @@ func (d directory) readAcknowledged(point checkpoint) (int64, error) {
 	return point.RecoveryPoint.Offset, nil
 }
 
-// latestRecoveryPoint reads the checkpoint again, since a writer that closes moves the
-// recovery point and then removes the file.
+// latestRecoveryPoint reads the checkpoint again after the file was found missing, since a writer
+// that closes moves the recovery point and then removes the file.
 func (d directory) latestRecoveryPoint(earlier checkpoint) (int64, error) {
 	point, found, err := d.readCheckpoint()
 	if !found || point.Truncations != earlier.Truncations {

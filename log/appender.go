@@ -32,7 +32,7 @@ type appender struct {
 	largeWrites writeBurst
 }
 
-// assignOffsetsAndWrite gives a batch its place at the end of the log, and writes it.
+// assignOffsetsAndWrite gives a batch the next offsets and a leader epoch, and writes it.
 func (a *appender) assignOffsetsAndWrite(batch record.Batch, epoch int32) (pending *pendingSync, err error) {
 	end := a.log.EndOffset()
 	if !hasOffsets(end, batch) {
@@ -50,13 +50,13 @@ func errNoOffsets(after int64) error {
 	return fmt.Errorf("no offsets are left after %d: %w", after, fs.ErrInvalid)
 }
 
-// hasOffsets reports whether enough offsets are left from one on for a batch.
+// hasOffsets reports whether a batch that begins at from would end below the largest offset.
 func hasOffsets(from int64, batch record.Batch) bool {
 	return from < math.MaxInt64-1-(batch.LastOffset()-batch.BaseOffset())
 }
 
-// write appends sound batches, rolling as need be. If the sync policy now calls for
-// a sync it returns that, and the caller sees that it starts. Writing must be held.
+// write appends valid batches, and rolls the segment when it must. If the sync policy now calls for
+// a sync it returns that sync, and the caller must start it or await it.
 func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 	l := a.log
 	for len(batches) > 0 && err == nil {
@@ -82,8 +82,9 @@ func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 			}
 			batches = batches[n:]
 		case first.LastOffset()-end > segment.MaxRelativeOffset:
-			// Recovery takes a segment that leaves a gap for the sign of a lost one,
-			// unless it lies below the recovery point.
+			// The gap is too wide for one segment's index, so the next segment must begin after it.
+			// Recovery would take that gap for a lost segment unless it lies below the recovery
+			// point, and a truncation puts the recovery point there.
 			err = l.commitTruncation(first.BaseOffset(), false)
 		default:
 			err = a.roll()
@@ -92,7 +93,8 @@ func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 	return pending, err
 }
 
-// fittingBytes returns the length of the leading batches that belong in the segment.
+// fittingBytes returns the length of the leading batches that the segment can take before it must
+// be rolled.
 func (s *logSegment) fittingBytes(batches []byte, opts *Options) (n int) {
 	firstTime := s.FirstTime
 	for n < len(batches) {
@@ -110,8 +112,8 @@ func (s *logSegment) fittingBytes(batches []byte, opts *Options) (n int) {
 	return n
 }
 
-// tooOld compares records with each other and not with the clock, so that loading
-// old ones does not roll at every append.
+// tooOld reports whether the segment has reached its age limit. It compares records' times with
+// each other and not with the clock, so that appending old records does not roll at every append.
 func (s *logSegment) tooOld(first, latest int64, limit time.Duration) bool {
 	switch {
 	case limit == 0:
@@ -122,7 +124,8 @@ func (s *logSegment) tooOld(first, latest int64, limit time.Duration) bool {
 	return latest-first > limit.Milliseconds()
 }
 
-// writeToSegment writes batches that fit the active segment, and then lets others see them.
+// writeToSegment writes batches that fit the active segment, and then makes them visible. It takes
+// over the caller's use of dirty, and opens the file itself if that is nil.
 func (a *appender) writeToSegment(active *logSegment, dirty *dirtyFile, batches []byte) (pending *pendingSync, err error) {
 	l := a.log
 	if dirty == nil {
@@ -161,7 +164,8 @@ func (a *appender) writeToSegment(active *logSegment, dirty *dirtyFile, batches 
 	return l.syncer.applyPolicyLocked(), nil
 }
 
-// addBatchLocked takes the header of a batch that is now at the end of the active segment.
+// addBatchLocked updates the segment, the epochs and the producers for a batch that is now at the
+// end of the active segment's file. It needs only the header.
 func (l *Log) addBatchLocked(h record.Batch) {
 	l.mu.active().Add(h, l.options().IndexIntervalBytes)
 	l.mu.size += int64(h.Size())
@@ -171,8 +175,8 @@ func (l *Log) addBatchLocked(h record.Batch) {
 	}
 }
 
-// removePartialWrite removes what a failed write left, which recovery would otherwise stop at. Any
-// padding or reservation goes with it.
+// removePartialWrite removes what a failed write left in the file, which recovery would otherwise
+// stop at. Any padding and preallocated blocks go with it.
 func (a *appender) removePartialWrite(dirty *dirtyFile) error {
 	if !a.hasPartialWrite {
 		return nil
@@ -184,8 +188,8 @@ func (a *appender) removePartialWrite(dirty *dirtyFile) error {
 	return err
 }
 
-// trimActive makes the active segment's file end with its last batch, as it must before
-// it is sealed or cut. The next sync makes that durable.
+// trimActive makes the active segment's file end with its last batch, as it must before it is
+// sealed or truncated. The next sync makes that durable.
 func (a *appender) trimActive() error {
 	l := a.log
 	l.mu.Lock()
@@ -199,8 +203,8 @@ func (a *appender) trimActive() error {
 	return err
 }
 
-// roll begins a new segment, unless the active one is empty. The old one is synced
-// and its indexes are saved in the background. Writing must be held.
+// roll begins a new segment, unless the active one is empty. The old one is synced, and its indexes
+// are saved, in the background.
 func (a *appender) roll() error {
 	l := a.log
 	l.mu.Lock()
@@ -214,7 +218,7 @@ func (a *appender) roll() error {
 	if err := a.trimActive(); err != nil {
 		return err
 	}
-	// With no checkpoint, recovery takes every segment but the last for synced.
+	// With no checkpoint, recovery would assume that every segment but the last is synced.
 	if err := l.checkpoint.ensureDurable(); err != nil {
 		return err
 	}

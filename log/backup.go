@@ -61,7 +61,8 @@ func (l *Log) backUp(ctx context.Context, dir string) (Span, error) {
 	return Span{m.point.Start, m.point.RecoveryPoint.Offset}, disk.SyncDir(filepath.Dir(dir))
 }
 
-// pinnedSnapshot is all that a log held at one time. Its segments are pinned.
+// pinnedSnapshot is all that a log held at one moment. Its segments are pinned, so they stay
+// readable even if they are deleted.
 type pinnedSnapshot struct {
 	log       *Log
 	segments  []segmentView
@@ -103,6 +104,7 @@ func (m *pinnedSnapshot) close() {
 	}
 }
 
+// checkNotTruncated returns [ErrTruncated] if a truncation has since reached into the snapshot.
 func (m *pinnedSnapshot) checkNotTruncated() error {
 	if err := m.log.refresh(); err != nil {
 		return err

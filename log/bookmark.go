@@ -20,16 +20,16 @@ type BookmarkOptions struct {
 // Bookmark is a named read position that is kept with its log: the offset of the next
 // record that one reader is to handle. Its methods are safe for concurrent use.
 //
-// It is never past the end of the log. When truncation or recovery cuts records that it
+// It is never past the end of the log. When truncation or recovery removes records that it
 // had passed, it is pulled back, so that it misses none that take their offsets. It is
 // never pushed forward: if deletion overtakes it, reading from it gives a [RangeError].
 type Bookmark struct {
 	log  *Log
 	name string
 
-	// Log.mu guards the rest, and filing is held too to change saved.
+	// Log.mu guards the rest. To change saved, files.mu is held too.
 	saved savedBookmark
-	// truncatedAt is the lowest truncation since the reader last asked for the offset, or segment.NoBound.
+	// truncatedAt is the lowest truncation since the reader last asked for the offset, or NoBound.
 	truncatedAt int64
 }
 
@@ -126,7 +126,8 @@ func (b *Bookmark) Delete() error {
 	})
 }
 
-// change runs with filing held, which keeps cuts and deletions out.
+// change runs a change to the bookmark with files.mu held, which keeps truncations and deletions
+// out.
 func (b *Bookmark) change(run func() error) error {
 	l := b.log
 	l.files.mu.Lock()
@@ -171,8 +172,8 @@ func (b *Bookmark) save(next savedBookmark) error {
 	return nil
 }
 
-// heldFromLocked returns the first offset that a bookmark holds, or segment.NoBound if none
-// holds any.
+// heldFromLocked returns the lowest offset that a bookmark holds back from cleanup, or NoBound if
+// there is no such bookmark.
 func (l *Log) heldFromLocked() int64 {
 	held := int64(segment.NoBound)
 	for _, b := range l.mu.bookmarks {

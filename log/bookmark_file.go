@@ -50,8 +50,8 @@ func (b *Bookmark) removeFile() error {
 	return d.Sync()
 }
 
-// readBookmarks reads those among a directory's names. One that is damaged is put at
-// start and holds: its reader then sees records twice, and misses none.
+// readBookmarks reads the bookmark files among a directory's names. A damaged bookmark is put at
+// start and is not loose, so its reader sees records twice and misses none.
 func (d directory) readBookmarks(names []string, start int64) (all map[string]savedBookmark, damaged int, err error) {
 	all = map[string]savedBookmark{}
 	for _, file := range names {
@@ -75,9 +75,9 @@ func (d directory) readBookmarks(names []string, start int64) (all map[string]sa
 	return all, damaged, nil
 }
 
-// recoverBookmarks pulls bookmarks back to the end of the log, before anything can be
-// appended. It writes even those that look right: an earlier process may have pulled
-// one back and died before that was on disk.
+// recoverBookmarks pulls bookmarks back to the end of the log, before anything can be appended. It
+// writes even those that look right: an earlier process may have pulled one back and died before
+// that was on disk.
 func (ld *loader) recoverBookmarks() error {
 	for _, file := range ld.names {
 		if strings.HasPrefix(file, bookmarkPrefix) && strings.HasSuffix(file, vfs.TempSuffix) {
@@ -103,8 +103,8 @@ func (ld *loader) recoverBookmarks() error {
 	return ld.dir.Sync()
 }
 
-// adoptBookmarksLocked takes what a loader found, before the log takes its contents.
-// The bookmarks that callers hold stay valid.
+// adoptBookmarksLocked takes the bookmarks that a loader found, and must come before the log takes
+// the loader's contents. The bookmarks that callers hold stay valid.
 func (l *Log) adoptBookmarksLocked(ld *loader) {
 	earlier := l.mu.bookmarks
 	end := ld.active().Next
@@ -121,7 +121,7 @@ func (l *Log) adoptBookmarksLocked(ld *loader) {
 	}
 }
 
-// savedBookmarks returns the bookmarks as an Open now would leave them. Filing must be held.
+// savedBookmarks returns the bookmarks as an Open now would leave them. files.mu must be held.
 func (l *Log) savedBookmarks() (map[string]savedBookmark, error) {
 	if err := l.lockToRead(); err != nil {
 		return nil, err

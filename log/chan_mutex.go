@@ -2,8 +2,8 @@ package log
 
 import "context"
 
-// chanMutex is a lock that may be held for long. It is a channel so that a wait for it
-// can be given up, and so that testing/synctest sees the wait.
+// chanMutex is a mutex that may be held for long. It is a channel so that a wait for it can be
+// given up, and so that testing/synctest sees the wait.
 type chanMutex chan struct{}
 
 func newChanMutex() chanMutex { return make(chanMutex, 1) }

@@ -9,29 +9,31 @@ import (
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 )
 
-// checkpoint is what a log knows that its segments do not say.
+// checkpoint is the facts about a log that its segments do not give. Its fields, in this order, are
+// the format of the file.
 type checkpoint struct {
 	Start int64
-	// RecoveryPoint is the recovery point, a lower bound of what is on disk. Damage before
-	// it is corruption, and damage after it a torn tail.
+	// RecoveryPoint is a lower bound of what is synced in the segment files. Damage before it is
+	// corruption, and damage after it is a torn tail.
 	RecoveryPoint segment.OffsetPosition
-	// Compacted is the offset below which each key occurs once. Horizon, unless
-	// zero, is the first timestamp at which a tombstone there may be dropped.
+	// Compacted is the offset below which each key occurs once. DeleteHorizon, unless zero, is the
+	// earliest time at which a tombstone there may be dropped.
 	Compacted, DeleteHorizon int64
-	// While Cutting is set, the log ends at CutAt whatever its files hold. Cuts
+	// While Truncating is set, the log ends at TruncateAt whatever its files hold. Truncations
 	// counts the times that it has been set, for readers in other processes.
 	Truncating              bool
 	TruncateAt, Truncations int64
 	// EpochsSum is the checksum of the file of leader epochs, which has none itself.
 	EpochsSum uint32
-	// LastEpoch is zero if the frame ends before it, as one that an earlier release wrote does.
+	// LastEpoch is zero in a checkpoint from an earlier release, whose frame ends before it.
 	LastEpoch lastEpoch
 }
 
-// lastEpoch is the end of the table of epochs as of a recovery point. The table is saved only
-// at a roll, and without this nothing would show damage to the epoch of the last batches.
+// lastEpoch is the end of the epoch table as of the recovery point. The whole table is saved only
+// at a roll, so without this nothing would show damage to the epoch of the last batches.
 type lastEpoch struct {
-	// Epoch is that of the offsets from From to just below To, and Previous that before.
+	// Epoch is the epoch of the offsets from From to just below To, and Previous is the one before
+	// it.
 	Previous, Epoch int32
 	From, To        int64
 }
@@ -44,6 +46,7 @@ func lastEpochBefore(e epochcache.Table, end int64) lastEpoch {
 	return lastEpoch{e[:n-1].Last(), e[n-1].Epoch, e[n-1].StartOffset, end}
 }
 
+// trustedEpochs returns the epochs that LastEpoch gives, for checking the last batches.
 func (c checkpoint) trustedEpochs() epochcache.Trusted {
 	last := c.LastEpoch
 	table := epochcache.Table{{Epoch: last.Previous}, {Epoch: last.Epoch, StartOffset: last.From}}
@@ -62,6 +65,7 @@ func (c checkpoint) Plausible() bool {
 // AddedBytes is the size of LastEpoch, which a frame from an earlier release lacks.
 func (checkpoint) AddedBytes() int { return binary.Size(lastEpoch{}) }
 
+// beginTruncation records that the log is to end at an offset.
 func (c *checkpoint) beginTruncation(offset int64) {
 	c.Truncating = true
 	c.TruncateAt = offset
@@ -79,9 +83,9 @@ func (d directory) readCheckpoint() (checkpoint, bool, error) {
 	return segment.DecodeEitherFrame[checkpoint](data)
 }
 
-// checkpointFile is overwritten in place, within one sector, so that it changes
-// atomically and on a full disk too. It holds two copies, to outlive a flipped bit
-// or a short write.
+// checkpointFile keeps the checkpoint. The file is overwritten in place, within one sector, so that
+// it changes atomically and can change on a full disk. It holds two copies, to survive a flipped
+// bit or a short write.
 type checkpointFile struct {
 	dir directory
 
@@ -105,7 +109,8 @@ func (c *checkpointFile) adopt(value checkpoint) {
 	c.value = value
 }
 
-// invalidateEpochsSum stops vouching for the file of epochs, so that the next save writes it.
+// invalidateEpochsSum forgets the checksum of the epoch file, so that the next save writes that
+// file again.
 func (c *checkpointFile) invalidateEpochsSum() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -119,15 +124,16 @@ func (c *checkpointFile) write(change func(*checkpoint)) error {
 	return c.updateLocked(change, false)
 }
 
-// commit changes the checkpoint durably. After an error either value may count.
+// commit changes the checkpoint durably. After an error, the next open may find the old value or
+// the new.
 func (c *checkpointFile) commit(change func(*checkpoint)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.updateLocked(change, true)
 }
 
-// commitOrRetryLater is commit for a change that stands even after an error, for ensureDurable to
-// try again.
+// commitOrRetryLater is like commit, but keeps the change in memory even after an error, so that
+// ensureDurable tries it again.
 func (c *checkpointFile) commitOrRetryLater(change func(*checkpoint)) error {
 	c.mu.Lock()
 	change(&c.value)
@@ -136,7 +142,7 @@ func (c *checkpointFile) commitOrRetryLater(change func(*checkpoint)) error {
 	return c.ensureDurable()
 }
 
-// ensureDurable commits the present value, unless any has been committed.
+// ensureDurable commits the present value, unless the file is known to be durable.
 func (c *checkpointFile) ensureDurable() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -146,8 +152,8 @@ func (c *checkpointFile) ensureDurable() error {
 	return c.updateLocked(func(*checkpoint) {}, true)
 }
 
-// repairCopies writes the file again if its copies differ, so that one flipped bit does not
-// wait for a second.
+// repairCopies writes the file again if its two copies differ, so that a flipped bit in one is
+// repaired before the other gets one too.
 func (c *checkpointFile) repairCopies() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

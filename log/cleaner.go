@@ -36,7 +36,8 @@ func (p *Pool) startCleaning() {
 					l.warn("could not compact a log", err)
 				}
 			})
-			// The two intervals keep step, so retention may find a compaction under way every time.
+			// The two tickers can stay in step, so that retention finds a compaction under way
+			// every time. It gets its turn here.
 			l.cleaner.applyRetentionIfDue(ctx)
 		})
 	})
@@ -57,7 +58,7 @@ func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, clean fun
 	}
 }
 
-// applyRetentionIfDue leaves retention due if the log is busy.
+// applyRetentionIfDue applies retention if it is due. If the cleaner is busy, retention stays due.
 func (cl *cleaner) applyRetentionIfDue(ctx context.Context) {
 	if cl.retentionDue.Load() {
 		cl.runUnlessBusy(ctx, func() {
@@ -67,6 +68,7 @@ func (cl *cleaner) applyRetentionIfDue(ctx context.Context) {
 	}
 }
 
+// runUnlessBusy runs clean with mu held, unless mu is taken or the log cannot change.
 func (cl *cleaner) runUnlessBusy(ctx context.Context, clean func()) {
 	if !cl.mu.TryLock() {
 		return
@@ -112,8 +114,8 @@ func (l *Log) SetCleanupLimit(offset int64) {
 	l.mu.cleanupLimit = offset
 }
 
-// cleanupBoundLocked returns the offset from which cleanup must leave records alone,
-// or segment.NoBound.
+// cleanupBoundLocked returns the offset from which retention and compaction must leave records
+// alone, or NoBound.
 func (l *Log) cleanupBoundLocked() int64 {
 	if l.options().HoldCleanup {
 		return min(l.mu.cleanupLimit, l.heldFromLocked())
@@ -121,13 +123,15 @@ func (l *Log) cleanupBoundLocked() int64 {
 	return l.heldFromLocked()
 }
 
-// sealedSegment is a segment that is synced, and that cleanup may touch.
+// sealedSegment is a segment that takes no more appends, is synced, and may be cleaned. limit is
+// the base offset of the next.
 type sealedSegment struct {
 	segment.Meta
 	limit int64
 }
 
-// sealedAt returns the segment that holds an offset or, if that is deleted, the first.
+// sealedAt returns the segment that holds an offset or, if that is deleted, the first. It reports
+// false if that segment may not be cleaned.
 func (l *Log) sealedAt(offset int64) (s sealedSegment, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

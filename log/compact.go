@@ -11,11 +11,12 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// errLogChanged ends work whose segments have been deleted or cut, so that it begins again.
+// errLogChanged ends work whose segments have been deleted or truncated, so that it begins again.
 var errLogChanged = errors.New("the log changed meanwhile")
 
-// compactionPass is one round of compaction. It maps the keys of as much of the uncompacted log
-// as memory allows, then rewrites every segment up to there, oldest first.
+// compactionPass is one round of compaction. It first maps each key to its latest offset, for as
+// much of the uncompacted log as memory allows. It then rewrites every segment up to there, oldest
+// first, without the records that a later one has replaced.
 type compactionPass struct {
 	log  *Log
 	ctx  context.Context
@@ -29,14 +30,15 @@ type compactionPass struct {
 	end int64
 	// producerEnds holds the last offsets of the batches that a producer may yet repeat.
 	producerEnds []int64
-	// epochs names the batches whose headers stay because a leader epoch begins there.
-	// A replica that copies this log has nothing else to learn its epochs from.
+	// epochs is the log's epoch table. A batch in which an epoch begins keeps its header, because a
+	// replica that copies this log has nothing else to learn the epochs from.
 	epochs epochcache.Table
-	// horizon is the earliest of any tombstone that was kept, or zero.
+	// horizon is the earliest delete horizon of any tombstone that was kept, or zero.
 	horizon int64
 }
 
-// compact runs passes while they are due. Cleaning must be held.
+// compact runs compaction passes for as long as one is due. With force it ignores the options'
+// thresholds. mu must be held.
 func (cl *cleaner) compact(ctx context.Context, force bool) error {
 	l := cl.log
 	for opts := l.options(); opts.Compact; opts = l.options() {
@@ -49,7 +51,7 @@ func (cl *cleaner) compact(ctx context.Context, force bool) error {
 				return err
 			}
 		}
-		l.files.mu.Lock() // in the middle of a cut, the count is new and the segments are old
+		l.files.mu.Lock() // in the middle of a truncation, the count is new and the segments are old
 		point := l.checkpoint.get()
 		from, to, due := cl.dirtyRange(point, opts, now)
 		l.files.mu.Unlock()
@@ -123,7 +125,8 @@ func (p *compactionPass) run(from, to int64) error {
 	})
 }
 
-// ifNotTruncated changes files, if no truncation has replaced what the pass has read.
+// ifNotTruncated runs change with files.mu held, unless a truncation may have replaced what the
+// pass has read.
 func (p *compactionPass) ifNotTruncated(change func() error) error {
 	p.log.files.mu.Lock()
 	defer p.log.files.mu.Unlock()
@@ -136,7 +139,7 @@ func (p *compactionPass) ifNotTruncated(change func() error) error {
 	return change()
 }
 
-// interrupted lets a long pass notice that it should stop.
+// interrupted returns an error if the pass should stop.
 func (p *compactionPass) interrupted() error {
 	if err := p.ctx.Err(); err != nil {
 		return err
@@ -168,7 +171,7 @@ func (p *compactionPass) mapKeys(from, to int64) error {
 	})
 }
 
-// pinMergeable returns the segments from an offset on that will fit in one.
+// pinMergeable pins the segments from an offset on that will fit in one.
 func (p *compactionPass) pinMergeable(at int64) (group []segmentView, err error) {
 	l := p.log
 	if err := l.lockToRead(); err != nil {
@@ -200,7 +203,7 @@ func (p *compactionPass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]b
 	beginsEpoch := p.epochs.CountUpTo(b.LastOffset()) > p.epochs.CountUpTo(b.BaseOffset()-1)
 	opts.KeepEmpty = keepEmpty || carriesSequence || beginsEpoch
 
-	// A tombstone's time starts to run once all that it deletes is certain to go.
+	// A tombstone's retention starts only once this pass is certain to remove all that it deletes.
 	horizon, stamped := b.DeleteHorizon()
 	canExpire := b.LastOffset() < p.end && !b.Transactional()
 	if canExpire && !stamped {

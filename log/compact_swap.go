@@ -17,7 +17,7 @@ type replacement struct {
 	dir      directory
 	file     vfs.File
 	interval int
-	// pending holds the last bytes of the outline, which are not in the file yet.
+	// pending holds the last bytes of the metadata, which are not in the file yet.
 	pending []byte
 }
 
@@ -48,7 +48,8 @@ func (r *replacement) sync() error {
 	return r.file.Sync()
 }
 
-// commit renames the synced file. Once that is durable, the next open completes the swap.
+// commit renames the synced file from .cleaned to .swap. Once that name is durable the swap is
+// certain, since after a crash the next open completes it.
 func (r *replacement) commit() error {
 	return r.dir.FS.Rename(r.dir.File(r.Base, segment.ExtCleaned), r.dir.File(r.Base, segment.ExtSwap))
 }
@@ -104,7 +105,8 @@ func (p *compactionPass) rewrite(group []segmentView) (err error) {
 	return p.ifNotTruncated(func() error { return p.log.swap(group, out) })
 }
 
-// swap puts a replacement in place of a group. Filing must be held.
+// swap puts a replacement in place of a run of segments, in memory and on disk. files.mu must be
+// held.
 func (l *Log) swap(group []segmentView, out *replacement) error {
 	l.mu.Lock()
 	i := slices.Index(l.mu.segments, group[0].segment)
@@ -112,7 +114,8 @@ func (l *Log) swap(group []segmentView, out *replacement) error {
 	if i < 0 {
 		return errLogChanged
 	}
-	// Kafka too may be the one to finish the swap, and would leave our summaries standing.
+	// After a crash, Kafka might be the one to finish the swap. It would not know to remove our
+	// summaries, so they go first.
 	var covered []int64
 	for _, v := range group {
 		covered = append(covered, v.Base)

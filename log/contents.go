@@ -7,7 +7,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/internal/producerstate"
 )
 
-// contents is what a log holds.
+// contents is what a log holds: all that a load reads from the directory, but the bookmarks.
 type contents struct {
 	// segments is in order and never empty. The last is the active one, and the
 	// first reaches past start unless it is the last.
@@ -18,9 +18,9 @@ type contents struct {
 	producers producerstate.Table
 	// damaged is set if a segment may have holes.
 	damaged bool
-	// lacksProducers is set if those that wrote before the first segment are not known.
+	// lacksProducers is set if the producers that wrote before the first segment are not known.
 	lacksProducers bool
-	// producersAfterEviction is how many producers were left when they were last thinned.
+	// producersAfterEviction is how many producers evictOldProducers last left.
 	producersAfterEviction int
 }
 
@@ -31,7 +31,7 @@ func (c *contents) find(offset int64) int {
 	return max(sort.Search(len(c.segments), func(i int) bool { return c.segments[i].Base > offset })-1, 0)
 }
 
-// limit returns the offset at which the segment with that index gives way to the next.
+// limit returns the offset at which the segment after the i-th begins, or else the end of the log.
 func (c *contents) limit(i int) int64 {
 	if i+1 < len(c.segments) {
 		return c.segments[i+1].Base

@@ -15,12 +15,13 @@ type cursor struct {
 	log           *Log
 	offset, limit int64
 	seen          *invalidation
-	// truncatedAt is the lowest cut that the cursor has seen ahead of itself.
+	// truncatedAt is the lowest truncation that the cursor has seen ahead of itself.
 	truncatedAt int64
 
 	view segmentView
 	scan segment.Scanner
-	// scanning is the segment that the scanner is in, which outlasts the view's pin.
+	// scanning is the segment that the scanner is in. It stays set after the view is closed, so
+	// that the scan can resume.
 	scanning *logSegment
 }
 
@@ -53,8 +54,8 @@ func (c *cursor) close() { c.view.close() }
 
 func (c *cursor) invalidated() bool { return c.seen.next.Load() != nil }
 
-// applyInvalidations reports whether the log has been upset, in which case the cursor forgets
-// what it has read ahead.
+// applyInvalidations reports whether there has been an invalidation, in which case the cursor drops
+// what it has read ahead. It gives [ErrTruncated] if the cursor had passed a truncation.
 func (c *cursor) applyInvalidations() (invalidated bool, err error) {
 	if !c.invalidated() {
 		return false, nil
@@ -71,13 +72,13 @@ func (c *cursor) applyInvalidations() (invalidated bool, err error) {
 	return true, nil
 }
 
-// each visits verified batches until visit returns false. The cursor moves past each,
-// unless the log was upset during the visit: then it reads again from its offset.
+// each visits verified batches until visit returns false. The cursor moves past each batch, unless
+// it was invalidated during the visit: then it reads again from its offset.
 func (c *cursor) each(visit func(record.Batch) (more bool, err error)) error {
 	for retried := false; c.offset < c.limit; {
 		b, err := c.next()
 		if err != nil {
-			_ = c.log.refresh() // A writer elsewhere may have cut the file. If not, err stands.
+			_ = c.log.refresh() // A writer elsewhere may have truncated the file. If not, err stands.
 		}
 		if invalidated, truncated := c.applyInvalidations(); truncated != nil {
 			return truncated

@@ -7,12 +7,14 @@ import (
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 )
 
-// A scanner says only that something is wrong at some byte. The log then locates the damage:
-// it verifies from the index entry before, up to the first batch that fails, and searches
-// for the next sound one. What lies between the two is a hole. A segment remembers its holes,
-// so that reads stop before one and resume after it, until [Log.Replace] fills it.
+// Damage to synced batches.
+//
+// A scanner says only that something is wrong at some byte. The log then locates the damage: it
+// verifies from the index entry before that byte up to the first batch that fails, and searches for
+// the next valid batch. What lies between the two is a hole ([segment.Hole]). A segment remembers
+// its holes, so that reads stop before one and can resume after it, until [Log.Replace] fills it.
 
-// maxHoles is how many a segment remembers. Any others are located again by each read.
+// maxHoles is how many holes a segment remembers. Any others are located again by each read.
 const maxHoles = 1024
 
 // Damage returns the damage that the log has met and [Log.Replace] has not repaired, in order
@@ -35,9 +37,10 @@ func (l *Log) Damage() []*CorruptError {
 	return all
 }
 
-// locateDamage takes the error of a read, and locates any damage. It reports whether what it has
-// learned may get the read further, and otherwise returns the error with its offsets.
-// The caller keeps retried, which starts false, for one read.
+// locateDamage takes the error of a read and, if that reports damage, finds and remembers the hole.
+// It reports whether the read may get further if it is tried again. Otherwise it returns the error,
+// with the hole's offsets. retried must be false at the start of a read, and be kept across its
+// attempts.
 func (l *Log) locateDamage(readErr error, retried *bool) (again bool, err error) {
 	damage, ok := errors.AsType[*CorruptError](readErr)
 	if !ok {
@@ -65,7 +68,7 @@ func (l *Log) locateDamage(readErr error, retried *bool) (again bool, err error)
 	return again, readErr
 }
 
-// withDamageLocated is examine for work that stops at damage, and is not tried again.
+// withDamageLocated is locateDamage for work that stops at damage and is not tried again.
 func (l *Log) withDamageLocated(err error) error {
 	_, err = l.locateDamage(err, new(bool))
 	return err
@@ -102,8 +105,8 @@ func (v *segmentView) rememberHole(h segment.Hole) {
 	}
 }
 
-// forgetHoleIfValid reads a hole again. The disk may have misread it, or a writer in another
-// process may have repaired it.
+// forgetHoleIfValid reads a hole again, and forgets it if its batches are now valid. The disk may
+// have misread it, or a writer in another process may have repaired it.
 func (v *segmentView) forgetHoleIfValid(h segment.Hole) bool {
 	if h.Unindexed || h.GivenUp {
 		return false
@@ -126,12 +129,12 @@ func (v *segmentView) forgetHole(h segment.Hole) {
 	v.segment.Holes = v.segment.Holes.Without(h)
 }
 
-// locateHole returns the first new hole that explains an error at a position.
+// locateHole returns the first hole, not yet known, that explains an error at a position.
 func (v *segmentView) locateHole(position int64) (h segment.Hole, found bool, err error) {
 	if err := v.checkIndexes(); err != nil {
 		return segment.Hole{}, false, err
 	}
-	// An entry gives only the last offset of its batch, so the scan begins at a sound one.
+	// An entry gives only the last offset of its batch, so the scan begins at a valid one.
 	for before := position; ; {
 		at, _, err := v.seek(segment.NoBound, max(before-1, 0))
 		if err != nil {
@@ -175,7 +178,7 @@ func verifyThrough(scan *segment.Scanner, position int64) (*CorruptError, error)
 	return nil, nil
 }
 
-// beginsAtOrAfter reports whether an error is for damage that spares every earlier offset.
+// beginsAtOrAfter reports whether an error is for damage that leaves all below an offset readable.
 func beginsAtOrAfter(err error, offset int64) bool {
 	damage, ok := errors.AsType[*CorruptError](err)
 	return ok && damage.Offsets != Span{} && damage.Offsets.From >= offset

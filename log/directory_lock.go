@@ -11,8 +11,9 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// A log that is opened alone locks its own directory, and a pool locks the one above
-// its logs. Each takes its own lock and then tries the other's, so one of them sees both.
+// A log that is opened alone locks its own directory, and a pool locks the directory above its
+// logs. The two must exclude each other. Each takes its own lock and then tests the other's, so if
+// both open at once, at least one of them sees the conflict.
 const (
 	logLockName  = ".lock"
 	poolLockName = ".pool.lock"
@@ -39,7 +40,8 @@ func checkUnlocked(disk vfs.FS, name string) error {
 	return held.Close()
 }
 
-// lock tries a few times, since a neighbour that is only checking holds it for a moment.
+// lock takes a lock file. It tries a few times, since another opener that is only testing the lock
+// holds it for a moment.
 func lock(disk vfs.FS, name string) (io.Closer, error) {
 	for pause := time.Millisecond; ; pause *= 2 {
 		held, err := disk.Lock(name)

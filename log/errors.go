@@ -23,7 +23,7 @@ var (
 	ErrReadOnly = errors.New("opened read-only")
 	// ErrOutOfRange comes as a [RangeError].
 	ErrOutOfRange = errors.New("offset out of range")
-	// ErrTruncated means that records which a reader has seen were since cut from
+	// ErrTruncated means that records which a reader has seen were since removed from
 	// the end of the log. Others may have taken their offsets.
 	ErrTruncated = errors.New("the log was truncated behind the reader")
 	// ErrFull comes as a [FullError].

@@ -11,12 +11,13 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// [Repair] sees one copy of a log, and another replica may have what it gives up. So it leaves
-// empty batches at those offsets, and an empty file whose name gives them. Any release reads
-// that as a gap. But with [Options.OnDamage] the empty batches are a hole, which stops readers
-// until [Log.Replace] has been given whatever the other replicas have, if only nothing.
+// [Repair] sees only one copy of a log, and another replica may have the records that it gives up.
+// So it leaves empty batches (fillers) at those offsets, and an empty marker file whose name gives
+// the offsets. Any release reads the fillers as a gap. But a log with [Options.OnDamage] treats
+// them as a hole, which stops readers until [Log.Replace] has been given whatever the other
+// replicas have, even if that is nothing.
 
-// givenUpFormat names such a file by the first offset and the last.
+// givenUpFormat names a marker file by the first offset and the last.
 const givenUpFormat = "%020d.%d.lost"
 
 func givenUpName(offsets Span) string { return fmt.Sprintf(givenUpFormat, offsets.From, offsets.To-1) }
@@ -27,8 +28,9 @@ func parseGivenUp(name string) (offsets Span, ok bool) {
 	return offsets, err == nil && offsets.From < offsets.To && name == givenUpName(offsets)
 }
 
-// withFillers adds empty batches to those at some offsets, wherever they lack the last offset
-// or one at which a leader epoch begins. The table of epochs then stays as it was.
+// withFillers returns the batches of a range of offsets, with an empty batch added for the range's
+// last offset and for each at which a leader epoch begins, unless a batch covers it. The epoch
+// table then stays as it was.
 func withFillers(batches []byte, offsets Span, table epochcache.Table, epochAt func(int64) int32) ([]byte, error) {
 	var needed []int64
 	for _, e := range table {
@@ -58,8 +60,9 @@ func withFillers(batches []byte, offsets Span, table epochcache.Table, epochAt f
 	return filled, nil
 }
 
-// giveUp carries a salvaged segment over lost offsets, to just below one. They get the leader
-// epoch that is guessed unless theirs is known. The note is synced before the segment counts.
+// giveUp extends a salvaged segment over lost offsets, to just below to. They get the guessed
+// leader epoch unless their own is known. The marker file's name is synced before the segment is
+// swapped in.
 func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
 	offsets := Span{max(out.Next, r.point.Start), to}
 	r.addLost(out.Next, to)
@@ -89,8 +92,8 @@ func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
 	return r.dir.Create(r.dir.Join(givenUpName(offsets)))
 }
 
-// markGivenUp makes a hole of each range that a repair has noted, and removes the notes of
-// those that have since been filled, cut or deleted.
+// markGivenUp makes a hole of each range that has a marker file. It removes the markers of ranges
+// that have since been filled, truncated or deleted.
 func (ld *loader) markGivenUp() error {
 	if !ld.toleratesDamage() {
 		return nil
@@ -111,7 +114,8 @@ func (ld *loader) markGivenUp() error {
 	return nil
 }
 
-// markFillers reports false unless the log has only empty batches at the offsets.
+// markFillers makes a hole of a range of offsets. It reports false, and does nothing, unless the
+// log has only empty batches there.
 func (ld *loader) markFillers(offsets Span) (bool, error) {
 	from := max(offsets.From, ld.start)
 	if from >= offsets.To || offsets.To > ld.active().Next {
@@ -132,12 +136,12 @@ func (ld *loader) markFillers(offsets Span) (bool, error) {
 		}
 		b, err = scan.Header()
 	}
-	// Damage there stops readers by itself, and the note stays.
+	// Damage there stops readers by itself, and the marker file stays.
 	return errors.Is(err, ErrCorrupt), segment.UnlessCorrupt(err)
 }
 
-// fillGivenUp puts batches, which may be none, in a hole that a repair left. The offsets
-// that they lack become a gap.
+// fillGivenUp puts batches, which may be none, in a hole that a repair left. The offsets that they
+// lack become a gap.
 func (v *segmentView) fillGivenUp(ctx context.Context, h segment.Hole, batches []byte) error {
 	l := v.log
 	base := v.Base

@@ -7,6 +7,38 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
+// Group commit.
+//
+// By default [Log.Append] returns only once its batch is on disk. A sync takes far longer than a
+// write, and hardly longer for many batches than for one. So appends that arrive together form a
+// commit group, which shares one write and one sync:
+//
+//  1. An append joins the open group. If there is none, it opens one and is that group's leader.
+//  2. The leader waits until every member of the previous group has woken up to return. Its own
+//     group stays open meanwhile, so goroutines that append in a loop come back and join it.
+//  3. The leader closes the group. Under appender.mu it gives each batch its offsets, copies the
+//     batches into one buffer, and writes that with one call.
+//  4. The leader releases appender.mu and waits for the sync. If the log has no sync queued or
+//     running, the leader runs it itself.
+//  5. The leader wakes the members, and each returns its own result. The last to wake lets the
+//     next leader go on from step 2.
+//
+// No timer is involved, so an append that comes alone is not delayed. Step 2 is what keeps groups
+// large. Without it, the first goroutine to come back would begin a sync alone, and all the others
+// would wait for that sync and then for their own.
+//
+// Invariants:
+//
+//   - Batches get their offsets in the order in which they joined.
+//   - Each member gets the result that it would have had alone. A batch that does not fit in the
+//     shared write is written by itself, and so is the first batch of a shared write that fails.
+//   - A refused batch does not come back after a crash. A failed write can leave whole batches in
+//     the file, so their removal is synced first. If that cannot be done, the log fails.
+//
+// Only batches up to maxGroupedBatch are grouped, and only if the policy syncs every record. Other
+// appends, and those of a leader or follower, write alone. They still share syncs, because a sync
+// covers all that was written before it began: see [pendingSync].
+
 // maxGroupedBatch is the largest batch that is worth copying to save a write.
 const maxGroupedBatch = 32 << 10
 
@@ -27,13 +59,12 @@ func (req *appendRequest) release() {
 	}
 }
 
-// commitGroup is the durable appends that share a write and a sync. Its first member does the
-// work for all, once every member of the group before has woken. Goroutines that append
-// in a loop have joined by then, so one sync covers them all, and no timer is involved.
+// commitGroup is the appends that share a write and a sync.
 type commitGroup struct {
-	// Log.mu guards members while the group is Log.gathering.
+	// Log.mu guards members while the group is open.
 	members []*appendRequest
-	// done is closed when each member has its result, and dispersed when each has seen that.
+	// done is closed when every member has its result. allReturned is closed when every member has
+	// woken, which returned counts.
 	done, allReturned chan struct{}
 	returned          atomic.Int64
 }
@@ -46,7 +77,8 @@ type groupState struct {
 	prevGroupDone chan struct{}
 }
 
-// appendInGroup returns once a batch is on disk, or has an error.
+// appendInGroup joins or leads a commit group, and returns once the batch is on disk or has an
+// error. The caller holds no lock.
 func (a *appender) appendInGroup(req *appendRequest) {
 	l := a.log
 	l.mu.Lock()
@@ -77,7 +109,8 @@ func (a *appender) appendInGroup(req *appendRequest) {
 	}
 }
 
-// commit writes batches in order, and waits for the syncs that the policy asks of them.
+// commit takes mu, writes batches in order, releases mu, and waits for the syncs that the policy
+// asks for.
 func (a *appender) commit(members ...*appendRequest) {
 	l := a.log
 	a.mu.Lock()
@@ -105,8 +138,8 @@ func (a *appender) commit(members ...*appendRequest) {
 	}
 }
 
-// writeTogether writes, with one call, the leading batches that fit the active segment,
-// and returns how many. That is none if only one fits, or after an error. Writing must be held.
+// writeTogether writes, with one call, the leading batches that fit the active segment, and returns
+// how many. It returns zero if only one fits, and after an error.
 func (a *appender) writeTogether(members []*appendRequest) (n int) {
 	l := a.log
 	if len(members) == 1 {
@@ -160,12 +193,12 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 	return n
 }
 
-// rollBackFailedWrite follows a failed write that may have left a whole batch: one of several, or one
-// that padding completes. Unless its removal is durable, the log cannot say that it
-// refused the batch, and fails.
+// rollBackFailedWrite follows a failed write that may have left a whole batch in the file: one of
+// several, or one whose missing end is supplied by the zeros of padding. The log can say that it
+// refused that batch only once its removal is synced. If it could not be removed, the log fails.
 func (a *appender) rollBackFailedWrite(cause error) error {
 	if a.hasPartialWrite {
-		_ = a.log.fail(cause) // which the sync returns
+		_ = a.log.fail(cause) // the sync below returns this error
 	}
 	return a.log.syncer.syncSegments()
 }

@@ -12,7 +12,7 @@ import (
 // a clean close.
 const alwaysVerified = 1 << 20
 
-// Recovery is what [Open] had to mend. After a clean close it is the zero value.
+// Recovery is what [Open] had to repair. After a clean close it is the zero value.
 type Recovery struct {
 	// TornBytes were cut from the end, from byte TornPosition of TornFile on. No sync
 	// was known to have covered them.
@@ -30,15 +30,16 @@ type Recovery struct {
 	PulledBackBookmarks, DamagedBookmarks int
 }
 
-// loader reads a log from its directory. It is the only code that does, so opening,
-// truncating and repairing all leave the log as a restart would.
+// loader reads a log from its directory: see recovery.go. It is the only code that does, so
+// opening, truncating and repairing all leave the log as a restart would.
 type loader struct {
 	log   *Log
 	dir   directory
 	files segment.Listing
-	// names is what the directory held at the survey.
+	// names is what readDirectory listed.
 	names []string
-	// point is the checkpoint. If found is not set, it is what the files suggest.
+	// point is the checkpoint, and found is set if it was read from its file. Otherwise it is
+	// inferred from the segments' names.
 	point checkpoint
 	found bool
 	// modified is set once the files have changed, in ways that may not be durable yet.
@@ -47,7 +48,8 @@ type loader struct {
 	swaps []int64
 	// readLimit is the offset from which a read-only log leaves batches unread.
 	readLimit int64
-	// maybeUnsynced holds, by base, where the bytes begin that no sync is known to have covered.
+	// maybeUnsynced holds, for each segment's base, the place from which no sync is known to have
+	// covered it.
 	maybeUnsynced map[int64]segment.OffsetPosition
 
 	contents
@@ -55,14 +57,15 @@ type loader struct {
 	bookmarks map[string]savedBookmark
 	// replayed is set if the saved producers and epochs were out of date.
 	replayed bool
-	// These are set if a copy of the deleted batches' producers must be written again.
+	// These are set if the producers of deleted batches must be saved again, in the .producers file
+	// or in a snapshot.
 	resaveDeleted, resaveSnapshot bool
 
 	recovery Recovery
 }
 
-// load replaces what the log holds in memory. Filing must be held, nothing may write
-// meanwhile, and any earlier segments must have been retired.
+// load replaces what the log holds in memory with what its directory holds. files.mu must be held,
+// nothing may write meanwhile, and any earlier segments must have been retired.
 func (l *Log) load() (Recovery, error) {
 	ld := &loader{log: l, dir: l.dir}
 	if err := ld.run(); err != nil {
@@ -115,6 +118,7 @@ func (ld *loader) run() error {
 	return nil
 }
 
+// readDirectory reads the checkpoint, the names of the files and the bookmarks.
 func (ld *loader) readDirectory() (err error) {
 	if ld.point, ld.found, err = ld.dir.readCheckpoint(); err != nil {
 		return err
@@ -135,7 +139,7 @@ func (ld *loader) readDirectory() (err error) {
 	return err
 }
 
-// readSegments outlines each segment, up to a torn tail.
+// readSegments builds each segment's metadata, and cuts off a torn tail.
 func (ld *loader) readSegments() error {
 	bases := ld.files[segment.ExtLog]
 	synced := ld.point.RecoveryPoint
@@ -158,7 +162,8 @@ func (ld *loader) readSegments() error {
 			return err
 		}
 		ld.size += s.Size
-		// Above the recovery point, a segment may have outlived the end of the last.
+		// Above the recovery point, a crash may have kept a segment and lost the end of the one
+		// before. The gap that this leaves is a torn tail too.
 		if s.Size < size || base >= synced.Base && successor > s.Next && s.Next >= synced.Offset {
 			if err := ld.cutTornTail(s, size, bases[i+1:]); err != nil {
 				return err
@@ -172,8 +177,9 @@ func (ld *loader) readSegments() error {
 	return nil
 }
 
-// readSegment fills in a segment's outline, reading no more than it must, and returns
-// the length of its file. What lies between the two is torn.
+// readSegment builds a segment's metadata, reading no more than it must, and returns the length of
+// its file. Any bytes from s.Size to that length are torn. successor is the next segment's base, or
+// -1.
 func (ld *loader) readSegment(s *logSegment, successor int64) (size int64, err error) {
 	if size, err = ld.fileSize(s); err != nil {
 		return 0, err
@@ -209,8 +215,8 @@ func (ld *loader) readSegment(s *logSegment, successor int64) (size int64, err e
 	return size, ld.readRest(s, size, successor)
 }
 
-// readSummarised outlines the part of a segment that its summary covers, and reports
-// whether the saved index is sound.
+// readSummarised builds the metadata of the part of a segment that its summary covers, and reports
+// whether the saved index is valid.
 func (ld *loader) readSummarised(s *logSegment, saved segment.Summary) (indexed bool, err error) {
 	x, err := ld.dir.ReadIndex(s.Base, saved.Sums)
 	indexed = err == nil
@@ -229,7 +235,7 @@ func (ld *loader) readSummarised(s *logSegment, saved segment.Summary) (indexed 
 	return indexed, err
 }
 
-// readRest outlines what no summary covers.
+// readRest scans the part of a segment that no summary covers.
 func (ld *loader) readRest(s *logSegment, size, successor int64) error {
 	synced := ld.point.RecoveryPoint
 	if s.Base == synced.Base && synced.Position > s.Size {
@@ -250,14 +256,16 @@ func (ld *loader) readRest(s *logSegment, size, successor int64) error {
 	if !errors.Is(err, ErrCorrupt) || !scan.MayBeTorn {
 		return err
 	}
-	// What cannot be read may have been acknowledged, and no copy of it can be kept.
+	// An unreadable page is not cut off as torn: it may have been acknowledged, and no copy of it
+	// can be kept.
 	if page, known := s.unreadable.FirstIn(s.Size, size); known {
 		return corrupt(s.name, s.Size, "%s", segment.UnreadableReason(page))
 	}
 	return nil
 }
 
-// readSynced outlines a segment up to a place that it is known to have reached.
+// readSynced scans a segment up to a place that is known to have been synced, so that any damage is
+// corruption.
 func (ld *loader) readSynced(s *logSegment, to segment.OffsetPosition, contiguous bool, saved segment.Index) error {
 	scan := s.scannerFromEnd(ld.start, to.Position, to.Offset)
 	scan.Contiguous = contiguous
@@ -270,8 +278,8 @@ func (ld *loader) readSynced(s *logSegment, to segment.OffsetPosition, contiguou
 	return err
 }
 
-// scannerFromEnd scans from the end of a segment's outline, for offsets below limit
-// unless that is -1. The log begins at start.
+// scannerFromEnd returns a scanner of the bytes that the segment's metadata does not cover yet, up
+// to size. Their offsets must be below limit, unless that is -1. start is the log's start offset.
 func (s *logSegment) scannerFromEnd(start, size, limit int64) segment.Scanner {
 	if limit < 0 || limit-s.Base > segment.MaxRelativeOffset {
 		limit = s.Base + min(segment.MaxRelativeOffset+1, segment.NoBound-s.Base)

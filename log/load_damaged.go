@@ -9,12 +9,13 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// A log with [Options.OnDamage] opens in spite of damaged batches, so long as its end and its
-// leader epochs are certain: a replica's safety rests on those. Each becomes a hole.
+// A log with [Options.OnDamage] opens in spite of damaged batches, and each run of them becomes a
+// hole. It does so only if its end offset and its leader epochs are certain, because a replica's
+// safety rests on those.
 
 func (ld *loader) toleratesDamage() bool { return ld.log.options().OnDamage != nil }
 
-// knownEpochs returns what is known of the epochs before the table is read.
+// knownEpochs returns the epochs that can be trusted before the epoch file is read.
 func (ld *loader) knownEpochs() epochcache.Trusted {
 	if known := ld.log.files.epochsBeforeRepair; known.From != 0 || known.To != 0 {
 		return known
@@ -22,8 +23,8 @@ func (ld *loader) knownEpochs() epochcache.Trusted {
 	return ld.point.trustedEpochs()
 }
 
-// indexSkippingDamage adds a scanner's remaining batches to a segment's outline. Unless they may be
-// torn, it goes on past damage if the options allow.
+// indexSkippingDamage adds a scanner's remaining batches to a segment's metadata. If the options
+// allow, it records damage as a hole and goes on, unless that damage may be a torn tail.
 func (ld *loader) indexSkippingDamage(s *logSegment, scan *segment.Scanner) error {
 	scan.Epochs = ld.knownEpochs()
 	for {
@@ -45,8 +46,9 @@ func (ld *loader) indexSkippingDamage(s *logSegment, scan *segment.Scanner) erro
 	}
 }
 
-// keepSummary takes the error from reading the part of a segment that a summary and a sound
-// index describe. If that met damage, it puts those in place of what was read.
+// keepSummary takes the result of scanning the part of a segment that a summary and a valid index
+// describe. If the scan met holes, it uses the summary and that index in place of what it built,
+// since they cover the damaged batches too.
 func (ld *loader) keepSummary(s *logSegment, saved segment.Summary, x segment.Index, err error) error {
 	if err != nil || len(s.Holes) == 0 {
 		return err
@@ -60,8 +62,8 @@ func (ld *loader) keepSummary(s *logSegment, saved segment.Summary, x segment.In
 	return nil
 }
 
-// nextToReplay returns the next header, or nil at the end. It passes holes and notes their
-// epochs. h and err are what the scanner returned.
+// nextToReplay takes what [segment.Scanner.Header] returned. If that is the error for a known hole,
+// it assigns the hole's epoch and skips it. It returns the next header, or nil at the end.
 func (ld *loader) nextToReplay(scan *segment.Scanner, h record.Batch, err error) (record.Batch, error) {
 	for err != nil {
 		damaged, known := scan.Holes.At(scan.Position)
@@ -74,7 +76,8 @@ func (ld *loader) nextToReplay(scan *segment.Scanner, h record.Batch, err error)
 	return h, nil
 }
 
-// assignEpochOfHole reports false if the leader epoch of the hole at the scanner is in doubt.
+// assignEpochOfHole adds the leader epochs of a hole's offsets to the table. It reports false if
+// they are in doubt.
 func (ld *loader) assignEpochOfHole(scan *segment.Scanner, h segment.Hole) bool {
 	if h.To <= ld.start {
 		return true
@@ -114,9 +117,9 @@ func (ld *loader) assignEpochOfHole(scan *segment.Scanner, h segment.Hole) bool 
 	return true
 }
 
-// correctEpoch is for a batch whose leader epoch is below that of the batch before, which
-// began at an offset. If their neighbours show which of the two is damaged, it puts the table
-// right and reports true. A reader then finds that batch at odds with the table.
+// correctEpoch is for a batch whose leader epoch is below that of the batch before it, whose base
+// offset is previous. One of the two is damaged. If their neighbours show which, it corrects the
+// table and reports true. A reader then finds that the damaged batch disagrees with the table.
 func (ld *loader) correctEpoch(scan *segment.Scanner, h record.Batch, previous int64) bool {
 	after, followed := scan.EpochAt(scan.Position + int64(h.Size()))
 	if !followed || !ld.toleratesDamage() || len(ld.epochs) == 0 {

@@ -62,8 +62,8 @@ func (ld *loader) replay() error {
 	return nil
 }
 
-// readEpochs returns the saved table, if the checkpoint vouches for it. That is complete
-// up to the latest snapshot.
+// readEpochs returns the saved epoch table, if its checksum is the one in the checkpoint. That
+// table is complete up to the latest snapshot.
 func (ld *loader) readEpochs() (saved epochcache.Table, ok bool, err error) {
 	text, err := ld.dir.ReadDerived(ld.dir.Join(epochsName))
 	if err != nil || !ld.found || segment.Checksum(text) != ld.point.EpochsSum {
@@ -73,7 +73,7 @@ func (ld *loader) readEpochs() (saved epochcache.Table, ok bool, err error) {
 	return saved, ok, nil
 }
 
-// readSnapshot takes the latest sound snapshot within the log, if there is one, and returns
+// readSnapshot takes the latest valid snapshot within the log, if there is one, and returns
 // the offset to replay from.
 func (ld *loader) readSnapshot(first, end, now int64) (offset int64, err error) {
 	for _, offset := range slices.Backward(ld.files[segment.ExtSnapshot]) {

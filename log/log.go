@@ -182,7 +182,7 @@ func (l *Log) Size() int64 {
 	return l.mu.size
 }
 
-// Recovery reports what Open had to mend.
+// Recovery reports what Open had to repair.
 func (l *Log) Recovery() Recovery { return l.recovery }
 
 // Err returns an error that matches [ErrFailed] once the log has failed, as it does
@@ -193,7 +193,8 @@ func (l *Log) Err() error {
 	return l.wrap(l.mu.failure)
 }
 
-// fail makes an error final, and returns it as every later call will.
+// fail puts the log in the failed state, unless it is already. It returns the error that every
+// later call will.
 func (l *Log) fail(cause error) error {
 	l.mu.Lock()
 	if l.mu.failure == nil {
@@ -250,8 +251,8 @@ func (l *Log) close() error {
 	return err
 }
 
-// release waits for the work that closing has interrupted, and leaves the files as a
-// quick open needs them.
+// release waits for the background work that closing has interrupted, and saves what makes the next
+// open quick.
 func (l *Log) release() (err error) {
 	l.cleaner.mu.Lock()
 	defer l.cleaner.mu.Unlock()

@@ -11,16 +11,16 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// logSegment is one file of batches. Log.mu guards its outline and flags.
+// logSegment is a segment of an open log, with its files. Log.mu guards its Meta and its flags.
 type logSegment struct {
 	segment.Meta
-	// indexInMemory is set while the outline has the index. Otherwise that is in files,
-	// which have these sums.
+	// indexInMemory is set while Meta has the index. Otherwise the index is in its files, whose
+	// checksums are sums.
 	indexInMemory bool
 	sums          segment.IndexSums
 	// indexUnsaved is set while the files of the index are missing or out of date.
 	indexUnsaved bool
-	// gapsSaved, which filing guards, is lastGap as of the index in the files.
+	// gapsSaved is LastGap as of the index in the files. files.mu guards it.
 	gapsSaved int64
 	// opened stands in for the time of the first batch, if none has one.
 	opened time.Time
@@ -34,7 +34,7 @@ type logSegment struct {
 
 	// pins counts the log's own reference and those of readers.
 	pins atomic.Int32
-	// heldOpen is set while a use of the file is held on behalf of the pins.
+	// heldOpen is set while the file is acquired on behalf of the pins. The last pin releases it.
 	heldOpen atomic.Bool
 	// releaseFile and unpinFunc are made once, so that a read allocates neither.
 	releaseFile, unpinFunc func()
@@ -72,7 +72,7 @@ func (s *logSegment) Acquire() (io.ReaderAt, func(), error) {
 	return f, s.releaseFile, err
 }
 
-// ReadAt fills in the pages that the disk cannot read.
+// ReadAt implements [io.ReaderAt]. It fills in the pages that the disk cannot read.
 func (s *logSegment) ReadAt(p []byte, off int64) (int, error) {
 	f, err := s.file.Acquire()
 	if err != nil {
@@ -82,7 +82,8 @@ func (s *logSegment) ReadAt(p []byte, off int64) (int, error) {
 	return s.unreadable.ReadAt(f, p, off)
 }
 
-// holdOpen holds the file open until the last pin goes, so that its name may change.
+// holdOpen keeps the file open until the last pin goes, so that it can be read after it is renamed
+// or removed.
 func (s *logSegment) holdOpen() error {
 	if s.heldOpen.Load() {
 		return nil

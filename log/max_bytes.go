@@ -11,8 +11,7 @@ import (
 // Room comes back a segment at a time.
 const segmentsPerCap = 8
 
-// makeRoom sees that n more bytes fit under MaxBytes, deleting no more than it must.
-// Writing must be held.
+// makeRoom sees that n more bytes fit under MaxBytes, and deletes no more than it must.
 func (a *appender) makeRoom(n int64) error {
 	l := a.log
 	limit := l.options().MaxBytes
@@ -33,7 +32,8 @@ func (a *appender) makeRoom(n int64) error {
 	if err := l.syncer.syncSegments(); err != nil {
 		return err
 	}
-	// Until now a bookmark could move back, and cleanup could change the segments.
+	// Look again: until files.mu was taken, a bookmark could move back and cleanup could change the
+	// segments.
 	if start, err = l.startThatFits(n, limit); err != nil || start < 0 {
 		return err
 	}

@@ -6,19 +6,22 @@ import (
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 )
 
-// A sync of a file that has grown must also record its length and its new blocks, which
-// can take as long as writing the records. So while small syncs follow each other closely,
-// zeros are written ahead of the active segment's end, and appends overwrite them.
-// Readers stop at the segment's size, and recovery at the zeros, which no batch begins with.
-// Padding is removed when the log goes quiet, rolls, is cut or closes.
+// Padding.
+//
+// A sync of a file that has grown must also record its new length and blocks, which can take as
+// long as writing the records. So while small syncs follow each other closely, zeros are written
+// ahead of the active segment's end, and appends overwrite them.
+//
+// Readers stop at the segment's size. Recovery stops at the zeros, which no batch begins with.
+// Padding is removed when the log goes idle, rolls, is truncated or closes.
 const (
 	minPadding = 4 << 10
-	// Padding has every byte written twice, which larger syncs than this would not repay.
+	// With padding every byte is written twice, which does not pay for syncs larger than this.
 	maxSmallSync = 128 << 10
 
 	minBurstCount = 16
 	maxBurstPause = 100 * time.Millisecond
-	// idleTrimInterval is how often a log that has taken room looks whether it still needs it.
+	// idleTrimInterval is how often a log that has allocated ahead checks whether it has gone idle.
 	idleTrimInterval = time.Second
 )
 
@@ -37,7 +40,8 @@ func (b *writeBurst) add(now time.Time, size int64) {
 	b.last = now
 }
 
-// preallocBytes returns how much room the streak may take ahead: no more than it has written.
+// preallocBytes returns how many bytes may be allocated ahead: none unless the burst is long and
+// still going, and then no more than it has written.
 func (b *writeBurst) preallocBytes(now time.Time) int64 {
 	if b.count < minBurstCount || now.Sub(b.last) > maxBurstPause {
 		return 0
@@ -45,7 +49,8 @@ func (b *writeBurst) preallocBytes(now time.Time) int64 {
 	return b.size
 }
 
-// countSyncLocked follows a sync of that many new bytes.
+// countSyncLocked adds a sync of size new bytes to the burst of small syncs. A large one ends the
+// burst.
 func (sy *syncer) countSyncLocked(size int64) {
 	sy.log.mu.smallSyncs.add(time.Now(), size)
 	if size > maxSmallSync {
@@ -53,8 +58,9 @@ func (sy *syncer) countSyncLocked(size int64) {
 	}
 }
 
-// pad follows a write of n bytes, which the segment's size does not count yet. It is
-// only an economy, so an error is no more than a reason to stop. Writing must be held.
+// pad writes padding, if it is called for, after a write of n bytes that the segment's size does
+// not count yet. Padding is only an optimisation, so after an error it is undone and nothing is
+// reported.
 func (a *appender) pad(dirty *dirtyFile, n int64) {
 	l := a.log
 	end := dirty.segment.Size + n
@@ -77,8 +83,9 @@ func (a *appender) pad(dirty *dirtyFile, n int64) {
 	}
 }
 
-// allowedAhead returns how much of the room that is wanted the log's limits allow, after a
-// write of n bytes that ends at a position. It sees that the room is reviewed later.
+// allowedAhead returns how many of the wanted bytes the log's limits allow it to allocate, after a
+// write of n bytes that ends at position end. It starts the timer that frees them once the log is
+// idle.
 func (a *appender) allowedAhead(end, n, wanted int64) int64 {
 	l := a.log
 	opts := l.options()
@@ -97,7 +104,8 @@ func (a *appender) allowedAhead(end, n, wanted int64) int64 {
 	return wanted
 }
 
-// undoAhead undoes an attempt to take room after a position, which a full disk needs.
+// undoAhead undoes a failed attempt to pad or preallocate after position end, since a full disk
+// needs the room.
 func (a *appender) undoAhead(dirty *dirtyFile, end int64) {
 	l := a.log
 	a.hasPartialWrite = dirty.file.Truncate(end) != nil
@@ -108,7 +116,8 @@ func (a *appender) undoAhead(dirty *dirtyFile, end int64) {
 	l.mu.smallSyncs = writeBurst{}
 }
 
-// trimIfIdle gives back the room of a log whose streaks have ended, or else looks again later.
+// trimIfIdle is run by the timer, and takes mu itself. It frees the padding and preallocated blocks
+// of a log whose bursts have ended, or else looks again later.
 func (a *appender) trimIfIdle() {
 	l := a.log
 	idle := a.mu.TryLock()
@@ -134,7 +143,7 @@ func (a *appender) trimIfIdle() {
 	}
 }
 
-// trimAhead removes any padding and reservation. Writing must be held.
+// trimAhead removes any padding and preallocated blocks.
 func (a *appender) trimAhead() {
 	if (a.paddedTo > 0 || a.preallocatedTo > 0) && a.log.writable() == nil {
 		a.log.warn("could not free the room after a segment's end", a.trimActive())

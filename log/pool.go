@@ -320,8 +320,8 @@ func renameDirectory(disk vfs.FS, from, to string) error {
 	}
 }
 
-// ignoresCase reports whether a pool's directory, which has its lock file, takes names that
-// differ only in case for one.
+// ignoresCase reports whether a pool's directory treats names that differ only in case as the same.
+// Its lock file must exist.
 func ignoresCase(disk vfs.FS, dir string) (bool, error) {
 	_, err := disk.Stat(filepath.Join(dir, strings.ToUpper(poolLockName)))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -330,8 +330,8 @@ func ignoresCase(disk vfs.FS, dir string) (bool, error) {
 	return err == nil, err
 }
 
-// key returns the name under which the pool lists a log's directory, so that one which is open
-// cannot be opened, renamed or removed under another spelling.
+// key returns the name under which the pool lists a log's directory, so that an open log cannot be
+// opened, renamed or removed under another spelling.
 func (p *Pool) key(dir string) string {
 	if p.ignoresCase {
 		return strings.ToLower(dir)

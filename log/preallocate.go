@@ -7,15 +7,18 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// Large writes that no sync follows are quicker if their blocks are allocated beforehand.
-// The file's length does not change, so only the disk's free space shows a reservation.
-// It is given back whenever padding would be.
+// Preallocation.
+//
+// Large writes that no sync follows are quicker if their disk blocks are allocated beforehand. The
+// file's length does not change, so only the disk's free space shows it. The blocks are freed
+// whenever padding would be removed.
 const (
 	minLargeWrite   = 32 << 10
 	maxPreallocated = 8 << 20
 )
 
-// preallocate follows a write of n bytes, as pad does. Writing must be held.
+// preallocate allocates blocks ahead, if that is called for, after a write of n bytes that the
+// segment's size does not count yet.
 func (a *appender) preallocate(dirty *dirtyFile, n int64) {
 	file, ok := dirty.file.(vfs.Reserver)
 	if !ok || n < minLargeWrite || a.log.options().SyncRecords == 1 {

@@ -10,11 +10,10 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// A log remembers a producer for at least retryWindow after its last batch, and for
-// Options.ProducerExpiry if there is room. The tables stay bounded because a leader
-// refuses a new producer when they are full. Followers and recovery refuse nobody, since
-// they only repeat what some leader has admitted. A producer with an open transaction is
-// never forgotten.
+// A log remembers a producer for at least [producerstate.RetryWindow] after its last batch, and for
+// Options.ProducerExpiry if there is room. The tables stay bounded because a leader refuses a new
+// producer when they are full. Followers and recovery refuse nobody, since they only repeat what
+// some leader has admitted. A producer with an open transaction is never forgotten.
 const (
 	// maxLogProducers bounds a snapshot, and keeps one log from filling its pool's budget.
 	maxLogProducers = 1 << 17
@@ -22,7 +21,7 @@ const (
 	minLogProducers = 16
 
 	defaultMaxProducers = 2_000_000
-	// sweepInterval is how often a refusal may search a whole pool for silent producers.
+	// sweepInterval is how often a refusal may search a whole pool for idle producers.
 	sweepInterval = time.Second
 	// minExpiredToSave is the fewest forgotten producers that are worth a new snapshot.
 	minExpiredToSave = 64
@@ -35,8 +34,8 @@ type producerBudget struct {
 	sweptAt atomic.Int64
 }
 
-// admitProducer returns an error if a leader's batch is from a new producer for which no
-// room can be made. Writing must be held.
+// admitProducer returns an error if a leader's batch is from a new producer for which no room can
+// be made.
 func (a *appender) admitProducer(h record.Batch) error {
 	l := a.log
 	if h.ProducerID() < 0 || l.checkProducerRoom(h.ProducerID()) == nil {
@@ -74,9 +73,10 @@ func (p *Pool) sweepProducers(now time.Time) {
 	}
 }
 
-// expireProducersLocked forgets those that have been silent for too long. Near a limit that
-// is any that is past retrying, so that yesterday's do not crowd out those at work. But
-// how long one that was read from disk has been silent is not known.
+// expireProducersLocked forgets the producers that have been idle for too long. Near a limit, that
+// means any that is past its retry window, so that idle producers do not crowd out active ones. The
+// shorter time applies only once the log has been loaded for that long, because it is not known how
+// long a producer that was read from disk has been idle.
 func (l *Log) expireProducersLocked(now time.Time) {
 	expiry := l.options().ProducerExpiry
 	before := len(l.mu.producers)
@@ -87,7 +87,8 @@ func (l *Log) expireProducersLocked(now time.Time) {
 	l.mu.producers.Expire(now.Add(-expiry).UnixMilli())
 	l.countProducersLocked()
 
-	// Recovery would bring the forgotten back from their batches, and they could fill the pool.
+	// Take a snapshot once many have expired. Otherwise recovery would bring them back from their
+	// batches, and they could fill the pool.
 	l.mu.expiredProducers += before - len(l.mu.producers)
 	if l.mu.expiredProducers >= max(len(l.mu.producers)/4, minExpiredToSave) && l.mu.unsavedState == nil && l.mu.reloading == nil && l.writableLocked() == nil {
 		l.mu.expiredProducers = 0
@@ -96,13 +97,14 @@ func (l *Log) expireProducersLocked(now time.Time) {
 	}
 }
 
-// countProducersLocked follows each change to the table. A closed log counts for nothing.
+// countProducersLocked updates the pool's count, and must follow each change to the table. A closed
+// log counts for nothing.
 func (l *Log) countProducersLocked() {
 	n := len(l.mu.producers)
 	if l.mu.closed {
 		n = 0
 	} else if n < l.mu.countedProducers*3/4 {
-		l.mu.producers = maps.Collect(maps.All(l.mu.producers)) // a map never gives back its room
+		l.mu.producers = maps.Collect(maps.All(l.mu.producers)) // a map never frees its memory
 	}
 	if n != l.mu.countedProducers {
 		l.pool.producers.remembered.Add(int64(n - l.mu.countedProducers))
@@ -110,10 +112,9 @@ func (l *Log) countProducersLocked() {
 	}
 }
 
-// evictOldProducers bounds the table of a log that reads days of batches in a moment, as
-// recovery and a new follower do. No leader admits more than maxLogProducers in one
-// window, so those behind that many others are past retrying. It still spares any whose
-// records are dated inside the window.
+// evictOldProducers bounds the table of a log that reads days of batches in a moment, as recovery
+// and a new follower do. No leader admits more than maxLogProducers in one retry window, so a
+// producer that has that many others after it will not retry.
 func (c *contents) evictOldProducers(now int64) {
 	if len(c.producers) < max(2*c.producersAfterEviction, 2*maxLogProducers) {
 		return
@@ -122,7 +123,7 @@ func (c *contents) evictOldProducers(now int64) {
 	c.producersAfterEviction = len(c.producers)
 }
 
-// updateProducerLocked takes a producer's batch that is now at the end of the log.
+// updateProducerLocked updates the producer of a batch that is now at the end of the log.
 func (l *Log) updateProducerLocked(h record.Batch) {
 	now := time.Now().UnixMilli()
 	l.mu.producers.Update(h, now)

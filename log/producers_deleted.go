@@ -12,11 +12,11 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// A lost snapshot can be rebuilt from the batches, except for those that are deleted, and
-// their producers may still retry. So before segments go, what is remembered of their
-// batches is synced to BASE.producers, where BASE is the first segment that stays. Recovery
-// starts from that file when no snapshot is sound. A follower that begins at its leader's
-// start has neither, and asks the leader.
+// A lost producer snapshot can be rebuilt from the batches, but not from those that are deleted,
+// and their producers may still retry. So before segments are deleted, what is remembered of their
+// batches is synced to BASE.producers, where BASE is the first segment that stays. Recovery starts
+// from that file when no snapshot is valid. A follower that begins at its leader's start offset has
+// neither file, and asks the leader.
 
 // ProducersBefore returns what the log remembers of producers' batches below an offset, for
 // a follower that starts there to give to [Log.AdoptProducers].
@@ -45,7 +45,7 @@ func (l *Log) AdoptProducers(earlier []byte) error {
 	return l.wrap(l.adoptProducers(ps))
 }
 
-// adoptProducers adds producers from before the start. Writing must be held.
+// adoptProducers adds producers from before the start. appender.mu must be held.
 func (l *Log) adoptProducers(earlier producerstate.Table) error {
 	l.files.mu.Lock()
 	defer l.files.mu.Unlock()
@@ -85,8 +85,8 @@ func (l *Log) copyProducersBefore(offset int64) producerstate.Table {
 	return l.mu.producers.Before(offset)
 }
 
-// saveDeletedProducers durably writes the file for a first segment, if it has anything to
-// hold. Filing must be held.
+// saveDeletedProducers durably writes the .producers file for a log whose first segment is at
+// first, unless it would be empty. files.mu must be held.
 func (l *Log) saveDeletedProducers(first int64) error {
 	ps := l.copyProducersBefore(first)
 	if len(ps) == 0 {
@@ -95,7 +95,8 @@ func (l *Log) saveDeletedProducers(first int64) error {
 	return vfs.ReplaceFile(l.dir.FS, l.dir.File(first, segment.ExtProducers), ps.Encode())
 }
 
-// saveFirstSnapshot writes the second copy, for a log that has no sound snapshot.
+// saveFirstSnapshot writes the same producers as a snapshot, so that a log with no valid snapshot
+// has two copies of them.
 func (l *Log) saveFirstSnapshot(first int64) error {
 	if !slices.Contains(l.files.snapshots, first) {
 		l.files.snapshots = append(l.files.snapshots, first)
@@ -103,8 +104,8 @@ func (l *Log) saveFirstSnapshot(first int64) error {
 	return l.dir.WriteDisposable(first, segment.ExtSnapshot, l.ProducersBefore(first))
 }
 
-// readDeletedProducers takes the file's producers if no snapshot gave any, and notes which
-// of the two copies must be written again.
+// readDeletedProducers takes the producers in the .producers file if no snapshot gave any. It notes
+// which of the two, that file or a snapshot, must be written again.
 func (ld *loader) readDeletedProducers(first, now int64) error {
 	var saved producerstate.Table
 	if ld.files.Has(first, segment.ExtProducers) {
@@ -127,7 +128,8 @@ func (ld *loader) readDeletedProducers(first, now int64) error {
 	return nil
 }
 
-// resaveProducers follows a load, and replaces what that found missing, damaged or left over.
+// resaveProducers follows a load. It writes again the producer files that were missing or damaged,
+// and removes those left over.
 func (l *Log) resaveProducers(ld *loader) (err error) {
 	first := ld.segments[0].Base
 	for _, offset := range ld.files[segment.ExtProducers] {

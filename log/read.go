@@ -10,14 +10,16 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// invalidation is a link in the chain of changes that readers must notice: a cut, a new
-// start, or closing. A reader holds the last link that it has seen.
+// invalidation is a change that readers must notice: a truncation, a new start offset, or closing.
+// Invalidations form a linked list, from old to new. A reader keeps the last one that it has seen,
+// so one atomic load tells it whether there has been another.
 type invalidation struct {
-	// truncatedAt is the offset from which records may have been replaced, or segment.NoBound.
+	// truncatedAt is the offset from which records may have been replaced, or NoBound.
 	truncatedAt int64
 	next        atomic.Pointer[invalidation]
 }
 
+// invalidateLocked adds an invalidation, and wakes the readers that wait.
 func (l *Log) invalidateLocked(truncatedAt int64) {
 	u := &invalidation{truncatedAt: truncatedAt}
 	l.lastInvalidation.Swap(u).next.Store(u)
@@ -31,7 +33,8 @@ func (l *Log) wakeReadersLocked() {
 	}
 }
 
-// since returns the latest link, and the lowest cut among those after u.
+// since returns the latest invalidation, and the lowest truncation among those after this one, or
+// NoBound.
 func (u *invalidation) since() (latest *invalidation, truncatedAt int64) {
 	truncatedAt = segment.NoBound
 	for next := u.next.Load(); next != nil; next = u.next.Load() {
@@ -41,7 +44,8 @@ func (u *invalidation) since() (latest *invalidation, truncatedAt int64) {
 	return u, truncatedAt
 }
 
-// lockToRead takes mu once the segments may be pinned. After an error it is not held.
+// lockToRead takes mu, after waiting for any reload, so that segments may be pinned. After an error
+// mu is not held.
 func (l *Log) lockToRead() error {
 	l.mu.Lock()
 	for l.mu.reloading != nil {
@@ -60,7 +64,7 @@ func (l *Log) lockToRead() error {
 	return nil
 }
 
-// pin returns the segment that holds an offset, or would.
+// pin returns a view of the segment that holds an offset, or would. The caller must close it.
 func (l *Log) pin(offset int64) (segmentView, error) {
 	if err := l.lockToRead(); err != nil {
 		return segmentView{}, err
@@ -81,14 +85,14 @@ func (l *Log) pinLocked(i int) segmentView {
 	}
 }
 
-// retryIfTruncated runs a read again until no cut has come in the middle of it, and any damage
-// that it meets has been located.
+// retryIfTruncated runs a read again until no truncation has come in the middle of it, and any
+// damage that it meets has been located.
 func (l *Log) retryIfTruncated(read func() error) error {
 	for retried := false; ; {
 		seen := l.lastInvalidation.Load()
 		err := read()
 		if errors.Is(err, ErrCorrupt) {
-			_ = l.refresh() // A writer elsewhere may have cut the file. If not, err stands.
+			_ = l.refresh() // A writer elsewhere may have truncated the file. If not, err stands.
 		}
 		if _, truncatedAt := seen.since(); truncatedAt != segment.NoBound {
 			continue
@@ -157,7 +161,7 @@ func (v *segmentView) regionEnd(scan *segment.Scanner, h record.Batch, limit, ma
 	begin := segment.OffsetPosition{Base: v.Base, Position: scan.Position, Offset: h.BaseOffset()}
 	size := int64(h.Size())
 	switch {
-	case h.LastOffset() >= limit: // which would keep a reader waiting, were it damage
+	case h.LastOffset() >= limit: // if that offset is damaged, a reader would wait for ever
 		return begin, v.verifyRegion(begin, begin.Position+size)
 	case size > maxBytes && !atLeastOne:
 		return begin, nil
@@ -169,9 +173,9 @@ func (v *segmentView) regionEnd(scan *segment.Scanner, h record.Batch, limit, ma
 	return end, v.verifyRegion(begin, end.Position)
 }
 
-// skipWithin moves a scanner past the batches that end before an offset and by a position.
-// It looks at the last of them, since a receiver can judge each batch's offset and epoch
-// only by the one that follows.
+// skipWithin moves a scanner past the batches that end before an offset and by a position, and
+// returns where they end. It checks the headers at that end, because a receiver can judge a batch's
+// offset and epoch only by the batch that follows.
 func (v *segmentView) skipWithin(scan *segment.Scanner, offset, position int64) (segment.OffsetPosition, error) {
 	damage, damaged := v.Holes.From(scan.Position)
 	if damaged {

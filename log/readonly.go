@@ -19,11 +19,12 @@ import (
 // refreshInterval is how often a follower of a read-only log looks for more.
 const refreshInterval = 20 * time.Millisecond
 
-// loadReadOnly reads the log that the files describe, as recovery would leave it.
+// loadReadOnly builds in memory the log that recovery would leave, and changes no file. It tries
+// again a few times if a writer gets in its way.
 func (ld *loader) loadReadOnly() error {
 	const longestPause = 128 * time.Millisecond
 	for pause := time.Millisecond; ; pause *= 2 {
-		// A cut in progress, or what looks like damage, may be the writer at work.
+		// A truncation in progress, or what looks like damage, may be the writer at work.
 		if last := pause > longestPause; last || !ld.point.Truncating {
 			written, err := ld.setReadLimit()
 			if err == nil {
@@ -47,7 +48,7 @@ func (ld *loader) loadReadOnly() error {
 	}
 }
 
-// setReadLimit keeps a read-only log from what a writer has yet to acknowledge, and reports
+// setReadLimit keeps a read-only log from reading what a writer has yet to acknowledge, and reports
 // whether there is a writer.
 func (ld *loader) setReadLimit() (written bool, err error) {
 	l := ld.log
@@ -57,7 +58,7 @@ func (ld *loader) setReadLimit() (written bool, err error) {
 	if ld.readLimit, err = ld.dir.readAcknowledged(ld.point); err != nil {
 		return true, err
 	}
-	// A writer that is still recovering will keep what was read before it came.
+	// A writer that is still recovering will keep the batches that this log read before it came.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.mu.segments) > 0 && l.mu.loadedTruncations == ld.point.Truncations {
@@ -66,7 +67,8 @@ func (ld *loader) setReadLimit() (written bool, err error) {
 	return true, nil
 }
 
-// checkUnchanged returns errOvertaken if a writer has come, or begun a cut, since the survey.
+// checkUnchanged returns errLogChanged if, since the directory was read, a writer has opened the
+// log or begun a truncation.
 func (ld *loader) checkUnchanged(written bool) error {
 	if !written {
 		if came, err := ld.log.hasWriter(); err != nil {
@@ -92,7 +94,7 @@ func (ld *loader) readOnce() error {
 	}
 	slices.Sort(bases)
 	if c := &ld.point; c.Truncating {
-		// Until the writer finishes, the log ends with the last whole batch before the cut.
+		// Until the writer finishes, the log ends with the last whole batch before the truncation.
 		n, _ := slices.BinarySearch(bases, c.TruncateAt)
 		bases = bases[:n]
 		if n == 0 || c.TruncateAt <= c.Start || bases[0] > c.Start {
@@ -122,8 +124,8 @@ func (ld *loader) readOnce() error {
 	return ld.replay()
 }
 
-// checkNotTruncated returns errOvertaken if the writer has begun a cut since a checkpoint was read.
-// What was read meanwhile may then be from both before and after it.
+// checkNotTruncated returns errLogChanged if the writer has begun a truncation since a checkpoint
+// was read. What was read meanwhile may then be from both before and after it.
 func (d directory) checkNotTruncated(earlier checkpoint) error {
 	point, _, err := d.readCheckpoint()
 	if err == nil && point.Truncations != earlier.Truncations {
@@ -132,7 +134,8 @@ func (d directory) checkNotTruncated(earlier checkpoint) error {
 	return err
 }
 
-// fileSize is the first that the loader asks about a segment.
+// fileSize returns the length of a segment's file. A read-only log opens the file here and keeps it
+// open, so this must be the loader's first use of the segment.
 func (ld *loader) fileSize(s *logSegment) (int64, error) {
 	if ld.log.readOnly {
 		if slices.Contains(ld.swaps, s.Base) {
@@ -147,7 +150,8 @@ func (ld *loader) fileSize(s *logSegment) (int64, error) {
 	return info.Size(), nil
 }
 
-// summary ignores one that an unfinished swap or cut has put out of date.
+// summary reads a segment's summary, but ignores one that an unfinished swap or truncation has put
+// out of date.
 func (ld *loader) summary(base int64) (segment.Summary, bool, error) {
 	if !ld.files.Has(base, segment.ExtSummary) || slices.Contains(ld.swaps, base) {
 		return segment.Summary{}, false, nil
@@ -173,7 +177,8 @@ func (s *logSegment) openSize() (int64, error) {
 	return info.Size(), nil
 }
 
-// tryRefresh is refresh for a method that returns no error. It then answers with what it last knew.
+// tryRefresh is refresh for a method that returns no error. If it fails, that method answers with
+// what the log last knew.
 func (l *Log) tryRefresh() {
 	if l.readOnly {
 		_ = l.refresh()
@@ -234,8 +239,8 @@ func (l *Log) refresh() error {
 	return l.reload(segment.NoBound)
 }
 
-// readNewBatches takes in the whole batches below a limit that the active segment has gained, and
-// reports whether another follows.
+// readNewBatches adds the whole batches below a limit that the writer has appended to the active
+// segment. It reports whether an unacknowledged batch follows them.
 func (l *Log) readNewBatches(scan segment.Scanner, limit int64) (unacknowledged bool, err error) {
 	errUnacknowledged := errors.New("the batch is not acknowledged")
 	err = scan.Each(func(b record.Batch) error {
@@ -256,8 +261,8 @@ func (l *Log) readNewBatches(scan segment.Scanner, limit int64) (unacknowledged 
 	return false, err
 }
 
-// truncatedSince returns the offset from which the writer may have replaced records, given
-// the checkpoint and the end of the log as they were. It is segment.NoBound if it has not.
+// truncatedSince returns the offset from which the writer may have replaced records, given the
+// checkpoint and the end of the log as they were earlier. It returns NoBound if it has not.
 func (c checkpoint) truncatedSince(earlier checkpoint, earlierEnd, end int64) int64 {
 	switch {
 	case c.Truncations == earlier.Truncations+1:

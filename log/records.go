@@ -34,7 +34,8 @@ func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
 	return l.iterate(ctx, readRequest{from: from, keep: true, follow: true})
 }
 
-// readRequest is what a reader asks for. With keep it keeps the records' memory.
+// readRequest is what a reader asks for. With keep, the reader keeps the records' memory. With
+// follow, it waits for more.
 type readRequest struct {
 	from         int64
 	keep, follow bool
@@ -53,7 +54,7 @@ func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, erro
 	if err := l.refresh(); err != nil {
 		return err
 	}
-	// The cursor and the end are taken together, so that no cut falls between them.
+	// The cursor and the end are taken together, so that no truncation falls between them.
 	if err := l.lockToRead(); err != nil {
 		return err
 	}
@@ -89,8 +90,8 @@ func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, erro
 	}
 }
 
-// awaitSafe returns the safe offset once it is past the cursor, or the cursor is at
-// end or has been upset.
+// awaitSafe returns the safe offset once it is past the cursor. It returns sooner if the cursor is
+// at end or has been invalidated.
 func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, err error) {
 	for {
 		if err := l.lockToRead(); err != nil {

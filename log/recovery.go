@@ -11,11 +11,41 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// These are the loader's steps that change files. Each may be interrupted anywhere
-// and run again.
+// Recovery.
+//
+// Loading a log must keep every record that was acknowledged as durable, drop what a crash left half
+// written, and never mistake the one for the other. The checkpoint's recovery point tells them apart.
+// All before it is known to have been synced, so damage there is corruption: it is reported, and
+// nothing is deleted. Damage after it is a torn tail, and the log ends where that begins.
+//
+// The [loader] reads the checkpoint and lists the directory, and then takes these steps:
+//
+//  1. removeTempFiles completes a compaction that was committed, and removes temporary files.
+//  2. finishTruncation carries out a truncation that the checkpoint records: see truncate.go.
+//  3. removeDeletedSegments removes the segments that lie wholly before the start.
+//  4. createFirstSegment gives a new log its first segment.
+//  5. readSegments builds each segment's metadata. A sealed segment with a valid summary is not read.
+//     All after the recovery point is verified, and a torn tail is copied aside and cut off.
+//  6. replay restores producers and leader epochs from the latest snapshot and the batches after it.
+//  7. syncRecoveredState syncs what was kept, and moves the recovery point to the end.
+//  8. recoverBookmarks pulls back the bookmarks that are past the end.
+//  9. markGivenUp turns the offsets that [Repair] gave up into holes.
+//
+// Invariants:
+//
+//   - Each step may be interrupted anywhere and run again.
+//   - What the last process wrote may be only in the page cache. So the checkpoint and the directory
+//     are synced before the first change that relies on them, and the recovered records are synced
+//     before anyone can read them.
+//   - A directory that a later release wrote is refused before anything in it has changed.
+//   - Indexes, summaries, snapshots and the epoch file only save time. A lost or damaged one is
+//     rebuilt from the batches. (For batches that are deleted, see producers_deleted.go.)
+//
+// This file has the steps that change files, and load.go and load_replay.go those that read them.
+// A read-only log reaches the same state in memory and changes nothing: see readonly.go.
 
-// prepareToModify comes before the first change. What the last process wrote may be merely
-// cached, and a change made on the strength of it must not reach the disk first.
+// prepareToModify must come before the loader's first change to a file. What the last process wrote
+// may be only in the page cache, and a change that relies on it must not reach the disk first.
 func (ld *loader) prepareToModify() error {
 	if ld.modified {
 		return nil
@@ -67,12 +97,13 @@ func (ld *loader) removeTempFiles() error {
 	return ld.relist()
 }
 
+// isLeftover reports whether a file is temporary, or describes a segment that is gone.
 func (ld *loader) isLeftover(offset int64, ext string) bool {
 	switch {
 	case ext == segment.ExtTail:
 		return !ld.point.Truncating
 	case segment.IsSideFile(ext):
-		// It would be taken to describe a later segment of the same name.
+		// A side file with no segment would be taken to describe a later segment of the same name.
 		return !ld.files.Has(offset, segment.ExtLog)
 	}
 	return slices.Contains([]string{".cleaned", segment.ExtDeleted, ".swap", vfs.TempSuffix}, filepath.Ext(ext))
@@ -98,9 +129,10 @@ func (ld *loader) finishSwap(base int64) error {
 	return ld.dir.CompleteSwap(base, covered)
 }
 
-// coveredBySwap returns the later segments that a swap file replaces, and whether it counts.
+// coveredBySwap returns the later segments that a swap file replaces, and whether the swap was
+// committed.
 func (ld *loader) coveredBySwap(base int64) (covered []int64, committed bool, err error) {
-	// Kafka can swap several files in as one step, which counts once all are renamed.
+	// Kafka can swap several files in as one step, which is committed only once all are renamed.
 	if cleaned := ld.files[segment.ExtCleaned]; !ld.found && len(cleaned) > 0 && cleaned[0] <= base {
 		return nil, false, nil
 	}
@@ -144,8 +176,8 @@ func (ld *loader) createFirstSegment() error {
 	return ld.dir.Create(ld.dir.File(start, segment.ExtLog))
 }
 
-// syncRecoveredState makes durable what was recovered, since after kill -9 it is merely cached,
-// and moves the recovery point to the end.
+// syncRecoveredState makes durable what was recovered, since after kill -9 it may be only in the
+// page cache. It then moves the recovery point to the end.
 func (ld *loader) syncRecoveredState() error {
 	end := ld.active().End()
 	snapshots := ld.files[segment.ExtSnapshot]
@@ -156,7 +188,7 @@ func (ld *loader) syncRecoveredState() error {
 	ld.snapshots = snapshots[:within]
 	switch {
 	case !ld.found && ld.size == 0 && !ld.modified && len(ld.segments) == 1:
-		// Written now, it has its block when the disk is full.
+		// The file is written now so that it has its block if the disk fills up.
 		ld.log.warn("could not write the checkpoint", ld.log.checkpoint.write(func(c *checkpoint) { c.RecoveryPoint = end }))
 		return nil
 	case ld.found && !ld.modified && end == ld.point.RecoveryPoint:
@@ -178,7 +210,8 @@ func (ld *loader) syncRecoveredState() error {
 	return ld.log.checkpoint.commit(func(c *checkpoint) { c.RecoveryPoint, c.Truncating = end, false })
 }
 
-// syncRecovered makes a segment durable as recovery has read it.
+// syncRecovered makes a segment durable, exactly as recovery has read it. See syncer_failure.go for
+// why a sync alone is not enough.
 func (ld *loader) syncRecovered(s *logSegment) error {
 	f, err := s.file.Acquire()
 	if err != nil {
@@ -196,8 +229,9 @@ func (ld *loader) syncRecovered(s *logSegment) error {
 	return f.Sync()
 }
 
-// rewriteInPlace writes a segment's batches from a mark on over themselves. It verifies them once
-// more, since the kernel may meanwhile have dropped pages that the disk never got.
+// rewriteInPlace writes a segment's batches from a position on over themselves, so that their pages
+// are dirty again. It verifies them once more, since the kernel may meanwhile have dropped pages
+// that the disk never got.
 func rewriteInPlace(f vfs.File, s *logSegment, from segment.OffsetPosition) error {
 	scan := segment.Scanner{
 		File: f, Name: s.name, NewError: scanError, Window: segment.ScanWindow,

@@ -20,9 +20,11 @@ import (
 // OFFSET.N.torn, where OFFSET is the log's new end and N counts up.
 const (
 	extTorn = ".torn"
-	// A log keeps its latest copy, and the earlier ones that fit in these with it.
+	// A log always keeps its latest copy. It keeps earlier ones while all together are within these
+	// limits.
 	maxTornFiles, maxTornBytes = 8, 64 << 20
-	// maxTornInMemory is how much is carried across the cut when the disk has no room before it.
+	// maxTornInMemory is how much is held in memory if the disk has no room for the copy until the
+	// tail is cut off.
 	maxTornInMemory = 16 << 20
 )
 
@@ -32,7 +34,7 @@ type tornPart struct {
 	from, to int64
 }
 
-// cutTornTail drops what follows a segment's outline, later segments included. Padding
+// cutTornTail drops what follows a segment's last valid batch, later segments included. Padding
 // alone is not reported.
 func (ld *loader) cutTornTail(s *logSegment, size int64, later []int64) error {
 	if ld.log.readOnly {

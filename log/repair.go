@@ -25,7 +25,7 @@ type Repaired struct {
 type Span struct{ From, To int64 }
 
 // Repair makes a log that gives [ErrCorrupt] open and read again. It verifies every
-// batch and keeps each sound one at its offset, those after damage too. A damaged leader
+// batch and keeps each valid one at its offset, those after damage too. A damaged leader
 // epoch is put right. The end stays where it is known to have been, so that lost offsets
 // are not used twice. The log must not be open.
 //
@@ -75,7 +75,7 @@ func (p *Pool) repair(dir string, opts Options) (Repaired, error) {
 type repairer struct {
 	loader
 	repaired Repaired
-	// epoch is the leader epoch of the last sound batch.
+	// epoch is the leader epoch of the last valid batch.
 	epoch int32
 	known epochcache.Trusted
 }
@@ -161,7 +161,8 @@ func (r *repairer) repairSegment(base, successor int64) (end int64, err error) {
 	return max(out.Next, knownEnd), r.install(out, scan.Size > 0)
 }
 
-// keepValid syncs a sound segment without its padding, and removes what misdescribes it.
+// keepValid syncs an undamaged segment without its padding. It removes the side files if they do
+// not match.
 func (r *repairer) keepValid(meta segment.Meta) error {
 	saved, ok, err := r.summary(meta.Base)
 	if err == nil && ok && !saved.Describes(meta) {
@@ -173,7 +174,7 @@ func (r *repairer) keepValid(meta segment.Meta) error {
 	return r.dir.Truncate(r.dir.File(meta.Base, segment.ExtLog), meta.Size)
 }
 
-// verify reports whether a scanner finds nothing but sound batches, and then padding.
+// verify reports whether a scanner finds nothing but valid batches, and then padding.
 func (r *repairer) verify(scan *segment.Scanner, found *segment.Meta) (valid bool, err error) {
 	valid = true
 	err = scan.Each(func(b record.Batch) error {
@@ -195,7 +196,7 @@ func (r *repairer) verify(scan *segment.Scanner, found *segment.Meta) (valid boo
 }
 
 // setScanBounds tells a scanner what is known of its segment, and returns the offset that the
-// segment had reached.
+// segment is known to have reached.
 func (r *repairer) setScanBounds(scan *segment.Scanner, base, successor int64) (knownEnd int64, err error) {
 	saved, ok, err := r.summary(base)
 	if err != nil {
@@ -242,7 +243,7 @@ func (r *repairer) decodes(b record.Batch) bool {
 	return true
 }
 
-// salvage copies the sound batches, searching for the next after damage.
+// salvage copies the valid batches, searching for the next after damage.
 func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int64) error {
 	contiguous := scan.Contiguous
 	damaged := false
@@ -295,7 +296,8 @@ func (r *repairer) addLost(from, to int64) {
 	}
 }
 
-// removeSnapshots keeps a lost batch from being taken for written when it is sent again.
+// removeSnapshots removes the producer snapshots if any batch was lost. Otherwise a retry of that
+// batch would be taken for a duplicate.
 func (r *repairer) removeSnapshots() error {
 	if len(r.repaired.Lost) == 0 {
 		return nil
@@ -306,7 +308,7 @@ func (r *repairer) removeSnapshots() error {
 	return r.dir.Sync()
 }
 
-// install swaps a salvaged segment in, and can keep the damaged one under another name.
+// install swaps a salvaged segment in. With keep, the damaged file stays under another name.
 func (r *repairer) install(out *replacement, keep bool) error {
 	for _, step := range []func() error{out.sync, r.removeSnapshots, out.commit, r.dir.Sync} {
 		if err := step(); err != nil {

@@ -9,11 +9,12 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// A batch whose leader epoch is damaged still has sound records, so repair keeps it and
-// writes the epoch again: from the saved table as far as that reaches, and beyond it from
-// the batch's neighbours.
+// A batch whose leader epoch is damaged still has valid records, so repair keeps it and writes the
+// epoch again. The right epoch comes from the saved table as far as that reaches, and beyond it
+// from the batch's neighbours.
 
-// trustedEpochs returns what the saved table speaks for, which may be nothing.
+// trustedEpochs returns the saved epoch table, for the offsets that it is known to cover, which may
+// be none.
 func (r *repairer) trustedEpochs() (epochcache.Trusted, error) {
 	saved, ok, err := r.readEpochs()
 	snapshots := r.files[segment.ExtSnapshot]
@@ -24,9 +25,9 @@ func (r *repairer) trustedEpochs() (epochcache.Trusted, error) {
 	return epochcache.Trusted{Table: saved.Within(span.From, span.To), From: span.From, To: span.To}, nil
 }
 
-// repairEpochs works on segments that are otherwise sound.
+// repairEpochs corrects the leader epochs in segments that have no other damage.
 func (r *repairer) repairEpochs(bases []int64, known epochcache.Trusted) error {
-	table, singleBatch := known.Table, false // lone is set while one batch is all that the last epoch has
+	table, singleBatch := known.Table, false // singleBatch is set while the last epoch has one batch
 	err := r.eachHeader(bases, func(_ *segment.Scanner, h record.Batch) error {
 		if h.LastOffset() < known.To {
 			return nil

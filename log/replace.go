@@ -14,16 +14,18 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// Replicas hold the same bytes, so a copy mostly fits its hole exactly, and is written over
-// it. That needs no room on the disk. A crash leaves at worst the same hole, and pages that
-// sendfile has lent out change only where they were wrong. But replicas compact at their own
-// pace, and a copy that differs for that reason goes into a new file, as compaction's does.
+// Replicas hold the same bytes, so another replica's copy usually fits its hole exactly, and is
+// written over it. That needs no room on the disk. A crash leaves at worst the same hole, and pages
+// that sendfile has lent to a socket change only where they were wrong.
+//
+// But replicas compact at their own pace. A copy that differs for that reason goes into a new
+// segment file, which is swapped in as compaction's output is.
 
 // Replace durably repairs damage that [Log.Damage] lists, with the batches that another
 // replica has at those offsets. The caller must know that replica to hold the same records, as
 // it does if both have the same leader epoch at the last of the offsets.
 //
-// The batches must be sound, lie within the offsets and have this log's leader epochs. Unless
+// The batches must be valid, lie within the offsets and have this log's leader epochs. Unless
 // the log is compacted, they must leave no gap. Otherwise the error matches [fs.ErrInvalid],
 // and nothing changes. Nor does it after [ErrCompactedDifferently]. Damage that is no longer
 // listed is no error.
@@ -90,6 +92,7 @@ func (v *segmentView) tombstonesMayBeGone(h segment.Hole) bool {
 	return !dated || time.Since(record.Time(v.FirstTime)).Abs() >= opts.TombstoneRetention/2
 }
 
+// checkCopy returns an error unless the batches can take the place of a hole.
 func (v *segmentView) checkCopy(h segment.Hole, batches []byte) error {
 	start := v.epochs.From
 	sparse := v.HasGaps || h.GivenUp || v.log.options().Compact
@@ -117,7 +120,8 @@ func (v *segmentView) checkCopy(h segment.Hole, batches []byte) error {
 	return nil
 }
 
-// fits reports whether the segment's outline and index hold good with a copy in the hole.
+// fits reports whether a copy can be written over a hole and leave the segment's metadata and index
+// correct.
 func (v *segmentView) fits(h segment.Hole, batches []byte) (bool, error) {
 	if int64(len(batches)) != h.EndPosition-h.Position {
 		return false, nil
@@ -167,7 +171,8 @@ func (v *segmentView) overwrite(h segment.Hole, batches []byte) error {
 	})
 }
 
-// whileSynced makes a change while nothing else can, with the recovery point at the end.
+// whileSynced runs a change with appender.mu, files.mu and syncer.mu held, everything synced, and
+// the recovery point at the end.
 func (l *Log) whileSynced(change func() error) error {
 	l.appender.mu.Lock()
 	defer l.appender.mu.Unlock()
@@ -187,7 +192,8 @@ func (l *Log) whileSynced(change func() error) error {
 	return change()
 }
 
-// removeDerived durably removes what was saved without a segment's batches from an offset on.
+// removeDerived durably removes the snapshots and the summary that were saved while a segment
+// lacked its batches from an offset on.
 func (l *Log) removeDerived(base, from int64) error {
 	for _, offset := range l.files.snapshots {
 		if offset > from {

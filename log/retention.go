@@ -29,7 +29,7 @@ func (l *Log) DeleteBefore(offset int64) error {
 		return l.wrap(err)
 	}
 	if offset == end {
-		// Only the space depends on this, and deleting must work on a full disk.
+		// Only freeing the space depends on the roll, and deleting must work on a full disk.
 		l.warn("could not begin a new segment", l.appender.roll())
 	}
 	l.files.mu.Lock()
@@ -40,7 +40,8 @@ func (l *Log) DeleteBefore(offset int64) error {
 	return l.wrap(l.advanceStart(offset, "the start was moved"))
 }
 
-// applyRetention forgets idle producers, and deletes what the options no longer keep.
+// applyRetention forgets idle producers, and deletes what the options no longer keep. mu must be
+// held.
 func (cl *cleaner) applyRetention(now time.Time) error {
 	l := cl.log
 	opts := l.options()
@@ -81,7 +82,8 @@ func (l *Log) olderThan(meta segment.Meta, t time.Time) (bool, error) {
 	return err == nil && info.ModTime().Before(t), err
 }
 
-// deleteExpiredSegments deletes the sealed segments that are too many or too old. Filing must be held.
+// deleteExpiredSegments deletes the sealed segments that are past the limit of size or age.
+// files.mu must be held.
 func (l *Log) deleteExpiredSegments(now time.Time) error {
 	opts := l.options()
 	start, size, reason := l.StartOffset(), l.Size(), "the start was moved"
@@ -108,7 +110,7 @@ func (l *Log) deleteExpiredSegments(now time.Time) error {
 }
 
 // advanceStart moves the start to an offset that is synced, and removes the segments
-// before it. Filing must be held.
+// before it. files.mu must be held.
 func (l *Log) advanceStart(start int64, reason string) error {
 	l.mu.Lock()
 	start = max(start, l.mu.start)
@@ -122,7 +124,7 @@ func (l *Log) advanceStart(start int64, reason string) error {
 	if err != nil || !needed {
 		return err
 	}
-	l.warn("could not save indexes", l.save()) // the snapshot outlives its producers' batches
+	l.warn("could not save indexes", l.save()) // the snapshot must cover the batches that are about to go
 	var unsaved error
 	if n > 0 {
 		unsaved = l.saveDeletedProducers(first)

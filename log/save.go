@@ -10,8 +10,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// This file writes what makes the next open quick: indexes, producers, epochs and
-// the recovery point. The batches can restore all of it, so no error here is final.
+// This file saves what makes the next open quick: indexes, producers, epochs and the recovery
+// point. The batches can restore all of it, so no error here fails the log.
 
 // saveInterval is how long the recovery point may lag behind a sync.
 const saveInterval = time.Second
@@ -36,7 +36,7 @@ type saveState struct {
 	saveQueued bool
 }
 
-// encodedState is the producers and the leader epochs as of one offset, encoded.
+// encodedState is the producers and the leader epochs as of one offset, as their files hold them.
 type encodedState struct {
 	offset           int64
 	snapshot, epochs []byte
@@ -46,7 +46,8 @@ func (l *Log) stateLocked() *encodedState {
 	return &encodedState{l.mu.active().Next, l.mu.producers.Encode(), l.mu.epochs.Encode()}
 }
 
-// planSaveLocked follows each sync.
+// planSaveLocked follows each sync. It schedules a save at once after a roll, and otherwise after
+// saveInterval.
 func (l *Log) planSaveLocked() {
 	switch {
 	case l.mu.closed:
@@ -86,7 +87,7 @@ func (l *Log) saveTask() {
 	}
 }
 
-// saveAll saves the active segment's index and the present state too. Filing must be
+// saveAll saves the active segment's index and the present state too. files.mu must be
 // held, and the log must be synced and unable to grow.
 func (l *Log) saveAll() error {
 	l.mu.Lock()
@@ -108,7 +109,7 @@ func (l *Log) saveAll() error {
 	return err
 }
 
-// save writes whatever describes synced records and is not yet saved. Filing must be held.
+// save writes whatever describes synced records and is not yet saved. files.mu must be held.
 func (l *Log) save() error {
 	l.mu.Lock()
 	synced := l.mu.segmentSynced
@@ -130,7 +131,8 @@ func (l *Log) save() error {
 	return err
 }
 
-// moveRecoveryPoint returns the change that puts the recovery point at a place that is synced.
+// moveRecoveryPoint returns the change to the checkpoint that puts the recovery point at a place
+// that is synced.
 func (l *Log) moveRecoveryPoint(synced segment.OffsetPosition) func(*checkpoint) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -138,8 +140,8 @@ func (l *Log) moveRecoveryPoint(synced segment.OffsetPosition) func(*checkpoint)
 	return func(c *checkpoint) { c.RecoveryPoint, c.LastEpoch = synced, last }
 }
 
-// saveGaps saves the active segment's index if it has gained a gap, as when a follower copies
-// a compacted log. After a crash, nothing else would vouch for the offsets beside that.
+// saveGaps saves the active segment's index if the segment has gained a gap, as when a follower
+// copies a compacted log. After a crash, nothing else could confirm the offsets beside that gap.
 func (l *Log) saveGaps(synced segment.OffsetPosition) error {
 	l.mu.Lock()
 	active := l.mu.active()
@@ -155,7 +157,7 @@ func (l *Log) saveGaps(synced segment.OffsetPosition) error {
 	return err
 }
 
-// saveSealed moves to disk the indexes of the segments below an offset.
+// saveSealed saves the indexes of the segments below an offset, and frees their memory.
 func (l *Log) saveSealed(below int64) error {
 	for {
 		l.mu.Lock()
@@ -182,8 +184,8 @@ func (l *Log) saveSealed(below int64) error {
 	}
 }
 
-// saveEncodedState writes the snapshot last, so that it stands for the epochs too: recovery
-// replays both from the latest snapshot.
+// saveEncodedState saves the epochs, the checkpoint and the snapshot. The snapshot comes last,
+// because recovery takes both epochs and producers to be saved up to the latest snapshot.
 func (l *Log) saveEncodedState(s *encodedState, synced segment.OffsetPosition) error {
 	var epochsErr error
 	sum := l.checkpoint.get().EpochsSum
@@ -210,7 +212,7 @@ func (l *Log) saveEncodedState(s *encodedState, synced segment.OffsetPosition) e
 }
 
 // pruneSnapshots keeps the latest, and one at the start of each segment for
-// truncation to fall back on. Filing must be held.
+// truncation to fall back on. files.mu must be held.
 func (l *Log) pruneSnapshots() (err error) {
 	if len(l.files.snapshots) == 0 {
 		return nil
@@ -230,7 +232,7 @@ func (l *Log) pruneSnapshots() (err error) {
 }
 
 // commitCheckpoint durably makes a change, and brings the recovery point up to date.
-// Filing must be held.
+// files.mu must be held.
 func (l *Log) commitCheckpoint(change func(*checkpoint)) error {
 	l.mu.Lock()
 	synced := l.mu.segmentSynced

@@ -12,7 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// segmentView is a pinned segment at one moment.
+// segmentView is a pinned segment, with a copy of its metadata as of one moment. It can be read
+// without a lock.
 type segmentView struct {
 	segment.Meta
 	log           *Log
@@ -34,8 +35,8 @@ func (v *segmentView) close() {
 	}
 }
 
-// seek returns the place to scan from for the batch that reaches offset or position,
-// whichever comes first, and a place that the batch does not begin after.
+// seek looks up the batch that reaches offset or position, whichever comes first. It returns the
+// index entry to scan from, and an entry that the batch does not begin after.
 func (v *segmentView) seek(offset, position int64) (from, to segment.IndexEntry, err error) {
 	bound := segment.IndexEntry{RelativeOffset: offset - v.Base, Position: position}
 	if !v.indexInMemory {
@@ -53,7 +54,7 @@ func (v *segmentView) seek(offset, position int64) (from, to segment.IndexEntry,
 	return from, to, err
 }
 
-// scannerNear returns a scanner that is near the batch that reaches offset, and not past it.
+// scannerNear returns a scanner that is at or shortly before the batch that reaches offset.
 func (v *segmentView) scannerNear(offset int64, window int) (segment.Scanner, error) {
 	if offset <= v.Base {
 		return v.scanner(segment.IndexEntry{}, window), nil
@@ -61,8 +62,8 @@ func (v *segmentView) scannerNear(offset int64, window int) (segment.Scanner, er
 	from, to, err := v.seek(offset, segment.NoBound)
 	s := v.scanner(from, window)
 	if records := to.RelativeOffset - from.RelativeOffset; records > 0 && window == segment.SeekWindow {
-		// Copying costs more than calling, so the first read ends just past the batch if
-		// the records here are of about one size.
+		// Copying bytes costs more than making the call, so the first read is sized to end just
+		// past the batch, on the guess that the records here are of about one size.
 		distance := (to.Position - from.Position) * (offset - v.Base - from.RelativeOffset + 1) / records
 		s.FirstReadSize = int(min(distance+distance/16+record.HeaderSize, segment.SeekWindow))
 	}
@@ -87,7 +88,8 @@ func (v *segmentView) readIndexFile(file *filecache.Entry[segment.IndexFile], re
 	return v.readVerifiedIndexFile(trustPeriod, file, read)
 }
 
-// readVerifiedIndexFile first verifies the file, unless it has been within a period.
+// readVerifiedIndexFile is readIndexFile, but says how recently the file's checksum must have been
+// verified.
 func (v *segmentView) readVerifiedIndexFile(period time.Duration, file *filecache.Entry[segment.IndexFile], read func([]byte)) error {
 	x, err := file.Acquire()
 	if err == nil {

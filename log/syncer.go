@@ -54,18 +54,20 @@ func (s *syncState) setSynced(end segment.OffsetPosition) {
 	s.durable = end.Offset
 }
 
-// pendingSync is one sync, and all who share it.
+// pendingSync is a sync that has yet to finish, and its result for all who wait for it. Every
+// append that asks for a sync before it begins gets the same one.
 type pendingSync struct {
 	done chan struct{}
 	err  error
 }
 
-// dirtyFile keeps a segment open from a write until its sync. An error in writing
-// back may be lost if the file is closed in between.
+// dirtyFile keeps a segment's file open from a write until its sync. If the file were closed in
+// between, the kernel could lose an error from writing it back.
 type dirtyFile struct {
 	segment *logSegment
 	file    vfs.File
-	// users counts the log's list, a write and a sync. Log.mu guards it.
+	// users counts the log's list of dirty files, or the sync that has taken it over, and any write
+	// under way. Log.mu guards it.
 	users int
 }
 
@@ -94,7 +96,7 @@ func (l *Log) Sync() error {
 	return l.wrap(l.syncer.syncSegments())
 }
 
-// applyPolicyLocked follows each write. It returns the sync that is now owed, if any.
+// applyPolicyLocked follows each write. It returns the sync that the policy now calls for, if any.
 func (sy *syncer) applyPolicyLocked() *pendingSync {
 	l := sy.log
 	opts := l.options()
@@ -113,6 +115,7 @@ func (sy *syncer) applyPolicyLocked() *pendingSync {
 	return nil
 }
 
+// advanceSafeLocked raises the safe offset as far as the policy allows, and wakes readers.
 func (sy *syncer) advanceSafeLocked() {
 	l := sy.log
 	safe := l.mu.durable
@@ -125,14 +128,16 @@ func (sy *syncer) advanceSafeLocked() {
 	}
 }
 
+// syncSegments syncs all that has been written to the segment files, now and on the calling
+// goroutine.
 func (sy *syncer) syncSegments() error {
 	sy.mu.Lock()
 	defer sy.mu.Unlock()
 	return sy.syncSegmentsHeld()
 }
 
-// syncSegmentsHeld makes all that has been written durable. It holds no lock that an
-// append or a read needs meanwhile.
+// syncSegmentsHeld is syncSegments for a caller that holds syncer.mu. While it waits for the disk
+// it holds no lock that an append or a read needs.
 func (sy *syncer) syncSegmentsHeld() error {
 	l := sy.log
 	l.mu.Lock()
@@ -180,6 +185,7 @@ func (sy *syncer) syncSegmentsHeld() error {
 	return err
 }
 
+// fsync makes the calls to the disk for one sync.
 func (sy *syncer) fsync(work *syncState) error {
 	l := sy.log
 	if observe := l.pool.opts.ObserveSync; observe != nil {
@@ -206,7 +212,8 @@ func (sy *syncer) fsync(work *syncState) error {
 	return nil
 }
 
-// reuseDirtyLocked returns a use of the segment's file, if wanted and it is dirty already.
+// reuseDirtyLocked adds a user to the segment's dirty file and returns it. It returns nil if the
+// file is not wanted, or not dirty.
 func (sy *syncer) reuseDirtyLocked(s *logSegment, wanted bool) *dirtyFile {
 	l := sy.log
 	if n := len(l.mu.dirty); wanted && n > 0 && l.mu.dirty[n-1].segment == s {

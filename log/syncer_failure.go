@@ -2,17 +2,18 @@ package log
 
 import "github.com/brokerkit/brokerkit/log/internal/segment"
 
-// When a sync fails, Linux marks the pages clean. It goes on showing them, never writes them,
-// and lets later syncs succeed. Records appended after such bytes would be acknowledged, and
-// after a power cut lie beyond a hole. There are three defences, each for when the one
+// When a sync fails, Linux marks the pages clean. It goes on showing them to readers, never writes
+// them, and lets later syncs succeed. Records appended after such bytes would be acknowledged, and
+// after a power failure would lie beyond a hole. There are three defences, each for when the one
 // before could not act:
 //
-//  1. The checkpoint notes a cut at the last good sync, which the next Open carries out.
-//  2. The segments are shortened to that place.
+//  1. The checkpoint records a truncation at the last good sync, which the next Open carries out.
+//  2. The segment files are shortened to that place.
 //  3. Open writes everything above the recovery point again before it syncs, so what it
 //     keeps is on disk. It cannot discard those batches: some may be acknowledged.
 
-// failSync makes the failure of a sync final. All before a mark was synced.
+// failSync fails the log after a failed sync, and records a truncation at synced, the end of the
+// last good one.
 func (sy *syncer) failSync(cause error, synced segment.OffsetPosition) error {
 	l := sy.log
 	recordErr := l.checkpoint.commitOrRetryLater(func(c *checkpoint) { c.beginTruncation(synced.Offset) })
@@ -24,7 +25,8 @@ func (sy *syncer) failSync(cause error, synced segment.OffsetPosition) error {
 	return err
 }
 
-// discardIfUnrecorded takes the result of noting a failed sync in the checkpoint.
+// discardIfUnrecorded is the second defence. It shortens the segments to the last good sync, if
+// recordErr says that the checkpoint could not record the truncation.
 func (sy *syncer) discardIfUnrecorded(recordErr error) {
 	l := sy.log
 	if recordErr == nil {

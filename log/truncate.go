@@ -10,6 +10,38 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
+// Truncation.
+//
+// Removing the end of a log changes several files: segments, indexes, snapshots and bookmarks. A
+// crash must leave the log either as it was or as asked. So a truncation is first recorded in the
+// checkpoint, which changes atomically, and is then carried out by loading the log again. The code
+// that does the work is thus the code that would finish it after a crash.
+//
+// With appender.mu held throughout:
+//
+//  1. Verify what is to stay of the last segment. Damage that was met after step 4 would fail the log.
+//  2. Remove padding, take files.mu and syncer.mu, and sync all that has been written.
+//  3. If the offset divides a batch, write the part that stays to a .tail file. This is the only step
+//     that needs room for records, and if it fails the log is as it was.
+//  4. Commit the checkpoint with Truncating set. From here on the log ends at TruncateAt, whatever
+//     its files hold, and an error fails the log.
+//  5. Make readers wait, and invalidate those that are under way.
+//  6. Load the log. finishTruncation removes the later snapshots and segments, shortens the last
+//     segment that stays, and starts a new one, from the .tail file if there is one.
+//     syncRecoveredState then clears Truncating.
+//
+// Invariants:
+//
+//   - The shortened segment is never appended to again. sendfile may have lent its pages to a socket,
+//     and new records there would be sent in place of the old.
+//   - A reader never gets records from both before and after a truncation without being told. One
+//     that has passed the offset gets [ErrTruncated]: see [invalidation].
+//   - The checkpoint counts truncations. That is how compaction, and read-only logs in other
+//     processes, learn that what they have read may be out of date.
+//
+// [Log.Reset] is a truncation that also moves the start. A failed sync records a truncation for the
+// next Open to carry out: see syncer_failure.go.
+
 // TruncateEnd durably removes the records from an offset on, so that the next append
 // gets that offset. A crash leaves the log either as it was or as asked. Readers that
 // have passed the offset get [ErrTruncated].
@@ -71,7 +103,7 @@ func (l *Log) truncate(offset int64) error {
 	if err := l.verifyBeforeTruncation(offset); err != nil {
 		return err
 	}
-	// A cut that takes the first segment takes its snapshot too.
+	// A truncation that removes the first segment removes its snapshot too.
 	earlier := l.copyProducersBefore(l.StartOffset())
 	lacked := l.LacksProducers()
 	if err := l.commitTruncation(offset, false); err != nil {
@@ -94,9 +126,8 @@ func (l *Log) Reset(offset int64) error {
 	return l.wrap(l.commitTruncation(offset, true))
 }
 
-// commitTruncation makes the log end at an offset, and with reset start there too. It records the
-// intent and loads the log again, so the work is done by the code that would finish
-// it after a crash. Writing must be held.
+// commitTruncation makes the log end at an offset, and with reset start there too. It is steps 2 to
+// 6 above. appender.mu must be held.
 func (l *Log) commitTruncation(offset int64, reset bool) error {
 	if err := l.appender.trimActive(); err != nil {
 		return err
@@ -128,8 +159,8 @@ func (l *Log) commitTruncation(offset int64, reset bool) error {
 	return l.reload(offset)
 }
 
-// saveTail writes the part to keep of the batch that a cut divides, if it divides one.
-// That comes before the cut is recorded, so that finishing it needs no room.
+// saveTail writes the part to keep of the batch that a truncation divides, if it divides one. That
+// comes before the truncation is recorded, so that finishing it needs no room.
 func (l *Log) saveTail(offset int64) error {
 	if offset <= l.StartOffset() || offset >= l.EndOffset() {
 		return nil
@@ -157,7 +188,7 @@ func (l *Log) saveTail(offset int64) error {
 		return err
 	}
 	if err = vfs.ReplaceFile(l.dir.FS, l.dir.File(base, segment.ExtTail), b); err != nil {
-		// If it stayed, the next cut would take it for its own.
+		// If the file stayed, the next truncation would take it for its own.
 		if undoErr := errors.Join(l.dir.Remove(base, segment.ExtTail), l.dir.Sync()); undoErr != nil {
 			return l.fail(errors.Join(err, undoErr))
 		}
@@ -165,8 +196,8 @@ func (l *Log) saveTail(offset int64) error {
 	return err
 }
 
-// reload reads the log again, and tells readers of a cut at an offset unless that is
-// segment.NoBound. Filing must be held.
+// reload loads the log again while readers wait. It tells them of a truncation at an offset, unless
+// that is NoBound. files.mu must be held.
 func (l *Log) reload(truncatedAt int64) error {
 	done := make(chan struct{})
 	defer close(done)
@@ -193,7 +224,7 @@ func (l *Log) reload(truncatedAt int64) error {
 	return err
 }
 
-// retireAll lets go of the segments, which no reader can still be finding.
+// retireAll retires every segment. The caller must have stopped readers from pinning them.
 func (l *Log) retireAll() {
 	l.mu.Lock()
 	segments := l.mu.segments
@@ -206,7 +237,7 @@ func (l *Log) retireAll() {
 	}
 }
 
-// finishTruncation makes the files end where the checkpoint says. What follows goes to a new
+// finishTruncation makes the files end where the checkpoint says. Later appends go to a new
 // segment, because sendfile may still be lending out the pages of the old.
 func (ld *loader) finishTruncation() error {
 	if !ld.point.Truncating {
@@ -252,7 +283,7 @@ func (ld *loader) truncationPosition(at int64) (position int64, err error) {
 		return 0, err
 	}
 	defer f.Close()
-	scan.MayBeTorn = true // After a failed sync, what follows the cut may be anything.
+	scan.MayBeTorn = true // After a failed sync, what follows the truncation may be anything.
 	for scan.Next < at {
 		h, err := scan.Header()
 		if h == nil || h.LastOffset() >= at {
@@ -295,8 +326,8 @@ func (ld *loader) removeFrom(at, position int64) error {
 	return ld.dir.Truncate(ld.dir.File(bases[keep-1], segment.ExtLog), position)
 }
 
-// verifyBeforeTruncation verifies what stays of the segment that a cut reads again. Damage that
-// was met once the cut had begun would fail the log.
+// verifyBeforeTruncation verifies what stays of the segment that a truncation will read again.
+// Damage that was met once the truncation had been recorded would fail the log.
 func (l *Log) verifyBeforeTruncation(offset int64) error {
 	l.mu.Lock()
 	from := max(l.mu.segments[l.mu.find(offset-1)].Base, l.mu.start)

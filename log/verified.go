@@ -14,9 +14,10 @@ import (
 // segment, and trusts those for a minute. Forgetting a range costs only its verification.
 const (
 	trustPeriod = time.Minute
-	// A range takes in the bytes that follow it for this long. All expire with the first.
+	// mergePeriod is how long a range may be extended by the bytes that follow it. All of it
+	// expires at the time of its first bytes.
 	mergePeriod = 10 * time.Second
-	// maxVerifiedRanges is for each log. A reader on the move leaves six behind it.
+	// maxVerifiedRanges is for each log. A reader that keeps reading has six live ranges behind it.
 	maxVerifiedRanges = 64
 	// verifyWindow is how much a verification reads at once.
 	verifyWindow = 64 << 10
@@ -32,7 +33,7 @@ type verifiedRange struct {
 	at     time.Time
 }
 
-// verifiedRanges has a lock of its own, which is taken last.
+// verifiedRanges is the bytes that a log trusts without reading them again.
 type verifiedRanges struct {
 	mu     sync.Mutex
 	ranges []verifiedRange // oldest first
@@ -54,8 +55,8 @@ func (r *verifiedRanges) add(now time.Time, s *logSegment, from int64, to segmen
 	r.ranges = append(slices.Delete(r.ranges, 0, expired), verifiedRange{s.serial, from, to, now})
 }
 
-// trustedTo returns how far a segment is trusted from a place on, looking no further than a
-// position.
+// trustedTo returns how far a segment is trusted from a place on. It looks no further than position
+// to.
 func (r *verifiedRanges) trustedTo(now time.Time, s *logSegment, from segment.OffsetPosition, to int64) segment.OffsetPosition {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -79,8 +80,8 @@ func (r *verifiedRanges) forget(s *logSegment) {
 	r.ranges = slices.DeleteFunc(r.ranges, func(known verifiedRange) bool { return known.serial == s.serial })
 }
 
-// verifyRegion verifies what is not trusted of the batches from one place, whose offset has
-// been checked, up to a position.
+// verifyRegion verifies the batches from a place up to a position, except those that are trusted.
+// The offset at that place must have been checked.
 func (v *segmentView) verifyRegion(from segment.OffsetPosition, to int64) error {
 	now := time.Now()
 	trusted := v.log.verified.trustedTo(now, v.segment, from, to)

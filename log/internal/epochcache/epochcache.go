@@ -1,3 +1,11 @@
+// Package epochcache records the offset at which each leader epoch begins in a log (KIP-101).
+//
+// A follower asks its leader where an epoch ends, and so learns where their logs diverge. The
+// [Table] that answers this is built from the batches' headers, and is saved in the format of Kafka's
+// leader-epoch-checkpoint. No checksum covers a batch's epoch, so a table that was kept apart from
+// the batches also serves to check them: see [Trusted].
+//
+// The package does no I/O and no locking.
 package epochcache
 
 import (
@@ -10,15 +18,17 @@ import (
 // NoEpoch is the leader epoch of a batch that no leader wrote.
 const NoEpoch int32 = -1
 
+// Entry is the offset at which a leader epoch begins.
 type Entry struct {
 	Epoch       int32
 	StartOffset int64
 }
 
-// Table says where each leader epoch's batches begin (KIP-101). Both fields rise.
+// Table says where each leader epoch's batches begin. Both fields rise from one entry to the next.
 // It holds only epochs that have batches, so the batches alone can restore it.
 type Table []Entry
 
+// Last returns the latest epoch, or [NoEpoch].
 func (t Table) Last() int32 {
 	if len(t) == 0 {
 		return NoEpoch
@@ -26,6 +36,7 @@ func (t Table) Last() int32 {
 	return t[len(t)-1].Epoch
 }
 
+// Assign records that an epoch begins at an offset, unless it is not above the latest.
 func (t *Table) Assign(epoch int32, offset int64) {
 	if epoch > t.Last() {
 		*t = append(*t, Entry{epoch, offset})
@@ -37,7 +48,7 @@ func (t Table) CountUpTo(offset int64) int {
 	return sort.Search(len(t), func(i int) bool { return t[i].StartOffset > offset })
 }
 
-// At returns the epoch in which an offset was written.
+// At returns the epoch in which an offset was written, or [NoEpoch].
 func (t Table) At(offset int64) int32 {
 	if n := len(t); n == 0 || t[n-1].StartOffset <= offset {
 		return t.Last()
@@ -80,6 +91,7 @@ func (t Table) Encode() []byte {
 	return text
 }
 
+// Decode reads what [Table.Encode] returned, and reports false for anything else.
 func Decode(text []byte) (t Table, ok bool) {
 	lines := strings.Split(string(text), "\n")
 	for _, line := range lines[min(2, len(lines)-1) : len(lines)-1] {
@@ -92,12 +104,13 @@ func Decode(text []byte) (t Table, ok bool) {
 	return t, string(t.Encode()) == string(text)
 }
 
-// Trusted is a table that was kept apart from the batches, and so can show that the
-// epoch in one is damaged. It speaks for the offsets in its span.
+// Trusted is a table that was kept apart from the batches, and so can show that the epoch in one of
+// them is damaged. The zero value covers no offset.
 type Trusted struct {
 	Table
 	// The table is valid for the offsets from From to just below To.
 	From, To int64
 }
 
+// Covers reports whether the table can be trusted for an offset.
 func (t *Trusted) Covers(offset int64) bool { return t.From <= offset && offset < t.To }

@@ -1,3 +1,8 @@
+// Package filecache lets many logs share a limited number of file descriptors and mappings.
+//
+// Each file has an [Entry], which opens it on first use and counts its users. A file that nobody
+// uses stays open until its [Cache] is over the limit, and is opened again when it is next needed.
+// If the process runs out of descriptors all the same, [RetryFS] closes idle files and tries again.
 package filecache
 
 import (
@@ -9,8 +14,8 @@ import (
 // ErrClosed means that an entry has been dropped. Package log exports it.
 var ErrClosed = errors.New("closed")
 
-// Cache keeps a bounded number of things open, and closes the least recently used.
-// Those in use are never closed, so they alone can exceed the limit.
+// Cache keeps a bounded number of values open, and closes the least recently used. Those in use are
+// never closed, so they alone can exceed the limit.
 type Cache[T io.Closer] struct {
 	limit int
 
@@ -20,13 +25,14 @@ type Cache[T io.Closer] struct {
 	idle Entry[T]
 }
 
+// New returns a cache that keeps up to limit values open.
 func New[T io.Closer](limit int) *Cache[T] {
 	c := &Cache[T]{limit: limit}
 	c.idle.prev, c.idle.next = &c.idle, &c.idle
 	return c
 }
 
-// Entry is something that is opened when it is needed.
+// Entry is a value that is opened when it is needed. It must not be copied after [Entry.Init].
 type Entry[T io.Closer] struct {
 	cache  *Cache[T]
 	load   func() (T, error)
@@ -47,7 +53,7 @@ func (e *Entry[T]) Init(cache *Cache[T], load func() (T, error)) {
 	e.load = load
 }
 
-// Acquire returns the value, which stays open until release.
+// Acquire returns the value, and opens it if need be. It stays open until [Entry.Release].
 func (e *Entry[T]) Acquire() (T, error) {
 	if value, ok, err := e.acquireIfLoaded(); ok || err != nil {
 		return value, err
@@ -79,7 +85,7 @@ func (e *Entry[T]) acquireIfLoaded() (value T, ok bool, err error) {
 	return e.value, true, nil
 }
 
-// Adopt is acquire for a value that the caller has opened.
+// Adopt is Acquire for a value that the caller has opened.
 func (e *Entry[T]) Adopt(value T) {
 	c := e.cache
 	c.mu.Lock()
@@ -90,6 +96,7 @@ func (e *Entry[T]) Adopt(value T) {
 	c.unlockAndClose(c.excessLocked())
 }
 
+// Release ends one use of the value.
 func (e *Entry[T]) Release() {
 	c := e.cache
 	c.mu.Lock()

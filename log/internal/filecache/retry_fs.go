@@ -12,8 +12,9 @@ import (
 // descriptorWait is how long a pool waits for the process to have a descriptor to spare.
 const descriptorWait = 10 * time.Second
 
-// RetryFS outlasts a shortage of descriptors. Syncing a directory or the checkpoint takes
-// one, at points where an error would fail the log although nothing is wrong with the disk.
+// RetryFS is a disk that waits out a shortage of descriptors (EMFILE or ENFILE). Syncing a
+// directory or the checkpoint takes a descriptor, at points where an error would fail the log
+// although nothing is wrong with the disk.
 type RetryFS struct {
 	vfs.FS
 	// files has the pool's idle descriptors, which are given up first.
@@ -31,6 +32,7 @@ func NewRetryFS(disk vfs.FS, files *Cache[vfs.File]) *RetryFS {
 	return &RetryFS{FS: disk, files: files}
 }
 
+// Open implements [vfs.FS].
 func (r *RetryFS) Open(name string, flag int) (f vfs.File, err error) {
 	err = r.retry(func() (err error) {
 		f, err = r.FS.Open(name, flag)
@@ -39,6 +41,7 @@ func (r *RetryFS) Open(name string, flag int) (f vfs.File, err error) {
 	return f, err
 }
 
+// List implements [vfs.FS].
 func (r *RetryFS) List(dir string) (names []string, err error) {
 	err = r.retry(func() (err error) {
 		names, err = r.FS.List(dir)
@@ -47,10 +50,13 @@ func (r *RetryFS) List(dir string) (names []string, err error) {
 	return names, err
 }
 
+// SyncDir implements [vfs.FS].
 func (r *RetryFS) SyncDir(dir string) error {
 	return r.retry(func() error { return r.FS.SyncDir(dir) })
 }
 
+// retry repeats a call while it lacks a descriptor. It closes idle files first, and once there are
+// none waits up to descriptorWait.
 func (r *RetryFS) retry(call func() error) error {
 	const longestPause = 100 * time.Millisecond
 	var began time.Time
@@ -74,8 +80,8 @@ func (r *RetryFS) retry(call func() error) error {
 	}
 }
 
-// noteShortage returns when the shortage began. One that no call has met for a whole wait
-// is taken to have ended.
+// noteShortage records a refusal, and returns when the shortage began. A shortage that no call has
+// met for descriptorWait is taken to have ended.
 func (r *RetryFS) noteShortage() time.Time {
 	now := time.Now()
 	s := shortage{began: now, lastSeen: now}

@@ -10,6 +10,8 @@ import (
 // outlasts a client's retries, which by default end after two minutes in Java and five in librdkafka.
 const RetryWindow = 10 * time.Minute
 
+// Expire forgets the producers that were last active before a time, unless they have an open
+// transaction.
 func (t Table) Expire(before int64) {
 	maps.DeleteFunc(t, func(_ int64, p *Producer) bool { return p.lastActive < before && !p.inTransaction() })
 }
@@ -30,8 +32,9 @@ func (t Table) EvictAllBut(n int, now int64) {
 	})
 }
 
-// ExtendExpiryAfterLoad keeps producers that were read from disk for as long as they may retry. Only
-// their records' times say when they last wrote, and those can be of any age.
+// ExtendExpiryAfterLoad keeps producers that were read from disk for at least [RetryWindow] more,
+// or for expiry if that is less. Only their records' times say when they last wrote, and those can
+// be of any age.
 func (t Table) ExtendExpiryAfterLoad(now int64, expiry time.Duration) {
 	earliest := now - max(expiry-RetryWindow, 0).Milliseconds()
 	for _, p := range t {

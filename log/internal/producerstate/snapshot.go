@@ -28,6 +28,7 @@ var (
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
+// Encode returns the table as a snapshot.
 func (t Table) Encode() []byte {
 	data := make([]byte, snapshotHeaderSize)
 	for _, id := range slices.Sorted(maps.Keys(t)) {
@@ -53,8 +54,8 @@ func (t Table) Encode() []byte {
 	return data
 }
 
-// DecodeSnapshot reports false for a file that is damaged, or holds a batch that does not
-// lie below the offset at which it was taken.
+// DecodeSnapshot reads a snapshot that was taken at an offset. It reports false if the data is
+// damaged, or holds a batch that does not lie below that offset.
 func DecodeSnapshot(data []byte, offset, now int64) (Table, bool) {
 	if len(data) < snapshotHeaderSize || be.Uint16(data) != snapshotVersion || be.Uint32(data[2:]) != checksum(data[6:]) ||
 		int64(be.Uint32(data[6:]))*snapshotEntrySize != int64(len(data)-snapshotHeaderSize) {

@@ -1,3 +1,14 @@
+// Package producerstate is what one log remembers of its idempotent producers (KIP-98).
+//
+// A producer numbers its records in sequence, and sends a batch again if it gets no reply. A leader
+// calls [Table.Check] before each append, to recognise such a retry and to refuse a gap in the
+// sequence or an old epoch. Every replica calls [Table.Update] for each batch that enters its log.
+// The table can therefore be rebuilt from a snapshot and the batches after it.
+//
+// The table also knows the offset at which each producer's open transaction began. No method forgets
+// a producer whose transaction is open.
+//
+// Times are Unix milliseconds. The package does no I/O and no locking, and reads no clock.
 package producerstate
 
 import (
@@ -18,26 +29,31 @@ var (
 	ErrProducerEpoch      = errors.New("producer epoch is out of date")
 )
 
-// Table holds the latest batches of idempotent producers (KIP-98), by id.
+// Table holds the producers by id.
 type Table map[int64]*Producer
 
+// Producer is the latest batches of one producer, and its open transaction.
 type Producer struct {
-	// recent is oldest first. It is empty if only a marker has this epoch.
+	// recent is oldest first. It is empty if the only batch in this epoch is a transaction marker.
 	recent []Batch
 	// lastActive is the timestamp from which the producer counts as idle.
 	lastActive int64
-	// These two are Kafka's, for transactions, and are -1 if there is none.
+	// TransactionStart is the first offset of the open transaction, and coordinatorEpoch is the
+	// epoch of its coordinator, as Kafka's snapshots give it. Each is -1 if there is none.
 	TransactionStart int64
 	coordinatorEpoch int32
 
 	epoch int16
 }
 
+// Batch is what is remembered of a batch: enough to recognise a retry, and to answer it as the
+// original was answered.
 type Batch struct {
 	LastSequence, OffsetDelta int32
 	LastOffset, Timestamp     int64
 }
 
+// BatchOf returns what is remembered of the batch with that header.
 func BatchOf(h record.Batch) Batch {
 	return Batch{h.LastSequence(), int32(h.LastOffset() - h.BaseOffset()), h.LastOffset(), h.MaxTimestamp()}
 }
@@ -51,8 +67,8 @@ func (p *Producer) last() Batch {
 
 func (p *Producer) inTransaction() bool { return p.TransactionStart >= 0 }
 
-// Check returns the batch that h repeats, if it does, or why it may not be appended.
-// A producer that is unknown, perhaps forgotten, may begin at any sequence.
+// Check returns the batch that h is a retry of, if it is one, or why it may not be appended. A
+// producer that is unknown, perhaps because it was forgotten, may begin at any sequence.
 func (t Table) Check(h record.Batch) (original Batch, duplicate bool, err error) {
 	p := t[h.ProducerID()]
 	if p == nil {
@@ -80,7 +96,8 @@ func (t Table) Check(h record.Batch) (original Batch, duplicate bool, err error)
 	return original, false, err
 }
 
-// Update takes a batch that is in the log.
+// Update records a batch that is now in the log. Its producer counts as idle from activeAt on. A
+// transactional batch opens a transaction, and a control batch ends it.
 func (t Table) Update(h record.Batch, activeAt int64) {
 	if h.ProducerID() < 0 {
 		return
@@ -96,6 +113,7 @@ func (t Table) Update(h record.Batch, activeAt int64) {
 	p.remember(BatchOf(h))
 }
 
+// getOrCreate returns a producer, marked active. A new epoch drops its remembered batches.
 func (t Table) getOrCreate(id int64, epoch int16, activeAt int64) *Producer {
 	p := t[id]
 	if p == nil {
@@ -120,7 +138,7 @@ func (p *Producer) remember(b Batch) {
 	p.recent = append(p.recent, b)
 }
 
-// RecentOffsets returns where each remembered batch ends, in order.
+// RecentOffsets returns the last offset of each remembered batch, in order.
 func (t Table) RecentOffsets() (offsets []int64) {
 	for _, p := range t {
 		for _, b := range p.recent {
@@ -153,7 +171,8 @@ func (t Table) Before(offset int64) Table {
 	return earlier
 }
 
-// AddEarlier puts batches from before the log's start in front of those that it knows.
+// AddEarlier puts batches from before the log's start in front of those that the table has. It
+// takes over the producers in earlier.
 func (t Table) AddEarlier(earlier Table) {
 	for id, old := range earlier {
 		p := t[id]

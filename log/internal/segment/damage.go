@@ -23,6 +23,7 @@ type Corruption struct {
 	GivenUp  bool
 }
 
+// UnlessCorrupt returns err, or nil if it reports damage.
 func UnlessCorrupt(err error) error {
 	if errors.Is(err, ErrCorrupt) {
 		return nil
@@ -30,12 +31,13 @@ func UnlessCorrupt(err error) error {
 	return err
 }
 
-// Hole is the damaged bytes between two sound batches, and the offsets between those.
+// Hole is the damaged bytes between two valid batches, and the offsets between those batches.
 type Hole struct {
 	Position, EndPosition int64
 	Span
 	Reason string
-	// Unindexed is set if the segment's outline and the producers were read without it.
+	// Unindexed is set if the segment's Meta and the producer state were built without the batches
+	// in the hole.
 	Unindexed bool
 	// GivenUp is set if the bytes are the empty batches that a repair left.
 	GivenUp bool
@@ -46,7 +48,8 @@ func (h Hole) Corruption(file string) Corruption {
 	return Corruption{File: file, Position: h.Position, Reason: h.Reason, Offsets: h.Span, GivenUp: h.GivenUp}
 }
 
-// Holes is in order. A slice of them is replaced, and never changed.
+// Holes is a segment's holes in order. The slice is replaced and never changed, so readers can
+// share it.
 type Holes []Hole
 
 // From returns the first hole that ends after a position.
@@ -67,21 +70,24 @@ func (hs Holes) At(position int64) (Hole, bool) {
 	return h, found && h.Position <= position
 }
 
+// With returns a copy that has one more hole.
 func (hs Holes) With(h Hole) Holes {
 	i := sort.Search(len(hs), func(i int) bool { return hs[i].Position > h.Position })
 	return slices.Concat(hs[:i], Holes{h}, hs[i:])
 }
 
+// Without returns a copy that lacks a hole.
 func (hs Holes) Without(h Hole) Holes {
 	return slices.DeleteFunc(slices.Clone(hs), func(other Hole) bool { return other == h })
 }
 
-// AllIndexed reports whether the outline has every batch. Until it does it is not saved, so
-// that the next open finds the same holes.
+// AllIndexed reports whether the segment's [Meta] covers the batches in every hole. Until it does
+// it is not saved, so that the next open finds the same holes.
 func (hs Holes) AllIndexed() bool {
 	return !slices.ContainsFunc(hs, func(h Hole) bool { return h.Unindexed })
 }
 
+// SkipHole moves the scanner to the end of a hole.
 func (s *Scanner) SkipHole(h Hole) {
 	s.Position = h.EndPosition
 	s.Next = h.To
@@ -89,8 +95,8 @@ func (s *Scanner) SkipHole(h Hole) {
 	s.SkippedBytes = 0
 }
 
-// MeasureHole returns the hole that begins at the scanner's position. Each search for its end
-// goes no further than the next position at which a batch is known to begin.
+// MeasureHole returns the hole that begins at the scanner's position. nextKnown returns the next
+// position at which a batch is known to begin, and no search for the hole's end goes past that.
 func (s *Scanner) MeasureHole(reason string, nextKnown func(position int64) (int64, error)) (Hole, error) {
 	h := Hole{Position: s.Position, EndPosition: s.Size, Span: Span{s.Next, s.Limit}, Reason: reason}
 	if next, ok := s.Holes.From(s.Position); ok {
@@ -137,7 +143,7 @@ func (s *Scanner) resumesAt(position int64) (first int64, ok bool, err error) {
 	next := h.LastOffset() + 1
 	size := int64(h.Size())
 	// If the two headers agree, this batch may be damaged too, and is a hole of its own.
-	// Another replica may have a sound copy of just one of them.
+	// Another replica may have a valid copy of just one of them.
 	damaged, err := s.Peek(record.HeaderSize)
 	if err != nil {
 		return 0, false, UnlessCorrupt(err)

@@ -11,18 +11,21 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// directory is where one log's files are.
+// Dir is the directory of one log.
 type Dir struct {
 	FS   vfs.FS
 	Path string
 }
 
+// Join returns the path of a file in the directory.
 func (d Dir) Join(name string) string { return filepath.Join(d.Path, name) }
 
+// File returns the path of the file that is named by an offset and an extension.
 func (d Dir) File(offset int64, ext string) string {
 	return d.Join(fmt.Sprintf("%0*d%s", offsetDigits, offset, ext))
 }
 
+// Sync makes the directory's names durable.
 func (d Dir) Sync() error { return d.FS.SyncDir(d.Path) }
 
 // Create makes an empty file, and syncs nothing.
@@ -34,8 +37,9 @@ func (d Dir) Create(name string) error {
 	return f.Close()
 }
 
-// WriteDisposable writes a file whose checksum will show it up if a crash spoils
-// it. It makes a new file, because another process may have the old one mapped.
+// WriteDisposable writes a file without syncing it. That is for files that can be rebuilt, and
+// whose checksum will show damage from a crash. It makes a new file, because another process may
+// have the old one mapped.
 func (d Dir) WriteDisposable(offset int64, ext string, data []byte) error {
 	if err := d.Remove(offset, ext); err != nil {
 		return err
@@ -50,8 +54,8 @@ func (d Dir) WriteDisposable(offset int64, ext string, data []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-// Overwrite writes data over the start of a file, which takes no room if the file is as
-// long already. It does not sync the file's name.
+// Overwrite writes data over the start of a file, which takes no room if the file is as long
+// already. With sync it syncs the file, but never its name.
 func (d Dir) Overwrite(name string, data []byte, sync bool) error {
 	f, err := d.FS.Open(name, os.O_RDWR|os.O_CREATE)
 	if err != nil {
@@ -63,7 +67,7 @@ func (d Dir) Overwrite(name string, data []byte, sync bool) error {
 	return errors.Join(err, f.Close())
 }
 
-// Truncate durably cuts a file to a size.
+// Truncate durably shortens a file to a size.
 func (d Dir) Truncate(name string, size int64) error {
 	f, err := d.FS.Open(name, os.O_RDWR)
 	if err != nil {
@@ -75,7 +79,7 @@ func (d Dir) Truncate(name string, size int64) error {
 	return errors.Join(err, f.Close())
 }
 
-// ReadOptional returns nil for a file that does not exist.
+// ReadOptional reads a whole file. It returns nil for one that does not exist.
 func (d Dir) ReadOptional(name string) ([]byte, error) {
 	data, err := vfs.ReadFile(d.FS, name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -96,8 +100,8 @@ func (d Dir) Patch(name string, data []byte, position int64) error {
 	return errors.Join(err, f.Close())
 }
 
-// ReadDerived is readOptional for a file that the log can make again. One that the disk cannot
-// read counts as lost. A disk that has failed altogether shows in the files that are not derived.
+// ReadDerived is [Dir.ReadOptional] for a file that the log can rebuild. One that the disk cannot
+// read counts as missing. A disk that has failed altogether still shows in the other files.
 func (d Dir) ReadDerived(name string) ([]byte, error) {
 	data, err := d.ReadOptional(name)
 	if errors.Is(err, syscall.EIO) {

@@ -16,6 +16,7 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
+// Checksum returns the CRC-32C of data.
 func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
 // Framed is a struct of fixed size that is stored in a frame.
@@ -63,13 +64,13 @@ func DecodeFrame[T Framed](data []byte) (fields T, ok bool, err error) {
 	return fields, true, nil
 }
 
-// EncodeFrameTwice is two copies of a frame, for a file that is overwritten in place.
+// EncodeFrameTwice returns two copies of a frame, for a file that is overwritten in place.
 func EncodeFrameTwice[T Framed](fields T) []byte {
 	data := EncodeFrame(fields)
 	return append(data, data...)
 }
 
-// DecodeEitherFrame decodes the first sound copy in what twice returned.
+// DecodeEitherFrame decodes the first valid copy in what [EncodeFrameTwice] returned.
 func DecodeEitherFrame[T Framed](data []byte) (fields T, ok bool, err error) {
 	fields, ok, err = DecodeFrame[T](data)
 	if ok || err != nil {

@@ -12,16 +12,19 @@ import (
 //	.index      a batch's last offset u32, its position u32
 //	.timeindex  the latest timestamp so far i64, the last offset of its batch u32
 const (
-	offsetEntrySize   = 8
-	timeEntrySize     = 12
+	offsetEntrySize = 8
+	timeEntrySize   = 12
+
+	// MaxRelativeOffset is how far past its base a segment's offsets may reach.
 	MaxRelativeOffset = math.MaxInt32
 )
 
-// Index is both indexes as their files have them. Entries never change once added,
-// so a copy can be read while the original grows.
+// Index is both indexes, as their files hold them. Entries never change once added, so a copy can
+// be read while the original grows.
 type Index struct{ Offsets, Times []byte }
 
-// IndexEntry is a batch that the offset index points at.
+// IndexEntry is an entry of the offset index: a batch's last offset, less the segment's base, and
+// its position.
 type IndexEntry struct{ RelativeOffset, Position int64 }
 
 func (x Index) entry(i int) IndexEntry {
@@ -29,8 +32,8 @@ func (x Index) entry(i int) IndexEntry {
 	return IndexEntry{int64(be.Uint32(data)), int64(be.Uint32(data[4:]))}
 }
 
-// Lookup returns the last entry that is within both bounds, and the one after it. The
-// zero entry stands for the start of the segment, and for its end.
+// Lookup returns the last entry that exceeds neither field of bound, and the entry after it. A zero
+// floor stands for the start of the segment, and a zero next for its end.
 func (x Index) Lookup(bound IndexEntry) (floor, next IndexEntry) {
 	count := len(x.Offsets) / offsetEntrySize
 	beyond := func(i int) bool {

@@ -12,12 +12,13 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// IndexFile is one index of a sealed segment: mapped, or on a disk that is not the
-// operating system's, copied.
+// IndexFile is one index of a sealed segment. It is mapped into memory, or copied if the disk is
+// not the operating system's.
 type IndexFile struct {
 	mapping *zerocopy.Mapping
 	copied  []byte
-	// sum is what it had as its checksum at checkedAt, which is in Unix nanoseconds.
+	// sum is the checksum that it must have. checkedAt is when that was last verified, in Unix
+	// nanoseconds.
 	sum       uint32
 	checkedAt *atomic.Int64
 }
@@ -27,6 +28,8 @@ type IndexFiles struct {
 	Offsets, Times filecache.Entry[IndexFile]
 }
 
+// OpenIndexFile opens an index for searching. It gives [ErrBadIndex] if the file is missing or
+// lacks that checksum.
 func (d Dir) OpenIndexFile(name string, sum uint32) (IndexFile, error) {
 	x, err := d.mapOrCopy(name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -56,8 +59,8 @@ func (d Dir) mapOrCopy(name string) (x IndexFile, err error) {
 	return x, err
 }
 
-// Verify verifies a mapping again unless it has been within a period, since it shows whatever
-// becomes of its file.
+// Verify checks the checksum again, unless it has been checked within a period. A mapping shows
+// whatever becomes of its file, so checking once is not enough.
 func (x IndexFile) Verify(period time.Duration) error {
 	now := time.Now().UnixNano()
 	if age := now - x.checkedAt.Load(); 0 <= age && age < int64(period) {
@@ -72,6 +75,7 @@ func (x IndexFile) Verify(period time.Duration) error {
 	return nil
 }
 
+// View calls read with the index's bytes, which are valid only during the call.
 func (x IndexFile) View(read func([]byte)) error {
 	if x.mapping != nil {
 		return x.mapping.View(read)
@@ -80,6 +84,7 @@ func (x IndexFile) View(read func([]byte)) error {
 	return nil
 }
 
+// Close frees the mapping, if there is one.
 func (x IndexFile) Close() error {
 	if x.mapping != nil {
 		return x.mapping.Close()

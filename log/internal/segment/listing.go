@@ -13,13 +13,13 @@ const (
 	ExtTimeIndex = ".timeindex"
 	ExtSummary   = ".summary"
 	extTxnIndex  = ".txnindex" // only Kafka writes these
-	// A snapshot is named by the offset that it was taken at.
+	// ExtSnapshot is the producer state as of the offset that names the file.
 	ExtSnapshot = ".snapshot"
 	// ExtProducers is a snapshot of the deleted batches alone, named by the first segment.
 	ExtProducers = ".producers"
 
-	// Compaction's output is .cleaned while it is written, and .swap from the moment
-	// that it counts in place of the segments that it covers.
+	// ExtCleaned is compaction's output while it is written. It is renamed to ExtSwap at the moment
+	// that it takes the place of the segments that it covers.
 	ExtCleaned = ".log.cleaned"
 	ExtSwap    = ".log.swap"
 	// ExtTail holds the surviving part of a batch that a truncation divides.
@@ -53,6 +53,7 @@ func IsSideFile(ext string) bool {
 // Listing holds the offsets in a directory's file names, in order, by extension.
 type Listing map[string][]int64
 
+// Has reports whether the file with an offset and an extension is listed.
 func (l Listing) Has(offset int64, ext string) bool {
 	_, found := slices.BinarySearch(l[ext], offset)
 	return found
@@ -68,11 +69,14 @@ func (l Listing) HasSideFiles(base int64) bool {
 	return true
 }
 
+// List returns the files that are named by an offset.
 func (d Dir) List() (Listing, error) {
 	names, err := d.FS.List(d.Path)
 	return ParseListing(names), err
 }
 
+// ParseListing groups sorted file names by extension. It ignores those that do not begin with an
+// offset.
 func ParseListing(names []string) Listing {
 	files := Listing{}
 	for _, name := range names {

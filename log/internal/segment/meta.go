@@ -10,14 +10,14 @@ import (
 // NoBound, as an offset, position or timestamp, is beyond every real one.
 const NoBound = math.MaxInt64
 
-// OffsetPosition is a place between two batches.
+// OffsetPosition is a place between two batches, as both an offset and a position.
 type OffsetPosition struct {
 	Base     int64 // of the segment
 	Position int64
 	Offset   int64 // of the next batch
 }
 
-// BytesSince returns how many bytes of m's segment lie between an earlier mark and m.
+// BytesSince returns how many bytes of m's segment lie between an earlier place and m.
 func (m OffsetPosition) BytesSince(earlier OffsetPosition) int64 {
 	if earlier.Base != m.Base {
 		return m.Position
@@ -33,21 +33,22 @@ func (m OffsetPosition) PositionIn(base int64) int64 {
 	return 0
 }
 
-// Bounds is what a segment holds.
+// Bounds is the size of a segment, and the range of its offsets and times. Its fields, in this
+// order, are part of the summary's format.
 type Bounds struct {
 	Size int64
 	// Next is the offset after the last batch, or the base if there is none.
 	Next int64
-	// FirstTime is the first timestamp that any batch has as its latest. MaxTime is
-	// the latest of any record, first reached by the batch that ends at MaxTimeAt.
+	// FirstTime is the max timestamp of the first batch that has one. MaxTime is the latest of any
+	// record, first reached by the batch whose last offset is MaxTimeOffset.
 	FirstTime, MaxTime, MaxTimeOffset int64
 	// HasGaps is set unless each batch begins where the last one ended. No checksum
 	// covers a batch's offset, so this is how damage to one is noticed.
 	HasGaps bool
 }
 
-// Meta is a segment without its bytes. Appends, recovery and compaction all
-// build one in the same way, a batch at a time.
+// Meta is all that is known of a segment but its bytes. Appends, recovery and compaction all build
+// one in the same way, a batch at a time.
 type Meta struct {
 	Base int64
 	Bounds
@@ -59,11 +60,12 @@ type Meta struct {
 	Holes   Holes
 }
 
+// NewMeta returns the metadata of an empty segment.
 func NewMeta(base int64) Meta {
 	return Meta{Base: base, Bounds: Bounds{Next: base, FirstTime: record.NoTimestamp, MaxTime: record.NoTimestamp}}
 }
 
-// Add takes the header of the next batch.
+// Add extends the segment by a batch, of which it needs only the header.
 func (m *Meta) Add(b record.Batch, indexInterval int) {
 	// The batches on both sides of a gap are indexed: see [IndexCheck].
 	gap := b.BaseOffset() > m.Next
@@ -87,7 +89,7 @@ func (m *Meta) Add(b record.Batch, indexInterval int) {
 	m.Next = b.LastOffset() + 1
 }
 
-// AddHole extends an outline by damaged bytes.
+// AddHole extends the segment by damaged bytes, as many as the hole has.
 func (m *Meta) AddHole(h Hole) {
 	h.Position, h.EndPosition, h.Unindexed = m.Size, m.Size+h.EndPosition-h.Position, true
 	m.Holes = m.Holes.With(h)
@@ -127,4 +129,5 @@ func (m Meta) indexToSave() Index {
 	return m.Index
 }
 
+// End returns the place after the last batch.
 func (m *Meta) End() OffsetPosition { return OffsetPosition{m.Base, m.Size, m.Next} }

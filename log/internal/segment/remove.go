@@ -7,17 +7,19 @@ import (
 	"path/filepath"
 )
 
-// A reader may hold a segment, or map an index, that the log is done with. Windows then
-// refuses to rename another file over it, and may keep its name in use after a removal. It
-// does let such a file be renamed, so the file is first moved out of the way. What a crash
-// or a reader leaves under that name is removed by the next open.
+// ExtDeleted ends the name of a file that has been renamed out of the way.
+//
+// A reader may have a segment open, or an index mapped, that the log is done with. Windows then
+// refuses to rename another file over it, and may keep its name in use after a removal. It does let
+// such a file be renamed, so the file is first renamed out of the way. The next open removes
+// whatever a crash or a reader leaves under such a name.
 const ExtDeleted = ".deleted"
 
 // Remove deletes one of an offset's files, if it exists.
 func (d Dir) Remove(offset int64, ext string) error { return d.RemoveFile(d.File(offset, ext)) }
 
-// RemoveSideFiles deletes all that is derived from a segment. That must be durable
-// before the segment changes in any way but growing.
+// RemoveSideFiles deletes all that is derived from a segment. That must be durable before the
+// segment changes in any way but growing.
 func (d Dir) RemoveSideFiles(base int64) error {
 	for _, side := range sideFiles {
 		if err := d.Remove(base, side.ext); err != nil {
@@ -27,6 +29,7 @@ func (d Dir) RemoveSideFiles(base int64) error {
 	return nil
 }
 
+// RemoveSegment deletes a segment's side files, and then the segment.
 func (d Dir) RemoveSegment(base int64) error {
 	if err := d.RemoveSideFiles(base); err != nil {
 		return err
@@ -91,8 +94,8 @@ func (d Dir) CompleteSwap(base int64, covered []int64) error {
 	return d.Sync()
 }
 
-// replaceSegment renames a file over a segment that may be open. A crash may leave only
-// the first, which must therefore be one that recovery puts in place.
+// replaceSegment renames a file over a segment that may be open. A crash may leave only the file
+// named from, so that must be one that recovery puts in place.
 func (d Dir) replaceSegment(from string, base int64) error {
 	to := d.File(base, ExtLog)
 	err := d.FS.Rename(from, to)

@@ -17,27 +17,32 @@ const (
 	ScanWindow = 256 << 10
 )
 
-// Scanner walks the batches of a segment, and checks their offsets and leader epochs,
-// which no checksum covers.
+// Scanner walks the batches of a segment. Besides their checksums it checks their offsets and
+// leader epochs, which no checksum covers. The caller sets the fields to what it knows of the
+// segment: the more that is, the more damage the scanner can notice.
 type Scanner struct {
-	NewError       func(Corruption) error
+	// NewError makes the error that reports damage, which must match [ErrCorrupt]. It is required.
+	NewError func(Corruption) error
+
+	// The scanner reads File from Position to just below Size. Name is for errors.
 	File           io.ReaderAt
 	Name           string
 	Position, Size int64
 
-	// Batches lie from next to just below limit, and if dense, with no gaps.
+	// The remaining batches have offsets from Next to just below Limit, and if Contiguous, with no
+	// gaps.
 	Next, Limit int64
 	Contiguous  bool
-	// AtFirstBatch is set until the first batch is passed. That one need only reach next:
-	// an index gives a batch's last offset, and a follower's first batch may begin
-	// before its log does.
+	// AtFirstBatch is set until the scanner has moved past a batch. That batch need only reach
+	// Next, and may begin before it: an index gives a batch's last offset, and a follower's first
+	// batch may begin before its log does.
 	AtFirstBatch bool
 	// AfterLogStart is set if the log is known to begin before the segment.
 	AfterLogStart bool
 	Epochs        epochcache.Trusted
-	// MayBeTorn is set if a sound batch may be followed by anything.
+	// MayBeTorn is set if a valid batch may be followed by anything.
 	MayBeTorn bool
-	// ExactEnd is set if the batches are known to end at size, and at limit.
+	// ExactEnd is set if the batches are known to end exactly at position Size and at offset Limit.
 	ExactEnd   bool
 	Holes      Holes
 	IndexCheck IndexCheck
@@ -46,12 +51,13 @@ type Scanner struct {
 	// SawUnindexedGap is set once a batch after a gap has been met that the index does not have.
 	SawUnindexedGap bool
 
-	// Window is how much to read at once. guess, unless zero, replaces it for one read.
+	// Window is how much to read at once. FirstReadSize, unless zero, replaces it for one read.
 	Window, FirstReadSize int
 	Buffer                []byte
 	bufferPosition        int64
-	// CallerKeeps is set if the caller keeps batches. Until it has had one, and so giving is set,
-	// they are copied out of a buffer that is used again. Every later buffer is a gift.
+	// CallerKeeps is set if the caller keeps the batches that Read returns. ReturnedBatch is set
+	// once it has had one. Until then, batches are copied out of a buffer that is used again. After
+	// that each read gets a new buffer, which is the caller's, and CallerOwnsBuffer is set.
 	CallerKeeps, ReturnedBatch, CallerOwnsBuffer bool
 }
 
@@ -102,15 +108,15 @@ func (s *Scanner) checkHeader() (record.Batch, error) {
 	return h, err
 }
 
-// checkOffsetGap is for a batch that does not begin where the last one ended. Either there is
-// a gap, or a follower's log begins inside it, or its offset is damaged. It returns an
-// error if the next batch, or the segment's end, shows that it is damage.
+// checkOffsetGap is for a batch that does not begin where the last one ended. Either there is a
+// gap, or a follower's log begins inside the batch, or its offset is damaged. It returns an error
+// if the next batch, or the segment's end, shows that it is damage.
 func (s *Scanner) checkOffsetGap(h record.Batch) error {
 	following, known, err := s.offsetAfter(h)
 	if err != nil {
 		return err
 	}
-	// If there is no room for this batch wherever it lies, the next is the damaged one.
+	// If this batch fits nowhere between its neighbours, the next batch is the damaged one.
 	first := h.BaseOffset()
 	last := h.LastOffset()
 	spare := following - s.Next - (last + 1 - first)
@@ -145,7 +151,7 @@ func (s *Scanner) offsetError(h record.Batch) error {
 	return s.Corrupt("a batch holds offsets %d to %d, where %d is expected", h.BaseOffset(), h.LastOffset(), s.Next)
 }
 
-// Skip passes the batch whose header was just returned.
+// Skip moves past the batch whose header was just returned, without reading it.
 func (s *Scanner) Skip(h record.Batch) {
 	s.SkippedBytes = int64(h.Size())
 	s.Position = s.Position + s.SkippedBytes
@@ -153,7 +159,8 @@ func (s *Scanner) Skip(h record.Batch) {
 	s.AtFirstBatch = false
 }
 
-// SkipTo returns the header of the first batch that reaches offset, or nil.
+// SkipTo skips the batches and holes that end before an offset. It returns the header of the next
+// batch, or nil at the end.
 func (s *Scanner) SkipTo(offset int64) (record.Batch, error) {
 	for {
 		if known, ok := s.Holes.At(s.Position); ok && known.To <= offset {
@@ -173,7 +180,7 @@ func (s *Scanner) SkipTo(offset int64) (record.Batch, error) {
 	}
 }
 
-// Read verifies and passes the batch whose header was just returned.
+// Read verifies, returns and moves past the batch whose header was just returned.
 func (s *Scanner) Read(h record.Batch) (record.Batch, error) {
 	size := int64(h.Size())
 	if size > maxUnverifiedLength {
@@ -214,7 +221,7 @@ func (s *Scanner) Each(visit func(record.Batch) error) error {
 	}
 }
 
-// IndexInto adds the remaining batches to an outline, as far as they are sound.
+// IndexInto adds the remaining batches to a segment's metadata, as far as they are valid.
 func (s *Scanner) IndexInto(m *Meta, interval int) error {
 	return s.Each(func(b record.Batch) error {
 		m.Add(b, interval)
@@ -222,7 +229,8 @@ func (s *Scanner) IndexInto(m *Meta, interval int) error {
 	})
 }
 
-// Peek returns the next n bytes. That spoils earlier ones, unless they were given away.
+// Peek returns the next n bytes. It may overwrite what it returned earlier, unless the caller owns
+// that.
 func (s *Scanner) Peek(n int64) ([]byte, error) {
 	at := s.Position - s.bufferPosition
 	if at < 0 || at+n > int64(len(s.Buffer)) {
@@ -241,7 +249,7 @@ func (s *Scanner) fill(n int64) error {
 	if n > record.HeaderSize {
 		// If the batches that follow are as long, none is read in part and then again.
 		want += record.HeaderSize - want%n
-		s.Window = min(4*s.Window, ScanWindow) // a reader of whole batches that goes on will go far
+		s.Window = min(4*s.Window, ScanWindow) // a reader that needs a second window will likely need many
 	}
 	want = min(want, s.Size-s.Position)
 	if s.ReturnedBatch || want > int64(cap(s.Buffer)) {
@@ -265,6 +273,7 @@ func (s *Scanner) shortFileError() error {
 	return s.Corrupt("the file ends at byte %d, before byte %d", s.bufferPosition+int64(len(s.Buffer)), s.Size)
 }
 
+// Corrupt returns the error for damage at the scanner's position.
 func (s *Scanner) Corrupt(format string, args ...any) error {
 	return s.NewError(Corruption{File: s.Name, Position: s.Position, Reason: fmt.Sprintf(format, args...)})
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// This file finds the first real batch after damage. A record's value may itself hold
-// batches, so it first tries to learn where the damaged batch ends, and searches inside
-// that only if it cannot.
+// This file finds the first real batch after damage. A record's value may itself hold batches,
+// which a plain search would take for the log's own. So the scanner first tries to learn where the
+// damaged batch ends, and searches byte by byte only if it cannot.
 
 // Positions in a batch's header, which may be too damaged for package record to read.
 const (
@@ -20,8 +20,8 @@ const (
 // maxLengthSearch is how far to look for the end of a batch whose length is damaged.
 const maxLengthSearch = 16 << 20
 
-// ReadIfValid passes and returns the batch at the scanner's position, or nil if no
-// sound one begins there.
+// ReadIfValid returns and moves past the batch at the scanner's position. It returns nil if no
+// valid batch begins there.
 func (s *Scanner) ReadIfValid() (record.Batch, error) {
 	if plausible, err := s.atMagic(); !plausible {
 		return nil, err
@@ -50,11 +50,14 @@ func (s *Scanner) Fork(position int64) *Scanner {
 	return &Scanner{File: s.File, NewError: s.NewError, Window: SeekWindow, Position: position, Size: s.Size, Next: s.Next, Limit: s.Limit}
 }
 
-// ResolveOverlap is for a position where no sound batch was found. Among gaps, the batch there
-// may have been refused only because the next one's offset has moved back. Of two that are
-// out of order, the moved one is that which alone has room elsewhere, or alone fills it
-// exactly. If that is the second, it passes and returns the first. If it could be either,
-// it moves on to the second, so that both are given up and no record gets a wrong offset.
+// ResolveOverlap is for a position where ReadIfValid found nothing. In a segment with gaps, the
+// batch there may have been refused only because damage has lowered the next batch's offset. Of two
+// batches that are out of order, the damaged one is the only one for which there are enough free
+// offsets elsewhere, or the only one that would fill them exactly.
+//
+// If that is the second, it returns the first and moves past it. If it is the first, it does
+// nothing. If it could be either, it moves on to the second, so that both are given up and no
+// record gets a wrong offset.
 func (s *Scanner) ResolveOverlap() (record.Batch, error) {
 	first, err := s.peekIfValidAlone()
 	if first == nil {
@@ -72,7 +75,8 @@ func (s *Scanner) ResolveOverlap() (record.Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Each is how many offsets would be left over, were that batch put back.
+	// Each is how many offsets would be left over if that batch were the damaged one, and were
+	// moved to its right place.
 	firstSpare := second.BaseOffset() - s.Next - offsetCount(first)
 	secondSpare := following - (first.LastOffset() + 1) - offsetCount(second)
 	switch {
@@ -88,8 +92,8 @@ func (s *Scanner) ResolveOverlap() (record.Batch, error) {
 
 func offsetCount(h record.Batch) int64 { return h.LastOffset() + 1 - h.BaseOffset() }
 
-// peekIfValidAlone returns the batch at the scanner's position, if it is sound when what follows
-// is left out of account. It does not advance.
+// peekIfValidAlone returns the batch at the scanner's position if it is valid by itself, whatever
+// follows it. It does not advance.
 func (s *Scanner) peekIfValidAlone() (record.Batch, error) {
 	if plausible, err := s.atMagic(); !plausible {
 		return nil, err
@@ -103,8 +107,8 @@ func (s *Scanner) peekIfValidAlone() (record.Batch, error) {
 	return alone.ReadIfValid()
 }
 
-// SkipDamage moves on from a position where no sound batch begins. The segment's batches
-// are known to have reached an offset.
+// SkipDamage moves on from a position where no valid batch begins, to where the next may. knownEnd
+// is an offset that the segment is known to have reached.
 func (s *Scanner) SkipDamage(knownEnd int64) error {
 	// The damaged batch had at least one offset. Zeros that end inside the next one's
 	// header leave that with a good checksum, and perhaps with this offset.
@@ -127,8 +131,8 @@ func (s *Scanner) SkipDamage(knownEnd int64) error {
 	return err
 }
 
-// declaredLength returns the length in a damaged batch's header if what follows bears that
-// out, and otherwise zero.
+// declaredLength returns the length in a damaged batch's header if what follows confirms it, and
+// otherwise zero.
 func (s *Scanner) declaredLength(knownEnd int64) (int64, error) {
 	if s.Size-s.Position < record.HeaderSize {
 		return 0, nil
@@ -158,9 +162,9 @@ func (s *Scanner) declaredLength(knownEnd int64) (int64, error) {
 	return length, nil
 }
 
-// checksummedLength returns the length at which a batch's checksum comes out right, as it
-// does if the damage lies before that, and otherwise zero. The batch must then be followed
-// by a header, or by padding or nothing.
+// checksummedLength returns the length at which a batch's checksum comes out right, or zero if
+// there is none. There is one if the damage lies in the part of the header that the checksum does
+// not cover. The batch must then be followed by a header, by padding or by nothing.
 func (s *Scanner) checksummedLength(int64) (int64, error) {
 	scan := s.Fork(s.Position)
 	scan.Size = min(s.Size, s.Position+maxLengthSearch)
@@ -198,7 +202,7 @@ func (s *Scanner) atBoundary() (bool, error) {
 	return IsPadding(s.File, s.Position, s.Size)
 }
 
-// batchRun is sound batches that lie end to end. An empty one stands at the end of the file.
+// batchRun is valid batches that lie end to end. An empty run stands for the end of the file.
 type batchRun struct {
 	begin, end int64 // positions
 	offsets    Span
@@ -206,7 +210,7 @@ type batchRun struct {
 	final bool
 }
 
-// nextRun searches for a sound batch, and passes it and those that follow.
+// nextRun searches for a valid batch, and moves past it and those that directly follow.
 func (s *Scanner) nextRun() (r batchRun, err error) {
 	for r.begin = s.Position; r.begin < s.Size; r.begin++ {
 		s.Position = r.begin
@@ -230,7 +234,8 @@ func (s *Scanner) nextRun() (r batchRun, err error) {
 	return batchRun{begin: s.Size, end: s.Size}, nil
 }
 
-// embeddedBefore reports whether a run must be part of a record, given the next one.
+// embeddedBefore reports whether a run must be part of a record's value, judging by the run after
+// it.
 func (r batchRun) embeddedBefore(next batchRun, knownEnd int64) bool {
 	switch between := next.begin - r.end; {
 	case between == 0:

@@ -7,10 +7,12 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// maxUnverifiedLength is the longest batch that is read into memory on its header's word.
+// maxUnverifiedLength is the longest batch that is read into memory before its checksum has
+// confirmed its length.
 const maxUnverifiedLength = 16 << 20
 
-// VerifyNext verifies and passes the next batch, which must exist.
+// VerifyNext verifies and moves past the next batch, which must exist. It needs no more memory than
+// the window.
 func (s *Scanner) VerifyNext() error {
 	h, err := s.Header()
 	if err != nil {
@@ -28,8 +30,8 @@ func (s *Scanner) VerifyNext() error {
 	return nil
 }
 
-// VerifyChecksum compares the checksum in the header at the scanner's position with that of a
-// batch of the given size. It reads a window at a time, which spoils earlier results of peek.
+// VerifyChecksum compares the checksum in the header at the scanner's position with that of a batch
+// of the given size. It reads a window at a time, which overwrites earlier results of Peek.
 func (s *Scanner) VerifyChecksum(size int64) error {
 	header, err := s.Peek(record.HeaderSize)
 	if err != nil {
@@ -66,12 +68,13 @@ func (s *Scanner) checkSkipped() error {
 	return previous.VerifyChecksum(s.SkippedBytes)
 }
 
-// Next to a gap, a batch's offset can move and leave its neighbours in order. So the offset
-// index, which the summary vouches for, has an entry for the batch on each side of every gap.
-// It can have none for a segment's first batch, but the time index can.
+// No checksum covers a batch's base offset. Where offsets are contiguous, damage to one shows at
+// once. Next to a gap it may not, since the batch can move and still be in order. So the offset
+// index, whose checksum is in the summary, has an entry for the batch on each side of every gap. It
+// can have none for a segment's first batch, but the time index can.
 
-// IndexCheck is a segment's index as a witness to the offsets of its batches. The zero
-// value knows nothing.
+// IndexCheck is a segment's index, as a scanner uses it to confirm the offsets of batches. The zero
+// value confirms nothing.
 type IndexCheck struct {
 	Base  int64
 	Index Index
@@ -79,7 +82,8 @@ type IndexCheck struct {
 	Files *IndexFiles
 }
 
-// LastOffset returns what the index says of the batch that has a position and a header.
+// LastOffset returns the last offset that the index gives for the batch with a position and a
+// header, if it has an entry for it.
 func (e *IndexCheck) LastOffset(position int64, h record.Batch) (offset int64, known bool) {
 	var relative int64
 	if position > 0 {
@@ -103,7 +107,8 @@ func (e *IndexCheck) LastOffset(position int64, h record.Batch) (offset int64, k
 	return e.Base + relative, known
 }
 
-// view shows one of the two indexes, unless it cannot be read. A search then rebuilds it.
+// view calls read with one of the two indexes. It does nothing if that cannot be read; a later
+// search then rebuilds it.
 func (e *IndexCheck) view(times bool, read func(Index)) {
 	if e.Files == nil {
 		read(e.Index)
@@ -119,7 +124,8 @@ func (e *IndexCheck) view(times bool, read func(Index)) {
 	}
 }
 
-// checkIndexed holds a batch to the index, and reports whether that bears it out.
+// checkIndexed compares a batch's offset with the index and the segment's known end. It reports
+// whether the index confirms the offset.
 func (s *Scanner) checkIndexed(h record.Batch) (indexed bool, err error) {
 	if s.Contiguous {
 		return false, nil

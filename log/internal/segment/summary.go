@@ -2,9 +2,9 @@ package segment
 
 import "errors"
 
-// Summary describes a segment, or the start of one that has grown since. It is
-// written only after those bytes are synced. It lets a log open without reading the
-// segment, and vouches for Kafka's index files, which have no checksums.
+// Summary describes a segment, or the start of one that has grown since. It is written only after
+// those bytes are synced. It lets a log open without reading the segment, and has the checksums
+// that Kafka's index files lack.
 type Summary struct {
 	Bounds Bounds
 	// Successor is the base of the next segment, or -1 if there was none.
@@ -12,13 +12,16 @@ type Summary struct {
 	Sums      IndexSums
 }
 
+// Plausible implements [Framed].
 func (s Summary) Plausible() bool { return s.Bounds.Size >= 0 && s.Successor >= -1 }
 
+// IndexSums is the checksums of a segment's two index files.
 type IndexSums struct{ Offsets, Times uint32 }
 
+// ErrBadIndex means that an index must be rebuilt from its segment.
 var ErrBadIndex = errors.New("the index is missing or does not match its checksum")
 
-// ReadSummary reports false if there is none or it is damaged.
+// ReadSummary reads a segment's summary. It reports false if there is none or it is damaged.
 func (d Dir) ReadSummary(base int64) (Summary, bool, error) {
 	data, err := d.ReadDerived(d.File(base, ExtSummary))
 	if err != nil {
@@ -28,7 +31,7 @@ func (d Dir) ReadSummary(base int64) (Summary, bool, error) {
 	return s, ok && s.Bounds.Next >= base && s.Bounds.Next-base <= MaxRelativeOffset+1, err
 }
 
-// Describes reports whether a summary is that of an outline.
+// Describes reports whether the summary matches a segment's metadata and index.
 func (s Summary) Describes(m Meta) bool {
 	return s.Bounds == m.Bounds && s.Sums == m.indexToSave().sums()
 }
@@ -37,7 +40,8 @@ func (x Index) sums() IndexSums {
 	return IndexSums{Checksum(x.Offsets), Checksum(x.Times)}
 }
 
-// SaveIndex writes a synced segment's indexes and summary.
+// SaveIndex writes the side files of a segment that is synced. successor is the next segment's
+// base, or -1.
 func (d Dir) SaveIndex(m Meta, successor int64) (IndexSums, error) {
 	x := m.indexToSave()
 	sums := x.sums()

@@ -14,11 +14,11 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// A sector that the disk cannot read fails every read of its page with EIO. A scanner is
-// given bytes in place of that page which no batch can pass with, so the batches on it are
-// located, reported and replaced as any other damage is. Writing the whole page again makes
-// the disk remap the sector. If no other page of the file can be read either, the disk is
-// taken to have failed, and the EIO stands.
+// A sector that the disk cannot read fails every read of its page with EIO. In place of that page a
+// scanner is given filler bytes that make any batch invalid. The batches on the page are then
+// located, reported and replaced as any other damage is, and writing the whole page again makes the
+// disk remap the sector. If no other page of the file can be read either, the disk is taken to have
+// failed, and the EIO is returned.
 const (
 	pageSize = 4 << 10
 	// maxUnreadablePages is how many one file may have before its disk counts as failed.
@@ -27,8 +27,8 @@ const (
 	badPagePeriod = time.Minute
 )
 
-// UnreadablePages remembers a file's bad pages for badPagePeriod, since a disk can take seconds
-// to give up on one, and locating damage reads it many times.
+// UnreadablePages remembers a file's bad pages for badPagePeriod, since a disk can take seconds to
+// give up on one, and locating damage reads it many times. The zero value is ready to use.
 type UnreadablePages struct {
 	// found is set once there has been one.
 	found atomic.Bool
@@ -85,7 +85,8 @@ func (u *UnreadablePages) readPage(f sizedFile, p []byte, off, size int64) (int,
 	return len(p), nil
 }
 
-// readsElsewhere tries the first, the last and the middle page of a file, but not that of a position.
+// readsElsewhere reports whether the first, last or middle page of a file can be read. It leaves
+// out the page that holds position.
 func readsElsewhere(f io.ReaderAt, position, size int64) bool {
 	for _, at := range []int64{0, size - 1, size / 2} {
 		if pageOf(at) == pageOf(position) {
@@ -100,7 +101,7 @@ func readsElsewhere(f io.ReaderAt, position, size int64) bool {
 
 func pageOf(position int64) int64 { return position - position%pageSize }
 
-// add reports false if there are too many.
+// add records the bad page that holds a position. It reports false if there are too many.
 func (u *UnreadablePages) add(position int64) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -138,7 +139,7 @@ func (u *UnreadablePages) Forget(from, to int64) {
 	maps.DeleteFunc(u.failedAt, func(page int64, _ time.Time) bool { return page >= pageOf(from) && page < to })
 }
 
-// Explain gives a hole that has a bad page that for its reason.
+// Explain returns the hole with a bad page as its reason, if it has one.
 func (u *UnreadablePages) Explain(h Hole) Hole {
 	if page, known := u.FirstIn(h.Position, h.EndPosition); known {
 		h.Reason = UnreadableReason(page)
@@ -146,11 +147,12 @@ func (u *UnreadablePages) Explain(h Hole) Hole {
 	return h
 }
 
+// UnreadableReason describes the bad page that begins at a position.
 func UnreadableReason(page int64) string {
 	return fmt.Sprintf("the disk cannot read bytes %d to %d: %v", page, page+pageSize-1, syscall.EIO)
 }
 
-// filledFile reads a file that is no segment yet, with bad pages filled in.
+// filledFile reads a file with its bad pages filled in.
 type filledFile struct {
 	file       sizedFile
 	unreadable UnreadablePages
