@@ -14,8 +14,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// appender is the part of a log that writes to its end. Its methods need mu held, unless they say
-// that they take it.
+// appender is the part of a log that writes to its end. Its methods need appender.mu held,
+// unless they say otherwise.
 type appender struct {
 	log *Log
 	// mu is held to change the end of the log, and guards the fields below. An append holds it to
@@ -72,12 +72,12 @@ func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 		case err != nil:
 			l.pool.syncer.releaseDirty(l, dirty)
 		case n > 0:
-			var r *pendingSync
-			overwrites := a.paddedTo > 0 && !a.hasPartialWrite
-			r, err = a.writeToSegment(active, dirty, batches[:n])
-			if r != nil {
-				pending = r
-			} else if err != nil && overwrites {
+			var needed *pendingSync
+			overPadding := a.paddedTo > 0 && !a.hasPartialWrite
+			needed, err = a.writeToSegment(active, dirty, batches[:n])
+			if needed != nil {
+				pending = needed
+			} else if err != nil && overPadding {
 				err = cmp.Or(a.rollBackFailedWrite(err), err)
 			}
 			batches = batches[n:]

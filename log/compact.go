@@ -38,7 +38,7 @@ type compactionPass struct {
 }
 
 // compact runs compaction passes for as long as one is due. With force it ignores the options'
-// thresholds. mu must be held.
+// thresholds. cleaner.mu must be held.
 func (cl *cleaner) compact(ctx context.Context, force bool) error {
 	l := cl.log
 	for opts := l.options(); opts.Compact; opts = l.options() {
@@ -85,7 +85,7 @@ func (cl *cleaner) dirtyRange(point checkpoint, opts *Options, now time.Time) (f
 			dirty += s.Size
 			due = due || opts.MaxCompactionLag > 0 && now.Sub(record.Time(s.FirstTime)) > opts.MaxCompactionLag
 		}
-		all = all + s.Size
+		all += s.Size
 		to = s.limit
 	}
 	due = due || dirty > 0 && float64(dirty) >= opts.MinDirtyRatio*float64(all)

@@ -25,7 +25,7 @@ type cursor struct {
 	scanning *logSegment
 }
 
-// A pooledCursor has room for what its first read finds.
+// pooledCursor is a cursor with a buffer for its first read, so that a short read allocates none.
 type pooledCursor struct {
 	cursor
 	buffer [segment.SeekWindow]byte
@@ -168,7 +168,7 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 	}
 	cancellable := ctx.Done() != nil
 	records := b.Decoder(c.log.options().MaxDecompressedBytes)
-	rec := Record{}
+	var rec Record
 	timestamp := record.NoTimestamp
 	for found := records.Next(); found; {
 		rec.Offset = records.Offset()

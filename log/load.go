@@ -289,3 +289,44 @@ func (s *logSegment) scannerFromEnd(start, size, limit int64) segment.Scanner {
 		Position: s.Size, Size: size, Next: s.Next, Limit: limit, AtFirstBatch: s.Size == 0, AfterLogStart: s.Base > start,
 	}
 }
+
+// reload loads the log again while readers wait. It tells them of a truncation at an offset, unless
+// that is NoBound. files.mu must be held.
+func (l *Log) reload(truncatedAt int64) error {
+	done := make(chan struct{})
+	defer close(done)
+	l.mu.Lock()
+	l.mu.reloading = done
+	l.invalidateLocked(truncatedAt)
+	earlierEnd := l.mu.active().Next
+	l.mu.Unlock()
+	l.retireAll()
+	earlier := l.checkpoint.get()
+
+	_, err := l.load()
+	if err != nil {
+		err = l.fail(err)
+	}
+	point := l.checkpoint.get()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.readOnly {
+		l.invalidateLocked(point.truncatedSince(earlier, earlierEnd, l.mu.active().Next))
+	}
+	l.mu.reloading = nil
+	l.mu.reloadFailed = err != nil
+	return err
+}
+
+// retireAll retires every segment. The caller must have stopped readers from pinning them.
+func (l *Log) retireAll() {
+	l.mu.Lock()
+	segments := l.mu.segments
+	alreadyRetired := l.mu.reloadFailed
+	l.mu.Unlock()
+	if !alreadyRetired {
+		for _, s := range segments {
+			s.retire()
+		}
+	}
+}

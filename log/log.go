@@ -30,7 +30,8 @@ type Log struct {
 	//  6. mu or checkpoint.mu, never both
 	//  7. verified.mu
 	//
-	// A method whose name ends in Locked needs mu, or its receiver's own mutex if that is 5 or 6.
+	// A method whose name ends in Locked needs mu, but for writeAcknowledgedLocked and
+	// checkpointFile.updateLocked, which need the lock of their own file.
 
 	dir      directory
 	pool     *Pool

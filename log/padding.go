@@ -19,6 +19,7 @@ const (
 	// With padding every byte is written twice, which does not pay for syncs larger than this.
 	maxSmallSync = 128 << 10
 
+	// A burst counts once it has minBurstCount members, and ends at a pause of over maxBurstPause.
 	minBurstCount = 16
 	maxBurstPause = 100 * time.Millisecond
 	// idleTrimInterval is how often a log that has allocated ahead checks whether it has gone idle.
@@ -35,8 +36,8 @@ func (b *writeBurst) add(now time.Time, size int64) {
 	if now.Sub(b.last) > maxBurstPause {
 		*b = writeBurst{}
 	}
-	b.count = b.count + 1
-	b.size = b.size + size
+	b.count++
+	b.size += size
 	b.last = now
 }
 

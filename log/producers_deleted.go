@@ -45,7 +45,7 @@ func (l *Log) AdoptProducers(earlier []byte) error {
 	return l.wrap(l.adoptProducers(ps))
 }
 
-// adoptProducers adds producers from before the start. appender.mu must be held.
+// adoptProducers adds producers from before the start, and saves them. appender.mu must be held.
 func (l *Log) adoptProducers(earlier producerstate.Table) error {
 	l.files.mu.Lock()
 	defer l.files.mu.Unlock()

@@ -22,7 +22,8 @@ const (
 	extTorn = ".torn"
 	// A log always keeps its latest copy. It keeps earlier ones while all together are within these
 	// limits.
-	maxTornFiles, maxTornBytes = 8, 64 << 20
+	maxTornFiles = 8
+	maxTornBytes = 64 << 20
 	// maxTornInMemory is how much is held in memory if the disk has no room for the copy until the
 	// tail is cut off.
 	maxTornInMemory = 16 << 20
@@ -52,7 +53,7 @@ func (ld *loader) cutTornTail(s *logSegment, size int64, later []int64) error {
 			return err
 		}
 		parts = append(parts, tornPart{name, 0, info.Size()})
-		total = total + info.Size()
+		total += info.Size()
 	}
 	var found nonZeroFinder
 	if err := ld.dir.copyParts(&found, parts, total); err != nil && !errors.Is(err, errNonZero) {

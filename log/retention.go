@@ -40,8 +40,8 @@ func (l *Log) DeleteBefore(offset int64) error {
 	return l.wrap(l.advanceStart(offset, "the start was moved"))
 }
 
-// applyRetention forgets idle producers, and deletes what the options no longer keep. mu must be
-// held.
+// applyRetention forgets idle producers, and deletes what the options no longer keep. cleaner.mu
+// must be held.
 func (cl *cleaner) applyRetention(now time.Time) error {
 	l := cl.log
 	opts := l.options()
@@ -86,7 +86,9 @@ func (l *Log) olderThan(meta segment.Meta, t time.Time) (bool, error) {
 // files.mu must be held.
 func (l *Log) deleteExpiredSegments(now time.Time) error {
 	opts := l.options()
-	start, size, reason := l.StartOffset(), l.Size(), "the start was moved"
+	start := l.StartOffset()
+	size := l.Size()
+	reason := "the start was moved"
 	for s, ok := l.sealedAt(0); ok; s, ok = l.sealedAt(s.limit) {
 		expired := s.limit <= start
 		if !expired && opts.RetentionBytes > 0 && size-s.Size >= opts.RetentionBytes {
@@ -104,7 +106,7 @@ func (l *Log) deleteExpiredSegments(now time.Time) error {
 			break
 		}
 		start = max(start, s.limit)
-		size = size - s.Size
+		size -= s.Size
 	}
 	return l.advanceStart(start, reason)
 }

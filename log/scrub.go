@@ -59,7 +59,7 @@ func (l *Log) scrub(from, maxBytes int64, buffer []byte) (next, covered int64, e
 	covered = scan.Position - begin
 	if err == nil && scan.SawUnindexedGap && !v.indexInMemory && len(v.Holes) == 0 {
 		// An earlier release wrote the index, which does not yet confirm the gaps.
-		covered = covered + v.Size
+		covered += v.Size
 		err = v.rebuildIndex()
 	}
 	return scan.Next, covered, err

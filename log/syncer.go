@@ -175,9 +175,9 @@ func (sy *syncer) syncSegmentsHeld() error {
 	closed := l.mu.closed
 	l.mu.Unlock()
 
-	if r := work.nextSync; r != nil {
-		r.err = err
-		close(r.done)
+	if pending := work.nextSync; pending != nil {
+		pending.err = err
+		close(pending.done)
 	}
 	if notify := l.options().OnSync; notify != nil && needed && !closed {
 		l.warn("a hook panicked", callHook(notify, "Options.OnSync"))

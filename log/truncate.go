@@ -127,7 +127,7 @@ func (l *Log) Reset(offset int64) error {
 }
 
 // commitTruncation makes the log end at an offset, and with reset start there too. It is steps 2 to
-// 6 above. appender.mu must be held.
+// 6 at the top of this file. appender.mu must be held.
 func (l *Log) commitTruncation(offset int64, reset bool) error {
 	if err := l.appender.trimActive(); err != nil {
 		return err
@@ -194,47 +194,6 @@ func (l *Log) saveTail(offset int64) error {
 		}
 	}
 	return err
-}
-
-// reload loads the log again while readers wait. It tells them of a truncation at an offset, unless
-// that is NoBound. files.mu must be held.
-func (l *Log) reload(truncatedAt int64) error {
-	done := make(chan struct{})
-	defer close(done)
-	l.mu.Lock()
-	l.mu.reloading = done
-	l.invalidateLocked(truncatedAt)
-	earlierEnd := l.mu.active().Next
-	l.mu.Unlock()
-	l.retireAll()
-	earlier := l.checkpoint.get()
-
-	_, err := l.load()
-	if err != nil {
-		err = l.fail(err)
-	}
-	point := l.checkpoint.get()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.readOnly {
-		l.invalidateLocked(point.truncatedSince(earlier, earlierEnd, l.mu.active().Next))
-	}
-	l.mu.reloading = nil
-	l.mu.reloadFailed = err != nil
-	return err
-}
-
-// retireAll retires every segment. The caller must have stopped readers from pinning them.
-func (l *Log) retireAll() {
-	l.mu.Lock()
-	segments := l.mu.segments
-	unloaded := l.mu.reloadFailed
-	l.mu.Unlock()
-	if !unloaded {
-		for _, s := range segments {
-			s.retire()
-		}
-	}
 }
 
 // finishTruncation makes the files end where the checkpoint says. Later appends go to a new

@@ -7,7 +7,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// NoBound, as an offset, position or timestamp, is beyond every real one.
+// NoBound is an offset, position or timestamp that is beyond every real one.
 const NoBound = math.MaxInt64
 
 // OffsetPosition is a place between two batches, as both an offset and a position.
@@ -85,13 +85,16 @@ func (m *Meta) Add(b record.Batch, indexInterval int) {
 	}
 	m.HasGaps = m.HasGaps || gap
 	m.LastPosition = m.Size
-	m.Size = m.Size + int64(b.Size())
+	m.Size += int64(b.Size())
 	m.Next = b.LastOffset() + 1
 }
 
 // AddHole extends the segment by damaged bytes, as many as the hole has.
 func (m *Meta) AddHole(h Hole) {
-	h.Position, h.EndPosition, h.Unindexed = m.Size, m.Size+h.EndPosition-h.Position, true
+	length := h.EndPosition - h.Position
+	h.Position = m.Size
+	h.EndPosition = m.Size + length
+	h.Unindexed = true
 	m.Holes = m.Holes.With(h)
 	m.Size = h.EndPosition
 	m.Next = h.To

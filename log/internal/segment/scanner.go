@@ -154,7 +154,7 @@ func (s *Scanner) offsetError(h record.Batch) error {
 // Skip moves past the batch whose header was just returned, without reading it.
 func (s *Scanner) Skip(h record.Batch) {
 	s.SkippedBytes = int64(h.Size())
-	s.Position = s.Position + s.SkippedBytes
+	s.Position += s.SkippedBytes
 	s.Next = h.LastOffset() + 1
 	s.AtFirstBatch = false
 }

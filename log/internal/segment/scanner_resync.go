@@ -12,10 +12,15 @@ import (
 
 // Positions in a batch's header, which may be too damaged for package record to read.
 const (
-	lengthPosition, lengthEnd = 8, 12
-	MagicPosition, Magic      = 16, 2
-	crcPosition, crcEnd       = 17, 21
+	lengthPosition = 8
+	lengthEnd      = 12
+	MagicPosition  = 16
+	crcPosition    = 17
+	crcEnd         = 21
 )
+
+// Magic is the byte at [MagicPosition] in every batch.
+const Magic = 2
 
 // maxLengthSearch is how far to look for the end of a batch whose length is damaged.
 const maxLengthSearch = 16 << 20

@@ -23,7 +23,7 @@ func (s *Scanner) VerifyNext() error {
 	if err := s.VerifyChecksum(size); err != nil {
 		return err
 	}
-	s.Position = s.Position + size
+	s.Position += size
 	s.Next = next
 	s.AtFirstBatch = false
 	s.SkippedBytes = 0
@@ -39,7 +39,7 @@ func (s *Scanner) VerifyChecksum(size int64) error {
 	}
 	begin := s.Position
 	stored := be.Uint32(header[crcPosition:])
-	sum := uint32(0)
+	var sum uint32
 	for s.Position += crcEnd; s.Position < begin+size && err == nil; {
 		if _, err = s.Peek(1); err == nil {
 			chunk := s.Buffer[s.Position-s.bufferPosition : min(begin+size-s.bufferPosition, int64(len(s.Buffer)))]

@@ -38,7 +38,7 @@ type UnreadablePages struct {
 	failedAt map[int64]time.Time
 }
 
-// sizedFile is what unreadablePages needs of a file.
+// sizedFile is what [UnreadablePages] needs of a file.
 type sizedFile interface {
 	io.ReaderAt
 	Stat() (fs.FileInfo, error)
