@@ -102,7 +102,8 @@ func (b *Budget) acquire(c *Claim, n int64, wait bool) error {
 
 // grantLocked adds n bytes to c, from the pool or over the limit, and reports whether it could.
 func (b *Budget) grantLocked(c *Claim, n int64) bool {
-	a, ceiling := c.account, b.limit
+	a := c.account
+	ceiling := b.limit
 	if !c.staysOrdinary(n) {
 		ceiling = b.limit / 2
 	} else if !a.hasReleased && a.pooled == 0 {

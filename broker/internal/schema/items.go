@@ -182,11 +182,13 @@ func setError(answer reflect.Value, code int16) {
 	case *kmsg.ProduceResponseTopicPartition:
 		a.BaseOffset = -1
 	case *kmsg.FetchResponseTopicPartition:
-		a.HighWatermark, a.RecordBatches = -1, []byte{}
+		a.HighWatermark = -1
+		a.RecordBatches = []byte{}
 	case *kmsg.DeleteRecordsResponseTopicPartition:
 		a.LowWatermark = -1
 	case *kmsg.OffsetFetchResponseTopicPartition:
-		a.Offset, a.Metadata = -1, new("")
+		a.Offset = -1
+		a.Metadata = new("")
 	case *kmsg.InitProducerIDResponse:
 		a.ProducerEpoch = -1
 	case *kmsg.FindCoordinatorResponse:

@@ -11,10 +11,12 @@ type aclIndex struct {
 	all      []brokerkit.ACL
 	literal  map[brokerkit.Resource][]brokerkit.ACL
 	prefixed map[brokerkit.Resource][]brokerkit.ACL
-	// lengths holds those of the prefixes, in order.
+	// lengths holds the distinct lengths of the prefixes, in ascending order.
 	lengths []int
 }
 
+// aclIndex returns the index of the current rules. It is rebuilt when the metadata has a different
+// slice of them.
 func (s *Server) aclIndex() *aclIndex {
 	all := s.Node.Metadata().ACLs()
 	if x := s.acls.Load(); x != nil && len(x.all) == len(all) && (len(all) == 0 || &x.all[0] == &all[0]) {
@@ -23,7 +25,8 @@ func (s *Server) aclIndex() *aclIndex {
 	x := &aclIndex{all: all, literal: map[brokerkit.Resource][]brokerkit.ACL{}, prefixed: map[brokerkit.Resource][]brokerkit.ACL{}}
 	for _, rule := range all {
 		if r := rule.Resource; rule.Prefixed {
-			x.prefixed[r], x.lengths = append(x.prefixed[r], rule), append(x.lengths, len(r.Name))
+			x.prefixed[r] = append(x.prefixed[r], rule)
+			x.lengths = append(x.lengths, len(r.Name))
 		} else {
 			x.literal[r] = append(x.literal[r], rule)
 		}
@@ -34,6 +37,7 @@ func (s *Server) aclIndex() *aclIndex {
 	return x
 }
 
+// covering returns the rules that apply to r: by its name, by "*", or by a prefix.
 func (x *aclIndex) covering(r brokerkit.Resource) (rules []brokerkit.ACL) {
 	add := func(more []brokerkit.ACL) {
 		if rules == nil {
@@ -42,7 +46,8 @@ func (x *aclIndex) covering(r brokerkit.Resource) (rules []brokerkit.ACL) {
 			rules = append(rules, more...)
 		}
 	}
-	if add(x.literal[r]); r.Name != "*" {
+	add(x.literal[r])
+	if r.Name != "*" {
 		add(x.literal[brokerkit.Resource{Kind: r.Kind, Name: "*"}])
 	}
 	for _, n := range x.lengths {

@@ -9,7 +9,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// These two give the name of each number on the wire.
+// These map the wire's numbers to our names.
 var (
 	aclOperations = map[kmsg.ACLOperation]brokerkit.Operation{
 		kmsg.ACLOperationAll: brokerkit.OpAll, kmsg.ACLOperationRead: brokerkit.OpRead, kmsg.ACLOperationWrite: brokerkit.OpWrite,
@@ -26,6 +26,7 @@ var (
 	}
 )
 
+// numberOf looks a name up in one of those maps, and returns zero, Kafka's UNKNOWN, if it is absent.
 func numberOf[Number, Name comparable](names map[Number]Name, name Name) (unknown Number) {
 	for number, known := range names {
 		if known == name {
@@ -35,7 +36,7 @@ func numberOf[Number, Name comparable](names map[Number]Name, name Name) (unknow
 	return unknown
 }
 
-// A aclBinding is a rule as the wire has it, and a filter chooses some.
+// An aclBinding is a rule as the wire has it, and an aclFilter selects rules.
 type (
 	aclBinding = kmsg.DeleteACLsResponseResultMatchingACL
 	aclFilter  = kmsg.DeleteACLsRequestFilter
@@ -68,7 +69,8 @@ func matchesACL(f aclFilter, a brokerkit.ACL) bool {
 		(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == b.PermissionType)
 }
 
-// mayManageACLs is checked by the handlers, since their answers go by position.
+// mayManageACLs is called by the handlers and not from their descriptors, since these responses
+// match results to the request's entries by index.
 func (s *Server) mayManageACLs(ctx context.Context, from caller, op brokerkit.Operation) error {
 	if s.Authorizer == nil {
 		return refuse(kerr.SecurityDisabled, "this broker has no authorizer")

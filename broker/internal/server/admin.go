@@ -23,8 +23,8 @@ func adminContext(ctx context.Context, timeoutMillis int32) (context.Context, co
 	return context.WithTimeout(ctx, millis(timeoutMillis))
 }
 
-// A adminBatch holds the items of a request for the controller, less those that
-// were refused on the way there.
+// An adminBatch collects the entries of a request for one call to the controller. Entries that the
+// handler refuses itself are left out of the call, and keep their place among the results.
 type adminBatch[Item any] struct {
 	items   []Item
 	indexes []int   // of each item in errs
@@ -33,16 +33,18 @@ type adminBatch[Item any] struct {
 
 func (b *adminBatch[Item]) add(item Item, refusal error) {
 	if refusal == nil {
-		b.items, b.indexes = append(b.items, item), append(b.indexes, len(b.errs))
+		b.items = append(b.items, item)
+		b.indexes = append(b.indexes, len(b.errs))
 	}
 	b.errs = append(b.errs, refusal)
 }
 
 // outcomes returns an error or nil for everything added, given the controller's answer.
 func (b *adminBatch[Item]) outcomes(results []error, err error) []error {
-	for i, place := range b.indexes {
-		if b.errs[place] = err; err == nil {
-			b.errs[place] = results[i]
+	for i, index := range b.indexes {
+		b.errs[index] = err
+		if err == nil {
+			b.errs[index] = results[i]
 		}
 	}
 	return b.errs
@@ -51,8 +53,8 @@ func (b *adminBatch[Item]) outcomes(results []error, err error) []error {
 // topicOutcomes is outcomes for the calls that describe topics.
 func (b *adminBatch[Item]) topicOutcomes(results []controller.TopicResult, err error) []controller.TopicResult {
 	all := make([]controller.TopicResult, len(b.errs))
-	for place, refusal := range b.errs {
-		all[place].Err = cmp.Or(refusal, err)
+	for index, refusal := range b.errs {
+		all[index].Err = cmp.Or(refusal, err)
 	}
 	for i, r := range results {
 		all[b.indexes[i]] = r

@@ -77,7 +77,7 @@ type api struct {
 	items schema.Shape
 
 	// requestNeeds is checked once for the whole request, and itemNeeds for each item. The handler
-	// sees only what they allow. An API with neither says why in access.
+	// sees only what they allow. itemNeeds requires items. An API with neither says why in access.
 	requestNeeds, itemNeeds permission
 	access                  access
 
@@ -97,7 +97,8 @@ type api struct {
 	payloadCost func(payload []byte) int64
 }
 
-// access says who decides whether a client may use an API.
+// access says who decides whether a client may use an API. The server does not act on it. A test
+// checks it against the permissions, so that no API is left open by oversight.
 type access int8
 
 const (

@@ -67,13 +67,14 @@ func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.Alt
 	}
 }
 
+// checkSameFactor refuses a move that would change a partition's replication factor.
 func checkSameFactor(md *controller.Metadata, move controller.Reassignment) error {
 	state, exists := md.Partition(move.TopicPartition)
 	factor := len(state.Replicas) - len(state.Removing)
 	if !exists || len(move.Replicas) == 0 || len(move.Replicas) == factor {
 		return nil
 	}
-	// Kafka looks at the brokers before it counts them.
+	// Kafka reports an unknown broker before a wrong count.
 	for _, id := range move.Replicas {
 		if _, live := md.Broker(id); !live && !slices.Contains(state.Replicas, id) {
 			return refuse(kerr.InvalidReplicaAssignment, "broker %d is not in the cluster", id)

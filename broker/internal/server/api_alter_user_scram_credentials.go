@@ -93,6 +93,7 @@ func (s *Server) credentialOf(u kmsg.AlterUserSCRAMCredentialsRequestUpsertion) 
 	}
 	stored := newHash()
 	stored.Write(derive("Client Key"))
-	c.StoredKey, c.ServerKey = stored.Sum(nil), derive("Server Key")
+	c.StoredKey = stored.Sum(nil)
+	c.ServerKey = derive("Server Key")
 	return c, nil
 }

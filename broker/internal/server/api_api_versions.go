@@ -30,7 +30,8 @@ var apiVersionsAPI = api{
 func (s *Server) apiVersions(_ context.Context, _ caller, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
 	if own := s.apis[req.Key()]; !own.supports(req.Version) {
 		// Every client can read version 0, and will ask again within our range.
-		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
+		resp.Version = 0
+		resp.ErrorCode = kerr.UnsupportedVersion.Code
 		resp.ApiKeys = append(resp.ApiKeys, own.advertised())
 		return
 	}

@@ -35,7 +35,8 @@ const maxCreatedPartitions = 10_000
 func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
-	// The response lists the settings of each topic created, and is paid for while none is.
+	// The response lists the settings of each new topic. Pay for that first, so that a refusal for
+	// lack of memory leaves nothing created.
 	layers := s.brokerLayers(s.Node.Metadata())
 	if !from.memory.Spend(int64(min(len(req.Topics), maxCreatedPartitions)*len(topicConfigs(nil, layers))) * settingCost) {
 		return
@@ -49,18 +50,24 @@ func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.Create
 	answered := map[string]bool{}
 	for i, r := range results {
 		t := kmsg.NewCreateTopicsResponseTopic()
-		if t.Topic = req.Topics[i].Topic; answered[t.Topic] {
+		t.Topic = req.Topics[i].Topic
+		if answered[t.Topic] {
 			continue
 		}
 		answered[t.Topic] = true
 		t.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
-		if t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err); r.Err == nil {
-			t.TopicID, t.NumPartitions, t.ReplicationFactor = r.ID, r.Partitions, int16(r.ReplicationFactor)
+		t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err)
+		if r.Err == nil {
+			t.TopicID = r.ID
+			t.NumPartitions = r.Partitions
+			t.ReplicationFactor = int16(r.ReplicationFactor)
 			if req.ValidateOnly {
 				t.TopicID = brokerkit.NewTopicID() // as Kafka does, though no topic will have it
 			}
 			if !s.allows(ctx, from, brokerkit.OpDescribeConfigs, topicResource(t.Topic)) {
-				t.ConfigErrorCode, t.NumPartitions, t.ReplicationFactor = kerr.TopicAuthorizationFailed.Code, -1, -1
+				t.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
+				t.NumPartitions = -1
+				t.ReplicationFactor = -1
 				resp.Topics = append(resp.Topics, t)
 				continue
 			}
@@ -88,7 +95,8 @@ func topicSpec(t kmsg.CreateTopicsRequestTopic) (controller.TopicSpec, error) {
 		}
 		return n
 	}
-	spec.Partitions, spec.ReplicationFactor = swap(t.NumPartitions), int(swap(int32(t.ReplicationFactor)))
+	spec.Partitions = swap(t.NumPartitions)
+	spec.ReplicationFactor = int(swap(int32(t.ReplicationFactor)))
 	if len(t.ReplicaAssignment) == 0 {
 		return spec, nil
 	}

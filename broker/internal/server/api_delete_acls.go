@@ -37,7 +37,8 @@ func (s *Server) deleteACLs(ctx context.Context, from caller, req *kmsg.DeleteAC
 	var matched []brokerkit.ACL
 	for _, a := range s.Node.Metadata().ACLs() {
 		if i := slices.IndexFunc(req.Filters, func(f aclFilter) bool { return err == nil && matchesACL(f, a) }); i >= 0 {
-			matched, resp.Results[i].MatchingACLs = append(matched, a), append(resp.Results[i].MatchingACLs, bindingOf(a))
+			matched = append(matched, a)
+			resp.Results[i].MatchingACLs = append(resp.Results[i].MatchingACLs, bindingOf(a))
 		}
 	}
 	if len(matched) > 0 {

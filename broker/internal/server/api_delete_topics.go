@@ -38,7 +38,8 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 	for _, t := range topics {
 		refs.add(topicRef(t))
 	}
-	answered, twice := map[controller.TopicRef]bool{}, namedBothWays(s.Node.Metadata(), refs.items)
+	answered := map[controller.TopicRef]bool{}
+	twice := namedBothWays(s.Node.Metadata(), refs.items)
 	for _, id := range twice {
 		answered[controller.TopicRef{ID: id}] = true // the answer to its name carries both
 	}
@@ -49,7 +50,8 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 		}
 		answered[ref] = true
 		t := kmsg.DeleteTopicsResponseTopic{Topic: topics[i].Topic, TopicID: topics[i].TopicID}
-		if t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err); r.Err == nil {
+		t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err)
+		if r.Err == nil {
 			t.Topic, t.TopicID = &r.Name, r.ID
 		} else if id, ok := twice[ref.Name]; ok {
 			t.TopicID = id
@@ -61,9 +63,10 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 	}
 }
 
-// namedBothWays returns the ids, by name, of the topics that refs has in each form.
+// namedBothWays returns the ids, by name, of the topics that refs gives both by name and by id.
 func namedBothWays(md *controller.Metadata, refs []controller.TopicRef) map[string]brokerkit.TopicID {
-	ids, both := map[brokerkit.TopicID]bool{}, map[string]brokerkit.TopicID{}
+	ids := map[brokerkit.TopicID]bool{}
+	both := map[string]brokerkit.TopicID{}
 	for _, ref := range refs {
 		ids[ref.ID] = true
 	}

@@ -25,7 +25,8 @@ var describeACLsAPI = api{
 }
 
 func (s *Server) describeACLs(ctx context.Context, from caller, req *kmsg.DescribeACLsRequest, resp *kmsg.DescribeACLsResponse) {
-	if resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.mayManageACLs(ctx, from, brokerkit.OpDescribe)); resp.ErrorCode != 0 {
+	resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.mayManageACLs(ctx, from, brokerkit.OpDescribe))
+	if resp.ErrorCode != 0 {
 		return
 	}
 	f := aclFilter{
@@ -40,7 +41,8 @@ func (s *Server) describeACLs(ctx context.Context, from caller, req *kmsg.Descri
 		if !from.memory.Spend(entryCost + textCost(len(a.Resource.Name)+len(a.Principal)+len(a.Host))) {
 			return
 		}
-		b, pattern := bindingOf(a), brokerkit.ACL{Resource: a.Resource, Prefixed: a.Prefixed}
+		b := bindingOf(a)
+		pattern := brokerkit.ACL{Resource: a.Resource, Prefixed: a.Prefixed}
 		if _, listed := places[pattern]; !listed {
 			places[pattern] = len(resp.Resources)
 			resp.Resources = append(resp.Resources, kmsg.DescribeACLsResponseResource{

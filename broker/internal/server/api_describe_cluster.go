@@ -41,7 +41,8 @@ func (s *Server) describeCluster(ctx context.Context, from caller, req *kmsg.Des
 		return
 	}
 	md := s.Node.Metadata()
-	resp.ClusterID, resp.ControllerID = md.ClusterID, int32(md.Controller)
+	resp.ClusterID = md.ClusterID
+	resp.ControllerID = int32(md.Controller)
 	for _, b := range md.Brokers {
 		if e, ok := from.endpoint(b); ok {
 			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.NodeID, Host: e.Host, Port: e.Port, Rack: e.Rack})

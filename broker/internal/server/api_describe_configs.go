@@ -35,7 +35,7 @@ var describeConfigsAPI = api{
 
 type configEntry = kmsg.DescribeConfigsResponseResourceConfig
 
-// sourceOf gives Kafka's name for each layer, those of brokerLayers included.
+// sourceOf gives Kafka's name for each layer of settings. The numbers are indexes in [Server.brokerLayers].
 var sourceOf = map[int]kmsg.ConfigSource{
 	settings.TopicLayer:   kmsg.ConfigSourceDynamicTopicConfig,
 	0:                     kmsg.ConfigSourceDynamicBrokerConfig,

@@ -50,7 +50,9 @@ func (s *Server) describeGroups(ctx context.Context, from caller, req *kmsg.Desc
 		case err != nil:
 			g.ErrorCode = s.groupErrorCode(err)
 		default:
-			g.State, g.ProtocolType, g.Protocol = d.State.String(), d.ProtocolType, d.Protocol
+			g.State = d.State.String()
+			g.ProtocolType = d.ProtocolType
+			g.Protocol = d.Protocol
 			for _, m := range d.Members {
 				g.Members = append(g.Members, kmsg.DescribeGroupsResponseGroupMember{
 					MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: m.ClientHost,

@@ -29,7 +29,10 @@ var electLeadersAPI = api{
 }
 
 func (s *Server) electLeaders(ctx context.Context, from caller, req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse) {
-	if req.Topics != nil && len(req.Topics) == 0 || !from.memory.Spend(metadataCost(s.Node.Metadata(), req.Topics == nil, nil, nil)) {
+	if req.Topics != nil && len(req.Topics) == 0 {
+		return
+	}
+	if !from.memory.Spend(metadataCost(s.Node.Metadata(), req.Topics == nil, nil, nil)) {
 		return
 	}
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)

@@ -11,6 +11,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/zerocopy"
@@ -48,7 +49,7 @@ func fetchWaitsBriefly(c *call) bool {
 	return millis(c.request.(*kmsg.FetchRequest).MaxWaitMillis) <= maxInlineWait
 }
 
-// maxFetchPause bounds the wait of a fetch that cannot afford to watch for records.
+// maxFetchPause bounds the pause that replaces a long poll when memory is scarce.
 const maxFetchPause = 500 * time.Millisecond
 
 // A fetch is one consumer's Fetch request in progress.
@@ -71,30 +72,27 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 		return c.memory.Err()
 	}
 	flexible := req.IsFlexible()
-	shape, pause := s.buildFetchResponse(ctx, c.caller, req, out)
-	// While the consumer takes its time, only the encoded response is left.
+	size, pause := s.buildFetchResponse(ctx, c.caller, req, out)
+	// The consumer may be slow to read, so keep only the memory of the encoded response.
 	c.request = nil
-	defer out.resetAndShrink(shape)
-	held := out.cost(shape)
+	defer out.resetAndShrink(size)
+	held := out.cost(size)
 	c.memory.ShrinkTo(held)
 	if err := c.memory.Grow(held-c.memory.Size(), true); err != nil {
 		return err
 	}
 	if pause > 0 {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		syncx.Sleep(ctx, pause)
 	}
 	return out.sendBody(c.correlationID, flexible)
 }
 
 // buildFetchResponse waits for records, and encodes the response in out.body.
 //
-// Watching many partitions takes memory, and idle consumers could hold all there is. So when
-// it is scarce, gather encodes what there is now, and returns how long to pause before
-// sending that, lest the consumer spin.
-func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (shape bodySize, pause time.Duration) {
+// Watching many partitions takes memory, and idle consumers could hold all there is. So when memory
+// is scarce it does not wait. It encodes what there is now, and returns how long to pause before
+// sending that, so that the consumer does not spin.
+func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (size bodySize, pause time.Duration) {
 	from.memory.Account().BeginWork()
 	defer from.memory.Account().EndWork()
 	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
@@ -124,11 +122,11 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 	s.fetchSessions.End(ticket, cursors)
 
 	for _, r := range resp.partitions {
-		shape.addRegion(r.records.Len())
+		size.addRegion(r.records.Len())
 	}
 	out.buf = resp.encode(&out.body, out.buf)
-	shape.encoded = out.body.Len() - f.bytes
-	return shape, pause
+	size.encoded = out.body.Len() - f.bytes
+	return size, pause
 }
 
 func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []fetchsession.Cursor) *fetch {
@@ -157,11 +155,12 @@ func (f *fetch) ref(c *fetchsession.Cursor) partitionRef {
 	return partitionRef{c.Topic, c.TopicID, f.Version >= 13, c.Partition}
 }
 
+// resolve returns the partition that a cursor reads, if the client may read it here.
 func (f *fetch) resolve(ctx context.Context, c *fetchsession.Cursor) (*replica.Partition, error) {
 	partition, tp, err := f.server.partitionFor(ctx, f.from, brokerkit.OpRead, f.ref(c))
 	switch {
 	case tp.Topic == "" && c.LastKnownName != "":
-		// A session outlives its topics, and can tell what became of one.
+		// The topic id is unknown now, but the session remembers the name that it had.
 		if _, again := f.server.Node.Metadata().Topic(c.LastKnownName); again {
 			return nil, refuse(kerr.InconsistentTopicID, "topic %q was deleted and created again", c.LastKnownName)
 		}
@@ -169,7 +168,7 @@ func (f *fetch) resolve(ctx context.Context, c *fetchsession.Cursor) (*replica.P
 	case err != nil:
 		return nil, err
 	case f.ReplicaID >= 0 || f.ReplicaState.ID >= 0:
-		// Our followers have their own protocol, so this is none of them.
+		// The request claims to be from a replica, but our followers have their own protocol.
 		return nil, replica.ErrNotLeader
 	}
 	c.LastKnownName = tp.Topic
@@ -181,8 +180,11 @@ func (f *fetch) resolve(ctx context.Context, c *fetchsession.Cursor) (*replica.P
 // batch whatever the limits, so that a consumer always makes progress (KIP-74).
 func (f *fetch) read() (enough bool) {
 	f.release()
-	f.bytes, f.offsets, f.tentative = 0, 0, nil
-	limit, total := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes), 0
+	f.bytes = 0
+	f.offsets = 0
+	f.tentative = nil
+	limit := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes)
+	total := 0
 	for i, partition := range f.partitions {
 		r := &f.results[i]
 		if partition == nil {
@@ -210,7 +212,8 @@ func (f *fetch) read() (enough bool) {
 		r.records = got.Region
 		r.bounds = boundsOf(got)
 		total += int(got.Region.Len())
-		f.bytes, f.offsets = int64(total), f.offsets+got.Next-r.Offset
+		f.bytes = int64(total)
+		f.offsets += got.Next - r.Offset
 		if d := got.Diverging; d != nil {
 			r.diverging = &kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: d.Epoch, EndOffset: d.EndOffset}
 			enough = true
@@ -227,7 +230,8 @@ func boundsOf(read replica.ReadResult) fetchsession.Bounds {
 	return fetchsession.Bounds{LogStart: read.StartOffset, LastStable: read.HighWatermark, HighWatermark: read.HighWatermark}
 }
 
-// poll reads again at each change until there is enough, or the wait is over.
+// poll reads again at each change until there is enough, or the wait is over. The wait is the
+// consumer's choice, so it does not count as work for the memory budget.
 func (f *fetch) poll(ctx context.Context) {
 	f.from.memory.Account().EndWork()
 	defer f.from.memory.Account().BeginWork()
@@ -272,7 +276,8 @@ func (f *fetch) addResults(resp *fetchResponse, incremental bool) {
 		}
 		resp.partitions = append(resp.partitions, r)
 	}
-	resp.partitions, resp.leaders = append(resp.partitions, unknown...), to.brokers
+	resp.partitions = append(resp.partitions, unknown...)
+	resp.leaders = to.brokers
 }
 
 // release closes the regions that no response has taken over.

@@ -17,12 +17,12 @@ type fetchResponse struct {
 	errorCode     int16
 	sessionID     int32
 	readCommitted bool
-	partitions    []*fetchResult // neighbours of one topic share its entry
+	partitions    []*fetchResult // adjacent partitions of one topic share that topic's entry
 	// leaders are the brokers that partitions redirect the consumer to.
 	leaders []kmsg.MetadataResponseBroker
 }
 
-// fetchResult is the answer for one cursor.
+// A fetchResult is the answer for one partition.
 type fetchResult struct {
 	*fetchsession.Cursor
 	errorCode int16
@@ -31,7 +31,7 @@ type fetchResult struct {
 	// diverging is where the consumer's last epoch really ended, if it read past that.
 	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
 	leader    *kmsg.FetchResponseTopicPartitionCurrentLeader
-	// damage is the cause of errorCode, if that is damage.
+	// damage is the cause of errorCode, if the log is corrupt at the offset.
 	damage *log.CorruptError
 }
 
@@ -133,7 +133,8 @@ func (e *fetchEncoder) partition(p *fetchResult) {
 	if p.records.Len() > 0 {
 		e.message.AddBytes(e.buf)
 		e.message.AddRegion(p.records)
-		e.buf, p.records = e.buf[:0], zerocopy.Region{}
+		e.buf = e.buf[:0]
+		p.records = zerocopy.Region{}
 	}
 	if !e.flexible {
 		return

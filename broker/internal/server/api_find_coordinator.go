@@ -52,7 +52,11 @@ func (s *Server) findCoordinator(ctx context.Context, from caller, req *kmsg.Fin
 	}
 	if req.Version < 4 {
 		c := find(req.CoordinatorKey)
-		resp.ErrorCode, resp.ErrorMessage, resp.NodeID, resp.Host, resp.Port = c.ErrorCode, c.ErrorMessage, c.NodeID, c.Host, c.Port
+		resp.ErrorCode = c.ErrorCode
+		resp.ErrorMessage = c.ErrorMessage
+		resp.NodeID = c.NodeID
+		resp.Host = c.Host
+		resp.Port = c.Port
 		return
 	}
 	for _, key := range req.CoordinatorKeys {

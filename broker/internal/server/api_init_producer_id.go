@@ -26,7 +26,7 @@ var initProducerIDAPI = api{
 	serve:        handle((*Server).initProducerID),
 }
 
-// producerIDTimeout bounds the wait for the controller, for the request has no timeout of its own.
+// producerIDTimeout bounds the wait for the controller, since the request has no timeout of its own.
 const producerIDTimeout = 10 * time.Second
 
 func (s *Server) initProducerID(ctx context.Context, _ caller, req *kmsg.InitProducerIDRequest, resp *kmsg.InitProducerIDResponse) {
@@ -52,7 +52,7 @@ func (s *Server) initProducerID(ctx context.Context, _ caller, req *kmsg.InitPro
 // anyTopic stands for the topics that are yet to be created. None can have its name.
 var anyTopic = topicResource("(any)")
 
-// mayHaveProducerID follows Kafka: being allowed to write to any topic is enough.
+// mayHaveProducerID follows Kafka: it is enough to be allowed to write to some topic.
 func (s *Server) mayHaveProducerID(ctx context.Context, from caller, _ schema.Item) error {
 	if s.allows(ctx, from, brokerkit.OpWrite, anyTopic) {
 		return nil

@@ -52,10 +52,11 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 		join.Protocols = append(join.Protocols, coordinator.Protocol{Name: p.Name, Metadata: p.Metadata})
 	}
 
-	group, memberID := req.Group, req.MemberID
+	group, memberID := req.Group, req.MemberID // req must not be used after ReleaseDuring
 	joined, err := membudget.ReleaseDuring(from.memory, func() (coordinator.JoinResult, error) { return s.Groups.Join(ctx, join) })
 	if err != nil {
-		resp.ErrorCode, resp.Generation = s.membershipErrorCode(group, err), coordinator.NoGeneration
+		resp.ErrorCode = s.membershipErrorCode(group, err)
+		resp.Generation = coordinator.NoGeneration
 		resp.MemberID = cmp.Or(joined.MemberID, memberID)
 		if errors.Is(err, coordinator.ErrGroupFull) {
 			resp.MemberID = ""
@@ -65,8 +66,12 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 	if !from.memory.Spend(membersCost(joined.Members)) {
 		return
 	}
-	resp.Generation, resp.MemberID, resp.LeaderID = joined.Generation, joined.MemberID, joined.Leader
-	resp.ProtocolType, resp.Protocol, resp.SkipAssignment = &joined.ProtocolType, &joined.Protocol, joined.SkipAssignment
+	resp.Generation = joined.Generation
+	resp.MemberID = joined.MemberID
+	resp.LeaderID = joined.Leader
+	resp.ProtocolType = &joined.ProtocolType
+	resp.Protocol = &joined.Protocol
+	resp.SkipAssignment = joined.SkipAssignment
 	for _, m := range joined.Members {
 		resp.Members = append(resp.Members, kmsg.JoinGroupResponseMember{
 			MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), ProtocolMetadata: m.Metadata,
@@ -74,7 +79,7 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 	}
 }
 
-// asksForMemberID reports whether a join is only the first half of one (KIP-394).
+// asksForMemberID reports whether a join only asks for a member id, and so is answered at once (KIP-394).
 func asksForMemberID(req *kmsg.JoinGroupRequest) bool {
 	return req.Version >= 4 && req.MemberID == "" && textOf(req.InstanceID) == ""
 }

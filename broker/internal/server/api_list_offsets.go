@@ -32,7 +32,7 @@ var listOffsetsAPI = api{
 }
 
 // The timestamps of a ListOffsets request that are not times. Those from
-// earliestLocal down concern tiered storage.
+// earliestLocalTimestamp down concern tiered storage.
 const (
 	latestTimestamp                = -1
 	earliestTimestamp              = -2

@@ -32,8 +32,8 @@ var metadataAPI = api{
 	serve:      handle((*Server).metadata),
 }
 
-// autoCreateTimeout is how long a request waits for topics that it creates in
-// passing. The client asks again for any that take longer.
+// autoCreateTimeout is how long a request waits for topics that it creates
+// automatically. The client asks again for any that take longer.
 const autoCreateTimeout = 2 * time.Second
 
 func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
@@ -46,11 +46,13 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 	}
 	refused := s.authorizeAndCreateTopics(ctx, from, names, s.limits.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation))
 
-	md, all := s.Node.Metadata(), req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
+	md := s.Node.Metadata()
+	all := req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
 	if !from.memory.Spend(metadataCost(md, all, names, ids)) {
 		return
 	}
-	resp.ClusterID, resp.ControllerID = &md.ClusterID, int32(md.Controller)
+	resp.ClusterID = &md.ClusterID
+	resp.ControllerID = int32(md.Controller)
 	for _, b := range md.Brokers {
 		if e, ok := from.endpoint(b); ok {
 			resp.Brokers = append(resp.Brokers, e)
@@ -89,6 +91,7 @@ func (s *Server) metadata(ctx context.Context, from caller, req *kmsg.MetadataRe
 	}
 }
 
+// metadataCost returns the memory that it takes to describe the given topics, or all of them.
 func metadataCost(md *controller.Metadata, all bool, names []string, ids []brokerkit.TopicID) (cost int64) {
 	add := func(t *controller.Topic, exists bool) {
 		if exists {
@@ -109,17 +112,19 @@ func metadataCost(md *controller.Metadata, all bool, names []string, ids []broke
 	return cost
 }
 
-// authorizeAndCreateTopics returns the reason for each topic that the client may not see or, with
-// create, that is missing and cannot be created.
+// authorizeAndCreateTopics checks that the client may describe each topic and, if create is set,
+// creates those that are missing. It returns the error for each that is denied or cannot be created.
 func (s *Server) authorizeAndCreateTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
-	md, refused := s.Node.Metadata(), map[string]error{}
+	md := s.Node.Metadata()
+	refused := map[string]error{}
 	var specs []controller.TopicSpec
 	for _, name := range names {
 		refused[name] = s.require(ctx, from, brokerkit.OpDescribe, topicResource(name))
 		if _, exists := md.Topic(name); exists || !create || refused[name] != nil || topicname.Check(name) != nil {
 			continue
 		}
-		if refused[name] = s.mayCreate(ctx, from, schema.Item{Topic: name}); refused[name] == nil {
+		refused[name] = s.mayCreate(ctx, from, schema.Item{Topic: name})
+		if refused[name] == nil {
 			specs = append(specs, s.defaultSpec(name))
 		}
 	}
@@ -148,9 +153,11 @@ func requestedTopics(req *kmsg.MetadataRequest) (names []string, ids []brokerkit
 		case req.Version < 12 && (hasID || t.Topic == nil):
 			return nil, nil, false
 		case hasID && !seenIDs[t.TopicID]:
-			ids, seenIDs[t.TopicID] = append(ids, t.TopicID), true
+			ids = append(ids, t.TopicID)
+			seenIDs[t.TopicID] = true
 		case t.Topic != nil && !seenNames[*t.Topic]:
-			names, seenNames[*t.Topic] = append(names, *t.Topic), true
+			names = append(names, *t.Topic)
+			seenNames[*t.Topic] = true
 		}
 	}
 	if len(ids) > 0 {
@@ -159,6 +166,8 @@ func requestedTopics(req *kmsg.MetadataRequest) (names []string, ids []brokerkit
 	return names, ids, true
 }
 
+// defaultSpec returns how to create a topic on demand. An internal topic gets the settings that its
+// coordinator asks for.
 func (s *Server) defaultSpec(name string) controller.TopicSpec {
 	if name == topicname.Offsets {
 		return s.Groups.TopicSpec()
@@ -170,7 +179,7 @@ func (s *Server) missingTopicCode(name string, refusal error) int16 {
 	switch {
 	case topicname.Check(name) != nil:
 		return kerr.InvalidTopicException.Code
-	case errors.Is(refusal, controller.ErrUnassignedLogs): // clients wait for it to be taken back
+	case errors.Is(refusal, controller.ErrUnassignedLogs): // clients retry until its logs are adopted
 		return kerr.LeaderNotAvailable.Code
 	case refusal != nil && !errors.Is(refusal, controller.ErrInvalidReplicationFactor):
 		return s.errorCode(refusal)
@@ -181,7 +190,9 @@ func (s *Server) missingTopicCode(name string, refusal error) int16 {
 
 func missingTopic(name *string, id brokerkit.TopicID, code int16) kmsg.MetadataResponseTopic {
 	t := kmsg.NewMetadataResponseTopic()
-	t.Topic, t.TopicID, t.ErrorCode = name, id, code
+	t.Topic = name
+	t.TopicID = id
+	t.ErrorCode = code
 	t.IsInternal = name != nil && topicname.IsInternal(*name)
 	return t
 }
@@ -209,7 +220,8 @@ func describeTopic(md *controller.Metadata, from caller, t *controller.Topic, ve
 			p.ErrorCode = kerr.ReplicaNotAvailable.Code
 		}
 		if isDown(p.Leader) {
-			p.Leader, p.ErrorCode = -1, kerr.LeaderNotAvailable.Code
+			p.Leader = -1
+			p.ErrorCode = kerr.LeaderNotAvailable.Code
 		}
 		topic.Partitions[i] = p
 	}

@@ -33,7 +33,8 @@ var offsetCommitAPI = api{
 }
 
 func (s *Server) offsetCommit(ctx context.Context, _ caller, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) {
-	cluster, expires := s.Node.Metadata(), commitExpiry(req)
+	cluster := s.Node.Metadata()
+	expires := commitExpiry(req)
 	var offsets []coordinator.Offset
 	var codes []*int16 // where the outcome of each offset goes
 	for _, t := range req.Topics {

@@ -47,7 +47,8 @@ func (s *Server) offsetDelete(ctx context.Context, _ caller, req *kmsg.OffsetDel
 	}
 	errs, err := s.Groups.DeleteOffsets(ctx, req.Group, partitions)
 	if err != nil {
-		resp.ErrorCode, resp.Topics = s.groupErrorCode(err), nil
+		resp.ErrorCode = s.groupErrorCode(err)
+		resp.Topics = nil
 	}
 	for i, err := range errs {
 		*codes[i] = s.groupErrorCode(err)

@@ -69,7 +69,7 @@ func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetF
 	}
 }
 
-// visibleOffsets is groupOffsets, less what the client may not see.
+// visibleOffsets returns what groupOffsets does, without what the client may not see.
 func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	if err := s.require(ctx, from, brokerkit.OpDescribe, groupResource(req.Group)); err != nil {
 		return kmsg.OffsetFetchResponseGroup{Group: req.Group, ErrorCode: s.errorCode(err)}
@@ -117,7 +117,8 @@ func (s *Server) groupOffsets(ctx context.Context, memory *membudget.Allowance, 
 
 func offsetsCost(offsets []coordinator.Offset) (cost int64) {
 	for i, o := range offsets {
-		if cost += entryCost + textCost(len(o.Metadata)); i == 0 || o.Topic != offsets[i-1].Topic {
+		cost += entryCost + textCost(len(o.Metadata))
+		if i == 0 || o.Topic != offsets[i-1].Topic {
 			cost += textCost(len(o.Topic))
 		}
 	}
@@ -190,7 +191,7 @@ func withoutOffsets(t kmsg.OffsetFetchRequestGroupTopic, code int16) kmsg.Offset
 	return topic
 }
 
-// fetchedOffset never has null metadata, which sarama cannot read.
+// fetchedOffset returns a partition's answer. Its metadata is never null, which sarama cannot read.
 func fetchedOffset(partition int32, o coordinator.Offset, code int16) kmsg.OffsetFetchResponseGroupTopicPartition {
 	return kmsg.OffsetFetchResponseGroupTopicPartition{
 		Partition: partition, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: new(o.Metadata), ErrorCode: code,

@@ -44,16 +44,19 @@ var produceAPI = api{
 	serve:                (*Server).completeProduce,
 }
 
-// A delayedProduce is a Produce request that has been appended and awaits its answer.
+// A delayedProduce is a Produce request that has been appended, and waits for its acks.
 type delayedProduce struct {
 	response   *kmsg.ProduceResponse
-	noResponse bool // acks=0
-	deadline   time.Time
+	noResponse bool      // acks=0
+	deadline   time.Time // zero unless acks=all
 	waits      []produceWait
-	expanded   int64 // what its batches were allowed past the first lane
-	retryCause error // why a batch must come again, if a limit kept any from its log
+	// expanded counts against [maxExpansionBytes].
+	expanded int64
+	// retryCause is set if a limit kept a batch out of its log, and the producer must send it again.
+	retryCause error
 }
 
+// A produceWait is one appended batch, and the place in the response for its outcome.
 type produceWait struct {
 	replica.Pending
 	result *kmsg.ProduceResponseTopicPartition
@@ -84,7 +87,10 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 			result.Partition = part.Partition
 			if transactional {
 				s.failProduce(result, errNoTransactions)
-			} else if pending, ok := s.appendBatch(ctx, from, p, req, partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}, part.Records, result); ok {
+				continue
+			}
+			ref := partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}
+			if pending, ok := s.appendBatch(ctx, from, p, req, ref, part.Records, result); ok {
 				p.waits = append(p.waits, produceWait{pending, result})
 			}
 		}
@@ -92,8 +98,7 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 	return p
 }
 
-// errNoTransactions has, of the codes that every client gives up on, the one that
-// names transactions.
+// errNoTransactions uses this code because every client gives up on it, and it mentions transactions.
 var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "this broker does not support transactions")
 
 // dropSuperseded keeps, as Kafka does, only the last batch for each partition.
@@ -108,7 +113,8 @@ func dropSuperseded(req *kmsg.ProduceRequest) {
 		for _, part := range slices.Backward(t.Partitions) {
 			if ref := (partitionRef{topic: t.Topic, topicID: t.TopicID, partition: part.Partition}); !seen[ref] {
 				kept--
-				seen[ref], t.Partitions[kept] = true, part
+				seen[ref] = true
+				t.Partitions[kept] = part
 			}
 		}
 		t.Partitions = t.Partitions[kept:]
@@ -136,7 +142,7 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 		s.failProduce(result, err)
 		return replica.Pending{}, false
 	}
-	// Without acks the connection still waits for the leader's disk, which slows a
+	// With acks=0 the connection still waits for the leader's disk, which slows a
 	// producer that outruns it and lets the next request see the records.
 	opts := replica.AppendOptions{Acks: replica.AcksLeader}
 	if req.Acks == -1 {
@@ -147,7 +153,8 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 		err = p.askToRetry(err)
 	}
 	if err != nil {
-		if s.failProduce(result, err); !from.memory.TrySpend(entryCost * int64(len(result.ErrorRecords))) {
+		s.failProduce(result, err)
+		if !from.memory.TrySpend(entryCost * int64(len(result.ErrorRecords))) {
 			result.ErrorRecords = nil
 		}
 		if slices.Contains(codesWithLogStart, result.ErrorCode) && isOneBatch(batch) {
@@ -159,7 +166,9 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 		s.counters.producedBytes.Add(int64(len(batch)))
 		s.counters.producedRecords.Add(pending.Last - pending.First + 1)
 	}
-	result.BaseOffset, result.LogStartOffset, result.LogAppendTime = pending.First, pending.StartOffset, unixMillis(pending.AppendTime)
+	result.BaseOffset = pending.First
+	result.LogStartOffset = pending.StartOffset
+	result.LogAppendTime = unixMillis(pending.AppendTime)
 	return pending, true
 }
 
@@ -193,14 +202,14 @@ func (s *Server) maxMessageBytes(topic string) int {
 	return settings.MaxMessageBytes(overrides, s.brokerLayers(md)...)
 }
 
-// codesWithLogStart holds the refusals of a well-framed batch that come with the log's
-// start, by which a producer can tell whether its earlier records were deleted.
+// codesWithLogStart lists the errors that, for a well-framed batch, come with the log start offset.
+// By it a producer can tell whether its earlier records were deleted.
 var codesWithLogStart = []int16{
 	kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code, kerr.NotEnoughReplicas.Code,
 	kerr.OutOfOrderSequenceNumber.Code, kerr.InvalidProducerEpoch.Code,
 }
 
-// isOneBatch judges by lengths and the format's version alone.
+// isOneBatch reports whether data holds exactly one whole batch, going by lengths and the magic byte alone.
 func isOneBatch(data []byte) bool {
 	const magicAt, magic = 16, 2
 	isWhole := func(b record.Batch) bool {
@@ -211,7 +220,9 @@ func isOneBatch(data []byte) bool {
 
 func (s *Server) failProduce(result *kmsg.ProduceResponseTopicPartition, err error) {
 	result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(err)
-	result.BaseOffset, result.LogAppendTime, result.LogStartOffset = -1, -1, -1
+	result.BaseOffset = -1
+	result.LogAppendTime = -1
+	result.LogStartOffset = -1
 	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {
 		for _, r := range rejected.Records {
 			result.ErrorRecords = append(result.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &r.Reason})
@@ -219,12 +230,14 @@ func (s *Server) failProduce(result *kmsg.ProduceResponseTopicPartition, err err
 	}
 }
 
-// askToRetry returns the refusal of a batch that is to come again.
+// askToRetry returns the error for a batch that must be sent again. The connection closes after
+// the response; see [conn.answerAndClose].
 func (p *delayedProduce) askToRetry(cause error) error {
 	p.retryCause = cause
 	return refuse(kerr.RequestTimedOut, "%v; send this batch again", cause)
 }
 
+// ready reports whether the request can be answered without waiting.
 func (p *delayedProduce) ready() bool {
 	for i := range p.waits {
 		if !p.waits[i].Ready() {
@@ -234,7 +247,7 @@ func (p *delayedProduce) ready() bool {
 	return true
 }
 
-// completeProduce waits for a production's records to be safe, and answers it.
+// completeProduce waits for the acks of a Produce that has been appended, and answers it.
 func (s *Server) completeProduce(ctx context.Context, c *call, out *output) error {
 	c.memory.Account().BeginWork()
 	defer c.memory.Account().EndWork()
@@ -260,7 +273,7 @@ func (s *Server) completeProduce(ctx context.Context, c *call, out *output) erro
 }
 
 // wait waits for the followers until timed ends. As in Kafka, that timeout does not cover
-// the leader's own disk, so a partition with one replica never meets it.
+// the leader's own disk, so a partition with one replica never times out.
 func (w produceWait) wait(ctx, timed context.Context) error {
 	err := w.Wait(timed)
 	if !errors.Is(err, context.DeadlineExceeded) {
@@ -273,7 +286,7 @@ func (w produceWait) wait(ctx, timed context.Context) error {
 }
 
 // firstFailure returns an error if any batch failed. Closing the connection is the
-// only way to tell a producer that wants no answers.
+// only way to tell a producer with acks=0.
 func (p *delayedProduce) firstFailure() error {
 	for _, t := range p.response.Topics {
 		for _, result := range t.Partitions {

@@ -39,15 +39,19 @@ func (s *Server) syncGroup(ctx context.Context, from caller, req *kmsg.SyncGroup
 	for _, a := range req.GroupAssignment {
 		assignments[a.MemberID] = a.MemberAssignment
 	}
-	group, sync := req.Group, coordinator.SyncRequest{
+	group := req.Group // req must not be used after ReleaseDuring
+	sync := coordinator.SyncRequest{
 		Membership:   membership(req.Group, req.MemberID, req.InstanceID, req.Generation),
 		ProtocolType: textOf(req.ProtocolType),
 		Protocol:     textOf(req.Protocol),
 		Plan:         assignments,
 	}
 	synced, err := membudget.ReleaseDuring(from.memory, func() (coordinator.SyncResult, error) { return s.Groups.Sync(ctx, sync) })
-	if resp.ErrorCode = s.membershipErrorCode(group, err); err == nil && from.memory.Spend(textCost(len(synced.Assignment))) {
-		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &synced.ProtocolType, &synced.Protocol, synced.Assignment
+	resp.ErrorCode = s.membershipErrorCode(group, err)
+	if err == nil && from.memory.Spend(textCost(len(synced.Assignment))) {
+		resp.ProtocolType = &synced.ProtocolType
+		resp.Protocol = &synced.Protocol
+		resp.MemberAssignment = synced.Assignment
 	}
 }
 

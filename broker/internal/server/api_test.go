@@ -13,6 +13,9 @@ func TestEachAPIHasItsOwnKeyAndSaysWhoMayUseIt(t *testing.T) {
 	for _, a := range apisByKey() {
 		hasPermission := a.requestNeeds != nil || a.itemNeeds != nil
 		require.Equal(t, hasPermission, a.access == checkedByDescriptor, a.name())
+		if a.itemNeeds != nil {
+			require.NotZero(t, a.items, a.name())
+		}
 		require.Equal(t, peer.IsKey(a.key), a.access == peersOnly, a.name())
 	}
 }

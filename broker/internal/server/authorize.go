@@ -26,7 +26,8 @@ func groupResource(name string) brokerkit.Resource {
 
 func (s *Server) unrestricted(from caller) bool { return s.Authorizer == nil || from.trusted }
 
-// allows asks the authorizer. Use it to filter; for what a client has named, use require.
+// allows asks the authorizer. Use it to filter a listing. For a resource that the client has named,
+// use require, which counts and logs a denial.
 func (s *Server) allows(ctx context.Context, from caller, op brokerkit.Operation, r brokerkit.Resource) bool {
 	return s.unrestricted(from) || s.Authorizer.Allows(ctx, auth.Action{
 		Principal: from.principal, Host: from.host, Operation: op, Resource: r, ACLs: s.rulesFor(from, r),
@@ -69,7 +70,7 @@ func (s *Server) require(ctx context.Context, from caller, op brokerkit.Operatio
 	return refuse(denialCodes[r.Kind], "%s may not %s this %s", who, op, r.Kind)
 }
 
-// truncateName shortens a name that a client chose. That of a valid topic stays whole.
+// truncateName shortens a name that a client chose, for a log or an error. A valid topic's stays whole.
 func truncateName(name string) string {
 	const longest = 256
 	if len(name) <= longest {
@@ -78,15 +79,15 @@ func truncateName(name string) string {
 	return strings.ToValidUTF8(name[:longest], "") + "…"
 }
 
-// A permission is what a client must be allowed for one item of a request. An API's is nil
-// only if its handler checks for itself, or anyone may use it.
+// A permission returns an error unless the client may use one item of a request. The functions
+// below make the usual ones.
 type permission func(s *Server, ctx context.Context, from caller, item schema.Item) error
 
 func onTopic(op brokerkit.Operation) permission {
 	return func(s *Server, ctx context.Context, from caller, item schema.Item) error {
 		if item.TopicID != (brokerkit.TopicID{}) {
 			t, ok := s.Node.Metadata().TopicByID(item.TopicID)
-			if !ok { // and it must not be served if it appears meanwhile
+			if !ok { // refuse it here, or it would be served unchecked if it appeared meanwhile
 				return refuse(kerr.UnknownTopicID, "no topic has id %s", item.TopicID)
 			}
 			item.Topic = t.Name
@@ -117,6 +118,7 @@ func onSettings(op brokerkit.Operation) permission {
 	}
 }
 
+// mayCreate is the permission to create a topic, which Create on the cluster also gives.
 func (s *Server) mayCreate(ctx context.Context, from caller, item schema.Item) error {
 	if s.allows(ctx, from, brokerkit.OpCreate, clusterResource) {
 		return nil
@@ -124,21 +126,22 @@ func (s *Server) mayCreate(ctx context.Context, from caller, item schema.Item) e
 	return s.require(ctx, from, brokerkit.OpCreate, topicResource(item.Topic))
 }
 
-// authorize takes out of a request what its client may not do.
+// authorize checks a call against its API's permissions, and removes the items that are denied.
+// The verdict adds their errors to the response.
 func (s *Server) authorize(ctx context.Context, c *call) (v Verdict) {
 	if s.unrestricted(c.caller) {
 		return v
 	}
-	judge := func(n permission) func(schema.Item) int16 {
-		return func(item schema.Item) int16 { return s.errorCode(n(s, ctx, c.caller, item)) }
+	codeFor := func(needs permission) func(schema.Item) int16 {
+		return func(item schema.Item) int16 { return s.errorCode(needs(s, ctx, c.caller, item)) }
 	}
-	if n := c.api.requestNeeds; n != nil {
-		if code := judge(n)(schema.Whole(c.request)); code != 0 {
+	if needs := c.api.requestNeeds; needs != nil {
+		if code := codeFor(needs)(schema.Whole(c.request)); code != 0 {
 			return Verdict{Response: c.api.items.RefuseAll(c.request, code)}
 		}
 	}
-	if n := c.api.itemNeeds; n != nil && c.api.items.Lists(c.request) {
-		v.Response, v.Amend = c.api.items.Refuse(c.request, judge(n))
+	if needs := c.api.itemNeeds; needs != nil && c.api.items.Lists(c.request) {
+		v.Response, v.Amend = c.api.items.Refuse(c.request, codeFor(needs))
 	}
 	return v
 }

@@ -7,14 +7,14 @@ import (
 	"github.com/brokerkit/brokerkit/replica"
 )
 
-// A consumer that is told that its position does not exist resets it, and may skip records.
-// A leader that was replaced without hearing of it would say that of every position in its
-// successor's log. So a leader says it only after it has confirmed that it leads.
+// A consumer that is told that its offset does not exist resets it, and may skip records. A leader
+// that has been replaced, and has not heard yet, would say that of every offset that only its
+// successor has. So such an error is tentative until the leader has confirmed that it still leads.
 
 // confirmTimeout bounds the wait for those confirmations in one request.
 const confirmTimeout = 2 * time.Second
 
-// A tentativeError is a partition's refusal of a position that lies beyond what it knows.
+// A tentativeError is a partition's refusal of an offset or an epoch beyond the end of its log.
 type tentativeError struct {
 	partition *replica.Partition
 	// retract replaces the refusal with NOT_LEADER_OR_FOLLOWER.

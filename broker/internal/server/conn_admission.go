@@ -9,11 +9,11 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
-// A connClass is what a connection counts as.
+// A connClass says which limit a connection counts against.
 //
-// Other brokers come by the same port as clients, and show what they are only with their
-// first request. So when clients have taken all their seats, a newcomer is let in on
-// trial, and stays if it turns out to be a broker.
+// Other brokers use the same port as clients, and show what they are only with their first
+// request. So when clients have reached max.connections, a new connection is still accepted, as
+// unclassified. It stays if it turns out to be a broker, or if there is room for a client by then.
 type connClass int8
 
 const (
@@ -26,19 +26,20 @@ const (
 
 const (
 	maxPeerConnections = 4096
-	// maxUnclassified bounds the connections on trial. The oldest gives way to a new one.
+	// maxUnclassified bounds the unclassified connections. The oldest is closed to admit a new one.
 	maxUnclassified = 256
 )
 
 var errTooManyPeers = fmt.Errorf("other brokers already have %d connections", maxPeerConnections)
 
-// connCounts counts a server's connections. The server's lock guards it.
+// connCounts counts a server's connections by class. The server's lock guards it.
 type connCounts struct {
 	maxClients, clients, peers int
 	unclassified               []*conn // oldest first
 }
 
-// maxClients returns max.connections. Its default leaves descriptors for the logs.
+// maxClients returns max.connections. Unless that is set, it is lowered to leave file descriptors
+// for the logs.
 func maxClients(limits settings.Broker, given map[string]string) int {
 	const otherDescriptors = maxUnclassified + 256
 	descriptors, known := descriptorLimit()
@@ -54,7 +55,7 @@ func (s *connCounts) errFull() error {
 
 var errTooManyConnections = errors.New("clients have as many connections as max.connections")
 
-// admit seats a new connection. It returns any that must be closed to make room.
+// admit counts a new connection. It returns any other that must be closed to make room.
 func (s *connCounts) admit(c *conn, mayBePeer bool) (displaced *conn, err error) {
 	switch {
 	case c.listener.Local:
@@ -68,12 +69,13 @@ func (s *connCounts) admit(c *conn, mayBePeer bool) (displaced *conn, err error)
 			displaced = s.unclassified[0]
 			s.unclassified = slices.Delete(s.unclassified, 0, 1)
 		}
-		c.class, s.unclassified = unclassifiedConn, append(s.unclassified, c)
+		c.class = unclassifiedConn
+		s.unclassified = append(s.unclassified, c)
 	}
 	return displaced, nil
 }
 
-// reclassify gives a connection the seat of a client or of a peer.
+// reclassify counts a connection as a client's or as a peer's.
 func (s *connCounts) reclassify(c *conn, to connClass) error {
 	switch {
 	case to == clientConn && s.clients >= s.maxClients:
@@ -102,8 +104,8 @@ func (s *connCounts) remove(c *conn) {
 	}
 }
 
-// classify settles what a connection is, once its first request has shown its key.
-// Brokers have a budget of their own, so that no client can hold up replication.
+// classify decides a connection's class from the key of its first request. It moves a broker's
+// connection to the peers' memory budget.
 func (c *conn) classify(key int16) error {
 	to := clientConn
 	if peer.IsKey(key) {

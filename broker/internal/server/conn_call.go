@@ -33,19 +33,20 @@ type call struct {
 type caller struct {
 	clientID string
 	host     string // its IP address
-	// listener is the name of the one that it came by.
+	// listener is the name of the listener that accepted the connection.
 	listener  string
 	principal string
-	// formerPrincipal, unless empty, is another name by which Deny rules may know its certificate.
+	// formerPrincipal, unless empty, is an earlier spelling of its certificate's principal, which
+	// Deny rules may still use.
 	formerPrincipal string
-	// trusted is set for the broker's own program and the cluster's own principals.
+	// trusted is set for the program that embeds the broker, and for other brokers. They may do anything.
 	trusted bool
-	// memory is the allowance of the request in hand.
+	// memory is the allowance of the request being served.
 	memory *membudget.Allowance
 }
 
-// readCall waits for a frame of so many bytes, and decodes it. If borrowed is set, the call's
-// byte fields last only until the next read.
+// readCall waits for a frame of so many bytes, and decodes it. If borrowed is set, the frame is not
+// copied, and the call's byte fields are valid only until the next read.
 func (c *conn) readCall(size int, borrowed bool) (*call, error) {
 	frame, err := c.in.take(size)
 	if err != nil {

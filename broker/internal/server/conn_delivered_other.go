@@ -4,5 +4,5 @@ package server
 
 import "net"
 
-// deliveredBytes knows nothing here. Without sendfile, the output counts all that leaves.
+// deliveredBytes returns zero. Without sendfile, the output itself counts every byte that is sent.
 func deliveredBytes(net.Conn) int64 { return 0 }

@@ -13,21 +13,24 @@ const (
 	// idleBufferSize is all that a connection holds between requests.
 	idleBufferSize = 4 << 10
 	// A client that sends large requests often has several on the way. To take them in one
-	// read, it is lent room for readAheadFrames of them, but no more than readAheadBytes.
-	readAheadFrames, readAheadBytes = 8, 256 << 10
-	// maxPooledBytes is the largest frame that gets all its memory once it has half filled the
-	// idle buffer. Beyond that, memory follows the bytes that really arrive.
+	// read, its buffer gets room for readAheadFrames of them, but no more than readAheadBytes.
+	readAheadFrames = 8
+	readAheadBytes  = 256 << 10
+	// maxPooledBytes is the largest buffer that is pooled. A frame up to this size gets its whole
+	// buffer once it has half filled the idle one. For a larger frame the stated size is not
+	// trusted, and the buffer grows with the bytes that really arrive.
 	maxPooledBytes = membudget.OrdinaryBytes
 )
 
-// input buffers what a connection sends, so that a frame can be used where it lies.
+// input buffers what a connection sends, so that a frame can be used without a copy. It reads into
+// a small buffer of its own, and takes a larger one from a pool only while a frame needs it.
 type input struct {
 	from io.Reader
-	// unread is within either idle or lent, and has the rest of that as its capacity.
+	// unread is within either idle or pooled, and has the rest of that as its capacity.
 	unread []byte
 	pooled *[]byte
 	idle   [idleBufferSize]byte
-	// memory is for lent, and for what that is to grow to.
+	// memory covers pooled, and what that is going to grow to.
 	memory membudget.Claim
 }
 
@@ -43,23 +46,24 @@ func (in *input) peek(n int) ([]byte, error) {
 		}
 		got, err := in.from.Read(in.unread[have:cap(in.unread)])
 		in.memory.Account().AddProgress(got)
-		if in.unread = in.unread[:have+got]; err != nil && len(in.unread) < n {
+		in.unread = in.unread[:have+got]
+		if err != nil && len(in.unread) < n {
 			return nil, err
 		}
 	}
 	return in.unread[:n:n], nil
 }
 
-// take is peek, and consumes the bytes.
+// take is like peek, and also consumes the bytes.
 func (in *input) take(n int) ([]byte, error) {
 	taken, err := in.peek(n)
 	in.unread = in.unread[len(taken):]
 	return taken, err
 }
 
-// retain makes the frame just taken outlive the next read, at the expense of to.
+// retain makes the frame just taken outlive the next read, and charges its memory to a claim.
 func (in *input) retain(frame []byte, to *membudget.Claim) ([]byte, error) {
-	if len(frame) > maxPooledBytes { // its buffer holds nothing else, and is not lent again
+	if len(frame) > maxPooledBytes { // its buffer holds nothing else, and never returns to a pool
 		to.Absorb(&in.memory)
 	} else if err := to.Grow(int64(len(frame)), true); err != nil {
 		return nil, err
@@ -72,12 +76,13 @@ func (in *input) retain(frame []byte, to *membudget.Claim) ([]byte, error) {
 	return frame, nil
 }
 
-// makeRoom sees to it that more of the next n bytes can be read.
+// makeRoom ensures that there is capacity to read more of the next n bytes.
 func (in *input) makeRoom(n int) error {
-	have, old := len(in.unread), in.pooled
+	have := len(in.unread)
+	old := in.pooled
 	switch {
 	case cap(in.unread) >= n, n > maxPooledBytes && cap(in.unread) >= membudget.MinProgressBytes && cap(in.unread) > have:
-		return nil
+		return nil // there is room for all of it, or for more of a large frame
 	case old != nil && n <= cap(*old):
 		in.unread = append((*old)[:0], in.unread...)
 		return nil
@@ -85,15 +90,15 @@ func (in *input) makeRoom(n int) error {
 		in.unread = append(in.idle[:0], in.unread...)
 		return nil
 	}
-	size, whole := nextBufferSize(n, have)
-	if roomy := powerOfTwo(min(readAheadFrames*n, readAheadBytes)); roomy > size && in.claimTotal(roomy, false) == nil {
-		size = roomy // reading ahead is not worth a wait
-	} else if err := in.claimTotal(whole, true); err != nil {
+	size, claimed := nextBufferSize(n, have)
+	if readAhead := powerOfTwo(min(readAheadFrames*n, readAheadBytes)); readAhead > size && in.claimTotal(readAhead, false) == nil {
+		size = readAhead // reading ahead is not worth a wait
+	} else if err := in.claimTotal(claimed, true); err != nil {
 		return err
 	}
 	in.pooled = getBuffer(size)
 	if in.memory.IsOverLimit() {
-		size = min(size, n) // with nothing read ahead, it is given back after this frame
+		size = min(size, n) // with nothing read ahead, the buffer is released after this frame
 	}
 	in.unread = append((*in.pooled)[:0:size], in.unread...)
 	putBuffer(old)
@@ -105,12 +110,12 @@ func (in *input) claimTotal(total int, wait bool) error {
 	return in.memory.Grow(max(int64(total)-in.memory.Size(), 0), wait)
 }
 
-// powerOfTwo rounds n up to one.
+// powerOfTwo rounds n up to a power of two.
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
 
-// nextBufferSize returns the size of the next buffer for a frame of n bytes, of which some have
-// arrived, and how much to claim for it. A large frame is claimed whole once its sender has
-// shown that it is in earnest, lest it wait at each step while it holds much.
+// nextBufferSize returns the size of the next buffer for a frame of n bytes, of which have bytes
+// have arrived, and how much memory to claim. Once the sender has filled a first buffer, the whole
+// frame is claimed, so that it does not wait at each later step while it holds much.
 func nextBufferSize(n, have int) (size, claimed int) {
 	switch {
 	case n <= maxPooledBytes:
@@ -123,14 +128,15 @@ func nextBufferSize(n, have int) (size, claimed int) {
 	return n, n
 }
 
-// release forgets what is unread, and gives back the memory that was lent.
+// release drops what is unread, and gives back the pooled buffer and its memory.
 func (in *input) release() {
 	putBuffer(in.pooled)
-	in.unread, in.pooled = in.idle[:0], nil
+	in.unread = in.idle[:0]
+	in.pooled = nil
 	in.memory.ShrinkTo(0)
 }
 
-// bufferPools holds buffers by the power of two that is their size, up to trustedBytes.
+// bufferPools holds buffers by the power of two that is their size, up to maxPooledBytes.
 var bufferPools [22]sync.Pool
 
 func getBuffer(size int) *[]byte {

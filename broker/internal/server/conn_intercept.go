@@ -30,57 +30,60 @@ type Verdict struct {
 
 var errIntercepted = fmt.Errorf("an interceptor ended the connection: %w", net.ErrClosed)
 
-// intercept shows a call to the interceptor and then, as that left it, to the authorizer.
-// It reports whether the request is still to take effect.
+// intercept shows a call to the interceptor and then, with any changes, to the authorizer. It
+// reports whether the request is still to take effect.
 func (c *conn) intercept(next *call) (proceed bool, err error) {
 	if next.request == nil {
 		return true, nil
 	}
-	var theirs, ours Verdict
+	var intercepted, authorized Verdict
 	if key := kmsg.Key(next.api.key); c.server.Intercept != nil && key != kmsg.SASLAuthenticate {
 		// A client that hangs up is noticed only afterwards, since this is the reader.
-		theirs = c.server.Intercept(c.connected, Request{next.request, next.clientID, c.RemoteAddr(), next.principal})
+		intercepted = c.server.Intercept(c.connected, Request{next.request, next.clientID, c.RemoteAddr(), next.principal})
 	}
-	if theirs.Disconnect {
+	if intercepted.Disconnect {
 		return false, errIntercepted
 	}
-	if theirs.Response == nil {
-		ours = c.server.authorize(c.connected, next)
+	if intercepted.Response == nil {
+		authorized = c.server.authorize(c.connected, next)
 	}
-	return theirs.Response == nil && ours.Response == nil, errors.Join(next.applyVerdict(ours), next.applyVerdict(theirs))
+	return intercepted.Response == nil && authorized.Response == nil, errors.Join(next.applyVerdict(authorized), next.applyVerdict(intercepted))
 }
 
-// applyVerdict changes how a call is served, to suit a verdict.
+// applyVerdict replaces or wraps a call's serve, to carry out a verdict. A response that is to be
+// amended or lost is first written to memory, since not every handler builds a kmsg.Response.
 func (c *call) applyVerdict(v Verdict) error {
 	if v.Response == nil && v.Amend == nil && !v.LoseResponse {
 		return nil
 	}
-	blank, serve := c.request.ResponseKind(), c.serve
+	blank := c.request.ResponseKind()
+	serve := c.serve
 	if v.Response != nil {
 		if v.Response.Key() != blank.Key() {
 			return fmt.Errorf("an interceptor answered %s with %s", kmsg.NameForKey(blank.Key()), kmsg.NameForKey(v.Response.Key()))
 		}
 		produce, isProduce := c.request.(*kmsg.ProduceRequest)
-		silent := isProduce && produce.Acks == 0
+		noResponse := isProduce && produce.Acks == 0
 		serve = func(_ *Server, _ context.Context, c *call, out *output) error {
-			if silent {
+			if noResponse {
 				return nil
 			}
 			v.Response.SetVersion(blank.GetVersion())
 			return out.add(c.correlationID, v.Response)
 		}
 	}
-	if c.serve = serve; v.Amend != nil || v.LoseResponse {
+	c.serve = serve
+	if v.Amend != nil || v.LoseResponse {
 		c.serve = func(s *Server, ctx context.Context, c *call, out *output) error {
-			held := &recordingConn{}
-			scratch := &output{conn: held, server: s, memory: c.memory.Account().NewClaim()}
+			recorded := &recordingConn{}
+			scratch := &output{conn: recorded, server: s, memory: c.memory.Account().NewClaim()}
 			if err := serve(s, ctx, c, scratch); err != nil {
 				return err
 			}
 			if err := scratch.flush(); err != nil || v.LoseResponse {
 				return errIntercepted
 			}
-			return amend(held.written.Bytes(), blank, v.Amend, out)
+			return amend(recorded.written.Bytes(), blank, v.Amend, out)
 		}
 	}
 	return nil

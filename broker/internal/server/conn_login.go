@@ -21,14 +21,14 @@ import (
 	"github.com/brokerkit/brokerkit/internal/principal"
 )
 
-// Listener is the way in that a connection came by.
+// Listener describes the listener that accepted a connection.
 type Listener struct {
 	// Name is empty for the main one, which brokers use among themselves.
 	Name          string
 	TLS           *tls.Config
 	Authenticator auth.Authenticator
 	Rules         principal.Rules
-	// Local is set for connections through memory.
+	// Local is set for in-memory connections from the program that embeds the broker.
 	Local bool
 }
 
@@ -43,8 +43,10 @@ const (
 // login finds out who the client is, before any of its other requests is read.
 func (c *conn) login() error {
 	l := c.listener
-	if c.from.principal = auth.Anonymous; l.Local {
-		c.from.principal, c.from.trusted = auth.Local, true
+	c.from.principal = auth.Anonymous
+	if l.Local {
+		c.from.principal = auth.Local
+		c.from.trusted = true
 		return nil
 	}
 	if l.TLS != nil || l.Authenticator != nil {
@@ -52,13 +54,14 @@ func (c *conn) login() error {
 			return err
 		}
 	}
-	// Another listener may have other users of the same names, or anonymous ones.
+	// Only the main listener can vouch for a broker. Another may have other users of the same
+	// names, or anonymous ones.
 	c.from.trusted = l.Name == "" && slices.Contains(c.server.Peers, c.from.principal) &&
 		principal.MayBeBroker(c.session.login.Mechanism, c.server.PeerMechanism)
 	return nil
 }
 
-// secure runs whichever of TLS and SASL the listener has.
+// secure runs whichever of TLS and SASL the listener has, and sets the client's principal.
 func (c *conn) secure() (err error) {
 	ctx, cancel := context.WithTimeout(c.connected, loginTimeout)
 	defer cancel()
@@ -68,7 +71,7 @@ func (c *conn) secure() (err error) {
 	if secured, ok := c.Conn.(*tls.Conn); ok {
 		if err := secured.HandshakeContext(ctx); err != nil {
 			if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
-				err = errors.New(err.Error()) // the client's reason, which must not pass for a hang-up
+				err = errors.New(err.Error()) // unwrapped, so that the client's alert is logged and not taken for a hang-up
 			}
 			return fmt.Errorf("the TLS handshake failed: %w", err)
 		}
@@ -111,7 +114,8 @@ func (c *conn) saslLogin(ctx context.Context, login auth.Login) (principal strin
 	}
 }
 
-// handshakeResponse answers a handshake. With an error, the connection must then be closed.
+// handshakeResponse returns the response to a SaslHandshake. If it also returns an error, the
+// connection must be closed after the response is sent.
 func (c *conn) handshakeResponse(req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
 	resp := &kmsg.SASLHandshakeResponse{Version: req.Version, SupportedMechanisms: c.listener.Authenticator.Mechanisms()}
 	if !slices.Contains(resp.SupportedMechanisms, req.Mechanism) {
@@ -121,7 +125,8 @@ func (c *conn) handshakeResponse(req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHand
 	return resp, nil
 }
 
-// authenticate runs an exchange. Before SaslHandshake version 1, its messages are bare frames.
+// authenticate runs a SASL exchange. bare is set after SaslHandshake version 0, when the messages
+// come in frames with no Kafka header.
 func (c *conn) authenticate(bare bool) (principal string, err error) {
 	e := c.beginExchange(c.session.login)
 	defer e.end()

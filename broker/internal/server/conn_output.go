@@ -30,7 +30,7 @@ type output struct {
 	conn   net.Conn
 	server *Server
 	buf    []byte
-	// memory is for buf. It comes from the requests that buf answers.
+	// memory covers buf. It is taken over from the requests that buf answers.
 	memory membudget.Claim
 	// A response that has file regions in it is built in body and sent as frame,
 	// while buf holds no other.
@@ -48,6 +48,7 @@ func appendHeader(dst []byte, correlationID int32, flexible bool) []byte {
 	return dst
 }
 
+// noTags is the count of tagged fields that ends a structure with none.
 const noTags = 0
 
 // setSize completes the header at the start of frame. total counts the size field too.
@@ -59,6 +60,7 @@ func setSize(frame []byte, total int64) error {
 	return nil
 }
 
+// add appends a response to the buffer. It is sent at the next flush.
 func (o *output) add(correlationID int32, resp kmsg.Response) error {
 	// A client must be able to read ApiVersions before it knows our versions.
 	flexible := resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16()
@@ -74,8 +76,10 @@ func (o *output) add(correlationID int32, resp kmsg.Response) error {
 	return nil
 }
 
+// full reports whether the buffer should be flushed before more is added.
 func (o *output) full() bool { return len(o.buf) >= outputBufferSize || o.memory.IsOverLimit() }
 
+// flush writes the buffer, in pieces so that the memory budget sees a slow client make progress.
 func (o *output) flush() error {
 	if len(o.buf) == 0 {
 		o.memory.ShrinkTo(0)
@@ -92,7 +96,7 @@ func (o *output) flush() error {
 	return nil
 }
 
-// Write writes to the connection, and counts that as headway.
+// Write writes to the connection, and counts that as progress.
 func (o *output) Write(p []byte) (int, error) {
 	n, err := o.conn.Write(p)
 	o.memory.Account().AddProgress(n)
@@ -105,28 +109,36 @@ func (o *output) usesSendfile() bool {
 	return isSocket && runtime.GOOS == "linux"
 }
 
-// bodySize counts what a body is made of.
+// bodySize counts what a response with file regions is made of.
 type bodySize struct {
 	regions int64
-	// These are its own bytes, and those in regions by whether sendfile is worth their while.
-	encoded, short, long int64
+	// encoded counts the bytes outside the regions.
+	encoded int64
+	// short counts the bytes in regions that are too small for sendfile, and long those in the rest.
+	short, long int64
 }
 
 func (b *bodySize) addRegion(bytes int64) {
 	switch {
 	case bytes >= zerocopy.MinSendfile:
-		b.regions, b.long = b.regions+1, b.long+bytes
+		b.regions++
+		b.long += bytes
 	case bytes > 0:
-		b.regions, b.short = b.regions+1, b.short+bytes
+		b.regions++
+		b.short += bytes
 	}
 }
 
 // cost returns the memory that sending a body holds.
 func (o *output) cost(b bodySize) int64 {
-	// A message copies a little without a buffer, and any more through one of this size.
-	const copiedInPlace, copyBuffer = 4000, 256 << 10
-	const copies, regionCost = 3, 256
-	cost, copied := copies*b.encoded+regionCost*b.regions, b.encoded+b.short
+	// A message copies up to copiedInPlace bytes without a buffer, and any more through one.
+	const copiedInPlace = 4000
+	const copyBuffer = 256 << 10
+	// The encoded bytes may exist in several copies, and each region has some overhead.
+	const copies = 3
+	const regionCost = 256
+	cost := copies*b.encoded + regionCost*b.regions
+	copied := b.encoded + b.short
 	if !o.usesSendfile() {
 		copied += b.long
 	}
@@ -136,9 +148,10 @@ func (o *output) cost(b bodySize) int64 {
 	return cost
 }
 
-// resetAndShrink ends the use of a body, and lets go of the room that a large one took.
+// resetAndShrink is like reset, and also frees the capacity that a large body took.
 func (o *output) resetAndShrink(b bodySize) {
-	if o.reset(); b.encoded > keptOutputBytes {
+	o.reset()
+	if b.encoded > keptOutputBytes {
 		o.body, o.frame = zerocopy.Message{}, zerocopy.Message{}
 	}
 }
@@ -167,7 +180,8 @@ func (o *output) sendBody(correlationID int32, flexible bool) error {
 func (o *output) reset() {
 	o.body.Reset()
 	o.frame.Reset()
-	if o.buf = o.buf[:0]; cap(o.buf) > keptOutputBytes {
+	o.buf = o.buf[:0]
+	if cap(o.buf) > keptOutputBytes {
 		o.buf = nil
 	}
 	o.memory.ShrinkTo(0)

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // Session expiry and re-authentication (KIP-368).
@@ -24,23 +25,25 @@ const minReauthInterval = time.Second
 
 var errSessionExpired = errors.New("its SASL session has expired, and it did not log in again")
 
-// A saslSession is a connection's SASL login. After the first, only the holder of the connection's turn uses it.
+// A saslSession is a connection's SASL login. After the first login, only the holder of the
+// execution token uses it.
 type saslSession struct {
 	login auth.Login
 	// expires is zero if the session has no end. It may be in the past from the start.
 	expires time.Time
-	// reauth is the exchange of a re-authentication that is under way. The last began at renewedAt.
+	// reauth is the exchange of a re-authentication in progress. The last one began at lastReauth.
 	reauth     *saslExchange
 	lastReauth time.Time
 }
 
-// An saslExchange is the server's side of one SASL conversation.
+// A saslExchange is the server's side of one SASL conversation.
 type saslExchange struct {
 	ctx  context.Context
 	end  context.CancelFunc
 	next auth.Exchange
 	// refusal, once set, is the answer to whatever comes next.
 	refusal error
+	// counted is set once the refusal is among the failed logins.
 	counted bool
 }
 
@@ -89,27 +92,26 @@ func (c *conn) checkPrincipal(principal string) error {
 	return nil
 }
 
-// loginError does not wrap the cause, lest it pass for a client hanging up.
+// loginError describes a failed login. It does not wrap the cause, which could then be taken for
+// a hang-up and go unlogged.
 func (c *conn) loginError(cause error) error {
 	return fmt.Errorf("SASL %s failed: %s", c.session.login.Mechanism, cause.Error())
 }
 
-// countRefusal also slows the guessing of passwords.
+// countRefusal counts a failed login once, and pauses to slow the guessing of passwords.
 func (c *conn) countRefusal(e *saslExchange) {
 	if e.counted {
 		return
 	}
 	e.counted = true
 	c.server.counters.failedLogins.Add(1)
-	select {
-	case <-time.After(refusalDelay):
-	case <-e.ctx.Done():
-	}
+	syncx.Sleep(e.ctx, refusalDelay)
 }
 
 // beginSession returns the lifetime to tell the client, in which zero means no limit.
 func (c *conn) beginSession(credentialExpires time.Time) (millis int64) {
-	now, expires := time.Now(), credentialExpires
+	now := time.Now()
+	expires := credentialExpires
 	if limit := c.server.limits.MaxSession; limit > 0 && (expires.IsZero() || expires.Sub(now) > limit) {
 		expires = now.Add(limit)
 	}
@@ -120,8 +122,8 @@ func (c *conn) beginSession(credentialExpires time.Time) (millis int64) {
 	return max(expires.Sub(now).Round(time.Millisecond).Milliseconds(), 1)
 }
 
-// checkSession is for each request that has the turn. It reports whether the request is part of
-// a re-authentication, and has then set how it is served.
+// checkSession fails if the SASL session does not allow a request, which holds the execution token.
+// If the request is part of a re-authentication, it says so and sets the call's serve.
 func (c *conn) checkSession(next *call) (isReauth bool, err error) {
 	s := &c.session
 	if s.expires.IsZero() {
@@ -151,7 +153,8 @@ func (c *conn) checkSession(next *call) (isReauth bool, err error) {
 }
 
 func (c *conn) beginReauth(_ *Server, _ context.Context, next *call, out *output) error {
-	s, req := &c.session, next.request.(*kmsg.SASLHandshakeRequest)
+	s := &c.session
+	req := next.request.(*kmsg.SASLHandshakeRequest)
 	resp, refused := c.handshakeResponse(req)
 	if refused == nil {
 		s.lastReauth = next.arrived
@@ -165,7 +168,8 @@ func (c *conn) beginReauth(_ *Server, _ context.Context, next *call, out *output
 }
 
 func (c *conn) continueReauth(_ *Server, _ context.Context, next *call, out *output) error {
-	s, req := &c.session, next.request.(*kmsg.SASLAuthenticateRequest)
+	s := &c.session
+	req := next.request.(*kmsg.SASLAuthenticateRequest)
 	resp, principal, err := c.advance(s.reauth, req.SASLAuthBytes)
 	if principal != "" {
 		s.reauth.end()

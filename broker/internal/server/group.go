@@ -12,7 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/replica"
 )
 
-// groupErrorCodes is in order: a journal's error comes wrapped in the coordinator's.
+// groupErrorCodes maps the coordinator's errors to Kafka's. The first match counts, and the order
+// matters, since a journal's error comes wrapped in the coordinator's.
 var groupErrorCodes = []struct {
 	err  error
 	code *kerr.Error
@@ -55,8 +56,8 @@ func (s *Server) groupErrorCode(err error) int16 {
 	return s.errorCode(err)
 }
 
-// membershipErrorCode is groupCode for the requests that store a group's members.
-// Kafka has no code for a group too large to store, so the log must say it.
+// membershipErrorCode is groupErrorCode for the requests that store a group's members. Kafka has no
+// code for a group that is too large to store, so the reason is logged.
 func (s *Server) membershipErrorCode(group string, err error) int16 {
 	if errors.Is(err, coordinator.ErrLimit) {
 		return kerr.GroupMaxSizeReached.Code // the coordinator logs which limit it was

@@ -54,8 +54,8 @@ func (s *Server) partition(ref partitionRef) (*replica.Partition, brokerkit.Topi
 	return p, tp, err
 }
 
-// partitionFor is partition for a client that must be allowed to do something to the topic.
-// One that is not cannot tell whether a topic of some name exists.
+// partitionFor is like partition, for a client that must be allowed op on the topic. A client that
+// is not allowed cannot tell whether a topic of that name exists.
 func (s *Server) partitionFor(ctx context.Context, from caller, op brokerkit.Operation, ref partitionRef) (*replica.Partition, brokerkit.TopicPartition, error) {
 	p, tp, err := s.partition(ref)
 	if tp.Topic != "" || !ref.byID {
@@ -71,13 +71,14 @@ func (s *Server) partitionNamed(topic string, partition int32) (*replica.Partiti
 	return p, err
 }
 
-// A leaderHints collects the brokers that a response sends its client to.
+// leaderHints collects the leaders that a response redirects its client to (KIP-951).
 type leaderHints struct {
 	from    caller
 	brokers []kmsg.MetadataResponseBroker
 }
 
-// leaderOf returns a partition's leader and its epoch, or -1 for each if it has none.
+// leaderOf returns a partition's leader and its epoch, or -1 for each if it has none. It adds the
+// leader to brokers.
 func (r *leaderHints) leaderOf(md *controller.Metadata, ref partitionRef) (id, epoch int32) {
 	tp, err := ref.resolve(md)
 	state, exists := md.Partition(tp)
@@ -92,8 +93,8 @@ func (r *leaderHints) leaderOf(md *controller.Metadata, ref partitionRef) (id, e
 	return id, state.LeaderEpoch
 }
 
-// partitionInEpoch is partitionNamed for the lookups. In those, unlike in a fetch,
-// Kafka takes an epoch below -1 for an old one.
+// partitionInEpoch is partitionNamed for ListOffsets and OffsetForLeaderEpoch. In those, unlike in
+// a Fetch, Kafka treats a leader epoch below -1 as fenced.
 func (s *Server) partitionInEpoch(topic string, partition, leaderEpoch int32) (*replica.Partition, error) {
 	p, err := s.partitionNamed(topic, partition)
 	if err == nil && leaderEpoch < replica.AnyEpoch {

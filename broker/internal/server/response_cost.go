@@ -1,6 +1,7 @@
 package server
 
-// What a response takes to describe each of these, as structures and then encoded.
+// A handler whose response grows with what the broker holds spends these from its allowance. Each
+// is the bytes that it takes to describe one thing, first as structures and then encoded.
 const (
 	topicCost     = 256
 	partitionCost = 256
@@ -11,5 +12,5 @@ const (
 	entryCost = 320
 )
 
-// textCost is for text that the broker holds already, and copies into a growing response.
+// textCost is for text that the broker already holds, and copies into a buffer that may double.
 func textCost(bytes int) int64 { return 2 * int64(bytes) }

@@ -23,7 +23,7 @@ var (
 // storedUsers shows an authenticator the credentials in the cluster's store.
 type storedUsers struct{ server *Server }
 
-// SCRAMCredential waits for the broker to join, since a client takes a refusal as final.
+// SCRAMCredential first waits for the broker to join its cluster, since a client takes a refusal as final.
 func (u storedUsers) SCRAMCredential(ctx context.Context, user, mechanism string) (c brokerkit.SCRAMCredential, ok bool, err error) {
 	if u.server.isPeerUser(user) {
 		return c, false, nil
@@ -35,8 +35,9 @@ func (u storedUsers) SCRAMCredential(ctx context.Context, user, mechanism string
 	return c, ok, nil
 }
 
-// isPeerUser reports whether brokers log in under the name. They do so before they have read the
-// store, and nobody who can write users there may become a broker by that.
+// isPeerUser reports whether brokers log in under the name. Such a user is never taken from the
+// store: brokers log in before they have read it, and the right to write users there must not let
+// anyone become a broker.
 func (s *Server) isPeerUser(user string) bool { return slices.Contains(s.Peers, "User:"+user) }
 
 var errDuplicateUser = refuse(kerr.DuplicateResource, "a request may name a user only once")

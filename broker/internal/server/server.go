@@ -1,14 +1,19 @@
 // Package server speaks Kafka's protocol on behalf of a broker's parts.
 //
-// Each connection has up to two goroutines. The reader takes requests off the wire and
-// appends what a Produce carries; the replier answers whatever has to wait, one
-// request after another. A handler only translates: what is
-// decided belongs to the controller, the replicas or the coordinator.
+// It decides nothing about records, topics or groups. A handler translates a request into calls on
+// the controller, the replicas or the coordinator, and their results into a response.
+//
+//   - The files conn*.go are a connection: admission, login, buffers, and the pipeline that keeps
+//     requests in order. Start at the top of conn_pipeline.go.
+//   - Each file api_*.go is one API, with its descriptor at the top. api.go lists them, and says
+//     how to add one.
+//   - The other files are what several APIs share, such as authorization and error codes.
 //
 // All that a connection holds beyond a few buffers is claimed from a [membudget.Budget]: a frame
 // before it is read, a request before it is decoded, and a response before it is built.
 //
-// Brokers reach each other on the same port, under API keys that Kafka does not use.
+// Brokers reach each other on the same port, under API keys that Kafka does not use. See package
+// peer.
 package server
 
 import (
@@ -30,6 +35,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
 )
@@ -45,13 +51,14 @@ type Config struct {
 	Groups   *wiring.Groups
 	Logger   *slog.Logger
 
+	// Intercept and Authorizer, unless nil, see each Kafka request before it is served, in that order.
 	Intercept  func(context.Context, Request) Verdict
 	Authorizer auth.Authorizer
 	// Clustered is set if other brokers may call. Peers, unless empty, holds the
 	// principals that they must have, which may do everything.
 	Clustered bool
 	Peers     []string
-	// PeerMechanism is the SASL by which this broker logs in at the others, if any.
+	// PeerMechanism is the SASL mechanism by which this broker logs in at the others, if any.
 	PeerMechanism string
 	// AdvertisedListeners describes the listeners as Kafka's setting would.
 	AdvertisedListeners string
@@ -68,12 +75,13 @@ type Server struct {
 	counters           counters
 	decompressionTiers []decompressionTier
 
+	// Brokers have a budget of their own, so that no client can hold up replication.
 	clientMemory, peerMemory *membudget.Budget
 
 	ctx         context.Context // ends at Close
 	cancel      context.CancelFunc
 	running     sync.WaitGroup
-	burstLogger *burst.Logger // for what one request can cause many times
+	burstLogger *burst.Logger // for messages that one request can cause many times
 
 	mu         sync.Mutex
 	conns      map[*conn]struct{}
@@ -103,11 +111,11 @@ func New(cfg Config) *Server {
 // Serve accepts connections until l is closed. Any other failure to accept, such
 // as running out of descriptors, is waited out.
 func (s *Server) Serve(l net.Listener, as Listener) {
-	const firstPause, longestPause = 5 * time.Millisecond, time.Second
-	for pause := firstPause; ; {
+	backoff := syncx.Backoff{Min: 5 * time.Millisecond, Max: time.Second}
+	for {
 		nc, err := accept(l)
 		if err == nil {
-			pause = firstPause
+			backoff.Reset()
 			if err := s.Adopt(nc, as); errors.Is(err, errTooManyConnections) {
 				s.burstLogger.Log(slog.LevelWarn, "refused a connection", "", "error", err)
 			}
@@ -117,10 +125,7 @@ func (s *Server) Serve(l net.Listener, as Listener) {
 			return
 		}
 		s.Logger.Warn("cannot accept a connection", "error", err)
-		select {
-		case <-time.After(pause):
-			pause = min(2*pause, longestPause)
-		case <-s.ctx.Done():
+		if !backoff.Wait(s.ctx, nil) {
 			return
 		}
 	}
@@ -144,6 +149,8 @@ func (s *Server) Adopt(nc net.Conn, from Listener) error {
 	return err
 }
 
+// register admits a connection and starts its reader. It returns any other that must be closed
+// to make room.
 func (s *Server) register(c *conn) (displaced *conn, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
