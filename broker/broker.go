@@ -73,7 +73,8 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	b.addr, b.otherAddrs = ports[0].Advertise, map[string]string{}
+	b.addr = ports[0].Advertise
+	b.otherAddrs = map[string]string{}
 	for _, p := range ports[1:] {
 		b.otherAddrs[p.Name] = p.Advertise
 	}
@@ -123,7 +124,8 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		cfg.Store, b.closers = store, append(b.closers, store.Close)
+		cfg.Store = store
+		b.closers = append(b.closers, store.Close)
 	}
 	if err := controller.CheckFormat(ctx, cfg.Store); err != nil {
 		return err

@@ -41,7 +41,8 @@ func (b *Broker) Dial(ctx context.Context, network, addr string) (net.Conn, erro
 	err := ctx.Err()
 	if err == nil {
 		client, ours := memconn.Pipe()
-		if err = b.server.Adopt(ours, server.Listener{Local: true}); err == nil {
+		err = b.server.Adopt(ours, server.Listener{Local: true})
+		if err == nil {
 			return client, nil
 		}
 	}

@@ -110,7 +110,8 @@ func (f *follower) run(ctx context.Context, yield func(Record) bool) error {
 // seek replaces Earliest or Latest with the offset that it stands for.
 func (f *follower) seek(ctx context.Context, offset *int64) (again bool, err error) {
 	p := kmsg.NewListOffsetsRequestTopicPartition()
-	p.Partition, p.Timestamp = f.Partition, *offset // Kafka's protocol has the same two constants
+	p.Partition = f.Partition
+	p.Timestamp = *offset // Kafka's protocol has the same two constants
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: f.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
 	resp, _, err := f.request(ctx, f.target, req)
@@ -118,7 +119,8 @@ func (f *follower) seek(ctx context.Context, offset *int64) (again bool, err err
 		return true, err
 	}
 	result := resp.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0]
-	if err = kerr.ErrorForCode(result.ErrorCode); err == nil {
+	err = kerr.ErrorForCode(result.ErrorCode)
+	if err == nil {
 		*offset = result.Offset
 	}
 	return kerr.IsRetriable(err), err
@@ -126,9 +128,13 @@ func (f *follower) seek(ctx context.Context, offset *int64) (again bool, err err
 
 func (f *follower) fetch(ctx context.Context) (batches []byte, again bool, err error) {
 	p := kmsg.NewFetchRequestTopicPartition()
-	p.Partition, p.FetchOffset, p.LastFetchedEpoch, p.PartitionMaxBytes = f.Partition, f.next, f.lastEpoch, followBytes
+	p.Partition = f.Partition
+	p.FetchOffset = f.next
+	p.LastFetchedEpoch = f.lastEpoch
+	p.PartitionMaxBytes = followBytes
 	req := kmsg.NewPtrFetchRequest()
-	req.MinBytes, req.MaxWaitMillis = 1, followWaitMillis
+	req.MinBytes = 1
+	req.MaxWaitMillis = followWaitMillis
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: f.Topic, TopicID: f.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	resp, _, err := f.request(ctx, f.target, req)
 	if err != nil {
@@ -164,11 +170,13 @@ func (f *follower) decode(ctx context.Context, batches []byte, yield func(Record
 			if r.Offset < f.next || r.Offset >= f.end || batch.Control() {
 				continue
 			}
-			if f.next = r.Offset + 1; !yield(r) {
+			f.next = r.Offset + 1
+			if !yield(r) {
 				return false, nil
 			}
 		}
-		f.next, f.lastEpoch = batch.LastOffset()+1, batch.LeaderEpoch()
+		f.next = batch.LastOffset() + 1
+		f.lastEpoch = batch.LeaderEpoch()
 	}
 	return true, nil
 }

@@ -71,7 +71,8 @@ func describePorts(ports []port) string {
 	for _, p := range ports {
 		name := p.Name
 		if name == "" {
-			if name = "PLAINTEXT"; p.Security.TLS != nil {
+			name = "PLAINTEXT"
+			if p.Security.TLS != nil {
 				name = "SSL"
 			}
 			if p.Security.Authenticator != nil {

@@ -131,7 +131,8 @@ func (p *producer) divide(ctx context.Context, name string, records []Record) ([
 	if err != nil {
 		return nil, err
 	}
-	md, cfg := p.broker.node.Metadata(), &p.broker.cfg
+	md := p.broker.node.Metadata()
+	cfg := &p.broker.cfg
 	limit := min(p.requestBytes, settings.MaxMessageBytes(topic.Settings, md.BrokerSettings(cfg.ID), md.BrokerSettings(controller.AllBrokers), cfg.Settings))
 
 	keyed := 0
@@ -143,7 +144,8 @@ func (p *producer) divide(ctx context.Context, name string, records []Record) ([
 			keyed++
 		}
 	}
-	now, keyless := time.Now(), int32(0)
+	now := time.Now()
+	keyless := int32(0)
 	if keyed < len(records) {
 		keyless = p.nextPartition(topic)
 	}
@@ -164,9 +166,11 @@ func (p *producer) divide(ctx context.Context, name string, records []Record) ([
 		s := byPartition[partition]
 		if s == nil {
 			s = newShare(partition, nil)
-			byPartition[partition], shares = s, append(shares, s)
+			byPartition[partition] = s
+			shares = append(shares, s)
 		}
-		s.records, s.places = append(s.records, r), append(s.places, i)
+		s.records = append(s.records, r)
+		s.places = append(s.places, i)
 	}
 	return shares, nil
 }
@@ -197,13 +201,16 @@ func checkSize(r *Record, limit int) error {
 func (p *producer) deliver(ctx context.Context, s *share, receipts []Receipt) {
 	var failure error
 	for done := 0; done < len(s.records); {
-		n, size := 1, record.HeaderSize+sizeBound(&s.records[done])
+		n := 1
+		size := record.HeaderSize + sizeBound(&s.records[done])
 		for ; done+n < len(s.records); n++ {
-			if size += sizeBound(&s.records[done+n]); size > s.batchBytes {
+			size += sizeBound(&s.records[done+n])
+			if size > s.batchBytes {
 				break
 			}
 		}
-		first, inDoubt := int64(0), false
+		first := int64(0)
+		inDoubt := false
 		if failure == nil {
 			first, inDoubt, failure = p.write(ctx, s.target, s.records[done:done+n], s.now)
 		}

@@ -78,11 +78,13 @@ func (p *producer) write(ctx context.Context, to target, records []Record, now t
 		}
 		resp, sent, err := p.request(ctx, to, produceRequest(to, batch))
 		if err != nil {
-			inDoubt, reusable = inDoubt || sent, false
+			inDoubt = inDoubt || sent
+			reusable = false
 			return true, err
 		}
 		result := resp.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
-		first, err = result.BaseOffset, leaderError(result.ErrorCode, result.ErrorMessage)
+		first = result.BaseOffset
+		err = leaderError(result.ErrorCode, result.ErrorMessage)
 		inDoubt = inDoubt || mayFollowWrite[result.ErrorCode]
 		if errors.Is(err, kerr.OutOfOrderSequenceNumber) && !inDoubt {
 			batch = nil // an unclean election has lost the lane's earlier batches

@@ -127,7 +127,8 @@ func (cfg *Config) checkStorePort(port controller.PortSecurity) error {
 // checkOwnCertificate has the broker connect to itself, as the other brokers will. Where they
 // may be set up otherwise and still let it in, it only warns.
 func (b *Broker) checkOwnCertificate(ctx context.Context) error {
-	id, main := b.cfg.Identity, b.cfg.Security
+	id := b.cfg.Identity
+	main := b.cfg.Security
 	if b.cfg.Store == nil || id.TLS == nil {
 		return nil
 	}

@@ -68,7 +68,8 @@ type Traffic struct {
 
 // Stats returns a snapshot of the broker. It does no I/O.
 func (b *Broker) Stats() Stats {
-	md, counts := b.node.Metadata(), b.replicas.Stats()
+	md := b.node.Metadata()
+	counts := b.replicas.Stats()
 	self, joined := md.Broker(b.cfg.ID)
 	s := Stats{
 		Ready:        joined && !self.ShuttingDown && b.ctx.Err() == nil,

@@ -57,7 +57,8 @@ func (e *scramExchange) first(message string) (Step, error) {
 	if other := e.conversation.AuthzID(); other != "" && other != e.name {
 		return Step{}, errImpersonation
 	}
-	e.clientFirst, e.serverFirst = message, reply
+	e.clientFirst = message
+	e.serverFirst = reply
 	return Step{Reply: []byte(reply)}, nil
 }
 

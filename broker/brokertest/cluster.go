@@ -121,7 +121,8 @@ func launch(cfg Config, output io.Writer) (*Cluster, error) {
 	if cfg.Brokers < 0 || cfg.Patience < 0 {
 		return nil, fmt.Errorf("brokertest: Brokers is %d and Patience %v, and neither may be negative", cfg.Brokers, cfg.Patience)
 	}
-	cfg.Brokers, cfg.Patience = max(cfg.Brokers, 1), cmp.Or(cfg.Patience, time.Minute)
+	cfg.Brokers = max(cfg.Brokers, 1)
+	cfg.Patience = cmp.Or(cfg.Patience, time.Minute)
 	cfg.Settings = cfg.settings()
 	c := &Cluster{cluster: &cluster{
 		cfg: cfg, store: local.New(), network: newNetwork(),

@@ -67,11 +67,13 @@ func (c *Cluster) Inject(f Fault) *Rule {
 	if f.Times < 0 || f.Disconnect && (f.Error != nil || f.LoseResponse) {
 		c.fatalf("a fault cannot have negative Times, nor Disconnect with Error or LoseResponse: %+v", f)
 	}
-	f.APIs, f.Partitions = slices.Clone(f.APIs), slices.Clone(f.Partitions)
+	f.APIs = slices.Clone(f.APIs)
+	f.Partitions = slices.Clone(f.Partitions)
 	r := &Rule{fault: f, faults: &c.faults, removed: make(chan struct{})}
 	c.faults.mu.Lock()
 	defer c.faults.mu.Unlock()
-	if c.faults.rules = append(c.faults.rules, r); c.t != nil {
+	c.faults.rules = append(c.faults.rules, r)
+	if c.t != nil {
 		c.t.Cleanup(r.Remove)
 	}
 	return r

@@ -73,7 +73,8 @@ func (c *cluster) kill(n *node) *life {
 	defer c.mu.Unlock()
 	l := n.life
 	if l != nil {
-		l.dead, n.life = true, nil
+		l.dead = true
+		n.life = nil
 		c.changedLocked()
 		l.closePortLocked()
 	}

@@ -119,7 +119,8 @@ func (c *Cluster) Heal() {
 func (c *Cluster) link(a, b brokerkit.BrokerID) link {
 	c.helper()()
 	l := linkOf(a, b)
-	if c.node(l[1]); l[0] != Store && l[0] != Clients {
+	c.node(l[1])
+	if l[0] != Store && l[0] != Clients {
 		c.node(l[0])
 	}
 	if a == b {
@@ -133,7 +134,8 @@ func (c *Cluster) setLinks(cut bool, links ...link) {
 	var err error
 	c.mu.Lock()
 	for _, l := range links {
-		if c.cuts[l] = cut; !cut {
+		c.cuts[l] = cut
+		if !cut {
 			delete(c.cuts, l)
 		}
 		if life := c.nodes[l[1]-1].life; life != nil && l[0] == Clients && cut {
@@ -158,7 +160,9 @@ func (c *cluster) openPortLocked(l *life) error {
 	if err != nil {
 		return err
 	}
-	if l.port, l.node.addr = port, port.Addr().String(); c.cuts[linkOf(l.node.id, Clients)] {
+	l.port = port
+	l.node.addr = port.Addr().String()
+	if c.cuts[linkOf(l.node.id, Clients)] {
 		l.closePortLocked()
 		return nil
 	}
@@ -204,9 +208,11 @@ func (c *cluster) dialPeer(ctx context.Context, from *life, addr string) (net.Co
 	for {
 		c.mu.Lock()
 		var to *life
-		hangs, changed := false, c.changed
+		hangs := false
+		changed := c.changed
 		if i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.addr == addr }); i >= 0 {
-			to, hangs = c.nodes[i].life, from != nil && !from.dead && c.cuts[linkOf(from.node.id, c.nodes[i].id)]
+			to = c.nodes[i].life
+			hangs = from != nil && !from.dead && c.cuts[linkOf(from.node.id, c.nodes[i].id)]
 		}
 		c.mu.Unlock()
 		if !hangs {
@@ -268,7 +274,8 @@ func (c *cluster) attach(conn net.Conn, from, to *life) *wire {
 func (w *wire) Write(p []byte) (int, error) {
 	for c := w.cluster; w.from != nil && len(p) >= 6 && peer.PeerKey(binary.BigEndian.Uint16(p[4:])) == peer.ReplicaKey; {
 		c.mu.Lock()
-		held, changed := c.held[w.from.node.id], c.changed
+		held := c.held[w.from.node.id]
+		changed := c.changed
 		w.fetching = !held
 		c.mu.Unlock()
 		if !held {

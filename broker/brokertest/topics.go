@@ -118,7 +118,8 @@ func (c *Cluster) MoveLeader(topic string, partition int32, to brokerkit.BrokerI
 // MoveController deposes the controller, unless it is the given broker, and lets that win.
 func (c *Cluster) MoveController(to brokerkit.BrokerID) {
 	c.helper()()
-	if c.Broker(to); c.WaitController() == to {
+	c.Broker(to)
+	if c.WaitController() == to {
 		return
 	}
 	choose := func(id brokerkit.BrokerID) {

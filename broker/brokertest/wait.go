@@ -64,7 +64,8 @@ func (c *cluster) members() (lead brokerkit.BrokerID, members map[brokerkit.Brok
 	if latest == nil {
 		return 0, nil, errors.New("no broker runs and reaches the store")
 	}
-	if lead = latest.Controller; members[lead] == nil {
+	lead = latest.Controller
+	if members[lead] == nil {
 		return 0, nil, fmt.Errorf("the controller is %d, which is down or cut off", lead)
 	}
 	maps.DeleteFunc(members, func(id brokerkit.BrokerID, _ *broker.Broker) bool { return c.cuts[linkOf(id, lead)] })
@@ -127,7 +128,8 @@ func (c *Cluster) WaitLeader(topic string, partition int32) (id brokerkit.Broker
 // given ones, in any order. With none given, it waits for all the partition's replicas.
 func (c *Cluster) WaitISR(topic string, partition int32, ids ...brokerkit.BrokerID) {
 	c.helper()()
-	tp, what := brokerkit.TopicPartition{Topic: topic, Partition: partition}, fmt.Sprint("the ISR ", ids)
+	tp := brokerkit.TopicPartition{Topic: topic, Partition: partition}
+	what := fmt.Sprint("the ISR ", ids)
 	if len(ids) == 0 {
 		what = "a full ISR"
 	}
@@ -148,7 +150,8 @@ func (c *Cluster) WaitISR(topic string, partition int32, ids ...brokerkit.Broker
 func (c *cluster) askCoordinator(ask func(*wiring.Groups) error) error {
 	_, members, err := c.members()
 	for _, b := range members {
-		if err = ask(b.Groups()); !errors.Is(err, coordinator.ErrNotCoordinator) {
+		err = ask(b.Groups())
+		if !errors.Is(err, coordinator.ErrNotCoordinator) {
 			return err
 		}
 	}

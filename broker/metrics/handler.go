@@ -30,7 +30,8 @@ func Handler(b *broker.Broker) http.Handler {
 func HandlerWithNames(b *broker.Broker) http.Handler { return handler(collector{broker: b}) }
 
 func handler(c collector) http.Handler {
-	b, registry := c.broker, prometheus.NewRegistry()
+	b := c.broker
+	registry := prometheus.NewRegistry()
 	registry.MustRegister(c, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))

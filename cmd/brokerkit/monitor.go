@@ -30,8 +30,10 @@ func startMonitor(ctx context.Context, addr string, logger *slog.Logger) (*monit
 	if err != nil {
 		return nil, err
 	}
-	m.server.Handler, m.server.ErrorLog = m, slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
-	m.server.ReadTimeout, m.server.WriteTimeout = 10*time.Second, time.Minute
+	m.server.Handler = m
+	m.server.ErrorLog = slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
+	m.server.ReadTimeout = 10 * time.Second
+	m.server.WriteTimeout = time.Minute
 	go func() { _ = m.server.Serve(listener) }() // which retries what it can, and ends at close
 	logger.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
 	return m, nil

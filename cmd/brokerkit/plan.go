@@ -68,7 +68,8 @@ func (p *plan) translate(s *source, f *serveFlags, given func(flag string) bool,
 		return err
 	}
 	opts := accessOptions(p.storeURL, true)
-	opts.Logger, opts.Previous = p.Logger, previous
+	opts.Logger = p.Logger
+	opts.Previous = previous
 	if p.access, err = access.Translate(s, opts); err != nil {
 		return err
 	}
@@ -204,7 +205,8 @@ func (p *plan) takeRest(s *source) error {
 	// Kafka's default is one replica, so a file for a small cluster lowers only that of the offsets.
 	const replicas, offsetReplicas = "default.replication.factor", "offsets.topic.replication.factor"
 	if p.storeURL != "" && p.Settings[replicas] == "" && !s.given[offsetReplicas].fromFlag() && settings.ForBroker(p.Settings).OffsetsReplicationFactor < 3 {
-		p.Settings[replicas], p.inferredReplicas = p.Settings[offsetReplicas], true
+		p.Settings[replicas] = p.Settings[offsetReplicas]
+		p.inferredReplicas = true
 	}
 	return settings.CheckBroker(p.Settings)
 }

@@ -45,12 +45,14 @@ func parseProperties(text string, origin property) (all []property, err error) {
 	lines := strings.Split(text, "\n")
 	for i := 0; i < len(lines); i++ {
 		p := origin
-		p.line, p.entry = i+1, trimIndent(lines[i])
+		p.line = i + 1
+		p.entry = trimIndent(lines[i])
 		if p.entry == "" || p.entry[0] == '#' || p.entry[0] == '!' {
 			continue
 		}
 		for endsInBackslash(p.entry) {
-			p.entry, p.continued = p.entry[:len(p.entry)-1], true
+			p.entry = p.entry[:len(p.entry)-1]
+			p.continued = true
 			if i+1 < len(lines) {
 				i++
 				p.entry += trimIndent(lines[i])
@@ -94,7 +96,8 @@ func (p *property) parse(entry string) error {
 		return errors.New(`\u must have four hexadecimal digits after it; ` + backslashAdvice)
 	}
 	for key, value := range parsed.Map() {
-		p.key, p.value = strings.TrimSpace(key), strings.TrimSpace(value) // as Kafka does
+		p.key = strings.TrimSpace(key)
+		p.value = strings.TrimSpace(value) // as Kafka does
 	}
 	return nil
 }
@@ -104,7 +107,8 @@ const backslashAdvice = `in a path, write / or \\ for each \`
 // splitList splits a comma-separated setting.
 func splitList(text string) (items []string) {
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

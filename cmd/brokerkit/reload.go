@@ -28,7 +28,8 @@ type reloader struct {
 // start reloads at SIGHUP and when a file changes, until stop is called.
 func (r *reloader) start(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	hangUps, done := make(chan os.Signal, 1), make(chan struct{})
+	hangUps := make(chan os.Signal, 1)
+	done := make(chan struct{})
 	signal.Notify(hangUps, syscall.SIGHUP)
 	go func() {
 		defer close(done)

@@ -38,7 +38,8 @@ func newSource(paths []string, env environment, pairs []string) (*source, error)
 	}
 	for i, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
 			return s, fmt.Errorf("--set number %d is not KEY=VALUE", i+1) // it may be a password
 		}
 		s.override(key)

@@ -67,7 +67,8 @@ func (s *source) addEnvironment() error {
 		s.given[p.key] = p
 	}
 	if p := s.given["advertised.listeners"]; p.variable != "" && s.Peek("listeners") == "" {
-		p.key, p.value = "listeners", advertisedHost.ReplaceAllString(p.value, "://0.0.0.0:")
+		p.key = "listeners"
+		p.value = advertisedHost.ReplaceAllString(p.value, "://0.0.0.0:")
 		s.given[p.key] = p
 	}
 	return nil
@@ -97,7 +98,8 @@ func (s *source) propertyOf(variable, name string) (p property, err error) {
 	if err != nil {
 		return p, err
 	}
-	parsed[0].key, parsed[0].line = name, 0
+	parsed[0].key = name
+	parsed[0].line = 0
 	return parsed[0], nil
 }
 

@@ -86,7 +86,8 @@ func (s *source) ReadUsers(path string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	passwords, lines := map[string]string{}, map[string]int{}
+	passwords := map[string]string{}
+	lines := map[string]int{}
 	for _, p := range all {
 		problem := userProblem(p)
 		if earlier, repeated := passwords[p.key]; problem == "" && repeated && earlier != p.value {
@@ -95,7 +96,8 @@ func (s *source) ReadUsers(path string) (map[string]string, error) {
 		if problem != "" {
 			return nil, fmt.Errorf("%s: %s", p.where(), problem)
 		}
-		passwords[p.key], lines[p.key] = p.value, p.line
+		passwords[p.key] = p.value
+		lines[p.key] = p.line
 	}
 	return passwords, nil
 }

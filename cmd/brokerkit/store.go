@@ -37,7 +37,8 @@ func parseStoreURL(text string) (storeURL, error) {
 	}
 	servers, root, _ := strings.Cut(rest, "/")
 	u := storeURL{scheme: scheme, servers: splitList(servers)}
-	if root = strings.Trim(root, "/"); root != "" {
+	root = strings.Trim(root, "/")
+	if root != "" {
 		u.root = "/" + root
 	}
 	if !slices.Contains([]string{"zk", "etcd"}, scheme) || len(u.servers) == 0 {

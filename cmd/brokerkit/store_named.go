@@ -89,7 +89,8 @@ func (n namedStore) translate(previous *access.Access) (*access.Access, fileSet,
 	if err != nil {
 		return nil, s.files, err
 	}
-	translate, opts := access.TranslateStore, accessOptions(n.name, n.place.dir != "")
+	translate := access.TranslateStore
+	opts := accessOptions(n.name, n.place.dir != "")
 	if opts.Raft != nil {
 		translate = access.Translate
 		// In a copy from one kind of store to another, the same variables serve both.

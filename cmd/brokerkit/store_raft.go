@@ -74,7 +74,9 @@ func (u *raftURL) setOptions(options url.Values) (err error) {
 			return errors.New("trusted-network must be true or false")
 		}
 	}
-	u.security.Cert, u.security.Key, u.security.CA = options.Get("cert"), options.Get("key"), options.Get("ca")
+	u.security.Cert = options.Get("cert")
+	u.security.Key = options.Get("key")
+	u.security.CA = options.Get("ca")
 	asksForTLS := options.Has("cert") || options.Has("key") || options.Has("ca")
 	if asksForTLS && (u.security.Cert == "" || u.security.Key == "" || u.security.CA == "") {
 		return errors.New("TLS needs all of cert, key and ca")
@@ -91,7 +93,9 @@ func openRaft(ctx context.Context, text string, security *access.Access, place v
 	if err != nil {
 		return nil, err
 	}
-	u.ID, u.Dir, u.Logger = place.id, place.dir, logger
+	u.ID = place.id
+	u.Dir = place.dir
+	u.Logger = logger
 	security.ConfigureRaft(&u.Config)
 	votes := place.dir != "" && u.lists(place.id)
 	logger.Info("connecting to the store", "store", text, "as_voter", votes)

@@ -40,7 +40,8 @@ metadata that had not reached this voter are lost. If it is interrupted, run it 
 		if err != nil {
 			return cli.WithCode(cli.Usage, err)
 		}
-		u.Dir, u.Logger = *dir, storeLogger(cmd, slog.LevelWarn)
+		u.Dir = *dir
+		u.Logger = storeLogger(cmd, slog.LevelWarn)
 		security, err := named.security(u.Logger)
 		if err != nil {
 			return err

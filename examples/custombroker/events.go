@@ -18,7 +18,8 @@ import (
 
 func (b *broker) createTopic(w http.ResponseWriter, r *http.Request) error {
 	partitions, err := number(r.URL.Query().Get("partitions"), 32)
-	if err = cmp.Or(checkTopic(r), err); err != nil {
+	err = cmp.Or(checkTopic(r), err)
+	if err != nil {
 		return err
 	}
 	topic, err := b.node.EnsureTopic(r.Context(), controller.TopicSpec{Name: r.PathValue("topic"), Partitions: int32(partitions)})
@@ -48,7 +49,8 @@ func (b *broker) newProducer(w http.ResponseWriter, r *http.Request) error {
 func (b *broker) atLeader(serve func(http.ResponseWriter, *http.Request, *replica.Partition) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		index, err := number(r.PathValue("partition"), 32)
-		if err = cmp.Or(checkTopic(r), err); err != nil {
+		err = cmp.Or(checkTopic(r), err)
+		if err != nil {
 			return err
 		}
 		tp := brokerkit.TopicPartition{Topic: r.PathValue("topic"), Partition: int32(index)}
@@ -117,7 +119,8 @@ func read(w http.ResponseWriter, r *http.Request, partition *replica.Partition) 
 	begun := false
 	for rec, err := range records(r.Context(), from) {
 		if err == nil {
-			begun, err = true, json.NewEncoder(w).Encode(event{rec.Offset, string(rec.Value)})
+			begun = true
+			err = json.NewEncoder(w).Encode(event{rec.Offset, string(rec.Value)})
 		}
 		if err == nil && follow {
 			err = http.NewResponseController(w).Flush()

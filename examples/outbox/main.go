@@ -124,7 +124,8 @@ func (r *receiver) runService(ctx context.Context, dir string, life int) ([]stri
 		event, err := io.ReadAll(req.Body)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if deliveries++; err != nil || alive.Err() != nil || r.take(life, deliveries, req.URL.Path, string(event)) {
+		deliveries++
+		if err != nil || alive.Err() != nil || r.take(life, deliveries, req.URL.Path, string(event)) {
 			kill()
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
@@ -136,7 +137,8 @@ func (r *receiver) runService(ctx context.Context, dir string, life int) ([]stri
 		return nil, err
 	}
 	service := exec.CommandContext(alive, self) // which ends with SIGKILL
-	service.Env, service.Stderr = append(os.Environ(), dirEnv+"="+dir, receiverEnv+"="+server.URL), os.Stderr
+	service.Env = append(os.Environ(), dirEnv+"="+dir, receiverEnv+"="+server.URL)
+	service.Stderr = os.Stderr
 	input, err := service.StdinPipe()
 	if err != nil {
 		return nil, err

@@ -40,7 +40,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	cfg := raft.Config{ID: brokerkit.BrokerID(*id), Dir: filepath.Join(*dir, fmt.Sprint(*id)), Voters: voters}
 	err = run(ctx, cfg, func(greeting string) { fmt.Println(greeting) })
-	if stop(); !errors.Is(err, context.Canceled) {
+	stop()
+	if !errors.Is(err, context.Canceled) {
 		log.Fatal(err)
 	}
 }

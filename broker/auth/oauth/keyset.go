@@ -145,7 +145,8 @@ func (s *keySet) matching(ctx context.Context, header jose.Header) ([]jose.JSONW
 	}
 	defer func() { <-s.reading }()
 	last = s.readAgain(ctx)
-	if keys = last.matching(header); len(keys) == 0 && last.err != nil {
+	keys = last.matching(header)
+	if len(keys) == 0 && last.err != nil {
 		return nil, fmt.Errorf("%w: %w", auth.ErrUnavailable, last.err)
 	}
 	return keys, nil

@@ -158,7 +158,9 @@ func (a *Access) Configure(cfg *broker.Config) {
 	for i, l := range a.listeners {
 		security := broker.Security{TLS: l.serverTLS(l.clientAuth, a.restricted()), Authenticator: l.authenticator(), PrincipalRules: l.rules}
 		if i == 0 {
-			cfg.Listen, cfg.Advertise, cfg.Security = l.listen, l.advertise, security
+			cfg.Listen = l.listen
+			cfg.Advertise = l.advertise
+			cfg.Security = security
 		} else {
 			cfg.OtherListeners = append(cfg.OtherListeners, broker.ListenerConfig{Name: l.name, Listen: l.listen, Advertise: l.advertise, Security: security})
 		}

@@ -90,7 +90,8 @@ func (c *credentials) verifyServer(chain []*x509.Certificate, host string) error
 	if len(chain) == 0 {
 		return errors.New("the server has no certificate")
 	}
-	leaf, intermediates := chain[0], x509.NewCertPool()
+	leaf := chain[0]
+	intermediates := x509.NewCertPool()
 	for _, cert := range chain[1:] {
 		intermediates.AddCert(cert)
 	}

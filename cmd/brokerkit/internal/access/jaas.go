@@ -87,7 +87,8 @@ func (s *settings) moduleInFile(l *listener, mechanism string, none loginModule)
 	}
 	if m.options["username"] == "" { // Kafka's own login takes the first name that any module has
 		if i := slices.IndexFunc(sections[name], func(other jaas.Module) bool { return other.Options["username"] != "" }); i >= 0 {
-			m.options["username"], m.options["password"] = sections[name][i].Options["username"], sections[name][i].Options["password"]
+			m.options["username"] = sections[name][i].Options["username"]
+			m.options["password"] = sections[name][i].Options["password"]
 		}
 	}
 	if mechanism != auth.MechanismPlain && len(m.users()) > 0 {

@@ -108,7 +108,10 @@ func (s *settings) controllerListener(protocolOf map[string]string) (*listener, 
 // useHostsAndPorts applies the settings that came before listeners and advertised.listeners. As in
 // Kafka 2, each pair counts only if the list that replaced it is not set.
 func (s *settings) useHostsAndPorts(all []*listener) error {
-	host, port, publicHost, publicPort := s.get("host.name"), s.get("port"), s.get("advertised.host.name"), s.get("advertised.port")
+	host := s.get("host.name")
+	port := s.get("port")
+	publicHost := s.get("advertised.host.name")
+	publicPort := s.get("advertised.port")
 	overridden := func(by string, older ...setting) bool {
 		for _, o := range older {
 			if o.value != "" && s.Peek(by) != "" {
@@ -155,7 +158,8 @@ func (s *settings) eachAddress(name string, visit func(name, addr string) (probl
 	list := s.get(name)
 	for _, entry := range split(list.value, ",") {
 		name, addr, ok := strings.Cut(entry, "://")
-		if name = strings.ToUpper(name); !ok || !IsHostPort(addr) {
+		name = strings.ToUpper(name)
+		if !ok || !IsHostPort(addr) {
 			return s.errorf(list, "has %q, which is not NAME://HOST:PORT", entry)
 		}
 		if slices.Contains(s.controllerNames(), name) {
@@ -172,7 +176,8 @@ func (s *settings) putMainFirst(all []*listener) error {
 	i := max(find(all, "PLAINTEXT"), 0)
 	for _, chosen := range []setting{s.get("security.inter.broker.protocol"), s.get("inter.broker.listener.name")} {
 		if name := strings.ToUpper(chosen.value); name != "" {
-			if i = find(all, name); i < 0 {
+			i = find(all, name)
+			if i < 0 {
 				return s.errorf(chosen, "is %s, and listeners has none of that name", name)
 			}
 		}

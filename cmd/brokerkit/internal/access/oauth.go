@@ -20,7 +20,9 @@ import (
 // tokens returns a listener's authenticator for OAUTHBEARER.
 func (s *settings) tokens(l *listener, module loginModule) (auth.Authenticator, error) {
 	find := func(name string) setting { return s.ofMechanism(l, oauth.Mechanism, "sasl.oauthbearer."+name) }
-	keys, issuer, audience := find("jwks.endpoint.url"), find("expected.issuer"), find("expected.audience")
+	keys := find("jwks.endpoint.url")
+	issuer := find("expected.issuer")
+	audience := find("expected.audience")
 	handler := s.ofMechanism(l, oauth.Mechanism, "sasl.server.callback.handler.class")
 	switch {
 	case handler.value != "" && !strings.HasSuffix(handler.value, ".OAuthBearerValidatorCallbackHandler"):

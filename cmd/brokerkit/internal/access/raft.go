@@ -31,7 +31,8 @@ type raftPort struct {
 }
 
 func (s *settings) raftPort(controller *listener) (*raftPort, error) {
-	port, main := &raftPort{trustedNetwork: s.Raft.TrustedNetwork}, s.access.listeners[0]
+	port := &raftPort{trustedNetwork: s.Raft.TrustedNetwork}
+	main := s.access.listeners[0]
 	listed := slices.DeleteFunc(s.principalList(principalsSetting), func(p string) bool { return p == auth.Anonymous })
 	if s.Raft.Cert != "" {
 		if controller != nil && controller.protocol != "PLAINTEXT" {
@@ -77,9 +78,11 @@ func withOwn(listed []string, l *listener) []string {
 // useURLFiles lets in every certificate of the URL's authorities, unless clients have
 // certificates too. Theirs may descend from the same authority, by way of any others.
 func (s *settings) useURLFiles(port *raftPort, listed []string) (err error) {
-	l, c := &listener{name: "of Raft", protocol: "SSL", clientAuth: tls.RequireAndVerifyClientCert}, new(credentials)
+	l := &listener{name: "of Raft", protocol: "SSL", clientAuth: tls.RequireAndVerifyClientCert}
+	c := new(credentials)
 	l.current.Store(c)
-	port.transport, port.login = l, l
+	port.transport = l
+	port.login = l
 	var pem []byte
 	for _, path := range slices.Compact([]string{s.Raft.Cert, s.Raft.Key}) {
 		data, err := s.ReadFile(path)
@@ -117,16 +120,20 @@ func (s *settings) useURLFiles(port *raftPort, listed []string) (err error) {
 // ConfigureRaft sets what protects Raft's port.
 func (a *Access) ConfigureRaft(cfg *raft.Config) {
 	port := a.raft
-	cfg.TrustedNetwork, cfg.Principals = port.trustedNetwork, port.principals
+	cfg.TrustedNetwork = port.trustedNetwork
+	cfg.Principals = port.principals
 	if port.login != nil {
-		cfg.Authenticator, cfg.SASL, cfg.PrincipalRules = port.login.authenticator(), port.login.ownLogin(), port.login.rules
+		cfg.Authenticator = port.login.authenticator()
+		cfg.SASL = port.login.ownLogin()
+		cfg.PrincipalRules = port.login.rules
 	}
 	if l := port.transport; l != nil {
 		clientAuth := l.clientAuth
 		if l == port.login && !l.hasSASL() {
 			clientAuth = tls.RequireAndVerifyClientCert
 		}
-		cfg.TLS, cfg.ServerTLS = l.clientTLS(), l.serverTLS(clientAuth, true)
+		cfg.TLS = l.clientTLS()
+		cfg.ServerTLS = l.serverTLS(clientAuth, true)
 	}
 }
 

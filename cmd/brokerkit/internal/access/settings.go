@@ -78,7 +78,8 @@ func (s *settings) warn(problem error) {
 
 func split(text, separator string) (items []string) {
 	for item := range strings.SplitSeq(text, separator) {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

@@ -48,9 +48,11 @@ func (s *settings) storeLogin() (login storeLogin, err error) {
 	case username.value != "" && password.value == "":
 		return login, s.errorf(username, "needs store.password")
 	}
-	login.username, login.password = username.value, password.value
+	login.username = username.value
+	login.password = password.value
 
-	c, find := new(credentials), func(name string) setting { return s.get("store." + name) }
+	c := new(credentials)
+	find := func(name string) setting { return s.get("store." + name) }
 	if err := cmp.Or(s.loadKeys(c, find), s.loadAuthorities(c, find)); err != nil {
 		return login, err
 	}

@@ -88,7 +88,8 @@ func (s *settings) readStore(location setting, inline ...setting) (data []byte, 
 		if location.value != "" {
 			return nil, text, s.errorf(text, "cannot be used together with %s", location.name)
 		}
-		data, from = append(data, text.value+"\n"...), text
+		data = append(data, text.value+"\n"...)
+		from = text
 	}
 	if location.value == "" {
 		return data, from, nil
@@ -100,7 +101,8 @@ func (s *settings) readStore(location setting, inline ...setting) (data []byte, 
 }
 
 func (s *settings) loadKeys(c *credentials, find lookUp) error {
-	storePassword, keyPassword := find("ssl.keystore.password"), find("ssl.key.password")
+	storePassword := find("ssl.keystore.password")
+	keyPassword := find("ssl.key.password")
 	data, from, err := s.readStore(find("ssl.keystore.location"), find("ssl.keystore.certificate.chain"), find("ssl.keystore.key"))
 	if err != nil || from.value == "" {
 		return err
@@ -151,7 +153,8 @@ func (s *settings) loadAuthorities(c *credentials, find lookUp) error {
 func (s *settings) limitVersions(c *credentials, enabled setting) error {
 	for _, name := range split(strings.ToUpper(cmp.Or(enabled.value, "TLSv1.2,TLSv1.3")), ",") {
 		if version := tlsVersions[name]; version != 0 {
-			c.minVersion, c.maxVersion = min(cmp.Or(c.minVersion, version), version), max(c.maxVersion, version)
+			c.minVersion = min(cmp.Or(c.minVersion, version), version)
+			c.maxVersion = max(c.maxVersion, version)
 		}
 	}
 	if c.minVersion == 0 {

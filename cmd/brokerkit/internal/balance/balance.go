@@ -19,7 +19,8 @@ type Assignment map[brokerkit.TopicPartition][]int32
 // of the preferred leaders, as far as that puts no partition on fewer racks.
 func Plan(current Assignment, racks map[int32]string) (Assignment, error) {
 	p := &planner{racks: racks, brokers: slices.Sorted(maps.Keys(racks)), load: map[int32]int{}}
-	planned, topicLoads := Assignment{}, map[string]map[int32]int{}
+	planned := Assignment{}
+	topicLoads := map[string]map[int32]int{}
 	for _, tp := range slices.SortedFunc(maps.Keys(current), brokerkit.TopicPartition.Compare) {
 		if len(current[tp]) > len(racks) {
 			return nil, fmt.Errorf("partition %v has %d replicas, and the brokers to hold them number %d", tp, len(current[tp]), len(racks))
@@ -179,7 +180,9 @@ func (p *planner) passOn(from int32, leads map[int32]int) bool {
 				if _, reached := via[id]; reached {
 					continue
 				}
-				if via[id], grew = part, true; leads[id] >= leads[from]-1 {
+				via[id] = part
+				grew = true
+				if leads[id] >= leads[from]-1 {
 					continue
 				}
 				for id != from {

@@ -73,7 +73,8 @@ func (e Errors) Err() error {
 
 // Execute runs the command that root's arguments select, and reports its error.
 func Execute(ctx context.Context, root *cobra.Command) Code {
-	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SilenceErrors = true
+	root.SilenceUsage = true
 	root.InitDefaultCompletionCmd()
 	began := false
 	prepare(root, &began)
@@ -106,7 +107,9 @@ func prepare(cmd *cobra.Command, began *bool) {
 			return run(cmd, args)
 		}
 	} else if cmd.HasSubCommands() {
-		cmd.Args, cmd.RunE, cmd.SuggestionsMinimumDistance = cobra.ArbitraryArgs, needCommand, 2
+		cmd.Args = cobra.ArbitraryArgs
+		cmd.RunE = needCommand
+		cmd.SuggestionsMinimumDistance = 2
 	}
 	for _, sub := range cmd.Commands() {
 		prepare(sub, began)

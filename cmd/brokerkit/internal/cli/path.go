@@ -29,7 +29,8 @@ func ExpandPath(path string) (string, error) {
 	if !variable && !strings.HasPrefix(path, "~") {
 		return path, nil
 	}
-	expanded, err := "", fmt.Errorf("%q begins with a variable, which is not expanded: write the full path", path)
+	expanded := ""
+	err := fmt.Errorf("%q begins with a variable, which is not expanded: write the full path", path)
 	if !variable {
 		expanded, err = inHome(path)
 	}

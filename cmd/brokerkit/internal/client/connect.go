@@ -124,7 +124,8 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(authorities) {
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(authorities) {
 			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.ca)
 		}
 	}
@@ -204,7 +205,8 @@ func (c *connection) open(cmd *cobra.Command) (*session, error) {
 	failures := map[string]error{}
 	for range seeds {
 		a := <-attempts
-		if failures[a.seed] = a.err; a.err != nil {
+		failures[a.seed] = a.err
+		if a.err != nil {
 			continue
 		}
 		s := &session{cmd: cmd, opts: append(opts, kgo.SeedBrokers(a.seed)), timeout: c.timeout}

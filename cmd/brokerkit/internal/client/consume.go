@@ -128,7 +128,8 @@ func (c *consumer) run(ctx context.Context, sel selection, pos position) (err er
 		return err
 	}
 	defer c.fetcher.CloseAllowingRebalance()
-	if err = c.poll(); c.follow && c.count == 0 && errors.Is(err, context.Canceled) {
+	err = c.poll()
+	if c.follow && c.count == 0 && errors.Is(err, context.Canceled) {
 		return nil // there is no other way for it to end
 	}
 	return cmp.Or(err, c.outcome())
@@ -181,7 +182,8 @@ func (c *consumer) poll() error {
 		cancel()
 		moved, err := c.deliver(fetches)
 		c.fetcher.AllowRebalance()
-		if err = cmp.Or(err, c.cmd.Context().Err(), c.fatal(fetches)); err != nil {
+		err = cmp.Or(err, c.cmd.Context().Err(), c.fatal(fetches))
+		if err != nil {
 			return err
 		}
 		if !moved && !c.follow {
@@ -208,7 +210,8 @@ func (c *consumer) deliver(fetches kgo.Fetches) (moved bool, err error) {
 		tp := partition{Topic: r.Topic, Partition: r.Partition}
 		if sp, unread := c.unread[tp]; !c.done() && (c.follow || unread && r.Offset < sp.end) {
 			c.print(r)
-			printed, c.printed = append(printed, r), c.printed+1
+			printed = append(printed, r)
+			c.printed = c.printed + 1
 		}
 		moved = c.reach(tp, r.Offset+1) || moved
 	}
@@ -233,7 +236,8 @@ func (c *consumer) print(r *kgo.Record) {
 		c.out.Data(r.Key)
 		c.out.Literal(separator(c.keySeparator))
 	}
-	if c.out.Data(r.Value); !c.raw {
+	c.out.Data(r.Value)
+	if !c.raw {
 		c.out.Literal("\n")
 	}
 }
@@ -296,8 +300,11 @@ func (c *consumer) nextRecord(ctx context.Context, tp partition, from int64) (in
 	if err != nil {
 		return 0, err
 	}
-	req, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-	part.Partition, part.FetchOffset, part.PartitionMaxBytes = tp.Partition, from, 1
+	req := kmsg.NewPtrFetchRequest()
+	part := kmsg.NewFetchRequestTopicPartition()
+	part.Partition = tp.Partition
+	part.FetchOffset = from
+	part.PartitionMaxBytes = 1
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, TopicID: m.Topics[tp.Topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
 	resp, err := req.RequestWith(ctx, c.client.Broker(int(m.Topics[tp.Topic].Partitions[tp.Partition].Leader)))
 	if err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {

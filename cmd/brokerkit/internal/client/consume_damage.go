@@ -20,7 +20,8 @@ func (c *consumer) findDamage() error {
 		return nil
 	}
 	earlier := c.checked
-	c.checked, c.checkedAt = maps.Clone(c.next), time.Now()
+	c.checked = maps.Clone(c.next)
+	c.checkedAt = time.Now()
 	var unmoved kadm.TopicsSet
 	for tp, at := range earlier {
 		if c.next[tp] == at {

@@ -46,8 +46,11 @@ func (c *consumer) highWatermark(ctx context.Context, tp partition, start int64)
 	if err != nil {
 		return 0, err
 	}
-	req, part := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-	part.Partition, part.FetchOffset, part.PartitionMaxBytes = tp.Partition, start, 1
+	req := kmsg.NewPtrFetchRequest()
+	part := kmsg.NewFetchRequestTopicPartition()
+	part.Partition = tp.Partition
+	part.FetchOffset = start
+	part.PartitionMaxBytes = 1
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, TopicID: m.Topics[tp.Topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
 	resp, err := req.RequestWith(ctx, c.client.Broker(int(m.Topics[tp.Topic].Partitions[tp.Partition].Leader)))
 	if err != nil {

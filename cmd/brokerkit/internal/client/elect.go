@@ -30,7 +30,8 @@ replicas. The records which that replica lacks are lost.`,
 		}
 		how := kadm.ElectPreferredReplica
 		if *unclean {
-			if how = kadm.ElectLiveReplica; len(sel) == 0 {
+			how = kadm.ElectLiveReplica
+			if len(sel) == 0 {
 				return cli.Usagef("--unclean can lose records, so name the topics or partitions")
 			}
 		}

@@ -98,7 +98,8 @@ func (c *connection) classify(ctx context.Context, err error) error {
 		err = shards.Errs[0].Err
 	}
 	op, onNetwork := errors.AsType[*net.OpError](err)
-	dial, timedOut := c.dials.failed.Load(), errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errStalled)
+	dial := c.dials.failed.Load()
+	timedOut := errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errStalled)
 	switch {
 	case err == nil:
 		return nil

@@ -32,7 +32,8 @@ func newGroupsList(c *connection) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			groups, rows := []listed{}, [][]string{{"GROUP", "STATE", "COORDINATOR"}}
+			groups := []listed{}
+			rows := [][]string{{"GROUP", "STATE", "COORDINATOR"}}
 			for _, g := range found.Sorted() {
 				groups = append(groups, listed{g.Group, g.State, g.Coordinator})
 				rows = append(rows, []string{g.Group, g.State, fmt.Sprint(g.Coordinator)})
@@ -96,7 +97,8 @@ POSITION is ` + positionSyntax + ".",
 // committed returns a group's offsets, of which one that does not exist has none.
 func (s *session) committed(ctx context.Context, group string) (map[partition]int64, error) {
 	fetched, err := s.admin.FetchOffsets(ctx, group)
-	if err = cmp.Or(err, fetched.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+	err = cmp.Or(err, fetched.Error())
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, refusal("group "+group, err, "")
 	}
 	offsets := map[partition]int64{}
@@ -133,21 +135,24 @@ func (s *session) reset(ctx context.Context, group string, sel selection, pos po
 		return err
 	}
 	var offsets kadm.Offsets
-	changes, rows := []resetOffset{}, [][]string{{"TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
+	changes := []resetOffset{}
+	rows := [][]string{{"TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
 	for _, tp := range sorted(spans) {
 		change := resetOffset{Topic: tp.Topic, Partition: tp.Partition, New: spans[tp].at}
 		if at, ok := old[tp]; ok {
 			change.Old = &at
 		}
 		offsets.AddOffset(tp.Topic, tp.Partition, change.New, -1)
-		changes, rows = append(changes, change), append(rows, []string{tp.Topic, fmt.Sprint(tp.Partition), cell(change.Old), cell(&change.New)})
+		changes = append(changes, change)
+		rows = append(rows, []string{tp.Topic, fmt.Sprint(tp.Partition), cell(change.Old), cell(&change.New)})
 	}
 	if dryRun {
 		cli.Notef(s.cmd, "This is a dry run: nothing has changed.")
 	} else {
 		// The coordinator refuses a commit from outside a group that has members.
 		committed, err := s.admin.CommitOffsets(ctx, group, offsets)
-		if err = cmp.Or(err, committed.Error()); errors.Is(err, kerr.UnknownMemberID) {
+		err = cmp.Or(err, committed.Error())
+		if errors.Is(err, kerr.UnknownMemberID) {
 			err = kerr.NonEmptyGroup
 		}
 		if err != nil {

@@ -66,7 +66,8 @@ func describeGroups(ctx context.Context, s *session, names []string) error {
 			continue
 		}
 		d, unknown := describeGroup(g)
-		groups, failed = append(groups, d), append(failed, unknown...)
+		groups = append(groups, d)
+		failed = append(failed, unknown...)
 	}
 	return errors.Join(failed.Err(), cli.Print(s.cmd, groups, func(p *cli.Printer) {
 		for i, g := range groups {
@@ -111,7 +112,8 @@ func describeGroup(g kadm.DescribedGroupLag) (d groupDescription, unknown []erro
 			p.MemberID = l.Member.MemberID
 		}
 		if l.Err == nil {
-			p.EndOffset, p.Lag = &l.End.Offset, &l.Lag
+			p.EndOffset = &l.End.Offset
+			p.Lag = &l.Lag
 			*d.Lag += l.Lag
 		} else {
 			unknown = append(unknown, refusal(fmt.Sprintf("the lag of group %s in %s-%d", g.Group, l.Topic, l.Partition), l.Err, ""))
@@ -127,7 +129,8 @@ func describeGroup(g kadm.DescribedGroupLag) (d groupDescription, unknown []erro
 func (g groupDescription) print(p *cli.Printer) {
 	p.Fields("Group: "+g.Name, "State: "+g.State, fmt.Sprint("Members: ", len(g.Members)), "Assignor: "+cmp.Or(g.Assignor, "-"),
 		fmt.Sprint("Coordinator: ", g.Coordinator), "Lag: "+cmp.Or(cell(g.Lag), "unknown"))
-	members, busy := map[string]member{}, map[string]bool{}
+	members := map[string]member{}
+	busy := map[string]bool{}
 	for _, m := range g.Members {
 		members[m.ID] = m
 	}

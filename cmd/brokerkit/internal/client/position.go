@@ -166,7 +166,8 @@ func (s *session) locateWith(ctx context.Context, sel selection, pos position, f
 		sp := span{found[tp][0], found[tp][0], found[tp][1]}
 		switch pos.kind {
 		case atOffset:
-			if sp.at = pos.n; sp.at < sp.start || sp.at > sp.end {
+			sp.at = pos.n
+			if sp.at < sp.start || sp.at > sp.end {
 				return nil, fmt.Errorf("offset %d is outside partition %v, which runs from %d to %d", sp.at, tp, sp.start, sp.end)
 			}
 		case beforeEnd:

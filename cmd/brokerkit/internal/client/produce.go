@@ -164,7 +164,8 @@ func (p *producer) await(ctx context.Context, finished <-chan error) error {
 			return context.Cause(ctx)
 		case now := <-tick.C:
 			if acknowledged := p.acknowledged.Load(); acknowledged > seen || acknowledged == p.sent.Load() {
-				seen, since = acknowledged, now
+				seen = acknowledged
+				since = now
 			} else if now.Sub(since) > p.timeout {
 				return p.stalled(ctx)
 			}
@@ -175,14 +176,16 @@ func (p *producer) await(ctx context.Context, finished <-chan error) error {
 // findPartitions creates the topic, if the brokers do that for any producer.
 func (p *producer) findPartitions(ctx context.Context) error {
 	req := kmsg.NewPtrMetadataRequest()
-	req.AllowAutoTopicCreation, req.Topics = true, []kmsg.MetadataRequestTopic{{Topic: &p.topic}}
+	req.AllowAutoTopicCreation = true
+	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &p.topic}}
 	for tries := 1; ; tries++ { // Kafka denies having a topic until it has created it
 		resp, err := req.RequestWith(ctx, p.client)
 		if err != nil {
 			return err
 		}
 		for _, t := range resp.Topics {
-			err, p.partitions = kerr.ErrorForCode(t.ErrorCode), int32(len(t.Partitions))
+			err = kerr.ErrorForCode(t.ErrorCode)
+			p.partitions = int32(len(t.Partitions))
 			for _, part := range t.Partitions {
 				if part.Leader >= 0 {
 					p.led = append(p.led, part.Partition)
@@ -193,7 +196,8 @@ func (p *producer) findPartitions(ctx context.Context) error {
 			rand.Shuffle(len(p.led), func(i, j int) { p.led[i], p.led[j] = p.led[j], p.led[i] })
 			return nil
 		}
-		if err = cmp.Or[error](err, kerr.LeaderNotAvailable); !kerr.IsRetriable(err) || tries == 5 {
+		err = cmp.Or[error](err, kerr.LeaderNotAvailable)
+		if !kerr.IsRetriable(err) || tries == 5 {
 			return refusal("topic "+p.topic, err, "")
 		}
 		if err := pause(ctx, time.Duration(tries)*100*time.Millisecond); err != nil {
@@ -247,7 +251,8 @@ func (p *producer) sendAll(ctx context.Context, writer *kgo.Client, stop context
 }
 
 func (p *producer) sendFile(path string, send func(input) error) error {
-	name, r := "standard input", p.cmd.InOrStdin()
+	name := "standard input"
+	r := p.cmd.InOrStdin()
 	if path != "-" {
 		f, err := os.Open(path)
 		if err != nil {

@@ -94,7 +94,8 @@ func scanTextLines() bufio.SplitFunc {
 	afterCR := false
 	return func(data []byte, atEOF bool) (advance int, token []byte, err error) {
 		if afterCR && len(data) > 0 && data[0] == '\n' {
-			advance, data = 1, data[1:]
+			advance = 1
+			data = data[1:]
 		}
 		if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
 			afterCR = data[i] == '\r'
@@ -148,7 +149,8 @@ func parseJSONRecord(line []byte) (*kgo.Record, error) {
 	}
 	r := &kgo.Record{Partition: anyPartition}
 	if in.Partition != nil {
-		if r.Partition = *in.Partition; r.Partition < 0 {
+		r.Partition = *in.Partition
+		if r.Partition < 0 {
 			return nil, fmt.Errorf("the partition %d is negative", r.Partition)
 		}
 	}

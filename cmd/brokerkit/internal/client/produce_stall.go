@@ -38,7 +38,8 @@ func (p *producer) emptyProduces(ctx context.Context) map[int32]*kmsg.ProduceReq
 	if err != nil || len(resp.Topics) != 1 {
 		return nil
 	}
-	topic, requests := resp.Topics[0], map[int32]*kmsg.ProduceRequest{}
+	topic := resp.Topics[0]
+	requests := map[int32]*kmsg.ProduceRequest{}
 	for _, part := range topic.Partitions {
 		if part.Leader < 0 || p.partition != anyPartition && p.partition != part.Partition {
 			continue

@@ -84,7 +84,8 @@ func parsePlan(text []byte) (balance.Assignment, error) {
 
 // printPlan gives each partition a line, so that a plan is easy to read and to edit.
 func printPlan(cmd *cobra.Command, plan balance.Assignment) error {
-	p, between := cli.NewPrinter(cmd), "\n"
+	p := cli.NewPrinter(cmd)
+	between := "\n"
 	p.Literal(`{"version":1,"partitions":[`)
 	for _, tp := range sorted(plan) {
 		topic, err := json.Marshal(cli.Escape(tp.Topic))
@@ -135,7 +136,8 @@ func (s *session) plan(ctx context.Context, topics []string, onto, off []int32) 
 	if err != nil {
 		return err
 	}
-	after, copies := countReplicas(plan), 0
+	after := countReplicas(plan)
+	copies := 0
 	maps.DeleteFunc(plan, func(tp partition, replicas []int32) bool {
 		copies += len(without(replicas, current[tp]))
 		return slices.Equal(replicas, current[tp])
@@ -175,7 +177,8 @@ func chooseBrokers(up kadm.BrokerDetails, holding map[int32]int, onto, off []int
 	if unknown := without(without(off, down), up.NodeIDs()); len(unknown) > 0 {
 		return nil, fmt.Errorf("--off names broker %d, which is not up and holds none of these replicas", unknown[0])
 	}
-	if down = without(down, off); len(down) > 0 && len(onto) == 0 {
+	down = without(down, off)
+	if len(down) > 0 && len(onto) == 0 {
 		return nil, fmt.Errorf("broker %d holds replicas and is down: wait for it, or name it in --off", down[0])
 	}
 	racks := map[int32]string{}
@@ -183,7 +186,8 @@ func chooseBrokers(up kadm.BrokerDetails, holding map[int32]int, onto, off []int
 		if slices.Contains(off, b.NodeID) || len(onto) > 0 && !slices.Contains(onto, b.NodeID) {
 			continue
 		}
-		if racks[b.NodeID] = ""; b.Rack != nil {
+		racks[b.NodeID] = ""
+		if b.Rack != nil {
 			racks[b.NodeID] = *b.Rack
 		}
 	}

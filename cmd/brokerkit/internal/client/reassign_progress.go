@@ -65,11 +65,13 @@ func (s *session) measuredMoves(ctx context.Context, plan balance.Assignment) ([
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	brokers, _ := s.admin.DescribeAllLogDirs(ctx, set) // a broker that does not answer counts as having nothing
-	largest, copied := map[partition]int64{}, map[partition]int64{}
+	largest := map[partition]int64{}
+	copied := map[partition]int64{}
 	for _, dirs := range brokers {
 		dirs.EachPartition(func(p kadm.DescribedLogDirPartition) {
 			tp := partition{Topic: p.Topic, Partition: p.Partition}
-			if largest[tp] = max(largest[tp], p.Size); slices.Contains(moves[tp].Adding, p.Broker) {
+			largest[tp] = max(largest[tp], p.Size)
+			if slices.Contains(moves[tp].Adding, p.Broker) {
 				copied[tp] += p.Size
 			}
 		})
@@ -77,7 +79,8 @@ func (s *session) measuredMoves(ctx context.Context, plan balance.Assignment) ([
 	var list []move
 	for _, tp := range sorted(moves) {
 		m := moves[tp]
-		m.CopiedBytes, m.TotalBytes = copied[tp], largest[tp]*int64(len(m.Adding))
+		m.CopiedBytes = copied[tp]
+		m.TotalBytes = largest[tp] * int64(len(m.Adding))
 		list = append(list, m)
 	}
 	return list, nil
@@ -105,7 +108,8 @@ func size(bytes int64) string {
 	if bytes < 1024 {
 		return fmt.Sprint(bytes, " B")
 	}
-	n, unit := float64(bytes)/1024, 0
+	n := float64(bytes) / 1024
+	unit := 0
 	for ; n >= 1024; n /= 1024 {
 		unit++
 	}

@@ -35,7 +35,8 @@ func (r *byteRate) Set(text string) error {
 		"": 1, "b": 1, "k": 1e3, "kb": 1e3, "m": 1e6, "mb": 1e6, "g": 1e9, "gb": 1e9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30,
 	}[text[len(number):]]
 	n, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if n *= unit; err != nil || n < 1 || n > 1e15 {
+	n *= unit
+	if err != nil || n < 1 || n > 1e15 {
 		return errors.New("it must be a number of bytes above zero, such as 1000000, 50MB or 1GiB")
 	}
 	*r = byteRate(n)
@@ -101,12 +102,14 @@ func (s *session) clearThrottle(ctx context.Context, plan balance.Assignment) (e
 	if err != nil {
 		return err
 	}
-	inUse, ours := false, selectionOf(plan)
+	inUse := false
+	ours := selectionOf(plan)
 	for topic, settings := range configs {
 		var lists []string
 		for _, config := range settings {
 			if (config.Key == leaderList || config.Key == followerList) && config.MaybeValue() != "" {
-				if inUse = inUse || moving[topic]; config.MaybeValue() != "*" {
+				inUse = inUse || moving[topic]
+				if config.MaybeValue() != "*" {
 					lists = append(lists, config.Key)
 				}
 			}

@@ -35,7 +35,8 @@ type outcome struct {
 // add notes the result, or the failure if err is not nil.
 func (o *outcomes) add(name, result string, err error) {
 	if err != nil {
-		o.list, o.failed = append(o.list, outcome{name, "failed", err.Error()}), append(o.failed, err)
+		o.list = append(o.list, outcome{name, "failed", err.Error()})
+		o.failed = append(o.failed, err)
 	} else {
 		o.list = append(o.list, outcome{Name: name, Result: result})
 	}
@@ -65,7 +66,8 @@ func orEmpty[S ~[]E, E any](list S) S {
 func parsePairs(flag string, pairs []string, add func(key, value string)) error {
 	for _, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
 			return cli.Usagef("--%s %q is not KEY=VALUE", flag, pair)
 		}
 		add(key, value)

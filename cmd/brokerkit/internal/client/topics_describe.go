@@ -119,7 +119,8 @@ func (s *session) topicSettings(ctx context.Context, names ...string) (map[strin
 	described, err := s.admin.DescribeTopicConfigs(ctx, names...)
 	configs := map[string][]kadm.Config{}
 	for _, r := range described {
-		if configs[r.Name] = r.Configs; err == nil {
+		configs[r.Name] = r.Configs
+		if err == nil {
 			err = refusal("topic "+r.Name, r.Err, r.ErrMessage)
 		}
 	}

@@ -36,7 +36,8 @@ func newUsersList(c *connection) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			users, rows := []listed{}, [][]string{{"USER", "MECHANISM", "ITERATIONS"}}
+			users := []listed{}
+			rows := [][]string{{"USER", "MECHANISM", "ITERATIONS"}}
 			for _, u := range found.Sorted() {
 				for _, credential := range u.CredInfos {
 					users = append(users, listed{u.User, credential.Mechanism.String(), credential.Iterations})

@@ -32,7 +32,8 @@ func ParseSetting(text string) (Module, error) {
 // ParseFile reads a file's sections, by name. A value's ${NAME} stands for one of the given
 // system properties.
 func ParseFile(text string, properties map[string]string) (map[string][]Module, error) {
-	s, sections := &scanner{rest: text, inFile: true}, map[string][]Module{}
+	s := &scanner{rest: text, inFile: true}
+	sections := map[string][]Module{}
 	for name := s.next(); name.kind != end; name = s.next() {
 		if _, repeated := sections[name.text]; repeated {
 			s.fail("a section has the name of an earlier one")
@@ -67,7 +68,8 @@ func (s *scanner) module(class token) Module {
 		if !name.isText() {
 			s.fail("a module must end with ;")
 		}
-		equals, value := s.next(), s.next()
+		equals := s.next()
+		value := s.next()
 		if !equals.is("=") || !value.isText() {
 			s.fail(`option number %d is not NAME="VALUE"`, len(m.Options)+1)
 		}

@@ -41,7 +41,8 @@ func (s *scanner) fail(format string, args ...any) {
 	if s.err != nil {
 		return
 	}
-	s.err, s.rest = fmt.Errorf(format, args...), ""
+	s.err = fmt.Errorf(format, args...)
+	s.rest = ""
 	if s.inFile {
 		s.err = fmt.Errorf("line %d: %w", s.line+1, s.err)
 	}

@@ -76,7 +76,8 @@ func Authorities(data []byte, password string) (trusted []*x509.Certificate, err
 	}
 	for _, raw := range c.trusted {
 		certs, unreadable := parseAll([][]byte{raw})
-		trusted, err = append(trusted, certs...), cmp.Or(err, unreadable)
+		trusted = append(trusted, certs...)
+		err = cmp.Or(err, unreadable)
 	}
 	return trusted, err
 }

@@ -43,7 +43,9 @@ It reports a damaged batch, and goes on if it can tell where the next begins.`,
 	cmd.Flags().Int64Var(&d.to, "to", -1, "the last `OFFSET` to print; -1 for no limit")
 	cmd.Flags().BoolVar(&d.batches, "batches", false, "print each batch's header in place of its records")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if d.cmd, d.out = cmd, cli.NewPrinter(cmd); d.to < 0 {
+		d.cmd = cmd
+		d.out = cli.NewPrinter(cmd)
+		if d.to < 0 {
 			d.to = math.MaxInt64
 		}
 		if err := checkFormat(args[0]); err != nil {

@@ -82,7 +82,9 @@ func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command,
 		if err != nil {
 			return cli.WithCode(cli.Usage, err)
 		}
-		out, findings, failed := cli.NewPrinter(cmd), []finding{}, cli.Errors{}
+		out := cli.NewPrinter(cmd)
+		findings := []finding{}
+		failed := cli.Errors{}
 		for _, dir := range dirs {
 			f := finding{Dir: dir, State: "sound"}
 			err := examine(cmd.Context(), &f)
@@ -90,11 +92,16 @@ func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command,
 			case errors.Is(err, context.Canceled):
 				return err
 			case errors.Is(err, log.ErrCorrupt):
-				f.State, f.Error, failed = "damaged", err.Error(), append(failed, cli.WithCode(cli.Damaged, err))
+				f.State = "damaged"
+				f.Error = err.Error()
+				failed = append(failed, cli.WithCode(cli.Damaged, err))
 			case err != nil:
-				f.State, f.Error, failed = "failed", err.Error(), append(failed, err)
+				f.State = "failed"
+				f.Error = err.Error()
+				failed = append(failed, err)
 			}
-			if findings = append(findings, f); !out.WantsJSON {
+			findings = append(findings, f)
+			if !out.WantsJSON {
 				f.print(out)
 				_ = out.Flush() // the last flush returns any error
 			}
@@ -177,7 +184,8 @@ func verify(ctx context.Context, f *finding) error {
 	}
 	defer l.Close()
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
-	f.StartOffset, f.EndOffset = new(l.StartOffset()), new(l.EndOffset())
+	f.StartOffset = new(l.StartOffset())
+	f.EndOffset = new(l.EndOffset())
 	if err := l.Verify(*f.StartOffset, *f.EndOffset); ctx.Err() == nil {
 		return err
 	}
@@ -194,7 +202,9 @@ func repair(ctx context.Context, f *finding) error {
 	} else if err != nil {
 		return err
 	}
-	f.State, f.Kept, f.Restamped = "repaired", repaired.Kept, repaired.Restamped
+	f.State = "repaired"
+	f.Kept = repaired.Kept
+	f.Restamped = repaired.Restamped
 	for _, span := range repaired.Lost {
 		f.Lost = append(f.Lost, [2]int64{span.From, span.To - 1})
 	}
