@@ -12,6 +12,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/internal/server"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
 )
@@ -30,10 +31,10 @@ type Broker struct {
 	server     *server.Server
 	producer   *producer
 
-	ctx     context.Context // ends when the broker begins to stop
-	cancel  context.CancelFunc
+	ctx     context.Context // ends, with ErrClosed as its cause, when the broker begins to stop
+	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
-	closers []func() error // in the order of opening
+	closers []func() error // in the order of opening; stop calls them in reverse
 
 	stopping atomic.Bool
 	done     chan struct{}
@@ -48,7 +49,7 @@ type Broker struct {
 // and left untouched.
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	b := &Broker{done: make(chan struct{})}
-	b.ctx, b.cancel = context.WithCancel(context.Background())
+	b.ctx, b.cancel = context.WithCancelCause(context.Background())
 	if err := b.start(ctx, cfg); err != nil {
 		b.stop(nil)
 		return nil, fmt.Errorf("broker: %w", err)
@@ -60,22 +61,24 @@ func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	return b, nil
 }
 
+// start opens the listeners, the parts and the server, and then joins the cluster. Each step adds its
+// closer to b.closers, so that stop can undo a start that failed half-way.
 func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
-	defer guard.Recover(&err, "start-up") // so that what is open is closed
+	defer guard.Recover(&err, "start-up") // a panic becomes an error, so that Start closes what is already open
 	if cfg.Listener != nil {
 		b.onClose(func() { _ = guard.Call("Listener.Close", cfg.Listener.Close) })
 	}
-	if cfg, err = cfg.complete(); err != nil {
+	if cfg, err = cfg.withDefaults(); err != nil {
 		return err
 	}
 	b.cfg = cfg
-	ports, err := b.openPorts(ctx)
+	listeners, err := b.openListeners(ctx)
 	if err != nil {
 		return err
 	}
-	b.addr = ports[0].Advertise
+	b.addr = listeners[0].Advertise
 	b.otherAddrs = map[string]string{}
-	for _, p := range ports[1:] {
+	for _, p := range listeners[1:] {
 		b.otherAddrs[p.Name] = p.Advertise
 	}
 	if err := b.checkOwnCertificate(ctx); err != nil {
@@ -90,18 +93,18 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 		Node: b.node, Replicas: b.replicas, Groups: b.groups,
 		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
 		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), PeerMechanism: cfg.Identity.mechanism(),
-		AdvertisedListeners: describePorts(ports),
+		AdvertisedListeners: advertisedListeners(listeners),
 	})
 	b.onClose(b.server.Close)
 	b.producer = newProducer(b)
 	b.onClose(b.producer.close)
-	for _, p := range ports {
+	for _, p := range listeners {
 		b.serve(p)
 	}
 	deleted := b.node.DeletedTopics(b.ctx)
-	b.running.Go(func() { b.producer.forget(deleted) })
+	b.running.Go(func() { b.producer.dropDeletedTopics(deleted) })
 
-	// The node is closed first, since it is what drives the other parts.
+	// The node is added last so that it is closed first, since it drives the other parts.
 	b.closers = append(b.closers, b.node.Close)
 	if err := b.node.Start(ctx, b.replicas, b.groups); err != nil {
 		return err
@@ -203,14 +206,15 @@ func (b *Broker) Err() error {
 	}
 }
 
-// stop returns once the broker has stopped. Later callers wait on a channel and not on a
-// [sync.Once], whose mutex would halt the clock of testing/synctest.
+// stop closes the parts in the reverse order of their opening, and returns once the broker has stopped.
+// Only the first caller does the work. Later ones wait on a channel and not on a [sync.Once], whose mutex
+// would halt the clock of testing/synctest.
 func (b *Broker) stop(cause error) {
 	if b.stopping.Swap(true) {
 		<-b.done
 		return
 	}
-	b.cancel()
+	b.cancel(ErrClosed)
 	errs := []error{cause}
 	for _, closePart := range slices.Backward(b.closers) {
 		errs = append(errs, closePart())
@@ -222,10 +226,5 @@ func (b *Broker) stop(cause error) {
 
 // whileOpen returns a context that also ends, with [ErrClosed], when the broker stops.
 func (b *Broker) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	if b.ctx.Err() != nil {
-		cancel(ErrClosed)
-	}
-	stop := context.AfterFunc(b.ctx, func() { cancel(ErrClosed) })
-	return ctx, func() { stop(); cancel(nil) }
+	return syncx.JoinContext(ctx, b.ctx)
 }

@@ -24,12 +24,12 @@ func (b *Broker) Addr() string { return b.addr }
 // has that name.
 func (b *Broker) ListenerAddr(name string) string { return b.otherAddrs[name] }
 
-// Dial connects a client to this broker through memory, and to the other brokers
-// of its cluster as it would connect itself. A lone broker answers to any address.
+// Dial connects a client to this broker through memory, and to the other brokers of its cluster in the
+// same way as the broker itself does. A lone broker answers to any address.
 //
-// The client needs no TLS or SASL of its own, and may do everything: here it is
-// [auth.Local], and elsewhere it has the cluster's [Identity]. That is never
-// shown to an address that is not a live broker's.
+// The client needs no TLS or SASL of its own, and may do everything: at this broker it is [auth.Local],
+// and at the others it logs in with the cluster's [Identity]. Those credentials are sent only to the
+// address of a live broker.
 func (b *Broker) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	if b.cfg.Store != nil && addr != b.addr {
 		known := slices.ContainsFunc(b.node.Metadata().Brokers, func(peer controller.Broker) bool { return peer.Addr == addr })

@@ -20,8 +20,8 @@ import (
 
 // Config describes a broker. Only Dir is required.
 //
-// A panic in any function or interface given here costs the connection or the attempt that
-// met it, and does not reach the program.
+// A panic in any function or interface given here is recovered. It fails the connection or the attempt in
+// which it happened, and does not reach the program.
 type Config struct {
 	// Dir holds the broker's data, a partition in each Dir/TOPIC-N. It is created if
 	// need be, and one broker at a time may use it.
@@ -35,7 +35,7 @@ type Config struct {
 	Advertise string
 	// Settings holds broker settings under Kafka's names, such as num.partitions.
 	Settings map[string]string
-	// Logger hears of elections, recoveries and failures. Nil discards.
+	// Logger receives elections, recoveries and failures. Nil discards.
 	Logger *slog.Logger
 
 	// Security guards the main listener, which is the one that Listen describes and that
@@ -50,30 +50,30 @@ type Config struct {
 	Store controller.Store
 	// ID tells the brokers of a cluster apart, and must stay the same for a directory.
 	ID brokerkit.BrokerID
-	// Rack names what the broker fails together with. Replicas are spread over racks.
+	// Rack names the broker's failure domain. A partition's replicas are spread over racks.
 	Rack string
-	// Identity is needed once a cluster has security.
+	// Identity is how this broker logs in at the others. It is needed once a cluster has security.
 	Identity Identity
-	// Elector chooses the controller. Nil races for a key in the store.
+	// Elector chooses the controller. With nil, the brokers race to create a key in the store.
 	Elector controller.Elector
 	// Placement chooses the replicas of new partitions. Nil spreads them evenly.
 	Placement controller.Placement
-	// Intercept, unless nil, sees each client's request before it takes effect, and can
-	// change, delay or answer it. It holds up that connection, and keeps the request's share of
-	// queued.max.request.bytes meanwhile. It does not see a SASL login. The context ends when
-	// the broker stops, or closes the connection.
+	// Intercept, unless nil, sees each client's request before it takes effect, and can change, delay or
+	// answer it. While it runs, the connection's later requests wait, and the request still counts towards
+	// queued.max.request.bytes. It does not see a SASL login. The context ends when the broker stops, or
+	// closes the connection.
 	Intercept func(context.Context, Request) Verdict
 
 	// Listener is used in place of Listen. The broker closes it, even if Start fails.
 	Listener net.Listener
 	// Dial connects to other brokers. Nil uses TCP.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
-	// FS holds Dir. Nil is the real disk. Any other needs a Store.
+	// FS is the file system that holds Dir. Nil is the real disk. Any other needs a Store.
 	FS vfs.FS
 }
 
-// complete checks cfg and returns a copy with its defaults filled in.
-func (cfg Config) complete() (Config, error) {
+// withDefaults checks cfg and returns a copy with its defaults filled in.
+func (cfg Config) withDefaults() (Config, error) {
 	switch {
 	case cfg.Dir == "":
 		return cfg, errors.New("no data directory is set")

@@ -10,8 +10,8 @@ import (
 
 type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
 
-// guardDial makes errors of the panics of a user's dialer and of its connections, which are
-// used on goroutines of the controller, the replicas and franz-go.
+// guardDial turns panics in a user's dialer, and in the connections that it returns, into errors. They run
+// on goroutines of the controller, the replicas and franz-go, where the user could not recover them.
 func guardDial(dial dialFunc) dialFunc {
 	return func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
 		defer guard.Recover(&err, "Config.Dial")

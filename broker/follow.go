@@ -29,8 +29,8 @@ const (
 var ErrTruncated = errors.New("records already read were lost")
 
 const (
-	followBytes      = 1 << 20
-	followWaitMillis = 5000
+	fetchMaxBytes      = 1 << 20
+	fetchMaxWaitMillis = 5000
 )
 
 // Follow yields a partition's committed records from an offset on, and waits for
@@ -55,7 +55,7 @@ func (b *Broker) read(ctx context.Context, topic string, partition int32, from, 
 	return func(yield func(Record, error) bool) {
 		ctx, cancel := b.whileOpen(ctx)
 		defer cancel()
-		f := follower{leaders: newLeaders(b), next: from, end: end, lastEpoch: -1, maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes}
+		f := partitionReader{leaderRouter: newLeaderRouter(b), next: from, end: end, lastEpoch: -1, maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes}
 		defer f.close()
 		f.TopicPartition = brokerkit.TopicPartition{Topic: topic, Partition: partition}
 		if err := f.run(ctx, func(r Record) bool { return yield(r, nil) }); err != nil {
@@ -64,18 +64,20 @@ func (b *Broker) read(ctx context.Context, topic string, partition int32, from, 
 	}
 }
 
-// A follower reads one partition. It has connections of its own, since its long
-// polls would hold up anyone else's requests.
-type follower struct {
-	*leaders
-	target
+// A partitionReader is the consumer behind [Broker.Follow] and [Broker.Records]. It has connections of its
+// own, since its long polls would hold up anyone else's requests.
+type partitionReader struct {
+	*leaderRouter
+	topicIDPartition
+	// next is the offset to yield next, and end the offset at which to stop. Either may be Earliest or
+	// Latest until run has resolved it.
 	next, end       int64
 	lastEpoch       int32 // of the last batch read
 	maxDecompressed int
 }
 
 // run returns nil at the end, or when yield asks it to stop.
-func (f *follower) run(ctx context.Context, yield func(Record) bool) error {
+func (f *partitionReader) run(ctx context.Context, yield func(Record) bool) error {
 	topic, err := f.broker.findTopic(ctx, f.Topic, false)
 	if err != nil {
 		return err
@@ -85,7 +87,7 @@ func (f *follower) run(ctx context.Context, yield func(Record) bool) error {
 		if *offset != Earliest && *offset != Latest {
 			continue
 		}
-		if err := f.retry(ctx, func() (bool, error) { return f.seek(ctx, offset) }); err != nil {
+		if err := f.retry(ctx, func() (bool, error) { return f.resolveOffset(ctx, offset) }); err != nil {
 			return err
 		}
 	}
@@ -100,21 +102,21 @@ func (f *follower) run(ctx context.Context, yield func(Record) bool) error {
 		}); err != nil {
 			return err
 		}
-		if more, err := f.decode(ctx, batches, yield); !more {
+		if more, err := f.yieldRecords(ctx, batches, yield); !more {
 			return err
 		}
 	}
 	return nil
 }
 
-// seek replaces Earliest or Latest with the offset that it stands for.
-func (f *follower) seek(ctx context.Context, offset *int64) (again bool, err error) {
+// resolveOffset replaces Earliest or Latest with the offset that it stands for.
+func (f *partitionReader) resolveOffset(ctx context.Context, offset *int64) (again bool, err error) {
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Partition = f.Partition
 	p.Timestamp = *offset // Kafka's protocol has the same two constants
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: f.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
-	resp, _, err := f.request(ctx, f.target, req)
+	resp, _, err := f.request(ctx, f.topicIDPartition, req)
 	if err != nil {
 		return true, err
 	}
@@ -126,17 +128,20 @@ func (f *follower) seek(ctx context.Context, offset *int64) (again bool, err err
 	return kerr.IsRetriable(err), err
 }
 
-func (f *follower) fetch(ctx context.Context) (batches []byte, again bool, err error) {
+// fetch sends one Fetch from the next offset, and reports in again whether a failure is worth a retry. The
+// request carries the epoch of the last batch read, so that the leader can tell if the reader has records
+// that were since truncated (KIP-595).
+func (f *partitionReader) fetch(ctx context.Context) (batches []byte, again bool, err error) {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition = f.Partition
 	p.FetchOffset = f.next
 	p.LastFetchedEpoch = f.lastEpoch
-	p.PartitionMaxBytes = followBytes
+	p.PartitionMaxBytes = fetchMaxBytes
 	req := kmsg.NewPtrFetchRequest()
 	req.MinBytes = 1
-	req.MaxWaitMillis = followWaitMillis
+	req.MaxWaitMillis = fetchMaxWaitMillis
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: f.Topic, TopicID: f.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	resp, _, err := f.request(ctx, f.target, req)
+	resp, _, err := f.request(ctx, f.topicIDPartition, req)
 	if err != nil {
 		return nil, true, err
 	}
@@ -152,7 +157,9 @@ func (f *follower) fetch(ctx context.Context) (batches []byte, again bool, err e
 	return result.RecordBatches, kerr.IsRetriable(err), err
 }
 
-func (f *follower) decode(ctx context.Context, batches []byte, yield func(Record) bool) (more bool, err error) {
+// yieldRecords checks and decodes fetched batches, and yields their records between next and end. It
+// reports whether the reader should go on.
+func (f *partitionReader) yieldRecords(ctx context.Context, batches []byte, yield func(Record) bool) (more bool, err error) {
 	for batch, err := range record.Split(batches) {
 		if err == nil {
 			err = batch.CheckCRC()

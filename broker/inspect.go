@@ -5,9 +5,9 @@ import (
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
-// Controller returns the broker's place in the control of its cluster. Use it to
-// read and watch the metadata, and to delete, grow, configure and reassign topics.
-// It belongs to the broker, which starts and stops it.
+// Controller returns the broker's controller node, whether or not this broker is the controller now. Use
+// it to read and watch the metadata, and to delete, grow, configure and reassign topics. It belongs to the
+// broker, which starts and stops it.
 func (b *Broker) Controller() *controller.Node { return b.node }
 
 // Groups returns the coordinator of the consumer groups that this broker holds. Use it

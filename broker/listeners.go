@@ -12,8 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/broker/internal/server"
 )
 
-// A ListenerConfig describes a further way in for clients. They are told of the other brokers'
-// listeners of the same name.
+// A ListenerConfig describes an additional listener for clients. A client that connects to it is given the
+// addresses of the other brokers' listeners of the same name.
 type ListenerConfig struct {
 	Name string
 	// Listen and Advertise are as in [Config].
@@ -26,49 +26,50 @@ func (cfg *Config) listeners() []ListenerConfig {
 	return append([]ListenerConfig{{Listen: cfg.Listen, Advertise: cfg.Advertise, Security: cfg.Security}}, cfg.OtherListeners...)
 }
 
-// port is a listener that is open, unless it is the main one of a broker without any.
-type port struct {
+// A boundListener is a listener's configuration with its open socket. The socket is nil only for the main
+// listener of a broker that opens no port.
+type boundListener struct {
 	ListenerConfig
-	open net.Listener
+	socket net.Listener
 }
 
-// openPorts listens, and fills in the addresses to advertise.
-func (b *Broker) openPorts(ctx context.Context) (ports []port, err error) {
+// openListeners listens, and fills in the addresses to advertise.
+func (b *Broker) openListeners(ctx context.Context) (listeners []boundListener, err error) {
 	for i, l := range b.cfg.listeners() {
-		p := port{ListenerConfig: l}
+		p := boundListener{ListenerConfig: l}
 		if i == 0 {
-			p.open = b.cfg.Listener
+			p.socket = b.cfg.Listener
 		}
 		if l.Listen != "" {
-			if p.open, err = listen(ctx, l.Listen); err != nil {
+			if p.socket, err = listen(ctx, l.Listen); err != nil {
 				return nil, err
 			}
-			b.onClose(func() { _ = p.open.Close() })
+			b.onClose(func() { _ = p.socket.Close() })
 		}
-		if p.Advertise, err = advertised(l.Advertise, p.open); err != nil {
+		if p.Advertise, err = advertised(l.Advertise, p.socket); err != nil {
 			return nil, err
 		}
-		if p.open != nil && !l.Security.authenticates() {
-			if at, ok := p.open.Addr().(*net.TCPAddr); ok && !at.IP.IsLoopback() {
+		if p.socket != nil && !l.Security.authenticates() {
+			if at, ok := p.socket.Addr().(*net.TCPAddr); ok && !at.IP.IsLoopback() {
 				b.cfg.Logger.Warn("a listener is open to the network without authentication", "addr", at)
 			}
 		}
-		ports = append(ports, p)
+		listeners = append(listeners, p)
 	}
-	return ports, nil
+	return listeners, nil
 }
 
-func (b *Broker) serve(p port) {
-	if p.open != nil {
-		as := server.Listener{Name: p.Name, TLS: p.Security.TLS, Authenticator: p.Security.Authenticator, Rules: p.Security.rules()}
-		b.running.Go(func() { b.server.Serve(p.open, as) })
+func (b *Broker) serve(p boundListener) {
+	if p.socket != nil {
+		config := server.Listener{Name: p.Name, TLS: p.Security.TLS, Authenticator: p.Security.Authenticator, Rules: p.Security.rules()}
+		b.running.Go(func() { b.server.Serve(p.socket, config) })
 	}
 }
 
-// describePorts returns what Kafka's advertised.listeners would be.
-func describePorts(ports []port) string {
+// advertisedListeners returns what Kafka's advertised.listeners would be.
+func advertisedListeners(listeners []boundListener) string {
 	var all []string
-	for _, p := range ports {
+	for _, p := range listeners {
 		name := p.Name
 		if name == "" {
 			name = "PLAINTEXT"
@@ -104,12 +105,13 @@ func listen(ctx context.Context, addr string) (net.Listener, error) {
 	return new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port))
 }
 
-// unlistedAddr is the address of a broker that has no port. It resolves nowhere.
-const unlistedAddr = "brokerkit.invalid:9092"
+// inMemoryAddr is the address of a broker that has no port. It resolves nowhere.
+const inMemoryAddr = "brokerkit.invalid:9092"
 
-// advertised returns the address to give out for l, which may be nil.
+// advertised returns the address that clients are told to use for l, which may be nil. The configured
+// address, asked, takes precedence unless it is empty.
 func advertised(asked string, l net.Listener) (string, error) {
-	actual := unlistedAddr
+	actual := inMemoryAddr
 	if l != nil {
 		actual = l.Addr().String()
 	}

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
@@ -52,7 +52,7 @@ func (b *Broker) Produce(ctx context.Context, topic string, records ...Record) (
 	ctx, cancel := b.whileOpen(ctx)
 	defer cancel()
 	receipts := make([]Receipt, len(records))
-	shares, err := b.producer.divide(ctx, topic, records)
+	parts, err := b.producer.splitByPartition(ctx, topic, records)
 	if err != nil {
 		err = fmt.Errorf("broker: produce to %q: %w: %w", topic, ErrNotWritten, err)
 		for i := range receipts {
@@ -61,22 +61,24 @@ func (b *Broker) Produce(ctx context.Context, topic string, records ...Record) (
 		return receipts, err
 	}
 
-	var sending sync.WaitGroup
-	slots := make(chan struct{}, concurrentPartitions)
-	for _, s := range shares[1:] {
-		slots <- struct{}{}
-		sending.Go(func() {
-			b.producer.deliver(ctx, s, receipts)
-			<-slots
+	var sending errgroup.Group
+	sending.SetLimit(concurrentPartitions)
+	for _, part := range parts[1:] {
+		sending.Go(func() error {
+			b.producer.produceToPartition(ctx, part, receipts)
+			return nil
 		})
 	}
-	b.producer.deliver(ctx, shares[0], receipts)
-	sending.Wait()
-	return receipts, summarize(receipts)
+	// The first partition is written here, so that a call with only one starts no goroutine.
+	b.producer.produceToPartition(ctx, parts[0], receipts)
+	_ = sending.Wait() // failures are in the receipts
+	return receipts, produceError(receipts)
 }
 
-// summarize returns the first failure, marked as not written only if all are.
-func summarize(receipts []Receipt) error {
+// produceError returns the error of a whole call to Produce. A failure that may have been written takes
+// precedence. Otherwise it is the first failure, which matches ErrNotWritten only if no record was
+// written.
+func produceError(receipts []Receipt) error {
 	var refused error
 	written := 0
 	for _, r := range receipts {
@@ -95,6 +97,7 @@ func summarize(receipts []Receipt) error {
 	return refused
 }
 
+// An unwrittenError is a failure after which the records are certainly not in the partition.
 type unwrittenError struct {
 	to    brokerkit.TopicPartition
 	cause error
@@ -106,25 +109,27 @@ func (e *unwrittenError) Error() string {
 
 func (e *unwrittenError) Unwrap() []error { return []error{ErrNotWritten, e.cause} }
 
-// A share is the records of one call that go to one partition.
-type share struct {
-	target
-	records    []Record
-	places     []int     // of each record among the call's; nil if the share is all of them
-	batchBytes int       // the most that the topic accepts
-	now        time.Time // for the records that have no time
+// partitionRecords holds the records of one call to Produce that go to one partition.
+type partitionRecords struct {
+	topicIDPartition
+	records       []Record
+	indexes       []int     // of each record among the call's; nil if these are all of the call's records
+	maxBatchBytes int       // the largest batch that the topic accepts
+	now           time.Time // for the records that have no time
 }
 
-func (s *share) place(i int) int {
-	if s.places == nil {
+// index returns where the i'th of these records stands among the call's records and receipts.
+func (part *partitionRecords) index(i int) int {
+	if part.indexes == nil {
 		return i
 	}
-	return s.places[i]
+	return part.indexes[i]
 }
 
-// divide gives each record its partition, and refuses what no leader would accept.
-func (p *producer) divide(ctx context.Context, name string, records []Record) ([]*share, error) {
-	if name == topicname.Offsets {
+// splitByPartition chooses each record's partition, and groups the records by it. It fails the whole call,
+// before anything is sent, for an internal topic or a record that is too large.
+func (p *producer) splitByPartition(ctx context.Context, name string, records []Record) ([]*partitionRecords, error) {
+	if topicname.IsInternal(name) {
 		return nil, fmt.Errorf("only the group coordinator writes to it: %w", kerr.InvalidTopicException)
 	}
 	topic, err := p.broker.findTopic(ctx, name, p.autoCreate)
@@ -133,7 +138,7 @@ func (p *producer) divide(ctx context.Context, name string, records []Record) ([
 	}
 	md := p.broker.node.Metadata()
 	cfg := &p.broker.cfg
-	limit := min(p.requestBytes, settings.MaxMessageBytes(topic.Settings, md.BrokerSettings(cfg.ID), md.BrokerSettings(controller.AllBrokers), cfg.Settings))
+	limit := min(p.maxBatchBytes, settings.MaxMessageBytes(topic.Settings, md.BrokerSettings(cfg.ID), md.BrokerSettings(controller.AllBrokers), cfg.Settings))
 
 	keyed := 0
 	for i := range records {
@@ -149,34 +154,34 @@ func (p *producer) divide(ctx context.Context, name string, records []Record) ([
 	if keyed < len(records) {
 		keyless = p.nextPartition(topic)
 	}
-	newShare := func(partition int32, records []Record) *share {
-		return &share{target: target{brokerkit.TopicPartition{Topic: name, Partition: partition}, topic.ID}, records: records, batchBytes: limit, now: now}
+	newPart := func(partition int32, records []Record) *partitionRecords {
+		return &partitionRecords{topicIDPartition: topicIDPartition{brokerkit.TopicPartition{Topic: name, Partition: partition}, topic.ID}, records: records, maxBatchBytes: limit, now: now}
 	}
 	if keyed == 0 || len(topic.Partitions) == 1 {
-		return []*share{newShare(keyless, records)}, nil
+		return []*partitionRecords{newPart(keyless, records)}, nil
 	}
 
-	var shares []*share
-	byPartition := map[int32]*share{}
+	var parts []*partitionRecords
+	byPartition := map[int32]*partitionRecords{}
 	for i, r := range records {
 		partition := keyless
 		if r.Key != nil {
 			partition = record.Partition(r.Key, int32(len(topic.Partitions)))
 		}
-		s := byPartition[partition]
-		if s == nil {
-			s = newShare(partition, nil)
-			byPartition[partition] = s
-			shares = append(shares, s)
+		part := byPartition[partition]
+		if part == nil {
+			part = newPart(partition, nil)
+			byPartition[partition] = part
+			parts = append(parts, part)
 		}
-		s.records = append(s.records, r)
-		s.places = append(s.places, i)
+		part.records = append(part.records, r)
+		part.indexes = append(part.indexes, i)
 	}
-	return shares, nil
+	return parts, nil
 }
 
-// sizeBound is at least the number of bytes that r takes up in a batch.
-func sizeBound(r *Record) int {
+// maxEncodedSize returns an upper bound on the bytes that r takes up in a batch.
+func maxEncodedSize(r *Record) int {
 	const recordOverhead, headerOverhead = 36, 10 // every varint at its longest
 	n := recordOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
@@ -185,8 +190,10 @@ func sizeBound(r *Record) int {
 	return n
 }
 
+// checkSize fails if a batch of r alone would exceed the limit. It encodes r only if the bound leaves
+// doubt.
 func checkSize(r *Record, limit int) error {
-	if record.HeaderSize+sizeBound(r) <= limit {
+	if record.HeaderSize+maxEncodedSize(r) <= limit {
 		return nil
 	}
 	batch, err := record.AppendBatch(nil, record.BatchOptions{}, *r)
@@ -196,35 +203,35 @@ func checkSize(r *Record, limit int) error {
 	return err
 }
 
-// deliver writes a share batch by batch, and fills in its receipts. It stops at
-// the first failure, so that no record is written after a gap.
-func (p *producer) deliver(ctx context.Context, s *share, receipts []Receipt) {
+// produceToPartition writes one partition's records batch by batch, and fills in their receipts. After the
+// first failure it sends no more, so that no record is written after a gap.
+func (p *producer) produceToPartition(ctx context.Context, part *partitionRecords, receipts []Receipt) {
 	var failure error
-	for done := 0; done < len(s.records); {
+	for done := 0; done < len(part.records); {
 		n := 1
-		size := record.HeaderSize + sizeBound(&s.records[done])
-		for ; done+n < len(s.records); n++ {
-			size += sizeBound(&s.records[done+n])
-			if size > s.batchBytes {
+		size := record.HeaderSize + maxEncodedSize(&part.records[done])
+		for ; done+n < len(part.records); n++ {
+			size += maxEncodedSize(&part.records[done+n])
+			if size > part.maxBatchBytes {
 				break
 			}
 		}
 		first := int64(0)
 		inDoubt := false
 		if failure == nil {
-			first, inDoubt, failure = p.write(ctx, s.target, s.records[done:done+n], s.now)
+			first, inDoubt, failure = p.produceBatch(ctx, part.topicIDPartition, part.records[done:done+n], part.now)
 		}
 		var err error
 		if inDoubt {
-			err = fmt.Errorf("broker: produce to %s: may have been written: %w", s.TopicPartition, failure)
+			err = fmt.Errorf("broker: produce to %s: may have been written: %w", part.TopicPartition, failure)
 		} else if failure != nil {
-			err = &unwrittenError{s.TopicPartition, failure}
+			err = &unwrittenError{part.TopicPartition, failure}
 		}
 		for i := range n {
-			place := s.place(done + i)
-			receipts[place] = Receipt{Partition: s.Partition, Offset: first + int64(i), Err: err}
+			index := part.index(done + i)
+			receipts[index] = Receipt{Partition: part.Partition, Offset: first + int64(i), Err: err}
 			if err != nil {
-				receipts[place].Offset = -1
+				receipts[index].Offset = -1
 			}
 		}
 		done += n

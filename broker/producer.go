@@ -19,62 +19,75 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// A producer writes batches for [Broker.Produce].
+// A producer is the idempotent producer behind [Broker.Produce].
 //
-// A client's own producer would merge the records of different callers, so that one's
-// bad record fails the others, and cannot tell which failures came before a write.
-// Here each batch in flight has a lane to itself, and concurrent callers share the
-// leader's sync instead.
+// The goal is to retry through a change of leader without duplicates, and to tell each caller whether its
+// failed records may have been written. A client library's producer cannot do that. It merges the records
+// of different callers, so that one's bad record fails the others, and it does not say which failures came
+// before a write.
+//
+// So here every batch belongs to one caller, and has a producer id to itself while it is in flight.
+// Concurrent callers share the leader's fsync instead of a batch. For each batch:
+//
+//  1. Take an idle [producerSequence] of the partition, or a new producer id if none is idle.
+//  2. Send the batch, and send the same bytes again after each retriable failure. The leader recognises a
+//     repeat by its producer id and sequence number.
+//  3. After a success, advance the sequence number and make it idle again. After a failure that certainly
+//     wrote nothing, make it idle unchanged. After any other failure, discard it: the leader might take
+//     its next batch for a repeat.
 type producer struct {
-	*leaders
-	autoCreate   bool
-	requestBytes int // the largest batch that fits in a request
+	*leaderRouter
+	autoCreate    bool
+	maxBatchBytes int // the largest batch that fits in a request
 
 	topicsMu sync.Mutex
-	topics   map[brokerkit.TopicID]*producedTopic
+	topics   map[brokerkit.TopicID]*producerTopicState
 }
 
-type producedTopic struct {
+// producerTopicState is what the producer remembers of one topic. topicsMu guards it.
+type producerTopicState struct {
+	// keylessCalls drives the round robin for records that have no key.
 	keylessCalls uint64
-	idle         map[int32][]lane
+	// idle holds, by partition, the sequences that no batch in flight is using.
+	idle map[int32][]producerSequence
 }
 
-// A lane is a producer id and its next sequence number in one partition. A leader
-// that sees the same pair again answers with the first copy's offset.
-type lane struct {
-	id       int64
-	sequence int32
+// A producerSequence is a producer id and its next sequence number in one partition. A leader that sees
+// the same pair again answers with the first copy's offset.
+type producerSequence struct {
+	producerID int64
+	next       int32
 }
 
 func newProducer(b *Broker) *producer {
 	const requestOverhead = 1024
 	limits := settings.ForBroker(b.cfg.Settings)
 	return &producer{
-		leaders: newLeaders(b), autoCreate: limits.AutoCreateTopics, requestBytes: limits.MaxRequestBytes - requestOverhead,
-		topics: map[brokerkit.TopicID]*producedTopic{},
+		leaderRouter: newLeaderRouter(b), autoCreate: limits.AutoCreateTopics, maxBatchBytes: limits.MaxRequestBytes - requestOverhead,
+		topics: map[brokerkit.TopicID]*producerTopicState{},
 	}
 }
 
-// write appends one batch and returns its first offset. After an error, inDoubt
+// produceBatch appends one batch and returns its first offset. After an error, inDoubt
 // says whether it may have been written all the same.
-func (p *producer) write(ctx context.Context, to target, records []Record, now time.Time) (first int64, inDoubt bool, err error) {
-	var l lane
+func (p *producer) produceBatch(ctx context.Context, to topicIDPartition, records []Record, now time.Time) (first int64, inDoubt bool, err error) {
+	var seq producerSequence
 	var batch []byte
-	room := batchBuffers.Get().(*[]byte)
-	reusable := true // until a request is abandoned, which the client may still be reading
+	buf := batchBuffers.Get().(*[]byte)
+	reusable := true // false once a request is abandoned: the client may still be reading buf
 	err = p.retry(ctx, func() (again bool, err error) {
 		if batch == nil {
-			if l, err = p.takeLane(ctx, to); err != nil {
+			if seq, err = p.acquireSequence(ctx, to); err != nil {
 				return false, cmp.Or(context.Cause(ctx), err)
 			}
 			if !reusable {
-				room = new([]byte)
+				buf = new([]byte)
 			}
-			opts := record.BatchOptions{DefaultTime: now, Producer: &record.Producer{ID: l.id, Sequence: l.sequence}}
-			if *room, err = record.AppendBatch((*room)[:0], opts, records...); err != nil {
+			opts := record.BatchOptions{DefaultTime: now, Producer: &record.Producer{ID: seq.producerID, Sequence: seq.next}}
+			if *buf, err = record.AppendBatch((*buf)[:0], opts, records...); err != nil {
 				return false, err
 			}
-			batch = *room
+			batch = *buf
 		}
 		resp, sent, err := p.request(ctx, to, produceRequest(to, batch))
 		if err != nil {
@@ -85,31 +98,32 @@ func (p *producer) write(ctx context.Context, to target, records []Record, now t
 		result := resp.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
 		first = result.BaseOffset
 		err = leaderError(result.ErrorCode, result.ErrorMessage)
-		inDoubt = inDoubt || mayFollowWrite[result.ErrorCode]
+		inDoubt = inDoubt || ambiguousErrorCodes[result.ErrorCode]
 		if errors.Is(err, kerr.OutOfOrderSequenceNumber) && !inDoubt {
-			batch = nil // an unclean election has lost the lane's earlier batches
+			batch = nil // an unclean election has lost the earlier batches of this producer id, so start again with another
 			return true, err
 		}
 		// kerr calls a corrupt batch retriable, but ours would be the same bytes again.
 		return kerr.IsRetriable(err) && !errors.Is(err, kerr.CorruptMessage), err
 	})
 	if err == nil {
-		l.sequence = (l.sequence + int32(len(records))) & math.MaxInt32
+		seq.next = (seq.next + int32(len(records))) & math.MaxInt32
 		inDoubt = false
 	}
 	if batch != nil && !inDoubt {
-		p.returnLane(to, l)
+		p.releaseSequence(to, seq)
 	}
 	if reusable {
-		batchBuffers.Put(room)
+		batchBuffers.Put(buf)
 	}
 	return first, inDoubt, err
 }
 
 var batchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// mayFollowWrite holds the codes that a leader can give after it has appended a batch.
-var mayFollowWrite = map[int16]bool{
+// ambiguousErrorCodes holds the codes that a leader can give after it has appended a batch. They leave it
+// unknown whether the batch was written.
+var ambiguousErrorCodes = map[int16]bool{
 	kerr.NotLeaderForPartition.Code:        true,
 	kerr.NotEnoughReplicasAfterAppend.Code: true,
 	kerr.RequestTimedOut.Code:              true,
@@ -117,7 +131,7 @@ var mayFollowWrite = map[int16]bool{
 	kerr.UnknownServerError.Code:           true,
 }
 
-func produceRequest(to target, batch []byte) *kmsg.ProduceRequest {
+func produceRequest(to topicIDPartition, batch []byte) *kmsg.ProduceRequest {
 	req := kmsg.NewPtrProduceRequest() // the client sets acks=all and the timeout
 	req.Topics = []kmsg.ProduceRequestTopic{{
 		Topic: to.Topic, TopicID: to.id,
@@ -134,7 +148,7 @@ func leaderError(code int16, message *string) error {
 	return err
 }
 
-func (p *producer) takeLane(ctx context.Context, to target) (lane, error) {
+func (p *producer) acquireSequence(ctx context.Context, to topicIDPartition) (producerSequence, error) {
 	p.topicsMu.Lock()
 	t := p.topicLocked(to.id)
 	if idle := t.idle[to.Partition]; len(idle) > 0 {
@@ -144,14 +158,14 @@ func (p *producer) takeLane(ctx context.Context, to target) (lane, error) {
 	}
 	p.topicsMu.Unlock()
 	id, err := p.broker.node.NextProducerID(ctx)
-	return lane{id: id}, err
+	return producerSequence{producerID: id}, err
 }
 
-func (p *producer) returnLane(to target, l lane) {
+func (p *producer) releaseSequence(to topicIDPartition, seq producerSequence) {
 	p.topicsMu.Lock()
 	defer p.topicsMu.Unlock()
 	if t := p.topics[to.id]; t != nil {
-		t.idle[to.Partition] = append(t.idle[to.Partition], l)
+		t.idle[to.Partition] = append(t.idle[to.Partition], seq)
 	}
 }
 
@@ -170,15 +184,15 @@ func (p *producer) nextPartition(topic *controller.Topic) (partition int32) {
 	return partition
 }
 
-func (p *producer) topicLocked(id brokerkit.TopicID) *producedTopic {
+func (p *producer) topicLocked(id brokerkit.TopicID) *producerTopicState {
 	if p.topics[id] == nil {
-		p.topics[id] = &producedTopic{idle: map[int32][]lane{}}
+		p.topics[id] = &producerTopicState{idle: map[int32][]producerSequence{}}
 	}
 	return p.topics[id]
 }
 
-// forget drops the lanes of each topic as it is deleted.
-func (p *producer) forget(deleted iter.Seq[*controller.Topic]) {
+// dropDeletedTopics forgets the state of each topic as it is deleted. It returns when the broker stops.
+func (p *producer) dropDeletedTopics(deleted iter.Seq[*controller.Topic]) {
 	for t := range deleted {
 		p.topicsMu.Lock()
 		delete(p.topics, t.ID)

@@ -28,8 +28,8 @@ type Security struct {
 	PrincipalRules string
 }
 
-// authenticates reports whether clients may have to prove who they are. What a
-// GetConfigForClient will ask of them cannot be known, so it counts.
+// authenticates reports whether clients may have to prove who they are. A GetConfigForClient counts, since
+// there is no telling what it will ask of them.
 func (s Security) authenticates() bool {
 	return s.Authenticator != nil || s.TLS != nil && (s.TLS.ClientAuth == tls.RequireAndVerifyClientCert || s.TLS.GetConfigForClient != nil)
 }
@@ -39,7 +39,8 @@ func (s Security) anonymous() bool {
 	return s.Authenticator == nil && (s.TLS == nil || s.TLS.ClientAuth < tls.VerifyClientCertIfGiven && s.TLS.GetConfigForClient == nil)
 }
 
-// rules is for after [Config.checkSecurity].
+// rules returns the parsed PrincipalRules. [Config.checkSecurity] has already refused any that do not
+// parse.
 func (s Security) rules() principal.Rules {
 	rules, _ := principal.ParseRules(s.PrincipalRules)
 	return rules
@@ -50,12 +51,12 @@ type Identity struct {
 	// TLS and SASL, unless nil, are how this broker logs in at the others' main listeners.
 	TLS  *tls.Config
 	SASL sasl.Mechanism
-	// Principals holds those that the brokers log in as. On the main listener, only they
-	// can replicate and control the cluster, and they may do everything else.
+	// Principals lists the principals that the brokers log in as. On the main listener, only they can
+	// replicate and control the cluster, and they may also do everything else.
 	//
-	// It is required once there is an authorizer or any authentication, which includes a TLS
-	// configuration with GetConfigForClient. If the main listener has no authentication
-	// because only brokers can reach it, say so by listing [auth.Anonymous].
+	// It is required once there is an authorizer or any authentication, which includes a TLS configuration
+	// with GetConfigForClient. If the main listener has no authentication because only brokers can reach
+	// it, say so by listing [auth.Anonymous].
 	Principals []string
 }
 
@@ -71,7 +72,7 @@ func (cfg *Config) restricted() bool {
 	return cfg.Authorizer != nil || slices.ContainsFunc(cfg.listeners(), func(l ListenerConfig) bool { return l.Security.authenticates() })
 }
 
-// checkSecurity refuses a configuration that could not work, or would leave a way round itself.
+// checkSecurity refuses a configuration that could not work, or whose protection could be bypassed.
 func (cfg *Config) checkSecurity() error {
 	names := map[string]bool{}
 	for i, l := range cfg.listeners() {
@@ -107,7 +108,8 @@ func (cfg *Config) checkSecurity() error {
 // checkStorePort refuses a store whose port is weaker than the listeners.
 func (cfg *Config) checkStorePort(port controller.PortSecurity) error {
 	const orTrust = "or, if only brokers can reach it, set its TrustedNetwork"
-	// Clients' certificates may descend from the store's authority, by way of any others.
+	// A client's certificate may chain to the store's authority through intermediates, even if its
+	// listener trusts another authority. So any listener that verifies clients counts.
 	verifiesClients := func(l ListenerConfig) bool {
 		t := l.Security.TLS
 		return t != nil && (t.ClientAuth >= tls.VerifyClientCertIfGiven || t.GetConfigForClient != nil)
@@ -124,8 +126,9 @@ func (cfg *Config) checkStorePort(port controller.PortSecurity) error {
 	return nil
 }
 
-// checkOwnCertificate has the broker connect to itself, as the other brokers will. Where they
-// may be set up otherwise and still let it in, it only warns.
+// checkOwnCertificate runs a TLS handshake between this broker's identity and its own main listener's
+// configuration, to find at start-up what the other brokers would refuse. It only warns of a problem that
+// brokers with another configuration might accept.
 func (b *Broker) checkOwnCertificate(ctx context.Context) error {
 	id := b.cfg.Identity
 	main := b.cfg.Security

@@ -1,13 +1,6 @@
 package broker
 
 import (
-	"cmp"
-	"context"
-	"fmt"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/replica"
 )
@@ -27,8 +20,8 @@ type Stats struct {
 	OfflinePartitions int
 	// Restored is set while retention waits for a restored store to be confirmed.
 	Restored bool
-	// Restricted is set if it has an authorizer or any authentication, so that the names of its
-	// topics and groups are not for everyone.
+	// Restricted is set if it has an authorizer or any authentication. The names of its topics and groups
+	// should then not be shown to everyone.
 	Restricted bool
 
 	// Replicas describes each replica that it holds, in order of partition.
@@ -76,83 +69,27 @@ func (b *Broker) Stats() Stats {
 		IsController: md.Controller == b.cfg.ID, ControllerEpoch: md.ControllerEpoch, Brokers: len(md.Brokers),
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
 		Restored: md.Restored, Restricted: b.cfg.restricted(),
-		Traffic: Traffic(b.server.Traffic()),
+		DiskFull: counts.DiskFull,
+		Traffic:  Traffic(b.server.Traffic()),
 	}
-	s.DiskFull = counts.DiskFull
 	for _, t := range md.Topics() {
 		for _, p := range t.Partitions {
-			s.OfflinePartitions += count(p.Leader == brokerkit.NoBroker)
+			s.OfflinePartitions += boolToInt(p.Leader == brokerkit.NoBroker)
 		}
 	}
 	for _, p := range b.replicas.Partitions() {
 		r := p.Status()
 		s.Replicas = append(s.Replicas, r)
-		s.Leading += count(r.Leading)
-		s.UnderReplicated += count(r.Leading && len(r.ISR) < len(r.Replicas))
-		s.Failed += count(r.Err != nil)
+		s.Leading += boolToInt(r.Leading)
+		s.UnderReplicated += boolToInt(r.Leading && len(r.ISR) < len(r.Replicas))
+		s.Failed += boolToInt(r.Err != nil)
 	}
 	return s
 }
 
-func count(holds bool) int {
+func boolToInt(holds bool) int {
 	if holds {
 		return 1
 	}
 	return 0
-}
-
-// Lag is how far one group is behind in one partition.
-type Lag struct {
-	Group string
-	brokerkit.TopicPartition
-	// Committed is the group's offset, and End the partition's high watermark.
-	Committed, End int64
-}
-
-// Lag returns the lag of each group that this broker coordinates, in each partition for
-// which the group has committed an offset. It asks the leaders for their ends, and leaves
-// out a partition whose leader does not say.
-func (b *Broker) Lag(ctx context.Context) ([]Lag, error) {
-	ctx, cancel := b.whileOpen(ctx)
-	defer cancel()
-	lags, topics, err := b.committed(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("broker: list the groups: %w", cmp.Or(context.Cause(ctx), err))
-	}
-	if len(lags) == 0 {
-		return nil, nil
-	}
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.addr), kgo.Dialer(b.Dial), kgo.ClientID(ClientID), kgo.RequestRetries(1))
-	if err != nil {
-		return nil, fmt.Errorf("broker: %w", err)
-	}
-	defer client.Close()
-	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, topics.Topics()...)
-	if err != nil && len(ends) == 0 {
-		return nil, fmt.Errorf("broker: find the partitions' ends: %w", cmp.Or(context.Cause(ctx), err))
-	}
-	known := lags[:0]
-	for _, lag := range lags {
-		if end, ok := ends.Lookup(lag.Topic, lag.Partition); ok && end.Err == nil {
-			lag.End = end.Offset
-			known = append(known, lag)
-		}
-	}
-	return known, nil
-}
-
-func (b *Broker) committed(ctx context.Context) (lags []Lag, topics kadm.TopicsSet, err error) {
-	ctx = b.groups.ShareConfirmation(ctx)
-	groups, err := b.groups.List(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, g := range groups {
-		offsets, _ := b.groups.Offsets(ctx, g.Group, nil) // A group that has just moved is another broker's to report.
-		for _, o := range offsets {
-			lags = append(lags, Lag{Group: g.Group, TopicPartition: o.TopicPartition, Committed: o.Offset})
-			topics.Add(o.Topic, o.Partition)
-		}
-	}
-	return lags, topics, ctx.Err()
 }

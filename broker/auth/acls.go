@@ -19,8 +19,8 @@ type ACLs struct {
 	AllowIfNone bool
 }
 
-// implied lists what being allowed something else also allows.
-var implied = map[brokerkit.Operation][]brokerkit.Operation{
+// impliedBy maps an operation to the others that imply it: whoever may read a topic may also describe it.
+var impliedBy = map[brokerkit.Operation][]brokerkit.Operation{
 	brokerkit.OpDescribe:        {brokerkit.OpRead, brokerkit.OpWrite, brokerkit.OpDelete, brokerkit.OpAlter},
 	brokerkit.OpDescribeConfigs: {brokerkit.OpAlterConfigs},
 }
@@ -32,23 +32,25 @@ func (a ACLs) Allows(_ context.Context, action Action) bool {
 	}
 	allowed := a.AllowIfNone && len(action.ACLs) == 0
 	for _, rule := range action.ACLs {
-		names := rule.Operation == action.Operation || rule.Operation == brokerkit.OpAll
+		sameOperation := rule.Operation == action.Operation || rule.Operation == brokerkit.OpAll
 		switch {
-		case !concerns(rule, action):
-		case rule.Deny && names:
+		case !matchesClient(rule, action):
+		case rule.Deny && sameOperation:
 			return false
-		case !rule.Deny && (names || slices.Contains(implied[action.Operation], rule.Operation)):
+		case !rule.Deny && (sameOperation || slices.Contains(impliedBy[action.Operation], rule.Operation)):
 			allowed = true
 		}
 	}
 	return allowed
 }
 
-func concerns(rule brokerkit.ACL, action Action) bool {
+// matchesClient reports whether a rule is for the action's principal and host.
+func matchesClient(rule brokerkit.ACL, action Action) bool {
 	return (rule.Principal == action.Principal || rule.Principal == "User:*") && coversHost(rule.Host, action.Host)
 }
 
-// coversHost allows for subnets (KIP-1276), and for the many ways to write an IPv6 address.
+// coversHost reports whether a rule's host matches a client's address. The rule may name a subnet
+// (KIP-1276), and an IPv6 address matches however it is written.
 func coversHost(pattern, host string) bool {
 	if pattern == "*" || pattern == host {
 		return true

@@ -49,12 +49,13 @@ type Login struct {
 
 // StoredUsers looks up the credentials in a cluster's store.
 type StoredUsers interface {
-	// SCRAMCredential waits for a broker that is starting to have read the store.
+	// SCRAMCredential looks up one user. On a broker that is starting, it waits until the store has been
+	// read.
 	SCRAMCredential(ctx context.Context, user, mechanism string) (c brokerkit.SCRAMCredential, ok bool, err error)
 }
 
-// ErrUnavailable is wrapped by the error of an [Exchange] that cannot tell for now whether the
-// client is who it says. Clients take a refusal as final, so the connection is reset without one.
+// ErrUnavailable is wrapped by the error of an [Exchange] that cannot check the credentials for now.
+// Clients do not retry a refused login, so the broker resets the connection instead of refusing.
 var ErrUnavailable = errors.New("the credentials cannot be checked now")
 
 // An Exchange answers a client's messages in turn, until it names a principal. An error
@@ -66,8 +67,8 @@ type Step struct {
 	Reply []byte
 	// Principal, such as User:alice, is set once the client has proved to be it.
 	Principal string
-	// Expires, unless zero, is when the proof of that principal runs out. The connection is closed
-	// by its first request after that, unless the client has logged in again.
+	// Expires, unless zero, is when the login runs out. The first request after that closes the
+	// connection, unless the client has logged in again.
 	Expires time.Time
 	// Refusal is for a mechanism that tells the client of a failure in Reply. Whatever the
 	// client sends next is refused with this error.

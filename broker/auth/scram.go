@@ -11,7 +11,9 @@ import (
 	"github.com/xdg-go/scram"
 )
 
-// scramExchange is the server's side of RFC 5802.
+// scramExchange is the server's side of one SCRAM login (RFC 5802), which has two steps. The client names
+// a user, and gets a salt and a nonce. It then sends proof that it knows the password, and gets the
+// server's signature. An unknown user fails only at the second step, like a wrong password.
 type scramExchange struct {
 	hash         scram.HashGeneratorFcn
 	conversation *scram.ServerConversation
@@ -40,12 +42,13 @@ func beginSCRAM(h scram.HashGeneratorFcn, lookUp func(name string) (_ scram.Stor
 		}
 		reply, proved := e.final(string(message))
 		if !proved {
-			return Step{}, refusal(e.name, e.exists)
+			return Step{}, loginError(e.name, e.exists)
 		}
 		return Step{Reply: []byte(reply), Principal: "User:" + e.name}, nil
 	}, nil
 }
 
+// first answers the client-first message.
 func (e *scramExchange) first(message string) (Step, error) {
 	reply, err := e.conversation.Step(message)
 	if e.lookUpErr != nil {
@@ -62,6 +65,7 @@ func (e *scramExchange) first(message string) (Step, error) {
 	return Step{Reply: []byte(reply)}, nil
 }
 
+// final checks the proof in the client-final message, and returns the server-final message.
 func (e *scramExchange) final(message string) (reply string, proved bool) {
 	unproven, proofText, _ := strings.Cut(message, ",p=")
 	if attribute(unproven, "r") != attribute(e.clientFirst, "r")+attribute(e.serverFirst, "r") {
@@ -83,6 +87,7 @@ func (e *scramExchange) final(message string) (reply string, proved bool) {
 	return "v=" + base64.StdEncoding.EncodeToString(mac(e.hash, e.credentials.ServerKey, transcript)), hmac.Equal(digest.Sum(nil), e.credentials.StoredKey)
 }
 
+// attribute returns the value of NAME=VALUE in a SCRAM message, or nothing.
 func attribute(message, name string) string {
 	for field := range strings.SplitSeq(message, ",") {
 		if value, ok := strings.CutPrefix(field, name+"="); ok {

@@ -17,13 +17,15 @@ const scramIterations = 4096
 
 var scramHashes = map[string]scram.HashGeneratorFcn{MechanismScramSHA256: scram.SHA256, MechanismScramSHA512: scram.SHA512}
 
-// users keeps no password, only what is derived from them.
+// users is the authenticator that [Users] returns. It keeps no password, only what is derived from them.
 type users struct {
 	mechanisms []string
-	secret     []byte
-	digests    map[string][]byte
-	// stored is by mechanism, then by user.
-	stored map[string]map[string]scram.StoredCredentials
+	// secret is a random key, from which the digests and the salts are derived.
+	secret []byte
+	// digests holds a keyed hash of each user's password, for PLAIN.
+	digests map[string][]byte
+	// scramCredentials is by mechanism, then by user.
+	scramCredentials map[string]map[string]scram.StoredCredentials
 }
 
 // Users returns an [Authenticator] for passwords by user name. It offers the given
@@ -37,11 +39,11 @@ func Users(passwords map[string]string, mechanisms ...string) (Authenticator, er
 	}
 	u := &users{
 		mechanisms: slices.Clone(mechanisms), secret: []byte(rand.Text()),
-		digests: map[string][]byte{}, stored: map[string]map[string]scram.StoredCredentials{},
+		digests: map[string][]byte{}, scramCredentials: map[string]map[string]scram.StoredCredentials{},
 	}
 	for _, mechanism := range mechanisms {
 		if scramHashes[mechanism] != nil {
-			u.stored[mechanism] = map[string]scram.StoredCredentials{}
+			u.scramCredentials[mechanism] = map[string]scram.StoredCredentials{}
 		} else if mechanism != MechanismPlain {
 			return nil, fmt.Errorf("auth: the mechanism %q is not %s, %s or %s", mechanism, MechanismPlain, MechanismScramSHA256, MechanismScramSHA512)
 		}
@@ -59,7 +61,7 @@ func (u *users) add(name, password string) error {
 		return errors.New("neither a name nor a password may be empty")
 	}
 	u.digests[name] = u.digest("password", password)
-	for mechanism, stored := range u.stored {
+	for mechanism, stored := range u.scramCredentials {
 		// Kafka's clients hash the password as it is, without SASLprep.
 		client, err := scramHashes[mechanism].NewClientUnprepped(name, password, "")
 		if err == nil {
@@ -76,7 +78,8 @@ func (u *users) digest(purpose, text string) []byte {
 	return mac(sha256.New, u.secret, purpose+"\x00"+text)
 }
 
-// keyFactors exist for every name, so that an exchange does not show who is a user.
+// keyFactors returns a stable salt and an iteration count for any name, known or not, so that an exchange
+// does not reveal which users exist.
 func (u *users) keyFactors(mechanism, name string) scram.KeyFactors {
 	return scram.KeyFactors{Salt: string(u.digest(mechanism, name)), Iters: scramIterations}
 }
@@ -109,7 +112,7 @@ func (u *users) lookUp(ctx context.Context, login Login, name string) (_ scram.S
 			return scram.StoredCredentials{KeyFactors: factors, StoredKey: c.StoredKey, ServerKey: c.ServerKey}, ok, err
 		}
 	}
-	if credentials, ok := u.stored[login.Mechanism][name]; ok {
+	if credentials, ok := u.scramCredentials[login.Mechanism][name]; ok {
 		return credentials, true, nil
 	}
 	return scram.StoredCredentials{KeyFactors: u.keyFactors(login.Mechanism, name), StoredKey: u.secret, ServerKey: u.secret}, false, nil
@@ -117,13 +120,14 @@ func (u *users) lookUp(ctx context.Context, login Login, name string) (_ scram.S
 
 func (u *users) checkPlain(_ context.Context, c Credentials) error {
 	if !hmac.Equal(u.digest("password", c.Password), u.digests[c.Username]) {
-		return refusal(c.Username, u.digests[c.Username] != nil)
+		return loginError(c.Username, u.digests[c.Username] != nil)
 	}
 	return nil
 }
 
-// refusal names only a user that exists: any other name may be a mistyped password.
-func refusal(name string, exists bool) error {
+// loginError says why a login failed. It quotes the name only if that user exists: any other name may be a
+// password typed in the wrong place.
+func loginError(name string, exists bool) error {
 	if !exists {
 		return errors.New("there is no such user")
 	}

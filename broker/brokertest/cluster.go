@@ -82,18 +82,18 @@ type cluster struct {
 	mu    sync.Mutex
 	nodes []*node
 	network
-	// chosen, unless zero, is the only broker that may become the controller.
-	chosen brokerkit.BrokerID
+	// forcedController, unless zero, is the only broker that may become the controller.
+	forcedController brokerkit.BrokerID
 }
 
-// node is what outlasts a broker's process.
+// A node is a broker's machine: the address and the disk, which outlast the broker's process.
 type node struct {
 	id   brokerkit.BrokerID
 	addr string
 	disk *vfs.Mem
-	// life is nil while the broker is down.
-	life *life
-	// sessions holds those of its store sessions that have not ended, from any life.
+	// process is nil while the broker is down.
+	process *process
+	// sessions holds those of its store sessions that have not ended, from this process or an earlier one.
 	sessions map[*session]struct{}
 }
 
@@ -146,28 +146,29 @@ func (c *cluster) startAll() error {
 	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.Patience)
 	defer cancel()
 	for _, n := range c.nodes {
-		if err := c.boot(ctx, n); err != nil {
+		if err := c.startBroker(ctx, n); err != nil {
 			return err
 		}
 	}
-	if err := c.until(ctx, c.complete); err != nil {
+	if err := c.poll(ctx, c.checkAllRegistered); err != nil {
 		return err
 	}
-	// With its topic known to every broker, the first group is sent to no broker too early.
+	// Create the offsets topic, and wait until every broker knows its leader. Otherwise the test's first
+	// group could be sent to a broker that is not yet ready to coordinate it.
 	topic, err := c.running()[1].Groups().EnsureTopic(ctx)
 	if errors.Is(err, controller.ErrInvalidReplicationFactor) {
-		return nil // which the settings may ask for, to test just that
+		return nil // the settings may ask for too many replicas on purpose, to test that case
 	} else if err != nil {
 		return err
 	}
-	return c.until(ctx, func(context.Context) error {
-		_, err := c.agreed(topic.Partitions[0].TopicPartition)
+	return c.poll(ctx, func(context.Context) error {
+		_, err := c.agreedState(topic.Partitions[0].TopicPartition)
 		return err
 	})
 }
 
-// complete returns nil once every broker knows of every other.
-func (c *cluster) complete(context.Context) error {
+// checkAllRegistered returns nil once every broker knows of every other.
+func (c *cluster) checkAllRegistered(context.Context) error {
 	for id, b := range c.running() {
 		if n := len(b.Controller().Metadata().Brokers); n < len(c.nodes) {
 			return cmp.Or(b.Err(), fmt.Errorf("broker %d knows of %d brokers", id, n))
@@ -180,8 +181,8 @@ func (c *cluster) complete(context.Context) error {
 func (c *Cluster) Close() {
 	var closing sync.WaitGroup
 	for _, n := range c.nodes {
-		if l := c.kill(n); l != nil {
-			closing.Go(l.close)
+		if proc := c.kill(n); proc != nil {
+			closing.Go(proc.close)
 		}
 	}
 	closing.Wait()
@@ -225,6 +226,7 @@ func (c *Cluster) Disk(id brokerkit.BrokerID) *vfs.Mem {
 // Dir is each broker's data directory on its [Cluster.Disk].
 const Dir = "/data"
 
+// node returns a broker's machine, and fails the test if there is no such broker.
 func (c *Cluster) node(id brokerkit.BrokerID) *node {
 	c.helper()()
 	if id < 1 || int(id) > len(c.nodes) {
@@ -238,14 +240,15 @@ func (c *cluster) running() map[brokerkit.BrokerID]*broker.Broker {
 	defer c.mu.Unlock()
 	brokers := map[brokerkit.BrokerID]*broker.Broker{}
 	for _, n := range c.nodes {
-		if n.life != nil && n.life.broker != nil {
-			brokers[n.id] = n.life.broker
+		if n.process != nil && n.process.broker != nil {
+			brokers[n.id] = n.process.broker
 		}
 	}
 	return brokers
 }
 
-// helper returns the test's Helper method, for the caller to call.
+// helper returns the test's Helper method. Callers write c.helper()(), because Helper marks only the
+// function that calls it directly.
 func (c *Cluster) helper() func() {
 	if c.t == nil {
 		return func() {}
@@ -261,7 +264,7 @@ func (c *Cluster) fatalf(format string, args ...any) {
 	c.t.Fatalf("brokertest: "+format, args...)
 }
 
-// do runs a step within the cluster's patience, and fails the test if it fails.
+// do runs a step with Config.Patience as its timeout, and fails the test if it fails.
 func (c *Cluster) do(what string, step func(context.Context) error) {
 	c.helper()()
 	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.Patience)

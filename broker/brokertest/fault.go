@@ -15,9 +15,9 @@ import (
 	"github.com/brokerkit/brokerkit/broker/internal/server"
 )
 
-// Fault is something that goes wrong with clients' requests. It does not touch those
-// between brokers, or behind [Cluster.Seed] and a broker's other client-free calls. Those
-// are known by their client id, [broker.ClientID], so give a client of yours another.
+// Fault is something that goes wrong with clients' requests. It does not affect requests between brokers,
+// or those that [Cluster.Seed] and a broker's own Produce, Follow and Records send. The latter are
+// recognised by their client id, [broker.ClientID], so give your own clients another.
 type Fault struct {
 	// The first five fields choose requests, and each that is zero chooses any.
 
@@ -96,23 +96,24 @@ func (r *Rule) Remove() {
 	}
 }
 
-func (f *Fault) choosesRequest(at brokerkit.BrokerID, key kmsg.Key) bool {
+func (f *Fault) matchesRequest(at brokerkit.BrokerID, key kmsg.Key) bool {
 	return (f.Broker == 0 || f.Broker == at) && (slices.Contains(f.APIs, key) || len(f.APIs) == 0 && key != kmsg.ApiVersions)
 }
 
-func (f *Fault) choosesItem(item schema.Item) bool {
+func (f *Fault) matchesItem(item schema.Item) bool {
 	return (f.Topic == "" || f.Topic == item.Topic) && (f.Group == "" || f.Group == item.Group) &&
 		(len(f.Partitions) == 0 || slices.Contains(f.Partitions, item.Partition))
 }
 
-// hit returns the rule for a request, if there is one.
-func (fs *faults) hit(at brokerkit.BrokerID, req kmsg.Request, named func(schema.Item) schema.Item) *Rule {
+// match returns the oldest rule that applies to a request, if any, and counts the hit. Newer requests give
+// a topic's id in place of its name, which named fills in.
+func (fs *faults) match(at brokerkit.BrokerID, req kmsg.Request, named func(schema.Item) schema.Item) *Rule {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, r := range fs.rules {
 		f := &r.fault
-		if (f.Times == 0 || r.hits < f.Times) && f.choosesRequest(at, kmsg.Key(req.Key())) &&
-			slices.ContainsFunc(server.Of(req), func(item schema.Item) bool { return f.choosesItem(named(item)) }) {
+		if (f.Times == 0 || r.hits < f.Times) && f.matchesRequest(at, kmsg.Key(req.Key())) &&
+			slices.ContainsFunc(server.Of(req), func(item schema.Item) bool { return f.matchesItem(named(item)) }) {
 			r.hits++
 			return r
 		}
@@ -130,7 +131,7 @@ func (c *cluster) interceptor(at brokerkit.BrokerID, next func(context.Context, 
 	}
 	return func(ctx context.Context, req broker.Request) broker.Verdict {
 		if req.ClientID != broker.ClientID {
-			if r := c.faults.hit(at, req.Body, named); r != nil {
+			if r := c.faults.match(at, req.Body, named); r != nil {
 				return r.apply(ctx, req.Body, named)
 			}
 		}
@@ -154,7 +155,7 @@ func (r *Rule) apply(ctx context.Context, req kmsg.Request, named func(schema.It
 	v := broker.Verdict{Disconnect: f.Disconnect, LoseResponse: f.LoseResponse}
 	if f.Error != nil {
 		v.Response, v.Amend = server.Refuse(req, func(item schema.Item) int16 {
-			if f.choosesItem(named(item)) {
+			if f.matchesItem(named(item)) {
 				return f.Error.Code
 			}
 			return 0

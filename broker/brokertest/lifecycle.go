@@ -13,40 +13,42 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// life is one run of a broker's process. The cluster's lock guards it.
-type life struct {
-	node   *node
-	broker *broker.Broker // nil while it starts
-	lobby  *lobby
+// A process is one run of a broker, from its start until it stops or crashes. The cluster's lock guards
+// it.
+type process struct {
+	node     *node
+	broker   *broker.Broker // nil while it starts
+	listener *queueListener
 	// port is nil in memory, and while the broker is cut off from clients.
 	port      net.Listener
 	accepting sync.WaitGroup
-	// dead is set when the process ends. What is left of it reaches nothing.
+	// dead is set when the process is killed. Its goroutines may still be running, but can no longer reach
+	// the network or the store.
 	dead bool
 }
 
-func (l *life) close() {
-	if l.broker != nil {
-		_ = l.broker.Close() // Its disk may be gone, and its logs say the rest.
+func (proc *process) close() {
+	if proc.broker != nil {
+		_ = proc.broker.Close() // It may fail because its disk is gone, and it logs any other failure.
 	}
-	l.accepting.Wait()
+	proc.accepting.Wait()
 }
 
-func (c *cluster) boot(ctx context.Context, n *node) error {
-	l := &life{node: n, lobby: newLobby()}
+func (c *cluster) startBroker(ctx context.Context, n *node) error {
+	proc := &process{node: n, listener: newQueueListener()}
 	c.mu.Lock()
-	if n.life != nil {
+	if n.process != nil {
 		c.mu.Unlock()
 		return errors.New("it is running")
 	}
-	n.life = l
-	err := c.openPortLocked(l)
+	n.process = proc
+	err := c.openPortLocked(proc)
 	cfg := broker.Config{
-		ID: n.id, Dir: Dir, FS: n.disk, Advertise: n.addr, Listener: l.lobby, Settings: maps.Clone(c.cfg.Settings), Logger: c.logger,
-		Store: &storeLink{c, l},
-		Dial:  func(ctx context.Context, _, addr string) (net.Conn, error) { return c.dialPeer(ctx, l, addr) },
+		ID: n.id, Dir: Dir, FS: n.disk, Advertise: n.addr, Listener: proc.listener, Settings: maps.Clone(c.cfg.Settings), Logger: c.logger,
+		Store: &storeLink{c, proc},
+		Dial:  func(ctx context.Context, _, addr string) (net.Conn, error) { return c.dialPeer(ctx, proc, addr) },
 	}
-	c.changedLocked()
+	c.networkChangedLocked()
 	c.mu.Unlock()
 
 	var b *broker.Broker
@@ -63,22 +65,23 @@ func (c *cluster) boot(ctx context.Context, n *node) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.broker = b
+	proc.broker = b
 	return nil
 }
 
-// kill cuts a broker off for good, and returns its life, if it had one, to be closed.
-func (c *cluster) kill(n *node) *life {
+// kill cuts a broker's process off from the network and the store for good. It returns the process, if
+// there was one, for the caller to close.
+func (c *cluster) kill(n *node) *process {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l := n.life
-	if l != nil {
-		l.dead = true
-		n.life = nil
-		c.changedLocked()
-		l.closePortLocked()
+	proc := n.process
+	if proc != nil {
+		proc.dead = true
+		n.process = nil
+		c.networkChangedLocked()
+		proc.closePortLocked()
 	}
-	return l
+	return proc
 }
 
 // Stop shuts a broker down as SIGTERM would: it hands its leaderships over, syncs its
@@ -98,14 +101,14 @@ func (c *Cluster) Stop(id brokerkit.BrokerID) {
 func (c *Cluster) Crash(id brokerkit.BrokerID) {
 	c.helper()()
 	n := c.node(id)
-	l := c.kill(n)
-	if l == nil {
+	proc := c.kill(n)
+	if proc == nil {
 		c.fatalf("crash broker %d: it is not running", id)
 	}
 	c.mu.Lock()
 	n.disk = n.disk.PowerLoss(nil)
 	c.mu.Unlock()
-	l.close()
+	proc.close()
 }
 
 // Wipe gives a broker an empty disk, crashing it first if it runs. It stays down until
@@ -131,7 +134,7 @@ func (c *Cluster) Restart(id brokerkit.BrokerID) {
 		c.Stop(id)
 	}
 	c.do(fmt.Sprint("restart broker ", id), func(ctx context.Context) error {
-		if err := c.boot(ctx, n); err != nil {
+		if err := c.startBroker(ctx, n); err != nil {
 			return err
 		}
 		return c.running()[id].Ready(ctx)

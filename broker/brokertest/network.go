@@ -2,16 +2,13 @@ package brokertest
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
-	"sync"
 	"syscall"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/internal/memconn"
 )
 
@@ -28,30 +25,35 @@ type link [2]brokerkit.BrokerID
 
 func linkOf(a, b brokerkit.BrokerID) link { return link{min(a, b), max(a, b)} }
 
-// network is who can reach whom. Brokers always reach each other through memory.
+// network records who can reach whom. Brokers always connect to each other through memory, and clients
+// through memory or a loopback port. Every connection is a [trackedConn], so that cutting a link or
+// killing a broker can close it. The cluster's lock guards all of this.
 type network struct {
-	cuts  map[link]bool
+	cuts map[link]bool
+	// held holds the brokers that may not fetch as followers.
 	held  map[brokerkit.BrokerID]bool
-	wires map[*wire]struct{}
+	conns map[*trackedConn]struct{}
 	// changed is closed, and replaced, whenever a link or a broker comes or goes.
 	changed chan struct{}
 }
 
 func newNetwork() network {
-	return network{map[link]bool{}, map[brokerkit.BrokerID]bool{}, map[*wire]struct{}{}, make(chan struct{})}
+	return network{map[link]bool{}, map[brokerkit.BrokerID]bool{}, map[*trackedConn]struct{}{}, make(chan struct{})}
 }
 
-// changedLocked ends what the network no longer allows, and wakes whatever waits on it.
-func (c *cluster) changedLocked() {
-	for w := range c.wires {
-		if w.to.dead || w.from != nil && w.from.dead || c.cuts[w.link] || w.fetching && c.held[w.from.node.id] {
-			_ = w.SetLinger(0)
-			w.closeLocked()
+// networkChangedLocked applies a change to the links or the processes. It resets the connections that are
+// no longer allowed, starts or stops the expiry of store sessions, and wakes whatever waits on the
+// network.
+func (c *cluster) networkChangedLocked() {
+	for tc := range c.conns {
+		if tc.to.dead || tc.from != nil && tc.from.dead || c.cuts[tc.link] || tc.fetching && c.held[tc.from.node.id] {
+			_ = tc.SetLinger(0)
+			tc.closeLocked()
 		}
 	}
 	for _, n := range c.nodes {
 		for s := range n.sessions {
-			s.reviewLocked()
+			s.updateExpiryLocked()
 		}
 	}
 	close(c.changed)
@@ -97,7 +99,7 @@ func (c *Cluster) Hold(id brokerkit.BrokerID) (release func()) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.held[id] = held
-		c.changedLocked()
+		c.networkChangedLocked()
 	}
 	set(true)
 	return func() { set(false) }
@@ -119,7 +121,7 @@ func (c *Cluster) Heal() {
 func (c *Cluster) link(a, b brokerkit.BrokerID) link {
 	c.helper()()
 	l := linkOf(a, b)
-	c.node(l[1])
+	c.node(l[1]) // fails the test unless the broker exists
 	if l[0] != Store && l[0] != Clients {
 		c.node(l[0])
 	}
@@ -134,17 +136,18 @@ func (c *Cluster) setLinks(cut bool, links ...link) {
 	var err error
 	c.mu.Lock()
 	for _, l := range links {
-		c.cuts[l] = cut
-		if !cut {
+		if cut {
+			c.cuts[l] = true
+		} else {
 			delete(c.cuts, l)
 		}
-		if life := c.nodes[l[1]-1].life; life != nil && l[0] == Clients && cut {
-			life.closePortLocked()
-		} else if life != nil && l[0] == Clients {
-			err = errors.Join(err, c.openPortLocked(life))
+		if proc := c.nodes[l[1]-1].process; proc != nil && l[0] == Clients && cut {
+			proc.closePortLocked()
+		} else if proc != nil && l[0] == Clients {
+			err = errors.Join(err, c.openPortLocked(proc))
 		}
 	}
-	c.changedLocked()
+	c.networkChangedLocked()
 	c.mu.Unlock()
 	if err != nil {
 		c.fatalf("%v", err)
@@ -152,34 +155,34 @@ func (c *Cluster) setLinks(cut bool, links ...link) {
 }
 
 // openPortLocked listens for clients on the broker's address, if it should.
-func (c *cluster) openPortLocked(l *life) error {
-	if c.cfg.InMemory || l.port != nil {
+func (c *cluster) openPortLocked(proc *process) error {
+	if c.cfg.InMemory || proc.port != nil {
 		return nil
 	}
-	port, err := net.Listen("tcp", l.node.addr)
+	port, err := net.Listen("tcp", proc.node.addr)
 	if err != nil {
 		return err
 	}
-	l.port = port
-	l.node.addr = port.Addr().String()
-	if c.cuts[linkOf(l.node.id, Clients)] {
-		l.closePortLocked()
+	proc.port = port
+	proc.node.addr = port.Addr().String()
+	if c.cuts[linkOf(proc.node.id, Clients)] {
+		proc.closePortLocked()
 		return nil
 	}
-	l.accepting.Go(func() {
+	proc.accepting.Go(func() {
 		for conn, err := port.Accept(); err == nil; conn, err = port.Accept() {
-			if w := c.attach(conn, nil, l); w != nil {
-				_ = l.lobby.admit(context.Background(), socket{w, conn.(syscall.Conn)})
+			if tc := c.track(conn, nil, proc); tc != nil {
+				_ = proc.listener.enqueue(context.Background(), trackedSocket{tc, conn.(syscall.Conn)})
 			}
 		}
 	})
 	return nil
 }
 
-func (l *life) closePortLocked() {
-	if l.port != nil {
-		_ = l.port.Close()
-		l.port = nil
+func (proc *process) closePortLocked() {
+	if proc.port != nil {
+		_ = proc.port.Close()
+		proc.port = nil
 	}
 }
 
@@ -200,32 +203,33 @@ func (d ProxyDialer) Dial(_, addr string) (net.Conn, error) {
 	return d.cluster.dialPeer(context.Background(), nil, addr)
 }
 
-// dialPeer connects a broker, or a client if that is nil, to an address.
-func (c *cluster) dialPeer(ctx context.Context, from *life, addr string) (net.Conn, error) {
+// dialPeer connects a broker's process, or a client if from is nil, to an address. Across a cut link a
+// broker's dial hangs until the link is mended, and a client's is refused.
+func (c *cluster) dialPeer(ctx context.Context, from *process, addr string) (net.Conn, error) {
 	fail := func(err error) (net.Conn, error) {
-		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("%s: %w", addr, err)}
+		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("%s: %tc", addr, err)}
 	}
 	for {
 		c.mu.Lock()
-		var to *life
+		var to *process
 		hangs := false
 		changed := c.changed
 		if i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.addr == addr }); i >= 0 {
-			to = c.nodes[i].life
+			to = c.nodes[i].process
 			hangs = from != nil && !from.dead && c.cuts[linkOf(from.node.id, c.nodes[i].id)]
 		}
 		c.mu.Unlock()
 		if !hangs {
 			near, far := memconn.Pipe()
-			w := c.attach(near, from, to)
-			if w == nil {
+			tc := c.track(near, from, to)
+			if tc == nil {
 				return fail(syscall.ECONNREFUSED)
 			}
-			if err := to.lobby.admit(ctx, far); err != nil {
-				_ = w.Close()
+			if err := to.listener.enqueue(ctx, far); err != nil {
+				_ = tc.Close()
 				return fail(err)
 			}
-			return w, nil
+			return tc, nil
 		}
 		select {
 		case <-changed:
@@ -234,127 +238,3 @@ func (c *cluster) dialPeer(ctx context.Context, from *life, addr string) (net.Co
 		}
 	}
 }
-
-// wire is a connection that the network can close.
-type wire struct {
-	net.Conn
-	cluster  *cluster
-	link     link
-	from, to *life // from is nil for a client
-	// fetching is set once it has carried a follower's fetch.
-	fetching bool
-	closed   chan struct{}
-}
-
-// socket is a wire that sendfile can use.
-type socket struct {
-	*wire
-	syscall.Conn
-}
-
-// attach puts a connection under the network's control, or resets it and returns nil.
-func (c *cluster) attach(conn net.Conn, from, to *life) *wire {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if to != nil {
-		w := &wire{Conn: conn, cluster: c, link: linkOf(Clients, to.node.id), from: from, to: to, closed: make(chan struct{})}
-		if from != nil {
-			w.link = linkOf(from.node.id, to.node.id)
-		}
-		if !to.dead && (from == nil || !from.dead) && !c.cuts[w.link] {
-			c.wires[w] = struct{}{}
-			return w
-		}
-	}
-	reset(conn)
-	return nil
-}
-
-// Write holds back the requests of a follower that is held.
-func (w *wire) Write(p []byte) (int, error) {
-	for c := w.cluster; w.from != nil && len(p) >= 6 && peer.PeerKey(binary.BigEndian.Uint16(p[4:])) == peer.ReplicaKey; {
-		c.mu.Lock()
-		held := c.held[w.from.node.id]
-		changed := c.changed
-		w.fetching = !held
-		c.mu.Unlock()
-		if !held {
-			break
-		}
-		select {
-		case <-changed:
-		case <-w.closed:
-			return 0, net.ErrClosed
-		}
-	}
-	return w.Conn.Write(p)
-}
-
-// SetLinger lets a stopping broker reset the connection, after which clients retry.
-func (w *wire) SetLinger(seconds int) error { return setLinger(w.Conn, seconds) }
-
-func reset(conn net.Conn) {
-	_ = setLinger(conn, 0)
-	_ = conn.Close()
-}
-
-func setLinger(conn net.Conn, seconds int) error {
-	if c, ok := conn.(interface{ SetLinger(int) error }); ok {
-		return c.SetLinger(seconds)
-	}
-	return errors.ErrUnsupported
-}
-
-func (w *wire) Close() error {
-	w.cluster.mu.Lock()
-	defer w.cluster.mu.Unlock()
-	w.closeLocked()
-	return nil
-}
-
-func (w *wire) closeLocked() {
-	if _, open := w.cluster.wires[w]; open {
-		delete(w.cluster.wires, w)
-		close(w.closed)
-		_ = w.Conn.Close()
-	}
-}
-
-// lobby is the listener that a broker is given. Both its port and its peers feed it.
-type lobby struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func newLobby() *lobby { return &lobby{conns: make(chan net.Conn), closed: make(chan struct{})} }
-
-// admit waits for the broker to accept a connection. If it does not, the connection is reset.
-func (l *lobby) admit(ctx context.Context, conn net.Conn) error {
-	err := error(syscall.ECONNREFUSED)
-	select {
-	case l.conns <- conn:
-		return nil
-	case <-l.closed:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	reset(conn)
-	return err
-}
-
-func (l *lobby) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *lobby) Close() error {
-	l.once.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *lobby) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }

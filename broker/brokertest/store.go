@@ -15,18 +15,19 @@ import (
 const electionKey = "/controller"
 
 var (
-	errUnreachable = errors.New("brokertest: the store is unreachable")
-	errNotChosen   = errors.New("brokertest: another broker is to be the controller")
+	errUnreachable           = errors.New("brokertest: the store is unreachable")
+	errOtherControllerForced = errors.New("brokertest: another broker is to be the controller")
 )
 
-// storeLink is the cluster's store as one life of a broker reaches it.
+// A storeLink is the cluster's store as one process of a broker sees it. Its calls fail while the link to
+// the store is cut, and once the process is dead.
 type storeLink struct {
 	cluster *cluster
-	life    *life
+	process *process
 }
 
 func (s *storeLink) upLocked() bool {
-	return !s.life.dead && !s.cluster.cuts[linkOf(Store, s.life.node.id)]
+	return !s.process.dead && !s.cluster.cuts[linkOf(Store, s.process.node.id)]
 }
 
 // check returns an error while the link is down, and a channel that tells when to ask again.
@@ -63,13 +64,13 @@ func (s *storeLink) Commit(ctx context.Context, txn controller.Txn) ([]controlle
 	switch {
 	case !s.upLocked():
 		return nil, errUnreachable
-	case c.chosen != 0 && c.chosen != s.life.node.id && slices.ContainsFunc(txn.Then, claims):
-		return nil, errNotChosen
+	case c.forcedController != 0 && c.forcedController != s.process.node.id && slices.ContainsFunc(txn.Then, claims):
+		return nil, errOtherControllerForced
 	}
 	return c.store.Commit(ctx, txn)
 }
 
-// Watch keeps each event back until the link is up.
+// Watch delays each event until the link is up.
 func (s *storeLink) Watch(ctx context.Context, key string, changed func(controller.WatchEvent)) error {
 	return s.cluster.store.Watch(ctx, key, func(event controller.WatchEvent) {
 		for again, err := s.check(); err != nil; again, err = s.check() {
@@ -98,14 +99,14 @@ func (s *storeLink) OpenSession(ctx context.Context, timeout time.Duration) (con
 		s.cluster.mu.Lock()
 		defer s.cluster.mu.Unlock()
 		opened.stopTimerLocked()
-		delete(s.life.node.sessions, opened)
+		delete(s.process.node.sessions, opened)
 		_ = inner.Close() // In memory, it cannot fail.
 	})
-	s.life.node.sessions[opened] = struct{}{}
+	s.process.node.sessions[opened] = struct{}{}
 	return opened, nil
 }
 
-// session expires once its link has been down for its timeout.
+// A session is a store session that expires once its link has been down for its timeout.
 type session struct {
 	controller.Session
 	link    *storeLink
@@ -114,7 +115,9 @@ type session struct {
 	end     func()
 }
 
-func (s *session) reviewLocked() {
+// updateExpiryLocked starts the session's expiry timer if its link is down, and stops it if the link is
+// up.
+func (s *session) updateExpiryLocked() {
 	if s.link.upLocked() {
 		s.stopTimerLocked()
 	} else if s.expiry == nil {

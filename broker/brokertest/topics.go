@@ -27,8 +27,8 @@ func (c *Cluster) Client(opts ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-// entry returns a broker through which to act on the cluster.
-func (c *Cluster) entry() *broker.Broker {
+// controllerBroker returns a broker through which to act on the cluster.
+func (c *Cluster) controllerBroker() *broker.Broker {
 	c.helper()()
 	return c.Broker(c.WaitController())
 }
@@ -36,7 +36,7 @@ func (c *Cluster) entry() *broker.Broker {
 // CreateTopic creates a topic, and returns once every broker knows its leaders.
 func (c *Cluster) CreateTopic(topic broker.Topic) {
 	c.helper()()
-	b := c.entry()
+	b := c.controllerBroker()
 	c.do("create a topic", func(ctx context.Context) error { return b.CreateTopic(ctx, topic) })
 	// Only this broker is sure to know of it yet: the controller may have moved.
 	if created, exists := b.Controller().Metadata().Topic(topic.Name); exists {
@@ -48,7 +48,7 @@ func (c *Cluster) CreateTopic(topic broker.Topic) {
 
 func (c *Cluster) partitions(topic string) []brokerkit.PartitionState {
 	c.helper()()
-	t, exists := c.entry().Controller().Metadata().Topic(topic)
+	t, exists := c.controllerBroker().Controller().Metadata().Topic(topic)
 	if !exists {
 		c.fatalf("there is no topic %q", topic)
 	}
@@ -58,7 +58,7 @@ func (c *Cluster) partitions(topic string) []brokerkit.PartitionState {
 // Seed commits records to a topic, creating it if need be, as [broker.Broker.Produce] does.
 func (c *Cluster) Seed(topic string, records ...broker.Record) (receipts []broker.Receipt) {
 	c.helper()()
-	b := c.entry()
+	b := c.controllerBroker()
 	c.do("seed a topic", func(ctx context.Context) (err error) {
 		receipts, err = b.Produce(ctx, topic, records...)
 		return err
@@ -89,10 +89,10 @@ func (c *Cluster) Read(topic string) [][]broker.Record {
 // in sync. If it was no replica, it takes the place of the present leader.
 func (c *Cluster) MoveLeader(topic string, partition int32, to brokerkit.BrokerID) {
 	c.helper()()
-	c.Broker(to)
+	c.Broker(to) // fails the test unless it is running
 	tp := brokerkit.TopicPartition{Topic: topic, Partition: partition}
 	c.await(fmt.Sprintf("broker %d to lead %s", to, tp), func(ctx context.Context) error {
-		state, err := c.agreed(tp)
+		state, err := c.agreedState(tp)
 		if err != nil || state.Leader == to && state.Replicas[0] == to && len(state.Adding)+len(state.Removing) == 0 {
 			return err
 		}
@@ -118,14 +118,14 @@ func (c *Cluster) MoveLeader(topic string, partition int32, to brokerkit.BrokerI
 // MoveController deposes the controller, unless it is the given broker, and lets that win.
 func (c *Cluster) MoveController(to brokerkit.BrokerID) {
 	c.helper()()
-	c.Broker(to)
+	c.Broker(to) // fails the test unless it is running
 	if c.WaitController() == to {
 		return
 	}
 	choose := func(id brokerkit.BrokerID) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.chosen = id
+		c.forcedController = id
 	}
 	choose(to)
 	defer choose(0)
@@ -134,9 +134,9 @@ func (c *Cluster) MoveController(to brokerkit.BrokerID) {
 		return err
 	})
 	c.await(fmt.Sprintf("broker %d to be the controller", to), func(context.Context) error {
-		lead, _, err := c.members()
-		if err == nil && lead != to {
-			err = fmt.Errorf("the controller is %d", lead)
+		controllerID, _, err := c.connectedBrokers()
+		if err == nil && controllerID != to {
+			err = fmt.Errorf("the controller is %d", controllerID)
 		}
 		return err
 	})

@@ -17,46 +17,47 @@ import (
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
-// await looks until look returns nil. If patience runs out, it fails the test with what
-// look saw instead.
-func (c *Cluster) await(what string, look func(context.Context) error) {
+// await calls check until it returns nil. If Config.Patience runs out first, it fails the test with the
+// last error of check.
+func (c *Cluster) await(what string, check func(context.Context) error) {
 	c.helper()()
-	c.do("wait for "+what, func(ctx context.Context) error { return c.until(ctx, look) })
+	c.do("wait for "+what, func(ctx context.Context) error { return c.poll(ctx, check) })
 }
 
-// until looks again whenever a broker's metadata changes, and for anything else soon after.
-func (c *cluster) until(ctx context.Context, look func(context.Context) error) error {
-	var seen error
+// poll calls check until it returns nil or ctx ends. It checks again as soon as any broker's metadata
+// changes, and otherwise after a short pause.
+func (c *cluster) poll(ctx context.Context, check func(context.Context) error) error {
+	var lastErr error
 	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 10*time.Millisecond) {
-		wakers := []reflect.SelectCase{receiving(ctx.Done())}
+		wakers := []reflect.SelectCase{recvCase(ctx.Done())}
 		for _, b := range c.running() {
-			wakers = append(wakers, receiving(b.Controller().Changed()))
+			wakers = append(wakers, recvCase(b.Controller().Changed()))
 		}
-		err := look(ctx)
+		err := check(ctx)
 		if err == nil {
 			return nil
 		}
-		if seen == nil || ctx.Err() == nil {
-			seen = err
+		if lastErr == nil || ctx.Err() == nil {
+			lastErr = err
 		}
-		reflect.Select(append(wakers, receiving(time.After(pause))))
+		reflect.Select(append(wakers, recvCase(time.After(pause))))
 	}
-	return fmt.Errorf("after %v, %w", c.cfg.Patience, cmp.Or(seen, ctx.Err()))
+	return fmt.Errorf("after %v, %w", c.cfg.Patience, cmp.Or(lastErr, ctx.Err()))
 }
 
-func receiving[T any](ch <-chan T) reflect.SelectCase {
+func recvCase[T any](ch <-chan T) reflect.SelectCase {
 	return reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(ch)}
 }
 
-// members returns the brokers that can know the cluster's present state: the controller,
+// connectedBrokers returns the brokers that can know the cluster's present state: the controller,
 // and those that run and reach both it and the store.
-func (c *cluster) members() (lead brokerkit.BrokerID, members map[brokerkit.BrokerID]*broker.Broker, err error) {
-	members = c.running()
+func (c *cluster) connectedBrokers() (controllerID brokerkit.BrokerID, connectedBrokers map[brokerkit.BrokerID]*broker.Broker, err error) {
+	connectedBrokers = c.running()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(members, func(id brokerkit.BrokerID, _ *broker.Broker) bool { return c.cuts[linkOf(id, Store)] })
+	maps.DeleteFunc(connectedBrokers, func(id brokerkit.BrokerID, _ *broker.Broker) bool { return c.cuts[linkOf(id, Store)] })
 	var latest *controller.Metadata
-	for _, b := range members {
+	for _, b := range connectedBrokers {
 		if md := b.Controller().Metadata(); latest == nil || md.ControllerEpoch > latest.ControllerEpoch {
 			latest = md
 		}
@@ -64,36 +65,37 @@ func (c *cluster) members() (lead brokerkit.BrokerID, members map[brokerkit.Brok
 	if latest == nil {
 		return 0, nil, errors.New("no broker runs and reaches the store")
 	}
-	lead = latest.Controller
-	if members[lead] == nil {
-		return 0, nil, fmt.Errorf("the controller is %d, which is down or cut off", lead)
+	controllerID = latest.Controller
+	if connectedBrokers[controllerID] == nil {
+		return 0, nil, fmt.Errorf("the controller is %d, which is down or cut off", controllerID)
 	}
-	maps.DeleteFunc(members, func(id brokerkit.BrokerID, _ *broker.Broker) bool { return c.cuts[linkOf(id, lead)] })
-	for id, b := range members {
+	maps.DeleteFunc(connectedBrokers, func(id brokerkit.BrokerID, _ *broker.Broker) bool { return c.cuts[linkOf(id, controllerID)] })
+	for id, b := range connectedBrokers {
 		if md := b.Controller().Metadata(); md.ControllerEpoch != latest.ControllerEpoch {
 			return 0, nil, fmt.Errorf("broker %d still takes %d for the controller", id, md.Controller)
 		}
 	}
-	return lead, members, nil
+	return controllerID, connectedBrokers, nil
 }
 
 // WaitController waits until a broker that is running is the controller, and returns its id.
 func (c *Cluster) WaitController() (id brokerkit.BrokerID) {
 	c.helper()()
 	c.await("a controller", func(context.Context) (err error) {
-		id, _, err = c.members()
+		id, _, err = c.connectedBrokers()
 		return err
 	})
 	return id
 }
 
-// agreed returns a partition's state once every member has the same, and a member leads it.
-func (c *cluster) agreed(tp brokerkit.TopicPartition) (state brokerkit.PartitionState, err error) {
-	lead, members, err := c.members()
+// agreedState returns a partition's state. It fails unless every connected broker has the same state, and
+// one of them is the leader.
+func (c *cluster) agreedState(tp brokerkit.TopicPartition) (state brokerkit.PartitionState, err error) {
+	controllerID, members, err := c.connectedBrokers()
 	if err != nil {
 		return state, err
 	}
-	state, exists := members[lead].Controller().Metadata().Partition(tp)
+	state, exists := members[controllerID].Controller().Metadata().Partition(tp)
 	if !exists {
 		return state, errors.New("it does not exist")
 	}
@@ -117,7 +119,7 @@ func (c *Cluster) WaitLeader(topic string, partition int32) (id brokerkit.Broker
 	c.helper()()
 	tp := brokerkit.TopicPartition{Topic: topic, Partition: partition}
 	c.await("a leader of "+tp.String(), func(context.Context) error {
-		state, err := c.agreed(tp)
+		state, err := c.agreedState(tp)
 		id = state.Leader
 		return err
 	})
@@ -134,7 +136,7 @@ func (c *Cluster) WaitISR(topic string, partition int32, ids ...brokerkit.Broker
 		what = "a full ISR"
 	}
 	c.await(what+" of "+tp.String(), func(context.Context) error {
-		state, err := c.agreed(tp)
+		state, err := c.agreedState(tp)
 		want := ids
 		if len(ids) == 0 {
 			want = state.Replicas
@@ -146,9 +148,9 @@ func (c *Cluster) WaitISR(topic string, partition int32, ids ...brokerkit.Broker
 	})
 }
 
-// askCoordinator puts a question to whichever member holds a group.
+// askCoordinator calls ask on each connected broker, until it finds the group's coordinator.
 func (c *cluster) askCoordinator(ask func(*wiring.Groups) error) error {
-	_, members, err := c.members()
+	_, members, err := c.connectedBrokers()
 	for _, b := range members {
 		err = ask(b.Groups())
 		if !errors.Is(err, coordinator.ErrNotCoordinator) {

@@ -22,7 +22,7 @@ const maxScrapes = 4
 //
 // If the broker has an authorizer or any authentication, the metrics name no topic or group.
 func Handler(b *broker.Broker) http.Handler {
-	return handler(collector{broker: b, anonymous: b.Stats().Restricted})
+	return handler(collector{broker: b, hideNames: b.Stats().Restricted})
 }
 
 // HandlerWithNames is a [Handler] that always names topics and groups. Serve it only to those who

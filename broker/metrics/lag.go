@@ -20,7 +20,7 @@ import (
 const (
 	// lagTimeout bounds the part of a scrape that asks other brokers.
 	lagTimeout = 3 * time.Second
-	// Clients choose how many groups there are, and their names.
+	// Clients choose how many groups there are, and their names, so both need a bound.
 	maxLagSeries  = 10_000
 	maxLabelBytes = 255
 )
@@ -29,27 +29,28 @@ func (c collector) collectLag(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), lagTimeout)
 	defer cancel()
 	lags, err := c.broker.Lag(ctx)
-	out <- prometheus.MustNewConstMetric(lagKnown, prometheus.GaugeValue, float64(one(err == nil)))
-	if c.anonymous && len(lags) > 0 {
-		greatest := slices.MaxFunc(lags, func(a, b broker.Lag) int { return cmp.Compare(behind(a), behind(b)) })
-		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, behind(greatest), "", "", "")
+	out <- prometheus.MustNewConstMetric(lagKnown, prometheus.GaugeValue, float64(boolToInt(err == nil)))
+	if c.hideNames && len(lags) > 0 {
+		greatest := slices.MaxFunc(lags, func(a, b broker.Lag) int { return cmp.Compare(lagOf(a), lagOf(b)) })
+		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, lagOf(greatest), "", "", "")
 		lags = nil
 	}
 	omitted := max(len(lags)-maxLagSeries, 0)
 	if omitted > 0 {
-		slices.SortStableFunc(lags, func(a, b broker.Lag) int { return cmp.Compare(behind(b), behind(a)) })
+		slices.SortStableFunc(lags, func(a, b broker.Lag) int { return cmp.Compare(lagOf(b), lagOf(a)) })
 		lags = lags[:maxLagSeries]
 	}
 	out <- prometheus.MustNewConstMetric(lagOmitted, prometheus.GaugeValue, float64(omitted))
 	for _, l := range lags {
-		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, behind(l), label(l.Group), l.Topic, strconv.Itoa(int(l.Partition)))
+		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, lagOf(l), label(l.Group), l.Topic, strconv.Itoa(int(l.Partition)))
 	}
 }
 
-func behind(l broker.Lag) float64 { return float64(max(l.End-l.Committed, 0)) }
+func lagOf(l broker.Lag) float64 { return float64(max(l.End-l.Committed, 0)) }
 
-// label quotes a name that is not printable text, and gives only the start and a digest of
-// a long one. A name that begins with a quote is quoted too, so that no two get the same label.
+// label makes a group's name safe as a label's value. It quotes a name that is not printable text, and
+// shortens a long one to its start and a digest. A name that begins with a quote is quoted too, so that no
+// two names get the same label.
 func label(name string) string {
 	switch {
 	case len(name) > maxLabelBytes:

@@ -1,5 +1,6 @@
-// Package metrics shows a broker to Prometheus and to health checks. It is a package of
-// its own so that a program without it links no Prometheus code.
+// Package metrics exposes a broker to Prometheus and to health checks. It keeps no state: each scrape
+// reads [broker.Broker.Stats] and [broker.Broker.Lag]. It is a package of its own so that a program
+// without it links no Prometheus code.
 package metrics
 
 import (
@@ -9,33 +10,33 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 )
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
+func newDesc(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("brokerkit_"+name, help, labels, nil)
 }
 
-// number is a metric with no labels.
-type number struct {
-	desc *prometheus.Desc
-	kind prometheus.ValueType
-	of   func(*broker.Stats) int64
+// scalarMetric is a metric with no labels.
+type scalarMetric struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	value func(*broker.Stats) int64
 }
 
-func counter(name, help string, of func(*broker.Stats) int64) number {
-	return number{describe(name+"_total", help), prometheus.CounterValue, of}
+func counter(name, help string, of func(*broker.Stats) int64) scalarMetric {
+	return scalarMetric{newDesc(name+"_total", help), prometheus.CounterValue, of}
 }
 
-func gauge(name, help string, of func(*broker.Stats) int) number {
-	return number{describe(name, help), prometheus.GaugeValue, func(s *broker.Stats) int64 { return int64(of(s)) }}
+func gauge(name, help string, of func(*broker.Stats) int) scalarMetric {
+	return scalarMetric{newDesc(name, help), prometheus.GaugeValue, func(s *broker.Stats) int64 { return int64(of(s)) }}
 }
 
-func one(holds bool) int {
+func boolToInt(holds bool) int {
 	if holds {
 		return 1
 	}
 	return 0
 }
 
-var numbers = []number{
+var scalarMetrics = []scalarMetric{
 	counter("produced_bytes", "Bytes of batches that clients have appended.", func(s *broker.Stats) int64 { return s.ProducedBytes }),
 	counter("produced_records", "Records that clients have appended.", func(s *broker.Stats) int64 { return s.ProducedRecords }),
 	counter("fetched_bytes", "Bytes of batches sent to consumers.", func(s *broker.Stats) int64 { return s.FetchedBytes }),
@@ -52,13 +53,13 @@ var numbers = []number{
 	counter("scrubbed_bytes", "Bytes of batches that the scrub has read.", func(s *broker.Stats) int64 { return s.Damage.ScrubbedBytes }),
 	gauge("damaged_ranges", "Ranges of damaged records here that are not yet repaired.", func(s *broker.Stats) int { return int(s.Damage.Remaining) }),
 	gauge("connections", "Open connections.", func(s *broker.Stats) int { return s.Connections }),
-	gauge("ready", "Whether the broker has joined its cluster.", func(s *broker.Stats) int { return one(s.Ready) }),
-	gauge("disk_full", "Whether the broker has no room for records.", func(s *broker.Stats) int { return one(s.DiskFull) }),
-	gauge("controller", "Whether this broker is the controller.", func(s *broker.Stats) int { return one(s.IsController) }),
+	gauge("ready", "Whether the broker has joined its cluster.", func(s *broker.Stats) int { return boolToInt(s.Ready) }),
+	gauge("disk_full", "Whether the broker has no room for records.", func(s *broker.Stats) int { return boolToInt(s.DiskFull) }),
+	gauge("controller", "Whether this broker is the controller.", func(s *broker.Stats) int { return boolToInt(s.IsController) }),
 	gauge("controller_epoch", "The latest controller epoch known here.", func(s *broker.Stats) int { return int(s.ControllerEpoch) }),
 	gauge("brokers", "Live brokers in the cluster.", func(s *broker.Stats) int { return s.Brokers }),
 	gauge("offline_partitions", "Partitions of the cluster that have no leader.", func(s *broker.Stats) int { return s.OfflinePartitions }),
-	gauge("restore_unconfirmed", "Whether retention waits for a restored store to be confirmed.", func(s *broker.Stats) int { return one(s.Restored) }),
+	gauge("restore_unconfirmed", "Whether retention waits for a restored store to be confirmed.", func(s *broker.Stats) int { return boolToInt(s.Restored) }),
 	gauge("replicas", "Replicas on this broker.", func(s *broker.Stats) int { return len(s.Replicas) }),
 	gauge("leader_partitions", "Partitions that this broker leads.", func(s *broker.Stats) int { return s.Leading }),
 	gauge("under_replicated_partitions", "Partitions led here that have a replica out of sync.", func(s *broker.Stats) int { return s.UnderReplicated }),
@@ -66,18 +67,18 @@ var numbers = []number{
 }
 
 var (
-	requestSeconds = describe("request_seconds", "Time from reading a request to having its answer, waits included.", "api")
-	syncSeconds    = describe("sync_seconds", "Time that each sync of records took.")
-	topicBytes     = describe("topic_bytes", "Size of a topic's replicas on this broker.", "topic")
-	groupLag       = describe("group_lag", "Offsets from a group's commit to the high watermark, for the groups coordinated here.", "group", "topic", "partition")
-	lagKnown       = describe("group_lag_known", "Whether this scrape could find the groups' lag.")
-	lagOmitted     = describe("group_lag_omitted", "Series of group_lag, those of least lag, that were left out to bound this scrape.")
+	requestSeconds = newDesc("request_seconds", "Time from reading a request to having its answer, waits included.", "api")
+	syncSeconds    = newDesc("sync_seconds", "Time that each sync of records took.")
+	topicBytes     = newDesc("topic_bytes", "Size of a topic's replicas on this broker.", "topic")
+	groupLag       = newDesc("group_lag", "Offsets from a group's commit to the high watermark, for the groups coordinated here.", "group", "topic", "partition")
+	lagKnown       = newDesc("group_lag_known", "Whether this scrape could find the groups' lag.")
+	lagOmitted     = newDesc("group_lag_omitted", "Series of group_lag, those of least lag, that were left out to bound this scrape.")
 )
 
 type collector struct {
 	broker *broker.Broker
-	// anonymous leaves the labels empty: topic_bytes is then the sum, and group_lag the greatest.
-	anonymous bool
+	// hideNames leaves the labels empty: topic_bytes is then the sum, and group_lag the greatest.
+	hideNames bool
 }
 
 // NewCollector returns a collector of one broker's metrics, which name its topics and groups. To
@@ -85,7 +86,7 @@ type collector struct {
 func NewCollector(b *broker.Broker) prometheus.Collector { return collector{broker: b} }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, n := range numbers {
+	for _, n := range scalarMetrics {
 		out <- n.desc
 	}
 	for _, desc := range []*prometheus.Desc{requestSeconds, syncSeconds, topicBytes, groupLag, lagKnown, lagOmitted} {
@@ -95,8 +96,8 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := c.broker.Stats()
-	for _, n := range numbers {
-		out <- prometheus.MustNewConstMetric(n.desc, n.kind, float64(n.of(&s)))
+	for _, n := range scalarMetrics {
+		out <- prometheus.MustNewConstMetric(n.desc, n.kind, float64(n.value(&s)))
 	}
 	out <- histogram(syncSeconds, s.Syncs)
 	for api, took := range s.Requests {
@@ -104,7 +105,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	sizes := map[string]int64{}
 	for _, r := range s.Replicas {
-		if c.anonymous {
+		if c.hideNames {
 			r.Topic = ""
 		}
 		sizes[r.Topic] += r.Size

@@ -46,13 +46,13 @@ type running struct {
 
 func startFrom(t *testing.T, contents string) *running {
 	r := &running{t: t, file: write(t, "log.dirs="+filepath.ToSlash(t.TempDir())+"\n"+contents)}
-	translate := func(previous *access.Access) (*plan, error) {
-		return newPlan([]string{r.file}, &serveFlags{}, func(string) bool { return false }, previous)
+	translate := func(previous *access.Access) (*serveConfig, error) {
+		return newServeConfig([]string{r.file}, &serveFlags{}, func(string) bool { return false }, previous)
 	}
 	p, err := translate(nil)
 	require.NoError(t, err)
 	r.reloader = &reloader{access: p.access, loaded: p.files, logger: slog.New(slog.NewTextHandler(&r.log, nil))}
-	r.translate = func(previous *access.Access) (*access.Access, fileSet, error) {
+	r.translate = func(previous *access.Access) (*access.Access, fileDigests, error) {
 		p, err := translate(previous)
 		return p.access, p.files, err
 	}
@@ -79,8 +79,8 @@ func (r *running) admits(user, password string) bool {
 // change rewrites a file, and lets the reloader see it settle.
 func (r *running) change(path string, contents []byte) {
 	require.NoError(r.t, os.WriteFile(path, contents, 0o600))
-	r.look()
-	r.look()
+	r.checkFiles()
+	r.checkFiles()
 }
 
 func contentsOf(t *testing.T, path string) []byte {
@@ -155,14 +155,14 @@ func TestUsersAreReloadedOnceTheirFileHasSettled(t *testing.T) {
 	r := startFrom(t, plainListener+"sasl.users.file="+users+"\n")
 
 	require.NoError(t, os.WriteFile(users, []byte("ann=ne"), 0o600))
-	r.look()
+	r.checkFiles()
 	require.False(t, r.admits("ann", "ne"), "it may be half written")
 	r.change(users, []byte("ann=new\n"))
 	require.True(t, r.admits("ann", "new"))
 	require.False(t, r.admits("ann", "old") || r.admits("gone", "g"))
 
 	r.change(users, []byte("A title\nann=newer\n"))
-	r.look()
+	r.checkFiles()
 	require.True(t, r.admits("ann", "new"))
 	require.Equal(t, 1, strings.Count(r.log.String(), "the earlier ones stay in use"))
 	require.Contains(t, r.log.String(), "file.properties:1: the line is not")

@@ -4,6 +4,9 @@
 //	brokerkit topics create orders --partitions 3
 //	echo placed | brokerkit produce orders
 //	brokerkit consume orders
+//
+// This package has the serve and store commands. Those that talk to a running cluster are in
+// internal/client, and those that read a log's files are in internal/offline.
 package main
 
 import (

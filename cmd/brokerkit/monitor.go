@@ -34,12 +34,12 @@ func startMonitor(ctx context.Context, addr string, logger *slog.Logger) (*monit
 	m.server.ErrorLog = slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
 	m.server.ReadTimeout = 10 * time.Second
 	m.server.WriteTimeout = time.Minute
-	go func() { _ = m.server.Serve(listener) }() // which retries what it can, and ends at close
+	go func() { _ = m.server.Serve(listener) }() // Serve retries temporary errors, and returns at close
 	logger.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
 	return m, nil
 }
 
-// listen takes an address with no host for the loopback's, as a broker does.
+// listen opens a TCP port. An address with no host means loopback, as it does for a broker.
 func listen(ctx context.Context, addr string) (net.Listener, error) {
 	if strings.HasPrefix(addr, ":") {
 		addr = "127.0.0.1" + addr
@@ -47,7 +47,8 @@ func listen(ctx context.Context, addr string) (net.Listener, error) {
 	return new(net.ListenConfig).Listen(ctx, "tcp", addr)
 }
 
-func (m *monitor) show(b *broker.Broker, withNames bool) {
+// attach starts to serve the metrics and health of a broker that has started.
+func (m *monitor) attach(b *broker.Broker, withNames bool) {
 	handler := metrics.Handler(b)
 	if withNames {
 		handler = metrics.HandlerWithNames(b)

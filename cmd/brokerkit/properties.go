@@ -17,10 +17,11 @@ type property struct {
 	// Neither path nor variable is set for --set.
 	path, variable string
 	line           int
-	// entry is its text in a file, with any further lines joined on.
+	// entry is its text in a file. continued is set if that was joined from several lines.
 	entry     string
 	continued bool
-	// loneBackslash is set if the value has one before a letter or a digit, as in C:\kafka.
+	// loneBackslash is set if the value has a single backslash before a letter or a digit, as in C:\kafka.
+	// Parsing drops such a backslash.
 	loneBackslash bool
 	// hasReference is set if some of the value came from a config provider, and may be secret.
 	hasReference bool
@@ -36,11 +37,12 @@ func (p property) where() string {
 	return "--set"
 }
 
-// fromFlag reports whether it was typed for this program, and not for Kafka.
+// fromFlag reports whether it came from --set, and so was written for this program and not for Kafka.
 func (p property) fromFlag() bool { return p.path == "" && p.variable == "" }
 
-// parseProperties reads the text of a Java properties file, into copies of origin. The parser tells
-// no line numbers, so it is given one entry at a time. No error quotes the text, which may hold passwords.
+// parseProperties parses the text of a Java properties file. Each result is a copy of origin with an entry
+// filled in. The library reports no line numbers, so it is given one entry at a time. No error quotes the
+// text, which may hold passwords.
 func parseProperties(text string, origin property) (all []property, err error) {
 	lines := strings.Split(text, "\n")
 	for i := 0; i < len(lines); i++ {

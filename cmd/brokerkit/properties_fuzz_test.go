@@ -31,7 +31,7 @@ func FuzzProperties(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "server.properties")
 	read := func(t *testing.T, text string) (rewritten string, err error) {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-		all, err := (&source{files: fileSet{}}).readProperties(path)
+		all, err := (&source{files: fileDigests{}}).readProperties(path)
 		for _, p := range all {
 			verdict, _ := settings.Review(p.key, p.value)
 			if verdict == settings.Accepted && settings.CheckValue(p.key, p.value) != nil {

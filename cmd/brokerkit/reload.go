@@ -15,14 +15,16 @@ import (
 // reloadInterval is how often the files are looked at.
 const reloadInterval = time.Second
 
-// A reloader keeps a running program's certificates and users as its files have them.
+// A reloader replaces a running program's certificates and users when their files change, or at SIGHUP. It
+// translates all the settings again, and hands the result to [access.Access.Reload]. If either step fails,
+// the earlier credentials stay in use.
 type reloader struct {
 	access *access.Access
 	// translate reads all the settings again. It returns the files that it read even with an error.
-	translate func(previous *access.Access) (*access.Access, fileSet, error)
+	translate func(previous *access.Access) (*access.Access, fileDigests, error)
 	logger    *slog.Logger
-	// loaded is what the last translation read, and seen what the last look found.
-	loaded, seen fileSet
+	// loaded is the files as the last translation read them, and seen as checkFiles last found them.
+	loaded, seen fileDigests
 }
 
 // start reloads at SIGHUP and when a file changes, until stop is called.
@@ -40,7 +42,7 @@ func (r *reloader) start(ctx context.Context) (stop func()) {
 			case <-hangUps:
 				r.reload()
 			case <-ticks.C:
-				r.look()
+				r.checkFiles()
 			case <-ctx.Done():
 			}
 		}
@@ -52,10 +54,11 @@ func (r *reloader) start(ctx context.Context) (stop func()) {
 	}
 }
 
-// look reloads once the files have changed and then stayed the same from one look to the next.
-// A file that is half written may have half a password, and a key may come before its certificate.
-func (r *reloader) look() {
-	now := fileSet{}
+// checkFiles reloads once the files have changed and then stayed the same for two checks in a row. It
+// waits because a file that is half written may have half a password, and a new key may arrive before its
+// certificate.
+func (r *reloader) checkFiles() {
+	now := fileDigests{}
 	for path, digest := range r.loaded {
 		if isStream(path) {
 			now[path] = digest
@@ -97,10 +100,10 @@ func (r *reloader) reload() {
 	}
 	r.loaded = files
 	r.logger.Info("reloaded certificates and users, and the SASL settings; any other change takes a restart")
-	warnOf(r.logger, next)
+	logWarnings(r.logger, next)
 }
 
-func warnOf(logger *slog.Logger, a *access.Access) {
+func logWarnings(logger *slog.Logger, a *access.Access) {
 	for _, warning := range a.Warnings {
 		logger.Warn("check the security settings", "problem", warning)
 	}

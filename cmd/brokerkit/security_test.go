@@ -51,8 +51,8 @@ func secured(t *testing.T, ca *testcert.Authority) string {
 	}, "\n") + "\n"
 }
 
-func planOf(t *testing.T, contents, store string) *plan {
-	p, err := newPlan([]string{write(t, contents)}, &serveFlags{store: store, listen: defaultListen}, func(string) bool { return false }, nil)
+func planOf(t *testing.T, contents, store string) *serveConfig {
+	p, err := newServeConfig([]string{write(t, contents)}, &serveFlags{store: store, listen: defaultListen}, func(string) bool { return false }, nil)
 	require.NoError(t, err)
 	require.Empty(t, p.ignored)
 	return p
@@ -141,7 +141,7 @@ func TestAStartingBrokerIsAliveButNotReady(t *testing.T) {
 	b, err := broker.Start(t.Context(), broker.Config{Dir: t.TempDir()})
 	require.NoError(t, err)
 	defer b.Close()
-	m.show(b, false)
+	m.attach(b, false)
 	require.Equal(t, []int{200, 200, 200}, statuses())
 }
 

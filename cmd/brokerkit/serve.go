@@ -21,8 +21,8 @@ const (
 	defaultListen = "127.0.0.1:9092"
 	// startTimeout bounds reaching the store and registering in it.
 	startTimeout = time.Minute
-	// handOverTimeout bounds a controlled shutdown, after which the broker stops regardless.
-	handOverTimeout = 30 * time.Second
+	// controlledShutdownTimeout bounds a controlled shutdown, after which the broker stops regardless.
+	controlledShutdownTimeout = 30 * time.Second
 )
 
 // serveFlags holds the command line of serve.
@@ -31,7 +31,7 @@ type serveFlags struct {
 	id                                                     int32
 	set                                                    []string
 	check, metricsNames                                    bool
-	// logger is what --log-level and --json come to.
+	// logger is built from --log-level and --json.
 	logger *slog.Logger
 }
 
@@ -58,7 +58,7 @@ override the file. Certificates and users are read again when their files change
 			if cli.NewPrinter(cmd).WantsJSON {
 				f.logger = slog.New(slog.NewJSONHandler(cli.JSONWriter(cmd.ErrOrStderr()), options))
 			}
-			p, err := newPlan(args, &f, cmd.Flags().Changed, nil)
+			p, err := newServeConfig(args, &f, cmd.Flags().Changed, nil)
 			if err != nil {
 				return cli.WithCode(cli.Usage, err)
 			}
@@ -67,8 +67,8 @@ override the file. Certificates and users are read again when their files change
 				return p.print(cmd)
 			}
 			r := &reloader{access: p.access, logger: p.Logger, loaded: p.files}
-			r.translate = func(previous *access.Access) (*access.Access, fileSet, error) {
-				next, err := newPlan(args, &f, cmd.Flags().Changed, previous)
+			r.translate = func(previous *access.Access) (*access.Access, fileDigests, error) {
+				next, err := newServeConfig(args, &f, cmd.Flags().Changed, previous)
 				return next.access, next.files, err
 			}
 			defer r.start(cmd.Context())()
@@ -91,7 +91,8 @@ override the file. Certificates and users are read again when their files change
 	return cmd
 }
 
-// checkPort finds a port in use at once, where reaching the store first could take a long time.
+// checkPort fails if addr is in use. The broker would find that too, but only after connecting to the
+// store, which can take a long time.
 func checkPort(ctx context.Context, addr string) error {
 	l, err := listen(ctx, addr)
 	if err != nil {
@@ -100,7 +101,8 @@ func checkPort(ctx context.Context, addr string) error {
 	return l.Close()
 }
 
-// explainStart makes plain why a broker did not start. Being told to stop meanwhile is no failure.
+// explainStart rewords the error of a failed start. It returns nil if the program was told to stop
+// meanwhile.
 func explainStart(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return nil
@@ -112,8 +114,8 @@ func explainStart(ctx context.Context, err error) error {
 	return err
 }
 
-func serve(ctx context.Context, p *plan) error {
-	defer collectLessOften()()
+func serve(ctx context.Context, p *serveConfig) error {
+	defer holdBallast()()
 	monitor, err := startMonitor(ctx, p.metrics, p.Logger)
 	if err != nil {
 		return explainStart(ctx, err)
@@ -123,7 +125,7 @@ func serve(ctx context.Context, p *plan) error {
 		if err := checkPort(ctx, p.Listen); err != nil {
 			return explainStart(ctx, err)
 		}
-		store, err := openStore(ctx, p.storeURL, p.access, voterPlace{p.ID, p.Dir}, p.Logger)
+		store, err := openStore(ctx, p.storeURL, p.access, localVoter{p.ID, p.Dir}, p.Logger)
 		if err != nil {
 			return explainStart(ctx, err)
 		}
@@ -137,7 +139,7 @@ func serve(ctx context.Context, p *plan) error {
 	if err != nil {
 		return explainStart(ctx, err)
 	}
-	monitor.show(b, p.metricsNames)
+	monitor.attach(b, p.metricsNames)
 	if b.Ready(ctx) == nil {
 		p.Logger.Info("serving", "broker", p.ID, "addr", b.Addr(), "dir", p.Dir)
 		if name, ok := p.access.WithoutUsers(); ok && len(b.Controller().Metadata().SCRAMCredentials()) == 0 {
@@ -151,7 +153,7 @@ func serve(ctx context.Context, p *plan) error {
 	case <-ctx.Done():
 	}
 	p.Logger.Info("shutting down")
-	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
+	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), controlledShutdownTimeout)
 	defer cancel()
 	if err := b.Shutdown(stopping); err != nil && b.Err() == nil {
 		p.Logger.Warn("stopped without handing every leadership over", "error", err)

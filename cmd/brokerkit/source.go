@@ -12,18 +12,19 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
-// A source holds the settings of a file, of the environment and of --set, and which have been translated.
+// A source holds the settings of a properties file, of the environment and of --set, and records which of
+// them have been taken for translation. It implements [access.Source].
 type source struct {
 	given map[string]property
 	taken map[string]bool
 	env   environment
-	// files holds all that were read for it.
-	files fileSet
+	// files holds every file that has been read through it.
+	files fileDigests
 }
 
 // newSource reads the settings in rising order of precedence.
 func newSource(paths []string, env environment, pairs []string) (*source, error) {
-	s := &source{given: map[string]property{}, taken: map[string]bool{}, env: env, files: fileSet{}}
+	s := &source{given: map[string]property{}, taken: map[string]bool{}, env: env, files: fileDigests{}}
 	for _, path := range paths {
 		all, err := s.readProperties(path)
 		if err != nil {
@@ -45,13 +46,14 @@ func newSource(paths []string, env environment, pairs []string) (*source, error)
 		s.override(key)
 		s.given[key] = property{key: key, value: strings.TrimSpace(value)}
 		if showsSecret(key, value) {
-			return s, s.Blame(key, errors.New("would show its secret to everyone who can list processes: put it in the file, or write ${file:PATH:KEY} or ${env:NAME}"))
+			return s, s.SettingError(key, errors.New("would show its secret to everyone who can list processes: put it in the file, or write ${file:PATH:KEY} or ${env:NAME}"))
 		}
 	}
 	return s, s.resolveReferences()
 }
 
-// override forgets a setting under all its names, any of which might take precedence.
+// override deletes a setting under all its synonyms, so that none of them can outrank a value that is
+// given later.
 func (s *source) override(name string) {
 	for _, name := range settings.Names(name) {
 		delete(s.given, name)
@@ -80,8 +82,9 @@ func (s *source) takeAny(name string) (value string) {
 	return value
 }
 
-// Blame returns an error that says where a setting was given. The problem reads on from its name.
-func (s *source) Blame(name string, problem error) error {
+// SettingError returns an error that says where a setting was given. The problem's text follows the
+// setting's name, so it is a predicate such as "must be set".
+func (s *source) SettingError(name string, problem error) error {
 	if p, ok := s.given[name]; ok {
 		return fmt.Errorf("%s: %s %w", p.where(), name, problem)
 	}
@@ -104,11 +107,11 @@ func (s *source) checkValues() (problems cli.Errors) {
 		err := settings.CheckValue(p.key, p.value)
 		switch {
 		case p.loneBackslash && (settings.Names(p.key) != nil || strings.HasSuffix(p.key, ".ssl.principal.mapping.rules")) && !isSecret(p.key):
-			problems = append(problems, s.Blame(p.key, errors.New("has a backslash that would be lost; "+backslashAdvice)))
+			problems = append(problems, s.SettingError(p.key, errors.New("has a backslash that would be lost; "+backslashAdvice)))
 		case err != nil && p.hasReference:
-			problems = append(problems, s.Blame(p.key, errors.New("refers to a value that it cannot have")))
+			problems = append(problems, s.SettingError(p.key, errors.New("refers to a value that it cannot have")))
 		case err != nil:
-			problems = append(problems, s.Blame(p.key, err))
+			problems = append(problems, s.SettingError(p.key, err))
 		}
 	}
 	return problems

@@ -34,7 +34,7 @@ var settingOf = strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace
 // secretsDir is where Kafka's image looks for the files of [secretFiles].
 var secretsDir = "/etc/kafka/secrets"
 
-// secretFiles holds the variables that name a file there, and the settings that each gives.
+// secretFiles maps each variable that names a file in secretsDir to the setting that it gives.
 var secretFiles = map[string]string{
 	"KAFKA_SSL_KEYSTORE_FILENAME":      "ssl.keystore.location",
 	"KAFKA_SSL_KEYSTORE_CREDENTIALS":   "ssl.keystore.password",
@@ -66,6 +66,7 @@ func (s *source) addEnvironment() error {
 	for _, p := range all {
 		s.given[p.key] = p
 	}
+	// If the environment gives only advertised.listeners, listen on the same ports of every interface.
 	if p := s.given["advertised.listeners"]; p.variable != "" && s.Peek("listeners") == "" {
 		p.key = "listeners"
 		p.value = advertisedHost.ReplaceAllString(p.value, "://0.0.0.0:")
@@ -86,8 +87,8 @@ func (s *source) propertyOf(variable, name string) (p property, err error) {
 		p.value = strings.TrimSpace(p.value)
 		return p, nil
 	}
-	// The image writes each variable into a file of properties, so a value has the same escapes.
-	// Every line of it is taken to go on with the one before.
+	// Kafka's image writes each variable into a properties file, so a value has the same escapes. A value
+	// of several lines is made one entry, by continuing each line into the next.
 	lines := strings.Split(strings.TrimSpace(strings.ReplaceAll(s.env[variable], "\r\n", "\n")), "\n")
 	for i, line := range lines[:len(lines)-1] {
 		if !endsInBackslash(line) {

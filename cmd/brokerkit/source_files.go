@@ -17,11 +17,12 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/jaas"
 )
 
-// A fileSet holds a digest of what was in each of some files, by path. That of one that could not
-// be read is zero.
-type fileSet map[string][sha256.Size]byte
+// fileDigests holds a digest of each file's contents, by path. It is zero for a file that could not be
+// read.
+type fileDigests map[string][sha256.Size]byte
 
-func (f fileSet) read(path string) ([]byte, error) {
+// read returns a file's contents, and records their digest.
+func (f fileDigests) read(path string) ([]byte, error) {
 	const limit = 64 << 20
 	f[path] = [sha256.Size]byte{}
 	file, err := os.Open(path)
@@ -75,12 +76,13 @@ func (s *source) readProperties(path string) ([]property, error) {
 var (
 	foreignComment = regexp.MustCompile(`^(;|//|/\*|--|\*)`)
 	columnNames    = regexp.MustCompile(`(?i)^(user_?name|user|name|login)=password$`)
-	// trailingComment also matches a password that only looks so, which an escape can set apart.
+	// trailingComment also matches a password that only looks like it has a comment. Such a password needs
+	// an escape.
 	trailingComment = regexp.MustCompile(`(^|[^\\])[ \t](#|;|//)`)
 )
 
-// ReadUsers reads a file of NAME=PASSWORD. Any line is some property, so that alone would make a
-// login of a title or of a comment in another style. No error quotes a line.
+// ReadUsers reads a file of NAME=PASSWORD. It is stricter than a properties file, in which any line is
+// valid: a title, or a comment in another style, would become a login. No error quotes a line.
 func (s *source) ReadUsers(path string) (map[string]string, error) {
 	all, err := s.readProperties(path)
 	if err != nil {
@@ -107,6 +109,7 @@ var (
 	quotedValue    = regexp.MustCompile(`^(".*"|'.*'|“.*”)$`)
 )
 
+// userProblem says why a line of a users file may not mean what its author intended, or returns nothing.
 func userProblem(p property) string {
 	parts := equalsAfterKey.FindStringSubmatch(strings.TrimSpace(p.entry))
 	switch {

@@ -42,12 +42,12 @@ func (s *source) providers() (map[string]provider, error) {
 		class := s.Take(prefix + ".class")
 		p := provider{class: cmp.Or(class[strings.LastIndexByte(class, '.')+1:], all[name].class), allowedPaths: splitList(s.Take(prefix + ".param.allowed.paths"))}
 		if !slices.Contains([]string{fileProvider, directoryProvider, envProvider}, p.class) {
-			return nil, s.Blame(prefix+".class", fmt.Errorf("must be Kafka's %s, %s or %s, since no other Java class can be run", fileProvider, directoryProvider, envProvider))
+			return nil, s.SettingError(prefix+".class", fmt.Errorf("must be Kafka's %s, %s or %s, since no other Java class can be run", fileProvider, directoryProvider, envProvider))
 		}
 		if pattern := s.Take(prefix + ".param.allowlist.pattern"); pattern != "" {
 			var err error
 			if p.allowedNames, err = regexp.Compile(`^(?:` + pattern + `)$`); err != nil {
-				return nil, s.Blame(prefix+".param.allowlist.pattern", fmt.Errorf("is unusable: %w", err))
+				return nil, s.SettingError(prefix+".param.allowlist.pattern", fmt.Errorf("is unusable: %w", err))
 			}
 		}
 		all[name] = p
@@ -70,7 +70,7 @@ func (s *source) resolveReferences() error {
 			return secret
 		})
 		if problem != nil && settings.Matters(p.key) {
-			return s.Blame(p.key, fmt.Errorf("has a ${...} that cannot be resolved: %w", problem))
+			return s.SettingError(p.key, fmt.Errorf("has a ${...} that cannot be resolved: %w", problem))
 		}
 		if problem == nil {
 			p.value = strings.TrimSpace(resolved)

@@ -60,9 +60,9 @@ func accessOptions(url string, opensPort bool) access.Options {
 
 // openStore waits for Raft's voters for as long as ctx lasts, since they may be
 // waiting for this one, and for other servers no longer than startTimeout.
-func openStore(ctx context.Context, text string, security *access.Access, place voterPlace, logger *slog.Logger) (store, error) {
+func openStore(ctx context.Context, text string, security *access.Access, voter localVoter, logger *slog.Logger) (store, error) {
 	if strings.HasPrefix(text, raftScheme) {
-		return openRaft(ctx, text, security, place, logger)
+		return openRaft(ctx, text, security, voter, logger)
 	}
 	u, err := parseStoreURL(text)
 	if err != nil {
@@ -71,9 +71,10 @@ func openStore(ctx context.Context, text string, security *access.Access, place 
 	logger.Info("connecting to the store", "store", text)
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	// Only a try that has ended says what went wrong, so the first ones are short.
-	for patience := firstStoreTry; ; patience *= 3 {
-		try, cancel := context.WithTimeout(ctx, patience)
+	// An attempt reports what went wrong only when it ends. The first ones are short, so that the log soon
+	// says why.
+	for timeout := firstConnectTimeout; ; timeout *= 3 {
+		try, cancel := context.WithTimeout(ctx, timeout)
 		s, err := u.open(try, security)
 		timedOut := try.Err() != nil
 		cancel()
@@ -84,7 +85,7 @@ func openStore(ctx context.Context, text string, security *access.Access, place 
 	}
 }
 
-const firstStoreTry = 5 * time.Second
+const firstConnectTimeout = 5 * time.Second
 
 func (u storeURL) open(ctx context.Context, security *access.Access) (store, error) {
 	config, username, password := security.StoreLogin()

@@ -41,13 +41,13 @@ func withStoreTimeout(cmd *cobra.Command, run func(ctx context.Context, args []s
 	return cmd
 }
 
-func (p *voterPlace) addFlags(cmd *cobra.Command) {
+func (p *localVoter) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&p.dir, "dir", "", "the voter's `DIR`ectory, as for serve")
 	cmd.Flags().Int32Var((*int32)(&p.id), "id", 0, "the voter's id `N`, as for serve")
 }
 
 func newStoreCopy() *cobra.Command {
-	var from, to namedStore
+	var from, to storeArg
 	cmd := &cobra.Command{
 		Use:   "copy SOURCE TARGET",
 		Short: "Copy a stopped cluster's metadata into an empty store",
@@ -59,7 +59,7 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
   brokerkit store copy data/metadata.db raft://0@10.0.0.1:9093 --dir data --id 0`,
 		Args: cli.Args(2, 2),
 	}
-	to.place.addFlags(cmd)
+	to.voter.addFlags(cmd)
 	cmd.Flags().StringVar(&from.config, "source-config", "", "a broker's properties `FILE`, for the credentials that it uses at the source")
 	cmd.Flags().StringVar(&to.config, "target-config", "", "such a `FILE` for the target")
 	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
@@ -72,9 +72,9 @@ With --dir, this command is itself the voter --id of a raft:// target.`,
 	})
 }
 
-func copyStore(ctx context.Context, from, to namedStore, logger *slog.Logger) (err error) {
-	if to.place.dir != "" {
-		if err := to.place.checkListed(to.name); err != nil {
+func copyStore(ctx context.Context, from, to storeArg, logger *slog.Logger) (err error) {
+	if to.voter.dir != "" {
+		if err := to.voter.checkListed(to.name); err != nil {
 			return cli.Usagef("--dir makes this command a voter of the target: %w", err)
 		}
 	}
@@ -94,7 +94,7 @@ func copyStore(ctx context.Context, from, to namedStore, logger *slog.Logger) (e
 }
 
 func newStoreRun() *cobra.Command {
-	var named namedStore
+	var named storeArg
 	cmd := &cobra.Command{
 		Use:     "run URL --dir DIR --id N",
 		Short:   "Run a Raft voter with no broker, until SIGTERM or an interrupt",
@@ -102,29 +102,29 @@ func newStoreRun() *cobra.Command {
 		Args:    cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			named.name = args[0]
-			if named.place.dir == "" {
+			if named.voter.dir == "" {
 				return cli.Usagef("no directory: give --dir")
 			}
-			if err := named.place.checkListed(named.name); err != nil {
+			if err := named.voter.checkListed(named.name); err != nil {
 				return cli.WithCode(cli.Usage, err)
 			}
 			return runVoter(cmd.Context(), named, storeLogger(cmd, slog.LevelInfo))
 		},
 	}
-	named.place.addFlags(cmd)
+	named.voter.addFlags(cmd)
 	cmd.Flags().StringVar(&named.config, "config", "", configFlagHelp)
 	return cmd
 }
 
-func runVoter(ctx context.Context, named namedStore, logger *slog.Logger) error {
+func runVoter(ctx context.Context, named storeArg, logger *slog.Logger) error {
 	security, files, err := named.translate(nil)
 	if err != nil {
 		return cli.WithCode(cli.Usage, err)
 	}
-	warnOf(logger, security)
+	logWarnings(logger, security)
 	r := &reloader{access: security, translate: named.translate, logger: logger, loaded: files}
 	defer r.start(ctx)()
-	s, err := openRaft(ctx, named.name, security, named.place, logger)
+	s, err := openRaft(ctx, named.name, security, named.voter, logger)
 	if err != nil {
 		return explainStart(ctx, err)
 	}

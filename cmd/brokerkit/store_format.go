@@ -14,10 +14,10 @@ import (
 )
 
 func newStoreFormat() *cobra.Command {
-	var named namedStore
+	var named storeArg
 	show := &cobra.Command{
 		Use: "format STORE", Short: "Show the store's format, and the formats that each broker supports", Args: cli.Args(1, 1),
-		Long:    "Show the store's format, and the formats that each broker supports.\n\n" + namedStoreHelp,
+		Long:    "Show the store's format, and the formats that each broker supports.\n\n" + storeArgHelp,
 		Example: "  brokerkit store format etcd://10.0.0.9:2379/orders",
 	}
 	raise := &cobra.Command{
@@ -25,7 +25,7 @@ func newStoreFormat() *cobra.Command {
 		Long: `Raise the store's format, after which no broker can go back to a release that lacks it.
 Every broker that is up or holds a replica must have been started on a release that has it.
 
-` + namedStoreHelp,
+` + storeArgHelp,
 		Example: "  brokerkit store format raise etcd://10.0.0.9:2379/orders 2",
 	}
 	show.PersistentFlags().StringVar(&named.config, "config", "", configFlagHelp)
@@ -44,7 +44,7 @@ Every broker that is up or holds a replica must have been started on a release t
 	})
 }
 
-func showFormat(ctx context.Context, cmd *cobra.Command, named namedStore, first func(store) error) error {
+func showFormat(ctx context.Context, cmd *cobra.Command, named storeArg, first func(store) error) error {
 	s, err := named.openExisting(ctx, storeLogger(cmd, slog.LevelWarn))
 	if err != nil {
 		return err

@@ -23,9 +23,9 @@ const (
 	raftSyntax = raftScheme + "ID@HOST:PORT[,...][?OPTIONS]"
 )
 
-// voterPlace says which voter this program is, should the URL list it. With no
-// directory it is only a client.
-type voterPlace struct {
+// A localVoter says which Raft voter this process is, if the store's URL lists its id. With no directory,
+// the process is only a client of the voters.
+type localVoter struct {
 	id  brokerkit.BrokerID
 	dir string
 }
@@ -88,16 +88,16 @@ func (u *raftURL) lists(id brokerkit.BrokerID) bool {
 	return slices.ContainsFunc(u.Voters, func(v raft.Voter) bool { return v.ID == id })
 }
 
-func openRaft(ctx context.Context, text string, security *access.Access, place voterPlace, logger *slog.Logger) (*raft.Store, error) {
+func openRaft(ctx context.Context, text string, security *access.Access, voter localVoter, logger *slog.Logger) (*raft.Store, error) {
 	u, err := parseRaftURL(text)
 	if err != nil {
 		return nil, err
 	}
-	u.ID = place.id
-	u.Dir = place.dir
+	u.ID = voter.id
+	u.Dir = voter.dir
 	u.Logger = logger
 	security.ConfigureRaft(&u.Config)
-	votes := place.dir != "" && u.lists(place.id)
+	votes := voter.dir != "" && u.lists(voter.id)
 	logger.Info("connecting to the store", "store", text, "as_voter", votes)
 	if !votes {
 		return raft.Connect(ctx, u.Config)
@@ -110,8 +110,9 @@ func openRaft(ctx context.Context, text string, security *access.Access, place v
 	return raft.Open(ctx, u.Config)
 }
 
-// checkListed is for a command that has been told to be a voter.
-func (p voterPlace) checkListed(text string) error {
+// checkListed fails unless the store's URL lists this voter. It is for a command that has been told to be
+// one.
+func (p localVoter) checkListed(text string) error {
 	u, err := parseRaftURL(text)
 	if err == nil && !u.lists(p.id) {
 		err = fmt.Errorf("--id is %d, and the store lists no such voter", p.id)

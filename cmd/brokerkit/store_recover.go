@@ -12,7 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/controller/raft"
 )
 
-// anyRaftURL stands in for one that is not given. A recovery takes the voters from the files.
+// anyRaftURL is a placeholder for when --store is not given. A recovery takes the voters from Raft's
+// files.
 const anyRaftURL = raftScheme + "0@localhost:1"
 
 func newStoreRecover() *cobra.Command {
@@ -27,7 +28,7 @@ metadata that had not reached this voter are lost. If it is interrupted, run it 
 		Args:    cli.Args(0, 0),
 	}
 	dir := cmd.Flags().String("dir", "", "the surviving voter's `DIR`ectory, as for serve")
-	var named namedStore
+	var named storeArg
 	cmd.Flags().StringVar(&named.name, "store", "", "the store's `URL`, needed only for its cert, key and ca")
 	cmd.Flags().StringVar(&named.config, "config", "", configFlagHelp)
 	cli.AddJSONFlag(cmd)

@@ -49,7 +49,7 @@ func newStoreVoters() *cobra.Command {
 }
 
 func votersCommand(cmd *cobra.Command, parse func(args []string) (voterChange, error)) *cobra.Command {
-	var named namedStore
+	var named storeArg
 	cmd.Flags().StringVar(&named.config, "config", "", configFlagHelp)
 	return withStoreTimeout(cmd, func(ctx context.Context, args []string) error {
 		change, err := parse(args)

@@ -76,8 +76,8 @@ func demonstrate(ctx context.Context) error {
 
 	r := &receiver{events: map[string]string{}}
 	var accepted []string
-	for life := range kills + 1 {
-		acknowledged, err := r.runService(ctx, dir, life)
+	for attempt := range kills + 1 {
+		acknowledged, err := r.runService(ctx, dir, attempt)
 		if err != nil {
 			return err
 		}
@@ -105,18 +105,18 @@ type receiver struct {
 
 // take reports whether the service is to die before it hears the answer. In turn, that
 // is before the event is stored and after.
-func (r *receiver) take(life, delivery int, offset, event string) (kill bool) {
-	kill = event == lastEvent || life < kills && delivery == 40+7*life
+func (r *receiver) take(attempt, delivery int, offset, event string) (kill bool) {
+	kill = event == lastEvent || attempt < kills && delivery == 40+7*attempt
 	if _, known := r.events[offset]; known {
 		r.repeats++
-	} else if !kill || life%2 == 1 || event == lastEvent {
+	} else if !kill || attempt%2 == 1 || event == lastEvent {
 		r.events[offset] = event
 	}
 	return kill
 }
 
 // runService runs the service until it is killed, and returns the events that it acknowledged.
-func (r *receiver) runService(ctx context.Context, dir string, life int) ([]string, error) {
+func (r *receiver) runService(ctx context.Context, dir string, attempt int) ([]string, error) {
 	alive, kill := context.WithCancel(ctx)
 	defer kill()
 	deliveries := 0
@@ -125,7 +125,7 @@ func (r *receiver) runService(ctx context.Context, dir string, life int) ([]stri
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		deliveries++
-		if err != nil || alive.Err() != nil || r.take(life, deliveries, req.URL.Path, string(event)) {
+		if err != nil || alive.Err() != nil || r.take(attempt, deliveries, req.URL.Path, string(event)) {
 			kill()
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
@@ -143,7 +143,7 @@ func (r *receiver) runService(ctx context.Context, dir string, life int) ([]stri
 	if err != nil {
 		return nil, err
 	}
-	go feed(input, life)
+	go writeEvents(input, attempt)
 	output, err := service.Output()
 	if ctx.Err() != nil || alive.Err() == nil {
 		return nil, errors.Join(errors.New("the service stopped before it was killed"), ctx.Err(), err)
@@ -152,10 +152,10 @@ func (r *receiver) runService(ctx context.Context, dir string, life int) ([]stri
 	return lines[:len(lines)-1], nil
 }
 
-// feed writes events until the service dies or, in its last life, only the last.
-func feed(input io.Writer, life int) {
-	for n := 0; life < kills; n++ {
-		if _, err := fmt.Fprintf(input, "order %d.%d\n", life, n); err != nil {
+// writeEvents writes events until the service dies or, in its last attempt, only the last.
+func writeEvents(input io.Writer, attempt int) {
+	for n := 0; attempt < kills; n++ {
+		if _, err := fmt.Fprintf(input, "order %d.%d\n", attempt, n); err != nil {
 			return
 		}
 	}

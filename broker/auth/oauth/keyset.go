@@ -25,39 +25,46 @@ import (
 const (
 	// minReadInterval keeps tokens with made-up key ids from flooding the issuer.
 	minReadInterval = time.Second
-	// fetchTimeout leaves half of a login's time.
+	// fetchTimeout is half of the time that a login is allowed.
 	fetchTimeout   = 5 * time.Second
 	maxKeySetBytes = 1 << 20
 )
 
-// A keySet is the issuer's keys. It has no goroutine: the login that finds them old reads them
-// again, and other logins that have their key do not wait for that.
+// A keySet caches the issuer's public keys (a JWKS). It has no goroutine; logins refresh it:
+//
+//   - A login whose key is cached and fresh uses it.
+//   - A login whose key is cached but older than maxAge refreshes the set. If another login is already
+//     doing so, it uses the old key and does not wait.
+//   - A login whose key is not cached waits for its turn to refresh the set.
+//
+// A refresh that fails leaves the earlier keys in use.
 type keySet struct {
-	// name is where they come from, without any password.
+	// name is the URL or path of the keys, without any password.
 	name   string
 	open   func(context.Context) (io.ReadCloser, error)
 	maxAge time.Duration
 	logger *slog.Logger
 
-	reading chan struct{} // full while a login reads
-	last    atomic.Pointer[attempt]
+	refreshLock chan struct{} // full while a login refreshes the keys
+	last        atomic.Pointer[keySetState]
 }
 
-// attempt is the state after one try at reading. If that failed, keys are the earlier ones.
-type attempt struct {
-	keys         []jose.JSONWebKey
-	read, failed time.Time
-	err          error
+// A keySetState is the result of the latest refresh, and never changes. If the refresh failed, keys and
+// readAt are those of the last one that succeeded.
+type keySetState struct {
+	keys             []jose.JSONWebKey
+	readAt, failedAt time.Time
+	err              error
 }
 
 func newKeySet(cfg Config) (*keySet, error) {
-	s := &keySet{name: cfg.KeySet, maxAge: cfg.Refresh, logger: cfg.Logger, reading: make(chan struct{}, 1)}
-	s.last.Store(&attempt{})
+	s := &keySet{name: cfg.KeySet, maxAge: cfg.Refresh, logger: cfg.Logger, refreshLock: make(chan struct{}, 1)}
+	s.last.Store(&keySetState{})
 	if !strings.Contains(cfg.KeySet, "://") {
 		s.maxAge = minReadInterval
 		s.open = func(context.Context) (io.ReadCloser, error) { return os.Open(cfg.KeySet) }
 		keys, err := s.read(context.Background())
-		s.last.Store(&attempt{keys: keys, read: time.Now()})
+		s.last.Store(&keySetState{keys: keys, readAt: time.Now()})
 		return s, err
 	}
 	u, err := url.Parse(cfg.KeySet)
@@ -130,21 +137,21 @@ func (s *keySet) matching(ctx context.Context, header jose.Header) ([]jose.JSONW
 	switch {
 	case len(keys) == 0:
 		select {
-		case s.reading <- struct{}{}:
+		case s.refreshLock <- struct{}{}:
 		case <-ctx.Done():
 			return nil, fmt.Errorf("%w: the key set %s is being read", auth.ErrUnavailable, s.name)
 		}
-	case time.Since(last.read) < s.maxAge:
+	case time.Since(last.readAt) < s.maxAge:
 		return keys, nil
 	default:
 		select {
-		case s.reading <- struct{}{}:
+		case s.refreshLock <- struct{}{}:
 		default:
 			return keys, nil
 		}
 	}
-	defer func() { <-s.reading }()
-	last = s.readAgain(ctx)
+	defer func() { <-s.refreshLock }()
+	last = s.refresh(ctx)
 	keys = last.matching(header)
 	if len(keys) == 0 && last.err != nil {
 		return nil, fmt.Errorf("%w: %w", auth.ErrUnavailable, last.err)
@@ -152,16 +159,17 @@ func (s *keySet) matching(ctx context.Context, header jose.Header) ([]jose.JSONW
 	return keys, nil
 }
 
-// readAgain does nothing if the last try was a moment ago.
-func (s *keySet) readAgain(ctx context.Context) *attempt {
+// refresh reads the keys again, unless the last try was within minReadInterval. The caller holds
+// refreshLock.
+func (s *keySet) refresh(ctx context.Context) *keySetState {
 	last := s.last.Load()
-	if min(time.Since(last.read), time.Since(last.failed)) < minReadInterval {
+	if min(time.Since(last.readAt), time.Since(last.failedAt)) < minReadInterval {
 		return last
 	}
 	keys, err := s.read(ctx)
-	next := &attempt{keys: keys, read: time.Now()}
+	next := &keySetState{keys: keys, readAt: time.Now()}
 	if err != nil {
-		next = &attempt{keys: last.keys, read: last.read, failed: time.Now(), err: err}
+		next = &keySetState{keys: last.keys, readAt: last.readAt, failedAt: time.Now(), err: err}
 	}
 	if err != nil && last.err == nil {
 		s.logger.Warn("cannot read the OAuth key set, so the keys that are known stay in use", "keys", len(last.keys), "error", err)
@@ -170,7 +178,7 @@ func (s *keySet) readAgain(ctx context.Context) *attempt {
 	return next
 }
 
-func (a *attempt) matching(header jose.Header) []jose.JSONWebKey {
+func (a *keySetState) matching(header jose.Header) []jose.JSONWebKey {
 	return slices.DeleteFunc(slices.Clone(a.keys), func(key jose.JSONWebKey) bool {
 		return header.KeyID != "" && key.KeyID != header.KeyID || key.Algorithm != "" && key.Algorithm != header.Algorithm
 	})

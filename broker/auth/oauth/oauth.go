@@ -36,13 +36,13 @@ type Config struct {
 	// ClockSkew is how far the issuer's clock may be ahead of the broker's. Zero selects 30 seconds,
 	// and a negative value none.
 	ClockSkew time.Duration
-	// Refresh is how long keys from a URL are used before they are fetched again. Zero selects an
-	// hour. A token with an unknown key has them fetched at once, but at most once a second.
-	// A file is read again by any login, as often.
+	// Refresh is how long keys from a URL are used before they are fetched again. Zero selects an hour. A
+	// token with an unknown key has them fetched at once, but at most once a second. A file is read again
+	// by any login, also at most once a second.
 	Refresh time.Duration
 	// Client fetches the key set. Nil selects one that trusts the system's authorities.
 	Client *http.Client
-	// Logger hears when the key set cannot be read again, and the old keys stay in use. Nil discards.
+	// Logger is warned when the key set cannot be read again, and the old keys stay in use. Nil discards.
 	Logger *slog.Logger
 }
 

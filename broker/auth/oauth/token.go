@@ -12,13 +12,14 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 )
 
-// algorithms has only those of public keys. With a shared secret, whoever can read the key set
-// could sign.
+// algorithms lists the accepted signatures, all of which use public keys. With a shared secret, whoever
+// can read the key set could sign tokens.
 var algorithms = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
 
-// verify returns whom a token is for, and until when. No error quotes a token that is not the issuer's.
+// verify checks a token, and returns its user and its expiry. An error quotes a token's claims only once
+// its signature has been verified.
 func (a *authenticator) verify(ctx context.Context, text string) (user string, expires time.Time, err error) {
 	token, err := jwt.ParseSigned(text, algorithms)
 	if err != nil {

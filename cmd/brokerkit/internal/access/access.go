@@ -1,8 +1,10 @@
-// Package access translates Kafka's settings for listeners and security into the configuration of
-// a broker and of its store. No error of its own quotes a password.
+// Package access translates Kafka's settings for listeners and security into the configuration of a broker
+// and of its store. No error of its own quotes a password.
 //
-// What a translation reads from files, keys and users, is its [credentials]. The configurations
-// that it gives out look those up for each connection, so that [Access.Reload] can replace them.
+// [Translate] reads the settings into an [Access], which then configures the broker, Raft's port and the
+// store's client. Each listener keeps what was read from files, its keys and users, in one [credentials]
+// value behind an atomic pointer. The TLS configurations and authenticators that an Access gives out load
+// that pointer for each connection, so [Access.Reload] can replace the credentials without a restart.
 package access
 
 import (
@@ -19,24 +21,26 @@ import (
 
 // Options is what a translation needs besides the settings.
 type Options struct {
-	// Clustered is set if there is a store. Raft is set if that is Raft's, and ZooKeeper if it is that.
+	// Clustered is set if there is a store, and ZooKeeper if that store is ZooKeeper. Raft is nil unless
+	// it is Raft.
 	Clustered, ZooKeeper bool
 	Raft                 *RaftOptions
-	// Logger hears of trouble with an OAuth key set.
+	// Logger is warned of trouble with an OAuth key set.
 	Logger *slog.Logger
-	// Previous is the translation that this one is to reload, if any.
+	// Previous is the translation in use, if this one is for a reload.
 	Previous *Access
 }
 
-// Access is one translation.
+// Access is the result of translating the settings once.
 type Access struct {
 	// Warnings lists what does not stop the broker, and should be put right.
 	Warnings []string
 
-	// listeners are those for clients, with the brokers' own first.
+	// listeners holds the listeners that the broker opens. The first is the main one, which brokers use
+	// among themselves.
 	listeners  []*listener
 	authorizer auth.Authorizer
-	// principals holds those of the brokers. It is empty if anyone may act as one.
+	// principals lists the brokers' principals. It is empty if anyone may act as a broker.
 	principals []string
 	clustered  bool
 	raft       *raftPort
@@ -48,57 +52,58 @@ type Access struct {
 // Translate takes the settings that it knows from the source.
 func Translate(source Source, opts Options) (*Access, error) {
 	a := &Access{clustered: opts.Clustered, issuers: map[string]auth.Authenticator{}}
-	s := &settings{Source: source, Options: opts, access: a, used: map[string]bool{}}
+	t := &translator{Source: source, Options: opts, access: a, used: map[string]bool{}}
 	var (
 		controller *listener
 		err        error
 	)
-	if a.listeners, controller, err = s.listeners(); err != nil {
+	if a.listeners, controller, err = t.listeners(); err != nil {
 		return nil, err
 	}
-	if a.authorizer, err = s.authorizer(); err != nil {
+	if a.authorizer, err = t.authorizer(); err != nil {
 		return nil, err
 	}
 	for i, l := range a.listeners {
-		own := ""
+		mechanismSetting := ""
 		if i == 0 && opts.Clustered {
-			own = "sasl.mechanism.inter.broker.protocol"
+			mechanismSetting = "sasl.mechanism.inter.broker.protocol"
 		}
-		if err := s.secure(l, own); err != nil {
+		if err := t.configureSecurity(l, mechanismSetting); err != nil {
 			return nil, err
 		}
 	}
-	if err := s.checkUnused(controller); err != nil {
+	if err := t.checkUnused(controller); err != nil {
 		return nil, err
 	}
 	if opts.Clustered {
-		if a.principals, err = s.principals(a.listeners[0]); err != nil {
+		if a.principals, err = t.principals(a.listeners[0]); err != nil {
 			return nil, err
 		}
 	}
 	if opts.Raft != nil {
-		if a.raft, err = s.raftPort(controller); err != nil {
+		if a.raft, err = t.raftPort(controller); err != nil {
 			return nil, err
 		}
 	}
-	if a.store, err = s.storeLogin(); err != nil {
+	if a.store, err = t.storeLogin(); err != nil {
 		return nil, err
 	}
 	return a, nil
 }
 
-// secure gives a listener what its protocol asks for. If this broker connects to the same listener
-// of others, mechanismSetting names the setting that says by which SASL.
-func (s *settings) secure(l *listener, mechanismSetting string) error {
+// configureSecurity gives a listener the TLS and SASL that its protocol asks for. If this broker also
+// connects to the same listener of other brokers, mechanismSetting names the setting that chooses the SASL
+// mechanism for that. Otherwise it is empty.
+func (t *translator) configureSecurity(l *listener, mechanismSetting string) error {
 	c := new(credentials)
 	l.current.Store(c)
-	if err := errors.Join(s.secureTransport(l, c), s.secureLogin(l, c, mechanismSetting)); err != nil {
+	if err := errors.Join(t.configureTLS(l, c), t.configureSASL(l, c, mechanismSetting)); err != nil {
 		return err
 	}
 	if mechanismSetting == "" {
 		return nil
 	}
-	return s.checkOwnCertificate(l)
+	return t.checkOwnCertificate(l)
 }
 
 // restricted reports whether there is an authorizer, or authentication on any listener.
@@ -108,31 +113,31 @@ func (a *Access) restricted() bool {
 
 var aclAuthorizers = []string{"org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"}
 
-func (s *settings) authorizer() (auth.Authorizer, error) {
-	class := s.get("authorizer.class.name")
+func (t *translator) authorizer() (auth.Authorizer, error) {
+	class := t.get("authorizer.class.name")
 	if class.value == "" {
 		return nil, nil
 	}
-	open := s.get("allow.everyone.if.no.acl.found")
+	open := t.get("allow.everyone.if.no.acl.found")
 	allow := strings.ToLower(cmp.Or(open.value, "false"))
 	switch {
 	case !slices.Contains(aclAuthorizers, class.value):
-		return nil, s.errorf(class, "must be %s", strings.Join(aclAuthorizers, " or "))
+		return nil, t.errorf(class, "must be %s", strings.Join(aclAuthorizers, " or "))
 	case allow != "true" && allow != "false":
-		return nil, s.errorf(open, "must be true or false")
+		return nil, t.errorf(open, "must be true or false")
 	}
-	return auth.ACLs{SuperUsers: s.principalList("super.users"), AllowIfNone: allow == "true"}, nil
+	return auth.ACLs{SuperUsers: t.principalList("super.users"), AllowIfNone: allow == "true"}, nil
 }
 
-// principalList reads a setting that lists principals, and warns of any that nobody would have.
-func (s *settings) principalList(name string) []string {
-	list := s.get(name)
+// principalList reads a setting that lists principals, and warns of any that could match no client.
+func (t *translator) principalList(name string) []string {
+	list := t.get(name)
 	principals := split(list.value, ";")
 	for _, p := range principals {
 		if !strings.HasPrefix(p, "User:") {
-			s.warnf(list, "has %q, which names nobody: a principal begins with User:", p)
+			t.warnf(list, "has %q, which names nobody: a principal begins with User:", p)
 		} else if strings.Contains(strings.ReplaceAll(p, " ", ""), ",User:") {
-			s.warnf(list, "has %q, which is one principal: separate several with semicolons", p)
+			t.warnf(list, "has %q, which is one principal: separate several with semicolons", p)
 		}
 	}
 	return principals
@@ -141,12 +146,12 @@ func (s *settings) principalList(name string) []string {
 const principalsSetting = "inter.broker.principals"
 
 // principals returns those that may act as brokers on the main listener.
-func (s *settings) principals(main *listener) ([]string, error) {
-	listed := s.principalList(principalsSetting)
+func (t *translator) principals(main *listener) ([]string, error) {
+	listed := t.principalList(principalsSetting)
 	switch {
 	case main.authenticates():
-		return withOwn(listed, main), nil
-	case len(listed) > 0 || !s.access.restricted():
+		return withOwnPrincipal(listed, main), nil
+	case len(listed) > 0 || !t.access.restricted():
 		return listed, nil
 	}
 	return nil, fmt.Errorf("the brokers' listener %s has no authentication, so any client of it could act as a broker: "+

@@ -17,11 +17,14 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/keystore"
 )
 
-// credentials are what one listener reads from files. They do not change once it has them.
+// credentials are the keys, authorities and users that one listener reads from files. They never change
+// after the translation; a reload replaces the whole value.
 type credentials struct {
+	// identity is the listener's key and certificate, and identityFrom the setting that gave them.
 	identity     *tls.Certificate
 	identityFrom setting
-	// authorities holds trusted. With none, a server is checked against the system's.
+	// trusted lists the trusted certificates, and authorities is a pool of the same. With none, a server
+	// is checked against the system's.
 	trusted                []*x509.Certificate
 	authorities            *x509.CertPool
 	checksHosts            bool
@@ -30,8 +33,8 @@ type credentials struct {
 	authenticator auth.Authenticator
 	// hasUsers is unset if only stored users can log in.
 	hasUsers bool
-	// ownLogin is how this broker logs in at the same listener of another, and principal whom it is
-	// taken for there, by that or by its certificate.
+	// ownLogin is how this broker logs in at the same listener of another broker. principal is who it is
+	// there, by that login or by its certificate.
 	ownLogin  sasl.Mechanism
 	principal string
 }
@@ -43,8 +46,10 @@ func (c *credentials) serverTLS(clientAuth tls.ClientAuthType) *tls.Config {
 	}
 }
 
-// serverTLS returns nil without TLS. A broker takes a configuration whose authorities can change
-// for one that authenticates, so they do only if it is restricted anyway.
+// serverTLS returns the listener's TLS configuration, or nil if it has no TLS.
+//
+// Reloading the authorities for clients' certificates needs GetConfigForClient, which package broker takes
+// as a sign of authentication. So it is set only if the broker is restricted anyway.
 func (l *listener) serverTLS(clientAuth tls.ClientAuthType, restricted bool) *tls.Config {
 	if !l.hasTLS() {
 		return nil
@@ -66,6 +71,7 @@ func (l *listener) clientTLS() *tls.Config {
 	return clientTLS(l.current.Load)
 }
 
+// clientTLS returns a client's configuration that uses the current credentials for each handshake.
 func clientTLS(current func() *credentials) *tls.Config {
 	return &tls.Config{
 		MinVersion: current().minVersion, MaxVersion: current().maxVersion,
@@ -166,13 +172,13 @@ func (a *Access) Reload(next *Access) error {
 
 // checkReload returns why a listener cannot take the credentials of its next translation, which may be nil.
 func (a *Access) checkReload(l, next *listener) error {
-	errOtherwise := errors.New("has changed in more than its keys and users, which takes a restart")
+	errNeedsRestart := errors.New("has changed in more than its keys and users, which takes a restart")
 	if next == nil || next.name != l.name || next.protocol != l.protocol || next.clientAuth != l.clientAuth || next.rules != l.rules {
-		return errOtherwise
+		return errNeedsRestart
 	}
 	was, is := l.current.Load(), next.current.Load()
 	if was.minVersion != is.minVersion || was.maxVersion != is.maxVersion {
-		return errOtherwise
+		return errNeedsRestart
 	}
 	if known := a.principalsOn(l); was.principal != is.principal && len(known) > 0 && !slices.Contains(known, is.principal) {
 		return fmt.Errorf("would make this broker %s, and brokers are %q: list both in %s, and restart", is.principal, known, principalsSetting)
@@ -187,6 +193,7 @@ func (a *Access) checkReload(l, next *listener) error {
 	return keystore.CheckDates(is.identity)
 }
 
+// reloadable returns everything that has credentials, by the name that an error uses for it.
 func (a *Access) reloadable() map[string]*listener {
 	byName := map[string]*listener{}
 	for _, l := range a.listeners {
@@ -204,6 +211,7 @@ func (a *Access) reloadable() map[string]*listener {
 	return byName
 }
 
+// principalsOn returns the principals that are accepted as brokers on a listener, if it has such a list.
 func (a *Access) principalsOn(l *listener) []string {
 	switch {
 	case l == a.listeners[0] && len(a.principals) > 0:

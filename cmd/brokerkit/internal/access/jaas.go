@@ -14,7 +14,7 @@ import (
 const (
 	// serverSection is the part of a JAAS file that is for listeners without one of their own.
 	serverSection = "KafkaServer"
-	// jaasFileUsed stands for that file among the settings that are used.
+	// jaasFileUsed is the key in translator.used that records that the JAAS file was used.
 	jaasFileUsed = "java.security.auth.login.config"
 )
 
@@ -26,13 +26,14 @@ var moduleNames = map[string]string{
 // A loginModule is the JAAS options of one mechanism of one listener. It may have none.
 type loginModule struct {
 	options map[string]string
-	// where says where they are, or should be.
+	// where names the setting or the part of a file that has the options, or should have them.
 	where string
-	blame func(error) error
+	// locate prefixes an error with that place.
+	locate func(error) error
 }
 
 func (m loginModule) errorf(format string, args ...any) error {
-	return m.blame(fmt.Errorf(format, args...))
+	return m.locate(fmt.Errorf(format, args...))
 }
 
 func (m loginModule) users() map[string]string {
@@ -46,11 +47,11 @@ func (m loginModule) users() map[string]string {
 }
 
 // loginModule looks where Kafka does: in the mechanism's setting, and otherwise in the JAAS file.
-func (s *settings) loginModule(l *listener, mechanism string) (loginModule, error) {
-	config := s.get(l.prefix() + strings.ToLower(mechanism) + ".sasl.jaas.config")
-	m := loginModule{where: config.name, blame: func(problem error) error { return s.Blame(config.name, problem) }}
+func (t *translator) loginModule(l *listener, mechanism string) (loginModule, error) {
+	config := t.get(l.prefix() + strings.ToLower(mechanism) + ".sasl.jaas.config")
+	m := loginModule{where: config.name, locate: func(problem error) error { return t.SettingError(config.name, problem) }}
 	if config.value == "" {
-		return s.moduleInFile(l, mechanism, m)
+		return t.moduleInFile(l, mechanism, m)
 	}
 	module, err := jaas.ParseSetting(config.value)
 	switch {
@@ -63,8 +64,10 @@ func (s *settings) loginModule(l *listener, mechanism string) (loginModule, erro
 	return m, nil
 }
 
-func (s *settings) moduleInFile(l *listener, mechanism string, none loginModule) (loginModule, error) {
-	path, sections, err := s.ReadJAAS()
+// moduleInFile looks for a mechanism's options in the JAAS file. It returns none if the file has no
+// section for the listener.
+func (t *translator) moduleInFile(l *listener, mechanism string, none loginModule) (loginModule, error) {
+	path, sections, err := t.ReadJAAS()
 	if path == "" || err != nil {
 		return none, err
 	}
@@ -76,9 +79,9 @@ func (s *settings) moduleInFile(l *listener, mechanism string, none loginModule)
 		none.where += fmt.Sprintf(" (the JAAS file %s has no %s section)", path, serverSection)
 		return none, nil
 	}
-	s.used[jaasFileUsed] = true
+	t.used[jaasFileUsed] = true
 	m := loginModule{options: map[string]string{}, where: fmt.Sprintf("the %s of %s in %s", moduleNames[mechanism], name, path)}
-	m.blame = func(problem error) error { return fmt.Errorf("%s %w", m.where, problem) }
+	m.locate = func(problem error) error { return fmt.Errorf("%s %w", m.where, problem) }
 	// Of several modules, the first that has an option counts.
 	for _, module := range slices.Backward(sections[name]) {
 		if module.Name() == moduleNames[mechanism] {
@@ -92,7 +95,7 @@ func (s *settings) moduleInFile(l *listener, mechanism string, none loginModule)
 		}
 	}
 	if mechanism != auth.MechanismPlain && len(m.users()) > 0 {
-		s.warn(m.errorf("has user_NAME options, which count for nothing there, as in Kafka: see `brokerkit users`"))
+		t.warn(m.errorf("has user_NAME options, which count for nothing there, as in Kafka: see `brokerkit users`"))
 		maps.DeleteFunc(m.options, func(option, _ string) bool { return strings.HasPrefix(option, "user_") })
 	}
 	return m, nil

@@ -12,7 +12,7 @@ import (
 
 var protocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
 
-// listener is one of Kafka's, as far as it has been translated.
+// A listener is one entry of Kafka's listeners setting, filled in as the translation goes on.
 type listener struct {
 	name, protocol    string
 	listen, advertise string
@@ -34,21 +34,21 @@ func (l *listener) authenticates() bool {
 
 const protocolMap = "listener.security.protocol.map"
 
-// listeners returns those that are for clients, with the brokers' own first. There is at least
-// one, which has no address if the settings give none. KRaft's controller listener, if there is
-// one, is never opened, but says how Raft's port is protected.
-func (s *settings) listeners() (all []*listener, controller *listener, err error) {
+// listeners returns the listeners to open, with the main one first. There is at least one, which has no
+// address if the settings give none. It also returns KRaft's controller listener, if there is one. That is
+// never opened, but says how Raft's port is protected.
+func (t *translator) listeners() (all []*listener, controller *listener, err error) {
 	byName := map[string]string{}
-	for _, pair := range split(strings.ToUpper(s.get(protocolMap).value), ",") {
+	for _, pair := range split(strings.ToUpper(t.get(protocolMap).value), ",") {
 		name, protocol, _ := strings.Cut(pair, ":")
 		byName[strings.TrimSpace(name)] = strings.TrimSpace(protocol)
 	}
-	err = s.eachAddress("listeners", func(name, addr string) string {
+	err = t.eachAddress("listeners", func(name, addr string) string {
 		protocol := cmp.Or(byName[name], name)
 		switch {
 		case !slices.Contains(protocols, protocol):
 			return protocolMap + " must give it one of " + strings.Join(protocols, ", ")
-		case find(all, name) >= 0:
+		case listenerIndex(all, name) >= 0:
 			return "another listener has that name"
 		case strings.HasPrefix(addr, ":"):
 			addr = "0.0.0.0" + addr // which is what Kafka means by no host
@@ -62,19 +62,19 @@ func (s *settings) listeners() (all []*listener, controller *listener, err error
 	if len(all) == 0 {
 		all = []*listener{{name: "PLAINTEXT", protocol: cmp.Or(byName["PLAINTEXT"], "PLAINTEXT")}}
 		if !slices.Contains(protocols, all[0].protocol) {
-			return nil, nil, s.errorf(s.get(protocolMap), "must give PLAINTEXT one of %s", strings.Join(protocols, ", "))
+			return nil, nil, t.errorf(t.get(protocolMap), "must give PLAINTEXT one of %s", strings.Join(protocols, ", "))
 		}
 	}
-	if err := cmp.Or(s.advertise(all), s.useHostsAndPorts(all), s.putMainFirst(all)); err != nil {
+	if err := cmp.Or(t.advertise(all), t.useHostsAndPorts(all), t.putMainFirst(all)); err != nil {
 		return nil, nil, err
 	}
-	controller, err = s.controllerListener(byName)
+	controller, err = t.controllerListener(byName)
 	return all, controller, err
 }
 
-func (s *settings) advertise(all []*listener) error {
-	return s.eachAddress("advertised.listeners", func(name, addr string) string {
-		i := find(all, name)
+func (t *translator) advertise(all []*listener) error {
+	return t.eachAddress("advertised.listeners", func(name, addr string) string {
+		i := listenerIndex(all, name)
 		if i < 0 {
 			return "listeners has none of that name"
 		}
@@ -85,12 +85,12 @@ func (s *settings) advertise(all []*listener) error {
 	})
 }
 
-func (s *settings) controllerNames() []string {
-	return split(strings.ToUpper(s.get("controller.listener.names").value), ",")
+func (t *translator) controllerNames() []string {
+	return split(strings.ToUpper(t.get("controller.listener.names").value), ",")
 }
 
-func (s *settings) controllerListener(protocolOf map[string]string) (*listener, error) {
-	names := s.controllerNames()
+func (t *translator) controllerListener(protocolOf map[string]string) (*listener, error) {
+	names := t.controllerNames()
 	if len(names) == 0 {
 		return nil, nil
 	}
@@ -100,25 +100,25 @@ func (s *settings) controllerListener(protocolOf map[string]string) (*listener, 
 	case protocolOf[l.name] == "":
 		l.protocol = "PLAINTEXT"
 	default:
-		return nil, s.errorf(s.get(protocolMap), "must give %s one of %s", l.name, strings.Join(protocols, ", "))
+		return nil, t.errorf(t.get(protocolMap), "must give %s one of %s", l.name, strings.Join(protocols, ", "))
 	}
 	return l, nil
 }
 
-// useHostsAndPorts applies the settings that came before listeners and advertised.listeners. As in
-// Kafka 2, each pair counts only if the list that replaced it is not set.
-func (s *settings) useHostsAndPorts(all []*listener) error {
-	host := s.get("host.name")
-	port := s.get("port")
-	publicHost := s.get("advertised.host.name")
-	publicPort := s.get("advertised.port")
+// useHostsAndPorts applies the legacy settings host.name, port, advertised.host.name and advertised.port.
+// As in Kafka 2, each pair counts only if the list that replaced it is not set.
+func (t *translator) useHostsAndPorts(all []*listener) error {
+	host := t.get("host.name")
+	port := t.get("port")
+	publicHost := t.get("advertised.host.name")
+	publicPort := t.get("advertised.port")
 	overridden := func(by string, older ...setting) bool {
 		for _, o := range older {
-			if o.value != "" && s.Peek(by) != "" {
-				s.warnf(o, "has no effect, since %s is set", by)
+			if o.value != "" && t.Peek(by) != "" {
+				t.warnf(o, "has no effect, since %s is set", by)
 			}
 		}
-		return s.Peek(by) != ""
+		return t.Peek(by) != ""
 	}
 	advertised := !overridden("advertised.listeners", publicHost, publicPort) && publicHost.value+publicPort.value != ""
 	if !overridden("listeners", host, port) && (host.value+port.value != "" || advertised) {
@@ -131,11 +131,11 @@ func (s *settings) useHostsAndPorts(all []*listener) error {
 		return nil
 	}
 	if len(all) > 1 {
-		return s.errorf(s.first(publicHost.name, publicPort.name), "cannot say which of several listeners it is for: set advertised.listeners")
+		return t.errorf(t.firstSet(publicHost.name, publicPort.name), "cannot say which of several listeners it is for: set advertised.listeners")
 	}
 	ownHost, _, _ := net.SplitHostPort(all[0].listen)
 	if publicHost.value == "" && net.ParseIP(ownHost).IsUnspecified() {
-		return s.errorf(publicPort, "needs advertised.host.name, since the broker listens on every interface")
+		return t.errorf(publicPort, "needs advertised.host.name, since the broker listens on every interface")
 	}
 	all[0].advertise = net.JoinHostPort(cmp.Or(publicHost.value, ownHost), cmp.Or(publicPort.value, "0"))
 	return nil
@@ -148,37 +148,38 @@ func IsHostPort(addr string) bool {
 	return err == nil
 }
 
-func find(all []*listener, name string) int {
+func listenerIndex(all []*listener, name string) int {
 	return slices.IndexFunc(all, func(l *listener) bool { return l.name == name })
 }
 
 // eachAddress visits a list of NAME://HOST:PORT, less those of KRaft's controllers. A
 // visit returns what is wrong with the entry, if anything.
-func (s *settings) eachAddress(name string, visit func(name, addr string) (problem string)) error {
-	list := s.get(name)
+func (t *translator) eachAddress(name string, visit func(name, addr string) (problem string)) error {
+	list := t.get(name)
 	for _, entry := range split(list.value, ",") {
 		name, addr, ok := strings.Cut(entry, "://")
 		name = strings.ToUpper(name)
 		if !ok || !IsHostPort(addr) {
-			return s.errorf(list, "has %q, which is not NAME://HOST:PORT", entry)
+			return t.errorf(list, "has %q, which is not NAME://HOST:PORT", entry)
 		}
-		if slices.Contains(s.controllerNames(), name) {
+		if slices.Contains(t.controllerNames(), name) {
 			continue
 		}
 		if problem := visit(name, addr); problem != "" {
-			return s.errorf(list, "has %q, but %s", entry, problem)
+			return t.errorf(list, "has %q, but %s", entry, problem)
 		}
 	}
 	return nil
 }
 
-func (s *settings) putMainFirst(all []*listener) error {
-	i := max(find(all, "PLAINTEXT"), 0)
-	for _, chosen := range []setting{s.get("security.inter.broker.protocol"), s.get("inter.broker.listener.name")} {
+// putMainFirst moves the inter-broker listener to the front.
+func (t *translator) putMainFirst(all []*listener) error {
+	i := max(listenerIndex(all, "PLAINTEXT"), 0)
+	for _, chosen := range []setting{t.get("security.inter.broker.protocol"), t.get("inter.broker.listener.name")} {
 		if name := strings.ToUpper(chosen.value); name != "" {
-			i = find(all, name)
+			i = listenerIndex(all, name)
 			if i < 0 {
-				return s.errorf(chosen, "is %s, and listeners has none of that name", name)
+				return t.errorf(chosen, "is %s, and listeners has none of that name", name)
 			}
 		}
 	}

@@ -24,25 +24,26 @@ type RaftOptions struct {
 // raftPort says whose settings protect Raft's port. It takes the first of these that makes peers
 // prove who they are: the files in the URL, the controller listener, and the brokers' listener.
 type raftPort struct {
-	// transport is nil for clear text, and login if nobody proves anything.
+	// transport is the listener whose TLS the port uses, or nil for clear text. login is the one whose
+	// authentication it uses, or nil for none.
 	transport, login *listener
 	principals       []string
 	trustedNetwork   bool
 }
 
-func (s *settings) raftPort(controller *listener) (*raftPort, error) {
-	port := &raftPort{trustedNetwork: s.Raft.TrustedNetwork}
-	main := s.access.listeners[0]
-	listed := slices.DeleteFunc(s.principalList(principalsSetting), func(p string) bool { return p == auth.Anonymous })
-	if s.Raft.Cert != "" {
+func (t *translator) raftPort(controller *listener) (*raftPort, error) {
+	port := &raftPort{trustedNetwork: t.Raft.TrustedNetwork}
+	main := t.access.listeners[0]
+	listed := slices.DeleteFunc(t.principalList(principalsSetting), func(p string) bool { return p == auth.Anonymous })
+	if t.Raft.Cert != "" {
 		if controller != nil && controller.protocol != "PLAINTEXT" {
-			s.warn(fmt.Errorf("the protocol of listener %s has no effect, since the store's URL has certificates for Raft's port", controller.name))
+			t.warn(fmt.Errorf("the protocol of listener %s has no effect, since the store's URL has certificates for Raft's port", controller.name))
 		}
-		return port, s.useURLFiles(port, listed)
+		return port, t.useURLFiles(port, listed)
 	}
 	candidates := []*listener{main}
 	if controller != nil {
-		if err := s.secure(controller, "sasl.mechanism.controller.protocol"); err != nil {
+		if err := t.configureSecurity(controller, "sasl.mechanism.controller.protocol"); err != nil {
 			return nil, err
 		}
 		candidates = []*listener{controller, main}
@@ -56,7 +57,7 @@ func (s *settings) raftPort(controller *listener) (*raftPort, error) {
 		}
 	}
 	switch login := port.login; {
-	case login == nil && s.access.restricted() && !port.trustedNetwork && !s.Raft.OnlyClient:
+	case login == nil && t.access.restricted() && !port.trustedNetwork && !t.Raft.OnlyClient:
 		return nil, errors.New("anyone could change the cluster through Raft's port, since neither the controller listener nor the brokers' own has " +
 			"authentication: give one of them SASL or client certificates or, if only brokers can reach the port, add ?trusted-network=true to the store's URL")
 	case login == nil:
@@ -64,28 +65,32 @@ func (s *settings) raftPort(controller *listener) (*raftPort, error) {
 	case login.hasTLS():
 		port.transport = login
 	}
-	port.principals = withOwn(listed, port.login)
+	port.principals = withOwnPrincipal(listed, port.login)
 	return port, nil
 }
 
-func withOwn(listed []string, l *listener) []string {
+// withOwnPrincipal returns listed, with this broker's own principal on the listener added if it is
+// missing.
+func withOwnPrincipal(listed []string, l *listener) []string {
 	if own := l.current.Load().principal; !slices.Contains(listed, own) {
 		return append(listed, own)
 	}
 	return listed
 }
 
-// useURLFiles lets in every certificate of the URL's authorities, unless clients have
-// certificates too. Theirs may descend from the same authority, by way of any others.
-func (s *settings) useURLFiles(port *raftPort, listed []string) (err error) {
+// useURLFiles protects Raft's port with the certificate, key and authorities that the store's URL names.
+// Any certificate from those authorities is let in, unless the broker's clients have certificates too. A
+// client's may chain to the same authority through intermediates, so then only the brokers' principals are
+// let in.
+func (t *translator) useURLFiles(port *raftPort, listed []string) (err error) {
 	l := &listener{name: "of Raft", protocol: "SSL", clientAuth: tls.RequireAndVerifyClientCert}
 	c := new(credentials)
 	l.current.Store(c)
 	port.transport = l
 	port.login = l
 	var pem []byte
-	for _, path := range slices.Compact([]string{s.Raft.Cert, s.Raft.Key}) {
-		data, err := s.ReadFile(path)
+	for _, path := range slices.Compact([]string{t.Raft.Cert, t.Raft.Key}) {
+		data, err := t.ReadFile(path)
 		if err != nil {
 			return fmt.Errorf("the store's options cert and key: %w", err)
 		}
@@ -93,26 +98,26 @@ func (s *settings) useURLFiles(port *raftPort, listed []string) (err error) {
 	}
 	files := map[string]setting{
 		"ssl.keystore.key":        {"the store's option cert or key", string(pem)},
-		"ssl.truststore.location": {"the store's option ca", s.Raft.CA},
+		"ssl.truststore.location": {"the store's option ca", t.Raft.CA},
 	}
 	find := func(name string) setting { return files[name] }
-	if err := cmp.Or(s.loadKeys(c, find), s.loadAuthorities(c, find), s.limitVersions(c, setting{})); err != nil {
+	if err := cmp.Or(t.loadKeys(c, find), t.loadAuthorities(c, find), t.limitVersions(c, setting{})); err != nil {
 		return err
 	}
-	main := s.access.listeners[0]
-	if c.checksHosts, err = s.checksHosts(main); err != nil {
+	main := t.access.listeners[0]
+	if c.checksHosts, err = t.checksHosts(main); err != nil {
 		return err
 	}
-	if s.Raft.OnlyClient {
+	if t.Raft.OnlyClient {
 		return nil
 	}
 	l.rules = main.rules
-	if err := s.checkOwnCertificate(l); err != nil {
+	if err := t.checkOwnCertificate(l); err != nil {
 		return err
 	}
 	asksClients := func(other *listener) bool { return other.clientAuth != tls.NoClientCert }
-	if slices.ContainsFunc(s.access.listeners, asksClients) && s.access.restricted() {
-		port.principals = withOwn(listed, l)
+	if slices.ContainsFunc(t.access.listeners, asksClients) && t.access.restricted() {
+		port.principals = withOwnPrincipal(listed, l)
 	}
 	return nil
 }

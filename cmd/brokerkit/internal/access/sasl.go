@@ -17,48 +17,48 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth/oauth"
 )
 
-// mechanisms goes from the one that a broker would least choose for its own login to the most.
+// mechanisms lists the supported ones, from least to most preferred for a broker's own login.
 var mechanisms = []string{oauth.Mechanism, auth.MechanismPlain, auth.MechanismScramSHA256, auth.MechanismScramSHA512}
 
-// secureLogin gives a listener the SASL that its protocol asks for.
-func (s *settings) secureLogin(l *listener, c *credentials, mechanismSetting string) (err error) {
+// configureSASL gives a listener the SASL that its protocol asks for.
+func (t *translator) configureSASL(l *listener, c *credentials, mechanismSetting string) (err error) {
 	if !l.hasSASL() {
 		return nil
 	}
-	enabled := s.of(l, "sasl.enabled.mechanisms")
+	enabled := t.forListener(l, "sasl.enabled.mechanisms")
 	asked := split(strings.ToUpper(enabled.value), ",")
 	offered := slices.DeleteFunc(slices.Clone(mechanisms), func(m string) bool { return !slices.Contains(asked, m) })
 	if len(asked) == 0 || slices.ContainsFunc(asked, func(m string) bool { return !slices.Contains(mechanisms, m) }) {
-		return s.errorf(enabled, "must list some of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER, for listener %s", l.name)
+		return t.errorf(enabled, "must list some of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER, for listener %s", l.name)
 	}
 	own := ""
 	if mechanismSetting != "" {
-		if own, err = s.ownMechanism(l, s.get(mechanismSetting), offered); err != nil {
+		if own, err = t.ownMechanism(l, t.get(mechanismSetting), offered); err != nil {
 			return err
 		}
 	}
 	var shared map[string]string
-	if file := s.of(l, "sasl.users.file"); file.value != "" {
-		if shared, err = s.ReadUsers(file.value); err != nil {
-			return s.errorf(file, "must name a file of NAME=PASSWORD: %w", err)
+	if file := t.forListener(l, "sasl.users.file"); file.value != "" {
+		if shared, err = t.ReadUsers(file.value); err != nil {
+			return t.errorf(file, "must name a file of NAME=PASSWORD: %w", err)
 		}
 	}
 
 	var authenticators []auth.Authenticator
 	for _, mechanism := range offered {
-		module, err := s.loginModule(l, mechanism)
+		module, err := t.loginModule(l, mechanism)
 		if err != nil {
 			return err
 		}
 		var a auth.Authenticator
 		if mechanism == oauth.Mechanism {
-			a, err = s.tokens(l, module)
+			a, err = t.oauthAuthenticator(l, module)
 			c.hasUsers = true
 		} else {
-			a, err = s.users(l, c, mechanism, module, shared, mechanism == own)
+			a, err = t.passwordAuthenticator(l, c, mechanism, module, shared, mechanism == own)
 		}
 		if err == nil {
-			a, err = s.limitSessions(l, mechanism, a)
+			a, err = t.limitSessions(l, mechanism, a)
 		}
 		if err != nil {
 			return err
@@ -69,20 +69,23 @@ func (s *settings) secureLogin(l *listener, c *credentials, mechanismSetting str
 	return nil
 }
 
-func (s *settings) ownMechanism(l *listener, chosen setting, offered []string) (string, error) {
+// ownMechanism returns the mechanism with which this broker logs in at the others: the chosen one, or else
+// the most preferred that the listener offers.
+func (t *translator) ownMechanism(l *listener, chosen setting, offered []string) (string, error) {
 	switch own := cmp.Or(strings.ToUpper(chosen.value), offered[len(offered)-1]); {
 	case !slices.Contains(offered, own):
-		return "", s.errorf(chosen, "must be one that listener %s offers: %s", l.name, strings.Join(offered, ", "))
+		return "", t.errorf(chosen, "must be one that listener %s offers: %s", l.name, strings.Join(offered, ", "))
 	case own == oauth.Mechanism:
-		return "", s.errorf(chosen, "must be PLAIN or SCRAM, and listener %s must offer that: brokers fetch no tokens of their own", l.name)
+		return "", t.errorf(chosen, "must be PLAIN or SCRAM, and listener %s must offer that: brokers fetch no tokens of their own", l.name)
 	default:
 		return own, nil
 	}
 }
 
-// users returns the authenticator of a mechanism that has passwords. If own is set, the module's
-// username and password are this broker's, and the other brokers' too unless they are listed.
-func (s *settings) users(l *listener, c *credentials, mechanism string, module loginModule, shared map[string]string, own bool) (auth.Authenticator, error) {
+// passwordAuthenticator returns the authenticator for PLAIN or SCRAM. If own is set, this broker logs in
+// at the others with the module's username and password. That user is then accepted here too, since the
+// other brokers use the same login unless they are listed separately.
+func (t *translator) passwordAuthenticator(l *listener, c *credentials, mechanism string, module loginModule, shared map[string]string, own bool) (auth.Authenticator, error) {
 	passwords := module.users()
 	maps.Copy(passwords, shared)
 	if own {
@@ -105,7 +108,7 @@ func (s *settings) users(l *listener, c *credentials, mechanism string, module l
 		}
 	}
 	if len(passwords) == 0 && mechanism == auth.MechanismPlain {
-		return nil, s.errorf(s.of(l, "sasl.enabled.mechanisms"), "has PLAIN, but listener %s has no users for it: set sasl.users.file, or user_NAME in %s", l.name, module.where)
+		return nil, t.errorf(t.forListener(l, "sasl.enabled.mechanisms"), "has PLAIN, but listener %s has no users for it: set sasl.users.file, or user_NAME in %s", l.name, module.where)
 	}
 	c.hasUsers = c.hasUsers || len(passwords) > 0
 	a, err := auth.Users(passwords, mechanism)
@@ -117,26 +120,27 @@ func (s *settings) users(l *listener, c *credentials, mechanism string, module l
 
 const maxSessionSetting = "connections.max.reauth.ms"
 
-// limitSessions applies a limit that is set for one listener or mechanism. The broker itself applies
-// the general one, unless that is overridden anywhere.
-func (s *settings) limitSessions(l *listener, mechanism string, a auth.Authenticator) (auth.Authenticator, error) {
-	limit := setting{maxSessionSetting, s.Peek(maxSessionSetting)}
-	if slices.ContainsFunc(s.Names(), func(name string) bool { return strings.HasSuffix(name, "."+maxSessionSetting) }) {
-		limit = s.ofMechanism(l, mechanism, maxSessionSetting)
+// limitSessions wraps a so that its logins expire after connections.max.reauth.ms, as set for the listener
+// or the mechanism. The broker itself applies the setting that has no prefix, unless any listener
+// overrides it. Then it is taken here, and never reaches the broker.
+func (t *translator) limitSessions(l *listener, mechanism string, a auth.Authenticator) (auth.Authenticator, error) {
+	limit := setting{maxSessionSetting, t.Peek(maxSessionSetting)}
+	if slices.ContainsFunc(t.Names(), func(name string) bool { return strings.HasSuffix(name, "."+maxSessionSetting) }) {
+		limit = t.forMechanism(l, mechanism, maxSessionSetting)
 	}
-	lifetime, err := s.duration(limit, time.Millisecond)
+	lifetime, err := t.duration(limit, time.Millisecond)
 	if err != nil || lifetime == 0 {
 		return a, err
 	}
 	return limitedSessions{a, lifetime}, nil
 }
 
-// duration is zero for a setting that has no value.
-func (s *settings) duration(of setting, unit time.Duration) (time.Duration, error) {
+// duration parses a setting that counts the given unit. It is zero for one that has no value.
+func (t *translator) duration(of setting, unit time.Duration) (time.Duration, error) {
 	const longest = 100 * 365 * 24 * time.Hour
 	n, err := strconv.ParseUint(cmp.Or(of.value, "0"), 10, 63)
 	if err != nil {
-		return 0, s.Blame(of.name, fmt.Errorf("is %q; it must be a whole number, at least 0", of.value))
+		return 0, t.SettingError(of.name, fmt.Errorf("is %q; it must be a whole number, at least 0", of.value))
 	}
 	return min(time.Duration(n), longest/unit) * unit, nil
 }

@@ -28,32 +28,32 @@ func (a *Access) StoreLogin() (config *tls.Config, username, password string) {
 // TranslateStore is [Translate] for a command that needs only [Access.StoreLogin].
 func TranslateStore(source Source, opts Options) (a *Access, err error) {
 	a = new(Access)
-	s := &settings{Source: source, Options: opts, access: a, used: map[string]bool{}}
-	a.store, err = s.storeLogin()
+	t := &translator{Source: source, Options: opts, access: a, used: map[string]bool{}}
+	a.store, err = t.storeLogin()
 	return a, err
 }
 
-func (s *settings) storeLogin() (login storeLogin, err error) {
-	if !s.Clustered || s.Raft != nil {
-		isSet := func(name string) bool { return strings.HasPrefix(name, "store.") && s.Take(name) != "" }
-		if i := slices.IndexFunc(s.Names(), isSet); i >= 0 {
-			return login, s.Blame(s.Names()[i], errors.New("has no effect: the store.* settings are for ZooKeeper and etcd, and Raft takes the brokers' own credentials"))
+func (t *translator) storeLogin() (login storeLogin, err error) {
+	if !t.Clustered || t.Raft != nil {
+		isSet := func(name string) bool { return strings.HasPrefix(name, "store.") && t.Take(name) != "" }
+		if i := slices.IndexFunc(t.Names(), isSet); i >= 0 {
+			return login, t.SettingError(t.Names()[i], errors.New("has no effect: the store.* settings are for ZooKeeper and etcd, and Raft takes the brokers' own credentials"))
 		}
 		return login, nil
 	}
-	username, password := s.get("store.username"), s.get("store.password")
+	username, password := t.get("store.username"), t.get("store.password")
 	switch {
 	case username.value == "" && password.value != "":
-		return login, s.errorf(password, "needs store.username")
+		return login, t.errorf(password, "needs store.username")
 	case username.value != "" && password.value == "":
-		return login, s.errorf(username, "needs store.password")
+		return login, t.errorf(username, "needs store.password")
 	}
 	login.username = username.value
 	login.password = password.value
 
 	c := new(credentials)
-	find := func(name string) setting { return s.get("store." + name) }
-	if err := cmp.Or(s.loadKeys(c, find), s.loadAuthorities(c, find)); err != nil {
+	find := func(name string) setting { return t.get("store." + name) }
+	if err := cmp.Or(t.loadKeys(c, find), t.loadAuthorities(c, find)); err != nil {
 		return login, err
 	}
 	if c.identity != nil || c.authorities != nil {
@@ -63,11 +63,11 @@ func (s *settings) storeLogin() (login storeLogin, err error) {
 	if login.username != "" {
 		return login, nil
 	}
-	if path, sections, _ := s.ReadJAAS(); s.ZooKeeper && len(sections["Client"]) > 0 && len(s.access.listeners) > 0 {
+	if path, sections, _ := t.ReadJAAS(); t.ZooKeeper && len(sections["Client"]) > 0 && len(t.access.listeners) > 0 {
 		return login, fmt.Errorf("the JAAS file %s has a section Client, for ZooKeeper's SASL, which is not supported: set store.username and store.password", path)
 	}
-	if s.access.restricted() && c.identity == nil {
-		s.warn(errors.New("the store has no login, so whoever can reach it can change the cluster: set store.username or store.ssl.keystore.location"))
+	if t.access.restricted() && c.identity == nil {
+		t.warn(errors.New("the store has no login, so whoever can reach it can change the cluster: set store.username or store.ssl.keystore.location"))
 	}
 	return login, nil
 }

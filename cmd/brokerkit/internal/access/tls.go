@@ -24,69 +24,71 @@ var (
 	tlsVersions = map[string]uint16{"TLSV1.2": tls.VersionTLS12, "TLSV1.3": tls.VersionTLS13}
 )
 
-// A lookUp returns one of Kafka's ssl.* settings as it applies to a listener, or to the store.
-type lookUp func(name string) setting
+// A sslSettingFunc returns one of Kafka's ssl.* settings as it applies to a listener, or to the store.
+type sslSettingFunc func(name string) setting
 
-// secureTransport gives a listener the TLS that its protocol asks for.
-func (s *settings) secureTransport(l *listener, c *credentials) (err error) {
+// configureTLS gives a listener the TLS that its protocol asks for.
+func (t *translator) configureTLS(l *listener, c *credentials) (err error) {
 	if !l.hasTLS() {
 		return nil
 	}
-	find := func(name string) setting { return s.of(l, name) }
-	if err := cmp.Or(s.loadKeys(c, find), s.loadAuthorities(c, find), s.limitVersions(c, find("ssl.enabled.protocols"))); err != nil {
+	find := func(name string) setting { return t.forListener(l, name) }
+	if err := cmp.Or(t.loadKeys(c, find), t.loadAuthorities(c, find), t.limitVersions(c, find("ssl.enabled.protocols"))); err != nil {
 		return err
 	}
 	if c.identity == nil {
-		return s.errorf(find("ssl.keystore.location"), "must be set, since listener %s uses TLS", l.name)
+		return t.errorf(find("ssl.keystore.location"), "must be set, since listener %s uses TLS", l.name)
 	}
-	if c.checksHosts, err = s.checksHosts(l); err != nil {
+	if c.checksHosts, err = t.checksHosts(l); err != nil {
 		return err
 	}
 
-	asked := s.get(l.prefix() + "ssl.client.auth") // As in Kafka, only this makes a SASL listener ask for certificates.
+	asked := t.get(l.prefix() + "ssl.client.auth") // As in Kafka, only this makes a SASL listener ask for certificates.
 	if !l.hasSASL() {
 		asked = find("ssl.client.auth")
 	}
 	mode, known := clientAuths[strings.ToLower(cmp.Or(asked.value, "none"))]
 	switch {
 	case !known:
-		return s.errorf(asked, "must be none, requested or required")
+		return t.errorf(asked, "must be none, requested or required")
 	case mode != tls.NoClientCert && c.authorities == nil:
-		return s.errorf(asked, "needs %s, to say who may sign clients' certificates", find("ssl.truststore.location").name)
+		return t.errorf(asked, "needs %s, to say who may sign clients' certificates", find("ssl.truststore.location").name)
 	}
 	l.clientAuth = mode
 
 	rules := find("ssl.principal.mapping.rules")
 	if _, err := principal.ParseRules(rules.value); err != nil {
-		return s.errorf(rules, "%w", err)
+		return t.errorf(rules, "%w", err)
 	}
 	l.rules = rules.value
 	return nil
 }
 
-// checksHosts is the one setting for which an empty value is not the same as none.
-func (s *settings) checksHosts(l *listener) (bool, error) {
+// checksHosts reports whether a peer's certificate must be for its host. This is the one setting for which
+// an empty value differs from no value: empty turns the check off.
+func (t *translator) checksHosts(l *listener) (bool, error) {
 	const name = "ssl.endpoint.identification.algorithm"
 	algorithm := setting{name, "https"}
 	for _, candidate := range []string{name, l.prefix() + name} {
-		if slices.Contains(s.Names(), candidate) {
-			algorithm = s.get(candidate)
+		if slices.Contains(t.Names(), candidate) {
+			algorithm = t.get(candidate)
 		}
 	}
 	if algorithm.value != "" && !strings.EqualFold(algorithm.value, "https") {
-		return false, s.errorf(algorithm, "must be https, or empty to let a broker's certificate be for any host")
+		return false, t.errorf(algorithm, "must be https, or empty to let a broker's certificate be for any host")
 	}
 	return algorithm.value != "", nil
 }
 
-// readStore returns the file that one setting names, or else the text of others. From is the one to blame.
-func (s *settings) readStore(location setting, inline ...setting) (data []byte, from setting, err error) {
+// readStore returns a key store or a trust store: the file that location names, or else the text of the
+// inline settings. from is the setting that an error about the data should name.
+func (t *translator) readStore(location setting, inline ...setting) (data []byte, from setting, err error) {
 	for _, text := range inline {
 		if text.value == "" {
 			continue
 		}
 		if location.value != "" {
-			return nil, text, s.errorf(text, "cannot be used together with %s", location.name)
+			return nil, text, t.errorf(text, "cannot be used together with %s", location.name)
 		}
 		data = append(data, text.value+"\n"...)
 		from = text
@@ -94,26 +96,26 @@ func (s *settings) readStore(location setting, inline ...setting) (data []byte, 
 	if location.value == "" {
 		return data, from, nil
 	}
-	if data, err = s.ReadFile(location.value); err != nil {
-		return nil, location, s.errorf(location, "cannot be read: %w", err)
+	if data, err = t.ReadFile(location.value); err != nil {
+		return nil, location, t.errorf(location, "cannot be read: %w", err)
 	}
 	return data, location, nil
 }
 
-func (s *settings) loadKeys(c *credentials, find lookUp) error {
+func (t *translator) loadKeys(c *credentials, find sslSettingFunc) error {
 	storePassword := find("ssl.keystore.password")
 	keyPassword := find("ssl.key.password")
-	data, from, err := s.readStore(find("ssl.keystore.location"), find("ssl.keystore.certificate.chain"), find("ssl.keystore.key"))
+	data, from, err := t.readStore(find("ssl.keystore.location"), find("ssl.keystore.certificate.chain"), find("ssl.keystore.key"))
 	if err != nil || from.value == "" {
 		return err
 	}
 	c.identityFrom = from
 	c.identity, err = keystore.Identity(data, keystore.Passwords{Store: storePassword.value, Key: keyPassword.value})
 	if err != nil {
-		return s.errorf(from, "%w", namePassword(err, storePassword, keyPassword))
+		return t.errorf(from, "%w", namePassword(err, storePassword, keyPassword))
 	}
 	if err := keystore.CheckDates(c.identity); err != nil {
-		s.warnf(from, "%w", err)
+		t.warnf(from, "%w", err)
 	}
 	return nil
 }
@@ -129,18 +131,18 @@ func namePassword(err error, store, key setting) error {
 	return err
 }
 
-func (s *settings) loadAuthorities(c *credentials, find lookUp) error {
+func (t *translator) loadAuthorities(c *credentials, find sslSettingFunc) error {
 	password := find("ssl.truststore.password")
-	data, from, err := s.readStore(find("ssl.truststore.location"), find("ssl.truststore.certificates"))
+	data, from, err := t.readStore(find("ssl.truststore.location"), find("ssl.truststore.certificates"))
 	if err != nil || from.value == "" {
 		return err
 	}
 	trusted, err := keystore.Authorities(data, password.value)
 	if len(trusted) == 0 {
-		return s.errorf(from, "%w", namePassword(err, password, setting{}))
+		return t.errorf(from, "%w", namePassword(err, password, setting{}))
 	}
 	if err != nil {
-		s.warnf(from, "%w; the others are trusted", err)
+		t.warnf(from, "%w; the others are trusted", err)
 	}
 	c.trusted = trusted
 	c.authorities = x509.NewCertPool()
@@ -150,7 +152,7 @@ func (s *settings) loadAuthorities(c *credentials, find lookUp) error {
 	return nil
 }
 
-func (s *settings) limitVersions(c *credentials, enabled setting) error {
+func (t *translator) limitVersions(c *credentials, enabled setting) error {
 	for _, name := range split(strings.ToUpper(cmp.Or(enabled.value, "TLSv1.2,TLSv1.3")), ",") {
 		if version := tlsVersions[name]; version != 0 {
 			c.minVersion = min(cmp.Or(c.minVersion, version), version)
@@ -158,14 +160,15 @@ func (s *settings) limitVersions(c *credentials, enabled setting) error {
 		}
 	}
 	if c.minVersion == 0 {
-		return s.errorf(enabled, "must list TLSv1.2, TLSv1.3 or both")
+		return t.errorf(enabled, "must list TLSv1.2, TLSv1.3 or both")
 	}
 	return nil
 }
 
-// checkOwnCertificate has the broker connect to itself, as Kafka does, and finds the principal that
-// its certificate gives it. A host that is not advertised is checked later, by the broker.
-func (s *settings) checkOwnCertificate(l *listener) (err error) {
+// checkOwnCertificate runs a TLS handshake of the listener with itself, as Kafka does, and finds the
+// principal that its certificate gives this broker. It checks the certificate's host only if the listener
+// advertises one. Otherwise the broker does so later, once it knows its address.
+func (t *translator) checkOwnCertificate(l *listener) (err error) {
 	if !l.hasTLS() {
 		return nil
 	}
@@ -180,11 +183,11 @@ func (s *settings) checkOwnCertificate(l *listener) (err error) {
 		err = fmt.Errorf("%w; ssl.truststore.location is not set", err)
 	}
 	if err != nil {
-		return s.errorf(c.identityFrom, "has a certificate that other brokers would refuse on listener %s, %w", l.name, err)
+		return t.errorf(c.identityFrom, "has a certificate that other brokers would refuse on listener %s, %w", l.name, err)
 	}
 	if host, _, _ := net.SplitHostPort(l.advertise); host != "" && c.checksHosts {
 		if err := verifyHost(c.identity.Leaf, host); err != nil {
-			s.warnf(c.identityFrom, "has a certificate that is not for the host that listener %s advertises: %w", l.name, err)
+			t.warnf(c.identityFrom, "has a certificate that is not for the host that listener %s advertises: %w", l.name, err)
 		}
 	}
 	return nil

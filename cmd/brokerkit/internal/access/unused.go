@@ -8,20 +8,23 @@ import (
 	"strings"
 )
 
-// A protection is what a setting asks for. Whoever wrote it counts on that, so a setting that no
-// listener uses is refused while some listener lacks its protection. Otherwise it is only odd.
+// A protection is the security that a setting asks for.
+//
+// A security setting can have no effect, as a key store has when no listener uses TLS. Its author probably
+// believes that the broker is protected. So such a setting is an error if a listener that it covers lacks
+// the protection. If all of them have the protection in some other way, it is only a warning.
 type protection int
 
 const (
-	// nothing is for a setting that only says how to do what another asks for.
-	nothing protection = iota + 1
+	// noProtection is for a setting that only tunes what another setting turns on.
+	noProtection protection = iota + 1
 	encryption
 	authentication
 	encryptionAndAuthentication
 )
 
-// asks lists the settings that may go unused, by their names without a listener's prefix.
-var asks = map[string]protection{
+// protectionOf maps each setting that may go unused to what it asks for. Names have no listener's prefix.
+var protectionOf = map[string]protection{
 	"ssl.keystore.location": encryption, "ssl.keystore.key": encryption, "ssl.keystore.certificate.chain": encryption,
 	"ssl.truststore.location": encryption, "ssl.truststore.certificates": encryption,
 	"ssl.client.auth": encryptionAndAuthentication,
@@ -29,20 +32,20 @@ var asks = map[string]protection{
 	"sasl.enabled.mechanisms": authentication, "sasl.users.file": authentication, "sasl.jaas.config": authentication,
 	"sasl.oauthbearer.jwks.endpoint.url": authentication, "super.users": authentication,
 
-	"ssl.keystore.type": nothing, "ssl.keystore.password": nothing, "ssl.key.password": nothing,
-	"ssl.truststore.type": nothing, "ssl.truststore.password": nothing, "ssl.protocol": nothing, "ssl.enabled.protocols": nothing,
-	"ssl.endpoint.identification.algorithm": nothing, "ssl.principal.mapping.rules": nothing,
-	"sasl.mechanism.inter.broker.protocol": nothing, "sasl.mechanism.controller.protocol": nothing, principalsSetting: nothing,
-	"allow.everyone.if.no.acl.found":   nothing,
-	"sasl.oauthbearer.expected.issuer": nothing, "sasl.oauthbearer.expected.audience": nothing, "sasl.oauthbearer.sub.claim.name": nothing,
-	"sasl.oauthbearer.clock.skew.seconds": nothing, "sasl.oauthbearer.jwks.endpoint.refresh.ms": nothing,
+	"ssl.keystore.type": noProtection, "ssl.keystore.password": noProtection, "ssl.key.password": noProtection,
+	"ssl.truststore.type": noProtection, "ssl.truststore.password": noProtection, "ssl.protocol": noProtection, "ssl.enabled.protocols": noProtection,
+	"ssl.endpoint.identification.algorithm": noProtection, "ssl.principal.mapping.rules": noProtection,
+	"sasl.mechanism.inter.broker.protocol": noProtection, "sasl.mechanism.controller.protocol": noProtection, principalsSetting: noProtection,
+	"allow.everyone.if.no.acl.found":   noProtection,
+	"sasl.oauthbearer.expected.issuer": noProtection, "sasl.oauthbearer.expected.audience": noProtection, "sasl.oauthbearer.sub.claim.name": noProtection,
+	"sasl.oauthbearer.clock.skew.seconds": noProtection, "sasl.oauthbearer.jwks.endpoint.refresh.ms": noProtection,
 	// These say how Kafka would retry, read a token's scope, or fetch tokens of its own.
-	"sasl.oauthbearer.jwks.endpoint.retry.backoff.ms": nothing, "sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms": nothing,
-	"sasl.oauthbearer.scope.claim.name": nothing, "sasl.oauthbearer.token.endpoint.url": nothing, "sasl.login.callback.handler.class": nothing,
+	"sasl.oauthbearer.jwks.endpoint.retry.backoff.ms": noProtection, "sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms": noProtection,
+	"sasl.oauthbearer.scope.claim.name": noProtection, "sasl.oauthbearer.token.endpoint.url": noProtection, "sasl.login.callback.handler.class": noProtection,
 }
 
-// harmless holds the values that ask for nothing: Kafka's default, or less.
-var harmless = map[string]string{"ssl.client.auth": "none", "sasl.enabled.mechanisms": "GSSAPI"}
+// noOpValues holds the values that ask for no protection: Kafka's default, or less.
+var noOpValues = map[string]string{"ssl.client.auth": "none", "sasl.enabled.mechanisms": "GSSAPI"}
 
 func (l *listener) has(p protection) bool {
 	return (p == authentication || l.hasTLS()) && (p == encryption || l.authenticates())
@@ -50,34 +53,34 @@ func (l *listener) has(p protection) bool {
 
 // checkUnused takes the security settings that no listener has asked for. It leaves those that it
 // does not know, for the program to refuse.
-func (s *settings) checkUnused(controller *listener) error {
-	s.excuseController(controller)
-	for _, name := range s.Names() {
-		among, base := s.scopeOf(name)
-		p := asks[base]
+func (t *translator) checkUnused(controller *listener) error {
+	t.markControllerSettingsUsed(controller)
+	for _, name := range t.Names() {
+		among, base := t.scopeOf(name)
+		p := protectionOf[base]
 		if base == maxSessionSetting && base != name {
-			p = nothing
+			p = noProtection
 		}
-		if p == 0 || s.used[name] {
+		if p == 0 || t.used[name] {
 			continue
 		}
-		unused := setting{name, s.Take(name)}
-		if p == nothing || unused.value == "" || strings.EqualFold(unused.value, harmless[base]) {
+		unused := setting{name, t.Take(name)}
+		if p == noProtection || unused.value == "" || strings.EqualFold(unused.value, noOpValues[base]) {
 			continue
 		}
-		if err := s.judgeUnused(p, among, whyUnused(base), func(problem error) error { return s.Blame(name, problem) }); err != nil {
+		if err := t.reportUnused(p, among, whyUnused(base), func(problem error) error { return t.SettingError(name, problem) }); err != nil {
 			return err
 		}
 	}
-	path, sections, err := s.ReadJAAS()
-	blame := func(problem error) error { return fmt.Errorf("the JAAS file %s %w", path, problem) }
+	path, sections, err := t.ReadJAAS()
+	locate := func(problem error) error { return fmt.Errorf("the JAAS file %s %w", path, problem) }
 	forServers := func(name string) bool { return strings.HasSuffix(name, serverSection) }
 	switch {
-	case path == "" || s.used[jaasFileUsed]:
+	case path == "" || t.used[jaasFileUsed]:
 	case err != nil:
-		s.warn(err)
+		t.warn(err)
 	case slices.ContainsFunc(slices.Collect(maps.Keys(sections)), forServers):
-		return s.judgeUnused(authentication, s.access.listeners, "no listener uses it", blame)
+		return t.reportUnused(authentication, t.access.listeners, "no listener uses it", locate)
 	}
 	return nil
 }
@@ -94,26 +97,28 @@ func whyUnused(base string) string {
 	return "no listener uses it"
 }
 
-func (s *settings) judgeUnused(p protection, among []*listener, why string, blame func(error) error) error {
+// reportUnused returns an error for an unused setting if one of the listeners lacks its protection.
+// Otherwise it adds a warning.
+func (t *translator) reportUnused(p protection, among []*listener, why string, locate func(error) error) error {
 	i := slices.IndexFunc(among, func(l *listener) bool { return !l.has(p) })
 	if i < 0 {
-		s.warn(blame(errors.New("has no effect: " + why)))
+		t.warn(locate(errors.New("has no effect: " + why)))
 		return nil
 	}
 	lack := "lets in anyone"
 	if p != authentication && !among[i].hasTLS() {
 		lack = "is in clear text"
 	}
-	return blame(fmt.Errorf("has no effect: %s, and listener %s %s. Make use of it, or remove it", why, among[i].name, lack))
+	return locate(fmt.Errorf("has no effect: %s, and listener %s %s. Make use of it, or remove it", why, among[i].name, lack))
 }
 
 // scopeOf returns the listeners that a setting is for, and its name without their prefix. The name
 // is empty if there is no such listener.
-func (s *settings) scopeOf(name string) (among []*listener, base string) {
+func (t *translator) scopeOf(name string) (among []*listener, base string) {
 	if !strings.HasPrefix(name, "listener.name.") {
-		return s.access.listeners, name
+		return t.access.listeners, name
 	}
-	for _, l := range s.access.listeners {
+	for _, l := range t.access.listeners {
 		if base := l.baseOf(name); base != "" {
 			return []*listener{l}, base
 		}
@@ -134,35 +139,36 @@ func (l *listener) baseOf(name string) string {
 	return ""
 }
 
-// excuseController counts as used what KRaft's controller listener asks for, since it is either
-// Raft's port or is not opened. In the first case, a setting of its own that is unknown is still refused.
-func (s *settings) excuseController(l *listener) {
+// markControllerSettingsUsed keeps the settings of KRaft's controller listener from being reported as
+// unused. That listener either stands for Raft's port or is not opened. In the first case, an unknown
+// setting with its prefix is left unmarked, and so is still refused.
+func (t *translator) markControllerSettingsUsed(l *listener) {
 	if l == nil {
 		return
 	}
-	for _, name := range s.Names() {
-		general := usedByKafkasController(l, name) || name == "sasl.users.file" && l.hasSASL() && s.securesRaft()
-		if general && !s.used[name] && !s.securesRaft() && s.Peek(name) != "" && asks[name] != nothing {
-			s.warnf(setting{name: name}, "has no effect: it is only for listener %s, which is not opened", l.name)
+	for _, name := range t.Names() {
+		general := usedByKafkasController(l, name) || name == "sasl.users.file" && l.hasSASL() && t.securesRaft()
+		if general && !t.used[name] && !t.securesRaft() && t.Peek(name) != "" && protectionOf[name] != noProtection {
+			t.warnf(setting{name: name}, "has no effect: it is only for listener %s, which is not opened", l.name)
 		}
-		own := slices.ContainsFunc(s.controllerNames(), func(controller string) bool {
+		own := slices.ContainsFunc(t.controllerNames(), func(controller string) bool {
 			base := (&listener{name: controller}).baseOf(name)
-			return base != "" && (s.Raft == nil || asks[base] != 0 || base == maxSessionSetting)
+			return base != "" && (t.Raft == nil || protectionOf[base] != 0 || base == maxSessionSetting)
 		})
 		if general || own {
-			s.get(name)
+			t.get(name)
 		}
 	}
-	s.used[jaasFileUsed] = s.used[jaasFileUsed] || l.hasSASL()
+	t.used[jaasFileUsed] = t.used[jaasFileUsed] || l.hasSASL()
 }
 
 // securesRaft reports whether the controller listener's settings are for Raft's port.
-func (s *settings) securesRaft() bool { return s.Raft != nil && s.Raft.Cert == "" }
+func (t *translator) securesRaft() bool { return t.Raft != nil && t.Raft.Cert == "" }
 
 // usedByKafkasController reports whether Kafka would use a setting with no prefix for that listener.
 func usedByKafkasController(l *listener, name string) bool {
 	switch {
-	case asks[name] == 0 || name == "sasl.users.file" || name == "sasl.jaas.config":
+	case protectionOf[name] == 0 || name == "sasl.users.file" || name == "sasl.jaas.config":
 		return false
 	case name == "ssl.client.auth":
 		return l.protocol == "SSL"

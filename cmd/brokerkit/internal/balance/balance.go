@@ -1,5 +1,9 @@
-// Package balance plans where the replicas of existing partitions should be. It differs
-// from placing new ones in that each move copies a log, so it makes few.
+// Package balance plans where the replicas of existing partitions should be. Unlike placing a new
+// partition, each move copies a log, so it makes few.
+//
+// A plan has three steps: move the replicas off the brokers that are not to be used, even out the number
+// of replicas on each broker, and even out the preferred leaders. A slot is an index into a partition's
+// list of replicas, and a broker's load is the number of replicas that it has.
 package balance
 
 import (
@@ -37,16 +41,16 @@ func Plan(current Assignment, racks map[int32]string) (Assignment, error) {
 		}
 	}
 	if p.total > 0 {
-		p.evacuate()
-		p.level()
-		p.levelLeaders()
+		p.drainRemovedBrokers()
+		p.balanceReplicas()
+		p.balanceLeaders()
 	}
 	return planned, nil
 }
 
 type partition struct {
-	was, replicas []int32
-	topicLoad     map[int32]int // shared by the topic's partitions
+	original, replicas []int32
+	topicLoad          map[int32]int // shared by the topic's partitions
 }
 
 type planner struct {
@@ -66,9 +70,9 @@ func (p *planner) move(part partition, slot int, to int32) {
 	part.topicLoad[to]++
 }
 
-// clashes is 1 if a replica of the partition, other than that in the slot, is on the
-// broker's rack, and otherwise 0. A broker with no rack is on one of its own.
-func (p *planner) clashes(part partition, slot int, id int32) int {
+// rackConflicts returns 1 if putting the broker in the slot would give the partition two replicas on one
+// rack, and otherwise 0. A broker with no rack counts as being on one of its own.
+func (p *planner) rackConflicts(part partition, slot int, id int32) int {
 	for i, other := range part.replicas {
 		if i != slot && p.racks[id] != "" && p.racks[other] == p.racks[id] {
 			return 1
@@ -77,59 +81,65 @@ func (p *planner) clashes(part partition, slot int, id int32) int {
 	return 0
 }
 
-// best returns the allowed broker that would best take over a slot, if there is one.
-func (p *planner) best(part partition, slot int, allowed func(int32) bool) (best int32, found bool) {
+// bestBroker returns the allowed broker that should take over a slot, if there is one. It prefers no rack
+// conflict, then the least load, then the fewest replicas of the same topic.
+func (p *planner) bestBroker(part partition, slot int, allowed func(int32) bool) (bestBroker int32, found bool) {
 	for _, id := range p.brokers {
 		if slices.Contains(part.replicas, id) || !allowed(id) {
 			continue
 		}
-		if !found || cmp.Or(p.clashes(part, slot, id)-p.clashes(part, slot, best), p.load[id]-p.load[best], part.topicLoad[id]-part.topicLoad[best]) < 0 {
-			best, found = id, true
+		if !found || cmp.Or(p.rackConflicts(part, slot, id)-p.rackConflicts(part, slot, bestBroker), p.load[id]-p.load[bestBroker], part.topicLoad[id]-part.topicLoad[bestBroker]) < 0 {
+			bestBroker, found = id, true
 		}
 	}
-	return best, found
+	return bestBroker, found
 }
 
-// evacuate moves the replicas that must move.
-func (p *planner) evacuate() {
+// drainRemovedBrokers moves every replica that is on a broker outside the plan.
+func (p *planner) drainRemovedBrokers() {
 	for _, part := range p.partitions {
 		for slot, id := range part.replicas {
 			if _, stays := p.racks[id]; !stays {
-				to, _ := p.best(part, slot, func(int32) bool { return true }) // Plan has counted the brokers
+				to, _ := p.bestBroker(part, slot, func(int32) bool { return true }) // Plan has checked that there are enough brokers
 				p.move(part, slot, to)
 			}
 		}
 	}
 }
 
-// level moves replicas to brokers that have at least two fewer, until there are none.
-// Going from above a fair share to below it comes first, so that no broker both gives and
-// takes. Only racks can leave work for the last round.
-func (p *planner) level() {
+// balanceReplicas moves replicas to brokers that have at least two fewer, until no such move is left.
+//
+// Each round moves from brokers above one load to brokers below another. Moves from above the average to
+// below it come first, so that no broker both gives and takes. Only rack constraints can leave work for
+// the last round. Within a round, it prefers replicas that are moving anyway, and then moves that also
+// even out a topic.
+func (p *planner) balanceReplicas() {
 	floor := p.total / len(p.brokers)
 	ceiling := (p.total + len(p.brokers) - 1) / len(p.brokers)
 	for _, round := range []struct{ above, below int }{{ceiling, floor}, {ceiling, ceiling}, {floor, floor}, {0, p.total}} {
 		for _, worthwhile := range []func(part partition, from, to int32) bool{
-			func(part partition, from, _ int32) bool { return !slices.Contains(part.was, from) }, // it is moving anyway
+			func(part partition, from, _ int32) bool { return !slices.Contains(part.original, from) }, // it is moving anyway
 			func(part partition, from, to int32) bool { return part.topicLoad[from]-part.topicLoad[to] > 1 },
 			func(part partition, from, to int32) bool { return part.topicLoad[from] > part.topicLoad[to] },
 			func(partition, int32, int32) bool { return true },
 		} {
 			for moved := true; moved; {
-				moved = p.sweep(round.above, round.below, worthwhile)
+				moved = p.movePass(round.above, round.below, worthwhile)
 			}
 		}
 	}
 }
 
-func (p *planner) sweep(above, below int, worthwhile func(part partition, from, to int32) bool) (moved bool) {
+// movePass visits each replica once, and makes the worthwhile moves from a load over above to one under
+// below.
+func (p *planner) movePass(above, below int, worthwhile func(part partition, from, to int32) bool) (moved bool) {
 	for _, part := range p.partitions {
 		for slot, from := range slices.Backward(part.replicas) { // so that leaders move last
 			if p.load[from] <= above {
 				continue
 			}
-			to, found := p.best(part, slot, func(to int32) bool {
-				return p.load[to] < min(below, p.load[from]-1) && p.clashes(part, slot, to) <= p.clashes(part, slot, from) && worthwhile(part, from, to)
+			to, found := p.bestBroker(part, slot, func(to int32) bool {
+				return p.load[to] < min(below, p.load[from]-1) && p.rackConflicts(part, slot, to) <= p.rackConflicts(part, slot, from) && worthwhile(part, from, to)
 			})
 			if found {
 				p.move(part, slot, to)
@@ -140,8 +150,9 @@ func (p *planner) sweep(above, below int, worthwhile func(part partition, from, 
 	return moved
 }
 
-// levelLeaders reorders replicas, which copies nothing.
-func (p *planner) levelLeaders() {
+// balanceLeaders evens out the preferred leaders. It only reorders each partition's replicas, which copies
+// nothing.
+func (p *planner) balanceLeaders() {
 	leads := map[int32]int{}
 	for _, part := range p.partitions {
 		leads[part.replicas[0]]++
@@ -155,7 +166,7 @@ func (p *planner) levelLeaders() {
 				moved = true
 			}
 		}
-		moved = moved || slices.ContainsFunc(p.brokers, func(id int32) bool { return p.passOn(id, leads) })
+		moved = moved || slices.ContainsFunc(p.brokers, func(id int32) bool { return p.shiftLeadership(id, leads) })
 	}
 }
 
@@ -166,9 +177,11 @@ func promote(part partition, id int32, leads map[int32]int) {
 	part.replicas[0], part.replicas[slot] = id, part.replicas[0]
 }
 
-// passOn relieves a broker through a chain of others, each of which gains one leadership
-// and gives one, if that leads to a broker with at least two fewer.
-func (p *planner) passOn(from int32, leads map[int32]int) bool {
+// shiftLeadership takes one leadership from a broker when no direct swap helps. It searches for a chain of
+// partitions that ends at a broker with at least two fewer. Each broker within the chain gains one
+// leadership and gives one up. It reports whether it found such a chain.
+func (p *planner) shiftLeadership(from int32, leads map[int32]int) bool {
+	// via maps each broker that the search has reached to the partition whose leadership it would take.
 	via := map[int32]partition{from: {}}
 	for grew := true; grew; {
 		grew = false

@@ -95,8 +95,9 @@ func Execute(ctx context.Context, root *cobra.Command) Code {
 	return Failed
 }
 
-// prepare has each command note that it began, which tells its errors from those of the
-// command line. Left to cobra, a group of commands answers a wrong one with help and success.
+// prepare wraps each command so that it sets began when it starts to run. An error before that is one of
+// usage. It also makes a group of commands fail on an unknown subcommand, where cobra would print help and
+// succeed.
 func prepare(cmd *cobra.Command, began *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {

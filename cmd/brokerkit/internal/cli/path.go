@@ -19,11 +19,12 @@ var (
 	takesPaths = regexp.MustCompile(`\b(FILE|DIR|PATH|PLAN|STORE|SOURCE|properties)\b`)
 )
 
-// ExpandPath replaces a leading ~ or ~USER with the home directory. A shell does that only
-// for some arguments, and never within a file. It refuses a path that begins with a variable,
-// which would otherwise become a directory of that name.
+// ExpandPath replaces a leading ~ or ~USER with the home directory. A shell does that only for some
+// arguments, and never within a file. It refuses a path that begins with a variable, which would otherwise
+// become a directory of that name.
 //
-// It never passes over something that exists under the literal name, which may be a broker's data.
+// If something exists under the literal name, it may be a broker's data, and is never ignored. The literal
+// path is then returned if it cannot be expanded, and is refused as ambiguous if it can.
 func ExpandPath(path string) (string, error) {
 	variable := leadingVariable.MatchString(path)
 	if !variable && !strings.HasPrefix(path, "~") {

@@ -29,7 +29,8 @@ func NewPair(key, value []byte) (p Pair) {
 	return p
 }
 
-// textOrBinary's outer pointer says whether the field is there, the inner whether it is null.
+// textOrBinary returns data as text if it is nil or UTF-8, and otherwise as binary. The text's outer
+// pointer says whether the JSON field is present, and the inner one whether it is null.
 func textOrBinary(data []byte) (text **string, binary []byte) {
 	switch {
 	case data == nil:

@@ -1,10 +1,13 @@
-// Package client has the commands that talk to a running cluster. They speak only
-// Kafka's protocol, through franz-go.
+// Package client has the commands that talk to a running cluster. They speak only Kafka's protocol,
+// through franz-go.
+//
+// Each command has a [connection], which holds the flags that say how to reach the cluster. The command
+// checks its own arguments and then calls [connection.run]. That opens a [session], runs the command's
+// work, and gives any error its exit code.
 package client
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -18,7 +21,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
@@ -52,7 +54,7 @@ type connection struct {
 	mechanism, user, passwordFile string
 	tokenFile                     string
 
-	dials dialWatch
+	dials dialTracker
 }
 
 func (c *connection) addFlags(cmd *cobra.Command) {
@@ -147,7 +149,8 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}
-	// Presented whichever authorities the broker asks for, so that it says what is wrong with it.
+	// Present the certificate even if the broker asks for other authorities, so that the broker's error
+	// says what is wrong with it.
 	cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	return cfg, nil
 }
@@ -171,103 +174,4 @@ func readFile(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return text, nil
-}
-
-// A session is one command's connection to a cluster that has answered.
-type session struct {
-	cmd     *cobra.Command
-	client  *kgo.Client
-	admin   *kadm.Client
-	opts    []kgo.Opt // for further clients
-	timeout time.Duration
-}
-
-// open tries all seeds at once, and each only once, so that a dead one costs no time.
-func (c *connection) open(cmd *cobra.Command) (*session, error) {
-	seeds, err := c.seeds()
-	if err != nil {
-		return nil, cli.WithCode(cli.Usage, err)
-	}
-	opts, err := c.options()
-	if err != nil {
-		return nil, cli.WithCode(cli.Usage, err)
-	}
-	type attempt struct {
-		seed string
-		err  error
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), min(c.timeout, connectTimeout))
-	defer cancel()
-	attempts := make(chan attempt, len(seeds))
-	for _, seed := range seeds {
-		go func() { attempts <- attempt{seed, ping(ctx, seed, opts)} }()
-	}
-	failures := map[string]error{}
-	for range seeds {
-		a := <-attempts
-		failures[a.seed] = a.err
-		if a.err != nil {
-			continue
-		}
-		s := &session{cmd: cmd, opts: append(opts, kgo.SeedBrokers(a.seed)), timeout: c.timeout}
-		if s.client, err = s.newClient(); err != nil {
-			return nil, err
-		}
-		s.admin = kadm.NewClient(s.client)
-		s.admin.SetTimeoutMillis(int32(min(c.timeout, time.Hour).Milliseconds()))
-		return s, nil
-	}
-	return nil, cmp.Or(cmd.Context().Err(), c.unreachable(seeds, failures))
-}
-
-// ping returns when ctx ends, which a client that is shaking hands does not.
-func ping(ctx context.Context, seed string, opts []kgo.Opt) error {
-	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(seed), kgo.WithContext(ctx)}, opts...)...)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	if err := client.Ping(ctx); err != nil {
-		return cmp.Or(ctx.Err(), err)
-	}
-	return nil
-}
-
-func (s *session) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(opts, s.opts...)...)
-}
-
-// bounded returns a context for one step of a command.
-func (s *session) bounded() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(s.cmd.Context(), s.timeout)
-}
-
-// run connects and calls do, whose context lasts for --timeout. A command that takes
-// longer gets others from [session.bounded].
-func (c *connection) run(cmd *cobra.Command, do func(context.Context, *session) error) error {
-	s, err := c.open(cmd)
-	if err == nil {
-		defer s.client.Close()
-		ctx, cancel := s.bounded()
-		defer cancel()
-		err = do(ctx, s)
-	}
-	return c.classify(cmd.Context(), err)
-}
-
-// runE is [connection.run] for a command that has nothing to check first.
-func (c *connection) runE(do func(context.Context, *session, []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		return c.run(cmd, func(ctx context.Context, s *session) error { return do(ctx, s, args) })
-	}
-}
-
-// pause waits, unless ctx ends first.
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -70,20 +70,20 @@ func (c *connection) token() (sasl.Mechanism, error) {
 		return oauth.Auth{Token: strings.TrimSpace(token)}, nil
 	}
 	_, err := read(context.Background())
-	return bearer{oauth.Oauth(read)}, err
+	return bearerMechanism{oauth.Oauth(read)}, err
 }
 
 var errTokenRefused = errors.New("the broker refused the token; its log says why")
 
-// bearer tells a refused token from other failures. A broker refuses one with a challenge.
-type bearer struct{ sasl.Mechanism }
+// bearerMechanism tells a refused token from other failures. A broker refuses one with a challenge.
+type bearerMechanism struct{ sasl.Mechanism }
 
-func (b bearer) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
+func (b bearerMechanism) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
 	_, message, err := b.Mechanism.Authenticate(ctx, host)
 	return b, message, err
 }
 
-func (bearer) Challenge(reply []byte) (done bool, message []byte, err error) {
+func (bearerMechanism) Challenge(reply []byte) (done bool, message []byte, err error) {
 	if len(reply) > 0 {
 		return false, nil, errTokenRefused
 	}

@@ -10,13 +10,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
-	"github.com/brokerkit/brokerkit/internal/fetchtag"
 )
 
-// idleTime is how long a consumer that is short of the end waits before it asks why.
+// idleTime is how long a poll waits for records. If none come before the end is reached, the consumer
+// looks for the reason.
 const idleTime = 500 * time.Millisecond
 
 type consumeFlags struct {
@@ -33,7 +32,7 @@ func newConsume(c *connection) *cobra.Command {
 
 A pipe or a file gets the exact bytes. On a terminal, control characters are shown as escapes.
 
-POSITION is ` + positionSyntax + ".",
+POSITION is ` + offsetSpecSyntax + ".",
 		Example: `  brokerkit consume orders
   brokerkit consume orders:0 --from -10 --key-separator '\t'
   brokerkit consume orders --group billing --follow --json`,
@@ -46,7 +45,7 @@ POSITION is ` + positionSyntax + ".",
 	cmd.Flags().StringVarP(&f.keySeparator, "key-separator", "k", "", "print each key, and this `TEXT`, before the value")
 	cmd.Flags().BoolVar(&f.raw, "raw", false, "put no newline after a value")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		pos, err := parsePosition("from", f.from)
+		spec, err := parseOffsetSpec("from", f.from)
 		if err != nil {
 			return err
 		}
@@ -63,7 +62,7 @@ POSITION is ` + positionSyntax + ".",
 			return cli.Usagef("--json cannot go with --raw or --key-separator")
 		}
 		return c.run(cmd, func(ctx context.Context, s *session) error {
-			err := (&consumer{session: s, consumeFlags: f, out: out}).run(ctx, sel, pos)
+			err := (&consumer{session: s, consumeFlags: f, out: out}).run(ctx, sel, spec)
 			if errors.Is(err, kerr.CorruptMessage) {
 				return cli.WithCode(cli.Damaged, err)
 			}
@@ -81,15 +80,20 @@ func separator(flag string) string {
 	return flag
 }
 
+// A consumer runs the consume command. Without --follow it must stop at what was the end of each partition
+// when it began, so it tracks each partition's unread range until none is left. franz-go delivers only
+// records, so two other cases need a direct Fetch: offsets that have no record (skipAhead), and damaged
+// records (findDamage).
 type consumer struct {
 	*session
 	consumeFlags
 	out     *cli.Printer
 	fetcher *kgo.Client
 	// unread holds the partitions whose end has not been reached. It is not used with follow.
-	unread  map[partition]span
+	unread  map[partition]offsetRange
 	printed int64
-	// unknownEnd is set if a partition may reach further than unread says.
+	// unknownEnd is the error to finish with, if a partition may have committed records beyond its range
+	// in unread.
 	unknownEnd error
 	// next holds the offset to read next in each partition, with follow too.
 	next map[partition]int64
@@ -98,31 +102,31 @@ type consumer struct {
 	checkedAt time.Time
 }
 
-func (c *consumer) run(ctx context.Context, sel selection, pos position) (err error) {
-	if c.unread, err = c.awaitSpans(ctx, sel, pos); err != nil {
+func (c *consumer) run(ctx context.Context, sel selection, spec offsetSpec) (err error) {
+	if c.unread, err = c.awaitRanges(ctx, sel, spec); err != nil {
 		return err
 	}
-	opts := c.fetchOptions(sel, pos)
+	opts := c.fetchOptions(sel, spec)
 	if c.group != "" {
-		committed, err := c.committed(ctx, c.group)
+		committed, err := c.committedOffsets(ctx, c.group)
 		if err != nil {
 			return err
 		}
-		for tp, sp := range c.unread {
+		for tp, rng := range c.unread {
 			if at, ok := committed[tp]; ok {
-				if at > sp.end { // records were lost, and the client starts again
-					at = sp.start
+				if at > rng.end { // records were lost, and the client starts again
+					at = rng.start
 				}
-				c.unread[tp] = span{sp.start, max(at, sp.start), sp.end}
+				c.unread[tp] = offsetRange{rng.start, max(at, rng.start), rng.end}
 			}
 		}
 	}
 	c.next = map[partition]int64{}
-	for tp, sp := range c.unread {
-		c.reach(tp, sp.at)
+	for tp, rng := range c.unread {
+		c.advanceTo(tp, rng.at)
 	}
 	if c.done() {
-		return c.outcome()
+		return c.finalError()
 	}
 	if c.fetcher, err = c.newClient(opts...); err != nil {
 		return err
@@ -130,27 +134,27 @@ func (c *consumer) run(ctx context.Context, sel selection, pos position) (err er
 	defer c.fetcher.CloseAllowingRebalance()
 	err = c.poll()
 	if c.follow && c.count == 0 && errors.Is(err, context.Canceled) {
-		return nil // there is no other way for it to end
+		return nil // an interrupt is the normal end of --follow without --count
 	}
-	return cmp.Or(err, c.outcome())
+	return cmp.Or(err, c.finalError())
 }
 
-func (c *consumer) fetchOptions(sel selection, pos position) []kgo.Opt {
+func (c *consumer) fetchOptions(sel selection, spec offsetSpec) []kgo.Opt {
 	opts := []kgo.Opt{kgo.FetchMaxWait(idleTime), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())}
 	if c.group == "" {
 		from := map[string]map[int32]kgo.Offset{}
-		for tp, sp := range c.unread {
+		for tp, rng := range c.unread {
 			if from[tp.Topic] == nil {
 				from[tp.Topic] = map[int32]kgo.Offset{}
 			}
-			from[tp.Topic][tp.Partition] = kgo.NewOffset().At(sp.at)
+			from[tp.Topic][tp.Partition] = kgo.NewOffset().At(rng.at)
 		}
 		return append(opts, kgo.ConsumePartitions(from))
 	}
-	start := map[positionKind]kgo.Offset{
-		atStart: kgo.NewOffset().AtStart(), atOffset: kgo.NewOffset().At(pos.n),
-		beforeEnd: kgo.NewOffset().AtEnd().Relative(-pos.n), atTime: kgo.NewOffset().AfterMilli(pos.n),
-	}[pos.kind]
+	start := map[offsetSpecKind]kgo.Offset{
+		atStart: kgo.NewOffset().AtStart(), atOffset: kgo.NewOffset().At(spec.n),
+		beforeEnd: kgo.NewOffset().AtEnd().Relative(-spec.n), atTime: kgo.NewOffset().AfterMilli(spec.n),
+	}[spec.kind]
 	return append(opts, kgo.ConsumerGroup(c.group), kgo.ConsumeTopics(sel.topics()...), kgo.ConsumeStartOffset(start),
 		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
 		kgo.Balancers(kgo.RangeBalancer(), kgo.CooperativeStickyBalancer(), kgo.StickyBalancer(), kgo.RoundRobinBalancer()))
@@ -160,29 +164,32 @@ func (c *consumer) done() bool {
 	return c.count > 0 && c.printed == c.count || !c.follow && len(c.unread) == 0
 }
 
-// reach notes that a partition has been read up to an offset, and reports whether that is news.
-func (c *consumer) reach(tp partition, offset int64) bool {
+// advanceTo records that a partition has been read up to an offset, and reports whether its unread range
+// shrank.
+func (c *consumer) advanceTo(tp partition, offset int64) bool {
 	c.next[tp] = max(c.next[tp], offset)
-	sp, ok := c.unread[tp]
+	rng, ok := c.unread[tp]
 	switch {
 	case !ok:
 		return false
-	case offset >= sp.end:
+	case offset >= rng.end:
 		delete(c.unread, tp)
 		return true
 	}
-	c.unread[tp] = span{sp.start, max(sp.at, offset), sp.end}
-	return offset > sp.at
+	c.unread[tp] = offsetRange{rng.start, max(rng.at, offset), rng.end}
+	return offset > rng.at
 }
 
+// poll prints records until the consumer is done. Without --follow, it fails after --timeout with no
+// progress.
 func (c *consumer) poll() error {
 	for deadline := time.Now().Add(c.timeout); !c.done(); {
 		ctx, cancel := context.WithTimeout(c.cmd.Context(), idleTime)
 		fetches := c.fetcher.PollFetches(ctx)
 		cancel()
-		moved, err := c.deliver(fetches)
+		moved, err := c.printAndCommit(fetches)
 		c.fetcher.AllowRebalance()
-		err = cmp.Or(err, c.cmd.Context().Err(), c.fatal(fetches))
+		err = cmp.Or(err, c.cmd.Context().Err(), c.firstFatalError(fetches))
 		if err != nil {
 			return err
 		}
@@ -197,23 +204,23 @@ func (c *consumer) poll() error {
 		if moved {
 			deadline = time.Now().Add(c.timeout)
 		} else if !c.follow && time.Now().After(deadline) {
-			return errors.Join(fmt.Errorf("%v is not read to its end: %w", sorted(c.unread)[0], errStalled), err)
+			return errors.Join(fmt.Errorf("%v is not read to its end: %w", sortedPartitions(c.unread)[0], errStalled), err)
 		}
 	}
 	return nil
 }
 
-// deliver prints records, and only then commits them.
-func (c *consumer) deliver(fetches kgo.Fetches) (moved bool, err error) {
+// printAndCommit prints records, and only then commits them.
+func (c *consumer) printAndCommit(fetches kgo.Fetches) (moved bool, err error) {
 	var printed []*kgo.Record
 	for r := range fetches.RecordsAll() {
 		tp := partition{Topic: r.Topic, Partition: r.Partition}
-		if sp, unread := c.unread[tp]; !c.done() && (c.follow || unread && r.Offset < sp.end) {
+		if rng, unread := c.unread[tp]; !c.done() && (c.follow || unread && r.Offset < rng.end) {
 			c.print(r)
 			printed = append(printed, r)
 			c.printed = c.printed + 1
 		}
-		moved = c.reach(tp, r.Offset+1) || moved
+		moved = c.advanceTo(tp, r.Offset+1) || moved
 	}
 	if err := c.out.Flush(); err != nil || c.group == "" || len(printed) == 0 {
 		return moved, err
@@ -242,8 +249,9 @@ func (c *consumer) print(r *kgo.Record) {
 	}
 }
 
-// fatal returns the first error that the client will not get past, and reports the others.
-func (c *consumer) fatal(fetches kgo.Fetches) error {
+// firstFatalError returns the first error that franz-go will not recover from. It notes lost data and
+// group errors that it will recover from on standard error.
+func (c *consumer) firstFatalError(fetches kgo.Fetches) error {
 	for _, e := range fetches.Errors() {
 		_, lost := errors.AsType[*kgo.ErrDataLoss](e.Err)
 		_, inGroup := errors.AsType[*kgo.ErrGroupSession](e.Err)
@@ -253,7 +261,7 @@ func (c *consumer) fatal(fetches kgo.Fetches) error {
 			return refusal("group "+c.group, e.Err, "")
 		case failsChecksum(e.Err):
 			tp := partition{Topic: e.Topic, Partition: e.Partition}
-			return sentDamaged(tp, c.next[tp])
+			return checksumError(tp, c.next[tp])
 		case lost || inGroup:
 			cli.Notef(c.cmd, "Carrying on after this: %v", e.Err)
 		default:
@@ -261,74 +269,4 @@ func (c *consumer) fatal(fetches kgo.Fetches) error {
 		}
 	}
 	return nil
-}
-
-// skipAhead passes offsets that no record will come for: other members of the group have
-// read them, or compaction, a transaction or a repair has left them empty.
-func (c *consumer) skipAhead(deadline time.Time) (moved bool, err error) {
-	ctx, cancel := context.WithDeadline(c.cmd.Context(), deadline)
-	defer cancel()
-	if c.group != "" {
-		committed, err := c.committed(ctx, c.group)
-		if err != nil {
-			return false, err
-		}
-		for tp, at := range committed {
-			if at <= c.unread[tp].end || c.unread[tp].at > c.unread[tp].start {
-				moved = c.reach(tp, at) || moved
-			}
-		}
-	}
-	for _, tp := range sorted(c.unread) {
-		for sp, unread := c.unread[tp]; unread; sp, unread = c.unread[tp] {
-			next, err := c.nextRecord(ctx, tp, sp.at)
-			if err != nil {
-				return moved, err
-			}
-			if !c.reach(tp, next) {
-				break
-			}
-			moved = true
-		}
-	}
-	return moved, nil
-}
-
-// nextRecord returns an offset, from the given one on, that no record comes before.
-func (c *consumer) nextRecord(ctx context.Context, tp partition, from int64) (int64, error) {
-	m, err := c.metadata(ctx, tp.Topic)
-	if err != nil {
-		return 0, err
-	}
-	req := kmsg.NewPtrFetchRequest()
-	part := kmsg.NewFetchRequestTopicPartition()
-	part.Partition = tp.Partition
-	part.FetchOffset = from
-	part.PartitionMaxBytes = 1
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, TopicID: m.Topics[tp.Topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
-	resp, err := req.RequestWith(ctx, c.client.Broker(int(m.Topics[tp.Topic].Partitions[tp.Partition].Leader)))
-	if err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
-		return from, err
-	}
-	answer := &resp.Topics[0].Partitions[0]
-	if first, end, damaged := fetchtag.Decode(answer); damaged {
-		state := "wait for a replica that may have a copy"
-		if answer.ErrorCode == kerr.CorruptMessage.Code {
-			state = fmt.Sprintf("no replica has a sound copy; --from %d reads on after them", end)
-		}
-		message := fmt.Sprintf("offsets %d to %d are damaged, and %s", first, end-1, state)
-		return from, refusal("partition "+tp.String(), kerr.ErrorForCode(answer.ErrorCode), message)
-	}
-	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from}, answer, kgo.DefaultDecompressor(), nil)
-	if len(fetched.Records) > 0 {
-		return fetched.Records[0].Offset, nil
-	}
-	if errors.Is(fetched.Err, kerr.OffsetOutOfRange) { // retention has been quicker
-		starts, err := c.admin.ListStartOffsets(ctx, tp.Topic)
-		return starts[tp.Topic][tp.Partition].Offset, err
-	}
-	if failsChecksum(fetched.Err) {
-		return from, sentDamaged(tp, next)
-	}
-	return next, fetched.Err
 }

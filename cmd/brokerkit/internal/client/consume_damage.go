@@ -13,8 +13,9 @@ import (
 // damageCheckInterval is how often a consumer that follows looks whether it is stuck.
 const damageCheckInterval = time.Second
 
-// findDamage returns the error of a partition that is stuck at damaged records. The client
-// keeps that to itself, and would try again for ever. Any other error is for it to deal with.
+// findDamage returns the error of a partition that is stuck at damaged records, for --follow. franz-go
+// does not report that error, and would retry for ever. So each partition that has not moved since the
+// last check, and is not at its end, is fetched directly. Any other error is left to franz-go.
 func (c *consumer) findDamage() error {
 	if time.Since(c.checkedAt) < damageCheckInterval {
 		return nil
@@ -34,7 +35,7 @@ func (c *consumer) findDamage() error {
 	ctx, cancel := context.WithTimeout(c.cmd.Context(), idleTime)
 	defer cancel()
 	if c.group != "" { // other members read too
-		committed, _ := c.committed(ctx, c.group)
+		committed, _ := c.committedOffsets(ctx, c.group)
 		for tp, at := range committed {
 			c.next[tp] = max(c.next[tp], at)
 		}

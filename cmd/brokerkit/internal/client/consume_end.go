@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // A new leader gives no latest offset until enough followers have caught up. That mostly
@@ -18,22 +19,23 @@ import (
 // endWait is how long a leader is given to learn its latest offset.
 const endWait = time.Second
 
-// findSpans is [session.locate], making do with the ends that the leaders know of.
-func (c *consumer) findSpans(ctx context.Context, sel selection, pos position) (map[partition]span, error) {
+// findRanges is [session.resolveOffsets], but falls back on the high watermark of a leader that cannot
+// give its latest offset within endWait.
+func (c *consumer) findRanges(ctx context.Context, sel selection, spec offsetSpec) (map[partition]offsetRange, error) {
 	until := time.Now().Add(min(endWait, c.timeout/2))
 	for time.Now().Before(until) {
-		spans, err := c.locate(ctx, sel, pos)
+		ranges, err := c.resolveOffsets(ctx, sel, spec)
 		if !errors.Is(err, kerr.OffsetNotAvailable) {
-			return spans, err
+			return ranges, err
 		}
-		if err := pause(ctx, endWait/10); err != nil {
-			return nil, err
+		if !syncx.Sleep(ctx, endWait/10) {
+			return nil, ctx.Err()
 		}
 	}
-	if pos.kind != atStart && pos.kind != atOffset {
-		return c.locate(ctx, sel, pos)
+	if spec.kind != atStart && spec.kind != atOffset {
+		return c.resolveOffsets(ctx, sel, spec)
 	}
-	return c.locateWith(ctx, sel, pos, func(tp partition, start int64) (int64, error) {
+	return c.resolveOffsetsWith(ctx, sel, spec, func(tp partition, start int64) (int64, error) {
 		end, err := c.highWatermark(ctx, tp, start)
 		message := fmt.Sprintf("it was read up to offset %d, and its leader cannot tell whether more is committed: too few followers have caught up", end)
 		c.unknownEnd = refusal("partition "+tp.String(), kerr.OffsetNotAvailable, message)
@@ -42,29 +44,18 @@ func (c *consumer) findSpans(ctx context.Context, sel selection, pos position) (
 }
 
 func (c *consumer) highWatermark(ctx context.Context, tp partition, start int64) (int64, error) {
-	m, err := c.metadata(ctx, tp.Topic)
+	answer, err := c.fetchOneBatch(ctx, tp, start)
 	if err != nil {
 		return 0, err
 	}
-	req := kmsg.NewPtrFetchRequest()
-	part := kmsg.NewFetchRequestTopicPartition()
-	part.Partition = tp.Partition
-	part.FetchOffset = start
-	part.PartitionMaxBytes = 1
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, TopicID: m.Topics[tp.Topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
-	resp, err := req.RequestWith(ctx, c.client.Broker(int(m.Topics[tp.Topic].Partitions[tp.Partition].Leader)))
-	if err != nil {
-		return 0, err
-	}
-	if len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
+	if answer == nil {
 		return 0, kerr.OffsetNotAvailable
 	}
-	answer := resp.Topics[0].Partitions[0]
 	return answer.HighWatermark, kerr.ErrorForCode(answer.ErrorCode)
 }
 
-// outcome is that of a run which met no error.
-func (c *consumer) outcome() error {
+// finalError returns the result of a run that met no other error: unknownEnd, unless --count was reached.
+func (c *consumer) finalError() error {
 	if c.count > 0 && c.printed == c.count {
 		return nil
 	}

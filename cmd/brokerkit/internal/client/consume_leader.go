@@ -8,21 +8,23 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
 // leaderCheckInterval is how often a consumer looks for a leader that it is waiting for.
 const leaderCheckInterval = 200 * time.Millisecond
 
-// awaitSpans is findSpans, tried until each partition has a leader that answers or ctx ends.
-func (c *consumer) awaitSpans(ctx context.Context, sel selection, pos position) (map[partition]span, error) {
+// awaitRanges retries findRanges until each partition has a leader that answers, or ctx ends.
+func (c *consumer) awaitRanges(ctx context.Context, sel selection, spec offsetSpec) (map[partition]offsetRange, error) {
 	var earlier error
 	for {
-		spans, err := c.findSpans(ctx, sel, pos)
+		ranges, err := c.findRanges(ctx, sel, spec)
 		if err != nil && earlier != nil && ctx.Err() != nil {
-			return nil, earlier // which says more than that time ran out
+			return nil, earlier // the earlier error says more than "time ran out"
 		}
-		if !isFailover(err) || pause(ctx, leaderCheckInterval) != nil {
-			return spans, err
+		if !isFailover(err) || !syncx.Sleep(ctx, leaderCheckInterval) {
+			return ranges, err
 		}
 		earlier = err
 	}

@@ -54,7 +54,7 @@ func (s *session) elect(ctx context.Context, how kadm.ElectLeadersHow, sel selec
 		return err
 	}
 	var o outcomes
-	for _, tp := range sorted(partitions) {
+	for _, tp := range sortedPartitions(partitions) {
 		if r, ok := results[tp.Topic][tp.Partition]; ok && !errors.Is(r.Err, kerr.ElectionNotNeeded) {
 			o.add(tp.String(), "elected", refusal("partition "+tp.String(), r.Err, r.ErrMessage))
 		}

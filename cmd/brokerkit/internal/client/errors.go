@@ -27,7 +27,8 @@ type refusedError struct {
 	err              error
 }
 
-// refusal returns nil if err is. The broker's own message, if any, replaces the code's.
+// refusal wraps a broker's error with what it is about, and returns nil if err is nil. The broker's own
+// message, if there is one, replaces the description of the error code.
 func refusal(subject string, err error, message string) error {
 	if err == nil {
 		return nil
@@ -42,11 +43,11 @@ func (e *refusedError) Error() string {
 	if !ok {
 		return fmt.Sprintf("%s: %v", e.subject, e.err)
 	}
-	message := cmp.Or(e.message, plainWords[code], code.Description)
+	message := cmp.Or(e.message, plainMessages[code], code.Description)
 	return fmt.Sprintf("%s: %s (%s)", e.subject, strings.TrimSuffix(message, "."), code.Message)
 }
 
-var plainWords = map[*kerr.Error]string{
+var plainMessages = map[*kerr.Error]string{
 	kerr.UnknownTopicOrPartition: "it does not exist",
 	kerr.GroupIDNotFound:         "it does not exist",
 	kerr.NonEmptyGroup:           "it has members; stop them first",
@@ -74,16 +75,16 @@ func isHangUp(err error) bool {
 // errStalled is for a command that runs long, and has got no further for --timeout.
 var errStalled = errors.New("nothing happened within --timeout")
 
-// A dialWatch remembers a broker that cannot be reached, since a request that runs out of
+// A dialTracker remembers a broker that cannot be reached, since a request that runs out of
 // time does not say why.
-type dialWatch struct{ failed atomic.Pointer[failedDial] }
+type dialTracker struct{ failed atomic.Pointer[failedDial] }
 
 type failedDial struct {
 	addr string
 	err  error
 }
 
-func (w *dialWatch) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+func (w *dialTracker) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	addr := net.JoinHostPort(b.Host, fmt.Sprint(b.Port))
 	if last := w.failed.Load(); err == nil && last != nil && last.addr == addr {
 		w.failed.Store(nil)
@@ -136,6 +137,7 @@ func (c *connection) unreachable(seeds []string, failures map[string]error) erro
 	return cli.WithCode(cli.Unreachable, fmt.Errorf("cannot reach a broker at %s", strings.Join(reasons, "; ")))
 }
 
+// reason puts a failure to connect in plain words.
 func (c *connection) reason(err error) string {
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	call, failedCall := errors.AsType[*os.SyscallError](err)

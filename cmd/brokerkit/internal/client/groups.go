@@ -66,7 +66,7 @@ func newGroupsReset(c *connection) *cobra.Command {
 		Use: "reset GROUP [TOPIC[:PARTITION,...]...] --to POSITION", Short: "Move the offsets of a group that has no members",
 		Long: `Move the offsets of a group that has no members. With no topic, it moves every offset that the group has.
 
-POSITION is ` + positionSyntax + ".",
+POSITION is ` + offsetSpecSyntax + ".",
 		Example: `  brokerkit groups reset billing --to earliest --dry-run
   brokerkit groups reset billing orders:0,1 --to 2026-01-31T08:00:00Z`,
 		Args: cli.Args(1, -1),
@@ -81,7 +81,7 @@ POSITION is ` + positionSyntax + ".",
 	dryRun := cmd.Flags().Bool("dry-run", false, "show the new offsets, and change nothing")
 	_ = cmd.MarkFlagRequired("to")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		pos, err := parsePosition("to", *to)
+		spec, err := parseOffsetSpec("to", *to)
 		if err != nil {
 			return err
 		}
@@ -89,13 +89,13 @@ POSITION is ` + positionSyntax + ".",
 		if err != nil {
 			return err
 		}
-		return c.run(cmd, func(ctx context.Context, s *session) error { return s.reset(ctx, args[0], sel, pos, *dryRun) })
+		return c.run(cmd, func(ctx context.Context, s *session) error { return s.reset(ctx, args[0], sel, spec, *dryRun) })
 	}
 	return cmd
 }
 
-// committed returns a group's offsets, of which one that does not exist has none.
-func (s *session) committed(ctx context.Context, group string) (map[partition]int64, error) {
+// committedOffsets returns a group's offsets. A group that does not exist has none.
+func (s *session) committedOffsets(ctx context.Context, group string) (map[partition]int64, error) {
 	fetched, err := s.admin.FetchOffsets(ctx, group)
 	err = cmp.Or(err, fetched.Error())
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
@@ -117,8 +117,8 @@ type resetOffset struct {
 	New       int64  `json:"new_offset"`
 }
 
-func (s *session) reset(ctx context.Context, group string, sel selection, pos position, dryRun bool) error {
-	old, err := s.committed(ctx, group)
+func (s *session) reset(ctx context.Context, group string, sel selection, spec offsetSpec, dryRun bool) error {
+	old, err := s.committedOffsets(ctx, group)
 	if err != nil {
 		return err
 	}
@@ -130,21 +130,21 @@ func (s *session) reset(ctx context.Context, group string, sel selection, pos po
 			sel[tp.Topic] = append(sel[tp.Topic], tp.Partition)
 		}
 	}
-	spans, err := s.locate(ctx, sel, pos)
+	ranges, err := s.resolveOffsets(ctx, sel, spec)
 	if err != nil {
 		return err
 	}
 	var offsets kadm.Offsets
 	changes := []resetOffset{}
 	rows := [][]string{{"TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
-	for _, tp := range sorted(spans) {
-		change := resetOffset{Topic: tp.Topic, Partition: tp.Partition, New: spans[tp].at}
+	for _, tp := range sortedPartitions(ranges) {
+		change := resetOffset{Topic: tp.Topic, Partition: tp.Partition, New: ranges[tp].at}
 		if at, ok := old[tp]; ok {
 			change.Old = &at
 		}
 		offsets.AddOffset(tp.Topic, tp.Partition, change.New, -1)
 		changes = append(changes, change)
-		rows = append(rows, []string{tp.Topic, fmt.Sprint(tp.Partition), cell(change.Old), cell(&change.New)})
+		rows = append(rows, []string{tp.Topic, fmt.Sprint(tp.Partition), formatOptional(change.Old), formatOptional(&change.New)})
 	}
 	if dryRun {
 		cli.Notef(s.cmd, "This is a dry run: nothing has changed.")
@@ -162,7 +162,7 @@ func (s *session) reset(ctx context.Context, group string, sel selection, pos po
 	return cli.Print(s.cmd, changes, func(p *cli.Printer) { p.Table(rows) })
 }
 
-func cell(n *int64) string {
+func formatOptional(n *int64) string {
 	if n == nil {
 		return ""
 	}

@@ -79,8 +79,9 @@ func describeGroups(ctx context.Context, s *session, names []string) error {
 	}))
 }
 
-// existingGroups sorts the names, or lists all groups if there are none. Asked for the lag of
-// a missing group, kadm would blame the broker's age, and of all groups, pass over a silent broker.
+// existingGroups divides the names into groups that exist and errors for those that do not. With no names,
+// it lists all groups. kadm's Lag cannot be left to do either: it reports a missing group as a broker that
+// is too old, and when asked for all groups it skips a broker that does not answer.
 func (s *session) existingGroups(ctx context.Context, names []string) (found []string, missing cli.Errors, err error) {
 	if len(names) == 0 {
 		found, err = groupNames(ctx, s)
@@ -128,7 +129,7 @@ func describeGroup(g kadm.DescribedGroupLag) (d groupDescription, unknown []erro
 
 func (g groupDescription) print(p *cli.Printer) {
 	p.Fields("Group: "+g.Name, "State: "+g.State, fmt.Sprint("Members: ", len(g.Members)), "Assignor: "+cmp.Or(g.Assignor, "-"),
-		fmt.Sprint("Coordinator: ", g.Coordinator), "Lag: "+cmp.Or(cell(g.Lag), "unknown"))
+		fmt.Sprint("Coordinator: ", g.Coordinator), "Lag: "+cmp.Or(formatOptional(g.Lag), "unknown"))
 	members := map[string]member{}
 	busy := map[string]bool{}
 	for _, m := range g.Members {
@@ -138,7 +139,7 @@ func (g groupDescription) print(p *cli.Printer) {
 	for _, l := range g.Partitions {
 		m := members[l.MemberID]
 		busy[m.ID] = true
-		rows = append(rows, []string{l.Topic, fmt.Sprint(l.Partition), cell(l.Offset), cell(l.EndOffset), cell(l.Lag), m.ID, m.Host, m.ClientID})
+		rows = append(rows, []string{l.Topic, fmt.Sprint(l.Partition), formatOptional(l.Offset), formatOptional(l.EndOffset), formatOptional(l.Lag), m.ID, m.Host, m.ClientID})
 	}
 	for _, m := range g.Members {
 		if !busy[m.ID] {

@@ -11,10 +11,10 @@ import (
 	"unicode/utf8"
 )
 
-// A jsonError is a fault in JSON, in the words of someone who wrote it by hand.
+// A jsonError describes bad JSON to someone who wrote it by hand, with no Go type names.
 type jsonError struct {
-	offset  int64 // zero if it is not known
-	message string
+	position int64 // zero if it is not known
+	message  string
 }
 
 func (e *jsonError) Error() string { return e.message }

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -110,8 +111,9 @@ type producer struct {
 	codec     kgo.CompressionCodec
 
 	partitions int32
-	// Records with no key fill a stretch of each partition in led, those with a leader, in turn.
-	led          []int32
+	// available lists the partitions that have a leader. Records with no key stick to each of them in
+	// turn, for a fixed number of bytes, which keylessBytes counts.
+	available    []int32
 	keylessBytes int
 
 	sent, acknowledged atomic.Int64
@@ -132,7 +134,8 @@ func (p *producer) run(ctx context.Context, s *session) error {
 	ctx, stop := context.WithCancelCause(s.cmd.Context())
 	defer stop(nil)
 	finished := make(chan error, 1)
-	go func() { // which is left behind on an interrupt, since a read cannot be stopped
+	// On an interrupt this goroutine is left behind, since a read of the input cannot be stopped.
+	go func() {
 		err := p.sendAll(ctx, writer, stop)
 		finished <- cmp.Or(writer.Flush(ctx), err)
 	}()
@@ -152,7 +155,8 @@ func (p *producer) run(ctx context.Context, s *session) error {
 	return cli.Print(s.cmd, result, func(out *cli.Printer) { out.Linef("%s: produced %s", p.topic, cli.Count(result.Records, "record")) })
 }
 
-// await gives up once records have been waiting for --timeout with none acknowledged.
+// await waits for the result on finished. It gives up once records have been waiting for --timeout with
+// none acknowledged.
 func (p *producer) await(ctx context.Context, finished <-chan error) error {
 	tick := time.NewTicker(100 * time.Millisecond)
 	defer tick.Stop()
@@ -167,13 +171,14 @@ func (p *producer) await(ctx context.Context, finished <-chan error) error {
 				seen = acknowledged
 				since = now
 			} else if now.Sub(since) > p.timeout {
-				return p.stalled(ctx)
+				return p.explainStall(ctx)
 			}
 		}
 	}
 }
 
-// findPartitions creates the topic, if the brokers do that for any producer.
+// findPartitions looks up the topic's partitions. That creates the topic, if the brokers create topics
+// automatically.
 func (p *producer) findPartitions(ctx context.Context) error {
 	req := kmsg.NewPtrMetadataRequest()
 	req.AllowAutoTopicCreation = true
@@ -188,25 +193,26 @@ func (p *producer) findPartitions(ctx context.Context) error {
 			p.partitions = int32(len(t.Partitions))
 			for _, part := range t.Partitions {
 				if part.Leader >= 0 {
-					p.led = append(p.led, part.Partition)
+					p.available = append(p.available, part.Partition)
 				}
 			}
 		}
-		if err == nil && len(p.led) > 0 {
-			rand.Shuffle(len(p.led), func(i, j int) { p.led[i], p.led[j] = p.led[j], p.led[i] })
+		if err == nil && len(p.available) > 0 {
+			rand.Shuffle(len(p.available), func(i, j int) { p.available[i], p.available[j] = p.available[j], p.available[i] })
 			return nil
 		}
 		err = cmp.Or[error](err, kerr.LeaderNotAvailable)
 		if !kerr.IsRetriable(err) || tries == 5 {
 			return refusal("topic "+p.topic, err, "")
 		}
-		if err := pause(ctx, time.Duration(tries)*100*time.Millisecond); err != nil {
-			return err
+		if !syncx.Sleep(ctx, time.Duration(tries)*100*time.Millisecond) {
+			return ctx.Err()
 		}
 	}
 }
 
-// batchLimit is the topic's max.message.bytes, or Kafka's default for one who may not see it.
+// batchLimit returns the topic's max.message.bytes, or Kafka's default if the user may not read the
+// topic's settings.
 func (p *producer) batchLimit(ctx context.Context) int32 {
 	const least, usual = 512, 1_000_012
 	configs, _ := p.topicSettings(ctx, p.topic)
@@ -221,7 +227,7 @@ func (p *producer) batchLimit(ctx context.Context) int32 {
 func (p *producer) sendAll(ctx context.Context, writer *kgo.Client, stop context.CancelCauseFunc) error {
 	send := func(in input) error {
 		if in.err == nil {
-			in.err = p.address(in.record)
+			in.err = p.assignPartition(in.record)
 		}
 		if in.err != nil {
 			return fmt.Errorf("%s: %w", in.where, in.err)
@@ -269,9 +275,9 @@ func (p *producer) sendFile(path string, send func(input) error) error {
 	return nil
 }
 
-// address gives a record its headers and its partition. A key goes where Kafka's Java client puts it.
-func (p *producer) address(r *kgo.Record) error {
-	const stretchBytes = 64 << 10
+// assignPartition gives a record its headers and its partition. A key goes where Kafka's Java client puts it.
+func (p *producer) assignPartition(r *kgo.Record) error {
+	const stickyBytes = 64 << 10
 	r.Headers = append(r.Headers, p.headers...)
 	switch {
 	case p.partition != anyPartition:
@@ -280,7 +286,7 @@ func (p *producer) address(r *kgo.Record) error {
 	case r.Key != nil:
 		r.Partition = record.Partition(r.Key, p.partitions)
 	default:
-		r.Partition = p.led[p.keylessBytes/stretchBytes%len(p.led)]
+		r.Partition = p.available[p.keylessBytes/stickyBytes%len(p.available)]
 		p.keylessBytes += len(r.Value) + 1
 	}
 	if r.Partition >= p.partitions {

@@ -14,12 +14,12 @@ import (
 // explainTimeout bounds the search for the cause of a stall, which comes on top of --timeout.
 const explainTimeout = 2 * time.Second
 
-// stalled says why no record is acknowledged.
+// explainStall returns an error that says why no record is being acknowledged.
 //
-// The client retries a leader's refusal and drops its words. So each leader is sent a
-// produce that has no batch. That writes nothing, and a leader that cannot write says why
-// before it looks at the batch.
-func (p *producer) stalled(ctx context.Context) error {
+// franz-go retries a leader's refusal, and drops the leader's message. So each leader is sent a Produce
+// that has no batch. That writes nothing, and a leader that cannot write says why before it looks at the
+// batch.
+func (p *producer) explainStall(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, explainTimeout)
 	defer cancel()
 	for leader, req := range p.emptyProduces(ctx) {

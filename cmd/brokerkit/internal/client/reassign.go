@@ -22,16 +22,18 @@ func newReassign(c *connection) *cobra.Command {
 	}
 	cmd.AddCommand(newReassignPlan(c), newReassignExecute(c), &cobra.Command{
 		Use: "status [PLAN]", Short: "Show the moves that are under way", Args: cli.Args(0, 1),
-		Example: "  brokerkit reassign status", RunE: c.withPlan(showMoves),
+		Example: "  brokerkit reassign status", RunE: c.withPlan(showReassignments),
 	}, &cobra.Command{
 		Use: "wait [PLAN]", Short: "Show progress until the moves end, and then clear their throttle", Args: cli.Args(0, 1),
 		Long: `Show progress until the plan's moves end, or with no plan all moves, and then clear their throttle.
 It fails if a partition of the plan ends up elsewhere.`,
 		Example: "  brokerkit reassign wait plan.json",
-		RunE:    c.withPlan(func(_ context.Context, s *session, plan balance.Assignment) error { return s.awaitMoves(plan, true) }),
+		RunE: c.withPlan(func(_ context.Context, s *session, plan balance.Assignment) error {
+			return s.awaitReassignments(plan, true)
+		}),
 	}, &cobra.Command{
 		Use: "cancel [PLAN]", Short: "Undo the plan's unfinished moves, or all, and clear their throttle", Args: cli.Args(0, 1),
-		Example: "  brokerkit reassign cancel plan.json", RunE: c.withPlan(cancelMoves),
+		Example: "  brokerkit reassign cancel plan.json", RunE: c.withPlan(cancelReassignments),
 	})
 	return cmd
 }
@@ -52,7 +54,7 @@ func (c *connection) withPlan(do func(context.Context, *session, balance.Assignm
 
 func selectionOf(plan balance.Assignment) selection {
 	sel := selection{}
-	for _, tp := range sorted(plan) {
+	for _, tp := range sortedPartitions(plan) {
 		sel[tp.Topic] = append(sel[tp.Topic], tp.Partition)
 	}
 	return sel
@@ -70,17 +72,17 @@ standard input. The brokers do the work, so an interrupt ends only the watching.
 	cmd.Flags().Var(&throttle, "throttle", "limit each broker's copying to this many `BYTES` a second, such as 50MB or 1GiB")
 	noWait := cmd.Flags().Bool("no-wait", false, "return once the moves have begun; 'reassign wait' does the rest")
 	cmd.RunE = c.withPlan(func(ctx context.Context, s *session, plan balance.Assignment) error {
-		if err := s.beginMoves(ctx, plan, throttle); err != nil {
+		if err := s.beginReassignments(ctx, plan, throttle); err != nil {
 			return err
 		}
 		if !*noWait {
-			return s.awaitMoves(plan, throttle > 0)
+			return s.awaitReassignments(plan, throttle > 0)
 		}
 		if throttle > 0 {
 			cli.Notef(cmd, "The throttle stays until 'brokerkit reassign wait' or 'cancel' clears it.")
 		}
 		var o outcomes
-		for _, tp := range sorted(plan) {
+		for _, tp := range sortedPartitions(plan) {
 			o.add(tp.String(), "begun", nil)
 		}
 		return o.print(cmd)
@@ -88,18 +90,18 @@ standard input. The brokers do the work, so an interrupt ends only the watching.
 	return cmd
 }
 
-// checkStill fails if any of the partitions is being moved.
-func (s *session) checkStill(ctx context.Context, partitions balance.Assignment) error {
-	moves, err := s.movesOf(ctx, partitions)
+// checkNotReassigning fails if any of the partitions is being moved.
+func (s *session) checkNotReassigning(ctx context.Context, partitions balance.Assignment) error {
+	moves, err := s.reassignmentsOf(ctx, partitions)
 	if err == nil && len(moves) > 0 {
-		err = fmt.Errorf("partition %v is being moved: wait for that, or cancel it", sorted(moves)[0])
+		err = fmt.Errorf("partition %v is being moved: wait for that, or cancel it", sortedPartitions(moves)[0])
 	}
 	return err
 }
 
-// beginMoves checks what it can before it changes anything. A plan that is under way
-// can be given again, for the sake of another throttle.
-func (s *session) beginMoves(ctx context.Context, plan balance.Assignment, throttle byteRate) error {
+// beginReassignments sets the throttle and starts the plan, after checking what it can. A plan that is
+// under way can be given again, to change its throttle.
+func (s *session) beginReassignments(ctx context.Context, plan balance.Assignment, throttle byteRate) error {
 	if len(plan) == 0 {
 		return nil
 	}
@@ -111,17 +113,17 @@ func (s *session) beginMoves(ctx context.Context, plan balance.Assignment, throt
 	if err != nil {
 		return err
 	}
-	moves, err := s.movesOf(ctx, plan)
+	moves, err := s.reassignmentsOf(ctx, plan)
 	if err != nil {
 		return err
 	}
 	var req kadm.AlterPartitionAssignmentsReq
-	for _, tp := range sorted(plan) {
+	for _, tp := range sortedPartitions(plan) {
 		if m, moving := moves[tp]; moving && !slices.Equal(without(m.Replicas, m.Removing), plan[tp]) {
 			return fmt.Errorf("partition %v is being moved elsewhere: wait for that, or cancel it", tp)
 		}
 		if down := without(without(plan[tp], current[tp].Replicas), brokers.NodeIDs()); len(down) > 0 {
-			return fmt.Errorf("the plan moves partition %v to broker %d, and those that are up are %s", tp, down[0], commas(brokers.NodeIDs()))
+			return fmt.Errorf("the plan moves partition %v to broker %d, and those that are up are %s", tp, down[0], joinIDs(brokers.NodeIDs()))
 		}
 		req.Assign(tp.Topic, tp.Partition, plan[tp])
 	}
@@ -129,7 +131,7 @@ func (s *session) beginMoves(ctx context.Context, plan balance.Assignment, throt
 		err = s.setThrottle(ctx, throttle, plan, current, brokers.NodeIDs())
 	}
 	if err == nil {
-		err = s.alterMoves(ctx, req)
+		err = s.alterReassignments(ctx, req)
 	}
 	if err != nil && throttle > 0 {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(s.timeout, connectTimeout))
@@ -141,7 +143,7 @@ func (s *session) beginMoves(ctx context.Context, plan balance.Assignment, throt
 	return err
 }
 
-func (s *session) alterMoves(ctx context.Context, req kadm.AlterPartitionAssignmentsReq) error {
+func (s *session) alterReassignments(ctx context.Context, req kadm.AlterPartitionAssignmentsReq) error {
 	responses, err := s.admin.AlterPartitionAssignments(ctx, req)
 	if err != nil {
 		return err
@@ -155,8 +157,8 @@ func (s *session) alterMoves(ctx context.Context, req kadm.AlterPartitionAssignm
 	return failed.Err()
 }
 
-func cancelMoves(ctx context.Context, s *session, plan balance.Assignment) error {
-	moves, err := s.movesOf(ctx, plan)
+func cancelReassignments(ctx context.Context, s *session, plan balance.Assignment) error {
+	moves, err := s.reassignmentsOf(ctx, plan)
 	if err != nil {
 		return err
 	}

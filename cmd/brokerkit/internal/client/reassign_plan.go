@@ -42,8 +42,8 @@ func readPlan(cmd *cobra.Command, path string) (plan balance.Assignment, err err
 		return nil, cli.WithCode(cli.Usage, err)
 	}
 	if plan, err = parsePlan(text); err != nil {
-		if at, ok := errors.AsType[*jsonError](err); ok && at.offset > 0 {
-			path += fmt.Sprint(":", 1+bytes.Count(text[:at.offset-1], []byte("\n")))
+		if at, ok := errors.AsType[*jsonError](err); ok && at.position > 0 {
+			path += fmt.Sprint(":", 1+bytes.Count(text[:at.position-1], []byte("\n")))
 		}
 		return nil, cli.Usagef("%s: %w", path, err)
 	}
@@ -87,12 +87,12 @@ func printPlan(cmd *cobra.Command, plan balance.Assignment) error {
 	p := cli.NewPrinter(cmd)
 	between := "\n"
 	p.Literal(`{"version":1,"partitions":[`)
-	for _, tp := range sorted(plan) {
+	for _, tp := range sortedPartitions(plan) {
 		topic, err := json.Marshal(cli.Escape(tp.Topic))
 		if err != nil {
 			return err
 		}
-		p.Literal(fmt.Sprintf(`%s  {"topic":%s,"partition":%d,"replicas":[%s]}`, between, topic, tp.Partition, commas(plan[tp])))
+		p.Literal(fmt.Sprintf(`%s  {"topic":%s,"partition":%d,"replicas":[%s]}`, between, topic, tp.Partition, joinIDs(plan[tp])))
 		between = ",\n"
 	}
 	p.Literal("\n]}\n")
@@ -124,7 +124,7 @@ func (s *session) plan(ctx context.Context, topics []string, onto, off []int32) 
 	}
 	current := balance.Assignment{}
 	m.Topics.EachPartition(func(p kadm.PartitionDetail) { current[partition{Topic: p.Topic, Partition: p.Partition}] = p.Replicas })
-	if err := s.checkStill(ctx, current); err != nil {
+	if err := s.checkNotReassigning(ctx, current); err != nil {
 		return err
 	}
 	before := countReplicas(current)
@@ -143,7 +143,7 @@ func (s *session) plan(ctx context.Context, topics []string, onto, off []int32) 
 		return slices.Equal(replicas, current[tp])
 	})
 	for id := range racks {
-		before[id] += 0
+		before[id] += 0 // lists a broker that holds nothing yet
 	}
 	var shares []string
 	for _, id := range slices.Sorted(maps.Keys(before)) {
@@ -167,11 +167,11 @@ func without(ids, others []int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(others, id) })
 }
 
-// chooseBrokers returns the racks of the brokers to use. One that is only restarting must
-// not be emptied unasked.
+// chooseBrokers returns the brokers to use, with their racks. It fails if a broker that holds replicas is
+// down and the flags do not exclude it: it may only be restarting, and must not be emptied unasked.
 func chooseBrokers(up kadm.BrokerDetails, holding map[int32]int, onto, off []int32) (map[int32]string, error) {
 	if down := without(onto, up.NodeIDs()); len(down) > 0 {
-		return nil, fmt.Errorf("--onto names broker %d, and those that are up are %s", down[0], commas(up.NodeIDs()))
+		return nil, fmt.Errorf("--onto names broker %d, and those that are up are %s", down[0], joinIDs(up.NodeIDs()))
 	}
 	down := without(slices.Sorted(maps.Keys(holding)), up.NodeIDs())
 	if unknown := without(without(off, down), up.NodeIDs()); len(unknown) > 0 {

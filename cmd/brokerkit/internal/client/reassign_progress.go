@@ -14,10 +14,11 @@ import (
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/balance"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
-// A move is a reassignment that is under way.
-type move struct {
+// A reassignment is a partition's move to other replicas, while it is under way.
+type reassignment struct {
 	Topic     string  `json:"topic"`
 	Partition int32   `json:"partition"`
 	Replicas  []int32 `json:"replicas"`
@@ -28,16 +29,16 @@ type move struct {
 	TotalBytes  int64 `json:"total_bytes"`
 }
 
-// moves lists all of them, which kadm cannot.
-func (s *session) moves(ctx context.Context) (map[partition]move, error) {
+// listReassignments lists every reassignment in the cluster, which kadm has no call for.
+func (s *session) listReassignments(ctx context.Context) (map[partition]reassignment, error) {
 	resp, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, s.client)
 	if err != nil {
 		return nil, err
 	}
-	moves := map[partition]move{}
+	moves := map[partition]reassignment{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			moves[partition{Topic: t.Topic, Partition: p.Partition}] = move{
+			moves[partition{Topic: t.Topic, Partition: p.Partition}] = reassignment{
 				Topic: t.Topic, Partition: p.Partition, Replicas: p.Replicas, Adding: orEmpty(p.AddingReplicas), Removing: orEmpty(p.RemovingReplicas),
 			}
 		}
@@ -45,16 +46,16 @@ func (s *session) moves(ctx context.Context) (map[partition]move, error) {
 	return moves, refusal("listing reassignments", kerr.ErrorForCode(resp.ErrorCode), "")
 }
 
-// movesOf lists the moves of a plan's partitions, or all if it is nil.
-func (s *session) movesOf(ctx context.Context, plan balance.Assignment) (map[partition]move, error) {
-	moves, err := s.moves(ctx)
-	maps.DeleteFunc(moves, func(tp partition, _ move) bool { return plan != nil && plan[tp] == nil })
+// reassignmentsOf lists the moves of a plan's partitions, or all if it is nil.
+func (s *session) reassignmentsOf(ctx context.Context, plan balance.Assignment) (map[partition]reassignment, error) {
+	moves, err := s.listReassignments(ctx)
+	maps.DeleteFunc(moves, func(tp partition, _ reassignment) bool { return plan != nil && plan[tp] == nil })
 	return moves, err
 }
 
-// measuredMoves is [session.movesOf] in order, with sizes.
-func (s *session) measuredMoves(ctx context.Context, plan balance.Assignment) ([]move, error) {
-	moves, err := s.movesOf(ctx, plan)
+// reassignmentsWithSizes is [session.reassignmentsOf] in order of partition, with the sizes filled in.
+func (s *session) reassignmentsWithSizes(ctx context.Context, plan balance.Assignment) ([]reassignment, error) {
+	moves, err := s.reassignmentsOf(ctx, plan)
 	if err != nil || len(moves) == 0 {
 		return nil, err
 	}
@@ -76,8 +77,8 @@ func (s *session) measuredMoves(ctx context.Context, plan balance.Assignment) ([
 			}
 		})
 	}
-	var list []move
-	for _, tp := range sorted(moves) {
+	var list []reassignment
+	for _, tp := range sortedPartitions(moves) {
 		m := moves[tp]
 		m.CopiedBytes = copied[tp]
 		m.TotalBytes = largest[tp] * int64(len(m.Adding))
@@ -86,8 +87,8 @@ func (s *session) measuredMoves(ctx context.Context, plan balance.Assignment) ([
 	return list, nil
 }
 
-func showMoves(ctx context.Context, s *session, plan balance.Assignment) error {
-	moves, err := s.measuredMoves(ctx, plan)
+func showReassignments(ctx context.Context, s *session, plan balance.Assignment) error {
+	moves, err := s.reassignmentsWithSizes(ctx, plan)
 	if err != nil {
 		return err
 	}
@@ -98,13 +99,13 @@ func showMoves(ctx context.Context, s *session, plan balance.Assignment) error {
 		}
 		rows := [][]string{{"TOPIC", "PARTITION", "REPLICAS", "ADDING", "REMOVING", "COPIED", "OF"}}
 		for _, m := range moves {
-			rows = append(rows, []string{m.Topic, fmt.Sprint(m.Partition), commas(m.Replicas), commas(m.Adding), commas(m.Removing), size(m.CopiedBytes), size(m.TotalBytes)})
+			rows = append(rows, []string{m.Topic, fmt.Sprint(m.Partition), joinIDs(m.Replicas), joinIDs(m.Adding), joinIDs(m.Removing), formatBytes(m.CopiedBytes), formatBytes(m.TotalBytes)})
 		}
 		p.Table(rows)
 	})
 }
 
-func size(bytes int64) string {
+func formatBytes(bytes int64) string {
 	if bytes < 1024 {
 		return fmt.Sprint(bytes, " B")
 	}
@@ -121,34 +122,36 @@ type progress struct {
 	BytesLeft int64 `json:"bytes_left"`
 }
 
-// awaitMoves prints a line whenever there is progress, until the plan's partitions are still.
-func (s *session) awaitMoves(plan balance.Assignment, clearThrottle bool) error {
-	if err := s.watchMoves(plan); err != nil {
+// awaitReassignments waits for the plan's reassignments to end, clears the throttle if asked to, and
+// checks the result.
+func (s *session) awaitReassignments(plan balance.Assignment, clearThrottle bool) error {
+	if err := s.watchReassignments(plan); err != nil {
 		if errors.Is(err, context.Canceled) {
 			err = errors.New("interrupted")
 		}
 		return fmt.Errorf("%w; the moves and any throttle go on, and 'brokerkit reassign wait' picks up from here", err)
 	}
-	ctx, cancel := s.bounded()
+	ctx, cancel := s.stepContext()
 	defer cancel()
 	if clearThrottle {
 		if err := s.clearThrottle(ctx, plan); err != nil {
 			return err
 		}
 	}
-	if err := s.checkArrived(ctx, plan); err != nil {
+	if err := s.checkReassigned(ctx, plan); err != nil {
 		return err
 	}
 	return cli.Print(s.cmd, progress{}, func(p *cli.Printer) { p.Linef("Done.") })
 }
 
-// watchMoves bears with failures for --timeout, since controllers come and go during a long move.
-func (s *session) watchMoves(plan balance.Assignment) error {
+// watchReassignments prints a line whenever there is progress, until none of the plan's partitions is
+// moving. It tolerates failures for --timeout, since the controller may change during a long move.
+func (s *session) watchReassignments(plan balance.Assignment) error {
 	var shown progress
 	answered := time.Now()
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 2*time.Second) {
-		ctx, cancel := s.bounded()
-		moves, err := s.measuredMoves(ctx, plan)
+		ctx, cancel := s.stepContext()
+		moves, err := s.reassignmentsWithSizes(ctx, plan)
 		cancel()
 		now := progress{Moving: len(moves)}
 		for _, m := range moves {
@@ -159,7 +162,7 @@ func (s *session) watchMoves(plan balance.Assignment) error {
 			return err
 		case err == nil && now != shown:
 			if err := cli.Print(s.cmd, now, func(p *cli.Printer) {
-				p.Linef("Moving %s, with %s to copy.", cli.Count(now.Moving, "partition"), size(now.BytesLeft))
+				p.Linef("Moving %s, with %s to copy.", cli.Count(now.Moving, "partition"), formatBytes(now.BytesLeft))
 			}); err != nil {
 				return err
 			}
@@ -168,27 +171,28 @@ func (s *session) watchMoves(plan balance.Assignment) error {
 		if err == nil {
 			answered = time.Now()
 		}
-		if err := pause(s.cmd.Context(), wait); err != nil {
-			return err
+		if !syncx.Sleep(s.cmd.Context(), wait) {
+			return s.cmd.Context().Err()
 		}
 	}
 }
 
-// checkArrived allows a moment for the broker that answers to hear from the controller.
-func (s *session) checkArrived(ctx context.Context, plan balance.Assignment) error {
+// checkReassigned fails unless each partition has the replicas that the plan gives it. It retries briefly,
+// since the broker that answers may not have heard from the controller yet.
+func (s *session) checkReassigned(ctx context.Context, plan balance.Assignment) error {
 	for tries := 1; len(plan) > 0; tries++ {
 		found, err := s.partitions(ctx, selectionOf(plan))
 		if err != nil {
 			return err
 		}
-		var astray cli.Errors
-		for _, tp := range sorted(plan) {
+		var misplaced cli.Errors
+		for _, tp := range sortedPartitions(plan) {
 			if !slices.Equal(found[tp].Replicas, plan[tp]) {
-				astray = append(astray, fmt.Errorf("partition %v is on %s and not %s: its move was cancelled, changed or never begun", tp, commas(found[tp].Replicas), commas(plan[tp])))
+				misplaced = append(misplaced, fmt.Errorf("partition %v is on %s and not %s: its move was cancelled, changed or never begun", tp, joinIDs(found[tp].Replicas), joinIDs(plan[tp])))
 			}
 		}
-		if len(astray) == 0 || tries == 10 || pause(ctx, time.Duration(tries)*40*time.Millisecond) != nil {
-			return astray.Err()
+		if len(misplaced) == 0 || tries == 10 || !syncx.Sleep(ctx, time.Duration(tries)*40*time.Millisecond) {
+			return misplaced.Err()
 		}
 	}
 	return nil

@@ -43,8 +43,9 @@ func (r *byteRate) Set(text string) error {
 	return nil
 }
 
-// setThrottle adds to the topics' lists, which another plan may be using. Any present
-// replica may come to lead, so all are throttled as leaders.
+// setThrottle sets the rate on the brokers, and adds the plan's replicas to the topics' lists of throttled
+// replicas. It keeps what is in the lists, which another plan may be using. Any present replica may come
+// to lead, so all are throttled as leaders.
 func (s *session) setThrottle(ctx context.Context, rate byteRate, plan balance.Assignment, current map[partition]kadm.PartitionDetail, brokers []int32) error {
 	sel := selectionOf(plan)
 	configs, err := s.topicSettings(ctx, sel.topics()...)
@@ -70,23 +71,24 @@ func (s *session) setThrottle(ctx context.Context, rate byteRate, plan balance.A
 				changes = append(changes, kadm.AlterConfig{Name: config.Key, Value: new(strings.Join(slices.Compact(list), ","))})
 			}
 		}
-		if err := alterations("topic")(s.admin.AlterTopicConfigs(ctx, changes, topic)); err != nil {
+		if err := firstAlterError("topic")(s.admin.AlterTopicConfigs(ctx, changes, topic)); err != nil {
 			return err
 		}
 	}
 	rates := []kadm.AlterConfig{{Name: leaderRate, Value: new(rate.String())}, {Name: followerRate, Value: new(rate.String())}}
-	return alterations("broker")(s.admin.AlterBrokerConfigs(ctx, rates, brokers...))
+	return firstAlterError("broker")(s.admin.AlterBrokerConfigs(ctx, rates, brokers...))
 }
 
-// clearThrottle removes the lists of the plan's topics, or of all if it is nil, and then the
-// rates. It leaves what other moves still use, and a list of *, which is someone's standing choice.
+// clearThrottle removes the lists of throttled replicas from the plan's topics, or from all if it is nil,
+// and then the brokers' rates. It leaves what other reassignments still use, and a list of *, which an
+// operator set on purpose.
 func (s *session) clearThrottle(ctx context.Context, plan balance.Assignment) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("clearing the throttle: %w", err)
 		}
 	}()
-	moves, err := s.moves(ctx)
+	moves, err := s.listReassignments(ctx)
 	if err != nil {
 		return err
 	}
@@ -115,7 +117,7 @@ func (s *session) clearThrottle(ctx context.Context, plan balance.Assignment) (e
 			}
 		}
 		if lists != nil && !moving[topic] && (plan == nil || ours[topic] != nil) {
-			if err := alterations("topic")(s.admin.AlterTopicConfigs(ctx, deletions(lists...), topic)); err != nil {
+			if err := firstAlterError("topic")(s.admin.AlterTopicConfigs(ctx, deletions(lists...), topic)); err != nil {
 				return err
 			}
 		}
@@ -123,5 +125,5 @@ func (s *session) clearThrottle(ctx context.Context, plan balance.Assignment) (e
 	if inUse {
 		return nil
 	}
-	return alterations("broker")(s.admin.AlterBrokerConfigs(ctx, deletions(leaderRate, followerRate), m.Brokers.NodeIDs()...))
+	return firstAlterError("broker")(s.admin.AlterBrokerConfigs(ctx, deletions(leaderRate, followerRate), m.Brokers.NodeIDs()...))
 }

@@ -78,7 +78,8 @@ A topic's own settings are lost, so it gets settings that delete nothing.`,
 	return cmd
 }
 
-// adoptionRefs takes an argument for an id if a listed topic has it. No arguments stand for all.
+// adoptionRefs turns arguments into topics. An argument is an id if a listed topic has that id, and
+// otherwise a name. No arguments stand for every listed topic.
 func adoptionRefs(listed []controller.UnassignedTopic, args []string) (refs []controller.TopicRef) {
 	ids := map[string]brokerkit.TopicID{}
 	var names []string

@@ -20,48 +20,6 @@ func newTopics(c *connection) *cobra.Command {
 	return cmd
 }
 
-// outcomes collects what became of each thing that a command named.
-type outcomes struct {
-	list   []outcome
-	failed cli.Errors
-}
-
-type outcome struct {
-	Name   string `json:"name"`
-	Result string `json:"result"`
-	Error  string `json:"error,omitempty"`
-}
-
-// add notes the result, or the failure if err is not nil.
-func (o *outcomes) add(name, result string, err error) {
-	if err != nil {
-		o.list = append(o.list, outcome{name, "failed", err.Error()})
-		o.failed = append(o.failed, err)
-	} else {
-		o.list = append(o.list, outcome{Name: name, Result: result})
-	}
-}
-
-// print returns the failures.
-func (o *outcomes) print(cmd *cobra.Command) error {
-	err := cli.Print(cmd, orEmpty(o.list), func(p *cli.Printer) {
-		for _, each := range o.list {
-			if each.Error == "" {
-				p.Linef("%s: %s", each.Name, each.Result)
-			}
-		}
-	})
-	return errors.Join(o.failed.Err(), err)
-}
-
-// orEmpty keeps a list with nothing in it from being null in JSON.
-func orEmpty[S ~[]E, E any](list S) S {
-	if list == nil {
-		return S{}
-	}
-	return list
-}
-
 // parsePairs reads the KEY=VALUE arguments of a flag, and calls add for each.
 func parsePairs(flag string, pairs []string, add func(key, value string)) error {
 	for _, pair := range pairs {
@@ -152,7 +110,7 @@ func newTopicsAlter(c *connection) *cobra.Command {
 			if cmd.Flags().Changed("partitions") {
 				err = s.growAndAlter(ctx, topic, int(*partitions), changes)
 			} else {
-				err = alterations("topic")(s.admin.AlterTopicConfigs(ctx, changes, topic))
+				err = firstAlterError("topic")(s.admin.AlterTopicConfigs(ctx, changes, topic))
 			}
 			var o outcomes
 			o.add(topic, "altered", err)
@@ -162,10 +120,11 @@ func newTopicsAlter(c *connection) *cobra.Command {
 	return cmd
 }
 
-// growAndAlter has the settings checked first, since partitions cannot be taken away again.
+// growAndAlter adds partitions and changes settings. It validates the settings first, since partitions
+// cannot be taken away again.
 func (s *session) growAndAlter(ctx context.Context, topic string, partitions int, changes []kadm.AlterConfig) error {
 	if len(changes) > 0 {
-		if err := alterations("topic")(s.admin.ValidateAlterTopicConfigs(ctx, changes, topic)); err != nil {
+		if err := firstAlterError("topic")(s.admin.ValidateAlterTopicConfigs(ctx, changes, topic)); err != nil {
 			return err
 		}
 	}
@@ -176,7 +135,7 @@ func (s *session) growAndAlter(ctx context.Context, topic string, partitions int
 	if err != nil || len(changes) == 0 {
 		return err
 	}
-	return alterations("topic")(s.admin.AlterTopicConfigs(ctx, changes, topic))
+	return firstAlterError("topic")(s.admin.AlterTopicConfigs(ctx, changes, topic))
 }
 
 func deletions(names ...string) (changes []kadm.AlterConfig) {
@@ -186,9 +145,9 @@ func deletions(names ...string) (changes []kadm.AlterConfig) {
 	return changes
 }
 
-// alterations returns a function that finds the first failure in altering the settings
+// firstAlterError returns a function that finds the first failure in altering the settings
 // of things of one kind.
-func alterations(kind string) func(kadm.AlterConfigsResponses, error) error {
+func firstAlterError(kind string) func(kadm.AlterConfigsResponses, error) error {
 	return func(responses kadm.AlterConfigsResponses, err error) error {
 		for _, r := range responses {
 			if err == nil {

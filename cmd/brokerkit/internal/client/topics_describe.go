@@ -91,10 +91,11 @@ func (s *session) describeTopics(ctx context.Context, names []string) (topics []
 	if err != nil {
 		return nil, err
 	}
-	// Only the controller knows of moves, and this is wanted most when there is no controller.
+	// Only the controller knows of reassignments. This command is needed most when there is no controller,
+	// so it waits only briefly.
 	brief, cancel := context.WithTimeout(ctx, min(s.timeout, connectTimeout)/2)
 	defer cancel()
-	moves, err := s.moves(brief)
+	moves, err := s.listReassignments(brief)
 	if err != nil && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		cli.Notef(s.cmd, "Reassignments are not shown, since the controller did not list them: %v", err)
 	}
@@ -144,15 +145,15 @@ func (t topicDescription) print(p *cli.Printer, header bool) {
 		}
 		fields := []string{
 			"", "Topic: " + t.Name, fmt.Sprint("Partition: ", part.Partition), "Leader: " + leader,
-			"Replicas: " + commas(part.Replicas), "Isr: " + commas(part.ISR),
+			"Replicas: " + joinIDs(part.Replicas), "Isr: " + joinIDs(part.ISR),
 		}
 		if len(part.Adding)+len(part.Removing) > 0 {
-			fields = append(fields, "Adding Replicas: "+commas(part.Adding), "Removing Replicas: "+commas(part.Removing))
+			fields = append(fields, "Adding Replicas: "+joinIDs(part.Adding), "Removing Replicas: "+joinIDs(part.Removing))
 		}
 		p.Fields(fields...)
 	}
 }
 
-func commas(ids []int32) string {
+func joinIDs(ids []int32) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
 }

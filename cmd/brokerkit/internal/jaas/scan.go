@@ -7,8 +7,9 @@ import (
 	"unicode/utf8"
 )
 
-// Java reads both forms with its StreamTokenizer, whose rules these are. Where that would lose
-// text without a word, as after a lone slash or in a quote that is not closed, this stops.
+// The scanner follows the rules of Java's StreamTokenizer, with which Kafka reads both the setting and
+// the file. Where Java would silently drop text, as after a lone slash or in a quote that is not
+// closed, the scanner fails instead.
 
 type kind int
 
@@ -132,7 +133,7 @@ func (s *scanner) quotation(quote string) string {
 	}
 }
 
-// escaped returns what follows a backslash stands for.
+// escaped consumes the escape that follows a backslash, and returns the character that it stands for.
 func (s *scanner) escaped() string {
 	digits := len(s.rest) - len(strings.TrimLeft(s.rest[:min(3, len(s.rest))], "01234567")) - max(len(s.rest)-3, 0)
 	if digits == 3 && s.rest[0] > '3' {

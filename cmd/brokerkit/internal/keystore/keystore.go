@@ -1,6 +1,7 @@
-// Package keystore reads keys and certificates in the forms that Kafka does: PEM, PKCS12 and JKS.
-// Each file begins by saying which it is. Java too goes by that, and not by ssl.keystore.type,
-// for the last two. Errors read on from the name of the file or the setting.
+// Package keystore reads keys and certificates in the formats that Kafka does: PEM, PKCS12 and JKS. It
+// tells the format from a file's first bytes, and not from ssl.keystore.type, as Java does for the last
+// two. Each error's text is a predicate, such as "has no certificate", to follow the name of the file or
+// the setting.
 package keystore
 
 import (
@@ -64,8 +65,8 @@ func Identity(data []byte, passwords Passwords) (*tls.Certificate, error) {
 	return &tls.Certificate{PrivateKey: signer, Leaf: c.chain[0], Certificate: rawOf(c.chain...)}, nil
 }
 
-// Authorities returns the certificates that a store trusts. With an error, it returns any others
-// that can be read: an old bundle may have one that Java takes and Go does not.
+// Authorities returns the certificates that a store trusts. If some cannot be parsed, it returns the
+// others together with an error: an old bundle may have one that Java accepts and Go does not.
 func Authorities(data []byte, password string) (trusted []*x509.Certificate, err error) {
 	c, err := read(data, Passwords{Store: password}, false)
 	if err != nil {

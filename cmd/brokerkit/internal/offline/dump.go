@@ -27,7 +27,7 @@ type dumper struct {
 	out      *cli.Printer
 	from, to int64
 	batches  bool
-	damage   cli.Errors
+	errs     cli.Errors
 }
 
 func newDump() *cobra.Command {
@@ -59,12 +59,12 @@ It reports a damaged batch, and goes on if it can tell where the next begins.`,
 			if i+1 < len(segments) && baseOffset(segments[i+1]) <= d.from || baseOffset(path) > d.to {
 				continue
 			}
-			if err := d.segment(path); err != nil {
-				d.damage = append(d.damage, err)
+			if err := d.dumpSegment(path); err != nil {
+				d.errs = append(d.errs, err)
 				break
 			}
 		}
-		return errors.Join(d.damage.Err(), d.out.Flush())
+		return errors.Join(d.errs.Err(), d.out.Flush())
 	}
 	return cmd
 }
@@ -78,7 +78,7 @@ func findSegments(path string) ([]string, error) {
 		}
 		return []string{path}, nil
 	}
-	segments, _, isLog, err := list(path)
+	segments, _, isLog, err := listDir(path)
 	if err == nil && !isLog {
 		err = fmt.Errorf("%s is not a log's directory, such as %s", path, filepath.Join(path, "TOPIC-0"))
 	}
@@ -91,7 +91,7 @@ func baseOffset(path string) int64 {
 	return base
 }
 
-func (d *dumper) segment(path string) error {
+func (d *dumper) dumpSegment(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func (d *dumper) segment(path string) error {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		if batch.LastOffset() >= d.from && batch.BaseOffset() <= d.to {
-			d.report(path, position, d.batch(path, position, batch))
+			d.report(path, position, d.dumpBatch(path, position, batch))
 		}
 		if err := d.cmd.Context().Err(); err != nil {
 			return err
@@ -134,18 +134,19 @@ func (d *dumper) report(path string, position int64, err error) {
 	switch {
 	case err == nil:
 	case errors.Is(err, record.ErrTooLarge):
-		d.damage = append(d.damage, fmt.Errorf("%s at byte %d: %w", path, position, err))
+		d.errs = append(d.errs, fmt.Errorf("%s at byte %d: %w", path, position, err))
 	case isTornTail(path):
 		cli.Notef(d.cmd, "%s ends in an unfinished write at byte %d, which is not damage.", path, position)
 	default:
-		d.damage = append(d.damage, cli.WithCode(cli.Damaged, fmt.Errorf("%s at byte %d: %w", path, position, err)))
+		d.errs = append(d.errs, cli.WithCode(cli.Damaged, fmt.Errorf("%s at byte %d: %w", path, position, err)))
 	}
 }
 
-// isTornTail asks the log, which knows how far it had been synced. If its last segment is
-// sound, the bad bytes lie past its end, or a writer has since completed them.
+// isTornTail reports whether bad bytes in a segment are only an unfinished write at the end of the log. It
+// opens the log, which knows how far it had been synced. If the log finds its last segment sound, the bad
+// bytes lie past its end, or a writer has since completed them.
 func isTornTail(path string) bool {
-	segments, _, _, _ := list(filepath.Dir(path))
+	segments, _, _, _ := listDir(filepath.Dir(path))
 	if len(segments) == 0 || segments[len(segments)-1] != filepath.Clean(path) {
 		return false
 	}
@@ -173,12 +174,12 @@ type batchHeader struct {
 	Control       bool   `json:"control"`
 }
 
-func (d *dumper) batch(path string, position int64, b record.Batch) error {
+func (d *dumper) dumpBatch(path string, position int64, b record.Batch) error {
 	if err := b.CheckCRC(); err != nil {
 		return err
 	}
 	if !d.batches {
-		return d.records(b)
+		return d.dumpRecords(b)
 	}
 	h := batchHeader{
 		filepath.Base(path), position, b.Size(), b.BaseOffset(), b.LastOffset(), b.Count(), b.MaxTimestamp(),
@@ -193,7 +194,7 @@ func (d *dumper) batch(path string, position int64, b record.Batch) error {
 	return nil
 }
 
-func (d *dumper) records(b record.Batch) error {
+func (d *dumper) dumpRecords(b record.Batch) error {
 	if b.Control() {
 		return nil
 	}

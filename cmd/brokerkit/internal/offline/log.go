@@ -42,8 +42,8 @@ move its directory away, and the broker fetches it again with nothing lost.`,
 	return cmd
 }
 
-// A finding is the state of one log.
-type finding struct {
+// A logReport is the result of verifying or repairing one log.
+type logReport struct {
 	Dir string `json:"dir"`
 	// State is sound, damaged, repaired or failed.
 	State       string `json:"state"`
@@ -57,7 +57,7 @@ type finding struct {
 	Error     string `json:"error,omitempty"`
 }
 
-func (f finding) print(p *cli.Printer) {
+func (f logReport) print(p *cli.Printer) {
 	if f.Error != "" {
 		return // standard error has it
 	}
@@ -73,7 +73,9 @@ func (f finding) print(p *cli.Printer) {
 	}
 }
 
-func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command, []string) error {
+// eachLog returns a command's body, which calls examine on each log that the arguments name and prints the
+// reports.
+func eachLog(examine func(context.Context, *logReport) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, paths []string) error {
 		if err := checkFormat(paths...); err != nil {
 			return err
@@ -83,10 +85,10 @@ func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command,
 			return cli.WithCode(cli.Usage, err)
 		}
 		out := cli.NewPrinter(cmd)
-		findings := []finding{}
+		reports := []logReport{}
 		failed := cli.Errors{}
 		for _, dir := range dirs {
-			f := finding{Dir: dir, State: "sound"}
+			f := logReport{Dir: dir, State: "sound"}
 			err := examine(cmd.Context(), &f)
 			switch {
 			case errors.Is(err, context.Canceled):
@@ -100,14 +102,14 @@ func eachLog(examine func(context.Context, *finding) error) func(*cobra.Command,
 				f.Error = err.Error()
 				failed = append(failed, err)
 			}
-			findings = append(findings, f)
+			reports = append(reports, f)
 			if !out.WantsJSON {
 				f.print(out)
 				_ = out.Flush() // the last flush returns any error
 			}
 		}
 		if out.WantsJSON {
-			out.JSON(findings)
+			out.JSON(reports)
 		}
 		return errors.Join(failed.Err(), out.Flush())
 	}
@@ -119,7 +121,7 @@ func checkFormat(paths ...string) error {
 	for _, path := range paths {
 		target, err := filepath.EvalSymlinks(path)
 		if err != nil {
-			continue // reported in its turn
+			continue // the command reports this when it reaches the path
 		}
 		for _, dir := range []string{path, target} { // a link may lead out of a broker's directory, or into one
 			if info, err := os.Stat(dir); err == nil && !info.IsDir() {
@@ -135,9 +137,9 @@ func checkFormat(paths ...string) error {
 
 var segmentName = regexp.MustCompile(`^\d{20}\.log$`)
 
-// list returns a directory's segments in order, and its subdirectories. isLog is set even
+// listDir returns a directory's segments in order, and its subdirectories. isLog is set even
 // for a log that has lost every segment.
-func list(dir string) (segments, subdirs []string, isLog bool, err error) {
+func listDir(dir string) (segments, subdirs []string, isLog bool, err error) {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
@@ -151,19 +153,19 @@ func list(dir string) (segments, subdirs []string, isLog bool, err error) {
 	return segments, subdirs, isLog, err
 }
 
-// findLogs takes each path for a log, or else for a directory of logs.
+// findLogs returns the logs' directories. Each path is either a log, or a directory of logs.
 func findLogs(paths []string) (dirs []string, err error) {
 	for _, path := range paths {
-		_, subdirs, isLog, err := list(path)
+		_, subdirs, isLog, err := listDir(path)
 		if err != nil {
 			return nil, err
 		}
 		found := []string{filepath.Clean(path)}
 		if !isLog {
 			found = slices.DeleteFunc(subdirs, func(dir string) bool {
-				_, _, isLog, err := list(dir)
+				_, _, isLog, err := listDir(dir)
 				setAside := strings.HasSuffix(dir, "-stray") || strings.HasSuffix(dir, "-delete") || filepath.Base(dir) == "lost+found"
-				return setAside || !isLog && err == nil // what cannot be read is reported in its turn
+				return setAside || !isLog && err == nil // keep what cannot be read, so that it is reported
 			})
 		}
 		if _, err := os.Stat(filepath.Join(path, formats.DirectoryFile)); err != nil && len(found) == 0 {
@@ -174,7 +176,7 @@ func findLogs(paths []string) (dirs []string, err error) {
 	return dirs, nil
 }
 
-func verify(ctx context.Context, f *finding) error {
+func verify(ctx context.Context, f *logReport) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -192,7 +194,7 @@ func verify(ctx context.Context, f *finding) error {
 	return ctx.Err()
 }
 
-func repair(ctx context.Context, f *finding) error {
+func repair(ctx context.Context, f *logReport) error {
 	if err := verify(ctx, f); !errors.Is(err, log.ErrCorrupt) {
 		return err
 	}
@@ -208,5 +210,5 @@ func repair(ctx context.Context, f *finding) error {
 	for _, span := range repaired.Lost {
 		f.Lost = append(f.Lost, [2]int64{span.From, span.To - 1})
 	}
-	return verify(context.WithoutCancel(ctx), f) // what was lost must be told, even after an interrupt
+	return verify(context.WithoutCancel(ctx), f) // the lost offsets must be reported, even after an interrupt
 }

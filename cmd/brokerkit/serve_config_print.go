@@ -17,7 +17,7 @@ import (
 )
 
 // print shows what was understood of the settings. None of it is secret.
-func (p *plan) print(cmd *cobra.Command) error {
+func (p *serveConfig) print(cmd *cobra.Command) error {
 	effective := map[string]string{}
 	for _, s := range settings.All() {
 		if origin := s.Origins(nil, p.Settings)[0]; origin.Layer != settings.DefaultLayer {
@@ -46,10 +46,10 @@ func (p *plan) print(cmd *cobra.Command) error {
 }
 
 // security says what protects each listener, and who is trusted.
-func (p *plan) security() []string {
-	lines := []string{p.Listen + ": " + protection(p.Security)}
+func (p *serveConfig) security() []string {
+	lines := []string{p.Listen + ": " + describeSecurity(p.Security)}
 	for _, l := range p.OtherListeners {
-		lines = append(lines, l.Listen+": "+protection(l.Security))
+		lines = append(lines, l.Listen+": "+describeSecurity(l.Security))
 	}
 	if port := p.access.DescribeRaft(); port != "" {
 		lines = append(lines, "Raft's port: "+port)
@@ -63,7 +63,7 @@ func (p *plan) security() []string {
 	return lines
 }
 
-func protection(s broker.Security) string {
+func describeSecurity(s broker.Security) string {
 	transport := "clear text"
 	if s.TLS != nil && s.TLS.ClientAuth == tls.RequireAndVerifyClientCert {
 		transport = "mutual TLS"

@@ -17,8 +17,9 @@ import (
 // metadataFile is where in its directory a lone broker keeps its topics and their settings.
 const metadataFile = "metadata.db"
 
-// openLoneStore creates no store for a directory that already has a cluster, since a new
-// one would only refuse it.
+// openLoneStore opens or creates a lone broker's metadata file. If the file is missing but the directory
+// already belongs to a cluster, it fails and creates nothing: a new store would have a new cluster id, and
+// the directory would be refused anyway.
 func openLoneStore(cfg Config) (*local.Store, error) {
 	path := filepath.Join(cfg.Dir, metadataFile)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {

@@ -18,19 +18,19 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
-const namedStoreHelp = "STORE is a URL as for serve, or a file: a lone broker's is DIR/metadata.db, and it must be stopped."
+const storeArgHelp = "STORE is a URL as for serve, or a file: a lone broker's is DIR/metadata.db, and it must be stopped."
 
-// A namedStore is an argument of a store command.
-type namedStore struct {
-	// name is a URL or a file.
+// A storeArg is a store as a store command's arguments and flags name it.
+type storeArg struct {
+	// name is a URL or a file. config, unless empty, is a broker's properties file with the credentials.
 	name, config string
-	place        voterPlace
+	voter        localVoter
 }
 
-func (n namedStore) isFile() bool { return !strings.Contains(n.name, "://") }
+func (n storeArg) isFile() bool { return !strings.Contains(n.name, "://") }
 
-// open creates a file that is missing.
-func (n namedStore) open(ctx context.Context, logger *slog.Logger) (store, error) {
+// open connects to the store. If the store is a file that is missing, it creates it.
+func (n storeArg) open(ctx context.Context, logger *slog.Logger) (store, error) {
 	if n.isFile() {
 		if err := formats.CheckDirectory(filepath.Dir(n.name)); err != nil {
 			return nil, err
@@ -41,21 +41,21 @@ func (n namedStore) open(ctx context.Context, logger *slog.Logger) (store, error
 	if err != nil {
 		return nil, err
 	}
-	s, err := openStore(ctx, n.name, security, n.place, logger)
+	s, err := openStore(ctx, n.name, security, n.voter, logger)
 	return s, n.explainDenial(err)
 }
 
 // openRaft is open for a command that takes only Raft's URL.
-func (n namedStore) openRaft(ctx context.Context, logger *slog.Logger) (*raft.Store, error) {
+func (n storeArg) openRaft(ctx context.Context, logger *slog.Logger) (*raft.Store, error) {
 	security, err := n.security(logger)
 	if err != nil {
 		return nil, err
 	}
-	s, err := openRaft(ctx, n.name, security, n.place, logger)
+	s, err := openRaft(ctx, n.name, security, n.voter, logger)
 	return s, n.explainDenial(err)
 }
 
-func (n namedStore) explainDenial(err error) error {
+func (n storeArg) explainDenial(err error) error {
 	if !errors.Is(err, raft.ErrDenied) {
 		return err
 	}
@@ -67,17 +67,17 @@ func (n namedStore) explainDenial(err error) error {
 
 const configFlagHelp = "a broker's properties `FILE`, for the credentials that it uses at the store"
 
-func (n namedStore) security(logger *slog.Logger) (*access.Access, error) {
+func (n storeArg) security(logger *slog.Logger) (*access.Access, error) {
 	a, _, err := n.translate(nil)
 	if err != nil {
 		return nil, cli.WithCode(cli.Usage, err)
 	}
-	warnOf(logger, a)
+	logWarnings(logger, a)
 	return a, nil
 }
 
 // translate reads a broker's settings from the file, if there is one, and from KAFKA_* variables.
-func (n namedStore) translate(previous *access.Access) (*access.Access, fileSet, error) {
+func (n storeArg) translate(previous *access.Access) (*access.Access, fileDigests, error) {
 	var files []string
 	if n.config != "" {
 		files = []string{n.config}
@@ -90,7 +90,7 @@ func (n namedStore) translate(previous *access.Access) (*access.Access, fileSet,
 		return nil, s.files, err
 	}
 	translate := access.TranslateStore
-	opts := accessOptions(n.name, n.place.dir != "")
+	opts := accessOptions(n.name, n.voter.dir != "")
 	if opts.Raft != nil {
 		translate = access.Translate
 		// In a copy from one kind of store to another, the same variables serve both.
@@ -98,23 +98,24 @@ func (n namedStore) translate(previous *access.Access) (*access.Access, fileSet,
 	}
 	opts.Previous = previous
 	a, err := translate(s, opts)
-	if err == nil && opts.Raft != nil && n.place.dir != "" {
-		err = refuseLeftOver(s)
+	if err == nil && opts.Raft != nil && n.voter.dir != "" {
+		err = refuseUnsupportedSettings(s)
 	}
 	return a, s.files, err
 }
 
-// refuseLeftOver is for a voter with no broker, whose port must be protected as its file says.
-func refuseLeftOver(s *source) error {
+// refuseUnsupportedSettings fails on a remaining setting that brokerkit does not have and may not ignore.
+// A voter with no broker needs this check, so that its port is never less protected than its file says.
+func refuseUnsupportedSettings(s *source) error {
 	for _, p := range s.remaining() {
 		if verdict, reason := settings.Review(p.key, p.value); verdict == settings.Refused && settings.Names(p.key) == nil {
-			return s.Blame(p.key, reason)
+			return s.SettingError(p.key, reason)
 		}
 	}
 	return nil
 }
 
-func (n namedStore) openExisting(ctx context.Context, logger *slog.Logger) (store, error) {
+func (n storeArg) openExisting(ctx context.Context, logger *slog.Logger) (store, error) {
 	if n.isFile() {
 		if info, err := os.Stat(n.name); err != nil {
 			return nil, err

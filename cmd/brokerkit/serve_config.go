@@ -17,30 +17,36 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
-// A plan is a broker to start, translated from Kafka's settings.
-type plan struct {
+// A serveConfig is all that serve needs to start a broker, translated from Kafka's settings:
+//
+//  1. A [source] merges the properties file, the KAFKA_* variables and --set.
+//  2. Each step of translate takes the settings that it understands: the directory, the id and the store
+//     here, and listeners and security in package access.
+//  3. What nobody has taken goes to the broker, or is ignored with a warning, or is refused.
+type serveConfig struct {
 	broker.Config
 	storeURL string
 	access   *access.Access
-	// files holds those that were read for it.
-	files fileSet
-	// metrics is where to serve them, if anywhere.
+	// files holds the files that were read, which the reloader watches.
+	files fileDigests
+	// metrics is the address on which to serve metrics, or empty.
 	metrics string
-	// metricsNames is set if they may name topics and groups, whatever the listeners hide.
+	// metricsNames is set if metrics may name topics and groups even though the broker has security.
 	metricsNames bool
-	// variables names those of the environment that gave settings.
+	// variables names the environment variables that gave settings.
 	variables []string
-	// ignored names the settings that we do not have.
+	// ignored names the given settings that brokerkit does not have.
 	ignored []string
-	// inferredReplicas is set if default.replication.factor comes from that of the offsets.
+	// inferredReplicas is set if default.replication.factor was copied from
+	// offsets.topic.replication.factor.
 	inferredReplicas bool
 }
 
-// newPlan combines the file, if there is one, with the environment and the flags that were given.
+// newServeConfig combines the file, if there is one, with the environment and the flags that were given.
 // Even with an error it returns a plan, which says what files were read.
-func newPlan(files []string, f *serveFlags, given func(flag string) bool, previous *access.Access) (*plan, error) {
+func newServeConfig(files []string, f *serveFlags, given func(flag string) bool, previous *access.Access) (*serveConfig, error) {
 	s, err := newSource(files, ownEnvironment(), f.set)
-	p := &plan{storeURL: f.store, metrics: f.metrics, metricsNames: f.metricsNames, files: s.files}
+	p := &serveConfig{storeURL: f.store, metrics: f.metrics, metricsNames: f.metricsNames, files: s.files}
 	p.Logger = f.logger
 	if err != nil {
 		return p, err
@@ -48,7 +54,7 @@ func newPlan(files []string, f *serveFlags, given func(flag string) bool, previo
 	return p, p.translate(s, f, given, previous)
 }
 
-func (p *plan) translate(s *source, f *serveFlags, given func(flag string) bool, previous *access.Access) (err error) {
+func (p *serveConfig) translate(s *source, f *serveFlags, given func(flag string) bool, previous *access.Access) (err error) {
 	for flag, name := range map[string]string{"id": "node.id", "dir": "log.dirs", "rack": "broker.rack", "store": "zookeeper.connect"} {
 		if given(flag) {
 			s.override(name)
@@ -74,16 +80,16 @@ func (p *plan) translate(s *source, f *serveFlags, given func(flag string) bool,
 		return err
 	}
 	p.access.Configure(&p.Config)
-	if err := p.takeRest(s); err != nil {
+	if err := p.takeBrokerSettings(s); err != nil {
 		return err
 	}
 	if given("listen") || p.Listen == "" {
 		p.Listen = f.listen
 	} else {
-		p.Advertise = cmp.Or(p.Advertise, ifNamed(p.Listen))
+		p.Advertise = cmp.Or(p.Advertise, addrIfHostname(p.Listen))
 	}
 	for i, l := range p.OtherListeners {
-		p.OtherListeners[i].Advertise = cmp.Or(l.Advertise, ifNamed(l.Listen))
+		p.OtherListeners[i].Advertise = cmp.Or(l.Advertise, addrIfHostname(l.Listen))
 	}
 	if given("advertise") {
 		p.Advertise = f.advertise
@@ -101,9 +107,10 @@ func (p *plan) translate(s *source, f *serveFlags, given func(flag string) bool,
 	return nil
 }
 
-// ifNamed returns an address if its host is a name. Kafka advertises such a listener by that name,
-// which is what its certificate is for, and not by the address that it resolves to.
-func ifNamed(addr string) string {
+// addrIfHostname returns addr if its host is a name, and nothing if it is an IP address. Kafka advertises
+// such a listener by its name, which is what its certificate is for, and not by the address that the name
+// resolves to.
+func addrIfHostname(addr string) string {
 	host, _, _ := net.SplitHostPort(addr)
 	if _, err := netip.ParseAddr(host); err == nil {
 		return ""
@@ -114,7 +121,7 @@ func ifNamed(addr string) string {
 func takeDir(s *source, flag string) (string, error) {
 	dir, err := cli.ExpandPath(strings.Join(splitList(s.takeAny("log.dirs")), ""))
 	if err != nil {
-		return "", s.Blame("log.dirs", fmt.Errorf("is unusable: %w", err))
+		return "", s.SettingError("log.dirs", fmt.Errorf("is unusable: %w", err))
 	}
 	return cmp.Or(dir, flag), nil
 }
@@ -125,7 +132,7 @@ func takeID(s *source, flag int32) (brokerkit.BrokerID, error) {
 	case flag < 0:
 		return 0, fmt.Errorf("--id is %d, and must not be negative", flag)
 	case node != "" && old != "" && node != old:
-		return 0, s.Blame("broker.id", fmt.Errorf("is %s, and must be the same as node.id, which is %s", old, node))
+		return 0, s.SettingError("broker.id", fmt.Errorf("is %s, and must be the same as node.id, which is %s", old, node))
 	case node == "" && old == "":
 		return brokerkit.BrokerID(flag), nil
 	}
@@ -133,12 +140,13 @@ func takeID(s *source, flag int32) (brokerkit.BrokerID, error) {
 	return brokerkit.BrokerID(id), err
 }
 
-// takeCluster keeps a broker that was meant for a cluster from running alone.
-func (p *plan) takeCluster(s *source) error {
+// takeCluster takes the settings that say which cluster the broker is in. It refuses those that describe a
+// KRaft cluster when no store is given, since the broker would then run alone.
+func (p *serveConfig) takeCluster(s *source) error {
 	if connect := s.Take("zookeeper.connect"); connect != "" {
 		p.storeURL = "zk://" + connect
 		if _, err := parseStoreURL(p.storeURL); err != nil {
-			return s.Blame("zookeeper.connect", errors.New("must be HOST:PORT[,...][/ROOT]"))
+			return s.SettingError("zookeeper.connect", errors.New("must be HOST:PORT[,...][/ROOT]"))
 		}
 	}
 	if err := checkStoreURL(p.storeURL); err != nil {
@@ -148,13 +156,13 @@ func (p *plan) takeCluster(s *source) error {
 	roles := s.Take("process.roles")
 	switch {
 	case roles != "" && !strings.Contains(roles, "broker"):
-		return s.Blame("process.roles", errors.New("must include broker; for a node that only votes, see 'brokerkit store run'"))
+		return s.SettingError("process.roles", errors.New("must include broker; for a node that only votes, see 'brokerkit store run'"))
 	case roles != "" && !strings.Contains(roles, "controller") && p.storeURL == "":
-		return s.Blame("process.roles", errors.New("lacks controller, "+alone))
+		return s.SettingError("process.roles", errors.New("lacks controller, "+alone))
 	}
 	for _, name := range settings.Names("controller.quorum.voters") {
 		if len(splitList(s.Take(name))) > 1 && p.storeURL == "" {
-			return s.Blame(name, errors.New("lists several controllers, "+alone))
+			return s.SettingError(name, errors.New("lists several controllers, "+alone))
 		}
 	}
 	return nil
@@ -169,9 +177,10 @@ func checkStoreURL(text string) (err error) {
 	return err
 }
 
-// takeRest hands the broker what is its own. A file written for Kafka has many settings
-// that we lack, so those are only listed. An unknown one that was typed for us is an error.
-func (p *plan) takeRest(s *source) error {
+// takeBrokerSettings gives the broker the remaining settings that it supports. A file written for Kafka
+// has many that brokerkit lacks, so those are only listed in a warning. An unknown one in --set is an
+// error.
+func (p *serveConfig) takeBrokerSettings(s *source) error {
 	var problems cli.Errors
 	p.Settings = map[string]string{}
 	for _, prop := range s.remaining() {
@@ -181,7 +190,7 @@ func (p *plan) takeRest(s *source) error {
 		case verdict == settings.Ignored:
 			p.ignored = append(p.ignored, prop.key)
 		case verdict == settings.Refused || prop.fromFlag():
-			problems = append(problems, s.Blame(prop.key, reason))
+			problems = append(problems, s.SettingError(prop.key, reason))
 		case prop.variable != "":
 			p.ignored = append(p.ignored, prop.where())
 		case prop.value == "": // a bare word may be part of a password that has slipped off its line
@@ -197,12 +206,13 @@ func (p *plan) takeRest(s *source) error {
 	}
 	const scheduler = "log.flush.scheduler.interval.ms"
 	if t := settings.ForTopic(nil, p.Settings); s.Take(scheduler) != "" && t.FlushMessages > 1 && t.FlushInterval == settings.Forever {
-		problems = append(problems, s.Blame(scheduler, errors.New("is not supported, and without it records could stay unsynced for ever: set log.flush.interval.ms")))
+		problems = append(problems, s.SettingError(scheduler, errors.New("is not supported, and without it records could stay unsynced for ever: set log.flush.interval.ms")))
 	}
 	if problems != nil {
 		return problems
 	}
-	// Kafka's default is one replica, so a file for a small cluster lowers only that of the offsets.
+	// Kafka's default.replication.factor is 1, so a file for a cluster of fewer than three brokers usually
+	// lowers only the offsets topic's. Our default in a cluster is higher, and must be lowered with it.
 	const replicas, offsetReplicas = "default.replication.factor", "offsets.topic.replication.factor"
 	if p.storeURL != "" && p.Settings[replicas] == "" && !s.given[offsetReplicas].fromFlag() && settings.ForBroker(p.Settings).OffsetsReplicationFactor < 3 {
 		p.Settings[replicas] = p.Settings[offsetReplicas]
@@ -211,11 +221,11 @@ func (p *plan) takeRest(s *source) error {
 	return settings.CheckBroker(p.Settings)
 }
 
-func (p *plan) warn() {
+func (p *serveConfig) warn() {
 	if len(p.variables) > 0 {
 		p.Logger.Info("taking settings from the environment", "variables", strings.Join(slices.Compact(slices.Sorted(slices.Values(p.variables))), ", "))
 	}
-	warnOf(p.Logger, p.access)
+	logWarnings(p.Logger, p.access)
 	if len(p.ignored) > 0 {
 		p.Logger.Warn("ignoring settings that brokerkit does not have", "settings", strings.Join(p.ignored, ", "))
 	}

@@ -18,15 +18,16 @@ import (
 // retryPause is the longest wait between tries. New metadata cuts it short.
 const retryPause = 100 * time.Millisecond
 
-// A target is one partition of one topic, which a later topic of that name is not.
-type target struct {
+// A topicIDPartition names a partition together with its topic's id. It does not match a topic that is
+// later created under the same name.
+type topicIDPartition struct {
 	brokerkit.TopicPartition
 	id brokerkit.TopicID
 }
 
-// leaders sends requests to whichever broker leads a partition, this one included.
-// It routes by the broker's own metadata, which the controller keeps current.
-type leaders struct {
+// A leaderRouter sends requests to whichever broker leads a partition, this one included. It routes by the
+// broker's own metadata, which the controller keeps current, and has one franz-go client for each leader.
+type leaderRouter struct {
 	broker *Broker
 
 	mu      sync.Mutex
@@ -38,12 +39,13 @@ type leaderClient struct {
 	addr string
 }
 
-func newLeaders(b *Broker) *leaders {
-	return &leaders{broker: b, clients: map[brokerkit.BrokerID]leaderClient{}}
+func newLeaderRouter(b *Broker) *leaderRouter {
+	return &leaderRouter{broker: b, clients: map[brokerkit.BrokerID]leaderClient{}}
 }
 
-// request makes one try. After an error, sent says whether req may have arrived.
-func (l *leaders) request(ctx context.Context, to target, req kmsg.Request) (resp kmsg.Response, sent bool, err error) {
+// request sends req to the partition's leader once. After an error, sent says whether req may have
+// arrived.
+func (l *leaderRouter) request(ctx context.Context, to topicIDPartition, req kmsg.Request) (resp kmsg.Response, sent bool, err error) {
 	md := l.broker.node.Metadata()
 	state, ok := md.Partition(to.TopicPartition)
 	if !ok || state.TopicID != to.id {
@@ -62,14 +64,15 @@ func (l *leaders) request(ctx context.Context, to target, req kmsg.Request) (res
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		go l.cancelOnDeath(ctx, cancel, leader.ID)
+		go l.cancelWhenFenced(ctx, cancel, leader.ID)
 	}
 	resp, err = client.SeedBrokers()[0].Request(ctx, req)
 	failed, ok := errors.AsType[*net.OpError](err)
 	return resp, !ok || failed.Op != "dial", err
 }
 
-func (l *leaders) cancelOnDeath(ctx context.Context, cancel context.CancelFunc, id brokerkit.BrokerID) {
+// cancelWhenFenced calls cancel once the metadata no longer lists the broker as live, or ctx ends.
+func (l *leaderRouter) cancelWhenFenced(ctx context.Context, cancel context.CancelFunc, id brokerkit.BrokerID) {
 	defer cancel()
 	_, _ = l.broker.node.Await(ctx, func(md *controller.Metadata) bool { // an error ends the request too
 		_, live := md.Broker(id)
@@ -77,7 +80,8 @@ func (l *leaders) cancelOnDeath(ctx context.Context, cancel context.CancelFunc, 
 	})
 }
 
-func (l *leaders) clientOf(b controller.Broker) (*kgo.Client, error) {
+// clientOf returns the client for a broker. It replaces the client if the broker's address has changed.
+func (l *leaderRouter) clientOf(b controller.Broker) (*kgo.Client, error) {
 	l.mu.Lock()
 	old, ok := l.clients[b.ID]
 	switch {
@@ -99,7 +103,7 @@ func (l *leaders) clientOf(b controller.Broker) (*kgo.Client, error) {
 	return client, err
 }
 
-func (l *leaders) close() {
+func (l *leaderRouter) close() {
 	l.mu.Lock()
 	clients := l.clients
 	l.clients = nil
@@ -109,9 +113,9 @@ func (l *leaders) close() {
 	}
 }
 
-// retry calls try until it reports an end, or the topic is gone, or ctx ends.
-func (l *leaders) retry(ctx context.Context, try func() (again bool, err error)) error {
-	var last error // of a try that ctx did not cut short
+// retry calls try until that returns false for again, or the topic is gone, or ctx ends.
+func (l *leaderRouter) retry(ctx context.Context, try func() (again bool, err error)) error {
+	var last error // the error of the latest try that ctx did not cut short
 	for ctx.Err() == nil {
 		changed := l.broker.node.Changed()
 		again, err := try()
@@ -121,7 +125,7 @@ func (l *leaders) retry(ctx context.Context, try func() (again bool, err error))
 		if !errors.Is(err, ctx.Err()) {
 			last = err
 		}
-		_ = pause(ctx, changed) // which the loop's condition repeats
+		awaitRetry(ctx, changed)
 	}
 	if last == nil {
 		return context.Cause(ctx)
@@ -129,11 +133,11 @@ func (l *leaders) retry(ctx context.Context, try func() (again bool, err error))
 	return fmt.Errorf("%w, after: %w", context.Cause(ctx), last)
 }
 
-func pause(ctx context.Context, changed <-chan struct{}) error {
+// awaitRetry waits for retryPause, or less if the metadata changes or ctx ends.
+func awaitRetry(ctx context.Context, changed <-chan struct{}) {
 	select {
 	case <-changed:
 	case <-time.After(retryPause):
 	case <-ctx.Done():
 	}
-	return context.Cause(ctx)
 }
