@@ -207,7 +207,7 @@ func (d ProxyDialer) Dial(_, addr string) (net.Conn, error) {
 // broker's dial hangs until the link is mended, and a client's is refused.
 func (c *cluster) dialPeer(ctx context.Context, from *process, addr string) (net.Conn, error) {
 	fail := func(err error) (net.Conn, error) {
-		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("%s: %tc", addr, err)}
+		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("%s: %w", addr, err)}
 	}
 	for {
 		c.mu.Lock()
