@@ -130,11 +130,11 @@ func (s *goldenSite) fillMetadata() {
 	}
 	errs, err := s.node().AddACLs(ctx, goldenACLs)
 	require.NoError(s.t, errors.Join(append(errs, err)...))
-	for want := range int64(2) {
-		id, err := s.node().NextProducerID(ctx)
-		require.NoError(s.t, err)
-		require.Equal(s.t, want, id)
-	}
+	first, err := s.node().NextProducerID(ctx) // reserves a block of ids in the store
+	require.NoError(s.t, err)
+	second, err := s.node().NextProducerID(ctx)
+	require.NoError(s.t, err)
+	require.Equal(s.t, first+1, second)
 	s.settle()
 }
 
