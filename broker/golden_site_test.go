@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -16,8 +17,10 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/raft"
+	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/internal/memconn"
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/replica"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
@@ -125,7 +128,8 @@ func (s *goldenSite) start() {
 	s.settle()
 }
 
-// settle waits until every broker knows that every replica is in sync.
+// settle waits until every broker knows that every replica is in sync, the replicas know their
+// watermarks, and the groups are loaded.
 func (s *goldenSite) settle() {
 	for _, b := range s.brokers {
 		_, err := b.Controller().Await(s.patient(), func(m *controller.Metadata) bool {
@@ -140,7 +144,54 @@ func (s *goldenSite) settle() {
 		})
 		require.NoError(s.t, err)
 	}
-	time.Sleep(time.Second) // for watermarks to be known, and groups to load
+	s.await("the watermarks to reach the logs' ends", s.replicasCaughtUp)
+	s.await("the groups to load", s.groupsLoaded)
+}
+
+// await polls until done returns true.
+func (s *goldenSite) await(what string, done func() bool) {
+	s.t.Helper()
+	require.Eventually(s.t, done, 5*time.Minute, 10*time.Millisecond, "waiting for %s", what)
+}
+
+func (s *goldenSite) replicasCaughtUp() bool {
+	for i, b := range s.brokers {
+		replicas := map[brokerkit.TopicPartition]replica.Status{}
+		for _, r := range b.Stats().Replicas {
+			replicas[r.TopicPartition] = r
+		}
+		for _, topic := range b.Controller().Metadata().Topics() {
+			for _, p := range topic.Partitions {
+				r, open := replicas[p.TopicPartition]
+				leads := p.Leader == brokerkit.BrokerID(i+1)
+				if !open || r.LeaderEpoch != p.LeaderEpoch || r.Leading != leads || r.HighWatermark != r.End {
+					return false
+				}
+			}
+		}
+	}
+	return true
+}
+
+func (s *goldenSite) groupsLoaded() bool {
+	if _, exists := s.node().Metadata().Topic(wiring.OffsetsTopic); !exists {
+		return true
+	}
+	for group := range goldenOffsets {
+		at, err := s.brokers[0].Groups().Find(s.t.Context(), group)
+		if err == nil {
+			_, err = s.brokers[at.ID-1].Groups().Offsets(s.t.Context(), group, nil)
+		}
+		if err != nil && !errors.Is(err, coordinator.ErrGroupNotFound) {
+			return false
+		}
+	}
+	return true
+}
+
+// awaitDeletion waits until only the given number of brokers have files of the topic "gone".
+func (s *goldenSite) awaitDeletion(remaining int) {
+	s.await("the deleted topic's files to go", func() bool { return len(s.glob("*/gone-0*")) == remaining })
 }
 
 func (s *goldenSite) stop() {

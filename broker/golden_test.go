@@ -133,7 +133,7 @@ func (s *goldenSite) check(format int) {
 	}
 	require.Len(t, s.glob("*/gone-0"), s.n/3)
 	s.start()
-	require.Empty(t, s.glob("*/gone-0"))
+	s.awaitDeletion(0)
 	require.Empty(t, s.glob("*/*-stray"), "a log was not recognised")
 	s.checkMetadata(format)
 	s.checkGroups()

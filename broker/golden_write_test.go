@@ -100,7 +100,7 @@ func (s *goldenSite) fill() {
 		}
 		require.Zero(s.t, s.append("table", record.BatchOptions{}, r).ErrorCode)
 	}
-	time.Sleep(time.Minute) // for compaction
+	s.await("compaction", s.tableCompacted)
 	s.fillGroups()
 
 	if s.n > 1 { // the last broker misses the deletion
@@ -108,8 +108,34 @@ func (s *goldenSite) fill() {
 	}
 	results, err := s.node().DeleteTopics(s.patient(), []controller.TopicRef{{Name: "gone"}})
 	require.NoError(s.t, errors.Join(err, results[0].Err))
-	time.Sleep(time.Second)
+	s.awaitDeletion(s.n / 3)
 	s.stop()
+}
+
+// tableCompacted reports whether every broker's own log has lost the two records that were overwritten.
+func (s *goldenSite) tableCompacted() bool {
+	for i := range s.n {
+		if !slices.Equal(offsetsOnDisk(filepath.Join(s.dirOf(i), "table-0")), []int64{2, 3, 4, 5}) {
+			return false
+		}
+	}
+	return true
+}
+
+// offsetsOnDisk returns nil if the log cannot be read, as may happen while its segments are replaced.
+func offsetsOnDisk(dir string) (offsets []int64) {
+	l, err := log.Open(dir, log.Options{ReadOnly: true})
+	if err != nil {
+		return nil
+	}
+	defer l.Close()
+	for r, err := range l.Records(l.StartOffset()) {
+		if err != nil {
+			return nil
+		}
+		offsets = append(offsets, r.Offset)
+	}
+	return offsets
 }
 
 func (s *goldenSite) fillMetadata() {
