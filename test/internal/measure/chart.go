@@ -20,30 +20,25 @@ func xOf(ratio float64) float64 {
 	return labelWidth + perDoubling*min(max(math.Log2(2*ratio), 0), doublings)
 }
 
-// chart draws, as SVG, a bar for each row that has a target, with a tick at the target.
+// chart draws, as SVG, a bar for the ratio of each published row.
 func chart(rows []row) ([]byte, error) {
 	var bars bytes.Buffer
 	y := top
 	for _, r := range rows {
-		if r[targetColumn] == "" {
-			continue
-		}
 		ratio, err := parseRatio(r[ratioColumn])
 		if err != nil {
 			return nil, err
 		}
-		target, err := parseRatio(r[targetColumn])
-		if err != nil {
-			return nil, err
+		colour := "#2b7bba"
+		if ratio < 1 {
+			colour = "#d9730d"
 		}
-		colour := map[string]string{held: "#2b7bba", heldByBare: "#a5c8e4", missed: "#d9730d"}[r[holdsColumn]]
 		peer := strings.Fields(r[peerColumn])
 		label := fmt.Sprintf("%s: %s (%s)", r[workColumn], r[unitColumn], strings.Join(peer[:len(peer)-2], " "))
 		left, right := min(xOf(1), xOf(ratio)), max(xOf(1), xOf(ratio))
 		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-6, y+11, html.EscapeString(label))
 		fmt.Fprintf(&bars, `<rect x="%.1f" y="%d" width="%.1f" height="11" fill="%s"/>`, left, y+2, right-left, colour)
-		fmt.Fprintf(&bars, `<path d="M%.1f %dv15" stroke="#000" stroke-width="2"/>`, xOf(target), y)
-		fmt.Fprintf(&bars, `<text x="%.1f" y="%d">%s</text>`+"\n", max(right, xOf(target))+5, y+11, r[ratioColumn])
+		fmt.Fprintf(&bars, `<text x="%.1f" y="%d">%s</text>`+"\n", right+5, y+11, r[ratioColumn])
 		y += rowHeight
 	}
 
@@ -51,7 +46,7 @@ func chart(rows []row) ([]byte, error) {
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="11">`+"\n", chartWidth, y+8)
 	svg.WriteString(`<rect width="100%" height="100%" fill="#fff"/>` + "\n")
 	fmt.Fprintf(&svg, `<text x="%d" y="16" text-anchor="middle" font-size="13">%s</text>`+"\n", chartWidth/2,
-		"How many times better than the peer. A tick marks the target. Pale rows hold by bare, and orange ones do not hold.")
+		"How many times better than the peer. Orange bars are worse, and stop at 0.5x.")
 	for i := range doublings + 1 {
 		ratio := math.Ldexp(0.5, i)
 		fmt.Fprintf(&svg, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%[1]g" y="%[4]d" text-anchor="middle">%gx</text>`+"\n", xOf(ratio), top-2, y, top-6, ratio)

@@ -24,7 +24,7 @@ func Main(m *testing.M) {
 		rows = append(rows, r.row())
 	}
 	if len(rows) > 0 {
-		fmt.Printf("\n%s\n", table(rows))
+		fmt.Printf("\n%s\n", table(columns, rows))
 	}
 	if status == 0 && len(rows) > 0 && *record != "" {
 		if err := save(*record, rows); err != nil {

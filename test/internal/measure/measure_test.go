@@ -50,7 +50,7 @@ func TestRecordingReplacesOnlyWhatWasMeasured(t *testing.T) {
 		page, err = merge(page, step.section, step.rows)
 		require.NoError(t, err)
 	}
-	require.Equal(t, []row{measured("a", "5x"), measured("b", "4x"), measured("c", "1,200x")}, parseRows(page))
+	require.Equal(t, []row{measured("a", "5x").published(), measured("b", "4x").published(), measured("c", "1,200x").published()}, parseRows(page))
 	require.Contains(t, page, "<!-- end -->\nbetween\n")
 	_, err := merge(page, "three", nil)
 	require.ErrorContains(t, err, "<!-- three -->")
@@ -59,4 +59,14 @@ func TestRecordingReplacesOnlyWhatWasMeasured(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, xml.Unmarshal(picture, new(struct{})))
 	require.Equal(t, 3, strings.Count(string(picture), "(a &amp; b)<"))
+}
+
+func TestRowsThatDifferOnlyInTheirPeerAreEachReplaced(t *testing.T) {
+	against := func(peer, ratio string) row { return row{"w", "u", "1 ±0%", peer + " 1 ±0%", ratio, "2x", "", "yes"} }
+	page, err := merge("<!-- one -->\n<!-- end -->\n", "one", []row{against("a", "3x"), against("b", "4x")})
+	require.NoError(t, err)
+	page, err = merge(page, "one", []row{against("a", "5x"), against("b", "6x")})
+	require.NoError(t, err)
+	require.Equal(t, []row{against("a", "5x").published(), against("b", "6x").published()}, parseRows(page))
+	require.NotContains(t, page, "Target")
 }

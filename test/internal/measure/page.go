@@ -2,7 +2,6 @@ package measure
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -16,25 +15,31 @@ func merge(page, section string, fresh []row) (string, error) {
 		return "", fmt.Errorf("the page has no table between %s and %s", strings.TrimSpace(begin), end)
 	}
 	rows := parseRows(old)
+	// Rows with the same work and unit differ in their peer, and are measured in the table's order.
+	replaced := map[int]bool{}
 	for _, r := range fresh {
-		if i := slices.IndexFunc(rows, r.sameQuestion); i >= 0 {
-			rows[i] = r
-		} else {
-			rows = append(rows, r)
+		i := 0
+		for i < len(rows) && (replaced[i] || !r.sameQuestion(rows[i])) {
+			i++
 		}
+		if i == len(rows) {
+			rows = append(rows, nil)
+		}
+		rows[i] = r.published()
+		replaced[i] = true
 	}
-	return before + begin + "\n" + table(rows) + "\n" + end + after, nil
+	return before + begin + "\n" + table(columns.published(), rows) + "\n" + end + after, nil
 }
 
 func (r row) sameQuestion(other row) bool {
-	return r[workColumn] == other[workColumn] && r[unitColumn] == other[unitColumn] && r[targetColumn] == other[targetColumn]
+	return r[workColumn] == other[workColumn] && r[unitColumn] == other[unitColumn]
 }
 
 // parseRows returns the results in all of a text's tables.
 func parseRows(text string) (rows []row) {
 	for line := range strings.Lines(text) {
 		line = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(line), "| "), " |")
-		if r := row(strings.Split(line, " | ")); len(r) == len(columns) && strings.HasSuffix(r[ratioColumn], "x") {
+		if r := row(strings.Split(line, " | ")); len(r) == len(columns.published()) && strings.HasSuffix(r[ratioColumn], "x") {
 			rows = append(rows, r)
 		}
 	}

@@ -3,11 +3,13 @@ package measure
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-var columns = []string{"Work", "Unit", "brokerkit", "Peer", "Ratio", "Target", "Of bare", "Holds"}
+// columns heads the table that a run prints. The manual shows those of [row.published].
+var columns = row{"Work", "Unit", "brokerkit", "Peer", "Ratio", "Target", "Of bare", "Holds"}
 
 const (
 	workColumn = iota
@@ -15,9 +17,8 @@ const (
 	_
 	peerColumn
 	ratioColumn
-	targetColumn
 	_
-	holdsColumn
+	ofBareColumn
 )
 
 const held, heldByBare, missed = "yes", "by bare", "**no**"
@@ -26,6 +27,9 @@ const held, heldByBare, missed = "yes", "by bare", "**no**"
 type row []string
 
 func (r row) String() string { return "| " + strings.Join(r, " | ") + " |" }
+
+// published returns the cells that the manual shows: all but the target and whether it holds.
+func (r row) published() row { return append(slices.Clone(r[:ratioColumn+1]), r[ofBareColumn]) }
 
 func (r result) row() row {
 	var target, ofBare, holds string
@@ -65,9 +69,9 @@ func number(v float64) string {
 	return text
 }
 
-func table(rows []row) string {
+func table(header row, rows []row) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s\n|%s\n", row(columns), strings.Repeat("---|", len(columns)))
+	fmt.Fprintf(&text, "%s\n|%s\n", header, strings.Repeat("---|", len(header)))
 	for _, r := range rows {
 		fmt.Fprintln(&text, r)
 	}
