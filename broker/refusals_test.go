@@ -40,7 +40,7 @@ func TestARefusedSearchForACoordinatorCreatesNoTopic(t *testing.T) {
 
 func TestARuleForAHostThatNoClientHasIsRefused(t *testing.T) {
 	b := guarded(t, auth.ACLs{}, nil)
-	for host, valid := range map[string]bool{"*": true, "192.0.2.1": true, "::1": true, "192.0.2.0/24": false, "build.invalid": false} {
+	for host, valid := range map[string]bool{"*": true, "192.0.2.1": true, "::1": true, "192.0.2.0/24": true, "192.0.2.0/33": false, "build.invalid": false} {
 		rule := may(brokerkit.OpWrite, theTopic)
 		rule.Principal, rule.Host, rule.Deny = "User:*", host, true
 		results, err := b.Controller().AddACLs(t.Context(), []brokerkit.ACL{rule})

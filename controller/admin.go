@@ -21,7 +21,7 @@ func (n *Node) adminCall(ctx context.Context, req request) (reply, error) {
 	}
 	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
-	return r, n.updated.waitUntil(ctx, func() bool { return n.Metadata().image.Position.Compare(r.Position) >= 0 })
+	return r, n.updated.waitUntil(ctx, func() bool { return n.Metadata().image.Offset.Compare(r.Offset) >= 0 })
 }
 
 // CreateTopics creates each topic that it can, and returns one result for each.

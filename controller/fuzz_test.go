@@ -21,7 +21,7 @@ type bench struct {
 	*term
 	t        testing.TB
 	now      time.Time
-	follower *controllercore.Follower
+	follower *controllercore.StreamReader
 }
 
 var (
@@ -43,7 +43,7 @@ func newRestoredBench(t testing.TB) *bench {
 }
 
 func newBenchWith(t testing.TB, keys map[string][]byte) *bench {
-	b := &bench{term: &term{node: &Node{}}, t: t, now: time.Unix(1e9, 0), follower: controllercore.NewFollower(benchCaller.ID)}
+	b := &bench{term: &term{node: &Node{}}, t: t, now: time.Unix(1e9, 0), follower: controllercore.NewStreamReader(benchCaller.ID)}
 	keys[controllercore.TopicsDir+"/t"] = []byte(`{"version":1,"partitions":{"0":[2,1,3]}}`)
 	for id := range brokerkit.BrokerID(3) {
 		keys[controllercore.BrokerKey(id+1)] = controllercore.Registration{Epoch: 1}.Encode(b.now)
@@ -70,7 +70,7 @@ func (b *bench) answer(req request) []byte {
 	for _, txn := range packTxns(least, nil, step.Writes) {
 		require.NoError(b.t, least.Check(txn))
 	}
-	if r.Position = b.publisher.publish(step.Delta); req.Op == opPoll {
+	if r.Offset = b.publisher.publish(step.Delta); req.Op == opPoll {
 		r.Deltas = b.publisher.serve(controllercore.Poll{From: req.From, After: req.After})
 	}
 	r.Version = messageVersion
@@ -85,7 +85,7 @@ func (b *bench) catchUp() {
 	r, err := decodeReply(b.answer(req), req)
 	require.NoError(b.t, err)
 	b.accept(r)
-	require.Equal(b.t, b.publisher.stream.Image().Position, b.follower.Image().Position)
+	require.Equal(b.t, b.publisher.stream.Image().Offset, b.follower.Image().Offset)
 	require.Len(b.t, b.follower.Image().Topics, len(b.publisher.stream.Image().Topics))
 }
 
@@ -109,8 +109,8 @@ func (b *bench) accept(r reply) {
 func seedRequests() []request {
 	rules := []brokerkit.ACL{{Principal: "User:a", Host: "*", Operation: "read", Resource: brokerkit.Resource{Kind: "topic", Name: "t"}}}
 	return []request{
-		{Op: opPoll, After: controllercore.Position{Epoch: 1}},
-		{Op: opPoll, After: controllercore.Position{Epoch: 1, Sequence: math.MinInt64}},
+		{Op: opPoll, After: controllercore.StreamOffset{Epoch: 1}},
+		{Op: opPoll, After: controllercore.StreamOffset{Epoch: 1, Sequence: math.MinInt64}},
 		{Op: opShutdown},
 		{Op: opProducerIDs},
 		{Op: opProposeISR, Proposals: []brokerkit.ISRProposal{{TopicPartition: benchPartition, TopicID: benchTopicID, ISR: []brokerkit.ISRMember{{ID: 2, Epoch: 1}}}}},

@@ -26,7 +26,7 @@ type member struct {
 	*Node
 	replicas guardedReplicas
 	identity brokerkit.DirectoryIdentity
-	stream   *controllercore.Follower
+	stream   *controllercore.StreamReader
 
 	// storeVersion is the last store version that the replicas have applied.
 	storeVersion string
@@ -50,7 +50,7 @@ type registration struct {
 }
 
 func newMember(n *Node, identity brokerkit.DirectoryIdentity, replicas guardedReplicas) *member {
-	return &member{Node: n, replicas: replicas, identity: identity, stream: controllercore.NewFollower(n.cfg.ID)}
+	return &member{Node: n, replicas: replicas, identity: identity, stream: controllercore.NewStreamReader(n.cfg.ID)}
 }
 
 // run serves one registration after another, and returns when the node stops.

@@ -60,7 +60,7 @@ type request struct {
 	StoreVersion string `json:"store_version,omitzero"`
 	DiskFull     bool   `json:"disk_full,omitzero"`
 
-	After         controllercore.Position         `json:"after,omitzero"`
+	After         controllercore.StreamOffset     `json:"after,omitzero"`
 	Proposals     []brokerkit.ISRProposal         `json:"proposals,omitzero"`
 	Reports       []brokerkit.ReplicaReport       `json:"reports,omitzero"`
 	Topics        []controllercore.TopicSpec      `json:"topics,omitzero"`
@@ -80,8 +80,8 @@ type reply struct {
 	Version int `json:"version"`
 	// Refusal is set if none of the request was carried out.
 	Refusal *controllercore.Refusal `json:"refusal,omitzero"`
-	// Position is where in the stream the result shows.
-	Position controllercore.Position `json:"position,omitzero"`
+	// Offset is where in the stream the result shows.
+	Offset controllercore.StreamOffset `json:"position,omitzero"`
 
 	Deltas          []*controllercore.Delta      `json:"deltas,omitzero"`
 	Decisions       []brokerkit.ISRDecision      `json:"decisions,omitzero"`

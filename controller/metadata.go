@@ -63,7 +63,7 @@ func newMetadata(image *controllercore.Image) *Metadata {
 		Format:          image.Format,
 		Restored:        image.Restored,
 		Controller:      image.Controller,
-		ControllerEpoch: image.Position.Epoch,
+		ControllerEpoch: image.Offset.Epoch,
 		image:           *image,
 	}
 	for _, b := range image.Brokers {

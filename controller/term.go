@@ -189,7 +189,7 @@ func (t *term) load(ctx context.Context, epoch int32) error {
 	if err != nil {
 		return err
 	}
-	entries, err := n.get(ctx, controllercore.FurtherKeys(keys)...)
+	entries, err := n.get(ctx, controllercore.LoadedKeys(keys)...)
 	if err != nil {
 		return err
 	}
@@ -286,17 +286,17 @@ func (t *term) processBatch(ctx context.Context, batch []*call, checkFence bool)
 	if err != nil {
 		return err
 	}
-	if step.Last {
+	if step.EndsTerm {
 		return errRestored
 	}
 	streamEnd := t.publisher.publish(step.Delta)
 	for _, change := range step.Changes {
 		t.logChange(change)
 	}
-	err = t.writeBack(ctx, step.Answers)
+	err = t.writeBack(ctx, step.WriteBacks)
 	for _, c := range batch {
 		if c.ctx.Err() == nil {
-			c.reply.Position = streamEnd
+			c.reply.Offset = streamEnd
 			close(c.done)
 		}
 	}

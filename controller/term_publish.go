@@ -19,14 +19,14 @@ type publisher struct {
 }
 
 // publish adds d, unless it is nil, and returns where the stream ends.
-func (p *publisher) publish(d *controllercore.Delta) controllercore.Position {
+func (p *publisher) publish(d *controllercore.Delta) controllercore.StreamOffset {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if d != nil {
 		p.stream.Publish(d)
 		p.published.notifyAll()
 	}
-	return p.stream.Image().Position
+	return p.stream.Image().Offset
 }
 
 func (p *publisher) serve(poll controllercore.Poll) []*controllercore.Delta {
@@ -55,7 +55,7 @@ func (p *publisher) recordPoll(poll controllercore.Poll) {
 
 // appliedByAll reports whether every broker that is not shutting down has applied the stream up to
 // at.
-func (p *publisher) appliedByAll(at controllercore.Position) bool {
+func (p *publisher) appliedByAll(at controllercore.StreamOffset) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, b := range p.stream.Image().Brokers {

@@ -35,7 +35,7 @@ func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
 		// give the other brokers time to apply their new roles first.
 		ctx, cancel := context.WithTimeout(ctx, handoverWait)
 		defer cancel()
-		_ = t.publisher.polled.waitUntil(ctx, func() bool { return t.publisher.appliedByAll(r.Position) })
+		_ = t.publisher.polled.waitUntil(ctx, func() bool { return t.publisher.appliedByAll(r.Offset) })
 	}
 	return r, err
 }
@@ -67,7 +67,7 @@ func (t *term) dispatch(now time.Time, req request) (r reply) {
 	switch core := t.core; req.Op {
 	case opPoll:
 		core.CheckStoreVersion(req.From, req.StoreVersion)
-		core.Heard(now, req.From)
+		core.NoteContact(now, req.From)
 	case opShutdown:
 		err = core.Shutdown(now, req.From)
 	case opProposeISR:

@@ -94,13 +94,13 @@ func (s *writeSet) conflicts(w Write) bool {
 
 // writeBack updates the keys that operators write too. It skips any key that has changed since the
 // core saw it, so that no request is erased: the watch on that key brings the change to the core.
-func (t *term) writeBack(ctx context.Context, writeBacks []controllercore.Answer) error {
+func (t *term) writeBack(ctx context.Context, writeBacks []controllercore.WriteBack) error {
 	for len(writeBacks) > 0 {
-		entries, err := t.node.get(ctx, slicex.Map(writeBacks, func(a controllercore.Answer) string { return a.Key })...)
+		entries, err := t.node.get(ctx, slicex.Map(writeBacks, func(a controllercore.WriteBack) string { return a.Key })...)
 		if err != nil {
 			return err
 		}
-		var current []controllercore.Answer
+		var current []controllercore.WriteBack
 		var guards []Condition
 		for i, a := range writeBacks {
 			if bytes.Equal(entries[i].Value, a.Was) {
@@ -117,7 +117,7 @@ func (t *term) writeBack(ctx context.Context, writeBacks []controllercore.Answer
 
 // commitWriteBacks makes each write on condition of its guard and the fence. If a guard fails, it
 // returns the writes that are left, whose keys must be read again.
-func (t *term) commitWriteBacks(ctx context.Context, writeBacks []controllercore.Answer, guards []Condition) ([]controllercore.Answer, error) {
+func (t *term) commitWriteBacks(ctx context.Context, writeBacks []controllercore.WriteBack, guards []Condition) ([]controllercore.WriteBack, error) {
 	limits := t.node.limits
 	for len(writeBacks) > 0 {
 		txn := Txn{If: slices.Clone(t.fence)}

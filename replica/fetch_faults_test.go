@@ -128,7 +128,7 @@ func (f faultyTransport) deliver(ctx context.Context, addr string, data []byte) 
 	} else if refusal == nil && req.previous != 0 {
 		f.net.count(sessionContinued)
 	}
-	if slices.ContainsFunc(responses, func(r partitionResponse) bool { return r.Verb == replicacore.Truncate }) {
+	if slices.ContainsFunc(responses, func(r partitionResponse) bool { return r.Action == replicacore.Truncate }) {
 		f.net.count(truncationAsked)
 	}
 	return reply, nil

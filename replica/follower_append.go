@@ -11,15 +11,15 @@ import (
 
 // fetchState returns what to tell the leader of the log, if the partition is still with that
 // fetcher.
-func (p *Partition) fetchState(f *fetcher) (replicacore.Position, bool) {
+func (p *Partition) fetchState(f *fetcher) (replicacore.FetchState, bool) {
 	p.writeMu.Lock() // so that the log does not change between the fields
 	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.fetcher != f {
-		return replicacore.Position{}, false
+		return replicacore.FetchState{}, false
 	}
-	return p.rewindLocked(p.core.Position()), true
+	return p.rewindLocked(p.core.FetchState()), true
 }
 
 // throttled reports whether the follower's throttle applies. It never does to a
@@ -43,23 +43,23 @@ func (p *Partition) throttleDelay() time.Duration {
 
 // applyResponse appends, truncates or refuses, as the leader's response to a fetch state calls for.
 // It reports whether the leader should be sent a new fetch state.
-func (p *Partition) applyResponse(asked replicacore.Position, a partitionResponse) (moved bool, err error) {
+func (p *Partition) applyResponse(asked replicacore.FetchState, a partitionResponse) (moved bool, err error) {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	step, current := p.core.Plan(asked, a.Answer)
 	if !current {
 		p.takeRewoundLocked(asked, a)
-	} else if step.Verb == replicacore.Append {
+	} else if step.Action == replicacore.Append {
 		p.matched = asked
 	}
 	p.mu.Unlock()
 	switch {
 	case !current:
 		return true, nil
-	case step.Verb == replicacore.Append:
+	case step.Action == replicacore.Append:
 		moved, err = p.appendFetched(asked.LeaderEpoch, a)
-	case step.Verb == replicacore.Refuse:
+	case step.Action == replicacore.Refuse:
 		p.refuseTruncation(step)
 	default:
 		moved = true

@@ -97,7 +97,7 @@ type fetcher struct {
 // The leader's responses refer to that state.
 type requestedPartition struct {
 	p     *Partition
-	state replicacore.Position
+	state replicacore.FetchState
 }
 
 // assignFetcherLocked gives the partition to its leader's fetcher, or to none if it does not

@@ -54,7 +54,7 @@ type producersFetch struct {
 }
 
 // ensureProducers gives a partition the producers that it lacks, and reports whether it may follow.
-func (pf *producersFetch) ensureProducers(p *Partition, at replicacore.Position) bool {
+func (pf *producersFetch) ensureProducers(p *Partition, at replicacore.FetchState) bool {
 	if !p.needsProducers(at) {
 		return true
 	}
@@ -81,7 +81,7 @@ func (pf *producersFetch) ensureProducers(p *Partition, at replicacore.Position)
 
 // needsProducers reports whether the log lacks producer state that this epoch's leader may be able
 // to send.
-func (p *Partition) needsProducers(at replicacore.Position) bool {
+func (p *Partition) needsProducers(at replicacore.FetchState) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.log != nil && p.log.LacksProducers() && (p.producersRefused == nil || p.producersRefused.LeaderEpoch != at.LeaderEpoch)
@@ -89,7 +89,7 @@ func (p *Partition) needsProducers(at replicacore.Position) bool {
 
 // adoptProducers takes the leader's snapshot of producers or its refusal, and reports whether the
 // partition may follow.
-func (p *Partition) adoptProducers(asked replicacore.Position, snapshot []byte, refusal error) bool {
+func (p *Partition) adoptProducers(asked replicacore.FetchState, snapshot []byte, refusal error) bool {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	p.mu.Lock()

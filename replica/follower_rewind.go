@@ -49,8 +49,8 @@ func (p *Partition) setRewind(source brokerkit.BrokerID, r *rewoundFetch) bool {
 }
 
 // rewindLocked returns the fetch state to send in place of the log's own.
-func (p *Partition) rewindLocked(at replicacore.Position) replicacore.Position {
-	matched := p.matched.End > 0 && p.matched.BrokerEpoch == at.BrokerEpoch && p.matched.LeaderEpoch == at.LeaderEpoch && p.matched.Cuts == at.Cuts
+func (p *Partition) rewindLocked(at replicacore.FetchState) replicacore.FetchState {
+	matched := p.matched.End > 0 && p.matched.BrokerEpoch == at.BrokerEpoch && p.matched.LeaderEpoch == at.LeaderEpoch && p.matched.Truncations == at.Truncations
 	if r := p.rewind; r != nil && matched && at.Start <= r.req.From && r.req.To <= at.End {
 		at.End = r.req.From
 		at.Safe = min(at.Safe, r.req.From)
@@ -61,12 +61,12 @@ func (p *Partition) rewindLocked(at replicacore.Position) replicacore.Position {
 
 // takeRewoundLocked is given each response that is not to the log's true fetch state. If it answers
 // the rewound fetch, its batches go to the repair that waits for them.
-func (p *Partition) takeRewoundLocked(asked replicacore.Position, a partitionResponse) {
+func (p *Partition) takeRewoundLocked(asked replicacore.FetchState, a partitionResponse) {
 	r := p.rewind
 	if _, following := p.core.Following(); r == nil || !following || asked.End != r.req.From {
 		return
 	}
-	if now := p.rewindLocked(p.core.Position()); now.End != asked.End || now.LeaderEpoch != asked.LeaderEpoch || now.Cuts != asked.Cuts {
+	if now := p.rewindLocked(p.core.FetchState()); now.End != asked.End || now.LeaderEpoch != asked.LeaderEpoch || now.Truncations != asked.Truncations {
 		return
 	}
 	part := copyPart{outcome: replicacore.CopyMissing}

@@ -43,7 +43,7 @@ import (
 //     allows those. Otherwise the follower refuses, and has the controller compare the logs.
 //   - Records that may have been acknowledged are first copied to a file beside the log.
 //
-// Package replicacore decides all this, in Observe and Plan. This file carries it out.
+// Package replicacore decides all this, in OnFetch and Plan. This file carries it out.
 
 // truncate truncates or resets the log. If that fails there is no telling what the disk
 // holds, and the replica goes offline.
@@ -51,16 +51,16 @@ func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer)
 	formerEnd := p.log.EndOffset()
 	lastEpoch := p.log.LastEpoch()
 	reason := "log diverges from the leader's"
-	if response.Verb == replicacore.Reset {
+	if response.Action == replicacore.Reset {
 		reason = "log lies outside the leader's"
 	}
-	if step.KeepAside {
+	if step.BackUp {
 		if err := p.backUpTail(step.Offset); err != nil {
 			return err
 		}
 	}
 	var err error
-	if step.Verb == replicacore.Reset {
+	if step.Action == replicacore.Reset {
 		err = p.log.Reset(step.Offset)
 	} else {
 		err = p.log.TruncateAsFollower(step.Offset)
@@ -78,8 +78,8 @@ func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer)
 	p.mu.Lock()
 	committed := p.core.HighWatermark()
 	state := p.core.State()
-	lostCommitted := p.core.Cut()
-	p.applyEffectsLocked(replicacore.Advanced)
+	lostCommitted := p.core.Truncated()
+	p.applyEffectsLocked(replicacore.WatermarkAdvanced)
 	p.mu.Unlock()
 
 	attrs := []any{

@@ -17,7 +17,7 @@ import (
 // to the same bytes, and is then given to a running cluster as if broker 3 had sent or
 // received it. That may cost broker 3 its log, but the others nothing.
 func FuzzReplication(f *testing.F) {
-	at := partitionRequest{Position: replicacore.Position{BrokerEpoch: 1, Safe: 1, End: 1}}
+	at := partitionRequest{FetchState: replicacore.FetchState{BrokerEpoch: 1, Safe: 1, End: 1}}
 	for _, kind := range []requestKind{kindFetch, kindProgress} {
 		req := request{kind: kind, fetchID: fetchID{1, 1000}, wait: time.Second, maxBytes: 100, maxPartitionBytes: 100}
 		req.forgotten, req.partitions = []partitionID{{partition: 1}}, []partitionRequest{at}
@@ -26,8 +26,8 @@ func FuzzReplication(f *testing.F) {
 	batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Unix(1e9, 0)}, record.Record{Value: []byte("x")})
 	require.NoError(f, err)
 	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{HighWatermark: 1}, batches: batch}, partitionResponse{refusal: ErrFencedEpoch}))
-	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Verb: replicacore.Truncate, Shared: replicacore.EpochEnd{EndOffset: 1}}}))
-	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Verb: replicacore.Reset, Start: 9}}))
+	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Action: replicacore.Truncate, Shared: replicacore.EpochEnd{EndOffset: 1}}}))
+	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Action: replicacore.Reset, Start: 9}}))
 
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if answers, err := decodeReply(data); err == nil {

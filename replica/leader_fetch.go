@@ -18,7 +18,7 @@ type sessionPartition struct {
 	queued  bool
 
 	// state is what the follower last said of its log.
-	state replicacore.Position
+	state replicacore.FetchState
 	// p is the partition to whose changes this is subscribed, or nil while the follower is
 	// refused.
 	p *Partition
@@ -70,8 +70,8 @@ func (o *replyBuilder) encode(reply *zerocopy.Message) {
 
 // setState takes the follower's new fetch state. If its role has changed or its log was truncated,
 // it may have discarded the last response, which must then be sent again.
-func (f *sessionPartition) setState(to replicacore.Position) {
-	if to.BrokerEpoch != f.state.BrokerEpoch || to.LeaderEpoch != f.state.LeaderEpoch || to.Cuts != f.state.Cuts {
+func (f *sessionPartition) setState(to replicacore.FetchState) {
+	if to.BrokerEpoch != f.state.BrokerEpoch || to.LeaderEpoch != f.state.LeaderEpoch || to.Truncations != f.state.Truncations {
 		f.lastResponse = partitionResponse{}
 	}
 	f.state = to
@@ -110,7 +110,7 @@ func (p *Partition) isrIsFetchingLocked() bool {
 // settled if there can be no more until the partition or the follower's fetch state changes.
 func (f *sessionPartition) serve(out *replyBuilder) (settled bool) {
 	a, v, inISR, err := f.observe()
-	if err == nil && a.Verb == replicacore.Append {
+	if err == nil && a.Action == replicacore.Append {
 		settled, err = f.read(out, v, inISR)
 	}
 	if err != nil {
@@ -120,7 +120,7 @@ func (f *sessionPartition) serve(out *replyBuilder) (settled bool) {
 		}
 		return false
 	}
-	if f.region.Len() > 0 || a.Verb != replicacore.Append {
+	if f.region.Len() > 0 || a.Action != replicacore.Append {
 		out.urgent = true
 	} else if f.lastResponse.refusal == nil && f.lastResponse.Answer == a {
 		return settled
@@ -143,7 +143,7 @@ func (f *sessionPartition) observe() (a replicacore.Answer, v leaderView, inISR 
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	a, effects, err := p.core.Observe(time.Now(), follower, f.state)
+	a, effects, err := p.core.OnFetch(time.Now(), follower, f.state)
 	if err != nil {
 		return a, v, false, err
 	}
@@ -208,10 +208,10 @@ func (f *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (se
 
 // noteProgress takes a fetch state from a progress request. It drops the core's answer: whatever
 // the follower needs to be told, its fetch will tell it.
-func (p *Partition) noteProgress(from brokerkit.BrokerID, at replicacore.Position) {
+func (p *Partition) noteProgress(from brokerkit.BrokerID, at replicacore.FetchState) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if _, effects, err := p.core.Observe(time.Now(), from, at); err == nil {
+	if _, effects, err := p.core.OnFetch(time.Now(), from, at); err == nil {
 		p.applyEffectsLocked(effects)
 	}
 }

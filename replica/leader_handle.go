@@ -57,7 +57,7 @@ func (m *Manager) handle(ctx context.Context, data []byte, reply *zerocopy.Messa
 	}
 	for _, at := range req.partitions {
 		if p := m.lookup(at.id); p != nil {
-			p.noteProgress(req.from, at.Position)
+			p.noteProgress(req.from, at.FetchState)
 		}
 	}
 	if req.sequence != 0 {
@@ -133,14 +133,14 @@ func (m *Manager) serveProducers(req *request, reply *zerocopy.Message) error {
 	var snapshot []byte
 	refusal := ErrUnknownPartition
 	if p := m.lookup(req.partitions[0].id); p != nil {
-		snapshot, refusal = p.producersFor(req.partitions[0].Position)
+		snapshot, refusal = p.producersFor(req.partitions[0].FetchState)
 	}
 	code := slices.IndexFunc(refusals, func(known error) bool { return errors.Is(refusal, known) })
 	reply.AddBytes(append([]byte{wireVersion, uint8(statusOK), uint8(code)}, snapshot...))
 	return nil
 }
 
-func (p *Partition) producersFor(at replicacore.Position) ([]byte, error) {
+func (p *Partition) producersFor(at replicacore.FetchState) ([]byte, error) {
 	p.writeMu.Lock() // so that the log stays the leader's
 	defer p.writeMu.Unlock()
 	p.mu.Lock()

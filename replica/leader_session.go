@@ -174,7 +174,7 @@ func (s *fetchSession) update(req *request) error {
 			f = &sessionPartition{session: s, id: at.id}
 			s.partitions[at.id] = f
 		}
-		f.setState(at.Position)
+		f.setState(at.FetchState)
 		s.mu.Lock()
 		s.enqueueLocked(f)
 		s.mu.Unlock()

@@ -56,7 +56,7 @@ func (m *Manager) apply(ctx context.Context, u brokerkit.Update) error {
 	var fresh, lost []*Partition
 	var states []brokerkit.PartitionState
 	take := func(p *Partition, state brokerkit.PartitionState) {
-		if remedy := p.apply(state, u.Full); remedy != replicacore.Leave {
+		if remedy := p.apply(state, u.Full); remedy != replicacore.KeepFiles {
 			lost = append(lost, p)
 		}
 	}

@@ -130,7 +130,7 @@ func (p *Partition) logProposalLocked() {
 func (p *Partition) applyISRDecision(asked brokerkit.ISRProposal, d brokerkit.ISRDecision) (undecided bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	effects := p.core.Decide(time.Now(), asked, d)
+	effects := p.core.OnISRDecision(time.Now(), asked, d)
 	p.applyEffectsLocked(effects)
 	_, pending := p.core.Proposal()
 	return pending && !effects.Has(replicacore.Propose)
@@ -153,7 +153,7 @@ func (m *Manager) sendReports(ctx context.Context, partitions []*Partition) (aga
 	}
 	for _, p := range again {
 		p.mu.Lock()
-		p.core.Remind()
+		p.core.RepeatReport()
 		p.mu.Unlock()
 	}
 	return again

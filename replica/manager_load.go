@@ -200,7 +200,7 @@ func (m *Manager) retryAwaitingDiskSpace() {
 	m.restoreLogs(slices.DeleteFunc(waiting, func(p *Partition) bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return p.core.Remedy() == replicacore.Leave
+		return p.core.LostLogAction() == replicacore.KeepFiles
 	}))
 	m.refreshSessions()
 }
@@ -214,7 +214,7 @@ func (m *Manager) restoreLogs(lost []*Partition) {
 		p.closeLog()
 		p.mu.Lock()
 		restore := m.dir.ReplaceLog
-		o.refills = p.core.Remedy() != replicacore.Salvage
+		o.refills = p.core.LostLogAction() != replicacore.Salvage
 		if !o.refills {
 			restore = m.dir.SalvageLog
 		}
@@ -247,7 +247,7 @@ func (p *Partition) restore(l *log.Log, err error) {
 	}
 	p.log = l
 	p.storageErr = nil
-	p.applyEffectsLocked(p.core.Restore(time.Now(), coreLog{l}) | replicacore.Advanced)
+	p.applyEffectsLocked(p.core.Restore(time.Now(), coreLog{l}) | replicacore.WatermarkAdvanced)
 }
 
 // closeLog closes the log of a replica that has stopped using it.

@@ -41,7 +41,7 @@ type Partition struct {
 	// countedISR is the ISR as of the last change that was counted.
 	countedISR []brokerkit.BrokerID
 	// producersRefused is the last fetch state for which a leader could send no producers.
-	producersRefused *replicacore.Position
+	producersRefused *replicacore.FetchState
 
 	// confirming counts the calls of ConfirmLeader that wait.
 	confirming int
@@ -51,7 +51,7 @@ type Partition struct {
 	repairedAt time.Time
 	// matched is the last fetch state that a leader answered with Append. rewind is set while a
 	// repair wants to fetch from before it: see follower_rewind.go.
-	matched replicacore.Position
+	matched replicacore.FetchState
 	rewind  *rewoundFetch
 
 	waiters   []*waiter
@@ -157,23 +157,23 @@ func removeOne[T comparable](items []T, item T) []T {
 // applyEffectsLocked does what the core asked for after an event. It then releases the waiters that
 // are done, and sets the timer.
 func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
-	if effects.Has(replicacore.Advanced) {
+	if effects.Has(replicacore.WatermarkAdvanced) {
 		b := p.commitBoundsLocked()
 		p.log.SetCleanupLimit(b.lastStable)
 		p.m.dir.Catalog.SetWatermark(p.entry, b.highWatermark)
 	}
-	if effects.Has(replicacore.Changed) {
+	if effects.Has(replicacore.StateChanged) {
 		p.assignFetcherLocked()
 		p.countISRLocked()
 	}
-	if effects.Has(replicacore.Advanced | replicacore.Changed) {
+	if effects.Has(replicacore.WatermarkAdvanced | replicacore.StateChanged) {
 		for _, ch := range p.listeners {
 			syncx.Signal(ch)
 		}
 	}
-	if effects.Has(replicacore.Changed) {
+	if effects.Has(replicacore.StateChanged) {
 		p.wakeFollowersLocked()
-	} else if effects.Has(replicacore.Advanced) {
+	} else if effects.Has(replicacore.WatermarkAdvanced) {
 		for _, f := range p.followers {
 			f.session.enqueueLingering(f)
 		}
@@ -260,7 +260,7 @@ func (p *Partition) configure(t *topicConfig, c *clusterState) {
 }
 
 // apply gives the replica a new state, and returns what a lost log now needs.
-func (p *Partition) apply(state brokerkit.PartitionState, full bool) replicacore.Remedy {
+func (p *Partition) apply(state brokerkit.PartitionState, full bool) replicacore.LostLogAction {
 	state.Replicas, state.ISR = slices.Clone(state.Replicas), slices.Clone(state.ISR)
 	state.Adding, state.Removing = slices.Clone(state.Adding), slices.Clone(state.Removing)
 	state.ELR, state.Uncompared = slices.Clone(state.ELR), slices.Clone(state.Uncompared)
@@ -270,10 +270,10 @@ func (p *Partition) apply(state brokerkit.PartitionState, full bool) replicacore
 	defer p.mu.Unlock()
 	effects := p.core.Apply(time.Now(), state)
 	if full {
-		effects |= p.core.Remind()
+		effects |= p.core.RepeatReport()
 	}
 	p.applyEffectsLocked(effects)
-	return p.core.Remedy()
+	return p.core.LostLogAction()
 }
 
 // coreLog adapts a log to [replicacore.Log].

@@ -157,7 +157,7 @@ func (c *repairRound) ask(p *Partition, source brokerkit.BrokerID, req replicaco
 	if earlier != nil {
 		return copyPart{}, earlier
 	}
-	at := replicacore.Position{Start: req.From, End: req.To, LastEpoch: req.Epoch}
+	at := replicacore.FetchState{Start: req.From, End: req.To, LastEpoch: req.Epoch}
 	reply, err := c.call(source, &request{kind: kindCopy, partitions: []partitionRequest{{p.id, at}}})
 	if err != nil {
 		c.mu.Lock()

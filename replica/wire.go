@@ -94,7 +94,7 @@ type request struct {
 // partitionRequest is one partition's fetch state in a request.
 type partitionRequest struct {
 	id partitionID
-	replicacore.Position
+	replicacore.FetchState
 }
 
 // partitionResponse is one partition's part of a reply.
@@ -170,7 +170,7 @@ func (r *request) appendTo(dst []byte) []byte {
 		e.id(p.id)
 		e.i64(p.BrokerEpoch)
 		e.i32(p.LeaderEpoch)
-		e.i32(p.Cuts)
+		e.i32(p.Truncations)
 		e.i64(p.Start)
 		e.i64(p.Safe)
 		e.i64(p.End)
@@ -197,8 +197,8 @@ func decodeRequest(data []byte) (*request, error) {
 	}
 	r.partitions = make([]partitionRequest, d.count(partitionRequestSize))
 	for i := range r.partitions {
-		p := partitionRequest{d.id(), replicacore.Position{
-			BrokerEpoch: d.i64(), LeaderEpoch: d.i32(), Cuts: d.i32(), Start: d.i64(), Safe: d.i64(), End: d.i64(), LastEpoch: d.i32(),
+		p := partitionRequest{d.id(), replicacore.FetchState{
+			BrokerEpoch: d.i64(), LeaderEpoch: d.i32(), Truncations: d.i32(), Start: d.i64(), Safe: d.i64(), End: d.i64(), LastEpoch: d.i32(),
 		}}
 		d.bad = d.bad || p.Start < 0 || p.Start > p.End || p.BrokerEpoch > r.brokerEpoch
 		r.partitions[i] = p
@@ -222,12 +222,12 @@ func encodeReplyHeader(status replyStatus, responses int) encoder {
 func (e *encoder) partitionResponse(a partitionResponse, batchBytes int64) {
 	e.id(a.id)
 	e.u8(uint8(slices.IndexFunc(refusals, func(known error) bool { return errors.Is(a.refusal, known) })))
-	e.u8(uint8(a.Verb))
+	e.u8(uint8(a.Action))
 	e.i64(a.Start)
 	e.i64(a.HighWatermark)
 	e.i32(a.Shared.Epoch)
 	e.i64(a.Shared.EndOffset)
-	e.i32(a.Cuts)
+	e.i32(a.Truncations)
 	e.i32(int32(batchBytes))
 }
 
@@ -252,12 +252,12 @@ func decodeReply(data []byte) ([]partitionResponse, error) {
 		id := d.id()
 		refusal := int(d.u8())
 		a := replicacore.Answer{
-			Verb: replicacore.Verb(d.u8()), Start: d.i64(), HighWatermark: d.i64(),
-			Shared: replicacore.EpochEnd{Epoch: d.i32(), EndOffset: d.i64()}, Cuts: d.i32(),
+			Action: replicacore.FetchAction(d.u8()), Start: d.i64(), HighWatermark: d.i64(),
+			Shared: replicacore.EpochEnd{Epoch: d.i32(), EndOffset: d.i64()}, Truncations: d.i32(),
 		}
 		n := int(d.i32())
-		negative := a.Verb < 0 || a.Start < 0 || a.Shared.EndOffset < 0 || a.Cuts < 0 || n < 0
-		if negative || refusal >= len(refusals) || a.Verb > replicacore.Reset || n > len(batches) {
+		negative := a.Action < 0 || a.Start < 0 || a.Shared.EndOffset < 0 || a.Truncations < 0 || n < 0
+		if negative || refusal >= len(refusals) || a.Action > replicacore.Reset || n > len(batches) {
 			return nil, errMalformed
 		}
 		responses[i] = partitionResponse{id, a, refusals[refusal], batches[:n]}

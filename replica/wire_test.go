@@ -19,7 +19,7 @@ import (
 func pollOf(c *testCluster, sequence int64) *request {
 	return &request{
 		kind: kindFetch, from: 3, fetchID: fetchID{1, sequence}, maxBytes: 1000, maxPartitionBytes: 1000,
-		partitions: []partitionRequest{{c.on(1).id, replicacore.Position{BrokerEpoch: 1, LastEpoch: replicacore.NoEpoch}}},
+		partitions: []partitionRequest{{c.on(1).id, replicacore.FetchState{BrokerEpoch: 1, LastEpoch: replicacore.NoEpoch}}},
 	}
 }
 
@@ -141,7 +141,7 @@ func TestMalformedRepliesAreRefused(t *testing.T) {
 		e.partitionResponse(partitionResponse{Answer: a}, 3)
 		return append(e, "abc"...)
 	}
-	sent := replicacore.Answer{Verb: replicacore.Truncate, Start: 1, HighWatermark: 2, Shared: replicacore.EpochEnd{Epoch: 3, EndOffset: 4}, Cuts: 5}
+	sent := replicacore.Answer{Action: replicacore.Truncate, Start: 1, HighWatermark: 2, Shared: replicacore.EpochEnd{Epoch: 3, EndOffset: 4}, Truncations: 5}
 	whole := encode(sent)
 	answers, err := decodeReply(whole)
 	require.NoError(t, err)
@@ -149,7 +149,7 @@ func TestMalformedRepliesAreRefused(t *testing.T) {
 
 	replies := [][]byte{
 		append(slices.Clone(whole), 0), encodeReplyHeader(9, 0), {wireVersion, 0, 0xff, 0, 0, 0}, {wireVersion, 0, 0x7f, 0, 0, 0},
-		encode(replicacore.Answer{Verb: 3}), encode(replicacore.Answer{Start: -1}),
+		encode(replicacore.Answer{Action: 3}), encode(replicacore.Answer{Start: -1}),
 	}
 	for n := range whole {
 		replies = append(replies, whole[:n])

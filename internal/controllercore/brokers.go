@@ -188,9 +188,9 @@ func (c *Core) applyBrokerEvents(now time.Time, events map[brokerkit.BrokerID]br
 	}
 }
 
-// Heard notes a message from a broker, which proves that its registration is
+// NoteContact notes a message from a broker, which proves that its registration is
 // not the leftover of a dead process.
-func (c *Core) Heard(now time.Time, from Caller) {
+func (c *Core) NoteContact(now time.Time, from Caller) {
 	if b := c.brokers[from.ID]; b != nil && b.Epoch == from.Epoch && b.liveness == unheard {
 		b.liveness = live
 		b.Unheard = false
@@ -202,7 +202,7 @@ func (c *Core) Heard(now time.Time, from Caller) {
 // checkCaller refuses a message unless it comes from a live broker under its current broker epoch.
 // An epoch that is too new gets [ErrNotController], so that the caller retries.
 func (c *Core) checkCaller(now time.Time, from Caller) error {
-	c.Heard(now, from)
+	c.NoteContact(now, from)
 	switch b := c.brokers[from.ID]; {
 	case b == nil || from.Epoch > b.Epoch:
 		return refusef(ErrNotController, "controller %d has not seen broker %d register with epoch %d", c.cfg.ID, from.ID, from.Epoch)

@@ -12,5 +12,5 @@ func CopiedDirs() []string { return append(LoadedDirs(), brokerEpochDir, brokerF
 
 // CopiedKeys returns the rest of a cluster's durable keys, given the children of the [CopiedDirs].
 func CopiedKeys(keys map[string][]byte) []string {
-	return append(FurtherKeys(keys), ControllerEpochKey, TermKey, ProducerIDKey, FormatKey, LastRegistrationKey)
+	return append(LoadedKeys(keys), ControllerEpochKey, TermKey, ProducerIDKey, FormatKey, LastRegistrationKey)
 }

@@ -13,7 +13,7 @@
 // Each mechanism is explained at the top of its file:
 //
 //   - election.go: choosing a leader, with elr.go and log_election.go for the hard cases
-//   - stream.go: the metadata stream, which a [Stream] serves to each broker's [Follower]
+//   - stream.go: the metadata stream, which a [Stream] serves to each broker's [StreamReader]
 //   - storeversion.go and restore.go: detecting and recovering from a store that comes back older
 //   - operator_keys.go: the keys in Kafka's layout that operators may write by hand
 package controllercore
@@ -95,7 +95,7 @@ type Core struct {
 	listedLogs map[brokerkit.BrokerID]bool
 
 	termStart time.Time
-	streamEnd Position
+	streamEnd StreamOffset
 	stamp     Stamp
 	history   termHistory
 	dirty     dirtyState

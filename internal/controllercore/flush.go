@@ -13,14 +13,14 @@ type Step struct {
 	// Writes holds groups to store in order, each atomically and only if the
 	// controller epoch is still this one.
 	Writes [][]Write
-	// Answers are written after Writes. Losing one does no harm.
-	Answers []Answer
+	// WriteBacks are written after Writes. Losing one does no harm.
+	WriteBacks []WriteBack
 	// Delta, unless nil, is published once the writes have succeeded.
 	Delta *Delta
 	// Changes are logged once the writes have succeeded.
 	Changes []Change
-	// Last is set if the term must end after the writes, without publishing or replying.
-	Last bool
+	// EndsTerm is set if the term must end after the writes, without publishing or replying.
+	EndsTerm bool
 }
 
 // Write puts a key or, if Value is nil, deletes it and every key below it.
@@ -29,9 +29,9 @@ type Write struct {
 	Value []byte
 }
 
-// Answer is a write-back to a key that operators write too. It is made only if the key still holds
+// WriteBack is a write-back to a key that operators write too. It is made only if the key still holds
 // Was, or is absent if Was is nil, so that it never erases an operator's request.
-type Answer struct {
+type WriteBack struct {
 	Write
 	Was []byte
 }
@@ -194,7 +194,7 @@ func (c *Core) flushRecords(s *Step) {
 func (c *Core) flushWriteBacks(s *Step) {
 	writeBack := func(key string, value []byte) {
 		if was := c.operatorKeys[key]; !bytes.Equal(was, value) {
-			s.Answers = append(s.Answers, Answer{Write{key, value}, was})
+			s.WriteBacks = append(s.WriteBacks, WriteBack{Write{key, value}, was})
 			c.recordOperatorKey(key, value)
 		}
 	}
@@ -262,7 +262,7 @@ func (c *Core) nextDelta(partitions []*partition) *Delta {
 // header returns the header of the latest delta.
 func (c *Core) header() Header {
 	h := Header{
-		Position: c.streamEnd, Stamp: c.stamp, Restored: c.restore != nil,
+		Offset: c.streamEnd, Stamp: c.stamp, Restored: c.restore != nil,
 		ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings),
 	}
 	for _, id := range sortedKeys(c.brokers) {

@@ -94,7 +94,7 @@ func FuzzStoredKeys(f *testing.F) {
 	f.Add(`/state/brokers/1 {"version":1,"broker_epoch":9223372036854775807}`, "")
 	f.Fuzz(func(t *testing.T, state, requests string) {
 		r := &rig{t: t, now: time.Unix(1e9, 0), store: parseKeys(state), quick: true}
-		if r.cfg.Logger = slog.New(slog.DiscardHandler); len(FurtherKeys(r.store)) > 64 {
+		if r.cfg.Logger = slog.New(slog.DiscardHandler); len(LoadedKeys(r.store)) > 64 {
 			t.Skip("too slow")
 		}
 		checkJoining(t, r.store)

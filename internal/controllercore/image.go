@@ -40,7 +40,7 @@ type Topic struct {
 
 // Header is the part of the metadata that is small enough to repeat in every delta.
 type Header struct {
-	Position   Position                                 `json:"position"`
+	Offset     StreamOffset                             `json:"position"`
 	Stamp      Stamp                                    `json:"stamp,omitzero"`
 	Restored   bool                                     `json:"restored,omitzero"`
 	ClusterID  string                                   `json:"cluster_id"`

@@ -52,7 +52,7 @@ func WatchedDirs() []string {
 	return []string{BrokersDir, TopicsDir, TopicConfigDir, BrokerConfigDir, AdminDir, DeleteDir}
 }
 
-// LoadedDirs returns the keys whose children [Load] needs. It also needs [FurtherKeys].
+// LoadedDirs returns the keys whose children [Load] needs. It also needs [LoadedKeys].
 func LoadedDirs() []string {
 	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
-// FurtherKeys returns the single keys that [Load] needs, given the children of the [LoadedDirs].
-func FurtherKeys(keys map[string][]byte) []string {
+// LoadedKeys returns the single keys that [Load] needs, given the children of the [LoadedDirs].
+func LoadedKeys(keys map[string][]byte) []string {
 	further := []string{producerIDStateKey, StoreVersionKey, termHistoryKey, RestoredKey}
 	for key, value := range keys {
 		if path.Dir(key) != topicStateDir {
@@ -83,7 +83,7 @@ func newCore(cfg Config, now time.Time) *Core {
 		unassigned:       map[string]map[brokerkit.TopicID]holders{},
 		listedLogs:       map[brokerkit.BrokerID]bool{},
 		termStart:        now,
-		streamEnd:        Position{Epoch: cfg.Epoch},
+		streamEnd:        StreamOffset{Epoch: cfg.Epoch},
 		stamp:            Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
 		dirty:            newDirtyState(),
 	}

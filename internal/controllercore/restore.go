@@ -78,7 +78,7 @@ func (c *Core) CheckStoreVersion(from Caller, version string) {
 		return
 	}
 	c.log.Warn("a broker has seen metadata that this controller lacks", "id", from.ID, "controller_epoch", seen.Epoch, "at", time.UnixMilli(seen.Time))
-	if c.dirty.lostVersion == nil || seen.Compare(c.dirty.lostVersion.Position) > 0 {
+	if c.dirty.lostVersion == nil || seen.Compare(c.dirty.lostVersion.StreamOffset) > 0 {
 		c.dirty.lostVersion = &seen
 	}
 }
@@ -92,7 +92,7 @@ func (c *Core) restoreDetectedStep(seen StoreVersion) Step {
 	if seen.Format > c.cfg.Format && formats.Supported().Has(seen.Format) { // a format is never lowered
 		writes = append(writes, Write{FormatKey, EncodeFormat(seen.Format)})
 	}
-	return Step{Writes: [][]Write{writes}, Last: true}
+	return Step{Writes: [][]Write{writes}, EndsTerm: true}
 }
 
 // loadRestore loads [RestoredKey], and carries out step 2 unless an earlier term finished it. It

@@ -25,7 +25,7 @@ func (r *rig) putBack(backup store, epoch int32) {
 func (r *rig) reveal(version string) bool {
 	r.t.Helper()
 	r.CheckStoreVersion(r.caller(1), version)
-	if !r.flush().Last {
+	if !r.flush().EndsTerm {
 		return false
 	}
 	r.cfg.Epoch = NextControllerEpoch(r.store[ControllerEpochKey], r.store[TermKey]) - 1

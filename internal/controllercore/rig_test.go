@@ -38,7 +38,7 @@ func (s store) loadable() map[string][]byte {
 			keys[key] = value
 		}
 	}
-	for _, key := range FurtherKeys(keys) {
+	for _, key := range LoadedKeys(keys) {
 		if value, ok := s[key]; ok {
 			keys[key] = value
 		}
@@ -119,7 +119,7 @@ func (r *rig) flush() Step {
 			r.requireLoadable()
 		}
 	}
-	for _, a := range step.Answers {
+	for _, a := range step.WriteBacks {
 		if bytes.Equal(r.store[a.Key], a.Was) {
 			r.store.write(a.Write)
 		}

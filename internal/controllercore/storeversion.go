@@ -34,7 +34,7 @@ const (
 
 // StoreVersion names the state of the store after one step of the metadata stream.
 type StoreVersion struct {
-	Position
+	StreamOffset
 	Stamp
 	Format int `json:"format"`
 }
@@ -67,7 +67,7 @@ func parseStoreVersion(text []byte) (v StoreVersion, ok bool) {
 	return v, true
 }
 
-func (h Header) storeVersion() StoreVersion { return StoreVersion{h.Position, h.Stamp, h.Format} }
+func (h Header) storeVersion() StoreVersion { return StoreVersion{h.Offset, h.Stamp, h.Format} }
 
 // termHistory is the versions that the store has passed through.
 type termHistory struct {
@@ -127,7 +127,7 @@ func (c *Core) flushVersion(s *Step) {
 		return
 	}
 	version := Write{StoreVersionKey, encode(s.Delta.storeVersion())}
-	if s.Delta.Position.Sequence == 1 {
+	if s.Delta.Offset.Sequence == 1 {
 		s.write(Write{termHistoryKey, encode(c.history)}, version)
 	} else {
 		s.write(version)

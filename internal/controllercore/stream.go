@@ -22,7 +22,7 @@ import (
 // changed, or if it is further behind than the stream keeps. So a new controller needs to know
 // nothing of what the last one sent, and a slow broker holds up nobody.
 //
-// Each broker's [Follower] enforces the invariants:
+// Each broker's [StreamReader] enforces the invariants:
 //
 //   - It never goes backwards, so a repeated delta, or one from a controller older than the latest
 //     that it has heard from, is ignored.
@@ -33,31 +33,31 @@ import (
 // streamHistory is how many deltas a broker may fall behind before it is sent a full image.
 const streamHistory = 64
 
-// Position orders the metadata stream, across controllers.
-type Position struct {
+// StreamOffset orders the metadata stream, across controllers.
+type StreamOffset struct {
 	Epoch    int32 `json:"epoch"`
 	Sequence int64 `json:"sequence"`
 }
 
 // Compare orders by controller epoch, then by sequence.
-func (p Position) Compare(other Position) int {
+func (p StreamOffset) Compare(other StreamOffset) int {
 	return cmp.Or(cmp.Compare(p.Epoch, other.Epoch), cmp.Compare(p.Sequence, other.Sequence))
 }
 
-func (p Position) next() Position { return Position{p.Epoch, p.Sequence + 1} }
+func (p StreamOffset) next() StreamOffset { return StreamOffset{p.Epoch, p.Sequence + 1} }
 
 // Poll is a broker's request for the stream.
 type Poll struct {
 	From Caller `json:"from"`
 	// After names the last delta applied under this broker epoch, or is zero.
-	After Position `json:"after"`
+	After StreamOffset `json:"after"`
 }
 
 // Stream is the controller's end of the metadata stream. It holds only what is
 // already in the store. The zero value is empty.
 type Stream struct {
 	image  *Image
-	recent []*Delta // consecutive, ending at image.Position
+	recent []*Delta // consecutive, ending at image.Offset
 }
 
 // Publish appends the delta of a [Step] whose writes have all succeeded.
@@ -75,11 +75,11 @@ func (s *Stream) Image() *Image { return s.image }
 // Serve returns what the polling broker lacks. That is nothing if it is up to
 // date, is ahead of this controller, or has not been admitted under its epoch.
 func (s *Stream) Serve(p Poll) []*Delta {
-	if s.image == nil || !containsBroker(s.image.Brokers, p.From) || p.After.Compare(s.image.Position) >= 0 {
+	if s.image == nil || !containsBroker(s.image.Brokers, p.From) || p.After.Compare(s.image.Offset) >= 0 {
 		return nil
 	}
-	missed := s.image.Position.Sequence - p.After.Sequence
-	if p.After.Epoch != s.image.Position.Epoch || p.After.Sequence < 0 || missed > int64(len(s.recent)) {
+	missed := s.image.Offset.Sequence - p.After.Sequence
+	if p.After.Epoch != s.image.Offset.Epoch || p.After.Sequence < 0 || missed > int64(len(s.recent)) {
 		return []*Delta{s.image.fullDelta().forBroker(p.From.ID)}
 	}
 	var deltas []*Delta
@@ -89,21 +89,21 @@ func (s *Stream) Serve(p Poll) []*Delta {
 	return deltas
 }
 
-// Follower is a broker's end of the metadata stream. It tolerates deltas that
+// StreamReader is a broker's end of the metadata stream. It tolerates deltas that
 // are lost, repeated, reordered or sent by a fenced controller.
-type Follower struct {
+type StreamReader struct {
 	self  Caller
 	image *Image
 	// current is set once a full image has been accepted under self.Epoch.
 	current bool
 }
 
-// NewFollower returns the follower of a broker that has not registered yet.
-func NewFollower(id brokerkit.BrokerID) *Follower { return &Follower{self: Caller{ID: id}} }
+// NewStreamReader returns the follower of a broker that has not registered yet.
+func NewStreamReader(id brokerkit.BrokerID) *StreamReader { return &StreamReader{self: Caller{ID: id}} }
 
 // Registered tells the follower its broker's epoch. After a change it accepts
 // only a full image.
-func (f *Follower) Registered(epoch int64) {
+func (f *StreamReader) Registered(epoch int64) {
 	if epoch != f.self.Epoch {
 		f.self.Epoch = epoch
 		f.current = false
@@ -111,23 +111,23 @@ func (f *Follower) Registered(epoch int64) {
 }
 
 // Poll returns the request to send next.
-func (f *Follower) Poll() Poll {
+func (f *StreamReader) Poll() Poll {
 	if !f.current {
 		return Poll{From: f.self}
 	}
-	return Poll{From: f.self, After: f.image.Position}
+	return Poll{From: f.self, After: f.image.Offset}
 }
 
 // Image returns all that has been accepted, or nil if nothing has.
-func (f *Follower) Image() *Image { return f.image }
+func (f *StreamReader) Image() *Image { return f.image }
 
 // Accept applies d, if it is the next step for this broker, and returns what
 // the broker's replicas must apply.
-func (f *Follower) Accept(d *Delta) (brokerkit.Update, bool) {
+func (f *StreamReader) Accept(d *Delta) (brokerkit.Update, bool) {
 	switch {
 	case !containsBroker(d.Brokers, f.self),
-		f.image != nil && d.Position.Compare(f.image.Position) <= 0,
-		!d.Full && (!f.current || d.Position != f.image.Position.next()),
+		f.image != nil && d.Offset.Compare(f.image.Offset) <= 0,
+		!d.Full && (!f.current || d.Offset != f.image.Offset.next()),
 		!f.image.canApply(d):
 		return brokerkit.Update{}, false
 	}
@@ -139,7 +139,7 @@ func (f *Follower) Accept(d *Delta) (brokerkit.Update, bool) {
 
 // update returns the part of d that concerns this broker's replicas. It must be called before d is
 // applied to the image, so that it can leave out the removals that were already ordered.
-func (f *Follower) update(d *Delta) brokerkit.Update {
+func (f *StreamReader) update(d *Delta) brokerkit.Update {
 	u := brokerkit.Update{
 		ClusterID:      d.ClusterID,
 		Format:         d.Format,

@@ -10,14 +10,14 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-func (r *rig) follower(id brokerkit.BrokerID) *Follower {
-	f := NewFollower(id)
+func (r *rig) follower(id brokerkit.BrokerID) *StreamReader {
+	f := NewStreamReader(id)
 	f.Registered(r.registrations[id].Epoch)
 	return f
 }
 
 // poll passes the follower what it lacks, through JSON as between brokers.
-func (r *rig) poll(f *Follower) (updates []brokerkit.Update) {
+func (r *rig) poll(f *StreamReader) (updates []brokerkit.Update) {
 	r.t.Helper()
 	var deltas []*Delta
 	require.NoError(r.t, json.Unmarshal(encode(r.stream.Serve(f.Poll())), &deltas))
@@ -55,10 +55,10 @@ func TestABrokerIsToldEverythingAndThenOnlyWhatChanges(t *testing.T) {
 }
 
 func TestABrokerGetsAFullImageWhenItCannotGoOn(t *testing.T) {
-	for name, event := range map[string]func(*rig, *Follower){
-		"a new controller": func(r *rig, _ *Follower) { r.failOver(1) },
-		"a new life":       func(r *rig, f *Follower) { r.start(2); f.Registered(r.registrations[2].Epoch) },
-		"far behind": func(r *rig, _ *Follower) {
+	for name, event := range map[string]func(*rig, *StreamReader){
+		"a new controller": func(r *rig, _ *StreamReader) { r.failOver(1) },
+		"a new life":       func(r *rig, f *StreamReader) { r.start(2); f.Registered(r.registrations[2].Epoch) },
+		"far behind": func(r *rig, _ *StreamReader) {
 			for i := range streamHistory + 1 {
 				r.set("retention.ms", fmt.Sprint(i))
 			}

@@ -151,7 +151,7 @@ func TestATopicIsDeletedAndCreatedAgainWhileAReplicaIsDown(t *testing.T) {
 	r.failOver(3)
 	r.start(2)
 
-	follower := NewFollower(2)
+	follower := NewStreamReader(2)
 	follower.Registered(r.registrations[2].Epoch)
 	update, ok := follower.Accept(r.stream.Serve(follower.Poll())[0])
 	require.True(t, ok)

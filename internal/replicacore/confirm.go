@@ -70,7 +70,7 @@ func (r *Replica) Unconfirmed() (number uint64, ok bool) {
 	return c.wanted, !c.replaced && !r.confirmedUpTo(c.wanted)
 }
 
-// FollowerConfirms notes that the fetch state which [Replica.Observe] has just accepted was still
+// FollowerConfirms notes that the fetch state which [Replica.OnFetch] has just accepted was still
 // the follower's after the numbered confirmation began. It reports whether a later confirmation
 // waits for this follower, which must then be made to fetch again.
 func (r *Replica) FollowerConfirms(id brokerkit.BrokerID, number uint64) (askAgain bool) {

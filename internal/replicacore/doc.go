@@ -6,7 +6,7 @@
 // it. Package replica drives it over real disks and connections, and the
 // simulator drives the same code over unreliable ones.
 //
-// Replication is one exchange, repeated. A follower sends its fetch state, a [Position]. The leader
+// Replication is one exchange, repeated. A follower sends its fetch state, a [FetchState]. The leader
 // compares that with its own log and gives an [Answer]: append, truncate or start again. The
 // follower turns the answer into a [Step] for its log. Any of these messages may be lost, repeated
 // or late.

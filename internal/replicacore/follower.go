@@ -2,28 +2,28 @@ package replicacore
 
 import "github.com/brokerkit/brokerkit"
 
-// Position is a follower's fetch state: what it tells its leader about its log.
-type Position struct {
+// FetchState is a follower's fetch state: what it tells its leader about its log.
+type FetchState struct {
 	BrokerEpoch int64
 	LeaderEpoch int32
-	// Cuts counts the follower's truncations. It tells apart two logs that happen to end at the
+	// Truncations counts the follower's truncations. It tells apart two logs that happen to end at the
 	// same offset.
-	Cuts             int32
+	Truncations      int32
 	Start, Safe, End int64
 	LastEpoch        int32
 }
 
 // sameLog reports whether an answer to one fetch state is also an answer to the other.
-func (p Position) sameLog(q Position) bool {
-	return p.BrokerEpoch == q.BrokerEpoch && p.LeaderEpoch == q.LeaderEpoch && p.Cuts == q.Cuts && p.End == q.End
+func (p FetchState) sameLog(q FetchState) bool {
+	return p.BrokerEpoch == q.BrokerEpoch && p.LeaderEpoch == q.LeaderEpoch && p.Truncations == q.Truncations && p.End == q.End
 }
 
-// Verb is something to do to a follower's log.
-type Verb int8
+// FetchAction is something to do to a follower's log.
+type FetchAction int8
 
 const (
 	// Append adds the batches that came with the answer, if any did.
-	Append Verb = iota
+	Append FetchAction = iota
 	// Truncate removes the end of the log.
 	Truncate
 	// Reset empties the log and gives it a new start.
@@ -32,28 +32,28 @@ const (
 	Refuse
 )
 
-// Answer is a leader's reply to a [Position].
+// Answer is a leader's reply to a [FetchState].
 type Answer struct {
-	Verb Verb
+	Action FetchAction
 	// Start is the leader's, for Append and Reset.
 	Start int64
 	// HighWatermark comes only with Append: it says nothing of a log that diverges.
 	HighWatermark int64
 	// Shared comes with Truncate. The logs agree no further than this (KIP-279).
 	Shared EpochEnd
-	// Cuts is what the follower must count after this truncation, if that is more than it would
+	// Truncations is what the follower must count after this truncation, if that is more than it would
 	// count anyway.
-	Cuts int32
+	Truncations int32
 }
 
 // Step is what a follower does about an [Answer].
 type Step struct {
-	Verb Verb
+	Action FetchAction
 	// Offset is the log's new end, for Truncate and Reset.
 	Offset int64
-	// KeepAside is set if the records to be removed may have been acknowledged, and must first be
+	// BackUp is set if the records to be removed may have been acknowledged, and must first be
 	// copied to a file.
-	KeepAside bool
+	BackUp bool
 }
 
 // Following returns the broker to fetch from, if there is one.
@@ -62,12 +62,12 @@ func (r *Replica) Following() (brokerkit.BrokerID, bool) {
 	return leader, r.log != nil && leader != r.id && leader != brokerkit.NoBroker && !r.refusing
 }
 
-// Position returns a follower's fetch state. The replica must be following.
-func (r *Replica) Position() Position {
-	return Position{
+// FetchState returns a follower's fetch state. The replica must be following.
+func (r *Replica) FetchState() FetchState {
+	return FetchState{
 		BrokerEpoch: r.env.BrokerEpoch,
 		LeaderEpoch: r.state.LeaderEpoch,
-		Cuts:        r.truncations,
+		Truncations: r.truncations,
 		Start:       r.log.StartOffset(),
 		Safe:        r.log.SafeOffset(),
 		End:         r.log.EndOffset(),
@@ -77,24 +77,24 @@ func (r *Replica) Position() Position {
 
 // Plan turns the answer to a fetch state into a step, or reports false if the role or the log has
 // changed since it was sent. The driver takes the step and then calls [Replica.Appended],
-// [Replica.Cut] or [Replica.Refuse], applying no state in between.
-func (r *Replica) Plan(asked Position, a Answer) (Step, bool) {
-	if _, following := r.Following(); !following || !asked.sameLog(r.Position()) {
+// [Replica.Truncated] or [Replica.Refuse], applying no state in between.
+func (r *Replica) Plan(asked FetchState, a Answer) (Step, bool) {
+	if _, following := r.Following(); !following || !asked.sameLog(r.FetchState()) {
 		return Step{}, false
 	}
-	switch a.Verb {
+	switch a.Action {
 	case Reset:
-		return r.guardTruncation(Step{Verb: Reset, Offset: a.Start}, a), true
+		return r.guardTruncation(Step{Action: Reset, Offset: a.Start}, a), true
 	case Truncate:
-		r.truncations = max(r.truncations, a.Cuts-1)
+		r.truncations = max(r.truncations, a.Truncations-1)
 		// If this log lacks the shared epoch, the next exchange truncates further.
 		end := min(a.Shared.EndOffset, r.log.EndOfEpoch(a.Shared.Epoch).EndOffset)
 		if end <= r.log.StartOffset() {
-			return r.guardTruncation(Step{Verb: Reset, Offset: end}, a), true
+			return r.guardTruncation(Step{Action: Reset, Offset: end}, a), true
 		}
-		return r.guardTruncation(Step{Verb: Truncate, Offset: end}, a), true
+		return r.guardTruncation(Step{Action: Truncate, Offset: end}, a), true
 	}
-	return Step{Verb: Append}, true
+	return Step{Action: Append}, true
 }
 
 // Appended adopts the leader's watermark once the answer's batches are in the log.
@@ -123,13 +123,13 @@ func (r *Replica) raiseWatermark(watermark int64) Effects {
 		return 0
 	}
 	r.watermark = watermark
-	return Advanced
+	return WatermarkAdvanced
 }
 
-// Cut notes that the log was truncated or reset. It reports whether committed
+// Truncated notes that the log was truncated or reset. It reports whether committed
 // records went with it, which takes an unclean election. The
 // saved watermark is then too high, and must be replaced before the log grows again.
-func (r *Replica) Cut() (lostCommitted bool) {
+func (r *Replica) Truncated() (lostCommitted bool) {
 	if r.log == nil {
 		return false
 	}

@@ -13,7 +13,7 @@ func TestARestartedFollowerKeepsRecordsAboveItsWatermark(t *testing.T) {
 	s := newStory(t)
 	b := s.node(2, logOf(0, 10), 5)
 	s.elect(0, ids{1, 2}, b)
-	require.Equal(t, int64(10), b.Position().End)
+	require.Equal(t, int64(10), b.FetchState().End)
 
 	c := s.node(3, logOf(0, 10), 5)
 	s.elect(1, ids{2, 3}, b, c)
@@ -28,19 +28,19 @@ func TestAFollowerIsCutToWhereTheEpochsAgree(t *testing.T) {
 	}{
 		"a prefix":                         {logOf(0, 5, 1, 9), logOf(0, 3), nil},
 		"both empty":                       {logOf(), logOf(), nil},
-		"an uncommitted tail in epoch 0":   {logOf(0, 5, 1, 9), logOf(0, 7), []Step{{Verb: Truncate, Offset: 5}}},
-		"an epoch that the leader lacks":   {logOf(1, 21, 3, 25), logOf(1, 11, 2, 16), []Step{{Verb: Truncate, Offset: 11}}},
-		"the same end in another epoch":    {logOf(1, 5, 3, 9), logOf(1, 5, 2, 9), []Step{{Verb: Truncate, Offset: 5}}},
-		"epochs that alternate":            {logOf(0, 2, 2, 6, 4, 9), logOf(0, 3, 1, 5, 3, 8), []Step{{Verb: Truncate, Offset: 5}, {Verb: Truncate, Offset: 2}}},
-		"elections with no writes between": {logOf(0, 5), logOf(0, 5, 7, 6), []Step{{Verb: Truncate, Offset: 5}}},
-		"nothing in common":                {logOf(5, 4), logOf(4, 6), []Step{{Verb: Reset, Offset: 0}}},
-		"an empty leader":                  {logOf(), logOf(0, 3), []Step{{Verb: Reset, Offset: 0}}},
+		"an uncommitted tail in epoch 0":   {logOf(0, 5, 1, 9), logOf(0, 7), []Step{{Action: Truncate, Offset: 5}}},
+		"an epoch that the leader lacks":   {logOf(1, 21, 3, 25), logOf(1, 11, 2, 16), []Step{{Action: Truncate, Offset: 11}}},
+		"the same end in another epoch":    {logOf(1, 5, 3, 9), logOf(1, 5, 2, 9), []Step{{Action: Truncate, Offset: 5}}},
+		"epochs that alternate":            {logOf(0, 2, 2, 6, 4, 9), logOf(0, 3, 1, 5, 3, 8), []Step{{Action: Truncate, Offset: 5}, {Action: Truncate, Offset: 2}}},
+		"elections with no writes between": {logOf(0, 5), logOf(0, 5, 7, 6), []Step{{Action: Truncate, Offset: 5}}},
+		"nothing in common":                {logOf(5, 4), logOf(4, 6), []Step{{Action: Reset, Offset: 0}}},
+		"an empty leader":                  {logOf(), logOf(0, 3), []Step{{Action: Reset, Offset: 0}}},
 
-		"behind the leader's start":          {logOf(0, 20).from(12), logOf(0, 5), []Step{{Verb: Reset, Offset: 12}}},
-		"behind it and diverging":            {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 5), []Step{{Verb: Reset, Offset: 12}}},
-		"diverging below the leader's start": {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 15), []Step{{Verb: Truncate, Offset: 12}, {Verb: Reset, Offset: 12}}},
-		"starting past the leader's end":     {logOf(0, 5), logOf(0, 30).from(20), []Step{{Verb: Reset, Offset: 5}, {Verb: Reset, Offset: 0}}},
-		"empty, from an ended history":       {logOf(0, 2, 2, 9), logOf(1, 6).from(6), []Step{{Verb: Reset, Offset: 0}}},
+		"behind the leader's start":          {logOf(0, 20).from(12), logOf(0, 5), []Step{{Action: Reset, Offset: 12}}},
+		"behind it and diverging":            {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 5), []Step{{Action: Reset, Offset: 12}}},
+		"diverging below the leader's start": {logOf(0, 2, 2, 20).from(12), logOf(0, 2, 1, 15), []Step{{Action: Truncate, Offset: 12}, {Action: Reset, Offset: 12}}},
+		"starting past the leader's end":     {logOf(0, 5), logOf(0, 30).from(20), []Step{{Action: Reset, Offset: 5}, {Action: Reset, Offset: 0}}},
+		"empty, from an ended history":       {logOf(0, 2, 2, 9), logOf(1, 6).from(6), []Step{{Action: Reset, Offset: 0}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStory(t)
@@ -80,7 +80,7 @@ func TestAFetchFromAnotherEpochOrAStrangerIsRefused(t *testing.T) {
 		{a, 2, 4, ErrFencedEpoch}, {a, 2, NoEpoch, ErrFencedEpoch}, {a, 2, 6, ErrUnknownEpoch},
 		{a, 4, 5, ErrNotReplica}, {a, 1, 5, ErrNotReplica}, {a, 3, 5, ErrStaleBroker}, {b, 1, 5, ErrNotLeader},
 	} {
-		_, _, err := c.to.Observe(s.now, c.from, Position{BrokerEpoch: 1, LeaderEpoch: c.epoch, LastEpoch: NoEpoch})
+		_, _, err := c.to.OnFetch(s.now, c.from, FetchState{BrokerEpoch: 1, LeaderEpoch: c.epoch, LastEpoch: NoEpoch})
 		require.ErrorIs(t, err, c.want)
 	}
 }
@@ -92,11 +92,11 @@ func TestAnAnswerIsDroppedIfAnythingChangedMeanwhile(t *testing.T) {
 		"it was removed":                   func(b *node) { b.Stop() },
 		"its disk failed":                  func(b *node) { b.Fail() },
 		"its log grew":                     func(b *node) { b.log.add(0, 1) },
-		"it was cut and refilled":          func(b *node) { b.Cut() },
+		"it was cut and refilled":          func(b *node) { b.Truncated() },
 		"it registered again":              func(b *node) { b.peers[2] = brokerkit.Peer{Epoch: 2}; b.configure() },
 	} {
 		a, b, _ := newStory(t).trio()
-		asked := b.Position()
+		asked := b.FetchState()
 		answer := a.hear(2, asked)
 		change(b)
 		_, ok := b.Plan(asked, answer)
@@ -108,7 +108,7 @@ func TestADivergingFetchMovesNeitherWatermark(t *testing.T) {
 	s := newStory(t)
 	a, b := s.node(1, logOf(0, 90, 2, 100), 80), s.node(2, logOf(0, 100), 70)
 	s.elect(3, ids{1, 2}, a, b)
-	require.Equal(t, Step{Verb: Truncate, Offset: 90}, b.fetch(a))
+	require.Equal(t, Step{Action: Truncate, Offset: 90}, b.fetch(a))
 	require.Equal(t, int64(80), a.HighWatermark())
 	require.Equal(t, int64(70), b.HighWatermark())
 }
@@ -123,7 +123,7 @@ func TestAFollowersWatermarkWaitsForItsOwnSync(t *testing.T) {
 	require.Equal(t, int64(4), b.HighWatermark())
 
 	b.log.unsynced = 6
-	require.Equal(t, Advanced, b.Tick(s.now))
+	require.Equal(t, WatermarkAdvanced, b.Tick(s.now))
 	require.Equal(t, int64(10), b.HighWatermark())
 
 	s.elect(1, ids{2}, b) // uncleanly: its own disk now has the only copy
@@ -133,9 +133,9 @@ func TestAFollowersWatermarkWaitsForItsOwnSync(t *testing.T) {
 func TestACutOfCommittedRecordsIsReported(t *testing.T) {
 	b := newStory(t).node(2, logOf(0, 10), 6)
 	b.log.epochs = b.log.epochs[:6]
-	require.False(t, b.Cut())
+	require.False(t, b.Truncated())
 	b.log.epochs = b.log.epochs[:4]
-	require.True(t, b.Cut())
+	require.True(t, b.Truncated())
 	require.Equal(t, int64(4), b.HighWatermark())
 }
 
@@ -161,27 +161,27 @@ func TestDeletingEveryRecordDoesNotResetALevelFollower(t *testing.T) {
 // The follower's own retention empties its log between two positions, which then
 // arrive in either order. It must not be both credited with its end and reset.
 func TestAFollowerIsNeverResetBelowWhatItIsCreditedWith(t *testing.T) {
-	begin := func() (a, b *node, full, emptied Position) {
+	begin := func() (a, b *node, full, emptied FetchState) {
 		s := newStory(t)
 		a, b = s.node(1, logOf(0, 14).from(12), 14), s.node(2, logOf(0, 14), 14)
 		s.elect(1, ids{1}, a, b)
 		b.log.from(12)
-		full = b.Position()
+		full = b.FetchState()
 		b.log.from(14)
-		return a, b, full, b.Position()
+		return a, b, full, b.FetchState()
 	}
 
 	a, _, full, emptied := begin()
 	a.hear(2, full)
 	require.Equal(t, ids{1, 2}, a.proposed())
 	a.decide(brokerkit.ISRIneligible)
-	require.Equal(t, Append, a.hear(2, emptied).Verb)
+	require.Equal(t, Append, a.hear(2, emptied).Action)
 
 	a, b, full, _ := begin()
-	require.Equal(t, Step{Verb: Reset, Offset: 12}, b.fetch(a))
+	require.Equal(t, Step{Action: Reset, Offset: 12}, b.fetch(a))
 	a.hear(2, full)
 	require.Nil(t, a.proposed())
-	a.hear(2, b.Position())
+	a.hear(2, b.FetchState())
 	a.hear(2, full) // from before the cut
 	require.Nil(t, a.proposed())
 }
@@ -195,6 +195,6 @@ func TestAFollowerThatCountsItsCutsAnewIsNotShutOut(t *testing.T) {
 	b = s.node(2, b.log, 0)
 	b.Apply(s.now, s.latest)
 	ticket := a.produce(1)
-	require.Equal(t, []Step{{Verb: Truncate, Offset: 9}}, b.catchUp(a))
+	require.Equal(t, []Step{{Action: Truncate, Offset: 9}}, b.catchUp(a))
 	requireOutcome(t, ticket, nil)
 }

@@ -83,8 +83,8 @@ func TestALeaderOutOfRoomGivesItsWatermarkOnlyIfNoneWasHigher(t *testing.T) {
 			_, err := a.Latest()
 			require.ErrorIs(t, err, ErrOffsetNotAvailable)
 
-			a.hear(2, b.Position())
-			a.hear(3, c.Position())
+			a.hear(2, b.FetchState())
+			a.hear(3, c.FetchState())
 			latest, err := a.Latest()
 			require.ErrorIs(t, err, tc.want)
 			if err == nil {

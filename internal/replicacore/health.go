@@ -59,7 +59,7 @@ func (r *Replica) Open(now time.Time, log Log, watermark int64) Effects {
 	}
 	r.adoptLog(log, watermark)
 	r.leadIfElected(now)
-	return Changed | Advanced | r.Remind() | r.reevaluate(now)
+	return StateChanged | WatermarkAdvanced | r.RepeatReport() | r.reevaluate(now)
 }
 
 // goOffline ends the replica's role and lets go of its log.
@@ -71,33 +71,33 @@ func (r *Replica) goOffline(status brokerkit.ReplicaStatus) Effects {
 	r.log = nil
 	r.status = status
 	r.damaged = false
-	return Changed | r.Remind()
+	return StateChanged | r.RepeatReport()
 }
 
-// Remedy is what may be done about a lost log.
-type Remedy int8
+// LostLogAction is what may be done about a lost log.
+type LostLogAction int8
 
 const (
-	// Leave means that the files must stay as they are. Were they replaced while
+	// KeepFiles means that the files must stay as they are. Were they replaced while
 	// the replica can be elected, a crash would leave it looking intact.
-	Leave Remedy = iota
+	KeepFiles LostLogAction = iota
 	// Refill means starting an empty log: another broker leads, without counting on this one.
 	Refill
 	// Salvage means keeping whatever can be read: an unclean election chose this replica.
 	Salvage
 )
 
-// Remedy says what the driver should do to the log before calling [Replica.Restore].
-func (r *Replica) Remedy() Remedy {
+// LostLogAction says what the driver should do to the log before calling [Replica.Restore].
+func (r *Replica) LostLogAction() LostLogAction {
 	switch s := r.state; {
 	case r.status != brokerkit.ReplicaLost || s.Leader == brokerkit.NoBroker:
-		return Leave
+		return KeepFiles
 	case s.Leader != r.id && !r.Eligible(r.id):
 		return Refill
 	case s.Leader == r.id && s.Unclean && len(s.ISR) == 1 && s.LeaderEpoch > r.lostEpoch:
 		return Salvage
 	}
-	return Leave
+	return KeepFiles
 }
 
 // Restore gives a lost replica the log that its remedy produced.
@@ -108,19 +108,19 @@ func (r *Replica) Restore(now time.Time, log Log) Effects {
 	r.leaderWatermark = 0
 	r.truncations++
 	r.leadIfElected(now)
-	return Changed | r.Remind() | r.reevaluate(now)
+	return StateChanged | r.RepeatReport() | r.reevaluate(now)
 }
 
-// Remind makes the replica repeat its report, if it has one. A new controller
+// RepeatReport makes the replica repeat its report, if it has one. A new controller
 // knows nothing of what was told to the last.
-func (r *Replica) Remind() Effects {
+func (r *Replica) RepeatReport() Effects {
 	switch r.status {
 	case brokerkit.ReplicaIntact:
 		r.reportPending = r.state.Leader == brokerkit.NoBroker || r.refusing
 	case brokerkit.ReplicaLost:
 		// Once there is a remedy, a report could only depose the replica after it has been
 		// restored.
-		r.reportPending = r.Remedy() == Leave
+		r.reportPending = r.LostLogAction() == KeepFiles
 	default:
 		r.reportPending = r.status == brokerkit.ReplicaFailed
 	}
@@ -131,7 +131,7 @@ func (r *Replica) Remind() Effects {
 }
 
 // Report hands over what the controller has yet to hear. If that cannot be
-// delivered, the driver calls [Replica.Remind] and asks again.
+// delivered, the driver calls [Replica.RepeatReport] and asks again.
 func (r *Replica) Report() (brokerkit.ReplicaReport, bool) {
 	if !r.reportPending || r.state.LeaderEpoch == NoEpoch || r.reportAwaitsSync() {
 		return brokerkit.ReplicaReport{}, false

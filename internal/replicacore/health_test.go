@@ -20,13 +20,13 @@ func TestALostLogIsLeftAloneUntilNobodyCountsOnIt(t *testing.T) {
 		s.elect(int32(epoch), isr, b)
 		_, following := b.Following()
 		require.False(t, following || b.Leading())
-		require.Equal(t, Leave, b.Remedy())
+		require.Equal(t, KeepFiles, b.LostLogAction())
 		require.Equal(t, brokerkit.ReplicaLost, b.reported())
 	}
 	require.ErrorIs(t, b.CheckLeader(NoEpoch), ErrStorage)
 
 	s.elect(2, ids{1}, b)
-	require.Equal(t, Refill, b.Remedy())
+	require.Equal(t, Refill, b.LostLogAction())
 	b.Restore(s.now, logOf())
 	_, following := b.Following()
 	require.True(t, following)
@@ -39,15 +39,15 @@ func TestAnUncleanlyElectedReplicaSalvagesItsLogAndReportsNothing(t *testing.T) 
 	s.elect(1, ids{1}, a)
 	s.latest.Unclean = true
 	s.elect(2, ids{1}, a)
-	require.Equal(t, Salvage, a.Remedy())
-	require.Zero(t, a.Remind())
+	require.Equal(t, Salvage, a.LostLogAction())
+	require.Zero(t, a.RepeatReport())
 	require.Zero(t, a.reported())
 	a.Restore(s.now, logOf(0, 3))
 	require.Equal(t, int64(3), a.HighWatermark())
 
 	a.env.Unclean = true
 	require.True(t, a.Damaged(2).Has(Report))
-	require.Equal(t, Leave, a.Remedy(), "new damage needs a new election")
+	require.Equal(t, KeepFiles, a.LostLogAction(), "new damage needs a new election")
 }
 
 func TestDamageFoundByAFormerLeaderIsIgnored(t *testing.T) {
@@ -61,12 +61,12 @@ func TestDamageFoundByAFormerLeaderIsIgnored(t *testing.T) {
 func TestAFailedReplicaNeverActsAgain(t *testing.T) {
 	s := newStory(t)
 	a, _, _ := s.trio()
-	require.Equal(t, Changed|Report, a.Fail())
+	require.Equal(t, StateChanged|Report, a.Fail())
 	require.Equal(t, brokerkit.ReplicaFailed, a.reported())
 	s.elect(1, ids{1}, a)
 	require.ErrorIs(t, a.CheckAppend(NoEpoch, false), ErrStorage)
 	s.elect(2, ids{2}, a)
-	require.Equal(t, Leave, a.Remedy())
+	require.Equal(t, KeepFiles, a.LostLogAction())
 }
 
 func TestALeaderlessReplicaSaysHowFarItReachesToEachController(t *testing.T) {
@@ -84,7 +84,7 @@ func TestALeaderlessReplicaSaysHowFarItReachesToEachController(t *testing.T) {
 			},
 		}, report)
 		require.Zero(t, a.reported())
-		require.Equal(t, Report, a.Remind())
+		require.Equal(t, Report, a.RepeatReport())
 	}
 }
 

@@ -118,8 +118,8 @@ func (r *Replica) Proposal() (brokerkit.ISRProposal, bool) {
 	return *r.leader.proposal, true
 }
 
-// Decide takes the controller's decision on a proposal.
-func (r *Replica) Decide(now time.Time, asked brokerkit.ISRProposal, d brokerkit.ISRDecision) Effects {
+// OnISRDecision takes the controller's decision on a proposal.
+func (r *Replica) OnISRDecision(now time.Time, asked brokerkit.ISRProposal, d brokerkit.ISRDecision) Effects {
 	t := r.leader
 	if t == nil || d.Verdict == brokerkit.ISRUnknownPartition || d.State.TopicID != r.state.TopicID {
 		return 0
@@ -129,7 +129,7 @@ func (r *Replica) Decide(now time.Time, asked brokerkit.ISRProposal, d brokerkit
 		// Another leader has been elected. Only resign: the next role comes in the controller's
 		// updates, with all that it needs.
 		r.resign()
-		return Changed
+		return StateChanged
 	}
 	if d.Verdict == brokerkit.ISRIneligible && t.proposal != nil && sameProposal(*t.proposal, asked) {
 		t.proposal = nil

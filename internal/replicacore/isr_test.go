@@ -58,7 +58,7 @@ func TestARemovalCountsOnlyOnceConfirmedAndThenAtOnce(t *testing.T) {
 	a.pass(time.Millisecond)
 	require.Equal(t, ids{1, 2}, a.proposed())
 	requireWaiting(t, ticket)
-	require.True(t, a.decide(brokerkit.ISRAccepted).Has(Advanced))
+	require.True(t, a.decide(brokerkit.ISRAccepted).Has(WatermarkAdvanced))
 	requireOutcome(t, ticket, nil)
 }
 
@@ -73,8 +73,8 @@ func TestAProposalIsSettledByWhicheverNewsComesFirst(t *testing.T) {
 
 	s.setISR(ids{1, 2}, a) // the stream overtakes the reply
 	require.Equal(t, ids{1, 2, 3}, a.proposed())
-	a.Decide(s.now, first, brokerkit.ISRDecision{Verdict: brokerkit.ISRAccepted, State: s.latest})
-	a.Decide(s.now, first, brokerkit.ISRDecision{Verdict: brokerkit.ISRIneligible, State: before})
+	a.OnISRDecision(s.now, first, brokerkit.ISRDecision{Verdict: brokerkit.ISRAccepted, State: s.latest})
+	a.OnISRDecision(s.now, first, brokerkit.ISRDecision{Verdict: brokerkit.ISRIneligible, State: before})
 	require.Equal(t, ids{1, 2, 3}, a.proposed(), "answers to the first do not settle the second")
 
 	s.setISR(ids{1})
@@ -177,7 +177,7 @@ func TestAFollowerThatFetchesButFallsBehindIsEvicted(t *testing.T) {
 		a.produce(10)
 		a.pass(maxLag / 10)
 		b.log.add(0, 1)
-		a.hear(2, b.Position())
+		a.hear(2, b.FetchState())
 	}
 	require.Equal(t, ids{1}, a.proposed())
 }

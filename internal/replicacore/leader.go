@@ -71,7 +71,7 @@ func (r *Replica) reevaluate(now time.Time) Effects {
 	if committed > r.watermark {
 		r.watermark = committed
 		t.committed = committed
-		effects |= Advanced
+		effects |= WatermarkAdvanced
 	}
 	return effects
 }

@@ -26,13 +26,13 @@ func TestTheWatermarkIsTheLeastSafeEndInTheISR(t *testing.T) {
 	requireWaiting(t, a.Ticket(5, false))
 
 	a.log.unsynced = 0
-	require.Equal(t, Advanced, a.Tick(a.now))
+	require.Equal(t, WatermarkAdvanced, a.Tick(a.now))
 	requireOutcome(t, ticket, nil)
 }
 
 func TestALatePositionLowersNothing(t *testing.T) {
 	a, b, c := newStory(t).trio()
-	early := b.Position()
+	early := b.FetchState()
 	a.produce(5)
 	b.catchUp(a)
 	a.hear(2, early)

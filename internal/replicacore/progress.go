@@ -41,7 +41,7 @@ type followerProgress struct {
 	// truncationFor. That fetch state gets the same answer ever after, and never counts as
 	// progress: the follower may yet act on the first.
 	truncation    Answer
-	truncationFor Position
+	truncationFor FetchState
 
 	// confirmed is the number of the latest confirmation that the follower vouches for.
 	confirmed uint64
@@ -109,9 +109,9 @@ func (r *Replica) noteSafeEnd(now time.Time) {
 	t.safe = safe
 }
 
-// Observe takes a follower's fetch state, counts its progress if its log matches, and returns the
+// OnFetch takes a follower's fetch state, counts its progress if its log matches, and returns the
 // leader's answer.
-func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (Answer, Effects, error) {
+func (r *Replica) OnFetch(now time.Time, from brokerkit.BrokerID, at FetchState) (Answer, Effects, error) {
 	if at.LeaderEpoch < 0 {
 		return Answer{}, 0, ErrFencedEpoch
 	}
@@ -128,17 +128,17 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 		f.brokerEpoch = at.BrokerEpoch
 		f.matched = false
 		f.forget()
-	case at.Cuts < f.truncations:
+	case at.Truncations < f.truncations:
 		// This is probably a late message. But the follower may have begun counting from zero
 		// again, so answer with a truncation that removes nothing and brings its count up to
 		// date.
-		return Answer{Verb: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}, Cuts: f.truncations}, 0, nil
+		return Answer{Action: Truncate, Shared: EpochEnd{at.LastEpoch, at.End}, Truncations: f.truncations}, 0, nil
 	}
-	f.truncations = at.Cuts
-	if f.truncation.Verb != Append && f.truncationFor.sameLog(at) {
+	f.truncations = at.Truncations
+	if f.truncation.Action != Append && f.truncationFor.sameLog(at) {
 		return f.truncation, 0, nil
 	}
-	if truncation := r.compare(f, at); truncation.Verb != Append {
+	if truncation := r.compare(f, at); truncation.Action != Append {
 		f.truncation = truncation
 		f.truncationFor = at
 		return truncation, 0, nil
@@ -157,27 +157,27 @@ func (r *Replica) Observe(now time.Time, from brokerkit.BrokerID, at Position) (
 		f.caughtUp = now
 	}
 	effects := r.reevaluate(now)
-	return Answer{Verb: Append, Start: r.log.StartOffset(), HighWatermark: r.watermark}, effects, nil
+	return Answer{Action: Append, Start: r.log.StartOffset(), HighWatermark: r.watermark}, effects, nil
 }
 
 // compare decides whether a follower's log is a prefix of the leader's.
-func (r *Replica) compare(f *followerProgress, at Position) Answer {
+func (r *Replica) compare(f *followerProgress, at FetchState) Answer {
 	start := r.log.StartOffset()
-	reset := Answer{Verb: Reset, Start: start}
+	reset := Answer{Action: Reset, Start: start}
 	switch {
 	case f.matched && start <= at.End && at.End <= r.log.EndOffset():
 	case at.End <= start && at.Start < start:
 		return reset
 	case at.Start < at.End:
 		if shared, diverges := r.Diverges(at.End, at.LastEpoch); diverges {
-			return Answer{Verb: Truncate, Shared: shared}
+			return Answer{Action: Truncate, Shared: shared}
 		}
 	case at.End > r.log.EndOffset(), at.End > start && !r.mayBeInISR(f.id) && !r.Eligible(f.id):
 		// An empty log has no epoch to compare. Outside the ISR and ELR, its offset may come
 		// from a history that an unclean election has ended.
 		return reset
 	}
-	return Answer{Verb: Append}
+	return Answer{Action: Append}
 }
 
 // NoteServed notes that a follower was sent the records at offset. It reports true

@@ -42,11 +42,11 @@ func (r *Replica) guardTruncation(step Step, a Answer) Step {
 	switch {
 	case r.env.Unclean || r.uncleanElectionSinceMatch():
 	case dropsCommitted && !compactedAway, slices.Contains(r.state.Uncompared, r.id):
-		return Step{Verb: Refuse, Offset: step.Offset}
+		return Step{Action: Refuse, Offset: step.Offset}
 	}
 	// The watermark lags, so records above it may have been committed too. They are known not to
 	// have been only if every leader since they were written had all the committed records.
-	step.KeepAside = dropsCommitted || r.log.LastEpoch() < max(r.state.UnverifiedEpoch, r.uncleanEpoch)
+	step.BackUp = dropsCommitted || r.log.LastEpoch() < max(r.state.UnverifiedEpoch, r.uncleanEpoch)
 	return step
 }
 
@@ -54,7 +54,7 @@ func (r *Replica) guardTruncation(step Step, a Answer) Step {
 // epoch.
 func (r *Replica) Refuse() Effects {
 	r.refusing = true
-	return Changed | r.Remind()
+	return StateChanged | r.RepeatReport()
 }
 
 // Refusing reports whether the replica refuses its role in the present leader epoch.

@@ -9,7 +9,7 @@ import (
 )
 
 func TestWhatAFollowerDoesWhenToldToCut(t *testing.T) {
-	cut, kept, refused := Step{Verb: Truncate, Offset: 5}, Step{Verb: Truncate, Offset: 5, KeepAside: true}, Step{Verb: Refuse, Offset: 5}
+	cut, kept, refused := Step{Action: Truncate, Offset: 5}, Step{Action: Truncate, Offset: 5, BackUp: true}, Step{Action: Refuse, Offset: 5}
 	for name, tc := range map[string]struct {
 		watermark int64
 		edit      func(*brokerkit.PartitionState, *Env)
@@ -33,7 +33,7 @@ func TestWhatAFollowerDoesWhenToldToCut(t *testing.T) {
 			tc.edit(&s.latest, &env)
 			b.Configure(s.now, env)
 			s.elect(4, ids{1}, a, b)
-			step, current := b.Plan(b.Position(), a.hear(2, b.Position()))
+			step, current := b.Plan(b.FetchState(), a.hear(2, b.FetchState()))
 			require.True(t, current)
 			require.Equal(t, tc.want, step)
 		})
@@ -44,7 +44,7 @@ func TestARefusalLastsOneLeaderEpochAndIsReported(t *testing.T) {
 	s := newStory(t)
 	b := s.node(2, logOf(0, 9), 9)
 	s.elect(1, ids{1}, b)
-	require.Equal(t, Changed|Report, b.Refuse())
+	require.Equal(t, StateChanged|Report, b.Refuse())
 	_, following := b.Following()
 	require.False(t, following)
 	report, _ := b.Report()
@@ -84,10 +84,10 @@ func TestALostLogIsNotReplacedWhileItIsInTheELR(t *testing.T) {
 	b := s.node(2, nil, 0)
 	s.latest.ELR = ids{2}
 	s.elect(0, ids{1}, b)
-	require.Equal(t, Leave, b.Remedy())
+	require.Equal(t, KeepFiles, b.LostLogAction())
 	s.latest.ELR = nil
 	s.setISR(ids{1}, b)
-	require.Equal(t, Refill, b.Remedy())
+	require.Equal(t, Refill, b.LostLogAction())
 }
 
 func TestALeaderlessReplicaReportsOnlyWhatIsSafe(t *testing.T) {

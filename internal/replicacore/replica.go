@@ -48,10 +48,10 @@ type Env struct {
 type Effects uint8
 
 const (
-	// Advanced means that the high watermark moved: tell readers and followers.
-	Advanced Effects = 1 << iota
-	// Changed means that the role or the partition's state changed.
-	Changed
+	// WatermarkAdvanced means that the high watermark moved: tell readers and followers.
+	WatermarkAdvanced Effects = 1 << iota
+	// StateChanged means that the role or the partition's state changed.
+	StateChanged
 	// Propose means that [Replica.Proposal] has something new for the controller.
 	Propose
 	// Report means that [Replica.Report] has something new for the controller.
@@ -139,12 +139,12 @@ func (r *Replica) InISR(id brokerkit.BrokerID) bool { return slices.Contains(r.s
 func (r *Replica) Configure(now time.Time, env Env) Effects {
 	var effects Effects
 	if env.BrokerEpoch != r.env.BrokerEpoch {
-		effects = Changed // a follower must tell its leader the new epoch
+		effects = StateChanged // a follower must tell its leader the new epoch
 	}
 	if r.Refusing() && env.Unclean && !r.aheadOfState() {
 		r.refusing = false
 		r.reportPending = false
-		effects = Changed
+		effects = StateChanged
 	}
 	r.env = env
 	return effects | r.resignIfDamaged() | r.reevaluate(now)
@@ -169,7 +169,7 @@ func (r *Replica) Apply(now time.Time, next brokerkit.PartitionState) Effects {
 	case r.leader != nil:
 		r.adoptISR(now, previous.ISR)
 	}
-	return Changed | r.resignIfDamaged() | r.Remind() | r.reevaluate(now)
+	return StateChanged | r.resignIfDamaged() | r.RepeatReport() | r.reevaluate(now)
 }
 
 // Tick tells the replica that time has passed or that its log's safe end has risen.

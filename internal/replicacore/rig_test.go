@@ -130,9 +130,9 @@ func (n *node) produce(records int) Ticket {
 }
 
 // hear shows a position to a leader.
-func (n *node) hear(from brokerkit.BrokerID, at Position) Answer {
+func (n *node) hear(from brokerkit.BrokerID, at FetchState) Answer {
 	n.t.Helper()
-	a, _, err := n.Observe(n.now, from, at)
+	a, _, err := n.OnFetch(n.now, from, at)
 	require.NoError(n.t, err)
 	require.NoError(n.t, n.Check())
 	return a
@@ -141,11 +141,11 @@ func (n *node) hear(from brokerkit.BrokerID, at Position) Answer {
 // fetch makes one exchange with a leader.
 func (n *node) fetch(leader *node) Step {
 	n.t.Helper()
-	at := n.Position()
+	at := n.FetchState()
 	a := leader.hear(n.id, at)
 	step, ok := n.Plan(at, a)
 	require.True(n.t, ok)
-	switch step.Verb {
+	switch step.Action {
 	case Append:
 		n.log.epochs = append(n.log.epochs, leader.log.epochs[at.End-leader.log.start:]...)
 		if start, _ := n.Appended(a); start > n.log.start {
@@ -153,10 +153,10 @@ func (n *node) fetch(leader *node) Step {
 		}
 	case Truncate:
 		n.log.epochs = n.log.epochs[:step.Offset-n.log.start]
-		n.Cut()
+		n.Truncated()
 	case Reset:
 		*n.log = memLog{start: step.Offset}
-		n.Cut()
+		n.Truncated()
 	}
 	require.NoError(n.t, n.Check())
 	return step
@@ -165,11 +165,11 @@ func (n *node) fetch(leader *node) Step {
 // catchUp fetches until the leader knows the follower to be level, and returns the cuts made.
 func (n *node) catchUp(leader *node) (cuts []Step) {
 	n.t.Helper()
-	for step := n.fetch(leader); step.Verb != Append; step = n.fetch(leader) {
+	for step := n.fetch(leader); step.Action != Append; step = n.fetch(leader) {
 		cuts = append(cuts, step)
 		require.Less(n.t, len(cuts), 10, "it never finishes cutting")
 	}
-	require.Equal(n.t, Append, n.fetch(leader).Verb)
+	require.Equal(n.t, Append, n.fetch(leader).Action)
 	return cuts
 }
 
@@ -200,7 +200,7 @@ func (n *node) decide(verdict brokerkit.ISRVerdict) Effects {
 	if verdict == brokerkit.ISRAccepted {
 		n.setISR(n.proposed())
 	}
-	return n.Decide(n.now, p, brokerkit.ISRDecision{Verdict: verdict, State: n.latest})
+	return n.OnISRDecision(n.now, p, brokerkit.ISRDecision{Verdict: verdict, State: n.latest})
 }
 
 func requireWaiting(t *testing.T, ticket Ticket) {

@@ -42,7 +42,7 @@ type process struct {
 	controller   brokerkit.BrokerID
 	term         *controllerTerm
 
-	follower *controllercore.Follower
+	follower *controllercore.StreamReader
 	polling  retryLoop
 	listing  retryLoop
 	// reportingDisk runs while the cluster's metadata is wrong about whether the disk is full.
@@ -57,7 +57,7 @@ func (m *machine) start() {
 		return
 	}
 	m.w.tracef("broker %d starts", m.id)
-	p := &process{machine: m, controller: brokerkit.NoBroker, follower: controllercore.NewFollower(m.id), replicas: make([]*replica, m.w.partitions)}
+	p := &process{machine: m, controller: brokerkit.NoBroker, follower: controllercore.NewStreamReader(m.id), replicas: make([]*replica, m.w.partitions)}
 	m.process = p
 	p.register()
 }

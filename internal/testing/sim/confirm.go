@@ -126,9 +126,9 @@ func (c *coordinator) askFollowers() {
 			if of, following := follower.core.Following(); !following || of != leader.p.id {
 				return
 			}
-			at := follower.core.Position()
+			at := follower.core.FetchState()
 			p.reply(leader.p, func() {
-				if _, effects, err := leader.core.Observe(c.w.now(), id, at); err == nil {
+				if _, effects, err := leader.core.OnFetch(c.w.now(), id, at); err == nil {
 					leader.core.FollowerConfirms(id, number)
 					leader.applyEffects(effects)
 					c.releaseConfirmed()

@@ -120,12 +120,12 @@ func (t *controllerTerm) decide() {
 		w.failf("controller %d: %w", t.p.id, err)
 	}
 	step := t.core.Flush()
-	if len(step.Writes)+len(step.Answers)+len(replies) == 0 && step.Delta == nil {
+	if len(step.Writes)+len(step.WriteBacks)+len(replies) == 0 && step.Delta == nil {
 		t.endRound()
 		return
 	}
-	t.write(step.Writes, step.Answers, func() {
-		if step.Last {
+	t.write(step.Writes, step.WriteBacks, func() {
+		if step.EndsTerm {
 			w.note("restore noticed", "controller epoch %d", t.epoch)
 			t.end()
 			return
@@ -145,7 +145,7 @@ func (t *controllerTerm) decide() {
 
 // write stores the groups of writes in transactions of random size. Even with no writes, it checks
 // that the term is not fenced.
-func (t *controllerTerm) write(groups [][]controllercore.Write, answers []controllercore.Answer, then func()) {
+func (t *controllerTerm) write(groups [][]controllercore.Write, answers []controllercore.WriteBack, then func()) {
 	w := t.p.w
 	n := len(groups)
 	if n > 1 {
@@ -195,7 +195,7 @@ func (t *controllerTerm) poll(poll waitingPoll) {
 	}
 	t.submit(func(core *controllercore.Core, now time.Time) func() {
 		core.CheckStoreVersion(poll.From, poll.storeVersion)
-		core.Heard(now, poll.From)
+		core.NoteContact(now, poll.From)
 		return wait
 	})
 }

@@ -7,7 +7,7 @@ import (
 
 // waitingFetch is a fetch that waits at the leader.
 type waitingFetch struct {
-	at replicacore.Position
+	at replicacore.FetchState
 	// known is the last answer that the follower got. The fetch waits until the answer would differ.
 	known   replicacore.Answer
 	deliver func(replicacore.Answer, []record)
@@ -24,7 +24,7 @@ func (r *replica) fetchAfter(known replicacore.Answer) {
 		return
 	}
 	latest := r.fetching.begin(r.p, longPoll, func() { r.fetchAfter(known) })
-	at := r.core.Position()
+	at := r.core.FetchState()
 	r.toLeader(leader, func(l *replica) {
 		l.waitingFetches[r.p.id] = waitingFetch{at, known, func(a replicacore.Answer, records []record) {
 			l.p.reply(r.p, func() {
@@ -32,9 +32,9 @@ func (r *replica) fetchAfter(known replicacore.Answer) {
 					return
 				}
 				switch used := r.follow(at, a, records); {
-				case used && a.Verb == replicacore.Append && (latest() || len(records) > 0):
+				case used && a.Action == replicacore.Append && (latest() || len(records) > 0):
 					r.fetchAfter(a)
-				case used && a.Verb != replicacore.Append, latest():
+				case used && a.Action != replicacore.Append, latest():
 					r.fetch()
 				}
 			})
@@ -57,9 +57,9 @@ func (r *replica) reportProgress() {
 	if !following {
 		return
 	}
-	at := r.core.Position()
+	at := r.core.FetchState()
 	r.toLeader(leader, func(l *replica) {
-		if _, effects, err := l.core.Observe(l.w.now(), r.p.id, at); err == nil {
+		if _, effects, err := l.core.OnFetch(l.w.now(), r.p.id, at); err == nil {
 			l.applyEffects(effects)
 		}
 	})
@@ -79,16 +79,16 @@ func (r *replica) serve(follower brokerkit.BrokerID) {
 	if f.deliver == nil {
 		return
 	}
-	a, effects, err := r.core.Observe(r.w.now(), follower, f.at)
+	a, effects, err := r.core.OnFetch(r.w.now(), follower, f.at)
 	if err != nil {
 		r.w.stats["fetch refused"]++
 		return
 	}
 	var records []record
-	if a.Verb == replicacore.Append && !r.core.Excluded(follower) {
+	if a.Action == replicacore.Append && !r.core.Excluded(follower) {
 		records = r.log.read(f.at.End, pick(r.w, 1, 3, 100))
 	}
-	if len(records) > 0 || a.Verb != replicacore.Append || a != f.known {
+	if len(records) > 0 || a.Action != replicacore.Append || a != f.known {
 		r.w.tracef("broker %d answers %d on %s: %+v -> %+v and %d records", r.p.id, follower, r.oracle, f.at, a, len(records))
 		r.waitingFetches[follower] = waitingFetch{}
 		f.deliver(a, records)
@@ -97,13 +97,13 @@ func (r *replica) serve(follower brokerkit.BrokerID) {
 }
 
 // follow does what an answer calls for, and reports false if it came too late.
-func (r *replica) follow(asked replicacore.Position, a replicacore.Answer, records []record) bool {
+func (r *replica) follow(asked replicacore.FetchState, a replicacore.Answer, records []record) bool {
 	step, current := r.core.Plan(asked, a)
 	if !current {
 		r.w.stats["answer outdated"]++
 		return false
 	}
-	if step.Verb != replicacore.Append {
+	if step.Action != replicacore.Append {
 		r.truncateOrReset(step)
 		return true
 	}
@@ -119,13 +119,13 @@ func (r *replica) follow(asked replicacore.Position, a replicacore.Answer, recor
 }
 
 func (r *replica) truncateOrReset(step replicacore.Step) {
-	if step.Verb == replicacore.Refuse {
+	if step.Action == replicacore.Refuse {
 		r.w.note("cut refused", "broker %d, %s, %v to %d", r.p.id, r.oracle, r.log, step.Offset)
 		r.applyEffects(r.core.Refuse())
 		return
 	}
 	r.oracle.checkTruncation(r, step)
-	if step.Verb == replicacore.Reset {
+	if step.Action == replicacore.Reset {
 		r.w.note("reset", "broker %d, %s, %v to %d", r.p.id, r.oracle, r.log, step.Offset)
 		r.log.reset(step.Offset)
 	} else {
@@ -135,8 +135,8 @@ func (r *replica) truncateOrReset(step replicacore.Step) {
 			r.w.stats["journal truncated"]++
 		}
 	}
-	if lostCommitted := r.core.Cut(); lostCommitted {
+	if lostCommitted := r.core.Truncated(); lostCommitted {
 		r.log.savedWatermark = r.core.HighWatermark()
 	}
-	r.applyEffects(replicacore.Advanced)
+	r.applyEffects(replicacore.WatermarkAdvanced)
 }

@@ -127,7 +127,7 @@ func (o *partitionOracle) checkTruncation(r *replica, step replicacore.Step) {
 	if from < min(end, r.core.HighWatermark()) && !o.w.unclean && o.lastUnclean <= r.log.LastEpoch() {
 		o.w.failf("broker %d drops offset %d of %s, which it knows to be committed, with no unclean election", r.p.id, from, o)
 	}
-	if step.KeepAside {
+	if step.BackUp {
 		o.w.note("records kept aside", "broker %d, %s, from %d", r.p.id, o, from)
 		return
 	}

@@ -67,13 +67,13 @@ func (r *replica) apply(state brokerkit.PartitionState, full bool) {
 	r.w.tracef("broker %d applies %s leader %d epoch %d isr %v: %v", r.p.id, state.TopicPartition, state.Leader, state.LeaderEpoch, state.ISR, r.log)
 	effects := r.core.Apply(r.w.now(), state)
 	if full {
-		effects |= r.core.Remind()
+		effects |= r.core.RepeatReport()
 	}
 	r.applyEffects(effects)
 
 	logs := r.p.disk.logs
-	switch r.core.Remedy() {
-	case replicacore.Leave:
+	switch r.core.LostLogAction() {
+	case replicacore.KeepFiles:
 		return
 	case replicacore.Refill:
 		r.w.note("refill", "broker %d, %s", r.p.id, state.TopicPartition)
@@ -95,13 +95,13 @@ func (r *replica) applyEffects(effects replicacore.Effects) {
 	r.oracle.observeReplica(r)
 	r.produces = slices.DeleteFunc(r.produces, r.completeProduce)
 	r.scheduleCoordinator()
-	if effects.Has(replicacore.Changed) {
+	if effects.Has(replicacore.StateChanged) {
 		r.fetch()
 	}
-	if effects.Has(replicacore.Advanced | replicacore.Changed) {
+	if effects.Has(replicacore.WatermarkAdvanced | replicacore.StateChanged) {
 		r.wakeFetches()
 	}
-	if effects.Has(replicacore.Advanced) && r.w.chance(0.3) {
+	if effects.Has(replicacore.WatermarkAdvanced) && r.w.chance(0.3) {
 		r.log.savedWatermark = r.core.HighWatermark()
 	}
 	if effects.Has(replicacore.Propose) {
@@ -177,7 +177,7 @@ func (r *replica) sync() {
 	r.syncing = true
 	took := r.w.upTo(10 * time.Millisecond)
 	end := l.EndOffset()
-	cuts := r.core.Position().Cuts
+	cuts := r.core.FetchState().Truncations
 	if l.lazy || !r.w.faultsOff && r.w.chance(0.02) {
 		took = r.w.upTo(2 * time.Second)
 	}
@@ -186,7 +186,7 @@ func (r *replica) sync() {
 			return
 		}
 		r.syncing = false
-		if r.core.Position().Cuts == cuts {
+		if r.core.FetchState().Truncations == cuts {
 			l.synced = max(l.synced, end)
 		}
 		r.sync()
@@ -231,7 +231,7 @@ func (r *replica) propose() {
 			case brokerkit.ISRIneligible:
 				r.w.note("proposal ineligible", "broker %d, %s", from.ID, r.oracle)
 			}
-			r.applyEffects(r.core.Decide(r.w.now(), proposal, decisions[0]))
+			r.applyEffects(r.core.OnISRDecision(r.w.now(), proposal, decisions[0]))
 		}, err
 	})
 }
@@ -256,7 +256,7 @@ func (r *replica) report() {
 	})
 	r.p.after(requestTimeout, func() {
 		if !heard {
-			r.applyEffects(r.core.Remind())
+			r.applyEffects(r.core.RepeatReport())
 		}
 	})
 }

@@ -123,7 +123,7 @@ func (s *store) raiseEpoch(t *controllerTerm, force bool) map[string][]byte {
 			keys[key] = value
 		}
 	}
-	for _, key := range controllercore.FurtherKeys(keys) {
+	for _, key := range controllercore.LoadedKeys(keys) {
 		if value, ok := s.keys[key]; ok {
 			keys[key] = value
 		}
@@ -132,7 +132,7 @@ func (s *store) raiseEpoch(t *controllerTerm, force bool) map[string][]byte {
 }
 
 // commit stores groups of writes as one transaction, unless the term is fenced.
-func (s *store) commit(t *controllerTerm, groups [][]controllercore.Write, answers []controllercore.Answer) bool {
+func (s *store) commit(t *controllerTerm, groups [][]controllercore.Write, answers []controllercore.WriteBack) bool {
 	if t.fenced {
 		s.w.note("zombie controller fenced", "broker %d, controller epoch %d", t.p.id, t.epoch)
 		return false
