@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
 
@@ -226,4 +228,36 @@ func TestBadMessagesAreRefused(t *testing.T) {
 		c.Intercept(nil)
 		c.create(2, "t")
 	})
+}
+
+func TestAnOutageOfTheStoreDoesNotCountTowardsTheWaitForAnOldSession(t *testing.T) {
+	inCluster(t, ids{1, 2}, func(t *testing.T, c cluster) {
+		old := c.Broker(2)
+		old.Crash()
+		store := &stallingStore{from: time.Now().Add(sessionTimeout / 2), until: time.Now().Add(4 * sessionTimeout)}
+		c.Configure = func(cfg *controller.Config) {
+			store.Store = cfg.Store
+			cfg.Store = store
+		}
+		time.AfterFunc(5*sessionTimeout, old.Link.ExpireSessions)
+		b, err := c.Launch(2, fakecluster.NewDisk())
+		require.NoError(t, err)
+		require.NoError(t, b.Ready(c.Context()))
+		require.True(t, store.stalled.Load())
+	})
+}
+
+// A stallingStore holds up the reads that are made between two times, as an election in it would.
+type stallingStore struct {
+	controller.Store
+	from, until time.Time
+	stalled     atomic.Bool
+}
+
+func (s *stallingStore) Get(ctx context.Context, keys ...string) ([]controller.Entry, error) {
+	if now := time.Now(); now.After(s.from) && now.Before(s.until) {
+		s.stalled.Store(true)
+		syncx.Sleep(ctx, s.until.Sub(now))
+	}
+	return s.Store.Get(ctx, keys...)
 }

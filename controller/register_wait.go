@@ -77,6 +77,7 @@ func (m *member) retryWhileIDInUse(ctx context.Context, register func() (*regist
 	)
 	backoff := newBackoff()
 	for {
+		began := time.Now()
 		reg, err := register()
 		switch {
 		case err != nil && held != nil && ctx.Err() != nil:
@@ -87,6 +88,9 @@ func (m *member) retryWhileIDInUse(ctx context.Context, register func() (*regist
 			until = time.Now().Add(limit)
 			m.log.Warn("this broker's id is registered by another process; waiting for that session to expire",
 				"id", held.id, "registered_addr", held.addr, "registered_with", held.directory, "at_most", limit)
+		case time.Since(began) > m.sessionTimeout/4:
+			// The store was away. No session expired meanwhile, and each now has its whole timeout again.
+			until = time.Now().Add(limit)
 		case !time.Now().Before(until):
 			return nil, fmt.Errorf("%w, and is still alive after %v: give each broker its own id", held, limit)
 		}
