@@ -133,8 +133,8 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 	if err := controller.CheckFormat(ctx, cfg.Store); err != nil {
 		return err
 	}
-	peers := func(key peer.PeerKey) *peer.PeerClient {
-		client := peer.NewPeerClient(key, b.dialPeer)
+	peers := func(key peer.Key) *peer.Client {
+		client := peer.NewClient(key, b.dialPeer)
 		b.onClose(client.Close)
 		return client
 	}

@@ -85,7 +85,7 @@ func addSeeds(f *testing.F) {
 			requests = append(requests, frame(req, int32(len(requests)))[4:])
 		}
 	}
-	fromPeer := func(key peer.PeerKey, message string) []byte {
+	fromPeer := func(key peer.Key, message string) []byte {
 		return append(kbin.AppendInt16(nil, int16(key)), "\x00\x00"+"\x00\x00\x00\x00"+"\xff\xff"+message...)
 	}
 	for i := 0; i < len(requests); i += 2 {

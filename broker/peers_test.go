@@ -29,7 +29,7 @@ func TestARequestBetweenBrokersIsBoundedInWhatItDecodesTo(t *testing.T) {
 	t.Cleanup(func() { _ = store.Close() })
 	b := start(t, broker.Config{Listen: ":0", Store: store, Logger: logs.logger()})
 	require.NoError(t, b.Ready(t.Context()))
-	peer := peer.NewPeerClient(peer.ControllerKey, new(net.Dialer).DialContext)
+	peer := peer.NewClient(peer.ControllerKey, new(net.Dialer).DialContext)
 	defer peer.Close()
 
 	const entries = 3_000_000

@@ -135,7 +135,7 @@ func (b *Broker) checkOwnCertificate(ctx context.Context) error {
 	if b.cfg.Store == nil || id.TLS == nil {
 		return nil
 	}
-	seen, err := tlsclient.Rehearse(ctx, id.TLS, main.TLS, b.addr)
+	seen, err := tlsclient.SelfTest(ctx, id.TLS, main.TLS, b.addr)
 	switch {
 	case tlsclient.IsWrongHost(err):
 		b.cfg.Logger.Warn("this broker's certificate is not for the host that it advertises, so other brokers will refuse it", "addr", b.addr, "error", err)

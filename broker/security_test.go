@@ -72,7 +72,7 @@ func (l *logBuffer) logger() *slog.Logger {
 }
 
 // peerAnswers reports whether a broker answers a request between brokers on a connection.
-func peerAnswers(t *testing.T, conn net.Conn, key peer.PeerKey) bool {
+func peerAnswers(t *testing.T, conn net.Conn, key peer.Key) bool {
 	_, err := conn.Write([]byte{0, 0, 0, 11, byte(key >> 8), byte(key), 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0})
 	require.NoError(t, err)
 	_, err = io.ReadFull(conn, make([]byte, 4))
@@ -131,7 +131,7 @@ func TestAClusterReplicatesWithAllSecurityOnAndOnlyItsOwnActAsBrokers(t *testing
 		require.Error(t, connect(t, brokers[0].ListenerAddr("MUTUAL"), kgo.DialTLSConfig(config)).Ping(t.Context()))
 	}
 
-	for _, key := range []peer.PeerKey{peer.ControllerKey, peer.ReplicaKey} {
+	for _, key := range []peer.Key{peer.ControllerKey, peer.ReplicaKey} {
 		for _, user := range []string{"alice", "admin", "broker"} {
 			conn, err := peer.Login(t.Context(), dialRaw(t, new(net.Dialer).DialContext, addr), addr, ca.Config(""), secret(user).AsSha256Mechanism())
 			require.NoError(t, err)

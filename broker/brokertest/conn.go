@@ -70,7 +70,7 @@ func (tc *trackedConn) Write(p []byte) (int, error) {
 // isReplicaRequest reports whether p begins a follower's request to its leader. A request begins
 // with four bytes of length and two of API key.
 func isReplicaRequest(p []byte) bool {
-	return len(p) >= 6 && peer.PeerKey(binary.BigEndian.Uint16(p[4:])) == peer.ReplicaKey
+	return len(p) >= 6 && peer.Key(binary.BigEndian.Uint16(p[4:])) == peer.ReplicaKey
 }
 
 // SetLinger lets a stopping broker reset the connection, after which clients retry.

@@ -113,7 +113,7 @@ func (fs *faults) match(at brokerkit.BrokerID, req kmsg.Request, named func(sche
 	for _, r := range fs.rules {
 		f := &r.fault
 		if (f.Times == 0 || r.hits < f.Times) && f.matchesRequest(at, kmsg.Key(req.Key())) &&
-			slices.ContainsFunc(server.Of(req), func(item schema.Item) bool { return f.matchesItem(named(item)) }) {
+			slices.ContainsFunc(server.ItemsOf(req), func(item schema.Item) bool { return f.matchesItem(named(item)) }) {
 			r.hits++
 			return r
 		}
@@ -154,7 +154,7 @@ func (r *Rule) apply(ctx context.Context, req kmsg.Request, named func(schema.It
 	}
 	v := broker.Verdict{Disconnect: f.Disconnect, LoseResponse: f.LoseResponse}
 	if f.Error != nil {
-		v.Response, v.Amend = server.Refuse(req, func(item schema.Item) int16 {
+		v.Response, v.Amend = server.RefuseItems(req, func(item schema.Item) int16 {
 			if f.matchesItem(named(item)) {
 				return f.Error.Code
 			}

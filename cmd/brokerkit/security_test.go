@@ -255,7 +255,7 @@ func TestAnotherBrokersCertificateMustBeForItsHostAsInJava(t *testing.T) {
 		{anyHost, named("kafka-1"), "kafka-2", true},
 		{anyHost, testcert.New(t).Issue("kafka-1"), "kafka-1", false},
 	} {
-		_, err := tlsclient.Rehearse(t.Context(), tc.client, ca.ConfigFor(tc.server), tc.host+":9092")
+		_, err := tlsclient.SelfTest(t.Context(), tc.client, ca.ConfigFor(tc.server), tc.host+":9092")
 		require.Equal(t, tc.want, err == nil, "%s at %s: %v", tc.server.Leaf.Subject, tc.host, err)
 	}
 }

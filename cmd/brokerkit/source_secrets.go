@@ -69,7 +69,7 @@ func (s *source) resolveReferences() error {
 			p.hasReference = true
 			return secret
 		})
-		if problem != nil && settings.Matters(p.key) {
+		if problem != nil && settings.IsKnownOrSafeguard(p.key) {
 			return s.SettingError(p.key, fmt.Errorf("has a ${...} that cannot be resolved: %w", problem))
 		}
 		if problem == nil {

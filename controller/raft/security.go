@@ -83,7 +83,7 @@ func (cfg *Config) checkVoterSecurity(ctx context.Context, addr string) error {
 	if cfg.TLS == nil {
 		return nil
 	}
-	switch _, err := tlsclient.Rehearse(ctx, cfg.TLS, cfg.ServerTLS, addr); {
+	switch _, err := tlsclient.SelfTest(ctx, cfg.TLS, cfg.ServerTLS, addr); {
 	case tlsclient.IsWrongHost(err):
 		cfg.Logger.Warn("raft: this voter's certificate is not for its host, so the others will refuse it", "addr", addr, "error", err)
 	case errors.Is(err, guard.ErrPanic):

@@ -52,8 +52,8 @@ func CheckValue(name, text string) error {
 	return fmt.Errorf("is %q; it %w", text, err)
 }
 
-// Matters reports whether a setting is one that we have, or one that must not be ignored.
-func Matters(name string) bool {
+// IsKnownOrSafeguard reports whether a setting is one that we have, or one that must not be ignored.
+func IsKnownOrSafeguard(name string) bool {
 	_, has := byFileName[name]
 	_, guards := findSafeguard(name)
 	return has || guards

@@ -30,11 +30,11 @@ func New(conn net.Conn, addr string, config *tls.Config) *tls.Conn {
 	return tls.Client(conn, config)
 }
 
-// Rehearse tests a broker's TLS settings against themselves. It runs a handshake in memory between
+// SelfTest tests a broker's TLS settings against themselves. It runs a handshake in memory between
 // the client and server configurations, as if the server were at addr, and returns the server's
 // view of it. The brokers of a cluster are configured alike, so one that would refuse itself will
 // be refused by the others.
-func Rehearse(ctx context.Context, client, server *tls.Config, addr string) (tls.ConnectionState, error) {
+func SelfTest(ctx context.Context, client, server *tls.Config, addr string) (tls.ConnectionState, error) {
 	near, far := memconn.Pipe()
 	defer near.Close()
 	accepting := tls.Server(far, server)

@@ -19,10 +19,10 @@ const (
 	maxIdleTime = 30 * time.Second
 )
 
-// PeerClient carries one part's requests to other brokers. A connection holds one
+// Client carries one part's requests to other brokers. A connection holds one
 // request at a time, so a long poll delays nothing else.
-type PeerClient struct {
-	key  PeerKey
+type Client struct {
+	key  Key
 	dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
 	mu     sync.Mutex
@@ -38,19 +38,19 @@ type clientConn struct {
 	lastUsed time.Time
 }
 
-// NewPeerClient returns a client that opens its connections with dial.
-func NewPeerClient(key PeerKey, dial func(ctx context.Context, network, addr string) (net.Conn, error)) *PeerClient {
-	return &PeerClient{key: key, dial: dial, idle: map[string][]*clientConn{}}
+// NewClient returns a client that opens its connections with dial.
+func NewClient(key Key, dial func(ctx context.Context, network, addr string) (net.Conn, error)) *Client {
+	return &Client{key: key, dial: dial, idle: map[string][]*clientConn{}}
 }
 
 // RoundTrip sends req to the broker at addr and returns its reply. After an error
 // it is unknown whether the request took effect.
-func (p *PeerClient) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
+func (p *Client) RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error) {
 	return p.RoundTripInto(ctx, addr, req, nil)
 }
 
 // RoundTripInto is RoundTrip that reads the reply into buf, if that has room.
-func (p *PeerClient) RoundTripInto(ctx context.Context, addr string, req, buf []byte) ([]byte, error) {
+func (p *Client) RoundTripInto(ctx context.Context, addr string, req, buf []byte) ([]byte, error) {
 	c := p.takeIdle(addr)
 	isNew := c == nil
 	if isNew {
@@ -82,7 +82,7 @@ func (p *PeerClient) RoundTripInto(ctx context.Context, addr string, req, buf []
 }
 
 // exchange sends one request and reads its response. The correlation id is always zero.
-func (c *clientConn) exchange(key PeerKey, req, buf []byte) (status byte, reply []byte, err error) {
+func (c *clientConn) exchange(key Key, req, buf []byte) (status byte, reply []byte, err error) {
 	c.out = appendRequest(c.out[:0], key, req)
 	if _, err := c.Write(c.out); err != nil {
 		return 0, nil, err
@@ -100,7 +100,7 @@ func (c *clientConn) exchange(key PeerKey, req, buf []byte) (status byte, reply 
 }
 
 // takeIdle returns the most recently used connection to addr that is still usable, or nil.
-func (p *PeerClient) takeIdle(addr string) *clientConn {
+func (p *Client) takeIdle(addr string) *clientConn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for conns := p.idle[addr]; len(conns) > 0; conns = p.idle[addr] {
@@ -114,7 +114,7 @@ func (p *PeerClient) takeIdle(addr string) *clientConn {
 	return nil
 }
 
-func (p *PeerClient) putIdle(addr string, c *clientConn) {
+func (p *Client) putIdle(addr string, c *clientConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || len(p.idle[addr]) >= maxIdlePerPeer {
@@ -125,7 +125,7 @@ func (p *PeerClient) putIdle(addr string, c *clientConn) {
 	p.idle[addr] = append(p.idle[addr], c)
 }
 
-func (p *PeerClient) closeIdle(addr string) {
+func (p *Client) closeIdle(addr string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.idle[addr] {
@@ -135,7 +135,7 @@ func (p *PeerClient) closeIdle(addr string) {
 }
 
 // Close closes the idle connections, and each other one as its request returns.
-func (p *PeerClient) Close() {
+func (p *Client) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true

@@ -20,13 +20,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 )
 
-// PeerKey is the API key of a request between brokers. It says which part the request is for.
-type PeerKey int16
+// Key is the API key of a request between brokers. It says which part the request is for.
+type Key int16
 
 // The parts that talk to their peers.
 const (
-	ControllerKey PeerKey = 30000
-	ReplicaKey    PeerKey = 30001
+	ControllerKey Key = 30000
+	ReplicaKey    Key = 30001
 )
 
 // The values of a response's status.
@@ -38,7 +38,7 @@ const (
 // IsKey reports whether an API key is in the range that brokers use among themselves.
 func IsKey(key int16) bool { return key >= int16(ControllerKey) }
 
-func appendRequest(dst []byte, key PeerKey, payload []byte) []byte {
+func appendRequest(dst []byte, key Key, payload []byte) []byte {
 	const header = 2 + 2 + 4 + 2
 	dst = kbin.AppendInt32(dst, int32(header+len(payload)))
 	dst = kbin.AppendInt16(kbin.AppendInt16(dst, int16(key)), 0)

@@ -8,11 +8,11 @@ import (
 
 // These give package brokertest the shapes in the descriptors, for the faults that it injects.
 
-// Of returns the items of a request. See [schema.Shape.Items].
-func Of(req kmsg.Request) []schema.Item { return shapeOf(req).Items(req) }
+// ItemsOf returns the items of a request. See [schema.Shape.Items].
+func ItemsOf(req kmsg.Request) []schema.Item { return shapeOf(req).Items(req) }
 
-// Refuse removes some items from a request. See [schema.Shape.Refuse].
-func Refuse(req kmsg.Request, code func(schema.Item) int16) (answer kmsg.Response, amend func(kmsg.Response)) {
+// RefuseItems removes some items from a request. See [schema.Shape.Refuse].
+func RefuseItems(req kmsg.Request, code func(schema.Item) int16) (answer kmsg.Response, amend func(kmsg.Response)) {
 	return shapeOf(req).Refuse(req, code)
 }
 

@@ -33,8 +33,8 @@ func TestARefusalOfEachServedRequestReachesTheWire(t *testing.T) {
 			req := kmsg.RequestForKey(key)
 			fill(reflect.ValueOf(req).Elem())
 			req.SetVersion(version)
-			require.Len(t, Of(req), 1)
-			resp, amend := Refuse(req, func(schema.Item) int16 { return code })
+			require.Len(t, ItemsOf(req), 1)
+			resp, amend := RefuseItems(req, func(schema.Item) int16 { return code })
 			if resp == nil {
 				resp = req.ResponseKind()
 				amend(resp)
@@ -49,9 +49,9 @@ func TestTheRestOfARequestIsServed(t *testing.T) {
 		{Topic: "a", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: 0}, {Partition: 1}}},
 		{Topic: "b", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: 1}}},
 	}}
-	answer, amend := Refuse(req, func(item schema.Item) int16 { return int16(item.Partition) })
+	answer, amend := RefuseItems(req, func(item schema.Item) int16 { return int16(item.Partition) })
 	require.Nil(t, answer)
-	require.Equal(t, []schema.Item{{Group: "g", Topic: "a"}}, Of(req))
+	require.Equal(t, []schema.Item{{Group: "g", Topic: "a"}}, ItemsOf(req))
 
 	resp := &kmsg.OffsetCommitResponse{Topics: []kmsg.OffsetCommitResponseTopic{{Topic: "a", Partitions: []kmsg.OffsetCommitResponseTopicPartition{{}}}}}
 	amend(resp)

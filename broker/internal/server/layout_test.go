@@ -67,9 +67,9 @@ func TestEachLayoutEndsWhereItsRequestDoes(t *testing.T) {
 	})
 }
 
-// FuzzWeigh holds the layouts to kmsg: they pass whatever it decodes, and it never makes
+// FuzzDecodedSize holds the layouts to kmsg: they pass whatever it decodes, and it never makes
 // more than they counted.
-func FuzzWeigh(f *testing.F) {
+func FuzzDecodedSize(f *testing.F) {
 	eachServedVersion(func(key, version int16) {
 		f.Add(key, version, requesttest.Filled(key, version, 2, "text").AppendTo(nil))
 	})

@@ -175,7 +175,7 @@ func (t *translator) checkOwnCertificate(l *listener) (err error) {
 	c := l.current.Load()
 	anyHost := *c
 	anyHost.checksHosts = false
-	_, err = tlsclient.Rehearse(context.Background(), clientTLS(func() *credentials { return &anyHost }), c.serverTLS(l.clientAuth), "localhost:0")
+	_, err = tlsclient.SelfTest(context.Background(), clientTLS(func() *credentials { return &anyHost }), c.serverTLS(l.clientAuth), "localhost:0")
 	if err == nil && !l.hasSASL() && l.clientAuth != tls.NoClientCert {
 		c.principal, err = auth.CertificatePrincipal(c.identity.Leaf, l.rules)
 	}
