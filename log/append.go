@@ -42,7 +42,7 @@ func (l *Log) Append(recs ...Record) (first int64, err error) {
 	if opts.SyncRecords == 1 && len(req.batch) <= maxGroupedBatch {
 		l.appender.appendInGroup(req)
 	} else {
-		l.appender.commit(req)
+		l.appender.writeAndAwaitSync(req)
 	}
 	if req.err != nil {
 		return -1, l.wrap(req.err)
@@ -74,7 +74,7 @@ func (l *Log) AppendAsLeader(batch record.Batch, epoch int32) (Appended, error) 
 
 // AppendValidated is [Log.AppendAsLeader] for a batch that [record.Validate] has returned
 // and that has not changed since. It does not compute the checksum a second time, so any
-// other batch may be stored damaged, and then costs those after it if the process crashes.
+// other batch may be stored damaged. After a crash, recovery may then cut the log at that batch.
 func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error) {
 	if err := batch.CheckLength(); err != nil {
 		return Appended{}, l.wrap(err)

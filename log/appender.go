@@ -21,10 +21,10 @@ type appender struct {
 	// mu is held to change the end of the log, and guards the fields below. An append holds it to
 	// write, and lets go before it waits for the sync.
 	mu sync.Mutex
-	// hasPartialWrite is set while a failed write may have left bytes after the active segment's
-	// last batch. A load sets it: an earlier process may have removed such bytes from the page
+	// needsTrim is set while the active segment may hold bytes after its last batch that must
+	// go before the next write, as after a failed one. A load sets it: an earlier process may have removed such bytes from the page
 	// cache and not yet from the disk.
-	hasPartialWrite bool
+	needsTrim bool
 	// paddedTo and preallocatedTo are the positions at which the active segment's padding and
 	// preallocated blocks end, or zero.
 	paddedTo, preallocatedTo int64
@@ -73,7 +73,7 @@ func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 			l.pool.syncer.releaseDirty(l, dirty)
 		case n > 0:
 			var needed *pendingSync
-			overPadding := a.paddedTo > 0 && !a.hasPartialWrite
+			overPadding := a.paddedTo > 0 && !a.needsTrim
 			needed, err = a.writeToSegment(active, dirty, batches[:n])
 			if needed != nil {
 				pending = needed
@@ -133,10 +133,10 @@ func (a *appender) writeToSegment(active *logSegment, dirty *dirtyFile, batches 
 			return nil, err
 		}
 	}
-	if err = a.removePartialWrite(dirty); err == nil && len(batches) > 0 {
+	if err = a.trimToLastBatch(dirty); err == nil && len(batches) > 0 {
 		if _, err = dirty.file.WriteAt(batches, active.Size); err != nil {
-			a.hasPartialWrite = true
-			err = errors.Join(err, a.removePartialWrite(dirty))
+			a.needsTrim = true
+			err = errors.Join(err, a.trimToLastBatch(dirty))
 		} else {
 			a.preallocate(dirty, int64(len(batches)))
 			a.pad(dirty, int64(len(batches)))
@@ -175,14 +175,14 @@ func (l *Log) addBatchLocked(h record.Batch) {
 	}
 }
 
-// removePartialWrite removes what a failed write left in the file, which recovery would otherwise
+// trimToLastBatch removes what a failed write left in the file, which recovery would otherwise
 // stop at. Any padding and preallocated blocks go with it.
-func (a *appender) removePartialWrite(dirty *dirtyFile) error {
-	if !a.hasPartialWrite {
+func (a *appender) trimToLastBatch(dirty *dirtyFile) error {
+	if !a.needsTrim {
 		return nil
 	}
 	err := dirty.file.Truncate(dirty.segment.Size)
-	a.hasPartialWrite = err != nil
+	a.needsTrim = err != nil
 	a.paddedTo = 0
 	a.preallocatedTo = 0
 	return err
@@ -196,8 +196,8 @@ func (a *appender) trimActive() error {
 	active := l.mu.active()
 	err := l.writableLocked()
 	l.mu.Unlock()
-	a.hasPartialWrite = a.hasPartialWrite || a.paddedTo > 0 || a.preallocatedTo > 0
-	if err == nil && a.hasPartialWrite {
+	a.needsTrim = a.needsTrim || a.paddedTo > 0 || a.preallocatedTo > 0
+	if err == nil && a.needsTrim {
 		_, err = a.writeToSegment(active, nil, nil)
 	}
 	return err

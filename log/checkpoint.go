@@ -117,24 +117,24 @@ func (c *checkpointFile) invalidateEpochsSum() {
 	c.value.EpochsSum = 0
 }
 
-// write changes the checkpoint without syncing it.
-func (c *checkpointFile) write(change func(*checkpoint)) error {
+// updateUnsynced changes the checkpoint without syncing it.
+func (c *checkpointFile) updateUnsynced(change func(*checkpoint)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.updateLocked(change, false)
 }
 
-// commit changes the checkpoint durably. After an error, the next open may find the old value or
+// updateSynced changes the checkpoint durably. After an error, the next open may find the old value or
 // the new.
-func (c *checkpointFile) commit(change func(*checkpoint)) error {
+func (c *checkpointFile) updateSynced(change func(*checkpoint)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.updateLocked(change, true)
 }
 
-// commitOrRetryLater is like commit, but keeps the change in memory even after an error, so that
+// updateOrRetryLater is like updateSynced, but keeps the change in memory even after an error, so that
 // ensureDurable tries it again.
-func (c *checkpointFile) commitOrRetryLater(change func(*checkpoint)) error {
+func (c *checkpointFile) updateOrRetryLater(change func(*checkpoint)) error {
 	c.mu.Lock()
 	change(&c.value)
 	c.durable = false

@@ -121,7 +121,7 @@ func (p *compactionPass) run(from, to int64) error {
 		at = group[len(group)-1].limit
 	}
 	return p.ifNotTruncated(func() error {
-		return l.checkpoint.write(func(c *checkpoint) { c.Compacted, c.DeleteHorizon = p.end, p.horizon })
+		return l.checkpoint.updateUnsynced(func(c *checkpoint) { c.Compacted, c.DeleteHorizon = p.end, p.horizon })
 	})
 }
 

@@ -13,15 +13,15 @@ import (
 // write, and hardly longer for many batches than for one. So appends that arrive together form a
 // commit group, which shares one write and one sync:
 //
-//  1. An append joins the open group. If there is none, it opens one and is that group's leader.
-//  2. The leader waits until every member of the previous group has woken up to return. Its own
+//  1. An append joins the open group. If there is none, it opens one and is that group's writer.
+//  2. The writer waits until every member of the previous group has woken up to return. Its own
 //     group stays open meanwhile, so goroutines that append in a loop come back and join it.
-//  3. The leader closes the group. Under appender.mu it gives each batch its offsets, copies the
+//  3. The writer closes the group. Under appender.mu it gives each batch its offsets, copies the
 //     batches into one buffer, and writes that with one call.
-//  4. The leader releases appender.mu and waits for the sync. If the log has no sync queued or
-//     running, the leader runs it itself.
-//  5. The leader wakes the members, and each returns its own result. The last to wake lets the
-//     next leader go on from step 2.
+//  4. The writer releases appender.mu and waits for the sync. If the log has no sync queued or
+//     running, the writer runs it itself.
+//  5. The writer wakes the members, and each returns its own result. The last to wake lets the
+//     next writer go on from step 2.
 //
 // No timer is involved, so an append that comes alone is not delayed. Step 2 is what keeps groups
 // large. Without it, the first goroutine to come back would begin a sync alone, and all the others
@@ -36,7 +36,8 @@ import (
 //     the file, so their removal is synced first. If that cannot be done, the log fails.
 //
 // Only batches up to maxGroupedBatch are grouped, and only if the policy syncs every record. Other
-// appends, and those of a leader or follower, write alone. They still share syncs, because a sync
+// appends, and a replica's ([Log.AppendAsLeader] and [Log.AppendAsFollower]), write alone.
+// They still share syncs, because a sync
 // covers all that was written before it began: see [pendingSync].
 
 // maxGroupedBatch is the largest batch that is worth copying to save a write.
@@ -73,34 +74,34 @@ type commitGroup struct {
 type groupState struct {
 	// openGroup is the group that an append joins. If it is nil, the append starts one.
 	openGroup *commitGroup
-	// prevGroupDone is the allReturned of the latest group, which the next leader waits for.
-	prevGroupDone chan struct{}
+	// prevAllReturned is the allReturned of the latest group, which the next writer waits for.
+	prevAllReturned chan struct{}
 }
 
-// appendInGroup joins or leads a commit group, and returns once the batch is on disk or has an
+// appendInGroup joins or opens a commit group, and returns once the batch is on disk or has an
 // error. The caller holds no lock.
 func (a *appender) appendInGroup(req *appendRequest) {
 	l := a.log
 	l.mu.Lock()
 	g := l.mu.openGroup
-	prevDone := l.mu.prevGroupDone
-	leads := g == nil
-	if leads {
+	prevReturned := l.mu.prevAllReturned
+	isWriter := g == nil
+	if isWriter {
 		g = &commitGroup{done: make(chan struct{}), allReturned: make(chan struct{})}
 		l.mu.openGroup = g
-		l.mu.prevGroupDone = g.allReturned
+		l.mu.prevAllReturned = g.allReturned
 	}
 	g.members = append(g.members, req)
 	l.mu.Unlock()
 
-	if leads {
-		if prevDone != nil {
-			<-prevDone
+	if isWriter {
+		if prevReturned != nil {
+			<-prevReturned
 		}
 		l.mu.Lock()
 		l.mu.openGroup = nil
 		l.mu.Unlock()
-		a.commit(g.members...)
+		a.writeAndAwaitSync(g.members...)
 		close(g.done)
 	}
 	<-g.done
@@ -109,9 +110,9 @@ func (a *appender) appendInGroup(req *appendRequest) {
 	}
 }
 
-// commit takes mu, writes batches in order, releases mu, and waits for the syncs that the policy
+// writeAndAwaitSync takes mu, writes batches in order, releases mu, and waits for the syncs that the policy
 // asks for.
-func (a *appender) commit(members ...*appendRequest) {
+func (a *appender) writeAndAwaitSync(members ...*appendRequest) {
 	l := a.log
 	a.mu.Lock()
 	for rest := members; len(rest) > 0; {
@@ -169,7 +170,7 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 
 	l.mu.Lock()
 	joined = joined[:active.fittingBytes(joined, opts)]
-	writes := len(joined) > len(members[0].batch) && !a.hasPartialWrite && l.writableLocked() == nil
+	writes := len(joined) > len(members[0].batch) && !a.needsTrim && l.writableLocked() == nil
 	dirty := l.syncer.reuseDirtyLocked(active, writes)
 	l.mu.Unlock()
 	if !writes {
@@ -183,7 +184,8 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 	}
 	pending, err := a.writeToSegment(active, dirty, joined)
 	if err != nil {
-		_ = a.rollBackFailedWrite(err) // The error is final, so each member gets it.
+		// The members are tried again. If the rollback fails, so has the log, and each try reports that.
+		_ = a.rollBackFailedWrite(err)
 		return 0
 	}
 	for ; len(joined) > 0; n++ {
@@ -197,7 +199,7 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 // several, or one whose missing end is supplied by the zeros of padding. The log can say that it
 // refused that batch only once its removal is synced. If it could not be removed, the log fails.
 func (a *appender) rollBackFailedWrite(cause error) error {
-	if a.hasPartialWrite {
+	if a.needsTrim {
 		_ = a.log.fail(cause) // the sync below returns this error
 	}
 	return a.log.syncer.syncSegments()

@@ -75,7 +75,7 @@ func (l *Log) load() (Recovery, error) {
 		return Recovery{}, err
 	}
 	l.files.snapshots = ld.snapshots
-	l.appender.hasPartialWrite = true
+	l.appender.needsTrim = true
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
 	ld.lacksProducers = ld.lacksProducers || l.mu.lacksProducers && ld.segments[0].Base > 0
@@ -110,7 +110,7 @@ func (ld *loader) run() error {
 	if ld.log.readOnly {
 		return ld.loadReadOnly()
 	}
-	for _, step := range []func() error{ld.removeTempFiles, ld.finishTruncation, ld.removeDeletedSegments, ld.createFirstSegment, ld.readSegments, ld.replay, ld.syncRecoveredState, ld.recoverBookmarks, ld.markGivenUp} {
+	for _, step := range []func() error{ld.finishCompaction, ld.finishTruncation, ld.removeDeletedSegments, ld.createFirstSegment, ld.scanAndCutTail, ld.replay, ld.syncRecoveredState, ld.recoverBookmarks, ld.markGivenUp} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -139,8 +139,8 @@ func (ld *loader) readDirectory() (err error) {
 	return err
 }
 
-// readSegments builds each segment's metadata, and cuts off a torn tail.
-func (ld *loader) readSegments() error {
+// scanAndCutTail builds each segment's metadata, and cuts off a torn tail.
+func (ld *loader) scanAndCutTail() error {
 	bases := ld.files[segment.ExtLog]
 	synced := ld.point.RecoveryPoint
 	ld.start = ld.point.Start
@@ -164,7 +164,9 @@ func (ld *loader) readSegments() error {
 		ld.size += s.Size
 		// Above the recovery point, a crash may have kept a segment and lost the end of the one
 		// before. The gap that this leaves is a torn tail too.
-		if s.Size < size || base >= synced.Base && successor > s.Next && s.Next >= synced.Offset {
+		tornBytes := s.Size < size
+		lostEnd := base >= synced.Base && successor > s.Next && s.Next >= synced.Offset
+		if tornBytes || lostEnd {
 			if err := ld.cutTornTail(s, size, bases[i+1:]); err != nil {
 				return err
 			}

@@ -101,8 +101,8 @@ type Log struct {
 
 // Open opens the log in a directory, creating both if need be. It cuts off what a
 // crash left half written, which [Log.Recovery] reports, and rebuilds lost indexes.
-// Damage to what had been synced gives a [CorruptError], and a directory that is
-// already open gives [ErrLocked].
+// Damage to what had been synced gives a [CorruptError], unless [Options.OnDamage] lets
+// the log open with a hole there. A directory that is already open gives [ErrLocked].
 func Open(dir string, opts Options) (*Log, error) {
 	p, err := openPrivatePool(dir, opts)
 	if err != nil {

@@ -109,7 +109,7 @@ func (a *appender) allowedAhead(end, n, wanted int64) int64 {
 // needs the room.
 func (a *appender) undoAhead(dirty *dirtyFile, end int64) {
 	l := a.log
-	a.hasPartialWrite = dirty.file.Truncate(end) != nil
+	a.needsTrim = dirty.file.Truncate(end) != nil
 	a.paddedTo = 0
 	a.preallocatedTo = 0
 	l.mu.Lock()

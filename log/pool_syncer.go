@@ -25,8 +25,8 @@ type poolSyncer struct {
 type syncSchedule struct {
 	// syncWanted asks for a sync that has yet to begin.
 	syncWanted bool
-	// syncRunning is set while a goroutine has the task of syncing the log, or is queued for it.
-	syncRunning bool
+	// syncQueuedOrRunning is set while a goroutine has the task of syncing the log, or is queued for it.
+	syncQueuedOrRunning bool
 	// syncTimer runs from a write until [Options.SyncInterval] has passed, or a sync begins.
 	syncTimer *time.Timer
 }
@@ -36,10 +36,10 @@ type syncSchedule struct {
 func (ps *poolSyncer) await(l *Log, pending *pendingSync) error {
 	l.mu.Lock()
 	notBegun := l.mu.nextSync == pending
-	runHere := notBegun && !l.mu.syncRunning
+	runHere := notBegun && !l.mu.syncQueuedOrRunning
 	if notBegun {
 		l.mu.syncWanted = true
-		l.mu.syncRunning = true
+		l.mu.syncQueuedOrRunning = true
 	}
 	l.mu.Unlock()
 	if runHere {
@@ -65,8 +65,8 @@ func (ps *poolSyncer) schedule(l *Log) {
 // scheduleLocked sees that a sync of the log begins after this call.
 func (ps *poolSyncer) scheduleLocked(l *Log) {
 	l.mu.syncWanted = true
-	if !l.mu.syncRunning && !l.mu.closed {
-		l.mu.syncRunning = true
+	if !l.mu.syncQueuedOrRunning && !l.mu.closed {
+		l.mu.syncQueuedOrRunning = true
 		ps.pool.workers.run(func() { ps.run(l) })
 	}
 }
@@ -92,7 +92,7 @@ func (ps *poolSyncer) run(l *Log) {
 	_ = l.syncer.syncSegments() // The error is final, so every later call gets it.
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.mu.syncRunning = false
+	l.mu.syncQueuedOrRunning = false
 	if l.mu.syncWanted {
 		ps.scheduleLocked(l)
 	}

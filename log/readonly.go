@@ -117,7 +117,7 @@ func (ld *loader) readOnce() error {
 	if err := ld.removeDeletedSegments(); err != nil {
 		return err
 	}
-	if err := ld.readSegments(); err != nil {
+	if err := ld.scanAndCutTail(); err != nil {
 		return err
 	}
 	ld.start = min(ld.start, ld.active().Next)

@@ -13,18 +13,20 @@ import (
 
 // Recovery.
 //
-// Loading a log must keep every record that was acknowledged as durable, drop what a crash left half
-// written, and never mistake the one for the other. The checkpoint's recovery point tells them apart.
-// All before it is known to have been synced, so damage there is corruption: it is reported, and
-// nothing is deleted. Damage after it is a torn tail, and the log ends where that begins.
+// Loading a log must keep every record that was acknowledged as durable, and drop what a crash left
+// half written. The checkpoint's recovery point is a lower bound of what was synced, usually about a
+// second behind. Damage before it is corruption: nothing is deleted, and it is reported, as an error
+// or, with [Options.OnDamage], as a hole. Damage after it is taken for a torn tail, and the log ends
+// where that begins. An acknowledged batch that has decayed there looks the same, so the tail is copied
+// aside before it is cut.
 //
 // The [loader] reads the checkpoint and lists the directory, and then takes these steps:
 //
-//  1. removeTempFiles completes a compaction that was committed, and removes temporary files.
+//  1. finishCompaction completes a compaction that was committed, and removes temporary files.
 //  2. finishTruncation carries out a truncation that the checkpoint records: see truncate.go.
 //  3. removeDeletedSegments removes the segments that lie wholly before the start.
 //  4. createFirstSegment gives a new log its first segment.
-//  5. readSegments builds each segment's metadata. A sealed segment with a valid summary is not read.
+//  5. scanAndCutTail builds each segment's metadata. A sealed segment with a valid summary is not read.
 //     All after the recovery point is verified, and a torn tail is copied aside and cut off.
 //  6. replay restores producers and leader epochs from the latest snapshot and the batches after it.
 //  7. syncRecoveredState syncs what was kept, and moves the recovery point to the end.
@@ -41,7 +43,7 @@ import (
 //   - Indexes, summaries, snapshots and the epoch file only save time. A lost or damaged one is
 //     rebuilt from the batches. (For batches that are deleted, see producers_deleted.go.)
 //
-// This file has the steps that change files, and load.go and load_replay.go those that read them.
+// load.go runs the steps and has step 5, whose cut is in recovery_torn_tail.go. load_replay.go has step 6.
 // A read-only log reaches the same state in memory and changes nothing: see readonly.go.
 
 // prepareToModify must come before the loader's first change to a file. What the last process wrote
@@ -70,8 +72,8 @@ func (ld *loader) relist() (err error) {
 	return err
 }
 
-// removeTempFiles finishes or undoes an interrupted compaction, and removes temporary files.
-func (ld *loader) removeTempFiles() error {
+// finishCompaction finishes or undoes an interrupted compaction, and removes temporary files.
+func (ld *loader) finishCompaction() error {
 	for _, base := range ld.files[segment.ExtSwap] {
 		if err := ld.prepareToModify(); err != nil {
 			return err
@@ -189,7 +191,7 @@ func (ld *loader) syncRecoveredState() error {
 	switch {
 	case !ld.found && ld.size == 0 && !ld.modified && len(ld.segments) == 1:
 		// The file is written now so that it has its block if the disk fills up.
-		ld.log.warn("could not write the checkpoint", ld.log.checkpoint.write(func(c *checkpoint) { c.RecoveryPoint = end }))
+		ld.log.warn("could not write the checkpoint", ld.log.checkpoint.updateUnsynced(func(c *checkpoint) { c.RecoveryPoint = end }))
 		return nil
 	case ld.found && !ld.modified && end == ld.point.RecoveryPoint:
 		return nil
@@ -207,7 +209,7 @@ func (ld *loader) syncRecoveredState() error {
 	if err := ld.dir.FS.SyncDir(filepath.Dir(ld.dir.Path)); err != nil {
 		return err
 	}
-	return ld.log.checkpoint.commit(func(c *checkpoint) { c.RecoveryPoint, c.Truncating = end, false })
+	return ld.log.checkpoint.updateSynced(func(c *checkpoint) { c.RecoveryPoint, c.Truncating = end, false })
 }
 
 // syncRecovered makes a segment durable, exactly as recovery has read it. See syncer_failure.go for

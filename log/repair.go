@@ -81,7 +81,7 @@ type repairer struct {
 }
 
 func (r *repairer) run() error {
-	for _, step := range []func() error{r.readDirectory, r.prepareToModify, r.removeTempFiles, r.removeDeletedSegments} {
+	for _, step := range []func() error{r.readDirectory, r.prepareToModify, r.finishCompaction, r.removeDeletedSegments} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -124,7 +124,7 @@ func (r *repairer) finish(lastBase, end int64) error {
 	if err := r.dir.Sync(); err != nil {
 		return err
 	}
-	return r.log.checkpoint.commit(func(c *checkpoint) {
+	return r.log.checkpoint.updateSynced(func(c *checkpoint) {
 		c.RecoveryPoint = segment.OffsetPosition{Base: end, Offset: end}
 		c.LastEpoch = lastEpoch{}
 	})

@@ -126,7 +126,7 @@ func (l *Log) save() error {
 		return errors.Join(err, l.saveEncodedState(s, synced))
 	}
 	if l.checkpoint.get().RecoveryPoint != synced {
-		err = errors.Join(err, l.checkpoint.write(l.moveRecoveryPoint(synced)))
+		err = errors.Join(err, l.checkpoint.updateUnsynced(l.moveRecoveryPoint(synced)))
 	}
 	return err
 }
@@ -195,7 +195,7 @@ func (l *Log) saveEncodedState(s *encodedState, synced segment.OffsetPosition) e
 		}
 	}
 	move := l.moveRecoveryPoint(synced)
-	err := errors.Join(epochsErr, l.checkpoint.commit(func(c *checkpoint) {
+	err := errors.Join(epochsErr, l.checkpoint.updateSynced(func(c *checkpoint) {
 		move(c)
 		c.EpochsSum = sum
 	}))
@@ -238,7 +238,7 @@ func (l *Log) commitCheckpoint(change func(*checkpoint)) error {
 	synced := l.mu.segmentSynced
 	l.mu.Unlock()
 	move := l.moveRecoveryPoint(synced)
-	return l.checkpoint.commit(func(c *checkpoint) {
+	return l.checkpoint.updateSynced(func(c *checkpoint) {
 		move(c)
 		change(c)
 	})

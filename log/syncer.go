@@ -19,8 +19,9 @@ type syncer struct {
 //
 // It keeps two facts apart. durable says which records would survive a power failure, and so may
 // be acknowledged. segmentSynced says how far the segment files themselves hold those records,
-// which is what matters to all that changes or describes the files. Syncing a segment is the only
-// way to make a record durable, so the two are always at the same offset.
+// which is what matters to all that changes or describes the files. The two are at the same offset
+// for as long as syncing a segment is the only way to make a record durable. Each reader uses the
+// one that it means, so that none depends on that.
 type syncState struct {
 	// durable is the offset below which records may be acknowledged as on disk.
 	durable int64

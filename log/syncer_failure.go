@@ -16,7 +16,7 @@ import "github.com/brokerkit/brokerkit/log/internal/segment"
 // last good one.
 func (sy *syncer) failSync(cause error, synced segment.OffsetPosition) error {
 	l := sy.log
-	recordErr := l.checkpoint.commitOrRetryLater(func(c *checkpoint) { c.beginTruncation(synced.Offset) })
+	recordErr := l.checkpoint.updateOrRetryLater(func(c *checkpoint) { c.beginTruncation(synced.Offset) })
 	l.mu.Lock()
 	l.mu.syncFailed = true
 	l.mu.Unlock()

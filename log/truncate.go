@@ -144,7 +144,7 @@ func (l *Log) commitTruncation(offset int64, reset bool) error {
 			return err
 		}
 	}
-	err := l.checkpoint.commit(func(c *checkpoint) {
+	err := l.checkpoint.updateSynced(func(c *checkpoint) {
 		c.beginTruncation(offset)
 		if reset {
 			c.Start = offset

@@ -5,9 +5,11 @@
 // works out what to lead and what to follow.
 //
 // Producers append to a partition's leader. Followers fetch from it and say how
-// much they have safe on disk. The high watermark is the least of those ends over
-// the in-sync replicas (the ISR), the leader included. Records below it are
-// committed: they are all that consumers see, and they survive any clean election.
+// much of their logs is safe: by default, how much is synced. The high watermark is the
+// least of those ends over the in-sync replicas (the ISR), the leader included, and over
+// any follower that is about to join them. It stands still while the ISR is smaller than
+// min.insync.replicas. Records below it are committed: they are all that consumers see,
+// and they survive any clean election.
 //
 //	start           high watermark      safe end    end
 //	  |---- committed ----|---- on the ----|-- being --|

@@ -59,7 +59,7 @@ func (p *Partition) applyResponse(asked replicacore.FetchState, a partitionRespo
 		return true, nil
 	case step.Action == replicacore.Append:
 		moved, err = p.appendFetched(asked.LeaderEpoch, a)
-	case step.Action == replicacore.Refuse:
+	case step.Action == replicacore.StopFollowing:
 		p.refuseTruncation(step)
 	default:
 		moved = true

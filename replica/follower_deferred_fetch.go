@@ -27,13 +27,13 @@ type deferredFetch struct {
 
 // noteSync times a partition's sync, and reports whether a deferred fetch is waiting to tell the
 // leader of it.
-func (h *deferredFetch) noteSync(p *Partition) bool {
-	if p != h.p {
+func (d *deferredFetch) noteSync(p *Partition) bool {
+	if p != d.p {
 		return false
 	}
-	h.p = nil
-	h.slow = time.Since(h.since) > maxQuickSync
-	return h.waiting
+	d.p = nil
+	d.slow = time.Since(d.since) > maxQuickSync
+	return d.waiting
 }
 
 // smallReplyPartition returns the only partition that a reply has records for, if they are few.

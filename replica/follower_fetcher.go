@@ -23,7 +23,8 @@ import (
 //  1. nextRequest lists each dirty partition with its fetch state: the leader epoch, and the log's
 //     start, safe end, end and last epoch. The first fetch of a session lists every partition.
 //  2. The leader merges those into the session (leader_session.go), and compares each with its own
-//     log (leader_fetch.go). A safe end that matches counts towards the high watermark.
+//     log (leader_fetch.go). If the follower's end and last epoch show that its log is a prefix of
+//     the leader's, its safe end counts towards the high watermark.
 //  3. The leader holds the request until it has records or a truncation to send, or the wait is up.
 //     A new high watermark alone first lingers, in case records follow (linger.go).
 //  4. applyResponse appends or truncates, and marks the partition dirty. The next fetch goes out
@@ -66,9 +67,9 @@ type fetcher struct {
 	deferTimeout       lingerTimer // ends the wait of a deferred fetch
 
 	mu sync.Mutex
-	// dirty holds the partitions that the next fetch must list. newlySynced holds those whose safe
+	// toList holds the partitions that the next fetch must list. newlySynced holds those whose safe
 	// end has risen, which progressLoop reports without waiting for that fetch.
-	dirty, newlySynced map[*Partition]struct{}
+	toList, newlySynced map[*Partition]struct{}
 	// sequence is that of the newest fetch. interruptFetch is set if the leader should answer it
 	// at once.
 	sequence       int64
@@ -126,7 +127,7 @@ func (m *Manager) fetcher(leader brokerkit.BrokerID) *fetcher {
 	f := &fetcher{
 		m: m, leader: leader,
 		wake: make(chan struct{}, 1), wakeProgress: make(chan struct{}, 1),
-		dirty: map[*Partition]struct{}{}, newlySynced: map[*Partition]struct{}{},
+		toList: map[*Partition]struct{}{}, newlySynced: map[*Partition]struct{}{},
 		requested: map[partitionID]requestedPartition{}, paused: map[*Partition]time.Time{},
 		requestTimeout: minRequestTimeout,
 	}
@@ -157,7 +158,7 @@ func (m *Manager) cancelStaleFetches(old, now *clusterState) {
 // roleChanged notes that a partition has joined, left or changed its role.
 func (f *fetcher) roleChanged(p *Partition) {
 	f.mu.Lock()
-	f.dirty[p] = struct{}{}
+	f.toList[p] = struct{}{}
 	f.interruptFetch = true
 	f.mu.Unlock()
 	syncx.Signal(f.wake)
@@ -168,7 +169,7 @@ func (f *fetcher) roleChanged(p *Partition) {
 func (f *fetcher) synced(p *Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.dirty[p] = struct{}{}
+	f.toList[p] = struct{}{}
 	if f.deferred.noteSync(p) {
 		syncx.Signal(f.wake)
 		return
@@ -177,10 +178,10 @@ func (f *fetcher) synced(p *Partition) {
 	syncx.Signal(f.wakeProgress)
 }
 
-// markDirty has the next fetch list a partition, and does not interrupt the present one.
-func (f *fetcher) markDirty(p *Partition) {
+// listInNextFetch has the next fetch list a partition, and does not interrupt the present one.
+func (f *fetcher) listInNextFetch(p *Partition) {
 	f.mu.Lock()
-	f.dirty[p] = struct{}{}
+	f.toList[p] = struct{}{}
 	f.mu.Unlock()
 }
 
@@ -268,12 +269,12 @@ func (f *fetcher) nextRequest(c *leaderClient) (*request, context.Context) {
 			req.wait = min(req.wait, left)
 		} else {
 			delete(f.paused, p)
-			f.markDirty(p)
+			f.listInNextFetch(p)
 		}
 	}
 	f.mu.Lock()
 	f.sequence++
-	dirty := drain(f.dirty)
+	dirty := drain(f.toList)
 	leaderCtx := f.leaderCtx
 	req.sequence = f.sequence
 	f.interruptFetch = false
@@ -320,7 +321,7 @@ func (f *fetcher) idle(resume time.Duration) {
 // the leader applied the last.
 func (f *fetcher) resetSession() {
 	for _, q := range f.requested {
-		f.markDirty(q.p)
+		f.listInNextFetch(q.p)
 	}
 	clear(f.requested)
 	f.previous = 0
@@ -345,9 +346,9 @@ func (f *fetcher) processResponses(responses []partitionResponse) {
 		if !asked {
 			continue
 		}
-		if a.refusal != nil {
+		if a.leaderErr != nil {
 			// The leader keeps the partition in the session, and answers when it can.
-			f.m.logger.Debug("a leader refused a fetch", "leader", f.leader, "partition", q.p.tp, "err", a.refusal)
+			f.m.logger.Debug("a leader refused a fetch", "leader", f.leader, "partition", q.p.tp, "err", a.leaderErr)
 			continue
 		}
 		moved, err := q.p.applyResponse(q.state, a)
@@ -361,7 +362,7 @@ func (f *fetcher) processResponses(responses []partitionResponse) {
 			f.m.followerThrottle.spend(int64(len(a.batches)))
 		}
 		if moved || err != nil {
-			f.markDirty(q.p)
+			f.listInNextFetch(q.p)
 		}
 	}
 }

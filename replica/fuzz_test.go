@@ -25,7 +25,7 @@ func FuzzReplication(f *testing.F) {
 	}
 	batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Unix(1e9, 0)}, record.Record{Value: []byte("x")})
 	require.NoError(f, err)
-	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{HighWatermark: 1}, batches: batch}, partitionResponse{refusal: ErrFencedEpoch}))
+	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{HighWatermark: 1}, batches: batch}, partitionResponse{leaderErr: ErrFencedEpoch}))
 	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Action: replicacore.Truncate, Shared: replicacore.EpochEnd{EndOffset: 1}}}))
 	f.Add(encodeReply(partitionResponse{Answer: replicacore.Answer{Action: replicacore.Reset, Start: 9}}))
 

@@ -70,19 +70,19 @@ func (o *replyBuilder) encode(reply *zerocopy.Message) {
 
 // setState takes the follower's new fetch state. If its role has changed or its log was truncated,
 // it may have discarded the last response, which must then be sent again.
-func (f *sessionPartition) setState(to replicacore.FetchState) {
-	if to.BrokerEpoch != f.state.BrokerEpoch || to.LeaderEpoch != f.state.LeaderEpoch || to.Truncations != f.state.Truncations {
-		f.lastResponse = partitionResponse{}
+func (sp *sessionPartition) setState(to replicacore.FetchState) {
+	if to.BrokerEpoch != sp.state.BrokerEpoch || to.LeaderEpoch != sp.state.LeaderEpoch || to.Truncations != sp.state.Truncations {
+		sp.lastResponse = partitionResponse{}
 	}
-	f.state = to
+	sp.state = to
 }
 
-func (f *sessionPartition) unsubscribe() {
-	if p := f.p; p != nil {
+func (sp *sessionPartition) unsubscribe() {
+	if p := sp.p; p != nil {
 		p.mu.Lock()
-		p.followers = removeOne(p.followers, f)
+		p.followers = removeOne(p.followers, sp)
 		p.mu.Unlock()
-		f.p = nil
+		sp.p = nil
 	}
 }
 
@@ -108,65 +108,66 @@ func (p *Partition) isrIsFetchingLocked() bool {
 
 // serve adds to the reply whatever the follower has yet to hear of the partition. It reports
 // settled if there can be no more until the partition or the follower's fetch state changes.
-func (f *sessionPartition) serve(out *replyBuilder) (settled bool) {
-	a, v, inISR, err := f.observe()
+func (sp *sessionPartition) serve(out *replyBuilder) (settled bool) {
+	a, v, inISR, err := sp.observe()
 	if err == nil && a.Action == replicacore.Append {
-		settled, err = f.read(out, v, inISR)
+		settled, err = sp.read(out, v, inISR)
 	}
 	if err != nil {
-		f.unsubscribe()
-		if f.lastResponse.refusal == nil || f.lastResponse.refusal.Error() != err.Error() {
-			out.add(f, partitionResponse{id: f.id, refusal: err})
+		sp.unsubscribe()
+		if sp.lastResponse.leaderErr == nil || sp.lastResponse.leaderErr.Error() != err.Error() {
+			out.add(sp, partitionResponse{id: sp.id, leaderErr: err})
 		}
 		return false
 	}
-	if f.region.Len() > 0 || a.Action != replicacore.Append {
+	if sp.region.Len() > 0 || a.Action != replicacore.Append {
 		out.urgent = true
-	} else if f.lastResponse.refusal == nil && f.lastResponse.Answer == a {
+	} else if sp.lastResponse.leaderErr == nil && sp.lastResponse.Answer == a {
 		return settled
 	}
-	out.add(f, partitionResponse{id: f.id, Answer: a})
+	out.add(sp, partitionResponse{id: sp.id, Answer: a})
 	return settled
 }
 
 // observe gives the follower's fetch state to the partition's core, and subscribes to the
 // partition's changes.
-func (f *sessionPartition) observe() (a replicacore.Answer, v leaderView, inISR bool, err error) {
-	p := f.p
-	follower := f.session.follower
-	f.needsConfirmation = false
+func (sp *sessionPartition) observe() (a replicacore.Answer, v leaderView, inISR bool, err error) {
+	p := sp.p
+	follower := sp.session.follower
+	sp.needsConfirmation = false
 	if p == nil {
-		p = f.session.m.lookup(f.id)
+		p = sp.session.m.lookup(sp.id)
 		if p == nil {
 			return a, v, false, ErrUnknownPartition
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	a, effects, err := p.core.OnFetch(time.Now(), follower, f.state)
+	a, effects, err := p.core.OnFetch(time.Now(), follower, sp.state)
 	if err != nil {
 		return a, v, false, err
 	}
-	f.needsConfirmation = p.core.FollowerConfirms(follower, f.session.confirmationVouched)
+	sp.needsConfirmation = p.core.FollowerConfirms(follower, sp.session.confirmationVouched)
 	p.applyEffectsLocked(effects)
-	if f.p == nil {
-		f.p = p
-		p.followers = append(p.followers, f)
+	if sp.p == nil {
+		sp.p = p
+		p.followers = append(p.followers, sp)
 	}
-	v, err = p.viewLocked(f.state.LeaderEpoch)
+	v, err = p.viewLocked(sp.state.LeaderEpoch)
 	return a, v, p.core.InISR(follower), err
 }
 
 // read finds the records that the follower lacks. It reads to the log's end, synced or not, so that
-// the leader's disk and the follower's sync at the same time.
-func (f *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (settled bool, err error) {
-	p := f.p
-	m := f.session.m
+// the leader and the follower can sync in parallel. A follower outside the ISR is never settled:
+// each of its fetches must reach the core, which may then propose it for the ISR.
+func (sp *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (settled bool, err error) {
+	p := sp.p
+	m := sp.session.m
 	end := v.log.EndOffset()
-	if f.state.End >= end {
+	if sp.state.End >= end {
 		return inISR, nil
 	}
-	if p.withholdsRecordsFrom(f.session.follower) {
+	if p.withholdsRecordsFrom(sp.session.follower) {
 		return false, nil
 	}
 	throttled := !inISR && p.topic.Load().LeaderThrottled.Has(p.tp.Partition, int32(m.cfg.ID))
@@ -176,19 +177,19 @@ func (f *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (se
 			return false, nil
 		}
 	}
-	region, next, err := v.log.Read(f.state.End, end, min(out.bytesLeft, out.maxPartitionBytes), true)
+	region, next, err := v.log.Read(sp.state.End, end, min(out.bytesLeft, out.maxPartitionBytes), true)
 
 	// The log was read without the partition's lock. If this broker ceased to lead meanwhile, the
 	// log may have been truncated and these may be another leader's records.
 	p.mu.Lock()
 	notLeader := p.core.CheckLeader(v.epoch)
-	suspect := region.Len() > 0 && p.core.NoteServed(f.session.follower, f.state.End)
+	suspect := region.Len() > 0 && p.core.NoteServed(sp.session.follower, sp.state.End)
 	p.mu.Unlock()
 	if suspect && notLeader == nil {
-		err = v.log.Verify(f.state.End, next)
+		err = v.log.Verify(sp.state.End, next)
 	}
 	if notLeader == nil && err == nil {
-		f.region = region
+		sp.region = region
 		out.bytesLeft -= int(region.Len())
 		if throttled {
 			m.leaderThrottle.spend(region.Len())

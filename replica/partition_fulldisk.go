@@ -57,7 +57,7 @@ func (p *Partition) withholdsRecordsFrom(follower brokerkit.BrokerID) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.core.Excluded(follower)
+	return p.core.ExcludedForFullDisk(follower)
 }
 
 // fullyReplicated reports whether a change of leader would lose nothing that this broker

@@ -101,7 +101,7 @@ type partitionRequest struct {
 type partitionResponse struct {
 	id partitionID
 	replicacore.Answer
-	refusal error
+	leaderErr error
 	// batches is set only in a response that has been received.
 	batches []byte
 }
@@ -221,7 +221,7 @@ func encodeReplyHeader(status replyStatus, responses int) encoder {
 
 func (e *encoder) partitionResponse(a partitionResponse, batchBytes int64) {
 	e.id(a.id)
-	e.u8(uint8(slices.IndexFunc(refusals, func(known error) bool { return errors.Is(a.refusal, known) })))
+	e.u8(uint8(slices.IndexFunc(refusals, func(known error) bool { return errors.Is(a.leaderErr, known) })))
 	e.u8(uint8(a.Action))
 	e.i64(a.Start)
 	e.i64(a.HighWatermark)

@@ -91,10 +91,10 @@ func TestRequestsOutOfTurnAreToldWhy(t *testing.T) {
 
 		answers, err = ask(1005, func(r *request) { r.partitions[0].LeaderEpoch = 1 })
 		require.NoError(t, err)
-		require.ErrorIs(t, answers[0].refusal, ErrUnknownEpoch)
+		require.ErrorIs(t, answers[0].leaderErr, ErrUnknownEpoch)
 		answers, err = ask(1006, func(r *request) { r.partitions[0].id.partition = 9 })
 		require.NoError(t, err)
-		require.ErrorIs(t, answers[0].refusal, ErrUnknownPartition)
+		require.ErrorIs(t, answers[0].leaderErr, ErrUnknownPartition)
 	})
 }
 

@@ -270,6 +270,7 @@ func TestASessionsLimitMayBeSetForOneListenerOrMechanism(t *testing.T) {
 			resp = req.ResponseKind()
 			require.NoError(t, errors.Join(err, resp.ReadFrom(body[4:])))
 		}
-		require.Equal(t, want, (time.Duration(resp.(*kmsg.SASLAuthenticateResponse).SessionLifetimeMillis) * time.Millisecond).Round(time.Minute))
+		millis := resp.(*kmsg.SASLAuthenticateResponse).SessionLifetimeMillis
+		require.Equal(t, want, (time.Duration(millis) * time.Millisecond).Round(time.Minute))
 	}
 }

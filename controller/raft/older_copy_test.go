@@ -312,7 +312,7 @@ func TestADiskFromBeforeARestoreOfAllVotersRefills(t *testing.T) {
 	for _, writesSince := range []int{5, 40, 80} {
 		for _, allStop := range []bool{false, true} {
 			t.Run(fmt.Sprint(writesSince, allStop), func(t *testing.T) {
-				simulate(t, 3, func(t *testing.T, c *cluster) {
+				simulate(t, 3, func(_ *testing.T, c *cluster) {
 					putBack := c.abandonHistory(writesSince)
 					stopped := []id{1}
 					if allStop {

@@ -11,7 +11,7 @@ import (
 // A change is what one record of the journal does to its group.
 type change struct {
 	kind     changeKind
-	offset   Offset    // for putOffset and dropOffset
+	offset   Offset    // for putOffset and deleteOffset
 	snapshot *snapshot // for putGroup
 }
 

@@ -61,8 +61,8 @@ func (g *group) check() error {
 		}
 	}
 	switch empty := len(g.members) == 0; {
-	case !maps.Equal(protocolCounts, g.protocolCounts) || !maps.Equal(static, g.staticMembers) || joining != g.awaitingJoin:
-		return fmt.Errorf("an index is out of step: %v, %v, %d", g.protocolCounts, g.staticMembers, g.awaitingJoin)
+	case !maps.Equal(protocolCounts, g.protocolCounts) || !maps.Equal(static, g.staticMembers) || joining != g.joinsHeld:
+		return fmt.Errorf("an index is out of step: %v, %v, %d", g.protocolCounts, g.staticMembers, g.joinsHeld)
 	case empty != (g.state == Empty):
 		return fmt.Errorf("it has %d members", len(g.members))
 	case empty != (g.leader == nil) || !empty && g.members[g.leader.id] != g.leader:

@@ -28,7 +28,7 @@ type group struct {
 	staticMembers  map[string]*member      // by instance id
 	pendingMembers map[string]*shard.Timer // the expiry of each id given out and not yet used (KIP-394)
 	protocolCounts map[string]int          // how many members offer each protocol
-	awaitingJoin   int                     // how many members await the answer to a join
+	joinsHeld      int                     // how many members have joined, and await the answer
 	membersAdded   uint64                  // how many members there have ever been
 
 	// phaseTimer bounds the join phase, and then the sync phase.
@@ -72,10 +72,10 @@ type member struct {
 	sessionTimer shard.Timer
 	// isNew is set until its first join is answered. It cannot heartbeat until then.
 	isNew bool
-	// syncPending is set from the answer to its join until its sync arrives.
-	syncPending bool
-	joinReply   func(JoinResult, error) // set while a join waits
-	syncReply   func(SyncResult, error) // set while a sync waits
+	// owesSync is set from the answer to its join until its sync arrives.
+	owesSync  bool
+	joinReply func(JoinResult, error) // set while a join waits
+	syncReply func(SyncResult, error) // set while a sync waits
 }
 
 func newGroup(id string, shardUsage *Usage) *group {
@@ -246,18 +246,18 @@ func (g *group) rebalanceTimeout() time.Duration {
 	return longest
 }
 
-// awaitJoin holds back the reply to m's join until the join phase ends. If an earlier join of m is
+// holdJoinReply holds back the reply to m's join until the join phase ends. If an earlier join of m is
 // still waiting, it fails, so that its caller does not wait for ever.
-func (g *group) awaitJoin(m *member, reply func(JoinResult, error)) {
+func (g *group) holdJoinReply(m *member, reply func(JoinResult, error)) {
 	g.answerJoin(m, JoinResult{}, ErrRebalancing)
 	m.joinReply = reply
-	g.awaitingJoin++
+	g.joinsHeld++
 }
 
 func (g *group) answerJoin(m *member, result JoinResult, err error) {
 	if reply := m.joinReply; reply != nil {
 		m.joinReply = nil
-		g.awaitingJoin--
+		g.joinsHeld--
 		reply(result, err)
 	}
 }

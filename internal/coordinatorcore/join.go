@@ -110,7 +110,7 @@ func (s *Shard) hasRoomFor(g *group, req JoinRequest) bool {
 		}
 	}
 	if g.state == PreparingRebalance {
-		return m != nil && m.joinReply != nil || g.awaitingJoin < s.opts.MaxGroupSize
+		return m != nil && m.joinReply != nil || g.joinsHeld < s.opts.MaxGroupSize
 	}
 	return m != nil || len(g.members) < s.opts.MaxGroupSize
 }
@@ -174,7 +174,7 @@ func (s *Shard) joinNewMember(g *group, id string, req JoinRequest, reply func(J
 	m := s.addMember(g, id, req)
 	m.isNew = true
 	s.SetTimer(&m.sessionTimer, newMemberTimeout)
-	g.awaitJoin(m, reply)
+	g.holdJoinReply(m, reply)
 	s.rebalance(g, rebalanceReason(m, "joined", req))
 }
 
@@ -193,7 +193,7 @@ func (s *Shard) rejoin(g *group, req JoinRequest, reply func(JoinResult, error))
 		return
 	}
 	g.update(m, req)
-	g.awaitJoin(m, reply)
+	g.holdJoinReply(m, reply)
 	s.rebalance(g, rebalanceReason(m, "joined again", req))
 }
 

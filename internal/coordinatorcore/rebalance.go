@@ -15,7 +15,8 @@ import (
 //     PreparingRebalance, and the others learn of it from the answer to their next heartbeat.
 //  2. The join phase. Each member sends Join, and its reply is held back. The phase ends when all
 //     have joined and no member id is pending, or at the longest rebalance timeout of any member.
-//     A group that was empty waits out the initial delay in its place, to collect more members.
+//     If the group was empty, the phase instead lasts for the initial delay, which is extended
+//     while members keep arriving.
 //  3. completeJoin removes the dynamic members that did not join, raises the generation, selects
 //     a protocol and answers the joins. Only the leader's answer lists the members. The group is
 //     now in CompletingRebalance.
@@ -59,7 +60,7 @@ func (s *Shard) rebalance(g *group, reason string) {
 	case wasEmpty && s.opts.InitialDelay > 0:
 		g.initialDelay = &initialDelay{until: s.Now().Add(g.rebalanceTimeout()), membersAdded: g.membersAdded}
 		s.SetTimer(&g.phaseTimer, s.opts.InitialDelay)
-	case wasEmpty && g.awaitingJoin > 0:
+	case wasEmpty && g.joinsHeld > 0:
 		s.completeJoin(g) // without waiting for pending members, who join the next generation
 	default:
 		s.SetTimer(&g.phaseTimer, g.rebalanceTimeout())
@@ -72,7 +73,7 @@ func (s *Shard) maybeCompleteJoin(g *group) {
 	if g.state != PreparingRebalance {
 		return
 	}
-	allJoined := g.initialDelay == nil && g.awaitingJoin == len(g.members) && len(g.pendingMembers) == 0
+	allJoined := g.initialDelay == nil && g.joinsHeld == len(g.members) && len(g.pendingMembers) == 0
 	if allJoined || len(g.members) == 0 {
 		s.completeJoin(g)
 	}
@@ -91,7 +92,7 @@ func (s *Shard) completeJoin(g *group) {
 		s.becomeEmpty(g)
 		return
 	}
-	if g.awaitingJoin == 0 { // only absent static members remain, and none can lead, so wait again
+	if g.joinsHeld == 0 { // only absent static members remain, and none can lead, so wait again
 		s.SetTimer(&g.phaseTimer, max(g.rebalanceTimeout(), minIdleJoinTimeout))
 		return
 	}
@@ -108,7 +109,7 @@ func (s *Shard) completeJoin(g *group) {
 	s.transitionTo(g, CompletingRebalance, "the members have joined")
 	for _, m := range members {
 		m.isNew = false
-		m.syncPending = m.joinReply != nil
+		m.owesSync = m.joinReply != nil
 		if m.joinReply != nil {
 			s.renewSession(m)
 			g.answerJoin(m, g.joinResult(m), nil)

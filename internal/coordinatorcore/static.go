@@ -67,7 +67,7 @@ func (s *Shard) replaceStaticMember(g *group, m *member, id string, req JoinRequ
 // id for it.
 func (s *Shard) resumeStaticJoin(g *group, m *member, formerID string, req JoinRequest, reply func(JoinResult, error)) {
 	if g.state != Stable {
-		g.awaitJoin(m, reply)
+		g.holdJoinReply(m, reply)
 		s.rebalance(g, rebalanceReason(m, "returned", req))
 		return
 	}

@@ -10,7 +10,7 @@ func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 		reply(SyncResult{}, err)
 		return
 	}
-	m.syncPending = false
+	m.owesSync = false
 	if g.state == Stable {
 		s.renewSession(m)
 		reply(g.syncResult(m), nil)
@@ -26,7 +26,8 @@ func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 		// The journal has only generations that got a plan, so an earlier coordinator may have
 		// used this generation's number for other members. If this is a late plan for those,
 		// the partitions that it gives to a non-member would go unread. But Kafka accepts
-		// plans that name non-members, so we refuse only one.
+		// plans that name non-members, so we refuse only the first after a replay. Otherwise a
+		// client that always sends them would rebalance for ever.
 		g.mayGetStalePlan = false
 		s.rebalance(g, "the plan is for other members")
 	default:
@@ -104,7 +105,7 @@ func (s *Shard) failSyncs(g *group, err error) {
 func (s *Shard) removeUnsynced(g *group) {
 	before := len(g.members)
 	for _, m := range g.sortedMembers() {
-		if m.syncPending {
+		if m.owesSync {
 			s.removeMember(g, m)
 		}
 	}

@@ -16,11 +16,11 @@ func TestASubjectKeepsEveryAttributeInItsOrder(t *testing.T) {
 		steps  []string
 		former string
 	}{
-		"CN=c,O=y":           {steps: []string{"O=y", "CN=c"}},
-		"O=y,CN=c":           {[]string{"CN=c", "O=y"}, "User:CN=c,O=y"},
-		"CN=Guests,CN=admin": {[]string{"CN=admin", "CN=Guests"}, "User:CN=Guests"},
-		"CN=d,OU=x,OU=y":     {[]string{"OU=y", "OU=x", "CN=d"}, "User:CN=d,OU=y+OU=x"},
-		`CN=\ a\,O\=b\ `:     {[]string{"CN= a,O=b "}, `User:CN=\ a\,O=b\ `},
+		"CN=c,O=y":            {steps: []string{"O=y", "CN=c"}},
+		"O=y,CN=c":            {[]string{"CN=c", "O=y"}, "User:CN=c,O=y"},
+		"CN=Guests,CN=admin":  {[]string{"CN=admin", "CN=Guests"}, "User:CN=Guests"},
+		"CN=d,OU=x,OU=y":      {[]string{"OU=y", "OU=x", "CN=d"}, "User:CN=d,OU=y+OU=x"},
+		`CN=\ a\,O\=b\` + " ": {[]string{"CN= a,O=b "}, `User:CN=\ a\,O=b\ `},
 	} {
 		cert := ca.IssueWith(func(c *x509.Certificate) { c.RawSubject = testcert.Subject(t, tc.steps...) }).Leaf
 		got, err := Subject(cert)

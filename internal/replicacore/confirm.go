@@ -49,12 +49,12 @@ func (r *Replica) Confirmed(epoch int32, number uint64) (done bool, err error) {
 }
 
 func (r *Replica) confirmedUpTo(number uint64) bool {
-	t := r.leader
-	if t.confirmations.byStore >= number {
+	ls := r.leader
+	if ls.confirmations.byStore >= number {
 		return true
 	}
-	for _, f := range t.followers {
-		if f.confirmed < number && (t.underMinISR || r.mayBeInISR(f.id)) {
+	for _, f := range ls.followers {
+		if f.confirmed < number && (ls.commitsBlocked || r.mayBeInISR(f.id)) {
 			return false
 		}
 	}

@@ -16,6 +16,6 @@
 // leader replicas (the ELR, KIP-966), which left the ISR when it was too small to commit anything
 // more.
 //
-// A log's safe end is how far its flush policy has made it durable. Only that counts towards a
-// commit.
+// A log's safe end is how far it satisfies its flush policy. By default that is how far it is synced;
+// under a lazy policy it includes unsynced records. Only the safe end counts towards a commit.
 package replicacore

@@ -28,8 +28,8 @@ const (
 	Truncate
 	// Reset empties the log and gives it a new start.
 	Reset
-	// Refuse leaves the log as it is and stops following. Only a [Step] has it.
-	Refuse
+	// StopFollowing leaves the log as it is and stops following. Only a [Step] has it.
+	StopFollowing
 )
 
 // Answer is a leader's reply to a [FetchState].

@@ -34,9 +34,11 @@ func (r *Replica) OutOfRoom() bool {
 	return anyFull && withRoom < r.minISR()
 }
 
-// Excluded reports whether a follower's disk is full, and the partition can do without it.
+// ExcludedForFullDisk reports whether a follower's disk is full, and the partition can do without it.
 // A leader sends it no records.
-func (r *Replica) Excluded(id brokerkit.BrokerID) bool { return r.diskFull(id) && !r.OutOfRoom() }
+func (r *Replica) ExcludedForFullDisk(id brokerkit.BrokerID) bool {
+	return r.diskFull(id) && !r.OutOfRoom()
+}
 
 // CheckRoom returns an error if the followers' full disks keep records from being committed.
 func (r *Replica) CheckRoom() error {

@@ -36,7 +36,7 @@ func TestAFullFollowerLeavesAtTheFirstWriteAndJoinsOnlyWithRoom(t *testing.T) {
 	require.Equal(t, ids{1, 2}, a.proposed())
 	a.decide(brokerkit.ISRAccepted)
 	requireOutcome(t, ticket, nil)
-	require.True(t, a.Excluded(3))
+	require.True(t, a.ExcludedForFullDisk(3))
 
 	c.catchUp(a)
 	require.Nil(t, a.proposed())

@@ -13,23 +13,23 @@ const maxJoinWait = 500 * time.Millisecond
 // propose asks for the ISR that the followers' progress calls for, if that is not
 // the present one and no other proposal is undecided.
 func (r *Replica) propose(now time.Time) Effects {
-	t := r.leader
-	if t.proposal != nil {
+	ls := r.leader
+	if ls.proposal != nil {
 		return 0
 	}
-	if !slices.ContainsFunc(t.followers, func(f *followerProgress) bool { return r.belongsInISR(now, f) != r.InISR(f.id) }) {
+	if !slices.ContainsFunc(ls.followers, func(f *followerProgress) bool { return r.belongsInISR(now, f) != r.InISR(f.id) }) {
 		return 0
 	}
-	t.proposal = &brokerkit.ISRProposal{
+	ls.proposal = &brokerkit.ISRProposal{
 		TopicPartition: r.state.TopicPartition,
 		TopicID:        r.state.TopicID,
 		LeaderEpoch:    r.state.LeaderEpoch,
 		PartitionEpoch: r.state.PartitionEpoch,
 		ISR:            []brokerkit.ISRMember{{ID: r.id, Epoch: r.env.BrokerEpoch}},
 	}
-	for _, f := range t.followers {
+	for _, f := range ls.followers {
 		if r.belongsInISR(now, f) {
-			t.proposal.ISR = append(t.proposal.ISR, brokerkit.ISRMember{ID: f.id, Epoch: f.brokerEpoch})
+			ls.proposal.ISR = append(ls.proposal.ISR, brokerkit.ISRMember{ID: f.id, Epoch: f.brokerEpoch})
 		}
 	}
 	return Propose
@@ -48,13 +48,13 @@ func (r *Replica) belongsInISR(now time.Time, f *followerProgress) bool {
 	// nothing below the leader's log start, since that was never compared with anything. And the
 	// leader's own log must be safe up to the epoch's start: after an unclean election, a
 	// follower's watermark may already cover it.
-	t := r.leader
-	return r.mayJoinISR(f) && f.safe >= max(r.watermark, t.epochStart) && f.start >= r.log.StartOffset() && t.safe >= t.epochStart
+	ls := r.leader
+	return r.mayJoinISR(f) && f.safe >= max(r.watermark, ls.epochStart) && f.start >= r.log.StartOffset() && ls.safe >= ls.epochStart
 }
 
 // lagging reports whether a member of the ISR has been behind for too long. If the limit passed
 // long ago, the leader itself was probably paused. It then first allows a grace period, in which to
-// see the fetches that queued meanwhile.
+// see the fetches that queued meanwhile. It grants that by moving f.caughtUp forward, so it changes state.
 func (r *Replica) lagging(now time.Time, f *followerProgress) bool {
 	if f.safe >= r.leader.safe {
 		return false
@@ -71,7 +71,7 @@ func (r *Replica) lagging(now time.Time, f *followerProgress) bool {
 // mayJoinISR reports whether the controller would let the follower into the ISR, and it could keep up.
 func (r *Replica) mayJoinISR(f *followerProgress) bool {
 	peer, live := r.env.Peers[f.id]
-	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch && !r.Excluded(f.id)
+	return live && !peer.ShuttingDown && peer.Epoch == f.brokerEpoch && !r.ExcludedForFullDisk(f.id)
 }
 
 // joining reports whether the watermark should wait for a follower outside the ISR that has nearly
@@ -85,16 +85,16 @@ func (r *Replica) joinWait() time.Duration { return min(maxJoinWait, r.env.MaxLa
 
 // Deadline returns the time at which [Replica.Tick] next has something to do.
 func (r *Replica) Deadline(now time.Time) (at time.Time, ok bool) {
-	t := r.leader
-	if t == nil {
+	ls := r.leader
+	if ls == nil {
 		return time.Time{}, false
 	}
-	for _, f := range t.followers {
+	for _, f := range ls.followers {
 		var due time.Time
 		switch inISR := r.InISR(f.id); {
-		case f.safe >= t.safe, inISR && r.diskFull(f.id):
+		case f.safe >= ls.safe, inISR && r.diskFull(f.id):
 			continue
-		case inISR && t.proposal == nil:
+		case inISR && ls.proposal == nil:
 			due = f.caughtUp.Add(r.env.MaxLag)
 		case !inISR && r.joining(now, f):
 			due = f.caughtUp.Add(r.joinWait())
@@ -120,8 +120,8 @@ func (r *Replica) Proposal() (brokerkit.ISRProposal, bool) {
 
 // OnISRDecision takes the controller's decision on a proposal.
 func (r *Replica) OnISRDecision(now time.Time, asked brokerkit.ISRProposal, d brokerkit.ISRDecision) Effects {
-	t := r.leader
-	if t == nil || d.Verdict == brokerkit.ISRUnknownPartition || d.State.TopicID != r.state.TopicID {
+	ls := r.leader
+	if ls == nil || d.Verdict == brokerkit.ISRUnknownPartition || d.State.TopicID != r.state.TopicID {
 		return 0
 	}
 	if d.State.LeaderEpoch > r.state.LeaderEpoch ||
@@ -131,9 +131,9 @@ func (r *Replica) OnISRDecision(now time.Time, asked brokerkit.ISRProposal, d br
 		r.resign()
 		return StateChanged
 	}
-	if d.Verdict == brokerkit.ISRIneligible && t.proposal != nil && sameProposal(*t.proposal, asked) {
-		t.proposal = nil
-		for _, f := range t.followers {
+	if d.Verdict == brokerkit.ISRIneligible && ls.proposal != nil && sameProposal(*ls.proposal, asked) {
+		ls.proposal = nil
+		for _, f := range ls.followers {
 			if !r.InISR(f.id) {
 				f.forget()
 			}

@@ -16,9 +16,10 @@ type leaderState struct {
 	epochStart int64
 	// safe and committed are the leader's safe end and high watermark.
 	safe, committed int64
-	// underMinISR is set while the ISR is too small to commit anything.
-	underMinISR bool
-	ended       bool
+	// commitsBlocked is set while nothing may be committed: the ISR is too small, or the controller has
+	// yet to empty the ELR, whose members can be elected and are not waited for.
+	commitsBlocked bool
+	ended          bool
 	// diskFullErr is set while commits wait for a follower whose disk is full, and says so.
 	diskFullErr error
 
@@ -51,26 +52,26 @@ func (r *Replica) resign() {
 // reevaluate brings the watermark and a leader's ISR proposal up to date. Every event ends with it,
 // so that nothing waits for further traffic.
 func (r *Replica) reevaluate(now time.Time) Effects {
-	t := r.leader
-	if t == nil {
+	ls := r.leader
+	if ls == nil {
 		return r.followLeaderWatermark() | r.reportIfSynced()
 	}
 	r.noteSafeEnd(now)
-	t.underMinISR = len(r.state.ISR) < r.minISR() || len(r.state.ELR) > 0
+	ls.commitsBlocked = len(r.state.ISR) < r.minISR() || len(r.state.ELR) > 0
 	r.updateDiskFullErr()
 	effects := r.propose(now)
-	if t.underMinISR {
+	if ls.commitsBlocked {
 		return effects
 	}
-	committed := t.safe
-	for _, f := range t.followers {
+	committed := ls.safe
+	for _, f := range ls.followers {
 		if r.mayBeInISR(f.id) || r.joining(now, f) {
 			committed = min(committed, f.safe)
 		}
 	}
 	if committed > r.watermark {
 		r.watermark = committed
-		t.committed = committed
+		ls.committed = committed
 		effects |= WatermarkAdvanced
 	}
 	return effects
@@ -98,7 +99,7 @@ func (r *Replica) CheckAppend(epoch int32, commit bool) error {
 	if err := r.CheckLeader(epoch); err != nil {
 		return err
 	}
-	if commit && r.leader.underMinISR {
+	if commit && r.leader.commitsBlocked {
 		return fmt.Errorf("%w: the ISR is %v and min.insync.replicas is %d", ErrNotEnoughReplicas, r.state.ISR, r.minISR())
 	}
 	return nil

@@ -18,7 +18,7 @@ const suspiciousRepeats = 3
 type followerProgress struct {
 	id          brokerkit.BrokerID
 	brokerEpoch int64
-	// Up to safe, the follower's log equals the leader's and survives a crash.
+	// Up to safe, the follower's log equals the leader's and satisfies its flush policy.
 	start, safe int64
 	// truncations is the highest count in the follower's fetch states. A fetch state with a lower
 	// count describes a log that has since been truncated.
@@ -52,8 +52,8 @@ type followerProgress struct {
 	repeats      int
 }
 
-func (t *leaderState) follower(id brokerkit.BrokerID) *followerProgress {
-	for _, f := range t.followers {
+func (ls *leaderState) follower(id brokerkit.BrokerID) *followerProgress {
+	for _, f := range ls.followers {
 		if f.id == id {
 			return f
 		}
@@ -67,46 +67,46 @@ func (f *followerProgress) forget() { f.start, f.safe = unknown, unknown }
 // adoptISR updates the leader's followers for a new state in the same leader epoch. A proposal
 // applies only to the state that it was made against, so any new state ends it.
 func (r *Replica) adoptISR(now time.Time, previous []brokerkit.BrokerID) {
-	t := r.leader
-	t.proposal = nil
+	ls := r.leader
+	ls.proposal = nil
 	followers := make([]*followerProgress, 0, len(r.state.Replicas))
 	for _, id := range r.state.Replicas {
 		if id == r.id {
 			continue
 		}
-		f := t.follower(id)
+		f := ls.follower(id)
 		if f == nil {
-			f = &followerProgress{id: id, brokerEpoch: unknown, start: unknown, safe: unknown, catchUpTarget: t.safe, catchUpTargetAt: now}
+			f = &followerProgress{id: id, brokerEpoch: unknown, start: unknown, safe: unknown, catchUpTarget: ls.safe, catchUpTargetAt: now}
 		}
 		switch was, is := slices.Contains(previous, id), r.InISR(id); {
 		case is && !was:
 			f.caughtUp = now
-			f.catchUpTarget = t.safe
+			f.catchUpTarget = ls.safe
 			f.catchUpTargetAt = now
 		case was && !is:
 			f.forget()
 		}
 		followers = append(followers, f)
 	}
-	t.followers = followers
+	ls.followers = followers
 }
 
 // noteSafeEnd takes a rise of the leader's safe end. Followers that were level until now begin to
 // lag now.
 func (r *Replica) noteSafeEnd(now time.Time) {
-	t := r.leader
+	ls := r.leader
 	safe := r.log.SafeOffset()
-	if safe <= t.safe {
+	if safe <= ls.safe {
 		return
 	}
-	for _, f := range t.followers {
-		if f.safe >= t.safe {
+	for _, f := range ls.followers {
+		if f.safe >= ls.safe {
 			f.caughtUp = now
 			f.catchUpTarget = safe
 			f.catchUpTargetAt = now
 		}
 	}
-	t.safe = safe
+	ls.safe = safe
 }
 
 // OnFetch takes a follower's fetch state, counts its progress if its log matches, and returns the
@@ -166,9 +166,12 @@ func (r *Replica) compare(f *followerProgress, at FetchState) Answer {
 	reset := Answer{Action: Reset, Start: start}
 	switch {
 	case f.matched && start <= at.End && at.End <= r.log.EndOffset():
+		// It has matched in this epoch and is still in range, so there is nothing to compare.
 	case at.End <= start && at.Start < start:
+		// All that the follower has is below the leader's start.
 		return reset
 	case at.Start < at.End:
+		// The follower has records, so its last epoch can be compared.
 		if shared, diverges := r.Diverges(at.End, at.LastEpoch); diverges {
 			return Answer{Action: Truncate, Shared: shared}
 		}

@@ -42,7 +42,7 @@ func (r *Replica) guardTruncation(step Step, a Answer) Step {
 	switch {
 	case r.env.Unclean || r.uncleanElectionSinceMatch():
 	case dropsCommitted && !compactedAway, slices.Contains(r.state.Uncompared, r.id):
-		return Step{Action: Refuse, Offset: step.Offset}
+		return Step{Action: StopFollowing, Offset: step.Offset}
 	}
 	// The watermark lags, so records above it may have been committed too. They are known not to
 	// have been only if every leader since they were written had all the committed records.

@@ -9,7 +9,7 @@ import (
 )
 
 func TestWhatAFollowerDoesWhenToldToCut(t *testing.T) {
-	cut, kept, refused := Step{Action: Truncate, Offset: 5}, Step{Action: Truncate, Offset: 5, BackUp: true}, Step{Action: Refuse, Offset: 5}
+	cut, kept, refused := Step{Action: Truncate, Offset: 5}, Step{Action: Truncate, Offset: 5, BackUp: true}, Step{Action: StopFollowing, Offset: 5}
 	for name, tc := range map[string]struct {
 		watermark int64
 		edit      func(*brokerkit.PartitionState, *Env)

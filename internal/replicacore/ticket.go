@@ -2,9 +2,9 @@ package replicacore
 
 // Ticket stands for an append until it is acknowledged or has failed.
 type Ticket struct {
-	leader *leaderState
-	end    int64
-	commit bool
+	leader  *leaderState
+	end     int64
+	acksAll bool
 }
 
 // Ticket returns a ticket that succeeds once the log up to end is committed or,
@@ -21,13 +21,13 @@ func (t Ticket) Outcome() (done bool, err error) {
 	switch {
 	case t.leader == nil:
 		return true, ErrNotLeader
-	case t.end <= t.leader.committed, !t.commit && t.end <= t.leader.safe:
+	case t.end <= t.leader.committed, !t.acksAll && t.end <= t.leader.safe:
 		return true, nil
 	case t.leader.ended:
 		return true, ErrNotLeader
-	case t.commit && t.leader.diskFullErr != nil:
+	case t.acksAll && t.leader.diskFullErr != nil:
 		return true, t.leader.diskFullErr
-	case t.commit && t.leader.underMinISR:
+	case t.acksAll && t.leader.commitsBlocked:
 		return true, ErrNotEnoughReplicasAfterAppend
 	}
 	return false, nil

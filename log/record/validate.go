@@ -64,7 +64,7 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 	// its tombstones vanish early.
 	attributes := b.attributes() &^ (logAppendTimeFlag | deleteHorizonFlag)
 	if !rules.AppendTime.IsZero() {
-		attributes = attributes | logAppendTimeFlag
+		attributes |= logAppendTimeFlag
 		latest = Timestamp(rules.AppendTime)
 	}
 	if attributes != b.attributes() || latest != b.MaxTimestamp() {

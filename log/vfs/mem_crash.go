@@ -162,7 +162,7 @@ func (c dataChange) applyPartly(file []byte, survives func() bool) []byte {
 		if survives() {
 			file = dataChange{at: at, data: data[:n]}.apply(file)
 		}
-		at = at + int64(n)
+		at += int64(n)
 		data = data[n:]
 	}
 	return file

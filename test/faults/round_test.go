@@ -95,7 +95,7 @@ func (a *attempt) apply() error {
 	if b := a.backups[a.seed]; b != nil && b.node != nil { // the ranks have changed since
 		a.targets = []*node{b.node}
 	}
-	what := a.card.String()
+	what := a.String()
 	for _, n := range a.targets {
 		what += fmt.Sprint(" ", n.id)
 	}

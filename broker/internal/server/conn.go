@@ -152,11 +152,12 @@ func (c *conn) readRemoteAddr() error {
 
 // logCloseReason logs why a connection ends, unless its client simply hung up.
 func (c *conn) logCloseReason(err error) {
-	if errors.Is(err, errTooManyConnections) {
+	switch {
+	case errors.Is(err, errTooManyConnections):
 		c.server.burstLogger.Log(slog.LevelWarn, "refused a connection", "", "from", c.addr, "error", err)
-	} else if errors.Is(err, errSessionExpired) {
+	case errors.Is(err, errSessionExpired):
 		c.server.burstLogger.Log(slog.LevelInfo, "closing a connection", errSessionExpired.Error(), "from", c.addr, "principal", truncateName(c.from.principal))
-	} else if err != nil && !peer.IsHangUp(err) {
+	case err != nil && !peer.IsHangUp(err):
 		c.server.Logger.Warn("closing a connection", "from", c.addr, "error", err)
 	}
 }

@@ -132,12 +132,12 @@ func (c *conn) checkSession(next *call) (isReauth bool, err error) {
 	switch req := next.request.(type) {
 	case *kmsg.SASLHandshakeRequest:
 		if s.reauth == nil && req.Version > 0 && next.arrived.Sub(s.lastReauth) >= minReauthInterval {
-			next.serve = c.beginReauth
+			next.serve = onConn(c.beginReauth)
 			return true, nil
 		}
 	case *kmsg.SASLAuthenticateRequest:
 		if s.reauth != nil && s.reauth.ctx.Err() == nil && len(req.SASLAuthBytes) <= maxLoginBytes {
-			next.serve = c.continueReauth
+			next.serve = onConn(c.continueReauth)
 			return true, nil
 		}
 	}
@@ -152,7 +152,7 @@ func (c *conn) checkSession(next *call) (isReauth bool, err error) {
 	return false, nil
 }
 
-func (c *conn) beginReauth(_ *Server, _ context.Context, next *call, out *output) error {
+func (c *conn) beginReauth(next *call, out *output) error {
 	s := &c.session
 	req := next.request.(*kmsg.SASLHandshakeRequest)
 	resp, refused := c.handshakeResponse(req)
@@ -167,7 +167,7 @@ func (c *conn) beginReauth(_ *Server, _ context.Context, next *call, out *output
 	return errors.Join(refused, out.add(next.correlationID, resp))
 }
 
-func (c *conn) continueReauth(_ *Server, _ context.Context, next *call, out *output) error {
+func (c *conn) continueReauth(next *call, out *output) error {
 	s := &c.session
 	req := next.request.(*kmsg.SASLAuthenticateRequest)
 	resp, principal, err := c.advance(s.reauth, req.SASLAuthBytes)
@@ -180,4 +180,9 @@ func (c *conn) continueReauth(_ *Server, _ context.Context, next *call, out *out
 	}
 	resp.Version = req.Version
 	return errors.Join(err, out.add(next.correlationID, resp))
+}
+
+// onConn adapts a step of a login, which needs only its connection, to a call's serve function.
+func onConn(step func(*call, *output) error) func(*Server, context.Context, *call, *output) error {
+	return func(_ *Server, _ context.Context, next *call, out *output) error { return step(next, out) }
 }

@@ -85,7 +85,7 @@ func (r *replica) serve(follower brokerkit.BrokerID) {
 		return
 	}
 	var records []record
-	if a.Action == replicacore.Append && !r.core.Excluded(follower) {
+	if a.Action == replicacore.Append && !r.core.ExcludedForFullDisk(follower) {
 		records = r.log.read(f.at.End, pick(r.w, 1, 3, 100))
 	}
 	if len(records) > 0 || a.Action != replicacore.Append || a != f.known {
@@ -119,7 +119,7 @@ func (r *replica) follow(asked replicacore.FetchState, a replicacore.Answer, rec
 }
 
 func (r *replica) truncateOrReset(step replicacore.Step) {
-	if step.Action == replicacore.Refuse {
+	if step.Action == replicacore.StopFollowing {
 		r.w.note("cut refused", "broker %d, %s, %v to %d", r.p.id, r.oracle, r.log, step.Offset)
 		r.applyEffects(r.core.Refuse())
 		return

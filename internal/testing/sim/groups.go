@@ -131,8 +131,8 @@ func (w *world) checkGroup(d coordinatorcore.Description) error {
 		if !slices.Equal(m.owned, planned) && m.ownedIn == w.journal.historyOf(w.journal.state.LeaderEpoch) {
 			return fmt.Errorf("%s works on %v, and the plan gives it %v", m.MemberID, m.owned, planned)
 		}
-		members = members + 1
-		owned = owned + len(planned)
+		members++
+		owned += len(planned)
 	}
 	if d.State != coordinatorcore.Stable || members != len(d.Members) || owned != groupPartitions {
 		return fmt.Errorf("%d members run, and own %d shares of %d", members, owned, groupPartitions)

@@ -142,7 +142,7 @@ func (t *translator) duration(of setting, unit time.Duration) (time.Duration, er
 	if err != nil {
 		return 0, t.SettingError(of.name, fmt.Errorf("is %q; it must be a whole number, at least 0", of.value))
 	}
-	return min(time.Duration(n), longest/unit) * unit, nil
+	return time.Duration(min(int64(n), int64(longest/unit)) * int64(unit)), nil
 }
 
 type limitedSessions struct {

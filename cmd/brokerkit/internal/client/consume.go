@@ -218,7 +218,7 @@ func (c *consumer) printAndCommit(fetches kgo.Fetches) (moved bool, err error) {
 		if rng, unread := c.unread[tp]; !c.done() && (c.follow || unread && r.Offset < rng.end) {
 			c.print(r)
 			printed = append(printed, r)
-			c.printed = c.printed + 1
+			c.printed++
 		}
 		moved = c.advanceTo(tp, r.Offset+1) || moved
 	}
