@@ -183,6 +183,6 @@ func (c *conn) continueReauth(next *call, out *output) error {
 }
 
 // onConn adapts a step of a login, which needs only its connection, to a call's serve function.
-func onConn(step func(*call, *output) error) func(*Server, context.Context, *call, *output) error {
+func onConn(step func(*call, *output) error) serveFunc {
 	return func(_ *Server, _ context.Context, next *call, out *output) error { return step(next, out) }
 }
