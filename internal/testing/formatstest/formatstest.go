@@ -26,7 +26,8 @@ func Untouched(t testing.TB, dir string, do func()) {
 func digests(t testing.TB, dir string) map[string]string {
 	found := map[string]string{}
 	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if found[path] = "directory"; err != nil || entry.IsDir() {
+		found[path] = "directory"
+		if err != nil || entry.IsDir() {
 			return err
 		}
 		if entry.Type() == fs.ModeSymlink {
