@@ -73,6 +73,7 @@ var floors = map[string]string{
 	"internal/restorewire":     "broker",
 
 	"internal/burst":          leaf,
+	"internal/fdlimit":        leaf,
 	"internal/formats":        leaf,
 	"internal/guard":          leaf,
 	"internal/guard/guardnet": leaf,

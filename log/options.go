@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/fdlimit"
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
 	"github.com/brokerkit/brokerkit/log/record"
@@ -137,7 +138,8 @@ type PoolOptions struct {
 	// Logger hears of recoveries, deletions and errors in the background. Nil discards.
 	Logger *slog.Logger
 	// MaxOpenFiles is how many segment files stay open, besides those being read at
-	// the moment. As many indexes stay mapped. Zero selects 512.
+	// the moment. As many indexes stay mapped, up to 4,096. Zero selects a quarter of
+	// the process's limit on file descriptors, from 512 to 16,384.
 	MaxOpenFiles int
 	// RetentionInterval is how often retention is applied, besides whenever a
 	// segment fills. Zero selects a minute.
@@ -170,7 +172,7 @@ func (o PoolOptions) resolve() (PoolOptions, error) {
 	)
 	o.FS = guardfs.Wrap(o.FS)
 	o.Logger = guard.Logger(o.Logger)
-	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, 512)
+	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, fdlimit.ForLogs(0))
 	o.RetentionInterval = cmp.Or(o.RetentionInterval, time.Minute)
 	o.CompactionInterval = cmp.Or(o.CompactionInterval, 15*time.Second)
 	o.CompactionBufferBytes = cmp.Or(o.CompactionBufferBytes, 32<<20)

@@ -48,6 +48,9 @@ type Pool struct {
 	closed bool
 }
 
+// maxMappedIndexes keeps several pools well below the 65,530 mappings that Linux allows a process.
+const maxMappedIndexes = 4096
+
 // removedLogName matches the directory of a log that [Pool.Remove] has begun to delete.
 var removedLogName = regexp.MustCompile(`\.[0-9a-f]{32}-delete$`)
 
@@ -106,7 +109,7 @@ func newPool(dir string, opts PoolOptions) (*Pool, error) {
 	}
 	p := &Pool{
 		dir: filepath.Clean(dir), opts: opts, stop: func() {}, logs: map[string]*Log{},
-		files: filecache.New[vfs.File](opts.MaxOpenFiles), indexes: filecache.New[segment.IndexFile](max(opts.MaxOpenFiles, 2)),
+		files: filecache.New[vfs.File](opts.MaxOpenFiles), indexes: filecache.New[segment.IndexFile](min(max(opts.MaxOpenFiles, 2), maxMappedIndexes)),
 	}
 	p.syncer = poolSyncer{pool: p, dirtyTokens: make(chan struct{}, opts.MaxOpenFiles)}
 	p.opts.FS = filecache.NewRetryFS(opts.FS, p.files)

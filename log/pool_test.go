@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/brokerkit/brokerkit/internal/fdlimit"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -316,4 +317,22 @@ func TestLookupsRacingWithEveryChangeLeaveNoMappingOrDescriptor(t *testing.T) {
 		name, _ := os.Readlink(fd)
 		require.NotContains(t, name, root)
 	}
+}
+
+func TestALazyPolicySyncsNothingWhileTheProcessHasDescriptorsToSpare(t *testing.T) {
+	logs := min(fdlimit.ForLogs(0), 600)
+	var syncs atomic.Int64
+	pool := openPool(t, "/data", log.PoolOptions{FS: vfs.NewMem(), ObserveSync: func(log.SyncStats) { syncs.Add(1) }})
+	var all []*log.Log
+	for i := range logs {
+		l, err := pool.Open(fmt.Sprint(i), log.Options{SyncRecords: log.SyncNever})
+		require.NoError(t, err)
+		all = append(all, l)
+	}
+	for range 3 {
+		for _, l := range all {
+			fill(t, l, 1)
+		}
+	}
+	require.Zero(t, syncs.Load())
 }

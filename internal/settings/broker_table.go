@@ -100,8 +100,8 @@ var brokerTable = []row[Broker]{
 		Doc: "The most idempotent producers remembered, each counted once for each partition. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.MaxProducers = int(v.number) }},
 	{&Setting{
-		BrokerName: "log.max.open.files", kind: intFrom(8), Default: "512",
-		Doc: "The most descriptors held open for logs. Kafka has no such setting.",
+		BrokerName: "log.max.open.files", kind: zeroOr(intFrom(8)), Default: "0",
+		Doc: "The most descriptors held open for logs. 0 selects a quarter of the limit on descriptors, or what max.connections leaves of the limit if that is less, from 512 to 16384. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.MaxOpenFiles = int(v.number) }},
 	{&Setting{
 		BrokerName: "message.max.decompressed.bytes", kind: intFrom(1), Default: "134217728",

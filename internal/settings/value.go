@@ -89,6 +89,17 @@ func shortFrom(least int64) kind { return between(Short, least, math.MaxInt16) }
 func intFrom(least int64) kind   { return between(Int, least, math.MaxInt32) }
 func longFrom(least int64) kind  { return between(Long, least, math.MaxInt64) }
 
+// zeroOr also allows 0 for a kind of number.
+func zeroOr(number kind) kind {
+	read := number.read
+	number.Allowed = "0, or " + number.Allowed
+	number.read = func(text string) (value, bool) {
+		v, ok := read(text)
+		return v, ok || text == "0"
+	}
+	return number
+}
+
 func oneOf(choices ...string) kind {
 	return kind{String, "one of " + strings.Join(choices, ", "), func(text string) (value, bool) {
 		return value{text: text}, slices.Contains(choices, text)

@@ -1,11 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/brokerkit/brokerkit/broker/internal/peer"
+	"github.com/brokerkit/brokerkit/internal/fdlimit"
 	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
@@ -41,12 +43,10 @@ type connCounts struct {
 // maxClients returns max.connections. Unless that is set, it is lowered to leave file descriptors
 // for the logs.
 func maxClients(limits settings.Broker, given map[string]string) int {
-	const otherDescriptors = maxUnclassified + 256
-	descriptors, known := descriptorLimit()
-	if _, set := given["max.connections"]; set || !known {
+	if _, set := given["max.connections"]; set {
 		return limits.MaxConnections
 	}
-	return min(limits.MaxConnections, max(descriptors-limits.MaxOpenFiles-otherDescriptors, descriptors/4))
+	return fdlimit.ForConnections(limits.MaxConnections, cmp.Or(limits.MaxOpenFiles, fdlimit.ForLogs(limits.MaxConnections)))
 }
 
 func (s *connCounts) errFull() error {

@@ -1,12 +1,14 @@
 package datadir
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"path/filepath"
 	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/fdlimit"
 	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/internal/latency"
 	"github.com/brokerkit/brokerkit/internal/settings"
@@ -59,7 +61,7 @@ func Open(cfg Config, broker settings.Broker) (*Dir, error) {
 		FS:                    cfg.FS,
 		Logger:                cfg.Logger,
 		MaxProducers:          broker.MaxProducers,
-		MaxOpenFiles:          broker.MaxOpenFiles,
+		MaxOpenFiles:          cmp.Or(broker.MaxOpenFiles, fdlimit.ForLogs(broker.MaxConnections)),
 		RetentionInterval:     broker.RetentionCheckInterval,
 		CompactionInterval:    broker.CleanerBackoff,
 		CompactionBufferBytes: broker.CleanerBufferBytes,
