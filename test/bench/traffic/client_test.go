@@ -85,7 +85,12 @@ func (c *client) awaitAck() error {
 	if err := c.receive(&c.produced); err != nil {
 		return err
 	}
-	return kerr.ErrorForCode(c.produced.Topics[0].Partitions[0].ErrorCode)
+	for _, p := range c.produced.Topics[0].Partitions {
+		if p.ErrorCode != 0 {
+			return kerr.ErrorForCode(p.ErrorCode)
+		}
+	}
+	return nil
 }
 
 func (c *client) sendFetch(offset int64) error {

@@ -50,13 +50,18 @@ type brokers struct {
 	topics int
 }
 
-func (c *brokers) newTopic(_ *testing.B, l layout) topic {
+func (c *brokers) createTopic(l layout) string {
 	c.topics++
 	name, flushAfter := fmt.Sprintf("t%d", c.topics), int64(math.MaxInt64)
 	if l.synced {
 		flushAfter = 1
 	}
 	c.CreateTopic(name, l.partitions, l.replicas, map[string]string{"flush.messages": strconv.FormatInt(flushAfter, 10)})
+	return name
+}
+
+func (c *brokers) newTopic(_ *testing.B, l layout) topic {
+	name := c.createTopic(l)
 	t := topic{name: name, cpu: c.CPU, resident: c.Resident, remove: func() { c.DeleteTopic(name) }}
 	for p := range int32(l.partitions) {
 		t.leaders = append(t.leaders, c.Leader(name, p))
