@@ -36,10 +36,10 @@ func TestANewerFormatIsRefusedAndNoKeyIsTouched(t *testing.T) {
 		create(t, c, "t", ids{1, 2})
 		status, err := controller.ReadFormat(t.Context(), store)
 		require.NoError(t, err)
-		require.Equal(t, controller.FormatStatus{Format: 1, Brokers: []controller.BrokerFormats{
-			{ID: 1, Min: 1, Max: 1, Live: true, HoldsReplicas: true},
-			{ID: 2, Min: 1, Max: 1, Live: true, HoldsReplicas: true},
-			{ID: 3, Min: 1, Max: 1, Live: true},
+		require.Equal(t, controller.FormatStatus{Format: 2, Brokers: []controller.BrokerFormats{
+			{ID: 1, Min: 1, Max: 2, Live: true, HoldsReplicas: true},
+			{ID: 2, Min: 1, Max: 2, Live: true, HoldsReplicas: true},
+			{ID: 3, Min: 1, Max: 2, Live: true},
 		}}, status)
 		for _, b := range c.Running() {
 			require.NoError(t, b.Close())
