@@ -164,17 +164,6 @@ func (a *appender) writeToSegment(active *logSegment, dirty *dirtyFile, batches 
 	return l.syncer.applyPolicyLocked(), nil
 }
 
-// addBatchLocked updates the segment, the epochs and the producers for a batch that is now at the
-// end of the active segment's file. It needs only the header.
-func (l *Log) addBatchLocked(h record.Batch) {
-	l.mu.active().Add(h, l.options().IndexIntervalBytes)
-	l.mu.size += int64(h.Size())
-	l.mu.epochs.Assign(h.LeaderEpoch(), max(h.BaseOffset(), l.mu.start))
-	if h.ProducerID() >= 0 {
-		l.updateProducerLocked(h)
-	}
-}
-
 // trimToLastBatch removes what a failed write left in the file, which recovery would otherwise
 // stop at. Any padding and preallocated blocks go with it.
 func (a *appender) trimToLastBatch(dirty *dirtyFile) error {

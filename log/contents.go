@@ -5,6 +5,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/log/internal/epochcache"
 	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/log/record"
 )
 
 // contents is what a log holds: all that a load reads from the directory, but the bookmarks.
@@ -44,4 +45,15 @@ func (c *contents) checkRange(offset int64) error {
 		return &RangeError{Offset: offset, Start: c.start, End: end}
 	}
 	return nil
+}
+
+// addBatchLocked updates the segment, the epochs and the producers for a batch that is now at the
+// end of the active segment's file. It needs only the header.
+func (l *Log) addBatchLocked(h record.Batch) {
+	l.mu.active().Add(h, l.options().IndexIntervalBytes)
+	l.mu.size += int64(h.Size())
+	l.mu.epochs.Assign(h.LeaderEpoch(), max(h.BaseOffset(), l.mu.start))
+	if h.ProducerID() >= 0 {
+		l.updateProducerLocked(h)
+	}
 }
