@@ -26,6 +26,8 @@ type Producer struct {
 	ID       int64
 	Epoch    int16
 	Sequence int32 // of the batch's first record
+	// Transactional makes the batch part of the producer's transaction, which a [Marker] ends.
+	Transactional bool
 }
 
 // AppendBatch encodes one or more records as a batch and appends it to dst.
@@ -66,17 +68,8 @@ func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) 
 	if opts.Producer != nil {
 		producer = *opts.Producer
 	}
-	var storage [HeaderSize]byte
+	storage := newHeader(producer, len(recs), base, latest)
 	header := Batch(storage[:])
-	header.SetLeaderEpoch(-1)
-	header[magicAt] = magic
-	header.putInt32(lastOffsetDeltaAt, int32(len(recs)-1))
-	header.putInt64(baseTimestampAt, base)
-	header.putInt64(maxTimestampAt, latest)
-	header.putInt64(producerIDAt, producer.ID)
-	be.PutUint16(header[producerEpochAt:], uint16(producer.Epoch))
-	header.putInt32(baseSequenceAt, producer.Sequence)
-	header.putInt32(countAt, int32(len(recs)))
 
 	if opts.Codec == None {
 		out := append(slices.Grow(dst, HeaderSize+int(size)), header...)
@@ -88,6 +81,24 @@ func AppendBatch(dst []byte, opts BatchOptions, recs ...Record) ([]byte, error) 
 	defer uncompressed.release()
 	uncompressed.data = appendRecords(slices.Grow(uncompressed.data, int(size)), base, fallback, recs)
 	return assemble(dst, header, opts.Codec, uncompressed.data)
+}
+
+// newHeader returns the header of a batch of count records, without its length and checksum.
+func newHeader(producer Producer, count int, baseTimestamp, maxTimestamp int64) (storage [HeaderSize]byte) {
+	header := Batch(storage[:])
+	header.SetLeaderEpoch(-1)
+	header[magicAt] = magic
+	if producer.Transactional {
+		header.setAttributes(transactionalFlag)
+	}
+	header.putInt32(lastOffsetDeltaAt, int32(count-1))
+	header.putInt64(baseTimestampAt, baseTimestamp)
+	header.putInt64(maxTimestampAt, maxTimestamp)
+	header.putInt64(producerIDAt, producer.ID)
+	be.PutUint16(header[producerEpochAt:], uint16(producer.Epoch))
+	header.putInt32(baseSequenceAt, producer.Sequence)
+	header.putInt32(countAt, int32(count))
+	return storage
 }
 
 // assemble appends a batch made of a copy of header and the encoded records.

@@ -118,6 +118,8 @@ func (r *Rules) checkHeader(b Batch) error {
 		return errorf(ErrInvalid, "only a broker may write control records")
 	case b.ProducerID() >= 0 && b.BaseSequence() < 0:
 		return errorf(ErrInvalid, "producer %d sent sequence %d", b.ProducerID(), b.BaseSequence())
+	case b.ProducerID() < 0 && b.Transactional():
+		return errorf(ErrInvalid, "a transactional batch has no producer id")
 	case b.LogAppendTime() && !r.AppendTime.IsZero():
 		return errorf(ErrTimestamp, "only a broker may set the log append time")
 	}
