@@ -23,7 +23,8 @@ type History struct {
 type Outcome int
 
 const (
-	// Aborted means that the client never asked to commit, or had been fenced before it first asked.
+	// Aborted means that the client never asked to commit, had been fenced before it first asked, or
+	// had an abort acknowledged.
 	Aborted Outcome = iota
 	// Unknown means that it asked to commit, and got no acknowledgement.
 	Unknown

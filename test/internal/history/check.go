@@ -11,7 +11,7 @@ import (
 // Class is a kind of anomaly.
 type Class string
 
-// The classes.
+// The classes, besides those of package txncheck.
 const (
 	Lost       Class = "an acknowledged record is lost"
 	Truncated  Class = "a record was read and later truncated"
@@ -46,6 +46,8 @@ type Verdict struct {
 	Found     map[Class]int
 	// Counts has the number of events of each kind, or of records if they carry any.
 	Counts map[Kind]int
+	// Protocols has an entry for each protocol of transactions that a log was declared with.
+	Protocols map[string]*TransactionCounts
 
 	// cutShort is set if the run failed, which explains why its end is missing.
 	cutShort bool
@@ -59,9 +61,10 @@ func (v *Verdict) report(class Class, format string, args ...any) {
 
 // Check reads a history and judges it. An error means that it is malformed.
 func Check(history io.Reader) (*Verdict, error) {
-	v := &Verdict{Found: map[Class]int{}, Counts: map[Kind]int{}}
+	v := &Verdict{Found: map[Class]int{}, Counts: map[Kind]int{}, Protocols: map[string]*TransactionCounts{}}
 	logs := map[string]*log{}
 	commits, progress, issued := newCommits(v), NewProgress(), producers{}
+	transactions := newTransactions(v)
 	for line, decoder := 1, json.NewDecoder(history); ; line++ {
 		var e Event
 		if err := decoder.Decode(&e); err == io.EOF {
@@ -86,6 +89,7 @@ func Check(history io.Reader) (*Verdict, error) {
 			progress.judge(v)
 		}
 		progress.Take(e)
+		transactions.take(e)
 	}
 	if v.cutShort = v.Found[Trouble] > 0; !v.cutShort {
 		progress.judge(v)
@@ -97,5 +101,6 @@ func Check(history io.Reader) (*Verdict, error) {
 		logs[name].judge()
 	}
 	commits.judge()
+	transactions.judge()
 	return v, nil
 }

@@ -85,8 +85,8 @@ func (s story) finds(classes ...Class) story {
 	return s
 }
 
-// check plays the events a second apart. One with a time takes that much longer.
-func (s story) check(t *testing.T) {
+// verdict plays the events a second apart. One with a time takes that much longer.
+func (s story) verdict(t *testing.T) *Verdict {
 	var file bytes.Buffer
 	var now time.Duration
 	for _, e := range slices.Concat([]Event{{Kind: Created, Log: "t", Policy: s.policy}}, s.events) {
@@ -98,6 +98,11 @@ func (s story) check(t *testing.T) {
 	}
 	v, err := Check(&file)
 	require.NoError(t, err)
+	return v
+}
+
+func (s story) check(t *testing.T) {
+	v := s.verdict(t)
 	require.ElementsMatch(t, s.want, slices.Collect(maps.Keys(v.Found)), "%v", v.Anomalies)
 }
 

@@ -46,6 +46,26 @@ const (
 	// Client names the broker that was asked, which is held to that even if it is deposed.
 	Fetched Kind = "fetched"
 
+	// Staged means that a Client is about to write Records to a Log in a Transaction.
+	Staged Kind = "staged"
+	// Opened means that a Log has acknowledged a write of a Transaction.
+	Opened Kind = "opened"
+	// Consumed means that a Transaction processes a Log from Offset to End, and commits End for a Group.
+	Consumed Kind = "consumed"
+	// Committing means that a Transaction's client is about to ask to commit it.
+	Committing Kind = "committing"
+	// Ended means that the client was told of a Transaction's end: a Commit, or else an abort.
+	Ended Kind = "ended"
+	// ReadCommitted gives the committed Records that a Client found in a Log, from Offset to End.
+	ReadCommitted Kind = "read committed"
+	// FinalCommitted gives all the committed Records of a Log once writing has stopped. End is its
+	// last stable offset, and Offset its high watermark.
+	FinalCommitted Kind = "final committed"
+	// Reached gives the Offset in a Log, or -1, of a Group that commits in transactions.
+	Reached Kind = "reached"
+	// FinalReached gives that Offset once writing has stopped, unless it is still Unstable.
+	FinalReached Kind = "final reached"
+
 	// Fault means that the fault in Text begins.
 	Fault Kind = "fault"
 	// Healed means that every fault has ended. The next waits for progress.
@@ -72,6 +92,10 @@ type Event struct {
 	Records    []Record      `json:"records,omitzero"`
 	Policy     Policy        `json:"policy,omitzero"`
 	Text       string        `json:"text,omitzero"`
+
+	Transaction string `json:"transaction,omitzero"`
+	Commit      bool   `json:"commit,omitzero"`
+	Unstable    bool   `json:"unstable,omitzero"`
 }
 
 // Policy says what may become of a log's records.
@@ -84,7 +108,14 @@ type Policy struct {
 	Internal bool `json:"internal,omitzero"`
 	// Groups must each read them all.
 	Groups []string `json:"groups,omitzero"`
+	// Protocol, if set, names the protocol of the transactions in which all of them are written.
+	Protocol string `json:"protocol,omitzero"`
+	// Clients must each write some in transactions.
+	Clients []string `json:"clients,omitzero"`
 }
+
+// Plain reports whether clients write the log, and not in transactions.
+func (p Policy) Plain() bool { return !p.Internal && p.Protocol == "" }
 
 // A Record is a record of a log.
 type Record struct {

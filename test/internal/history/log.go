@@ -96,7 +96,7 @@ func (l *log) take(e Event) {
 // see notes that a record was at an offset.
 func (l *log) see(e Event, r Record, how string) {
 	switch w := l.writes[r.Value]; {
-	case l.Internal:
+	case !l.Plain():
 	case w == nil || w.key != r.Key:
 		l.report(Invented, "%s has %q=%q at offset %d (%s)", l.name, r.Key, r.Value, r.Offset, how)
 	default:
@@ -128,7 +128,7 @@ func (l *log) see(e Event, r Record, how string) {
 }
 
 func (l *log) judge() {
-	if l.Internal {
+	if !l.Plain() {
 		return
 	}
 	offsets := slices.Sorted(maps.Keys(l.slots))

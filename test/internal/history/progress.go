@@ -7,47 +7,65 @@ import (
 
 // Progress follows a history, to tell what has yet to happen since it was last healed.
 // Every log must acknowledge a record sent since, and each of its groups must read one
-// and commit. It is not safe for concurrent use.
+// and commit. In a log of transactions, a reader of committed records must find one that
+// each of its clients has sent since. It is not safe for concurrent use.
 type Progress struct {
-	groups map[string][]string // of each log that clients write
-	healed time.Duration
-	owed   map[debt]bool
-	fresh  map[[2]string]bool // the logs and values sent since healing
+	policies map[string]Policy // of each log that clients write
+	healed   time.Duration
+	owed     map[debt]bool
+	fresh    map[[2]string]string // who sent each log and value since healing
 }
 
 type debt struct {
-	kind       Kind
-	log, group string
+	kind               Kind
+	log, group, client string
 }
 
 // NewProgress returns the progress of an empty history.
-func NewProgress() *Progress { return &Progress{groups: map[string][]string{}} }
+func NewProgress() *Progress { return &Progress{policies: map[string]Policy{}} }
 
 // Take follows the next event.
 func (p *Progress) Take(e Event) {
+	isFresh := func(r Record) bool {
+		_, fresh := p.fresh[[2]string{e.Log, r.Value}]
+		return fresh
+	}
 	switch {
 	case e.Kind == Created && !e.Policy.Internal:
-		p.groups[e.Log] = e.Policy.Groups
+		p.policies[e.Log] = e.Policy
 	case e.Kind == Deleted:
-		delete(p.groups, e.Log)
+		delete(p.policies, e.Log)
 	case e.Kind == Fault:
 		p.owed = nil
 	case e.Kind == Healed:
-		p.healed, p.owed, p.fresh = e.At, map[debt]bool{}, map[[2]string]bool{}
-		for log, groups := range p.groups {
-			p.owed[debt{Acked, log, ""}] = true
-			for _, group := range groups {
-				p.owed[debt{Read, log, group}], p.owed[debt{Committed, log, group}] = true, true
-			}
-		}
+		p.heal(e.At)
 	case len(p.owed) == 0:
-	case e.Kind == Sent:
+	case e.Kind == Sent, e.Kind == Staged:
 		for _, r := range e.Records {
-			p.fresh[[2]string{e.Log, r.Value}] = true
+			p.fresh[[2]string{e.Log, r.Value}] = e.Client
 		}
-	case e.Kind == Committed && e.Began > p.healed,
-		slices.ContainsFunc(e.Records, func(r Record) bool { return p.fresh[[2]string{e.Log, r.Value}] }):
-		delete(p.owed, debt{e.Kind, e.Log, e.Group})
+	case e.Kind == ReadCommitted:
+		for _, r := range e.Records {
+			delete(p.owed, debt{kind: e.Kind, log: e.Log, client: p.fresh[[2]string{e.Log, r.Value}]})
+		}
+	case e.Kind == Committed && e.Began > p.healed, slices.ContainsFunc(e.Records, isFresh):
+		delete(p.owed, debt{kind: e.Kind, log: e.Log, group: e.Group})
+	}
+}
+
+func (p *Progress) heal(at time.Duration) {
+	p.healed, p.owed, p.fresh = at, map[debt]bool{}, map[[2]string]string{}
+	for log, policy := range p.policies {
+		if policy.Plain() {
+			p.owed[debt{kind: Acked, log: log}] = true
+		}
+		for _, group := range policy.Groups {
+			p.owed[debt{kind: Read, log: log, group: group}] = true
+			p.owed[debt{kind: Committed, log: log, group: group}] = true
+		}
+		for _, client := range policy.Clients {
+			p.owed[debt{kind: ReadCommitted, log: log, client: client}] = true
+		}
 	}
 }
 
@@ -57,6 +75,9 @@ func (p *Progress) Owed() (all []string) {
 		text := "nothing " + string(d.kind) + " in " + d.log
 		if d.group != "" {
 			text += " by group " + d.group
+		}
+		if d.client != "" {
+			text += " from the " + d.client
 		}
 		all = append(all, text)
 	}
