@@ -23,10 +23,11 @@ const (
 func BenchmarkPartitionGrowth(b *testing.B) {
 	each := func(topics int) measure.Contender {
 		return func(b *testing.B) measure.Sample {
-			c := newCrowd(b, rival.Brokerkit, ourDescriptors, topics)
+			c := newCrowd(b, rival.Brokerkit, rival.Config{Descriptors: ourDescriptors}, topics)
 			defer c.retire()
 			empty, n := c.Resident(), float64(len(c.records))
-			create, restart := c.create(), c.restart()
+			create := c.create()
+			_, restart := c.restart()
 			held := c.Resident() - empty
 			requireStored(b, c.Cluster, c.records)
 			return measure.Sample{"ms to create": millis(create) / n, "ms to restart": millis(restart) / n, "KiB": float64(held>>10) / n}
@@ -43,16 +44,18 @@ func BenchmarkPartitionGrowth(b *testing.B) {
 func BenchmarkPartitions(b *testing.B) {
 	with := func(product rival.Product, descriptors int) measure.Contender {
 		return func(b *testing.B) measure.Sample {
-			c := newCrowd(b, product, descriptors, sized(100, 1))
+			c := newCrowd(b, product, rival.Config{Descriptors: descriptors}, sized(100, 1))
 			defer c.retire()
-			create, restart := c.create(), c.restart()
+			create := c.create()
+			stop, restart := c.restart()
 			requireStored(b, c.Cluster, c.records)
-			return measure.Sample{"s to create": create.Seconds(), "s to restart": restart.Seconds(), "% of a core idle": c.idle()}
+			return measure.Sample{"s to create": create.Seconds(), toStop: stop.Seconds(), "s to restart": restart.Seconds(), "% of a core idle": c.idle()}
 		}
 	}
 	measure.Compare(b, "10,000 partitions",
 		measure.Contenders{measure.Ours: with(rival.Brokerkit, ourDescriptors), kafka: with(rival.Kafka, 0)},
 		measure.Metric{Unit: "s to create", Cost: true, Target: 2},
+		measure.Metric{Unit: toStop, Cost: true, Limit: stopLimit},
 		measure.Metric{Unit: "s to restart", Cost: true, Target: 2},
 		measure.Metric{Unit: "% of a core idle", Cost: true, Target: 2})
 }
@@ -65,11 +68,9 @@ type crowd struct {
 	records []*kgo.Record
 }
 
-func newCrowd(b *testing.B, product rival.Product, descriptors, topics int) *crowd {
-	c := &crowd{b: b, Cluster: product(b, rival.Config{
-		Descriptors: descriptors,
-		Settings:    map[string]string{"log.cleaner.backoff.ms": fmt.Sprint(idleWindow.Milliseconds())},
-	})}
+func newCrowd(b *testing.B, product rival.Product, cfg rival.Config, topics int) *crowd {
+	cfg.Settings = map[string]string{"log.cleaner.backoff.ms": fmt.Sprint(idleWindow.Milliseconds())}
+	c := &crowd{b: b, Cluster: product(b, cfg)}
 	for t := range topics {
 		c.topics = append(c.topics, fmt.Sprint("t", t))
 		for p := range int32(topicSize) {
@@ -92,15 +93,20 @@ func (c *crowd) create() time.Duration {
 	return took
 }
 
-// restart runs from SIGTERM until every partition answers again.
-func (c *crowd) restart() time.Duration {
-	return timed(func() {
-		c.Stop(1)
-		c.Restart(1)
-		for _, topic := range c.topics {
-			c.AwaitTopic(topic)
-		}
-	})
+// restart times from SIGTERM until the process has ended, and until every partition answers again.
+func (c *crowd) restart() (stop, whole time.Duration) {
+	stop = timed(func() { c.Stop(1) })
+	began := time.Now()
+	c.start()
+	return stop, stop + time.Since(began)
+}
+
+// start returns once every partition answers.
+func (c *crowd) start() {
+	c.Restart(1)
+	for _, topic := range c.topics {
+		c.AwaitTopic(topic)
+	}
 }
 
 // idle returns the percentage of a core that the broker uses with no client.

@@ -24,6 +24,7 @@ const (
 	batchBytes      = 16 << 10 // batch.size
 	inFlight        = 5        // max.in.flight.requests.per.connection
 	fetchBytes      = 1 << 20  // max.partition.fetch.bytes
+	responseBytes   = 50 << 20 // fetch.max.bytes
 	fetchWaitMillis = 500      // fetch.max.wait.ms
 )
 
@@ -85,12 +86,7 @@ func (c *client) awaitAck() error {
 	if err := c.receive(&c.produced); err != nil {
 		return err
 	}
-	for _, p := range c.produced.Topics[0].Partitions {
-		if p.ErrorCode != 0 {
-			return kerr.ErrorForCode(p.ErrorCode)
-		}
-	}
-	return nil
+	return kerr.ErrorForCode(c.produced.Topics[0].Partitions[0].ErrorCode)
 }
 
 func (c *client) sendFetch(offset int64) error {
@@ -116,18 +112,27 @@ func (c *client) awaitBatches() ([]byte, error) {
 }
 
 func (c *client) receive(resp kmsg.UnsafeReadFrom) error {
-	var size [4]byte
-	if _, err := io.ReadFull(c.in, size[:]); err != nil {
+	body, err := c.receiveBody()
+	if err != nil {
 		return err
 	}
-	n := int(binary.BigEndian.Uint32(size[:]))
+	return resp.UnsafeReadFrom(body)
+}
+
+// receiveBody returns what follows a response's header, in memory that the next response overwrites.
+func (c *client) receiveBody() ([]byte, error) {
+	size, err := c.in.Peek(4)
+	if err != nil {
+		return nil, err
+	}
+	n := 4 + int(binary.BigEndian.Uint32(size))
 	if n > cap(c.frame) {
 		c.frame = make([]byte, 2*n)
 	}
 	if _, err := io.ReadFull(c.in, c.frame[:n]); err != nil {
-		return err
+		return nil, err
 	}
-	return resp.UnsafeReadFrom(c.frame[4:n])
+	return c.frame[8:n], nil
 }
 
 // read fetches the offsets below end, one request at a time, and fails at any gap.

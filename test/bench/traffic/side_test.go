@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"crypto/tls"
 	"fmt"
 	"math"
 	"os"
@@ -48,6 +49,12 @@ type topic struct {
 type brokers struct {
 	*rival.Cluster
 	topics int
+	// syncs is set if the product's default is to sync before it acknowledges.
+	syncs bool
+	// trust is for clients of the TLS listeners, if there are any.
+	trust *tls.Config
+	// kept holds the topics that serve many runs.
+	kept map[layout]*spreadTopics
 }
 
 func (c *brokers) createTopic(l layout) string {

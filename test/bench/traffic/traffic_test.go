@@ -17,6 +17,7 @@ const kafkaName = "Kafka"
 var (
 	warmUp = flag.Duration("warm-up", 5*time.Minute, "the longest that Kafka may take to warm up to one kind of work")
 	alone  = flag.Bool("alone", false, "leave Kafka out, which is quicker while tuning")
+	length = flag.Duration("sample", 1500*time.Millisecond, "how long one run lasts in the rows on default settings")
 )
 
 func TestMain(m *testing.M) {
@@ -40,12 +41,15 @@ func BenchmarkThreeBrokers(b *testing.B) {
 	b.Run("latency", all.latency)
 }
 
-func runTime() time.Duration {
+// sized returns full, or with -short a token amount.
+func sized[T any](full, token T) T {
 	if testing.Short() {
-		return 10 * time.Millisecond
+		return token
 	}
-	return 700 * time.Millisecond
+	return full
 }
+
+func runTime() time.Duration { return sized(700*time.Millisecond, 10*time.Millisecond) }
 
 func eachSize(b *testing.B, prefix string, run func(b *testing.B, size int, label string)) {
 	b.Run(prefix+"100B", func(b *testing.B) { run(b, 100, "100 B") })

@@ -46,6 +46,8 @@ type Metric struct {
 	// Target is how many times better than the peer we mean to be: 2 for twice the rate,
 	// or half the cost. Zero sets none.
 	Target float64
+	// Limit is the most that a cost may be, in its unit, whatever the peer's. It replaces Target.
+	Limit float64
 	// Against names the peer. Empty selects the best of all but Bare.
 	Against string
 }
@@ -68,6 +70,20 @@ func Compare(b *testing.B, work string, contenders Contenders, metrics ...Metric
 		}
 		b.ReportMetric(r.ratio(), "x-"+strings.ReplaceAll(r.peer+" "+m.Unit, " ", "-"))
 		results = append(results, r)
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// Alone runs one contender, and prints the median of all that it measured. It adds no row.
+func Alone(b *testing.B, contender Contender) {
+	values := map[string][]float64{}
+	for b.Loop() {
+		for unit, v := range contender(b) {
+			values[unit] = append(values[unit], v)
+		}
+	}
+	for unit := range values {
+		b.ReportMetric(summarize(values[unit]).median, strings.ReplaceAll(unit, " ", "-"))
 	}
 	b.ReportMetric(0, "ns/op")
 }

@@ -27,6 +27,8 @@ func TestARowComparesMediansWithTheBestPeer(t *testing.T) {
 		{Metric{Target: 3}, 11700, "fast 5,000 ±0% | 2x | 3x | 85% of 11,700 | by bare"},
 		{Metric{Target: 3, Against: "slow"}, 20000, "slow 2,500 ±0% | 4x | 3x | 50% of 20,000 | yes"},
 		{Metric{Target: 1, Cost: true}, 1000, "slow 2,500 ±0% | 0.25x | 1x | 10% of 1,000 | **no**"},
+		{Metric{Limit: 10000, Cost: true}, 1000, "slow 2,500 ±0% | 0.25x | at most 10,000 | 10% of 1,000 | yes"},
+		{Metric{Limit: 9900, Cost: true}, 10000, "slow 2,500 ±0% | 0.25x | at most 9,900 | 100% of 10,000 | **no**"},
 	} {
 		c.metric.Unit, samples[Bare] = "u", rounds(c.bare)
 		r, ok := newResult("w", c.metric, samples)

@@ -50,6 +50,12 @@ func (r result) row() row {
 			holds = missed
 		}
 	}
+	if r.Limit != 0 {
+		target, holds = "at most "+number(r.Limit), held
+		if r.figures[Ours].median > r.Limit {
+			holds = missed
+		}
+	}
 	peer := r.peer + " " + r.figures[r.peer].String()
 	return row{r.work, r.Unit, r.figures[Ours].String(), peer, number(r.ratio()) + "x", target, ofBare, holds}
 }

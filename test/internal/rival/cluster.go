@@ -34,6 +34,9 @@ type Config struct {
 	Settings map[string]string
 	// Descriptors limits each process's open files. Zero leaves the machine's limit.
 	Descriptors int
+	// Identity is a PEM file with a key and its certificate. It gives each broker a second
+	// listener, with TLS, at [Cluster.SecureAddr].
+	Identity string
 	// Unstarted leaves it to the caller to [Cluster.Spawn] the brokers.
 	Unstarted bool
 }
@@ -51,12 +54,14 @@ type Cluster struct {
 	// quorumLeader asks who leads the voters that keep the metadata.
 	quorumLeader func() (int, error)
 	spent        time.Duration // by processes that have ended
+	profiled     bool          // whether [Cluster.Profile] applies
 }
 
 type node struct {
-	addr, dir string
-	command   []string
-	process   *proc.Process // nil while it is down
+	addr, dir  string
+	secureAddr string
+	command    []string
+	process    *proc.Process // nil while it is down
 }
 
 func newCluster(tb testing.TB, cfg Config, terminate func(*proc.Process) error) *Cluster {
@@ -90,6 +95,11 @@ func (c *Cluster) Addrs() (addrs []string) {
 		addrs = append(addrs, n.addr)
 	}
 	return addrs
+}
+
+// SecureAddr returns the TLS listener of the broker that has an address.
+func (c *Cluster) SecureAddr(addr string) string {
+	return c.nodes[slices.Index(c.Addrs(), addr)].secureAddr
 }
 
 // Process returns a running broker's process.

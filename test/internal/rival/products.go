@@ -1,6 +1,7 @@
 package rival
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,7 @@ var serverJVM = []string{
 // Brokerkit runs brokerkit serve. Several brokers keep their metadata in the built-in Raft store.
 func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 	c := newCluster(tb, cfg, (*proc.Process).Terminate)
+	c.profiled = true
 	var store string
 	if len(c.nodes) > 1 {
 		voters, _ := c.quorum()
@@ -40,6 +42,7 @@ func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 	}
 	for i, n := range c.nodes {
 		flags := serve.Config{Dir: n.dir, Listen: n.addr, ID: i + 1, Store: store, Settings: c.settings()}
+		c.addTLS(n, flags.Settings)
 		n.command = append([]string{serve.Binary(tb)}, flags.CommandLine()...)
 	}
 	return c.start()
@@ -73,6 +76,7 @@ func Kafka(tb testing.TB, cfg Config) *Cluster {
 			settings["broker.session.timeout.ms"] = "3600000" // or it would fence itself when thawed
 		}
 		maps.Copy(settings, c.settings())
+		c.addTLS(n, settings)
 		properties := n.dir + ".properties"
 		cmd, err := kafka.Server(serverJVM, properties)
 		require.NoError(tb, err)
@@ -99,6 +103,19 @@ func (c *Cluster) settings() map[string]string {
 	}
 	maps.Copy(settings, c.cfg.Settings)
 	return settings
+}
+
+// addTLS adds a listener with TLS to a broker's settings, if the cluster has an identity.
+func (c *Cluster) addTLS(n *node, settings map[string]string) {
+	if c.cfg.Identity == "" {
+		return
+	}
+	n.secureAddr = c.freeAddr()
+	settings["listeners"] = cmp.Or(settings["listeners"], "PLAINTEXT://"+n.addr) + ",SSL://" + n.secureAddr
+	settings["listener.security.protocol.map"] = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL"
+	settings["inter.broker.listener.name"] = "PLAINTEXT"
+	settings["ssl.keystore.type"] = "PEM"
+	settings["ssl.keystore.location"] = c.cfg.Identity
 }
 
 // quorum gives each broker a second address, and lists them as both products want their voters.

@@ -92,6 +92,21 @@ func (c *Cluster) Leader(topic string, partition int32) (addr string) {
 	return addr
 }
 
+// Leaders returns the address of each partition's leader.
+func (c *Cluster) Leaders(topic string) (addrs []string) {
+	c.awaitMetadata([]kmsg.MetadataRequestTopic{{Topic: &topic}}, func(md *kmsg.MetadataResponse) error {
+		addrs = make([]string, len(md.Topics[0].Partitions))
+		for _, p := range md.Topics[0].Partitions {
+			if p.Leader <= 0 {
+				return fmt.Errorf("%s-%d has no leader", topic, p.Partition)
+			}
+			addrs[p.Partition] = c.nodes[p.Leader-1].addr
+		}
+		return kerr.ErrorForCode(md.Topics[0].ErrorCode)
+	})
+	return addrs
+}
+
 // awaitMetadata waits until what each running broker says passes a check.
 func (c *Cluster) awaitMetadata(topics []kmsg.MetadataRequestTopic, check func(*kmsg.MetadataResponse) error) {
 	for _, n := range c.running() {
