@@ -51,10 +51,14 @@ func (c *Coordinator) Leave(ctx context.Context, group string, leavers ...Leaver
 // stored, atomically. To commit without joining, use [Standalone].
 func (c *Coordinator) Commit(ctx context.Context, who Membership, offsets ...Offset) ([]error, error) {
 	given := mapOrNil(offsets, func(o Offset) core.Offset { return core.Offset(o) })
-	commit := func(m *machine, reply func([]error, error)) { m.Commit(core.Membership(who), given, reply) }
-	errs, err := host.CallWrite(ctx, c.host, who.Group, commit, func(errs []error) bool { return slices.Contains(errs, nil) })
+	return c.commit(ctx, who.Group, func(m *machine, reply func([]error, error)) { m.Commit(core.Membership(who), given, reply) })
+}
+
+// commit runs a request that stores offsets.
+func (c *Coordinator) commit(ctx context.Context, group string, request func(*machine, func([]error, error))) ([]error, error) {
+	errs, err := host.CallWrite(ctx, c.host, group, request, func(errs []error) bool { return slices.Contains(errs, nil) })
 	for _, err := range errs {
-		c.warnOfLimit(who.Group, err)
+		c.warnOfLimit(group, err)
 	}
 	return errs, err
 }

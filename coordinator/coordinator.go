@@ -24,7 +24,7 @@ func New(opts Options) *Coordinator {
 	opts = opts.withDefaults()
 	c := &Coordinator{logger: opts.Logger}
 	c.host = host.New(host.Config[*machine]{
-		NewMachine:        func(log *slog.Logger) *machine { return newMachine(opts, &c.usage, log) },
+		NewMachine:        func(log *slog.Logger, _ int32) *machine { return newMachine(opts, &c.usage, log) },
 		Partitions:        opts.Partitions,
 		ConfirmTimeout:    opts.CommitTimeout,
 		ErrNotCoordinator: ErrNotCoordinator,

@@ -17,6 +17,9 @@
 // [Coordinator.Unload]. No offset or plan is acknowledged, or shown to anyone,
 // before the journal has committed it.
 //
+// Offsets can also be committed as part of a producer's transaction, with
+// [Coordinator.CommitInTransaction]. That needs a [TransactionalJournal].
+//
 // In a cluster, package wiring keeps the journals on replicated partitions and does
 // the loading.
 //

@@ -58,4 +58,9 @@ var (
 	ErrGroupNotEmpty = core.ErrGroupNotEmpty
 	// ErrSubscribed means that an offset cannot be deleted while members consume its topic.
 	ErrSubscribed = core.ErrSubscribed
+	// ErrFenced means that a transaction's offsets or marker come from a producer, or from a
+	// transaction coordinator, that has been replaced.
+	ErrFenced = shard.ErrFenced
+	// ErrNoTransactions means that the group's journal is not a [TransactionalJournal].
+	ErrNoTransactions = shard.ErrNoTransactions
 )

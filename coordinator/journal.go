@@ -39,8 +39,31 @@ type ConfirmingJournal interface {
 	Confirm(ctx context.Context) error
 }
 
-// The host finds Confirm by a type assertion, so without this a mismatch would go unnoticed.
-var _ host.ConfirmingJournal = ConfirmingJournal(nil)
+// A TransactionalJournal is a [Journal] that also holds offsets that are committed in transactions,
+// and the markers that end those. Implementing it is optional.
+//
+// Compaction must keep everything from the first record of the oldest open transaction on. Before
+// that, an aborted record replaces no other, and a marker may go only after its records have.
+type TransactionalJournal interface {
+	Journal
+	// ReplayBatches is used in place of Replay, and has the same duties. It yields whole batches:
+	// markers too, and those of transactions whatever their outcome.
+	ReplayBatches(ctx context.Context) iter.Seq2[record.Batch, error]
+	// AppendTransactional is Append for a transactional batch, which has no sequence number.
+	// Its error wraps [ErrFenced] if the journal has a later epoch of the producer.
+	AppendTransactional(producerID int64, epoch int16, recs ...record.Record) (wait func(context.Context) error, err error)
+	// AppendMarker is Append for a marker. Its error wraps [ErrFenced] if the journal has a later
+	// epoch of the producer or of its coordinator. If epochBumped is set, it also does so if the
+	// producer has a transaction open in the marker's own epoch.
+	AppendMarker(m record.Marker, epochBumped bool) (wait func(context.Context) error, err error)
+}
+
+// The host finds these by type assertions, so without this a mismatch would go unnoticed.
+var (
+	_ host.ConfirmingJournal    = ConfirmingJournal(nil)
+	_ host.TransactionalJournal = TransactionalJournal(nil)
+	_ host.TransactionalMachine = (*machine)(nil)
+)
 
 // PartitionFor returns which of n partitions holds a group, by Kafka's hash.
 // It returns -1 if n is not positive.

@@ -18,7 +18,8 @@ import (
 //
 // Replay therefore tracks the aliases, and Start queues one rewrite for each key that has any.
 // The rewrite deletes the aliases, and stores the key's current value under the canonical key.
-// The runtime lets no other write go first, so that value cannot become out of date.
+// The runtime lets no other write go first, so that value cannot become out of date. A key with a
+// pending offset is left for a later replay, since the rewrite would supersede that offset.
 
 // An aliasedKey is a key whose last record, or some record that compaction will keep, is under an alias.
 type aliasedKey struct {
@@ -50,7 +51,7 @@ func (s *Shard) trackAliases(rec record.Record, group string, c change) {
 	key := string(c.encode(group).Key)
 	a := s.aliasedKeys[key]
 	if canonical {
-		if a != nil && len(a.live) == 0 {
+		if a != nil && len(a.live) == 0 && c.producer == nil {
 			delete(s.aliasedKeys, key)
 		}
 		return
@@ -73,6 +74,9 @@ func (s *Shard) trackAliases(rec record.Record, group string, c change) {
 func (s *Shard) rewriteAliases() {
 	for _, key := range slices.Sorted(maps.Keys(s.aliasedKeys)) {
 		a := s.aliasedKeys[key]
+		if g := s.groups[a.group]; g != nil && a.partition != nil && g.offsets.isPending(*a.partition) {
+			continue
+		}
 		var recs []record.Record
 		for _, alias := range slices.Sorted(maps.Keys(a.live)) {
 			recs = append(recs, record.Record{Key: []byte(alias)})

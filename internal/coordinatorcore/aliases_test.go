@@ -28,7 +28,7 @@ func offsetRecord(keyVersion byte, offset int64) record.Record {
 
 func loaded(t *testing.T, refusal error, recs ...record.Record) *rig {
 	r := newRig(Options{})
-	r.journal, r.refusal = [][]record.Record{recs}, refusal
+	r.journal, r.refusal = []shard.Batch{{Records: recs}}, refusal
 	require.NoError(t, r.failOver(1))
 	return r
 }
@@ -48,7 +48,7 @@ func TestAnOffsetUnderAKeyOfVersion0StaysDeleted(t *testing.T) {
 	require.EqualValues(t, 5, r.shard.groups["g"].offsets.byPartition[aliasedPartition].offset)
 	require.NoError(t, r.checkReplay())
 	require.NoError(t, r.deleteAliasedOffset())
-	require.Empty(t, compacted(slices.Concat(r.journal...)))
+	require.Empty(t, compacted(r.journal))
 }
 
 func TestEveryMixOfSpellingsSurvivesCompactionAndIsRewrittenOnce(t *testing.T) {
@@ -71,6 +71,6 @@ func TestNoDeletionOvertakesARewriteThatWasRefused(t *testing.T) {
 
 	r.refusal = nil
 	require.NoError(t, r.deleteAliasedOffset())
-	require.Empty(t, compacted(slices.Concat(r.journal...)))
+	require.Empty(t, compacted(r.journal))
 	require.NoError(t, r.shard.Check())
 }

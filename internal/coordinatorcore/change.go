@@ -11,8 +11,9 @@ import (
 // A change is what one record of the journal does to its group.
 type change struct {
 	kind     changeKind
-	offset   Offset    // for putOffset and deleteOffset
-	snapshot *snapshot // for putGroup
+	offset   Offset          // for putOffset and deleteOffset
+	producer *shard.Producer // for a putOffset in that producer's transaction
+	snapshot *snapshot       // for putGroup
 }
 
 type changeKind int8
@@ -51,14 +52,19 @@ func (s *Shard) storeGroup(g *group, sn *snapshot, done func(error)) {
 func (s *Shard) apply(g *group, c change) {
 	switch c.kind {
 	case putOffset:
-		g.offsets.put(c.offset)
+		if c.producer != nil {
+			s.applyPendingOffset(g, *c.producer, c.offset)
+		} else {
+			g.offsets.put(c.offset)
+		}
 	case deleteOffset:
+		s.dropPendingOffsets(g, c.offset.TopicPartition)
 		g.offsets.delete(c.offset.TopicPartition)
 	case putGroup:
 		g.setStored(c.snapshot)
 	case deleteGroup:
 		g.setStored(nil)
-		if g.offsets.len() == 0 {
+		if g.offsets.isEmpty() {
 			s.removeGroup(g)
 			s.EntityDeleted()
 		}
@@ -66,11 +72,15 @@ func (s *Shard) apply(g *group, c change) {
 }
 
 // Replay applies the journal's next record.
-func (s *Shard) Replay(rec record.Record) error {
+func (s *Shard) Replay(rec record.Record) error { return s.replay(nil, rec) }
+
+// replay applies a record, which is part of a transaction unless producer is nil.
+func (s *Shard) replay(producer *shard.Producer, rec record.Record) error {
 	id, c, err := decode(rec)
 	if err != nil {
 		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
 	}
+	c.producer = producer
 	s.trackAliases(rec, id, c)
 	if c.kind == putOffset || c.kind == putGroup {
 		s.ensureGroup(id)

@@ -26,6 +26,31 @@ func (s *Shard) Check() error {
 	if usage != s.usage {
 		return fmt.Errorf("the groups hold %+v, and the count is %+v", usage, s.usage)
 	}
+	return s.checkTransactions()
+}
+
+// checkTransactions tests that the open transactions list exactly the groups' pending offsets.
+func (s *Shard) checkTransactions() error {
+	unlisted := 0
+	for _, g := range s.groups {
+		for _, pending := range g.offsets.pending {
+			unlisted += len(pending)
+		}
+	}
+	for id, open := range s.transactions {
+		if len(open.keys) == 0 {
+			return fmt.Errorf("the transaction of producer %d is kept without offsets", id)
+		}
+		for key := range open.keys {
+			if g := key.group; s.groups[g.id] != g || g.offsets.indexOfPending(id, key.partition) < 0 {
+				return fmt.Errorf("producer %d has no offset pending in group %q for %v", id, g.id, key.partition)
+			}
+		}
+		unlisted -= len(open.keys)
+	}
+	if unlisted != 0 {
+		return fmt.Errorf("%d pending offsets belong to no transaction", unlisted)
+	}
 	return nil
 }
 

@@ -26,14 +26,14 @@ func (s *Shard) DeleteOffsets(id string, partitions []brokerkit.TopicPartition, 
 	for i, tp := range partitions {
 		if g.mayConsume(tp.Topic) {
 			errs[i] = ErrSubscribed
-		} else if g.offsets.has(tp) {
+		} else if g.offsets.has(tp) || g.offsets.isPending(tp) {
 			changes = append(changes, change{kind: deleteOffset, offset: Offset{TopicPartition: tp}})
 		}
 	}
 	s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: shard.ReplyWith(reply, errs)})
 }
 
-// DeleteGroup deletes an empty group and its offsets.
+// DeleteGroup deletes an empty group and its offsets, the pending ones too.
 func (s *Shard) DeleteGroup(id string, reply func(struct{}, error)) {
 	switch g := s.groups[id]; {
 	case g == nil:
@@ -66,12 +66,15 @@ func (s *Shard) DeleteTopicOffsets(topic DeletedTopic) {
 }
 
 // removeExpired removes the offsets that have expired, and the groups that are
-// then left with nothing.
+// then left with nothing. It leaves alone a partition that has an offset pending.
 func (s *Shard) removeExpired() {
 	s.SetTimer(&s.retentionTimer, s.opts.RetentionCheckInterval)
 	for _, g := range s.sortedGroups() {
-		changes := g.offsets.tombstones(func(o Offset) bool { return g.offsetExpired(o, s.Now(), s.opts.Retention) })
-		if g.state == Empty && len(g.pendingMembers) == 0 && len(changes) == g.offsets.len() {
+		changes := g.offsets.tombstones(func(o Offset) bool {
+			return !g.offsets.isPending(o.TopicPartition) && g.offsetExpired(o, s.Now(), s.opts.Retention)
+		})
+		allExpired := len(changes) == g.offsets.len() && len(g.offsets.pending) == 0
+		if g.state == Empty && len(g.pendingMembers) == 0 && allExpired {
 			changes = append(changes, change{kind: deleteGroup})
 		}
 		s.deleteInBackground(g, changes)

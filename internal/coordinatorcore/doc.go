@@ -12,6 +12,7 @@
 //
 //   - join.go, sync.go, session.go and static.go handle the members' requests.
 //   - offsets.go, offsetstore.go and deletion.go handle committed offsets.
+//   - transactions.go and pending.go handle the offsets of open transactions.
 //   - change.go, format.go and aliases.go are the durable state and its records.
 //   - usage.go and limits.go bound the memory.
 package coordinatorcore

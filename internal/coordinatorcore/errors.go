@@ -20,3 +20,6 @@ var (
 	ErrGroupNotEmpty         = errors.New("coordinator: the group has members")
 	ErrSubscribed            = errors.New("coordinator: the group is subscribed to the topic")
 )
+
+// ErrGuardVoid means that a transaction may have ended since its [Guard] was taken.
+var ErrGuardVoid = errors.New("coordinator: the transaction may have ended while it was verified")

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/assignor"
+	"github.com/brokerkit/brokerkit/internal/shard"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -38,7 +39,7 @@ func FuzzReplay(f *testing.F) {
 			rec.Value = value
 		}
 		r := newRig(Options{})
-		r.journal = [][]record.Record{base, {rec}}
+		r.journal = []shard.Batch{{Records: base}, {Records: []record.Record{rec}}}
 		if err := r.failOver(2); err != nil {
 			require.ErrorContains(t, err, "the record at offset 17")
 			return

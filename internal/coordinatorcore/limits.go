@@ -97,7 +97,8 @@ type commitUsage struct {
 	refusal error
 }
 
-func (u *commitUsage) add(more Usage) error {
+// add checks one offset, and says whether the group already has one committed for its partition.
+func (u *commitUsage) add(more Usage, replaces bool) error {
 	room := forMember
 	switch {
 	case more.Offsets == 0 && more.Bytes <= 0:
@@ -106,7 +107,7 @@ func (u *commitUsage) add(more Usage) error {
 		return u.refusal
 	case u.newGroup:
 		room = forNewGroup
-	case more.Offsets > 0:
+	case !replaces:
 		room = forGroup
 	}
 	u.refusal = u.shard.checkLimitsWithPending(room, u.pending, more)

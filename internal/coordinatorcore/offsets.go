@@ -15,8 +15,13 @@ const maxCommitBytes = 32 << 20
 
 // Commit stores offsets, and replies with one error for each once they are committed.
 func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, error)) {
+	s.commit(nil, who, offsets, reply)
+}
+
+// commit stores offsets, which are part of a transaction unless producer is nil.
+func (s *Shard) commit(producer *shard.Producer, who Membership, offsets []Offset, reply func([]error, error)) {
 	existed := s.groups[who.Group] != nil
-	g, err := s.groupForCommit(who)
+	g, err := s.groupForCommit(who, producer != nil)
 	if err != nil {
 		reply(nil, err)
 		return
@@ -27,11 +32,15 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 	usage := commitUsage{shard: s, newGroup: !existed}
 	for i, o := range offsets {
 		errs[i] = s.checkOffset(o)
-		if errs[i] == nil {
-			errs[i] = usage.add(g.offsets.growth(o))
+		switch {
+		case errs[i] != nil:
+		case producer != nil:
+			errs[i] = usage.checkPendingLimits(g, producer.ID, o)
+		default:
+			errs[i] = usage.add(g.offsets.growth(o), g.offsets.has(o.TopicPartition))
 		}
 		if errs[i] == nil {
-			changes = append(changes, change{kind: putOffset, offset: o.asStored(s.Now())})
+			changes = append(changes, change{kind: putOffset, offset: o.asStored(s.Now()), producer: producer})
 			size = min(size+len(g.id)+len(o.Topic)+len(o.Metadata)+shard.RecordOverhead, maxCommitBytes)
 		}
 	}
@@ -42,13 +51,14 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 		reply(nil, fmt.Errorf("%w: a commit must be under %d bytes", shard.ErrTooLarge, maxCommitBytes))
 		return
 	}
-	s.Submit(&write{Entity: g, Changes: changes, Done: shard.ReplyWith(reply, errs)})
+	s.Submit(&write{Entity: g, Changes: changes, Producer: producer, Done: shard.ReplyWith(reply, errs)})
 }
 
 // groupForCommit returns the group, if the caller may commit offsets for it. A standalone caller
 // may create it.
-func (s *Shard) groupForCommit(who Membership) (*group, error) {
-	if len(who.Group) > maxStringBytes {
+func (s *Shard) groupForCommit(who Membership, transactional bool) (*group, error) {
+	// As in Kafka, only a plain commit may have the empty group id.
+	if len(who.Group) > maxStringBytes || transactional && who.Group == "" {
 		return nil, checkGroupID(who.Group)
 	}
 	g := s.groups[who.Group]
@@ -62,6 +72,8 @@ func (s *Shard) groupForCommit(who Membership) (*group, error) {
 		return g, nil
 	case g == nil:
 		return nil, ErrGroupNotFound
+	case transactional:
+		return g, g.checkTransactionalCommitter(who)
 	}
 	m, err := g.findInGeneration(who)
 	if err != nil {

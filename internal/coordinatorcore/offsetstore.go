@@ -7,14 +7,16 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// An offsetStore holds one group's committed offsets, and counts their memory. It knows nothing
+// An offsetStore holds one group's committed and pending offsets, and counts their memory. It knows nothing
 // of members or generations, so any kind of group can have one. Who may commit, and when an
 // offset expires, is for the group to decide.
 type offsetStore struct {
 	byPartition map[brokerkit.TopicPartition]*offsetAndMetadata
+	// pending has the offsets of open transactions, in the order of the journal. It may be nil.
+	pending map[brokerkit.TopicPartition][]pendingOffset
 	// shardUsage is the shard's total, which put and delete keep up to date.
 	shardUsage *Usage
-	// deletions counts the entries deleted since byPartition was last repacked.
+	// deletions counts the entries deleted since the maps were last repacked.
 	deletions int
 }
 
@@ -32,6 +34,10 @@ func (v *offsetAndMetadata) toOffset(tp brokerkit.TopicPartition) Offset {
 		TopicPartition: tp, TopicID: v.topicID, Offset: v.offset, LeaderEpoch: v.leaderEpoch,
 		Metadata: v.metadata, Committed: fromMillis(v.committed), Expires: fromMillis(v.expires),
 	}
+}
+
+func valueOf(o Offset) offsetAndMetadata {
+	return offsetAndMetadata{o.TopicID, o.Offset, toMillis(o.Committed), toMillis(o.Expires), o.Metadata, o.LeaderEpoch}
 }
 
 func newOffsetStore(shardUsage *Usage) offsetStore {
@@ -72,12 +78,23 @@ func (st *offsetStore) growth(o Offset) Usage {
 	return more
 }
 
-// tombstones returns the changes that would delete the matching offsets, sorted by partition.
+// tombstones returns the changes that would delete the matching offsets, sorted by partition. One
+// tombstone deletes all of a partition's offsets, committed and pending, so they must all match.
 func (st *offsetStore) tombstones(match func(Offset) bool) []change {
 	var changes []change
+	deleteIfPendingMatch := func(tp brokerkit.TopicPartition) {
+		if !slices.ContainsFunc(st.pending[tp], func(p pendingOffset) bool { return !match(p.value.toOffset(tp)) }) {
+			changes = append(changes, change{kind: deleteOffset, offset: Offset{TopicPartition: tp}})
+		}
+	}
 	for tp, v := range st.byPartition {
-		if o := v.toOffset(tp); match(o) {
-			changes = append(changes, change{kind: deleteOffset, offset: o})
+		if match(v.toOffset(tp)) {
+			deleteIfPendingMatch(tp)
+		}
+	}
+	for tp := range st.pending {
+		if !st.has(tp) {
+			deleteIfPendingMatch(tp)
 		}
 	}
 	slices.SortFunc(changes, func(a, b change) int { return a.offset.Compare(b.offset.TopicPartition) })
@@ -86,16 +103,21 @@ func (st *offsetStore) tombstones(match func(Offset) bool) []change {
 
 // put stores an offset that the journal has accepted.
 func (st *offsetStore) put(o Offset) {
+	st.setCommitted(o)
+	supersede(st.pending[o.TopicPartition])
+}
+
+func (st *offsetStore) setCommitted(o Offset) {
 	*st.shardUsage = st.shardUsage.Plus(st.growth(o))
 	v := st.byPartition[o.TopicPartition]
 	if v == nil {
 		v = new(offsetAndMetadata)
 		st.byPartition[o.TopicPartition] = v
 	}
-	*v = offsetAndMetadata{o.TopicID, o.Offset, toMillis(o.Committed), toMillis(o.Expires), o.Metadata, o.LeaderEpoch}
+	*v = valueOf(o)
 }
 
-// delete removes an offset whose tombstone the journal has accepted.
+// delete removes a committed offset whose tombstone the journal has accepted.
 func (st *offsetStore) delete(tp brokerkit.TopicPartition) {
 	v := st.byPartition[tp]
 	if v == nil {
@@ -103,10 +125,16 @@ func (st *offsetStore) delete(tp brokerkit.TopicPartition) {
 	}
 	delete(st.byPartition, tp)
 	*st.shardUsage = st.shardUsage.Minus(offsetUsage(tp.Topic, v.metadata))
+	st.countDeletion()
+}
+
+// countDeletion repacks the maps once more entries have been deleted than remain.
+func (st *offsetStore) countDeletion() {
 	st.deletions++
-	if st.deletions > minRepackDeletions+len(st.byPartition) {
+	if st.deletions > minRepackDeletions+len(st.byPartition)+len(st.pending) {
 		st.deletions = 0
 		st.byPartition = repack(st.byPartition)
+		st.pending = repack(st.pending)
 	}
 }
 
@@ -115,6 +143,11 @@ func (st *offsetStore) recount() Usage {
 	var usage Usage
 	for tp, v := range st.byPartition {
 		usage = usage.Plus(offsetUsage(tp.Topic, v.metadata))
+	}
+	for tp, pending := range st.pending {
+		for _, p := range pending {
+			usage = usage.Plus(pendingOffsetUsage(tp.Topic, p.value.metadata))
+		}
 	}
 	return usage
 }

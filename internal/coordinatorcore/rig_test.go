@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit/internal/shard"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -25,14 +25,14 @@ type rig struct {
 	// otherUsage is what other shards hold.
 	otherUsage Usage
 
-	journal   [][]record.Record // one element for each append
+	journal   []shard.Batch
 	committed int
 	refusal   error // what the journal answers
-	onAppend  func(recs []record.Record)
+	onAppend  func(shard.Batch)
 }
 
 func newRig(opts Options) *rig {
-	r := &rig{opts: opts, now: time.Unix(1_700_000_000, 0), onAppend: func([]record.Record) {}}
+	r := &rig{opts: opts, now: time.Unix(1_700_000_000, 0), onAppend: func(shard.Batch) {}}
 	r.shard = New(opts, r.newUUID)
 	r.step((*Shard).Start)
 	return r
@@ -47,10 +47,10 @@ func (r *rig) step(event func(*Shard)) {
 	s := r.shard
 	s.Begin(r.now, r.otherUsage)
 	event(s)
-	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
+	for b := s.NextWrite(); b != nil; b = s.NextWrite() {
 		if r.refusal == nil {
-			r.journal = append(r.journal, recs)
-			r.onAppend(recs)
+			r.journal = append(r.journal, *b)
+			r.onAppend(*b)
 		}
 		s.Appended(r.refusal)
 	}
@@ -84,7 +84,7 @@ func (r *rig) failOver(surviving int) error {
 	r.shard.Abandon(errNotCoordinator)
 	r.committed += surviving
 	r.journal = r.journal[:r.committed]
-	s, err := r.replayed(slices.Concat(r.journal...))
+	s, err := r.replayed(r.journal)
 	if err != nil {
 		return err
 	}
@@ -93,11 +93,16 @@ func (r *rig) failOver(surviving int) error {
 	return nil
 }
 
-func (r *rig) replayed(recs []record.Record) (*Shard, error) {
+func (r *rig) replayed(journal []shard.Batch) (*Shard, error) {
 	s := New(r.opts, r.newUUID)
-	for _, rec := range recs {
-		if err := s.Replay(rec); err != nil {
-			return nil, err
+	for _, b := range journal {
+		if b.Marker != nil {
+			s.ReplayMarker(b.Marker.Marker)
+		}
+		for _, rec := range b.Records {
+			if err := s.replay(b.Producer, rec); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return s, nil
@@ -105,9 +110,8 @@ func (r *rig) replayed(recs []record.Record) (*Shard, error) {
 
 // checkReplay requires that the journal, whole or compacted, rebuilds what the shard holds.
 func (r *rig) checkReplay() error {
-	whole := slices.Concat(r.journal...)
-	for _, recs := range [][]record.Record{whole, compacted(whole)} {
-		again, err := r.replayed(recs)
+	for _, journal := range [][]shard.Batch{r.journal, compacted(r.journal)} {
+		again, err := r.replayed(journal)
 		if err != nil {
 			return err
 		}
@@ -118,19 +122,53 @@ func (r *rig) checkReplay() error {
 	return nil
 }
 
-// compacted keeps the last record of each key, unless that deletes it.
-func compacted(recs []record.Record) []record.Record {
-	last := map[string]int{}
-	for i, rec := range recs {
-		last[string(rec.Key)] = i
-	}
-	var kept []record.Record
-	for i, rec := range recs {
-		if last[string(rec.Key)] == i && rec.Value != nil {
-			kept = append(kept, rec)
+// compacted cleans a journal up to its oldest open transaction. There it keeps the last committed
+// record of each key, unless that deletes it, and the markers.
+func compacted(journal []shard.Batch) []shard.Batch {
+	aborted, stable := outcomes(journal)
+	last := map[string]*record.Record{}
+	for i, b := range journal[:stable] {
+		for j, rec := range b.Records {
+			if !aborted[i] {
+				last[string(rec.Key)] = &b.Records[j]
+			}
 		}
 	}
-	return kept
+	var kept []shard.Batch
+	for _, b := range journal[:stable] {
+		cleaned := shard.Batch{Producer: b.Producer, Marker: b.Marker}
+		for j, rec := range b.Records {
+			if last[string(rec.Key)] == &b.Records[j] && rec.Value != nil {
+				cleaned.Records = append(cleaned.Records, rec)
+			}
+		}
+		if cleaned.Records != nil || cleaned.Marker != nil {
+			kept = append(kept, cleaned)
+		}
+	}
+	return append(kept, journal[stable:]...)
+}
+
+// outcomes returns which batches are aborted, and the index of the first that is still open.
+func outcomes(journal []shard.Batch) (aborted map[int]bool, stable int) {
+	aborted = map[int]bool{}
+	open := map[int64][]int{}
+	for i, b := range journal {
+		if b.Producer != nil {
+			open[b.Producer.ID] = append(open[b.Producer.ID], i)
+		}
+		if b.Marker != nil {
+			for _, j := range open[b.Marker.ProducerID] {
+				aborted[j] = !b.Marker.Commit
+			}
+			delete(open, b.Marker.ProducerID)
+		}
+	}
+	stable = len(journal)
+	for _, batches := range open {
+		stable = min(stable, batches[0])
+	}
+	return aborted, stable
 }
 
 func durableState(s *Shard) map[string]string {
@@ -138,6 +176,9 @@ func durableState(s *Shard) map[string]string {
 	for id, g := range s.groups {
 		for tp, p := range g.offsets.byPartition {
 			state[id+" "+tp.String()] = fmt.Sprint(*p)
+		}
+		for tp, pending := range g.offsets.pending {
+			state[id+" "+tp.String()+" pending"] = fmt.Sprint(pending)
 		}
 		if g.stored != nil {
 			state[id] = string(encodeSnapshot(g.stored))

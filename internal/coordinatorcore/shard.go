@@ -23,6 +23,9 @@ type Shard struct {
 	retentionTimer shard.Timer // deletes expired offsets and groups
 	transitions    []Transition
 
+	transactions map[int64]*openTransaction // by producer id
+	markers      *recentMarkers
+
 	// aliasedKeys is filled by the replay and used up by Start. It is indexed by canonical key.
 	aliasedKeys map[string]*aliasedKey
 
@@ -39,11 +42,19 @@ type Transition struct {
 
 // New returns a shard that is ready for replay and then Start.
 func New(opts Options, newUUID func() string) *Shard {
-	s := &Shard{opts: opts.withDefaults(), newUUID: newUUID, groups: make(map[string]*group), aliasedKeys: map[string]*aliasedKey{}}
+	s := &Shard{
+		opts:         opts.withDefaults(),
+		newUUID:      newUUID,
+		groups:       make(map[string]*group),
+		transactions: make(map[int64]*openTransaction),
+		markers:      new(recentMarkers),
+		aliasedKeys:  make(map[string]*aliasedKey),
+	}
 	s.retentionTimer.Fire = s.removeExpired
 	s.Runtime = shard.New(shard.Config[*group, change]{
 		Encode:        func(g *group, c change) record.Record { return c.encode(g.id) },
 		Apply:         s.apply,
+		ApplyMarker:   s.applyMarker,
 		CommitTimeout: s.opts.CommitTimeout,
 	})
 	return s

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/shard"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -25,7 +26,8 @@ var rewrite = flag.Bool("rewrite", false, "write what happens into the transcrip
 // replies, and records ("journal:"), which commit at once unless the journal is held.
 //
 // A client has a one-word name, and remembers the member id and generation that
-// it was last given. The arguments id= and generation= override those.
+// it was last given. The arguments id= and generation= override those. A commit with
+// producer= is part of that producer's transaction, under the guard of its last "verify", if any.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
@@ -55,6 +57,7 @@ type story struct {
 	t       *testing.T
 	out     []string
 	clients map[string]*Membership
+	guards  map[int64]Guard
 	held    bool
 	// The command being run: its bare words, and its key=value arguments.
 	words []string
@@ -62,8 +65,8 @@ type story struct {
 }
 
 func tell(t *testing.T, text string) string {
-	st := &story{rig: newRig(Options{}), t: t, clients: map[string]*Membership{}}
-	st.onAppend = st.printRecords
+	st := &story{rig: newRig(Options{}), t: t, clients: map[string]*Membership{}, guards: map[int64]Guard{}}
+	st.onAppend = st.printBatch
 	for i, line := range strings.Split(text, "\n") {
 		if i == 0 || strings.HasPrefix(line, "#") || strings.HasPrefix(line, ">") {
 			st.out = append(st.out, line)
@@ -122,9 +125,9 @@ func (st *story) run(command string) {
 		d, err := time.ParseDuration(st.words[1])
 		require.NoError(st.t, err)
 		st.advance(d, st.settle)
-	case "journal": // hold, refuse, too-large or work
+	case "journal": // hold, refuse, too-large, fence or work
 		st.held = st.words[1] == "hold"
-		st.refusal = map[string]error{"refuse": errors.New("too few replicas"), "too-large": record.ErrTooLarge}[st.words[1]]
+		st.refusal = map[string]error{"refuse": errors.New("too few replicas"), "too-large": record.ErrTooLarge, "fence": shard.ErrFenced}[st.words[1]]
 	case "pair":
 		st.pair(len(st.words) > 1)
 	case "join":
@@ -138,6 +141,15 @@ func (st *story) run(command string) {
 		st.step(func(s *Shard) { s.Leave(group, []Leaver{{who.MemberID, who.InstanceID}}, st.printEach(st.words[1])) })
 	case "commit":
 		st.commit()
+	case "verify":
+		guard, needed := st.shard.BeginVerification(st.producer())
+		st.guards[guard.producer.ID] = guard
+		st.print("verification needed", strconv.FormatBool(needed), nil)
+	case "marker": // commit or abort
+		m := shard.Marker{Marker: record.Marker{ProducerID: st.producer().ID, Commit: st.words[1] == "commit"}}
+		st.step(func(s *Shard) { s.WriteMarker(m, func(_ struct{}, err error) { st.print("marker", "ok", err) }) })
+	case "stable-offsets":
+		st.step(func(s *Shard) { s.FetchStableOffsets(group, firstPartitions(st.words[1:]), st.printStableOffsets) })
 	case "offsets":
 		st.step(func(s *Shard) { s.FetchOffsets(group, nil, st.printOffsets) })
 	case "delete-offsets":
@@ -208,7 +220,20 @@ func (st *story) commit() {
 		}
 		offsets = append(offsets, o)
 	}
-	st.step(func(s *Shard) { s.Commit(st.membership(), offsets, st.printEach(st.words[1])) })
+	if _, transactional := st.args["producer"]; !transactional {
+		st.step(func(s *Shard) { s.Commit(st.membership(), offsets, st.printEach(st.words[1])) })
+		return
+	}
+	guard, verified := st.guards[st.producer().ID]
+	if !verified {
+		guard, _ = st.shard.BeginVerification(st.producer())
+	}
+	delete(st.guards, st.producer().ID)
+	st.step(func(s *Shard) { s.CommitInTransaction(guard, st.membership(), offsets, st.printEach(st.words[1])) })
+}
+
+func (st *story) producer() shard.Producer {
+	return shard.Producer{ID: int64(st.number("producer", "")), Epoch: int16(st.number("epoch", "0"))}
 }
 
 func firstPartitions(topics []string) []brokerkit.TopicPartition {
@@ -282,8 +307,16 @@ func (st *story) printOffsets(offsets []Offset, err error) {
 	st.print("offsets", cmp.Or(strings.Join(texts, ", "), "none"), err)
 }
 
-func (st *story) printRecords(recs []record.Record) {
-	for _, rec := range recs {
+func (st *story) printStableOffsets(found StableOffsets, err error) {
+	st.printOffsets(found.Offsets, err)
+	st.print("unstable", fmt.Sprint(found.Unstable), err)
+}
+
+func (st *story) printBatch(b shard.Batch) {
+	if m := b.Marker; m != nil {
+		st.print("journal", fmt.Sprintf("producer %d %s", m.ProducerID, map[bool]string{true: "commits", false: "aborts"}[m.Commit]), nil)
+	}
+	for _, rec := range b.Records {
 		group, c, err := decode(rec)
 		require.NoError(st.t, err)
 		text := "deleted"
@@ -298,6 +331,9 @@ func (st *story) printRecords(recs []record.Record) {
 				members = append(members, m.Member)
 			}
 			text = fmt.Sprintf("generation %d%s", c.snapshot.generation, listMembers(members))
+		}
+		if b.Producer != nil {
+			text += fmt.Sprintf(", for producer %d", b.Producer.ID)
 		}
 		st.print("journal", group+" "+text, nil)
 	}

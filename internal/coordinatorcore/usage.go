@@ -33,6 +33,8 @@ const (
 	protocolBytes      = 112
 	topicBytes         = 64
 	offsetBytes        = 176
+	// This covers the entries for the transaction too, as if each had a single offset.
+	pendingOffsetBytes = 1024
 )
 
 // A member, and an offset's metadata, count for at least this many bytes. One of ordinary size
@@ -50,6 +52,10 @@ func pendingMemberUsage(id string) Usage {
 
 func offsetUsage(topic, metadata string) Usage {
 	return Usage{Offsets: 1, Bytes: offsetBytes + int64(len(topic)+max(len(metadata), minMetadataBytes))}
+}
+
+func pendingOffsetUsage(topic, metadata string) Usage {
+	return offsetUsage(topic, metadata).Plus(Usage{Bytes: pendingOffsetBytes - offsetBytes})
 }
 
 func estimateMemberBytes(who Member, protocols []Protocol) int64 {

@@ -33,4 +33,7 @@
 //     times out does not cancel its append, which may still commit.
 //   - Nothing is rolled back. If an append's outcome is unknown, the driver abandons the
 //     shard and builds a new one by replaying the journal.
+//
+// A write may be part of a producer's transaction, or the marker that ends one. The runtime only
+// passes that on to the journal. What it means for the state is the state machine's business.
 package shard

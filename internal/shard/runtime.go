@@ -16,6 +16,10 @@ var (
 	ErrUnavailable = errors.New("coordinator: not available")
 	// ErrTooLarge means that a write is too large for the journal.
 	ErrTooLarge = errors.New("coordinator: too large for the journal")
+	// ErrFenced means that the journal refused a transaction's records or marker for good.
+	ErrFenced = errors.New("coordinator: the producer or its coordinator has been replaced")
+	// ErrNoTransactions means that the journal cannot hold transactions.
+	ErrNoTransactions = errors.New("coordinator: the journal does not support transactions")
 )
 
 // An Entity is a pointer to a unit of state, such as a group, whose struct embeds [LastAppend].
@@ -38,6 +42,9 @@ type Config[E Entity, C any] struct {
 	Encode func(E, C) record.Record
 	// Apply makes a change that the journal has accepted.
 	Apply func(E, C)
+	// ApplyMarker ends a transaction whose marker the journal has accepted. It must call
+	// [Runtime.EntityChanged] for each entity concerned. It may be nil if no write has a marker.
+	ApplyMarker func(record.Marker)
 	// CommitTimeout is how long a reply waits for the journal to commit.
 	CommitTimeout time.Duration
 }
@@ -53,8 +60,9 @@ type Runtime[E Entity, C any] struct {
 
 	// queue holds the writes of the current event. It is empty between events.
 	queue []*Write[E, C]
-	// offered is how many changes of queue[0] NextWrite has returned.
-	offered  int
+	// offered is what NextWrite last returned. Its records are the first changes of queue[0],
+	// unless they are a rewrite.
+	offered  Batch
 	rewrites rewrites
 
 	// Appends are numbered from 1. These are the last that the journal has accepted and committed.

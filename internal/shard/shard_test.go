@@ -61,12 +61,12 @@ func newCounters() *counters {
 func (cs *counters) run(event func()) {
 	cs.Begin(cs.now)
 	event()
-	for recs := cs.NextWrite(); recs != nil; recs = cs.NextWrite() {
+	for b := cs.NextWrite(); b != nil; b = cs.NextWrite() {
 		var err error
 		if len(cs.refusals) > 0 {
 			err, cs.refusals = cs.refusals[0], cs.refusals[1:]
 		} else {
-			cs.appends = append(cs.appends, recs)
+			cs.appends = append(cs.appends, b.Records)
 		}
 		cs.Appended(err)
 	}

@@ -26,38 +26,48 @@ type Write[E Entity, C any] struct {
 	// Divisible lets a long list of deletions go in several appends. Every prefix of
 	// Changes must then leave a valid state.
 	Divisible bool
+	// Producer, unless nil, makes the changes part of that producer's transaction.
+	Producer *Producer
+	// Marker, unless nil, is appended in place of changes. It belongs to no entity.
+	Marker *Marker
 	// Done is called exactly once: with nil when the write is committed, or else with
-	// [ErrUnavailable], [ErrTooLarge] or the error given to [Runtime.Abandon].
+	// [ErrUnavailable], [ErrTooLarge], [ErrFenced], [ErrNoTransactions] or the error given
+	// to [Runtime.Abandon].
 	Done func(error)
 }
+
+func (w *Write[E, C]) isRead() bool { return len(w.Changes) == 0 && w.Marker == nil }
 
 // Submit queues a write. It is appended, or fails, before the current event ends.
 func (r *Runtime[E, C]) Submit(w *Write[E, C]) { r.queue = append(r.queue, w) }
 
-// NextWrite returns the records to append next, or nil. The driver must report
-// the outcome to Appended before anything else.
-func (r *Runtime[E, C]) NextWrite() []record.Record {
+// NextWrite returns the batch to append next, or nil. The driver must report the outcome to
+// Appended before anything else. The struct is then reused, but its records are not.
+func (r *Runtime[E, C]) NextWrite() *Batch {
 	if r.rewrites.pending() && !r.rewrites.refused {
-		return r.nextRewrite()
+		return r.offer(Batch{Records: r.nextRewrite()})
 	}
 	for len(r.queue) > 0 {
 		w := r.queue[0]
 		switch {
-		case len(w.Changes) == 0 && r.IsCommitted(w.Entity):
+		case w.isRead() && r.IsCommitted(w.Entity):
 			popFront(&r.queue).Done(nil)
 		case len(r.waiters) >= maxUncommitted || r.appended-r.committed >= maxUncommitted:
 			popFront(&r.queue).Done(fmt.Errorf("%w: too much is waiting for the journal", ErrUnavailable))
-		case len(w.Changes) == 0:
+		case w.isRead():
 			r.awaitCommit(popFront(&r.queue).Done)
 		case r.rewrites.pending():
-			return r.nextRewrite()
+			return r.offer(Batch{Records: r.nextRewrite()})
 		default:
-			recs := r.encode(w)
-			r.offered = len(recs)
-			return recs
+			return r.offer(Batch{Records: r.encode(w), Producer: w.Producer, Marker: w.Marker})
 		}
 	}
 	return nil
+}
+
+func (r *Runtime[E, C]) offer(b Batch) *Batch {
+	r.offered = b
+	return &r.offered
 }
 
 // encode returns the records of w's next append.
@@ -79,6 +89,8 @@ func (r *Runtime[E, C]) encode(w *Write[E, C]) []record.Record {
 // Appended takes the journal's answer to what NextWrite returned. It applies the changes if
 // the journal accepted them, and otherwise fails their write.
 func (r *Runtime[E, C]) Appended(err error) {
+	offered := len(r.offered.Records)
+	r.offered = Batch{}
 	if r.rewrites.offered {
 		blocksWrite := r.rewriteAppended(err)
 		if !blocksWrite {
@@ -86,24 +98,39 @@ func (r *Runtime[E, C]) Appended(err error) {
 		}
 	}
 	if err != nil {
-		kind := ErrUnavailable
-		if errors.Is(err, record.ErrTooLarge) {
-			kind = ErrTooLarge
-		}
-		popFront(&r.queue).Done(fmt.Errorf("%w: %w", kind, err))
+		popFront(&r.queue).Done(classifyRefusal(err))
 		return
 	}
 	w := r.queue[0]
 	r.appended++
-	*w.Entity.appendNumber() = r.appended
-	for _, c := range w.Changes[:r.offered] {
+	if w.Marker != nil {
+		r.cfg.ApplyMarker(w.Marker.Marker)
+	} else {
+		r.EntityChanged(w.Entity)
+	}
+	for _, c := range w.Changes[:offered] {
 		r.cfg.Apply(w.Entity, c)
 	}
-	w.Changes = w.Changes[r.offered:]
+	w.Changes = w.Changes[offered:]
 	if len(w.Changes) == 0 {
 		r.awaitCommit(popFront(&r.queue).Done)
 	}
 }
+
+// classifyRefusal returns the error for a write that the journal has refused.
+func classifyRefusal(err error) error {
+	switch {
+	case errors.Is(err, ErrFenced), errors.Is(err, ErrNoTransactions):
+		return err
+	case errors.Is(err, record.ErrTooLarge):
+		return fmt.Errorf("%w: %w", ErrTooLarge, err)
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// EntityChanged says that the latest append has changed e. Reads of e then wait until that append
+// is committed. The runtime does this itself for the entity of a [Write].
+func (r *Runtime[E, C]) EntityChanged(e E) { *e.appendNumber() = r.appended }
 
 // EntityDeleted must be called by [Config.Apply] when a change removes its entity. Reads of
 // absent entities then wait until that change is committed.

@@ -25,21 +25,9 @@ func CallWrite[M Machine, T any](ctx context.Context, h *Host[M], key string, re
 	if err != nil {
 		return none, err
 	}
-
-	type outcome struct {
-		result T
-		err    error
-	}
-	replied := make(chan outcome, 1)
-	reply := func(result T, err error) { replied <- outcome{result, err} }
-	if err := p.runRequest(ctx, func(m M) { request(m, reply) }); err != nil {
+	o, err := awaitReply(ctx, p, request)
+	if err != nil {
 		return none, err
-	}
-	var o outcome
-	select {
-	case o = <-replied:
-	case <-ctx.Done():
-		return none, ctx.Err()
 	}
 
 	if o.err != nil {
@@ -54,6 +42,52 @@ func CallWrite[M Machine, T any](ctx context.Context, h *Host[M], key string, re
 		return none, err
 	}
 	return o.result, o.err
+}
+
+// WritePartition runs a request in the machine of a partition that the caller names. The request
+// must do nothing but append, so that its reply is the journal's own and needs no confirmation.
+func WritePartition[M Machine, T any](ctx context.Context, h *Host[M], index int32, request func(m M, reply func(T, error))) (T, error) {
+	var none T
+	p, err := h.partitionAt(index)
+	if err != nil {
+		return none, err
+	}
+	o, err := awaitReply(ctx, p, request)
+	if err != nil {
+		return none, err
+	}
+	return o.result, o.err
+}
+
+// An outcome is a machine's reply.
+type outcome[T any] struct {
+	result T
+	err    error
+}
+
+// awaitReply runs a request and waits for its reply. An error means that there is none.
+func awaitReply[M Machine, T any](ctx context.Context, p *partition[M], request func(m M, reply func(T, error))) (outcome[T], error) {
+	replied := make(chan outcome[T], 1)
+	reply := func(result T, err error) { replied <- outcome[T]{result, err} }
+	if err := p.runRequest(ctx, func(m M) { request(m, reply) }); err != nil {
+		return outcome[T]{}, err
+	}
+	select {
+	case o := <-replied:
+		return o, nil
+	case <-ctx.Done():
+		return outcome[T]{}, ctx.Err()
+	}
+}
+
+// Inspect runs read as an event of the machine that holds key, without any confirmation. What it
+// finds may be stale or uncommitted, so it may only prepare a later call.
+func (h *Host[M]) Inspect(ctx context.Context, key string, read func(M)) error {
+	p, err := h.partitionOf(key)
+	if err != nil {
+		return err
+	}
+	return p.runRequest(ctx, read)
 }
 
 // ReadAll runs read as an event of each machine, one after another, once its partition is

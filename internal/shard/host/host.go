@@ -3,7 +3,6 @@ package host
 import (
 	"context"
 	"fmt"
-	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -14,13 +13,6 @@ import (
 	"github.com/brokerkit/brokerkit/internal/shard"
 	"github.com/brokerkit/brokerkit/log/record"
 )
-
-// A Journal stores the records of one partition. The public coordinator.Journal has the same
-// methods, and states their contract.
-type Journal interface {
-	Replay(ctx context.Context) iter.Seq2[record.Record, error]
-	Append(recs ...record.Record) (wait func(context.Context) error, err error)
-}
 
 // A Machine is the state machine of one shard. Calls of its methods never overlap.
 type Machine interface {
@@ -38,7 +30,7 @@ type Machine interface {
 
 	// A machine gets these methods by embedding a [shard.Runtime].
 
-	NextWrite() []record.Record
+	NextWrite() *shard.Batch
 	Appended(error)
 	Committed()
 	Deadline() (time.Time, bool)
@@ -47,8 +39,9 @@ type Machine interface {
 
 // Config describes one kind of coordinator. Every field is required.
 type Config[M Machine] struct {
-	// NewMachine returns an empty machine for each replay. The logger names its partition.
-	NewMachine func(*slog.Logger) M
+	// NewMachine returns an empty machine for each replay. The logger names its partition, and the
+	// epoch is the one given to [Host.Load].
+	NewMachine func(log *slog.Logger, epoch int32) M
 	// Partitions returns how many partitions the keys are spread over, or zero while that
 	// is unknown. It is called for every request.
 	Partitions func() int32
@@ -95,6 +88,7 @@ func (h *Host[M]) Load(index, epoch int32, journal Journal) {
 	p := &partition[M]{
 		cfg:        &h.cfg,
 		log:        h.cfg.Logger.With("partition", index, "epoch", epoch),
+		epoch:      epoch,
 		journal:    journal,
 		cancel:     cancel,
 		appended:   make(chan struct{}, 1),
@@ -168,9 +162,13 @@ func (h *Host[M]) partitionOf(key string) (*partition[M], error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", shard.ErrUnavailable, err)
 	}
+	return h.partitionAt(shard.PartitionFor(key, n))
+}
+
+func (h *Host[M]) partitionAt(index int32) (*partition[M], error) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
-	if p := h.loaded[shard.PartitionFor(key, n)]; p != nil {
+	if p := h.loaded[index]; p != nil {
 		return p, nil
 	}
 	return nil, h.cfg.ErrNotCoordinator

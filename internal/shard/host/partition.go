@@ -9,7 +9,6 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/syncx"
-	"github.com/brokerkit/brokerkit/log/record"
 )
 
 const (
@@ -26,6 +25,7 @@ const (
 type partition[M Machine] struct {
 	cfg     *Config[M]
 	log     *slog.Logger
+	epoch   int32
 	journal Journal
 	// confirmer is nil unless the journal is a [ConfirmingJournal].
 	confirmer *confirmer
@@ -79,8 +79,8 @@ func (p *partition[M]) load(ctx context.Context) error {
 	}
 	p.mu.Unlock()
 
-	m := p.cfg.NewMachine(p.log)
-	if err := p.replay(ctx, m); err != nil {
+	m := p.cfg.NewMachine(p.log, p.epoch)
+	if err := replay(ctx, p.journal, m); err != nil {
 		return err
 	}
 
@@ -97,22 +97,6 @@ func (p *partition[M]) load(ctx context.Context) error {
 	}
 	p.deferred = nil
 	p.endReplayLocked()
-	return nil
-}
-
-func (p *partition[M]) replay(ctx context.Context, m M) (err error) {
-	defer guard.Recover(&err, "Journal.Replay")
-	for rec, err := range p.journal.Replay(ctx) {
-		if err == nil {
-			err = m.Replay(rec)
-		}
-		if err == nil {
-			err = ctx.Err()
-		}
-		if err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
@@ -219,8 +203,8 @@ func (p *partition[M]) runEventLocked(event func(M)) {
 	m := p.machine
 	m.Begin(time.Now())
 	event(m)
-	for recs := m.NextWrite(); recs != nil; recs = m.NextWrite() {
-		wait, err := p.append(recs)
+	for b := m.NextWrite(); b != nil; b = m.NextWrite() {
+		wait, err := appendBatch(p.journal, b)
 		if err == nil {
 			p.commitWaits = append(p.commitWaits, wait)
 			syncx.Signal(p.appended)
@@ -229,18 +213,6 @@ func (p *partition[M]) runEventLocked(event func(M)) {
 	}
 	m.End()
 	p.setTimerLocked()
-}
-
-// append turns a panic into a wait that fails, since the records may have been added.
-func (p *partition[M]) append(recs []record.Record) (wait func(context.Context) error, err error) {
-	panicked := guard.Call("Journal.Append", func() error {
-		wait, err = p.journal.Append(recs...)
-		return nil
-	})
-	if panicked != nil {
-		return func(context.Context) error { return panicked }, nil
-	}
-	return wait, err
 }
 
 // setTimerLocked only ever moves the timer earlier. Most events postpone a deadline, and

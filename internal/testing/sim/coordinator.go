@@ -132,8 +132,8 @@ func (c *coordinator) step(event func(*coordinatorcore.Shard)) {
 	now := c.w.now()
 	s.Begin(now, coordinatorcore.Usage{})
 	event(s)
-	for recs := s.NextWrite(); recs != nil; recs = s.NextWrite() {
-		s.Appended(c.append(recs))
+	for b := s.NextWrite(); b != nil; b = s.NextWrite() {
+		s.Appended(c.append(b.Records))
 	}
 	for _, n := range s.TakeTransitions() {
 		w.note("group "+n.State.String(), "%s, generation %d, in epoch %d: %s", n.Group, n.Generation, c.epoch, n.Reason)
