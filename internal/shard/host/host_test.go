@@ -48,7 +48,7 @@ type leases struct {
 
 type write = shard.Write[*lease, string]
 
-func newLeases(*slog.Logger) *leases {
+func newLeases(*slog.Logger, int32) *leases {
 	ls := &leases{byName: map[string]*lease{}}
 	ls.Runtime = shard.New(shard.Config[*lease, string]{
 		Encode: func(l *lease, owner string) record.Record {
