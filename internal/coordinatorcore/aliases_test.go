@@ -2,7 +2,6 @@ package coordinatorcore
 
 import (
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
