@@ -21,8 +21,8 @@ func (s *Shard) Check() error {
 		timers += 1 + len(t.waiting)
 	}
 	switch {
-	case usage != s.usage || usage.Open != int64(len(s.open)):
-		return fmt.Errorf("usage is %+v, but is counted as %+v with %d open", usage, s.usage, len(s.open))
+	case usage != s.usage || usage.Open != int64(s.open.Len()):
+		return fmt.Errorf("usage is %+v, but is counted as %+v with %d open", usage, s.usage, s.open.Len())
 	case timers != s.RunningTimers():
 		return fmt.Errorf("%d timers run, and %d should", s.RunningTimers(), timers)
 	case len(s.resumed) > 0:

@@ -39,13 +39,10 @@ func (t *transaction) summary() Description {
 
 // OldestOpen returns when the oldest open transaction began, or zero if none is open.
 func (s *Shard) OldestOpen() time.Time {
-	var oldest time.Time
-	for t := range s.open {
-		if started := time.UnixMilli(t.startedMs); oldest.IsZero() || started.Before(oldest) {
-			oldest = started
-		}
+	if s.open.Len() == 0 {
+		return time.Time{}
 	}
-	return oldest
+	return time.UnixMilli(s.open.Front().Value.(*transaction).startedMs)
 }
 
 // Outcomes is how transactions have ended.

@@ -1,6 +1,8 @@
 package txncore
 
 import (
+	"cmp"
+	"container/list"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,8 +24,8 @@ type Shard struct {
 	newProducerID func() (int64, bool)
 
 	transactions map[string]*transaction
-	// open has those that are in an open state.
-	open    map[*transaction]struct{}
+	// open lists those that are in an open state, the oldest first. Start fills it.
+	open    list.List
 	started bool
 
 	// resumed holds the requests that have waited for markers, and are to run in this event.
@@ -53,6 +55,8 @@ type transaction struct {
 	timer shard.Timer
 	// failures counts the failed tries of the timer's present task.
 	failures int
+	// listed is its place in the shard's list of open transactions, or nil.
+	listed *list.Element
 	// counted is this id's part of the shard's usage.
 	counted Usage
 }
@@ -63,7 +67,6 @@ func New(opts Options, newProducerID func() (int64, bool)) *Shard {
 		opts:          opts.withDefaults(),
 		newProducerID: newProducerID,
 		transactions:  map[string]*transaction{},
-		open:          map[*transaction]struct{}{},
 	}
 	s.Runtime = shard.New(shard.Config[*transaction, entry]{Encode: encode, Apply: s.apply, CommitTimeout: s.opts.CommitTimeout})
 	return s
@@ -99,7 +102,10 @@ func (s *Shard) Begin(now time.Time, otherUsage Usage) {
 // Start ends the replay, and sends the markers of every prepared transaction.
 func (s *Shard) Start() {
 	s.started = true
-	for _, t := range s.sorted() {
+	all := s.sorted()
+	slices.SortStableFunc(all, func(a, b *transaction) int { return cmp.Compare(a.startedMs, b.startedMs) })
+	for _, t := range all {
+		s.listIfOpen(t)
 		s.resetTimer(t)
 		s.sendMarkersIfDecided(t)
 	}
@@ -149,11 +155,6 @@ func (s *Shard) apply(t *transaction, e entry) {
 	t.unrecorded = false
 	t.markers = markerProgress{unwritten: e.partitions}
 	t.failures = 0
-	if e.state.Open() {
-		s.open[t] = struct{}{}
-	} else {
-		delete(s.open, t)
-	}
 	if e.state == Dead {
 		delete(s.transactions, t.id)
 		s.StopTimer(&t.timer)
@@ -164,6 +165,17 @@ func (s *Shard) apply(t *transaction, e entry) {
 	t.counted = usageOf(t.id, e)
 	s.usage = s.usage.Plus(t.counted)
 	if s.started {
+		s.listIfOpen(t)
 		s.resetTimer(t)
+	}
+}
+
+func (s *Shard) listIfOpen(t *transaction) {
+	switch open := t.state.Open(); {
+	case open && t.listed == nil:
+		t.listed = s.open.PushBack(t)
+	case !open && t.listed != nil:
+		s.open.Remove(t.listed)
+		t.listed = nil
 	}
 }

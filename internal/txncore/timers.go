@@ -25,16 +25,19 @@ func (s *Shard) remaining(sinceMs int64, period time.Duration) time.Duration {
 	return period - min(max(elapsed, 0), period)
 }
 
-// timerFired does the task that t's state has. It first sets the timer to try again, which the
-// task's success undoes.
+// timerFired does the task that t's state has.
 func (s *Shard) timerFired(t *transaction) {
-	s.retryLater(t)
+	if t.state.prepared() && s.IsCommitted(t) {
+		t.markers.attempt = 0 // a report that is still to come is given up
+		s.sendMarkersIfDecided(t)
+		return
+	}
+	s.retryLater(t) // a write that is appended sets the timer anew
 	switch {
 	case t.state == Ongoing:
 		s.timeOut(t)
 	case t.state.prepared():
-		t.markers.attempt = 0 // an answer that is still to come is given up
-		s.sendMarkersIfDecided(t)
+		// The decision has yet to be committed.
 	case t.unrecorded:
 		s.store(t, t.entry, func(error) {})
 	default:
