@@ -23,7 +23,7 @@ func dependencies(t *testing.T, pkg string) []string {
 
 var (
 	logPackages  = []string{"log/record", "log/vfs", "zerocopy", "log"}
-	corePackages = slices.Concat(logPackages, []string{"replica", "controller", "coordinator", "assignor"})
+	corePackages = slices.Concat(logPackages, []string{"replica", "controller", "coordinator", "coordinator/txn", "assignor"})
 	underBroker  = slices.Concat(corePackages, []string{"wiring", "broker/auth", "controller/local"})
 	underStores  = []string{"controller", "log/vfs"}
 	backEnds     = []string{"controller/zookeeper", "controller/etcd", "controller/raft"}
@@ -41,6 +41,7 @@ var mayLink = map[string][]string{
 	"assignor/assignortest":     {"assignor"},
 	"assignor/kgobalancer":      {"assignor"},
 	"coordinator":               {"log/record", "assignor"},
+	"coordinator/txn":           {"log/record", "assignor", "coordinator"},
 	"controller":                nil,
 	"controller/controllertest": {"controller"},
 	"controller/local":          underStores,
@@ -65,6 +66,7 @@ var floors = map[string]string{
 	"internal/replicacore":     "replica",
 	"internal/controllercore":  "controller",
 	"internal/coordinatorcore": "coordinator",
+	"internal/txncore":         "coordinator/txn",
 	"internal/shard":           "coordinator",
 	"internal/shard/host":      "coordinator",
 	"internal/guard/guardfs":   "log",

@@ -42,7 +42,8 @@ func (c *Coordinator) Verify(ctx context.Context, req AddRequest) error {
 
 // End commits or aborts the producer's transaction, and returns the producer to use for the next,
 // which under [V2] is a new one. It returns once the decision is committed, and the markers follow.
-// After a [Retriable] error the outcome is unknown, and repeating the request finds it.
+// After a [Retriable] error the outcome is unknown, and repeating the request finds it. Under V2 a
+// repeat also waits for the markers, so that the records can be read once it returns.
 func (c *Coordinator) End(ctx context.Context, req EndRequest) (Producer, error) {
 	ended, err := callWithProducerID(ctx, c, req.ID,
 		func(m *machine, reply func(core.Ended, error)) { m.Shard.End(req.core(), reply) },

@@ -12,7 +12,8 @@ import (
 // When no transaction is ongoing, a request either repeats the last end or is new:
 //
 //   - A repeat succeeds if it asks for the outcome that there was. Under [V2] it has the epoch from
-//     before that end, and under [Classic] every request is taken for one.
+//     before that end, and waits for the markers. Under [Classic] every request is taken for one,
+//     and none waits, since it could then be taken for the end of the next transaction.
 //   - A new abort succeeds and raises the epoch, since the producer cannot know whether one of its
 //     writes will yet begin a transaction. A new commit has nothing to commit, and fails.
 func (s *Shard) End(req EndRequest, reply func(Ended, error)) {
@@ -50,12 +51,12 @@ func (s *Shard) repeatEnd(t *transaction, req EndRequest, reply func(Ended, erro
 	switch {
 	case now.state != wanted:
 		s.afterCommit(t, shard.RefuseWith(reply, fmt.Errorf("%w: it is %v", ErrInvalidState, now.state)))
+	case t.state.prepared() && req.Protocol == V2:
+		s.awaitMarkers(t, func() { s.End(req, reply) }, func(err error) { reply(Ended{}, err) })
 	case now.producer.Epoch <= LastEpoch:
 		s.afterCommit(t, shard.ReplyWith(reply, Ended{Producer: now.producer}))
-	// What remains is a timeout that has used the epoch which no producer may have.
-	case t.state.prepared():
-		s.awaitMarkers(t, func() { s.End(req, reply) }, func(err error) { reply(Ended{}, err) })
 	default:
+		// A timeout has used the epoch that no producer may have.
 		id, ok := s.newProducerID()
 		if !ok {
 			reply(Ended{}, ErrNoProducerID)
