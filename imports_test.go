@@ -70,6 +70,7 @@ var floors = map[string]string{
 	"internal/shard":           "coordinator",
 	"internal/shard/host":      "coordinator",
 	"internal/guard/guardfs":   "log",
+	"internal/producerstate":   "log",
 	"internal/reserve":         "log/vfs",
 	"internal/fetchtag":        "broker",
 	"internal/restorewire":     "broker",

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -76,6 +76,10 @@ func (l *Log) AppendAsLeader(batch record.Batch, epoch int32) (Appended, error) 
 // and that has not changed since. It does not compute the checksum a second time, so any
 // other batch may be stored damaged. After a crash, recovery may then cut the log at that batch.
 func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error) {
+	return l.appendChecked(batch, epoch, producerstate.Rules{Verification: producerstate.Unguarded})
+}
+
+func (l *Log) appendChecked(batch record.Batch, epoch int32, rules producerstate.Rules) (Appended, error) {
 	if err := batch.CheckLength(); err != nil {
 		return Appended{}, l.wrap(err)
 	}
@@ -85,7 +89,10 @@ func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error)
 		return Appended{}, l.wrap(err)
 	}
 	l.mu.Lock()
-	original, duplicate, err := l.mu.producers.Check(batch)
+	original, duplicate, err := l.mu.guard.Check(l.mu.producers, batch, rules)
+	if err == nil && !duplicate {
+		err = l.checkTransactionRoomLocked(batch)
+	}
 	if last := l.mu.epochs.Last(); epoch < last {
 		err = fmt.Errorf("leader epoch %d is below the log's last, %d: %w", epoch, last, fs.ErrInvalid)
 	}
@@ -98,6 +105,11 @@ func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error)
 		pending, err = l.appender.assignOffsetsAndWrite(batch, epoch)
 		l.pool.syncer.start(l, pending)
 		original = producerstate.BatchOf(batch)
+	}
+	if err == nil && batch.Transactional() {
+		l.mu.Lock()
+		l.mu.guard.Appended(batch, rules)
+		l.mu.Unlock()
 	}
 	if err != nil {
 		return Appended{}, l.wrap(err)
@@ -119,6 +131,7 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 	epoch := l.mu.epochs.Last()
 	err := l.writableLocked()
 	empty := l.mu.start == next && l.mu.active().Size == 0
+	l.mu.guard.VoidAll()
 	l.mu.Unlock()
 	if err != nil {
 		return l.wrap(err)

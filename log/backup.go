@@ -168,6 +168,7 @@ func (v *segmentView) copyTo(ctx context.Context, to directory, successor int64)
 		err = out.sync()
 	}
 	if err == nil {
+		v.copyTxnIndexTo(&out.Meta)
 		_, err = to.SaveIndex(out.Meta, successor)
 	}
 	return err

@@ -107,7 +107,7 @@ func (l *Log) Clean(ctx context.Context) error {
 
 // SetCleanupLimit lets retention and compaction of a log with [Options.HoldCleanup]
 // reach up to an offset. A replica gives its high watermark. It starts at zero, and a
-// truncation lowers it.
+// truncation lowers it. Compaction also stays below the last stable offset.
 func (l *Log) SetCleanupLimit(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

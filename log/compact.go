@@ -26,15 +26,18 @@ type compactionPass struct {
 	truncations int64
 
 	keys *keyMap
-	// end is the offset up to which keys is complete.
-	end int64
+	// keys is complete for the offsets from start to just below end.
+	start, end int64
 	// producerEnds holds the last offsets of the batches that a producer may yet repeat.
 	producerEnds []int64
 	// epochs is the log's epoch table. A batch in which an epoch begins keeps its header, because a
 	// replica that copies this log has nothing else to learn the epochs from.
 	epochs epochcache.Table
-	// horizon is the earliest delete horizon of any tombstone that was kept, or zero.
+	// horizon is the earliest delete horizon of any tombstone or marker that was kept, or zero.
 	horizon int64
+
+	aborts  abortFilter
+	markers *markerUse
 }
 
 // compact runs compaction passes for as long as one is due. With force it ignores the options'
@@ -77,7 +80,10 @@ func (cl *cleaner) dirtyRange(point checkpoint, opts *Options, now time.Time) (f
 	l := cl.log
 	from = max(point.Compacted, l.StartOffset())
 	var all, dirty int64
-	for s, ok := l.sealedAt(0); ok; s, ok = l.sealedAt(s.limit) {
+	l.mu.Lock()
+	lastStable := l.mu.lastStable(l.finalOffsetLocked())
+	l.mu.Unlock()
+	for s, ok := l.sealedAt(0); ok && s.limit <= lastStable; s, ok = l.sealedAt(s.limit) {
 		if s.limit > from {
 			if opts.MinCompactionLag > 0 && now.Sub(record.Time(s.MaxTime)) < opts.MinCompactionLag {
 				break
@@ -105,6 +111,13 @@ func (p *compactionPass) run(from, to int64) error {
 	p.producerEnds = l.mu.producers.RecentOffsets()
 	p.epochs = slices.Clone(l.mu.epochs)
 	l.mu.Unlock()
+	err := p.ifNotTruncated(func() (err error) {
+		p.markers, err = l.newMarkerUse(p.end)
+		return err
+	})
+	if err != nil {
+		return err
+	}
 
 	for at := l.StartOffset(); at < p.end; {
 		group, err := p.pinMergeable(at)
@@ -147,15 +160,17 @@ func (p *compactionPass) interrupted() error {
 	return p.log.writable()
 }
 
-// mapKeys reads keys until the map is full. A transaction's records replace nothing,
-// since it may have been aborted.
+// mapKeys reads keys until the map is full. Aborted records and markers replace nothing.
 func (p *compactionPass) mapKeys(from, to int64) error {
 	p.keys = newKeyMap(to-from, p.log.pool.opts.CompactionBufferBytes)
-	p.end = to
+	p.start, p.end = from, to
 	c := p.log.newCursor(from, to)
 	defer c.release()
 	return c.each(func(b record.Batch) (bool, error) {
-		if err := p.interrupted(); err != nil || b.Transactional() || b.Control() {
+		if err := p.interrupted(); err != nil || b.Control() {
+			return true, err
+		}
+		if aborted, err := p.aborts.isAborted(&c.view, b); aborted || err != nil {
 			return true, err
 		}
 		err := b.Scan(p.opts.MaxDecompressedBytes, func(rec Record) bool {
@@ -193,10 +208,14 @@ func (p *compactionPass) pinMergeable(at int64) (group []segmentView, err error)
 	return group, nil
 }
 
-// filter appends what remains of a batch to dst. With keepEmpty, its header remains.
-func (p *compactionPass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]byte, error) {
-	if b.Control() || b.BaseOffset() >= p.end {
+// filter appends what remains of a batch of a segment to dst. With keepEmpty, its header remains.
+func (p *compactionPass) filter(dst []byte, v *segmentView, b record.Batch, keepEmpty bool) ([]byte, error) {
+	if b.BaseOffset() >= p.end || b.Control() && p.markers.passMarker(b) {
 		return append(dst, b...), nil
+	}
+	aborted, err := p.aborts.isAborted(v, b)
+	if err != nil {
+		return dst, err
 	}
 	opts := record.FilterOptions{MaxDecompressedBytes: p.opts.MaxDecompressedBytes}
 	_, carriesSequence := slices.BinarySearch(p.producerEnds, b.LastOffset())
@@ -204,25 +223,36 @@ func (p *compactionPass) filter(dst []byte, b record.Batch, keepEmpty bool) ([]b
 	opts.KeepEmpty = keepEmpty || carriesSequence || beginsEpoch
 
 	// A tombstone's retention starts only once this pass is certain to remove all that it deletes.
+	// An earlier release passed over the keys of transactions, and stamped none of their tombstones.
 	horizon, stamped := b.DeleteHorizon()
-	canExpire := b.LastOffset() < p.end && !b.Transactional()
+	unmapped := b.Transactional() && !b.Control() && !stamped && b.LastOffset() < p.start
+	canExpire := b.LastOffset() < p.end && !unmapped
 	if canExpire && !stamped {
 		opts.DeleteHorizon = p.now.Add(p.opts.TombstoneRetention)
 		horizon = opts.DeleteHorizon.UnixMilli()
 	}
-	return b.Filter(dst, opts, func(rec Record) bool {
+	out, err := b.Filter(dst, opts, func(rec Record) bool {
 		switch {
+		case b.Control(): // which expires as a tombstone does
+		case aborted:
+			return false
 		case rec.Key == nil:
 			return true
 		case p.keys.replaced(rec.Key, rec.Offset):
 			return false
 		case rec.Value != nil || !canExpire:
 			return true
-		case stamped && horizon <= p.now.UnixMilli():
+		}
+		if stamped && horizon <= p.now.UnixMilli() {
 			return false
-		case p.horizon == 0 || horizon < p.horizon:
+		}
+		if p.horizon == 0 || horizon < p.horizon {
 			p.horizon = horizon
 		}
 		return true
 	})
+	if len(out) > len(dst) && !b.Control() {
+		p.markers.keepBatch(b)
+	}
+	return out, err
 }

@@ -84,7 +84,7 @@ func (p *compactionPass) rewrite(group []segmentView) (err error) {
 		scan := group[i].scanner(segment.IndexEntry{}, segment.ScanWindow)
 		err := scan.Each(func(b record.Batch) (err error) {
 			if err = p.interrupted(); err == nil {
-				kept, err = p.filter(kept[:0], b, b.LastOffset() == last)
+				kept, err = p.filter(kept[:0], &group[i], b, b.LastOffset() == last)
 			}
 			changed = changed || !bytes.Equal(kept, b)
 			if err != nil || len(kept) == 0 {
@@ -144,6 +144,7 @@ func (l *Log) swap(group []segmentView, out *replacement) error {
 	for _, v := range group {
 		l.mu.size -= v.Size
 	}
+	l.mu.forgetProvisionalIndexes()
 	l.mu.Unlock()
 	for i := range group {
 		old := group[i].segment
@@ -155,6 +156,7 @@ func (l *Log) swap(group []segmentView, out *replacement) error {
 		return l.fail(err)
 	}
 	s.file.Release()
+	l.rebuildStaleTxnIndexes()
 	l.warn("could not save indexes", errors.Join(l.save(), l.pruneSnapshots()))
 	return nil
 }

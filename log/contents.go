@@ -3,8 +3,8 @@ package log
 import (
 	"sort"
 
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/epochcache"
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -17,6 +17,9 @@ type contents struct {
 	size      int64
 	epochs    epochcache.Table
 	producers producerstate.Table
+	// transactions has the same open transactions as producers. guard is for a leader's appends.
+	transactions producerstate.Transactions
+	guard        producerstate.Guard
 	// damaged is set if a segment may have holes.
 	damaged bool
 	// lacksProducers is set if the producers that wrote before the first segment are not known.
@@ -48,12 +51,13 @@ func (c *contents) checkRange(offset int64) error {
 }
 
 // addBatchLocked updates the segment, the epochs and the producers for a batch that is now at the
-// end of the active segment's file. It needs only the header.
-func (l *Log) addBatchLocked(h record.Batch) {
-	l.mu.active().Add(h, l.options().IndexIntervalBytes)
-	l.mu.size += int64(h.Size())
-	l.mu.epochs.Assign(h.LeaderEpoch(), max(h.BaseOffset(), l.mu.start))
-	if h.ProducerID() >= 0 {
-		l.updateProducerLocked(h)
+// end of the active segment's file. Other batches may follow it in b.
+func (l *Log) addBatchLocked(b record.Batch) {
+	if b.ProducerID() >= 0 {
+		l.addProducersBatchLocked(b[:b.Size()])
+	} else {
+		l.mu.active().Add(b, l.options().IndexIntervalBytes)
 	}
+	l.mu.size += int64(b.Size())
+	l.mu.epochs.Assign(b.LeaderEpoch(), max(b.BaseOffset(), l.mu.start))
 }

@@ -68,6 +68,19 @@ func (l *Log) locateDamage(readErr error, retried *bool) (again bool, err error)
 	return again, readErr
 }
 
+// retryIfDamaged runs a read again until any damage that it meets has been located.
+func (l *Log) retryIfDamaged(read func() error) error {
+	for retried := false; ; {
+		err := read()
+		if err == nil {
+			return nil
+		}
+		if again, err := l.locateDamage(err, &retried); !again {
+			return err
+		}
+	}
+}
+
 // withDamageLocated is locateDamage for work that stops at damage and is not tried again.
 func (l *Log) withDamageLocated(err error) error {
 	_, err = l.locateDamage(err, new(bool))
@@ -127,6 +140,7 @@ func (v *segmentView) forgetHole(h segment.Hole) {
 	v.log.mu.Lock()
 	defer v.log.mu.Unlock()
 	v.segment.Holes = v.segment.Holes.Without(h)
+	v.log.mu.forgetProvisionalIndexes()
 }
 
 // locateHole returns the first hole, not yet known, that explains an error at a position.

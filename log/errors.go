@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -42,11 +42,16 @@ var (
 	// one nor repeats one of the last five.
 	ErrOutOfOrderSequence = producerstate.ErrOutOfOrderSequence
 	// ErrTooManyProducers means that a leader has no room to remember a new producer, since
-	// all that it knows may yet retry. Nothing was written. The batch can be sent again
-	// later, and must be before that producer's next.
+	// all that it knows may yet retry, or has too many transactions open. Nothing was written.
+	// The batch can be sent again later, and must be before that producer's next.
 	ErrTooManyProducers = errors.New("too many idempotent producers")
 	// ErrProducerEpoch means that the producer has since written in a later epoch.
 	ErrProducerEpoch = producerstate.ErrProducerEpoch
+	// ErrCoordinatorEpoch means that a marker is from a coordinator that has been replaced.
+	ErrCoordinatorEpoch = producerstate.ErrCoordinatorEpoch
+	// ErrTransactionState means that a batch would open a transaction without a valid
+	// [Verification], or is outside the one that its producer has open.
+	ErrTransactionState = producerstate.ErrTransactionState
 )
 
 // RangeError reports an offset outside the log. It matches [ErrOutOfRange].

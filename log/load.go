@@ -79,6 +79,8 @@ func (l *Log) load() (Recovery, error) {
 	l.mu.Lock()
 	l.adoptBookmarksLocked(ld)
 	ld.lacksProducers = ld.lacksProducers || l.mu.lacksProducers && ld.segments[0].Base > 0
+	ld.guard = l.mu.guard // so that it gives out no token twice
+	ld.guard.VoidAll()
 	l.mu.contents = ld.contents
 	l.mu.loadedAt = time.Now()
 	l.mu.loadedTruncations = ld.point.Truncations
@@ -98,6 +100,7 @@ func (l *Log) load() (Recovery, error) {
 		l.publishLoaded(ld.active().Next, slices.Contains(ld.names, acknowledgedName))
 		l.warn("could not mend the checkpoint", l.checkpoint.repairCopies())
 		l.warn("could not save the producers of deleted batches", l.resaveProducers(ld))
+		l.rebuildStaleTxnIndexes()
 		l.warn("could not save indexes: the next open will be slower", l.saveAll())
 	}
 	return ld.recovery, nil
@@ -176,7 +179,7 @@ func (ld *loader) scanAndCutTail() error {
 	if last := ld.active(); last.Next < synced.Offset {
 		return corrupt(last.name, last.Size, "the log ends at offset %d, and was synced up to %d", last.Next, synced.Offset)
 	}
-	return nil
+	return ld.adoptKafkaStart()
 }
 
 // readSegment builds a segment's metadata, reading no more than it must, and returns the length of
@@ -201,6 +204,11 @@ func (ld *loader) readSegment(s *logSegment, successor int64) (size int64, err e
 		s.Bounds = saved.Bounds
 		s.sums = saved.Sums
 		s.indexInMemory = false
+		s.Txns.TxnSummary = saved.Txns
+		if saved.Txns.Count > 0 && !ld.files.Has(s.Base, segment.ExtTxnIndex) {
+			s.Txns = segment.StaleTxnIndex()
+			ld.recovery.RebuiltIndexes++
+		}
 		return size, nil
 	}
 	if ok {
@@ -225,14 +233,22 @@ func (ld *loader) readSummarised(s *logSegment, saved segment.Summary) (indexed 
 	if !indexed && !errors.Is(err, segment.ErrBadIndex) {
 		return false, err
 	}
+	txns, err := ld.dir.ReadTxnIndex(s.Base, saved.Txns)
+	if err != nil {
+		return false, err
+	}
 	if indexed && saved.Bounds.Size > alwaysVerified {
 		s.Bounds = saved.Bounds
 		s.Index = x
+		s.Txns = txns
 		return true, nil
 	}
 	err = ld.readSynced(s, segment.OffsetPosition{Base: s.Base, Position: saved.Bounds.Size, Offset: saved.Bounds.Next}, !saved.Bounds.HasGaps, x)
 	if indexed {
 		err = ld.keepSummary(s, saved, x, err)
+	}
+	if !txns.NeedsRebuild() {
+		s.Txns = txns
 	}
 	return indexed, err
 }

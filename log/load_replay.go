@@ -4,9 +4,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/epochcache"
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
+	"github.com/brokerkit/brokerkit/log/record"
 )
 
 // replay restores producers and epochs from the latest snapshot and the batches after it.
@@ -21,6 +22,7 @@ func (ld *loader) replay() error {
 	if err := ld.readDeletedProducers(first, now); err != nil {
 		return err
 	}
+	ld.transactions.SetOpen(ld.producers)
 	saved, ok, err := ld.readEpochs()
 	if err != nil {
 		return err
@@ -45,8 +47,10 @@ func (ld *loader) replay() error {
 				ld.epochs.Assign(h.LeaderEpoch(), h.BaseOffset())
 			}
 			if h.LastOffset() >= producersFrom {
-				ld.producers.Update(h, min(h.MaxTimestamp(), now))
-				ld.evictOldProducers(now)
+				if h, err = withMarker(&scan, h); err != nil {
+					return err
+				}
+				ld.replayProducer(h, now)
 			}
 			previous = h.BaseOffset()
 			ld.replayed = true
@@ -60,6 +64,30 @@ func (ld *loader) replay() error {
 	ld.epochs = ld.epochs.Within(ld.start, end)
 	ld.producers.ExtendExpiryAfterLoad(now, ld.log.options().ProducerExpiry)
 	return nil
+}
+
+// withMarker takes the header that a scanner has just returned. If that is a marker's, it returns the
+// whole batch, unless that is damaged.
+func withMarker(scan *segment.Scanner, h record.Batch) (record.Batch, error) {
+	const longestMarker = 1024
+	if !h.Control() || h.Size() > longestMarker {
+		return h, nil
+	}
+	b, err := scan.Peek(int64(h.Size()))
+	if err == nil && record.Batch(b).CheckCRC() != nil {
+		b = b[:record.HeaderSize]
+	}
+	return b, err
+}
+
+func (ld *loader) replayProducer(b record.Batch, now int64) {
+	activeAt := min(b.MaxTimestamp(), now)
+	if activeAt == record.NoTimestamp && b.Transactional() {
+		activeAt = now
+	}
+	ld.producers.Update(b, activeAt)
+	ld.transactions.Update(b, activeAt)
+	ld.evictOldProducers(now)
 }
 
 // readEpochs returns the saved epoch table, if its checksum is the one in the checkpoint. That

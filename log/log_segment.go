@@ -54,6 +54,7 @@ func (l *Log) newSegment(meta segment.Meta) *logSegment {
 	s.indexFiles.Times.Init(l.pool.indexes, func() (segment.IndexFile, error) {
 		return l.dir.OpenIndexFile(l.dir.File(s.Base, segment.ExtTimeIndex), l.indexSums(s).Times)
 	})
+	s.indexFiles.Aborted.Init(l.pool.indexes, func() (segment.IndexFile, error) { return l.openTxnIndex(s) })
 	s.releaseFile = s.file.Release
 	s.unpinFunc = s.unpin
 	s.pins.Store(1)
@@ -109,6 +110,7 @@ func (s *logSegment) unpin() {
 	s.file.Drop()
 	s.indexFiles.Offsets.Drop()
 	s.indexFiles.Times.Drop()
+	s.indexFiles.Aborted.Drop()
 	if s.heldOpen.Load() {
 		s.file.Release()
 	}

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -35,10 +35,10 @@ type producerBudget struct {
 }
 
 // admitProducer returns an error if a leader's batch is from a new producer for which no room can
-// be made.
+// be made. A marker is always admitted, since its transaction cannot end otherwise.
 func (a *appender) admitProducer(h record.Batch) error {
 	l := a.log
-	if h.ProducerID() < 0 || l.checkProducerRoom(h.ProducerID()) == nil {
+	if h.ProducerID() < 0 || h.Control() || l.checkProducerRoom(h.ProducerID()) == nil {
 		return nil
 	}
 	l.pool.sweepProducers(time.Now())
@@ -85,6 +85,7 @@ func (l *Log) expireProducersLocked(now time.Time) {
 		expiry = min(expiry, producerstate.RetryWindow)
 	}
 	l.mu.producers.Expire(now.Add(-expiry).UnixMilli())
+	l.mu.guard.Expire(now.Add(-producerstate.RetryWindow).UnixMilli())
 	l.countProducersLocked()
 
 	// Take a snapshot once many have expired. Otherwise recovery would bring them back from their
@@ -124,8 +125,7 @@ func (c *contents) evictOldProducers(now int64) {
 }
 
 // updateProducerLocked updates the producer of a batch that is now at the end of the log.
-func (l *Log) updateProducerLocked(h record.Batch) {
-	now := time.Now().UnixMilli()
+func (l *Log) updateProducerLocked(h record.Batch, now int64) {
 	l.mu.producers.Update(h, now)
 	l.mu.evictOldProducers(now)
 	l.countProducersLocked()

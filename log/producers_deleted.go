@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -58,6 +58,7 @@ func (l *Log) adoptProducers(earlier producerstate.Table) error {
 	l.mu.loadedAt = time.Now()
 	earlier.ExtendExpiryAfterLoad(l.mu.loadedAt.UnixMilli(), l.options().ProducerExpiry)
 	l.mu.producers.AddEarlier(earlier)
+	l.mu.transactions.SetOpen(l.mu.producers)
 	l.countProducersLocked()
 	first := l.mu.segments[0].Base
 	adds := len(earlier) > 0

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"

@@ -116,25 +116,32 @@ func (l *Log) retryIfTruncated(read func() error) error {
 // damage, and a read that begins there gives a [CorruptError].
 func (l *Log) Read(from, limit int64, maxBytes int, atLeastOne bool) (region zerocopy.Region, next int64, err error) {
 	l.tryRefresh()
-	buffer := buffers.Get().(*[]byte)
+	buffer := seekBuffer()
 	defer releaseBuffer(buffer)
-	if cap(*buffer) < segment.SeekWindow {
-		*buffer = make([]byte, segment.SeekWindow)
-	}
 	err = l.retryIfTruncated(func() error {
 		region.Close()
-		region, next, err = l.read(from, limit, min(int64(maxBytes), segment.MaxRelativeOffset), atLeastOne, *buffer)
+		region, next, _, err = l.read(from, limit, maxBytes, atLeastOne, *buffer)
 		return err
 	})
 	return region, next, err
 }
 
-func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) (zerocopy.Region, int64, error) {
+// seekBuffer returns a buffer for [releaseBuffer] that has room for one seek.
+func seekBuffer() *[]byte {
+	buffer := buffers.Get().(*[]byte)
+	if cap(*buffer) < segment.SeekWindow {
+		*buffer = make([]byte, segment.SeekWindow)
+	}
+	return buffer
+}
+
+// read also returns the region's segment, or nil if the region is empty.
+func (l *Log) read(from, limit int64, maxBytes int, atLeastOne bool, buffer []byte) (zerocopy.Region, int64, *logSegment, error) {
 	for {
 		v, err := l.pin(from)
 		if err != nil || from >= min(limit, v.limit) {
 			v.close()
-			return zerocopy.Region{}, from, err
+			return zerocopy.Region{}, from, nil, err
 		}
 		scan, h, err := v.scanFrom(from, segment.SeekWindow, buffer)
 		if h == nil && err == nil { // compaction has removed the rest of this segment
@@ -145,13 +152,13 @@ func (l *Log) read(from, limit, maxBytes int64, atLeastOne bool, buffer []byte) 
 		begin := scan.Position
 		end := segment.OffsetPosition{}
 		if err == nil {
-			end, err = v.regionEnd(&scan, h, limit, maxBytes, atLeastOne)
+			end, err = v.regionEnd(&scan, h, limit, min(int64(maxBytes), segment.MaxRelativeOffset), atLeastOne)
 		}
 		if err != nil || end.Position <= begin {
 			v.close()
-			return zerocopy.Region{}, from, err
+			return zerocopy.Region{}, from, nil, err
 		}
-		return zerocopy.NewRegion(v.segment, begin, end.Position-begin, v.segment.unpinFunc), min(end.Offset, limit), nil
+		return zerocopy.NewRegion(v.segment, begin, end.Position-begin, v.segment.unpinFunc), min(end.Offset, limit), v.segment, nil
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/brokerkit/brokerkit/log/internal/producerstate"
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )

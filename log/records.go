@@ -2,6 +2,7 @@ package log
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"time"
 
@@ -10,10 +11,10 @@ import (
 )
 
 // Records yields the records from an offset to what is now the end, verifying each
-// batch. It skips the offsets that compaction has removed and those of Kafka's
-// transaction markers, and nothing else: a reader that deletion overtakes gets a
+// batch. It skips the offsets that compaction has removed, transaction markers and the
+// records of aborted transactions, and nothing else: a reader that deletion overtakes gets a
 // [RangeError], and one that a truncation passes gets [ErrTruncated]. An error is the
-// last thing yielded.
+// last thing yielded. If a transaction is open, it ends at that one's first record.
 //
 // A record is yielded only once it is below [Log.SafeOffset]. Its memory is the caller's
 // to keep, though it shares an allocation with its neighbours.
@@ -34,11 +35,30 @@ func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
 	return l.iterate(ctx, readRequest{from: from, keep: true, follow: true})
 }
 
+// RecordsUncommitted is like [Log.Records], but also yields the records of transactions that
+// are open or were aborted.
+func (l *Log) RecordsUncommitted(from int64) iter.Seq2[Record, error] {
+	return l.iterate(context.Background(), readRequest{from: from, keep: true, uncommitted: true})
+}
+
+// FollowUncommitted is to [Log.Follow] as [Log.RecordsUncommitted] is to [Log.Records].
+func (l *Log) FollowUncommitted(ctx context.Context, from int64) iter.Seq2[Record, error] {
+	return l.iterate(ctx, readRequest{from: from, keep: true, follow: true, uncommitted: true})
+}
+
 // readRequest is what a reader asks for. With keep, the reader keeps the records' memory. With
 // follow, it waits for more.
 type readRequest struct {
-	from         int64
-	keep, follow bool
+	from                      int64
+	keep, follow, uncommitted bool
+}
+
+// readableLocked returns how far the reader may read, of the offsets below one.
+func (l *Log) readableLocked(r readRequest, offset int64) int64 {
+	if r.uncommitted {
+		return offset
+	}
+	return l.mu.lastStable(offset)
 }
 
 func (l *Log) iterate(ctx context.Context, r readRequest) iter.Seq2[Record, error] {
@@ -59,7 +79,7 @@ func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, erro
 		return err
 	}
 	c := l.newCursor(r.from, r.from)
-	end := l.mu.active().Next
+	end := l.readableLocked(r, l.mu.active().Next)
 	l.mu.Unlock()
 	if r.follow {
 		end = segment.NoBound
@@ -70,29 +90,52 @@ func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, erro
 		if _, err := c.applyInvalidations(); err != nil {
 			return err
 		}
-		if end != segment.NoBound {
+		if !r.follow {
 			end = min(end, c.truncatedAt)
 		}
-		safe, err := l.awaitSafe(ctx, &c.cursor, end)
+		limit, err := l.awaitReadable(ctx, &c.cursor, r, &end)
 		if err != nil || c.offset >= end {
 			return err
 		}
-		c.limit = min(safe, end)
-		stopped := false
-		err = c.each(func(b record.Batch) (bool, error) {
-			more, err := c.yieldRecords(ctx, b, yield)
-			stopped = !more
-			return more, err
-		})
-		if err != nil || stopped {
+		c.limit = min(limit, end)
+		if more, err := c.yieldToLimit(ctx, r, yield); !more {
 			return err
 		}
 	}
 }
 
-// awaitSafe returns the safe offset once it is past the cursor. It returns sooner if the cursor is
-// at end or has been invalidated.
-func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, err error) {
+// yieldToLimit yields the records below the cursor's limit, or fewer if the log changes. It reports
+// whether the reader goes on.
+func (c *cursor) yieldToLimit(ctx context.Context, r readRequest, yield func(Record, error) bool) (more bool, err error) {
+	var filter abortFilter
+	var lookupErr error
+	more = true
+	err = c.each(func(b record.Batch) (_ bool, err error) {
+		if b.Transactional() && !r.uncommitted {
+			var aborted bool
+			lookupErr = c.log.retryIfDamaged(func() (err error) {
+				aborted, err = filter.isAborted(&c.view, b)
+				return err
+			})
+			if aborted || lookupErr != nil {
+				return aborted, lookupErr
+			}
+		}
+		more, err = c.yieldRecords(ctx, b, yield)
+		return more, err
+	})
+	if errors.Is(lookupErr, errLogChanged) {
+		c.close()
+		c.scanning = nil
+		return true, nil
+	}
+	return more && err == nil, err
+}
+
+// awaitReadable returns how far the reader may read, once that is past the cursor. It returns sooner
+// if the cursor is at end or has been invalidated. It lowers end if a truncation has removed a
+// marker.
+func (l *Log) awaitReadable(ctx context.Context, c *cursor, r readRequest, end *int64) (limit int64, err error) {
 	for {
 		if err := l.lockToRead(); err != nil {
 			return 0, err
@@ -101,11 +144,14 @@ func (l *Log) awaitSafe(ctx context.Context, c *cursor, end int64) (safe int64, 
 			l.mu.Unlock()
 			return c.offset, nil
 		}
-		safe = l.mu.safe
+		if !r.follow {
+			*end = min(*end, l.readableLocked(r, l.mu.active().Next))
+		}
+		limit = l.readableLocked(r, l.mu.safe)
 		err = l.mu.checkRange(c.offset)
-		if err != nil || safe > c.offset || c.offset >= end {
+		if err != nil || limit > c.offset || c.offset >= *end {
 			l.mu.Unlock()
-			return safe, err
+			return limit, err
 		}
 		if l.mu.safeAdvanced == nil {
 			l.mu.safeAdvanced = make(chan struct{})

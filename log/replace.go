@@ -203,7 +203,7 @@ func (l *Log) removeDerived(base, from int64) error {
 		}
 	}
 	l.files.snapshots = slices.DeleteFunc(l.files.snapshots, func(offset int64) bool { return offset > from })
-	if err := l.dir.Remove(base, segment.ExtSummary); err != nil {
+	if err := errors.Join(l.dir.Remove(base, segment.ExtSummary), l.discardLaterTxnIndexes(base)); err != nil {
 		return err
 	}
 	return l.dir.Sync()
@@ -267,6 +267,11 @@ func (v *segmentView) swapRepaired(out *replacement, h segment.Hole) error {
 	// The copy may have records that this log had compacted away.
 	if err := l.commitCheckpoint(func(c *checkpoint) { c.Compacted = min(c.Compacted, h.From) }); err != nil {
 		return err
+	}
+	if l.options().Compact {
+		if err := l.discardLaterTxnIndexes(v.Base); err != nil {
+			return err
+		}
 	}
 	group := []segmentView{*v}
 	v.segment = nil // the pin is now the group's

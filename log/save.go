@@ -93,7 +93,7 @@ func (l *Log) saveAll() error {
 	l.mu.Lock()
 	active := l.mu.active()
 	end := active.Meta
-	unsaved := active.indexUnsaved && active.Holes.AllIndexed()
+	unsaved := (active.indexUnsaved || active.Txns.Unsaved) && active.Holes.AllIndexed()
 	if n := len(l.files.snapshots); l.mu.size > 0 && (n == 0 || l.files.snapshots[n-1] != end.Next) {
 		l.mu.unsavedState = l.stateLocked()
 	}
@@ -177,6 +177,7 @@ func (l *Log) saveSealed(below int64) error {
 		}
 		l.mu.Lock()
 		s.Index = segment.Index{}
+		s.Txns.Saved(meta.Txns)
 		s.sums = sums
 		s.indexInMemory = false
 		s.indexUnsaved = false

@@ -91,6 +91,15 @@ func (v *segmentView) readIndexFile(file *filecache.Entry[segment.IndexFile], re
 // readVerifiedIndexFile is readIndexFile, but says how recently the file's checksum must have been
 // verified.
 func (v *segmentView) readVerifiedIndexFile(period time.Duration, file *filecache.Entry[segment.IndexFile], read func([]byte)) error {
+	err := viewIndexFile(period, file, read)
+	if errors.Is(err, segment.ErrBadIndex) {
+		return v.rebuildIndex()
+	}
+	return err
+}
+
+// viewIndexFile gives [segment.ErrBadIndex] if the file is lost, damaged or unreadable.
+func viewIndexFile(period time.Duration, file *filecache.Entry[segment.IndexFile], read func([]byte)) error {
 	x, err := file.Acquire()
 	if err == nil {
 		if err = x.Verify(period); err == nil {
@@ -98,8 +107,8 @@ func (v *segmentView) readVerifiedIndexFile(period time.Duration, file *filecach
 		}
 		file.Release()
 	}
-	if errors.Is(err, segment.ErrBadIndex) || errors.Is(err, zerocopy.ErrFault) || errors.Is(err, syscall.EIO) {
-		return v.rebuildIndex()
+	if errors.Is(err, zerocopy.ErrFault) || errors.Is(err, syscall.EIO) {
+		return segment.ErrBadIndex
 	}
 	return err
 }

@@ -23,9 +23,9 @@ type IndexFile struct {
 	checkedAt *atomic.Int64
 }
 
-// IndexFiles is the two index files of a sealed segment. Each is opened when it is first searched.
+// IndexFiles is the index files of a sealed segment. Each is opened when it is first searched.
 type IndexFiles struct {
-	Offsets, Times filecache.Entry[IndexFile]
+	Offsets, Times, Aborted filecache.Entry[IndexFile]
 }
 
 // OpenIndexFile opens an index for searching. It gives [ErrBadIndex] if the file is missing or

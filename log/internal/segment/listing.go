@@ -12,7 +12,7 @@ const (
 	ExtIndex     = ".index"
 	ExtTimeIndex = ".timeindex"
 	ExtSummary   = ".summary"
-	extTxnIndex  = ".txnindex" // only Kafka writes these
+	ExtTxnIndex  = ".txnindex"
 	// ExtSnapshot is the producer state as of the offset that names the file.
 	ExtSnapshot = ".snapshot"
 	// ExtProducers is a snapshot of the deleted batches alone, named by the first segment.
@@ -32,22 +32,21 @@ const offsetDigits = 20
 // sideFiles lists the files that describe a segment and must not outlive it, in the order in which
 // they are removed. The summary is first, because it has the checksums of the others.
 var sideFiles = []sideFile{
-	{ext: ExtSummary, ours: true},
-	{ext: ExtIndex, ours: true},
-	{ext: ExtTimeIndex, ours: true},
-	{ext: extTxnIndex},
+	{ext: ExtSummary},
+	{ext: ExtIndex},
+	{ext: ExtTimeIndex},
+	{ext: ExtTxnIndex, optional: true},
 }
 
 type sideFile struct {
 	ext string
-	// ours is set if this package writes the file. Any other is left by Kafka, and is only ever
-	// removed along with the rest.
-	ours bool
+	// optional is set if not every segment has one.
+	optional bool
 }
 
 // IsSideFile reports whether an extension is that of a side file that [Dir.SaveIndex] writes.
 func IsSideFile(ext string) bool {
-	return slices.Contains(sideFiles, sideFile{ext: ext, ours: true})
+	return slices.ContainsFunc(sideFiles, func(side sideFile) bool { return side.ext == ext })
 }
 
 // Listing holds the offsets in a directory's file names, in order, by extension.
@@ -59,10 +58,10 @@ func (l Listing) Has(offset int64, ext string) bool {
 	return found
 }
 
-// HasSideFiles reports whether a segment has every file that [Dir.SaveIndex] writes.
+// HasSideFiles reports whether a segment has every file that [Dir.SaveIndex] always writes.
 func (l Listing) HasSideFiles(base int64) bool {
 	for _, side := range sideFiles {
-		if side.ours && !l.Has(base, side.ext) {
+		if !side.optional && !l.Has(base, side.ext) {
 			return false
 		}
 	}

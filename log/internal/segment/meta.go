@@ -58,15 +58,36 @@ type Meta struct {
 	// LastGap is the first offset after the last gap that was added, or zero.
 	LastGap int64
 	Holes   Holes
+	Txns    TxnIndex
 }
 
 // NewMeta returns the metadata of an empty segment.
 func NewMeta(base int64) Meta {
-	return Meta{Base: base, Bounds: Bounds{Next: base, FirstTime: record.NoTimestamp, MaxTime: record.NoTimestamp}}
+	m := Meta{Base: base, Bounds: Bounds{Next: base, FirstTime: record.NoTimestamp, MaxTime: record.NoTimestamp}}
+	m.Txns.State = TxnNone
+	return m
 }
 
-// Add extends the segment by a batch, of which it needs only the header.
+// Add extends the segment by a batch, of which it needs only the header unless it is a marker.
 func (m *Meta) Add(b record.Batch, indexInterval int) {
+	if b.Transactional() {
+		m.Txns.note(b)
+	}
+	m.extend(b, indexInterval)
+}
+
+// AddIndexedMarker is [Meta.Add] for a marker whose entry, if it has one, the caller appends to Txns.
+func (m *Meta) AddIndexedMarker(b record.Batch, indexInterval int) {
+	switch m.Txns.State {
+	case TxnNone:
+		m.Txns.State = TxnIndexed
+	case TxnUnknown:
+		m.Txns.State = TxnStale
+	}
+	m.extend(b, indexInterval)
+}
+
+func (m *Meta) extend(b record.Batch, indexInterval int) {
 	// The batches on both sides of a gap are indexed: see [IndexCheck].
 	gap := b.BaseOffset() > m.Next
 	if gap {
@@ -99,6 +120,7 @@ func (m *Meta) AddHole(h Hole) {
 	m.Size = h.EndPosition
 	m.Next = h.To
 	m.LastPosition = 0
+	m.Txns.State = TxnStale
 }
 
 // lastIndexed returns the position in the last entry, or zero.

@@ -1,6 +1,9 @@
 package segment
 
-import "errors"
+import (
+	"encoding/binary"
+	"errors"
+)
 
 // Summary describes a segment, or the start of one that has grown since. It is written only after
 // those bytes are synced. It lets a log open without reading the segment, and has the checksums
@@ -10,7 +13,12 @@ type Summary struct {
 	// Successor is the base of the next segment, or -1 if there was none.
 	Successor int64
 	Sums      IndexSums
+	// Txns is zero in a summary from an earlier release, whose frame ends before it.
+	Txns TxnSummary
 }
+
+// AddedBytes is the size of Txns.
+func (Summary) AddedBytes() int { return binary.Size(TxnSummary{}) }
 
 // Plausible implements [Framed].
 func (s Summary) Plausible() bool { return s.Bounds.Size >= 0 && s.Successor >= -1 }
@@ -51,7 +59,15 @@ func (d Dir) SaveIndex(m Meta, successor int64) (IndexSums, error) {
 	if err := d.WriteDisposable(m.Base, ExtTimeIndex, x.Times); err != nil {
 		return sums, err
 	}
-	return sums, d.WriteDisposable(m.Base, ExtSummary, EncodeFrame(Summary{m.Bounds, successor, sums}))
+	return sums, d.SaveSummary(m, successor, sums)
+}
+
+// SaveSummary is [Dir.SaveIndex] for a segment whose offset and time indexes are saved already.
+func (d Dir) SaveSummary(m Meta, successor int64, sums IndexSums) error {
+	if err := d.saveTxnIndex(m.Base, m.Txns); err != nil {
+		return err
+	}
+	return d.WriteDisposable(m.Base, ExtSummary, EncodeFrame(Summary{m.Bounds, successor, sums, m.Txns.summary()}))
 }
 
 // ReadIndex reads a segment's indexes into memory, so that they can grow.

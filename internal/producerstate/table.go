@@ -1,12 +1,13 @@
 // Package producerstate is what one log remembers of its idempotent producers (KIP-98).
 //
 // A producer numbers its records in sequence, and sends a batch again if it gets no reply. A leader
-// calls [Table.Check] before each append, to recognise such a retry and to refuse a gap in the
+// calls [Guard.Check] before each append, to recognise such a retry and to refuse a gap in the
 // sequence or an old epoch. Every replica calls [Table.Update] for each batch that enters its log.
 // The table can therefore be rebuilt from a snapshot and the batches after it.
 //
 // The table also knows the offset at which each producer's open transaction began. No method forgets
-// a producer whose transaction is open.
+// a producer whose transaction is open. [Transactions] is given the same batches, and keeps the open
+// transactions in order.
 //
 // Times are Unix milliseconds. The package does no I/O and no locking, and reads no clock.
 package producerstate
@@ -23,10 +24,12 @@ import (
 // rememberedBatches is how many requests Kafka lets a producer have in flight.
 const rememberedBatches = 5
 
-// These are the reasons for which [Table.Check] refuses a batch. Package log exports both.
+// These are the reasons for which [Guard.Check] refuses a batch. Package log exports them.
 var (
 	ErrOutOfOrderSequence = errors.New("out of order sequence number")
 	ErrProducerEpoch      = errors.New("producer epoch is out of date")
+	ErrCoordinatorEpoch   = errors.New("coordinator epoch is out of date")
+	ErrTransactionState   = errors.New("batch does not belong to an open transaction")
 )
 
 // Table holds the producers by id.
@@ -38,8 +41,10 @@ type Producer struct {
 	recent []Batch
 	// lastActive is the timestamp from which the producer counts as idle.
 	lastActive int64
-	// TransactionStart is the first offset of the open transaction, and coordinatorEpoch is the
-	// epoch of its coordinator, as Kafka's snapshots give it. Each is -1 if there is none.
+	// lastTimestamp is that of its last batch or marker.
+	lastTimestamp int64
+	// TransactionStart is the first offset of the open transaction, and coordinatorEpoch is that of
+	// the last marker. Each is -1 if there is none.
 	TransactionStart int64
 	coordinatorEpoch int32
 
@@ -67,9 +72,23 @@ func (p *Producer) last() Batch {
 
 func (p *Producer) inTransaction() bool { return p.TransactionStart >= 0 }
 
-// Check returns the batch that h is a retry of, if it is one, or why it may not be appended. A
+func (p *Producer) inTransactionAt(epoch int16) bool { return p.inTransaction() && p.epoch == epoch }
+
+// Epoch returns the epoch of the producer's last batch or marker.
+func (p *Producer) Epoch() int16 { return p.epoch }
+
+// LastTimestamp returns the timestamp of the same.
+func (p *Producer) LastTimestamp() int64 { return p.lastTimestamp }
+
+// LastSequence returns the last sequence in that epoch, or -1.
+func (p *Producer) LastSequence() int32 { return p.last().LastSequence }
+
+// CoordinatorEpoch returns that of the producer's last marker, or -1.
+func (p *Producer) CoordinatorEpoch() int32 { return p.coordinatorEpoch }
+
+// check returns the batch that h is a retry of, if it is one, or why it may not be appended. A
 // producer that is unknown, perhaps because it was forgotten, may begin at any sequence.
-func (t Table) Check(h record.Batch) (original Batch, duplicate bool, err error) {
+func (t Table) check(h record.Batch) (original Batch, duplicate bool, err error) {
 	p := t[h.ProducerID()]
 	if p == nil {
 		return original, false, nil
@@ -97,13 +116,18 @@ func (t Table) Check(h record.Batch) (original Batch, duplicate bool, err error)
 }
 
 // Update records a batch that is now in the log. Its producer counts as idle from activeAt on. A
-// transactional batch opens a transaction, and a control batch ends it.
+// transactional batch opens a transaction, and a control batch ends it. It needs all of a control
+// batch, and only the header of any other.
 func (t Table) Update(h record.Batch, activeAt int64) {
 	if h.ProducerID() < 0 {
 		return
 	}
 	p := t.getOrCreate(h.ProducerID(), h.ProducerEpoch(), activeAt)
+	p.lastTimestamp = h.MaxTimestamp()
 	if h.Control() {
+		if m, ok := h.Marker(); ok {
+			p.coordinatorEpoch = m.CoordinatorEpoch
+		}
 		p.TransactionStart = -1
 		return
 	}

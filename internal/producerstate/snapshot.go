@@ -72,8 +72,12 @@ func DecodeSnapshot(data []byte, offset, now int64) (Table, bool) {
 			return nil, false
 		}
 		p := t.getOrCreate(id, int16(be.Uint16(e[8:])), min(b.Timestamp, now))
+		p.lastTimestamp = b.Timestamp
 		p.coordinatorEpoch = int32(be.Uint32(e[34:]))
 		p.TransactionStart = int64(be.Uint64(e[38:]))
+		if p.TransactionStart >= offset {
+			return nil, false
+		}
 		if b.LastOffset >= 0 {
 			p.remember(b)
 		}
