@@ -61,6 +61,8 @@ func opened(b *testing.B, open opener, values [][]byte, n int64) store {
 	return s
 }
 
+const randomReads = 100_000
+
 // readingAtRandom reads single records from the page cache, and checks each.
 func readingAtRandom(s store, size int) measure.Contender {
 	rng := rand.New(rand.NewPCG(1, 1))
@@ -68,7 +70,7 @@ func readingAtRandom(s store, size int) measure.Contender {
 		end, err := s.end()
 		require.NoError(b, err)
 		runtime.GC()
-		reads, began := scaled(100_000), time.Now()
+		reads, began := scaled(randomReads), time.Now()
 		for range reads {
 			offset := rng.Int64N(end)
 			if value, err := s.read(offset); err != nil || len(value) != size || stampOf(value) != offset {

@@ -134,7 +134,7 @@ func (p *pipeline) contender(b *testing.B, opts ...kgo.Opt) measure.Contender {
 		p.run(b, producers, sampleTime()/10) // connections may be new, or have been closed as idle
 		var took []time.Duration
 		sample := p.brokers.measured(b, func() int64 {
-			took = p.run(b, producers, 3*sampleTime()/2)
+			took = p.run(b, producers, 2*sampleTime())
 			return int64(len(took))
 		})
 		slices.Sort(took)

@@ -63,6 +63,10 @@ func (all *sides) compareDefaults(b *testing.B, work string, on func(*brokers) m
 // measured runs work, which returns how many records it has moved. The brokers' CPU time includes
 // what they go on to do in the background, and nothing is left for the disk in the next contender's turn.
 func (c *brokers) measured(b *testing.B, work func() (count int64)) measure.Sample {
+	if c.warming {
+		work()
+		return measure.Sample{}
+	}
 	endProfile := c.Profile()
 	cpu, ownCPU, began := c.CPU(), processCPU(b), time.Now()
 	count := float64(work())

@@ -37,7 +37,7 @@ func (l load) contender(s side) measure.Contender {
 		t := s.newTopic(b, l.layout)
 		defer t.remove()
 		l.prime(b, t)
-		touchMemory(b)
+		touchMemory(b, 1<<30)
 		cpu, began := t.cpu(), time.Now()
 		acked := l.run(b, t, runTime())
 		elapsed, cpu := time.Since(began).Seconds(), t.cpu()-cpu
@@ -62,11 +62,11 @@ func (l load) contender(s side) measure.Contender {
 
 // touchMemory uses and frees as much memory as a run will cache. A virtual machine may give
 // free pages back to its host, and a run would then time the host's faults.
-func touchMemory(b *testing.B) {
+func touchMemory(b *testing.B, size int) {
 	if testing.Short() {
 		return
 	}
-	pages, err := unix.Mmap(-1, 0, 1<<30, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	pages, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	require.NoError(b, err)
 	for i := 0; i < len(pages); i += os.Getpagesize() {
 		pages[i] = 1

@@ -51,6 +51,8 @@ type brokers struct {
 	topics int
 	// syncs is set if the product's default is to sync before it acknowledges.
 	syncs bool
+	// warming is set while results are thrown away, so that a run needs no quiet machine.
+	warming bool
 	// trust is for clients of the TLS listeners, if there are any.
 	trust *tls.Config
 	// kept holds the topics that serve many runs.
@@ -91,6 +93,12 @@ func (c *brokers) compiling(b *testing.B) (sum time.Duration) {
 		}
 	}
 	return sum
+}
+
+// compilingShare returns a function that gives the compilers' share of the JVMs' CPU time from now on.
+func (c *brokers) compilingShare(b *testing.B) func() float64 {
+	compiling, total := c.compiling(b), c.CPU()
+	return func() float64 { return float64(c.compiling(b)-compiling) / float64(c.CPU()-total) }
 }
 
 // systemCalls starts bare brokers for each run.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -19,13 +20,15 @@ import (
 // A bareReplica does a broker's writes for a [spreadLoad], with no network and no checks.
 //
 // A group is all the requests that the load keeps in flight. It is written to one shared file and
-// synced. Behind that, a second goroutine makes one write to each partition's file that the group
+// synced. Behind that, two goroutines make one write to each partition's file that the group
 // has batches for. The shared file is filled beforehand and overwritten in a circle, so a sync has
 // no length or blocks to record. The partitions' files are never synced.
 type bareReplica struct {
 	shared     vfs.File // nil if nothing is synced
 	partitions []vfs.File
 }
+
+const bareWriters = 2
 
 func bareSharedBytes() int { return sized(32<<20, 4<<20) }
 
@@ -45,9 +48,9 @@ func (l spreadLoad) bareLoop(b *testing.B, replicas int) measure.Contender {
 	group := bytes.Repeat(batch, spreadClients*inFlight*l.batchesPerRequest)
 	return func(b *testing.B) measure.Sample {
 		all := open()
-		touchMemory(b)
+		touchMemory(b, cachedIn(runTime()))
 		began := time.Now()
-		groups := sumOf(b, replicas, func(i int) (int64, error) { return all[i].writeUntil(began.Add(runTime()), group, len(batch)) })
+		groups := sumOf(b, replicas, func(i int) (int64, error) { return all[i].writeUntil(began.Add(runTime()/2), group, len(batch)) })
 		elapsed := time.Since(began)
 		for _, r := range all {
 			for _, f := range r.partitions {
@@ -82,28 +85,38 @@ func createFiles(b *testing.B, count int) (files []vfs.File) {
 }
 
 func (r bareReplica) writeUntil(end time.Time, group []byte, batchSize int) (groups int64, err error) {
-	synced, written := make(chan struct{}, 1), make(chan error)
-	go func() { written <- r.writePartitions(synced, group, batchSize) }()
+	var writers []chan struct{}
+	written := make(chan error)
+	for files := range slices.Chunk(r.partitions, len(r.partitions)/bareWriters) {
+		synced := make(chan struct{}, 1)
+		writers = append(writers, synced)
+		go func() { written <- writePartitions(synced, files, group[:len(group)/bareWriters], batchSize) }()
+	}
 	for ; err == nil && (groups == 0 || time.Until(end) > 0); groups++ {
 		if r.shared != nil {
 			_, err = r.shared.WriteAt(group, groups%int64(bareSharedBytes()/len(group))*int64(len(group)))
 			err = errors.Join(err, r.shared.Sync())
 		}
-		synced <- struct{}{}
+		for _, synced := range writers {
+			synced <- struct{}{}
+		}
 	}
-	close(synced)
-	return groups, errors.Join(err, <-written)
+	for _, synced := range writers {
+		close(synced)
+		err = errors.Join(err, <-written)
+	}
+	return groups, err
 }
 
-// writePartitions deals each synced group to the next partitions in turn.
-func (r bareReplica) writePartitions(synced <-chan struct{}, group []byte, batchSize int) (err error) {
-	batches := len(group) / batchSize
-	touched := min(batches, len(r.partitions))
-	each := group[:batches/touched*batchSize]
+// writePartitions deals its part of each synced group to the next files in turn.
+func writePartitions(synced <-chan struct{}, files []vfs.File, part []byte, batchSize int) (err error) {
+	batches := len(part) / batchSize
+	touched := min(batches, len(files))
+	each := part[:batches/touched*batchSize]
 	writes := 0
 	for range synced {
 		for i := 0; i < touched && err == nil; i++ {
-			_, err = r.partitions[writes%len(r.partitions)].WriteAt(each, int64(writes/len(r.partitions)*len(each)))
+			_, err = files[writes%len(files)].WriteAt(each, int64(writes/len(files)*len(each)))
 			writes++
 		}
 	}

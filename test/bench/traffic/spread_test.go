@@ -74,7 +74,9 @@ func (l spreadLoad) contender(c *brokers) measure.Contender {
 			t.acked = producers.run(b, 0)
 			flushDisk()
 		}
-		touchMemory(b)
+		if !c.warming {
+			touchMemory(b, cachedIn(sampleTime()))
+		}
 		sample := c.measured(b, func() int64 {
 			acked := producers.run(b, sampleTime())
 			t.acked += acked
@@ -84,6 +86,9 @@ func (l spreadLoad) contender(c *brokers) measure.Contender {
 		return sample
 	}
 }
+
+// cachedIn returns about the most that a run of that length adds to the page cache.
+func cachedIn(length time.Duration) int { return int(min(length.Seconds(), 8) * (512 << 20)) }
 
 // spreadTopics is a layout's partitions, in as few topics as can hold them.
 type spreadTopics struct {

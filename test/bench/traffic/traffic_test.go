@@ -17,7 +17,7 @@ const kafkaName = "Kafka"
 var (
 	warmUp = flag.Duration("warm-up", 5*time.Minute, "the longest that Kafka may take to warm up to one kind of work")
 	alone  = flag.Bool("alone", false, "leave Kafka out, which is quicker while tuning")
-	length = flag.Duration("sample", 1500*time.Millisecond, "how long one run lasts in the rows on default settings")
+	length = flag.Duration("sample", time.Second, "how long one run lasts in the rows on default settings")
 )
 
 func TestMain(m *testing.M) {
@@ -92,6 +92,8 @@ func (all *sides) compare(b *testing.B, work string, contenders measure.Contende
 		}
 	} else if !testing.Short() {
 		all.warm(b, contenders[kafkaName])
+		share := all.kafka.compilingShare(b)
+		defer func() { b.Logf("while it was measured, they took %.0f%%", 100*share()) }()
 	}
 	measure.Compare(b, work, contenders, metrics...)
 }
@@ -99,12 +101,15 @@ func (all *sides) compare(b *testing.B, work string, contenders measure.Contende
 // warm repeats the work until Kafka's compilers have all but finished with it.
 func (all *sides) warm(b *testing.B, work measure.Contender) {
 	const finished = 0.05 // their share of Kafka's CPU time
+	all.kafka.warming = true
+	defer func() { all.kafka.warming = false }()
+	defer flushDisk()
 	began, share := time.Now(), 1.0
 	for math.Abs(share) > finished && time.Since(began) < *warmUp {
-		compiling, total := all.kafka.compiling(b), all.kafka.CPU()
+		since := all.kafka.compilingShare(b)
 		work(b)
 		work(b)
-		share = float64(all.kafka.compiling(b)-compiling) / float64(all.kafka.CPU()-total)
+		share = since()
 	}
 	b.Logf("after %.0f s of warming up, compilers take %.0f%% of Kafka's time", time.Since(began).Seconds(), 100*share)
 }
