@@ -71,7 +71,7 @@ func (p *Partition) wrapLog(err error) error {
 	case errors.Is(err, log.ErrClosed):
 		return p.wrap(ErrNotLeader)
 	case errors.Is(err, log.ErrOutOfRange), errors.Is(err, log.ErrOutOfOrderSequence), errors.Is(err, log.ErrProducerEpoch),
-		errors.Is(err, log.ErrTooManyProducers):
+		errors.Is(err, log.ErrTooManyProducers), errors.Is(err, log.ErrTransactionState), errors.Is(err, log.ErrCoordinatorEpoch):
 		return p.wrap(err)
 	}
 	return p.wrap(storageError{err})

@@ -91,6 +91,10 @@ type Status struct {
 	Replicas, ISR []brokerkit.BrokerID
 
 	Start, HighWatermark, End int64
+	// LastStable is the offset below which the end of every transaction is committed.
+	LastStable int64
+	// OldestTransaction is when the oldest open transaction began, or zero if none is open.
+	OldestTransaction time.Time
 	// Size is the log's length in bytes.
 	Size int64
 	// Err matches [ErrStorage] if the log is missing or damaged or its disk has
@@ -114,7 +118,9 @@ func (p *Partition) Status() Status {
 		HighWatermark:  p.core.HighWatermark(),
 	}
 	if p.log != nil {
-		s.Start, s.End = p.log.StartOffset(), p.log.EndOffset()
+		b := p.boundsLocked()
+		s.Start, s.LastStable, s.End = b.logStart, b.lastStable, p.log.EndOffset()
+		s.OldestTransaction = p.log.OldestTransaction()
 		s.Size = p.log.Size()
 	}
 	if p.storageErr != nil {
@@ -158,9 +164,9 @@ func removeOne[T comparable](items []T, item T) []T {
 // are done, and sets the timer.
 func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	if effects.Has(replicacore.WatermarkAdvanced) {
-		b := p.commitBoundsLocked()
-		p.log.SetCleanupLimit(b.lastStable)
-		p.m.dir.Catalog.SetWatermark(p.entry, b.highWatermark)
+		highWatermark := p.core.HighWatermark()
+		p.log.SetCleanupLimit(highWatermark)
+		p.m.dir.Catalog.SetWatermark(p.entry, highWatermark)
 	}
 	if effects.Has(replicacore.StateChanged) {
 		p.assignFetcherLocked()

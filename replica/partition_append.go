@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,13 @@ type AppendOptions struct {
 	// MaxDecompressedBytes, if positive, lowers message.max.decompressed.bytes for this call, so
 	// that a caller can bound what all its appends expand to at once.
 	MaxDecompressedBytes int
+
+	// Verification is needed for a batch that opens a transaction. Without a valid one, that gives
+	// [log.ErrTransactionState].
+	Verification Verification
+	// EpochPerTransaction is set if the producer follows KIP-890's protocol, under which each
+	// transaction begins at sequence 0.
+	EpochPerTransaction bool
 }
 
 // Pending is a batch in the leader's log, which may not be acknowledged yet. The
@@ -58,45 +66,59 @@ type Pending struct {
 //
 // It may change the batch's header, and keeps none of it.
 func (p *Partition) Append(batch []byte, opts AppendOptions) (Pending, error) {
-	return p.append(batch, opts, AnyEpoch)
+	if opts.Acks < AcksAll || opts.Acks > AcksNone {
+		return Pending{}, p.wrap(fmt.Errorf("%d is not a value of Acks", opts.Acks))
+	}
+	return p.write(p.validate(batch, opts, AnyEpoch))
 }
 
-func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pending, error) {
-	acks := opts.Acks
-	if acks < AcksAll || acks > AcksNone {
-		return Pending{}, p.wrap(fmt.Errorf("%d is not a value of Acks", acks))
-	}
-	// The batch is validated before locking, so that producers validate in parallel. The verdict
-	// is held back until the role is checked, since a broker that does not lead should say only
-	// that.
-	topic := p.topic.Load()
-	rules := topic.rules(time.Now())
+// leaderWrite is a batch for the leader of an epoch, which may be [AnyEpoch], to append.
+type leaderWrite struct {
+	batch record.Batch
+	// invalid is why the batch is refused. That is held back until the role is checked, since a
+	// broker that does not lead should say only that.
+	invalid error
+	epoch   int32
+	acks    Acks
+	// keep is how many pieces of the disk's reserve the write must leave.
+	keep        int
+	transaction log.TransactionOptions
+}
+
+// validate takes no lock, so that producers validate in parallel.
+func (p *Partition) validate(data []byte, opts AppendOptions, epoch int32) leaderWrite {
+	rules := p.topic.Load().rules(time.Now())
 	if opts.MaxDecompressedBytes > 0 {
 		rules.MaxDecompressedBytes = min(rules.MaxDecompressedBytes, opts.MaxDecompressedBytes)
 	}
-	batch, invalid := record.Validate(data, rules)
-	if invalid == nil && batch.Transactional() {
-		invalid = fmt.Errorf("%w: transactions are not supported", record.ErrInvalid)
+	w := leaderWrite{
+		epoch: epoch, acks: opts.Acks, keep: p.keptFromLeader(),
+		transaction: log.TransactionOptions{Verification: opts.Verification, EpochPerTransaction: opts.EpochPerTransaction},
 	}
+	w.batch, w.invalid = record.Validate(data, rules)
+	return w
+}
 
+func (p *Partition) write(w leaderWrite) (Pending, error) {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	p.mu.Lock()
-	err := p.checkAppendLocked(epoch, acks == AcksAll)
-	if err == nil && invalid == nil && batch.ProducerID() >= 0 {
+	err := p.checkAppendLocked(w.epoch, w.acks == AcksAll, w.keep)
+	if err == nil && w.invalid == nil && w.batch.ProducerID() >= 0 {
 		err = p.checkProducersLocked()
 	}
-	epoch = p.core.State().LeaderEpoch
+	epoch := p.core.State().LeaderEpoch
 	p.mu.Unlock()
-	if err != nil {
+	if err = cmp.Or(err, w.invalid); err != nil {
 		return Pending{}, p.wrap(err)
 	}
-	if invalid != nil {
-		return Pending{}, p.wrap(invalid)
-	}
 	var appended log.Appended
-	err = p.m.dir.Space.WriteRecords(p.keptFromLeader(), len(batch), func() (err error) {
-		appended, err = p.log.AppendValidated(batch, epoch)
+	err = p.m.dir.Space.WriteRecords(w.keep, len(w.batch), func() (err error) {
+		if w.batch.Transactional() {
+			appended, err = p.log.AppendTransactional(w.batch, epoch, w.transaction)
+		} else {
+			appended, err = p.log.AppendValidated(w.batch, epoch)
+		}
 		return err
 	})
 
@@ -115,11 +137,11 @@ func (p *Partition) append(data []byte, opts AppendOptions, epoch int32) (Pendin
 		return Pending{}, p.wrapLog(err)
 	}
 	pending := Pending{First: appended.First, Last: appended.Last, StartOffset: p.log.StartOffset(), Duplicate: appended.Duplicate}
-	if topic.LogAppendTime || appended.Duplicate {
+	if w.batch.LogAppendTime() || appended.Duplicate {
 		pending.AppendTime = appended.Time
 	}
-	if acks != AcksNone {
-		pending.p, pending.ticket = p, p.core.Ticket(appended.Last+1, acks == AcksAll || appended.Duplicate)
+	if w.acks != AcksNone {
+		pending.p, pending.ticket = p, p.core.Ticket(appended.Last+1, w.acks == AcksAll || appended.Duplicate)
 	}
 	p.wakeFollowersLocked()
 	if p.log.SafeOffset() > appended.First { // a lazy flush policy, or a quick disk

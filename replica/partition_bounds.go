@@ -17,29 +17,34 @@ import (
 type bounds struct {
 	// logStart is the first offset that can be read.
 	logStart int64
-	commitBounds
-}
-
-// commitBounds is the part of [bounds] that replication decides, and that can be read without
-// the log's lock.
-type commitBounds struct {
-	// lastStable is the last stable offset: every record below it is committed, and belongs to no
-	// open transaction. Compaction and retention stop here. It equals highWatermark, since
-	// transactional batches are refused.
+	// lastStable is the last stable offset: every record below it is committed, and so is the marker
+	// of any transaction that it belongs to.
 	lastStable int64
-	// highWatermark is the end of the committed records. Consumers read up to here, and
-	// DeleteBefore goes no further.
+	// highWatermark is the end of the committed records. DeleteBefore goes no further.
 	highWatermark int64
 }
 
 // boundsLocked needs the log to be open.
 func (p *Partition) boundsLocked() bounds {
-	return bounds{logStart: p.log.StartOffset(), commitBounds: p.commitBoundsLocked()}
+	highWatermark := p.core.HighWatermark()
+	stable := p.log.Stable(highWatermark)
+	return bounds{logStart: stable.From, lastStable: stable.To, highWatermark: highWatermark}
 }
 
-func (p *Partition) commitBoundsLocked() commitBounds {
-	highWatermark := p.core.HighWatermark()
-	return commitBounds{lastStable: highWatermark, highWatermark: highWatermark}
+// isolation says whether a reader sees the records of transactions that are open or were aborted.
+type isolation bool
+
+const (
+	readCommitted   isolation = true
+	readUncommitted isolation = false
+)
+
+// end returns the offset at which a reader stops.
+func (b bounds) end(level isolation) int64 {
+	if level == readCommitted {
+		return b.lastStable
+	}
+	return b.highWatermark
 }
 
 // leaderView is a leader's log and its bounds at one moment. The log is read through it without

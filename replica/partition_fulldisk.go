@@ -21,18 +21,18 @@ func (p *Partition) keptFromLeader() int {
 }
 
 // checkAppendLocked is the core's check of an append, and also refuses one for which this broker or
-// its followers have no disk space.
-func (p *Partition) checkAppendLocked(epoch int32, commit bool) error {
+// its followers have no disk space. The append must leave keep pieces of the reserve.
+func (p *Partition) checkAppendLocked(epoch int32, commit bool, keep int) error {
 	err := p.core.CheckAppend(epoch, commit)
 	switch {
 	case errors.Is(err, ErrStorage) && vfs.IsFull(p.storageErr):
 		return storageError{p.storageErr}
 	case err != nil && !errors.Is(err, ErrNotEnoughReplicas):
 		return err
-	case err != nil || commit && !p.isJournal():
+	case err != nil || commit && keep == datadir.KeptFromRecords:
 		err = cmp.Or(p.core.CheckRoom(), err)
 	}
-	if full := p.m.dir.Space.Admit(p.keptFromLeader()); full != nil && err == nil {
+	if full := p.m.dir.Space.Admit(keep); full != nil && err == nil {
 		return storageError{full}
 	}
 	return err

@@ -37,17 +37,26 @@ func (p *Partition) Earliest(leaderEpoch int32) (Position, error) {
 // Latest returns the high watermark. So that it never seems to go back, a new
 // leader answers [ErrOffsetNotAvailable] until it has heard from its followers.
 func (p *Partition) Latest(leaderEpoch int32) (Position, error) {
+	return p.latest(leaderEpoch, readUncommitted)
+}
+
+// LastStable is like [Partition.Latest], but returns the last stable offset: the first offset of
+// any transaction whose marker is not committed, or else the high watermark.
+func (p *Partition) LastStable(leaderEpoch int32) (Position, error) {
+	return p.latest(leaderEpoch, readCommitted)
+}
+
+func (p *Partition) latest(leaderEpoch int32, level isolation) (Position, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	v, err := p.viewLocked(leaderEpoch)
 	if err != nil {
 		return notFound, err
 	}
-	latest, err := p.core.Latest()
-	if err != nil {
+	if _, err := p.core.Latest(); err != nil {
 		return notFound, p.wrap(err)
 	}
-	return Position{Offset: latest, LeaderEpoch: v.epoch}, nil
+	return Position{Offset: v.end(level), LeaderEpoch: v.epoch}, nil
 }
 
 // FindTime returns the first committed record whose time is t or later.

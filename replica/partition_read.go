@@ -18,6 +18,8 @@ type ReadRequest struct {
 	LeaderEpoch int32
 	// LastFetchedEpoch is that of the batch before Offset, or [AnyEpoch].
 	LastFetchedEpoch int32
+	// Committed stops the read at the last stable offset, and has it list aborted transactions.
+	Committed bool
 }
 
 // ReadResult answers a [ReadRequest].
@@ -25,11 +27,13 @@ type ReadResult struct {
 	// Region holds whole batches, so the first may begin before the offset asked
 	// for. It keeps its file from being deleted until the caller closes it.
 	Region zerocopy.Region
-	// Next is the offset to ask for next. If it is below HighWatermark, the size
-	// limit or the end of a file cut the read short.
+	// Next is the offset to ask for next. If it is below HighWatermark, or LastStable for a
+	// Committed read, the size limit or the end of a file cut the read short.
 	Next int64
+	// Aborted is for a Committed read. The reader must skip these transactions' batches.
+	Aborted []log.AbortedTransaction
 
-	HighWatermark, StartOffset int64
+	HighWatermark, LastStable, StartOffset int64
 	// Diverging is set, and Region empty, if the reader has seen records that an
 	// unclean election has since replaced. It says where the two histories part.
 	Diverging *EpochEnd
@@ -58,7 +62,7 @@ func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
 		return ReadResult{}, err
 	}
 
-	result := ReadResult{Next: req.Offset, HighWatermark: v.highWatermark, StartOffset: v.logStart}
+	result := ReadResult{Next: req.Offset, HighWatermark: v.highWatermark, LastStable: v.lastStable, StartOffset: v.logStart}
 	if diverges && shared.EndOffset >= 0 {
 		result.Diverging = &EpochEnd{shared.Epoch, shared.EndOffset}
 		return result, nil
@@ -66,13 +70,17 @@ func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
 	if end := v.log.EndOffset(); diverges || req.Offset < v.logStart || req.Offset > end {
 		return result, p.wrap(&log.RangeError{Offset: req.Offset, Start: v.logStart, End: end})
 	}
-	if req.Offset >= v.highWatermark {
-		return result, nil
+	end := v.end(isolation(req.Committed))
+	switch {
+	case req.Offset >= end:
+	case req.Committed:
+		result.Region, result.Next, result.Aborted, err = v.log.ReadCommitted(req.Offset, end, req.MaxBytes, req.AtLeastOne)
+	default:
+		result.Region, result.Next, err = v.log.Read(req.Offset, end, req.MaxBytes, req.AtLeastOne)
 	}
-	region, next, err := v.log.Read(req.Offset, v.highWatermark, req.MaxBytes, req.AtLeastOne)
 	if err != nil {
+		result.Next = req.Offset
 		return result, p.handleReadError(v, err)
 	}
-	result.Region, result.Next = region, next
 	return result, nil
 }
