@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller/internal/ownaddr"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
@@ -15,7 +16,7 @@ import (
 func (m *member) register(ctx context.Context) (*registration, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	session, err := m.cfg.Store.OpenSession(ctx, m.sessionTimeout)
+	session, err := m.cfg.Store.OpenSession(ownaddr.With(ctx, m.cfg.Addr), m.sessionTimeout)
 	if err != nil {
 		return nil, err
 	}

@@ -44,7 +44,8 @@ type Store interface {
 
 	// OpenSession starts a session that the store keeps alive. If this process
 	// dies or is cut off, it expires after about timeout, which must be positive
-	// and which the servers may round or clamp. The context bounds the call only.
+	// and which the servers may round or clamp. A store that finds the process dead
+	// may end it sooner. The context bounds the call only.
 	OpenSession(ctx context.Context, timeout time.Duration) (Session, error)
 
 	// Limits says how large a transaction may be. It never changes.

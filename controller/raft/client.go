@@ -163,6 +163,23 @@ func (c *client) candidates() []string {
 	return addrs
 }
 
+// otherVoterAddrs returns where the voters are, as far as is known, without this Store's own.
+func (c *client) otherVoterAddrs() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	addrs := slices.Clone(c.addrs)
+	if len(addrs) == 0 {
+		addrs = slicex.Map(c.cfg.Voters, func(v Voter) string { return v.Addr })
+	}
+	return slices.DeleteFunc(addrs, func(addr string) bool { return c.peers.own != nil && addr == c.peers.own.voter.self.Addr })
+}
+
+func (c *client) currentGroup() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.group
+}
+
 func (c *client) try(parent context.Context, addr string, req request) (*reply, error) {
 	ctx, cancel := context.WithTimeout(parent, req.Wait)
 	defer cancel()

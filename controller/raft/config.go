@@ -56,8 +56,9 @@ type Config struct {
 	// Listener is used in place of listening on the voter's own address. The store
 	// closes it, even if Open fails.
 	Listener net.Listener
-	// Dial connects to voters, and is given the address as it is listed each time.
-	// Nil uses TCP.
+	// Dial connects to voters, and is given the address as it is listed each time. A voter also
+	// dials the other brokers' advertised addresses, to learn whether they have died: only an error
+	// that wraps syscall.ECONNREFUSED says so. Nil uses TCP.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
 	// ElectionTimeout is how long a voter waits on a silent leader. A new one is

@@ -18,8 +18,10 @@ package raft
 //
 //	Store        store.go          the controller.Store methods; each makes a request of the client
 //	client       client.go         finds the leader, and retries through elections
+//	announcer    announcer.go      tells every voter which sessions this process owns
 //	peers        peers*.go         connections to voters, with TLS and logins
 //	server       server*.go        a voter's port
+//	owners       owners.go         finds out that the owner of a session has died
 //	voter        voter.go          restarts the node whenever its disk fails or is replaced
 //	node         node.go           one run of hashicorp/raft, with transport.go and disk*.go beneath it
 //	leadership   leader*.go        what a node does while it leads: requests, sessions and membership

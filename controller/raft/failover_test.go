@@ -42,12 +42,12 @@ func TestSessionsAndWatchesOutlastEachLeader(t *testing.T) {
 	})
 }
 
-func TestACrashedLeadersOwnSessionExpires(t *testing.T) {
+func TestASilentLeadersOwnSessionExpires(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, c *cluster) {
 		c.start(1, 2, 3)
 		leader, other, _ := c.roles()
 		c.hold(leader, "/ids/1", 20*time.Second)
-		c.crash(leader)
+		c.cut(leader)
 		require.Equal(t, "held", c.get(other, "/ids/1"))
 		c.awaitCopy(other, "/ids/1", "")
 	})

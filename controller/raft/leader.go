@@ -51,6 +51,7 @@ func (n *node) lead(ctx context.Context) {
 
 	var running sync.WaitGroup
 	running.Go(l.expireSessions)
+	running.Go(l.watchOwners)
 	running.Go(l.reconcileMembership)
 	<-ctx.Done()
 	n.replaceLeadership(l, nil)

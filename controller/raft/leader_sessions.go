@@ -3,6 +3,7 @@ package raft
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
@@ -59,4 +60,36 @@ func (l *leadership) expiredSessions(now time.Time, restartTimeouts bool) (ids [
 		}
 	})
 	return ids
+}
+
+// watchOwners ends the sessions of each process that has died. See owners.go.
+func (l *leadership) watchOwners() {
+	for l.ctx.Err() == nil {
+		for _, o := range l.server.owners.dead(l.disk.groupID()) {
+			l.endSessionsOf(o)
+		}
+		syncx.Sleep(l.ctx, l.cfg.retryPause())
+	}
+}
+
+func (l *leadership) endSessionsOf(o owner) {
+	open := slices.Clone(o.Sessions)
+	l.fsm.view(func(s *state) {
+		open = slices.DeleteFunc(open, func(id controller.SessionID) bool { return s.sessions[id] == 0 })
+	})
+	if len(open) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, l.cfg.quorumWait())
+	defer cancel()
+	// The barrier comes first: a leader whose own network refuses everything must not leave an
+	// entry in its log that could be committed when the network is back.
+	if l.barrier(ctx) != nil || !l.server.owners.checkDead(ctx, o.conn) {
+		return
+	}
+	for _, id := range open {
+		if _, err := l.propose(ctx, command{End: id}); err == nil {
+			l.cfg.Logger.Info("raft: ended a session, since its process is gone", "session", int64(id), "addr", o.Addr)
+		}
+	}
 }

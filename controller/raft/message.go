@@ -19,9 +19,10 @@ type op string
 
 const (
 	// Any voter answers these.
-	opStatus op = "status"
-	opRaft   op = "raft"
-	opLogin  op = "login"
+	opStatus   op = "status"
+	opRaft     op = "raft"
+	opLogin    op = "login"
+	opAnnounce op = "announce"
 
 	// Only the leader answers these. Each may safely be sent again.
 	opHello   op = "hello"
@@ -59,6 +60,17 @@ type request struct {
 	Session controller.SessionID `codec:"session,omitempty"`
 	Voter   Voter                `codec:"voter"`
 	Raft    *raftRequest         `codec:"raft,omitempty"`
+
+	Announce *announcement `codec:"announce,omitempty"`
+}
+
+// An announcement is what a Store tells every voter of itself. See owners.go.
+type announcement struct {
+	// Process is drawn each time a Store is opened.
+	Process string `codec:"process"`
+	// Addr accepts connections for as long as the process lives.
+	Addr     string                 `codec:"addr"`
+	Sessions []controller.SessionID `codec:"sessions,omitempty"`
 }
 
 // A raftRequest holds one of hashicorp/raft's.

@@ -2,9 +2,11 @@ package raft
 
 import (
 	"context"
-	"errors"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/brokerkit/brokerkit/internal/memconn"
 )
@@ -19,6 +21,26 @@ type network struct {
 	names map[string]string
 	// loseReply, if set, is asked of each write that a server makes.
 	loseReply func(frame []byte) bool
+	// failDial, if set, is asked of each dial.
+	failDial func(from, addr string) error
+	// links holds the dialing end of every connection.
+	links []*link
+}
+
+// reset closes the connections to and from a host, and returns how many were open.
+func (n *network) reset(host string) (count int) {
+	n.change(func() {
+		n.links = slices.DeleteFunc(n.links, func(l *link) bool {
+			if l.closed.Load() || !slices.Contains(l.ends[:], host) {
+				return l.closed.Load()
+			}
+			_ = l.Conn.(interface{ SetLinger(int) error }).SetLinger(0)
+			_ = l.Close()
+			count++
+			return true
+		})
+	})
+	return count
 }
 
 func newNetwork() *network {
@@ -58,24 +80,33 @@ func (l *listener) Close() error { l.close(); return nil }
 
 func (*listener) Addr() net.Addr { return &net.TCPAddr{} }
 
-var errRefused = errors.New("connection refused")
+var errRefused error = syscall.ECONNREFUSED
 
 func (n *network) dialer(from string) func(context.Context, string, string) (net.Conn, error) {
 	return func(ctx context.Context, _, addr string) (net.Conn, error) {
 		var l *listener
+		var err error
 		n.change(func() {
 			if resolved, ok := n.names[addr]; ok {
 				addr = resolved
 			}
 			l = n.listeners[addr]
+			if n.failDial != nil {
+				err = n.failDial(from, addr)
+			}
 		})
+		if err != nil {
+			return nil, err
+		}
 		if l == nil {
 			return nil, errRefused
 		}
 		near, far := memconn.Pipe()
 		select {
 		case l.incoming <- &link{Conn: far, network: n, ends: [2]string{from, l.host}, serves: true}:
-			return &link{Conn: near, network: n, ends: [2]string{from, l.host}}, nil
+			conn := &link{Conn: near, network: n, ends: [2]string{from, l.host}}
+			n.change(func() { n.links = append(n.links, conn) })
+			return conn, nil
 		case <-l.closed:
 			return nil, errRefused
 		case <-ctx.Done():
@@ -89,6 +120,12 @@ type link struct {
 	network      *network
 	ends         [2]string
 	serves, dead bool
+	closed       atomic.Bool
+}
+
+func (l *link) Close() error {
+	l.closed.Store(true)
+	return l.Conn.Close()
 }
 
 func (l *link) Write(p []byte) (int, error) {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxConns bounds a voter's connections from others. Each watch holds one.
+	// maxConns bounds a voter's connections from others. Each watch holds one, and so does each announcer.
 	maxConns = 4096
 	// idleTimeout is how long a connection may take over its next exchange.
 	idleTimeout = 5 * time.Minute
@@ -23,16 +23,17 @@ const (
 
 // A server carries requests to a voter.
 type server struct {
-	voter *voter
-	alive context.Context
-	stop  context.CancelFunc
+	voter  *voter
+	owners *owners
+	alive  context.Context
+	stop   context.CancelFunc
 
 	mu      sync.Mutex // orders the start of a pipe with close
 	running sync.WaitGroup
 }
 
 func newServer(v *voter) *server {
-	s := &server{voter: v}
+	s := &server{voter: v, owners: newOwners(v.cfg)}
 	s.alive, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -57,7 +58,9 @@ func (s *server) serve(l net.Listener) {
 			select {
 			case slots <- struct{}{}:
 				s.running.Go(func() {
-					s.serveConn(conn)
+					if from := s.serveConn(conn); from != nil {
+						s.owners.disconnected(s.alive, from)
+					}
 					<-slots
 				})
 			default:
@@ -68,7 +71,8 @@ func (s *server) serve(l net.Listener) {
 	})
 }
 
-func (s *server) serveConn(socket net.Conn) {
+// serveConn returns who was at the other end, if that is known, once socket is closed.
+func (s *server) serveConn(socket net.Conn) *peerSession {
 	defer closeAbruptly(socket)
 	defer context.AfterFunc(s.alive, func() { closeAbruptly(socket) })()
 	loggingIn, cancel := context.WithTimeout(s.alive, max(loginTimeout, s.voter.cfg.quorumWait()))
@@ -79,9 +83,11 @@ func (s *server) serveConn(socket net.Conn) {
 	if err == nil {
 		err = s.serveRequests(loggingIn, conn, from)
 	}
-	if err != nil && s.alive.Err() == nil {
+	// To hang up without a word is only to check that the port is open.
+	if err != nil && !errors.Is(err, io.EOF) && s.alive.Err() == nil {
 		s.refuse(conn, err)
 	}
+	return from
 }
 
 // refuse tells a peer what is wrong, unless the reason is for the log alone.
@@ -151,6 +157,11 @@ func (s *server) answer(loggingIn context.Context, from *peerSession, body []byt
 		return nil, denialError{errLoginNeeded}
 	case err != nil:
 		return failure(fmt.Errorf("it cannot read the request: %w", err)), nil
+	case req.Op == opAnnounce:
+		if err := s.owners.announced(s.alive, from, req); err != nil {
+			return failure(err), nil
+		}
+		return &reply{}, nil
 	}
 	ctx, cancel := context.WithTimeout(s.alive, min(req.Wait, idleTimeout))
 	defer cancel()

@@ -42,6 +42,8 @@ type peerSession struct {
 	// admitted is set once it may make any request, which it can until expires, unless that is zero.
 	admitted bool
 	expires  time.Time
+	// process is that of the announcements on this connection, if it carries any.
+	process string
 
 	login    auth.Login
 	exchange auth.Exchange

@@ -30,7 +30,8 @@ type Store struct {
 	client *client
 	voter  *voter // nil in a Store that is only a client
 
-	sessions lease.Sessions
+	sessions  lease.Sessions
+	announcer *announcer
 
 	closeOnce sync.Once
 	closeErr  error
@@ -102,6 +103,7 @@ func start(ctx context.Context, cfg Config, isVoter bool) (_ *Store, err error) 
 	s := &Store{cfg: cfg}
 	s.client = &client{cfg: &s.cfg, peers: newPeers(&s.cfg)}
 	s.client.alive, s.client.stop = context.WithCancelCause(context.Background())
+	s.announcer = newAnnouncer(s.client, &s.sessions)
 	if isVoter {
 		self, _ := cfg.self()
 		if err := cfg.checkVoterSecurity(ctx, self.Addr); err != nil {
@@ -115,6 +117,7 @@ func start(ctx context.Context, cfg Config, isVoter bool) (_ *Store, err error) 
 		if s.voter, err = startVoter(&s.cfg, s.client, cfg.Listener); err != nil {
 			return nil, err
 		}
+		s.announcer.announce(self.Addr)
 	}
 	return s, nil
 }
@@ -125,6 +128,7 @@ func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
 		s.sessions.Close()
 		s.client.stop(controller.ErrStoreClosed)
+		s.announcer.wait()
 		if s.voter != nil {
 			s.closeErr = s.voter.close()
 		}

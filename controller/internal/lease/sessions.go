@@ -2,6 +2,8 @@ package lease
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -90,6 +92,13 @@ func (s *Sessions) Live(id controller.SessionID) bool {
 	default:
 		return true
 	}
+}
+
+// IDs returns the sessions that have not been closed.
+func (s *Sessions) IDs() []controller.SessionID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.open))
 }
 
 // Close closes every session at once, and refuses more.
