@@ -22,13 +22,13 @@ const (
 	producers      = 2 * brokers // and as many partitions
 
 	shutdownPause = "ms in a controlled shutdown"
-	crashPause    = "ms beyond the session after a crash"
+	crashPause    = "ms after a crash"
 )
 
 // BenchmarkFailover stops a broker of three under load, and reports the longest that any
 // producer waited. Each round shuts down the next broker in turn, and then kills the one that
-// leads the metadata quorum. That is the worst to lose: any other is replaced in about the session
-// timeout, on both sides.
+// leads the metadata quorum. That is the worst to lose. Kafka waits out the session, which is
+// shortened here on both sides.
 func BenchmarkFailover(b *testing.B) {
 	shutdown := measure.Metric{Unit: shutdownPause, Cost: true, Target: 2}
 	crash := measure.Metric{Unit: crashPause, Cost: true, Target: 2}
@@ -62,7 +62,7 @@ func failover(b *testing.B, product rival.Product) measure.Contender {
 		if round++; !testing.Short() { // it costs one more start of Kafka
 			s[shutdownPause] = millis(lose(b, func() int { return 1 + round%brokers }, c.Stop))
 		}
-		s[crashPause] = millis(lose(b, c.QuorumLeader, c.Kill) - sessionTimeout)
+		s[crashPause] = millis(lose(b, c.QuorumLeader, c.Kill))
 		return s
 	}
 }

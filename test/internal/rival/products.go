@@ -36,7 +36,7 @@ func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 	c.profiled = true
 	var store string
 	if len(c.nodes) > 1 {
-		voters, _ := c.quorum()
+		voters, _ := c.quorum(cmp.Or(cfg.Voters, len(c.nodes)))
 		store = "raft://" + voters
 		c.quorumLeader = func() (int, error) { return raftLeader(tb.Context(), voters) }
 	}
@@ -52,7 +52,7 @@ func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 // even if they are left unstarted.
 func Kafka(tb testing.TB, cfg Config) *Cluster {
 	c := newCluster(tb, cfg, kafka.Terminate)
-	voters, controllers := c.quorum()
+	voters, controllers := c.quorum(len(c.nodes))
 	c.quorumLeader = func() (int, error) { return kraftLeader(c.running()[0].addr) }
 	errs := make([]error, len(c.nodes))
 	var formatting sync.WaitGroup
@@ -118,10 +118,10 @@ func (c *Cluster) addTLS(n *node, settings map[string]string) {
 	settings["ssl.keystore.location"] = c.cfg.Identity
 }
 
-// quorum gives each broker a second address, and lists them as both products want their voters.
-func (c *Cluster) quorum() (voters string, addrs []string) {
+// quorum gives the first n brokers a second address, and lists them as both products want their voters.
+func (c *Cluster) quorum(n int) (voters string, addrs []string) {
 	var list []string
-	for i := range c.nodes {
+	for i := range n {
 		addrs = append(addrs, c.freeAddr())
 		list = append(list, fmt.Sprintf("%d@%s", i+1, addrs[i]))
 	}
