@@ -64,7 +64,7 @@ func TestEligibleReplicasLeadWhenTheLastInSyncIsLost(t *testing.T) {
 	})
 }
 
-func TestAWipedRaftBrokerRestartedAtOnceWaitsOutItsSession(t *testing.T) {
+func TestAWipedRaftBrokerRestartedAtOnceWaitsForItsSessionToEnd(t *testing.T) {
 	inRaftTrio(t, func(t *testing.T, c *raftTrio) {
 		c.produce(1, 10)
 		c.lose(3)

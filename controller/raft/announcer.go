@@ -45,9 +45,12 @@ func (a *announcer) announce(addr string) {
 	a.changed = make(chan struct{})
 }
 
+// repeat tells the voters again now, and dials those that were down.
+func (a *announcer) repeat() { a.announce("") }
+
 // wait returns once the announcer has stopped, which it does after the client.
 func (a *announcer) wait() {
-	a.announce("") // any call that could still start it has now returned
+	a.repeat() // takes the lock, so any call that could still start the announcer has returned
 	a.running.Wait()
 }
 
@@ -92,13 +95,16 @@ func (a *announcer) keepConnected(ctx context.Context, voter string) {
 	cfg := a.client.cfg
 	backoff := syncx.Backoff{Min: cfg.retryPause(), Max: cfg.ElectionTimeout / 2}
 	for ctx.Err() == nil {
+		_, changed := a.current()
 		dialing, cancel := context.WithTimeout(ctx, cfg.requestTimeout())
 		conn, err := a.client.peers.dial(dialing, voter)
 		cancel()
-		if err == nil {
-			backoff.Reset()
-			a.announceOn(ctx, conn)
+		if err != nil {
+			backoff.Wait(ctx, changed)
+			continue
 		}
+		a.announceOn(ctx, conn)
+		backoff.Reset()
 		backoff.Wait(ctx, nil)
 	}
 }

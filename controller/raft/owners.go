@@ -57,18 +57,25 @@ type owner struct {
 // owners holds at most one owner for each of the server's maxConns.
 type owners struct {
 	cfg *Config
+	// own is this process's announcer.
+	own *announcer
 
 	mu        sync.Mutex
 	byProcess map[string]*owner
 }
 
-func newOwners(cfg *Config) *owners { return &owners{cfg: cfg, byProcess: map[string]*owner{}} }
+func newOwners(cfg *Config, own *announcer) *owners {
+	return &owners{cfg: cfg, own: own, byProcess: map[string]*owner{}}
+}
 
 // announced records an announcement that arrived on conn.
 func (all *owners) announced(ctx context.Context, conn *peerSession, req *request) error {
 	a := req.Announce
 	if a == nil || a.Process == "" || conn.process != "" && conn.process != a.Process {
 		return refusef("the announcement names no process, or not the same as before")
+	}
+	if conn.process == "" {
+		all.own.repeat() // the sender may be a voter that has just started, and could lead next
 	}
 	conn.process = a.Process
 	if reached := all.record(conn, req.Group, *a); reached {

@@ -302,3 +302,21 @@ func TestAVoterKeepsOneOwnerForEachConnection(t *testing.T) {
 		c.await("the owner to be forgotten", func() bool { return count() == 0 })
 	})
 }
+
+func TestAVoterThatHasJustStartedKnowsTheOwners(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, base *cluster) {
+		c := startOwners(base)
+		leader, restarted, _ := c.roles()
+		c.stop(restarted)
+		time.Sleep(3*defaultElectionTimeout + time.Millisecond) // the others now try it at their slowest
+		c.launch(restarted)
+		time.Sleep(time.Millisecond)
+
+		c.victim, c.port = leader, voterAt(leader).Addr
+		c.kill()
+		time.Sleep(2 * defaultElectionTimeout)
+		dead := c.stores[restarted].voter.server.owners.dead(c.stores[4].client.currentGroup())
+		require.Len(t, dead, 1)
+		require.Equal(t, c.port, dead[0].Addr)
+	})
+}

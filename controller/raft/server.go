@@ -32,8 +32,8 @@ type server struct {
 	running sync.WaitGroup
 }
 
-func newServer(v *voter) *server {
-	s := &server{voter: v, owners: newOwners(v.cfg)}
+func newServer(v *voter, own *announcer) *server {
+	s := &server{voter: v, owners: newOwners(v.cfg, own)}
 	s.alive, s.stop = context.WithCancel(context.Background())
 	return s
 }

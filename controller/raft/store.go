@@ -114,7 +114,7 @@ func start(ctx context.Context, cfg Config, isVoter bool) (_ *Store, err error) 
 				return nil, err
 			}
 		}
-		if s.voter, err = startVoter(&s.cfg, s.client, cfg.Listener); err != nil {
+		if s.voter, err = startVoter(&s.cfg, s.client, s.announcer, cfg.Listener); err != nil {
 			return nil, err
 		}
 		s.announcer.announce(self.Addr)

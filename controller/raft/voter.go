@@ -39,7 +39,7 @@ type voter struct {
 }
 
 // startVoter takes over l, unless it fails.
-func startVoter(cfg *Config, c *client, l net.Listener) (*voter, error) {
+func startVoter(cfg *Config, c *client, a *announcer, l net.Listener) (*voter, error) {
 	d, err := openDisk(cfg)
 	switch damaged := errors.Is(err, boltfile.ErrDamaged); {
 	case damaged && len(cfg.Voters) == 1:
@@ -52,7 +52,7 @@ func startVoter(cfg *Config, c *client, l net.Listener) (*voter, error) {
 		started: make(chan struct{}), done: make(chan error, 1), changed: make(chan struct{}),
 	}
 	v.self, _ = cfg.self()
-	v.server = newServer(v)
+	v.server = newServer(v, a)
 	c.peers.own = v.server
 	if err == nil {
 		c.group = d.groupID()

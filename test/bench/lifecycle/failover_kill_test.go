@@ -19,6 +19,8 @@ const (
 	// killLimit is the target. It stands in the table where a peer would.
 	killLimit = 2 * time.Second
 	limit     = "limit"
+
+	defaultSessionTimeout = 9 * time.Second
 )
 
 // A victim is a kind of broker to kill.
@@ -88,6 +90,7 @@ func killing(b *testing.B, v victim) measure.Contender {
 		})
 		requireStored(b, c, acked)
 		b.Logf("broker %d: %v", down, took)
+		require.Less(b, took, defaultSessionTimeout, "the session was waited out, which a median would hide")
 		return measure.Sample{"ms": millis(took)}
 	}
 }
