@@ -8,7 +8,7 @@ import (
 )
 
 // Elector returns an elector that makes the controller whichever broker leads Raft.
-// A controller that crashes is then replaced after an election timeout, where
+// A controller that falls silent is then replaced after an election timeout, where
 // [controller.NewElector], which also works on this store, waits for its session to
 // expire.
 //
