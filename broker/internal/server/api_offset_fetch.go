@@ -20,6 +20,7 @@ import (
 //
 //   - KIP-88: all the offsets of a group, from version 2.
 //   - KIP-320: leader epochs, from version 5.
+//   - KIP-447: from version 7, a client can ask to be refused the offsets that an open transaction may change.
 //   - KIP-709: several groups at once, from version 8.
 var offsetFetchAPI = api{
 	key:        kmsg.OffsetFetch.Int16(),
@@ -40,7 +41,7 @@ func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetF
 			ctx = s.Groups.ShareConfirmation(ctx)
 		}
 		for i := 0; i < len(req.Groups) && from.memory.Err() == nil; i++ {
-			resp.Groups = append(resp.Groups, s.visibleOffsets(ctx, from, req.Version, req.Groups[i]))
+			resp.Groups = append(resp.Groups, s.visibleOffsets(ctx, from, req, req.Groups[i]))
 		}
 		return
 	}
@@ -53,7 +54,7 @@ func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetF
 	for _, t := range req.Topics {
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	found := s.visibleOffsets(ctx, from, req.Version, asked)
+	found := s.visibleOffsets(ctx, from, req, asked)
 	resp.ErrorCode = found.ErrorCode
 	if found.ErrorCode != 0 && req.Version < 2 {
 		for _, t := range asked.Topics { // there is no code for the whole response
@@ -70,11 +71,11 @@ func (s *Server) offsetFetch(ctx context.Context, from caller, req *kmsg.OffsetF
 }
 
 // visibleOffsets returns what groupOffsets does, without what the client may not see.
-func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (s *Server) visibleOffsets(ctx context.Context, from caller, whole *kmsg.OffsetFetchRequest, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	if err := s.require(ctx, from, brokerkit.OpDescribe, groupResource(req.Group)); err != nil {
 		return kmsg.OffsetFetchResponseGroup{Group: req.Group, ErrorCode: s.errorCode(err)}
 	}
-	resp := s.groupOffsets(ctx, from.memory, version, req)
+	resp := s.groupOffsets(ctx, from.memory, whole, req)
 	found := resp.Topics
 	resp.Topics = nil
 	for _, t := range found {
@@ -92,11 +93,19 @@ func (s *Server) visibleOffsets(ctx context.Context, from caller, version int16,
 }
 
 // groupOffsets answers for one group. Nil topics ask for all that it has.
-func (s *Server) groupOffsets(ctx context.Context, memory *membudget.Allowance, version int16, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (s *Server) groupOffsets(ctx context.Context, memory *membudget.Allowance, whole *kmsg.OffsetFetchRequest, req kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+	version := whole.Version
 	resp := kmsg.OffsetFetchResponseGroup{Group: req.Group}
 	cluster := s.Node.Metadata()
 	asked := askedPartitions(cluster, version, req.Topics)
-	offsets, err := membudget.SpendOnResult(memory, func() ([]coordinator.Offset, error) { return s.Groups.Offsets(ctx, req.Group, asked) }, offsetsCost)
+	var unstable []brokerkit.TopicPartition
+	offsets, err := membudget.SpendOnResult(memory, func() (offsets []coordinator.Offset, err error) {
+		if !whole.RequireStable {
+			return s.Groups.Offsets(ctx, req.Group, asked)
+		}
+		offsets, unstable, err = s.Groups.StableOffsets(ctx, req.Group, asked)
+		return offsets, err
+	}, offsetsCost)
 	if memory.Err() != nil {
 		return resp
 	}
@@ -112,7 +121,27 @@ func (s *Server) groupOffsets(ctx context.Context, memory *membudget.Allowance, 
 	} else {
 		resp.Topics = askedOffsets(cluster, version, req.Topics, offsets)
 	}
+	refuseUnstable(resp.Topics, unstable)
 	return resp
+}
+
+// refuseUnstable replaces the answers for the given partitions. As in Kafka it adds none, so a
+// request for all offsets does not hear of a partition whose first offset is pending.
+func refuseUnstable(topics []kmsg.OffsetFetchResponseGroupTopic, unstable []brokerkit.TopicPartition) {
+	if len(unstable) == 0 {
+		return
+	}
+	refused := make(map[brokerkit.TopicPartition]bool, len(unstable))
+	for _, tp := range unstable {
+		refused[tp] = true
+	}
+	for _, t := range topics {
+		for i, p := range t.Partitions {
+			if refused[brokerkit.TopicPartition{Topic: t.Topic, Partition: p.Partition}] {
+				t.Partitions[i] = fetchedOffset(p.Partition, noOffset, kerr.UnstableOffsetCommit.Code)
+			}
+		}
+	}
 }
 
 func offsetsCost(offsets []coordinator.Offset) (cost int64) {

@@ -86,7 +86,11 @@ const offsetsByTopicID = 10
 // offsetTopic looks a topic up by name or by id, as the version has it. It also
 // returns the code to give if there is none.
 func offsetTopic(cluster *controller.Metadata, version int16, name string, id brokerkit.TopicID) (*controller.Topic, int16) {
-	if version >= offsetsByTopicID {
+	return topicByNameOrID(cluster, version >= offsetsByTopicID, name, id)
+}
+
+func topicByNameOrID(cluster *controller.Metadata, byID bool, name string, id brokerkit.TopicID) (*controller.Topic, int16) {
+	if byID {
 		topic, _ := cluster.TopicByID(id)
 		return topic, kerr.UnknownTopicID.Code
 	}

@@ -1,0 +1,76 @@
+package wiring
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/replica"
+)
+
+// PartitionOf returns the partition of [OffsetsTopic] that holds a group, which a transaction must
+// include in order to commit the group's offsets. It reports false if the topic does not exist yet.
+func (g *Groups) PartitionOf(group string) (brokerkit.TopicPartition, bool) {
+	t, ok := g.node.Metadata().Topic(OffsetsTopic)
+	if !ok {
+		return brokerkit.TopicPartition{}, false
+	}
+	return t.Partitions[coordinator.PartitionFor(group, int32(len(t.Partitions)))].TopicPartition, true
+}
+
+// WriteMarker ends a transaction in a partition of [OffsetsTopic]. Every marker for that topic must
+// come this way, or the transaction's offsets stay pending.
+//
+// Its errors are like those of [replica.Partition.WriteMarker]. All that are worth a retry match
+// [replica.ErrNotLeader].
+func (g *Groups) WriteMarker(ctx context.Context, partition int32, m record.Marker, opts replica.MarkerOptions) error {
+	err := g.Coordinator.WriteMarker(ctx, partition, m, coordinator.MarkerOptions{EpochBumped: opts.EpochBumped})
+	if errors.Is(err, coordinator.ErrNotCoordinator) || errors.Is(err, coordinator.ErrLoading) || errors.Is(err, coordinator.ErrUnavailable) {
+		return fmt.Errorf("%w: %w", replica.ErrNotLeader, err)
+	}
+	return err
+}
+
+// StableOffsets is [coordinator.Coordinator.StableOffsets] without the offsets that [Groups.Offsets]
+// leaves out.
+func (g *Groups) StableOffsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) (offsets []coordinator.Offset, unstable []brokerkit.TopicPartition, err error) {
+	offsets, unstable, err = g.Coordinator.StableOffsets(ctx, group, partitions)
+	return g.withoutEarlierTopics(offsets), unstable, err
+}
+
+// withoutEarlierTopics drops the offsets that were committed with the id of an earlier topic of the same name.
+func (g *Groups) withoutEarlierTopics(offsets []coordinator.Offset) []coordinator.Offset {
+	cluster := g.node.Metadata()
+	return slices.DeleteFunc(offsets, func(o coordinator.Offset) bool {
+		topic, ok := cluster.Topic(o.Topic)
+		return ok && o.TopicID != brokerkit.TopicID{} && o.TopicID != topic.ID
+	})
+}
+
+// An offsetsJournal makes a partition's journal a [coordinator.TransactionalJournal].
+type offsetsJournal struct{ *replica.Journal }
+
+var _ coordinator.TransactionalJournal = offsetsJournal{}
+
+// AppendTransactional needs no guard from the partition, since the coordinator keeps its own.
+func (j offsetsJournal) AppendTransactional(producerID int64, epoch int16, recs ...record.Record) (wait func(context.Context) error, err error) {
+	wait, err = j.Journal.AppendTransactional(producerID, epoch, replica.Unguarded, recs...)
+	return wait, markIfFenced(err)
+}
+
+func (j offsetsJournal) AppendMarker(m record.Marker, epochBumped bool) (wait func(context.Context) error, err error) {
+	wait, err = j.Journal.AppendMarker(m, replica.MarkerOptions{EpochBumped: epochBumped})
+	return wait, markIfFenced(err)
+}
+
+func markIfFenced(err error) error {
+	if errors.Is(err, log.ErrProducerEpoch) || errors.Is(err, log.ErrCoordinatorEpoch) || errors.Is(err, log.ErrTransactionState) {
+		return fmt.Errorf("%w: %w", coordinator.ErrFenced, err)
+	}
+	return err
+}
