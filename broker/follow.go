@@ -21,7 +21,7 @@ import (
 // It looks the offset up when the loop begins.
 const (
 	Earliest int64 = -2 // the first record still held
-	Latest   int64 = -1 // the next record to be committed
+	Latest   int64 = -1 // the next record to be committed, or the first of an open transaction
 )
 
 // ErrTruncated means that an unclean election has discarded records that
@@ -35,27 +35,49 @@ const (
 
 // Follow yields a partition's committed records from an offset on, and waits for
 // more. It carries on through a change of leader. The records are the caller's own.
+// It yields a transaction's records once that is committed, and none if it is aborted.
+// Until then, later records wait too.
 //
-// It never skips a record, and ends only with an error: that of ctx, [ErrClosed],
+// It skips no other record, and ends only with an error: that of ctx, [ErrClosed],
 // [ErrTruncated], controller.ErrUnknownTopic if the partition does not exist or is
 // deleted, or kerr.OffsetOutOfRange if the offset is not in the log, as when
 // retention has overtaken the reader. Damaged records of which no replica has a sound
 // copy give a [log.CorruptError] with their offsets.
 func (b *Broker) Follow(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
-	return b.read(ctx, topic, partition, from, math.MaxInt64)
+	return b.read(ctx, topic, partition, from, math.MaxInt64, readCommitted)
 }
 
 // Records is like [Broker.Follow], but ends once it has yielded all that was committed
 // when the loop began.
 func (b *Broker) Records(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
-	return b.read(ctx, topic, partition, from, Latest)
+	return b.read(ctx, topic, partition, from, Latest, readCommitted)
 }
 
-func (b *Broker) read(ctx context.Context, topic string, partition int32, from, end int64) iter.Seq2[Record, error] {
+// FollowUncommitted is like [Broker.Follow], but also yields the records of transactions that are
+// open or were aborted.
+func (b *Broker) FollowUncommitted(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
+	return b.read(ctx, topic, partition, from, math.MaxInt64, readUncommitted)
+}
+
+// RecordsUncommitted is to [Broker.Records] as [Broker.FollowUncommitted] is to [Broker.Follow].
+func (b *Broker) RecordsUncommitted(ctx context.Context, topic string, partition int32, from int64) iter.Seq2[Record, error] {
+	return b.read(ctx, topic, partition, from, Latest, readUncommitted)
+}
+
+// The isolation levels of Kafka's protocol.
+const (
+	readUncommitted int8 = 0
+	readCommitted   int8 = 1
+)
+
+func (b *Broker) read(ctx context.Context, topic string, partition int32, from, end int64, isolation int8) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		ctx, cancel := b.whileOpen(ctx)
 		defer cancel()
-		f := partitionReader{leaderRouter: newLeaderRouter(b), next: from, end: end, lastEpoch: -1, maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes}
+		f := partitionReader{
+			leaderRouter: newLeaderRouter(b), next: from, end: end, lastEpoch: -1, isolation: isolation,
+			maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes,
+		}
 		defer f.close()
 		f.TopicPartition = brokerkit.TopicPartition{Topic: topic, Partition: partition}
 		if err := f.run(ctx, func(r Record) bool { return yield(r, nil) }); err != nil {
@@ -74,6 +96,9 @@ type partitionReader struct {
 	next, end       int64
 	lastEpoch       int32 // of the last batch read
 	maxDecompressed int
+	isolation       int8
+	// aborted is for the batches of the last fetch.
+	aborted fetchedAborts
 }
 
 // run returns nil at the end, or when yield asks it to stop.
@@ -87,12 +112,12 @@ func (f *partitionReader) run(ctx context.Context, yield func(Record) bool) erro
 		if *offset != Earliest && *offset != Latest {
 			continue
 		}
-		if err := f.retry(ctx, func() (bool, error) { return f.resolveOffset(ctx, offset) }); err != nil {
+		if err := f.retry(ctx, func() (bool, error) { return f.resolveOffset(ctx, offset, f.isolation) }); err != nil {
 			return err
 		}
 	}
 	if f.next > f.end {
-		return fmt.Errorf("the committed records end at %d: %w", f.end, kerr.OffsetOutOfRange)
+		return f.checkWithinLog(ctx)
 	}
 	for f.next < f.end {
 		var batches []byte
@@ -109,12 +134,23 @@ func (f *partitionReader) run(ctx context.Context, yield func(Record) bool) erro
 	return nil
 }
 
+// checkWithinLog is for a reader that begins past its end. That is no error if an open transaction is
+// what holds the end back.
+func (f *partitionReader) checkWithinLog(ctx context.Context) error {
+	end := Latest
+	if err := f.retry(ctx, func() (bool, error) { return f.resolveOffset(ctx, &end, readUncommitted) }); err != nil || f.next <= end {
+		return err
+	}
+	return fmt.Errorf("the committed records end at %d: %w", end, kerr.OffsetOutOfRange)
+}
+
 // resolveOffset replaces Earliest or Latest with the offset that it stands for.
-func (f *partitionReader) resolveOffset(ctx context.Context, offset *int64) (again bool, err error) {
+func (f *partitionReader) resolveOffset(ctx context.Context, offset *int64, isolation int8) (again bool, err error) {
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Partition = f.Partition
 	p.Timestamp = *offset // Kafka's protocol has the same two constants
 	req := kmsg.NewPtrListOffsetsRequest()
+	req.IsolationLevel = isolation
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: f.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
 	resp, _, err := f.request(ctx, f.topicIDPartition, req)
 	if err != nil {
@@ -138,6 +174,7 @@ func (f *partitionReader) fetch(ctx context.Context) (batches []byte, again bool
 	p.LastFetchedEpoch = f.lastEpoch
 	p.PartitionMaxBytes = fetchMaxBytes
 	req := kmsg.NewPtrFetchRequest()
+	req.IsolationLevel = f.isolation
 	req.MinBytes = 1
 	req.MaxWaitMillis = fetchMaxWaitMillis
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: f.Topic, TopicID: f.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
@@ -154,6 +191,7 @@ func (f *partitionReader) fetch(ctx context.Context) (batches []byte, again bool
 		damage := &log.CorruptError{Reason: "the leader's records are damaged", Offsets: log.Span{From: from, To: to}}
 		return nil, !errors.Is(err, kerr.CorruptMessage), fmt.Errorf("%w: %w", damage, err)
 	}
+	f.aborted = newFetchedAborts(result.AbortedTransactions)
 	return result.RecordBatches, kerr.IsRetriable(err), err
 }
 
@@ -167,6 +205,7 @@ func (f *partitionReader) yieldRecords(ctx context.Context, batches []byte, yiel
 		if err != nil {
 			return false, err
 		}
+		skip := f.aborted.includes(batch) || batch.Control()
 		for r, err := range batch.Records(f.maxDecompressed) {
 			if err == nil {
 				err = context.Cause(ctx)
@@ -174,7 +213,7 @@ func (f *partitionReader) yieldRecords(ctx context.Context, batches []byte, yiel
 			if err != nil {
 				return false, err
 			}
-			if r.Offset < f.next || r.Offset >= f.end || batch.Control() {
+			if r.Offset < f.next || r.Offset >= f.end || skip {
 				continue
 			}
 			f.next = r.Offset + 1

@@ -24,6 +24,8 @@ import (
 // encoder, [fetchResponse].
 //
 //   - KIP-74: a limit on the whole response.
+//   - KIP-98: a consumer of committed records reads up to the last stable offset, and is told which
+//     transactions to skip.
 //   - KIP-227: sessions, from version 7. Package fetchsession explains them.
 //   - KIP-320: the leader epoch is checked, from version 9.
 //   - KIP-595: the diverging epoch, from version 12.
@@ -40,6 +42,9 @@ var fetchAPI = api{
 	waitsBriefly:       fetchWaitsBriefly,
 	serve:              (*Server).fetch,
 }
+
+// readCommitted is the isolation level of a consumer that skips aborted transactions.
+const readCommitted = 1
 
 // maxInlineWait is the longest that a fetch may wait with nobody watching for its client to hang
 // up. It covers the default wait of the usual clients.
@@ -95,7 +100,7 @@ func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
 func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.FetchRequest, out *output) (size bodySize, pause time.Duration) {
 	from.memory.Account().BeginWork()
 	defer from.memory.Account().EndWork()
-	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == 1}
+	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == readCommitted}
 	cursors, ticket, refusal := s.fetchSessions.Begin(req)
 	if refusal != nil {
 		resp.errorCode = refusal.Code
@@ -193,7 +198,7 @@ func (f *fetch) read() (enough bool) {
 		}
 		got, err := partition.Read(replica.ReadRequest{
 			Offset: r.Offset, MaxBytes: max(0, min(int(r.MaxBytes), limit-total)), AtLeastOne: total == 0,
-			LeaderEpoch: r.LeaderEpoch, LastFetchedEpoch: r.LastFetchedEpoch,
+			LeaderEpoch: r.LeaderEpoch, LastFetchedEpoch: r.LastFetchedEpoch, Committed: f.IsolationLevel == readCommitted,
 		})
 		if errors.Is(err, replica.ErrRepairing) {
 			err = nil // the partition signals when it has the records
@@ -210,7 +215,8 @@ func (f *fetch) read() (enough bool) {
 			continue
 		}
 		r.records = got.Region
-		r.bounds = boundsOf(got)
+		r.aborted = got.Aborted
+		r.bounds = fetchsession.Bounds{LogStart: got.StartOffset, LastStable: got.LastStable, HighWatermark: got.HighWatermark}
 		total += int(got.Region.Len())
 		f.bytes = int64(total)
 		f.offsets += got.Next - r.Offset
@@ -219,15 +225,17 @@ func (f *fetch) read() (enough bool) {
 			enough = true
 		}
 		// More lies beyond a limit or the segment's end, and waiting will not fetch it.
-		enough = enough || got.Region.Len() > 0 && got.Next < r.bounds.HighWatermark
+		enough = enough || got.Region.Len() > 0 && got.Next < f.readableEnd(r.bounds)
 	}
 	return enough || total >= min(int(f.MinBytes), f.server.limits.FetchMaxBytes)
 }
 
-// boundsOf returns the bounds to report after a read. With no transactions, every committed record
-// is stable.
-func boundsOf(read replica.ReadResult) fetchsession.Bounds {
-	return fetchsession.Bounds{LogStart: read.StartOffset, LastStable: read.HighWatermark, HighWatermark: read.HighWatermark}
+// readableEnd returns the offset up to which the consumer may read.
+func (f *fetch) readableEnd(b fetchsession.Bounds) int64 {
+	if f.IsolationLevel == readCommitted {
+		return b.LastStable
+	}
+	return b.HighWatermark
 }
 
 // poll reads again at each change until there is enough, or the wait is over. The wait is the
@@ -290,6 +298,7 @@ func (f *fetch) release() {
 func (r *fetchResult) release() {
 	r.records.Close()
 	r.records = zerocopy.Region{}
+	r.aborted = nil
 }
 
 func (r *fetchResult) fail(code int16) {

@@ -28,6 +28,7 @@ type fetchResult struct {
 	errorCode int16
 	bounds    fetchsession.Bounds
 	records   zerocopy.Region
+	aborted   []log.AbortedTransaction
 	// diverging is where the consumer's last epoch really ended, if it read past that.
 	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
 	leader    *kmsg.FetchResponseTopicPartitionCurrentLeader
@@ -122,7 +123,7 @@ func (e *fetchEncoder) partition(p *fetchResult) {
 		e.int64(p.bounds.LogStart)
 	}
 	if e.readCommitted && p.errorCode == 0 || p.isUnknown() {
-		e.length(0) // aborted transactions
+		e.abortedTransactions(p.aborted)
 	} else {
 		e.length(-1)
 	}
@@ -153,6 +154,17 @@ func (e *fetchEncoder) partition(p *fetchResult) {
 	if d := p.damage; d != nil && d.Offsets.From < d.Offsets.To {
 		e.buf[count]++
 		e.tag(fetchtag.Damaged, fetchtag.Encode(d.Offsets.From, d.Offsets.To))
+	}
+}
+
+func (e *fetchEncoder) abortedTransactions(aborted []log.AbortedTransaction) {
+	e.length(len(aborted))
+	for _, a := range aborted {
+		e.int64(a.ProducerID)
+		e.int64(a.First)
+		if e.flexible {
+			e.buf = append(e.buf, noTags)
+		}
 	}
 }
 

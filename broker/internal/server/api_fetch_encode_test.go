@@ -14,6 +14,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
+	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
@@ -78,6 +79,12 @@ func (w *twin) drawPartition(t *rapid.T, key fetchsession.Key) kmsg.FetchRespons
 	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = f.bounds.HighWatermark, f.bounds.LastStable, f.bounds.LogStart
 	if code > 2 || f.errorCode == 0 && w.ours.readCommitted {
 		p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+	}
+	if f.errorCode == 0 && w.ours.readCommitted {
+		for i := range rapid.Int64Range(0, 2).Draw(t, "aborted") {
+			f.aborted = append(f.aborted, log.AbortedTransaction{ProducerID: 7 + i, First: 1<<40 + i})
+			p.AbortedTransactions = append(p.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: 7 + i, FirstOffset: 1<<40 + i})
+		}
 	}
 	// Empty records are never null.
 	p.RecordBatches = bytes.Repeat([]byte{byte(key.Partition)}, rapid.SampledFrom([]int{0, 1, 126, 127, 20_000}).Draw(t, "bytes"))

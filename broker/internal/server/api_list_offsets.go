@@ -17,6 +17,7 @@ import (
 // It finds the offset for a time, or for one end of a log.
 //
 //   - KIP-79: the search by timestamp.
+//   - KIP-98: a consumer of committed records sees only up to the last stable offset, from version 2.
 //   - KIP-320: leader epochs, from version 4.
 //   - KIP-207: OFFSET_NOT_AVAILABLE after an election, from version 5.
 //   - KIP-734: the record with the largest timestamp, from version 7.
@@ -68,7 +69,7 @@ func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffse
 			case 0: // answered already
 				continue
 			case 1:
-				found, err = s.findOffset(from, req.Version, t.Topic, p)
+				found, err = s.findOffset(from, req, t.Topic, p)
 			}
 			delete(mentions, tp)
 			if err != nil {
@@ -89,27 +90,36 @@ func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffse
 	}
 }
 
-func (s *Server) findOffset(from caller, version int16, topic string, p kmsg.ListOffsetsRequestTopicPartition) (replica.Position, error) {
-	if since, known := firstVersionOf[p.Timestamp]; p.Timestamp < 0 && (!known || version < since) {
-		return offsetNotFound, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", version, p.Timestamp)
+func (s *Server) findOffset(from caller, req *kmsg.ListOffsetsRequest, topic string, p kmsg.ListOffsetsRequestTopicPartition) (replica.Position, error) {
+	if since, known := firstVersionOf[p.Timestamp]; p.Timestamp < 0 && (!known || req.Version < since) {
+		return offsetNotFound, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", req.Version, p.Timestamp)
 	}
 	partition, err := s.partitionInEpoch(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return offsetNotFound, err
 	}
+	committed := req.IsolationLevel == readCommitted
+	search := func() (replica.Position, error) {
+		return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
+	}
 	switch p.Timestamp {
 	case latestTimestamp:
+		if committed {
+			return partition.LastStable(p.CurrentLeaderEpoch)
+		}
 		return partition.Latest(p.CurrentLeaderEpoch)
 	case earliestTimestamp, earliestLocalTimestamp:
 		return partition.Earliest(p.CurrentLeaderEpoch)
-	case maxTimestamp:
-		return s.searchByTime(from.memory.Account(), func() (replica.Position, error) { return partition.MaxTime(p.CurrentLeaderEpoch) })
 	case latestTieredTimestamp, earliestPendingUploadTimestamp:
 		_, err := partition.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
 		return offsetNotFound, err
-	default:
-		return s.searchByTime(from.memory.Account(), func() (replica.Position, error) {
-			return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
-		})
+	case maxTimestamp:
+		search = func() (replica.Position, error) { return partition.MaxTime(p.CurrentLeaderEpoch) }
 	}
+	found, err := s.searchByTime(from.memory.Account(), search)
+	if err == nil && committed && found.Offset >= partition.Status().LastStable {
+		_, err = partition.LastStable(p.CurrentLeaderEpoch) // a new leader may not know yet
+		return offsetNotFound, err
+	}
+	return found, err
 }

@@ -20,7 +20,7 @@ const idleTime = 500 * time.Millisecond
 
 type consumeFlags struct {
 	from, group, keySeparator string
-	follow, raw               bool
+	follow, raw, uncommitted  bool
 	count                     int64
 }
 
@@ -31,6 +31,7 @@ func newConsume(c *connection) *cobra.Command {
 		Long: `Print each record's value and a newline, up to what is now the end of each partition.
 
 A pipe or a file gets the exact bytes. On a terminal, control characters are shown as escapes.
+Aborted transactions are skipped, and a partition ends at its first open one.
 
 POSITION is ` + offsetSpecSyntax + ".",
 		Example: `  brokerkit consume orders
@@ -44,6 +45,7 @@ POSITION is ` + offsetSpecSyntax + ".",
 	cmd.Flags().StringVarP(&f.group, "group", "g", "", "join the `GROUP`, and commit each record once it is written out")
 	cmd.Flags().StringVarP(&f.keySeparator, "key-separator", "k", "", "print each key, and this `TEXT`, before the value")
 	cmd.Flags().BoolVar(&f.raw, "raw", false, "put no newline after a value")
+	cmd.Flags().BoolVar(&f.uncommitted, "uncommitted", false, "also print the records of transactions that are open or were aborted")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		spec, err := parseOffsetSpec("from", f.from)
 		if err != nil {
@@ -106,6 +108,7 @@ func (c *consumer) run(ctx context.Context, sel selection, spec offsetSpec) (err
 	if c.unread, err = c.awaitRanges(ctx, sel, spec); err != nil {
 		return err
 	}
+	stable := c.lastStableOffsets(ctx, sel, spec)
 	opts := c.fetchOptions(sel, spec)
 	if c.group != "" {
 		committed, err := c.committedOffsets(ctx, c.group)
@@ -121,6 +124,7 @@ func (c *consumer) run(ctx context.Context, sel selection, spec offsetSpec) (err
 			}
 		}
 	}
+	c.endAt(stable)
 	c.next = map[partition]int64{}
 	for tp, rng := range c.unread {
 		c.advanceTo(tp, rng.at)
@@ -140,7 +144,7 @@ func (c *consumer) run(ctx context.Context, sel selection, spec offsetSpec) (err
 }
 
 func (c *consumer) fetchOptions(sel selection, spec offsetSpec) []kgo.Opt {
-	opts := []kgo.Opt{kgo.FetchMaxWait(idleTime), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())}
+	opts := []kgo.Opt{kgo.FetchMaxWait(idleTime), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.FetchIsolationLevel(c.isolation())}
 	if c.group == "" {
 		from := map[string]map[int32]kgo.Offset{}
 		for tp, rng := range c.unread {

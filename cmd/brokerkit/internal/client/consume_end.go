@@ -36,20 +36,23 @@ func (c *consumer) findRanges(ctx context.Context, sel selection, spec offsetSpe
 		return c.resolveOffsets(ctx, sel, spec)
 	}
 	return c.resolveOffsetsWith(ctx, sel, spec, func(tp partition, start int64) (int64, error) {
-		end, err := c.highWatermark(ctx, tp, start)
+		end, err := c.readableEnd(ctx, tp, start)
 		message := fmt.Sprintf("it was read up to offset %d, and its leader cannot tell whether more is committed: too few followers have caught up", end)
 		c.unknownEnd = refusal("partition "+tp.String(), kerr.OffsetNotAvailable, message)
 		return end, err
 	})
 }
 
-func (c *consumer) highWatermark(ctx context.Context, tp partition, start int64) (int64, error) {
+func (c *consumer) readableEnd(ctx context.Context, tp partition, start int64) (int64, error) {
 	answer, err := c.fetchOneBatch(ctx, tp, start)
 	if err != nil {
 		return 0, err
 	}
 	if answer == nil {
 		return 0, kerr.OffsetNotAvailable
+	}
+	if !c.uncommitted {
+		return answer.LastStableOffset, kerr.ErrorForCode(answer.ErrorCode)
 	}
 	return answer.HighWatermark, kerr.ErrorForCode(answer.ErrorCode)
 }

@@ -58,7 +58,7 @@ func (c *consumer) nextRecord(ctx context.Context, tp partition, from int64) (in
 		message := fmt.Sprintf("offsets %d to %d are damaged, and %s", first, end-1, state)
 		return from, refusal("partition "+tp.String(), kerr.ErrorForCode(answer.ErrorCode), message)
 	}
-	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from}, answer, kgo.DefaultDecompressor(), nil)
+	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: c.isolation()}, answer, kgo.DefaultDecompressor(), nil)
 	if len(fetched.Records) > 0 {
 		return fetched.Records[0].Offset, nil
 	}
@@ -85,6 +85,9 @@ func (c *consumer) fetchOneBatch(ctx context.Context, tp partition, offset int64
 	part.FetchOffset = offset
 	part.PartitionMaxBytes = 1 // a leader sends the first batch whatever its size
 	req := kmsg.NewPtrFetchRequest()
+	if !c.uncommitted {
+		req.IsolationLevel = 1
+	}
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
 	resp, err := req.RequestWith(ctx, c.client.Broker(int(topic.Partitions[tp.Partition].Leader)))
 	if err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
