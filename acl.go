@@ -38,6 +38,8 @@ type ResourceKind string
 const (
 	ResourceTopic ResourceKind = "Topic"
 	ResourceGroup ResourceKind = "Group"
+	// ResourceTransactionalID is the name under which a producer makes transactions.
+	ResourceTransactionalID ResourceKind = "TransactionalId"
 	// ResourceCluster has the one name [ClusterName].
 	ResourceCluster ResourceKind = "Cluster"
 )

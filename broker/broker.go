@@ -22,14 +22,15 @@ var ErrClosed = errors.New("broker: closed")
 
 // A Broker is a running broker. It is safe for concurrent use.
 type Broker struct {
-	cfg        Config
-	addr       string
-	otherAddrs map[string]string
-	node       *controller.Node
-	replicas   *replica.Manager
-	groups     *wiring.Groups
-	server     *server.Server
-	producer   *producer
+	cfg          Config
+	addr         string
+	otherAddrs   map[string]string
+	node         *controller.Node
+	replicas     *replica.Manager
+	groups       *wiring.Groups
+	transactions *wiring.Transactions
+	server       *server.Server
+	producer     *producer
 
 	ctx     context.Context // ends, with ErrClosed as its cause, when the broker begins to stop
 	cancel  context.CancelCauseFunc
@@ -90,7 +91,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 
 	b.server = server.New(server.Config{
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
-		Node: b.node, Replicas: b.replicas, Groups: b.groups,
+		Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions,
 		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
 		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), PeerMechanism: cfg.Identity.mechanism(),
 		AdvertisedListeners: advertisedListeners(listeners),
@@ -106,7 +107,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 
 	// The node is added last so that it is closed first, since it drives the other parts.
 	b.closers = append(b.closers, b.node.Close)
-	if err := b.node.Start(ctx, b.replicas, b.groups); err != nil {
+	if err := b.node.Start(ctx, b.replicas, b.groups, b.transactions); err != nil {
 		return err
 	}
 	if cfg.Store == nil {
@@ -115,7 +116,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	return nil
 }
 
-// openParts opens the store, the controller's node, the replicas and the groups.
+// openParts opens the store, the controller's node, the replicas and the coordinators.
 func (b *Broker) openParts(ctx context.Context) (err error) {
 	cfg := b.cfg
 	// Both formats are checked before either the directory or the store is written.
@@ -158,6 +159,14 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.groups.Close)
+	b.transactions, err = wiring.NewTransactions(wiring.TransactionsConfig{
+		ID: cfg.ID, Node: b.node, Replicas: b.replicas, Groups: b.groups, Transport: peers(peer.TransactionsKey),
+		Settings: cfg.Settings, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.transactions.Close)
 	return nil
 }
 

@@ -55,7 +55,7 @@ func TestATransactionalIDIsNotJudgedAsAGroup(t *testing.T) {
 	require.NoError(t, err)
 	found := resp.(*kmsg.FindCoordinatorResponse)
 	require.ErrorIs(t, kerr.ErrorForCode(found.ErrorCode), kerr.TransactionalIDAuthorizationFailed)
-	require.Contains(t, *found.ErrorMessage, "does not support transactions")
+	require.Contains(t, *found.ErrorMessage, "TransactionalId")
 }
 
 func TestWhoeverMayWriteToANewTopicGetsAProducerID(t *testing.T) {

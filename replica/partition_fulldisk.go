@@ -10,7 +10,7 @@ import (
 	"github.com/brokerkit/brokerkit/replica/internal/datadir"
 )
 
-func (p *Partition) isJournal() bool { return p.tp.Topic == topicname.Offsets }
+func (p *Partition) isJournal() bool { return topicname.IsInternal(p.tp.Topic) }
 
 // keptFromLeader returns how many pieces of the reserve the partition's own appends must leave.
 func (p *Partition) keptFromLeader() int {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 
@@ -39,11 +40,8 @@ type GroupsConfig struct {
 type Groups struct {
 	*coordinator.Coordinator
 	node     *controller.Node
-	replicas *replica.Manager
-	settings settings.Broker
-	// loaded has the state in which each partition was loaded. Only Applied uses it, and its calls do
-	// not overlap.
-	loaded map[int32]brokerkit.PartitionState
+	settings map[string]string
+	journals journals
 
 	stop     context.CancelFunc
 	watching sync.WaitGroup
@@ -58,14 +56,15 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 	if err := settings.CheckBroker(cfg.Settings); err != nil {
 		return nil, fmt.Errorf("wiring: %w", err)
 	}
-	g := &Groups{
-		node: cfg.Node, replicas: cfg.Replicas, settings: settings.ForBroker(cfg.Settings),
-		loaded: map[int32]brokerkit.PartitionState{},
-	}
-	opts := coordinatorOptions(g.settings)
-	opts.Partitions = g.partitions
+	g := &Groups{node: cfg.Node, settings: maps.Clone(cfg.Settings)}
+	opts := coordinatorOptions(settings.ForBroker(cfg.Settings))
+	opts.Partitions = g.journals.partitions
 	opts.Logger = cfg.Logger
 	g.Coordinator = coordinator.New(opts)
+	g.journals = journals{
+		topic: OffsetsTopic, node: cfg.Node, replicas: cfg.Replicas, loaded: map[int32]brokerkit.PartitionState{},
+		load: func(index, epoch int32, journal *replica.Journal) { g.Load(index, epoch, offsetsJournal{journal}) }, drop: g.Drop,
+	}
 
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
@@ -86,47 +85,8 @@ func (g *Groups) Close() error {
 	return g.Coordinator.Close()
 }
 
-func (g *Groups) partitions() int32 {
-	if t, ok := g.node.Metadata().Topic(OffsetsTopic); ok {
-		return int32(len(t.Partitions))
-	}
-	return 0
-}
-
 // Applied implements [controller.Observer].
-func (g *Groups) Applied(_ context.Context, update brokerkit.Update) {
-	// This broker stops leading a partition when it gets a new leader, is removed, or is left out
-	// of a full update. The replica manager has already applied the update, so we ask it.
-	for index, state := range g.loaded {
-		if _, leading := g.leading(state); !leading {
-			g.Drop(index)
-			delete(g.loaded, index)
-		}
-	}
-	for _, state := range update.Partitions {
-		if state.Topic != OffsetsTopic {
-			continue
-		}
-		if p, leading := g.leading(state); leading {
-			g.Load(state.Partition, state.LeaderEpoch, p.Journal(state.LeaderEpoch))
-			g.loaded[state.Partition] = state
-		}
-	}
-}
-
-// leading reports whether this broker leads the partition in the epoch that state has. That
-// includes a partition whose log cannot open until the disk has room. No update will announce that
-// the log has opened, so we load the partition now, and the coordinator retries its replay.
-func (g *Groups) leading(state brokerkit.PartitionState) (*replica.Partition, bool) {
-	p, err := g.replicas.Partition(state.TopicPartition)
-	if err != nil {
-		return nil, false
-	}
-	status := p.Status()
-	_, err = p.Earliest(state.LeaderEpoch)
-	leads := err == nil || errors.Is(err, replica.ErrStorage)
-	return p, leads && status.TopicID == state.TopicID && status.LeaderEpoch == state.LeaderEpoch
-}
+func (g *Groups) Applied(_ context.Context, update brokerkit.Update) { g.journals.apply(update) }
 
 // EnsureTopic returns [OffsetsTopic], after creating it if need be. No group can form
 // until some broker has called it or [Groups.Find].

@@ -35,6 +35,8 @@ type Link struct {
 	// Network.mu guards these, which are nil until Serve.
 	node     *controller.Node
 	replicas *replica.Manager
+	// transactions is guarded likewise, and is nil until ServeTransactions.
+	transactions *Transactions
 }
 
 // Attach claims an address, which is the one to put in [controller.Config].
@@ -59,6 +61,13 @@ func (l *Link) Serve(node *controller.Node, replicas *replica.Manager) {
 	l.network.mu.Lock()
 	defer l.network.mu.Unlock()
 	l.node, l.replicas = node, replicas
+}
+
+// ServeTransactions is [Link.Serve] for a broker's transaction coordinator.
+func (l *Link) ServeTransactions(transactions *Transactions) {
+	l.network.mu.Lock()
+	defer l.network.mu.Unlock()
+	l.transactions = transactions
 }
 
 // Close cuts the broker off in both directions, fails the messages in flight, and
@@ -97,6 +106,16 @@ func (l *Link) ReplicaTransport() replica.Transport {
 		received := bytes.NewBuffer(make([]byte, 0, reply.Len()))
 		_, err := reply.Send(received)
 		return received.Bytes(), err
+	}}
+}
+
+// TransactionsTransport returns the transport for the broker's [TransactionsConfig].
+func (l *Link) TransactionsTransport() Transport {
+	return transport{l, func(ctx context.Context, to Link, req []byte) ([]byte, error) {
+		if to.transactions == nil {
+			return nil, ErrUnreachable
+		}
+		return to.transactions.Handle(ctx, req)
 	}}
 }
 

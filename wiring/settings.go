@@ -3,7 +3,6 @@ package wiring
 import (
 	"cmp"
 	"maps"
-	"strconv"
 	"time"
 
 	"github.com/brokerkit/brokerkit/controller"
@@ -12,7 +11,7 @@ import (
 )
 
 // ClusterSettings returns the broker settings with which a cluster survives the loss of any one
-// broker, with overrides applied on top. Topics get three replicas, [OffsetsTopic] too, of which
+// broker, with overrides applied on top. Topics get three replicas, the internal ones too, of which
 // two must be in sync. Without these settings the parts use Kafka's defaults, which keep one copy.
 func ClusterSettings(overrides map[string]string) map[string]string {
 	all := map[string]string{
@@ -46,14 +45,5 @@ func coordinatorOptions(b settings.Broker) coordinator.Options {
 // TopicSpec describes [OffsetsTopic] as Kafka would create it, under the settings
 // that begin with offsets.topic.
 func (g *Groups) TopicSpec() controller.TopicSpec {
-	return controller.TopicSpec{
-		Name:              OffsetsTopic,
-		Partitions:        g.settings.OffsetsPartitions,
-		ReplicationFactor: g.settings.OffsetsReplicationFactor,
-		Settings: map[string]string{
-			"cleanup.policy":   "compact",
-			"compression.type": "producer",
-			"segment.bytes":    strconv.FormatInt(g.settings.OffsetsSegmentBytes, 10),
-		},
-	}
+	return internalTopicSpec(OffsetsTopic, g.settings)
 }

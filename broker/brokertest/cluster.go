@@ -54,10 +54,11 @@ type Config struct {
 func (cfg *Config) settings() map[string]string {
 	replicas := strconv.Itoa(min(cfg.Brokers, 3))
 	settings := map[string]string{
-		"default.replication.factor":       replicas,
-		"offsets.topic.replication.factor": replicas,
-		"offsets.topic.num.partitions":     strconv.Itoa(cfg.Brokers),
-		"broker.session.timeout.ms":        "500",
+		"default.replication.factor":           replicas,
+		"offsets.topic.replication.factor":     replicas,
+		"offsets.topic.num.partitions":         strconv.Itoa(cfg.Brokers),
+		"transaction.state.log.num.partitions": strconv.Itoa(cfg.Brokers),
+		"broker.session.timeout.ms":            "500",
 		// A fetch within a session does not name its partitions, so no fault could match it.
 		"max.incremental.fetch.session.cache.slots": "0",
 	}

@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"sync"
@@ -72,6 +73,12 @@ func (c *Coordinator) Close() error {
 	c.writingMarkers.Wait()
 	c.burstLogger.Close()
 	return nil
+}
+
+// ShareConfirmation returns a context for the calls that answer one request about many ids, as
+// [coordinator.Coordinator.ShareConfirmation] does for groups. Do not keep it for a later request.
+func (c *Coordinator) ShareConfirmation(ctx context.Context) context.Context {
+	return c.host.ShareConfirmation(ctx)
 }
 
 // warnOfLimit logs a refusal, since Kafka's error codes cannot tell a client which limit it met.

@@ -3,10 +3,10 @@ package controllercore
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
@@ -154,8 +154,8 @@ func (t *topic) replacedBy(later holders) bool {
 // adoptedCount returns how many partitions the topic had, as far as can be told.
 func (c *Core) adoptedCount(name string, held holders) int32 {
 	count := slices.Max(sortedKeys(held)) + 1
-	if name == topicname.Offsets && c.topics[name] == nil && len(c.possibleHolders()) > 0 {
-		return max(count, c.staticSettings.OffsetsPartitions) // with fewer, groups would look in the wrong ones
+	if internal, ok := settings.ForInternalTopic(name, c.cfg.Settings); ok && c.topics[name] == nil && len(c.possibleHolders()) > 0 {
+		return max(count, internal.Partitions) // with fewer, coordinators would look in the wrong ones
 	}
 	return count
 }
@@ -173,12 +173,8 @@ func (c *Core) possibleHolders() ids {
 // adoptedSettings returns the settings for an adopted topic. Its own are lost, so these let
 // retention delete nothing.
 func (c *Core) adoptedSettings(name string) map[string]string {
-	if name == topicname.Offsets {
-		return map[string]string{
-			"cleanup.policy":   "compact",
-			"compression.type": "producer",
-			"segment.bytes":    strconv.FormatInt(c.staticSettings.OffsetsSegmentBytes, 10),
-		}
+	if internal, ok := settings.ForInternalTopic(name, c.cfg.Settings); ok {
+		return internal.Settings
 	}
 	return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 }
@@ -187,11 +183,11 @@ func (c *Core) adoptedSettings(name string) map[string]string {
 // New partitions start without a leader, which is then elected from the logs.
 func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holders) {
 	factor := c.staticSettings.ReplicationFactor
-	switch {
+	switch internal, isInternal := settings.ForInternalTopic(t.name, c.cfg.Settings); {
 	case len(t.partitions) > 0:
 		factor = cmp.Or(t.result().ReplicationFactor, factor) // zero if no partition can be read
-	case t.name == topicname.Offsets:
-		factor = c.staticSettings.OffsetsReplicationFactor
+	case isInternal:
+		factor = internal.ReplicationFactor
 	}
 	// A partition with too few known holders gets more replicas: first the brokers that may have
 	// its log, and then any others.

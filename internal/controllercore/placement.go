@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/internal/topicname"
+	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
 // PlacementRequest asks where new partitions, numbered from First, are to go.
@@ -73,8 +73,8 @@ func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 	active := known.where(c.isActive)
 	if req.ReplicationFactor > len(known) {
 		remedy := "ask for fewer or set default.replication.factor"
-		if req.Topic == topicname.Offsets {
-			remedy = "set offsets.topic.replication.factor"
+		if internal, ok := settings.ForInternalTopic(req.Topic, c.cfg.Settings); ok {
+			remedy = "set " + internal.ReplicationSetting
 		}
 		return nil, refusef(ErrInvalidReplicationFactor, "topic %q needs %d replicas, but the number of brokers is %d: start more brokers, or %s",
 			req.Topic, req.ReplicationFactor, len(known), remedy)

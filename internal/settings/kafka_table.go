@@ -54,7 +54,9 @@ const unsupportedNames = `
 	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
 	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms share. socket.connection.
 	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
-	transaction. transactional.id.expiration.ms unclean.leader.election.interval.ms unstable. zookeeper.clientCnxnSocket
+	transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.partition.verification.enable
+	transaction.remove.expired.transaction.cleanup.interval.ms transaction.state.log.load.buffer.size transaction.two.phase.commit.enable
+	unclean.leader.election.interval.ms unstable. zookeeper.clientCnxnSocket
 	zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests zookeeper.metadata.migration.enable zookeeper.sync.time.ms`
 
 // matchesAny reports whether name is in names, which has the form of [safeguard.names].

@@ -43,6 +43,10 @@ func reference() string {
 	for _, s := range brokerTable {
 		line(s.brokerCell()+map[bool]string{true: " †"}[s.Dynamic], s.defaultCell(), s.Allowed, s.Doc)
 	}
+	section("Transaction settings", "These are broker settings too.", "Name", "Default", "Allowed", "Meaning")
+	for _, s := range transactionTable {
+		line(s.brokerCell(), s.defaultCell(), s.Allowed, s.Doc)
+	}
 	section("Topic settings", "The broker's name sets the default for every topic. Both can be changed while the broker runs.",
 		"On a topic", "On a broker", "Default", "Allowed", "Meaning")
 	for _, s := range topicTable {

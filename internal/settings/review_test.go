@@ -16,7 +16,7 @@ func TestReview(t *testing.T) {
 	}{
 		{"log.retention.hours", "1", settings.Accepted, ""},
 		{"num.io.threads", "8", settings.Ignored, ""},
-		{"transaction.state.log.min.isr", "1", settings.Ignored, ""},
+		{"transaction.state.log.load.buffer.size", "1", settings.Ignored, ""},
 		{"group.share.max.size", "1", settings.Ignored, ""},
 		{"log.cleaner.enable", "TRUE", settings.Ignored, ""},
 		{"create.topic.policy.class.name", "", settings.Ignored, ""},

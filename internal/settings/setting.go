@@ -40,7 +40,7 @@ type alias struct {
 }
 
 // row is a setting and the way to put its value in a T.
-type row[T Topic | Broker] struct {
+type row[T Topic | Broker | Transactions] struct {
 	*Setting
 	store func(*T, value)
 }
@@ -112,6 +112,9 @@ var all = func() (list []*Setting) {
 		list = append(list, r.Setting)
 	}
 	for _, r := range brokerTable {
+		list = append(list, r.Setting)
+	}
+	for _, r := range transactionTable {
 		list = append(list, r.Setting)
 	}
 	return list

@@ -11,8 +11,11 @@ import (
 // Offsets is the topic in which group coordinators keep their state.
 const Offsets = "__consumer_offsets"
 
+// Transactions is the topic in which transaction coordinators keep their state.
+const Transactions = "__transaction_state"
+
 // internalTopics lists the topics in which the brokers' coordinators keep their state.
-var internalTopics = [...]string{Offsets}
+var internalTopics = [...]string{Offsets, Transactions}
 
 // IsInternal reports whether the brokers keep state of their own in the named topic.
 func IsInternal(name string) bool {

@@ -25,8 +25,9 @@ type Key int16
 
 // The parts that talk to their peers.
 const (
-	ControllerKey Key = 30000
-	ReplicaKey    Key = 30001
+	ControllerKey   Key = 30000
+	ReplicaKey      Key = 30001
+	TransactionsKey Key = 30002
 )
 
 // The values of a response's status.

@@ -11,10 +11,11 @@ import (
 // Item is the smallest part of a request that can have an error of its own. Fields that
 // the request does not give are zero, and Partition is then -1.
 type Item struct {
-	Group     string
-	Topic     string
-	TopicID   brokerkit.TopicID
-	Partition int32
+	Group           string
+	TransactionalID string
+	Topic           string
+	TopicID         brokerkit.TopicID
+	Partition       int32
 }
 
 // Items returns a request's items. One that lists none is a single item itself.
@@ -26,7 +27,7 @@ func (s Shape) Items(req kmsg.Request) (all []Item) {
 	return all
 }
 
-// Whole returns what a request says of all its items: its group, if it has one.
+// Whole returns what a request says of all its items: its group and its transactional id, if it has them.
 func Whole(req kmsg.Request) Item { return Item{Partition: -1}.with(reflect.ValueOf(req).Elem(), "") }
 
 // Lists reports whether a request names anything. One for "all topics" does not.
@@ -125,7 +126,7 @@ func identity(entry reflect.Value, name string) map[string]reflect.Value {
 		return map[string]reflect.Value{name: entry}
 	}
 	fields := map[string]reflect.Value{}
-	for _, name := range []string{"Group", "CoordinatorKey", "Topic", "TopicID", "Partition", "ResourceType", "ResourceName"} {
+	for _, name := range []string{"Group", "CoordinatorKey", "TransactionalID", "Topic", "TopicID", "Partition", "ResourceType", "ResourceName"} {
 		if field := reflect.Indirect(entry.FieldByName(name)); field.IsValid() {
 			fields[name] = field
 		}
@@ -140,6 +141,8 @@ func (item Item) with(entry reflect.Value, name string) Item {
 		switch name {
 		case "Group", "CoordinatorKey", "Key":
 			item.Group = field.String()
+		case "TransactionalID":
+			item.TransactionalID = field.String()
 		case "Topic":
 			item.Topic = field.String()
 		case "TopicID":

@@ -21,7 +21,7 @@ var (
 	}
 	aclKinds = map[kmsg.ACLResourceType]brokerkit.ResourceKind{
 		kmsg.ACLResourceTypeTopic: brokerkit.ResourceTopic, kmsg.ACLResourceTypeGroup: brokerkit.ResourceGroup,
-		kmsg.ACLResourceTypeCluster: brokerkit.ResourceCluster, kmsg.ACLResourceTypeTransactionalId: "TransactionalId",
+		kmsg.ACLResourceTypeCluster: brokerkit.ResourceCluster, kmsg.ACLResourceTypeTransactionalId: brokerkit.ResourceTransactionalID,
 		kmsg.ACLResourceTypeDelegationToken: "DelegationToken", kmsg.ACLResourceTypeUser: "User",
 	}
 )

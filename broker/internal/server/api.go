@@ -38,6 +38,9 @@ var kafkaAPIs = []*api{
 	&deleteRecordsAPI,
 	&initProducerIDAPI,
 	&offsetForLeaderEpochAPI,
+	&addPartitionsToTxnAPI,
+	&addOffsetsToTxnAPI,
+	&endTxnAPI,
 	&describeACLsAPI,
 	&createACLsAPI,
 	&deleteACLsAPI,
@@ -55,10 +58,12 @@ var kafkaAPIs = []*api{
 	&describeUserSCRAMCredentialsAPI,
 	&alterUserSCRAMCredentialsAPI,
 	&describeClusterAPI,
+	&describeTransactionsAPI,
+	&listTransactionsAPI,
 }
 
 // peerAPIs lists the requests between brokers, which are not advertised.
-var peerAPIs = []*api{&peerControlAPI, &peerFetchAPI}
+var peerAPIs = []*api{&peerControlAPI, &peerFetchAPI, &peerTransactionsAPI}
 
 // An api describes one kind of request. Each is declared at the top of its own api_*.go file.
 //

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -10,12 +11,14 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // FindCoordinator, versions 0 to 6.
 //
-// It names the broker that coordinates a group, and creates the offsets topic on first use.
+// It names the broker that coordinates a group or a transactional id, and creates the coordinators'
+// topic on first use.
 //
 //   - KIP-699: several keys at once, from version 4.
 var findCoordinatorAPI = api{
@@ -34,21 +37,25 @@ const (
 	transactionCoordinator = 1
 )
 
-// offsetsTopicTimeout is how long FindCoordinator waits for the offsets topic to
-// be created. Kafka does not wait, which costs the first consumer a backoff.
-const offsetsTopicTimeout = 5 * time.Second
+// internalTopicTimeout is how long a request waits for an internal topic to
+// be created. Kafka does not wait, which costs the first client a backoff.
+const internalTopicTimeout = 5 * time.Second
 
 func (s *Server) findCoordinator(ctx context.Context, from caller, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) {
-	ctx, cancel := context.WithTimeout(ctx, offsetsTopicTimeout)
+	ctx, cancel := context.WithTimeout(ctx, internalTopicTimeout)
 	defer cancel()
 	var find func(key string) kmsg.FindCoordinatorResponseCoordinator
 	switch req.CoordinatorType {
 	case groupCoordinator:
-		find = s.groupFinder(ctx, from)
+		find = s.finder(ctx, from, s.Groups, wiring.OffsetsTopic, groupResource)
 	case transactionCoordinator:
-		find = noCoordinator(transactionRefusal(req.Version), "This broker does not support transactions.")
+		find = s.finder(ctx, from, s.Transactions, wiring.TransactionsTopic, transactionalIDResource)
+		if err := s.Transactions.CheckFormat(); err != nil {
+			s.burstLogger.Log(slog.LevelWarn, "refused a transactional producer", "", "error", err)
+			find = noCoordinator(transactionRefusal(req.Version), err.Error())
+		}
 	default:
-		find = noCoordinator(kerr.InvalidRequest, "This broker coordinates only classic groups.")
+		find = noCoordinator(kerr.InvalidRequest, "This broker coordinates only classic groups and transactions.")
 	}
 	if req.Version < 4 {
 		c := find(req.CoordinatorKey)
@@ -80,31 +87,39 @@ func noCoordinator(code *kerr.Error, why string) func(string) kmsg.FindCoordinat
 	}
 }
 
-// groupFinder returns a function that names the leader of a group's partition. Only a
-// client that may see some group causes the offsets topic to be created.
-func (s *Server) groupFinder(ctx context.Context, from caller) func(string) kmsg.FindCoordinatorResponseCoordinator {
+// coordinators knows where the coordinators of one kind are.
+type coordinators interface {
+	EnsureTopic(ctx context.Context) (*controller.Topic, error)
+	Find(ctx context.Context, key string) (controller.Broker, error)
+}
+
+// finder returns a function that names the leader of a key's partition of topic. Only a
+// client that may see some key causes the topic to be created.
+func (s *Server) finder(
+	ctx context.Context, from caller, kind coordinators, topic string, resourceOf func(key string) brokerkit.Resource,
+) func(string) kmsg.FindCoordinatorResponseCoordinator {
 	ensureTopic := sync.OnceValue(func() error {
-		_, err := s.Groups.EnsureTopic(ctx)
+		_, err := kind.EnsureTopic(ctx)
 		if err != nil {
-			s.Logger.Warn("no group can form until "+wiring.OffsetsTopic+" is created", "error", err)
+			s.Logger.Warn("there is no coordinator until "+topic+" is created", "error", err)
 		}
 		return err
 	})
-	return func(group string) kmsg.FindCoordinatorResponseCoordinator {
-		if s.require(ctx, from, brokerkit.OpDescribe, groupResource(group)) != nil {
-			return noCoordinator(kerr.GroupAuthorizationFailed, "Not allowed to describe this group.")(group)
+	return func(key string) kmsg.FindCoordinatorResponseCoordinator {
+		if r := resourceOf(key); s.require(ctx, from, brokerkit.OpDescribe, r) != nil {
+			return noCoordinator(denialCodes[r.Kind], "Not allowed to describe this "+string(r.Kind)+".")(key)
 		}
 		if err := ensureTopic(); err != nil {
-			return noCoordinator(kerr.CoordinatorNotAvailable, "Cannot create "+wiring.OffsetsTopic+": "+err.Error())(group)
+			return noCoordinator(kerr.CoordinatorNotAvailable, "Cannot create "+topic+": "+err.Error())(key)
 		}
-		leader, err := s.Groups.Find(ctx, group)
+		leader, err := kind.Find(ctx, key)
 		if err != nil {
-			return noCoordinator(kerr.CoordinatorNotAvailable, err.Error())(group)
+			return noCoordinator(kerr.CoordinatorNotAvailable, err.Error())(key)
 		}
 		e, ok := from.endpoint(leader)
 		if !ok {
-			return noCoordinator(kerr.CoordinatorNotAvailable, "The coordinator has no listener named "+from.listener+".")(group)
+			return noCoordinator(kerr.CoordinatorNotAvailable, "The coordinator has no listener named "+from.listener+".")(key)
 		}
-		return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: e.NodeID, Host: e.Host, Port: e.Port}
+		return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: e.NodeID, Host: e.Host, Port: e.Port}
 	}
 }

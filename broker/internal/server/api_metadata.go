@@ -169,8 +169,11 @@ func requestedTopics(req *kmsg.MetadataRequest) (names []string, ids []brokerkit
 // defaultSpec returns how to create a topic on demand. An internal topic gets the settings that its
 // coordinator asks for.
 func (s *Server) defaultSpec(name string) controller.TopicSpec {
-	if name == topicname.Offsets {
+	switch name {
+	case topicname.Offsets:
 		return s.Groups.TopicSpec()
+	case topicname.Transactions:
+		return s.Transactions.TopicSpec()
 	}
 	return controller.TopicSpec{Name: name}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
 )
 
-// PeerControl and PeerFetch, version 0, are the requests between brokers. They are not Kafka's:
-// package peer has their framing, and the part that each is for decodes its payload.
+// PeerControl, PeerFetch and PeerTransactions, version 0, are the requests between brokers. They are not
+// Kafka's: package peer has their framing, and the part that each is for decodes its payload.
 var (
 	peerControlAPI = api{
 		key:                int16(peer.ControllerKey),
@@ -29,7 +29,18 @@ var (
 		waitsBriefly: func(*call) bool { return true },
 		serve:        (*Server).replicaPeer,
 	}
+	peerTransactionsAPI = api{
+		key:                int16(peer.TransactionsKey),
+		peerName:           "PeerTransactions",
+		payloadCost:        func(payload []byte) int64 { return transactionsCostPerByte * int64(len(payload)) },
+		access:             peersOnly,
+		cancelOnDisconnect: true,
+		serve:              (*Server).transactionsPeer,
+	}
 )
+
+// transactionsCostPerByte covers a decoded partition, which takes four bytes, and its pending marker.
+const transactionsCostPerByte = 64
 
 // replicaCostPerByte covers a follower's decoded request, its session and the answers.
 const replicaCostPerByte = 4
@@ -46,7 +57,15 @@ func (c *call) chargePeerRequest() error {
 }
 
 func (s *Server) controllerPeer(ctx context.Context, c *call, out *output) error {
-	reply, err := s.Node.Handle(ctx, c.payload)
+	return answerPeer(ctx, c, out, s.Node.Handle)
+}
+
+func (s *Server) transactionsPeer(ctx context.Context, c *call, out *output) error {
+	return answerPeer(ctx, c, out, s.Transactions.Handle)
+}
+
+func answerPeer(ctx context.Context, c *call, out *output, handle func(context.Context, []byte) ([]byte, error)) error {
+	reply, err := handle(ctx, c.payload)
 	if err != nil {
 		return out.addPeerReply(c.correlationID, peer.StatusFailed, []byte(err.Error()))
 	}

@@ -53,9 +53,10 @@ func (s *Server) rulesFor(from caller, r brokerkit.Resource) []brokerkit.ACL {
 }
 
 var denialCodes = map[brokerkit.ResourceKind]*kerr.Error{
-	brokerkit.ResourceTopic:   kerr.TopicAuthorizationFailed,
-	brokerkit.ResourceGroup:   kerr.GroupAuthorizationFailed,
-	brokerkit.ResourceCluster: kerr.ClusterAuthorizationFailed,
+	brokerkit.ResourceTopic:           kerr.TopicAuthorizationFailed,
+	brokerkit.ResourceGroup:           kerr.GroupAuthorizationFailed,
+	brokerkit.ResourceCluster:         kerr.ClusterAuthorizationFailed,
+	brokerkit.ResourceTransactionalID: kerr.TransactionalIDAuthorizationFailed,
 }
 
 // require returns Kafka's error unless the client is allowed. The error does not name

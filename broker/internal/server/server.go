@@ -45,11 +45,12 @@ type Config struct {
 	ID  brokerkit.BrokerID
 	Dir string // absolute
 	// Settings are those that the broker started with.
-	Settings map[string]string
-	Node     *controller.Node
-	Replicas *replica.Manager
-	Groups   *wiring.Groups
-	Logger   *slog.Logger
+	Settings     map[string]string
+	Node         *controller.Node
+	Replicas     *replica.Manager
+	Groups       *wiring.Groups
+	Transactions *wiring.Transactions
+	Logger       *slog.Logger
 
 	// Intercept and Authorizer, unless nil, see each Kafka request before it is served, in that order.
 	Intercept  func(context.Context, Request) Verdict
@@ -68,6 +69,7 @@ type Config struct {
 type Server struct {
 	Config
 	limits             settings.Broker
+	transactionVersion int16
 	apis               map[int16]servedAPI
 	advertised         []kmsg.ApiVersionsResponseApiKey
 	fetchSessions      *fetchsession.Cache
@@ -94,6 +96,7 @@ func New(cfg Config) *Server {
 	s := &Server{
 		Config:             cfg,
 		limits:             limits,
+		transactionVersion: settings.ForTransactions(cfg.Settings).Version,
 		apis:               apisByKey(),
 		advertised:         advertisedAPIs(),
 		fetchSessions:      fetchsession.NewCache(limits.FetchSessions),
