@@ -25,10 +25,12 @@ import (
 // appends with [Server.appendProduce], and [Server.completeProduce] then waits for the acks and
 // answers.
 //
-//   - KIP-98: idempotent producers. Transactional batches are refused.
+//   - KIP-98: idempotent and transactional producers.
 //   - KIP-110: zstd, from version 7.
 //   - KIP-467: errors for single records, from version 8.
 //   - KIP-951: the new leader in an error, from version 10.
+//   - KIP-890: TRANSACTION_ABORTABLE from version 11, and partitions that join their transaction
+//     unasked from version 12. See api_produce_transaction.go.
 //   - KIP-516: topic ids, from version 13.
 var produceAPI = api{
 	key:        kmsg.Produce.Int16(),
@@ -54,6 +56,7 @@ type delayedProduce struct {
 	expanded int64
 	// retryCause is set if a limit kept a batch out of its log, and the producer must send it again.
 	retryCause error
+	enrolled   enrollments
 }
 
 // A produceWait is one appended batch, and the place in the response for its outcome.
@@ -72,7 +75,10 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 		p.deadline = time.Now().Add(millis(req.TimeoutMillis))
 	}
 	dropSuperseded(req)
-	transactional := isTransactional(req)
+	var refusal error
+	if isTransactional(req) {
+		p.enrolled, refusal = s.enroll(ctx, from, req)
+	}
 	resp.Topics = make([]kmsg.ProduceResponseTopic, 0, len(req.Topics))
 	for i := range req.Topics {
 		t := &req.Topics[i]
@@ -85,11 +91,11 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 			result := &results[j]
 			result.Default()
 			result.Partition = part.Partition
-			if transactional {
-				s.failProduce(result, errNoTransactions)
+			if refusal != nil {
+				s.failProduce(result, refusal)
 				continue
 			}
-			ref := partitionRef{t.Topic, t.TopicID, req.Version >= 13, part.Partition}
+			ref := refOf(req, t, part.Partition)
 			if pending, ok := s.appendBatch(ctx, from, p, req, ref, part.Records, result); ok {
 				p.waits = append(p.waits, produceWait{pending, result})
 			}
@@ -97,9 +103,6 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 	}
 	return p
 }
-
-// errNoTransactions uses this code because every client gives up on it, and it mentions transactions.
-var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "this broker does not support transactions")
 
 // dropSuperseded keeps, as Kafka does, only the last batch for each partition.
 func dropSuperseded(req *kmsg.ProduceRequest) {
@@ -121,22 +124,15 @@ func dropSuperseded(req *kmsg.ProduceRequest) {
 	}
 }
 
-func isTransactional(req *kmsg.ProduceRequest) bool {
-	for i := range req.Topics {
-		for _, part := range req.Topics[i].Partitions {
-			if _, err := record.CheckHeader(part.Records); err == nil && record.Batch(part.Records).Transactional() {
-				return true
-			}
-		}
-	}
-	return false
-}
-
 // appendBatch fills in the result, and reports whether the batch is in the log.
 func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
 	partition, tp, err := s.partitionFor(ctx, from, brokerkit.OpWrite, ref)
 	if err == nil {
 		err = s.checkProduce(req, tp.Topic, batch)
+	}
+	enrolled := p.enrolled[ref]
+	if err == nil {
+		err = enrolled.err
 	}
 	if err != nil {
 		s.failProduce(result, err)
@@ -144,7 +140,7 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 	}
 	// With acks=0 the connection still waits for the leader's disk, which slows a
 	// producer that outruns it and lets the next request see the records.
-	opts := replica.AppendOptions{Acks: replica.AcksLeader}
+	opts := replica.AppendOptions{Acks: replica.AcksLeader, Verification: enrolled.verification, EpochPerTransaction: usesEpochPerTransaction(req)}
 	if req.Acks == -1 {
 		opts.Acks = replica.AcksAll
 	}
@@ -157,7 +153,9 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 		if !from.memory.TrySpend(entryCost * int64(len(result.ErrorRecords))) {
 			result.ErrorRecords = nil
 		}
-		if slices.Contains(codesWithLogStart, result.ErrorCode) && isOneBatch(batch) {
+		// Kafka hears from the coordinator that a transactional producer is fenced, before it looks at the log.
+		fenced := p.enrolled != nil && errors.Is(err, log.ErrProducerEpoch)
+		if slices.Contains(codesWithLogStart, result.ErrorCode) && isOneBatch(batch) && !fenced {
 			result.LogStartOffset = partition.Status().Start
 		}
 		return pending, false
@@ -177,7 +175,7 @@ func (s *Server) checkProduce(req *kmsg.ProduceRequest, topic string, batch []by
 	case req.Acks < -1 || req.Acks > 1:
 		return refuse(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or -1", req.Acks)
 	case topicname.IsInternal(topic):
-		return refuse(kerr.InvalidTopicException, "only the group coordinator writes to %s", topic)
+		return refuse(kerr.InvalidTopicException, "only a coordinator writes to %s", topic)
 	case len(batch) >= record.HeaderSize && req.Version < 7 && record.Batch(batch).Codec() == record.Zstd:
 		return refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version 7")
 	case len(batch) <= settings.MinSegmentBytes:
@@ -206,7 +204,7 @@ func (s *Server) maxMessageBytes(topic string) int {
 // By it a producer can tell whether its earlier records were deleted.
 var codesWithLogStart = []int16{
 	kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code, kerr.NotEnoughReplicas.Code,
-	kerr.OutOfOrderSequenceNumber.Code, kerr.InvalidProducerEpoch.Code,
+	kerr.OutOfOrderSequenceNumber.Code, kerr.InvalidProducerEpoch.Code, kerr.InvalidTxnState.Code,
 }
 
 // isOneBatch reports whether data holds exactly one whole batch, going by lengths and the magic byte alone.

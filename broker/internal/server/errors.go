@@ -33,6 +33,8 @@ var errorCodes = []struct {
 
 	{log.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},
 	{log.ErrProducerEpoch, kerr.InvalidProducerEpoch},
+	{log.ErrCoordinatorEpoch, kerr.TransactionCoordinatorFenced},
+	{log.ErrTransactionState, kerr.InvalidTxnState},
 
 	{record.ErrCorrupt, kerr.CorruptMessage},
 	{record.ErrInvalid, kerr.InvalidRecord},
