@@ -8,6 +8,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/shard"
+	"github.com/brokerkit/brokerkit/internal/txncore"
 )
 
 // confirmRetry is how long a confirmation waits for followers before it asks them again, and the store.
@@ -22,17 +23,28 @@ type confirmation struct {
 	done     func(error)
 }
 
+// written is the result of a transaction's request.
+type written struct {
+	producer txncore.Producer
+	// wrote is set if the request's own record was committed, which needs no other confirmation.
+	wrote bool
+}
+
 // confirmedReply wraps the reply to a request that has just arrived, so that it waits for
 // confirmation. It fails the run if the request is answered although a successor was already
 // leading when it arrived.
 func confirmedReply[T any](c *coordinator, reply func(T, error)) func(T, error) {
-	replaced := c.w.journal.hasSuccessor(c.epoch)
+	replaced := c.r.oracle.hasSuccessor(c.epoch)
 	return func(result T, err error) {
 		if errors.Is(err, errNotCoordinator) || errors.Is(err, shard.ErrUnavailable) {
 			reply(result, err)
 			return
 		}
-		c.confirm(func(unconfirmed error) {
+		confirm := c.confirm
+		if w, ok := any(result).(written); ok && err == nil && w.wrote {
+			confirm = func(done func(error)) { done(nil) }
+		}
+		confirm(func(unconfirmed error) {
 			if unconfirmed != nil {
 				var none T
 				reply(none, unconfirmed)

@@ -2,12 +2,12 @@ package sim
 
 import (
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
 	"github.com/brokerkit/brokerkit/internal/replicacore"
-	logrecord "github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/internal/shard"
+	"github.com/brokerkit/brokerkit/internal/txncore"
 )
 
 var (
@@ -15,7 +15,7 @@ var (
 	errLoading        = errors.New("still loading")
 )
 
-// coordinator drives a coordinator's core for one leader epoch of the journal, as
+// coordinator drives a coordinator's core for one leader epoch of its journal, as
 // internal/shard/host does on a replica.Journal.
 type coordinator struct {
 	r     *replica
@@ -24,9 +24,11 @@ type coordinator struct {
 	// inheritedEnd is where the log ended when the epoch began. The replay waits until that is
 	// committed.
 	inheritedEnd int64
-	// shard is nil until the replay.
-	shard  *coordinatorcore.Shard
-	oracle *coordinatorOracle
+	// core is nil until the replay. It holds either groups, which have an oracle, or transactions.
+	core         coordinatorCore
+	groups       *coordinatorcore.Shard
+	oracle       *coordinatorOracle
+	transactions *txncore.Shard
 
 	commitWaits []replicacore.Ticket
 	unanswered  int
@@ -36,12 +38,36 @@ type coordinator struct {
 	retrying   bool
 }
 
+// coordinatorCore is what the driver needs of either kind of coordinator.
+type coordinatorCore interface {
+	begin()
+	// end passes on what an event has given rise to, after its writes.
+	end()
+
+	Start()
+	NextWrite() *shard.Batch
+	Appended(error)
+	Committed()
+	Deadline() (time.Time, bool)
+	Tick()
+	Abandon(error)
+	Check() error
+}
+
+// loadedCoordinator returns nil unless r, which may be nil, has a coordinator that has loaded.
+func (r *replica) loadedCoordinator() *coordinator {
+	if r == nil || r.coordinator == nil || r.coordinator.core == nil {
+		return nil
+	}
+	return r.coordinator
+}
+
 // scheduleCoordinator runs updateCoordinator after a short delay. Until then the coordinator serves
 // as before, even if its epoch has ended.
 func (r *replica) scheduleCoordinator() {
 	c := r.coordinator
-	idle := c == nil && !r.core.Leading() || c != nil && c.shard != nil && len(c.commitWaits) == 0 && c.leads()
-	if r.oracle != r.w.journal || r.coordinatorScheduled || idle {
+	idle := c == nil && !r.core.Leading() || c != nil && c.core != nil && len(c.commitWaits) == 0 && c.leads()
+	if !r.oracle.isJournal() || r.coordinatorScheduled || idle {
 		return
 	}
 	r.coordinatorScheduled = true
@@ -62,7 +88,7 @@ func (r *replica) updateCoordinator() {
 	if r.coordinator == nil && r.core.Leading() {
 		r.coordinator = &coordinator{r: r, w: r.w, epoch: r.core.State().LeaderEpoch, inheritedEnd: r.log.EndOffset()}
 	}
-	if c := r.coordinator; c != nil && c.shard == nil && r.core.HighWatermark() >= c.inheritedEnd {
+	if c := r.coordinator; c != nil && c.core == nil && r.core.HighWatermark() >= c.inheritedEnd {
 		c.load()
 	}
 }
@@ -70,44 +96,23 @@ func (r *replica) updateCoordinator() {
 func (c *coordinator) leads() bool { return c.r.core.CheckLeader(c.epoch) == nil }
 
 func (c *coordinator) load() {
-	w := c.w
-	c.shard = coordinatorcore.New(w.groupOptions(), w.newUUID)
-	c.oracle = w.groupOracle.newCoordinatorOracle(c.epoch)
-	for i, batch := range c.r.log.records {
-		for _, rec := range w.batches[batch.id] {
-			c.oracle.replayed(rec, journalLocation{batch, c.r.log.start + int64(i)})
-			if err := c.shard.Replay(rec); err != nil {
-				w.failf("broker %d cannot load its groups: %w", c.r.p.id, err)
-			}
-		}
+	if c.r.oracle == c.w.journal {
+		c.loadGroups()
+	} else {
+		c.loadTransactions()
 	}
-	c.step((*coordinatorcore.Shard).Start)
-	held := c.shard.Usage()
-	w.note("coordinator loaded", "broker %d, epoch %d, %+v", c.r.p.id, c.epoch, held)
-	if held.Members > 0 {
-		w.stats["members restored"]++
-	}
-}
-
-func (w *world) groupOptions() coordinatorcore.Options {
-	return coordinatorcore.Options{InitialDelay: w.initialDelay, MinSessionTimeout: memberSession, CommitTimeout: commitTimeout}
-}
-
-func (w *world) newUUID() string {
-	w.uuids++
-	return strconv.Itoa(w.uuids)
 }
 
 func (c *coordinator) unload() {
 	c.r.coordinator = nil
-	if c.shard == nil {
+	if c.core == nil {
 		return
 	}
 	c.w.note("coordinator unloaded", "broker %d, epoch %d", c.r.p.id, c.epoch)
 	if c.unanswered > 0 {
 		c.w.stats["requests abandoned"]++
 	}
-	c.shard.Abandon(errNotCoordinator)
+	c.core.Abandon(errNotCoordinator)
 	if c.unanswered != 0 {
 		c.w.failf("the coordinator of epoch %d left %d requests unanswered", c.epoch, c.unanswered)
 	}
@@ -121,23 +126,21 @@ func (c *coordinator) followCommits() {
 			return
 		}
 		c.commitWaits = c.commitWaits[1:]
-		c.step((*coordinatorcore.Shard).Committed)
+		c.step(c.core.Committed)
 	}
 }
 
 // step gives the core one event.
-func (c *coordinator) step(event func(*coordinatorcore.Shard)) {
+func (c *coordinator) step(event func()) {
 	w := c.w
-	s := c.shard
+	s := c.core
 	now := c.w.now()
-	s.Begin(now, coordinatorcore.Usage{})
-	event(s)
+	s.begin()
+	event()
 	for b := s.NextWrite(); b != nil; b = s.NextWrite() {
-		s.Appended(c.append(b.Records))
+		s.Appended(c.append(*b))
 	}
-	for _, n := range s.TakeTransitions() {
-		w.note("group "+n.State.String(), "%s, generation %d, in epoch %d: %s", n.Group, n.Generation, c.epoch, n.Reason)
-	}
+	s.end()
 	if err := s.Check(); err != nil {
 		w.failf("the coordinator of epoch %d: %w", c.epoch, err)
 	}
@@ -146,51 +149,61 @@ func (c *coordinator) step(event func(*coordinatorcore.Shard)) {
 		c.r.p.after(due.Sub(now), func() {
 			if c.r.coordinator == c && c.timerAt.Equal(due) {
 				c.timerAt = time.Time{}
-				c.step(func(s *coordinatorcore.Shard) { s.Tick() })
+				c.step(s.Tick)
 			}
 		})
 	}
 }
 
 // append adds a batch to the journal. It takes one offset of the model log.
-func (c *coordinator) append(recs []logrecord.Record) error {
+func (c *coordinator) append(b shard.Batch) error {
 	r := c.r
 	if err := r.core.CheckAppend(c.epoch, true); err != nil {
 		c.w.stats["journal refused"]++
 		return err
 	}
-	offset := r.write()
-	c.w.batches[r.log.at(offset).id] = recs
-	for _, rec := range recs {
-		c.oracle.appended(rec, journalLocation{r.log.at(offset), offset})
+	var offset int64
+	if b.Producer == nil && b.Marker == nil {
+		offset = r.write()
+	} else {
+		var err error
+		if offset, err = c.appendInTransaction(b); err != nil {
+			return err
+		}
+	}
+	c.w.batches[r.log.at(offset).id] = b
+	if c.oracle != nil && b.Producer == nil {
+		for _, rec := range b.Records {
+			c.oracle.appended(rec, journalLocation{r.log.at(offset), offset})
+		}
 	}
 	c.commitWaits = append(c.commitWaits, r.core.Ticket(offset+1, true))
 	r.applyEffects(r.core.Tick(c.w.now()))
 	return nil
 }
 
-// A request is what a member asks of a coordinator that has loaded.
+// A request is what a client asks of a coordinator that has loaded.
 type request[T any] func(c *coordinator, reply func(T, error))
 
-// serve runs a request in whatever coordinator the process has.
-func serve[T any](p *process, req request[T], reply func(T, error)) {
+// serve runs a request in whatever coordinator the process has for a journal.
+func serve[T any](p *process, journal *partitionOracle, req request[T], reply func(T, error)) {
 	var none T
-	r := p.replicas[p.w.journal.partition]
+	r := p.replicas[journal.partition]
 	switch {
 	case r == nil || r.coordinator == nil:
 		reply(none, errNotCoordinator)
-	case r.coordinator.shard == nil:
+	case r.coordinator.core == nil:
 		p.w.stats["coordinator loading"]++
 		reply(none, errLoading)
 	default:
 		c := r.coordinator
 		answered := false
-		if c.epoch < p.w.journal.state.LeaderEpoch {
+		if c.epoch < journal.state.LeaderEpoch {
 			p.w.stats["zombie coordinator asked"]++
 		}
 		c.unanswered++
 		reply := confirmedReply(c, reply)
-		c.step(func(*coordinatorcore.Shard) {
+		c.step(func() {
 			req(c, func(result T, err error) {
 				if answered {
 					p.w.failf("the coordinator of epoch %d answered a request twice", c.epoch)

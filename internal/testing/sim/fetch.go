@@ -131,7 +131,7 @@ func (r *replica) truncateOrReset(step replicacore.Step) {
 	} else {
 		r.w.note("truncation", "broker %d, %s, %v to %d", r.p.id, r.oracle, r.log, step.Offset)
 		r.log.truncate(step.Offset)
-		if r.oracle == r.w.journal {
+		if r.oracle.isJournal() {
 			r.w.stats["journal truncated"]++
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 )
 
-// A full disk accepts no records, with two exceptions that use its reserved space: the journal's
+// A full disk accepts no records, with two exceptions that use its reserved space: the journals'
 // records, and now and then a few without which a partition cannot commit. It stays full through
 // restarts, and often until the faults have ended. Then, before any space is freed, each partition
 // that has enough replicas with room must commit under a leader with room.
@@ -63,7 +63,7 @@ func (r *replica) dropsFetched(records []record) bool {
 	if len(records) == 0 || !r.p.full {
 		return false
 	}
-	if r.core.OutOfRoom() && (r.oracle == r.w.journal || r.w.chance(0.2)) {
+	if r.core.OutOfRoom() && (r.oracle.isJournal() || r.w.chance(0.2)) {
 		r.w.stats["reserve used"]++
 		return false
 	}
@@ -108,12 +108,12 @@ func (w *world) progressWhileFull(o *partitionOracle, record int32) error {
 	switch {
 	case r == nil:
 		return errors.New("its leader has no log yet")
-	case o == w.journal && r.coordinator != nil && r.coordinator.shard != nil, o != w.journal && o.lastAcknowledged > record:
+	case r.loadedCoordinator() != nil, !o.isJournal() && o.lastAcknowledged > record:
 		if slices.ContainsFunc(s.Replicas, isFull) {
 			w.stats["progress beside a full disk"]++
 		}
 		return nil
-	case o != w.journal:
+	case !o.isJournal():
 		r.p.after(0, func() { r.append(true, false) })
 	}
 	return errors.New("it commits nothing while disks are full, though enough replicas have room")

@@ -38,7 +38,7 @@ func (w *world) startGroups() {
 }
 
 func (s *memberSlot) startMember() {
-	m := &member{w: s.w, slot: s, coordinator: brokerkit.NoBroker, protocols: []coordinatorcore.Protocol{{Name: "p"}, {Name: "q"}}}
+	m := &member{client: newClient(s.w, s.home), slot: s, protocols: []coordinatorcore.Protocol{{Name: "p"}, {Name: "q"}}}
 	m.Group, m.InstanceID = s.group, s.instance
 	if s.w.chance(0.5) {
 		slices.Reverse(m.protocols)
@@ -92,12 +92,12 @@ func (w *world) shrinkGroup() {
 // groupsStable returns an error until every group is stable with just the members that run,
 // has assigned every partition, and has had an offset above old acknowledged.
 func (w *world) groupsStable(old int64) error {
-	r := w.machine(w.journal.state.Leader).process.replicas[w.journal.partition]
-	if r == nil || r.coordinator == nil || r.coordinator.shard == nil {
+	c := w.journal.leader().loadedCoordinator()
+	if c == nil {
 		return errors.New("it has no coordinator")
 	}
 	for _, group := range slices.Compact([]rune(w.groups)) {
-		d, err := r.coordinator.shard.Describe(string(group))
+		d, err := c.groups.Describe(string(group))
 		if err == nil {
 			err = w.checkGroup(d)
 		}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
-	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 const (
@@ -21,17 +20,11 @@ const (
 	maxWorkPause = 400 * time.Millisecond
 )
 
-// member is one run of a consumer. It has one request out at a time.
+// member is one run of a consumer.
 type member struct {
 	coordinatorcore.Membership
-	w    *world
+	client
 	slot *memberSlot
-	// coordinator is the broker that it sends requests to, until one fails.
-	coordinator brokerkit.BrokerID
-	// round counts its requests and replies. Timers and replies from an earlier round are ignored.
-	round        int
-	stalledUntil time.Duration
-	dead         bool
 
 	protocols []coordinatorcore.Protocol
 	// owned is its assignment, one byte for each partition, and nil during a rebalance.
@@ -40,63 +33,9 @@ type member struct {
 	ownedIn *history
 }
 
-// then takes a next step after a pause, or after a stall.
-func (m *member) then(pause time.Duration, step func()) {
-	round := m.round
-	m.w.after(pause, func() {
-		switch {
-		case m.dead || m.round != round:
-		case m.stalledUntil > m.w.clock:
-			m.then(m.stalledUntil-m.w.clock, step)
-		default:
-			step()
-		}
-	})
-}
-
-// findCoordinator asks some broker for the coordinator, and may get an old answer.
-func (m *member) findCoordinator() brokerkit.BrokerID {
-	w := m.w
-	if m.coordinator == brokerkit.NoBroker {
-		m.coordinator = w.journal.state.Leader
-		if p := pick(w, w.machines...).process; p != nil && p.replicas[w.journal.partition] != nil {
-			m.coordinator = p.replicas[w.journal.partition].core.State().Leader
-		}
-	}
-	return m.coordinator
-}
-
-// ask sends a request, and goes on with answered, or with retry if it must find the
-// coordinator again.
+// ask sends a request to the group coordinator.
 func ask[T any](m *member, timeout time.Duration, req request[T], answered func(T, error), retry func()) {
-	m.round++
-	w := m.w
-	round := m.round
-	home := m.slot.home
-	to := m.findCoordinator()
-	giveUp := func() {
-		m.coordinator = brokerkit.NoBroker
-		retry()
-	}
-	if to == brokerkit.NoBroker || w.machine(to).process == nil {
-		m.then(w.upTo(requestTimeout), giveUp)
-		return
-	}
-	m.then(timeout, giveUp)
-	reply := func(result T, err error) {
-		w.transmit(to, home, func() {
-			if m.dead || m.round != round {
-				return
-			}
-			m.round++
-			if errors.Is(err, errNotCoordinator) || errors.Is(err, errLoading) || errors.Is(err, shard.ErrUnavailable) {
-				m.then(w.upTo(requestTimeout), giveUp)
-			} else {
-				m.then(0, func() { answered(result, err) })
-			}
-		})
-	}
-	w.deliver(home, to, func(p *process) { serve(p, req, reply) })
+	askCoordinator(&m.client, m.w.journal, timeout, req, answered, retry)
 }
 
 // handleError does what a client would after an error, and reports whether err was nil.
@@ -130,7 +69,7 @@ func (m *member) join() {
 		RequireMemberID: m.slot.modern, CanSkipAssignment: m.slot.modern,
 	}
 	ask(m, rebalanceTimeout+requestTimeout, func(c *coordinator, reply func(coordinatorcore.JoinResult, error)) {
-		c.shard.Join(req, func(result coordinatorcore.JoinResult, err error) {
+		c.groups.Join(req, func(result coordinatorcore.JoinResult, err error) {
 			if err == nil {
 				c.oracle.joined(result.Membership)
 			}
@@ -162,7 +101,7 @@ func (m *member) sync(members []coordinatorcore.Member) {
 		history    *history
 	}
 	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func(synced, error)) {
-		c.shard.Sync(req, func(result coordinatorcore.SyncResult, err error) {
+		c.groups.Sync(req, func(result coordinatorcore.SyncResult, err error) {
 			if err == nil {
 				c.oracle.assigned(req.Membership, result.Assignment)
 			}
@@ -197,7 +136,7 @@ func (m *member) continueWork(err error) {
 func (m *member) heartbeat() {
 	who := m.Membership
 	ask(m, requestTimeout, func(c *coordinator, reply func(struct{}, error)) {
-		reply(struct{}{}, c.shard.Heartbeat(who))
+		reply(struct{}{}, c.groups.Heartbeat(who))
 	}, func(_ struct{}, err error) { m.continueWork(err) }, m.work)
 }
 
@@ -208,7 +147,7 @@ func (m *member) commit() {
 	partition := int32(pick(m.w, m.owned...))
 	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func([]error, error)) {
 		o := coordinatorcore.Offset{TopicPartition: brokerkit.TopicPartition{Topic: topic, Partition: partition}, Offset: c.oracle.commitReceived(who, partition)}
-		c.shard.Commit(who, []coordinatorcore.Offset{o}, func(errs []error, err error) {
+		c.groups.Commit(who, []coordinatorcore.Offset{o}, func(errs []error, err error) {
 			err = errors.Join(err, errors.Join(errs...))
 			c.oracle.commitAnswered(o.Offset, err)
 			reply(errs, err)
@@ -219,7 +158,7 @@ func (m *member) commit() {
 func (m *member) fetchOffsets() {
 	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func(stale, err error)) {
 		check := c.oracle.fetchReceived(m.Group)
-		c.shard.FetchOffsets(m.Group, nil, func(found []coordinatorcore.Offset, err error) {
+		c.groups.FetchOffsets(m.Group, nil, func(found []coordinatorcore.Offset, err error) {
 			var stale error
 			if err == nil {
 				stale = check(found)
@@ -238,7 +177,7 @@ func (m *member) fetchOffsets() {
 func (m *member) leave() {
 	who := m.Membership
 	ask(m, requestTimeout, func(c *coordinator, reply func([]error, error)) {
-		c.shard.Leave(who.Group, []coordinatorcore.Leaver{{MemberID: who.MemberID, InstanceID: who.InstanceID}}, func(errs []error, err error) {
+		c.groups.Leave(who.Group, []coordinatorcore.Leaver{{MemberID: who.MemberID, InstanceID: who.InstanceID}}, func(errs []error, err error) {
 			if err == nil && errs[0] == nil {
 				c.oracle.left(who)
 			}

@@ -99,6 +99,17 @@ func (o *partitionOracle) topicPartition() brokerkit.TopicPartition {
 	return brokerkit.TopicPartition{Topic: topic, Partition: o.partition}
 }
 
+// isJournal reports whether a coordinator keeps its state in the partition.
+func (o *partitionOracle) isJournal() bool { return o.partition >= o.w.journal.partition }
+
+// leader returns the replica that the store names as leader, or nil if that is not running.
+func (o *partitionOracle) leader() *replica {
+	if o.state.Leader == brokerkit.NoBroker || o.w.machine(o.state.Leader).process == nil {
+		return nil
+	}
+	return o.w.machine(o.state.Leader).process.replicas[o.partition]
+}
+
 func (o *partitionOracle) String() string { return o.topicPartition().String() }
 
 func (o *partitionOracle) historyOf(epoch int32) *history {

@@ -22,9 +22,11 @@ type replica struct {
 	produces       []delayedProduce
 	waitingFetches []waitingFetch // by follower
 
-	// coordinator is set on the journal's leader, and stays set for a moment after it stops leading.
+	// coordinator is set on a journal's leader, and stays set for a moment after it stops leading.
 	coordinator          *coordinator
 	coordinatorScheduled bool
+	// producers is built when a leader first needs it.
+	producers *producers
 
 	fetching, proposing retryLoop
 	// timerAt is when the core is next ticked. Only the core's own deadline sets it, so that a missing
@@ -39,6 +41,8 @@ type delayedProduce struct {
 	offset int64
 	record record
 	commit bool
+	// done, unless nil, is told the outcome.
+	done func(error)
 }
 
 func (p *process) open(partition int32) {
@@ -137,7 +141,7 @@ func (r *replica) append(commit, retry bool) {
 	} else {
 		r.write()
 	}
-	r.produces = append(r.produces, delayedProduce{r.core.Ticket(offset+1, commit), epoch, offset, r.log.at(offset), commit})
+	r.produces = append(r.produces, delayedProduce{r.core.Ticket(offset+1, commit), epoch, offset, r.log.at(offset), commit, nil})
 	r.applyEffects(r.core.Tick(r.w.now()))
 }
 
@@ -164,6 +168,9 @@ func (r *replica) completeProduce(p delayedProduce) bool {
 		r.oracle.acknowledged(p.epoch, p.offset, p.record)
 	case !r.w.lazy && p.offset >= r.log.synced:
 		r.w.failf("broker %d acknowledged offset %d of %s before syncing it", r.p.id, p.offset, r.oracle)
+	}
+	if done && p.done != nil {
+		p.done(err)
 	}
 	return done
 }
@@ -195,9 +202,9 @@ func (r *replica) sync() {
 	})
 }
 
-// applyRetention deletes committed records, as retention does on any replica but the journal's.
+// applyRetention deletes committed records, as retention does on any replica but a journal's.
 func (r *replica) applyRetention() {
-	if r.oracle == r.w.journal || r.p.applied.Restored || r.core.Status() != brokerkit.ReplicaIntact {
+	if r.oracle.isJournal() || r.p.applied.Restored || r.core.Status() != brokerkit.ReplicaIntact {
 		return
 	}
 	start := r.core.HighWatermark() - pick[int64](r.w, 0, 0, 1, 3, 10)

@@ -37,6 +37,9 @@ func (w *world) begin() {
 		w.runRetention()
 		w.produce()
 		w.startGroups()
+		if w.transactions != nil {
+			w.transactions.start()
+		}
 		w.after(faultPhase, w.endFaults)
 	}
 	create()
@@ -48,7 +51,7 @@ func (w *world) produce() {
 		return
 	}
 	w.after(w.upTo(w.produceGap), w.produce)
-	partition := w.rng.IntN(w.partitions - 1)
+	partition := w.rng.IntN(int(w.journal.partition))
 	for _, m := range w.machines {
 		if p := m.process; p != nil && p.replicas[partition] != nil && p.replicas[partition].core.Leading() {
 			r := p.replicas[partition]
@@ -75,10 +78,23 @@ func (w *world) awaitRecovery() {
 		w.quiet = true
 		record := w.lastRecordID
 		offset := int64(len(w.groupOracle.commits))
-		w.await(deadline, func(o *partitionOracle) error { return w.commitsAfter(o, record, offset) }, func() {
-			w.commitsPaused = true
-			w.await(deadline, w.replicasMatch, func() { w.finished = true })
-		})
+		since := w.clock
+		w.await(deadline, func(o *partitionOracle) error { return w.commitsAfter(o, record, offset, since) }, func() { w.finish(deadline) })
+	})
+}
+
+// finish stops the clients' writes, and ends the run once the cluster is at rest.
+func (w *world) finish(deadline time.Duration) {
+	w.commitsPaused = true
+	if w.transactions == nil {
+		w.await(deadline, w.replicasMatch, func() { w.finished = true })
+		return
+	}
+	w.transactions.stop()
+	atRest := func(o *partitionOracle) error { return errors.Join(w.replicasMatch(o), w.transactions.allEnded(o)) }
+	w.await(deadline, atRest, func() {
+		w.transactions.judge()
+		w.finished = true
 	})
 }
 
@@ -132,8 +148,8 @@ func (o *partitionOracle) readable(id brokerkit.BrokerID) bool {
 }
 
 // commitsAfter returns an error until a record newer than the given one is acknowledged
-// or, in the journal, a newer offset of every group.
-func (w *world) commitsAfter(o *partitionOracle, record int32, offset int64) error {
+// or, in the journals, a newer offset of every group and a newer transaction of every producer.
+func (w *world) commitsAfter(o *partitionOracle, record int32, offset int64, since time.Duration) error {
 	if o.lastAcknowledged > record {
 		return nil
 	}
@@ -143,7 +159,10 @@ func (w *world) commitsAfter(o *partitionOracle, record int32, offset int64) err
 	if o == w.journal {
 		return w.groupsStable(offset)
 	}
-	if r := w.machine(o.state.Leader).process.replicas[o.partition]; r != nil {
+	if o.isJournal() {
+		return w.transactions.committedSince(since)
+	}
+	if r := o.leader(); r != nil {
 		r.p.after(0, func() { r.append(true, false) })
 	}
 	return errors.New("it commits nothing")

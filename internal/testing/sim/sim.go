@@ -1,13 +1,15 @@
 // Package sim runs a whole cluster from one seed, on one goroutine and a simulated clock.
 //
-// Every decision is made by the real replicacore, controllercore and coordinatorcore. Around them
-// stand models of what their drivers own: logs, the store, the network and the processes. The
-// models fail in all the ways that the real things can. Oracles, which can see every broker's
-// state, check the guarantees of replication and of groups after each step.
+// Every decision is made by the real replicacore, controllercore, coordinatorcore, txncore and
+// producerstate. Around them stand models of what their drivers own: logs, the store, the network
+// and the processes. The models fail in all the ways that the real things can. Oracles, which can
+// see every broker's state, check the guarantees of replication and of groups after each step, and
+// those of transactions at the end.
 //
 // A run has two parts. First faults are injected at random while producers write and groups
 // consume. Then the faults stop, and the cluster must recover: every ISR must fill, every group
-// become stable, and every partition and group commit again.
+// become stable, and every partition and group commit again. One seed in three also has
+// transactions, all under the same protocol.
 //
 // All randomness comes from one generator, so a seed repeats exactly. Adding, removing or
 // reordering a draw changes what every seed does.
@@ -15,11 +17,12 @@
 // The files fall into four groups:
 //
 //   - The run: sim.go is the event loop, and script.go the order of a run's parts.
-//   - The models: broker.go, controller.go, replica.go, fetch.go, coordinator.go and confirm.go
-//     drive the cores. disk.go, network.go and store.go are their surroundings, and groups.go and
-//     member.go are the consumers.
+//   - The models: broker.go, controller.go, replica.go, fetch.go, producers.go, coordinator*.go and
+//     confirm.go drive the cores. disk.go, network.go and store.go are their surroundings. client.go
+//     is what all clients share, groups.go and member.go are the consumers, and transactions.go and
+//     transactor.go the transactional producers.
 //   - The faults: faults.go, corruption.go, fulldisk.go, restore.go and rollback.go.
-//   - The oracles: oracle_partition.go, oracle_loss.go and oracle_groups.go.
+//   - The oracles: oracle_*.go.
 package sim
 
 import (
@@ -32,7 +35,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
-	logrecord "github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
 const (
@@ -83,7 +86,7 @@ func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 // scenario is what differs between seeds, besides the order of events. A trace begins with it,
 // field names included.
 type scenario struct {
-	// The last of the partitions is the coordinator's journal.
+	// The last of the partitions are journals: that of groups, and then any of transactions.
 	brokers, partitions, replicas, minISR int
 	// groups has a letter for each member, which names its group.
 	groups       string
@@ -102,6 +105,8 @@ type scenario struct {
 	format int
 	// quiet stops the producers while the cluster recovers.
 	quiet bool
+	// protocol is that of the transactions, or empty if there are none.
+	protocol protocol
 }
 
 // world is one run: the cluster, its oracles and the queue of events.
@@ -126,15 +131,17 @@ type world struct {
 	lastRecordID int32
 	finished     bool
 
-	// journal is the oracle of the partition that holds the coordinator's journal.
+	// journal is the oracle of the partition that holds the group coordinator's journal.
 	journal *partitionOracle
-	// batches maps the id of each model record in the journal to the real records that it stands for.
-	batches     map[int32][]logrecord.Record
+	// batches maps the id of each model record in a journal to the real batch that it stands for.
+	batches     map[int32]shard.Batch
 	groupOracle *groupOracle
 	memberSlots []*memberSlot
 	uuids       int
 	// commitsPaused stops the members' commits, so that the journal's replicas can catch up.
 	commitsPaused bool
+	// transactions is nil in a run that has none.
+	transactions *transactions
 
 	trace io.Writer
 	stats Stats
@@ -153,6 +160,12 @@ func newWorld(seed uint64, trace io.Writer) *world {
 		churnGap:     pick(w, time.Second, 4*time.Second, time.Minute),
 		groups:       pick(w, "aa", "aaa", "aaa", "aab"), initialDelay: pick(w, 0, 0, 100*time.Millisecond),
 	}
+	groupJournal := w.partitions - 1
+	if w.protocol = protocolOf(seed); w.protocol != "" {
+		// The check of transactions needs every record, so these runs leave out the settings that lose some.
+		w.lazy, w.unclean, w.retentionGap = false, false, 0
+		w.partitions++
+	}
 	w.settings = map[string]string{
 		"broker.session.timeout.ms":               strconv.FormatInt(sessionTimeout.Milliseconds(), 10),
 		"unclean.leader.election.enable":          strconv.FormatBool(w.unclean),
@@ -166,8 +179,11 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	for i := range w.partitions {
 		w.oracles = append(w.oracles, newPartitionOracle(w, int32(i)))
 	}
-	w.journal = w.oracles[w.partitions-1]
-	w.batches = map[int32][]logrecord.Record{}
+	w.journal = w.oracles[groupJournal]
+	w.batches = map[int32]shard.Batch{}
+	if w.protocol != "" {
+		w.transactions = newTransactions(w)
+	}
 	w.groupOracle = newGroupOracle(w)
 	for i := range w.brokers {
 		m := &machine{w: w, id: brokerkit.BrokerID(i + 1)}
