@@ -49,7 +49,7 @@ type coordinatorCore interface {
 	Appended(error)
 	Committed()
 	Deadline() (time.Time, bool)
-	Tick()
+	Tick() bool
 	Abandon(error)
 	Check() error
 }
@@ -149,7 +149,7 @@ func (c *coordinator) step(event func()) {
 		c.r.p.after(due.Sub(now), func() {
 			if c.r.coordinator == c && c.timerAt.Equal(due) {
 				c.timerAt = time.Time{}
-				c.step(s.Tick)
+				c.step(func() { s.Tick() })
 			}
 		})
 	}

@@ -25,6 +25,7 @@ func (t transactionCore) end() {
 	}
 	for _, markers := range t.TakeMarkers() {
 		t.c.sendMarkers(markers)
+		t.c.w.transactions.interrupt(t.c.r.p)
 	}
 }
 
@@ -94,7 +95,13 @@ func (p *process) verify(needed bool, t *transaction, o *partitionOracle, then f
 	journal := p.w.transactions.journal
 	p.callLeader(journal, func(q *process, reply func(error)) {
 		serve(q, journal, ask, func(_ written, err error) { reply(err) })
-	}, then)
+	}, func(err error) {
+		var pause time.Duration
+		if !p.w.faultsOff && p.w.chance(0.2) { // long enough for a marker to come first
+			pause = p.w.upTo(150 * time.Millisecond)
+		}
+		p.after(pause, func() { then(err) })
+	})
 }
 
 func (t *transaction) addRequest(o *partitionOracle) txncore.AddRequest {

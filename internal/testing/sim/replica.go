@@ -185,7 +185,7 @@ func (r *replica) sync() {
 	took := r.w.upTo(10 * time.Millisecond)
 	end := l.EndOffset()
 	cuts := r.core.FetchState().Truncations
-	if l.lazy || !r.w.faultsOff && r.w.chance(0.02) {
+	if l.lazy || !r.w.faultsOff && r.w.chance(r.w.slowSyncs) {
 		took = r.w.upTo(2 * time.Second)
 	}
 	r.p.after(took, func() {

@@ -97,6 +97,8 @@ type scenario struct {
 	unclean bool
 	// loss, repeat and delay are the probabilities that a message is lost, duplicated or delayed.
 	loss, repeat, delay float64
+	// slowSyncs is the probability that a sync takes very long.
+	slowSyncs float64
 	// ambushes is the probability that an ISR proposal triggers [world.destroyProposedFollower].
 	ambushes float64
 	// These are the longest pauses between events of each kind. Zero turns retention off.
@@ -153,7 +155,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w.scenario = scenario{
 		brokers: pick(w, 3, 3, 4, 5), partitions: pick(w, 2, 2, 3), replicas: pick(w, 2, 3, 3, 3), minISR: pick(w, 1, 2, 2, 2, 2, 3), format: pick(w, 1, 2, 2),
 		lazy: w.chance(0.2), unclean: w.chance(0.2), quiet: w.chance(0.5), ambushes: pick(w, 0, 0, 0.3),
-		loss: pick(w, 0, 0.01, 0.05), repeat: pick(w, 0, 0.02, 0.1), delay: pick(w, 0, 0.02, 0.1),
+		loss: pick(w, 0, 0.01, 0.05), repeat: pick(w, 0, 0.02, 0.1), delay: pick(w, 0, 0.02, 0.1), slowSyncs: 0.02,
 		faultGap:     pick(w, 400*time.Millisecond, time.Second, 2*time.Second),
 		produceGap:   pick(w, 100*time.Millisecond, 300*time.Millisecond, time.Second),
 		retentionGap: pick(w, 0, 0, 30*time.Millisecond, 2*time.Second),
@@ -162,9 +164,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	}
 	groupJournal := w.partitions - 1
 	if w.protocol = protocolOf(seed); w.protocol != "" {
-		// The check of transactions needs every record, so these runs leave out the settings that lose some.
-		w.lazy, w.unclean, w.retentionGap = false, false, 0
-		w.partitions++
+		w.allowTransactions()
 	}
 	w.settings = map[string]string{
 		"broker.session.timeout.ms":               strconv.FormatInt(sessionTimeout.Milliseconds(), 10),

@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/internal/testing/txncheck"
 )
 
 const defaultSeeds = 1000
@@ -21,6 +23,8 @@ var (
 	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
 	firstSeed = flag.Uint64("first", 1, "the first of those seeds")
 	oneSeed   = flag.Uint64("seed", 0, "run only this seed, and print what happens")
+
+	onlyTransactions = flag.Bool("transactions", false, "of those seeds, run only the ones that have transactions")
 )
 
 // expected lists what must happen in at least one seed of every hundred, or the
@@ -44,6 +48,20 @@ var expected = []string{
 	"commit acknowledged", "commit in doubt", "commit from the deposed", "offsets fetched", "seat removed",
 }
 
+// expectedOfTransactions lists the same for one seed of every hundred that have transactions.
+var expectedOfTransactions = []string{
+	"classic commit", "classic abort", "classic history judged", "KIP-890 commit", "KIP-890 abort", "KIP-890 history judged",
+	"producer died", "producer stalled", "producer doubled", "producer fenced", "zombie asked to commit", "write given up",
+	"transaction timed out", "epochs ran out", "markers interrupted", "offset unstable", "retry recognised",
+	"transaction inherited in Ongoing", "transaction inherited in PrepareCommit", "transaction inherited in PrepareAbort",
+	"late batch refused", "late marker refused", "old coordinator's marker refused", "verification voided",
+
+	// An EndTxn arrives during the next transaction under both protocols. Under the classic one the
+	// check must find the harm that it does. Under KIP-890 any harm fails the run.
+	"classic EndTxn late", "KIP-890 EndTxn late",
+	"after a late EndTxn, " + string(txncheck.AbortedRead), "after a late EndTxn, " + string(txncheck.OffsetsApart),
+}
+
 func TestSimulation(t *testing.T) {
 	if *oneSeed != 0 {
 		_, err := Run(*oneSeed, os.Stdout)
@@ -59,6 +77,9 @@ func TestSimulation(t *testing.T) {
 	for worker := range workers {
 		running.Go(func() {
 			for seed := *firstSeed + worker; seed < *firstSeed+*seeds; seed += workers {
+				if *onlyTransactions && protocolOf(seed) == "" {
+					continue
+				}
 				stats, err := Run(seed, nil)
 				mu.Lock()
 				for what, n := range stats {
@@ -78,12 +99,22 @@ func TestSimulation(t *testing.T) {
 	require.Zero(t, failures, "seeds that failed, of %d", *seeds)
 
 	for _, what := range slices.Sorted(maps.Keys(events)) {
-		t.Logf("%-28s %9d times in %d seeds", what, events[what], reached[what])
+		t.Logf("%-62s %9d times in %d seeds", what, events[what], reached[what])
 	}
-	if *seeds >= defaultSeeds {
-		for _, what := range expected {
-			require.GreaterOrEqual(t, reached[what], int(*seeds/100), "seeds with %q", what)
-		}
+	if *seeds < defaultSeeds {
+		return
+	}
+	requireReached(t, reached, expectedOfTransactions, *seeds/3)
+	require.Less(t, reached["transactions not judged"], int(*seeds/3/5), "too many runs with transactions lose records")
+	if !*onlyTransactions {
+		requireReached(t, reached, expected, *seeds)
+	}
+}
+
+func requireReached(t *testing.T, reached Stats, events []string, seeds uint64) {
+	t.Helper()
+	for _, what := range events {
+		require.GreaterOrEqual(t, reached[what], int(seeds/100), "seeds with %q", what)
 	}
 }
 

@@ -31,6 +31,19 @@ func (p protocol) core() txncore.Protocol {
 	return txncore.Classic
 }
 
+// allowTransactions changes the scenario for a run that has them.
+func (w *world) allowTransactions() {
+	w.partitions++
+	// Their check needs every record, so the settings that lose some are left out.
+	w.lazy, w.unclean, w.retentionGap = false, false, 0
+	// Each takes many messages and syncs in a row, on several partitions. Few would get far
+	// among faults as frequent as those of other runs.
+	w.faultGap *= 3
+	w.loss /= 5
+	w.delay /= 2
+	w.slowSyncs /= 10
+}
+
 // transactions is a run's transactional producers, and the readers of what they commit.
 type transactions struct {
 	w *world
@@ -44,7 +57,9 @@ type transactions struct {
 	slots          []*transactorSlot
 	// lateEnds is the probability that a copy of an EndTxn is held back until the next transaction.
 	lateEnds float64
-	stopped  bool
+	// interruptions is the probability that a coordinator is deposed just as it sends markers.
+	interruptions float64
+	stopped       bool
 	transactionOracle
 }
 
@@ -58,7 +73,9 @@ type transactorSlot struct {
 }
 
 func newTransactions(w *world) *transactions {
-	ts := &transactions{w: w, journal: w.oracles[w.partitions-1], writes: map[int32]write{}, lateEnds: pick(w, 0, 0.2)}
+	ts := &transactions{w: w, journal: w.oracles[w.partitions-1], writes: map[int32]write{}}
+	ts.lateEnds = pick(w, 0, 0.3)
+	ts.interruptions = pick(w, 0, 0.05)
 	for _, id := range pick(w, []string{"x"}, []string{"x", "y"}) {
 		ts.slots = append(ts.slots, &transactorSlot{id: id})
 		if w.chance(0.3) {
@@ -88,7 +105,7 @@ func (ts *transactions) start() {
 	for _, s := range ts.slots {
 		ts.startTransactor(s)
 	}
-	ts.w.after(ts.w.upTo(ts.w.churnGap), ts.churn)
+	ts.w.after(ts.w.upTo(faultPhase), ts.churn)
 	ts.read()
 }
 
@@ -104,7 +121,7 @@ func (ts *transactions) churn() {
 	if w.faultsOff {
 		return
 	}
-	w.after(w.upTo(min(w.churnGap, faultPhase/2)), ts.churn)
+	w.after(w.upTo(faultPhase), ts.churn)
 	s := pick(w, ts.slots...)
 	if len(s.running) == 0 {
 		return
@@ -117,9 +134,32 @@ func (ts *transactions) churn() {
 		t.stalledUntil = w.clock + w.upTo(2*transactionTimeout)
 		w.note("producer stalled", "%s until %v", s.id, t.stalledUntil)
 	default:
-		w.note("producer doubled", "%s", s.id)
-		ts.startTransactor(s)
+		ts.double(s)
 	}
+}
+
+// double starts another run of a producer, and so makes a zombie of the one that is running.
+func (ts *transactions) double(s *transactorSlot) {
+	ts.w.note("producer doubled", "%s", s.id)
+	ts.startTransactor(s)
+}
+
+// interrupt sometimes kills or deposes a coordinator that has just sent markers, so that its
+// successor sends them again. Independent faults seldom come at that moment.
+func (ts *transactions) interrupt(p *process) {
+	w := ts.w
+	if w.faultsOff || !w.chance(ts.interruptions) {
+		return
+	}
+	w.note("markers interrupted", "broker %d", p.id)
+	w.after(w.upTo(30*time.Millisecond), func() {
+		if w.chance(0.5) {
+			w.crash(p.machine)
+			return
+		}
+		p.pausedUntil = w.clock + w.faultDuration()
+		w.store.close(w.store.sessions[p.id])
+	})
 }
 
 // read keeps reading the newest committed records from any broker that believes it is the leader.

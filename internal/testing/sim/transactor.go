@@ -16,9 +16,9 @@ const (
 	transactionTimeout = 1500 * time.Millisecond
 	// transactionRequestTimeout is shorter than a broker may take, so that requests are given up and
 	// take effect late.
-	transactionRequestTimeout = commitTimeout
+	transactionRequestTimeout = requestTimeout
 	// maxTransactionPause is the longest pause between two transactions.
-	maxTransactionPause = 300 * time.Millisecond
+	maxTransactionPause = 200 * time.Millisecond
 )
 
 // transactor is one run of a producer that consumes, transforms and produces. Each transaction
@@ -60,7 +60,7 @@ func (t *transactor) goOnAs(p txncore.Producer) {
 		t.sequences = make([]int32, t.w.partitions)
 	}
 	t.producer = p
-	t.then(t.w.upTo(pick(t.w, time.Millisecond, maxTransactionPause)), t.begin)
+	t.then(t.w.upTo(maxTransactionPause), t.begin)
 }
 
 func (t *transactor) begin() {
@@ -72,7 +72,7 @@ func (t *transactor) begin() {
 		t.all.history.Offsets = append(t.all.history.Offsets, offset)
 		if offset.Unstable {
 			t.w.stats["offset unstable"]++
-			t.then(t.w.upTo(100*time.Millisecond), t.begin)
+			t.then(t.w.upTo(50*time.Millisecond), t.begin)
 			return
 		}
 		t.current = t.all.begin(t, offset)
@@ -121,7 +121,13 @@ func (t *transactor) produce(left int) {
 func (t *transactor) commitOffset() {
 	current := t.current
 	t.send(t.w.journal, func(p *process, reply func(struct{}, error)) { p.commitInTransaction(current, reply) }, func() {
-		t.then(t.w.upTo(pick(t.w, time.Millisecond, 100*time.Millisecond)), func() { t.end(t.w.chance(0.8), false) })
+		w := t.w
+		pause := w.upTo(pick(w, time.Millisecond, 100*time.Millisecond))
+		if !w.faultsOff && w.chance(0.05) { // it is replaced just before it ends its transaction
+			t.all.double(t.slot)
+			pause = w.upTo(transactionTimeout / 2)
+		}
+		t.then(pause, func() { t.end(w.chance(0.8), false) })
 	})
 }
 
@@ -129,9 +135,9 @@ func (t *transactor) commitOffset() {
 func (t *transactor) send(o *partitionOracle, handle handler[struct{}], then func()) {
 	w := t.w
 	timeout := transactionRequestTimeout
-	impatient := !w.faultsOff && w.chance(0.05)
+	impatient := !w.faultsOff && w.chance(0.07)
 	if impatient {
-		timeout = w.upTo(20 * time.Millisecond)
+		timeout = w.upTo(30 * time.Millisecond)
 	}
 	askLeader(&t.client, o, timeout, handle, func(_ struct{}, err error) {
 		if err != nil {
@@ -192,7 +198,7 @@ func (t *transactor) end(commit, writeInDoubt bool) {
 // on another connection. The network alone seldom aims so well.
 func (t *transactor) deliverLate(req request[written]) {
 	to := t.leaders[t.all.journal.partition]
-	t.w.after(t.w.upTo(maxTransactionPause), func() {
+	t.w.after(t.w.upTo(2*maxTransactionPause), func() {
 		t.w.deliver(t.home, to, func(p *process) { serve(p, t.all.journal, req, func(written, error) {}) })
 	})
 }
