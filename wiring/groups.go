@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 
 	"github.com/brokerkit/brokerkit"
@@ -117,9 +116,5 @@ func (g *Groups) Find(ctx context.Context, group string) (controller.Broker, err
 // deletion came while no broker had the group loaded.
 func (g *Groups) Offsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]coordinator.Offset, error) {
 	offsets, err := g.Coordinator.Offsets(ctx, group, partitions)
-	cluster := g.node.Metadata()
-	return slices.DeleteFunc(offsets, func(o coordinator.Offset) bool {
-		topic, ok := cluster.Topic(o.Topic)
-		return ok && o.TopicID != brokerkit.TopicID{} && o.TopicID != topic.ID
-	}), err
+	return g.withoutEarlierTopics(offsets), err
 }

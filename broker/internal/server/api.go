@@ -41,6 +41,7 @@ var kafkaAPIs = []*api{
 	&addPartitionsToTxnAPI,
 	&addOffsetsToTxnAPI,
 	&endTxnAPI,
+	&txnOffsetCommitAPI,
 	&describeACLsAPI,
 	&createACLsAPI,
 	&deleteACLsAPI,
