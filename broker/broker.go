@@ -31,6 +31,7 @@ type Broker struct {
 	transactions *wiring.Transactions
 	server       *server.Server
 	producer     *producer
+	txSessions   *txSessionPool
 
 	ctx     context.Context // ends, with ErrClosed as its cause, when the broker begins to stop
 	cancel  context.CancelCauseFunc
@@ -99,6 +100,8 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	b.onClose(b.server.Close)
 	b.producer = newProducer(b)
 	b.onClose(b.producer.close)
+	b.txSessions = newTxSessionPool(b)
+	b.onClose(b.txSessions.close)
 	for _, p := range listeners {
 		b.serve(p)
 	}
@@ -110,6 +113,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if err := b.node.Start(ctx, b.replicas, b.groups, b.transactions); err != nil {
 		return err
 	}
+	b.running.Go(func() { b.txSessions.abortLeftovers(b.ctx) })
 	if cfg.Store == nil {
 		return b.node.Ready(ctx)
 	}

@@ -2,8 +2,8 @@
 //
 // [Start] opens a directory and returns a broker that any Kafka client can use, over TCP or through memory
 // with [Broker.Dial]. The program itself needs no client: it can call [Broker.CreateTopic],
-// [Broker.Produce] and [Broker.Follow]. With no other settings, a record is on disk before it is
-// acknowledged.
+// [Broker.Produce], [Broker.Transact] and [Broker.Follow]. With no other settings, a record is on disk
+// before it is acknowledged.
 //
 // Brokers that are given the same [controller.Store] form a replicated cluster, and every call works on
 // any of them. A broker with no store is a lone broker: it keeps its metadata in its own directory.
@@ -13,6 +13,6 @@
 // puts Kafka's protocol in front of them. The package uses nothing but the parts' exported APIs, so a
 // broker of another kind can be built from the same parts.
 //
-// Produce and Follow are themselves clients of that server: they send Kafka requests to the partition's
-// leader, through memory if that is this broker.
+// Produce, Transact and Follow are themselves clients of that server: they send Kafka requests to the
+// partition's leader, through memory if that is this broker.
 package broker

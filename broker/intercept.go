@@ -9,8 +9,8 @@ import (
 	"github.com/brokerkit/brokerkit/broker/internal/server"
 )
 
-// ClientID is the client id of the requests behind [Broker.Produce], [Broker.Follow]
-// and [Broker.Records]. Any client can claim it.
+// ClientID is the client id of the requests behind [Broker.Produce], [Broker.Transact],
+// [Broker.Follow] and the broker's other calls. Any client can claim it.
 const ClientID = "brokerkit"
 
 // Request is a client's request, as [Config.Intercept] sees it.

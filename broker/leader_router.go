@@ -46,15 +46,25 @@ func newLeaderRouter(b *Broker) *leaderRouter {
 // request sends req to the partition's leader once. After an error, sent says whether req may have
 // arrived.
 func (l *leaderRouter) request(ctx context.Context, to topicIDPartition, req kmsg.Request) (resp kmsg.Response, sent bool, err error) {
-	md := l.broker.node.Metadata()
-	state, ok := md.Partition(to.TopicPartition)
-	if !ok || state.TopicID != to.id {
-		return nil, false, controller.ErrUnknownTopic
-	}
-	leader, err := md.Leader(to.TopicPartition)
+	leader, err := l.leaderOf(to)
 	if err != nil {
 		return nil, false, err
 	}
+	return l.requestBroker(ctx, leader, req)
+}
+
+// leaderOf returns a partition's leader, or [controller.ErrUnknownTopic] if its topic is gone.
+func (l *leaderRouter) leaderOf(to topicIDPartition) (controller.Broker, error) {
+	md := l.broker.node.Metadata()
+	state, ok := md.Partition(to.TopicPartition)
+	if !ok || state.TopicID != to.id {
+		return controller.Broker{}, controller.ErrUnknownTopic
+	}
+	return md.Leader(to.TopicPartition)
+}
+
+// requestBroker is request for a leader, or a coordinator, that the caller has found.
+func (l *leaderRouter) requestBroker(ctx context.Context, leader controller.Broker, req kmsg.Request) (resp kmsg.Response, sent bool, err error) {
 	client, err := l.clientOf(leader)
 	if err != nil {
 		return nil, false, err

@@ -126,6 +126,18 @@ func (part *partitionRecords) index(i int) int {
 	return part.indexes[i]
 }
 
+// batchLength returns how many records, from the given one on, make up the next batch.
+func (part *partitionRecords) batchLength(from int) int {
+	size := record.HeaderSize
+	for n := range part.records[from:] {
+		size += maxEncodedSize(&part.records[from+n])
+		if n > 0 && size > part.maxBatchBytes {
+			return n
+		}
+	}
+	return len(part.records) - from
+}
+
 // splitByPartition chooses each record's partition, and groups the records by it. It fails the whole call,
 // before anything is sent, for an internal topic or a record that is too large.
 func (p *producer) splitByPartition(ctx context.Context, name string, records []Record) ([]*partitionRecords, error) {
@@ -208,14 +220,7 @@ func checkSize(r *Record, limit int) error {
 func (p *producer) produceToPartition(ctx context.Context, part *partitionRecords, receipts []Receipt) {
 	var failure error
 	for done := 0; done < len(part.records); {
-		n := 1
-		size := record.HeaderSize + maxEncodedSize(&part.records[done])
-		for ; done+n < len(part.records); n++ {
-			size += maxEncodedSize(&part.records[done+n])
-			if size > part.maxBatchBytes {
-				break
-			}
-		}
+		n := part.batchLength(done)
 		first := int64(0)
 		inDoubt := false
 		if failure == nil {

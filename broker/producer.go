@@ -107,7 +107,7 @@ func (p *producer) produceBatch(ctx context.Context, to topicIDPartition, record
 		return kerr.IsRetriable(err) && !errors.Is(err, kerr.CorruptMessage), err
 	})
 	if err == nil {
-		seq.next = (seq.next + int32(len(records))) & math.MaxInt32
+		seq.next = nextSequence(seq.next, len(records))
 		inDoubt = false
 	}
 	if batch != nil && !inDoubt {
@@ -118,6 +118,9 @@ func (p *producer) produceBatch(ctx context.Context, to topicIDPartition, record
 	}
 	return first, inDoubt, err
 }
+
+// nextSequence returns the sequence number that follows a batch. They wrap around to zero.
+func nextSequence(first int32, records int) int32 { return (first + int32(records)) & math.MaxInt32 }
 
 var batchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
