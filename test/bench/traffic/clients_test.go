@@ -49,8 +49,7 @@ func (all *sides) clients(b *testing.B) {
 		}
 		return p.contender(b)
 	}
-	replicas := map[int]string{1: "one replica", 3: "three replicas"}[all.size]
-	all.compareDefaults(b, fmt.Sprintf("franz-go producers and a group, default against default, %s, %d partitions", replicas, pipelinePartitions), on, nil,
+	all.compareDefaults(b, fmt.Sprintf("franz-go producers and a group, default against default, %d replicas, %d partitions", all.size, pipelinePartitions), on, nil,
 		measure.Metric{Unit: p50, Cost: true},
 		measure.Metric{Unit: p99, Cost: true, Target: 1},
 		measure.Metric{Unit: cpuPerRecord, Cost: true, Target: 2})
