@@ -189,8 +189,9 @@ func (b *Broker) Ready(ctx context.Context) error {
 
 // Shutdown hands the broker's leaderships to other brokers, so that clients need
 // not wait for an election, and then closes it. It closes the broker even if ctx
-// ends first.
+// ends first. Before all that, it waits briefly for the transactions that [Broker.Transact] has open.
 func (b *Broker) Shutdown(ctx context.Context) error {
+	b.txSessions.drain(ctx)
 	var err error
 	if b.cfg.Store != nil && b.ctx.Err() == nil {
 		err = b.node.Shutdown(ctx)

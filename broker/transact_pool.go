@@ -17,6 +17,9 @@ import (
 // wait for their turn.
 const maxTxSessions = 32
 
+// maxTxDrainWait bounds how long [Broker.Shutdown] waits for open transactions.
+const maxTxDrainWait = 2 * time.Second
+
 // A txSessionPool lends out the transactional ids behind [Broker.Transact].
 //
 // The ids are made from the broker's id and a small number. So no other broker uses them, and the
@@ -63,7 +66,7 @@ func (p *txSessionPool) awaitTurn(ctx context.Context) error {
 	case p.turns <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("%w, while %d other transactions were open", context.Cause(ctx), maxTxSessions)
+		return fmt.Errorf("wait for one of %d transactional ids: %w", maxTxSessions, context.Cause(ctx))
 	}
 }
 
@@ -136,6 +139,20 @@ func (p *txSessionPool) abortLeftover(ctx context.Context, s *txSession) error {
 	}
 	p.release(s)
 	return nil
+}
+
+// drain waits briefly for the open transactions to end, and keeps others from opening by taking
+// their turns for good.
+func (p *txSessionPool) drain(ctx context.Context) {
+	ctx, cancel := p.broker.whileOpen(ctx)
+	defer cancel()
+	ctx, stop := context.WithTimeout(ctx, maxTxDrainWait)
+	defer stop()
+	var draining errgroup.Group
+	for range maxTxSessions {
+		draining.Go(func() error { return p.awaitTurn(ctx) })
+	}
+	_ = draining.Wait() // the timeout, or the next start, aborts what is left
 }
 
 // close must be called once the broker's context has ended.
