@@ -41,6 +41,7 @@ var kafkaAPIs = []*api{
 	&addPartitionsToTxnAPI,
 	&addOffsetsToTxnAPI,
 	&endTxnAPI,
+	&writeTxnMarkersAPI,
 	&txnOffsetCommitAPI,
 	&describeACLsAPI,
 	&createACLsAPI,
@@ -59,6 +60,7 @@ var kafkaAPIs = []*api{
 	&describeUserSCRAMCredentialsAPI,
 	&alterUserSCRAMCredentialsAPI,
 	&describeClusterAPI,
+	&describeProducersAPI,
 	&describeTransactionsAPI,
 	&listTransactionsAPI,
 }
