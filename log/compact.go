@@ -80,9 +80,7 @@ func (cl *cleaner) dirtyRange(point checkpoint, opts *Options, now time.Time) (f
 	l := cl.log
 	from = max(point.Compacted, l.StartOffset())
 	var all, dirty int64
-	l.mu.Lock()
-	lastStable := l.mu.lastStable(l.finalOffsetLocked())
-	l.mu.Unlock()
+	lastStable := l.compactableTo()
 	for s, ok := l.sealedAt(0); ok && s.limit <= lastStable; s, ok = l.sealedAt(s.limit) {
 		if s.limit > from {
 			if opts.MinCompactionLag > 0 && now.Sub(record.Time(s.MaxTime)) < opts.MinCompactionLag {

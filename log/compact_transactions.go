@@ -17,6 +17,25 @@ import (
 // one, or a snapshot. It also stays while it is all that has its producer's epoch. After that it is
 // treated as a tombstone, so that a reader or replica that has seen the batches has time to see it too.
 
+// compactableTo returns the offset below which no transaction can be opened again by a truncation or
+// a power failure.
+func (l *Log) compactableTo() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	final := l.finalOffsetLocked()
+	if l.mu.transactions.IsExact(final) {
+		return l.mu.lastStable(final)
+	}
+	// The log has just been opened. Until the high watermark reaches what was then its end, any
+	// transaction may be one whose marker is not replicated.
+	if i := slices.IndexFunc(l.mu.segments, mayHaveTransactions); i >= 0 {
+		return min(final, l.mu.segments[i].Base)
+	}
+	return final
+}
+
+func mayHaveTransactions(s *logSegment) bool { return s.Txns.State != segment.TxnNone }
+
 // markerUse says which markers are still needed. It is given every batch that stays, in order.
 type markerUse struct {
 	// opened holds the producers that something has opened a transaction for since their last marker.
@@ -34,7 +53,7 @@ func (l *Log) newMarkerUse(below int64) (*markerUse, error) {
 	u := &markerUse{opened: map[int64]bool{}, epochs: map[int64]int16{}}
 	l.mu.Lock()
 	first := l.mu.segments[0].Base
-	needed := slices.ContainsFunc(l.mu.segments, func(s *logSegment) bool { return s.Txns.State != segment.TxnNone })
+	needed := slices.ContainsFunc(l.mu.segments, mayHaveTransactions)
 	for id, p := range l.mu.producers {
 		if needed && p.LastSequence() < 0 {
 			u.epochs[id] = p.Epoch()

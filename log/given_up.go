@@ -60,24 +60,47 @@ func withFillers(batches []byte, offsets Span, table epochcache.Table, epochAt f
 	return filled, nil
 }
 
-// giveUp extends a salvaged segment over lost offsets, to just below to. They get the guessed
-// leader epoch unless their own is known. The marker file's name is synced before the segment is
-// swapped in.
+// giveUp extends a salvaged segment over damaged offsets, to just below to. They get the guessed
+// leader epoch unless their own is known. All are lost but abort markers: see repair_aborts.go.
 func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
-	offsets := Span{max(out.Next, r.point.Start), to}
-	r.addLost(out.Next, to)
-	if out.Next >= to || to-1-out.Base > segment.MaxRelativeOffset {
-		return nil
-	}
 	last := r.point.trustedEpochs()
-	fillers, err := withFillers(nil, Span{min(offsets.From, to-1), to}, slices.Concat(r.known.Table, last.Table), func(offset int64) int32 {
+	epochAt := func(offset int64) int32 {
 		if r.known.Covers(offset) {
 			guessed = r.known.At(offset)
 		} else if last.Covers(offset) {
 			guessed = last.At(offset)
 		}
 		return guessed
-	})
+	}
+	aborts, err := r.damagedAborts(out, to)
+	var producerEpochs map[int64]int16
+	if err == nil && len(aborts) > 0 {
+		producerEpochs, err = r.producerEpochs(out)
+	}
+	if err != nil {
+		return err
+	}
+	for _, a := range aborts {
+		if err := r.fillLost(out, a.Last, epochAt); err != nil {
+			return err
+		}
+		if err := r.restoreAbort(out, a, epochAt(a.Last), producerEpochs); err != nil {
+			return err
+		}
+	}
+	return r.fillLost(out, to, epochAt)
+}
+
+// fillLost extends a salvaged segment with fillers, to just below to. The marker file's name is synced
+// before the segment is swapped in.
+func (r *repairer) fillLost(out *replacement, to int64, epochAt func(int64) int32) error {
+	offsets := Span{max(out.Next, r.point.Start), to}
+	r.addLost(out.Next, to)
+	if out.Next >= to || to-1-out.Base > segment.MaxRelativeOffset {
+		return nil
+	}
+	table := slices.Concat(r.known.Table, r.point.trustedEpochs().Table)
+	fillers, err := withFillers(nil, Span{min(offsets.From, to-1), to}, table, epochAt)
 	if err != nil {
 		return err
 	}

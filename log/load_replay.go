@@ -22,7 +22,7 @@ func (ld *loader) replay() error {
 	if err := ld.readDeletedProducers(first, now); err != nil {
 		return err
 	}
-	ld.transactions.SetOpen(ld.producers)
+	ld.transactions.Restore(ld.producers, producersFrom)
 	saved, ok, err := ld.readEpochs()
 	if err != nil {
 		return err

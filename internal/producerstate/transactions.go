@@ -23,6 +23,8 @@ type Transactions struct {
 	open   []Open
 	firsts map[int64]int64
 	steps  []step
+	// stepsFrom is the offset from which no step is missing.
+	stepsFrom int64
 }
 
 // Open is a transaction that no marker has ended.
@@ -44,7 +46,17 @@ type Aborted struct {
 	LastStable int64
 }
 
-// SetOpen makes the open transactions those of a table, as after reading a snapshot.
+// Restore begins from a snapshot that was taken at an offset. A snapshot has no steps, so the markers
+// before it count whatever the high watermark.
+func (x *Transactions) Restore(t Table, offset int64) {
+	*x = Transactions{stepsFrom: offset}
+	x.SetOpen(t)
+}
+
+// IsExact reports whether [Transactions.LastStable] counts no marker at or above a high watermark.
+func (x *Transactions) IsExact(highWatermark int64) bool { return highWatermark >= x.stepsFrom }
+
+// SetOpen makes the open transactions those of a table.
 func (x *Transactions) SetOpen(t Table) {
 	x.open = nil
 	x.firsts = nil
@@ -102,6 +114,7 @@ func (x *Transactions) end(id, first, marker int64) {
 		return
 	}
 	if len(x.steps) == maxSteps {
+		x.stepsFrom = x.steps[maxSteps/2].marker
 		x.steps = slices.Delete(x.steps, 0, maxSteps/2)
 	}
 	x.steps = append(x.steps, step{first, marker})
