@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
@@ -24,6 +25,7 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/raft"
 	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // A jsonRecorder runs commands with --json, and records the path and the type of each value that
@@ -44,6 +46,7 @@ func jsonOutputNames(t *testing.T) []string {
 	r.runLogCommands()
 	r.runStoreCommands()
 	r.runClientCommands()
+	r.runTransactionCommands()
 	r.runReassignCommands()
 
 	// These print through the same code as a command that was run.
@@ -165,6 +168,22 @@ func (r *jsonRecorder) runClientCommands() {
 	for _, line := range []string{"users delete alice", "elect", "restore status", "restore adopt --all", "restore confirm", "topics delete orders"} {
 		r.run("", line)
 	}
+}
+
+func (r *jsonRecorder) runTransactionCommands() {
+	c := startCluster(r.t, 1)
+	r.flags = []string{"-b", c.Addrs()[0]}
+	for _, id := range []string{"aborted", "hanging"} {
+		producer := c.Client(kgo.TransactionalID(id))
+		require.NoError(r.t, producer.BeginTransaction())
+		require.NoError(r.t, producer.ProduceSync(r.t.Context(), &kgo.Record{Topic: id}).FirstErr())
+	}
+	for _, line := range []string{"transactions list", "transactions describe", "transactions abort aborted"} {
+		r.run("", line)
+	}
+	_, err := c.Broker(1).Controller().DeleteTopics(r.t.Context(), []controller.TopicRef{{Name: wiring.TransactionsTopic}})
+	require.NoError(r.t, err)
+	r.runUntil("first_offset", "transactions hanging --min-idle 0")
 }
 
 func (r *jsonRecorder) runReassignCommands() {

@@ -33,9 +33,9 @@ const (
 	connectTimeout = 5 * time.Second
 )
 
-// Commands returns topics, groups, produce, consume, reassign, elect, restore and users.
+// Commands returns topics, groups, transactions, produce, consume, reassign, elect, restore and users.
 func Commands() (all []*cobra.Command) {
-	for _, build := range []func(*connection) *cobra.Command{newTopics, newGroups, newProduce, newConsume, newReassign, newElect, newRestore, newUsers} {
+	for _, build := range []func(*connection) *cobra.Command{newTopics, newGroups, newTransactions, newProduce, newConsume, newReassign, newElect, newRestore, newUsers} {
 		c := &connection{}
 		cmd := build(c)
 		c.addFlags(cmd)

@@ -50,6 +50,7 @@ func (e *refusedError) Error() string {
 var plainMessages = map[*kerr.Error]string{
 	kerr.UnknownTopicOrPartition: "it does not exist",
 	kerr.GroupIDNotFound:         "it does not exist",
+	kerr.TransactionalIDNotFound: "it does not exist",
 	kerr.NonEmptyGroup:           "it has members; stop them first",
 }
 
@@ -62,7 +63,7 @@ func isDenial(err error) bool {
 	}
 	return errors.Is(err, errTokenRefused) || slices.ContainsFunc([]error{
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
-		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
+		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
 	}, func(denial error) bool { return errors.Is(err, denial) })
 }
 
