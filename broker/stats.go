@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/coordinator/txn"
 	"github.com/brokerkit/brokerkit/replica"
 )
 
@@ -36,6 +37,8 @@ type Stats struct {
 	Syncs brokerkit.Latencies
 	// Damage is what has been found and repaired in its logs.
 	Damage replica.DamageStats
+	// Transactions describes those that it coordinates.
+	Transactions txn.Stats
 
 	Traffic
 }
@@ -69,8 +72,8 @@ func (b *Broker) Stats() Stats {
 		IsController: md.Controller == b.cfg.ID, ControllerEpoch: md.ControllerEpoch, Brokers: len(md.Brokers),
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
 		Restored: md.Restored, Restricted: b.cfg.restricted(),
-		DiskFull: counts.DiskFull,
-		Traffic:  Traffic(b.server.Traffic()),
+		DiskFull: counts.DiskFull, Transactions: b.transactions.Stats(),
+		Traffic: Traffic(b.server.Traffic()),
 	}
 	for _, t := range md.Topics() {
 		for _, p := range t.Partitions {

@@ -17,10 +17,11 @@ import (
 
 // parts is one broker.
 type parts struct {
-	link     *wiring.Link
-	node     *controller.Node
-	replicas *replica.Manager
-	groups   *wiring.Groups
+	link         *wiring.Link
+	node         *controller.Node
+	replicas     *replica.Manager
+	groups       *wiring.Groups
+	transactions *wiring.Transactions
 }
 
 func start(ctx context.Context, id brokerkit.BrokerID, store controller.Store, network *wiring.Network) *parts {
@@ -35,14 +36,19 @@ func start(ctx context.Context, id brokerkit.BrokerID, store controller.Store, n
 	check(err)
 	groups, err := wiring.NewGroups(wiring.GroupsConfig{Node: node, Replicas: replicas, Settings: settings})
 	check(err)
+	transactions, err := wiring.NewTransactions(wiring.TransactionsConfig{
+		ID: id, Node: node, Replicas: replicas, Groups: groups, Settings: settings, Transport: link.TransactionsTransport(),
+	})
+	check(err)
 	link.Serve(node, replicas)
-	check(node.Start(ctx, replicas, groups))
+	link.ServeTransactions(transactions)
+	check(node.Start(ctx, replicas, groups, transactions))
 	check(node.Ready(ctx))
-	return &parts{link, node, replicas, groups}
+	return &parts{link, node, replicas, groups, transactions}
 }
 
 func (p *parts) close() {
-	check(errors.Join(p.node.Close(), p.groups.Close(), p.replicas.Close(), p.link.Close()))
+	check(errors.Join(p.node.Close(), p.transactions.Close(), p.groups.Close(), p.replicas.Close(), p.link.Close()))
 }
 
 // Three brokers in one process, and a consumer that joins a group on the right one.

@@ -29,6 +29,8 @@ const (
 	slowBatch      = 50 * time.Millisecond
 	// callTimeout bounds a round trip. With slowBatch it bounds a lane's requests in flight, to 200.
 	callTimeout = 5 * time.Second
+	// handleTimeout is shorter, so that one call's timeout does not lose the outcomes of the others.
+	handleTimeout = 4 * time.Second
 	// A batch stops growing at either of these.
 	maxBatchCalls = 1024
 	maxBatchBytes = 256 << 10
@@ -121,6 +123,11 @@ func (c *call) wait() []error {
 	case errs := <-c.outcome:
 		return errs
 	case <-c.ctx.Done():
+	}
+	select {
+	case errs := <-c.outcome: // it came while the caller was waiting for another
+		return errs
+	default:
 		return c.unavailable(c.ctx.Err())
 	}
 }

@@ -65,7 +65,7 @@ func (t *Transactions) Handle(ctx context.Context, req []byte) ([]byte, error) {
 	if err := t.CheckFormat(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, handleTimeout)
 	defer cancel()
 	if kind == enrollCall {
 		return t.handleEnrollments(ctx, r, count)

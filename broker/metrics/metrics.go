@@ -4,6 +4,8 @@
 package metrics
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/brokerkit/brokerkit"
@@ -36,6 +38,24 @@ func boolToInt(holds bool) int {
 	return 0
 }
 
+// secondsSince returns an age in whole seconds, which is zero for the zero time.
+func secondsSince(t time.Time) int {
+	if t.IsZero() {
+		return 0
+	}
+	return max(int(time.Since(t).Seconds()), 0)
+}
+
+// oldestInPartitions also sees a transaction that no coordinator knows of, and that will never end.
+func oldestInPartitions(s *broker.Stats) (seconds int) {
+	for _, r := range s.Replicas {
+		if r.Leading {
+			seconds = max(seconds, secondsSince(r.OldestTransaction))
+		}
+	}
+	return seconds
+}
+
 var scalarMetrics = []scalarMetric{
 	counter("produced_bytes", "Bytes of batches that clients have appended.", func(s *broker.Stats) int64 { return s.ProducedBytes }),
 	counter("produced_records", "Records that clients have appended.", func(s *broker.Stats) int64 { return s.ProducedRecords }),
@@ -51,6 +71,13 @@ var scalarMetrics = []scalarMetric{
 	counter("damage_repaired", "Ranges of damaged records replaced by another replica's copy.", func(s *broker.Stats) int64 { return s.Damage.Repaired }),
 	counter("scrub_passes", "Times that the scrub has finished reading every log here.", func(s *broker.Stats) int64 { return s.Damage.ScrubPasses }),
 	counter("scrubbed_bytes", "Bytes of batches that the scrub has read.", func(s *broker.Stats) int64 { return s.Damage.ScrubbedBytes }),
+	counter("transactions_committed", "Transactions coordinated here that have committed.", func(s *broker.Stats) int64 { return s.Transactions.Committed }),
+	counter("transactions_aborted", "Transactions coordinated here that have aborted.", func(s *broker.Stats) int64 { return s.Transactions.Aborted }),
+	counter("transactions_timed_out", "Transactions that this coordinator has aborted for their age.", func(s *broker.Stats) int64 { return s.Transactions.TimedOut }),
+	gauge("transactional_ids", "Transactional ids coordinated here.", func(s *broker.Stats) int { return s.Transactions.IDs }),
+	gauge("open_transactions", "Transactions coordinated here that have begun and lack a marker.", func(s *broker.Stats) int { return s.Transactions.Open }),
+	gauge("oldest_transaction_seconds", "Age of the oldest open transaction coordinated here.", func(s *broker.Stats) int { return secondsSince(s.Transactions.OldestOpen) }),
+	gauge("oldest_partition_transaction_seconds", "Age of the oldest transaction that is open in a partition led here.", oldestInPartitions),
 	gauge("damaged_ranges", "Ranges of damaged records here that are not yet repaired.", func(s *broker.Stats) int { return int(s.Damage.Remaining) }),
 	gauge("connections", "Open connections.", func(s *broker.Stats) int { return s.Connections }),
 	gauge("ready", "Whether the broker has joined its cluster.", func(s *broker.Stats) int { return boolToInt(s.Ready) }),

@@ -6,11 +6,13 @@ import (
 	"net/http/httptest"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
@@ -70,6 +72,21 @@ func TestMetricsFollowACluster(t *testing.T) {
 		problems, err := testutil.CollectAndLint(metrics.NewCollector(c.Broker(2)))
 		require.NoError(t, err)
 		require.Empty(t, problems)
+	})
+}
+
+func TestMetricsShowTheOldestOpenTransaction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := brokertest.Start(t, brokertest.Config{InMemory: true})
+		c.CreateTopic(broker.Topic{Name: "t"})
+		producer := c.Client(kgo.TransactionalID("x"), kgo.TransactionTimeout(time.Minute))
+		require.NoError(t, producer.BeginTransaction())
+		require.NoError(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: "t"}).FirstErr())
+		time.Sleep(30 * time.Second)
+		requireMetrics(t, c.Broker(1), "transactional_ids 1", "open_transactions 1", "oldest_transaction_seconds 30", "oldest_partition_transaction_seconds 30")
+		time.Sleep(time.Minute)
+		requireMetrics(t, c.Broker(1), "open_transactions 0", "oldest_transaction_seconds 0", "oldest_partition_transaction_seconds 0",
+			"transactions_committed_total 0", "transactions_aborted_total 1", "transactions_timed_out_total 1")
 	})
 }
 

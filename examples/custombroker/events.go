@@ -30,8 +30,8 @@ func (b *broker) createTopic(w http.ResponseWriter, r *http.Request) error {
 }
 
 func checkTopic(r *http.Request) error {
-	if r.PathValue("topic") == wiring.OffsetsTopic {
-		return fmt.Errorf("%w: %s belongs to the groups", errBadRequest, wiring.OffsetsTopic)
+	if topic := r.PathValue("topic"); topic == wiring.OffsetsTopic || topic == wiring.TransactionsTopic {
+		return fmt.Errorf("%w: %s belongs to the coordinators", errBadRequest, topic)
 	}
 	return nil
 }

@@ -1,0 +1,97 @@
+package broker_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/wiring"
+)
+
+// writeInTransaction begins a transaction, and writes a value to topic t in it.
+func writeInTransaction(t *testing.T, producer *kgo.Client, value string) {
+	t.Helper()
+	require.NoError(t, producer.BeginTransaction())
+	require.NoError(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: "t", Value: []byte(value)}).FirstErr())
+}
+
+func TestTheFeatureFlagChoosesTheProtocolAndNeitherBacksOff(t *testing.T) {
+	for version, epochs := range map[string]int16{"1": 0, "2": 3} {
+		t.Run(version, func(t *testing.T) {
+			settings := map[string]string{"transaction.version": version, "transaction.state.log.num.partitions": "1"}
+			inCluster(t, brokertest.Config{Settings: settings}, func(t *testing.T, c *brokertest.Cluster) {
+				producer := c.Client(kgo.TransactionalID("x"), kgo.ProducerLinger(0))
+				_, _, err := producer.ProducerID(t.Context())
+				require.NoError(t, err)
+				c.MoveLeader(wiring.TransactionsTopic, 0, 2) // away from t's leader
+				var settled time.Time
+				for i, value := range []string{"first", "aborted", "last"} {
+					writeInTransaction(t, producer, value)
+					require.NoError(t, producer.EndTransaction(t.Context(), kgo.TransactionEndTry(value != "aborted")))
+					if i == 0 {
+						settled = time.Now() // the client has found its coordinator again
+					}
+				}
+				require.Less(t, time.Since(settled), 20*time.Millisecond, "the fake clock shows a backoff")
+				_, epoch, err := producer.ProducerID(t.Context())
+				require.NoError(t, err)
+				require.Equal(t, epochs, epoch)
+				time.Sleep(time.Second)
+				require.Equal(t, []string{"first", "last"}, valuesOf(read(t, c.Broker(1))))
+			})
+		})
+	}
+}
+
+func TestAnAbandonedTransactionIsAbortedByTheNextCoordinator(t *testing.T) {
+	inCluster(t, brokertest.Config{Settings: map[string]string{"transaction.state.log.num.partitions": "1"}}, func(t *testing.T, c *brokertest.Cluster) {
+		writeInTransaction(t, c.Client(kgo.TransactionalID("x"), kgo.TransactionTimeout(time.Minute)), "abandoned")
+		c.Seed("t", valued("plain")...)
+		c.MoveLeader(wiring.TransactionsTopic, 0, 3)
+		c.Crash(3)
+		next := c.Broker(c.WaitLeader(wiring.TransactionsTopic, 0))
+		time.Sleep(time.Second)
+		require.NotZero(t, next.Stats().Transactions.OldestOpen)
+		require.Empty(t, read(t, c.Broker(1)))
+
+		time.Sleep(time.Minute)
+		require.EqualValues(t, 1, next.Stats().Transactions.TimedOut)
+		require.Equal(t, []string{"plain"}, valuesOf(read(t, c.Broker(1))))
+	})
+}
+
+func TestALimitOnTransactionsIsRefusedForGood(t *testing.T) {
+	t.Parallel()
+	b := start(t, broker.Config{Settings: map[string]string{"transactional.id.max.count": "1", "transaction.state.log.num.partitions": "1"}})
+	for _, id := range []string{"first", "second"} {
+		producer, err := b.Client(kgo.TransactionalID(id))
+		require.NoError(t, err)
+		_, _, err = producer.ProducerID(t.Context())
+		producer.Close()
+		require.ErrorIs(t, err, map[string]error{"second": kerr.PolicyViolation}[id])
+	}
+}
+
+func TestAPatternForTransactionalIDsIsBoundedAndMatchesWholeIDs(t *testing.T) {
+	t.Parallel()
+	b := start(t, broker.Config{Listen: "127.0.0.1:0", Settings: map[string]string{"transaction.state.log.num.partitions": "1"}})
+	producer, err := b.Client(kgo.TransactionalID("ab"))
+	require.NoError(t, err)
+	defer producer.Close()
+	_, _, err = producer.ProducerID(t.Context())
+	require.NoError(t, err)
+	const invalid = -1
+	for pattern, want := range map[string]int{"": 1, "a": 0, "a|ab": 1, "a|b": 0, "a)|(b": invalid, "(.{0,30}x){30}(y{999}){1}z{999}": invalid} {
+		resp, err := ask(t, b, "", &kmsg.ListTransactionsRequest{Version: 2, DurationFilterMillis: -1, TransactionalIDPattern: &pattern})
+		require.NoError(t, err)
+		listed := resp.(*kmsg.ListTransactionsResponse)
+		require.Equal(t, want == invalid, listed.ErrorCode == kerr.InvalidRegularExpression.Code, pattern)
+		require.Len(t, listed.TransactionStates, max(want, 0), pattern)
+	}
+}
