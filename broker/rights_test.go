@@ -27,6 +27,7 @@ import (
 var (
 	theTopic   = brokerkit.Resource{Kind: brokerkit.ResourceTopic, Name: "t"}
 	theGroup   = brokerkit.Resource{Kind: brokerkit.ResourceGroup, Name: "g"}
+	theTxnID   = brokerkit.Resource{Kind: brokerkit.ResourceTransactionalID, Name: "x"}
 	theCluster = brokerkit.Resource{Kind: brokerkit.ResourceCluster, Name: brokerkit.ClusterName}
 )
 
@@ -34,8 +35,8 @@ func may(op brokerkit.Operation, r brokerkit.Resource) brokerkit.ACL {
 	return brokerkit.ACL{Host: "*", Operation: op, Resource: r}
 }
 
-// rights lists, for every API, all that a client needs for a request about topic t and
-// group g. Without any one of them it must be refused.
+// rights lists, for every API, all that a client needs for a request about topic t, group g and
+// transactional id x. Without any one of them it must be refused.
 var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.Produce:                    {may(brokerkit.OpWrite, theTopic)},
 	kmsg.Fetch:                      {may(brokerkit.OpRead, theTopic)},
@@ -72,6 +73,13 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.DescribeUserSCRAMCredentials: {may(brokerkit.OpDescribe, theCluster)},
 	kmsg.AlterUserSCRAMCredentials:    {may(brokerkit.OpAlter, theCluster)},
 
+	kmsg.AddPartitionsToTxn:   {may(brokerkit.OpWrite, theTxnID), may(brokerkit.OpWrite, theTopic)},
+	kmsg.AddOffsetsToTxn:      {may(brokerkit.OpWrite, theTxnID), may(brokerkit.OpRead, theGroup)},
+	kmsg.TxnOffsetCommit:      {may(brokerkit.OpWrite, theTxnID), may(brokerkit.OpRead, theGroup), may(brokerkit.OpRead, theTopic)},
+	kmsg.EndTxn:               {may(brokerkit.OpWrite, theTxnID)},
+	kmsg.DescribeTransactions: {may(brokerkit.OpDescribe, theTxnID)},
+	kmsg.ListTransactions:     {may(brokerkit.OpDescribe, theTxnID)},
+
 	// As in Kafka, any user may use these.
 	kmsg.DescribeCluster: {}, kmsg.ApiVersions: {}, kmsg.SASLHandshake: {}, kmsg.SASLAuthenticate: {},
 }
@@ -80,12 +88,12 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 func sample(v reflect.Value, name string, id brokerkit.TopicID) {
 	texts := map[string]string{
 		"Topic": "t", "TopicNames": "t", "ResourceName": "t", "Group": "g", "Groups": "g", "CoordinatorKey": "g", "CoordinatorKeys": "g",
-		"ClientSoftwareName": "a", "ClientSoftwareVersion": "1",
+		"ClientSoftwareName": "a", "ClientSoftwareVersion": "1", "TransactionalID": "x", "TransactionalIDs": "x",
 	}
 	switch {
 	case name == "TopicID":
 		v.Set(reflect.ValueOf([16]byte(id)))
-	case name == "StatesFilter" || name == "TypesFilter" || !v.CanSet():
+	case name == "StatesFilter" || name == "TypesFilter" || name == "StateFilters" || name == "ProducerIDFilters" || !v.CanSet():
 	case v.Kind() == reflect.Struct:
 		if d, ok := v.Addr().Interface().(interface{ Default() }); ok {
 			d.Default()
@@ -118,6 +126,8 @@ func sampleRequest(key kmsg.Key, version int16, id brokerkit.TopicID) kmsg.Reque
 	switch r := req.(type) {
 	case *kmsg.ProduceRequest:
 		r.Acks = 1
+	case *kmsg.InitProducerIDRequest:
+		r.TransactionalID = nil
 	case *kmsg.DeleteTopicsRequest:
 		r.Topics[0].Topic = nil
 	}
@@ -153,6 +163,8 @@ func refused(resp kmsg.Response) bool {
 	switch r := resp.(type) {
 	case *kmsg.ListGroupsResponse:
 		return len(r.Groups) == 0
+	case *kmsg.ListTransactionsResponse:
+		return len(r.TransactionStates) == 0
 	case *kmsg.DescribeLogDirsResponse:
 		return len(r.Dirs) == 0
 	}
@@ -162,8 +174,9 @@ func refused(resp kmsg.Response) bool {
 func denies(v reflect.Value, name string) (found bool) {
 	switch {
 	case name == "ErrorCode":
-		return slices.Contains([]*kerr.Error{kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed},
-			kerr.TypedErrorForCode(int16(v.Int())))
+		return slices.Contains([]*kerr.Error{
+			kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
+		}, kerr.TypedErrorForCode(int16(v.Int())))
 	case v.Kind() == reflect.Struct:
 		for i := range v.NumField() {
 			found = found || denies(v.Field(i), v.Type().Field(i).Name)
@@ -217,7 +230,7 @@ func TestEveryAPIAsNobodyWithoutRightsAndWithThem(t *testing.T) {
 	t.Parallel()
 	b := start(t, broker.Config{
 		Listen: ":0", Security: broker.Security{Authenticator: anyPassword}, Authorizer: auth.ACLs{},
-		Settings: map[string]string{"delete.topic.enable": "false", "offsets.topic.num.partitions": "1"},
+		Settings: map[string]string{"delete.topic.enable": "false", "offsets.topic.num.partitions": "1", "transaction.state.log.num.partitions": "1"},
 	})
 	produce(t, b, "t", valued("a")...)
 	topic, _ := b.Controller().Metadata().Topic("t")
@@ -225,6 +238,7 @@ func TestEveryAPIAsNobodyWithoutRightsAndWithThem(t *testing.T) {
 	require.NoError(t, err)
 	defer member.Close()
 	require.NoError(t, member.PollFetches(t.Context()).Err())
+	require.NoError(t, takeTransactionalID(t, b, "x"))
 
 	advertised, err := ask(t, b, "", &kmsg.ApiVersionsRequest{})
 	require.NoError(t, err)
@@ -241,6 +255,9 @@ func TestEveryAPIAsNobodyWithoutRightsAndWithThem(t *testing.T) {
 		for version := api.MinVersion; version <= api.MaxVersion; version++ {
 			if key == kmsg.Produce && version < 3 {
 				continue
+			}
+			if key == kmsg.AddPartitionsToTxn && version >= 4 {
+				continue // these are for brokers: see TestTheRightsThatDependOnWhatIsAsked
 			}
 			for _, req := range sampleRequests(key, version, topic.ID) {
 				_, err := ask(t, b, "", req)

@@ -1,6 +1,8 @@
 package broker_test
 
 import (
+	"errors"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -9,8 +11,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
@@ -19,6 +25,14 @@ func writeInTransaction(t *testing.T, producer *kgo.Client, value string) {
 	t.Helper()
 	require.NoError(t, producer.BeginTransaction())
 	require.NoError(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: "t", Value: []byte(value)}).FirstErr())
+}
+
+func takeTransactionalID(t *testing.T, b *broker.Broker, id string) error {
+	producer, err := b.Client(kgo.TransactionalID(id))
+	require.NoError(t, err)
+	defer producer.Close()
+	_, _, err = producer.ProducerID(t.Context())
+	return err
 }
 
 func TestTheFeatureFlagChoosesTheProtocolAndNeitherBacksOff(t *testing.T) {
@@ -69,23 +83,14 @@ func TestAnAbandonedTransactionIsAbortedByTheNextCoordinator(t *testing.T) {
 func TestALimitOnTransactionsIsRefusedForGood(t *testing.T) {
 	t.Parallel()
 	b := start(t, broker.Config{Settings: map[string]string{"transactional.id.max.count": "1", "transaction.state.log.num.partitions": "1"}})
-	for _, id := range []string{"first", "second"} {
-		producer, err := b.Client(kgo.TransactionalID(id))
-		require.NoError(t, err)
-		_, _, err = producer.ProducerID(t.Context())
-		producer.Close()
-		require.ErrorIs(t, err, map[string]error{"second": kerr.PolicyViolation}[id])
-	}
+	require.NoError(t, takeTransactionalID(t, b, "first"))
+	require.ErrorIs(t, takeTransactionalID(t, b, "second"), kerr.PolicyViolation)
 }
 
 func TestAPatternForTransactionalIDsIsBoundedAndMatchesWholeIDs(t *testing.T) {
 	t.Parallel()
 	b := start(t, broker.Config{Listen: "127.0.0.1:0", Settings: map[string]string{"transaction.state.log.num.partitions": "1"}})
-	producer, err := b.Client(kgo.TransactionalID("ab"))
-	require.NoError(t, err)
-	defer producer.Close()
-	_, _, err = producer.ProducerID(t.Context())
-	require.NoError(t, err)
+	require.NoError(t, takeTransactionalID(t, b, "ab"))
 	const invalid = -1
 	for pattern, want := range map[string]int{"": 1, "a": 0, "a|ab": 1, "a|b": 0, "a)|(b": invalid, "(.{0,30}x){30}(y{999}){1}z{999}": invalid} {
 		resp, err := ask(t, b, "", &kmsg.ListTransactionsRequest{Version: 2, DurationFilterMillis: -1, TransactionalIDPattern: &pattern})
@@ -94,4 +99,59 @@ func TestAPatternForTransactionalIDsIsBoundedAndMatchesWholeIDs(t *testing.T) {
 		require.Equal(t, want == invalid, listed.ErrorCode == kerr.InvalidRegularExpression.Code, pattern)
 		require.Len(t, listed.TransactionStates, max(want, 0), pattern)
 	}
+}
+
+func TestTheRightsThatDependOnWhatIsAsked(t *testing.T) {
+	t.Parallel()
+	b := start(t, broker.Config{
+		Listen: "127.0.0.1:0", Security: broker.Security{Authenticator: anyPassword}, Authorizer: auth.ACLs{},
+		Settings: map[string]string{"transaction.state.log.num.partitions": "1"},
+	})
+	grant(t, b, "writer", may(brokerkit.OpWrite, theTopic))
+	grant(t, b, "owner", may(brokerkit.OpWrite, theTxnID))
+	grant(t, b, "broker", may(brokerkit.OpClusterAction, theCluster))
+	for _, c := range []struct {
+		allowed string
+		req     kmsg.Request
+	}{
+		{"owner", &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: 1, CoordinatorKey: "x"}},
+		{"owner", &kmsg.InitProducerIDRequest{Version: 5, TransactionalID: new("x"), TransactionTimeoutMillis: 1000, ProducerID: -1, ProducerEpoch: -1}},
+		{"broker", sampleRequest(kmsg.AddPartitionsToTxn, 4, brokerkit.TopicID{})},
+		{"broker", sampleRequest(kmsg.AddPartitionsToTxn, 5, brokerkit.TopicID{})},
+	} {
+		for _, user := range []string{"writer", "owner", "broker"} {
+			resp, err := ask(t, b, user, c.req)
+			require.NoError(t, err)
+			require.Equal(t, user != c.allowed, refused(resp), "%s: %+v", user, resp)
+		}
+	}
+}
+
+func TestTransactionsWaitForFormatTwo(t *testing.T) {
+	t.Parallel()
+	cfg := broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Settings: map[string]string{"transaction.state.log.num.partitions": "1"}}
+	require.NoError(t, start(t, cfg).Close())
+	store, err := local.Open(filepath.Join(cfg.Dir, "metadata.db"))
+	require.NoError(t, err)
+	_, err = store.Commit(t.Context(), controller.Txn{Then: []controller.Write{{Key: "/state/format", Value: []byte("1")}}})
+	require.NoError(t, errors.Join(err, store.Close()))
+
+	b := start(t, cfg)
+	features := func() []kmsg.ApiVersionsResponseFinalizedFeature {
+		resp, err := ask(t, b, "", sampleRequest(kmsg.ApiVersions, 3, brokerkit.TopicID{}))
+		require.NoError(t, err)
+		return resp.(*kmsg.ApiVersionsResponse).FinalizedFeatures
+	}
+	require.Empty(t, features())
+	resp, err := ask(t, b, "", &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: 1, CoordinatorKey: "x"})
+	require.NoError(t, err)
+	require.Contains(t, *resp.(*kmsg.FindCoordinatorResponse).ErrorMessage, "brokerkit store format raise STORE 2")
+	require.ErrorIs(t, takeTransactionalID(t, b, "x"), kerr.UnsupportedVersion)
+	_, created := b.Controller().Metadata().Topic(wiring.TransactionsTopic)
+	require.False(t, created)
+
+	require.NoError(t, b.Controller().RaiseFormat(t.Context(), 2))
+	require.Eventually(t, func() bool { return b.Controller().Metadata().Format == 2 }, time.Minute, time.Millisecond)
+	require.Len(t, features(), 1)
+	require.NoError(t, takeTransactionalID(t, b, "x"))
 }
