@@ -128,12 +128,15 @@ func TestEnrollGivesTheSameErrorsOnEveryBroker(t *testing.T) {
 	})
 }
 
-func TestTransactionsAreReplicatedAsOffsetsAre(t *testing.T) {
+func TestTheTransactionsTopicIsReplicatedAsOffsetsAreAndCannotGrow(t *testing.T) {
 	inCluster(t, 3, func(t *testing.T, c cluster) {
 		topic, err := c[0].transactions.EnsureTopic(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, wiring.TransactionsTopic, topic.Name)
 		require.Len(t, topic.Partitions[0].Replicas, 3)
+		grown, err := c[0].node.CreatePartitions(t.Context(), []controller.PartitionsSpec{{Topic: topic.Name, Count: 51}}, controller.AdminOptions{})
+		require.NoError(t, err)
+		require.ErrorContains(t, grown[0].Err, "cannot gain partitions")
 	})
 	inCluster(t, 2, func(t *testing.T, c cluster) {
 		_, err := c[0].transactions.Find(t.Context(), "x")

@@ -228,6 +228,9 @@ func (c *Core) createPartitions(token string, t *topic, spec PartitionsSpec, val
 	if spec.Count <= t.Partitions {
 		return refusef(ErrInvalidPartitions, "topic %q already has %d partitions, so it cannot grow to %d", t.name, t.Partitions, spec.Count)
 	}
+	if t.name == topicname.Transactions {
+		return refusef(ErrInvalidRequest, "topic %q cannot gain partitions: its transactional ids would move, and leave their open transactions behind", t.name)
+	}
 	if err := c.checkPartitionsUnused(t); err != nil {
 		return err
 	}
