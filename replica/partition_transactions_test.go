@@ -11,8 +11,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// send appends a batch to the transaction of a producer, as if its coordinator had agreed.
-func (c *testCluster) send(id brokerkit.BrokerID, from record.Producer, values ...string) {
+// transact appends a batch to the transaction of a producer, as if its coordinator had agreed.
+func (c *testCluster) transact(id brokerkit.BrokerID, from record.Producer, values ...string) {
 	c.t.Helper()
 	from.Transactional = true
 	v, _, err := c.on(id).BeginVerification(from)
@@ -34,7 +34,7 @@ func TestReadersPassATransactionOnlyOnceItsMarkerIsCommitted(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		c.commit(1, "a")
 		began := time.Now()
-		c.send(1, record.Producer{ID: 7}, "b")
+		c.transact(1, record.Producer{ID: 7}, "b")
 		c.commit(1, "c")
 		committed := startReading(c.on(1).Follow(t.Context(), 0))
 		all := startReading(c.on(1).FollowUncommitted(t.Context(), 0))
@@ -66,10 +66,10 @@ func TestReadersPassATransactionOnlyOnceItsMarkerIsCommitted(t *testing.T) {
 
 func TestANewLeaderKnowsOpenAndAbortedTransactions(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
-		c.send(1, record.Producer{ID: 7}, "a")
+		c.transact(1, record.Producer{ID: 7}, "a")
 		require.NoError(t, c.on(1).WriteMarker(t.Context(), record.Marker{ProducerID: 7, CoordinatorEpoch: 4}, MarkerOptions{}))
 		c.commit(1, "b")
-		c.send(1, record.Producer{ID: 8}, "c")
+		c.transact(1, record.Producer{ID: 8}, "c")
 		late := record.Producer{ID: 9, Transactional: true}
 		v, _, err := c.on(1).BeginVerification(late)
 		require.NoError(t, err)
