@@ -9,12 +9,14 @@ import (
 
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
+	"github.com/brokerkit/brokerkit/log/internal/wal"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // A batch is in its segment before its sync, which may yet fail. A read-only log in another process
 // must see only what is acknowledged. So after each sync, and before it answers the appends, the
-// writer puts the durable offset in a small file.
+// writer puts the durable offset in a small file. For the syncs of a WAL, one such file in the WAL's
+// directory serves all logs.
 //
 // That file is never synced, and means something only while the writer lives. With no writer, a
 // reader takes every whole batch, as the next Open will. If the file is missing or damaged, the
@@ -131,6 +133,16 @@ func (l *Log) closeAcknowledged() {
 // readAcknowledged returns the offset below which a live writer has acknowledged every
 // batch, which may be NoBound. The batches must be read after it.
 func (d directory) readAcknowledged(point checkpoint) (int64, error) {
+	direct, err := d.readDirectlySynced(point)
+	if err != nil || !point.Attachment.Exists() {
+		return direct, err
+	}
+	logged, err := wal.ReadAcknowledged(walDirOf(d), point.Attachment)
+	return max(direct, logged), err
+}
+
+// readDirectlySynced is readAcknowledged, but for what only the WAL has made durable.
+func (d directory) readDirectlySynced(point checkpoint) (int64, error) {
 	if point.Truncating {
 		return segment.NoBound, nil // the truncation bounds the read
 	}

@@ -101,9 +101,7 @@ func (l *Log) appendChecked(batch record.Batch, epoch int32, rules producerstate
 	}
 	l.mu.Unlock()
 	if err == nil && !duplicate {
-		var pending *pendingSync
-		pending, err = l.appender.assignOffsetsAndWrite(batch, epoch)
-		l.pool.syncer.start(l, pending)
+		_, err = l.appender.assignOffsetsAndWrite(batch, epoch)
 		original = producerstate.BatchOf(batch)
 	}
 	if err == nil && batch.Transactional() {
@@ -155,8 +153,7 @@ func (l *Log) AppendAsFollower(batches []byte) error {
 		epoch = b.LeaderEpoch()
 		empty = false
 	}
-	pending, err := l.appender.write(batches)
-	l.pool.syncer.start(l, pending)
+	_, err = l.appender.write(batches)
 	return l.wrap(err)
 }
 

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // appender is the part of a log that writes to its end. Its methods need appender.mu held,
@@ -30,6 +30,8 @@ type appender struct {
 	paddedTo, preallocatedTo int64
 	// largeWrites counts recent large writes. After 16 in quick succession, blocks are preallocated.
 	largeWrites writeBurst
+	// awaited is set while the appends being written are ones that wait for their sync.
+	awaited bool
 }
 
 // assignOffsetsAndWrite gives a batch the next offsets and a leader epoch, and writes it.
@@ -56,7 +58,7 @@ func hasOffsets(from int64, batch record.Batch) bool {
 }
 
 // write appends valid batches, and rolls the segment when it must. If the sync policy now calls for
-// a sync it returns that sync, and the caller must start it or await it.
+// a sync it starts that, unless the append is awaited: then it returns the sync, for the caller to await.
 func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 	l := a.log
 	for len(batches) > 0 && err == nil {
@@ -64,17 +66,15 @@ func (a *appender) write(batches []byte) (pending *pendingSync, err error) {
 		active := l.mu.active()
 		end := l.mu.active().Next
 		n := active.fittingBytes(batches, l.options())
-		dirty := l.syncer.reuseDirtyLocked(active, n > 0)
 		err = l.writableLocked()
 		l.mu.Unlock()
 
 		switch first := record.Batch(batches); {
 		case err != nil:
-			l.pool.syncer.releaseDirty(l, dirty)
 		case n > 0:
 			var needed *pendingSync
 			overPadding := a.paddedTo > 0 && !a.needsTrim
-			needed, err = a.writeToSegment(active, dirty, batches[:n])
+			needed, err = a.writeToSegment(active, batches[:n])
 			if needed != nil {
 				pending = needed
 			} else if err != nil && overPadding {
@@ -124,53 +124,61 @@ func (s *logSegment) tooOld(first, latest int64, limit time.Duration) bool {
 	return latest-first > limit.Milliseconds()
 }
 
-// writeToSegment writes batches that fit the active segment, and then makes them visible. It takes
-// over the caller's use of dirty, and opens the file itself if that is nil.
-func (a *appender) writeToSegment(active *logSegment, dirty *dirtyFile, batches []byte) (pending *pendingSync, err error) {
-	l := a.log
-	if dirty == nil {
-		if dirty, err = l.pool.syncer.openDirty(active); err != nil {
-			return nil, err
-		}
+// writeToSegment writes batches that fit the active segment, and then makes them visible.
+func (a *appender) writeToSegment(active *logSegment, batches []byte) (*pendingSync, error) {
+	file, err := active.file.Acquire()
+	if err != nil {
+		return nil, err
 	}
-	if err = a.trimToLastBatch(dirty); err == nil && len(batches) > 0 {
-		if _, err = dirty.file.WriteAt(batches, active.Size); err != nil {
+	defer active.file.Release()
+	return a.writeToFile(activeFile{active, file}, batches)
+}
+
+// activeFile is the active segment, with its file acquired.
+type activeFile struct {
+	segment *logSegment
+	file    vfs.File
+}
+
+func (a *appender) writeToFile(to activeFile, batches []byte) (pending *pendingSync, err error) {
+	l := a.log
+	active := to.segment
+	if err = a.trimToLastBatch(to); err == nil && len(batches) > 0 {
+		if _, err = to.file.WriteAt(batches, active.Size); err != nil {
 			a.needsTrim = true
-			err = errors.Join(err, a.trimToLastBatch(dirty))
+			err = errors.Join(err, a.trimToLastBatch(to))
 		} else {
-			a.preallocate(dirty, int64(len(batches)))
-			a.pad(dirty, int64(len(batches)))
+			a.preallocate(to, int64(len(batches)))
+			a.pad(to, int64(len(batches)))
 		}
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if slices.Contains(l.mu.dirty, dirty) {
-		dirty.users--
-	} else {
-		l.mu.dirty = append(l.mu.dirty, dirty)
-	}
-	if l.mu.failure != nil || l.pool.syncer.hasWaiters() {
-		l.pool.syncer.scheduleLocked(l)
+	if l.mu.failure != nil {
+		l.pool.syncer.scheduleLocked(l) // which releases the file
 	}
 	if err != nil || l.mu.failure != nil {
+		l.syncer.markDirtyLocked(active, nil)
 		return nil, errors.Join(l.mu.failure, err)
 	}
+	l.syncer.markDirtyLocked(active, batches)
+	l.syncer.copyForWALLocked(batches)
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		l.addBatchLocked(rest)
 	}
 	l.verified.add(time.Now(), active, active.Size-int64(len(batches)), active.End())
 	active.indexUnsaved = true
-	return l.syncer.applyPolicyLocked(), nil
+	return l.syncer.applyPolicyLocked(a.awaited), nil
 }
 
 // trimToLastBatch removes what a failed write left in the file, which recovery would otherwise
 // stop at. Any padding and preallocated blocks go with it.
-func (a *appender) trimToLastBatch(dirty *dirtyFile) error {
+func (a *appender) trimToLastBatch(active activeFile) error {
 	if !a.needsTrim {
 		return nil
 	}
-	err := dirty.file.Truncate(dirty.segment.Size)
+	err := active.file.Truncate(active.segment.Size)
 	a.needsTrim = err != nil
 	a.paddedTo = 0
 	a.preallocatedTo = 0
@@ -187,7 +195,7 @@ func (a *appender) trimActive() error {
 	l.mu.Unlock()
 	a.needsTrim = a.needsTrim || a.paddedTo > 0 || a.preallocatedTo > 0
 	if err == nil && a.needsTrim {
-		_, err = a.writeToSegment(active, nil, nil)
+		_, err = a.writeToSegment(active, nil)
 	}
 	return err
 }
@@ -218,6 +226,7 @@ func (a *appender) roll() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.verified.forget(old)
+	l.syncer.dropCopyLocked()
 	old.indexUnsaved = true
 	next.indexUnsaved = true
 	l.mu.segments = append(l.mu.segments, next)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/log/internal/epochcache"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
+	"github.com/brokerkit/brokerkit/log/internal/wal"
 )
 
 // checkpoint is the facts about a log that its segments do not give. Its fields, in this order, are
@@ -25,8 +26,10 @@ type checkpoint struct {
 	TruncateAt, Truncations int64
 	// EpochsSum is the checksum of the file of leader epochs, which has none itself.
 	EpochsSum uint32
-	// LastEpoch is zero in a checkpoint from an earlier release, whose frame ends before it.
+	// The rest is zero in a checkpoint from an earlier release, whose frame may end before it.
 	LastEpoch lastEpoch
+	// While Attachment exists, that WAL may have acknowledged records that the segments lack.
+	Attachment wal.Attachment
 }
 
 // lastEpoch is the end of the epoch table as of the recovery point. The whole table is saved only
@@ -62,8 +65,16 @@ func (c checkpoint) Plausible() bool {
 		c.Start <= end && c.RecoveryPoint.Base <= c.RecoveryPoint.Offset && max(c.RecoveryPoint.Offset, c.TruncateAt) < segment.NoBound
 }
 
-// AddedBytes is the size of LastEpoch, which a frame from an earlier release lacks.
-func (checkpoint) AddedBytes() int { return binary.Size(lastEpoch{}) }
+// AddedBytes is the size of the fields that a frame from an earlier release may lack.
+func (checkpoint) AddedBytes() int { return binary.Size(lastEpoch{}) + binary.Size(wal.Attachment{}) }
+
+// FrameFormat makes a release that has no WAL refuse an attached log.
+func (c checkpoint) FrameFormat() uint16 {
+	if c.Attachment.Exists() {
+		return segment.FormatWithWAL
+	}
+	return segment.Format
+}
 
 // beginTruncation records that the log is to end at an offset.
 func (c *checkpoint) beginTruncation(offset int64) {

@@ -225,7 +225,7 @@ func TestRepairKeepsWhatLiesBetweenTwoWipedHeaders(t *testing.T) {
 func TestAnyFileOfALaterFormatIsRefusedUntouched(t *testing.T) {
 	s := newSpecimen(t)
 	for _, name := range []string{filepath.Join(dir, "log-checkpoint"), filepath.Join(dir, "bookmark-reader"), segmentFile(0, ".summary"), segmentFile(32, ".summary"), segmentFile(99, ".summary")} {
-		disk := s.with(t, name, framed(2, []byte("new")))
+		disk := s.with(t, name, framed(3, []byte("new")))
 		// Recovery would remove each of these.
 		for _, litter := range []string{segmentFile(8, ".log.cleaned"), filepath.Join(dir, "bookmark-new.tmp"), segmentFile(50, ".snapshot")} {
 			require.NoError(t, vfs.ReplaceFile(disk, litter, []byte("litter")))

@@ -18,8 +18,8 @@ import (
 //     group stays open meanwhile, so goroutines that append in a loop come back and join it.
 //  3. The writer closes the group. Under appender.mu it gives each batch its offsets, copies the
 //     batches into one buffer, and writes that with one call.
-//  4. The writer releases appender.mu and waits for the sync. If the log has no sync queued or
-//     running, the writer runs it itself.
+//  4. The writer releases appender.mu and waits for the sync. If that is not one of the pool's
+//     WAL, and the log has none queued or running, the writer runs it itself.
 //  5. The writer wakes the members, and each returns its own result. The last to wake lets the
 //     next writer go on from step 2.
 //
@@ -115,6 +115,7 @@ func (a *appender) appendInGroup(req *appendRequest) {
 func (a *appender) writeAndAwaitSync(members ...*appendRequest) {
 	l := a.log
 	a.mu.Lock()
+	a.awaited = true
 	for rest := members; len(rest) > 0; {
 		n := a.writeTogether(rest)
 		if n == 0 { // so that each has the result that it would have had alone
@@ -123,6 +124,7 @@ func (a *appender) writeAndAwaitSync(members ...*appendRequest) {
 		}
 		rest = rest[n:]
 	}
+	a.awaited = false
 	a.mu.Unlock()
 
 	var awaited *pendingSync
@@ -171,18 +173,16 @@ func (a *appender) writeTogether(members []*appendRequest) (n int) {
 	l.mu.Lock()
 	joined = joined[:active.fittingBytes(joined, opts)]
 	writes := len(joined) > len(members[0].batch) && !a.needsTrim && l.writableLocked() == nil
-	dirty := l.syncer.reuseDirtyLocked(active, writes)
 	l.mu.Unlock()
 	if !writes {
 		return 0
 	}
-	if dirty == nil {
-		var err error
-		if dirty, err = l.pool.syncer.openDirty(active); err != nil {
-			return 0
-		}
+	file, err := active.file.Acquire()
+	if err != nil {
+		return 0
 	}
-	pending, err := a.writeToSegment(active, dirty, joined)
+	pending, err := a.writeToFile(activeFile{active, file}, joined)
+	active.file.Release()
 	if err != nil {
 		// The members are tried again. If the rollback fails, so has the log, and each try reports that.
 		_ = a.rollBackFailedWrite(err)

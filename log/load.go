@@ -113,7 +113,10 @@ func (ld *loader) run() error {
 	if ld.log.readOnly {
 		return ld.loadReadOnly()
 	}
-	for _, step := range []func() error{ld.finishCompaction, ld.finishTruncation, ld.removeDeletedSegments, ld.createFirstSegment, ld.scanAndCutTail, ld.replay, ld.syncRecoveredState, ld.recoverBookmarks, ld.markGivenUp} {
+	for _, step := range []func() error{
+		ld.recoverFromWAL, ld.finishCompaction, ld.finishTruncation, ld.removeDeletedSegments, ld.createFirstSegment,
+		ld.scanAndCutTail, ld.replay, ld.syncRecoveredState, ld.recoverBookmarks, ld.markGivenUp,
+	} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -25,10 +25,11 @@ type Log struct {
 	//  1. cleaner.mu, for a whole run of retention, compaction or Replace
 	//  2. appender.mu, to change the end of the log
 	//  3. files.mu, to write or remove any file but the active segment
-	//  4. syncer.mu, for one sync
-	//  5. acknowledged.mu
-	//  6. mu or checkpoint.mu, never both
-	//  7. verified.mu
+	//  4. syncer.mu, for one direct sync
+	//  5. syncer.hookMu, or the WAL's mu and then its filesMu
+	//  6. acknowledged.mu
+	//  7. mu or checkpoint.mu, never both
+	//  8. verified.mu, or the WAL's queueMu
 	//
 	// A method whose name ends in Locked needs mu, but for writeAcknowledgedLocked and
 	// checkpointFile.updateLocked, which need the lock of their own file.
@@ -63,6 +64,7 @@ type Log struct {
 		contents
 		syncState
 		syncSchedule
+		walState
 		groupState
 		saveState
 
@@ -243,6 +245,7 @@ func (l *Log) close() error {
 	}
 	l.mu.Unlock()
 	l.appender.mu.Unlock()
+	l.syncer.stopHook()
 
 	err := l.release()
 	l.pool.unregister(l.dir.Path)
@@ -265,6 +268,7 @@ func (l *Log) release() (err error) {
 		} else {
 			l.syncer.discardIfUnrecorded(l.checkpoint.ensureDurable())
 		}
+		l.warn("could not detach a log from the write-ahead log: the next open will be slower", l.syncer.detachAtClose(err == nil))
 		l.closeAcknowledged()
 	}
 	l.retireAll()

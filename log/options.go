@@ -154,12 +154,19 @@ type PoolOptions struct {
 	// counted once for each log. Past it a leader's append gives [ErrTooManyProducers] for
 	// a new one. Zero selects 2,000,000.
 	MaxProducers int
-	// ObserveSync, unless nil, is told of each sync of a log's records. It is
-	// called concurrently, and must not wait. A panic in it is logged.
+	// MaxWALBytes bounds the write-ahead log, and so the time to replay it after a crash.
+	// Zero selects 1 GiB, and it must be at least 32 KiB. The write-ahead log also takes
+	// no more than an eighth of the disk's free space.
+	MaxWALBytes int64
+	// DisableWAL has each log sync its own segments, until [Pool.EnableWAL]. That is slower
+	// for many logs, but each log's directory is then complete by itself after a crash.
+	DisableWAL bool
+	// ObserveSync, unless nil, is told of each sync of records, of one log's or of the
+	// write-ahead log. It is called concurrently, and must not wait. A panic in it is logged.
 	ObserveSync func(SyncStats)
 }
 
-// SyncStats describes one sync of a log's records.
+// SyncStats describes one sync of records.
 type SyncStats struct {
 	Duration time.Duration
 }
@@ -170,6 +177,10 @@ func (o PoolOptions) resolve() (PoolOptions, error) {
 		notNegative("CompactionInterval", o.CompactionInterval), notNegative("CompactionBufferBytes", o.CompactionBufferBytes),
 		notNegative("MaxProducers", o.MaxProducers),
 	)
+	o.MaxWALBytes = cmp.Or(o.MaxWALBytes, defaultMaxWALBytes)
+	if err == nil && o.MaxWALBytes < minWALBytes {
+		err = fmt.Errorf("option MaxWALBytes is %d, and must be at least %d: %w", o.MaxWALBytes, minWALBytes, fs.ErrInvalid)
+	}
 	o.FS = guardfs.Wrap(o.FS)
 	o.Logger = guard.Logger(o.Logger)
 	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, fdlimit.ForLogs(0))

@@ -51,10 +51,10 @@ func (b *writeBurst) preallocBytes(now time.Time) int64 {
 }
 
 // countSyncLocked adds a sync of size new bytes to the burst of small syncs. A large one ends the
-// burst.
+// burst, and so does the WAL, which takes the small ones.
 func (sy *syncer) countSyncLocked(size int64) {
 	sy.log.mu.smallSyncs.add(time.Now(), size)
-	if size > maxSmallSync {
+	if size > maxSmallSync || sy.log.mu.attachment.Exists() {
 		sy.log.mu.smallSyncs = writeBurst{}
 	}
 }
@@ -62,9 +62,9 @@ func (sy *syncer) countSyncLocked(size int64) {
 // pad writes padding, if it is called for, after a write of n bytes that the segment's size does
 // not count yet. Padding is only an optimisation, so after an error it is undone and nothing is
 // reported.
-func (a *appender) pad(dirty *dirtyFile, n int64) {
+func (a *appender) pad(active activeFile, n int64) {
 	l := a.log
-	end := dirty.segment.Size + n
+	end := active.segment.Size + n
 	if end <= a.paddedTo || n > maxSmallSync {
 		return
 	}
@@ -79,8 +79,8 @@ func (a *appender) pad(dirty *dirtyFile, n int64) {
 		return
 	}
 	a.paddedTo = end + length
-	if _, err := dirty.file.WriteAt(segment.Padding(length), end); err != nil {
-		a.undoAhead(dirty, end)
+	if _, err := active.file.WriteAt(segment.Padding(length), end); err != nil {
+		a.undoAhead(active, end)
 	}
 }
 
@@ -107,9 +107,9 @@ func (a *appender) allowedAhead(end, n, wanted int64) int64 {
 
 // undoAhead undoes a failed attempt to pad or preallocate after position end, since a full disk
 // needs the room.
-func (a *appender) undoAhead(dirty *dirtyFile, end int64) {
+func (a *appender) undoAhead(active activeFile, end int64) {
 	l := a.log
-	a.needsTrim = dirty.file.Truncate(end) != nil
+	a.needsTrim = active.file.Truncate(end) != nil
 	a.paddedTo = 0
 	a.preallocatedTo = 0
 	l.mu.Lock()

@@ -17,12 +17,13 @@ import (
 
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
+	"github.com/brokerkit/brokerkit/log/internal/wal"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
 // Pool is a directory of logs, each in a subdirectory. They share one lock, a budget
-// of descriptors, a few goroutines that sync, and two that clean. It is safe for
-// concurrent use.
+// of descriptors, a write-ahead log by which one sync serves them all, a few goroutines
+// that sync, and two that clean. It is safe for concurrent use.
 type Pool struct {
 	dir  string
 	opts PoolOptions
@@ -30,9 +31,11 @@ type Pool struct {
 	lock        io.Closer
 	ignoresCase bool
 
-	files   *filecache.Cache[vfs.File]
-	indexes *filecache.Cache[segment.IndexFile]
-	syncer  poolSyncer
+	files     *filecache.Cache[vfs.File]
+	indexes   *filecache.Cache[segment.IndexFile]
+	syncer    poolSyncer
+	wal       poolWAL
+	heldFiles heldFiles
 	// workers run the syncs and the saves of all logs.
 	workers   workers
 	producers producerBudget
@@ -54,8 +57,9 @@ const maxMappedIndexes = 4096
 // removedLogName matches the directory of a log that [Pool.Remove] has begun to delete.
 var removedLogName = regexp.MustCompile(`\.[0-9a-f]{32}-delete$`)
 
-// OpenPool locks a directory, creating it if need be. It opens no log, and leaves
-// alone whatever else is there.
+// OpenPool locks a directory, creating it if need be. After a crash it brings the logs'
+// segments up to date from the write-ahead log. It opens no log, and leaves alone whatever
+// else is there.
 func OpenPool(dir string, opts PoolOptions) (*Pool, error) {
 	p, err := newPool(dir, opts)
 	if err == nil {
@@ -67,17 +71,32 @@ func OpenPool(dir string, opts PoolOptions) (*Pool, error) {
 	if p.ignoresCase, err = ignoresCase(p.opts.FS, p.dir); err != nil {
 		return nil, wrap(dir, errors.Join(err, p.lock.Close()))
 	}
-	names, err := p.opts.FS.List(p.dir)
-	for _, name := range names {
-		if removedLogName.MatchString(name) {
-			err = errors.Join(err, vfs.RemoveAll(p.opts.FS, filepath.Join(p.dir, name)))
-		}
+	if err := p.wal.recoverAll(); err != nil {
+		return nil, wrap(dir, errors.Join(err, p.lock.Close()))
 	}
-	if err != nil {
+	p.wal.enabled.Store(!opts.DisableWAL)
+	if err := p.finishRemovals(); err != nil {
 		p.opts.Logger.Warn("could not finish removing logs", "dir", dir, "err", err)
 	}
 	p.startCleaning()
 	return p, nil
+}
+
+// finishRemovals deletes what [Pool.Remove] had renamed when its process ended.
+func (p *Pool) finishRemovals() error {
+	names, err := p.opts.FS.List(p.dir)
+	names = slices.DeleteFunc(names, func(name string) bool { return !removedLogName.MatchString(name) })
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	// A rename may not be durable yet, and a power failure would then bring back part of the log.
+	if err := p.opts.FS.SyncDir(p.dir); err != nil {
+		return err
+	}
+	for _, name := range names {
+		err = errors.Join(err, vfs.RemoveAll(p.opts.FS, filepath.Join(p.dir, name)))
+	}
+	return err
 }
 
 // openPrivatePool returns the pool of a log that is opened alone.
@@ -111,8 +130,9 @@ func newPool(dir string, opts PoolOptions) (*Pool, error) {
 		dir: filepath.Clean(dir), opts: opts, stop: func() {}, logs: map[string]*Log{},
 		files: filecache.New[vfs.File](opts.MaxOpenFiles), indexes: filecache.New[segment.IndexFile](min(max(opts.MaxOpenFiles, 2), maxMappedIndexes)),
 	}
-	p.syncer = poolSyncer{pool: p, dirtyTokens: make(chan struct{}, opts.MaxOpenFiles)}
+	p.syncer = poolSyncer{pool: p}
 	p.opts.FS = filecache.NewRetryFS(opts.FS, p.files)
+	p.wal.init(p, filepath.Join(p.dir, wal.DirName))
 	p.closeOnce = sync.OnceValue(p.close)
 	return p, nil
 }
@@ -128,10 +148,14 @@ func (p *Pool) Open(name string, opts Options) (*Log, error) {
 }
 
 func (p *Pool) path(name string) (string, error) {
-	if !filepath.IsLocal(name) || name == "." || name == poolLockName || strings.ContainsAny(name, `/\`) || removedLogName.MatchString(name) {
+	if !filepath.IsLocal(name) || name == "." || isPoolFile(name) || strings.ContainsAny(name, `/\`) || removedLogName.MatchString(name) {
 		return "", fmt.Errorf("%q cannot be the name of a log's directory: %w", name, fs.ErrInvalid)
 	}
 	return filepath.Join(p.dir, name), nil
+}
+
+func isPoolFile(name string) bool {
+	return name == poolLockName || strings.EqualFold(name, wal.DirName) || strings.EqualFold(name, damagedWALName)
 }
 
 func (p *Pool) open(dir string, opts Options, alone bool) (*Log, error) {
@@ -245,6 +269,9 @@ func (p *Pool) Rename(from, to string) error {
 		if _, err := p.opts.FS.Stat(target); err == nil {
 			return fmt.Errorf("%s: %w", target, fs.ErrExist)
 		}
+		if p.wal.isStranded(dir) {
+			p.wal.setStranded(target, true)
+		}
 		return p.rename(dir, target)
 	})
 }
@@ -268,7 +295,11 @@ func (p *Pool) rename(from, to string) error {
 	if err := renameDirectory(p.opts.FS, from, to); err != nil {
 		return err
 	}
-	return p.opts.FS.SyncDir(p.dir)
+	if err := p.opts.FS.SyncDir(p.dir); err != nil {
+		return err
+	}
+	p.wal.setStranded(from, false)
+	return nil
 }
 
 func (p *Pool) withClosed(name string, work func(dir string) error) error {
@@ -292,11 +323,7 @@ func (p *Pool) close() error {
 
 	logs := p.openLogs()
 	errs := make([]error, len(logs))
-	var closing workers // not the pool's own, which the logs may be waiting for
-	for i, l := range logs {
-		closing.run(func() { errs[i] = l.Close() })
-	}
-	closing.done.Wait()
+	forEachIndex(len(logs), func(i int) { errs[i] = logs[i].Close() })
 	return errors.Join(append(errs, wrap(p.dir, p.shutDown()))...)
 }
 
@@ -304,11 +331,12 @@ func (p *Pool) close() error {
 func (p *Pool) shutDown() error {
 	p.stop()
 	p.background.Wait()
+	err := p.wal.close()
 	p.workers.done.Wait()
 	if p.lock == nil {
-		return nil
+		return err
 	}
-	return p.lock.Close()
+	return errors.Join(err, p.lock.Close())
 }
 
 // renameDirectory waits a little for regions that are being sent, since Windows renames no

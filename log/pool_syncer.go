@@ -1,25 +1,14 @@
 package log
 
-import (
-	"sync/atomic"
-	"time"
-)
+import "time"
 
 // poolSyncer decides when, and on which goroutine, each log of a pool is synced. A log only says
-// that it wants a sync; its own [syncer] then does the work when it is told to.
+// that it wants a sync. It then gets an entry in the WAL if it can, and otherwise a direct sync of
+// its segments on one of the pool's workers.
 //
-// Each log has at most one sync queued or running. One that wants another by the end of it goes to
-// the back of the queue, so a busy log cannot keep the workers from the rest.
-//
-// A file stays open from a write until its sync, so the poolSyncer also bounds the dirty files.
-// When none may be added, it syncs every log that has one, whatever that log's policy.
-type poolSyncer struct {
-	pool *Pool
-	// dirtyTokens holds a token for each file that waits for a sync.
-	dirtyTokens chan struct{}
-	// tokenWaiters counts the writers that wait for a token.
-	tokenWaiters atomic.Int32
-}
+// Each log has at most one such sync queued or running. One that wants another by the end of it goes
+// to the back of the queue, so a busy log cannot keep the rest waiting.
+type poolSyncer struct{ pool *Pool }
 
 // syncSchedule is the poolSyncer's state for one log. That log's mu guards it.
 type syncSchedule struct {
@@ -31,29 +20,24 @@ type syncSchedule struct {
 	syncTimer *time.Timer
 }
 
-// await waits for a sync. If the log has none queued or running, the caller does the sync itself,
-// which saves handing it to a worker.
+// await waits for a sync. If it is to be a direct one, and the log has none queued or running, the
+// caller does it itself, which saves handing it to a worker.
 func (ps *poolSyncer) await(l *Log, pending *pendingSync) error {
 	l.mu.Lock()
 	notBegun := l.mu.nextSync == pending
-	runHere := notBegun && !l.mu.syncQueuedOrRunning
-	if notBegun {
-		l.mu.syncWanted = true
+	runHere := notBegun && !l.mu.syncQueuedOrRunning && (l.mu.closed || !l.syncer.canUseWALLocked())
+	if runHere {
 		l.mu.syncQueuedOrRunning = true
+	}
+	if notBegun {
+		ps.scheduleLocked(l)
 	}
 	l.mu.Unlock()
 	if runHere {
-		ps.run(l)
+		ps.runDirect(l, nil)
 	}
 	<-pending.done
 	return pending.err
-}
-
-// start sees that a sync, which may be nil, will run. It does not wait.
-func (ps *poolSyncer) start(l *Log, pending *pendingSync) {
-	if pending != nil {
-		ps.schedule(l)
-	}
 }
 
 func (ps *poolSyncer) schedule(l *Log) {
@@ -65,9 +49,14 @@ func (ps *poolSyncer) schedule(l *Log) {
 // scheduleLocked sees that a sync of the log begins after this call.
 func (ps *poolSyncer) scheduleLocked(l *Log) {
 	l.mu.syncWanted = true
-	if !l.mu.syncQueuedOrRunning && !l.mu.closed {
-		l.mu.syncQueuedOrRunning = true
-		ps.pool.workers.run(func() { ps.run(l) })
+	if l.mu.syncQueuedOrRunning || l.mu.closed {
+		return
+	}
+	l.mu.syncQueuedOrRunning = true
+	if l.syncer.canUseWALLocked() {
+		ps.pool.wal.writer.enqueue(l)
+	} else {
+		ps.queueDirect(l, nil)
 	}
 }
 
@@ -87,60 +76,33 @@ func (*poolSyncer) beginLocked(l *Log) {
 	l.mu.syncWanted = false
 }
 
-// run does one sync, and queues the log again behind the others if it wants another.
-func (ps *poolSyncer) run(l *Log) {
-	_ = l.syncer.syncSegments() // The error is final, so every later call gets it.
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// finishLocked ends the log's turn, and queues it again behind the others if it wants another sync.
+func (ps *poolSyncer) finishLocked(l *Log) {
 	l.mu.syncQueuedOrRunning = false
 	if l.mu.syncWanted {
 		ps.scheduleLocked(l)
 	}
 }
 
-// hasWaiters reports whether a writer waits for some dirty file to be synced.
-func (ps *poolSyncer) hasWaiters() bool { return ps.tokenWaiters.Load() > 0 }
-
-// openDirty opens a segment for writing. If too many files are dirty already, it has them all
-// synced, and waits for the first.
-func (ps *poolSyncer) openDirty(s *logSegment) (*dirtyFile, error) {
-	select {
-	case ps.dirtyTokens <- struct{}{}:
-	default:
-		ps.tokenWaiters.Add(1)
-		ps.scheduleAllDirty()
-		ps.dirtyTokens <- struct{}{}
-		ps.tokenWaiters.Add(-1)
-	}
-	f, err := s.file.Acquire()
-	if err != nil {
-		<-ps.dirtyTokens
-		return nil, err
-	}
-	return &dirtyFile{segment: s, file: f, users: 1}, nil
+// queueDirect gives a log whose turn it is to a worker. inherited, unless nil, is a sync that the
+// WAL began and could not finish.
+func (ps *poolSyncer) queueDirect(l *Log, inherited *pendingSync) {
+	ps.pool.workers.run(func() { ps.runDirect(l, inherited) })
 }
 
-func (ps *poolSyncer) scheduleAllDirty() {
-	for _, l := range ps.pool.openLogs() {
-		l.mu.Lock()
-		if len(l.mu.dirty) > 0 {
-			ps.scheduleLocked(l)
-		}
-		l.mu.Unlock()
-	}
+func (ps *poolSyncer) runDirect(l *Log, inherited *pendingSync) {
+	inherited.complete(l.syncer.syncSegmentsAndAttach())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ps.finishLocked(l)
 }
 
-// releaseDirty ends one use of a log's dirty file, which may be nil.
-func (ps *poolSyncer) releaseDirty(l *Log, dirty *dirtyFile) {
-	if dirty == nil {
+// observeSync reports a sync that began at a time to [PoolOptions.ObserveSync].
+func (p *Pool) observeSync(began time.Time) {
+	if p.opts.ObserveSync == nil {
 		return
 	}
-	l.mu.Lock()
-	dirty.users--
-	last := dirty.users == 0
-	l.mu.Unlock()
-	if last {
-		dirty.segment.file.Release()
-		<-ps.dirtyTokens
+	if err := observeSync(p.opts.ObserveSync, time.Since(began)); err != nil {
+		p.opts.Logger.Warn("a hook panicked", "dir", p.dir, "err", err)
 	}
 }

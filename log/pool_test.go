@@ -17,7 +17,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/brokerkit/brokerkit/internal/fdlimit"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
@@ -69,7 +68,7 @@ func TestANameCannotLeaveThePool(t *testing.T) {
 	}
 }
 
-func TestManyLogsShareFewDescriptorsAndNoneIsClosedDirty(t *testing.T) {
+func TestManyLogsShareFewDescriptorsAndALazyPolicyStillSyncsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const logs, budget = 100, 4
 		disk := vfs.NewMem()
@@ -92,7 +91,7 @@ func TestManyLogsShareFewDescriptorsAndNoneIsClosedDirty(t *testing.T) {
 			requireFilled(t, l, 0, 3)
 			unsynced += int(3 - l.SyncedOffset())
 		}
-		require.LessOrEqual(t, unsynced, budget)
+		require.Equal(t, 3*logs, unsynced)
 		require.NoError(t, pool.Close())
 		require.Zero(t, disk.OpenFiles())
 	})
@@ -317,22 +316,4 @@ func TestLookupsRacingWithEveryChangeLeaveNoMappingOrDescriptor(t *testing.T) {
 		name, _ := os.Readlink(fd)
 		require.NotContains(t, name, root)
 	}
-}
-
-func TestALazyPolicySyncsNothingWhileTheProcessHasDescriptorsToSpare(t *testing.T) {
-	logs := min(fdlimit.ForLogs(0), 600)
-	var syncs atomic.Int64
-	pool := openPool(t, "/data", log.PoolOptions{FS: vfs.NewMem(), ObserveSync: func(log.SyncStats) { syncs.Add(1) }})
-	var all []*log.Log
-	for i := range logs {
-		l, err := pool.Open(fmt.Sprint(i), log.Options{SyncRecords: log.SyncNever})
-		require.NoError(t, err)
-		all = append(all, l)
-	}
-	for range 3 {
-		for _, l := range all {
-			fill(t, l, 1)
-		}
-	}
-	require.Zero(t, syncs.Load())
 }

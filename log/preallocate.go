@@ -19,13 +19,13 @@ const (
 
 // preallocate allocates blocks ahead, if that is called for, after a write of n bytes that the
 // segment's size does not count yet.
-func (a *appender) preallocate(dirty *dirtyFile, n int64) {
-	file, ok := dirty.file.(vfs.Reserver)
+func (a *appender) preallocate(active activeFile, n int64) {
+	file, ok := active.file.(vfs.Reserver)
 	if !ok || n < minLargeWrite || a.log.options().SyncRecords == 1 {
 		return
 	}
 	now := time.Now()
-	end := dirty.segment.Size + n
+	end := active.segment.Size + n
 	a.largeWrites.add(now, n)
 	if end+n <= a.preallocatedTo {
 		return
@@ -39,7 +39,7 @@ func (a *appender) preallocate(dirty *dirtyFile, n int64) {
 		a.largeWrites = writeBurst{}
 		a.preallocatedTo = 0
 		if !errors.Is(err, errors.ErrUnsupported) {
-			a.undoAhead(dirty, end)
+			a.undoAhead(active, end)
 		}
 	}
 }

@@ -33,6 +33,9 @@ func (ld *loader) loadReadOnly() error {
 			if err == nil && !last {
 				err = ld.checkUnchanged(written)
 			}
+			if err == nil {
+				err = ld.checkAgainstWAL()
+			}
 			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errLogChanged) {
 				return err
 			}
@@ -54,6 +57,12 @@ func (ld *loader) setReadLimit() (written bool, err error) {
 	l := ld.log
 	if written, err = l.hasWriter(); err != nil || !written {
 		return false, err
+	}
+	if ld.point.Attachment.Exists() {
+		// If the WAL is an earlier run's, the writer has yet to recover this log, and will keep it all.
+		if live, err := walIsLive(ld.dir); err != nil || !live {
+			return true, err
+		}
 	}
 	if ld.readLimit, err = ld.dir.readAcknowledged(ld.point); err != nil {
 		return true, err
@@ -286,4 +295,11 @@ func (l *Log) hasWriter() (bool, error) {
 		}
 	}
 	return false, nil
+}
+
+// hasLoaded reports whether the log has been read before.
+func (l *Log) hasLoaded() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.mu.segments) > 0
 }

@@ -22,16 +22,17 @@ import (
 //
 // The [loader] reads the checkpoint and lists the directory, and then takes these steps:
 //
-//  1. finishCompaction completes a compaction that was committed, and removes temporary files.
-//  2. finishTruncation carries out a truncation that the checkpoint records: see truncate.go.
-//  3. removeDeletedSegments removes the segments that lie wholly before the start.
-//  4. createFirstSegment gives a new log its first segment.
-//  5. scanAndCutTail builds each segment's metadata. A sealed segment with a valid summary is not read.
+//  1. recoverFromWAL writes what only the pool's write-ahead log has: see wal_recovery.go.
+//  2. finishCompaction completes a compaction that was committed, and removes temporary files.
+//  3. finishTruncation carries out a truncation that the checkpoint records: see truncate.go.
+//  4. removeDeletedSegments removes the segments that lie wholly before the start.
+//  5. createFirstSegment gives a new log its first segment.
+//  6. scanAndCutTail builds each segment's metadata. A sealed segment with a valid summary is not read.
 //     All after the recovery point is verified, and a torn tail is copied aside and cut off.
-//  6. replay restores producers and leader epochs from the latest snapshot and the batches after it.
-//  7. syncRecoveredState syncs what was kept, and moves the recovery point to the end.
-//  8. recoverBookmarks pulls back the bookmarks that are past the end.
-//  9. markGivenUp turns the offsets that [Repair] gave up into holes.
+//  7. replay restores producers and leader epochs from the latest snapshot and the batches after it.
+//  8. syncRecoveredState syncs what was kept, and moves the recovery point to the end.
+//  9. recoverBookmarks pulls back the bookmarks that are past the end.
+// 10. markGivenUp turns the offsets that [Repair] gave up into holes.
 //
 // Invariants:
 //
@@ -43,7 +44,7 @@ import (
 //   - Indexes, summaries, snapshots and the epoch file only save time. A lost or damaged one is
 //     rebuilt from the batches. (For batches that are deleted, see producers_deleted.go.)
 //
-// load.go runs the steps and has step 5, whose cut is in recovery_torn_tail.go. load_replay.go has step 6.
+// load.go runs the steps and has step 6, whose cut is in recovery_torn_tail.go. load_replay.go has step 7.
 // A read-only log reaches the same state in memory and changes nothing: see readonly.go.
 
 // prepareToModify must come before the loader's first change to a file. What the last process wrote

@@ -19,6 +19,9 @@ type Repaired struct {
 	Kept []string
 	// Restamped counts the batches whose leader epoch was damaged, and has been put right.
 	Restamped int
+	// LackedWAL is set if the log was parted from its pool's write-ahead log, or that was damaged.
+	// Records after its present end may have been acknowledged, and their offsets will be used again.
+	LackedWAL bool
 }
 
 // Span is the offsets from From to just below To.
@@ -81,7 +84,7 @@ type repairer struct {
 }
 
 func (r *repairer) run() error {
-	for _, step := range []func() error{r.readDirectory, r.prepareToModify, r.finishCompaction, r.removeDeletedSegments} {
+	for _, step := range []func() error{r.readDirectory, r.recoverOrGiveUpWAL, r.prepareToModify, r.finishCompaction, r.removeDeletedSegments} {
 		if err := step(); err != nil {
 			return err
 		}

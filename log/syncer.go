@@ -2,26 +2,34 @@ package log
 
 import (
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
-	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/log/internal/wal"
 )
 
 // syncer is the part of a log that brings its writes to the disk. The pool's [poolSyncer] says when.
 type syncer struct {
 	log *Log
-	// mu is held through each sync. Appends and reads go on meanwhile.
+	// mu is held through each direct sync. Appends, reads and the WAL go on meanwhile.
 	mu chanMutex
+	// joined is the attachment that the checkpoint may have. mu guards it.
+	joined wal.Attachment
+	// walUse belongs to the WAL's writer: see [walFiles].
+	walUse uint64
+
+	// hookMu is held to call [Options.OnSync], and guards hookStopped.
+	hookMu      sync.Mutex
+	hookStopped bool
 }
 
 // syncState is what a log knows to be on disk. Log.mu guards it.
 //
 // It keeps two facts apart. durable says which records would survive a power failure, and so may
 // be acknowledged. segmentSynced says how far the segment files themselves hold those records,
-// which is what matters to all that changes or describes the files. The two are at the same offset
-// for as long as syncing a segment is the only way to make a record durable. Each reader uses the
-// one that it means, so that none depends on that.
+// which is what matters to all that changes or describes the files. A direct sync moves both, and an
+// entry in the WAL only the first.
 type syncState struct {
 	// durable is the offset below which records may be acknowledged as on disk.
 	durable int64
@@ -35,7 +43,7 @@ type syncState struct {
 	safe int64
 
 	// dirty holds the files written to since the last sync began, oldest first.
-	dirty []*dirtyFile
+	dirty []dirtyFile
 	// unsyncedNames is set while a segment's name may not be durable, and unsyncedDirectory while
 	// the directory's own name may not be.
 	unsyncedNames, unsyncedDirectory bool
@@ -45,7 +53,7 @@ type syncState struct {
 	inheritedCheckpoint bool
 	// syncFailed is set once a sync has failed. durable and segmentSynced then never move again.
 	syncFailed bool
-	// nextSync is the sync that has yet to begin, if the policy has asked for one.
+	// nextSync is the sync that has yet to begin, if an append waits for it.
 	nextSync *pendingSync
 }
 
@@ -62,14 +70,12 @@ type pendingSync struct {
 	err  error
 }
 
-// dirtyFile keeps a segment's file open from a write until its sync. If the file were closed in
-// between, the kernel could lose an error from writing it back.
-type dirtyFile struct {
-	segment *logSegment
-	file    vfs.File
-	// users counts the log's list of dirty files, or the sync that has taken it over, and any write
-	// under way. Log.mu guards it.
-	users int
+// complete gives the sync, which may be nil, its result.
+func (p *pendingSync) complete(err error) {
+	if p != nil {
+		p.err = err
+		close(p.done)
+	}
 }
 
 // SyncedOffset returns the offset below which every record is on disk.
@@ -97,13 +103,18 @@ func (l *Log) Sync() error {
 	return l.wrap(l.syncer.syncSegments())
 }
 
-// applyPolicyLocked follows each write. It returns the sync that the policy now calls for, if any.
-func (sy *syncer) applyPolicyLocked() *pendingSync {
+// applyPolicyLocked follows each write. If the policy now calls for a sync, it starts that, or
+// returns it if the caller is to await it.
+func (sy *syncer) applyPolicyLocked(awaited bool) *pendingSync {
 	l := sy.log
 	opts := l.options()
 	end := l.mu.active().Next
 	if end-max(l.mu.syncTarget, l.mu.durable) >= opts.SyncRecords {
 		l.mu.syncTarget = end
+		if !awaited {
+			l.pool.syncer.scheduleLocked(l)
+			return nil
+		}
 		if l.mu.nextSync == nil {
 			l.mu.nextSync = &pendingSync{done: make(chan struct{})}
 		}
@@ -137,6 +148,22 @@ func (sy *syncer) syncSegments() error {
 	return sy.syncSegmentsHeld()
 }
 
+// syncSegmentsAndAttach is syncSegments for a sync that the log has asked for. If the WAL would have
+// taken it, the log attaches, so that it can take the next.
+func (sy *syncer) syncSegmentsAndAttach() error {
+	l := sy.log
+	sy.mu.Lock()
+	defer sy.mu.Unlock()
+	l.mu.Lock()
+	size := l.mu.active().End().BytesSince(l.mu.segmentSynced)
+	l.mu.Unlock()
+	err := sy.syncSegmentsHeld()
+	if err == nil && 0 < size && size <= maxLoggedBytes {
+		sy.attachHeld()
+	}
+	return err
+}
+
 // syncSegmentsHeld is syncSegments for a caller that holds syncer.mu. While it waits for the disk
 // it holds no lock that an append or a read needs.
 func (sy *syncer) syncSegmentsHeld() error {
@@ -158,42 +185,68 @@ func (sy *syncer) syncSegmentsHeld() error {
 
 	if err == nil && needed {
 		if err = sy.fsync(&work); err != nil {
-			err = sy.failSync(err, work.segmentSynced)
+			err = sy.failSync(err)
 		} else {
-			l.publishDurable(end.Offset)
+			sy.finishDirectSync(end, work.durable)
 		}
 	}
 	for _, dirty := range work.dirty {
-		l.pool.syncer.releaseDirty(l, dirty)
+		l.pool.release(dirty)
 	}
-	l.mu.Lock()
-	if err == nil && needed {
-		sy.countSyncLocked(end.BytesSince(l.mu.segmentSynced))
-		l.mu.setSynced(end)
-		sy.advanceSafeLocked()
-		l.planSaveLocked()
+	if err != nil && sy.joined.Exists() {
+		l.pool.wal.setStranded(l.dir.Path, true)
 	}
-	closed := l.mu.closed
-	l.mu.Unlock()
-
-	if pending := work.nextSync; pending != nil {
-		pending.err = err
-		close(pending.done)
-	}
-	if notify := l.options().OnSync; notify != nil && needed && !closed {
-		l.warn("a hook panicked", callHook(notify, "Options.OnSync"))
+	work.nextSync.complete(err)
+	if needed {
+		sy.callOnSync()
 	}
 	return err
 }
 
-// fsync makes the calls to the disk for one sync.
+// finishDirectSync records that the segments are synced up to end. wasDurable is the durable offset
+// as of the sync's beginning.
+func (sy *syncer) finishDirectSync(end segment.OffsetPosition, wasDurable int64) {
+	l := sy.log
+	if end.Offset > wasDurable {
+		l.publishDurable(end.Offset)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sy.countSyncLocked(end.BytesSince(l.mu.segmentSynced))
+	l.mu.segmentSynced = end
+	l.mu.durable = max(l.mu.durable, end.Offset)
+	if end == l.mu.active().End() {
+		sy.dropCopyLocked()
+	}
+	sy.advanceSafeLocked()
+	l.planSaveLocked()
+}
+
+// callOnSync calls [Options.OnSync], never twice at once, and not after the log has begun to close.
+func (sy *syncer) callOnSync() {
+	hook := sy.log.options().OnSync
+	if hook == nil {
+		return
+	}
+	sy.hookMu.Lock()
+	defer sy.hookMu.Unlock()
+	if !sy.hookStopped {
+		sy.log.warn("a hook panicked", callHook(hook, "Options.OnSync"))
+	}
+}
+
+func (sy *syncer) stopHook() {
+	sy.hookMu.Lock()
+	defer sy.hookMu.Unlock()
+	sy.hookStopped = true
+}
+
+// fsync makes the calls to the disk for one direct sync.
 func (sy *syncer) fsync(work *syncState) error {
 	l := sy.log
-	if observe := l.pool.opts.ObserveSync; observe != nil {
-		defer func(began time.Time) { l.warn("a hook panicked", observeSync(observe, time.Since(began))) }(time.Now())
-	}
+	defer l.pool.observeSync(time.Now())
 	for _, dirty := range work.dirty {
-		if err := dirty.file.Sync(); err != nil {
+		if err := dirty.sync(); err != nil {
 			return err
 		}
 	}
@@ -209,17 +262,6 @@ func (sy *syncer) fsync(work *syncState) error {
 	}
 	if work.unsyncedDirectory {
 		return l.dir.FS.SyncDir(filepath.Dir(l.dir.Path))
-	}
-	return nil
-}
-
-// reuseDirtyLocked adds a user to the segment's dirty file and returns it. It returns nil if the
-// file is not wanted, or not dirty.
-func (sy *syncer) reuseDirtyLocked(s *logSegment, wanted bool) *dirtyFile {
-	l := sy.log
-	if n := len(l.mu.dirty); wanted && n > 0 && l.mu.dirty[n-1].segment == s {
-		l.mu.dirty[n-1].users++
-		return l.mu.dirty[n-1]
 	}
 	return nil
 }

@@ -1,7 +1,5 @@
 package log
 
-import "github.com/brokerkit/brokerkit/log/internal/segment"
-
 // When a sync fails, Linux marks the pages clean. It goes on showing them to readers, never writes
 // them, and lets later syncs succeed. Records appended after such bytes would be acknowledged, and
 // after a power failure would lie beyond a hole. There are three defences, each for when the one
@@ -11,15 +9,18 @@ import "github.com/brokerkit/brokerkit/log/internal/segment"
 //  2. The segment files are shortened to that place.
 //  3. Open writes everything above the recovery point again before it syncs, so what it
 //     keeps is on disk. It cannot discard those batches: some may be acknowledged.
+//
+// What the WAL has made durable counts as synced here, and the next Open writes it again from there.
 
-// failSync fails the log after a failed sync, and records a truncation at synced, the end of the
-// last good one.
-func (sy *syncer) failSync(cause error, synced segment.OffsetPosition) error {
+// failSync fails the log after a failed sync, and records a truncation at the durable offset.
+func (sy *syncer) failSync(cause error) error {
 	l := sy.log
-	recordErr := l.checkpoint.updateOrRetryLater(func(c *checkpoint) { c.beginTruncation(synced.Offset) })
 	l.mu.Lock()
 	l.mu.syncFailed = true
+	durable := l.mu.durable
+	sy.stopLoggingLocked()
 	l.mu.Unlock()
+	recordErr := l.checkpoint.updateOrRetryLater(func(c *checkpoint) { c.beginTruncation(durable) })
 	err := l.fail(cause)
 	sy.discardIfUnrecorded(recordErr)
 	return err

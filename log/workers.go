@@ -1,6 +1,9 @@
 package log
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // maxWorkers bounds a pool's syncs in flight. Several at once let the file system
 // commit them together.
@@ -41,4 +44,23 @@ func (w *workers) next() (task func()) {
 	w.queue[0] = nil
 	w.queue = w.queue[1:]
 	return task
+}
+
+// forEachIndex calls do for each index below n, on up to maxWorkers goroutines, and waits for them.
+// They are not a pool's own workers, which the calls may be waiting for.
+func forEachIndex(n int, do func(i int)) {
+	var next atomic.Int64
+	var running sync.WaitGroup
+	for range min(n, maxWorkers) {
+		running.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				do(i)
+			}
+		})
+	}
+	running.Wait()
+}
+
+func forEach[T any](items []T, do func(T)) {
+	forEachIndex(len(items), func(i int) { do(items[i]) })
 }

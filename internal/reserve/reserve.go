@@ -115,7 +115,7 @@ func (r *Reserve) DoAbove(keep int, write func() error) (err error) {
 func (r *Reserve) reclaimRemainder() {
 	r.releaseMu <- struct{}{}
 	defer func() { <-r.releaseMu }()
-	space := r.space()
+	space := r.Space()
 	size := r.pieceSize(space)
 	if rest := space.Free - size/8; rest > 0 && rest < size {
 		_ = r.allocate(remainderName, rest) // whatever it got is of use
@@ -175,9 +175,9 @@ func (r *Reserve) listPieces() ([]string, error) {
 	return names, err
 }
 
-// space returns the disk's size and free bytes. A disk that does not report them counts as
+// Space returns the disk's size and free bytes. A disk that does not report them counts as
 // unlimited.
-func (r *Reserve) space() vfs.Space {
+func (r *Reserve) Space() vfs.Space {
 	space := vfs.Space{Total: math.MaxInt64, Free: math.MaxInt64}
 	if reporter, ok := r.disk.(vfs.SpaceReporter); ok {
 		if reported, err := reporter.Space(r.parent); err == nil {
@@ -220,7 +220,7 @@ func (r *Reserve) recordSize(size int64) error {
 // Exhausted returns an error that satisfies [vfs.IsFull] if the disk says that it has next
 // to nothing left. It touches no file.
 func (r *Reserve) Exhausted() error {
-	if space := r.space(); space.Free <= r.pieceSize(space)/8 {
+	if space := r.Space(); space.Free <= r.pieceSize(space)/8 {
 		return r.noRoom(space)
 	}
 	return nil
@@ -228,7 +228,7 @@ func (r *Reserve) Exhausted() error {
 
 // Low reports whether the disk has so little left that a piece may just have been released.
 func (r *Reserve) Low() bool {
-	space := r.space()
+	space := r.Space()
 	return space.Free < 2*r.pieceSize(space)
 }
 
@@ -249,9 +249,9 @@ func (r *Reserve) Refill(spare int64) error {
 	// A quota was hit. The disk's size says nothing of it, and a reserve sized for the disk might
 	// exceed it alone. So take what the directory holds, which is known to fit, as the quota, and
 	// rebuild the reserve if that makes its pieces much smaller.
-	large := r.pieceSize(r.space())
+	large := r.pieceSize(r.Space())
 	r.quota.Store(max(treeSize(r.disk, r.parent), 4<<20))
-	if Size(r.space().Total)/Pieces > large/2 {
+	if Size(r.Space().Total)/Pieces > large/2 {
 		return err
 	}
 	if err := vfs.RemoveAll(r.disk, r.dir); err != nil {
@@ -268,7 +268,7 @@ func (r *Reserve) refill(spare int64) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	size := r.pieceSize(r.space())
+	size := r.pieceSize(r.Space())
 	if err := r.recordSize(size); err != nil {
 		return err
 	}
@@ -288,7 +288,7 @@ func (r *Reserve) refill(spare int64) error {
 	last, err := r.allocateMissing(found, size)
 	if err == nil {
 		_ = r.disk.Remove(filepath.Join(r.dir, remainderName)) // there may be none
-		err = r.probe(min(2*size+spare, r.space().Total/4))
+		err = r.probe(min(2*size+spare, r.Space().Total/4))
 	}
 	if err != nil && last != "" && r.disk.Remove(filepath.Join(r.dir, last)) == nil {
 		r.held.Add(-1)
@@ -304,7 +304,7 @@ func (r *Reserve) allocateMissing(found []string, size int64) (last string, err 
 		if slices.Contains(found, name) {
 			continue
 		}
-		if space := r.space(); space.Free < 2*size {
+		if space := r.Space(); space.Free < 2*size {
 			return "", r.noRoom(space)
 		}
 		if err := r.allocate(name, size); err != nil {
@@ -319,7 +319,7 @@ func (r *Reserve) allocateMissing(found []string, size int64) (last string, err 
 
 // probe tests for room by allocating it for a moment, since only that reveals a quota.
 func (r *Reserve) probe(size int64) error {
-	if space := r.space(); space.Free < size {
+	if space := r.Space(); space.Free < size {
 		return r.noRoom(space)
 	}
 	name := filepath.Join(r.dir, probeName)

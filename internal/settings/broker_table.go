@@ -104,6 +104,10 @@ var brokerTable = []row[Broker]{
 		Doc: "The most descriptors held open for logs. 0 selects a quarter of the limit on descriptors, or what max.connections leaves of the limit if that is less, from 512 to 16384. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.MaxOpenFiles = int(v.number) }},
 	{&Setting{
+		BrokerName: "log.wal.max.bytes", kind: zeroOr(longFrom(32 << 10)), Default: "1073741824",
+		Doc: "The most disk space for the write-ahead log, by which one sync serves all partitions. It also bounds the time to recover from a crash. 0 has each partition sync by itself. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.MaxWALBytes = v.number }},
+	{&Setting{
 		BrokerName: "message.max.decompressed.bytes", kind: intFrom(1), Default: "134217728",
 		Doc: "The largest whole batch accepted, once decompressed. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.MaxDecompressedBytes = int(v.number) }},

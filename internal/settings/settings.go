@@ -82,6 +82,7 @@ type Broker struct {
 	ProducerIDExpiration   time.Duration
 	MaxProducers           int
 	MaxOpenFiles           int
+	MaxWALBytes            int64
 	MaxDecompressedBytes   int
 
 	MaxRequestBytes    int

@@ -104,3 +104,12 @@ func (r *RetryFS) Locked(name string) (held bool, err error) {
 	})
 	return held, err
 }
+
+// Space implements [vfs.SpaceReporter].
+func (r *RetryFS) Space(dir string) (vfs.Space, error) {
+	reporter, ok := r.FS.(vfs.SpaceReporter)
+	if !ok {
+		return vfs.Space{}, errors.ErrUnsupported
+	}
+	return reporter.Space(dir)
+}

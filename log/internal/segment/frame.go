@@ -8,8 +8,12 @@ import (
 	"github.com/brokerkit/brokerkit"
 )
 
-// Format is the version of the files that are ours and not Kafka's.
-const Format = 1
+// Format is the version of the files that are ours and not Kafka's. Those that only a release with a
+// write-ahead log can use rightly have FormatWithWAL.
+const (
+	Format        = 1
+	FormatWithWAL = 2
+)
 
 var (
 	be         = binary.BigEndian
@@ -19,6 +23,9 @@ var (
 // Checksum returns the CRC-32C of data.
 func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
+// ExtendChecksum returns the checksum of data appended to the bytes whose checksum is sum.
+func ExtendChecksum(sum uint32, data []byte) uint32 { return crc32.Update(sum, castagnoli, data) }
+
 // Framed is a struct of fixed size that is stored in a frame.
 type Framed interface {
 	// Plausible reports false for values that no log writes, which count as damage.
@@ -26,15 +33,24 @@ type Framed interface {
 }
 
 // extended is a [Framed] that has gained fields at its end. They are zero in a frame from an
-// earlier release, which is shorter by AddedBytes.
+// earlier release, which is shorter by up to AddedBytes.
 type extended interface {
 	AddedBytes() int
+}
+
+// versioned is a [Framed] that does not always have Format.
+type versioned interface {
+	FrameFormat() uint16
 }
 
 // EncodeFrame encodes a struct of ours: format u16, length u16, the fields, and a CRC-32C
 // of all those. Every later format keeps this frame, so that it can be refused.
 func EncodeFrame[T Framed](fields T) []byte {
-	data := be.AppendUint16(nil, Format)
+	var format uint16 = Format
+	if v, ok := Framed(fields).(versioned); ok {
+		format = v.FrameFormat()
+	}
+	data := be.AppendUint16(nil, format)
 	data = be.AppendUint16(data, uint16(binary.Size(fields)))
 	data, _ = binary.Append(data, be, fields) // fails only for a type of no fixed size
 	return be.AppendUint32(data, Checksum(data))
@@ -50,11 +66,11 @@ func DecodeFrame[T Framed](data []byte) (fields T, ok bool, err error) {
 	if end+4 > len(data) || be.Uint32(data[end:]) != Checksum(data[:end]) {
 		return fields, false, nil
 	}
-	if version != Format {
-		return fields, false, fmt.Errorf("%w: the files have format %d, and this release reads %d", brokerkit.ErrFormat, version, Format)
+	if version < Format || version > FormatWithWAL {
+		return fields, false, fmt.Errorf("%w: the files have format %d, and this release reads up to %d", brokerkit.ErrFormat, version, FormatWithWAL)
 	}
 	body := data[4:end:end]
-	if e, ok := Framed(fields).(extended); ok && len(body)+e.AddedBytes() == binary.Size(fields) {
+	if e, ok := Framed(fields).(extended); ok && len(body) < binary.Size(fields) {
 		body = append(body, make([]byte, e.AddedBytes())...)
 	}
 	_, err = binary.Decode(body, be, &fields)

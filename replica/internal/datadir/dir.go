@@ -43,6 +43,8 @@ type Dir struct {
 	identityIntegrity formats.Integrity
 	// format is what the identity file says. Nothing of a later format may be written here.
 	format atomic.Int32
+	// wantsWAL is set unless the settings turn the write-ahead log off.
+	wantsWAL bool
 }
 
 // Open locks a data directory and reads its own files. It creates or claims one that is nobody's.
@@ -62,6 +64,8 @@ func Open(cfg Config, broker settings.Broker) (*Dir, error) {
 		Logger:                cfg.Logger,
 		MaxProducers:          broker.MaxProducers,
 		MaxOpenFiles:          cmp.Or(broker.MaxOpenFiles, fdlimit.ForLogs(broker.MaxConnections)),
+		MaxWALBytes:           broker.MaxWALBytes,
+		DisableWAL:            true, // until the format is known
 		RetentionInterval:     broker.RetentionCheckInterval,
 		CompactionInterval:    broker.CleanerBackoff,
 		CompactionBufferBytes: broker.CleanerBufferBytes,
@@ -69,7 +73,7 @@ func Open(cfg Config, broker settings.Broker) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{FS: cfg.FS, Path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, Pool: pool, Space: space, Syncs: syncs}
+	d := &Dir{FS: cfg.FS, Path: cfg.Dir, broker: cfg.ID, logger: cfg.Logger, Pool: pool, Space: space, Syncs: syncs, wantsWAL: broker.MaxWALBytes > 0}
 	err = d.loadIdentity()
 	if err == nil {
 		err = d.loadCatalog()

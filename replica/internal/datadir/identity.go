@@ -80,7 +80,7 @@ func (d *Dir) loadIdentity() error {
 	}
 	text, err := vfs.ReadFile(d.FS, filepath.Join(d.Path, IdentityFile))
 	_, d.identityIntegrity = formats.CheckText(text)
-	d.format.Store(int32(formats.OfDirectory(text)))
+	d.setFormat(formats.OfDirectory(text))
 	d.identity.Store(id)
 	return err
 }
@@ -95,8 +95,19 @@ func (d *Dir) saveIdentity(id brokerkit.DirectoryIdentity, format int) error {
 	}
 	d.identity.Store(&id)
 	d.identityIntegrity = formats.Intact
-	d.format.Store(int32(format))
+	d.setFormat(format)
 	return nil
+}
+
+// firstFormatWithWAL is the format from which a release that has no write-ahead log refuses the directory.
+const firstFormatWithWAL = 2
+
+// setFormat takes the format that the identity file durably has.
+func (d *Dir) setFormat(format int) {
+	d.format.Store(int32(format))
+	if d.wantsWAL && format >= firstFormatWithWAL {
+		d.Pool.EnableWAL()
+	}
 }
 
 // Join binds the directory to a cluster, or checks that it is bound to this one. It also

@@ -22,9 +22,10 @@ type reservingFS struct {
 }
 
 var (
-	// bulkFile matches a log's files that hold records, or that it can do without. There may be
+	// bulkFile matches the files of a log, or of the write-ahead log, that hold records or can be
+	// done without. There may be
 	// any number of them, so writes to them do not draw on the reserve.
-	bulkFile = regexp.MustCompile(`^(\d{20}\.|leader-epoch-checkpoint|log-acknowledged)`)
+	bulkFile = regexp.MustCompile(`^(\d{20}\.|leader-epoch-checkpoint|log-acknowledged|[01]\.wal$|acknowledged$)`)
 	// logDirectory matches the directory of a partition.
 	logDirectory = regexp.MustCompile(`-\d+$`)
 )
@@ -78,6 +79,9 @@ func (d reservingFS) Lock(name string) (held io.Closer, err error) {
 	})
 	return held, err
 }
+
+// Space implements [vfs.SpaceReporter], by which the write-ahead log keeps to its share.
+func (d reservingFS) Space(string) (vfs.Space, error) { return d.space.reserve.Space(), nil }
 
 type reservingFile struct {
 	vfs.File

@@ -32,7 +32,8 @@ func Command() *cobra.Command {
 	}, &cobra.Command{
 		Use: "repair DIR...", Short: "Cut the damage out of logs, and keep what is cut", Args: cli.Args(1, -1),
 		Long: `Make damaged logs readable again, with every sound batch at its old offset. Each damaged
-file is kept beside the log, as *.damaged. A sound log is not touched.
+file is kept beside the log, as *.damaged. A sound log is not touched. After a power failure,
+this also puts back the records that only the write-ahead log has, as starting the broker would.
 
 Stop the broker first. Do not repair a replica of which another broker has a good copy:
 move its directory away, and the broker fetches it again with nothing lost.`,
@@ -53,7 +54,9 @@ type logReport struct {
 	Lost [][2]int64 `json:"lost,omitempty"`
 	Kept []string   `json:"kept,omitempty"`
 	// Restamped counts the batches whose damaged leader epoch a repair wrote again.
-	Restamped int    `json:"restamped,omitempty"`
+	Restamped int `json:"restamped,omitempty"`
+	// LackedWAL is set if a repair accepted a log that was parted from its write-ahead log.
+	LackedWAL bool   `json:"lacked_wal,omitempty"`
 	Error     string `json:"error,omitempty"`
 }
 
@@ -64,6 +67,9 @@ func (f logReport) print(p *cli.Printer) {
 	p.Linef("%s: %s, start offset %d, end offset %d", f.Dir, f.State, *f.StartOffset, *f.EndOffset)
 	for _, run := range f.Lost {
 		p.Linef("  lost offsets %d to %d", run[0], run[1])
+	}
+	if f.LackedWAL {
+		p.Linef("  its write-ahead log was missing or damaged: records from offset %d on may have been lost", *f.EndOffset)
 	}
 	if f.Restamped > 0 {
 		p.Linef("  batches given their leader epoch again, with nothing lost: %d", f.Restamped)
@@ -195,7 +201,7 @@ func verify(ctx context.Context, f *logReport) error {
 }
 
 func repair(ctx context.Context, f *logReport) error {
-	if err := verify(ctx, f); !errors.Is(err, log.ErrCorrupt) {
+	if err := verify(ctx, f); !errors.Is(err, log.ErrCorrupt) && !errors.Is(err, log.ErrNeedsRecovery) {
 		return err
 	}
 	repaired, err := log.Repair(f.Dir, log.Options{})
@@ -207,6 +213,7 @@ func repair(ctx context.Context, f *logReport) error {
 	f.State = "repaired"
 	f.Kept = repaired.Kept
 	f.Restamped = repaired.Restamped
+	f.LackedWAL = repaired.LackedWAL
 	for _, span := range repaired.Lost {
 		f.Lost = append(f.Lost, [2]int64{span.From, span.To - 1})
 	}
