@@ -26,7 +26,7 @@ func TestTheTimeoutOfAProduceCoversOnlyTheFollowers(t *testing.T) {
 		}
 		syncs := make(chan struct{}, 100)
 		c.Disk(1).Intercept(func(call vfs.Call) error {
-			if call.Op == vfs.OpSync && strings.Contains(call.Name, "alone-0") {
+			if call.Op == vfs.OpSync && (strings.Contains(call.Name, "alone-0") || strings.HasSuffix(call.Name, ".wal")) {
 				time.Sleep(time.Millisecond)
 				select {
 				case syncs <- struct{}{}:
@@ -51,7 +51,7 @@ func TestOldClientsAreNotSentAStorageError(t *testing.T) {
 		c.CreateTopic(broker.Topic{Name: "alone", Assignment: []ids{{1}}})
 		produce(t, c.Broker(1), "alone", valued("a")...)
 		c.Disk(1).Intercept(func(call vfs.Call) error {
-			if call.Op == vfs.OpRead && strings.Contains(call.Name, "alone-0") {
+			if call.Op == vfs.OpRead && (strings.Contains(call.Name, "alone-0") || strings.HasSuffix(call.Name, ".wal")) {
 				return syscall.EIO
 			}
 			return nil

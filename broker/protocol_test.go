@@ -75,7 +75,7 @@ func TestPipelinedProducesShareASyncAndAreAnsweredInOrder(t *testing.T) {
 	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
 		gate, syncs := make(chan struct{}), new(atomic.Int64)
 		c.Disk(1).Intercept(func(call vfs.Call) error {
-			if call.Op == vfs.OpSync && strings.HasSuffix(call.Name, ".log") {
+			if call.Op == vfs.OpSync && (strings.HasSuffix(call.Name, ".log") || strings.HasSuffix(call.Name, ".wal")) {
 				syncs.Add(1)
 				<-gate
 			}

@@ -48,7 +48,7 @@ func TestAReadOnlyLogNeverDeliversARecordWhoseSyncFails(t *testing.T) {
 
 				syncEnds := make(chan struct{})
 				disk.Intercept(func(call vfs.Call) error {
-					if isSegmentSync(call) {
+					if isSegmentSync(call) || isWALSync(call) {
 						<-syncEnds
 						return vfs.ErrInjected
 					}

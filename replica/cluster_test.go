@@ -144,7 +144,7 @@ func (c *testCluster) heal() {
 
 func (c *testCluster) update(b *testBroker) brokerkit.Update {
 	u := brokerkit.Update{
-		ClusterID: "cluster", BrokerEpoch: b.epoch, Full: true, Peers: map[brokerkit.BrokerID]brokerkit.Peer{},
+		ClusterID: "cluster", Format: 2, BrokerEpoch: b.epoch, Full: true, Peers: map[brokerkit.BrokerID]brokerkit.Peer{},
 		BrokerSettings: maps.Clone(c.dynamic), TopicSettings: map[string]map[string]string{"t": maps.Clone(c.settings)},
 		Partitions: slices.Clone(c.states),
 	}
@@ -377,11 +377,20 @@ func rawLog(t *testing.T, p *Partition) (raw []byte) {
 	return raw
 }
 
+// pastCheckpoint is long enough for records to leave the write-ahead log, whose replay would undo
+// damage to them.
+const pastCheckpoint = 40 * time.Second
+
+// holdsRecords reports whether a call is on a segment or on the write-ahead log.
+func holdsRecords(call vfs.Call) bool {
+	return filepath.Ext(call.Name) == ".log" || filepath.Ext(call.Name) == ".wal"
+}
+
 // stall makes a broker's syncs of records wait, until the result is called.
 func (c *testCluster) stall(id brokerkit.BrokerID) (resume func()) {
 	resumed := make(chan struct{})
 	c.brokers[id].disk.Intercept(func(call vfs.Call) error {
-		if call.Op == vfs.OpSync && filepath.Ext(call.Name) == ".log" {
+		if call.Op == vfs.OpSync && holdsRecords(call) {
 			<-resumed
 		}
 		return nil
@@ -389,10 +398,10 @@ func (c *testCluster) stall(id brokerkit.BrokerID) (resume func()) {
 	return sync.OnceFunc(func() { close(resumed) })
 }
 
-// fail makes one kind of call fail on a broker's segments.
+// fail makes one kind of call fail on a broker's segments and write-ahead log.
 func (c *testCluster) fail(id brokerkit.BrokerID, op vfs.Op, err error) {
 	c.brokers[id].disk.Intercept(func(call vfs.Call) error {
-		if call.Op == op && filepath.Ext(call.Name) == ".log" {
+		if call.Op == op && holdsRecords(call) {
 			return err
 		}
 		return nil

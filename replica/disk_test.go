@@ -60,7 +60,7 @@ func TestALostLogNeverLeadsAndIsRefilledOnlyOutsideTheISR(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inCluster(t, func(t *testing.T, c *testCluster) {
 				c.commit(1, "first", "second")
-				c.pass(10 * time.Second)
+				c.pass(pastCheckpoint)
 				c.brokers[3].disk = c.brokers[3].disk.Crash()
 				_ = c.stop(3)
 				harm(t, c, c.brokers[3].disk)

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -27,10 +28,10 @@ func (c countingTransport) RoundTrip(ctx context.Context, addr string, req []byt
 	return c.Transport.RoundTrip(ctx, addr, req)
 }
 
-// slowSyncs makes broker 3 take some time over each sync of t-0.
+// slowSyncs makes broker 3 take some time over each sync of records.
 func (c *testCluster) slowSyncs(d time.Duration) {
 	c.brokers[3].disk.Intercept(func(call vfs.Call) error {
-		if call.Op == vfs.OpSync && call.Name == firstSegment {
+		if call.Op == vfs.OpSync && holdsRecords(call) {
 			time.Sleep(d)
 		}
 		return nil
@@ -76,7 +77,15 @@ func TestASyncThatStallsHoldsOtherPartitionsOnlyBriefly(t *testing.T) {
 		c.create(2)
 		c.slowSyncs(maxQuickSync / 2)
 		c.commit(1, "a")
-		c.slowSyncs(time.Second)
+		c.brokers[3].disk.Intercept(func(call vfs.Call) error {
+			switch {
+			case filepath.Ext(call.Name) == ".wal": // so that each partition syncs by itself
+				return vfs.ErrInjected
+			case call.Op == vfs.OpSync && call.Name == firstSegment:
+				time.Sleep(time.Second)
+			}
+			return nil
+		})
 		began := time.Now()
 		stalled := c.append(1, AcksAll, "b")
 

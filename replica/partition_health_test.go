@@ -127,7 +127,7 @@ func TestALogThatIsLostAtStartClaimsOnlyWhatARepairCanReach(t *testing.T) {
 				c.elect(1, 2, 3)
 				c.commit(1, value)
 			}
-			c.pass(10 * time.Second)
+			c.pass(pastCheckpoint)
 			c.brokers[3].disk = c.brokers[3].disk.Crash()
 			_ = c.stop(3)
 			harm(c)

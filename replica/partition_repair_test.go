@@ -70,7 +70,7 @@ func TestEveryReplicaDamagedInADifferentBatchHealsWithNoReader(t *testing.T) {
 			t.Run(fmt.Sprint(how, " byte ", at), func(t *testing.T) {
 				inCluster(t, func(_ *testing.T, c *testCluster) {
 					c.commit(1, "a", "b", "c", "d", "e", "f")
-					c.pass(10 * time.Second)
+					c.pass(pastCheckpoint)
 					for id := range c.brokers {
 						if how == "killed" {
 							c.brokers[id].disk = c.brokers[id].disk.Crash()
@@ -187,7 +187,7 @@ func TestAFollowerTakesNoFlippedOffsetFromTheTail(t *testing.T) {
 		c.flip(1, 1, inOffset)
 		var ends []int64
 		c.brokers[3].disk.Intercept(func(call vfs.Call) error {
-			if call.Op == vfs.OpSync && call.Name == firstSegment {
+			if call.Op == vfs.OpSync && holdsRecords(call) {
 				ends = append(ends, c.on(3).Status().End)
 			}
 			return nil
