@@ -78,6 +78,8 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.TxnOffsetCommit:      {may(brokerkit.OpWrite, theTxnID), may(brokerkit.OpRead, theGroup), may(brokerkit.OpRead, theTopic)},
 	kmsg.EndTxn:               {may(brokerkit.OpWrite, theTxnID)},
 	kmsg.DescribeTransactions: {may(brokerkit.OpDescribe, theTxnID)},
+	kmsg.DescribeProducers:    {may(brokerkit.OpRead, theTopic)},
+	kmsg.WriteTxnMarkers:      {may(brokerkit.OpAlter, theCluster)},
 	kmsg.ListTransactions:     {may(brokerkit.OpDescribe, theTxnID)},
 
 	// As in Kafka, any user may use these.
