@@ -185,8 +185,11 @@ func (tx *Tx) flushLocked(timeout time.Duration, send func() error) (err error) 
 			return err
 		}
 		err := send()
-		if attempt == maxTxAttempts || !wasAborted(err) {
+		if !wasAborted(err) {
 			return err
+		}
+		if attempt == maxTxAttempts {
+			return fmt.Errorf("its coordinator aborted it %d times, as it does when writing takes over %v: %w", attempt, tx.session.timeout, err)
 		}
 	}
 }

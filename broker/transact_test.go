@@ -221,6 +221,33 @@ func TestATransactionThatTheCoordinatorGaveUpIsWrittenAgain(t *testing.T) {
 		require.Empty(t, listed)
 		require.NoError(t, toBoth(t.Context(), c.Broker(1), "under an expired id"))
 		require.Equal(t, []string{"timed out once", "under an expired id"}, valuesOf(read(t, c.Broker(1))))
+
+		fault.set(func() broker.Verdict { time.Sleep(5 * time.Second); return broker.Verdict{} })
+		err = toBoth(t.Context(), c.Broker(1), "always too slow")
+		require.ErrorIs(t, err, broker.ErrNotWritten)
+		require.ErrorContains(t, err, "aborted it 3 times, as it does when writing takes over 3s")
+	})
+}
+
+func TestATransactionThatCannotBeWrittenStopsHoldingReadersBack(t *testing.T) {
+	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		c.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1, 3}}})
+		require.NoError(t, toBoth(t.Context(), c.Broker(2), "before"))
+		c.Stop(3) // u is then below min.insync.replicas
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		b, outcome := c.Broker(2), make(chan error, 1)
+		go func() { outcome <- toBoth(ctx, b, "delayed") }()
+		time.Sleep(time.Second)
+		produce(t, b, "t", valued("plain")...)
+		require.Equal(t, []string{"before"}, valuesOf(read(t, b)))
+		time.Sleep(15 * time.Second)
+		require.Equal(t, []string{"before", "plain"}, valuesOf(read(t, b)))
+
+		c.Restart(3)
+		require.NoError(t, <-outcome)
+		require.Equal(t, []string{"before", "plain", "delayed"}, valuesOf(read(t, b)))
+		require.Equal(t, []string{"before", "delayed"}, valuesOf(c.Read("u")[0]))
 	})
 }
 

@@ -37,6 +37,9 @@ func (c *Coordinator) CommitInTransaction(ctx context.Context, txn Transaction, 
 	if txn.Verify == nil || txn.ProducerID < 0 || txn.ProducerEpoch < 0 {
 		return nil, fmt.Errorf("%w: a transaction needs a producer id, an epoch and a Verify function", ErrInvalidRequest)
 	}
+	if who.Group == "" { // before Verify can add a partition for it
+		return nil, fmt.Errorf("%w: it is empty", ErrInvalidGroupID)
+	}
 	given := mapOrNil(offsets, func(o Offset) core.Offset { return core.Offset(o) })
 	for range maxVerifications {
 		guard, err := c.verify(ctx, txn, who.Group)

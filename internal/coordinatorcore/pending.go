@@ -75,4 +75,7 @@ func (st *offsetStore) removePending(tp brokerkit.TopicPartition, i int) {
 	}
 	delete(st.pending, tp)
 	st.countDeletion()
+	if len(st.pending) == 0 {
+		st.pending = nil // the usage counts the map only while it has entries
+	}
 }
