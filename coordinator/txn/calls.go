@@ -96,7 +96,7 @@ func (c *Coordinator) fetchSpareID(ctx context.Context) error {
 		err = fmt.Errorf("Options.NewProducerID returned %d", id)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: no new producer id: %w", ErrUnavailable, err)
+		return fmt.Errorf("%w: there is no new producer id yet: %s", ErrLoading, err.Error())
 	}
 	select {
 	case c.spareIDs <- id:

@@ -159,7 +159,7 @@ func TestAFailureToGetAProducerIDCanBeRetried(t *testing.T) {
 		} {
 			c, _ := start(t, txn.Options{WriteMarkers: written, NewProducerID: newID})
 			_, err := c.Init(t.Context(), txn.InitRequest{ID: "x", Timeout: time.Minute})
-			require.True(t, txn.Retriable(err), err)
+			require.ErrorIs(t, err, txn.ErrLoading)
 		}
 		_, err := txn.New(txn.Options{})
 		require.ErrorContains(t, err, "Options.NewProducerID")

@@ -11,10 +11,11 @@ import (
 var (
 	// ErrNotCoordinator means that the id's partition is not loaded here.
 	ErrNotCoordinator = errors.New("txn: not the coordinator of this transactional id")
-	// ErrLoading means that the partition's journal is still being replayed.
+	// ErrLoading means that the partition's journal is still being replayed, or that
+	// [Options.NewProducerID] has failed.
 	ErrLoading = errors.New("txn: still loading this transactional id")
-	// ErrUnavailable means that something the request needed failed or took too long: the journal,
-	// or a new producer id. The request may yet take effect.
+	// ErrUnavailable means that the journal refused a write, or did not commit it or confirm the
+	// coordinator in time. The request may yet take effect.
 	ErrUnavailable = shard.ErrUnavailable
 	// ErrConcurrent means that the request waited a second for the last transaction's markers.
 	ErrConcurrent = core.ErrConcurrent

@@ -51,7 +51,7 @@ func (d reservingFS) Open(name string, flag int) (f vfs.File, err error) {
 func (d reservingFS) Mkdir(name string) error {
 	if base := filepath.Base(name); logDirectory.MatchString(base) && filepath.Dir(name) == filepath.Clean(d.space.dir) {
 		keep := KeptFromRecords
-		if strings.HasPrefix(base, topicname.Offsets+"-") {
+		if topicname.IsInternal(base[:strings.LastIndexByte(base, '-')]) {
 			keep = KeptFromJournal
 		}
 		if full := d.space.Admit(keep); full != nil {
