@@ -137,6 +137,9 @@ func (l *Log) pinTxnIndexes(read *logSegment, offsets Span) (views []segmentView
 	return views, nil, decidedTo, nil
 }
 
+// usualAborts is how many a lookup makes room for once it has met one.
+const usualAborts = 128
+
 // addOutcomes adds what the segment's index says of the offsets from one on. It gives
 // [segment.ErrBadIndex] if that index must be rebuilt.
 func (v *segmentView) addOutcomes(found *outcomes, from int64) error {
@@ -154,6 +157,9 @@ func (v *segmentView) addOutcomes(found *outcomes, from int64) error {
 	return v.viewTxnEntries(func(entries []byte) {
 		for a := range segment.AbortedFrom(entries, from) {
 			if a.First < found.decidedTo {
+				if found.aborted == nil {
+					found.aborted = make([]AbortedTransaction, 0, min(v.Txns.Count, usualAborts))
+				}
 				found.aborted = append(found.aborted, AbortedTransaction{a.ProducerID, a.First, a.Last})
 			}
 			if a.LastStable >= found.decidedTo {

@@ -98,17 +98,19 @@ func TestAnAbortIsKnownThoughItsIndexCannotBeWritten(t *testing.T) {
 }
 
 func TestAReaderOfASegmentThatCompactionReplacesSeesNoAbortedRecord(t *testing.T) {
-	l := open(t, dir, log.Options{FS: vfs.NewMem(), Compact: true, ProducerExpiry: time.Nanosecond})
-	transact(t, l, "a=0 1:b=1 1:abort c=3 |")
-	var keys string
-	for rec, err := range l.Records(0) {
-		require.NoError(t, err)
-		keys += string(rec.Key)
-		time.Sleep(2 * time.Millisecond) // so that the producer is forgotten, and its batch goes whole
-		require.NoError(t, l.Clean(t.Context()))
-	}
-	require.Equal(t, "ac", keys)
-	require.Len(t, storedBatches(t, l), 3)
+	synctest.Test(t, func(t *testing.T) {
+		l := open(t, dir, log.Options{FS: vfs.NewMem(), Compact: true, ProducerExpiry: time.Nanosecond})
+		transact(t, l, "a=0 1:b=1 1:abort c=3 |")
+		var keys string
+		for rec, err := range l.Records(0) {
+			require.NoError(t, err)
+			keys += string(rec.Key)
+			time.Sleep(2 * time.Millisecond) // so that the producer is forgotten, and its batch goes whole
+			require.NoError(t, l.Clean(t.Context()))
+		}
+		require.Equal(t, "ac", keys)
+		require.Len(t, storedBatches(t, l), 3)
+	})
 }
 
 // damageBatch flips a bit in one batch of a log whose only sealed segment is its first, and returns
