@@ -185,6 +185,28 @@ func TestCompactionKeepsCommittedValuesAndDropsMarkersLast(t *testing.T) {
 	})
 }
 
+func TestCompactionKeepsAMarkerWhileASnapshotHasItsTransactionOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := log.Options{FS: vfs.NewMem(), Compact: true, SegmentBytes: 1000, TombstoneRetention: time.Minute, ProducerExpiry: time.Minute}
+		l := open(t, dir, opts)
+		long := strings.Repeat("v", 600) // so that no two segments are merged
+		for _, segment := range []string{"1:x=1 a=" + long + " |", "1:abort b=" + long + " |", "c=" + long + " |"} {
+			transact(t, l, segment)
+			time.Sleep(10 * time.Minute)
+			require.NoError(t, l.Clean(t.Context()))
+		}
+		time.Sleep(time.Hour)
+		require.NoError(t, l.Close())
+		for _, name := range filesWith(t, opts.FS, ".snapshot") {
+			if name != segmentFile(2, ".snapshot") {
+				require.NoError(t, opts.FS.Remove(name))
+			}
+		}
+		require.Len(t, filesWith(t, opts.FS, ".snapshot"), 1)
+		require.Equal(t, []int64{1, 3, 4}, offsetsOf(readAll(t, open(t, dir, opts))))
+	})
+}
+
 func TestOpenHonoursKafkasStartOffset(t *testing.T) {
 	const partition = "/kafka/my-orders-3"
 	for text, want := range map[string]int64{

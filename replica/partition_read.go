@@ -30,13 +30,22 @@ type ReadResult struct {
 	// Next is the offset to ask for next. If it is below HighWatermark, or LastStable for a
 	// Committed read, the size limit or the end of a file cut the read short.
 	Next int64
-	// Aborted is for a Committed read. The reader must skip these transactions' batches.
-	Aborted []log.AbortedTransaction
 
 	HighWatermark, LastStable, StartOffset int64
 	// Diverging is set, and Region empty, if the reader has seen records that an
 	// unclean election has since replaced. It says where the two histories part.
 	Diverging *EpochEnd
+
+	// aborted is nil if there are none. It is a pointer so that results can be compared.
+	aborted *[]log.AbortedTransaction
+}
+
+// Aborted returns, after a Committed read, the transactions whose batches the reader must skip.
+func (r ReadResult) Aborted() []log.AbortedTransaction {
+	if r.aborted == nil {
+		return nil
+	}
+	return *r.aborted
 }
 
 // EpochEnd is the offset after a leader epoch's last record.
@@ -74,7 +83,11 @@ func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
 	switch {
 	case req.Offset >= end:
 	case req.Committed:
-		result.Region, result.Next, result.Aborted, err = v.log.ReadCommitted(req.Offset, end, req.MaxBytes, req.AtLeastOne)
+		var aborted []log.AbortedTransaction
+		result.Region, result.Next, aborted, err = v.log.ReadCommitted(req.Offset, end, req.MaxBytes, req.AtLeastOne)
+		if aborted != nil {
+			result.aborted = new(aborted)
+		}
 	default:
 		result.Region, result.Next, err = v.log.Read(req.Offset, end, req.MaxBytes, req.AtLeastOne)
 	}

@@ -78,7 +78,7 @@ func TestANewLeaderKnowsOpenAndAbortedTransactions(t *testing.T) {
 		c.pass(time.Second)
 		got := c.readCommitted(2)
 		require.EqualValues(t, 3, got.LastStable)
-		require.Equal(t, []log.AbortedTransaction{{ProducerID: 7, First: 0, Last: 1}}, got.Aborted)
+		require.Equal(t, []log.AbortedTransaction{{ProducerID: 7, First: 0, Last: 1}}, got.Aborted())
 		r := startReading(c.on(2).Records(t.Context(), 0))
 		require.NoError(t, <-r.ended)
 		require.Equal(t, "b", r.news())

@@ -215,7 +215,7 @@ func (f *fetch) read() (enough bool) {
 			continue
 		}
 		r.records = got.Region
-		r.aborted = got.Aborted
+		r.aborted = got.Aborted()
 		r.bounds = fetchsession.Bounds{LogStart: got.StartOffset, LastStable: got.LastStable, HighWatermark: got.HighWatermark}
 		total += int(got.Region.Len())
 		f.bytes = int64(total)
