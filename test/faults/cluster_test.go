@@ -35,11 +35,16 @@ const (
 const (
 	sessionTimeout    = time.Second
 	offsetsPartitions = 3
+
+	transactionPartitions = 2
+	// clientTimeout is the least time after which a client gives a request up.
+	clientTimeout = time.Second
 )
 
 var brokerSettings = []string{
 	fmt.Sprint("broker.session.timeout.ms=", sessionTimeout.Milliseconds()),
 	fmt.Sprint("offsets.topic.num.partitions=", offsetsPartitions),
+	fmt.Sprint("transaction.state.log.num.partitions=", transactionPartitions),
 	"auto.create.topics.enable=false",
 	"group.min.session.timeout.ms=100",
 	"leader.imbalance.check.interval.seconds=2",
@@ -127,13 +132,17 @@ func (c *cluster) addrs() (addrs []string) {
 	return addrs
 }
 
-// client returns a client that is quick to try again, and never gives up.
 func (c *cluster) client(opts ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(opts,
+	return kgo.NewClient(c.clientOptions(opts...)...)
+}
+
+// clientOptions adds what makes a client quick to try again, and never give up.
+func (c *cluster) clientOptions(opts ...kgo.Opt) []kgo.Opt {
+	return append(opts,
 		kgo.WithContext(c.ctx), kgo.SeedBrokers(c.addrs()...), kgo.Dialer((&net.Dialer{Timeout: requestTimeout}).DialContext),
-		kgo.MetadataMinAge(100*time.Millisecond), kgo.MetadataMaxAge(2*time.Second), kgo.RequestTimeoutOverhead(time.Second),
+		kgo.MetadataMinAge(100*time.Millisecond), kgo.MetadataMaxAge(2*time.Second), kgo.RequestTimeoutOverhead(clientTimeout),
 		kgo.AlwaysRetryEOF(), // or it takes a broker that is killed as it connects for one that wants TLS
-		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }))...)
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }))
 }
 
 func (n *node) metadata() (*kmsg.MetadataResponse, error) {

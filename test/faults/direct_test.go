@@ -135,7 +135,7 @@ func (l *load) witness(n *node) {
 	conn, next := line{node: n}, map[*stream]int64{}
 	defer conn.close()
 	for sleep(l.ctx, 50*time.Millisecond) {
-		streams := slices.DeleteFunc(l.live(), func(s *stream) bool { return s.policy.Internal })
+		streams := slices.DeleteFunc(l.live(), func(s *stream) bool { return !s.policy.Plain() })
 		for _, s := range streams {
 			next[s] = max(next[s], s.floor.Load())
 		}
@@ -225,7 +225,7 @@ func decode(s *stream, batches []byte, from int64) (records []history.Record, ne
 		}
 		// Replicas compact at their own pace, so only the epoch of such a batch is the same on all.
 		digest := fmt.Sprint(batch.LeaderEpoch())
-		if !s.policy.Compacted && !s.policy.Internal {
+		if !s.policy.Compacted && s.policy.Plain() {
 			digest += fmt.Sprintf("/%x", []byte(batch[crcStart:crcEnd]))
 		}
 		for r, err := range batch.Records(0) {

@@ -119,6 +119,12 @@ func check(t *testing.T, path string) {
 	n := v.Counts
 	t.Logf("%d faults; %d records acknowledged and %d read; %d offsets committed and %d fetched; %d producer ids",
 		n[history.Fault], n[history.Acked], n[history.Read], n[history.Committed], n[history.Fetched], n[history.Issued])
+	for name, counts := range v.Protocols {
+		t.Logf("%s transactions: %+v", name, *counts)
+		if counts.FaultsWhileOpen < n[history.Fault]/20 {
+			t.Errorf("a %s transaction was open at only %d faults", name, counts.FaultsWhileOpen)
+		}
+	}
 	for _, a := range v.Anomalies {
 		t.Error(a)
 	}

@@ -32,9 +32,12 @@ func (l *load) finish() error {
 	}()
 	err := l.awaitClosed("every record to be acknowledged", answered)
 	for _, s := range l.live() {
-		if err == nil && !s.policy.Internal {
+		if err == nil && s.policy.Plain() {
 			err = l.finishStream(s)
 		}
+	}
+	if err == nil {
+		err = l.finishTransactions()
 	}
 	if err == nil {
 		err = l.await("only the assigned replicas to be on disk", func(context.Context) error { return l.checkPlacement() })
@@ -111,17 +114,10 @@ func (l *load) readAll(s *stream) (all history.Event, err error) {
 func (n *node) readAll(s *stream) (history.Event, error) {
 	conn, all := line{node: n}, history.Event{Kind: history.Final, Log: s.String(), Client: fmt.Sprint("leader ", n.id)}
 	defer conn.close()
-	const earliest, latest = -2, -1
 	for timestamp, offset := range map[int64]*int64{earliest: &all.Offset, latest: &all.End} {
-		resp, err := ask[*kmsg.ListOffsetsResponse](&conn, &kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
-			{Topic: s.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: s.partition, Timestamp: timestamp}}},
-		}})
-		if err != nil {
+		var err error
+		if *offset, err = listOffset(&conn, s, timestamp, readUncommitted); err != nil {
 			return all, err
-		}
-		answer := resp.Topics[0].Partitions[0]
-		if *offset = answer.Offset; answer.ErrorCode != 0 {
-			return all, kerr.ErrorForCode(answer.ErrorCode)
 		}
 	}
 	for from := all.Offset; from < all.End; {
@@ -133,6 +129,23 @@ func (n *node) readAll(s *stream) (history.Event, error) {
 		all.Records, from = append(all.Records, records...), next
 	}
 	return all, nil
+}
+
+// The timestamps and isolation levels of ListOffsets.
+const (
+	earliest, latest               = -2, -1
+	readUncommitted, readCommitted = 0, 1
+)
+
+func listOffset(conn *line, s *stream, timestamp int64, isolation int8) (int64, error) {
+	resp, err := ask[*kmsg.ListOffsetsResponse](conn, &kmsg.ListOffsetsRequest{Version: 2, ReplicaID: -1, IsolationLevel: isolation, Topics: []kmsg.ListOffsetsRequestTopic{
+		{Topic: s.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: s.partition, Timestamp: timestamp}}},
+	}})
+	if err != nil {
+		return 0, err
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer.Offset, kerr.ErrorForCode(answer.ErrorCode)
 }
 
 // checkPlacement passes if the cluster is healthy, and each broker has a directory for
@@ -200,5 +213,16 @@ func (l *load) readFiles(n *node, s *stream) error {
 		all.Records, from = append(all.Records, records...), next
 	}
 	l.record(all)
+	if s.policy.Protocol == "" {
+		return nil
+	}
+	committed := history.Event{Kind: history.ReadCommitted, Log: all.Log, Client: all.Client, End: all.End}
+	for r, err := range replica.Records(all.Offset) {
+		if err != nil {
+			return fmt.Errorf("%s: %w", dir, err)
+		}
+		committed.Records = append(committed.Records, observed(r.Offset, r.Key, r.Value))
+	}
+	l.record(committed)
 	return nil
 }

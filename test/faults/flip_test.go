@@ -269,9 +269,12 @@ func (l *load) raiseFloor(s *stream, batches []stored) int64 {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	floor := s.tip.Load() - overlap
-	for _, group := range s.policy.Groups {
-		floor = min(floor, l.committed[[2]string{group, s.String()}])
+	floor := s.tip.Load()
+	if s.policy.Plain() { // and so has witnesses
+		floor -= overlap
+	}
+	for _, reader := range slices.Concat(s.policy.Groups, s.readers) {
+		floor = min(floor, l.committed[[2]string{reader, s.String()}])
 	}
 	s.floor.Store(max(floor, s.floor.Load()))
 	return floor

@@ -185,7 +185,7 @@ func (a *attempt) freeBulk() error {
 		return err
 	}
 	for _, s := range a.live() {
-		if s.policy.Internal || s.policy.Retention > 0 {
+		if !s.policy.Plain() || s.policy.Retention > 0 {
 			continue
 		}
 		if err := a.awaitRead(s, s.tip.Load()); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,8 @@ type load struct {
 	writing     sync.WaitGroup
 
 	directCommits atomic.Int64
+	// transactions counts those that have begun, and so names them.
+	transactions atomic.Int64
 
 	// These belong to the round's major fault.
 	backups      map[uint64]*backup // by the seed of the fault that each is for
@@ -38,7 +41,7 @@ type load struct {
 
 	mu      sync.Mutex
 	streams []*stream
-	// committed is the last offset acknowledged, by group and log.
+	// committed is the last offset acknowledged, by group and log, or read, by reader and log.
 	committed map[[2]string]int64
 }
 
@@ -58,7 +61,7 @@ func startLoad(c *cluster) (l *load, err error) {
 	c.t.Cleanup(l.adminClient.Close)
 	l.admin = kadm.NewClient(l.adminClient)
 	l.admin.SetTimeoutMillis(1000)
-	for _, t := range []topic{kept, aged, keyed, doomed} {
+	for _, t := range slices.Concat(lasting, []topic{doomed}, classic.topics(), kip890.topics()) {
 		if err := l.create(t); err != nil {
 			return nil, err
 		}
@@ -76,13 +79,26 @@ func startLoad(c *cluster) (l *load, err error) {
 		spawn(&c.running, func() error { return l.consume(groups[0], i, kgo.RangeBalancer()) })
 		spawn(&c.running, func() error { return l.consume(groups[1], i, kgo.CooperativeStickyBalancer()) })
 	}
+	for _, p := range protocols {
+		spawn(&l.writing, func() error { return l.produceInTransactions(p) })
+		for i := range 2 {
+			spawn(&l.writing, func() error { return l.transform(p, i) })
+		}
+		spawn(&c.running, func() error { return l.followCommitted(p) })
+	}
+	c.running.Go(l.auditTransformers)
 	c.running.Go(l.commitDirectly)
 	for _, n := range c.nodes {
 		c.running.Go(func() { l.witness(n) })
 		c.running.Go(func() { l.audit(n) })
 		c.running.Go(func() { l.collectIDs(n) })
 	}
-	return l, l.await(offsets.name, func(ctx context.Context) error { return l.register(ctx, offsets) })
+	for _, t := range []topic{offsets, transactionState} {
+		if err := l.await(t.name, func(ctx context.Context) error { return l.register(ctx, t) }); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
 }
 
 // awaitRecovery notes that all is healed, and waits for the clients and the replicas.

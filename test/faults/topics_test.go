@@ -28,18 +28,31 @@ type topic struct {
 	partitions int32
 	settings   map[string]string
 	policy     history.Policy
+	// readers are the consumers, besides the policy's groups, whose positions are in [load.committed].
+	readers []string
 }
 
 var (
 	groups = []string{"eager", "cooperative"}
 
-	kept   = topic{"kept", 3, map[string]string{"segment.ms": "10000"}, history.Policy{Groups: groups}}
-	aged   = topic{"aged", 2, map[string]string{"retention.ms": fmt.Sprint(retention.Milliseconds())}, history.Policy{Groups: groups, Retention: retention}}
-	keyed  = topic{"keyed", 2, map[string]string{"cleanup.policy": "compact"}, history.Policy{Groups: groups, Compacted: true}}
+	kept = topic{
+		name: "kept", partitions: 3, settings: map[string]string{"segment.ms": "10000"},
+		policy: history.Policy{Groups: groups}, readers: []string{classic.group(), kip890.group()},
+	}
+	aged = topic{
+		name: "aged", partitions: 2, settings: map[string]string{"retention.ms": fmt.Sprint(retention.Milliseconds())},
+		policy: history.Policy{Groups: groups, Retention: retention},
+	}
+	keyed = topic{
+		name: "keyed", partitions: 2, settings: map[string]string{"cleanup.policy": "compact"},
+		policy: history.Policy{Groups: groups, Compacted: true},
+	}
 	doomed = topic{name: "doomed", partitions: 2} // deleted, and created again under its name
 
 	lasting = []topic{kept, aged, keyed}
 	offsets = topic{name: "__consumer_offsets", partitions: offsetsPartitions, policy: history.Policy{Internal: true}}
+
+	transactionState = topic{name: "__transaction_state", partitions: transactionPartitions, policy: history.Policy{Internal: true}}
 )
 
 // stream is one partition of one topic id, which the history calls a log.
@@ -57,7 +70,7 @@ type stream struct {
 }
 
 // lasts reports whether the stream is never deleted.
-func (s *stream) lasts() bool { return s.policy.Internal || s.policy.Groups != nil }
+func (s *stream) lasts() bool { return !s.policy.Plain() || s.policy.Groups != nil }
 
 // dirName is the stream's name in a data directory, and in the history if it lasts.
 func dirName(topic string, partition int32) string { return fmt.Sprintf("%s-%d", topic, partition) }
@@ -174,7 +187,7 @@ func (l *load) register(ctx context.Context, t topic) error {
 		s := &stream{topic: t, id: id, partition: p, written: make(chan struct{})}
 		l.record(history.Event{Kind: history.Created, Log: s.String(), Policy: t.policy})
 		l.streams = append(l.streams, s)
-		if !t.policy.Internal {
+		if t.policy.Plain() {
 			l.writing.Go(func() { l.writeDirectly(s) })
 		}
 	}
