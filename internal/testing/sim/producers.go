@@ -156,7 +156,8 @@ func (p *process) writeMarker(o *partitionOracle, m shard.Marker, sent time.Dura
 		reply(errRetry)
 		return
 	}
-	open, end := r.openWrites(m.ProducerID), r.log.EndOffset()
+	open, previous := r.openWrites(m.ProducerID)
+	end := r.log.EndOffset()
 	switch {
 	case o == p.w.journal:
 		write := func(c *coordinator, reply func(written, error)) {
@@ -169,22 +170,22 @@ func (p *process) writeMarker(o *partitionOracle, m shard.Marker, sent time.Dura
 		offset, err := r.appendMarker(m)
 		r.replyWhenCommitted(offset, err, reply)
 	}
-	if r.log.EndOffset() > end {
+	if r.log.EndOffset() > end && m.CoordinatorEpoch >= previous.CoordinatorEpoch { // nothing excuses an older coordinator's
 		p.w.transactions.markerTaken(m, sent, open)
 	}
 }
 
-// openWrites returns what a producer has written since its last marker.
-func (r *replica) openWrites(producerID int64) (open []write) {
+// openWrites returns what a producer has written since its last marker, and that marker.
+func (r *replica) openWrites(producerID int64) (open []write, last logrecord.Marker) {
 	for _, rec := range slices.Backward(r.log.records) {
 		if w, found := r.w.transactions.writes[rec.id]; found && w.from.ID == producerID {
-			if w.in == nil {
-				break
+			if m, isMarker := w.batch.Marker(); isMarker {
+				return open, m
 			}
 			open = append(open, w)
 		}
 	}
-	return open
+	return open, logrecord.Marker{}
 }
 
 // readCommitted returns the records of transactions that a consumer finds between an offset and the
