@@ -8,15 +8,8 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// A checkpoint costs a sync for each log with entries in the file. So a file is written until it has
-// about bytesPerLog for each of them, and at least minCheckpointBytes. While the other file is not
-// ready, it may go on to its limit: half of [PoolOptions.MaxWALBytes], and no more than one part in
-// freeSpaceShare of the disk's free space.
-const (
-	bytesPerLog        = 256 << 10
-	minCheckpointBytes = 32 << 20
-	freeSpaceShare     = 16
-)
+// freeSpaceShare keeps each file to one part in so many of the disk's free space.
+const freeSpaceShare = 16
 
 // walFiles is the WAL's two files, and the rules for changing between them. It belongs to the
 // writer's goroutine.
@@ -28,8 +21,11 @@ type walFiles struct {
 	// checkpointDone is nil unless a checkpoint runs. That owns other, and sends whether it is ready.
 	checkpointDone chan bool
 
-	// The rest describes current.
+	// limit is the most that each file may take. A checkpoint costs a sync for each log with entries
+	// in the file, so a busy WAL uses all of it.
 	limit int64
+
+	// The rest describes current.
 	// logs holds those with entries in it. Each has its syncer's walUse set to use.
 	logs []*Log
 	use  uint64
@@ -54,8 +50,7 @@ func (f *walFiles) setLimit() {
 
 // append durably writes a frame with the entries of some syncs, and reports whether it could.
 func (f *walFiles) append(entries []wal.Entry, syncs []walSync) bool {
-	wanted := min(max(minCheckpointBytes, int64(len(f.logs))*bytesPerLog), f.limit)
-	if f.failed || f.current.Size() > 0 && !f.current.Fits(entries, wanted) {
+	if f.failed || f.current.Size() > 0 && !f.current.Fits(entries, f.limit) {
 		f.switchIfReady()
 	}
 	if f.failed || !f.current.Fits(entries, f.limit) {
@@ -72,7 +67,7 @@ func (f *walFiles) append(entries []wal.Entry, syncs []walSync) bool {
 
 func (f *walFiles) write(entries []wal.Entry) bool {
 	f.wal.filesMu.Lock()
-	err := f.current.Append(entries)
+	err := f.current.Append(entries, f.limit)
 	f.wal.filesMu.Unlock()
 	f.failed = err != nil
 	f.unconfirmed = len(entries) > 0
@@ -106,23 +101,24 @@ func (f *walFiles) switchIfReady() {
 	}
 	f.confirm()
 	f.current, f.other = f.other, f.current
+	f.setLimit()
 	f.beginCheckpoint(f.logs)
 	f.logs = nil
 	f.use++
 	f.unconfirmed = false
 	f.failed = false
-	f.setLimit()
 }
 
 // checkpointIfUsed is called every checkpointInterval. It bounds the age of entries, detaches idle
-// logs, shrinks idle files, and tries a checkpoint again that could not finish.
+// logs, gives back space that the disk is short of, and tries a checkpoint again that could not finish.
 func (f *walFiles) checkpointIfUsed() {
 	attached, _ := f.wal.dependents()
+	f.setLimit()
 	switch {
 	case f.checkpointing():
 	case !f.otherReady:
 		f.beginCheckpoint(nil)
-	case len(attached) > 0 || !f.current.IsMinimal() || !f.other.IsMinimal():
+	case len(attached) > 0 || f.current.Size() > 0 || f.current.Exceeds(f.limit) || f.other.Exceeds(f.limit):
 		f.switchIfReady()
 	}
 }
@@ -131,12 +127,12 @@ func (f *walFiles) beginCheckpoint(logs []*Log) {
 	done := make(chan bool, 1)
 	f.checkpointDone = done
 	f.otherReady = false
-	file := f.other
-	go func() { done <- f.wal.checkpoint(logs, file) }()
+	file, limit := f.other, f.limit
+	go func() { done <- f.wal.checkpoint(logs, file, limit) }()
 }
 
 // checkpoint syncs the logs that have entries in a file, and reports whether it could then empty it.
-func (w *poolWAL) checkpoint(logs []*Log, file *wal.File) (emptied bool) {
+func (w *poolWAL) checkpoint(logs []*Log, file *wal.File, limit int64) (emptied bool) {
 	idleSince := time.Now().Add(-checkpointInterval)
 	forEach(logs, func(l *Log) {
 		_ = l.syncer.syncSegments() // After an error the log is stranded.
@@ -144,12 +140,8 @@ func (w *poolWAL) checkpoint(logs []*Log, file *wal.File) (emptied bool) {
 	attached, stranded := w.dependents()
 	err := errStranded
 	if !stranded {
-		var keep int64
-		if file.Size() > 0 {
-			keep = max(2*file.Size(), minCheckpointBytes)
-		}
 		w.filesMu.Lock()
-		err = file.Reuse(keep)
+		err = file.Reuse(limit)
 		w.filesMu.Unlock()
 	}
 	if err != nil && len(logs) > 0 {

@@ -123,15 +123,16 @@ func TestAnIdleLogDoesNotKeepTheWALFromBeingReused(t *testing.T) {
 	})
 }
 
-func TestAnIdlePoolGivesBackItsSpaceAndItsLogsStandAlone(t *testing.T) {
+func TestAnIdlePoolsLogsStandAloneAndItGivesBackSpaceThatIsNeeded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
 		l := attached(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
 		fill(t, l, 50)
 		require.Greater(t, walBytes(t, disk), int64(50*walBlock))
+		disk.SetCapacity(walBytes(t, disk))
 		time.Sleep(2 * time.Minute)
 		synctest.Wait()
-		require.EqualValues(t, 2*walBlock, walBytes(t, disk))
+		require.LessOrEqual(t, walBytes(t, disk), int64(6*walBlock))
 		calls := disk.Calls()
 		time.Sleep(time.Hour)
 		require.Equal(t, calls, disk.Calls(), "an idle pool uses the disk")

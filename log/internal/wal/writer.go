@@ -16,6 +16,10 @@ const (
 	MaxEntryBytes = 1 << 20
 	// maxFrameBytes bounds the memory of the writer and of a reader.
 	maxFrameBytes = 4 << 20
+	// A sync takes about twice as long if the file has grown. So a small frame that makes it grow is
+	// followed by zeros, for the next frames to overwrite.
+	maxPaddedFrame = 64 << 10
+	paddingBytes   = 512 << 10
 )
 
 // HasRoom reports whether a frame that has some entries, of dataBytes together, can take one more of
@@ -27,6 +31,7 @@ func HasRoom(entries, dataBytes int) bool {
 // File is one of the two files. It is not safe for concurrent use.
 type File struct {
 	file   vfs.File
+	direct bool
 	header fileHeader
 	// end is where the next frame goes, and length is how far the file may reach.
 	end, length int64
@@ -60,11 +65,10 @@ func createFile(dir segment.Dir, name string, header fileHeader) (*File, error) 
 	if err != nil {
 		return nil, err
 	}
-	f := &File{file: file}
-	direct := setDirect(file, true)
+	f := &File{file: file, direct: setDirect(file, true)}
 	err = f.writeHeader(header)
-	if err != nil && direct { // The disk may want larger blocks.
-		setDirect(file, false)
+	if err != nil && f.direct { // The disk may want larger blocks.
+		f.direct = !setDirect(file, false)
 		err = f.writeHeader(header)
 	}
 	if err != nil {
@@ -99,8 +103,8 @@ func (f *File) Size() int64 { return f.end - blockSize }
 // Length returns how much of the disk the file takes.
 func (f *File) Length() int64 { return f.length }
 
-// IsMinimal reports whether the file has nothing but its header.
-func (f *File) IsMinimal() bool { return f.length <= blockSize }
+// Exceeds reports whether [File.Reuse] would shorten the file.
+func (f *File) Exceeds(limit int64) bool { return f.length > max(limit, blockSize) }
 
 // Fits reports whether the file would stay within a length if it took the entries, and then an
 // empty frame.
@@ -118,12 +122,19 @@ func lengthOf(entries []Entry) int {
 
 // Append durably adds one frame. With no entries, the frame only shows a reader that the one before
 // it was complete. After an error the file must take no more frames until it has been reused.
-func (f *File) Append(entries []Entry) error {
-	frame := f.alignedBuffer(lengthOf(entries))
-	encodeFrame(frame, f.header.Salt, f.end, entries)
+// No padding takes the file past limit.
+func (f *File) Append(entries []Entry, limit int64) error {
 	position := f.end
-	f.end += int64(len(frame))
-	return f.writeAndSync(frame, position)
+	length := lengthOf(entries)
+	f.end += int64(length)
+	var padding int
+	if f.direct && f.end > f.length && length <= maxPaddedFrame && f.end+paddingBytes <= limit {
+		padding = paddingBytes
+	}
+	blocks := f.alignedBuffer(length + padding)
+	encodeFrame(blocks[:length], f.header.Salt, position, entries)
+	clear(blocks[length:])
+	return f.writeAndSync(blocks, position)
 }
 
 func (f *File) writeAndSync(blocks []byte, position int64) error {
@@ -141,9 +152,9 @@ func (f *File) Reuse(keep int64) error {
 	next.Generation += 2
 	err := f.writeHeader(next)
 	f.buffer = nil
-	if keep = max(keep/blockSize, 1) * blockSize; err == nil && f.length > keep {
-		f.length = keep
-		err = f.file.Truncate(keep)
+	if err == nil && f.Exceeds(keep) {
+		f.length = max(keep/blockSize, 1) * blockSize
+		err = f.file.Truncate(f.length)
 	}
 	return err
 }
