@@ -74,6 +74,8 @@ func Kafka(tb testing.TB, cfg Config) *Cluster {
 		}
 		if len(c.nodes) == 1 {
 			settings["broker.session.timeout.ms"] = "3600000" // or it would fence itself when thawed
+			settings["transaction.state.log.replication.factor"] = "1"
+			settings["transaction.state.log.min.isr"] = "1"
 		}
 		maps.Copy(settings, c.settings())
 		c.addTLS(n, settings)
