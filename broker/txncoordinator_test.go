@@ -127,6 +127,22 @@ func TestTheRightsThatDependOnWhatIsAsked(t *testing.T) {
 	}
 }
 
+func TestAddPartitionsToTxnAnswersInTheShapeOfItsRequest(t *testing.T) {
+	t.Parallel()
+	b := start(t, broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0"})
+	resp, err := ask(t, b, "", &kmsg.AddPartitionsToTxnRequest{Version: 3, TransactionalID: "x", Topics: []kmsg.AddPartitionsToTxnRequestTopic{
+		{Topic: "missing", Partitions: []int32{1, 0, 1}}, {Topic: "empty"}, {Topic: wiring.TransactionsTopic, Partitions: []int32{0}},
+	}})
+	require.NoError(t, err)
+	type partitions = []kmsg.AddPartitionsToTxnResponseTopicPartition
+	unknown, denied := kerr.UnknownTopicOrPartition.Code, kerr.TopicAuthorizationFailed.Code
+	require.Equal(t, []kmsg.AddPartitionsToTxnResponseTopic{
+		{Topic: "missing", Partitions: partitions{{Partition: 1, ErrorCode: unknown}, {ErrorCode: unknown}, {Partition: 1, ErrorCode: unknown}}},
+		{Topic: "empty"},
+		{Topic: wiring.TransactionsTopic, Partitions: partitions{{ErrorCode: denied}}},
+	}, resp.(*kmsg.AddPartitionsToTxnResponse).Topics)
+}
+
 func TestTransactionsWaitForFormatTwo(t *testing.T) {
 	t.Parallel()
 	cfg := broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Settings: map[string]string{"transaction.state.log.num.partitions": "1"}}

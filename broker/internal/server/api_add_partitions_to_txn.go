@@ -46,12 +46,13 @@ func (s *Server) addPartitionsToTxn(ctx context.Context, from caller, req *kmsg.
 	}
 	add.Partitions = sortedSet(add.Partitions)
 	codes := s.addPartitionsForProducer(ctx, from, add, req.Version >= 2)
-	for i, tp := range add.Partitions {
-		if i == 0 || tp.Topic != add.Partitions[i-1].Topic {
-			resp.Topics = append(resp.Topics, kmsg.AddPartitionsToTxnResponseTopic{Topic: tp.Topic})
+	for _, t := range req.Topics {
+		answer := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			code := codes[indexInSet(add.Partitions, t.Topic, p)]
+			answer.Partitions = append(answer.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: p, ErrorCode: code})
 		}
-		t := &resp.Topics[len(resp.Topics)-1]
-		t.Partitions = append(t.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: tp.Partition, ErrorCode: codes[i]})
+		resp.Topics = append(resp.Topics, answer)
 	}
 }
 
@@ -121,12 +122,13 @@ func (s *Server) addOrVerify(ctx context.Context, req kmsg.AddPartitionsToTxnReq
 		codes = slices.Repeat([]int16{s.txnErrorCode(s.Transactions.Add(ctx, add))}, len(add.Partitions))
 	}
 	resp := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: req.TransactionalID}
-	for i, tp := range add.Partitions {
-		if i == 0 || tp.Topic != add.Partitions[i-1].Topic {
-			resp.Topics = append(resp.Topics, kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: tp.Topic})
+	for _, t := range req.Topics {
+		answer := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			code := codes[indexInSet(add.Partitions, t.Topic, p)]
+			answer.Partitions = append(answer.Partitions, kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: p, ErrorCode: code})
 		}
-		t := &resp.Topics[len(resp.Topics)-1]
-		t.Partitions = append(t.Partitions, kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: tp.Partition, ErrorCode: codes[i]})
+		resp.Topics = append(resp.Topics, answer)
 	}
 	return resp
 }
@@ -161,4 +163,10 @@ func appendTopicPartitions(dst []brokerkit.TopicPartition, topic string, partiti
 func sortedSet(partitions []brokerkit.TopicPartition) []brokerkit.TopicPartition {
 	slices.SortFunc(partitions, brokerkit.TopicPartition.Compare)
 	return slices.Compact(partitions)
+}
+
+// indexInSet finds a partition that is in a sortedSet.
+func indexInSet(set []brokerkit.TopicPartition, topic string, partition int32) int {
+	i, _ := slices.BinarySearchFunc(set, brokerkit.TopicPartition{Topic: topic, Partition: partition}, brokerkit.TopicPartition.Compare)
+	return i
 }
