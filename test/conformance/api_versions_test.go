@@ -36,13 +36,30 @@ func TestApiVersionsStartWhereKafkasDo(t *testing.T) {
 	compare(t, kmsg.ApiVersions, func(s *session) {
 		resp := call(s, apiVersions("conformance", "1.0"))
 		if s.version >= 3 {
-			s.differs("Feature flags", len(resp.FinalizedFeatures) > 0, true, false)
+			s.differs("Feature flags", len(resp.FinalizedFeatures) > 1, true, false)
+			s.noteTransactionVersion(resp)
 		}
 		s.record("the ranges", withMinimumsOnly(resp))
 		s.record("a software name with a space", withMinimumsOnly(call(s, apiVersions("a b", "1.0"))))
 		s.record("an empty software version", withMinimumsOnly(call(s, apiVersions("conformance", ""))))
 		s.record("a software name that ends in a dash", withMinimumsOnly(call(s, apiVersions("a-", "1"))))
 	})
+}
+
+// noteTransactionVersion records the feature by which clients choose their protocol.
+func (s *session) noteTransactionVersion(resp *kmsg.ApiVersionsResponse) {
+	const name = "transaction.version"
+	s.note("the features have an epoch", resp.FinalizedFeaturesEpoch >= 0)
+	for _, f := range resp.SupportedFeatures {
+		if f.Name == name {
+			s.note("supported", f)
+		}
+	}
+	for _, f := range resp.FinalizedFeatures {
+		if f.Name == name {
+			s.note("finalized", f)
+		}
+	}
 }
 
 func TestApiVersionsChecksWhichBrokerIsMeant(t *testing.T) {

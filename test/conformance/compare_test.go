@@ -41,7 +41,13 @@ func compareFrom(t *testing.T, api kmsg.Key, first int16, play script) {
 // Nothing else runs meanwhile.
 func compareAlone(t *testing.T, api kmsg.Key, play script) {
 	t.Helper()
-	eachVersion(t, api, 0, play, func(*testing.T) {})
+	compareAloneFrom(t, api, 0, play)
+}
+
+// compareAloneFrom is compareAlone for a script that needs at least the given version.
+func compareAloneFrom(t *testing.T, api kmsg.Key, first int16, play script) {
+	t.Helper()
+	eachVersion(t, api, first, play, func(*testing.T) {})
 }
 
 var playsStarted atomic.Int32

@@ -5,7 +5,6 @@ import (
 	"math"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -21,47 +20,6 @@ func TestInitProducerIDHandsOutNewIDs(t *testing.T) {
 		ask(s, "an id without an epoch", again(first.ProducerID, -1))
 		ask(s, "an epoch without an id", again(-1, 0))
 		ask(s, "an empty transactional id", edited(again(-1, -1), func(r *kmsg.InitProducerIDRequest) { r.TransactionalID = new("") }))
-	})
-}
-
-// finalCode repeats a request until its error is not one to retry.
-func (s *session) finalCode(request func() int16) (code int16) {
-	s.t.Helper()
-	s.await("the answer is final", func() bool {
-		code = request()
-		return !kerr.IsRetriable(kerr.ErrorForCode(code))
-	})
-	return code
-}
-
-func (s *session) findTransactionCoordinator(id string) int16 {
-	s.t.Helper()
-	return s.finalCode(func() int16 {
-		resp := call(s, edited(findCoordinator(id), func(r *kmsg.FindCoordinatorRequest) { r.CoordinatorType = 1 }))
-		if len(resp.Coordinators) > 0 {
-			return resp.Coordinators[0].ErrorCode
-		}
-		return resp.ErrorCode
-	})
-}
-
-func TestFindCoordinatorRefusesTransactions(t *testing.T) {
-	compareFrom(t, kmsg.FindCoordinator, 1, func(s *session) {
-		refusal := kerr.TransactionalIDAuthorizationFailed
-		if s.version >= 5 {
-			refusal = kerr.UnsupportedVersion
-		}
-		s.codesDiffer("Transactions", s.findTransactionCoordinator(s.name("payments")), nil, refusal)
-	})
-}
-
-func TestInitProducerIDRefusesTransactions(t *testing.T) {
-	compare(t, kmsg.InitProducerID, func(s *session) {
-		req := kmsg.NewPtrInitProducerIDRequest()
-		req.TransactionalID, req.TransactionTimeoutMillis = new(s.name("payments")), patienceMillis
-		s.findTransactionCoordinator(*req.TransactionalID) // which has Kafka create its topic
-		code := s.finalCode(func() int16 { return call(s, req).ErrorCode })
-		s.codesDiffer("Transactions", code, nil, kerr.TransactionalIDAuthorizationFailed)
 	})
 }
 

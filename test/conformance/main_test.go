@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -25,6 +26,8 @@ var sharedSettings = map[string]string{
 	"group.max.size":               strconv.Itoa(maxGroupSize),
 	"group.min.session.timeout.ms": "100",
 	"offsets.topic.num.partitions": "3",
+
+	"transaction.state.log.num.partitions": "3",
 }
 
 // A target is a broker that scripts are played against.
@@ -64,7 +67,9 @@ func runTests(m *testing.M) error {
 	}
 	defer os.RemoveAll(dir)
 
-	k, err := kafka.Launch(dir, kafka.Config{Settings: sharedSettings})
+	settings := maps.Clone(sharedSettings)
+	settings["transaction.abort.timed.out.transaction.cleanup.interval.ms"] = "100"
+	k, err := kafka.Launch(dir, kafka.Config{Settings: settings})
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ var (
 )
 
 // ordered holds the lists whose order carries meaning. Kafka's order for the rest
-// is that of a hash table, so they are sorted. Lists of numbers keep their order.
+// is that of a hash table, so they are sorted. Lists of brokers keep their order.
 var ordered = []reflect.Type{
 	reflect.TypeFor[kmsg.FetchResponseTopic](),
 	reflect.TypeFor[kmsg.FetchResponseTopicPartition](),
@@ -105,6 +105,8 @@ func (r *renderer) fields(v reflect.Value) string {
 		case name == "UnknownTags":
 			tags := field.Interface().(kmsg.Tags)
 			tags.Each(func(tag uint32, data []byte) { parts = append(parts, fmt.Sprintf("tag%d:%x", tag, data)) })
+		case name == "ProducerID" && !hasError(v):
+			parts = append(parts, name+":"+r.value(name, field)) // though its default, 0 is an id like any other
 		case name == "RecordBatches":
 			parts = append(parts, "Records:"+r.batches(field.Bytes()))
 		case !reflect.DeepEqual(field.Interface(), defaults.Elem().Field(i).Interface()):
@@ -114,12 +116,20 @@ func (r *renderer) fields(v reflect.Value) string {
 	return "{" + strings.Join(parts, " ") + "}"
 }
 
+func hasError(v reflect.Value) bool {
+	code := v.FieldByName("ErrorCode")
+	return code.IsValid() && !code.IsZero()
+}
+
 func (r *renderer) list(field string, v reflect.Value) string {
 	if v.IsNil() {
 		return "null"
 	}
 	if data, ok := v.Interface().([]byte); ok {
 		return r.bytes(data)
+	}
+	if partitions, ok := v.Interface().([]int32); ok && field == "Partitions" {
+		return fmt.Sprint(slices.Sorted(slices.Values(partitions)))
 	}
 	items := make([]reflect.Value, v.Len())
 	for i := range items {
@@ -171,7 +181,7 @@ func (r *renderer) number(field string, n int64) string {
 	case field == "Port" && strconv.FormatInt(n, 10) == r.port:
 		return "<port>"
 	case field == "ProducerID" && n >= 0:
-		return r.aliasOf("producer", fmt.Sprint("producer ", n))
+		return r.aliasOf("producer", producerKey(n))
 	case field == "SessionID" && n != 0:
 		return r.aliasOf("session", n)
 	case (field == "TotalBytes" || field == "UsableBytes") && n > 0:
@@ -183,6 +193,9 @@ func (r *renderer) number(field string, n int64) string {
 	}
 	return strconv.FormatInt(n, 10)
 }
+
+// producerKey keeps a producer id's alias apart from that of a session with the same number.
+func producerKey(id int64) string { return fmt.Sprint("producer ", id) }
 
 func errorName(code int16) string {
 	if code == 0 {
