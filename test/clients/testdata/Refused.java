@@ -2,21 +2,12 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
-import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.serialization.StringDeserializer;
-import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Begins a transaction, then joins a KIP-848 group, and prints the error of each on a line. */
+/** Joins a KIP-848 group, and prints the error with its causes. */
 public class Refused {
     public static void main(String[] args) {
-        Map<String, Object> transactional = Map.of("bootstrap.servers", args[0], "transactional.id", "payments");
-        try (var producer = new KafkaProducer<>(transactional, new StringSerializer(), new StringSerializer())) {
-            producer.initTransactions();
-        } catch (KafkaException e) {
-            print(e);
-        }
-
         Map<String, Object> serverSide = Map.of("bootstrap.servers", args[0], "group.id", "billing", "group.protocol", "consumer");
         try (var consumer = new KafkaConsumer<>(serverSide, new StringDeserializer(), new StringDeserializer())) {
             consumer.subscribe(List.of("orders"));

@@ -4,6 +4,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/brokerkit/brokerkit/test/internal/peer"
@@ -40,14 +41,33 @@ func Run(t testing.TB, main string, args ...string) string {
 	return proc.MustRun(t, Command(t, main, args...))
 }
 
-func java(flags []string, main string, args ...string) (*exec.Cmd, error) {
-	// test/run writes the pom once the jars beside it are complete.
-	pom, err := peer.Path("kafka", "pom.xml")
+// StreamsCommand is [Command] with Kafka Streams on the classpath too.
+func StreamsCommand(t testing.TB, main string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd, err := javaWith([]string{"kafka", "streams"}, lightJVM, main, args...)
 	if err != nil {
-		return nil, err
+		t.Fatal(err)
+	}
+	return cmd
+}
+
+func java(flags []string, main string, args ...string) (*exec.Cmd, error) {
+	return javaWith([]string{"kafka"}, flags, main, args...)
+}
+
+// javaWith puts the jars of each of test/run's downloads on the classpath.
+func javaWith(downloads, flags []string, main string, args ...string) (*exec.Cmd, error) {
+	var classpath []string
+	for _, name := range downloads {
+		// test/run writes the pom once the jars beside it are complete.
+		pom, err := peer.Path(name, "pom.xml")
+		if err != nil {
+			return nil, err
+		}
+		classpath = append(classpath, filepath.Join(filepath.Dir(pom), "libs", "*"))
 	}
 	common := []string{
-		"-cp", filepath.Join(filepath.Dir(pom), "libs", "*"),
+		"-cp", strings.Join(classpath, string(filepath.ListSeparator)),
 		"-Djava.net.preferIPv4Stack=true",
 		"-Dfile.encoding=UTF-8",
 		// Kafka's own messages go to standard error, clear of a tool's output.
