@@ -113,7 +113,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if err := b.node.Start(ctx, b.replicas, b.groups, b.transactions); err != nil {
 		return err
 	}
-	b.running.Go(func() { b.txSessions.abortLeftovers(b.ctx) })
+	b.running.Go(func() { b.txSessions.settleLeftovers(b.ctx) })
 	if cfg.Store == nil {
 		return b.node.Ready(ctx)
 	}

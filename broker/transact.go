@@ -206,17 +206,23 @@ func wasAborted(err error) bool {
 }
 
 // end gives the session back, which aborts the transaction if it is still open. It waits for that
-// until the context ends, and the abort goes on even then.
+// only so long, and the abort goes on regardless.
 func (tx *Tx) end() {
 	tx.lock <- struct{}{}
 	defer func() { <-tx.lock }()
+	committed := errors.Is(tx.err, errTxEnded)
 	tx.err = errTxEnded
 	tx.buffer = txBuffer{}
 	if tx.session == nil {
 		return
 	}
+	freed := tx.broker.txSessions.release(tx.session)
+	if committed { // it has waited for its markers already
+		return
+	}
 	select {
-	case <-tx.broker.txSessions.release(tx.session):
+	case <-freed:
+	case <-time.After(maxMarkerWait):
 	case <-tx.ctx.Done():
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/brokerkit/brokerkit/coordinator/txn"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/wiring"
 )
@@ -25,6 +26,9 @@ const maxTxDrainWait = 2 * time.Second
 // The ids are made from the broker's id and a small number. So no other broker uses them, and the
 // next run of this broker uses the same ones. The lowest free number is lent first, so that a broker
 // takes only as many ids, and connections, as it has ever needed at once.
+//
+// An id cannot begin a transaction until its last has every marker, and a partition that is offline
+// can delay that without limit. Such an id stays lent meanwhile, so that it holds up no other call.
 type txSessionPool struct {
 	broker *Broker
 	// maxTimeout is the longest that a coordinator allows a transaction.
@@ -36,7 +40,7 @@ type txSessionPool struct {
 	mu       sync.Mutex
 	lent     [maxTxSessions]bool
 	closed   bool
-	aborting sync.WaitGroup
+	settling sync.WaitGroup
 }
 
 func newTxSessionPool(b *Broker) *txSessionPool {
@@ -70,7 +74,7 @@ func (p *txSessionPool) awaitTurn(ctx context.Context) error {
 	}
 }
 
-// release takes a session back. If its transaction is open, that is first aborted in the background.
+// release takes a session back. If its transaction is open, that is first settled in the background.
 // The channel is closed once the session is free.
 func (p *txSessionPool) release(s *txSession) <-chan struct{} {
 	freed := make(chan struct{})
@@ -85,8 +89,8 @@ func (p *txSessionPool) release(s *txSession) <-chan struct{} {
 		freeLocked()
 		return freed
 	}
-	p.aborting.Go(func() {
-		s.abort(p.broker.ctx)
+	p.settling.Go(func() {
+		s.settle(p.broker.ctx)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		freeLocked()
@@ -94,9 +98,12 @@ func (p *txSessionPool) release(s *txSession) <-chan struct{} {
 	return freed
 }
 
-// abortLeftovers aborts the transactions that an earlier run of this broker left open, so that
+// openStates has Kafka's names for the states in which a transaction lacks markers.
+var openStates = []string{txn.Ongoing.String(), txn.PrepareCommit.String(), txn.PrepareAbort.String()}
+
+// settleLeftovers settles the transactions that an earlier run of this broker left open, so that
 // readers need not wait for their timeouts.
-func (p *txSessionPool) abortLeftovers(ctx context.Context) {
+func (p *txSessionPool) settleLeftovers(ctx context.Context) {
 	if p.broker.node.Ready(ctx) != nil {
 		return
 	}
@@ -111,18 +118,18 @@ func (p *txSessionPool) abortLeftovers(ctx context.Context) {
 	for _, s := range p.sessions {
 		checking.Go(func() error {
 			state, err := router.transactionState(ctx, s.id)
-			if err != nil || state != "Ongoing" {
+			if err != nil || !slices.Contains(openStates, state) {
 				return err
 			}
-			return p.abortLeftover(ctx, s)
+			return p.settleLeftover(ctx, s)
 		})
 	}
 	_ = checking.Wait() // the timeout ends any that are missed
 }
 
-// abortLeftover aborts the transaction of one session, unless this run of the broker has taken the
+// settleLeftover settles the transaction of one session, unless this run of the broker has taken the
 // session since. Its first transaction does the same.
-func (p *txSessionPool) abortLeftover(ctx context.Context, s *txSession) error {
+func (p *txSessionPool) settleLeftover(ctx context.Context, s *txSession) error {
 	if err := p.awaitTurn(ctx); err != nil {
 		return err
 	}
@@ -160,7 +167,7 @@ func (p *txSessionPool) close() {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
-	p.aborting.Wait()
+	p.settling.Wait()
 	for _, s := range p.sessions {
 		s.close()
 	}

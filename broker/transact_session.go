@@ -13,7 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
-// maxMarkerWait bounds how long a commit waits for its markers, and an abort for its coordinator.
+// maxMarkerWait bounds how long [Broker.Transact] waits for the markers of a commit or an abort.
 const maxMarkerWait = 10 * time.Second
 
 // A txSession is one transactional id, and the producer that holds it. It runs one transaction at a
@@ -28,7 +28,7 @@ type txSession struct {
 	producer record.Producer
 	// timeout is what the coordinator has for the id. It is zero until the session has a producer.
 	timeout time.Duration
-	// open is set from begin until the transaction is known to have ended.
+	// open is set from begin until the id is known to have no transaction that lacks a marker.
 	open bool
 	// sequences has the transaction's next sequence number for each partition.
 	sequences map[topicIDPartition]int32
@@ -51,6 +51,7 @@ func (s *txSession) begin(ctx context.Context, timeout time.Duration) error {
 // requests that are still on their way.
 func (s *txSession) initProducer(ctx context.Context, timeout time.Duration) error {
 	s.timeout = 0
+	s.open = true
 	return s.retry(ctx, func() (again bool, err error) {
 		req := kmsg.NewPtrInitProducerIDRequest()
 		req.TransactionalID = &s.id
@@ -70,10 +71,9 @@ func (s *txSession) initProducer(ctx context.Context, timeout time.Duration) err
 	})
 }
 
-// abort ends the open transaction. If that fails, the next begin or the coordinator's timeout does.
-func (s *txSession) abort(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, maxMarkerWait)
-	defer cancel()
+// settle aborts the open transaction unless it has been committed, and waits for its markers. If
+// that is refused, the next begin or the coordinator's timeout does it.
+func (s *txSession) settle(ctx context.Context) {
 	_ = s.initProducer(ctx, min(bufferedTxTimeout, s.maxTimeout))
 }
 
@@ -97,9 +97,9 @@ func (s *txSession) commit(ctx context.Context) error {
 	// that takes too long.
 	ctx, cancel := context.WithTimeout(ctx, maxMarkerWait)
 	defer cancel()
-	_, _ = s.requestCommit(ctx)
+	_, err = s.requestCommit(ctx)
 	s.producer = next
-	s.open = false
+	s.open = err != nil
 	return nil
 }
 

@@ -23,14 +23,23 @@ const Unguarded = log.Unguarded
 //
 // The token becomes void if the transaction ends meanwhile. So a batch that comes late cannot open
 // a transaction that nobody will end.
+//
+// A partition that cannot commit gives [ErrNotEnoughReplicas], and so stays out of the transaction.
+// Its marker would otherwise hold up every later transaction of the producer.
 func (p *Partition) BeginVerification(from record.Producer) (v Verification, needed bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.core.CheckLeader(AnyEpoch); err != nil {
 		return 0, false, p.wrap(err)
 	}
-	v, needed = p.log.BeginVerification(from)
-	return v, needed, nil
+	v, needed = p.log.BeginVerification(from) // even before a refusal, to keep later batches in order
+	if !needed {
+		return 0, false, nil
+	}
+	if err := p.core.CheckAppend(AnyEpoch, true); err != nil {
+		return 0, false, p.wrap(err)
+	}
+	return v, true, nil
 }
 
 // MarkerOptions adjusts [Partition.AppendMarker].

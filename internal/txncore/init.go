@@ -85,6 +85,7 @@ func (s *Shard) fence(t *transaction, previousEpoch int16, done func(error)) {
 	next := t.entry
 	next.state = PrepareAbort
 	next.producer.Epoch++
+	next.protocol = V2 // the producer may go on in this epoch, which a late marker must then leave alone
 	next.previousEpoch = previousEpoch
 	s.decide(t, next, done)
 }

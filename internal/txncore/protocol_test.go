@@ -142,7 +142,7 @@ func TestInitAbortsAndFencesInOneRequest(t *testing.T) {
 		successor := r.init(nil).waits()
 		r.end(protocol, p, abort).is(ErrFenced)
 		r.init(&p).is(ErrFenced)
-		require.Equal(t, Markers{"x", 1, raised(p, 1), abort, protocol, partitions{a, b}}, r.report())
+		require.Equal(t, Markers{"x", 1, raised(p, 1), abort, V2, partitions{a, b}}, r.report())
 		require.Equal(t, raised(p, 2), successor.ok())
 	}
 }
@@ -174,6 +174,22 @@ func TestATimeoutAbortsAndItsProducerMayRecover(t *testing.T) {
 		r.add(protocol, p, a).is(ErrFenced)
 		r.end(protocol, p, commit).is(map[Protocol]error{Classic: ErrFenced, V2: ErrInvalidState}[protocol])
 		require.Equal(t, raised(p, 1), r.init(&p).ok())
+	}
+}
+
+// A producer that recovers gets the epoch of the markers that fenced it. A partition can refuse a
+// late copy of those only if it is told that they raised the epoch.
+func TestTheMarkersOfAFenceSayThatTheyRaisedTheEpoch(t *testing.T) {
+	for name, fence := range map[string]func(*rig, Producer){
+		"a timeout": func(r *rig, _ Producer) { r.pass(timeout) },
+		"an Init":   func(r *rig, p Producer) { r.init(&p).waits() },
+	} {
+		r, p := opened(t, Classic, 0)
+		fence(r, p)
+		r.failOver()
+		m := r.report()
+		require.Equal(t, m.Producer, r.init(&p).ok(), name)
+		require.Equal(t, V2, m.Protocol, name)
 	}
 }
 

@@ -126,13 +126,14 @@ func dropSuperseded(req *kmsg.ProduceRequest) {
 
 // appendBatch fills in the result, and reports whether the batch is in the log.
 func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
+	enrolled := p.enrolled[ref]
+	if enrolled.err != nil {
+		s.failProduce(result, enrolled.err)
+		return replica.Pending{}, false
+	}
 	partition, tp, err := s.partitionFor(ctx, from, brokerkit.OpWrite, ref)
 	if err == nil {
 		err = s.checkProduce(req, tp.Topic, batch)
-	}
-	enrolled := p.enrolled[ref]
-	if err == nil {
-		err = enrolled.err
 	}
 	if err != nil {
 		s.failProduce(result, err)

@@ -24,8 +24,8 @@ import (
 // enrollTimeout bounds that wait.
 const enrollTimeout = 5 * time.Second
 
-// An enrollment is the coordinator's answer for one batch. The zero value is for a batch that needed
-// none.
+// An enrollment is the coordinator's answer for one batch, or why it was not asked. The zero value is
+// for a batch that needed none.
 type enrollment struct {
 	verification replica.Verification
 	err          error
@@ -80,11 +80,17 @@ func (s *Server) enroll(ctx context.Context, from caller, req *kmsg.ProduceReque
 		t := &req.Topics[i]
 		for _, part := range t.Partitions {
 			ref := refOf(req, t, part.Partition)
-			// A batch that is refused for another reason must add nothing. It meets that reason again.
-			partition, tp, err := s.partition(ref)
-			if err == nil && s.checkProduce(req, tp.Topic, part.Records) == nil && s.allows(ctx, from, brokerkit.OpWrite, topicResource(tp.Topic)) {
-				e.include(ref, tp, partition, part.Records)
+			// A batch that is refused for another reason must add nothing. The reason is kept, since it
+			// may have passed by the time of the append, and a batch with no token gets a fatal error.
+			partition, tp, err := s.partitionFor(ctx, from, brokerkit.OpWrite, ref)
+			if err == nil {
+				err = s.checkProduce(req, tp.Topic, part.Records)
 			}
+			if err != nil {
+				e.results[ref] = enrollment{err: err}
+				continue
+			}
+			e.include(ref, tp, partition, part.Records)
 		}
 	}
 	if len(e.asked) == 0 {

@@ -79,6 +79,9 @@ func planMarker(m kmsg.WriteTxnMarkersRequestMarker) (answer kmsg.WriteTxnMarker
 }
 
 func (s *Server) writeMarker(ctx context.Context, w markerWrite) error {
+	if err := s.Transactions.CheckFormat(); err != nil {
+		return err
+	}
 	partition, err := s.partitionNamed(w.topic, w.result.Partition)
 	switch {
 	case err != nil:

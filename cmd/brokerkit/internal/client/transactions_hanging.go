@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
 // Hanging transactions
@@ -157,6 +158,9 @@ func (s *session) withoutCoordinated(ctx context.Context, suspects []partitionTr
 	if len(suspects) == 0 {
 		return nil, nil
 	}
+	if err := s.checkCoordinators(ctx); err != nil {
+		return nil, err
+	}
 	listed, err := s.admin.ListTransactions(ctx, nil, openStates)
 	if err != nil || len(listed) == 0 {
 		return suspects, err
@@ -173,6 +177,21 @@ func (s *session) withoutCoordinated(ctx context.Context, suspects []partitionTr
 		byProducer[t.ProducerID] = t.Topics
 	}
 	return slices.DeleteFunc(suspects, func(t partitionTransaction) bool { return byProducer[t.ProducerID].Lookup(t.Topic, t.Partition) }), nil
+}
+
+// checkCoordinators fails if some transactional ids have no coordinator. Nobody lists those, and one
+// of their transactions may have been committed.
+func (s *session) checkCoordinators(ctx context.Context) error {
+	m, err := s.admin.Metadata(ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range m.Topics[topicname.Transactions].Partitions.Sorted() {
+		if p.Leader < 0 {
+			return fmt.Errorf("%s has no leader, so the transactions that it coordinates cannot be told from those that hang", partition{Topic: p.Topic, Partition: p.Partition})
+		}
+	}
+	return nil
 }
 
 // withoutEnded leaves out the transactions that have ended or been written to since they were listed.

@@ -6,6 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
@@ -65,4 +67,23 @@ func TestOnlyAHangingTransactionIsAbortedInItsPartition(t *testing.T) {
 	require.NoError(t, live.EndTransaction(t.Context(), kgo.TryCommit))
 	sh.await("consume t --raw", "^beforelive$")
 	sh.run("transactions abort --hanging missing").Fails(t, cli.Failed, "does not exist")
+}
+
+func TestNothingIsTakenForHangingWhileACoordinatorIsOffline(t *testing.T) {
+	sh, c := start(t, 3)
+	c.CreateTopic(broker.Topic{Name: wiring.TransactionsTopic, Assignment: [][]brokerkit.BrokerID{{3}}})
+	c.CreateTopic(broker.Topic{Name: "t", Assignment: [][]brokerkit.BrokerID{{1}}})
+	beginTransaction(t, c, "live")
+	c.Stop(3)
+	for _, id := range []brokerkit.BrokerID{1, 2} {
+		_, err := c.Broker(id).Controller().Await(t.Context(), func(md *controller.Metadata) bool {
+			_, live := md.Broker(3)
+			return !live
+		})
+		require.NoError(t, err)
+	}
+	sh.brokers = c.Broker(1).Addr()
+	for _, command := range []string{"hanging", "abort --hanging"} {
+		sh.run("transactions "+command+" t --min-idle 0").Fails(t, cli.Failed, "__transaction_state-0 has no leader")
+	}
 }
