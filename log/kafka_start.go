@@ -78,15 +78,30 @@ func parseKafkaStartEntry(fields []string) (dirName string, offset int64, ok boo
 // adoptKafkaStart moves the start of a log that has no checkpoint of ours to where Kafka had it, but
 // not past the end. The checkpoint has it from then on.
 func (ld *loader) adoptKafkaStart() error {
-	if ld.found || ld.size == 0 {
+	if ld.found {
 		return nil
 	}
 	start, err := ld.dir.readKafkaStart()
-	if err != nil {
+	switch {
+	case ld.size == 0 && !ld.log.readOnly && (err != nil || start > ld.start):
+		// The file is about an earlier log of this name. This one's checkpoint must be synced, or after
+		// a power failure the file would hide its records.
+		return ld.prepareToModify()
+	case ld.size == 0:
+		return nil
+	case err != nil:
 		return err
 	}
 	ld.start = max(ld.start, min(start, ld.active().Next))
 	ld.point.Start = ld.start
 	ld.log.checkpoint.adopt(ld.point)
 	return nil
+}
+
+// readKafkaStart is for a repair, which writes the log's first checkpoint before any load.
+func (r *repairer) readKafkaStart() (err error) {
+	if !r.found {
+		r.kafkaStart, err = r.dir.readKafkaStart()
+	}
+	return err
 }

@@ -81,10 +81,14 @@ type repairer struct {
 	// epoch is the leader epoch of the last valid batch.
 	epoch int32
 	known epochcache.Trusted
+	// kafkaStart is where Kafka had the log start, if it has no checkpoint of ours.
+	kafkaStart int64
 }
 
 func (r *repairer) run() error {
-	for _, step := range []func() error{r.readDirectory, r.recoverOrGiveUpWAL, r.prepareToModify, r.finishCompaction, r.removeDeletedSegments} {
+	for _, step := range []func() error{
+		r.readDirectory, r.readKafkaStart, r.recoverOrGiveUpWAL, r.prepareToModify, r.finishCompaction, r.removeDeletedSegments,
+	} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -130,6 +134,7 @@ func (r *repairer) finish(lastBase, end int64) error {
 	return r.log.checkpoint.updateSynced(func(c *checkpoint) {
 		c.RecoveryPoint = segment.OffsetPosition{Base: end, Offset: end}
 		c.LastEpoch = lastEpoch{}
+		c.Start = max(c.Start, min(r.kafkaStart, end))
 	})
 }
 

@@ -91,7 +91,7 @@ func (l *Log) findAborted(read *logSegment, offsets Span) (outcomes, error) {
 			}
 			views[i].close()
 		}
-		if err != nil || stale == nil {
+		if err != nil || stale == nil || stale == read && l.lacksTransactions(read, Span{offsets.From, decidedTo}) {
 			return found, err
 		}
 		rebuilds[stale]++
@@ -105,6 +105,27 @@ func (l *Log) findAborted(read *logSegment, offsets Span) (outcomes, error) {
 			return outcomes{}, err
 		}
 	}
+}
+
+// lacksTransactions reports whether the headers of a segment's batches at some offsets show that none
+// is transactional. That spares the reader a rebuild, which reads the whole segment.
+func (l *Log) lacksTransactions(read *logSegment, offsets Span) bool {
+	v, err := l.pin(offsets.From)
+	defer v.close()
+	if err != nil || v.segment != read {
+		return false
+	}
+	buffer := seekBuffer()
+	defer releaseBuffer(buffer)
+	scan, h, err := v.scanFrom(offsets.From, segment.SeekWindow, *buffer)
+	for h != nil && h.BaseOffset() < offsets.To {
+		if h.Transactional() {
+			return false
+		}
+		scan.Skip(h)
+		h, err = scan.Header()
+	}
+	return err == nil
 }
 
 // pinTxnIndexes pins the segments whose indexes may have a transaction that overlaps the offsets. If

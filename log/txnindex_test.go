@@ -78,6 +78,31 @@ func TestTheIndexOfAbortsIsKafkasAndIsRebuilt(t *testing.T) {
 	}
 }
 
+func TestACommittedReadOfTheLastReleasesSegmentReadsOnlyWhatItReturns(t *testing.T) {
+	disk := vfs.NewMem()
+	opts := log.Options{FS: disk, SyncRecords: log.SyncNever}
+	l := open(t, dir, opts)
+	for range 2 {
+		for range 512 {
+			put(t, l, "k="+strings.Repeat("v", 16<<10))
+		}
+		require.NoError(t, l.Roll())
+	}
+	require.NoError(t, l.Close())
+	for _, name := range filesWith(t, disk, ".summary") {
+		editFile(t, disk, name, asInTheLastRelease)
+	}
+
+	l = open(t, dir, opts)
+	before := disk.Calls()
+	region, next, aborted, err := l.ReadCommitted(700, l.EndOffset(), 1, true)
+	require.NoError(t, err)
+	region.Close()
+	require.EqualValues(t, 701, next)
+	require.Empty(t, aborted)
+	require.Less(t, disk.Calls()-before, 24, "the whole segment takes 32 reads")
+}
+
 func TestAnAbortIsKnownThoughItsIndexCannotBeWritten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
@@ -243,4 +268,34 @@ func TestOpenHonoursKafkasStartOffset(t *testing.T) {
 			require.NoError(t, l.Close())
 		}
 	}
+}
+
+func writeKafkaStart(t *testing.T, disk vfs.FS, entry string) {
+	require.NoError(t, vfs.MkdirAll(disk, "/kafka"))
+	require.NoError(t, vfs.ReplaceFile(disk, "/kafka/log-start-offset-checkpoint", []byte("0\n1\n"+entry+"\n")))
+	require.NoError(t, disk.SyncDir("/kafka"))
+}
+
+func TestRepairHonoursKafkasStartOffset(t *testing.T) {
+	const partition = "/kafka/orders-0"
+	opts := log.Options{FS: vfs.NewMem(), SegmentBytes: 3 * filledBatch}
+	l := open(t, partition, opts)
+	fill(t, l, 9)
+	require.NoError(t, l.Close())
+	require.NoError(t, opts.FS.Remove(filepath.Join(partition, "log-checkpoint")))
+	writeKafkaStart(t, opts.FS, "orders 0 4")
+
+	_, err := log.Repair(partition, opts)
+	require.NoError(t, err)
+	requireFilled(t, open(t, partition, opts), 4, 9)
+}
+
+func TestKafkasStartOffsetHidesNothingOfANewLogOfTheSameName(t *testing.T) {
+	const partition = "/kafka/orders-0"
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		writeKafkaStart(t, disk, "orders 0 4")
+		fill(t, open(t, partition, log.Options{FS: disk}), 9)
+		requireFilled(t, open(t, partition, log.Options{FS: disk.PowerLoss(nil)}), 0, 9)
+	})
 }
