@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -137,7 +138,9 @@ func (m txnModel) appendStep(name string, entries []txnEntry, encode func([]log.
 		if err == nil {
 			_, err = l.AppendTransactional(b, 0, log.TransactionOptions{Verification: log.Unguarded, Unsequenced: true})
 		}
-		if err != nil {
+		// The policy's sync comes first, since only that goes through a pool's write-ahead log.
+		synctest.Wait()
+		if err != nil || l.SafeOffset() == l.EndOffset() {
 			return err
 		}
 		return l.Sync()
@@ -268,12 +271,16 @@ func TestRandomTransactionsMatchAModel(t *testing.T) {
 
 // runTransactionsUntilError returns the models that the log may match: one, or two if a step failed.
 func runTransactionsUntilError(rng *rand.Rand, opts log.Options) []txnModel {
-	var m txnModel
 	l, err := log.Open(dir, opts)
 	if err != nil {
-		return []txnModel{m}
+		return []txnModel{{}}
 	}
 	defer l.Close()
+	return runTransactionsOn(rng, l)
+}
+
+func runTransactionsOn(rng *rand.Rand, l *log.Log) []txnModel {
+	var m txnModel
 	for range workloadSteps {
 		s := randomTxnStep(rng, m)
 		if s.run(l) != nil {
@@ -294,6 +301,35 @@ func TestCuttingThePowerAtEachCallKeepsTheOutcomeOfEveryTransaction(t *testing.T
 		luck := rand.New(rand.NewPCG(seed, uint64(n)))
 		opts.FS = disk.PowerLoss(luck)
 		requireTxnModel(t, luck, open(t, dir, opts), opts, models...)
+		return reached()
+	})
+}
+
+// In a pool, a marker may be durable in the write-ahead log alone.
+func TestCuttingAPoolsPowerAtEachCallKeepsTheOutcomeOfEveryTransaction(t *testing.T) {
+	var throughWAL atomic.Bool
+	t.Cleanup(func() { require.True(t, throughWAL.Load()) })
+	atEachCall(t, max(*workloads*2/5, 1), func(t *testing.T, seed uint64, n int) bool {
+		rng, disk := rand.New(rand.NewPCG(seed, 9)), vfs.NewMem()
+		opts := randomTxnOptions(rng, disk, seed%2 == 0)
+		reached := interrupt(disk, n, func() { disk.PowerLoss(nil) })
+		models := []txnModel{{}}
+		if pool, err := log.OpenPool(poolDir, log.PoolOptions{FS: disk, MaxWALBytes: 8 * smallestWAL}); err == nil {
+			if l, err := pool.Open("orders", opts); err == nil {
+				models = runTransactionsOn(rng, l)
+			}
+			_ = pool.Close()
+		}
+		luck := rand.New(rand.NewPCG(seed, uint64(n)))
+		survivor := disk.PowerLoss(luck)
+		if r, err := log.Open(dir, log.Options{FS: survivor, ReadOnly: true}); err == nil {
+			require.NoError(t, r.Close())
+		} else if errors.Is(err, log.ErrNeedsRecovery) {
+			throughWAL.Store(true)
+		}
+		l, err := newPool(t, log.PoolOptions{FS: survivor}).Open("orders", opts)
+		require.NoError(t, err)
+		requireTxnModel(t, luck, l, opts, models...)
 		return reached()
 	})
 }

@@ -203,6 +203,21 @@ func TestProducersSurviveACrashWithTheirTransactionsAndCoordinators(t *testing.T
 	})
 }
 
+func TestAMarkerStillCountsAsActivityAfterASnapshot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := log.Options{FS: vfs.NewMem(), ProducerExpiry: time.Hour}
+		l := open(t, dir, opts)
+		transact(t, l, "1:a")
+		time.Sleep(2 * time.Hour)
+		transact(t, l, "1:commit")
+		want := l.Producers()
+		l = reopen(t, l, opts)
+		time.Sleep(50 * time.Minute)
+		require.Len(t, want, 1)
+		require.Equal(t, want, l.Producers())
+	})
+}
+
 func TestOpenTransactionsAreLimitedAndMarkersAreNot(t *testing.T) {
 	const limit = 1 << 14
 	l := open(t, dir, log.Options{FS: vfs.NewMem(), SyncRecords: log.SyncNever})

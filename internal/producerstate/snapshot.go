@@ -37,7 +37,10 @@ func (t Table) Encode() []byte {
 		if len(batches) == 0 {
 			batches = []Batch{p.last()}
 		}
-		for _, b := range batches {
+		for i, b := range batches {
+			if i == len(batches)-1 {
+				b.Timestamp = p.lastTimestamp // which is a marker's, if one has followed
+			}
 			data = be.AppendUint64(data, uint64(id))
 			data = be.AppendUint16(data, uint16(p.epoch))
 			data = be.AppendUint32(data, uint32(b.LastSequence))

@@ -187,6 +187,9 @@ func (t Table) Before(offset int64) Table {
 		}
 		part := *p
 		part.recent = slices.Clone(p.recent[:n])
+		if 0 < n && n < len(p.recent) {
+			part.lastTimestamp = part.last().Timestamp
+		}
 		if !open {
 			part.TransactionStart = -1
 		}
