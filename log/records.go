@@ -46,10 +46,17 @@ func (l *Log) FollowUncommitted(ctx context.Context, from int64) iter.Seq2[Recor
 	return l.iterate(ctx, readRequest{from: from, keep: true, follow: true, uncommitted: true})
 }
 
+// RecordsIn is [Log.Records] or, unless committed is set, [Log.RecordsUncommitted], for a broker that
+// must stop at its high watermark. It neither reads nor waits for a batch that begins after the offsets.
+func (l *Log) RecordsIn(offsets Span, committed bool) iter.Seq2[Record, error] {
+	return l.iterate(context.Background(), readRequest{from: offsets.From, limit: &offsets.To, keep: true, uncommitted: !committed})
+}
+
 // readRequest is what a reader asks for. With keep, the reader keeps the records' memory. With
-// follow, it waits for more.
+// follow, it waits for more. limit, unless nil, is the offset at which it stops.
 type readRequest struct {
 	from                      int64
+	limit                     *int64
 	keep, follow, uncommitted bool
 }
 
@@ -83,6 +90,9 @@ func (l *Log) stream(ctx context.Context, r readRequest, yield func(Record, erro
 	l.mu.Unlock()
 	if r.follow {
 		end = segment.NoBound
+	}
+	if r.limit != nil {
+		end = min(end, *r.limit)
 	}
 	c.scan.CallerKeeps = r.keep
 	defer c.release()

@@ -112,11 +112,7 @@ func (p *Partition) scanToDamage(ctx context.Context, v leaderView, from int64, 
 	if from >= end {
 		return true, nil
 	}
-	records := v.log.Records
-	if level == readUncommitted {
-		records = v.log.RecordsUncommitted
-	}
-	for rec, readErr := range records(from) {
+	for rec, readErr := range v.log.RecordsIn(log.Span{From: from, To: end}, level == readCommitted) {
 		// Once the epoch is over, an unclean election may have replaced the record.
 		if _, err := p.view(v.epoch); err != nil {
 			return false, err
@@ -128,8 +124,6 @@ func (p *Partition) scanToDamage(ctx context.Context, v leaderView, from int64, 
 			return false, p.wrap(ctx.Err())
 		case rec.Offset < end && !yield(rec):
 			return false, nil
-		case rec.Offset+1 >= end: // the next may be waiting for the disk
-			return true, nil
 		}
 	}
 	return true, nil

@@ -122,3 +122,21 @@ func TestAJournalReplaysEveryBatchOfItsTransactions(t *testing.T) {
 		require.Equal(t, "ab", r.news())
 	})
 }
+
+func TestAReaderThatEndsAtAMarkerDoesNotWaitForTheDisk(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.transact(1, record.Producer{ID: 7}, "a")
+		require.NoError(t, c.on(1).WriteMarker(t.Context(), record.Marker{ProducerID: 7, Commit: true}, MarkerOptions{}))
+		defer c.stall(1)()
+		unsynced := c.append(1, AcksLeader, "b")
+		committed := startReading(c.on(1).Records(t.Context(), 0))
+		all := startReading(c.on(1).RecordsUncommitted(t.Context(), 0))
+		c.pass(time.Second)
+		require.False(t, unsynced.Ready())
+		for _, r := range []reading{committed, all} {
+			require.Len(t, r.ended, 1)
+			require.NoError(t, <-r.ended)
+			require.Equal(t, "a", r.news())
+		}
+	})
+}
