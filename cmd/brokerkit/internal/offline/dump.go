@@ -172,6 +172,20 @@ type batchHeader struct {
 	ProducerEpoch int16  `json:"producer_epoch"`
 	BaseSequence  int32  `json:"base_sequence"`
 	Control       bool   `json:"control"`
+	// Transaction is "records", "commit" or "abort" for a batch that is part of one.
+	Transaction string `json:"transaction,omitempty"`
+}
+
+func partInTransaction(b record.Batch) string {
+	switch m, isMarker := b.Marker(); {
+	case isMarker && m.Commit:
+		return "commit"
+	case isMarker:
+		return "abort"
+	case b.Transactional() && !b.Control():
+		return "records"
+	}
+	return ""
 }
 
 func (d *dumper) dumpBatch(path string, position int64, b record.Batch) error {
@@ -183,14 +197,18 @@ func (d *dumper) dumpBatch(path string, position int64, b record.Batch) error {
 	}
 	h := batchHeader{
 		filepath.Base(path), position, b.Size(), b.BaseOffset(), b.LastOffset(), b.Count(), b.MaxTimestamp(),
-		b.Codec().String(), b.LeaderEpoch(), b.ProducerID(), b.ProducerEpoch(), b.BaseSequence(), b.Control(),
+		b.Codec().String(), b.LeaderEpoch(), b.ProducerID(), b.ProducerEpoch(), b.BaseSequence(), b.Control(), partInTransaction(b),
 	}
 	if d.out.WantsJSON {
 		d.out.JSON(h)
-	} else {
-		d.out.Linef("offsets: %d-%d  count: %d  file: %s  position: %d  size: %d  codec: %s  time: %s  leader epoch: %d  producer: %d  producer epoch: %d  sequence: %d  control: %t",
-			h.BaseOffset, h.LastOffset, h.Count, h.File, h.Position, h.Size, h.Codec, timeText(h.MaxTimestamp), h.LeaderEpoch, h.ProducerID, h.ProducerEpoch, h.BaseSequence, h.Control)
+		return nil
 	}
+	var transaction string
+	if h.Transaction != "" {
+		transaction = "  transaction: " + h.Transaction
+	}
+	d.out.Linef("offsets: %d-%d  count: %d  file: %s  position: %d  size: %d  codec: %s  time: %s  leader epoch: %d  producer: %d  producer epoch: %d  sequence: %d  control: %t%s",
+		h.BaseOffset, h.LastOffset, h.Count, h.File, h.Position, h.Size, h.Codec, timeText(h.MaxTimestamp), h.LeaderEpoch, h.ProducerID, h.ProducerEpoch, h.BaseSequence, h.Control, transaction)
 	return nil
 }
 

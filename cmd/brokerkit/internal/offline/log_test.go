@@ -15,6 +15,7 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/offline"
 	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
 )
 
 func run(t *testing.T, args ...string) clitest.Result {
@@ -65,6 +66,32 @@ offset: 5  time: 1970-01-01T00:00:01.000Z  key: null  value: "value-5"
 	batches := run(t, "dump", first, "--batches").OK(t)
 	require.Equal(t, 5, strings.Count(batches, "\n"))
 	require.Contains(t, batches, "offsets: 1-1  count: 1  file: 00000000000000000000.log  position: 75  size: 75")
+}
+
+func TestDumpAndVerifyCoverTransactionsWhateverBecameOfThem(t *testing.T) {
+	dir := t.TempDir()
+	l, err := log.Open(dir, log.Options{SyncRecords: log.SyncNever})
+	require.NoError(t, err)
+	for i, value := range []string{"was-kept", "aborted", "is-open"} {
+		from := record.Producer{ID: int64(i), Transactional: true}
+		batch, err := record.AppendBatch(nil, record.BatchOptions{Producer: &from}, log.Record{Value: []byte(value)})
+		require.NoError(t, err)
+		_, err = l.AppendAsLeader(batch, 0)
+		require.NoError(t, err)
+		if value != "is-open" {
+			_, err = l.AppendAsLeader(record.AppendMarker(nil, record.Marker{ProducerID: from.ID, Commit: i == 0}, time.Now()), 0)
+			require.NoError(t, err)
+		}
+	}
+	require.NoError(t, l.Roll())
+	require.NoError(t, l.Close())
+
+	require.Regexp(t, `^offset: 0 .*"was-kept"\noffset: 2 .*"aborted"\noffset: 4 .*"is-open"\n$`, run(t, "dump", dir).OK(t))
+	require.Regexp(t, `^.*transaction: records\n.*transaction: commit\n.*transaction: records\n.*transaction: abort\n.*transaction: records\n$`,
+		run(t, "dump", dir, "--batches").OK(t))
+	run(t, "verify", dir).OK(t)
+	edit(t, filepath.Join(dir, fmt.Sprintf("%020d.log", 0)), spoil("is-open"))
+	require.NotZero(t, run(t, "verify", dir).Code)
 }
 
 func TestDamageIsFoundAndRepaired(t *testing.T) {
