@@ -3,7 +3,10 @@ package broker_test
 import (
 	"errors"
 	"iter"
+	"path/filepath"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +21,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
@@ -155,4 +159,47 @@ func TestATransactionalBatchNeedsTheRightToItsID(t *testing.T) {
 		require.Equal(t, req.TransactionID != nil, refused(resp))
 	}
 	require.Equal(t, []string{"a", "b"}, valuesOf(read(t, b)))
+}
+
+func TestReadIncludesATransactionWhoseCommitHasReturned(t *testing.T) {
+	cfg := brokertest.Config{Settings: map[string]string{"transaction.state.log.num.partitions": "1"}}
+	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
+		client := c.Client(kgo.TransactionalID("x"))
+		beginWriting(t, client, "a")
+		var slowed atomic.Bool
+		c.Disk(3).Intercept(func(call vfs.Call) error {
+			if call.Op == vfs.OpWrite && filepath.Base(filepath.Dir(call.Name)) == "t-0" && !slowed.Swap(true) {
+				time.Sleep(100 * time.Millisecond) // on synctest's clock
+			}
+			return nil
+		})
+		require.NoError(t, client.EndTransaction(t.Context(), kgo.TryCommit))
+		require.Equal(t, []string{"a"}, valuesOf(c.Read("t")[0]))
+		require.True(t, slowed.Load())
+	})
+}
+
+func TestCommittedFetchesLeaveBySendfile(t *testing.T) {
+	b := start(t, broker.Config{Listen: "127.0.0.1:0", Settings: map[string]string{"transaction.state.log.num.partitions": "1"}})
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()), kgo.AllowAutoTopicCreation(), kgo.TransactionalID("x"),
+		kgo.ProducerBatchCompression(kgo.NoCompression()))
+	require.NoError(t, err)
+	defer client.Close()
+	const size = 900 << 10
+	for _, value := range []string{"a", "b", "c"} {
+		beginWriting(t, client, strings.Repeat(value, size))
+		require.NoError(t, client.EndTransaction(t.Context(), value != "b"))
+	}
+
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()), kgo.ConsumeTopics("t"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	require.NoError(t, err)
+	defer consumer.Close()
+	var got []byte
+	for len(got) < 2 {
+		fetches := consumer.PollFetches(t.Context())
+		require.NoError(t, fetches.Err())
+		fetches.EachRecord(func(r *kgo.Record) { got = append(got, r.Value[0]) })
+	}
+	require.Equal(t, "ac", string(got))
+	requireSendfile(t, b, 3*size)
 }

@@ -66,10 +66,12 @@ func (c *Cluster) Seed(topic string, records ...broker.Record) (receipts []broke
 	return receipts
 }
 
-// Read returns a topic's committed records, indexed by partition.
+// Read returns a topic's committed records, indexed by partition. They include every transaction whose
+// commit has returned, unless an earlier one is still open: a partition ends at that one's first record.
 func (c *Cluster) Read(topic string) [][]broker.Record {
 	c.helper()()
 	records := make([][]broker.Record, len(c.partitions(topic)))
+	c.awaitMarkers(topic)
 	for i := range records {
 		leader := c.Broker(c.WaitLeader(topic, int32(i)))
 		c.do("read a topic", func(ctx context.Context) error {
