@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -166,16 +165,15 @@ func TestReadIncludesATransactionWhoseCommitHasReturned(t *testing.T) {
 	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
 		client := c.Client(kgo.TransactionalID("x"))
 		beginWriting(t, client, "a")
-		var slowed atomic.Bool
 		c.Disk(3).Intercept(func(call vfs.Call) error {
-			if call.Op == vfs.OpWrite && filepath.Base(filepath.Dir(call.Name)) == "t-0" && !slowed.Swap(true) {
+			if ext := filepath.Ext(call.Name); call.Op == vfs.OpSync && (ext == ".log" || ext == ".wal") {
 				time.Sleep(100 * time.Millisecond) // on synctest's clock
 			}
 			return nil
 		})
 		require.NoError(t, client.EndTransaction(t.Context(), kgo.TryCommit))
+		require.Zero(t, replicaOf(c.Broker(1), "t").LastStable, "the marker is still on its way")
 		require.Equal(t, []string{"a"}, valuesOf(c.Read("t")[0]))
-		require.True(t, slowed.Load())
 	})
 }
 
