@@ -34,27 +34,27 @@ func entriesOf(recs []log.Record) (entries []entry) {
 	return entries
 }
 
-func newClient(t *testing.T, k *kafka.Broker, opts ...kgo.Opt) *kgo.Client {
+func newClient(t *testing.T, addr string, opts ...kgo.Opt) *kgo.Client {
 	t.Helper()
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(k.Addr), kgo.MetadataMinAge(50*time.Millisecond))...)
+	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(addr), kgo.MetadataMinAge(50*time.Millisecond))...)
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
 
-// consume returns what Kafka serves of a topic under read_uncommitted.
+// consume returns what Kafka serves of a topic under read_committed.
 func consume(t *testing.T, k *kafka.Broker, topic string) (entries []entry) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), proc.Patience)
 	defer cancel()
-	client := newClient(t, k, kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
+	client := newClient(t, k.Addr, kgo.ConsumeTopics(topic), kgo.KeepControlRecords(), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	defer client.Close()
 	for done := false; !done; {
 		fetches := client.PollFetches(ctx)
 		require.NoError(t, fetches.Err())
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			for _, r := range p.Records {
-				if done = r.Offset == p.HighWatermark-1; !r.Attrs.IsControl() {
+				if done = r.Offset == p.LastStableOffset-1; !r.Attrs.IsControl() {
 					entries = append(entries, entry{r.Offset, r.Timestamp.UnixMilli(), string(r.Key), string(r.Value), r.Value == nil, len(r.Headers)})
 				}
 			}
@@ -81,7 +81,7 @@ func produce(t *testing.T, client *kgo.Client, topic string, n int) {
 
 // fillKafka gives Kafka a plain, a compacted and a transactional topic.
 func fillKafka(t *testing.T, k *kafka.Broker) {
-	admin := kadm.NewClient(newClient(t, k))
+	admin := kadm.NewClient(newClient(t, k.Addr))
 	for topic, policy := range map[string]string{"plain": "delete", "compacted": "compact", "transactional": "delete"} {
 		_, err := admin.CreateTopic(t.Context(), 1, 1, map[string]*string{
 			"cleanup.policy": &policy, "segment.bytes": new("1048576"), "min.cleanable.dirty.ratio": new("0.001"),
@@ -89,11 +89,11 @@ func fillKafka(t *testing.T, k *kafka.Broker) {
 		require.NoError(t, err)
 	}
 	for _, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
-		client := newClient(t, k, kgo.ProducerBatchCompression(codec), kgo.ProducerLinger(0))
+		client := newClient(t, k.Addr, kgo.ProducerBatchCompression(codec), kgo.ProducerLinger(0))
 		produce(t, client, "plain", 60)
 		produce(t, client, "compacted", 60)
 	}
-	client := newClient(t, k, kgo.TransactionalID("writer"), kgo.ProducerLinger(0))
+	client := newClient(t, k.Addr, kgo.TransactionalID("writer"), kgo.ProducerLinger(0))
 	for i := range 6 {
 		require.NoError(t, client.BeginTransaction())
 		produce(t, client, "transactional", 25+i)
@@ -101,7 +101,7 @@ func fillKafka(t *testing.T, k *kafka.Broker) {
 	}
 	// Kafka has finished a transaction once the next can write, and compacting once its
 	// checkpoint has reached the active segment.
-	produce(t, newClient(t, k), "transactional", 1)
+	produce(t, newClient(t, k.Addr), "transactional", 1)
 	require.Eventually(t, func() bool {
 		segments := glob(t, k.PartitionDir("compacted", 0), "*.log")
 		var active int64
@@ -139,6 +139,8 @@ func crashWhilePadded(t *testing.T, dir string) []entry {
 func TestWeReadAndExtendWhatKafkaWrote(t *testing.T) {
 	k := kafka.Start(t, kafka.Config{Settings: kafka.Eager()})
 	fillKafka(t, k)
+	fillInterleaved(t, k)
+	requireOnlyCommitted(t, k.PartitionDir("interleaved", 0), log.Options{ReadOnly: true})
 	want := map[string][]entry{}
 	for _, topic := range []string{"plain", "compacted", "transactional"} {
 		want[topic] = consume(t, k, topic)
@@ -151,6 +153,9 @@ func TestWeReadAndExtendWhatKafkaWrote(t *testing.T) {
 
 	// A killed Kafka leaves its active indexes padded with zeros.
 	k.Kill()
+	requireSameTxnIndex(t, k.PartitionDir("transactional", 0))
+	requireSameTxnIndex(t, k.PartitionDir("interleaved", 0))
+	requireOnlyCommitted(t, k.PartitionDir("interleaved", 0), log.Options{})
 	sealed := glob(t, k.PartitionDir("plain", 0), "00000000000000000000.*index")
 	kafkas := map[string][]byte{}
 	for _, name := range sealed {
