@@ -78,6 +78,13 @@ func (l *Log) publishDurable(end int64) {
 	}
 }
 
+// publishEverything tells read-only logs to take every whole batch of a log that is not open, as
+// its next load will. That load resets the file.
+func (d directory) publishEverything(point checkpoint) error {
+	everything := acknowledged{Truncations: point.Truncations, Lazy: true}
+	return d.Overwrite(d.Join(acknowledgedName), everything.appendFrame(nil), false)
+}
+
 // publishPolicy tells read-only logs whether the sync policy is lazy. It must come before the
 // options change.
 func (l *Log) publishPolicy(lazy bool) {
@@ -119,9 +126,13 @@ func (a acknowledged) appendFrame(data []byte) []byte {
 }
 
 // closeAcknowledged closes the file, and removes it if the recovery point has caught up with it.
+// The file that shows a log to have been attached goes too.
 func (l *Log) closeAcknowledged() {
 	a := &l.acknowledged
 	point := l.checkpoint.get()
+	if !point.Attachment.Exists() {
+		l.removeAttachedFile()
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.file.Drop()
@@ -133,12 +144,22 @@ func (l *Log) closeAcknowledged() {
 // readAcknowledged returns the offset below which a live writer has acknowledged every
 // batch, which may be NoBound. The batches must be read after it.
 func (d directory) readAcknowledged(point checkpoint) (int64, error) {
-	direct, err := d.readDirectlySynced(point)
-	if err != nil || !point.Attachment.Exists() {
-		return direct, err
+	// A log that detaches writes its own file, and then gives up its place in the WAL's. So that one
+	// is read first.
+	logged, err := d.readLogged(point)
+	if err != nil {
+		return 0, err
 	}
-	logged, err := wal.ReadAcknowledged(walDirOf(d), point.Attachment)
+	direct, err := d.readDirectlySynced(point)
 	return max(direct, logged), err
+}
+
+// readLogged returns the offset below which the WAL has acknowledged the log, or zero.
+func (d directory) readLogged(point checkpoint) (int64, error) {
+	if !point.Attachment.Exists() {
+		return 0, nil
+	}
+	return wal.ReadAcknowledged(walDirOf(d), point.Attachment)
 }
 
 // readDirectlySynced is readAcknowledged, but for what only the WAL has made durable.

@@ -19,6 +19,17 @@ const (
 	poolLockName = ".pool.lock"
 )
 
+// poolFile returns the path that a file of the pool would have, if the log in a directory has a pool.
+func poolFile(disk vfs.FS, dir, name string) string {
+	beside := filepath.Join(dir, "..", name)
+	if _, err := disk.Stat(beside); errors.Is(err, fs.ErrNotExist) {
+		if target, err := filepath.EvalSymlinks(dir); err == nil { // a link may lead into a pool
+			return filepath.Join(target, "..", name)
+		}
+	}
+	return beside
+}
+
 func lockDirectory(disk vfs.FS, dir, name string) (io.Closer, error) {
 	if err := vfs.MkdirAll(disk, dir); err != nil {
 		return nil, err

@@ -48,6 +48,8 @@ type loader struct {
 	swaps []int64
 	// readLimit is the offset from which a read-only log leaves batches unread.
 	readLimit int64
+	// logged is how far the WAL had acknowledged a read-only log before its directory was listed.
+	logged int64
 	// maybeUnsynced holds, for each segment's base, the place from which no sync is known to have
 	// covered it.
 	maybeUnsynced map[int64]segment.OffsetPosition
@@ -128,6 +130,11 @@ func (ld *loader) run() error {
 func (ld *loader) readDirectory() (err error) {
 	if ld.point, ld.found, err = ld.dir.readCheckpoint(); err != nil {
 		return err
+	}
+	if ld.log.readOnly {
+		if ld.logged, err = ld.dir.readLogged(ld.point); err != nil {
+			return err
+		}
 	}
 	if ld.names, err = ld.dir.FS.List(ld.dir.Path); err != nil {
 		return err

@@ -111,7 +111,7 @@ func openPrivatePool(dir string, opts Options) (*Pool, error) {
 	if p.lock, err = lockDirectory(p.opts.FS, p.dir, logLockName); err != nil {
 		return nil, err
 	}
-	if err := checkUnlocked(p.opts.FS, filepath.Join(p.dir, "..", poolLockName)); err != nil {
+	if err := checkUnlocked(p.opts.FS, poolFile(p.opts.FS, p.dir, poolLockName)); err != nil {
 		return nil, errors.Join(err, p.lock.Close())
 	}
 	p.startCleaning()

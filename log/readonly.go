@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -289,7 +288,7 @@ func (l *Log) hasWriter() (bool, error) {
 	if !l.ownsPool { // the pool has the lock, and opens no log twice
 		return false, nil
 	}
-	for _, name := range []string{l.dir.Join(logLockName), filepath.Join(l.dir.Path, "..", poolLockName)} {
+	for _, name := range []string{l.dir.Join(logLockName), poolFile(l.dir.FS, l.dir.Path, poolLockName)} {
 		if held, err := isLocked(l.dir.FS, name); held || err != nil {
 			return held, err
 		}

@@ -18,6 +18,8 @@ type walState struct {
 	copiedFrom int64
 	// loggedAt is when the log attached, or last had an entry.
 	loggedAt time.Time
+	// attachedFile is set if the file [attachedName] exists, and is durable once the checkpoint is.
+	attachedFile bool
 }
 
 // copyForWALLocked keeps a copy of batches that are about to be added to the active segment.
@@ -121,6 +123,9 @@ func (sy *syncer) attachHeld() {
 	}
 	if err == nil {
 		err = l.checkpoint.updateSynced(func(c *checkpoint) { c.Attachment = sy.joined })
+	}
+	if err == nil {
+		err = sy.createAttachedFileHeld()
 	}
 	if err != nil {
 		w.pause(err)

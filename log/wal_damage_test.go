@@ -97,6 +97,16 @@ func TestALogWithoutItsWholeWALSaysSoUntilItIsRepaired(t *testing.T) {
 				return data
 			})
 		}, "0.wal is damaged at byte 12288", 3},
+		"the last frames cannot be read": {func(t *testing.T, disk *vfs.Mem) {
+			require.NoError(t, disk.FailSector(firstWALFile, 3*walBlock))
+			require.NoError(t, disk.FailSector(firstWALFile, 4*walBlock))
+		}, "0.wal cannot be read at byte 12288", 3},
+		"its checkpoint is missing": {func(t *testing.T, disk *vfs.Mem) {
+			require.NoError(t, disk.Remove(dir+"/log-checkpoint"))
+		}, "log-checkpoint is missing or damaged", 1},
+		"its checkpoint is wiped": {func(t *testing.T, disk *vfs.Mem) {
+			editFile(t, disk, dir+"/log-checkpoint", func(data []byte) []byte { return make([]byte, len(data)) })
+		}, "log-checkpoint is missing or damaged", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -110,6 +120,10 @@ func TestALogWithoutItsWholeWALSaysSoUntilItIsRepaired(t *testing.T) {
 				err := recoverOrders(t, disk, func(*log.Log) {})
 				require.ErrorIs(t, err, log.ErrCorrupt)
 				require.ErrorContains(t, err, "write-ahead log")
+				if name != "copied alone" {
+					_, err := disk.Stat(walDir + ".damaged/0.wal")
+					require.NoError(t, err, "what may be the only copy of some records is gone")
+				}
 
 				repaired, err := log.Repair(dir, log.Options{FS: disk})
 				require.NoError(t, err)

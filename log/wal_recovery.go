@@ -31,6 +31,8 @@ const damagedWALName = wal.DirName + ".damaged"
 type walReplay struct {
 	dir   directory
 	point checkpoint
+	// staysClosed is set if the log is not being opened.
+	staysClosed bool
 	// file is the segment at the recovery point, if it has been written and not yet synced.
 	file vfs.File
 	// err leaves the log as it was, to be recovered later. damage means that it may lack entries.
@@ -40,13 +42,7 @@ type walReplay struct {
 
 // walDirOf returns the directory of the WAL that a log may be attached to.
 func walDirOf(d directory) segment.Dir {
-	beside := filepath.Join(d.Path, "..", wal.DirName)
-	if _, err := d.FS.Stat(beside); errors.Is(err, fs.ErrNotExist) {
-		if target, err := filepath.EvalSymlinks(d.Path); err == nil { // a link may lead into a pool
-			beside = filepath.Join(target, "..", wal.DirName)
-		}
-	}
-	return segment.Dir{FS: d.FS, Path: beside}
+	return segment.Dir{FS: d.FS, Path: poolFile(d.FS, d.Path, wal.DirName)}
 }
 
 // recoverAll recovers the attached logs of a pool that is being opened, and removes the WAL unless
@@ -59,7 +55,8 @@ func (w *poolWAL) recoverAll() error {
 	if err != nil {
 		return err
 	}
-	for batch := range slices.Chunk(replays, w.pool.opts.MaxOpenFiles) {
+	known := slices.DeleteFunc(slices.Clone(replays), func(r *walReplay) bool { return r.damage != nil })
+	for batch := range slices.Chunk(known, w.pool.opts.MaxOpenFiles) {
 		if err := replayWAL(w.dir, batch); errors.Is(err, ErrFormat) {
 			return err
 		}
@@ -72,11 +69,11 @@ func (w *poolWAL) recoverAll() error {
 			damage = r.damage
 		}
 	}
-	if len(replays) > 0 {
-		w.pool.opts.Logger.Info("replayed the write-ahead log", "dir", w.dir.Path, "logs", len(replays))
+	if len(known) > 0 {
+		w.pool.opts.Logger.Info("replayed the write-ahead log", "dir", w.dir.Path, "logs", len(known))
 	}
 	if damage != nil {
-		w.pool.opts.Logger.Error("the write-ahead log is damaged: the logs that used it may lack acknowledged records, and count as corrupt", "err", damage)
+		w.pool.opts.Logger.Error("could not replay all of the write-ahead log: some logs may lack acknowledged records, and count as corrupt", "err", damage)
 	}
 	switch {
 	case len(w.stranded) > 0:
@@ -95,7 +92,8 @@ func (w *poolWAL) strandAtOpen(dir string, cause error) {
 }
 
 // findAttached returns the logs that are attached, and makes it durable that no other is. The last
-// process may have died before it synced a log's detachment or removal.
+// process may have died before it synced a log's detachment or removal. A log that has lost its
+// checkpoint comes with its damage set.
 func (w *poolWAL) findAttached() ([]*walReplay, error) {
 	names, err := w.dir.FS.List(w.pool.dir)
 	if err != nil {
@@ -116,7 +114,9 @@ func (w *poolWAL) findAttached() ([]*walReplay, error) {
 		if err != nil && !errors.Is(err, syscall.ENOTDIR) {
 			w.strandAtOpen(dir.Path, err)
 		} else if point.Attachment.Exists() {
-			replays[i] = &walReplay{dir: dir, point: point}
+			replays[i] = &walReplay{dir: dir, point: point, staysClosed: true}
+		} else if _, err := dir.FS.Stat(dir.Join(attachedName)); !found && err == nil {
+			replays[i] = &walReplay{dir: dir, damage: dir.lostCheckpoint()}
 		}
 	})
 	return slices.DeleteFunc(replays, func(r *walReplay) bool { return r == nil }), w.dir.FS.SyncDir(w.pool.dir)
@@ -201,6 +201,10 @@ func (r *walReplay) commit() error {
 	if r.damage == nil {
 		r.point.Attachment = wal.Attachment{}
 	}
+	if r.staysClosed {
+		// Readers take the pool for the log's writer, and what an earlier one published may be behind.
+		_ = r.dir.publishEverything(r.point) // Otherwise they lag until the log is opened.
+	}
 	file := checkpointFile{dir: r.dir, value: r.point}
 	return file.ensureDurable()
 }
@@ -208,7 +212,7 @@ func (r *walReplay) commit() error {
 // errLacksWAL is the error for a log whose WAL cannot supply all its entries.
 func errLacksWAL(d directory, point checkpoint, damage *wal.DamageError) error {
 	return corrupt(d.Join(checkpointName), 0, "the log was in use with its pool's write-ahead log, and %v. "+
-		"Acknowledged records from offset %d on may be missing. Put the log back beside the %s that it had, or repair it to accept what it holds",
+		"Acknowledged records from offset %d on may be missing. Put back the files that it and its %s had, or repair it to accept what it holds",
 		damage, point.RecoveryPoint.Offset, wal.DirName)
 }
 
@@ -230,6 +234,8 @@ func (ld *loader) detach() (damage *wal.DamageError, err error) {
 	case l.syncer.joined.Exists():
 		err = l.syncer.detachHeld()
 		ld.point = l.checkpoint.get()
+	case ld.lostAttachment() != nil:
+		damage = ld.lostAttachment()
 	case ld.point.Attachment.Exists():
 		r := &walReplay{dir: ld.dir, point: ld.point}
 		w.filesMu.Lock()
@@ -243,6 +249,9 @@ func (ld *loader) detach() (damage *wal.DamageError, err error) {
 	}
 	if err == nil {
 		w.setStranded(ld.dir.Path, false)
+	}
+	if !l.hasLoaded() {
+		l.setAttachedFile(slices.Contains(ld.names, attachedName))
 	}
 	return damage, err
 }
@@ -263,16 +272,32 @@ func walIsLive(d directory) (bool, error) {
 	return isLocked(d.FS, walDirOf(d).Join(wal.LockName))
 }
 
-// checkAgainstWAL refuses to open a log read-only whose segments lack entries of its WAL, as they may
-// after a power failure. Once it is open, they lose nothing that its process could outlive.
+// lacksLogged reports whether the segments end before what the WAL has acknowledged, for a reason
+// other than a truncation.
+func (ld *loader) lacksLogged() bool {
+	return ld.active().Next < ld.logged && (!ld.point.Truncating || ld.point.TruncateAt >= ld.logged)
+}
+
+// checkAgainstWAL refuses a read-only log whose segments lack entries of its WAL, as they may after a
+// power failure, a failed sync or damage. The entries of a dead pool are read only when the log is
+// opened, since a reader cannot outlive a power failure.
 func (ld *loader) checkAgainstWAL() error {
+	if damage := ld.lostAttachment(); damage != nil && !ld.log.hasLoaded() {
+		return errLacksWAL(ld.dir, ld.point, damage)
+	}
 	a := ld.point.Attachment
-	if !a.Exists() || ld.log.hasLoaded() {
+	if !a.Exists() {
 		return nil
 	}
 	live, err := walIsLive(ld.dir)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case live && ld.lacksLogged():
+		last := ld.active()
+		return corrupt(last.name, last.Size, "the log ends at offset %d, and was acknowledged up to %d", last.Next, ld.logged)
+	case ld.log.hasLoaded():
+		return nil
 	}
 	reader, err := wal.Open(walDirOf(ld.dir))
 	if err != nil {

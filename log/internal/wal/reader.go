@@ -32,12 +32,12 @@ type Reader struct {
 }
 
 type fileReader struct {
-	name   string
-	file   vfs.File
-	bytes  io.ReaderAt
-	info   fs.FileInfo
-	header fileHeader
-	buffer []byte
+	name       string
+	file       vfs.File
+	unreadable segment.UnreadablePages
+	info       fs.FileInfo
+	header     fileHeader
+	buffer     []byte
 }
 
 // Open opens the write-ahead log in a directory. Missing and damaged files are no error: see
@@ -82,7 +82,7 @@ func openFile(dir segment.Dir, name string) (_ *fileReader, err error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &fileReader{name: name, file: file, bytes: segment.FillBadPages(file), info: info}
+	f := &fileReader{name: name, file: file, info: info}
 	data, err := f.read(0, int64(len(segment.EncodeFrameTwice(fileHeader{}))))
 	if err != nil {
 		return nil, err
@@ -101,7 +101,7 @@ func openFile(dir segment.Dir, name string) (_ *fileReader, err error) {
 // read returns n bytes, with zeros for any past the end of the file. They are valid until the next call.
 func (f *fileReader) read(position, n int64) ([]byte, error) {
 	f.buffer = slices.Grow(f.buffer[:0], int(n))[:n]
-	got, err := f.bytes.ReadAt(f.buffer, position)
+	got, err := f.unreadable.ReadAt(f.file, f.buffer, position)
 	if errors.Is(err, io.EOF) {
 		clear(f.buffer[got:])
 		err = nil
@@ -151,6 +151,7 @@ func (r *Reader) Each(visit func(Entry)) error {
 
 func (r *Reader) eachIn(f *fileReader, visit func(Entry)) error {
 	expected := int64(blockSize)
+	last := expected
 	h, found, err := f.findFrame(expected)
 	for err == nil && found {
 		current := h
@@ -162,9 +163,18 @@ func (r *Reader) eachIn(f *fileReader, visit func(Entry)) error {
 		if current.position != expected || found && !hasTable {
 			r.noteDamage(&DamageError{f.name, fmt.Sprint("is damaged at byte ", expected)})
 		}
+		last = current.position
 		expected = current.end()
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	// No crash makes a block unreadable. So one in the last frame, or where another would begin, is no
+	// torn write.
+	if page, bad := f.unreadable.FirstIn(last, expected+blockSize); bad {
+		r.noteDamage(&DamageError{f.name, fmt.Sprint("cannot be read at byte ", page)})
+	}
+	return nil
 }
 
 // findFrame returns the header of the first frame at or after a position. Either copy will do.

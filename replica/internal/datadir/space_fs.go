@@ -25,7 +25,7 @@ var (
 	// bulkFile matches the files of a log, or of the write-ahead log, that hold records or can be
 	// done without. There may be
 	// any number of them, so writes to them do not draw on the reserve.
-	bulkFile = regexp.MustCompile(`^(\d{20}\.|leader-epoch-checkpoint|log-acknowledged|[01]\.wal$|acknowledged$)`)
+	bulkFile = regexp.MustCompile(`^(\d{20}\.|leader-epoch-checkpoint|log-acknowledged|log-attached|[01]\.wal$|acknowledged$)`)
 	// logDirectory matches the directory of a partition.
 	logDirectory = regexp.MustCompile(`-\d+$`)
 )
