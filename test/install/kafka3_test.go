@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/serve"
@@ -13,7 +14,7 @@ import (
 )
 
 // Only the addresses and the directory are changed. The root module runs the file for Kafka 4.
-func TestAFileForKafka3ServesAGroup(t *testing.T) {
+func TestAFileForKafka3ServesAGroupAndATransaction(t *testing.T) {
 	servers, err := zookeeper.Launch(1)
 	require.NoError(t, err)
 	t.Cleanup(servers[0].Close)
@@ -27,5 +28,13 @@ func TestAFileForKafka3ServesAGroup(t *testing.T) {
 	proc.MustRun(t, produce)
 	require.Equal(t, "placed", user.run(program, "consume", "orders", "--group", "billing"))
 	require.Contains(t, user.run(program, "topics", "describe", "orders"), "PartitionCount: 2\tReplicationFactor: 1")
+
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr), kgo.TransactionalID("shop"), kgo.DefaultProduceTopic("orders"))
+	require.NoError(t, err)
+	defer client.Close()
+	require.NoError(t, client.BeginTransaction())
+	require.NoError(t, client.ProduceSync(t.Context(), kgo.StringRecord("paid")).FirstErr())
+	require.NoError(t, client.EndTransaction(t.Context(), kgo.TryCommit))
+	require.Contains(t, user.run(program, "transactions", "list"), "shop")
 	b.Stop()
 }

@@ -193,6 +193,7 @@ func TestTheSameFilesLetInTheSameClientsAsOnKafka(t *testing.T) {
 	c.compareTokens(t)
 	c.compareSessions(t)
 	c.compareClients(t)
+	c.compareTransactionRules(t)
 }
 
 func (c *comparison) compareJAAS(t *testing.T) {
