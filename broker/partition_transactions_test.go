@@ -73,8 +73,10 @@ func TestGoReadersSeeOnlyCommittedTransactions(t *testing.T) {
 
 		followed := make(chan string, 8)
 		go func() {
-			for r := range b.Follow(t.Context(), "t", 0, broker.Earliest) {
-				followed <- string(r.Value)
+			for r, err := range b.Follow(t.Context(), "t", 0, broker.Earliest) {
+				if err == nil {
+					followed <- string(r.Value)
+				}
 			}
 		}()
 		require.Equal(t, "b", <-followed)

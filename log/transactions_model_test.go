@@ -101,8 +101,8 @@ func (m txnModel) mismatch(l *log.Log, compacted bool) error {
 	return nil
 }
 
-// requireTxnModel checks that the log matches one of the models, and returns that.
-func requireTxnModel(t *testing.T, rng *rand.Rand, l *log.Log, opts log.Options, models ...txnModel) txnModel {
+// requireTxnModel checks that the log matches one of the models.
+func requireTxnModel(t *testing.T, rng *rand.Rand, l *log.Log, opts log.Options, models ...txnModel) {
 	t.Helper()
 	var err error
 	for _, m := range models {
@@ -113,10 +113,9 @@ func requireTxnModel(t *testing.T, rng *rand.Rand, l *log.Log, opts log.Options,
 		recs, err := collect(l, from)
 		require.NoError(t, err)
 		require.Equal(t, offsetsOf(recs), consumeCommitted(t, l, from, rng.IntN(900)), "regions from %d", from)
-		return m
+		return
 	}
 	require.NoError(t, err)
-	return txnModel{}
 }
 
 type txnStep struct {

@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"iter"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,16 +30,15 @@ func TestFollowWaitsForTheMarker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := open(t, dir, log.Options{FS: vfs.NewMem()})
 		var committed, all string
-		go func() {
-			for rec := range l.Follow(t.Context(), 0) {
-				committed += string(rec.Key)
+		gather := func(keys *string, records iter.Seq2[log.Record, error]) {
+			for rec, err := range records {
+				if err == nil {
+					*keys += string(rec.Key)
+				}
 			}
-		}()
-		go func() {
-			for rec := range l.FollowUncommitted(t.Context(), 0) {
-				all += string(rec.Key)
-			}
-		}()
+		}
+		go gather(&committed, l.Follow(t.Context(), 0))
+		go gather(&all, l.FollowUncommitted(t.Context(), 0))
 		for _, step := range [][3]string{{"a 1:b c", "a", "abc"}, {"2:d 1:commit", "abc", "abcd"}, {"e 2:abort", "abce", "abcde"}} {
 			transact(t, l, step[0])
 			synctest.Wait()

@@ -9,15 +9,16 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-// transact appends a batch to the transaction of a producer, as if its coordinator had agreed.
-func (c *testCluster) transact(id brokerkit.BrokerID, from record.Producer, values ...string) {
+// transact has broker 1 append a batch to the transaction of a producer, as if its coordinator had agreed.
+func (c *testCluster) transact(from record.Producer, values ...string) {
 	c.t.Helper()
 	from.Transactional = true
-	v, _, err := c.on(id).BeginVerification(from)
+	v, _, err := c.on(1).BeginVerification(from)
 	require.NoError(c.t, err)
-	pending, err := c.on(id).Append(batchOf(c.t, &from, values...), AppendOptions{Verification: v})
+	pending, err := c.on(1).Append(batchOf(c.t, &from, values...), AppendOptions{Verification: v})
 	require.NoError(c.t, err)
 	require.NoError(c.t, wait(pending))
 }
@@ -34,7 +35,7 @@ func TestReadersPassATransactionOnlyOnceItsMarkerIsCommitted(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		c.commit(1, "a")
 		began := time.Now()
-		c.transact(1, record.Producer{ID: 7}, "b")
+		c.transact(record.Producer{ID: 7}, "b")
 		c.commit(1, "c")
 		committed := startReading(c.on(1).Follow(t.Context(), 0))
 		all := startReading(c.on(1).FollowUncommitted(t.Context(), 0))
@@ -66,10 +67,10 @@ func TestReadersPassATransactionOnlyOnceItsMarkerIsCommitted(t *testing.T) {
 
 func TestANewLeaderKnowsOpenAndAbortedTransactions(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
-		c.transact(1, record.Producer{ID: 7}, "a")
+		c.transact(record.Producer{ID: 7}, "a")
 		require.NoError(t, c.on(1).WriteMarker(t.Context(), record.Marker{ProducerID: 7, CoordinatorEpoch: 4}, MarkerOptions{}))
 		c.commit(1, "b")
-		c.transact(1, record.Producer{ID: 8}, "c")
+		c.transact(record.Producer{ID: 8}, "c")
 		late := record.Producer{ID: 9, Transactional: true}
 		v, _, err := c.on(1).BeginVerification(late)
 		require.NoError(t, err)
@@ -125,7 +126,7 @@ func TestAJournalReplaysEveryBatchOfItsTransactions(t *testing.T) {
 
 func TestAReaderThatEndsAtAMarkerDoesNotWaitForTheDisk(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
-		c.transact(1, record.Producer{ID: 7}, "a")
+		c.transact(record.Producer{ID: 7}, "a")
 		require.NoError(t, c.on(1).WriteMarker(t.Context(), record.Marker{ProducerID: 7, Commit: true}, MarkerOptions{}))
 		defer c.stall(1)()
 		unsynced := c.append(1, AcksLeader, "b")
@@ -138,5 +139,32 @@ func TestAReaderThatEndsAtAMarkerDoesNotWaitForTheDisk(t *testing.T) {
 			require.NoError(t, <-r.ended)
 			require.Equal(t, "a", r.news())
 		}
+	})
+}
+
+func TestARefilledFollowerKnowsATransactionWhoseFirstRecordsAreDeleted(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.transact(record.Producer{ID: 7}, "a")
+		require.NoError(t, c.stop(3))
+		c.elect(1, 2)
+		_, err := c.on(1).DeleteBefore(t.Context(), 1)
+		require.NoError(t, err)
+		c.commit(1, "b")
+		c.transact(record.Producer{ID: 7, Sequence: 1}, "c")
+
+		c.brokers[3].disk = vfs.NewMem()
+		c.start(3)
+		c.heal()
+		c.cutPower(3)
+		c.start(3)
+		c.elect(3, 1, 2)
+		c.pass(time.Second)
+		status := c.on(3).Status()
+		require.Equal(t, []int64{1, 1, 3}, []int64{status.Start, status.LastStable, status.HighWatermark})
+
+		require.NoError(t, c.on(3).WriteMarker(t.Context(), record.Marker{ProducerID: 7}, MarkerOptions{}))
+		r := startReading(c.on(3).Records(t.Context(), 1))
+		require.NoError(t, <-r.ended)
+		require.Equal(t, "b", r.news())
 	})
 }

@@ -35,12 +35,13 @@ func AppendMarker(dst []byte, m Marker, t time.Time) []byte {
 
 	timestamp := Timestamp(t)
 	header := newHeader(Producer{ID: m.ProducerID, Epoch: m.ProducerEpoch, Sequence: -1, Transactional: true}, 1, timestamp, timestamp)
-	out := append(dst, header[:]...)
-	out = appendRecords(out, timestamp, timestamp, []Record{{Key: key[:], Value: value[:]}})
-	b := Batch(out[len(dst):])
+	start := len(dst)
+	dst = append(dst, header[:]...)
+	dst = appendRecords(dst, timestamp, timestamp, []Record{{Key: key[:], Value: value[:]}})
+	b := Batch(dst[start:])
 	b.setAttributes(b.attributes() | controlFlag)
 	b.setLengthAndCRC()
-	return out
+	return dst
 }
 
 // Marker returns the marker that a whole batch holds. It reports false for any other batch, and
