@@ -28,8 +28,8 @@ func (g *Groups) PartitionOf(group string) (brokerkit.TopicPartition, bool) {
 //
 // Its errors are like those of [replica.Partition.WriteMarker]. All that are worth a retry match
 // [replica.ErrNotLeader].
-func (g *Groups) WriteMarker(ctx context.Context, partition int32, m record.Marker, opts replica.MarkerOptions) error {
-	err := g.Coordinator.WriteMarker(ctx, partition, m, coordinator.MarkerOptions{EpochBumped: opts.EpochBumped})
+func (g *Groups) WriteMarker(ctx context.Context, partition int32, m record.Marker, opts coordinator.MarkerOptions) error {
+	err := g.Coordinator.WriteMarker(ctx, partition, m, opts)
 	if errors.Is(err, coordinator.ErrNotCoordinator) || errors.Is(err, coordinator.ErrLoading) || errors.Is(err, coordinator.ErrUnavailable) {
 		return fmt.Errorf("%w: %w", replica.ErrNotLeader, err)
 	}

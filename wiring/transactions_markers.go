@@ -8,6 +8,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/coordinator/txn"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/replica"
@@ -85,7 +86,7 @@ func (t *Transactions) startMarkersHere(ctx context.Context, m txn.Markers) (wai
 		case err != nil:
 			errs[i] = err
 		case tp.Topic == OffsetsTopic && t.cfg.Groups != nil:
-			offsets.Go(func() { errs[i] = t.cfg.Groups.WriteMarker(ctx, tp.Partition, m.Marker, opts) })
+			offsets.Go(func() { errs[i] = t.cfg.Groups.WriteMarker(ctx, tp.Partition, m.Marker, coordinator.MarkerOptions(opts)) })
 		default:
 			appended, err := p.AppendMarker(m.Marker, opts)
 			errs[i] = err

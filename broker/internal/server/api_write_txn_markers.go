@@ -8,6 +8,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/replica"
@@ -87,7 +88,7 @@ func (s *Server) writeMarker(ctx context.Context, w markerWrite) error {
 	case err != nil:
 		return err
 	case w.topic == topicname.Offsets: // whose coordinator settles the offsets in the transaction
-		return s.Groups.WriteMarker(ctx, w.result.Partition, w.marker, w.opts)
+		return s.Groups.WriteMarker(ctx, w.result.Partition, w.marker, coordinator.MarkerOptions(w.opts))
 	}
 	return partition.WriteMarker(ctx, w.marker, w.opts)
 }
