@@ -46,7 +46,7 @@ func startOnLastRelease(t *testing.T, store string, brokers int) *cluster {
 	if store == "" {
 		c.store = filepath.Join(c.Broker(1).Dir, "metadata.db")
 	}
-	c.createRoundsTopic()
+	c.createTopics()
 	c.exercise()
 	return c
 }
@@ -157,7 +157,8 @@ func (c *cluster) finish() {
 	}
 	c.exercise()
 	c.Finish()
-	c.requireEveryRound()
+	c.requireEveryRound(roundsTopic)
+	c.requireEveryRound(ledgerTopic)
 
 	// The last release does not keep the marks by which this one notices a restored store.
 	var restore struct{ Unconfirmed *bool }

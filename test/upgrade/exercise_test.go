@@ -22,9 +22,12 @@ func retentionBytes(round int) string { return strconv.Itoa(1<<30 + round) }
 
 func topicOfRound(round int) string { return fmt.Sprintf("round-%d", round) }
 
-func (c *cluster) createRoundsTopic() {
-	_, err := kadm.NewClient(c.Client()).CreateTopic(workload.Patient(c.t), 1, -1, nil, roundsTopic)
-	require.NoError(c.t, err)
+func (c *cluster) createTopics() {
+	admin := kadm.NewClient(c.Client())
+	for _, topic := range []string{roundsTopic, ledgerTopic} {
+		_, err := admin.CreateTopic(workload.Patient(c.t), 1, -1, nil, topic)
+		require.NoError(c.t, err)
+	}
 }
 
 // exercise waits for full ISRs. It then reads what the round before stored, perhaps through
@@ -39,6 +42,7 @@ func (c *cluster) exercise() {
 	client := c.Client(kgo.UnknownTopicRetries(-1))
 	defer client.Close()
 	c.produceRound(client)
+	c.writeLedger(client)
 	admin := kadm.NewClient(client)
 	if c.rounds > 0 {
 		c.requireMetadataOfRound(admin, c.rounds-1)
@@ -97,9 +101,9 @@ func (c *cluster) requireMetadataOfRound(admin *kadm.Client, round int) {
 	})
 }
 
-func (c *cluster) requireEveryRound() {
+func (c *cluster) requireEveryRound(topic string) {
 	c.t.Helper()
-	reader, ctx := c.Client(kgo.ConsumeTopics(roundsTopic)), workload.Patient(c.t)
+	reader, ctx := c.Client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted())), workload.Patient(c.t)
 	for next := 0; next < c.rounds; {
 		for rec := range reader.PollFetches(ctx).RecordsAll() {
 			require.Equal(c.t, strconv.Itoa(next), string(rec.Value))

@@ -35,6 +35,7 @@ func TestAClusterUpgradesOneBrokerAtATimeAndCanGoBackUntilTheRaise(t *testing.T)
 		stop(c, 1)
 		c.requireRaiseRefused("broker 1, which is down but holds replicas")
 		c.restart(1, c.current)
+		c.requireTransactionsRefused()
 
 		c.raise()
 		c.exercise()
@@ -54,6 +55,7 @@ func TestALoneBrokerUpgradesAndCanGoBackUntilTheRaise(t *testing.T) {
 	stop(c, 1)
 	c.requireRaiseRefused("broker 1")
 	c.restart(1, c.current)
+	c.requireTransactionsRefused()
 
 	stop(c, 1)
 	c.raise()
