@@ -64,6 +64,9 @@ It reports a damaged batch, and goes on if it can tell where the next begins.`,
 				break
 			}
 		}
+		if err := checkComplete(segments); err != nil {
+			d.errs = append(d.errs, err)
+		}
 		return errors.Join(d.errs.Err(), d.out.Flush())
 	}
 	return cmd

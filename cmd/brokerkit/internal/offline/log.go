@@ -141,6 +141,8 @@ func checkFormat(paths ...string) error {
 	return nil
 }
 
+const checkpointName = "log-checkpoint"
+
 var segmentName = regexp.MustCompile(`^\d{20}\.log$`)
 
 // listDir returns a directory's segments in order, and its subdirectories. isLog is set even
@@ -154,7 +156,7 @@ func listDir(dir string) (segments, subdirs []string, isLog bool, err error) {
 		} else if info, err := os.Stat(path); err == nil && info.IsDir() {
 			subdirs = append(subdirs, path)
 		}
-		isLog = isLog || len(segments) > 0 || entry.Name() == "log-checkpoint"
+		isLog = isLog || len(segments) > 0 || entry.Name() == checkpointName
 	}
 	return segments, subdirs, isLog, err
 }
