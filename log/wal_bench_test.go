@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
+
+var replayMiB = flag.Int("replay-mib", 32, "the size of the write-ahead log that BenchmarkReplayOfAFullWAL fills")
 
 // failingLogFS is the real disk, on which the log "failing" can no longer be synced once failing is set.
 type failingLogFS struct {
@@ -44,11 +47,12 @@ func (f failingLogFile) Sync() error {
 
 // crashWithFullWAL returns a pool's directory in which nearly all records are only in the WAL, the
 // length of that, and the end of each log. A log that has failed keeps both files from being reused.
-func crashWithFullWAL(b *testing.B, count int) (crashed string, size, end int64) {
-	const full = 1<<30 - 16<<20
+func crashWithFullWAL(b *testing.B) (crashed string, size, end int64) {
+	count, limit := min(*replayMiB*2, 2000), int64(*replayMiB)<<20
+	full := limit - limit/64
 	live, crashed := b.TempDir(), b.TempDir()
 	disk := failingLogFS{vfs.OS(), new(atomic.Bool)}
-	p, err := log.OpenPool(live, log.PoolOptions{FS: disk})
+	p, err := log.OpenPool(live, log.PoolOptions{FS: disk, MaxWALBytes: limit})
 	require.NoError(b, err)
 	logs := make([]*log.Log, count)
 	for i := range logs {
@@ -76,7 +80,7 @@ func crashWithFullWAL(b *testing.B, count int) (crashed string, size, end int64)
 	fill(b, failing, 3)
 	disk.failing.Store(true)
 	for size < full {
-		require.Less(b, end*int64(count)<<10, int64(full), "a file was left before it was full")
+		require.Less(b, end*int64(count)<<10, full, "a file was left before it was full")
 		appendToAll()
 		size = 0
 		for _, name := range []string{"0.wal", "1.wal"} {
@@ -94,7 +98,7 @@ func crashWithFullWAL(b *testing.B, count int) (crashed string, size, end int64)
 func BenchmarkReplayOfAFullWAL(b *testing.B) {
 	for range b.N {
 		b.StopTimer()
-		crashed, size, end := crashWithFullWAL(b, 2000)
+		crashed, size, end := crashWithFullWAL(b)
 		b.StartTimer()
 		p, err := log.OpenPool(crashed, log.PoolOptions{})
 		b.StopTimer()
