@@ -86,7 +86,9 @@ func (t *Transactions) startMarkersHere(ctx context.Context, m txn.Markers) (wai
 		case err != nil:
 			errs[i] = err
 		case tp.Topic == OffsetsTopic && t.cfg.Groups != nil:
-			offsets.Go(func() { errs[i] = t.cfg.Groups.WriteMarker(ctx, tp.Partition, m.Marker, coordinator.MarkerOptions(opts)) })
+			offsets.Go(func() {
+				errs[i] = t.cfg.Groups.WriteMarker(ctx, tp.Partition, m.Marker, coordinator.MarkerOptions(opts))
+			})
 		default:
 			appended, err := p.AppendMarker(m.Marker, opts)
 			errs[i] = err
