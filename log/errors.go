@@ -37,7 +37,7 @@ var (
 	// changes nothing more, and must be closed and opened again.
 	ErrFailed = errors.New("the log has failed")
 	// ErrNeedsRecovery means that a log cannot be opened with [Options.ReadOnly] yet. After a
-	// power failure, some of its records are only in its pool's write-ahead log. Opening the log
+	// crash, some of its records are only in its pool's write-ahead log. Opening the log
 	// or the pool for writing puts them back.
 	ErrNeedsRecovery = errors.New("the log needs recovery")
 	// ErrFormat means that a later release wrote the directory. It is left untouched.

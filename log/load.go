@@ -49,7 +49,9 @@ type loader struct {
 	// readLimit is the offset from which a read-only log leaves batches unread.
 	readLimit int64
 	// logged is how far the WAL had acknowledged a read-only log before its directory was listed.
-	logged int64
+	// behindWAL is set if a live writer's segments end before that.
+	logged    int64
+	behindWAL bool
 	// maybeUnsynced holds, for each segment's base, the place from which no sync is known to have
 	// covered it.
 	maybeUnsynced map[int64]segment.OffsetPosition

@@ -22,6 +22,8 @@ const refreshInterval = 20 * time.Millisecond
 // again a few times if a writer gets in its way.
 func (ld *loader) loadReadOnly() error {
 	const longestPause = 128 * time.Millisecond
+	// The wait for a writer to flush its buffer ends after about twice this, or ten times flushDelay.
+	const longestFlushPause = 1024 * time.Millisecond
 	for pause := time.Millisecond; ; pause *= 2 {
 		// A truncation in progress, or what looks like damage, may be the writer at work.
 		if last := pause > longestPause; last || !ld.point.Truncating {
@@ -35,6 +37,9 @@ func (ld *loader) loadReadOnly() error {
 			if err == nil {
 				err = ld.checkAgainstWAL()
 			}
+			if ld.behindWAL {
+				last = pause > longestFlushPause
+			}
 			if last || !errors.Is(err, ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errLogChanged) {
 				return err
 			}
@@ -43,9 +48,13 @@ func (ld *loader) loadReadOnly() error {
 			s.retire()
 		}
 		time.Sleep(pause)
+		attachment, logged := ld.point.Attachment, ld.logged
 		*ld = loader{log: ld.log, dir: ld.dir}
 		if err := ld.readDirectory(); err != nil {
 			return err
+		}
+		if ld.point.Attachment == attachment {
+			ld.logged = logged // A busy writer always has later records in its buffer.
 		}
 	}
 }

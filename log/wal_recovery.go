@@ -279,8 +279,8 @@ func (ld *loader) lacksLogged() bool {
 }
 
 // checkAgainstWAL refuses a read-only log whose segments lack entries of its WAL, as they may after a
-// power failure, a failed sync or damage. The entries of a dead pool are read only when the log is
-// opened, since a reader cannot outlive a power failure.
+// crash, a failed sync or damage, and until a write buffer is flushed. The entries of a dead pool are
+// read only when the log is opened: a reader that outlives the pool gets the rest once it is recovered.
 func (ld *loader) checkAgainstWAL() error {
 	if damage := ld.lostAttachment(); damage != nil && !ld.log.hasLoaded() {
 		return errLacksWAL(ld.dir, ld.point, damage)
@@ -294,6 +294,7 @@ func (ld *loader) checkAgainstWAL() error {
 	case err != nil:
 		return err
 	case live && ld.lacksLogged():
+		ld.behindWAL = true
 		last := ld.active()
 		return corrupt(last.name, last.Size, "the log ends at offset %d, and was acknowledged up to %d", last.Next, ld.logged)
 	case ld.log.hasLoaded():

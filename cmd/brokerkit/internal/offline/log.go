@@ -32,7 +32,7 @@ func Command() *cobra.Command {
 	}, &cobra.Command{
 		Use: "repair DIR...", Short: "Cut the damage out of logs, and keep what is cut", Args: cli.Args(1, -1),
 		Long: `Make damaged logs readable again, with every sound batch at its old offset. Each damaged
-file is kept beside the log, as *.damaged. A sound log is not touched. After a power failure,
+file is kept beside the log, as *.damaged. A sound log is not touched. After a crash,
 this also puts back the records that only the write-ahead log has, as starting the broker would.
 
 Stop the broker first. Do not repair a replica of which another broker has a good copy:
