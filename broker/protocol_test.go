@@ -73,6 +73,9 @@ func TestFollowersAreServedBySendfile(t *testing.T) {
 
 func TestPipelinedProducesShareASyncAndAreAnsweredInOrder(t *testing.T) {
 	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		c.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1}}})
+		c.Seed("u", valued("first")...)
+		synctest.Wait() // for the write-ahead log, whose creation takes syncs too
 		gate, syncs := make(chan struct{}), new(atomic.Int64)
 		c.Disk(1).Intercept(func(call vfs.Call) error {
 			if call.Op == vfs.OpSync && (strings.HasSuffix(call.Name, ".log") || strings.HasSuffix(call.Name, ".wal")) {
