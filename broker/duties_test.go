@@ -191,7 +191,7 @@ func TestAControlledShutdownLeavesNoMomentWithoutALeader(t *testing.T) {
 		c.MoveController(1)
 		c.Stop(1)
 		require.Equal(t, ids{2, 3}, stateOf(c, 2, "t").ISR)
-		require.True(t, replicaOf(c.Broker(2), "t").Leading)
+		require.True(t, replicaOf(c.Broker(2)).Leading)
 	})
 }
 

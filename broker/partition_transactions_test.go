@@ -174,7 +174,7 @@ func TestReadIncludesATransactionWhoseCommitHasReturned(t *testing.T) {
 			return nil
 		})
 		require.NoError(t, client.EndTransaction(t.Context(), kgo.TryCommit))
-		require.Zero(t, replicaOf(c.Broker(1), "t").LastStable, "the marker is still on its way")
+		require.Zero(t, replicaOf(c.Broker(1)).LastStable, "the marker is still on its way")
 		require.Equal(t, []string{"a"}, valuesOf(c.Read("t")[0]))
 	})
 }

@@ -93,7 +93,7 @@ func TestPipelinedProducesShareASyncAndAreAnsweredInOrder(t *testing.T) {
 		}}
 		conn.send(frame(latest, 20))
 		synctest.Wait()
-		status := replicaOf(c.Broker(1), "t")
+		status := replicaOf(c.Broker(1))
 		close(gate)
 		require.Equal(t, []int64{0, 20}, []int64{status.HighWatermark, status.End})
 
@@ -185,9 +185,10 @@ func TestAStoppingBrokerResetsNewConnections(t *testing.T) {
 	require.NoError(t, err)
 }
 
-func replicaOf(b *broker.Broker, topic string) replica.Status {
+// replicaOf returns the status of a broker's replica of topic t.
+func replicaOf(b *broker.Broker) replica.Status {
 	all := b.Stats().Replicas
-	return all[slices.IndexFunc(all, func(s replica.Status) bool { return s.Topic == topic })]
+	return all[slices.IndexFunc(all, func(s replica.Status) bool { return s.Topic == "t" })]
 }
 
 func TestAStoppingBrokerResetsNewConnectionsInMemoryToo(t *testing.T) {

@@ -198,7 +198,7 @@ func TestAClusterAndItsClientsCarryOnThroughManySessions(t *testing.T) {
 		require.NotContains(t, s.logs.String(), "session has expired")
 		require.NotContains(t, s.logs.String(), "level=WARN")
 		for _, b := range []*broker.Broker{s.Broker(1), s.Broker(2), s.Broker(3)} {
-			require.EqualValues(t, 101, replicaOf(b, "t").End)
+			require.EqualValues(t, 101, replicaOf(b).End)
 			require.Zero(t, b.Stats().ISRShrinks)
 		}
 	})
