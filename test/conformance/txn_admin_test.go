@@ -21,7 +21,7 @@ func TestDescribeTransactions(t *testing.T) {
 		orders := s.topic("orders", 2)
 		all := s.oneInEachState(orders)
 		open := all[txnOngoing]
-		open.write(s.topic("events", 1), 0, "a")
+		open.write(s.topic("events", 1), "a")
 		open.stageOffset(s.newMember(s.groupName("group"), "standalone"), orders, 0, 1)
 		for _, state := range txnStates {
 			ask(s, string(state), describeTransactions(all[state].name))

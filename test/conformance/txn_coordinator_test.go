@@ -189,7 +189,7 @@ func TestEndTxnWritesMarkersUnderEitherProtocol(t *testing.T) {
 			for _, o := range outcomes {
 				label := string(protocol) + ", " + string(o)
 				p := s.startProducer(protocol, label)
-				p.write(orders, 0, "a", "b")
+				p.write(orders, "a", "b")
 				s.requireOK(call(s.stageFor(beforeKIP890), p.addPartitions(partitionsOf(events, 0))).Topics[0].Partitions[0].ErrorCode)
 				ask(s, label, p.endTxn(o))
 				s.noteTxn(label, p)
@@ -205,10 +205,10 @@ func TestEndTxnThatArrivesLate(t *testing.T) {
 		orders := s.topic("orders", 1)
 		for _, o := range outcomes {
 			p := s.startProducer(s.protocolOf(kmsg.EndTxn), string(o))
-			p.write(orders, 0, "first")
+			p.write(orders, "first")
 			late := p.endTxn(o)
 			p.end(o)
-			p.write(orders, 0, "second")
+			p.write(orders, "second")
 			ask(s, "a late "+string(o), late)
 			s.noteTxn("afterwards", p)
 		}
@@ -220,8 +220,8 @@ func TestEndTxnOutlivesADeletedTopic(t *testing.T) {
 	compareFrom(t, kmsg.EndTxn, 4, func(s *session) {
 		orders, events := s.topic("orders", 1), s.topic("events", 1)
 		p := s.startProducer(s.protocolOf(kmsg.EndTxn), "payments")
-		p.write(orders, 0, "a")
-		p.write(events, 0, "b")
+		p.write(orders, "a")
+		p.write(events, "b")
 		s.requireOK(call(s, deleteTopics(events.name)).Topics[0].ErrorCode)
 		s.settle()
 		s.noteTxn("before", p)

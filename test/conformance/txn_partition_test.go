@@ -94,12 +94,12 @@ func TestProduceByAFencedInstance(t *testing.T) {
 	compareFrom(t, kmsg.Produce, firstServedProduce, func(s *session) {
 		orders := s.topic("orders", 2)
 		p := s.startProducer(s.protocolOf(kmsg.Produce), "payments")
-		p.write(orders, 0, "a")
+		p.write(orders, "a")
 		old := *p
 		p.init(longMillis)
 		ask(s, "where it has a marker", old.produce(orders, 0, old.batch(1, "b")))
 		ask(s, "where it has none", old.produce(orders, 1, old.batch(0, "b")))
-		p.write(orders, 0, "c")
+		p.write(orders, "c")
 		ask(s, "into its successor's transaction", old.produce(orders, 0, old.batch(1, "b")))
 		p.end(commits)
 		s.noteCommitted("in the end", orders)
@@ -163,11 +163,11 @@ func TestFetchCommittedWaitsForTheMarker(t *testing.T) {
 		orders := s.topic("orders", 1)
 		p := s.startProducer(kip890, "payments")
 		for i, o := range outcomes {
-			p.write(orders, 0, "a")
+			p.write(orders, "a")
 			waiting := send(s, edited(fetchCommitted(from(orders, position(0, int64(3*i)))), func(r *kmsg.FetchRequest) {
 				r.MinBytes, r.MaxWaitMillis = 1, patienceMillis
 			}))
-			p.write(orders, 0, "b")
+			p.write(orders, "b")
 			p.end(o)
 			waiting.answer(string(o))
 		}

@@ -116,7 +116,7 @@ func (s *session) producerIn(state txnState, protocol txnProtocol, short string,
 	p := s.startProducer(protocol, short)
 	p.init(longMillis)
 	if state != txnEmpty {
-		p.write(orders, 0, "in the scene")
+		p.write(orders, "in the scene")
 	}
 	switch state {
 	case txnCommitted:
@@ -186,10 +186,10 @@ func (p *producer) enrolGroup(group string) {
 	}
 }
 
-// write appends one batch in the transaction.
-func (p *producer) write(t topic, partition int32, values ...string) {
+// write appends one batch to a topic's first partition, in the transaction.
+func (p *producer) write(t topic, values ...string) {
 	p.stage.t.Helper()
-	p.writeBatch(t, partition, p.batch(p.sequence(t, partition), values...))
+	p.writeBatch(t, 0, p.batch(p.sequence(t, 0), values...))
 }
 
 func (p *producer) writeBatch(t topic, partition int32, b batch) {
