@@ -1,6 +1,7 @@
 package clients
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"os/exec"
@@ -10,13 +11,18 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/proc"
+	"github.com/brokerkit/brokerkit/test/internal/serve"
 	"github.com/brokerkit/brokerkit/test/internal/workload"
 )
 
-var wholeFranzSuite = flag.Bool("franz-suite", false, "run every listed test of franz-go's, at its full size, and not only a small TestTxnEtl")
+var (
+	wholeFranzSuite = flag.Bool("franz-suite", false, "run every listed test of franz-go's, and not only TestTxnEtl")
+	franzRecords    = flag.Int("franz-records", 25_000, "how many records franz-go's ETL tests move; its own default is 500,000")
+)
 
 // franzTests are the tests of package kgo that talk to a broker, and to nothing but the one in
 // KGO_SEEDS. Some of the others dial fixed addresses, so read a test before adding it. Left out
@@ -41,17 +47,14 @@ func TestFranzGosOwnTestsPass(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "kgo.test")
 	proc.MustRun(t, exec.Command("go", "test", "-c", "-vet=off", "-o", binary, "github.com/twmb/franz-go/pkg/kgo"))
 
-	var seeds []string
-	for _, b := range workload.Start(t, "", backend.RaftURL(t, 3), 3).Brokers {
-		seeds = append(seeds, b.Addr)
-	}
-	tests, env := franzTests, []string{"KGO_SEEDS=" + strings.Join(seeds, ","), "KGO_LOG_LEVEL=none"}
+	seeds, tests := startThreeBrokers(t), franzTests
 	if !*wholeFranzSuite {
-		tests, env = tests[:1], append(env, "KGO_TEST_RECORDS=25000")
+		tests = tests[:1]
 	}
-	cmd := exec.Command(binary, "-test.v", "-test.parallel=8", "-test.timeout=15m",
-		"-test.run", fmt.Sprintf("^(%s)$", strings.Join(tests, "|")), "-test.skip", "./848|././848")
-	cmd.Env = env // and no other KGO_ variable
+	// The subtests for KIP-848 must skip themselves. Under -test.skip they would keep a semaphore for which the others wait.
+	cmd := exec.Command(binary, "-test.v", "-test.parallel=8", "-test.timeout=10m", "-test.run", fmt.Sprintf("^(%s)$", strings.Join(tests, "|")))
+	// It inherits no other KGO_ variable.
+	cmd.Env = []string{"KGO_SEEDS=" + strings.Join(seeds, ","), "KGO_LOG_LEVEL=none", fmt.Sprint("KGO_TEST_RECORDS=", *franzRecords)}
 	suite := proc.Background(t, cmd)
 	<-suite.Done()
 	require.NoError(t, suite.Wait())
@@ -59,8 +62,34 @@ func TestFranzGosOwnTestsPass(t *testing.T) {
 	verdicts := slices.DeleteFunc(lines(suite.Stdout()), func(line string) bool { return !strings.HasPrefix(strings.TrimSpace(line), "--- ") })
 	report := strings.Join(verdicts, "\n")
 	t.Log("\n" + report)
-	require.NotContains(t, report, "--- SKIP")
+	for _, verdict := range verdicts {
+		if strings.Contains(verdict, "--- SKIP") {
+			require.Contains(t, verdict, "/848", "only what needs KIP-848 may be skipped")
+		}
+	}
 	for _, name := range slices.Concat(tests, []string{"TestTxnEtl/range", "TestTxnEtl/cooperative-sticky", "TestTxnEtl/cooperative-sticky/static"}) {
 		require.Contains(t, report, "--- PASS: "+name+" ")
 	}
+}
+
+// startThreeBrokers returns the addresses of a cluster on default settings, once each broker knows of all.
+func startThreeBrokers(t *testing.T) (addrs []string) {
+	store := backend.RaftURL(t, 3)
+	var brokers []*serve.Broker
+	for id := 1; id <= 3; id++ {
+		brokers = append(brokers, serve.Spawn(t, serve.Config{ID: id, Store: store}))
+	}
+	for _, b := range brokers {
+		b.AwaitReady()
+		seed := newFranz(t, b.Addr).SeedBrokers()[0]
+		workload.Eventually(t, "every broker", func(ctx context.Context) error {
+			md, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, seed)
+			if err == nil && len(md.Brokers) < len(brokers) {
+				return fmt.Errorf("only %d are registered", len(md.Brokers))
+			}
+			return err
+		})
+		addrs = append(addrs, b.Addr)
+	}
+	return addrs
 }
