@@ -160,6 +160,7 @@ func (a *appender) writeToFile(to activeFile, batches []byte) (pending *pendingS
 	}
 	if err != nil || l.mu.failure != nil {
 		l.syncer.markDirtyLocked(active, nil)
+		l.syncer.stopLoggingLocked() // Only a direct sync makes the removal of a failed write durable.
 		return nil, errors.Join(l.mu.failure, err)
 	}
 	l.syncer.markDirtyLocked(active, batches)

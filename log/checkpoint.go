@@ -105,6 +105,8 @@ type checkpointFile struct {
 	// durable is set once this process has synced the file and its name. Until then
 	// a power failure may bring back any earlier contents, or none.
 	durable bool
+	// unsynced is set if this process has changed the value since it last synced the file.
+	unsynced bool
 }
 
 func (c *checkpointFile) get() checkpoint {
@@ -163,6 +165,16 @@ func (c *checkpointFile) ensureDurable() error {
 	return c.updateLocked(func(*checkpoint) {}, true)
 }
 
+// syncChanges makes the present value durable, if this process has changed it without a sync.
+func (c *checkpointFile) syncChanges() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.unsynced {
+		return nil
+	}
+	return c.updateLocked(func(*checkpoint) {}, true)
+}
+
 // repairCopies writes the file again if its two copies differ, so that a flipped bit in one is
 // repaired before the other gets one too.
 func (c *checkpointFile) repairCopies() error {
@@ -184,6 +196,7 @@ func (c *checkpointFile) updateLocked(change func(*checkpoint), sync bool) error
 	}
 	c.durable = err == nil && (c.durable || sync)
 	if err == nil {
+		c.unsynced = !sync && (c.unsynced || next != c.value)
 		c.value = next
 	}
 	return err

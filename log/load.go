@@ -59,8 +59,8 @@ type loader struct {
 	contents
 	snapshots []int64
 	bookmarks map[string]savedBookmark
-	// replayed is set if the saved producers and epochs were out of date.
-	replayed bool
+	// replayedBytes counts the batches that the saved producers and epochs did not cover.
+	replayedBytes int64
 	// These are set if the producers of deleted batches must be saved again, in the .producers file
 	// or in a snapshot.
 	resaveDeleted, resaveSnapshot bool
@@ -96,7 +96,7 @@ func (l *Log) load() (Recovery, error) {
 	l.mu.unsyncedDirectory = l.mu.segmentSynced.Position == 0
 	l.mu.inheritedCheckpoint = ld.found
 	l.mu.unsavedState = nil
-	if ld.replayed {
+	if ld.replayedBytes > 0 {
 		l.mu.unsavedState = l.stateLocked()
 	}
 	l.mu.Unlock()
@@ -105,9 +105,17 @@ func (l *Log) load() (Recovery, error) {
 		l.warn("could not mend the checkpoint", l.checkpoint.repairCopies())
 		l.warn("could not save the producers of deleted batches", l.resaveProducers(ld))
 		l.rebuildStaleTxnIndexes()
-		l.warn("could not save indexes: the next open will be slower", l.saveAll())
+		if ld.needsSave() || !l.canDeferSave() {
+			l.warn("could not save indexes: the next open will be slower", l.saveAll())
+		}
 	}
 	return ld.recovery, nil
+}
+
+// needsSave reports whether the load had more to do than a deferred save leaves.
+func (ld *loader) needsSave() bool {
+	sealedUnsaved := slices.ContainsFunc(ld.segments[:len(ld.segments)-1], func(s *logSegment) bool { return s.indexUnsaved })
+	return ld.modified || sealedUnsaved || ld.replayedBytes > maxDeferredBytes
 }
 
 func (ld *loader) run() error {
@@ -227,6 +235,9 @@ func (ld *loader) readSegment(s *logSegment, successor int64) (size int64, err e
 		indexed, err := ld.readSummarised(s, saved)
 		if err != nil {
 			return 0, err
+		}
+		if indexed {
+			s.savedSize = saved.Bounds.Size
 		}
 		current = current && indexed
 	}

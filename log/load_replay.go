@@ -53,7 +53,7 @@ func (ld *loader) replay() error {
 				ld.replayProducer(h, now)
 			}
 			previous = h.BaseOffset()
-			ld.replayed = true
+			ld.replayedBytes += int64(h.Size())
 			scan.Skip(h)
 			h, err = scan.Header()
 		}

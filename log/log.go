@@ -263,14 +263,30 @@ func (l *Log) release() (err error) {
 	l.files.mu.Lock()
 	defer l.files.mu.Unlock()
 	if !l.readOnly {
-		if err = l.syncer.syncSegments(); err == nil {
-			l.warn("could not save indexes: the next open will be slower", l.saveAll())
-		} else {
-			l.syncer.discardIfUnrecorded(l.checkpoint.ensureDurable())
-		}
-		l.warn("could not detach a log from the write-ahead log: the next open will be slower", l.syncer.detachAtClose(err == nil))
-		l.closeAcknowledged()
+		err = l.syncAndSave()
 	}
 	l.retireAll()
+	return err
+}
+
+// syncAndSave leaves the directory complete without the WAL. files.mu must be held.
+func (l *Log) syncAndSave() error {
+	err := l.syncer.syncSegments()
+	deferred := err == nil && l.canDeferSave()
+	switch {
+	case err != nil:
+		l.syncer.discardIfUnrecorded(l.checkpoint.ensureDurable())
+	case deferred:
+		l.warn("could not save the recovery point: the next open will be slower", l.saveRecoveryPoint())
+	default:
+		l.warn("could not save indexes: the next open will be slower", l.saveAll())
+	}
+	l.warn("could not detach a log from the write-ahead log: the next open will be slower", l.syncer.detachAtClose(err == nil))
+	if deferred {
+		l.warn("could not sync the recovery point: the next open may be slower", l.checkpoint.syncChanges())
+		l.acknowledged.file.Drop()
+	} else {
+		l.closeAcknowledged()
+	}
 	return err
 }

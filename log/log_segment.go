@@ -20,6 +20,9 @@ type logSegment struct {
 	sums          segment.IndexSums
 	// indexUnsaved is set while the files of the index are missing or out of date.
 	indexUnsaved bool
+	// savedSize is how much of the active segment those files covered when they were last read or written
+	// whole. files.mu guards it.
+	savedSize int64
 	// gapsSaved is LastGap as of the index in the files. files.mu guards it.
 	gapsSaved int64
 	// opened stands in for the time of the first batch, if none has one.

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
@@ -39,6 +40,8 @@ type Pool struct {
 	// workers run the syncs and the saves of all logs.
 	workers   workers
 	producers producerBudget
+	// large is set once the pool has had more than largePoolLogs.
+	large atomic.Bool
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -211,6 +214,9 @@ func (p *Pool) claim(dir string, work func() (*Log, error)) error {
 		return fmt.Errorf("the log is open: %w", ErrLocked)
 	}
 	p.logs[key] = nil
+	if len(p.logs) > largePoolLogs {
+		p.large.Store(true)
+	}
 	p.claims.Add(1)
 	defer p.claims.Done()
 	p.mu.Unlock()

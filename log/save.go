@@ -104,6 +104,9 @@ func (l *Log) saveAll() error {
 		l.mu.Lock()
 		active.indexUnsaved = indexErr != nil
 		l.mu.Unlock()
+		if indexErr == nil {
+			active.savedSize = end.Size
+		}
 		err = errors.Join(err, indexErr)
 	}
 	return err
