@@ -97,6 +97,9 @@ func TestALogWithoutItsWholeWALSaysSoUntilItIsRepaired(t *testing.T) {
 				return data
 			})
 		}, "0.wal is damaged at byte 12288", 3},
+		"a file is cut short": {func(t *testing.T, disk *vfs.Mem) {
+			editFile(t, disk, firstWALFile, func(data []byte) []byte { return data[:3*walBlock] })
+		}, "0.wal has been cut from 16384 bytes to 12288", 3},
 		"the last frames cannot be read": {func(t *testing.T, disk *vfs.Mem) {
 			require.NoError(t, disk.FailSector(firstWALFile, 3*walBlock))
 			require.NoError(t, disk.FailSector(firstWALFile, 4*walBlock))

@@ -55,6 +55,9 @@ type fileHeader struct {
 	// Generation rises by one with each use of either file, so the older file has the lower.
 	Generation uint64
 	Salt       uint64
+	// Length is one that the file durably has, so a shorter file has been cut. It is brought up to
+	// date with the frame after the one that made the file grow.
+	Length int64
 }
 
 func (h fileHeader) Plausible() bool { return h.WAL != 0 }

@@ -54,6 +54,11 @@ func Open(dir segment.Dir) (*Reader, error) {
 			r.files = append(r.files, f)
 		}
 	}
+	for _, f := range r.files {
+		if size := f.info.Size(); size < f.header.Length {
+			r.noteDamage(&DamageError{f.name, fmt.Sprintf("has been cut from %d bytes to %d", f.header.Length, size)})
+		}
+	}
 	if len(r.files) < 2 {
 		return r, nil
 	}
@@ -78,11 +83,7 @@ func openFile(dir segment.Dir, name string) (_ *fileReader, err error) {
 			_ = file.Close() // It was only read.
 		}
 	}()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	f := &fileReader{name: name, file: file, info: info}
+	f := &fileReader{name: name, file: file}
 	data, err := f.read(0, int64(len(segment.EncodeFrameTwice(fileHeader{}))))
 	if err != nil {
 		return nil, err
@@ -95,6 +96,10 @@ func openFile(dir segment.Dir, name string) (_ *fileReader, err error) {
 		return nil, &DamageError{name, "has a damaged header"}
 	}
 	f.header = header
+	f.info, err = file.Stat() // after the header, which a live writer keeps behind the length
+	if err != nil {
+		return nil, err
+	}
 	return f, nil
 }
 

@@ -35,7 +35,9 @@ type File struct {
 	header fileHeader
 	// end is where the next frame goes, and length is how far the file may reach.
 	end, length int64
-	buffer      []byte
+	// syncedLength is how far the file is known to reach on the disk.
+	syncedLength int64
+	buffer       []byte
 }
 
 // Create durably makes a new write-ahead log in an empty directory, and returns its identity and its
@@ -86,15 +88,30 @@ func random() uint64 {
 
 func (f *File) writeHeader(header fileHeader) error {
 	header.Salt = random()
-	block := f.alignedBuffer(blockSize)
-	clear(block)
-	copy(block, segment.EncodeFrameTwice(header))
-	if err := f.writeAndSync(block, 0); err != nil {
+	header.Length = f.syncedLength
+	if err := f.writeAndSync(f.headerBlock(header), 0); err != nil {
 		return err
 	}
 	f.header = header
 	f.end = blockSize
 	return nil
+}
+
+func (f *File) headerBlock(header fileHeader) []byte {
+	block := f.alignedBuffer(blockSize)
+	clear(block)
+	copy(block, segment.EncodeFrameTwice(header))
+	return block
+}
+
+// recordLength writes the header again if the file has grown. The next sync covers that.
+func (f *File) recordLength() error {
+	if f.syncedLength <= max(f.header.Length, blockSize) {
+		return nil
+	}
+	f.header.Length = f.syncedLength
+	_, err := f.file.WriteAt(f.headerBlock(f.header), 0)
+	return err
 }
 
 // Size returns how many bytes of frames have been written since the file was last emptied.
@@ -124,6 +141,9 @@ func lengthOf(entries []Entry) int {
 // it was complete. After an error the file must take no more frames until it has been reused.
 // No padding takes the file past limit.
 func (f *File) Append(entries []Entry, limit int64) error {
+	if err := f.recordLength(); err != nil {
+		return err
+	}
 	position := f.end
 	length := lengthOf(entries)
 	f.end += int64(length)
@@ -142,7 +162,11 @@ func (f *File) writeAndSync(blocks []byte, position int64) error {
 	if _, err := f.file.WriteAt(blocks, position); err != nil {
 		return err
 	}
-	return f.file.Sync()
+	if err := f.file.Sync(); err != nil {
+		return err
+	}
+	f.syncedLength = max(f.syncedLength, position+int64(len(blocks)))
+	return nil
 }
 
 // Reuse durably empties the file, which then follows the other one. It keeps up to keep bytes of
@@ -150,10 +174,12 @@ func (f *File) writeAndSync(blocks []byte, position int64) error {
 func (f *File) Reuse(keep int64) error {
 	next := f.header
 	next.Generation += 2
+	kept := max(keep/blockSize, 1) * blockSize
+	f.syncedLength = min(f.syncedLength, kept)
 	err := f.writeHeader(next)
 	f.buffer = nil
 	if err == nil && f.Exceeds(keep) {
-		f.length = max(keep/blockSize, 1) * blockSize
+		f.length = kept
 		err = f.file.Truncate(f.length)
 	}
 	return err
