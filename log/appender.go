@@ -28,8 +28,10 @@ type appender struct {
 	// paddedTo and preallocatedTo are the positions at which the active segment's padding and
 	// preallocated blocks end, or zero.
 	paddedTo, preallocatedTo int64
-	// largeWrites counts recent large writes. After 16 in quick succession, blocks are preallocated.
-	largeWrites writeBurst
+	// cannotPreallocate is set once the file system has said so.
+	cannotPreallocate bool
+	// writes counts recent appends. After 16 in quick succession, blocks may be preallocated.
+	writes writeBurst
 	// awaited is set while the appends being written are ones that wait for their sync.
 	awaited bool
 }
@@ -143,14 +145,11 @@ type activeFile struct {
 func (a *appender) writeToFile(to activeFile, batches []byte) (pending *pendingSync, err error) {
 	l := a.log
 	active := to.segment
-	if err = a.trimToLastBatch(to); err == nil && len(batches) > 0 {
-		if _, err = to.file.WriteAt(batches, active.Size); err != nil {
-			a.needsTrim = true
-			err = errors.Join(err, a.trimToLastBatch(to))
-		} else {
-			a.preallocate(to, int64(len(batches)))
-			a.pad(to, int64(len(batches)))
-		}
+	now := time.Now()
+	a.writes.add(now, int64(len(batches)))
+	buffered := a.bufferAppend(to, batches)
+	if !buffered {
+		err = a.writeUnbuffered(to, batches, now)
 	}
 
 	l.mu.Lock()
@@ -168,9 +167,25 @@ func (a *appender) writeToFile(to activeFile, batches []byte) (pending *pendingS
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		l.addBatchLocked(rest)
 	}
-	l.verified.add(time.Now(), active, active.Size-int64(len(batches)), active.End())
+	l.verified.add(now, active, active.Size-int64(len(batches)), active.End())
 	active.indexUnsaved = true
-	return l.syncer.applyPolicyLocked(a.awaited), nil
+	return l.syncer.applyPolicyLocked(a.awaited, buffered), nil
+}
+
+func (a *appender) writeUnbuffered(to activeFile, batches []byte, now time.Time) error {
+	if err := to.segment.flush(to.file); err != nil {
+		return err
+	}
+	if err := a.trimToLastBatch(to); err != nil || len(batches) == 0 {
+		return err
+	}
+	if _, err := to.file.WriteAt(batches, to.segment.Size); err != nil {
+		a.needsTrim = true
+		return errors.Join(err, a.trimToLastBatch(to))
+	}
+	a.preallocate(to, int64(len(batches)), now)
+	a.pad(to, int64(len(batches)))
+	return nil
 }
 
 // trimToLastBatch removes what a failed write left in the file, which recovery would otherwise

@@ -13,10 +13,10 @@ import (
 //
 // If the kernel fails to write a file back, it reports that to the next sync. But once no process has
 // the file open, it may drop the file from its cache and forget the error. So a segment stays open
-// from a write until its sync, as long as such files take at most three quarters of the pool's
+// from a write until its sync, as long as such files take at most a quarter of the pool's
 // descriptors. The rest are for whichever files are busiest.
 //
-// Past that, a segment may be closed while it is dirty. Its sync then reads back what was
+// Past that, a segment may be closed while it is dirty. If it was, its sync reads back what was
 // written, and compares a checksum. If the kernel has kept the file, the sync reports any error. If it
 // has not, the bytes come from the disk, and show what was lost.
 
@@ -28,6 +28,8 @@ type dirtyFile struct {
 	// Otherwise, sum is the checksum of the batches that were written, from one position to another.
 	from, to int64
 	sum      uint32
+	// loads is how often the file had been opened at the first of them.
+	loads uint64
 }
 
 // heldFiles counts the dirty files that a pool keeps open.
@@ -38,7 +40,7 @@ type heldFiles struct{ count atomic.Int64 }
 func (sy *syncer) markDirtyLocked(s *logSegment, batches []byte) {
 	l := sy.log
 	if n := len(l.mu.dirty); n == 0 || l.mu.dirty[n-1].segment != s {
-		l.mu.dirty = append(l.mu.dirty, dirtyFile{segment: s, held: l.pool.hold(s), from: s.Size, to: s.Size})
+		l.mu.dirty = append(l.mu.dirty, dirtyFile{segment: s, held: l.pool.hold(s), from: s.Size, to: s.Size, loads: s.file.Loads()})
 	}
 	if d := &l.mu.dirty[len(l.mu.dirty)-1]; !d.held {
 		d.to += int64(len(batches))
@@ -48,7 +50,7 @@ func (sy *syncer) markDirtyLocked(s *logSegment, batches []byte) {
 
 // hold keeps an acquired file open, and reports false if the budget does not allow that.
 func (p *Pool) hold(s *logSegment) bool {
-	if p.heldFiles.count.Add(1) <= int64(p.opts.MaxOpenFiles-p.opts.MaxOpenFiles/4) {
+	if p.heldFiles.count.Add(1) <= int64(p.opts.MaxOpenFiles+3)/4 {
 		if _, err := s.file.Acquire(); err == nil {
 			return true
 		}
@@ -67,12 +69,12 @@ func (p *Pool) release(d dirtyFile) {
 
 // sync makes the file durable.
 func (d dirtyFile) sync() error {
-	f, err := d.segment.file.Acquire()
+	f, err := d.segment.acquireFlushed()
 	if err != nil {
 		return err
 	}
 	defer d.segment.file.Release()
-	if err := f.Sync(); err != nil || d.held {
+	if err := f.Sync(); err != nil || d.held || d.segment.file.Loads() == d.loads {
 		return err
 	}
 	buffer := verifyBuffers.Get().(*[verifyWindow]byte)

@@ -28,10 +28,12 @@ type logSegment struct {
 	// opened stands in for the time of the first batch, if none has one.
 	opened time.Time
 
+	log *Log
 	// serial tells the segment from all others that its log has had.
 	serial     uint64
 	name       string
 	file       filecache.Entry[vfs.File]
+	buffer     writeBuffer
 	indexFiles segment.IndexFiles
 	unreadable segment.UnreadablePages
 
@@ -44,7 +46,7 @@ type logSegment struct {
 }
 
 func (l *Log) newSegment(meta segment.Meta) *logSegment {
-	s := &logSegment{Meta: meta, indexInMemory: true, opened: time.Now(), name: l.dir.File(meta.Base, segment.ExtLog)}
+	s := &logSegment{Meta: meta, log: l, indexInMemory: true, opened: time.Now(), name: l.dir.File(meta.Base, segment.ExtLog)}
 	s.serial = l.lastSerial.Add(1)
 	flag := os.O_RDWR
 	if l.readOnly {
@@ -70,15 +72,28 @@ func (l *Log) indexSums(s *logSegment) segment.IndexSums {
 	return s.sums
 }
 
+// acquireFlushed acquires the file, which then has all that was appended.
+func (s *logSegment) acquireFlushed() (vfs.File, error) {
+	f, err := s.file.Acquire()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.flush(f); err != nil {
+		s.file.Release()
+		return nil, err
+	}
+	return f, nil
+}
+
 // Acquire implements [zerocopy.Source].
 func (s *logSegment) Acquire() (io.ReaderAt, func(), error) {
-	f, err := s.file.Acquire()
+	f, err := s.acquireFlushed()
 	return f, s.releaseFile, err
 }
 
 // ReadAt implements [io.ReaderAt]. It fills in the pages that the disk cannot read.
 func (s *logSegment) ReadAt(p []byte, off int64) (int, error) {
-	f, err := s.file.Acquire()
+	f, err := s.acquireFlushed()
 	if err != nil {
 		return 0, err
 	}
@@ -110,6 +125,7 @@ func (s *logSegment) unpin() {
 	if s.pins.Add(-1) > 0 {
 		return
 	}
+	s.discardBuffer()
 	s.file.Drop()
 	s.indexFiles.Offsets.Drop()
 	s.indexFiles.Times.Drop()

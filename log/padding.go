@@ -127,7 +127,7 @@ func (a *appender) trimIfIdle() {
 		defer a.mu.Unlock()
 	}
 	l.mu.Lock()
-	idle = idle && l.mu.smallSyncs.preallocBytes(now) == 0 && a.largeWrites.preallocBytes(now) == 0
+	idle = idle && l.mu.smallSyncs.preallocBytes(now) == 0 && a.writes.preallocBytes(now) == 0
 	if idle || l.mu.closed {
 		l.mu.idleTrimTimer = nil
 	} else {

@@ -37,6 +37,7 @@ type Pool struct {
 	syncer    poolSyncer
 	wal       poolWAL
 	heldFiles heldFiles
+	flusher   flusher
 	// workers run the syncs and the saves of all logs.
 	workers   workers
 	producers producerBudget
@@ -337,6 +338,7 @@ func (p *Pool) close() error {
 func (p *Pool) shutDown() error {
 	p.stop()
 	p.background.Wait()
+	p.flusher.take()
 	err := p.wal.close()
 	p.workers.done.Wait()
 	if p.lock == nil {

@@ -46,6 +46,14 @@ func (ps *poolSyncer) schedule(l *Log) {
 	ps.scheduleLocked(l)
 }
 
+// scheduleDirect is schedule for a sync that the WAL must not take.
+func (ps *poolSyncer) scheduleDirect(l *Log) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.syncer.stopLoggingLocked()
+	ps.scheduleLocked(l)
+}
+
 // scheduleLocked sees that a sync of the log begins after this call.
 func (ps *poolSyncer) scheduleLocked(l *Log) {
 	l.mu.syncWanted = true

@@ -9,36 +9,58 @@ import (
 
 // Preallocation.
 //
-// Large writes that no sync follows are quicker if their disk blocks are allocated beforehand. The
-// file's length does not change, so only the disk's free space shows it. The blocks are freed
-// whenever padding would be removed.
+// Large writes that no direct sync follows are quicker if their disk blocks are allocated beforehand,
+// and small ones can then be buffered: see write_buffer.go. The file's length does not change, so only
+// the disk's free space shows it. The blocks are freed whenever padding would be removed.
 const (
-	minLargeWrite   = 32 << 10
+	minLargeWrite = 32 << 10
+	// A lazy log allocates as much as its burst has written, up to maxPreallocated.
 	maxPreallocated = 8 << 20
+	// One that uses the WAL may be among thousands, and each allocation saves it only a few writes.
+	attachedFactor          = 4
+	maxPreallocatedAttached = 1 << 20
 )
+
+// wantedAhead returns how much is worth preallocating after a write of n bytes.
+func (a *appender) wantedAhead(n int64, now time.Time) int64 {
+	l := a.log
+	burst := a.writes.preallocBytes(now)
+	switch {
+	case l.options().lazy() && n >= minLargeWrite:
+		return min(burst, maxPreallocated)
+	case l.options().lazy() || a.awaited || burst == 0:
+		return 0
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.mu.attachment.Exists() || n > maxLoggedBytes {
+		return 0
+	}
+	return min(attachedFactor*burst, maxPreallocatedAttached)
+}
 
 // preallocate allocates blocks ahead, if that is called for, after a write of n bytes that the
 // segment's size does not count yet.
-func (a *appender) preallocate(active activeFile, n int64) {
+func (a *appender) preallocate(active activeFile, n int64, now time.Time) {
 	file, ok := active.file.(vfs.Reserver)
-	if !ok || n < minLargeWrite || a.log.options().SyncRecords == 1 {
-		return
-	}
-	now := time.Now()
 	end := active.segment.Size + n
-	a.largeWrites.add(now, n)
-	if end+n <= a.preallocatedTo {
+	if !ok || a.cannotPreallocate || end+n <= a.preallocatedTo {
 		return
 	}
-	length := a.allowedAhead(end, n, min(a.largeWrites.preallocBytes(now), maxPreallocated))
+	wanted := a.wantedAhead(n, now)
+	if wanted == 0 {
+		return
+	}
+	length := a.allowedAhead(end, n, wanted)
 	if length == 0 {
 		return
 	}
 	a.preallocatedTo = end + length
 	if err := file.Reserve(end, length); err != nil {
-		a.largeWrites = writeBurst{}
+		a.writes = writeBurst{}
 		a.preallocatedTo = 0
-		if !errors.Is(err, errors.ErrUnsupported) {
+		a.cannotPreallocate = errors.Is(err, errors.ErrUnsupported)
+		if !a.cannotPreallocate {
 			a.undoAhead(active, end)
 		}
 	}

@@ -104,12 +104,13 @@ func (l *Log) Sync() error {
 }
 
 // applyPolicyLocked follows each write. If the policy now calls for a sync, it starts that, or
-// returns it if the caller is to await it.
-func (sy *syncer) applyPolicyLocked(awaited bool) *pendingSync {
+// returns it if the caller is to await it. A buffered write needs one even if the policy has just
+// become lazy.
+func (sy *syncer) applyPolicyLocked(awaited, buffered bool) *pendingSync {
 	l := sy.log
 	opts := l.options()
 	end := l.mu.active().Next
-	if end-max(l.mu.syncTarget, l.mu.durable) >= opts.SyncRecords {
+	if buffered || end-max(l.mu.syncTarget, l.mu.durable) >= opts.SyncRecords {
 		l.mu.syncTarget = end
 		if !awaited {
 			l.pool.syncer.scheduleLocked(l)

@@ -14,9 +14,9 @@ import (
 // The write-ahead log (WAL).
 //
 // If each log of a pool synced its own segment, a request that writes to 100 logs would cost 100
-// syncs. The WAL makes that one. An append still writes to its segment, so readers never look
-// anywhere else. But to make the append durable, a copy of it goes to the WAL, along with those of
-// all other logs that wait. The segments are synced later, each once for many appends.
+// syncs. The WAL makes that one. An append still goes to its segment, so readers never look
+// anywhere else: see write_buffer.go. To make the append durable, a copy of it goes to the WAL, along
+// with those of all other logs that wait. The segments are synced later, each once for many appends.
 //
 // The life of a log:
 //
@@ -47,9 +47,6 @@ import (
 //     only what is below it.
 //   - A file is emptied only when every log with an entry in it has been synced since. A log that
 //     cannot be synced is stranded, and no file is emptied until that log is recovered or removed.
-//
-// Appends are not gathered in memory to save writes to the segments. A full disk would then show
-// only after they were acknowledged, and readers would have two places to look.
 const (
 	// maxLoggedBytes is the most that one sync of one log sends through the WAL.
 	maxLoggedBytes = 256 << 10

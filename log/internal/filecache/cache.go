@@ -44,6 +44,7 @@ type Entry[T io.Closer] struct {
 	// expired is set if the value is to be loaded again once it is unused.
 	expired    bool
 	users      int
+	loads      uint64
 	prev, next *Entry[T]
 }
 
@@ -92,8 +93,16 @@ func (e *Entry[T]) Adopt(value T) {
 	e.value = value
 	e.loaded = true
 	e.users = 1
+	e.loads++
 	c.open++
 	c.unlockAndClose(c.excessLocked())
+}
+
+// Loads returns how many times the value has been opened.
+func (e *Entry[T]) Loads() uint64 {
+	e.cache.mu.Lock()
+	defer e.cache.mu.Unlock()
+	return e.loads
 }
 
 // Release ends one use of the value.
@@ -172,5 +181,5 @@ func (c *Cache[T]) unlockAndClose(e *Entry[T]) {
 	e.expired = false
 	c.open--
 	c.mu.Unlock()
-	_ = value.Close() // A file stays in use until it is synced, so this can lose nothing.
+	_ = value.Close() // What was written is synced or checked through another descriptor.
 }
