@@ -16,10 +16,6 @@ const (
 	MaxEntryBytes = 1 << 20
 	// maxFrameBytes bounds the memory of the writer and of a reader.
 	maxFrameBytes = 4 << 20
-	// A sync takes about twice as long if the file has grown. So a small frame that makes it grow is
-	// followed by zeros, for the next frames to overwrite.
-	maxPaddedFrame = 64 << 10
-	paddingBytes   = 512 << 10
 )
 
 // HasRoom reports whether a frame that has some entries, of dataBytes together, can take one more of
@@ -38,6 +34,7 @@ type File struct {
 	// syncedLength is how far the file is known to reach on the disk.
 	syncedLength int64
 	buffer       []byte
+	growth       growth
 }
 
 // Create durably makes a new write-ahead log in an empty directory, and returns its identity and its
@@ -139,7 +136,7 @@ func lengthOf(entries []Entry) int {
 
 // Append durably adds one frame. With no entries, the frame only shows a reader that the one before
 // it was complete. After an error the file must take no more frames until it has been reused.
-// No padding takes the file past limit.
+// The file grows ahead of its frames, but not past limit.
 func (f *File) Append(entries []Entry, limit int64) error {
 	if err := f.recordLength(); err != nil {
 		return err
@@ -147,10 +144,7 @@ func (f *File) Append(entries []Entry, limit int64) error {
 	position := f.end
 	length := lengthOf(entries)
 	f.end += int64(length)
-	var padding int
-	if f.direct && f.end > f.length && length <= maxPaddedFrame && f.end+paddingBytes <= limit {
-		padding = paddingBytes
-	}
+	padding := f.prepareGrowth(length, limit)
 	blocks := f.alignedBuffer(length + padding)
 	encodeFrame(blocks[:length], f.header.Salt, position, entries)
 	clear(blocks[length:])
@@ -165,7 +159,7 @@ func (f *File) writeAndSync(blocks []byte, position int64) error {
 	if err := f.file.Sync(); err != nil {
 		return err
 	}
-	f.syncedLength = max(f.syncedLength, position+int64(len(blocks)))
+	f.syncedLength = max(f.syncedLength, position+int64(len(blocks)), f.growth.extended)
 	return nil
 }
 
@@ -174,6 +168,7 @@ func (f *File) writeAndSync(blocks []byte, position int64) error {
 func (f *File) Reuse(keep int64) error {
 	next := f.header
 	next.Generation += 2
+	f.growth.extended = 0
 	kept := max(keep/blockSize, 1) * blockSize
 	f.syncedLength = min(f.syncedLength, kept)
 	err := f.writeHeader(next)
