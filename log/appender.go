@@ -30,7 +30,7 @@ type appender struct {
 	paddedTo, preallocatedTo int64
 	// cannotPreallocate is set once the file system has said so.
 	cannotPreallocate bool
-	// writes counts recent appends. After 16 in quick succession, blocks may be preallocated.
+	// writes counts recent appends. In a burst of them, blocks may be preallocated.
 	writes writeBurst
 	// awaited is set while the appends being written are ones that wait for their sync.
 	awaited bool
@@ -146,7 +146,7 @@ func (a *appender) writeToFile(to activeFile, batches []byte) (pending *pendingS
 	l := a.log
 	active := to.segment
 	now := time.Now()
-	a.writes.add(now, int64(len(batches)))
+	a.countWrite(int64(len(batches)), now)
 	buffered := a.bufferAppend(to, batches)
 	if !buffered {
 		err = a.writeUnbuffered(to, batches, now)
@@ -173,9 +173,10 @@ func (a *appender) writeToFile(to activeFile, batches []byte) (pending *pendingS
 }
 
 func (a *appender) writeUnbuffered(to activeFile, batches []byte, now time.Time) error {
-	if err := to.segment.flush(to.file); err != nil {
+	if err := to.segment.buffer.flush(to.file); err != nil {
 		return err
 	}
+	to.segment.freeBuffer()
 	if err := a.trimToLastBatch(to); err != nil || len(batches) == 0 {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/vfs"
+	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
 // logSegment is a segment of an open log, with its files. Log.mu guards its Meta and its flags.
@@ -78,7 +79,7 @@ func (s *logSegment) acquireFlushed() (vfs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.flush(f); err != nil {
+	if err := s.buffer.flush(f); err != nil {
 		s.file.Release()
 		return nil, err
 	}
@@ -93,12 +94,16 @@ func (s *logSegment) Acquire() (io.ReaderAt, func(), error) {
 
 // ReadAt implements [io.ReaderAt]. It fills in the pages that the disk cannot read.
 func (s *logSegment) ReadAt(p []byte, off int64) (int, error) {
-	f, err := s.acquireFlushed()
-	if err != nil {
-		return 0, err
+	return s.readThroughBuffer(p, off, func(f vfs.File, part []byte) (int, error) { return s.unreadable.ReadAt(f, part, off) })
+}
+
+// region returns some of the segment, whose pin it takes over.
+func (s *logSegment) region(position, size int64) zerocopy.Region {
+	var source zerocopy.Source = s
+	if size < zerocopy.MinSendfile && s.buffer.inUse.Load() {
+		source = (*bufferedSource)(s)
 	}
-	defer s.file.Release()
-	return s.unreadable.ReadAt(f, p, off)
+	return zerocopy.NewRegion(source, position, size, s.unpinFunc)
 }
 
 // holdOpen keeps the file open until the last pin goes, so that it can be read after it is renamed
@@ -125,7 +130,7 @@ func (s *logSegment) unpin() {
 	if s.pins.Add(-1) > 0 {
 		return
 	}
-	s.discardBuffer()
+	s.freeBuffer()
 	s.file.Drop()
 	s.indexFiles.Offsets.Drop()
 	s.indexFiles.Times.Drop()

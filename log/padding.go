@@ -19,41 +19,14 @@ const (
 	// With padding every byte is written twice, which does not pay for syncs larger than this.
 	maxSmallSync = 128 << 10
 
-	// A burst counts once it has minBurstCount members, and ends at a pause of over maxBurstPause.
-	minBurstCount = 16
-	maxBurstPause = 100 * time.Millisecond
 	// idleTrimInterval is how often a log that has allocated ahead checks whether it has gone idle.
 	idleTrimInterval = time.Second
 )
 
-// writeBurst is the latest run of syncs, or of writes, that followed each other closely.
-type writeBurst struct {
-	count, size int64
-	last        time.Time
-}
-
-func (b *writeBurst) add(now time.Time, size int64) {
-	if now.Sub(b.last) > maxBurstPause {
-		*b = writeBurst{}
-	}
-	b.count++
-	b.size += size
-	b.last = now
-}
-
-// preallocBytes returns how many bytes may be allocated ahead: none unless the burst is long and
-// still going, and then no more than it has written.
-func (b *writeBurst) preallocBytes(now time.Time) int64 {
-	if b.count < minBurstCount || now.Sub(b.last) > maxBurstPause {
-		return 0
-	}
-	return b.size
-}
-
 // countSyncLocked adds a sync of size new bytes to the burst of small syncs. A large one ends the
 // burst, and so does the WAL, which takes the small ones.
 func (sy *syncer) countSyncLocked(size int64) {
-	sy.log.mu.smallSyncs.add(time.Now(), size)
+	sy.log.mu.smallSyncs.add(denseBurst, time.Now(), size)
 	if size > maxSmallSync || sy.log.mu.attachment.Exists() {
 		sy.log.mu.smallSyncs = writeBurst{}
 	}
@@ -71,10 +44,10 @@ func (a *appender) pad(active activeFile, n int64) {
 	l.mu.Lock()
 	syncs := l.mu.smallSyncs
 	l.mu.Unlock()
-	if syncs.count < minBurstCount {
+	if syncs.count < denseBurst.minCount {
 		return
 	}
-	length := a.allowedAhead(end, n, min(syncs.preallocBytes(time.Now()), segment.MaxPadding))
+	length := a.allowedAhead(end, n, min(syncs.bytes(time.Now()), segment.MaxPadding))
 	if length == 0 {
 		return
 	}
@@ -127,7 +100,7 @@ func (a *appender) trimIfIdle() {
 		defer a.mu.Unlock()
 	}
 	l.mu.Lock()
-	idle = idle && l.mu.smallSyncs.preallocBytes(now) == 0 && a.writes.preallocBytes(now) == 0
+	idle = idle && l.mu.smallSyncs.bytes(now) == 0 && a.writes.bytes(now) == 0
 	if idle || l.mu.closed {
 		l.mu.idleTrimTimer = nil
 	} else {

@@ -338,7 +338,7 @@ func (p *Pool) close() error {
 func (p *Pool) shutDown() error {
 	p.stop()
 	p.background.Wait()
-	p.flusher.take()
+	p.flusher.stop()
 	err := p.wal.close()
 	p.workers.done.Wait()
 	if p.lock == nil {

@@ -16,15 +16,25 @@ const (
 	minLargeWrite = 32 << 10
 	// A lazy log allocates as much as its burst has written, up to maxPreallocated.
 	maxPreallocated = 8 << 20
-	// One that uses the WAL may be among thousands, and each allocation saves it only a few writes.
-	attachedFactor          = 4
+	// One that uses the WAL allocates further ahead, to do so seldom, but it may be one of thousands.
+	attachedFactor          = 8
 	maxPreallocatedAttached = 1 << 20
 )
+
+// countWrite adds an append of n bytes to the burst, if it is of a kind that preallocation helps.
+func (a *appender) countWrite(n int64, now time.Time) {
+	switch lazy := a.log.options().lazy(); {
+	case lazy && n >= minLargeWrite:
+		a.writes.add(denseBurst, now, n)
+	case !lazy && !a.awaited && n > 0:
+		a.writes.add(sparseBurst, now, n)
+	}
+}
 
 // wantedAhead returns how much is worth preallocating after a write of n bytes.
 func (a *appender) wantedAhead(n int64, now time.Time) int64 {
 	l := a.log
-	burst := a.writes.preallocBytes(now)
+	burst := a.writes.bytes(now)
 	switch {
 	case l.options().lazy() && n >= minLargeWrite:
 		return min(burst, maxPreallocated)

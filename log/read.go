@@ -158,7 +158,7 @@ func (l *Log) read(from, limit int64, maxBytes int, atLeastOne bool, buffer []by
 			v.close()
 			return zerocopy.Region{}, from, nil, err
 		}
-		return zerocopy.NewRegion(v.segment, begin, end.Position-begin, v.segment.unpinFunc), min(end.Offset, limit), v.segment, nil
+		return v.segment.region(begin, end.Position-begin), min(end.Offset, limit), v.segment, nil
 	}
 }
 

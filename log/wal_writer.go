@@ -17,6 +17,8 @@ const (
 	// return, if that takes a write of at most maxPublishedAtOnce, and otherwise within publishDelay.
 	maxPublishedAtOnce = 10 << 10
 	publishDelay       = 20 * time.Millisecond
+	// minNotifiedApart is how many logs a frame must have for another goroutine to notify them.
+	minNotifiedApart = 32
 )
 
 // walWriter is the goroutine that writes a pool's WAL: see wal.go. All logs that ask for a sync
@@ -38,6 +40,9 @@ type walWriter struct {
 	taken   []*Log
 	syncs   []walSync
 	entries []wal.Entry
+	// notifier runs at most one goroutine, which has notified until it ends.
+	notifier sync.WaitGroup
+	notified []walSync
 	// publishDue and confirmDue are nil unless their timer runs.
 	publishDue, confirmDue <-chan time.Time
 	// loggedAt is when the last frame was begun.
@@ -161,11 +166,29 @@ func (wr *walWriter) acknowledge() {
 	} else if wr.publishDue == nil {
 		wr.publishDue = time.After(publishDelay)
 	}
-	for i := range wr.syncs {
-		wr.syncs[i].notify()
-	}
+	wr.notify()
 	if wr.confirmDue == nil {
 		wr.confirmDue = time.After(confirmDelay)
+	}
+}
+
+// notify tells those who wait for the frame. If they are many, the next frame need not wait for that.
+func (wr *walWriter) notify() {
+	if len(wr.syncs) < minNotifiedApart {
+		notifyAll(wr.syncs)
+		return
+	}
+	wr.notifier.Wait()
+	wr.notified, wr.syncs = wr.syncs, wr.notified[:0]
+	wr.notifier.Go(func() {
+		notifyAll(wr.notified)
+		clear(wr.notified)
+	})
+}
+
+func notifyAll(syncs []walSync) {
+	for i := range syncs {
+		syncs[i].notify()
 	}
 }
 
@@ -196,5 +219,6 @@ func (wr *walWriter) confirmIfIdle() {
 func (wr *walWriter) close() error {
 	close(wr.stop)
 	<-wr.stopped
+	wr.notifier.Wait()
 	return errors.Join(wr.files.close(), wr.acknowledged.Close())
 }

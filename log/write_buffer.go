@@ -1,6 +1,7 @@
 package log
 
 import (
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,9 +14,9 @@ import (
 // A write to a file costs much the same for 1 KiB as for 16. The WAL makes a small append durable
 // without its segment, so in a burst such appends are gathered in memory and written together.
 //
-// A buffer is flushed when it is full, before anything else uses the segment's file, and otherwise
-// within flushDelay. So the log's own readers and syncs find every byte in the file, and only another
-// process can see it lag.
+// A buffer is flushed when it is full, before a sync, a sendfile or another write, and otherwise within
+// flushDelay. Reads take their bytes from it, so only another process can see the file lag. It keeps
+// the last bytes that it has flushed too, since that is where a follower's next read begins.
 //
 // Invariants:
 //
@@ -24,28 +25,30 @@ import (
 //   - A buffer's blocks are preallocated. A full disk therefore refuses an append, and not its flush.
 //   - A flush that fails keeps its bytes, for the next one. If that is a sync's, the log fails.
 const (
-	writeBufferBytes = 16 << 10
+	writeBufferBytes = 24 << 10
+	// keptBytes is what a full buffer keeps: a read begins at an index entry, and those are 4 KiB apart.
+	keptBytes = 6 << 10
 	// maxBufferedAppend leaves out the appends that would gain little.
-	maxBufferedAppend = writeBufferBytes / 2
+	maxBufferedAppend = 8 << 10
 	// maxWriteBuffers bounds a pool's memory for them. Past it, appends go straight to their files.
 	maxWriteBuffers = 2048
-	flushDelay      = 200 * time.Millisecond
+	flushDelay      = 500 * time.Millisecond
 )
 
-var unusedWriteBuffers = sync.Pool{New: func() any { return new([writeBufferBytes]byte) }}
-
-// writeBuffer holds the last bytes of a segment, until they are written to its file.
+// writeBuffer holds the last bytes of a segment.
 type writeBuffer struct {
-	// filled is set while there are some.
-	filled atomic.Bool
+	// inUse is set while it has memory.
+	inUse atomic.Bool
 
 	// mu is held through a flush, and guards the rest.
-	mu       sync.Mutex
-	memory   *[writeBufferBytes]byte
-	position int64
-	length   int
-	// queued is set while the segment is in the pool's [flusher].
-	queued bool
+	mu     sync.Mutex
+	memory *[writeBufferBytes]byte
+	// position is that of the first byte in the file. Of length bytes, the first flushed are there too.
+	position        int64
+	flushed, length int
+	// queued is set while the pool's [flusher] has the segment, and appended if the buffer has grown
+	// since the flusher last looked.
+	queued, appended bool
 }
 
 // bufferAppend takes batches for the end of the active segment, and reports whether it could.
@@ -57,23 +60,27 @@ func (a *appender) bufferAppend(to activeFile, batches []byte) bool {
 	if !small || !hasBlocks || a.awaited || a.log.options().lazy() {
 		return false
 	}
+	flusher := &a.log.pool.flusher
 	b := &s.buffer
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.length+len(batches) > writeBufferBytes && b.writeLocked(to.file) != nil {
-		return false
-	}
-	flusher := &a.log.pool.flusher
 	if b.memory == nil {
 		if b.memory = flusher.allocate(); b.memory == nil {
 			return false
 		}
-		b.filled.Store(true)
-	}
-	if b.length == 0 {
 		b.position = s.Size
+		b.inUse.Store(true)
+	}
+	if b.length+len(batches) > writeBufferBytes {
+		if b.flushLocked(to.file) != nil {
+			return false
+		}
+		b.position += int64(b.length - keptBytes)
+		b.length = copy(b.memory[:], b.memory[b.length-keptBytes:b.length])
+		b.flushed = b.length
 	}
 	b.length += copy(b.memory[b.length:], batches)
+	b.appended = true
 	if !b.queued {
 		b.queued = true
 		flusher.enqueue(s)
@@ -81,37 +88,94 @@ func (a *appender) bufferAppend(to activeFile, batches []byte) bool {
 	return true
 }
 
-func (b *writeBuffer) writeLocked(file vfs.File) error {
-	if b.length == 0 {
-		return nil
-	}
-	_, err := file.WriteAt(b.memory[:b.length], b.position)
-	if err == nil {
-		b.length = 0
-	}
-	return err
-}
-
-// flush writes what the segment has buffered to its file, which the caller has acquired.
-func (s *logSegment) flush(file vfs.File) error {
-	b := &s.buffer
-	if !b.filled.Load() {
+// flush writes what the file lacks.
+func (b *writeBuffer) flush(file vfs.File) error {
+	if !b.inUse.Load() {
 		return nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.writeLocked(file)
+	return b.flushLocked(file)
+}
+
+func (b *writeBuffer) flushLocked(file vfs.File) error {
+	if b.flushed == b.length {
+		return nil
+	}
+	_, err := file.WriteAt(b.memory[b.flushed:b.length], b.position+int64(b.flushed))
 	if err == nil {
-		s.freeBufferLocked()
+		b.flushed = b.length
 	}
 	return err
 }
 
-// discardBuffer is for a segment that is no longer used. It has a buffer only if its log has failed.
-func (s *logSegment) discardBuffer() {
-	s.buffer.mu.Lock()
-	defer s.buffer.mu.Unlock()
-	s.freeBufferLocked()
+// read copies what the buffer has of the bytes from position off on. It returns the part of p that
+// must come from the file, which is its beginning, and how many bytes it has copied after that.
+func (b *writeBuffer) read(p []byte, off int64) (fromFile []byte, copied int) {
+	if !b.inUse.Load() {
+		return p, 0
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := max(b.position-off, 0)
+	skipped := max(off-b.position, 0)
+	if before >= int64(len(p)) || skipped >= int64(b.length) {
+		return p, 0
+	}
+	return p[:before], copy(p[before:], b.memory[skipped:b.length])
+}
+
+// readThroughBuffer is [io.ReaderAt.ReadAt], in which readFile gives what the buffer does not have.
+func (s *logSegment) readThroughBuffer(p []byte, off int64, readFile func(vfs.File, []byte) (int, error)) (n int, err error) {
+	fromFile, copied := s.buffer.read(p, off)
+	if len(fromFile) > 0 {
+		f, err := s.file.Acquire()
+		if err != nil {
+			return 0, err
+		}
+		defer s.file.Release()
+		if n, err = readFile(f, fromFile); n < len(fromFile) {
+			return n, err
+		}
+	}
+	if n += copied; n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// bufferedSource is a segment as the source of a region that is too small for sendfile.
+type bufferedSource logSegment
+
+// Acquire implements [zerocopy.Source].
+func (s *bufferedSource) Acquire() (io.ReaderAt, func(), error) { return s, func() {}, nil }
+
+// ReadAt implements [io.ReaderAt].
+func (s *bufferedSource) ReadAt(p []byte, off int64) (int, error) {
+	return (*logSegment)(s).readThroughBuffer(p, off, func(f vfs.File, part []byte) (int, error) { return f.ReadAt(part, off) })
+}
+
+// freeBuffer gives up the buffer. It must have been flushed, unless the log has failed.
+func (s *logSegment) freeBuffer() {
+	if s.buffer.inUse.Load() {
+		s.buffer.mu.Lock()
+		defer s.buffer.mu.Unlock()
+		s.freeBufferLocked()
+	}
+}
+
+// freeBufferIfIdle reports whether the flusher is done with the segment.
+func (s *logSegment) freeBufferIfIdle() (idle bool) {
+	b := &s.buffer
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	idle = !b.appended && b.flushed == b.length
+	b.appended = false
+	if idle {
+		b.queued = false
+		s.freeBufferLocked()
+	}
+	return idle
 }
 
 func (s *logSegment) freeBufferLocked() {
@@ -120,68 +184,8 @@ func (s *logSegment) freeBufferLocked() {
 		s.log.pool.flusher.free(b.memory)
 	}
 	b.memory = nil
+	b.flushed = 0
+	b.appended = false
 	b.length = 0
-	b.filled.Store(false)
-}
-
-// flusher hands out a pool's write buffers, and flushes those that nothing else has.
-type flusher struct {
-	buffers atomic.Int32
-
-	mu    sync.Mutex
-	queue []*logSegment
-	// timer runs while the queue has any.
-	timer *time.Timer
-}
-
-// allocate returns nil if the pool has all the buffers that it may.
-func (f *flusher) allocate() *[writeBufferBytes]byte {
-	if f.buffers.Add(1) > maxWriteBuffers {
-		f.buffers.Add(-1)
-		return nil
-	}
-	return unusedWriteBuffers.Get().(*[writeBufferBytes]byte)
-}
-
-func (f *flusher) free(memory *[writeBufferBytes]byte) {
-	unusedWriteBuffers.Put(memory)
-	f.buffers.Add(-1)
-}
-
-func (f *flusher) enqueue(s *logSegment) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.queue = append(f.queue, s)
-	if f.timer == nil {
-		f.timer = time.AfterFunc(flushDelay, f.flushQueued)
-	}
-}
-
-func (f *flusher) flushQueued() {
-	for _, s := range f.take() {
-		s.buffer.mu.Lock()
-		s.buffer.queued = false
-		s.buffer.mu.Unlock()
-		if !s.buffer.filled.Load() {
-			continue
-		}
-		if _, err := s.acquireFlushed(); err == nil {
-			s.file.Release()
-		} else {
-			s.log.pool.syncer.scheduleDirect(s.log) // which tries once more, or fails the log
-		}
-	}
-}
-
-// take empties the queue, and stops the timer.
-func (f *flusher) take() []*logSegment {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.timer != nil {
-		f.timer.Stop()
-	}
-	taken := f.queue
-	f.queue = nil
-	f.timer = nil
-	return taken
+	b.inUse.Store(false)
 }
