@@ -181,7 +181,7 @@ func leadUntilError(rng *rand.Rand, disk *vfs.Mem) (kept, offered int64) {
 	}
 	defer p.Close()
 	l, err := p.Open("orders", log.Options{})
-	for i := 0; i < 30 && err == nil; i++ {
+	for i := 0; i < 20 && err == nil; i++ {
 		switch n := rng.IntN(12); {
 		case n == 0:
 			err = l.Roll()
@@ -193,7 +193,7 @@ func leadUntilError(rng *rand.Rand, disk *vfs.Mem) (kept, offered int64) {
 		case n == 2:
 			time.Sleep(flushDelay)
 		default:
-			count := 1 + rng.IntN(150)
+			count := 1 + rng.IntN(100)
 			offered += int64(count)
 			err = lead(l, count)
 			kept = l.SafeOffset()

@@ -106,10 +106,10 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 
 // dropSuperseded keeps, as Kafka does, only the last batch for each partition.
 func dropSuperseded(req *kmsg.ProduceRequest) {
-	if len(req.Topics) == 1 && len(req.Topics[0].Partitions) == 1 {
+	if len(req.Topics) == 0 || len(req.Topics) == 1 && len(req.Topics[0].Partitions) == 1 {
 		return
 	}
-	seen := map[partitionRef]bool{}
+	seen := make(map[partitionRef]bool, len(req.Topics[0].Partitions))
 	for i := range slices.Backward(req.Topics) {
 		t := &req.Topics[i]
 		kept := len(t.Partitions)
