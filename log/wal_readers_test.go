@@ -7,12 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/log"
@@ -45,6 +47,29 @@ func TestBesideALivePoolAReadOnlyLogRefusesSegmentsThatLackWhatWasAcknowledged(t
 			})
 		})
 	}
+}
+
+func TestAReadOnlyLogWaitsForWhatABusyWriterHasBuffered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		l := attached(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+		var stop atomic.Bool
+		var writer sync.WaitGroup
+		defer writer.Wait()
+		defer stop.Store(true)
+		writer.Go(func() {
+			for !stop.Load() {
+				assert.NoError(t, l.AppendAsFollower(placed(t, l.EndOffset(), 0, 1)))
+				time.Sleep(700 * time.Microsecond)
+			}
+		})
+		time.Sleep(time.Second)
+		synctest.Wait()
+		acknowledged := l.SyncedOffset()
+		require.Less(t, int64(len(readFile(t, disk, segmentFile(0, ".log")))), l.Size(), "nothing is buffered")
+
+		require.GreaterOrEqual(t, open(t, dir, log.Options{FS: disk, ReadOnly: true}).EndOffset(), acknowledged)
+	})
 }
 
 func TestAReadOnlyLogSeesAllOfALogThatItsPoolHasRecoveredAndNotOpened(t *testing.T) {
