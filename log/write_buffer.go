@@ -32,7 +32,7 @@ const (
 	maxBufferedAppend = 8 << 10
 	// maxWriteBuffers bounds a pool's memory for them. Past it, appends go straight to their files.
 	maxWriteBuffers = 2048
-	flushDelay      = 500 * time.Millisecond
+	flushDelay      = 200 * time.Millisecond
 )
 
 // writeBuffer holds the last bytes of a segment.

@@ -17,7 +17,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-const flushDelay = 500 * time.Millisecond
+const flushDelay = 200 * time.Millisecond
 
 // lead is [fill] as a replica does it. It returns once the batches are safe, or the log has failed.
 func lead(l *log.Log, n int) error {

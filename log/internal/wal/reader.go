@@ -186,7 +186,8 @@ func (r *Reader) eachIn(f *fileReader, visit func(Entry)) error {
 func (f *fileReader) findFrame(from int64) (frameHeader, bool, error) {
 	window := int64(blockSize)
 	for position := from; position < f.info.Size(); window = searchWindow {
-		data, err := f.read(position, window)
+		blocksLeft := (f.info.Size() - position + blockSize - 1) / blockSize
+		data, err := f.read(position, min(window, blocksLeft*blockSize))
 		if err != nil {
 			return frameHeader{}, false, err
 		}
