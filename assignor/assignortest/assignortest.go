@@ -9,8 +9,9 @@
 //		assignortest.Test(t, myStrategy, assignortest.Options{Balanced: true})
 //	}
 //
-// Every strategy must be valid and deterministic, ignore the order of its input
-// and leave that input alone. [Options] asks for more.
+// Every strategy must be valid and deterministic, ignore the order of its input,
+// leave that input alone, and cope with members that send no user data. [Options]
+// asks for more.
 //
 // One value of the strategy plays every member, so the kit does not call an
 // [assignor.Observer].
@@ -48,12 +49,17 @@ type Options struct {
 	// cooperative.
 	Cooperative bool
 
-	// Check tests a property of your own, on each completed plan.
+	// Check tests a property of your own, on each completed plan. The members have the user data
+	// that the strategy saw.
 	Check func(assignor.Group, assignor.Plan) error
 
 	// Weight is the load that a partition brings, and Capacity what a member can
 	// bear; a member's load is its weights over its capacity. Both must be above
 	// zero. Nil selects 1 for all.
+	//
+	// Without UserData, all members may turn out to have one capacity, and Balanced would prove
+	// nothing about it. The kit then tries one more group, with user data that it makes up. If it
+	// finds no data that changes a capacity, the report says that capacity went untested.
 	Weight   func(brokerkit.TopicPartition) float64
 	Capacity func(assignor.Member) float64
 
@@ -107,6 +113,13 @@ func Run(a assignor.Assignor, opts Options) (Report, error) {
 	if stream == 0 {
 		return report, errors.New("assignortest: nothing to run: Random is negative, and there are no Groups or Scripts")
 	}
+	if c.Balanced && c.capacities.needProbe() {
+		tested, failure := c.probeCapacity()
+		if failure != nil {
+			return report, failure
+		}
+		report.capacityUntested = !tested
+	}
 	return report, nil
 }
 
@@ -155,22 +168,24 @@ func (c *checker) runScript(origin string, s Script, rng *rand.Rand, report *Rep
 				}
 			}
 		}
-		if err := c.validate(g); err != nil {
+		if err := c.validate(c.weighable(g, c.join(g))); err != nil {
 			return fmt.Errorf("assignortest: %s: %w", where, err)
 		}
-		plan, failure := c.check(g)
+		result, failure := c.check(g)
 		if failure != nil {
 			failure = c.shrink(failure)
 			failure.Strategy = c.assignor.Name()
 			failure.Origin = where
 			return failure
 		}
-		report.add(c.Measure(g, plan))
+		weighed := c.weighable(g, result.joined)
+		report.add(c.Measure(weighed, result.plan))
+		c.noteCapacities(g, weighed)
 
 		if i == len(s.Steps) {
 			return nil
 		}
-		g = Apply(g, plan)
+		g = Apply(g, result.plan)
 		where = fmt.Sprintf("%s, step %d (%v)", origin, i+1, s.Steps[i])
 		if err := s.Steps[i].apply(&g); err != nil {
 			return fmt.Errorf("assignortest: %s: %w", where, err)

@@ -154,11 +154,12 @@ func (l listener) Assign(g assignor.Group) (assignor.Plan, error) {
 func TestUserDataComesFromTheOptionsOrElseTheStrategy(t *testing.T) {
 	l, opts := listener{assignor.Range(), map[string]bool{}}, scripted(assignortest.Join(subscriber("b")), assignortest.Step{})
 	assignortest.Test(t, l, opts)
-	require.Equal(t, map[string]bool{"I have 0": true, "I have 4": true, "I have 2": true}, l.heard)
+	require.Equal(t, map[string]bool{"": true, "I have 0": true, "I have 4": true, "I have 2": true}, l.heard)
 
 	clear(l.heard)
 	opts.UserData = func(rng *rand.Rand, _ assignor.Member) []byte { return fmt.Append(nil, rng.Uint64()) }
 	assignortest.Test(t, l, opts)
+	delete(l.heard, "") // the check of missing data
 	require.Len(t, l.heard, 2, "once for each member")
 	require.NotContains(t, l.heard, "I have 0")
 }

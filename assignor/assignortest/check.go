@@ -2,7 +2,6 @@ package assignortest
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -15,7 +14,14 @@ import (
 
 type checker struct {
 	Options
-	assignor assignor.Assignor
+	assignor   assignor.Assignor
+	capacities capacitiesSeen
+}
+
+// An outcome is the end of a rebalance.
+type outcome struct {
+	joined assignor.Group // the group at the start, with the user data of the last round
+	plan   assignor.Plan
 }
 
 // A violation is a broken property, with the plan that shows it.
@@ -23,62 +29,69 @@ type violation struct {
 	property Property
 	detail   string
 	plan     assignor.Plan
+	refused  bool // Assign returned an error
 }
 
 func violationOf(property Property, plan assignor.Plan, err error) *violation {
 	if err == nil {
 		return nil
 	}
-	return &violation{property, err.Error(), plan}
+	return &violation{property: property, detail: err.Error(), plan: plan}
 }
 
-// check runs one rebalance of g to its end, and returns the completed plan.
-func (c *checker) check(g assignor.Group) (assignor.Plan, *Failure) {
-	plan, f := c.rebalance(g)
+// check runs one rebalance of g to its end, and checks every property.
+func (c *checker) check(g assignor.Group) (outcome, *Failure) {
+	result, f := c.rebalance(g)
 	if f == nil {
-		f = c.checkQuality(g, plan)
+		f = c.checkQuality(g, result)
+	}
+	if f == nil {
+		f = c.checkMissingData(result.joined)
 	}
 	if f != nil {
-		return plan, &Failure{Property: f.property, Detail: f.detail, Group: g, Plan: f.plan}
+		return result, &Failure{Property: f.property, Detail: f.detail, Group: g, Plan: f.plan}
 	}
-	return plan, nil
+	return result, nil
 }
 
-func (c *checker) rebalance(g assignor.Group) (assignor.Plan, *violation) {
+func (c *checker) rebalance(g assignor.Group) (outcome, *violation) {
 	joined := c.join(g)
 	plan, f := c.assign(joined)
 	if f != nil {
-		return plan, f
+		return outcome{}, f
 	}
 	if err := checkValid(g, plan, c.Cooperative); err != nil {
-		return plan, violationOf(Validity, plan, err)
+		return outcome{}, violationOf(Validity, plan, err)
 	}
 	if f := c.checkDeterministic(joined, plan); f != nil || !c.Cooperative {
-		return plan, f
+		return outcome{joined, plan}, f
 	}
 
 	if err := checkHandover(g, plan); err != nil {
-		return plan, violationOf(Handover, plan, err)
+		return outcome{}, violationOf(Handover, plan, err)
 	}
-	g = Apply(g, plan)
-	plan, f = c.assign(c.join(g))
+	second := Apply(g, plan)
+	joined = c.join(second)
+	plan, f = c.assign(joined)
 	if f != nil {
-		return plan, f
+		return outcome{}, f
 	}
-	err := checkValid(g, plan, false)
+	err := checkValid(second, plan, false)
 	if err == nil {
-		err = checkHandover(g, plan)
+		err = checkHandover(second, plan)
 	}
 	if err != nil {
-		return plan, violationOf(Handover, plan, fmt.Errorf("in the second round, %w", err))
+		return outcome{}, violationOf(Handover, plan, fmt.Errorf("in the second round, %w", err))
 	}
-	return plan, c.checkStable(g, plan, Handover, "a third round")
+	result := outcome{withUserData(g, func(i int) []byte { return joined.Members[i].UserData }), plan}
+	return result, c.checkStable(second, plan, Handover, "a third round")
 }
 
 // checkQuality checks the qualities of a completed plan.
-func (c *checker) checkQuality(g assignor.Group, plan assignor.Plan) *violation {
+func (c *checker) checkQuality(g assignor.Group, result outcome) *violation {
+	plan := result.plan
 	if c.Balanced {
-		if f := violationOf(Balance, plan, c.checkBalanced(g, plan)); f != nil {
+		if f := violationOf(Balance, plan, c.checkBalanced(c.weighable(g, result.joined), plan)); f != nil {
 			return f
 		}
 	}
@@ -91,7 +104,7 @@ func (c *checker) checkQuality(g assignor.Group, plan assignor.Plan) *violation 
 		}
 	}
 	if c.Check != nil {
-		return violationOf(Custom, plan, c.Check(clone(g), plan))
+		return violationOf(Custom, plan, c.Check(clone(result.joined), plan))
 	}
 	return nil
 }
@@ -103,7 +116,7 @@ func (c *checker) checkStable(g assignor.Group, plan assignor.Plan, property Pro
 		return f
 	}
 	if diff := difference(plan, again, false); diff != "" {
-		return &violation{property, what + " changed the plan: " + diff, plan}
+		return &violation{property: property, detail: what + " changed the plan: " + diff, plan: plan}
 	}
 	return nil
 }
@@ -117,7 +130,7 @@ func (c *checker) checkDeterministic(g assignor.Group, plan assignor.Plan) *viol
 				return f
 			}
 			if diff := difference(plan, again, true); diff != "" {
-				return &violation{Determinism, "the same group gave another plan: " + diff, plan}
+				return &violation{property: Determinism, detail: "the same group gave another plan: " + diff, plan: plan}
 			}
 		}
 		return nil
@@ -142,7 +155,7 @@ func (c *checker) checkDeterministic(g assignor.Group, plan assignor.Plan) *viol
 			if f := same(100); f != nil { // the plan is random, so order is not to blame
 				return f
 			}
-			return &violation{OrderIndependence, "the group in another order gave another plan: " + diff, plan}
+			return &violation{property: OrderIndependence, detail: "the group in another order gave another plan: " + diff, plan: plan}
 		}
 	}
 	return nil
@@ -157,21 +170,6 @@ func reverse(g assignor.Group) {
 			slices.Reverse(partitions)
 		}
 	}
-}
-
-// join returns g with the user data that its members would send.
-func (c *checker) join(g assignor.Group) assignor.Group {
-	joiner, ok := c.assignor.(assignor.Joiner)
-	if !ok || c.UserData != nil {
-		return g
-	}
-	g = clone(g)
-	for i, m := range g.Members {
-		if m.UserData == nil {
-			g.Members[i].UserData = joiner.JoinData(context.Background(), cloneMember(m))
-		}
-	}
-	return g
 }
 
 // assign calls the strategy on a copy of g, and reports a panic, a hang or a change to the copy.
@@ -192,6 +190,7 @@ func (c *checker) assign(g assignor.Group) (assignor.Plan, *violation) {
 		var err error
 		if plan, err = c.assignor.Assign(given); err != nil {
 			f.detail = "Assign failed: " + err.Error()
+			f.refused = true
 		} else {
 			f = nil
 		}
@@ -205,7 +204,7 @@ func (c *checker) assign(g assignor.Group) (assignor.Plan, *violation) {
 		return assignor.Plan{}, &violation{property: Termination, detail: fmt.Sprintf("Assign was still running after %v", c.Timeout)}
 	}
 	if f == nil && !reflect.DeepEqual(g, given) {
-		f = &violation{Purity, "Assign modified the group", plan}
+		f = &violation{property: Purity, detail: "Assign modified the group", plan: plan}
 	}
 	return plan, f
 }

@@ -59,3 +59,28 @@ func ExampleScript() {
 	// roundrobin moved 14
 	// sticky moved 4
 }
+
+func ExampleCompare() {
+	member := func(id string) assignor.Member { return assignor.Member{ID: id, Topics: []string{"t"}} }
+	opts := assignortest.Options{Random: -1, Scripts: []assignortest.Script{{
+		Start: assignor.Group{Topics: []assignor.Topic{{Name: "t", Partitions: 12}}, Members: []assignor.Member{member("a"), member("b")}},
+		Steps: []assignortest.Step{assignortest.Join(member("c")), assignortest.AddPartitions("t", 3), assignortest.Leave("a")},
+	}}}
+	roundRobin, err := assignortest.Run(assignor.RoundRobin(), opts)
+	if err != nil {
+		log.Fatal(err)
+	}
+	sticky, err := assignortest.Run(assignor.Sticky(), opts)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(assignortest.Compare(roundRobin, sticky))
+	// Output:
+	// STRATEGY         roundrobin  sticky
+	// rebalances       4           4
+	// partitions       54          54
+	// moved            14          4
+	// remote           0           0
+	// mean imbalance   0.25        0.25
+	// worst imbalance  1.00        1.00
+}

@@ -26,31 +26,6 @@ type Score struct {
 	Unevenness float64
 }
 
-// A Report sums up the plans of one [Run]. Runs with equal options meet the same
-// changes, so their reports compare strategies.
-type Report struct {
-	Strategy   string
-	Rebalances int // the rounds of a cooperative handover count as one
-
-	Partitions, Moved, Remote   int // totals of each [Score]
-	MeanImbalance, MaxImbalance float64
-}
-
-// String returns the report as one line.
-func (r Report) String() string {
-	return fmt.Sprintf("%s: %d rebalances; imbalance %.2f on average, %.2f at worst; of %d partitions, %d moved and %d were remote",
-		r.Strategy, r.Rebalances, r.MeanImbalance, r.MaxImbalance, r.Partitions, r.Moved, r.Remote)
-}
-
-func (r *Report) add(s Score) {
-	r.Rebalances++
-	r.Partitions += s.Partitions
-	r.Moved += s.Moved
-	r.Remote += s.Remote
-	r.MeanImbalance += (s.Imbalance - r.MeanImbalance) / float64(r.Rebalances)
-	r.MaxImbalance = max(r.MaxImbalance, s.Imbalance)
-}
-
 // Measure scores a plan for g, using the options' Weight and Capacity.
 func (o Options) Measure(g assignor.Group, plan assignor.Plan) Score {
 	var s Score
@@ -108,7 +83,6 @@ func (o Options) validate(g assignor.Group) error {
 	if err := g.Validate(); err != nil {
 		return err
 	}
-	usable := func(x float64) bool { return x > 0 && !math.IsInf(x, 0) }
 	for _, m := range g.Members {
 		if c := o.capacity(m); !usable(c) {
 			return fmt.Errorf("the capacity of %q is %v, not a positive number", m.ID, c)
@@ -121,6 +95,8 @@ func (o Options) validate(g assignor.Group) error {
 	}
 	return nil
 }
+
+func usable(x float64) bool { return x > 0 && !math.IsInf(x, 0) }
 
 func topicsByName(g assignor.Group) map[string]assignor.Topic {
 	topics := make(map[string]assignor.Topic, len(g.Topics))

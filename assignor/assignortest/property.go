@@ -19,6 +19,10 @@ const (
 	Validity          Property = "validity"           // each subscribed partition has one owner, who subscribes to it
 	Determinism       Property = "determinism"        // the same group gives the same plan
 	OrderIndependence Property = "order independence" // whatever the order of its lists
+
+	// MissingData is broken by a panic or an invalid plan when members send no user data, as those
+	// of another client or an older program may. A strategy that needs the data may return an error.
+	MissingData Property = "tolerance of missing user data"
 )
 
 // The properties that [Options] asks for.
@@ -101,11 +105,7 @@ func checkHandover(g assignor.Group, plan assignor.Plan) error {
 // optimum returns the plan of [assignor.Sticky]. It hides the user data, which is meant for the
 // strategy under test.
 func optimum(g assignor.Group) (assignor.Plan, error) {
-	g.Members = slices.Clone(g.Members)
-	for i := range g.Members {
-		g.Members[i].UserData = nil
-	}
-	return assignor.Sticky().Assign(g)
+	return assignor.Sticky().Assign(withUserData(g, func(int) []byte { return nil }))
 }
 
 func (o Options) checkBalanced(g assignor.Group, plan assignor.Plan) error {
