@@ -131,7 +131,7 @@ func (a *attempt) fillAll() error {
 	if err := errors.Join(endAll(a.nodes, a.coin()), each(a.nodes, (*node).start)); err != nil {
 		return err
 	}
-	a.conclude = a.freeBulk
+	a.conclude = func() error { return a.freeBulk(id) }
 	a.cleanUp = func() error {
 		return errors.Join(
 			a.await("the deletion of "+bulk, func(ctx context.Context) error { return a.deleteTopic(ctx, id) }),
@@ -180,8 +180,10 @@ func (n *node) produceUntilFull(id [16]byte) error {
 }
 
 // freeBulk reads from the full cluster, and then gives it one command.
-func (a *attempt) freeBulk() error {
-	if err := each(a.nodes, (*node).awaitSaysFull); err != nil {
+func (a *attempt) freeBulk(id [16]byte) error {
+	// A restart gives back the space of the write-ahead log, so a broker may have a little room again.
+	err := each(a.nodes, func(n *node) error { return errors.Join(n.produceUntilFull(id), n.awaitSaysFull()) })
+	if err != nil {
 		return err
 	}
 	for _, s := range a.live() {

@@ -106,6 +106,7 @@ func (c *transactor) write(t topic, key string) error {
 		Records: []history.Record{{Key: key, Value: c.transaction}},
 	}
 	c.record(e)
+	defer context.AfterFunc(c.ctx, c.client.Close)() // A record that has been sent outlasts its context.
 	if err := c.client.ProduceSync(c.ctx, &kgo.Record{Topic: t.name, Key: []byte(key), Value: pad(c.transaction)}).FirstErr(); err != nil {
 		return err
 	}
