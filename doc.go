@@ -33,5 +33,6 @@
 // To divide partitions among consumers:
 //
 //   - [github.com/brokerkit/brokerkit/assignor] has the strategies. Its subpackage
-//     assignortest tests one of your own, and kgobalancer adapts them to franz-go.
+//     assignortest tests one of your own, and kgobalancer, saramabalancer and
+//     kafkagobalancer adapt them to franz-go, sarama and kafka-go.
 package brokerkit

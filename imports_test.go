@@ -40,6 +40,8 @@ var mayLink = map[string][]string{
 	"assignor":                  nil,
 	"assignor/assignortest":     {"assignor"},
 	"assignor/kgobalancer":      {"assignor"},
+	"assignor/saramabalancer":   {"assignor"},
+	"assignor/kafkagobalancer":  {"assignor"},
 	"coordinator":               {"log/record", "assignor"},
 	"coordinator/txn":           {"log/record", "assignor", "coordinator"},
 	"controller":                nil,
@@ -200,6 +202,18 @@ func TestOnlyTheLibrariesInUseAreLinked(t *testing.T) {
 			linked := slices.ContainsFunc(banned, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
 			require.False(t, linked, "%s links %s", pkg, path)
 		}
+	}
+}
+
+func TestOnlyItsAdapterLinksAnotherClient(t *testing.T) {
+	for adapter, client := range map[string]string{
+		"assignor/saramabalancer":  "github.com/IBM/sarama",
+		"assignor/kafkagobalancer": "github.com/segmentio/kafka-go",
+	} {
+		template := fmt.Sprintf(`{{range .Deps}}{{if eq . %q}}{{$.ImportPath}}{{end}}{{end}}`, client)
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-f", template, "./...").Output()
+		require.NoError(t, err)
+		require.Equal(t, []string{module + "/" + adapter}, strings.Fields(string(out)), "the packages that link %s", client)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,11 +12,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/testing/snippets"
 )
 
-// Those that need sarama, which this module must not depend on, are compiled in test/install.
 func TestTheManualsSnippetsCompile(t *testing.T) {
-	snippets.Compile(t, slices.DeleteFunc(snippets.Read(t, "."), func(b snippets.Block) bool {
-		return slices.Contains(b.Imports, snippets.Sarama)
-	}))
+	snippets.Compile(t, snippets.Read(t, "."))
 }
 
 func TestTheTestsThatTheManualNamesExist(t *testing.T) {

@@ -11,7 +11,8 @@
 // state, ignore the order of their input, and are safe for concurrent use.
 //
 // To write a strategy, pass a function to [New], test it with package
-// assignortest, and give it to franz-go with package kgobalancer.
+// assignortest, and give it to a client with package kgobalancer, saramabalancer or
+// kafkagobalancer.
 package assignor
 
 import (

@@ -30,33 +30,39 @@ func TestKgobalancerLeadsAndFollowsOtherClients(t *testing.T) {
 	runGroup(t, assignor.Sticky(), javaPeer, kgoPeer, kgoPeer)
 }
 
-func TestTheSaramaRecipeLeadsAndFollows(t *testing.T) {
+func TestSaramabalancerLeadsAndFollows(t *testing.T) {
 	for _, a := range []assignor.Assignor{assignor.RoundRobin(), assignor.CooperativeSticky()} {
 		runGroup(t, a, saramaPeer, kcatPeer, kgoPeer)
 		runGroup(t, a, kgoPeer, saramaPeer, kcatPeer)
 	}
+	runGroup(t, assignor.Sticky(), saramaPeer, kgoPeer, saramaPeer)
+	runGroup(t, assignor.Sticky(), kgoPeer, saramaPeer, saramaPeer)
+}
+
+func TestKafkagobalancerLeadsItsOwnKindAndFollowsOthers(t *testing.T) {
+	for _, a := range []assignor.Assignor{assignor.RoundRobin(), assignor.Sticky(), assignor.CooperativeSticky()} {
+		runGroup(t, a, kafkaGoPeer, kafkaGoPeer, kafkaGoPeer)
+	}
+	runGroup(t, assignor.RoundRobin(), kgoPeer, kafkaGoPeer, kcatPeer)
+	runGroup(t, assignor.RoundRobin(), saramaPeer, kafkaGoPeer, kgoPeer)
 }
 
 // runGroup has the peers join one at a time, so that the first leads. After each
 // join it checks the plan, and that every member consumes exactly its share.
 func runGroup(t *testing.T, a assignor.Assignor, peers ...peer) {
-	var names []string
-	for _, p := range peers {
-		names = append(names, p.name)
-	}
-	t.Run(a.Name()+"/"+strings.Join(names, ","), func(t *testing.T) {
+	t.Run(a.Name()+"/"+namesOf(peers), func(t *testing.T) {
 		g := newLiveGroup(t, a)
 		consumed := make(map[string]func() []string)
 		var before assignor.Plan
 		for i, p := range peers {
 			id := fmt.Sprintf("%d-%s", len(peers)-i, p.name) // newcomers sort first
-			consumed[id] = p.join(t, g, id)
+			consumed[id] = p.join(t, g, id, a)
 			group, plan := g.awaitPlan(t, i+1)
 			checkPlan(t, a, assignortest.Apply(group, before), plan)
 			g.checkConsumption(t, plan, consumed)
 			before = plan
 		}
-		weLead := peers[0].name == kgoPeer.name || peers[0].name == saramaPeer.name
+		weLead := peers[0].name != javaPeer.name && peers[0].name != kcatPeer.name
 		require.Equal(t, weLead, g.led.Load(), "whether our strategy made the plans")
 	})
 }
@@ -101,8 +107,8 @@ func newLiveGroup(t *testing.T, a assignor.Assignor) *liveGroup {
 	return g
 }
 
-func (g *liveGroup) watched() assignor.Assignor {
-	return watched{g.strategy, func() { g.led.Store(true) }}
+func (g *liveGroup) watched(a assignor.Assignor) assignor.Assignor {
+	return watched{a, func() { g.led.Store(true) }}
 }
 
 // awaitPlan returns the group and its plan, by client id, once it is stable with

@@ -134,10 +134,3 @@ func TestANewUserFollowsTheREADME(t *testing.T) {
 		require.NoError(t, broker.Terminate())
 	})
 }
-
-// The root module compiles the others.
-func TestTheManualsSnippetsForSaramaCompile(t *testing.T) {
-	snippets.Compile(t, slices.DeleteFunc(snippets.Read(t, root), func(b snippets.Block) bool {
-		return !slices.Contains(b.Imports, snippets.Sarama)
-	}))
-}

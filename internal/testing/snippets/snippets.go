@@ -25,9 +25,6 @@ import (
 
 const module = "github.com/brokerkit/brokerkit"
 
-// Sarama is the one package that the manual uses and the product's module does not have.
-const Sarama = "github.com/IBM/sarama"
-
 // A Block is one fenced block of Go.
 type Block struct {
 	// Page is the path of its file, and Line the line on which its code begins.
@@ -69,8 +66,8 @@ func importable(t *testing.T, root string) map[string]string {
 	out, err := list.Output()
 	require.NoError(t, err)
 	const franz = "github.com/twmb/franz-go/pkg/"
-	packages := map[string]string{}
-	for _, p := range append(strings.Fields(string(out)), Sarama, "github.com/prometheus/client_golang/prometheus", "github.com/stretchr/testify/require",
+	packages := map[string]string{"kafka": "github.com/segmentio/kafka-go"}
+	for _, p := range append(strings.Fields(string(out)), "github.com/IBM/sarama", "github.com/prometheus/client_golang/prometheus", "github.com/stretchr/testify/require",
 		franz+"kgo", franz+"kadm", franz+"kmsg", franz+"kerr", franz+"sasl/plain", franz+"sasl/scram") {
 		if !strings.Contains(p, "internal") && !strings.HasPrefix(p, "vendor/") && !strings.HasPrefix(p, module+"/examples/") {
 			packages[path.Base(p)] = p
