@@ -61,7 +61,8 @@ func withFillers(batches []byte, offsets Span, table epochcache.Table, epochAt f
 }
 
 // giveUp extends a salvaged segment over damaged offsets, to just below to. They get the guessed
-// leader epoch unless their own is known. All are lost but abort markers: see repair_aborts.go.
+// leader epoch unless their own is known. All are lost but the markers that are known: see
+// repair_markers.go.
 func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
 	last := r.point.trustedEpochs()
 	epochAt := func(offset int64) int32 {
@@ -72,35 +73,37 @@ func (r *repairer) giveUp(out *replacement, to int64, guessed int32) error {
 		}
 		return guessed
 	}
-	aborts, err := r.damagedAborts(out, to)
-	var producerEpochs map[int64]int16
-	if err == nil && len(aborts) > 0 {
-		producerEpochs, err = r.producerEpochs(out)
+	lostFrom := out.Next
+	for _, m := range r.plan.within(Span{out.Next, to}) {
+		if m.offset-out.Base > segment.MaxRelativeOffset {
+			break
+		}
+		if err := r.fill(out, m.offset, epochAt); err != nil {
+			return err
+		}
+		if !m.standIn {
+			if err := r.markLost(out, lostFrom, m.offset); err != nil {
+				return err
+			}
+			lostFrom = m.offset + 1
+		}
+		if err := out.append(m.batch(out, epochAt(m.offset))); err != nil {
+			return err
+		}
 	}
-	if err != nil {
+	if err := r.fill(out, to, epochAt); err != nil {
 		return err
 	}
-	for _, a := range aborts {
-		if err := r.fillLost(out, a.Last, epochAt); err != nil {
-			return err
-		}
-		if err := r.restoreAbort(out, a, epochAt(a.Last), producerEpochs); err != nil {
-			return err
-		}
-	}
-	return r.fillLost(out, to, epochAt)
+	return r.markLost(out, lostFrom, to)
 }
 
-// fillLost extends a salvaged segment with fillers, to just below to. The marker file's name is synced
-// before the segment is swapped in.
-func (r *repairer) fillLost(out *replacement, to int64, epochAt func(int64) int32) error {
-	offsets := Span{max(out.Next, r.point.Start), to}
-	r.addLost(out.Next, to)
+// fill extends a salvaged segment with fillers, to just below to.
+func (r *repairer) fill(out *replacement, to int64, epochAt func(int64) int32) error {
 	if out.Next >= to || to-1-out.Base > segment.MaxRelativeOffset {
 		return nil
 	}
 	table := slices.Concat(r.known.Table, r.point.trustedEpochs().Table)
-	fillers, err := withFillers(nil, Span{min(offsets.From, to-1), to}, table, epochAt)
+	fillers, err := withFillers(nil, Span{min(max(out.Next, r.point.Start), to-1), to}, table, epochAt)
 	if err != nil {
 		return err
 	}
@@ -109,7 +112,15 @@ func (r *repairer) fillLost(out *replacement, to int64, epochAt func(int64) int3
 			return err
 		}
 	}
-	if offsets.From >= offsets.To {
+	return nil
+}
+
+// markLost reports offsets as lost, and creates their marker file if the segment reaches them. Its
+// name is synced before the segment is swapped in.
+func (r *repairer) markLost(out *replacement, from, to int64) error {
+	r.addLost(from, to)
+	offsets := Span{max(from, r.point.Start), to}
+	if offsets.From >= to || out.Next < to {
 		return nil
 	}
 	return r.dir.Create(r.dir.Join(givenUpName(offsets)))
@@ -138,7 +149,7 @@ func (ld *loader) markGivenUp() error {
 }
 
 // markFillers makes a hole of a range of offsets. It reports false, and does nothing, unless the
-// log has only empty batches there.
+// log has only empty batches and stand-ins for transactions' markers there.
 func (ld *loader) markFillers(offsets Span) (bool, error) {
 	from := max(offsets.From, ld.start)
 	if from >= offsets.To || offsets.To > ld.active().Next {
@@ -148,7 +159,7 @@ func (ld *loader) markFillers(offsets Span) (bool, error) {
 	v := segmentView{Meta: s.Meta, log: ld.log, segment: s, indexInMemory: s.indexInMemory}
 	scan, b, err := v.scanFrom(from, segment.SeekWindow, nil)
 	position := scan.Position
-	for b != nil && b.Size() == record.HeaderSize && b.LastOffset() < offsets.To {
+	for b != nil && (b.Size() == record.HeaderSize || b.Control()) && b.LastOffset() < offsets.To {
 		last := b.LastOffset()
 		scan.Skip(b)
 		if last == offsets.To-1 {
@@ -172,7 +183,11 @@ func (v *segmentView) fillGivenUp(ctx context.Context, h segment.Hole, batches [
 		if v.tombstonesMayBeGone(h) {
 			return fmt.Errorf("offsets %d to %d: %w", h.From, h.To-1, ErrCompactedDifferently)
 		}
-		filled, err := withFillers(batches, Span{max(h.From, v.epochs.From), h.To}, v.epochs.Table, v.epochs.At)
+		merged, err := v.keepStandIns(h, batches)
+		if err != nil {
+			return err
+		}
+		filled, err := withFillers(merged, Span{max(h.From, v.epochs.From), h.To}, v.epochs.Table, v.epochs.At)
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,8 @@ type Repaired struct {
 	// LackedWAL is set if the log was parted from its pool's write-ahead log, or that was damaged.
 	// Records after its present end may have been acknowledged, and their offsets will be used again.
 	LackedWAL bool
+	// Unknown holds the transactions whose outcome the damage has hidden.
+	Unknown []UnknownOutcome
 }
 
 // Span is the offsets from From to just below To.
@@ -83,6 +85,7 @@ type repairer struct {
 	known epochcache.Trusted
 	// kafkaStart is where Kafka had the log start, if it has no checkpoint of ours.
 	kafkaStart int64
+	plan       markerPlan
 }
 
 func (r *repairer) run() error {
@@ -105,13 +108,12 @@ func (r *repairer) run() error {
 		}
 		bases = slices.Insert(bases, 0, r.point.Start)
 	}
+	if err := r.planMarkers(bases); err != nil {
+		return err
+	}
 	var end int64
 	for i, base := range bases {
-		successor := int64(-1)
-		if i+1 < len(bases) {
-			successor = bases[i+1]
-		}
-		if end, err = r.repairSegment(base, successor); err != nil {
+		if end, err = r.repairSegment(base, successorOf(bases, i)); err != nil {
 			return err
 		}
 	}
@@ -119,6 +121,14 @@ func (r *repairer) run() error {
 		return err
 	}
 	return r.finish(bases[len(bases)-1], end)
+}
+
+// successorOf returns the base of the segment after the i-th, or -1.
+func successorOf(bases []int64, i int) int64 {
+	if i+1 < len(bases) {
+		return bases[i+1]
+	}
+	return -1
 }
 
 // finish begins a new segment at the end, and puts the recovery point there.
@@ -187,7 +197,7 @@ func (r *repairer) verify(scan *segment.Scanner, found *segment.Meta) (valid boo
 	valid = true
 	err = scan.Each(func(b record.Batch) error {
 		r.epoch = b.LeaderEpoch()
-		valid = r.decodes(b)
+		valid = r.decodes(b) && !r.plan.drops(b)
 		if !valid {
 			return ErrCorrupt
 		}
@@ -251,8 +261,32 @@ func (r *repairer) decodes(b record.Batch) bool {
 	return true
 }
 
-// salvage copies the valid batches, searching for the next after damage.
+// salvage copies the valid batches.
 func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int64) error {
+	err := eachValid(scan, knownEnd, func(b record.Batch, afterDamage bool) (bool, error) {
+		if !r.decodes(b) || r.plan.drops(b) {
+			return false, nil
+		}
+		if afterDamage {
+			if r.epoch == epochcache.NoEpoch {
+				r.epoch = b.LeaderEpoch()
+			}
+			if err := r.giveUp(out, b.BaseOffset(), r.epoch); err != nil {
+				return false, err
+			}
+		}
+		r.epoch = b.LeaderEpoch()
+		return true, out.append(b)
+	})
+	if err != nil {
+		return err
+	}
+	return r.giveUp(out, knownEnd, r.epoch)
+}
+
+// eachValid offers take each valid batch, searching for the next after damage. One that it does not take
+// counts as damage.
+func eachValid(scan *segment.Scanner, knownEnd int64, take func(b record.Batch, afterDamage bool) (bool, error)) error {
 	contiguous := scan.Contiguous
 	damaged := false
 	for scan.Position < scan.Size {
@@ -272,24 +306,14 @@ func (r *repairer) salvage(scan *segment.Scanner, out *replacement, knownEnd int
 				return err
 			}
 			continue
-		case !r.decodes(b):
-			damaged = true
-			continue
-		case damaged:
-			if r.epoch == epochcache.NoEpoch {
-				r.epoch = b.LeaderEpoch()
-			}
-			if err := r.giveUp(out, b.BaseOffset(), r.epoch); err != nil {
-				return err
-			}
 		}
-		damaged = false
-		r.epoch = b.LeaderEpoch()
-		if err := out.append(b); err != nil {
+		taken, err := take(b, damaged)
+		if err != nil {
 			return err
 		}
+		damaged = !taken
 	}
-	return r.giveUp(out, knownEnd, r.epoch)
+	return nil
 }
 
 func (r *repairer) addLost(from, to int64) {

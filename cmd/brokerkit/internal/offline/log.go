@@ -55,9 +55,18 @@ type logReport struct {
 	Kept []string   `json:"kept,omitempty"`
 	// Restamped counts the batches whose damaged leader epoch a repair wrote again.
 	Restamped int `json:"restamped,omitempty"`
+	// Unknown holds the transactions whose outcome the damage has hidden.
+	Unknown []unknownOutcome `json:"unknown_outcomes,omitempty"`
 	// LackedWAL is set if a repair accepted a log that was parted from its write-ahead log.
 	LackedWAL bool   `json:"lacked_wal,omitempty"`
 	Error     string `json:"error,omitempty"`
+}
+
+// An unknownOutcome is a [log.UnknownOutcome], with its first offset and its last.
+type unknownOutcome struct {
+	ProducerID int64    `json:"producer_id"`
+	Offsets    [2]int64 `json:"offsets"`
+	Aborted    bool     `json:"aborted"`
 }
 
 func (f logReport) print(p *cli.Printer) {
@@ -67,6 +76,13 @@ func (f logReport) print(p *cli.Printer) {
 	p.Linef("%s: %s, start offset %d, end offset %d", f.Dir, f.State, *f.StartOffset, *f.EndOffset)
 	for _, run := range f.Lost {
 		p.Linef("  lost offsets %d to %d", run[0], run[1])
+	}
+	for _, u := range f.Unknown {
+		result := "it was committed or still open, and the producer's next marker decides it"
+		if u.Aborted {
+			result = "it now counts as aborted, and may have been committed"
+		}
+		p.Linef("  the outcome of producer %d's transaction at offsets %d to %d is unknown: %s", u.ProducerID, u.Offsets[0], u.Offsets[1], result)
 	}
 	if f.LackedWAL {
 		p.Linef("  its write-ahead log was missing or damaged: records from offset %d on may have been lost", *f.EndOffset)
@@ -216,6 +232,9 @@ func repair(ctx context.Context, f *logReport) error {
 	f.Kept = repaired.Kept
 	f.Restamped = repaired.Restamped
 	f.LackedWAL = repaired.LackedWAL
+	for _, u := range repaired.Unknown {
+		f.Unknown = append(f.Unknown, unknownOutcome{u.ProducerID, [2]int64{u.Offsets.From, u.Offsets.To - 1}, u.Aborted})
+	}
 	for _, span := range repaired.Lost {
 		f.Lost = append(f.Lost, [2]int64{span.From, span.To - 1})
 	}
