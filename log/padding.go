@@ -57,12 +57,13 @@ func (a *appender) pad(active activeFile, n int64) {
 	}
 }
 
-// allowedAhead returns how many of the wanted bytes the log's limits allow it to allocate, after a
-// write of n bytes that ends at position end. It starts the timer that frees them once the log is
-// idle.
+// allowedAhead returns how many of the wanted bytes the disk and the log's limits allow it to
+// allocate, after a write of n bytes that ends at position end. It starts the timer that frees them
+// once the log is idle.
 func (a *appender) allowedAhead(end, n, wanted int64) int64 {
 	l := a.log
 	opts := l.options()
+	wanted = min(wanted, l.pool.maxAhead())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	wanted = min(wanted, opts.SegmentBytes-end)

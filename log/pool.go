@@ -38,6 +38,7 @@ type Pool struct {
 	wal       poolWAL
 	heldFiles heldFiles
 	flusher   flusher
+	ahead     atomic.Pointer[aheadLimit]
 	// workers run the syncs and the saves of all logs.
 	workers   workers
 	producers producerBudget

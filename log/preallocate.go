@@ -2,6 +2,7 @@ package log
 
 import (
 	"errors"
+	"math"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -20,6 +21,37 @@ const (
 	attachedFactor          = 8
 	maxPreallocatedAttached = 1 << 20
 )
+
+// What one log has allocated ahead, another cannot use for records. So together they take at most one
+// part in aheadShare of the free space, which is measured at most once in aheadInterval.
+const (
+	aheadShare    = 4
+	aheadInterval = 100 * time.Millisecond
+)
+
+// aheadLimit is the most that each log of a pool may allocate ahead.
+type aheadLimit struct {
+	bytes    int64
+	measured time.Time
+}
+
+// maxAhead returns that limit.
+func (p *Pool) maxAhead() int64 {
+	now := time.Now()
+	if last := p.ahead.Load(); last != nil && now.Sub(last.measured) < aheadInterval {
+		return last.bytes
+	}
+	limit := &aheadLimit{bytes: math.MaxInt64, measured: now}
+	if disk, ok := p.opts.FS.(vfs.SpaceReporter); ok {
+		if space, err := disk.Space(p.dir); err == nil {
+			p.mu.Lock()
+			limit.bytes = space.Free / aheadShare / int64(max(len(p.logs), 1))
+			p.mu.Unlock()
+		}
+	}
+	p.ahead.Store(limit)
+	return limit.bytes
+}
 
 // countWrite adds an append of n bytes to the burst, if it is of a kind that preallocation helps.
 func (a *appender) countWrite(n int64, now time.Time) {

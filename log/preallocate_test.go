@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"syscall"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/log"
+	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -72,6 +74,47 @@ func TestAReservationCostsAFullDiskNoAppendAndOutlivesNoRecovery(t *testing.T) {
 			l = open(t, dir, log.Options{FS: disk})
 			require.GreaterOrEqual(t, len(readAll(t, l)), 18)
 			fill(t, l, 1)
+			require.Zero(t, reserved(t, disk))
+		})
+	}
+}
+
+func TestBusyLogsLeaveMostOfTheFreeSpaceToRecords(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const free = 2 << 20
+		disk := vfs.NewMem()
+		p := newPool(t, log.PoolOptions{FS: disk, MaxWALBytes: 64 << 10})
+		var logs []*log.Log
+		for i := range 20 {
+			logs = append(logs, attached(t, p, fmt.Sprint("log-", i)))
+		}
+		disk.SetCapacity(disk.Used() + free)
+		batch, err := record.AppendBatch(nil, record.BatchOptions{}, log.Record{Value: make([]byte, 2<<10)})
+		require.NoError(t, err)
+		for _, l := range logs {
+			for range 20 {
+				_, err := l.AppendAsLeader(batch, 0)
+				require.NoError(t, err, "the records take under half of the room")
+				synctest.Wait()
+			}
+		}
+		require.Positive(t, reserved(t, disk))
+		require.LessOrEqual(t, reserved(t, disk), int64(free/4))
+	})
+}
+
+func TestRecoveryFreesTheBlocksOfAWriteBuffer(t *testing.T) {
+	for _, synced := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			disk := vfs.NewMem()
+			l := buffering(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+			if synced {
+				require.NoError(t, l.Sync())
+				time.Sleep(2 * time.Second) // for the recovery point to pass the WAL's entries
+			}
+			disk = disk.Crash()
+			require.Positive(t, reserved(t, disk))
+			newPool(t, log.PoolOptions{FS: disk})
 			require.Zero(t, reserved(t, disk))
 		})
 	}

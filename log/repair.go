@@ -186,6 +186,9 @@ func (r *repairer) keepValid(meta segment.Meta) error {
 	if err == nil && ok && !saved.Describes(meta) {
 		err = r.dir.RemoveSideFiles(meta.Base)
 	}
+	if err == nil && r.plan.hasMarkerBelow(meta.Base) { // It may join two transactions that this marker parts.
+		err = r.dir.Remove(meta.Base, segment.ExtTxnIndex)
+	}
 	if err != nil {
 		return err
 	}
@@ -329,12 +332,17 @@ func (r *repairer) addLost(from, to int64) {
 }
 
 // removeSnapshots removes the producer snapshots if any batch was lost. Otherwise a retry of that
-// batch would be taken for a duplicate.
+// batch would be taken for a duplicate. Those after a restored marker go too: they may have been saved
+// while it could not be read.
 func (r *repairer) removeSnapshots() error {
+	snapshots := r.files[segment.ExtSnapshot]
 	if len(r.repaired.Lost) == 0 {
+		snapshots = slices.DeleteFunc(slices.Clone(snapshots), func(offset int64) bool { return !r.plan.hasMarkerBelow(offset) })
+	}
+	if len(snapshots) == 0 {
 		return nil
 	}
-	if err := r.removeEach(r.files[segment.ExtSnapshot], segment.ExtSnapshot); err != nil {
+	if err := r.removeEach(snapshots, segment.ExtSnapshot); err != nil {
 		return err
 	}
 	return r.dir.Sync()

@@ -60,6 +60,10 @@ func (p *markerPlan) drops(b record.Batch) bool {
 	})
 }
 
+func (p *markerPlan) hasMarkerBelow(offset int64) bool {
+	return len(p.markers) > 0 && p.markers[0].offset < offset
+}
+
 // within returns the markers at some offsets.
 func (p *markerPlan) within(offsets Span) []plannedMarker {
 	search := func(offset int64) int {
@@ -99,6 +103,9 @@ func (r *repairer) planMarkers(bases []int64) error {
 
 // settle plans what becomes of a transaction, and reports whether that ends it.
 func (r *repairer) settle(s *txnSurvey, c *crossing) (ended bool, err error) {
+	if c.next != nil && !c.next.commit && c.next.firstKnown && c.next.first < c.damage.offsets.From {
+		return false, nil // It went on to that abort.
+	}
 	unknown := UnknownOutcome{ProducerID: c.producerID, Offsets: c.records, Aborted: !c.damage.abortsKnown}
 	if unknown.Aborted {
 		if !c.addStandIn(false) {

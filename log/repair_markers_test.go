@@ -114,3 +114,17 @@ func TestAnotherReplicaOverrulesTheAbortThatRepairAssumed(t *testing.T) {
 		require.Equal(t, want, pairs(t, reopen(t, l, opts)))
 	}
 }
+
+func TestRepairDistrustsWhatWasSavedWhileAMarkerWasDamaged(t *testing.T) {
+	const magic = 16
+	opts, _ := spoiledLog(t, "1:a=0 1:commit b=2 |", 1, 2, func(b []byte) { b[magic] ^= 1 }, allEvidence...)
+	l := open(t, dir, log.Options{FS: opts.FS, OnDamage: func() {}})
+	transact(t, l, "2:c=3 2:commit |")
+	require.NotZero(t, l.OldestTransaction(), "the marker was read")
+	require.NoError(t, l.Close())
+
+	repaired, err := log.Repair(dir, opts)
+	require.NoError(t, err)
+	require.Empty(t, repaired.Lost)
+	require.Equal(t, "a=0 b=2 c=3", pairs(t, open(t, dir, opts)))
+}

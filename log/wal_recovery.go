@@ -153,6 +153,7 @@ func replayWAL(dir segment.Dir, replays []*walReplay) error {
 	forEach(replays, func(r *walReplay) {
 		r.err = errors.Join(err, r.err, r.syncSegment())
 		if r.err == nil {
+			r.freePreallocated()
 			r.damage = reader.Damage(r.point.Attachment)
 			r.err = r.commit()
 		}
@@ -193,6 +194,18 @@ func (r *walReplay) syncSegment() error {
 	err := errors.Join(r.file.Sync(), r.file.Close())
 	r.file = nil
 	return err
+}
+
+// freePreallocated frees the blocks past the segment's end. If it cannot, the next append does.
+func (r *walReplay) freePreallocated() {
+	name := r.dir.File(r.point.RecoveryPoint.Base, segment.ExtLog)
+	info, err := r.dir.FS.Stat(name)
+	if err != nil {
+		return
+	}
+	if f, err := r.dir.FS.Open(name, os.O_RDWR); err == nil {
+		_ = errors.Join(f.Truncate(info.Size()), f.Close())
+	}
 }
 
 // commit saves the new recovery point. A log that may lack entries stays attached, so that every open

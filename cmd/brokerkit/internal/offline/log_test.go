@@ -154,3 +154,20 @@ func TestWhatIsNoLogIsLeftAlone(t *testing.T) {
 	require.NoError(t, err)
 	require.Empty(t, left)
 }
+
+func TestRepairNamesATransactionWhoseOutcomeIsUnknown(t *testing.T) {
+	dir := t.TempDir()
+	l, err := log.Open(dir, log.Options{})
+	require.NoError(t, err)
+	batch, err := record.AppendBatch(nil, record.BatchOptions{Producer: &record.Producer{ID: 7, Transactional: true}}, log.Record{})
+	require.NoError(t, err)
+	for _, b := range [][]byte{batch, record.AppendMarker(nil, record.Marker{ProducerID: 7}, time.Now())} {
+		_, err := l.AppendTransactional(b, 0, log.TransactionOptions{Verification: log.Unguarded})
+		require.NoError(t, err)
+	}
+	require.NoError(t, l.Close())
+	name := filepath.Join(dir, fmt.Sprintf("%020d", 0))
+	require.NoError(t, os.Remove(name+".txnindex"))
+	edit(t, name+".log", func(data []byte) []byte { return data[:len(batch)] })
+	require.Contains(t, run(t, "repair", dir).OK(t), "producer 7's transaction at offsets 0 to 0 is unknown: it now counts as aborted")
+}
