@@ -98,8 +98,11 @@ func TestBusyLogsLeaveMostOfTheFreeSpaceToRecords(t *testing.T) {
 				synctest.Wait()
 			}
 		}
-		require.Positive(t, reserved(t, disk))
-		require.LessOrEqual(t, reserved(t, disk), int64(free/4))
+		busy := disk.Used()
+		time.Sleep(20 * time.Second)
+		synctest.Wait()
+		require.Greater(t, busy, disk.Used(), "nothing was preallocated")
+		require.LessOrEqual(t, busy-disk.Used(), int64(free/4))
 	})
 }
 

@@ -2,7 +2,10 @@ package log_test
 
 import (
 	"bytes"
+	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -127,4 +130,64 @@ func TestRepairDistrustsWhatWasSavedWhileAMarkerWasDamaged(t *testing.T) {
 	require.NoError(t, err)
 	require.Empty(t, repaired.Lost)
 	require.Equal(t, "a=0 b=2 c=3", pairs(t, open(t, dir, opts)))
+}
+
+// randomTransactions returns a script of two segments, and each record's producer and outcome by offset.
+func randomTransactions(rng *rand.Rand) (script string, producers map[int64]int64, committed map[int64]bool) {
+	producers, committed = map[int64]int64{}, map[int64]bool{}
+	open := map[int64][]int64{}
+	for offset := range int64(33) {
+		id, ends := 1+rng.Int64N(3), rng.IntN(3) == 0
+		if offset >= 30 {
+			id, ends = offset-29, true
+		}
+		if offset == 20 {
+			script += "| "
+		}
+		if !ends {
+			script += fmt.Sprintf("%d:k=%s ", id, strings.Repeat("v", 7+rng.IntN(4))) // some have a marker's size
+			open[id] = append(open[id], offset)
+			producers[offset] = id
+			continue
+		}
+		outcome := []string{"commit", "abort"}[rng.IntN(2)]
+		script += fmt.Sprintf("%d:%s ", id, outcome)
+		for _, o := range open[id] {
+			committed[o] = outcome == "commit"
+		}
+		delete(open, id)
+	}
+	return script, producers, committed
+}
+
+func TestRepairShowsNothingAbortedAndHidesNothingUnreported(t *testing.T) {
+	for seed := range uint64(400) {
+		rng := rand.New(rand.NewPCG(seed, 18))
+		script, producers, committed := randomTransactions(rng)
+		remove := slices.DeleteFunc(slices.Clone(allEvidence), func(string) bool { return rng.IntN(3) > 0 })
+		opts, _ := spoiledLog(t, script, 0, 20, func(data []byte) {
+			for range 1 + rng.IntN(3) {
+				at := rng.IntN(len(data))
+				clear(data[at:min(len(data), at+1+rng.IntN(1<<rng.IntN(9)))])
+			}
+		}, remove...)
+		repaired, err := log.Repair(dir, opts)
+		require.NoError(t, err, seed)
+		l := open(t, dir, opts)
+		shown := offsetsOf(readAll(t, l))
+		// A transaction that stays open stops readers, and must have been reported.
+		stable := l.Stable(l.EndOffset()).To
+		for offset, isCommitted := range committed {
+			reported := slices.ContainsFunc(repaired.Lost, func(s log.Span) bool { return s.From <= offset && offset < s.To }) ||
+				slices.ContainsFunc(repaired.Unknown, func(u log.UnknownOutcome) bool {
+					return u.ProducerID == producers[offset] && u.Offsets.From <= offset && offset < u.Offsets.To
+				})
+			if slices.Contains(shown, offset) {
+				require.True(t, isCommitted, "seed %d, offset %d", seed, offset)
+			} else if isCommitted && offset < stable || offset == stable {
+				require.True(t, reported, "seed %d, offset %d: %s %v %+v", seed, offset, script, remove, repaired)
+			}
+		}
+		require.NoError(t, l.Close())
+	}
 }
