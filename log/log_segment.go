@@ -120,6 +120,7 @@ func (s *logSegment) holdOpen() error {
 // retire gives up the log's reference to a segment that has left its list. It must
 // come before the file is removed or replaced.
 func (s *logSegment) retire() {
+	s.buffer.retire()
 	if s.pins.Load() > 1 && s.holdOpen() != nil {
 		s.file.Drop() // better that its readers fail than open some other file
 	}

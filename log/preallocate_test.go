@@ -110,7 +110,7 @@ func TestRecoveryFreesTheBlocksOfAWriteBuffer(t *testing.T) {
 	for _, synced := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			disk := vfs.NewMem()
-			l := buffering(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+			l := buffering(t, newPool(t, log.PoolOptions{FS: disk}))
 			if synced {
 				require.NoError(t, l.Sync())
 				time.Sleep(2 * time.Second) // for the recovery point to pass the WAL's entries

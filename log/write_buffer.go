@@ -49,6 +49,8 @@ type writeBuffer struct {
 	// queued is set while the pool's [flusher] has the segment, and appended if the buffer has grown
 	// since the flusher last looked.
 	queued, appended bool
+	// retired is set once the segment has left its log.
+	retired bool
 }
 
 // bufferAppend takes batches for the end of the active segment, and reports whether it could.
@@ -102,11 +104,22 @@ func (b *writeBuffer) flushLocked(file vfs.File) error {
 	if b.flushed == b.length {
 		return nil
 	}
+	if b.retired {
+		return ErrClosed
+	}
 	_, err := file.WriteAt(b.memory[b.flushed:b.length], b.position+int64(b.flushed))
 	if err == nil {
 		b.flushed = b.length
 	}
 	return err
+}
+
+// retire ends all flushes. A reader may keep a failed log's segment, and so its buffer, until the file
+// belongs to another open log.
+func (b *writeBuffer) retire() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.retired = true
 }
 
 // read copies what the buffer has of the bytes from position off on. It returns the part of p that

@@ -37,9 +37,9 @@ func lead(l *log.Log, n int) error {
 }
 
 // buffering returns a log whose next small appends are buffered.
-func buffering(t *testing.T, p *log.Pool, name string) *log.Log {
+func buffering(t *testing.T, p *log.Pool) *log.Log {
 	t.Helper()
-	l := attached(t, p, name)
+	l := attached(t, p, "orders")
 	require.NoError(t, lead(l, 19))
 	return l
 }
@@ -51,7 +51,7 @@ func countSegmentWrites(disk *vfs.Mem) *atomic.Int64 { return failCalls(disk, ni
 func TestABurstOfSmallAppendsTakesFewWritesAndIsReadWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
-		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}))
 		writes := countSegmentWrites(disk)
 		for end := int64(20); end < 2000; end += 20 {
 			require.NoError(t, lead(l, 20))
@@ -67,7 +67,7 @@ func TestABurstOfSmallAppendsTakesFewWritesAndIsReadWhole(t *testing.T) {
 
 func TestARegionForSendfileHasTheBufferedAppends(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := buffering(t, newPool(t, log.PoolOptions{FS: vfs.NewMem()}), "orders")
+		l := buffering(t, newPool(t, log.PoolOptions{FS: vfs.NewMem()}))
 		require.NoError(t, lead(l, 500))
 		require.Len(t, readRegions(t, l, 0, 520, 1<<20), 520)
 	})
@@ -76,7 +76,7 @@ func TestARegionForSendfileHasTheBufferedAppends(t *testing.T) {
 func TestAnotherProcessSeesBufferedAppendsWithinTheDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
-		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}))
 		reader := open(t, poolDir+"/orders", log.Options{FS: disk, ReadOnly: true})
 		for range 5 {
 			require.NoError(t, lead(l, 10))
@@ -91,7 +91,7 @@ func TestAnotherProcessSeesBufferedAppendsWithinTheDelay(t *testing.T) {
 func TestAKilledProcessLeavesNoShorterLogForItsBuffer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
-		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}))
 		require.NoError(t, lead(l, 10))
 		after := disk.Crash()
 		_, err := log.Open(poolDir+"/orders", log.Options{FS: after, ReadOnly: true})
@@ -103,7 +103,7 @@ func TestAKilledProcessLeavesNoShorterLogForItsBuffer(t *testing.T) {
 func TestALogThatBecomesLazyBuffersNoMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
-		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}))
 		require.NoError(t, lead(l, 5))
 		require.NoError(t, l.SetOptions(log.Options{SyncRecords: 1000}))
 		require.NoError(t, lead(l, 5))
@@ -114,7 +114,7 @@ func TestALogThatBecomesLazyBuffersNoMore(t *testing.T) {
 func TestAFullDiskRefusesAnAppendAndNotAFlush(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
-		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}), "orders")
+		l := buffering(t, newPool(t, log.PoolOptions{FS: disk}))
 		require.NoError(t, lead(l, 5))
 		disk.SetCapacity(disk.Used())
 		require.True(t, vfs.IsFull(lead(l, 1000)))
@@ -131,7 +131,7 @@ func TestAFlushThatKeepsFailingFailsTheLogAndLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
 		p := newPool(t, log.PoolOptions{FS: disk})
-		l := buffering(t, p, "orders")
+		l := buffering(t, p)
 		require.NoError(t, lead(l, 10))
 		failed := failCalls(disk, vfs.ErrInjected, isSegmentWrite)
 		time.Sleep(2 * flushDelay)
@@ -182,15 +182,15 @@ func leadUntilError(rng *rand.Rand, disk *vfs.Mem) (kept, offered int64) {
 	defer p.Close()
 	l, err := p.Open("orders", log.Options{})
 	for i := 0; i < 20 && err == nil; i++ {
-		switch n := rng.IntN(12); {
-		case n == 0:
+		switch rng.IntN(12) {
+		case 0:
 			err = l.Roll()
-		case n == 1:
+		case 1:
 			kept = max(kept-rng.Int64N(30), 0)
 			if err = l.TruncateEnd(kept); err == nil {
 				offered = kept
 			}
-		case n == 2:
+		case 2:
 			time.Sleep(flushDelay)
 		default:
 			count := 1 + rng.IntN(100)
@@ -233,5 +233,30 @@ func TestAFaultAtEachCallOfABufferingLogLosesNothingAcknowledged(t *testing.T) {
 		require.LessOrEqual(t, l.EndOffset(), offered)
 		requireFilled(t, l, 0, l.EndOffset())
 		return calls.Load() > int64(n)
+	})
+}
+
+func TestARegionThatOutlivesAFailedLogWritesNothingToItsSuccessor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		p := newPool(t, log.PoolOptions{FS: disk})
+		l := buffering(t, p)
+		require.NoError(t, lead(l, 10))
+		region, _, err := l.Read(0, 30, 1<<20, true)
+		require.NoError(t, err)
+		defer region.Close()
+		failCalls(disk, vfs.ErrInjected, isSegmentWrite)
+		require.ErrorIs(t, l.Sync(), log.ErrFailed)
+		require.Error(t, l.Close())
+
+		disk.Intercept(nil)
+		l, err = p.Open("orders", log.Options{})
+		require.NoError(t, err)
+		require.NoError(t, l.TruncateEnd(25))
+		writes := countSegmentWrites(disk)
+		time.Sleep(3 * flushDelay)
+		require.Zero(t, writes.Load())
+		require.NoError(t, l.Close())
+		requireFilled(t, open(t, poolDir+"/orders", log.Options{FS: disk, ReadOnly: true}), 0, 25)
 	})
 }
