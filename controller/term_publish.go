@@ -43,6 +43,12 @@ func (p *publisher) hasPolled(from controllercore.Caller) bool {
 	return ok && last.From == from
 }
 
+func (p *publisher) needsVersionCheck(storeVersion string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stream.NeedsVersionCheck(storeVersion)
+}
+
 func (p *publisher) recordPoll(poll controllercore.Poll) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -122,7 +122,7 @@ func plainOutcome(err error) outcome { return outcome{Refusal: controllercore.Re
 // version and notes that it is alive.
 func (t *term) poll(ctx context.Context, req request) (r reply, err error) {
 	poll := controllercore.Poll{From: req.From, After: req.After}
-	if !t.publisher.hasPolled(poll.From) {
+	if !t.publisher.hasPolled(poll.From) || t.publisher.needsVersionCheck(req.StoreVersion) {
 		if _, err := t.submit(ctx, req); err != nil {
 			return r, err
 		}

@@ -14,8 +14,8 @@ import (
 //  1. Every step of the metadata stream has a [StoreVersion]. The controller stores it after the
 //     step's other writes, and before any broker is told of the step.
 //  2. Each broker keeps the last version that it applied in its data directory.
-//  3. A broker's first poll in each term carries that version. The controller serves the broker
-//     only if the store's history includes it. Otherwise it starts the recovery in restore.go.
+//  3. Every poll carries that version. The controller serves the poll only if the store's history
+//     includes it. Otherwise it starts the recovery in restore.go.
 //
 // A counter alone would not do: a restored store keeps counting, and would soon overtake a broker
 // that returns late. So each term has a random id, and the store keeps the last version of each
@@ -108,6 +108,15 @@ func (c *Core) storeIncludes(v StoreVersion) bool {
 	return slices.ContainsFunc(c.history.Ended, func(last StoreVersion) bool {
 		return last.Epoch == v.Epoch && last.Term == v.Term && last.Sequence >= v.Sequence
 	})
+}
+
+// NeedsVersionCheck reports whether a poll with this store version must pass
+// [Core.CheckStoreVersion] before it is served, which it must unless the version is this term's own.
+// That an earlier poll of the same broker passed proves nothing: it may have been delayed since
+// before the backup was taken.
+func (s *Stream) NeedsVersionCheck(version string) bool {
+	seen, ok := parseStoreVersion([]byte(version))
+	return ok && (s.image == nil || seen.Term != s.image.Stamp.Term)
 }
 
 // lastChangeBefore returns the time of the store's last step that is no later than t, or zero.

@@ -147,7 +147,13 @@ func (p *process) poll() {
 	p.toController(func(t *controllerTerm) {
 		t.poll(waitingPoll{poll, version, func(deltas []*controllercore.Delta) {
 			t.p.reply(p, func() {
+				// A real broker never reads the reply to a poll that it has given up. Here it does, to
+				// test the reader, except for a full image that was served on an outdated store version.
+				outdated := deltas[0].Full && version != p.disk.storeVersion
 				for _, d := range deltas {
+					if outdated {
+						break
+					}
 					if update, ok := p.follower.Accept(d); ok {
 						p.apply(update)
 					} else {

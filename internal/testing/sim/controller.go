@@ -189,7 +189,7 @@ func (t *controllerTerm) poll(poll waitingPoll) {
 		*slot = poll
 		t.serve(slot)
 	}
-	if slot.From == poll.From {
+	if slot.From == poll.From && !t.stream.NeedsVersionCheck(poll.storeVersion) {
 		wait()
 		return
 	}
