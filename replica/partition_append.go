@@ -13,6 +13,9 @@ import (
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
+// gapConfirmTimeout bounds the wait of [Partition.confirmsGap].
+const gapConfirmTimeout = time.Second
+
 // Acks says what an append waits for.
 type Acks int8
 
@@ -64,6 +67,9 @@ type Pending struct {
 // the log, after those of earlier calls. It does not wait for the disk or for
 // followers: [Pending.Wait] does. After an error, nothing was written.
 //
+// Only before it returns [log.ErrOutOfOrderSequence] does it wait, for up to a second, to confirm
+// that it still leads. If it cannot, it returns [ErrNotLeader].
+//
 // It may change the batch's header, and keeps none of it.
 func (p *Partition) Append(batch []byte, opts AppendOptions) (Pending, error) {
 	if opts.Acks < AcksAll || opts.Acks > AcksNone {
@@ -100,6 +106,30 @@ func (p *Partition) validate(data []byte, opts AppendOptions, epoch int32) leade
 }
 
 func (p *Partition) write(w leaderWrite) (Pending, error) {
+	pending, epoch, err := p.writeAsLeader(w)
+	if errors.Is(err, log.ErrOutOfOrderSequence) && !p.confirmsGap(epoch) {
+		return Pending{}, p.wrap(fmt.Errorf("%w, perhaps: a producer is ahead of the log, and the leadership is not confirmed", ErrNotLeader))
+	}
+	return pending, err
+}
+
+// confirmsGap reports whether a gap in a producer's sequence numbers, found in the given epoch, is
+// real. If this broker has been replaced, the new leader may have the missing batches, and the
+// producer would take an out-of-order error to mean that they were lost.
+func (p *Partition) confirmsGap(epoch int32) bool {
+	p.mu.Lock()
+	followed := p.isrIsFetchingLocked()
+	p.mu.Unlock()
+	if !followed { // so a leader that is cut off does not wait for each batch
+		return false
+	}
+	ctx, cancel := context.WithTimeout(p.m.ctx, gapConfirmTimeout)
+	defer cancel()
+	return p.ConfirmLeader(ctx, epoch) == nil
+}
+
+// writeAsLeader also returns the leader epoch in which it offered the batch to the log.
+func (p *Partition) writeAsLeader(w leaderWrite) (Pending, int32, error) {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	p.mu.Lock()
@@ -110,7 +140,7 @@ func (p *Partition) write(w leaderWrite) (Pending, error) {
 	epoch := p.core.State().LeaderEpoch
 	p.mu.Unlock()
 	if err = cmp.Or(err, w.invalid); err != nil {
-		return Pending{}, p.wrap(err)
+		return Pending{}, epoch, p.wrap(err)
 	}
 	var appended log.Appended
 	err = p.m.dir.Space.WriteRecords(w.keep, len(w.batch), func() (err error) {
@@ -124,17 +154,12 @@ func (p *Partition) write(w leaderWrite) (Pending, error) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if errors.Is(err, log.ErrOutOfOrderSequence) && !p.isrIsFetchingLocked() {
-		// This broker may have been replaced, and the new leader may have the missing batches.
-		// The producer would take an out-of-order error to mean that they were lost.
-		return Pending{}, p.wrap(fmt.Errorf("%w, perhaps: a producer is ahead of the log, and an in-sync follower is silent", ErrNotLeader))
-	}
 	if errors.Is(err, log.ErrTooManyProducers) {
 		p.m.events.Log(slog.LevelWarn, "refused a new producer until others have been silent for ten minutes: see producer.max.count", "", "partition", p.tp, "err", err)
 	}
 	if err != nil {
 		p.handleLogErrorLocked(epoch, err)
-		return Pending{}, p.wrapLog(err)
+		return Pending{}, epoch, p.wrapLog(err)
 	}
 	pending := Pending{First: appended.First, Last: appended.Last, StartOffset: p.log.StartOffset(), Duplicate: appended.Duplicate}
 	if w.batch.LogAppendTime() || appended.Duplicate {
@@ -147,7 +172,7 @@ func (p *Partition) write(w leaderWrite) (Pending, error) {
 	if p.log.SafeOffset() > appended.First { // a lazy flush policy, or a quick disk
 		p.applyEffectsLocked(p.core.Tick(time.Now()))
 	}
-	return pending, nil
+	return pending, epoch, nil
 }
 
 // Ready reports whether [Pending.Wait] would return at once.

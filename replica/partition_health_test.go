@@ -4,6 +4,7 @@ import (
 	"context"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -208,5 +209,26 @@ func TestALeaderThatMayHaveBeenReplacedDoesNotCallAProducerOutOfOrder(t *testing
 		require.NoError(t, send(2, 1))
 		require.ErrorIs(t, send(1, 2), ErrNotLeader)
 		require.ErrorIs(t, send(2, 3), log.ErrOutOfOrderSequence)
+	})
+}
+
+func TestALeaderThatHasJustBeenReplacedDoesNotCallAProducerOutOfOrder(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		send := func(to brokerkit.BrokerID, sequence int32) error {
+			_, err := c.on(to).Append(batchOf(t, &record.Producer{ID: 7, Sequence: sequence}, "v"), AppendOptions{})
+			synctest.Wait()
+			return err
+		}
+		require.NoError(t, send(1, 0))
+		c.commit(1, "a")
+		// Both followers fetched from it a moment ago, and cannot tell it that they have stopped.
+		c.locked(func() {
+			c.deaf, c.cut = ids{1}, ids{1}
+			c.electLocked(ids{2, 3}, false)
+		})
+		c.publish()
+		require.NoError(t, send(2, 1))
+		require.True(t, c.on(1).Status().Leading)
+		require.ErrorIs(t, send(1, 2), ErrNotLeader)
 	})
 }

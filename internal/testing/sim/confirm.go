@@ -16,7 +16,23 @@ const confirmRetry = 50 * time.Millisecond
 
 var errUnconfirmed = fmt.Errorf("%w: its leadership is not confirmed", shard.ErrUnavailable)
 
-// confirmation holds back one answer until the journal's leader has confirmed that it leads.
+// confirmer confirms a replica's leadership in one epoch, as replica.Partition.ConfirmLeader does.
+type confirmer struct {
+	r     *replica
+	w     *world
+	epoch int32
+
+	confirming []confirmation
+	retrying   bool
+}
+
+func (r *replica) newConfirmer() *confirmer {
+	return &confirmer{r: r, w: r.w, epoch: r.core.State().LeaderEpoch}
+}
+
+func (c *confirmer) leads() bool { return c.r.core.CheckLeader(c.epoch) == nil }
+
+// confirmation holds back one answer until the leader has confirmed that it leads.
 type confirmation struct {
 	number   uint64
 	deadline time.Duration
@@ -71,7 +87,7 @@ func (o *partitionOracle) hasSuccessor(epoch int32) bool {
 	return false
 }
 
-func (c *coordinator) confirm(done func(error)) {
+func (c *confirmer) confirm(done func(error)) {
 	if !c.leads() {
 		done(errNotCoordinator)
 		return
@@ -86,7 +102,7 @@ func (c *coordinator) confirm(done func(error)) {
 }
 
 // releaseConfirmed sends the answers whose wait is over.
-func (c *coordinator) releaseConfirmed() {
+func (c *confirmer) releaseConfirmed() {
 	c.confirming = slices.DeleteFunc(c.confirming, func(f confirmation) bool {
 		done, err := c.r.core.Confirmed(c.epoch, f.number)
 		switch {
@@ -104,7 +120,7 @@ func (c *coordinator) releaseConfirmed() {
 	})
 }
 
-func (c *coordinator) retryConfirmations() {
+func (c *confirmer) retryConfirmations() {
 	if c.retrying || len(c.confirming) == 0 {
 		return
 	}
@@ -120,7 +136,7 @@ func (c *coordinator) retryConfirmations() {
 
 // askFollowers models how a leader confirms with its followers: it answers each one's waiting
 // fetch, and the fetch that follows shows that the follower still follows it.
-func (c *coordinator) askFollowers() {
+func (c *confirmer) askFollowers() {
 	if len(c.confirming) == 0 {
 		return
 	}
@@ -151,7 +167,7 @@ func (c *coordinator) askFollowers() {
 }
 
 // askStore confirms by reading the partition's state from the store, for when followers do not answer.
-func (c *coordinator) askStore() {
+func (c *confirmer) askStore() {
 	if len(c.confirming) == 0 {
 		return
 	}

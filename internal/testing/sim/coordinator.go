@@ -18,9 +18,7 @@ var (
 // coordinator drives a coordinator's core for one leader epoch of its journal, as
 // internal/shard/host does on a replica.Journal.
 type coordinator struct {
-	r     *replica
-	w     *world
-	epoch int32
+	*confirmer
 	// inheritedEnd is where the log ended when the epoch began. The replay waits until that is
 	// committed.
 	inheritedEnd int64
@@ -33,9 +31,6 @@ type coordinator struct {
 	commitWaits []replicacore.Ticket
 	unanswered  int
 	timerAt     time.Time
-
-	confirming []confirmation
-	retrying   bool
 }
 
 // coordinatorCore is what the driver needs of either kind of coordinator.
@@ -86,14 +81,12 @@ func (r *replica) updateCoordinator() {
 		}
 	}
 	if r.coordinator == nil && r.core.Leading() {
-		r.coordinator = &coordinator{r: r, w: r.w, epoch: r.core.State().LeaderEpoch, inheritedEnd: r.log.EndOffset()}
+		r.coordinator = &coordinator{confirmer: r.newConfirmer(), inheritedEnd: r.log.EndOffset()}
 	}
 	if c := r.coordinator; c != nil && c.core == nil && r.core.HighWatermark() >= c.inheritedEnd {
 		c.load()
 	}
 }
-
-func (c *coordinator) leads() bool { return c.r.core.CheckLeader(c.epoch) == nil }
 
 func (c *coordinator) load() {
 	if c.r.oracle == c.w.journal {

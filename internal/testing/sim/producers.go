@@ -145,7 +145,22 @@ func (p *process) produceInTransaction(o *partitionOracle, w write, reply func(e
 			return
 		}
 		offset, err := r.appendProduced(w, producerstate.Rules{Verification: token, EpochPerTransaction: p.w.protocol == kip890})
+		if errors.Is(err, producerstate.ErrOutOfOrderSequence) {
+			r.replyWhenConfirmed(err, reply)
+			return
+		}
 		r.replyWhenCommitted(offset, err, reply)
+	})
+}
+
+// replyWhenConfirmed sends a refusal that would be wrong if the leader had been replaced.
+func (r *replica) replyWhenConfirmed(refusal error, reply func(error)) {
+	r.newConfirmer().confirm(func(unconfirmed error) {
+		if unconfirmed != nil {
+			reply(errRetry)
+			return
+		}
+		reply(refusal)
 	})
 }
 
