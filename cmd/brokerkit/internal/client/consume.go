@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,7 +34,8 @@ func newConsume(c *connection) *cobra.Command {
 A pipe or a file gets the exact bytes. On a terminal, control characters are shown as escapes.
 Aborted transactions are skipped, and a partition ends at its first open one.
 
-POSITION is ` + offsetSpecSyntax + ".",
+POSITION is ` + offsetSpecSyntax + `.
+With -N it prints the last N records of each partition, whatever gaps their offsets have.`,
 		Example: `  brokerkit consume orders
   brokerkit consume orders:0 --from -10 --key-separator '\t'
   brokerkit consume orders --group billing --follow --json`,
@@ -102,6 +104,8 @@ type consumer struct {
 	// checked is next as it was at checkedAt, when findDamage last looked.
 	checked   map[partition]int64
 	checkedAt time.Time
+	// assignment is used only with a group.
+	assignment assignment
 }
 
 func (c *consumer) run(ctx context.Context, sel selection, spec offsetSpec) (err error) {
@@ -109,10 +113,9 @@ func (c *consumer) run(ctx context.Context, sel selection, spec offsetSpec) (err
 		return err
 	}
 	stable := c.lastStableOffsets(ctx, sel, spec)
-	opts := c.fetchOptions(sel, spec)
+	var committed map[partition]int64
 	if c.group != "" {
-		committed, err := c.committedOffsets(ctx, c.group)
-		if err != nil {
+		if committed, err = c.committedOffsets(ctx, c.group); err != nil {
 			return err
 		}
 		for tp, rng := range c.unread {
@@ -125,6 +128,12 @@ func (c *consumer) run(ctx context.Context, sel selection, spec offsetSpec) (err
 		}
 	}
 	c.endAt(stable)
+	if spec.countsRecords() {
+		if err := c.startAtLast(spec.n, committed); err != nil {
+			return err
+		}
+	}
+	opts := c.fetchOptions(sel, spec)
 	c.next = map[partition]int64{}
 	for tp, rng := range c.unread {
 		c.advanceTo(tp, rng.at)
@@ -159,8 +168,12 @@ func (c *consumer) fetchOptions(sel selection, spec offsetSpec) []kgo.Opt {
 		atStart: kgo.NewOffset().AtStart(), atOffset: kgo.NewOffset().At(spec.n),
 		beforeEnd: kgo.NewOffset().AtEnd().Relative(-spec.n), atTime: kgo.NewOffset().AfterMilli(spec.n),
 	}[spec.kind]
+	if spec.countsRecords() {
+		opts = append(opts, startUncommittedAt(maps.Clone(c.unread)))
+	}
+	opts = append(opts, c.assignment.options()...)
 	return append(opts, kgo.ConsumerGroup(c.group), kgo.ConsumeTopics(sel.topics()...), kgo.ConsumeStartOffset(start),
-		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
+		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.KeepControlRecords(),
 		kgo.Balancers(kgo.RangeBalancer(), kgo.CooperativeStickyBalancer(), kgo.StickyBalancer(), kgo.RoundRobinBalancer()))
 }
 
@@ -214,24 +227,33 @@ func (c *consumer) poll() error {
 	return nil
 }
 
-// printAndCommit prints records, and only then commits them.
+// printAndCommit prints records, and only then commits them. It also commits the transaction markers that
+// follow, or a group that has read everything would still show a lag.
 func (c *consumer) printAndCommit(fetches kgo.Fetches) (moved bool, err error) {
-	var printed []*kgo.Record
+	var read []*kgo.Record
+	hasUnprinted := map[partition]bool{}
 	for r := range fetches.RecordsAll() {
 		tp := partition{Topic: r.Topic, Partition: r.Partition}
-		if rng, unread := c.unread[tp]; !c.done() && (c.follow || unread && r.Offset < rng.end) {
+		rng, unread := c.unread[tp]
+		wanted := c.follow || unread && r.Offset < rng.end
+		switch {
+		case wanted && r.Attrs.IsControl() && !hasUnprinted[tp]:
+			read = append(read, r)
+		case wanted && !c.done():
 			c.print(r)
-			printed = append(printed, r)
+			read = append(read, r)
 			c.printed++
+		default:
+			hasUnprinted[tp] = true
 		}
 		moved = c.advanceTo(tp, r.Offset+1) || moved
 	}
-	if err := c.out.Flush(); err != nil || c.group == "" || len(printed) == 0 {
+	if err := c.out.Flush(); err != nil || c.group == "" || len(read) == 0 {
 		return moved, err
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.cmd.Context()), c.timeout)
 	defer cancel()
-	return moved, refusal("committing to group "+c.group, c.fetcher.CommitRecords(ctx, printed...), "")
+	return moved, refusal("committing to group "+c.group, c.fetcher.CommitRecords(ctx, read...), "")
 }
 
 func (c *consumer) print(r *kgo.Record) {

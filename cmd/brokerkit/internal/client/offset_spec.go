@@ -32,6 +32,9 @@ const (
 	atTime
 )
 
+// countsRecords reports whether the spec is -N, which consume takes for a number of records.
+func (spec offsetSpec) countsRecords() bool { return spec.kind == beforeEnd && spec.n > 0 }
+
 func parseOffsetSpec(flag, text string) (offsetSpec, error) {
 	switch strings.ToLower(text) {
 	case "earliest":
