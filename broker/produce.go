@@ -142,7 +142,11 @@ func (part *partitionRecords) batchLength(from int) int {
 // before anything is sent, for an internal topic or a record that is too large.
 func (p *producer) splitByPartition(ctx context.Context, name string, records []Record) ([]*partitionRecords, error) {
 	if topicname.IsInternal(name) {
-		return nil, fmt.Errorf("only the group coordinator writes to it: %w", kerr.InvalidTopicException)
+		coordinator := "group"
+		if name == topicname.Transactions {
+			coordinator = "transaction"
+		}
+		return nil, fmt.Errorf("only the %s coordinator writes to it: %w", coordinator, kerr.InvalidTopicException)
 	}
 	topic, err := p.broker.findTopic(ctx, name, p.autoCreate)
 	if err != nil {

@@ -462,3 +462,12 @@ func TestTransactNeedsNoRulesWithAllSecurityOn(t *testing.T) {
 		require.Len(t, read(t, b), i+1)
 	}
 }
+
+func TestAWriteToAnInternalTopicNamesItsCoordinator(t *testing.T) {
+	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		for topic, writer := range map[string]string{"__consumer_offsets": "group", "__transaction_state": "transaction"} {
+			err := c.Broker(1).Transact(t.Context(), func(tx *broker.Tx) error { return tx.Produce(topic, valued("v")...) })
+			require.ErrorContains(t, err, "only the "+writer+" coordinator writes to it")
+		}
+	})
+}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -26,7 +27,11 @@ var endTxnAPI = api{
 	serve:        handle((*Server).endTxn),
 }
 
-func (s *Server) endTxn(ctx context.Context, _ caller, req *kmsg.EndTxnRequest, resp *kmsg.EndTxnResponse) {
+// commandLineClientID is the client id of the brokerkit command. An abort from it is an operator's, and is
+// logged. Nothing else tells that from a producer's own, which is routine.
+const commandLineClientID = "brokerkit-cli"
+
+func (s *Server) endTxn(ctx context.Context, from caller, req *kmsg.EndTxnRequest, resp *kmsg.EndTxnResponse) {
 	end := txn.EndRequest{ID: req.TransactionalID, Producer: txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, Commit: req.Commit}
 	if req.Version >= 5 {
 		end.Protocol = txn.V2
@@ -35,6 +40,10 @@ func (s *Server) endTxn(ctx context.Context, _ caller, req *kmsg.EndTxnRequest, 
 	if err != nil {
 		resp.ErrorCode = s.producerErrorCode(err, req.Version >= 2)
 		return
+	}
+	if !req.Commit && from.clientID == commandLineClientID {
+		s.burstLogger.Log(slog.LevelInfo, "an operator aborted a transaction", "",
+			"transactional_id", truncateName(req.TransactionalID), "principal", truncateName(from.principal), "from", from.host)
 	}
 	resp.ProducerID, resp.ProducerEpoch = next.ID, next.Epoch
 }

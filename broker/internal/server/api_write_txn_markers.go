@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -57,6 +58,11 @@ func (s *Server) writeTxnMarkers(ctx context.Context, from caller, req *kmsg.Wri
 			err := denied
 			if err == nil {
 				err = s.writeMarker(ctx, writes[i])
+			}
+			if err == nil {
+				s.burstLogger.Log(slog.LevelInfo, "an operator ended a transaction in one partition", "",
+					"topic", writes[i].topic, "partition", writes[i].result.Partition, "producer_id", m.ProducerID, "commit", m.Committed,
+					"principal", truncateName(from.principal), "from", from.host)
 			}
 			writes[i].result.ErrorCode = s.errorCode(err)
 		})

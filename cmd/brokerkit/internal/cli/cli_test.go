@@ -2,11 +2,13 @@ package cli_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"testing/iotest"
 
+	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
@@ -35,4 +37,14 @@ func TestReadText(t *testing.T) {
 	}
 	_, err := cli.ReadText(strings.NewReader("a\x00\n\x00"))
 	require.ErrorContains(t, err, "save it as UTF-8")
+}
+
+func TestJoinedErrorsShareALineAndAUsersNewlineIsEscaped(t *testing.T) {
+	joined := errors.Join(errors.New("open a\nb"), errors.Join(errors.New("sync"), errors.New("close")))
+	root := &cobra.Command{RunE: func(*cobra.Command, []string) error { return fmt.Errorf("log x\ny: %w", joined) }}
+	var stderr strings.Builder
+	root.SetErr(&stderr)
+	root.SetArgs([]string{})
+	require.Equal(t, cli.Failed, cli.Execute(t.Context(), root))
+	require.Equal(t, `brokerkit: log x\ny: open a\nb; sync; close`+"\n", stderr.String())
 }

@@ -140,8 +140,35 @@ func report(w io.Writer, err error) {
 		all = Errors{err}
 	}
 	for _, err := range all {
-		fmt.Fprintln(w, "brokerkit:", Escape(strings.ReplaceAll(err.Error(), "\n", "; ")))
+		fmt.Fprintln(w, "brokerkit:", Escape(withSemicolons(err)))
 	}
+}
+
+// withSemicolons returns an error's text, with semicolons for the newlines that [errors.Join] put in it.
+// Any other newline is a user's, and stays.
+func withSemicolons(err error) string {
+	text := err.Error()
+	if !strings.Contains(text, "\n") {
+		return text
+	}
+	causes := []error{errors.Unwrap(err)}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		causes = joined.Unwrap()
+	}
+	var before, after []string
+	for _, cause := range causes {
+		if cause != nil {
+			before = append(before, cause.Error())
+			after = append(after, withSemicolons(cause))
+		}
+	}
+	if text == strings.Join(before, "\n") {
+		return strings.Join(after, "; ")
+	}
+	for i := range before {
+		text = strings.Replace(text, before[i], after[i], 1)
+	}
+	return text
 }
 
 // Args requires from least to most arguments, and names them when it refuses. A negative

@@ -46,7 +46,7 @@ func TestALiveGroupWithHostileNames(t *testing.T) {
 
 	refused := []clitest.Result{sh.run("groups delete", group), sh.run("groups reset --to 0", group, "t")}
 	for _, r := range refused {
-		r.Fails(t, cli.Failed, `group g\x1b]0;title\a; forged: it has members`)
+		r.Fails(t, cli.Failed, `group g\x1b]0;title\a\nforged: it has members`)
 	}
 	described := sh.ok("groups describe")
 	require.Contains(t, described, `Group: g\x1b]0;title\a\nforged`+"\tState: Stable\tMembers: 1")

@@ -1,9 +1,11 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -63,6 +65,19 @@ func transactionalIDs(ctx context.Context, s *session) ([]string, error) {
 	return found.TransactionalIDs(), err
 }
 
+// checkTransactionalIDs refuses an id that no producer can have.
+func checkTransactionalIDs(ids []string) error {
+	for _, id := range ids {
+		switch {
+		case id == "":
+			return cli.Usagef("a transactional id cannot be empty")
+		case len(id) > math.MaxInt16:
+			return cli.Usagef("a transactional id of %d bytes is longer than the limit of %d", len(id), math.MaxInt16)
+		}
+	}
+	return nil
+}
+
 type transactionDescription struct {
 	ID            string `json:"id"`
 	State         string `json:"state"`
@@ -83,7 +98,9 @@ type transactionPartition struct {
 func newTransactionsDescribe(c *connection) *cobra.Command {
 	return &cobra.Command{
 		Use: "describe [ID...]", Short: "Show transactions' producers, ages and partitions", ValidArgsFunction: c.complete(transactionalIDs),
+		Long:    "Show transactions' producers, ages and partitions. With no ID, it shows every transactional id.",
 		Example: "  brokerkit transactions describe billing-1",
+		Args:    func(_ *cobra.Command, ids []string) error { return checkTransactionalIDs(ids) },
 		RunE: c.runE(func(ctx context.Context, s *session, ids []string) error {
 			found, err := s.admin.DescribeTransactions(ctx, ids...)
 			if err != nil {
@@ -98,7 +115,11 @@ func newTransactionsDescribe(c *connection) *cobra.Command {
 					described = append(described, describeTransaction(t))
 				}
 			}
-			return errors.Join(failed.Err(), cli.Print(s.cmd, described, func(p *cli.Printer) { printTransactions(p, described) }))
+			return errors.Join(failed.Err(), cli.Print(s.cmd, described, func(p *cli.Printer) {
+				if len(described) > 0 || len(failed) == 0 {
+					printTransactions(p, described)
+				}
+			}))
 		}),
 	}
 }
@@ -164,10 +185,13 @@ With --hanging, abort those that "brokerkit transactions hanging" finds in the g
 			if cmd.Flags().Changed("min-idle") {
 				return cli.Usagef("--min-idle needs --hanging")
 			}
+			if err := checkTransactionalIDs(args); err != nil {
+				return err
+			}
 			return c.run(cmd, func(ctx context.Context, s *session) error { return s.abortTransactions(ctx, args) })
 		}
 		sel, err := parseSelection(args)
-		if err != nil {
+		if err := cmp.Or(err, checkMinIdle(*minIdle)); err != nil {
 			return err
 		}
 		return c.run(cmd, func(ctx context.Context, s *session) error { return s.abortHanging(ctx, sel, *minIdle) })

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -33,6 +34,13 @@ func addMinIdleFlag(cmd *cobra.Command) *time.Duration {
 	return cmd.Flags().Duration("min-idle", defaultMinIdle, "count a transaction as hanging only after this `TIME` without a write; lower it only if you may describe every transactional id")
 }
 
+func checkMinIdle(minIdle time.Duration) error {
+	if minIdle < 0 {
+		return cli.Usagef("--min-idle is %v, and cannot be negative", minIdle)
+	}
+	return nil
+}
+
 // A partitionTransaction is a transaction as one of its partitions knows it.
 type partitionTransaction struct {
 	Topic         string    `json:"topic"`
@@ -49,6 +57,12 @@ func (t partitionTransaction) String() string {
 	return fmt.Sprintf("%s at offset %d", partition{Topic: t.Topic, Partition: t.Partition}, t.FirstOffset)
 }
 
+// A liveTransaction is open in a partition, and known to the coordinator of its transactional id.
+type liveTransaction struct {
+	partitionTransaction
+	id string
+}
+
 func newTransactionsHanging(c *connection) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "hanging [TOPIC[:PARTITION,...]...]", Short: "Find the transactions that no coordinator will end",
@@ -59,11 +73,11 @@ looks in all of them. "brokerkit transactions abort --hanging" ends them.`,
 	minIdle := addMinIdleFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		sel, err := parseSelection(args)
-		if err != nil {
+		if err := cmp.Or(err, checkMinIdle(*minIdle)); err != nil {
 			return err
 		}
 		return c.run(cmd, func(ctx context.Context, s *session) error {
-			hanging, err := s.findHanging(ctx, sel, *minIdle)
+			hanging, _, err := s.findHanging(ctx, sel, *minIdle)
 			if err != nil {
 				return err
 			}
@@ -80,7 +94,7 @@ looks in all of them. "brokerkit transactions abort --hanging" ends them.`,
 }
 
 func (s *session) abortHanging(ctx context.Context, sel selection, minIdle time.Duration) error {
-	hanging, err := s.findHanging(ctx, sel, minIdle)
+	hanging, live, err := s.findHanging(ctx, sel, minIdle)
 	if err != nil {
 		return err
 	}
@@ -95,15 +109,18 @@ func (s *session) abortHanging(ctx context.Context, sel selection, minIdle time.
 		o.add(t.String(), "aborted", refusal("the transaction in "+t.String(), err, ""))
 	}
 	if len(hanging) == 0 {
-		cli.Notef(s.cmd, "No transaction was aborted.")
+		cli.Notef(s.cmd, "No transaction was aborted, since none was found to hang.")
+	}
+	for _, t := range live {
+		cli.Notef(s.cmd, `The transaction in %v does not hang: its id is %q, and "brokerkit transactions abort ID" ends it.`, t.partitionTransaction, t.id)
 	}
 	return o.print(s.cmd)
 }
 
-func (s *session) findHanging(ctx context.Context, sel selection, minIdle time.Duration) ([]partitionTransaction, error) {
+func (s *session) findHanging(ctx context.Context, sel selection, minIdle time.Duration) (hanging []partitionTransaction, live []liveTransaction, err error) {
 	partitions, err := s.partitions(ctx, sel)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var all kadm.TopicsSet
 	for tp := range partitions {
@@ -111,20 +128,20 @@ func (s *session) findHanging(ctx context.Context, sel selection, minIdle time.D
 	}
 	suspects, err := s.openInPartitions(ctx, all)
 	if err == nil {
-		suspects, err = s.withoutCoordinated(ctx, suspects)
+		suspects, live, err = s.withoutCoordinated(ctx, suspects)
 	}
 	if err == nil {
 		suspects, err = s.withoutEnded(ctx, suspects)
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	found := len(suspects)
 	suspects = slices.DeleteFunc(suspects, func(t partitionTransaction) bool { return minIdle > 0 && time.Since(t.LastWrite) < minIdle })
 	if young := found - len(suspects); young > 0 {
 		cli.Notef(s.cmd, "Left out: %s that no coordinator lists, idle for less than %v. See --min-idle.", cli.Count(young, "transaction"), minIdle)
 	}
-	return suspects, nil
+	return suspects, live, nil
 }
 
 // openInPartitions returns the transactions that the partitions have open, sorted.
@@ -153,30 +170,37 @@ func (s *session) openInPartitions(ctx context.Context, partitions kadm.TopicsSe
 	return open, nil
 }
 
-// withoutCoordinated leaves out the transactions for which a coordinator is to send a marker.
-func (s *session) withoutCoordinated(ctx context.Context, suspects []partitionTransaction) ([]partitionTransaction, error) {
+// withoutCoordinated sets apart the transactions for which a coordinator is to send a marker.
+func (s *session) withoutCoordinated(ctx context.Context, suspects []partitionTransaction) (rest []partitionTransaction, live []liveTransaction, err error) {
 	if len(suspects) == 0 {
-		return nil, nil
+		return nil, nil, nil
 	}
 	if err := s.checkCoordinators(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	listed, err := s.admin.ListTransactions(ctx, nil, openStates)
 	if err != nil || len(listed) == 0 {
-		return suspects, err
+		return suspects, nil, err
 	}
 	described, err := s.admin.DescribeTransactions(ctx, listed.TransactionalIDs()...)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	byProducer := map[int64]kadm.TopicsSet{}
+	byProducer := map[int64]kadm.DescribedTransaction{}
 	for _, t := range described {
 		if t.Err != nil {
-			return nil, refusal("transactional id "+t.TxnID, t.Err, "")
+			return nil, nil, refusal("transactional id "+t.TxnID, t.Err, "")
 		}
-		byProducer[t.ProducerID] = t.Topics
+		byProducer[t.ProducerID] = t
 	}
-	return slices.DeleteFunc(suspects, func(t partitionTransaction) bool { return byProducer[t.ProducerID].Lookup(t.Topic, t.Partition) }), nil
+	for _, t := range suspects {
+		if known := byProducer[t.ProducerID]; known.Topics.Lookup(t.Topic, t.Partition) {
+			live = append(live, liveTransaction{t, known.TxnID})
+		} else {
+			rest = append(rest, t)
+		}
+	}
+	return rest, live, nil
 }
 
 // checkCoordinators fails if some transactional ids have no coordinator. Nobody lists those, and one

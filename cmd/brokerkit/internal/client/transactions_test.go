@@ -1,9 +1,14 @@
 package client_test
 
 import (
+	"log/slog"
+	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit"
@@ -41,6 +46,9 @@ func TestListingDescribingAndAbortingTransactions(t *testing.T) {
 		sh.run("transactions "+command+" other").Fails(t, cli.Failed, "transactional id other: it does not exist")
 	}
 	sh.run("transactions abort stuck --min-idle 0").Fails(t, cli.Usage, "needs --hanging")
+	notHanging := sh.run("transactions abort --hanging t:0")
+	require.Empty(t, notHanging.OK(t))
+	require.Contains(t, notHanging.Stderr, `does not hang: its id is "stuck", and "brokerkit transactions abort ID" ends it`)
 	require.Equal(t, "stuck: aborted\n", sh.ok("transactions abort stuck"))
 	require.Error(t, stuck.EndTransaction(t.Context(), kgo.TryCommit))
 	sh.await("consume t --raw", "^doneafter$")
@@ -86,4 +94,69 @@ func TestNothingIsTakenForHangingWhileACoordinatorIsOffline(t *testing.T) {
 	for _, command := range []string{"hanging", "abort --hanging"} {
 		sh.run("transactions "+command+" t --min-idle 0").Fails(t, cli.Failed, "__transaction_state-0 has no leader")
 	}
+}
+
+func TestBadArgumentsOfTheTransactionCommands(t *testing.T) {
+	sh, _ := start(t, 1)
+	for _, command := range []string{"transactions describe", "transactions abort"} {
+		sh.run(command, "").Fails(t, cli.Usage, "a transactional id cannot be empty")
+		sh.run(command, strings.Repeat("x", 40_000)).Fails(t, cli.Usage, "40000 bytes is longer than the limit of 32767")
+		sh.run(command, strings.Repeat("x", 32_767)).Fails(t, cli.Failed, "it does not exist")
+		unknown := sh.run(command, "a\x1b[2J\nb")
+		unknown.Fails(t, cli.Failed, `transactional id a\x1b[2J\nb: it does not exist`)
+		require.Empty(t, unknown.Stdout)
+	}
+	for _, command := range []string{"hanging", "abort --hanging"} {
+		sh.run("transactions "+command+" t --min-idle -1s").Fails(t, cli.Usage, "--min-idle is -1s, and cannot be negative")
+	}
+}
+
+func TestAnAbortThatTheProducerDidNotAskForIsLoggedAndFailsItsNextRequest(t *testing.T) {
+	t.Parallel()
+	out, err := os.Create(file(t, ""))
+	require.NoError(t, err)
+	defer out.Close()
+	logged := func() string {
+		text, _ := os.ReadFile(out.Name())
+		return string(text)
+	}
+	b, err := broker.Start(t.Context(), broker.Config{
+		Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.NewTextHandler(out, nil)),
+		Settings: map[string]string{"transaction.state.log.num.partitions": "1"},
+	})
+	require.NoError(t, err)
+	defer b.Close()
+	sh := shell{t, b.Addr()}
+	sh.ok("topics create t")
+	write := func(producer *kgo.Client) error {
+		return producer.ProduceSync(t.Context(), &kgo.Record{Topic: "t"}).FirstErr()
+	}
+	begin := func(id string, timeout time.Duration) *kgo.Client {
+		producer, err := b.Client(kgo.TransactionalID(id), kgo.TransactionTimeout(timeout))
+		require.NoError(t, err)
+		t.Cleanup(producer.Close)
+		require.NoError(t, producer.BeginTransaction())
+		require.NoError(t, write(producer))
+		return producer
+	}
+
+	require.NoError(t, begin("own", time.Minute).EndTransaction(t.Context(), kgo.TryAbort))
+	writer, committer := begin("writer", time.Minute), begin("committer", time.Minute)
+	sh.ok("transactions abort writer committer")
+	require.Regexp(t, `an operator aborted a transaction.*transactional_id=writer`, logged())
+	require.NotContains(t, logged(), "transactional_id=own")
+	sh.await("transactions describe writer", "CompleteAbort")
+	require.ErrorIs(t, write(writer), kerr.InvalidProducerEpoch)
+	require.ErrorIs(t, committer.EndTransaction(t.Context(), kgo.TryCommit), kerr.InvalidTxnState)
+
+	slow := begin("slow", time.Second)
+	sh.await("transactions describe slow", "CompleteAbort")
+	require.Regexp(t, `aborting a transaction that has timed out.*transactional_id=slow`, logged())
+	require.ErrorIs(t, slow.EndTransaction(t.Context(), kgo.TryCommit), kerr.InvalidTxnState)
+
+	begin("hanging", time.Minute)
+	_, err = b.Controller().DeleteTopics(t.Context(), []controller.TopicRef{{Name: wiring.TransactionsTopic}})
+	require.NoError(t, err)
+	sh.await("transactions abort --hanging t --min-idle 0", "aborted")
+	require.Regexp(t, `an operator ended a transaction in one partition.*topic=t partition=0`, logged())
 }
