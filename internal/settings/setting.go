@@ -1,6 +1,9 @@
 package settings
 
-import "strconv"
+import (
+	"fmt"
+	"strconv"
+)
 
 // Type is the type of a setting's value, numbered as in Kafka's DescribeConfigs.
 type Type int8
@@ -97,11 +100,14 @@ func (s *Setting) resolve(overrides map[string]string, broker []map[string]strin
 // parseAs parses text that was given under the name a.
 func (s *Setting) parseAs(a alias, text string) (value, error) {
 	v, err := s.parse(text)
-	if err == nil && a.scale != 1 && v.number > 0 {
+	if err != nil {
+		return v, fmt.Errorf("%w%s", err, unitHint(a.name, text))
+	}
+	if a.scale != 1 && v.number > 0 {
 		v.number = saturatingProduct(v.number, a.scale)
 		v.text = strconv.FormatInt(v.number, 10)
 	}
-	return v, err
+	return v, nil
 }
 
 // All returns every setting: those that a topic has, then those of brokers alone.

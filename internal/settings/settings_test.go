@@ -59,3 +59,20 @@ func TestErrorsNameTheCause(t *testing.T) {
 	require.ErrorContains(t, settings.CheckTopic(layer{"min.compaction.lag.ms": "2", "max.compaction.lag.ms": "1"}), "must not be above")
 	require.ErrorIs(t, settings.CheckDynamicBroker(layer{"num.partitions": "2"}), settings.ErrNotDynamic)
 }
+
+func TestARefusedNumberIsToldItsBoundAndItsUnit(t *testing.T) {
+	const huge = "99999999999999999999"
+	for _, c := range []struct{ name, text, want string }{
+		{"log.wal.max.bytes", huge, "at least 32768, and at most 9223372036854775807$"},
+		{"log.wal.max.bytes", "-" + huge, "at least 32768$"},
+		{"log.retention.bytes", "-" + huge, "a whole number, and at least -9223372036854775808$"},
+		{"num.partitions", huge, "from 1 to 2147483647$"},
+		{"log.wal.max.bytes", "64MiB", "at least 32768, in bytes and with no suffix$"},
+		{"log.retention.ms", "7 d", "in milliseconds and with no suffix$"},
+		{"log.retention.hours", "1.5h", "in hours and with no suffix$"},
+		{"leader.replication.throttled.rate", "5MB/s", "in bytes a second and with no suffix$"},
+	} {
+		require.Regexp(t, c.want, settings.CheckValue(c.name, c.text))
+		require.Regexp(t, c.want, settings.CheckBroker(map[string]string{c.name: c.text}))
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,9 +31,41 @@ type value struct {
 func (k kind) parse(text string) (value, error) {
 	v, ok := k.read(strings.TrimSpace(text))
 	if !ok {
-		return value{}, errors.New("must be " + k.Allowed)
+		return value{}, errors.New("must be " + k.Allowed + k.overflowHint(strings.TrimSpace(text)))
 	}
 	return v, nil
+}
+
+// overflowHint names the bound that Allowed leaves out, for a number that does not fit in 64 bits.
+func (k kind) overflowHint(text string) string {
+	nearest, err := strconv.ParseInt(text, 10, 64)
+	switch {
+	case k.Type != Long || !errors.Is(err, strconv.ErrRange):
+		return ""
+	case nearest > 0 && !strings.Contains(k.Allowed, " to "):
+		return fmt.Sprintf(", and at most %d", nearest)
+	case nearest < 0 && k.Allowed == anyWholeNumber:
+		return fmt.Sprintf(", and at least %d", nearest)
+	}
+	return ""
+}
+
+var numberWithSuffix = regexp.MustCompile(`^\s*[\d.]+\s*\pL[\pL/]*\s*$`)
+
+// unitHint names the unit of a setting, if text is a number with a suffix, such as 64MiB.
+func unitHint(name, text string) string {
+	if !numberWithSuffix.MatchString(text) {
+		return ""
+	}
+	for _, u := range []struct{ ending, unit string }{
+		{".bytes", "bytes"}, {".buffer.size", "bytes"}, {".bytes.per.second", "bytes a second"}, {".throttled.rate", "bytes a second"},
+		{".ms", "milliseconds"}, {".seconds", "seconds"}, {".minutes", "minutes"}, {".hours", "hours"},
+	} {
+		if strings.HasSuffix(name, u.ending) {
+			return ", in " + u.unit + " and with no suffix"
+		}
+	}
+	return ""
 }
 
 func (v value) isTrue() bool { return v.text == "true" }
@@ -71,11 +104,13 @@ var ratio = kind{Double, "a number from 0 to 1", func(text string) (value, bool)
 	return value{text: text, ratio: f}, err == nil && f >= 0 && f <= 1
 }}
 
+const anyWholeNumber = "a whole number"
+
 func between(t Type, least, most int64) kind {
 	allowed := fmt.Sprintf("a whole number from %d to %d", least, most)
 	switch {
 	case least == math.MinInt64:
-		allowed = "a whole number"
+		allowed = anyWholeNumber
 	case most == math.MaxInt64:
 		allowed = fmt.Sprintf("a whole number, at least %d", least)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -140,7 +141,8 @@ func (t *translator) duration(of setting, unit time.Duration) (time.Duration, er
 	const longest = 100 * 365 * 24 * time.Hour
 	n, err := strconv.ParseUint(cmp.Or(of.value, "0"), 10, 63)
 	if err != nil {
-		return 0, t.SettingError(of.name, fmt.Errorf("is %q; it must be a whole number, at least 0", of.value))
+		units := map[time.Duration]string{time.Millisecond: "milliseconds", time.Second: "seconds"}[unit]
+		return 0, t.SettingError(of.name, fmt.Errorf("is %q; it must be a whole number of %s from 0 to %d", of.value, units, int64(math.MaxInt64)))
 	}
 	return time.Duration(min(int64(n), int64(longest/unit)) * int64(unit)), nil
 }
