@@ -38,7 +38,7 @@ var (
 	ErrFailed = errors.New("the log has failed")
 	// ErrNeedsRecovery means that a log cannot be opened with [Options.ReadOnly] yet. After a
 	// crash, some of its records are only in its pool's write-ahead log. Opening the log
-	// or the pool for writing puts them back.
+	// or the pool for writing puts them back, as does [Detach].
 	ErrNeedsRecovery = errors.New("the log needs recovery")
 	// ErrFormat means that a later release wrote the directory. It is left untouched.
 	ErrFormat = brokerkit.ErrFormat

@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -119,6 +120,8 @@ func TestALogWithoutItsWholeWALSaysSoUntilItIsRepaired(t *testing.T) {
 					_, err := log.Open(dir, log.Options{FS: disk, ReadOnly: readOnly})
 					require.ErrorIs(t, err, log.ErrCorrupt)
 					require.ErrorContains(t, err, c.says)
+					require.ErrorContains(t, err, fmt.Sprintf("from offset %d on", c.kept))
+					require.NotContains(t, err.Error(), "is corrupt")
 				}
 				err := recoverOrders(t, disk, func(*log.Log) {})
 				require.ErrorIs(t, err, log.ErrCorrupt)

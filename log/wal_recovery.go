@@ -222,18 +222,11 @@ func (r *walReplay) commit() error {
 	return file.ensureDurable()
 }
 
-// errLacksWAL is the error for a log whose WAL cannot supply all its entries.
-func errLacksWAL(d directory, point checkpoint, damage *wal.DamageError) error {
-	return corrupt(d.Join(checkpointName), 0, "the log was in use with its pool's write-ahead log, and %v. "+
-		"Acknowledged records from offset %d on may be missing. Put back the files that it and its %s had, or repair it to accept what it holds",
-		damage, point.RecoveryPoint.Offset, wal.DirName)
-}
-
 // recoverFromWAL is the first step of a load. It leaves the log detached.
 func (ld *loader) recoverFromWAL() error {
 	damage, err := ld.detach()
 	if err == nil && damage != nil {
-		return errLacksWAL(ld.dir, ld.point, damage)
+		return errLacksWAL(ld.dir, damage, ld.dir.segmentsEnd())
 	}
 	return err
 }
@@ -296,7 +289,7 @@ func (ld *loader) lacksLogged() bool {
 // read only when the log is opened: a reader that outlives the pool gets the rest once it is recovered.
 func (ld *loader) checkAgainstWAL() error {
 	if damage := ld.lostAttachment(); damage != nil && !ld.log.hasLoaded() {
-		return errLacksWAL(ld.dir, ld.point, damage)
+		return errLacksWAL(ld.dir, damage, ld.active().Next)
 	}
 	a := ld.point.Attachment
 	if !a.Exists() {
@@ -329,7 +322,7 @@ func (ld *loader) checkAgainstWAL() error {
 	case err != nil:
 		return err
 	case damage != nil:
-		return errLacksWAL(ld.dir, ld.point, damage)
+		return errLacksWAL(ld.dir, damage, max(end, ld.active().Next))
 	case end > ld.active().Next:
 		return fmt.Errorf("%w: its segments end at offset %d, and its pool's write-ahead log reaches %d; open the log or its pool for writing once",
 			ErrNeedsRecovery, ld.active().Next, end)

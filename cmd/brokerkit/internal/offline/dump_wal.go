@@ -22,7 +22,7 @@ func checkComplete(segments []string) error {
 		return cli.WithCode(cli.Damaged, err)
 	}
 	if errors.Is(err, log.ErrNeedsRecovery) {
-		return err
+		return errNeedsRecovery(filepath.Dir(segments[0]))
 	}
 	return nil
 }

@@ -155,6 +155,9 @@ var openers = map[string]func(t *testing.T, dir string, end int64){
 			require.GreaterOrEqual(t, reports[0].End, end)
 		}
 		require.Contains(t, run(t, "dump", dir).OK(t), victimValue(filepath.Base(dir), end-1))
+		alone, err := log.Open(copyOf(t, dir), log.Options{})
+		require.NoError(t, err)
+		requireAcknowledged(t, alone, filepath.Base(dir), end)
 	},
 }
 
@@ -182,6 +185,12 @@ func TestAfterAPoolIsKilledEveryOpenerSeesAllThatWasAcknowledgedOrRefuses(t *tes
 					check(t, filepath.Join(copied, name), end)
 				}
 			})
+		}
+		repaired := copyOf(t, data)
+		require.Contains(t, run(t, "repair", repaired).OK(t), "complete by itself")
+		require.NoError(t, os.RemoveAll(filepath.Join(repaired, "pool.wal")))
+		for name, end := range ends {
+			openers["Open"](t, filepath.Join(repaired, name), end)
 		}
 		requireRefusedWithoutWAL(t, filepath.Join(data, victimName(0)))
 		require.Equal(t, victimLogs, strings.Count(run(t, "verify", data).OK(t), "sound"))
