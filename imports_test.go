@@ -68,6 +68,7 @@ var floors = map[string]string{
 	"internal/replicacore":     "replica",
 	"internal/controllercore":  "controller",
 	"internal/coordinatorcore": "coordinator",
+	"internal/consumercore":    "assignor",
 	"internal/txncore":         "coordinator/txn",
 	"internal/shard":           "coordinator",
 	"internal/shard/host":      "coordinator",

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/consumercore"
 	"github.com/brokerkit/brokerkit/internal/shard"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -11,9 +12,10 @@ import (
 // A change is what one record of the journal does to its group.
 type change struct {
 	kind     changeKind
-	offset   Offset          // for putOffset and deleteOffset
-	producer *shard.Producer // for a putOffset in that producer's transaction
-	snapshot *snapshot       // for putGroup
+	offset   Offset               // for putOffset and deleteOffset
+	producer *shard.Producer      // for a putOffset in that producer's transaction
+	snapshot *snapshot            // for putGroup
+	consumer *consumercore.Change // for changeConsumer
 }
 
 type changeKind int8
@@ -24,6 +26,8 @@ const (
 	deleteOffset
 	putGroup
 	deleteGroup
+	deleteClassicRecord // deleteGroup for a group that goes on as a consumer group
+	changeConsumer
 )
 
 // A snapshot is the value of a group's record: one generation, either with its plan or without
@@ -64,10 +68,14 @@ func (s *Shard) apply(g *group, c change) {
 		g.setStored(c.snapshot)
 	case deleteGroup:
 		g.setStored(nil)
-		if g.offsets.isEmpty() {
+		if g.offsets.isEmpty() && g.consumer == nil {
 			s.removeGroup(g)
 			s.EntityDeleted()
 		}
+	case deleteClassicRecord:
+		g.setStored(nil)
+	case changeConsumer:
+		s.applyConsumer(g, c.consumer)
 	}
 }
 
@@ -76,6 +84,9 @@ func (s *Shard) Replay(rec record.Record) error { return s.replay(nil, rec) }
 
 // replay applies a record, which is part of a transaction unless producer is nil.
 func (s *Shard) replay(producer *shard.Producer, rec record.Record) error {
+	if s.opts.Consumer != nil && consumercore.IsKey(rec.Key) {
+		return s.replayConsumer(rec)
+	}
 	id, c, err := decode(rec)
 	if err != nil {
 		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
@@ -106,6 +117,10 @@ func (g *group) snapshot() *snapshot {
 
 // restoreGroup rebuilds the members and generation of a replayed group from its snapshot.
 func (s *Shard) restoreGroup(g *group) {
+	if g.consumer != nil {
+		s.restoreConsumerGroup(g)
+		return
+	}
 	sn := g.stored
 	if sn == nil {
 		return

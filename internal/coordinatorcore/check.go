@@ -1,6 +1,7 @@
 package coordinatorcore
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,13 @@ func (s *Shard) Check() error {
 			return fmt.Errorf("group %q in state %v: %w", g.id, g.state, err)
 		}
 		timers += len(g.members) + len(g.pendingMembers)
+		if c := g.consumer; c != nil {
+			running, err := c.checkTimers()
+			if err := errors.Join(err, c.Check()); err != nil {
+				return fmt.Errorf("consumer group %q: %w", g.id, err)
+			}
+			timers += running
+		}
 		if g.phaseTimer.Running() {
 			timers++
 		}
@@ -64,7 +72,7 @@ func (g *group) recount() Usage {
 	for id := range g.pendingMembers {
 		usage = usage.Plus(pendingMemberUsage(id))
 	}
-	return usage.Plus(g.offsets.recount())
+	return usage.Plus(g.offsets.recount()).Plus(g.consumer.usage())
 }
 
 func (g *group) check() error {
@@ -88,6 +96,8 @@ func (g *group) check() error {
 	switch empty := len(g.members) == 0; {
 	case !maps.Equal(protocolCounts, g.protocolCounts) || !maps.Equal(static, g.staticMembers) || joining != g.joinsHeld:
 		return fmt.Errorf("an index is out of step: %v, %v, %d", g.protocolCounts, g.staticMembers, g.joinsHeld)
+	case g.consumer != nil && len(g.members)+len(g.pendingMembers) > 0:
+		return errors.New("it is a consumer group with classic members")
 	case empty != (g.state == Empty):
 		return fmt.Errorf("it has %d members", len(g.members))
 	case empty != (g.leader == nil) || !empty && g.members[g.leader.id] != g.leader:

@@ -38,12 +38,21 @@ func (s *Shard) DeleteGroup(id string, reply func(struct{}, error)) {
 	switch g := s.groups[id]; {
 	case g == nil:
 		s.Submit(&write{Done: shard.RefuseWith(reply, ErrGroupNotFound)})
-	case g.state != Empty:
+	case g.hasMembers():
 		reply(struct{}{}, ErrGroupNotEmpty)
 	default:
-		changes := append(g.offsets.tombstones(func(Offset) bool { return true }), change{kind: deleteGroup})
+		changes := append(g.offsets.tombstones(func(Offset) bool { return true }), g.recordTombstones()...)
 		s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: shard.ReplyWith(reply, struct{}{})})
 	}
+}
+
+// recordTombstones returns the changes that delete the records of a group without members. The
+// last one also removes the group, if it has no offsets.
+func (g *group) recordTombstones() []change {
+	if g.consumer != nil {
+		return g.withoutClassicRecord(g.consumer.Tombstones())
+	}
+	return []change{{kind: deleteGroup}}
 }
 
 // A DeletedTopic names a topic whose offsets must be deleted. A zero ID matches any topic of that
@@ -74,8 +83,8 @@ func (s *Shard) removeExpired() {
 			return !g.offsets.isPending(o.TopicPartition) && g.offsetExpired(o, s.Now(), s.opts.Retention)
 		})
 		allExpired := len(changes) == g.offsets.len() && len(g.offsets.pending) == 0
-		if g.state == Empty && len(g.pendingMembers) == 0 && allExpired {
-			changes = append(changes, change{kind: deleteGroup})
+		if !g.hasMembers() && len(g.pendingMembers) == 0 && allExpired {
+			changes = append(changes, g.recordTombstones()...)
 		}
 		s.deleteInBackground(g, changes)
 	}
@@ -90,7 +99,7 @@ func (g *group) offsetExpired(o Offset, now time.Time, retention time.Duration) 
 		return false
 	case !o.Expires.IsZero():
 		return !now.Before(o.Expires)
-	case g.state == Empty && now.Sub(g.stateSince) < retention:
+	case !g.hasMembers() && now.Sub(g.emptySince()) < retention:
 		return false
 	}
 	return now.Sub(o.Committed) >= retention

@@ -14,5 +14,6 @@
 //   - offsets.go, offsetstore.go and deletion.go handle committed offsets.
 //   - transactions.go and pending.go handle the offsets of open transactions.
 //   - change.go, format.go and aliases.go are the durable state and its records.
+//   - consumer*.go hold the consumer groups of KIP-848, whose rules are in package consumercore.
 //   - usage.go and limits.go bound the memory.
 package coordinatorcore

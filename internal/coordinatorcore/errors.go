@@ -1,17 +1,21 @@
 package coordinatorcore
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/brokerkit/brokerkit/internal/consumercore"
+)
 
 // Package coordinator exports these, and says what each means.
 var (
 	ErrMemberIDRequired      = errors.New("coordinator: join again with the member id given")
 	ErrRebalancing           = errors.New("coordinator: the group is rebalancing")
 	ErrIllegalGeneration     = errors.New("coordinator: not the group's current generation")
-	ErrUnknownMember         = errors.New("coordinator: not a member of the group")
-	ErrFencedInstance        = errors.New("coordinator: another member has taken this instance id")
+	ErrUnknownMember         = consumercore.ErrUnknownMember
+	ErrFencedInstance        = consumercore.ErrFencedInstance
 	ErrInconsistentProtocol  = errors.New("coordinator: no protocol in common with the group")
 	ErrInvalidGroupID        = errors.New("coordinator: invalid group id")
-	ErrInvalidRequest        = errors.New("coordinator: invalid request")
+	ErrInvalidRequest        = consumercore.ErrInvalidRequest
 	ErrInvalidSessionTimeout = errors.New("coordinator: invalid session timeout")
 	ErrLimit                 = errors.New("coordinator: over a limit")
 	ErrGroupFull             = errors.New("coordinator: the group is full")

@@ -19,7 +19,7 @@ import (
 //
 //	key 0, 1   group, topic, partition   value 0-4   offset, leader epoch, metadata, times, topic id
 //	key 2      group                     value 0-4   generation, protocol, leader, members
-//	key 3...   other kinds of group, which are skipped
+//	key 3...   other kinds of group, which are skipped unless package consumercore is to read them
 const (
 	legacyOffsetKey = 0
 	offsetKey       = 1
@@ -39,10 +39,13 @@ const (
 
 func (c change) encode(group string) record.Record {
 	var rec record.Record
-	if c.kind == putGroup || c.kind == deleteGroup {
+	switch c.kind {
+	case changeConsumer:
+		rec.Key, rec.Value = c.consumer.Encode(group)
+	case putGroup, deleteGroup, deleteClassicRecord:
 		key := kmsg.GroupMetadataKey{Version: groupKey, Group: group}
 		rec.Key = key.AppendTo(nil)
-	} else {
+	default:
 		key := kmsg.OffsetCommitKey{Version: offsetKey, Group: group, Topic: c.offset.Topic, Partition: c.offset.Partition}
 		rec.Key = key.AppendTo(make([]byte, 0, 10+len(group)+len(key.Topic)))
 	}

@@ -40,6 +40,9 @@ type group struct {
 	// mayGetStalePlan is set in a replayed group until it has refused one plan. See [Shard.Sync].
 	mayGetStalePlan bool
 
+	// consumer is nil unless this is a consumer group. The fields above then say that it is empty.
+	consumer *consumerGroup
+
 	// offsets and stored are the group's durable state as of the journal's end, which may
 	// not be committed yet.
 	offsets offsetStore
@@ -93,7 +96,22 @@ func newGroup(id string, shardUsage *Usage) *group {
 	return g
 }
 
+func (g *group) hasMembers() bool {
+	return g.state != Empty || g.consumer != nil && g.consumer.Len() > 0
+}
+
+// emptySince returns when a group without members lost its last one. It is zero if that is unknown.
+func (g *group) emptySince() time.Time {
+	if g.consumer != nil {
+		return g.consumer.EmptySince()
+	}
+	return g.stateSince
+}
+
 func (g *group) summary() Summary {
+	if g.consumer != nil {
+		return g.consumer.summary(g.id)
+	}
 	return Summary{Group: g.id, State: g.state, ProtocolType: g.protocolType, Generation: g.generation}
 }
 

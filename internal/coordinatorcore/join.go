@@ -30,6 +30,10 @@ func (s *Shard) Join(req JoinRequest, reply func(JoinResult, error)) {
 		reply(JoinResult{}, ErrUnknownMember)
 		return
 	}
+	if g := s.groups[req.Group]; g != nil && g.consumer != nil {
+		s.joinConsumerGroup(g, req, reply)
+		return
+	}
 	if err := s.checkJoinLimits(req); err != nil {
 		if g := s.groups[req.Group]; g != nil && s.removePendingMember(g, req.MemberID) {
 			s.maybeCompleteJoin(g)

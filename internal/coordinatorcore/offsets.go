@@ -21,7 +21,7 @@ func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, err
 // commit stores offsets, which are part of a transaction unless producer is nil.
 func (s *Shard) commit(producer *shard.Producer, who Membership, offsets []Offset, reply func([]error, error)) {
 	existed := s.groups[who.Group] != nil
-	g, err := s.groupForCommit(who, producer != nil)
+	g, err := s.groupForCommit(who, offsets, producer != nil)
 	if err != nil {
 		reply(nil, err)
 		return
@@ -56,7 +56,7 @@ func (s *Shard) commit(producer *shard.Producer, who Membership, offsets []Offse
 
 // groupForCommit returns the group, if the caller may commit offsets for it. A standalone caller
 // may create it.
-func (s *Shard) groupForCommit(who Membership, transactional bool) (*group, error) {
+func (s *Shard) groupForCommit(who Membership, offsets []Offset, transactional bool) (*group, error) {
 	// As in Kafka, only a plain commit may have the empty group id.
 	if len(who.Group) > maxStringBytes || transactional && who.Group == "" {
 		return nil, checkGroupID(who.Group)
@@ -68,6 +68,8 @@ func (s *Shard) groupForCommit(who Membership, transactional bool) (*group, erro
 			return nil, err
 		}
 		return s.ensureGroup(who.Group), nil
+	case g != nil && g.consumer != nil:
+		return g, s.checkConsumerCommitter(g.consumer, who, offsets, transactional)
 	case who.Generation < 0 && g.state == Empty:
 		return g, nil
 	case g == nil:

@@ -19,6 +19,9 @@ type Options struct {
 	MaxMetadataBytes                  int
 	Retention, RetentionCheckInterval time.Duration
 	CommitTimeout                     time.Duration
+
+	// Consumer, unless nil, adds consumer groups (KIP-848). Without it their records are skipped.
+	Consumer *ConsumerOptions
 }
 
 func (o Options) withDefaults() Options {
@@ -36,6 +39,9 @@ func (o Options) withDefaults() Options {
 	o.Retention = positiveOr(o.Retention, 7*24*time.Hour)
 	o.RetentionCheckInterval = positiveOr(o.RetentionCheckInterval, 10*time.Minute)
 	o.CommitTimeout = positiveOr(o.CommitTimeout, shard.DefaultCommitTimeout)
+	if o.Consumer != nil {
+		o.Consumer = new(o.Consumer.withDefaults())
+	}
 	return o
 }
 

@@ -20,6 +20,11 @@ type Membership struct {
 	Generation int32
 }
 
+// isAnonymous reports whether the caller names no member, as a producer did not before KIP-447.
+func (who Membership) isAnonymous() bool {
+	return who.Generation < 0 && who.MemberID == "" && who.InstanceID == ""
+}
+
 // A Protocol is one way in which a member can take part.
 type Protocol struct {
 	Name     string
@@ -96,6 +101,8 @@ const (
 	PreparingRebalance               // waiting for the members to join
 	CompletingRebalance              // waiting for the leader's plan
 	Stable                           // the plan is in force
+	Assigning                        // of a consumer group: waiting for its assignor
+	Reconciling                      // of a consumer group: its members are moving to their targets
 )
 
 // String returns Kafka's name for the state.
@@ -109,6 +116,10 @@ func (s State) String() string {
 		return "CompletingRebalance"
 	case Stable:
 		return "Stable"
+	case Assigning:
+		return "Assigning"
+	case Reconciling:
+		return "Reconciling"
 	}
 	return "State(" + strconv.Itoa(int(s)) + ")"
 }
@@ -119,6 +130,8 @@ type Summary struct {
 	State        State
 	ProtocolType string
 	Generation   int32
+	// IsConsumer marks a consumer group (KIP-848), whose generation is its group epoch.
+	IsConsumer bool
 }
 
 // Description is what [Shard.Describe] tells of a group.

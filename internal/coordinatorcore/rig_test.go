@@ -180,6 +180,12 @@ func durableState(s *Shard) map[string]string {
 		for tp, pending := range g.offsets.pending {
 			state[id+" "+tp.String()+" pending"] = fmt.Sprint(pending)
 		}
+		if g.consumer != nil {
+			for _, c := range g.consumer.Snapshot() {
+				key, value := c.Encode(id)
+				state[string(key)] = string(value)
+			}
+		}
 		if g.stored != nil {
 			state[id] = string(encodeSnapshot(g.stored))
 		}

@@ -22,6 +22,8 @@ type Shard struct {
 	groups         map[string]*group
 	retentionTimer shard.Timer // deletes expired offsets and groups
 	transitions    []Transition
+	jobs           []*Job
+	started        bool // whether the replay has ended
 
 	transactions map[int64]*openTransaction // by producer id
 	markers      *recentMarkers
@@ -77,6 +79,7 @@ func (s *Shard) TakeTransitions() []Transition {
 // Start ends the replay. Each restored member gets a full session timeout in which to find its new
 // coordinator.
 func (s *Shard) Start() {
+	s.started = true
 	s.rewriteAliases()
 	for _, g := range s.sortedGroups() {
 		s.restoreGroup(g)
@@ -140,10 +143,10 @@ func (s *Shard) List() []Summary {
 	return summaries
 }
 
-// Describe returns a group's state and members.
+// Describe returns a classic group's state and members.
 func (s *Shard) Describe(id string) (Description, error) {
 	g := s.groups[id]
-	if g == nil {
+	if g == nil || g.consumer != nil {
 		return Description{}, ErrGroupNotFound
 	}
 	d := Description{Summary: g.summary()}

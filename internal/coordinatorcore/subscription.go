@@ -58,6 +58,9 @@ func (g *group) subscribedTopics() map[string]bool {
 
 // mayConsume reports whether the members may be using the topic's offsets.
 func (g *group) mayConsume(topic string) bool {
+	if g.consumer != nil {
+		return g.consumer.MayConsume(topic)
+	}
 	return g.state != Empty && (g.topics == nil || g.topics[topic])
 }
 

@@ -90,8 +90,8 @@ func (s *Shard) CommitInTransaction(guard Guard, who Membership, offsets []Offse
 // for a generation. The group's state does not matter: the next owner of a partition waits for
 // the transaction by asking for stable offsets.
 func (g *group) checkTransactionalCommitter(who Membership) error {
-	if who.Generation < 0 && who.MemberID == "" && who.InstanceID == "" {
-		return nil // before KIP-447, a producer did not say for which member it commits
+	if who.isAnonymous() {
+		return nil
 	}
 	_, err := g.findInGeneration(who)
 	return err

@@ -12,8 +12,8 @@ const (
 	RecordOverhead = 16
 	// maxUncommitted bounds the appends, and the replies, that wait on one journal.
 	maxUncommitted = 1 << 16
-	// maxDivisibleBytes bounds the keys in one append of a divisible write. It is well inside
-	// any usual limit on a batch, so that no entity is too large to delete.
+	// maxDivisibleBytes is the size at which an append of a divisible write ends. It is well inside
+	// any usual limit on a batch, so that no entity is too large to write or delete.
 	maxDivisibleBytes = 64 << 10
 )
 
@@ -23,7 +23,7 @@ type Write[E Entity, C any] struct {
 	Entity E
 	// Changes go in one append. A write with none waits for the entity's earlier writes.
 	Changes []C
-	// Divisible lets a long list of deletions go in several appends. Every prefix of
+	// Divisible lets a long list of changes go in several appends. Every prefix of
 	// Changes must then leave a valid state.
 	Divisible bool
 	// Producer, unless nil, makes the changes part of that producer's transaction.
@@ -78,7 +78,7 @@ func (r *Runtime[E, C]) encode(w *Write[E, C]) []record.Record {
 		rec := r.cfg.Encode(w.Entity, c)
 		rec.Time = r.now
 		recs = append(recs, rec)
-		size += len(rec.Key) + RecordOverhead
+		size += len(rec.Key) + len(rec.Value) + RecordOverhead
 		if w.Divisible && size >= maxDivisibleBytes {
 			break
 		}

@@ -1,0 +1,185 @@
+package consumercore
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+// Heartbeat decides on a request that [Heartbeat.Check] has accepted. The reply may be sent once
+// the changes are committed. A refusal has no changes.
+func (g *Group) Heartbeat(env Env, req *Heartbeat) (Reply, []Change, error) {
+	if req.Epoch < JoinEpoch {
+		return g.leave(env, req)
+	}
+	m, err := g.findForHeartbeat(req)
+	if err != nil {
+		return Reply{}, nil, err
+	}
+	sub := m.subscription.updatedBy(req)
+	if sub.pattern != "" && g.patterns[sub.pattern] == nil {
+		if err := checkPattern(sub.pattern); err != nil {
+			return Reply{}, nil, err
+		}
+	}
+
+	d := decision{group: g, env: env, inputChanged: !m.hasRecords()}
+	replaces := m.id != req.MemberID
+	if replaces {
+		d.deleteMember(m.id)
+	}
+	if replaces || sub != m.subscription {
+		d.add(Change{kind: subscriptionKey, name: req.MemberID, subscription: sub})
+		d.replaceSubscription(m.subscription, sub)
+	}
+	if replaces && m.target != nil {
+		d.add(Change{kind: targetKey, name: req.MemberID, target: m.target})
+	}
+	targetIsCurrent := d.raiseEpochIfNeeded() == g.targetEpoch
+
+	next := m.assignment
+	if !targetIsCurrent || !g.isReconciled(m) {
+		next = g.reconcile(m, g.subscribedBy(sub, env.Topics), req.Owned)
+	}
+	if replaces || next != m.assignment {
+		d.add(Change{kind: assignmentKey, name: req.MemberID, assignment: next})
+	}
+
+	reply := Reply{MemberID: req.MemberID, Epoch: next.epoch}
+	reply.AwaitsTarget = len(next.assigned) == 0 && (!targetIsCurrent || g.awaitsFirstMatch(sub.pattern))
+	mayHaveMissedReply := req.isFull() || req.Epoch != m.assignment.epoch
+	if mayHaveMissedReply || next != m.assignment && !slices.Equal(next.assigned, m.assignment.assigned) {
+		reply.Assigned = withoutEpochs(next.assigned)
+	}
+	return reply, d.changes, nil
+}
+
+// findForHeartbeat returns the member whose state a request continues. For a join that may be a
+// new member, or a static member's predecessor.
+func (g *Group) findForHeartbeat(req *Heartbeat) (*member, error) {
+	if req.Epoch == JoinEpoch {
+		return g.findForJoin(req)
+	}
+	m, err := g.find(req.MemberID, req.InstanceID)
+	if err != nil {
+		return nil, err
+	}
+	a := m.assignment
+	// The reply that raised the epoch may have been lost.
+	missedReply := req.Epoch == a.previousEpoch && req.Epoch < a.epoch && a.includesAll(req.Owned)
+	if req.Epoch != a.epoch && !missedReply {
+		return nil, fmt.Errorf("%w: it is %d, not %d, so give up all partitions and join again", ErrFencedEpoch, a.epoch, req.Epoch)
+	}
+	return m, nil
+}
+
+func (g *Group) findForJoin(req *Heartbeat) (*member, error) {
+	m, holder := g.members[req.MemberID], g.staticMembers[req.InstanceID]
+	switch {
+	case m != nil && (req.InstanceID == "" || m == holder):
+		return m, nil // it was fenced, or the reply to its join was lost
+	case m != nil:
+		return nil, fmt.Errorf("%w: a member cannot change its instance id", ErrInvalidRequest)
+	case holder == nil:
+		return newMember(req.MemberID), nil
+	case holder.assignment.epoch == StaticLeaveEpoch:
+		return holder, nil
+	case holder.subscription.classic != "":
+		return holder, nil // a classic static member never says that it leaves
+	}
+	return nil, ErrUnreleasedInstance
+}
+
+// find returns the member that a request other than a join comes from.
+func (g *Group) find(memberID, instanceID string) (*member, error) {
+	m := g.members[memberID]
+	if instanceID != "" {
+		switch holder := g.staticMembers[instanceID]; {
+		case holder == nil:
+			return nil, ErrUnknownMember
+		case holder != m:
+			return nil, ErrFencedInstance
+		}
+	}
+	if m == nil {
+		return nil, ErrUnknownMember
+	}
+	return m, nil
+}
+
+func (g *Group) leave(env Env, req *Heartbeat) (Reply, []Change, error) {
+	m, err := g.find(req.MemberID, req.InstanceID)
+	if err != nil {
+		return Reply{}, nil, err
+	}
+	reply := Reply{MemberID: m.id, Epoch: req.Epoch}
+	if req.Epoch == LeaveEpoch {
+		return reply, g.Remove(env, m.id), nil
+	}
+	// The member has stopped consuming, so what it was revoking is free. Its successor has had
+	// the rest for as long as it has been a member.
+	left := &assignment{epoch: StaticLeaveEpoch, previousEpoch: m.assignment.previousEpoch, state: m.assignment.state}
+	for _, p := range m.assignment.assigned {
+		left.assigned = append(left.assigned, assignedPartition{p.Partition, JoinEpoch})
+	}
+	return reply, []Change{{kind: assignmentKey, name: m.id, assignment: left}}, nil
+}
+
+// updatedBy returns the subscription after a request, which is s itself if nothing changes.
+// A join inherits only the instance id.
+func (s *subscription) updatedBy(req *Heartbeat) *subscription {
+	next := *s
+	if req.Epoch == JoinEpoch {
+		next = subscription{instanceID: cmp.Or(req.InstanceID, s.instanceID)}
+	}
+	next.clientID, next.clientHost, next.classic = req.ClientID, req.ClientHost, ""
+	next.rack = cmp.Or(req.Rack, next.rack)
+	next.assignor = cmp.Or(req.Assignor, next.assignor)
+	if req.RebalanceTimeout > 0 {
+		millis := min(max(req.RebalanceTimeout.Milliseconds(), 1), math.MaxInt32)
+		next.rebalanceTimeout = time.Duration(millis) * time.Millisecond
+	}
+	if req.Topics != nil {
+		next.setTopics(req.Topics)
+	}
+	if req.Pattern != nil {
+		next.pattern = *req.Pattern
+	}
+	keepsTopics := req.Topics == nil && req.Epoch != JoinEpoch || slices.Equal(next.topics, s.topics)
+	if keepsTopics && next.equalButForTopics(s) {
+		return s
+	}
+	return new(next)
+}
+
+func (s *subscription) equalButForTopics(other *subscription) bool {
+	return s.instanceID == other.instanceID && s.rack == other.rack &&
+		s.clientID == other.clientID && s.clientHost == other.clientHost &&
+		s.pattern == other.pattern && s.assignor == other.assignor &&
+		s.rebalanceTimeout == other.rebalanceTimeout && s.classic == other.classic
+}
+
+// CheckCommit says whether a member may commit offsets for the given partitions, which it asks
+// for only if it needs them. The member's present epoch is good for any. An older one is good for
+// those that the member has had since then, as a heartbeat can overtake a commit (KIP-1251).
+func (g *Group) CheckCommit(memberID string, epoch int32, partitions func() []Partition) error {
+	m := g.members[memberID]
+	if m == nil {
+		return ErrUnknownMember
+	}
+	a := m.assignment
+	if epoch <= JoinEpoch || epoch > a.epoch {
+		return fmt.Errorf("%w: it is %d, and the member's is %d", ErrStaleEpoch, epoch, a.epoch)
+	}
+	if epoch == a.epoch {
+		return nil
+	}
+	for _, p := range partitions() {
+		if since, ok := a.ownedSince(p); !ok || since > epoch {
+			return fmt.Errorf("%w: the member has not had %v since epoch %d", ErrStaleEpoch, p, epoch)
+		}
+	}
+	return nil
+}

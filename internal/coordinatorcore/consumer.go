@@ -1,0 +1,235 @@
+package coordinatorcore
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/consumercore"
+	"github.com/brokerkit/brokerkit/internal/shard"
+)
+
+// Consumer groups (KIP-848)
+//
+// Package consumercore has their rules. The files consumer*.go put such a group into a shard,
+// where it shares ids, offsets, limits and the journal with classic groups.
+//
+// A group is a consumer group for as long as the journal has any record of that kind. Its classic
+// fields are then those of an empty group. A group without members changes its kind when a member
+// of the other kind joins, and keeps its offsets. A group with members refuses the other kind.
+
+// ConsumerOptions configures consumer groups. A zero duration selects Kafka's default.
+type ConsumerOptions struct {
+	// Topics returns the cluster's topics as they are now, and never nil. It must not block.
+	Topics func() *consumercore.Topics
+	// Strategies lists those that members may choose, the default first. If it is empty they are
+	// [consumercore.DefaultStrategies].
+	Strategies []consumercore.Strategy
+
+	SessionTimeout, HeartbeatInterval time.Duration
+	// AssignmentInterval is the least time from the end of one assignment to the start of the next.
+	AssignmentInterval time.Duration
+}
+
+func (o ConsumerOptions) withDefaults() ConsumerOptions {
+	if len(o.Strategies) == 0 {
+		o.Strategies = consumercore.DefaultStrategies()
+	}
+	o.SessionTimeout = positiveOr(o.SessionTimeout, 45*time.Second)
+	o.HeartbeatInterval = positiveOr(o.HeartbeatInterval, 5*time.Second)
+	o.AssignmentInterval = positiveOr(o.AssignmentInterval, time.Second)
+	return o
+}
+
+// A consumerGroup is a [consumercore.Group] and what the shard keeps for it in memory only.
+type consumerGroup struct {
+	*consumercore.Group
+	timers map[string]*memberTimers // by member id; filled once the replay has ended
+	// deletions counts the entries deleted from timers since it was last repacked.
+	deletions int
+	assigner
+}
+
+type memberTimers struct {
+	session shard.Timer
+	// rebalance runs while the member has partitions to give up.
+	rebalance shard.Timer
+}
+
+// ConsumerHeartbeatRequest is a heartbeat and its group.
+type ConsumerHeartbeatRequest struct {
+	Group string
+	// The member id may be empty in a join, and the shard then makes one.
+	consumercore.Heartbeat
+	// MayDescribe, unless nil, says whether the caller's pattern may match a topic. A [Job] calls it.
+	MayDescribe func(topic string) bool
+}
+
+// ConsumerHeartbeatResult answers a heartbeat.
+type ConsumerHeartbeatResult struct {
+	consumercore.Reply
+	// Interval is when to send the next. It is zero for a member that has left.
+	Interval time.Duration
+}
+
+func (s *Shard) consumerEnv() consumercore.Env {
+	return consumercore.Env{Now: s.Now(), Topics: s.opts.Consumer.Topics(), Strategies: s.opts.Consumer.Strategies}
+}
+
+// ConsumerHeartbeat replies once all that the reply rests on is committed.
+func (s *Shard) ConsumerHeartbeat(req ConsumerHeartbeatRequest, reply func(ConsumerHeartbeatResult, error)) {
+	if req.MemberID == "" && req.Epoch == consumercore.JoinEpoch {
+		req.MemberID = s.newUUID()
+	}
+	if err := s.checkConsumerHeartbeat(&req); err != nil {
+		reply(ConsumerHeartbeatResult{}, err)
+		return
+	}
+	g := s.groups[req.Group]
+	decided, changes, err := s.decideHeartbeat(g, &req)
+	if err != nil {
+		s.Submit(&write{Entity: g, Done: shard.RefuseWith(reply, err)})
+		return
+	}
+	g = s.ensureGroup(req.Group)
+	result := ConsumerHeartbeatResult{Reply: decided}
+	stays := req.Epoch >= consumercore.JoinEpoch
+	if stays {
+		s.renewConsumerSession(g, req.MemberID)
+		result.Interval = s.heartbeatInterval(g, decided.AwaitsTarget)
+	}
+	memberID, mayDescribe := req.MemberID, req.MayDescribe
+	s.Submit(&write{Entity: g, Changes: g.withoutClassicRecord(changes), Done: func(err error) {
+		if err != nil {
+			s.removeIfUnused(g)
+			reply(ConsumerHeartbeatResult{}, err)
+			return
+		}
+		if stays {
+			s.startPatternJob(g, memberID, mayDescribe)
+		}
+		reply(result, nil)
+	}})
+}
+
+func (s *Shard) checkConsumerHeartbeat(req *ConsumerHeartbeatRequest) error {
+	if s.opts.Consumer == nil {
+		return fmt.Errorf("%w: this coordinator serves only classic groups", ErrInvalidRequest)
+	}
+	if err := checkGroupID(req.Group); err != nil {
+		return err
+	}
+	return req.Check(s.opts.Consumer.Strategies)
+}
+
+// decideHeartbeat changes nothing. The group may be nil.
+func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consumercore.Reply, []consumercore.Change, error) {
+	var core *consumercore.Group
+	switch {
+	case g != nil && g.consumer != nil:
+		core = g.consumer.Group
+	case g != nil && g.state != Empty:
+		return consumercore.Reply{}, nil, fmt.Errorf("%w: it is a classic group with members", ErrGroupNotFound)
+	case req.Epoch != consumercore.JoinEpoch:
+		return consumercore.Reply{}, nil, ErrGroupNotFound
+	default:
+		core = consumercore.NewGroup()
+	}
+	reply, changes, err := core.Heartbeat(s.consumerEnv(), &req.Heartbeat)
+	if len(changes) == 0 {
+		return reply, nil, err
+	}
+
+	members, bytes := core.Growth(changes)
+	more := Usage{Members: int64(members), Bytes: bytes}
+	switch {
+	case members > 0 && core.Len() >= s.opts.MaxGroupSize:
+		err = fmt.Errorf("%w: the limit is %d members", ErrGroupFull, s.opts.MaxGroupSize)
+	case g == nil:
+		err = s.checkLimits(forNewGroup, more.Plus(groupUsage(req.Group)).Plus(Usage{Bytes: consumerGroupBytes}))
+	case members > 0:
+		err = s.checkLimits(forGroup, more)
+	default:
+		err = s.checkLimits(forMember, more)
+	}
+	return reply, changes, err
+}
+
+func consumerChanges(changes []consumercore.Change) []change {
+	wrapped := make([]change, len(changes))
+	for i := range changes {
+		wrapped[i] = change{kind: changeConsumer, consumer: &changes[i]}
+	}
+	return wrapped
+}
+
+// withoutClassicRecord returns changes that also delete the record of an empty classic group.
+func (g *group) withoutClassicRecord(changes []consumercore.Change) []change {
+	if g.stored == nil || len(changes) == 0 {
+		return consumerChanges(changes)
+	}
+	return append([]change{{kind: deleteClassicRecord}}, consumerChanges(changes)...)
+}
+
+// joinConsumerGroup handles a classic join to a consumer group.
+func (s *Shard) joinConsumerGroup(g *group, req JoinRequest, reply func(JoinResult, error)) {
+	switch {
+	case g.consumer.Len() > 0:
+		reply(JoinResult{}, fmt.Errorf("%w: its members use the consumer protocol", ErrInconsistentProtocol))
+	case req.MemberID != "":
+		reply(JoinResult{}, ErrUnknownMember)
+	default:
+		req.Protocols = distinctCopy(req.Protocols)
+		s.Submit(&write{Entity: g, Changes: g.recordTombstones(), Done: func(err error) {
+			if err != nil {
+				reply(JoinResult{}, err)
+				return
+			}
+			s.Join(req, reply)
+		}})
+	}
+}
+
+// DescribeConsumerGroup replies with a consumer group's state and members.
+func (s *Shard) DescribeConsumerGroup(id string, reply func(ConsumerDescription, error)) {
+	g := s.groups[id]
+	if g == nil || g.consumer == nil {
+		s.Submit(&write{Entity: g, Done: shard.RefuseWith(reply, ErrGroupNotFound)})
+		return
+	}
+	d := ConsumerDescription{Description: g.consumer.Describe(s.opts.Consumer.Strategies)}
+	if d.State == consumercore.Assigning {
+		d.AssignmentError = g.consumer.lastFailure
+	}
+	s.Submit(&write{Entity: g, Done: shard.ReplyWith(reply, d)})
+}
+
+// ConsumerDescription is what [Shard.DescribeConsumerGroup] tells of a group.
+type ConsumerDescription struct {
+	consumercore.Description
+	// AssignmentError is why the group still has its old targets, if an assignment has failed.
+	AssignmentError error
+}
+
+func (c *consumerGroup) summary(id string) Summary {
+	states := [...]State{
+		consumercore.Empty: Empty, consumercore.Assigning: Assigning, consumercore.Reconciling: Reconciling, consumercore.Stable: Stable,
+	}
+	return Summary{Group: id, IsConsumer: true, State: states[c.State()], ProtocolType: consumerType, Generation: c.Epoch()}
+}
+
+// checkConsumerCommitter says whether the caller may commit offsets for a consumer group. Its
+// generation is its member epoch.
+func (s *Shard) checkConsumerCommitter(c *consumerGroup, who Membership, offsets []Offset, transactional bool) error {
+	if who.Generation < 0 && c.Len() == 0 || transactional && who.isAnonymous() {
+		return nil
+	}
+	return c.CheckCommit(who.MemberID, who.Generation, func() []consumercore.Partition {
+		topics := s.opts.Consumer.Topics()
+		partitions := make([]consumercore.Partition, len(offsets))
+		for i, o := range offsets {
+			partitions[i] = consumercore.Partition{Topic: cmp.Or(o.TopicID, topics.ID(o.Topic)), Number: o.Partition}
+		}
+		return partitions
+	})
+}

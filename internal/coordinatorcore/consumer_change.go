@@ -1,0 +1,73 @@
+package coordinatorcore
+
+import (
+	"fmt"
+
+	"github.com/brokerkit/brokerkit/internal/consumercore"
+	"github.com/brokerkit/brokerkit/log/record"
+)
+
+func (s *Shard) replayConsumer(rec record.Record) error {
+	id, c, err := consumercore.Decode(rec.Key, rec.Value)
+	if err != nil {
+		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
+	}
+	if s.groups[id] != nil || !c.IsTombstone() {
+		s.applyConsumer(s.ensureGroup(id), c)
+	}
+	return nil
+}
+
+// applyConsumer is the part of [Shard.apply] for the records of consumer groups.
+func (s *Shard) applyConsumer(g *group, ch *consumercore.Change) {
+	if g.consumer == nil && ch.IsTombstone() {
+		return
+	}
+	before := g.consumer.usage()
+	if g.consumer == nil {
+		s.makeConsumerGroup(g)
+	}
+	c := g.consumer
+	c.Apply(ch)
+	if s.started {
+		s.updateConsumerTimers(g, ch)
+	}
+	if !c.HasRecords() {
+		s.StopTimer(&c.assignmentTimer)
+		g.consumer = nil
+		g.stateSince = s.Now()
+	}
+	s.usage = s.usage.Plus(g.consumer.usage()).Minus(before)
+	if s.removeIfUnused(g) {
+		s.EntityDeleted()
+	}
+}
+
+func (s *Shard) makeConsumerGroup(g *group) {
+	for id := range g.pendingMembers {
+		s.removePendingMember(g, id)
+	}
+	g.consumer = &consumerGroup{Group: consumercore.NewGroup(), timers: make(map[string]*memberTimers)}
+	g.consumer.assignmentTimer.Fire = func() { s.startAssignmentJob(g) }
+}
+
+// removeIfUnused removes a group that has nothing at all, and reports whether it did.
+func (s *Shard) removeIfUnused(g *group) bool {
+	unused := g.consumer == nil && g.stored == nil && g.offsets.isEmpty() && len(g.members)+len(g.pendingMembers) == 0
+	if !unused || s.groups[g.id] != g {
+		return false
+	}
+	s.removeGroup(g)
+	return true
+}
+
+// consumerGroupBytes estimates the memory of a consumer group's structs and empty maps.
+const consumerGroupBytes = 3072
+
+// usage is zero for nil.
+func (c *consumerGroup) usage() Usage {
+	if c == nil {
+		return Usage{}
+	}
+	return Usage{Members: int64(c.Len()), Bytes: consumerGroupBytes + c.Bytes()}
+}
