@@ -49,6 +49,11 @@ type Options struct {
 	// cooperative.
 	Cooperative bool
 
+	// Reconcile also plays each script under the consumer protocol of KIP-848, in which the
+	// coordinator runs the strategy and members move to their shares in heartbeats. The coordinator
+	// must accept every plan, and [Report.Reconciliation] says what the steps cost.
+	Reconcile bool
+
 	// Check tests a property of your own, on each completed plan. The members have the user data
 	// that the strategy saw.
 	Check func(assignor.Group, assignor.Plan) error
@@ -160,6 +165,10 @@ func (o Options) scripts() iter.Seq2[string, Script] {
 func (c *checker) runScript(origin string, s Script, rng *rand.Rand, report *Report) error {
 	g := clone(s.Start)
 	where := origin
+	reconciler, err := c.newReconciler(&report.Reconciliation)
+	if err != nil {
+		return err
+	}
 	for i := 0; ; i++ {
 		if c.UserData != nil {
 			for j := range g.Members {
@@ -181,6 +190,11 @@ func (c *checker) runScript(origin string, s Script, rng *rand.Rand, report *Rep
 		weighed := c.weighable(g, result.joined)
 		report.add(c.Measure(weighed, result.plan))
 		c.noteCapacities(g, weighed)
+		if c.Reconcile {
+			if err := reconciler.followStep(where, g); err != nil {
+				return err
+			}
+		}
 
 		if i == len(s.Steps) {
 			return nil

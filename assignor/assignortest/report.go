@@ -2,9 +2,11 @@ package assignortest
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 )
 
 // A Report sums up the plans of one [Run]. Runs with equal options meet the same
@@ -16,6 +18,9 @@ type Report struct {
 	Partitions, Moved, Remote   int // totals of each [Score]
 	MeanImbalance, MaxImbalance float64
 
+	// Reconciliation is zero without [Options.Reconcile].
+	Reconciliation Reconciliation
+
 	capacityUntested bool
 }
 
@@ -25,6 +30,10 @@ const capacityUntestedNote = "capacity went untested, since every member had the
 func (r Report) String() string {
 	line := fmt.Sprintf("%s: %d rebalances; imbalance %.2f on average, %.2f at worst; of %d partitions, %d moved and %d were remote",
 		r.Strategy, r.Rebalances, r.MeanImbalance, r.MaxImbalance, r.Partitions, r.Moved, r.Remote)
+	if rc := r.Reconciliation; rc.Steps > 0 {
+		line += fmt.Sprintf("; under KIP-848, %d moved, partitions were unowned for %s in all and %s at worst, and a step settled within %s",
+			rc.Moved, seconds(rc.Unowned), seconds(rc.MaxUnowned), seconds(rc.MaxSettling))
+	}
 	if r.capacityUntested {
 		line += "; " + capacityUntestedNote
 	}
@@ -40,11 +49,15 @@ func (r *Report) add(s Score) {
 	r.MaxImbalance = max(r.MaxImbalance, s.Imbalance)
 }
 
-// reportRows are the rows of a comparison.
-var reportRows = []struct {
+func seconds(d time.Duration) string { return fmt.Sprintf("%.1f s", d.Seconds()) }
+
+// A reportRow is one row of a comparison.
+type reportRow struct {
 	label string
 	value func(Report) string
-}{
+}
+
+var reportRows = []reportRow{
 	{"STRATEGY", func(r Report) string { return r.Strategy }},
 	{"rebalances", func(r Report) string { return strconv.Itoa(r.Rebalances) }},
 	{"partitions", func(r Report) string { return strconv.Itoa(r.Partitions) }},
@@ -54,12 +67,23 @@ var reportRows = []struct {
 	{"worst imbalance", func(r Report) string { return fmt.Sprintf("%.2f", r.MaxImbalance) }},
 }
 
+var reconciliationRows = []reportRow{
+	{"KIP-848 moved", func(r Report) string { return strconv.Itoa(r.Reconciliation.Moved) }},
+	{"unowned in all", func(r Report) string { return seconds(r.Reconciliation.Unowned) }},
+	{"longest unowned", func(r Report) string { return seconds(r.Reconciliation.MaxUnowned) }},
+	{"longest settling", func(r Report) string { return seconds(r.Reconciliation.MaxSettling) }},
+}
+
 // Compare returns the reports side by side, as a table with a column for each. Give it the
 // reports of runs with equal options.
 func Compare(reports ...Report) string {
 	var b strings.Builder
 	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
-	for _, row := range reportRows {
+	rows := reportRows
+	if slices.ContainsFunc(reports, func(r Report) bool { return r.Reconciliation.Steps > 0 }) {
+		rows = slices.Concat(rows, reconciliationRows)
+	}
+	for _, row := range rows {
 		cells := []string{row.label}
 		for _, r := range reports {
 			cells = append(cells, row.value(r))
