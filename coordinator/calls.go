@@ -83,7 +83,7 @@ func (c *Coordinator) Delete(ctx context.Context, group string) error {
 	return err
 }
 
-// Describe returns a group's state and members.
+// Describe returns a classic group's state and members. A consumer group gives [ErrGroupNotFound].
 func (c *Coordinator) Describe(ctx context.Context, group string) (Description, error) {
 	d, err := host.Call(ctx, c.host, group, func(m *machine, reply func(core.Description, error)) { reply(m.Describe(group)) })
 	return descriptionOf(d), err

@@ -28,7 +28,11 @@ func joinResultOf(r core.JoinResult) JoinResult {
 func memberOf(m core.Member) Member { return Member(m) }
 
 func summaryOf(s core.Summary) Summary {
-	return Summary{Group: s.Group, State: State(s.State), ProtocolType: s.ProtocolType, Generation: s.Generation}
+	summary := Summary{Group: s.Group, State: State(s.State), ProtocolType: s.ProtocolType, Generation: s.Generation}
+	if s.IsConsumer {
+		summary.Type = ConsumerGroup
+	}
+	return summary
 }
 
 func descriptionOf(d core.Description) Description {

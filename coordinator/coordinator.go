@@ -3,8 +3,10 @@ package coordinator
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 
+	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/shard/host"
 )
 
@@ -12,9 +14,12 @@ import (
 // concurrent use. It copies what it keeps of its arguments, and the caller may keep or modify what
 // it returns. A call whose context ends stops waiting, but its request may still take effect.
 type Coordinator struct {
-	host   *host.Host[*machine]
-	logger *slog.Logger
-	usage  totalUsage
+	host        *host.Host[*machine]
+	opts        *Options
+	logger      *slog.Logger
+	burstLogger *burst.Logger
+	usage       totalUsage
+	jobs        sync.WaitGroup
 	// lastLimitWarning is when a refusal was last logged, in Unix seconds.
 	lastLimitWarning atomic.Int64
 }
@@ -22,9 +27,9 @@ type Coordinator struct {
 // New returns a coordinator that has no partition loaded.
 func New(opts Options) *Coordinator {
 	opts = opts.withDefaults()
-	c := &Coordinator{logger: opts.Logger}
+	c := &Coordinator{opts: &opts, logger: opts.Logger, burstLogger: burst.New(opts.Logger)}
 	c.host = host.New(host.Config[*machine]{
-		NewMachine:        func(log *slog.Logger, _ int32) *machine { return newMachine(opts, &c.usage, log) },
+		NewMachine:        c.newMachine,
 		Partitions:        opts.Partitions,
 		ConfirmTimeout:    opts.CommitTimeout,
 		ErrNotCoordinator: ErrNotCoordinator,
@@ -53,10 +58,12 @@ func (c *Coordinator) Unload(index, epoch int32) { c.host.Unload(index, epoch) }
 // your calls are already in order.
 func (c *Coordinator) Drop(index int32) { c.host.Drop(index) }
 
-// Close unloads every partition, and returns once no journal is in use. It always
-// returns nil.
+// Close unloads every partition, and returns once no journal is in use. It waits up to
+// [Options.CommitTimeout] for assignors that are still running. It always returns nil.
 func (c *Coordinator) Close() error {
 	c.host.Close()
+	c.awaitJobs()
+	c.burstLogger.Close()
 	return nil
 }
 

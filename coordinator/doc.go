@@ -17,6 +17,10 @@
 // [Coordinator.Unload]. No offset or plan is acknowledged, or shown to anyone,
 // before the journal has committed it.
 //
+// That is the classic protocol. With [Options.Consumer] it also serves the consumer groups of
+// KIP-848, in which the coordinator runs an assignor itself, and members need only
+// [Coordinator.ConsumerHeartbeat]. The two kinds share ids, offsets, limits and journals.
+//
 // Offsets can also be committed as part of a producer's transaction, with
 // [Coordinator.CommitInTransaction]. That needs a [TransactionalJournal].
 //

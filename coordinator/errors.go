@@ -3,8 +3,8 @@ package coordinator
 import (
 	"errors"
 
+	"github.com/brokerkit/brokerkit/internal/consumercore"
 	core "github.com/brokerkit/brokerkit/internal/coordinatorcore"
-
 	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
@@ -29,17 +29,32 @@ var (
 	ErrIllegalGeneration = core.ErrIllegalGeneration
 	// ErrUnknownMember means that the group does not know the member id: join without one.
 	ErrUnknownMember = core.ErrUnknownMember
+	// ErrFencedEpoch means that a member of a consumer group must first give up all its partitions.
+	ErrFencedEpoch = consumercore.ErrFencedEpoch
 )
+
+// ErrStaleEpoch means that a commit to a consumer group is for a partition that the member has not
+// had since the commit's epoch. It may be repeated with the epoch of the next heartbeat's result,
+// for the partitions that the member then has.
+var ErrStaleEpoch = consumercore.ErrStaleEpoch
 
 // Retrying does not help with these errors.
 var (
 	// ErrFencedInstance means that another process has joined with the same instance id.
 	ErrFencedInstance = core.ErrFencedInstance
+	// ErrUnreleasedInstance means that the member of a consumer group that has this instance id
+	// has neither left nor timed out.
+	ErrUnreleasedInstance = consumercore.ErrUnreleasedInstance
+	// ErrUnknownAssignor means that [ConsumerOptions] has no strategy of that name.
+	ErrUnknownAssignor = consumercore.ErrUnknownAssignor
+	// ErrInvalidPattern means that a pattern of topics is not RE2, or is too large.
+	ErrInvalidPattern = consumercore.ErrInvalidPattern
 	// ErrInconsistentProtocol means that the member has no protocol in common with its group.
 	ErrInconsistentProtocol = core.ErrInconsistentProtocol
 	// ErrInvalidGroupID means that the group id is empty or too long to store.
 	ErrInvalidGroupID = core.ErrInvalidGroupID
-	// ErrInvalidRequest means that another name in the request is too long to store.
+	// ErrInvalidRequest means that another name in the request is too long to store, or that a
+	// [ConsumerHeartbeatRequest] breaks its rules.
 	ErrInvalidRequest = core.ErrInvalidRequest
 	// ErrInvalidSessionTimeout means that the timeout is outside the limits in [Options].
 	ErrInvalidSessionTimeout = core.ErrInvalidSessionTimeout

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
@@ -10,17 +11,22 @@ import (
 )
 
 // A machine is one partition's groups as the host drives them. It adds to the pure core what
-// lies outside it: random ids, logging, and the usage that all partitions share.
+// lies outside it: random ids, jobs, logging, and the usage that all partitions share.
 type machine struct {
 	*core.Shard
-	log   *slog.Logger
-	total *totalUsage
-	// reported is this shard's part of total.
+	coordinator *Coordinator
+	log         *slog.Logger
+	// ctx ends when the machine is abandoned, and with it the interest in its jobs.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// reported is this shard's part of the total usage.
 	reported core.Usage
 }
 
-func newMachine(opts Options, total *totalUsage, log *slog.Logger) *machine {
-	return &machine{Shard: core.New(opts.core(), newUUID), log: log, total: total}
+func (c *Coordinator) newMachine(log *slog.Logger, _ int32) *machine {
+	m := &machine{Shard: core.New(c.opts.core(), newUUID), coordinator: c, log: log}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	return m
 }
 
 // Start ends the replay.
@@ -30,10 +36,15 @@ func (m *machine) Start() {
 }
 
 // Begin opens an event, and tells the shard how much the other partitions use.
-func (m *machine) Begin(now time.Time) { m.Shard.Begin(now, m.total.load().Minus(m.reported)) }
+func (m *machine) Begin(now time.Time) {
+	m.Shard.Begin(now, m.coordinator.usage.load().Minus(m.reported))
+}
 
-// End logs the event's changes of state, and adds its change of usage to the total.
+// End starts the event's jobs, logs its changes of state, and adds its change of usage to the total.
 func (m *machine) End() {
+	for _, job := range m.TakeJobs() {
+		m.coordinator.jobs.Go(func() { m.runJob(job) })
+	}
 	for _, t := range m.TakeTransitions() {
 		m.log.Info("group changed state", "group", t.Group, "state", t.State.String(),
 			"generation", t.Generation, "members", t.Members, "reason", t.Reason)
@@ -43,13 +54,14 @@ func (m *machine) End() {
 
 // Abandon fails the waiting requests, and takes the shard's usage out of the total.
 func (m *machine) Abandon(err error) {
+	m.cancel()
 	m.Shard.Abandon(err)
 	m.reportUsage(core.Usage{})
 }
 
 func (m *machine) reportUsage(usage core.Usage) {
 	if usage != m.reported {
-		m.total.add(usage.Minus(m.reported))
+		m.coordinator.usage.add(usage.Minus(m.reported))
 		m.reported = usage
 	}
 }

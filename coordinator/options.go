@@ -52,6 +52,10 @@ type Options struct {
 	// [ConfirmingJournal] to confirm. The default is 5 seconds.
 	CommitTimeout time.Duration
 
+	// Consumer, unless nil, adds the consumer groups of KIP-848. Without it, their records in a
+	// journal are skipped. Give it to all the coordinators that may load a journal, or to none.
+	Consumer *ConsumerProtocol
+
 	// Logger reports loads, rebalances and failures. Nil discards.
 	Logger *slog.Logger
 }
@@ -68,7 +72,7 @@ func (o Options) withDefaults() Options {
 }
 
 func (o Options) core() core.Options {
-	return core.Options{
+	opts := core.Options{
 		InitialDelay:           o.InitialDelay,
 		MinSessionTimeout:      o.MinSessionTimeout,
 		MaxSessionTimeout:      o.MaxSessionTimeout,
@@ -80,4 +84,8 @@ func (o Options) core() core.Options {
 		RetentionCheckInterval: o.RetentionCheckInterval,
 		CommitTimeout:          o.CommitTimeout,
 	}
+	if o.Consumer != nil {
+		opts.Consumer = &o.Consumer.opts
+	}
+	return opts
 }

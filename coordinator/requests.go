@@ -137,10 +137,21 @@ const (
 	PreparingRebalance               // waiting for the members to join
 	CompletingRebalance              // waiting for the leader's plan
 	Stable                           // the plan is in force
+	Assigning                        // of a consumer group: waiting for its assignor
+	Reconciling                      // of a consumer group: its members are moving to their targets
 )
 
 // String returns Kafka's name for the state.
 func (s State) String() string { return core.State(s).String() }
+
+// GroupType is the protocol that a group follows.
+type GroupType int8
+
+// The types of group.
+const (
+	ClassicGroup  GroupType = iota // its leader assigns; also a group that has only offsets
+	ConsumerGroup                  // the coordinator assigns (KIP-848)
+)
 
 // Summary is what [Coordinator.List] tells of a group.
 type Summary struct {
@@ -148,7 +159,9 @@ type Summary struct {
 	State State
 	// ProtocolType is empty if nobody has ever joined.
 	ProtocolType string
-	Generation   int32
+	// Generation is a consumer group's epoch.
+	Generation int32
+	Type       GroupType
 }
 
 // Description is what [Coordinator.Describe] tells of a group. The protocol, the

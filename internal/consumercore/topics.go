@@ -48,13 +48,14 @@ type hashedTopic struct {
 	hash int64 // of all that an assignment depends on
 }
 
-// NewTopics indexes topics whose names and ids are distinct. Their racks must not change afterwards.
+// NewTopics indexes a copy of topics, whose names and ids must be distinct.
 func NewTopics(topics []Topic) *Topics {
 	ts := &Topics{
 		byName: make(map[string]*hashedTopic, len(topics)),
 		byID:   make(map[brokerkit.TopicID]*hashedTopic, len(topics)),
 	}
 	for _, t := range topics {
+		t.Topic = cloneTopic(t.Topic)
 		hashed := &hashedTopic{t, t.computeHash()}
 		ts.byName[t.Name] = hashed
 		ts.byID[t.ID] = hashed

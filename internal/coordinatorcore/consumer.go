@@ -31,7 +31,8 @@ type ConsumerOptions struct {
 	AssignmentInterval time.Duration
 }
 
-func (o ConsumerOptions) withDefaults() ConsumerOptions {
+// WithDefaults returns o with its defaults filled in.
+func (o ConsumerOptions) WithDefaults() ConsumerOptions {
 	if len(o.Strategies) == 0 {
 		o.Strategies = consumercore.DefaultStrategies()
 	}
@@ -211,11 +212,15 @@ type ConsumerDescription struct {
 	AssignmentError error
 }
 
-func (c *consumerGroup) summary(id string) Summary {
-	states := [...]State{
+// StateOf returns a consumer group's state as one of all groups' states.
+func StateOf(state consumercore.State) State {
+	return [...]State{
 		consumercore.Empty: Empty, consumercore.Assigning: Assigning, consumercore.Reconciling: Reconciling, consumercore.Stable: Stable,
-	}
-	return Summary{Group: id, IsConsumer: true, State: states[c.State()], ProtocolType: consumerType, Generation: c.Epoch()}
+	}[state]
+}
+
+func (c *consumerGroup) summary(id string) Summary {
+	return Summary{Group: id, IsConsumer: true, State: StateOf(c.State()), ProtocolType: consumerType, Generation: c.Epoch()}
 }
 
 // checkConsumerCommitter says whether the caller may commit offsets for a consumer group. Its

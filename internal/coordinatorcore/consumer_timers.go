@@ -43,8 +43,8 @@ func (s *Shard) updateConsumerTimers(g *group, ch *consumercore.Change) {
 
 func (s *Shard) addMemberTimers(g *group, id string) {
 	t := new(memberTimers)
-	t.session.Fire = func() { s.removeConsumer(g, id, &t.session) }
-	t.rebalance.Fire = func() { s.removeConsumer(g, id, &t.rebalance) }
+	t.session.Fire = func() { s.removeConsumer(g, id, &t.session, "expired") }
+	t.rebalance.Fire = func() { s.removeConsumer(g, id, &t.rebalance, "did not give up its partitions in time") }
 	g.consumer.timers[id] = t
 	s.renewConsumerSession(g, id)
 }
@@ -79,10 +79,14 @@ func (s *Shard) resetRebalanceTimer(c *consumerGroup, id string) {
 }
 
 // removeConsumer removes a member whose timer has fired.
-func (s *Shard) removeConsumer(g *group, id string, fired *shard.Timer) {
+func (s *Shard) removeConsumer(g *group, id string, fired *shard.Timer, reason string) {
 	s.SetTimer(fired, removalRetry) // applying the removal stops it
 	changes := g.consumer.Remove(s.consumerEnv(), id)
-	s.Submit(&write{Entity: g, Changes: consumerChanges(changes), Done: func(error) {}})
+	s.Submit(&write{Entity: g, Changes: consumerChanges(changes), Done: func(err error) {
+		if err == nil && g.consumer != nil {
+			s.transitions = append(s.transitions, Transition{g.summary(), g.consumer.Len(), fmt.Sprintf("%.255s %s", id, reason)})
+		}
+	}})
 }
 
 // checkTimers tests that each timer that should run does, and returns how many do.

@@ -40,7 +40,7 @@ func (o Options) withDefaults() Options {
 	o.RetentionCheckInterval = positiveOr(o.RetentionCheckInterval, 10*time.Minute)
 	o.CommitTimeout = positiveOr(o.CommitTimeout, shard.DefaultCommitTimeout)
 	if o.Consumer != nil {
-		o.Consumer = new(o.Consumer.withDefaults())
+		o.Consumer = new(o.Consumer.WithDefaults())
 	}
 	return o
 }
