@@ -332,7 +332,9 @@ func TestATopicThatWasMadeAgainOrGrownAfterTheBackupIsTakenBack(t *testing.T) {
 		}
 
 		c.restore(backup)
-		c.WaitLeader("t", 0)
+		for partition := range int32(3) {
+			c.WaitLeader("t", partition)
+		}
 		require.Len(t, c.status().Unassigned, 1, "further partitions need no decision")
 		require.Equal(t, []string{"again"}, c.status().Offline)
 		require.ErrorIs(t, grow(), controller.ErrInvalidPartitions)
