@@ -24,9 +24,13 @@ const workloadSteps = 42
 // trial reports whether it got as far as call n.
 func atEachCall(t *testing.T, seeds uint64, trial func(t *testing.T, seed uint64, n int) (reached bool)) {
 	t.Parallel()
+	stride := 1
+	if testing.Short() { // as under the race detector, which needs each path once
+		stride = 11
+	}
 	for seed := range seeds {
 		n := 0
-		for reached := true; reached; n++ {
+		for reached := true; reached; n += stride {
 			synctest.Test(t, func(t *testing.T) {
 				defer func() {
 					if t.Failed() {

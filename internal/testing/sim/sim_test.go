@@ -68,6 +68,9 @@ func TestSimulation(t *testing.T) {
 		require.NoError(t, err)
 		return
 	}
+	if testing.Short() { // as under the race detector: a run has one goroutine
+		*seeds = min(*seeds, defaultSeeds/20)
+	}
 	// A run keeps so little alive that the collector would otherwise seldom rest.
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	var mu sync.Mutex
