@@ -47,6 +47,9 @@ func TestAFlippedBitAnywhereInTheWALNeverShortensALog(t *testing.T) {
 			if inBlock := position % walBlock; 200 < inBlock && inBlock < walBlock-100 { // padding
 				continue
 			}
+			if testing.Short() && position > walBlock { // as under the race detector
+				return
+			}
 			killed := disk.Crash()
 			editFile(t, killed, firstWALFile, flipBit(position))
 			require.NoError(t, recoverOrders(t, killed, whole), "byte %d, and the segment has everything", position)

@@ -159,7 +159,7 @@ func TestASilentOwnersSessionWaitsForItsTimeout(t *testing.T) {
 }
 
 func TestResetsEndNoSession(t *testing.T) {
-	eachVictim(t, func(t *testing.T, c ownerCluster) {
+	eachVictim(t, func(_ *testing.T, c ownerCluster) {
 		for range 10 {
 			c.resetVictim()
 			time.Sleep(defaultElectionTimeout / 2)

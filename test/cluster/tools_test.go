@@ -75,7 +75,9 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 	require.Contains(t, c.tool(2, electionCommand, "--election-type", "preferred", "--topic", "orders", "--partition", "0"), "Successfully completed")
 	c.awaitPartition("the election", func(p kadm.PartitionDetail) bool { return p.Leader == 3 })
 
-	size := len(workload.Batches(t, c.Broker(3).PartitionDir("orders", 0)))
+	batches, err := workload.Batches(c.Broker(3).PartitionDir("orders", 0))
+	require.NoError(t, err)
+	size := len(batches)
 	require.Positive(t, size)
 	require.Contains(t, c.tool(1, logDirsCommand, "--describe", "--broker-list", "3"), fmt.Sprintf(`"partition":"orders-0","size":%d`, size))
 

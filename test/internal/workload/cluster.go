@@ -130,19 +130,24 @@ func (c *Cluster) Healthy() kadm.Metadata {
 }
 
 // Batches returns a replica's segments end to end, without the zeros that pad a busy one.
-func Batches(t *testing.T, dir string) (all []byte) {
+func Batches(dir string) (all []byte, err error) {
 	names, err := filepath.Glob(filepath.Join(dir, "*.log"))
-	require.NoError(t, err)
+	if err != nil {
+		return nil, err
+	}
 	for _, name := range names {
 		data, err := os.ReadFile(name)
-		require.NoError(t, err)
+		if err != nil {
+			return nil, err
+		}
 		for batch, err := range record.Split(data) {
-			if err != nil {
-				require.Empty(t, bytes.TrimLeft(data, "\x00"), "%s ends in neither a batch nor padding", name)
+			if err != nil && len(bytes.TrimLeft(data, "\x00")) > 0 {
+				return nil, fmt.Errorf("%s ends in neither a batch nor padding", name)
+			} else if err != nil {
 				break
 			}
 			all, data = append(all, batch...), data[len(batch):]
 		}
 	}
-	return all
+	return all, nil
 }

@@ -3,6 +3,7 @@ package workload
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -140,13 +141,23 @@ func (l *Load) Finish() {
 	}
 	l.Healthy()
 	for p := range int32(Partitions) {
-		first := Batches(l.t, l.Brokers[0].PartitionDir(Topic, p))
-		require.Greater(l.t, int64(len(first)), 200*l.sent[p])
-		for _, b := range l.Brokers[1:] {
-			require.True(l.t, bytes.Equal(first, Batches(l.t, b.PartitionDir(Topic, p))), "the replicas of partition %d differ", p)
-		}
+		Eventually(l.t, "the replicas' files to match", func(context.Context) error { return l.compareFiles(p) })
 	}
 	l.t.Logf("%d records a partition", slices.Max(l.sent[:]))
+}
+
+// compareFiles may fail for a moment, since a segment lags its broker's write buffer.
+func (l *Load) compareFiles(p int32) error {
+	first, err := Batches(l.Brokers[0].PartitionDir(Topic, p))
+	if err != nil || int64(len(first)) <= 200*l.sent[p] {
+		return errors.Join(err, fmt.Errorf("partition %d has only %d bytes", p, len(first)))
+	}
+	for _, b := range l.Brokers[1:] {
+		if other, err := Batches(b.PartitionDir(Topic, p)); err != nil || !bytes.Equal(first, other) {
+			return errors.Join(err, fmt.Errorf("the replicas of partition %d differ", p))
+		}
+	}
+	return nil
 }
 
 // Resume joins a group, checks that each partition begins at the offset given, reads on
