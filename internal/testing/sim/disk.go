@@ -38,9 +38,9 @@ type log struct {
 	unreadable bool
 	// corruptions lists the records that are damaged.
 	corruptions []corruption
-	// reconciled is the leader epoch in which the log last led or matched its leader's.
-	// Only the oracle knows it.
-	reconciled int32
+	// reconciled is the index of the history in which the log last led or matched its leader's. Only
+	// the oracle knows it. An epoch would not say, since a restore with no witness can lower epochs.
+	reconciled int
 }
 
 func (l *log) StartOffset() int64 { return l.start }

@@ -108,7 +108,7 @@ func (r *replica) follow(asked replicacore.FetchState, a replicacore.Answer, rec
 		return true
 	}
 	r.log.records = append(r.log.records, records...)
-	r.log.reconciled = asked.LeaderEpoch
+	r.log.reconciled = r.oracle.historyIndex(asked.LeaderEpoch)
 	r.sync()
 	start, effects := r.core.Appended(a)
 	if start > r.log.start {

@@ -112,12 +112,14 @@ func (o *partitionOracle) leader() *replica {
 
 func (o *partitionOracle) String() string { return o.topicPartition().String() }
 
-func (o *partitionOracle) historyOf(epoch int32) *history {
+func (o *partitionOracle) historyOf(epoch int32) *history { return o.histories[o.historyIndex(epoch)] }
+
+func (o *partitionOracle) historyIndex(epoch int32) int {
 	i := len(o.histories) - 1
 	for i > 0 && o.histories[i].firstEpoch > epoch {
 		i--
 	}
-	return o.histories[i]
+	return i
 }
 
 // recordDataLoss records that a broker has lost data. The loss is unnoticed if the broker itself
@@ -197,12 +199,12 @@ func (o *partitionOracle) observeReplica(r *replica) {
 	current := o.leaderships[epoch]
 	if current == nil {
 		current = &leadership{leader: r}
-		if !h.hadLeader || o.historyOf(r.log.reconciled) != h {
+		if !h.hadLeader || o.histories[r.log.reconciled] != h {
 			h.hadLeader = true
 			h.inheritedEnd = max(h.inheritedEnd, r.log.EndOffset())
 		}
 		o.leaderships[epoch] = current
-		r.log.reconciled = epoch
+		r.log.reconciled = o.historyIndex(epoch)
 		if epoch == o.state.LeaderEpoch {
 			o.dataLoss[id] = dataLoss{}
 		}
@@ -285,7 +287,7 @@ func (o *partitionOracle) checkHasCommitted(held *log, end int64, epoch int32) e
 }
 
 func (o *partitionOracle) checkReplica(r *replica) error {
-	h := o.historyOf(r.log.reconciled)
+	h := o.histories[r.log.reconciled]
 	watermark := r.core.HighWatermark()
 	committed := int64(len(h.committed))
 	if watermark > max(committed, h.inheritedEnd, r.log.start) {
