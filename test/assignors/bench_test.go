@@ -36,6 +36,9 @@ func BenchmarkAssign(b *testing.B) {
 		{"1000x100k-unequal", func() assignor.Group { return benchGroup(1000, 500, 200, 0.2) }},
 		{"2000x1M", func() assignor.Group { return benchGroup(2000, 500, 2000, 1) }},
 	}
+	if testing.Short() {
+		shapes = shapes[:1]
+	}
 	strategies := []struct {
 		ours  assignor.Assignor
 		franz kgo.GroupBalancer
