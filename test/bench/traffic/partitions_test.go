@@ -22,9 +22,8 @@ func BenchmarkDefaultsOneBroker(b *testing.B) {
 	b.Run("produce-tls", all.producing(spreadLoad{partitions: sized(100, 8), batchesPerRequest: 25, recordsPerBatch: 5, secure: true}, 1))
 	b.Run("consume-tls", all.consuming(spreadLoad{partitions: sized(100, 8), batchesPerRequest: 25, recordsPerBatch: 80, secure: true}))
 	b.Run("transactions", all.transactions)
-	// Before the synced row, whose checkpoints would go on during this one.
-	b.Run("produce-unsynced", all.producing(spreadLoad{partitions: many, batchesPerRequest: 100, recordsPerBatch: 5, unsynced: true}, 2))
 	b.Run("produce-2000", all.producing(spreadLoad{partitions: many, batchesPerRequest: 100, recordsPerBatch: 5}, 1.5))
+	b.Run("produce-unsynced", all.producing(spreadLoad{partitions: many, batchesPerRequest: 100, recordsPerBatch: 5, unsynced: true}, 2))
 	b.Run("consume-2000", all.consuming(spreadLoad{partitions: sized(2000, 8), batchesPerRequest: 100, recordsPerBatch: 20}))
 }
 
