@@ -136,6 +136,11 @@ func (m *Metadata) Leader(tp brokerkit.TopicPartition) (Broker, error) {
 	return leader, nil
 }
 
+// GroupSettings returns a group's overrides. A group can have them whether or not it exists.
+func (m *Metadata) GroupSettings(group string) map[string]string {
+	return m.image.GroupSettings[group]
+}
+
 // BrokerSettings returns the settings changed at run time for one broker alone,
 // or for [AllBrokers]. The former take precedence.
 func (m *Metadata) BrokerSettings(id brokerkit.BrokerID) map[string]string {

@@ -61,6 +61,9 @@ func settingNames() (all []string) {
 		if s.TopicName != "" {
 			all = append(all, "topic setting "+s.TopicName)
 		}
+		if s.GroupName != "" {
+			all = append(all, "group setting "+s.GroupName)
+		}
 		if s.BrokerName != "" {
 			for _, name := range settings.Names(s.BrokerName) {
 				all = append(all, "broker setting "+name)

@@ -77,6 +77,8 @@ type Image struct {
 	ACLs     []brokerkit.ACL
 	// Credentials is by [CredentialKey].
 	Credentials map[string]*Credential
+	// GroupSettings holds the overrides of each group that has any.
+	GroupSettings map[string]map[string]string
 }
 
 // canApply reports whether d leaves no gap among any topic's partitions, and gives no id or name to

@@ -16,11 +16,14 @@ type namedSetting struct {
 	alias
 }
 
-var byTopicName, byBrokerName = func() (topic, broker map[string]namedSetting) {
-	topic, broker = map[string]namedSetting{}, map[string]namedSetting{}
+var byTopicName, byGroupName, byBrokerName = func() (topic, group, broker map[string]namedSetting) {
+	topic, group, broker = map[string]namedSetting{}, map[string]namedSetting{}, map[string]namedSetting{}
 	for _, s := range all {
 		if s.TopicName != "" {
 			topic[s.TopicName] = namedSetting{s, alias{s.TopicName, 1}}
+		}
+		if s.GroupName != "" {
+			group[s.GroupName] = namedSetting{s, alias{s.GroupName, 1}}
 		}
 		if s.BrokerName != "" {
 			broker[s.BrokerName] = namedSetting{s, alias{s.BrokerName, 1}}
@@ -29,7 +32,7 @@ var byTopicName, byBrokerName = func() (topic, broker map[string]namedSetting) {
 			broker[a.name] = namedSetting{s, a}
 		}
 	}
-	return topic, broker
+	return topic, group, broker
 }()
 
 // IsList reports whether the topic or broker setting of that name holds a
@@ -62,7 +65,7 @@ func CheckBroker(values map[string]string) error {
 	if b := ForBroker(values); b.GroupMinSessionTimeout > b.GroupMaxSessionTimeout {
 		return errors.New("group.min.session.timeout.ms must not be above group.max.session.timeout.ms")
 	}
-	return nil
+	return checkGroups(values)
 }
 
 // CheckDynamicBroker is [CheckBroker] for settings changed at run time.
@@ -94,7 +97,7 @@ func suggestion(name string, known map[string]namedSetting) string {
 	const maxTypos = 3
 	best, fewest := "", maxTypos+1
 	for _, candidate := range slices.Sorted(maps.Keys(known)) {
-		if s := known[candidate]; candidate == s.TopicName && name == s.BrokerName || candidate == s.BrokerName && name == s.TopicName {
+		if s := known[candidate]; candidate == s.overrideName() && name == s.BrokerName || candidate == s.BrokerName && name == s.overrideName() {
 			best = candidate
 			break
 		}

@@ -40,9 +40,12 @@ const unsupportedNames = `
 	broker.heartbeat.interval.ms broker.id.generation.enable client.quota.callback.class config.providers.
 	connection.failed.authentication.delay.ms control.plane.listener.name controlled.shutdown. controller.performance.
 	controller.quorum. controller.quota. controller.socket.timeout.ms cordoned.log.dirs delegation.token.
-	delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
-	fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.consumer. group.coordinator.
-	group.share. group.streams. initial.broker.registration.timeout.ms inter.broker.protocol.version
+	delete.records.purgatory.purge.interval.requests early.start.listeners
+	fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.coordinator.
+	group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms group.share.assignor.offload.enable
+	group.share.assignors group.share.dlq.manager.class.name group.share.enable group.share.initialize.retry.interval.ms
+	group.share.max.groups group.share.persister.class.name
+	group.streams. initial.broker.registration.timeout.ms inter.broker.protocol.version
 	internal.metadata. kafka.metrics. leader.imbalance.per.broker.percentage log.cleaner.io. log.cleaner.threads
 	log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
 	log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms log.message.downconversion.enable
@@ -52,7 +55,9 @@ const unsupportedNames = `
 	offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
 	producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max.requests quota. remote.fetch.
 	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
-	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms share. socket.connection.
+	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms
+	share.coordinator.append. share.coordinator.cached.buffer.max.bytes share.coordinator.load.buffer.size
+	share.coordinator.state.topic.compression.codec share.coordinator.threads share.fetch. socket.connection.
 	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
 	transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.partition.verification.enable
 	transaction.remove.expired.transaction.cleanup.interval.ms transaction.state.log.load.buffer.size transaction.two.phase.commit.enable

@@ -47,6 +47,30 @@ func reference() string {
 	for _, s := range transactionTable {
 		line(s.brokerCell(), s.defaultCell(), s.Allowed, s.Doc)
 	}
+	section("Settings for consumer and share groups", "These are broker settings too.", "Name", "Default", "Allowed", "Meaning")
+	for _, s := range groupsTable {
+		line(s.brokerCell(), s.defaultCell(), s.Allowed, s.Doc)
+	}
+	for _, s := range shareStateTable {
+		line(s.brokerCell(), s.defaultCell(), s.Allowed, s.Doc)
+	}
+	section("Group settings", "A group's own value can be changed at any time. The broker's name sets the default for every group, and is read at the start. None applies to a classic group.",
+		"On a group", "On a broker", "Default", "Allowed", "Meaning")
+	for _, s := range groupTable {
+		allowed := s.Allowed
+		if s.least != nil {
+			allowed = "within the bounds below"
+		}
+		line(code(s.GroupName), s.brokerCell(), s.defaultCell(), allowed, s.Doc)
+	}
+	section("Bounds of group settings", "These broker settings bound both the broker's value and each group's. A group's value that was stored under wider bounds is moved to the nearest one.",
+		"Name", "Default", "Allowed")
+	for _, s := range groupTable {
+		if s.least != nil {
+			line(s.least.brokerCell(), s.least.defaultCell(), s.least.Allowed)
+			line(s.most.brokerCell(), s.most.defaultCell(), s.most.Allowed)
+		}
+	}
 	section("Topic settings", "The broker's name sets the default for every topic. Both can be changed while the broker runs.",
 		"On a topic", "On a broker", "Default", "Allowed", "Meaning")
 	for _, s := range topicTable {
@@ -80,7 +104,7 @@ func (s *Setting) defaultCell() string {
 func TestNoNameIsDefinedTwice(t *testing.T) {
 	seen := map[string]bool{}
 	for _, s := range append(Program(), All()...) {
-		names := []string{"topic " + s.TopicName, "broker " + s.BrokerName}
+		names := []string{"topic " + s.TopicName, "group " + s.GroupName, "broker " + s.BrokerName}
 		for _, a := range s.aliases {
 			names = append(names, "broker "+a.name)
 		}

@@ -89,6 +89,12 @@ func Review(name, text string) (Verdict, error) {
 	if s, ok := byTopicName[name]; ok && s.BrokerName != "" { // Kafka ignores it too
 		return Unknown, fmt.Errorf("is a topic's setting; did you mean %s?", s.BrokerName)
 	}
+	if s, ok := byGroupName[name]; ok && s.BrokerName != "" {
+		return Unknown, fmt.Errorf("is a group's setting; did you mean %s?", s.BrokerName)
+	}
+	if _, ok := byGroupName[name]; ok {
+		return Unknown, errors.New("is a group's setting, which has no default on a broker")
+	}
 	near, typos := nearest(name)
 	switch {
 	case typos > 1 && matchesAny(unsupportedNames, name):

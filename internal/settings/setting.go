@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 )
@@ -21,11 +22,11 @@ const (
 
 // Setting describes one setting.
 type Setting struct {
-	// TopicName is its name among a topic's overrides, BrokerName among a
-	// broker's settings. It lacks at most one of them.
-	TopicName, BrokerName string
-	Default               string
-	Doc                   string
+	// TopicName is its name among a topic's overrides, GroupName among a group's, and BrokerName
+	// among a broker's settings. It has at least one, and never both of the first two.
+	TopicName, GroupName, BrokerName string
+	Default                          string
+	Doc                              string
 	// Dynamic is set if the broker's value can be changed while it runs.
 	Dynamic bool
 	// aliases are other broker names for it, in order of precedence.
@@ -43,7 +44,7 @@ type alias struct {
 }
 
 // row is a setting and the way to put its value in a T.
-type row[T Topic | Broker | Transactions] struct {
+type row[T Topic | Broker | Transactions | Groups | ShareState] struct {
 	*Setting
 	store func(*T, value)
 }
@@ -78,7 +79,7 @@ func (s *Setting) Origins(overrides map[string]string, broker ...map[string]stri
 			found = append(found, Origin{Layer: layer, Name: a.name, Text: text, Value: v.text})
 		}
 	}
-	look(TopicLayer, overrides, alias{s.TopicName, 1})
+	look(TopicLayer, overrides, alias{s.overrideName(), 1})
 	for layer, in := range broker {
 		look(layer, in, alias{s.BrokerName, 1})
 		for _, a := range s.aliases {
@@ -91,6 +92,9 @@ func (s *Setting) Origins(overrides map[string]string, broker ...map[string]stri
 	}
 	return append(found, last)
 }
+
+// overrideName is the setting's name on a topic or a group, if it has one.
+func (s *Setting) overrideName() string { return cmp.Or(s.TopicName, s.GroupName) }
 
 func (s *Setting) resolve(overrides map[string]string, broker []map[string]string) value {
 	v, _ := s.parse(s.Origins(overrides, broker...)[0].Value) // Origins returns only what parses
@@ -110,7 +114,7 @@ func (s *Setting) parseAs(a alias, text string) (value, error) {
 	return v, nil
 }
 
-// All returns every setting: those that a topic has, then those of brokers alone.
+// All returns every setting: those that a topic has, then those of brokers and of groups.
 func All() []*Setting { return all }
 
 var all = func() (list []*Setting) {
@@ -121,6 +125,18 @@ var all = func() (list []*Setting) {
 		list = append(list, r.Setting)
 	}
 	for _, r := range transactionTable {
+		list = append(list, r.Setting)
+	}
+	for _, r := range groupTable {
+		list = append(list, r.Setting)
+		if r.least != nil {
+			list = append(list, r.least, r.most)
+		}
+	}
+	for _, r := range groupsTable {
+		list = append(list, r.Setting)
+	}
+	for _, r := range shareStateTable {
 		list = append(list, r.Setting)
 	}
 	return list

@@ -1,7 +1,7 @@
-// Package settings defines every topic and broker setting once, under Kafka's
+// Package settings defines every topic, group and broker setting once, under Kafka's
 // name, and turns layers of text into typed values.
 //
-// A value is looked for in the topic's overrides, then in each layer of broker
+// A value is looked for in the topic's or group's overrides, then in each layer of broker
 // settings in turn, then in the table of defaults. Text is checked where it
 // enters, by the Check functions; resolving skips a value that is invalid.
 package settings
@@ -51,6 +51,8 @@ type Topic struct {
 
 	MinInsyncReplicas int
 	UncleanElection   bool
+	// DeadLetters is set if share groups may use it as their dead-letter topic.
+	DeadLetters bool
 
 	LeaderThrottled, FollowerThrottled Replicas
 }

@@ -44,6 +44,10 @@ var topicTable = []row[Topic]{
 		TopicName: "delete.retention.ms", BrokerName: "log.cleaner.delete.retention.ms", kind: longFrom(0), Default: "86400000", Dynamic: true,
 		Doc: "How long a tombstone outlives the first compaction that sees it.",
 	}, func(t *Topic, v value) { t.TombstoneRetention = v.millis() }},
+	{&Setting{
+		TopicName: "errors.deadletterqueue.group.enable", kind: boolean, Default: "false",
+		Doc: "Whether share groups may use it as their dead-letter topic.",
+	}, func(t *Topic, v value) { t.DeadLetters = v.isTrue() }},
 	{flushMessages, func(t *Topic, v value) { t.FlushMessages = v.number }},
 	{&Setting{
 		TopicName: "flush.ms", BrokerName: "log.flush.interval.ms", kind: longFrom(0), Default: unlimited, Dynamic: true, unnamedDefault: true,
@@ -117,7 +121,6 @@ var topicTable = []row[Topic]{
 	noEffect("compression.gzip.level", "compression.gzip.level", between(Int, -1, 9), "-1"),
 	noEffect("compression.lz4.level", "compression.lz4.level", between(Int, 1, 17), "9"),
 	noEffect("compression.zstd.level", "compression.zstd.level", between(Int, -131072, 22), "3"),
-	noEffect("errors.deadletterqueue.group.enable", "", boolean, "false"),
 	noEffect("file.delete.delay.ms", "log.segment.delete.delay.ms", longFrom(0), "60000"),
 	noEffect("local.retention.bytes", "log.local.retention.bytes", longFrom(-2), "-2"),
 	noEffect("local.retention.ms", "log.local.retention.ms", longFrom(-2), "-2"),

@@ -26,6 +26,7 @@ type value struct {
 	ratio    float64
 	list     []string
 	replicas Replicas
+	reset    OffsetReset
 }
 
 func (k kind) parse(text string) (value, error) {
@@ -94,6 +95,17 @@ var boolean = kind{Boolean, "true or false", func(text string) (value, bool) {
 var onlyFalse = kind{Boolean, "false", func(text string) (value, bool) {
 	return value{text: "false"}, strings.EqualFold(text, "false")
 }}
+
+var onlyTrue = inAnyCase(kind{Boolean, "true", func(text string) (value, bool) {
+	return value{text: text}, text == "true"
+}})
+
+// inAnyCase also allows capitals for a kind whose values are in lower case.
+func inAnyCase(k kind) kind {
+	read := k.read
+	k.read = func(text string) (value, bool) { return read(strings.ToLower(text)) }
+	return k
+}
 
 var ratio = kind{Double, "a number from 0 to 1", func(text string) (value, bool) {
 	f, err := strconv.ParseFloat(text, 64)
