@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -118,12 +119,21 @@ func (n *Node) AlterSettings(ctx context.Context, changes []SettingsChange, opts
 	if err != nil {
 		return nil, err
 	}
-	return slicex.Map(r.Outcomes, func(o outcome) error { return o.Refusal.Err() }), nil
+	errs := slicex.Map(r.Outcomes, func(o outcome) error { return o.Refusal.Err() })
+	for i, change := range changes {
+		if errs[i] != nil && change.Group != "" { // a controller of format 1 may take it for a topic with no name
+			errs[i] = cmp.Or(controllercore.RefuseGroupSettings(n.Metadata().Format), errs[i])
+		}
+	}
+	return errs, nil
 }
 
 func (c SettingsChange) forCore() controllercore.SettingsChange {
+	if c.Group != "" {
+		c.Topic = "" // or a controller that knows no groups would change the topic
+	}
 	return controllercore.SettingsChange{
-		Topic: c.Topic, ForBroker: c.ForBroker, Broker: c.Broker, Replace: c.Replace,
+		Topic: c.Topic, Group: []byte(c.Group), ForBroker: c.ForBroker, Broker: c.Broker, Replace: c.Replace,
 		Edits: slicex.Map(c.Edits, func(e Edit) controllercore.Edit {
 			return controllercore.Edit{Op: controllercore.EditOp(e.Op), Name: e.Name, Value: e.Value}
 		}),

@@ -44,6 +44,10 @@ func stoppedCluster(t *testing.T) (store *local.Store, keys []string) {
 		{Name: "t", Assignment: []ids{{1}, {2}}, Settings: map[string]string{"retention.ms": "1"}}, {Name: "gone", Assignment: []ids{{1, 3}}},
 	}, controller.AdminOptions{})
 	require.NoError(t, err)
+	errs, err := b.AlterSettings(ctx, []controller.SettingsChange{
+		{Group: "a/b", Edits: []controller.Edit{{Name: "share.auto.offset.reset", Value: "earliest"}}},
+	}, controller.AdminOptions{})
+	require.NoError(t, errors.Join(append(errs, err)...))
 	_, err = b.NextProducerID(ctx)
 	require.NoError(t, err)
 	_, err = store.Commit(ctx, controller.Txn{Then: []controller.Write{

@@ -141,6 +141,11 @@ func (m *Metadata) GroupSettings(group string) map[string]string {
 	return m.image.GroupSettings[group]
 }
 
+// GroupsWithSettings returns, in order, the groups that have overrides.
+func (m *Metadata) GroupsWithSettings() []string {
+	return slices.Sorted(maps.Keys(m.image.GroupSettings))
+}
+
 // BrokerSettings returns the settings changed at run time for one broker alone,
 // or for [AllBrokers]. The former take precedence.
 func (m *Metadata) BrokerSettings(id brokerkit.BrokerID) map[string]string {

@@ -47,10 +47,12 @@ type TopicResult struct {
 	Err               error
 }
 
-// SettingsChange changes the settings of one topic or broker, all or none.
+// SettingsChange changes the settings of one topic, group or broker, all or none.
 type SettingsChange struct {
-	// Topic names the topic, unless ForBroker is set.
+	// Topic names the topic, unless ForBroker or Group is set.
 	Topic string
+	// Group names a consumer or share group, which need not exist. It needs format 2.
+	Group string
 	// ForBroker selects the settings of Broker, which may be [AllBrokers].
 	ForBroker bool
 	Broker    brokerkit.BrokerID

@@ -138,7 +138,7 @@ func electionKeys() []string {
 // term's fence. It is also a barrier: afterwards the store shows all that they wrote.
 func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey, controllercore.FormatKey, controllercore.ELRTermsKey,
-		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.DeleteDir)
+		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.GroupConfigDir, controllercore.DeleteDir)
 	if err != nil {
 		return 0, err
 	}
@@ -169,7 +169,7 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 		txn.Then = append(txn.Then, Write{Key: elrTermsEntry.Key, Value: terms})
 	}
 	for _, dir := range dirs { // for operators: zkCli.sh cannot create a key whose parent is missing
-		if !dir.Exists() {
+		if !dir.Exists() && (dir.Key != controllercore.GroupConfigDir || t.format >= controllercore.GroupSettingsFormat) {
 			txn.Then = append(txn.Then, Write{Key: dir.Key})
 		}
 	}

@@ -23,8 +23,12 @@ const (
 const accessFormat = 2
 
 func (c *Core) needAccessFormat(what string) error {
+	return needFormat(what, accessFormat, c.cfg.Format)
+}
+
+func needFormat(what string, needed, has int) error {
 	return refusef(ErrNeedsFormat, "%s needs format %d, and the cluster has format %d: upgrade every broker, and run `brokerkit store format raise STORE %[2]d`",
-		what, accessFormat, c.cfg.Format)
+		what, needed, has)
 }
 
 type aclDoc struct {

@@ -50,9 +50,10 @@ type Config struct {
 
 // Core is the state of the cluster as the controller has decided it.
 type Core struct {
-	cfg            Config
-	staticSettings settings.Broker
-	log            *slog.Logger
+	cfg                 Config
+	staticSettings      settings.Broker
+	staticGroupSettings settings.Groups
+	log                 *slog.Logger
 
 	brokers  map[brokerkit.BrokerID]*broker
 	settings map[brokerkit.BrokerID]map[string]string
@@ -63,8 +64,9 @@ type Core struct {
 	// pendingDeletions holds, by key, the replicas of deleted topics that brokers have yet to
 	// remove.
 	pendingDeletions map[string]*pendingDeletion
-	acls             map[string]brokerkit.ACL // by key
-	credentials      map[string]*Credential   // by key
+	acls             map[string]brokerkit.ACL     // by key
+	credentials      map[string]*Credential       // by key
+	groupSettings    map[string]map[string]string // by group, and none is empty
 	nextProducerID   int64
 
 	// These are derived from the above, and updated as the partitions' records change.

@@ -36,7 +36,7 @@ type WriteBack struct {
 	Was []byte
 }
 
-// recordChange says why a topic's or broker's record changed, which decides what is stored with it.
+// recordChange says why a topic's, group's or broker's record changed, which decides what is stored with it.
 // A change made by an administrative call is stored atomically with the mirror keys that it makes
 // obsolete. Otherwise the next controller could take an obsolete mirror for an operator's request.
 type recordChange int8
@@ -56,6 +56,7 @@ type dirtyState struct {
 	changes          []Change
 	topics           map[string]recordChange
 	settings         map[brokerkit.BrokerID]recordChange
+	groupSettings    map[string]recordChange
 	brokers          map[brokerkit.BrokerID]bool
 	removals         map[brokerkit.BrokerID]bool
 	pendingDeletions map[string]bool
@@ -74,6 +75,7 @@ type dirtyState struct {
 	// These mark the operator keys that may need to be written back.
 	topicMirrors     map[string]bool
 	settingsMirrors  map[brokerkit.BrokerID]bool
+	groupMirrors     map[string]bool
 	moves, elections bool
 }
 
@@ -83,6 +85,8 @@ func newDirtyState() dirtyState {
 		unclean:          map[*partition]bool{},
 		topics:           map[string]recordChange{},
 		settings:         map[brokerkit.BrokerID]recordChange{},
+		groupSettings:    map[string]recordChange{},
+		groupMirrors:     map[string]bool{},
 		brokers:          map[brokerkit.BrokerID]bool{},
 		removals:         map[brokerkit.BrokerID]bool{},
 		pendingDeletions: map[string]bool{},
@@ -114,6 +118,7 @@ func (c *Core) Flush() Step {
 	c.flushConfirmation(&s)
 	c.flushACLs(&s)
 	c.flushCredentials(&s)
+	c.flushGroupSettings(&s)
 	c.flushDeletions(&s)
 	for _, p := range partitions {
 		s.write(Write{partitionKey(p.topic.name, p.index), encode(p.partitionRecord)})
@@ -205,6 +210,11 @@ func (c *Core) flushWriteBacks(s *Step) {
 	for _, id := range sortedKeys(c.dirty.settingsMirrors) {
 		writeBack(BrokerConfigDir+"/"+brokerName(id), encodeSettings(c.settings[id]))
 	}
+	for _, group := range sortedKeys(c.dirty.groupMirrors) {
+		if key, ok := groupMirrorKey(group); ok {
+			writeBack(key, c.groupMirror(group))
+		}
+	}
 	if value, changed := c.remainingMoves(); changed {
 		writeBack(ReassignKey, value)
 	}
@@ -233,7 +243,7 @@ func (c *Core) nextDelta(partitions []*partition) *Delta {
 				changed[p.topic.name] = append(changed[p.topic.name], p.state())
 			}
 		}
-		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls)+len(c.dirty.credentials) == 0 {
+		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls)+len(c.dirty.credentials)+len(c.dirty.groupSettings) == 0 {
 			return nil
 		}
 	}
@@ -253,6 +263,7 @@ func (c *Core) nextDelta(partitions []*partition) *Delta {
 		d.ACLs = c.allACLs()
 	}
 	d.Credentials = c.credentialChanges(d.Full)
+	d.GroupSettings = c.groupSettingsChanges(d.Full)
 	c.streamEnd = c.streamEnd.next()
 	c.stamp.NextProducerID = c.nextProducerID
 	d.Header = c.header()

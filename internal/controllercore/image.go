@@ -65,6 +65,8 @@ type Delta struct {
 	ACLs []brokerkit.ACL `json:"acls,omitzero"`
 	// Credentials holds, by key, those that changed. One that was removed is nil.
 	Credentials map[string]*Credential `json:"credentials,omitempty"`
+	// GroupSettings holds all the overrides of each group whose overrides changed.
+	GroupSettings map[string]map[string]string `json:"group_settings,omitempty"`
 }
 
 // Image is the metadata that results from applying the deltas so far. It is immutable, and shares
@@ -122,7 +124,8 @@ func (m *Image) apply(d *Delta) *Image {
 	if d.ACLs != nil {
 		next.ACLs = d.ACLs
 	}
-	next.Credentials = withChanges(m.Credentials, d.Credentials)
+	next.Credentials = withChanges(m.Credentials, d.Credentials, func(c *Credential) bool { return c == nil })
+	next.GroupSettings = withChanges(m.GroupSettings, d.GroupSettings, isEmpty)
 	maps.Copy(next.Removals, d.Removals)
 	if len(d.Deleted)+len(d.Topics) == 0 {
 		return next
@@ -153,20 +156,21 @@ func (m *Image) apply(d *Delta) *Image {
 	return next
 }
 
-func withChanges(credentials, changes map[string]*Credential) map[string]*Credential {
+// withChanges returns what old becomes, and leaves old as it is.
+func withChanges[V *Credential | map[string]string](old, changes map[string]V, removes func(V) bool) map[string]V {
 	if len(changes) == 0 {
-		return credentials
+		return old
 	}
-	next := make(map[string]*Credential, len(credentials)+len(changes))
-	maps.Copy(next, credentials)
+	next := make(map[string]V, len(old)+len(changes))
+	maps.Copy(next, old)
 	maps.Copy(next, changes)
-	maps.DeleteFunc(next, func(_ string, c *Credential) bool { return c == nil })
+	maps.DeleteFunc(next, func(_ string, v V) bool { return removes(v) })
 	return next
 }
 
 // fullDelta returns the image as one delta.
 func (m *Image) fullDelta() *Delta {
-	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs, Credentials: m.Credentials}
+	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs, Credentials: m.Credentials, GroupSettings: m.GroupSettings}
 	for _, name := range sortedKeys(m.Topics) {
 		d.Topics = append(d.Topics, m.Topics[name])
 	}

@@ -21,6 +21,7 @@ const (
 	TopicsDir          = "/brokers/topics"
 	TopicConfigDir     = "/config/topics"
 	BrokerConfigDir    = "/config/brokers"
+	GroupConfigDir     = "/config/groups"
 	AdminDir           = "/admin"
 	DeleteDir          = "/admin/delete_topics"
 	ReassignKey        = "/admin/reassign_partitions"
@@ -30,12 +31,13 @@ const (
 
 // Our own keys.
 const (
-	brokerEpochDir     = "/brokers/epochs"
-	brokerStateDir     = "/state/brokers"
-	settingsStateDir   = "/state/settings"
-	topicStateDir      = "/state/topics"
-	pendingDeletionDir = "/state/removals"
-	aclStateDir        = "/state/acls"
+	brokerEpochDir        = "/brokers/epochs"
+	brokerStateDir        = "/state/brokers"
+	settingsStateDir      = "/state/settings"
+	topicStateDir         = "/state/topics"
+	pendingDeletionDir    = "/state/removals"
+	groupSettingsStateDir = "/state/groups"
+	aclStateDir           = "/state/acls"
 	// CredentialsDir holds secrets, which a back end must hide from unauthenticated clients.
 	CredentialsDir = "/state/scram"
 
@@ -49,12 +51,12 @@ const stateVersion = 1
 
 // WatchedDirs returns the keys whose children [Core.Observe] must be told of.
 func WatchedDirs() []string {
-	return []string{BrokersDir, TopicsDir, TopicConfigDir, BrokerConfigDir, AdminDir, DeleteDir}
+	return []string{BrokersDir, TopicsDir, TopicConfigDir, BrokerConfigDir, GroupConfigDir, AdminDir, DeleteDir}
 }
 
 // LoadedDirs returns the keys whose children [Load] needs. It also needs [LoadedKeys].
 func LoadedDirs() []string {
-	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir)
+	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, groupSettingsStateDir)
 }
 
 // BrokerKey returns the ephemeral key of a broker's [Registration].

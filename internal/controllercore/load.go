@@ -37,7 +37,7 @@ func LoadedKeys(keys map[string][]byte) []string {
 func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 	c := newCore(cfg, now)
 	sorted := sortedKeys(keys)
-	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, path.Dir(producerIDStateKey)} {
+	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, groupSettingsStateDir, path.Dir(producerIDStateKey)} {
 		for _, key := range sorted {
 			if path.Dir(key) != dir {
 				continue
@@ -65,27 +65,29 @@ func newCore(cfg Config, now time.Time) *Core {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
 	c := &Core{
-		cfg:              cfg,
-		staticSettings:   settings.ForBroker(cfg.Settings),
-		log:              cfg.Logger,
-		brokers:          map[brokerkit.BrokerID]*broker{},
-		settings:         map[brokerkit.BrokerID]map[string]string{},
-		topics:           map[string]*topic{},
-		byID:             map[brokerkit.TopicID]*topic{},
-		byCollisionKey:   map[string]*topic{},
-		pendingDeletions: map[string]*pendingDeletion{},
-		acls:             map[string]brokerkit.ACL{},
-		credentials:      map[string]*Credential{},
-		brokerLoads:      map[brokerkit.BrokerID]brokerLoad{},
-		removals:         map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
-		operatorKeys:     map[string][]byte{},
-		reportDeadlines:  map[*partition]time.Time{},
-		unassigned:       map[string]map[brokerkit.TopicID]holders{},
-		listedLogs:       map[brokerkit.BrokerID]bool{},
-		termStart:        now,
-		streamEnd:        StreamOffset{Epoch: cfg.Epoch},
-		stamp:            Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
-		dirty:            newDirtyState(),
+		cfg:                 cfg,
+		staticSettings:      settings.ForBroker(cfg.Settings),
+		staticGroupSettings: settings.ForGroups(cfg.Settings),
+		log:                 cfg.Logger,
+		brokers:             map[brokerkit.BrokerID]*broker{},
+		settings:            map[brokerkit.BrokerID]map[string]string{},
+		groupSettings:       map[string]map[string]string{},
+		topics:              map[string]*topic{},
+		byID:                map[brokerkit.TopicID]*topic{},
+		byCollisionKey:      map[string]*topic{},
+		pendingDeletions:    map[string]*pendingDeletion{},
+		acls:                map[string]brokerkit.ACL{},
+		credentials:         map[string]*Credential{},
+		brokerLoads:         map[brokerkit.BrokerID]brokerLoad{},
+		removals:            map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
+		operatorKeys:        map[string][]byte{},
+		reportDeadlines:     map[*partition]time.Time{},
+		unassigned:          map[string]map[brokerkit.TopicID]holders{},
+		listedLogs:          map[brokerkit.BrokerID]bool{},
+		termStart:           now,
+		streamEnd:           StreamOffset{Epoch: cfg.Epoch},
+		stamp:               Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
+		dirty:               newDirtyState(),
 	}
 	if c.staticSettings.AutoLeaderRebalance {
 		c.nextRebalance = now.Add(c.staticSettings.LeaderCheckInterval)
@@ -113,6 +115,8 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 		return c.loadACL(key, value)
 	case dir == CredentialsDir:
 		return c.loadCredential(key, value)
+	case dir == groupSettingsStateDir:
+		return c.loadGroupSettings(key, value)
 	case key == producerIDStateKey:
 		return c.loadProducerIDs(value)
 	}

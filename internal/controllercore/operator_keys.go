@@ -55,7 +55,7 @@ func (c *Core) Observe(now time.Time, keys map[string][]byte) {
 	c.observeBrokers(now, c.decodeRegistrations(byDir[BrokersDir], keys))
 
 	// Settings go first: Kafka's way to create a topic is to write them first.
-	for _, key := range slices.Concat(byDir[BrokerConfigDir], byDir[TopicConfigDir], byDir[TopicsDir], byDir[AdminDir]) {
+	for _, key := range slices.Concat(byDir[BrokerConfigDir], byDir[GroupConfigDir], byDir[TopicConfigDir], byDir[TopicsDir], byDir[AdminDir]) {
 		value := keys[key]
 		if old, known := c.operatorKeys[key]; known == (value != nil) && bytes.Equal(old, value) {
 			continue
@@ -131,6 +131,8 @@ func (c *Core) handleOperatorKey(now time.Time, key string, value []byte) error 
 	switch dir, name := path.Dir(key), path.Base(key); {
 	case dir == BrokerConfigDir:
 		return c.handleBrokerSettingsKey(now, name, value)
+	case dir == GroupConfigDir:
+		return c.handleGroupSettingsKey(name, value)
 	case dir == TopicConfigDir:
 		return c.handleTopicSettingsKey(now, name, value)
 	case dir == TopicsDir:

@@ -2,6 +2,7 @@ package controllercore
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -15,13 +16,15 @@ import (
 // so that a topic's record and mirrors fit in one transaction of any store.
 const maxSettingsBytes = 100 << 10
 
-// SettingsChange changes the settings of one topic or broker, all or none.
+// SettingsChange changes the settings of one topic, group or broker, all or none.
 type SettingsChange struct {
 	Topic     string
 	ForBroker bool
 	Broker    brokerkit.BrokerID
 	Replace   bool
 	Edits     []Edit
+	// Group is not a string, because JSON would alter one that is not UTF-8.
+	Group []byte `json:",omitempty"`
 }
 
 // Edit changes one setting.
@@ -81,8 +84,11 @@ func (c *Core) topicSettings(t *topic) settings.Topic {
 // AlterSettings makes each change that it can.
 func (c *Core) AlterSettings(now time.Time, changes []SettingsChange, validateOnly bool) []error {
 	subject := func(change SettingsChange) string {
-		if change.ForBroker {
+		switch {
+		case change.ForBroker:
 			return "broker " + brokerName(change.Broker)
+		case len(change.Group) > 0:
+			return fmt.Sprintf("group %q", change.Group)
 		}
 		return "topic " + change.Topic
 	}
@@ -97,6 +103,8 @@ func (c *Core) AlterSettings(now time.Time, changes []SettingsChange, validateOn
 			errs[i] = refusef(ErrInvalidRequest, "the request names %s more than once", subject(change))
 		case change.ForBroker:
 			errs[i] = c.alterBroker(now, change, validateOnly)
+		case len(change.Group) > 0:
+			errs[i] = c.alterGroup(change, validateOnly)
 		default:
 			errs[i] = c.alterTopic(now, change, validateOnly)
 		}

@@ -120,9 +120,15 @@ func (g Groups) overridden(overrides map[string]string) Group {
 
 func (m Membership) valid() bool { return m.SessionTimeout > m.HeartbeatInterval }
 
-// CheckGroup returns an error that names the first of a group's overrides that is unknown,
-// invalid, or outside the bounds that the layers of broker settings give it.
-func CheckGroup(overrides map[string]string, broker ...map[string]string) error {
+// IsGroupSetting reports whether a group can override a setting of that name.
+func IsGroupSetting(name string) bool {
+	_, ok := groupRows[name]
+	return ok
+}
+
+// Check returns an error that names the first of a group's overrides that is unknown, invalid, or
+// outside its bounds.
+func (g Groups) Check(overrides map[string]string) error {
 	names := slices.Sorted(maps.Keys(overrides))
 	for _, name := range names {
 		if strings.HasPrefix(name, "streams.") {
@@ -132,7 +138,6 @@ func CheckGroup(overrides map[string]string, broker ...map[string]string) error 
 	if err := check("group", byGroupName, overrides); err != nil {
 		return err
 	}
-	g := ForGroups(broker...)
 	for _, name := range names {
 		s := groupRows[name]
 		if err := g.checkBounds(s, name, s.resolve(overrides, nil)); err != nil {

@@ -16,7 +16,7 @@ func TestAGroupHasKafkasDefaults(t *testing.T) {
 	}, settings.ForGroup(nil))
 	for _, s := range settings.All() {
 		if s.GroupName != "" {
-			require.NoError(t, settings.CheckGroup(layer{s.GroupName: s.Default}))
+			require.NoError(t, settings.ForGroups().Check(layer{s.GroupName: s.Default}))
 		}
 	}
 }
@@ -47,7 +47,7 @@ func TestOffsetReset(t *testing.T) {
 		require.Equal(t, settings.OffsetReset{ByDuration: true, Age: age}, settings.ForGroup(reset("by_duration:"+text)).OffsetReset, text)
 	}
 	for _, text := range []string{"none", "Earliest", "by_duration", "by_duration:", "by_duration:P", "by_duration:P1DT", "by_duration:-PT1H", "by_duration:1h", "by_duration:P1Y"} {
-		require.ErrorContains(t, settings.CheckGroup(reset(text)), "must be earliest, latest, or by_duration:", text)
+		require.ErrorContains(t, settings.ForGroups().Check(reset(text)), "must be earliest, latest, or by_duration:", text)
 	}
 }
 
@@ -61,10 +61,10 @@ func TestARefusedGroupSettingIsToldWhy(t *testing.T) {
 		{"errors.deadletterqueue.topic.name", "__dead", "does not begin with __"},
 		{"errors.deadletterqueue.topic.name", "dead", `must begin with "dlq."`},
 	} {
-		require.ErrorContains(t, settings.CheckGroup(layer{c.name: c.text}), c.want)
+		require.ErrorContains(t, settings.ForGroups().Check(layer{c.name: c.text}), c.want)
 	}
 	wide := layer{"group.share.min.session.timeout.ms": "1"}
-	require.EqualError(t, settings.CheckGroup(layer{"share.session.timeout.ms": "5000"}, wide), "share.session.timeout.ms must be above share.heartbeat.interval.ms")
+	require.EqualError(t, settings.ForGroups(wide).Check(layer{"share.session.timeout.ms": "5000"}), "share.session.timeout.ms must be above share.heartbeat.interval.ms")
 	require.ErrorContains(t, settings.CheckBroker(layer{"group.consumer.heartbeat.interval.ms": "100"}), "group.consumer.min.heartbeat.interval.ms")
 	require.ErrorContains(t, settings.CheckBroker(layer{"group.consumer.assignors": "range,range"}), "none twice")
 }

@@ -51,16 +51,16 @@ type row[T Topic | Broker | Transactions | Groups | ShareState] struct {
 
 // Origin is one place that gives a setting a value.
 type Origin struct {
-	// Layer is an index into the broker layers, TopicLayer or DefaultLayer.
+	// Layer is an index into the broker layers, OverrideLayer or DefaultLayer.
 	Layer int
 	// Text is in the unit of Name, which may be an alias; Value is in the setting's own.
 	Name, Text, Value string
 }
 
-// The layers that are not a broker's.
+// The layers that are not a broker's. The first is a topic's or a group's own.
 const (
-	TopicLayer   = -1
-	DefaultLayer = -2
+	OverrideLayer = -1
+	DefaultLayer  = -2
 )
 
 // Origins lists each valid value that the layers give the setting, ending with
@@ -79,7 +79,7 @@ func (s *Setting) Origins(overrides map[string]string, broker ...map[string]stri
 			found = append(found, Origin{Layer: layer, Name: a.name, Text: text, Value: v.text})
 		}
 	}
-	look(TopicLayer, overrides, alias{s.overrideName(), 1})
+	look(OverrideLayer, overrides, alias{s.overrideName(), 1})
 	for layer, in := range broker {
 		look(layer, in, alias{s.BrokerName, 1})
 		for _, a := range s.aliases {

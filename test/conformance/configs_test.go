@@ -42,7 +42,8 @@ func (s *session) noteOverrides(label string, r resource) {
 	s.settle()
 	var overrides []string
 	for _, c := range call(s.stage(), describeConfigs(r)).Resources[0].Configs {
-		if c.Source == kmsg.ConfigSourceDynamicTopicConfig || r.kind == kmsg.ConfigResourceTypeBroker && c.Name == throttleRate && c.Source != kmsg.ConfigSourceDefaultConfig {
+		own := c.Source == kmsg.ConfigSourceDynamicTopicConfig || c.Source == kmsg.ConfigSourceGroupConfig
+		if own || r.kind == kmsg.ConfigResourceTypeBroker && c.Name == throttleRate && c.Source != kmsg.ConfigSourceDefaultConfig {
 			overrides = append(overrides, c.Name+"="+*c.Value+" from "+c.Source.String())
 		}
 	}
@@ -93,8 +94,8 @@ func TestDescribeConfigsSelects(t *testing.T) {
 func TestDescribeConfigsLeavesOutWhatWeLack(t *testing.T) {
 	compare(t, kmsg.DescribeConfigs, func(s *session) {
 		s.differs("Broker settings", len(call(s, describeConfigs(brokerResource("1"), "num.io.threads")).Resources[0].Configs), 1, 0)
-		group := call(s, describeConfigs(resource{kmsg.ConfigResourceTypeGroupConfig, "billing"}))
-		s.codesDiffer("Other settings", group.Resources[0].ErrorCode, nil, kerr.InvalidRequest)
+		loggers := call(s, describeConfigs(resource{kmsg.ConfigResourceTypeBrokerLogger, "1"}))
+		s.codesDiffer("Other settings", loggers.Resources[0].ErrorCode, nil, kerr.InvalidRequest)
 		tiered := call(s, validating(createTopics(newTopic(s.name("tiered"), 1, 1, "remote.storage.enable=true"))))
 		s.note("tiered storage, which is off", errorName(tiered.Topics[0].ErrorCode))
 	})

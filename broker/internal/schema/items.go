@@ -150,8 +150,11 @@ func (item Item) with(entry reflect.Value, name string) Item {
 		case "Partition":
 			item.Partition = int32(field.Int())
 		case "ResourceName":
-			if fields["ResourceType"].Interface() == kmsg.ConfigResourceTypeTopic {
+			switch fields["ResourceType"].Interface() {
+			case kmsg.ConfigResourceTypeTopic:
 				item.Topic = field.String()
+			case kmsg.ConfigResourceTypeGroupConfig:
+				item.Group = field.String()
 			}
 		}
 	}

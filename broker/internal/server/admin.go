@@ -67,7 +67,9 @@ func (s *Server) brokerLayers(md *controller.Metadata) []map[string]string {
 	return []map[string]string{md.BrokerSettings(s.ID), md.BrokerSettings(controller.AllBrokers), s.Settings}
 }
 
-var errNoSettings = refuse(kerr.InvalidRequest, "only topics and brokers have settings")
+var errNoSettings = refuse(kerr.InvalidRequest, "only topics, groups and brokers have settings")
+
+var errNoGroupNamed = refuse(kerr.InvalidRequest, "no group is named; the defaults for all groups are a broker's settings")
 
 func (s *Server) errOtherBroker(name string) error {
 	return refuse(kerr.InvalidRequest, "this is broker %d, and the settings of broker %q are that broker's to serve", s.ID, name)

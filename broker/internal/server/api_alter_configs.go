@@ -11,7 +11,7 @@ import (
 
 // AlterConfigs, versions 0 to 2.
 //
-// It replaces all the overrides of a topic or a broker.
+// It replaces all the overrides of a topic, a group or a broker.
 //
 //   - KIP-133: the request.
 //   - KIP-226: the settings of brokers.

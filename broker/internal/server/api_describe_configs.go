@@ -18,11 +18,12 @@ import (
 
 // DescribeConfigs, versions 1 to 4.
 //
-// It returns the settings of topics and of this broker.
+// It returns the settings of topics, of groups and of this broker.
 //
 //   - KIP-133: the request.
 //   - KIP-226: synonyms, and each value's source.
 //   - KIP-569: types and documentation, from version 3.
+//   - KIP-848: the settings of groups.
 var describeConfigsAPI = api{
 	key:        kmsg.DescribeConfigs.Int16(),
 	minVersion: 1,
@@ -35,13 +36,22 @@ var describeConfigsAPI = api{
 
 type configEntry = kmsg.DescribeConfigsResponseResourceConfig
 
-// sourceOf gives Kafka's name for each layer of settings. The numbers are indexes in [Server.brokerLayers].
-var sourceOf = map[int]kmsg.ConfigSource{
-	settings.TopicLayer:   kmsg.ConfigSourceDynamicTopicConfig,
+// layerSources gives Kafka's name for the layers of a broker's settings. The numbers are indexes in [Server.brokerLayers].
+var layerSources = map[int]kmsg.ConfigSource{
 	0:                     kmsg.ConfigSourceDynamicBrokerConfig,
 	1:                     kmsg.ConfigSourceDynamicDefaultBrokerConfig,
 	2:                     kmsg.ConfigSourceStaticBrokerConfig,
 	settings.DefaultLayer: kmsg.ConfigSourceDefaultConfig,
+}
+
+func sourceOf(s *settings.Setting, layer int) kmsg.ConfigSource {
+	switch {
+	case layer != settings.OverrideLayer:
+		return layerSources[layer]
+	case s.GroupName != "":
+		return kmsg.ConfigSourceGroupConfig
+	}
+	return kmsg.ConfigSourceDynamicTopicConfig
 }
 
 func (s *Server) describeConfigs(_ context.Context, from caller, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
@@ -90,6 +100,10 @@ func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType
 			return nil, refuse(kerr.UnknownTopicOrPartition, "topic %q does not exist", name)
 		}
 		return topicConfigs(t.Settings, s.brokerLayers(md)), nil
+	case kind == kmsg.ConfigResourceTypeGroupConfig && name == "":
+		return nil, errNoGroupNamed
+	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		return groupConfigs(md.GroupSettings(name), s.brokerLayers(md)), nil
 	case kind != kmsg.ConfigResourceTypeBroker:
 		return nil, errNoSettings
 	case name == "":
@@ -115,6 +129,15 @@ func topicConfigs(overrides map[string]string, layers []map[string]string) (conf
 	return configs
 }
 
+func groupConfigs(overrides map[string]string, layers []map[string]string) (configs []configEntry) {
+	for _, s := range settings.All() {
+		if s.GroupName != "" {
+			configs = append(configs, describeSetting(s, s.GroupName, s.Origins(overrides, layers...)))
+		}
+	}
+	return configs
+}
+
 func brokerConfigs(layers []map[string]string) (configs []configEntry) {
 	for _, s := range settings.All() {
 		if s.BrokerName != "" {
@@ -127,10 +150,10 @@ func brokerConfigs(layers []map[string]string) (configs []configEntry) {
 }
 
 func describeSetting(s *settings.Setting, name string, origins []settings.Origin) configEntry {
-	c := configEntry{Name: name, Value: &origins[0].Value, Source: sourceOf[origins[0].Layer], ConfigType: kmsg.ConfigType(s.Type), Documentation: &s.Doc}
+	c := configEntry{Name: name, Value: &origins[0].Value, Source: sourceOf(s, origins[0].Layer), ConfigType: kmsg.ConfigType(s.Type), Documentation: &s.Doc}
 	for _, o := range origins {
 		if o.Name != "" {
-			c.ConfigSynonyms = append(c.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: o.Name, Value: &o.Text, Source: sourceOf[o.Layer]})
+			c.ConfigSynonyms = append(c.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: o.Name, Value: &o.Text, Source: sourceOf(s, o.Layer)})
 		}
 	}
 	return c

@@ -16,9 +16,10 @@ import (
 
 // IncrementalAlterConfigs, versions 0 to 1.
 //
-// It changes single settings of topics and brokers.
+// It changes single settings of topics, groups and brokers.
 //
 //   - KIP-339: the request.
+//   - KIP-848: the settings of groups.
 var incrementalAlterConfigsAPI = api{
 	key:        kmsg.IncrementalAlterConfigs.Int16(),
 	minVersion: 0,
@@ -44,7 +45,7 @@ func (s *Server) alterSettings(ctx context.Context, resources []kmsg.Incremental
 	for i, err := range changes.outcomes(s.Node.AlterSettings(ctx, changes.items, controller.AdminOptions{ValidateOnly: validateOnly})) {
 		results[i].ResourceType, results[i].ResourceName = resources[i].ResourceType, resources[i].ResourceName
 		if resources[i].ResourceType == kmsg.ConfigResourceTypeBroker && errors.Is(err, controller.ErrInvalidSetting) {
-			err = refuse(kerr.InvalidRequest, "%v", err) // Kafka keeps INVALID_CONFIG for topics
+			err = refuse(kerr.InvalidRequest, "%v", err) // Kafka keeps INVALID_CONFIG for topics and groups
 		}
 		results[i].ErrorCode, results[i].ErrorMessage = s.errorCodeAndMessage(err)
 	}
@@ -61,6 +62,10 @@ func (s *Server) settingsChange(r kmsg.IncrementalAlterConfigsRequestResource, r
 			return change, refuse(kerr.InvalidTopicException, "%v", err)
 		}
 		change.Topic = r.ResourceName
+	case r.ResourceType == kmsg.ConfigResourceTypeGroupConfig && r.ResourceName == "":
+		return change, errNoGroupNamed
+	case r.ResourceType == kmsg.ConfigResourceTypeGroupConfig:
+		change.Group = r.ResourceName
 	case r.ResourceType != kmsg.ConfigResourceTypeBroker:
 		return change, errNoSettings
 	case r.ResourceName == "":

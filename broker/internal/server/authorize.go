@@ -109,13 +109,16 @@ func onCluster(op brokerkit.Operation) permission {
 	}
 }
 
-// onSettings is for the resources of the APIs about settings: topics, and brokers.
+// onSettings is for the resources of the APIs about settings: topics, groups and brokers.
 func onSettings(op brokerkit.Operation) permission {
 	return func(s *Server, ctx context.Context, from caller, item schema.Item) error {
-		if item.Topic == "" {
-			return s.require(ctx, from, op, clusterResource)
+		switch {
+		case item.Topic != "":
+			return s.require(ctx, from, op, topicResource(item.Topic))
+		case item.Group != "":
+			return s.require(ctx, from, op, groupResource(item.Group))
 		}
-		return s.require(ctx, from, op, topicResource(item.Topic))
+		return s.require(ctx, from, op, clusterResource)
 	}
 }
 
