@@ -158,7 +158,9 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.replicas.Close)
-	b.groups, err = wiring.NewGroups(wiring.GroupsConfig{Node: b.node, Replicas: b.replicas, Settings: cfg.Settings, Logger: cfg.Logger})
+	b.groups, err = wiring.NewGroups(wiring.GroupsConfig{
+		Node: b.node, Replicas: b.replicas, Settings: cfg.Settings, Assignors: cfg.Assignors, Logger: cfg.Logger,
+	})
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/internal/guard"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -58,6 +59,9 @@ type Config struct {
 	Elector controller.Elector
 	// Placement chooses the replicas of new partitions. Nil spreads them evenly.
 	Placement controller.Placement
+	// Assignors are strategies that the broker runs for the members of consumer groups (KIP-848) that
+	// name them, besides "uniform" and "range". Give every broker of a cluster the same.
+	Assignors []coordinator.ServerAssignor
 	// Intercept, unless nil, sees each client's request before it takes effect, and can change, delay or
 	// answer it. While it runs, the connection's later requests wait, and the request still counts towards
 	// queued.max.request.bytes. It does not see a SASL login. The context ends when the broker stops, or

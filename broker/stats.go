@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/coordinator/txn"
 	"github.com/brokerkit/brokerkit/replica"
 )
@@ -39,6 +40,8 @@ type Stats struct {
 	Damage replica.DamageStats
 	// Transactions describes those that it coordinates.
 	Transactions txn.Stats
+	// Assignments describes its runs of assignors, for the groups that it coordinates.
+	Assignments coordinator.AssignmentStats
 
 	Traffic
 }
@@ -72,7 +75,7 @@ func (b *Broker) Stats() Stats {
 		IsController: md.Controller == b.cfg.ID, ControllerEpoch: md.ControllerEpoch, Brokers: len(md.Brokers),
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
 		Restored: md.Restored, Restricted: b.cfg.restricted(),
-		DiskFull: counts.DiskFull, Transactions: b.transactions.Stats(),
+		DiskFull: counts.DiskFull, Transactions: b.transactions.Stats(), Assignments: b.groups.AssignmentStats(),
 		Traffic: Traffic(b.server.Traffic()),
 	}
 	for _, t := range md.Topics() {

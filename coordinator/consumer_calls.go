@@ -93,6 +93,8 @@ type ConsumerMember struct {
 	// Assigned is what it may consume, Revoking what it has yet to give up, and Target what it
 	// will have in the end.
 	Assigned, Revoking, Target []TopicIDPartition
+	// Classic says that it uses the classic protocol.
+	Classic bool
 }
 
 // ConsumerHeartbeat serves a member of a consumer group (KIP-848), and needs [Options.Consumer].
@@ -138,7 +140,7 @@ func (r ConsumerHeartbeatRequest) core() core.ConsumerHeartbeatRequest {
 
 func consumerMemberOf(m consumercore.Member) ConsumerMember {
 	return ConsumerMember{
-		ConsumerIdentity: ConsumerIdentity(m.Identity), Epoch: m.Epoch, Topics: m.Topics, Pattern: m.Pattern,
+		ConsumerIdentity: ConsumerIdentity(m.Identity), Epoch: m.Epoch, Topics: m.Topics, Pattern: m.Pattern, Classic: m.Classic,
 		Assigned: partitionsOf(m.Assigned), Revoking: partitionsOf(m.Revoking), Target: partitionsOf(m.Target),
 	}
 }

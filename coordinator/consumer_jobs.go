@@ -14,6 +14,8 @@ const slowJob = 10 * time.Second
 // runJob runs an assignment or the matching of a pattern, outside the partition's lock.
 func (m *machine) runJob(job *core.Job) {
 	defer m.finishJob(job) // deferred, since a user's code may end the goroutine
+	m.coordinator.jobTracker.begin(job)
+	defer m.coordinator.jobTracker.end(job)
 	warning := time.AfterFunc(slowJob, func() {
 		if m.ctx.Err() == nil {
 			m.coordinator.burstLogger.Log(slog.LevelWarn, "a group is still waiting for its assignor or its pattern", "", "group", job.Group, "after", slowJob)
@@ -42,6 +44,7 @@ func (m *machine) finishJob(job *core.Job) {
 		}
 	}
 	if failure != nil {
+		m.coordinator.jobTracker.failed.Add(1)
 		m.coordinator.burstLogger.Log(slog.LevelWarn, "a group keeps its last plan", "", "group", job.Group, "error", failure)
 	}
 }

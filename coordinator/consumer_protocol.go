@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
@@ -18,8 +18,11 @@ import (
 // partitions it assigns itself: the cluster's topics, and the strategies. Give it to
 // [Options.Consumer]. It is safe for concurrent use.
 type ConsumerProtocol struct {
-	opts   core.ConsumerOptions
-	topics atomic.Pointer[consumercore.Topics]
+	opts         core.ConsumerOptions
+	topicChanges func() (changed []Topic, deleted []string)
+
+	mu     sync.Mutex
+	topics *consumercore.Topics
 }
 
 // ConsumerOptions configures a [ConsumerProtocol]. Zero selects each default.
@@ -29,6 +32,17 @@ type ConsumerOptions struct {
 	Assignors []ServerAssignor
 	// DefaultAssignor names the strategy of a group whose members name none. The default is "uniform".
 	DefaultAssignor string
+	// ExcludedAssignors names those that members may not choose after all.
+	ExcludedAssignors []string
+
+	// TopicChanges, unless nil, is asked before each use of the topics, so that no event sees stale
+	// ones. It returns those that have been deleted since its last call, and those that are new or
+	// may have changed. They must be as [ConsumerProtocol.SetTopics] would accept them, which is not
+	// checked. Its calls do not overlap, and it must not block.
+	TopicChanges func() (changed []Topic, deleted []string)
+
+	// MaxGroupSize is the most members of one group. The default is [Options.MaxGroupSize].
+	MaxGroupSize int
 
 	// SessionTimeout is how long a member may be silent, and HeartbeatInterval how often it is asked
 	// to send a heartbeat. The defaults are 45 and 5 seconds.
@@ -36,6 +50,14 @@ type ConsumerOptions struct {
 	// AssignmentInterval is the least time between two assignments of one group, so that changes
 	// that come together share one. The default is a second.
 	AssignmentInterval time.Duration
+	// GroupTimings, unless nil, returns what one group has in place of those three. It is called for
+	// every heartbeat, and must not block.
+	GroupTimings func(group string) ConsumerTimings
+}
+
+// ConsumerTimings is one group's part of [ConsumerOptions]. Zero selects what all groups have.
+type ConsumerTimings struct {
+	SessionTimeout, HeartbeatInterval, AssignmentInterval time.Duration
 }
 
 // A ServerAssignor is a strategy that the coordinator runs.
@@ -72,14 +94,18 @@ func NewConsumerProtocol(topics []Topic, opts ConsumerOptions) (*ConsumerProtoco
 	if err != nil {
 		return nil, err
 	}
-	p := new(ConsumerProtocol)
+	p := &ConsumerProtocol{topicChanges: opts.TopicChanges}
 	p.opts = core.ConsumerOptions{
-		Topics:             p.topics.Load,
+		Topics:             p.currentTopics,
 		Strategies:         strategies,
 		SessionTimeout:     opts.SessionTimeout,
 		HeartbeatInterval:  opts.HeartbeatInterval,
 		AssignmentInterval: opts.AssignmentInterval,
+		MaxGroupSize:       opts.MaxGroupSize,
 	}.WithDefaults()
+	if opts.GroupTimings != nil {
+		p.opts.GroupTimings = func(group string) core.ConsumerTimings { return core.ConsumerTimings(opts.GroupTimings(group)) }
+	}
 	if session, interval := p.opts.SessionTimeout, p.opts.HeartbeatInterval; session <= interval {
 		return nil, fmt.Errorf("coordinator: the session timeout of %v must exceed the heartbeat interval of %v", session, interval)
 	}
@@ -112,7 +138,10 @@ func (o ConsumerOptions) strategies() ([]consumercore.Strategy, error) {
 		}
 		all[0], all[i] = all[i], all[0]
 	}
-	return all, nil
+	if slices.Contains(o.ExcludedAssignors, all[0].Name) {
+		return nil, fmt.Errorf("coordinator: the default assignor %q is excluded", all[0].Name)
+	}
+	return slices.DeleteFunc(all, func(s consumercore.Strategy) bool { return slices.Contains(o.ExcludedAssignors, s.Name) }), nil
 }
 
 func (a ServerAssignor) strategy() (consumercore.Strategy, error) {
@@ -127,9 +156,9 @@ func (a ServerAssignor) strategy() (consumercore.Strategy, error) {
 	})
 }
 
-// SetTopics replaces the cluster's topics with a copy of the given ones. Call it whenever a topic
-// comes or goes, or its size or racks change. Each group notices at its next heartbeat. After an
-// error the topics are as they were.
+// SetTopics replaces the cluster's topics with a copy of the given ones. Without
+// [ConsumerOptions.TopicChanges], call it whenever a topic comes or goes, or its size or racks
+// change. Each group notices at its next heartbeat. After an error the topics are as they were.
 func (p *ConsumerProtocol) SetTopics(topics []Topic) error {
 	var all assignor.Group
 	ids := make(map[brokerkit.TopicID]bool, len(topics))
@@ -143,6 +172,21 @@ func (p *ConsumerProtocol) SetTopics(topics []Topic) error {
 	if err := all.Validate(); err != nil {
 		return fmt.Errorf("coordinator: checking the topics: %w", err)
 	}
-	p.topics.Store(consumercore.NewTopics(mapOrNil(topics, func(t Topic) consumercore.Topic { return consumercore.Topic(t) })))
+	indexed := consumercore.NewTopics(mapOrNil(topics, Topic.core))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.topics = indexed
 	return nil
 }
+
+func (p *ConsumerProtocol) currentTopics() *consumercore.Topics {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.topicChanges != nil {
+		changed, deleted := p.topicChanges()
+		p.topics = p.topics.With(mapOrNil(changed, Topic.core), deleted)
+	}
+	return p.topics
+}
+
+func (t Topic) core() consumercore.Topic { return consumercore.Topic(t) }

@@ -20,6 +20,7 @@ type Coordinator struct {
 	burstLogger *burst.Logger
 	usage       totalUsage
 	jobs        sync.WaitGroup
+	jobTracker  jobTracker
 	// lastLimitWarning is when a refusal was last logged, in Unix seconds.
 	lastLimitWarning atomic.Int64
 }

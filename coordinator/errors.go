@@ -49,6 +49,8 @@ var (
 	ErrUnknownAssignor = consumercore.ErrUnknownAssignor
 	// ErrInvalidPattern means that a pattern of topics is not RE2, or is too large.
 	ErrInvalidPattern = consumercore.ErrInvalidPattern
+	// ErrClassicCommit means that a member of the consumer protocol used [Coordinator.CommitAsClassic].
+	ErrClassicCommit = errors.New("coordinator: a member of a consumer group cannot commit by the classic protocol")
 	// ErrInconsistentProtocol means that the member has no protocol in common with its group.
 	ErrInconsistentProtocol = core.ErrInconsistentProtocol
 	// ErrInvalidGroupID means that the group id is empty or too long to store.

@@ -153,6 +153,17 @@ const (
 	ConsumerGroup                  // the coordinator assigns (KIP-848)
 )
 
+// String returns Kafka's name for the type.
+func (t GroupType) String() string {
+	switch t {
+	case ClassicGroup:
+		return "classic"
+	case ConsumerGroup:
+		return "consumer"
+	}
+	return "unknown"
+}
+
 // Summary is what [Coordinator.List] tells of a group.
 type Summary struct {
 	Group string

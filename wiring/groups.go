@@ -27,13 +27,16 @@ type GroupsConfig struct {
 	// Settings holds broker settings under Kafka's names. Those that begin with group.
 	// or offset apply.
 	Settings map[string]string
+	// Assignors are strategies that the members of consumer groups (KIP-848) may name, besides those
+	// in group.consumer.assignors. Give every broker the same.
+	Assignors []coordinator.ServerAssignor
 	// Logger may be nil, to discard.
 	Logger *slog.Logger
 }
 
 // Groups is one broker's coordinator in a cluster. It serves the groups whose
-// partitions of [OffsetsTopic] the broker leads, and deletes the offsets of deleted
-// topics. It is safe for concurrent use.
+// partitions of [OffsetsTopic] the broker leads, keeps them told of the cluster's
+// topics, and deletes the offsets of deleted topics. It is safe for concurrent use.
 //
 // Use it like any coordinator, but do not call Load, Unload or Drop: it does that itself.
 type Groups struct {
@@ -55,14 +58,21 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 	if err := settings.CheckBroker(cfg.Settings); err != nil {
 		return nil, fmt.Errorf("wiring: %w", err)
 	}
+	consumer, err := newConsumerProtocol(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("wiring: %w", err)
+	}
 	g := &Groups{node: cfg.Node, settings: maps.Clone(cfg.Settings)}
 	opts := coordinatorOptions(settings.ForBroker(cfg.Settings))
 	opts.Partitions = g.journals.partitions
+	opts.Consumer = consumer
 	opts.Logger = cfg.Logger
 	g.Coordinator = coordinator.New(opts)
 	g.journals = journals{
 		topic: OffsetsTopic, node: cfg.Node, replicas: cfg.Replicas, loaded: map[int32]brokerkit.PartitionState{},
-		load: func(index, epoch int32, journal *replica.Journal) { g.Load(index, epoch, offsetsJournal{journal}) }, drop: g.Drop,
+		load: func(index, epoch int32, journal *replica.Journal) {
+			g.Load(index, epoch, offsetsJournal{journal, g.node})
+		}, drop: g.Drop,
 	}
 
 	var ctx context.Context

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
@@ -53,9 +55,21 @@ func (g *Groups) withoutEarlierTopics(offsets []coordinator.Offset) []coordinato
 }
 
 // An offsetsJournal makes a partition's journal a [coordinator.TransactionalJournal].
-type offsetsJournal struct{ *replica.Journal }
+type offsetsJournal struct {
+	*replica.Journal
+	node *controller.Node
+}
 
 var _ coordinator.TransactionalJournal = offsetsJournal{}
+
+// ReplayBatches first waits for the node. A broker's first update loads its partitions before the node
+// shows any metadata, and a group that saw no topics would be assigned none.
+func (j offsetsJournal) ReplayBatches(ctx context.Context) iter.Seq2[record.Batch, error] {
+	if err := j.node.Ready(ctx); err != nil {
+		return func(yield func(record.Batch, error) bool) { yield(nil, err) }
+	}
+	return j.Journal.ReplayBatches(ctx)
+}
 
 // AppendTransactional needs no guard from the partition, since the coordinator keeps its own.
 func (j offsetsJournal) AppendTransactional(producerID int64, epoch int16, recs ...record.Record) (wait func(context.Context) error, err error) {

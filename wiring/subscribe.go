@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/assignor"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
@@ -103,6 +104,10 @@ func (g *Groups) sync(ctx context.Context, strategy assignor.Assignor, joined co
 func computePlan(strategy assignor.Assignor, members []coordinator.Member, cluster *controller.Metadata) (_ map[string][]byte, err error) {
 	defer guard.Recover(&err, "Assign")
 	var group assignor.Group
+	racks := map[brokerkit.BrokerID]string{}
+	for _, b := range cluster.Brokers {
+		racks[b.ID] = b.Rack
+	}
 	listed := map[string]bool{}
 	for _, m := range members {
 		member, err := assignor.DecodeSubscription(m.Metadata)
@@ -114,7 +119,7 @@ func computePlan(strategy assignor.Assignor, members []coordinator.Member, clust
 		for _, name := range member.Topics {
 			if t, ok := cluster.Topic(name); ok && !listed[name] {
 				listed[name] = true
-				group.Topics = append(group.Topics, assignorTopic(t, cluster))
+				group.Topics = append(group.Topics, assignorTopic(t, racks))
 			}
 		}
 	}
@@ -123,17 +128,4 @@ func computePlan(strategy assignor.Assignor, members []coordinator.Member, clust
 		return nil, err
 	}
 	return assignor.EncodePlan(result)
-}
-
-// assignorTopic describes a topic to a strategy, with the racks of its live replicas.
-func assignorTopic(t *controller.Topic, cluster *controller.Metadata) assignor.Topic {
-	topic := assignor.Topic{Name: t.Name, Partitions: int32(len(t.Partitions)), Racks: make([][]string, len(t.Partitions))}
-	for i, p := range t.Partitions {
-		for _, id := range p.Replicas {
-			if b, live := cluster.Broker(id); live && b.Rack != "" {
-				topic.Racks[i] = append(topic.Racks[i], b.Rack)
-			}
-		}
-	}
-	return topic
 }

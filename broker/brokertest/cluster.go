@@ -28,6 +28,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
@@ -40,6 +41,8 @@ type Config struct {
 	InMemory bool
 	// Settings holds broker settings under Kafka's names.
 	Settings map[string]string
+	// Assignors is each broker's [broker.Config.Assignors].
+	Assignors []coordinator.ServerAssignor
 	// Configure, unless nil, may change a broker's configuration each time that it
 	// starts. Its store, disk and connections must stay the cluster's, though they may
 	// be wrapped.

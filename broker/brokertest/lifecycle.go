@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/brokerkit/brokerkit"
@@ -45,8 +46,8 @@ func (c *cluster) startBroker(ctx context.Context, n *node) error {
 	err := c.openPortLocked(proc)
 	cfg := broker.Config{
 		ID: n.id, Dir: Dir, FS: n.disk, Advertise: n.addr, Listener: proc.listener, Settings: maps.Clone(c.cfg.Settings), Logger: c.logger,
-		Store: &storeLink{c, proc},
-		Dial:  func(ctx context.Context, _, addr string) (net.Conn, error) { return c.dialPeer(ctx, proc, addr) },
+		Store: &storeLink{c, proc}, Assignors: slices.Clone(c.cfg.Assignors),
+		Dial: func(ctx context.Context, _, addr string) (net.Conn, error) { return c.dialPeer(ctx, proc, addr) },
 	}
 	c.networkChangedLocked()
 	c.mu.Unlock()

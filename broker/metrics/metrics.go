@@ -78,6 +78,8 @@ var scalarMetrics = []scalarMetric{
 	gauge("open_transactions", "Transactions coordinated here that have begun and lack a marker.", func(s *broker.Stats) int { return s.Transactions.Open }),
 	gauge("oldest_transaction_seconds", "Age of the oldest open transaction coordinated here.", func(s *broker.Stats) int { return secondsSince(s.Transactions.OldestOpen) }),
 	gauge("oldest_partition_transaction_seconds", "Age of the oldest transaction that is open in a partition led here.", oldestInPartitions),
+	counter("failed_assignments", "Runs of an assignor that left a group with its last plan.", func(s *broker.Stats) int64 { return s.Assignments.Failed }),
+	gauge("oldest_assignment_seconds", "Age of the oldest run of an assignor that has not ended.", func(s *broker.Stats) int { return secondsSince(s.Assignments.OldestRunning) }),
 	gauge("damaged_ranges", "Ranges of damaged records here that are not yet repaired.", func(s *broker.Stats) int { return int(s.Damage.Remaining) }),
 	gauge("connections", "Open connections.", func(s *broker.Stats) int { return s.Connections }),
 	gauge("ready", "Whether the broker has joined its cluster.", func(s *broker.Stats) int { return boolToInt(s.Ready) }),

@@ -12,6 +12,8 @@ type decision struct {
 	changes []Change
 	// topicCounts is what the changes add to the counts of [Group.subscribed].
 	topicCounts map[string]int
+	// patternLeavers counts, for each pattern, the members that the changes take from it.
+	patternLeavers map[string]int
 	// inputChanged is set if the changes alter what a strategy sees of the members.
 	inputChanged bool
 }
@@ -30,13 +32,25 @@ func (d *decision) replaceSubscription(before, after *subscription) {
 	}
 	if before.pattern != after.pattern {
 		d.inputChanged = true
-		if p := d.group.patterns[before.pattern]; p != nil && p.members == 1 && p.resolved {
-			d.add(tombstone(patternKey, before.pattern))
-			d.replaceTopics(p.topics, nil)
-		}
+		d.leavePattern(before.pattern)
 	}
 	if before.rack != after.rack || before.assignor != after.assignor {
 		d.inputChanged = true
+	}
+}
+
+func (d *decision) leavePattern(text string) {
+	p := d.group.patterns[text]
+	if p == nil || !p.resolved {
+		return
+	}
+	if d.patternLeavers == nil {
+		d.patternLeavers = make(map[string]int)
+	}
+	d.patternLeavers[text]++
+	if d.patternLeavers[text] == p.members {
+		d.add(tombstone(patternKey, text))
+		d.replaceTopics(p.topics, nil)
 	}
 }
 
@@ -88,17 +102,23 @@ func (g *Group) NoticeTopics(env Env) []Change {
 	return d.changes
 }
 
-// Remove returns the changes that take a member out of the group and free its partitions.
-func (g *Group) Remove(env Env, memberID string) []Change {
-	m := g.members[memberID]
-	if m == nil {
+// Remove returns the changes that take members out of the group and free their partitions. No id
+// may be given twice.
+func (g *Group) Remove(env Env, memberIDs ...string) []Change {
+	d := decision{group: g, env: env, inputChanged: true}
+	removed := 0
+	for _, id := range memberIDs {
+		if m := g.members[id]; m != nil {
+			d.deleteMember(m.id)
+			d.replaceSubscription(m.subscription, &noSubscription)
+			removed++
+		}
+	}
+	if removed == 0 {
 		return nil
 	}
-	d := decision{group: g, env: env, inputChanged: true}
-	d.deleteMember(m.id)
-	d.replaceSubscription(m.subscription, &noSubscription)
 	epoch := d.raiseEpochIfNeeded()
-	if len(g.members) == 1 {
+	if len(g.members) == removed {
 		d.setTargetEpoch(epoch) // an empty group has nothing to assign
 	}
 	return d.changes

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"slices"
 
 	"github.com/brokerkit/brokerkit"
@@ -55,13 +56,45 @@ func NewTopics(topics []Topic) *Topics {
 		byID:   make(map[brokerkit.TopicID]*hashedTopic, len(topics)),
 	}
 	for _, t := range topics {
-		t.Topic = cloneTopic(t.Topic)
-		hashed := &hashedTopic{t, t.computeHash()}
-		ts.byName[t.Name] = hashed
-		ts.byID[t.ID] = hashed
-		ts.namesHash += hashBytes([]byte(t.Name))
+		ts.add(t)
 	}
 	return ts
+}
+
+// With returns the topics after some have been deleted, and then others added or replaced. It
+// returns ts itself if that changes nothing, which spares each group a look at its subscriptions.
+func (ts *Topics) With(changed []Topic, deleted []string) *Topics {
+	changed = slices.DeleteFunc(slices.Clone(changed), func(t Topic) bool {
+		return len(deleted) == 0 && ts.hashOf(t.Name) == t.computeHash()
+	})
+	if len(changed)+len(deleted) == 0 {
+		return ts
+	}
+	next := &Topics{byName: maps.Clone(ts.byName), byID: maps.Clone(ts.byID), namesHash: ts.namesHash}
+	for _, name := range deleted {
+		next.remove(name)
+	}
+	for _, t := range changed {
+		next.remove(t.Name)
+		next.add(t)
+	}
+	return next
+}
+
+func (ts *Topics) add(t Topic) {
+	t.Topic = cloneTopic(t.Topic)
+	hashed := &hashedTopic{t, t.computeHash()}
+	ts.byName[t.Name] = hashed
+	ts.byID[t.ID] = hashed
+	ts.namesHash += hashBytes([]byte(t.Name))
+}
+
+func (ts *Topics) remove(name string) {
+	if t := ts.byName[name]; t != nil {
+		delete(ts.byName, name)
+		delete(ts.byID, t.ID)
+		ts.namesHash -= hashBytes([]byte(name))
+	}
 }
 
 // ID returns a topic's id, or zero if there is no such topic.

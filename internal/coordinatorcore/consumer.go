@@ -29,6 +29,28 @@ type ConsumerOptions struct {
 	SessionTimeout, HeartbeatInterval time.Duration
 	// AssignmentInterval is the least time from the end of one assignment to the start of the next.
 	AssignmentInterval time.Duration
+	// GroupTimings, unless nil, returns what one group has in place of those three. It must not block.
+	GroupTimings func(group string) ConsumerTimings
+	// MaxGroupSize, unless zero, replaces [Options.MaxGroupSize].
+	MaxGroupSize int
+}
+
+// ConsumerTimings is one group's part of [ConsumerOptions]. Zero selects what all groups have.
+type ConsumerTimings struct {
+	SessionTimeout, HeartbeatInterval, AssignmentInterval time.Duration
+}
+
+func (s *Shard) timings(g *group) ConsumerTimings {
+	opts := s.opts.Consumer
+	var own ConsumerTimings
+	if opts.GroupTimings != nil {
+		own = opts.GroupTimings(g.id)
+	}
+	return ConsumerTimings{
+		SessionTimeout:     positiveOr(own.SessionTimeout, opts.SessionTimeout),
+		HeartbeatInterval:  positiveOr(own.HeartbeatInterval, opts.HeartbeatInterval),
+		AssignmentInterval: positiveOr(own.AssignmentInterval, opts.AssignmentInterval),
+	}
 }
 
 // WithDefaults returns o with its defaults filled in.
@@ -143,9 +165,9 @@ func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consum
 
 	members, bytes := core.Growth(changes)
 	more := Usage{Members: int64(members), Bytes: bytes}
-	switch {
-	case members > 0 && core.Len() >= s.opts.MaxGroupSize:
-		err = fmt.Errorf("%w: the limit is %d members", ErrGroupFull, s.opts.MaxGroupSize)
+	switch maxSize := positiveOr(s.opts.Consumer.MaxGroupSize, s.opts.MaxGroupSize); {
+	case members > 0 && core.Len() >= maxSize:
+		err = fmt.Errorf("%w: the limit is %d members", ErrGroupFull, maxSize)
 	case g == nil:
 		err = s.checkLimits(forNewGroup, more.Plus(groupUsage(req.Group)).Plus(Usage{Bytes: consumerGroupBytes}))
 	case members > 0:

@@ -53,19 +53,19 @@ type assigner struct {
 	lastFailure        error // nil if the last job succeeded
 }
 
-func (s *Shard) untilAssignment(c *consumerGroup) time.Duration {
-	return max(c.lastEnd.Add(s.opts.Consumer.AssignmentInterval).Sub(s.Now()), 0)
+func (s *Shard) untilAssignment(g *group) time.Duration {
+	return max(g.consumer.lastEnd.Add(s.timings(g).AssignmentInterval).Sub(s.Now()), 0)
 }
 
-func (s *Shard) scheduleAssignment(c *consumerGroup) {
-	s.SetTimer(&c.assignmentTimer, s.untilAssignment(c))
+func (s *Shard) scheduleAssignment(g *group) {
+	s.SetTimer(&g.consumer.assignmentTimer, s.untilAssignment(g))
 }
 
 // heartbeatInterval brings a member that awaits its first partitions back about when its target
 // should exist, since the reply to its join cannot have one. The longer a job has taken already,
 // the longer the member waits.
 func (s *Shard) heartbeatInterval(g *group, awaitsTarget bool) time.Duration {
-	usual, c := s.opts.Consumer.HeartbeatInterval, g.consumer
+	usual, c := s.timings(g).HeartbeatInterval, g.consumer
 	var wait time.Duration
 	switch {
 	case !awaitsTarget || c != nil && c.lastFailure != nil:
@@ -74,7 +74,7 @@ func (s *Shard) heartbeatInterval(g *group, awaitsTarget bool) time.Duration {
 	case len(c.running) > 0:
 		wait = s.Now().Sub(c.lastStart)
 	default:
-		wait = s.untilAssignment(c)
+		wait = s.untilAssignment(g)
 	}
 	return min(wait+minHeartbeatInterval, usual)
 }
@@ -106,7 +106,7 @@ func (s *Shard) finishAssignmentJob(g *group, job *consumercore.AssignmentJob, e
 	c := g.consumer
 	c.lastEnd = s.Now()
 	c.lastFailure = nil
-	s.scheduleAssignment(c)
+	s.scheduleAssignment(g)
 	noteFailure := func(err error) {
 		if err == nil || g.consumer != c {
 			return

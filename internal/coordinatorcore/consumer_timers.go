@@ -15,16 +15,16 @@ const removalRetry = time.Second
 func (s *Shard) restoreConsumerGroup(g *group) {
 	for _, id := range g.consumer.MemberIDs() {
 		s.addMemberTimers(g, id)
-		s.resetRebalanceTimer(g.consumer, id)
+		s.resetRebalanceTimer(g, id)
 	}
-	s.scheduleAssignment(g.consumer)
+	s.scheduleAssignment(g)
 }
 
 // updateConsumerTimers follows a change that has just been applied.
 func (s *Shard) updateConsumerTimers(g *group, ch *consumercore.Change) {
 	c := g.consumer
 	if ch.IsGroupEpoch() {
-		s.scheduleAssignment(c)
+		s.scheduleAssignment(g)
 	}
 	id, ok := ch.Member()
 	if !ok {
@@ -37,7 +37,7 @@ func (s *Shard) updateConsumerTimers(g *group, ch *consumercore.Change) {
 		s.removeMemberTimers(c, id)
 	}
 	if ch.IsAssignment() && c.Has(id) {
-		s.resetRebalanceTimer(c, id)
+		s.resetRebalanceTimer(g, id)
 	}
 }
 
@@ -63,19 +63,19 @@ func (s *Shard) removeMemberTimers(c *consumerGroup, id string) {
 // renewConsumerSession does nothing for a member that has yet to be stored.
 func (s *Shard) renewConsumerSession(g *group, id string) {
 	if g.consumer != nil && g.consumer.timers[id] != nil {
-		s.SetTimer(&g.consumer.timers[id].session, s.opts.Consumer.SessionTimeout)
+		s.SetTimer(&g.consumer.timers[id].session, s.timings(g).SessionTimeout)
 	}
 }
 
 // resetRebalanceTimer gives a member its whole timeout for what it was last told to give up.
-func (s *Shard) resetRebalanceTimer(c *consumerGroup, id string) {
-	timer := &c.timers[id].rebalance
-	timeout, revoking := c.IsRevoking(id)
+func (s *Shard) resetRebalanceTimer(g *group, id string) {
+	timer := &g.consumer.timers[id].rebalance
+	timeout, revoking := g.consumer.IsRevoking(id)
 	if !revoking {
 		s.StopTimer(timer)
 		return
 	}
-	s.SetTimer(timer, min(positiveOr(timeout, s.opts.Consumer.SessionTimeout), s.opts.MaxRebalanceTimeout))
+	s.SetTimer(timer, min(positiveOr(timeout, s.timings(g).SessionTimeout), s.opts.MaxRebalanceTimeout))
 }
 
 // removeConsumer removes a member whose timer has fired.

@@ -46,6 +46,10 @@ func (s *Shard) Leave(id string, leavers []Leaver, reply func([]error, error)) {
 		return
 	}
 	g := s.groups[id]
+	if g != nil && g.consumer != nil {
+		s.leaveConsumerGroup(g, leavers, reply)
+		return
+	}
 	errs := make([]error, len(leavers))
 	var last *member
 	for i, l := range leavers {

@@ -16,7 +16,6 @@ import (
 // kafkaAPIs lists the APIs of Kafka that the server answers, in the order of their keys.
 //
 // The ranges of versions are all those of Kafka 4.4, since clients guess a release from them.
-// The requests of KIP-848 are absent, which is how a client learns that we lack that protocol.
 var kafkaAPIs = []*api{
 	&produceAPI,
 	&fetchAPI,
@@ -63,6 +62,8 @@ var kafkaAPIs = []*api{
 	&describeProducersAPI,
 	&describeTransactionsAPI,
 	&listTransactionsAPI,
+	&consumerGroupHeartbeatAPI,
+	&consumerGroupDescribeAPI,
 }
 
 // peerAPIs lists the requests between brokers, which are not advertised.

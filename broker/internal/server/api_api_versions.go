@@ -54,22 +54,6 @@ func (s *Server) apiVersions(_ context.Context, _ caller, req *kmsg.ApiVersionsR
 	s.listFeatures(resp)
 }
 
-// transactionFeature is the feature whose level 2 tells a producer to use the protocol of KIP-890.
-const transactionFeature = "transaction.version"
-
-func (s *Server) listFeatures(resp *kmsg.ApiVersionsResponse) {
-	// Before version 4, clients cannot read a range that starts at 0, and Kafka leaves it out.
-	if resp.Version >= 4 {
-		resp.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: transactionFeature, MinVersion: 0, MaxVersion: 2}}
-	}
-	// Clients keep the levels that have the highest epoch. Ours change when the format is raised.
-	resp.FinalizedFeaturesEpoch = int64(s.Node.Metadata().Format)
-	if s.Transactions.CheckFormat() == nil {
-		level := s.transactionVersion
-		resp.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: transactionFeature, MinVersionLevel: level, MaxVersionLevel: level}}
-	}
-}
-
 // isSoftwareName accepts letters and digits, with dots and dashes between them (KIP-511).
 func isSoftwareName(s string) bool {
 	for i, r := range s {

@@ -12,7 +12,8 @@ import (
 
 // LeaveGroup, versions 0 to 5.
 //
-// It removes members from a classic group.
+// It removes members from a group. Those of the consumer protocol leave by a heartbeat, but an
+// administrator can remove them this way.
 //
 //   - KIP-345: static members, and several members at once, from version 3.
 var leaveGroupAPI = api{

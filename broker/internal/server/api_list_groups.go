@@ -27,9 +27,6 @@ var listGroupsAPI = api{
 	serve:      handle((*Server).listGroups),
 }
 
-// classicGroup is the type of every group here.
-const classicGroup = "classic"
-
 func (s *Server) listGroups(ctx context.Context, from caller, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
 	groups, err := membudget.SpendOnResult(from.memory, func() ([]coordinator.Summary, error) { return s.Groups.List(ctx) }, listingCost)
 	if from.memory.Err() != nil {
@@ -40,9 +37,9 @@ func (s *Server) listGroups(ctx context.Context, from caller, req *kmsg.ListGrou
 	seesAll := s.allows(ctx, from, brokerkit.OpDescribe, clusterResource)
 	for _, g := range groups {
 		visible := seesAll || s.allows(ctx, from, brokerkit.OpDescribe, groupResource(g.Group))
-		if visible && states.passes(g.State.String()) && types.passes(classicGroup) {
+		if visible && states.passes(g.State.String()) && types.passes(g.Type.String()) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
-				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: g.State.String(), GroupType: classicGroup,
+				Group: g.Group, ProtocolType: g.ProtocolType, GroupState: g.State.String(), GroupType: g.Type.String(),
 			})
 		}
 	}

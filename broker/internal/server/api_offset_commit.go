@@ -21,6 +21,7 @@ import (
 //   - KIP-211: no retention time in the request, from version 5.
 //   - KIP-320: leader epochs, from version 6.
 //   - KIP-345: static members, from version 7.
+//   - KIP-848: members of consumer groups, from version 9.
 var offsetCommitAPI = api{
 	key:          kmsg.OffsetCommit.Int16(),
 	minVersion:   2,
@@ -68,7 +69,11 @@ func (s *Server) offsetCommit(ctx context.Context, _ caller, req *kmsg.OffsetCom
 		return
 	}
 
-	errs, err := s.Groups.Commit(ctx, membership(req.Group, req.MemberID, req.InstanceID, req.Generation), offsets...)
+	commit := s.Groups.Commit
+	if req.Version < 9 {
+		commit = s.Groups.CommitAsClassic
+	}
+	errs, err := commit(ctx, membership(req.Group, req.MemberID, req.InstanceID, req.Generation), offsets...)
 	if errors.Is(err, coordinator.ErrGroupNotFound) && req.Version < 9 {
 		err = coordinator.ErrIllegalGeneration
 	}

@@ -22,6 +22,7 @@ import (
 //   - KIP-320: leader epochs, from version 5.
 //   - KIP-447: from version 7, a client can ask to be refused the offsets that an open transaction may change.
 //   - KIP-709: several groups at once, from version 8.
+//   - KIP-848: a member of a consumer group gives its epoch, from version 9.
 var offsetFetchAPI = api{
 	key:        kmsg.OffsetFetch.Int16(),
 	minVersion: 1,
@@ -100,6 +101,11 @@ func (s *Server) groupOffsets(ctx context.Context, memory *membudget.Allowance, 
 	asked := askedPartitions(cluster, version, req.Topics)
 	var unstable []brokerkit.TopicPartition
 	offsets, err := membudget.SpendOnResult(memory, func() (offsets []coordinator.Offset, err error) {
+		if version >= 9 && (req.MemberID != nil || req.MemberEpoch >= 0) {
+			if err := s.Groups.CheckOffsetReader(ctx, membership(req.Group, textOf(req.MemberID), nil, req.MemberEpoch)); err != nil {
+				return nil, err
+			}
+		}
 		if !whole.RequireStable {
 			return s.Groups.Offsets(ctx, req.Group, asked)
 		}

@@ -111,7 +111,7 @@ func (s *Server) txnOffsetCommitErrorCode(version int16, err error) int16 {
 		return kerr.CoordinatorNotAvailable.Code
 	case code == kerr.TransactionAbortable.Code && version < 4:
 		return kerr.InvalidTxnState.Code
-	case code == kerr.GroupIDNotFound.Code && version < 6:
+	case (code == kerr.GroupIDNotFound.Code || code == kerr.StaleMemberEpoch.Code) && version < 6:
 		return kerr.IllegalGeneration.Code
 	default:
 		return code

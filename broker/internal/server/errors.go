@@ -107,9 +107,13 @@ func (s *Server) errorCodeAndMessage(err error) (int16, *string) {
 	if err == nil {
 		return 0, nil
 	}
+	return s.errorCode(err), errorMessage(err)
+}
+
+func errorMessage(err error) *string {
 	message := err.Error()
 	if len(message) > maxMessageLength {
 		message = strings.ToValidUTF8(message[:maxMessageLength], "") + "…"
 	}
-	return s.errorCode(err), &message
+	return &message
 }

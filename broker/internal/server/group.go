@@ -3,12 +3,14 @@ package server
 import (
 	"context"
 	"errors"
+	"iter"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/replica"
 )
 
@@ -30,6 +32,12 @@ var groupErrorCodes = []struct {
 	{coordinator.ErrIllegalGeneration, kerr.IllegalGeneration},
 	{coordinator.ErrUnknownMember, kerr.UnknownMemberID},
 	{coordinator.ErrFencedInstance, kerr.FencedInstanceID},
+	{coordinator.ErrFencedEpoch, kerr.FencedMemberEpoch},
+	{coordinator.ErrStaleEpoch, kerr.StaleMemberEpoch},
+	{coordinator.ErrUnreleasedInstance, kerr.UnreleasedInstanceID},
+	{coordinator.ErrUnknownAssignor, kerr.UnsupportedAssignor},
+	{coordinator.ErrInvalidPattern, kerr.InvalidRegularExpression},
+	{coordinator.ErrClassicCommit, kerr.UnsupportedVersion},
 	{coordinator.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
 	{coordinator.ErrInvalidGroupID, kerr.InvalidGroupID},
 	{coordinator.ErrInvalidRequest, kerr.InvalidRequest},
@@ -76,6 +84,34 @@ func membership(group, memberID string, instanceID *string, generation int32) co
 func membersCost(members []coordinator.Member) (cost int64) {
 	for _, m := range members {
 		cost += entryCost + textCost(len(m.ID)+len(m.InstanceID)+len(m.ClientID)+len(m.Metadata)+len(m.Assignment))
+	}
+	return cost
+}
+
+// partitionsByTopic yields the numbers of each topic in a sorted list of partitions.
+func partitionsByTopic(sorted []coordinator.TopicIDPartition) iter.Seq2[brokerkit.TopicID, []int32] {
+	return func(yield func(brokerkit.TopicID, []int32) bool) {
+		numbers := slicex.Map(sorted, func(p coordinator.TopicIDPartition) int32 { return p.Partition })
+		start := 0
+		for i, p := range sorted {
+			if end := i + 1; end == len(sorted) || sorted[end].TopicID != p.TopicID {
+				if !yield(p.TopicID, numbers[start:end]) {
+					return
+				}
+				start = end
+			}
+		}
+	}
+}
+
+// assignmentCost is the memory for a response to list sorted partitions, with their topics' names.
+func assignmentCost(sorted []coordinator.TopicIDPartition) (cost int64) {
+	const assignedPartitionCost = 64
+	for i, p := range sorted {
+		cost += assignedPartitionCost
+		if i == 0 || p.TopicID != sorted[i-1].TopicID {
+			cost += topicCost
+		}
 	}
 	return cost
 }

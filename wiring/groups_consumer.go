@@ -1,0 +1,81 @@
+package wiring
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/settings"
+)
+
+// consumerGroupsFormat is the first format in which [OffsetsTopic] may hold consumer groups.
+const consumerGroupsFormat = 2
+
+// builtInAssignors are the strategies that every coordinator has.
+var builtInAssignors = []string{"uniform", "range"}
+
+// newConsumerProtocol returns what the coordinator needs to assign partitions itself.
+func newConsumerProtocol(cfg GroupsConfig) (*coordinator.ConsumerProtocol, error) {
+	all := settings.ForGroups(cfg.Settings)
+	if err := checkAssignorNames(all.ConsumerAssignors, cfg.Assignors); err != nil {
+		return nil, err
+	}
+	topics := &topicFollower{metadata: cfg.Node.Metadata, racks: map[brokerkit.BrokerID]string{}}
+	return coordinator.NewConsumerProtocol(nil, coordinator.ConsumerOptions{
+		Assignors:       cfg.Assignors,
+		DefaultAssignor: all.ConsumerAssignors[0],
+		ExcludedAssignors: slices.DeleteFunc(slices.Clone(builtInAssignors), func(name string) bool {
+			return slices.Contains(all.ConsumerAssignors, name)
+		}),
+		TopicChanges: topics.changes,
+		MaxGroupSize: all.ConsumerMaxSize,
+		GroupTimings: func(group string) coordinator.ConsumerTimings {
+			own := all.Group(cfg.Node.Metadata().GroupSettings(group)).Consumer
+			// In the settings zero is no wait, and in the options it selects the default.
+			own.AssignmentInterval = max(own.AssignmentInterval, time.Nanosecond)
+			return coordinator.ConsumerTimings(own)
+		},
+	})
+}
+
+func checkAssignorNames(names []string, own []coordinator.ServerAssignor) error {
+	known := slices.Clone(builtInAssignors)
+	for _, a := range own {
+		if a.Assignor != nil {
+			known = append(known, a.Assignor.Name())
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("group.consumer.assignors has %q, which is not one of %s", name, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}
+
+// CheckConsumerFormat returns an error that matches [controller.ErrNeedsFormat] if the cluster's
+// format is too old for consumer groups (KIP-848).
+func (g *Groups) CheckConsumerFormat() error {
+	if format := g.node.Metadata().Format; format != 0 && format < consumerGroupsFormat {
+		return fmt.Errorf("%w: the consumer protocol needs format %d, and the cluster has format %d: upgrade every broker, and run `brokerkit store format raise STORE %[2]d`",
+			controller.ErrNeedsFormat, consumerGroupsFormat, format)
+	}
+	return nil
+}
+
+// ConsumerHeartbeat is [coordinator.Coordinator.ConsumerHeartbeat], but fails as
+// [Groups.CheckConsumerFormat] does.
+func (g *Groups) ConsumerHeartbeat(ctx context.Context, req coordinator.ConsumerHeartbeatRequest) (coordinator.ConsumerHeartbeatResult, error) {
+	if g.node.Metadata().Format == 0 { // the broker has yet to join its cluster
+		return coordinator.ConsumerHeartbeatResult{}, coordinator.ErrNotCoordinator
+	}
+	if err := g.CheckConsumerFormat(); err != nil {
+		return coordinator.ConsumerHeartbeatResult{}, err
+	}
+	return g.Coordinator.ConsumerHeartbeat(ctx, req)
+}
