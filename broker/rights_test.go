@@ -70,6 +70,9 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.CreateACLs:                 {may(brokerkit.OpAlter, theCluster)},
 	kmsg.DeleteACLs:                 {may(brokerkit.OpAlter, theCluster)},
 
+	kmsg.ConsumerGroupHeartbeat: {may(brokerkit.OpRead, theGroup), may(brokerkit.OpDescribe, theTopic)},
+	kmsg.ConsumerGroupDescribe:  {may(brokerkit.OpDescribe, theGroup)},
+
 	kmsg.DescribeUserSCRAMCredentials: {may(brokerkit.OpDescribe, theCluster)},
 	kmsg.AlterUserSCRAMCredentials:    {may(brokerkit.OpAlter, theCluster)},
 
@@ -90,7 +93,7 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 func sample(v reflect.Value, name string, id brokerkit.TopicID) {
 	texts := map[string]string{
 		"Topic": "t", "TopicNames": "t", "ResourceName": "t", "Group": "g", "Groups": "g", "CoordinatorKey": "g", "CoordinatorKeys": "g",
-		"ClientSoftwareName": "a", "ClientSoftwareVersion": "1", "TransactionalID": "x", "TransactionalIDs": "x",
+		"SubscribedTopicNames": "t", "ClientSoftwareName": "a", "ClientSoftwareVersion": "1", "TransactionalID": "x", "TransactionalIDs": "x",
 	}
 	switch {
 	case name == "TopicID":

@@ -168,6 +168,6 @@ func TestTransactionsWaitForFormatTwo(t *testing.T) {
 
 	require.NoError(t, b.Controller().RaiseFormat(t.Context(), 2))
 	require.Eventually(t, func() bool { return b.Controller().Metadata().Format == 2 }, time.Minute, time.Millisecond)
-	require.Len(t, features(), 1)
+	require.Contains(t, features(), kmsg.ApiVersionsResponseFinalizedFeature{Name: "transaction.version", MinVersionLevel: 2, MaxVersionLevel: 2})
 	require.NoError(t, takeTransactionalID(t, b, "x"))
 }
