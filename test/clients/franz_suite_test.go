@@ -26,9 +26,9 @@ var (
 
 // franzTests are the tests of package kgo that talk to a broker, and to nothing but the one in
 // KGO_SEEDS. Some of the others dial fixed addresses, so read a test before adding it. Left out
-// too are those for what brokerkit lacks (share groups and KIP-848) and for listeners with SASL.
+// too are those for what brokerkit lacks (share groups) and for listeners with SASL.
 var franzTests = []string{
-	"TestTxnEtl", "TestGroupETL", "TestGroupSimple",
+	"TestTxnEtl", "TestGroupETL", "TestGroupSimple", "Test848RegexBrokerResolves",
 
 	"TestPing", "TestUnknownGroupOffsetFetchPinned", "TestIssue1034",
 
@@ -51,7 +51,6 @@ func TestFranzGosOwnTestsPass(t *testing.T) {
 	if !*wholeFranzSuite {
 		tests = tests[:1]
 	}
-	// The subtests for KIP-848 must skip themselves. Under -test.skip they would keep a semaphore for which the others wait.
 	cmd := exec.Command(binary, "-test.v", "-test.parallel=8", "-test.timeout=10m", "-test.run", fmt.Sprintf("^(%s)$", strings.Join(tests, "|")))
 	// It inherits no other KGO_ variable.
 	cmd.Env = []string{"KGO_SEEDS=" + strings.Join(seeds, ","), "KGO_LOG_LEVEL=none", fmt.Sprint("KGO_TEST_RECORDS=", *franzRecords)}
@@ -62,12 +61,10 @@ func TestFranzGosOwnTestsPass(t *testing.T) {
 	verdicts := slices.DeleteFunc(lines(suite.Stdout()), func(line string) bool { return !strings.HasPrefix(strings.TrimSpace(line), "--- ") })
 	report := strings.Join(verdicts, "\n")
 	t.Log("\n" + report)
-	for _, verdict := range verdicts {
-		if strings.Contains(verdict, "--- SKIP") {
-			require.Contains(t, verdict, "/848", "only what needs KIP-848 may be skipped")
-		}
-	}
-	for _, name := range slices.Concat(tests, []string{"TestTxnEtl/range", "TestTxnEtl/cooperative-sticky", "TestTxnEtl/cooperative-sticky/static"}) {
+	require.NotContains(t, report, "--- SKIP")
+	require.NotContains(t, suite.Stdout(), "skipping validation")
+	for _, name := range slices.Concat(tests, []string{"TestTxnEtl/range", "TestTxnEtl/cooperative-sticky", "TestTxnEtl/cooperative-sticky/static",
+		"TestTxnEtl/range/848", "TestTxnEtl/sticky/848", "TestTxnEtl/sticky/848/static"}) {
 		require.Contains(t, report, "--- PASS: "+name+" ")
 	}
 }

@@ -36,8 +36,9 @@ func TestApiVersionsStartWhereKafkasDo(t *testing.T) {
 	compare(t, kmsg.ApiVersions, func(s *session) {
 		resp := call(s, apiVersions("conformance", "1.0"))
 		if s.version >= 3 {
-			s.differs("Feature flags", len(resp.FinalizedFeatures) > 1, true, false)
-			s.noteTransactionVersion(resp)
+			s.differs("Feature flags", slices.ContainsFunc(resp.FinalizedFeatures, isMetadataVersion), true, false)
+			s.noteFeature(resp, "transaction.version")
+			s.noteFeature(resp, "group.version")
 		}
 		s.record("the ranges", withMinimumsOnly(resp))
 		s.record("a software name with a space", withMinimumsOnly(call(s, apiVersions("a b", "1.0"))))
@@ -46,9 +47,12 @@ func TestApiVersionsStartWhereKafkasDo(t *testing.T) {
 	})
 }
 
-// noteTransactionVersion records the feature by which clients choose their protocol.
-func (s *session) noteTransactionVersion(resp *kmsg.ApiVersionsResponse) {
-	const name = "transaction.version"
+func isMetadataVersion(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
+	return f.Name == "metadata.version"
+}
+
+// noteFeature records a feature by which clients choose their protocol.
+func (s *session) noteFeature(resp *kmsg.ApiVersionsResponse, name string) {
 	s.note("the features have an epoch", resp.FinalizedFeaturesEpoch >= 0)
 	for _, f := range resp.SupportedFeatures {
 		if f.Name == name {

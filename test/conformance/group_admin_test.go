@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -59,15 +60,11 @@ func TestDeleteGroupsInEachState(t *testing.T) {
 	}))
 }
 
-func TestOnlyClassicGroupsAreAdvertised(t *testing.T) {
+func TestStreamsGroupsAreNotAdvertised(t *testing.T) {
 	compare(t, kmsg.ApiVersions, func(s *session) {
-		offered := 0
-		for _, api := range call(s, apiVersions("conformance", "1.0")).ApiKeys {
-			switch kmsg.Key(api.ApiKey) {
-			case kmsg.ConsumerGroupHeartbeat, kmsg.ShareGroupHeartbeat, kmsg.StreamsGroupHeartbeat:
-				offered++
-			}
-		}
-		s.differs("Consumer, share and streams groups", offered, 3, 0)
+		offered := slices.ContainsFunc(call(s, apiVersions("conformance", "1.0")).ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
+			return kmsg.Key(api.ApiKey) == kmsg.StreamsGroupHeartbeat
+		})
+		s.differs("Streams groups", offered, true, false)
 	})
 }

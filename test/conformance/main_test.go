@@ -27,6 +27,9 @@ var sharedSettings = map[string]string{
 	"group.min.session.timeout.ms": "100",
 	"offsets.topic.num.partitions": "3",
 
+	"group.consumer.max.size":               strconv.Itoa(maxGroupSize),
+	"group.consumer.assignment.interval.ms": "0",
+
 	"transaction.state.log.num.partitions": "3",
 }
 

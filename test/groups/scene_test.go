@@ -36,7 +36,10 @@ type scene struct {
 // newScene starts a broker that is the test's own, so tests run side by side.
 func newScene(t *testing.T, settings map[string]string) *scene {
 	t.Parallel()
-	b := serve.Start(t, serve.Config{Settings: settings})
+	return sceneOn(t, serve.Start(t, serve.Config{Settings: settings}))
+}
+
+func sceneOn(t *testing.T, b *serve.Broker) *scene {
 	cl, err := kgo.NewClient(kgo.SeedBrokers(b.Addr), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(50*time.Millisecond),
 		kgo.ProducerBatchCompression(kgo.GzipCompression())) // the one codec that kafkajs has
 	require.NoError(t, err)

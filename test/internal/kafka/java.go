@@ -16,6 +16,7 @@ const (
 	ConsoleProducer      = "org.apache.kafka.tools.ConsoleProducer"
 	ConsoleConsumer      = "org.apache.kafka.tools.consumer.ConsoleConsumer"
 	ConsumerGroupCommand = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
+	GroupsCommand        = "org.apache.kafka.tools.GroupsCommand"
 	TopicCommand         = "org.apache.kafka.tools.TopicCommand"
 	DumpLogSegments      = "org.apache.kafka.tools.DumpLogSegments"
 )
