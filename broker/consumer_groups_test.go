@@ -263,3 +263,27 @@ func TestConsumerGroupsFollowTheirSettings(t *testing.T) {
 		require.Equal(t, []int{1}, settleConsumers(second))
 	})
 }
+
+func TestAConsumerPastALimitIsRefusedAndStoresNothing(t *testing.T) {
+	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		client := c.Client()
+		repetitive := newRawConsumer(t, client, "g", "a", "")
+		repetitive.req.SubscribedTopicRegex = new(strings.Repeat("a{1000}", 66))
+		refusal := repetitive.beat()
+		require.Equal(t, kerr.InvalidRegularExpression.Code, refusal.ErrorCode)
+		require.Contains(t, *refusal.ErrorMessage, "the limit is 65536")
+
+		var names []string
+		for i := range 5000 {
+			names = append(names, fmt.Sprintf("%0249d", i))
+		}
+		refusal = newRawConsumer(t, client, "g", "a", "", names...).beat()
+		require.Equal(t, kerr.UnknownServerError.Code, refusal.ErrorCode)
+		require.Contains(t, *refusal.ErrorMessage, "too large for the journal")
+
+		described, err := (&kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}).RequestWith(t.Context(), client)
+		require.NoError(t, err)
+		require.Equal(t, kerr.GroupIDNotFound.Code, described.Groups[0].ErrorCode)
+		require.Equal(t, []int{1}, settleConsumers(newRawConsumer(t, client, "g", "a", "", append(names[:4000], "t")...)))
+	})
+}
