@@ -49,6 +49,10 @@ func (c *rawConsumer) beat() *kmsg.ConsumerGroupHeartbeatResponse {
 	c.t.Helper()
 	resp, err := new(c.req).RequestWith(c.t.Context(), c.client)
 	require.NoError(c.t, err)
+	if resp.ErrorCode == kerr.NotCoordinator.Code { // kgo now looks for it again
+		resp, err = new(c.req).RequestWith(c.t.Context(), c.client)
+		require.NoError(c.t, err)
+	}
 	if resp.ErrorCode == 0 {
 		c.req.MemberEpoch = resp.MemberEpoch
 		c.req.Topics = []kmsg.ConsumerGroupHeartbeatRequestTopic{}
