@@ -49,7 +49,10 @@ func (c *rawConsumer) beat() *kmsg.ConsumerGroupHeartbeatResponse {
 	c.t.Helper()
 	resp, err := new(c.req).RequestWith(c.t.Context(), c.client)
 	require.NoError(c.t, err)
-	if resp.ErrorCode == kerr.NotCoordinator.Code { // kgo now looks for it again
+	if resp.ErrorCode == kerr.NotCoordinator.Code {
+		// kgo looks for the coordinator again for this request, but not for a heartbeat.
+		_, err = (&kmsg.ConsumerGroupDescribeRequest{Groups: []string{c.req.Group}}).RequestWith(c.t.Context(), c.client)
+		require.NoError(c.t, err)
 		resp, err = new(c.req).RequestWith(c.t.Context(), c.client)
 		require.NoError(c.t, err)
 	}

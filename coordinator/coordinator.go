@@ -20,7 +20,7 @@ type Coordinator struct {
 	burstLogger *burst.Logger
 	usage       totalUsage
 	jobs        sync.WaitGroup
-	jobTracker  jobTracker
+	jobTracker  *jobTracker
 	// lastLimitWarning is when a refusal was last logged, in Unix seconds.
 	lastLimitWarning atomic.Int64
 }
@@ -28,7 +28,7 @@ type Coordinator struct {
 // New returns a coordinator that has no partition loaded.
 func New(opts Options) *Coordinator {
 	opts = opts.withDefaults()
-	c := &Coordinator{opts: &opts, logger: opts.Logger, burstLogger: burst.New(opts.Logger)}
+	c := &Coordinator{opts: &opts, logger: opts.Logger, burstLogger: burst.New(opts.Logger), jobTracker: newJobTracker()}
 	c.host = host.New(host.Config[*machine]{
 		NewMachine:        c.newMachine,
 		Partitions:        opts.Partitions,

@@ -29,12 +29,11 @@ type jobTracker struct {
 	running map[*core.Job]time.Time // when each began
 }
 
+func newJobTracker() *jobTracker { return &jobTracker{running: make(map[*core.Job]time.Time)} }
+
 func (t *jobTracker) begin(job *core.Job) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.running == nil {
-		t.running = make(map[*core.Job]time.Time)
-	}
 	t.running[job] = time.Now()
 }
 
