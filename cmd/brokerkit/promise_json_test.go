@@ -163,6 +163,8 @@ func (r *jsonRecorder) runClientCommands() {
 	for _, line := range []string{"groups list", "groups describe billing", "groups reset billing --to earliest", "groups delete billing"} {
 		r.run("", line)
 	}
+	r.run("", "groups alter workers --set share.auto.offset.reset=earliest")
+	r.run("", "groups settings")
 	r.run("secret", "users set alice")
 	r.runUntil("alice", "users list")
 	for _, line := range []string{"users delete alice", "elect", "restore status", "restore adopt --all", "restore confirm", "topics delete orders"} {

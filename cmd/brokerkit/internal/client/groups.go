@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -14,33 +15,46 @@ import (
 )
 
 func newGroups(c *connection) *cobra.Command {
-	cmd := &cobra.Command{Use: "groups", Short: "List, describe, reset and delete consumer groups"}
-	cmd.AddCommand(newGroupsList(c), newGroupsDescribe(c), newGroupsReset(c), newGroupsDelete(c))
+	cmd := &cobra.Command{Use: "groups", Short: "List, describe, reset, configure and delete classic, consumer and share groups"}
+	cmd.AddCommand(newGroupsList(c), newGroupsDescribe(c), newGroupsReset(c), newGroupsSettings(c), newGroupsAlter(c), newGroupsDelete(c))
 	return cmd
 }
 
 func newGroupsList(c *connection) *cobra.Command {
 	type listed struct {
-		Name        string `json:"name"`
-		State       string `json:"state"`
-		Coordinator int32  `json:"coordinator"`
+		Name        string    `json:"name"`
+		State       string    `json:"state"`
+		Coordinator int32     `json:"coordinator"`
+		Type        groupType `json:"type"`
 	}
-	return &cobra.Command{
-		Use: "list", Short: "List groups", Args: cli.Args(0, 0), Example: "  brokerkit groups list",
-		RunE: c.runE(func(ctx context.Context, s *session, _ []string) error {
+	cmd := &cobra.Command{
+		Use: "list", Short: "List groups", Args: cli.Args(0, 0),
+		Example: `  brokerkit groups list
+  brokerkit groups list --type share`,
+	}
+	only := cmd.Flags().String("type", "", "list only groups of this `TYPE`: classic, consumer or share")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		wanted := groupType(*only)
+		if !slices.Contains([]groupType{"", classicGroup, consumerGroup, shareGroup}, wanted) {
+			return cli.Usagef("--type %q is not classic, consumer or share", *only)
+		}
+		return c.run(cmd, func(ctx context.Context, s *session) error {
 			found, err := s.admin.ListGroups(ctx)
 			if err != nil {
 				return err
 			}
 			groups := []listed{}
-			rows := [][]string{{"GROUP", "STATE", "COORDINATOR"}}
+			rows := [][]string{{"GROUP", "STATE", "COORDINATOR", "TYPE"}}
 			for _, g := range found.Sorted() {
-				groups = append(groups, listed{g.Group, g.State, g.Coordinator})
-				rows = append(rows, []string{g.Group, g.State, fmt.Sprint(g.Coordinator)})
+				if kind := typeNamed(g.GroupType); wanted == "" || kind == wanted {
+					groups = append(groups, listed{g.Group, g.State, g.Coordinator, kind})
+					rows = append(rows, []string{g.Group, g.State, fmt.Sprint(g.Coordinator), string(kind)})
+				}
 			}
-			return cli.Print(s.cmd, groups, func(p *cli.Printer) { p.Table(rows) })
-		}),
+			return cli.Print(cmd, groups, func(p *cli.Printer) { p.Table(rows) })
+		})
 	}
+	return cmd
 }
 
 func newGroupsDelete(c *connection) *cobra.Command {
@@ -65,6 +79,7 @@ func newGroupsReset(c *connection) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "reset GROUP [TOPIC[:PARTITION,...]...] --to POSITION", Short: "Move the offsets of a group that has no members",
 		Long: `Move the offsets of a group that has no members. With no topic, it moves every offset that the group has.
+A share group forgets what it has delivered and acknowledged in those partitions.
 
 POSITION is ` + offsetSpecSyntax + ".",
 		Example: `  brokerkit groups reset billing --to earliest --dry-run
@@ -79,6 +94,7 @@ POSITION is ` + offsetSpecSyntax + ".",
 	}
 	to := cmd.Flags().String("to", "", "the `POSITION` to move to")
 	dryRun := cmd.Flags().Bool("dry-run", false, "show the new offsets, and change nothing")
+	share := cmd.Flags().Bool("share", false, "if the group does not exist, make it a share group")
 	_ = cmd.MarkFlagRequired("to")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		spec, err := parseOffsetSpec("to", *to)
@@ -89,9 +105,53 @@ POSITION is ` + offsetSpecSyntax + ".",
 		if err != nil {
 			return err
 		}
-		return c.run(cmd, func(ctx context.Context, s *session) error { return s.reset(ctx, args[0], sel, spec, *dryRun) })
+		return c.run(cmd, func(ctx context.Context, s *session) error {
+			kept, err := s.offsetsOf(ctx, args[0], *share)
+			if err != nil {
+				return err
+			}
+			return s.reset(ctx, args[0], kept, sel, spec, *dryRun)
+		})
 	}
 	return cmd
+}
+
+// groupOffsets is a group's offsets, and the way to move them, which depends on its type.
+type groupOffsets struct {
+	// old is nil for a partition that the group has without an offset.
+	old  map[partition]*int64
+	move func(ctx context.Context, group string, to kadm.Offsets) error
+}
+
+// offsetsOf takes a group that does not exist for a share group if share is set.
+func (s *session) offsetsOf(ctx context.Context, group string, share bool) (groupOffsets, error) {
+	types, err := s.groupTypes(ctx, group)
+	if err != nil {
+		return groupOffsets{}, err
+	}
+	switch kind, exists := types[group]; {
+	case kind == shareGroup || share && !exists:
+		old, err := s.startOffsets(ctx, group)
+		return groupOffsets{old, s.setStartOffsets}, err
+	case share:
+		return groupOffsets{}, fmt.Errorf("group %s is a %s group, not a share group", group, kind)
+	}
+	committed, err := s.committedOffsets(ctx, group)
+	old := map[partition]*int64{}
+	for tp, at := range committed {
+		old[tp] = &at
+	}
+	return groupOffsets{old, s.commitFromOutside}, err
+}
+
+// commitFromOutside is refused by the coordinator of a group that has members.
+func (s *session) commitFromOutside(ctx context.Context, group string, offsets kadm.Offsets) error {
+	committed, err := s.admin.CommitOffsets(ctx, group, offsets)
+	err = cmp.Or(err, committed.Error())
+	if errors.Is(err, kerr.UnknownMemberID) {
+		err = kerr.NonEmptyGroup
+	}
+	return refusal("group "+group, err, "")
 }
 
 // committedOffsets returns a group's offsets. A group that does not exist has none.
@@ -117,16 +177,12 @@ type resetOffset struct {
 	New       int64  `json:"new_offset"`
 }
 
-func (s *session) reset(ctx context.Context, group string, sel selection, spec offsetSpec, dryRun bool) error {
-	old, err := s.committedOffsets(ctx, group)
-	if err != nil {
-		return err
-	}
+func (s *session) reset(ctx context.Context, group string, kept groupOffsets, sel selection, spec offsetSpec, dryRun bool) error {
 	if len(sel) == 0 {
-		if len(old) == 0 {
+		if len(kept.old) == 0 {
 			return fmt.Errorf("group %s has no offsets: name the topics to give it some", group)
 		}
-		for tp := range old {
+		for tp := range kept.old {
 			sel[tp.Topic] = append(sel[tp.Topic], tp.Partition)
 		}
 	}
@@ -138,26 +194,15 @@ func (s *session) reset(ctx context.Context, group string, sel selection, spec o
 	changes := []resetOffset{}
 	rows := [][]string{{"TOPIC", "PARTITION", "OLD-OFFSET", "NEW-OFFSET"}}
 	for _, tp := range sortedPartitions(ranges) {
-		change := resetOffset{Topic: tp.Topic, Partition: tp.Partition, New: ranges[tp].at}
-		if at, ok := old[tp]; ok {
-			change.Old = &at
-		}
+		change := resetOffset{Topic: tp.Topic, Partition: tp.Partition, Old: kept.old[tp], New: ranges[tp].at}
 		offsets.AddOffset(tp.Topic, tp.Partition, change.New, -1)
 		changes = append(changes, change)
 		rows = append(rows, []string{tp.Topic, fmt.Sprint(tp.Partition), formatOptional(change.Old), formatOptional(&change.New)})
 	}
 	if dryRun {
 		cli.Notef(s.cmd, "This is a dry run: nothing has changed.")
-	} else {
-		// The coordinator refuses a commit from outside a group that has members.
-		committed, err := s.admin.CommitOffsets(ctx, group, offsets)
-		err = cmp.Or(err, committed.Error())
-		if errors.Is(err, kerr.UnknownMemberID) {
-			err = kerr.NonEmptyGroup
-		}
-		if err != nil {
-			return refusal("group "+group, err, "")
-		}
+	} else if err := kept.move(ctx, group, offsets); err != nil {
+		return err
 	}
 	return cli.Print(s.cmd, changes, func(p *cli.Printer) { p.Table(rows) })
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -14,10 +16,11 @@ import (
 )
 
 type groupDescription struct {
-	Name        string `json:"name"`
-	State       string `json:"state"`
-	Assignor    string `json:"assignor"`
-	Coordinator int32  `json:"coordinator"`
+	Name        string    `json:"name"`
+	Type        groupType `json:"type"`
+	State       string    `json:"state"`
+	Assignor    string    `json:"assignor"`
+	Coordinator int32     `json:"coordinator"`
 	// Lag is nil if that of any partition is.
 	Lag        *int64         `json:"lag"`
 	Members    []member       `json:"members"`
@@ -31,14 +34,16 @@ type member struct {
 	Host       string  `json:"host"`
 }
 
-// partitionLag has nil for each number that is not known.
+// partitionLag has nil for each number that is not known. A share group's Offset is its
+// start offset, and it has MemberIDs in place of MemberID.
 type partitionLag struct {
-	Topic     string `json:"topic"`
-	Partition int32  `json:"partition"`
-	Offset    *int64 `json:"offset"`
-	EndOffset *int64 `json:"end_offset"`
-	Lag       *int64 `json:"lag"`
-	MemberID  string `json:"member_id,omitempty"`
+	Topic     string   `json:"topic"`
+	Partition int32    `json:"partition"`
+	Offset    *int64   `json:"offset"`
+	EndOffset *int64   `json:"end_offset"`
+	Lag       *int64   `json:"lag"`
+	MemberID  string   `json:"member_id,omitempty"`
+	MemberIDs []string `json:"member_ids,omitempty"`
 }
 
 func newGroupsDescribe(c *connection) *cobra.Command {
@@ -51,25 +56,32 @@ func newGroupsDescribe(c *connection) *cobra.Command {
 }
 
 func describeGroups(ctx context.Context, s *session, names []string) error {
-	names, failed, err := s.existingGroups(ctx, names)
-	var lags kadm.DescribedGroupLags
-	if err == nil && len(names) > 0 {
-		lags, err = s.admin.Lag(ctx, names...)
-	}
+	types, failed, err := s.existingGroups(ctx, names)
 	if err != nil {
 		return err
 	}
-	groups := []groupDescription{}
-	for _, g := range lags.Sorted() {
-		if err := g.Error(); err != nil {
-			failed = append(failed, refusal("group "+g.Group, err, ""))
-			continue
+	var committing, sharing []string
+	for _, name := range slices.Sorted(maps.Keys(types)) {
+		switch types[name] {
+		case classicGroup, consumerGroup:
+			committing = append(committing, name)
+		case shareGroup:
+			sharing = append(sharing, name)
+		default:
+			failed = append(failed, fmt.Errorf("group %s is a %s group, which this command cannot describe", name, types[name]))
 		}
-		d, unknown := describeGroup(g)
-		groups = append(groups, d)
-		failed = append(failed, unknown...)
 	}
-	return errors.Join(failed.Err(), cli.Print(s.cmd, groups, func(p *cli.Printer) {
+	groups, unknown, err := s.describeCommittingGroups(ctx, committing, types)
+	if err != nil {
+		return err
+	}
+	shareGroups, unknownShared, err := s.describeShareGroups(ctx, sharing)
+	if err != nil {
+		return err
+	}
+	groups = append(groups, shareGroups...)
+	slices.SortFunc(groups, func(a, b groupDescription) int { return cmp.Compare(a.Name, b.Name) })
+	return errors.Join(slices.Concat(failed, unknown, unknownShared).Err(), cli.Print(s.cmd, orEmpty(groups), func(p *cli.Printer) {
 		for i, g := range groups {
 			if i > 0 {
 				p.Fields()
@@ -79,57 +91,110 @@ func describeGroups(ctx context.Context, s *session, names []string) error {
 	}))
 }
 
-// existingGroups divides the names into groups that exist and errors for those that do not. With no names,
-// it lists all groups. kadm's Lag cannot be left to do either: it reports a missing group as a broker that
-// is too old, and when asked for all groups it skips a broker that does not answer.
-func (s *session) existingGroups(ctx context.Context, names []string) (found []string, missing cli.Errors, err error) {
+// existingGroups returns the types of the named groups that exist, and errors for those that do not. With no
+// names, it lists all groups. kadm's Lag cannot be left to do either: it reports a missing group as a broker
+// that is too old, and when asked for all groups it skips a broker that does not answer.
+func (s *session) existingGroups(ctx context.Context, names []string) (types map[string]groupType, missing cli.Errors, err error) {
 	if len(names) == 0 {
-		found, err = groupNames(ctx, s)
-		return found, nil, err
+		types, err = s.allGroupTypes(ctx)
+		return types, nil, err
 	}
-	described, err := s.admin.DescribeGroups(ctx, names...)
-	for _, g := range described.Sorted() {
-		if g.State == "Dead" && g.Err == nil || errors.Is(g.Err, kerr.GroupIDNotFound) {
-			missing = append(missing, refusal("group "+g.Group, kerr.GroupIDNotFound, ""))
-		} else {
-			found = append(found, g.Group)
+	types, err = s.groupTypes(ctx, names...)
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if _, exists := types[name]; !exists {
+			missing = append(missing, refusal("group "+name, kerr.GroupIDNotFound, ""))
 		}
 	}
-	return found, missing, err
+	return types, missing, err
+}
+
+// describeCommittingGroups is for classic and consumer groups. It also returns what it could not find
+// out about each.
+func (s *session) describeCommittingGroups(ctx context.Context, names []string, types map[string]groupType) (groups []groupDescription, failed cli.Errors, err error) {
+	if len(names) == 0 {
+		return nil, nil, nil
+	}
+	lags, err := s.admin.Lag(ctx, names...)
+	for _, g := range lags.Sorted() {
+		if err := g.Error(); err != nil {
+			failed = append(failed, refusal("group "+g.Group, err, ""))
+			continue
+		}
+		d, unknown := describeGroup(g, types[g.Group])
+		groups = append(groups, d)
+		failed = append(failed, unknown...)
+	}
+	return groups, failed, err
 }
 
 // describeGroup also says why the lag of any partition is unknown.
-func describeGroup(g kadm.DescribedGroupLag) (d groupDescription, unknown []error) {
-	d = groupDescription{g.Group, g.State, g.Protocol, g.Coordinator.NodeID, new(int64), []member{}, []partitionLag{}}
+func describeGroup(g kadm.DescribedGroupLag, kind groupType) (d groupDescription, unknown []error) {
+	d = groupDescription{
+		Name: g.Group, Type: kind, State: g.State, Assignor: g.Protocol, Coordinator: g.Coordinator.NodeID,
+		Members: []member{}, Partitions: []partitionLag{},
+	}
 	for _, m := range g.Members {
 		d.Members = append(d.Members, member{m.MemberID, m.InstanceID, m.ClientID, m.ClientHost})
 	}
 	for _, l := range g.Lag.Sorted() {
-		p := partitionLag{Topic: l.Topic, Partition: l.Partition}
-		if l.Commit.At >= 0 {
-			p.Offset = &l.Commit.At
-		}
+		p := partitionLag{Topic: l.Topic, Partition: l.Partition, Offset: unlessNegative(l.Commit.At)}
 		if l.Member != nil {
 			p.MemberID = l.Member.MemberID
 		}
 		if l.Err == nil {
 			p.EndOffset = &l.End.Offset
 			p.Lag = &l.Lag
-			*d.Lag += l.Lag
 		} else {
-			unknown = append(unknown, refusal(fmt.Sprintf("the lag of group %s in %s-%d", g.Group, l.Topic, l.Partition), l.Err, ""))
+			unknown = append(unknown, unknownLag(g.Group, partition{Topic: l.Topic, Partition: l.Partition}, l.Err))
 		}
 		d.Partitions = append(d.Partitions, p)
 	}
-	if len(unknown) > 0 {
-		d.Lag = nil
-	}
+	d.Lag = totalLag(d.Partitions)
 	return d, unknown
+}
+
+func unlessNegative(n int64) *int64 {
+	if n < 0 {
+		return nil
+	}
+	return &n
+}
+
+func unknownLag(group string, tp partition, err error) error {
+	return refusal(fmt.Sprintf("the lag of group %s in %s", group, tp), err, "")
+}
+
+func totalLag(partitions []partitionLag) *int64 {
+	var total int64
+	for _, p := range partitions {
+		if p.Lag == nil {
+			return nil
+		}
+		total += *p.Lag
+	}
+	return &total
+}
+
+func (l partitionLag) cells() []string {
+	return []string{l.Topic, fmt.Sprint(l.Partition), formatOptional(l.Offset), formatOptional(l.EndOffset), formatOptional(l.Lag)}
 }
 
 func (g groupDescription) print(p *cli.Printer) {
 	p.Fields("Group: "+g.Name, "State: "+g.State, fmt.Sprint("Members: ", len(g.Members)), "Assignor: "+cmp.Or(g.Assignor, "-"),
-		fmt.Sprint("Coordinator: ", g.Coordinator), "Lag: "+cmp.Or(formatOptional(g.Lag), "unknown"))
+		fmt.Sprint("Coordinator: ", g.Coordinator), "Lag: "+cmp.Or(formatOptional(g.Lag), "unknown"), "Type: "+string(g.Type))
+	if g.Type != shareGroup {
+		p.Table(g.table())
+		return
+	}
+	partitions, members := g.shareTables()
+	p.Table(partitions)
+	if len(g.Members) > 0 {
+		p.Table(members)
+	}
+}
+
+// table has a row for each partition, and for each member that has none.
+func (g groupDescription) table() [][]string {
 	members := map[string]member{}
 	busy := map[string]bool{}
 	for _, m := range g.Members {
@@ -139,12 +204,12 @@ func (g groupDescription) print(p *cli.Printer) {
 	for _, l := range g.Partitions {
 		m := members[l.MemberID]
 		busy[m.ID] = true
-		rows = append(rows, []string{l.Topic, fmt.Sprint(l.Partition), formatOptional(l.Offset), formatOptional(l.EndOffset), formatOptional(l.Lag), m.ID, m.Host, m.ClientID})
+		rows = append(rows, append(l.cells(), m.ID, m.Host, m.ClientID))
 	}
 	for _, m := range g.Members {
 		if !busy[m.ID] {
 			rows = append(rows, []string{"", "", "", "", "", m.ID, m.Host, m.ClientID})
 		}
 	}
-	p.Table(rows)
+	return rows
 }

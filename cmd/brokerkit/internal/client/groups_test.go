@@ -15,8 +15,8 @@ func TestTheLifeOfAGroup(t *testing.T) {
 	require.Equal(t, "[]\n", sh.ok("groups describe --json"))
 	sh.feed("0\n1\n2\n3\n4\n", "produce t").OK(t)
 	require.Equal(t, "01", sh.ok("consume t -g g -n 2 --raw"))
-	require.Regexp(t, `\ng +Empty +1\n$`, sh.ok("groups list"))
-	require.Regexp(t, `Lag: 3\nTOPIC +PARTITION +CURRENT-OFFSET +LOG-END-OFFSET +LAG .*\nt +0 +2 +5 +3 +- +- +-\n$`, sh.ok("groups describe g"))
+	require.Regexp(t, `\ng +Empty +1 +classic\n$`, sh.ok("groups list"))
+	require.Regexp(t, `Lag: 3\tType: classic\nTOPIC +PARTITION +CURRENT-OFFSET +LOG-END-OFFSET +LAG .*\nt +0 +2 +5 +3 +- +- +-\n$`, sh.ok("groups describe g"))
 	require.Equal(t, "234", sh.ok("consume t -g g --raw"))
 	require.Empty(t, sh.ok("consume t -g g"))
 
@@ -57,4 +57,15 @@ func TestALiveGroupWithHostileNames(t *testing.T) {
 	for _, out := range []string{described, asJSON, sh.ok("groups list"), sh.ok("groups list --json"), completions} {
 		require.NotRegexp(t, "[\x1b\a\u009b\u202e]|\nforged", out)
 	}
+}
+
+func TestAGroupsSettingsAreShownAndAltered(t *testing.T) {
+	sh, _ := start(t, 1)
+	require.Equal(t, "[]\n", sh.ok("groups settings --json"))
+	require.Equal(t, "w: altered\n", sh.ok("groups alter w --set share.auto.offset.reset=earliest --set share.delivery.count.limit=3"))
+	sh.ok("groups alter w --unset share.delivery.count.limit")
+	require.JSONEq(t, `[{"name":"w","configs":{"share.auto.offset.reset":"earliest"}}]`, sh.ok("groups settings --json"))
+	require.Regexp(t, `\nw +share.delivery.count.limit +5\n`, sh.ok("groups settings w --all"))
+	sh.run("groups alter w --set share.delivery.count.limit=11").Fails(t, cli.Failed, "group w: invalid value")
+	sh.run("groups alter w").Fails(t, cli.Usage, "set")
 }
