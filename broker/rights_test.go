@@ -48,9 +48,10 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.DeleteTopics:               {may(brokerkit.OpDelete, theTopic)},
 	kmsg.DeleteRecords:              {may(brokerkit.OpDelete, theTopic)},
 	kmsg.CreatePartitions:           {may(brokerkit.OpAlter, theTopic)},
-	kmsg.DescribeConfigs:            {may(brokerkit.OpDescribeConfigs, theTopic), may(brokerkit.OpDescribeConfigs, theCluster)},
-	kmsg.AlterConfigs:               {may(brokerkit.OpAlterConfigs, theTopic), may(brokerkit.OpAlterConfigs, theCluster)},
-	kmsg.IncrementalAlterConfigs:    {may(brokerkit.OpAlterConfigs, theTopic), may(brokerkit.OpAlterConfigs, theCluster)},
+	kmsg.DescribeConfigs:            {may(brokerkit.OpDescribeConfigs, theTopic), may(brokerkit.OpDescribeConfigs, theGroup), may(brokerkit.OpDescribeConfigs, theCluster)},
+	kmsg.AlterConfigs:               {may(brokerkit.OpAlterConfigs, theTopic), may(brokerkit.OpAlterConfigs, theGroup), may(brokerkit.OpAlterConfigs, theCluster)},
+	kmsg.IncrementalAlterConfigs:    {may(brokerkit.OpAlterConfigs, theTopic), may(brokerkit.OpAlterConfigs, theGroup), may(brokerkit.OpAlterConfigs, theCluster)},
+	kmsg.ListConfigResources:        {may(brokerkit.OpDescribeConfigs, theCluster)},
 	kmsg.FindCoordinator:            {may(brokerkit.OpDescribe, theGroup)},
 	kmsg.JoinGroup:                  {may(brokerkit.OpRead, theGroup)},
 	kmsg.SyncGroup:                  {may(brokerkit.OpRead, theGroup)},
@@ -124,9 +125,11 @@ func sampleRequest(key kmsg.Key, version int16, id brokerkit.TopicID) kmsg.Reque
 	sample(reflect.ValueOf(req).Elem(), "", id)
 	req.SetVersion(version)
 	if resources := reflect.ValueOf(req).Elem().FieldByName("Resources"); resources.IsValid() {
-		resources.Set(reflect.Append(resources, resources.Index(0)))
+		resources.Set(reflect.Append(resources, resources.Index(0), resources.Index(0)))
 		resources.Index(0).FieldByName("ResourceType").SetInt(int64(kmsg.ConfigResourceTypeTopic))
 		resources.Index(1).FieldByName("ResourceType").SetInt(int64(kmsg.ConfigResourceTypeBroker))
+		resources.Index(2).FieldByName("ResourceType").SetInt(int64(kmsg.ConfigResourceTypeGroupConfig))
+		resources.Index(2).FieldByName("ResourceName").SetString("g")
 	}
 	switch r := req.(type) {
 	case *kmsg.ProduceRequest:

@@ -64,6 +64,7 @@ var kafkaAPIs = []*api{
 	&listTransactionsAPI,
 	&consumerGroupHeartbeatAPI,
 	&consumerGroupDescribeAPI,
+	&listConfigResourcesAPI,
 }
 
 // peerAPIs lists the requests between brokers, which are not advertised.

@@ -24,7 +24,7 @@ var listConfigResourcesAPI = api{
 	key:          kmsg.ListConfigResources.Int16(),
 	minVersion:   0,
 	maxVersion:   1,
-	layout:       schema.ParseLayout("( 1 )@1-"),
+	layout:       schema.ParseLayout("(@1- 1 )"),
 	requestNeeds: onCluster(brokerkit.OpDescribeConfigs),
 	serve:        handle((*Server).listConfigResources),
 }
