@@ -101,8 +101,8 @@ type ConsumerMember struct {
 // It waits until all that its result rests on is committed, but not for an assignment: a new
 // member gets its partitions in a later heartbeat.
 //
-// A group that has classic members gives [ErrGroupNotFound]. One without members becomes a
-// consumer group, and keeps its offsets.
+// A join makes a classic group a consumer group, which keeps its offsets and its members. If the
+// group cannot be converted, [ErrGroupNotFound] says why.
 func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, req ConsumerHeartbeatRequest) (ConsumerHeartbeatResult, error) {
 	given := req.core()
 	result, err := host.Call(ctx, c.host, req.Group, func(m *machine, reply func(core.ConsumerHeartbeatResult, error)) {

@@ -43,6 +43,9 @@ type ConsumerOptions struct {
 
 	// MaxGroupSize is the most members of one group. The default is [Options.MaxGroupSize].
 	MaxGroupSize int
+	// NoUpgrade keeps a classic group with members from becoming a consumer group when a member of
+	// that protocol joins. NoDowngrade keeps a consumer group with only classic members as it is.
+	NoUpgrade, NoDowngrade bool
 
 	// SessionTimeout is how long a member may be silent, and HeartbeatInterval how often it is asked
 	// to send a heartbeat. The defaults are 45 and 5 seconds.
@@ -102,6 +105,8 @@ func NewConsumerProtocol(topics []Topic, opts ConsumerOptions) (*ConsumerProtoco
 		HeartbeatInterval:  opts.HeartbeatInterval,
 		AssignmentInterval: opts.AssignmentInterval,
 		MaxGroupSize:       opts.MaxGroupSize,
+		NoUpgrade:          opts.NoUpgrade,
+		NoDowngrade:        opts.NoDowngrade,
 	}.WithDefaults()
 	if opts.GroupTimings != nil {
 		p.opts.GroupTimings = func(group string) core.ConsumerTimings { return core.ConsumerTimings(opts.GroupTimings(group)) }

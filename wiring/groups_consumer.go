@@ -34,6 +34,8 @@ func newConsumerProtocol(cfg GroupsConfig) (*coordinator.ConsumerProtocol, error
 		}),
 		TopicChanges: topics.changes,
 		MaxGroupSize: all.ConsumerMaxSize,
+		NoUpgrade:    !all.Upgrade,
+		NoDowngrade:  !all.Downgrade,
 		GroupTimings: func(group string) coordinator.ConsumerTimings {
 			own := all.Group(cfg.Node.Metadata().GroupSettings(group)).Consumer
 			// In the settings zero is no wait, and in the options it selects the default.

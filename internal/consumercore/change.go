@@ -115,6 +115,9 @@ func (g *Group) indexSubscription(sub *subscription, n int) {
 	if sub.assignor != "" {
 		g.deletions += addCount(g.votes, sub.assignor, n)
 	}
+	if sub.classic != nil {
+		g.indexClassic(sub.classic, n)
+	}
 	if sub.pattern != "" {
 		g.ensurePattern(sub.pattern).members += n
 		g.dropPatternIfUnused(sub.pattern)
@@ -161,7 +164,7 @@ func addCount[K comparable](counts map[K]int, key K, n int) int {
 // never shrinks.
 func (g *Group) repackIfSparse() {
 	const minDeletions = 8
-	if g.deletions <= minDeletions+len(g.members)+len(g.patterns)+len(g.subscribed)+len(g.owners) {
+	if g.deletions <= minDeletions+len(g.members)+len(g.patterns)+len(g.subscribed)+len(g.owners)+len(g.classicProtocols) {
 		return
 	}
 	g.deletions = 0
@@ -170,9 +173,10 @@ func (g *Group) repackIfSparse() {
 	g.staticMembers = maps.Collect(maps.All(g.staticMembers))
 	g.subscribed = maps.Collect(maps.All(g.subscribed))
 	g.owners = maps.Collect(maps.All(g.owners))
+	g.classicProtocols = maps.Collect(maps.All(g.classicProtocols))
 }
 
-// Tombstones returns the changes that delete a group without members, in the order that Kafka's
+// Tombstones returns the changes that delete a group once it has no members, in the order that Kafka's
 // replay requires. Every prefix leaves a valid group.
 func (g *Group) Tombstones() []Change {
 	var changes []Change

@@ -60,7 +60,7 @@ func (g *Group) Describe(strategies []Strategy) Description {
 			Assigned: withoutEpochs(m.assignment.assigned),
 			Revoking: withoutEpochs(m.assignment.revoking),
 			Target:   append([]Partition{}, m.target...),
-			Classic:  m.subscription.classic != "",
+			Classic:  m.subscription.classic != nil,
 		})
 	}
 	return d

@@ -26,4 +26,9 @@
 // Running an assignor and matching a pattern can take long, and both call a user's code. Each is
 // therefore a job, which shares only immutable memory with its group and may run on any goroutine.
 // The group goes on meanwhile with its last targets, and keeps them if the job fails.
+//
+// # Classic members
+//
+// A group can also have members of the classic protocol (classic.go). That lets a classic group
+// become one of these while its members go on consuming, and turn back (convert.go).
 package consumercore

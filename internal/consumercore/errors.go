@@ -7,6 +7,10 @@ var (
 	ErrUnknownMember  = errors.New("coordinator: not a member of the group")
 	ErrFencedInstance = errors.New("coordinator: another member has taken this instance id")
 	ErrInvalidRequest = errors.New("coordinator: invalid request")
+
+	ErrRebalancing          = errors.New("coordinator: the group is rebalancing")
+	ErrIllegalGeneration    = errors.New("coordinator: not the group's current generation")
+	ErrInconsistentProtocol = errors.New("coordinator: no protocol in common with the group")
 )
 
 var (

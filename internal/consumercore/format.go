@@ -16,7 +16,7 @@ import (
 //	3   group              epoch; tag 0: hash of the subscribed topics
 //	4   group              obsolete: only deleted, with its group
 //	5   group, member      instance id, rack, client id, host, topics, pattern, rebalance timeout,
-//	                       assignor; tag 0: classic metadata
+//	                       assignor; tag 0: a classic member's session timeout and [protocol, metadata]
 //	6   group              target epoch; tag 0: time
 //	7   group, member      [topic id, partitions]
 //	8   group, member      epoch, previous epoch, state, then the assigned and the revoking
@@ -103,10 +103,23 @@ func appendSubscription(b []byte, s *subscription) []byte {
 	b = kbin.AppendCompactString(b, s.pattern)
 	b = kbin.AppendInt32(b, int32(s.rebalanceTimeout.Milliseconds()))
 	b = appendOptional(b, s.assignor)
-	if s.classic == "" {
+	if s.classic == nil {
 		return append(b, noTags)
 	}
-	return append(appendTagHeader(b, len(s.classic)), s.classic...)
+	classic := encodeClassic(s.classic)
+	return append(appendTagHeader(b, len(classic)), classic...)
+}
+
+func encodeClassic(c *classicMetadata) []byte {
+	const notNull = 1
+	b := kbin.AppendInt32([]byte{notNull}, int32(c.sessionTimeout.Milliseconds()))
+	b = kbin.AppendCompactArrayLen(b, len(c.protocols))
+	for _, p := range c.protocols {
+		b = kbin.AppendCompactString(b, p.Name)
+		b = kbin.AppendCompactBytes(b, p.Metadata)
+		b = append(b, noTags)
+	}
+	return append(b, noTags)
 }
 
 func appendTarget(b []byte, target []Partition) []byte {

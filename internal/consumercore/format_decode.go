@@ -69,7 +69,6 @@ func (r *valueReader) readValue(c *Change) {
 }
 
 func (r *valueReader) subscription() *subscription {
-	const nullStruct = "\x00"
 	s := new(subscription)
 	s.instanceID = r.optional()
 	s.rack = r.optional()
@@ -79,10 +78,24 @@ func (r *valueReader) subscription() *subscription {
 	s.pattern = r.optional()
 	s.rebalanceTimeout = time.Duration(r.Int32()) * time.Millisecond
 	s.assignor = r.optional()
-	if classic := string(r.tags()); classic != nullStruct {
-		s.classic = classic
-	}
+	s.classic = r.classicTag()
 	return s
+}
+
+func (r *valueReader) classicTag() *classicMetadata {
+	tag := valueReader{Reader: kbin.Reader{Src: r.tags()}}
+	if isNull := len(tag.Src) == 0 || tag.Uvarint() == 0; isNull {
+		return nil
+	}
+	c := &classicMetadata{sessionTimeout: time.Duration(tag.Int32()) * time.Millisecond}
+	for n := tag.CompactArrayLen(); n > 0 && tag.Ok(); n-- {
+		c.protocols = append(c.protocols, ClassicProtocol{Name: tag.CompactString(), Metadata: slices.Clone(tag.CompactBytes())})
+		tag.tags()
+	}
+	if !tag.Ok() {
+		r.err = errors.New("a classic member's protocols are cut short")
+	}
+	return c
 }
 
 func (r *valueReader) assignment() *assignment {

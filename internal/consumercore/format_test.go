@@ -45,9 +45,9 @@ var sampleRecords = []struct {
 		}},
 	},
 	{
-		key: "0005" + memberHex, value: "0000 00 00 01 01 01 01 ffffffff 00 01 00 07 01 0000afc8 01 00",
+		key: "0005" + memberHex, value: "0000 00 00 01 01 01 01 ffffffff 00 01 00 0d 01 0000afc8 02 0270 030102 00 00",
 		change: Change{kind: subscriptionKey, name: "m", subscription: &subscription{
-			rebalanceTimeout: -time.Millisecond, classic: "\x01\x00\x00\xaf\xc8\x01\x00",
+			rebalanceTimeout: -time.Millisecond, classic: &classicMetadata{45 * time.Second, []ClassicProtocol{{"p", []byte{1, 2}}}},
 		}},
 	},
 	{key: "0007" + memberHex, value: "0000 01 00", change: Change{kind: targetKey, name: "m", target: []Partition{}}},

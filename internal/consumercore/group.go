@@ -37,6 +37,9 @@ type Group struct {
 	// subscribed counts, for each topic's name, the members and the patterns that list it.
 	subscribed map[string]int
 	votes      map[string]int // how many members name each strategy
+	// classicProtocols says how many of the classicMembers support each protocol.
+	classicProtocols map[string]int
+	classicMembers   int
 	// owners counts the members that have each partition, assigned or still to be revoked.
 	// A count is above one only in the middle of a replay.
 	owners           map[Partition]int
@@ -67,9 +70,7 @@ type subscription struct {
 	pattern              string
 	assignor             string
 	rebalanceTimeout     time.Duration
-	// classic is the encoded metadata of a member that uses the classic protocol, and otherwise
-	// empty. Only a journal that Kafka wrote has such members.
-	classic string
+	classic              *classicMetadata // nil unless the member uses the classic protocol
 }
 
 var (
@@ -101,6 +102,8 @@ func NewGroup() *Group {
 		subscribed:    make(map[string]int),
 		votes:         make(map[string]int),
 		owners:        make(map[Partition]int),
+
+		classicProtocols: make(map[string]int),
 	}
 }
 

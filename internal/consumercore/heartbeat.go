@@ -25,27 +25,8 @@ func (g *Group) Heartbeat(env Env, req *Heartbeat) (Reply, []Change, error) {
 		}
 	}
 
-	d := decision{group: g, env: env, inputChanged: !m.hasRecords()}
-	replaces := m.id != req.MemberID
-	if replaces {
-		d.deleteMember(m.id)
-	}
-	if replaces || sub != m.subscription {
-		d.add(Change{kind: subscriptionKey, name: req.MemberID, subscription: sub})
-		d.replaceSubscription(m.subscription, sub)
-	}
-	if replaces && m.target != nil {
-		d.add(Change{kind: targetKey, name: req.MemberID, target: m.target})
-	}
-	targetIsCurrent := d.raiseEpochIfNeeded() == g.targetEpoch
-
-	next := m.assignment
-	if !targetIsCurrent || !g.isReconciled(m) {
-		next = g.reconcile(m, g.subscribedBy(sub, env.Topics), req.Owned)
-	}
-	if replaces || next != m.assignment {
-		d.add(Change{kind: assignmentKey, name: req.MemberID, assignment: next})
-	}
+	d := decision{group: g, env: env}
+	next, targetIsCurrent := d.updateMember(m, req.MemberID, sub, req.Owned)
 
 	reply := Reply{MemberID: req.MemberID, Epoch: next.epoch}
 	reply.AwaitsTarget = len(next.assigned) == 0 && (!targetIsCurrent || g.awaitsFirstMatch(sub.pattern))
@@ -54,6 +35,34 @@ func (g *Group) Heartbeat(env Env, req *Heartbeat) (Reply, []Change, error) {
 		reply.Assigned = withoutEpochs(next.assigned)
 	}
 	return reply, d.changes, nil
+}
+
+// updateMember gives m an id and a subscription, either of which may be the one that it has, and
+// takes its next step towards its target.
+func (d *decision) updateMember(m *member, id string, sub *subscription, owned []Partition) (next *assignment, targetIsCurrent bool) {
+	g := d.group
+	d.inputChanged = !m.hasRecords()
+	replaces := m.id != id
+	if replaces {
+		d.deleteMember(m.id)
+	}
+	if replaces || sub != m.subscription {
+		d.add(Change{kind: subscriptionKey, name: id, subscription: sub})
+		d.replaceSubscription(m.subscription, sub)
+	}
+	if replaces && m.target != nil {
+		d.add(Change{kind: targetKey, name: id, target: m.target})
+	}
+	targetIsCurrent = d.raiseEpochIfNeeded() == g.targetEpoch
+
+	next = m.assignment
+	if !targetIsCurrent || !g.isReconciled(m) {
+		next = g.reconcile(m, g.subscribedBy(sub, d.env.Topics), owned)
+	}
+	if replaces || next != m.assignment {
+		d.add(Change{kind: assignmentKey, name: id, assignment: next})
+	}
+	return next, targetIsCurrent
 }
 
 // findForHeartbeat returns the member whose state a request continues. For a join that may be a
@@ -86,7 +95,7 @@ func (g *Group) findForJoin(req *Heartbeat) (*member, error) {
 		return newMember(req.MemberID), nil
 	case holder.assignment.epoch == StaticLeaveEpoch:
 		return holder, nil
-	case holder.subscription.classic != "":
+	case holder.subscription.classic != nil:
 		return holder, nil // a classic static member never says that it leaves
 	}
 	return nil, ErrUnreleasedInstance
@@ -94,9 +103,15 @@ func (g *Group) findForJoin(req *Heartbeat) (*member, error) {
 
 // find returns the member that a request other than a join comes from.
 func (g *Group) find(memberID, instanceID string) (*member, error) {
-	m := g.members[memberID]
+	return FindMember(g.members, g.staticMembers, memberID, instanceID)
+}
+
+// FindMember returns the member that a request comes from, in a group of either kind. The maps are
+// by member id and by instance id.
+func FindMember[M any](members, staticMembers map[string]*M, memberID, instanceID string) (*M, error) {
+	m := members[memberID]
 	if instanceID != "" {
-		switch holder := g.staticMembers[instanceID]; {
+		switch holder := staticMembers[instanceID]; {
 		case holder == nil:
 			return nil, ErrUnknownMember
 		case holder != m:
@@ -134,12 +149,11 @@ func (s *subscription) updatedBy(req *Heartbeat) *subscription {
 	if req.Epoch == JoinEpoch {
 		next = subscription{instanceID: cmp.Or(req.InstanceID, s.instanceID)}
 	}
-	next.clientID, next.clientHost, next.classic = req.ClientID, req.ClientHost, ""
+	next.clientID, next.clientHost, next.classic = req.ClientID, req.ClientHost, nil
 	next.rack = cmp.Or(req.Rack, next.rack)
 	next.assignor = cmp.Or(req.Assignor, next.assignor)
 	if req.RebalanceTimeout > 0 {
-		millis := min(max(req.RebalanceTimeout.Milliseconds(), 1), math.MaxInt32)
-		next.rebalanceTimeout = time.Duration(millis) * time.Millisecond
+		next.rebalanceTimeout = asStoredTimeout(req.RebalanceTimeout)
 	}
 	if req.Topics != nil {
 		next.setTopics(req.Topics)
@@ -154,11 +168,16 @@ func (s *subscription) updatedBy(req *Heartbeat) *subscription {
 	return new(next)
 }
 
+// asStoredTimeout returns d as a replay would find it.
+func asStoredTimeout(d time.Duration) time.Duration {
+	return time.Duration(min(max(d.Milliseconds(), 1), math.MaxInt32)) * time.Millisecond
+}
+
 func (s *subscription) equalButForTopics(other *subscription) bool {
 	return s.instanceID == other.instanceID && s.rack == other.rack &&
 		s.clientID == other.clientID && s.clientHost == other.clientHost &&
 		s.pattern == other.pattern && s.assignor == other.assignor &&
-		s.rebalanceTimeout == other.rebalanceTimeout && s.classic == other.classic
+		s.rebalanceTimeout == other.rebalanceTimeout && s.classic.equal(other.classic)
 }
 
 // CheckCommit says whether a member may commit offsets for the given partitions, which it asks
@@ -169,16 +188,19 @@ func (g *Group) CheckCommit(memberID string, epoch int32, partitions func() []Pa
 	if m == nil {
 		return ErrUnknownMember
 	}
-	a := m.assignment
+	a, refusal := m.assignment, ErrStaleEpoch
+	if m.subscription.classic != nil {
+		refusal = ErrIllegalGeneration
+	}
 	if epoch <= JoinEpoch || epoch > a.epoch {
-		return fmt.Errorf("%w: it is %d, and the member's is %d", ErrStaleEpoch, epoch, a.epoch)
+		return fmt.Errorf("%w: it is %d, and the member's is %d", refusal, epoch, a.epoch)
 	}
 	if epoch == a.epoch {
 		return nil
 	}
 	for _, p := range partitions() {
 		if since, ok := a.ownedSince(p); !ok || since > epoch {
-			return fmt.Errorf("%w: the member has not had %v since epoch %d", ErrStaleEpoch, p, epoch)
+			return fmt.Errorf("%w: the member has not had %v since epoch %d", refusal, p, epoch)
 		}
 	}
 	return nil

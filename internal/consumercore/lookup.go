@@ -6,7 +6,7 @@ func (g *Group) Standing(memberID string) (epoch int32, classic bool, err error)
 	if m == nil {
 		return 0, false, ErrUnknownMember
 	}
-	return m.assignment.epoch, m.subscription.classic != "", nil
+	return m.assignment.epoch, m.subscription.classic != nil, nil
 }
 
 // Identify returns the id of the member that a request to remove one names. For a static member

@@ -3,9 +3,13 @@ package consumercore
 // These estimate the memory of each thing apart from its strings: its structs, its timers and its
 // entries in maps.
 const (
-	memberBytes  = 768
-	patternBytes = 192
-	nameBytes    = 64
+	memberBytes   = 768
+	patternBytes  = 192
+	nameBytes     = 64
+	protocolBytes = 112
+	// A classic member's protocols count for at least this. They change with what it owns, and
+	// one of ordinary size can therefore join again when the limits are reached.
+	minClassicBytes = 1280
 	// This covers a partition in a target, in an assignment and among the owners. So once a
 	// target has been admitted, reaching it adds nothing.
 	partitionBytes = 112
@@ -54,9 +58,21 @@ func (m *member) estimateBytes() int64 {
 	}
 	sub, a := m.subscription, m.assignment
 	text := len(m.id) + len(sub.instanceID) + len(sub.rack) + len(sub.clientID) + len(sub.clientHost) +
-		len(sub.pattern) + len(sub.assignor) + len(sub.classic)
+		len(sub.pattern) + len(sub.assignor)
 	partitions := max(len(m.target), len(a.assigned)+len(a.revoking))
-	return memberBytes + int64(text) + sub.topicsBytes + int64(partitions)*partitionBytes
+	return memberBytes + int64(text) + sub.topicsBytes + sub.classic.estimateBytes() + int64(partitions)*partitionBytes
+}
+
+// estimateBytes is zero for nil.
+func (c *classicMetadata) estimateBytes() int64 {
+	if c == nil {
+		return 0
+	}
+	var n int64
+	for _, p := range c.protocols {
+		n += protocolBytes + int64(len(p.Name)+len(p.Metadata))
+	}
+	return max(n, minClassicBytes)
 }
 
 func estimatePatternBytes(text string) int64 { return patternBytes + int64(len(text)) }

@@ -16,6 +16,8 @@ type change struct {
 	producer *shard.Producer      // for a putOffset in that producer's transaction
 	snapshot *snapshot            // for putGroup
 	consumer *consumercore.Change // for changeConsumer
+	// downgrades marks the changes that make a consumer group a classic one, the last of which is a putGroup.
+	downgrades bool
 }
 
 type changeKind int8
@@ -30,8 +32,8 @@ const (
 	changeConsumer
 )
 
-// A snapshot is the value of a group's record: one generation, either with its plan or without
-// members. It is never modified.
+// A snapshot is the value of a group's record: one generation, either with its plan, or without
+// members, or that of a downgrade. It is never modified.
 type snapshot struct {
 	generation                     int32
 	protocolType, protocol, leader string
@@ -66,6 +68,9 @@ func (s *Shard) apply(g *group, c change) {
 		g.offsets.delete(c.offset.TopicPartition)
 	case putGroup:
 		g.setStored(c.snapshot)
+		if c.downgrades {
+			s.restoreGroup(g)
+		}
 	case deleteGroup:
 		g.setStored(nil)
 		if g.offsets.isEmpty() && g.consumer == nil {
@@ -73,9 +78,12 @@ func (s *Shard) apply(g *group, c change) {
 			s.EntityDeleted()
 		}
 	case deleteClassicRecord:
-		g.setStored(nil)
+		s.clearClassicGroup(g)
 	case changeConsumer:
 		s.applyConsumer(g, c.consumer)
+		if !c.downgrades && s.removeIfUnused(g) {
+			s.EntityDeleted()
+		}
 	}
 }
 
@@ -150,7 +158,10 @@ func (s *Shard) restoreGroup(g *group) {
 	if len(g.members) > 0 {
 		g.state = Stable
 	}
-	if len(g.members) > s.opts.MaxGroupSize {
+	switch {
+	case sn.isDowngraded():
+		s.rebalance(g, "the last member of the consumer protocol has gone")
+	case len(g.members) > s.opts.MaxGroupSize:
 		s.rebalance(g, "the group is over the size limit")
 	}
 }

@@ -16,7 +16,7 @@ import (
 //
 // A group is a consumer group for as long as the journal has any record of that kind. Its classic
 // fields are then those of an empty group. A group without members changes its kind when a member
-// of the other kind joins, and keeps its offsets. A group with members refuses the other kind.
+// of the other kind joins, and keeps its offsets. For a group with members, see consumer_convert.go.
 
 // ConsumerOptions configures consumer groups. A zero duration selects Kafka's default.
 type ConsumerOptions struct {
@@ -33,6 +33,8 @@ type ConsumerOptions struct {
 	GroupTimings func(group string) ConsumerTimings
 	// MaxGroupSize, unless zero, replaces [Options.MaxGroupSize].
 	MaxGroupSize int
+	// NoUpgrade keeps a classic group with members from becoming a consumer group, and NoDowngrade the reverse.
+	NoUpgrade, NoDowngrade bool
 }
 
 // ConsumerTimings is one group's part of [ConsumerOptions]. Zero selects what all groups have.
@@ -71,12 +73,15 @@ type consumerGroup struct {
 	// deletions counts the entries deleted from timers since it was last repacked.
 	deletions int
 	assigner
+	downgradeTimer shard.Timer
 }
 
 type memberTimers struct {
 	session shard.Timer
 	// rebalance runs while the member has partitions to give up.
 	rebalance shard.Timer
+	// nextRequest runs while a classic member owes a join or a sync.
+	nextRequest shard.Timer
 }
 
 // ConsumerHeartbeatRequest is a heartbeat and its group.
@@ -152,7 +157,7 @@ func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consum
 	case g != nil && g.consumer != nil:
 		core = g.consumer.Group
 	case g != nil && g.state != Empty:
-		return consumercore.Reply{}, nil, fmt.Errorf("%w: it is a classic group with members", ErrGroupNotFound)
+		return s.decideUpgrade(g, req)
 	case req.Epoch != consumercore.JoinEpoch:
 		return consumercore.Reply{}, nil, ErrGroupNotFound
 	default:
@@ -162,20 +167,27 @@ func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consum
 	if len(changes) == 0 {
 		return reply, nil, err
 	}
+	return reply, changes, s.checkConsumerGrowth(g, req.Group, core, changes)
+}
 
+func (s *Shard) maxConsumerGroupSize() int {
+	return positiveOr(s.opts.Consumer.MaxGroupSize, s.opts.MaxGroupSize)
+}
+
+// checkConsumerGrowth checks what a member's request would add to core, which is that of g unless g is nil or classic.
+func (s *Shard) checkConsumerGrowth(g *group, id string, core *consumercore.Group, changes []consumercore.Change) error {
 	members, bytes := core.Growth(changes)
 	more := Usage{Members: int64(members), Bytes: bytes}
-	switch maxSize := positiveOr(s.opts.Consumer.MaxGroupSize, s.opts.MaxGroupSize); {
+	switch maxSize := s.maxConsumerGroupSize(); {
 	case members > 0 && core.Len() >= maxSize:
-		err = fmt.Errorf("%w: the limit is %d members", ErrGroupFull, maxSize)
+		return fmt.Errorf("%w: the limit is %d members", ErrGroupFull, maxSize)
 	case g == nil:
-		err = s.checkLimits(forNewGroup, more.Plus(groupUsage(req.Group)).Plus(Usage{Bytes: consumerGroupBytes}))
+		return s.checkLimits(forNewGroup, more.Plus(groupUsage(id)).Plus(Usage{Bytes: consumerGroupBytes}))
 	case members > 0:
-		err = s.checkLimits(forGroup, more)
+		return s.checkLimits(forGroup, more)
 	default:
-		err = s.checkLimits(forMember, more)
+		return s.checkLimits(forMember, more)
 	}
-	return reply, changes, err
 }
 
 func consumerChanges(changes []consumercore.Change) []change {
@@ -186,9 +198,9 @@ func consumerChanges(changes []consumercore.Change) []change {
 	return wrapped
 }
 
-// withoutClassicRecord returns changes that also delete the record of an empty classic group.
+// withoutClassicRecord returns changes that also delete what the group has as a classic one.
 func (g *group) withoutClassicRecord(changes []consumercore.Change) []change {
-	if g.stored == nil || len(changes) == 0 {
+	if g.stored == nil && g.state == Empty || len(changes) == 0 {
 		return consumerChanges(changes)
 	}
 	return append([]change{{kind: deleteClassicRecord}}, consumerChanges(changes)...)
@@ -198,7 +210,7 @@ func (g *group) withoutClassicRecord(changes []consumercore.Change) []change {
 func (s *Shard) joinConsumerGroup(g *group, req JoinRequest, reply func(JoinResult, error)) {
 	switch {
 	case g.consumer.Len() > 0:
-		reply(JoinResult{}, fmt.Errorf("%w: its members use the consumer protocol", ErrInconsistentProtocol))
+		s.joinClassicMember(g, req, reply)
 	case req.MemberID != "":
 		reply(JoinResult{}, ErrUnknownMember)
 	default:

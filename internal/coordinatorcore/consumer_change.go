@@ -13,7 +13,7 @@ func (s *Shard) replayConsumer(rec record.Record) error {
 		return fmt.Errorf("coordinator: the record at offset %d: %w", rec.Offset, err)
 	}
 	if s.groups[id] != nil || !c.IsTombstone() {
-		s.applyConsumer(s.ensureGroup(id), c)
+		s.apply(s.ensureGroup(id), change{kind: changeConsumer, consumer: c})
 	}
 	return nil
 }
@@ -34,13 +34,11 @@ func (s *Shard) applyConsumer(g *group, ch *consumercore.Change) {
 	}
 	if !c.HasRecords() {
 		s.StopTimer(&c.assignmentTimer)
+		s.StopTimer(&c.downgradeTimer)
 		g.consumer = nil
 		g.stateSince = s.Now()
 	}
 	s.usage = s.usage.Plus(g.consumer.usage()).Minus(before)
-	if s.removeIfUnused(g) {
-		s.EntityDeleted()
-	}
 }
 
 func (s *Shard) makeConsumerGroup(g *group) {
@@ -49,6 +47,7 @@ func (s *Shard) makeConsumerGroup(g *group) {
 	}
 	g.consumer = &consumerGroup{Group: consumercore.NewGroup(), timers: make(map[string]*memberTimers)}
 	g.consumer.assignmentTimer.Fire = func() { s.startAssignmentJob(g) }
+	g.consumer.downgradeTimer.Fire = func() { s.downgrade(g) }
 }
 
 // removeIfUnused removes a group that has nothing at all, and reports whether it did.

@@ -22,13 +22,12 @@ func (r *consumerRig) deleteGroup() error {
 	return err
 }
 
-func TestOnlyAGroupWithoutMembersChangesItsKindAndItKeepsItsOffsets(t *testing.T) {
+func TestAGroupWithoutMembersChangesItsKindAndKeepsItsOffsets(t *testing.T) {
 	r := newConsumerRig(t, Options{})
 	require.NoError(t, r.commit("", NoGeneration, consumercore.Partition{Topic: r.topics.ID("t")}))
 	_, err := r.joinClassic()
 	require.NoError(t, err)
 	a := newClient("a", "t")
-	require.ErrorIs(t, r.try(a), ErrGroupNotFound)
 	r.wait(time.Minute)
 	require.NotNil(t, r.shard.groups["g"].stored)
 
@@ -43,8 +42,6 @@ func TestOnlyAGroupWithoutMembersChangesItsKindAndItKeepsItsOffsets(t *testing.T
 	require.Nil(t, r.shard.groups["g"].stored)
 	_, err = r.shard.Describe("g")
 	require.ErrorIs(t, err, ErrGroupNotFound)
-	_, err = r.joinClassic()
-	require.ErrorIs(t, err, ErrInconsistentProtocol)
 
 	r.leave(a, consumercore.LeaveEpoch)
 	_, err = r.joinClassic()

@@ -17,6 +17,7 @@ func (s *Shard) restoreConsumerGroup(g *group) {
 		s.addMemberTimers(g, id)
 		s.resetRebalanceTimer(g, id)
 	}
+	s.scheduleDowngrade(g.consumer)
 	s.scheduleAssignment(g)
 }
 
@@ -30,6 +31,7 @@ func (s *Shard) updateConsumerTimers(g *group, ch *consumercore.Change) {
 	if !ok {
 		return
 	}
+	s.scheduleDowngrade(c)
 	switch hasTimers := c.timers[id] != nil; {
 	case c.Has(id) && !hasTimers:
 		s.addMemberTimers(g, id)
@@ -52,6 +54,7 @@ func (s *Shard) addMemberTimers(g *group, id string) {
 func (s *Shard) removeMemberTimers(c *consumerGroup, id string) {
 	s.StopTimer(&c.timers[id].session)
 	s.StopTimer(&c.timers[id].rebalance)
+	s.StopTimer(&c.timers[id].nextRequest)
 	delete(c.timers, id)
 	c.deletions++
 	if c.deletions > minRepackDeletions+len(c.timers) {
@@ -63,7 +66,8 @@ func (s *Shard) removeMemberTimers(c *consumerGroup, id string) {
 // renewConsumerSession does nothing for a member that has yet to be stored.
 func (s *Shard) renewConsumerSession(g *group, id string) {
 	if g.consumer != nil && g.consumer.timers[id] != nil {
-		s.SetTimer(&g.consumer.timers[id].session, s.timings(g).SessionTimeout)
+		timeout, _, _ := g.consumer.ClassicTimeouts(id)
+		s.SetTimer(&g.consumer.timers[id].session, positiveOr(timeout, s.timings(g).SessionTimeout))
 	}
 }
 
@@ -103,6 +107,12 @@ func (c *consumerGroup) checkTimers() (running int, err error) {
 		if revoking {
 			running++
 		}
+		if t.nextRequest.Running() {
+			running++
+		}
+	}
+	if c.downgradeTimer.Running() {
+		running++
 	}
 	if c.assignmentTimer.Running() {
 		running++

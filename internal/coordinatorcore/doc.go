@@ -15,5 +15,6 @@
 //   - transactions.go and pending.go handle the offsets of open transactions.
 //   - change.go, format.go and aliases.go are the durable state and its records.
 //   - consumer*.go hold the consumer groups of KIP-848, whose rules are in package consumercore.
+//     consumer_convert.go turns a group of one kind into the other.
 //   - usage.go and limits.go bound the memory.
 package coordinatorcore

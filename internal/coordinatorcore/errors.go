@@ -9,11 +9,11 @@ import (
 // Package coordinator exports these, and says what each means.
 var (
 	ErrMemberIDRequired      = errors.New("coordinator: join again with the member id given")
-	ErrRebalancing           = errors.New("coordinator: the group is rebalancing")
-	ErrIllegalGeneration     = errors.New("coordinator: not the group's current generation")
+	ErrRebalancing           = consumercore.ErrRebalancing
+	ErrIllegalGeneration     = consumercore.ErrIllegalGeneration
 	ErrUnknownMember         = consumercore.ErrUnknownMember
 	ErrFencedInstance        = consumercore.ErrFencedInstance
-	ErrInconsistentProtocol  = errors.New("coordinator: no protocol in common with the group")
+	ErrInconsistentProtocol  = consumercore.ErrInconsistentProtocol
 	ErrInvalidGroupID        = errors.New("coordinator: invalid group id")
 	ErrInvalidRequest        = consumercore.ErrInvalidRequest
 	ErrInvalidSessionTimeout = errors.New("coordinator: invalid session timeout")

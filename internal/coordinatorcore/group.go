@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/brokerkit/brokerkit/internal/consumercore"
 	"github.com/brokerkit/brokerkit/internal/shard"
 )
 
@@ -198,19 +199,7 @@ func (g *group) setProtocols(m *member, protocols []Protocol) {
 
 // find returns the member that a request comes from.
 func (g *group) find(memberID, instanceID string) (*member, error) {
-	m := g.members[memberID]
-	if instanceID != "" {
-		switch holder := g.staticMembers[instanceID]; {
-		case holder == nil:
-			return nil, ErrUnknownMember
-		case holder != m:
-			return nil, ErrFencedInstance
-		}
-	}
-	if m == nil {
-		return nil, ErrUnknownMember
-	}
-	return m, nil
+	return consumercore.FindMember(g.members, g.staticMembers, memberID, instanceID)
 }
 
 // findInGeneration is find for a request that must come from this generation.

@@ -8,6 +8,9 @@ func (s *Shard) Heartbeat(who Membership) error {
 		return err
 	}
 	g := s.groups[who.Group]
+	if g != nil && g.consumer != nil {
+		return s.heartbeatClassicMember(g, who)
+	}
 	m, err := g.findInGeneration(who)
 	if err != nil {
 		return err

@@ -30,7 +30,7 @@ func (s *Shard) joinStaticMember(g *group, req JoinRequest, reply func(JoinResul
 
 	resume := func(err error) {
 		if err == nil {
-			_, err = g.find(id, req.InstanceID)
+			m, err = g.find(id, req.InstanceID) // two conversions would have rebuilt it
 		}
 		if err != nil {
 			reply(JoinResult{}, err)

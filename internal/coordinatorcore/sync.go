@@ -5,6 +5,10 @@ import "slices"
 // Sync replies with the member's assignment once the plan is committed.
 func (s *Shard) Sync(req SyncRequest, reply func(SyncResult, error)) {
 	g := s.groups[req.Group]
+	if g != nil && g.consumer != nil {
+		s.syncClassicMember(g, req, reply)
+		return
+	}
 	m, err := g.checkSync(req)
 	if err != nil {
 		reply(SyncResult{}, err)
@@ -52,6 +56,8 @@ func (g *group) checkSync(req SyncRequest) (*member, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case g.state == PreparingRebalance && g.stored.isDowngraded():
+		return nil, ErrRebalancing // the consumer group may have told it another protocol
 	case req.ProtocolType != "" && req.ProtocolType != g.protocolType, req.Protocol != "" && req.Protocol != g.protocol:
 		return nil, ErrInconsistentProtocol
 	case g.state == PreparingRebalance:
