@@ -18,9 +18,21 @@ type groupCore struct {
 
 func (g groupCore) begin() { g.Begin(g.c.w.now(), coordinatorcore.Usage{}) }
 
+// conversions names the changes of state, by their reasons, in which a group with members changes its kind.
+var conversions = map[string]string{
+	"a member of the consumer protocol joined the classic group": "group upgraded",
+	"the last member of the consumer protocol has gone":          "group downgraded",
+}
+
 func (g groupCore) end() {
 	for _, n := range g.TakeTransitions() {
 		g.c.w.note("group "+n.State.String(), "%s, generation %d, in epoch %d: %s", n.Group, n.Generation, g.c.epoch, n.Reason)
+		if conversion := conversions[n.Reason]; conversion != "" {
+			g.c.w.stats[conversion]++
+		}
+	}
+	for _, job := range g.TakeJobs() {
+		g.c.runJob(job)
 	}
 }
 
@@ -62,7 +74,11 @@ func (c *coordinator) replayGroups(b shard.Batch, in journalLocation) error {
 }
 
 func (w *world) groupOptions() coordinatorcore.Options {
-	return coordinatorcore.Options{InitialDelay: w.initialDelay, MinSessionTimeout: memberSession, CommitTimeout: commitTimeout}
+	opts := coordinatorcore.Options{InitialDelay: w.initialDelay, MinSessionTimeout: memberSession, CommitTimeout: commitTimeout}
+	if w.consumers != nil {
+		opts.Consumer = w.consumers.options()
+	}
+	return opts
 }
 
 func (w *world) newUUID() string {

@@ -44,6 +44,10 @@ func (s *memberSlot) startMember() {
 		slices.Reverse(m.protocols)
 	}
 	s.running = append(s.running, m)
+	if s.w.consumers != nil {
+		m.startConsumer()
+		return
+	}
 	m.join()
 }
 
@@ -70,6 +74,8 @@ func (w *world) churn() {
 	case n == 3 && s.instance != "":
 		w.note("member doubled", "%s", m.MemberID)
 		s.startMember()
+	case w.consumers != nil:
+		w.consumers.growTopic()
 	default:
 		w.note("member changed", "%s", m.MemberID)
 		m.protocols = []coordinatorcore.Protocol{{Name: "p", Metadata: []byte(w.newUUID())}, {Name: "q"}}
@@ -97,21 +103,32 @@ func (w *world) groupsStable(old int64) error {
 		return errors.New("it has no coordinator")
 	}
 	for _, group := range slices.Compact([]rune(w.groups)) {
-		d, err := c.groups.Describe(string(group))
-		if err == nil {
-			err = w.checkGroup(d)
-		}
-		if err == nil && w.groupOracle.lastAcknowledged[d.Group] <= old {
+		err := w.checkGroup(c, string(group))
+		if err == nil && w.groupOracle.lastAcknowledged[string(group)] <= old {
 			err = errors.New("it commits nothing")
 		}
 		if err != nil {
-			return fmt.Errorf("group %c is %+v: %w", group, d, err)
+			return fmt.Errorf("group %c: %w", group, err)
 		}
 	}
 	return nil
 }
 
-func (w *world) checkGroup(d coordinatorcore.Description) error {
+func (w *world) checkGroup(c *coordinator, group string) error {
+	if w.consumers != nil {
+		return w.consumers.checkGroup(c, group)
+	}
+	d, err := c.groups.Describe(group)
+	if err == nil {
+		err = w.checkClassicGroup(d)
+	}
+	if err != nil {
+		return fmt.Errorf("it is %+v: %w", d, err)
+	}
+	return nil
+}
+
+func (w *world) checkClassicGroup(d coordinatorcore.Description) error {
 	members, owned := 0, 0
 	for _, s := range w.memberSlots {
 		if s.group != d.Group {

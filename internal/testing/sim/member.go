@@ -25,6 +25,8 @@ type member struct {
 	coordinatorcore.Membership
 	client
 	slot *memberSlot
+	// consumer, unless nil, sends its requests and has its state in place of the fields below.
+	consumer *consumer
 
 	protocols []coordinatorcore.Protocol
 	// owned is its assignment, one byte for each partition, and nil during a rebalance.
@@ -140,22 +142,30 @@ func (m *member) heartbeat() {
 	}, func(_ struct{}, err error) { m.continueWork(err) }, m.work)
 }
 
-// commit lets the oracle choose the offset when the request arrives. A duplicate or delayed request
-// is then a commit of its own, and offsets rise along the journal.
 func (m *member) commit() {
 	who := m.Membership
-	partition := int32(pick(m.w, m.owned...))
+	whyRefused := func(o *coordinatorOracle) string { return o.whyFenced(who) }
+	m.sendCommit(int32(pick(m.w, m.owned...)), whyRefused, m.continueWork, m.work)
+}
+
+// sendCommit lets the oracle choose the offset when the request arrives. A duplicate or delayed
+// request is then a commit of its own, and offsets rise along the journal.
+func (m *member) sendCommit(partition int32, whyRefused func(*coordinatorOracle) string, answered func(error), retry func()) {
+	who := m.Membership
 	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func([]error, error)) {
-		o := coordinatorcore.Offset{TopicPartition: brokerkit.TopicPartition{Topic: topic, Partition: partition}, Offset: c.oracle.commitReceived(who, partition)}
+		offset := c.oracle.commitReceived(who, partition, whyRefused(c.oracle))
+		o := coordinatorcore.Offset{TopicPartition: brokerkit.TopicPartition{Topic: topic, Partition: partition}, Offset: offset}
 		c.groups.Commit(who, []coordinatorcore.Offset{o}, func(errs []error, err error) {
 			err = errors.Join(err, errors.Join(errs...))
 			c.oracle.commitAnswered(o.Offset, err)
 			reply(errs, err)
 		})
-	}, func(_ []error, err error) { m.continueWork(err) }, m.work)
+	}, func(_ []error, err error) { answered(err) }, retry)
 }
 
-func (m *member) fetchOffsets() {
+func (m *member) fetchOffsets() { m.askForOffsets(m.continueWork, m.work) }
+
+func (m *member) askForOffsets(answered func(error), retry func()) {
 	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func(stale, err error)) {
 		check := c.oracle.fetchReceived(m.Group)
 		c.groups.FetchOffsets(m.Group, nil, func(found []coordinatorcore.Offset, err error) {
@@ -169,12 +179,16 @@ func (m *member) fetchOffsets() {
 		if stale != nil {
 			m.w.failf("a member was told that %w", stale)
 		}
-		m.continueWork(err)
-	}, m.work)
+		answered(err)
+	}, retry)
 }
 
 // leave does not wait for its answer.
 func (m *member) leave() {
+	if m.consumer != nil {
+		m.consumer.leave()
+		return
+	}
 	who := m.Membership
 	ask(m, requestTimeout, func(c *coordinator, reply func([]error, error)) {
 		c.groups.Leave(who.Group, []coordinatorcore.Leaver{{MemberID: who.MemberID, InstanceID: who.InstanceID}}, func(errs []error, err error) {

@@ -30,7 +30,8 @@ type groupOracle struct {
 type commit struct {
 	by              coordinatorcore.Membership
 	share           int32
-	journalLocation // zero unless it was appended
+	whyRefused      string // empty unless it must not be appended
+	journalLocation        // zero unless it was appended
 }
 
 // journalLocation is a batch and its offset in the journal.
@@ -89,7 +90,7 @@ func (o *coordinatorOracle) committed(p journalLocation) bool {
 func isOffset(rec logrecord.Record) bool { return rec.Key[1] <= 1 }
 
 func (o *coordinatorOracle) replayed(rec logrecord.Record, in journalLocation) {
-	if isOffset(rec) {
+	if isOffset(rec) || o.w.consumers != nil {
 		return
 	}
 	var key kmsg.GroupMetadataKey
@@ -122,8 +123,8 @@ func (o *coordinatorOracle) appended(rec logrecord.Record, in journalLocation) {
 	}
 	c := &o.commits[value.Offset-1]
 	c.journalLocation = in
-	if why := o.whyFenced(c.by); why != "" {
-		o.w.failf("the coordinator of epoch %d took a commit from %+v, though %s", o.epoch, c.by, why)
+	if c.whyRefused != "" {
+		o.w.failf("the coordinator of epoch %d took a commit from %+v, though %s", o.epoch, c.by, c.whyRefused)
 	}
 }
 
@@ -170,11 +171,11 @@ func (o *coordinatorOracle) assigned(who coordinatorcore.Membership, assignment 
 }
 
 // commitReceived returns the offset for a commit that has arrived.
-func (o *coordinatorOracle) commitReceived(who coordinatorcore.Membership, partition int32) int64 {
-	if o.whyFenced(who) != "" {
+func (o *coordinatorOracle) commitReceived(who coordinatorcore.Membership, partition int32, whyRefused string) int64 {
+	if whyRefused != "" {
 		o.w.note("commit from the deposed", "%+v", who)
 	}
-	o.commits = append(o.commits, commit{by: who, share: partition})
+	o.commits = append(o.commits, commit{by: who, share: partition, whyRefused: whyRefused})
 	return int64(len(o.commits))
 }
 
@@ -205,20 +206,20 @@ func (o *coordinatorOracle) show(group string, partition int32, offset int64) {
 // answered, it must be with offsets at least as new as those that any coordinator of its history
 // has shown.
 func (o *coordinatorOracle) fetchReceived(group string) func([]coordinatorcore.Offset) (stale error) {
-	var want [groupPartitions]int64
+	var want [maxGroupPartitions]int64
 	for _, s := range o.shown[group] {
 		if o.w.journal.historyOf(s.epoch) == o.history() {
 			want[s.partition] = max(want[s.partition], s.offset)
 		}
 	}
 	return func(found []coordinatorcore.Offset) error {
-		var got [groupPartitions]int64
+		var got [maxGroupPartitions]int64
 		for _, offset := range found {
 			got[offset.Partition] = offset.Offset
 			o.show(group, offset.Partition, offset.Offset)
 		}
 		o.w.note("offsets fetched", "%v of group %s in epoch %d", got, group, o.epoch)
-		for partition := range groupPartitions {
+		for partition := range maxGroupPartitions {
 			if got[partition] < want[partition] {
 				o.w.stats["zombie read an old offset"]++
 				return fmt.Errorf("share %d of group %s went back from offset %d to %d in epoch %d", partition, group, want[partition], got[partition], o.epoch)

@@ -24,7 +24,8 @@ var (
 	firstSeed = flag.Uint64("first", 1, "the first of those seeds")
 	oneSeed   = flag.Uint64("seed", 0, "run only this seed, and print what happens")
 
-	onlyTransactions = flag.Bool("transactions", false, "of those seeds, run only the ones that have transactions")
+	onlyTransactions   = flag.Bool("transactions", false, "of those seeds, run only the ones that have transactions")
+	onlyConsumerGroups = flag.Bool("consumer-groups", false, "of those seeds, run only the ones that have consumer groups")
 )
 
 // expected lists what must happen in at least one seed of every hundred, or the
@@ -62,6 +63,13 @@ var expectedOfTransactions = []string{
 	"after a late EndTxn, " + string(txncheck.AbortedRead), "after a late EndTxn, " + string(txncheck.OffsetsApart),
 }
 
+// expectedOfConsumerGroups lists the same for one seed of every hundred that have consumer groups.
+var expectedOfConsumerGroups = []string{
+	"group upgraded", "group downgraded", "eager member in a consumer group", "cooperative member in a consumer group",
+	"topic grew", "assignor slow", "assignor failed", "partition handed over", "partition withheld", "slow revocation",
+	"consumer fenced", "consumer unknown", "consumer's epoch refused", "removed member still consuming", "commit from a former owner",
+}
+
 func TestSimulation(t *testing.T) {
 	if *oneSeed != 0 {
 		_, err := Run(*oneSeed, os.Stdout)
@@ -80,7 +88,7 @@ func TestSimulation(t *testing.T) {
 	for worker := range workers {
 		running.Go(func() {
 			for seed := *firstSeed + worker; seed < *firstSeed+*seeds; seed += workers {
-				if *onlyTransactions && protocolOf(seed) == "" {
+				if *onlyTransactions && protocolOf(seed) == "" || *onlyConsumerGroups && !hasConsumerGroups(seed) {
 					continue
 				}
 				stats, err := Run(seed, nil)
@@ -107,9 +115,14 @@ func TestSimulation(t *testing.T) {
 	if *seeds < defaultSeeds {
 		return
 	}
-	requireReached(t, reached, expectedOfTransactions, *seeds/3)
-	require.Less(t, reached["transactions not judged"], int(*seeds/3/5), "too many runs with transactions lose records")
+	if !*onlyConsumerGroups {
+		requireReached(t, reached, expectedOfTransactions, *seeds/3)
+		require.Less(t, reached["transactions not judged"], int(*seeds/3/5), "too many runs with transactions lose records")
+	}
 	if !*onlyTransactions {
+		requireReached(t, reached, expectedOfConsumerGroups, *seeds/3)
+	}
+	if !*onlyTransactions && !*onlyConsumerGroups {
 		requireReached(t, reached, expected, *seeds)
 	}
 }
