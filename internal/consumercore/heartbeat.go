@@ -181,8 +181,10 @@ func (s *subscription) equalButForTopics(other *subscription) bool {
 }
 
 // CheckCommit says whether a member may commit offsets for the given partitions, which it asks
-// for only if it needs them. The member's present epoch is good for any. An older one is good for
-// those that the member has had since then, as a heartbeat can overtake a commit (KIP-1251).
+// for only if it needs them. An older epoch than the member's is good for those that it has had
+// since then, as a heartbeat can overtake a commit (KIP-1251). Its present one is good for any,
+// except those of other members while it is behind the target epoch. It can lose a partition and
+// keep its epoch, by unsubscribing or by being removed and joining again.
 func (g *Group) CheckCommit(memberID string, epoch int32, partitions func() []Partition) error {
 	m := g.members[memberID]
 	if m == nil {
@@ -195,11 +197,15 @@ func (g *Group) CheckCommit(memberID string, epoch int32, partitions func() []Pa
 	if epoch <= JoinEpoch || epoch > a.epoch {
 		return fmt.Errorf("%w: it is %d, and the member's is %d", refusal, epoch, a.epoch)
 	}
-	if epoch == a.epoch {
+	if epoch == a.epoch && epoch >= g.targetEpoch {
 		return nil
 	}
 	for _, p := range partitions() {
-		if since, ok := a.ownedSince(p); !ok || since > epoch {
+		since, has := a.ownedSince(p)
+		if !has && epoch == a.epoch && g.owners[p] == 0 {
+			continue
+		}
+		if !has || since > epoch {
 			return fmt.Errorf("%w: the member has not had %v since epoch %d", refusal, p, epoch)
 		}
 	}

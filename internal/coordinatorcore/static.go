@@ -50,7 +50,7 @@ func (s *Shard) joinStaticMember(g *group, req JoinRequest, reply func(JoinResul
 
 // replaceStaticMember gives m's place to a new process. It reports whether the group's plan still
 // suits the member, so that no rebalance is needed. A plan that the leader is still computing does
-// not, because it names the old member id.
+// not, because it names the old member id. Nor does one that waits for the old process to join again.
 func (s *Shard) replaceStaticMember(g *group, m *member, id string, req JoinRequest) bool {
 	g.answerJoin(m, JoinResult{Membership: Membership{Group: g.id, MemberID: m.id, Generation: NoGeneration}}, ErrFencedInstance)
 	m.answerSync(SyncResult{}, ErrFencedInstance)
@@ -60,7 +60,7 @@ func (s *Shard) replaceStaticMember(g *group, m *member, id string, req JoinRequ
 	m.clientID, m.clientHost = req.ClientID, req.ClientHost
 	g.update(m, req)
 	m.isNew = false
-	return g.state == Stable && g.selectProtocol() == g.protocol && !g.topicsChanged(before, m.metadata(g.protocol))
+	return g.state == Stable && g.selectProtocol() == g.protocol && !g.topicsChanged(before, m.metadata(g.protocol)) && !g.withholdsAny(before)
 }
 
 // resumeStaticJoin continues a static member's join once the journal can no longer restore an older

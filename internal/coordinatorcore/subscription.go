@@ -4,6 +4,9 @@ import (
 	"maps"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/assignor"
 )
 
 // consumerType is the protocol type whose metadata begins with a list of topics.
@@ -62,6 +65,34 @@ func (g *group) mayConsume(topic string) bool {
 		return g.consumer.MayConsume(topic)
 	}
 	return g.state != Empty && (g.topics == nil || g.topics[topic])
+}
+
+// withholdsAny reports whether the plan is known to give nobody a partition that a subscription says
+// its member owns. A cooperative leader does that to move the partition, and counts on the member to
+// start the next rebalance.
+func (g *group) withholdsAny(subscription []byte) bool {
+	said, err := assignor.DecodeSubscription(subscription)
+	if g.protocolType != consumerType || err != nil || len(said.Owned) == 0 {
+		return false
+	}
+	unassigned := make(map[brokerkit.TopicPartition]bool)
+	for topic, numbers := range said.Owned {
+		for _, n := range numbers {
+			unassigned[brokerkit.TopicPartition{Topic: topic, Partition: n}] = true
+		}
+	}
+	for _, m := range g.members {
+		share, err := assignor.DecodeAssignment(m.assignment)
+		if err != nil {
+			return false
+		}
+		for topic, numbers := range share.Partitions {
+			for _, n := range numbers {
+				delete(unassigned, brokerkit.TopicPartition{Topic: topic, Partition: n})
+			}
+		}
+	}
+	return len(unassigned) > 0
 }
 
 // topicsChanged reports whether two subscriptions are known to name different topics.
