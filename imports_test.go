@@ -23,7 +23,7 @@ func dependencies(t *testing.T, pkg string) []string {
 
 var (
 	logPackages  = []string{"log/record", "log/vfs", "zerocopy", "log"}
-	corePackages = slices.Concat(logPackages, []string{"replica", "controller", "coordinator", "coordinator/txn", "assignor"})
+	corePackages = slices.Concat(logPackages, []string{"replica", "controller", "coordinator", "coordinator/txn", "coordinator/share", "assignor"})
 	underBroker  = slices.Concat(corePackages, []string{"wiring", "broker/auth", "controller/local"})
 	underStores  = []string{"controller", "log/vfs"}
 	backEnds     = []string{"controller/zookeeper", "controller/etcd", "controller/raft"}
@@ -44,6 +44,7 @@ var mayLink = map[string][]string{
 	"assignor/kafkagobalancer":  {"assignor"},
 	"coordinator":               {"log/record", "assignor"},
 	"coordinator/txn":           {"log/record", "assignor", "coordinator"},
+	"coordinator/share":         {"log/record", "assignor", "coordinator"},
 	"controller":                nil,
 	"controller/controllertest": {"controller"},
 	"controller/local":          underStores,
@@ -70,6 +71,7 @@ var floors = map[string]string{
 	"internal/coordinatorcore": "coordinator",
 	"internal/consumercore":    "assignor",
 	"internal/txncore":         "coordinator/txn",
+	"internal/sharestatecore":  "coordinator",
 	"internal/shard":           "coordinator",
 	"internal/shard/host":      "coordinator",
 	"internal/guard/guardfs":   "log",

@@ -142,10 +142,7 @@ func (part *partitionRecords) batchLength(from int) int {
 // before anything is sent, for an internal topic or a record that is too large.
 func (p *producer) splitByPartition(ctx context.Context, name string, records []Record) ([]*partitionRecords, error) {
 	if topicname.IsInternal(name) {
-		coordinator := "group"
-		if name == topicname.Transactions {
-			coordinator = "transaction"
-		}
+		coordinator := map[string]string{topicname.Offsets: "group", topicname.Transactions: "transaction", topicname.ShareState: "share"}[name]
 		return nil, fmt.Errorf("only the %s coordinator writes to it: %w", coordinator, kerr.InvalidTopicException)
 	}
 	topic, err := p.broker.findTopic(ctx, name, p.autoCreate)

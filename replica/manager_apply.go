@@ -196,12 +196,12 @@ func (m *Manager) configure(u brokerkit.Update) {
 		changed = true
 		c.settings = settings.ForBroker(c.dynamic, m.cfg.Settings)
 		for name, t := range m.topics {
-			m.topics[name] = m.resolveTopic(t.overrides, c)
+			m.topics[name] = m.resolveTopic(name, t.overrides, c)
 		}
 	}
 	setTopic := func(name string) {
 		if t, known := m.topics[name]; !known || !maps.Equal(t.overrides, u.TopicSettings[name]) {
-			m.topics[name] = m.resolveTopic(maps.Clone(u.TopicSettings[name]), c)
+			m.topics[name] = m.resolveTopic(name, maps.Clone(u.TopicSettings[name]), c)
 			changed = changed || known
 		}
 	}

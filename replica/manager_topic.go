@@ -6,6 +6,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/internal/settings"
+	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -19,8 +20,12 @@ type topicConfig struct {
 	cleanupPaused bool
 }
 
-func (m *Manager) resolveTopic(overrides map[string]string, c *clusterState) *topicConfig {
+func (m *Manager) resolveTopic(name string, overrides map[string]string, c *clusterState) *topicConfig {
 	t := &topicConfig{Topic: settings.ForTopic(overrides, c.dynamic, m.cfg.Settings), overrides: overrides, broker: c.settings}
+	if name == topicname.ShareState {
+		// Whatever it was created with or has been given since: either cleanup would lose state.
+		t.Compact, t.Delete = false, false
+	}
 	if c.restored {
 		t.cleanupPaused = true
 		t.UncleanElection = false

@@ -111,6 +111,25 @@ func (j *Journal) AppendMarker(m record.Marker, opts MarkerOptions) (wait func(c
 	return j.waitFor(j.p.appendMarker(m, opts, j.epoch))
 }
 
+// EndOffset returns the offset that the next record will get.
+func (j *Journal) EndOffset() (int64, error) {
+	v, err := j.p.view(j.epoch)
+	if err != nil {
+		return 0, err
+	}
+	return v.log.EndOffset(), nil
+}
+
+// DeleteBefore is [Partition.DeleteBefore] in the journal's epoch, but does not wait for the followers.
+// Each replica syncs its log before it deletes, so no crash keeps the deletion and loses later records.
+func (j *Journal) DeleteBefore(ctx context.Context, offset int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	_, _, err := j.p.deleteBefore(offset, j.epoch)
+	return err
+}
+
 func (j *Journal) append(from *record.Producer, v Verification, recs []record.Record) (wait func(context.Context) error, err error) {
 	batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now(), Producer: from}, recs...)
 	if err != nil {

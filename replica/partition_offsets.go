@@ -109,7 +109,7 @@ func (p *Partition) EndOfEpoch(leaderEpoch, epoch int32) (EpochEnd, error) {
 // it is -1. It waits until every in-sync replica has done the same, and returns
 // the lowest offset that any of them still has.
 func (p *Partition) DeleteBefore(ctx context.Context, offset int64) (lowWatermark int64, err error) {
-	offset, epoch, err := p.deleteBefore(offset)
+	offset, epoch, err := p.deleteBefore(offset, AnyEpoch)
 	if err != nil {
 		return -1, err
 	}
@@ -126,11 +126,11 @@ func (p *Partition) DeleteBefore(ctx context.Context, offset int64) (lowWatermar
 	return lowWatermark, nil
 }
 
-func (p *Partition) deleteBefore(offset int64) (start int64, epoch int32, err error) {
+func (p *Partition) deleteBefore(offset int64, leaderEpoch int32) (start int64, epoch int32, err error) {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	p.mu.Lock()
-	v, err := p.viewLocked(AnyEpoch)
+	v, err := p.viewLocked(leaderEpoch)
 	p.mu.Unlock()
 	if offset == -1 {
 		offset = v.highWatermark

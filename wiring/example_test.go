@@ -22,6 +22,7 @@ type parts struct {
 	replicas     *replica.Manager
 	groups       *wiring.Groups
 	transactions *wiring.Transactions
+	shares       *wiring.Shares
 }
 
 func start(ctx context.Context, id brokerkit.BrokerID, store controller.Store, network *wiring.Network) *parts {
@@ -40,15 +41,18 @@ func start(ctx context.Context, id brokerkit.BrokerID, store controller.Store, n
 		ID: id, Node: node, Replicas: replicas, Groups: groups, Settings: settings, Transport: link.TransactionsTransport(),
 	})
 	check(err)
+	shares, err := wiring.NewShares(wiring.SharesConfig{ID: id, Node: node, Replicas: replicas, Settings: settings, Transport: link.SharesTransport()})
+	check(err)
 	link.Serve(node, replicas)
 	link.ServeTransactions(transactions)
-	check(node.Start(ctx, replicas, groups, transactions))
+	link.ServeShares(shares)
+	check(node.Start(ctx, replicas, groups, transactions, shares))
 	check(node.Ready(ctx))
-	return &parts{link, node, replicas, groups, transactions}
+	return &parts{link, node, replicas, groups, transactions, shares}
 }
 
 func (p *parts) close() {
-	check(errors.Join(p.node.Close(), p.transactions.Close(), p.groups.Close(), p.replicas.Close(), p.link.Close()))
+	check(errors.Join(p.node.Close(), p.transactions.Close(), p.groups.Close(), p.shares.Close(), p.replicas.Close(), p.link.Close()))
 }
 
 // Three brokers in one process, and a consumer that joins a group on the right one.

@@ -35,8 +35,9 @@ type Link struct {
 	// Network.mu guards these, which are nil until Serve.
 	node     *controller.Node
 	replicas *replica.Manager
-	// transactions is guarded likewise, and is nil until ServeTransactions.
+	// These are guarded likewise, and are nil until ServeTransactions and ServeShares.
 	transactions *Transactions
+	shares       *Shares
 }
 
 // Attach claims an address, which is the one to put in [controller.Config].
@@ -68,6 +69,13 @@ func (l *Link) ServeTransactions(transactions *Transactions) {
 	l.network.mu.Lock()
 	defer l.network.mu.Unlock()
 	l.transactions = transactions
+}
+
+// ServeShares is [Link.Serve] for a broker's share partitions and their state.
+func (l *Link) ServeShares(shares *Shares) {
+	l.network.mu.Lock()
+	defer l.network.mu.Unlock()
+	l.shares = shares
 }
 
 // Close cuts the broker off in both directions, fails the messages in flight, and
@@ -116,6 +124,16 @@ func (l *Link) TransactionsTransport() Transport {
 			return nil, ErrUnreachable
 		}
 		return to.transactions.Handle(ctx, req)
+	}}
+}
+
+// SharesTransport returns the transport for the broker's [SharesConfig].
+func (l *Link) SharesTransport() Transport {
+	return transport{l, func(ctx context.Context, to Link, req []byte) ([]byte, error) {
+		if to.shares == nil {
+			return nil, ErrUnreachable
+		}
+		return to.shares.Handle(ctx, req)
 	}}
 }
 

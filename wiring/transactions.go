@@ -23,8 +23,8 @@ const TransactionsTopic = topicname.Transactions
 // transactionsFormat is the first format in which logs may hold transactions.
 const transactionsFormat = 2
 
-// A Transport carries a request to the [Transactions.Handle] of the broker at addr, and returns its
-// reply. It is called for several requests at once.
+// A Transport carries a request to the [Transactions.Handle] or the [Shares.Handle] of the broker at
+// addr, and returns its reply. It is called for several requests at once.
 type Transport interface {
 	RoundTrip(ctx context.Context, addr string, req []byte) ([]byte, error)
 }
@@ -54,7 +54,7 @@ type Transactions struct {
 	*txn.Coordinator
 	cfg      TransactionsConfig
 	journals journals
-	calls    *batcher
+	calls    *batcher[[]error]
 }
 
 // NewTransactions returns a coordinator that has no transactional ids yet. It gets them once it has
@@ -89,7 +89,7 @@ func NewTransactions(cfg TransactionsConfig) (*Transactions, error) {
 		topic: TransactionsTopic, node: cfg.Node, replicas: cfg.Replicas, loaded: map[int32]brokerkit.PartitionState{},
 		load: func(index, epoch int32, journal *replica.Journal) { t.Load(index, epoch, journal) }, drop: t.Drop,
 	}
-	t.calls = newBatcher(cfg.Transport)
+	t.calls = newBatcher[[]error](cfg.Transport, transactionSenders)
 	return t, nil
 }
 
@@ -200,7 +200,11 @@ func (t *Transactions) Enroll(ctx context.Context, req txn.AddRequest) error {
 	if err := checkEnrollment(req); err != nil {
 		return err
 	}
-	return t.calls.start(ctx, leader.Addr, enrollCall, appendEnrollment(nil, req), 1).wait()[0]
+	encoded := appendEnrollment(nil, req)
+	if len(encoded) > maxCallBytes {
+		return fmt.Errorf("%w: the names of the partitions take %d bytes", txn.ErrLimit, len(encoded))
+	}
+	return t.startCall(ctx, leader.Addr, enrollCall, encoded, 1)()[0]
 }
 
 func (t *Transactions) enrollHere(ctx context.Context, req txn.AddRequest) error {

@@ -48,7 +48,7 @@ func (t *Transactions) writeMarkers(ctx context.Context, m txn.Markers) []error 
 	}
 	for id, share := range shares {
 		if id != t.cfg.ID {
-			share.wait = t.calls.start(ctx, share.leader.Addr, markersCall, appendMarkers(nil, share.Markers), len(share.places)).wait
+			share.wait = t.startCall(ctx, share.leader.Addr, markersCall, appendMarkers(nil, share.Markers), len(share.places))
 		}
 	}
 	if own := shares[t.cfg.ID]; own != nil {

@@ -148,7 +148,7 @@ func TestAMalformedMessageIsRefused(t *testing.T) {
 	inCluster(t, 1, func(t *testing.T, c cluster) {
 		for _, message := range []string{"", "\x02\x00\x00\x00\x00\x00", "\x01\x07\x00\x00\x00\x00", "\x01\x01\x7f\x00\x00\x00", "\x01\x00\x00\x00\x00\x01\x00", "\x01\x00\x00\x00\x00\x00\x00"} {
 			_, err := c[0].transactions.Handle(t.Context(), []byte(message))
-			require.ErrorContains(t, err, "message about transactions", "%q", message)
+			require.ErrorContains(t, err, "message between brokers", "%q", message)
 		}
 	})
 }

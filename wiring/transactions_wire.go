@@ -28,14 +28,13 @@ import (
 //
 // An enrollment has one code, and markers have one for each partition.
 const (
-	wireVersion = 1
+	// transactionSenders is how many requests of one kind go to one broker at once.
+	transactionSenders = 2
 	// maxErrorText bounds the text in an outcome.
 	maxErrorText = 512
 	// maxCallBytes bounds one call. No transaction that a coordinator accepts comes near it.
 	maxCallBytes = txn.MaxRecordBytes
 )
-
-type callKind int8
 
 const (
 	enrollCall callKind = iota
@@ -49,18 +48,26 @@ var wireErrors = []error{
 	txn.ErrProducerIDMismatch, txn.ErrNotAdded, txn.ErrInvalidID, txn.ErrLimit, controller.ErrNeedsFormat,
 }
 
-var errMalformed = errors.New("wiring: a malformed message about transactions")
+// startCall queues a call whose outcome has count errors. If there is no outcome, wait returns
+// [txn.ErrUnavailable] for each.
+func (t *Transactions) startCall(ctx context.Context, addr string, kind callKind, encoded []byte, count int) (wait func() []error) {
+	c := t.calls.start(ctx, addr, kind, encoded, func(r *kbin.Reader) ([]error, bool) { return readOutcome(r, count) })
+	return func() []error {
+		errs, err := c.wait()
+		if err != nil {
+			return slices.Repeat([]error{fmt.Errorf("%w: %w", txn.ErrUnavailable, err)}, count)
+		}
+		return errs
+	}
+}
 
 // Handle answers a request from another broker's [Transport]. Only brokers may be allowed to reach
 // it, since it writes markers for whoever asks.
 func (t *Transactions) Handle(ctx context.Context, req []byte) ([]byte, error) {
 	r := &kbin.Reader{Src: req}
-	version, kind, count := r.Int8(), callKind(r.Int8()), int(r.ArrayLen())
-	switch {
-	case !r.Ok() || count < 0 || count > maxBatchCalls:
-		return nil, errMalformed
-	case version != wireVersion || kind != enrollCall && kind != markersCall:
-		return nil, fmt.Errorf("wiring: a message about transactions has version %d and kind %d, which this release does not know", version, kind)
+	kind, count, err := readRequestHeader(r, markersCall)
+	if err != nil {
+		return nil, err
 	}
 	if err := t.CheckFormat(); err != nil {
 		return nil, err
@@ -106,21 +113,6 @@ func (t *Transactions) handleMarkers(ctx context.Context, r *kbin.Reader, count 
 		reply = appendOutcome(reply, wait())
 	}
 	return reply, nil
-}
-
-func appendRequestHeader(dst []byte, kind callKind, count int) []byte {
-	return kbin.AppendArrayLen(append(dst, wireVersion, byte(kind)), count)
-}
-
-func readCalls[T any](r *kbin.Reader, count int, read func(*kbin.Reader) T) ([]T, error) {
-	calls := make([]T, count)
-	for i := range calls {
-		calls[i] = read(r)
-	}
-	if !r.Ok() || len(r.Src) > 0 {
-		return nil, errMalformed
-	}
-	return calls, nil
 }
 
 // checkEnrollment refuses a request that cannot be encoded, as its coordinator would.

@@ -231,6 +231,9 @@ func (c *Core) createPartitions(token string, t *topic, spec PartitionsSpec, val
 	if t.name == topicname.Transactions {
 		return refusef(ErrInvalidRequest, "topic %q cannot gain partitions: its transactional ids would move, and leave their open transactions behind", t.name)
 	}
+	if t.name == topicname.ShareState {
+		return refusef(ErrInvalidRequest, "topic %q cannot gain partitions: share partitions would move, and leave their state behind", t.name)
+	}
 	if err := c.checkPartitionsUnused(t); err != nil {
 		return err
 	}

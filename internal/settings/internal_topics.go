@@ -23,6 +23,8 @@ func ForInternalTopic(name string, broker map[string]string) (InternalTopic, boo
 		return offsetsTopic(ForBroker(broker)), true
 	case topicname.Transactions:
 		return transactionsTopic(ForBroker(broker), ForTransactions(broker)), true
+	case topicname.ShareState:
+		return shareStateTopic(ForBroker(broker), ForShareState(broker)), true
 	}
 	return InternalTopic{}, false
 }
@@ -56,6 +58,29 @@ func transactionsTopic(b Broker, txns Transactions) InternalTopic {
 	}
 	if txns.LogMinISR > 0 {
 		t.Settings["min.insync.replicas"] = strconv.Itoa(txns.LogMinISR)
+	}
+	return t
+}
+
+func shareStateTopic(b Broker, state ShareState) InternalTopic {
+	t := InternalTopic{
+		Partitions:         state.TopicPartitions,
+		ReplicationFactor:  cmp.Or(state.TopicReplicationFactor, b.OffsetsReplicationFactor),
+		ReplicationSetting: "share.coordinator.state.topic.replication.factor",
+		Settings: map[string]string{
+			// Only the coordinator knows which records are out of date.
+			"cleanup.policy":                 "delete",
+			"retention.ms":                   "-1",
+			"retention.bytes":                "-1",
+			"compression.type":               "producer",
+			"segment.bytes":                  strconv.FormatInt(state.TopicSegmentBytes, 10),
+			"unclean.leader.election.enable": "false",
+			// A lower message.max.bytes could refuse a snapshot, and so prevent all pruning.
+			"max.message.bytes": maxMessageBytes.Default,
+		},
+	}
+	if state.TopicMinISR > 0 {
+		t.Settings["min.insync.replicas"] = strconv.Itoa(state.TopicMinISR)
 	}
 	return t
 }

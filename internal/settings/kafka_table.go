@@ -57,6 +57,7 @@ const unsupportedNames = `
 	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
 	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms
 	share.coordinator.append. share.coordinator.cached.buffer.max.bytes share.coordinator.load.buffer.size
+	share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.snapshot.update.records.per.snapshot
 	share.coordinator.state.topic.compression.codec share.coordinator.threads share.fetch. socket.connection.
 	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
 	transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.partition.verification.enable

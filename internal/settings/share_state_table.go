@@ -9,11 +9,10 @@ type ShareState struct {
 	// These two are zero unless they are set.
 	TopicReplicationFactor, TopicMinISR int
 
-	WriteTimeout time.Duration
-	// UpdatesPerSnapshot is zero if every write is a snapshot.
-	UpdatesPerSnapshot   int
-	ColdSnapshotInterval time.Duration
-	PruneInterval        time.Duration
+	WriteTimeout, PruneInterval time.Duration
+
+	MaxPartitions int
+	MaxTotalBytes int64
 }
 
 // ForShareState is [ForBroker] for the share coordinator.
@@ -47,15 +46,15 @@ var shareStateTable = []row[ShareState]{
 		Doc: "How long a write of share state waits for the ISR.",
 	}, func(s *ShareState, v value) { s.WriteTimeout = v.millis() }},
 	{&Setting{
-		BrokerName: "share.coordinator.snapshot.update.records.per.snapshot", kind: between(Int, 0, 500), Default: "500",
-		Doc: "Updates of one partition's share state between two snapshots of it.",
-	}, func(s *ShareState, v value) { s.UpdatesPerSnapshot = int(v.number) }},
-	{&Setting{
-		BrokerName: "share.coordinator.cold.partition.snapshot.interval.ms", kind: intFrom(1), Default: "300000",
-		Doc: "How often share state that does not change is written again, so that older records can be removed.",
-	}, func(s *ShareState, v value) { s.ColdSnapshotInterval = v.millis() }},
-	{&Setting{
 		BrokerName: "share.coordinator.state.topic.prune.interval.ms", kind: intFrom(1), Default: "300000",
-		Doc: "How often records that snapshots have replaced are removed from __share_group_state.",
+		Doc: "How often the records of __share_group_state are replaced by snapshots. A partition that grows fast is pruned sooner.",
 	}, func(s *ShareState, v value) { s.PruneInterval = v.millis() }},
+	{&Setting{
+		BrokerName: "share.coordinator.max.partitions", kind: intFrom(1), Default: "250000",
+		Doc: "Share partitions whose state one broker keeps. Each share group has one for each partition that it consumes. Kafka has no such setting.",
+	}, func(s *ShareState, v value) { s.MaxPartitions = int(v.number) }},
+	{&Setting{
+		BrokerName: "share.coordinator.max.total.bytes", kind: longFrom(1), Default: "134217728",
+		Doc: "Memory for that state. New share partitions are refused from three quarters of it. Kafka has no such setting.",
+	}, func(s *ShareState, v value) { s.MaxTotalBytes = v.number }},
 }

@@ -14,8 +14,11 @@ const Offsets = "__consumer_offsets"
 // Transactions is the topic in which transaction coordinators keep their state.
 const Transactions = "__transaction_state"
 
+// ShareState is the topic in which share coordinators keep their state.
+const ShareState = "__share_group_state"
+
 // internalTopics lists the topics in which the brokers' coordinators keep their state.
-var internalTopics = [...]string{Offsets, Transactions}
+var internalTopics = [...]string{Offsets, Transactions, ShareState}
 
 // IsInternal reports whether the brokers keep state of their own in the named topic.
 func IsInternal(name string) bool {

@@ -28,6 +28,7 @@ const (
 	ControllerKey   Key = 30000
 	ReplicaKey      Key = 30001
 	TransactionsKey Key = 30002
+	SharesKey       Key = 30003
 )
 
 // The values of a response's status.

@@ -12,15 +12,17 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator/share"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // FindCoordinator, versions 0 to 6.
 //
-// It names the broker that coordinates a group or a transactional id, and creates the coordinators'
-// topic on first use.
+// It names the broker that coordinates a group, a transactional id or a share partition, and creates
+// the coordinators' topic on first use.
 //
 //   - KIP-699: several keys at once, from version 4.
+//   - KIP-932: share partitions, from version 6.
 var findCoordinatorAPI = api{
 	key:        kmsg.FindCoordinator.Int16(),
 	minVersion: 0,
@@ -35,6 +37,7 @@ var findCoordinatorAPI = api{
 const (
 	groupCoordinator       = 0
 	transactionCoordinator = 1
+	shareCoordinator       = 2
 )
 
 // internalTopicTimeout is how long a request waits for an internal topic to
@@ -54,8 +57,10 @@ func (s *Server) findCoordinator(ctx context.Context, from caller, req *kmsg.Fin
 			s.burstLogger.Log(slog.LevelWarn, "refused a transactional producer", "", "error", err)
 			find = noCoordinator(transactionRefusal(req.Version), err.Error())
 		}
+	case shareCoordinator:
+		find = s.shareFinder(ctx, from, req.Version)
 	default:
-		find = noCoordinator(kerr.InvalidRequest, "This broker coordinates only classic groups and transactions.")
+		find = noCoordinator(kerr.InvalidRequest, "This broker coordinates only groups, transactions and share partitions.")
 	}
 	if req.Version < 4 {
 		c := find(req.CoordinatorKey)
@@ -88,16 +93,50 @@ func noCoordinator(code *kerr.Error, why string) func(string) kmsg.FindCoordinat
 }
 
 // coordinators knows where the coordinators of one kind are.
-type coordinators interface {
+type coordinators[Key any] interface {
 	EnsureTopic(ctx context.Context) (*controller.Topic, error)
-	Find(ctx context.Context, key string) (controller.Broker, error)
+	Find(ctx context.Context, key Key) (controller.Broker, error)
 }
 
 // finder returns a function that names the leader of a key's partition of topic. Only a
 // client that may see some key causes the topic to be created.
 func (s *Server) finder(
-	ctx context.Context, from caller, kind coordinators, topic string, resourceOf func(key string) brokerkit.Resource,
+	ctx context.Context, from caller, kind coordinators[string], topic string, resourceOf func(key string) brokerkit.Resource,
 ) func(string) kmsg.FindCoordinatorResponseCoordinator {
+	locate := locator(ctx, s, from, kind, topic)
+	return func(key string) kmsg.FindCoordinatorResponseCoordinator {
+		if r := resourceOf(key); s.require(ctx, from, brokerkit.OpDescribe, r) != nil {
+			return noCoordinator(denialCodes[r.Kind], "Not allowed to describe this "+string(r.Kind)+".")(key)
+		}
+		return locate(key, key)
+	}
+}
+
+// shareFinder is finder for share partitions, whose coordinators only brokers have reason to ask for.
+func (s *Server) shareFinder(ctx context.Context, from caller, version int16) func(string) kmsg.FindCoordinatorResponseCoordinator {
+	if version < 6 {
+		return noCoordinator(kerr.InvalidRequest, "A share coordinator is found only with version 6 or later.")
+	}
+	if s.require(ctx, from, brokerkit.OpClusterAction, clusterResource) != nil {
+		return noCoordinator(kerr.ClusterAuthorizationFailed, "Not allowed to act as a broker of this cluster.")
+	}
+	if err := s.Shares.CheckFormat(); err != nil {
+		return noCoordinator(kerr.UnsupportedVersion, err.Error())
+	}
+	locate := locator[share.Key](ctx, s, from, s.Shares, wiring.ShareStateTopic)
+	return func(text string) kmsg.FindCoordinatorResponseCoordinator {
+		key, err := share.ParseKey(text)
+		if err != nil {
+			return noCoordinator(kerr.InvalidRequest, err.Error())(text)
+		}
+		return locate(text, key)
+	}
+}
+
+// locator returns a function that answers for a key, which the request gave as text.
+func locator[Key any](
+	ctx context.Context, s *Server, from caller, kind coordinators[Key], topic string,
+) func(text string, key Key) kmsg.FindCoordinatorResponseCoordinator {
 	ensureTopic := sync.OnceValue(func() error {
 		_, err := kind.EnsureTopic(ctx)
 		if err != nil {
@@ -105,21 +144,18 @@ func (s *Server) finder(
 		}
 		return err
 	})
-	return func(key string) kmsg.FindCoordinatorResponseCoordinator {
-		if r := resourceOf(key); s.require(ctx, from, brokerkit.OpDescribe, r) != nil {
-			return noCoordinator(denialCodes[r.Kind], "Not allowed to describe this "+string(r.Kind)+".")(key)
-		}
+	return func(text string, key Key) kmsg.FindCoordinatorResponseCoordinator {
 		if err := ensureTopic(); err != nil {
-			return noCoordinator(kerr.CoordinatorNotAvailable, "Cannot create "+topic+": "+err.Error())(key)
+			return noCoordinator(kerr.CoordinatorNotAvailable, "Cannot create "+topic+": "+err.Error())(text)
 		}
 		leader, err := kind.Find(ctx, key)
 		if err != nil {
-			return noCoordinator(kerr.CoordinatorNotAvailable, err.Error())(key)
+			return noCoordinator(kerr.CoordinatorNotAvailable, err.Error())(text)
 		}
 		e, ok := from.endpoint(leader)
 		if !ok {
-			return noCoordinator(kerr.CoordinatorNotAvailable, "The coordinator has no listener named "+from.listener+".")(key)
+			return noCoordinator(kerr.CoordinatorNotAvailable, "The coordinator has no listener named "+from.listener+".")(text)
 		}
-		return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: e.NodeID, Host: e.Host, Port: e.Port}
+		return kmsg.FindCoordinatorResponseCoordinator{Key: text, NodeID: e.NodeID, Host: e.Host, Port: e.Port}
 	}
 }

@@ -174,6 +174,8 @@ func (s *Server) defaultSpec(name string) controller.TopicSpec {
 		return s.Groups.TopicSpec()
 	case topicname.Transactions:
 		return s.Transactions.TopicSpec()
+	case topicname.ShareState:
+		return s.Shares.TopicSpec()
 	}
 	return controller.TopicSpec{Name: name}
 }

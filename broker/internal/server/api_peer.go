@@ -8,8 +8,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
 )
 
-// PeerControl, PeerFetch and PeerTransactions, version 0, are the requests between brokers. They are not
-// Kafka's: package peer has their framing, and the part that each is for decodes its payload.
+// PeerControl, PeerFetch, PeerTransactions and PeerShares, version 0, are the requests between brokers. They
+// are not Kafka's: package peer has their framing, and the part that each is for decodes its payload.
 var (
 	peerControlAPI = api{
 		key:                int16(peer.ControllerKey),
@@ -37,10 +37,21 @@ var (
 		cancelOnDisconnect: true,
 		serve:              (*Server).transactionsPeer,
 	}
+	peerSharesAPI = api{
+		key:                int16(peer.SharesKey),
+		peerName:           "PeerShares",
+		payloadCost:        func(payload []byte) int64 { return sharesCostPerByte * int64(len(payload)) },
+		access:             peersOnly,
+		cancelOnDisconnect: true,
+		serve:              (*Server).sharesPeer,
+	}
 )
 
 // transactionsCostPerByte covers a decoded partition, which takes four bytes, and its pending marker.
 const transactionsCostPerByte = 64
+
+// sharesCostPerByte covers a decoded range, its copies as it is merged, and its record.
+const sharesCostPerByte = 8
 
 // replicaCostPerByte covers a follower's decoded request, its session and the answers.
 const replicaCostPerByte = 4
@@ -62,6 +73,10 @@ func (s *Server) controllerPeer(ctx context.Context, c *call, out *output) error
 
 func (s *Server) transactionsPeer(ctx context.Context, c *call, out *output) error {
 	return answerPeer(ctx, c, out, s.Transactions.Handle)
+}
+
+func (s *Server) sharesPeer(ctx context.Context, c *call, out *output) error {
+	return answerPeer(ctx, c, out, s.Shares.Handle)
 }
 
 func answerPeer(ctx context.Context, c *call, out *output, handle func(context.Context, []byte) ([]byte, error)) error {

@@ -50,6 +50,7 @@ type Config struct {
 	Replicas     *replica.Manager
 	Groups       *wiring.Groups
 	Transactions *wiring.Transactions
+	Shares       *wiring.Shares
 	Logger       *slog.Logger
 
 	// Intercept and Authorizer, unless nil, see each Kafka request before it is served, in that order.

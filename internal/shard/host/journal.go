@@ -35,9 +35,19 @@ type TransactionalMachine interface {
 	ReplayMarker(record.Marker)
 }
 
+// A JournalUser is a [Machine] that needs more of its journal than the host's replay and appends.
+type JournalUser interface {
+	Machine
+	// UseJournal is called before the replay, with the journal that was given to [Host.Load].
+	UseJournal(Journal)
+}
+
 // replay gives a new machine all that the journal holds.
 func replay(ctx context.Context, journal Journal, m Machine) (err error) {
 	defer guard.Recover(&err, "Journal.Replay")
+	if m, ok := m.(JournalUser); ok {
+		m.UseJournal(journal)
+	}
 	if journal, ok := journal.(TransactionalJournal); ok {
 		if m, ok := m.(TransactionalMachine); ok {
 			return replayEach(ctx, journal.ReplayBatches(ctx), func(b record.Batch) error { return replayBatch(m, b) })

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/brokerkit/brokerkit/coordinator/txn"
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
@@ -25,9 +23,8 @@ import (
 // A reply waits for its slowest call, such as a marker for a partition whose follower has stalled. So
 // that this does not hold up the lane, a sender that has waited for slowBatch is replaced.
 const (
-	sendersPerLane = 2
-	slowBatch      = 50 * time.Millisecond
-	// callTimeout bounds a round trip. With slowBatch it bounds a lane's requests in flight, to 200.
+	slowBatch = 50 * time.Millisecond
+	// callTimeout bounds a round trip. With slowBatch it bounds a lane's requests in flight, to 100 for each sender.
 	callTimeout = 5 * time.Second
 	// handleTimeout is shorter, so that one call's timeout does not lose the outcomes of the others.
 	handleTimeout = 4 * time.Second
@@ -39,17 +36,20 @@ const (
 var (
 	errNoTransport = errors.New("no transport to other brokers is configured")
 	errClosed      = errors.New("closed")
+	errMalformed   = errors.New("wiring: a malformed message between brokers")
 )
 
-type batcher struct {
-	transport Transport
-	ctx       context.Context // ends at close
-	cancel    context.CancelFunc
-	running   sync.WaitGroup
+// A batcher sends calls whose outcomes have type O.
+type batcher[O any] struct {
+	transport      Transport
+	sendersPerLane int
+	ctx            context.Context // ends at close
+	cancel         context.CancelFunc
+	running        sync.WaitGroup
 
 	mu sync.Mutex
 	// lanes has those that have a sender.
-	lanes map[laneKey]*lane
+	lanes map[laneKey]*lane[O]
 }
 
 type laneKey struct {
@@ -57,87 +57,90 @@ type laneKey struct {
 	kind callKind
 }
 
-type lane struct {
+type lane[O any] struct {
 	// queue needs no bound of its own: each call has a goroutine that waits for it.
-	queue   []*call
+	queue   []*call[O]
 	senders int
 }
 
-// A call is one enrollment, or one transaction's markers for one broker.
-type call struct {
+// A call is one item of a request, such as an enrollment.
+type call[O any] struct {
 	ctx     context.Context
 	encoded []byte
-	// count is how many errors its outcome has.
-	count   int
-	outcome chan []error
+	// read takes the call's outcome from a reply, or returns false if that is malformed.
+	read func(*kbin.Reader) (O, bool)
+
+	// done is closed once outcome or err is set.
+	done    chan struct{}
+	outcome O
+	err     error
 }
 
-func newBatcher(transport Transport) *batcher {
-	b := &batcher{transport: transport, lanes: map[laneKey]*lane{}}
+func newBatcher[O any](transport Transport, sendersPerLane int) *batcher[O] {
+	b := &batcher[O]{transport: transport, sendersPerLane: sendersPerLane, lanes: map[laneKey]*lane[O]{}}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
 
 // close fails every call, and returns once the transport is no longer in use.
-func (b *batcher) close() {
+func (b *batcher[O]) close() {
 	b.mu.Lock()
 	b.cancel()
 	b.mu.Unlock()
 	b.running.Wait()
 }
 
-// start queues a call whose outcome has count errors. It does not wait.
-func (b *batcher) start(ctx context.Context, addr string, kind callKind, encoded []byte, count int) *call {
-	c := &call{ctx: ctx, encoded: encoded, count: count, outcome: make(chan []error, 1)}
+// start queues a call. It does not wait.
+func (b *batcher[O]) start(ctx context.Context, addr string, kind callKind, encoded []byte, read func(*kbin.Reader) (O, bool)) *call[O] {
+	c := &call[O]{ctx: ctx, encoded: encoded, read: read, done: make(chan struct{})}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
 	case b.transport == nil:
-		c.outcome <- c.unavailable(errNoTransport)
+		c.fail(errNoTransport)
 	case b.ctx.Err() != nil:
-		c.outcome <- c.unavailable(errClosed)
-	case kind == enrollCall && len(encoded) > maxCallBytes:
-		c.outcome <- []error{fmt.Errorf("%w: the names of the partitions take %d bytes", txn.ErrLimit, len(encoded))}
+		c.fail(errClosed)
 	default:
 		b.enqueueLocked(laneKey{addr, kind}, c)
 	}
 	return c
 }
 
-func (b *batcher) enqueueLocked(key laneKey, c *call) {
+func (b *batcher[O]) enqueueLocked(key laneKey, c *call[O]) {
 	l := b.lanes[key]
 	if l == nil {
-		l = &lane{}
+		l = &lane[O]{}
 		b.lanes[key] = l
 	}
 	l.queue = append(l.queue, c)
-	if l.senders < sendersPerLane {
+	if l.senders < b.sendersPerLane {
 		l.senders++
 		b.running.Go(func() { b.send(key) })
 	}
 }
 
-// wait returns the call's outcome. If there is none, every error is [txn.ErrUnavailable].
-func (c *call) wait() []error {
+// wait returns the call's outcome, or why there is none. The call may then still take effect.
+func (c *call[O]) wait() (O, error) {
 	select {
-	case errs := <-c.outcome:
-		return errs
+	case <-c.done:
 	case <-c.ctx.Done():
 	}
 	select {
-	case errs := <-c.outcome: // it came while the caller was waiting for another
-		return errs
+	case <-c.done: // it may have come while the caller was waiting for another
+		return c.outcome, c.err
 	default:
-		return c.unavailable(c.ctx.Err())
+		var none O
+		return none, c.ctx.Err()
 	}
 }
 
-func (c *call) unavailable(cause error) []error {
-	return slices.Repeat([]error{fmt.Errorf("%w: %w", txn.ErrUnavailable, cause)}, c.count)
+func (c *call[O]) fail(err error) {
+	c.err = err
+	close(c.done)
 }
 
 // send is one of a lane's senders. It ends when the queue is empty, or when it has been replaced.
-func (b *batcher) send(key laneKey) {
+func (b *batcher[O]) send(key laneKey) {
 	for {
 		batch := b.takeBatch(key)
 		if batch == nil {
@@ -157,7 +160,7 @@ func (b *batcher) send(key laneKey) {
 }
 
 // takeBatch returns the next calls of a lane. If there are none, its caller is no longer a sender.
-func (b *batcher) takeBatch(key laneKey) (batch []*call) {
+func (b *batcher[O]) takeBatch(key laneKey) (batch []*call[O]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	l := b.lanes[key]
@@ -180,7 +183,7 @@ func (b *batcher) takeBatch(key laneKey) (batch []*call) {
 }
 
 // roundTrip sends a batch, and gives each call its outcome.
-func (b *batcher) roundTrip(key laneKey, batch []*call) {
+func (b *batcher[O]) roundTrip(key laneKey, batch []*call[O]) {
 	req := appendRequestHeader(nil, key.kind, len(batch))
 	for _, c := range batch {
 		req = append(req, c.encoded...)
@@ -193,13 +196,48 @@ func (b *batcher) roundTrip(key laneKey, batch []*call) {
 		return err
 	})
 	for _, c := range batch {
-		errs, ok := readOutcome(&reply, c.count)
+		outcome, ok := c.read(&reply)
 		if err == nil && !ok {
 			err = errMalformed
 		}
 		if err != nil {
-			errs = c.unavailable(err)
+			c.fail(err)
+			continue
 		}
-		c.outcome <- errs
+		c.outcome = outcome
+		close(c.done)
 	}
+}
+
+// A request is a batch of calls of one kind: version i8 | kind i8 | count i32 | the calls.
+const wireVersion = 1
+
+// A callKind tells the calls of one handler apart.
+type callKind int8
+
+func appendRequestHeader(dst []byte, kind callKind, count int) []byte {
+	return kbin.AppendArrayLen(append(dst, wireVersion, byte(kind)), count)
+}
+
+// readRequestHeader refuses a request unless its kind is from zero to lastKind.
+func readRequestHeader(r *kbin.Reader, lastKind callKind) (kind callKind, count int, err error) {
+	version, kind, count := r.Int8(), callKind(r.Int8()), int(r.ArrayLen())
+	switch {
+	case !r.Ok() || count < 0 || count > maxBatchCalls:
+		return 0, 0, errMalformed
+	case version != wireVersion || kind < 0 || kind > lastKind:
+		return 0, 0, fmt.Errorf("wiring: a message between brokers has version %d and kind %d, which this release does not know", version, kind)
+	}
+	return kind, count, nil
+}
+
+func readCalls[T any](r *kbin.Reader, count int, read func(*kbin.Reader) T) ([]T, error) {
+	calls := make([]T, count)
+	for i := range calls {
+		calls[i] = read(r)
+	}
+	if !r.Ok() || len(r.Src) > 0 {
+		return nil, errMalformed
+	}
+	return calls, nil
 }

@@ -33,13 +33,13 @@ func (h heldTransport) RoundTrip(ctx context.Context, _ string, req []byte) (rep
 	return reply, nil
 }
 
-func withBatcher(t *testing.T, test func(*testing.T, *batcher, heldTransport)) {
+func withBatcher(t *testing.T, test func(*testing.T, *Transactions, heldTransport)) {
 	synctest.Test(t, func(t *testing.T) {
 		held := heldTransport{make(chan int, 100), make(chan struct{})}
-		b := newBatcher(held)
-		defer b.close()
-		for range sendersPerLane { // each leaves at once, and occupies a sender
-			b.start(t.Context(), "there", enrollCall, []byte{0}, 1)
+		b := &Transactions{calls: newBatcher[[]error](held, transactionSenders)}
+		defer b.calls.close()
+		for range transactionSenders { // each leaves at once, and occupies a sender
+			b.startCall(t.Context(), "there", enrollCall, []byte{0}, 1)
 			require.Equal(t, 1, <-held.sizes)
 		}
 		test(t, b, held)
@@ -47,37 +47,37 @@ func withBatcher(t *testing.T, test func(*testing.T, *batcher, heldTransport)) {
 }
 
 func TestCallsThatQueueShareARequest(t *testing.T) {
-	withBatcher(t, func(t *testing.T, b *batcher, held heldTransport) {
+	withBatcher(t, func(t *testing.T, b *Transactions, held heldTransport) {
 		givenUp, cancel := context.WithCancel(t.Context())
-		b.start(givenUp, "there", enrollCall, []byte{0}, 1)
+		b.startCall(givenUp, "there", enrollCall, []byte{0}, 1)
 		cancel()
-		var calls []*call
+		var calls []func() []error
 		for i := range 100 {
-			calls = append(calls, b.start(t.Context(), "there", enrollCall, []byte{byte(i % 2)}, 1))
+			calls = append(calls, b.startCall(t.Context(), "there", enrollCall, []byte{byte(i % 2)}, 1))
 		}
 		close(held.release)
 		require.Equal(t, 100, <-held.sizes)
 		for i, c := range calls {
-			require.ErrorIs(t, c.wait()[0], []error{nil, txn.ErrFenced}[i%2])
+			require.ErrorIs(t, c()[0], []error{nil, txn.ErrFenced}[i%2])
 		}
 		synctest.Wait()
-		require.Empty(t, b.lanes)
+		require.Empty(t, b.calls.lanes)
 	})
 }
 
 func TestASlowRequestHoldsUpNoOtherLaneAndItsOwnOnlyBriefly(t *testing.T) {
-	withBatcher(t, func(t *testing.T, b *batcher, held heldTransport) {
-		queued := b.start(t.Context(), "there", enrollCall, []byte{0}, 1)
-		b.start(t.Context(), "there", markersCall, []byte{0}, 1)
-		b.start(t.Context(), "elsewhere", enrollCall, []byte{0}, 1)
+	withBatcher(t, func(t *testing.T, b *Transactions, held heldTransport) {
+		queued := b.startCall(t.Context(), "there", enrollCall, []byte{0}, 1)
+		b.startCall(t.Context(), "there", markersCall, []byte{0}, 1)
+		b.startCall(t.Context(), "elsewhere", enrollCall, []byte{0}, 1)
 		synctest.Wait()
 		require.Len(t, held.sizes, 2)
 		time.Sleep(slowBatch)
 		synctest.Wait()
 		require.Len(t, held.sizes, 3)
 
-		b.close()
-		require.ErrorIs(t, queued.wait()[0], txn.ErrUnavailable)
-		require.ErrorIs(t, b.start(t.Context(), "there", enrollCall, []byte{0}, 1).wait()[0], errClosed)
+		b.calls.close()
+		require.ErrorIs(t, queued()[0], txn.ErrUnavailable)
+		require.ErrorIs(t, b.startCall(t.Context(), "there", enrollCall, []byte{0}, 1)()[0], errClosed)
 	})
 }

@@ -1,0 +1,110 @@
+package sharestatecore
+
+import (
+	"fmt"
+	"math"
+)
+
+// A limit only ever refuses a request that would add something. Nothing is evicted, and no replay
+// is refused.
+
+const (
+	// MaxRanges bounds the ranges of a write and of a state, so that a batch fits in [MaxRecordBytes].
+	MaxRanges = 40_000
+	// MaxRecordBytes bounds the batches that a shard appends.
+	MaxRecordBytes = 1 << 20
+	// maxGroupBytes is the longest string that a record can hold.
+	maxGroupBytes = math.MaxInt16
+
+	// These estimate memory, besides that of a group's id. A slice of ranges has room to spare.
+	bytesPerKey, bytesPerRange = 256, 32
+)
+
+// Usage counts what shards hold.
+type Usage struct {
+	Keys int64
+	// Bytes estimates their memory.
+	Bytes int64
+}
+
+// Plus returns the sum of two usages.
+func (u Usage) Plus(v Usage) Usage { return Usage{u.Keys + v.Keys, u.Bytes + v.Bytes} }
+
+// Minus returns the difference of two usages.
+func (u Usage) Minus(v Usage) Usage { return Usage{u.Keys - v.Keys, u.Bytes - v.Bytes} }
+
+// Usage returns what this shard holds.
+func (s *Shard) Usage() Usage { return s.usage }
+
+func usageOf(key Key, state State) Usage {
+	return Usage{Keys: 1, Bytes: int64(bytesPerKey + len(key.Group) + bytesPerRange*len(state.Ranges))}
+}
+
+// heldFor returns a key's part of the shard's usage.
+func (s *Shard) heldFor(key Key) Usage {
+	if e, ok := s.entries[key]; ok {
+		return usageOf(key, e.State)
+	}
+	return Usage{}
+}
+
+// checkGrowth refuses to give a key the state next, if that would add to what is over its limit.
+func (s *Shard) checkGrowth(key Key, next State) error {
+	growth := usageOf(key, next).Minus(s.heldFor(key))
+	total := s.usage.Plus(s.otherUsage).Plus(growth)
+	limits := s.opts.Limits
+	switch {
+	case growth.Keys > 0 && total.Keys > limits.Keys:
+		return fmt.Errorf("%w: the coordinator has %d share partitions", ErrLimit, limits.Keys)
+	// New keys stop at three quarters, so that idle ones cannot take the room that deliveries need.
+	case growth.Keys > 0 && total.Bytes > limits.Bytes/4*3, growth.Bytes > 0 && total.Bytes > limits.Bytes:
+		return fmt.Errorf("%w: the state of share partitions may take %d bytes", ErrLimit, limits.Bytes)
+	}
+	return checkRangeCount(len(next.Ranges))
+}
+
+func checkRangeCount(n int) error {
+	if n > MaxRanges {
+		return fmt.Errorf("%w: a share partition may have %d ranges, and this would be %d", ErrLimit, MaxRanges, n)
+	}
+	return nil
+}
+
+// Check returns [ErrInvalid] for a key that cannot have state.
+func (k Key) Check() error {
+	switch {
+	case k.Group == "" || len(k.Group) > maxGroupBytes:
+		return fmt.Errorf("%w: the group's id has %d bytes, and must have 1 to %d", ErrInvalid, len(k.Group), maxGroupBytes)
+	case k.Partition < 0:
+		return fmt.Errorf("%w: the partition is %d", ErrInvalid, k.Partition)
+	}
+	return nil
+}
+
+func checkEpoch(kind string, epoch int32) error {
+	if epoch < 0 {
+		return fmt.Errorf("%w: the %s epoch is %d", ErrInvalid, kind, epoch)
+	}
+	return nil
+}
+
+func checkStartOffset(offset int64) error {
+	if offset < NoOffset {
+		return fmt.Errorf("%w: the start offset is %d", ErrInvalid, offset)
+	}
+	return nil
+}
+
+func checkRanges(ranges []Range) error {
+	for _, r := range ranges {
+		switch {
+		case r.First < 0 || r.Last < r.First || r.Last == math.MaxInt64:
+			return fmt.Errorf("%w: a range goes from offset %d to %d", ErrInvalid, r.First, r.Last)
+		case r.State != Available && r.State.stage() == 0:
+			return fmt.Errorf("%w: a range has state %d, which cannot be stored", ErrInvalid, r.State)
+		case r.Deliveries < 0:
+			return fmt.Errorf("%w: a range has %d deliveries", ErrInvalid, r.Deliveries)
+		}
+	}
+	return nil
+}
