@@ -29,6 +29,7 @@ type Broker struct {
 	replicas     *replica.Manager
 	groups       *wiring.Groups
 	transactions *wiring.Transactions
+	shares       *wiring.Shares
 	server       *server.Server
 	producer     *producer
 	txSessions   *txSessionPool
@@ -92,7 +93,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 
 	b.server = server.New(server.Config{
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
-		Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions,
+		Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions, Shares: b.shares,
 		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
 		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), PeerMechanism: cfg.Identity.mechanism(),
 		AdvertisedListeners: advertisedListeners(listeners),
@@ -110,7 +111,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 
 	// The node is added last so that it is closed first, since it drives the other parts.
 	b.closers = append(b.closers, b.node.Close)
-	if err := b.node.Start(ctx, b.replicas, b.groups, b.transactions); err != nil {
+	if err := b.node.Start(ctx, b.replicas, b.groups, b.transactions, b.shares); err != nil {
 		return err
 	}
 	b.running.Go(func() { b.txSessions.settleLeftovers(b.ctx) })
@@ -158,6 +159,13 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.replicas.Close)
+	b.shares, err = wiring.NewShares(wiring.SharesConfig{
+		ID: cfg.ID, Node: b.node, Replicas: b.replicas, Transport: peers(peer.SharesKey), Settings: cfg.Settings, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.shares.Close)
 	b.groups, err = wiring.NewGroups(wiring.GroupsConfig{
 		Node: b.node, Replicas: b.replicas, Settings: cfg.Settings, Assignors: cfg.Assignors, Logger: cfg.Logger,
 	})

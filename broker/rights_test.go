@@ -86,6 +86,12 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.WriteTxnMarkers:      {may(brokerkit.OpAlter, theCluster)},
 	kmsg.ListTransactions:     {may(brokerkit.OpDescribe, theTxnID)},
 
+	kmsg.InitializeShareGroupState:  {may(brokerkit.OpClusterAction, theCluster)},
+	kmsg.ReadShareGroupState:        {may(brokerkit.OpClusterAction, theCluster)},
+	kmsg.WriteShareGroupState:       {may(brokerkit.OpClusterAction, theCluster)},
+	kmsg.DeleteShareGroupState:      {may(brokerkit.OpClusterAction, theCluster)},
+	kmsg.ReadShareGroupStateSummary: {may(brokerkit.OpClusterAction, theCluster)},
+
 	// As in Kafka, any user may use these.
 	kmsg.DescribeCluster: {}, kmsg.ApiVersions: {}, kmsg.SASLHandshake: {}, kmsg.SASLAuthenticate: {},
 }
@@ -93,7 +99,7 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 // sample fills in a request about topic t and group g, with one element in every list.
 func sample(v reflect.Value, name string, id brokerkit.TopicID) {
 	texts := map[string]string{
-		"Topic": "t", "TopicNames": "t", "ResourceName": "t", "Group": "g", "Groups": "g", "CoordinatorKey": "g", "CoordinatorKeys": "g",
+		"Topic": "t", "TopicNames": "t", "ResourceName": "t", "Group": "g", "GroupID": "g", "Groups": "g", "CoordinatorKey": "g", "CoordinatorKeys": "g",
 		"SubscribedTopicNames": "t", "ClientSoftwareName": "a", "ClientSoftwareVersion": "1", "TransactionalID": "x", "TransactionalIDs": "x",
 	}
 	switch {

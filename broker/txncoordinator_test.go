@@ -116,6 +116,7 @@ func TestTheRightsThatDependOnWhatIsAsked(t *testing.T) {
 	}{
 		{"owner", &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: 1, CoordinatorKey: "x"}},
 		{"owner", &kmsg.InitProducerIDRequest{Version: 5, TransactionalID: new("x"), TransactionTimeoutMillis: 1000, ProducerID: -1, ProducerEpoch: -1}},
+		{"broker", &kmsg.FindCoordinatorRequest{Version: 6, CoordinatorType: 2, CoordinatorKeys: []string{"g"}}},
 		{"broker", sampleRequest(kmsg.AddPartitionsToTxn, 4, brokerkit.TopicID{})},
 		{"broker", sampleRequest(kmsg.AddPartitionsToTxn, 5, brokerkit.TopicID{})},
 	} {

@@ -39,6 +39,7 @@ func TestApiVersionsStartWhereKafkasDo(t *testing.T) {
 			s.differs("Feature flags", slices.ContainsFunc(resp.FinalizedFeatures, isMetadataVersion), true, false)
 			s.noteFeature(resp, "transaction.version")
 			s.noteFeature(resp, "group.version")
+			s.noteFeature(resp, "share.version")
 		}
 		s.record("the ranges", withMinimumsOnly(resp))
 		s.record("a software name with a space", withMinimumsOnly(call(s, apiVersions("a b", "1.0"))))

@@ -31,6 +31,10 @@ var sharedSettings = map[string]string{
 	"group.consumer.assignment.interval.ms": "0",
 
 	"transaction.state.log.num.partitions": "3",
+
+	"share.coordinator.state.topic.num.partitions":     "3",
+	"share.coordinator.state.topic.replication.factor": "1",
+	"share.coordinator.state.topic.min.isr":            "1",
 }
 
 // A target is a broker that scripts are played against.

@@ -65,10 +65,15 @@ var kafkaAPIs = []*api{
 	&consumerGroupHeartbeatAPI,
 	&consumerGroupDescribeAPI,
 	&listConfigResourcesAPI,
+	&initializeShareGroupStateAPI,
+	&readShareGroupStateAPI,
+	&writeShareGroupStateAPI,
+	&deleteShareGroupStateAPI,
+	&readShareGroupStateSummaryAPI,
 }
 
 // peerAPIs lists the requests between brokers, which are not advertised.
-var peerAPIs = []*api{&peerControlAPI, &peerFetchAPI, &peerTransactionsAPI}
+var peerAPIs = []*api{&peerControlAPI, &peerFetchAPI, &peerTransactionsAPI, &peerSharesAPI}
 
 // An api describes one kind of request. Each is declared at the top of its own api_*.go file.
 //

@@ -13,6 +13,8 @@ type feature struct {
 func (s *Server) features() []feature {
 	return []feature{
 		{name: "group.version", level: 1, highest: 1, unavailable: s.Groups.CheckConsumerFormat()},
+		// Level 2 has dead-letter topics.
+		{name: "share.version", level: 2, highest: 2, unavailable: s.Shares.CheckFormat()},
 		// Level 2 tells a producer to use the protocol of KIP-890.
 		{name: "transaction.version", level: s.transactionVersion, highest: 2, unavailable: s.Transactions.CheckFormat()},
 	}
