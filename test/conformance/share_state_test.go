@@ -94,7 +94,7 @@ func (k stateKey) delete() *kmsg.DeleteShareGroupStateRequest {
 }
 
 func TestFindShareCoordinator(t *testing.T) {
-	compare(t, kmsg.FindCoordinator, func(s *session) {
+	compareFrom(t, kmsg.FindCoordinator, 1, func(s *session) {
 		resp := call(s, s.stateKey().find())
 		for i := range resp.Coordinators {
 			resp.Coordinators[i].Key = "" // it has the topic's id
@@ -155,8 +155,7 @@ func TestWriteShareGroupState(t *testing.T) {
 		ask(s, "an earlier state epoch", k.write(4, 3, 20, 0))
 		ask(s, "a negative state epoch", k.write(-1, 3, 20, 0))
 		ask(s, "a negative leader epoch", k.write(5, -1, 20, 0))
-		ask(s, "a later leader", k.write(5, 4, 13, 0))
-		ask(s, "the one before", k.write(5, 3, 20, 0))
+		ask(s, "an earlier leader", k.write(5, 2, 20, 0))
 		for i, stranger := range s.strangers(k) {
 			ask(s, fmt.Sprint("stranger ", i), stranger.write(0, 0, 0, 0))
 		}
@@ -165,10 +164,11 @@ func TestWriteShareGroupState(t *testing.T) {
 		code := func(req *kmsg.WriteShareGroupStateRequest) int16 {
 			return call(s, req).Topics[0].Partitions[0].ErrorCode
 		}
-		s.requireOK(code(k.write(5, 4, 13, 0, available(13, 13, 3))))
-		s.differs(row, call(s, k.read(4)).Topics[0].Partitions[0].StateBatches[0].DeliveryState, 0, 2)
-		s.codesDiffer(row, code(k.write(6, 4, 13, 0)), nil, kerr.FencedStateEpoch)
-		s.codesDiffer(row, code(k.write(5, 4, 13, 0, stateBatch{FirstOffset: 50, LastOffset: 50, DeliveryState: 1})), nil, kerr.InvalidRequest)
+		s.requireOK(code(k.write(5, 3, 13, 0, available(13, 13, 3))))
+		s.differs(row, call(s, k.read(3)).Topics[0].Partitions[0].StateBatches[0].DeliveryState, 0, 2)
+		s.codesDiffer(row, code(k.write(5, 4, 13, 0)), nil, kerr.FencedStateEpoch)
+		s.codesDiffer(row, code(k.write(6, 3, 13, 0)), nil, kerr.FencedStateEpoch)
+		s.codesDiffer(row, code(k.write(5, 3, 13, 0, stateBatch{FirstOffset: 50, LastOffset: 50, DeliveryState: 1})), nil, kerr.InvalidRequest)
 	})
 }
 
@@ -180,6 +180,7 @@ func TestReadShareGroupStateSummary(t *testing.T) {
 		ask(s, "no start offset", k.summarize())
 		ask(s, "reset", k.initialize(5, 10))
 		ask(s, "a start offset", k.summarize())
+		ask(s, "read", k.read(3))
 		ask(s, "written", k.write(5, 3, 11, 3, available(11, 19, 1), acknowledged(12, 14, 1)))
 		ask(s, "three complete", k.summarize())
 		for i, stranger := range s.strangers(k) {

@@ -12,7 +12,7 @@ import (
 	"github.com/brokerkit/brokerkit/test/internal/serve"
 )
 
-// writeShareState takes partition 0 of a new topic through initialization, a read, a write and deletion.
+// writeShareState takes partition 0 of a new topic through initialization, a write between two reads, and deletion.
 func writeShareState(t *testing.T, addr string) brokerkit.TopicID {
 	ctx := t.Context()
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
@@ -28,6 +28,9 @@ func writeShareState(t *testing.T, addr string) brokerkit.TopicID {
 	for _, req := range []kmsg.Request{
 		&kmsg.InitializeShareGroupStateRequest{GroupID: "jobs", Topics: []kmsg.InitializeShareGroupStateRequestTopic{{
 			TopicID: id, Partitions: []kmsg.InitializeShareGroupStateRequestTopicPartition{{StateEpoch: 5, StartOffset: 10}},
+		}}},
+		&kmsg.ReadShareGroupStateRequest{GroupID: "jobs", Topics: []kmsg.ReadShareGroupStateRequestTopic{{
+			TopicID: id, Partitions: []kmsg.ReadShareGroupStateRequestTopicPartition{{LeaderEpoch: 3}},
 		}}},
 		&kmsg.WriteShareGroupStateRequest{GroupID: "jobs", Topics: []kmsg.WriteShareGroupStateRequestTopic{{
 			TopicID: id, Partitions: []kmsg.WriteShareGroupStateRequestTopicPartition{{

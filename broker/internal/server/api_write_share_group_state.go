@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -53,14 +52,5 @@ func (s *Server) writeShareState(ctx context.Context, key share.Key, p kmsg.Writ
 			First: b.FirstOffset, Last: b.LastOffset, State: share.RecordState(b.DeliveryState), Deliveries: b.DeliveryCount,
 		})
 	}
-	coordinator := s.Shares.Coordinator()
-	err := coordinator.Write(ctx, write)
-	if !errors.Is(err, share.ErrNotRead) {
-		return err
-	}
-	// In Kafka a write, too, may announce a new leader.
-	if _, err := coordinator.Read(ctx, share.ReadRequest{Key: key, LeaderEpoch: p.LeaderEpoch}); err != nil {
-		return err
-	}
-	return coordinator.Write(ctx, write)
+	return s.Shares.Coordinator().Write(ctx, write)
 }
