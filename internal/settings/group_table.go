@@ -49,13 +49,6 @@ func membershipRows(groupKind string, of func(*Group) *Membership) []groupRow {
 			Setting: setting("assignment.interval.ms", intFrom(0), "1000", "The least time between two assignments of a "+groupKind+" group."),
 			store:   func(g *Group, v value) { of(g).AssignmentInterval = v.millis() },
 		}.bounded(intFrom(0), "0", intFrom(0), "15000"),
-		{
-			Setting: &Setting{
-				GroupName: groupKind + ".assignor.offload.enable", kind: onlyTrue, Default: "true",
-				Doc: "Assignors always run in the background.",
-			},
-			store: func(*Group, value) {},
-		},
 	}
 }
 

@@ -57,7 +57,6 @@ func TestARefusedGroupSettingIsToldWhy(t *testing.T) {
 		{"share.record.lock.duration.ms", "60001", "from 15000 to 60000"},
 		{"group.share.session.timeout.ms", "50000", "did you mean share.session.timeout.ms?"},
 		{"streams.num.standby.replicas", "1", "streams groups, which are not supported"},
-		{"consumer.assignor.offload.enable", "false", "must be true"},
 		{"errors.deadletterqueue.topic.name", "__dead", "does not begin with __"},
 		{"errors.deadletterqueue.topic.name", "dead", `must begin with "dlq."`},
 	} {

@@ -96,10 +96,6 @@ var onlyFalse = kind{Boolean, "false", func(text string) (value, bool) {
 	return value{text: "false"}, strings.EqualFold(text, "false")
 }}
 
-var onlyTrue = inAnyCase(kind{Boolean, "true", func(text string) (value, bool) {
-	return value{text: text}, text == "true"
-}})
-
 // inAnyCase also allows capitals for a kind whose values are in lower case.
 func inAnyCase(k kind) kind {
 	read := k.read

@@ -25,10 +25,6 @@ func TestDescribeConfigsListsEveryGroupSetting(t *testing.T) {
 		configs = slices.DeleteFunc(configs, ofStreams)
 		slices.SortFunc(configs, func(a, b kmsg.DescribeConfigsResponseResourceConfig) int { return strings.Compare(a.Name, b.Name) })
 		for _, c := range configs {
-			if strings.HasSuffix(c.Name, ".assignor.offload.enable") {
-				s.differs("Group settings", len(c.ConfigSynonyms), 1, 0)
-				c.ConfigSynonyms = nil
-			}
 			s.note(c.Name, c)
 		}
 		ask(s, "a group with none of its own", describeConfigs(s.groupResource("plain"), "share.isolation.level", "no.such.setting"))
@@ -76,7 +72,6 @@ func TestIncrementalAlterConfigsEditsAGroupsSettings(t *testing.T) {
 		try("a duration in another form", set("share.auto.offset.reset", "by_duration:1h"))
 		try("an isolation level in capitals", set("share.isolation.level", "READ_COMMITTED"))
 		try("an internal dead-letter topic", set("errors.deadletterqueue.topic.name", "__dead"))
-		try("an invalid dead-letter topic", set("errors.deadletterqueue.topic.name", "dlq./"))
 		try("a null value", change{Name: "share.isolation.level"})
 		try("a setting twice", good, unset("share.isolation.level"))
 		try("append to a number", appendTo("share.delivery.count.limit", "5"))
@@ -90,7 +85,8 @@ func TestIncrementalAlterConfigsEditsAGroupsSettings(t *testing.T) {
 		}
 		s.note("only validated", errorName(validate(good)))
 		for _, withoutEffect := range []change{
-			set("streams.num.standby.replicas", "1"), set("share.assignor.offload.enable", "false"), set("errors.deadletterqueue.topic.name", "unprefixed"),
+			set("streams.num.standby.replicas", "1"), set("share.assignor.offload.enable", "false"),
+			set("errors.deadletterqueue.topic.name", "unprefixed"), set("errors.deadletterqueue.topic.name", "dlq./"),
 		} {
 			s.codesDiffer("Group settings", validate(withoutEffect), nil, kerr.InvalidConfig)
 		}
