@@ -30,7 +30,7 @@ func (b *broker) createTopic(w http.ResponseWriter, r *http.Request) error {
 }
 
 func checkTopic(r *http.Request) error {
-	if topic := r.PathValue("topic"); topic == wiring.OffsetsTopic || topic == wiring.TransactionsTopic {
+	if topic := r.PathValue("topic"); topic == wiring.OffsetsTopic || topic == wiring.TransactionsTopic || topic == wiring.ShareStateTopic {
 		return fmt.Errorf("%w: %s belongs to the coordinators", errBadRequest, topic)
 	}
 	return nil
