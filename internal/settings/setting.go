@@ -88,7 +88,7 @@ func (s *Setting) Origins(overrides map[string]string, broker ...map[string]stri
 	}
 	last := Origin{Layer: DefaultLayer, Text: s.Default, Value: s.Default}
 	if !s.unnamedDefault {
-		last.Name = s.BrokerName
+		last.Name = cmp.Or(s.BrokerName, s.GroupName)
 	}
 	return append(found, last)
 }

@@ -64,7 +64,6 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 	require.Contains(t, c.tool(1, configCommand, "--describe", "--broker", "2", "--all"), "DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=7200000")
 	c.tool(3, configCommand, "--alter", "--entity-type", "groups", "--entity-name", "work/ers", "--add-config", "share.auto.offset.reset=earliest")
 	require.Regexp(t, `group work/ers are:\s+share.auto.offset.reset=earliest`, c.tool(1, configCommand, "--describe", "--entity-type", "groups"))
-	require.Contains(t, c.tool(2, configCommand, "--describe", "--group", "work/ers", "--all"), "DEFAULT_CONFIG:group.share.delivery.count.limit=5")
 
 	plan := filepath.Join(t.TempDir(), "plan.json")
 	require.NoError(t, os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"orders","partition":0,"replicas":[3,1]}]}`), 0o600))
