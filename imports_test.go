@@ -70,6 +70,7 @@ var floors = map[string]string{
 	"internal/controllercore":  "controller",
 	"internal/coordinatorcore": "coordinator",
 	"internal/consumercore":    "assignor",
+	"internal/sharegroupcore":  "assignor",
 	"internal/txncore":         "coordinator/txn",
 	"internal/sharestatecore":  "coordinator",
 	"internal/shard":           "coordinator",

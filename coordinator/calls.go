@@ -77,13 +77,14 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, group string, partition
 	return host.Call(ctx, c.host, group, func(m *machine, reply func([]error, error)) { m.DeleteOffsets(group, partitions, reply) })
 }
 
-// Delete deletes a group that has no members, and its offsets.
+// Delete deletes a group that has no members, and its offsets or its share state. If the deletion
+// of a share group fails, the rest of its state may still be deleted, and the empty group stays.
 func (c *Coordinator) Delete(ctx context.Context, group string) error {
-	_, err := host.Call(ctx, c.host, group, func(m *machine, reply func(struct{}, error)) { m.DeleteGroup(group, reply) })
+	_, err := callWhenIdle(ctx, c, group, func(m *machine, reply func(struct{}, error)) { m.DeleteGroup(group, reply) })
 	return err
 }
 
-// Describe returns a classic group's state and members. A consumer group gives [ErrGroupNotFound].
+// Describe returns a classic group's state and members. Any other type gives [ErrGroupNotFound].
 func (c *Coordinator) Describe(ctx context.Context, group string) (Description, error) {
 	d, err := host.Call(ctx, c.host, group, func(m *machine, reply func(core.Description, error)) { reply(m.Describe(group)) })
 	return descriptionOf(d), err

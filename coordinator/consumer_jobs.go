@@ -25,24 +25,28 @@ func (m *machine) runJob(job *core.Job) {
 	job.Run(m.ctx)
 }
 
-// finishJob gives a job back to this machine, and never to its successor, which starts its own.
-// It tries until the machine is abandoned, since the group starts no other such job meanwhile.
-func (m *machine) finishJob(job *core.Job) {
+// inOwnShard runs the event that ends a job in this machine, and never in its successor, which starts
+// its own. It tries until the machine is abandoned, since the group starts no other such job meanwhile.
+func (m *machine) inOwnShard(group string, event func()) {
 	backoff := syncx.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}
 	var finished bool
-	var failure error
 	for m.ctx.Err() == nil {
 		// This fails while Options.Partitions does not lead here.
-		_ = m.coordinator.host.Inspect(m.ctx, job.Group, func(current *machine) {
+		_ = m.coordinator.host.Inspect(m.ctx, group, func(current *machine) {
 			if current == m {
 				finished = true
-				failure = m.FinishJob(job)
+				event()
 			}
 		})
 		if finished || !backoff.Wait(m.ctx, nil) {
 			break
 		}
 	}
+}
+
+func (m *machine) finishJob(job *core.Job) {
+	var failure error
+	m.inOwnShard(job.Group, func() { failure = m.FinishJob(job) })
 	if failure != nil {
 		m.coordinator.jobTracker.failed.Add(1)
 		m.coordinator.burstLogger.Log(slog.LevelWarn, "a group keeps its last plan", "", "group", job.Group, "error", failure)

@@ -32,6 +32,9 @@ func summaryOf(s core.Summary) Summary {
 	if s.IsConsumer {
 		summary.Type = ConsumerGroup
 	}
+	if s.IsShare {
+		summary.Type = ShareGroup
+	}
 	return summary
 }
 

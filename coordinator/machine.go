@@ -45,6 +45,9 @@ func (m *machine) End() {
 	for _, job := range m.TakeJobs() {
 		m.coordinator.jobs.Go(func() { m.runJob(job) })
 	}
+	for _, job := range m.TakeShareJobs() {
+		m.coordinator.jobs.Go(func() { m.runShareJob(job) })
+	}
 	for _, t := range m.TakeTransitions() {
 		m.log.Info("group changed state", "group", t.Group, "state", t.State.String(),
 			"generation", t.Generation, "members", t.Members, "reason", t.Reason)

@@ -55,6 +55,9 @@ type Options struct {
 	// Consumer, unless nil, adds the consumer groups of KIP-848. Without it, their records in a
 	// journal are skipped. Give it to all the coordinators that may load a journal, or to none.
 	Consumer *ConsumerProtocol
+	// Share, unless nil, likewise adds the share groups of KIP-932. It needs Consumer, whose topics
+	// they use.
+	Share *ShareOptions
 
 	// Logger reports loads, rebalances and failures. Nil discards.
 	Logger *slog.Logger
@@ -66,6 +69,9 @@ func (o Options) withDefaults() Options {
 	}
 	if o.CommitTimeout <= 0 {
 		o.CommitTimeout = shard.DefaultCommitTimeout
+	}
+	if o.Share != nil {
+		o.Share = new(*o.Share)
 	}
 	o.Logger = guard.Logger(o.Logger)
 	return o
@@ -83,6 +89,7 @@ func (o Options) core() core.Options {
 		Retention:              o.Retention,
 		RetentionCheckInterval: o.RetentionCheckInterval,
 		CommitTimeout:          o.CommitTimeout,
+		Share:                  o.Share.core(o.Consumer),
 	}
 	if o.Consumer != nil {
 		opts.Consumer = &o.Consumer.opts

@@ -151,6 +151,7 @@ type GroupType int8
 const (
 	ClassicGroup  GroupType = iota // its leader assigns; also a group that has only offsets
 	ConsumerGroup                  // the coordinator assigns (KIP-848)
+	ShareGroup                     // its members share partitions, and acknowledge each record (KIP-932)
 )
 
 // String returns Kafka's name for the type.
@@ -160,6 +161,8 @@ func (t GroupType) String() string {
 		return "classic"
 	case ConsumerGroup:
 		return "consumer"
+	case ShareGroup:
+		return "share"
 	}
 	return "unknown"
 }
@@ -170,7 +173,7 @@ type Summary struct {
 	State State
 	// ProtocolType is empty if nobody has ever joined.
 	ProtocolType string
-	// Generation is a consumer group's epoch.
+	// Generation is the epoch of a consumer group or a share group.
 	Generation int32
 	Type       GroupType
 }

@@ -6,16 +6,18 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/consumercore"
 	"github.com/brokerkit/brokerkit/internal/shard"
+	"github.com/brokerkit/brokerkit/internal/sharegroupcore"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
 // A change is what one record of the journal does to its group.
 type change struct {
 	kind     changeKind
-	offset   Offset               // for putOffset and deleteOffset
-	producer *shard.Producer      // for a putOffset in that producer's transaction
-	snapshot *snapshot            // for putGroup
-	consumer *consumercore.Change // for changeConsumer
+	offset   Offset                 // for putOffset and deleteOffset
+	producer *shard.Producer        // for a putOffset in that producer's transaction
+	snapshot *snapshot              // for putGroup
+	consumer *consumercore.Change   // for changeConsumer
+	share    *sharegroupcore.Change // for changeShare
 	// downgrades marks the changes that make a consumer group a classic one, the last of which is a putGroup.
 	downgrades bool
 }
@@ -30,6 +32,7 @@ const (
 	deleteGroup
 	deleteClassicRecord // deleteGroup for a group that goes on as a consumer group
 	changeConsumer
+	changeShare
 )
 
 // A snapshot is the value of a group's record: one generation, either with its plan, or without
@@ -73,7 +76,7 @@ func (s *Shard) apply(g *group, c change) {
 		}
 	case deleteGroup:
 		g.setStored(nil)
-		if g.offsets.isEmpty() && g.consumer == nil {
+		if g.offsets.isEmpty() && g.consumer == nil && g.share == nil {
 			s.removeGroup(g)
 			s.EntityDeleted()
 		}
@@ -81,6 +84,8 @@ func (s *Shard) apply(g *group, c change) {
 		s.clearClassicGroup(g)
 	case changeConsumer:
 		s.applyConsumer(g, c.consumer)
+	case changeShare:
+		s.applyShare(g, c.share)
 		if !c.downgrades && s.removeIfUnused(g) {
 			s.EntityDeleted()
 		}
@@ -94,6 +99,9 @@ func (s *Shard) Replay(rec record.Record) error { return s.replay(nil, rec) }
 func (s *Shard) replay(producer *shard.Producer, rec record.Record) error {
 	if s.opts.Consumer != nil && consumercore.IsKey(rec.Key) {
 		return s.replayConsumer(rec)
+	}
+	if s.opts.Share != nil && sharegroupcore.IsKey(rec.Key) {
+		return s.replayShare(rec)
 	}
 	id, c, err := decode(rec)
 	if err != nil {
@@ -125,6 +133,10 @@ func (g *group) snapshot() *snapshot {
 
 // restoreGroup rebuilds the members and generation of a replayed group from its snapshot.
 func (s *Shard) restoreGroup(g *group) {
+	if g.share != nil {
+		s.restoreShareGroup(g)
+		return
+	}
 	if g.consumer != nil {
 		s.restoreConsumerGroup(g)
 		return

@@ -24,6 +24,13 @@ func (s *Shard) Check() error {
 			}
 			timers += running
 		}
+		if g.share != nil {
+			running, err := g.share.check()
+			if err != nil {
+				return fmt.Errorf("share group %q: %w", g.id, err)
+			}
+			timers += running
+		}
 		if g.phaseTimer.Running() {
 			timers++
 		}
@@ -72,7 +79,7 @@ func (g *group) recount() Usage {
 	for id := range g.pendingMembers {
 		usage = usage.Plus(pendingMemberUsage(id))
 	}
-	return usage.Plus(g.offsets.recount()).Plus(g.consumer.usage())
+	return usage.Plus(g.offsets.recount()).Plus(g.consumer.usage()).Plus(g.share.usage())
 }
 
 func (g *group) check() error {
@@ -98,6 +105,8 @@ func (g *group) check() error {
 		return fmt.Errorf("an index is out of step: %v, %v, %d", g.protocolCounts, g.staticMembers, g.joinsHeld)
 	case g.consumer != nil && len(g.members)+len(g.pendingMembers) > 0:
 		return errors.New("it is a consumer group with classic members")
+	case g.share != nil && (g.consumer != nil || g.stored != nil || !g.offsets.isEmpty() || len(g.members)+len(g.pendingMembers) > 0):
+		return errors.New("it is a share group, and of another kind too")
 	case empty != (g.state == Empty):
 		return fmt.Errorf("it has %d members", len(g.members))
 	case empty != (g.leader == nil) || !empty && g.members[g.leader.id] != g.leader:

@@ -154,6 +154,8 @@ func (s *Shard) checkConsumerHeartbeat(req *ConsumerHeartbeatRequest) error {
 func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consumercore.Reply, []consumercore.Change, error) {
 	var core *consumercore.Group
 	switch {
+	case g != nil && g.share != nil:
+		return consumercore.Reply{}, nil, errShareGroup
 	case g != nil && g.consumer != nil:
 		core = g.consumer.Group
 	case g != nil && g.state != Empty:

@@ -52,7 +52,7 @@ func (s *Shard) makeConsumerGroup(g *group) {
 
 // removeIfUnused removes a group that has nothing at all, and reports whether it did.
 func (s *Shard) removeIfUnused(g *group) bool {
-	unused := g.consumer == nil && g.stored == nil && g.offsets.isEmpty() && len(g.members)+len(g.pendingMembers) == 0
+	unused := g.consumer == nil && g.share == nil && g.stored == nil && g.offsets.isEmpty() && len(g.members)+len(g.pendingMembers) == 0
 	if !unused || s.groups[g.id] != g {
 		return false
 	}

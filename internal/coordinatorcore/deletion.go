@@ -14,8 +14,8 @@ func (s *Shard) DeleteOffsets(id string, partitions []brokerkit.TopicPartition, 
 	case err != nil:
 		reply(nil, err)
 		return
-	case g == nil:
-		s.Submit(&write{Done: shard.RefuseWith(reply, ErrGroupNotFound)})
+	case g == nil || g.share != nil:
+		s.Submit(&write{Entity: g, Done: shard.RefuseWith(reply, ErrGroupNotFound)})
 		return
 	case g.state != Empty && g.protocolType != consumerType:
 		reply(nil, ErrGroupNotEmpty)
@@ -33,11 +33,13 @@ func (s *Shard) DeleteOffsets(id string, partitions []brokerkit.TopicPartition, 
 	s.Submit(&write{Entity: g, Changes: changes, Divisible: true, Done: shard.ReplyWith(reply, errs)})
 }
 
-// DeleteGroup deletes an empty group and its offsets, the pending ones too.
+// DeleteGroup deletes an empty group and its offsets, the pending ones too, or its share state.
 func (s *Shard) DeleteGroup(id string, reply func(struct{}, error)) {
 	switch g := s.groups[id]; {
 	case g == nil:
 		s.Submit(&write{Done: shard.RefuseWith(reply, ErrGroupNotFound)})
+	case g.share != nil:
+		s.deleteShareGroup(g, reply)
 	case g.hasMembers():
 		reply(struct{}{}, ErrGroupNotEmpty)
 	default:
@@ -67,10 +69,13 @@ func (t DeletedTopic) matches(o Offset) bool {
 	return o.Topic == t.Name && (o.TopicID == t.ID || o.TopicID == unknown || t.ID == unknown)
 }
 
-// DeleteTopicOffsets deletes every group's offsets in a topic.
+// DeleteTopicOffsets deletes every group's offsets or share state in a topic.
 func (s *Shard) DeleteTopicOffsets(topic DeletedTopic) {
 	for _, g := range s.sortedGroups() {
 		s.deleteInBackground(g, g.offsets.tombstones(topic.matches))
+		if g.share != nil {
+			s.forgetShareTopic(g, topic)
+		}
 	}
 }
 
@@ -83,7 +88,7 @@ func (s *Shard) removeExpired() {
 			return !g.offsets.isPending(o.TopicPartition) && g.offsetExpired(o, s.Now(), s.opts.Retention)
 		})
 		allExpired := len(changes) == g.offsets.len() && len(g.offsets.pending) == 0
-		if !g.hasMembers() && len(g.pendingMembers) == 0 && allExpired {
+		if g.share == nil && !g.hasMembers() && len(g.pendingMembers) == 0 && allExpired {
 			changes = append(changes, g.recordTombstones()...)
 		}
 		s.deleteInBackground(g, changes)

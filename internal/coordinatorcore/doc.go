@@ -16,5 +16,6 @@
 //   - change.go, format.go and aliases.go are the durable state and its records.
 //   - consumer*.go hold the consumer groups of KIP-848, whose rules are in package consumercore.
 //     consumer_convert.go turns a group of one kind into the other.
+//   - share*.go hold the share groups of KIP-932, whose rules are in package sharegroupcore.
 //   - usage.go and limits.go bound the memory.
 package coordinatorcore

@@ -19,7 +19,7 @@ import (
 //
 //	key 0, 1   group, topic, partition   value 0-4   offset, leader epoch, metadata, times, topic id
 //	key 2      group                     value 0-4   generation, protocol, leader, members
-//	key 3...   other kinds of group, which are skipped unless package consumercore is to read them
+//	key 3...   other kinds of group, which are skipped unless consumercore or sharegroupcore is to read them
 const (
 	legacyOffsetKey = 0
 	offsetKey       = 1
@@ -42,6 +42,8 @@ func (c change) encode(group string) record.Record {
 	switch c.kind {
 	case changeConsumer:
 		rec.Key, rec.Value = c.consumer.Encode(group)
+	case changeShare:
+		rec.Key, rec.Value = c.share.Encode(group)
 	case putGroup, deleteGroup, deleteClassicRecord:
 		key := kmsg.GroupMetadataKey{Version: groupKey, Group: group}
 		rec.Key = key.AppendTo(nil)

@@ -43,6 +43,8 @@ type group struct {
 
 	// consumer is nil unless this is a consumer group. The fields above then say that it is empty.
 	consumer *consumerGroup
+	// share is likewise nil unless this is a share group.
+	share *shareGroup
 
 	// offsets and stored are the group's durable state as of the journal's end, which may
 	// not be committed yet.
@@ -98,7 +100,7 @@ func newGroup(id string, shardUsage *Usage) *group {
 }
 
 func (g *group) hasMembers() bool {
-	return g.state != Empty || g.consumer != nil && g.consumer.Len() > 0
+	return g.state != Empty || g.consumer != nil && g.consumer.Len() > 0 || g.share != nil && g.share.Len() > 0
 }
 
 // emptySince returns when a group without members lost its last one. It is zero if that is unknown.
@@ -112,6 +114,9 @@ func (g *group) emptySince() time.Time {
 func (g *group) summary() Summary {
 	if g.consumer != nil {
 		return g.consumer.summary(g.id)
+	}
+	if g.share != nil {
+		return g.share.summary(g.id)
 	}
 	return Summary{Group: g.id, State: g.state, ProtocolType: g.protocolType, Generation: g.generation}
 }

@@ -30,6 +30,10 @@ func (s *Shard) Join(req JoinRequest, reply func(JoinResult, error)) {
 		reply(JoinResult{}, ErrUnknownMember)
 		return
 	}
+	if g := s.groups[req.Group]; g != nil && g.share != nil {
+		reply(JoinResult{}, fmt.Errorf("%w: %w", ErrInconsistentProtocol, errShareGroup))
+		return
+	}
 	if g := s.groups[req.Group]; g != nil && g.consumer != nil {
 		s.joinConsumerGroup(g, req, reply)
 		return

@@ -68,6 +68,8 @@ func (s *Shard) groupForCommit(who Membership, offsets []Offset, transactional b
 			return nil, err
 		}
 		return s.ensureGroup(who.Group), nil
+	case g != nil && g.share != nil:
+		return nil, errShareGroup
 	case g != nil && g.consumer != nil:
 		return g, s.checkConsumerCommitter(g.consumer, who, offsets, transactional)
 	case who.Generation < 0 && g.state == Empty:

@@ -22,6 +22,8 @@ type Options struct {
 
 	// Consumer, unless nil, adds consumer groups (KIP-848). Without it their records are skipped.
 	Consumer *ConsumerOptions
+	// Share likewise adds share groups (KIP-932).
+	Share *ShareOptions
 }
 
 func (o Options) withDefaults() Options {

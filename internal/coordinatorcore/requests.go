@@ -132,6 +132,8 @@ type Summary struct {
 	Generation   int32
 	// IsConsumer marks a consumer group (KIP-848), whose generation is its group epoch.
 	IsConsumer bool
+	// IsShare likewise marks a share group (KIP-932).
+	IsShare bool
 }
 
 // Description is what [Shard.Describe] tells of a group.

@@ -186,6 +186,12 @@ func durableState(s *Shard) map[string]string {
 				state[string(key)] = string(value)
 			}
 		}
+		if g.share != nil {
+			for _, c := range g.share.Snapshot() {
+				key, value := c.Encode(id)
+				state[string(key)] = string(value)
+			}
+		}
 		if g.stored != nil {
 			state[id] = string(encodeSnapshot(g.stored))
 		}

@@ -25,6 +25,10 @@ type Shard struct {
 	jobs           []*Job
 	started        bool // whether the replay has ended
 
+	shareJobs []*ShareJob
+	// deletedShareEpoch is the highest epoch of any share group that the shard has seen deleted.
+	deletedShareEpoch int32
+
 	transactions map[int64]*openTransaction // by producer id
 	markers      *recentMarkers
 
@@ -94,6 +98,7 @@ func (s *Shard) Abandon(err error) {
 			g.answerJoin(m, JoinResult{}, err)
 			m.answerSync(SyncResult{}, err)
 		}
+		g.share.abandon(err)
 	}
 	s.Runtime.Abandon(err)
 }
@@ -146,7 +151,7 @@ func (s *Shard) List() []Summary {
 // Describe returns a classic group's state and members.
 func (s *Shard) Describe(id string) (Description, error) {
 	g := s.groups[id]
-	if g == nil || g.consumer != nil {
+	if g == nil || g.consumer != nil || g.share != nil {
 		return Description{}, ErrGroupNotFound
 	}
 	d := Description{Summary: g.summary()}
