@@ -167,7 +167,7 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 	}
 	b.closers = append(b.closers, b.shares.Close)
 	b.groups, err = wiring.NewGroups(wiring.GroupsConfig{
-		Node: b.node, Replicas: b.replicas, Settings: cfg.Settings, Assignors: cfg.Assignors, Logger: cfg.Logger,
+		Node: b.node, Replicas: b.replicas, Settings: cfg.Settings, Assignors: cfg.Assignors, Shares: b.shares, Logger: cfg.Logger,
 	})
 	if err != nil {
 		return err

@@ -74,6 +74,12 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.ConsumerGroupHeartbeat: {may(brokerkit.OpRead, theGroup), may(brokerkit.OpDescribe, theTopic)},
 	kmsg.ConsumerGroupDescribe:  {may(brokerkit.OpDescribe, theGroup)},
 
+	kmsg.ShareGroupHeartbeat:       {may(brokerkit.OpRead, theGroup), may(brokerkit.OpDescribe, theTopic)},
+	kmsg.ShareGroupDescribe:        {may(brokerkit.OpDescribe, theGroup)},
+	kmsg.DescribeShareGroupOffsets: {may(brokerkit.OpDescribe, theGroup), may(brokerkit.OpDescribe, theTopic)},
+	kmsg.AlterShareGroupOffsets:    {may(brokerkit.OpRead, theGroup), may(brokerkit.OpRead, theTopic)},
+	kmsg.DeleteShareGroupOffsets:   {may(brokerkit.OpDelete, theGroup), may(brokerkit.OpRead, theTopic)},
+
 	kmsg.DescribeUserSCRAMCredentials: {may(brokerkit.OpDescribe, theCluster)},
 	kmsg.AlterUserSCRAMCredentials:    {may(brokerkit.OpAlter, theCluster)},
 
@@ -100,7 +106,7 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 func sample(v reflect.Value, name string, id brokerkit.TopicID) {
 	texts := map[string]string{
 		"Topic": "t", "TopicNames": "t", "ResourceName": "t", "Group": "g", "GroupID": "g", "Groups": "g", "CoordinatorKey": "g", "CoordinatorKeys": "g",
-		"SubscribedTopicNames": "t", "ClientSoftwareName": "a", "ClientSoftwareVersion": "1", "TransactionalID": "x", "TransactionalIDs": "x",
+		"GroupIDs": "g", "SubscribedTopicNames": "t", "ClientSoftwareName": "a", "ClientSoftwareVersion": "1", "TransactionalID": "x", "TransactionalIDs": "x",
 	}
 	switch {
 	case name == "TopicID":

@@ -30,6 +30,9 @@ type GroupsConfig struct {
 	// Assignors are strategies that the members of consumer groups (KIP-848) may name, besides those
 	// in group.consumer.assignors. Give every broker the same.
 	Assignors []coordinator.ServerAssignor
+	// Shares keeps the state of share groups, which are refused without it. Give it to every broker or
+	// to none, and close it after the Groups.
+	Shares *Shares
 	// Logger may be nil, to discard.
 	Logger *slog.Logger
 }
@@ -42,6 +45,7 @@ type GroupsConfig struct {
 type Groups struct {
 	*coordinator.Coordinator
 	node     *controller.Node
+	shares   *Shares
 	settings map[string]string
 	journals journals
 
@@ -62,10 +66,11 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 	if err != nil {
 		return nil, fmt.Errorf("wiring: %w", err)
 	}
-	g := &Groups{node: cfg.Node, settings: maps.Clone(cfg.Settings)}
+	g := &Groups{node: cfg.Node, shares: cfg.Shares, settings: maps.Clone(cfg.Settings)}
 	opts := coordinatorOptions(settings.ForBroker(cfg.Settings))
 	opts.Partitions = g.journals.partitions
 	opts.Consumer = consumer
+	opts.Share = g.shareOptions()
 	opts.Logger = cfg.Logger
 	g.Coordinator = coordinator.New(opts)
 	g.journals = journals{

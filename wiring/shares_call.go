@@ -33,6 +33,7 @@ const (
 	writeKind
 	summarizeKind
 	deleteKind
+	endKind
 )
 
 // shareHandlers holds the function that answers each kind's requests.
@@ -42,6 +43,7 @@ var shareHandlers = []func(ctx context.Context, s *Shares, r *kbin.Reader, count
 	writeKind:      writeCall.handle,
 	summarizeKind:  summarizeCall.handle,
 	deleteKind:     deleteCall.handle,
+	endKind:        endCall.handle,
 }
 
 // shareErrors holds the error that each code stands for. An error is sent as the first that it matches,

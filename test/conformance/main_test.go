@@ -29,6 +29,8 @@ var sharedSettings = map[string]string{
 
 	"group.consumer.max.size":               strconv.Itoa(maxGroupSize),
 	"group.consumer.assignment.interval.ms": "0",
+	"group.share.max.size":                  strconv.Itoa(maxGroupSize),
+	"group.share.assignment.interval.ms":    "0",
 
 	"transaction.state.log.num.partitions": "3",
 

@@ -126,7 +126,7 @@ func identity(entry reflect.Value, name string) map[string]reflect.Value {
 		return map[string]reflect.Value{name: entry}
 	}
 	fields := map[string]reflect.Value{}
-	for _, name := range []string{"Group", "CoordinatorKey", "TransactionalID", "Topic", "TopicID", "Partition", "ResourceType", "ResourceName"} {
+	for _, name := range []string{"Group", "GroupID", "CoordinatorKey", "TransactionalID", "Topic", "TopicID", "Partition", "ResourceType", "ResourceName"} {
 		if field := reflect.Indirect(entry.FieldByName(name)); field.IsValid() {
 			fields[name] = field
 		}
@@ -139,7 +139,7 @@ func (item Item) with(entry reflect.Value, name string) Item {
 	fields := identity(entry, name)
 	for name, field := range fields {
 		switch name {
-		case "Group", "CoordinatorKey", "Key":
+		case "Group", "GroupID", "CoordinatorKey", "Key":
 			item.Group = field.String()
 		case "TransactionalID":
 			item.TransactionalID = field.String()

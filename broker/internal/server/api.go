@@ -64,12 +64,17 @@ var kafkaAPIs = []*api{
 	&listTransactionsAPI,
 	&consumerGroupHeartbeatAPI,
 	&consumerGroupDescribeAPI,
+	&shareGroupHeartbeatAPI,
+	&shareGroupDescribeAPI,
 	&listConfigResourcesAPI,
 	&initializeShareGroupStateAPI,
 	&readShareGroupStateAPI,
 	&writeShareGroupStateAPI,
 	&deleteShareGroupStateAPI,
 	&readShareGroupStateSummaryAPI,
+	&describeShareGroupOffsetsAPI,
+	&alterShareGroupOffsetsAPI,
+	&deleteShareGroupOffsetsAPI,
 }
 
 // peerAPIs lists the requests between brokers, which are not advertised.

@@ -58,7 +58,7 @@ func (s *Server) joinGroup(ctx context.Context, from caller, req *kmsg.JoinGroup
 		resp.ErrorCode = s.membershipErrorCode(group, err)
 		resp.Generation = coordinator.NoGeneration
 		resp.MemberID = cmp.Or(joined.MemberID, memberID)
-		if errors.Is(err, coordinator.ErrGroupFull) {
+		if errors.Is(err, coordinator.ErrGroupFull) || errors.Is(err, coordinator.ErrGroupNotFound) {
 			resp.MemberID = ""
 		}
 		return

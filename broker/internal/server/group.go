@@ -49,6 +49,8 @@ var groupErrorCodes = []struct {
 	{coordinator.ErrGroupNotFound, kerr.GroupIDNotFound},
 	{coordinator.ErrGroupNotEmpty, kerr.NonEmptyGroup},
 	{coordinator.ErrSubscribed, kerr.GroupSubscribedToTopic},
+	{coordinator.ErrUnknownPartition, kerr.UnknownTopicOrPartition},
+	{coordinator.ErrNoShareState, kerr.UnknownTopicOrPartition},
 }
 
 // groupErrorCode returns Kafka's code for an error of the coordinator.
