@@ -109,7 +109,7 @@ func (j *AssignmentJob) input(ctx context.Context) (assignor.Group, error) {
 			if namesCopied > MaxSubscribedNames {
 				return assignor.Group{}, fmt.Errorf("the members' different subscriptions have more than %d topics in all", MaxSubscribedNames)
 			}
-			names = slices.Clip(sortedSet(slices.Concat(m.subscription.topics, m.matched)))
+			names = slices.Clip(SortedSet(slices.Concat(m.subscription.topics, m.matched)))
 			for _, name := range names {
 				if t := j.topics.byName[name]; t != nil && !listed[name] {
 					listed[name] = true
@@ -154,7 +154,7 @@ func cloneTopic(t assignor.Topic) assignor.Topic {
 func (ts *Topics) ByName(sorted []Partition) map[string][]int32 {
 	lists := make(map[string][]int32)
 	numbers := make([]int32, 0, len(sorted))
-	for run := range byTopic(sorted, func(p Partition) Partition { return p }) {
+	for run := range ByTopic(sorted) {
 		start := len(numbers)
 		for _, p := range run {
 			numbers = append(numbers, p.Number)

@@ -98,7 +98,7 @@ func (g *Group) applyToPattern(c *Change) {
 	p := g.ensurePattern(c.name)
 	g.indexTopics(c.topics, 1)
 	g.indexTopics(p.topics, -1)
-	g.bytes += estimateNamesBytes(c.topics) - estimateNamesBytes(p.topics)
+	g.bytes += EstimateNamesBytes(c.topics) - EstimateNamesBytes(p.topics)
 	switch {
 	case p.resolved && c.deletes:
 		g.resolvedPatterns--

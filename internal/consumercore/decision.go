@@ -88,11 +88,11 @@ func (d *decision) raiseEpochIfNeeded() int32 {
 }
 
 func (d *decision) setTargetEpoch(epoch int32) {
-	d.add(Change{kind: targetEpochKey, epoch: epoch, time: asStored(d.env.Now)})
+	d.add(Change{kind: targetEpochKey, epoch: epoch, time: AsStored(d.env.Now)})
 }
 
-// asStored returns t as a replay would find it.
-func asStored(t time.Time) time.Time { return fromMillis(toMillis(t)) }
+// AsStored returns t as a replay would find it.
+func AsStored(t time.Time) time.Time { return fromMillis(toMillis(t)) }
 
 // NoticeTopics returns the change that raises the group epoch, if the subscribed topics have
 // changed since it began. Each heartbeat does the same.

@@ -1,6 +1,7 @@
 // Package consumercore holds the rules of one consumer group of KIP-848, in which the coordinator
 // assigns the partitions. It has no goroutine, clock, lock or I/O. Package coordinatorcore keeps
-// such groups in a shard, where it adds their timers, limits and offsets.
+// such groups in a shard, where it adds their timers, limits and offsets. Package sharegroupcore
+// uses its topics, and the encodings that both kinds of record have.
 //
 // # Three epochs
 //

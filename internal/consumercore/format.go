@@ -75,11 +75,11 @@ func (c *Change) appendValue(b []byte) []byte {
 		return appendInt64Tag(b, c.hash)
 	case targetEpochKey:
 		b = kbin.AppendInt32(b, c.epoch)
-		return appendInt64Tag(b, toMillis(c.time))
+		return AppendTimeTag(b, c.time)
 	case subscriptionKey:
 		return appendSubscription(b, c.subscription)
 	case targetKey:
-		b = appendTarget(b, c.target)
+		b = AppendPartitions(b, c.target)
 	case assignmentKey:
 		b = kbin.AppendInt32(b, c.assignment.epoch)
 		b = kbin.AppendInt32(b, c.assignment.previousEpoch)
@@ -87,7 +87,7 @@ func (c *Change) appendValue(b []byte) []byte {
 		b = appendAssigned(b, c.assignment.assigned)
 		b = appendAssigned(b, c.assignment.revoking)
 	case patternKey:
-		b = appendNames(b, c.topics)
+		b = AppendNames(b, c.topics)
 		b = kbin.AppendInt64(b, c.hash)
 		b = kbin.AppendInt64(b, toMillis(c.time))
 	}
@@ -95,14 +95,14 @@ func (c *Change) appendValue(b []byte) []byte {
 }
 
 func appendSubscription(b []byte, s *subscription) []byte {
-	b = appendOptional(b, s.instanceID)
-	b = appendOptional(b, s.rack)
+	b = AppendOptional(b, s.instanceID)
+	b = AppendOptional(b, s.rack)
 	b = kbin.AppendCompactString(b, s.clientID)
 	b = kbin.AppendCompactString(b, s.clientHost)
-	b = appendNames(b, s.topics)
+	b = AppendNames(b, s.topics)
 	b = kbin.AppendCompactString(b, s.pattern)
 	b = kbin.AppendInt32(b, int32(s.rebalanceTimeout.Milliseconds()))
-	b = appendOptional(b, s.assignor)
+	b = AppendOptional(b, s.assignor)
 	if s.classic == nil {
 		return append(b, noTags)
 	}
@@ -122,7 +122,8 @@ func encodeClassic(c *classicMetadata) []byte {
 	return append(b, noTags)
 }
 
-func appendTarget(b []byte, target []Partition) []byte {
+// AppendPartitions appends a sorted list as an array of topics, each with its partitions.
+func AppendPartitions(b []byte, target []Partition) []byte {
 	return appendTopics(b, target, func(p Partition) Partition { return p }, func(b []byte, _ []Partition) []byte {
 		return append(b, noTags)
 	})
@@ -157,6 +158,11 @@ func appendTopics[T any](b []byte, list []T, partition func(T) Partition, append
 	return b
 }
 
+// ByTopic yields the runs of a sorted list of partitions that have one topic.
+func ByTopic(sorted []Partition) iter.Seq[[]Partition] {
+	return byTopic(sorted, func(p Partition) Partition { return p })
+}
+
 // byTopic yields the runs of a sorted list that have one topic.
 func byTopic[T any](list []T, partition func(T) Partition) iter.Seq[[]T] {
 	return func(yield func([]T) bool) {
@@ -174,7 +180,8 @@ func byTopic[T any](list []T, partition func(T) Partition) iter.Seq[[]T] {
 	}
 }
 
-func appendNames(b []byte, names []string) []byte {
+// AppendNames appends an array of strings.
+func AppendNames(b []byte, names []string) []byte {
 	b = kbin.AppendCompactArrayLen(b, len(names))
 	for _, name := range names {
 		b = kbin.AppendCompactString(b, name)
@@ -182,8 +189,8 @@ func appendNames(b []byte, names []string) []byte {
 	return b
 }
 
-// appendOptional appends a string, or null for the empty one.
-func appendOptional(b []byte, s string) []byte {
+// AppendOptional appends a string, or null for the empty one.
+func AppendOptional(b []byte, s string) []byte {
 	if s == "" {
 		return kbin.AppendCompactNullableString(b, nil)
 	}
@@ -203,6 +210,9 @@ func appendInt64Tag(b []byte, v int64) []byte {
 	}
 	return kbin.AppendInt64(appendTagHeader(b, 8), v)
 }
+
+// AppendTimeTag appends tagged fields with t as tag 0, unless t is zero.
+func AppendTimeTag(b []byte, t time.Time) []byte { return appendInt64Tag(b, toMillis(t)) }
 
 func toMillis(t time.Time) int64 {
 	if t.IsZero() {

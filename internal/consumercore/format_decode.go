@@ -25,23 +25,32 @@ func Decode(key, value []byte) (group string, c *Change, err error) {
 	if c.deletes {
 		return group, c, nil
 	}
-	r := valueReader{Reader: kbin.Reader{Src: value}}
+	r := NewValueReader(value)
 	r.readValue(c)
-	if !r.Ok() {
-		r.err = errors.New("it is cut short")
-	}
-	if r.err != nil {
-		return "", nil, fmt.Errorf("reading a value of type %d for group %q: %w", c.kind, group, r.err)
+	if err := r.Err(); err != nil {
+		return "", nil, fmt.Errorf("reading a value of type %d for group %q: %w", c.kind, group, err)
 	}
 	return group, c, nil
 }
 
-type valueReader struct {
+// A ValueReader reads the fields of a record's value.
+type ValueReader struct {
 	kbin.Reader
 	err error // a fault other than running out of bytes
 }
 
-func (r *valueReader) readValue(c *Change) {
+// NewValueReader returns a reader at the start of a value.
+func NewValueReader(value []byte) *ValueReader { return &ValueReader{Reader: kbin.Reader{Src: value}} }
+
+// Err returns what is wrong with the fields that have been read, if anything.
+func (r *ValueReader) Err() error {
+	if !r.Ok() {
+		return errors.New("it is cut short")
+	}
+	return r.err
+}
+
+func (r *ValueReader) readValue(c *Change) {
 	if version := r.Int16(); version != valueVersion {
 		r.err = fmt.Errorf("it has version %d, and the newest known is %d", version, valueVersion)
 		return
@@ -52,45 +61,45 @@ func (r *valueReader) readValue(c *Change) {
 		c.hash = r.int64Tag()
 	case targetEpochKey:
 		c.epoch = r.Int32()
-		c.time = fromMillis(r.int64Tag())
+		c.time = r.TimeTag()
 	case subscriptionKey:
 		c.subscription = r.subscription()
 	case targetKey:
-		c.target = withoutEpochs(r.partitions(0))
-		r.tags()
+		c.target = r.Partitions()
+		r.Tags()
 	case assignmentKey:
 		c.assignment = r.assignment()
 	case patternKey:
-		c.topics = sortedSet(r.names())
+		c.topics = SortedSet(r.Names())
 		c.hash = r.Int64()
 		c.time = fromMillis(r.Int64())
-		r.tags()
+		r.Tags()
 	}
 }
 
-func (r *valueReader) subscription() *subscription {
+func (r *ValueReader) subscription() *subscription {
 	s := new(subscription)
-	s.instanceID = r.optional()
-	s.rack = r.optional()
+	s.instanceID = r.Optional()
+	s.rack = r.Optional()
 	s.clientID = r.CompactString()
 	s.clientHost = r.CompactString()
-	s.setTopics(r.names())
-	s.pattern = r.optional()
+	s.setTopics(r.Names())
+	s.pattern = r.Optional()
 	s.rebalanceTimeout = time.Duration(r.Int32()) * time.Millisecond
-	s.assignor = r.optional()
+	s.assignor = r.Optional()
 	s.classic = r.classicTag()
 	return s
 }
 
-func (r *valueReader) classicTag() *classicMetadata {
-	tag := valueReader{Reader: kbin.Reader{Src: r.tags()}}
+func (r *ValueReader) classicTag() *classicMetadata {
+	tag := ValueReader{Reader: kbin.Reader{Src: r.Tags()}}
 	if isNull := len(tag.Src) == 0 || tag.Uvarint() == 0; isNull {
 		return nil
 	}
 	c := &classicMetadata{sessionTimeout: time.Duration(tag.Int32()) * time.Millisecond}
 	for n := tag.CompactArrayLen(); n > 0 && tag.Ok(); n-- {
 		c.protocols = append(c.protocols, ClassicProtocol{Name: tag.CompactString(), Metadata: slices.Clone(tag.CompactBytes())})
-		tag.tags()
+		tag.Tags()
 	}
 	if !tag.Ok() {
 		r.err = errors.New("a classic member's protocols are cut short")
@@ -98,7 +107,7 @@ func (r *valueReader) classicTag() *classicMetadata {
 	return c
 }
 
-func (r *valueReader) assignment() *assignment {
+func (r *ValueReader) assignment() *assignment {
 	a := new(assignment)
 	a.epoch = r.Int32()
 	a.previousEpoch = r.Int32()
@@ -107,12 +116,15 @@ func (r *valueReader) assignment() *assignment {
 	since := max(a.epoch, JoinEpoch)
 	a.assigned = r.partitions(since)
 	a.revoking = r.partitions(since)
-	r.tags()
+	r.Tags()
 	return a
 }
 
+// Partitions reads what [AppendPartitions] appends. The result is sorted, and not nil.
+func (r *ValueReader) Partitions() []Partition { return withoutEpochs(r.partitions(0)) }
+
 // partitions reads an array of topics, and returns their partitions, sorted.
-func (r *valueReader) partitions(defaultEpoch int32) []assignedPartition {
+func (r *ValueReader) partitions(defaultEpoch int32) []assignedPartition {
 	var list []assignedPartition
 	for topics := r.CompactArrayLen(); topics > 0 && r.Ok(); topics-- {
 		id := r.Uuid()
@@ -127,8 +139,8 @@ func (r *valueReader) partitions(defaultEpoch int32) []assignedPartition {
 }
 
 // readEpochs reads the tagged fields of one topic into its partitions.
-func (r *valueReader) readEpochs(list []assignedPartition) {
-	tag := kbin.Reader{Src: r.tags()}
+func (r *ValueReader) readEpochs(list []assignedPartition) {
+	tag := kbin.Reader{Src: r.Tags()}
 	if len(tag.Src) == 0 {
 		return
 	}
@@ -144,7 +156,8 @@ func (r *valueReader) readEpochs(list []assignedPartition) {
 	}
 }
 
-func (r *valueReader) names() []string {
+// Names reads what [AppendNames] appends.
+func (r *ValueReader) Names() []string {
 	var names []string
 	for n := r.CompactArrayLen(); n > 0 && r.Ok(); n-- {
 		names = append(names, r.CompactString())
@@ -152,15 +165,16 @@ func (r *valueReader) names() []string {
 	return names
 }
 
-func (r *valueReader) optional() string {
+// Optional reads what [AppendOptional] appends.
+func (r *ValueReader) Optional() string {
 	if s := r.CompactNullableString(); s != nil {
 		return *s
 	}
 	return ""
 }
 
-// tags reads a struct's tagged fields, and returns the value of tag 0, or nil.
-func (r *valueReader) tags() []byte {
+// Tags reads a struct's tagged fields, and returns the value of tag 0, or nil.
+func (r *ValueReader) Tags() []byte {
 	var first []byte
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
 		tag := r.Uvarint()
@@ -172,8 +186,11 @@ func (r *valueReader) tags() []byte {
 	return first
 }
 
-func (r *valueReader) int64Tag() int64 {
-	tag := kbin.Reader{Src: r.tags()}
+// TimeTag reads what [AppendTimeTag] appends.
+func (r *ValueReader) TimeTag() time.Time { return fromMillis(r.int64Tag()) }
+
+func (r *ValueReader) int64Tag() int64 {
+	tag := kbin.Reader{Src: r.Tags()}
 	if len(tag.Src) != 0 && len(tag.Src) != 8 {
 		r.err = fmt.Errorf("its tagged number has %d bytes", len(tag.Src))
 	}

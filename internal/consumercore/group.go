@@ -79,8 +79,8 @@ var (
 )
 
 func (s *subscription) setTopics(names []string) {
-	s.topics = sortedSet(names)
-	s.topicsBytes = estimateNamesBytes(s.topics)
+	s.topics = SortedSet(names)
+	s.topicsBytes = EstimateNamesBytes(s.topics)
 }
 
 func newMember(id string) *member {

@@ -155,7 +155,7 @@ func (g *Group) FinishPatternJob(env Env, j *PatternJob) ([]Change, error) {
 		return nil, nil
 	}
 	d := decision{group: g, env: env}
-	d.add(Change{kind: patternKey, name: j.text, topics: j.matched, hash: j.topics.namesHash, time: asStored(env.Now)})
+	d.add(Change{kind: patternKey, name: j.text, topics: j.matched, hash: j.topics.namesHash, time: AsStored(env.Now)})
 	d.replaceTopics(p.topics, j.matched)
 	d.raiseEpochIfNeeded()
 	return d.changes, nil

@@ -113,6 +113,17 @@ func (ts *Topics) Name(id brokerkit.TopicID) string {
 	return ""
 }
 
+// Partitions returns how many partitions a topic has, or zero if there is no such topic.
+func (ts *Topics) Partitions(id brokerkit.TopicID) int32 {
+	if t := ts.byID[id]; t != nil {
+		return t.Partitions
+	}
+	return 0
+}
+
+// Hash changes when a topic does. It is zero if there is no such topic.
+func (ts *Topics) Hash(id brokerkit.TopicID) int64 { return ts.hashOf(ts.Name(id)) }
+
 // hashOf returns a topic's hash, or zero if there is no such topic. The hash of a set of topics is
 // the sum of theirs, so a topic can be added or taken away without visiting the rest.
 func (ts *Topics) hashOf(name string) int64 {
@@ -145,7 +156,8 @@ func hashBytes(b []byte) int64 {
 	return int64(h.Sum64())
 }
 
-func sortedSet(names []string) []string {
+// SortedSet returns a sorted copy of names, without duplicates.
+func SortedSet(names []string) []string {
 	names = slices.Clone(names)
 	slices.Sort(names)
 	if distinct := slices.Compact(names); len(distinct) < len(names) {

@@ -24,7 +24,7 @@ func (g *Group) Growth(changes []Change) (members int, bytes int64) {
 	for i := range changes {
 		c := &changes[i]
 		if c.kind == patternKey {
-			bytes += estimateNamesBytes(c.topics) - estimateNamesBytes(g.topicsMatching(c.name))
+			bytes += EstimateNamesBytes(c.topics) - EstimateNamesBytes(g.topicsMatching(c.name))
 		}
 		if c.subscription != nil && c.subscription.pattern != "" && g.patterns[c.subscription.pattern] == nil {
 			bytes += estimatePatternBytes(c.subscription.pattern)
@@ -77,7 +77,8 @@ func (c *classicMetadata) estimateBytes() int64 {
 
 func estimatePatternBytes(text string) int64 { return patternBytes + int64(len(text)) }
 
-func estimateNamesBytes(names []string) (n int64) {
+// EstimateNamesBytes returns the memory of a list of topics, with their entries in a map.
+func EstimateNamesBytes(names []string) (n int64) {
 	for _, name := range names {
 		n += nameBytes + int64(len(name))
 	}

@@ -59,7 +59,7 @@ func (c *Change) readValue(r *consumercore.ValueReader) error {
 	case stateKey:
 		c.state = readState(r)
 	}
-	r.SkipTags()
+	r.Tags()
 	return r.Err()
 }
 

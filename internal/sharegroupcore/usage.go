@@ -59,7 +59,7 @@ func (m *member) estimateBytes(id string) int64 {
 	sub := m.subscription
 	text := len(id) + len(sub.rack) + len(sub.clientID) + len(sub.clientHost)
 	partitions := max(len(m.target), len(m.assignment.partitions))
-	return memberBytes + int64(text) + consumercore.NamesBytes(sub.topics) + int64(partitions)*memberPartitionBytes
+	return memberBytes + int64(text) + consumercore.EstimateNamesBytes(sub.topics) + int64(partitions)*memberPartitionBytes
 }
 
 func (s stateTopics) estimateBytes() (n int64) {
