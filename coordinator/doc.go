@@ -21,6 +21,9 @@
 // KIP-848, in which the coordinator runs an assignor itself, and members need only
 // [Coordinator.ConsumerHeartbeat]. The two kinds share ids, offsets, limits and journals.
 //
+// [Options.Share] adds the share groups of KIP-932, through [Coordinator.ShareHeartbeat]. They have
+// no committed offsets: a [ShareStore] keeps their progress.
+//
 // Offsets can also be committed as part of a producer's transaction, with
 // [Coordinator.CommitInTransaction]. That needs a [TransactionalJournal].
 //
