@@ -1,0 +1,148 @@
+package sharepartitioncore
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+)
+
+// Package wiring exports these errors, and explains them.
+var (
+	ErrInvalid = errors.New("invalid acknowledgement")
+	ErrNotHeld = errors.New("the member does not hold the record")
+)
+
+// The types of acknowledgement. The values are Kafka's.
+const (
+	// Gap says that an offset has no record.
+	Gap int8 = iota
+	Accept
+	Release
+	Reject
+	// Renew starts a record's lock again (KIP-1222).
+	Renew
+)
+
+// An Ack acknowledges consecutive offsets, both ends included.
+type Ack struct {
+	First, Last int64
+	// Types has one type for them all, or one for each.
+	Types []int8
+}
+
+// CheckAcks returns [ErrInvalid] unless one partition's acknowledgements are well formed.
+func CheckAcks(acks []Ack) error {
+	previous := int64(-1)
+	for _, a := range acks {
+		switch {
+		case a.First <= previous || a.Last < a.First || a.Last == endless:
+			return fmt.Errorf("%w: offsets must ascend from 0 without overlap, and %d to %d do not", ErrInvalid, a.First, a.Last)
+		case len(a.Types) != 1 && int64(len(a.Types)) != a.Last-a.First+1:
+			return fmt.Errorf("%w: offsets %d to %d have %d types, and need one for all or one each", ErrInvalid, a.First, a.Last, len(a.Types))
+		}
+		for _, t := range a.Types {
+			if t < Gap || t > Renew {
+				return fmt.Errorf("%w: %d is not a type", ErrInvalid, t)
+			}
+		}
+		previous = a.Last
+	}
+	return nil
+}
+
+// A run is offsets, from one to just below another, with the same type of acknowledgement.
+type run struct {
+	from, to int64
+	ackType  int8
+}
+
+func runs(acks []Ack) iter.Seq[run] {
+	return func(yield func(run) bool) {
+		for _, a := range acks {
+			r := run{from: a.First, ackType: a.Types[0]}
+			for i, t := range a.Types {
+				if t == r.ackType {
+					continue
+				}
+				r.to = a.First + int64(i)
+				if !yield(r) {
+					return
+				}
+				r = run{from: r.to, ackType: t}
+			}
+			r.to = a.Last + 1
+			if !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+// Acknowledge applies all of a member's acknowledgements, or after an error none. They may be
+// confirmed once the write that it returns is stored. Offsets below the start offset are ignored.
+func (p *Partition) Acknowledge(now time.Time, member string, acks []Ack) (WriteID, error) {
+	if err := CheckAcks(acks); err != nil {
+		return 0, err
+	}
+	for r := range runs(acks) {
+		if err := p.checkHeld(member, r); err != nil {
+			return 0, err
+		}
+	}
+	var renewed *lock
+	var needsWrite bool
+	for r := range runs(acks) {
+		if r.ackType == Renew && renewed == nil {
+			renewed = &lock{member: member, expires: now.Add(p.opts.LockDuration)}
+		}
+		// Below the start nothing changes, but the start itself may not be stored yet.
+		needsWrite = needsWrite || r.ackType != Renew && r.ackType != Release
+		spans := p.isolate(r.from, r.to)
+		for i := range spans {
+			p.acknowledge(&spans[i], r.ackType, renewed)
+			needsWrite = needsWrite || spans[i].status == archiving || spans[i].status == finished
+		}
+	}
+	p.normalize()
+	if !needsWrite {
+		return 0, nil
+	}
+	return p.writes.latest(), nil
+}
+
+func (p *Partition) checkHeld(member string, r run) error {
+	if r.to > p.end() && len(p.spans) > 1 {
+		return fmt.Errorf("%w: offset %d is past all that were delivered", ErrInvalid, r.to-1)
+	}
+	for _, s := range p.spans[p.find(r.from):] {
+		switch {
+		case s.from >= r.to:
+			return nil
+		case s.status == finished && r.ackType == Gap:
+		case s.status != acquired || s.lock.member != member:
+			return fmt.Errorf("%w at offset %d: its lock may have run out, or its leader changed", ErrNotHeld, max(s.from, r.from))
+		case r.ackType == Renew && !p.opts.Renew:
+			return fmt.Errorf("%w any longer than its lock: share.renew.acknowledge.enable is false", ErrNotHeld)
+		}
+	}
+	return nil
+}
+
+func (p *Partition) acknowledge(s *span, ackType int8, renewed *lock) {
+	switch ackType {
+	case Gap:
+		p.finish(s)
+	case Accept:
+		p.counts.Accepted += s.len()
+		p.finish(s)
+	case Release:
+		p.counts.Released += s.len()
+		p.release(s)
+	case Reject:
+		p.counts.Rejected += s.len()
+		p.giveUp(s, true)
+	case Renew:
+		s.lock = renewed
+	}
+}

@@ -1,0 +1,96 @@
+package sharepartitioncore
+
+import "time"
+
+// Options are the group's settings.
+type Options struct {
+	LockDuration time.Duration
+	// DeliveryLimit is the most times that a record is delivered.
+	DeliveryLimit int16
+	// MaxInFlight limits the records that have been delivered and are not finished with. Finished ones
+	// do not count, so a slow record holds up no other.
+	MaxInFlight int64
+	// Renew lets a member extend a lock.
+	Renew bool
+	// DeadLetters is set if the group has a dead-letter topic.
+	DeadLetters bool
+}
+
+// Counts are numbers of offsets.
+type Counts struct {
+	Delivered, Accepted, Released, Rejected int64
+	// Expired counts those whose lock ran out, or whose member left.
+	Expired int64
+	// Exhausted counts those that were given up at the delivery limit.
+	Exhausted int64
+}
+
+// A Partition is one share partition, in one leader epoch and one state epoch.
+type Partition struct {
+	opts Options
+	// spans cover every offset from the start offset on, so the last is available, undelivered and
+	// endless. Between events no two neighbours are alike, and the first is not finished.
+	spans []span
+	// inFlight counts the offsets that [Options.MaxInFlight] limits.
+	inFlight int64
+	writes   writes
+	// sendingDeadLetters is set from TakeDeadLetters to DeadLettersDone.
+	sendingDeadLetters bool
+	counts             Counts
+}
+
+// SetOptions takes the group's current settings. Locks keep the duration that they began with.
+func (p *Partition) SetOptions(opts Options) {
+	if opts == p.opts {
+		return
+	}
+	p.opts = opts
+	p.giveUpExhausted()
+	p.normalize()
+}
+
+// giveUpExhausted is for records that became available under another limit, or another leader.
+func (p *Partition) giveUpExhausted() {
+	for i := range p.spans {
+		if s := &p.spans[i]; s.status == available {
+			p.release(s)
+		}
+	}
+}
+
+// StartOffset returns the offset below which every record is finished with. It never falls.
+func (p *Partition) StartOffset() int64 { return p.spans[0].from }
+
+// end returns the offset from which nothing has been delivered or skipped.
+func (p *Partition) end() int64 { return p.spans[len(p.spans)-1].from }
+
+// InFlight returns how many offsets have been delivered and are not finished with.
+func (p *Partition) InFlight() int64 { return p.inFlight }
+
+// TakeCounts returns what has happened since it was last called.
+func (p *Partition) TakeCounts() Counts {
+	counts := p.counts
+	p.counts = Counts{}
+	return counts
+}
+
+// AdvanceLogStart finishes with the available offsets below the log's start, and returns how many
+// there were. A member that holds such a record may still acknowledge it.
+func (p *Partition) AdvanceLogStart(logStart int64) (lost int64) {
+	if logStart <= p.StartOffset() {
+		return 0
+	}
+	lost = p.skip(p.StartOffset(), logStart)
+	p.normalize()
+	return lost
+}
+
+// Idle reports whether the stored state is all that there is, so that the partition can be forgotten.
+func (p *Partition) Idle() bool {
+	for i := range p.spans {
+		if s := p.spans[i].status; s != available && s != finished {
+			return false
+		}
+	}
+	return p.IsStored(p.writes.latest())
+}

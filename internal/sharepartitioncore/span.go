@@ -1,0 +1,131 @@
+package sharepartitioncore
+
+import (
+	"math"
+	"slices"
+	"sort"
+)
+
+const endless = math.MaxInt64
+
+type status int8
+
+const (
+	available status = iota
+	// reserved is for an acquisition that waits for its write.
+	reserved
+	acquired
+	// archiving is for a record that waits to become a dead letter.
+	archiving
+	// finished is for what was accepted or given up, and for offsets that have nothing to deliver.
+	finished
+)
+
+// A span is the offsets from one to just below another, all in the same state.
+type span struct {
+	from, to int64
+	state
+	// write is the first that has the span's last change to the stored state.
+	write WriteID
+}
+
+type state struct {
+	status status
+	// deliveries includes one that is reserved. It is zero once the span is finished, so that all
+	// finished neighbours merge.
+	deliveries int16
+	// rejected says why a span is archiving.
+	rejected bool
+	// lock is set while the span is reserved or acquired.
+	lock *lock
+}
+
+func (s *span) len() int64 { return s.to - s.from }
+
+// find returns the index of the first span that ends after an offset.
+func (p *Partition) find(offset int64) int {
+	return sort.Search(len(p.spans), func(i int) bool { return p.spans[i].to > offset })
+}
+
+// splitAt makes a span begin at an offset, unless that is below the start, and returns its index.
+func (p *Partition) splitAt(offset int64) int {
+	i := p.find(offset)
+	if p.spans[i].from >= offset {
+		return i
+	}
+	p.spans = slices.Insert(p.spans, i, p.spans[i])
+	p.spans[i].to = offset
+	p.spans[i+1].from = offset
+	return i + 1
+}
+
+// isolate returns spans that hold exactly the given offsets, less any below the start. They may be
+// changed in place, until the next split.
+func (p *Partition) isolate(from, to int64) []span {
+	if from >= to {
+		return nil
+	}
+	first := p.splitAt(from)
+	end := p.splitAt(to)
+	return p.spans[first:end]
+}
+
+// normalize ends every event that changes spans. It merges neighbours that are alike, and moves the
+// start offset past what is finished.
+func (p *Partition) normalize() {
+	kept := p.spans[:0]
+	p.inFlight = 0
+	for _, s := range p.spans {
+		if s.deliveries > 0 {
+			p.inFlight += s.len()
+		}
+		switch last := len(kept) - 1; {
+		case last < 0 && s.status == finished:
+		case last >= 0 && kept[last].state == s.state:
+			kept[last].to = s.to
+			kept[last].write = max(kept[last].write, s.write)
+		default:
+			kept = append(kept, s)
+		}
+	}
+	clear(p.spans[len(kept):])
+	p.spans = kept
+}
+
+// store gives a span a state that must reach the coordinator.
+func (p *Partition) store(s *span, to state) {
+	s.state = to
+	s.write = p.writes.changed()
+}
+
+func (p *Partition) finish(s *span) { p.store(s, state{status: finished}) }
+
+// skip finishes with the available offsets in an interval, and returns how many there were.
+func (p *Partition) skip(from, to int64) (skipped int64) {
+	spans := p.isolate(from, to)
+	for i := range spans {
+		if s := &spans[i]; s.status == available {
+			skipped += s.len()
+			p.finish(s)
+		}
+	}
+	return skipped
+}
+
+// release is the only way back to available for what was delivered, so none misses the limit.
+func (p *Partition) release(s *span) {
+	if s.deliveries < p.opts.DeliveryLimit {
+		s.state = state{status: available, deliveries: s.deliveries}
+		return
+	}
+	p.counts.Exhausted += s.len()
+	p.giveUp(s, false)
+}
+
+func (p *Partition) giveUp(s *span, rejected bool) {
+	if p.opts.DeadLetters {
+		p.store(s, state{status: archiving, deliveries: s.deliveries, rejected: rejected})
+	} else {
+		p.finish(s)
+	}
+}
