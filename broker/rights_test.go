@@ -98,6 +98,10 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.DeleteShareGroupState:      {may(brokerkit.OpClusterAction, theCluster)},
 	kmsg.ReadShareGroupStateSummary: {may(brokerkit.OpClusterAction, theCluster)},
 
+	kmsg.ShareFetch: {may(brokerkit.OpRead, theGroup), may(brokerkit.OpRead, theTopic)},
+	// Its topics are checked only within a session: see TestLosingTheRightToATopicStopsAShareSession.
+	kmsg.ShareAcknowledge: {may(brokerkit.OpRead, theGroup)},
+
 	// As in Kafka, any user may use these.
 	kmsg.DescribeCluster: {}, kmsg.ApiVersions: {}, kmsg.SASLHandshake: {}, kmsg.SASLAuthenticate: {},
 }
@@ -148,6 +152,11 @@ func sampleRequest(key kmsg.Key, version int16, id brokerkit.TopicID) kmsg.Reque
 		r.Acks = 1
 	case *kmsg.InitProducerIDRequest:
 		r.TransactionalID = nil
+	case *kmsg.ShareFetchRequest:
+		r.GroupID, r.MemberID = new("g"), new("m")
+		r.Topics[0].Partitions[0].AcknowledgementBatches = nil
+	case *kmsg.ShareAcknowledgeRequest:
+		r.GroupID = new("g")
 	case *kmsg.DeleteTopicsRequest:
 		r.Topics[0].Topic = nil
 	}

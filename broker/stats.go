@@ -5,6 +5,7 @@ import (
 	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/coordinator/txn"
 	"github.com/brokerkit/brokerkit/replica"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // Stats is a snapshot of one broker. Counts run from its start.
@@ -40,6 +41,8 @@ type Stats struct {
 	Damage replica.DamageStats
 	// Transactions describes those that it coordinates.
 	Transactions txn.Stats
+	// Deliveries describes share groups at the partitions that it leads.
+	Deliveries wiring.DeliveryStats
 	// Assignments describes its runs of assignors, for the groups that it coordinates.
 	Assignments coordinator.AssignmentStats
 
@@ -76,7 +79,8 @@ func (b *Broker) Stats() Stats {
 		ISRShrinks: counts.ISRShrinks, ISRExpansions: counts.ISRExpansions, Syncs: counts.Syncs, Damage: counts.Damage,
 		Restored: md.Restored, Restricted: b.cfg.restricted(),
 		DiskFull: counts.DiskFull, Transactions: b.transactions.Stats(), Assignments: b.groups.AssignmentStats(),
-		Traffic: Traffic(b.server.Traffic()),
+		Deliveries: b.shares.DeliveryStats(),
+		Traffic:    Traffic(b.server.Traffic()),
 	}
 	for _, t := range md.Topics() {
 		for _, p := range t.Partitions {

@@ -39,12 +39,14 @@ type SharesConfig struct {
 
 // Shares is one broker's part in share groups, apart from their membership. It is the share
 // coordinator for the partitions of [ShareStateTopic] that the broker leads, and reaches the other
-// coordinators for the rest. It is safe for concurrent use.
+// coordinators for the rest. Through a [ShareSession], it delivers the records of the partitions that the
+// broker leads. It is safe for concurrent use.
 type Shares struct {
 	cfg         SharesConfig
 	coordinator *share.Coordinator
 	journals    journals
 	calls       *batcher[shareOutcome]
+	partitions  *sharePartitions
 
 	// ctx ends at Close, which then waits for running.
 	ctx     context.Context
@@ -79,6 +81,7 @@ func NewShares(cfg SharesConfig) (*Shares, error) {
 		topic: ShareStateTopic, node: cfg.Node, replicas: cfg.Replicas, loaded: map[int32]brokerkit.PartitionState{},
 		load: func(index, epoch int32, journal *replica.Journal) { s.coordinator.Load(index, epoch, journal) }, drop: s.coordinator.Drop,
 	}
+	s.partitions = newSharePartitions(s)
 	deleted := cfg.Node.DeletedTopics(s.ctx)
 	s.running.Go(func() {
 		for range deleted {
@@ -91,6 +94,7 @@ func NewShares(cfg SharesConfig) (*Shares, error) {
 // Close gives up all state, and returns once the replicas and the transport are no longer in use.
 // It always returns nil.
 func (s *Shares) Close() error {
+	s.partitions.close()
 	s.cancel()
 	s.calls.close()
 	s.running.Wait()

@@ -33,6 +33,7 @@ const (
 	writeKind
 	summarizeKind
 	deleteKind
+	deadLetterKind
 	endKind
 )
 
@@ -43,6 +44,7 @@ var shareHandlers = []func(ctx context.Context, s *Shares, r *kbin.Reader, count
 	writeKind:      writeCall.handle,
 	summarizeKind:  summarizeCall.handle,
 	deleteKind:     deleteCall.handle,
+	deadLetterKind: deadLetterCall.handle,
 	endKind:        endCall.handle,
 }
 

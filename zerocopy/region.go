@@ -71,6 +71,15 @@ func (f openFile) Acquire() (io.ReaderAt, func(), error) { return f.file, func()
 // Len returns the region's length in bytes.
 func (r Region) Len() int64 { return r.n }
 
+// Slice returns the n bytes at off in the region. They share its lifetime: closing either closes
+// both. Like slicing, it panics if they do not lie within the region.
+func (r Region) Slice(off, n int64) Region {
+	if off < 0 || n < 0 || n > r.n-off {
+		panic(fmt.Sprintf("zerocopy: %d bytes at %d are outside a region of %d", n, off, r.n))
+	}
+	return Region{state: r.state, off: r.off + off, n: n}
+}
+
 // Close ends the use of the region. Closing it again does nothing.
 func (r Region) Close() {
 	if r.state != nil && !r.state.closed.Swap(true) && r.state.onClose != nil {

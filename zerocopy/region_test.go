@@ -21,6 +21,21 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
+func TestASliceIsPartOfItsRegionAndSharesItsLifetime(t *testing.T) {
+	f, data := randomFile(t, 100)
+	region := zerocopy.FileRegion(f, 10, 50)
+	slice := region.Slice(5, 45)
+	got, err := slice.AppendTo(nil)
+	require.NoError(t, err)
+	assert.Equal(t, data[15:60], got)
+	assert.Panics(t, func() { region.Slice(5, 46) })
+	assert.Panics(t, func() { region.Slice(-1, 1) })
+
+	slice.Close()
+	_, err = region.AppendTo(nil)
+	assert.ErrorIs(t, err, fs.ErrClosed)
+}
+
 func TestRegionTakesTheBestPathItsConnectionAllows(t *testing.T) {
 	const off, n = 1001, 3 << 20
 	f, data := randomFile(t, 4<<20)

@@ -84,6 +84,9 @@ func (s Shape) Refuse(req kmsg.Request, code func(Item) int16) (answer kmsg.Resp
 	if fetch, ok := req.(*kmsg.FetchRequest); ok {
 		fetch.MaxWaitMillis = 0 // an error is answered at once
 	}
+	if fetch, ok := req.(*kmsg.ShareFetchRequest); ok {
+		fetch.MaxWaitMillis = 0
+	}
 	return nil, func(resp kmsg.Response) {
 		merge(reflect.ValueOf(resp).Elem().FieldByName(l.answers), answers, l.partitioned)
 	}
@@ -190,6 +193,9 @@ func setError(answer reflect.Value, code int16) {
 	case *kmsg.FetchResponseTopicPartition:
 		a.HighWatermark = -1
 		a.RecordBatches = []byte{}
+	case *kmsg.ShareFetchResponseTopicPartition:
+		a.AcknowledgeErrorCode = code
+		a.Records = []byte{}
 	case *kmsg.DeleteRecordsResponseTopicPartition:
 		a.LowWatermark = -1
 	case *kmsg.OffsetFetchResponseTopicPartition:

@@ -67,6 +67,8 @@ var kafkaAPIs = []*api{
 	&shareGroupHeartbeatAPI,
 	&shareGroupDescribeAPI,
 	&listConfigResourcesAPI,
+	&shareFetchAPI,
+	&shareAcknowledgeAPI,
 	&initializeShareGroupStateAPI,
 	&readShareGroupStateAPI,
 	&writeShareGroupStateAPI,

@@ -28,7 +28,7 @@ func countDecoded(v reflect.Value) (listed, tags, text int64) {
 			}
 		}
 	case reflect.Slice:
-		for i := 0; i < v.Len() && v.Type().Elem().Kind() != reflect.Uint8; i++ {
+		for i := 0; i < v.Len() && v.Type().Elem().Size() > 1; i++ {
 			listed++
 			add(v.Index(i))
 		}

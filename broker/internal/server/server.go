@@ -31,6 +31,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
 	"github.com/brokerkit/brokerkit/broker/internal/membudget"
+	"github.com/brokerkit/brokerkit/broker/internal/sharesession"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/guard"
@@ -74,6 +75,7 @@ type Server struct {
 	apis               map[int16]servedAPI
 	advertised         []kmsg.ApiVersionsResponseApiKey
 	fetchSessions      *fetchsession.Cache
+	shareSessions      *sharesession.Cache[*wiring.ShareSession]
 	acls               atomic.Pointer[aclIndex]
 	counters           counters
 	decompressionTiers []decompressionTier
@@ -101,6 +103,7 @@ func New(cfg Config) *Server {
 		apis:               apisByKey(),
 		advertised:         advertisedAPIs(),
 		fetchSessions:      fetchsession.NewCache(limits.FetchSessions),
+		shareSessions:      sharesession.NewCache(settings.ForGroups(cfg.Settings).MaxShareSessions, cfg.Shares.OpenSession),
 		decompressionTiers: newDecompressionTiers(limits.MaxDecompressedBytes),
 		clientMemory:       membudget.New(limits.QueuedRequestBytes),
 		peerMemory:         membudget.New(limits.QueuedRequestBytes),

@@ -1,0 +1,92 @@
+package broker_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/wiring"
+)
+
+var withDeadLetters = map[string]string{
+	"errors.deadletterqueue.topic.name": "dlq.t", "errors.deadletterqueue.copy.record.enable": "true", "share.delivery.count.limit": "2",
+}
+
+// deadLetters returns each as its value and then its headers' values.
+func (q *queue) deadLetters() (letters []string) {
+	time.Sleep(10 * time.Second)
+	for _, r := range q.Read("dlq.t")[0] {
+		text := string(r.Value)
+		for _, h := range r.Headers {
+			text += fmt.Sprintf("|%s", h.Value)
+		}
+		letters = append(letters, text)
+	}
+	return letters
+}
+
+func TestDeadLettersOutlastTheirTopicsOutageAndTheirLeader(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		q.CreateTopic(broker.Topic{Name: "dlq.t", Assignment: []ids{{3, 2}}, Settings: map[string]string{
+			"errors.deadletterqueue.group.enable": "true", "max.message.bytes": "600",
+		}})
+		q.set(withDeadLetters)
+		q.Seed("t", valued("rejected", "released", strings.Repeat("x", 600), "accepted")...)
+		w := q.worker(1)
+		require.Equal(t, "0-3×1", w.fetch(10))
+		q.Stop(2)
+		q.WaitISR("dlq.t", 0, 3)
+		w.ack(0, 3, wiring.AckReject, wiring.AckRelease, wiring.AckReject, wiring.AckAccept)
+		require.Equal(t, "1-1×2", w.fetch(10))
+		w.ack(1, 1, wiring.AckRelease)
+		require.Empty(t, q.deadLetters())
+		assert.Zero(t, q.startOffset())
+
+		q.Crash(1)
+		q.Restart(2)
+		q.WaitISR("dlq.t", 0)
+		q.WaitISR("t", 0, 2, 3)
+		leader := q.WaitLeader("t", 0)
+		assert.Empty(t, q.worker(leader).fetch(10))
+		assert.Equal(t, []string{
+			"rejected|t|0|0|g|1|Offset rejected by client.",
+			"released|t|0|1|g|2|Offset delivery count exceeded the threshold.",
+			"|t|0|2|g|1|Offset rejected by client.",
+		}, q.deadLetters())
+		assert.EqualValues(t, 4, q.startOffset())
+		assert.EqualValues(t, 3, q.stats(leader).DeadLetters)
+	})
+}
+
+func TestADeadLetterTopicThatCannotBeUsedDoesNotStopItsGroup(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		q.set(withDeadLetters)
+		q.seed(2)
+		w := q.worker(1)
+		require.Equal(t, "0-1×1", w.fetch(10))
+		w.ack(0, 0, wiring.AckReject)
+		assert.EqualValues(t, 1, q.stats(1).DeadLettersDropped, "it is missing")
+		q.CreateTopic(broker.Topic{Name: "dlq.t"})
+		w.ack(1, 1, wiring.AckReject)
+		assert.Empty(t, q.deadLetters(), "it is not marked as one")
+		assert.EqualValues(t, 2, q.stats(1).DeadLettersDropped)
+		assert.EqualValues(t, 2, q.startOffset())
+	})
+}
+
+func TestADeadLetterTopicIsCreatedIfThatIsAllowed(t *testing.T) {
+	withQueue(t, brokertest.Config{Settings: map[string]string{"errors.deadletterqueue.auto.create.topics.enable": "true"}}, func(t *testing.T, q *queue) {
+		q.set(map[string]string{"errors.deadletterqueue.topic.name": "dlq.t"})
+		q.seed(1)
+		w := q.worker(1)
+		require.Equal(t, "0-0×1", w.fetch(10))
+		w.ack(0, 0, wiring.AckReject)
+		assert.Equal(t, []string{"|t|0|0|g|1|Offset rejected by client."}, q.deadLetters())
+	})
+}
