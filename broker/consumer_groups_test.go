@@ -268,6 +268,11 @@ func TestConsumerGroupsFollowTheirSettings(t *testing.T) {
 		require.Equal(t, kerr.GroupMaxSizeReached.Code, second.beat().ErrorCode)
 		time.Sleep(2 * time.Second)
 		require.Equal(t, []int{1}, settleConsumers(second))
+
+		c.SetGroupSettings("g", map[string]string{"consumer.heartbeat.interval.ms": "6000", "consumer.session.timeout.ms": "45000"})
+		require.EqualValues(t, 6000, second.beat().HeartbeatIntervalMillis)
+		time.Sleep(46 * time.Second)
+		require.Equal(t, kerr.UnknownMemberID.Code, second.beat().ErrorCode)
 	})
 }
 

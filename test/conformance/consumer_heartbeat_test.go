@@ -15,7 +15,9 @@ func TestConsumersHandPartitionsOver(t *testing.T) {
 	compare(t, kmsg.ConsumerGroupHeartbeat, func(s *session) {
 		orders, group := s.topic("orders", 4), s.groupName("group")
 		a, b := s.newConsumer(group, "a", orders), s.newConsumer(group, "b", orders)
-		a.beat("a joins", a.fullHeartbeat())
+		joined := a.follow(call(s, a.fullHeartbeat()))
+		s.differs("A member's first partitions", len(a.owned) > 0, true, false)
+		s.differs("A member's first partitions", joined.HeartbeatIntervalMillis, 5000, 100)
 		a.awaitTarget(4)
 		a.beat("nothing is new", a.shortHeartbeat())
 		a.beat("a says everything again", a.fullHeartbeat())
@@ -32,7 +34,10 @@ func TestConsumersHandPartitionsOver(t *testing.T) {
 		b.beat("b waits", b.shortHeartbeat())
 		confirmation := a.confirmation()
 		a.beat("a has given them up", confirmation)
-		a.beat("a missed that answer", confirmation)
+		repeated := call(s, confirmation)
+		s.differs("A member missed the reply that raised its epoch", repeated.Assignment != nil, false, true)
+		repeated.Assignment = nil
+		s.record("a missed that answer", repeated)
 		b.beat("b gets them", b.shortHeartbeat())
 		s.noteConsumers("with two members", group)
 
@@ -120,7 +125,7 @@ func TestWhatRaisesAConsumerGroupsEpoch(t *testing.T) {
 		c.awaitTarget(1)
 		s.note("its creation and deletion: the rise", c.generation-before)
 		try("the assignor", 1, func(r *consumerHeartbeat) { r.ServerAssignor = new("uniform") })
-		try("the rack", 1, func(r *consumerHeartbeat) { r.RackID = new("north") })
+		s.differs("A member changes its rack", rise("the rack", 1, func(r *consumerHeartbeat) { r.RackID = new("north") }), 0, 1)
 	})
 }
 

@@ -3,6 +3,7 @@ package conformance
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -41,7 +42,10 @@ func TestOffsetFetchFromAConsumerGroup(t *testing.T) {
 			}
 		}
 		as("an administrator", nil, -1)
-		as("an epoch alone", nil, g.first.generation)
+		if s.version >= 9 {
+			epochAlone := edited(fetchOffsets(g.name), func(r *kmsg.OffsetFetchRequest) { r.Groups[0].MemberEpoch = g.first.generation })
+			s.codesDiffer(kafkaFails, call(s, epochAlone).Groups[0].ErrorCode, kerr.UnknownServerError, kerr.UnknownMemberID)
+		}
 		for _, m := range g.committers() {
 			as(m.role, &m.id, m.generation)
 		}

@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/brokerkit/brokerkit/assignor"
+	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/coordinator"
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
 	"github.com/brokerkit/brokerkit/test/internal/peer"
@@ -30,10 +33,10 @@ func javaConsumerProtocol(t *testing.T, addr, group, topic string) *exec.Cmd {
 }
 
 // librdkafkaConsumerProtocol takes a topic that begins with ^ for a pattern.
-func librdkafkaConsumerProtocol(t *testing.T, addr, group, topic string) *exec.Cmd {
+func librdkafkaConsumerProtocol(t *testing.T, addr, group, topic string, settings ...string) *exec.Cmd {
 	packages, err := peer.Path("python")
 	require.NoError(t, err)
-	cmd := exec.Command("/usr/bin/python3", "testdata/consume_librdkafka.py", addr, group, topic)
+	cmd := exec.Command("/usr/bin/python3", append([]string{"testdata/consume_librdkafka.py", addr, group, topic}, settings...)...)
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+packages)
 	return cmd
 }
@@ -156,6 +159,38 @@ func TestKafkasToolsManageAConsumerGroupAndReadItsRecords(t *testing.T) {
 		assert.Contains(t, dump, record.key+` payload: {"version":"0","data":`+record.value)
 		assert.Contains(t, dump, record.key+` payload: <DELETE>`)
 	}
+}
+
+func TestClientsChooseAProgramsAssignorByName(t *testing.T) {
+	t.Parallel()
+	b, err := broker.Start(t.Context(), broker.Config{
+		Dir: t.TempDir(), Listen: "127.0.0.1:0", Settings: quickHeartbeats,
+		Assignors: []coordinator.ServerAssignor{{Assignor: assignor.New("mine", assignor.RoundRobin().Assign)}},
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, b.Close()) })
+	_, err = b.Produce(t.Context(), "orders", broker.Record{Value: []byte("first")})
+	require.NoError(t, err)
+
+	java := javaConsumerProtocol(t, b.Addr(), "java", "orders")
+	java.Args = append(java.Args, "--command-property", "group.remote.assignor=mine")
+	members := map[string]*proc.Process{
+		"java":       proc.Background(t, java),
+		"librdkafka": proc.Background(t, librdkafkaConsumerProtocol(t, b.Addr(), "librdkafka", "orders", "group.remote.assignor=mine")),
+	}
+	for group, p := range members {
+		require.NoError(t, p.Await(func() error {
+			if !strings.Contains(p.Stdout(), "first") {
+				return errors.New("it has consumed nothing")
+			}
+			return nil
+		}))
+		d, err := b.Groups().DescribeConsumerGroup(t.Context(), group)
+		require.NoError(t, err)
+		require.Equal(t, "mine", d.Assignor)
+	}
+	_, err = proc.Run(librdkafkaConsumerProtocol(t, b.Addr(), "other", "orders", "group.remote.assignor=unknown"))
+	require.ErrorContains(t, err, "is not supported by the consumer group")
 }
 
 // A client that took the refusal for a passing fault would never end.

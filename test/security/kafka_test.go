@@ -194,6 +194,7 @@ func TestTheSameFilesLetInTheSameClientsAsOnKafka(t *testing.T) {
 	c.compareSessions(t)
 	c.compareClients(t)
 	c.compareTransactionRules(t)
+	c.compareConsumerGroupRules(t)
 }
 
 func (c *comparison) compareJAAS(t *testing.T) {

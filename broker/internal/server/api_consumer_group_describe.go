@@ -1,9 +1,12 @@
 package server
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -88,7 +91,7 @@ func (s *Server) visibleConsumerGroup(ctx context.Context, from caller, id strin
 	}
 	checked := map[brokerkit.TopicID]bool{}
 	for _, m := range d.Members {
-		for _, partitions := range [][]coordinator.TopicIDPartition{m.Assigned, m.Target} {
+		for _, partitions := range [][]coordinator.TopicIDPartition{m.Assigned, m.Revoking, m.Target} {
 			for topicID := range partitionsByTopic(partitions) {
 				t, exists := cluster.TopicByID(topicID)
 				if !exists || checked[topicID] {
@@ -108,13 +111,25 @@ func describedConsumer(cluster *controller.Metadata, m coordinator.ConsumerMembe
 	described := kmsg.ConsumerGroupDescribeResponseGroupMember{
 		MemberID: m.MemberID, InstanceID: nullIfEmpty(m.InstanceID), RackID: nullIfEmpty(m.Rack), MemberEpoch: m.Epoch,
 		ClientID: m.ClientID, ClientHost: m.ClientHost, SubscribedTopics: m.Topics, SubscribedTopicRegex: &m.Pattern,
-		Assignment: describedAssignment(cluster, m.Assigned), TargetAssignment: describedAssignment(cluster, m.Target),
+		Assignment: describedAssignment(cluster, ownedBy(m)), TargetAssignment: describedAssignment(cluster, m.Target),
 		MemberType: consumerMemberType,
 	}
 	if m.Classic {
 		described.MemberType = classicMemberType
 	}
 	return described
+}
+
+// ownedBy returns, sorted, what a member may consume and what it has yet to give up.
+func ownedBy(m coordinator.ConsumerMember) []coordinator.TopicIDPartition {
+	if len(m.Revoking) == 0 {
+		return m.Assigned
+	}
+	owned := slices.Concat(m.Assigned, m.Revoking)
+	slices.SortFunc(owned, func(a, b coordinator.TopicIDPartition) int {
+		return cmp.Or(bytes.Compare(a.TopicID[:], b.TopicID[:]), cmp.Compare(a.Partition, b.Partition))
+	})
+	return owned
 }
 
 // describedAssignment leaves out topics that have been deleted.

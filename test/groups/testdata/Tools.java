@@ -1,5 +1,5 @@
 import java.util.Arrays;
-import org.apache.kafka.common.utils.Exit;
+import org.apache.kafka.common.utils.internals.Exit;
 
 /** Runs several of Kafka's tools in one JVM. Each argument is a class and its arguments, separated by spaces. */
 public class Tools {

@@ -1,12 +1,13 @@
-"""Prints the values of a topic as a member of a KIP-848 group: consume_librdkafka.py ADDR GROUP TOPIC."""
+"""Prints the values of a topic as a member of a KIP-848 group: consume_librdkafka.py ADDR GROUP TOPIC [NAME=VALUE]..."""
 import signal
 import sys
 
 from confluent_kafka import Consumer
 
-addr, group, topic = sys.argv[1:]
+addr, group, topic, *more = sys.argv[1:]
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-consumer = Consumer({"bootstrap.servers": addr, "group.id": group, "group.protocol": "consumer", "auto.offset.reset": "earliest"})
+settings = {"bootstrap.servers": addr, "group.id": group, "group.protocol": "consumer", "auto.offset.reset": "earliest"}
+consumer = Consumer(settings | dict(setting.split("=") for setting in more))
 consumer.subscribe([topic])
 try:
     while True:
