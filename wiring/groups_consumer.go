@@ -3,8 +3,6 @@ package wiring
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
@@ -16,26 +14,21 @@ import (
 // consumerGroupsFormat is the first format in which [OffsetsTopic] may hold consumer groups.
 const consumerGroupsFormat = 2
 
-// builtInAssignors are the strategies that every coordinator has.
-var builtInAssignors = []string{"uniform", "range"}
-
 // newConsumerProtocol returns what the coordinator needs to assign partitions itself.
 func newConsumerProtocol(cfg GroupsConfig) (*coordinator.ConsumerProtocol, error) {
 	all := settings.ForGroups(cfg.Settings)
-	if err := checkAssignorNames(all.ConsumerAssignors, cfg.Assignors); err != nil {
+	if err := all.CheckAssignors(assignorNames(cfg.Assignors)...); err != nil {
 		return nil, err
 	}
 	topics := &topicFollower{metadata: cfg.Node.Metadata, racks: map[brokerkit.BrokerID]string{}}
 	return coordinator.NewConsumerProtocol(nil, coordinator.ConsumerOptions{
-		Assignors:       cfg.Assignors,
-		DefaultAssignor: all.ConsumerAssignors[0],
-		ExcludedAssignors: slices.DeleteFunc(slices.Clone(builtInAssignors), func(name string) bool {
-			return slices.Contains(all.ConsumerAssignors, name)
-		}),
-		TopicChanges: topics.changes,
-		MaxGroupSize: all.ConsumerMaxSize,
-		NoUpgrade:    !all.Upgrade,
-		NoDowngrade:  !all.Downgrade,
+		Assignors:         cfg.Assignors,
+		DefaultAssignor:   all.ConsumerAssignors[0],
+		ExcludedAssignors: all.ExcludedAssignors(),
+		TopicChanges:      topics.changes,
+		MaxGroupSize:      all.ConsumerMaxSize,
+		NoUpgrade:         !all.Upgrade,
+		NoDowngrade:       !all.Downgrade,
 		GroupTimings: func(group string) coordinator.ConsumerTimings {
 			own := all.Group(cfg.Node.Metadata().GroupSettings(group)).Consumer
 			// In the settings zero is no wait, and in the options it selects the default.
@@ -45,19 +38,14 @@ func newConsumerProtocol(cfg GroupsConfig) (*coordinator.ConsumerProtocol, error
 	})
 }
 
-func checkAssignorNames(names []string, own []coordinator.ServerAssignor) error {
-	known := slices.Clone(builtInAssignors)
-	for _, a := range own {
+// assignorNames skips a nil assignor, which the coordinator refuses.
+func assignorNames(assignors []coordinator.ServerAssignor) (names []string) {
+	for _, a := range assignors {
 		if a.Assignor != nil {
-			known = append(known, a.Assignor.Name())
+			names = append(names, a.Assignor.Name())
 		}
 	}
-	for _, name := range names {
-		if !slices.Contains(known, name) {
-			return fmt.Errorf("group.consumer.assignors has %q, which is not one of %s", name, strings.Join(known, ", "))
-		}
-	}
-	return nil
+	return names
 }
 
 // CheckConsumerFormat returns an error that matches [controller.ErrNeedsFormat] if the cluster's

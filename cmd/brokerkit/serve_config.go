@@ -218,7 +218,10 @@ func (p *serveConfig) takeBrokerSettings(s *source) error {
 		p.Settings[replicas] = p.Settings[offsetReplicas]
 		p.inferredReplicas = true
 	}
-	return settings.CheckBroker(p.Settings)
+	if err := settings.CheckBroker(p.Settings); err != nil {
+		return err
+	}
+	return settings.ForGroups(p.Settings).CheckAssignors()
 }
 
 func (p *serveConfig) warn() {
