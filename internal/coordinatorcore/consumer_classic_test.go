@@ -225,7 +225,7 @@ func TestAClassicMemberIsRemovedByItsOwnTimeouts(t *testing.T) {
 		lasts             int
 	}{
 		"silent": {
-			begin:      func(r *consumerRig, c *classicClient) { require.NoError(t, r.failOver(0)) },
+			begin:      func(r *consumerRig, _ *classicClient) { require.NoError(t, r.failOver(0)) },
 			eachSecond: func(*consumerRig, *classicClient) {},
 			lasts:      10,
 		},
@@ -243,7 +243,7 @@ func TestAClassicMemberIsRemovedByItsOwnTimeouts(t *testing.T) {
 			lasts:      20,
 		},
 		"gives nothing up": {
-			begin: func(r *consumerRig, c *classicClient) { c.cooperative, c.topics = true, []string{"u"} },
+			begin: func(_ *consumerRig, c *classicClient) { c.cooperative, c.topics = true, []string{"u"} },
 			eachSecond: func(r *consumerRig, c *classicClient) {
 				owned := c.owned
 				r.rejoin(c)

@@ -302,13 +302,12 @@ func (o *partitionOracle) checkReplica(r *replica) error {
 		return nil
 	}
 	epoch := r.core.State().LeaderEpoch
-	if err := o.checkHasCommitted(r.log, r.log.EndOffset(), epoch); err != nil {
-		return fmt.Errorf("it leads in epoch %d, but %w", epoch, err)
-	}
+	end := r.log.EndOffset()
 	if latest, err := r.core.Latest(); err == nil {
-		if err := o.checkHasCommitted(r.log, latest, epoch); err != nil {
-			return fmt.Errorf("it calls %d the latest offset, so to clients %w", latest, err)
-		}
+		end = min(end, latest)
+	}
+	if err := o.checkHasCommitted(r.log, end, epoch); err != nil {
+		return fmt.Errorf("it leads in epoch %d and lets clients read below %d, but %w", epoch, end, err)
 	}
 	return nil
 }
