@@ -18,7 +18,7 @@ const consumerGroupsFormat = 2
 func newConsumerProtocol(cfg GroupsConfig) (*coordinator.ConsumerProtocol, error) {
 	all := settings.ForGroups(cfg.Settings)
 	if err := all.CheckAssignors(assignorNames(cfg.Assignors)...); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("group.consumer.assignors %w", err)
 	}
 	topics := &topicFollower{metadata: cfg.Node.Metadata, racks: map[brokerkit.BrokerID]string{}}
 	return coordinator.NewConsumerProtocol(nil, coordinator.ConsumerOptions{

@@ -208,6 +208,9 @@ func (p *serveConfig) takeBrokerSettings(s *source) error {
 	if t := settings.ForTopic(nil, p.Settings); s.Take(scheduler) != "" && t.FlushMessages > 1 && t.FlushInterval == settings.Forever {
 		problems = append(problems, s.SettingError(scheduler, errors.New("is not supported, and without it records could stay unsynced for ever: set log.flush.interval.ms")))
 	}
+	if err := settings.ForGroups(p.Settings).CheckAssignors(); err != nil {
+		problems = append(problems, s.SettingError("group.consumer.assignors", err))
+	}
 	if problems != nil {
 		return problems
 	}
@@ -218,10 +221,7 @@ func (p *serveConfig) takeBrokerSettings(s *source) error {
 		p.Settings[replicas] = p.Settings[offsetReplicas]
 		p.inferredReplicas = true
 	}
-	if err := settings.CheckBroker(p.Settings); err != nil {
-		return err
-	}
-	return settings.ForGroups(p.Settings).CheckAssignors()
+	return settings.CheckBroker(p.Settings)
 }
 
 func (p *serveConfig) warn() {

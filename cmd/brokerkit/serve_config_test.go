@@ -92,7 +92,7 @@ func TestFlagsOverrideSetWhichOverridesTheFile(t *testing.T) {
 
 func TestMistakesNameTheirLine(t *testing.T) {
 	for line, words := range map[string]string{
-		"group.consumer.assignors=fair":        `has "fair", which is not one of uniform, range`,
+		"group.consumer.assignors=fair":        `group.consumer.assignors has "fair", which is not one of uniform, range`,
 		"num.partitions=0":                     `num.partitions is "0"; it must be a whole number from 1 to`,
 		"delete.topic.enable=yes":              `delete.topic.enable is "yes"; it must be true or false`,
 		"broker.id=-1":                         `broker.id is "-1"`,

@@ -10,12 +10,12 @@ import (
 var builtInAssignors = []string{"uniform", "range"}
 
 // CheckAssignors returns an error unless each of [Groups.ConsumerAssignors] is built in, or is one
-// of a program's own.
+// of a program's own. The error reads on from the setting's name.
 func (g Groups) CheckAssignors(own ...string) error {
 	known := slices.Concat(builtInAssignors, own)
 	for _, name := range g.ConsumerAssignors {
 		if !slices.Contains(known, name) {
-			return fmt.Errorf("group.consumer.assignors has %q, which is not one of %s", name, strings.Join(known, ", "))
+			return fmt.Errorf("has %q, which is not one of %s", name, strings.Join(known, ", "))
 		}
 	}
 	return nil
