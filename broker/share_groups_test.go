@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"testing"
@@ -133,6 +134,42 @@ func TestAShareGroupAtLatestMissesNothingAfterItsAssignment(t *testing.T) {
 		require.Equal(t, [][2]int64{{0, 2}}, w.progress("jobs", 0))
 		w.deleteGroup()
 		require.Equal(t, [][2]int64{{-1, -1}, {-1, -1}}, w.progress("jobs", 0, 3))
+	})
+}
+
+func TestAShareConsumerStartsAnewAfterEachChangeOfOffsets(t *testing.T) {
+	inCluster(t, brokertest.Config{Settings: fewCoordinatorPartitions}, func(t *testing.T, c *brokertest.Cluster) {
+		c.SetGroupSettings("g", map[string]string{"share.auto.offset.reset": "earliest"})
+		c.Seed("t", valued("a", "b", "c")...)
+		admin := newIdleWorker(t, c.Client(), "g", "admin")
+		drain := func() (values string) {
+			consumer := c.Client(kgo.ShareGroup("g"), kgo.ConsumeTopics("t"))
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			for ctx.Err() == nil {
+				for r := range consumer.PollFetches(ctx).RecordsAll() {
+					require.EqualValues(t, 1, r.DeliveryCount())
+					values += string(r.Value)
+					r.Ack(kgo.AckAccept)
+				}
+			}
+			consumer.Close()
+			require.Equal(t, [][2]int64{{3, 0}}, admin.progress("t", 0))
+			return values
+		}
+		require.Equal(t, "abc", drain())
+		require.Empty(t, drain())
+
+		admin.alter("t", 1)
+		require.Equal(t, "bc", drain())
+
+		deleted, err := (&kmsg.DeleteShareGroupOffsetsRequest{GroupID: "g", Topics: []kmsg.DeleteShareGroupOffsetsRequestTopic{{Topic: "t"}}}).RequestWith(t.Context(), admin.client)
+		require.NoError(t, err)
+		require.Zero(t, deleted.Topics[0].ErrorCode)
+		require.Equal(t, "abc", drain())
+
+		admin.deleteGroup()
+		require.Equal(t, "abc", drain())
 	})
 }
 
