@@ -13,8 +13,6 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/coordinator"
-	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // await calls check until it returns nil. If Config.Patience runs out first, it fails the test with the
@@ -145,52 +143,5 @@ func (c *Cluster) WaitISR(topic string, partition int32, ids ...brokerkit.Broker
 			err = fmt.Errorf("the ISR is %v of replicas %v", state.ISR, state.Replicas)
 		}
 		return err
-	})
-}
-
-// askCoordinator calls ask on each connected broker, until it finds the group's coordinator.
-func (c *cluster) askCoordinator(ask func(*wiring.Groups) error) error {
-	_, members, err := c.connectedBrokers()
-	for _, b := range members {
-		err = ask(b.Groups())
-		if !errors.Is(err, coordinator.ErrNotCoordinator) {
-			return err
-		}
-	}
-	return err
-}
-
-// WaitGroup waits until a consumer group is stable with that many members, or with
-// zero is empty, and describes it.
-func (c *Cluster) WaitGroup(group string, members int) (d coordinator.Description) {
-	c.helper()()
-	c.await(fmt.Sprintf("group %q to be stable with %d members", group, members), func(ctx context.Context) error {
-		return c.askCoordinator(func(groups *wiring.Groups) (err error) {
-			d, err = groups.Describe(ctx, group)
-			if err == nil && (len(d.Members) != members || d.State != coordinator.Stable && d.State != coordinator.Empty) {
-				err = fmt.Errorf("it is %v with %d", d.State, len(d.Members))
-			}
-			return err
-		})
-	})
-	return d
-}
-
-// WaitCommitted waits until a group has committed an offset, or a later one.
-func (c *Cluster) WaitCommitted(group, topic string, partition int32, offset int64) {
-	c.helper()()
-	tp := brokerkit.TopicPartition{Topic: topic, Partition: partition}
-	c.await(fmt.Sprintf("group %q to commit offset %d of %s", group, offset, tp), func(ctx context.Context) error {
-		return c.askCoordinator(func(groups *wiring.Groups) error {
-			switch committed, err := groups.Offsets(ctx, group, []brokerkit.TopicPartition{tp}); {
-			case err != nil:
-				return err
-			case len(committed) == 0 || committed[0].Offset < 0:
-				return errors.New("it has committed none")
-			case committed[0].Offset < offset:
-				return fmt.Errorf("it has committed %d", committed[0].Offset)
-			}
-			return nil
-		})
 	})
 }

@@ -46,7 +46,7 @@ func (c collector) collectLag(out chan<- prometheus.Metric) {
 	}
 }
 
-func lagOf(l broker.Lag) float64 { return float64(max(l.End-l.Committed, 0)) }
+func lagOf(l broker.Lag) float64 { return float64(l.Behind) }
 
 // label makes a group's name safe as a label's value. It quotes a name that is not printable text, and
 // shortens a long one to its start and a digest. A name that begins with a quote is quoted too, so that no
