@@ -57,13 +57,20 @@ type Config struct {
 func (cfg *Config) settings() map[string]string {
 	replicas := strconv.Itoa(min(cfg.Brokers, 3))
 	settings := map[string]string{
-		"default.replication.factor":           replicas,
-		"offsets.topic.replication.factor":     replicas,
-		"offsets.topic.num.partitions":         strconv.Itoa(cfg.Brokers),
-		"transaction.state.log.num.partitions": strconv.Itoa(cfg.Brokers),
-		"broker.session.timeout.ms":            "500",
+		"default.replication.factor":                   replicas,
+		"offsets.topic.replication.factor":             replicas,
+		"offsets.topic.num.partitions":                 strconv.Itoa(cfg.Brokers),
+		"transaction.state.log.num.partitions":         strconv.Itoa(cfg.Brokers),
+		"share.coordinator.state.topic.num.partitions": strconv.Itoa(cfg.Brokers),
+		"broker.session.timeout.ms":                    "500",
 		// A fetch within a session does not name its partitions, so no fault could match it.
 		"max.incremental.fetch.session.cache.slots": "0",
+
+		"group.consumer.min.session.timeout.ms":    "1",
+		"group.consumer.min.heartbeat.interval.ms": "1",
+		"group.share.min.session.timeout.ms":       "1",
+		"group.share.min.heartbeat.interval.ms":    "1",
+		"group.share.min.record.lock.duration.ms":  "1000",
 	}
 	maps.Copy(settings, cfg.Settings)
 	return settings

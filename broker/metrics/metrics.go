@@ -111,7 +111,7 @@ var (
 	requestSeconds = newDesc("request_seconds", "Time from reading a request to having its answer, waits included.", "api")
 	syncSeconds    = newDesc("sync_seconds", "Time that each sync of records took.")
 	topicBytes     = newDesc("topic_bytes", "Size of a topic's replicas on this broker.", "topic")
-	groupLag       = newDesc("group_lag", "Offsets from a group's commit to the high watermark, for the groups coordinated here.", "group", "topic", "partition")
+	groupLag       = newDesc("group_lag", "Offsets below the high watermark that a group has not committed or finished with, for the groups coordinated here.", "group", "topic", "partition")
 	lagKnown       = newDesc("group_lag_known", "Whether this scrape could find the groups' lag.")
 	lagOmitted     = newDesc("group_lag_omitted", "Series of group_lag, those of least lag, that were left out to bound this scrape.")
 )
