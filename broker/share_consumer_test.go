@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 )
 
@@ -95,4 +97,24 @@ func TestShareConsumersCarryOnThroughFailovers(t *testing.T) {
 		consumers.Wait()
 		assert.Greater(t, len(l.confirmed), total/2)
 	})
+}
+
+func TestAShareConsumerIsSentItsBatchBySendfile(t *testing.T) {
+	t.Parallel()
+	b := start(t, broker.Config{Listen: "127.0.0.1:0", Settings: map[string]string{"offsets.topic.num.partitions": "1", "share.coordinator.state.topic.num.partitions": "1"}})
+	require.NoError(t, b.SetGroupSettings(t.Context(), "g", map[string]string{"share.auto.offset.reset": "earliest"}))
+	const size = 100_000
+	for range 3 {
+		produce(t, b, "t", broker.Record{Value: make([]byte, size)})
+	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()), kgo.ShareGroup("g"), kgo.ConsumeTopics("t"), kgo.ShareMaxRecords(1), kgo.ShareMaxRecordsStrict())
+	require.NoError(t, err)
+	require.Len(t, client.PollFetches(t.Context()).Records(), 1)
+	client.Close()
+
+	stats := b.Stats()
+	assert.InDelta(t, size*stats.Deliveries.Delivered, stats.FetchedBytes, 500)
+	if runtime.GOOS == "linux" {
+		assert.Eventually(t, func() bool { return b.Stats().SendfileBytes >= size }, time.Minute, time.Millisecond)
+	}
 }

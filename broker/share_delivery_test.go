@@ -245,6 +245,31 @@ func TestRecordsDeletedUnderAShareGroupAreReported(t *testing.T) {
 	})
 }
 
+func TestAShareGroupPassesOverWhatCompactionHasRemoved(t *testing.T) {
+	withQueue(t, brokertest.Config{Settings: map[string]string{"log.cleaner.backoff.ms": "1000"}}, func(t *testing.T, q *queue) {
+		q.CreateTopic(broker.Topic{Name: "c", Assignment: []ids{{1}}, Settings: map[string]string{"cleanup.policy": "compact", "segment.ms": "1000", "min.cleanable.dirty.ratio": "0"}})
+		q.use("c")
+		put := func(key string) {
+			q.Seed("c", broker.Record{Key: []byte(key), Value: []byte("v")})
+			time.Sleep(2 * time.Second)
+		}
+		put("a")
+		put("b")
+		w := q.worker(1)
+		require.Equal(t, "0-1×1", w.fetch(10))
+		w.ack(0, 1, wiring.AckRelease)
+		for _, key := range []string{"a", "a", "c"} {
+			put(key)
+		}
+		require.Len(t, q.Read("c")[0], 3, "compaction has run")
+
+		assert.Equal(t, "1-1×2 3-4×1", w.fetch(10))
+		w.ack(1, 1, wiring.AckAccept)
+		assert.EqualValues(t, 3, q.startOffset())
+		assert.Zero(t, q.stats(1).Lost)
+	})
+}
+
 func TestRecordsThatReuseOffsetsAfterAnUncleanElectionAreDelivered(t *testing.T) {
 	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
 		q.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1, 2}}, Settings: map[string]string{"min.insync.replicas": "1", "unclean.leader.election.enable": "true"}})
