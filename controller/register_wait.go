@@ -71,29 +71,33 @@ func (m *member) registerAgain() *registration {
 // once a dead holder's session must have expired.
 func (m *member) retryWhileIDInUse(ctx context.Context, register func() (*registration, error)) (*registration, error) {
 	var (
-		held  *idInUseError
-		until time.Time
-		limit = holderWaitSessions * m.sessionTimeout
+		held       *idInUseError
+		lastAnswer time.Time
+		until      time.Time
+		limit      = holderWaitSessions * m.sessionTimeout
 	)
 	backoff := newBackoff()
+	backoff.Max = min(backoff.Max, m.sessionTimeout/8)
 	for {
-		began := time.Now()
 		reg, err := register()
+		now := time.Now()
 		switch {
 		case err != nil && held != nil && ctx.Err() != nil:
 			return nil, held.interrupted(ctx)
 		case !errors.As(err, &held):
 			return reg, err
 		case until.IsZero():
-			until = time.Now().Add(limit)
+			until = now.Add(limit)
 			m.log.Warn("this broker's id is registered by another process; waiting for that session to expire",
 				"id", held.id, "registered_addr", held.addr, "registered_with", held.directory, "at_most", limit)
-		case time.Since(began) > m.sessionTimeout/4:
-			// The store was away. No session expired meanwhile, and each now has its whole timeout again.
-			until = time.Now().Add(limit)
-		case !time.Now().Before(until):
+		case now.Sub(lastAnswer) > backoff.Max+m.sessionTimeout/4:
+			// The store was away, or this process was paused, and with it perhaps its Raft voter. No
+			// session need have expired meanwhile, and each may have its whole timeout again.
+			until = now.Add(limit)
+		case !now.Before(until):
 			return nil, fmt.Errorf("%w, and is still alive after %v: give each broker its own id", held, limit)
 		}
+		lastAnswer = now
 		if !backoff.Wait(ctx, nil) {
 			return nil, held.interrupted(ctx)
 		}

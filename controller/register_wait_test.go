@@ -1,6 +1,8 @@
 package controller_test
 
 import (
+	"bytes"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -8,6 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
 
 // A snapshot of the store has the registrations of its time, with their sessions.
@@ -41,4 +44,33 @@ func TestARunningBrokerWaitsOutARegistrationThatASnapshotBroughtBack(t *testing.
 			})
 		})
 	}
+}
+
+// pausingLog holds up the goroutine that begins to wait for a session, as a stopped process would be.
+type pausingLog struct{ paused chan struct{} }
+
+func (l pausingLog) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("waiting for that session to expire")) {
+		time.Sleep(10 * sessionTimeout)
+		close(l.paused)
+	}
+	return len(line), nil
+}
+
+// A Raft voter that was paused with its broker has expired no session meanwhile.
+func TestAPauseDoesNotCountTowardsTheWaitForAnOldSession(t *testing.T) {
+	inCluster(t, ids{1, 2}, func(t *testing.T, c cluster) {
+		old := c.Broker(2)
+		old.Crash()
+		log := pausingLog{make(chan struct{})}
+		c.Configure = func(cfg *controller.Config) { cfg.Logger = slog.New(slog.NewTextHandler(log, nil)) }
+		go func() {
+			<-log.paused
+			time.AfterFunc(sessionTimeout, old.Link.ExpireSessions)
+		}()
+		b, err := c.Launch(2, fakecluster.NewDisk())
+		require.NoError(t, err)
+		require.NoError(t, b.Ready(c.Context()))
+		<-log.paused
+	})
 }
