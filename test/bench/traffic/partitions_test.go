@@ -22,6 +22,7 @@ func BenchmarkDefaultsOneBroker(b *testing.B) {
 	b.Run("produce-tls", all.producing(spreadLoad{partitions: sized(100, 8), batchesPerRequest: 25, recordsPerBatch: 5, secure: true}, 1))
 	b.Run("consume-tls", all.consuming(spreadLoad{partitions: sized(100, 8), batchesPerRequest: 25, recordsPerBatch: 80, secure: true}))
 	b.Run("transactions", all.transactions)
+	b.Run("share", all.shareGroups)
 	b.Run("produce-2000", all.producing(spreadLoad{partitions: many, batchesPerRequest: 100, recordsPerBatch: 5}, 1.5))
 	b.Run("produce-unsynced", all.producing(spreadLoad{partitions: many, batchesPerRequest: 100, recordsPerBatch: 5, unsynced: true}, 2))
 	b.Run("consume-2000", all.consuming(spreadLoad{partitions: sized(2000, 8), batchesPerRequest: 100, recordsPerBatch: 20}))
@@ -32,6 +33,7 @@ func BenchmarkDefaultsThreeBrokers(b *testing.B) {
 	b.Run("produce-100", all.producing(spreadLoad{partitions: sized(100, 12), batchesPerRequest: 25, recordsPerBatch: 5}, 1.5))
 	b.Run("clients", all.clients)
 	b.Run("transactions", all.transactions)
+	b.Run("share", all.shareGroups)
 	b.Run("produce-2000", all.producing(spreadLoad{partitions: sized(2000, 24), batchesPerRequest: 100, recordsPerBatch: 5}, 1.5))
 }
 

@@ -28,7 +28,7 @@ import (
 type Config struct {
 	// Brokers have ids from 1. Zero selects one. With three or more, min.insync.replicas is 2.
 	Brokers int
-	// Voters is how many of brokerkit's brokers, from the first, are Raft voters. Zero selects all.
+	// Voters is how many brokers, from the first, are Raft voters. Zero selects all.
 	Voters int
 	// Synced puts every record on disk before it is acknowledged. Otherwise nothing is synced.
 	Synced bool

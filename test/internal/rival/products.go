@@ -48,19 +48,19 @@ func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 	return c.start()
 }
 
-// Kafka runs KRaft nodes that are each both broker and controller. They are formatted
+// Kafka runs KRaft nodes of which the voters are both broker and controller. They are formatted
 // even if they are left unstarted.
 func Kafka(tb testing.TB, cfg Config) *Cluster {
 	c := newCluster(tb, cfg, kafka.Terminate)
-	voters, controllers := c.quorum(len(c.nodes))
+	voters, controllers := c.quorum(cmp.Or(cfg.Voters, len(c.nodes)))
 	c.quorumLeader = func() (int, error) { return kraftLeader(c.running()[0].addr) }
 	errs := make([]error, len(c.nodes))
 	var formatting sync.WaitGroup
 	for i, n := range c.nodes {
 		settings := map[string]string{
 			"node.id":                   strconv.Itoa(i + 1),
-			"process.roles":             "broker,controller",
-			"listeners":                 "PLAINTEXT://" + n.addr + ",CONTROLLER://" + controllers[i],
+			"process.roles":             "broker",
+			"listeners":                 "PLAINTEXT://" + n.addr,
 			"controller.listener.names": "CONTROLLER",
 			"controller.quorum.voters":  voters,
 			"log.dirs":                  n.dir,
@@ -72,10 +72,16 @@ func Kafka(tb testing.TB, cfg Config) *Cluster {
 			"log.initial.task.delay.ms":   "1000",
 			"log.segment.delete.delay.ms": "1000",
 		}
+		if i < len(controllers) {
+			settings["process.roles"] += ",controller"
+			settings["listeners"] += ",CONTROLLER://" + controllers[i]
+		}
 		if len(c.nodes) == 1 {
 			settings["broker.session.timeout.ms"] = "3600000" // or it would fence itself when thawed
 			settings["transaction.state.log.replication.factor"] = "1"
 			settings["transaction.state.log.min.isr"] = "1"
+			settings["share.coordinator.state.topic.replication.factor"] = "1"
+			settings["share.coordinator.state.topic.min.isr"] = "1"
 		}
 		maps.Copy(settings, c.settings())
 		c.addTLS(n, settings)
