@@ -6,11 +6,13 @@ import "github.com/brokerkit/brokerkit/log/vfs"
 // file has been written through once, and these make it less so:
 //
 //   - The file is extended by extensionBytes at a time, with blocks if the file system preallocates.
-//   - After a run of small frames, paddingBytes of zeros are written for the next ones to overwrite.
-//     For large frames, writing everything twice would cost more than it saves.
+//   - After a run of small frames, zeros are written for the next ones to overwrite. The frame that
+//     brings them is slow, so a long run gets enough for that to be one frame in 500. For large frames,
+//     writing everything twice would cost more than it saves.
 const (
 	extensionBytes = 8 << 20
-	paddingBytes   = 512 << 10
+	minPadding     = 512 << 10
+	maxPadding     = 2 << 20
 	maxSmallFrame  = 64 << 10
 	minSmallRun    = 16
 )
@@ -38,9 +40,10 @@ func (f *File) prepareGrowth(frameBytes int, limit int64) (padding int) {
 		return 0
 	}
 	g.written = f.end
-	if g.smallRun >= minSmallRun && f.end+paddingBytes <= limit {
-		g.written += paddingBytes
-		return paddingBytes
+	padding = max(min(g.smallRun, maxPadding/blockSize)*blockSize, minPadding)
+	if g.smallRun >= minSmallRun && f.end+int64(padding) <= limit {
+		g.written += int64(padding)
+		return padding
 	}
 	if g.smallRun == 0 && f.end > f.length && f.end+extensionBytes <= limit {
 		f.extend(f.end + extensionBytes)
