@@ -66,8 +66,10 @@ func (s *Scanner) Header() (record.Batch, error) {
 	if s.Position >= s.Size {
 		return nil, nil
 	}
-	if known, ok := s.Holes.At(s.Position); ok {
-		return nil, s.NewError(known.Corruption(s.Name))
+	if len(s.Holes) > 0 { // A seek passes many headers, and this spares each a call.
+		if known, ok := s.Holes.At(s.Position); ok {
+			return nil, s.NewError(known.Corruption(s.Name))
+		}
 	}
 	h, err := s.checkHeader()
 	if err != nil {
@@ -163,9 +165,11 @@ func (s *Scanner) Skip(h record.Batch) {
 // batch, or nil at the end.
 func (s *Scanner) SkipTo(offset int64) (record.Batch, error) {
 	for {
-		if known, ok := s.Holes.At(s.Position); ok && known.To <= offset {
-			s.SkipHole(known)
-			continue
+		if len(s.Holes) > 0 {
+			if known, ok := s.Holes.At(s.Position); ok && known.To <= offset {
+				s.SkipHole(known)
+				continue
+			}
 		}
 		h, err := s.Header()
 		if h != nil && h.BaseOffset() > offset {
