@@ -84,11 +84,11 @@ func (s *Shard) apply(g *group, c change) {
 		s.clearClassicGroup(g)
 	case changeConsumer:
 		s.applyConsumer(g, c.consumer)
-	case changeShare:
-		s.applyShare(g, c.share)
 		if !c.downgrades && s.removeIfUnused(g) {
 			s.EntityDeleted()
 		}
+	case changeShare:
+		s.applyShare(g, c.share)
 	}
 }
 
