@@ -124,7 +124,11 @@ func (s *session) settle() {
 
 // onlyOwn returns the items whose name belongs to this play.
 func onlyOwn[T any](s *session, items []T, name func(T) string) []T {
-	return slices.DeleteFunc(items, func(item T) bool { return !strings.HasPrefix(name(item), s.prefix) })
+	own := slices.DeleteFunc(items, func(item T) bool { return !strings.HasPrefix(name(item), s.prefix) })
+	if len(own) == 0 {
+		return nil // as an empty list decodes, whether or not other plays had items
+	}
+	return own
 }
 
 // edited returns v after edit has changed it.
