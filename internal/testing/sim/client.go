@@ -104,17 +104,27 @@ func askCoordinator[T any](c *client, journal *partitionOracle, timeout time.Dur
 // callLeader is a broker's call to a partition's leader. It calls done once, with [errRetry] if no
 // answer comes in time.
 func (p *process) callLeader(o *partitionOracle, handle func(leader *process, reply func(error)), done func(error)) {
+	callLeaderFor(p, o,
+		func(leader *process, reply func(struct{}, error)) {
+			handle(leader, func(err error) { reply(struct{}{}, err) })
+		},
+		func(_ struct{}, err error) { done(err) })
+}
+
+// callLeaderFor is [process.callLeader] for a call that has a result.
+func callLeaderFor[T any](p *process, o *partitionOracle, handle handler[T], done func(T, error)) {
 	answered := false
-	answer := func(err error) {
+	answer := func(result T, err error) {
 		if !answered {
 			answered = true
-			done(err)
+			done(result, err)
 		}
 	}
-	p.after(commitTimeout, func() { answer(errRetry) })
+	var none T
+	p.after(commitTimeout, func() { answer(none, errRetry) })
 	if to := p.w.findLeader(o); to != brokerkit.NoBroker {
 		p.send(to, func(q *process) {
-			handle(q, func(err error) { q.reply(p, func() { answer(err) }) })
+			handle(q, func(result T, err error) { q.reply(p, func() { answer(result, err) }) })
 		})
 	}
 }

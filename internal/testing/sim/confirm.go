@@ -39,12 +39,14 @@ type confirmation struct {
 	done     func(error)
 }
 
-// written is the result of a transaction's request.
+// written is the result of a request that may write.
 type written struct {
 	producer txncore.Producer
 	// wrote is set if the request's own record was committed, which needs no other confirmation.
 	wrote bool
 }
+
+func (w written) hasWritten() bool { return w.wrote }
 
 // confirmedReply wraps the reply to a request that has just arrived, so that it waits for
 // confirmation. It fails the run if the request is answered although a successor was already
@@ -57,7 +59,7 @@ func confirmedReply[T any](c *coordinator, reply func(T, error)) func(T, error) 
 			return
 		}
 		confirm := c.confirm
-		if w, ok := any(result).(written); ok && err == nil && w.wrote {
+		if w, ok := any(result).(interface{ hasWritten() bool }); ok && err == nil && w.hasWritten() {
 			confirm = func(done func(error)) { done(nil) }
 		}
 		confirm(func(unconfirmed error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/brokerkit/brokerkit/internal/coordinatorcore"
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/internal/shard"
+	"github.com/brokerkit/brokerkit/internal/sharestatecore"
 	"github.com/brokerkit/brokerkit/internal/txncore"
 )
 
@@ -22,18 +23,19 @@ type coordinator struct {
 	// inheritedEnd is where the log ended when the epoch began. The replay waits until that is
 	// committed.
 	inheritedEnd int64
-	// core is nil until the replay. It holds either groups, which have an oracle, or transactions.
+	// core is nil until the replay. It holds groups, which have an oracle, transactions or share state.
 	core         coordinatorCore
 	groups       *coordinatorcore.Shard
 	oracle       *coordinatorOracle
 	transactions *txncore.Shard
+	shares       *sharestatecore.Shard
 
 	commitWaits []replicacore.Ticket
 	unanswered  int
 	timerAt     time.Time
 }
 
-// coordinatorCore is what the driver needs of either kind of coordinator.
+// coordinatorCore is what the driver needs of any kind of coordinator.
 type coordinatorCore interface {
 	begin()
 	// end passes on what an event has given rise to, after its writes.
@@ -89,9 +91,12 @@ func (r *replica) updateCoordinator() {
 }
 
 func (c *coordinator) load() {
-	if c.r.oracle == c.w.journal {
+	switch {
+	case c.w.shares != nil:
+		c.loadShares()
+	case c.r.oracle == c.w.journal:
 		c.loadGroups()
-	} else {
+	default:
 		c.loadTransactions()
 	}
 }

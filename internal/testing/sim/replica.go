@@ -27,6 +27,8 @@ type replica struct {
 	coordinatorScheduled bool
 	// producers is built when a leader first needs it.
 	producers *producers
+	// share is nil until a member of the share group fetches. It may be of an epoch that has ended.
+	share *sharePartition
 
 	fetching, proposing retryLoop
 	// timerAt is when the core is next ticked. Only the core's own deadline sets it, so that a missing
@@ -210,13 +212,17 @@ func (r *replica) applyRetention() {
 	start := r.core.HighWatermark() - pick[int64](r.w, 0, 0, 1, 3, 10)
 	if start > r.log.start {
 		r.w.note("retention", "broker %d, %s, before %d", r.p.id, r.oracle, start)
-		r.log.deleteBefore(start)
-		r.oracle.retentionOffset = max(r.oracle.retentionOffset, start)
-		r.oracle.disturbed = r.oracle.disturbed || len(r.log.records) == 0
-		r.oracle.observeReplica(r)
-		if r.w.chance(0.5) { // DeleteBefore tells followers at once, and retention does not
-			r.wakeFetches()
-		}
+		r.deleteBefore(start)
+	}
+}
+
+func (r *replica) deleteBefore(start int64) {
+	r.log.deleteBefore(start)
+	r.oracle.retentionOffset = max(r.oracle.retentionOffset, start)
+	r.oracle.disturbed = r.oracle.disturbed || len(r.log.records) == 0
+	r.oracle.observeReplica(r)
+	if r.w.chance(0.5) { // DeleteBefore tells followers at once, and retention does not
+		r.wakeFetches()
 	}
 }
 

@@ -36,7 +36,11 @@ func (w *world) begin() {
 		w.injectFaults()
 		w.runRetention()
 		w.produce()
-		w.startGroups()
+		if w.shares != nil {
+			w.shares.start()
+		} else {
+			w.startGroups()
+		}
 		if w.transactions != nil {
 			w.transactions.start()
 		}
@@ -68,7 +72,9 @@ func (w *world) produce() {
 func (w *world) endFaults() {
 	w.tracef("the faults end")
 	w.faultsOff = true
-	w.shrinkGroup()
+	if w.shares == nil {
+		w.shrinkGroup()
+	}
 	w.awaitProgressWhileFull(w.awaitRecovery)
 }
 
@@ -86,6 +92,10 @@ func (w *world) awaitRecovery() {
 // finish stops the clients' writes, and ends the run once the cluster is at rest.
 func (w *world) finish(deadline time.Duration) {
 	w.commitsPaused = true
+	if w.shares != nil {
+		w.shares.finish(deadline)
+		return
+	}
 	if w.transactions == nil {
 		w.await(deadline, w.replicasMatch, func() { w.finished = true })
 		return
@@ -155,6 +165,9 @@ func (w *world) commitsAfter(o *partitionOracle, record int32, offset int64, sin
 	}
 	if err := w.inSync(o); err != nil {
 		return err
+	}
+	if o == w.journal && w.shares != nil {
+		return nil // the group must catch up once nothing more is produced
 	}
 	if o == w.journal {
 		return w.groupsStable(offset)

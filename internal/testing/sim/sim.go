@@ -1,16 +1,16 @@
 // Package sim runs a whole cluster from one seed, on one goroutine and a simulated clock.
 //
 // Every decision is made by the real replicacore, controllercore, coordinatorcore, consumercore,
-// txncore and producerstate. Around them stand models of what their drivers own: logs, the store,
-// the network and the processes. The models fail in all the ways that the real things can. Oracles,
-// which can see every broker's state, check the guarantees of replication and of groups after each
-// step, and those of transactions at the end.
+// txncore, sharestatecore, sharepartitioncore and producerstate. Around them stand models of what
+// their drivers own: logs, the store, the network and the processes. The models fail in all the ways
+// that the real things can. Oracles, which can see every broker's state, check the guarantees of
+// replication and of groups after each step, and those of transactions at the end.
 //
 // A run has two parts. First faults are injected at random while producers write and groups
 // consume. Then the faults stop, and the cluster must recover: every ISR must fill, every group
 // become stable, and every partition and group commit again. One seed in three also has
 // transactions, all under the same protocol. In another one in three, members also use the consumer
-// protocol.
+// protocol. One in six has a share group in place of the other groups.
 //
 // All randomness comes from one generator, so a seed repeats exactly. Adding, removing or
 // reordering a draw changes what every seed does.
@@ -18,11 +18,11 @@
 // The files fall into four groups:
 //
 //   - The run: sim.go is the event loop, and script.go the order of a run's parts.
-//   - The models: broker.go, controller.go, replica.go, fetch.go, producers.go, coordinator*.go and
-//     confirm.go drive the cores. disk.go, network.go and store.go are their surroundings. client.go
-//     is what all clients share, groups.go and member.go are the members of classic groups,
-//     consumer*.go those of groups that convert, and transactions.go and transactor.go the
-//     transactional producers.
+//   - The models: broker.go, controller.go, replica.go, fetch.go, producers.go, share_partition.go,
+//     coordinator*.go and confirm.go drive the cores. disk.go, network.go and store.go are their
+//     surroundings. client.go is what all clients share, groups.go and member.go are the members of
+//     classic groups, consumer*.go those of groups that convert, shares.go those of a share group, and
+//     transactions.go and transactor.go the transactional producers.
 //   - The faults: faults.go, corruption.go, fulldisk.go, restore.go and rollback.go.
 //   - The oracles: oracle_*.go.
 package sim
@@ -148,6 +148,8 @@ type world struct {
 	commitsPaused bool
 	// transactions is nil in a run that has none.
 	transactions *transactions
+	// shares is nil in a run that has no share group. One that has it has no other groups.
+	shares *shareGroup
 
 	trace io.Writer
 	stats Stats
@@ -169,6 +171,9 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	groupJournal := w.partitions - 1
 	if w.protocol = protocolOf(seed); w.protocol != "" {
 		w.allowTransactions()
+	}
+	if hasShareGroup(seed) {
+		w.allowShareGroup()
 	}
 	w.settings = map[string]string{
 		"broker.session.timeout.ms":               strconv.FormatInt(sessionTimeout.Milliseconds(), 10),
@@ -192,6 +197,9 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	if hasConsumerGroups(seed) {
 		w.consumers = newConsumerGroups(w)
 		w.churnGap = min(w.churnGap, 2*time.Second) // a group converts only when its members change
+	}
+	if hasShareGroup(seed) {
+		w.shares = newShareGroup(w)
 	}
 	for i := range w.brokers {
 		m := &machine{w: w, id: brokerkit.BrokerID(i + 1)}

@@ -26,6 +26,7 @@ var (
 
 	onlyTransactions   = flag.Bool("transactions", false, "of those seeds, run only the ones that have transactions")
 	onlyConsumerGroups = flag.Bool("consumer-groups", false, "of those seeds, run only the ones that have consumer groups")
+	onlyShareGroups    = flag.Bool("share-groups", false, "of those seeds, run only the ones that have a share group")
 )
 
 // expected lists what must happen in at least one seed of every hundred, or the
@@ -70,6 +71,17 @@ var expectedOfConsumerGroups = []string{
 	"consumer fenced", "consumer unknown", "consumer's epoch refused", "removed member still consuming", "commit from a former owner",
 }
 
+// expectedOfShareGroups lists the same for one seed of every hundred that have a share group.
+var expectedOfShareGroups = []string{
+	"record delivered", "acknowledgement confirmed", "acknowledgement refused", "lock ended", "delivery limit reached", "dead letter",
+	"share fetch timed out", "share write in doubt", "records in flight inherited", "deposed share leader asked", "share leader fenced",
+	"share partition reset", "share state fenced", "share state pruned", "pruned share state loaded", "share records lost to retention",
+}
+
+func selected(seed uint64) bool {
+	return (!*onlyTransactions || protocolOf(seed) != "") && (!*onlyConsumerGroups || hasConsumerGroups(seed)) && (!*onlyShareGroups || hasShareGroup(seed))
+}
+
 func TestSimulation(t *testing.T) {
 	if *oneSeed != 0 {
 		_, err := Run(*oneSeed, os.Stdout)
@@ -88,7 +100,7 @@ func TestSimulation(t *testing.T) {
 	for worker := range workers {
 		running.Go(func() {
 			for seed := *firstSeed + worker; seed < *firstSeed+*seeds; seed += workers {
-				if *onlyTransactions && protocolOf(seed) == "" || *onlyConsumerGroups && !hasConsumerGroups(seed) {
+				if !selected(seed) {
 					continue
 				}
 				stats, err := Run(seed, nil)
@@ -115,14 +127,19 @@ func TestSimulation(t *testing.T) {
 	if *seeds < defaultSeeds {
 		return
 	}
-	if !*onlyConsumerGroups {
+	all := !*onlyTransactions && !*onlyConsumerGroups && !*onlyShareGroups
+	if all || *onlyTransactions {
 		requireReached(t, reached, expectedOfTransactions, *seeds/3)
 		require.Less(t, reached["transactions not judged"], int(*seeds/3/5), "too many runs with transactions lose records")
 	}
-	if !*onlyTransactions {
+	if all || *onlyConsumerGroups {
 		requireReached(t, reached, expectedOfConsumerGroups, *seeds/3)
 	}
-	if !*onlyTransactions && !*onlyConsumerGroups {
+	if all || *onlyShareGroups {
+		requireReached(t, reached, expectedOfShareGroups, *seeds/6)
+		require.Less(t, reached["share group not judged"], int(*seeds/6/5), "too many runs with a share group lose records of its journal")
+	}
+	if all {
 		requireReached(t, reached, expected, *seeds)
 	}
 }
