@@ -23,20 +23,22 @@ const (
 
 // BenchmarkGroupJoin adds a member to a large consumer group of KIP-848 in each run.
 func BenchmarkGroupJoin(b *testing.B) {
-	cfg := rival.Config{Synced: true}
+	cfg := rival.Config{Brokers: 2, Voters: 1, Synced: true, Settings: map[string]string{
+		"offsets.topic.replication.factor": "1", "min.insync.replicas": "1",
+	}}
 	if testing.Short() {
-		cfg.Settings = map[string]string{"group.consumer.heartbeat.interval.ms": "100", "group.consumer.min.heartbeat.interval.ms": "100"}
+		cfg.Settings["group.consumer.heartbeat.interval.ms"] = "100"
+		cfg.Settings["group.consumer.min.heartbeat.interval.ms"] = "100"
 	}
-	ours := &brokers{Cluster: rival.Brokerkit(b, cfg)}
+	ours := &brokers{Cluster: rival.Brokerkit(b, cfg), syncs: true}
 	contenders := measure.Contenders{measure.Ours: joining(ours, startLargeGroup(b, ours))}
 	if *alone || testing.Short() {
 		measure.Alone(b, contenders[measure.Ours])
 		return
 	}
-	// Kafka cannot open so many logs, so they go to a second broker that it has yet to find dead.
-	kafka := &brokers{Cluster: rival.Kafka(b, rival.Config{Brokers: 2, Voters: 1, Settings: map[string]string{
-		"broker.session.timeout.ms": "3600000", "offsets.topic.replication.factor": "1", "min.insync.replicas": "1",
-	}})}
+	cfg.Synced = false
+	cfg.Settings["broker.session.timeout.ms"] = "3600000"
+	kafka := &brokers{Cluster: rival.Kafka(b, cfg)}
 	members := startLargeGroup(b, kafka)
 	members.churn(b, min(*warmUp, time.Minute))
 	contenders[kafkaName] = joining(kafka, members)
@@ -59,7 +61,8 @@ func joining(c *brokers, members *largeGroup) measure.Contender {
 	}
 }
 
-// startLargeGroup returns a settled group whose coordinator is broker 1. The last broker gets the partitions.
+// startLargeGroup returns a settled group whose coordinator is broker 1. The partitions are on broker 2,
+// which is killed, so that only the coordinator's work is measured.
 func startLargeGroup(b *testing.B, c *brokers) *largeGroup {
 	topics, partitions := sized(50, 2), sized(1000, 10)
 	addrs := c.Addrs()
@@ -71,19 +74,22 @@ func startLargeGroup(b *testing.B, c *brokers) *largeGroup {
 		coordinator: addrs[0], group: groupOfBroker1(b, c, first), partitions: topics * partitions,
 		owner: map[topicPartition]string{}, owned: map[string][]topicPartition{},
 	}
-	if len(addrs) > 1 {
-		c.Kill(len(addrs))
+	if !c.syncs { // Kafka cannot open so many logs, but gives them to a broker that it has yet to find dead.
+		c.Kill(2)
 	}
 	for i := range topics {
 		topic := kmsg.CreateTopicsRequestTopic{Topic: fmt.Sprint("t", i), NumPartitions: -1, ReplicationFactor: -1}
 		for p := range int32(partitions) {
-			topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: p, Replicas: []int32{int32(len(addrs))}})
+			topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: p, Replicas: []int32{2}})
 		}
 		req := kmsg.CreateTopicsRequest{TimeoutMillis: int32(proc.Patience.Milliseconds()), Topics: []kmsg.CreateTopicsRequestTopic{topic}}
 		resp, err := req.RequestWith(b.Context(), first)
 		require.NoError(b, err)
 		require.NoError(b, kerr.ErrorForCode(resp.Topics[0].ErrorCode))
 		members.topics = append(members.topics, topic.Topic)
+	}
+	if c.syncs {
+		c.Kill(2)
 	}
 	b.Cleanup(members.running.Wait)
 	size := sized(1000, 3)

@@ -81,6 +81,9 @@ func (c *brokers) newTopic(_ *testing.B, l layout) topic {
 // compiling returns the CPU time of the JVMs' compiler threads.
 func (c *brokers) compiling(b *testing.B) (sum time.Duration) {
 	for i := range c.Addrs() {
+		if c.Process(i+1) == nil {
+			continue
+		}
 		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", c.Process(i+1).PID()))
 		require.NoError(b, err)
 		for _, thread := range threads {
