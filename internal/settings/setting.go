@@ -66,7 +66,15 @@ const (
 // Origins lists each valid value that the layers give the setting, ending with
 // the default. The first is the one in force.
 func (s *Setting) Origins(overrides map[string]string, broker ...map[string]string) []Origin {
-	var found []Origin
+	last := Origin{Layer: DefaultLayer, Text: s.Default, Value: s.Default}
+	if !s.unnamedDefault {
+		last.Name = cmp.Or(s.BrokerName, s.GroupName)
+	}
+	return append(s.given(overrides, broker), last)
+}
+
+// given is [Setting.Origins] without the default. It allocates nothing for a setting that is not given.
+func (s *Setting) given(overrides map[string]string, broker []map[string]string) (found []Origin) {
 	look := func(layer int, in map[string]string, a alias) {
 		text, ok := in[a.name]
 		if !ok || a.name == "" {
@@ -86,18 +94,18 @@ func (s *Setting) Origins(overrides map[string]string, broker ...map[string]stri
 			look(layer, in, a)
 		}
 	}
-	last := Origin{Layer: DefaultLayer, Text: s.Default, Value: s.Default}
-	if !s.unnamedDefault {
-		last.Name = cmp.Or(s.BrokerName, s.GroupName)
-	}
-	return append(found, last)
+	return found
 }
 
 // overrideName is the setting's name on a topic or a group, if it has one.
 func (s *Setting) overrideName() string { return cmp.Or(s.TopicName, s.GroupName) }
 
 func (s *Setting) resolve(overrides map[string]string, broker []map[string]string) value {
-	v, _ := s.parse(s.Origins(overrides, broker...)[0].Value) // Origins returns only what parses
+	text := s.Default
+	if given := s.given(overrides, broker); len(given) > 0 {
+		text = given[0].Value
+	}
+	v, _ := s.parse(text) // Both are known to parse.
 	return v
 }
 
