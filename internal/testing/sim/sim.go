@@ -17,7 +17,7 @@
 //
 // The files fall into four groups:
 //
-//   - The run: sim.go is the event loop, and script.go the order of a run's parts.
+//   - The run: sim.go and queue.go are the event loop, and script.go the order of a run's parts.
 //   - The models: broker.go, controller.go, replica.go, fetch.go, producers.go, share_partition.go,
 //     coordinator*.go and confirm.go drive the cores. disk.go, network.go and store.go are their
 //     surroundings. client.go is what all clients share, groups.go and member.go are the members of
@@ -28,7 +28,6 @@
 package sim
 
 import (
-	"container/heap"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -74,7 +73,7 @@ func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 	w.begin()
 	steps := 0
 	for ; w.err == nil && !w.finished; steps++ {
-		next := heap.Pop(&w.queue).(*event)
+		next := w.queue.pop()
 		w.clock = next.at
 		w.step(next)
 		if steps == maxSteps {
@@ -253,12 +252,12 @@ func (w *world) after(d time.Duration, do func()) { w.schedule(d, nil, do) }
 
 func (w *world) schedule(d time.Duration, in *process, do func()) {
 	w.scheduled++
-	heap.Push(&w.queue, &event{w.clock + max(d, 0), w.scheduled, in, do})
+	w.queue.push(event{w.clock + max(d, 0), w.scheduled, in, do})
 }
 
 // step runs one event, and then the oracles. The events of a paused process are put off until it
 // resumes, and then run in a random order.
-func (w *world) step(e *event) {
+func (w *world) step(e event) {
 	switch p := e.in; {
 	case p != nil && p.dead:
 	case p != nil && p.pausedUntil > w.clock:
@@ -269,21 +268,4 @@ func (w *world) step(e *event) {
 			o.check()
 		}
 	}
-}
-
-type queue []*event
-
-func (q queue) Len() int      { return len(q) }
-func (q queue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *queue) Push(e any)   { *q = append(*q, e.(*event)) }
-
-func (q queue) Less(i, j int) bool {
-	return q[i].at < q[j].at || q[i].at == q[j].at && q[i].order < q[j].order
-}
-
-func (q *queue) Pop() any {
-	last := len(*q) - 1
-	e := (*q)[last]
-	*q = (*q)[:last]
-	return e
 }
