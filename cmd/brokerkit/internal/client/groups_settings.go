@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -51,7 +50,7 @@ func newGroupsSettings(c *connection) *cobra.Command {
 }
 
 func (s *session) groupsWithSettings(ctx context.Context) ([]string, error) {
-	listed, err := s.admin.ListConfigResources(ctx, kadm.ConfigResourceType(kmsg.ConfigResourceTypeGroupConfig))
+	listed, err := s.admin.ListConfigResources(ctx, kmsg.ConfigResourceTypeGroupConfig)
 	return listed.Names(), cmp.Or(err, listed.Err)
 }
 
