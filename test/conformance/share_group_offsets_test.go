@@ -13,7 +13,8 @@ func TestDescribeShareGroupOffsetsInEachState(t *testing.T) {
 		eachShareGroupState(func(s *session, g *workerGroup) {
 			ask(s, "all", describeStarts(g.name))
 			ask(s, "none", describeStarts(g.name, []kmsg.DescribeShareGroupOffsetsRequestGroupTopic{}...))
-			ask(s, "some", describeStarts(g.name, startsOf(g.jobs, 0, 1, 7), startsOf(unused, 0), startsOf(s.missingTopic(), 0)))
+			// A partition past a topic's last is left out, since Kafka tries for half a minute to read it.
+			ask(s, "some", describeStarts(g.name, startsOf(g.jobs, 0, 1), startsOf(unused, 0), startsOf(s.missingTopic(), 0)))
 			two := describeStarts(g.name, startsOf(g.jobs, 0))
 			two.Groups = append(two.Groups, describeStarts(s.groupName("other"), startsOf(g.jobs, 0)).Groups...)
 			ask(s, "with another group", two)
