@@ -20,15 +20,15 @@ import (
 )
 
 var (
-	wholeFranzSuite = flag.Bool("franz-suite", false, "run every listed test of franz-go's, and not only TestTxnEtl")
+	wholeFranzSuite = flag.Bool("franz-suite", false, "run every listed test of franz-go's, and not only the default ones")
 	franzRecords    = flag.Int("franz-records", 25_000, "how many records franz-go's ETL tests move; its own default is 500,000")
 )
 
 // franzTests are the tests of package kgo that talk to a broker, and to nothing but the one in
 // KGO_SEEDS. Some of the others dial fixed addresses, so read a test before adding it. Left out
-// too are those for what brokerkit lacks (share groups) and for listeners with SASL.
+// too are those for listeners with SASL.
 var franzTests = []string{
-	"TestTxnEtl", "TestGroupETL", "TestGroupSimple", "Test848RegexBrokerResolves",
+	"TestShareGroupETL", "TestGroupETL", "TestGroupSimple", "Test848RegexBrokerResolves",
 
 	"TestPing", "TestUnknownGroupOffsetFetchPinned", "TestIssue1034",
 
@@ -41,15 +41,18 @@ var franzTests = []string{
 	"TestIssueFetchLargerThanBrokerMaxReadBytes", "TestPauseIssue489", "TestPauseIssueOct2023", "TestPooling",
 }
 
+// defaultFranzTests are like them, and run without -franz-suite too.
+var defaultFranzTests = []string{"TestTxnEtl", "TestShareGroupAckOnClose", "TestShareGroupOffsetsAdmin"}
+
 // The tests come from the module cache, at the release in go.mod.
 func TestFranzGosOwnTestsPass(t *testing.T) {
 	t.Parallel()
 	binary := filepath.Join(t.TempDir(), "kgo.test")
 	proc.MustRun(t, exec.Command("go", "test", "-c", "-vet=off", "-o", binary, "github.com/twmb/franz-go/pkg/kgo"))
 
-	seeds, tests := startThreeBrokers(t), franzTests
-	if !*wholeFranzSuite {
-		tests = tests[:1]
+	seeds, tests := startThreeBrokers(t), defaultFranzTests
+	if *wholeFranzSuite {
+		tests = slices.Concat(tests, franzTests)
 	}
 	cmd := exec.Command(binary, "-test.v", "-test.parallel=8", "-test.timeout=10m", "-test.run", fmt.Sprintf("^(%s)$", strings.Join(tests, "|")))
 	// It inherits no other KGO_ variable.

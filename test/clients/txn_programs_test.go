@@ -1,21 +1,15 @@
 package clients
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
-	"github.com/brokerkit/brokerkit/test/internal/proc"
 )
 
-// A txnProgram is a process that runs a client library's calls. It reads a command on each line,
-// and answers each with a line that begins with "ok" or "error". Producers are numbered from 0.
+// A txnProgram runs a client library's calls. Producers are numbered from 0.
 //
 //	start ADDR NAME
 //	begin PRODUCER
@@ -25,46 +19,16 @@ import (
 //	abort PRODUCER
 //	read ADDR TOPIC PARTITION LAST       answers with the committed values, through LAST
 type txnProgram struct {
-	process             *proc.Process
-	in                  io.Writer
-	commands, producers int
+	*interpreter
+	producers int
 }
 
 func startJava(t *testing.T) *txnProgram {
-	return startTxnProgram(t, kafka.Command(t, "testdata/Transact.java"))
+	return &txnProgram{interpreter: startInterpreter(t, kafka.Command(t, "testdata/Transact.java"))}
 }
 
 func startLibrdkafka(t *testing.T) *txnProgram {
-	return startTxnProgram(t, exec.Command("/usr/bin/python3", "-u", "testdata/transact.py"))
-}
-
-func startTxnProgram(t *testing.T, cmd *exec.Cmd) *txnProgram {
-	in, err := cmd.StdinPipe()
-	require.NoError(t, err)
-	return &txnProgram{process: proc.Background(t, cmd), in: in}
-}
-
-// do runs a command, and returns the words after "ok".
-func (p *txnProgram) do(words ...any) ([]string, error) {
-	if _, err := fmt.Fprintln(p.in, words...); err != nil {
-		return nil, err
-	}
-	p.commands++
-	err := p.process.Await(func() error {
-		if strings.Count(p.process.Stdout(), "\n") < p.commands {
-			return fmt.Errorf("no answer to %v", words)
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	answer := lines(p.process.Stdout())[p.commands-1]
-	rest, ok := strings.CutPrefix(answer, "ok")
-	if !ok {
-		return nil, errors.New(answer)
-	}
-	return strings.Fields(rest), nil
+	return &txnProgram{interpreter: startInterpreter(t, exec.Command("/usr/bin/python3", "-u", "testdata/transact.py"))}
 }
 
 func (p *txnProgram) start(t *testing.T, at txnSite) txnProducer {
