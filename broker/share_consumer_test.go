@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ func (l *ledger) count() int {
 }
 
 // consume accepts each poll's records, and waits to hear whether that was confirmed.
-func (l *ledger) consume(ctx context.Context, t *testing.T, client *kgo.Client, failed func() bool) {
+func (l *ledger) consume(ctx context.Context, t *testing.T, client *kgo.Client, failed *atomic.Bool) {
 	for ctx.Err() == nil {
 		records := client.PollFetches(ctx).Records()
 		l.mu.Lock()
@@ -40,7 +41,7 @@ func (l *ledger) consume(ctx context.Context, t *testing.T, client *kgo.Client, 
 		l.mu.Unlock()
 		time.Sleep(200 * time.Millisecond)
 		client.MarkAcks(kgo.AckAccept)
-		if client.FlushAcks(ctx) != nil || failed() {
+		if client.FlushAcks(ctx) != nil || failed.Swap(false) {
 			continue
 		}
 		l.mu.Lock()
@@ -65,21 +66,14 @@ func TestShareConsumersCarryOnThroughFailovers(t *testing.T) {
 		defer consumers.Wait()
 		defer stop()
 		for range 3 {
-			failures := make(chan error, total)
+			var failed atomic.Bool
 			client := c.Client(kgo.ShareGroup("g"), kgo.ConsumeTopics("t"), kgo.ShareMaxRecords(7), kgo.ShareMaxRecordsStrict(),
 				kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
-					if err := results.Error(); err != nil {
-						failures <- err
+					if !results.Ok() {
+						failed.Store(true)
 					}
 				}))
-			consumers.Go(func() {
-				l.consume(ctx, t, client, func() (failed bool) {
-					for ; len(failures) > 0; <-failures {
-						failed = true
-					}
-					return failed
-				})
-			})
+			consumers.Go(func() { l.consume(ctx, t, client, &failed) })
 		}
 		reach := func(n int) {
 			require.Eventually(t, func() bool { return l.count() >= n }, 5*time.Minute, 50*time.Millisecond)
