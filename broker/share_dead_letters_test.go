@@ -1,15 +1,22 @@
 package broker_test
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/wiring"
 )
@@ -89,4 +96,73 @@ func TestADeadLetterTopicIsCreatedIfThatIsAllowed(t *testing.T) {
 		w.ack(0, 0, wiring.AckReject)
 		assert.Equal(t, []string{"|t|0|0|g|1|Offset rejected by client."}, q.deadLetters())
 	})
+}
+
+func TestADeadLetterThatIsRefusedTakesNoOthersWithIt(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		q.CreateTopic(broker.Topic{Name: "dlq.t", Settings: map[string]string{"errors.deadletterqueue.group.enable": "true", "cleanup.policy": "compact"}})
+		q.set(withDeadLetters)
+		q.Seed("t", broker.Record{Key: []byte("a"), Value: []byte("first")}, broker.Record{}, broker.Record{Key: []byte("b"), Value: []byte("last")})
+		w := q.worker(1)
+		require.Equal(t, "0-2×1", w.fetch(10))
+		w.ack(0, 2, wiring.AckReject)
+		assert.Equal(t, []string{"first|t|0|0|g|1|Offset rejected by client.", "last|t|0|2|g|1|Offset rejected by client."}, q.deadLetters())
+		assert.EqualValues(t, 2, q.stats(1).DeadLetters)
+		assert.EqualValues(t, 1, q.stats(1).DeadLettersDropped)
+		assert.EqualValues(t, 3, q.startOffset())
+	})
+}
+
+func TestScatteredDeadLettersEachHaveTheirOwnRecord(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		q.CreateTopic(broker.Topic{Name: "dlq.t", Settings: map[string]string{"errors.deadletterqueue.group.enable": "true"}})
+		q.set(withDeadLetters)
+		const n = 6000
+		q.seed(n)
+		types := slices.Repeat([]int8{wiring.AckAccept}, n)
+		var want []string
+		for offset := range n {
+			if offset%2 == 0 && offset < 4000 || offset%700 == 0 {
+				types[offset] = wiring.AckReject
+				want = append(want, fmt.Sprintf("%d|t|0|%[1]d|g|1|Offset rejected by client.", offset))
+			}
+		}
+		w := q.worker(1)
+		require.Equal(t, "0-5999×1", w.fetch(n))
+		w.ack(0, n-1, types...)
+		assert.Equal(t, want, q.deadLetters())
+	})
+}
+
+func TestNamingADeadLetterTopicNeedsTheRightToWriteToIt(t *testing.T) {
+	t.Parallel()
+	authorizer := auth.AuthorizerFunc(func(_ context.Context, action auth.Action) bool {
+		return action.Resource == theGroup || action.Resource.Name == "dlq.new" ||
+			action.Operation == brokerkit.OpWrite && action.Resource.Name != "dlq.theirs"
+	})
+	b := start(t, broker.Config{
+		Listen: "127.0.0.1:0", Authorizer: authorizer, Settings: map[string]string{"errors.deadletterqueue.auto.create.topics.enable": "true"},
+	})
+	for _, name := range []string{"dlq.mine", "dlq.theirs"} {
+		require.NoError(t, b.CreateTopic(t.Context(), broker.Topic{Name: name}))
+	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()))
+	require.NoError(t, err)
+	defer client.Close()
+	const setting, group = "errors.deadletterqueue.topic.name", kmsg.ConfigResourceTypeGroupConfig
+	for name, want := range map[string]error{
+		"dlq.mine": nil, "dlq.new": nil, "": nil,
+		"dlq.theirs": kerr.TopicAuthorizationFailed, " dlq.theirs ": kerr.TopicAuthorizationFailed, "dlq.missing": kerr.TopicAuthorizationFailed,
+	} {
+		edited, err := (&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: group, ResourceName: "g", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: setting, Value: &name}},
+		}}}).RequestWith(t.Context(), client)
+		require.NoError(t, err)
+		assert.Equal(t, want, kerr.ErrorForCode(edited.Resources[0].ErrorCode), name)
+		replaced, err := (&kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{
+			ResourceType: group, ResourceName: "g", Configs: []kmsg.AlterConfigsRequestResourceConfig{{Name: setting, Value: &name}},
+		}}}).RequestWith(t.Context(), client)
+		require.NoError(t, err)
+		assert.Equal(t, want, kerr.ErrorForCode(replaced.Resources[0].ErrorCode), name)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -96,13 +97,11 @@ func TestAShareFetchSendsOnlyTheBatchesThatItAcquires(t *testing.T) {
 
 func TestPartitionsTakeTurnsInAShareSession(t *testing.T) {
 	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
-		q.CreateTopic(broker.Topic{Name: "wide", Assignment: []ids{{1}, {1}, {1}, {1}, {1}}})
-		q.use("wide")
+		put := q.useWide(5)
 		w := q.worker(1)
 		w.answers(w.request(1, 0, 1, 2, 3, 4))
-		client := q.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 		for i := range int32(8) {
-			require.NoError(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: "wide", Partition: i % 2}).FirstErr())
+			put(i%2, 0)
 		}
 		served := map[int32]int{}
 		for range 4 {
@@ -344,4 +343,105 @@ func TestLosingTheRightToATopicStopsAShareSession(t *testing.T) {
 	denied.Store(true)
 	assert.Equal(t, kerr.TopicAuthorizationFailed.Message, describeAcquired(w.answers(w.request(1))[0]))
 	assert.ErrorIs(t, w.try(0, 0, wiring.AckAccept), kerr.TopicAuthorizationFailed)
+}
+
+// useWide points the queue at a new topic whose partitions are all on broker 1, and returns a function
+// that appends a record to one of them.
+func (q *queue) useWide(partitions int) (put func(partition int32, bytes int)) {
+	q.CreateTopic(broker.Topic{Name: "wide", Assignment: slices.Repeat([]ids{{1}}, partitions)})
+	q.use("wide")
+	client := q.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	return func(partition int32, bytes int) {
+		require.NoError(q.t, client.ProduceSync(q.t.Context(), &kgo.Record{Topic: "wide", Partition: partition, Value: make([]byte, bytes)}).FirstErr())
+	}
+}
+
+// served returns the partitions of which a fetch is given records.
+func (w *worker) served(req *kmsg.ShareFetchRequest) (partitions []int32) {
+	for _, answer := range w.answers(req) {
+		if len(answer.AcquiredRecords) > 0 {
+			partitions = append(partitions, answer.Partition)
+		}
+	}
+	return partitions
+}
+
+func TestALargeBatchIsNotStarvedByOtherPartitions(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		put := q.useWide(3)
+		w := q.worker(1)
+		require.Empty(t, w.served(w.request(10, 0, 1, 2)))
+		put(2, 5000)
+		var served []int32
+		for range 3 {
+			put(0, 1)
+			put(1, 1)
+			req := w.request(10)
+			req.MaxBytes = 1000
+			served = append(served, w.served(req)...)
+		}
+		assert.Contains(t, served, int32(2))
+	})
+}
+
+func TestFailingRecordsAreDeliveredApartFromOtherPartitions(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		put := q.useWide(3)
+		fetchAndCrash := func() []int32 {
+			w := q.worker(1)
+			defer synctest.Wait()
+			defer w.Close()
+			return w.served(w.request(10, 0, 1, 2))
+		}
+		require.Empty(t, fetchAndCrash())
+		put(0, 1)
+		put(1, 1)
+		for range 3 {
+			require.Equal(t, []int32{0, 1}, fetchAndCrash())
+		}
+		put(2, 1)
+		var served [][]int32
+		for range 3 {
+			served = append(served, fetchAndCrash())
+		}
+		assert.ElementsMatch(t, [][]int32{{0}, {1}, {2}}, served)
+	})
+}
+
+func TestAWaitingShareFetchFollowsItsGroupsSettings(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		w := q.worker(1)
+		req := w.request(1, 0)
+		req.MaxWaitMillis = 20_000
+		given := make(chan string, 1)
+		go func() { given <- describeAcquired(w.answers(req)[0]) }()
+		time.Sleep(time.Second)
+
+		q.set(map[string]string{"share.isolation.level": "read_committed"})
+		client := q.Client(kgo.TransactionalID("x"), kgo.DefaultProduceTopic("t"))
+		require.NoError(t, client.BeginTransaction())
+		require.NoError(t, client.ProduceSync(t.Context(), kgo.StringRecord("in a transaction")).FirstErr())
+		require.NoError(t, client.EndTransaction(t.Context(), kgo.TryAbort))
+		assert.Empty(t, <-given)
+	})
+}
+
+func TestADeposedLeaderDoesNotUndoAResetOfOffsets(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		q.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1, 2}}, Settings: map[string]string{"min.insync.replicas": "1"}})
+		q.use("u")
+		q.Seed("u", numberedRecords(3)...)
+		q.MoveController(2)
+		q.Isolate(1)
+		require.EqualValues(t, 2, q.WaitLeader("u", 0))
+		q.WaitISR(wiring.ShareStateTopic, 0, 2, 3)
+		q.Seed("u", numberedRecords(3)...)
+		q.reset(0, 2, 6)
+
+		q.Mend(1, 3)
+		time.Sleep(10 * time.Second)
+		require.Empty(t, q.worker(1).fetch(10), "it has not heard, or it would give an error")
+		assert.EqualValues(t, 6, q.startOffset())
+		assert.Empty(t, q.worker(2).fetch(10))
+	})
 }

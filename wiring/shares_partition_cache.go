@@ -32,6 +32,8 @@ type sharePartitions struct {
 	// lastSession is the number of the newest session.
 	lastSession atomic.Uint64
 	running     sync.WaitGroup
+	// copying has an element for each share partition that is reading records for its dead letters.
+	copying chan struct{}
 
 	mu      sync.Mutex
 	byGroup map[string]map[share.Key]*sharePartition
@@ -44,6 +46,7 @@ func newSharePartitions(s *Shares) *sharePartitions {
 		shares:   s,
 		settings: settings.ForGroups(s.cfg.Settings),
 		events:   burst.New(cmp.Or(s.cfg.Logger, slog.New(slog.DiscardHandler))),
+		copying:  make(chan struct{}, maxCopying),
 		byGroup:  map[string]map[share.Key]*sharePartition{},
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,7 +17,6 @@ import (
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/sharepartitioncore"
 	"github.com/brokerkit/brokerkit/internal/syncx"
-	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 	"github.com/brokerkit/brokerkit/replica"
 )
@@ -31,79 +30,94 @@ import (
 
 const (
 	deadLettersEnabled = "errors.deadletterqueue.group.enable"
-	// deadLetterBatchBytes is where a batch stops growing, if its topic allows so much.
-	deadLetterBatchBytes = 256 << 10
-	// maxDeadLetterBytes keeps a single letter within what one call to another broker may have.
-	maxDeadLetterBytes = 2_000_000
+	// maxCopying is how many share partitions may read records for dead letters at once. Each may have
+	// to decompress a batch.
+	maxCopying = 2
 )
 
-// errNoDeadLetterTopic means that trying again does not help.
-var errNoDeadLetterTopic = errors.New("the group has no dead-letter topic that can be used")
+// After these errors, trying again does not help.
+var (
+	errNoDeadLetterTopic = errors.New("the group has no dead-letter topic that can be used")
+	errNoKey             = errors.New("the topic is compacted, and the letters have no key")
+)
 
 // sendDeadLetters deals with the first of the letters, and tells the core which.
 func (p *sharePartition) sendDeadLetters(letters []sharepartitioncore.DeadLetters) {
 	group := p.all.groupSettings(p.key.Group)
 	done, err := p.writeDeadLetters(group, letters)
-	switch {
-	case err == nil:
-		p.all.counters.deadLetters.Add(countLetters(done))
-	case errors.Is(err, errNoDeadLetterTopic), errors.Is(err, share.ErrInvalid):
-		done = letters
-		p.all.counters.deadLettersDropped.Add(countLetters(done))
-		p.log(slog.LevelError, "gave up records without writing their dead letters",
-			"topic", group.DeadLetterTopic, "records", countLetters(done), "from", done[0].First, "to", done[len(done)-1].Last, "err", err)
-	case p.checkLeading() == nil:
+	if err != nil && p.checkLeading() == nil {
 		p.log(slog.LevelWarn, "cannot write dead letters, and will try again", "topic", group.DeadLetterTopic, "err", err)
 		syncx.Sleep(p.ctx, shareRetryPause)
 	}
 	p.update(func(core *sharepartitioncore.Partition) { core.DeadLettersDone(done) })
 }
 
-func countLetters(letters []sharepartitioncore.DeadLetters) (n int64) {
-	for _, d := range letters {
-		n += d.Last - d.First + 1
-	}
-	return n
-}
-
-// writeDeadLetters commits one batch, and returns the letters in it.
+// writeDeadLetters commits one batch, and returns the letters that it has written or dropped.
 func (p *sharePartition) writeDeadLetters(group settings.Group, letters []sharepartitioncore.DeadLetters) ([]sharepartitioncore.DeadLetters, error) {
-	s := p.all.shares
 	ctx, cancel := context.WithTimeout(p.ctx, callTimeout)
 	defer cancel()
 	topic, limits, err := p.all.deadLetterTopic(ctx, group.DeadLetterTopic)
+	if errors.Is(err, errNoDeadLetterTopic) {
+		p.reportDropped(group.DeadLetterTopic, letters, err)
+		return letters, nil
+	}
 	if err != nil {
 		return nil, err
 	}
 	target := topic.Partitions[int(p.name.Partition)%len(topic.Partitions)].TopicPartition
-	leader, err := s.cfg.Node.Metadata().Leader(target)
+	leader, err := p.all.shares.cfg.Node.Metadata().Leader(target)
 	if err != nil {
 		return nil, err
 	}
-	b := deadLetterBatch{p: p, maxBytes: min(limits.MaxMessageBytes, maxDeadLetterBytes), bytes: record.HeaderSize}
-	for _, d := range letters {
-		if more, err := b.addRange(ctx, d, group.DeadLetterCopy); err != nil {
-			return nil, err
-		} else if !more {
-			break
-		}
-	}
-	req := deadLetterAppend{partition: target}
-	if req.batch, err = record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now()}, b.records...); err != nil {
-		return nil, fmt.Errorf("%w: %w", share.ErrInvalid, err)
-	}
-	if leader.ID == s.cfg.ID {
-		_, err = deadLetterCall.serve(ctx, s, req)
-	} else {
-		_, err = deadLetterCall.send(ctx, s, leader.Addr, req)
-	}
-	if err != nil {
+	b := newDeadLetterBatch(p, letters, limits, group.DeadLetterCopy)
+	if err := b.fill(); err != nil {
 		return nil, err
 	}
+	switch err := p.commitDeadLetters(leader, target, b.records); {
+	case errors.Is(err, share.ErrInvalid):
+		p.reportDropped(topic.Name, b.letters, err)
+	case err != nil:
+		return nil, err
+	default:
+		p.all.counters.deadLetters.Add(int64(len(b.records)))
+	}
+	p.reportDropped(topic.Name, b.keyless, errNoKey)
 	for _, offset := range b.stripped {
 		p.log(slog.LevelWarn, "a dead letter lacks its record's key and value, which are too large for its topic or can no longer be read", "topic", topic.Name, "offset", offset)
 	}
-	return b.letters, nil
+	return slices.Concat(b.letters, b.keyless), nil
+}
+
+// commitDeadLetters returns [share.ErrInvalid] if the topic will never take the records.
+func (p *sharePartition) commitDeadLetters(leader controller.Broker, target brokerkit.TopicPartition, records []record.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now()}, records...)
+	if err != nil {
+		return fmt.Errorf("%w: %w", share.ErrInvalid, err)
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, callTimeout)
+	defer cancel()
+	s, req := p.all.shares, deadLetterAppend{partition: target, batch: batch}
+	if leader.ID == s.cfg.ID {
+		return s.appendDeadLetters(ctx, req)
+	}
+	_, err = deadLetterCall.send(ctx, s, leader.Addr, req)
+	return err
+}
+
+func (p *sharePartition) reportDropped(topic string, letters []sharepartitioncore.DeadLetters, cause error) {
+	if len(letters) == 0 {
+		return
+	}
+	var records int64
+	for _, d := range letters {
+		records += d.Last - d.First + 1
+	}
+	p.all.counters.deadLettersDropped.Add(records)
+	p.log(slog.LevelError, "gave up records without writing their dead letters",
+		"topic", topic, "records", records, "from", letters[0].First, "to", letters[len(letters)-1].Last, "err", cause)
 }
 
 // deadLetterTopic returns a topic that may take dead letters, after creating it if that is allowed. The
@@ -137,108 +151,6 @@ func (all *sharePartitions) deadLetterTopic(ctx context.Context, name string) (*
 		return refuse("it does not have %s=true", deadLettersEnabled)
 	}
 	return topic, limits, nil
-}
-
-// A deadLetterBatch gathers one dead letter for each offset, until it is full.
-type deadLetterBatch struct {
-	p *sharePartition
-	// maxBytes is the topic's limit on a batch, and bytes no less than this one's size.
-	maxBytes, bytes int
-	records         []record.Record
-	letters         []sharepartitioncore.DeadLetters
-	// stripped has the offsets whose keys and values should have been copied, and were not.
-	stripped []int64
-}
-
-// addRange reports whether there is room for more.
-func (b *deadLetterBatch) addRange(ctx context.Context, d sharepartitioncore.DeadLetters, copyRecords bool) (more bool, err error) {
-	next := d.First
-	addAbsentBelow := func(end int64) bool {
-		for ; next < min(end, d.Last+1); next++ {
-			if !b.add(d, record.Record{Offset: next}) {
-				return false
-			}
-			if copyRecords {
-				b.stripped = append(b.stripped, next)
-			}
-		}
-		return true
-	}
-	for copyRecords && next <= d.Last {
-		unreadableTo := d.Last + 1
-		for rec, err := range b.p.replica.RecordsUncommitted(ctx, next) {
-			if err != nil {
-				if unreadableTo, err = endOfUnreadable(err, next); err != nil {
-					return false, err
-				}
-				break
-			}
-			if !addAbsentBelow(rec.Offset) || next <= d.Last && !b.add(d, rec) {
-				return false, nil
-			}
-			if next++; next > d.Last {
-				break
-			}
-		}
-		if !addAbsentBelow(unreadableTo) {
-			return false, nil
-		}
-	}
-	return addAbsentBelow(d.Last + 1), nil
-}
-
-// endOfUnreadable returns where to go on after a read at an offset has failed for good. It returns any
-// other failure.
-func endOfUnreadable(err error, offset int64) (int64, error) {
-	if deleted, ok := errors.AsType[*log.RangeError](err); ok && deleted.Start > offset {
-		return deleted.Start, nil
-	}
-	if damage, ok := errors.AsType[*log.CorruptError](err); ok && !errors.Is(err, replica.ErrRepairing) {
-		return max(offset+1, damage.Offsets.To), nil
-	}
-	if errors.Is(err, record.ErrTooLarge) {
-		return offset + 1, nil
-	}
-	return 0, err
-}
-
-// add reports whether the batch had room for a record's dead letter. An empty batch always has.
-func (b *deadLetterBatch) add(d sharepartitioncore.DeadLetters, source record.Record) bool {
-	reason := "Offset delivery count exceeded the threshold."
-	if d.Rejected {
-		reason = "Offset rejected by client."
-	}
-	letter := record.Record{Key: source.Key, Value: source.Value, Headers: []record.Header{
-		{Key: "__dlq.errors.topic", Value: []byte(b.p.name.Topic)},
-		{Key: "__dlq.errors.partition", Value: strconv.AppendInt(nil, int64(b.p.name.Partition), 10)},
-		{Key: "__dlq.errors.offset", Value: strconv.AppendInt(nil, source.Offset, 10)},
-		{Key: "__dlq.errors.group", Value: []byte(b.p.key.Group)},
-		{Key: "__dlq.errors.delivery.count", Value: strconv.AppendInt(nil, int64(d.Deliveries), 10)},
-		{Key: "__dlq.errors.message", Value: []byte(reason)},
-	}}
-	size := maxEncodedSize(letter)
-	if len(b.records) > 0 && b.bytes+size > min(b.maxBytes, deadLetterBatchBytes) {
-		return false
-	}
-	if b.bytes+size > b.maxBytes && len(letter.Key)+len(letter.Value) > 0 {
-		letter.Key, letter.Value = nil, nil
-		b.stripped = append(b.stripped, source.Offset)
-	}
-	b.bytes += size
-	b.records = append(b.records, letter)
-	d.First, d.Last = source.Offset, source.Offset
-	b.letters = append(b.letters, d)
-	return true
-}
-
-// maxEncodedSize allows for the longest form of each length in a record.
-func maxEncodedSize(r record.Record) int {
-	const recordOverhead, headerOverhead = 32, 4
-	size := recordOverhead + len(r.Key) + len(r.Value)
-	for _, h := range r.Headers {
-		size += headerOverhead + len(h.Key) + len(h.Value)
-	}
-	return size
 }
 
 // A deadLetterAppend is a batch for the leader of a dead-letter topic's partition. On the wire:

@@ -25,7 +25,8 @@ const (
 type shareFetch struct {
 	ShareRequest
 	session *ShareSession
-	group   settings.Group
+	// group is looked up again after each wait, since the isolation level may have changed.
+	group settings.Group
 	// parts and results run parallel to the request's partitions.
 	parts   []shareFetchPart
 	results []ShareResult
@@ -120,6 +121,7 @@ func (f *shareFetch) acquire(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		f.group = f.session.all.groupSettings(f.session.group)
 	}
 }
 
@@ -208,8 +210,9 @@ func (f *shareFetch) hasMinBytes() bool {
 	return false
 }
 
-// reserve takes what it can, beginning after the partition that the session last took from. It reports
-// whether there is anything to answer.
+// reserve takes what it can, and reports whether there is anything to answer. Only the first partition
+// to give records may exceed MaxBytes, or give records that are failing. So the session's next fetch
+// begins just after that one, and every partition with records comes first in its turn.
 func (f *shareFetch) reserve(ctx context.Context) (found bool) {
 	var records, bytes int64
 	var ranges int
@@ -224,14 +227,21 @@ func (f *shareFetch) reserve(ctx context.Context) (found bool) {
 			continue
 		}
 		read := &shareRead{p: part.source, readCommitted: f.group.ReadCommitted, maxBytes: int64(f.MaxBytes) - bytes, atLeastOne: bytes == 0}
-		err := read.run(ctx, sharepartitioncore.Request{Member: f.session.member, MaxRecords: int64(f.MaxRecords) - records, Strict: f.Strict})
+		err := read.run(ctx, sharepartitioncore.Request{
+			Member: f.session.member, MaxRecords: int64(f.MaxRecords) - records, Strict: f.Strict, HasOtherRecords: bytes > 0,
+		})
 		switch {
 		case read.bytes > 0: // after an error, the next fetch meets it again
 			part.read = read
+			if bytes == 0 {
+				f.session.turn.Store(uint64(i) + 1)
+			}
+			if read.acquisition.Failing() {
+				return true
+			}
 			records += read.acquisition.Records()
 			bytes += read.bytes
 			ranges += len(read.acquisition.Acquired())
-			f.session.turn.Store(uint64(i) + 1)
 			found = true
 		case isEpochOver(err):
 			f.results[i].Err = fmt.Errorf("%w: %w", replica.ErrNotLeader, err)

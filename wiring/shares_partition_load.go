@@ -22,6 +22,14 @@ func (p *sharePartition) load() {
 	if err == nil {
 		log, err = p.describeLog(state, group)
 	}
+	stored := coreState(state)
+	end := sharepartitioncore.StoredEnd(stored)
+	goesBack := end > log.SharedEnd
+	if err == nil && goesBack {
+		// A reset of offsets leaves no leader epoch in the state. So the read may not have fenced a broker
+		// that has been replaced, and whose log is short only for that reason.
+		err = p.replica.ConfirmLeader(p.ctx, p.leaderEpoch)
+	}
 	switch {
 	case errors.Is(err, share.ErrFencedLeader):
 		p.drop(fmt.Errorf("%w: %w", replica.ErrNotLeader, err))
@@ -33,10 +41,7 @@ func (p *sharePartition) load() {
 		p.drop(err)
 		return
 	}
-	stored := sharestatecore.State{StartOffset: state.StartOffset, Ranges: slicex.Map(state.Ranges, func(r share.Range) sharestatecore.Range {
-		return sharestatecore.Range{First: r.First, Last: r.Last, State: sharestatecore.RecordState(r.State), Deliveries: r.Deliveries}
-	})}
-	if end := sharepartitioncore.StoredEnd(stored); end > log.SharedEnd {
+	if goesBack {
 		p.log(slog.LevelWarn, "a share group had gone further than this log, as after an unclean election or a restore, and goes back", "from", end, "to", log.SharedEnd)
 	}
 	p.mu.Lock()
@@ -44,6 +49,12 @@ func (p *sharePartition) load() {
 	p.stateEpoch = state.StateEpoch
 	p.mu.Unlock()
 	p.flush()
+}
+
+func coreState(state share.State) sharestatecore.State {
+	return sharestatecore.State{StartOffset: state.StartOffset, Ranges: slicex.Map(state.Ranges, func(r share.Range) sharestatecore.Range {
+		return sharestatecore.Range{First: r.First, Last: r.Last, State: sharestatecore.RecordState(r.State), Deliveries: r.Deliveries}
+	})}
 }
 
 func (p *sharePartition) describeLog(stored share.State, group settings.Group) (sharepartitioncore.Log, error) {

@@ -75,10 +75,11 @@ func (r *shareRead) run(ctx context.Context, req sharepartitioncore.Request) err
 // readFrom offers the acquisition one read of the log, and reports whether another may find more.
 func (r *shareRead) readFrom(wanted sharepartitioncore.Wanted) (more bool, err error) {
 	got, err := r.p.read(wanted.From, min(r.maxBytes-r.bytes, shareReadBytes), r.atLeastOne && r.bytes == 0, r.readCommitted)
-	switch {
-	case got.StartOffset > wanted.From:
-		r.p.advanceLogStart(got.StartOffset)
+	if deleted, ok := errors.AsType[*log.RangeError](err); ok && deleted.Start > wanted.From {
+		r.p.advanceLogStart(deleted.Start)
 		return true, nil
+	}
+	switch {
 	case errors.Is(err, replica.ErrRepairing): // the partition signals when it has the records
 		return false, nil
 	case err != nil || got.Next <= wanted.From:

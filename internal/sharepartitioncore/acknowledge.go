@@ -98,10 +98,14 @@ func (p *Partition) Acknowledge(now time.Time, member string, acks []Ack) (Write
 		}
 		// Below the start nothing changes, but the start itself may not be stored yet.
 		needsWrite = needsWrite || r.ackType != Renew && r.ackType != Release
-		spans := p.isolate(r.from, r.to)
-		for i := range spans {
-			p.acknowledge(&spans[i], r.ackType, renewed)
-			needsWrite = needsWrite || spans[i].status == archiving || spans[i].status == finished
+		for at := max(r.from, p.StartOffset()); at < r.to; {
+			s := p.spans[p.find(at)]
+			if s.status == acquired { // a finished span is not split, or gaps could make any number of spans
+				held := &p.isolate(at, min(s.to, r.to))[0]
+				p.acknowledge(held, r.ackType, renewed)
+				needsWrite = needsWrite || held.status == archiving || held.status == finished
+			}
+			at = s.to
 		}
 	}
 	p.normalize()

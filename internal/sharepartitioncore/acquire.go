@@ -13,6 +13,8 @@ type Request struct {
 	// (KIP-1206).
 	MaxRecords int64
 	Strict     bool
+	// HasOtherRecords is set if the fetch has taken records of other partitions.
+	HasOtherRecords bool
 }
 
 // Wanted is the part of the log that an acquisition would take next: the batches with offsets from
@@ -42,6 +44,7 @@ type Acquisition struct {
 	records     int64
 	acquired    []Acquired
 	write       WriteID
+	failing     bool
 }
 
 // Begin starts an acquisition. It changes nothing.
@@ -62,6 +65,9 @@ func (a *Acquisition) Acquired() []Acquired { return a.acquired }
 
 // Records returns how many records those are at most.
 func (a *Acquisition) Records() int64 { return a.records }
+
+// Failing reports whether its records have failed so often that the fetch must take no others.
+func (a *Acquisition) Failing() bool { return a.failing }
 
 // Write returns the write that must be stored before Deliver.
 func (a *Acquisition) Write() WriteID { return a.write }
@@ -146,12 +152,14 @@ func (a *Acquisition) isolateFailing(s span, from int64) {
 	deliveryLimit := a.p.opts.DeliveryLimit
 	switch {
 	case s.deliveries < max(2, (deliveryLimit+1)/2) || a.limit != endless:
-	case len(a.acquired) > 0:
+	case len(a.acquired) > 0 || a.req.HasOtherRecords:
 		a.limit = from
 	case s.deliveries == deliveryLimit-1:
 		a.limit = from + 1
+		a.failing = true
 	default:
 		a.limit = from + max(1, (s.to-from)/2)
+		a.failing = true
 	}
 }
 

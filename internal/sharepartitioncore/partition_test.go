@@ -287,3 +287,16 @@ func TestADeadLetterIsStoredThenWrittenThenFinished(t *testing.T) {
 	successor := New(opts, sharestatecore.State{Ranges: written.Ranges}, Log{SharedEnd: 3})
 	assert.Equal(t, []DeadLetters{{0, 1, 2, false}}, successor.TakeDeadLetters())
 }
+
+func TestGapsOverFinishedOffsetsTakeNoMemory(t *testing.T) {
+	const far = 1 << 20
+	l := newLeader(t, defaults, []Batch{{0, 0, 1}, {far, far, 1}})
+	l.fetch("a", 2)
+	var gaps []Ack
+	for offset := int64(1); offset < 10_000; offset += 2 {
+		gaps = append(gaps, Ack{offset, offset, []int8{Gap}})
+	}
+	_, err := l.Acknowledge(l.now, "a", gaps)
+	require.NoError(t, err)
+	assert.Less(t, cap(l.spans), 100)
+}

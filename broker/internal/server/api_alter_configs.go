@@ -26,7 +26,7 @@ var alterConfigsAPI = api{
 }
 
 // alterConfigs serves the request as an incremental one that drops every override, and then sets.
-func (s *Server) alterConfigs(ctx context.Context, _ caller, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) {
+func (s *Server) alterConfigs(ctx context.Context, from caller, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) {
 	resources := make([]kmsg.IncrementalAlterConfigsRequestResource, len(req.Resources))
 	for i, r := range req.Resources {
 		resources[i].ResourceType, resources[i].ResourceName = r.ResourceType, r.ResourceName
@@ -34,7 +34,7 @@ func (s *Server) alterConfigs(ctx context.Context, _ caller, req *kmsg.AlterConf
 			resources[i].Configs = append(resources[i].Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: c.Name, Value: c.Value})
 		}
 	}
-	for _, result := range s.alterSettings(ctx, resources, true, req.ValidateOnly) {
+	for _, result := range s.alterSettings(ctx, from, resources, true, req.ValidateOnly) {
 		resp.Resources = append(resp.Resources, kmsg.AlterConfigsResponseResource(result))
 	}
 }

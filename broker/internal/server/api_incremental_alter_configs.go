@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -30,16 +31,20 @@ var incrementalAlterConfigsAPI = api{
 	serve:      handle((*Server).incrementalAlterConfigs),
 }
 
-func (s *Server) incrementalAlterConfigs(ctx context.Context, _ caller, req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse) {
-	resp.Resources = s.alterSettings(ctx, req.Resources, false, req.ValidateOnly)
+func (s *Server) incrementalAlterConfigs(ctx context.Context, from caller, req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse) {
+	resp.Resources = s.alterSettings(ctx, from, req.Resources, false, req.ValidateOnly)
 }
 
-func (s *Server) alterSettings(ctx context.Context, resources []kmsg.IncrementalAlterConfigsRequestResource, replace, validateOnly bool) []kmsg.IncrementalAlterConfigsResponseResource {
+func (s *Server) alterSettings(ctx context.Context, from caller, resources []kmsg.IncrementalAlterConfigsRequestResource, replace, validateOnly bool) []kmsg.IncrementalAlterConfigsResponseResource {
 	ctx, cancel := context.WithTimeout(ctx, defaultAdminTimeout)
 	defer cancel()
 	var changes adminBatch[controller.SettingsChange]
 	for _, r := range resources {
-		changes.add(s.settingsChange(r, replace))
+		change, err := s.settingsChange(r, replace)
+		if err == nil && change.Group != "" {
+			err = s.mayUseDeadLetterTopics(ctx, from, change.Edits)
+		}
+		changes.add(change, err)
 	}
 	results := make([]kmsg.IncrementalAlterConfigsResponseResource, len(resources))
 	for i, err := range changes.outcomes(s.Node.AlterSettings(ctx, changes.items, controller.AdminOptions{ValidateOnly: validateOnly})) {
@@ -50,6 +55,25 @@ func (s *Server) alterSettings(ctx context.Context, resources []kmsg.Incremental
 		results[i].ErrorCode, results[i].ErrorMessage = s.errorCodeAndMessage(err)
 	}
 	return results
+}
+
+// mayUseDeadLetterTopics checks the edits of a group's settings. The broker writes dead letters with its
+// own rights, so whoever names their topic must be allowed what the broker will then do.
+func (s *Server) mayUseDeadLetterTopics(ctx context.Context, from caller, edits []controller.Edit) error {
+	for _, edit := range edits {
+		topic := strings.TrimSpace(edit.Value)
+		if edit.Name != "errors.deadletterqueue.topic.name" || edit.Op == controller.EditDelete || topic == "" {
+			continue
+		}
+		err := s.require(ctx, from, brokerkit.OpWrite, topicResource(topic))
+		if _, exists := s.Node.Metadata().Topic(topic); err == nil && !exists && s.groupSettings.DeadLetterAutoCreate {
+			err = s.mayCreate(ctx, from, schema.Item{Topic: topic})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Server) settingsChange(r kmsg.IncrementalAlterConfigsRequestResource, replace bool) (controller.SettingsChange, error) {

@@ -71,6 +71,7 @@ type Config struct {
 type Server struct {
 	Config
 	limits             settings.Broker
+	groupSettings      settings.Groups
 	transactionVersion int16
 	apis               map[int16]servedAPI
 	advertised         []kmsg.ApiVersionsResponseApiKey
@@ -96,14 +97,16 @@ type Server struct {
 // New returns a server with no connections.
 func New(cfg Config) *Server {
 	limits := settings.ForBroker(cfg.Settings)
+	groupSettings := settings.ForGroups(cfg.Settings)
 	s := &Server{
 		Config:             cfg,
 		limits:             limits,
+		groupSettings:      groupSettings,
 		transactionVersion: settings.ForTransactions(cfg.Settings).Version,
 		apis:               apisByKey(),
 		advertised:         advertisedAPIs(),
 		fetchSessions:      fetchsession.NewCache(limits.FetchSessions),
-		shareSessions:      sharesession.NewCache(settings.ForGroups(cfg.Settings).MaxShareSessions, cfg.Shares.OpenSession),
+		shareSessions:      sharesession.NewCache(groupSettings.MaxShareSessions, cfg.Shares.OpenSession),
 		decompressionTiers: newDecompressionTiers(limits.MaxDecompressedBytes),
 		clientMemory:       membudget.New(limits.QueuedRequestBytes),
 		peerMemory:         membudget.New(limits.QueuedRequestBytes),
