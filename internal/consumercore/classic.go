@@ -85,7 +85,7 @@ func (g *Group) ClassicTimeouts(memberID string) (session, rebalance time.Durati
 }
 
 // JoinClassic decides on a classic member's join, and returns its generation. If isNew is set, the
-// id has just been made, and a static member takes the place of any that has its instance id.
+// id has never been used, and a static member takes the place of any that has its instance id.
 func (g *Group) JoinClassic(env Env, req ClassicMember, isNew bool) (generation int32, changes []Change, err error) {
 	m, err := g.findForClassicJoin(req, isNew)
 	if err != nil {
@@ -107,13 +107,13 @@ func (g *Group) JoinClassic(env Env, req ClassicMember, isNew bool) (generation 
 	return next.epoch, d.changes, nil
 }
 
-// findForClassicJoin returns the member whose state a join continues. The ids that are given out to
-// dynamic members are not remembered, so any unknown one makes a new member.
+// findForClassicJoin returns the member whose state a join continues. One that has been removed is
+// refused, or it would go on consuming and committing for partitions that others now have.
 func (g *Group) findForClassicJoin(req ClassicMember, isNew bool) (*member, error) {
 	switch holder := g.staticMembers[req.InstanceID]; {
 	case isNew && holder != nil:
 		return holder, nil
-	case isNew, req.InstanceID == "" && !g.Has(req.ID):
+	case isNew:
 		return newMember(req.ID), nil
 	}
 	return g.findClassic(req.ID, req.InstanceID)

@@ -106,6 +106,16 @@ func (g *Group) HasOnlyClassicMembers() bool {
 	return len(g.members) > 0 && g.classicMembers == len(g.members)
 }
 
+// AllHaveTargetEpoch reports whether no member is behind the target epoch.
+func (g *Group) AllHaveTargetEpoch() bool {
+	for _, m := range g.members {
+		if m.assignment.epoch < g.targetEpoch {
+			return false
+		}
+	}
+	return true
+}
+
 // Downgrade returns the classic group that continues one with only classic members, and the changes
 // that delete all of this one. Each member has one protocol, which is the same for all, and is
 // assigned all that it may be consuming. That is no plan, so the group must rebalance.

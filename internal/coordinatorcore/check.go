@@ -103,7 +103,7 @@ func (g *group) check() error {
 	switch empty := len(g.members) == 0; {
 	case !maps.Equal(protocolCounts, g.protocolCounts) || !maps.Equal(static, g.staticMembers) || joining != g.joinsHeld:
 		return fmt.Errorf("an index is out of step: %v, %v, %d", g.protocolCounts, g.staticMembers, g.joinsHeld)
-	case g.consumer != nil && len(g.members)+len(g.pendingMembers) > 0:
+	case g.consumer != nil && len(g.members) > 0:
 		return errors.New("it is a consumer group with classic members")
 	case g.share != nil && (g.consumer != nil || g.stored != nil || !g.offsets.isEmpty() || len(g.members)+len(g.pendingMembers) > 0):
 		return errors.New("it is a share group, and of another kind too")

@@ -74,6 +74,8 @@ type consumerGroup struct {
 	deletions int
 	assigner
 	downgradeTimer shard.Timer
+	// downgradeFailed is set once a failed downgrade has been reported.
+	downgradeFailed bool
 }
 
 type memberTimers struct {

@@ -35,6 +35,7 @@ func (s *Shard) applyConsumer(g *group, ch *consumercore.Change) {
 	if !c.HasRecords() {
 		s.StopTimer(&c.assignmentTimer)
 		s.StopTimer(&c.downgradeTimer)
+		s.removePendingMembers(g)
 		g.consumer = nil
 		g.stateSince = s.Now()
 	}
@@ -42,9 +43,7 @@ func (s *Shard) applyConsumer(g *group, ch *consumercore.Change) {
 }
 
 func (s *Shard) makeConsumerGroup(g *group) {
-	for id := range g.pendingMembers {
-		s.removePendingMember(g, id)
-	}
+	s.removePendingMembers(g)
 	g.consumer = &consumerGroup{Group: consumercore.NewGroup(), timers: make(map[string]*memberTimers)}
 	g.consumer.assignmentTimer.Fire = func() { s.startAssignmentJob(g) }
 	g.consumer.downgradeTimer.Fire = func() { s.downgrade(g) }

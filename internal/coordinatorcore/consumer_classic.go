@@ -21,20 +21,17 @@ func (s *Shard) joinClassicMember(g *group, req JoinRequest, reply func(JoinResu
 		RebalanceTimeout: min(positiveOr(req.RebalanceTimeout, req.SessionTimeout), s.opts.MaxRebalanceTimeout),
 		Protocols:        classicProtocols(distinctCopy(req.Protocols)),
 	}
-	if isNew {
-		joining.ID = s.newMemberID(req)
-	}
-	who := Membership{Group: g.id, MemberID: joining.ID, InstanceID: req.InstanceID, Generation: NoGeneration}
 	switch {
-	case len(req.MemberID) > maxStringBytes:
-		reply(JoinResult{}, ErrUnknownMember)
-		return
 	case req.ProtocolType != consumerType || !c.AcceptsProtocols(joining.Protocols):
 		reply(JoinResult{}, ErrInconsistentProtocol)
 		return
 	case isNew && req.InstanceID == "" && req.RequireMemberID:
-		reply(JoinResult{Membership: who}, ErrMemberIDRequired)
+		reply(s.requireMemberID(g, req))
 		return
+	case isNew:
+		joining.ID = s.newMemberID(req)
+	case req.InstanceID == "":
+		isNew = s.removePendingMember(g, req.MemberID)
 	}
 
 	generation, changes, err := c.JoinClassic(s.consumerEnv(), joining, isNew)
@@ -45,7 +42,7 @@ func (s *Shard) joinClassicMember(g *group, req JoinRequest, reply func(JoinResu
 		s.Submit(&write{Entity: g, Done: shard.RefuseWith(reply, err)})
 		return
 	}
-	who.Generation = generation
+	who := Membership{Group: g.id, MemberID: joining.ID, InstanceID: req.InstanceID, Generation: generation}
 	result := JoinResult{Membership: who, ProtocolType: consumerType, Protocol: joining.Protocols[0].Name}
 	s.renewConsumerSession(g, who.MemberID)
 	s.Submit(&write{Entity: g, Changes: consumerChanges(changes), Done: func(err error) {
@@ -56,6 +53,17 @@ func (s *Shard) joinClassicMember(g *group, req JoinRequest, reply func(JoinResu
 		}
 		shard.ReplyWith(reply, result)(err)
 	}})
+}
+
+// requireMemberID gives out an id with which to join a consumer group, if the limits allow.
+func (s *Shard) requireMemberID(g *group, req JoinRequest) (JoinResult, error) {
+	if limit := s.maxConsumerGroupSize(); len(g.pendingMembers)-sparePendingMembers >= limit {
+		return JoinResult{}, fmt.Errorf("%w: the limit is %d members", ErrGroupFull, limit)
+	}
+	if err := s.checkJoinLimits(req); err != nil {
+		return JoinResult{}, err
+	}
+	return s.addPendingMember(g, req), ErrMemberIDRequired
 }
 
 func classicProtocols(protocols []Protocol) []consumercore.ClassicProtocol {

@@ -308,3 +308,46 @@ func TestAClassicJoinThatCannotBeStoredAddsNoMember(t *testing.T) {
 	require.NoError(t, r.join(newClassicClient("", "t")))
 	require.ErrorIs(t, r.join(newClassicClient("", "t")), ErrGroupFull)
 }
+
+func TestARemovedClassicMemberCannotJoinWithoutLearningThatItHasLostItsPartitions(t *testing.T) {
+	r := newConsumerRig(t, Options{})
+	c, a := r.startMixedGroup("", "")
+	c.cooperative = true
+	had := r.partitionsOfT(c.owned["t"]...)
+	r.converge(a)
+	r.converge(a)
+	r.converge(a)
+	require.Len(t, a.Owned, 4, "c has expired")
+
+	joinErr := r.join(c)
+	r.wait(time.Second)
+	_ = r.join(c) // would bring it to the target epoch, in which any commit is taken
+	require.ErrorIs(t, r.commit(c.MemberID, c.Generation, had...), ErrUnknownMember)
+	require.ErrorIs(t, joinErr, ErrUnknownMember)
+}
+
+func TestTheMemberIDsThatAConsumerGroupGivesOutAreBoundedAndEnd(t *testing.T) {
+	r := newConsumerRig(t, Options{MaxGroupSize: 3})
+	c, a := r.startMixedGroup("", "")
+	d := newClassicClient("", "t")
+	req := r.joinRequest(d)
+	req.RequireMemberID = true
+	require.ErrorIs(t, r.sendJoin(d, req), ErrMemberIDRequired)
+	d.MemberID = d.joined.MemberID
+	r.settle([]*classicClient{c}, a)
+	r.settle([]*classicClient{c}, a)
+	require.ErrorIs(t, r.join(d), ErrUnknownMember, "the id has expired")
+
+	r.otherUsage.Members = 1 << 20
+	require.ErrorIs(t, r.sendJoin(d, req), ErrLimit)
+	r.otherUsage.Members = 0
+	for range 3 + sparePendingMembers {
+		r.step(func(s *Shard) {
+			s.Join(req, func(_ JoinResult, err error) { require.ErrorIs(t, err, ErrMemberIDRequired) })
+		})
+	}
+	require.ErrorIs(t, r.sendJoin(d, req), ErrGroupFull)
+
+	r.leave(a, consumercore.LeaveEpoch)
+	require.NoError(t, r.join(c), "the classic group waits for none of them")
+}

@@ -20,7 +20,9 @@ import (
 // until the journal has accepted it, so a conversion that fails leaves the group as it was.
 //
 // A downgrade is an event of its own, which follows whatever removed the last member of the consumer
-// protocol. So that member is gone even if the downgrade is too large for the journal.
+// protocol. So that member is gone even if the downgrade is too large for the journal. It waits
+// until all members have the target epoch, which becomes the generation. One that had an older epoch
+// would lose its partitions, and could not commit for them.
 //
 // A downgraded group always rebalances. Its assignments may be older than its subscriptions, and no
 // member knows that it is the leader, whose task it is to notice new partitions. Its record names no
@@ -130,23 +132,38 @@ func (s *Shard) scheduleDowngrade(c *consumerGroup) {
 
 func (s *Shard) downgrade(g *group) {
 	c := g.consumer
-	if !s.wantsDowngrade(c) {
-		return
+	if !s.wantsDowngrade(c) || !c.AllHaveTargetEpoch() {
+		return // the next change of a member schedules it again
 	}
 	s.SetTimer(&c.downgradeTimer, downgradeRetry) // applying the downgrade stops it
-	classic, tombstones, err := c.Downgrade(s.opts.Consumer.Topics())
+	reportFailure := func(err error) {
+		if err != nil && g.consumer == c && !c.downgradeFailed {
+			c.downgradeFailed = true
+			s.transitions = append(s.transitions, Transition{g.summary(), c.Len(), "it cannot become a classic group yet: " + err.Error()})
+		}
+	}
+	changes, err := s.decideDowngrade(c)
 	if err != nil {
+		reportFailure(err)
 		return
 	}
+	s.Submit(&write{Entity: g, Changes: changes, Done: reportFailure})
+}
+
+func (s *Shard) decideDowngrade(c *consumerGroup) ([]change, error) {
+	classic, tombstones, err := c.Downgrade(s.opts.Consumer.Topics())
+	if err != nil {
+		return nil, err
+	}
 	sn := downgradedSnapshot(classic, s.Now())
-	if s.checkLimits(forMember, Usage{Bytes: sn.estimateRestoredBytes() - c.usage().Bytes}) != nil {
-		return
+	if err := s.checkLimits(forMember, Usage{Bytes: sn.estimateRestoredBytes() - c.usage().Bytes}); err != nil {
+		return nil, err
 	}
 	changes := append(consumerChanges(tombstones), change{kind: putGroup, snapshot: sn})
 	for i := range changes {
 		changes[i].downgrades = true
 	}
-	s.Submit(&write{Entity: g, Changes: changes, Done: func(error) {}})
+	return changes, nil
 }
 
 func downgradedSnapshot(classic consumercore.ClassicGroup, now time.Time) *snapshot {

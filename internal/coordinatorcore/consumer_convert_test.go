@@ -248,20 +248,40 @@ func TestAGroupThatMayNotBeDowngradedServesItsClassicMembers(t *testing.T) {
 	require.False(t, r.summary().IsConsumer)
 }
 
-func TestADowngradeThatTheJournalRefusesIsTriedAgain(t *testing.T) {
+func TestADowngradeThatTheJournalRefusesIsReportedOnceAndTriedAgain(t *testing.T) {
 	r := newConsumerRig(t, Options{})
 	c, a := r.startMixedGroup("", "")
 	a.Epoch = consumercore.LeaveEpoch
 	r.step(func(s *Shard) {
 		s.ConsumerHeartbeat(a.ConsumerHeartbeatRequest, func(ConsumerHeartbeatResult, error) {})
 	})
-	r.refusal = record.ErrTooLarge
-	r.wait(0)
+	r.holdJobs = true
+	r.refusal, r.transitions = record.ErrTooLarge, nil
+	r.wait(downgradeRetry)
 	require.Len(t, r.describe("g").Members, 1)
 	require.NoError(t, r.heartbeat(c))
+	require.Len(t, r.transitions, 1)
+	require.Contains(t, r.transitions[0].Reason, record.ErrTooLarge.Error())
 
 	r.refusal = nil
 	r.wait(downgradeRetry)
 	require.False(t, r.summary().IsConsumer)
+	require.NoError(t, r.checkReplay())
+}
+
+func TestADowngradeDoesNotFenceAClassicMemberThatIsBehind(t *testing.T) {
+	r := newConsumerRig(t, Options{})
+	c, a := r.startMixedGroup("", "")
+	r.beat(newClient("b", "t"))
+	r.wait(time.Second)
+	require.Greater(t, r.describe("g").TargetEpoch, c.Generation)
+	r.leave(newClient("b", "t"), consumercore.LeaveEpoch)
+	r.leave(a, consumercore.LeaveEpoch)
+
+	require.NoError(t, r.commit(c.MemberID, c.Generation, r.partitionsOfT(c.owned["t"]...)...))
+	require.ErrorIs(t, r.heartbeat(c), ErrRebalancing)
+	require.NoError(t, r.join(c))
+	require.False(t, r.summary().IsConsumer)
+	require.ErrorIs(t, r.heartbeat(c), ErrRebalancing)
 	require.NoError(t, r.checkReplay())
 }

@@ -167,6 +167,12 @@ func (s *Shard) removePendingMember(g *group, id string) bool {
 	return true
 }
 
+func (s *Shard) removePendingMembers(g *group) {
+	for id := range g.pendingMembers {
+		s.removePendingMember(g, id)
+	}
+}
+
 // addMember adds a member to the group. The caller starts its session timer.
 func (s *Shard) addMember(g *group, id string, req JoinRequest) *member {
 	m := &member{id: id, instanceID: req.InstanceID, clientID: req.ClientID, clientHost: req.ClientHost}

@@ -29,6 +29,8 @@ type rig struct {
 	committed int
 	refusal   error // what the journal answers
 	onAppend  func(shard.Batch)
+
+	transitions []Transition
 }
 
 func newRig(opts Options) *rig {
@@ -54,7 +56,7 @@ func (r *rig) step(event func(*Shard)) {
 		}
 		s.Appended(r.refusal)
 	}
-	s.TakeTransitions()
+	r.transitions = append(r.transitions, s.TakeTransitions()...)
 }
 
 // commitOne reports whether there was an append to commit.

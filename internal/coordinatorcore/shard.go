@@ -116,9 +116,7 @@ func (s *Shard) ensureGroup(id string) *group {
 
 // removeGroup removes from memory a group that has neither members nor offsets.
 func (s *Shard) removeGroup(g *group) {
-	for id := range g.pendingMembers {
-		s.removePendingMember(g, id)
-	}
+	s.removePendingMembers(g)
 	delete(s.groups, g.id)
 	s.usage.Groups--
 	s.usage.Bytes -= g.countedBytes
