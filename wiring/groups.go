@@ -76,7 +76,7 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 	g.journals = journals{
 		topic: OffsetsTopic, node: cfg.Node, replicas: cfg.Replicas, loaded: map[int32]brokerkit.PartitionState{},
 		load: func(index, epoch int32, journal *replica.Journal) {
-			g.Load(index, epoch, offsetsJournal{journal, g.node})
+			g.Load(index, epoch, offsetsJournal{journal, g.node, index, epoch})
 		}, drop: g.Drop,
 	}
 

@@ -141,7 +141,7 @@ func (g *Groups) readShareOffsets(ctx context.Context, group string, offsets []*
 		o := offsets[i]
 		o.Err = errs[j]
 		if o.Err == nil {
-			o.End = ends[j]
+			o.End = ends[j].highWatermark
 			o.Lag = max(o.End-o.StartOffset-summaries[i].Completed, 0)
 		}
 	}

@@ -25,8 +25,8 @@ func (st *shareStore) Initialize(ctx context.Context, init coordinator.ShareInit
 	errs := make([]error, len(reqs))
 	if init.Replaces {
 		st.raiseEpochs(ctx, init.Group, reqs, errs)
-	} else if reset := st.settings(init.Group).OffsetReset; !reset.Earliest && !reset.ByDuration {
-		st.resolveLatest(ctx, reqs, errs)
+	} else if own := st.settings(init.Group); !own.OffsetReset.Earliest && !own.OffsetReset.ByDuration {
+		st.resolveLatest(ctx, own.ReadCommitted, reqs, errs)
 	}
 
 	var ready []int
@@ -45,8 +45,9 @@ func (st *shareStore) Initialize(ctx context.Context, init coordinator.ShareInit
 }
 
 // resolveLatest gives each partition that starts by policy its present end. If that were left to its
-// leader, a member would miss what is produced between its assignment and its first fetch.
-func (st *shareStore) resolveLatest(ctx context.Context, reqs []share.InitializeRequest, errs []error) {
+// leader, a member would miss what is produced between its assignment and its first fetch. With
+// readCommitted the end is before any open transaction, whose records have yet to become visible.
+func (st *shareStore) resolveLatest(ctx context.Context, readCommitted bool, reqs []share.InitializeRequest, errs []error) {
 	var open []int
 	for i, req := range reqs {
 		if req.StartOffset == coordinator.StartByPolicy {
@@ -55,7 +56,10 @@ func (st *shareStore) resolveLatest(ctx context.Context, reqs []share.Initialize
 	}
 	ends, endErrs := st.groups.shares.ends(ctx, slicex.Map(open, func(i int) share.Key { return reqs[i].Key }))
 	for j, i := range open {
-		reqs[i].StartOffset, errs[i] = ends[j], endErrs[j]
+		reqs[i].StartOffset, errs[i] = ends[j].highWatermark, endErrs[j]
+		if readCommitted {
+			reqs[i].StartOffset = ends[j].lastStable
+		}
 	}
 }
 

@@ -58,17 +58,25 @@ func (g *Groups) withoutEarlierTopics(offsets []coordinator.Offset) []coordinato
 type offsetsJournal struct {
 	*replica.Journal
 	node *controller.Node
+	// index and leaderEpoch are those with which the partition was loaded.
+	index, leaderEpoch int32
 }
 
 var _ coordinator.TransactionalJournal = offsetsJournal{}
 
-// ReplayBatches first waits for the node. A broker's first update loads its partitions before the node
-// shows any metadata, and a group that saw no topics would be assigned none.
+// ReplayBatches first waits until the node's metadata shows the update that loaded the partition. Until
+// then its topics may be older than those that the last coordinator saw. A group would lose its
+// partitions of a new topic, and a share group its state in a topic that has been created again.
 func (j offsetsJournal) ReplayBatches(ctx context.Context) iter.Seq2[record.Batch, error] {
-	if err := j.node.Ready(ctx); err != nil {
+	if _, err := j.node.Await(ctx, j.isShownIn); err != nil {
 		return func(yield func(record.Batch, error) bool) { yield(nil, err) }
 	}
 	return j.Journal.ReplayBatches(ctx)
+}
+
+func (j offsetsJournal) isShownIn(cluster *controller.Metadata) bool {
+	state, ok := cluster.Partition(brokerkit.TopicPartition{Topic: OffsetsTopic, Partition: j.index})
+	return ok && state.LeaderEpoch >= j.leaderEpoch
 }
 
 // AppendTransactional needs no guard from the partition, since the coordinator keeps its own.

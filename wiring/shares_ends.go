@@ -17,23 +17,35 @@ import (
 // time of a caller that has more to do for the others.
 const endTimeout = 2 * time.Second
 
-// endCall asks the leader of a key's partition for its high watermark.
+// A partitionEnd is where a partition ends for each isolation level.
+type partitionEnd struct{ highWatermark, lastStable int64 }
+
+// endCall asks the leader of a key's partition where it ends.
 //
 //	end        key
-//	  result   offset i64
-var endCall = shareCall[share.Key, int64]{
+//	  result   high watermark i64, last stable offset i64
+var endCall = shareCall[share.Key, partitionEnd]{
 	kind:    endKind,
-	serve:   func(_ context.Context, s *Shares, key share.Key) (int64, error) { return s.localEnd(key) },
+	serve:   func(_ context.Context, s *Shares, key share.Key) (partitionEnd, error) { return s.localEnd(key) },
 	request: codec[share.Key]{appendShareKey, readShareKey},
-	result:  codec[int64]{kbin.AppendInt64, (*kbin.Reader).Int64},
+	result:  codec[partitionEnd]{appendPartitionEnd, readPartitionEnd},
 }
 
-// ends returns the high watermark of each key's partition. It asks each leader once. Any failure
+func appendPartitionEnd(b []byte, end partitionEnd) []byte {
+	b = kbin.AppendInt64(b, end.highWatermark)
+	return kbin.AppendInt64(b, end.lastStable)
+}
+
+func readPartitionEnd(r *kbin.Reader) partitionEnd {
+	return partitionEnd{highWatermark: r.Int64(), lastStable: r.Int64()}
+}
+
+// ends returns the end of each key's partition. It asks each leader once. Any failure
 // matches [controller.ErrNoLeader].
-func (s *Shares) ends(ctx context.Context, keys []share.Key) ([]int64, []error) {
+func (s *Shares) ends(ctx context.Context, keys []share.Key) ([]partitionEnd, []error) {
 	ctx, cancel := context.WithTimeout(ctx, endTimeout)
 	defer cancel()
-	ends, errs := make([]int64, len(keys)), make([]error, len(keys))
+	ends, errs := make([]partitionEnd, len(keys)), make([]error, len(keys))
 	sideBySide(len(keys), func(i int) {
 		var err error
 		if ends[i], err = s.end(ctx, keys[i]); err != nil {
@@ -43,16 +55,16 @@ func (s *Shares) ends(ctx context.Context, keys []share.Key) ([]int64, []error) 
 	return ends, errs
 }
 
-func (s *Shares) end(ctx context.Context, key share.Key) (int64, error) {
+func (s *Shares) end(ctx context.Context, key share.Key) (partitionEnd, error) {
 	cluster := s.cfg.Node.Metadata()
 	state, err := partitionByKey(cluster, key)
 	if err != nil {
-		return 0, err
+		return partitionEnd{}, err
 	}
 	leader, err := cluster.Leader(state.TopicPartition)
 	switch {
 	case err != nil:
-		return 0, err
+		return partitionEnd{}, err
 	case leader.ID == s.cfg.ID:
 		return s.localEnd(key)
 	}
@@ -60,20 +72,24 @@ func (s *Shares) end(ctx context.Context, key share.Key) (int64, error) {
 }
 
 // localEnd does not confirm that this broker still leads. A former leader's answer is only lower.
-func (s *Shares) localEnd(key share.Key) (int64, error) {
+func (s *Shares) localEnd(key share.Key) (partitionEnd, error) {
 	state, err := partitionByKey(s.cfg.Node.Metadata(), key)
 	if err != nil {
-		return 0, err
+		return partitionEnd{}, err
 	}
 	p, err := s.cfg.Replicas.Partition(state.TopicPartition)
 	if err != nil {
-		return 0, err
+		return partitionEnd{}, err
 	}
 	if p.TopicID() != key.TopicID {
-		return 0, share.ErrUnknownPartition
+		return partitionEnd{}, share.ErrUnknownPartition
+	}
+	stable, err := p.LastStable(replica.AnyEpoch)
+	if err != nil {
+		return partitionEnd{}, err
 	}
 	latest, err := p.Latest(replica.AnyEpoch)
-	return latest.Offset, err
+	return partitionEnd{highWatermark: latest.Offset, lastStable: stable.Offset}, err
 }
 
 func partitionByKey(cluster *controller.Metadata, key share.Key) (brokerkit.PartitionState, error) {
