@@ -50,10 +50,16 @@ var nothing = end(-1, 0)
 // reportLog reports an intact log of t-0 that has the given epochs, newest first.
 func (r *rig) reportLog(from brokerkit.BrokerID, committed brokerkit.EpochEnd, epochs ...brokerkit.EpochEnd) {
 	r.t.Helper()
-	s, last := r.state(t0), append(epochs, nothing)[0]
+	r.reportLogFrom(from, 0, committed, epochs...)
+}
+
+// reportLogFrom is reportLog for a log that retention has cut at start.
+func (r *rig) reportLogFrom(from brokerkit.BrokerID, start int64, committed brokerkit.EpochEnd, epochs ...brokerkit.EpochEnd) {
+	r.t.Helper()
+	s, last := r.state(t0), append(epochs, end(-1, start))[0]
 	r.send(from, brokerkit.ReplicaReport{
 		TopicPartition: t0, TopicID: s.TopicID, LeaderEpoch: s.LeaderEpoch, Status: intact, LastEpoch: last.Epoch, EndOffset: last.EndOffset,
-		Summary: &brokerkit.LogSummary{Committed: committed, Epochs: epochs},
+		Summary: &brokerkit.LogSummary{StartOffset: start, Committed: committed, Epochs: epochs},
 	})
 }
 
@@ -164,6 +170,58 @@ func TestWhoWinsAgainstTheLastMemberOfTheISR(t *testing.T) {
 			r.reportLog(3, tc.committed, tc.epochs...)
 			require.Equal(t, tc.leader, r.state(t0).Leader)
 		})
+	}
+}
+
+func TestWhoWinsAgainstAMemberWhoseLogRetentionHasEmptied(t *testing.T) {
+	const lastLed = 5
+	for name, tc := range map[string]struct {
+		start                     int64
+		last, committed, byOthers brokerkit.EpochEnd
+		leader                    brokerkit.BrokerID
+	}{
+		"a log that starts where the member's ends":   {62, end(1, 63), end(-1, 62), nothing, 3},
+		"a log that is committed to the member's end": {53, end(1, 63), end(1, 62), nothing, 3},
+		"a log that another knows to be so":           {53, end(1, 63), end(-1, 53), end(1, 62), 3},
+		"a log of the last leader's epoch":            {53, end(lastLed, 63), end(-1, 53), nothing, 3},
+		"not one that has nothing more":               {53, end(lastLed, 62), end(lastLed, 62), nothing, 2},
+		"not one that may be a deposed leader's":      {53, end(lastLed-1, 63), end(lastLed-1, 61), nothing, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newELRRig(t, "log.flush.interval.ms=1000")
+			r.set("min.insync.replicas", "1")
+			r.setISR(t0, 2)
+			r.topics["t"].partitions[0].LeaderEpoch = lastLed
+			r.start(2)
+			r.want(t0, "replicas=[2 3 4] isr=[2] leader=-1 epoch=6")
+			r.reportLogFrom(2, 62, end(-1, 62))
+			r.reportLogFrom(3, tc.start, tc.committed, tc.last)
+			if tc.byOthers == nothing {
+				r.reportLog(4, nothing)
+			} else {
+				r.reportLog(4, tc.byOthers, tc.byOthers)
+			}
+			require.Equal(t, tc.leader, r.state(t0).Leader)
+			require.Equal(t, r.state(t0).LeaderEpoch, r.state(t0).UnverifiedEpoch, "followers must save what they truncate")
+		})
+	}
+}
+
+func TestALogWithMoreEpochsThanItsReportListsWinsIfItMatchesTheLastLeaders(t *testing.T) {
+	for lastLed, leader := range map[int32]brokerkit.BrokerID{20: 3, 21: 2} {
+		r := newELRRig(t, "log.flush.interval.ms=1000")
+		r.set("min.insync.replicas", "1")
+		r.setISR(t0, 2)
+		r.kill(4)
+		r.topics["t"].partitions[0].LeaderEpoch = lastLed
+		r.start(2)
+		var epochs []brokerkit.EpochEnd
+		for i := range int32(brokerkit.SummaryEpochs) {
+			epochs = append(epochs, end(20-i, int64(100-i)))
+		}
+		r.reportLog(2, nothing, end(0, 10))
+		r.reportLog(3, nothing, epochs...)
+		require.Equal(t, leader, r.state(t0).Leader)
 	}
 }
 

@@ -25,6 +25,11 @@ import (
 //     eligible replica is known to be complete. A higher epoch alone is not enough, since a log
 //     that is not eligible may end in a later epoch that committed nothing.
 //
+// Retention and compaction can remove the epochs by which rule 3 compares two logs. The longer log
+// then needs other proof that it has not diverged: it is committed as far as the shorter one goes,
+// or it matches the last leader's. Length alone is no proof, even against an empty log. A deposed
+// leader's uncommitted records would take offsets at which consumers have read others.
+//
 // The wait for reports is bounded, so the winner may lack records that an absent replica has. Such
 // an election is provisional. When the absent replica returns, it refuses to truncate its log and
 // reports that it is ahead, and the election is held again. If it is still in the ELR then, nothing
@@ -92,6 +97,23 @@ func (r logReport) contains(point brokerkit.EpochEnd, compacted bool) (has, know
 	return false, !compacted || !covers
 }
 
+// isCommittedTo reports whether all that the log has below offset is known to be committed, given
+// the latest known commit.
+func (r logReport) isCommittedTo(offset int64, commit brokerkit.EpochEnd, compacted bool) bool {
+	if r.summary != nil && r.summary.StartOffset >= offset {
+		return true
+	}
+	has, _ := r.contains(commit, compacted)
+	return has && commit.EndOffset >= offset
+}
+
+// matchesLastLeader reports whether a log ends in the epoch just before this leaderless one. It is
+// then a prefix of the last leader's log, and no later leader has replaced any of it. That proves
+// nothing if the last leader was provisional, or if the stored epochs are distrusted.
+func (d *partitionDraft) matchesLastLeader(r logReport) bool {
+	return r.lastEpoch == d.LeaderEpoch-1 && d.ProvisionalEpoch == 0 && !d.Distrusted
+}
+
 // logComparison is the result of comparing the reports received so far.
 type logComparison struct {
 	// reported holds the replicas that have reported an intact log. sufficient holds those of them
@@ -142,9 +164,11 @@ func (c *Core) compareLogs(p *partition, d *partitionDraft, eligible ids) logCom
 	bestEnd := p.reports[result.winners[0]].end()
 	longer := challengers.where(func(id brokerkit.BrokerID) bool {
 		r := p.reports[id]
-		has, _ := r.contains(bestEnd, compacted)
-		expired := r.summary != nil && r.summary.StartOffset >= bestEnd.EndOffset && r.lastEpoch >= max(bestEnd.Epoch, d.UncleanEpoch)
-		return (has || expired) && r.endOffset > bestEnd.EndOffset
+		has, known := r.contains(bestEnd, compacted)
+		if !known && r.lastEpoch >= max(bestEnd.Epoch, d.UncleanEpoch) {
+			has = r.isCommittedTo(bestEnd.EndOffset, commit, compacted) || d.matchesLastLeader(r)
+		}
+		return has && r.endOffset > bestEnd.EndOffset
 	})
 	if len(longer) > 0 {
 		result.winners = p.longestLogs(longer)

@@ -13,7 +13,7 @@ import (
 // a lazy flush policy, or restoring an older copy of a directory, takes records from a replica
 // without its knowing. The guarantees then are:
 //
-//   - An election loses a committed record only if no reachable replica had them all.
+//   - An election loses a committed record only if no reachable replica could show that it had them all.
 //   - No follower truncates a committed record without keeping a copy aside.
 //   - No follower truncates a record that it knows to be committed, unless there was an unclean
 //     election.
@@ -95,11 +95,23 @@ func (o *partitionOracle) checkNotElected(id brokerkit.BrokerID, last, next stor
 		w.stats["complete replica was silent"]++
 	case report.LastEpoch < 0 && o.lastUnclean > 0 && !slices.Contains(last.ISR, id) && !slices.Contains(last.ELR, id):
 		w.stats["complete replica was empty"]++ // and its offset may be from a history that has been ended
+	case o.cannotBeCompared(report.ReplicaReport, o.lastReports[next.Leader].ReplicaReport):
+		w.note("complete replica could not be compared", "broker %d, %s", id, o)
 	case !o.indistinguishable(id, next.Leader):
 		w.failf("broker %d was elected for %s, though broker %d reported a log that has what it lacks", next.Leader, o, id)
 	default:
 		w.note("complete replica could not be told", "broker %d, %s", id, o)
 	}
+}
+
+// cannotBeCompared reports whether the elected log is empty, and the complete one has records below
+// its start that are not known to be committed and that a later leader could have replaced. A
+// deposed leader whose records were replaced, and then deleted by retention, reports just the same.
+func (o *partitionOracle) cannotBeCompared(complete, elected brokerkit.ReplicaReport) bool {
+	if complete.Summary == nil || elected.Summary == nil || elected.Summary.StartOffset < elected.EndOffset {
+		return false
+	}
+	return complete.Summary.Committed.EndOffset < elected.EndOffset && complete.LastEpoch < complete.LeaderEpoch-1
 }
 
 // indistinguishable reports whether two logs diverge at a point that neither replica knows to be
