@@ -105,7 +105,7 @@ func TestAShareGroupAtLatestMissesNoPartOfATransactionThatCommitsLater(t *testin
 			edits := []controller.Edit{{Name: "share.isolation.level", Value: isolation}}
 			errs, err := c[0].node.AlterSettings(t.Context(), []controller.SettingsChange{{Group: "g", Edits: edits}}, controller.AdminOptions{})
 			require.NoError(t, errors.Join(append(errs, err)...))
-			tx := c.begin(t, "x")
+			tx := c.begin(t, "open")
 			_, groups := c.owner(t, 0)
 			_, err = groups.ShareHeartbeat(t.Context(), coordinator.ShareHeartbeatRequest{Group: "g", MemberID: "a", Topics: []string{"orders"}})
 			require.NoError(t, err)
