@@ -150,9 +150,10 @@ func TestNamingADeadLetterTopicNeedsTheRightToWriteToIt(t *testing.T) {
 	require.NoError(t, err)
 	defer client.Close()
 	const setting, group = "errors.deadletterqueue.topic.name", kmsg.ConfigResourceTypeGroupConfig
+	padded := " dlq.theirs "
 	for name, want := range map[string]error{
 		"dlq.mine": nil, "dlq.new": nil, "": nil,
-		"dlq.theirs": kerr.TopicAuthorizationFailed, " dlq.theirs ": kerr.TopicAuthorizationFailed, "dlq.missing": kerr.TopicAuthorizationFailed,
+		"dlq.theirs": kerr.TopicAuthorizationFailed, padded: kerr.TopicAuthorizationFailed, "dlq.missing": kerr.TopicAuthorizationFailed,
 	} {
 		edited, err := (&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 			ResourceType: group, ResourceName: "g", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: setting, Value: &name}},
