@@ -73,6 +73,12 @@ func (g *Group) applyToMember(c *Change) {
 		g.indexOwners(m.assignment, 1)
 		g.indexOwners(before.assignment, -1)
 	}
+	if m.assignment.state == unreleased {
+		g.awaitingRelease++
+	}
+	if before.assignment.state == unreleased {
+		g.awaitingRelease--
+	}
 	if !m.hasRecords() {
 		delete(g.members, m.id)
 		g.deletions++

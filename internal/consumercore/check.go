@@ -75,6 +75,8 @@ func (g *Group) checkIndexes() error {
 		return fmt.Errorf("it counts %d bytes and %d static members, want %d and %d", g.bytes, len(g.staticMembers), fresh.bytes, len(fresh.staticMembers))
 	case g.classicMembers != fresh.classicMembers || !maps.Equal(g.classicProtocols, fresh.classicProtocols):
 		return fmt.Errorf("it counts %d classic members with %v, want %d with %v", g.classicMembers, g.classicProtocols, fresh.classicMembers, fresh.classicProtocols)
+	case g.awaitingRelease != fresh.awaitingRelease:
+		return fmt.Errorf("it counts %d members that await a release, want %d", g.awaitingRelease, fresh.awaitingRelease)
 	case g.resolvedPatterns != fresh.resolvedPatterns:
 		return fmt.Errorf("it counts %d resolved patterns, want %d", g.resolvedPatterns, fresh.resolvedPatterns)
 	case g.cachedHashOf != nil && g.cachedHash != fresh.subscribedHash(g.cachedHashOf):

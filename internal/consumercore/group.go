@@ -42,7 +42,9 @@ type Group struct {
 	classicMembers   int
 	// owners counts the members that have each partition, assigned or still to be revoked.
 	// A count is above one only in the middle of a replay.
-	owners           map[Partition]int
+	owners map[Partition]int
+	// awaitingRelease counts the members in the state unreleased.
+	awaitingRelease  int
 	resolvedPatterns int
 	bytes            int64
 	// cachedHash is the hash of the subscribed topics in cachedHashOf, unless that is nil.

@@ -30,6 +30,9 @@ func (g *Group) Heartbeat(env Env, req *Heartbeat) (Reply, []Change, error) {
 
 	reply := Reply{MemberID: req.MemberID, Epoch: next.epoch}
 	reply.AwaitsTarget = len(next.assigned) == 0 && (!targetIsCurrent || g.awaitsFirstMatch(sub.pattern))
+	if next.state == unreleased {
+		reply.AwaitingRelease = max(g.awaitingRelease, 1)
+	}
 	mayHaveMissedReply := req.isFull() || req.Epoch != m.assignment.epoch
 	if mayHaveMissedReply || next != m.assignment && !slices.Equal(next.assigned, m.assignment.assigned) {
 		reply.Assigned = withoutEpochs(next.assigned)

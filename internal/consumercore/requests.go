@@ -60,6 +60,9 @@ type Reply struct {
 	Assigned []Partition
 	// AwaitsTarget says that the member has no partitions, and that a job may soon give it some.
 	AwaitsTarget bool
+	// AwaitingRelease is zero unless others still own part of the member's target. Then it is about
+	// how many members of the group wait like that.
+	AwaitingRelease int
 }
 
 // isFull reports whether the request leaves nothing out. A client sends such a request after

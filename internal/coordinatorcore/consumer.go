@@ -126,7 +126,7 @@ func (s *Shard) ConsumerHeartbeat(req ConsumerHeartbeatRequest, reply func(Consu
 	stays := req.Epoch >= consumercore.JoinEpoch
 	if stays {
 		s.renewConsumerSession(g, req.MemberID)
-		result.Interval = s.heartbeatInterval(g, decided.AwaitsTarget)
+		result.Interval = min(s.heartbeatInterval(g, decided.AwaitsTarget), releaseInterval(decided.AwaitingRelease))
 	}
 	memberID, mayDescribe := req.MemberID, req.MayDescribe
 	s.Submit(&write{Entity: g, Changes: g.withoutClassicRecord(changes), Done: func(err error) {

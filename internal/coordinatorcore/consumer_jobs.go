@@ -3,6 +3,7 @@ package coordinatorcore
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -77,6 +78,16 @@ func (s *Shard) heartbeatInterval(g *group, awaitsTarget bool) time.Duration {
 		wait = s.untilAssignment(g)
 	}
 	return min(wait+minHeartbeatInterval, usual)
+}
+
+// releaseInterval brings a member back soon while others give up what will be its own, since nobody
+// consumes that until it asks. However many members wait, they send about 100 heartbeats a second together.
+func releaseInterval(waiting int) time.Duration {
+	const least, perMember = 50 * time.Millisecond, 10 * time.Millisecond
+	if waiting == 0 {
+		return math.MaxInt64
+	}
+	return max(time.Duration(waiting)*perMember, least)
 }
 
 func (s *Shard) startAssignmentJob(g *group) {

@@ -67,6 +67,19 @@ func TestAJoinIsAskedBackSoonAndASteadyHeartbeatWritesNothing(t *testing.T) {
 	require.Len(t, r.journal, appends)
 }
 
+func TestAMemberIsAskedBackSoonUntilItsPartitionsAreReleased(t *testing.T) {
+	r, a, b := handover(t)
+	interval := func(c *client) time.Duration {
+		result, err := r.send(c.ConsumerHeartbeatRequest)
+		require.NoError(t, err)
+		return result.Interval
+	}
+	require.Equal(t, 50*time.Millisecond, interval(b))
+	r.converge(a, b)
+	require.Equal(t, 5*time.Second, interval(b))
+	require.Equal(t, 10*time.Second, releaseInterval(1000), "many that wait are asked back no sooner than usual")
+}
+
 func TestOnlyThePreviousEpochWithNoForeignPartitionIsForgiven(t *testing.T) {
 	r, a, b := handover(t)
 	all := a.Owned
