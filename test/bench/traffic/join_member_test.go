@@ -31,7 +31,11 @@ type largeGroup struct {
 	owner   map[topicPartition]string
 	owned   map[string][]topicPartition
 	changed time.Time
-	failure error
+	// released is when each partition without an owner lost its last. unowned adds up those waits for moves.
+	released map[topicPartition]time.Time
+	unowned  time.Duration
+	moves    int
+	failure  error
 }
 
 // add starts a member, which leaves when ctx ends.
@@ -119,12 +123,19 @@ func (g *largeGroup) assign(id string, topics []kmsg.ConsumerGroupHeartbeatRespo
 	if !changed && len(assigned) == len(g.owned[id]) {
 		return false, nil
 	}
+	g.changed = time.Now()
+	for _, tp := range assigned {
+		if since, ok := g.released[tp]; ok {
+			g.unowned += g.changed.Sub(since)
+			g.moves++
+		}
+	}
 	g.releaseLocked(id)
 	for _, tp := range assigned {
 		g.owner[tp] = id
+		delete(g.released, tp)
 	}
 	g.owned[id] = assigned
-	g.changed = time.Now()
 	return true, nil
 }
 
@@ -136,9 +147,21 @@ func (g *largeGroup) remove(id string) {
 }
 
 func (g *largeGroup) releaseLocked(id string) {
+	now := time.Now()
 	for _, tp := range g.owned[id] {
 		delete(g.owner, tp)
+		g.released[tp] = now
 	}
+}
+
+// takeUnowned returns the mean time without an owner of the partitions that have moved since the last call.
+func (g *largeGroup) takeUnowned() time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	mean := g.unowned / time.Duration(max(g.moves, 1))
+	g.unowned = 0
+	g.moves = 0
+	return mean
 }
 
 // settled returns since when every partition has been owned, and evenly. Otherwise the time is zero.

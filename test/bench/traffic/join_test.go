@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	settleTime = "s to settle"
-	joinCPU    = "CPU ms in 10 s"
+	settleTime  = "s to settle"
+	unownedTime = "ms that a moved partition is unowned"
+	joinCPU     = "CPU ms in 10 s"
 )
 
 // BenchmarkGroupJoin adds a member to a large consumer group of KIP-848 in each run.
@@ -44,7 +45,7 @@ func BenchmarkGroupJoin(b *testing.B) {
 	contenders[kafkaName] = joining(kafka, members)
 	share := kafka.compilingShare(b)
 	measure.Compare(b, "A member joins a consumer group of 1,000 with 50,000 partitions", contenders,
-		measure.Metric{Unit: settleTime, Cost: true, Target: 1}, measure.Metric{Unit: joinCPU, Cost: true, Target: 2})
+		measure.Metric{Unit: settleTime, Cost: true, Target: 1}, measure.Metric{Unit: unownedTime, Cost: true}, measure.Metric{Unit: joinCPU, Cost: true, Target: 2})
 	b.Logf("compilers took %.0f%% of Kafka's time", 100*share())
 }
 
@@ -52,12 +53,15 @@ func BenchmarkGroupJoin(b *testing.B) {
 func joining(c *brokers, members *largeGroup) measure.Contender {
 	return func(b *testing.B) measure.Sample {
 		defer c.Profile()()
+		members.takeUnowned()
 		cpu, began := c.CPU(), time.Now()
 		members.add(b.Context())
 		took := members.await(b).Sub(began)
 		window := sized(10*time.Second, 0)
 		time.Sleep(window - time.Since(began))
-		return measure.Sample{settleTime: took.Seconds(), joinCPU: float64((c.CPU() - cpu).Microseconds()) / 1000}
+		return measure.Sample{
+			settleTime: took.Seconds(), unownedTime: 1000 * members.takeUnowned().Seconds(), joinCPU: 1000 * (c.CPU() - cpu).Seconds(),
+		}
 	}
 }
 
@@ -72,7 +76,7 @@ func startLargeGroup(b *testing.B, c *brokers) *largeGroup {
 	first := admin.SeedBrokers()[0]
 	members := &largeGroup{
 		coordinator: addrs[0], group: groupOfBroker1(b, c, first), partitions: topics * partitions,
-		owner: map[topicPartition]string{}, owned: map[string][]topicPartition{},
+		owner: map[topicPartition]string{}, owned: map[string][]topicPartition{}, released: map[topicPartition]time.Time{},
 	}
 	if !c.syncs { // Kafka cannot open so many logs, but gives them to a broker that it has yet to find dead.
 		c.Kill(2)
