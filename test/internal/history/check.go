@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Class is a kind of anomaly.
@@ -26,6 +27,17 @@ const (
 	WentBack   Class = "a commit went back"
 	Stalled    Class = "no progress after healing"
 	Trouble    Class = "the run failed"
+
+	TwoOwners Class = "a partition has two owners"
+	Unowned   Class = "a partition has no owner after healing"
+
+	Redelivered      Class = "a record came again after it was accepted or rejected"
+	Dropped          Class = "a record was neither accepted nor dead-lettered"
+	PastLimit        Class = "a record was delivered past the limit"
+	Uncounted        Class = "a delivery was not counted"
+	StartWentBack    Class = "a share group's start offset went back"
+	AbortedDelivered Class = "an aborted record was delivered"
+	NoDeadLetter     Class = "a rejected record is not in the dead-letter topic"
 )
 
 // An Anomaly is one broken promise.
@@ -48,7 +60,12 @@ type Verdict struct {
 	Counts map[Kind]int
 	// Protocols has an entry for each protocol of transactions that a log was declared with.
 	Protocols map[string]*TransactionCounts
+	// FaultsWhileOwned counts the faults at which a member certainly owned a partition, and
+	// FaultsWhileLocked those at which a client of the share group certainly held a record's lock.
+	FaultsWhileOwned, FaultsWhileLocked int
 
+	// faults has the time at which each began.
+	faults []time.Duration
 	// cutShort is set if the run failed, which explains why its end is missing.
 	cutShort bool
 }
@@ -59,12 +76,25 @@ func (v *Verdict) report(class Class, format string, args ...any) {
 	}
 }
 
+// A span is the time between two events.
+type span struct{ from, to time.Duration }
+
+// faultsDuring counts the faults that began in any of the spans.
+func (v *Verdict) faultsDuring(spans []span) (n int) {
+	for _, at := range v.faults {
+		if slices.ContainsFunc(spans, func(s span) bool { return s.from < at && at < s.to }) {
+			n++
+		}
+	}
+	return n
+}
+
 // Check reads a history and judges it. An error means that it is malformed.
 func Check(history io.Reader) (*Verdict, error) {
 	v := &Verdict{Found: map[Class]int{}, Counts: map[Kind]int{}, Protocols: map[string]*TransactionCounts{}}
 	logs := map[string]*log{}
 	commits, progress, issued := newCommits(v), NewProgress(), producers{}
-	transactions := newTransactions(v)
+	transactions, owners, shares := newTransactions(v), newOwners(v), NewShares()
 	for line, decoder := 1, json.NewDecoder(history); ; line++ {
 		var e Event
 		if err := decoder.Decode(&e); err == io.EOF {
@@ -86,10 +116,13 @@ func Check(history io.Reader) (*Verdict, error) {
 		case e.Kind == Failed:
 			v.report(Trouble, "at %v, %s", e.At, e.Text)
 		case e.Kind == Fault:
+			v.faults = append(v.faults, e.At)
 			progress.judge(v)
 		}
 		progress.Take(e)
 		transactions.take(e)
+		owners.take(e)
+		shares.Take(e)
 	}
 	if v.cutShort = v.Found[Trouble] > 0; !v.cutShort {
 		progress.judge(v)
@@ -102,5 +135,7 @@ func Check(history io.Reader) (*Verdict, error) {
 	}
 	commits.judge()
 	transactions.judge()
+	owners.judge()
+	shares.judge(v)
 	return v, nil
 }

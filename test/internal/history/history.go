@@ -66,6 +66,30 @@ const (
 	// FinalReached gives that Offset once writing has stopped, unless it is still Unstable.
 	FinalReached Kind = "final reached"
 
+	// Owned means that a Client's heartbeat, which Began earlier, was accepted, and that the Log was
+	// in the answer's assignment, or else was still reported as owned and is Revoking. A Client that
+	// joins again takes a new name.
+	Owned Kind = "owned"
+	// Revoked means that a Client is about to report that it no longer owns a Log.
+	Revoked Kind = "revoked"
+
+	// Delivered gives Records that a Client of a share group acquired, with their Deliveries. Its
+	// request Began earlier, at a time that is zero if it is unknown.
+	Delivered Kind = "delivered"
+	// Accepting means that a Client is about to ask to accept Records of its latest delivery.
+	Accepting Kind = "accepting"
+	// Accepted means that the request, which Began earlier, was confirmed.
+	Accepted Kind = "accepted"
+	// Released is like Accepted, for Records that are to be delivered again.
+	Released Kind = "released"
+	// Rejected is like Accepted, for Records that belong in the dead-letter topic.
+	Rejected Kind = "rejected"
+	// DeadLettered gives Records of a Log that the dead-letter topic names at the end. A record has
+	// no value if it was not copied.
+	DeadLettered Kind = "dead-lettered"
+	// ShareStart gives the share group's start Offset in a Log. Each is asked for after the one before.
+	ShareStart Kind = "share start"
+
 	// Fault means that the fault in Text begins.
 	Fault Kind = "fault"
 	// Healed means that every fault has ended. The next waits for progress.
@@ -96,6 +120,8 @@ type Event struct {
 	Transaction string `json:"transaction,omitzero"`
 	Commit      bool   `json:"commit,omitzero"`
 	Unstable    bool   `json:"unstable,omitzero"`
+
+	Revoking bool `json:"revoking,omitzero"`
 }
 
 // Policy says what may become of a log's records.
@@ -112,7 +138,23 @@ type Policy struct {
 	Protocol string `json:"protocol,omitzero"`
 	// Clients must each write some in transactions.
 	Clients []string `json:"clients,omitzero"`
+	// Owned means that the consumer group whose members report what they own subscribes to the log.
+	Owned bool `json:"owned,omitzero"`
+	// Share, unless zero, describes the share group that consumes the log.
+	Share SharePolicy `json:"share,omitzero"`
 }
+
+// SharePolicy describes a share group. It starts at a log's first record, reads only committed
+// ones, and has a dead-letter topic. A history has at most one.
+type SharePolicy struct {
+	// DeliveryLimit is how often a record may be delivered.
+	DeliveryLimit int16 `json:"limit"`
+	// Clients must each accept records, of any log.
+	Clients []string `json:"clients,omitzero"`
+}
+
+// Shared reports whether the share group consumes the log.
+func (p Policy) Shared() bool { return p.Share.DeliveryLimit > 0 }
 
 // Plain reports whether clients write the log, and not in transactions.
 func (p Policy) Plain() bool { return !p.Internal && p.Protocol == "" }
@@ -124,6 +166,8 @@ type Record struct {
 	Value  string `json:"v"`
 	// Batch, if set, is a digest of the record's batch, which all copies must share.
 	Batch string `json:"b,omitzero"`
+	// Deliveries is the delivery count with which a share group's client acquired the record.
+	Deliveries int16 `json:"d,omitzero"`
 }
 
 // A Recorder writes a history. It is safe for concurrent use.

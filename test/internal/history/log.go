@@ -74,6 +74,13 @@ func (l *log) take(e Event) {
 			w := &write{key: r.Key, previous: l.latest[e.Client], sent: e.At, floor: l.ackedEnd}
 			l.writes[r.Value], l.latest[e.Client] = w, w
 		}
+	case Delivered, DeadLettered:
+		how := fmt.Sprintf("%s, %s at %v", e.Kind, e.Client, e.At)
+		for _, r := range e.Records {
+			if e.Kind == Delivered || r.Value != "" {
+				l.see(e, r, how)
+			}
+		}
 	case Acked, Read, Final:
 		how, next := fmt.Sprintf("%s, %s at %v", e.Kind, e.Client, e.At), e.Offset
 		for _, r := range e.Records {
@@ -119,7 +126,7 @@ func (l *log) see(e Event, r Record, how string) {
 		l.report(TwoValues, "offset %d of %s is %q (%s) and %q (%s)", r.Offset, l.name, s.Value, s.seen, r.Value, how)
 		return
 	}
-	s.acked, s.read = s.acked || e.Kind == Acked, s.read || e.Kind == Read
+	s.acked, s.read = s.acked || e.Kind == Acked, s.read || e.Kind == Read || e.Kind == Delivered
 	if s.Batch == "" {
 		s.Batch = r.Batch
 	} else if r.Batch != "" && r.Batch != s.Batch {

@@ -1,14 +1,18 @@
 package history
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
 // Progress follows a history, to tell what has yet to happen since it was last healed.
 // Every log must acknowledge a record sent since, and each of its groups must read one
 // and commit. In a log of transactions, a reader of committed records must find one that
-// each of its clients has sent since. It is not safe for concurrent use.
+// each of its clients has sent since. A log that is owned must be assigned to a member. One that
+// is shared must have such a record accepted, and each of the share group's clients must accept one.
+// It is not safe for concurrent use.
 type Progress struct {
 	policies map[string]Policy // of each log that clients write
 	healed   time.Duration
@@ -48,6 +52,11 @@ func (p *Progress) Take(e Event) {
 		for _, r := range e.Records {
 			delete(p.owed, debt{kind: e.Kind, log: e.Log, client: p.fresh[[2]string{e.Log, r.Value}]})
 		}
+	case e.Kind == Owned && !e.Revoking && e.Began > p.healed:
+		delete(p.owed, debt{kind: e.Kind, log: e.Log})
+	case e.Kind == Accepted && slices.ContainsFunc(e.Records, isFresh):
+		delete(p.owed, debt{kind: e.Kind, log: e.Log})
+		delete(p.owed, debt{kind: e.Kind, client: e.Client})
 	case e.Kind == Committed && e.Began > p.healed, slices.ContainsFunc(e.Records, isFresh):
 		delete(p.owed, debt{kind: e.Kind, log: e.Log, group: e.Group})
 	}
@@ -66,27 +75,51 @@ func (p *Progress) heal(at time.Duration) {
 		for _, client := range policy.Clients {
 			p.owed[debt{kind: ReadCommitted, log: log, client: client}] = true
 		}
+		if policy.Owned {
+			p.owed[debt{kind: Owned, log: log}] = true
+		}
+		if policy.Shared() {
+			p.owed[debt{kind: Accepted, log: log}] = true
+		}
+		for _, client := range policy.Share.Clients {
+			p.owed[debt{kind: Accepted, client: client}] = true
+		}
 	}
+}
+
+func (d debt) String() string {
+	text := "nothing " + string(d.kind)
+	if d.log == "" {
+		return text + " by " + d.client
+	}
+	text += " in " + d.log
+	if d.group != "" {
+		text += " by group " + d.group
+	}
+	if d.client != "" {
+		text += " from the " + d.client
+	}
+	return text
+}
+
+func (p *Progress) debts() []debt {
+	return slices.SortedFunc(maps.Keys(p.owed), func(a, b debt) int { return strings.Compare(a.String(), b.String()) })
 }
 
 // Owed describes what has yet to happen.
 func (p *Progress) Owed() (all []string) {
-	for d := range p.owed {
-		text := "nothing " + string(d.kind) + " in " + d.log
-		if d.group != "" {
-			text += " by group " + d.group
-		}
-		if d.client != "" {
-			text += " from the " + d.client
-		}
-		all = append(all, text)
+	for _, d := range p.debts() {
+		all = append(all, d.String())
 	}
-	slices.Sort(all)
 	return all
 }
 
 func (p *Progress) judge(v *Verdict) {
-	for _, text := range p.Owed() {
-		v.report(Stalled, "%s since %v", text, p.healed)
+	for _, d := range p.debts() {
+		class := Stalled
+		if d.kind == Owned {
+			class = Unowned
+		}
+		v.report(class, "%v since %v", d, p.healed)
 	}
 }
