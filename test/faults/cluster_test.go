@@ -37,6 +37,10 @@ const (
 	offsetsPartitions = 3
 
 	transactionPartitions = 2
+	shareStatePartitions  = 2
+
+	// These are for the members of KIP-848's groups and of share groups.
+	memberTimeout, heartbeatInterval = 2 * sessionTimeout, sessionTimeout / 5
 	// clientTimeout is the least time after which a client gives a request up.
 	clientTimeout = time.Second
 )
@@ -45,8 +49,22 @@ var brokerSettings = []string{
 	fmt.Sprint("broker.session.timeout.ms=", sessionTimeout.Milliseconds()),
 	fmt.Sprint("offsets.topic.num.partitions=", offsetsPartitions),
 	fmt.Sprint("transaction.state.log.num.partitions=", transactionPartitions),
+	fmt.Sprint("share.coordinator.state.topic.num.partitions=", shareStatePartitions),
+	fmt.Sprint("group.consumer.session.timeout.ms=", memberTimeout.Milliseconds()),
+	fmt.Sprint("group.consumer.heartbeat.interval.ms=", heartbeatInterval.Milliseconds()),
+	fmt.Sprint("group.share.session.timeout.ms=", memberTimeout.Milliseconds()),
+	fmt.Sprint("group.share.heartbeat.interval.ms=", heartbeatInterval.Milliseconds()),
+	fmt.Sprint("group.share.delivery.count.limit=", deliveryLimit),
 	"auto.create.topics.enable=false",
+	"group.consumer.assignment.interval.ms=100",
+	"group.consumer.min.heartbeat.interval.ms=100",
+	"group.consumer.min.session.timeout.ms=1000",
 	"group.min.session.timeout.ms=100",
+	"group.share.assignment.interval.ms=100",
+	"group.share.min.heartbeat.interval.ms=100",
+	"group.share.min.record.lock.duration.ms=1000",
+	"group.share.min.session.timeout.ms=1000",
+	"group.share.record.lock.duration.ms=1500",
 	"leader.imbalance.check.interval.seconds=2",
 	"log.cleaner.backoff.ms=500",
 	"log.cleaner.dedupe.buffer.size=65536",
@@ -59,6 +77,8 @@ var brokerSettings = []string{
 	"replica.fetch.wait.max.ms=250",
 	"replica.high.watermark.checkpoint.interval.ms=1000",
 	"replica.lag.time.max.ms=1000",
+	"share.coordinator.state.topic.prune.interval.ms=2000",
+	"share.coordinator.write.timeout.ms=1000",
 }
 
 // cluster is brokers with ids from 1, and their store.

@@ -125,6 +125,17 @@ func check(t *testing.T, path string) {
 			t.Errorf("a %s transaction was open at only %d faults", name, counts.FaultsWhileOpen)
 		}
 	}
+	t.Logf("consumer group: %d partitions revoked; some were owned at %d faults", n[history.Revoked], v.FaultsWhileOwned)
+	t.Logf("share group: %d records delivered, %d accepted, %d released, %d rejected and %d dead-lettered; some were locked at %d faults",
+		n[history.Delivered], n[history.Accepted], n[history.Released], n[history.Rejected], n[history.DeadLettered], v.FaultsWhileLocked)
+	if v.FaultsWhileOwned < n[history.Fault]/5 || v.FaultsWhileLocked < n[history.Fault]/20 {
+		t.Error("too few faults began while members owned partitions or held locks")
+	}
+	for _, kind := range []history.Kind{history.Revoked, history.Released, history.Rejected, history.DeadLettered} {
+		if n[kind] == 0 {
+			t.Errorf("nothing was %s", kind)
+		}
+	}
 	for _, a := range v.Anomalies {
 		t.Error(a)
 	}

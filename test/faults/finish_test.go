@@ -40,6 +40,9 @@ func (l *load) finish() error {
 		err = l.finishTransactions()
 	}
 	if err == nil {
+		err = l.finishShares()
+	}
+	if err == nil {
 		err = l.await("only the assigned replicas to be on disk", func(context.Context) error { return l.checkPlacement() })
 	}
 	if err != nil {
@@ -70,7 +73,8 @@ func (l *load) checkCleaned() error {
 		if s.policy.Retention == 0 && !s.policy.Compacted {
 			continue
 		}
-		if all, err := l.readAll(s); err != nil || int64(len(all.Records)) == all.End {
+		// Topic ids are random, so a partition of the share state may have been given nothing to keep.
+		if all, err := l.readAll(s); err != nil || all.End > 0 && int64(len(all.Records)) == all.End {
 			return errors.Join(err, fmt.Errorf("nothing has gone from %v", s))
 		}
 	}

@@ -24,15 +24,18 @@ func (m *member) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time
 	if key == kmsg.OffsetCommit.Int16() {
 		m.commitsWritten.Add(1)
 	}
+	if key == kmsg.JoinGroup.Int16() && m.group == serverSide {
+		m.fail(fmt.Errorf("%s fell back to the classic protocol", m.name))
+	}
 }
 
-func (l *load) consume(group string, i int, balancer kgo.GroupBalancer) error {
+func (l *load) consume(group string, i int, opts ...kgo.Opt) error {
 	m := &member{load: l, group: group, name: fmt.Sprint(group, i)}
-	client, err := l.client(
-		kgo.ConsumerGroup(group), kgo.ConsumeTopics(kept.name, aged.name, keyed.name), kgo.Balancers(balancer),
+	client, err := l.client(append(opts,
+		kgo.ConsumerGroup(group), kgo.ConsumeTopics(kept.name, aged.name, keyed.name),
 		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.WithHooks(m), kgo.FetchMaxWait(200*time.Millisecond),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.SessionTimeout(2*sessionTimeout), kgo.RebalanceTimeout(2*sessionTimeout), kgo.HeartbeatInterval(sessionTimeout/4))
+		kgo.SessionTimeout(2*sessionTimeout), kgo.RebalanceTimeout(2*sessionTimeout), kgo.HeartbeatInterval(sessionTimeout/4))...)
 	if err != nil {
 		return err
 	}

@@ -61,44 +61,60 @@ func startLoad(c *cluster) (l *load, err error) {
 	c.t.Cleanup(l.adminClient.Close)
 	l.admin = kadm.NewClient(l.adminClient)
 	l.admin.SetTimeoutMillis(1000)
-	for _, t := range slices.Concat(lasting, []topic{doomed}, classic.topics(), kip890.topics()) {
+	for _, t := range slices.Concat(lasting, []topic{doomed, deadLetters}, classic.topics(), kip890.topics()) {
 		if err := l.create(t); err != nil {
 			return nil, err
 		}
 	}
+	if err := l.configureShareGroup(); err != nil {
+		return nil, err
+	}
+	l.startClients()
+	for _, t := range []topic{offsets, transactionState, shareState} {
+		if err := l.await(t.name, func(ctx context.Context) error { return l.register(ctx, t) }); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+func (l *load) startClients() {
 	spawn := func(in *sync.WaitGroup, client func() error) {
 		in.Go(func() {
 			if err := client(); err != nil {
-				c.fail(err)
+				l.fail(err)
 			}
 		})
 	}
 	spawn(&l.writing, func() error { return l.produce("plain", kgo.NoCompression()) })
 	spawn(&l.writing, func() error { return l.produce("snappy", kgo.SnappyCompression()) })
 	for i := range 2 {
-		spawn(&c.running, func() error { return l.consume(groups[0], i, kgo.RangeBalancer()) })
-		spawn(&c.running, func() error { return l.consume(groups[1], i, kgo.CooperativeStickyBalancer()) })
+		spawn(&l.running, func() error { return l.consume(eager, i, kgo.Balancers(kgo.RangeBalancer())) })
+		spawn(&l.running, func() error { return l.consume(cooperative, i, kgo.Balancers(kgo.CooperativeStickyBalancer())) })
+		spawn(&l.running, func() error { return l.consume(serverSide, i, kgo.ServerSideBalancer()) })
 	}
+	for i := range 3 {
+		l.running.Go(func() { l.ownPartitions(i) })
+	}
+	for _, name := range sharePolicy.Clients {
+		spawn(&l.running, func() error { return l.consumeShared(name) })
+	}
+	l.running.Go(l.auditShareStarts)
 	for _, p := range protocols {
 		spawn(&l.writing, func() error { return l.produceInTransactions(p) })
 		for i := range 2 {
 			spawn(&l.writing, func() error { return l.transform(p, i) })
 		}
-		spawn(&c.running, func() error { return l.followCommitted(p) })
+		spawn(&l.running, func() error { return l.followCommitted(p) })
 	}
-	c.running.Go(l.auditTransformers)
-	c.running.Go(l.commitDirectly)
-	for _, n := range c.nodes {
-		c.running.Go(func() { l.witness(n) })
-		c.running.Go(func() { l.audit(n) })
-		c.running.Go(func() { l.collectIDs(n) })
+	l.running.Go(l.auditTransformers)
+	l.running.Go(l.commitDirectly)
+	for _, n := range l.nodes {
+		l.running.Go(func() { l.witness(n) })
+		l.running.Go(func() { l.audit(n) })
+		l.running.Go(func() { l.collectIDs(n) })
+		l.running.Go(func() { l.acquireDirectly(n) })
 	}
-	for _, t := range []topic{offsets, transactionState} {
-		if err := l.await(t.name, func(ctx context.Context) error { return l.register(ctx, t) }); err != nil {
-			return nil, err
-		}
-	}
-	return l, nil
 }
 
 // awaitRecovery notes that all is healed, and waits for the clients and the replicas.
@@ -109,9 +125,7 @@ func (l *load) awaitRecovery() error {
 	}
 	l.note("healthy")
 	err := l.await("progress", func(context.Context) error {
-		l.run.mu.Lock()
-		defer l.run.mu.Unlock()
-		if owed := l.progress.Owed(); len(owed) > 0 {
+		if owed := l.owed(); len(owed) > 0 {
 			return errors.New(strings.Join(owed, "; "))
 		}
 		return nil

@@ -26,12 +26,13 @@ type run struct {
 
 	mu       sync.Mutex
 	progress *history.Progress
+	shares   *history.Shares
 }
 
 func newRun(t *testing.T, path string) *run {
 	recorder, err := history.Create(path)
 	require.NoError(t, err)
-	r := &run{t: t, history: recorder, progress: history.NewProgress()}
+	r := &run{t: t, history: recorder, progress: history.NewProgress(), shares: history.NewShares()}
 	r.ctx, r.cancel = context.WithCancel(t.Context())
 	return r
 }
@@ -47,6 +48,14 @@ func (r *run) record(e history.Event) {
 	defer r.mu.Unlock()
 	e.At = r.history.Add(e)
 	r.progress.Take(e)
+	r.shares.Take(e)
+}
+
+// owed describes what has yet to happen since the cluster was healed.
+func (r *run) owed() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.progress.Owed()
 }
 
 // note gives the time of day as well, by which to find the place in the brokers' output.

@@ -42,14 +42,21 @@ type dealer struct {
 	waiting map[int]fault
 	// fullUntil is the first round in which no disk stays full.
 	fullUntil int
+	// once is set if the deck of major faults is not refilled, and backups are used in order.
+	once bool
 }
 
-// schedule returns rounds with at least n faults or, if n is zero, with every card. A longer
-// schedule begins with the shorter.
+// schedule returns rounds with at least n faults, of which a longer schedule begins with the
+// shorter. If n is zero, they have every minor card, and each card of [shortDeck] once.
 func schedule(seed uint64, store string, brokers, n int) (rounds []round) {
 	rng := rand.New(rand.NewPCG(seed, uint64(slices.Index(stores, store))))
 	d := dealer{rng: rng, store: store, brokers: brokers, waiting: map[int]fault{}}
-	unseen, count := slices.Concat(cards(store, true), cards(store, false)), 0
+	if n == 0 {
+		d.once = true
+		d.major = shuffled(rng, shortDeck(seed, store))
+		slices.SortStableFunc(d.major, func(a, b card) int { return shortOrder(a) - shortOrder(b) })
+	}
+	unseen, count := slices.Concat(d.major, cards(store, false)), 0
 	for count < n || n == 0 && (len(unseen) > 0 || len(rounds) < d.fullUntil) {
 		r := d.deal(len(rounds))
 		for _, f := range r.faults {
@@ -58,6 +65,28 @@ func schedule(seed uint64, store string, brokers, n int) (rounds []round) {
 		rounds, count = append(rounds, r), count+len(r.faults)
 	}
 	return rounds
+}
+
+// shortDeck has every major kind. A kind that acts on the store has both of its variants, as has
+// any that -only selects. Of the rest, the stores take the variants in turn.
+func shortDeck(seed uint64, store string) []card {
+	turn := seed + uint64(slices.Index(stores, store))
+	return slices.DeleteFunc(cards(store, true), func(c card) bool {
+		divided := *only == "" && len(names[c.kind]) == 2 && !c.kind.revertsStore()
+		return divided && c.hot == ((turn+uint64(c.kind))%2 == 0)
+	})
+}
+
+// shortOrder puts the faults with backups first, so that no round is spent waiting for one to age.
+// Snapshots precede copies: Raft's voters do not give way to a snapshot from before a restored copy.
+func shortOrder(c card) int {
+	switch {
+	case c.kind == restoredSnapshot:
+		return 0
+	case c.kind.needsBackup():
+		return 1
+	}
+	return 2
 }
 
 func (d *dealer) deal(number int) round {
@@ -78,7 +107,11 @@ func (d *dealer) deal(number int) round {
 func (d *dealer) dealMajor(r *round, number int) {
 	for {
 		_, taken := d.waiting[number+1]
-		f := d.next(*r, d.draw(&d.major, true, func(c card) bool { return c.kind != lastingFullDisk || !taken }))
+		suits := func(c card) bool { return c.kind != lastingFullDisk || !taken }
+		if d.once && !slices.ContainsFunc(d.major, suits) {
+			return
+		}
+		f := d.next(*r, d.draw(&d.major, true, suits))
 		if f.kind == lastingFullDisk {
 			d.fullUntil = number + 2
 			if _, taken := d.waiting[d.fullUntil]; !taken {
@@ -89,7 +122,11 @@ func (d *dealer) dealMajor(r *round, number int) {
 			r.faults = []fault{f}
 			return
 		}
-		d.postpone(f, number+backupAge+d.rng.IntN(3))
+		due := number + backupAge
+		if !d.once {
+			due += d.rng.IntN(3)
+		}
+		d.postpone(f, due)
 		r.backups = append(r.backups, f)
 		if f.backupIsCold() {
 			return
@@ -179,17 +216,23 @@ func (d *dealer) next(r round, c card) fault {
 	return f
 }
 
-func TestEachDefaultScheduleHasEveryKind(t *testing.T) {
-	for _, store := range stores {
-		seen := map[kind]bool{}
-		for _, r := range schedule(1, store, 4, 0) {
-			for _, f := range r.faults {
-				seen[f.kind] = true
+func TestTheDefaultSchedulesHaveEveryKindOnEachStoreAndEveryVariantOnSome(t *testing.T) {
+	for seed := range uint64(20) {
+		anywhere := map[card]bool{}
+		for _, store := range stores {
+			seen := map[card]bool{}
+			for _, r := range schedule(seed, store, 4, 0) {
+				for _, f := range r.faults {
+					seen[f.card] = true
+					anywhere[f.card] = true
+				}
+			}
+			for _, c := range slices.Concat(cards(store, true), cards(store, false)) {
+				otherVariant := card{c.kind, !c.hot}
+				require.True(t, seen[c] || seen[otherVariant] && !c.kind.revertsStore(), "%v on %s", c, store)
 			}
 		}
-		for k := range kinds {
-			require.Equal(t, k != lostMajority || store == "raft", seen[k], "%v on %s", k, store)
-		}
+		require.Len(t, anywhere, len(slices.Concat(names[:]...)))
 	}
 }
 
@@ -200,9 +243,9 @@ func TestASeedFixesTheSchedule(t *testing.T) {
 }
 
 func TestAMajorFaultMeetsAHealthyClusterAndAnOldBackup(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(120) {
 		taken := map[uint64]int{}
-		for number, r := range schedule(seed, "raft", 3+int(seed%3), 1000) {
+		for number, r := range schedule(seed, "raft", 3+int(seed%3), []int{0, 1000}[seed%2]) {
 			for _, f := range r.backups {
 				taken[f.seed] = number
 			}

@@ -32,27 +32,40 @@ type topic struct {
 	readers []string
 }
 
+// The groups of franz-go's consumers. The last uses KIP-848.
+const eager, cooperative, serverSide = "eager", "cooperative", "server-side"
+
 var (
-	groups = []string{"eager", "cooperative"}
+	groups = []string{eager, cooperative, serverSide}
 
 	kept = topic{
 		name: "kept", partitions: 3, settings: map[string]string{"segment.ms": "10000"},
-		policy: history.Policy{Groups: groups}, readers: []string{classic.group(), kip890.group()},
+		policy:  history.Policy{Groups: groups, Owned: true, Share: sharePolicy},
+		readers: []string{classic.group(), kip890.group(), shareGroup},
 	}
 	aged = topic{
 		name: "aged", partitions: 2, settings: map[string]string{"retention.ms": fmt.Sprint(retention.Milliseconds())},
-		policy: history.Policy{Groups: groups, Retention: retention},
+		policy: history.Policy{Groups: groups, Owned: true, Share: sharePolicy, Retention: retention}, readers: []string{shareGroup},
 	}
 	keyed = topic{
 		name: "keyed", partitions: 2, settings: map[string]string{"cleanup.policy": "compact"},
-		policy: history.Policy{Groups: groups, Compacted: true},
+		policy: history.Policy{Groups: groups, Owned: true, Share: sharePolicy, Compacted: true}, readers: []string{shareGroup},
 	}
-	doomed = topic{name: "doomed", partitions: 2} // deleted, and created again under its name
+	// doomed is deleted, and created again under its name.
+	doomed = topic{name: "doomed", partitions: 2, policy: history.Policy{Owned: true}}
 
 	lasting = []topic{kept, aged, keyed}
 	offsets = topic{name: "__consumer_offsets", partitions: offsetsPartitions, policy: history.Policy{Internal: true}}
 
 	transactionState = topic{name: "__transaction_state", partitions: transactionPartitions, policy: history.Policy{Internal: true}}
+
+	// shareState is pruned of records of any age.
+	shareState = topic{name: "__share_group_state", partitions: shareStatePartitions, policy: history.Policy{Internal: true, Retention: time.Nanosecond}}
+
+	deadLetters = topic{
+		name: "dlq.workers", partitions: 1, settings: map[string]string{"errors.deadletterqueue.group.enable": "true"},
+		policy: history.Policy{Internal: true},
+	}
 )
 
 // stream is one partition of one topic id, which the history calls a log.
@@ -141,24 +154,26 @@ func (l *load) applySettings(t topic) error {
 		if _, err := l.admin.AlterTopicConfigs(ctx, changes, t.name); err != nil {
 			return err
 		}
-		return each(l.nodes, func(n *node) error { return n.checkSettings(t) })
+		return each(l.nodes, func(n *node) error { return n.checkSettings(kmsg.ConfigResourceTypeTopic, t.name, t.settings) })
 	})
 }
 
-func (n *node) checkSettings(t topic) error {
+func (n *node) checkSettings(resource kmsg.ConfigResourceType, name string, want map[string]string) error {
 	conn := line{node: n}
 	defer conn.close()
 	resp, err := ask[*kmsg.DescribeConfigsResponse](&conn, &kmsg.DescribeConfigsRequest{Version: 1, Resources: []kmsg.DescribeConfigsRequestResource{
-		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: slices.Collect(maps.Keys(t.settings))},
+		{ResourceType: resource, ResourceName: name, ConfigNames: slices.Collect(maps.Keys(want))},
 	}})
 	if err != nil {
 		return err
 	}
 	found := map[string]string{}
 	for _, setting := range resp.Resources[0].Configs {
-		found[setting.Name] = *setting.Value
+		if setting.Value != nil {
+			found[setting.Name] = *setting.Value
+		}
 	}
-	if !maps.Equal(found, t.settings) {
+	if !maps.Equal(found, want) {
 		return fmt.Errorf("broker %d has %v", n.id, found)
 	}
 	return nil

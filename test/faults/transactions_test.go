@@ -47,6 +47,8 @@ func (p protocol) topics() []topic {
 	table := ledger
 	table.name = string(p) + "-table"
 	table.settings = map[string]string{"cleanup.policy": "compact"}
+	ledger.policy.Share = sharePolicy
+	ledger.readers = []string{p.reader(), shareGroup}
 	return []topic{ledger, table}
 }
 
