@@ -80,8 +80,8 @@ func (d *disk) callFile(what string, call func() error) error {
 	return d.err()
 }
 
-// groupID returns the name of the voter's Raft group, which is its founder's Raft
-// id. Until a voter has one it has no other state.
+// groupID returns the name of the voter's Raft group (see group.go).
+// Until a voter has one it has no other state.
 func (d *disk) groupID() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()

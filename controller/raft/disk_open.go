@@ -169,7 +169,7 @@ func (d *disk) checkLog(covered uint64) error {
 			return fmt.Errorf("read entry %d: %w", index, errMissing)
 		}
 	}
-	if d.group == d.RaftID && last == 0 && covered == 0 {
+	if foundedBy(d.group, d.RaftID) && last == 0 && covered == 0 {
 		// A founder that stopped before its first entry has told nobody, so it begins again.
 		_ = d.SetUint64([]byte(termKey), 0)
 		_ = d.Set([]byte(groupKey), nil)

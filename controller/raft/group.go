@@ -13,14 +13,20 @@ import (
 // A group is one Raft log and the voters that share it. Voters of different groups take no
 // message from each other, so where two groups claim one cluster, one must give way.
 //
-// A founded group is named by its founder's Raft id. A recovered one is FOUNDER/STAMP/SURVIVOR,
-// where the stamp is the time of the recovery in milliseconds, or one more than the stamp
-// before. Of two groups with one founder, the later recovery supersedes the other. Since that
-// is told by the names alone, every voter and client that meets both can decide it.
+// A founded group is named FOUNDER/STAMP: its founder's Raft id, and the time in milliseconds. One
+// that an earlier release founded has no stamp. A recovered one is FOUNDER/STAMP/SURVIVOR, where the
+// stamp is the time of the recovery, or one more than the stamp before. Of two groups with one
+// founder, the later recovery supersedes the other. Since that is told by the names alone, every
+// voter and client that meets both can decide it.
 //
 // Two groups with different founders conflict only if one has the other's sole voter as a member.
 // That voter once lost its disk and founded a group by mistake, so it gives way. Or else the
 // cluster was founded again, which refounded.go deals with.
+
+// foundedGroup names the group that a founder begins.
+func foundedGroup(founder string, now time.Time) string {
+	return fmt.Sprintf("%s/%d", founder, now.UnixMilli())
+}
 
 // recoveredGroup names the group that a survivor of old begins.
 func recoveredGroup(old, survivor string, now time.Time) string {
@@ -28,7 +34,7 @@ func recoveredGroup(old, survivor string, now time.Time) string {
 	return fmt.Sprintf("%s/%d/%s", founder, max(now.UnixMilli(), stamp+1), survivor)
 }
 
-// parseGroup gives a zero stamp for a group that was never recovered.
+// parseGroup gives no survivor for a group that was never recovered, and zero if there is no stamp.
 func parseGroup(group string) (founder string, stamp int64, survivor string) {
 	founder, rest, _ := strings.Cut(group, "/")
 	number, survivor, _ := strings.Cut(rest, "/")
@@ -36,11 +42,29 @@ func parseGroup(group string) (founder string, stamp int64, survivor string) {
 	return founder, stamp, survivor
 }
 
+func isRecovered(group string) bool {
+	_, _, survivor := parseGroup(group)
+	return survivor != ""
+}
+
+// foundedBy reports whether that Raft id founded the group, and it has not been recovered since.
+func foundedBy(group, raftID string) bool {
+	founder, _, _ := parseGroup(group)
+	return founder == raftID && !isRecovered(group)
+}
+
+// beganAfter orders groups by their stamps, whoever founded them. Two that have none are in no order.
+func beganAfter(group, other string) bool {
+	_, stamp, _ := parseGroup(group)
+	_, otherStamp, _ := parseGroup(other)
+	return stamp > otherStamp || stamp == otherStamp && stamp != 0 && group > other
+}
+
 // supersedes reports whether group has taken the place of other.
 func supersedes(group, other string) bool {
-	founder, stamp, survivor := parseGroup(group)
-	otherFounder, otherStamp, otherSurvivor := parseGroup(other)
-	return founder != "" && founder == otherFounder && (stamp > otherStamp || stamp == otherStamp && survivor > otherSurvivor)
+	founder, _, _ := parseGroup(group)
+	otherFounder, _, _ := parseGroup(other)
+	return founder == otherFounder && isRecovered(group) && beganAfter(group, other)
 }
 
 var (
@@ -65,8 +89,8 @@ func (n *node) observeRecipient(group, to string) {
 	switch own := n.disk.groupID(); {
 	case own == "":
 		n.disk.noteExpectedByGroup()
-	case own == n.disk.RaftID && len(n.members()) == 1:
-		if founder, _, _ := parseGroup(group); founder != own {
+	case foundedBy(own, n.disk.RaftID) && len(n.members()) == 1:
+		if founder, _, _ := parseGroup(group); founder != n.disk.RaftID {
 			n.leaveGroup(&discardError{label: "second-cluster", cause: errSecondCluster}, group)
 		}
 	}

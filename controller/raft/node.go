@@ -171,7 +171,7 @@ func (n *node) bootstrap() {
 	for n.self == n.cfg.Voters[0] && n.disk.groupID() == "" {
 		founders, err := n.bootstrapConfiguration()
 		if err == nil {
-			err = n.disk.joinGroup(n.disk.RaftID)
+			err = n.disk.joinGroup(foundedGroup(n.disk.RaftID, time.Now()))
 		}
 		if err == nil {
 			if err := n.raft.BootstrapCluster(founders).Error(); err != nil {

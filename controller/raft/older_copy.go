@@ -151,6 +151,7 @@ func (n *node) watchPeers() {
 	eraBegun := false
 	for round := 0; n.alive.Err() == nil; round++ {
 		found := n.probeOthers()
+		n.leaveIfRefounded(found) // first, or voters that must give way could elect a leader
 		probed()
 		if n.hasLeader() {
 			n.everHadLeader.Store(true)
@@ -160,7 +161,6 @@ func (n *node) watchPeers() {
 			n.disk.peerTracker.beginEra(time.Now())
 			n.savePeerProgress()
 		}
-		n.leaveIfRefounded(found)
 		if n.disk.older.Load() {
 			n.resolveOlder(found)
 		}

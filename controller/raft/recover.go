@@ -1,7 +1,6 @@
 package raft
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -74,9 +73,6 @@ func recoverVoter(ctx context.Context, cfg Config) (Recovery, error) {
 	}
 	if err := s.checkOthers(ctx, &cfg, r.Others); err != nil {
 		return Recovery{}, err
-	}
-	if s.recovered() {
-		return r, nil
 	}
 	return r, s.write(path, s.entries(r))
 }
@@ -180,14 +176,6 @@ func (s *survivor) recovery() (Recovery, error) {
 	return r, nil
 }
 
-// recovered reports whether the files are as a recovery leaves them.
-func (s *survivor) recovered() bool {
-	_, _, by := parseGroup(s.group)
-	alone := !slices.ContainsFunc(s.members, func(m raftMember) bool { return !m.learner && m.raftID != s.RaftID })
-	marked := bytes.Equal(s.state.get(controllercore.RestoredKey).Value, controllercore.EncodeRecovered())
-	return by == s.RaftID && alone && marked && len(s.state.sessions) == 0
-}
-
 // checkOthers refuses a recovery that would discard more than need be. A voter that does not
 // answer is taken to be lost, which is what the caller has said.
 func (s *survivor) checkOthers(ctx context.Context, cfg *Config, others []Voter) error {
@@ -203,6 +191,8 @@ func (s *survivor) checkOthers(ctx context.Context, cfg *Config, others []Voter)
 		case err != nil:
 		case supersedes(r.Status.Group, s.group):
 			return fmt.Errorf("the cluster has been recovered already, and voter %v is in it: start this voter as usual", v)
+		case r.Status.HasLeader && r.Status.Group != s.group && !supersedes(s.group, r.Status.Group):
+			return fmt.Errorf("voter %v has a leader, in a cluster that has other files than these: to restore these, stop every broker first", v)
 		case r.Status.Group != s.group:
 		case s.leads(ctx, p, v) || r.Status.HasLeader:
 			return fmt.Errorf("voter %v has a leader, so the cluster needs no recovery: start this voter as usual", v)

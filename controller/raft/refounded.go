@@ -7,10 +7,16 @@ import (
 	"slices"
 
 	"github.com/brokerkit/brokerkit/internal/controllercore"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
-// Copying a backup into emptied voters founds a new group for the same cluster. A voter that
-// returns with files of the old group gives way if most of its fellow voters have gone to the new one.
+// Copying a backup into emptied voters founds a new group for the same cluster. Files from before
+// and after may then meet, and either may have been recovered since. A voter gives way to a group
+// of another founder that has a leader, if that group
+//
+//   - was recovered after its own began, or
+//   - was founded after its own began, and has most of the voters listed or of its own group's members, or
+//   - has most of its fellow voters, so that its own group can have no leader.
 //
 // Voters that all start on empty mount points found a group too. That one has another cluster
 // id, and nobody gives way to it, or the real disks would be set aside one by one as they return.
@@ -21,31 +27,42 @@ var (
 	errVotersReplaced = errors.New("every voter says that it belongs to another cluster, as after a restore: start again to join it")
 )
 
-// refoundedGroup returns the group with a leader, if there is one, that has most of this group's voters.
-func (n *node) refoundedGroup(found []status) string {
-	founder, _, _ := parseGroup(n.disk.groupID())
-	voters := slices.DeleteFunc(n.members(), func(s raftMember) bool { return s.learner })
-	for _, led := range found {
-		if other, _, _ := parseGroup(led.Group); !led.HasLeader || other == founder {
-			continue
+// prevailingGroups returns the groups that this voter must give way to, if they are of its cluster.
+func (n *node) prevailingGroups(found []status) (groups []string) {
+	own := n.disk.groupID()
+	for _, s := range found {
+		related := s.Group == own || supersedes(own, s.Group) || supersedes(s.Group, own)
+		if own != "" && s.HasLeader && !related && !slices.Contains(groups, s.Group) && n.prevails(s.Group, found) {
+			groups = append(groups, s.Group)
 		}
+	}
+	return groups
+}
+
+func (n *node) prevails(group string, found []status) bool {
+	hasMost := func(voters []Voter) bool {
 		taken := 0
-		for _, s := range voters {
-			if slices.ContainsFunc(found, func(f status) bool { return f.ID == s.ID && f.Group == led.Group }) {
+		for _, v := range voters {
+			if slices.ContainsFunc(found, func(s status) bool { return s.ID == v.ID && s.Group == group }) {
 				taken++
 			}
 		}
-		if 2*taken > len(voters) {
-			return led.Group
+		return 2*taken > len(voters)
+	}
+	voterOf := func(m raftMember) Voter { return m.Voter }
+	if beganAfter(group, n.disk.groupID()) {
+		if isRecovered(group) || hasMost(n.cfg.Voters) || hasMost(slicex.Map(n.members(), voterOf)) {
+			return true
 		}
 	}
-	return ""
+	voting := slices.DeleteFunc(n.members(), func(m raftMember) bool { return m.learner })
+	return hasMost(slicex.Map(voting, voterOf))
 }
 
 // leaveIfRefounded takes what the other voters have just said of themselves.
 func (n *node) leaveIfRefounded(found []status) {
-	group := n.refoundedGroup(found)
-	if group == "" {
+	groups := n.prevailingGroups(found)
+	if len(groups) == 0 {
 		return
 	}
 	own, err := replayDisk(n.disk) // with no leader, the log has not been applied
@@ -53,15 +70,32 @@ func (n *node) leaveIfRefounded(found []status) {
 		return
 	}
 	id := own.state.get(controllercore.ClusterIDKey).Value
+	// A group may take in an empty voter just before it gives way itself, and never send it the cluster id.
+	self, isMember := own.members.find(own.RaftID)
+	halfJoined := len(id) == 0 && (!isMember || self.learner) && !n.hasLeader()
+	for _, group := range groups {
+		switch other := n.clusterIDOf(group); {
+		case len(other) == 0:
+		case !halfJoined && !bytes.Equal(id, other):
+			n.warnings.warn("raft: other voters belong to another cluster; check that they have their own disks")
+		case isRecovered(group):
+			n.leaveGroup(&discardError{label: "superseded", cause: errSuperseded}, group)
+			return
+		default:
+			n.leaveGroup(&discardError{label: "superseded", cause: errRefounded}, group)
+			return
+		}
+	}
+}
+
+// clusterIDOf asks another group's leader. It returns nil if there is no answer, or no id.
+func (n *node) clusterIDOf(group string) []byte {
 	c := &client{cfg: n.cfg, peers: n.peers, group: group, addrs: n.otherAddrs()}
 	c.alive, c.stop = context.WithCancelCause(n.alive)
 	defer c.stop(nil)
 	r, err := c.call(n.alive, request{Op: opGet, Keys: []string{controllercore.ClusterIDKey}}, 0)
-	switch {
-	case err != nil || len(r.Entries) != 1:
-	case len(id) > 0 && bytes.Equal(id, r.Entries[0].Value):
-		n.leaveGroup(&discardError{label: "superseded", cause: errRefounded}, group)
-	default:
-		n.warnings.warn("raft: most of the other voters belong to another cluster; check that they have their own disks")
+	if err != nil || len(r.Entries) != 1 {
+		return nil
 	}
+	return r.Entries[0].Value
 }
