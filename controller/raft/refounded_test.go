@@ -101,7 +101,7 @@ func TestTheLatestRestoreStands(t *testing.T) {
 	// c copies, 1 and 2 restore that voter's snapshot of the first group, and 3 restores one of the first copy.
 	for _, steps := range []string{"1c2", "c13"} {
 		t.Run(steps, func(t *testing.T) {
-			simulate(t, 3, func(t *testing.T, c *cluster) {
+			simulate(t, 3, func(_ *testing.T, c *cluster) {
 				c.restoreCopy("original")
 				snapshots := map[id]func(){1: c.backUp(1), 2: c.backUp(2)}
 				for _, step := range steps {
@@ -151,7 +151,7 @@ func TestVotersOfACopyStopOnMeetingALaterRecovery(t *testing.T) {
 }
 
 func TestARecoveredVoterGivesWayToALaterCopyUntilItIsRecoveredAgain(t *testing.T) {
-	simulate(t, 3, func(t *testing.T, c *cluster) {
+	simulate(t, 3, func(_ *testing.T, c *cluster) {
 		c.restoreCopy("original")
 		c.mustRecover(1)
 		recovered := c.backUp(1)
