@@ -28,6 +28,11 @@ type Lag struct {
 	Type   coordinator.GroupType
 }
 
+// String gives the group and how far it is behind, as well as the partition.
+func (l Lag) String() string {
+	return fmt.Sprintf("group %q is %d behind in %s", l.Group, l.Behind, l.TopicPartition)
+}
+
 const (
 	// shareLagTimeout bounds the wait for a share group's state, whose coordinators may be down.
 	shareLagTimeout = 2 * time.Second
