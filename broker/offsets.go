@@ -14,7 +14,7 @@ import (
 
 // CommittedOffset returns the offset from which a group should go on consuming a partition, or
 // [Earliest] if it has committed none. If an open transaction has an offset for the partition, it
-// waits for that transaction to end.
+// waits for that transaction to end. A share group commits no offsets: see [Broker.Groups] for its own.
 func (b *Broker) CommittedOffset(ctx context.Context, group, topic string, partition int32) (offset int64, err error) {
 	ctx, cancel := b.whileOpen(ctx)
 	defer cancel()
