@@ -31,7 +31,7 @@ func TestConsumersHandPartitionsOver(t *testing.T) {
 		s.noteConsumers("while it does", group)
 		a.beat("a says nothing of them", a.shortHeartbeat())
 		a.beat("a still has them", all)
-		b.beat("b waits", b.shortHeartbeat())
+		b.beatWhileOthersRelease("b waits")
 		confirmation := a.confirmation()
 		a.beat("a has given them up", confirmation)
 		repeated := call(s, confirmation)

@@ -65,9 +65,18 @@ func (c *consumer) follow(resp *kmsg.ConsumerGroupHeartbeatResponse) *kmsg.Consu
 }
 
 // beat sends a heartbeat, and records and follows its answer.
-func (c *consumer) beat(label string, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+func (c *consumer) beat(label string, req *kmsg.ConsumerGroupHeartbeatRequest) {
 	c.t.Helper()
-	return c.follow(ask(c.session, label, req))
+	c.follow(ask(c.session, label, req))
+}
+
+// beatWhileOthersRelease is beat for a consumer whose partitions others still own.
+func (c *consumer) beatWhileOthersRelease(label string) {
+	c.t.Helper()
+	resp := c.follow(call(c.session, c.shortHeartbeat()))
+	c.differs("A member waits for others to give up its partitions", resp.HeartbeatIntervalMillis, 5000, 50)
+	resp.HeartbeatIntervalMillis = 0
+	c.record(label, resp)
 }
 
 // change is beat for a request that may begin an assignment. It leaves out what depends on how

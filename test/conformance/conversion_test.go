@@ -54,7 +54,7 @@ func TestAClassicGroupIsUpgradedAndDowngraded(t *testing.T) {
 		old.joined("old joins with all", old.startJoin())
 		ask(s, "old is told what to keep", old.sync())
 		ask(s, "old must still join", old.heartbeat())
-		modern.beat("modern waits", modern.shortHeartbeat())
+		modern.beatWhileOthersRelease("modern waits")
 		old.owning(orders, 2, 3)
 		old.joined("old joins with two", old.startJoin())
 		ask(s, "old has them", old.sync())

@@ -45,7 +45,7 @@ func TestFetchSessionSendsOnlyChanges(t *testing.T) {
 		ask(s, "it has", f.next(from(orders, position(0, 1))))
 		woken := send(s, waiting(forever, 1, f.next()))
 		s.write(orders, 1, batchOf("b"))
-		woken.answer("a remembered partition gains a record")
+		s.answerBesideAppend("a remembered partition gains a record", woken)
 		ask(s, "add an empty partition", f.next(from(orders, position(1, 1)), from(events, position(0, 0))))
 		s.requireOK(call(s, deleteRecords(orders, 0, 1)).Topics[0].Partitions[0].ErrorCode)
 		ask(s, "only the start has moved", f.next())

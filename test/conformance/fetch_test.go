@@ -6,9 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/brokerkit/brokerkit/log/record"
 )
 
 // forever is a wait that fails the script if it runs its course, since reading
@@ -113,6 +116,27 @@ func TestFetchSendsLargeBatchesIntact(t *testing.T) {
 	})
 }
 
+// answerBesideAppend records the answer to a fetch that an append may have met. Kafka can then send
+// a record with the high watermark from before it, which is corrected here. Ours is left as it is.
+func (s *session) answerBesideAppend(label string, fetched pending[*kmsg.FetchResponse]) {
+	s.t.Helper()
+	resp, ok := fetched.receive()
+	require.True(s.t, ok, "%s closed the connection", s.target.name)
+	for _, topic := range resp.Topics {
+		for i := range topic.Partitions {
+			p := &topic.Partitions[i]
+			for batch, err := range record.Split(p.RecordBatches) {
+				require.NoError(s.t, err)
+				if s.target == reference && p.HighWatermark <= batch.LastOffset() {
+					p.HighWatermark = batch.LastOffset() + 1
+					p.LastStableOffset = p.HighWatermark
+				}
+			}
+		}
+	}
+	s.record(label, resp)
+}
+
 func TestFetchWaitsForEnoughBytes(t *testing.T) {
 	compare(t, kmsg.Fetch, func(s *session) {
 		orders := s.topic("orders", 2)
@@ -129,7 +153,7 @@ func TestFetchWaitsForEnoughBytes(t *testing.T) {
 		woken := send(s, waiting(forever, 2*size, fetch(from(orders, position(0, 0), position(1, 0)))))
 		s.write(orders, 0, batchOf("a"))
 		s.write(orders, 1, batchOf("b"))
-		woken.answer("two appends make the minimum")
+		s.answerBesideAppend("two appends make the minimum", woken)
 		timed("too little comes", 2*size)
 	})
 }
