@@ -186,7 +186,12 @@ func TestAVoterHalfTakenInByAGroupThatIsGoneJoinsTheLaterOne(t *testing.T) {
 		c.restoreCopy("copied")
 		c.wipe(2)
 		c.launch(2)
-		require.NoError(t, c.stores[2].voter.node.disk.joinGroup("1-GONE"))
+		v := c.stores[2].voter
+		<-v.started
+		v.mu.Lock()
+		started := v.node
+		v.mu.Unlock()
+		require.NoError(t, started.disk.joinGroup("1-GONE"))
 		c.start(1, 3)
 		c.awaitCopy(2, "/k", "copied")
 		require.Equal(t, []string{"superseded"}, c.aside(2))
