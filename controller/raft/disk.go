@@ -13,13 +13,12 @@ import (
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	hraft "github.com/hashicorp/raft"
-	boltstore "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
-// logFile is what we use of a [boltstore.BoltStore].
+// logFile is a [checkedFile], or in tests one that fails.
 type logFile interface {
 	hraft.LogStore
 	Get(key []byte) ([]byte, error)
@@ -149,7 +148,7 @@ func (d *disk) Get(key []byte) (value []byte, err error) {
 	err = d.callFile("read "+string(key), func() error {
 		stored, err := d.file.Get(key)
 		switch {
-		case errors.Is(err, boltstore.ErrKeyNotFound):
+		case errors.Is(err, errKeyNotFound):
 			return nil
 		case err != nil:
 			return err

@@ -3,7 +3,6 @@ package raft
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -11,28 +10,16 @@ import (
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	hraft "github.com/hashicorp/raft"
-	boltstore "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller/internal/boltfile"
 )
 
-// raft-boltdb's buckets. In the second, a key is a big-endian index and a value is MessagePack.
-const (
-	stableBucket = "conf"
-	logBucket    = "logs"
-)
-
-// entryHandle is how raft-boltdb encodes entries.
-var entryHandle = &codec.MsgpackHandle{}
-
-// A checkedFile checks each page of the file just before raft-boltdb uses it.
+// A checkedFile checks each page of the file just before bbolt uses it.
 type checkedFile struct {
-	store *boltstore.BoltStore
+	store *boltStore
 	pages *boltfile.File
 }
-
-func indexKey(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, index) }
 
 func entryKeys(first, last uint64) boltfile.Keys {
 	return boltfile.Keys{Bucket: logBucket, Ranges: []boltfile.Range{{First: indexKey(first), Last: indexKey(last)}}}
@@ -82,7 +69,7 @@ func (f checkedFile) Get(key []byte) (value []byte, err error) {
 		value, err = f.store.Get(key)
 		return err
 	})
-	if errors.Is(err, boltstore.ErrKeyNotFound) { // a damaged key looks like a missing one
+	if errors.Is(err, errKeyNotFound) { // a damaged key looks like a missing one
 		return nil, cmp.Or(f.verifyStable(), err)
 	}
 	return value, err

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	hraft "github.com/hashicorp/raft"
-	boltstore "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
 	"github.com/brokerkit/brokerkit"
@@ -63,7 +62,7 @@ func (d *disk) open(cfg *Config, dir string) error {
 	}
 	fresh := identity{ID: cfg.ID, RaftID: fmt.Sprintf("%d-%s", cfg.ID, rand.Text())}
 	err := boltfile.Ensure(path, func(path string) error {
-		file, err := boltstore.NewBoltStore(path)
+		file, err := openBoltStore(path, nil)
 		if err != nil {
 			return err
 		}
@@ -94,12 +93,12 @@ func (d *disk) open(cfg *Config, dir string) error {
 
 func (d *disk) openFile(cfg *Config, path string, readOnly bool) error {
 	var check recordCheck
-	store, pages, err := boltfile.Open(path, check.visit, func(opts *bbolt.Options) (*boltstore.BoltStore, error) {
+	store, pages, err := boltfile.Open(path, check.visit, func(opts *bbolt.Options) (*boltStore, error) {
 		if err := check.result(); err != nil {
 			return nil, err
 		}
 		opts.ReadOnly = readOnly
-		return boltstore.New(boltstore.Options{Path: path, BoltOptions: opts, MsgpackUseNewTimeFormat: true})
+		return openBoltStore(path, opts)
 	})
 	if err != nil {
 		return err

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	hraft "github.com/hashicorp/raft"
-	boltstore "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/stretchr/testify/require"
 )
 
@@ -148,8 +147,8 @@ func (c *cluster) snapshotted(i id) (dir string) {
 }
 
 // editLog changes a stopped voter's file.
-func (c *cluster) editLog(i id, edit func(*boltstore.BoltStore) error) {
-	file, err := boltstore.NewBoltStore(filepath.Join(c.files(i), logName))
+func (c *cluster) editLog(i id, edit func(*boltStore) error) {
+	file, err := openBoltStore(filepath.Join(c.files(i), logName), nil)
 	require.NoError(c.t, err)
 	require.NoError(c.t, edit(file))
 	require.NoError(c.t, file.Close())
@@ -176,7 +175,7 @@ func TestSnapshotsTrimTheLogAndBringAVoterBack(t *testing.T) {
 		c.crash(2)
 		c.crash(3)
 		for _, i := range []id{1, 3} {
-			c.editLog(i, func(file *boltstore.BoltStore) error {
+			c.editLog(i, func(file *boltStore) error {
 				first, err := file.FirstIndex()
 				require.Greater(t, first, uint64(15), "voter %d", i)
 				return err
@@ -205,7 +204,7 @@ func TestASnapshotTakesThePlaceOfEntriesNeverCommitted(t *testing.T) {
 		c.heal(1)
 		c.awaitCopy(1, "/k", "v")
 		c.crash(1)
-		c.editLog(1, func(file *boltstore.BoltStore) error {
+		c.editLog(1, func(file *boltStore) error {
 			first, err := file.FirstIndex()
 			require.True(t, first == 0 || first > 10, "the log starts at %d", first)
 			return err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	hraft "github.com/hashicorp/raft"
-	boltstore "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit"
@@ -149,7 +148,7 @@ func TestBadMessagesAreRefusedAndStoreNothing(t *testing.T) {
 
 		require.Equal(t, "v", c.get(1, "/k"))
 		c.stop(1)
-		c.editLog(1, func(file *boltstore.BoltStore) error {
+		c.editLog(1, func(file *boltStore) error {
 			term, err := file.Get([]byte(termKey))
 			require.EqualValues(t, 2, term[len(term)-1])
 			return err

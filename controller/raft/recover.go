@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/go-msgpack/v2/codec"
 	hraft "github.com/hashicorp/raft"
 	"go.etcd.io/bbolt"
 
@@ -235,7 +234,7 @@ func (s *survivor) entries(r Recovery) (logs []*hraft.Log) {
 
 func (s *survivor) nextTerm() uint64 { return max(s.term, s.last.term) + 1 }
 
-// write uses bbolt itself, since raft-boltdb has no transaction over both the log and the keys beside it.
+// write changes the log and the keys beside it in one transaction.
 func (s *survivor) write(path string, logs []*hraft.Log) error {
 	db, pages, err := boltfile.Open(path, new(recordCheck).visit, func(opts *bbolt.Options) (*bbolt.DB, error) {
 		return bbolt.Open(path, 0o600, opts)
@@ -253,12 +252,8 @@ func (s *survivor) write(path string, logs []*hraft.Log) error {
 }
 
 func (s *survivor) put(tx *bbolt.Tx, logs []*hraft.Log) error {
-	for _, l := range logs {
-		var stored []byte
-		codec.NewEncoderBytes(&stored, entryHandle).MustEncode(l)
-		if err := tx.Bucket([]byte(logBucket)).Put(indexKey(l.Index), stored); err != nil {
-			return err
-		}
+	if err := putEntries(tx, logs); err != nil {
+		return err
 	}
 	for key, value := range map[string][]byte{
 		groupKey: []byte(recoveredGroup(s.group, s.RaftID, time.Now())),
