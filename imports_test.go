@@ -89,6 +89,7 @@ var floors = map[string]string{
 	"internal/guard/guardnet": leaf,
 	"internal/latency":        leaf,
 	"internal/memconn":        leaf,
+	"internal/peerconn":       leaf,
 	"internal/peerlimit":      leaf,
 	"internal/principal":      leaf,
 	"internal/private":        leaf,

@@ -1,7 +1,6 @@
 package raft
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -43,7 +42,7 @@ func (cfg *Config) completeSecurity() (err error) {
 	cfg.ServerTLS = guardnet.TLS(cfg.ServerTLS)
 	cfg.Principals = slices.Clone(cfg.Principals)
 	if cfg.TLS != nil && cfg.ServerTLS == nil {
-		if cfg.ServerTLS, err = mutual(cfg.TLS); err != nil {
+		if cfg.ServerTLS, err = tlsclient.Mutual(cfg.TLS); err != nil {
 			return err
 		}
 	}
@@ -60,19 +59,6 @@ func (cfg *Config) completeSecurity() (err error) {
 		return errors.New("there are Principals, but neither SASL nor client certificates to prove them by")
 	}
 	return nil
-}
-
-// mutual returns a copy of given that makes each side prove itself.
-func mutual(given *tls.Config) (*tls.Config, error) {
-	c := given.Clone()
-	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
-		return nil, errors.New("TLS has no certificate")
-	}
-	if c.RootCAs == nil {
-		return nil, errors.New("TLS has no RootCAs, and the system's would admit anyone with a public certificate")
-	}
-	c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, cmp.Or(c.ClientCAs, c.RootCAs)
-	return c, nil
 }
 
 // checkVoterSecurity has a voter connect to itself, as the others will.

@@ -25,6 +25,15 @@ const (
 	elementCost = 128
 )
 
+// ReplicaCost covers a follower's decoded request, its session and the answers.
+func ReplicaCost(message []byte) int64 { return 4 * int64(len(message)) }
+
+// TransactionsCost covers each decoded partition, which takes four bytes, and its pending marker.
+func TransactionsCost(message []byte) int64 { return 64 * int64(len(message)) }
+
+// SharesCost covers each decoded range, its copies as it is merged, and its record.
+func SharesCost(message []byte) int64 { return 8 * int64(len(message)) }
+
 // JSONCost returns the cost of a request to the controller, which is a JSON object of lists.
 func JSONCost(message []byte) (cost int64) {
 	const listDepth, itemDepth = 2, 3

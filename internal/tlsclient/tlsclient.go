@@ -2,6 +2,7 @@
 package tlsclient
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -28,6 +29,19 @@ func New(conn net.Conn, addr string, config *tls.Config) *tls.Conn {
 		}
 	}
 	return tls.Client(conn, config)
+}
+
+// Mutual returns a copy of given that makes each side prove itself.
+func Mutual(given *tls.Config) (*tls.Config, error) {
+	c := given.Clone()
+	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
+		return nil, errors.New("TLS has no certificate")
+	}
+	if c.RootCAs == nil {
+		return nil, errors.New("TLS has no RootCAs, and the system's would admit anyone with a public certificate")
+	}
+	c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, cmp.Or(c.ClientCAs, c.RootCAs)
+	return c, nil
 }
 
 // SelfTest tests a broker's TLS settings against themselves. It runs a handshake in memory between

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/brokerkit/brokerkit/internal/guard"
+	"github.com/brokerkit/brokerkit/internal/peerconn"
 	"github.com/brokerkit/brokerkit/internal/saslclient"
 	"github.com/brokerkit/brokerkit/internal/tlsclient"
 )
@@ -47,7 +48,7 @@ func Login(ctx context.Context, nc net.Conn, addr string, config *tls.Config, me
 		if err := client.HandshakeContext(ctx); err != nil {
 			return nil, err
 		}
-		secured = noCloseNotifyConn{client}
+		secured = peerconn.WithoutCloseNotify(client)
 	}
 	if mechanism == nil {
 		return secured, nil
@@ -67,16 +68,8 @@ type expiringConn struct {
 	usableUntil time.Time
 }
 
-func isExpiring(nc net.Conn) bool {
-	c, ok := nc.(expiringConn)
-	return ok && time.Now().After(c.usableUntil)
-}
-
-// noCloseNotifyConn closes without TLS's close_notify alert, whose write could block on a peer
-// that does not read.
-type noCloseNotifyConn struct{ *tls.Conn }
-
-func (c noCloseNotifyConn) Close() error { return c.NetConn().Close() }
+// Expiring implements [peerconn.ExpiringConn].
+func (c expiringConn) Expiring() bool { return time.Now().After(c.usableUntil) }
 
 // runSASL logs in, and returns the session's lifetime, which is zero if it has no end.
 func runSASL(ctx context.Context, nc net.Conn, addr string, mechanism sasl.Mechanism) (lifetime time.Duration, err error) {
@@ -111,7 +104,7 @@ func roundTrip(nc net.Conn, req kmsg.Request, resp kmsg.Response) error {
 	if size < 4 || size > maxLoginBytes {
 		return fmt.Errorf("a reply begins %q, which is not Kafka's protocol", head[:])
 	}
-	body, err := readFrame(nc, nil, int(size-4))
+	body, err := peerconn.ReadBytes(nc, nil, int(size-4))
 	if err != nil {
 		return err
 	}

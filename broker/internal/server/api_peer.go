@@ -22,7 +22,7 @@ var (
 	peerFetchAPI = api{
 		key:                int16(peer.ReplicaKey),
 		peerName:           "PeerFetch",
-		payloadCost:        func(payload []byte) int64 { return replicaCostPerByte * int64(len(payload)) },
+		payloadCost:        peerlimit.ReplicaCost,
 		access:             peersOnly,
 		cancelOnDisconnect: true,
 		// A follower ends its own long poll, by sending the next.
@@ -32,7 +32,7 @@ var (
 	peerTransactionsAPI = api{
 		key:                int16(peer.TransactionsKey),
 		peerName:           "PeerTransactions",
-		payloadCost:        func(payload []byte) int64 { return transactionsCostPerByte * int64(len(payload)) },
+		payloadCost:        peerlimit.TransactionsCost,
 		access:             peersOnly,
 		cancelOnDisconnect: true,
 		serve:              (*Server).transactionsPeer,
@@ -40,21 +40,12 @@ var (
 	peerSharesAPI = api{
 		key:                int16(peer.SharesKey),
 		peerName:           "PeerShares",
-		payloadCost:        func(payload []byte) int64 { return sharesCostPerByte * int64(len(payload)) },
+		payloadCost:        peerlimit.SharesCost,
 		access:             peersOnly,
 		cancelOnDisconnect: true,
 		serve:              (*Server).sharesPeer,
 	}
 )
-
-// transactionsCostPerByte covers a decoded partition, which takes four bytes, and its pending marker.
-const transactionsCostPerByte = 64
-
-// sharesCostPerByte covers a decoded range, its copies as it is merged, and its record.
-const sharesCostPerByte = 8
-
-// replicaCostPerByte covers a follower's decoded request, its session and the answers.
-const replicaCostPerByte = 4
 
 // chargePeerRequest claims the memory that a peer's request will take once it is decoded.
 func (c *call) chargePeerRequest() error {

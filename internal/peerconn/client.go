@@ -1,4 +1,4 @@
-package peer
+package peerconn
 
 import (
 	"bufio"
@@ -22,8 +22,9 @@ const (
 // Client carries one part's requests to other brokers. A connection holds one
 // request at a time, so a long poll delays nothing else.
 type Client struct {
-	key  Key
-	dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	key          Key
+	dial         func(ctx context.Context, network, addr string) (net.Conn, error)
+	hangUpCauses string
 
 	mu     sync.Mutex
 	idle   map[string][]*clientConn
@@ -38,9 +39,21 @@ type clientConn struct {
 	lastUsed time.Time
 }
 
-// NewClient returns a client that opens its connections with dial.
-func NewClient(key Key, dial func(ctx context.Context, network, addr string) (net.Conn, error)) *Client {
-	return &Client{key: key, dial: dial, idle: map[string][]*clientConn{}}
+// An ExpiringConn is a connection whose login has a lifetime. Once it is expiring, a [Client] opens another.
+type ExpiringConn interface {
+	net.Conn
+	Expiring() bool
+}
+
+func isExpiring(nc net.Conn) bool {
+	c, ok := nc.(ExpiringConn)
+	return ok && c.Expiring()
+}
+
+// NewClient returns a client that opens its connections with dial. hangUpCauses lists why a broker
+// might hang up on a first request, in words that follow "a broker that".
+func NewClient(key Key, dial func(ctx context.Context, network, addr string) (net.Conn, error), hangUpCauses string) *Client {
+	return &Client{key: key, dial: dial, hangUpCauses: hangUpCauses, idle: map[string][]*clientConn{}}
 }
 
 // RoundTrip sends req to the broker at addr and returns its reply. After an error
@@ -69,8 +82,7 @@ func (p *Client) RoundTripInto(ctx context.Context, addr string, req, buf []byte
 		_ = c.Close()
 		p.closeIdle(addr) // if the peer restarted, the others are dead too
 		if isNew && IsHangUp(err) {
-			err = fmt.Errorf("%w: it hung up on the first request, as a broker does that is stopping, expects TLS or SASL, "+
-				"or does not have this one's principal among the brokers' (inter.broker.principals)", err)
+			err = fmt.Errorf("%w: it hung up on the first request, as a broker does that %s", err, p.hangUpCauses)
 		}
 		return nil, fmt.Errorf("broker at %s: %w", addr, err)
 	}
@@ -87,15 +99,15 @@ func (c *clientConn) exchange(key Key, req, buf []byte) (status byte, reply []by
 	if _, err := c.Write(c.out); err != nil {
 		return 0, nil, err
 	}
-	var head [4 + 4 + 1]byte
+	var head [4 + responseHeaderBytes]byte
 	if _, err := io.ReadFull(c.in, head[:]); err != nil {
 		return 0, nil, err
 	}
-	size := int(int32(binary.BigEndian.Uint32(head[:]))) - (len(head) - 4)
+	size := int(int32(binary.BigEndian.Uint32(head[:]))) - responseHeaderBytes
 	if size < 0 || binary.BigEndian.Uint32(head[4:]) != 0 {
 		return 0, nil, fmt.Errorf("a reply begins %q, which is not brokerkit's protocol", head[:])
 	}
-	reply, err = readFrame(c.in, buf, size)
+	reply, err = ReadBytes(c.in, buf, size)
 	return head[8], reply, err
 }
 
