@@ -3,6 +3,7 @@ package log
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 
@@ -26,6 +27,8 @@ type BookmarkOptions struct {
 type Bookmark struct {
 	log  *Log
 	name string
+	// lock is nil unless this log has opened the bookmark. It is set under Log.mu.
+	lock io.Closer
 
 	// Log.mu guards the rest. To change saved, files.mu is held too.
 	saved savedBookmark
@@ -36,33 +39,88 @@ type Bookmark struct {
 // Bookmark returns the bookmark of that name, and durably gives it these options. A new
 // one is at the start of the log, and takes room on the disk. A name is 1 to 100 of
 // a-z, 0-9, '-' and '_'.
+//
+// A read-only log can keep bookmarks too, and its writer honours them. Until the log closes,
+// another that asks for the same name gets [ErrLocked].
 func (l *Log) Bookmark(name string, opts BookmarkOptions) (*Bookmark, error) {
 	if !validBookmarkName(name) {
 		return nil, l.wrap(fmt.Errorf("a bookmark's name is 1 to %d of a-z, 0-9, '-' and '_', and %q is not: %w", maxBookmarkName, name, fs.ErrInvalid))
+	}
+	if err := l.refresh(); err != nil {
+		return nil, l.wrap(err)
 	}
 	l.files.mu.Lock()
 	defer l.files.mu.Unlock()
 	l.mu.Lock()
 	b := l.mu.bookmarks[name]
-	start := l.mu.start
-	err := l.writableLocked()
+	err := l.canChangeBookmarksLocked()
 	l.mu.Unlock()
 	switch {
 	case err != nil:
-	case b == nil:
-		b = &Bookmark{log: l, name: name, saved: savedBookmark{start, opts.Loose}, truncatedAt: segment.NoBound}
-		err = b.create()
+	case b == nil || b.lock == nil:
+		b, err = l.openBookmark(name, opts)
 	case b.saved.Loose != opts.Loose:
-		err = b.save(savedBookmark{b.saved.Offset, opts.Loose})
+		next := b.saved
+		next.Loose = opts.Loose
+		err = b.save(next)
 	}
 	if err != nil {
-		return nil, l.wrap(err)
+		return nil, l.wrap(fmt.Errorf("bookmark %s: %w", name, err))
 	}
 	return b, nil
 }
 
-// Bookmarks returns the offset of each bookmark, by name. A read-only log reads them
-// from the disk again.
+// canChangeBookmarksLocked is writableLocked, except that a read-only log may.
+func (l *Log) canChangeBookmarksLocked() error {
+	if l.readOnly && !l.mu.closed {
+		return l.mu.failure
+	}
+	return l.writableLocked()
+}
+
+// openBookmark locks a bookmark, and reads or creates it. files.mu must be held.
+func (l *Log) openBookmark(name string, opts BookmarkOptions) (*Bookmark, error) {
+	held, err := lock(l.dir.FS, l.dir.bookmarkLock(name))
+	if err != nil {
+		return nil, err
+	}
+	b := &Bookmark{log: l, name: name, lock: held, truncatedAt: segment.NoBound}
+	if err := b.readOrCreate(opts); err != nil {
+		return nil, errors.Join(err, held.Close())
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mu.bookmarks[name] = b
+	return b, nil
+}
+
+func (b *Bookmark) readOrCreate(opts BookmarkOptions) error {
+	l := b.log
+	l.mu.Lock()
+	start := l.mu.start
+	end := l.mu.active().Next
+	l.mu.Unlock()
+	stored, _, err := l.dir.readBookmark(b.name, start)
+	isNew := errors.Is(err, fs.ErrNotExist)
+	if isNew {
+		stored = savedBookmark{Offset: start}
+	} else if err != nil {
+		return err
+	}
+	next := stored.pulledBack(l.checkpoint.get(), end)
+	next.Loose = opts.Loose
+	if isNew {
+		b.saved = next
+		return b.create()
+	}
+	b.saved = stored
+	if next == stored {
+		return nil
+	}
+	return b.save(next)
+}
+
+// Bookmarks returns the offset of each bookmark, by name, including those of other processes.
 func (l *Log) Bookmarks() (map[string]int64, error) {
 	if err := l.refresh(); err != nil {
 		return nil, l.wrap(err)
@@ -84,6 +142,7 @@ func (l *Log) Bookmarks() (map[string]int64, error) {
 // since it also tells [Bookmark.Move] that reading begins again: others can call
 // [Log.Bookmarks].
 func (b *Bookmark) Offset() int64 {
+	b.log.tryRefresh()
 	b.log.mu.Lock()
 	defer b.log.mu.Unlock()
 	b.truncatedAt = segment.NoBound
@@ -107,7 +166,9 @@ func (b *Bookmark) Move(offset int64) error {
 		if err != nil {
 			return err
 		}
-		return b.save(savedBookmark{offset, b.saved.Loose})
+		next := b.saved
+		next.Offset = offset
+		return b.save(next)
 	})
 }
 
@@ -120,8 +181,9 @@ func (b *Bookmark) Delete() error {
 			return errors.Join(err, b.createFile()) // which puts it back
 		}
 		l.mu.Lock()
-		defer l.mu.Unlock()
 		delete(l.mu.bookmarks, b.name)
+		l.mu.Unlock()
+		l.warn("could not remove a bookmark's lock", errors.Join(b.lock.Close(), l.dir.FS.Remove(l.dir.bookmarkLock(b.name))))
 		return nil
 	})
 }
@@ -130,10 +192,13 @@ func (b *Bookmark) Delete() error {
 // out.
 func (b *Bookmark) change(run func() error) error {
 	l := b.log
+	if err := l.refresh(); err != nil {
+		return l.wrap(err)
+	}
 	l.files.mu.Lock()
 	defer l.files.mu.Unlock()
 	l.mu.Lock()
-	err := l.writableLocked()
+	err := l.canChangeBookmarksLocked()
 	if err == nil && l.mu.bookmarks[b.name] != b {
 		err = fs.ErrNotExist
 	}
@@ -156,9 +221,6 @@ func (b *Bookmark) create() error {
 	if err := b.createFile(); err != nil {
 		return errors.Join(err, b.removeFile())
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.mu.bookmarks[b.name] = b
 	return nil
 }
 

@@ -3,8 +3,6 @@ package log
 import (
 	"errors"
 	"io/fs"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
@@ -21,6 +19,24 @@ const (
 type savedBookmark struct {
 	Offset int64
 	Loose  bool
+	// Generation is one more than the checkpoint's count of truncations when Offset was right. Zero
+	// means that it is right now, as in a file from an earlier release, whose frame ends before it.
+	Generation int64
+}
+
+// AddedBytes is the size of Generation.
+func (savedBookmark) AddedBytes() int { return 8 }
+
+// pulledBack returns the bookmark as it must be in a log with this checkpoint and end. If it has
+// missed more than one truncation, it returns to the start.
+func (b savedBookmark) pulledBack(point checkpoint, end int64) savedBookmark {
+	if b.Generation != 0 {
+		earlier := checkpoint{Truncations: b.Generation - 1}
+		b.Offset = min(b.Offset, max(point.truncatedSince(earlier, end, end), point.Start))
+	}
+	b.Offset = min(b.Offset, end)
+	b.Generation = point.Truncations + 1
+	return b
 }
 
 func (b savedBookmark) Plausible() bool { return b.Offset >= 0 }
@@ -50,99 +66,53 @@ func (b *Bookmark) removeFile() error {
 	return d.Sync()
 }
 
-// readBookmarks reads the bookmark files among a directory's names. A damaged bookmark is put at
-// start and is not loose, so its reader sees records twice and misses none.
-func (d directory) readBookmarks(names []string, start int64) (all map[string]savedBookmark, damaged int, err error) {
+// readBookmarks reads the bookmark files among a directory's names.
+func (d directory) readBookmarks(files []string, start int64) (all map[string]savedBookmark, damaged int, err error) {
 	all = map[string]savedBookmark{}
-	for _, file := range names {
-		name, ok := strings.CutPrefix(file, bookmarkPrefix)
-		if !ok || !validBookmarkName(name) {
-			continue
-		}
-		data, err := vfs.ReadFile(d.FS, d.Join(file))
-		if errors.Is(err, fs.ErrNotExist) { // a writer elsewhere has deleted it
+	for _, name := range bookmarkNames(files) {
+		b, sound, err := d.readBookmark(name, start)
+		if errors.Is(err, fs.ErrNotExist) { // another process has deleted it, or has yet to create it
 			continue
 		} else if err != nil {
 			return nil, 0, err
 		}
-		if all[name], ok, err = segment.DecodeEitherFrame[savedBookmark](data); err != nil {
-			return nil, 0, err
-		} else if !ok {
-			all[name] = savedBookmark{Offset: start}
+		all[name] = b
+		if !sound {
 			damaged++
 		}
 	}
 	return all, damaged, nil
 }
 
-// recoverBookmarks pulls bookmarks back to the end of the log, before anything can be appended. It
-// writes even those that look right: an earlier process may have pulled one back and died before
-// that was on disk.
-func (ld *loader) recoverBookmarks() error {
-	for _, file := range ld.names {
-		if strings.HasPrefix(file, bookmarkPrefix) && strings.HasSuffix(file, vfs.TempSuffix) {
-			if err := ld.dir.FS.Remove(ld.dir.Join(file)); err != nil {
-				return err
-			}
-		}
+// readBookmark reads one bookmark's file. A damaged bookmark is put at start and is not loose, so its
+// reader sees records twice and misses none.
+func (d directory) readBookmark(name string, start int64) (b savedBookmark, sound bool, err error) {
+	data, err := vfs.ReadFile(d.FS, d.bookmarkFile(name))
+	if err != nil {
+		return b, false, err
 	}
-	if len(ld.bookmarks) == 0 {
-		return nil
+	b, sound, err = segment.DecodeEitherFrame[savedBookmark](data)
+	if !sound {
+		b = savedBookmark{Offset: start}
 	}
-	for _, name := range slices.Sorted(maps.Keys(ld.bookmarks)) {
-		b := ld.bookmarks[name]
-		if end := ld.active().Next; b.Offset > end {
-			b.Offset = end
-			ld.bookmarks[name] = b
-			ld.recovery.PulledBackBookmarks++
-		}
-		if err := ld.dir.writeBookmark(name, b); err != nil {
-			return err
-		}
-	}
-	return ld.dir.Sync()
+	return b, sound, err
 }
 
-// adoptBookmarksLocked takes the bookmarks that a loader found, and must come before the log takes
-// the loader's contents. The bookmarks that callers hold stay valid.
-func (l *Log) adoptBookmarksLocked(ld *loader) {
-	earlier := l.mu.bookmarks
-	end := ld.active().Next
-	l.mu.bookmarks = make(map[string]*Bookmark, len(ld.bookmarks))
-	for name, saved := range ld.bookmarks {
-		b := earlier[name]
-		if b == nil {
-			b = &Bookmark{log: l, name: name, truncatedAt: segment.NoBound}
-		} else if end < l.mu.active().Next {
-			b.truncatedAt = min(b.truncatedAt, end)
-		}
-		b.saved = saved
-		l.mu.bookmarks[name] = b
-	}
-}
-
-// savedBookmarks returns the bookmarks as an Open now would leave them. files.mu must be held.
+// savedBookmarks returns the bookmarks as an Open now would leave them, with no generation. files.mu
+// must be held.
 func (l *Log) savedBookmarks() (map[string]savedBookmark, error) {
 	if err := l.lockToRead(); err != nil {
 		return nil, err
 	}
-	all := map[string]savedBookmark{}
-	start := l.mu.start
-	end := l.mu.active().Next
-	for name, b := range l.mu.bookmarks {
-		all[name] = b.saved
-	}
 	l.mu.Unlock()
-	if !l.readOnly {
-		return all, nil
-	}
-	names, err := l.dir.FS.List(l.dir.Path)
-	if err != nil {
+	if err := l.rereadBookmarks(); err != nil {
 		return nil, err
 	}
-	all, _, err = l.dir.readBookmarks(names, start)
-	for name, b := range all {
-		all[name] = savedBookmark{min(b.Offset, end), b.Loose}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := map[string]savedBookmark{}
+	for name, b := range l.mu.bookmarks {
+		all[name] = savedBookmark{Offset: b.saved.Offset, Loose: b.saved.Loose}
 	}
-	return all, err
+	return all, nil
 }

@@ -143,7 +143,7 @@ func TestBookmarksRefuseWhatMakesNoSense(t *testing.T) {
 
 	watcher := open(t, dir, log.Options{FS: disk, ReadOnly: true})
 	_, err := watcher.Bookmark("first", log.BookmarkOptions{})
-	require.ErrorIs(t, err, log.ErrReadOnly)
+	require.ErrorIs(t, err, log.ErrLocked)
 	fill(t, l, 2)
 	require.NoError(t, b.Move(6))
 	require.Equal(t, offsets{"first": 6}, bookmarksOf(t, watcher))

@@ -90,7 +90,7 @@ func (p *Pool) ApplyRetention(ctx context.Context) {
 }
 
 // Clean applies retention and compaction now, as they otherwise are in the background.
-// It compacts every sealed segment, whatever [Options.MinDirtyRatio] says.
+// It compacts the active segment too, and whatever [Options.MinDirtyRatio] says.
 func (l *Log) Clean(ctx context.Context) error {
 	if err := l.cleaner.mu.LockContext(ctx); err != nil {
 		return l.wrap(err)
@@ -138,4 +138,24 @@ func (l *Log) sealedAt(offset int64) (s sealedSegment, ok bool) {
 	i := l.mu.find(offset)
 	s = sealedSegment{l.mu.segments[i].Meta, l.mu.limit(i)}
 	return s, s.Base < l.mu.segmentSynced.Base && s.limit <= l.cleanupBoundLocked()
+}
+
+func (l *Log) hasSealedSegment() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.mu.segments) > 1
+}
+
+// rereadHolds learns how far other processes have moved the bookmarks that hold records back.
+func (cl *cleaner) rereadHolds() error {
+	l := cl.log
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
+	l.mu.Lock()
+	isHeld := l.heldFromLocked() != segment.NoBound
+	l.mu.Unlock()
+	if !isHeld {
+		return nil
+	}
+	return l.rereadBookmarks()
 }

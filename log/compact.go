@@ -44,16 +44,22 @@ type compactionPass struct {
 // thresholds. cleaner.mu must be held.
 func (cl *cleaner) compact(ctx context.Context, force bool) error {
 	l := cl.log
+	mayRoll := true
 	for opts := l.options(); opts.Compact; opts = l.options() {
 		now := time.Now()
-		l.mu.Lock()
-		first := l.mu.active().FirstTime
-		l.mu.Unlock()
-		if first != record.NoTimestamp && opts.MaxCompactionLag > 0 && now.Sub(record.Time(first)) > opts.MaxCompactionLag {
-			if err := l.rollAndSync(); err != nil {
-				return err
-			}
+		if cl.isAllCompacted(now) {
+			return nil
 		}
+		l.files.mu.Lock()
+		err := l.rereadBookmarks()
+		l.files.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		if mayRoll && cl.isRollDue(opts, now, force) {
+			l.warn("could not begin a new segment", l.rollAndSync())
+		}
+		mayRoll = false // or a busy log would keep this loop going
 		l.files.mu.Lock() // in the middle of a truncation, the count is new and the segments are old
 		point := l.checkpoint.get()
 		from, to, due := cl.dirtyRange(point, opts, now)
@@ -62,7 +68,7 @@ func (cl *cleaner) compact(ctx context.Context, force bool) error {
 			return nil
 		}
 		p := &compactionPass{log: l, ctx: ctx, opts: opts, now: now, truncations: point.Truncations}
-		err := p.run(from, to)
+		err = p.run(from, to)
 		if errors.Is(err, errLogChanged) || errors.Is(err, ErrOutOfRange) || err != nil && l.checkpoint.get().Truncations != p.truncations {
 			continue
 		}
@@ -72,6 +78,45 @@ func (cl *cleaner) compact(ctx context.Context, force bool) error {
 		force = true
 	}
 	return nil
+}
+
+// isAllCompacted reports whether a pass would have nothing to do, wherever it might reach.
+func (cl *cleaner) isAllCompacted(now time.Time) bool {
+	point := cl.log.checkpoint.get()
+	tombstonesDue := point.DeleteHorizon != 0 && point.DeleteHorizon <= now.UnixMilli()
+	return !tombstonesDue && max(point.Compacted, cl.log.StartOffset()) >= cl.log.EndOffset()
+}
+
+// minCompactableBytes is the size below which an active segment is not sealed just to be compacted.
+// It takes one block of the disk in any case.
+const minCompactableBytes = 4 << 10
+
+// isRollDue reports whether to seal the active segment, so that compaction reaches its records.
+// By itself that happens only once it is a large share of the log, so each byte is rewritten only a
+// few times.
+func (cl *cleaner) isRollDue(opts *Options, now time.Time, force bool) bool {
+	l := cl.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	active := l.mu.active()
+	if active.FirstTime != record.NoTimestamp {
+		age := now.Sub(record.Time(active.FirstTime))
+		if opts.MaxCompactionLag > 0 && age > opts.MaxCompactionLag {
+			return true
+		}
+		if opts.MinCompactionLag > 0 && age < opts.MinCompactionLag {
+			return false
+		}
+	}
+	switch {
+	case active.Size == 0 || l.cleanupBoundLocked() <= active.Base:
+		return false
+	case force:
+		return true
+	case opts.HoldCleanup: // a replica keeps Kafka's rule, by which only its settings roll it
+		return false
+	}
+	return active.Size >= minCompactableBytes && float64(active.Size) >= opts.MinDirtyRatio*float64(l.mu.size)
 }
 
 // dirtyRange returns the offsets that could be compacted for the first time, and

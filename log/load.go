@@ -349,6 +349,9 @@ func (l *Log) reload(truncatedAt int64) error {
 		err = l.fail(err)
 	}
 	point := l.checkpoint.get()
+	if l.readOnly && err == nil && point.Truncations != earlier.Truncations {
+		l.warn("could not save a bookmark after a truncation", l.saveOpenedBookmarks())
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.readOnly {

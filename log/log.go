@@ -266,7 +266,7 @@ func (l *Log) release() (err error) {
 		err = l.syncAndSave()
 	}
 	l.retireAll()
-	return err
+	return errors.Join(err, l.closeBookmarks())
 }
 
 // syncAndSave leaves the directory complete without the WAL. files.mu must be held.

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
@@ -17,6 +18,15 @@ func (a *appender) makeRoom(n int64) error {
 	limit := l.options().MaxBytes
 	if limit == 0 {
 		return nil
+	}
+	if start, err := l.startThatFits(n, limit); start < 0 && !errors.Is(err, ErrFull) {
+		return err
+	}
+	l.files.mu.Lock()
+	err := l.rereadBookmarks()
+	l.files.mu.Unlock()
+	if err != nil {
+		return err
 	}
 	start, err := l.startThatFits(n, limit)
 	if err != nil || start < 0 {

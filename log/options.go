@@ -56,7 +56,8 @@ type Options struct {
 	// compaction, so that readers can learn of the deletion. Zero selects a day.
 	TombstoneRetention time.Duration
 	// MinDirtyRatio is the share of the sealed bytes that must be uncompacted for
-	// compaction to start by itself. Zero selects 0.5.
+	// compaction to start by itself. The active segment is sealed early once it is
+	// that share of the log. Zero selects 0.5.
 	MinDirtyRatio float64
 	// MinCompactionLag keeps younger records from being compacted. MaxCompactionLag,
 	// unless zero, compacts older ones whatever the ratio.
@@ -84,7 +85,7 @@ type Options struct {
 
 	// ReadOnly opens an existing log without locking or changing it, even while
 	// another process writes to it. It sees the records that the writer has
-	// acknowledged, and each call looks at the directory again.
+	// acknowledged, and each call looks at the directory again. It can keep a [Bookmark].
 	ReadOnly bool
 	// FS is the disk; nil selects the real one. A log in a pool uses the pool's.
 	FS vfs.FS

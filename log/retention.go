@@ -45,6 +45,9 @@ func (l *Log) DeleteBefore(offset int64) error {
 func (cl *cleaner) applyRetention(now time.Time) error {
 	l := cl.log
 	opts := l.options()
+	if err := cl.rereadHolds(); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	l.expireProducersLocked(now)
 	active := l.mu.active().Meta
@@ -86,6 +89,11 @@ func (l *Log) olderThan(meta segment.Meta, t time.Time) (bool, error) {
 // files.mu must be held.
 func (l *Log) deleteExpiredSegments(now time.Time) error {
 	opts := l.options()
+	if l.hasSealedSegment() && (opts.RetentionBytes > 0 || opts.RetentionAge > 0) {
+		if err := l.rereadBookmarks(); err != nil {
+			return err
+		}
+	}
 	start := l.StartOffset()
 	size := l.Size()
 	reason := "the start was moved"

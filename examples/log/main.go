@@ -57,9 +57,6 @@ func write(ctx context.Context, dir string) error {
 			}
 		}
 	}
-	// Compaction runs by itself as segments fill. This does not wait for that.
-	if err := l.Roll(); err != nil {
-		return err
-	}
+	// Compaction also runs by itself. This does not wait for that.
 	return l.Clean(ctx)
 }
