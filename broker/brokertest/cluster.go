@@ -34,8 +34,11 @@ import (
 
 // Config describes a cluster. The zero value is one broker on a loopback port.
 type Config struct {
-	// Brokers is their number. Ids count from 1. Zero selects 1.
+	// Brokers is their number. Ids count from 1. Zero selects 1, or one for each of Ports.
 	Brokers int
+	// Ports, unless empty, has each broker's loopback port, for an application whose
+	// configuration cannot be changed. Otherwise free ports are chosen.
+	Ports []int
 	// InMemory opens no port, so clients must connect through [Cluster.Dial]. A cluster
 	// inside a testing/synctest bubble needs it.
 	InMemory bool
@@ -132,7 +135,13 @@ func launch(cfg Config, output io.Writer) (*Cluster, error) {
 	if cfg.Brokers < 0 || cfg.Patience < 0 {
 		return nil, fmt.Errorf("brokertest: Brokers is %d and Patience %v, and neither may be negative", cfg.Brokers, cfg.Patience)
 	}
-	cfg.Brokers = max(cfg.Brokers, 1)
+	cfg.Brokers = cmp.Or(cfg.Brokers, len(cfg.Ports), 1)
+	if len(cfg.Ports) > 0 && cfg.InMemory {
+		return nil, errors.New("brokertest: Ports is set, and InMemory opens none")
+	}
+	if len(cfg.Ports) > 0 && len(cfg.Ports) != cfg.Brokers {
+		return nil, fmt.Errorf("brokertest: there are %d ports for %d brokers", len(cfg.Ports), cfg.Brokers)
+	}
 	cfg.Patience = cmp.Or(cfg.Patience, time.Minute)
 	cfg.Settings = cfg.settings()
 	c := &Cluster{cluster: &cluster{
@@ -143,6 +152,9 @@ func launch(cfg Config, output io.Writer) (*Cluster, error) {
 		n := &node{id: brokerkit.BrokerID(i + 1), addr: "127.0.0.1:0", disk: vfs.NewMem(), sessions: map[*session]struct{}{}}
 		if cfg.InMemory {
 			n.addr = fmt.Sprintf("broker-%d.invalid:9092", n.id)
+		}
+		if len(cfg.Ports) > 0 {
+			n.addr = fmt.Sprintf("127.0.0.1:%d", cfg.Ports[i])
 		}
 		c.nodes = append(c.nodes, n)
 	}
