@@ -29,15 +29,22 @@ func releaseBuffer(buffer *[]byte) {
 // After an error nothing was added, and the log is still usable, unless the error
 // matches [ErrFailed]. A log that has reached [Options.MaxBytes] gives a [FullError].
 func (l *Log) Append(recs ...Record) (first int64, err error) {
-	opts := l.options()
 	if len(recs) == 0 {
 		return l.EndOffset(), l.wrap(l.writable())
 	}
+	first, err = l.appendRecords(nil, recs)
+	return first, l.wrap(err)
+}
+
+// appendRecords appends at least one record, if test is nil or passes.
+func (l *Log) appendRecords(test *conditionTest, recs []Record) (first int64, err error) {
+	opts := l.options()
 	req := appendRequests.Get().(*appendRequest)
 	defer req.release()
+	req.test = test
 	encoding := record.BatchOptions{Codec: opts.Codec, DefaultTime: time.Now(), MaxDecompressedBytes: opts.MaxDecompressedBytes}
 	if req.batch, err = record.AppendBatch(req.batch, encoding, recs...); err != nil {
-		return -1, l.wrap(err)
+		return -1, err
 	}
 	if opts.SyncRecords == 1 && len(req.batch) <= maxGroupedBatch {
 		l.appender.appendInGroup(req)
@@ -45,7 +52,7 @@ func (l *Log) Append(recs ...Record) (first int64, err error) {
 		l.appender.writeAndAwaitSync(req)
 	}
 	if req.err != nil {
-		return -1, l.wrap(req.err)
+		return -1, req.err
 	}
 	return req.batch.BaseOffset(), nil
 }
@@ -76,10 +83,11 @@ func (l *Log) AppendAsLeader(batch record.Batch, epoch int32) (Appended, error) 
 // and that has not changed since. It does not compute the checksum a second time, so any
 // other batch may be stored damaged. After a crash, recovery may then cut the log at that batch.
 func (l *Log) AppendValidated(batch record.Batch, epoch int32) (Appended, error) {
-	return l.appendChecked(batch, epoch, producerstate.Rules{Verification: producerstate.Unguarded})
+	return l.appendChecked(batch, epoch, producerstate.Rules{Verification: producerstate.Unguarded}, nil)
 }
 
-func (l *Log) appendChecked(batch record.Batch, epoch int32, rules producerstate.Rules) (Appended, error) {
+// appendChecked is a leader's append. test may be nil.
+func (l *Log) appendChecked(batch record.Batch, epoch int32, rules producerstate.Rules, test *conditionTest) (Appended, error) {
 	if err := batch.CheckLength(); err != nil {
 		return Appended{}, l.wrap(err)
 	}
@@ -100,6 +108,9 @@ func (l *Log) appendChecked(batch record.Batch, epoch int32, rules producerstate
 		err = unwritable
 	}
 	l.mu.Unlock()
+	if err == nil && !duplicate && test != nil {
+		err = test.decide()
+	}
 	if err == nil && !duplicate {
 		_, err = l.appender.assignOffsetsAndWrite(batch, epoch)
 		original = producerstate.BatchOf(batch)

@@ -205,8 +205,12 @@ func (c *cursor) yieldRecords(ctx context.Context, b record.Batch, yield func(Re
 
 // undecodable describes an error in the records of the batch that was just read.
 func (c *cursor) undecodable(b record.Batch, err error) error {
+	return undecodable(b, c.scan.Name, c.scan.Position-int64(len(b)), err)
+}
+
+func undecodable(b record.Batch, file string, position int64, err error) error {
 	if errors.Is(err, record.ErrTooLarge) {
 		return fmt.Errorf("the batch at offset %d needs a larger MaxDecompressedBytes: %w", b.BaseOffset(), err)
 	}
-	return corrupt(c.scan.Name, c.scan.Position-int64(len(b)), "%v", err)
+	return corrupt(file, position, "%v", err)
 }

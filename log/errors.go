@@ -26,6 +26,13 @@ var (
 	// ErrTruncated means that records which a reader has seen were since removed from
 	// the end of the log. Others may have taken their offsets.
 	ErrTruncated = errors.New("the log was truncated behind the reader")
+	// ErrNotFound means that the log has no record at an offset, or none with a key.
+	ErrNotFound = errors.New("record not found")
+	// ErrConflict comes as a [ConflictError].
+	ErrConflict = errors.New("the condition does not hold")
+	// ErrOpenTransaction means that a [LastIs] depends on a transaction that has not ended.
+	// Nothing was written, and the append can be tried again.
+	ErrOpenTransaction = errors.New("a transaction is open")
 	// ErrFull comes as a [FullError].
 	ErrFull = errors.New("the log is full")
 	// ErrCorrupt comes as a [CorruptError].
@@ -72,6 +79,25 @@ func (e *RangeError) Error() string {
 
 // Unwrap returns [ErrOutOfRange].
 func (e *RangeError) Unwrap() error { return ErrOutOfRange }
+
+// ConflictError reports an append that was refused, because its [Condition] did not hold. It
+// matches [ErrConflict].
+type ConflictError struct {
+	// Expected is the condition's offset. Actual is the log's end, or the offset of the key's last
+	// record, or -1 if the key is absent.
+	Expected, Actual int64
+	// DecidedBelow is an offset below which lie all the records that cause the conflict. A leader
+	// must not report the conflict until its high watermark has reached that.
+	DecidedBelow int64
+}
+
+// Error gives both offsets.
+func (e *ConflictError) Error() string {
+	return fmt.Sprintf("%v: it expects offset %d, and the log has %d", ErrConflict, e.Expected, e.Actual)
+}
+
+// Unwrap returns [ErrConflict].
+func (e *ConflictError) Unwrap() error { return ErrConflict }
 
 // FullError reports an append that was refused, because it would pass
 // [Options.MaxBytes] and the records in its way are still wanted. It can be tried again

@@ -43,9 +43,11 @@ import (
 // maxGroupedBatch is the largest batch that is worth copying to save a write.
 const maxGroupedBatch = 32 << 10
 
-// appendRequest is one call of [Log.Append].
+// appendRequest is one call of [Log.Append] or [Log.AppendIf].
 type appendRequest struct {
 	batch record.Batch
+	// test is nil unless the append is conditional.
+	test *conditionTest
 	// The result: an error, or the sync to wait for, which may be nil.
 	sync *pendingSync
 	err  error
@@ -117,12 +119,9 @@ func (a *appender) writeAndAwaitSync(members ...*appendRequest) {
 	a.mu.Lock()
 	a.awaited = true
 	for rest := members; len(rest) > 0; {
-		n := a.writeTogether(rest)
-		if n == 0 { // so that each has the result that it would have had alone
-			rest[0].sync, rest[0].err = a.assignOffsetsAndWrite(rest[0].batch, l.LastEpoch())
-			n = 1
-		}
-		rest = rest[n:]
+		var admitted []*appendRequest
+		admitted, rest = a.admit(rest)
+		a.writeAll(admitted)
 	}
 	a.awaited = false
 	a.mu.Unlock()
@@ -138,6 +137,18 @@ func (a *appender) writeAndAwaitSync(members ...*appendRequest) {
 			err = l.pool.syncer.await(l, req.sync)
 		}
 		req.err = err
+	}
+}
+
+// writeAll writes batches in order, with as few calls as it can.
+func (a *appender) writeAll(members []*appendRequest) {
+	for len(members) > 0 {
+		n := a.writeTogether(members)
+		if n == 0 { // so that each has the result that it would have had alone
+			members[0].sync, members[0].err = a.assignOffsetsAndWrite(members[0].batch, a.log.LastEpoch())
+			n = 1
+		}
+		members = members[n:]
 	}
 }
 

@@ -86,6 +86,7 @@ func (l *Log) load() (Recovery, error) {
 	ld.guard = l.mu.guard // so that it gives out no token twice
 	ld.guard.VoidAll()
 	l.mu.contents = ld.contents
+	l.mu.rewrites++
 	l.mu.loadedAt = time.Now()
 	l.mu.loadedTruncations = ld.point.Truncations
 	l.countProducersLocked()

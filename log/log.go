@@ -51,6 +51,8 @@ type Log struct {
 	acknowledged acknowledgedFile
 	checkpoint   checkpointFile
 	verified     verifiedRanges
+	// keys is nil until the key index is turned on.
+	keys atomic.Pointer[keyIndex]
 
 	// lastSerial numbers the segments that the log has had.
 	lastSerial atomic.Uint64
@@ -84,6 +86,8 @@ type Log struct {
 		// is the checkpoint's count of truncations at that time.
 		loadedAt          time.Time
 		loadedTruncations int64
+		// rewrites counts the loads, and the times that segments have been swapped for others.
+		rewrites int64
 
 		// cleanupLimit is the argument of the last [Log.SetCleanupLimit], lowered by truncations.
 		cleanupLimit int64
@@ -145,13 +149,17 @@ func (l *Log) warn(what string, err error) {
 	}
 }
 
-// SetOptions replaces the options of an open log, all but ReadOnly, FS and Logger.
+// SetOptions replaces the options of an open log, all but ReadOnly, FS and Logger. Once the key index
+// is on, it stays on until the log is closed.
 func (l *Log) SetOptions(opts Options) error {
 	resolved, err := opts.resolve()
 	if err != nil {
 		return l.wrap(err)
 	}
 	l.publishPolicy(resolved.lazy())
+	if resolved.IndexKeys {
+		l.startKeyIndex()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.opts.Store(resolved)

@@ -65,6 +65,10 @@ type Options struct {
 	// HoldCleanup keeps retention and compaction below [Log.SetCleanupLimit].
 	HoldCleanup bool
 
+	// IndexKeys keeps an index of the records' keys, which [Log.Last], [Log.ByKey] and [LastIs]
+	// need. It takes about 30 bytes of disk for each record that has a key.
+	IndexKeys bool
+
 	// Codec compresses the batches that [Log.Append] writes.
 	Codec record.Codec
 	// MaxDecompressedBytes limits the records of one compressed batch. Zero selects

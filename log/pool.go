@@ -180,6 +180,9 @@ func (p *Pool) open(dir string, opts Options, alone bool) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.IndexKeys {
+		l.startKeyIndex()
+	}
 	return l, nil
 }
 

@@ -26,6 +26,14 @@ func (l *Log) invalidateLocked(truncatedAt int64) {
 	l.wakeReadersLocked()
 }
 
+// safeAdvancedLocked returns the channel that wakeReadersLocked will close.
+func (l *Log) safeAdvancedLocked() <-chan struct{} {
+	if l.mu.safeAdvanced == nil {
+		l.mu.safeAdvanced = make(chan struct{})
+	}
+	return l.mu.safeAdvanced
+}
+
 func (l *Log) wakeReadersLocked() {
 	if l.mu.safeAdvanced != nil {
 		close(l.mu.safeAdvanced)

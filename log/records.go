@@ -163,10 +163,7 @@ func (l *Log) awaitReadable(ctx context.Context, c *cursor, r readRequest, end *
 			l.mu.Unlock()
 			return limit, err
 		}
-		if l.mu.safeAdvanced == nil {
-			l.mu.safeAdvanced = make(chan struct{})
-		}
-		grown := l.mu.safeAdvanced
+		grown := l.safeAdvancedLocked()
 		err := l.mu.failure
 		l.mu.Unlock()
 		if err != nil {

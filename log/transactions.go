@@ -60,7 +60,7 @@ func (l *Log) BeginVerification(from record.Producer) (v Verification, needed bo
 func (l *Log) AppendTransactional(batch record.Batch, epoch int32, opts TransactionOptions) (Appended, error) {
 	return l.appendChecked(batch, epoch, producerstate.Rules{
 		Verification: producerstate.Verification(opts.Verification), EpochPerTransaction: opts.EpochPerTransaction, Unsequenced: opts.Unsequenced,
-	})
+	}, nil)
 }
 
 // checkTransactionRoomLocked returns an error if a batch would open one transaction too many.
