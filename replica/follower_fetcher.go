@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
@@ -65,6 +66,9 @@ type fetcher struct {
 	// wake wakes fetchLoop when it is idle or defers a fetch, and wakeProgress wakes progressLoop.
 	wake, wakeProgress chan struct{}
 	deferTimeout       lingerTimer // ends the wait of a deferred fetch
+	// answered is when the leader last answered a fetch, as a time.Duration since began.
+	began    time.Time
+	answered atomic.Int64
 
 	mu sync.Mutex
 	// toList holds the partitions that the next fetch must list. newlySynced holds those whose safe
@@ -125,7 +129,7 @@ func (m *Manager) fetcher(leader brokerkit.BrokerID) *fetcher {
 		return f
 	}
 	f := &fetcher{
-		m: m, leader: leader,
+		m: m, leader: leader, began: time.Now(),
 		wake: make(chan struct{}, 1), wakeProgress: make(chan struct{}, 1),
 		toList: map[*Partition]struct{}{}, newlySynced: map[*Partition]struct{}{},
 		requested: map[partitionID]requestedPartition{}, paused: map[*Partition]time.Time{},
@@ -236,6 +240,7 @@ func (f *fetcher) fetchLoop() {
 			if time.Since(began) < req.wait+f.requestTimeout/4 {
 				f.requestTimeout = max(f.requestTimeout/2, minRequestTimeout)
 			}
+			f.answered.Store(int64(time.Since(f.began)))
 			f.previous = req.sequence
 			failing = false
 			pause.Reset()

@@ -58,8 +58,12 @@ type EpochEnd struct {
 // [Partition.Notify]. An offset that is written but not committed gives an empty
 // region. With [ErrOffsetOutOfRange], the result still holds the log's bounds.
 func (p *Partition) Read(req ReadRequest) (ReadResult, error) {
+	return p.read(req, p.viewLocked)
+}
+
+func (p *Partition) read(req ReadRequest, viewLocked func(leaderEpoch int32) (leaderView, error)) (ReadResult, error) {
 	p.mu.Lock()
-	v, err := p.viewLocked(req.LeaderEpoch)
+	v, err := viewLocked(req.LeaderEpoch)
 	var shared replicacore.EpochEnd
 	var diverges bool
 	if err == nil && req.LastFetchedEpoch >= 0 && req.Offset >= v.logStart {

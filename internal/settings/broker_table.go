@@ -133,6 +133,10 @@ var brokerTable = []row[Broker]{
 		Doc: "The most that one fetch returns, beyond one batch.",
 	}, func(b *Broker, v value) { b.FetchMaxBytes = int(v.number) }},
 	{&Setting{
+		BrokerName: "replica.selector.class", kind: oneOf(rackAwareSelector, "leader"), Default: rackAwareSelector,
+		Doc: "Whether a consumer that names its rack is sent to a replica there, or stays with the leader.",
+	}, func(b *Broker, v value) { b.RackAwareFetch = v.text == rackAwareSelector }},
+	{&Setting{
 		BrokerName: "max.incremental.fetch.session.cache.slots", kind: intFrom(0), Default: "1000",
 		Doc: "The most fetch sessions kept.",
 	}, func(b *Broker, v value) { b.FetchSessions = int(v.number) }},
@@ -214,3 +218,5 @@ var brokerTable = []row[Broker]{
 		Doc: "Memory for a broker's groups, members and offsets, past which it takes no new group. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.GroupMaxTotalBytes = v.number }},
 }
+
+const rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"

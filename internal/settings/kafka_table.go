@@ -54,7 +54,7 @@ const unsupportedNames = `
 	num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
 	offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
 	producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests queued.max.requests quota. remote.fetch.
-	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class replica.socket.
+	remote.list. remote.log. replica.fetch.backoff.ms replica.fetch.min.bytes replica.socket.
 	replication.quota. request.timeout.ms reserved.broker.max.id server.max.startup.time.ms
 	share.coordinator.append. share.coordinator.cached.buffer.max.bytes share.coordinator.load.buffer.size
 	share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.snapshot.update.records.per.snapshot

@@ -92,6 +92,7 @@ type Broker struct {
 	MaxRequestMemory   int64
 	QueuedRequestBytes int64 // no limit unless positive
 	FetchMaxBytes      int
+	RackAwareFetch     bool
 	FetchSessions      int
 	MaxConnections     int
 	ConnectionMaxIdle  time.Duration

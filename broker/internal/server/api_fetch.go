@@ -28,6 +28,7 @@ import (
 //     transactions to skip.
 //   - KIP-227: sessions, from version 7. Package fetchsession explains them.
 //   - KIP-320: the leader epoch is checked, from version 9.
+//   - KIP-392: reading from a follower, from version 11. See api_fetch_rack.go.
 //   - KIP-595: the diverging epoch, from version 12.
 //   - KIP-516: topic ids, from version 13.
 //   - KIP-951: the new leader in an error, from version 16.
@@ -69,6 +70,8 @@ type fetch struct {
 	bytes, offsets int64
 	// tentative holds the results that refuse an offset for being past the log's end.
 	tentative []tentativeError
+	// inRack holds the brokers that the consumer would rather read from.
+	inRack []brokerkit.BrokerID
 }
 
 func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
@@ -136,6 +139,7 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 
 func (s *Server) newFetch(ctx context.Context, from caller, req *kmsg.FetchRequest, cursors []fetchsession.Cursor) *fetch {
 	f := &fetch{FetchRequest: req, server: s, from: from, partitions: make([]*replica.Partition, len(cursors)), results: make([]fetchResult, len(cursors))}
+	f.inRack = f.brokersInRack()
 	for i := range cursors {
 		var err error
 		f.results[i].Cursor = &cursors[i]
@@ -196,7 +200,7 @@ func (f *fetch) read() (enough bool) {
 			enough = true
 			continue
 		}
-		got, err := partition.Read(replica.ReadRequest{
+		got, err := f.readPartition(partition, r, replica.ReadRequest{
 			Offset: r.Offset, MaxBytes: max(0, min(int(r.MaxBytes), limit-total)), AtLeastOne: total == 0,
 			LeaderEpoch: r.LeaderEpoch, LastFetchedEpoch: r.LastFetchedEpoch, Committed: f.IsolationLevel == readCommitted,
 		})
@@ -224,6 +228,7 @@ func (f *fetch) read() (enough bool) {
 			r.diverging = &kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: d.Epoch, EndOffset: d.EndOffset}
 			enough = true
 		}
+		enough = enough || r.follower != nil
 		// More lies beyond a limit or the segment's end, and waiting will not fetch it.
 		enough = enough || got.Region.Len() > 0 && got.Next < f.readableEnd(r.bounds)
 	}
@@ -312,5 +317,5 @@ func (r *fetchResult) isUnknown() bool {
 
 // hasUpdate reports whether an incremental response must include the result.
 func (r *fetchResult) hasUpdate() bool {
-	return r.errorCode != 0 || r.diverging != nil || r.HasUpdate(r.bounds, r.records.Len() > 0)
+	return r.errorCode != 0 || r.diverging != nil || r.follower != nil || r.HasUpdate(r.bounds, r.records.Len() > 0)
 }

@@ -1,9 +1,12 @@
 package server
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
 	"github.com/brokerkit/brokerkit/internal/fetchtag"
 	"github.com/brokerkit/brokerkit/log"
@@ -32,6 +35,8 @@ type fetchResult struct {
 	// diverging is where the consumer's last epoch really ended, if it read past that.
 	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
 	leader    *kmsg.FetchResponseTopicPartitionCurrentLeader
+	// follower, unless nil, is the replica that the consumer should read from.
+	follower *brokerkit.BrokerID
 	// damage is the cause of errorCode, if the log is corrupt at the offset.
 	damage *log.CorruptError
 }
@@ -128,7 +133,7 @@ func (e *fetchEncoder) partition(p *fetchResult) {
 		e.length(-1)
 	}
 	if e.version >= 11 {
-		e.int32(-1) // preferred read replica
+		e.int32(int32(*cmp.Or(p.follower, new(brokerkit.NoBroker))))
 	}
 	e.length(int(p.records.Len())) // never null, which librdkafka cannot parse
 	if p.records.Len() > 0 {
