@@ -18,7 +18,6 @@ import (
 )
 
 // In place of an offset, [Broker.Follow] can begin at either end of a partition.
-// It looks the offset up when the loop begins.
 const (
 	Earliest int64 = -2 // the first record still held
 	Latest   int64 = -1 // the next record to be committed, or the first of an open transaction
@@ -37,6 +36,9 @@ const (
 // more. It carries on through a change of leader. The records are the caller's own.
 // It yields a transaction's records once that is committed, and none if it is aborted.
 // Until then, later records wait too.
+//
+// Given [Latest], it asks the leader for that offset before it returns. The loop then yields all that is
+// produced afterwards, however late it begins.
 //
 // It skips no other record, and ends only with an error: that of ctx, [ErrClosed],
 // [ErrTruncated], controller.ErrUnknownTopic if the partition does not exist or is
@@ -71,19 +73,36 @@ const (
 )
 
 func (b *Broker) read(ctx context.Context, topic string, partition int32, from, end int64, isolation int8) iter.Seq2[Record, error] {
+	in := topicIDPartition{TopicPartition: brokerkit.TopicPartition{Topic: topic, Partition: partition}}
+	var startErr error
+	if from == Latest && end != Latest {
+		in, from, startErr = b.findLatest(ctx, in.TopicPartition, isolation)
+	}
 	return func(yield func(Record, error) bool) {
 		ctx, cancel := b.whileOpen(ctx)
 		defer cancel()
-		f := partitionReader{
-			leaderRouter: newLeaderRouter(b), next: from, end: end, lastEpoch: -1, isolation: isolation,
-			maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes,
-		}
+		f := b.newPartitionReader(in, from, end, isolation)
 		defer f.close()
-		f.TopicPartition = brokerkit.TopicPartition{Topic: topic, Partition: partition}
-		if err := f.run(ctx, func(r Record) bool { return yield(r, nil) }); err != nil {
+		err := startErr
+		if err == nil {
+			err = f.run(ctx, func(r Record) bool { return yield(r, nil) })
+		}
+		if err != nil {
 			yield(Record{}, fmt.Errorf("broker: read %s at offset %d: %w", f.TopicPartition, f.next, err))
 		}
 	}
+}
+
+// findLatest returns the offset that [Latest] stands for now, and the topic in which it does.
+func (b *Broker) findLatest(ctx context.Context, tp brokerkit.TopicPartition, isolation int8) (topicIDPartition, int64, error) {
+	ctx, cancel := b.whileOpen(ctx)
+	defer cancel()
+	in, err := b.findPartition(ctx, tp)
+	if err != nil {
+		return in, Latest, err
+	}
+	offset, err := b.producer.listOffset(ctx, in, Latest, isolation)
+	return in, offset, err
 }
 
 // A partitionReader is the consumer behind [Broker.Follow] and [Broker.Records]. It has connections of its
@@ -99,22 +118,40 @@ type partitionReader struct {
 	isolation       int8
 	// aborted is for the batches of the last fetch.
 	aborted fetchedAborts
+	// maxBytes is how much a fetch asks for.
+	maxBytes int32
+	// onBatchEnd, unless nil, is given the next offset after each batch.
+	onBatchEnd func(next int64)
+	// truncatedAt is the first offset that was lost, after [ErrTruncated].
+	truncatedAt int64
+}
+
+// newPartitionReader returns a reader, which the caller closes. If the topic's id is zero, run looks it up.
+func (b *Broker) newPartitionReader(in topicIDPartition, from, end int64, isolation int8) *partitionReader {
+	return &partitionReader{
+		leaderRouter: newLeaderRouter(b), topicIDPartition: in, next: from, end: end, lastEpoch: -1, isolation: isolation,
+		maxDecompressed: settings.ForBroker(b.cfg.Settings).MaxDecompressedBytes, maxBytes: fetchMaxBytes,
+	}
 }
 
 // run returns nil at the end, or when yield asks it to stop.
 func (f *partitionReader) run(ctx context.Context, yield func(Record) bool) error {
-	topic, err := f.broker.findTopic(ctx, f.Topic, false)
-	if err != nil {
-		return err
+	if f.id == (brokerkit.TopicID{}) {
+		topic, err := f.broker.findTopic(ctx, f.Topic, false)
+		if err != nil {
+			return err
+		}
+		f.id = topic.ID
 	}
-	f.id = topic.ID
 	for _, offset := range []*int64{&f.next, &f.end} {
 		if *offset != Earliest && *offset != Latest {
 			continue
 		}
-		if err := f.retry(ctx, func() (bool, error) { return f.resolveOffset(ctx, offset, f.isolation) }); err != nil {
+		found, err := f.listOffset(ctx, f.topicIDPartition, *offset, f.isolation)
+		if err != nil {
 			return err
 		}
+		*offset = found
 	}
 	if f.next > f.end {
 		return f.checkWithinLog(ctx)
@@ -137,31 +174,11 @@ func (f *partitionReader) run(ctx context.Context, yield func(Record) bool) erro
 // checkWithinLog is for a reader that begins past its end. That is no error if an open transaction is
 // what holds the end back.
 func (f *partitionReader) checkWithinLog(ctx context.Context) error {
-	end := Latest
-	if err := f.retry(ctx, func() (bool, error) { return f.resolveOffset(ctx, &end, readUncommitted) }); err != nil || f.next <= end {
+	end, err := f.listOffset(ctx, f.topicIDPartition, Latest, readUncommitted)
+	if err != nil || f.next <= end {
 		return err
 	}
 	return fmt.Errorf("the committed records end at %d: %w", end, kerr.OffsetOutOfRange)
-}
-
-// resolveOffset replaces Earliest or Latest with the offset that it stands for.
-func (f *partitionReader) resolveOffset(ctx context.Context, offset *int64, isolation int8) (again bool, err error) {
-	p := kmsg.NewListOffsetsRequestTopicPartition()
-	p.Partition = f.Partition
-	p.Timestamp = *offset // Kafka's protocol has the same two constants
-	req := kmsg.NewPtrListOffsetsRequest()
-	req.IsolationLevel = isolation
-	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: f.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
-	resp, _, err := f.request(ctx, f.topicIDPartition, req)
-	if err != nil {
-		return true, err
-	}
-	result := resp.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0]
-	err = kerr.ErrorForCode(result.ErrorCode)
-	if err == nil {
-		*offset = result.Offset
-	}
-	return kerr.IsRetriable(err), err
 }
 
 // fetch sends one Fetch from the next offset, and reports in again whether a failure is worth a retry. The
@@ -172,7 +189,7 @@ func (f *partitionReader) fetch(ctx context.Context) (batches []byte, again bool
 	p.Partition = f.Partition
 	p.FetchOffset = f.next
 	p.LastFetchedEpoch = f.lastEpoch
-	p.PartitionMaxBytes = fetchMaxBytes
+	p.PartitionMaxBytes = f.maxBytes
 	req := kmsg.NewPtrFetchRequest()
 	req.IsolationLevel = f.isolation
 	req.MinBytes = 1
@@ -184,6 +201,7 @@ func (f *partitionReader) fetch(ctx context.Context) (batches []byte, again bool
 	}
 	result := resp.(*kmsg.FetchResponse).Topics[0].Partitions[0]
 	if end := result.DivergingEpoch.EndOffset; end >= 0 {
+		f.truncatedAt = end
 		return nil, false, fmt.Errorf("%w from offset %d on", ErrTruncated, end)
 	}
 	err = kerr.ErrorForCode(result.ErrorCode)
@@ -223,6 +241,9 @@ func (f *partitionReader) yieldRecords(ctx context.Context, batches []byte, yiel
 		}
 		f.next = batch.LastOffset() + 1
 		f.lastEpoch = batch.LeaderEpoch()
+		if f.onBatchEnd != nil {
+			f.onBatchEnd(f.next)
+		}
 	}
 	return true, nil
 }

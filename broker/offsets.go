@@ -69,9 +69,13 @@ func (b *Broker) findPartition(ctx context.Context, tp brokerkit.TopicPartition)
 	if err != nil {
 		return found, err
 	}
-	if tp.Partition < 0 || int(tp.Partition) >= len(topic.Partitions) {
-		return found, fmt.Errorf("%w: its last partition is %d", controller.ErrUnknownTopic, len(topic.Partitions)-1)
-	}
 	found.id = topic.ID
-	return found, nil
+	return found, checkPartition(topic, tp.Partition)
+}
+
+func checkPartition(topic *controller.Topic, partition int32) error {
+	if partition < 0 || int(partition) >= len(topic.Partitions) {
+		return fmt.Errorf("%w: there is no partition %d, and its last partition is %d", controller.ErrUnknownTopic, partition, len(topic.Partitions)-1)
+	}
+	return nil
 }

@@ -46,13 +46,23 @@ const concurrentPartitions = 64
 // succeed and fail separately. The error matches [ErrNotWritten] only if no record
 // at all was written. A leader's refusal also matches its code in package kerr.
 func (b *Broker) Produce(ctx context.Context, topic string, records ...Record) ([]Receipt, error) {
+	return b.produce(ctx, topic, nil, records)
+}
+
+// ProduceTo is like [Broker.Produce], but writes every record to the given partition, whatever its key.
+// If there is no such partition, the error matches [controller.ErrUnknownTopic].
+func (b *Broker) ProduceTo(ctx context.Context, topic string, partition int32, records ...Record) ([]Receipt, error) {
+	return b.produce(ctx, topic, &partition, records)
+}
+
+func (b *Broker) produce(ctx context.Context, topic string, chosen *int32, records []Record) ([]Receipt, error) {
 	if len(records) == 0 {
 		return nil, nil
 	}
 	ctx, cancel := b.whileOpen(ctx)
 	defer cancel()
 	receipts := make([]Receipt, len(records))
-	parts, err := b.producer.splitByPartition(ctx, topic, records)
+	parts, err := b.producer.splitByPartition(ctx, topic, chosen, records)
 	if err != nil {
 		err = fmt.Errorf("broker: produce to %q: %w: %w", topic, ErrNotWritten, err)
 		for i := range receipts {
@@ -138,9 +148,9 @@ func (part *partitionRecords) batchLength(from int) int {
 	return len(part.records) - from
 }
 
-// splitByPartition chooses each record's partition, and groups the records by it. It fails the whole call,
-// before anything is sent, for an internal topic or a record that is too large.
-func (p *producer) splitByPartition(ctx context.Context, name string, records []Record) ([]*partitionRecords, error) {
+// splitByPartition chooses each record's partition, unless the caller has, and groups the records by it. It
+// fails the whole call, before anything is sent, for an internal topic or a record that is too large.
+func (p *producer) splitByPartition(ctx context.Context, name string, chosen *int32, records []Record) ([]*partitionRecords, error) {
 	if topicname.IsInternal(name) {
 		coordinator := map[string]string{topicname.Offsets: "group", topicname.Transactions: "transaction", topicname.ShareState: "share"}[name]
 		return nil, fmt.Errorf("only the %s coordinator writes to it: %w", coordinator, kerr.InvalidTopicException)
@@ -163,12 +173,15 @@ func (p *producer) splitByPartition(ctx context.Context, name string, records []
 		}
 	}
 	now := time.Now()
+	newPart := func(partition int32, records []Record) *partitionRecords {
+		return &partitionRecords{topicIDPartition: topicIDPartition{brokerkit.TopicPartition{Topic: name, Partition: partition}, topic.ID}, records: records, maxBatchBytes: limit, now: now}
+	}
+	if chosen != nil {
+		return []*partitionRecords{newPart(*chosen, records)}, checkPartition(topic, *chosen)
+	}
 	keyless := int32(0)
 	if keyed < len(records) {
 		keyless = p.nextPartition(topic)
-	}
-	newPart := func(partition int32, records []Record) *partitionRecords {
-		return &partitionRecords{topicIDPartition: topicIDPartition{brokerkit.TopicPartition{Topic: name, Partition: partition}, topic.ID}, records: records, maxBatchBytes: limit, now: now}
 	}
 	if keyed == 0 || len(topic.Partitions) == 1 {
 		return []*partitionRecords{newPart(keyless, records)}, nil

@@ -84,11 +84,20 @@ func (b *Broker) Transact(ctx context.Context, do func(tx *Tx) error) error {
 
 // Produce adds records to the transaction. It places them as [Broker.Produce] does, and copies them.
 func (tx *Tx) Produce(topic string, records ...Record) error {
+	return tx.produce(topic, nil, records)
+}
+
+// ProduceTo is like [Tx.Produce], but places the records as [Broker.ProduceTo] does.
+func (tx *Tx) ProduceTo(topic string, partition int32, records ...Record) error {
+	return tx.produce(topic, &partition, records)
+}
+
+func (tx *Tx) produce(topic string, chosen *int32, records []Record) error {
 	return tx.step(func() error {
 		if len(records) == 0 {
 			return nil
 		}
-		parts, err := tx.broker.producer.splitByPartition(tx.ctx, topic, records)
+		parts, err := tx.broker.producer.splitByPartition(tx.ctx, topic, chosen, records)
 		if err != nil {
 			return fmt.Errorf("produce to %q: %w", topic, err)
 		}
