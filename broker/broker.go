@@ -33,6 +33,7 @@ type Broker struct {
 	server       *server.Server
 	producer     *producer
 	txSessions   *txSessionPool
+	consumers    *consumerSet
 
 	ctx     context.Context // ends, with ErrClosed as its cause, when the broker begins to stop
 	cancel  context.CancelCauseFunc
@@ -53,6 +54,7 @@ type Broker struct {
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	b := &Broker{done: make(chan struct{})}
 	b.ctx, b.cancel = context.WithCancelCause(context.Background())
+	b.consumers = newConsumerSet(b.ctx)
 	if err := b.start(ctx, cfg); err != nil {
 		b.stop(nil)
 		return nil, fmt.Errorf("broker: %w", err)
@@ -199,8 +201,10 @@ func (b *Broker) Ready(ctx context.Context) error {
 
 // Shutdown hands the broker's leaderships to other brokers, so that clients need
 // not wait for an election, and then closes it. It closes the broker even if ctx
-// ends first. Before all that, it waits briefly for the transactions that [Broker.Transact] has open.
+// ends first. Before all that, it waits briefly for [Broker.Consume] to commit and leave its groups,
+// and for the transactions that [Broker.Transact] has open.
 func (b *Broker) Shutdown(ctx context.Context) error {
+	b.consumers.drain(ctx)
 	b.txSessions.drain(ctx)
 	var err error
 	if b.cfg.Store != nil && b.ctx.Err() == nil {
@@ -210,8 +214,10 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 }
 
 // Close stops the broker at once, syncs and closes its logs, and returns
-// [Broker.Err]. It does not wait for other brokers. Closing again does nothing more.
+// [Broker.Err]. It does not wait for other brokers, except that [Broker.Consume] gets up to a
+// second to commit and leave its groups. Closing again does nothing more.
 func (b *Broker) Close() error {
+	b.consumers.drain(b.ctx)
 	b.stop(nil)
 	return b.err
 }

@@ -15,6 +15,9 @@ type Message struct {
 	Partition int32
 	// Attempt counts the times that the record has been given to a handler, from 1.
 	Attempt int
+
+	// delivery is nil unless the message came from [Broker.Consume].
+	delivery *delivery
 }
 
 // A Handler does the work for one message. If it returns an error or panics, the message is not

@@ -55,6 +55,8 @@ type Tx struct {
 	buffer txBuffer
 	// session is nil until the first write.
 	session *txSession
+	// deliveries has those of the messages that were given to CommitMessage.
+	deliveries []*delivery
 	// err is the first failure, or errTxEnded.
 	err error
 }
@@ -109,7 +111,8 @@ func (tx *Tx) produce(topic string, chosen *int32, records []Record) error {
 }
 
 // CommitOffset has the transaction commit a group's offset in a partition. The offset is that of the
-// next record to consume. [Broker.CommittedOffset] reads it back.
+// next record to consume. [Broker.CommittedOffset] reads it back. In a handler of [Broker.Consume], use
+// [Tx.CommitMessage] instead.
 //
 // For a member of the group, the transaction fails if the member has been removed or its generation
 // has passed. With [coordinator.Standalone] nothing is checked, so the program itself must make sure
@@ -220,6 +223,15 @@ func (tx *Tx) end() {
 	tx.lock <- struct{}{}
 	defer func() { <-tx.lock }()
 	committed := errors.Is(tx.err, errTxEnded)
+	outcome := txAborted
+	if committed {
+		outcome = txCommitted
+	} else if errors.Is(tx.err, ErrOutcomeUnknown) {
+		outcome = txUnknown
+	}
+	for _, d := range tx.deliveries {
+		d.endTransaction(outcome)
+	}
 	tx.err = errTxEnded
 	tx.buffer = txBuffer{}
 	if tx.session == nil {

@@ -15,6 +15,8 @@ type txBuffer struct {
 	records map[topicIDPartition]*partitionRecords
 	// offsets has the latest that each member has given for each partition.
 	offsets map[coordinator.Membership]map[topicIDPartition]int64
+	// deliveries has the consumed messages whose offsets are to be committed.
+	deliveries []*delivery
 	// bytes is at least the size that all of it has once encoded.
 	bytes int
 }
@@ -68,6 +70,11 @@ func (buf *txBuffer) addOffset(who coordinator.Membership, in topicIDPartition, 
 	}
 	buf.offsets[who][in] = offset
 	buf.bytes += bufferedOffsetBytes + len(who.Group) + len(in.Topic)
+}
+
+func (buf *txBuffer) addDelivery(d *delivery) {
+	buf.deliveries = append(buf.deliveries, d)
+	buf.bytes += bufferedOffsetBytes
 }
 
 // A txBatch is an encoded batch of a transaction.

@@ -37,6 +37,11 @@ func (s *txSession) write(ctx context.Context, buf *txBuffer) error {
 		return nil
 	})
 	writing.Go(func() error {
+		for _, d := range buf.deliveries {
+			if err := d.send(ctx, s); err != nil {
+				return err
+			}
+		}
 		for who, offsets := range buf.offsets {
 			for partitions := range slices.Chunk(slices.Collect(maps.Keys(offsets)), maxPartitionsPerRequest) {
 				if err := s.retry(ctx, func() (bool, error) { return s.sendOffsets(ctx, who, partitions, offsets) }); err != nil {
