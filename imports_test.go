@@ -80,6 +80,7 @@ var floors = map[string]string{
 	"internal/producerstate":      "log",
 	"internal/reserve":            "log/vfs",
 	"internal/fetchtag":           "broker",
+	"internal/healthwire":         "broker",
 	"internal/restorewire":        "broker",
 
 	"internal/burst":          leaf,

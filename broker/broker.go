@@ -25,6 +25,7 @@ type Broker struct {
 	cfg          Config
 	addr         string
 	otherAddrs   map[string]string
+	store        controller.Store // that of Config, or a lone broker's own
 	node         *controller.Node
 	replicas     *replica.Manager
 	groups       *wiring.Groups
@@ -95,7 +96,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 
 	b.server = server.New(server.Config{
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
-		Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions, Shares: b.shares,
+		Store: b.store, Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions, Shares: b.shares,
 		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
 		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), PeerMechanism: cfg.Identity.mechanism(),
 		AdvertisedListeners: advertisedListeners(listeners),
@@ -138,6 +139,7 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 		cfg.Store = store
 		b.closers = append(b.closers, store.Close)
 	}
+	b.store = cfg.Store
 	if err := controller.CheckFormat(ctx, cfg.Store); err != nil {
 		return err
 	}

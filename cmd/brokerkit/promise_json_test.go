@@ -160,7 +160,7 @@ func (r *jsonRecorder) runClientCommands() {
 	r.run(`{"key":"k","value":"v","headers":[{"key":"h","value":"v"}]}`+"\n"+`{"key_base64":"/w==","value_base64":"/w=="}`, "produce orders --format json")
 	r.run("", "consume orders --group billing")
 	c.WaitGroup("billing", 0)
-	for _, line := range []string{"groups list", "groups describe billing", "groups reset billing --to earliest", "groups delete billing"} {
+	for _, line := range []string{"status", "groups list", "groups describe billing", "groups reset billing --to earliest", "groups delete billing"} {
 		r.run("", line)
 	}
 	r.run("", "groups alter workers --set share.auto.offset.reset=earliest")

@@ -17,6 +17,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
+	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/clitest"
 	"github.com/brokerkit/brokerkit/internal/testing/growtest"
 	"github.com/brokerkit/brokerkit/internal/testing/testcert"
 )
@@ -92,6 +94,7 @@ func TestALoneBrokerGrowsIntoARaftCluster(t *testing.T) {
 
 	stop := serve(1)
 	growtest.Fill(t, addrs[0])
+	require.NotContains(t, clitest.Run(t.Context(), newRoot(), "", "status", "--json", "-b", addrs[0]).Stdout, `"check":"store"`)
 	_, err := storeCommand(t, copying...)
 	require.ErrorContains(t, err, "in use by another broker")
 	stop()
@@ -108,6 +111,10 @@ func TestALoneBrokerGrowsIntoARaftCluster(t *testing.T) {
 	growtest.Spread(t, addrs...)
 	stop()
 	growtest.Verify(t, addrs[1:]...)
+	status := clitest.Run(t.Context(), newRoot(), "", "status", "-b", addrs[1])
+	require.Equal(t, cli.Unhealthy, status.Code)
+	require.Regexp(t, `(?m)^1 +- +- +down +unreachable `, status.Stdout)
+	require.Contains(t, status.Stdout, " leader ")
 
 	_, err = storeCommand(t, "copy", store, filepath.Join(t.TempDir(), "copy.db"))
 	require.ErrorContains(t, err, "it has live brokers (2, 3)")

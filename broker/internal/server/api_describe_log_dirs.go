@@ -7,12 +7,14 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/internal/healthwire"
 	"github.com/brokerkit/brokerkit/replica"
 )
 
 // DescribeLogDirs, versions 1 to 5.
 //
-// It returns the sizes of the logs in this broker's one data directory.
+// It returns the sizes of the logs in this broker's one data directory. With a tagged field of our
+// own, it also reports the broker's health (see package healthwire).
 //
 //   - KIP-113: the request.
 //   - KIP-827: the size and free space of the volume, from version 4.
@@ -25,7 +27,7 @@ var describeLogDirsAPI = api{
 	serve:        handle((*Server).describeLogDirs),
 }
 
-func (s *Server) describeLogDirs(_ context.Context, from caller, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse) {
+func (s *Server) describeLogDirs(ctx context.Context, from caller, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse) {
 	wanted := map[brokerkit.TopicPartition]bool{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
@@ -44,6 +46,9 @@ func (s *Server) describeLogDirs(_ context.Context, from caller, req *kmsg.Descr
 		}
 	}
 	resp.Dirs = append(resp.Dirs, dir)
+	if healthwire.IsAsked(req) {
+		from.memory.Spend(textCost(healthwire.Put(resp, s.healthReport(ctx))))
+	}
 }
 
 func addLog(dir *kmsg.DescribeLogDirsResponseDir, status replica.Status) {

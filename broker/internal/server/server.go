@@ -47,6 +47,7 @@ type Config struct {
 	Dir string // absolute
 	// Settings are those that the broker started with.
 	Settings     map[string]string
+	Store        controller.Store
 	Node         *controller.Node
 	Replicas     *replica.Manager
 	Groups       *wiring.Groups

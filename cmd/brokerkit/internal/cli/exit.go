@@ -23,6 +23,7 @@ const (
 	Unreachable Code = 3
 	Denied      Code = 4
 	Damaged     Code = 5
+	Unhealthy   Code = 6
 	Interrupted Code = 130
 )
 
@@ -34,6 +35,7 @@ const CodeHelp = `Exit codes:
     3  no broker answered, or not in time
     4  a certificate, a password or a right was refused
     5  a log is damaged
+    6  status found a problem
   130  interrupted before it was done`
 
 type codedError struct {

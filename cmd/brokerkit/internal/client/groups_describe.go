@@ -56,9 +56,26 @@ func newGroupsDescribe(c *connection) *cobra.Command {
 }
 
 func describeGroups(ctx context.Context, s *session, names []string) error {
-	types, failed, err := s.existingGroups(ctx, names)
+	groups, failed, err := s.groupDescriptions(ctx, names)
 	if err != nil {
 		return err
+	}
+	return errors.Join(failed.Err(), cli.Print(s.cmd, orEmpty(groups), func(p *cli.Printer) {
+		for i, g := range groups {
+			if i > 0 {
+				p.Fields()
+			}
+			g.print(p)
+		}
+	}))
+}
+
+// groupDescriptions describes the named groups, or all, in order of name. It also returns what it could
+// not find out about each.
+func (s *session) groupDescriptions(ctx context.Context, names []string) ([]groupDescription, cli.Errors, error) {
+	types, failed, err := s.existingGroups(ctx, names)
+	if err != nil {
+		return nil, nil, err
 	}
 	var committing, sharing []string
 	for _, name := range slices.Sorted(maps.Keys(types)) {
@@ -73,22 +90,15 @@ func describeGroups(ctx context.Context, s *session, names []string) error {
 	}
 	groups, unknown, err := s.describeCommittingGroups(ctx, committing, types)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	shareGroups, unknownShared, err := s.describeShareGroups(ctx, sharing)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	groups = append(groups, shareGroups...)
 	slices.SortFunc(groups, func(a, b groupDescription) int { return cmp.Compare(a.Name, b.Name) })
-	return errors.Join(slices.Concat(failed, unknown, unknownShared).Err(), cli.Print(s.cmd, orEmpty(groups), func(p *cli.Printer) {
-		for i, g := range groups {
-			if i > 0 {
-				p.Fields()
-			}
-			g.print(p)
-		}
-	}))
+	return groups, slices.Concat(failed, unknown, unknownShared), nil
 }
 
 // existingGroups returns the types of the named groups that exist, and errors for those that do not. With no
