@@ -183,7 +183,7 @@ func (c *Core) handleTopicSettingsKey(now time.Time, name string, value []byte) 
 	}
 	values, err := decodeSettings(value)
 	if err == nil {
-		err = checkTopicSettings(values)
+		err = c.checkTopicSettings(t.name, t.Settings, values)
 	}
 	if err == nil {
 		c.setTopicSettings(now, t, values, recordOnly)

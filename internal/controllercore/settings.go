@@ -119,7 +119,7 @@ func (c *Core) alterTopic(now time.Time, change SettingsChange, validateOnly boo
 	}
 	values, err := c.applyEdits(t.Settings, change)
 	if err == nil {
-		err = checkTopicSettings(values)
+		err = c.checkTopicSettings(t.name, t.Settings, values)
 	}
 	if err == nil && !validateOnly {
 		c.setTopicSettings(now, t, values, alteredByCall)
@@ -232,9 +232,12 @@ func editList(list string, e Edit) string {
 	return strings.Join(items, ",")
 }
 
-func checkTopicSettings(values map[string]string) error {
+func (c *Core) checkTopicSettings(name string, current, values map[string]string) error {
 	if err := settings.CheckTopic(values); err != nil {
 		return refusef(ErrInvalidSetting, "%v", err)
+	}
+	if err := c.checkTable(name, current, values); err != nil {
+		return err
 	}
 	return checkSettingsSize(values)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
 
@@ -110,7 +111,7 @@ func (c *Core) createTopic(token string, spec TopicSpec, validateOnly bool) (Top
 	if err := c.checkNewName(spec.Name); err != nil {
 		return TopicResult{}, err
 	}
-	if err := checkTopicSettings(spec.Settings); err != nil {
+	if err := c.checkTopicSettings(spec.Name, nil, spec.Settings); err != nil {
 		return TopicResult{}, err
 	}
 	factor := spec.ReplicationFactor
@@ -233,6 +234,9 @@ func (c *Core) createPartitions(token string, t *topic, spec PartitionsSpec, val
 	}
 	if t.name == topicname.ShareState {
 		return refusef(ErrInvalidRequest, "topic %q cannot gain partitions: share partitions would move, and leave their state behind", t.name)
+	}
+	if settings.IsTable(t.Settings) {
+		return refusef(ErrInvalidRequest, "topic %q is a table, so it cannot gain partitions: its keys would move, and leave their values behind", t.name)
 	}
 	if err := c.checkPartitionsUnused(t); err != nil {
 		return err

@@ -29,6 +29,9 @@ type Setting struct {
 	Doc                              string
 	// Dynamic is set if the broker's value can be changed while it runs.
 	Dynamic bool
+	// ListedOnlyIfSet is for a topic setting that Kafka lacks. DescribeConfigs leaves it out of other
+	// topics, so that their settings can be copied to Kafka.
+	ListedOnlyIfSet bool
 	// aliases are other broker names for it, in order of precedence.
 	aliases []alias
 	// unnamedDefault is set if Kafka gives BrokerName no default, so that the

@@ -53,6 +53,8 @@ type Topic struct {
 	UncleanElection   bool
 	// DeadLetters is set if share groups may use it as their dead-letter topic.
 	DeadLetters bool
+	// Table is set if the topic is a table, whose keys are indexed and never change partition.
+	Table bool
 
 	LeaderThrottled, FollowerThrottled Replicas
 }

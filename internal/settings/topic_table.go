@@ -113,6 +113,7 @@ var topicTable = []row[Topic]{
 		aliases: []alias{{"log.roll.hours", msPerHour}},
 		Doc:     "The span of record times at which a new segment begins.",
 	}, func(t *Topic, v value) { t.SegmentAge = v.millis() }},
+	{tableEnable, func(t *Topic, v value) { t.Table = v.isTrue() }},
 	{&Setting{
 		TopicName: "unclean.leader.election.enable", BrokerName: "unclean.leader.election.enable", kind: boolean, Default: "false", Dynamic: true,
 		Doc: "Whether a replica outside the ISR may be elected, losing the records that it lacks.",

@@ -122,7 +122,7 @@ func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType
 
 func topicConfigs(overrides map[string]string, layers []map[string]string) (configs []configEntry) {
 	for _, s := range settings.All() {
-		if s.TopicName != "" {
+		if _, set := overrides[s.TopicName]; s.TopicName != "" && (set || !s.ListedOnlyIfSet) {
 			configs = append(configs, describeSetting(s, s.TopicName, s.Origins(overrides, layers...)))
 		}
 	}
