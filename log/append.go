@@ -54,6 +54,7 @@ func (l *Log) appendRecords(test *conditionTest, recs []Record) (first int64, er
 	if req.err != nil {
 		return -1, req.err
 	}
+	l.helpKeyIndex()
 	return req.batch.BaseOffset(), nil
 }
 

@@ -167,6 +167,7 @@ func (a *appender) writeToFile(to activeFile, batches []byte) (pending *pendingS
 	for rest := record.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		l.addBatchLocked(rest)
 	}
+	l.countForKeyIndexLocked(len(batches))
 	l.verified.add(now, active, active.Size-int64(len(batches)), active.End())
 	active.indexUnsaved = true
 	return l.syncer.applyPolicyLocked(a.awaited, buffered), nil

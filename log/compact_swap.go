@@ -141,6 +141,7 @@ func (l *Log) swap(group []segmentView, out *replacement) error {
 	l.mu.Lock()
 	l.mu.segments = slices.Concat(l.mu.segments[:i], []*logSegment{s}, l.mu.segments[i+len(group):])
 	l.mu.rewrites++
+	l.scheduleKeyMaintenanceLocked()
 	l.mu.size += s.Size
 	for _, v := range group {
 		l.mu.size -= v.Size

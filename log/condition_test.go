@@ -6,7 +6,9 @@ import (
 	"io/fs"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,7 +18,9 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-func keyedRecord(key, value string) log.Record { return log.Record{Key: []byte(key), Value: []byte(value)} }
+func keyedRecord(key, value string) log.Record {
+	return log.Record{Key: []byte(key), Value: []byte(value)}
+}
 
 func lastIs(key string, offset int64) log.Condition { return log.LastIs([]byte(key), offset) }
 
@@ -163,4 +167,101 @@ func TestConditionsAndTransactions(t *testing.T) {
 	require.NoError(t, lead("a", 0))
 	transact(t, l, "1:commit")
 	require.NoError(t, lead("b", 3))
+}
+
+// appendIfTogether has conditional appends of one key form a commit group, behind an append of it
+// whose sync is held back. Calls to the disk after that one go to intercept.
+func appendIfTogether(t *testing.T, disk *vfs.Mem, l *log.Log, intercept func(vfs.Call) error, conds ...log.Condition) []error {
+	gate := make(chan struct{})
+	disk.Intercept(func(c vfs.Call) error {
+		if c.Op == vfs.OpSync {
+			<-gate
+		}
+		return nil
+	})
+	errs := make([]error, len(conds))
+	var returned atomic.Int64
+	var appending sync.WaitGroup
+	appending.Go(func() { put(t, l, "a=0") })
+	for i, cond := range conds {
+		synctest.Wait()
+		appending.Go(func() {
+			_, errs[i] = l.AppendIf(cond, keyedRecord("a", "v"))
+			returned.Add(1)
+		})
+	}
+	synctest.Wait()
+	require.Zero(t, returned.Load())
+	requireLast(t, l, "a", -1)
+	disk.Intercept(intercept)
+	close(gate)
+	appending.Wait()
+	return errs
+}
+
+func TestConditionsSeeTheirGroupAndShareItsSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		l := open(t, dir, log.Options{FS: disk, IndexKeys: true})
+		calls := map[vfs.Op]int{}
+		errs := appendIfTogether(t, disk, l, func(c vfs.Call) error {
+			if c.Name == segmentFile(0, ".log") {
+				calls[c.Op]++
+			}
+			return nil
+		}, lastIs("a", -1), lastIs("a", 0), lastIs("b", -1), lastIs("a", 0), log.EndIs(3), log.EndIs(3))
+		require.Equal(t, []error{nil, nil, nil}, []error{errs[1], errs[2], errs[4]})
+		requireConflict(t, errs[0], 0)
+		requireConflict(t, errs[3], 2)
+		requireConflict(t, errs[5], 4)
+		require.Equal(t, []int{2, 1}, []int{calls[vfs.OpWrite], calls[vfs.OpSync]})
+	})
+}
+
+func TestAnAppendThatFailsCausesNoConflict(t *testing.T) {
+	for _, op := range []vfs.Op{vfs.OpWrite, vfs.OpSync} {
+		synctest.Test(t, func(t *testing.T) {
+			disk := vfs.NewMem()
+			l := open(t, dir, log.Options{FS: disk, IndexKeys: true})
+			var fired atomic.Bool
+			errs := appendIfTogether(t, disk, l, func(c vfs.Call) error {
+				if c.Op == op && c.Name == segmentFile(0, ".log") && !fired.Swap(true) {
+					return vfs.ErrInjected
+				}
+				return nil
+			}, lastIs("a", 0), lastIs("a", 0))
+			require.ErrorIs(t, errs[0], vfs.ErrInjected)
+			if op == vfs.OpWrite {
+				require.NoError(t, errs[1])
+			} else {
+				require.ErrorIs(t, errs[1], log.ErrFailed)
+			}
+		})
+	}
+}
+
+func TestAConflictWaitsUntilItsCauseIsDurable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		l := open(t, dir, log.Options{FS: disk, IndexKeys: true})
+		gate := make(chan struct{})
+		disk.Intercept(func(c vfs.Call) error {
+			if c.Op == vfs.OpSync {
+				<-gate
+			}
+			return nil
+		})
+		_, err := l.AppendAsLeader(batchOf(t, nil, 1), 0)
+		require.NoError(t, err)
+		result := make(chan error, 1)
+		go func() {
+			_, err := l.AppendIf(lastIs("k", -1), keyedRecord("k", "v"))
+			result <- err
+		}()
+		synctest.Wait()
+		require.Empty(t, result)
+		close(gate)
+		requireConflict(t, <-result, 0)
+		requireLast(t, l, "k", 0)
+	})
 }

@@ -66,7 +66,11 @@ func (l *Log) ByKey(key []byte) iter.Seq2[Record, error] {
 // appended so far. Appends go on meanwhile. If the context ends, the index is still built, in the
 // background. Once that is done, a call costs little.
 func (l *Log) IndexKeys(ctx context.Context) error {
-	return l.wrap(l.startKeyIndex().catchUp(ctx, l.EndOffset()))
+	x := l.startKeyIndex()
+	if x == nil {
+		return l.wrap(ErrClosed)
+	}
+	return l.wrap(x.catchUp(ctx, l.EndOffset()))
 }
 
 // viewForKey returns a view in which a key can be searched for.

@@ -24,6 +24,7 @@ type Log struct {
 	//
 	//  1. cleaner.mu, for a whole run of retention, compaction or Replace
 	//  2. appender.mu, to change the end of the log
+	//     Then the key index's maintenance.mu and updateMu, under which the log is read.
 	//  3. files.mu, to write or remove any file but the active segment
 	//  4. syncer.mu, for one direct sync
 	//  5. syncer.hookMu, or the WAL's mu and then its filesMu
@@ -240,6 +241,9 @@ func (l *Log) writable() error {
 func (l *Log) Close() error { return l.wrap(l.closeOnce()) }
 
 func (l *Log) close() error {
+	if x := l.keys.Load(); x != nil {
+		l.warn("could not save the key index: the next open will be slower", x.saveBeforeClose())
+	}
 	l.appender.mu.Lock()
 	l.appender.trimAhead()
 	l.mu.Lock()
@@ -254,6 +258,9 @@ func (l *Log) close() error {
 	l.mu.Unlock()
 	l.appender.mu.Unlock()
 	l.syncer.stopHook()
+	if x := l.keys.Load(); x != nil {
+		x.close()
+	}
 
 	err := l.release()
 	l.pool.unregister(l.dir.Path)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/internal/filecache"
+	"github.com/brokerkit/brokerkit/log/internal/keyindex"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/internal/wal"
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -40,8 +41,12 @@ type Pool struct {
 	flusher   flusher
 	ahead     atomic.Pointer[aheadLimit]
 	// workers run the syncs and the saves of all logs.
-	workers   workers
-	producers producerBudget
+	workers workers
+	// keyWorkers maintain the key indexes, which keyIndexes counts, and keyFiles has their runs.
+	keyWorkers workers
+	keyIndexes atomic.Int64
+	keyFiles   *filecache.Cache[keyindex.File]
+	producers  producerBudget
 	// large is set once the pool has had more than largePoolLogs.
 	large atomic.Bool
 
@@ -135,6 +140,7 @@ func newPool(dir string, opts PoolOptions) (*Pool, error) {
 		dir: filepath.Clean(dir), opts: opts, stop: func() {}, logs: map[string]*Log{},
 		files: filecache.New[vfs.File](opts.MaxOpenFiles), indexes: filecache.New[segment.IndexFile](min(max(opts.MaxOpenFiles, 2), maxMappedIndexes)),
 	}
+	p.keyFiles = filecache.New[keyindex.File](maxMappedIndexes)
 	p.syncer = poolSyncer{pool: p}
 	p.opts.FS = filecache.NewRetryFS(opts.FS, p.files)
 	p.wal.init(p, filepath.Join(p.dir, wal.DirName))
@@ -345,6 +351,7 @@ func (p *Pool) shutDown() error {
 	p.flusher.stop()
 	err := p.wal.close()
 	p.workers.done.Wait()
+	p.keyWorkers.done.Wait()
 	if p.lock == nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/internal/guard/guardfs"
 	"github.com/brokerkit/brokerkit/log/internal/epochcache"
+	"github.com/brokerkit/brokerkit/log/internal/keyindex"
 	"github.com/brokerkit/brokerkit/log/internal/segment"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -95,6 +96,10 @@ func (r *repairer) run() error {
 		if err := step(); err != nil {
 			return err
 		}
+	}
+	// The log may end sooner afterwards, and its records will have moved.
+	if err := keyindex.RemoveManifest(r.dir.Dir); err != nil {
+		return err
 	}
 	known, err := r.trustedEpochs()
 	if err != nil {

@@ -60,6 +60,9 @@ func (l *Log) replace(ctx context.Context, offsets Span, batches []byte) error {
 	if err := v.checkCopy(h, batches); err != nil {
 		return fmt.Errorf("the copy of offsets %d to %d cannot be used: %v: %w", h.From, h.To-1, err, fs.ErrInvalid) //nolint:errorlint // the log's own batches are not at fault
 	}
+	if err := l.forgetKeys(offsets); err != nil {
+		return err
+	}
 	if h.GivenUp {
 		return v.fillGivenUp(ctx, h, batches)
 	}

@@ -154,6 +154,7 @@ func (l *Log) advanceStart(start int64, reason string) error {
 	}
 	l.mu.size -= freed
 	l.invalidateLocked(segment.NoBound)
+	l.scheduleKeyMaintenanceLocked()
 	l.mu.Unlock()
 	for _, s := range gone {
 		s.retire()
