@@ -2,7 +2,6 @@ package wiring_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -23,36 +22,16 @@ type parts struct {
 	groups       *wiring.Groups
 	transactions *wiring.Transactions
 	shares       *wiring.Shares
+	close        func()
 }
 
 func start(ctx context.Context, id brokerkit.BrokerID, store controller.Store, network *wiring.Network) *parts {
-	addr, settings := fmt.Sprint("broker-", id), wiring.ClusterSettings(nil)
-	link, err := network.Attach(addr)
+	link, err := network.Attach(fmt.Sprint("broker-", id))
 	check(err)
-	node, err := controller.New(controller.Config{ID: id, Addr: addr, Store: store, Settings: settings, Transport: link.ControllerTransport()})
+	p, err := wiring.Open(ctx, wiring.Config{ID: id, Dir: "data", FS: vfs.NewMem(), Store: store, Link: link})
 	check(err)
-	replicas, err := replica.Open(replica.Config{
-		ID: id, Dir: "data", FS: vfs.NewMem(), Settings: settings, Controller: node, Transport: link.ReplicaTransport(),
-	})
-	check(err)
-	groups, err := wiring.NewGroups(wiring.GroupsConfig{Node: node, Replicas: replicas, Settings: settings})
-	check(err)
-	transactions, err := wiring.NewTransactions(wiring.TransactionsConfig{
-		ID: id, Node: node, Replicas: replicas, Groups: groups, Settings: settings, Transport: link.TransactionsTransport(),
-	})
-	check(err)
-	shares, err := wiring.NewShares(wiring.SharesConfig{ID: id, Node: node, Replicas: replicas, Settings: settings, Transport: link.SharesTransport()})
-	check(err)
-	link.Serve(node, replicas)
-	link.ServeTransactions(transactions)
-	link.ServeShares(shares)
-	check(node.Start(ctx, replicas, groups, transactions, shares))
-	check(node.Ready(ctx))
-	return &parts{link, node, replicas, groups, transactions, shares}
-}
-
-func (p *parts) close() {
-	check(errors.Join(p.node.Close(), p.transactions.Close(), p.groups.Close(), p.shares.Close(), p.replicas.Close(), p.link.Close()))
+	check(p.Node.Ready(ctx))
+	return &parts{link, p.Node, p.Replicas, p.Groups, p.Transactions, p.Shares, func() { check(p.Close()) }}
 }
 
 // Three brokers in one process, and a consumer that joins a group on the right one.

@@ -57,7 +57,9 @@ func startForShareGroups(t *testing.T, applied func(context.Context, brokerkit.B
 		link.Serve(node, replicas)
 		link.ServeTransactions(transactions)
 		link.ServeShares(shares)
-		c[id] = &parts{link, node, replicas, groups, transactions, shares}
+		c[id] = &parts{link, node, replicas, groups, transactions, shares, func() {
+			require.NoError(t, errors.Join(node.Close(), transactions.Close(), groups.Close(), shares.Close(), replicas.Close(), link.Close()))
+		}}
 		t.Cleanup(c[id].close)
 		require.NoError(t, node.Start(t.Context(), replicas, groups, transactions, shares, observer{id, applied}))
 		require.NoError(t, node.Ready(t.Context()))
