@@ -16,13 +16,13 @@ import (
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
-func (b *broker) createTopic(w http.ResponseWriter, r *http.Request) error {
+func (b broker) createTopic(w http.ResponseWriter, r *http.Request) error {
 	partitions, err := number(r.URL.Query().Get("partitions"), 32)
 	err = cmp.Or(checkTopic(r), err)
 	if err != nil {
 		return err
 	}
-	topic, err := b.node.EnsureTopic(r.Context(), controller.TopicSpec{Name: r.PathValue("topic"), Partitions: int32(partitions)})
+	topic, err := b.Node.EnsureTopic(r.Context(), controller.TopicSpec{Name: r.PathValue("topic"), Partitions: int32(partitions)})
 	if err != nil {
 		return err
 	}
@@ -36,8 +36,8 @@ func checkTopic(r *http.Request) error {
 	return nil
 }
 
-func (b *broker) newProducer(w http.ResponseWriter, r *http.Request) error {
-	id, err := b.node.NextProducerID(r.Context())
+func (b broker) newProducer(w http.ResponseWriter, r *http.Request) error {
+	id, err := b.Node.NextProducerID(r.Context())
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (b *broker) newProducer(w http.ResponseWriter, r *http.Request) error {
 
 // atLeader serves a request if this broker leads its partition, and redirects it if not.
 // The metadata may be stale: then the partition itself refuses.
-func (b *broker) atLeader(serve func(http.ResponseWriter, *http.Request, *replica.Partition) error) handler {
+func (b broker) atLeader(serve func(http.ResponseWriter, *http.Request, *replica.Partition) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		index, err := number(r.PathValue("partition"), 32)
 		err = cmp.Or(checkTopic(r), err)
@@ -54,14 +54,14 @@ func (b *broker) atLeader(serve func(http.ResponseWriter, *http.Request, *replic
 			return err
 		}
 		tp := brokerkit.TopicPartition{Topic: r.PathValue("topic"), Partition: int32(index)}
-		if _, err := b.node.FindTopic(r.Context(), tp.Topic); err != nil {
+		if _, err := b.Node.FindTopic(r.Context(), tp.Topic); err != nil {
 			return err
 		}
-		leader, err := b.node.Metadata().Leader(tp)
+		leader, err := b.Node.Metadata().Leader(tp)
 		if err != nil || b.redirected(w, r, leader) {
 			return err
 		}
-		partition, err := b.replicas.Partition(tp)
+		partition, err := b.Replicas.Partition(tp)
 		if err != nil {
 			return err
 		}

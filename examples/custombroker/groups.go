@@ -17,9 +17,9 @@ import (
 const sessionTimeout = 30 * time.Second
 
 // atCoordinator serves a request if this broker has its group, and redirects it if not.
-func (b *broker) atCoordinator(serve handler) handler {
+func (b broker) atCoordinator(serve handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		owner, err := b.groups.Find(r.Context(), r.PathValue("group"))
+		owner, err := b.Groups.Find(r.Context(), r.PathValue("group"))
 		if err != nil || b.redirected(w, r, owner) {
 			return err
 		}
@@ -28,12 +28,12 @@ func (b *broker) atCoordinator(serve handler) handler {
 }
 
 // join waits for the group to rebalance, and answers with the member's partitions.
-func (b *broker) join(w http.ResponseWriter, r *http.Request) error {
+func (b broker) join(w http.ResponseWriter, r *http.Request) error {
 	member, err := decode[assignor.Member](r)
 	if err != nil {
 		return err
 	}
-	assignment, err := b.groups.Subscribe(r.Context(), wiring.Subscription{
+	assignment, err := b.Groups.Subscribe(r.Context(), wiring.Subscription{
 		Group: r.PathValue("group"), Member: member, Strategy: assignor.Sticky(), SessionTimeout: sessionTimeout,
 	})
 	if err != nil {
@@ -54,29 +54,29 @@ func (p progress) of(group string) coordinator.Membership {
 	return coordinator.Membership{Group: group, MemberID: p.MemberID, Generation: p.Generation}
 }
 
-func (b *broker) heartbeat(_ http.ResponseWriter, r *http.Request) error {
+func (b broker) heartbeat(_ http.ResponseWriter, r *http.Request) error {
 	p, err := decode[progress](r)
 	if err != nil {
 		return err
 	}
-	return b.groups.Heartbeat(r.Context(), p.of(r.PathValue("group")))
+	return b.Groups.Heartbeat(r.Context(), p.of(r.PathValue("group")))
 }
 
 // commit stores an offset as safely as an event. The generation keeps out a member
 // whose partitions have since gone to another.
-func (b *broker) commit(_ http.ResponseWriter, r *http.Request) error {
+func (b broker) commit(_ http.ResponseWriter, r *http.Request) error {
 	p, err := decode[progress](r)
 	if err != nil {
 		return err
 	}
-	refusals, err := b.groups.Commit(r.Context(), p.of(r.PathValue("group")), coordinator.Offset{
+	refusals, err := b.Groups.Commit(r.Context(), p.of(r.PathValue("group")), coordinator.Offset{
 		TopicPartition: p.TopicPartition, Offset: p.Offset, LeaderEpoch: coordinator.NoLeaderEpoch,
 	})
 	return errors.Join(append(refusals, err)...)
 }
 
-func (b *broker) offsets(w http.ResponseWriter, r *http.Request) error {
-	offsets, err := b.groups.Offsets(r.Context(), r.PathValue("group"), nil)
+func (b broker) offsets(w http.ResponseWriter, r *http.Request) error {
+	offsets, err := b.Groups.Offsets(r.Context(), r.PathValue("group"), nil)
 	if err != nil {
 		return err
 	}

@@ -1,19 +1,25 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"strconv"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/coordinator"
-	"github.com/brokerkit/brokerkit/log"
-	"github.com/brokerkit/brokerkit/log/record"
+	"github.com/brokerkit/brokerkit/wiring"
 )
 
-func (b *broker) routes() http.Handler {
+type broker struct {
+	*wiring.Parts
+	id brokerkit.BrokerID
+}
+
+func (b broker) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("PUT /topics/{topic}", handler(b.createTopic))
 	mux.Handle("POST /producers", handler(b.newProducer))
@@ -26,45 +32,35 @@ func (b *broker) routes() http.Handler {
 	return http.MaxBytesHandler(mux, 1<<20)
 }
 
-var errBadRequest = errors.New("bad request")
+// errBadRequest is an error for which the advice is to give up.
+var errBadRequest = fs.ErrInvalid
 
-// statuses lists the errors that trying again will not cure. Any other is a 503, which
-// a client answers by asking any broker again.
-var statuses = map[int][]error{
-	http.StatusBadRequest: {
-		errBadRequest, record.ErrInvalid, record.ErrTooLarge, log.ErrOutOfRange, log.ErrOutOfOrderSequence,
-		controller.ErrInvalidTopic, controller.ErrInvalidPartitions, controller.ErrLimit,
-		coordinator.ErrInvalidGroupID, coordinator.ErrInvalidRequest, coordinator.ErrGroupNotFound,
-	},
-	http.StatusNotFound: {controller.ErrUnknownTopic},
-	// The member must join its group again.
-	http.StatusConflict: {coordinator.ErrRebalancing, coordinator.ErrIllegalGeneration, coordinator.ErrUnknownMember},
+// statuses passes the advice about an error on to the client.
+var statuses = map[wiring.Advice]int{
+	wiring.Retry:           http.StatusServiceUnavailable,
+	wiring.Reroute:         http.StatusServiceUnavailable, // any broker redirects the next try
+	wiring.OutcomeUnknown:  http.StatusGatewayTimeout,
+	wiring.Reread:          http.StatusRequestedRangeNotSatisfiable,
+	wiring.Rejoin:          http.StatusConflict,
+	wiring.RestartProducer: http.StatusPreconditionFailed,
 }
 
 type handler func(http.ResponseWriter, *http.Request) error
 
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	err := h(w, r)
-	if err == nil {
-		return
+	if err := h(w, r); errors.Is(err, controller.ErrUnknownTopic) {
+		http.Error(w, err.Error(), http.StatusNotFound)
+	} else if err != nil {
+		http.Error(w, err.Error(), cmp.Or(statuses[wiring.Advise(err)], http.StatusBadRequest))
 	}
-	status := http.StatusServiceUnavailable
-	for code, causes := range statuses {
-		for _, cause := range causes {
-			if errors.Is(err, cause) {
-				status = code
-			}
-		}
-	}
-	http.Error(w, err.Error(), status)
 }
 
 // redirected sends the client to another broker, unless that is this one.
-func (b *broker) redirected(w http.ResponseWriter, r *http.Request, to controller.Broker) bool {
-	if to.Addr != b.addr {
-		http.Redirect(w, r, "http://"+to.Addr+r.URL.RequestURI(), http.StatusTemporaryRedirect)
+func (b broker) redirected(w http.ResponseWriter, r *http.Request, to controller.Broker) bool {
+	if to.ID != b.id {
+		http.Redirect(w, r, "http://"+to.Listeners["http"]+r.URL.RequestURI(), http.StatusTemporaryRedirect)
 	}
-	return to.Addr != b.addr
+	return to.ID != b.id
 }
 
 // number parses a count or an offset of so many bits. Nothing means zero.

@@ -2,12 +2,11 @@ package main
 
 import (
 	"bufio"
-	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"io"
-	"log/slog"
 	"net/http"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -20,94 +19,18 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
-	"github.com/brokerkit/brokerkit/controller/local"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
-var orders = brokerkit.TopicPartition{Topic: "orders"}
-
-// service is three brokers, and a client that knows where they are.
-type service struct {
-	cluster
-	t   *testing.T
-	ctx context.Context
-
-	mu      sync.Mutex
-	brokers map[brokerkit.BrokerID]*broker
-}
-
-func startService(t *testing.T) *service {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
-	s := &service{
-		cluster: cluster{dir: t.TempDir(), store: local.New(), network: new(wiring.Network), logger: slog.New(slog.DiscardHandler)},
-		t:       t, ctx: ctx, brokers: map[brokerkit.BrokerID]*broker{},
-	}
-	for id := range brokerkit.BrokerID(3) {
-		s.restart(id + 1)
-	}
-	s.call("PUT", "/topics/orders?partitions=2", "")
-	return s
-}
-
-func (s *service) restart(id brokerkit.BrokerID) {
-	b, err := s.start(s.ctx, id, "127.0.0.1:0")
-	require.NoError(s.t, err)
-	s.t.Cleanup(func() { assert.NoError(s.t, b.close()) })
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.brokers[id] = b
-}
-
-// kill cuts a broker off from the others in the middle of whatever it does, and then closes it.
-func (s *service) kill(id brokerkit.BrokerID) {
-	s.mu.Lock()
-	b := s.brokers[id]
-	delete(s.brokers, id)
-	s.mu.Unlock()
-	require.NoError(s.t, b.closers[0]())
-	require.NoError(s.t, b.close())
-}
-
-func (s *service) anyBroker() *broker {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, b := range s.brokers {
-		return b
-	}
-	return nil
-}
-
-func (s *service) send(method, path, body string) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(s.ctx, method, "http://"+s.anyBroker().addr+path, strings.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	return http.DefaultClient.Do(req)
-}
-
-// try asks until a broker answers with anything but 503, as a client of the service should.
-func (s *service) try(method, path, body string) (status int, answer string) {
-	for ; s.ctx.Err() == nil; time.Sleep(time.Millisecond) {
-		resp, err := s.send(method, path, body)
-		if err != nil {
-			answer = err.Error()
-			continue
-		}
-		text, err := io.ReadAll(resp.Body)
-		_ = resp.Body.Close()
-		if answer = strings.TrimSpace(string(text)); err == nil && resp.StatusCode != http.StatusServiceUnavailable {
-			return resp.StatusCode, answer
-		}
-	}
-	return 0, answer
-}
-
-func (s *service) call(method, path, body string) string {
-	s.t.Helper()
-	status, answer := s.try(method, path, body)
-	require.Equal(s.t, http.StatusOK, status, "%s %s: %s", method, path, answer)
-	return answer
+// The steps share one cluster, since starting the processes is most of the cost.
+func TestThreeProcesses(t *testing.T) {
+	s := startService(t)
+	t.Run("bad requests are not worth retrying", s.testBadRequests)
+	t.Run("two members share the partitions", s.testTwoMembers)
+	t.Run("a process without the secret stays out", s.testWrongSecret)
+	t.Run("an event sent again to the next leader is stored once", s.testSentAgain)
+	t.Run("killing each in turn loses no event and no offset", s.testKillingEach)
+	t.Run("an interrupted leader hands over", s.testInterrupt)
 }
 
 func parse[T any](t *testing.T, text string) (value T) {
@@ -116,26 +39,22 @@ func parse[T any](t *testing.T, text string) (value T) {
 	return value
 }
 
-// awaitSync waits until every broker sees every partition on three replicas.
-func (s *service) awaitSync() (last *controller.Metadata) {
-	for _, b := range s.brokers {
-		var err error
-		last, err = b.node.Await(s.ctx, func(m *controller.Metadata) bool {
-			return len(m.Topics()) == 2 && !slices.ContainsFunc(m.Topics(), func(t *controller.Topic) bool {
-				return slices.ContainsFunc(t.Partitions, func(p brokerkit.PartitionState) bool { return len(p.ISR) < 3 })
-			})
-		})
-		require.NoError(s.t, err)
+// awaitSync returns the partitions of the topic "orders", once each is on three replicas.
+func (s *service) awaitSync(t *testing.T) []brokerkit.PartitionState {
+	for ; ; time.Sleep(20 * time.Millisecond) {
+		partitions := parse[controller.Topic](t, s.call(t, "PUT", "/topics/orders", "")).Partitions
+		if !slices.ContainsFunc(partitions, func(p brokerkit.PartitionState) bool { return len(p.ISR) < 3 }) {
+			return partitions
+		}
 	}
-	return last
 }
 
-// publishUntil sends events that hold their own offsets, and offers each acknowledged
-// offset to whoever waits. It returns how many there were.
-func (s *service) publishUntil(stop <-chan struct{}, producer string, acknowledged chan<- int) (n int) {
+// publishUntil sends events that hold their own offsets, and offers the number acknowledged
+// to whoever waits. It returns how many there were.
+func (s *service) publishUntil(t *testing.T, stop <-chan struct{}, producer string, acknowledged chan<- int) (n int) {
 	for {
 		status, answer := s.try("POST", fmt.Sprintf("/topics/orders/0?producer=%s&sequence=%d", producer, n), fmt.Sprint("order ", n))
-		if !assert.Equal(s.t, fmt.Sprint("200 ", n), fmt.Sprint(status, " ", answer)) {
+		if !assert.Equal(t, fmt.Sprint("200 ", n), fmt.Sprint(status, " ", answer)) {
 			return n
 		}
 		n++
@@ -143,102 +62,116 @@ func (s *service) publishUntil(stop <-chan struct{}, producer string, acknowledg
 		case acknowledged <- n:
 		case <-stop:
 			return n
-		default:
+		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }
 
-func TestLosingALeaderLosesNoEventAndNoOffset(t *testing.T) {
-	s := startService(t)
-	producer := s.call("POST", "/producers", "")
-	member := parse[wiring.Assignment](t, s.call("POST", "/groups/billing/join", `{"Topics": ["orders"]}`))
+// Each of the partition's leader, the group's coordinator and the controller is one of the three.
+func (s *service) testKillingEach(t *testing.T) {
+	producer := s.call(t, "POST", "/producers", "")
+	member := parse[wiring.Assignment](t, s.call(t, "POST", "/groups/billing/join", `{"Topics": ["orders"]}`))
 	stop, acknowledged, total := make(chan struct{}), make(chan int), 0
 	var publishing sync.WaitGroup
 	publishing.Go(func() {
 		defer close(acknowledged)
-		total = s.publishUntil(stop, producer, acknowledged)
+		total = s.publishUntil(t, stop, producer, acknowledged)
 	})
 	finish := sync.OnceFunc(func() { close(stop); publishing.Wait() })
 	defer finish()
 	progress := func() (n int) {
-		for range 10 {
+		for range 5 {
 			n = <-acknowledged
 		}
 		require.NotZero(t, n, "publishing has stopped")
 		return n
 	}
 
-	for _, role := range []string{"leader", "coordinator", "controller", "leader"} {
-		m := s.awaitSync()
-		leader, err := m.Leader(orders)
-		require.NoError(t, err)
-		owner, err := s.anyBroker().groups.Find(s.ctx, "billing")
-		require.NoError(t, err)
-		victim := map[string]brokerkit.BrokerID{"leader": leader.ID, "coordinator": owner.ID, "controller": m.Controller}[role]
-
+	for _, victim := range []brokerkit.BrokerID{1, 2, 3} {
+		s.awaitSync(t)
 		offset := progress()
 		commit := fmt.Sprintf(`{"MemberID": %q, "Generation": %d, "Topic": "orders", "Offset": %d}`, member.MemberID, member.Generation, offset)
-		s.call("POST", "/groups/billing/offsets", commit)
+		s.call(t, "POST", "/groups/billing/offsets", commit)
 		s.kill(victim)
 		progress()
-		require.JSONEq(t, fmt.Sprintf(`{"orders-0": %d}`, offset), s.call("GET", "/groups/billing/offsets", ""), "after losing the %s", role)
-		s.call("POST", "/groups/billing/heartbeat", commit) // with no rebalance
-		s.restart(victim)
+		require.JSONEq(t, fmt.Sprintf(`{"orders-0": %d}`, offset), s.call(t, "GET", "/groups/billing/offsets", ""), "without broker %d", victim)
+		s.call(t, "POST", "/groups/billing/heartbeat", commit) // with no rebalance
+		s.start(victim)
 	}
 
 	finish()
-	events := strings.Split(s.call("GET", "/topics/orders/0", ""), "\n")
+	events := strings.Split(s.call(t, "GET", "/topics/orders/0", ""), "\n")
 	require.Len(t, events, total)
 	for i, line := range events {
 		require.Equal(t, event{int64(i), fmt.Sprint("order ", i)}, parse[event](t, line))
 	}
 }
 
-func TestAnEventSentAgainToTheNextLeaderIsStoredOnce(t *testing.T) {
-	s := startService(t)
-	path := "/topics/orders/0?sequence=0&producer=" + s.call("POST", "/producers", "")
-	require.Equal(t, "0", s.call("POST", path, "a bicycle"))
-	following, err := s.send("GET", "/topics/orders/0?follow", "")
+func (s *service) testSentAgain(t *testing.T) {
+	path := "/topics/orders/1?sequence=0&producer=" + s.call(t, "POST", "/producers", "")
+	require.Equal(t, "0", s.call(t, "POST", path, "a bicycle"))
+	following, err := s.send("GET", "/topics/orders/1?follow", "")
 	require.NoError(t, err)
 	defer following.Body.Close()
-	require.Equal(t, "1", s.call("POST", "/topics/orders/0", "a bell"))
+	require.Equal(t, "1", s.call(t, "POST", "/topics/orders/1", "a bell"))
 	lines := bufio.NewScanner(following.Body)
 	for _, want := range []event{{0, "a bicycle"}, {1, "a bell"}} {
 		require.True(t, lines.Scan())
 		require.Equal(t, want, parse[event](t, lines.Text()))
 	}
 
-	leader, err := s.anyBroker().node.Metadata().Leader(orders)
-	require.NoError(t, err)
-	s.kill(leader.ID)
+	leader := s.awaitSync(t)[1].Leader
+	s.kill(leader)
 	require.False(t, lines.Scan())
 	require.Error(t, lines.Err(), "a stream that breaks off must not look complete")
-	require.Equal(t, "0", s.call("POST", path, "a bicycle"))
-	require.Equal(t, event{1, "a bell"}, parse[event](t, s.call("GET", "/topics/orders/0?from=1", "")))
+	require.Equal(t, "0", s.call(t, "POST", path, "a bicycle"))
+	require.Equal(t, "2", s.call(t, "POST", "/topics/orders/1", "a lock"))
+	require.Contains(t, s.call(t, "GET", "/topics/orders/1?from=1", ""), `{"Offset":1,"Value":"a bell"}`)
+	s.start(leader)
 }
 
-func TestTwoMembersShareThePartitions(t *testing.T) {
-	s := startService(t)
-	first := parse[wiring.Assignment](t, s.call("POST", "/groups/billing/join", `{"Topics": ["orders"]}`))
+func (s *service) testInterrupt(t *testing.T) {
+	leader := s.awaitSync(t)[1].Leader
+	require.NoError(t, s.stop(leader, os.Interrupt))
+	s.call(t, "POST", "/topics/orders/1", "a pump")
+}
+
+func (s *service) testWrongSecret(t *testing.T) {
+	output, err := s.command(4, "").CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(output), "CLUSTER_SECRET: wiring: a secret needs at least 32 random bytes")
+
+	stranger := s.command(4, rand.Text()+rand.Text())
+	logged, err := stranger.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, stranger.Start())
+	line, err := bufio.NewReader(logged).ReadString('\n')
+	require.NoError(t, err)
+	require.Contains(t, line, "certificate signed by unknown authority")
+	_ = stranger.Process.Kill()
+	require.Error(t, stranger.Wait())
+}
+
+func (s *service) testTwoMembers(t *testing.T) {
+	first := parse[wiring.Assignment](t, s.call(t, "POST", "/groups/packing/join", `{"Topics": ["orders"]}`))
 	require.Equal(t, []int32{0, 1}, first.Partitions["orders"])
 	second := make(chan string, 1)
 	go func() {
-		_, answer := s.try("POST", "/groups/billing/join", `{"Topics": ["orders"]}`)
+		_, answer := s.try("POST", "/groups/packing/join", `{"Topics": ["orders"]}`)
 		second <- answer
 	}()
 	who := fmt.Sprintf(`{"MemberID": %q, "Generation": %d}`, first.MemberID, first.Generation)
 	require.Eventually(t, func() bool {
-		status, _ := s.try("POST", "/groups/billing/heartbeat", who)
+		status, _ := s.try("POST", "/groups/packing/heartbeat", who)
 		return status == http.StatusConflict
-	}, time.Minute, time.Millisecond)
-	first = parse[wiring.Assignment](t, s.call("POST", "/groups/billing/join", fmt.Sprintf(`{"ID": %q, "Topics": ["orders"]}`, first.MemberID)))
+	}, time.Minute, 10*time.Millisecond)
+	first = parse[wiring.Assignment](t, s.call(t, "POST", "/groups/packing/join", fmt.Sprintf(`{"ID": %q, "Topics": ["orders"]}`, first.MemberID)))
 	mine, theirs := first.Partitions["orders"], parse[wiring.Assignment](t, <-second).Partitions["orders"]
 	require.Len(t, mine, 1)
 	require.ElementsMatch(t, []int32{0, 1}, append(mine, theirs...))
 }
 
-func TestBadRequestsAreNotWorthRetrying(t *testing.T) {
-	s := startService(t)
+func (s *service) testBadRequests(t *testing.T) {
 	for request, want := range map[string]int{
 		"POST /topics/missing/0":            http.StatusNotFound,
 		"POST /topics/orders/2":             http.StatusNotFound,
@@ -246,7 +179,7 @@ func TestBadRequestsAreNotWorthRetrying(t *testing.T) {
 		"POST /topics/__consumer_offsets/0": http.StatusBadRequest,
 		"PUT /topics/__consumer_offsets":    http.StatusBadRequest,
 		"PUT /topics/a*b":                   http.StatusBadRequest,
-		"GET /topics/orders/0?from=7":       http.StatusBadRequest,
+		"GET /topics/orders/0?from=7":       http.StatusRequestedRangeNotSatisfiable,
 		"POST /groups/billing/join":         http.StatusBadRequest,
 	} {
 		method, path, _ := strings.Cut(request, " ")
@@ -261,5 +194,5 @@ func TestItUsesOnlyTheExportedParts(t *testing.T) {
 	require.NotRegexp(t, "/internal/|franz-go", string(imports))
 	linked, err := exec.CommandContext(t.Context(), "go", "list", "-deps").Output()
 	require.NoError(t, err)
-	require.NotRegexp(t, "brokerkit/broker|broker/internal/server", string(linked))
+	require.NotRegexp(t, `brokerkit/broker\n|broker/internal/server`, string(linked))
 }
