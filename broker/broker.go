@@ -31,6 +31,7 @@ type Broker struct {
 	groups       *wiring.Groups
 	transactions *wiring.Transactions
 	shares       *wiring.Shares
+	tables       *wiring.Tables
 	server       *server.Server
 	producer     *producer
 	txSessions   *txSessionPool
@@ -96,7 +97,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 
 	b.server = server.New(server.Config{
 		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
-		Store: b.store, Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions, Shares: b.shares,
+		Store: b.store, Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions, Shares: b.shares, Tables: b.tables,
 		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
 		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), PeerMechanism: cfg.Identity.mechanism(),
 		AdvertisedListeners: advertisedListeners(listeners),
@@ -185,6 +186,11 @@ func (b *Broker) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.transactions.Close)
+	b.tables, err = wiring.NewTables(wiring.TablesConfig{ID: cfg.ID, Node: b.node, Replicas: b.replicas, Transport: peers(peer.TablesKey)})
+	if err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.tables.Close)
 	return nil
 }
 

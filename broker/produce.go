@@ -24,6 +24,10 @@ type Record = record.Record
 // [Broker.Produce], they may be.
 var ErrNotWritten = errors.New("not written")
 
+// ErrOutcomeUnknown means that a write was sent, or [Broker.Transact] asked for a commit, and the answer
+// could not be learnt. It may have taken effect, or may yet. A transaction does so whole or not at all.
+var ErrOutcomeUnknown = errors.New("it may or may not have been committed")
+
 // A Receipt says what became of one record.
 type Receipt struct {
 	Partition int32 // -1 if none was chosen
@@ -151,9 +155,8 @@ func (part *partitionRecords) batchLength(from int) int {
 // splitByPartition chooses each record's partition, unless the caller has, and groups the records by it. It
 // fails the whole call, before anything is sent, for an internal topic or a record that is too large.
 func (p *producer) splitByPartition(ctx context.Context, name string, chosen *int32, records []Record) ([]*partitionRecords, error) {
-	if topicname.IsInternal(name) {
-		coordinator := map[string]string{topicname.Offsets: "group", topicname.Transactions: "transaction", topicname.ShareState: "share"}[name]
-		return nil, fmt.Errorf("only the %s coordinator writes to it: %w", coordinator, kerr.InvalidTopicException)
+	if err := checkNotInternal(name); err != nil {
+		return nil, err
 	}
 	topic, err := p.broker.findTopic(ctx, name, p.autoCreate)
 	if err != nil {
@@ -206,6 +209,14 @@ func (p *producer) splitByPartition(ctx context.Context, name string, chosen *in
 	return parts, nil
 }
 
+func checkNotInternal(topic string) error {
+	if !topicname.IsInternal(topic) {
+		return nil
+	}
+	coordinator := map[string]string{topicname.Offsets: "group", topicname.Transactions: "transaction", topicname.ShareState: "share"}[topic]
+	return fmt.Errorf("only the %s coordinator writes to it: %w", coordinator, kerr.InvalidTopicException)
+}
+
 // maxEncodedSize returns an upper bound on the bytes that r takes up in a batch.
 func maxEncodedSize(r *Record) int {
 	const recordOverhead, headerOverhead = 36, 10 // every varint at its longest
@@ -238,11 +249,11 @@ func (p *producer) produceToPartition(ctx context.Context, part *partitionRecord
 		first := int64(0)
 		inDoubt := false
 		if failure == nil {
-			first, inDoubt, failure = p.produceBatch(ctx, part.topicIDPartition, part.records[done:done+n], part.now)
+			first, inDoubt, failure = p.produceBatch(ctx, part.topicIDPartition, part.records[done:done+n], part.now, p.sendBatch)
 		}
 		var err error
 		if inDoubt {
-			err = fmt.Errorf("broker: produce to %s: may have been written: %w", part.TopicPartition, failure)
+			err = fmt.Errorf("broker: produce to %s: %w: %w", part.TopicPartition, ErrOutcomeUnknown, failure)
 		} else if failure != nil {
 			err = &unwrittenError{part.TopicPartition, failure}
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -39,6 +40,8 @@ type producer struct {
 	*leaderRouter
 	autoCreate    bool
 	maxBatchBytes int // the largest batch that fits in a request
+	// retryWindow is the least time for which a leader recognises a retry.
+	retryWindow time.Duration
 
 	topicsMu sync.Mutex
 	topics   map[brokerkit.TopicID]*producerTopicState
@@ -64,13 +67,13 @@ func newProducer(b *Broker) *producer {
 	limits := settings.ForBroker(b.cfg.Settings)
 	return &producer{
 		leaderRouter: newLeaderRouter(b), autoCreate: limits.AutoCreateTopics, maxBatchBytes: limits.MaxRequestBytes - requestOverhead,
-		topics: map[brokerkit.TopicID]*producerTopicState{},
+		retryWindow: min(producerstate.RetryWindow, limits.ProducerIDExpiration), topics: map[brokerkit.TopicID]*producerTopicState{},
 	}
 }
 
 // produceBatch appends one batch and returns its first offset. After an error, inDoubt
 // says whether it may have been written all the same.
-func (p *producer) produceBatch(ctx context.Context, to topicIDPartition, records []Record, now time.Time) (first int64, inDoubt bool, err error) {
+func (p *producer) produceBatch(ctx context.Context, to topicIDPartition, records []Record, now time.Time, send batchSender) (first int64, inDoubt bool, err error) {
 	var seq producerSequence
 	var batch []byte
 	buf := batchBuffers.Get().(*[]byte)
@@ -89,22 +92,24 @@ func (p *producer) produceBatch(ctx context.Context, to topicIDPartition, record
 			}
 			batch = *buf
 		}
-		resp, sent, err := p.request(ctx, to, produceRequest(to, batch))
+		if len(batch) > p.maxBatchBytes {
+			return false, fmt.Errorf("a batch of %d bytes is over the limit of %d: %w", len(batch), p.maxBatchBytes, kerr.MessageTooLarge)
+		}
+		result, sent, err := send(ctx, to, batch)
 		if err != nil {
 			inDoubt = inDoubt || sent
 			reusable = false
 			return true, err
 		}
-		result := resp.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
 		first = result.BaseOffset
-		err = leaderError(result.ErrorCode, result.ErrorMessage)
+		err = result.err
 		inDoubt = inDoubt || ambiguousErrorCodes[result.ErrorCode]
 		if errors.Is(err, kerr.OutOfOrderSequenceNumber) && !inDoubt {
 			batch = nil // an unclean election has lost the earlier batches of this producer id, so start again with another
 			return true, err
 		}
 		// kerr calls a corrupt batch retriable, but ours would be the same bytes again.
-		return kerr.IsRetriable(err) && !errors.Is(err, kerr.CorruptMessage), err
+		return kerr.IsRetriable(err) && !errors.Is(err, kerr.CorruptMessage) || errors.Is(err, kerr.ConcurrentTransactions), err
 	})
 	if err == nil {
 		seq.next = nextSequence(seq.next, len(records))
@@ -116,7 +121,37 @@ func (p *producer) produceBatch(ctx context.Context, to topicIDPartition, record
 	if reusable {
 		batchBuffers.Put(buf)
 	}
-	return first, inDoubt, err
+	if !inDoubt || !errors.Is(err, ErrConflict) {
+		return first, inDoubt, err
+	}
+	// A conflict settles the earlier tries too, as long as the leader would have recognised them.
+	if time.Since(now) < p.retryWindow {
+		return first, false, err
+	}
+	return first, true, fmt.Errorf("a retry after more than %v may have been refused because of its own first copy", p.retryWindow)
+}
+
+// A batchSender sends one copy of a batch. After an error, sent says whether it may have arrived.
+type batchSender func(ctx context.Context, to topicIDPartition, batch []byte) (result produceResult, sent bool, err error)
+
+// A produceResult is a leader's answer to a batch, and the error that it stands for.
+type produceResult struct {
+	*kmsg.ProduceResponseTopicPartition
+	err error
+}
+
+// sendBatch is the [batchSender] of a write that has no condition.
+func (p *producer) sendBatch(ctx context.Context, to topicIDPartition, batch []byte) (produceResult, bool, error) {
+	return p.sendProduce(ctx, to, produceRequest(to, batch))
+}
+
+func (p *producer) sendProduce(ctx context.Context, to topicIDPartition, req *kmsg.ProduceRequest) (result produceResult, sent bool, err error) {
+	resp, sent, err := p.request(ctx, to, req)
+	if err != nil {
+		return result, sent, err
+	}
+	answer := &resp.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
+	return produceResult{answer, leaderError(answer.ErrorCode, answer.ErrorMessage)}, true, nil
 }
 
 // nextSequence returns the sequence number that follows a batch. They wrap around to zero.

@@ -131,7 +131,7 @@ func TestAClusterReplicatesWithAllSecurityOnAndOnlyItsOwnActAsBrokers(t *testing
 		require.Error(t, connect(t, brokers[0].ListenerAddr("MUTUAL"), kgo.DialTLSConfig(config)).Ping(t.Context()))
 	}
 
-	for _, key := range []peer.Key{peer.ControllerKey, peer.ReplicaKey, peer.TransactionsKey, peer.SharesKey} {
+	for _, key := range []peer.Key{peer.ControllerKey, peer.ReplicaKey, peer.TransactionsKey, peer.SharesKey, peer.TablesKey} {
 		for _, user := range []string{"alice", "admin", "broker"} {
 			conn, err := peer.Login(t.Context(), dialRaw(t, new(net.Dialer).DialContext, addr), addr, ca.Config(""), secret(user).AsSha256Mechanism())
 			require.NoError(t, err)

@@ -38,10 +38,6 @@ const (
 	maxTxAttempts = 3
 )
 
-// ErrOutcomeUnknown means that [Broker.Transact] asked for a commit and could not learn the answer.
-// The transaction takes effect either whole or not at all.
-var ErrOutcomeUnknown = errors.New("the transaction may or may not have been committed")
-
 var errTxEnded = errors.New("broker: the transaction has ended")
 
 // A Tx is the transaction of one call of [Broker.Transact], and ends with that call. It is safe for

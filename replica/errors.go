@@ -34,6 +34,9 @@ var (
 	// ErrOffsetNotAvailable means that a new leader does not know yet how much is
 	// committed. OFFSET_NOT_AVAILABLE.
 	ErrOffsetNotAvailable = replicacore.ErrOffsetNotAvailable
+	// ErrIndexing means that the partition's keys are being indexed for their first conditional
+	// append, and nothing was written. REPLICA_NOT_AVAILABLE.
+	ErrIndexing = errors.New("the keys are being indexed")
 	// ErrOffsetOutOfRange comes as a [log.RangeError]. OFFSET_OUT_OF_RANGE.
 	ErrOffsetOutOfRange = log.ErrOutOfRange
 	// ErrNotDeletable means that the topic's cleanup.policy is compact alone. POLICY_VIOLATION.
@@ -71,7 +74,8 @@ func (p *Partition) wrapLog(err error) error {
 	case errors.Is(err, log.ErrClosed):
 		return p.wrap(ErrNotLeader)
 	case errors.Is(err, log.ErrOutOfRange), errors.Is(err, log.ErrOutOfOrderSequence), errors.Is(err, log.ErrProducerEpoch),
-		errors.Is(err, log.ErrTooManyProducers), errors.Is(err, log.ErrTransactionState), errors.Is(err, log.ErrCoordinatorEpoch):
+		errors.Is(err, log.ErrTooManyProducers), errors.Is(err, log.ErrTransactionState), errors.Is(err, log.ErrCoordinatorEpoch),
+		errors.Is(err, log.ErrOpenTransaction):
 		return p.wrap(err)
 	}
 	return p.wrap(storageError{err})

@@ -43,8 +43,7 @@ func (p *Partition) ConfirmLeader(ctx context.Context, leaderEpoch int32) error 
 	if err != nil {
 		return err
 	}
-	defer p.endConfirmation()
-	return p.await(ctx, func() (bool, error) { return p.core.Confirmed(epoch, number) })
+	return p.awaitConfirmation(ctx, func() (bool, error) { return p.core.Confirmed(epoch, number) })
 }
 
 // Confirm is [Partition.ConfirmLeader] in the journal's epoch.
@@ -55,30 +54,41 @@ func (j *Journal) Confirm(ctx context.Context) error {
 func (p *Partition) beginConfirmation(leaderEpoch int32) (epoch int32, number uint64, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	v, err := p.viewLocked(leaderEpoch)
-	if err != nil {
-		return 0, 0, err
+	if err := p.core.CheckLeader(max(leaderEpoch, AnyEpoch)); err != nil {
+		return 0, 0, p.wrap(err)
 	}
+	return p.core.State().LeaderEpoch, p.beginConfirmationLocked(), nil
+}
+
+// beginConfirmationLocked asks the followers for evidence. The replica must lead.
+func (p *Partition) beginConfirmationLocked() (number uint64) {
 	number = p.m.confirmations.Add(1)
-	p.confirming++
 	p.core.Confirm(number)
 	if _, waiting := p.core.Unconfirmed(); waiting {
 		p.wakeFollowersLocked()
-		if p.m.stateReader != nil {
-			p.m.unconfirmed.add(p)
-		}
 	}
-	return v.epoch, number, nil
+	return number
 }
 
-func (p *Partition) endConfirmation() {
+// awaitConfirmation is [Partition.await] for an outcome that needs a confirmation which has begun. The
+// store is asked only while someone waits here.
+func (p *Partition) awaitConfirmation(ctx context.Context, outcome func() (bool, error)) error {
+	p.mu.Lock()
+	p.confirming++
+	if _, waiting := p.core.Unconfirmed(); waiting && p.m.stateReader != nil {
+		p.m.unconfirmed.add(p)
+	}
+	p.mu.Unlock()
+
+	err := p.await(ctx, outcome)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.confirming--
+	return err
 }
 
-// awaitsConfirmation reports whether a caller of ConfirmLeader still waits for evidence.
-func (p *Partition) awaitsConfirmation() bool {
+// lacksEvidence reports whether someone still waits for a confirmation.
+func (p *Partition) lacksEvidence() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	_, waiting := p.core.Unconfirmed()
@@ -99,7 +109,7 @@ func (m *Manager) confirmFromStore() {
 		}
 		var waiting []*Partition
 		for _, p := range m.unconfirmed.take() {
-			if p.awaitsConfirmation() {
+			if p.lacksEvidence() {
 				waiting = append(waiting, p)
 			}
 		}

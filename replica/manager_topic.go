@@ -57,6 +57,7 @@ func (t *topicConfig) logOptions(onSync func()) log.Options {
 		ProducerExpiry:       t.broker.ProducerIDExpiration,
 		MaxDecompressedBytes: t.broker.MaxDecompressedBytes,
 		HoldCleanup:          true,
+		IndexKeys:            t.Table,
 		OnSync:               onSync,
 		OnDamage:             onSync,
 	}

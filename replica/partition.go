@@ -30,6 +30,8 @@ type Partition struct {
 	// writeMu is held while the log changes or a role begins, so that nothing is written under a
 	// role that has ended. Readers never take it.
 	writeMu sync.Mutex
+	// resentConflicts is guarded by writeMu.
+	resentConflicts resentConflicts
 
 	// mu is never held across I/O.
 	mu   sync.Mutex
@@ -43,8 +45,10 @@ type Partition struct {
 	// producersRefused is the last fetch state for which a leader could send no producers.
 	producersRefused *replicacore.FetchState
 
-	// confirming counts the calls of ConfirmLeader that wait.
+	// confirming counts those who wait for a confirmation.
 	confirming int
+	// inSyncLog is the last log with which the replica was in the ISR.
+	inSyncLog *log.Log
 
 	// repairs holds the log's damaged ranges. repairedAt is when one last ceased to be damaged.
 	repairs    map[log.Span]*repair
@@ -171,6 +175,9 @@ func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	if effects.Has(replicacore.StateChanged) {
 		p.assignFetcherLocked()
 		p.countISRLocked()
+		if p.core.InISR(p.m.cfg.ID) {
+			p.inSyncLog = p.log
+		}
 	}
 	if effects.Has(replicacore.WatermarkAdvanced | replicacore.StateChanged) {
 		for _, ch := range p.listeners {

@@ -43,12 +43,18 @@ type AppendOptions struct {
 	// EpochPerTransaction is set if the producer follows KIP-890's protocol, under which each
 	// transaction begins at sequence 0.
 	EpochPerTransaction bool
+
+	// TopicPartitions is how many partitions the topic has. If it is given, a table refuses records
+	// whose keys belong in another.
+	TopicPartitions int32
+	// If, unless nil, makes the append conditional. It needs [AcksAll].
+	If *Condition
 }
 
 // Pending is a batch in the leader's log, which may not be acknowledged yet. The
 // zero value has nothing to wait for.
 type Pending struct {
-	// First and Last are the offsets of the batch's records.
+	// First and Last are the offsets of the batch's records. After a conflict, both are -1.
 	First, Last int64
 	// StartOffset is the log's.
 	StartOffset int64
@@ -61,6 +67,8 @@ type Pending struct {
 
 	p      *Partition
 	ticket replicacore.Ticket
+	// conflict is set if the batch was refused, because its condition did not hold.
+	conflict *conflict
 }
 
 // Append checks one encoded batch against the topic's settings and writes it to
@@ -74,6 +82,9 @@ type Pending struct {
 func (p *Partition) Append(batch []byte, opts AppendOptions) (Pending, error) {
 	if opts.Acks < AcksAll || opts.Acks > AcksNone {
 		return Pending{}, p.wrap(fmt.Errorf("%d is not a value of Acks", opts.Acks))
+	}
+	if opts.If != nil {
+		return p.appendIf(batch, opts)
 	}
 	return p.write(p.validate(batch, opts, AnyEpoch))
 }
@@ -89,16 +100,21 @@ type leaderWrite struct {
 	// keep is how many pieces of the disk's reserve the write must leave.
 	keep        int
 	transaction log.TransactionOptions
+	condition   *Condition
 }
 
 // validate takes no lock, so that producers validate in parallel.
 func (p *Partition) validate(data []byte, opts AppendOptions, epoch int32) leaderWrite {
-	rules := p.topic.Load().rules(time.Now())
+	topic := p.topic.Load()
+	rules := topic.rules(time.Now())
+	if topic.Table {
+		rules.Partition, rules.Partitions = p.tp.Partition, opts.TopicPartitions
+	}
 	if opts.MaxDecompressedBytes > 0 {
 		rules.MaxDecompressedBytes = min(rules.MaxDecompressedBytes, opts.MaxDecompressedBytes)
 	}
 	w := leaderWrite{
-		epoch: epoch, acks: opts.Acks, keep: p.keptFromLeader(),
+		epoch: epoch, acks: opts.Acks, keep: p.keptFromLeader(), condition: opts.If,
 		transaction: log.TransactionOptions{Verification: opts.Verification, EpochPerTransaction: opts.EpochPerTransaction},
 	}
 	w.batch, w.invalid = record.Validate(data, rules)
@@ -144,9 +160,12 @@ func (p *Partition) writeAsLeader(w leaderWrite) (Pending, int32, error) {
 	}
 	var appended log.Appended
 	err = p.m.dir.Space.WriteRecords(w.keep, len(w.batch), func() (err error) {
-		if w.batch.Transactional() {
+		switch {
+		case w.condition != nil:
+			appended, err = p.appendToLogIf(w.condition, w.batch, epoch)
+		case w.batch.Transactional():
 			appended, err = p.log.AppendTransactional(w.batch, epoch, w.transaction)
-		} else {
+		default:
 			appended, err = p.log.AppendValidated(w.batch, epoch)
 		}
 		return err
@@ -156,6 +175,12 @@ func (p *Partition) writeAsLeader(w leaderWrite) (Pending, int32, error) {
 	defer p.mu.Unlock()
 	if errors.Is(err, log.ErrTooManyProducers) {
 		p.m.events.Log(slog.LevelWarn, "refused a new producer until others have been silent for ten minutes: see producer.max.count", "", "partition", p.tp, "err", err)
+	}
+	if cause, ok := errors.AsType[*log.ConflictError](err); ok {
+		return p.pendingConflictLocked(cause), epoch, nil
+	}
+	if err != nil && w.condition != nil { // it may have come from reading the key
+		return Pending{}, epoch, p.handleReadErrorLocked(epoch, err)
 	}
 	if err != nil {
 		p.handleLogErrorLocked(epoch, err)
@@ -182,22 +207,37 @@ func (w Pending) Ready() bool {
 	}
 	w.p.mu.Lock()
 	defer w.p.mu.Unlock()
-	done, _ := w.ticket.Outcome()
+	done, _ := w.outcomeLocked()
 	return done
+}
+
+func (w Pending) outcomeLocked() (done bool, err error) {
+	done, err = w.ticket.Outcome()
+	if done && err == nil && w.conflict != nil {
+		return w.conflict.outcome(w.p.core)
+	}
+	return done, err
 }
 
 // Wait returns nil once the batch is acknowledged. After an error the batch may
 // or may not be committed in the end; an idempotent producer can send it again.
+//
+// The exception is a [log.ConflictError]: the batch's [Condition] did not hold, and it was not written.
 func (w Pending) Wait(ctx context.Context) error {
 	if w.p == nil {
 		return nil
+	}
+	if w.conflict != nil {
+		return w.p.awaitConfirmation(ctx, w.outcomeLocked)
 	}
 	return w.p.await(ctx, w.ticket.Outcome)
 }
 
 // WaitLeader is [Pending.Wait] as if the batch had been appended with [AcksLeader]. It lets
 // a caller bound the wait for the followers apart from the wait for this broker's disk.
+// It reports no conflict.
 func (w Pending) WaitLeader(ctx context.Context) error {
 	w.ticket = w.ticket.OnLeader()
+	w.conflict = nil
 	return w.Wait(ctx)
 }

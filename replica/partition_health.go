@@ -45,9 +45,13 @@ func (p *Partition) handleLogErrorLocked(epoch int32, cause error) {
 func (p *Partition) handleReadError(v leaderView, err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.handleReadErrorLocked(v.epoch, err)
+}
+
+func (p *Partition) handleReadErrorLocked(epoch int32, err error) error {
 	located, err := p.explainDamageLocked(err)
 	if !located {
-		p.handleLogErrorLocked(v.epoch, err)
+		p.handleLogErrorLocked(epoch, err)
 	}
 	return p.wrapLog(err)
 }

@@ -26,6 +26,7 @@ const (
 	replicasPart     part = 1
 	transactionsPart part = 2
 	sharesPart       part = 3
+	tablesPart       part = 4
 )
 
 // partCosts estimates, for each part, the memory that a request takes once it is decoded.
@@ -34,6 +35,7 @@ var partCosts = map[part]func(req []byte) int64{
 	replicasPart:     peerlimit.ReplicaCost,
 	transactionsPart: peerlimit.TransactionsCost,
 	sharesPart:       peerlimit.SharesCost,
+	tablesPart:       peerlimit.TablesCost,
 }
 
 // Link carries one broker's messages to and from the others. [Listen] returns one that uses TCP, and
@@ -87,6 +89,11 @@ func (l *Link) ServeShares(shares *Shares) {
 	l.serve(sharesPart, shares != nil, bytesHandler(shares.Handle))
 }
 
+// ServeTables is [Link.Serve] for the reads of a broker's replicas by key.
+func (l *Link) ServeTables(tables *Tables) {
+	l.serve(tablesPart, tables != nil, bytesHandler(tables.Handle))
+}
+
 // serve sets a part's handler, or removes it if the broker has no such part.
 func (l *Link) serve(p part, present bool, h handler) {
 	l.mu.Lock()
@@ -136,6 +143,9 @@ func (l *Link) TransactionsTransport() Transport { return l.transport(transactio
 
 // SharesTransport returns the transport for the broker's [SharesConfig].
 func (l *Link) SharesTransport() Transport { return l.transport(sharesPart) }
+
+// TablesTransport returns the transport for the broker's [TablesConfig].
+func (l *Link) TablesTransport() Transport { return l.transport(tablesPart) }
 
 // transport returns nil for a nil link, which is a lone broker's.
 func (l *Link) transport(to part) replica.ReusingTransport {

@@ -55,6 +55,7 @@ type Parts struct {
 	Groups       *Groups
 	Transactions *Transactions
 	Shares       *Shares
+	Tables       *Tables
 
 	alone   bool
 	closers []func() error // in the order of opening
@@ -115,6 +116,7 @@ func (p *Parts) open(ctx context.Context, cfg Config) (err error) {
 		cfg.Link.Serve(p.Node, p.Replicas)
 		cfg.Link.ServeTransactions(p.Transactions)
 		cfg.Link.ServeShares(p.Shares)
+		cfg.Link.ServeTables(p.Tables)
 	}
 	if err := p.Node.Start(ctx, p.Replicas, observers...); err != nil || !p.alone {
 		return err
@@ -145,7 +147,7 @@ func (cfg *Config) check(ctx context.Context) error {
 	return controller.CheckFormat(ctx, cfg.Store)
 }
 
-// openStorage makes the node, which does nothing until it is started, and opens the replicas.
+// openStorage makes the node, which does nothing until it is started, and opens the replicas and their tables.
 func (p *Parts) openStorage(cfg Config) (err error) {
 	node := controller.Config{
 		ID: cfg.ID, Listeners: cfg.Listeners, Rack: cfg.Rack, Store: cfg.Store, Elector: cfg.Elector, Placement: cfg.Placement,
@@ -165,6 +167,11 @@ func (p *Parts) openStorage(cfg Config) (err error) {
 		return err
 	}
 	p.closers = append(p.closers, p.Replicas.Close)
+	p.Tables, err = NewTables(TablesConfig{ID: cfg.ID, Node: p.Node, Replicas: p.Replicas, Transport: cfg.Link.TablesTransport()})
+	if err != nil {
+		return err
+	}
+	p.closers = append(p.closers, p.Tables.Close)
 	return nil
 }
 

@@ -1,7 +1,5 @@
-// Package fetchtag carries the offsets of damaged records in a Fetch response, whose errors
-// have no text. They go in a tagged field of the partition, which other clients skip:
-//
-//	first offset i64 | the offset after the last i64
+// Package fetchtag has the tagged fields that brokerkit adds to Kafka's messages. Their tags are far
+// above Kafka's, and other clients skip them.
 package fetchtag
 
 import (
@@ -10,7 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Damaged is the field's tag, which is far above Kafka's.
+// Damaged is the tag of a partition's field in a Fetch response, whose errors have no text. It gives
+// the offsets of damaged records:
+//
+//	first offset i64 | the offset after the last i64
 const Damaged = 30000
 
 // Encode returns the field's value.

@@ -34,6 +34,9 @@ func TransactionsCost(message []byte) int64 { return 64 * int64(len(message)) }
 // SharesCost covers each decoded range, its copies as it is merged, and its record.
 func SharesCost(message []byte) int64 { return 8 * int64(len(message)) }
 
+// TablesCost covers each decoded call, and its share of a confirmation.
+func TablesCost(message []byte) int64 { return 8 * int64(len(message)) }
+
 // JSONCost returns the cost of a request to the controller, which is a JSON object of lists.
 func JSONCost(message []byte) (cost int64) {
 	const listDepth, itemDepth = 2, 3

@@ -97,3 +97,16 @@ func (r *Replica) StoreConfirms(stored brokerkit.PartitionState, number uint64) 
 		c.byStore = max(c.byStore, number)
 	}
 }
+
+// SuccessorsMatch reports whether every replica that could succeed a leader has been found, in this
+// epoch, to have no record that the leader lacks. Until then, another election could bring back a batch
+// that an earlier leader had not committed.
+func (r *Replica) SuccessorsMatch() bool {
+	ls := r.leader
+	for _, f := range ls.followers {
+		if !f.matched && (r.mayBeInISR(f.id) || r.Eligible(f.id)) {
+			return false
+		}
+	}
+	return true
+}

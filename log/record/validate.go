@@ -21,6 +21,9 @@ type Rules struct {
 	MaxRecordBytes int
 	// RequireKeys refuses records with a nil key (cleanup.policy=compact).
 	RequireKeys bool
+	// Partitions, if above one, refuses records whose keys the function [Partition] does not put in
+	// this Partition of so many (table.enable).
+	Partition, Partitions int32
 	// Earliest and Latest, unless zero, are the bounds of a record's time
 	// (message.timestamp.before.max.ms and after.max.ms). A record with no time
 	// passes.
@@ -159,6 +162,10 @@ func (r *Rules) checkRecords(c *cursor) (latest int64, err error) {
 		case r.RequireKeys && c.key.length < 0:
 			if len(rejections) < maxRejections {
 				rejections = append(rejections, Rejection{c.index, "has no key, which a compacted topic needs"})
+			}
+		case r.Partitions > 1 && Partition(c.key.of(c.records), r.Partitions) != r.Partition:
+			if len(rejections) < maxRejections {
+				rejections = append(rejections, Rejection{c.index, "has a key of another partition: a table needs the partitioner of Kafka's Java client, murmur2"})
 			}
 		case (c.timestamp < low || c.timestamp > high) && c.timestamp != NoTimestamp:
 			kind = ErrTimestamp

@@ -20,6 +20,7 @@ const (
 	ReplicaKey      Key = 30001
 	TransactionsKey Key = 30002
 	SharesKey       Key = 30003
+	TablesKey       Key = 30004
 )
 
 // The values of a response's status.

@@ -80,7 +80,7 @@ var kafkaAPIs = []*api{
 }
 
 // peerAPIs lists the requests between brokers, which are not advertised.
-var peerAPIs = []*api{&peerControlAPI, &peerFetchAPI, &peerTransactionsAPI, &peerSharesAPI}
+var peerAPIs = []*api{&peerControlAPI, &peerFetchAPI, &peerTransactionsAPI, &peerSharesAPI, &peerTablesAPI}
 
 // An api describes one kind of request. Each is declared at the top of its own api_*.go file.
 //

@@ -8,8 +8,8 @@ import (
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
 )
 
-// PeerControl, PeerFetch, PeerTransactions and PeerShares, version 0, are the requests between brokers. They
-// are not Kafka's: package peer has their framing, and the part that each is for decodes its payload.
+// PeerControl, PeerFetch, PeerTransactions, PeerShares and PeerTables, version 0, are the requests between brokers.
+// They are not Kafka's: package peer has their framing, and the part that each is for decodes its payload.
 var (
 	peerControlAPI = api{
 		key:                int16(peer.ControllerKey),
@@ -45,6 +45,16 @@ var (
 		cancelOnDisconnect: true,
 		serve:              (*Server).sharesPeer,
 	}
+	peerTablesAPI = api{
+		key:                int16(peer.TablesKey),
+		peerName:           "PeerTables",
+		payloadCost:        peerlimit.TablesCost,
+		access:             peersOnly,
+		cancelOnDisconnect: true,
+		// It gives up on a partition after a second.
+		waitsBriefly: func(*call) bool { return true },
+		serve:        (*Server).tablesPeer,
+	}
 )
 
 // chargePeerRequest claims the memory that a peer's request will take once it is decoded.
@@ -68,6 +78,10 @@ func (s *Server) transactionsPeer(ctx context.Context, c *call, out *output) err
 
 func (s *Server) sharesPeer(ctx context.Context, c *call, out *output) error {
 	return answerPeer(ctx, c, out, s.Shares.Handle)
+}
+
+func (s *Server) tablesPeer(ctx context.Context, c *call, out *output) error {
+	return answerPeer(ctx, c, out, s.Tables.Handle)
 }
 
 func answerPeer(ctx context.Context, c *call, out *output, handle func(context.Context, []byte) ([]byte, error)) error {

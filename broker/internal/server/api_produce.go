@@ -12,6 +12,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/internal/fetchtag"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/log"
@@ -32,6 +33,7 @@ import (
 //   - KIP-890: TRANSACTION_ABORTABLE from version 11, and partitions that join their transaction
 //     unasked from version 12. See api_produce_transaction.go.
 //   - KIP-516: topic ids, from version 13.
+//   - Conditional batches, which Kafka lacks: see api_produce_condition.go.
 var produceAPI = api{
 	key:        kmsg.Produce.Int16(),
 	minVersion: 3,
@@ -87,7 +89,8 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 		}
 		results := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
-		for j, part := range t.Partitions {
+		for j := range t.Partitions {
+			part := &t.Partitions[j]
 			result := &results[j]
 			result.Default()
 			result.Partition = part.Partition
@@ -96,7 +99,7 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 				continue
 			}
 			ref := refOf(req, t, part.Partition)
-			if pending, ok := s.appendBatch(ctx, from, p, req, ref, part.Records, result); ok {
+			if pending, ok := s.appendBatch(ctx, from, p, req, ref, part, result); ok {
 				p.waits = append(p.waits, produceWait{pending, result})
 			}
 		}
@@ -124,8 +127,9 @@ func dropSuperseded(req *kmsg.ProduceRequest) {
 	}
 }
 
-// appendBatch fills in the result, and reports whether the batch is in the log.
-func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce, req *kmsg.ProduceRequest, ref partitionRef, batch []byte, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
+// appendBatch fills in the result, and reports whether the batch has an outcome to wait for.
+func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce, req *kmsg.ProduceRequest, ref partitionRef, part *kmsg.ProduceRequestTopicPartition, result *kmsg.ProduceResponseTopicPartition) (replica.Pending, bool) {
+	batch := part.Records
 	enrolled := p.enrolled[ref]
 	if enrolled.err != nil {
 		s.failProduce(result, enrolled.err)
@@ -135,13 +139,20 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 	if err == nil {
 		err = s.checkProduce(req, tp.Topic, batch)
 	}
+	var condition *replica.Condition
+	if err == nil {
+		condition, err = s.conditionOf(ctx, from, tp.Topic, part)
+	}
 	if err != nil {
 		s.failProduce(result, err)
 		return replica.Pending{}, false
 	}
 	// With acks=0 the connection still waits for the leader's disk, which slows a
 	// producer that outruns it and lets the next request see the records.
-	opts := replica.AppendOptions{Acks: replica.AcksLeader, Verification: enrolled.verification, EpochPerTransaction: usesEpochPerTransaction(req)}
+	opts := replica.AppendOptions{
+		Acks: replica.AcksLeader, Verification: enrolled.verification, EpochPerTransaction: usesEpochPerTransaction(req),
+		TopicPartitions: s.partitionCount(tp.Topic), If: condition,
+	}
 	if req.Acks == -1 {
 		opts.Acks = replica.AcksAll
 	}
@@ -161,7 +172,7 @@ func (s *Server) appendBatch(ctx context.Context, from caller, p *delayedProduce
 		}
 		return pending, false
 	}
-	if !pending.Duplicate {
+	if conflicts := pending.First < 0; !conflicts && !pending.Duplicate {
 		s.counters.producedBytes.Add(int64(len(batch)))
 		s.counters.producedRecords.Add(pending.Last - pending.First + 1)
 	}
@@ -222,6 +233,9 @@ func (s *Server) failProduce(result *kmsg.ProduceResponseTopicPartition, err err
 	result.BaseOffset = -1
 	result.LogAppendTime = -1
 	result.LogStartOffset = -1
+	if conflict, ok := errors.AsType[*log.ConflictError](err); ok {
+		fetchtag.SetConflict(result, conflict.Actual)
+	}
 	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {
 		for _, r := range rejected.Records {
 			result.ErrorRecords = append(result.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &r.Reason})

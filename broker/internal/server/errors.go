@@ -26,6 +26,7 @@ var errorCodes = []struct {
 	{replica.ErrNotEnoughReplicasAfterAppend, kerr.NotEnoughReplicasAfterAppend},
 	{replica.ErrNotEnoughReplicas, kerr.NotEnoughReplicas},
 	{replica.ErrOffsetNotAvailable, kerr.OffsetNotAvailable},
+	{replica.ErrIndexing, kerr.ReplicaNotAvailable},
 	{replica.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 	{replica.ErrNotDeletable, kerr.PolicyViolation},
 	{replica.ErrNoSoundCopy, kerr.CorruptMessage},
@@ -35,6 +36,8 @@ var errorCodes = []struct {
 	{log.ErrProducerEpoch, kerr.InvalidProducerEpoch},
 	{log.ErrCoordinatorEpoch, kerr.TransactionCoordinatorFenced},
 	{log.ErrTransactionState, kerr.InvalidTxnState},
+	{log.ErrConflict, kerr.InvalidUpdateVersion},
+	{log.ErrOpenTransaction, kerr.ConcurrentTransactions},
 
 	{record.ErrCorrupt, kerr.CorruptMessage},
 	{record.ErrInvalid, kerr.InvalidRecord},

@@ -53,6 +53,7 @@ type Config struct {
 	Groups       *wiring.Groups
 	Transactions *wiring.Transactions
 	Shares       *wiring.Shares
+	Tables       *wiring.Tables
 	Logger       *slog.Logger
 
 	// Intercept and Authorizer, unless nil, see each Kafka request before it is served, in that order.
