@@ -17,6 +17,8 @@ import (
 
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/controller/local"
 )
 
 func TestConsumeStartsAtTheEarliestRecordAndReadsOnlyWhatIsCommitted(t *testing.T) {
@@ -260,5 +262,40 @@ func TestConsumeWaitsForAGroupThatIsNotReady(t *testing.T) {
 		refusals := c.Inject(brokertest.Fault{APIs: []kmsg.Key{kmsg.JoinGroup}, Error: kerr.CoordinatorNotAvailable, Times: 40})
 		startConsumer(t, b, groupOf("t"), nil).await("0.0")
 		require.Equal(t, 40, refusals.Hits())
+	})
+}
+
+func TestConsumeWorksInFormat1(t *testing.T) {
+	t.Parallel()
+	store := local.New()
+	t.Cleanup(func() { _ = store.Close() })
+	_, err := store.Commit(t.Context(), controller.Txn{Then: []controller.Write{{Key: "/state/format", Value: []byte("1")}}})
+	require.NoError(t, err)
+	single := map[string]string{"default.replication.factor": "1", "offsets.topic.replication.factor": "1", "offsets.topic.num.partitions": "1"}
+	b := start(t, broker.Config{Store: store, Listen: ":0", Settings: single})
+	require.NoError(t, b.Ready(t.Context()))
+	produce(t, b, "t", valued("a")...)
+	r := startConsumer(t, b, groupOf("t"), nil)
+	r.await("a")
+	r.stop()
+	requireCommitted(t, b, "t", 0, 1)
+	require.EqualValues(t, 1, b.Controller().Metadata().Format)
+}
+
+func TestConsumeGoesBackToWhereAnUncleanElectionCutTheLog(t *testing.T) {
+	inCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		unclean := map[string]string{"unclean.leader.election.enable": "true", "min.insync.replicas": "1"}
+		c.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1, 2}}, Settings: unclean})
+		b := c.Broker(3)
+		produce(t, b, "u", valued("kept")...)
+		r := startConsumer(t, b, groupOf("u"), nil)
+		c.Stop(2)
+		produce(t, b, "u", valued("lost", "lost too")...)
+		r.await("lost too")
+		c.Stop(1)
+		c.Restart(2)
+		produce(t, b, "u", valued("new")...)
+		r.await("new")
+		require.Equal(t, []string{"kept", "lost", "lost too", "new"}, r.values())
 	})
 }

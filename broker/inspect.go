@@ -10,6 +10,12 @@ import (
 // broker, which starts and stops it.
 func (b *Broker) Controller() *controller.Node { return b.node }
 
-// Groups returns the coordinator of the consumer groups that this broker holds. Use it
-// to find, list and describe them and to read their offsets. It belongs to the broker.
-func (b *Broker) Groups() *wiring.Groups { return b.groups }
+// Groups returns the broker's group coordinator, which belongs to the broker.
+//
+// Its Find, Commit and Offsets work on any broker, and the last two carry on through failovers until their
+// context ends. List gives the groups that this broker coordinates. The other calls about a group work only
+// on the broker that Find returns, unless they say otherwise.
+//
+// Between brokers, Commit and Offsets travel as Kafka's requests. So Commit then refuses a partition that does
+// not exist and an offset that has Expires set, and Offsets leaves Committed and Expires zero.
+func (b *Broker) Groups() *wiring.Groups { return b.groups.WithRouter(offsetRouter{b}) }

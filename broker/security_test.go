@@ -2,7 +2,9 @@ package broker_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -120,6 +122,14 @@ func TestAClusterReplicatesWithAllSecurityOnAndOnlyItsOwnActAsBrokers(t *testing
 	require.NoError(t, fetches.Err())
 	require.Equal(t, 2, fetches.NumRecords())
 	require.NoError(t, reader.CommitUncommittedOffsets(t.Context()))
+	// Two of the brokers are not the coordinator, and two not the leader.
+	for _, b := range brokers {
+		commitOn(t, b, "own", 1)
+		err := b.Consume(t.Context(), broker.Consumer{Group: "own", Topics: []string{"t"}}, func(_ context.Context, m broker.Message) error {
+			return fmt.Errorf("%s: %w", m.Value, broker.ErrStop)
+		})
+		require.ErrorContains(t, err, "from alice")
+	}
 
 	require.ErrorIs(t, login(scram.Auth{User: "alice", Pass: "wrong-secret"}).Ping(t.Context()), kerr.SaslAuthenticationFailed)
 	require.ErrorIs(t, connect(t, addr, kgo.DialTLSConfig(ca.Config("")), as("alice")).Ping(t.Context()), kerr.UnsupportedSaslMechanism)

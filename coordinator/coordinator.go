@@ -32,6 +32,7 @@ func New(opts Options) *Coordinator {
 	c.host = host.New(host.Config[*machine]{
 		NewMachine:        c.newMachine,
 		Partitions:        opts.Partitions,
+		Locate:            opts.Locate,
 		ConfirmTimeout:    opts.CommitTimeout,
 		ErrNotCoordinator: ErrNotCoordinator,
 		ErrLoading:        ErrLoading,

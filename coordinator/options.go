@@ -14,6 +14,8 @@ type Options struct {
 	// Partitions returns the number of partitions that groups are spread over, or
 	// zero while that is unknown. It is called for every request. Nil means one.
 	Partitions func() int32
+	// Locate, unless nil, says where a group is coordinated instead, for the text of [ErrNotCoordinator].
+	Locate func(group string) string
 
 	// InitialDelay is how long an empty group waits for more members before its
 	// first rebalance. The default is not to wait.

@@ -41,16 +41,20 @@ type GroupsConfig struct {
 // partitions of [OffsetsTopic] the broker leads, keeps them told of the cluster's
 // topics, and deletes the offsets of deleted topics. It is safe for concurrent use.
 //
+// A call about a group works only on the broker that [Groups.Find] returns, unless it says otherwise. On
+// any other it fails with [coordinator.ErrNotCoordinator], which names that broker.
 // Use it like any coordinator, but do not call Load, Unload or Drop: it does that itself.
 type Groups struct {
 	*coordinator.Coordinator
 	node     *controller.Node
 	shares   *Shares
 	settings map[string]string
-	journals journals
+	journals *journals
+	// router is nil unless this is the result of WithRouter.
+	router OffsetRouter
 
 	stop     context.CancelFunc
-	watching sync.WaitGroup
+	watching *sync.WaitGroup
 }
 
 // NewGroups returns a coordinator that has no groups yet. It gets them once it has
@@ -66,14 +70,15 @@ func NewGroups(cfg GroupsConfig) (*Groups, error) {
 	if err != nil {
 		return nil, fmt.Errorf("wiring: %w", err)
 	}
-	g := &Groups{node: cfg.Node, shares: cfg.Shares, settings: maps.Clone(cfg.Settings)}
+	g := &Groups{node: cfg.Node, shares: cfg.Shares, settings: maps.Clone(cfg.Settings), journals: new(journals), watching: new(sync.WaitGroup)}
 	opts := coordinatorOptions(settings.ForBroker(cfg.Settings))
 	opts.Partitions = g.journals.partitions
+	opts.Locate = g.journals.locate
 	opts.Consumer = consumer
 	opts.Share = g.shareOptions()
 	opts.Logger = cfg.Logger
 	g.Coordinator = coordinator.New(opts)
-	g.journals = journals{
+	*g.journals = journals{
 		topic: OffsetsTopic, node: cfg.Node, replicas: cfg.Replicas, loaded: map[int32]brokerkit.PartitionState{},
 		load: func(index, epoch int32, journal *replica.Journal) {
 			g.Load(index, epoch, offsetsJournal{journal, g.node, index, epoch})
@@ -128,8 +133,11 @@ func (g *Groups) Find(ctx context.Context, group string) (controller.Broker, err
 
 // Offsets is [coordinator.Coordinator.Offsets] without those that were committed with
 // the id of an earlier topic of the same name. An offset outlives its topic if the
-// deletion came while no broker had the group loaded.
+// deletion came while no broker had the group loaded. After [Groups.WithRouter] it works on any broker.
 func (g *Groups) Offsets(ctx context.Context, group string, partitions []brokerkit.TopicPartition) ([]coordinator.Offset, error) {
+	if g.router != nil {
+		return g.router.Offsets(ctx, group, partitions)
+	}
 	offsets, err := g.Coordinator.Offsets(ctx, group, partitions)
 	return g.withoutEarlierTopics(offsets), err
 }

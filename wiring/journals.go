@@ -2,6 +2,7 @@ package wiring
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
@@ -27,6 +28,20 @@ func (j *journals) partitions() int32 {
 		return int32(len(t.Partitions))
 	}
 	return 0
+}
+
+// locate says where to make a call for a key whose partition is not loaded here.
+func (j *journals) locate(key string) string {
+	cluster := j.node.Metadata()
+	topic, ok := cluster.Topic(j.topic)
+	if !ok {
+		return fmt.Sprintf("no broker is until Find has created %s: make this call on the broker that Find returns", j.topic)
+	}
+	leader, err := cluster.Leader(partitionOf(topic, key).TopicPartition)
+	if err != nil {
+		return "a new one is being elected: make this call on the broker that Find returns then"
+	}
+	return fmt.Sprintf("this call works only on the broker that Find returns, which was last known to be broker %d", leader.ID)
 }
 
 // apply follows an update that the replica manager has already applied.

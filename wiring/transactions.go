@@ -49,6 +49,7 @@ type TransactionsConfig struct {
 // whose partitions of [TransactionsTopic] the broker leads, and has their markers written wherever
 // the partitions are. It is safe for concurrent use.
 //
+// A call about an id works only on the broker that [Transactions.Find] returns, unless it says otherwise.
 // Use it like any coordinator, but do not call Load, Unload or Drop: it does that itself.
 type Transactions struct {
 	*txn.Coordinator
@@ -74,6 +75,7 @@ func NewTransactions(cfg TransactionsConfig) (*Transactions, error) {
 		NewProducerID: cfg.Node.NextProducerID,
 		WriteMarkers:  t.writeMarkers,
 		Partitions:    t.journals.partitions,
+		Locate:        t.journals.locate,
 		MaxTimeout:    limits.MaxTimeout,
 		IDExpiration:  limits.IDExpiration,
 		MaxIDs:        limits.IDMaxCount,

@@ -159,7 +159,11 @@ func (c *Cluster) WaitCommitted(group, topic string, partition int32, offset int
 // committedOffset returns a negative number if the group has none.
 func committedOffset(ctx context.Context, b *broker.Broker, group string, tp brokerkit.TopicPartition) (int64, error) {
 	groups, partitions := b.Groups(), []brokerkit.TopicPartition{tp}
-	if _, err := groups.DescribeShareGroup(ctx, group); err == nil {
+	_, err := groups.DescribeShareGroup(ctx, group)
+	if errors.Is(err, coordinator.ErrNotCoordinator) {
+		return -1, err
+	}
+	if err == nil {
 		started, err := groups.ShareOffsets(ctx, group, partitions)
 		if err != nil {
 			return -1, err

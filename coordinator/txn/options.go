@@ -30,6 +30,8 @@ type Options struct {
 	// Partitions returns the number of partitions that ids are spread over, or zero while that is
 	// unknown. It is called for every request. Nil means one.
 	Partitions func() int32
+	// Locate, unless nil, says where an id is coordinated instead, for the text of [ErrNotCoordinator].
+	Locate func(id string) string
 
 	// MaxTimeout is the longest timeout that a producer may ask for. The default is 15 minutes.
 	MaxTimeout time.Duration

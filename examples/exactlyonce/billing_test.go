@@ -51,7 +51,7 @@ func billThroughACrash(t *testing.T, fault broker.Verdict) {
 		<-reached
 		synctest.Wait()
 		c.Crash(1)
-		require.ErrorIs(t, <-stopped, broker.ErrOutcomeUnknown)
+		require.ErrorIs(t, <-stopped, broker.ErrClosed)
 
 		go func() { stopped <- bill(t.Context(), second) }()
 		c.WaitCommitted(group, "orders", 0, 10)

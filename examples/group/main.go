@@ -5,16 +5,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
-	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/brokerkit/brokerkit/assignor"
-	"github.com/brokerkit/brokerkit/assignor/kgobalancer"
 	"github.com/brokerkit/brokerkit/broker"
 )
 
@@ -43,89 +40,48 @@ func run() error {
 		return err
 	}
 
-	ann, err := join(b, "ann")
-	if err != nil {
+	handled := make(chan string, partitions) // the name of whoever has handled each order
+	bobCtx, stopBob := context.WithCancel(ctx)
+	defer stopBob()
+	go consume(ctx, b, "ann", handled)
+	go consume(bobCtx, b, "bob", handled)
+	if err := orderUntil(ctx, b, handled, map[string]int{"ann": 2, "bob": 2}); err != nil {
 		return err
 	}
-	defer ann.Close()
-	bob, err := join(b, "bob")
-	if err != nil {
-		return err
-	}
-	defer bob.Close()
-	for _, m := range []*member{ann, bob} {
-		if err := m.awaitShare(ctx, partitions/2); err != nil {
-			return err
-		}
-	}
-	if err := round(ctx, b, ann, bob); err != nil {
-		return err
-	}
-
 	fmt.Println("bob leaves")
-	bob.Close()
-	if err := ann.awaitShare(ctx, partitions); err != nil {
-		return err
+	stopBob() // ann carries on from the offsets that he commits
+	return orderUntil(ctx, b, handled, map[string]int{"ann": 4})
+}
+
+// consume is one member of the group.
+func consume(ctx context.Context, b *broker.Broker, name string, handled chan<- string) {
+	err := b.Consume(ctx, broker.Consumer{Group: "billing", Topics: []string{topic}}, func(context.Context, broker.Message) error {
+		handled <- name
+		return nil
+	})
+	if ctx.Err() == nil && !errors.Is(err, broker.ErrClosed) {
+		log.Print(err)
 	}
-	return round(ctx, b, ann) // she carries on from the offsets that he committed
 }
 
-// A member is one consumer of the group.
-type member struct {
-	*kgo.Client
-	name   string
-	shares chan []int32
-	share  []int32
-}
-
-func join(b *broker.Broker, name string) (m *member, err error) {
-	m = &member{name: name, shares: make(chan []int32, 16)}
-	m.Client, err = b.Client(
-		kgo.ClientID(name),
-		kgo.ConsumerGroup("billing"),
-		kgo.ConsumeTopics(topic),
-		kgo.Balancers(kgobalancer.New(assignor.RoundRobin())),
-		kgo.HeartbeatInterval(100*time.Millisecond), // how soon it hears of a rebalance
-		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, share map[string][]int32) {
-			m.shares <- slices.Sorted(slices.Values(share[topic]))
-		}),
-	)
-	return m, err
-}
-
-// awaitShare waits until the member has been assigned n partitions.
-func (m *member) awaitShare(ctx context.Context, n int) error {
-	for m.share = nil; len(m.share) != n; {
-		select {
-		case m.share = <-m.shares:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
-// round produces an order to each partition, and has the members consume and commit them.
-func round(ctx context.Context, b *broker.Broker, members ...*member) error {
-	for range partitions {
-		if _, err := b.Produce(ctx, topic, broker.Record{Value: []byte("an order")}); err != nil {
-			return err
-		}
-	}
-	for _, m := range members {
-		var read []string
-		for len(read) < len(m.share) {
-			fetches := m.PollFetches(ctx)
-			if err := fetches.Err(); err != nil {
+// orderUntil places an order in each partition, again and again until the members share them as wanted.
+func orderUntil(ctx context.Context, b *broker.Broker, handled <-chan string, want map[string]int) error {
+	var shares map[string]int
+	for !maps.Equal(shares, want) {
+		time.Sleep(100 * time.Millisecond)
+		shares = map[string]int{}
+		for partition := range int32(partitions) {
+			if _, err := b.ProduceTo(ctx, topic, partition, broker.Record{Value: []byte("an order")}); err != nil {
 				return err
 			}
-			fetches.EachRecord(func(r *kgo.Record) { read = append(read, fmt.Sprintf("%d@%d", r.Partition, r.Offset)) })
+			select {
+			case name := <-handled:
+				shares[name]++
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
-		if err := m.CommitUncommittedOffsets(ctx); err != nil {
-			return err
-		}
-		slices.Sort(read)
-		fmt.Println(m.name, "has partitions", m.share, "and read", read)
 	}
+	fmt.Println("partitions of each member:", shares)
 	return nil
 }

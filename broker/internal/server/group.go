@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -64,6 +65,20 @@ func (s *Server) groupErrorCode(err error) int16 {
 		}
 	}
 	return s.errorCode(err)
+}
+
+// GroupError returns an error that matches both a code and the coordinator's error for it, or nil for zero.
+func GroupError(code int16) error {
+	refusal := kerr.ErrorForCode(code)
+	if code == kerr.InvalidCommitOffsetSize.Code {
+		return fmt.Errorf("%w, or %w: %w", coordinator.ErrLimit, coordinator.ErrTooLarge, refusal)
+	}
+	for _, row := range groupErrorCodes {
+		if row.code.Code == code {
+			return fmt.Errorf("%w: %w", row.err, refusal)
+		}
+	}
+	return refusal
 }
 
 // membershipErrorCode is groupErrorCode for the requests that store a group's members. Kafka has no

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -37,7 +38,7 @@ type Machine interface {
 	Tick() bool
 }
 
-// Config describes one kind of coordinator. Every field is required.
+// Config describes one kind of coordinator. Every field but Locate is required.
 type Config[M Machine] struct {
 	// NewMachine returns an empty machine for each replay. The logger names its partition, and the
 	// epoch is the one given to [Host.Load].
@@ -51,6 +52,8 @@ type Config[M Machine] struct {
 	// ErrNotCoordinator is the error for a partition that is not loaded, and ErrLoading for
 	// one that is being replayed.
 	ErrNotCoordinator, ErrLoading error
+	// Locate returns what to add to ErrNotCoordinator for a key whose partition is not loaded.
+	Locate func(key string) string
 	// OnErrorReply hears of each error with which a machine replies to a [Call].
 	OnErrorReply func(key string, err error)
 	// Entities names the shards' contents in log lines, in the plural: "groups".
@@ -162,7 +165,12 @@ func (h *Host[M]) partitionOf(key string) (*partition[M], error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", shard.ErrUnavailable, err)
 	}
-	return h.partitionAt(shard.PartitionFor(key, n))
+	p, err := h.partitionAt(shard.PartitionFor(key, n))
+	if err != nil && h.cfg.Locate != nil {
+		where := guard.Call("Options.Locate", func() error { return errors.New(h.cfg.Locate(key)) })
+		err = fmt.Errorf("%w: %w", err, where)
+	}
+	return p, err
 }
 
 func (h *Host[M]) partitionAt(index int32) (*partition[M], error) {
