@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
@@ -41,10 +43,10 @@ func (q *queue) deadLetters() (letters []string) {
 func TestDeadLettersOutlastTheirTopicsOutageAndTheirLeader(t *testing.T) {
 	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
 		q.CreateTopic(broker.Topic{Name: "dlq.t", Assignment: []ids{{3, 2}}, Settings: map[string]string{
-			"errors.deadletterqueue.group.enable": "true", "max.message.bytes": "600",
+			"errors.deadletterqueue.group.enable": "true",
 		}})
 		q.set(withDeadLetters)
-		q.Seed("t", valued("rejected", "released", strings.Repeat("x", 600), "accepted")...)
+		q.Seed("t", valued("rejected", "released", "also rejected", "accepted")...)
 		w := q.worker(1)
 		require.Equal(t, "0-3×1", w.fetch(10))
 		q.Stop(2)
@@ -64,27 +66,59 @@ func TestDeadLettersOutlastTheirTopicsOutageAndTheirLeader(t *testing.T) {
 		assert.Equal(t, []string{
 			"rejected|t|0|0|g|1|Offset rejected by client.",
 			"released|t|0|1|g|2|Offset delivery count exceeded the threshold.",
-			"|t|0|2|g|1|Offset rejected by client.",
+			"also rejected|t|0|2|g|1|Offset rejected by client.",
 		}, q.deadLetters())
 		assert.EqualValues(t, 4, q.startOffset())
 		assert.EqualValues(t, 3, q.stats(leader).DeadLetters)
 	})
 }
 
-func TestADeadLetterTopicThatCannotBeUsedDoesNotStopItsGroup(t *testing.T) {
+func TestDeadLettersWaitUntilTheirTopicCanTakeThem(t *testing.T) {
 	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
 		q.set(withDeadLetters)
-		q.seed(2)
+		large := strings.Repeat("x", 5000)
+		q.Seed("t", broker.Record{Key: []byte("a"), Value: []byte("first")}, broker.Record{Value: []byte("keyless")}, broker.Record{Key: []byte("b"), Value: []byte(large)})
 		w := q.worker(1)
-		require.Equal(t, "0-1×1", w.fetch(10))
-		w.ack(0, 0, wiring.AckReject)
-		assert.EqualValues(t, 1, q.stats(1).DeadLettersDropped, "it is missing")
-		q.CreateTopic(broker.Topic{Name: "dlq.t"})
-		w.ack(1, 1, wiring.AckReject)
+		require.Equal(t, "0-2×1", w.fetch(10))
+		w.ack(0, 2, wiring.AckReject)
+		time.Sleep(5 * time.Second)
+		assert.Zero(t, q.startOffset(), "it is missing")
+		q.CreateTopic(broker.Topic{Name: "dlq.t", Settings: map[string]string{"cleanup.policy": "compact", "max.message.bytes": "100"}})
 		assert.Empty(t, q.deadLetters(), "it is not marked as one")
-		assert.EqualValues(t, 2, q.stats(1).DeadLettersDropped)
-		assert.EqualValues(t, 2, q.startOffset())
+		setTopicSetting(t, q.Broker(1), "dlq.t", "errors.deadletterqueue.group.enable", "true")
+		assert.Empty(t, q.deadLetters(), "they are too large")
+
+		setTopicSetting(t, q.Broker(1), "dlq.t", "max.message.bytes", "600")
+		want := []string{"first|t|0|0|g|1|Offset rejected by client.", large + "|t|0|2|g|1|Offset rejected by client."}
+		assert.Equal(t, want, q.deadLetters(), "one fits once it is compressed, and the one with no key holds up no other")
+		assert.EqualValues(t, 1, q.startOffset())
+		setTopicSetting(t, q.Broker(1), "dlq.t", "cleanup.policy", "delete")
+		assert.Equal(t, append(want, "keyless|t|0|1|g|1|Offset rejected by client."), q.deadLetters())
+		assert.EqualValues(t, 3, q.startOffset())
+		assert.Zero(t, q.stats(1).DeadLettersDropped)
 	})
+}
+
+func TestWaitingDeadLettersAreDroppedWhenTheGroupNoLongerWantsThem(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		q.set(withDeadLetters)
+		q.seed(1)
+		w := q.worker(1)
+		require.Equal(t, "0-0×1", w.fetch(10))
+		w.ack(0, 0, wiring.AckReject)
+		q.set(map[string]string{"errors.deadletterqueue.topic.name": ""})
+		time.Sleep(5 * time.Second)
+		assert.EqualValues(t, 1, q.stats(1).DeadLettersDropped)
+		assert.EqualValues(t, 1, q.startOffset())
+	})
+}
+
+func setTopicSetting(t *testing.T, b *broker.Broker, topic, name, value string) {
+	t.Helper()
+	change := controller.SettingsChange{Topic: topic, Edits: []controller.Edit{{Name: name, Value: value}}}
+	results, err := b.Controller().AlterSettings(t.Context(), []controller.SettingsChange{change}, controller.AdminOptions{})
+	require.NoError(t, err)
+	require.NoError(t, results[0])
 }
 
 func TestADeadLetterTopicIsCreatedIfThatIsAllowed(t *testing.T) {
@@ -95,21 +129,6 @@ func TestADeadLetterTopicIsCreatedIfThatIsAllowed(t *testing.T) {
 		require.Equal(t, "0-0×1", w.fetch(10))
 		w.ack(0, 0, wiring.AckReject)
 		assert.Equal(t, []string{"|t|0|0|g|1|Offset rejected by client."}, q.deadLetters())
-	})
-}
-
-func TestADeadLetterThatIsRefusedTakesNoOthersWithIt(t *testing.T) {
-	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
-		q.CreateTopic(broker.Topic{Name: "dlq.t", Settings: map[string]string{"errors.deadletterqueue.group.enable": "true", "cleanup.policy": "compact"}})
-		q.set(withDeadLetters)
-		q.Seed("t", broker.Record{Key: []byte("a"), Value: []byte("first")}, broker.Record{}, broker.Record{Key: []byte("b"), Value: []byte("last")})
-		w := q.worker(1)
-		require.Equal(t, "0-2×1", w.fetch(10))
-		w.ack(0, 2, wiring.AckReject)
-		assert.Equal(t, []string{"first|t|0|0|g|1|Offset rejected by client.", "last|t|0|2|g|1|Offset rejected by client."}, q.deadLetters())
-		assert.EqualValues(t, 2, q.stats(1).DeadLetters)
-		assert.EqualValues(t, 1, q.stats(1).DeadLettersDropped)
-		assert.EqualValues(t, 3, q.startOffset())
 	})
 }
 
@@ -166,4 +185,34 @@ func TestNamingADeadLetterTopicNeedsTheRightToWriteToIt(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, kerr.ErrorForCode(replaced.Resources[0].ErrorCode), name)
 	}
+}
+
+func TestCopyingRecordsToDeadLettersNeedsTheRightToReadThem(t *testing.T) {
+	t.Parallel()
+	var mayReadAll atomic.Bool
+	authorizer := auth.AuthorizerFunc(func(_ context.Context, action auth.Action) bool {
+		return action.Resource == theGroup || action.Operation == brokerkit.OpWrite || action.Operation == brokerkit.OpRead && mayReadAll.Load()
+	})
+	b := start(t, broker.Config{Listen: "127.0.0.1:0", Authorizer: authorizer})
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()))
+	require.NoError(t, err)
+	defer client.Close()
+	set := func(name, value string) error {
+		resp, err := (&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "g", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Value: &value}},
+		}}}).RequestWith(t.Context(), client)
+		require.NoError(t, err)
+		return kerr.ErrorForCode(resp.Resources[0].ErrorCode)
+	}
+	const name, copies = "errors.deadletterqueue.topic.name", "errors.deadletterqueue.copy.record.enable"
+	require.NoError(t, set(name, "dlq.a"))
+	require.ErrorIs(t, set(name, "jobs.dead"), kerr.InvalidConfig)
+	require.ErrorIs(t, set("queue.enable", "true"), kerr.ClusterAuthorizationFailed)
+	require.ErrorIs(t, set(copies, " TRUE"), kerr.TopicAuthorizationFailed)
+	mayReadAll.Store(true)
+	require.NoError(t, set(copies, "true"))
+	mayReadAll.Store(false)
+	require.ErrorIs(t, set(name, "dlq.b"), kerr.TopicAuthorizationFailed)
+	require.NoError(t, set("share.delivery.count.limit", "3"))
+	require.NoError(t, set(copies, "false"))
 }

@@ -24,6 +24,8 @@ const (
 	shareSenders = 4
 	// maxShareReplyBytes is the size after which a reply asks for its other calls to be repeated.
 	maxShareReplyBytes = 4 << 20
+	// maxShareCallBytes keeps a request within the limit between brokers.
+	maxShareCallBytes = 15 << 20
 )
 
 // The kinds of call. New ones go at the end.
@@ -125,7 +127,7 @@ func (c shareCall[Req, Result]) handle(ctx context.Context, s *Shares, r *kbin.R
 func (c shareCall[Req, Result]) send(ctx context.Context, s *Shares, addr string, req Req) (Result, error) {
 	var none Result
 	encoded := c.request.append(nil, req)
-	if len(encoded) > 2*share.MaxRecordBytes {
+	if len(encoded) > maxShareCallBytes {
 		return none, fmt.Errorf("%w: the request takes %d bytes", share.ErrLimit, len(encoded))
 	}
 	outcome, err := s.calls.start(ctx, addr, c.kind, encoded, readShareOutcome).wait()

@@ -78,10 +78,18 @@ type writeWaiter struct {
 }
 
 func shareOptions(g settings.Group) sharepartitioncore.Options {
-	return sharepartitioncore.Options{
+	opts := sharepartitioncore.Options{
 		LockDuration: g.LockDuration, DeliveryLimit: g.DeliveryLimit, MaxInFlight: int64(g.MaxRecordLocks),
 		Renew: g.Renew, DeadLetters: g.DeadLetterTopic != "",
 	}
+	if g.Queue {
+		opts.Backoff = g.Backoff
+		opts.MaxBackoff = g.MaxBackoff
+	}
+	if g.Queue && !opts.DeadLetters {
+		opts.DeliveryLimit = sharepartitioncore.NoDeliveryLimit
+	}
+	return opts
 }
 
 // update gives the core an event, unless it is not loaded or has been dropped.
@@ -162,7 +170,7 @@ func (p *sharePartition) watch(ch chan<- struct{}) (stop func()) {
 
 func (p *sharePartition) write(w sharepartitioncore.Write) {
 	ranges := slicex.Map(w.Ranges, func(r sharestatecore.Range) share.Range {
-		return share.Range{First: r.First, Last: r.Last, State: share.RecordState(r.State), Deliveries: r.Deliveries}
+		return share.Range{First: r.First, Last: r.Last, State: share.RecordState(r.State), Deliveries: r.Deliveries, Refunds: r.Refunds, RetryAtMs: r.RetryAtMs}
 	})
 	_, err := writeCall.route(p.ctx, p.all.shares, share.WriteRequest{
 		Key: p.key, StateEpoch: p.stateEpoch, LeaderEpoch: p.leaderEpoch, StartOffset: w.StartOffset, Ranges: ranges, Replace: w.Replace,
@@ -209,7 +217,7 @@ func (p *sharePartition) setTimerLocked(at time.Time) {
 	p.timer.Reset(time.Until(at))
 }
 
-// onTimer ends the locks that have run out, and drops the partition if nobody has a use for it.
+// onTimer ends the locks and the backoffs that have run out, and drops the partition if nobody has a use for it.
 func (p *sharePartition) onTimer() {
 	if p.checkLeading() != nil {
 		return

@@ -2,11 +2,14 @@ package wiring
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/brokerkit/brokerkit/internal/settings"
@@ -20,7 +23,7 @@ const (
 	// deadLetterBatchBytes is where a batch stops growing, if its topic allows so much.
 	deadLetterBatchBytes = 256 << 10
 	// maxDeadLetterBytes keeps a single letter within what one call to another broker may have.
-	maxDeadLetterBytes = 2_000_000
+	maxDeadLetterBytes = maxShareCallBytes - 1<<10
 	// deadLetterCopyTime is how long a batch goes on copying records before it is sent with what it has.
 	deadLetterCopyTime = time.Second
 	// Each scan of the log decodes a whole batch. So a scan goes on to the next letter's record, unless
@@ -41,10 +44,12 @@ type deadLetterBatch struct {
 	// records and letters run parallel.
 	records []record.Record
 	letters []sharepartitioncore.DeadLetters
-	// keyless is left out, since the topic would refuse the whole batch for any one of them.
-	keyless []sharepartitioncore.DeadLetters
-	// stripped has the offsets whose keys and values should have been copied, and were not.
-	stripped []int64
+	// compressed is set, to the whole batch, for a letter that fits only so.
+	compressed []byte
+	// refusal is why a letter was left out. The topic would refuse the whole batch for that one.
+	refusal error
+	// unread has the offsets whose records should have been copied, and are gone.
+	unread []int64
 }
 
 func newDeadLetterBatch(p *sharePartition, letters []sharepartitioncore.DeadLetters, topic settings.Topic, copyRecords bool) *deadLetterBatch {
@@ -59,7 +64,7 @@ func (b *deadLetterBatch) wantsMore() bool { return !b.full && len(b.pending) > 
 // next returns the offset that is to be added next.
 func (b *deadLetterBatch) next() int64 { return b.pending[0].First }
 
-// fill deals with at least one offset, unless it fails.
+// fill adds at least one letter, unless it fails or the topic would refuse them all.
 func (b *deadLetterBatch) fill() error {
 	if !b.copyRecords {
 		b.addUnreadBelow(math.MaxInt64)
@@ -73,12 +78,12 @@ func (b *deadLetterBatch) fill() error {
 	}
 	ctx, cancel := context.WithTimeout(b.p.ctx, callTimeout)
 	defer cancel()
-	first, began := b.next(), time.Now()
+	began := time.Now()
 	err := b.scan(ctx)
-	for err == nil && b.wantsMore() && time.Since(began) < deadLetterCopyTime {
+	for err == nil && b.wantsMore() && (len(b.records) == 0 || time.Since(began) < deadLetterCopyTime) {
 		err = b.scan(ctx)
 	}
-	if err != nil && b.next() == first {
+	if len(b.records) == 0 {
 		return err
 	}
 	return nil // the next batch meets any error again
@@ -99,7 +104,7 @@ func (b *deadLetterBatch) scan(ctx context.Context) error {
 		}
 		b.addUnreadBelow(rec.Offset)
 		if b.wantsMore() && rec.Offset == b.next() {
-			b.add(rec.Key, rec.Value, true)
+			b.add(&rec)
 			passedBytes = 0
 		} else {
 			passedBytes += maxEncodedSize(rec)
@@ -130,34 +135,29 @@ func endOfUnreadable(err error, offset int64) (int64, error) {
 // addUnreadBelow adds letters that have only headers, for the offsets below end.
 func (b *deadLetterBatch) addUnreadBelow(end int64) {
 	for b.wantsMore() && b.next() < end {
-		b.add(nil, nil, false)
+		b.add(nil)
 	}
 }
 
-// add adds the next offset's letter, or finds that the batch is full. An empty one never is. If the
-// record was read, key and value are its own.
-func (b *deadLetterBatch) add(key, value []byte, read bool) {
+// add adds the next offset's letter or leaves it out, or finds that the batch is full. An empty one never
+// is. The source is nil unless its record is to be copied.
+func (b *deadLetterBatch) add(source *record.Record) {
 	d := b.pending[0]
 	d.Last = d.First
-	letter := record.Record{Key: key, Value: value, Headers: b.headers(d)}
-	if record.HeaderSize+maxEncodedSize(letter) > b.maxBytes {
-		letter.Key, letter.Value = nil, nil
-		read = false
-	}
-	switch size := maxEncodedSize(letter); {
-	case b.needsKey && letter.Key == nil:
-		b.keyless = append(b.keyless, d)
-	case len(b.records) > 0 && b.bytes+size > min(b.maxBytes, deadLetterBatchBytes):
+	letter := b.letterFor(d, source)
+	size := maxEncodedSize(letter)
+	if len(b.records) > 0 && b.bytes+size > min(b.maxBytes, deadLetterBatchBytes) {
 		b.full = true
 		return
-	default:
-		// The originals would keep the whole of their batch in memory.
-		letter.Key, letter.Value = bytes.Clone(letter.Key), bytes.Clone(letter.Value)
+	}
+	if err := b.admit(letter, size); err != nil {
+		b.refusal = fmt.Errorf("%w: the letter for offset %d %w", errLettersRefused, d.First, err)
+	} else {
 		b.bytes += size
 		b.records = append(b.records, letter)
 		b.letters = append(b.letters, d)
-		if b.copyRecords && !read {
-			b.stripped = append(b.stripped, d.First)
+		if b.copyRecords && source == nil {
+			b.unread = append(b.unread, d.First)
 		}
 	}
 	b.pending[0].First++
@@ -166,19 +166,58 @@ func (b *deadLetterBatch) add(key, value []byte, read bool) {
 	}
 }
 
-func (b *deadLetterBatch) headers(d sharepartitioncore.DeadLetters) []record.Header {
+// admit returns why the topic would refuse a letter. One that is too large is compressed, as its record
+// may have been, and then fills the batch.
+func (b *deadLetterBatch) admit(letter record.Record, size int) error {
+	if b.needsKey && letter.Key == nil {
+		return errors.New("has no key, and the topic is compacted")
+	}
+	if record.HeaderSize+size <= b.maxBytes {
+		return nil
+	}
+	batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now(), Codec: record.Zstd}, letter)
+	if err != nil {
+		return fmt.Errorf("cannot be compressed: %w", err)
+	}
+	if len(batch) > b.maxBytes {
+		return fmt.Errorf("takes %d bytes, and the limit is %d: the topic's max.message.bytes, up to %d", len(batch), b.maxBytes, maxDeadLetterBytes)
+	}
+	b.compressed = batch
+	b.full = true
+	return nil
+}
+
+func (b *deadLetterBatch) encode() ([]byte, error) {
+	if b.compressed != nil {
+		return b.compressed, nil
+	}
+	return record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now()}, b.records...)
+}
+
+// letterFor returns a letter that shares no memory with its source, which would keep its whole batch alive.
+func (b *deadLetterBatch) letterFor(d sharepartitioncore.DeadLetters, source *record.Record) (letter record.Record) {
+	if source != nil {
+		letter.Key = bytes.Clone(source.Key)
+		letter.Value = bytes.Clone(source.Value)
+		for _, h := range source.Headers {
+			if !strings.HasPrefix(h.Key, "__dlq.errors.") { // a letter that was sent back has those of its last failure
+				letter.Headers = append(letter.Headers, record.Header{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
+			}
+		}
+	}
 	reason := "Offset delivery count exceeded the threshold."
 	if d.Rejected {
 		reason = "Offset rejected by client."
 	}
-	return []record.Header{
+	letter.Headers = append(letter.Headers, []record.Header{
 		{Key: "__dlq.errors.topic", Value: []byte(b.p.name.Topic)},
 		{Key: "__dlq.errors.partition", Value: strconv.AppendInt(nil, int64(b.p.name.Partition), 10)},
 		{Key: "__dlq.errors.offset", Value: strconv.AppendInt(nil, d.First, 10)},
 		{Key: "__dlq.errors.group", Value: []byte(b.p.key.Group)},
 		{Key: "__dlq.errors.delivery.count", Value: strconv.AppendInt(nil, int64(d.Deliveries), 10)},
-		{Key: "__dlq.errors.message", Value: []byte(reason)},
-	}
+		{Key: "__dlq.errors.message", Value: []byte(cmp.Or(d.Cause, reason))},
+	}...)
+	return letter
 }
 
 // maxEncodedSize allows for the longest form of each length in a record.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
@@ -24,43 +23,47 @@ import (
 // Dead letters (KIP-1191)
 //
 // The source partition's leader writes them, a batch at a time, to the partition of the dead-letter
-// topic that has the same number, modulo that topic's count. A failure that may pass is retried for as
-// long as it lasts. One that only a person can mend, such as a missing topic, drops the letters, as in
-// Kafka: otherwise they would fill the limit on records in flight, and stop the group.
+// topic that has the same number, modulo that topic's count. A record is finished with only once its letter
+// is committed. Every failure is retried for as long as it lasts, even one that only a person can mend, such
+// as a missing topic. Meanwhile the record counts as in flight, so enough of them stop the partition.
 
 const (
 	deadLettersEnabled = "errors.deadletterqueue.group.enable"
 	// maxCopying is how many share partitions may read records for dead letters at once. Each may have
 	// to decompress a batch.
 	maxCopying = 2
+	// refusedLetterPause follows a failure that only a person can mend.
+	refusedLetterPause = 2 * time.Second
 )
 
-// After these errors, trying again does not help.
-var (
-	errNoDeadLetterTopic = errors.New("the group has no dead-letter topic that can be used")
-	errNoKey             = errors.New("the topic is compacted, and the letters have no key")
-)
+// errLettersRefused marks a failure that lasts until a topic or a setting is changed.
+var errLettersRefused = errors.New("the dead-letter topic cannot take them")
 
-// sendDeadLetters deals with the first of the letters, and tells the core which.
+// sendDeadLetters deals with the first of the letters that can be written, and tells the core which.
 func (p *sharePartition) sendDeadLetters(letters []sharepartitioncore.DeadLetters) {
 	group := p.all.groupSettings(p.key.Group)
 	done, err := p.writeDeadLetters(group, letters)
-	if err != nil && p.checkLeading() == nil {
+	switch {
+	case err == nil || p.checkLeading() != nil:
+	case errors.Is(err, errLettersRefused), errors.Is(err, share.ErrInvalid):
+		p.log(slog.LevelError, "records are waiting for their dead letters", "topic", group.DeadLetterTopic, "from", letters[0].First, "err", err)
+		syncx.Sleep(p.ctx, refusedLetterPause)
+	default:
 		p.log(slog.LevelWarn, "cannot write dead letters, and will try again", "topic", group.DeadLetterTopic, "err", err)
 		syncx.Sleep(p.ctx, shareRetryPause)
 	}
 	p.update(func(core *sharepartitioncore.Partition) { core.DeadLettersDone(done) })
 }
 
-// writeDeadLetters commits one batch, and returns the letters that it has written or dropped.
+// writeDeadLetters commits one batch, and returns the letters that need nothing more.
 func (p *sharePartition) writeDeadLetters(group settings.Group, letters []sharepartitioncore.DeadLetters) ([]sharepartitioncore.DeadLetters, error) {
-	ctx, cancel := context.WithTimeout(p.ctx, callTimeout)
-	defer cancel()
-	topic, limits, err := p.all.deadLetterTopic(ctx, group.DeadLetterTopic)
-	if errors.Is(err, errNoDeadLetterTopic) {
-		p.reportDropped(group.DeadLetterTopic, letters, err)
+	if group.DeadLetterTopic == "" && !group.Queue {
+		p.reportDropped(letters)
 		return letters, nil
 	}
+	ctx, cancel := context.WithTimeout(p.ctx, callTimeout)
+	defer cancel()
+	topic, limits, err := p.all.deadLetterTopic(ctx, group)
 	if err != nil {
 		return nil, err
 	}
@@ -73,27 +76,22 @@ func (p *sharePartition) writeDeadLetters(group settings.Group, letters []sharep
 	if err := b.fill(); err != nil {
 		return nil, err
 	}
-	switch err := p.commitDeadLetters(leader, target, b.records); {
-	case errors.Is(err, share.ErrInvalid):
-		p.reportDropped(topic.Name, b.letters, err)
-	case err != nil:
+	if len(b.records) == 0 {
+		return nil, b.refusal
+	}
+	if err := p.commitDeadLetters(leader, target, b); err != nil {
 		return nil, err
-	default:
-		p.all.counters.deadLetters.Add(int64(len(b.records)))
 	}
-	p.reportDropped(topic.Name, b.keyless, errNoKey)
-	for _, offset := range b.stripped {
-		p.log(slog.LevelWarn, "a dead letter lacks its record's key and value, which are too large for its topic or can no longer be read", "topic", topic.Name, "offset", offset)
+	p.all.counters.deadLetters.Add(int64(len(b.records)))
+	for _, offset := range b.unread {
+		p.log(slog.LevelWarn, "a dead letter lacks its record's key and value, which can no longer be read", "topic", topic.Name, "offset", offset)
 	}
-	return slices.Concat(b.letters, b.keyless), nil
+	return b.letters, nil
 }
 
-// commitDeadLetters returns [share.ErrInvalid] if the topic will never take the records.
-func (p *sharePartition) commitDeadLetters(leader controller.Broker, target brokerkit.TopicPartition, records []record.Record) error {
-	if len(records) == 0 {
-		return nil
-	}
-	batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now()}, records...)
+// commitDeadLetters returns [share.ErrInvalid] if the topic refuses the batch.
+func (p *sharePartition) commitDeadLetters(leader controller.Broker, target brokerkit.TopicPartition, b *deadLetterBatch) error {
+	batch, err := b.encode()
 	if err != nil {
 		return fmt.Errorf("%w: %w", share.ErrInvalid, err)
 	}
@@ -107,31 +105,30 @@ func (p *sharePartition) commitDeadLetters(leader controller.Broker, target brok
 	return err
 }
 
-func (p *sharePartition) reportDropped(topic string, letters []sharepartitioncore.DeadLetters, cause error) {
-	if len(letters) == 0 {
-		return
-	}
+func (p *sharePartition) reportDropped(letters []sharepartitioncore.DeadLetters) {
 	var records int64
 	for _, d := range letters {
 		records += d.Last - d.First + 1
 	}
 	p.all.counters.deadLettersDropped.Add(records)
-	p.log(slog.LevelError, "gave up records without writing their dead letters",
-		"topic", topic, "records", records, "from", letters[0].First, "to", letters[len(letters)-1].Last, "err", cause)
+	p.log(slog.LevelError, "gave up records without writing their dead letters, since errors.deadletterqueue.topic.name is no longer set",
+		"records", records, "from", letters[0].First, "to", letters[len(letters)-1].Last)
 }
 
 // deadLetterTopic returns a topic that may take dead letters, after creating it if that is allowed. The
-// broker writes to it with its own rights, so both its name and a setting must mark it for that.
-func (all *sharePartitions) deadLetterTopic(ctx context.Context, name string) (*controller.Topic, settings.Topic, error) {
+// broker writes to it with its own rights, so a setting must mark it for that. So must its name, unless
+// the group is a queue.
+func (all *sharePartitions) deadLetterTopic(ctx context.Context, group settings.Group) (*controller.Topic, settings.Topic, error) {
+	name := group.DeadLetterTopic
 	refuse := func(format string, args ...any) (*controller.Topic, settings.Topic, error) {
-		return nil, settings.Topic{}, fmt.Errorf("%w: %w", errNoDeadLetterTopic, fmt.Errorf(format, args...))
+		return nil, settings.Topic{}, fmt.Errorf("%w: %w", errLettersRefused, fmt.Errorf(format, args...))
 	}
 	cfg := all.shares.cfg
 	topic, exists := cfg.Node.Metadata().Topic(name)
 	switch {
 	case name == "":
 		return refuse("errors.deadletterqueue.topic.name is no longer set")
-	case !strings.HasPrefix(name, all.settings.DeadLetterPrefix):
+	case !group.Queue && !strings.HasPrefix(name, all.settings.DeadLetterPrefix):
 		return refuse("its name does not begin with %q", all.settings.DeadLetterPrefix)
 	case !exists && !all.settings.DeadLetterAutoCreate:
 		return refuse("it does not exist: create it with %s=true", deadLettersEnabled)
@@ -178,7 +175,7 @@ var deadLetterCall = shareCall[deadLetterAppend, struct{}]{
 	result: noResult,
 }
 
-// appendDeadLetters returns [share.ErrInvalid] if the topic will never take the batch.
+// appendDeadLetters returns [share.ErrInvalid] if the topic refuses the batch.
 func (s *Shares) appendDeadLetters(ctx context.Context, req deadLetterAppend) error {
 	p, err := s.cfg.Replicas.Partition(req.partition)
 	if err != nil {

@@ -150,6 +150,9 @@ func (f *shareFetch) tryAcquire(ctx context.Context, last bool) (done bool) {
 		}
 	}
 	done = done || last || sources == 0
+	if f.WaitOnly {
+		return done || f.hasRecords()
+	}
 	if done || f.hasMinBytes() {
 		done = f.reserve(ctx) || done
 	}
@@ -181,6 +184,31 @@ func (f *shareFetch) openSource(i int) error {
 	return nil
 }
 
+// hasRecords reports whether an acquisition would find anything to deliver, to skip or to report.
+func (f *shareFetch) hasRecords() bool {
+	for _, part := range f.parts {
+		next, available := part.nextAvailable()
+		if available {
+			got, err := part.source.read(next, 1, true, f.group.ReadCommitted)
+			got.Region.Close()
+			if !errors.Is(err, replica.ErrRepairing) && (err != nil || got.Next > next) {
+				return true
+			}
+		}
+		if part.source != nil {
+			part.source.probe(f.session.number)
+		}
+	}
+	return false
+}
+
+func (part shareFetchPart) nextAvailable() (next int64, available bool) {
+	if part.source != nil {
+		part.source.prepare(func(core *sharepartitioncore.Partition) { next, available = core.NextAvailable() })
+	}
+	return next, available
+}
+
 // hasMinBytes reports whether the logs have enough from the first available offsets on.
 func (f *shareFetch) hasMinBytes() bool {
 	missing := int64(min(f.MinBytes, f.MaxBytes))
@@ -188,11 +216,7 @@ func (f *shareFetch) hasMinBytes() bool {
 		return true
 	}
 	for _, part := range f.parts {
-		var next int64
-		var available bool
-		if part.source != nil {
-			part.source.prepare(func(core *sharepartitioncore.Partition) { next, available = core.NextAvailable() })
-		}
+		next, available := part.nextAvailable()
 		if !available {
 			continue
 		}
@@ -226,7 +250,10 @@ func (f *shareFetch) reserve(ctx context.Context) (found bool) {
 		if part.source == nil || f.results[i].Err != nil {
 			continue
 		}
-		read := &shareRead{p: part.source, readCommitted: f.group.ReadCommitted, maxBytes: int64(f.MaxBytes) - bytes, atLeastOne: bytes == 0}
+		read := &shareRead{
+			p: part.source, readCommitted: f.group.ReadCommitted, maxBytes: int64(f.MaxBytes) - bytes, atLeastOne: bytes == 0,
+			cached: f.Partitions[i].Cached,
+		}
 		err := read.run(ctx, sharepartitioncore.Request{
 			Member: f.session.member, MaxRecords: int64(f.MaxRecords) - records, Strict: f.Strict, HasOtherRecords: bytes > 0,
 		})

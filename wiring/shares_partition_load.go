@@ -53,7 +53,9 @@ func (p *sharePartition) load() {
 
 func coreState(state share.State) sharestatecore.State {
 	return sharestatecore.State{StartOffset: state.StartOffset, Ranges: slicex.Map(state.Ranges, func(r share.Range) sharestatecore.Range {
-		return sharestatecore.Range{First: r.First, Last: r.Last, State: sharestatecore.RecordState(r.State), Deliveries: r.Deliveries}
+		return sharestatecore.Range{
+			First: r.First, Last: r.Last, State: sharestatecore.RecordState(r.State), Deliveries: r.Deliveries, Refunds: r.Refunds, RetryAtMs: r.RetryAtMs,
+		}
 	})}
 }
 

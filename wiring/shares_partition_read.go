@@ -1,10 +1,12 @@
 package wiring
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/brokerkit/brokerkit/internal/sharepartitioncore"
@@ -33,6 +35,8 @@ type shareRead struct {
 	// maxBytes is exceeded only by the first batch, and only with atLeastOne.
 	maxBytes   int64
 	atLeastOne bool
+	// cached is the header of a batch that counts towards bytes, but gets no region.
+	cached []byte
 
 	// acquisition is nil if the partition is not loaded.
 	acquisition *sharepartitioncore.Acquisition
@@ -50,7 +54,24 @@ func (r *shareRead) run(ctx context.Context, req sharepartitioncore.Request) err
 		return nil
 	}
 	r.p.prepare(func(core *sharepartitioncore.Partition) { r.acquisition = core.Begin(req) })
-	for empty := 0; r.acquisition != nil; {
+	if r.acquisition == nil {
+		return nil
+	}
+	err := r.readOn()
+	if err != nil || r.bytes > 0 {
+		return err
+	}
+	var rewound bool
+	r.p.prepare(func(*sharepartitioncore.Partition) { rewound = r.acquisition.Rewind() })
+	if rewound {
+		return r.readOn()
+	}
+	return nil
+}
+
+// readOn reads until the acquisition wants no more, or the log has no more.
+func (r *shareRead) readOn() error {
+	for empty := 0; ; {
 		var wanted sharepartitioncore.Wanted
 		var more bool
 		r.p.prepare(func(*sharepartitioncore.Partition) { wanted, more = r.acquisition.Next() })
@@ -69,7 +90,6 @@ func (r *shareRead) run(ctx context.Context, req sharepartitioncore.Request) err
 			return nil
 		}
 	}
-	return nil
 }
 
 // readFrom offers the acquisition one read of the log, and reports whether another may find more.
@@ -85,10 +105,14 @@ func (r *shareRead) readFrom(wanted sharepartitioncore.Wanted) (more bool, err e
 	case err != nil || got.Next <= wanted.From:
 		return false, err
 	}
-	batches, positions, err := scanBatches(got, wanted)
+	batches, positions, cached, err := scanBatches(got, wanted, r.cached)
 	var send []int
 	if err == nil {
 		r.p.prepare(func(*sharepartitioncore.Partition) { send = r.acquisition.Offer(wanted.From, batches) })
+	}
+	if i := slices.Index(send, cached); i >= 0 {
+		r.bytes += positions[cached+1] - positions[cached]
+		send = slices.Delete(send, i, i+1)
 	}
 	if len(send) == 0 {
 		got.Region.Close()
@@ -134,11 +158,13 @@ func (p *sharePartition) advanceLogStart(logStart int64) {
 }
 
 // scanBatches reads the headers of the batches that are wanted, and at least one. It also returns
-// where each begins in the region, and where the last ends.
-func scanBatches(got replica.ReadResult, wanted sharepartitioncore.Wanted) (batches []sharepartitioncore.Batch, positions []int64, err error) {
+// where each begins in the region, and where the last ends; and the index of the one that has
+// cachedHeader, or -1.
+func scanBatches(got replica.ReadResult, wanted sharepartitioncore.Wanted, cachedHeader []byte) (batches []sharepartitioncore.Batch, positions []int64, cached int, err error) {
+	cached = -1
 	size := got.Region.Len()
 	if size == 0 { // compaction has removed all that the read covered
-		return []sharepartitioncore.Batch{{First: wanted.From, Last: got.Next - 1}}, nil, nil
+		return []sharepartitioncore.Batch{{First: wanted.From, Last: got.Next - 1}}, nil, -1, nil
 	}
 	buffer := headerBuffers.Get().(*[headerWindow]byte)
 	defer headerBuffers.Put(buffer)
@@ -149,17 +175,20 @@ func scanBatches(got replica.ReadResult, wanted sharepartitioncore.Wanted) (batc
 	for position < size && records < wanted.Records {
 		if len(window) < record.HeaderSize {
 			if window, err = got.Region.Slice(position, min(windowSize, size-position)).AppendTo(buffer[:0]); err != nil {
-				return nil, nil, fmt.Errorf("%w: %w", replica.ErrStorage, err)
+				return nil, nil, -1, fmt.Errorf("%w: %w", replica.ErrStorage, err)
 			}
 		}
 		length, err := record.CheckHeader(window)
 		if err != nil || int64(length) > size-position {
-			return nil, nil, fmt.Errorf("%w: a batch after offset %d has changed since it was verified", record.ErrCorrupt, wanted.From)
+			return nil, nil, -1, fmt.Errorf("%w: a batch after offset %d has changed since it was verified", record.ErrCorrupt, wanted.From)
 		}
 		h := record.Batch(window)
 		b := sharepartitioncore.Batch{First: h.BaseOffset(), Last: h.LastOffset()}
 		if !h.Control() && !aborted.has(h) {
 			b.Records = int64(h.Count())
+		}
+		if bytes.Equal(window[:record.HeaderSize], cachedHeader) {
+			cached = len(batches)
 		}
 		batches = append(batches, b)
 		positions = append(positions, position)
@@ -174,7 +203,7 @@ func scanBatches(got replica.ReadResult, wanted sharepartitioncore.Wanted) (batc
 			windowSize = headerWindow
 		}
 	}
-	return batches, append(positions, position), nil
+	return batches, append(positions, position), cached, nil
 }
 
 // abortedIndex holds each producer's aborted transactions, in order.

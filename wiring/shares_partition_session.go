@@ -39,6 +39,10 @@ type ShareAck struct {
 	First, Last int64
 	// Types has one type for them all, or one for each.
 	Types []int8
+	// Cause says why the records failed, in at most 2,048 bytes. If they are given up, their dead letters have it.
+	Cause string
+	// Refund makes a release take the delivery back: it is not counted, and no backoff follows.
+	Refund bool
 }
 
 // A ShareRequest acknowledges records and acquires more. Either part may be empty.
@@ -55,6 +59,8 @@ type ShareRequest struct {
 	MinBytes int
 	// StopWaiting, which may be nil, cuts that wait short.
 	StopWaiting <-chan struct{}
+	// WaitOnly acquires nothing. The fetch returns once another would find records, or after MaxWait.
+	WaitOnly bool
 }
 
 // A SharePartitionRequest is one partition's part of a [ShareRequest].
@@ -65,6 +71,9 @@ type SharePartitionRequest struct {
 	Acks []ShareAck
 	// Acquire is set to fetch from the partition.
 	Acquire bool
+	// Cached is the header of a batch that the member has kept from an earlier result, or nil. A batch
+	// with exactly that header is left out of this result, though its records may be acquired.
+	Cached []byte
 }
 
 // ShareAcquired is consecutive offsets, both ends included, that a member now holds.

@@ -20,8 +20,8 @@ type DeliveryStats struct {
 	Exhausted int64
 	// Lost counts those that were deleted from the log before their group had finished with them.
 	Lost int64
-	// DeadLetters counts those written to a dead-letter topic, and DeadLettersDropped those that their
-	// topic could not take.
+	// DeadLetters counts those written to a dead-letter topic, and DeadLettersDropped those that were
+	// still waiting for one when their group's setting for it was removed.
 	DeadLetters, DeadLettersDropped int64
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/brokerkit/brokerkit/wiring"
 )
 
-var acceptedRanges = []share.Range{{First: 5, Last: 9, State: share.Acknowledged, Deliveries: 1}}
+var acceptedRanges = []share.Range{{First: 5, Last: 9, State: share.Acknowledged, Deliveries: 1, Refunds: 2, RetryAtMs: 3}}
 
 // shareState gives each partition of orders a start offset of 3 and acceptedRanges, in a state topic
 // that has been created by hand, with settings under which other topics lose records.

@@ -18,7 +18,7 @@ import (
 //	  result     state epoch i32 | leader epoch i32 | start offset i64 | completed i64
 //	delete       key | state epoch i32
 //	key          group | topic id | partition i32
-//	ranges       [first i64 | last i64 | state i8 | deliveries i16]
+//	ranges       [first i64 | last i64 | state i8 | deliveries i16 | refunds i16 | retry time i64]
 
 var initializeCall = stateCall[share.InitializeRequest, struct{}]{
 	key: func(req share.InitializeRequest) share.Key { return req.Key },
@@ -162,13 +162,17 @@ func appendShareRanges(dst []byte, ranges []share.Range) []byte {
 		dst = kbin.AppendInt64(dst, r.Last)
 		dst = kbin.AppendInt8(dst, int8(r.State))
 		dst = kbin.AppendInt16(dst, r.Deliveries)
+		dst = kbin.AppendInt16(dst, r.Refunds)
+		dst = kbin.AppendInt64(dst, r.RetryAtMs)
 	}
 	return dst
 }
 
 func readShareRanges(r *kbin.Reader) (ranges []share.Range) {
 	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
-		ranges = append(ranges, share.Range{First: r.Int64(), Last: r.Int64(), State: share.RecordState(r.Int8()), Deliveries: r.Int16()})
+		ranges = append(ranges, share.Range{
+			First: r.Int64(), Last: r.Int64(), State: share.RecordState(r.Int8()), Deliveries: r.Int16(), Refunds: r.Int16(), RetryAtMs: r.Int64(),
+		})
 	}
 	return ranges
 }

@@ -51,14 +51,18 @@ type Range struct {
 	First, Last int64
 	State       RecordState
 	Deliveries  int16
+	// Refunds counts the deliveries that were taken back, since their member did not start on them.
+	Refunds int16
+	// RetryAtMs is when the records' backoff ends, in Unix time, or zero.
+	RetryAtMs int64
 }
 
 func (r Range) core() core.Range {
-	return core.Range{First: r.First, Last: r.Last, State: core.RecordState(r.State), Deliveries: r.Deliveries}
+	return core.Range{First: r.First, Last: r.Last, State: core.RecordState(r.State), Deliveries: r.Deliveries, Refunds: r.Refunds, RetryAtMs: r.RetryAtMs}
 }
 
 func rangeOf(r core.Range) Range {
-	return Range{First: r.First, Last: r.Last, State: RecordState(r.State), Deliveries: r.Deliveries}
+	return Range{First: r.First, Last: r.Last, State: RecordState(r.State), Deliveries: r.Deliveries, Refunds: r.Refunds, RetryAtMs: r.RetryAtMs}
 }
 
 // State is what is stored of a share partition.
@@ -110,7 +114,7 @@ type ReadRequest struct {
 // A write only moves the state forwards, so writes have the same result in any order, and however
 // often each is repeated. The higher start offset is kept. Of two states for an offset, Acknowledged
 // or Archived replaces Archiving, which replaces Available; and otherwise the one with more
-// deliveries is kept.
+// refunds is kept, then the one with more deliveries, and then the one with the later retry time.
 type WriteRequest struct {
 	Key Key
 	// Both epochs must be those of the state that the leader has read.

@@ -29,7 +29,32 @@ type Group struct {
 	DeadLetterTopic string
 	// DeadLetterCopy is set if a dead letter has the record's key and value.
 	DeadLetterCopy bool
+
+	// Queue is set for a share group that loses no record. Without a dead-letter topic it has no delivery
+	// limit, and neither that topic's name nor the limit is bound by the broker's settings.
+	Queue bool
+	// Backoff and MaxBackoff are for a queue. If the second is the shorter, the first does not grow.
+	Backoff, MaxBackoff time.Duration
 }
+
+// The names of a queue's settings.
+const (
+	QueueEnable     = "queue.enable"
+	QueueBackoff    = "queue.backoff.ms"
+	QueueMaxBackoff = "queue.backoff.max.ms"
+	DeliveryLimit   = "share.delivery.count.limit"
+	DeadLetterName  = "errors.deadletterqueue.topic.name"
+	DeadLetterCopy  = "errors.deadletterqueue.copy.record.enable"
+)
+
+// The largest values of a queue's settings.
+const (
+	MaxQueueAttempts = 10_000
+	MaxQueueBackoff  = 24 * time.Hour
+)
+
+// defaultBackoffGrowth is how many times its first length a backoff grows to, as in Kafka's clients.
+const defaultBackoffGrowth = 10
 
 // Membership is the timing of a group whose coordinator assigns its partitions.
 type Membership struct {
@@ -101,6 +126,7 @@ func (g Groups) Group(overrides map[string]string) Group {
 
 func (g Groups) overridden(overrides map[string]string) Group {
 	group := g.defaults
+	queue := isQueue(overrides)
 	for name, text := range overrides {
 		s, known := groupRows[name]
 		if !known {
@@ -110,12 +136,24 @@ func (g Groups) overridden(overrides map[string]string) Group {
 		if err != nil {
 			continue
 		}
-		if bounds, ok := g.bounds[s.Setting]; ok {
+		if bounds, ok := g.bounds[s.Setting]; ok && (!queue || name != DeliveryLimit) {
 			v.number = min(max(v.number, bounds.least), bounds.most)
 		}
 		s.store(&group, v)
 	}
+	if group.Queue && group.MaxBackoff == 0 {
+		group.MaxBackoff = min(defaultBackoffGrowth*group.Backoff, MaxQueueBackoff)
+	}
 	return group
+}
+
+func isQueue(overrides map[string]string) bool {
+	text, set := overrides[QueueEnable]
+	if !set {
+		return false
+	}
+	v, err := groupRows[QueueEnable].parse(text)
+	return err == nil && v.isTrue()
 }
 
 func (m Membership) valid() bool { return m.SessionTimeout > m.HeartbeatInterval }
@@ -138,14 +176,17 @@ func (g Groups) Check(overrides map[string]string) error {
 	if err := check("group", byGroupName, overrides); err != nil {
 		return err
 	}
+	group := g.overridden(overrides)
 	for _, name := range names {
+		if group.Queue && name == DeliveryLimit {
+			continue
+		}
 		s := groupRows[name]
 		if err := g.checkBounds(s, name, s.resolve(overrides, nil)); err != nil {
 			return err
 		}
 	}
-	group := g.overridden(overrides)
-	if topic := group.DeadLetterTopic; topic != "" && !strings.HasPrefix(topic, g.DeadLetterPrefix) {
+	if topic := group.DeadLetterTopic; topic != "" && !group.Queue && !strings.HasPrefix(topic, g.DeadLetterPrefix) {
 		return fmt.Errorf("invalid value %q for errors.deadletterqueue.topic.name: must begin with %q, which is the broker's errors.deadletterqueue.topic.name.prefix", topic, g.DeadLetterPrefix)
 	}
 	return group.checkTiming("")

@@ -62,8 +62,8 @@ var shareDeliveryRows = []groupRow{
 	}.bounded(between(Int, 1000, 30_000), "15000", between(Int, 30_000, msPerHour), "60000"),
 	groupRow{
 		Setting: &Setting{
-			GroupName: "share.delivery.count.limit", BrokerName: "group.share.delivery.count.limit", kind: between(Int, 2, 25), Default: "5",
-			Doc: "The most times that a record is delivered.",
+			GroupName: DeliveryLimit, BrokerName: "group.share.delivery.count.limit", kind: between(Int, 1, MaxQueueAttempts), Default: "5",
+			Doc: "The most times that a record is delivered. The broker's bounds do not apply to a queue.",
 		},
 		store: func(g *Group, v value) { g.DeliveryLimit = int16(v.number) },
 	}.bounded(between(Int, 2, 5), "2", between(Int, 5, 25), "10"),
@@ -97,17 +97,41 @@ var shareDeliveryRows = []groupRow{
 	},
 	{
 		Setting: &Setting{
-			GroupName: "errors.deadletterqueue.topic.name", kind: deadLetterTopic, Default: "",
-			Doc: "The topic for records that a share group rejects, or that reach the delivery limit. It must begin with the broker's errors.deadletterqueue.topic.name.prefix.",
+			GroupName: DeadLetterName, kind: deadLetterTopic, Default: "",
+			Doc: "The topic for records that a share group rejects, or that reach the delivery limit. Except in a queue, it must begin with the broker's errors.deadletterqueue.topic.name.prefix.",
 		},
 		store: func(g *Group, v value) { g.DeadLetterTopic = v.text },
 	},
 	{
 		Setting: &Setting{
-			GroupName: "errors.deadletterqueue.copy.record.enable", kind: boolean, Default: "false",
-			Doc: "Whether a dead letter has the record's key and value, besides headers that say where it was.",
+			GroupName: DeadLetterCopy, kind: boolean, Default: "false",
+			Doc: "Whether a dead letter has the record's key, value and headers, besides those that say where it was.",
 		},
 		store: func(g *Group, v value) { g.DeadLetterCopy = v.isTrue() },
+	},
+}
+
+var queueRows = []groupRow{
+	{
+		Setting: &Setting{
+			GroupName: QueueEnable, kind: boolean, Default: "false",
+			Doc: "Whether a share group is a queue, as Broker.Work makes it: a released record backs off, and none is given up without a dead-letter topic.",
+		},
+		store: func(g *Group, v value) { g.Queue = v.isTrue() },
+	},
+	{
+		Setting: &Setting{
+			GroupName: QueueBackoff, kind: between(Int, 0, 24*msPerHour), Default: "100",
+			Doc: "How long a queue's job waits after its first attempt fails. The wait doubles with each further attempt.",
+		},
+		store: func(g *Group, v value) { g.Backoff = v.millis() },
+	},
+	{
+		Setting: &Setting{
+			GroupName: QueueMaxBackoff, kind: between(Int, 0, 24*msPerHour), Default: "0",
+			Doc: "Where that wait stops doubling. 0 selects ten times queue.backoff.ms, up to a day.",
+		},
+		store: func(g *Group, v value) { g.MaxBackoff = v.millis() },
 	},
 }
 
@@ -120,6 +144,7 @@ var groupTable = slices.Concat(
 	membershipRows("consumer", func(g *Group) *Membership { return &g.Consumer }),
 	membershipRows("share", func(g *Group) *Membership { return &g.Share }),
 	shareDeliveryRows,
+	queueRows,
 )
 
 // groupRows holds groupTable by the names that groups use.

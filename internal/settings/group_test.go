@@ -13,6 +13,7 @@ func TestAGroupHasKafkasDefaults(t *testing.T) {
 	timing := settings.Membership{SessionTimeout: 45 * time.Second, HeartbeatInterval: 5 * time.Second, AssignmentInterval: time.Second}
 	require.Equal(t, settings.Group{
 		Consumer: timing, Share: timing, LockDuration: 30 * time.Second, DeliveryLimit: 5, MaxRecordLocks: 2000, Renew: true,
+		Backoff: 100 * time.Millisecond,
 	}, settings.ForGroup(nil))
 	for _, s := range settings.All() {
 		if s.GroupName != "" {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"time"
 )
 
@@ -29,7 +30,14 @@ type Ack struct {
 	First, Last int64
 	// Types has one type for them all, or one for each.
 	Types []int8
+	// Cause says why the records failed, for their dead letters.
+	Cause string
+	// Refund makes a release take the delivery back: it is not counted, and no backoff follows.
+	Refund bool
 }
+
+// MaxCauseBytes is the length of the longest cause.
+const MaxCauseBytes = 2048
 
 // CheckAcks returns [ErrInvalid] unless one partition's acknowledgements are well formed.
 func CheckAcks(acks []Ack) error {
@@ -40,6 +48,8 @@ func CheckAcks(acks []Ack) error {
 			return fmt.Errorf("%w: offsets must ascend from 0 without overlap, and %d to %d do not", ErrInvalid, a.First, a.Last)
 		case len(a.Types) != 1 && int64(len(a.Types)) != a.Last-a.First+1:
 			return fmt.Errorf("%w: offsets %d to %d have %d types, and need one for all or one each", ErrInvalid, a.First, a.Last, len(a.Types))
+		case len(a.Cause) > MaxCauseBytes:
+			return fmt.Errorf("%w: its cause has %d bytes, and the limit is %d", ErrInvalid, len(a.Cause), MaxCauseBytes)
 		}
 		for _, t := range a.Types {
 			if t < Gap || t > Renew {
@@ -55,12 +65,14 @@ func CheckAcks(acks []Ack) error {
 type run struct {
 	from, to int64
 	ackType  int8
+	cause    string
+	refund   bool
 }
 
 func runs(acks []Ack) iter.Seq[run] {
 	return func(yield func(run) bool) {
 		for _, a := range acks {
-			r := run{from: a.First, ackType: a.Types[0]}
+			r := run{from: a.First, ackType: a.Types[0], cause: a.Cause, refund: a.Refund}
 			for i, t := range a.Types {
 				if t == r.ackType {
 					continue
@@ -69,7 +81,8 @@ func runs(acks []Ack) iter.Seq[run] {
 				if !yield(r) {
 					return
 				}
-				r = run{from: r.to, ackType: t}
+				r.from = r.to
+				r.ackType = t
 			}
 			r.to = a.Last + 1
 			if !yield(r) {
@@ -102,8 +115,8 @@ func (p *Partition) Acknowledge(now time.Time, member string, acks []Ack) (Write
 			s := p.spans[p.find(at)]
 			if s.status == acquired { // a finished span is not split, or gaps could make any number of spans
 				held := &p.isolate(at, min(s.to, r.to))[0]
-				p.acknowledge(held, r.ackType, renewed)
-				needsWrite = needsWrite || held.status == archiving || held.status == finished
+				p.acknowledge(now, held, r, renewed)
+				needsWrite = needsWrite || r.refund || held.status != available && held.status != acquired
 			}
 			at = s.to
 		}
@@ -133,8 +146,8 @@ func (p *Partition) checkHeld(member string, r run) error {
 	return nil
 }
 
-func (p *Partition) acknowledge(s *span, ackType int8, renewed *lock) {
-	switch ackType {
+func (p *Partition) acknowledge(now time.Time, s *span, r run, renewed *lock) {
+	switch r.ackType {
 	case Gap:
 		p.finish(s)
 	case Accept:
@@ -142,11 +155,26 @@ func (p *Partition) acknowledge(s *span, ackType int8, renewed *lock) {
 		p.finish(s)
 	case Release:
 		p.counts.Released += s.len()
-		p.release(s)
+		p.releaseForMember(now, s, r.refund)
 	case Reject:
 		p.counts.Rejected += s.len()
 		p.giveUp(s, true)
 	case Renew:
 		s.lock = renewed
+	}
+	if s.status == archiving {
+		s.cause = r.cause
+	}
+}
+
+func (p *Partition) releaseForMember(now time.Time, s *span, refund bool) {
+	if refund && s.refunds < math.MaxInt16 {
+		p.store(s, state{status: available, deliveries: s.deliveries - 1, refunds: s.refunds + 1})
+		p.release(s) // the limit may have been lowered
+		return
+	}
+	p.release(s)
+	if s.status == available {
+		p.backOff(s, now)
 	}
 }

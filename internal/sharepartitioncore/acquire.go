@@ -2,9 +2,9 @@ package sharepartitioncore
 
 import "time"
 
-// maxBatchInFlight is where even a batch is cut, however few records it has. It bounds the spans, and
-// with them the size of a write.
-const maxBatchInFlight = 1 << 14
+// maxUnfinished limits the records in flight, with those that complete a batch and those that back off.
+// It bounds the spans, and with them the size of a write.
+const maxUnfinished = 1 << 14
 
 // A Request is one member's fetch from one partition.
 type Request struct {
@@ -41,15 +41,34 @@ type Acquisition struct {
 	lock lock
 	// Only offsets from next to just below limit may still be taken, so its batches ascend.
 	next, limit int64
-	records     int64
-	acquired    []Acquired
-	write       WriteID
-	failing     bool
+	// began is the first value of next, or zero if there is no going back.
+	began    int64
+	records  int64
+	acquired []Acquired
+	write    WriteID
+	failing  bool
 }
 
 // Begin starts an acquisition. It changes nothing.
 func (p *Partition) Begin(req Request) *Acquisition {
-	return &Acquisition{p: p, req: req, lock: lock{member: req.Member}, limit: endless}
+	first := p.firstInTurn()
+	return &Acquisition{p: p, req: req, lock: lock{member: req.Member}, next: first, began: first, limit: endless}
+}
+
+// Rewind is for an acquisition that has found nothing. It reports whether that began above retries that
+// are due, which it then turns to.
+func (a *Acquisition) Rewind() bool {
+	if a.began == 0 || len(a.acquired) > 0 {
+		return false
+	}
+	due := a.p.longestDue()
+	if due >= a.began {
+		return false
+	}
+	a.began = 0
+	a.next = due
+	a.limit = endless
+	return true
 }
 
 // NextAvailable returns the first offset that an acquisition would want, which may be beyond the
@@ -85,7 +104,7 @@ func (a *Acquisition) Next() (Wanted, bool) {
 	for _, s := range p.spans[p.find(a.next):] {
 		w := Wanted{From: max(s.from, a.next), To: min(s.to, a.limit), Records: a.req.MaxRecords - a.records}
 		if s.deliveries == 0 {
-			w.Records = min(w.Records, p.opts.MaxInFlight-p.inFlight)
+			w.Records = min(w.Records, p.room(p.opts.MaxInFlight))
 		}
 		if s.status == available && w.From < w.To && w.Records > 0 {
 			return w, true
@@ -126,8 +145,8 @@ func (a *Acquisition) takeFrom(b Batch) (taken int64) {
 		room = left
 	}
 	maxInFlight := p.opts.MaxInFlight
-	if !a.req.Strict && p.inFlight < maxInFlight {
-		maxInFlight = max(maxInFlight, maxBatchInFlight)
+	if !a.req.Strict && p.room(maxInFlight) > 0 {
+		maxInFlight = max(maxInFlight, maxUnfinished)
 	}
 	for at := max(a.next, p.StartOffset()); at <= b.Last && taken < room; {
 		s := p.spans[p.find(at)]
@@ -135,13 +154,18 @@ func (a *Acquisition) takeFrom(b Batch) (taken int64) {
 			a.isolateFailing(s, at)
 			n := min(min(s.to, b.Last+1, a.limit)-at, room-taken)
 			if s.deliveries == 0 {
-				n = min(n, maxInFlight-p.inFlight)
+				n = min(n, p.room(maxInFlight))
 			}
 			taken += a.reserve(at, n)
 		}
 		at = s.to
 	}
 	return taken
+}
+
+// room returns how many more offsets may have their first delivery, under a limit on those in flight.
+func (p *Partition) room(limit int64) int64 {
+	return min(limit-(p.inFlight-p.backedOff), maxUnfinished-p.inFlight)
 }
 
 // isolateFailing lowers the limit if the records in a span, from an offset on, have failed often.
@@ -151,7 +175,7 @@ func (a *Acquisition) takeFrom(b Batch) (taken int64) {
 func (a *Acquisition) isolateFailing(s span, from int64) {
 	deliveryLimit := a.p.opts.DeliveryLimit
 	switch {
-	case s.deliveries < max(2, (deliveryLimit+1)/2) || a.limit != endless:
+	case s.deliveries < max(2, deliveryLimit-deliveryLimit/2) || a.limit != endless:
 	case len(a.acquired) > 0 || a.req.HasOtherRecords:
 		a.limit = from
 	case s.deliveries == deliveryLimit-1:
@@ -173,7 +197,10 @@ func (a *Acquisition) reserve(from, n int64) int64 {
 	if s.deliveries == 0 {
 		p.inFlight += n
 	}
-	p.store(s, state{status: reserved, deliveries: s.deliveries + 1, lock: &a.lock})
+	if len(a.acquired) == 0 {
+		p.retriesFirst = s.deliveries == 0
+	}
+	p.store(s, state{status: reserved, deliveries: s.deliveries + 1, refunds: s.refunds, lock: &a.lock})
 	a.write = s.write
 	if last := len(a.acquired) - 1; last >= 0 && a.acquired[last].Last+1 == from && a.acquired[last].Deliveries == s.deliveries {
 		a.acquired[last].Last += n

@@ -7,7 +7,7 @@ import (
 
 // Check returns an error if an invariant is broken. It is for use between events.
 func (p *Partition) Check() error {
-	var inFlight int64
+	var inFlight, backedOff int64
 	for i := range p.spans {
 		s := &p.spans[i]
 		if err := p.checkSpan(i); err != nil {
@@ -16,12 +16,17 @@ func (p *Partition) Check() error {
 		if s.deliveries > 0 {
 			inFlight += s.len()
 		}
+		if s.retryAtMs != 0 {
+			backedOff += s.len()
+		}
 	}
 	switch last := p.spans[len(p.spans)-1]; {
 	case last.to != endless || last.state != (state{}):
 		return fmt.Errorf("the last span is %+v", last)
 	case inFlight != p.inFlight:
 		return fmt.Errorf("%d offsets are in flight, but %d are counted", inFlight, p.inFlight)
+	case backedOff != p.backedOff:
+		return fmt.Errorf("%d offsets have backed off, but %d are counted", backedOff, p.backedOff)
 	case p.writes.inFlight == 0 && !p.writes.wanted && !p.IsStored(p.writes.latest()):
 		return errors.New("a change is not stored, and no write will have it")
 	}
@@ -40,7 +45,7 @@ func (p *Partition) checkSpan(i int) error {
 		return errors.New("only what is held has a lock")
 	case s.status != available && (s.status == finished) != (s.deliveries == 0):
 		return errors.New("the delivery count does not fit the status")
-	case s.status == available && s.deliveries >= p.opts.DeliveryLimit:
+	case (s.status == available || s.status == waiting) && s.deliveries >= p.opts.DeliveryLimit:
 		return errors.New("they are available at the delivery limit")
 	}
 	return nil

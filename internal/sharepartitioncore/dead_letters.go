@@ -6,6 +6,8 @@ type DeadLetters struct {
 	Deliveries  int16
 	// Rejected is set if a member rejected them. Otherwise they reached the delivery limit.
 	Rejected bool
+	// Cause is that of their last acknowledgement. It is not stored, so a later leader lacks it.
+	Cause string
 }
 
 // TakeDeadLetters returns what is to be written to the dead-letter topic, in order. Ask after every
@@ -20,7 +22,7 @@ func (p *Partition) TakeDeadLetters() (letters []DeadLetters) {
 	}
 	for i := range p.spans {
 		if s := &p.spans[i]; s.status == archiving && p.IsStored(s.write) {
-			letters = append(letters, DeadLetters{First: s.from, Last: s.to - 1, Deliveries: s.deliveries, Rejected: s.rejected})
+			letters = append(letters, DeadLetters{First: s.from, Last: s.to - 1, Deliveries: s.deliveries, Rejected: s.rejected, Cause: s.cause})
 		}
 	}
 	p.sendingDeadLetters = letters != nil

@@ -9,7 +9,8 @@
 //	   │  └─────Cancel──────┘                   │   └─reject─▶ archiving, with a dead-letter topic
 //	   └──release or expiry, below the limit────┘
 //
-// A release or an expiry at the delivery limit counts as a rejection.
+// A release or an expiry at the delivery limit counts as a rejection. In a group with a backoff, a
+// released record is waiting before it is available again.
 //
 // # Memory leads, and the stored state follows
 //
@@ -24,12 +25,13 @@
 //     group's offsets. A leader whose state is out of date therefore hands out nothing.
 //
 // A fetch that carries acknowledgements needs one write for both. Locks are not stored: releasing,
-// renewing or losing one needs no write, below the delivery limit.
+// renewing or losing one needs no write, below the delivery limit. A backoff and a refund do.
 //
 // # A fetch
 //
 //	a := p.Begin(request)
 //	while a.Next() names offsets: read the headers of their batches, and a.Offer(them)
+//	if it has nothing, and a.Rewind(): do that again
 //	send p.TakeWrite(), and report its outcome with p.WriteStored or p.WriteFailed
 //	a.Deliver(now), or a.Cancel()
 //

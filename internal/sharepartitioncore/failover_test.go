@@ -114,7 +114,7 @@ func (w *world) fetch(p *Partition) {
 
 func (w *world) acknowledge(p *Partition, member string, offset int64) {
 	ackType := []int8{Accept, Accept, Release, Reject, Renew}[w.rng.IntN(5)]
-	write, err := p.Acknowledge(w.now, member, []Ack{{offset, offset, []int8{ackType}}})
+	write, err := p.Acknowledge(w.now, member, []Ack{{First: offset, Last: offset, Types: []int8{ackType}}})
 	if err != nil || ackType == Release || ackType == Renew {
 		return
 	}
@@ -146,8 +146,9 @@ func (w *world) step() {
 func TestPromisesHoldThroughFailoversAndFailedWrites(t *testing.T) {
 	var failovers int
 	for seed := range uint64(40) {
-		w := &world{t: t, rng: rand.New(rand.NewPCG(seed, 0)), log: batches(modelOffsets/4, 4)}
+		w := &world{t: t, rng: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1000, 0), log: batches(modelOffsets/4, 4)}
 		w.opts = Options{LockDuration: 30 * time.Second, DeliveryLimit: 4, MaxInFlight: 12, Renew: true, DeadLetters: true}
+		w.opts.Backoff = time.Duration(seed%2) * time.Second
 		w.elect()
 		for steps := 0; w.start < modelOffsets; steps++ {
 			require.Less(t, steps, 100_000, "seed %d makes no progress", seed)

@@ -44,10 +44,11 @@ func reserve(p *Partition, log []Batch, req Request) *Acquisition {
 				read = append(read, b)
 			}
 		}
-		if read == nil {
+		if read != nil {
+			a.Offer(wanted.From, read)
+		} else if !a.Rewind() {
 			return a
 		}
-		a.Offer(wanted.From, read)
 	}
 }
 

@@ -12,15 +12,25 @@ type lock struct {
 // NextDeadline returns when Expire next has something to do.
 func (p *Partition) NextDeadline() (deadline time.Time, ok bool) {
 	for i := range p.spans {
-		if s := &p.spans[i]; s.status == acquired && (!ok || s.lock.expires.Before(deadline)) {
-			deadline, ok = s.lock.expires, true
+		var at time.Time
+		switch s := &p.spans[i]; s.status {
+		case acquired:
+			at = s.lock.expires
+		case waiting:
+			at = time.UnixMilli(s.retryAtMs)
+		default:
+			continue
+		}
+		if !ok || at.Before(deadline) {
+			deadline, ok = at, true
 		}
 	}
 	return deadline, ok
 }
 
-// Expire releases the records whose locks have run out.
+// Expire releases the records whose locks have run out, and ends the backoffs that are over.
 func (p *Partition) Expire(now time.Time) {
+	p.endBackoffs(now)
 	p.releaseLocks(func(l *lock) bool { return !l.expires.After(now) })
 }
 

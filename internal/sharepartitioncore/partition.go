@@ -1,6 +1,12 @@
 package sharepartitioncore
 
-import "time"
+import (
+	"math"
+	"time"
+)
+
+// NoDeliveryLimit is the limit under which no record is given up. Its count stops rising there.
+const NoDeliveryLimit = math.MaxInt16
 
 // Options are the group's settings.
 type Options struct {
@@ -8,8 +14,11 @@ type Options struct {
 	// DeliveryLimit is the most times that a record is delivered.
 	DeliveryLimit int16
 	// MaxInFlight limits the records that have been delivered and are not finished with. Finished ones
-	// do not count, so a slow record holds up no other.
+	// do not count, so a slow record holds up no other. Nor do those that back off.
 	MaxInFlight int64
+	// Backoff is how long a record waits after its first delivery is released. It doubles for each further
+	// delivery, up to MaxBackoff. Zero means no wait.
+	Backoff, MaxBackoff time.Duration
 	// Renew lets a member extend a lock.
 	Renew bool
 	// DeadLetters is set if the group has a dead-letter topic.
@@ -31,9 +40,12 @@ type Partition struct {
 	// spans cover every offset from the start offset on, so the last is available, undelivered and
 	// endless. Between events no two neighbours are alike, and the first is not finished.
 	spans []span
-	// inFlight counts the offsets that [Options.MaxInFlight] limits.
-	inFlight int64
-	writes   writes
+	// inFlight counts the offsets that have been delivered and are not finished with, and backedOff those
+	// of them that have a retry time.
+	inFlight, backedOff int64
+	// retriesFirst says whose turn it is: that of retries, or of records that have not been delivered.
+	retriesFirst bool
+	writes       writes
 	// sendingDeadLetters is set from TakeDeadLetters to DeadLettersDone.
 	sendingDeadLetters bool
 	counts             Counts
@@ -52,7 +64,7 @@ func (p *Partition) SetOptions(opts Options) {
 // giveUpExhausted is for records that became available under another limit, or another leader.
 func (p *Partition) giveUpExhausted() {
 	for i := range p.spans {
-		if s := &p.spans[i]; s.status == available {
+		if s := &p.spans[i]; (s.status == available || s.status == waiting) && s.deliveries >= p.opts.DeliveryLimit {
 			p.release(s)
 		}
 	}

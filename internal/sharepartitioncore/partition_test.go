@@ -36,22 +36,22 @@ func TestEachOffsetTakesItsOwnType(t *testing.T) {
 }
 
 func TestABadAcknowledgementChangesNothing(t *testing.T) {
-	good := Ack{0, 1, []int8{Accept}}
+	good := Ack{First: 0, Last: 1, Types: []int8{Accept}}
 	for name, c := range map[string]struct {
 		acks []Ack
 		want error
 	}{
-		"overlapping":      {[]Ack{good, {1, 2, []int8{Accept}}}, ErrInvalid},
-		"descending":       {[]Ack{{3, 4, []int8{Accept}}, good}, ErrInvalid},
-		"backwards":        {[]Ack{good, {4, 3, []int8{Accept}}}, ErrInvalid},
-		"negative":         {[]Ack{{-1, 1, []int8{Accept}}}, ErrInvalid},
-		"endless":          {[]Ack{{0, math.MaxInt64, []int8{Accept}}}, ErrInvalid},
-		"without types":    {[]Ack{good, {2, 2, nil}}, ErrInvalid},
-		"too few types":    {[]Ack{good, {2, 4, []int8{Accept, Accept}}}, ErrInvalid},
-		"an unknown type":  {[]Ack{good, {2, 2, []int8{5}}}, ErrInvalid},
-		"past the end":     {[]Ack{good, {20, 20, []int8{Accept}}}, ErrInvalid},
-		"another member's": {[]Ack{good, {9, 10, []int8{Accept}}}, ErrNotHeld},
-		"a renewal":        {[]Ack{good, {2, 2, []int8{Renew}}}, ErrNotHeld},
+		"overlapping":      {[]Ack{good, {First: 1, Last: 2, Types: []int8{Accept}}}, ErrInvalid},
+		"descending":       {[]Ack{{First: 3, Last: 4, Types: []int8{Accept}}, good}, ErrInvalid},
+		"backwards":        {[]Ack{good, {First: 4, Last: 3, Types: []int8{Accept}}}, ErrInvalid},
+		"negative":         {[]Ack{{First: -1, Last: 1, Types: []int8{Accept}}}, ErrInvalid},
+		"endless":          {[]Ack{{First: 0, Last: math.MaxInt64, Types: []int8{Accept}}}, ErrInvalid},
+		"without types":    {[]Ack{good, {First: 2, Last: 2, Types: nil}}, ErrInvalid},
+		"too few types":    {[]Ack{good, {First: 2, Last: 4, Types: []int8{Accept, Accept}}}, ErrInvalid},
+		"an unknown type":  {[]Ack{good, {First: 2, Last: 2, Types: []int8{5}}}, ErrInvalid},
+		"past the end":     {[]Ack{good, {First: 20, Last: 20, Types: []int8{Accept}}}, ErrInvalid},
+		"another member's": {[]Ack{good, {First: 9, Last: 10, Types: []int8{Accept}}}, ErrNotHeld},
+		"a renewal":        {[]Ack{good, {First: 2, Last: 2, Types: []int8{Renew}}}, ErrNotHeld},
 	} {
 		t.Run(name, func(t *testing.T) {
 			opts := defaults
@@ -277,7 +277,7 @@ func TestADeadLetterIsStoredThenWrittenThenFinished(t *testing.T) {
 
 	written := l.flush()
 	letters := l.TakeDeadLetters()
-	assert.Equal(t, []DeadLetters{{0, 0, 2, true}, {1, 1, 2, false}}, letters)
+	assert.Equal(t, []DeadLetters{{Deliveries: 2, Rejected: true}, {First: 1, Last: 1, Deliveries: 2}}, letters)
 	assert.Empty(t, l.TakeDeadLetters())
 	l.DeadLettersDone(letters[:1])
 	assert.EqualValues(t, 1, l.StartOffset())
@@ -285,7 +285,7 @@ func TestADeadLetterIsStoredThenWrittenThenFinished(t *testing.T) {
 	assert.False(t, l.Idle())
 
 	successor := New(opts, sharestatecore.State{Ranges: written.Ranges}, Log{SharedEnd: 3})
-	assert.Equal(t, []DeadLetters{{0, 1, 2, false}}, successor.TakeDeadLetters())
+	assert.Equal(t, []DeadLetters{{Last: 1, Deliveries: 2}}, successor.TakeDeadLetters())
 }
 
 func TestGapsOverFinishedOffsetsTakeNoMemory(t *testing.T) {
@@ -294,7 +294,7 @@ func TestGapsOverFinishedOffsetsTakeNoMemory(t *testing.T) {
 	l.fetch("a", 2)
 	var gaps []Ack
 	for offset := int64(1); offset < 10_000; offset += 2 {
-		gaps = append(gaps, Ack{offset, offset, []int8{Gap}})
+		gaps = append(gaps, Ack{First: offset, Last: offset, Types: []int8{Gap}})
 	}
 	_, err := l.Acknowledge(l.now, "a", gaps)
 	require.NoError(t, err)

@@ -15,6 +15,8 @@ const (
 	// reserved is for an acquisition that waits for its write.
 	reserved
 	acquired
+	// waiting is for a record that was released, until its backoff is over.
+	waiting
 	// archiving is for a record that waits to become a dead letter.
 	archiving
 	// finished is for what was accepted or given up, and for offsets that have nothing to deliver.
@@ -34,8 +36,13 @@ type state struct {
 	// deliveries includes one that is reserved. It is zero once the span is finished, so that all
 	// finished neighbours merge.
 	deliveries int16
-	// rejected says why a span is archiving.
+	// refunds counts the deliveries that were taken back out of deliveries.
+	refunds int16
+	// rejected says why a span is archiving, and cause is what its last member said, if anything.
 	rejected bool
+	cause    string
+	// retryAtMs is when the backoff ends. It is set from the release until the next acquisition.
+	retryAtMs int64
 	// lock is set while the span is reserved or acquired.
 	lock *lock
 }
@@ -75,9 +82,13 @@ func (p *Partition) isolate(from, to int64) []span {
 func (p *Partition) normalize() {
 	kept := p.spans[:0]
 	p.inFlight = 0
+	p.backedOff = 0
 	for _, s := range p.spans {
 		if s.deliveries > 0 {
 			p.inFlight += s.len()
+		}
+		if s.retryAtMs != 0 {
+			p.backedOff += s.len()
 		}
 		switch last := len(kept) - 1; {
 		case last < 0 && s.status == finished:
@@ -114,8 +125,11 @@ func (p *Partition) skip(from, to int64) (skipped int64) {
 
 // release is the only way back to available for what was delivered, so none misses the limit.
 func (p *Partition) release(s *span) {
+	if p.opts.DeliveryLimit == NoDeliveryLimit {
+		s.deliveries = min(s.deliveries, NoDeliveryLimit-1)
+	}
 	if s.deliveries < p.opts.DeliveryLimit {
-		s.state = state{status: available, deliveries: s.deliveries}
+		s.state = state{status: available, deliveries: s.deliveries, refunds: s.refunds}
 		return
 	}
 	p.counts.Exhausted += s.len()

@@ -53,7 +53,12 @@ func (p *Partition) loadedState(r sharestatecore.Range) state {
 	case r.State == sharestatecore.Archiving: // the reason is not stored
 		return state{status: archiving, deliveries: max(r.Deliveries, 1), rejected: r.Deliveries < p.opts.DeliveryLimit}
 	}
-	return state{status: available, deliveries: r.Deliveries}
+	s := state{status: available, deliveries: r.Deliveries, refunds: r.Refunds}
+	if r.RetryAtMs != 0 && r.Deliveries > 0 {
+		s.status = waiting
+		s.retryAtMs = r.RetryAtMs
+	}
+	return s
 }
 
 // storedRange returns the span as the coordinator keeps it. All that is finished is stored alike, so
@@ -62,7 +67,10 @@ func (p *Partition) loadedState(r sharestatecore.Range) state {
 // A successor gives up what is stored at the delivery limit. So the last attempt is counted only once
 // it has been delivered, or leaders that each failed before sending a record could give it up.
 func (p *Partition) storedRange(s *span) sharestatecore.Range {
-	r := sharestatecore.Range{First: s.from, Last: s.to - 1, State: sharestatecore.Available, Deliveries: s.deliveries}
+	r := sharestatecore.Range{
+		First: s.from, Last: s.to - 1, State: sharestatecore.Available,
+		Deliveries: s.deliveries, Refunds: s.refunds, RetryAtMs: s.retryAtMs,
+	}
 	switch s.status {
 	case reserved:
 		r.Deliveries = min(s.deliveries, p.opts.DeliveryLimit-1)

@@ -27,8 +27,13 @@ const (
 	completedTag = 0
 	// writtenEpochTag is ours, and Kafka skips it. An update needs none, since it is always a write.
 	writtenEpochTag = 10_000
+	// retryTag is ours too, on a range: refunds i16 | retry time i64.
+	retryTag      = 10_001
+	retryTagBytes = 10
 
-	rangeBytes = 20
+	// rangeBytes is the size of a range without that tag, and taggedRangeBytes with it.
+	rangeBytes       = 20
+	taggedRangeBytes = rangeBytes + 3 + retryTagBytes
 	// snapshotBytes is about the size of a snapshot without its group and ranges.
 	snapshotBytes = 80
 )
@@ -43,7 +48,7 @@ func encode(c change) record.Record {
 	if c.kind == update {
 		keyType, ranges = updateType, c.ranges
 	}
-	v := make([]byte, 0, snapshotBytes+rangeBytes*len(ranges))
+	v := make([]byte, 0, snapshotBytes+encodedSize(ranges))
 	v = kbin.AppendInt16(v, valueVersion)
 	v = kbin.AppendInt32(v, c.next.snapshotEpoch)
 	if c.kind == snapshot {
@@ -74,9 +79,39 @@ func appendRanges(v []byte, ranges []Range) []byte {
 		v = kbin.AppendInt64(v, r.Last)
 		v = kbin.AppendInt8(v, int8(r.State))
 		v = kbin.AppendInt16(v, r.Deliveries)
-		v = append(v, 0) // no tags
+		if !r.needsTag() {
+			v = append(v, 0)
+			continue
+		}
+		v = kbin.AppendUvarint(append(v, 1), retryTag)
+		v = kbin.AppendInt16(append(v, retryTagBytes), r.Refunds)
+		v = kbin.AppendInt64(v, r.RetryAtMs)
 	}
 	return v
+}
+
+func (r Range) needsTag() bool { return r.Refunds != 0 || r.RetryAtMs != 0 }
+
+func encodedSize(ranges []Range) (size int) {
+	for _, r := range ranges {
+		if r.needsTag() {
+			size += taggedRangeBytes
+		} else {
+			size += rangeBytes
+		}
+	}
+	return size
+}
+
+func readRange(r *kbin.Reader) Range {
+	read := Range{First: r.Int64(), Last: r.Int64(), State: RecordState(r.Int8()), Deliveries: r.Int16()}
+	readTags(r, func(tag uint32, field []byte) {
+		if tag == retryTag && len(field) == retryTagBytes {
+			read.Refunds = int16(binary.BigEndian.Uint16(field))
+			read.RetryAtMs = int64(binary.BigEndian.Uint64(field[2:]))
+		}
+	})
+	return read
 }
 
 // appendTags appends the fields that differ from their defaults.
@@ -133,8 +168,7 @@ func decodeValue(c *change, r *kbin.Reader) error {
 		c.writtenMs = r.Int64()
 	}
 	for n := r.CompactArrayLen(); n > 0 && r.Ok(); n-- {
-		c.ranges = append(c.ranges, Range{First: r.Int64(), Last: r.Int64(), State: RecordState(r.Int8()), Deliveries: r.Int16()})
-		readTags(r, func(uint32, []byte) {})
+		c.ranges = append(c.ranges, readRange(r))
 	}
 	readTags(r, func(tag uint32, field []byte) {
 		if tag == writtenEpochTag && len(field) == 4 {

@@ -9,15 +9,17 @@ import (
 // is refused.
 
 const (
-	// MaxRanges bounds the ranges of a write and of a state, so that a batch fits in [MaxRecordBytes].
-	MaxRanges = 40_000
+	// MaxRanges and maxRangesBytes bound the ranges of a write and of a state, so that a batch fits in
+	// [MaxRecordBytes].
+	MaxRanges      = 40_000
+	maxRangesBytes = 900_000
 	// MaxRecordBytes bounds the batches that a shard appends.
 	MaxRecordBytes = 1 << 20
 	// maxGroupBytes is the longest string that a record can hold.
 	maxGroupBytes = math.MaxInt16
 
 	// These estimate memory, besides that of a group's id. A slice of ranges has room to spare.
-	bytesPerKey, bytesPerRange = 256, 32
+	bytesPerKey, bytesPerRange = 256, 40
 )
 
 // Usage counts what shards hold.
@@ -60,12 +62,15 @@ func (s *Shard) checkGrowth(key Key, next State) error {
 	case growth.Keys > 0 && total.Bytes > limits.Bytes/4*3, growth.Bytes > 0 && total.Bytes > limits.Bytes:
 		return fmt.Errorf("%w: the state of share partitions may take %d bytes", ErrLimit, limits.Bytes)
 	}
-	return checkRangeCount(len(next.Ranges))
+	return checkRangesFit(next.Ranges)
 }
 
-func checkRangeCount(n int) error {
-	if n > MaxRanges {
+func checkRangesFit(ranges []Range) error {
+	if n := len(ranges); n > MaxRanges {
 		return fmt.Errorf("%w: a share partition may have %d ranges, and this would be %d", ErrLimit, MaxRanges, n)
+	}
+	if size := encodedSize(ranges); size > maxRangesBytes {
+		return fmt.Errorf("%w: a share partition's ranges may take %d bytes, and these would take %d", ErrLimit, maxRangesBytes, size)
 	}
 	return nil
 }
@@ -104,6 +109,8 @@ func checkRanges(ranges []Range) error {
 			return fmt.Errorf("%w: a range has state %d, which cannot be stored", ErrInvalid, r.State)
 		case r.Deliveries < 0:
 			return fmt.Errorf("%w: a range has %d deliveries", ErrInvalid, r.Deliveries)
+		case r.Refunds < 0 || r.RetryAtMs < 0:
+			return fmt.Errorf("%w: a range has %d refunds, and the retry time %d", ErrInvalid, r.Refunds, r.RetryAtMs)
 		}
 	}
 	return nil

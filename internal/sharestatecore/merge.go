@@ -21,7 +21,10 @@ func (w WriteRequest) replaces(state State) bool {
 
 // compareProgress orders two states of an offset. The greater is the one to keep.
 func compareProgress(a, b Range) int {
-	return cmp.Or(cmp.Compare(a.State.stage(), b.State.stage()), cmp.Compare(a.Deliveries, b.Deliveries), cmp.Compare(a.State, b.State))
+	return cmp.Or(
+		cmp.Compare(a.State.stage(), b.State.stage()), cmp.Compare(a.Refunds, b.Refunds), cmp.Compare(a.Deliveries, b.Deliveries),
+		cmp.Compare(a.State, b.State), cmp.Compare(a.RetryAtMs, b.RetryAtMs),
+	)
 }
 
 // stage only rises in the life of a record.

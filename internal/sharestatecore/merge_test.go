@@ -12,7 +12,7 @@ func randomRanges(rng *rand.Rand, from int64) (ranges []Range) {
 	states := []RecordState{Available, Available, Acknowledged, Archiving, Archived}
 	for range rng.IntN(6) {
 		first := from + rng.Int64N(30)
-		ranges = append(ranges, Range{first, first + rng.Int64N(8), states[rng.IntN(len(states))], int16(rng.IntN(3))})
+		ranges = append(ranges, Range{first, first + rng.Int64N(8), states[rng.IntN(len(states))], int16(rng.IntN(3)), int16(rng.IntN(2)), rng.Int64N(2)})
 	}
 	return ranges
 }
@@ -21,7 +21,7 @@ func randomRanges(rng *rand.Rand, from int64) (ranges []Range) {
 func mergeEachOffset(writes []WriteRequest) State {
 	state := State{StartOffset: NoOffset}
 	rank := func(r Range) int {
-		return map[RecordState]int{Archiving: 100, Acknowledged: 200, Archived: 201}[r.State] + 10*int(r.Deliveries)
+		return map[RecordState]int{Archiving: 1000, Acknowledged: 2000, Archived: 2002}[r.State] + 100*int(r.Refunds) + 10*int(r.Deliveries) + int(r.RetryAtMs)
 	}
 	var all []Range
 	for _, w := range writes {
@@ -37,7 +37,7 @@ func mergeEachOffset(writes []WriteRequest) State {
 		if n := len(state.Ranges); n > 0 && state.Ranges[n-1].Last == offset-1 && rank(state.Ranges[n-1]) == rank(best) {
 			state.Ranges[n-1].Last++
 		} else {
-			state.Ranges = append(state.Ranges, Range{offset, offset, best.State, best.Deliveries})
+			state.Ranges = append(state.Ranges, Range{offset, offset, best.State, best.Deliveries, best.Refunds, best.RetryAtMs})
 		}
 	}
 	return state

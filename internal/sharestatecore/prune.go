@@ -38,7 +38,7 @@ func (p *pruning) count(c change) {
 		ranges = c.next.Ranges
 	}
 	p.journal.records++
-	p.journal.bytes += int64(snapshotBytes + len(c.key.Group) + rangeBytes*len(ranges))
+	p.journal.bytes += int64(snapshotBytes + len(c.key.Group) + encodedSize(ranges))
 }
 
 func (s *Shard) pruneSoonIfLarge() {

@@ -58,7 +58,7 @@ func (s *Shard) Read(req ReadRequest, reply func(ReadResult, error)) {
 // success always proves that neither the leader nor this coordinator had been replaced.
 func (s *Shard) Write(req WriteRequest, reply func(struct{}, error)) {
 	err := cmp.Or(req.Key.Check(), checkEpoch("leader", req.LeaderEpoch), checkEpoch("state", req.StateEpoch),
-		checkStartOffset(req.StartOffset), checkRangeCount(len(req.Ranges)), checkRanges(req.Ranges))
+		checkStartOffset(req.StartOffset), checkRangesFit(req.Ranges), checkRanges(req.Ranges))
 	if err != nil {
 		reply(struct{}{}, err)
 		return

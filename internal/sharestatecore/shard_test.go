@@ -118,7 +118,7 @@ func (r *rig) open(key Key) {
 }
 
 func accept(key Key, first, last int64) WriteRequest {
-	return WriteRequest{Key: key, StateEpoch: 1, StartOffset: NoOffset, Ranges: []Range{{first, last, Acknowledged, 1}}}
+	return WriteRequest{Key: key, StateEpoch: 1, StartOffset: NoOffset, Ranges: []Range{{First: first, Last: last, State: Acknowledged, Deliveries: 1}}}
 }
 
 func TestAReadFencesEarlierLeadersBeforeItIsAnswered(t *testing.T) {
@@ -200,7 +200,7 @@ func TestInvalidWritesAreRefused(t *testing.T) {
 func everyOther(key Key, n int64) WriteRequest {
 	w := WriteRequest{Key: key, StateEpoch: 1}
 	for i := range n {
-		w.Ranges = append(w.Ranges, Range{2 * i, 2 * i, Acknowledged, 1})
+		w.Ranges = append(w.Ranges, Range{First: 2 * i, Last: 2 * i, State: Acknowledged, Deliveries: 1})
 	}
 	return w
 }
@@ -209,8 +209,8 @@ func TestLimitsRefuseOnlyGrowth(t *testing.T) {
 	r := newRig(t, Options{Limits: Usage{Keys: 1, Bytes: 1000}})
 	r.open(jobs)
 	require.ErrorIs(t, ask(r, r.Initialize, InitializeRequest{Key{Group: "other"}, 1, 0}).err, ErrLimit)
-	require.ErrorIs(t, ask(r, r.Write, everyOther(jobs, 24)).err, ErrLimit)
-	require.NoError(t, ask(r, r.Write, everyOther(jobs, 23)).err)
+	require.ErrorIs(t, ask(r, r.Write, everyOther(jobs, 19)).err, ErrLimit)
+	require.NoError(t, ask(r, r.Write, everyOther(jobs, 18)).err)
 
 	r.opts.Limits.Bytes = 1
 	r.failOver(r.committed)
@@ -237,6 +237,22 @@ func TestTheLargestStatesFitTheirBatches(t *testing.T) {
 		require.NoError(t, err)
 		require.LessOrEqual(t, len(batch), MaxRecordBytes)
 	}
+}
+
+func TestRefundsAndRetryTimesAreStoredWithinTheLimitOnBytes(t *testing.T) {
+	r := newRig(t, Options{})
+	r.open(jobs)
+	w := everyOther(jobs, maxRangesBytes/taggedRangeBytes+1)
+	for i := range w.Ranges {
+		w.Ranges[i].Refunds = 1
+		w.Ranges[i].RetryAtMs = 1 << 41
+	}
+	require.ErrorIs(t, ask(r, r.Write, w).err, ErrLimit)
+	w.Ranges = w.Ranges[1:]
+	require.NoError(t, ask(r, r.Write, w).err)
+	require.Len(t, appendRanges(nil, w.Ranges), 3+encodedSize(w.Ranges))
+	r.failOver(r.committed)
+	require.Equal(t, w.Ranges, r.entries[jobs].Ranges)
 }
 
 func TestAColdKeyDoesNotPinTheJournalAndAnIdleShardWritesNothing(t *testing.T) {

@@ -73,6 +73,10 @@ type Range struct {
 	First, Last int64
 	State       RecordState
 	Deliveries  int16
+	// Refunds counts the deliveries that were taken back. Only as it rises can Deliveries fall.
+	Refunds int16
+	// RetryAtMs is when a backoff ends, in Unix time, or zero.
+	RetryAtMs int64
 }
 
 // State is what is stored of a share partition.

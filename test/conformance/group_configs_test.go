@@ -23,6 +23,9 @@ func TestDescribeConfigsListsEveryGroupSetting(t *testing.T) {
 		ofStreams := func(c kmsg.DescribeConfigsResponseResourceConfig) bool { return strings.HasPrefix(c.Name, "streams.") }
 		s.differs("Group settings", slices.ContainsFunc(configs, ofStreams), true, false)
 		configs = slices.DeleteFunc(configs, ofStreams)
+		ofQueues := func(c kmsg.DescribeConfigsResponseResourceConfig) bool { return strings.HasPrefix(c.Name, "queue.") }
+		s.differs("Queues", slices.ContainsFunc(configs, ofQueues), false, true)
+		configs = slices.DeleteFunc(configs, ofQueues)
 		slices.SortFunc(configs, func(a, b kmsg.DescribeConfigsResponseResourceConfig) int { return strings.Compare(a.Name, b.Name) })
 		for _, c := range configs {
 			s.note(c.Name, c)

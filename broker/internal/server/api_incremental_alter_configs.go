@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -42,7 +41,7 @@ func (s *Server) alterSettings(ctx context.Context, from caller, resources []kms
 	for _, r := range resources {
 		change, err := s.settingsChange(r, replace)
 		if err == nil && change.Group != "" {
-			err = s.mayUseDeadLetterTopics(ctx, from, change.Edits)
+			err = s.mayEditGroup(ctx, from, change)
 		}
 		changes.add(change, err)
 	}
@@ -55,25 +54,6 @@ func (s *Server) alterSettings(ctx context.Context, from caller, resources []kms
 		results[i].ErrorCode, results[i].ErrorMessage = s.errorCodeAndMessage(err)
 	}
 	return results
-}
-
-// mayUseDeadLetterTopics checks the edits of a group's settings. The broker writes dead letters with its
-// own rights, so whoever names their topic must be allowed what the broker will then do.
-func (s *Server) mayUseDeadLetterTopics(ctx context.Context, from caller, edits []controller.Edit) error {
-	for _, edit := range edits {
-		topic := strings.TrimSpace(edit.Value)
-		if edit.Name != "errors.deadletterqueue.topic.name" || edit.Op == controller.EditDelete || topic == "" {
-			continue
-		}
-		err := s.require(ctx, from, brokerkit.OpWrite, topicResource(topic))
-		if _, exists := s.Node.Metadata().Topic(topic); err == nil && !exists && s.groupSettings.DeadLetterAutoCreate {
-			err = s.mayCreate(ctx, from, schema.Item{Topic: topic})
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (s *Server) settingsChange(r kmsg.IncrementalAlterConfigsRequestResource, replace bool) (controller.SettingsChange, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
 	"github.com/brokerkit/brokerkit/broker/internal/sharesession"
+	"github.com/brokerkit/brokerkit/internal/fetchtag"
 	"github.com/brokerkit/brokerkit/internal/slicex"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 	"github.com/brokerkit/brokerkit/wiring"
@@ -24,6 +25,7 @@ import (
 //   - KIP-932: the request. Package sharesession explains its sessions.
 //   - KIP-1206: a strict limit on the records, from version 2.
 //   - KIP-1222: renewals, from version 2.
+//   - Package fetchtag has the fields that only a queue's workers send.
 //
 // Even a brief wait is not served inline, or a consumer that had hung up would use up a delivery.
 var shareFetchAPI = api{
@@ -66,7 +68,7 @@ func (s *Server) shareFetch(ctx context.Context, c *call, out *output) error {
 
 // serveShareFetch also returns how long to pause before answering, where the client would otherwise spin.
 func (s *Server) serveShareFetch(ctx context.Context, from caller, req *kmsg.ShareFetchRequest) (_ shareFetchResponse, pause time.Duration) {
-	named := fetchedParts(req)
+	named := fetchedParts(req, s.unrestricted(from))
 	key, err := s.shareMember(ctx, from, req.GroupID, req.MemberID)
 	if err == nil {
 		err = checkShareFetch(req, named)
@@ -105,7 +107,7 @@ func (s *Server) serveShareFetch(ctx context.Context, from caller, req *kmsg.Sha
 	s.deliver(ctx, from, session, wiring.ShareRequest{
 		MaxRecords: int(req.MaxRecords), Strict: req.ShareAcquireMode == recordLimit,
 		MaxBytes: min(int(req.MaxBytes), s.limits.FetchMaxBytes), MinBytes: int(req.MinBytes),
-		MaxWait: wait, StopWaiting: from.memory.Account().Yield(),
+		MaxWait: wait, StopWaiting: from.memory.Account().Yield(), WaitOnly: fetchtag.Has(&req.UnknownTags, fetchtag.WaitOnly),
 	}, parts, req.IsRenewAck)
 	if slices.ContainsFunc(parts, func(p sharePart) bool { return p.Acquired != nil }) {
 		pause = 0
@@ -126,12 +128,20 @@ func checkShareFetch(req *kmsg.ShareFetchRequest, named []sharePart) error {
 	return nil
 }
 
-func fetchedParts(req *kmsg.ShareFetchRequest) (parts []sharePart) {
+// fetchedParts takes causes and refunds only from a client that may do everything, as a queue's worker
+// may: causes take memory, and refunds get round the delivery limit.
+func fetchedParts(req *kmsg.ShareFetchRequest, unrestricted bool) (parts []sharePart) {
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			part := sharePart{Partition: sharesession.Partition{TopicID: t.TopicID, Partition: p.Partition}, named: true}
+			part.cached = fetchtag.Value(&p.UnknownTags, fetchtag.Cached)
 			for _, b := range p.AcknowledgementBatches {
-				part.acks = append(part.acks, wiring.ShareAck{First: b.FirstOffset, Last: b.LastOffset, Types: b.AcknowledgeTypes})
+				ack := wiring.ShareAck{First: b.FirstOffset, Last: b.LastOffset, Types: b.AcknowledgeTypes}
+				if unrestricted {
+					ack.Cause = string(fetchtag.Value(&b.UnknownTags, fetchtag.Cause))
+					ack.Refund = fetchtag.Has(&b.UnknownTags, fetchtag.Refund)
+				}
+				part.acks = append(part.acks, ack)
 			}
 			parts = append(parts, part)
 		}

@@ -77,7 +77,8 @@ func (s *Server) shareMember(ctx context.Context, from caller, group, member *st
 // A sharePart is one partition of a request or its session, and the answer for it.
 type sharePart struct {
 	sharesession.Partition
-	acks []wiring.ShareAck
+	acks   []wiring.ShareAck
+	cached []byte
 	// named is set if the request lists it, and acquire if it is fetched from.
 	named, acquire bool
 	wiring.ShareResult
@@ -124,7 +125,7 @@ func (s *Server) deliver(ctx context.Context, from caller, session *wiring.Share
 			acks = nil
 		}
 		served = append(served, p)
-		req.Partitions = append(req.Partitions, wiring.SharePartitionRequest{TopicID: p.TopicID, Partition: p.Partition.Partition, Acks: acks, Acquire: p.acquire})
+		req.Partitions = append(req.Partitions, wiring.SharePartitionRequest{TopicID: p.TopicID, Partition: p.Partition.Partition, Acks: acks, Acquire: p.acquire, Cached: p.cached})
 	}
 	for i, result := range session.Fetch(ctx, req) {
 		if served[i].AckErr != nil {
