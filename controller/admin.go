@@ -133,7 +133,7 @@ func (c SettingsChange) forCore() controllercore.SettingsChange {
 		c.Topic = "" // or a controller that knows no groups would change the topic
 	}
 	return controllercore.SettingsChange{
-		Topic: c.Topic, Group: []byte(c.Group), ForBroker: c.ForBroker, Broker: c.Broker, Replace: c.Replace,
+		Topic: c.Topic, Group: []byte(c.Group), ForBroker: c.ForBroker, Broker: c.Broker, Replace: c.Replace, KeepOverrides: c.KeepOverrides,
 		Edits: slicex.Map(c.Edits, func(e Edit) controllercore.Edit {
 			return controllercore.Edit{Op: controllercore.EditOp(e.Op), Name: e.Name, Value: e.Value}
 		}),

@@ -59,6 +59,9 @@ type SettingsChange struct {
 	// Replace drops every override before the edits are made.
 	Replace bool
 	Edits   []Edit
+	// KeepOverrides refuses a group's change, with [ErrInvalidSetting], if it would alter or drop an
+	// override. So of two callers that race to add one, only the first succeeds.
+	KeepOverrides bool
 }
 
 // Edit changes one setting.

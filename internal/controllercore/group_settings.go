@@ -78,6 +78,9 @@ func (c *Core) loadGroupSettings(key string, value []byte) error {
 func (c *Core) alterGroup(change SettingsChange, validateOnly bool) error {
 	group := string(change.Group)
 	values, err := c.applyEdits(c.groupSettings[group], change)
+	if err == nil && change.KeepOverrides {
+		err = checkOverridesKept(c.groupSettings[group], values)
+	}
 	if err == nil {
 		err = c.checkGroupSettings(group, values)
 	}
@@ -85,6 +88,15 @@ func (c *Core) alterGroup(change SettingsChange, validateOnly bool) error {
 		c.setGroupSettings(group, values, alteredByCall)
 	}
 	return err
+}
+
+func checkOverridesKept(before, after map[string]string) error {
+	for _, name := range sortedKeys(before) {
+		if value, kept := after[name]; !kept || value != before[name] {
+			return refusef(ErrInvalidSetting, "the group already has %s=%q", name, before[name])
+		}
+	}
+	return nil
 }
 
 func (c *Core) handleGroupSettingsKey(name string, value []byte) error {

@@ -24,7 +24,8 @@ type SettingsChange struct {
 	Replace   bool
 	Edits     []Edit
 	// Group is not a string, because JSON would alter one that is not UTF-8.
-	Group []byte `json:",omitempty"`
+	Group         []byte `json:",omitempty"`
+	KeepOverrides bool   `json:",omitempty"`
 }
 
 // Edit changes one setting.
