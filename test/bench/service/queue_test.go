@@ -1,0 +1,183 @@
+package service
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/test/internal/measure"
+)
+
+const (
+	jobBytes = 100
+	// submitters each queue one job at a time, and wait until it is stored, as a service's requests would.
+	submitters = 64
+	// jetStreamPrefetch is the default of its client. Work fetches no job ahead.
+	jetStreamPrefetch = 500
+)
+
+// A workQueue is an empty queue, with a worker on each copy of the service.
+type workQueue struct {
+	// submit returns once the job is stored.
+	submit func(ctx context.Context, through int, job []byte) error
+	// drained reports whether the queue knows that so many jobs are done.
+	drained func(ctx context.Context, jobs int) bool
+	close   func()
+}
+
+// openQueue makes a queue of a new name, whose workers pass each job to handle.
+type openQueue func(b *testing.B, name string, handle func(job []byte)) workQueue
+
+// brokerkitQueue has default settings, and so one partition.
+func brokerkitQueue(brokers []*broker.Broker) openQueue {
+	return func(b *testing.B, name string, handle func([]byte)) workQueue {
+		ctx, cancel := context.WithCancel(b.Context())
+		var workers errgroup.Group
+		accepted := func() (n int64) {
+			for _, each := range brokers {
+				n += each.Stats().Deliveries.Accepted
+			}
+			return n
+		}
+		before := accepted()
+		for _, each := range brokers {
+			workers.Go(func() error {
+				q := broker.Queue{Group: name, Topic: name, MaxAttempts: 5, Backoff: time.Second, DeadLetter: name + ".dead"}
+				return each.Work(ctx, q, func(_ context.Context, m broker.Message) error {
+					handle(m.Value)
+					return nil
+				})
+			})
+		}
+		return workQueue{
+			submit: func(ctx context.Context, through int, job []byte) error {
+				_, err := brokers[through].Produce(ctx, name, broker.Record{Value: job})
+				return err
+			},
+			drained: func(_ context.Context, jobs int) bool { return accepted()-before == int64(jobs) },
+			close: func() {
+				cancel()
+				require.ErrorIs(b, workers.Wait(), context.Canceled)
+			},
+		}
+	}
+}
+
+// jetStreamQueue is a stream with the work-queue policy. Its workers fetch ahead, and do not wait for their
+// acknowledgements.
+func jetStreamQueue(clients []jetstream.JetStream) openQueue {
+	return func(b *testing.B, name string, handle func([]byte)) workQueue {
+		untilPlaced(b, func(ctx context.Context) error {
+			_, err := clients[0].CreateStream(ctx, jetstream.StreamConfig{
+				Name: name, Retention: jetstream.WorkQueuePolicy, Storage: jetstream.FileStorage, Replicas: len(clients),
+			})
+			return err
+		})
+		var consumer jetstream.Consumer
+		var workers []jetstream.ConsumeContext
+		for _, js := range clients {
+			untilPlaced(b, func(ctx context.Context) (err error) {
+				consumer, err = js.CreateOrUpdateConsumer(ctx, name, jetstream.ConsumerConfig{Durable: name, MaxDeliver: 5, MaxAckPending: -1})
+				return err
+			})
+			worker, err := consumer.Consume(func(m jetstream.Msg) {
+				handle(m.Data())
+				_ = m.Ack() // one that fails keeps the queue from draining
+			}, jetstream.PullMaxMessages(jetStreamPrefetch))
+			require.NoError(b, err)
+			workers = append(workers, worker)
+		}
+		return workQueue{
+			submit: func(ctx context.Context, through int, job []byte) error {
+				_, err := clients[through].Publish(ctx, name, job)
+				return err
+			},
+			drained: func(ctx context.Context, jobs int) bool {
+				info, err := consumer.Info(ctx)
+				return err == nil && info.AckFloor.Stream == uint64(jobs)
+			},
+			close: func() {
+				for _, worker := range workers {
+					worker.Stop()
+				}
+				require.NoError(b, clients[0].DeleteStream(b.Context(), name))
+			},
+		}
+	}
+}
+
+// passJobs times jobs from the first submission until the queue knows that all are done.
+func passJobs(open openQueue, copies, jobs int) measure.Contender {
+	round := 0
+	return func(b *testing.B) measure.Sample {
+		round++
+		ctx, cancel := context.WithTimeout(b.Context(), time.Minute)
+		defer cancel()
+		// The first job is not timed, since it waits for the workers to start.
+		var started sync.Once
+		var distinct atomic.Int64
+		handled := make([]atomic.Bool, 1+jobs)
+		working, allHandled := make(chan struct{}), make(chan struct{})
+		q := open(b, fmt.Sprint("jobs", round), func(job []byte) {
+			started.Do(func() { close(working) })
+			if !handled[binary.BigEndian.Uint64(job)].Swap(true) && distinct.Add(1) == int64(len(handled)) {
+				close(allHandled)
+			}
+		})
+		defer q.close()
+		submit := func(number int) error {
+			job := make([]byte, jobBytes)
+			binary.BigEndian.PutUint64(job, uint64(number))
+			return q.submit(ctx, number%copies, job)
+		}
+		require.NoError(b, submit(0))
+		awaitClosed(ctx, b, working)
+
+		began := time.Now()
+		var submitting errgroup.Group
+		for first := 1; first <= submitters; first++ {
+			submitting.Go(func() (err error) {
+				for number := first; number <= jobs && err == nil; number += submitters {
+					err = submit(number)
+				}
+				return err
+			})
+		}
+		require.NoError(b, submitting.Wait())
+		awaitClosed(ctx, b, allHandled)
+		for !q.drained(ctx, len(handled)) {
+			require.NoError(b, ctx.Err())
+			time.Sleep(time.Millisecond)
+		}
+		return measure.Sample{"jobs/s": float64(jobs) / time.Since(began).Seconds()}
+	}
+}
+
+func awaitClosed(ctx context.Context, b *testing.B, ch <-chan struct{}) {
+	select {
+	case <-ch:
+	case <-ctx.Done():
+		b.Fatal("jobs are missing")
+	}
+}
+
+func BenchmarkQueue(b *testing.B) {
+	for _, c := range copyCounts {
+		b.Run(fmt.Sprint("copies=", c.copies), func(b *testing.B) {
+			jobs := sized(20_000, 200)
+			measure.Compare(b, "Queue jobs and work on them, 64 submitters, "+c.name, measure.Contenders{
+				measure.Ours: passJobs(brokerkitQueue(startBrokers(b, c.copies)), c.copies, jobs),
+				"NATS":       passJobs(jetStreamQueue(startJetStream(b, c.copies)), c.copies, jobs),
+			}, measure.Metric{Unit: "jobs/s", Target: 3})
+		})
+	}
+}
