@@ -209,7 +209,7 @@ func (b *Broker) Ready(ctx context.Context) error {
 
 // Shutdown hands the broker's leaderships to other brokers, so that clients need
 // not wait for an election, and then closes it. It closes the broker even if ctx
-// ends first. Before all that, it waits briefly for [Broker.Consume] to commit and leave its groups,
+// ends first. Before all that, it waits briefly for [Broker.Consume] and [Broker.Work] to leave their groups,
 // and for the transactions that [Broker.Transact] has open.
 func (b *Broker) Shutdown(ctx context.Context) error {
 	b.consumers.drain(ctx)
@@ -222,8 +222,8 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 }
 
 // Close stops the broker at once, syncs and closes its logs, and returns
-// [Broker.Err]. It does not wait for other brokers, except that [Broker.Consume] gets up to a
-// second to commit and leave its groups. Closing again does nothing more.
+// [Broker.Err]. It does not wait for other brokers, except that [Broker.Consume] and [Broker.Work] get
+// up to a second to store their progress and leave their groups. Closing again does nothing more.
 func (b *Broker) Close() error {
 	b.consumers.drain(b.ctx)
 	b.stop(nil)

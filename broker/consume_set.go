@@ -14,8 +14,8 @@ import (
 // maxConsumerDrainWait bounds how long a broker that is stopping waits for its consumers to leave their groups.
 const maxConsumerDrainWait = time.Second
 
-// A consumerSet holds a broker's running calls of [Broker.Consume], so that they can commit and leave their
-// groups while the broker still serves.
+// A consumerSet holds a broker's running calls of [Broker.Consume] and [Broker.Work], so that they can commit
+// and leave their groups while the broker still serves.
 type consumerSet struct {
 	// runID tells the members of this run of the broker from those of earlier runs.
 	runID  string

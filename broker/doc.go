@@ -2,7 +2,7 @@
 //
 // [Start] opens a directory and returns a broker that any Kafka client can use, over TCP or through memory
 // with [Broker.Dial]. The program itself needs no client: it can call [Broker.CreateTopic],
-// [Broker.Produce], [Broker.Consume], [Broker.Transact] and [Broker.Follow]. With no other settings, a record
+// [Broker.Produce], [Broker.Consume], [Broker.Work], [Broker.Transact] and [Broker.Follow]. With no other settings, a record
 // is on disk before it is acknowledged.
 //
 // Brokers that are given the same [controller.Store] form a replicated cluster, and every method of
@@ -14,6 +14,6 @@
 // puts Kafka's protocol in front of them. The package uses nothing but the parts' exported APIs, so a
 // broker of another kind can be built from the same parts.
 //
-// Produce, Consume, Transact and Follow are themselves clients of that server: they send Kafka requests to the
+// Produce, Consume, Work, Transact and Follow are themselves clients of that server: they send Kafka requests to the
 // partition's leader, through memory if that is this broker.
 package broker
