@@ -230,7 +230,7 @@ func (w Pending) Wait(ctx context.Context) error {
 	if w.conflict != nil {
 		return w.p.awaitConfirmation(ctx, w.outcomeLocked)
 	}
-	return w.p.await(ctx, w.ticket.Outcome)
+	return unacknowledged(w.p.await(ctx, w.ticket.Outcome))
 }
 
 // WaitLeader is [Pending.Wait] as if the batch had been appended with [AcksLeader]. It lets

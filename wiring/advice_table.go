@@ -26,13 +26,13 @@ var adviceTable = []struct {
 	{OutcomeUnknown, []error{
 		context.Canceled, context.DeadlineExceeded, ErrUnreachable,
 		log.ErrClosed, log.ErrFailed,
-		replica.ErrNotEnoughReplicasAfterAppend,
+		replica.ErrUnacknowledged, replica.ErrNotEnoughReplicasAfterAppend,
 		controller.ErrClosed, controller.ErrStoreClosed,
 		coordinator.ErrUnavailable, txn.ErrUnavailable, share.ErrUnavailable,
 	}},
 	{Retry, []error{
 		log.ErrFull, log.ErrOpenTransaction, log.ErrTooManyProducers,
-		replica.ErrUnknownEpoch, replica.ErrNotEnoughReplicas, replica.ErrOffsetNotAvailable, replica.ErrRepairing,
+		replica.ErrUnknownEpoch, replica.ErrNotEnoughReplicas, replica.ErrOffsetNotAvailable, replica.ErrRepairing, replica.ErrIndexing,
 		controller.ErrStaleBroker, controller.ErrSessionLost, controller.ErrPreferredUnavailable, controller.ErrNoEligibleLeader,
 		coordinator.ErrLoading, txn.ErrLoading, txn.ErrConcurrent, share.ErrLoading,
 	}},

@@ -78,6 +78,23 @@ func TestShutdownHandsLeadershipOverBeforeItCloses(t *testing.T) {
 	})
 }
 
+func TestALeaderThatStopsAfterAnAppendLeavesItsOutcomeUnknown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		brokers, links, leader := openThree(t)
+		_, err := appendTo(t, brokers[(leader+1)%3])
+		require.ErrorIs(t, err, replica.ErrNotLeader)
+		require.Equal(t, wiring.Reroute, wiring.Advise(err))
+
+		require.NoError(t, links[leader].Close())
+		pending, err := appendTo(t, brokers[leader])
+		require.NoError(t, err)
+		require.NoError(t, brokers[leader].Close())
+		err = pending.Wait(t.Context())
+		require.ErrorIs(t, err, replica.ErrNotLeader)
+		require.Equal(t, wiring.OutcomeUnknown, wiring.Advise(err))
+	})
+}
+
 func TestALoneBrokerIsReadyAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, err := wiring.Open(t.Context(), wiring.Config{Dir: "data", FS: vfs.NewMem(), Store: local.New()})
