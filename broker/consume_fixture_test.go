@@ -108,9 +108,10 @@ func fill(t *testing.T, b *broker.Broker, topic string, partitions int32, n int)
 	return values
 }
 
-func requireCommitted(t *testing.T, b *broker.Broker, topic string, partition int32, want int64) {
+// requireCommitted checks the offset of group "g" in the first partition of "t".
+func requireCommitted(t *testing.T, b *broker.Broker, want int64) {
 	t.Helper()
-	offset, err := b.CommittedOffset(t.Context(), "g", topic, partition)
+	offset, err := b.CommittedOffset(t.Context(), "g", "t", 0)
 	require.NoError(t, err)
 	require.Equal(t, want, offset)
 }

@@ -61,7 +61,7 @@ func TestConsumeRetriesAFailingRecordWhileOtherPartitionsGoOn(t *testing.T) {
 		r.stop()
 		require.Equal(t, []string{"0.0", "0.1", "0.1#2", "0.1#3"}, r.values()[:4])
 		require.NotContains(t, r.values(), "0.2")
-		requireCommitted(t, b, "t", 0, 1)
+		requireCommitted(t, b, 1)
 		logged := logs.take()
 		require.Contains(t, logged, "the database is down")
 		require.Contains(t, logged, "a bug")
@@ -104,7 +104,7 @@ func TestConsumeCommitsExactlyWhatWasHandledHoweverItEnds(t *testing.T) {
 				require.NoError(t, b.Close())
 				c.Crash(1)
 				c.Restart(1)
-				requireCommitted(t, c.Broker(1), "t", 0, 2)
+				requireCommitted(t, c.Broker(1), 2)
 			})
 		})
 	}
@@ -145,7 +145,7 @@ func TestConsumeSaysWhenRetentionHasPassedItsOffset(t *testing.T) {
 		err := startConsumer(t, b, groupOf("t"), nil).result()
 		require.ErrorIs(t, err, broker.ErrRecordsLost)
 		require.ErrorContains(t, err, "to go on from 3")
-		requireCommitted(t, b, "t", 0, 1)
+		requireCommitted(t, b, 1)
 
 		r := startConsumer(t, b, broker.Consumer{Group: "g", Topics: []string{"t"}, SkipLost: true}, nil)
 		c.WaitCommitted("g", "t", 0, 4)
@@ -278,7 +278,7 @@ func TestConsumeWorksInFormat1(t *testing.T) {
 	r := startConsumer(t, b, groupOf("t"), nil)
 	r.await("a")
 	r.stop()
-	requireCommitted(t, b, "t", 0, 1)
+	requireCommitted(t, b, 1)
 	require.EqualValues(t, 1, b.Controller().Metadata().Format)
 }
 

@@ -148,7 +148,7 @@ func TestALateAutomaticCommitDoesNotUndoATransaction(t *testing.T) {
 				}
 				time.Sleep(delay)
 				require.True(t, delayed.Load())
-				requireCommitted(t, b, "t", 0, 2)
+				requireCommitted(t, b, 2)
 				require.Equal(t, []string{"0.1"}, valuesOf(c.Read("out")[0]))
 			})
 		})

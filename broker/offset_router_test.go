@@ -27,7 +27,7 @@ func TestGroupsCommitWorksOnAFreshLoneBroker(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, shared[0].Err)
 		commitOn(t, b, "g", 1)
-		requireCommitted(t, b, "t", 0, 1)
+		requireCommitted(t, b, 1)
 	})
 }
 
@@ -72,6 +72,6 @@ func TestGroupsCommitAndOffsetsWorkOnEveryBroker(t *testing.T) {
 
 		c.Crash(at.ID)
 		commitOn(t, other, "g", 9)
-		requireCommitted(t, other, "t", 0, 9)
+		requireCommitted(t, other, 9)
 	})
 }
