@@ -38,6 +38,9 @@ type Update struct {
 	// BrokerSettings holds the settings changed at run time for this broker or
 	// for all brokers. It is always complete.
 	BrokerSettings map[string]string
+	// MoveRate is the bytes a second at which the broker sends the new replicas of partitions that are
+	// [PartitionState.Throttled], and the rate at which it receives them. Zero means no limit.
+	MoveRate int64
 	// TopicSettings holds the complete overrides of each topic that appears in
 	// Partitions or whose settings changed.
 	TopicSettings map[string]map[string]string
@@ -89,6 +92,9 @@ type PartitionState struct {
 	// UnverifiedEpoch is the last leader epoch whose leader may have lacked acknowledged records,
 	// or zero. A replica that truncates records of earlier epochs keeps a copy of them aside.
 	UnverifiedEpoch int32
+	// Throttled is set during a move that the controller began by itself. The Adding replicas then
+	// catch up at no more than [Update.MoveRate].
+	Throttled bool `json:",omitempty"`
 }
 
 // Removal orders a broker to delete its replica of a partition. Nothing else

@@ -81,6 +81,7 @@ var floors = map[string]string{
 	"internal/reserve":            "log/vfs",
 	"internal/fetchtag":           "broker",
 	"internal/healthwire":         "broker",
+	"internal/balancewire":        "broker",
 	"internal/restorewire":        "broker",
 
 	"internal/burst":          leaf,
@@ -94,6 +95,7 @@ var floors = map[string]string{
 	"internal/peerlimit":      leaf,
 	"internal/principal":      leaf,
 	"internal/private":        leaf,
+	"internal/rebalance":      leaf,
 	"internal/saslclient":     leaf,
 	"internal/settings":       leaf,
 	"internal/slicex":         leaf,

@@ -21,6 +21,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/internal/peer"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/balancewire"
 	"github.com/brokerkit/brokerkit/internal/restorewire"
 )
 
@@ -163,15 +164,20 @@ func sampleRequest(key kmsg.Key, version int16, id brokerkit.TopicID) kmsg.Reque
 	return req
 }
 
-// sampleRequests adds the restore commands to the APIs that carry them.
+// sampleRequests adds our own commands to the APIs that carry them.
 func sampleRequests(key kmsg.Key, version int16, id brokerkit.TopicID) []kmsg.Request {
 	requests := []kmsg.Request{sampleRequest(key, version, id)}
 	switch key {
 	case kmsg.ListPartitionReassignments:
 		req := &kmsg.ListPartitionReassignmentsRequest{Version: version}
 		restorewire.Put(&req.UnknownTags, struct{}{})
-		requests = append(requests, req)
+		query := &kmsg.ListPartitionReassignmentsRequest{Version: version}
+		balancewire.Put(&query.UnknownTags, balancewire.Query{})
+		requests = append(requests, req, query)
 	case kmsg.AlterPartitionAssignments:
+		cancel := &kmsg.AlterPartitionAssignmentsRequest{Version: version}
+		balancewire.Put(&cancel.UnknownTags, balancewire.Command{Action: balancewire.CancelRebalance})
+		requests = append(requests, cancel)
 		for _, command := range []restorewire.Command{{Adopt: []controller.TopicRef{{Name: "t"}}}, {Confirm: true}} {
 			req := &kmsg.AlterPartitionAssignmentsRequest{Version: version}
 			restorewire.Put(&req.UnknownTags, command)
@@ -181,10 +187,14 @@ func sampleRequests(key kmsg.Key, version int16, id brokerkit.TopicID) []kmsg.Re
 	return requests
 }
 
-// hasRestoreField reports whether a request has a restore command, or a response the answer to one.
-func hasRestoreField(message reflect.Value) bool {
-	tags := message.Elem().FieldByName("UnknownTags")
-	return tags.IsValid() && restorewire.Size(tags.Addr().Interface().(*kmsg.Tags)) > 0
+// hasOwnField reports whether a request has a command of our own, or a response the answer to one.
+func hasOwnField(message reflect.Value) bool {
+	field := message.Elem().FieldByName("UnknownTags")
+	if !field.IsValid() {
+		return false
+	}
+	tags := field.Addr().Interface().(*kmsg.Tags)
+	return restorewire.Size(tags) > 0 || balancewire.Field(tags) != nil
 }
 
 // refused reports whether a response denies something, or hides what it would list.
@@ -295,8 +305,8 @@ func TestEveryAPIAsNobodyWithoutRightsAndWithThem(t *testing.T) {
 					resp, err := ask(t, b, user, req)
 					require.NoError(t, err, "%s v%d", key.Name(), version)
 					require.Equal(t, user != key.Name() && len(needs) > 0, refused(resp), "%s v%d as %s: %+v", key.Name(), version, user, resp)
-					carriedOut := user == key.Name() && hasRestoreField(reflect.ValueOf(req))
-					require.Equal(t, carriedOut, hasRestoreField(reflect.ValueOf(resp)), "%s v%d as %s: %+v", key.Name(), version, user, resp)
+					carriedOut := user == key.Name() && hasOwnField(reflect.ValueOf(req))
+					require.Equal(t, carriedOut, hasOwnField(reflect.ValueOf(resp)), "%s v%d as %s: %+v", key.Name(), version, user, resp)
 				}
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/peerlimit"
+	"github.com/brokerkit/brokerkit/internal/rebalance"
 )
 
 // messageVersion is the version of the JSON documents that nodes exchange. Adding an operation, or
@@ -73,6 +74,8 @@ type request struct {
 	Logs          []brokerkit.LogID               `json:"logs,omitzero"`
 	Adoptions     []controllercore.TopicRef       `json:"adoptions,omitzero"`
 	Credentials   []controllercore.Credential     `json:"credentials,omitzero"`
+	Balance       balanceRequest                  `json:"balance,omitzero"`
+	SizesOf       []brokerkit.TopicPartition      `json:"sizes_of,omitzero"`
 }
 
 // reply answers a request.
@@ -88,6 +91,9 @@ type reply struct {
 	Outcomes        []outcome                    `json:"outcomes,omitzero"`
 	FirstProducerID int64                        `json:"first_producer_id,omitzero"`
 	Restore         controllercore.RestoreStatus `json:"restore,omitzero"`
+	Balance         controllercore.BalanceStatus `json:"balance,omitzero"`
+	Cluster         *rebalance.Cluster           `json:"cluster,omitzero"`
+	Sizes           logSizes                     `json:"sizes,omitzero"`
 
 	// retried is not sent. The caller's node sets it if an earlier try may have taken effect.
 	retried bool

@@ -26,6 +26,8 @@ type Metadata struct {
 	ControllerEpoch int32
 	// Brokers holds the live brokers, in order of id.
 	Brokers []Broker
+	// Retired holds, in order, the ids that [Node.RetireBroker] has taken out for good.
+	Retired []brokerkit.BrokerID
 
 	image controllercore.Image
 }
@@ -64,6 +66,7 @@ func newMetadata(image *controllercore.Image) *Metadata {
 		Restored:        image.Restored,
 		Controller:      image.Controller,
 		ControllerEpoch: image.Offset.Epoch,
+		Retired:         image.Retired,
 		image:           *image,
 	}
 	for _, b := range image.Brokers {

@@ -27,6 +27,9 @@ type Node struct {
 	log            *slog.Logger
 	sessionTimeout time.Duration
 	limits         Limits
+	// voters is nil unless the store has any, and sizer until replicas that can say have started.
+	voters VotingStore
+	sizer  atomic.Pointer[LogSizer]
 
 	// ctx ends, with ErrClosed, when the node begins to stop.
 	ctx      context.Context
@@ -49,6 +52,7 @@ type Node struct {
 
 // New returns a node that has yet to be started. It does no I/O.
 func New(cfg Config) (*Node, error) {
+	voters, _ := cfg.Store.(VotingStore) // resolve wraps the store
 	cfg, err := cfg.resolve()
 	if err != nil {
 		return nil, fmt.Errorf("controller: %w", err)
@@ -58,6 +62,7 @@ func New(cfg Config) (*Node, error) {
 		log:            cfg.Logger,
 		sessionTimeout: settings.ForBroker(cfg.Settings).SessionTimeout,
 		limits:         cfg.Store.Limits(),
+		voters:         voters,
 		done:           make(chan struct{}),
 		producerIDs:    producerIDs{lock: make(chan struct{}, 1)},
 	}
@@ -82,6 +87,9 @@ func (n *Node) Start(ctx context.Context, replicas Replicas, observers ...Observ
 	}
 	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
+	if sizer, ok := replicas.(LogSizer); ok {
+		n.sizer.Store(&sizer)
+	}
 	m := newMember(n, identity, guardedReplicas{replicas, slices.Clone(observers)})
 	first, err := m.registerFirst(ctx)
 	if err != nil {

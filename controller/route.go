@@ -107,7 +107,7 @@ func (n *Node) callController(ctx context.Context, req request) (reply, error) {
 		try, stop := syncx.JoinContext(ctx, valid)
 		var r reply
 		if local != nil {
-			r, err = local.handle(try, message) // as bytes, so that it keeps none of the caller's memory
+			r, err = local.handleOwn(try, message)
 		} else {
 			r, err = n.send(try, remote, req, message, tryTimeout)
 		}
@@ -180,12 +180,17 @@ func (n *Node) send(ctx context.Context, to *controllercore.Registration, req re
 // Handle answers a request that another node gave its [Transport]. It may wait for
 // seconds, so serve each request on its own goroutine. It keeps none of req.
 func (n *Node) Handle(ctx context.Context, req []byte) ([]byte, error) {
+	decoded, err := decodeRequest(req)
+	if err != nil {
+		return nil, err
+	}
 	var r reply
-	var err error
-	if t, _, _ := n.routes.current(); t != nil {
-		r, err = t.handle(ctx, req)
-	} else {
-		_, err = decodeRequest(req)
+	switch t, _, _ := n.routes.current(); {
+	case decoded.Op == opLogSizes:
+		r.Sizes, err = n.ownLogSizes(decoded.SizesOf)
+	case t != nil:
+		r, err = t.handle(ctx, decoded)
+	default:
 		r.Refusal = controllercore.Refuse(fmt.Errorf("broker %d is %w", n.cfg.ID, controllercore.ErrNotController))
 	}
 	if err != nil {

@@ -64,6 +64,9 @@ type term struct {
 	calls     chan *call
 	watches   watchQueue
 	publisher publisher
+	// jobs runs the balancer's one job, whose outcome waits in jobOutcomes.
+	jobs        sync.WaitGroup
+	jobOutcomes chan func(now time.Time)
 
 	// changeLog logs elections and changes of ISR, and summarises a burst of them.
 	changeLog *burst.Logger
@@ -94,6 +97,7 @@ func (n *Node) runTerm(ctx context.Context, reg *registration) error {
 	defer end(nil)
 
 	t := &term{node: n, registration: reg, ctx: ctx, calls: make(chan *call), watches: watchQueue{wake: make(chan struct{}, 1)}}
+	t.jobOutcomes = make(chan func(time.Time), 1)
 	t.changeLog = burst.New(n.log)
 	defer t.changeLog.Close()
 	n.routes.setLocal(t) // calls wait for the loop
@@ -126,6 +130,7 @@ func (n *Node) runTerm(ctx context.Context, reg *registration) error {
 		err = t.run(ctx)
 	}
 	end(err)
+	t.jobs.Wait()
 	return context.Cause(ctx)
 }
 
@@ -225,6 +230,7 @@ func (t *term) run(ctx context.Context) error {
 		if err := t.processBatch(ctx, batch, checkFence); err != nil {
 			return err
 		}
+		t.startBalanceJob(ctx)
 		batch = nil
 		timer.Stop()
 		if deadline, ok := t.core.Deadline(); ok {
@@ -233,6 +239,8 @@ func (t *term) run(ctx context.Context) error {
 		select {
 		case c := <-t.calls:
 			batch = t.collectBatch(c)
+		case finish := <-t.jobOutcomes:
+			finish(time.Now())
 		case <-t.watches.wake:
 		case <-timer.C:
 		case <-ctx.Done():

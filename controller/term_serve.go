@@ -18,12 +18,18 @@ const (
 	handoverWait = 2 * time.Second
 )
 
-// handle answers a request. After an error it may have taken effect.
-func (t *term) handle(ctx context.Context, message []byte) (reply, error) {
+// handleOwn answers a request of this node's. It takes it as bytes, so that it keeps none of the
+// caller's memory.
+func (t *term) handleOwn(ctx context.Context, message []byte) (reply, error) {
 	req, err := decodeRequest(message)
 	if err != nil {
 		return reply{}, err
 	}
+	return t.handle(ctx, req)
+}
+
+// handle answers a request. After an error it may have taken effect.
+func (t *term) handle(ctx context.Context, req request) (reply, error) {
 	ctx, cancel := syncx.JoinContext(ctx, t.ctx)
 	defer cancel()
 	if req.Op == opPoll {
@@ -104,6 +110,8 @@ func (t *term) dispatch(now time.Time, req request) (r reply) {
 		r.Outcomes = slicex.Map(core.AdoptTopics(now, req.Adoptions), topicOutcome)
 	case opConfirmRestore:
 		core.ConfirmRestore(now)
+	case opRetireBroker, opCancelRetirement, opRebalance, opCancelRebalance, opRebalanceInput, opBalanceStatus:
+		r, err = t.dispatchBalance(now, req.Op, req.Balance)
 	default:
 		err = fmt.Errorf("%w: controller %d does not know the operation %q", ErrInvalidRequest, t.node.cfg.ID, req.Op)
 	}

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/log/record"
@@ -22,23 +21,10 @@ func (p *Partition) fetchState(f *fetcher) (replicacore.FetchState, bool) {
 	return p.rewindLocked(p.core.FetchState()), true
 }
 
-// throttled reports whether the follower's throttle applies. It never does to a
-// member of the ISR, for which producers wait.
-func (p *Partition) throttled() bool {
-	return p.topic.Load().FollowerThrottled.Has(p.tp.Partition, int32(p.m.cfg.ID)) && !p.inISR()
-}
-
 func (p *Partition) inISR() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.core.InISR(p.m.cfg.ID)
-}
-
-func (p *Partition) throttleDelay() time.Duration {
-	if !p.throttled() {
-		return 0
-	}
-	return p.m.followerThrottle.delay()
 }
 
 // applyResponse appends, truncates or refuses, as the leader's response to a fetch state calls for.

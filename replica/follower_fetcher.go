@@ -289,7 +289,7 @@ func (f *fetcher) nextRequest(c *leaderClient) (*request, context.Context) {
 	for _, p := range dirty {
 		at, following := p.fetchState(f)
 		if _, paused := f.paused[p]; following && !paused {
-			delay := p.throttleDelay()
+			delay := p.fetchThrottles().delay()
 			if delay == 0 && !producers.ensureProducers(p, at) {
 				delay = refetchDelay
 			}
@@ -363,8 +363,8 @@ func (f *fetcher) processResponses(responses []partitionResponse) {
 			f.m.warnUnlessClosed("could not use what a leader sent", "leader", f.leader, "partition", q.p.tp, "err", err)
 			f.paused[q.p] = time.Now().Add(refetchDelay)
 		}
-		if len(a.batches) > 0 && q.p.throttled() {
-			f.m.followerThrottle.spend(int64(len(a.batches)))
+		if len(a.batches) > 0 {
+			q.p.fetchThrottles().spend(int64(len(a.batches)))
 		}
 		if moved || err != nil {
 			f.listInNextFetch(q.p)

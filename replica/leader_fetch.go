@@ -162,7 +162,6 @@ func (sp *sessionPartition) observe() (a replicacore.Answer, v leaderView, inISR
 // each of its fetches must reach the core, which may then propose it for the ISR.
 func (sp *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (settled bool, err error) {
 	p := sp.p
-	m := sp.session.m
 	end := v.log.EndOffset()
 	if sp.state.End >= end {
 		return inISR, nil
@@ -170,9 +169,10 @@ func (sp *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (s
 	if p.withholdsRecordsFrom(sp.session.follower) {
 		return false, nil
 	}
-	throttled := !inISR && p.topic.Load().LeaderThrottled.Has(p.tp.Partition, int32(m.cfg.ID))
-	if throttled {
-		if delay := m.leaderThrottle.delay(); delay > 0 {
+	var limits throttles
+	if !inISR {
+		limits = p.sendThrottles(sp.session.follower)
+		if delay := limits.delay(); delay > 0 {
 			out.throttleDelay = delay
 			return false, nil
 		}
@@ -191,9 +191,7 @@ func (sp *sessionPartition) read(out *replyBuilder, v leaderView, inISR bool) (s
 	if notLeader == nil && err == nil {
 		sp.region = region
 		out.bytesLeft -= int(region.Len())
-		if throttled {
-			m.leaderThrottle.spend(region.Len())
-		}
+		limits.spend(region.Len())
 		return inISR, nil
 	}
 	region.Close()

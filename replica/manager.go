@@ -63,8 +63,9 @@ type Manager struct {
 	repairs  repairTracker
 	scrubbed scrubCounts
 
-	leaderThrottle, followerThrottle throttle
-	isrShrinks, isrExpansions        atomic.Int64
+	leaderThrottle, followerThrottle    throttle
+	moveSendThrottle, moveFetchThrottle throttle
+	isrShrinks, isrExpansions           atomic.Int64
 }
 
 // clusterState is what the last update said about everything but partitions. It is immutable.

@@ -1,9 +1,11 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/brokerkit/brokerkit"
@@ -217,6 +219,9 @@ func (m *Manager) configure(u brokerkit.Update) {
 	m.cluster.Store(c)
 	m.leaderThrottle.setRate(c.settings.LeaderThrottleRate)
 	m.followerThrottle.setRate(c.settings.FollowerThrottleRate)
+	moveRate := cmp.Or(u.MoveRate, math.MaxInt64)
+	m.moveSendThrottle.setRate(moveRate)
+	m.moveFetchThrottle.setRate(moveRate)
 	if changed {
 		for _, p := range m.all() {
 			p.configure(m.topics[p.tp.Topic], c)

@@ -75,6 +75,10 @@ func (cfg *Config) settings() map[string]string {
 		"group.share.min.heartbeat.interval.ms":    "1",
 		"group.share.min.record.lock.duration.ms":  "1000",
 	}
+	// Leadership stays where a test has left it, unless the test says when it is to return.
+	if _, timed := cfg.Settings["leader.imbalance.check.interval.seconds"]; !timed {
+		settings["auto.leader.rebalance.enable"] = "false"
+	}
 	maps.Copy(settings, cfg.Settings)
 	return settings
 }

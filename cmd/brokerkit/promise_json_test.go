@@ -200,10 +200,13 @@ func (r *jsonRecorder) runReassignCommands() {
 	r.runUntil("adding", "topics describe orders")
 	r.run("", "reassign cancel")
 	r.run("", "reassign wait")
+	r.run("", "brokers list")
+	r.run("", "brokers retire 2 --cancel")
+	r.run("", "rebalance --cancel")
 }
 
-// jsonFieldNames lists the JSON tags in the commands' source, and in the types that restore status
-// prints. That covers the fields of input, and those that are printed only in rare cases.
+// jsonFieldNames lists the JSON tags in the commands' source, and in package controller's types
+// that they print. That covers the fields of input, and those that are printed only in rare cases.
 func jsonFieldNames(t *testing.T) (names []string) {
 	tag := regexp.MustCompile("`json:\"([^\"]+)\"`")
 	require.NoError(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
@@ -216,7 +219,11 @@ func jsonFieldNames(t *testing.T) (names []string) {
 		}
 		return err
 	}))
-	for _, printed := range []reflect.Type{reflect.TypeFor[controller.RestoreStatus](), reflect.TypeFor[controller.UnassignedTopic]()} {
+	for _, printed := range []reflect.Type{
+		reflect.TypeFor[controller.RestoreStatus](), reflect.TypeFor[controller.UnassignedTopic](),
+		reflect.TypeFor[controller.BrokerStatus](), reflect.TypeFor[controller.RebalancePlan](), reflect.TypeFor[controller.PlannedMove](),
+		reflect.TypeFor[controller.PlannedBroker](), reflect.TypeFor[controller.BrokerLoad](),
+	} {
 		for _, field := range reflect.VisibleFields(printed) {
 			names = append(names, "json field "+field.Tag.Get("json"))
 		}

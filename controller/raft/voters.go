@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/syncx"
 )
 
@@ -80,6 +81,17 @@ func (s *Store) RemoveVoter(ctx context.Context, id brokerkit.BrokerID) error {
 		return fmt.Errorf("raft: remove voter %d: %w", id, err)
 	}
 	return nil
+}
+
+var _ controller.VotingStore = (*Store)(nil)
+
+// RetireVoter is [Store.RemoveVoter], but also succeeds if the broker is no voter. The controller
+// calls it as the last step of [controller.Node.RetireBroker].
+func (s *Store) RetireVoter(ctx context.Context, id brokerkit.BrokerID) error {
+	if found, err := s.membersWithID(ctx, id); err == nil && len(found) == 0 {
+		return nil
+	}
+	return s.RemoveVoter(ctx, id)
 }
 
 func (s *Store) membersWithID(ctx context.Context, id brokerkit.BrokerID) ([]Member, error) {

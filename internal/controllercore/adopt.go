@@ -192,7 +192,7 @@ func (c *Core) adoptPartitions(now time.Time, t *topic, count int32, held holder
 	// A partition with too few known holders gets more replicas: first the brokers that may have
 	// its log, and then any others.
 	awaited := c.possibleHolders()
-	known := ids(sortedKeys(c.brokers))
+	known := c.assignableBrokers()
 	floor := c.stamp.MaxEpoch
 	for index := range count {
 		brokers := ids(slices.Sorted(slices.Values(held[index])))

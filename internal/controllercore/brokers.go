@@ -27,11 +27,24 @@ type brokerRecord struct {
 	// These are from the [Registration].
 	MinISR        int   `json:"min_isr,omitempty"`
 	RecordedEpoch int64 `json:"recorded_epoch,omitempty"`
+
+	brokerHistory
 }
 
 type broker struct {
 	brokerRecord
 	liveness liveness
+
+	// leadsAgainAt, unless zero, is when the partitions that prefer it get an election.
+	leadsAgainAt time.Time
+	// blocked says what has kept it from being emptied or retired, since blockedSince.
+	blocked      string
+	blockedSince time.Time
+	// failedCopy is set if its disk filled or failed under a managed move. It is then given no other, which
+	// would do the same, until it restarts or an operator asks again.
+	failedCopy bool
+	// voteTriedAt is when the removal of its vote last ended.
+	voteTriedAt time.Time
 }
 
 // liveness is what the controller knows about whether a broker is alive.
@@ -96,14 +109,14 @@ func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerI
 		b := c.brokers[id]
 		switch {
 		case r != nil && (b == nil || r.Epoch > b.Epoch):
-			events[id] = c.admitBroker(*r)
+			events[id] = c.admitBroker(now, *r)
 		case r != nil && r.Epoch == b.Epoch && b.MinISR != r.MinISR: // a controller of an earlier release admitted it
 			b.MinISR = r.MinISR
 			b.RecordedEpoch = r.RecordedEpoch
 			c.dirty.brokers[id] = true
 		case r != nil || b == nil || b.liveness == dead: // nothing has changed
 		case b.liveness == live || c.graceUntil.IsZero(): // it was heard from since any outage, or no grace period is running
-			events[id] = c.fenceBroker(id)
+			events[id] = c.fenceBroker(now, id)
 		default:
 			b.liveness = inGrace
 		}
@@ -112,12 +125,13 @@ func (c *Core) observeBrokers(now time.Time, registrations map[brokerkit.BrokerI
 }
 
 // admitBroker records a new registration, and returns what kind of restart it is.
-func (c *Core) admitBroker(r Registration) brokerEvent {
+func (c *Core) admitBroker(now time.Time, r Registration) brokerEvent {
+	c.rebalanceForNewcomer(now, r.ID)
 	old := c.brokers[r.ID]
 	c.brokers[r.ID] = &broker{
 		brokerRecord: brokerRecord{
 			Version: stateVersion, Addr: r.Addr, Rack: r.Rack, Listeners: r.Listeners, Epoch: r.Epoch, DirectoryID: r.DirectoryID,
-			MinISR: r.MinISR, RecordedEpoch: r.RecordedEpoch,
+			MinISR: r.MinISR, RecordedEpoch: r.RecordedEpoch, brokerHistory: old.nextHistory(now),
 		},
 		liveness: live,
 	}
@@ -128,6 +142,9 @@ func (c *Core) admitBroker(r Registration) brokerEvent {
 		c.forgetUnassigned(r.ID)
 	}
 	c.log.Info("broker registered", "id", r.ID, "broker_epoch", r.Epoch, "addr", r.Addr)
+	if c.isRetired(r.ID) {
+		c.log.Warn("a retired broker has registered, and is given no replicas: stop it, or start it with a new id and an empty directory", "id", r.ID)
+	}
 	switch {
 	case old == nil:
 	case old.DirectoryID != r.DirectoryID:
@@ -144,10 +161,11 @@ func (c *Core) admitBroker(r Registration) brokerEvent {
 }
 
 // fenceBroker marks a broker as dead. The caller applies the event to its partitions.
-func (c *Core) fenceBroker(id brokerkit.BrokerID) brokerEvent {
+func (c *Core) fenceBroker(now time.Time, id brokerkit.BrokerID) brokerEvent {
 	b := c.brokers[id]
 	b.liveness = dead
 	b.Dead = true
+	b.DiedAt = now.UnixMilli()
 	b.Unheard = false
 	c.dirty.brokers[id] = true
 	c.log.Info("broker is gone", "id", id)
@@ -160,7 +178,7 @@ func (c *Core) endGrace(now time.Time) {
 	events := map[brokerkit.BrokerID]brokerEvent{}
 	for _, id := range sortedKeys(c.brokers) {
 		if c.brokers[id].liveness == inGrace {
-			events[id] = c.fenceBroker(id)
+			events[id] = c.fenceBroker(now, id)
 		}
 	}
 	c.applyBrokerEvents(now, events)
@@ -171,6 +189,7 @@ func (c *Core) applyBrokerEvents(now time.Time, events map[brokerkit.BrokerID]br
 	if len(events) == 0 {
 		return
 	}
+	c.wakeBalancer(now)
 	for p := range c.allPartitions {
 		if !slices.ContainsFunc(p.Replicas, func(id brokerkit.BrokerID) bool { return events[id] != 0 }) {
 			continue

@@ -15,6 +15,7 @@
 //   - election.go: choosing a leader, with elr.go and log_election.go for the hard cases
 //   - stream.go: the metadata stream, which a [Stream] serves to each broker's [StreamReader]
 //   - storeversion.go and restore.go: detecting and recovering from a store that comes back older
+//   - balancer.go and retire.go: the moves that the controller makes by itself
 //   - operator_keys.go: the keys in Kafka's layout that operators may write by hand
 package controllercore
 
@@ -87,7 +88,9 @@ type Core struct {
 	// None is earlier than nextReportDeadline.
 	reportDeadlines    map[*partition]time.Time
 	nextReportDeadline time.Time
-	nextRebalance      time.Time
+	nextLeaderCheck    time.Time
+
+	balancer balancer
 
 	// restore is nil unless a restored store awaits confirmation.
 	restore *restoreRecord
@@ -105,7 +108,7 @@ type Core struct {
 
 // Deadline returns when [Core.Tick] next has work to do.
 func (c *Core) Deadline() (time.Time, bool) {
-	next := earlier(c.graceUntil, earlier(c.nextReportDeadline, c.nextRebalance))
+	next := earlier(earlier(c.graceUntil, c.nextReportDeadline), earlier(c.nextLeaderReturn(), c.balancer.nextStep))
 	return next, !next.IsZero()
 }
 
@@ -125,11 +128,9 @@ func (c *Core) Tick(now time.Time) {
 			}
 		}
 	}
-	if due(now, c.nextRebalance) {
-		c.nextRebalance = now.Add(c.staticSettings.LeaderCheckInterval)
-		for p := range c.allPartitions {
-			_ = c.electPreferred(now, p, preferredDue) // most need none
-		}
+	c.returnLeaders(now)
+	if due(now, c.balancer.nextStep) {
+		c.stepBalancer(now)
 	}
 }
 

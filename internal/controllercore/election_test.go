@@ -279,13 +279,12 @@ func TestPreferredLeadersAreElectedOnRequest(t *testing.T) {
 
 func TestPreferredLeadersAreElectedByTheClock(t *testing.T) {
 	r := newRig(t, 3, "leader.imbalance.check.interval.seconds=60")
-	r.create("t", ids{2, 3})
-	r.start(2)
-	r.pass(time.Minute)
-	r.setISR(t0, 3, 2)
-	r.want(t0, "replicas=[2 3] isr=[3 2] leader=3 epoch=1")
-	r.pass(time.Minute)
-	r.want(t0, "replicas=[2 3] isr=[2 3] leader=2 epoch=2")
+	r.create("t", ids{3, 2})
+	require.NoError(t, r.move(t0, 2, 3))
+	r.pass(30 * time.Second)
+	r.want(t0, "replicas=[2 3] isr=[3 2] leader=3 epoch=0")
+	r.pass(30 * time.Second)
+	r.want(t0, "replicas=[2 3] isr=[2 3] leader=2 epoch=1")
 }
 
 func TestShutdownGivesUpAllThatAnotherCanKeepUp(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/brokerkit/brokerkit"
 )
@@ -67,6 +68,7 @@ type dirtyState struct {
 	obsoleteKeys map[string]bool
 	producerIDs  *producerIDDoc
 	restore      bool
+	balance      bool
 	// lostVersion is a store version that a broker has seen and the store lacks.
 	lostVersion *StoreVersion
 	// fullDelta asks for a full delta.
@@ -112,9 +114,13 @@ func (c *Core) Flush() Step {
 	if seen := c.dirty.lostVersion; seen != nil {
 		return c.restoreDetectedStep(*seen)
 	}
+	if len(c.dirty.settings) > 0 {
+		c.configureBalancer(time.UnixMilli(c.stamp.Time)) // the time of the last tick
+	}
 	var s Step
 	partitions := slices.SortedFunc(maps.Keys(c.dirty.partitions), func(a, b *partition) int { return a.name().Compare(b.name()) })
 	c.flushBrokers(&s, true)
+	c.flushBalance(&s)
 	c.flushConfirmation(&s)
 	c.flushACLs(&s)
 	c.flushCredentials(&s)
@@ -141,7 +147,7 @@ func (s *Step) write(group ...Write) { s.Writes = append(s.Writes, group) }
 func (c *Core) flushBrokers(s *Step, unheard bool) {
 	for _, id := range sortedKeys(c.dirty.brokers) {
 		if b := c.brokers[id]; b.Unheard == unheard {
-			s.write(Write{BrokerRecordKey(id), encode(b.brokerRecord)})
+			s.write(Write{BrokerRecordKey(id), encode(c.storedRecord(b))})
 		}
 	}
 }
@@ -243,7 +249,7 @@ func (c *Core) nextDelta(partitions []*partition) *Delta {
 				changed[p.topic.name] = append(changed[p.topic.name], p.state())
 			}
 		}
-		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls)+len(c.dirty.credentials)+len(c.dirty.groupSettings) == 0 {
+		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls)+len(c.dirty.credentials)+len(c.dirty.groupSettings) == 0 && !c.dirty.balance {
 			return nil
 		}
 	}
@@ -275,8 +281,12 @@ func (c *Core) header() Header {
 	h := Header{
 		Offset: c.streamEnd, Stamp: c.stamp, Restored: c.restore != nil,
 		ClusterID: c.cfg.ClusterID, Format: c.cfg.Format, Controller: c.cfg.ID, Settings: maps.Clone(c.settings),
+		MoveRate: c.moveRate(),
 	}
 	for _, id := range sortedKeys(c.brokers) {
+		if c.isRetired(id) {
+			h.Retired = append(h.Retired, id)
+		}
 		if b := c.brokers[id]; b.liveness != dead {
 			h.Brokers = append(h.Brokers, Broker{
 				ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull,

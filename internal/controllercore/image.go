@@ -48,6 +48,9 @@ type Header struct {
 	Controller brokerkit.BrokerID                       `json:"controller"`
 	Brokers    []Broker                                 `json:"brokers"` // by id
 	Settings   map[brokerkit.BrokerID]map[string]string `json:"settings,omitempty"`
+	Retired    []brokerkit.BrokerID                     `json:"retired,omitempty"`
+	// MoveRate is as in [brokerkit.Update].
+	MoveRate int64 `json:"move_rate,omitempty"`
 }
 
 // Delta is one step of the metadata stream. It is immutable.

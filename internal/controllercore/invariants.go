@@ -42,6 +42,8 @@ func (c *Core) checkPartition(p *partition) error {
 		return errors.New("it has no leader, though a sound replica could be")
 	case len(healthy) > 0 && (len(p.Suspect)+len(p.Lost) > 0 || slices.ContainsFunc(p.ISR, p.Failed.has)):
 		return errors.New("the ISR keeps a doubtful member beside a sound one")
+	case slices.ContainsFunc(p.Replicas, c.isRetired):
+		return errors.New("it has a replica on a retired broker")
 	case slices.ContainsFunc(p.ISR.without(p.Suspect...), isDead):
 		return errors.New("a dead member of the ISR is not suspect")
 	}
@@ -67,7 +69,7 @@ func (r *partitionRecord) check() error {
 		return errors.New("its ISR does not begin with its leader")
 	case slices.ContainsFunc(r.Removed, r.Replicas.has):
 		return errors.New("it removes a replica that it keeps")
-	case r.Original == nil && len(r.Removing) > 0, r.Original != nil && len(r.Original) == 0:
+	case r.Original == nil && (len(r.Removing) > 0 || r.Managed), r.Original != nil && len(r.Original) == 0:
 		return errors.New("it is being reassigned from nowhere")
 	}
 	return nil

@@ -59,6 +59,10 @@ func (c *Core) decideISR(now time.Time, from brokerkit.BrokerID, p *partition, p
 	case !eligible || !isr.has(from):
 		return brokerkit.ISRIneligible
 	}
+	// An operator's move leaves leadership alone, as in Kafka.
+	if preferred := p.Replicas[0]; isr.has(preferred) && !p.ISR.has(preferred) && (p.Managed || !p.adding().has(preferred)) {
+		c.scheduleLeaderReturn(now, preferred)
+	}
 	c.updatePartition(now, p, leaderAsked, func(d *partitionDraft) { d.ISR = isr })
 	return brokerkit.ISRAccepted
 }

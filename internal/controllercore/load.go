@@ -18,7 +18,7 @@ import (
 
 // LoadedKeys returns the single keys that [Load] needs, given the children of the [LoadedDirs].
 func LoadedKeys(keys map[string][]byte) []string {
-	further := []string{producerIDStateKey, StoreVersionKey, termHistoryKey, RestoredKey}
+	further := []string{producerIDStateKey, StoreVersionKey, termHistoryKey, RestoredKey, balanceKey}
 	for key, value := range keys {
 		if path.Dir(key) != topicStateDir {
 			continue
@@ -48,9 +48,11 @@ func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 		}
 	}
 	c.loadHistory(keys)
+	c.configureBalancer(now)
 	c.loadRestore(now, keys)
 	c.reconcile(now, keys)
 	c.holdDeletions()
+	c.resumeLeaderReturns(now)
 	return c, nil
 }
 
@@ -84,13 +86,14 @@ func newCore(cfg Config, now time.Time) *Core {
 		reportDeadlines:     map[*partition]time.Time{},
 		unassigned:          map[string]map[brokerkit.TopicID]holders{},
 		listedLogs:          map[brokerkit.BrokerID]bool{},
+		balancer:            balancer{moving: map[*partition]int64{}},
 		termStart:           now,
 		streamEnd:           StreamOffset{Epoch: cfg.Epoch},
 		stamp:               Stamp{Term: cmp.Or(cfg.TermID, now.UnixNano()), Time: now.UnixMilli()},
 		dirty:               newDirtyState(),
 	}
 	if c.staticSettings.AutoLeaderRebalance {
-		c.nextRebalance = now.Add(c.staticSettings.LeaderCheckInterval)
+		c.nextLeaderCheck = now.Add(c.staticSettings.LeaderCheckInterval)
 	}
 	return c
 }
@@ -119,6 +122,8 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 		return c.loadGroupSettings(key, value)
 	case key == producerIDStateKey:
 		return c.loadProducerIDs(value)
+	case key == balanceKey:
+		return decode(value, stateVersion, &c.balancer.balanceRecord)
 	}
 	return nil
 }
@@ -230,6 +235,7 @@ func (c *Core) reconcile(now time.Time, keys map[string][]byte) {
 	maps.DeleteFunc(watched, func(key string, _ []byte) bool { return !slices.Contains(dirs, path.Dir(key)) })
 	for id, b := range c.brokers {
 		if b.Dead {
+			b.DiedAt = cmp.Or(b.DiedAt, now.UnixMilli()) // an earlier format did not store it
 			continue
 		}
 		if !c.graceUntil.IsZero() && !b.Unheard {

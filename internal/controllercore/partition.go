@@ -23,6 +23,8 @@ type partitionRecord struct {
 	Removing ids `json:"removing_replicas,omitempty"`
 	// Original is set during a reassignment, to the replicas that a cancellation restores.
 	Original ids `json:"original_replicas,omitempty"`
+	// Managed is set during a reassignment that the balancer began.
+	Managed bool `json:"managed,omitempty"`
 	// Removed holds former replicas that have not confirmed deleting their logs.
 	Removed ids `json:"removed_replicas,omitempty"`
 
@@ -68,6 +70,7 @@ func (p *partition) state() brokerkit.PartitionState {
 		Replicas: p.Replicas, Adding: p.adding(), Removing: p.Removing, ISR: p.ISR,
 		Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.PartitionEpoch, Unclean: p.Unclean,
 		ELR: p.ELR, Uncompared: p.Uncompared, UncleanEpoch: p.UncleanEpoch, UnverifiedEpoch: p.UnverifiedEpoch,
+		Throttled: p.Managed,
 	}
 }
 
@@ -166,7 +169,8 @@ func (c *Core) updatePartition(now time.Time, p *partition, why Reason, edit fun
 		p.reports = nil
 		delete(c.reportDeadlines, p)
 	}
-	moved := !slices.Equal(d.Replicas, p.Replicas) || !slices.Equal(d.Removing, p.Removing) || !slices.Equal(d.Original, p.Original)
+	moved := !slices.Equal(d.Replicas, p.Replicas) || !slices.Equal(d.Removing, p.Removing) || !slices.Equal(d.Original, p.Original) ||
+		d.Managed != p.Managed
 	switch {
 	case d.newEpoch || moved || !slices.Equal(d.ISR, p.ISR) || !d.sameForBrokers(&p.eligibility):
 		d.PartitionEpoch = max(d.PartitionEpoch+1, d.minEpoch)
@@ -179,6 +183,9 @@ func (c *Core) updatePartition(now time.Time, p *partition, why Reason, edit fun
 	}
 	if moved {
 		c.dirty.topicMirrors[p.topic.name] = true
+	}
+	if p.Managed {
+		c.wakeBalancer(now)
 	}
 	d.ControllerEpoch = c.cfg.Epoch
 	before := p.state()
@@ -199,6 +206,7 @@ func (c *Core) setRecord(p *partition, next partitionRecord) {
 		c.setRemoval(id, removal, true)
 	}
 	p.partitionRecord = next
+	c.trackManaged(p)
 	c.stamp.MaxEpoch = min(max(c.stamp.MaxEpoch, next.LeaderEpoch, next.PartitionEpoch), maxSaneEpoch)
 }
 

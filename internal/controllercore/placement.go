@@ -3,6 +3,7 @@ package controllercore
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -67,9 +68,10 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 }
 
 // candidates returns the active brokers that have room. If they are too few, full ones make
-// up the number, and then, as in Kafka, those that are down. Both catch up when they can.
+// up the number, and then, as in Kafka, those that are down. Both catch up when they can. Of those that are
+// down, the last to die come first, since a broker that is long gone may never return.
 func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
-	known := ids(sortedKeys(c.brokers))
+	known := c.assignableBrokers()
 	active := known.where(c.isActive)
 	if req.ReplicationFactor > len(known) {
 		remedy := "ask for fewer or set default.replication.factor"
@@ -83,7 +85,9 @@ func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 		return nil, refusef(ErrInvalidReplicationFactor, "topic %q cannot be placed: every broker is down or shutting down", req.Topic)
 	}
 	count := cmp.Or(len(active.where(c.hasRoom)), len(active))
-	chosen := c.roomFirst(active).with(known...)[:max(count, req.ReplicationFactor)]
+	diedAt := func(id brokerkit.BrokerID) int64 { return cmp.Or(c.brokers[id].DiedAt, math.MaxInt64) }
+	byDeath := slices.SortedStableFunc(slices.Values(known), func(a, b brokerkit.BrokerID) int { return cmp.Compare(diedAt(b), diedAt(a)) })
+	chosen := c.roomFirst(active).with(byDeath...)[:max(count, req.ReplicationFactor)]
 	var candidates []Candidate
 	for _, id := range known.where(chosen.has) {
 		candidates = append(candidates, Candidate{ID: id, Rack: c.brokers[id].Rack, Replicas: c.brokerLoads[id].replicas, Leaders: c.brokerLoads[id].leaders})
@@ -97,7 +101,7 @@ func (c *Core) checkAssignment(req PlacementRequest, assignment [][]brokerkit.Br
 	}
 	for i, replicas := range assignment {
 		tp := brokerkit.TopicPartition{Topic: req.Topic, Partition: req.First + int32(i)}
-		if err := c.checkReplicas(tp, replicas); err != nil {
+		if err := c.checkReplicas(tp, replicas, nil); err != nil {
 			return err
 		}
 		if len(replicas) != req.ReplicationFactor {
@@ -110,13 +114,17 @@ func (c *Core) checkAssignment(req PlacementRequest, assignment [][]brokerkit.Br
 	return nil
 }
 
-func (c *Core) checkReplicas(tp brokerkit.TopicPartition, replicas ids) error {
+// checkReplicas judges the replicas that a partition is to have in place of its current ones.
+func (c *Core) checkReplicas(tp brokerkit.TopicPartition, replicas, current ids) error {
 	if len(replicas) == 0 {
 		return refusef(ErrInvalidAssignment, "%s has no replicas", tp)
 	}
 	for i, id := range replicas {
 		if c.brokers[id] == nil {
 			return refusef(ErrInvalidAssignment, "%s names broker %d, which has never registered", tp, id)
+		}
+		if c.retirement(id) != "" && !current.has(id) {
+			return refusef(ErrInvalidAssignment, "%s names broker %d, which is %s", tp, id, c.retirement(id))
 		}
 		if replicas[:i].has(id) {
 			return refusef(ErrInvalidAssignment, "%s names broker %d twice", tp, id)

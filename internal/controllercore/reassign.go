@@ -34,27 +34,31 @@ func (c *Core) Reassign(now time.Time, moves []Reassignment) []error {
 }
 
 func (c *Core) startReassignment(now time.Time, p *partition, target ids) error {
-	if err := c.checkReplicas(p.name(), target); err != nil {
+	if err := c.checkReplicas(p.name(), target, p.Replicas); err != nil {
 		return err
 	}
-	c.updatePartition(now, p, moveStarted, func(d *partitionDraft) {
-		if d.Original == nil {
-			d.Original = d.Replicas
-		}
-		d.Removing = d.Replicas.without(target...)
-		d.Replicas = target.with(d.Removing...)
-		d.Removed = d.Removed.without(target...)
-		if len(d.Removing)+len(d.adding()) == 0 { // only the order changes
-			d.Original = nil
-		}
-	})
+	c.updatePartition(now, p, moveStarted, func(d *partitionDraft) { d.beginReassignment(target, false) })
 	return nil
+}
+
+// beginReassignment starts a move, or redirects the one under way.
+func (d *partitionDraft) beginReassignment(target ids, managed bool) {
+	if d.Original == nil {
+		d.Original = d.Replicas
+	}
+	d.Removing = d.Replicas.without(target...)
+	d.Replicas = target.with(d.Removing...)
+	d.Removed = d.Removed.without(target...)
+	if len(d.Removing)+len(d.adding()) == 0 { // only the order changes
+		d.Original = nil
+	}
+	d.Managed = managed && d.Original != nil
 }
 
 // finishReassignment completes a reassignment once every added replica is in sync. It also waits
 // until the target has as many replicas in sync as the original replicas have, or all of its own.
 func (c *Core) finishReassignment(d *partitionDraft) {
-	if d.Original == nil || d.Leader == brokerkit.NoBroker {
+	if d.Original == nil || d.Leader == brokerkit.NoBroker || c.keepsOnlyCopy(&d.partitionRecord) {
 		return
 	}
 	target := d.target()
@@ -105,4 +109,5 @@ func (d *partitionDraft) endReassignment(replicas ids) {
 	d.ISR = d.ISR.where(replicas.has)
 	d.Removing = nil
 	d.Original = nil
+	d.Managed = false
 }

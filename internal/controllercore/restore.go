@@ -130,6 +130,7 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 		// A move may have been cancelled or reversed since, so it ends with every replica kept.
 		c.updatePartition(now, p, storeRestored, func(d *partitionDraft) {
 			d.Original = nil
+			d.Managed = false
 			d.Removing = nil
 			d.Removed = nil
 		})

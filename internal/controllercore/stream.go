@@ -146,6 +146,7 @@ func (f *StreamReader) update(d *Delta) brokerkit.Update {
 		StoreVersion:   d.storeVersion().String(),
 		Restored:       d.Restored,
 		BrokerEpoch:    f.self.Epoch,
+		MoveRate:       d.MoveRate,
 		Full:           d.Full,
 		Peers:          make(map[brokerkit.BrokerID]brokerkit.Peer, len(d.Brokers)),
 		BrokerSettings: map[string]string{},

@@ -38,6 +38,9 @@ func (c *Core) ReportUnassigned(now time.Time, from Caller, logs []brokerkit.Log
 	}
 	c.forgetUnassigned(from.ID)
 	c.listedLogs[from.ID] = true
+	if c.isRetired(from.ID) { // all that it has was moved or given up
+		return nil
+	}
 	for _, l := range logs {
 		p := c.partitionOf(l.TopicID, l.TopicPartition)
 		switch {
@@ -105,7 +108,7 @@ func (c *Core) addReplicas(now time.Time, p *partition, brokers ids) {
 
 // brokersWithoutLogList returns the brokers that have not listed their logs in this term.
 func (c *Core) brokersWithoutLogList() ids {
-	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return !c.listedLogs[id] })
+	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return !c.listedLogs[id] && !c.isRetired(id) })
 }
 
 // AwaitLogLists returns a retriable error while, after a restore, the controller still waits for

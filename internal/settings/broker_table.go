@@ -35,8 +35,20 @@ var brokerTable = []row[Broker]{
 	}, func(b *Broker, v value) { b.AutoLeaderRebalance = v.isTrue() }},
 	{&Setting{
 		BrokerName: "leader.imbalance.check.interval.seconds", kind: longFrom(1), Default: "300",
-		Doc: "How often the controller looks for leaderships to return.",
+		Doc: "How often the controller looks for leaderships to return, besides when a replica catches up. It is also the longest that a broker which keeps crashing waits to lead.",
 	}, func(b *Broker, v value) { b.LeaderCheckInterval = v.duration(time.Second) }},
+	{&Setting{
+		BrokerName: "auto.replica.rebalance.enable", kind: boolean, Default: "false", Dynamic: true,
+		Doc: "Whether the controller moves replicas by itself, onto a broker that joins and off one that stays dead. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.AutoReplicaRebalance = v.isTrue() }},
+	{&Setting{
+		BrokerName: "auto.replica.rebalance.dead.broker.ms", kind: longFrom(1), Default: "900000", Dynamic: true,
+		Doc: "How long a broker is dead before auto.replica.rebalance.enable moves its replicas. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.RebalanceDeadBrokerDelay = v.millis() }},
+	{&Setting{
+		BrokerName: "replica.rebalance.throttled.rate", kind: longFrom(1), Default: "52428800", Dynamic: true,
+		Doc: "Bytes a second that each broker sends, and receives, for a rebalance or a retirement that is given no other rate. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.RebalanceThrottleRate = v.number }},
 
 	{&Setting{
 		BrokerName: "replica.lag.time.max.ms", kind: longFrom(1), Default: "30000",

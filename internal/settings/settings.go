@@ -70,6 +70,10 @@ type Broker struct {
 	AutoLeaderRebalance bool
 	LeaderCheckInterval time.Duration
 
+	AutoReplicaRebalance     bool
+	RebalanceDeadBrokerDelay time.Duration
+	RebalanceThrottleRate    int64 // in bytes a second
+
 	ReplicaLagTime               time.Duration
 	ReplicaFetchWait             time.Duration
 	ReplicaFetchMaxBytes         int // for one partition

@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -73,6 +75,17 @@ func TestARollingRestartFailsNoProduce(t *testing.T) {
 			l.AwaitProgress()
 			b.Restart()
 			l.Healthy()
+		}
+		l.Await("every first replica to lead again", func(md kadm.Metadata) (err error) {
+			md.Topics.EachPartition(func(p kadm.PartitionDetail) {
+				if p.Leader != p.Replicas[0] {
+					err = fmt.Errorf("%+v", p)
+				}
+			})
+			return err
+		})
+		if strings.HasPrefix(store, "raft://") {
+			replaceAVoter(t, l, store)
 		}
 		l.Finish()
 	})

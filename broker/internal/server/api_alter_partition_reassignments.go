@@ -10,13 +10,15 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/balancewire"
 	"github.com/brokerkit/brokerkit/internal/restorewire"
 )
 
 // AlterPartitionReassignments, versions 0 to 1.
 //
 // It starts or cancels moves of partitions between brokers. With a tagged field of our own, it
-// carries a command for a restore in place of any move (see package restorewire).
+// carries a command for a restore, a retirement or a rebalance in place of any move (see packages
+// restorewire and balancewire).
 //
 //   - KIP-455: the request.
 //   - KIP-860: a guard against changing the replication factor, from version 1.
@@ -35,6 +37,10 @@ func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.Alt
 	defer cancel()
 	if restorewire.Size(&req.UnknownTags) > 0 {
 		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.restoreCommand(ctx, req, resp))
+		return
+	}
+	if field := balancewire.Field(&req.UnknownTags); field != nil {
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.balanceCommand(ctx, field, &resp.UnknownTags))
 		return
 	}
 	md := s.Node.Metadata()

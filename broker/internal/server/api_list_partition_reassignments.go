@@ -7,13 +7,14 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/internal/balancewire"
 	"github.com/brokerkit/brokerkit/internal/restorewire"
 )
 
 // ListPartitionReassignments, version 0.
 //
 // It lists the moves in progress. With a tagged field of our own, it asks for the status of a
-// restore in their place (see package restorewire).
+// restore or of the brokers in their place (see packages restorewire and balancewire).
 //
 //   - KIP-455: the request.
 var listPartitionReassignmentsAPI = api{
@@ -28,6 +29,12 @@ var listPartitionReassignmentsAPI = api{
 func (s *Server) listReassignments(ctx context.Context, from caller, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
 	if restorewire.Size(&req.UnknownTags) > 0 {
 		s.restoreStatus(ctx, from, req, resp)
+		return
+	}
+	if field := balancewire.Field(&req.UnknownTags); field != nil {
+		ctx, cancel := adminContext(ctx, req.TimeoutMillis)
+		defer cancel()
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.balanceQuery(ctx, from, field, &resp.UnknownTags))
 		return
 	}
 	wanted := map[brokerkit.TopicPartition]bool{}

@@ -1,0 +1,47 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/guard"
+)
+
+// VotingStore is optional for a [Store] that the brokers keep themselves, and a raft.Store is one.
+type VotingStore interface {
+	// RetireVoter takes away the vote of a broker that is retiring, and succeeds if it has none. It must
+	// refuse if the other voters would have no quorum. The controller repeats it until it succeeds.
+	RetireVoter(ctx context.Context, id brokerkit.BrokerID) error
+}
+
+// startBalanceJob runs the balancer's next job, if it has one, on a goroutine of its own. The outcome
+// returns to the loop as a function to call.
+func (t *term) startBalanceJob(ctx context.Context) {
+	job := t.core.TakeBalanceJob()
+	if job == nil {
+		return
+	}
+	t.jobs.Go(func() {
+		if job.Cluster != nil {
+			moves, err := t.node.plan(ctx, job.Cluster)
+			t.jobOutcomes <- func(now time.Time) { t.core.FinishPlan(now, moves, err) }
+			return
+		}
+		err := t.node.retireVoter(ctx, job.Voter)
+		t.jobOutcomes <- func(now time.Time) { t.core.FinishVoteRemoval(now, err) }
+	})
+}
+
+func (n *Node) retireVoter(ctx context.Context, id brokerkit.BrokerID) error {
+	if n.voters == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	err := guard.Call("VotingStore.RetireVoter", func() error { return n.voters.RetireVoter(ctx, id) })
+	if logPanic(n.log, err) {
+		return guard.ErrPanic // the text goes to a client, so the stack is kept out of it
+	}
+	return err
+}
