@@ -215,4 +215,6 @@ func TestCopyingRecordsToDeadLettersNeedsTheRightToReadThem(t *testing.T) {
 	require.ErrorIs(t, set(name, "dlq.b"), kerr.TopicAuthorizationFailed)
 	require.NoError(t, set("share.delivery.count.limit", "3"))
 	require.NoError(t, set(copies, "false"))
+	require.NoError(t, b.SetGroupSettings(t.Context(), "g", map[string]string{"queue.enable": "true"}))
+	require.ErrorIs(t, set(name, "jobs.dead"), kerr.ClusterAuthorizationFailed)
 }

@@ -125,6 +125,7 @@ func (w *worker) run() error {
 func (w *worker) runSources() {
 	var running sync.WaitGroup
 	defer running.Wait()
+	running.Go(w.keepDeadLetterTopic)
 	started := map[brokerkit.BrokerID]bool{brokerkit.NoBroker: true}
 	for {
 		changed := w.broker.node.Changed()

@@ -20,6 +20,8 @@ const (
 	takesDeadLetters = "errors.deadletterqueue.group.enable"
 	// deadLetterOverhead covers the headers that a dead letter has besides its job's own.
 	deadLetterOverhead = 8 << 10
+	// deadLetterSetUpPause follows a failure to set that topic up while the worker runs.
+	deadLetterSetUpPause = 5 * time.Second
 )
 
 func invalidQueue(format string, args ...any) error {
@@ -165,6 +167,26 @@ func (w *worker) trySetUp() (again bool, err error) {
 	}
 	err = w.alterSettings(controller.SettingsChange{Group: q.Group, Edits: edits, KeepOverrides: true}, controller.AdminOptions{})
 	return errors.Is(err, controller.ErrInvalidSetting) && !maps.Equal(overrides, node.Metadata().GroupSettings(q.Group)), err
+}
+
+// keepDeadLetterTopic sets the topic up again if it is deleted, or if settings change, until the worker stops.
+func (w *worker) keepDeadLetterTopic() {
+	for w.ctx.Err() == nil {
+		changed := w.broker.node.Changed()
+		var retry <-chan time.Time
+		jobs, exists := w.broker.node.Metadata().TopicByID(w.topicID)
+		if group := w.groupSettings(); exists && group.DeadLetterCopy && group.DeadLetterTopic != "" && group.DeadLetterTopic != jobs.Name {
+			if err := w.ensureDeadLetterTopic(group.DeadLetterTopic, jobs); err != nil && w.ctx.Err() == nil {
+				w.log(slog.LevelWarn, "cannot set up a queue's dead-letter topic, and will try again", "err", err)
+				retry = time.After(deadLetterSetUpPause)
+			}
+		}
+		select {
+		case <-changed:
+		case <-retry:
+		case <-w.ctx.Done():
+		}
+	}
 }
 
 // ensureDeadLetterTopic creates the topic or alters it, so that it takes the letter of any job.

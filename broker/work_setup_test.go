@@ -89,3 +89,18 @@ func TestOfWorkersThatRaceToMakeAQueueOneDecidesItsSettings(t *testing.T) {
 		}
 	})
 }
+
+func TestARunningQueueFollowsItsSettingsAndMakesItsDeadLetterTopicAgain(t *testing.T) {
+	onOneBroker(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
+		produce(t, b, "jobs", valued("first")...)
+		w := startWorker(t, b, broker.Queue{Group: "g", Topic: "jobs", MaxAttempts: 1}, failAlways)
+		w.await(1)
+		awaitLetters(t, b, "jobs.dead", 1)
+		_, err := b.Controller().DeleteTopics(t.Context(), []controller.TopicRef{{Name: "jobs.dead"}})
+		require.NoError(t, err)
+		c.SetGroupSettings("g", map[string]string{"share.delivery.count.limit": "2"})
+		produce(t, b, "jobs", valued("second")...)
+		assert.Equal(t, []int{1, 1, 2}, attemptNumbers(w.await(3)))
+		assert.Equal(t, []string{"second"}, valuesOf(awaitLetters(t, b, "jobs.dead", 1)))
+	})
+}

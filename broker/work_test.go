@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 	"unicode/utf8"
 
@@ -16,8 +18,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	saslplain "github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/log/record"
 )
@@ -177,5 +182,60 @@ func TestKafkasShareConsumersAreInTheSameQueue(t *testing.T) {
 		require.Len(t, records, 1)
 		assert.Equal(t, "retried", string(records[0].Value))
 		assert.EqualValues(t, 2, records[0].DeliveryCount())
+	})
+}
+
+func TestALargeBatchIsSentToAWorkerOnceAndCompactedOffsetsAreSkipped(t *testing.T) {
+	var sent atomic.Int64
+	cfg := intercepting(func(req broker.Request) broker.Verdict {
+		if _, fetches := req.Body.(*kmsg.ShareFetchRequest); !fetches {
+			return broker.Verdict{}
+		}
+		return broker.Verdict{Amend: func(resp kmsg.Response) {
+			for _, topic := range resp.(*kmsg.ShareFetchResponse).Topics {
+				if len(topic.Partitions[0].Records) > 0 {
+					sent.Add(1)
+				}
+			}
+		}}
+	})
+	onOneBroker(t, cfg, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
+		c.CreateTopic(broker.Topic{Name: "jobs", Settings: map[string]string{"cleanup.policy": "compact"}})
+		jobs := numberedRecords(100)
+		for i := range jobs {
+			jobs[i].Key = jobs[i].Value
+			if i%2 == 1 {
+				jobs[i].Key = []byte("replaced")
+			}
+		}
+		produce(t, b, "jobs", jobs...)
+		c.Compact("jobs")
+		want := valuesOf(c.Read("jobs")[0])
+		require.Len(t, want, 51)
+		w := startWorker(t, b, broker.Queue{Group: "g", Topic: "jobs", Concurrency: 4}, succeed)
+		assert.ElementsMatch(t, want, jobValues(w.await(len(want))))
+		synctest.Wait()
+		assert.EqualValues(t, 1, sent.Load())
+		assert.Zero(t, b.Stats().Deliveries.InFlight)
+	})
+}
+
+func TestAQueueWorksAcrossSecuredBrokers(t *testing.T) {
+	cfg := brokertest.Config{Configure: func(cfg *broker.Config) {
+		cfg.Security.Authenticator = anyPassword
+		cfg.Authorizer = auth.ACLs{}
+		cfg.Identity = broker.Identity{SASL: saslplain.Auth{User: "broker", Pass: "any"}.AsMechanism(), Principals: []string{"User:broker"}}
+	}}
+	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
+		c.CreateTopic(broker.Topic{Name: "jobs", Assignment: []ids{{1}}, Settings: map[string]string{"max.message.bytes": "3000000"}})
+		c.CreateTopic(broker.Topic{Name: "jobs.dead", Assignment: []ids{{3}}})
+		b := c.Broker(2)
+		large := make([]byte, 2_500_000)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(large)
+		produce(t, b, "jobs", broker.Record{Value: large})
+		startWorker(t, b, broker.Queue{Group: "g", Topic: "jobs", MaxAttempts: 1}, failAlways).await(1)
+		letter := awaitLetters(t, b, "jobs.dead", 1)[0]
+		assert.True(t, bytes.Equal(large, letter.Value))
+		assert.Equal(t, errJobFailed.Error(), headerMap(letter)["__dlq.errors.message"])
 	})
 }

@@ -26,7 +26,8 @@ func (s *Server) mayEditGroup(ctx context.Context, from caller, change controlle
 		}
 	}
 	asked, result := s.groupSettings.Group(written), s.groupSettings.Group(overrides)
-	if asked.Queue { // it is free of the broker's bounds
+	// A queue is free of the broker's bounds, and its workers create or alter the topic that it names.
+	if asked.Queue || result.Queue && asked.DeadLetterTopic != "" {
 		if err := s.require(ctx, from, brokerkit.OpAlterConfigs, clusterResource); err != nil {
 			return err
 		}
