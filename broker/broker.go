@@ -75,8 +75,14 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if cfg.Listener != nil {
 		b.onClose(func() { _ = guard.Call("Listener.Close", cfg.Listener.Close) })
 	}
+	hasLogger := cfg.Logger != nil
 	if cfg, err = cfg.withDefaults(); err != nil {
 		return err
+	}
+	var logLevel *server.LogLevel
+	if hasLogger {
+		logLevel = &server.LogLevel{}
+		cfg.Logger = logLevel.Wrap(cfg.Logger)
 	}
 	b.cfg = cfg
 	listeners, err := b.openListeners(ctx)
@@ -96,7 +102,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	}
 
 	b.server = server.New(server.Config{
-		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger,
+		ID: cfg.ID, Dir: cfg.Dir, Settings: cfg.Settings, Logger: cfg.Logger, LogLevel: logLevel,
 		Store: b.store, Node: b.node, Replicas: b.replicas, Groups: b.groups, Transactions: b.transactions, Shares: b.shares, Tables: b.tables,
 		Intercept: interceptor(cfg.Intercept), Authorizer: cfg.Authorizer,
 		Clustered: cfg.Store != nil, Peers: slices.Clone(cfg.Identity.Principals), PeerMechanism: cfg.Identity.mechanism(),

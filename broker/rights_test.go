@@ -72,6 +72,11 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.CreateACLs:                 {may(brokerkit.OpAlter, theCluster)},
 	kmsg.DeleteACLs:                 {may(brokerkit.OpAlter, theCluster)},
 
+	kmsg.DescribeTopicPartitions: {may(brokerkit.OpDescribe, theTopic)},
+	kmsg.AlterReplicaLogDirs:     {may(brokerkit.OpAlter, theCluster)},
+	kmsg.DescribeQuorum:          {may(brokerkit.OpDescribe, theCluster)},
+	kmsg.UpdateFeatures:          {may(brokerkit.OpAlter, theCluster)},
+
 	kmsg.ConsumerGroupHeartbeat: {may(brokerkit.OpRead, theGroup), may(brokerkit.OpDescribe, theTopic)},
 	kmsg.ConsumerGroupDescribe:  {may(brokerkit.OpDescribe, theGroup)},
 

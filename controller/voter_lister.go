@@ -19,4 +19,8 @@ type VoterStatus struct {
 	Addr string
 	// Joining is set while it copies the store, and has no vote yet.
 	Leader, Joining, Reachable bool
+	// Identity is new each time that it starts with an empty disk.
+	Identity string
+	// Entries is the length of its log, and Term that of the last entry, if it is reachable.
+	Entries, Term int64
 }

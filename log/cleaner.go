@@ -2,6 +2,7 @@ package log
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,13 +25,13 @@ func (p *Pool) startCleaning() {
 	var ctx context.Context
 	ctx, p.stop = context.WithCancel(context.Background())
 	p.background.Go(func() {
-		p.cleanEvery(ctx, p.opts.RetentionInterval, func(l *Log) {
+		p.cleanEvery(ctx, p.opts.RetentionInterval, func() int { return 1 }, func(l *Log) {
 			l.cleaner.retentionDue.Store(true)
 			l.cleaner.applyRetentionIfDue(ctx)
 		})
 	})
 	p.background.Go(func() {
-		p.cleanEvery(ctx, p.opts.CompactionInterval, func(l *Log) {
+		p.cleanEvery(ctx, p.opts.CompactionInterval, p.compactionWorkers, func(l *Log) {
 			l.cleaner.runUnlessBusy(ctx, func() {
 				if err := l.cleaner.compact(ctx, false); ctx.Err() == nil {
 					l.warn("could not compact a log", err)
@@ -43,7 +44,7 @@ func (p *Pool) startCleaning() {
 	})
 }
 
-func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, clean func(*Log)) {
+func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, workers func() int, clean func(*Log)) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
@@ -52,11 +53,32 @@ func (p *Pool) cleanEvery(ctx context.Context, interval time.Duration, clean fun
 		case <-ctx.Done():
 			return
 		}
-		for _, l := range p.openLogs() {
-			clean(l)
+		logs := p.openLogs()
+		var next atomic.Int64
+		work := func() {
+			for i := next.Add(1) - 1; i < int64(len(logs)); i = next.Add(1) - 1 {
+				clean(logs[i])
+			}
 		}
+		var others sync.WaitGroup
+		for range min(workers(), len(logs)) - 1 {
+			others.Go(work)
+		}
+		work()
+		others.Wait()
 	}
 }
+
+// maxCompactionWorkers leaves each a useful share of the buffer.
+const maxCompactionWorkers = 64
+
+// SetCompactionWorkers sets how many logs are compacted at a time, from the next round on. It is one
+// at first, and is held between 1 and 64. They divide [PoolOptions.CompactionBufferBytes].
+func (p *Pool) SetCompactionWorkers(n int) {
+	p.extraCompactors.Store(int32(min(max(n, 1), maxCompactionWorkers) - 1))
+}
+
+func (p *Pool) compactionWorkers() int { return 1 + int(p.extraCompactors.Load()) }
 
 // applyRetentionIfDue applies retention if it is due. If the cleaner is busy, retention stays due.
 func (cl *cleaner) applyRetentionIfDue(ctx context.Context) {

@@ -205,7 +205,7 @@ func (p *compactionPass) interrupted() error {
 
 // mapKeys reads keys until the map is full. Aborted records and markers replace nothing.
 func (p *compactionPass) mapKeys(from, to int64) error {
-	p.keys = newKeyMap(to-from, p.log.pool.opts.CompactionBufferBytes)
+	p.keys = newKeyMap(to-from, p.log.pool.opts.CompactionBufferBytes/int64(p.log.pool.compactionWorkers()))
 	p.start, p.end = from, to
 	c := p.log.newCursor(from, to)
 	defer c.release()

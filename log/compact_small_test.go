@@ -1,6 +1,8 @@
 package log_test
 
 import (
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,4 +33,34 @@ func TestASmallLogIsCompactedWithNoOtherOption(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAPoolCompactsAsManyLogsAtOnceAsItIsToldTo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		pool, err := log.OpenPool("/data", log.PoolOptions{FS: disk})
+		require.NoError(t, err)
+		defer pool.Close()
+		pool.SetCompactionWorkers(2)
+		for _, name := range []string{"a", "b", "c"} {
+			l, err := pool.Open(name, log.Options{Compact: true})
+			require.NoError(t, err)
+			put(t, l, "k=1", "k=2")
+			require.NoError(t, l.Roll())
+		}
+		var compacting atomic.Int32
+		resume := make(chan struct{})
+		disk.Intercept(func(call vfs.Call) error {
+			if call.Op == vfs.OpOpen && strings.HasSuffix(call.Name, ".cleaned") {
+				compacting.Add(1)
+				<-resume
+			}
+			return nil
+		})
+		time.Sleep(20 * time.Second)
+		require.EqualValues(t, 2, compacting.Load())
+		close(resume)
+		synctest.Wait()
+		require.EqualValues(t, 3, compacting.Load())
+	})
 }

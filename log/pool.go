@@ -49,6 +49,8 @@ type Pool struct {
 	producers  producerBudget
 	// large is set once the pool has had more than largePoolLogs.
 	large atomic.Bool
+	// extraCompactors is how many logs may be compacted beside the first.
+	extraCompactors atomic.Int32
 
 	stop       context.CancelFunc
 	background sync.WaitGroup

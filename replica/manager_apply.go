@@ -217,6 +217,7 @@ func (m *Manager) configure(u brokerkit.Update) {
 	}
 
 	m.cluster.Store(c)
+	m.dir.Pool.SetCompactionWorkers(c.settings.CleanerThreads)
 	m.leaderThrottle.setRate(c.settings.LeaderThrottleRate)
 	m.followerThrottle.setRate(c.settings.FollowerThrottleRate)
 	moveRate := cmp.Or(u.MoveRate, math.MaxInt64)

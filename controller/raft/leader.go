@@ -158,7 +158,7 @@ func (l *leadership) dispatch(ctx context.Context, req *request, r *reply) (err 
 	case opEnd:
 		r.Outcome, err = l.propose(ctx, command{End: req.Session})
 	case opMembers:
-		r.Members, err = l.listMembers(ctx)
+		r.Members, r.Lasts, err = l.listMembers(ctx)
 	case opAdd:
 		err = l.add(ctx, req.Voter)
 	case opRemove:

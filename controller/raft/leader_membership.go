@@ -173,11 +173,13 @@ func (l *leadership) transferLeadership(found []probeResult, wanted func(status)
 	syncx.Sleep(l.ctx, l.cfg.requestTimeout())
 }
 
-func (l *leadership) listMembers(ctx context.Context) ([]Member, error) {
-	members := slicex.Map(l.probeMembers(), func(s probeResult) Member {
-		return Member{Voter: s.Voter, RaftID: s.raftID, Leader: s.raftID == l.disk.RaftID, Joining: s.learner, Reachable: s.answeredAsItself() && !s.status.Older}
-	})
-	return members, l.barrier(ctx)
+func (l *leadership) listMembers(ctx context.Context) (members []Member, lasts []lastEntry, err error) {
+	for _, s := range l.probeMembers() {
+		reachable := s.answeredAsItself() && !s.status.Older
+		members = append(members, Member{Voter: s.Voter, RaftID: s.raftID, Leader: s.raftID == l.disk.RaftID, Joining: s.learner, Reachable: reachable})
+		lasts = append(lasts, lastEntry{Index: s.status.LastIndex, Term: s.status.LastTerm})
+	}
+	return members, lasts, l.barrier(ctx)
 }
 
 // add makes v a learner, or notes its new address. reconcileMembership does the rest.

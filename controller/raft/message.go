@@ -111,7 +111,9 @@ type reply struct {
 	Keys    []string `codec:"keys,omitempty"`
 	Resync  bool     `codec:"resync,omitempty"`
 	Members []Member `codec:"members,omitempty"`
-	Status  status   `codec:"status"`
+	// Lasts runs parallel to Members. An earlier release leaves it out.
+	Lasts  []lastEntry `codec:"lasts,omitempty"`
+	Status status      `codec:"status"`
 
 	Append  *hraft.AppendEntriesResponse   `codec:"append,omitempty"`
 	Vote    *hraft.RequestVoteResponse     `codec:"vote,omitempty"`
@@ -145,6 +147,12 @@ func (r *reply) err() error {
 		return errors.New(r.Unable)
 	}
 	return nil
+}
+
+// lastEntry is the end of a member's log.
+type lastEntry struct {
+	Index uint64 `codec:"index"`
+	Term  uint64 `codec:"term"`
 }
 
 // status is what a voter says of itself.

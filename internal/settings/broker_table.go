@@ -92,6 +92,10 @@ var brokerTable = []row[Broker]{
 		Doc: "How often compaction looks for work.",
 	}, func(b *Broker, v value) { b.CleanerBackoff = v.millis() }},
 	{&Setting{
+		BrokerName: "log.cleaner.threads", kind: intFrom(0), Default: "1", Dynamic: true,
+		Doc: "How many logs are compacted at a time, from 1 to 64. They divide log.cleaner.dedupe.buffer.size.",
+	}, func(b *Broker, v value) { b.CleanerThreads = int(v.number) }},
+	{&Setting{
 		BrokerName: "log.cleaner.dedupe.buffer.size", kind: longFrom(1024), Default: "134217728",
 		Doc: "The most memory that a compaction spends on keys.",
 	}, func(b *Broker, v value) { b.CleanerBufferBytes = v.number }},

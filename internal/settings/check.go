@@ -73,6 +73,8 @@ func CheckDynamicBroker(values map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if s, ok := byBrokerName[name]; ok && (!s.Dynamic || name != s.BrokerName) {
 			return fmt.Errorf("%s %w", name, ErrNotDynamic)
+		} else if !ok && matchesAny(unsupportedNames, name) {
+			return fmt.Errorf("%s tunes a part of Kafka that this broker lacks, and would have no effect", name)
 		}
 	}
 	return check("broker", byBrokerName, values)

@@ -46,7 +46,7 @@ const unsupportedNames = `
 	group.share.assignors group.share.dlq.manager.class.name group.share.enable group.share.initialize.retry.interval.ms
 	group.share.max.groups group.share.persister.class.name
 	group.streams. initial.broker.registration.timeout.ms inter.broker.protocol.version
-	internal.metadata. kafka.metrics. leader.imbalance.per.broker.percentage log.cleaner.io. log.cleaner.threads
+	internal.metadata. kafka.metrics. leader.imbalance.per.broker.percentage log.cleaner.io.
 	log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
 	log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms log.message.downconversion.enable
 	log.message.format.version log.message.timestamp.difference.max.ms log.roll.jitter.hours

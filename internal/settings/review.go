@@ -124,3 +124,12 @@ func nearest(name string) (best string, typos int) {
 	}
 	return best, typos
 }
+
+// HasNoEffect reports whether a topic's or a broker's setting is one that is only accepted.
+func HasNoEffect(name string) bool {
+	if s, ok := byTopicName[name]; ok {
+		return s.Doc == noEffectDoc
+	}
+	s, ok := byBrokerName[name]
+	return ok && s.Doc == noEffectDoc
+}

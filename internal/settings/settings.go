@@ -83,6 +83,7 @@ type Broker struct {
 	LeaderThrottleRate, FollowerThrottleRate int64
 
 	RetentionCheckInterval time.Duration
+	CleanerThreads         int
 	CleanerBackoff         time.Duration
 	CleanerBufferBytes     int64
 	ScrubRate              int64 // in bytes a second, zero for no scrub

@@ -22,7 +22,7 @@ const (
 
 func TestKafkasToolsConsumeAndManageAShareGroup(t *testing.T) {
 	t.Parallel()
-	tools := startInterpreter(t, kafka.Command(t, "testdata/Tools.java"))
+	tools := kafka.StartTools(t)
 	// Each of the tools' consumers waits for its second heartbeat.
 	addr := serve.Start(t, serve.Config{Settings: map[string]string{
 		"group.share.heartbeat.interval.ms": "200", "group.share.min.heartbeat.interval.ms": "200", "group.share.assignment.interval.ms": "0",
@@ -30,9 +30,8 @@ func TestKafkasToolsConsumeAndManageAShareGroup(t *testing.T) {
 	// run returns what a tool printed, with one space between words.
 	run := func(tool, args string) string {
 		t.Helper()
-		words, err := tools.do(tool, "--bootstrap-server", addr, args)
-		require.NoError(t, err)
-		return strings.Join(words, " ")
+		out := tools.Run(tool, strings.Fields("--bootstrap-server "+addr+" "+args)...)
+		return strings.Join(strings.Fields(out), " ")
 	}
 	manage := func(args string) string {
 		t.Helper()

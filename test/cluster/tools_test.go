@@ -1,10 +1,13 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +16,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/test/internal/backend"
 	"github.com/brokerkit/brokerkit/test/internal/kafka"
+	"github.com/brokerkit/brokerkit/test/internal/proc"
 	"github.com/brokerkit/brokerkit/test/internal/workload"
 	"github.com/brokerkit/brokerkit/test/internal/zookeeper"
 )
@@ -22,17 +26,21 @@ const (
 	reassignCommand = "org.apache.kafka.tools.reassign.ReassignPartitionsCommand"
 	electionCommand = "org.apache.kafka.tools.LeaderElectionCommand"
 	logDirsCommand  = "org.apache.kafka.tools.LogDirsCommand"
+	quorumCommand   = "org.apache.kafka.tools.MetadataQuorumCommand"
+
+	replicaVerificationTool = "org.apache.kafka.tools.ReplicaVerificationTool"
 )
 
 type cluster struct {
 	*workload.Cluster
-	t *testing.T
+	t     *testing.T
+	tools *kafka.Tools
 }
 
 // tool runs one of Kafka's tools against a broker.
 func (c cluster) tool(at int32, class string, args ...string) string {
 	c.t.Helper()
-	return kafka.Run(c.t, class, append([]string{"--bootstrap-server", c.Broker(at).Addr}, args...)...)
+	return c.tools.Run(class, append([]string{"--bootstrap-server", c.Broker(at).Addr}, args...)...)
 }
 
 func (c cluster) awaitPartition(what string, check func(kadm.PartitionDetail) bool) {
@@ -47,7 +55,7 @@ func (c cluster) awaitPartition(what string, check func(kadm.PartitionDetail) bo
 
 func TestKafkasToolsAdministerACluster(t *testing.T) {
 	server, root := backend.ZooKeeper.Shared(t).Addr, backend.NewRoot()
-	c := cluster{workload.Start(t, "", backend.ZooKeeper.URL(root, server), 3), t}
+	c := cluster{workload.Start(t, "", backend.ZooKeeper.URL(root, server), 3), t, kafka.StartTools(t)}
 
 	c.tool(1, kafka.TopicCommand, "--create", "--topic", "orders", "--replica-assignment", "1:2", "--config", "retention.ms=3600000")
 	c.tool(2, kafka.TopicCommand, "--alter", "--topic", "orders", "--partitions", "2")
@@ -67,7 +75,10 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 
 	plan := filepath.Join(t.TempDir(), "plan.json")
 	require.NoError(t, os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"orders","partition":0,"replicas":[3,1]}]}`), 0o600))
-	require.Contains(t, c.tool(2, reassignCommand, "--execute", "--reassignment-json-file", plan, "--throttle", "1000000"), "Successfully started")
+	out = c.tool(2, reassignCommand, "--execute", "--reassignment-json-file", plan, "--throttle", "1000000")
+	require.Contains(t, out, "Successfully started")
+	rollback := filepath.Join(t.TempDir(), "rollback.json")
+	require.NoError(t, os.WriteFile(rollback, regexp.MustCompile(`\{.*"log_dirs":\["/.*`).Find([]byte(out)), 0o600))
 	c.awaitPartition("the move", func(p kadm.PartitionDetail) bool { return slices.Equal(p.Replicas, []int32{3, 1}) })
 	out = c.tool(1, reassignCommand, "--verify", "--reassignment-json-file", plan)
 	require.Contains(t, out, "Reassignment of partition orders-0 is completed")
@@ -76,6 +87,15 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 
 	require.Contains(t, c.tool(2, electionCommand, "--election-type", "preferred", "--topic", "orders", "--partition", "0"), "Successfully completed")
 	c.awaitPartition("the election", func(p kadm.PartitionDetail) bool { return p.Leader == 3 })
+
+	verifier := proc.Background(t, kafka.Command(t, replicaVerificationTool, "--broker-list", c.Broker(1).Addr, "--time", "-2", "--report-interval-ms", "100"))
+	require.NoError(t, verifier.Await(func() error {
+		if !strings.Contains(verifier.Stdout(), "max lag is 0 for partition") {
+			return errors.New("it has not compared the replicas")
+		}
+		return nil
+	}))
+	verifier.Kill()
 
 	batches, err := workload.Batches(c.Broker(3).PartitionDir("orders", 0))
 	require.NoError(t, err)
@@ -87,6 +107,10 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 	require.Contains(t, out, "[1, 2, 3]")
 	require.Regexp(t, `\{"version":1,"brokerid":[123],"timestamp":"\d+"\}`, out)
 	require.Contains(t, out, `"leader":3`)
+
+	require.Contains(t, c.tool(1, reassignCommand, "--execute", "--reassignment-json-file", rollback), "Successfully started moving log directory")
+	c.awaitPartition("the rollback", func(p kadm.PartitionDetail) bool { return slices.Equal(p.Replicas, []int32{1, 2}) })
+	require.Contains(t, c.tool(1, reassignCommand, "--verify", "--reassignment-json-file", rollback), "Reassignment of replica orders-0-2 completed successfully")
 
 	c.tool(3, kafka.TopicCommand, "--delete", "--topic", "orders")
 	require.NotContains(t, c.tool(3, kafka.TopicCommand, "--list"), "orders")

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 const transactionsCommand = "org.apache.kafka.tools.TransactionsCommand"
 
 func TestKafkasToolAdministersTransactions(t *testing.T) {
-	c := cluster{workload.Start(t, "", backend.RaftURL(t, 3), 3), t}
+	c := cluster{workload.Start(t, "", backend.RaftURL(t, 3), 3), t, kafka.StartTools(t)}
 	ctx, admin := workload.Patient(t), kadm.NewClient(c.Client())
 	_, err := admin.CreateTopic(ctx, 1, -1, nil, "orders")
 	require.NoError(t, err)
@@ -54,4 +55,9 @@ func TestKafkasToolAdministersTransactions(t *testing.T) {
 	awaitStable(1)
 	c.tool(3, transactionsCommand, "forceTerminateTransaction", "--transactionalId", "refunds")
 	awaitStable(4)
+
+	out = c.tool(2, quorumCommand, "describe", "--status")
+	require.Regexp(t, `LeaderId:\s+[123]\nLeaderEpoch:\s+[1-9]\d*\nHighWatermark:\s+[1-9]`, out)
+	require.Equal(t, 3, strings.Count(out, "CONTROLLER://127.0.0.1:"), out)
+	require.Equal(t, 2, strings.Count(c.tool(3, quorumCommand, "describe", "--replication"), "Follower"))
 }

@@ -36,7 +36,9 @@ func TestApiVersionsStartWhereKafkasDo(t *testing.T) {
 	compare(t, kmsg.ApiVersions, func(s *session) {
 		resp := call(s, apiVersions("conformance", "1.0"))
 		if s.version >= 3 {
-			s.differs("Feature flags", slices.ContainsFunc(resp.FinalizedFeatures, isMetadataVersion), true, false)
+			s.differs("Feature flags", slices.ContainsFunc(resp.FinalizedFeatures, isStreamsVersion), true, false)
+			s.noteFeature(resp, "eligible.leader.replicas.version")
+			s.noteFeature(resp, "kraft.version")
 			s.noteFeature(resp, "transaction.version")
 			s.noteFeature(resp, "group.version")
 			s.noteFeature(resp, "share.version")
@@ -48,8 +50,8 @@ func TestApiVersionsStartWhereKafkasDo(t *testing.T) {
 	})
 }
 
-func isMetadataVersion(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
-	return f.Name == "metadata.version"
+func isStreamsVersion(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
+	return f.Name == "streams.version"
 }
 
 // noteFeature records a feature by which clients choose their protocol.

@@ -94,8 +94,10 @@ func TestDescribeConfigsSelects(t *testing.T) {
 func TestDescribeConfigsLeavesOutWhatWeLack(t *testing.T) {
 	compare(t, kmsg.DescribeConfigs, func(s *session) {
 		s.differs("Broker settings", len(call(s, describeConfigs(brokerResource("1"), "num.io.threads")).Resources[0].Configs), 1, 0)
-		loggers := call(s, describeConfigs(resource{kmsg.ConfigResourceTypeBrokerLogger, "1"}))
-		s.codesDiffer("Other settings", loggers.Resources[0].ErrorCode, nil, kerr.InvalidRequest)
+		metrics := call(s, describeConfigs(resource{kmsg.ConfigResourceTypeClientMetrics, "any"}))
+		s.codesDiffer("Client metrics", metrics.Resources[0].ErrorCode, nil, kerr.InvalidRequest)
+		s.note("the loggers", errorName(call(s, describeConfigs(resource{kmsg.ConfigResourceTypeBrokerLogger, "1"})).Resources[0].ErrorCode))
+		ask(s, "another broker's loggers", describeConfigs(resource{kmsg.ConfigResourceTypeBrokerLogger, "2"}))
 		tiered := call(s, validating(createTopics(newTopic(s.name("tiered"), 1, 1, "remote.storage.enable=true"))))
 		s.note("tiered storage, which is off", errorName(tiered.Topics[0].ErrorCode))
 	})

@@ -60,8 +60,13 @@ func (s *scene) awaitConsumers(group string, n int) (g kadm.DescribedConsumerGro
 // runTools returns each command's output with one space between words.
 func (s *scene) runTools(commands ...string) []string {
 	s.t.Helper()
-	out := kafka.Run(s.t, "testdata/Tools.java", commands...)
-	return strings.Split(strings.Join(strings.Fields(out), " "), "-- end --")
+	tools := kafka.StartTools(s.t)
+	var outputs []string
+	for _, command := range commands {
+		words := strings.Fields(command)
+		outputs = append(outputs, strings.Join(strings.Fields(tools.Run(words[0], words[1:]...)), " "))
+	}
+	return outputs
 }
 
 func (s *scene) groupCommand(args string) string {
@@ -122,7 +127,7 @@ func TestKafkasToolsManageAConsumerGroupAndReadItsRecords(t *testing.T) {
 		s.groupCommand("--describe --group billing --state --verbose"),
 		kafka.GroupsCommand+" --bootstrap-server "+s.Addr+" --list",
 	)
-	require.Equal(t, "GROUP TYPE STATE billing Consumer Stable ", out[0])
+	require.Equal(t, "GROUP TYPE STATE billing Consumer Stable", out[0])
 	require.Contains(t, out[1], "billing orders 1 5 5 0 "+id+" /127.0.0.1 till")
 	require.Contains(t, out[2], fmt.Sprintf("billing %s /127.0.0.1 till 2 %d orders:0,1 %[2]d orders:0,1", id, g.Epoch))
 	require.Contains(t, out[3], fmt.Sprintf("uniform Stable %d %[1]d 1", g.Epoch))

@@ -14,9 +14,10 @@ import (
 
 func TestKafkasToolsManageAGroupAndReadItsRecords(t *testing.T) {
 	s := newScene(t, nil)
+	tools := kafka.StartTools(t)
 	// command returns the tool's table with one space between columns.
 	command := func(args ...string) string {
-		out := kafka.Run(t, kafka.ConsumerGroupCommand, append([]string{"--bootstrap-server", s.Addr}, args...)...)
+		out := tools.Run(kafka.ConsumerGroupCommand, append([]string{"--bootstrap-server", s.Addr}, args...)...)
 		return strings.Join(strings.Fields(out), " ")
 	}
 	s.createTopic("orders", 2)

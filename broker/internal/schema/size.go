@@ -75,6 +75,11 @@ func (s *sizeScanner) fields(layout []field, around int64) {
 			s.Text += int64(n)
 			around += int64(n)
 			s.longest = max(s.longest, n)
+		case f.kind == optionalField:
+			if s.Int8() != -1 {
+				s.fields(f.element, around)
+				s.tags()
+			}
 		default:
 			s.array(f, around)
 		}

@@ -3,11 +3,13 @@ package server
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/internal/settings"
 )
 
 // This file has what the administrative APIs share.
@@ -39,6 +41,9 @@ func (b *adminBatch[Item]) add(item Item, refusal error) {
 	b.errs = append(b.errs, refusal)
 }
 
+// addOutcome keeps the place of an entry that the handler has dealt with itself.
+func (b *adminBatch[Item]) addOutcome(err error) { b.errs = append(b.errs, err) }
+
 // outcomes returns an error or nil for everything added, given the controller's answer.
 func (b *adminBatch[Item]) outcomes(results []error, err error) []error {
 	for i, index := range b.indexes {
@@ -67,10 +72,20 @@ func (s *Server) brokerLayers(md *controller.Metadata) []map[string]string {
 	return []map[string]string{md.BrokerSettings(s.ID), md.BrokerSettings(controller.AllBrokers), s.Settings}
 }
 
-var errNoSettings = refuse(kerr.InvalidRequest, "only topics, groups and brokers have settings")
+var errNoSettings = refuse(kerr.InvalidRequest, "only topics, groups, brokers and their loggers have settings")
+
+var errNoClientMetrics = refuse(kerr.InvalidRequest, "this broker collects no metrics from clients, so a subscription would have no effect")
 
 var errNoGroupNamed = refuse(kerr.InvalidRequest, "no group is named; the defaults for all groups are a broker's settings")
 
 func (s *Server) errOtherBroker(name string) error {
 	return refuse(kerr.InvalidRequest, "this is broker %d, and the settings of broker %q are that broker's to serve", s.ID, name)
+}
+
+// warnIfNoEffect logs that a client has given a setting which is only accepted. A response that
+// succeeds has no place for that.
+func (s *Server) warnIfNoEffect(resource, setting string) {
+	if settings.HasNoEffect(setting) {
+		s.burstLogger.Log(slog.LevelWarn, "a client has given a setting that has no effect here", "", "resource", resource, "setting", setting)
+	}
 }

@@ -58,6 +58,9 @@ func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.Create
 		t.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
 		t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err)
 		if r.Err == nil {
+			for _, c := range req.Topics[i].Configs {
+				s.warnIfNoEffect(t.Topic, c.Name)
+			}
 			t.TopicID = r.ID
 			t.NumPartitions = r.Partitions
 			t.ReplicationFactor = int16(r.ReplicationFactor)

@@ -22,6 +22,7 @@ import (
 //
 //   - KIP-133: the request.
 //   - KIP-226: synonyms, and each value's source.
+//   - KIP-412: the level of the broker's logger.
 //   - KIP-569: types and documentation, from version 3.
 //   - KIP-848: the settings of groups.
 var describeConfigsAPI = api{
@@ -54,11 +55,11 @@ func sourceOf(s *settings.Setting, layer int) kmsg.ConfigSource {
 	return kmsg.ConfigSourceDynamicTopicConfig
 }
 
-func (s *Server) describeConfigs(_ context.Context, from caller, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
+func (s *Server) describeConfigs(ctx context.Context, from caller, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
 	md := s.Node.Metadata()
 	for _, r := range req.Resources {
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		configs, err := s.configsOf(md, r.ResourceType, r.ResourceName)
+		configs, err := s.configsOf(ctx, md, r.ResourceType, r.ResourceName)
 		result.ErrorCode, result.ErrorMessage = s.errorCodeAndMessage(err)
 		for _, c := range configs {
 			if len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, c.Name) {
@@ -89,7 +90,7 @@ func configsCost(configs []configEntry) (cost int64) {
 	return cost
 }
 
-func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType, name string) ([]configEntry, error) {
+func (s *Server) configsOf(ctx context.Context, md *controller.Metadata, kind kmsg.ConfigResourceType, name string) ([]configEntry, error) {
 	switch {
 	case kind == kmsg.ConfigResourceTypeTopic:
 		if err := topicname.Check(name); err != nil {
@@ -104,6 +105,10 @@ func (s *Server) configsOf(md *controller.Metadata, kind kmsg.ConfigResourceType
 		return nil, errNoGroupNamed
 	case kind == kmsg.ConfigResourceTypeGroupConfig:
 		return groupConfigs(md.GroupSettings(name), s.brokerLayers(md)), nil
+	case kind == kmsg.ConfigResourceTypeBrokerLogger:
+		return s.loggerConfigs(ctx, name)
+	case kind == kmsg.ConfigResourceTypeClientMetrics:
+		return nil, errNoClientMetrics
 	case kind != kmsg.ConfigResourceTypeBroker:
 		return nil, errNoSettings
 	case name == "":

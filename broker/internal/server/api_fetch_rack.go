@@ -48,8 +48,15 @@ func (f *fetch) readPartition(partition *replica.Partition, r *fetchResult, req 
 		}
 	}
 	got, err := partition.Read(req)
-	if f.Rack != "" && errors.Is(err, replica.ErrNotLeader) {
+	if f.mayReadFollower() && errors.Is(err, replica.ErrNotLeader) {
 		return partition.ReadAsFollower(req)
 	}
 	return got, err
+}
+
+// debuggingReplica is the replica id with which kafka-replica-verification reads every replica.
+const debuggingReplica = -2
+
+func (f *fetch) mayReadFollower() bool {
+	return f.Rack != "" || f.ReplicaID == debuggingReplica || f.ReplicaState.ID == debuggingReplica
 }

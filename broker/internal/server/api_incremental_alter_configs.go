@@ -19,6 +19,7 @@ import (
 // It changes single settings of topics, groups and brokers.
 //
 //   - KIP-339: the request.
+//   - KIP-412: the level of the broker's logger.
 //   - KIP-848: the settings of groups.
 var incrementalAlterConfigsAPI = api{
 	key:        kmsg.IncrementalAlterConfigs.Int16(),
@@ -39,6 +40,10 @@ func (s *Server) alterSettings(ctx context.Context, from caller, resources []kms
 	defer cancel()
 	var changes adminBatch[controller.SettingsChange]
 	for _, r := range resources {
+		if r.ResourceType == kmsg.ConfigResourceTypeBrokerLogger && !replace {
+			changes.addOutcome(s.alterLogger(r, validateOnly))
+			continue
+		}
 		change, err := s.settingsChange(r, replace)
 		if err == nil && change.Group != "" {
 			err = s.mayEditGroup(ctx, from, change)
@@ -52,6 +57,11 @@ func (s *Server) alterSettings(ctx context.Context, from caller, resources []kms
 			err = refuse(kerr.InvalidRequest, "%v", err) // Kafka keeps INVALID_CONFIG for topics and groups
 		}
 		results[i].ErrorCode, results[i].ErrorMessage = s.errorCodeAndMessage(err)
+		for _, c := range resources[i].Configs {
+			if err == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete {
+				s.warnIfNoEffect(resources[i].ResourceName, c.Name)
+			}
+		}
 	}
 	return results
 }
@@ -70,6 +80,8 @@ func (s *Server) settingsChange(r kmsg.IncrementalAlterConfigsRequestResource, r
 		return change, errNoGroupNamed
 	case r.ResourceType == kmsg.ConfigResourceTypeGroupConfig:
 		change.Group = r.ResourceName
+	case r.ResourceType == kmsg.ConfigResourceTypeClientMetrics:
+		return change, errNoClientMetrics
 	case r.ResourceType != kmsg.ConfigResourceTypeBroker:
 		return change, errNoSettings
 	case r.ResourceName == "":

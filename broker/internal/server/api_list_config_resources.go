@@ -16,7 +16,7 @@ import (
 
 // ListConfigResources, versions 0 to 1.
 //
-// It lists the topics, the live brokers, and the groups that have settings of their own.
+// It lists the topics, the live brokers and their loggers, and the groups that have settings of their own.
 //
 //   - KIP-1000: the request, for subscriptions to client metrics, of which there are never any.
 //   - KIP-1142: the other kinds of resource, from version 1.
@@ -64,7 +64,7 @@ func configResourceNames(md *controller.Metadata, kind kmsg.ConfigResourceType) 
 	switch kind {
 	case kmsg.ConfigResourceTypeGroupConfig:
 		return md.GroupsWithSettings()
-	case kmsg.ConfigResourceTypeBroker:
+	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
 		return slicex.Map(md.Brokers, func(b controller.Broker) string { return strconv.Itoa(int(b.ID)) })
 	case kmsg.ConfigResourceTypeTopic:
 		return slicex.Map(md.Topics(), func(t *controller.Topic) string { return t.Name })

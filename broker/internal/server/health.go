@@ -53,7 +53,7 @@ func (s *Server) askStore(ctx context.Context, report *healthwire.Report) (err e
 	}
 	voters, err := lister.ListVoters(ctx)
 	for _, v := range voters {
-		report.Voters = append(report.Voters, healthwire.Voter(v))
+		report.Voters = append(report.Voters, healthwire.Voter{ID: v.ID, Addr: v.Addr, Leader: v.Leader, Joining: v.Joining, Reachable: v.Reachable})
 	}
 	return err
 }

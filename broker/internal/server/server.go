@@ -56,6 +56,8 @@ type Config struct {
 	Tables       *wiring.Tables
 	Logger       *slog.Logger
 
+	// LogLevel, unless nil, controls Logger.
+	LogLevel *LogLevel
 	// Intercept and Authorizer, unless nil, see each Kafka request before it is served, in that order.
 	Intercept  func(context.Context, Request) Verdict
 	Authorizer auth.Authorizer

@@ -1,0 +1,2 @@
+// Package tools runs Kafka's scripts, with their options, against a broker.
+package tools
