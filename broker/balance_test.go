@@ -3,6 +3,8 @@ package broker_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -93,6 +95,30 @@ func TestABlockedRetirementGoesOnWhenTheBrokerReturns(t *testing.T) {
 		require.NoError(t, err)
 		c.Stop(1)
 		require.Equal(t, []string{"kept"}, valuesOf(c.Read("alone")[0]))
+	})
+}
+
+func TestARetiringBrokerWithTheOnlySoundCopyStaysUntilItHasGivenIt(t *testing.T) {
+	inCluster(t, brokertest.Config{Brokers: 4}, func(t *testing.T, c *brokertest.Cluster) {
+		c.CreateTopic(broker.Topic{Name: "pair", Assignment: []ids{{2, 1}}})
+		c.Seed("pair", valued("damaged")...)
+		c.Seed("pair", valued("later")...)
+		c.Stop(1)
+		segment, err := c.Disk(2).Open(brokertest.Dir+"/pair-0/00000000000000000000.log", os.O_RDWR)
+		require.NoError(t, err)
+		time.Sleep(2 * time.Minute) // until the leader no longer trusts what it has just written
+		_, err = segment.WriteAt([]byte{'?'}, 68)
+		require.NoError(t, errors.Join(err, segment.Close()))
+
+		node := c.Broker(3).Controller()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		require.ErrorIs(t, node.RetireBroker(ctx, 1, controller.RetireOptions{}), context.DeadlineExceeded)
+		require.Contains(t, replicasOf(node, "pair"), brokerkit.BrokerID(1))
+		c.Restart(1)
+		require.NoError(t, node.RetireBroker(t.Context(), 1, controller.RetireOptions{}))
+		c.Stop(1)
+		require.Equal(t, []string{"damaged", "later"}, valuesOf(c.Read("pair")[0]))
 	})
 }
 

@@ -37,6 +37,8 @@ type broker struct {
 
 	// leadsAgainAt, unless zero, is when the partitions that prefer it get an election.
 	leadsAgainAt time.Time
+	// lastFull is when its disk last filled, or had room again.
+	lastFull time.Time
 	// blocked says what has kept it from being emptied or retired, since blockedSince.
 	blocked      string
 	blockedSince time.Time

@@ -27,6 +27,7 @@ func (c *Core) ReportDisk(now time.Time, from Caller, full bool) error {
 		return nil
 	}
 	b.DiskFull = full
+	b.lastFull = now
 	c.dirty.brokers[from.ID] = true
 	if full {
 		c.log.Warn("broker's disk is full", "id", from.ID)

@@ -13,7 +13,8 @@ import (
 // caught up on by then. A periodic check covers every other cause, such as replicas put in a new order.
 //
 // Each crash of a leader stalls its producers, so a broker that keeps crashing must stay up for longer
-// each time before it leads again.
+// each time before it leads again. One whose disk was full lately may soon fill again, and waits for the
+// periodic check.
 
 // leaderReturnDelay gathers the partitions that a broker catches up on into few elections.
 const leaderReturnDelay = 2 * time.Second
@@ -33,7 +34,7 @@ func (c *Core) probationEnd(b *broker) time.Time {
 // scheduleLeaderReturn sets an election for the partitions that prefer a broker, unless one is set.
 func (c *Core) scheduleLeaderReturn(now time.Time, id brokerkit.BrokerID) {
 	b := c.brokers[id]
-	if !c.staticSettings.AutoLeaderRebalance || !b.leadsAgainAt.IsZero() {
+	if !c.staticSettings.AutoLeaderRebalance || !b.leadsAgainAt.IsZero() || now.Before(b.lastFull.Add(stableUptime)) {
 		return
 	}
 	b.leadsAgainAt = now.Add(leaderReturnDelay)

@@ -43,6 +43,20 @@ func TestControlledShutdownsAreNoCrashes(t *testing.T) {
 	}
 }
 
+func TestABrokerWhoseDiskWasFullWaitsForThePeriodicCheck(t *testing.T) {
+	r := newBalanceRig(t, 3)
+	r.create("t", ids{2, 3})
+	require.NoError(t, r.ReportDisk(r.now, r.caller(2), true))
+	r.flush()
+	r.setISR(t0, 3)
+	require.NoError(t, r.ReportDisk(r.now, r.caller(2), false))
+	r.setISR(t0, 3, 2)
+	r.pass(time.Minute)
+	require.Equal(t, brokerkit.BrokerID(3), r.state(t0).Leader)
+	r.pass(5 * time.Minute)
+	require.Equal(t, brokerkit.BrokerID(2), r.state(t0).Leader)
+}
+
 func TestANewControllerReturnsLeadership(t *testing.T) {
 	r := newBalanceRig(t, 3)
 	r.create("t", ids{2, 3})

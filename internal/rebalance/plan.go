@@ -101,6 +101,7 @@ func Plan(c Cluster) []Move {
 type broker struct {
 	Broker
 	index             int // in planner.brokers
+	rack              int // the index of the first broker on its rack
 	bytes             int64
 	replicas, leaders int
 }
@@ -143,7 +144,7 @@ func (part *partition) move(slot int, to *broker) {
 // is about to leave as being on none.
 func (part *partition) rackConflicts(slot int, b *broker) int {
 	for i, other := range part.planned {
-		if i != slot && b.Rack != "" && other.Rack == b.Rack && other.State != Leaving {
+		if i != slot && other.rack == b.rack && other.State != Leaving {
 			return 1
 		}
 	}
@@ -152,7 +153,7 @@ func (part *partition) rackConflicts(slot int, b *broker) int {
 
 // mayMove reports whether a broker can take over a slot without costing the partition a rack.
 func (part *partition) mayMove(slot int, to *broker) bool {
-	return !slices.Contains(part.planned, to) && part.rackConflicts(slot, to) <= part.rackConflicts(slot, part.planned[slot])
+	return (part.rackConflicts(slot, to) == 0 || part.rackConflicts(slot, part.planned[slot]) == 1) && !slices.Contains(part.planned, to)
 }
 
 type planner struct {
@@ -166,7 +167,10 @@ func newPlanner(c Cluster) *planner {
 	p := &planner{}
 	byID := map[brokerkit.BrokerID]*broker{}
 	add := func(described Broker) {
-		b := &broker{Broker: described, index: len(p.brokers)}
+		b := &broker{Broker: described, index: len(p.brokers), rack: len(p.brokers)}
+		if first := slices.IndexFunc(p.brokers, func(other *broker) bool { return other.Rack == b.Rack }); first >= 0 && b.Rack != "" {
+			b.rack = first
+		}
 		byID[b.ID] = b
 		p.brokers = append(p.brokers, b)
 		if b.State == Up || b.State == Full {
