@@ -83,6 +83,7 @@ var floors = map[string]string{
 	"internal/healthwire":         "broker",
 	"internal/balancewire":        "broker",
 	"internal/restorewire":        "broker",
+	"internal/quotawire":          "broker",
 
 	"internal/burst":          leaf,
 	"internal/fdlimit":        leaf,

@@ -88,6 +88,8 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 
 	kmsg.DescribeUserSCRAMCredentials: {may(brokerkit.OpDescribe, theCluster)},
 	kmsg.AlterUserSCRAMCredentials:    {may(brokerkit.OpAlter, theCluster)},
+	kmsg.DescribeClientQuotas:         {may(brokerkit.OpDescribeConfigs, theCluster)},
+	kmsg.AlterClientQuotas:            {may(brokerkit.OpAlterConfigs, theCluster)},
 
 	kmsg.AddPartitionsToTxn:   {may(brokerkit.OpWrite, theTxnID), may(brokerkit.OpWrite, theTopic)},
 	kmsg.AddOffsetsToTxn:      {may(brokerkit.OpWrite, theTxnID), may(brokerkit.OpRead, theGroup)},

@@ -66,6 +66,10 @@ type Traffic struct {
 	// Requests holds, by the name of the API, the time from reading a request to having
 	// its answer. That includes any wait, as a fetch's for records.
 	Requests map[string]brokerkit.Latencies
+	// RefusedConnections counts those that were reset for a limit on their number or rate.
+	RefusedConnections int64
+	// Throttles holds the delays that clients were given, by the name of the quota or the setting.
+	Throttles map[string]brokerkit.Latencies
 }
 
 // Stats returns a snapshot of the broker. It does no I/O.

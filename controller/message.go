@@ -35,6 +35,7 @@ const (
 	opRemoveACLs        op = "remove_acls"
 	opSetCredentials    op = "set_credentials"
 	opRemoveCredentials op = "remove_credentials"
+	opAlterQuotas       op = "alter_quotas"
 	opUnassigned        op = "unassigned_logs"
 	opRestoreStatus     op = "restore_status"
 	opAdoptTopics       op = "adopt_topics"
@@ -74,6 +75,7 @@ type request struct {
 	Logs          []brokerkit.LogID               `json:"logs,omitzero"`
 	Adoptions     []controllercore.TopicRef       `json:"adoptions,omitzero"`
 	Credentials   []controllercore.Credential     `json:"credentials,omitzero"`
+	Quotas        []controllercore.QuotaChange    `json:"quotas,omitzero"`
 	Balance       balanceRequest                  `json:"balance,omitzero"`
 	SizesOf       []brokerkit.TopicPartition      `json:"sizes_of,omitzero"`
 }
@@ -150,7 +152,7 @@ func checkMessage(kind string, version int, malformed error) error {
 // answers reports whether r has one result for each item of req.
 func (r reply) answers(req request) bool {
 	items := len(req.Topics) + len(req.Deletions) + len(req.NewPartitions) + len(req.Changes) + len(req.Reassignments) + len(req.Partitions) +
-		len(req.ACLs) + len(req.Adoptions) + len(req.Credentials)
+		len(req.ACLs) + len(req.Adoptions) + len(req.Credentials) + len(req.Quotas)
 	all := req.Op == opElectLeaders && req.Partitions == nil
 	return (all || len(r.Outcomes) == items) && len(r.Decisions) == len(req.Proposals) && !slices.Contains(r.Deltas, nil)
 }

@@ -143,7 +143,8 @@ func electionKeys() []string {
 // term's fence. It is also a barrier: afterwards the store shows all that they wrote.
 func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 	entries, err := t.node.get(ctx, controllercore.ControllerEpochKey, controllercore.TermKey, controllercore.FormatKey, controllercore.ELRTermsKey,
-		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.GroupConfigDir, controllercore.DeleteDir)
+		controllercore.TopicsDir, controllercore.TopicConfigDir, controllercore.BrokerConfigDir, controllercore.DeleteDir,
+		controllercore.GroupConfigDir, controllercore.UserConfigDir, controllercore.ClientConfigDir, controllercore.IPConfigDir)
 	if err != nil {
 		return 0, err
 	}
@@ -174,7 +175,7 @@ func (t *term) raiseEpoch(ctx context.Context) (int32, error) {
 		txn.Then = append(txn.Then, Write{Key: elrTermsEntry.Key, Value: terms})
 	}
 	for _, dir := range dirs { // for operators: zkCli.sh cannot create a key whose parent is missing
-		if !dir.Exists() && (dir.Key != controllercore.GroupConfigDir || t.format >= controllercore.GroupSettingsFormat) {
+		if !dir.Exists() && t.format >= controllercore.FirstFormatOf(dir.Key) {
 			txn.Then = append(txn.Then, Write{Key: dir.Key})
 		}
 	}

@@ -98,6 +98,8 @@ func (t *term) dispatch(now time.Time, req request) (r reply) {
 		r.Outcomes = slicex.Map(core.AlterACLs(req.ACLs, req.Op == opRemoveACLs), plainOutcome)
 	case opSetCredentials, opRemoveCredentials:
 		r.Outcomes = slicex.Map(core.AlterCredentials(req.Credentials, req.Op == opRemoveCredentials), plainOutcome)
+	case opAlterQuotas:
+		r.Outcomes = slicex.Map(core.AlterQuotas(req.Quotas, req.ValidateOnly), plainOutcome)
 	case opElectLeaders:
 		r.Outcomes = slicex.Map(core.ElectLeaders(now, req.Unclean, req.Partitions), func(e controllercore.ElectionResult) outcome {
 			return outcome{Topic: e.Topic, Partition: e.Partition, Refusal: controllercore.Refuse(e.Err)}

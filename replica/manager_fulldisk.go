@@ -84,11 +84,24 @@ func (m *Manager) watchSpace() {
 		if s.Full() != nil {
 			m.dir.Pool.ApplyRetention(m.ctx)
 		}
+		s.MeasureLogs(m.logBytes)
 		if s.Full() != nil || s.Low() || time.Since(checked) >= reserveCheckInterval {
 			s.Check()
 			checked = time.Now()
 		}
 	}
+}
+
+// logBytes returns the size of all the logs.
+func (m *Manager) logBytes() (total int64) {
+	for _, p := range m.all() {
+		p.mu.Lock()
+		if p.log != nil {
+			total += p.log.Size()
+		}
+		p.mu.Unlock()
+	}
+	return total
 }
 
 // fullPeers counts the brokers whose disks are full, this one included.

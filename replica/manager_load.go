@@ -143,6 +143,7 @@ func (p *Partition) install(l *log.Log, err error) {
 	switch {
 	case err == nil:
 		p.log = l
+		p.m.dir.Space.AddLogBytes(l.Size())
 		p.storageErr = nil
 		p.noteOpenedLocked()
 		p.applyEffectsLocked(p.core.Open(now, coreLog{l}, watermark))

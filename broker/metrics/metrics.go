@@ -66,6 +66,7 @@ var scalarMetrics = []scalarMetric{
 	counter("isr_shrinks", "Replicas that have left an ISR that this broker leads.", func(s *broker.Stats) int64 { return s.ISRShrinks }),
 	counter("isr_expansions", "Replicas that have joined an ISR that this broker leads.", func(s *broker.Stats) int64 { return s.ISRExpansions }),
 	counter("failed_logins", "SASL exchanges that were refused.", func(s *broker.Stats) int64 { return s.FailedLogins }),
+	counter("refused_connections", "Connections that were reset for a limit on their number or rate.", func(s *broker.Stats) int64 { return s.RefusedConnections }),
 	counter("denials", "Refusals by the authorizer.", func(s *broker.Stats) int64 { return s.Denials }),
 	counter("damage_found", "Ranges of damaged records found in the logs here.", func(s *broker.Stats) int64 { return s.Damage.Found }),
 	counter("damage_repaired", "Ranges of damaged records replaced by another replica's copy.", func(s *broker.Stats) int64 { return s.Damage.Repaired }),
@@ -108,12 +109,13 @@ var scalarMetrics = []scalarMetric{
 }
 
 var (
-	requestSeconds = newDesc("request_seconds", "Time from reading a request to having its answer, waits included.", "api")
-	syncSeconds    = newDesc("sync_seconds", "Time that each sync of records took.")
-	topicBytes     = newDesc("topic_bytes", "Size of a topic's replicas on this broker.", "topic")
-	groupLag       = newDesc("group_lag", "Offsets below the high watermark that a group has not committed or finished with, for the groups coordinated here.", "group", "topic", "partition")
-	lagKnown       = newDesc("group_lag_known", "Whether this scrape could find the groups' lag.")
-	lagOmitted     = newDesc("group_lag_omitted", "Series of group_lag, those of least lag, that were left out to bound this scrape.")
+	requestSeconds  = newDesc("request_seconds", "Time from reading a request to having its answer, waits included.", "api")
+	throttleSeconds = newDesc("throttle_seconds", "Delays that clients were given for a quota, or for a limit on connections or logins.", "quota")
+	syncSeconds     = newDesc("sync_seconds", "Time that each sync of records took.")
+	topicBytes      = newDesc("topic_bytes", "Size of a topic's replicas on this broker.", "topic")
+	groupLag        = newDesc("group_lag", "Offsets below the high watermark that a group has not committed or finished with, for the groups coordinated here.", "group", "topic", "partition")
+	lagKnown        = newDesc("group_lag_known", "Whether this scrape could find the groups' lag.")
+	lagOmitted      = newDesc("group_lag_omitted", "Series of group_lag, those of least lag, that were left out to bound this scrape.")
 )
 
 type collector struct {
@@ -130,7 +132,7 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, n := range scalarMetrics {
 		out <- n.desc
 	}
-	for _, desc := range []*prometheus.Desc{requestSeconds, syncSeconds, topicBytes, groupLag, lagKnown, lagOmitted} {
+	for _, desc := range []*prometheus.Desc{requestSeconds, throttleSeconds, syncSeconds, topicBytes, groupLag, lagKnown, lagOmitted} {
 		out <- desc
 	}
 }
@@ -143,6 +145,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	out <- histogram(syncSeconds, s.Syncs)
 	for api, took := range s.Requests {
 		out <- histogram(requestSeconds, took, api)
+	}
+	for quota, delays := range s.Throttles {
+		out <- histogram(throttleSeconds, delays, quota)
 	}
 	sizes := map[string]int64{}
 	for _, r := range s.Replicas {

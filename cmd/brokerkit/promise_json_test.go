@@ -165,6 +165,9 @@ func (r *jsonRecorder) runClientCommands() {
 	}
 	r.run("", "groups alter workers --set share.auto.offset.reset=earliest")
 	r.run("", "groups settings")
+	r.run("", "quotas alter --for-user alice --for-client app --set producer_byte_rate=1024")
+	r.run("", "quotas alter --for-ip 127.0.0.9 --set connection_creation_rate=5")
+	r.run("", "quotas list")
 	r.run("secret", "users set alice")
 	r.runUntil("alice", "users list")
 	for _, line := range []string{"users delete alice", "elect", "restore status", "restore adopt --all", "restore confirm", "topics delete orders"} {

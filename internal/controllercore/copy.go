@@ -1,5 +1,7 @@
 package controllercore
 
+import "slices"
+
 // Roots returns the subtrees that hold all of a cluster's keys, except [ClusterIDKey].
 func Roots() []string {
 	return []string{"/brokers", "/config", "/state", AdminDir, ControllerKey, ControllerEpochKey, ProducerIDKey}
@@ -12,5 +14,5 @@ func CopiedDirs() []string { return append(LoadedDirs(), brokerEpochDir, brokerF
 
 // CopiedKeys returns the rest of a cluster's durable keys, given the children of the [CopiedDirs].
 func CopiedKeys(keys map[string][]byte) []string {
-	return append(LoadedKeys(keys), ControllerEpochKey, TermKey, ProducerIDKey, FormatKey, LastRegistrationKey)
+	return append(slices.Concat(LoadedKeys(keys), unwatchedQuotaMirrors(keys)), ControllerEpochKey, TermKey, ProducerIDKey, FormatKey, LastRegistrationKey)
 }

@@ -65,15 +65,18 @@ type Core struct {
 	// pendingDeletions holds, by key, the replicas of deleted topics that brokers have yet to
 	// remove.
 	pendingDeletions map[string]*pendingDeletion
-	acls             map[string]brokerkit.ACL     // by key
-	credentials      map[string]*Credential       // by key
-	groupSettings    map[string]map[string]string // by group, and none is empty
+	acls             map[string]brokerkit.ACL                   // by key
+	credentials      map[string]*Credential                     // by key
+	groupSettings    map[string]map[string]string               // by group, and none is empty
+	quotas           map[brokerkit.QuotaEntity]brokerkit.Quotas // none is empty
 	nextProducerID   int64
 
 	// These are derived from the above, and updated as the partitions' records change.
 	partitionCount int
 	brokerLoads    map[brokerkit.BrokerID]brokerLoad
 	removals       map[brokerkit.BrokerID]map[brokerkit.Removal]bool
+	// quotaEntitiesByUser counts the keys of quotas that name each user.
+	quotaEntitiesByUser map[string]int
 
 	// operatorKeys holds the keys that operators may write, as last read or written.
 	operatorKeys map[string][]byte

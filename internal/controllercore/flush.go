@@ -58,6 +58,7 @@ type dirtyState struct {
 	topics           map[string]recordChange
 	settings         map[brokerkit.BrokerID]recordChange
 	groupSettings    map[string]recordChange
+	quotas           map[brokerkit.QuotaEntity]recordChange
 	brokers          map[brokerkit.BrokerID]bool
 	removals         map[brokerkit.BrokerID]bool
 	pendingDeletions map[string]bool
@@ -78,6 +79,7 @@ type dirtyState struct {
 	topicMirrors     map[string]bool
 	settingsMirrors  map[brokerkit.BrokerID]bool
 	groupMirrors     map[string]bool
+	quotaMirrors     map[brokerkit.QuotaEntity]bool
 	moves, elections bool
 }
 
@@ -89,6 +91,8 @@ func newDirtyState() dirtyState {
 		settings:         map[brokerkit.BrokerID]recordChange{},
 		groupSettings:    map[string]recordChange{},
 		groupMirrors:     map[string]bool{},
+		quotas:           map[brokerkit.QuotaEntity]recordChange{},
+		quotaMirrors:     map[brokerkit.QuotaEntity]bool{},
 		brokers:          map[brokerkit.BrokerID]bool{},
 		removals:         map[brokerkit.BrokerID]bool{},
 		pendingDeletions: map[string]bool{},
@@ -125,6 +129,7 @@ func (c *Core) Flush() Step {
 	c.flushACLs(&s)
 	c.flushCredentials(&s)
 	c.flushGroupSettings(&s)
+	c.flushQuotas(&s)
 	c.flushDeletions(&s)
 	for _, p := range partitions {
 		s.write(Write{partitionKey(p.topic.name, p.index), encode(p.partitionRecord)})
@@ -221,6 +226,11 @@ func (c *Core) flushWriteBacks(s *Step) {
 			writeBack(key, c.groupMirror(group))
 		}
 	}
+	for _, e := range sortedEntities(c.dirty.quotaMirrors) {
+		if key, ok := quotaMirrorKey(e); ok {
+			writeBack(key, c.quotaMirror(e))
+		}
+	}
 	if value, changed := c.remainingMoves(); changed {
 		writeBack(ReassignKey, value)
 	}
@@ -249,7 +259,7 @@ func (c *Core) nextDelta(partitions []*partition) *Delta {
 				changed[p.topic.name] = append(changed[p.topic.name], p.state())
 			}
 		}
-		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls)+len(c.dirty.credentials)+len(c.dirty.groupSettings) == 0 && !c.dirty.balance {
+		if len(changed)+len(d.Deleted)+len(c.dirty.brokers)+len(c.dirty.settings)+len(c.dirty.removals)+len(c.dirty.acls)+len(c.dirty.credentials)+len(c.dirty.groupSettings)+len(c.dirty.quotas) == 0 && !c.dirty.balance {
 			return nil
 		}
 	}
@@ -270,6 +280,7 @@ func (c *Core) nextDelta(partitions []*partition) *Delta {
 	}
 	d.Credentials = c.credentialChanges(d.Full)
 	d.GroupSettings = c.groupSettingsChanges(d.Full)
+	d.Quotas = c.quotaChanges(d.Full)
 	c.streamEnd = c.streamEnd.next()
 	c.stamp.NextProducerID = c.nextProducerID
 	d.Header = c.header()

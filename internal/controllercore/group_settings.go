@@ -36,18 +36,18 @@ func groupSettingsKey(group string) string {
 	return fmt.Sprintf("%s/%.16x", groupSettingsStateDir, sha256.Sum256([]byte(group)))
 }
 
-// escapeGroupID escapes an id as Kafka does a name in ZooKeeper, and also the two that are no
+// escapeName escapes a name as Kafka does in ZooKeeper, and also the two that are no
 // valid key.
-func escapeGroupID(group string) string {
-	if group == "." || group == ".." {
-		return strings.Repeat("%2E", len(group))
+func escapeName(name string) string {
+	if name == "." || name == ".." {
+		return strings.Repeat("%2E", len(name))
 	}
-	escaped := strings.ReplaceAll(url.QueryEscape(group), "+", "%20")
+	escaped := strings.ReplaceAll(url.QueryEscape(name), "+", "%20")
 	return strings.ReplaceAll(escaped, "~", "%7E")
 }
 
 func groupMirrorKey(group string) (key string, ok bool) {
-	name := escapeGroupID(group)
+	name := escapeName(group)
 	return GroupConfigDir + "/" + name, len(name) <= maxMirrorNameBytes
 }
 

@@ -70,6 +70,8 @@ type Delta struct {
 	Credentials map[string]*Credential `json:"credentials,omitempty"`
 	// GroupSettings holds all the overrides of each group whose overrides changed.
 	GroupSettings map[string]map[string]string `json:"group_settings,omitempty"`
+	// Quotas holds all the quotas of each entity whose quotas changed, in order.
+	Quotas []EntityQuotas `json:"quotas,omitempty"`
 }
 
 // Image is the metadata that results from applying the deltas so far. It is immutable, and shares
@@ -84,6 +86,8 @@ type Image struct {
 	Credentials map[string]*Credential
 	// GroupSettings holds the overrides of each group that has any.
 	GroupSettings map[string]map[string]string
+	// Quotas holds those of each entity that has any.
+	Quotas map[brokerkit.QuotaEntity]brokerkit.Quotas
 }
 
 // canApply reports whether d leaves no gap among any topic's partitions, and gives no id or name to
@@ -129,6 +133,7 @@ func (m *Image) apply(d *Delta) *Image {
 	}
 	next.Credentials = withChanges(m.Credentials, d.Credentials, func(c *Credential) bool { return c == nil })
 	next.GroupSettings = withChanges(m.GroupSettings, d.GroupSettings, isEmpty)
+	next.Quotas = withQuotaChanges(m.Quotas, d.Quotas)
 	maps.Copy(next.Removals, d.Removals)
 	if len(d.Deleted)+len(d.Topics) == 0 {
 		return next
@@ -160,20 +165,21 @@ func (m *Image) apply(d *Delta) *Image {
 }
 
 // withChanges returns what old becomes, and leaves old as it is.
-func withChanges[V *Credential | map[string]string](old, changes map[string]V, removes func(V) bool) map[string]V {
+func withChanges[K comparable, V *Credential | map[string]string | brokerkit.Quotas](old, changes map[K]V, removes func(V) bool) map[K]V {
 	if len(changes) == 0 {
 		return old
 	}
-	next := make(map[string]V, len(old)+len(changes))
+	next := make(map[K]V, len(old)+len(changes))
 	maps.Copy(next, old)
 	maps.Copy(next, changes)
-	maps.DeleteFunc(next, func(_ string, v V) bool { return removes(v) })
+	maps.DeleteFunc(next, func(_ K, v V) bool { return removes(v) })
 	return next
 }
 
 // fullDelta returns the image as one delta.
 func (m *Image) fullDelta() *Delta {
 	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs, Credentials: m.Credentials, GroupSettings: m.GroupSettings}
+	d.Quotas = listQuotas(m.Quotas, sortedEntities(m.Quotas))
 	for _, name := range sortedKeys(m.Topics) {
 		d.Topics = append(d.Topics, m.Topics[name])
 	}

@@ -22,6 +22,9 @@ const (
 	TopicConfigDir     = "/config/topics"
 	BrokerConfigDir    = "/config/brokers"
 	GroupConfigDir     = "/config/groups"
+	UserConfigDir      = "/config/users"
+	ClientConfigDir    = "/config/clients"
+	IPConfigDir        = "/config/ips"
 	AdminDir           = "/admin"
 	DeleteDir          = "/admin/delete_topics"
 	ReassignKey        = "/admin/reassign_partitions"
@@ -38,6 +41,7 @@ const (
 	pendingDeletionDir    = "/state/removals"
 	groupSettingsStateDir = "/state/groups"
 	aclStateDir           = "/state/acls"
+	quotasStateDir        = "/state/quotas"
 	// CredentialsDir holds secrets, which a back end must hide from unauthenticated clients.
 	CredentialsDir = "/state/scram"
 
@@ -51,12 +55,23 @@ const stateVersion = 1
 
 // WatchedDirs returns the keys whose children [Core.Observe] must be told of.
 func WatchedDirs() []string {
-	return []string{BrokersDir, TopicsDir, TopicConfigDir, BrokerConfigDir, GroupConfigDir, AdminDir, DeleteDir}
+	return []string{BrokersDir, TopicsDir, TopicConfigDir, BrokerConfigDir, GroupConfigDir, UserConfigDir, ClientConfigDir, IPConfigDir, AdminDir, DeleteDir}
+}
+
+// FirstFormatOf returns the first format that has one of the [WatchedDirs].
+func FirstFormatOf(dir string) int {
+	switch dir {
+	case GroupConfigDir:
+		return GroupSettingsFormat
+	case UserConfigDir, ClientConfigDir, IPConfigDir:
+		return QuotasFormat
+	}
+	return 1
 }
 
 // LoadedDirs returns the keys whose children [Load] needs. It also needs [LoadedKeys].
 func LoadedDirs() []string {
-	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, groupSettingsStateDir)
+	return append(WatchedDirs(), brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, groupSettingsStateDir, quotasStateDir)
 }
 
 // BrokerKey returns the ephemeral key of a broker's [Registration].

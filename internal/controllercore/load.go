@@ -37,7 +37,7 @@ func LoadedKeys(keys map[string][]byte) []string {
 func Load(cfg Config, now time.Time, keys map[string][]byte) (*Core, error) {
 	c := newCore(cfg, now)
 	sorted := sortedKeys(keys)
-	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, groupSettingsStateDir, path.Dir(producerIDStateKey)} {
+	for _, dir := range []string{brokerStateDir, settingsStateDir, topicStateDir, pendingDeletionDir, aclStateDir, CredentialsDir, groupSettingsStateDir, quotasStateDir, path.Dir(producerIDStateKey)} {
 		for _, key := range sorted {
 			if path.Dir(key) != dir {
 				continue
@@ -80,6 +80,8 @@ func newCore(cfg Config, now time.Time) *Core {
 		pendingDeletions:    map[string]*pendingDeletion{},
 		acls:                map[string]brokerkit.ACL{},
 		credentials:         map[string]*Credential{},
+		quotas:              map[brokerkit.QuotaEntity]brokerkit.Quotas{},
+		quotaEntitiesByUser: map[string]int{},
 		brokerLoads:         map[brokerkit.BrokerID]brokerLoad{},
 		removals:            map[brokerkit.BrokerID]map[brokerkit.Removal]bool{},
 		operatorKeys:        map[string][]byte{},
@@ -120,6 +122,8 @@ func (c *Core) loadRecord(key string, keys map[string][]byte) error {
 		return c.loadCredential(key, value)
 	case dir == groupSettingsStateDir:
 		return c.loadGroupSettings(key, value)
+	case dir == quotasStateDir:
+		return c.loadQuotas(key, value)
 	case key == producerIDStateKey:
 		return c.loadProducerIDs(value)
 	case key == balanceKey:

@@ -55,7 +55,8 @@ func (c *Core) Observe(now time.Time, keys map[string][]byte) {
 	c.observeBrokers(now, c.decodeRegistrations(byDir[BrokersDir], keys))
 
 	// Settings go first: Kafka's way to create a topic is to write them first.
-	for _, key := range slices.Concat(byDir[BrokerConfigDir], byDir[GroupConfigDir], byDir[TopicConfigDir], byDir[TopicsDir], byDir[AdminDir]) {
+	quotaKeys := slices.Concat(byDir[UserConfigDir], byDir[ClientConfigDir], byDir[IPConfigDir])
+	for _, key := range slices.Concat(byDir[BrokerConfigDir], byDir[GroupConfigDir], quotaKeys, byDir[TopicConfigDir], byDir[TopicsDir], byDir[AdminDir]) {
 		value := keys[key]
 		if old, known := c.operatorKeys[key]; known == (value != nil) && bytes.Equal(old, value) {
 			continue
@@ -133,6 +134,8 @@ func (c *Core) handleOperatorKey(now time.Time, key string, value []byte) error 
 		return c.handleBrokerSettingsKey(now, name, value)
 	case dir == GroupConfigDir:
 		return c.handleGroupSettingsKey(name, value)
+	case dir == UserConfigDir || dir == ClientConfigDir || dir == IPConfigDir:
+		return c.handleQuotaKey(key, value)
 	case dir == TopicConfigDir:
 		return c.handleTopicSettingsKey(now, name, value)
 	case dir == TopicsDir:
@@ -161,7 +164,7 @@ func (c *Core) handleBrokerSettingsKey(now time.Time, name string, value []byte)
 	}
 	values, err := decodeSettings(value)
 	if err == nil {
-		err = checkBrokerSettings(values)
+		err = c.checkBrokerSettings(values)
 	}
 	if err == nil {
 		c.setBrokerSettings(now, id, values, recordOnly)

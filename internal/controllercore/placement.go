@@ -51,12 +51,13 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 	case c.partitionCount+req.Partitions > MaxPartitionsPerCluster:
 		return nil, refusef(ErrLimit, "topic %q would take the cluster past its limit of %d partitions", req.Topic, MaxPartitionsPerCluster)
 	case len(assignment) > 0:
-		return assignment, c.checkAssignment(req, assignment)
+		return assignment, cmp.Or(c.checkAssignment(req, assignment), c.checkPartitionLimits(req.Topic, assignment...))
 	}
 	var err error
 	if req.Brokers, err = c.candidates(req); err != nil {
 		return nil, err
 	}
+	req.Brokers = c.withinPartitionLimits(req)
 	assignment, err = c.cfg.Place(req)
 	if err == nil {
 		err = c.checkAssignment(req, assignment)
@@ -64,7 +65,7 @@ func (c *Core) assign(req PlacementRequest, assignment [][]brokerkit.BrokerID) (
 	if err != nil {
 		return nil, refusef(ErrInvalidAssignment, "placing topic %q: %v", req.Topic, err)
 	}
-	return assignment, nil
+	return assignment, c.checkPartitionLimits(req.Topic, assignment...)
 }
 
 // candidates returns the active brokers that have room. If they are too few, full ones make

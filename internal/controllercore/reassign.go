@@ -37,6 +37,9 @@ func (c *Core) startReassignment(now time.Time, p *partition, target ids) error 
 	if err := c.checkReplicas(p.name(), target, p.Replicas); err != nil {
 		return err
 	}
+	if err := c.checkPartitionLimits(p.topic.name, target.without(p.Replicas...)); err != nil {
+		return err
+	}
 	c.updatePartition(now, p, moveStarted, func(d *partitionDraft) { d.beginReassignment(target, false) })
 	return nil
 }

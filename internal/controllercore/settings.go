@@ -134,7 +134,7 @@ func (c *Core) alterBroker(now time.Time, change SettingsChange, validateOnly bo
 	}
 	values, err := c.applyEdits(c.settings[change.Broker], change)
 	if err == nil {
-		err = checkBrokerSettings(values)
+		err = c.checkBrokerSettings(values)
 	}
 	if err == nil && !validateOnly {
 		c.setBrokerSettings(now, change.Broker, values, alteredByCall)
@@ -243,7 +243,10 @@ func (c *Core) checkTopicSettings(name string, current, values map[string]string
 	return checkSettingsSize(values)
 }
 
-func checkBrokerSettings(values map[string]string) error {
+func (c *Core) checkBrokerSettings(values map[string]string) error {
+	if format, name := settings.DynamicFormat(values); c.cfg.Format < format {
+		return needFormat("changing "+name+" while brokers run", format, c.cfg.Format)
+	}
 	switch err := settings.CheckDynamicBroker(values); {
 	case errors.Is(err, settings.ErrNotDynamic):
 		return refusef(ErrInvalidRequest, "%v", err)

@@ -107,7 +107,7 @@ func TestGrowthLeavesExistingPartitionsAlone(t *testing.T) {
 }
 
 func TestTheLimitsOnPartitionsHold(t *testing.T) {
-	r := newRig(t, 1)
+	r := newRig(t, 1, "max.broker.partitions=200000")
 	create := func(name string, count int32) error {
 		return r.CreateTopics(r.now, "", []TopicSpec{{Name: name, Partitions: count}}, false)[0].Err
 	}

@@ -157,10 +157,6 @@ var brokerTable = []row[Broker]{
 		Doc: "The most fetch sessions kept.",
 	}, func(b *Broker, v value) { b.FetchSessions = int(v.number) }},
 	{&Setting{
-		BrokerName: "max.connections", kind: intFrom(0), Default: "16384",
-		Doc: "The most clients' connections open at once. Unless it is set, it is lowered to fit the limit on descriptors.",
-	}, func(b *Broker, v value) { b.MaxConnections = int(v.number) }},
-	{&Setting{
 		BrokerName: "connections.max.idle.ms", kind: longFrom(-1), Default: "600000",
 		Doc: "How long a connection may be silent, or refuse to read; -1 for no limit.",
 	}, func(b *Broker, v value) { b.ConnectionMaxIdle = v.millis() }},

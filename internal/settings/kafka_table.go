@@ -28,7 +28,7 @@ var safeguards = []safeguard{
 	{"zookeeper.ssl.", "", unprotectedStore},
 	{"store.ssl. store.sasl.", "", unprotected},
 	{"create.topic.policy.class.name alter.config.policy.class.name", "", "requests that the policy forbids would succeed"},
-	{"max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate", "2147483647", "one client could take every connection"},
+	{"max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate", "2147483647", "one listener would have no limit of its own (the setting without the prefix covers them all)"},
 	{"remote.log.storage.system.enable", "false", "no record would be copied to remote storage, or read from it"},
 	{"log.cleaner.enable", "true", "compaction would remove records"},
 }

@@ -29,6 +29,8 @@ type Setting struct {
 	Doc                              string
 	// Dynamic is set if the broker's value can be changed while it runs.
 	Dynamic bool
+	// DynamicFormat, unless zero, is the format that the cluster needs for that.
+	DynamicFormat int
 	// ListedOnlyIfSet is for a topic setting that Kafka lacks. DescribeConfigs leaves it out of other
 	// topics, so that their settings can be copied to Kafka.
 	ListedOnlyIfSet bool
@@ -133,6 +135,9 @@ var all = func() (list []*Setting) {
 		list = append(list, r.Setting)
 	}
 	for _, r := range brokerTable {
+		list = append(list, r.Setting)
+	}
+	for _, r := range admissionTable {
 		list = append(list, r.Setting)
 	}
 	for _, r := range transactionTable {

@@ -92,6 +92,7 @@ type Broker struct {
 	MaxProducers           int
 	MaxOpenFiles           int
 	MaxWALBytes            int64
+	MaxLogBytes            int64 // zero for no limit
 	MaxDecompressedBytes   int
 
 	MaxRequestBytes    int
@@ -151,7 +152,7 @@ func MaxMessageBytes(overrides map[string]string, broker ...map[string]string) i
 // ForBroker resolves a broker's settings from layers, most specific first.
 func ForBroker(layers ...map[string]string) Broker {
 	var b Broker
-	for _, s := range brokerTable {
+	for _, s := range slices.Concat(brokerTable, admissionTable) {
 		s.store(&b, s.resolve(nil, layers))
 	}
 	return b

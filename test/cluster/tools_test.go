@@ -68,10 +68,15 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 	out = c.tool(2, configCommand, "--describe", "--topic", "orders")
 	require.Contains(t, out, "cleanup.policy=compact,delete")
 	require.NotContains(t, out, "retention.ms=3600000")
-	c.tool(3, configCommand, "--alter", "--broker-defaults", "--add-config", "log.retention.ms=7200000")
+	c.tool(3, configCommand, "--alter", "--broker-defaults", "--add-config", "log.retention.ms=7200000,max.connections=1000")
 	require.Contains(t, c.tool(1, configCommand, "--describe", "--broker", "2", "--all"), "DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=7200000")
 	c.tool(3, configCommand, "--alter", "--entity-type", "groups", "--entity-name", "work/ers", "--add-config", "share.auto.offset.reset=earliest")
 	require.Regexp(t, `group work/ers are:\s+share.auto.offset.reset=earliest`, c.tool(1, configCommand, "--describe", "--entity-type", "groups"))
+	c.tool(1, configCommand, "--alter", "--user", "CN=ann", "--add-config", "producer_byte_rate=1024")
+	c.tool(2, configCommand, "--alter", "--client-defaults", "--add-config", "request_percentage=400")
+	c.tool(3, configCommand, "--alter", "--ip", "127.0.0.9", "--add-config", "connection_creation_rate=5")
+	require.Contains(t, c.tool(1, configCommand, "--describe", "--entity-type", "users"), "user-principal 'CN=ann' are producer_byte_rate=1024.0")
+	require.Contains(t, c.tool(1, configCommand, "--describe", "--entity-type", "ips"), "ip '127.0.0.9' are connection_creation_rate=5.0")
 
 	plan := filepath.Join(t.TempDir(), "plan.json")
 	require.NoError(t, os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"orders","partition":0,"replicas":[3,1]}]}`), 0o600))
@@ -103,10 +108,12 @@ func TestKafkasToolsAdministerACluster(t *testing.T) {
 	require.Positive(t, size)
 	require.Contains(t, c.tool(1, logDirsCommand, "--describe", "--broker-list", "3"), fmt.Sprintf(`"partition":"orders-0","size":%d`, size))
 
-	out = zookeeper.CLI(t, server, "ls "+root+"/brokers/ids", "get "+root+"/controller", "get "+root+"/brokers/topics/orders/partitions/0/state")
+	out = zookeeper.CLI(t, server, "ls "+root+"/brokers/ids", "get "+root+"/controller", "get "+root+"/config/users/CN%3Dann",
+		"get "+root+"/brokers/topics/orders/partitions/0/state")
 	require.Contains(t, out, "[1, 2, 3]")
 	require.Regexp(t, `\{"version":1,"brokerid":[123],"timestamp":"\d+"\}`, out)
 	require.Contains(t, out, `"leader":3`)
+	require.Contains(t, out, `{"version":1,"config":{"producer_byte_rate":"1024"}}`)
 
 	require.Contains(t, c.tool(1, reassignCommand, "--execute", "--reassignment-json-file", rollback), "Successfully started moving log directory")
 	c.awaitPartition("the rollback", func(p kadm.PartitionDetail) bool { return slices.Equal(p.Replicas, []int32{1, 2}) })

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/brokerkit/brokerkit/test/internal/serve"
 )
@@ -24,6 +25,7 @@ func TestAWellBehavedClientIsServedThroughOverload(t *testing.T) {
 	t.Setenv("GOMEMLIMIT", "320MiB") // as docs/limits.md advises under such a cap
 	t.Setenv("GOMAXPROCS", "2")
 	b := serve.Start(t, serve.Config{})
+	limitMemory(t, b)
 	s := newScene(t, b)
 	good := startClient(t, b.Addr)
 
@@ -52,6 +54,12 @@ func TestAWellBehavedClientIsServedThroughOverload(t *testing.T) {
 	b.Stop()
 }
 
+// limitMemory has the kernel refuse the broker more than memoryCap of writable memory, resident or
+// not. Go's runtime ends the process at the first refusal.
+func limitMemory(t *testing.T, b *serve.Broker) {
+	require.NoError(t, unix.Prlimit(b.Process().PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: memoryCap, Max: memoryCap}, nil))
+}
+
 // endure keeps the crowds at work until each has had its effect, and the well-behaved client
 // has then gone on for a while.
 func endure(t *testing.T, b *serve.Broker, good *client, crowds []crowd) {
@@ -68,16 +76,17 @@ func endure(t *testing.T, b *serve.Broker, good *client, crowds []crowd) {
 	}
 	require.NoError(t, b.Process().Await(good.advances(3)))
 
-	peak := peakResident(t, b)
-	t.Logf("peak so far: %d MiB resident; the slowest round trip took %v", peak>>20, good.takeSlowest())
+	peak := memoryStatus(t, b, "VmHWM")
+	t.Logf("peak so far: %d MiB resident and %d MiB writable; the slowest round trip took %v",
+		peak>>20, memoryStatus(t, b, "VmData")>>20, good.takeSlowest())
 	require.Less(t, peak, int64(memoryCap))
 }
 
-// peakResident returns the most memory that the broker has had at any moment.
-func peakResident(t *testing.T, b *serve.Broker) (bytes int64) {
+// memoryStatus returns one of the kernel's figures for the broker's memory.
+func memoryStatus(t *testing.T, b *serve.Broker, name string) (bytes int64) {
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.Process().PID()))
 	require.NoError(t, err)
-	_, rest, _ := strings.Cut(string(text), "VmHWM:")
+	_, rest, _ := strings.Cut(string(text), name+":")
 	_, err = fmt.Sscan(rest, &bytes)
 	require.NoError(t, err)
 	return bytes << 10

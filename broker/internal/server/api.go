@@ -57,6 +57,8 @@ var kafkaAPIs = []*api{
 	&alterPartitionReassignmentsAPI,
 	&listPartitionReassignmentsAPI,
 	&offsetDeleteAPI,
+	&describeClientQuotasAPI,
+	&alterClientQuotasAPI,
 	&describeUserSCRAMCredentialsAPI,
 	&alterUserSCRAMCredentialsAPI,
 	&describeQuorumAPI,
@@ -113,6 +115,9 @@ type api struct {
 	// waitsBriefly, which may be nil, picks out the calls of such an API that cannot wait for long.
 	// See [call.canServeInline].
 	waitsBriefly func(*call) bool
+	// neverWaits is for a handler that only computes, so that all its time counts towards
+	// request_percentage. Others start that clock themselves, if they do much: see [usage.startWork].
+	neverWaits bool
 
 	// serve answers the request. Most APIs make it with [handle].
 	serve serveFunc

@@ -25,6 +25,7 @@ var apiVersionsAPI = api{
 	maxVersion: 5,
 	layout:     schema.ParseLayout("s@3- s@3- s@5- 4@5-"),
 	access:     openToAll,
+	neverWaits: true,
 	serve:      handle((*Server).apiVersions),
 }
 

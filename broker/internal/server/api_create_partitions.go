@@ -15,6 +15,7 @@ import (
 // It has the controller add partitions to topics.
 //
 //   - KIP-195: the request.
+//   - KIP-599: a quota on topic changes, with its own error from version 3.
 var createPartitionsAPI = api{
 	key:        kmsg.CreatePartitions.Int16(),
 	minVersion: 0,
@@ -25,10 +26,11 @@ var createPartitionsAPI = api{
 	serve:      handle((*Server).createPartitions),
 }
 
-func (s *Server) createPartitions(ctx context.Context, _ caller, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) {
+func (s *Server) createPartitions(ctx context.Context, from caller, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	var specs adminBatch[controller.PartitionsSpec]
+	charges := mutationsOf(from, req.Version >= 3, req.ValidateOnly)
 	for _, t := range req.Topics {
 		spec := controller.PartitionsSpec{Topic: t.Topic, Count: t.Count}
 		if t.Assignment != nil {
@@ -37,10 +39,12 @@ func (s *Server) createPartitions(ctx context.Context, _ caller, req *kmsg.Creat
 		for i, a := range t.Assignment {
 			spec.Assignment[i] = convertIDs[brokerkit.BrokerID](a.Replicas)
 		}
-		specs.add(spec, nil)
+		specs.add(spec, charges.admit(ctx, s.partitionsAdded(spec)))
 	}
+	results := specs.topicOutcomes(s.Node.CreatePartitions(ctx, specs.items, controller.AdminOptions{ValidateOnly: req.ValidateOnly}))
+	charges.settle(results)
 	answered := map[string]bool{}
-	for i, r := range specs.topicOutcomes(s.Node.CreatePartitions(ctx, specs.items, controller.AdminOptions{ValidateOnly: req.ValidateOnly})) {
+	for i, r := range results {
 		if t := (kmsg.CreatePartitionsResponseTopic{Topic: req.Topics[i].Topic}); !answered[t.Topic] {
 			answered[t.Topic] = true
 			t.ErrorCode, t.ErrorMessage = s.errorCodeAndMessage(r.Err)

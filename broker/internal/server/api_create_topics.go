@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,6 +19,7 @@ import (
 //   - KIP-4: the request.
 //   - KIP-464: default counts of partitions and replicas, from version 4.
 //   - KIP-525: the topic's settings in the response, from version 5.
+//   - KIP-599: a quota on topic changes, with its own error from version 6.
 //   - KIP-516: topic ids, from version 7.
 var createTopicsAPI = api{
 	key:        kmsg.CreateTopics.Int16(),
@@ -42,10 +44,13 @@ func (s *Server) createTopics(ctx context.Context, from caller, req *kmsg.Create
 		return
 	}
 	var specs adminBatch[controller.TopicSpec]
+	charges := mutationsOf(from, req.Version >= 6, req.ValidateOnly)
 	for _, t := range req.Topics {
-		specs.add(topicSpec(t))
+		spec, err := topicSpec(t)
+		specs.add(spec, cmp.Or(err, charges.admit(ctx, s.partitionsCreated(spec))))
 	}
 	results := specs.topicOutcomes(s.Node.CreateTopics(ctx, specs.items, controller.AdminOptions{ValidateOnly: req.ValidateOnly}))
+	charges.settle(results)
 
 	answered := map[string]bool{}
 	for i, r := range results {

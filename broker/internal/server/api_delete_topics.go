@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,6 +17,7 @@ import (
 // It has the controller delete topics.
 //
 //   - KIP-4: the request.
+//   - KIP-599: a quota on topic changes, with its own error from version 5.
 //   - KIP-516: topic ids, from version 6.
 var deleteTopicsAPI = api{
 	key:        kmsg.DeleteTopics.Int16(),
@@ -27,7 +29,7 @@ var deleteTopicsAPI = api{
 	serve:      handle((*Server).deleteTopics),
 }
 
-func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) {
+func (s *Server) deleteTopics(ctx context.Context, from caller, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	topics := req.Topics
@@ -35,15 +37,19 @@ func (s *Server) deleteTopics(ctx context.Context, _ caller, req *kmsg.DeleteTop
 		topics = append(topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
 	var refs adminBatch[controller.TopicRef]
+	charges := mutationsOf(from, req.Version >= 5, false)
 	for _, t := range topics {
-		refs.add(topicRef(t))
+		ref, err := topicRef(t)
+		refs.add(ref, cmp.Or(err, charges.admit(ctx, s.partitionsDeleted(ref))))
 	}
 	answered := map[controller.TopicRef]bool{}
 	twice := namedBothWays(s.Node.Metadata(), refs.items)
 	for _, id := range twice {
 		answered[controller.TopicRef{ID: id}] = true // the answer to its name carries both
 	}
-	for i, r := range refs.topicOutcomes(s.Node.DeleteTopics(ctx, refs.items)) {
+	results := refs.topicOutcomes(s.Node.DeleteTopics(ctx, refs.items))
+	charges.settle(results)
+	for i, r := range results {
 		ref, _ := topicRef(topics[i])
 		if answered[ref] {
 			continue

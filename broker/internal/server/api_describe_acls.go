@@ -21,6 +21,7 @@ var describeACLsAPI = api{
 	maxVersion: 3,
 	layout:     schema.ParseLayout("1 s 1 s s 2"),
 	access:     checkedByHandler,
+	neverWaits: true,
 	serve:      handle((*Server).describeACLs),
 }
 

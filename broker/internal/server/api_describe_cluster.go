@@ -21,6 +21,7 @@ var describeClusterAPI = api{
 	maxVersion: 2,
 	layout:     schema.ParseLayout("1 1@1- 1@2-"),
 	access:     openToAll,
+	neverWaits: true,
 	serve:      handle((*Server).describeCluster),
 }
 

@@ -32,6 +32,7 @@ var describeConfigsAPI = api{
 	layout:     schema.ParseLayout("[ 1 s ( s ) ] 1 1@3-"),
 	items:      schema.Structs("Resources"),
 	itemNeeds:  onSettings(brokerkit.OpDescribeConfigs),
+	neverWaits: true,
 	serve:      handle((*Server).describeConfigs),
 }
 

@@ -24,6 +24,7 @@ var describeLogDirsAPI = api{
 	maxVersion:   5,
 	layout:       schema.ParseLayout("[ s ( 4 ) ]"),
 	requestNeeds: onCluster(brokerkit.OpDescribe),
+	neverWaits:   true,
 	serve:        handle((*Server).describeLogDirs),
 }
 

@@ -24,6 +24,7 @@ var describeProducersAPI = api{
 	layout:     schema.ParseLayout("[ s ( 4 ) ]"),
 	items:      schema.Partitions(),
 	itemNeeds:  onTopic(brokerkit.OpRead),
+	neverWaits: true,
 	serve:      handle((*Server).describeProducers),
 }
 

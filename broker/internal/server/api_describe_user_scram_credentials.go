@@ -22,6 +22,7 @@ var describeUserSCRAMCredentialsAPI = api{
 	maxVersion:   0,
 	layout:       schema.ParseLayout("[ s ]"),
 	requestNeeds: onCluster(brokerkit.OpDescribe),
+	neverWaits:   true,
 	serve:        handle((*Server).describeSCRAM),
 }
 

@@ -55,7 +55,8 @@ func fetchWaitsBriefly(c *call) bool {
 	return millis(c.request.(*kmsg.FetchRequest).MaxWaitMillis) <= maxInlineWait
 }
 
-// maxFetchPause bounds the pause that replaces a long poll when memory is scarce.
+// maxFetchPause bounds the pause that replaces a long poll when memory is scarce, or the consumer is
+// over its quota.
 const maxFetchPause = 500 * time.Millisecond
 
 // A fetch is one consumer's Fetch request in progress.
@@ -66,6 +67,9 @@ type fetch struct {
 	// These run parallel to the cursors. A partition is nil if it is not served here.
 	partitions []*replica.Partition
 	results    []fetchResult
+	// maxBytes limits the results together. overQuota is set if they may have no records at all.
+	maxBytes  int
+	overQuota bool
 	// bytes and offsets count what the results hold.
 	bytes, offsets int64
 	// tentative holds the results that refuse an offset for being past the log's end.
@@ -104,6 +108,7 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 	from.memory.Account().BeginWork()
 	defer from.memory.Account().EndWork()
 	resp := fetchResponse{version: req.Version, readCommitted: req.IsolationLevel == readCommitted}
+	from.usage.startWork()
 	cursors, ticket, refusal := s.fetchSessions.Begin(req)
 	if refusal != nil {
 		resp.errorCode = refusal.Code
@@ -111,6 +116,10 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 
 	f := s.newFetch(ctx, from, req, cursors)
 	defer f.release()
+	var quotaWait time.Duration
+	f.maxBytes, quotaWait = from.usage.fetchAllowance(min(int(req.MaxBytes), s.limits.FetchMaxBytes))
+	f.overQuota = quotaWait > 0
+	pause = min(quotaWait, maxFetchPause)
 	if !f.read() && req.MaxWaitMillis > 0 && len(cursors) > 0 {
 		if from.memory.IsScarce() {
 			pause = min(millis(req.MaxWaitMillis), maxFetchPause)
@@ -121,6 +130,9 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 	confirmOrRetract(ctx, f.tentative)
 	s.counters.fetchedBytes.Add(f.bytes)
 	s.counters.fetchedRecords.Add(f.offsets)
+	from.usage.chargeFetch(f.bytes)
+	from.usage.startWork()
+	defer from.usage.stopWork()
 	resp.sessionID = ticket.ID
 	f.addResults(&resp, ticket.Incremental)
 	for i := range f.results {
@@ -132,6 +144,8 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 	for _, r := range resp.partitions {
 		size.addRegion(r.records.Len())
 	}
+	resp.throttleMillis = max(from.usage.throttleMillis()-int32(pause.Milliseconds()), 0)
+	from.usage.startWork()
 	out.buf = resp.encode(&out.body, out.buf)
 	size.encoded = out.body.Len() - f.bytes
 	return size, pause
@@ -188,11 +202,16 @@ func (f *fetch) resolve(ctx context.Context, c *fetchsession.Cursor) (*replica.P
 // worth sending at once. The first partition that has records returns a whole
 // batch whatever the limits, so that a consumer always makes progress (KIP-74).
 func (f *fetch) read() (enough bool) {
+	f.from.usage.startWork()
+	defer f.from.usage.stopWork()
 	f.release()
 	f.bytes = 0
 	f.offsets = 0
 	f.tentative = nil
-	limit := min(int(f.MaxBytes), f.server.limits.FetchMaxBytes)
+	limit := f.maxBytes
+	if f.overQuota {
+		limit = 0
+	}
 	total := 0
 	for i, partition := range f.partitions {
 		r := &f.results[i]
@@ -201,7 +220,7 @@ func (f *fetch) read() (enough bool) {
 			continue
 		}
 		got, err := f.readPartition(partition, r, replica.ReadRequest{
-			Offset: r.Offset, MaxBytes: max(0, min(int(r.MaxBytes), limit-total)), AtLeastOne: total == 0,
+			Offset: r.Offset, MaxBytes: max(0, min(int(r.MaxBytes), limit-total)), AtLeastOne: total == 0 && !f.overQuota,
 			LeaderEpoch: r.LeaderEpoch, LastFetchedEpoch: r.LastFetchedEpoch, Committed: f.IsolationLevel == readCommitted,
 		})
 		if errors.Is(err, replica.ErrRepairing) {
@@ -232,7 +251,7 @@ func (f *fetch) read() (enough bool) {
 		// More lies beyond a limit or the segment's end, and waiting will not fetch it.
 		enough = enough || got.Region.Len() > 0 && got.Next < f.readableEnd(r.bounds)
 	}
-	return enough || total >= min(int(f.MinBytes), f.server.limits.FetchMaxBytes)
+	return enough || f.overQuota || total >= min(int(f.MinBytes), f.server.limits.FetchMaxBytes)
 }
 
 // readableEnd returns the offset up to which the consumer may read.

@@ -16,11 +16,12 @@ import (
 // fetchResponse is the one response that we encode ourselves, because file
 // regions are spliced into it.
 type fetchResponse struct {
-	version       int16
-	errorCode     int16
-	sessionID     int32
-	readCommitted bool
-	partitions    []*fetchResult // adjacent partitions of one topic share that topic's entry
+	version        int16
+	throttleMillis int32
+	errorCode      int16
+	sessionID      int32
+	readCommitted  bool
+	partitions     []*fetchResult // adjacent partitions of one topic share that topic's entry
 	// leaders are the brokers that partitions redirect the consumer to.
 	leaders []kmsg.MetadataResponseBroker
 }
@@ -67,7 +68,7 @@ type fetchEncoder struct {
 }
 
 func (e *fetchEncoder) body() {
-	e.int32(0) // throttle time
+	e.int32(e.throttleMillis)
 	if e.version >= 7 {
 		e.buf = kbin.AppendInt16(e.buf, e.errorCode)
 		e.int32(e.sessionID)

@@ -26,6 +26,7 @@ var listConfigResourcesAPI = api{
 	maxVersion:   1,
 	layout:       schema.ParseLayout("(@1- 1 )"),
 	requestNeeds: onCluster(brokerkit.OpDescribeConfigs),
+	neverWaits:   true,
 	serve:        handle((*Server).listConfigResources),
 }
 

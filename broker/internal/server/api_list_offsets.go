@@ -29,6 +29,7 @@ var listOffsetsAPI = api{
 	layout:     schema.ParseLayout("4 1@2- [ s [ 12 4@4- ] ] 4@10-"),
 	items:      schema.Partitions(),
 	itemNeeds:  onTopic(brokerkit.OpDescribe),
+	neverWaits: true,
 	serve:      handle((*Server).listOffsets),
 }
 

@@ -23,6 +23,7 @@ var listPartitionReassignmentsAPI = api{
 	maxVersion:   0,
 	layout:       schema.ParseLayout("4 [ s ( 4 ) ]"),
 	requestNeeds: onCluster(brokerkit.OpDescribe),
+	neverWaits:   true,
 	serve:        handle((*Server).listReassignments),
 }
 

@@ -29,6 +29,7 @@ var metadataAPI = api{
 	layout:     schema.ParseLayout("[ 16@10- s ] 1@4- 1@8-10 1@8-"),
 	items:      schema.Structs("Topics"),
 	access:     checkedByHandler,
+	neverWaits: true,
 	serve:      handle((*Server).metadata),
 }
 
@@ -117,7 +118,8 @@ func metadataCost(md *controller.Metadata, all bool, names []string, ids []broke
 func (s *Server) authorizeAndCreateTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
 	md := s.Node.Metadata()
 	refused := map[string]error{}
-	var specs []controller.TopicSpec
+	var specs adminBatch[controller.TopicSpec]
+	charges := mutationsOf(from, true, false)
 	for _, name := range names {
 		refused[name] = s.require(ctx, from, brokerkit.OpDescribe, topicResource(name))
 		if _, exists := md.Topic(name); exists || !create || refused[name] != nil || topicname.Check(name) != nil {
@@ -125,15 +127,19 @@ func (s *Server) authorizeAndCreateTopics(ctx context.Context, from caller, name
 		}
 		refused[name] = s.mayCreate(ctx, from, schema.Item{Topic: name})
 		if refused[name] == nil {
-			specs = append(specs, s.defaultSpec(name))
+			spec := s.defaultSpec(name)
+			specs.add(spec, charges.admit(ctx, s.partitionsCreated(spec)))
 		}
 	}
-	if len(specs) == 0 {
+	if len(specs.items) == 0 {
 		return refused
 	}
+	from.usage.stopWork()
 	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
 	defer cancel()
-	results, _ := s.Node.CreateTopics(ctx, specs, controller.AdminOptions{}) // after a timeout the topics are just missing
+	// After a timeout, or over a quota, the topics are just missing, and the client asks again.
+	results, err := s.Node.CreateTopics(ctx, specs.items, controller.AdminOptions{})
+	charges.settle(specs.topicOutcomes(results, err))
 	for _, r := range results {
 		if r.Err != nil && !errors.Is(r.Err, controller.ErrTopicExists) {
 			// The responses that lead here have no room for a message.

@@ -24,6 +24,7 @@ var offsetForLeaderEpochAPI = api{
 	layout:     schema.ParseLayout("4@3- [ s [ 12 ] ]"),
 	items:      schema.Partitions(),
 	itemNeeds:  onTopic(brokerkit.OpDescribe),
+	neverWaits: true,
 	serve:      handle((*Server).offsetForLeaderEpoch),
 }
 

@@ -78,8 +78,12 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 	}
 	dropSuperseded(req)
 	var refusal error
-	if isTransactional(req) {
+	if overQuota := from.usage.produceRefusal(); overQuota != nil {
+		refusal = p.askToRetry(overQuota)
+	} else if isTransactional(req) {
+		from.usage.stopWork() // it may wait for the coordinator
 		p.enrolled, refusal = s.enroll(ctx, from, req)
+		from.usage.startWork()
 	}
 	resp.Topics = make([]kmsg.ProduceResponseTopic, 0, len(req.Topics))
 	for i := range req.Topics {

@@ -53,6 +53,8 @@ func (s *Server) shareFetch(ctx context.Context, c *call, out *output) error {
 	if err := c.memory.Err(); err != nil {
 		return err
 	}
+	c.usage.chargeFetch(resp.bytes())
+	resp.throttleMillis = max(c.usage.throttleMillis()-int32(pause.Milliseconds()), 0)
 	size := s.encodeShareFetch(c.caller, resp, out)
 	defer out.resetAndShrink(size)
 	held := out.cost(size)
@@ -95,6 +97,11 @@ func (s *Server) serveShareFetch(ctx context.Context, from caller, req *kmsg.Sha
 	if req.IsRenewAck {
 		fetched = nil
 	}
+	maxBytes := min(int(req.MaxBytes), s.limits.FetchMaxBytes)
+	var quotaWait time.Duration
+	if len(fetched) > 0 {
+		maxBytes, quotaWait = from.usage.fetchAllowance(maxBytes)
+	}
 	if err != nil || !from.memory.Spend(sessionPartitionCost*int64(len(fetched))) {
 		return shareFetchResponse{err: err}, pause
 	}
@@ -103,10 +110,15 @@ func (s *Server) serveShareFetch(ctx context.Context, from caller, req *kmsg.Sha
 		pause = min(wait, maxFetchPause)
 		wait = 0
 	}
+	if quotaWait > 0 { // its acknowledgements still count, and no lock runs while it waits
+		pause = min(quotaWait, maxFetchPause)
+		fetched = nil
+		wait = 0
+	}
 	parts := mergeShareParts(named, fetched)
 	s.deliver(ctx, from, session, wiring.ShareRequest{
 		MaxRecords: int(req.MaxRecords), Strict: req.ShareAcquireMode == recordLimit,
-		MaxBytes: min(int(req.MaxBytes), s.limits.FetchMaxBytes), MinBytes: int(req.MinBytes),
+		MaxBytes: maxBytes, MinBytes: min(int(req.MinBytes), maxBytes),
 		MaxWait: wait, StopWaiting: from.memory.Account().Yield(), WaitOnly: fetchtag.Has(&req.UnknownTags, fetchtag.WaitOnly),
 	}, parts, req.IsRenewAck)
 	if slices.ContainsFunc(parts, func(p sharePart) bool { return p.Acquired != nil }) {

@@ -11,9 +11,20 @@ import (
 
 // shareFetchResponse is the same at both versions.
 type shareFetchResponse struct {
-	err          error
-	lockDuration time.Duration
-	parts        []sharePart // in order
+	throttleMillis int32
+	err            error
+	lockDuration   time.Duration
+	parts          []sharePart // in order
+}
+
+// bytes returns the size of its batches.
+func (r *shareFetchResponse) bytes() (n int64) {
+	for i := range r.parts {
+		for _, region := range r.parts[i].Batches {
+			n += region.Len()
+		}
+	}
+	return n
 }
 
 type shareFetchEncoder struct {
@@ -27,7 +38,7 @@ type shareFetchEncoder struct {
 // encodeShareFetch puts a response in out.body, which takes over its regions.
 func (s *Server) encodeShareFetch(from caller, resp shareFetchResponse, out *output) bodySize {
 	e := shareFetchEncoder{server: s, hints: leaderHints{from: from}, message: &out.body, buf: out.buf[:0]}
-	e.buf = kbin.AppendInt32(e.buf, 0) // throttle time
+	e.buf = kbin.AppendInt32(e.buf, resp.throttleMillis)
 	e.error(s.deliveryError(resp.err))
 	e.buf = kbin.AppendInt32(e.buf, int32(resp.lockDuration.Milliseconds()))
 	var topics [][]sharePart

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/brokerkit/brokerkit/broker/internal/membudget"
 	"github.com/brokerkit/brokerkit/broker/internal/peer"
+	"github.com/brokerkit/brokerkit/broker/internal/quota"
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
@@ -19,15 +21,18 @@ import (
 // how its two goroutines share it.
 type conn struct {
 	net.Conn
-	server   *Server
-	listener Listener
-	addr     string
-	from     caller // with no client id
-	session  saslSession
-	class    connClass
-	account  *membudget.Account
-	in       input
-	out      output
+	server           *Server
+	listener         Listener
+	addr             string
+	ip               netip.Addr // not valid unless addr has one
+	from             caller     // with no client id
+	session          saslSession
+	class            connClass
+	countedByAddress bool
+	fetchTurn        quota.Turn // only the holder of the execution token uses it
+	account          *membudget.Account
+	in               input
+	out              output
 
 	replier    sync.WaitGroup
 	hasReplier bool // only the reader uses it
@@ -125,6 +130,10 @@ func (c *conn) serve() {
 		c.in.release()
 		c.account.Close()
 	}()
+	if err := c.admitAddress(); err != nil {
+		c.logCloseReason(err)
+		return
+	}
 	if err := guard.Call("a login", c.login); err != nil {
 		c.logCloseReason(err)
 		return
@@ -154,6 +163,7 @@ func (c *conn) readRemoteAddr() error {
 func (c *conn) logCloseReason(err error) {
 	switch {
 	case errors.Is(err, errTooManyConnections):
+		c.server.counters.refusedConnections.Add(1)
 		c.server.burstLogger.Log(slog.LevelWarn, "refused a connection", "", "from", c.addr, "error", err)
 	case errors.Is(err, errSessionExpired):
 		c.server.burstLogger.Log(slog.LevelInfo, "closing a connection", errSessionExpired.Error(), "from", c.addr, "principal", truncateName(c.from.principal))

@@ -43,11 +43,13 @@ type caller struct {
 	trusted bool
 	// memory is the allowance of the request being served.
 	memory *membudget.Allowance
+	// usage is that request's, or nil if no quota applies to it.
+	usage *usage
 }
 
 // readCall waits for a frame of so many bytes, and decodes it. If borrowed is set, the frame is not
 // copied, and the call's byte fields are valid only until the next read.
-func (c *conn) readCall(size int, borrowed bool) (*call, error) {
+func (c *conn) readCall(size int, borrowed bool, u *usage) (*call, error) {
 	frame, err := c.in.take(size)
 	if err != nil {
 		return nil, err
@@ -55,6 +57,7 @@ func (c *conn) readCall(size int, borrowed bool) (*call, error) {
 	next := &call{caller: c.from, arrived: time.Now()}
 	next.allowance = c.account.NewAllowance(c.server.limits.MaxRequestMemory)
 	next.memory = &next.allowance
+	next.usage = u
 	if !borrowed {
 		if frame, err = c.in.retain(frame, &next.memory.Claim); err != nil {
 			return nil, err
@@ -62,6 +65,8 @@ func (c *conn) readCall(size int, borrowed bool) (*call, error) {
 	}
 	c.account.BeginWork()
 	defer c.account.EndWork()
+	u.startWork()
+	defer u.stopWork()
 	return next, c.server.decodeRequest(frame, next)
 }
 

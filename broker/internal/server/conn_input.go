@@ -32,6 +32,9 @@ type input struct {
 	idle   [idleBufferSize]byte
 	// memory covers pooled, and what that is going to grow to.
 	memory membudget.Claim
+	// exact stops it from reading ahead into a pooled buffer, which a throttled connection would
+	// then hold while it waits.
+	exact bool
 }
 
 // peek waits for the next n bytes. They are valid until the next peek or release.
@@ -44,7 +47,11 @@ func (in *input) peek(n int) ([]byte, error) {
 		if err := in.makeRoom(n); err != nil {
 			return nil, err
 		}
-		got, err := in.from.Read(in.unread[have:cap(in.unread)])
+		end := cap(in.unread)
+		if in.exact && in.pooled != nil {
+			end = min(end, n)
+		}
+		got, err := in.from.Read(in.unread[have:end])
 		in.memory.Account().AddProgress(got)
 		in.unread = in.unread[:have+got]
 		if err != nil && len(in.unread) < n {

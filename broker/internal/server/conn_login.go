@@ -50,6 +50,9 @@ func (c *conn) login() error {
 		return nil
 	}
 	if l.TLS != nil || l.Authenticator != nil {
+		if err := c.throttleLogin(); err != nil {
+			return err
+		}
 		if err := c.secure(); err != nil {
 			return err
 		}
@@ -201,7 +204,7 @@ func (c *conn) readLoginCall() (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	next, err := c.readCall(size, false)
+	next, err := c.readCall(size, false, nil)
 	if err == nil {
 		c.out.memory.Absorb(&next.memory.Claim) // until it is answered
 	}

@@ -35,6 +35,8 @@ type output struct {
 	// A response that has file regions in it is built in body and sent as frame,
 	// while buf holds no other.
 	body, frame zerocopy.Message
+	// usage is that of the request being answered, or nil.
+	usage *usage
 }
 
 // appendHeader begins a frame whose size is still to be filled in.
@@ -62,6 +64,10 @@ func setSize(frame []byte, total int64) error {
 
 // add appends a response to the buffer. It is sent at the next flush.
 func (o *output) add(correlationID int32, resp kmsg.Response) error {
+	if u := o.usage; u != nil {
+		u.setThrottle(resp)
+		u.startWork() // for the encoding
+	}
 	// A client must be able to read ApiVersions before it knows our versions.
 	flexible := resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16()
 	start := len(o.buf)

@@ -83,12 +83,16 @@ func (c *conn) readLoop() error {
 		if err == nil {
 			err = c.account.WaitWithinLimit()
 		}
+		var used *usage
+		if err == nil {
+			used, err = c.throttle(size, key)
+		}
 		if err != nil {
 			return err
 		}
 		// A Produce is appended before the next read, so it needs no copy unless an interceptor sees it.
 		borrowed := key == kmsg.Produce.Int16() && c.server.Intercept == nil
-		next, err := c.readCall(size, borrowed)
+		next, err := c.readCall(size, borrowed, used)
 		if err == nil {
 			err = c.begin(next)
 		}
@@ -172,6 +176,8 @@ func (c *conn) begin(next *call) error {
 	if isReauth, err := c.checkSession(next); isReauth || err != nil {
 		return err
 	}
+	next.usage.startWork()
+	defer next.usage.chargeWork()
 	proceed, err := c.intercept(next)
 	if req, isProduce := next.request.(*kmsg.ProduceRequest); isProduce && proceed {
 		next.produce = c.server.appendProduce(c.connected, next.caller, req)
@@ -254,6 +260,16 @@ func (c *conn) respond(next *call, more bool) error {
 // run calls the handler. One that waits on its client's behalf tells the account itself when it is
 // working. Any other counts as work throughout.
 func (c *conn) run(next *call) error {
+	if u := next.usage; u != nil {
+		c.out.usage = u
+		defer func() {
+			c.out.usage = nil
+			u.finish()
+		}()
+		if next.api.neverWaits {
+			u.startWork()
+		}
+	}
 	if next.api.cancelOnDisconnect {
 		return next.serve(c.server, c.connected, next, &c.out)
 	}

@@ -133,7 +133,7 @@ func (c *conn) checkSession(next *call) (isReauth bool, err error) {
 	case *kmsg.SASLHandshakeRequest:
 		if s.reauth == nil && req.Version > 0 && next.arrived.Sub(s.lastReauth) >= minReauthInterval {
 			next.serve = onConn(c.beginReauth)
-			return true, nil
+			return true, c.throttleLogin()
 		}
 	case *kmsg.SASLAuthenticateRequest:
 		if s.reauth != nil && s.reauth.ctx.Err() == nil && len(req.SASLAuthBytes) <= maxLoginBytes {

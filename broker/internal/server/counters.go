@@ -11,6 +11,8 @@ type counters struct {
 	producedBytes, producedRecords atomic.Int64
 	fetchedBytes, fetchedRecords   atomic.Int64
 	failedLogins, denials          atomic.Int64
+	refusedConnections             atomic.Int64
+	throttles                      map[brokerkit.QuotaKind]*throttleCounter
 }
 
 // Traffic is what a server has done so far. Package broker documents it.
@@ -21,6 +23,8 @@ type Traffic struct {
 	SendfileBytes, CopiedBytes     int64
 	FailedLogins, Denials          int64
 	Requests                       map[string]brokerkit.Latencies
+	RefusedConnections             int64
+	Throttles                      map[string]brokerkit.Latencies
 }
 
 // Traffic returns the counts so far.
@@ -31,7 +35,11 @@ func (s *Server) Traffic() Traffic {
 		FetchedBytes: c.fetchedBytes.Load(), FetchedRecords: c.fetchedRecords.Load(),
 		SendfileBytes: c.sendfileBytes.Load(), CopiedBytes: c.copiedBytes.Load(),
 		FailedLogins: c.failedLogins.Load(), Denials: c.denials.Load(),
-		Requests: map[string]brokerkit.Latencies{},
+		Requests:           map[string]brokerkit.Latencies{},
+		RefusedConnections: c.refusedConnections.Load(), Throttles: map[string]brokerkit.Latencies{},
+	}
+	for kind, counter := range c.throttles {
+		t.Throttles[string(kind)] = counter.delays.Snapshot()
 	}
 	for _, a := range s.apis {
 		if took := a.latency.Snapshot(); took.Count > 0 {

@@ -21,6 +21,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,7 @@ import (
 	"github.com/brokerkit/brokerkit/broker/auth"
 	"github.com/brokerkit/brokerkit/broker/internal/fetchsession"
 	"github.com/brokerkit/brokerkit/broker/internal/membudget"
+	"github.com/brokerkit/brokerkit/broker/internal/quota"
 	"github.com/brokerkit/brokerkit/broker/internal/sharesession"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/burst"
@@ -83,6 +85,7 @@ type Server struct {
 	shareSessions      *sharesession.Cache[*wiring.ShareSession]
 	acls               atomic.Pointer[aclIndex]
 	counters           counters
+	quotas             *quota.Ledger
 	decompressionTiers []decompressionTier
 
 	// Brokers have a budget of their own, so that no client can hold up replication.
@@ -96,6 +99,9 @@ type Server struct {
 	mu         sync.Mutex
 	conns      map[*conn]struct{}
 	connCounts connCounts
+	// connLimits is as of the metadata connLimitsOf.
+	connLimits   *settings.Connections
+	connLimitsOf *controller.Metadata
 }
 
 // New returns a server with no connections.
@@ -115,8 +121,10 @@ func New(cfg Config) *Server {
 		clientMemory:       membudget.New(limits.QueuedRequestBytes),
 		peerMemory:         membudget.New(limits.QueuedRequestBytes),
 		burstLogger:        burst.New(cfg.Logger),
+		quotas:             quota.NewLedger(),
+		counters:           counters{throttles: newThrottleCounters()},
 		conns:              map[*conn]struct{}{},
-		connCounts:         connCounts{maxClients: maxClients(limits, cfg.Settings)},
+		connCounts:         connCounts{clientsFrom: map[netip.Addr]int{}, peersFrom: map[netip.Addr]int{}},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
@@ -131,6 +139,7 @@ func (s *Server) Serve(l net.Listener, as Listener) {
 		if err == nil {
 			backoff.Reset()
 			if err := s.Adopt(nc, as); errors.Is(err, errTooManyConnections) {
+				s.counters.refusedConnections.Add(1)
 				s.burstLogger.Log(slog.LevelWarn, "refused a connection", "", "error", err)
 			}
 			continue
@@ -171,7 +180,7 @@ func (s *Server) register(c *conn) (displaced *conn, err error) {
 	if s.ctx.Err() != nil {
 		return nil, net.ErrClosed
 	}
-	if displaced, err = s.connCounts.admit(c, s.Clustered && c.listener.Name == ""); err != nil {
+	if displaced, err = s.connCounts.admit(c, s.connectionLimitsLocked()); err != nil {
 		return nil, err
 	}
 	s.conns[c] = struct{}{}

@@ -56,6 +56,7 @@ func Open(cfg Config, broker settings.Broker) (*Dir, error) {
 		return nil, err
 	}
 	space := newSpace(cfg)
+	space.limit.max = broker.MaxLogBytes
 	cfg.FS = reservingFS{&caseFS{FS: cfg.FS, dir: filepath.Clean(cfg.Dir), logger: cfg.Logger}, space}
 	syncs := new(latency.Histogram)
 	pool, err := log.OpenPool(cfg.Dir, log.PoolOptions{

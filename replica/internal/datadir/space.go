@@ -43,6 +43,7 @@ type Space struct {
 	announced atomic.Pointer[spaceState]
 	// failedWriteBytes is the size of the write of records that last found no room.
 	failedWriteBytes atomic.Int64
+	limit            logLimit
 }
 
 // spaceState is immutable.
@@ -104,7 +105,7 @@ func (s *Space) Check() {
 	if s.Full() != nil {
 		spare = max(s.failedWriteBytes.Load(), 1)
 	}
-	err := cmp.Or(s.reserve.Refill(spare), s.reserve.Exhausted())
+	err := cmp.Or(s.limit.check(), s.reserve.Refill(spare), s.reserve.Exhausted())
 	if vfs.IsFull(err) {
 		s.markFull(err)
 		return
@@ -135,11 +136,16 @@ func (s *Space) WriteRecords(keep, size int, write func() error) error {
 	}
 	var err error
 	if keep == KeptFromRecords {
+		if err := s.limit.check(); err != nil {
+			s.markFull(err)
+			return s.fullError(err)
+		}
 		err = write()
 	} else {
 		err = s.reserve.DoAbove(keep, write)
 	}
 	if !vfs.IsFull(err) {
+		s.AddLogBytes(int64(size))
 		return err
 	}
 	s.failedWriteBytes.Store(int64(size))

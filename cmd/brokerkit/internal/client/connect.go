@@ -35,7 +35,7 @@ const (
 
 // Commands returns topics, groups, transactions, produce, consume, reassign, elect, restore and users.
 func Commands() (all []*cobra.Command) {
-	for _, build := range []func(*connection) *cobra.Command{newStatus, newTopics, newGroups, newTransactions, newProduce, newConsume, newBrokers, newRebalance, newReassign, newElect, newRestore, newUsers} {
+	for _, build := range []func(*connection) *cobra.Command{newStatus, newTopics, newGroups, newTransactions, newProduce, newConsume, newBrokers, newRebalance, newReassign, newElect, newRestore, newUsers, newQuotas} {
 		c := &connection{}
 		cmd := build(c)
 		c.addFlags(cmd)
