@@ -125,6 +125,9 @@ func (a *appender) writeAndAwaitSync(members ...*appendRequest) {
 	}
 	a.awaited = false
 	a.mu.Unlock()
+	if len(members) > 1 && members[0].test != nil {
+		l.scheduleKeyMaintenance() // so that the next conditions find these keys indexed during the sync
+	}
 
 	var awaited *pendingSync
 	var err error

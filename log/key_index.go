@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math/bits"
 	"sync/atomic"
 
 	"github.com/brokerkit/brokerkit/log/internal/keyindex"
@@ -40,6 +41,8 @@ const (
 	// poolMemtableEntries is shared among a pool's memtables, but each may have minMemtableEntries.
 	poolMemtableEntries = 1 << 20
 	minMemtableEntries  = 256
+	// entriesPerCachedHeader sizes an index's cache of batch headers by its memtable.
+	entriesPerCachedHeader = 4
 
 	// indexStepBytes is how much of the log is indexed before others get a turn.
 	indexStepBytes = 1 << 20
@@ -73,6 +76,7 @@ type keyIndex struct {
 
 	memtable keyindex.Memtable
 	runs     keyRuns
+	records  keyindex.RecordReader
 }
 
 // startKeyIndex turns the key index on, unless it is already. It returns nil if the log was closed
@@ -82,7 +86,7 @@ func (l *Log) startKeyIndex() *keyIndex {
 		return x
 	}
 	// Each time their number doubles, the pool's other indexes give up memory.
-	if n := l.addKeyIndex(); n > poolMemtableEntries/keyindex.MaxMemtableEntries && n&(n-1) == 0 {
+	if n := l.addKeyIndex(); n > poolMemtableEntries/keyindex.MaxMemtableEntries && bits.OnesCount64(uint64(n-1)) == 1 {
 		for _, other := range l.pool.openLogs() {
 			other.scheduleKeyMaintenance()
 		}
@@ -145,6 +149,7 @@ func (x *keyIndex) step(ctx context.Context) (done bool, err error) {
 			return false, err
 		}
 	}
+	x.records.SetCacheSize(x.log.pool.memtableLimit() / entriesPerCachedHeader)
 	backlog := x.backlog.Load()
 	bounds, err := x.applyInvalidations()
 	if err != nil {
@@ -227,8 +232,9 @@ func (x *keyIndex) flush(m *keyindex.Memtable) error {
 
 // memtableLimit returns how many entries one of the pool's memtables may have.
 func (p *Pool) memtableLimit() int {
-	share := poolMemtableEntries / max(p.keyIndexes.Load(), 1)
-	return int(min(max(share, minMemtableEntries), keyindex.MaxMemtableEntries))
+	// The share halves each time that the indexes double, and is the same in between.
+	share := poolMemtableEntries >> bits.Len64(uint64(max(p.keyIndexes.Load(), 1)-1))
+	return min(max(share, minMemtableEntries), keyindex.MaxMemtableEntries)
 }
 
 // keyFlusher saves a memtable that covers some offsets.
@@ -324,6 +330,7 @@ func (x *keyIndex) close() {
 	defer x.updateMu.Unlock()
 	x.runs.replace(segment.Span{To: segment.NoBound}, nil)
 	x.memtable.Reset(0)
+	x.records.SetCacheSize(0)
 	x.seen.Store(nil)
 	x.log.pool.keyIndexes.Add(-1)
 }

@@ -83,7 +83,7 @@ func (s *keySearch) readEntries(entries []keyindex.Entry, visit keyVisitor) (mor
 			continue
 		}
 		at := Span{e.Offset, e.Offset + 1}
-		if rec, ok := s.view.log.readEntry(e); ok {
+		if rec, ok := s.view.log.keys.Load().readEntry(e); ok {
 			more = rec.Key == nil || !bytes.Equal(rec.Key, s.key) || visit(rec, false)
 			s.pass(at)
 		} else {
@@ -96,14 +96,14 @@ func (s *keySearch) readEntries(entries []keyindex.Entry, visit keyVisitor) (mor
 	return true, nil
 }
 
-// readEntry is [keyindex.Entry.Read] in the entry's segment.
-func (l *Log) readEntry(e keyindex.Entry) (Record, bool) {
-	v, err := l.pin(e.Offset)
+// readEntry is [keyindex.RecordReader.Read] in the entry's segment.
+func (x *keyIndex) readEntry(e keyindex.Entry) (Record, bool) {
+	v, err := x.log.pin(e.Offset)
 	if err != nil {
 		return Record{}, false
 	}
 	defer v.close()
-	return e.Read(v.segment)
+	return x.records.Read(e, v.segment, v.segment.serial)
 }
 
 // scan reads every batch that overlaps some offsets.

@@ -3,7 +3,6 @@ package keyindex
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"io"
 	"math"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
@@ -77,45 +76,6 @@ func Entries(b record.Batch, position int64, maxDecompressed int, visit func(Ent
 		}
 		return visit(e)
 	})
-}
-
-// Where a batch's header has its length, which counts the bytes after that field, and its number of
-// records.
-const (
-	batchLengthAt = 8
-	batchCountAt  = 57
-)
-
-// Read reads the entry's record alone from its segment. It reports false if that cannot be done, for
-// any reason. The record is then to be looked for by its offset.
-func (e Entry) Read(file io.ReaderAt) (record.Record, bool) {
-	if e.length == 0 {
-		return record.Record{}, false
-	}
-	data := make([]byte, record.HeaderSize+int(e.length))
-	if !e.readInto(data, file) || segment.Checksum(data) != e.sum {
-		return record.Record{}, false
-	}
-	// The header and the record become a batch of one.
-	be.PutUint32(data[batchLengthAt:], uint32(len(data)-batchLengthAt-4))
-	be.PutUint32(data[batchCountAt:], 1)
-	d := record.Batch(data).Decoder(0)
-	if !d.Next() || d.Offset() != e.Offset {
-		return record.Record{}, false
-	}
-	return record.Record{Offset: e.Offset, Time: record.Time(d.Timestamp()), Key: d.Key(), Value: d.Value(), Headers: d.Headers()}, true
-}
-
-// readInto fills data with the batch's header and then the record.
-func (e Entry) readInto(data []byte, file io.ReaderAt) bool {
-	read := func(part []byte, position uint32) bool {
-		n, _ := file.ReadAt(part, int64(position))
-		return n == len(part)
-	}
-	if e.recordPosition == e.batchPosition+record.HeaderSize {
-		return read(data, e.batchPosition)
-	}
-	return read(data[:record.HeaderSize], e.batchPosition) && read(data[record.HeaderSize:], e.recordPosition)
 }
 
 // Query asks for the first Limit entries with a hash, among some offsets.

@@ -32,7 +32,7 @@ type SavedRun struct {
 
 // Plausible implements [segment.Framed].
 func (r SavedRun) Plausible() bool {
-	return 0 <= r.From && r.From < r.To && 0 <= r.Entries && r.Entries <= maxRunEntries && r.LogBytes >= 0
+	return min(r.From, r.Entries, r.LogBytes) >= 0 && r.From < r.To && r.Buckets > 0 && max(r.Entries, r.Buckets) <= maxRunEntries
 }
 
 // manifestHeader is the file's first frame. One for each run follows.

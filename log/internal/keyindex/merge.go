@@ -19,7 +19,7 @@ const (
 )
 
 // DueForMerge returns adjacent runs that should become one, or nil. A run is merged once those after
-// it have twice its entries. So the number of runs, and the number of times that an entry is
+// it have as many entries. So the number of runs, and the number of times that an entry is
 // written, both grow as the logarithm of the number of entries.
 func DueForMerge(runs []Run) []Run {
 	for i, oldest := range runs {
@@ -29,7 +29,7 @@ func DueForMerge(runs []Run) []Run {
 			if oldest.Entries+newer > maxRunEntries {
 				break
 			}
-			if newer >= 2*oldest.Entries {
+			if newer >= oldest.Entries {
 				return runs[i : j+1]
 			}
 		}
@@ -42,6 +42,7 @@ func Merge(ctx context.Context, dir segment.Dir, runs []Run) (Run, error) {
 	extent := Extent{Span: segment.Span{From: runs[0].From, To: runs[len(runs)-1].To}}
 	var readers []*runReader
 	for _, run := range runs {
+		extent.Entries += run.Entries
 		extent.LogBytes += run.LogBytes
 		if run.Entries == 0 {
 			continue
@@ -51,7 +52,7 @@ func Merge(ctx context.Context, dir segment.Dir, runs []Run) (Run, error) {
 			return Run{}, run.classify(err)
 		}
 		defer file.Close()
-		r := &runReader{run: run, file: file, buffer: make([]byte, min(bufferSize, run.fileSize()))}
+		r := &runReader{run: run, file: file, buffer: make([]byte, min(bufferSize, run.blockBytes()))}
 		if more, err := r.advance(ctx); err != nil {
 			return Run{}, err
 		} else if more {
@@ -99,7 +100,8 @@ func (r *runReader) advance(ctx context.Context) (bool, error) {
 		position := number * blockSize
 		block := r.buffer[position%bufferSize:]
 		if slot == 0 && position%bufferSize == 0 {
-			if err := errors.Join(ctx.Err(), readFull(r.file, block[:min(bufferSize, r.run.fileSize()-position)], position)); err != nil {
+			length := min(bufferSize, r.run.blockBytes()-position)
+			if err := errors.Join(ctx.Err(), readFull(r.file, block[:length], r.run.blockPosition(number))); err != nil {
 				return false, r.run.classify(err)
 			}
 		}

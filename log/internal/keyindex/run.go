@@ -4,17 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
-	"os"
 	"syscall"
 
 	"github.com/brokerkit/brokerkit/log/internal/segment"
-	"github.com/brokerkit/brokerkit/log/vfs"
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// A run's file is a row of blocks. Each has nine entries and a checksum, and the last is filled up
-// with zeros. So a search can verify just what it reads.
+// After its directory, a run's file is a row of blocks. Each has nine entries and a checksum, and the
+// last is filled up with zeros. So a search can verify just what it reads.
 const (
 	blockEntries = 9
 	blockSumAt   = blockEntries * entrySize
@@ -24,22 +21,23 @@ const (
 	bufferSize = 256 * blockSize
 )
 
-// syncedEntries is the size from which an index's files are synced. A smaller one is as quick to
-// build again after a power failure.
-const syncedEntries = 4 * MaxMemtableEntries
-
 // Run describes a file of entries. Its fields, in this order, are part of the manifest's format.
 type Run struct {
 	// The span may be narrowed. Entries that lie outside it are then ignored.
 	Extent
-	// ID names the file. There is none if the run has no entries.
+	// ID names the file. A run with no entries need have none.
 	ID uint64
+	// Buckets is the size of its directory.
+	Buckets int64
 }
 
 // Name returns the name of the run's file.
 func (r Run) Name() string { return fmt.Sprintf("%s.%016x", ManifestName, r.ID) }
 
-func (r Run) fileSize() int64 { return (r.Entries + blockEntries - 1) / blockEntries * blockSize }
+func (r Run) blockPosition(number int64) int64 { return r.Buckets*bucketSize + number*blockSize }
+
+// blockBytes returns the length of all the blocks.
+func (r Run) blockBytes() int64 { return (r.Entries + blockEntries - 1) / blockEntries * blockSize }
 
 // blockSum depends on the run and the block's number, so that a block is valid in no other place.
 func (r Run) blockSum(number int64, block []byte) uint32 {
@@ -72,78 +70,4 @@ func (r Run) classify(err error) error {
 		}
 	}
 	return err
-}
-
-// runWriter writes entries that are in order.
-type runWriter struct {
-	run  Run
-	dir  segment.Dir
-	file vfs.File
-	// pending holds the bytes that follow the first written.
-	pending []byte
-	written int64
-}
-
-// writeRun makes a run of the entries that fill adds. After an error, no file is left.
-func writeRun(dir segment.Dir, extent Extent, fill func(*runWriter) error) (Run, error) {
-	extent.Entries = 0
-	w := &runWriter{run: Run{Extent: extent, ID: rand.Uint64()}, dir: dir}
-	err := fill(w)
-	if err == nil {
-		err = w.finish()
-	}
-	if w.file != nil {
-		err = errors.Join(err, w.file.Close())
-	}
-	if err != nil {
-		_ = dir.RemoveFile(dir.Join(w.run.Name())) // If it stays, RemoveOthers will have it.
-		return Run{}, err
-	}
-	return w.run, nil
-}
-
-func (w *runWriter) add(e Entry) error {
-	w.pending = e.appendTo(w.pending)
-	w.run.Entries++
-	if w.run.Entries%blockEntries != 0 {
-		return nil
-	}
-	w.endBlock()
-	if len(w.pending) < bufferSize {
-		return nil
-	}
-	return w.flush()
-}
-
-func (w *runWriter) endBlock() {
-	number := (w.run.Entries - 1) / blockEntries
-	w.pending = be.AppendUint32(w.pending, w.run.blockSum(number, w.pending[len(w.pending)-blockSumAt:]))
-}
-
-func (w *runWriter) flush() (err error) {
-	if len(w.pending) == 0 {
-		return nil
-	}
-	if w.file == nil {
-		file, err := w.dir.FS.Open(w.dir.Join(w.run.Name()), os.O_RDWR|os.O_CREATE|os.O_EXCL)
-		if err != nil {
-			return err
-		}
-		w.file = file
-	}
-	_, err = w.file.WriteAt(w.pending, w.written)
-	w.written += int64(len(w.pending))
-	w.pending = w.pending[:0]
-	return err
-}
-
-func (w *runWriter) finish() error {
-	if used := w.run.Entries % blockEntries; used > 0 {
-		w.pending = append(w.pending, make([]byte, (blockEntries-used)*entrySize)...)
-		w.endBlock()
-	}
-	if err := w.flush(); err != nil || w.run.Entries < syncedEntries {
-		return err
-	}
-	return w.file.Sync()
 }

@@ -2,7 +2,9 @@ package keyindex
 
 import (
 	"cmp"
+	"fmt"
 	"io"
+	"math/bits"
 	"os"
 	"sort"
 
@@ -73,7 +75,7 @@ type searcher struct {
 	run    Run
 	mapped []byte
 	file   io.ReaderAt
-	// buffer holds the block numbered buffered, unless it is nil.
+	// buffer holds the bytes at position buffered, unless it is nil.
 	buffer   []byte
 	buffered int64
 	// verified is the number of the last block that was verified.
@@ -83,18 +85,25 @@ type searcher struct {
 }
 
 func (s *searcher) search(found []Entry, q Query) []Entry {
+	low, high, guess := s.lookUpBucket(q.Hash)
+	if low == high {
+		return found
+	}
 	from, step := q.Offsets.From, int64(1)
 	if q.NewestFirst {
 		from, step = q.Offsets.To, -1
 	}
-	i := s.countBefore(q.Hash, from)
+	i := searchNear(guess, low, high, func(i int64) bool {
+		e := s.entry(i)
+		return e.Hash < q.Hash || e.Hash == q.Hash && e.Offset < from
+	})
 	if q.NewestFirst {
 		i--
 	}
-	if passed := i - step; 0 <= passed && passed < s.run.Entries {
+	if passed := i - step; low <= passed && passed < high {
 		s.verify(passed)
 	}
-	for ; 0 <= i && i < s.run.Entries && len(found) < q.Limit; i += step {
+	for ; low <= i && i < high && len(found) < q.Limit; i += step {
 		s.verify(i)
 		e := s.entry(i)
 		if s.err != nil || !q.matches(e) {
@@ -105,28 +114,31 @@ func (s *searcher) search(found []Entry, q Query) []Entry {
 	return found
 }
 
-// countBefore returns how many entries come before a hash and an offset.
-func (s *searcher) countBefore(hash uint64, offset int64) int64 {
-	// Hashes are spread evenly, so each guess says about how far off it is.
-	const guesses = 3
-	count := s.run.Entries
-	perHash := float64(count) / (1 << hashBits)
-	guess := min(int64(float64(hash)*perHash), count-1)
-	for range guesses - 1 {
-		distance := (float64(hash) - float64(s.entry(guess).Hash)) * perHash
-		guess = min(max(guess+int64(distance), 0), count-1)
+// lookUpBucket returns the numbers of the entries that may have a hash, and where among them it should be.
+func (s *searcher) lookUpBucket(hash uint64) (low, high, guess int64) {
+	number, fraction := s.run.bucketOf(hash)
+	position := number * bucketSize
+	b := (*bucket)(s.read(position - position%blockSize)[position%blockSize:])
+	if be.Uint32(b[bucketSumAt:]) != s.run.bucketSum(number, b) {
+		s.err = cmp.Or[error](s.err, &DamageError{s.run, fmt.Errorf("bucket %d has the wrong checksum", number)})
 	}
-	// A key with many records upsets that, so the rest is an exponential search.
-	before := func(i int64) bool {
-		e := s.entry(i)
-		return e.Hash < hash || e.Hash == hash && e.Offset < offset
+	if s.err != nil || !b.mayHave(hash) {
+		return 0, 0, 0
 	}
+	low, high = b.entries()
+	within, _ := bits.Mul64(fraction, uint64(high-low))
+	return low, high, low + int64(within)
+}
+
+// searchNear returns the first number from least to just below limit that is not before what is
+// sought, or else limit. It is an exponential search from a guess.
+func searchNear(guess, least, limit int64, before func(int64) bool) int64 {
 	low, high := guess, guess
-	for step := int64(2); low > 0 && !before(low-1); step *= 4 {
-		low, high = max(low-step, 0), low-1
+	for step := int64(2); low > least && !before(low-1); step *= 4 {
+		low, high = max(low-step, least), low-1
 	}
-	for step := int64(2); high < count && before(high); step *= 4 {
-		low, high = high+1, min(high+step, count)
+	for step := int64(2); high < limit && before(high); step *= 4 {
+		low, high = high+1, min(high+step, limit)
 	}
 	return low + int64(sort.Search(int(high-low), func(i int) bool { return !before(low + int64(i)) }))
 }
@@ -144,8 +156,10 @@ func (s *searcher) verify(i int64) {
 	}
 }
 
-func (s *searcher) block(number int64) []byte {
-	position := number * blockSize
+func (s *searcher) block(number int64) []byte { return s.read(s.run.blockPosition(number)) }
+
+// read returns at least the blockSize bytes at a position.
+func (s *searcher) read(position int64) []byte {
 	if position+blockSize <= int64(len(s.mapped)) {
 		return s.mapped[position:]
 	}
@@ -156,9 +170,9 @@ func (s *searcher) block(number int64) []byte {
 	if s.file == nil {
 		s.err = cmp.Or(s.err, errShortFile)
 	}
-	if s.err == nil && number != s.buffered {
+	if s.err == nil && position != s.buffered {
 		s.err = readFull(s.file, s.buffer, position)
-		s.buffered = number
+		s.buffered = position
 	}
 	return s.buffer
 }

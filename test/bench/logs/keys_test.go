@@ -1,8 +1,13 @@
 package logs
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"sync"
@@ -24,6 +29,7 @@ const (
 
 // keyedFixture is a store that holds many records, and the version of each key's last.
 type keyedFixture struct {
+	dir      string
 	store    keyedStore
 	versions []int64
 	rng      *rand.Rand
@@ -43,7 +49,7 @@ func preloaded(b *testing.B, open func(dir string) (keyedStore, error)) *keyedFi
 	dir := b.TempDir()
 	s, err := open(dir)
 	require.NoError(b, err)
-	f := &keyedFixture{versions: make([]int64, keys), rng: rand.New(rand.NewPCG(1, 1))}
+	f := &keyedFixture{dir: dir, versions: make([]int64, keys), rng: rand.New(rand.NewPCG(1, 1))}
 	names, values := make([][]byte, preloadBatch), newValues(preloadBatch, keyedValueSize)
 	for first := 0; first < keys*recordsPerKey; first += preloadBatch {
 		for i := range names {
@@ -76,9 +82,25 @@ func (f *keyedFixture) requireLast(b *testing.B, buffer []byte, key int) {
 	}
 }
 
+// warm puts the store's files in the page cache, which a kernel may empty while the other side runs.
+func (f *keyedFixture) warm(b *testing.B) {
+	files, err := os.ReadDir(f.dir)
+	require.NoError(b, err)
+	for _, entry := range files {
+		file, err := os.Open(filepath.Join(f.dir, entry.Name()))
+		if errors.Is(err, fs.ErrNotExist) { // It has just been merged into another.
+			continue
+		}
+		require.NoError(b, err)
+		_, err = io.Copy(io.Discard, file)
+		require.NoError(b, errors.Join(err, file.Close()))
+	}
+	runtime.GC()
+}
+
 // readingLast reads the last records of keys at random, and checks each.
 func (f *keyedFixture) readingLast(b *testing.B) measure.Sample {
-	runtime.GC()
+	f.warm(b)
 	buffer := make([]byte, 0, 32)
 	reads, began := scaled(2*randomReads), time.Now()
 	for range reads {
@@ -91,7 +113,7 @@ func (f *keyedFixture) readingLast(b *testing.B) measure.Sample {
 // knows their versions, so every condition holds.
 func (f *keyedFixture) appendingIf(b *testing.B) measure.Sample {
 	const goroutines = 64
-	runtime.GC()
+	f.warm(b)
 	var appended atomic.Int64
 	var stop atomic.Bool
 	var running sync.WaitGroup
@@ -122,7 +144,7 @@ func (f *keyedFixture) appendingIf(b *testing.B) measure.Sample {
 }
 
 func BenchmarkKeys(b *testing.B) {
-	ours, theirs := preloaded(b, openKeyedLog), preloaded(b, openPebble)
+	theirs, ours := preloaded(b, openPebble), preloaded(b, openKeyedLog)
 	size := fmt.Sprintf("10 million records of %d B on a million keys", keyedValueSize)
 	b.Run("Last", func(b *testing.B) {
 		measure.Compare(b, "A key's last record, "+size,
