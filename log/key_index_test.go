@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -357,5 +358,43 @@ func TestLastNeverMissesAKeyThatIsBeingCompacted(t *testing.T) {
 	for range 60 {
 		putKeys(t, l, "k", 2, 10)
 		require.NoError(t, l.Clean(t.Context()))
+	}
+}
+
+func TestSearchesGoOnThroughTruncationsAndClosing(t *testing.T) {
+	l := openIndexed(t, log.Options{FS: vfs.NewMem(), SegmentBytes: 20_000, SyncRecords: log.SyncNever})
+	putKeys(t, l, "k", 3, 100)
+	search := func() error {
+		rec, err := l.Last([]byte("k7"))
+		if err == nil && rec.Offset%100 != 7 {
+			return fmt.Errorf("the last record is said to be at %d", rec.Offset)
+		} else if err != nil {
+			return err
+		}
+		recs, err := drain(l.ByKey([]byte("k7")))
+		for i := 1; i < len(recs); i++ {
+			assert.Equal(t, recs[i-1].Offset+100, recs[i].Offset)
+		}
+		if errors.Is(err, log.ErrTruncated) || errors.Is(err, log.ErrOutOfRange) {
+			return nil
+		}
+		return err
+	}
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer l.Close()
+	for range 2 {
+		reading.Go(func() {
+			var err error
+			for err == nil {
+				err = search()
+			}
+			assert.ErrorIs(t, err, log.ErrClosed)
+		})
+	}
+	for range 20 {
+		putKeys(t, l, "k", 7, 100)
+		require.NoError(t, l.TruncateEnd(l.EndOffset()-350))
+		require.NoError(t, l.DeleteBefore(l.StartOffset()+200))
 	}
 }

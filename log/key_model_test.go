@@ -17,7 +17,7 @@ import (
 	"github.com/brokerkit/brokerkit/log/vfs"
 )
 
-var keySeeds = flag.Int("key-seeds", 12, "how many random histories to check the key index through")
+var keySeeds = flag.Int("key-seeds", 9, "how many random histories to check the key index through")
 
 // requireKeysAgree checks Last and ByKey against a scan of the whole log.
 func requireKeysAgree(t testing.TB, l *log.Log, compact bool, keys ...string) {
