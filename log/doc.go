@@ -16,6 +16,9 @@
 // Old records leave by retention, which drops whole segments, by compaction,
 // which keeps the latest record of each key, or by [Log.DeleteBefore].
 //
+// [Log.Get] and [Log.Backward] read by offset. With [Options.IndexKeys], [Log.Last] and
+// [Log.ByKey] read by key, and [Log.AppendIf] can append only if a key has not changed.
+//
 // As an outbox, the log keeps each reader's place in a [Bookmark], which holds
 // unread records back from cleanup. [Options.MaxBytes] refuses appends rather than
 // lose those, and [Log.Backup] copies the log while it is written.

@@ -24,13 +24,13 @@ type Log struct {
 	//
 	//  1. cleaner.mu, for a whole run of retention, compaction or Replace
 	//  2. appender.mu, to change the end of the log
-	//     Then the key index's maintenance.mu and updateMu, under which the log is read.
-	//  3. files.mu, to write or remove any file but the active segment
-	//  4. syncer.mu, for one direct sync
-	//  5. syncer.hookMu, or the WAL's mu and then its filesMu
-	//  6. acknowledged.mu
-	//  7. mu or checkpoint.mu, never both
-	//  8. verified.mu, or the WAL's queueMu
+	//  3. the key index's maintenance.mu and then its updateMu, under which the log is read
+	//  4. files.mu, to write or remove any file but the active segment and the key index's
+	//  5. syncer.mu, for one direct sync
+	//  6. syncer.hookMu, or the WAL's mu and then its filesMu
+	//  7. acknowledged.mu
+	//  8. mu or checkpoint.mu, never both
+	//  9. verified.mu, or the WAL's queueMu
 	//
 	// A method whose name ends in Locked needs mu, but for writeAcknowledgedLocked and
 	// checkpointFile.updateLocked, which need the lock of their own file.
