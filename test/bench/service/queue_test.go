@@ -115,44 +115,37 @@ func jetStreamQueue(clients []jetstream.JetStream) openQueue {
 	}
 }
 
-// passJobs times jobs from the first submission until the queue knows that all are done.
-func passJobs(open openQueue, copies, jobs int) measure.Contender {
-	round := 0
+// passJobs times jobs until the queue knows that all are done. With a backlog, they are all submitted
+// before the timing begins, while the handlers are held up by a job each.
+func passJobs(open openQueue, copies, jobs int, backlog bool) measure.Contender {
 	return func(b *testing.B) measure.Sample {
-		round++
 		ctx, cancel := context.WithTimeout(b.Context(), time.Minute)
 		defer cancel()
-		// The first job is not timed, since it waits for the workers to start.
-		var started sync.Once
 		var distinct atomic.Int64
 		handled := make([]atomic.Bool, 1+jobs)
-		working, allHandled := make(chan struct{}), make(chan struct{})
-		q := open(b, fmt.Sprint("jobs", round), func(job []byte) {
-			started.Do(func() { close(working) })
+		working, released, allHandled := make(chan struct{}), make(chan struct{}), make(chan struct{})
+		markWorking, release := sync.OnceFunc(func() { close(working) }), sync.OnceFunc(func() { close(released) })
+		q := open(b, fmt.Sprint("jobs", queuesOpened.Add(1)), func(job []byte) {
+			markWorking()
+			<-released
 			if !handled[binary.BigEndian.Uint64(job)].Swap(true) && distinct.Add(1) == int64(len(handled)) {
 				close(allHandled)
 			}
 		})
 		defer q.close()
-		submit := func(number int) error {
-			job := make([]byte, jobBytes)
-			binary.BigEndian.PutUint64(job, uint64(number))
-			return q.submit(ctx, number%copies, job)
-		}
-		require.NoError(b, submit(0))
+		defer release()
+		// The first job is not timed, since it waits for the workers to start.
+		require.NoError(b, submitJobs(ctx, q, copies, 0, 0))
 		awaitClosed(ctx, b, working)
 
-		began := time.Now()
-		var submitting errgroup.Group
-		for first := 1; first <= submitters; first++ {
-			submitting.Go(func() (err error) {
-				for number := first; number <= jobs && err == nil; number += submitters {
-					err = submit(number)
-				}
-				return err
-			})
+		if backlog {
+			require.NoError(b, submitJobs(ctx, q, copies, 1, jobs))
 		}
-		require.NoError(b, submitting.Wait())
+		began := time.Now()
+		release()
+		if !backlog {
+			require.NoError(b, submitJobs(ctx, q, copies, 1, jobs))
+		}
 		awaitClosed(ctx, b, allHandled)
 		for !q.drained(ctx, len(handled)) {
 			require.NoError(b, ctx.Err())
@@ -160,6 +153,24 @@ func passJobs(open openQueue, copies, jobs int) measure.Contender {
 		}
 		return measure.Sample{"jobs/s": float64(jobs) / time.Since(began).Seconds()}
 	}
+}
+
+var queuesOpened atomic.Int64
+
+// submitJobs submits those with the numbers from first to last, through each copy in turn.
+func submitJobs(ctx context.Context, q workQueue, copies, first, last int) error {
+	var submitting errgroup.Group
+	for i := range submitters {
+		submitting.Go(func() (err error) {
+			for number := first + i; number <= last && err == nil; number += submitters {
+				job := make([]byte, jobBytes)
+				binary.BigEndian.PutUint64(job, uint64(number))
+				err = q.submit(ctx, number%copies, job)
+			}
+			return err
+		})
+	}
+	return submitting.Wait()
 }
 
 func awaitClosed(ctx context.Context, b *testing.B, ch <-chan struct{}) {
@@ -171,13 +182,20 @@ func awaitClosed(ctx context.Context, b *testing.B, ch <-chan struct{}) {
 }
 
 func BenchmarkQueue(b *testing.B) {
+	jobs := sized(10_000, 200)
 	for _, c := range copyCounts {
 		b.Run(fmt.Sprint("copies=", c.copies), func(b *testing.B) {
-			jobs := sized(20_000, 200)
-			measure.Compare(b, "Queue jobs and work on them, 64 submitters, "+c.name, measure.Contenders{
-				measure.Ours: passJobs(brokerkitQueue(startBrokers(b, c.copies)), c.copies, jobs),
-				"NATS":       passJobs(jetStreamQueue(startJetStream(b, c.copies)), c.copies, jobs),
-			}, measure.Metric{Unit: "jobs/s", Target: 3})
+			ours, theirs := brokerkitQueue(startBrokers(b, c.copies)), jetStreamQueue(startJetStream(b, c.copies))
+			for _, load := range []struct {
+				work    string
+				backlog bool
+			}{{"Queue jobs and work on them, 64 submitters", false}, {"Work off a backlog of jobs", true}} {
+				b.Run(fmt.Sprint("backlog=", load.backlog), func(b *testing.B) {
+					measure.Compare(b, load.work+", "+c.name, measure.Contenders{
+						measure.Ours: passJobs(ours, c.copies, jobs, load.backlog), "NATS": passJobs(theirs, c.copies, jobs, load.backlog),
+					}, measure.Metric{Unit: "jobs/s", Target: 3})
+				})
+			}
 		})
 	}
 }
