@@ -36,12 +36,12 @@ type Queue struct {
 	// DeadLetter is the topic for jobs that have had all their attempts. It is created if it is missing.
 	// If only MaxAttempts is set, it defaults to Topic + ".dead".
 	DeadLetter string
-	// Concurrency is the most handlers that this call of Work runs at once, by default 32, up to 2,000.
+	// Concurrency is the most handlers that this call of Work runs at once, by default 128, up to 2,000.
 	Concurrency int
 }
 
 const (
-	defaultConcurrency = 32
+	defaultConcurrency = 128
 	maxConcurrency     = 2000
 )
 
