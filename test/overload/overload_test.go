@@ -18,7 +18,13 @@ import (
 	"github.com/brokerkit/brokerkit/test/internal/serve"
 )
 
-const memoryCap = 512 << 20
+const (
+	// memoryCap is for resident memory.
+	memoryCap = 512 << 20
+	// mappedCap is for all writable memory. That is more, since Go keeps the pages that it has
+	// returned to the kernel mapped, and each thread has a stack that it barely uses.
+	mappedCap = 3 * memoryCap
+)
 
 func TestAWellBehavedClientIsServedThroughOverload(t *testing.T) {
 	serve.Binary(t)
@@ -54,10 +60,10 @@ func TestAWellBehavedClientIsServedThroughOverload(t *testing.T) {
 	b.Stop()
 }
 
-// limitMemory has the kernel refuse the broker more than memoryCap of writable memory, resident or
+// limitMemory has the kernel refuse the broker more than mappedCap of writable memory, resident or
 // not. Go's runtime ends the process at the first refusal.
 func limitMemory(t *testing.T, b *serve.Broker) {
-	require.NoError(t, unix.Prlimit(b.Process().PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: memoryCap, Max: memoryCap}, nil))
+	require.NoError(t, unix.Prlimit(b.Process().PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: mappedCap, Max: mappedCap}, nil))
 }
 
 // endure keeps the crowds at work until each has had its effect, and the well-behaved client
