@@ -156,7 +156,7 @@ func TestARebalanceDoesWhatItsDryRunSaid(t *testing.T) {
 }
 
 func TestARestartedBrokerLeadsAgainWithinSeconds(t *testing.T) {
-	inCluster(t, brokertest.Config{Settings: map[string]string{"auto.leader.rebalance.enable": "true"}}, func(t *testing.T, c *brokertest.Cluster) {
+	inCluster(t, brokertest.Config{Settings: map[string]string{"leader.return.delay.ms": "2000"}}, func(t *testing.T, c *brokertest.Cluster) {
 		c.Crash(1)
 		c.Seed("t", valued("missed")...)
 		c.Restart(1)

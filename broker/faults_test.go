@@ -75,7 +75,7 @@ func newStorm(t *testing.T, seed uint64) *storm {
 	s := &storm{t: t, rng: rand.New(rand.NewPCG(seed, 0)), down: map[brokerkit.BrokerID]bool{}, broken: map[brokerkit.BrokerID]bool{}}
 	s.frail = s.anyBroker()
 	s.Cluster = brokertest.Start(t, brokertest.Config{Brokers: stormBrokers, InMemory: true, LogLevel: slog.LevelInfo, Settings: map[string]string{
-		"auto.leader.rebalance.enable":                  "true",
+		"leader.return.delay.ms":                        "2000",
 		"replica.lag.time.max.ms":                       "1500",
 		"replica.fetch.max.bytes":                       fmt.Sprint(1 << (8 + s.rng.IntN(10))),
 		"replica.high.watermark.checkpoint.interval.ms": "1000",

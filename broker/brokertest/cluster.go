@@ -66,6 +66,8 @@ func (cfg *Config) settings() map[string]string {
 		"transaction.state.log.num.partitions":         strconv.Itoa(cfg.Brokers),
 		"share.coordinator.state.topic.num.partitions": strconv.Itoa(cfg.Brokers),
 		"broker.session.timeout.ms":                    "500",
+		// Leadership does not return to a restarted broker in the middle of a test.
+		"leader.return.delay.ms": "300000",
 		// A fetch within a session does not name its partitions, so no fault could match it.
 		"max.incremental.fetch.session.cache.slots": "0",
 
@@ -74,10 +76,6 @@ func (cfg *Config) settings() map[string]string {
 		"group.share.min.session.timeout.ms":       "1",
 		"group.share.min.heartbeat.interval.ms":    "1",
 		"group.share.min.record.lock.duration.ms":  "1000",
-	}
-	// Leadership stays where a test has left it, unless the test says when it is to return.
-	if _, timed := cfg.Settings["leader.imbalance.check.interval.seconds"]; !timed {
-		settings["auto.leader.rebalance.enable"] = "false"
 	}
 	maps.Copy(settings, cfg.Settings)
 	return settings

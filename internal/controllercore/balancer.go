@@ -304,7 +304,7 @@ func (c *Core) plannerBrokers(now time.Time) (brokers []rebalance.Broker) {
 			continue
 		case c.isLeaving(now, id):
 			b.State = rebalance.Leaving
-		case c.hasRoom(id) && !c.brokers[id].failedCopy:
+		case c.hasRoom(id) && !c.brokers[id].failedCopy && c.brokerLoads[id].replicas < c.partitionLimit(id):
 			b.State = rebalance.Up
 		case c.isActive(id):
 			b.State = rebalance.Full

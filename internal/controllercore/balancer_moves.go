@@ -96,6 +96,9 @@ func (c *Core) startQueuedMoves(now time.Time) {
 		if m.p.Leader == brokerkit.NoBroker || !slices.Equal(m.p.target(), m.from) { // a deleted one has no replicas
 			continue
 		}
+		if c.checkPartitionLimits(m.p.topic.name, m.takers) != nil { // the broker now counts as full, so a new plan follows
+			continue
+		}
 		c.updatePartition(now, m.p, managedMoveStarted, func(d *partitionDraft) { d.beginReassignment(m.to, true) })
 		if m.p.Managed {
 			b.moving[m.p] = m.bytes

@@ -254,6 +254,17 @@ func TestABrokerThatAMoveFilledIsNotChosenAgain(t *testing.T) {
 	require.Equal(t, 1, r.brokerStatus(2).Replicas)
 }
 
+func TestMovesKeepToABrokersLimitOnPartitions(t *testing.T) {
+	r := newBalanceRig(t, 3)
+	r.create("t", slices.Repeat([][]brokerkit.BrokerID{{1}}, 12)...)
+	limit := SettingsChange{ForBroker: true, Broker: 2, Edits: []Edit{{EditSet, "max.broker.partitions", "2"}}}
+	require.NoError(t, r.AlterSettings(r.now, []SettingsChange{limit}, false)[0])
+	r.retire(1, false)
+	r.settle()
+	require.Equal(t, 2, r.brokerStatus(2).Replicas)
+	require.True(t, r.brokerStatus(1).Retired)
+}
+
 func TestTheSettingMovesReplicasOffADeadBrokerAndBack(t *testing.T) {
 	r := newBalanceRig(t, 3, "auto.replica.rebalance.dead.broker.ms=120000")
 	r.create("t", ids{1, 2}, ids{2, 3}, ids{3, 1})

@@ -16,8 +16,8 @@ import (
 // each time before it leads again. One whose disk was full lately may soon fill again, and waits for the
 // periodic check.
 
-// leaderReturnDelay gathers the partitions that a broker catches up on into few elections.
-const leaderReturnDelay = 2 * time.Second
+// firstProbation is how long a broker must be up after its second crash.
+const firstProbation = 8 * time.Second
 
 const preferredCaughtUp Reason = "preferred replica has caught up"
 
@@ -26,7 +26,7 @@ const preferredCaughtUp Reason = "preferred replica has caught up"
 func (c *Core) probationEnd(b *broker) time.Time {
 	var wait time.Duration
 	if b.Crashes > 1 {
-		wait = min(leaderReturnDelay<<(2*min(b.Crashes-1, 10)), c.staticSettings.LeaderCheckInterval)
+		wait = min(firstProbation<<(2*min(b.Crashes-2, 10)), c.staticSettings.LeaderCheckInterval)
 	}
 	return time.UnixMilli(b.RegisteredAt).Add(wait)
 }
@@ -37,7 +37,7 @@ func (c *Core) scheduleLeaderReturn(now time.Time, id brokerkit.BrokerID) {
 	if !c.staticSettings.AutoLeaderRebalance || !b.leadsAgainAt.IsZero() || now.Before(b.lastFull.Add(stableUptime)) {
 		return
 	}
-	b.leadsAgainAt = now.Add(leaderReturnDelay)
+	b.leadsAgainAt = now.Add(c.staticSettings.LeaderReturnDelay)
 	if end := c.probationEnd(b); end.After(b.leadsAgainAt) {
 		b.leadsAgainAt = end
 	}

@@ -25,12 +25,12 @@ func (r *rig) timeToLead() time.Duration {
 func TestABrokerThatKeepsCrashingWaitsLongerToLead(t *testing.T) {
 	r := newBalanceRig(t, 3)
 	r.create("t", ids{2, 3})
-	for _, seconds := range []time.Duration{2, 8, 32, 128, 300, 300} {
-		require.Equal(t, seconds*time.Second, r.timeToLead())
+	for _, seconds := range []float64{2, 8, 32, 128, 300, 300} {
+		require.InDelta(t, seconds, r.timeToLead().Seconds(), 0)
 		r.failOver(1)
 	}
 	r.pass(stableUptime)
-	require.Equal(t, leaderReturnDelay, r.timeToLead())
+	require.Equal(t, r.staticSettings.LeaderReturnDelay, r.timeToLead())
 }
 
 func TestControlledShutdownsAreNoCrashes(t *testing.T) {
@@ -39,7 +39,7 @@ func TestControlledShutdownsAreNoCrashes(t *testing.T) {
 	for range 4 {
 		require.NoError(t, r.Shutdown(r.now, r.caller(2)))
 		r.kill(2)
-		require.Equal(t, leaderReturnDelay, r.timeToLead())
+		require.Equal(t, r.staticSettings.LeaderReturnDelay, r.timeToLead())
 	}
 }
 
@@ -63,6 +63,6 @@ func TestANewControllerReturnsLeadership(t *testing.T) {
 	r.start(2)
 	r.setISR(t0, 3, 2)
 	r.failOver(3)
-	r.pass(leaderReturnDelay)
+	r.pass(r.staticSettings.LeaderReturnDelay)
 	require.Equal(t, brokerkit.BrokerID(2), r.state(t0).Leader)
 }

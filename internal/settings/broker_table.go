@@ -38,15 +38,19 @@ var brokerTable = []row[Broker]{
 		Doc: "How often the controller looks for leaderships to return, besides when a replica catches up. It is also the longest that a broker which keeps crashing waits to lead.",
 	}, func(b *Broker, v value) { b.LeaderCheckInterval = v.duration(time.Second) }},
 	{&Setting{
-		BrokerName: "auto.replica.rebalance.enable", kind: boolean, Default: "false", Dynamic: true,
+		BrokerName: "leader.return.delay.ms", kind: intFrom(0), Default: "2000",
+		Doc: "How long after a first replica catches up its leadership returns, under auto.leader.rebalance.enable. Kafka has no such setting.",
+	}, func(b *Broker, v value) { b.LeaderReturnDelay = v.millis() }},
+	{&Setting{
+		BrokerName: "auto.replica.rebalance.enable", kind: boolean, Default: "false", Dynamic: true, DynamicFormat: 2,
 		Doc: "Whether the controller moves replicas by itself, onto a broker that joins and off one that stays dead. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.AutoReplicaRebalance = v.isTrue() }},
 	{&Setting{
-		BrokerName: "auto.replica.rebalance.dead.broker.ms", kind: longFrom(1), Default: "900000", Dynamic: true,
+		BrokerName: "auto.replica.rebalance.dead.broker.ms", kind: longFrom(1), Default: "900000", Dynamic: true, DynamicFormat: 2,
 		Doc: "How long a broker is dead before auto.replica.rebalance.enable moves its replicas. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.RebalanceDeadBrokerDelay = v.millis() }},
 	{&Setting{
-		BrokerName: "replica.rebalance.throttled.rate", kind: longFrom(1), Default: "52428800", Dynamic: true,
+		BrokerName: "replica.rebalance.throttled.rate", kind: longFrom(1), Default: "52428800", Dynamic: true, DynamicFormat: 2,
 		Doc: "Bytes a second that each broker sends, and receives, for a rebalance or a retirement that is given no other rate. Kafka has no such setting.",
 	}, func(b *Broker, v value) { b.RebalanceThrottleRate = v.number }},
 

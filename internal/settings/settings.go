@@ -69,6 +69,7 @@ type Broker struct {
 	SessionTimeout      time.Duration
 	AutoLeaderRebalance bool
 	LeaderCheckInterval time.Duration
+	LeaderReturnDelay   time.Duration
 
 	AutoReplicaRebalance     bool
 	RebalanceDeadBrokerDelay time.Duration
