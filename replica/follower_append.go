@@ -45,6 +45,7 @@ func (p *Partition) applyResponse(asked replicacore.FetchState, a partitionRespo
 		return true, nil
 	case step.Action == replicacore.Append:
 		moved, err = p.appendFetched(asked.LeaderEpoch, a)
+		moved = moved || p.log.StartOffset() > asked.Start // by its own retention, perhaps
 	case step.Action == replicacore.StopFollowing:
 		p.refuseTruncation(step)
 	default:

@@ -142,12 +142,12 @@ func (p *Partition) deleteBefore(offset int64, leaderEpoch int32) (start int64, 
 		return 0, 0, p.wrap(ErrNotDeletable)
 	case offset < 0 || offset > v.highWatermark:
 		return 0, 0, p.wrap(&log.RangeError{Offset: offset, Start: v.logStart, End: v.highWatermark})
-	case offset <= v.logStart:
-		return offset, v.epoch, nil
+	case offset > v.logStart:
+		if err := v.log.DeleteBefore(offset); err != nil {
+			return 0, 0, p.wrapLog(err)
+		}
 	}
-	if err := v.log.DeleteBefore(offset); err != nil {
-		return 0, 0, p.wrapLog(err)
-	}
+	// Retention may have moved the start already, which tells no follower.
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.wakeFollowersLocked()

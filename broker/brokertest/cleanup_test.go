@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
@@ -72,4 +73,17 @@ func TestBrokersListenOnFixedPorts(t *testing.T) {
 	require.Equal(t, addrs, c.Addrs())
 	c.Restart(2)
 	require.Equal(t, addrs, c.Addrs())
+}
+
+func TestDeletingWhatRetentionHasAlreadyDeletedSucceeds(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
+		c.CreateTopic(broker.Topic{Name: "orders", Settings: map[string]string{"retention.ms": "60000", "segment.ms": "1000"}})
+		c.Seed("orders", value("old"))
+		c.Seed("orders", broker.Record{Value: []byte("kept"), Time: time.Now().Add(30 * time.Minute)})
+		time.Sleep(6 * time.Minute)
+		require.Equal(t, []string{"kept"}, values(c.Read("orders")[0]))
+		deleted, err := kadm.NewClient(c.Client()).DeleteRecords(t.Context(), kadm.Offsets{"orders": {0: {Topic: "orders", At: 1}}})
+		require.NoError(t, err)
+		require.NoError(t, deleted["orders"][0].Err)
+	})
 }
