@@ -24,12 +24,12 @@ func keyedRecord(key, value string) log.Record {
 
 func lastIs(key string, offset int64) log.Condition { return log.LastIs([]byte(key), offset) }
 
-func requireConflict(t testing.TB, err error, actual int64) *log.ConflictError {
+func requireConflict(t testing.TB, err error, actual int64) (decidedBelow int64) {
 	t.Helper()
 	require.ErrorIs(t, err, log.ErrConflict)
 	conflict, _ := errors.AsType[*log.ConflictError](err)
 	require.Equal(t, actual, conflict.Actual)
-	return conflict
+	return conflict.DecidedBelow
 }
 
 func TestAppendIf(t *testing.T) {
@@ -133,7 +133,7 @@ func TestALeaderRecognisesARetryBeforeItsCondition(t *testing.T) {
 	require.True(t, again.Duplicate)
 
 	_, err = send(1, -1)
-	require.EqualValues(t, 1, requireConflict(t, err, 0).DecidedBelow)
+	require.EqualValues(t, 1, requireConflict(t, err, 0))
 	next, err := send(1, 0)
 	require.NoError(t, err)
 	require.False(t, next.Duplicate, "the conflict used no sequence number")
@@ -163,7 +163,7 @@ func TestConditionsAndTransactions(t *testing.T) {
 		return err
 	}
 	require.ErrorIs(t, lead("b", -1), log.ErrOpenTransaction)
-	require.EqualValues(t, 9, requireConflict(t, lead("c", -1), 4).DecidedBelow)
+	require.EqualValues(t, 9, requireConflict(t, lead("c", -1), 4))
 	require.NoError(t, lead("a", 0))
 	transact(t, l, "1:commit")
 	require.NoError(t, lead("b", 3))

@@ -5,10 +5,7 @@ import "fmt"
 // LastDecided is [Log.LastCommitted], but gives [ErrOpenTransaction] where that would pass over a record.
 // Its answer is therefore one that the end of no transaction can replace.
 func (l *Log) LastDecided(key []byte, highWatermark int64) (Record, error) {
-	last, err := l.findLast(lastQuery{key: key, stopAtOpen: true}, func(l *Log) (stable, limit int64) {
-		limit = min(max(highWatermark, l.mu.cleanupLimit), l.mu.active().Next)
-		return l.mu.lastStable(limit), limit
-	})
+	last, err := l.findLast(lastQuery{key: key, stopAtOpen: true}, committedEnd(highWatermark))
 	switch {
 	case err != nil:
 		return Record{}, l.wrap(err)

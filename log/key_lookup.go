@@ -27,11 +27,7 @@ func (l *Log) Last(key []byte) (Record, error) {
 // records of a transaction that does not end below the watermark, but unlike Last, it sees those
 // of others that come after them.
 func (l *Log) LastCommitted(key []byte, highWatermark int64) (Record, error) {
-	committedEnd := func(l *Log) (stable, limit int64) {
-		limit = min(max(highWatermark, l.mu.cleanupLimit), l.mu.active().Next)
-		return l.mu.lastStable(limit), limit
-	}
-	return l.last(key, committedEnd, true)
+	return l.last(key, committedEnd(highWatermark), true)
 }
 
 func (l *Log) last(key []byte, end viewEnd, tombstoneIsAbsent bool) (Record, error) {

@@ -46,6 +46,15 @@ func writtenEnd(l *Log) (stable, limit int64) {
 	return l.mu.lastStable(limit), limit
 }
 
+// committedEnd is the end of what replication has committed. Compaction may have reached the cleanup
+// limit, which is a high watermark too, so the view does not end below that.
+func committedEnd(highWatermark int64) viewEnd {
+	return func(l *Log) (stable, limit int64) {
+		limit = min(max(highWatermark, l.mu.cleanupLimit), l.mu.active().Next)
+		return l.mu.lastStable(limit), limit
+	}
+}
+
 func (l *Log) newView(end viewEnd) (readView, error) {
 	if err := l.lockToRead(); err != nil {
 		return readView{}, err
