@@ -59,7 +59,7 @@ func (cl *cleaner) compact(ctx context.Context, force bool) error {
 		if mayRoll && cl.isRollDue(opts, now, force) {
 			l.warn("could not begin a new segment", l.rollAndSync())
 		}
-		mayRoll = false // or a busy log would keep this loop going
+		mayRoll = false   // or a busy log would keep this loop going
 		l.files.mu.Lock() // in the middle of a truncation, the count is new and the segments are old
 		point := l.checkpoint.get()
 		from, to, due := cl.dirtyRange(point, opts, now)
