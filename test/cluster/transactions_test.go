@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit/test/internal/backend"
+	"github.com/brokerkit/brokerkit/test/internal/kafka"
 	"github.com/brokerkit/brokerkit/test/internal/workload"
 )
 
