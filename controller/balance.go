@@ -29,7 +29,7 @@ type balanceRequest struct {
 	Throttle   int64              `json:"throttle,omitzero"`
 }
 
-// Unthrottled, as a throttle, lets replicas be copied as fast as they can.
+// Unthrottled is the throttle that lets replicas be copied as fast as they can.
 const Unthrottled = -1
 
 var (
