@@ -53,6 +53,7 @@ func (m *monitor) attach(b *broker.Broker, withNames bool) {
 	if withNames {
 		handler = metrics.HandlerWithNames(b)
 	}
+	handler = withFaultRoutes(b, handler)
 	m.handler.Store(&handler)
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/brokerkit/brokerkit/internal/testing/tablecall"
 	"github.com/brokerkit/brokerkit/test/internal/history"
 	"github.com/brokerkit/brokerkit/test/internal/netns"
 	"github.com/brokerkit/brokerkit/test/internal/serve"
@@ -24,7 +25,7 @@ var (
 	timeLimit   = flag.Duration("for", 0, "unless zero, begin no round after this long, however few the faults so far")
 	storeNames  = flag.String("store", strings.Join(stores, ","), "the stores to run on, side by side")
 	brokerCount = flag.Int("brokers", 4, "the number of brokers, from 3 to 5")
-	program     = flag.String("brokerkit", "", "the absolute path of a program to test, in place of this checkout's")
+	program     = flag.String("brokerkit", "", "the absolute path of a program to test, built with -tags faults, in place of this checkout's")
 	keep        = flag.Bool("keep", false, "keep the history and the brokers' output even if all is well")
 	recorded    = flag.String("history", "", "check the history at this absolute path, and run nothing")
 )
@@ -41,7 +42,7 @@ func TestFaults(t *testing.T) {
 	_, err := regexp.Compile(*only)
 	require.NoError(t, err, "-only")
 	if *program == "" {
-		*program = serve.Binary(t)
+		*program = serve.FaultsBinary(t)
 	}
 	// The runs mostly wait, so all go at once, however few the cores.
 	var running sync.WaitGroup
@@ -135,6 +136,10 @@ func check(t *testing.T, path string) {
 		if n[kind] == 0 {
 			t.Errorf("nothing was %s", kind)
 		}
+	}
+	t.Logf("table: the calls ended as %v", v.Outcomes)
+	if v.Outcomes[tablecall.Done] == 0 || v.Outcomes[tablecall.Conflict] == 0 {
+		t.Error("the table's calls must both succeed and conflict")
 	}
 	for _, a := range v.Anomalies {
 		t.Error(a)

@@ -61,7 +61,7 @@ func startLoad(c *cluster) (l *load, err error) {
 	c.t.Cleanup(l.adminClient.Close)
 	l.admin = kadm.NewClient(l.adminClient)
 	l.admin.SetTimeoutMillis(1000)
-	for _, t := range slices.Concat(lasting, []topic{doomed, deadLetters}, classic.topics(), kip890.topics()) {
+	for _, t := range slices.Concat(lasting, []topic{doomed, deadLetters, table}, classic.topics(), kip890.topics()) {
 		if err := l.create(t); err != nil {
 			return nil, err
 		}
@@ -114,6 +114,8 @@ func (l *load) startClients() {
 		l.running.Go(func() { l.audit(n) })
 		l.running.Go(func() { l.collectIDs(n) })
 		l.running.Go(func() { l.acquireDirectly(n) })
+		l.writing.Go(func() { l.useTable(n, requestTimeout) })
+		l.writing.Go(func() { l.useTable(n, patientTimeout) })
 	}
 }
 

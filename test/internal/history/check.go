@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/testing/tablecall"
 )
 
 // Class is a kind of anomaly.
@@ -27,6 +29,8 @@ const (
 	WentBack   Class = "a commit went back"
 	Stalled    Class = "no progress after healing"
 	Trouble    Class = "the run failed"
+
+	NotLinearizable Class = "a table is not linearizable"
 
 	TwoOwners Class = "a partition has two owners"
 	Unowned   Class = "a partition has no owner after healing"
@@ -60,6 +64,8 @@ type Verdict struct {
 	Counts map[Kind]int
 	// Protocols has an entry for each protocol of transactions that a log was declared with.
 	Protocols map[string]*TransactionCounts
+	// Outcomes counts the calls of the table.
+	Outcomes map[tablecall.Outcome]int
 	// FaultsWhileOwned counts the faults at which a member certainly owned a partition, and
 	// FaultsWhileLocked those at which a client of the share group certainly held a record's lock.
 	FaultsWhileOwned, FaultsWhileLocked int
@@ -91,10 +97,11 @@ func (v *Verdict) faultsDuring(spans []span) (n int) {
 
 // Check reads a history and judges it. An error means that it is malformed.
 func Check(history io.Reader) (*Verdict, error) {
-	v := &Verdict{Found: map[Class]int{}, Counts: map[Kind]int{}, Protocols: map[string]*TransactionCounts{}}
+	v := &Verdict{Found: map[Class]int{}, Counts: map[Kind]int{}, Protocols: map[string]*TransactionCounts{}, Outcomes: map[tablecall.Outcome]int{}}
 	logs := map[string]*log{}
 	commits, progress, issued := newCommits(v), NewProgress(), producers{}
 	transactions, owners, shares := newTransactions(v), newOwners(v), NewShares()
+	tables := newTables(v)
 	for line, decoder := 1, json.NewDecoder(history); ; line++ {
 		var e Event
 		if err := decoder.Decode(&e); err == io.EOF {
@@ -123,6 +130,7 @@ func Check(history io.Reader) (*Verdict, error) {
 		transactions.take(e)
 		owners.take(e)
 		shares.Take(e)
+		tables.take(e)
 	}
 	if v.cutShort = v.Found[Trouble] > 0; !v.cutShort {
 		progress.judge(v)
@@ -137,5 +145,6 @@ func Check(history io.Reader) (*Verdict, error) {
 	transactions.judge()
 	owners.judge()
 	shares.judge(v)
+	tables.judge()
 	return v, nil
 }

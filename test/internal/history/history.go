@@ -11,6 +11,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/testing/tablecall"
 )
 
 // Kind says what an event is, and so which of its fields are set.
@@ -90,6 +92,10 @@ const (
 	// ShareStart gives the share group's start Offset in a Log. Each is asked for after the one before.
 	ShareStart Kind = "share start"
 
+	// Called gives a Call of the table, which a Client Began earlier, and its Result. No two have the
+	// same value.
+	Called Kind = "called"
+
 	// Fault means that the fault in Text begins.
 	Fault Kind = "fault"
 	// Healed means that every fault has ended. The next waits for progress.
@@ -122,6 +128,9 @@ type Event struct {
 	Unstable    bool   `json:"unstable,omitzero"`
 
 	Revoking bool `json:"revoking,omitzero"`
+
+	Call   tablecall.Call   `json:"call,omitzero"`
+	Result tablecall.Result `json:"result,omitzero"`
 }
 
 // Policy says what may become of a log's records.
@@ -140,6 +149,8 @@ type Policy struct {
 	Clients []string `json:"clients,omitzero"`
 	// Owned means that the consumer group whose members report what they own subscribes to the log.
 	Owned bool `json:"owned,omitzero"`
+	// Table means that the log belongs to the table. Only the brokers write it.
+	Table bool `json:"table,omitzero"`
 	// Share, unless zero, describes the share group that consumes the log.
 	Share SharePolicy `json:"share,omitzero"`
 }

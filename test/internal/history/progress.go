@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/brokerkit/brokerkit/internal/testing/tablecall"
 )
 
 // Progress follows a history, to tell what has yet to happen since it was last healed.
@@ -12,7 +14,7 @@ import (
 // and commit. In a log of transactions, a reader of committed records must find one that
 // each of its clients has sent since. A log that is owned must be assigned to a member. One that
 // is shared must have such a record accepted, and each of the share group's clients must accept one.
-// It is not safe for concurrent use.
+// A table must take a write. It is not safe for concurrent use.
 type Progress struct {
 	policies map[string]Policy // of each log that clients write
 	healed   time.Duration
@@ -25,6 +27,8 @@ type debt struct {
 	log, group, client string
 }
 
+var tableWrite = debt{kind: Acked, client: "the table"}
+
 // NewProgress returns the progress of an empty history.
 func NewProgress() *Progress { return &Progress{policies: map[string]Policy{}} }
 
@@ -35,7 +39,7 @@ func (p *Progress) Take(e Event) {
 		return fresh
 	}
 	switch {
-	case e.Kind == Created && !e.Policy.Internal:
+	case e.Kind == Created && (!e.Policy.Internal || e.Policy.Table):
 		p.policies[e.Log] = e.Policy
 	case e.Kind == Deleted:
 		delete(p.policies, e.Log)
@@ -47,6 +51,10 @@ func (p *Progress) Take(e Event) {
 	case e.Kind == Sent, e.Kind == Staged:
 		for _, r := range e.Records {
 			p.fresh[[2]string{e.Log, r.Value}] = e.Client
+		}
+	case e.Kind == Called:
+		if e.Began > p.healed && !e.Call.Op.IsRead() && e.Result.Outcome == tablecall.Done {
+			delete(p.owed, tableWrite)
 		}
 	case e.Kind == ReadCommitted:
 		for _, r := range e.Records {
@@ -74,6 +82,9 @@ func (p *Progress) heal(at time.Duration) {
 		}
 		for _, client := range policy.Clients {
 			p.owed[debt{kind: ReadCommitted, log: log, client: client}] = true
+		}
+		if policy.Table {
+			p.owed[tableWrite] = true
 		}
 		if policy.Owned {
 			p.owed[debt{kind: Owned, log: log}] = true

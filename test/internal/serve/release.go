@@ -54,5 +54,5 @@ func compileCommit(repository, commit, path string) error {
 	if _, err := proc.Run(exec.Command("tar", "-C", source, "-xf", archive)); err != nil {
 		return err
 	}
-	return compile(source, path)
+	return compile(source, path, "")
 }

@@ -172,15 +172,27 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-// build keeps one binary for each checkout in the cache.
-var build = sync.OnceValues(func() (string, error) {
+// FaultsBinary is [Binary] with the build tag "faults", by which a test can call the broker's tables.
+func FaultsBinary(t testing.TB) string {
+	t.Helper()
+	path, err := buildWith("faults")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+var build = sync.OnceValues(func() (string, error) { return buildWith("") })
+
+// buildWith keeps one binary in the cache for each checkout and build tag.
+func buildWith(tag string) (string, error) {
 	root, err := checkout()
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(peer.Cache(), "bin", fmt.Sprintf("%.6x", sha256.Sum256([]byte(root))), "brokerkit")
-	return path, compile(root, path)
-})
+	path := filepath.Join(peer.Cache(), "bin", fmt.Sprintf("%.6x", sha256.Sum256([]byte(root+tag))), "brokerkit")
+	return path, compile(root, path, tag)
+}
 
 // checkout returns the root of the repository.
 func checkout() (string, error) {
@@ -190,9 +202,9 @@ func checkout() (string, error) {
 
 // compile builds the program from the source at root. It replaces path by a rename, since
 // another test binary may be running it.
-func compile(root, path string) error {
+func compile(root, path, tag string) error {
 	fresh := fmt.Sprintf("%s.%d", path, os.Getpid())
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", fresh, "./cmd/brokerkit")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-tags="+tag, "-o", fresh, "./cmd/brokerkit")
 	cmd.Dir = root
 	if _, err := proc.Run(cmd); err != nil {
 		return err
