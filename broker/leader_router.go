@@ -18,6 +18,9 @@ import (
 // retryPause is the longest wait between tries. New metadata cuts it short.
 const retryPause = 100 * time.Millisecond
 
+// fenceWatchDelay is how long a request may take before it is worth a goroutine to watch its broker.
+const fenceWatchDelay = 20 * time.Millisecond
+
 // A topicIDPartition names a partition together with its topic's id. It does not match a topic that is
 // later created under the same name.
 type topicIDPartition struct {
@@ -29,6 +32,7 @@ type topicIDPartition struct {
 // broker's own metadata, which the controller keeps current, and has one franz-go client for each leader.
 type leaderRouter struct {
 	broker *Broker
+	dial   dialFunc
 
 	mu      sync.Mutex
 	clients map[brokerkit.BrokerID]leaderClient // nil once closed
@@ -40,7 +44,7 @@ type leaderClient struct {
 }
 
 func newLeaderRouter(b *Broker) *leaderRouter {
-	return &leaderRouter{broker: b, clients: map[brokerkit.BrokerID]leaderClient{}}
+	return &leaderRouter{broker: b, dial: b.Dial, clients: map[brokerkit.BrokerID]leaderClient{}}
 }
 
 // request sends req to the partition's leader once. After an error, sent says whether req may have
@@ -74,7 +78,8 @@ func (l *leaderRouter) requestBroker(ctx context.Context, leader controller.Brok
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		go l.cancelWhenFenced(ctx, cancel, leader.ID)
+		watch := time.AfterFunc(fenceWatchDelay, func() { l.cancelWhenFenced(ctx, cancel, leader.ID) })
+		defer watch.Stop()
 	}
 	resp, err = client.SeedBrokers()[0].Request(ctx, req)
 	failed, ok := errors.AsType[*net.OpError](err)
@@ -102,7 +107,7 @@ func (l *leaderRouter) clientOf(b controller.Broker) (*kgo.Client, error) {
 		l.mu.Unlock()
 		return old.Client, nil
 	}
-	client, err := l.broker.Client(kgo.SeedBrokers(b.Addr), kgo.ClientID(ClientID), kgo.DisableClientMetrics(), kgo.BrokerMaxReadBytes(1<<30))
+	client, err := l.broker.Client(kgo.SeedBrokers(b.Addr), kgo.Dialer(l.dial), kgo.ClientID(ClientID), kgo.DisableClientMetrics(), kgo.BrokerMaxReadBytes(1<<30))
 	if err == nil {
 		l.clients[b.ID] = leaderClient{client, b.Addr}
 	}

@@ -65,8 +65,10 @@ type producerSequence struct {
 func newProducer(b *Broker) *producer {
 	const requestOverhead = 1024
 	limits := settings.ForBroker(b.cfg.Settings)
+	router := newLeaderRouter(b)
+	router.dial = b.dialCoalescing
 	return &producer{
-		leaderRouter: newLeaderRouter(b), autoCreate: limits.AutoCreateTopics, maxBatchBytes: limits.MaxRequestBytes - requestOverhead,
+		leaderRouter: router, autoCreate: limits.AutoCreateTopics, maxBatchBytes: limits.MaxRequestBytes - requestOverhead,
 		retryWindow: min(producerstate.RetryWindow, limits.ProducerIDExpiration), topics: map[brokerkit.TopicID]*producerTopicState{},
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -46,6 +47,9 @@ type batcher[O any] struct {
 	ctx            context.Context // ends at close
 	cancel         context.CancelFunc
 	running        sync.WaitGroup
+	// gathers lets other goroutines run before each batch is taken. Callers that call in a loop then come
+	// back in time for it. Otherwise the first to return would go alone, and the rest would wait for it.
+	gathers bool
 
 	mu sync.Mutex
 	// lanes has those that have a sender.
@@ -142,6 +146,9 @@ func (c *call[O]) fail(err error) {
 // send is one of a lane's senders. It ends when the queue is empty, or when it has been replaced.
 func (b *batcher[O]) send(key laneKey) {
 	for {
+		if b.gathers {
+			runtime.Gosched()
+		}
 		batch := b.takeBatch(key)
 		if batch == nil {
 			return

@@ -44,7 +44,9 @@ func NewTables(cfg TablesConfig) (*Tables, error) {
 	if cfg.Node == nil || cfg.Replicas == nil {
 		return nil, errors.New("wiring: tables need both a node and replicas")
 	}
-	return &Tables{cfg: cfg, calls: newBatcher[tableOutcome](cfg.Transport, tableSenders)}, nil
+	calls := newBatcher[tableOutcome](cfg.Transport, tableSenders)
+	calls.gathers = true
+	return &Tables{cfg: cfg, calls: calls}, nil
 }
 
 // Close ends every call, and returns once the transport is no longer in use. It always returns nil.
