@@ -2,8 +2,8 @@
 //
 // [Start] opens a directory and returns a broker that any Kafka client can use, over TCP or through memory
 // with [Broker.Dial]. The program itself needs no client: it can call [Broker.CreateTopic],
-// [Broker.Produce], [Broker.Consume], [Broker.Work], [Broker.Transact] and [Broker.Follow]. With no other settings, a record
-// is on disk before it is acknowledged.
+// [Broker.Produce], [Broker.Consume], [Broker.Work], [Broker.Table], [Broker.Transact] and [Broker.Follow].
+// With no other settings, a record is on disk before it is acknowledged.
 //
 // Brokers that are given the same [controller.Store] form a replicated cluster, and every method of
 // [Broker] works on any of them. [Broker.Groups] says which calls of its result do. A broker with no store is
