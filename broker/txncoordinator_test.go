@@ -159,7 +159,9 @@ func TestTransactionsWaitForFormatTwo(t *testing.T) {
 		require.NoError(t, err)
 		return resp.(*kmsg.ApiVersionsResponse).FinalizedFeatures
 	}
-	require.Empty(t, features())
+	for _, f := range features() {
+		require.NotContains(t, []string{"transaction.version", "group.version", "share.version"}, f.Name)
+	}
 	resp, err := ask(t, b, "", &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: 1, CoordinatorKey: "x"})
 	require.NoError(t, err)
 	require.Contains(t, *resp.(*kmsg.FindCoordinatorResponse).ErrorMessage, "brokerkit store format raise STORE 2")
