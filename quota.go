@@ -26,7 +26,7 @@ const (
 // Quotas holds the quotas of one [QuotaEntity].
 type Quotas map[QuotaKind]float64
 
-// QuotaDefault, in a field of a [QuotaEntity], stands for each one that has no quota of its own.
+// QuotaDefault is the name in a [QuotaEntity] that stands for each one with no quota of its own.
 const QuotaDefault = "<default>"
 
 // QuotaEntity says whose quotas they are: a user's, a client id's, those of one user's client id,

@@ -21,18 +21,17 @@ import (
 // how its two goroutines share it.
 type conn struct {
 	net.Conn
-	server           *Server
-	listener         Listener
-	addr             string
-	ip               netip.Addr // not valid unless addr has one
-	from             caller     // with no client id
-	session          saslSession
-	class            connClass
-	countedByAddress bool
-	fetchTurn        quota.Turn // only the holder of the execution token uses it
-	account          *membudget.Account
-	in               input
-	out              output
+	server    *Server
+	listener  Listener
+	addr      string
+	ip        netip.Addr // not valid unless addr has one
+	from      caller     // with no client id
+	session   saslSession
+	class     connClass
+	fetchTurn quota.Turn // only the holder of the execution token uses it
+	account   *membudget.Account
+	in        input
+	out       output
 
 	replier    sync.WaitGroup
 	hasReplier bool // only the reader uses it
