@@ -75,6 +75,8 @@ var rights = map[kmsg.Key][]brokerkit.ACL{
 	kmsg.DescribeTopicPartitions: {may(brokerkit.OpDescribe, theTopic)},
 	kmsg.AlterReplicaLogDirs:     {may(brokerkit.OpAlter, theCluster)},
 	kmsg.DescribeQuorum:          {may(brokerkit.OpDescribe, theCluster)},
+	kmsg.UnregisterBroker:        {may(brokerkit.OpAlter, theCluster)},
+	kmsg.RemoveRaftVoter:         {may(brokerkit.OpAlter, theCluster)},
 	kmsg.UpdateFeatures:          {may(brokerkit.OpAlter, theCluster)},
 
 	kmsg.ConsumerGroupHeartbeat: {may(brokerkit.OpRead, theGroup), may(brokerkit.OpDescribe, theTopic)},

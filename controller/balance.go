@@ -16,6 +16,7 @@ import (
 const (
 	opRetireBroker     op = "retire_broker"
 	opCancelRetirement op = "cancel_retirement"
+	opUnregisterBroker op = "unregister_broker"
 	opRebalance        op = "rebalance"
 	opCancelRebalance  op = "cancel_rebalance"
 	opRebalanceInput   op = "rebalance_input"
@@ -76,7 +77,7 @@ type BalanceStatus struct {
 	BytesLeft int64 `json:"bytes_left"`
 	// Throttle is in bytes a second, or zero if there is none.
 	Throttle int64 `json:"throttle"`
-	// Brokers holds every broker that has ever registered, in order of id.
+	// Brokers holds every broker that has ever registered and is not unregistered, in order of id.
 	Brokers []BrokerStatus `json:"brokers"`
 }
 
@@ -137,6 +138,14 @@ func (n *Node) CancelRetirement(ctx context.Context, id brokerkit.BrokerID) erro
 	return err
 }
 
+// UnregisterBroker forgets a broker that is down and has no replicas, and refuses any other with
+// [ErrInvalidRequest]. It is given none until it starts again, so unlike a retired broker's its id can be
+// used again. It keeps any vote in the store.
+func (n *Node) UnregisterBroker(ctx context.Context, id brokerkit.BrokerID) error {
+	_, err := n.balanceCall(ctx, opUnregisterBroker, balanceRequest{Broker: id})
+	return err
+}
+
 // Rebalance evens out the bytes, replicas and leaders of the brokers that are up, with few moves, and puts
 // no partition on fewer racks. It leaves alone a partition that has a replica on a broker that is down.
 //
@@ -173,7 +182,7 @@ func (n *Node) BalanceStatus(ctx context.Context) (BalanceStatus, error) {
 func (n *Node) balanceCall(ctx context.Context, o op, req balanceRequest) (reply, error) {
 	r, err := n.adminCall(ctx, request{Op: o, Balance: req})
 	if errors.Is(err, ErrInvalidRequest) { // a controller of format 1 may not know the operation
-		if tooOld := controllercore.RefuseBalance("moving replicas by the controller", n.Metadata().Format); tooOld != nil {
+		if tooOld := controllercore.RefuseBalance("retiring, unregistering or rebalancing", n.Metadata().Format); tooOld != nil {
 			err = tooOld
 		}
 	}
@@ -206,6 +215,8 @@ func (t *term) dispatchBalance(now time.Time, o op, req balanceRequest) (r reply
 		err = t.core.RetireBroker(now, req.Broker, req.AcceptLoss, req.Throttle)
 	case opCancelRetirement:
 		err = t.core.CancelRetirement(now, req.Broker)
+	case opUnregisterBroker:
+		err = t.core.UnregisterBroker(req.Broker)
 	case opRebalance:
 		err = t.core.Rebalance(now, req.Throttle)
 	case opCancelRebalance:

@@ -35,7 +35,11 @@ func (m *member) followMetadata(ctx context.Context, reg *registration, logsDue 
 				m.stop(fmt.Errorf("controller: apply the cluster's metadata: %w", err))
 				return
 			}
-			m.metadata.Store(newMetadata(m.stream.Image()))
+			next := newMetadata(m.stream.Image())
+			if delta.Full || len(delta.Deleted) > 0 {
+				m.deleted.add(m.Metadata().topicsMissingFrom(next))
+			}
+			m.metadata.Store(next)
 			m.updated.notifyAll()
 			m.storeVersion = cmp.Or(update.StoreVersion, m.storeVersion)
 			if update.Full {

@@ -26,13 +26,15 @@ type Metadata struct {
 	ControllerEpoch int32
 	// Brokers holds the live brokers, in order of id.
 	Brokers []Broker
+	// Down holds, likewise, those that are down and neither retired nor unregistered. It needs format 2.
+	Down []Broker
 	// Retired holds, in order, the ids that [Node.RetireBroker] has taken out for good.
 	Retired []brokerkit.BrokerID
 
 	image controllercore.Image
 }
 
-// Broker is a live broker.
+// Broker is a broker as it last registered.
 type Broker struct {
 	ID brokerkit.BrokerID
 	// Addr is the host and port that it advertises.
@@ -71,6 +73,9 @@ func newMetadata(image *controllercore.Image) *Metadata {
 	}
 	for _, b := range image.Brokers {
 		m.Brokers = append(m.Brokers, Broker(b))
+	}
+	for _, b := range image.Down {
+		m.Down = append(m.Down, Broker(b))
 	}
 	return m
 }

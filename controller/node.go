@@ -41,6 +41,7 @@ type Node struct {
 
 	metadata atomic.Pointer[Metadata]
 	updated  broadcast
+	deleted  deletedNames
 	// appliedEpoch is the broker epoch of the last update that the replicas were given. Their
 	// proposals and reports are sent under it, so that nothing which they decided under one
 	// registration counts in the next.

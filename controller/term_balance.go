@@ -10,8 +10,8 @@ import (
 
 // VotingStore is optional for a [Store] that the brokers keep themselves, and a raft.Store is one.
 type VotingStore interface {
-	// RetireVoter takes away the vote of a broker that is retiring, and succeeds if it has none. It must
-	// refuse if the other voters would have no quorum. The controller repeats it until it succeeds.
+	// RetireVoter takes away a broker's vote, and succeeds if it has none. It must refuse if the other
+	// voters would have no quorum. For a retiring broker, the controller repeats it until it succeeds.
 	RetireVoter(ctx context.Context, id brokerkit.BrokerID) error
 }
 

@@ -112,7 +112,7 @@ func (t *term) dispatch(now time.Time, req request) (r reply) {
 		r.Outcomes = slicex.Map(core.AdoptTopics(now, req.Adoptions), topicOutcome)
 	case opConfirmRestore:
 		core.ConfirmRestore(now)
-	case opRetireBroker, opCancelRetirement, opRebalance, opCancelRebalance, opRebalanceInput, opBalanceStatus:
+	case opRetireBroker, opCancelRetirement, opUnregisterBroker, opRebalance, opCancelRebalance, opRebalanceInput, opBalanceStatus:
 		r, err = t.dispatchBalance(now, req.Op, req.Balance)
 	default:
 		err = fmt.Errorf("%w: controller %d does not know the operation %q", ErrInvalidRequest, t.node.cfg.ID, req.Op)

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -79,12 +80,15 @@ func (p *Partition) appendMarker(m record.Marker, opts MarkerOptions, epoch int3
 	return p.write(w)
 }
 
-// Producers returns the idempotent and transactional producers that the leader remembers, in order
-// of id.
+// Producers returns the idempotent and transactional producers that the replica remembers, in order
+// of id. A follower's may be behind the leader's.
 func (p *Partition) Producers() ([]log.ProducerInfo, error) {
-	v, err := p.view(AnyEpoch)
-	if err != nil {
+	p.mu.Lock()
+	_, err := p.viewLocked(AnyEpoch)
+	l := p.log
+	p.mu.Unlock()
+	if err != nil && (l == nil || !errors.Is(err, ErrNotLeader)) {
 		return nil, err
 	}
-	return v.log.Producers(), nil
+	return l.Producers(), nil
 }

@@ -87,7 +87,7 @@ func TestANewLeaderKnowsOpenAndAbortedTransactions(t *testing.T) {
 		require.NoError(t, err)
 		require.EqualValues(t, 3, producers[1].TransactionStart)
 		_, err = c.on(1).Producers()
-		require.ErrorIs(t, err, ErrNotLeader)
+		require.NoError(t, err, "a follower answers too")
 		require.ErrorIs(t, c.on(2).WriteMarker(t.Context(), record.Marker{ProducerID: 7, CoordinatorEpoch: 3}, MarkerOptions{}), log.ErrCoordinatorEpoch)
 
 		// The first leader hears of this marker only as a follower.

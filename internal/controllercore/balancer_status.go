@@ -45,6 +45,9 @@ func (c *Core) BalanceStatus(now time.Time) BalanceStatus {
 	}
 	for _, id := range sortedKeys(c.brokers) {
 		known := c.brokers[id]
+		if known.Unregistered {
+			continue
+		}
 		s := BrokerStatus{
 			ID: id, Addr: known.Addr, Rack: known.Rack, Up: known.liveness != dead,
 			Retiring: known.Retirement == Retiring, Retired: known.Retirement == Retired,

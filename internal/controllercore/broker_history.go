@@ -22,6 +22,8 @@ type brokerHistory struct {
 	Retirement Retirement `json:"retirement,omitempty"`
 	// AcceptLoss lets its retirement drop records that no other broker has.
 	AcceptLoss bool `json:"accept_loss,omitempty"`
+	// Unregistered is set from [Core.UnregisterBroker] until the broker registers again.
+	Unregistered bool `json:"unregistered,omitempty"`
 }
 
 // nextHistory returns the history with which a broker registers. It is nil if it never has before.
@@ -42,6 +44,7 @@ func (b *broker) nextHistory(now time.Time) brokerHistory {
 	}
 	next.RegisteredAt = now.UnixMilli()
 	next.DiedAt = 0
+	next.Unregistered = false
 	return next
 }
 

@@ -302,6 +302,8 @@ func (c *Core) header() Header {
 			h.Brokers = append(h.Brokers, Broker{
 				ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch, ShuttingDown: b.ShuttingDown, DiskFull: b.DiskFull,
 			})
+		} else if !c.isRetired(id) && !b.Unregistered && c.cfg.Format >= BalanceFormat {
+			h.Down = append(h.Down, Broker{ID: id, Addr: b.Addr, Rack: b.Rack, Listeners: b.Listeners, Epoch: b.Epoch})
 		}
 	}
 	return h

@@ -49,6 +49,9 @@ type Header struct {
 	Brokers    []Broker                                 `json:"brokers"` // by id
 	Settings   map[brokerkit.BrokerID]map[string]string `json:"settings,omitempty"`
 	Retired    []brokerkit.BrokerID                     `json:"retired,omitempty"`
+	// Down holds, by id, the dead brokers that are neither retired nor unregistered. It is empty
+	// before [BalanceFormat].
+	Down []Broker `json:"down,omitempty"`
 	// MoveRate is as in [brokerkit.Update].
 	MoveRate int64 `json:"move_rate,omitempty"`
 }

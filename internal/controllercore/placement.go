@@ -124,6 +124,9 @@ func (c *Core) checkReplicas(tp brokerkit.TopicPartition, replicas, current ids)
 		if c.brokers[id] == nil {
 			return refusef(ErrInvalidAssignment, "%s names broker %d, which has never registered", tp, id)
 		}
+		if c.brokers[id].Unregistered {
+			return refusef(ErrInvalidAssignment, "%s names broker %d, which is unregistered", tp, id)
+		}
 		if c.retirement(id) != "" && !current.has(id) {
 			return refusef(ErrInvalidAssignment, "%s names broker %d, which is %s", tp, id, c.retirement(id))
 		}

@@ -44,7 +44,7 @@ func (c *Core) acceptsLoss(id brokerkit.BrokerID) bool {
 
 // assignableBrokers returns, in order of id, the brokers that may be given replicas, up or down.
 func (c *Core) assignableBrokers() ids {
-	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return c.retirement(id) == "" })
+	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return c.retirement(id) == "" && !c.brokers[id].Unregistered })
 }
 
 // abandonedAt returns when a dead broker begins to lose its replicas, or zero for never.
@@ -79,6 +79,7 @@ func (c *Core) RetireBroker(now time.Time, id brokerkit.BrokerID, acceptLoss boo
 		c.log.Info("broker is retiring", "id", id, "replicas", c.brokerLoads[id].replicas)
 	}
 	b.Retirement = Retiring
+	b.Unregistered = false
 	b.AcceptLoss = acceptLoss
 	b.blocked = ""
 	c.forgetFailedCopies()

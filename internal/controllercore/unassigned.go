@@ -108,7 +108,9 @@ func (c *Core) addReplicas(now time.Time, p *partition, brokers ids) {
 
 // brokersWithoutLogList returns the brokers that have not listed their logs in this term.
 func (c *Core) brokersWithoutLogList() ids {
-	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool { return !c.listedLogs[id] && !c.isRetired(id) })
+	return ids(sortedKeys(c.brokers)).where(func(id brokerkit.BrokerID) bool {
+		return !c.listedLogs[id] && !c.isRetired(id) && !c.brokers[id].Unregistered
+	})
 }
 
 // AwaitLogLists returns a retriable error while, after a restore, the controller still waits for

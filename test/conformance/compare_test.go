@@ -65,9 +65,7 @@ func eachVersion(t *testing.T, api kmsg.Key, first int16, play script, begin fun
 			theirs := newSession(t, reference, api, version, prefix)
 			play(theirs)
 			if *kafkaOnly {
-				for _, s := range theirs.steps {
-					t.Logf("%s => %s %q", s.label, s.answer, s.messages)
-				}
+				logSteps(t, theirs.steps)
 				return
 			}
 			ours := newSession(t, subject, api, version, prefix)
@@ -75,6 +73,12 @@ func eachVersion(t *testing.T, api kmsg.Key, first int16, play script, begin fun
 			defer func() { requireSame(t, theirs.steps, ours.steps) }()
 			play(ours)
 		})
+	}
+}
+
+func logSteps(t *testing.T, steps []step) {
+	for _, s := range steps {
+		t.Logf("%s => %s %q", s.label, s.answer, s.messages)
 	}
 }
 

@@ -34,6 +34,31 @@ func TestListOffsetsFindsBoundsAndTimes(t *testing.T) {
 	})
 }
 
+func TestListOffsetsAmongUndatedRecords(t *testing.T) {
+	compareFrom(t, kmsg.ListOffsets, 7, func(s *session) {
+		const undated = -1
+		orders := s.topic("orders", 4)
+		none := batchOf("a", "b").at(undated, undated)
+		s.write(orders, 0, none, none)
+		s.write(orders, 1, none, batchOf("c", "d", "e").at(undated, t0, undated), none)
+		for _, time := range []int64{maxTimestamp, 0} {
+			ask(s, fmt.Sprint("time ", time), listOffsets(orders, offsetAt(0, time), offsetAt(1, time)))
+		}
+
+		const row = "The record with the latest timestamp"
+		found := func(partition int32) int64 {
+			p := call(s, listOffsets(orders, offsetAt(partition, maxTimestamp))).Topics[0].Partitions[0]
+			s.requireOK(p.ErrorCode)
+			return p.Offset
+		}
+		s.write(orders, 2, batchOf("a", "b", "c").at(-9, -5, -7))
+		s.differs(row, found(2), -1, 1)
+		s.write(orders, 3, batchOf("a").at(t0+9), batchOf("b").at(t0))
+		s.requireOK(call(s, deleteRecords(orders, 3, 1)).Topics[0].Partitions[0].ErrorCode)
+		s.differs(row, found(3), 0, 1)
+	})
+}
+
 func TestListOffsetsRefuses(t *testing.T) {
 	compare(t, kmsg.ListOffsets, func(s *session) {
 		orders := s.topic("orders", 2)

@@ -58,6 +58,20 @@ func TestMetadataCreatesTopicsOnlyWhenAllowed(t *testing.T) {
 	})
 }
 
+// Programs check that a topic is gone by asking for it, and many cannot ask without creating it.
+func TestMetadataReportsADeletedTopicMissingAsItCreatesItAgain(t *testing.T) {
+	compare(t, kmsg.Metadata, func(s *session) {
+		orders := s.topic("orders", 2)
+		for range 2 {
+			s.requireOK(call(s, deleteTopics(orders.name)).Topics[0].ErrorCode)
+			s.settle()
+			ask(s, "deleted", creating(metadata(orders.name)))
+			s.awaitWritable(orders, 1)
+			ask(s, "created again", creating(metadata(orders.name)))
+		}
+	})
+}
+
 func TestMetadataFindsTopicsByID(t *testing.T) {
 	compareFrom(t, kmsg.Metadata, 10, func(s *session) {
 		orders, events, missing := s.topic("orders", 1), s.topic("events", 1), s.missingTopic()

@@ -7,19 +7,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+func moveToDir(dir, topic string, partitions ...int32) *kmsg.AlterReplicaLogDirsRequest {
+	return &kmsg.AlterReplicaLogDirsRequest{Dirs: []kmsg.AlterReplicaLogDirsRequestDir{
+		{Dir: dir, Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: topic, Partitions: partitions}}},
+	}}
+}
+
 func TestAlterReplicaLogDirs(t *testing.T) {
 	compare(t, kmsg.AlterReplicaLogDirs, func(s *session) {
 		orders := s.topic("orders", 2)
 		own := call(s, &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{{Topic: orders.name, Partitions: []int32{0}}}}).Dirs[0].Dir
-		move := func(dir, topic string, partitions ...int32) *kmsg.AlterReplicaLogDirsRequest {
-			return &kmsg.AlterReplicaLogDirsRequest{Dirs: []kmsg.AlterReplicaLogDirsRequestDir{
-				{Dir: dir, Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: topic, Partitions: partitions}}},
-			}}
-		}
-		ask(s, "to where they are", move(own, orders.name, 0, 1))
-		ask(s, "to another directory", move("/elsewhere", orders.name, 0))
-		ask(s, "a missing partition", move(own, orders.name, 2))
-		ask(s, "a missing topic", move(own, s.missingTopic().name, 0))
+		ask(s, "to where they are", moveToDir(own, orders.name, 0, 1))
+		ask(s, "to another directory", moveToDir("/elsewhere", orders.name, 0))
+		ask(s, "a missing partition", moveToDir(own, orders.name, 2))
+		ask(s, "a missing topic", moveToDir(own, s.missingTopic().name, 0))
 		ask(s, "nothing", &kmsg.AlterReplicaLogDirsRequest{})
 	})
 }
@@ -81,5 +82,23 @@ func TestDescribeTopicPartitions(t *testing.T) {
 		ask(s, "a missing topic", describe(100, nil, s.missingTopic().name))
 		ask(s, "an invalid name", describe(100, nil, "../outside"))
 		ask(s, "all topics, from a cursor", describe(1, at(a, 1)))
+	})
+}
+
+func TestUnregisterBroker(t *testing.T) {
+	compare(t, kmsg.UnregisterBroker, func(s *session) {
+		ask(s, "an unknown broker", &kmsg.UnregisterBrokerRequest{BrokerID: 9})
+		ask(s, "a negative id", &kmsg.UnregisterBrokerRequest{BrokerID: -1})
+	})
+}
+
+func TestRemoveRaftVoter(t *testing.T) {
+	compare(t, kmsg.RemoveRaftVoter, func(s *session) {
+		directory := [16]byte([]byte("no voter's disk."))
+		ask(s, "an unknown voter", &kmsg.RemoveRaftVoterRequest{VoterID: 9, VoterDirectoryID: directory})
+		ask(s, "another directory", &kmsg.RemoveRaftVoterRequest{VoterID: 1, VoterDirectoryID: directory})
+		ask(s, "no directory", &kmsg.RemoveRaftVoterRequest{VoterID: 9})
+		ask(s, "a negative id", &kmsg.RemoveRaftVoterRequest{VoterID: -1, VoterDirectoryID: directory})
+		ask(s, "another cluster", &kmsg.RemoveRaftVoterRequest{ClusterID: new("other"), VoterID: 9, VoterDirectoryID: directory})
 	})
 }

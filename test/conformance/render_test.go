@@ -22,7 +22,7 @@ var (
 )
 
 // ordered holds the lists whose order carries meaning. Kafka's order for the rest
-// is that of a hash table, so they are sorted. Lists of brokers keep their order.
+// is that of a hash table, so they are sorted. Lists of replicas keep their order, but for the ISR.
 var ordered = []reflect.Type{
 	reflect.TypeFor[kmsg.FetchResponseTopic](),
 	reflect.TypeFor[kmsg.FetchResponseTopicPartition](),
@@ -34,16 +34,21 @@ var ordered = []reflect.Type{
 // behave alike. A field that holds its schema's default is left out.
 type renderer struct {
 	prefix string // of this play's names
-	port   string
+	// ports are those of the brokers, in order of id.
+	ports []string
 	// aliases stand for what each broker chooses for itself. They keep identity:
 	// an id has the same alias wherever it appears.
 	aliases  map[string]string
 	messages []string
 }
 
-func newRenderer(prefix, addr string) renderer {
-	_, port, _ := net.SplitHostPort(addr) // it has been dialled, so it parses
-	return renderer{prefix: prefix, port: port, aliases: map[string]string{}}
+func newRenderer(prefix string, addrs []string) renderer {
+	r := renderer{prefix: prefix, aliases: map[string]string{}}
+	for _, addr := range addrs {
+		_, port, _ := net.SplitHostPort(addr) // it has been dialled, so it parses
+		r.ports = append(r.ports, port)
+	}
+	return r
 }
 
 // alias shows a topic, member, producer or session id as name from now on.
@@ -128,8 +133,8 @@ func (r *renderer) list(field string, v reflect.Value) string {
 	if data, ok := v.Interface().([]byte); ok {
 		return r.bytes(data)
 	}
-	if partitions, ok := v.Interface().([]int32); ok && field == "Partitions" {
-		return fmt.Sprint(slices.Sorted(slices.Values(partitions)))
+	if numbers, ok := v.Interface().([]int32); ok && (field == "Partitions" || field == "ISR") {
+		return fmt.Sprint(slices.Sorted(slices.Values(numbers)))
 	}
 	items := make([]reflect.Value, v.Len())
 	for i := range items {
@@ -138,7 +143,7 @@ func (r *renderer) list(field string, v reflect.Value) string {
 	if elem := v.Type().Elem(); elem.Kind() == reflect.Struct && !slices.Contains(ordered, elem) {
 		// Sorting must not hand out aliases, or they would follow the broker's order.
 		sortKey := func(item reflect.Value) string {
-			scratch := renderer{prefix: r.prefix, port: r.port, aliases: maps.Clone(r.aliases)}
+			scratch := renderer{prefix: r.prefix, ports: r.ports, aliases: maps.Clone(r.aliases)}
 			return scratch.value(field, item)
 		}
 		slices.SortStableFunc(items, func(a, b reflect.Value) int { return strings.Compare(sortKey(a), sortKey(b)) })
@@ -178,8 +183,8 @@ func (r *renderer) number(field string, n int64) string {
 	switch {
 	case strings.HasSuffix(field, "ErrorCode"):
 		return errorName(int16(n))
-	case field == "Port" && strconv.FormatInt(n, 10) == r.port:
-		return "<port>"
+	case field == "Port" && slices.Contains(r.ports, strconv.FormatInt(n, 10)):
+		return fmt.Sprintf("<port of %d>", 1+slices.Index(r.ports, strconv.FormatInt(n, 10)))
 	case field == "ProducerID" && n >= 0:
 		return r.aliasOf("producer", producerKey(n))
 	case field == "SessionID" && n != 0:

@@ -7,17 +7,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+func reassign(t topic, partition int32, replicas []int32) *kmsg.AlterPartitionAssignmentsRequest {
+	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	req.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
+		Topic: t.name, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: partition, Replicas: replicas}},
+	}}
+	return req
+}
+
+func fixedCount(r *kmsg.AlterPartitionAssignmentsRequest) { r.AllowReplicationFactorChange = false }
+
+// The types of election.
+const preferredElection, uncleanElection = 0, 1
+
 func TestAlterPartitionReassignments(t *testing.T) {
 	compare(t, kmsg.AlterPartitionAssignments, func(s *session) {
 		orders := s.topic("orders", 1)
-		reassign := func(t topic, partition int32, replicas []int32) *kmsg.AlterPartitionAssignmentsRequest {
-			req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-			req.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
-				Topic: t.name, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: partition, Replicas: replicas}},
-			}}
-			return req
-		}
-		fixedCount := func(r *kmsg.AlterPartitionAssignmentsRequest) { r.AllowReplicationFactorChange = false }
 		ask(s, "to where it is", reassign(orders, 0, []int32{1}))
 		ask(s, "to where it is, with the count fixed", edited(reassign(orders, 0, []int32{1}), fixedCount))
 		ask(s, "to an unknown broker", reassign(orders, 0, []int32{2}))
@@ -51,8 +56,7 @@ func TestListPartitionReassignments(t *testing.T) {
 func TestElectLeaders(t *testing.T) {
 	compare(t, kmsg.ElectLeaders, func(s *session) {
 		orders := s.topic("orders", 2)
-		const preferred, unclean = 0, 1
-		for _, kind := range []int8{preferred, unclean, 9} {
+		for _, kind := range []int8{preferredElection, uncleanElection, 9} {
 			elect := func(topics []kmsg.ElectLeadersRequestTopic) *kmsg.ElectLeadersRequest {
 				return &kmsg.ElectLeadersRequest{ElectionType: kind, Topics: topics, TimeoutMillis: patienceMillis}
 			}

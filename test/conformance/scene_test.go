@@ -27,7 +27,7 @@ type topic struct {
 // every API, and what it records is not compared.
 func (s *session) stage() *session {
 	if s.backstage == nil {
-		s.backstage = newSession(s.t, s.target, noAPI, 0, s.prefix)
+		s.backstage = newClusterSession(s.t, s.target, s.addrs, noAPI, 0, s.prefix)
 	}
 	return s.backstage
 }

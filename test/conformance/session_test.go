@@ -26,14 +26,17 @@ const hungUp = "connection closed"
 // goroutine.
 type session struct {
 	*play
-	conn *wire.Conn // nil until used, and after the broker closes it
+	// broker is the index in addrs of the one that it talks to.
+	broker int
+	conn   *wire.Conn // nil until used, and after the broker closes it
 }
 
 // A play is what the sessions of one script, version and broker share.
 type play struct {
 	t       *testing.T
 	target  *target
-	version int16 // of the API under comparison
+	addrs   []string // of its brokers, in order of id
+	version int16    // of the API under comparison
 
 	pinned    map[kmsg.Key]int16
 	scene     string // begins each label
@@ -43,15 +46,20 @@ type play struct {
 }
 
 func newSession(t *testing.T, to *target, api kmsg.Key, version int16, prefix string) *session {
+	return newClusterSession(t, to, []string{to.addr}, api, version, prefix)
+}
+
+// newClusterSession is newSession for other brokers of the target's product. It talks to the first.
+func newClusterSession(t *testing.T, to *target, addrs []string, api kmsg.Key, version int16, prefix string) *session {
 	return &session{play: &play{
-		t: t, target: to, version: version,
+		t: t, target: to, addrs: addrs, version: version,
 		pinned:   map[kmsg.Key]int16{api: version},
-		renderer: newRenderer(prefix, to.addr),
+		renderer: newRenderer(prefix, addrs),
 	}}
 }
 
 // fork returns a session that records in the same play over another connection.
-func (s *session) fork() *session { return &session{play: s.play} }
+func (s *session) fork() *session { return &session{play: s.play, broker: s.broker} }
 
 // name returns a topic or group name that no other play uses. It is the same for
 // both brokers.
@@ -144,7 +152,7 @@ func (p pending[R]) receive() (R, bool) {
 func (s *session) connection() *wire.Conn {
 	s.t.Helper()
 	if s.conn == nil {
-		conn, err := wire.Dial(s.target.addr)
+		conn, err := wire.Dial(s.addrs[s.broker])
 		require.NoError(s.t, err, s.target.name)
 		s.t.Cleanup(func() { conn.Close() })
 		s.conn = conn

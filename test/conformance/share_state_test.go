@@ -188,7 +188,7 @@ func TestReadShareGroupStateSummary(t *testing.T) {
 		}
 		if s.version >= 1 {
 			ask(s, "a wrong count", k.write(5, 3, 11, 7))
-			s.differs("The count of completed deliveries", call(s, k.summarize()).Topics[0].Partitions[0].DeliveryCompleteCount, 7, 3)
+			s.differs("WriteShareGroupState that no leader would send", call(s, k.summarize()).Topics[0].Partitions[0].DeliveryCompleteCount, 7, 3)
 		}
 	})
 }

@@ -136,36 +136,42 @@ func TestDeleteTopicsByID(t *testing.T) {
 	})
 }
 
+// grown returns a topic that is to have count partitions, the new ones with these replicas.
+func grown(name string, count int32, replicas ...[]int32) kmsg.CreatePartitionsRequestTopic {
+	t := kmsg.CreatePartitionsRequestTopic{Topic: name, Count: count}
+	for _, r := range replicas {
+		t.Assignment = append(t.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: r})
+	}
+	return t
+}
+
+func createPartitions(topics ...kmsg.CreatePartitionsRequestTopic) *kmsg.CreatePartitionsRequest {
+	return &kmsg.CreatePartitionsRequest{Topics: topics, TimeoutMillis: patienceMillis}
+}
+
 func TestCreatePartitions(t *testing.T) {
 	compare(t, kmsg.CreatePartitions, func(s *session) {
 		orders := s.topic("orders", 2)
-		grow := func(name string, count int32, replicas ...[]int32) kmsg.CreatePartitionsRequestTopic {
-			t := kmsg.CreatePartitionsRequestTopic{Topic: name, Count: count}
-			for _, r := range replicas {
-				t.Assignment = append(t.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: r})
-			}
-			return t
-		}
 		try := func(label string, topics ...kmsg.CreatePartitionsRequestTopic) {
 			ask(s, label+", only validated", &kmsg.CreatePartitionsRequest{Topics: topics, TimeoutMillis: patienceMillis, ValidateOnly: true})
-			ask(s, label, &kmsg.CreatePartitionsRequest{Topics: topics, TimeoutMillis: patienceMillis})
+			ask(s, label, createPartitions(topics...))
 		}
-		try("as many", grow(orders.name, 2))
-		try("fewer", grow(orders.name, 1))
-		try("a negative count", grow(orders.name, -1))
-		try("a missing topic", grow(s.missingTopic().name, 3))
-		try("an invalid name", grow("../outside", 3))
-		try("a topic twice", grow(orders.name, 3), grow(orders.name, 4))
-		try("too few lists of replicas", grow(orders.name, 4, []int32{1}))
-		try("an unknown broker", grow(orders.name, 3, []int32{2}))
-		try("a broker twice", grow(orders.name, 3, []int32{1, 1}))
-		try("no replicas", grow(orders.name, 3, []int32{}))
-		empty := grow(orders.name, 3)
+		try("as many", grown(orders.name, 2))
+		try("fewer", grown(orders.name, 1))
+		try("a negative count", grown(orders.name, -1))
+		try("a missing topic", grown(s.missingTopic().name, 3))
+		try("an invalid name", grown("../outside", 3))
+		try("a topic twice", grown(orders.name, 3), grown(orders.name, 4))
+		try("too few lists of replicas", grown(orders.name, 4, []int32{1}))
+		try("an unknown broker", grown(orders.name, 3, []int32{2}))
+		try("a broker twice", grown(orders.name, 3, []int32{1, 1}))
+		try("no replicas", grown(orders.name, 3, []int32{}))
+		empty := grown(orders.name, 3)
 		empty.Assignment = []kmsg.CreatePartitionsRequestTopicAssignment{}
 		try("an empty list rather than null", empty)
 		try("no topics")
-		try("one more", grow(orders.name, 3))
-		try("one more, with its replicas", grow(orders.name, 4, []int32{1}))
+		try("one more", grown(orders.name, 3))
+		try("one more, with its replicas", grown(orders.name, 4, []int32{1}))
 		s.noteTopics("the topic", orders.name)
 		ask(s, "produce to the last", produce(orders, 3, batchOf("a").encode()))
 	})

@@ -59,6 +59,8 @@ var runs = []run{
 	{command: "BrokerApiVersionsCommand @", prints: `Produce\(0\): 0 to 13`},
 	{command: "ClusterTool cluster-id @", prints: `Cluster ID: \S{22}`},
 	{command: "ClusterTool list-endpoints @ --include-fenced-brokers", prints: `1 +127.0.0.1 .* unfenced`},
+	{command: "ClusterTool unregister @ --id 9", fails: true, prints: "not (currently )?registered"},
+	{command: "MetadataQuorumCommand @ remove-controller -i 9 -d AAAAAAAAAAAAAAAAAAABAA", fails: true, prints: "VoterNotFound"},
 	{command: "MetadataQuorumCommand @ describe --status", prints: `(?s)LeaderId: +1\n.*MaxFollowerLag: +0\n.*CurrentVoters: +\[\{"id": 1,`},
 	{command: "MetadataQuorumCommand @ describe --replication --human-readable", prints: `ms ago\s+Leader`},
 
@@ -143,5 +145,8 @@ func TestKafkasScripts(t *testing.T) {
 		}
 		assert.Equal(t, r.fails, outcome.Status != "0", "%s\n%.1000s", r.command, printed)
 		assert.Regexp(t, r.prints, printed, r.command)
+	}
+	if !*onKafka {
+		shrinkACluster(t, tools)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
+	"github.com/brokerkit/brokerkit/controller"
 )
 
 // DescribeCluster, versions 0 to 2.
@@ -15,6 +16,7 @@ import (
 //
 //   - KIP-700: the request.
 //   - KIP-919: endpoint types, from version 1. Only brokers have endpoints here.
+//   - KIP-1073: brokers that are down, from version 2.
 var describeClusterAPI = api{
 	key:        kmsg.DescribeCluster.Int16(),
 	minVersion: 0,
@@ -44,10 +46,16 @@ func (s *Server) describeCluster(ctx context.Context, from caller, req *kmsg.Des
 	md := s.Node.Metadata()
 	resp.ClusterID = md.ClusterID
 	resp.ControllerID = int32(md.Controller)
-	for _, b := range md.Brokers {
-		if e, ok := from.endpoint(b); ok {
-			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.NodeID, Host: e.Host, Port: e.Port, Rack: e.Rack})
+	list := func(brokers []controller.Broker, fenced bool) {
+		for _, b := range brokers {
+			if e, ok := from.endpoint(b); ok {
+				resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.NodeID, Host: e.Host, Port: e.Port, Rack: e.Rack, IsFenced: fenced})
+			}
 		}
+	}
+	list(md.Brokers, false)
+	if req.IncludeFencedBrokers {
+		list(md.Down, true)
 	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = s.allowedOperations(ctx, from, clusterResource)

@@ -84,6 +84,12 @@ func (s *Server) listVoters(ctx context.Context, from caller) (voters []controll
 	}}, nil
 }
 
+// directoryID returns what stands for a voter's disk in Kafka's protocol.
+func directoryID(v controller.VoterStatus) [16]byte {
+	hash := sha256.Sum256([]byte(v.Identity))
+	return [16]byte(hash[:16])
+}
+
 func describeVoters(voters []controller.VoterStatus) kmsg.DescribeQuorumResponseTopicPartition {
 	p := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: -1}
 	var leaderEnd int64
@@ -96,8 +102,7 @@ func describeVoters(voters []controller.VoterStatus) kmsg.DescribeQuorumResponse
 	var ends []int64
 	for _, v := range voters {
 		state := kmsg.DescribeQuorumResponseTopicPartitionReplicaState{ReplicaID: int32(v.ID), LogEndOffset: -1, LastFetchTimestamp: -1, LastCaughtUpTimestamp: -1}
-		identity := sha256.Sum256([]byte(v.Identity))
-		state.ReplicaDirectoryID = [16]byte(identity[:16])
+		state.ReplicaDirectoryID = directoryID(v)
 		if v.Reachable {
 			state.LogEndOffset = min(v.Entries, leaderEnd) // they were not asked at one instant
 			state.LastFetchTimestamp = now

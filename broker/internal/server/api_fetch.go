@@ -303,8 +303,9 @@ func (f *fetch) addResults(resp *fetchResponse, incremental bool) {
 			continue
 		}
 		if f.Version >= 16 && (r.errorCode == kerr.NotLeaderForPartition.Code || r.errorCode == kerr.FencedLeaderEpoch.Code) {
-			id, epoch := to.leaderOf(f.server.Node.Metadata(), f.ref(r.Cursor))
-			r.leader = &kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: id, LeaderEpoch: epoch}
+			if id, epoch := to.leaderOf(f.server.Node.Metadata(), f.ref(r.Cursor)); epoch >= 0 {
+				r.leader = &kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: id, LeaderEpoch: epoch}
+			}
 		}
 		resp.partitions = append(resp.partitions, r)
 	}

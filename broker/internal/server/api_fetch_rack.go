@@ -58,5 +58,6 @@ func (f *fetch) readPartition(partition *replica.Partition, r *fetchResult, req 
 const debuggingReplica = -2
 
 func (f *fetch) mayReadFollower() bool {
-	return f.Rack != "" || f.ReplicaID == debuggingReplica || f.ReplicaState.ID == debuggingReplica
+	isDebugging := f.ReplicaID == debuggingReplica || f.ReplicaState.ID == debuggingReplica
+	return f.Version >= 11 && (f.Rack != "" || isDebugging)
 }

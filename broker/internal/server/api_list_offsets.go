@@ -115,7 +115,7 @@ func (s *Server) findOffset(from caller, req *kmsg.ListOffsetsRequest, topic str
 		_, err := partition.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
 		return offsetNotFound, err
 	case maxTimestamp:
-		search = func() (replica.Position, error) { return partition.MaxTime(p.CurrentLeaderEpoch) }
+		search = func() (replica.Position, error) { return latestRecord(partition, p.CurrentLeaderEpoch) }
 	}
 	found, err := s.searchByTime(from.memory.Account(), search)
 	if err == nil && committed && found.Offset >= partition.Status().LastStable {
@@ -123,4 +123,19 @@ func (s *Server) findOffset(from caller, req *kmsg.ListOffsetsRequest, topic str
 		return offsetNotFound, err
 	}
 	return found, err
+}
+
+// latestRecord finds the first committed record that has the latest time. If none has a time they
+// are all equally late, as in Kafka, so it is the start of the log.
+func latestRecord(partition *replica.Partition, leaderEpoch int32) (replica.Position, error) {
+	committed := partition.Status().HighWatermark // read first, so that the search covers it
+	found, err := partition.MaxTime(leaderEpoch)
+	if err != nil || found.Offset >= 0 {
+		return found, err
+	}
+	first, err := partition.Earliest(leaderEpoch)
+	if err != nil || first.Offset >= committed {
+		return offsetNotFound, err
+	}
+	return first, nil
 }

@@ -115,6 +115,9 @@ func metadataCost(md *controller.Metadata, all bool, names []string, ids []broke
 
 // authorizeAndCreateTopics checks that the client may describe each topic and, if create is set,
 // creates those that are missing. It returns the error for each that is denied or cannot be created.
+//
+// Kafka reports every topic that it creates so as missing, which costs the client a backoff. Here
+// that is done only for one that was deleted, since programs ask for it to check that it is gone.
 func (s *Server) authorizeAndCreateTopics(ctx context.Context, from caller, names []string, create bool) map[string]error {
 	md := s.Node.Metadata()
 	refused := map[string]error{}
@@ -145,6 +148,8 @@ func (s *Server) authorizeAndCreateTopics(ctx context.Context, from caller, name
 			// The responses that lead here have no room for a message.
 			s.burstLogger.Log(slog.LevelWarn, "cannot create a topic on demand", "", "topic", r.Name, "error", r.Err)
 			refused[r.Name] = r.Err
+		} else if s.Node.SawDeleted(r.Name) {
+			refused[r.Name] = controller.ErrUnknownTopic
 		}
 	}
 	return refused

@@ -77,13 +77,18 @@ type leaderHints struct {
 	brokers []kmsg.MetadataResponseBroker
 }
 
-// leaderOf returns a partition's leader and its epoch, or -1 for each if it has none. It adds the
+// leaderOf returns a partition's leader and its epoch, with -1 for either that it lacks. It adds the
 // leader to brokers.
 func (r *leaderHints) leaderOf(md *controller.Metadata, ref partitionRef) (id, epoch int32) {
 	tp, err := ref.resolve(md)
 	state, exists := md.Partition(tp)
 	leader, live := r.from.endpointOf(md, state.Leader)
-	if err != nil || !exists || !live {
+	switch {
+	case err != nil || !exists:
+		return -1, -1
+	case state.Leader == brokerkit.NoBroker:
+		return -1, state.LeaderEpoch
+	case !live:
 		return -1, -1
 	}
 	id = leader.NodeID

@@ -24,6 +24,9 @@ const (
 // lightJVM trades peak speed for a quick start and a small footprint.
 var lightJVM = []string{"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"}
 
+// LightJVM returns the flags with which this package runs Kafka by default.
+func LightJVM() []string { return slices.Clone(lightJVM) }
+
 // Command returns a command that runs main with Kafka on its classpath. main is
 // a class name or the path of a .java file. Start it with package proc.
 func Command(t testing.TB, main string, args ...string) *exec.Cmd {

@@ -1,5 +1,5 @@
 // Package rival runs brokerkit or Apache Kafka as processes on loopback, behind one type,
-// so that a benchmark does the same to both.
+// so that a benchmark or a test does the same to both.
 //
 //	c := rival.Kafka(b, rival.Config{Brokers: 3})
 //	c.CreateTopic("t", 1, 3, nil)
@@ -39,6 +39,10 @@ type Config struct {
 	// Identity is a PEM file with a key and its certificate. It gives each broker a second
 	// listener, with TLS, at [Cluster.SecureAddr].
 	Identity string
+	// Racks puts broker N in the rack "rack-N".
+	Racks bool
+	// Light trades the speed of Kafka's JVMs for a quick start.
+	Light bool
 	// Unstarted leaves it to the caller to [Cluster.Spawn] the brokers.
 	Unstarted bool
 }

@@ -41,7 +41,7 @@ func Brokerkit(tb testing.TB, cfg Config) *Cluster {
 		c.quorumLeader = func() (int, error) { return raftLeader(tb.Context(), voters) }
 	}
 	for i, n := range c.nodes {
-		flags := serve.Config{Dir: n.dir, Listen: n.addr, ID: i + 1, Store: store, Settings: c.settings()}
+		flags := serve.Config{Dir: n.dir, Listen: n.addr, ID: i + 1, Store: store, Settings: c.settings(i + 1)}
 		c.addTLS(n, flags.Settings)
 		n.command = append([]string{serve.Binary(tb)}, flags.CommandLine()...)
 	}
@@ -54,6 +54,10 @@ func Kafka(tb testing.TB, cfg Config) *Cluster {
 	c := newCluster(tb, cfg, kafka.Terminate)
 	voters, controllers := c.quorum(cmp.Or(cfg.Voters, len(c.nodes)))
 	c.quorumLeader = func() (int, error) { return kraftLeader(c.running()[0].addr) }
+	jvm := serverJVM
+	if cfg.Light {
+		jvm = kafka.LightJVM()
+	}
 	errs := make([]error, len(c.nodes))
 	var formatting sync.WaitGroup
 	for i, n := range c.nodes {
@@ -83,10 +87,10 @@ func Kafka(tb testing.TB, cfg Config) *Cluster {
 			settings["share.coordinator.state.topic.replication.factor"] = "1"
 			settings["share.coordinator.state.topic.min.isr"] = "1"
 		}
-		maps.Copy(settings, c.settings())
+		maps.Copy(settings, c.settings(i+1))
 		c.addTLS(n, settings)
 		properties := n.dir + ".properties"
-		cmd, err := kafka.Server(serverJVM, properties)
+		cmd, err := kafka.Server(jvm, properties)
 		require.NoError(tb, err)
 		n.command = cmd.Args
 		formatting.Go(func() { errs[i] = kafka.Format(properties, settings) })
@@ -96,8 +100,8 @@ func Kafka(tb testing.TB, cfg Config) *Cluster {
 	return c.start()
 }
 
-// settings returns those that both products get.
-func (c *Cluster) settings() map[string]string {
+// settings returns those that a broker of either product gets.
+func (c *Cluster) settings(id int) map[string]string {
 	replicas := min(len(c.nodes), 3)
 	settings := map[string]string{
 		"log.flush.interval.messages":      strconv.FormatInt(math.MaxInt64, 10),
@@ -108,6 +112,9 @@ func (c *Cluster) settings() map[string]string {
 	}
 	if c.cfg.Synced {
 		settings["log.flush.interval.messages"] = "1"
+	}
+	if c.cfg.Racks {
+		settings["broker.rack"] = fmt.Sprint("rack-", id)
 	}
 	maps.Copy(settings, c.cfg.Settings)
 	return settings
