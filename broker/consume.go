@@ -27,6 +27,7 @@ import (
 //   - Each assigned partition has a goroutine, which reads it as [Broker.Follow] does and calls the handler
 //     (consume_partition.go). It fetches only when it has handled the last fetch, so a slow partition
 //     neither holds up the others nor fills memory.
+//   - The partitions share their requests to each leader (consume_fetch.go).
 //   - One goroutine commits how far the partitions have been handled (consume_commit.go).
 //   - A transaction can take over the commit of one message (consume_transact.go).
 

@@ -24,7 +24,7 @@ const (
 type partitionCommit struct {
 	partition *ownedPartition
 	in        topicIDPartition
-	offset    int64
+	groupOffset
 }
 
 func (m *groupMember) signalProgress() {
@@ -128,7 +128,7 @@ func (m *groupMember) sendCommit(ctx context.Context, who coordinator.Membership
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, req.MemberID, req.Generation = who.Group, who.MemberID, who.Generation
 	for _, c := range commits {
-		p := kmsg.OffsetCommitRequestTopicPartition{Partition: c.in.Partition, Offset: c.offset, LeaderEpoch: coordinator.NoLeaderEpoch}
+		p := kmsg.OffsetCommitRequestTopicPartition{Partition: c.in.Partition, Offset: c.offset, LeaderEpoch: c.leaderEpoch}
 		req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: c.in.Topic, TopicID: c.in.id, Partitions: []kmsg.OffsetCommitRequestTopicPartition{p}})
 	}
 	at, err := m.broker.groups.Find(ctx, m.Group)
@@ -151,19 +151,7 @@ func (m *groupMember) sendCommit(ctx context.Context, who coordinator.Membership
 		}
 	}
 	for _, c := range commits {
-		c.partition.committed = c.offset
+		c.partition.committed = c.groupOffset
 	}
 	return nil
-}
-
-// stableOffset returns the group's offset, or [Earliest], once no open transaction can change it.
-func (m *groupMember) stableOffset(ctx context.Context, in topicIDPartition) (offset int64, err error) {
-	err = m.router.retry(ctx, func() (again bool, err error) {
-		offset, err = m.router.fetchStableOffset(ctx, m.Group, in)
-		return isTransient(err), err
-	})
-	if offset < 0 {
-		offset = Earliest
-	}
-	return offset, err
 }

@@ -37,7 +37,8 @@ const (
 type groupMember struct {
 	*consumer
 	// router carries the member's commits, and its reads of offsets.
-	router *leaderRouter
+	router  *leaderRouter
+	fetcher *sharedFetcher
 	// ctx ends when the member begins to leave. If the consumer has not been stopped, a new member follows.
 	ctx    context.Context
 	rejoin context.CancelFunc
@@ -66,6 +67,8 @@ func (c *consumer) runMember(ctx context.Context) {
 	defer m.router.close()
 	m.ctx, m.rejoin = context.WithCancel(ctx)
 	defer m.rejoin()
+	m.fetcher = newSharedFetcher(c.broker.ctx, c.broker)
+	defer m.fetcher.close()
 	m.removeEarlierRuns()
 
 	// The client outlives ctx, so that it keeps the membership until the last commit.

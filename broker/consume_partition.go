@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -35,14 +34,14 @@ type ownedPartition struct {
 	topicID brokerkit.TopicID
 	// handled is the offset of the first record that is not handled, and committed the group's offset as
 	// far as is known. Both are [Earliest] until the group has one.
-	handled, committed int64
+	handled, committed groupOffset
 	// inTransaction is set while a transaction may commit the partition's offset.
 	inTransaction bool
 }
 
 // startPartition starts to consume a partition, as one of so many.
 func (m *groupMember) startPartition(tp brokerkit.TopicPartition, among int) *ownedPartition {
-	p := &ownedPartition{TopicPartition: tp, member: m, handled: Earliest, committed: Earliest}
+	p := &ownedPartition{TopicPartition: tp, member: m, handled: withoutEpoch(Earliest), committed: withoutEpoch(Earliest)}
 	p.fetchBytes = int32(min(max(consumerFetchBytes/among, minPartitionFetchBytes), fetchMaxBytes))
 	handlerCtx, stopHandler := context.WithCancel(m.ctx)
 	ctx, stopReading := context.WithCancel(handlerCtx)
@@ -92,22 +91,22 @@ func (p *ownedPartition) read(ctx, handlerCtx context.Context) error {
 	if err != nil {
 		return err
 	}
-	reader := p.member.broker.newPartitionReader(in, from, math.MaxInt64, readCommitted)
-	defer reader.close()
+	reader := p.member.fetcher.newReader(in, from)
 	reader.maxBytes = p.fetchBytes
-	reader.onBatchEnd = p.setHandled // which passes markers and aborted records
-	err = reader.run(ctx, func(r Record) bool { return p.handle(ctx, handlerCtx, in, r) })
+	// This passes markers and aborted records.
+	reader.onBatchEnd = func(next int64) { p.setHandled(groupOffset{next, reader.lastEpoch}) }
+	err = reader.run(ctx, func(r Record) bool { return p.handle(ctx, handlerCtx, in, r, reader.lastEpoch) })
 	switch {
 	case errors.Is(err, kerr.OffsetOutOfRange):
 		return p.onOutOfRange(ctx, reader, err)
 	case errors.Is(err, ErrTruncated): // new records take those offsets, and must not be skipped
-		p.setHandled(min(reader.truncatedAt, reader.next))
+		p.setHandled(withoutEpoch(min(reader.truncatedAt, reader.next)))
 	}
 	return err
 }
 
 // position returns where to read. The first time, it asks the coordinator.
-func (p *ownedPartition) position(ctx context.Context) (topicIDPartition, int64, error) {
+func (p *ownedPartition) position(ctx context.Context) (topicIDPartition, groupOffset, error) {
 	m := p.member
 	m.mu.Lock()
 	in, from := topicIDPartition{p.TopicPartition, p.topicID}, p.handled
@@ -120,10 +119,10 @@ func (p *ownedPartition) position(ctx context.Context) (topicIDPartition, int64,
 		err = m.awaitCommit(ctx) // one from an earlier assignment of the partition
 	}
 	if err == nil {
-		from, err = m.stableOffset(ctx, in)
+		from, err = m.router.stableOffset(ctx, m.Group, in)
 	}
 	if err != nil {
-		return in, 0, err
+		return in, groupOffset{}, err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -135,26 +134,30 @@ func (p *ownedPartition) position(ctx context.Context) (topicIDPartition, int64,
 func (p *ownedPartition) onOutOfRange(ctx context.Context, reader *partitionReader, cause error) error {
 	m := p.member
 	_, from, err := p.position(ctx)
-	if err != nil || from == Earliest { // retention has moved the start since it was looked up
+	if err != nil || from.offset == Earliest { // retention has moved the start since it was looked up
 		return err
+	}
+	if from.leaderEpoch >= 0 { // it may be only the epoch that the log does not have
+		p.setHandled(withoutEpoch(from.offset))
+		return nil
 	}
 	resume, err := reader.listOffset(ctx, reader.topicIDPartition, Earliest, readCommitted)
 	if err != nil {
 		return err
 	}
 	if !m.SkipLost {
-		return fmt.Errorf("%s: %w, %d: to go on from %d, reset the group's offset or set Consumer.SkipLost: %w", p.TopicPartition, ErrRecordsLost, from, resume, cause)
+		return fmt.Errorf("%s: %w, %d: to go on from %d, reset the group's offset or set Consumer.SkipLost: %w", p.TopicPartition, ErrRecordsLost, from.offset, resume, cause)
 	}
-	m.logger.Error("a partition no longer has a consumer's offset", "partition", p.String(), "offset", from, "resuming_at", resume, "error", cause)
-	p.setHandled(resume)
+	m.logger.Error("a partition no longer has a consumer's offset", "partition", p.String(), "offset", from.offset, "resuming_at", resume, "error", cause)
+	p.setHandled(withoutEpoch(resume))
 	return nil
 }
 
 // handle calls the handler until it has handled the record. It reports false if ctx ends first.
-func (p *ownedPartition) handle(ctx, handlerCtx context.Context, in topicIDPartition, r Record) bool {
+func (p *ownedPartition) handle(ctx, handlerCtx context.Context, in topicIDPartition, r Record, leaderEpoch int32) bool {
 	m := p.member
 	for attempt := 1; ctx.Err() == nil; attempt++ {
-		d := &delivery{partition: p, in: in, offset: r.Offset}
+		d := &delivery{partition: p, in: in, offset: r.Offset, leaderEpoch: leaderEpoch}
 		// The record is copied, so that the next attempt does not see what this one did to it.
 		err := m.handler.call(handlerCtx, Message{Record: cloneRecord(r), Topic: p.Topic, Partition: p.Partition, Attempt: attempt, delivery: d})
 		handled, err := d.finish(handlerCtx, err)
@@ -168,7 +171,7 @@ func (p *ownedPartition) handle(ctx, handlerCtx context.Context, in topicIDParti
 			m.logger.Warn("a handler failed, and will get the message again", "partition", p.String(), "offset", r.Offset, "attempt", attempt, "error", err)
 		}
 		if handled {
-			p.setHandled(r.Offset + 1)
+			p.setHandled(d.next())
 			return true
 		}
 		pauseAfter(ctx, attempt)
@@ -176,7 +179,7 @@ func (p *ownedPartition) handle(ctx, handlerCtx context.Context, in topicIDParti
 	return false
 }
 
-func (p *ownedPartition) setHandled(next int64) {
+func (p *ownedPartition) setHandled(next groupOffset) {
 	m := p.member
 	m.mu.Lock()
 	defer m.mu.Unlock()

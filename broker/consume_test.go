@@ -15,10 +15,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/coordinator"
 )
 
 func TestConsumeStartsAtTheEarliestRecordAndReadsOnlyWhatIsCommitted(t *testing.T) {
@@ -297,5 +299,64 @@ func TestConsumeGoesBackToWhereAnUncleanElectionCutTheLog(t *testing.T) {
 		produce(t, b, "u", valued("new")...)
 		r.await("new")
 		require.Equal(t, []string{"kept", "lost", "lost too", "new"}, r.values())
+	})
+}
+
+func TestConsumeSkipsNothingAfterAnUncleanElectionThatItsGroupWasAwayFor(t *testing.T) {
+	for name, inTransaction := range map[string]bool{"plain": false, "in a transaction": true} {
+		t.Run(name, func(t *testing.T) {
+			inCluster(t, brokertest.Config{Brokers: 4}, func(t *testing.T, c *brokertest.Cluster) {
+				unclean := map[string]string{"unclean.leader.election.enable": "true", "min.insync.replicas": "1"}
+				c.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1, 2}}, Settings: unclean})
+				b := c.Broker(3)
+				var handle broker.Handler
+				if inTransaction {
+					handle = func(ctx context.Context, m broker.Message) error {
+						return b.Transact(ctx, func(tx *broker.Tx) error { return tx.CommitMessage(m) })
+					}
+				}
+				produce(t, b, "u", valued("kept")...)
+				r := startConsumer(t, b, groupOf("u"), handle)
+				c.WaitCommitted("g", "u", 0, 1)
+				c.Stop(2)
+				produce(t, b, "u", valued("lost")...)
+				c.WaitCommitted("g", "u", 0, 2)
+				r.stop()
+				c.Stop(1)
+				c.Restart(2)
+				produce(t, b, "u", valued("new", "newer")...)
+				r = startConsumer(t, b, groupOf("u"), handle)
+				r.await("newer")
+				require.Equal(t, []string{"new", "newer"}, r.values())
+			})
+		})
+	}
+}
+
+func TestConsumeGoesOnFromAnOffsetWhoseEpochTheLogDoesNotHave(t *testing.T) {
+	onOneBroker(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
+		fill(t, b, "t", 2, 2)
+		c.Restart(1) // which begins another epoch
+		b = c.Broker(1)
+		fill(t, b, "t", 2, 1)
+		deleteRecordsBefore(t, c, "t", 2)
+		var offsets kadm.Offsets
+		offsets.AddOffset("t", 0, 2, 0)  // an epoch that is deleted
+		offsets.AddOffset("t", 1, 2, 99) // and one that never was
+		require.NoError(t, kadm.NewClient(c.Client()).CommitAllOffsets(t.Context(), "g", offsets))
+		r := startConsumer(t, b, groupOf("t"), nil)
+		c.WaitCommitted("g", "t", 0, 3)
+		c.WaitCommitted("g", "t", 1, 3)
+		require.ElementsMatch(t, []string{"0.0", "1.0"}, r.values())
+		r.stop()
+
+		unset := coordinator.Offset{TopicPartition: brokerkit.TopicPartition{Topic: "t", Partition: 1}, Offset: 3}
+		errs, err := b.Groups().Commit(t.Context(), coordinator.Standalone("g"), unset)
+		require.NoError(t, errors.Join(append(errs, err)...))
+		_, err = b.ProduceTo(t.Context(), "t", 1, valued("next")...)
+		require.NoError(t, err)
+		r = startConsumer(t, b, groupOf("t"), nil)
+		r.await("next")
+		require.Equal(t, []string{"next"}, r.values())
 	})
 }

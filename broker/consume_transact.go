@@ -41,6 +41,8 @@ type delivery struct {
 	partition *ownedPartition
 	in        topicIDPartition
 	offset    int64
+	// leaderEpoch is that of the record's batch.
+	leaderEpoch int32
 
 	// The member's mu guards the rest.
 
@@ -76,6 +78,9 @@ func (tx *Tx) CommitMessage(m Message) error {
 	})
 }
 
+// next returns the group's offset once the message is handled.
+func (d *delivery) next() groupOffset { return groupOffset{d.offset + 1, d.leaderEpoch} }
+
 func (d *delivery) commitError(cause error) error {
 	return fmt.Errorf("commit the message at offset %d of %s in group %q: %w", d.offset, d.in.TopicPartition, d.partition.member.Group, cause)
 }
@@ -108,7 +113,7 @@ func (d *delivery) send(ctx context.Context, s *txSession) error {
 			if err != nil {
 				return false, err
 			}
-			again, err = s.sendOffsets(ctx, who, []topicIDPartition{d.in}, map[topicIDPartition]int64{d.in: d.offset + 1})
+			again, err = s.sendOffsets(ctx, who, []topicIDPartition{d.in}, func(topicIDPartition) groupOffset { return d.next() })
 			return again || isRebalance(err), err
 		})
 	}
@@ -165,7 +170,7 @@ func (d *delivery) finish(ctx context.Context, result error) (handled bool, err 
 	defer m.mu.Unlock()
 	p.inTransaction = false
 	if handled {
-		p.handled, p.committed = d.offset+1, d.offset+1
+		p.handled, p.committed = d.next(), d.next()
 		return true, result
 	}
 	m.signalProgress() // for the records before this one
@@ -179,7 +184,7 @@ func (d *delivery) finish(ctx context.Context, result error) (handled bool, err 
 // no further.
 func (d *delivery) wasCommitted(ctx context.Context) (bool, error) {
 	m := d.partition.member
-	offset, err := m.stableOffset(ctx, d.in)
+	stable, err := m.router.stableOffset(ctx, m.Group, d.in)
 	if err != nil {
 		d.partition.stopReading()
 		if ctx.Err() == nil && !errors.Is(err, controller.ErrUnknownTopic) {
@@ -187,5 +192,5 @@ func (d *delivery) wasCommitted(ctx context.Context) (bool, error) {
 		}
 		return false, err
 	}
-	return offset == d.offset+1, nil
+	return stable == d.next(), nil
 }

@@ -106,20 +106,22 @@ func (b *Broker) findLatest(ctx context.Context, tp brokerkit.TopicPartition, is
 }
 
 // A partitionReader is the consumer behind [Broker.Follow] and [Broker.Records]. It has connections of its
-// own, since its long polls would hold up anyone else's requests.
+// own, since its long polls would hold up anyone else's requests, unless it is one of a [sharedFetcher]'s.
 type partitionReader struct {
 	*leaderRouter
 	topicIDPartition
 	// next is the offset to yield next, and end the offset at which to stop. Either may be Earliest or
 	// Latest until run has resolved it.
 	next, end       int64
-	lastEpoch       int32 // of the last batch read
+	lastEpoch       int32 // of the batch in hand, or else the last one read
 	maxDecompressed int
 	isolation       int8
 	// aborted is for the batches of the last fetch.
 	aborted fetchedAborts
 	// maxBytes is how much a fetch asks for.
 	maxBytes int32
+	// shared, unless nil, sends the fetches.
+	shared *sharedFetcher
 	// onBatchEnd, unless nil, is given the next offset after each batch.
 	onBatchEnd func(next int64)
 	// truncatedAt is the first offset that was lost, after [ErrTruncated].
@@ -190,16 +192,10 @@ func (f *partitionReader) fetch(ctx context.Context) (batches []byte, again bool
 	p.FetchOffset = f.next
 	p.LastFetchedEpoch = f.lastEpoch
 	p.PartitionMaxBytes = f.maxBytes
-	req := kmsg.NewPtrFetchRequest()
-	req.IsolationLevel = f.isolation
-	req.MinBytes = 1
-	req.MaxWaitMillis = fetchMaxWaitMillis
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: f.Topic, TopicID: f.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	resp, _, err := f.request(ctx, f.topicIDPartition, req)
+	result, err := f.sendFetch(ctx, p)
 	if err != nil {
 		return nil, true, err
 	}
-	result := resp.(*kmsg.FetchResponse).Topics[0].Partitions[0]
 	if end := result.DivergingEpoch.EndOffset; end >= 0 {
 		f.truncatedAt = end
 		return nil, false, fmt.Errorf("%w from offset %d on", ErrTruncated, end)
@@ -213,6 +209,22 @@ func (f *partitionReader) fetch(ctx context.Context) (batches []byte, again bool
 	return result.RecordBatches, kerr.IsRetriable(err), err
 }
 
+func (f *partitionReader) sendFetch(ctx context.Context, p kmsg.FetchRequestTopicPartition) (kmsg.FetchResponseTopicPartition, error) {
+	if f.shared != nil {
+		return f.shared.fetch(ctx, f.topicIDPartition, p)
+	}
+	req := kmsg.NewPtrFetchRequest()
+	req.IsolationLevel = f.isolation
+	req.MinBytes = 1
+	req.MaxWaitMillis = fetchMaxWaitMillis
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: f.Topic, TopicID: f.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	resp, _, err := f.request(ctx, f.topicIDPartition, req)
+	if err != nil {
+		return kmsg.FetchResponseTopicPartition{}, err
+	}
+	return resp.(*kmsg.FetchResponse).Topics[0].Partitions[0], nil
+}
+
 // yieldRecords checks and decodes fetched batches, and yields their records between next and end. It
 // reports whether the reader should go on.
 func (f *partitionReader) yieldRecords(ctx context.Context, batches []byte, yield func(Record) bool) (more bool, err error) {
@@ -223,6 +235,7 @@ func (f *partitionReader) yieldRecords(ctx context.Context, batches []byte, yiel
 		if err != nil {
 			return false, err
 		}
+		f.lastEpoch = batch.LeaderEpoch()
 		skip := f.aborted.includes(batch) || batch.Control()
 		for r, err := range batch.Records(f.maxDecompressed) {
 			if err == nil {
@@ -240,7 +253,6 @@ func (f *partitionReader) yieldRecords(ctx context.Context, batches []byte, yiel
 			}
 		}
 		f.next = batch.LastOffset() + 1
-		f.lastEpoch = batch.LeaderEpoch()
 		if f.onBatchEnd != nil {
 			f.onBatchEnd(f.next)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -20,6 +21,11 @@ import (
 type offsetRouter struct{ broker *Broker }
 
 func (r offsetRouter) Commit(ctx context.Context, who coordinator.Membership, offsets ...coordinator.Offset) (errs []error, err error) {
+	// A caller who leaves the epoch unset must not send the group's consumers back to the end of epoch 0.
+	offsets = slices.Clone(offsets)
+	for i := range offsets {
+		offsets[i].LeaderEpoch = cmp.Or(offsets[i].LeaderEpoch, coordinator.NoLeaderEpoch)
+	}
 	err = r.atCoordinator(ctx, who.Group, func(ctx context.Context, at controller.Broker) (err error) {
 		if at.ID == r.broker.cfg.ID {
 			errs, err = r.broker.groups.Commit(ctx, who, offsets...)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
+	"github.com/brokerkit/brokerkit/coordinator"
 )
 
 // CommittedOffset returns the offset from which a group should go on consuming a partition, or
@@ -19,46 +20,63 @@ func (b *Broker) CommittedOffset(ctx context.Context, group, topic string, parti
 	ctx, cancel := b.whileOpen(ctx)
 	defer cancel()
 	in, err := b.findPartition(ctx, brokerkit.TopicPartition{Topic: topic, Partition: partition})
+	var found groupOffset
 	if err == nil {
-		err = b.producer.retry(ctx, func() (again bool, err error) {
-			offset, err = b.producer.fetchStableOffset(ctx, group, in)
-			return isTransient(err), err
-		})
+		found, err = b.producer.stableOffset(ctx, group, in)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return 0, fmt.Errorf("broker: read the offset of group %q in %s: %w", group, in.TopicPartition, err)
-	case offset < 0:
-		return Earliest, nil
 	}
-	return offset, nil
+	return found.offset, nil
 }
 
-func (l *leaderRouter) fetchStableOffset(ctx context.Context, group string, in topicIDPartition) (int64, error) {
+// A groupOffset is where a group goes on in a partition.
+type groupOffset struct {
+	offset int64
+	// leaderEpoch is that of the record before. By it the leader can tell whether an unclean election has
+	// given that record's offset to another (KIP-320).
+	leaderEpoch int32
+}
+
+func withoutEpoch(offset int64) groupOffset { return groupOffset{offset, coordinator.NoLeaderEpoch} }
+
+// stableOffset returns a group's offset, or [Earliest], once no open transaction can change it.
+func (l *leaderRouter) stableOffset(ctx context.Context, group string, in topicIDPartition) (found groupOffset, err error) {
+	err = l.retry(ctx, func() (again bool, err error) {
+		found, err = l.fetchStableOffset(ctx, group, in)
+		return isTransient(err), err
+	})
+	if found.offset < 0 {
+		found = withoutEpoch(Earliest)
+	}
+	return found, err
+}
+
+func (l *leaderRouter) fetchStableOffset(ctx context.Context, group string, in topicIDPartition) (groupOffset, error) {
 	if _, err := l.leaderOf(in); errors.Is(err, controller.ErrUnknownTopic) {
-		return 0, err
+		return groupOffset{}, err
 	}
 	asked := kmsg.NewOffsetFetchRequestGroup()
 	asked.Group = group
 	asked.Topics = []kmsg.OffsetFetchRequestGroupTopic{{Topic: in.Topic, TopicID: in.id, Partitions: []int32{in.Partition}}}
 	resp, err := l.requestGroupCoordinator(ctx, group, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{asked}, RequireStable: true})
 	if err != nil {
-		return 0, err
+		return groupOffset{}, err
 	}
 	answer := resp.(*kmsg.OffsetFetchResponse).Groups[0]
 	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
-		return 0, err
+		return groupOffset{}, err
 	}
 	result := answer.Topics[0].Partitions[0]
-	return result.Offset, kerr.ErrorForCode(result.ErrorCode)
+	return groupOffset{result.Offset, result.LeaderEpoch}, kerr.ErrorForCode(result.ErrorCode)
 }
 
 func (l *leaderRouter) requestGroupCoordinator(ctx context.Context, group string, req kmsg.Request) (kmsg.Response, error) {
-	coordinator, err := l.broker.groups.Find(ctx, group)
+	at, err := l.broker.groups.Find(ctx, group)
 	if err != nil {
 		return nil, err
 	}
-	resp, _, err := l.requestBroker(ctx, coordinator, req)
+	resp, _, err := l.requestBroker(ctx, at, req)
 	return resp, err
 }
 

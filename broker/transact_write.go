@@ -43,8 +43,9 @@ func (s *txSession) write(ctx context.Context, buf *txBuffer) error {
 			}
 		}
 		for who, offsets := range buf.offsets {
+			offsetOf := func(in topicIDPartition) groupOffset { return withoutEpoch(offsets[in]) }
 			for partitions := range slices.Chunk(slices.Collect(maps.Keys(offsets)), maxPartitionsPerRequest) {
-				if err := s.retry(ctx, func() (bool, error) { return s.sendOffsets(ctx, who, partitions, offsets) }); err != nil {
+				if err := s.retry(ctx, func() (bool, error) { return s.sendOffsets(ctx, who, partitions, offsetOf) }); err != nil {
 					return fmt.Errorf("commit the offsets of group %q: %w", who.Group, err)
 				}
 			}
@@ -149,7 +150,7 @@ func (s *txSession) sendBatches(ctx context.Context, r *leaderBatches, round []t
 }
 
 // sendOffsets sends one TxnOffsetCommit, and reports in again whether a failure is worth a retry.
-func (s *txSession) sendOffsets(ctx context.Context, who coordinator.Membership, partitions []topicIDPartition, offsets map[topicIDPartition]int64) (again bool, err error) {
+func (s *txSession) sendOffsets(ctx context.Context, who coordinator.Membership, partitions []topicIDPartition, offsetOf func(topicIDPartition) groupOffset) (again bool, err error) {
 	req := &kmsg.TxnOffsetCommitRequest{
 		TransactionalID: s.id, ProducerID: s.producer.ID, ProducerEpoch: s.producer.Epoch,
 		Group: who.Group, MemberID: who.MemberID, Generation: who.Generation,
@@ -161,7 +162,8 @@ func (s *txSession) sendOffsets(ctx context.Context, who coordinator.Membership,
 		if _, err := s.leaderOf(in); errors.Is(err, controller.ErrUnknownTopic) {
 			return false, err
 		}
-		p := kmsg.TxnOffsetCommitRequestTopicPartition{Partition: in.Partition, Offset: offsets[in], LeaderEpoch: coordinator.NoLeaderEpoch}
+		next := offsetOf(in)
+		p := kmsg.TxnOffsetCommitRequestTopicPartition{Partition: in.Partition, Offset: next.offset, LeaderEpoch: next.leaderEpoch}
 		req.Topics = append(req.Topics, kmsg.TxnOffsetCommitRequestTopic{
 			Topic: in.Topic, TopicID: in.id, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{p},
 		})
