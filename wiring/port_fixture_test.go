@@ -2,6 +2,7 @@ package wiring
 
 import (
 	"context"
+	"crypto/ed25519"
 	"crypto/tls"
 	"net"
 	"strings"
@@ -15,13 +16,14 @@ import (
 	"github.com/brokerkit/brokerkit/zerocopy"
 )
 
-// secretTLS returns the configuration for a secret that is one letter repeated, which accepts the other letters too.
+// secretTLS returns the configuration for a secret whose seed is one letter repeated, which accepts the other
+// letters too. It skips the slow derivation of the seeds.
 func secretTLS(t *testing.T, letters string) *tls.Config {
-	var secrets []string
+	var seeds [][]byte
 	for _, letter := range letters {
-		secrets = append(secrets, strings.Repeat(string(letter), minSecretBytes))
+		seeds = append(seeds, []byte(strings.Repeat(string(letter), ed25519.SeedSize)))
 	}
-	config, err := SecretTLS(secrets[0], secrets[1:]...)
+	config, err := seedTLS(seeds[0], seeds[1:])
 	require.NoError(t, err)
 	return config
 }

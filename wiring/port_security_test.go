@@ -164,18 +164,40 @@ func TestNeitherTheSecretNorARequestIsSentInClearText(t *testing.T) {
 	})
 }
 
-// The seed is what OpenSSL's HKDF gives.
+// The seed is what OpenSSL's PBKDF2 gives.
 func TestASecretGivesTheSameAuthorityInEveryRelease(t *testing.T) {
-	authority, key, err := secretAuthority(strings.Repeat("a", 32) + "\n")
+	t.Parallel()
+	seed, err := hex.DecodeString("72c9b242704d28fa1abda553123284accc5dd9aeabdbd35177392a1fccb56344")
+	require.NoError(t, err)
+	authority, _, err := secretAuthority(seed)
 	require.NoError(t, err)
 	require.Equal(t, "CN=brokerkit cluster secret", authority.Subject.String())
-	require.Equal(t, "1c2c2f5b8996a04b09292ae441e2be41fe6b96a969cc862fcd10af2c88d871d8", hex.EncodeToString(key.Seed()))
 
-	_, err = SecretTLS("hunter2")
-	require.ErrorContains(t, err, "at least 32 random bytes, and this has 7")
-	require.NotContains(t, err.Error(), "hunter2")
-	_, err = SecretTLS(strings.Repeat("a", 32), "")
-	require.ErrorContains(t, err, "this has 0")
+	config, err := SecretTLS("5d02b7e4c9a1386f40de7a2c91b5f863", "9c1f5e0a7b3d48e2a6f0c4b81d7e2935\n")
+	require.NoError(t, err)
+	other, err := seedTLS(seed, nil)
+	require.NoError(t, err)
+	theirs, err := x509.ParseCertificate(other.Certificates[0].Certificate[0])
+	require.NoError(t, err)
+	_, err = theirs.Verify(x509.VerifyOptions{Roots: config.ClientCAs})
+	require.NoError(t, err)
+	own, err := x509.ParseCertificate(config.Certificates[0].Certificate[0])
+	require.NoError(t, err)
+	require.Error(t, own.CheckSignatureFrom(authority), "the second secret is only accepted")
+}
+
+func TestAWeakSecretIsRefused(t *testing.T) {
+	for secret, want := range map[string]string{
+		"hunter2":                             "at least 32 random bytes, and this has 7",
+		strings.Repeat("a", 64):               "repeats itself",
+		strings.Repeat("changeme", 4):         "repeats itself",
+		strings.Repeat("0123456789abcdef", 4): "repeats itself",
+		"hunter2" + strings.Repeat("0", 25):   "repeats itself",
+	} {
+		_, err := SecretTLS(secret)
+		require.ErrorContains(t, err, want)
+		require.NotContains(t, err.Error(), secret)
+	}
 }
 
 type storeWithPort struct {

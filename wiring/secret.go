@@ -2,7 +2,7 @@ package wiring
 
 import (
 	"crypto/ed25519"
-	"crypto/hkdf"
+	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
@@ -15,6 +15,10 @@ import (
 
 const (
 	minSecretBytes = 32
+	// A secret must have minSecretRuns different runs of secretRunBytes, which a random one all but surely has.
+	minSecretRuns, secretRunBytes = 24, 4
+	// Brokers of different releases must derive the same seed from a secret. The rounds make a guess slow.
+	secretSalt, secretRounds = "brokerkit cluster authority 1", 600_000
 	// secretServerName is the name in every certificate that comes from a secret. It is never looked up.
 	secretServerName = "broker.brokerkit.invalid"
 )
@@ -24,12 +28,43 @@ const (
 //
 // The secret is the seed of a certificate authority's key, and is itself never sent. Anyone who can
 // connect can test guesses at it offline, so it must be random and at least 32 bytes long, as the output of
-// "openssl rand -hex 32" is. White space around it is ignored.
+// "openssl rand -hex 32" is. One that repeats itself is refused, and white space around it is ignored. Each
+// secret is stretched with PBKDF2, which takes a fraction of a second.
 //
 // Those who know one of alsoAccepted are let in too. To change a running cluster's secret, restart each
 // broker three times: accepting the new one, then using it and accepting the old, and then without the old.
 func SecretTLS(secret string, alsoAccepted ...string) (*tls.Config, error) {
-	own, ownKey, err := secretAuthority(secret)
+	var seeds [][]byte
+	for _, each := range append([]string{secret}, alsoAccepted...) {
+		seed, err := secretSeed(each)
+		if err != nil {
+			return nil, err
+		}
+		seeds = append(seeds, seed)
+	}
+	return seedTLS(seeds[0], seeds[1:])
+}
+
+// secretSeed checks a secret, and derives the seed of its authority's key.
+func secretSeed(secret string) ([]byte, error) {
+	const remedy = "make one with `openssl rand -hex 32`"
+	secret = strings.TrimSpace(secret)
+	if len(secret) < minSecretBytes {
+		return nil, fmt.Errorf("wiring: a secret needs at least %d random bytes, and this has %d: %s", minSecretBytes, len(secret), remedy)
+	}
+	runs := map[string]bool{}
+	for i := 0; i+secretRunBytes <= len(secret) && len(runs) < minSecretRuns; i++ {
+		runs[secret[i:i+secretRunBytes]] = true
+	}
+	if len(runs) < minSecretRuns {
+		return nil, fmt.Errorf("wiring: a secret must be random, and this repeats itself: %s", remedy)
+	}
+	return pbkdf2.Key(sha256.New, secret, []byte(secretSalt), secretRounds, ed25519.SeedSize)
+}
+
+// seedTLS is [SecretTLS] for the seeds of the secrets.
+func seedTLS(seed []byte, alsoAccepted [][]byte) (*tls.Config, error) {
+	own, ownKey, err := secretAuthority(seed)
 	if err != nil {
 		return nil, err
 	}
@@ -65,18 +100,9 @@ func SecretTLS(secret string, alsoAccepted ...string) (*tls.Config, error) {
 	}, nil
 }
 
-// secretAuthority derives an authority from a secret. Brokers of different releases must derive the same
+// secretAuthority derives an authority from a secret's seed. Brokers of different releases must derive the same
 // key and name.
-func secretAuthority(secret string) (*x509.Certificate, ed25519.PrivateKey, error) {
-	secret = strings.TrimSpace(secret)
-	if len(secret) < minSecretBytes {
-		return nil, nil, fmt.Errorf("wiring: a secret needs at least %d random bytes, and this has %d: make one with `openssl rand -hex 32`",
-			minSecretBytes, len(secret))
-	}
-	seed, err := hkdf.Key(sha256.New, []byte(secret), nil, "brokerkit cluster authority 1", ed25519.SeedSize)
-	if err != nil {
-		return nil, nil, err
-	}
+func secretAuthority(seed []byte) (*x509.Certificate, ed25519.PrivateKey, error) {
 	key := ed25519.NewKeyFromSeed(seed)
 	template := timelessCertificate("brokerkit cluster secret")
 	template.IsCA = true
