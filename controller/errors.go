@@ -29,6 +29,9 @@ var (
 	// ErrInvalidReplicationFactor (INVALID_REPLICATION_FACTOR) means that the
 	// factor is negative, or more than the cluster has brokers.
 	ErrInvalidReplicationFactor = controllercore.ErrInvalidReplicationFactor
+	// ErrTooFewBrokers is an [ErrInvalidReplicationFactor] that should pass: the cluster has yet to see as
+	// many brokers as its own settings ask for, or all of them are down.
+	ErrTooFewBrokers = controllercore.ErrTooFewBrokers
 	// ErrInvalidAssignment (INVALID_REPLICA_ASSIGNMENT) means that a list of
 	// replicas is empty, repeats a broker, names an unknown one or has the wrong length.
 	ErrInvalidAssignment = controllercore.ErrInvalidAssignment

@@ -34,6 +34,7 @@ var adviceTable = []struct {
 		log.ErrFull, log.ErrOpenTransaction, log.ErrTooManyProducers,
 		replica.ErrUnknownEpoch, replica.ErrNotEnoughReplicas, replica.ErrOffsetNotAvailable, replica.ErrRepairing, replica.ErrIndexing,
 		controller.ErrStaleBroker, controller.ErrSessionLost, controller.ErrPreferredUnavailable, controller.ErrNoEligibleLeader,
+		controller.ErrTooFewBrokers,
 		coordinator.ErrLoading, txn.ErrLoading, txn.ErrConcurrent, share.ErrLoading,
 	}},
 	{Reroute, []error{
@@ -72,6 +73,7 @@ var adviceTable = []struct {
 		controller.ErrNoReassignment, controller.ErrElectionNotNeeded, controller.ErrInvalidCredential,
 		controller.ErrUnknownMechanism, controller.ErrUnknownCredential, controller.ErrNeedsFormat, controller.ErrDuplicateID,
 		controller.ErrWrongCluster, controller.ErrInvalidTxn, controller.ErrUnassignedLogs, controller.ErrCannotRaise,
+		controller.ErrRetirementBlocked, controller.ErrCancelled,
 
 		coordinator.ErrFencedInstance, coordinator.ErrUnreleasedInstance, coordinator.ErrUnknownAssignor,
 		coordinator.ErrInvalidPattern, coordinator.ErrClassicCommit, coordinator.ErrInconsistentProtocol,

@@ -57,6 +57,22 @@ func appendTo(t *testing.T, p *wiring.Parts) (replica.Pending, error) {
 	return partition.Append(batch, replica.AppendOptions{})
 }
 
+func TestAClusterThatLacksItsThirdBrokerAdvisesARetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, network := local.New(), new(wiring.Network)
+		for id := range brokerkit.BrokerID(2) { // the second is not the controller
+			p := open(t, linkedConfig(t, id, store, network))
+			_, err := p.Node.EnsureTopic(t.Context(), controller.TopicSpec{Name: "orders"})
+			require.ErrorIs(t, err, controller.ErrInvalidReplicationFactor)
+			require.Equal(t, wiring.Retry, wiring.Advise(err))
+			_, err = p.Groups.Find(t.Context(), "billing")
+			require.Equal(t, wiring.Retry, wiring.Advise(err))
+			_, err = p.Node.EnsureTopic(t.Context(), controller.TopicSpec{Name: "orders", ReplicationFactor: 4})
+			require.Equal(t, wiring.GiveUp, wiring.Advise(err))
+		}
+	})
+}
+
 func TestShutdownHandsLeadershipOverBeforeItCloses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		brokers, _, leader := openThree(t)

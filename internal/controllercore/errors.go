@@ -31,6 +31,9 @@ var (
 	ErrNeedsFormat              = errors.New("the cluster's format must be raised")
 )
 
+// ErrTooFewBrokers is the kind of ErrInvalidReplicationFactor that passes as brokers start.
+var ErrTooFewBrokers = fmt.Errorf("%w: too few brokers have started", ErrInvalidReplicationFactor)
+
 // errorsByName maps Kafka's name for each error code to its error. Brokers send each other these
 // names.
 var errorsByName = map[string]error{
@@ -62,6 +65,8 @@ var errorsByName = map[string]error{
 type Refusal struct {
 	Kind    string `json:"kind"`
 	Message string `json:"message"`
+	// TooFewBrokers narrows Kind, which stays a name that every release knows.
+	TooFewBrokers bool `json:"too_few_brokers,omitempty"`
 }
 
 // Refuse converts err to a [Refusal]. It returns nil for nil.
@@ -69,7 +74,7 @@ func Refuse(err error) *Refusal {
 	if err == nil {
 		return nil
 	}
-	r := &Refusal{Message: err.Error()}
+	r := &Refusal{Message: err.Error(), TooFewBrokers: errors.Is(err, ErrTooFewBrokers)}
 	for name, kind := range errorsByName {
 		if errors.Is(err, kind) {
 			r.Kind = name
@@ -82,6 +87,9 @@ func Refuse(err error) *Refusal {
 func (r *Refusal) Err() error {
 	if r == nil {
 		return nil
+	}
+	if r.TooFewBrokers {
+		return &refusedError{kind: ErrTooFewBrokers, message: r.Message}
 	}
 	return &refusedError{kind: errorsByName[r.Kind], message: r.Message}
 }

@@ -76,14 +76,19 @@ func (c *Core) candidates(req PlacementRequest) ([]Candidate, error) {
 	active := known.where(c.isActive)
 	if req.ReplicationFactor > len(known) {
 		remedy := "ask for fewer or set default.replication.factor"
-		if internal, ok := settings.ForInternalTopic(req.Topic, c.cfg.Settings); ok {
+		internal, isInternal := settings.ForInternalTopic(req.Topic, c.cfg.Settings)
+		if isInternal {
 			remedy = "set " + internal.ReplicationSetting
 		}
-		return nil, refusef(ErrInvalidReplicationFactor, "topic %q needs %d replicas, but the number of brokers is %d: start more brokers, or %s",
+		kind := ErrInvalidReplicationFactor
+		if isInternal || req.ReplicationFactor <= c.staticSettings.ReplicationFactor { // the settings expect that many
+			kind = ErrTooFewBrokers
+		}
+		return nil, refusef(kind, "topic %q needs %d replicas, but the number of brokers is %d: start more brokers, or %s",
 			req.Topic, req.ReplicationFactor, len(known), remedy)
 	}
 	if len(active) == 0 {
-		return nil, refusef(ErrInvalidReplicationFactor, "topic %q cannot be placed: every broker is down or shutting down", req.Topic)
+		return nil, refusef(ErrTooFewBrokers, "topic %q cannot be placed: every broker is down or shutting down", req.Topic)
 	}
 	count := cmp.Or(len(active.where(c.hasRoom)), len(active))
 	diedAt := func(id brokerkit.BrokerID) int64 { return cmp.Or(c.brokers[id].DiedAt, math.MaxInt64) }
