@@ -150,6 +150,6 @@ func (p *Partition) deleteBefore(offset int64, leaderEpoch int32) (start int64, 
 	// Retention may have moved the start already, which tells no follower.
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.wakeFollowersLocked()
+	p.wakeFollowersLocked() // which may have yet to hear of a start that retention has moved
 	return offset, v.epoch, nil
 }

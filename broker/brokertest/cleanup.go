@@ -74,7 +74,14 @@ func (c *Cluster) ApplyRetention(topic string) {
 			}
 			defer client.Close()
 			r := retention{leader: client.SeedBrokers()[0], status: status}
-			return r.apply(ctx, topicSettings(leader, status, c.cfg.Settings))
+			for {
+				err := r.apply(ctx, topicSettings(leader, status, c.cfg.Settings))
+				start := replicaStatus(leader, p.TopicPartition).Start
+				if !errors.Is(err, kerr.OffsetOutOfRange) || start <= r.status.Start {
+					return err
+				}
+				r.status.Start = start // the broker's own retention has gone first
+			}
 		})
 	}
 }

@@ -1,12 +1,16 @@
 package brokertest_test
 
 import (
+	"context"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/brokerkit/brokerkit"
@@ -51,6 +55,26 @@ func TestApplyRetentionDeletesWhatTheLimitsAllow(t *testing.T) {
 		require.EqualValues(t, 3, left[0].Offset)
 
 		require.ErrorContains(t, c.Broker(1).Compact(t.Context(), "orders"), "cleanup.policy")
+	})
+}
+
+func TestApplyRetentionAllowsForRecordsThatGoMeanwhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var delayed atomic.Bool
+		delayFetch := func(_ context.Context, req broker.Request) broker.Verdict {
+			if req.Body.Key() == kmsg.Fetch.Int16() && !delayed.Swap(true) {
+				time.Sleep(2 * time.Second)
+			}
+			return broker.Verdict{}
+		}
+		c := brokertest.Start(t, brokertest.Config{
+			InMemory: true, Settings: map[string]string{"log.retention.check.interval.ms": "1000"},
+			Configure: func(cfg *broker.Config) { cfg.Intercept = delayFetch },
+		})
+		c.Seed("orders", broker.Record{Value: []byte("old"), Time: time.Now().AddDate(0, 0, -8)})
+		c.ApplyRetention("orders")
+		require.True(t, delayed.Load())
+		require.Empty(t, c.Read("orders")[0])
 	})
 }
 
