@@ -69,6 +69,16 @@ func TestAConsumerReadsFromItsOwnRackWhileThatIsInSync(t *testing.T) {
 	})
 }
 
+func TestAConsumerLeavesAFollowerThatIsUpButFallsBehind(t *testing.T) {
+	inRacks(t, map[string]string{"replica.lag.time.max.ms": "4000"}, func(t *testing.T, c *brokertest.Cluster) {
+		consumer := c.Client(kgo.ConsumeTopics("orders"), kgo.Rack("rack-3"))
+		time.Sleep(time.Second)
+		require.EqualValues(t, 3, seedAndRead(t, c, consumer, "first"))
+		c.Hold(3)
+		require.EqualValues(t, 1, seedAndRead(t, c, consumer, "while it is held"))
+	})
+}
+
 func TestAConsumerReadsFromTheLeaderOtherwise(t *testing.T) {
 	for name, tt := range map[string]struct{ rack, selector string }{
 		"no rack":           {"", "org.apache.kafka.common.replica.RackAwareReplicaSelector"},

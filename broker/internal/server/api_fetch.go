@@ -76,6 +76,8 @@ type fetch struct {
 	tentative []tentativeError
 	// inRack holds the brokers that the consumer would rather read from.
 	inRack []brokerkit.BrokerID
+	// sentBack is set if the response sends the consumer back to a leader.
+	sentBack bool
 }
 
 func (s *Server) fetch(ctx context.Context, c *call, out *output) error {
@@ -135,6 +137,9 @@ func (s *Server) buildFetchResponse(ctx context.Context, from caller, req *kmsg.
 	defer from.usage.stopWork()
 	resp.sessionID = ticket.ID
 	f.addResults(&resp, ticket.Incremental)
+	if f.sentBack && f.bytes == 0 {
+		pause = max(pause, sendBackPause)
+	}
 	for i := range f.results {
 		r := &f.results[i]
 		r.SetAnswer(r.bounds, r.records.Len() > 0)
@@ -307,6 +312,7 @@ func (f *fetch) addResults(resp *fetchResponse, incremental bool) {
 				r.leader = &kmsg.FetchResponseTopicPartitionCurrentLeader{LeaderID: id, LeaderEpoch: epoch}
 			}
 		}
+		f.sendBackToLeader(r)
 		resp.partitions = append(resp.partitions, r)
 	}
 	resp.partitions = append(resp.partitions, unknown...)

@@ -2,17 +2,23 @@ package server
 
 import (
 	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/replica"
 )
 
 // A consumer that names its rack reads from a replica there (KIP-392). It first asks the leader,
-// which checks its offset and answers with the follower to use. It returns to the leader after any
-// error, and every few minutes.
+// which checks its offset and answers with the follower to use. It returns to the leader when the
+// follower refuses it, and every few minutes.
 
 // followerReadFormat is the first format in which every broker serves consumers as a follower.
 const followerReadFormat = 2
+
+// sendBackPause slows a consumer whom the leader goes on sending here, until it learns better.
+const sendBackPause = 100 * time.Millisecond
 
 // brokersInRack returns the brokers to which this one may send the consumer: none if it is itself in
 // the consumer's rack.
@@ -30,6 +36,20 @@ func (f *fetch) brokersInRack() (ids []brokerkit.BrokerID) {
 		}
 	}
 	return ids
+}
+
+// sendBackToLeader names the leader as the replica to read from, if this broker has refused a consumer
+// that may have been sent here. After the error alone, franz-go would stay for half an hour.
+func (f *fetch) sendBackToLeader(r *fetchResult) {
+	if f.Rack == "" || r.errorCode != kerr.NotLeaderForPartition.Code && r.errorCode != kerr.KafkaStorageError.Code {
+		return
+	}
+	hints := leaderHints{from: f.from}
+	id, _ := hints.leaderOf(f.server.Node.Metadata(), f.ref(r.Cursor))
+	if leader := brokerkit.BrokerID(id); leader != brokerkit.NoBroker && leader != f.server.ID {
+		r.follower = &leader
+		f.sentBack = true
+	}
 }
 
 // readPartition reads from a leader, or for a consumer with a rack from a follower too. If the
