@@ -44,6 +44,8 @@ type Update struct {
 	// TopicSettings holds the complete overrides of each topic that appears in
 	// Partitions or whose settings changed.
 	TopicSettings map[string]map[string]string
+	// Imports holds the state of each topic in TopicSettings that is or was imported.
+	Imports map[string]*ImportState
 	// Removals are applied first. They repeat in every full update until the
 	// broker reports [ReplicaRemoved].
 	Removals []Removal

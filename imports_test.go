@@ -53,11 +53,12 @@ var mayLink = map[string][]string{
 	"controller/raft":           append([]string{"broker/auth"}, underStores...),
 	"wiring":                    corePackages,
 	"broker/auth":               nil,
+	"broker/importer":           {"log/record"},
 	"broker/auth/oauth":         {"broker/auth"},
 	"broker":                    underBroker,
 	"broker/metrics":            append([]string{"broker"}, underBroker...),
 	"broker/brokertest":         append([]string{"broker"}, underBroker...),
-	"cmd/brokerkit":             slices.Concat(underBroker, backEnds, []string{"broker", "broker/metrics", "broker/auth/oauth"}),
+	"cmd/brokerkit":             slices.Concat(underBroker, backEnds, []string{"broker", "broker/importer", "broker/metrics", "broker/auth/oauth"}),
 }
 
 // leaf is the floor of a helper that links no public package but the root, and that any may link.
@@ -82,6 +83,7 @@ var floors = map[string]string{
 	"internal/fetchtag":           "broker",
 	"internal/healthwire":         "broker",
 	"internal/balancewire":        "broker",
+	"internal/importwire":         leaf,
 	"internal/restorewire":        "broker",
 	"internal/quotawire":          "broker",
 

@@ -74,6 +74,7 @@ type request struct {
 	ACLs          []brokerkit.ACL                 `json:"acls,omitzero"`
 	Logs          []brokerkit.LogID               `json:"logs,omitzero"`
 	Adoptions     []controllercore.TopicRef       `json:"adoptions,omitzero"`
+	Imports       []brokerkit.ImportChange        `json:"imports,omitzero"`
 	Credentials   []controllercore.Credential     `json:"credentials,omitzero"`
 	Quotas        []controllercore.QuotaChange    `json:"quotas,omitzero"`
 	Balance       balanceRequest                  `json:"balance,omitzero"`
@@ -152,7 +153,7 @@ func checkMessage(kind string, version int, malformed error) error {
 // answers reports whether r has one result for each item of req.
 func (r reply) answers(req request) bool {
 	items := len(req.Topics) + len(req.Deletions) + len(req.NewPartitions) + len(req.Changes) + len(req.Reassignments) + len(req.Partitions) +
-		len(req.ACLs) + len(req.Adoptions) + len(req.Credentials) + len(req.Quotas)
+		len(req.ACLs) + len(req.Adoptions) + len(req.Imports) + len(req.Credentials) + len(req.Quotas)
 	all := req.Op == opElectLeaders && req.Partitions == nil
 	return (all || len(r.Outcomes) == items) && len(r.Decisions) == len(req.Proposals) && !slices.Contains(r.Deltas, nil)
 }

@@ -59,6 +59,8 @@ type Topic struct {
 	// Partitions is indexed by partition number. One that has Adding or Removing
 	// replicas is being reassigned.
 	Partitions []brokerkit.PartitionState
+	// Import is nil unless the topic is or was imported from another cluster.
+	Import *brokerkit.ImportState
 }
 
 func newMetadata(image *controllercore.Image) *Metadata {

@@ -25,7 +25,7 @@ func (n *Node) NextProducerID(ctx context.Context) (int64, error) {
 	case <-ctx.Done():
 		return 0, context.Cause(ctx)
 	}
-	if ids.next == ids.end {
+	if ids.next == ids.end || ids.next <= n.Metadata().image.MaxImportedProducerID {
 		r, err := n.callController(ctx, request{Op: opProducerIDs, From: n.caller()})
 		if err != nil {
 			return 0, err

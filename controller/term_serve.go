@@ -104,6 +104,8 @@ func (t *term) dispatch(now time.Time, req request) (r reply) {
 		r.Outcomes = slicex.Map(core.ElectLeaders(now, req.Unclean, req.Partitions), func(e controllercore.ElectionResult) outcome {
 			return outcome{Topic: e.Topic, Partition: e.Partition, Refusal: controllercore.Refuse(e.Err)}
 		})
+	case opAlterImports:
+		r.Outcomes = slicex.Map(core.AlterImports(now, req.Imports), plainOutcome)
 	case opUnassigned:
 		err = core.ReportUnassigned(now, req.From, req.Logs)
 	case opRestoreStatus:

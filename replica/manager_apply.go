@@ -198,12 +198,12 @@ func (m *Manager) configure(u brokerkit.Update) {
 		changed = true
 		c.settings = settings.ForBroker(c.dynamic, m.cfg.Settings)
 		for name, t := range m.topics {
-			m.topics[name] = m.resolveTopic(name, t.overrides, c)
+			m.topics[name] = m.resolveTopic(name, t.overrides, t.imported, c)
 		}
 	}
 	setTopic := func(name string) {
-		if t, known := m.topics[name]; !known || !maps.Equal(t.overrides, u.TopicSettings[name]) {
-			m.topics[name] = m.resolveTopic(name, maps.Clone(u.TopicSettings[name]), c)
+		if t, known := m.topics[name]; !known || !maps.Equal(t.overrides, u.TopicSettings[name]) || !sameImport(t.imported, u.Imports[name]) {
+			m.topics[name] = m.resolveTopic(name, maps.Clone(u.TopicSettings[name]), u.Imports[name], c)
 			changed = changed || known
 		}
 	}

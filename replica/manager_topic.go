@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
@@ -16,16 +17,21 @@ type topicConfig struct {
 	settings.Topic
 	overrides map[string]string
 	broker    settings.Broker
-	// cleanupPaused is set while the settings come from a restored store, and may be out of date.
+	// imported is nil unless the topic is or was imported.
+	imported *brokerkit.ImportState
+	// cleanupPaused is set during an import, and while the settings come from a restored store and may
+	// be out of date.
 	cleanupPaused bool
 }
 
-func (m *Manager) resolveTopic(name string, overrides map[string]string, c *clusterState) *topicConfig {
+func (m *Manager) resolveTopic(name string, overrides map[string]string, imported *brokerkit.ImportState, c *clusterState) *topicConfig {
 	t := &topicConfig{Topic: settings.ForTopic(overrides, c.dynamic, m.cfg.Settings), overrides: overrides, broker: c.settings}
 	if name == topicname.ShareState {
 		// Whatever it was created with or has been given since: either cleanup would lose state.
 		t.Compact, t.Delete = false, false
 	}
+	t.imported = imported
+	t.cleanupPaused = imported.InProgress()
 	if c.restored {
 		t.cleanupPaused = true
 		t.UncleanElection = false

@@ -155,6 +155,9 @@ func (p *Partition) writeAsLeader(w leaderWrite) (Pending, int32, error) {
 	}
 	epoch := p.core.State().LeaderEpoch
 	p.mu.Unlock()
+	if err == nil && p.topic.Load().imported.InProgress() {
+		return Pending{}, epoch, p.wrap(refusalWhileImporting(w))
+	}
 	if err = cmp.Or(err, w.invalid); err != nil {
 		return Pending{}, epoch, p.wrap(err)
 	}
@@ -173,6 +176,9 @@ func (p *Partition) writeAsLeader(w leaderWrite) (Pending, int32, error) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if err == nil && appended.Duplicate {
+		err = p.checkRetryOfImported(w.batch, appended)
+	}
 	if errors.Is(err, log.ErrTooManyProducers) {
 		p.m.events.Log(slog.LevelWarn, "refused a new producer until others have been silent for ten minutes: see producer.max.count", "", "partition", p.tp, "err", err)
 	}

@@ -138,6 +138,8 @@ func (p *Partition) deleteBefore(offset int64, leaderEpoch int32) (start int64, 
 	switch topic := p.topic.Load(); {
 	case err != nil:
 		return 0, 0, err
+	case topic.imported.InProgress():
+		return 0, 0, p.wrap(ErrImporting)
 	case topic.Compact && !topic.Delete:
 		return 0, 0, p.wrap(ErrNotDeletable)
 	case offset < 0 || offset > v.highWatermark:

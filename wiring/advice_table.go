@@ -65,7 +65,7 @@ var adviceTable = []struct {
 
 		log.ErrNotFound, log.ErrLocked, log.ErrReadOnly, log.ErrCorrupt, log.ErrCompactedDifferently, log.ErrNeedsRecovery, log.ErrFormat,
 
-		replica.ErrNotDeletable, replica.ErrForeignDirectory,
+		replica.ErrNotDeletable, replica.ErrForeignDirectory, replica.ErrImporting, replica.ErrImportFenced, controller.ErrImportFenced,
 
 		controller.ErrInvalidRequest, controller.ErrInvalidTopic, controller.ErrTopicExists, controller.ErrUnknownTopic,
 		controller.ErrUnknownTopicID, controller.ErrInvalidPartitions, controller.ErrInvalidReplicationFactor,

@@ -48,6 +48,7 @@ func jsonOutputNames(t *testing.T) []string {
 	r.runClientCommands()
 	r.runTransactionCommands()
 	r.runReassignCommands()
+	r.runImportCommands()
 
 	// These print through the same code as a command that was run.
 	sameAsAnother := []string{"brokerkit store voters add", "brokerkit store voters remove"}

@@ -28,6 +28,7 @@ var (
 	ErrInvalidCredential        = errors.New("unacceptable credential")
 	ErrUnknownMechanism         = errors.New("unknown SCRAM mechanism")
 	ErrUnknownCredential        = errors.New("unknown credential")
+	ErrImportFenced             = errors.New("another import has taken over")
 	ErrNeedsFormat              = errors.New("the cluster's format must be raised")
 )
 
@@ -58,6 +59,7 @@ var errorsByName = map[string]error{
 	"UNSUPPORTED_SASL_MECHANISM":     ErrUnknownMechanism,
 	"RESOURCE_NOT_FOUND":             ErrUnknownCredential,
 	"UNSUPPORTED_VERSION":            ErrNeedsFormat,
+	"PRODUCER_FENCED":                ErrImportFenced,
 	"UNASSIGNED_LOGS":                ErrUnassignedLogs, // our own
 }
 

@@ -264,7 +264,7 @@ func (c *Core) nextDelta(partitions []*partition) *Delta {
 		}
 	}
 	for _, name := range sortedKeys(changed) {
-		d.Topics = append(d.Topics, &Topic{Name: name, ID: c.topics[name].ID, Settings: c.topics[name].Settings, Partitions: changed[name]})
+		d.Topics = append(d.Topics, &Topic{Name: name, ID: c.topics[name].ID, Settings: c.topics[name].Settings, Partitions: changed[name], Import: c.topics[name].Import})
 	}
 	d.Removals = map[brokerkit.BrokerID][]brokerkit.Removal{}
 	if d.Full {

@@ -36,6 +36,7 @@ type Topic struct {
 	ID         brokerkit.TopicID          `json:"id"`
 	Settings   map[string]string          `json:"settings,omitempty"`
 	Partitions []brokerkit.PartitionState `json:"partitions,omitempty"`
+	Import     *brokerkit.ImportState     `json:"import,omitempty"`
 }
 
 // Header is the part of the metadata that is small enough to repeat in every delta.
@@ -85,6 +86,8 @@ type Image struct {
 	Names    map[brokerkit.TopicID]string
 	Removals map[brokerkit.BrokerID][]brokerkit.Removal
 	ACLs     []brokerkit.ACL
+	// MaxImportedProducerID is the highest of any topic's import.
+	MaxImportedProducerID int64
 	// Credentials is by [CredentialKey].
 	Credentials map[string]*Credential
 	// GroupSettings holds the overrides of each group that has any.
@@ -131,6 +134,7 @@ func (m *Image) apply(d *Delta) *Image {
 		}
 	}
 	next := &Image{Header: d.Header, Topics: m.Topics, Names: m.Names, Removals: maps.Clone(m.Removals), ACLs: m.ACLs}
+	next.MaxImportedProducerID = m.MaxImportedProducerID
 	if d.ACLs != nil {
 		next.ACLs = d.ACLs
 	}
@@ -150,7 +154,10 @@ func (m *Image) apply(d *Delta) *Image {
 		}
 	}
 	for _, change := range d.Topics {
-		t := &Topic{Name: change.Name, ID: change.ID, Settings: change.Settings}
+		t := &Topic{Name: change.Name, ID: change.ID, Settings: change.Settings, Import: change.Import}
+		if t.Import != nil {
+			next.MaxImportedProducerID = max(next.MaxImportedProducerID, t.Import.MaxProducerID)
+		}
 		if old := next.Topics[t.Name]; old != nil && old.ID == t.ID {
 			t.Partitions = slices.Clone(old.Partitions)
 		}

@@ -149,7 +149,7 @@ func (c *Core) loadProducerIDs(value []byte) error {
 	if doc.End <= 0 || doc.End > math.MaxInt64/2 {
 		return fmt.Errorf("its block ends at %d", doc.End)
 	}
-	c.nextProducerID = doc.End + 1
+	c.nextProducerID = max(c.nextProducerID, doc.End+1)
 	return nil
 }
 
@@ -176,6 +176,7 @@ func (c *Core) loadTopic(name string, value []byte, keys map[string][]byte) erro
 		return fmt.Errorf("it has the id of topic %q", other.name)
 	}
 	c.addTopic(t)
+	c.skipImportedProducerIDs(t)
 	c.dirty.topicMirrors[name] = true
 	for i := range t.Partitions {
 		key := partitionKey(name, i)

@@ -166,6 +166,12 @@ func (f *StreamReader) update(d *Delta) brokerkit.Update {
 	}
 	for _, t := range d.Topics {
 		u.TopicSettings[t.Name] = t.Settings
+		if t.Import != nil {
+			if u.Imports == nil {
+				u.Imports = map[string]*brokerkit.ImportState{}
+			}
+			u.Imports[t.Name] = t.Import
+		}
 		for _, p := range t.Partitions {
 			if slices.Contains(p.Replicas, f.self.ID) {
 				u.Partitions = append(u.Partitions, p)

@@ -30,6 +30,8 @@ type topicRecord struct {
 	// tell a retry of that call from a different call.
 	CreatedBy string `json:"created_by,omitempty"`
 	GrownBy   string `json:"grown_by,omitempty"`
+	// Import is replaced and never changed, since deltas share it.
+	Import *brokerkit.ImportState `json:"import,omitempty"`
 }
 
 type topic struct {
@@ -184,7 +186,7 @@ func (c *Core) appendPartitions(t *topic, assignment [][]brokerkit.BrokerID) {
 		isr = c.roomFirst(isr)[:1].with(isr...)
 		p := c.addPartition(t, partitionRecord{
 			Version: stateVersion, ControllerEpoch: c.cfg.Epoch, TopicID: t.ID,
-			Replicas: slices.Clone(replicas), ISR: isr, Leader: isr[0],
+			Replicas: slices.Clone(replicas), ISR: isr, Leader: isr[0], LeaderEpoch: t.firstLeaderEpoch(),
 		})
 		c.dirty.partitions[p] = true
 	}

@@ -11,14 +11,15 @@ import (
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/balancewire"
+	"github.com/brokerkit/brokerkit/internal/importwire"
 	"github.com/brokerkit/brokerkit/internal/restorewire"
 )
 
 // AlterPartitionReassignments, versions 0 to 1.
 //
 // It starts or cancels moves of partitions between brokers. With a tagged field of our own, it
-// carries a command for a restore, a retirement or a rebalance in place of any move (see packages
-// restorewire and balancewire).
+// carries a command for a restore, a retirement, a rebalance or an import in place of any move (see
+// packages restorewire, balancewire and importwire).
 //
 //   - KIP-455: the request.
 //   - KIP-860: a guard against changing the replication factor, from version 1.
@@ -32,9 +33,13 @@ var alterPartitionReassignmentsAPI = api{
 	serve:        handle((*Server).alterReassignments),
 }
 
-func (s *Server) alterReassignments(ctx context.Context, _ caller, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse) {
+func (s *Server) alterReassignments(ctx context.Context, from caller, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse) {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
+	if command, isImport := importwire.Field(&req.UnknownTags); isImport {
+		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.importCommand(ctx, from, command, resp))
+		return
+	}
 	if restorewire.Size(&req.UnknownTags) > 0 {
 		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(s.restoreCommand(ctx, req, resp))
 		return

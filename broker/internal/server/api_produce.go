@@ -13,6 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
 	"github.com/brokerkit/brokerkit/internal/fetchtag"
+	"github.com/brokerkit/brokerkit/internal/importwire"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 	"github.com/brokerkit/brokerkit/log"
@@ -71,6 +72,9 @@ type produceWait struct {
 func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.ProduceRequest) *delayedProduce {
 	from.memory.Account().BeginWork()
 	defer from.memory.Account().EndWork()
+	if _, isImport := importwire.Field(&req.UnknownTags); isImport {
+		return s.appendImported(ctx, from, req)
+	}
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	p := &delayedProduce{response: resp, noResponse: req.Acks == 0}
 	if req.Acks == -1 {

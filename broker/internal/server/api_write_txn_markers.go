@@ -89,6 +89,9 @@ func (s *Server) writeMarker(ctx context.Context, w markerWrite) error {
 	if err := s.Transactions.CheckFormat(); err != nil {
 		return err
 	}
+	if err := s.refuseWhileImporting(w.topic); err != nil {
+		return err
+	}
 	partition, err := s.partitionNamed(w.topic, w.result.Partition)
 	switch {
 	case err != nil:

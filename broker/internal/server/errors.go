@@ -29,6 +29,8 @@ var errorCodes = []struct {
 	{replica.ErrIndexing, kerr.ReplicaNotAvailable},
 	{replica.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 	{replica.ErrNotDeletable, kerr.PolicyViolation},
+	{replica.ErrImporting, kerr.PolicyViolation},
+	{replica.ErrImportFenced, kerr.ProducerFenced},
 	{replica.ErrNoSoundCopy, kerr.CorruptMessage},
 	{replica.ErrStorage, kerr.KafkaStorageError},
 
@@ -65,6 +67,7 @@ var errorCodes = []struct {
 	{controller.ErrInvalidCredential, kerr.UnacceptableCredential},
 	{controller.ErrUnknownMechanism, kerr.UnsupportedSaslMechanism},
 	{controller.ErrUnknownCredential, kerr.ResourceNotFound},
+	{controller.ErrImportFenced, kerr.ProducerFenced},
 	{controller.ErrNeedsFormat, kerr.UnsupportedVersion},
 
 	// After these, the request may or may not have taken effect.

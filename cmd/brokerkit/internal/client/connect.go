@@ -33,9 +33,9 @@ const (
 	connectTimeout = 5 * time.Second
 )
 
-// Commands returns topics, groups, transactions, produce, consume, reassign, elect, restore and users.
+// Commands returns topics, groups, transactions, produce, consume, reassign, elect, restore, import and users.
 func Commands() (all []*cobra.Command) {
-	for _, build := range []func(*connection) *cobra.Command{newStatus, newTopics, newGroups, newTransactions, newProduce, newConsume, newBrokers, newRebalance, newReassign, newElect, newRestore, newUsers, newQuotas} {
+	for _, build := range []func(*connection) *cobra.Command{newStatus, newTopics, newGroups, newTransactions, newProduce, newConsume, newBrokers, newRebalance, newReassign, newElect, newRestore, newImport, newUsers, newQuotas} {
 		c := &connection{}
 		cmd := build(c)
 		c.addFlags(cmd)
@@ -54,6 +54,9 @@ type connection struct {
 	mechanism, user, passwordFile string
 	tokenFile                     string
 
+	// isSource is set for the cluster that an import reads.
+	isSource bool
+
 	dials dialTracker
 }
 
@@ -61,22 +64,28 @@ func (c *connection) addFlags(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
 	flags.StringVarP(&c.brokers, "brokers", "b", "", "`HOST:PORT[,...]` of any of the brokers (default $"+brokersVariable+", or 127.0.0.1:9092)")
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "how long to wait for the cluster")
-	flags.BoolVar(&c.tls, "tls", false, "connect with TLS; each --tls-* flag implies it")
-	flags.StringVar(&c.ca, "tls-ca", "", "trust the authorities in this PEM `FILE`, and not the system's")
-	flags.StringVar(&c.cert, "tls-cert", "", "present the certificate in this PEM `FILE`")
-	flags.StringVar(&c.key, "tls-key", "", "the PEM `FILE` with that certificate's key, if it is apart")
-	flags.StringVar(&c.serverName, "tls-server-name", "", "the `NAME` to expect in brokers' certificates")
-	flags.StringVar(&c.user, "user", "", "log in with SASL as `NAME`")
-	flags.StringVar(&c.mechanism, "sasl", "", "the `MECHANISM`: PLAIN, SCRAM-SHA-256 (the default) or SCRAM-SHA-512")
-	flags.StringVar(&c.passwordFile, "password-file", "", "read the password from `FILE`, and not from $"+passwordVariable)
-	flags.StringVar(&c.tokenFile, "token-file", "", "log in with OAUTHBEARER, by the token that `FILE` has at each login")
-	_ = cmd.RegisterFlagCompletionFunc("sasl", cobra.FixedCompletions([]string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}, cobra.ShellCompDirectiveNoFileComp))
+	c.addLoginFlags(cmd, "")
 	cmd.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "bootstrap-server" { // as Kafka's tools call it
 			name = "brokers"
 		}
 		return pflag.NormalizedName(name)
 	})
+}
+
+// addLoginFlags adds those for TLS and SASL, with a prefix to each name.
+func (c *connection) addLoginFlags(cmd *cobra.Command, prefix string) {
+	flags := cmd.PersistentFlags()
+	flags.BoolVar(&c.tls, prefix+"tls", false, "connect with TLS; each --"+prefix+"tls-* flag implies it")
+	flags.StringVar(&c.ca, prefix+"tls-ca", "", "trust the authorities in this PEM `FILE`, and not the system's")
+	flags.StringVar(&c.cert, prefix+"tls-cert", "", "present the certificate in this PEM `FILE`")
+	flags.StringVar(&c.key, prefix+"tls-key", "", "the PEM `FILE` with that certificate's key, if it is apart")
+	flags.StringVar(&c.serverName, prefix+"tls-server-name", "", "the `NAME` to expect in brokers' certificates")
+	flags.StringVar(&c.user, prefix+"user", "", "log in with SASL as `NAME`")
+	flags.StringVar(&c.mechanism, prefix+"sasl", "", "the `MECHANISM`: PLAIN, SCRAM-SHA-256 (the default) or SCRAM-SHA-512")
+	flags.StringVar(&c.passwordFile, prefix+"password-file", "", "read the password from `FILE`, and not from $"+c.passwordVariable())
+	flags.StringVar(&c.tokenFile, prefix+"token-file", "", "log in with OAUTHBEARER, by the token that `FILE` has at each login")
+	_ = cmd.RegisterFlagCompletionFunc(prefix+"sasl", cobra.FixedCompletions([]string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func (c *connection) seeds() (seeds []string, err error) {

@@ -20,7 +20,7 @@ func (c *connection) sasl() (sasl.Mechanism, error) {
 	if c.user == "" {
 		return nil, errors.New("--sasl and --password-file need --user; for OAUTHBEARER, give --token-file")
 	}
-	password := os.Getenv(passwordVariable)
+	password := os.Getenv(c.passwordVariable())
 	if c.passwordFile != "" {
 		var err error
 		if password, err = readLine(c.passwordFile, "password"); err != nil {
@@ -28,7 +28,7 @@ func (c *connection) sasl() (sasl.Mechanism, error) {
 		}
 	}
 	if password == "" {
-		return nil, fmt.Errorf("--user needs a password: set %s, or give --password-file", passwordVariable)
+		return nil, fmt.Errorf("--user needs a password: set %s, or give --password-file", c.passwordVariable())
 	}
 	switch strings.ToUpper(c.mechanism) {
 	case "PLAIN":

@@ -1,0 +1,86 @@
+package importer_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+
+	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/broker"
+	"github.com/brokerkit/brokerkit/broker/auth"
+	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/broker/importer"
+	"github.com/brokerkit/brokerkit/internal/importwire"
+)
+
+// authorized returns a cluster's configuration, in which only one operation on the cluster may be denied.
+func authorized(op brokerkit.Operation, denied *atomic.Bool) brokertest.Config {
+	return brokertest.Config{Configure: func(cfg *broker.Config) {
+		cfg.Security.Authenticator = auth.Plain(func(context.Context, auth.Credentials) error { return nil })
+		cfg.Identity = broker.Identity{SASL: plain.Auth{User: "broker", Pass: "any"}.AsMechanism(), Principals: []string{"User:broker"}}
+		cfg.Authorizer = auth.AuthorizerFunc(func(_ context.Context, a auth.Action) bool {
+			return !denied.Load() || a.Resource.Kind != brokerkit.ResourceCluster || a.Operation != op
+		})
+	}}
+}
+
+func (s side) addRules() (forTopic []brokerkit.ACL) {
+	rule := func(kind brokerkit.ResourceKind, name string) brokerkit.ACL {
+		return brokerkit.ACL{Principal: "User:a", Host: "*", Operation: brokerkit.OpRead, Resource: brokerkit.Resource{Kind: kind, Name: name}}
+	}
+	forTopic = []brokerkit.ACL{rule(brokerkit.ResourceTopic, "ord"), rule(brokerkit.ResourceGroup, "g")}
+	forTopic[0].Prefixed, forTopic[0].Deny = true, true
+	others := []brokerkit.ACL{rule(brokerkit.ResourceTopic, "other"), rule(brokerkit.ResourceGroup, "h")}
+	errs, err := s.Broker(1).Controller().AddACLs(s.t.Context(), append(others, forTopic...))
+	require.NoError(s.t, errors.Join(append(errs, err)...))
+	s.write("orders", 0, 1)
+	s.commit("g", "orders", 1)
+	return forTopic
+}
+
+func (s side) rules() []brokerkit.ACL { return s.Broker(1).Controller().Metadata().ACLs() }
+
+func TestACLsAreCopiedWhereTheyMayBeRead(t *testing.T) {
+	var hidden atomic.Bool
+	inBubble(t, authorized(brokerkit.OpDescribe, &hidden), authorized("", new(atomic.Bool)), func(t *testing.T, m move) {
+		forTopic := m.source.addRules()
+		hidden.Store(true)
+		require.Equal(t, []string{"no ACL is copied, since this user may not describe the source cluster"}, m.copy().Notes)
+		hidden.Store(false)
+		m.run(importer.Options{Topics: []string{"orders"}})
+		require.ElementsMatch(t, forTopic, m.target.rules())
+		require.Equal(t, 4, m.copy().ACLs)
+		require.ElementsMatch(t, m.source.rules(), m.target.rules())
+	})
+}
+
+func TestProtectedRecordsAreNotCopiedToAnOpenClusterUnasked(t *testing.T) {
+	inBubble(t, authorized("", new(atomic.Bool)), brokertest.Config{}, func(t *testing.T, m move) {
+		m.source.addRules()
+		_, err := m.try(importer.Options{})
+		require.ErrorIs(t, err, kerr.SecurityDisabled)
+		require.Nil(t, m.target.topic("orders"))
+		m.run(importer.Options{SkipACLs: true})
+		m.requireSameLogs("orders")
+	})
+}
+
+func TestImportingNeedsAlterOnTheCluster(t *testing.T) {
+	var denied atomic.Bool
+	inBubble(t, brokertest.Config{}, authorized(brokerkit.OpAlter, &denied), func(t *testing.T, m move) {
+		m.source.write("t", 0, 1)
+		m.copy()
+		denied.Store(true)
+		_, err := m.try(importer.Options{CutOver: true})
+		require.ErrorIs(t, err, kerr.ClusterAuthorizationFailed)
+
+		_, err = m.target.appendImported(importwire.Append{Run: 1, From: 1, To: 100})
+		require.ErrorIs(t, err, kerr.ClusterAuthorizationFailed)
+		m.requireSameLogs("t")
+	})
+}

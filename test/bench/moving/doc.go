@@ -1,0 +1,2 @@
+// Package moving measures brokerkit import against MirrorMaker 2.
+package moving
