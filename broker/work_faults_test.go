@@ -150,3 +150,25 @@ func TestWorkersOnEveryBrokerFinishEveryJobThroughFailovers(t *testing.T) {
 		assert.True(t, workers[2].running())
 	})
 }
+
+func TestANewQueueSkipsNoJobAtALeaderThatHasYetToHearOfIt(t *testing.T) {
+	cfg := brokertest.Config{Settings: map[string]string{"offsets.topic.num.partitions": "1", "share.coordinator.state.topic.num.partitions": "1"}}
+	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
+		c.MoveController(3)
+		c.Seed("t", valued("early")...)
+		startWorker(t, c.Broker(2), broker.Queue{Group: "other", Topic: "t"}, succeed).await(1)
+		c.MoveLeader("__consumer_offsets", 0, 2)
+		c.MoveLeader("__share_group_state", 0, 2)
+
+		c.Cut(1, 3)
+		w := startWorker(t, c.Broker(2), queueOn("t"), succeed)
+		c.WaitGroup("g", 1)
+		time.Sleep(500 * time.Millisecond)
+		require.Empty(t, c.Broker(1).Controller().Metadata().GroupSettings("g"))
+		c.Heal()
+		c.Seed("t", valued("late")...)
+		awaitCondition(t, "the late job", func() bool { return slices.Contains(jobValues(w.seen()), "late") })
+		time.Sleep(time.Second)
+		assert.ElementsMatch(t, []string{"early", "late"}, jobValues(w.seen()))
+	})
+}

@@ -17,9 +17,11 @@ const firstJobPause = 2 * time.Millisecond
 
 // A jobWatcher waits in the background until a broker may have jobs.
 type jobWatcher struct {
-	// session and pause belong to the goroutine that waits, while there is one.
+	// session, pause and knowsQueue belong to the goroutine that waits, while there is one.
 	session shareSession
 	pause   syncx.Backoff
+	// knowsQueue is set once the broker has been seen to have the group's settings.
+	knowsQueue bool
 	// found gets the result of each wait, which is false if that was interrupted. Call finish after each.
 	found chan bool
 	// cancel is set from start until finish.
@@ -65,6 +67,12 @@ func (w *jobWatcher) wait(ctx context.Context, partitions []int32, afterFailure 
 func (w *jobWatcher) poll(ctx context.Context, partitions []int32) (partitionFailed bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, workRequestTimeout)
 	defer cancel()
+	if !w.knowsQueue {
+		if err := w.session.worker.awaitSettingsAt(ctx, w.session.leader); err != nil {
+			return false, err
+		}
+		w.knowsQueue = true
+	}
 	req := &kmsg.ShareFetchRequest{MaxWaitMillis: fetchMaxWaitMillis, MaxRecords: 1, MaxBytes: 1}
 	req.UnknownTags.Set(fetchtag.WaitOnly, nil)
 	resp, err := w.session.fetch(ctx, req, sharePartitionRequests{}, partitions)
