@@ -258,3 +258,26 @@ func TestConditionNeedsTheRightToReadAndMustBeWellFormed(t *testing.T) {
 	require.NoError(t, send("both", nil))
 	require.ErrorIs(t, send("both", nil), kerr.InvalidUpdateVersion)
 }
+
+// One caller that gives up breaks the connection, and all the others then send their batches again.
+func TestResentConflictsThatCanNeverPassFillNoLimit(t *testing.T) {
+	onOneBroker(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
+		table := tableOn(t, b)
+		replaced := table.put("k", "old")
+		table.put("k", "new")
+		topic, _ := b.Controller().Metadata().Topic("kv")
+		leader := c.Client().Broker(1)
+		const limit = 1024
+		for id := range int64(limit + 1) {
+			batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now(), Producer: &record.Producer{ID: 1<<20 + id}}, broker.Record{Key: theKey})
+			require.NoError(t, err)
+			part := kmsg.ProduceRequestTopicPartition{Records: batch}
+			fetchtag.SetCondition(&part, fetchtag.Condition{Key: theKey, Offset: replaced, LeaderEpoch: -1, Resent: true})
+			req := kmsg.NewPtrProduceRequest()
+			req.Topics = []kmsg.ProduceRequestTopic{{Topic: "kv", TopicID: topic.ID, Partitions: []kmsg.ProduceRequestTopicPartition{part}}}
+			resp, err := req.RequestWith(t.Context(), leader)
+			require.NoError(t, err)
+			require.ErrorIs(t, kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode), kerr.InvalidUpdateVersion)
+		}
+	})
+}

@@ -95,12 +95,19 @@ func (p *Partition) appendToLogIf(cond *Condition, batch record.Batch, epoch int
 		return log.Appended{}, earlier.cause
 	}
 	appended, err := p.log.AppendValidatedIf(cond.Test, batch, epoch)
-	if cause, ok := errors.AsType[*log.ConflictError](err); ok && cond.Resent && batch.ProducerID() >= 0 {
+	cause, conflicts := errors.AsType[*log.ConflictError](err)
+	if conflicts && cond.Resent && batch.ProducerID() >= 0 && mayYetHold(cause, p.log.EndOffset()) {
 		if err := p.resentConflicts.add(batch.ProducerID(), cause); err != nil {
 			return log.Appended{}, err
 		}
 	}
 	return appended, err
+}
+
+// mayYetHold reports whether a condition that is false could become true within the leader epoch. A key can
+// become absent, but neither its last record nor the end can return to an offset that the log has passed.
+func mayYetHold(cause *log.ConflictError, end int64) bool {
+	return cause.Expected < 0 || cause.Expected >= end
 }
 
 // resentConflicts holds the conflicts of one leader epoch whose batches may yet arrive again.
