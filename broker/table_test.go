@@ -512,3 +512,22 @@ func TestTablesAndConditionsNameTheCommandThatRaisesTheFormat(t *testing.T) {
 	require.NoError(t, b.Controller().RaiseFormat(t.Context(), 2))
 	tableOn(t, b).put("k", "v")
 }
+
+func TestDeletedKeyStaysDeletedOnAReplicaThatWasAwayForLong(t *testing.T) {
+	inTableCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
+		table := tableOn(t, c.Broker(2))
+		table.put("k", "v")
+		c.Stop(3)
+		table.delete("k")
+		table.put("other", "v")
+		removeTombstones(c)
+		c.MoveLeader("kv", 0, 2) // a follower must have kept the tombstone too
+		c.Restart(3)
+		c.MoveLeader("kv", 0, 3)
+		require.Equal(t, "absent", table.get("k"))
+
+		c.WaitISR("kv", 0)
+		removeTombstones(c)
+		require.Len(t, c.Read("kv")[0], 1, "the tombstone goes once every replica has it")
+	})
+}

@@ -17,6 +17,8 @@ type cleaner struct {
 	mu chanMutex
 	// retentionDue is set from when retention falls due until it gets mu.
 	retentionDue atomic.Bool
+	// tombstonesHeld is the argument of the last [Log.HoldTombstones].
+	tombstonesHeld atomic.Bool
 }
 
 // startCleaning gives retention and compaction a goroutine each, so that a long
@@ -135,6 +137,11 @@ func (l *Log) SetCleanupLimit(offset int64) {
 	defer l.mu.Unlock()
 	l.mu.cleanupLimit = offset
 }
+
+// HoldTombstones sets whether compaction keeps tombstones and transactions' markers past
+// [Options.TombstoneRetention]. A replica holds them while another may lack them. At first they are
+// not held.
+func (l *Log) HoldTombstones(hold bool) { l.cleaner.tombstonesHeld.Store(hold) }
 
 // cleanupBoundLocked returns the offset from which retention and compaction must leave records
 // alone, or NoBound.

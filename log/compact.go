@@ -83,8 +83,16 @@ func (cl *cleaner) compact(ctx context.Context, force bool) error {
 // isAllCompacted reports whether a pass would have nothing to do, wherever it might reach.
 func (cl *cleaner) isAllCompacted(now time.Time) bool {
 	point := cl.log.checkpoint.get()
-	tombstonesDue := point.DeleteHorizon != 0 && point.DeleteHorizon <= now.UnixMilli()
-	return !tombstonesDue && max(point.Compacted, cl.log.StartOffset()) >= cl.log.EndOffset()
+	return !cl.areTombstonesDue(point, now) && max(point.Compacted, cl.log.StartOffset()) >= cl.log.EndOffset()
+}
+
+func (cl *cleaner) areTombstonesDue(point checkpoint, now time.Time) bool {
+	return point.DeleteHorizon != 0 && cl.mayExpire(point.DeleteHorizon, now)
+}
+
+// mayExpire reports whether a tombstone with a delete horizon may be removed.
+func (cl *cleaner) mayExpire(horizon int64, now time.Time) bool {
+	return horizon <= now.UnixMilli() && !cl.tombstonesHeld.Load()
 }
 
 // minCompactableBytes is the size below which an active segment is not sealed just to be compacted.
@@ -138,7 +146,7 @@ func (cl *cleaner) dirtyRange(point checkpoint, opts *Options, now time.Time) (f
 		to = s.limit
 	}
 	due = due || dirty > 0 && float64(dirty) >= opts.MinDirtyRatio*float64(all)
-	return from, to, to >= from && (due || point.DeleteHorizon != 0 && point.DeleteHorizon <= now.UnixMilli())
+	return from, to, to >= from && (due || cl.areTombstonesDue(point, now))
 }
 
 func (p *compactionPass) run(from, to int64) error {
@@ -274,6 +282,7 @@ func (p *compactionPass) filter(dst []byte, v *segmentView, b record.Batch, keep
 		opts.DeleteHorizon = p.now.Add(p.opts.TombstoneRetention)
 		horizon = opts.DeleteHorizon.UnixMilli()
 	}
+	expired := stamped && p.log.cleaner.mayExpire(horizon, p.now)
 	out, err := b.Filter(dst, opts, func(rec Record) bool {
 		switch {
 		case b.Control(): // which expires as a tombstone does
@@ -286,7 +295,7 @@ func (p *compactionPass) filter(dst []byte, v *segmentView, b record.Batch, keep
 		case rec.Value != nil || !canExpire:
 			return true
 		}
-		if stamped && horizon <= p.now.UnixMilli() {
+		if expired {
 			return false
 		}
 		if p.horizon == 0 || horizon < p.horizon {

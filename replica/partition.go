@@ -167,6 +167,11 @@ func removeOne[T comparable](items []T, item T) []T {
 // applyEffectsLocked does what the core asked for after an event. It then releases the waiters that
 // are done, and sets the timer.
 func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
+	if effects.Has(replicacore.WatermarkAdvanced|replicacore.StateChanged) && p.log != nil {
+		// A replica that is out of sync may have a key and lack its tombstone, and would bring it back.
+		state := p.core.State()
+		p.log.HoldTombstones(len(state.ISR) < len(state.Replicas))
+	}
 	if effects.Has(replicacore.WatermarkAdvanced) {
 		highWatermark := p.core.HighWatermark()
 		p.log.SetCleanupLimit(highWatermark)

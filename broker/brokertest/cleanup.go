@@ -19,8 +19,8 @@ import (
 )
 
 // Compact compacts a topic now, on every running broker, so that each key keeps only its last record.
-// A tombstone goes at the first compaction that is delete.retention.ms after this one. It fails the
-// test unless the topic's cleanup.policy includes compact.
+// A tombstone goes at the first compaction that is delete.retention.ms after this one, if every replica
+// is then in sync. It fails the test unless the topic's cleanup.policy includes compact.
 func (c *Cluster) Compact(topic string) {
 	c.helper()()
 	c.awaitMarkers(topic)
