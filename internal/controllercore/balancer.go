@@ -325,7 +325,7 @@ func (c *Core) plannerCluster(now time.Time, drainOnly bool) *rebalance.Cluster 
 			if p.damaged || offline && slices.ContainsFunc(p.Replicas, leaving.has) {
 				continue
 			}
-			sound := !offline && len(p.Refused)+len(p.Uncompared) == 0 && len(p.Replicas.where(c.isActive)) == len(p.Replicas)
+			sound := !offline && !slices.ContainsFunc(p.Replicas, p.mayHaveOnlyCopy) && len(p.Replicas.where(c.isActive)) == len(p.Replicas)
 			cluster.Partitions = append(cluster.Partitions, rebalance.Partition{
 				TopicPartition: p.name(), Replicas: p.target(), Pinned: !sound || p.Original != nil,
 			})

@@ -138,7 +138,7 @@ func (c *Core) forgetFailedCopies() {
 // cancelManagedMove undoes a move, and reports whether it did. It does not if a new replica leads,
 // or might have records that the leader lacks.
 func (c *Core) cancelManagedMove(now time.Time, p *partition) bool {
-	if !p.Original.has(p.Leader) || slices.ContainsFunc(p.Replicas.without(p.Original...), p.Refused.has) {
+	if !p.Original.has(p.Leader) || slices.ContainsFunc(p.Replicas.without(p.Original...), p.mayHaveOnlyCopy) {
 		return false
 	}
 	c.updatePartition(now, p, moveCancelled, func(d *partitionDraft) { d.endReassignment(d.Original) })
@@ -146,9 +146,10 @@ func (c *Core) cancelManagedMove(now time.Time, p *partition) bool {
 }
 
 // mayHaveOnlyCopy reports whether a replica outside the ISR may have records that the leader lacks: it
-// has said so, or was absent when the leader was elected from logs that may be incomplete.
+// has said so, or was absent when the leader was elected from logs that may be incomplete, and has not
+// caught up since.
 func (r *partitionRecord) mayHaveOnlyCopy(id brokerkit.BrokerID) bool {
-	return !r.ISR.has(id) && (r.Refused.has(id) || r.Uncompared.has(id))
+	return !r.ISR.has(id) && (r.Refused.has(id) || r.Uncompared.has(id) || r.Unreconciled.has(id))
 }
 
 // keepsOnlyCopy reports whether a managed move must not finish, since it would delete such a replica.

@@ -190,6 +190,70 @@ func TestAReplicaThatMayHaveMoreThanItsLeaderIsKeptBesideTheNewOne(t *testing.T)
 	require.True(t, r.brokerStatus(2).Retired)
 }
 
+// The controller's first record of such a replica ends with a restart, or with an election that it loses.
+func TestAReplicaThatDisagreesWithItsLeaderIsKeptUntilItFollows(t *testing.T) {
+	for name, events := range map[string]func(*rig){
+		"it refuses to truncate, and stops": func(r *rig) {
+			r.handleFollowerAhead(r.now, r.topics["t"].partitions[0], 2)
+			r.flush()
+			r.reportDiverged()
+			r.kill(2)
+			r.start(2)
+		},
+		"it loses an election before it can refuse": func(r *rig) {
+			r.notice(r.expire(1), r.expire(3))
+			r.start(1)
+			r.start(3)
+			r.reportDiverged()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newBalanceRig(t, 4)
+			r.create("t", ids{2, 3})
+			r.notice(r.expire(2), r.expire(3))
+			r.start(3)
+			r.report(3, t0, intact, 0, 5)
+			r.pass(sessionTimeout)
+			r.retire(2, false)
+			r.settle()
+			r.start(2)
+			events(r)
+			r.failOver(4)
+			r.settle()
+			require.Equal(t, []brokerkit.BrokerID{1, 3, 2}, r.state(t0).Replicas)
+			require.Contains(t, r.brokerStatus(2).Blocked, "may have records that its leader lacks")
+
+			r.setISR(t0, 1, 3, 2)
+			r.settle()
+			require.True(t, r.brokerStatus(2).Retired)
+		})
+	}
+}
+
+// reportDiverged has broker 2 report records that 1 and 3 lack, and those two a later epoch.
+func (r *rig) reportDiverged() {
+	r.t.Helper()
+	require.Equal(r.t, brokerkit.NoBroker, r.state(t0).Leader)
+	r.report(2, t0, intact, 0, 9)
+	r.report(1, t0, intact, 2, 7)
+	r.report(3, t0, intact, 2, 7)
+	require.Equal(r.t, brokerkit.BrokerID(1), r.state(t0).Leader)
+}
+
+func TestARestoredStoreDoesNotAcceptLoss(t *testing.T) {
+	r := newBalanceRig(t, 3)
+	r.create("t", ids{2})
+	r.kill(2)
+	r.retire(2, true)
+	r.store[RestoredKey] = EncodeRecovered()
+	r.failOver(1)
+	r.failOver(3)
+	r.ConfirmRestore(r.now)
+	r.settle()
+	require.Equal(t, []brokerkit.BrokerID{2}, r.state(t0).Replicas)
+	require.Contains(t, r.brokerStatus(2).Blocked, "--accept-loss")
+}
+
 func TestARetirementWaitsForItsVoteToGo(t *testing.T) {
 	r := newBalanceRig(t, 3)
 	r.retire(3, false)

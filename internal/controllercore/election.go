@@ -93,6 +93,7 @@ func (c *Core) beginUncleanEpoch(p *partition, d *partitionDraft, leader brokerk
 	d.ineligible = d.Replicas
 	d.Refused = nil
 	d.Uncompared = nil
+	d.Unreconciled = nil
 	c.dirty.unclean[p] = true
 }
 

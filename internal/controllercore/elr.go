@@ -56,6 +56,9 @@ type eligibility struct {
 	// Refused holds the followers that refused to truncate, and for which the election has already
 	// been held again.
 	Refused ids `json:"refused,omitempty"`
+	// Unreconciled holds the replicas outside the ISR that have been Uncompared or Refused. Those two end
+	// with a report or a restart. This lasts until the replica is in the ISR, or an unclean election.
+	Unreconciled ids `json:"unreconciled,omitempty"`
 	// UncleanEpoch and UnverifiedEpoch are as in [brokerkit.PartitionState].
 	UncleanEpoch    int32 `json:"unclean_epoch,omitempty"`
 	UnverifiedEpoch int32 `json:"unverified_epoch,omitempty"`
@@ -70,7 +73,8 @@ func (e *eligibility) sameForBrokers(other *eligibility) bool {
 
 // sameForController compares the fields that are only stored.
 func (e *eligibility) sameForController(other *eligibility) bool {
-	return slices.Equal(e.Unverified, other.Unverified) && slices.Equal(e.Refused, other.Refused) && e.Distrusted == other.Distrusted
+	return slices.Equal(e.Unverified, other.Unverified) && slices.Equal(e.Refused, other.Refused) &&
+		slices.Equal(e.Unreconciled, other.Unreconciled) && e.Distrusted == other.Distrusted
 }
 
 // eligible returns, in replica order, those that may lead without an unclean election.
@@ -116,6 +120,7 @@ func (c *Core) updateEligibility(p *partition, d *partitionDraft) {
 	})
 	joined := d.ISR.without(p.ISR...)
 	d.Refused = d.Replicas.where(d.Refused.has).without(joined...)
+	d.Unreconciled = d.Replicas.where(d.mayHaveOnlyCopy)
 }
 
 // recordEpochStart records whether the draft's new leader epoch is unclean, unverified or

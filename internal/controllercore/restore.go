@@ -24,7 +24,7 @@ import (
 //     and ends. A recovery of the store may write that key too.
 //  2. The next term takes every partition's leader away, raises its epochs and the producer ids
 //     past the lost ones, ends every reassignment with all replicas kept, and holds back the
-//     deletions that the store had under way.
+//     deletions that the store had under way. No retirement accepts loss any longer.
 //  3. Brokers list the logs that the metadata does not give them. Logs of known partitions become
 //     replicas again, and the rest wait for [Core.AdoptTopics] (see unassigned.go).
 //  4. Replicas report their logs, and the longest are elected (see distrust.go).
@@ -134,6 +134,12 @@ func (c *Core) loadRestore(now time.Time, keys map[string][]byte) {
 			d.Removing = nil
 			d.Removed = nil
 		})
+	}
+	for id, b := range c.brokers {
+		if b.AcceptLoss { // that may have been withdrawn since, or its records copied after all
+			b.AcceptLoss = false
+			c.dirty.brokers[id] = true
+		}
 	}
 	if moves := keys[ReassignKey]; moves != nil { // this request would start the moves again
 		c.recordOperatorKey(ReassignKey, moves)
