@@ -73,6 +73,8 @@ type BalanceStatus struct {
 	// wait for a broker that is down or full.
 	Moves   int `json:"moves"`
 	Stalled int `json:"stalled"`
+	// Blocked is set if no move can go on and damage is a cause, and names it.
+	Blocked string `json:"blocked,omitzero"`
 	// BytesLeft is about how much they have yet to copy.
 	BytesLeft int64 `json:"bytes_left"`
 	// Throttle is in bytes a second, or zero if there is none.
@@ -108,10 +110,14 @@ func (s BalanceStatus) RetirementDone(id brokerkit.BrokerID) (bool, error) {
 	return s.Brokers[i].Retired, nil
 }
 
-// RebalanceDone reports whether no rebalance is under way. Its error is [ErrCancelled].
+// RebalanceDone reports whether no rebalance is under way. Its error means that waiting will not be
+// enough: it is [ErrCancelled], or says what blocks the moves.
 func (s BalanceStatus) RebalanceDone() (bool, error) {
 	if s.Cancelled {
 		return false, fmt.Errorf("the rebalance did not finish: %w", ErrCancelled)
+	}
+	if s.Rebalancing && s.Blocked != "" {
+		return false, fmt.Errorf("the rebalance is blocked, and goes on once the way is clear: %s", s.Blocked)
 	}
 	return !s.Rebalancing, nil
 }
@@ -172,11 +178,13 @@ func (n *Node) BalanceStatus(ctx context.Context) (BalanceStatus, error) {
 		return BalanceStatus{}, err
 	}
 	s := r.Balance
-	return BalanceStatus{
+	status := BalanceStatus{
 		Rebalancing: s.Rebalancing, Cancelled: s.Cancelled, Moves: s.Moves, Stalled: s.Stalled, Throttle: s.Throttle,
-		BytesLeft: s.QueuedBytes + n.bytesBeingCopied(ctx),
+		BytesLeft: s.QueuedBytes,
 		Brokers:   slicex.Map(s.Brokers, func(b controllercore.BrokerStatus) BrokerStatus { return BrokerStatus(b) }),
-	}, nil
+	}
+	n.addCopyProgress(ctx, &status)
+	return status, nil
 }
 
 func (n *Node) balanceCall(ctx context.Context, o op, req balanceRequest) (reply, error) {

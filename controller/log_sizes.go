@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -29,17 +28,24 @@ const (
 type LogSizer interface {
 	// LogSizes returns the bytes in each of the broker's logs. It may be called during Apply.
 	LogSizes() map[brokerkit.TopicPartition]int64
+	// DamagedLogs returns the partitions whose logs cannot be copied to their ends, because of damage that
+	// has lasted. It may be called during Apply too.
+	DamagedLogs() []brokerkit.TopicPartition
 }
 
-// logSizes holds one broker's sizes, by topic and partition. It leaves out empty logs.
-type logSizes map[string]map[int32]int64
+// logSizes is one broker's answer.
+type logSizes struct {
+	// Bytes is by topic and partition. It leaves out empty logs.
+	Bytes   map[string]map[int32]int64 `json:"bytes,omitzero"`
+	Damaged []brokerkit.TopicPartition `json:"damaged,omitzero"`
+}
 
 // clusterSizes holds the sizes of the brokers that answered.
 type clusterSizes map[brokerkit.BrokerID]logSizes
 
 func (s clusterSizes) largest(tp brokerkit.TopicPartition, among []brokerkit.BrokerID) (bytes int64) {
 	for _, id := range among {
-		bytes = max(bytes, s[id][tp.Topic][tp.Partition])
+		bytes = max(bytes, s[id].Bytes[tp.Topic][tp.Partition])
 	}
 	return bytes
 }
@@ -47,24 +53,25 @@ func (s clusterSizes) largest(tp brokerkit.TopicPartition, among []brokerkit.Bro
 // ownLogSizes returns the sizes of this broker's logs of the given partitions, or all if they are nil.
 func (n *Node) ownLogSizes(wanted []brokerkit.TopicPartition) (logSizes, error) {
 	var all map[brokerkit.TopicPartition]int64
+	sizes := logSizes{Bytes: map[string]map[int32]int64{}}
 	if sizer := n.sizer.Load(); sizer != nil {
-		err := guard.Call("LogSizer.LogSizes", func() error {
+		err := guard.Call("LogSizer", func() error {
 			all = (*sizer).LogSizes()
+			sizes.Damaged = (*sizer).DamagedLogs()
 			return nil
 		})
 		if logPanic(n.log, err) {
-			return nil, errors.New("its replicas panicked: see its log")
+			return logSizes{}, errors.New("its replicas panicked: see its log")
 		}
 	}
-	sizes := logSizes{}
 	add := func(tp brokerkit.TopicPartition) {
 		if all[tp] <= 0 {
 			return
 		}
-		if sizes[tp.Topic] == nil {
-			sizes[tp.Topic] = map[int32]int64{}
+		if sizes.Bytes[tp.Topic] == nil {
+			sizes.Bytes[tp.Topic] = map[int32]int64{}
 		}
-		sizes[tp.Topic][tp.Partition] = all[tp]
+		sizes.Bytes[tp.Topic][tp.Partition] = all[tp]
 	}
 	for _, tp := range wanted {
 		add(tp)
@@ -111,30 +118,4 @@ func (n *Node) gatherLogSizes(ctx context.Context, wanted []brokerkit.TopicParti
 		}
 	}
 	return sizes, err
-}
-
-// bytesBeingCopied returns what the new replicas of the controller's own moves still lack.
-func (n *Node) bytesBeingCopied(ctx context.Context) (bytes int64) {
-	var moving []brokerkit.PartitionState
-	var wanted []brokerkit.TopicPartition
-	for _, t := range n.Metadata().image.Topics {
-		for _, p := range t.Partitions {
-			if p.Throttled {
-				moving = append(moving, p)
-				wanted = append(wanted, p.TopicPartition)
-			}
-		}
-	}
-	if len(moving) == 0 {
-		return 0
-	}
-	sizes, _ := n.gatherLogSizes(ctx, wanted, progressTimeout) // a broker that does not answer counts as having nothing
-	for _, p := range moving {
-		for _, id := range p.Adding {
-			if !slices.Contains(p.ISR, id) {
-				bytes += sizes.largest(p.TopicPartition, p.Replicas) - sizes[id][p.Topic][p.Partition]
-			}
-		}
-	}
-	return bytes
 }
