@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"net"
 	"slices"
 	"strconv"
@@ -56,6 +57,11 @@ func (s *Server) describeQuorum(ctx context.Context, from caller, req *kmsg.Desc
 		return
 	}
 	voters, err := s.listVoters(ctx, from)
+	if errors.Is(err, guard.ErrPanic) {
+		resp.ErrorCode = s.errorCode(err) // which logs the stack
+		resp.ErrorMessage = new("the store panicked: see the broker's log")
+		return
+	}
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(refuse(kerr.RequestTimedOut, "%v", err))
 		return

@@ -25,6 +25,7 @@ var describeTopicPartitionsAPI = api{
 	maxVersion: 0,
 	layout:     schema.ParseLayout("[ s ] 4 { s 4 }"),
 	access:     checkedByHandler,
+	neverWaits: true,
 	serve:      handle((*Server).describeTopicPartitions),
 }
 
