@@ -107,6 +107,10 @@ func (st *clusterStatus) checkStore() {
 				fmt.Sprintf("Start it. If it is gone for good, run 'brokerkit brokers retire %d'.", v.ID))
 		}
 	}
+	if len(st.Voters) == 2 && st.Voters[0].ID != st.Voters[1].ID {
+		st.add(warning, "voter", "There are two voters, so the store stops if either does.",
+			"Add a third: see 'brokerkit store voters add --help'.")
+	}
 	if st.Cluster.Restored {
 		st.add(warning, "restored", "The store was restored from a backup, and retention waits until that is confirmed.", "Run 'brokerkit restore status'.")
 	}
