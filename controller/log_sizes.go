@@ -28,8 +28,13 @@ const (
 type LogSizer interface {
 	// LogSizes returns the bytes in each of the broker's logs. It may be called during Apply.
 	LogSizes() map[brokerkit.TopicPartition]int64
+}
+
+// DamageReporter is optional for a [LogSizer], and a replica.Manager is one. Without it, a move that
+// damage holds up waits with no error.
+type DamageReporter interface {
 	// DamagedLogs returns the partitions whose logs cannot be copied to their ends, because of damage that
-	// has lasted. It may be called during Apply too.
+	// has lasted. It may be called during Apply.
 	DamagedLogs() []brokerkit.TopicPartition
 }
 
@@ -55,9 +60,11 @@ func (n *Node) ownLogSizes(wanted []brokerkit.TopicPartition) (logSizes, error) 
 	var all map[brokerkit.TopicPartition]int64
 	sizes := logSizes{Bytes: map[string]map[int32]int64{}}
 	if sizer := n.sizer.Load(); sizer != nil {
-		err := guard.Call("LogSizer", func() error {
+		err := guard.Call("LogSizer or DamageReporter", func() error {
 			all = (*sizer).LogSizes()
-			sizes.Damaged = (*sizer).DamagedLogs()
+			if reporter, ok := (*sizer).(DamageReporter); ok {
+				sizes.Damaged = reporter.DamagedLogs()
+			}
 			return nil
 		})
 		if logPanic(n.log, err) {
