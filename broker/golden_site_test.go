@@ -118,6 +118,7 @@ func (s *goldenSite) start() {
 	for i := range s.n {
 		cfg := broker.Config{ID: brokerkit.BrokerID(i + 1), Dir: s.dirOf(i), Settings: map[string]string{
 			"offsets.topic.num.partitions": "2", "log.cleaner.dedupe.buffer.size": "65536",
+			"transaction.state.log.num.partitions": "2", "share.coordinator.state.topic.num.partitions": "2",
 		}}
 		if s.stores != nil {
 			cfg.Advertise, cfg.Rack = fmt.Sprintf("b%d.invalid:9092", cfg.ID), fmt.Sprint("rack", cfg.ID)

@@ -103,6 +103,15 @@ func TestGoldenData(t *testing.T) {
 			(&goldenSite{t: t, dir: dir, n: 3, stores: []controller.Store{store, store, store}}).check(format)
 		})
 		run("a log", "log.zip", checkGoldenLog)
+		if format == 1 {
+			continue
+		}
+		run("a log with a key index", "keys.zip", checkGoldenKeys)
+		run("a cluster that crashed", "crashed.zip", func(t *testing.T, dir string) {
+			s := &goldenSite{t: t, dir: dir, n: 3}
+			s.openRaft()
+			s.checkCrashed()
+		})
 	}
 }
 

@@ -49,8 +49,14 @@ func generateGolden(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(out, "keys.txt"), dumpKeys(t, s.stores[0]), 0o600))
 		closeRaft()
 	})
+	synctest.Test(t, func(t *testing.T) {
+		s := &goldenSite{t: t, dir: t.TempDir(), n: 3}
+		s.openRaft()
+		s.fillCrashed(filepath.Join(work, "crashed"))
+	})
 	synctest.Test(t, func(t *testing.T) { fillGoldenLog(t, filepath.Join(work, "log")) })
-	for _, name := range []string{"lone", "raft", "log"} {
+	synctest.Test(t, func(t *testing.T) { fillGoldenKeys(t, filepath.Join(work, "keys")) })
+	for _, name := range []string{"lone", "raft", "crashed", "log", "keys"} {
 		var packed bytes.Buffer
 		w := zip.NewWriter(&packed)
 		require.NoError(t, errors.Join(w.AddFS(os.DirFS(filepath.Join(work, name))), w.Close()))
