@@ -96,7 +96,7 @@ var brokerTable = []row[Broker]{
 		Doc: "How often compaction looks for work.",
 	}, func(b *Broker, v value) { b.CleanerBackoff = v.millis() }},
 	{&Setting{
-		BrokerName: "log.cleaner.threads", kind: intFrom(0), Default: "1", Dynamic: true,
+		BrokerName: "log.cleaner.threads", kind: intFrom(0), Default: "1", Dynamic: true, DynamicFormat: 2,
 		Doc: "How many logs are compacted at a time, from 1 to 64. They divide log.cleaner.dedupe.buffer.size.",
 	}, func(b *Broker, v value) { b.CleanerThreads = int(v.number) }},
 	{&Setting{
