@@ -147,7 +147,8 @@ func (s *storm) restart(id brokerkit.BrokerID) {
 			s.Mend(id, end)
 		}
 	}
-	if s.broken[id] {
+	// A clean stop reads back what it syncs, and rightly fails if that was damaged meanwhile.
+	if s.broken[id] || s.damaged && id == s.frail {
 		s.crash(id)
 	}
 	s.Restart(id)
