@@ -143,7 +143,7 @@ func TestConsumeSaysWhenRetentionHasPassedItsOffset(t *testing.T) {
 	onOneBroker(t, cfg, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
 		fill(t, b, "t", 1, 4)
 		commitOn(t, b, "g", 1)
-		deleteRecordsBefore(t, c, "t", 3)
+		deleteRecordsBefore(t, c, 3)
 		err := startConsumer(t, b, groupOf("t"), nil).result()
 		require.ErrorIs(t, err, broker.ErrRecordsLost)
 		require.ErrorContains(t, err, "to go on from 3")
@@ -339,7 +339,7 @@ func TestConsumeGoesOnFromAnOffsetWhoseEpochTheLogDoesNotHave(t *testing.T) {
 		c.Restart(1) // which begins another epoch
 		b = c.Broker(1)
 		fill(t, b, "t", 2, 1)
-		deleteRecordsBefore(t, c, "t", 2)
+		deleteRecordsBefore(t, c, 2)
 		var offsets kadm.Offsets
 		offsets.AddOffset("t", 0, 2, 0)  // an epoch that is deleted
 		offsets.AddOffset("t", 1, 2, 99) // and one that never was

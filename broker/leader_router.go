@@ -32,7 +32,6 @@ type topicIDPartition struct {
 // broker's own metadata, which the controller keeps current, and has one franz-go client for each leader.
 type leaderRouter struct {
 	broker *Broker
-	dial   dialFunc
 
 	mu      sync.Mutex
 	clients map[brokerkit.BrokerID]leaderClient // nil once closed
@@ -44,7 +43,7 @@ type leaderClient struct {
 }
 
 func newLeaderRouter(b *Broker) *leaderRouter {
-	return &leaderRouter{broker: b, dial: b.Dial, clients: map[brokerkit.BrokerID]leaderClient{}}
+	return &leaderRouter{broker: b, clients: map[brokerkit.BrokerID]leaderClient{}}
 }
 
 // request sends req to the partition's leader once. After an error, sent says whether req may have
@@ -107,7 +106,7 @@ func (l *leaderRouter) clientOf(b controller.Broker) (*kgo.Client, error) {
 		l.mu.Unlock()
 		return old.Client, nil
 	}
-	client, err := l.broker.Client(kgo.SeedBrokers(b.Addr), kgo.Dialer(l.dial), kgo.ClientID(ClientID), kgo.DisableClientMetrics(), kgo.BrokerMaxReadBytes(1<<30))
+	client, err := l.broker.Client(kgo.SeedBrokers(b.Addr), kgo.ClientID(ClientID), kgo.DisableClientMetrics(), kgo.BrokerMaxReadBytes(1<<30))
 	if err == nil {
 		l.clients[b.ID] = leaderClient{client, b.Addr}
 	}

@@ -48,7 +48,7 @@ func TestOffsetsAndTheSearchByTimeWorkOnEveryBroker(t *testing.T) {
 			return time.Now().Truncate(time.Hour).Add(time.Duration(second) * time.Second)
 		}
 		produce(t, c.Broker(1), "t", broker.Record{Time: at(0)}, broker.Record{Time: at(10)}, broker.Record{Time: at(20)}, broker.Record{Time: at(30)})
-		deleteRecordsBefore(t, c, "t", 1)
+		deleteRecordsBefore(t, c, 1)
 		open := c.Client(kgo.TransactionalID("open"))
 		require.NoError(t, open.BeginTransaction())
 		require.NoError(t, open.ProduceSync(t.Context(), &kgo.Record{Topic: "t", Timestamp: at(40)}).FirstErr())
@@ -70,11 +70,11 @@ func TestOffsetsAndTheSearchByTimeWorkOnEveryBroker(t *testing.T) {
 	})
 }
 
-// deleteRecordsBefore moves the start of a topic's first partition, as retention does.
-func deleteRecordsBefore(t *testing.T, c *brokertest.Cluster, topic string, offset int64) {
+// deleteRecordsBefore moves the start of topic t's first partition, as retention does.
+func deleteRecordsBefore(t *testing.T, c *brokertest.Cluster, offset int64) {
 	t.Helper()
 	var before kadm.Offsets
-	before.AddOffset(topic, 0, offset, -1)
+	before.AddOffset("t", 0, offset, -1)
 	deleted, err := kadm.NewClient(c.Client()).DeleteRecords(t.Context(), before)
 	require.NoError(t, err)
 	require.NoError(t, deleted.Error())

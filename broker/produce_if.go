@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
@@ -164,11 +165,11 @@ func (s *conditionalSender) send(ctx context.Context, to topicIDPartition, batch
 	backoff := syncx.Backoff{Min: time.Millisecond, Max: retryPause}
 	for {
 		state, _ := s.producer.broker.node.Metadata().Partition(to.TopicPartition) // if it is gone, the request fails
-		req := produceRequest(to, batch)
-		fetchtag.SetCondition(&req.Topics[0].Partitions[0], fetchtag.Condition{
+		conditional := kmsg.ProduceRequestTopicPartition{Partition: to.Partition, Records: batch}
+		fetchtag.SetCondition(&conditional, fetchtag.Condition{
 			Key: s.key, Offset: s.offset, LeaderEpoch: state.LeaderEpoch, Resent: s.unansweredIn == state.LeaderEpoch,
 		})
-		result, sent, err = s.producer.sendProduce(ctx, to, req)
+		result, sent, err = s.producer.sendProduce(ctx, to, conditional)
 		if err != nil {
 			if sent {
 				s.unansweredIn = state.LeaderEpoch

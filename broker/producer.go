@@ -28,7 +28,8 @@ import (
 // before a write.
 //
 // So here every batch belongs to one caller, and has a producer id to itself while it is in flight.
-// Concurrent callers share the leader's fsync instead of a batch. For each batch:
+// Concurrent callers share the leader's fsync, and [produceMerger] a request, instead of a batch.
+// For each batch:
 //
 //  1. Take an idle [producerSequence] of the partition, or a new producer id if none is idle.
 //  2. Send the batch, and send the same bytes again after each retriable failure. The leader recognises a
@@ -38,6 +39,7 @@ import (
 //     its next batch for a repeat.
 type producer struct {
 	*leaderRouter
+	merger        *produceMerger
 	autoCreate    bool
 	maxBatchBytes int // the largest batch that fits in a request
 	// retryWindow is the least time for which a leader recognises a retry.
@@ -66,11 +68,17 @@ func newProducer(b *Broker) *producer {
 	const requestOverhead = 1024
 	limits := settings.ForBroker(b.cfg.Settings)
 	router := newLeaderRouter(b)
-	router.dial = b.dialCoalescing
+	maxBatches := min(maxMergedBatches, limits.MaxRequestBytes/(2*maxMergedBatchBytes), limits.MaxRequestElements/8)
+	merger := &produceMerger{router: router, maxBatches: maxBatches, gathering: map[topicIDPartition]*mergedProduce{}}
 	return &producer{
-		leaderRouter: router, autoCreate: limits.AutoCreateTopics, maxBatchBytes: limits.MaxRequestBytes - requestOverhead,
+		leaderRouter: router, merger: merger, autoCreate: limits.AutoCreateTopics, maxBatchBytes: limits.MaxRequestBytes - requestOverhead,
 		retryWindow: min(producerstate.RetryWindow, limits.ProducerIDExpiration), topics: map[brokerkit.TopicID]*producerTopicState{},
 	}
+}
+
+func (p *producer) close() {
+	p.leaderRouter.close()
+	p.merger.close()
 }
 
 // produceBatch appends one batch and returns its first offset. After an error, inDoubt
@@ -144,15 +152,14 @@ type produceResult struct {
 
 // sendBatch is the [batchSender] of a write that has no condition.
 func (p *producer) sendBatch(ctx context.Context, to topicIDPartition, batch []byte) (produceResult, bool, error) {
-	return p.sendProduce(ctx, to, produceRequest(to, batch))
+	return p.sendProduce(ctx, to, kmsg.ProduceRequestTopicPartition{Partition: to.Partition, Records: batch})
 }
 
-func (p *producer) sendProduce(ctx context.Context, to topicIDPartition, req *kmsg.ProduceRequest) (result produceResult, sent bool, err error) {
-	resp, sent, err := p.request(ctx, to, req)
+func (p *producer) sendProduce(ctx context.Context, to topicIDPartition, batch kmsg.ProduceRequestTopicPartition) (result produceResult, sent bool, err error) {
+	answer, sent, err := p.merger.send(ctx, to, batch)
 	if err != nil {
 		return result, sent, err
 	}
-	answer := &resp.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
 	return produceResult{answer, leaderError(answer.ErrorCode, answer.ErrorMessage)}, true, nil
 }
 
@@ -169,15 +176,6 @@ var ambiguousErrorCodes = map[int16]bool{
 	kerr.RequestTimedOut.Code:              true,
 	kerr.KafkaStorageError.Code:            true,
 	kerr.UnknownServerError.Code:           true,
-}
-
-func produceRequest(to topicIDPartition, batch []byte) *kmsg.ProduceRequest {
-	req := kmsg.NewPtrProduceRequest() // the client sets acks=all and the timeout
-	req.Topics = []kmsg.ProduceRequestTopic{{
-		Topic: to.Topic, TopicID: to.id,
-		Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: to.Partition, Records: batch}},
-	}}
-	return req
 }
 
 func leaderError(code int16, message *string) error {

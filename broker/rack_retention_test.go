@@ -58,7 +58,7 @@ func TestAConsumerReadsFromTheLeaderWhatItsRackHasDeleted(t *testing.T) {
 func TestDeleteRecordsSucceedsWhereRetentionHasGoneFirst(t *testing.T) {
 	for name, deleted := range map[string]ids{"on the leader": {1}, "on a follower": {3}, "everywhere": {1, 2, 3}} {
 		t.Run(name, func(t *testing.T) {
-			afterRetention(t, deleted, func(t *testing.T, c *brokertest.Cluster) { deleteRecordsBefore(t, c, "t", 1) })
+			afterRetention(t, deleted, func(t *testing.T, c *brokertest.Cluster) { deleteRecordsBefore(t, c, 1) })
 		})
 	}
 }

@@ -34,6 +34,7 @@ import (
 //   - KIP-890: TRANSACTION_ABORTABLE from version 11, and partitions that join their transaction
 //     unasked from version 12. See api_produce_transaction.go.
 //   - KIP-516: topic ids, from version 13.
+//   - Several batches for one partition, which Kafka lacks: see [fetchtag.AllowRepeats].
 //   - Conditional batches, which Kafka lacks: see api_produce_condition.go.
 var produceAPI = api{
 	key:        kmsg.Produce.Int16(),
@@ -80,7 +81,9 @@ func (s *Server) appendProduce(ctx context.Context, from caller, req *kmsg.Produ
 	if req.Acks == -1 {
 		p.deadline = time.Now().Add(millis(req.TimeoutMillis))
 	}
-	dropSuperseded(req)
+	if isTransactional(req) || !fetchtag.AllowsRepeats(req) {
+		dropSuperseded(req)
+	}
 	var refusal error
 	if overQuota := from.usage.produceRefusal(); overQuota != nil {
 		refusal = p.askToRetry(overQuota)
