@@ -19,7 +19,8 @@ type ImportState struct {
 	// MaxProducerID is the highest in any imported batch. The cluster then gives out only higher ones.
 	MaxProducerID int64 `json:"max_producer_id,omitzero"`
 
-	// Verified holds, by partition, the offset below which both clusters were found to agree.
+	// Verified holds, by partition, the offset below which both clusters were found to agree. After
+	// the cut-over, that is where the source ended.
 	Verified []int64 `json:"verified,omitzero"`
 	// CaughtUp is a Unix time in milliseconds. All that the source had by then is verified.
 	CaughtUp int64 `json:"caught_up,omitzero"`

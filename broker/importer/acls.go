@@ -59,14 +59,18 @@ func (r *run) copyACLs(ctx context.Context) error {
 		return nil
 	}
 	rules, err := r.sourceACLs(ctx)
-	if err != nil || len(rules) == 0 {
-		return err
-	}
-	present, err := r.target.listACLs(ctx)
 	if errors.Is(err, kerr.SecurityDisabled) {
-		return fmt.Errorf("the source has ACLs, so give the target an authorizer, or skip them: %w", err)
+		return nil
 	}
 	if err != nil {
+		return err
+	}
+	// An authorizer guards the source even if no rule is to be copied.
+	present, err := r.target.listACLs(ctx)
+	if errors.Is(err, kerr.SecurityDisabled) {
+		return fmt.Errorf("the source has an authorizer, so give the target one, or skip ACLs: %w", err)
+	}
+	if err != nil || len(rules) == 0 {
 		return err
 	}
 	extra := map[rule]bool{}
@@ -100,8 +104,6 @@ func (r *run) copyACLs(ctx context.Context) error {
 func (r *run) sourceACLs(ctx context.Context) ([]rule, error) {
 	rules, err := r.source.listACLs(ctx)
 	switch {
-	case errors.Is(err, kerr.SecurityDisabled):
-		return nil, nil
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
 		r.note("no ACL is copied, since this user may not describe the source cluster")
 		return nil, nil

@@ -126,6 +126,9 @@ func (r *run) refresh(ctx context.Context) error {
 		if p.target.end > p.source.end {
 			return p.mismatch(fmt.Sprintf("the source ends at offset %d, and the copy at %d", p.source.end, p.target.end))
 		}
+		if p.source.leaderEpoch != p.comparedEpoch {
+			p.stepBack()
+		}
 	}
 	return nil
 }

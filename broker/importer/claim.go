@@ -3,7 +3,9 @@ package importer
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -61,7 +63,7 @@ func (r *run) checkStillOurs(t *topic, v survey) error {
 	case time.Since(t.missingSince) < metadataLag:
 		return transientf("one of the clusters does not list topic %q", t.name)
 	case here == nil:
-		r.note("topic %s is gone from the source: delete its copy, or release it", t.name)
+		r.noteGone(t.name)
 		delete(r.topics, t.name)
 	case here.ErrorCode == 0 && here.TopicID != t.sourceID:
 		return fmt.Errorf("%w: topic %q was deleted and created again in the source: delete its copy", ErrMismatch, t.name)
@@ -69,6 +71,20 @@ func (r *run) checkStillOurs(t *topic, v survey) error {
 		return fmt.Errorf("topic %q was deleted in the target during its import", t.name)
 	}
 	return nil
+}
+
+func (r *run) noteGone(topic string) {
+	r.note("topic %s is gone from the source: delete its copy, or release it", topic)
+}
+
+// noteOrphans names the copies that earlier runs have made of topics that the source no longer lists.
+func (r *run) noteOrphans(v survey) {
+	for _, name := range slices.Sorted(maps.Keys(v.imports)) {
+		state := v.imports[name]
+		if state.InProgress() && strings.HasPrefix(state.Source, v.source.clusterID+"/") && v.source.topics[name] == nil {
+			r.noteGone(name)
+		}
+	}
 }
 
 func (r *run) findLeaders(ctx context.Context) error {
@@ -143,8 +159,8 @@ func (t *topic) resume(present *brokerkit.ImportState, owner string) {
 	t.state.LeaderEpoch = t.neededEpoch()
 	t.caughtUp = time.UnixMilli(t.state.CaughtUp)
 	for i, verified := range t.state.Verified[:min(len(t.state.Verified), len(t.partitions))] {
-		// The last batch is compared again. If the source has since replaced any, that one differs too.
-		t.partitions[i].compared = max(verified-1, 0)
+		t.partitions[i].compared = verified
+		t.partitions[i].stepBack()
 	}
 }
 

@@ -64,6 +64,37 @@ func TestATombstoneThatWasNeverCopiedIsNoticed(t *testing.T) {
 	})
 }
 
+func TestAnAbortedRecordDoesNotExplainAMissedTombstone(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		m.source.createCompacted("t", "1000")
+		m.source.put("deleted", []byte("doomed"))
+		m.copy()
+		m.source.put("deleted", nil)
+		m.source.put("last", []byte("last"))
+		m.source.awaitValues("t", "last")
+		m.source.begin("t", "deleted")(kgo.TryAbort)
+
+		_, err := m.try(importer.Options{})
+		require.ErrorContains(t, err, "only one has the record at offset 0")
+	})
+}
+
+func TestACommittedRecordExplainsTheOneThatItReplaces(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		m.source.createCompacted("t", "1000")
+		m.source.put("key", []byte("old"))
+		m.source.begin("t", "key")(kgo.TryCommit)
+		m.source.begin("t", "key")(kgo.TryAbort)
+		m.copy()
+		m.source.put("gone", nil)
+		m.source.begin("t", "key")(kgo.TryCommit)
+		m.source.awaitValues("t", "key")
+
+		require.Greater(t, m.cutOver().VerifiedBytes, int64(len(slices.Concat(m.target.log("t", 0).Batches[1:]...))), "all is compared again")
+		m.target.awaitValues("t", "key")
+	})
+}
+
 func TestNothingIsDeletedEarlierThanInTheSource(t *testing.T) {
 	source := brokertest.Config{Settings: map[string]string{"log.retention.hours": "1000", "log.flush.interval.messages": "1000"}}
 	target := brokertest.Config{Settings: map[string]string{"log.retention.ms": "1000"}}

@@ -209,6 +209,66 @@ func TestASourceThatHasLostRecordsIsNoticed(t *testing.T) {
 	}
 }
 
+func TestAResumedFollowerNoticesReplacedRecords(t *testing.T) {
+	inBubble(t, brokertest.Config{Brokers: 2}, brokertest.Config{}, func(t *testing.T, m move) {
+		m.source.CreateTopic(broker.Topic{Name: "t", Assignment: [][]brokerkit.BrokerID{{1, 2}}, Settings: map[string]string{
+			"min.insync.replicas": "1", "unclean.leader.election.enable": "true",
+		}})
+		m.source.write("t", 0, 2)
+		m.source.Stop(2)
+		m.source.write("t", 0, 2)
+		m.copy()
+
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		replaced := false
+		_, err := importer.Run(ctx, m.source.client, m.target.client, importer.Options{Follow: true, Progress: func(p importer.Progress) {
+			switch {
+			case p.Stage != importer.CaughtUp:
+			case replaced:
+				stop()
+			default:
+				replaced = true
+				m.source.Stop(1)
+				m.source.Restart(2)
+				for range 4 {
+					m.source.Seed("t", broker.Record{Value: []byte("other")})
+				}
+			}
+		}})
+		require.ErrorIs(t, err, importer.ErrMismatch)
+		_, err = m.try(importer.Options{CutOver: true})
+		require.ErrorIs(t, err, importer.ErrMismatch)
+	})
+}
+
+func TestARepeatedCutOverFindsRecordsThatCameAfterIt(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		m.source.write("t", 0, 2)
+		m.cutOver()
+		m.target.write("t", 0, 5)
+		m.cutOver()
+
+		m.source.write("t", 0, 3)
+		m.source.write("other", 0, 1)
+		_, err := m.try(importer.Options{CutOver: true})
+		require.ErrorIs(t, err, importer.ErrInUse)
+		require.ErrorContains(t, err, "t-0 has taken offsets 2 to 4 in the source since its cut-over")
+		m.target.write("other", 0, 1)
+		m.run(importer.Options{CutOver: true, Topics: []string{"other"}})
+	})
+}
+
+func TestACopyWhoseSourceIsGoneIsNamed(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		m.source.write("t", 0, 1)
+		m.copy()
+		_, err := m.source.admin.DeleteTopic(t.Context(), "t")
+		require.NoError(t, err)
+		require.Equal(t, []string{"topic t is gone from the source: delete its copy, or release it"}, m.cutOver().Notes)
+	})
+}
+
 func TestATopicWithOtherDataIsRefused(t *testing.T) {
 	onLoneBrokers(t, func(t *testing.T, m move) {
 		for _, name := range []string{"taken", "wider", "empty", "recreated", "raced"} {

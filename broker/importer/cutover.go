@@ -111,7 +111,7 @@ func (r *run) open(ctx context.Context) error {
 	}
 	return r.store(ctx, func(t *topic) (brokerkit.ImportState, bool) {
 		state := t.latestState()
-		state.Done, state.Verified = true, nil
+		state.Done = true
 		return state, true
 	})
 }
@@ -129,6 +129,41 @@ func (r *run) awaitOpen(ctx context.Context) error {
 			}
 		}
 		return nil, err
+	})
+}
+
+// requireNoLateRecords is for the topics that earlier runs have cut over. Their states hold where the
+// source ended then.
+func (r *run) requireNoLateRecords(ctx context.Context) error {
+	if len(r.left) == 0 {
+		return nil
+	}
+	v, err := r.survey(ctx)
+	if err != nil {
+		return err
+	}
+	var partitions []*partition
+	for _, name := range slices.Sorted(maps.Keys(r.left)) {
+		here, state := v.source.topics[name], v.imports[name]
+		if here == nil || state == nil || !state.Done || len(state.Verified) == 0 {
+			continue
+		}
+		t := &topic{name: name}
+		for number := range here.Partitions {
+			t.partitions = append(t.partitions, &partition{topic: t, number: int32(number)})
+			if number < len(state.Verified) {
+				t.partitions[number].compared = state.Verified[number]
+			}
+		}
+		t.noteLeaders(here, sourceSide)
+		partitions = append(partitions, t.partitions...)
+	}
+	return r.source.listOffsets(ctx, partitions, sourceSide, listEnd, func(p *partition, end int64) error {
+		if end > p.compared {
+			return fmt.Errorf("%w: %s has taken offsets %d to %d in the source since its cut-over: move their producer, and send them again; "+
+				"the topics are open to writes, and stay so", ErrInUse, p, p.compared, end-1)
+		}
+		return nil
 	})
 }
 

@@ -59,20 +59,28 @@ func (c *cluster) fetch(ctx context.Context, lane []*partition, isolation int8, 
 	if err != nil {
 		return nil, err
 	}
-	answers := answersOf(req, resp)
+	return c.resultsOf(lane, req, resp, from), nil
+}
+
+func (c *cluster) resultsOf(lane []*partition, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, from func(*partition) read) []fetched {
+	answers, isolation := answersOf(req, resp), req.IsolationLevel
 	results := make([]fetched, len(lane))
-	// A broker sends the first batch that it finds, however large. Until then, no records means a gap.
+	// A broker sends the first batch that it finds, however large. Until then, no records may mean a gap.
 	hasRoom := resp.ThrottleMillis == 0
 	for i, p := range lane {
 		answer := answers[p.name()]
 		results[i] = c.fetchedOf(p, from(p).offset, answer, isolation)
 		hasRoom = hasRoom && (answer == nil || len(answer.RecordBatches) == 0)
-		if f := &results[i]; hasRoom && f.err == nil && !p.topic.settings.tiered {
+		if f := &results[i]; hasRoom && f.err == nil && p.mayEndInGap() {
 			f.next = max(f.next, f.bound(isolation))
 		}
 	}
-	return results, nil
+	return results
 }
+
+// mayEndInGap is false where an empty answer more likely means that the broker has kept records back.
+// Taking that for a gap would skip them, both in the copy and in its verification.
+func (p *partition) mayEndInGap() bool { return p.topic.settings.compacted && !p.topic.settings.tiered }
 
 func fetchRequest(lane []*partition, isolation int8, from func(*partition) read) *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()
@@ -123,6 +131,9 @@ func (c *cluster) fetchedOf(p *partition, offset int64, answer *kmsg.FetchRespon
 		return fetched{err: transientf("%w left %s out of its answer to Fetch", c.role, p)}
 	case answer.ErrorCode != 0:
 		return fetched{err: c.refusal(fmt.Sprintf("%s at offset %d", p, offset), answer.ErrorCode, nil)}
+	case answer.PreferredReadReplica >= 0 && len(answer.RecordBatches) == 0:
+		return fetched{err: transientf("%w sends readers of %s to broker %d, and an import reads only from leaders: see replica.selector.class",
+			c.role, p, answer.PreferredReadReplica)}
 	case answer.DivergingEpoch.EndOffset >= 0:
 		return fetched{err: p.mismatch(fmt.Sprintf("the source has replaced its records from offset %d on", answer.DivergingEpoch.EndOffset))}
 	}

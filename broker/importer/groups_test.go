@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/importer"
 )
 
@@ -90,5 +91,27 @@ func TestAShareGroupKeepsItsStartAndItsSettings(t *testing.T) {
 		require.Equal(t, []string{"workers"}, m.cutOver().Groups)
 		require.Equal(t, settings, m.target.Broker(1).Controller().Metadata().GroupSettings("workers"))
 		require.Equal(t, []int64{2}, take(t, m.target.Client(kgo.ShareGroup("workers"), kgo.ConsumeTopics("t")), 1))
+	})
+}
+
+func TestADeadLetterWaitsForItsTopicsCutOver(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		m.source.CreateTopic(broker.Topic{Name: "dlq.t", Settings: map[string]string{"errors.deadletterqueue.group.enable": "true"}})
+		m.source.write("dlq.t", 0, 2)
+		m.source.write("t", 0, 1)
+		m.copy()
+		m.target.SetGroupSettings("workers", map[string]string{
+			"share.auto.offset.reset": "earliest", "errors.deadletterqueue.topic.name": "dlq.t", "errors.deadletterqueue.copy.record.enable": "true",
+		})
+		worker := m.target.Client(kgo.ShareGroup("workers"), kgo.ConsumeTopics("t"))
+		take(t, worker, 1)
+		worker.MarkAcks(kgo.AckReject)
+		require.NoError(t, worker.FlushAcks(t.Context()))
+		time.Sleep(2 * time.Second)
+		m.requireSameLogs("dlq.t")
+
+		m.source.write("dlq.t", 0, 3)
+		m.cutOver()
+		m.target.awaitValues("dlq.t", "0", "1", "0", "1", "2", "0")
 	})
 }

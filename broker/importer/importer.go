@@ -51,12 +51,13 @@ type Options struct {
 	// have taken over every topic.
 	Follow bool
 	// CutOver opens the topics to clients' writes, once all is copied and verified. It gives [ErrInUse]
-	// while the source has an open transaction, takes new records, or has members in a group.
+	// while the source has an open transaction, takes new records, or has members in a group. For
+	// a topic that is cut over already, it gives that if the source has taken records since.
 	CutOver bool
 
 	// SkipGroups names groups that are neither copied nor waited for.
 	SkipGroups []string
-	// SkipACLs copies none. Without it, a source that has ACLs needs a target with an authorizer.
+	// SkipACLs copies none. Without it, a source that has an authorizer needs a target with one.
 	SkipACLs bool
 	// ReplicationFactor is that of new topics. Zero selects the target's default.
 	ReplicationFactor int

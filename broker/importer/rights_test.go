@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
@@ -60,10 +61,17 @@ func TestACLsAreCopiedWhereTheyMayBeRead(t *testing.T) {
 }
 
 func TestProtectedRecordsAreNotCopiedToAnOpenClusterUnasked(t *testing.T) {
-	inBubble(t, authorized("", new(atomic.Bool)), brokertest.Config{}, func(t *testing.T, m move) {
+	var hidden atomic.Bool
+	inBubble(t, authorized(brokerkit.OpDescribe, &hidden), brokertest.Config{}, func(t *testing.T, m move) {
 		m.source.addRules()
+		m.source.write("unruled", 0, 1)
 		_, err := m.try(importer.Options{})
 		require.ErrorIs(t, err, kerr.SecurityDisabled)
+		_, err = m.try(importer.Options{Topics: []string{"unruled"}})
+		assert.ErrorIs(t, err, kerr.SecurityDisabled, "no rule lets anybody read it")
+		hidden.Store(true)
+		_, err = m.try(importer.Options{})
+		require.ErrorIs(t, err, kerr.SecurityDisabled, "the rules may not be read")
 		require.Nil(t, m.target.topic("orders"))
 		m.run(importer.Options{SkipACLs: true})
 		m.requireSameLogs("orders")

@@ -75,7 +75,9 @@ func (r *run) execute(ctx context.Context) error {
 	case r.opts.Follow:
 		err = r.follow(ctx)
 	case r.opts.CutOver:
-		err = r.cutOver(ctx)
+		if err = r.cutOver(ctx); err == nil {
+			err = r.retry(ctx, r.requireNoLateRecords)
+		}
 	default:
 		if err = r.pass(ctx, true); err == nil {
 			err = r.requireNoneTakenOver()

@@ -55,6 +55,8 @@ type partition struct {
 	maxProducerID int64
 
 	comparison
+	// comparedEpoch is the source's leader epoch when the comparison last stepped back.
+	comparedEpoch int32
 }
 
 // replicaState is what is known of a partition in one cluster.
@@ -79,6 +81,9 @@ func (r *run) discover(ctx context.Context) error {
 	names, err := r.selectTopics(v.source)
 	if err != nil {
 		return err
+	}
+	if len(r.opts.Topics) == 0 {
+		r.noteOrphans(v)
 	}
 	var refusals []error
 	for _, name := range names {

@@ -26,6 +26,13 @@ type comparison struct {
 // verifiedTo returns the offset below which nothing is in doubt.
 func (c *comparison) verifiedTo() int64 { return min(c.compared, c.unmatched.firstOffset()) }
 
+// stepBack has the last batch compared again. If an election in the source has replaced any, that one
+// differs too.
+func (p *partition) stepBack() {
+	p.compared = max(p.compared-1, 0)
+	p.comparedEpoch = p.source.leaderEpoch
+}
+
 // verify compares what has been copied and not yet compared.
 func (r *run) verify(ctx context.Context) error {
 	due := func(p *partition) bool { return p.compared < p.target.end }

@@ -1,36 +1,35 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
-	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
 // The source compacts while it is copied, so a record may be in only one of the logs. That is right
-// if a reader of the copy ends with the same value for its key: a later record replaces it, its
-// transaction aborts, or it is the copy's tombstone. Whatever removed it from the source lay below the
-// source's end at the time, so by that offset the matter must be settled.
+// if a reader of the copy ends with the same value for its key: a later committed record replaces it,
+// its transaction aborts, or it is the copy's tombstone. Whatever removed it from the source lay below
+// the source's end at the time, so by that offset the matter must be settled.
 //
 // It is not if the source has removed a tombstone or an abort marker that was never copied. That takes
 // delete.retention.ms, and leaves a gap in the copy. After such a delay and such a gap, the whole log
 // is compared again.
 
-// unmatchedRecords holds, by the hash of its key, each record that only one log has and that nothing
-// has explained so far. The zero value is empty.
+// unmatchedRecords holds each record that only one log has and that nothing has explained so far. The
+// zero value is empty.
 type unmatchedRecords struct {
-	byKey map[uint64]unmatched
-	// open holds, by producer, the keys of those whose transaction has yet to end.
-	open map[int64][]uint64
+	// byKey is by the hash of the key, and then in order. Only open transactions give a key several.
+	byKey map[uint64][]unmatched
+	// open holds, by producer, the records that are unmatched or would replace one, until their marker.
+	open map[int64][]recordDigest
 }
 
-type unmatched struct {
-	offset, deadline int64
-	producerID       int64
-}
+type unmatched struct{ offset, deadline int64 }
 
 var hashSeed = maphash.MakeSeed()
 
@@ -69,18 +68,15 @@ func (u *unmatchedRecords) compare(original, copied record.Batch, same bool, sou
 	for len(originals)+len(copies) > 0 {
 		switch {
 		case len(copies) == 0 || len(originals) > 0 && originals[0].offset < copies[0].offset:
-			u.add(original, originals[0], sourceEnd)
+			u.note(original, originals[0], true, sourceEnd)
 			originals = originals[1:]
 		case len(originals) == 0 || copies[0].offset < originals[0].offset:
-			delete(u.byKey, copies[0].key)
-			if !copies[0].tombstone {
-				u.add(copied, copies[0], sourceEnd)
-			}
+			u.note(copied, copies[0], !copies[0].tombstone, sourceEnd)
 			copies = copies[1:]
 		case originals[0] != copies[0]:
 			return "differs"
 		default:
-			delete(u.byKey, copies[0].key)
+			u.note(copied, copies[0], false, sourceEnd)
 			originals, copies = originals[1:], copies[1:]
 		}
 	}
@@ -100,42 +96,63 @@ func (u *unmatchedRecords) endTransaction(b record.Batch) bool {
 	if b == nil || !b.Control() {
 		return false
 	}
-	if marker, ok := b.Marker(); ok && !marker.Commit {
-		for _, key := range u.open[b.ProducerID()] {
-			if u.byKey[key].producerID == b.ProducerID() {
-				delete(u.byKey, key)
-			}
+	marker, ok := b.Marker()
+	for _, d := range slices.Backward(u.open[b.ProducerID()]) {
+		if ok && !marker.Commit {
+			u.drop(d.key, d.offset, d.offset+1)
+		} else {
+			u.drop(d.key, 0, d.offset)
 		}
 	}
 	delete(u.open, b.ProducerID())
 	return true
 }
 
-func (u *unmatchedRecords) add(in record.Batch, d recordDigest, deadline int64) {
-	if d.keyless { // which Kafka's compaction drops
+// note takes the next record of either log. It replaces its key's earlier ones once it is committed.
+func (u *unmatchedRecords) note(in record.Batch, d recordDigest, isUnmatched bool, deadline int64) {
+	earlier := u.byKey[d.key]
+	comparedBefore := len(earlier) > 0 && earlier[len(earlier)-1].offset >= d.offset
+	if d.keyless || comparedBefore || len(earlier) == 0 && !isUnmatched { // Kafka's compaction drops the keyless
 		return
 	}
 	if u.byKey == nil {
-		u.byKey, u.open = map[uint64]unmatched{}, map[int64][]uint64{}
+		u.byKey, u.open = map[uint64][]unmatched{}, map[int64][]recordDigest{}
 	}
-	u.byKey[d.key] = unmatched{offset: d.offset, deadline: deadline, producerID: in.ProducerID()}
 	if in.Transactional() {
-		u.open[in.ProducerID()] = append(u.open[in.ProducerID()], d.key)
+		u.open[in.ProducerID()] = append(u.open[in.ProducerID()], d)
+	} else {
+		delete(u.byKey, d.key)
+	}
+	if isUnmatched {
+		u.byKey[d.key] = append(u.byKey[d.key], unmatched{offset: d.offset, deadline: deadline})
+	}
+}
+
+// drop removes a key's records from one offset up to another.
+func (u *unmatchedRecords) drop(key uint64, from, to int64) {
+	all := u.byKey[key]
+	byOffset := func(m unmatched, offset int64) int { return cmp.Compare(m.offset, offset) }
+	i, _ := slices.BinarySearchFunc(all, from, byOffset)
+	j, _ := slices.BinarySearchFunc(all, to, byOffset)
+	if j-i == len(all) {
+		delete(u.byKey, key)
+	} else {
+		u.byKey[key] = slices.Delete(all, i, j)
 	}
 }
 
 func (u *unmatchedRecords) firstOffset() int64 {
 	first := int64(math.MaxInt64)
-	for _, m := range u.byKey {
-		first = min(first, m.offset)
+	for _, all := range u.byKey {
+		first = min(first, all[0].offset)
 	}
 	return first
 }
 
 // overdue returns the first record that the batches below an offset should have explained.
 func (u *unmatchedRecords) overdue(compared int64) (offset int64, found bool) {
-	for _, m := range u.byKey {
-		if m.deadline <= compared && (!found || m.offset < offset) {
+	for _, all := range u.byKey {
+		if m := all[0]; m.deadline <= compared && (!found || m.offset < offset) {
 			offset, found = m.offset, true
 		}
 	}
@@ -144,7 +161,9 @@ func (u *unmatchedRecords) overdue(compared int64) (offset int64, found bool) {
 
 // forgetBefore drops the records that retention has deleted.
 func (u *unmatchedRecords) forgetBefore(start int64) {
-	maps.DeleteFunc(u.byKey, func(_ uint64, m unmatched) bool { return m.offset < start })
+	for key := range u.byKey {
+		u.drop(key, 0, start)
+	}
 }
 
 // A recordDigest stands for a record in a comparison.
