@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -86,6 +87,7 @@ func (r *run) copyACLs(ctx context.Context) error {
 			denials = append(denials, a)
 		default:
 			grants = append(grants, a)
+			r.granted[a] = true
 		}
 	}
 	if len(extra) > 0 && len(r.opts.Topics) == 0 {
@@ -107,7 +109,10 @@ func (r *run) sourceACLs(ctx context.Context) ([]rule, error) {
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
 		r.note("no ACL is copied, since this user may not describe the source cluster")
 		return nil, nil
-	case err != nil || len(r.opts.Topics) == 0:
+	case err != nil:
+		return nil, err
+	}
+	if err := r.revokeGrants(ctx, rules); err != nil || len(r.opts.Topics) == 0 {
 		return rules, err
 	}
 	groups, err := r.readGroups(ctx)
@@ -121,6 +126,38 @@ func (r *run) sourceACLs(ctx context.Context) ([]rule, error) {
 		r.note("ACLs for other topics and groups, transactional ids and the cluster are not copied, %d in all", all-len(rules))
 	}
 	return rules, err
+}
+
+// revokeGrants removes those that this run has added to the target, and that the source no longer has.
+func (r *run) revokeGrants(ctx context.Context, inSource []rule) error {
+	revoked := maps.Clone(r.granted)
+	for _, a := range inSource {
+		delete(revoked, a)
+	}
+	for a := range revoked {
+		// The target may have refused to hold it.
+		if err := r.target.deleteACL(ctx, a); err != nil && !errors.Is(err, kerr.InvalidRequest) {
+			return err
+		}
+		delete(r.granted, a)
+	}
+	return nil
+}
+
+func (c *cluster) deleteACL(ctx context.Context, a rule) error {
+	req := kmsg.NewPtrDeleteACLsRequest()
+	req.Filters = []kmsg.DeleteACLsRequestFilter{{
+		ResourceType: a.kind, ResourcePatternType: a.pattern, ResourceName: &a.name,
+		Principal: &a.principal, Host: &a.host, Operation: a.operation, PermissionType: a.permission,
+	}}
+	resp, err := ask[*kmsg.DeleteACLsResponse](ctx, c, req)
+	if err != nil {
+		return err
+	}
+	for _, result := range resp.Results {
+		err = worse(err, c.refusal("removing the ACL "+a.String(), result.ErrorCode, result.ErrorMessage))
+	}
+	return err
 }
 
 func (r *run) createACLs(ctx context.Context, rules []rule) error {

@@ -17,7 +17,7 @@ import (
 
 // A group may move to the target at any time, so an import must not undo what it has done there. It
 // never commits for a group that has members in the target. And it lowers an offset only if that is
-// the import's own, or the group still has members in the source.
+// the import's own, or the group has not moved.
 
 // maxCommits is how many groups' offsets are committed at once.
 const maxCommits = 16
@@ -26,7 +26,9 @@ const maxCommits = 16
 type group struct {
 	name          string
 	share, active bool
-	offsets       offsets
+	// joined is set if it has ever had a member.
+	joined  bool
+	offsets offsets
 }
 
 type offsets map[brokerkit.TopicPartition]committedOffset
@@ -46,7 +48,7 @@ func (c *cluster) listGroups(ctx context.Context) (map[string]*group, error) {
 	groups := map[string]*group{}
 	for _, g := range resp.Groups {
 		groups[g.Group] = &group{
-			name: g.Group, share: strings.EqualFold(g.GroupType, "share"), offsets: offsets{},
+			name: g.Group, share: strings.EqualFold(g.GroupType, "share"), offsets: offsets{}, joined: g.ProtocolType != "",
 			active: !slices.Contains([]string{"", "Empty", "Dead"}, g.GroupState),
 		}
 	}
@@ -144,13 +146,18 @@ func (r *run) dueOffsets(g, there *group) (offsets, error) {
 		case there.active:
 			r.note("group %q has members in the target, so its offsets there are left alone", g.name)
 		case exists && wrote && last == wanted: // it has moved since, in the target
-		case exists && present.offset > wanted.offset && !g.active && (!wrote || last != present):
+		case exists && present.offset > wanted.offset && g.mayHaveMovedTo(there) && (!wrote || last != present):
 			r.note("group %q is further on in topic %s in the target than in the source, and stays there", g.name, tp.Topic)
 		default:
 			due[tp] = wanted
 		}
 	}
 	return due, nil
+}
+
+// mayHaveMovedTo is false for a group that is in use in the source, or has had members only there.
+func (g *group) mayHaveMovedTo(there *group) bool {
+	return !g.active && (g.share || there.joined || !g.joined)
 }
 
 // fit keeps an offset within what has been copied, since a consumer resets one that is not. One that

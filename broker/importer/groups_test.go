@@ -76,6 +76,32 @@ func TestOffsetsFollowTheSourcesBothWays(t *testing.T) {
 	})
 }
 
+func TestAGroupThatIsRewoundBetweenRunsSkipsNothing(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		m.source.write("t", 0, 6)
+		consume := func(s side, group string, n int) {
+			member := s.join(group)
+			take(t, member, n)
+			require.NoError(t, member.CommitUncommittedOffsets(t.Context()))
+			member.Close()
+		}
+		consume(m.source, "rewound", 4)
+		consume(m.source, "moved", 4)
+		m.source.commit("memberless", "t", 4)
+		m.copy()
+
+		m.source.commit("rewound", "t", 1)
+		consume(m.target, "moved", 1)
+		m.target.commit("memberless", "t", 5)
+		m.target.Crash(1)
+		m.target.Restart(1)
+		m.cutOver()
+		for group, offset := range map[string]int64{"rewound": 1, "moved": 5, "memberless": 5} {
+			require.Equal(t, offset, m.target.committed(group).At, group)
+		}
+	})
+}
+
 func TestAShareGroupKeepsItsStartAndItsSettings(t *testing.T) {
 	onLoneBrokers(t, func(t *testing.T, m move) {
 		m.source.write("t", 0, 2)

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
@@ -57,6 +59,32 @@ func TestACLsAreCopiedWhereTheyMayBeRead(t *testing.T) {
 		require.ElementsMatch(t, forTopic, m.target.rules())
 		require.Equal(t, 4, m.copy().ACLs)
 		require.ElementsMatch(t, m.source.rules(), m.target.rules())
+	})
+}
+
+func TestAFollowerRevokesTheGrantsThatTheSourceRevokes(t *testing.T) {
+	inBubble(t, authorized("", new(atomic.Bool)), authorized("", new(atomic.Bool)), func(t *testing.T, m move) {
+		denial := m.source.addRules()[0]
+		own := brokerkit.ACL{Principal: "User:a", Host: "*", Operation: brokerkit.OpRead, Resource: brokerkit.Resource{Kind: brokerkit.ResourceGroup, Name: "h"}}
+		errs, err := m.target.Broker(1).Controller().AddACLs(t.Context(), []brokerkit.ACL{own})
+		require.NoError(t, errors.Join(append(errs, err)...))
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		began := time.Now()
+		_, err = importer.Run(ctx, m.source.client, m.target.client, importer.Options{Follow: true, Progress: func(p importer.Progress) {
+			if p.Stage == importer.CaughtUp && len(m.source.rules()) > 0 {
+				require.Len(t, m.target.rules(), 4)
+				all := kadm.NewACLs().AnyResource().ResourcePatternType(kadm.ACLPatternAny).Allow().AllowHosts().Deny().DenyHosts().Operations(kadm.OpAny)
+				_, err := m.source.admin.DeleteACLs(ctx, all)
+				require.NoError(t, err)
+			}
+			if time.Since(began) > 35*time.Second {
+				stop()
+			}
+		}})
+		require.ErrorIs(t, err, context.Canceled)
+		require.Empty(t, m.source.rules())
+		require.ElementsMatch(t, []brokerkit.ACL{denial, own}, m.target.rules())
 	})
 }
 

@@ -48,6 +48,8 @@ type run struct {
 	// committed holds the offsets that this run has given each group.
 	committed map[string]offsets
 	acls      int
+	// granted holds the ACLs that allow something, and that this run has added.
+	granted map[rule]bool
 	// idle is nil until a cut-over has looked at the source.
 	idle *sourceSnapshot
 	// following is set once an import that follows has caught up.
@@ -66,6 +68,7 @@ func newRun(from, to *kgo.Client, opts Options) *run {
 		source: &cluster{client: from, timeout: opts.timeout(), role: ErrSource},
 		target: &cluster{client: to, timeout: opts.timeout(), role: errTarget},
 		topics: map[string]*topic{}, left: map[string]bool{}, committed: map[string]offsets{}, noted: map[string]bool{},
+		granted: map[rule]bool{},
 	}
 }
 
