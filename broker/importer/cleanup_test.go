@@ -13,9 +13,10 @@ import (
 	"github.com/brokerkit/brokerkit/broker/importer"
 )
 
-func (s side) createCompacted(name, tombstoneRetention string) {
-	s.CreateTopic(broker.Topic{Name: name, Settings: map[string]string{
-		"cleanup.policy": "compact", "max.compaction.lag.ms": "3000", "delete.retention.ms": tombstoneRetention,
+// createCompacted creates topic "t", which keeps a tombstone for a second.
+func (s side) createCompacted() {
+	s.CreateTopic(broker.Topic{Name: "t", Settings: map[string]string{
+		"cleanup.policy": "compact", "max.compaction.lag.ms": "3000", "delete.retention.ms": "1000",
 	}})
 }
 
@@ -26,7 +27,7 @@ func (s side) awaitValues(topic string, want ...string) {
 
 func TestTheSourceMayCompactWhatHasBeenCopied(t *testing.T) {
 	onLoneBrokers(t, func(t *testing.T, m move) {
-		m.source.createCompacted("t", "1000")
+		m.source.createCompacted()
 		m.source.put("kept", []byte("kept"))
 		m.source.put("replaced", []byte("old"))
 		m.source.put("deleted", []byte("doomed"))
@@ -48,7 +49,7 @@ func TestTheSourceMayCompactWhatHasBeenCopied(t *testing.T) {
 
 func TestATombstoneThatWasNeverCopiedIsNoticed(t *testing.T) {
 	onLoneBrokers(t, func(t *testing.T, m move) {
-		m.source.createCompacted("t", "1000")
+		m.source.createCompacted()
 		m.source.put("deleted", []byte("doomed"))
 		m.source.put("kept", []byte("kept"))
 		m.copy()
@@ -66,7 +67,7 @@ func TestATombstoneThatWasNeverCopiedIsNoticed(t *testing.T) {
 
 func TestAnAbortedRecordDoesNotExplainAMissedTombstone(t *testing.T) {
 	onLoneBrokers(t, func(t *testing.T, m move) {
-		m.source.createCompacted("t", "1000")
+		m.source.createCompacted()
 		m.source.put("deleted", []byte("doomed"))
 		m.copy()
 		m.source.put("deleted", nil)
@@ -81,7 +82,7 @@ func TestAnAbortedRecordDoesNotExplainAMissedTombstone(t *testing.T) {
 
 func TestACommittedRecordExplainsTheOneThatItReplaces(t *testing.T) {
 	onLoneBrokers(t, func(t *testing.T, m move) {
-		m.source.createCompacted("t", "1000")
+		m.source.createCompacted()
 		m.source.put("key", []byte("old"))
 		m.source.begin("t", "key")(kgo.TryCommit)
 		m.source.begin("t", "key")(kgo.TryAbort)
