@@ -13,6 +13,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/burst"
 	"github.com/brokerkit/brokerkit/internal/settings"
 	"github.com/brokerkit/brokerkit/internal/topicname"
 )
@@ -62,7 +63,8 @@ type Consumer struct {
 //
 // Consume carries on through failovers. It commits, leaves the group and waits for the handlers before it
 // returns, always with an error: that of ctx, [ErrClosed], a handler's that matches [ErrStop],
-// [ErrRecordsLost], or the group's refusal of the member.
+// [ErrRecordsLost], or the group's refusal of the member. If it has to wait, as for a topic, a leader or more
+// brokers, it logs a warning, and adds the cause to the error of ctx.
 func (b *Broker) Consume(ctx context.Context, c Consumer, handle Handler) error {
 	return fmt.Errorf("broker: consume in group %.255q: %w", c.Group, b.consume(ctx, c, handle))
 }
@@ -73,6 +75,7 @@ type consumer struct {
 	broker  *Broker
 	handler Handler
 	logger  *slog.Logger
+	waits   *waitReport
 	// stop ends the call, with its argument as the error.
 	stop context.CancelCauseFunc
 
@@ -82,7 +85,7 @@ type consumer struct {
 	lastWorkers map[brokerkit.TopicPartition]chan struct{}
 }
 
-func (b *Broker) consume(ctx context.Context, cfg Consumer, handle Handler) error {
+func (b *Broker) consume(caller context.Context, cfg Consumer, handle Handler) error {
 	cfg, err := cfg.withDefaults(settings.ForBroker(b.cfg.Settings))
 	if err != nil {
 		return err
@@ -90,18 +93,27 @@ func (b *Broker) consume(ctx context.Context, cfg Consumer, handle Handler) erro
 	if handle == nil {
 		return errors.New("the handler is nil")
 	}
-	ctx, left := b.consumers.add(ctx)
+	ctx, left := b.consumers.add(caller)
 	c := &consumer{
 		Consumer: cfg, broker: b, handler: handle, logger: b.cfg.Logger.With("group", cfg.Group),
 		lastWorkers: map[brokerkit.TopicPartition]chan struct{}{},
 	}
 	ctx, c.stop = context.WithCancelCause(ctx)
+	events := burst.New(b.cfg.Logger)
+	defer events.Close()
+	c.waits = newWaitReport(ctx, cfg.Group, events)
+	c.workers.Go(func() { c.waits.watchCluster(b, cfg.Topics, c.findCoordinator) })
 	for ctx.Err() == nil {
 		c.runMember(ctx)
 	}
 	left()
 	c.workers.Wait()
-	return context.Cause(ctx)
+	return c.waits.explain(caller)
+}
+
+func (c *consumer) findCoordinator(ctx context.Context) error {
+	_, err := c.broker.groups.Find(ctx, c.Group)
+	return err
 }
 
 // withDefaults checks c, and returns a copy that shares no memory with it.

@@ -42,6 +42,8 @@ type groupMember struct {
 	// ctx ends when the member begins to leave. If the consumer has not been stopped, a new member follows.
 	ctx    context.Context
 	rejoin context.CancelFunc
+	// joined is called once the group has taken the member.
+	joined func()
 
 	// commitTurn is held from the choice of a commit's offsets until its answer.
 	commitTurn chan struct{}
@@ -69,6 +71,11 @@ func (c *consumer) runMember(ctx context.Context) {
 	defer m.rejoin()
 	m.fetcher = newSharedFetcher(c.broker.ctx, c.broker)
 	defer m.fetcher.close()
+	m.router.waits = c.waits
+	m.fetcher.backlog.waits = c.waits
+	m.fetcher.poll.waits = c.waits
+	m.joined = c.waits.begin("the group has yet to admit the member: it is rebalancing, or its coordinator cannot be reached or cannot write")
+	defer m.joined()
 	m.removeEarlierRuns()
 
 	// The client outlives ctx, so that it keeps the membership until the last commit.
@@ -132,6 +139,8 @@ func memberBackoff(failures int) time.Duration {
 // onAssigned is called in each generation with the partitions that are new, after onRevoked for those
 // that have gone.
 func (m *groupMember) onAssigned(_ context.Context, client *kgo.Client, added map[string][]int32) {
+	m.joined()
+	m.waits.tried("group", nil)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.who = m.membershipOf(client)
@@ -246,6 +255,7 @@ func (m *groupMember) watchErrors(client *kgo.Client) {
 			if !ofGroup || m.ctx.Err() != nil {
 				continue
 			}
+			m.waits.tried("group", failure.Err)
 			if refusal := joinRefusal(failure.Err); refusal != nil {
 				m.stop(refusal)
 			} else if text := failure.Err.Error(); text != logged {
@@ -280,12 +290,9 @@ func (m *groupMember) watchTopics(client *kgo.Client) {
 		changed := m.broker.node.Changed()
 		cluster := m.broker.node.Metadata()
 		for _, name := range m.Topics {
-			last, known := seen[name]
+			last := seen[name]
 			topic, exists := cluster.Topic(name)
 			switch {
-			case !exists && !known && cluster.Format != 0:
-				m.logger.Info("a consumer is waiting for its topic to be created", "topic", name)
-				seen[name] = shape{}
 			case !exists:
 			case last.partitions > 0 && last.id != topic.ID:
 				m.rejoin()

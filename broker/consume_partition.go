@@ -72,7 +72,9 @@ func (p *ownedPartition) run(ctx, handlerCtx context.Context) {
 			pauseAfter(ctx, failures)
 		case err != nil:
 			m.logger.Error("a consumer cannot read a partition, and will try again", "partition", p.String(), "error", err)
+			m.waits.tried(p.String(), err)
 			pauseAfter(ctx, failures)
+			m.waits.tried(p.String(), nil)
 		}
 	}
 }
@@ -114,6 +116,7 @@ func (p *ownedPartition) position(ctx context.Context) (topicIDPartition, groupO
 	if in.id != (brokerkit.TopicID{}) {
 		return in, from, nil
 	}
+	defer m.waits.begin("the group's offsets are not yet known: an open transaction holds one, or the coordinator is loading")()
 	in, err := m.broker.findPartition(ctx, p.TopicPartition)
 	if err == nil {
 		err = m.awaitCommit(ctx) // one from an earlier assignment of the partition

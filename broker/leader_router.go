@@ -32,6 +32,8 @@ type topicIDPartition struct {
 // broker's own metadata, which the controller keeps current, and has one franz-go client for each leader.
 type leaderRouter struct {
 	broker *Broker
+	// waits, unless nil, is told the result of each request.
+	waits *waitReport
 
 	mu      sync.Mutex
 	clients map[brokerkit.BrokerID]leaderClient // nil once closed
@@ -81,6 +83,9 @@ func (l *leaderRouter) requestBroker(ctx context.Context, leader controller.Brok
 		defer watch.Stop()
 	}
 	resp, err = client.SeedBrokers()[0].Request(ctx, req)
+	if l.waits != nil {
+		l.waits.requested(leader, err)
+	}
 	failed, ok := errors.AsType[*net.OpError](err)
 	return resp, !ok || failed.Op != "dial", err
 }

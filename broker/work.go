@@ -60,17 +60,20 @@ const (
 //
 // Work carries on through failovers, and ends only with an error: that of ctx, [ErrClosed], a handler's
 // that matches [ErrStop], [controller.ErrUnknownTopic] if the topic is deleted, or
-// [controller.ErrInvalidSetting] if q is invalid or conflicts with the group's settings.
+// [controller.ErrInvalidSetting] if q is invalid or conflicts with the group's settings. If it has to wait, as
+// for a leader or more brokers, it logs a warning, and adds the cause to the error of ctx.
 func (b *Broker) Work(ctx context.Context, q Queue, handle Handler) error {
-	ctx, left := b.consumers.add(ctx)
+	running, left := b.consumers.add(ctx)
 	defer left()
-	w := &worker{broker: b, queue: q, handle: handle}
-	w.ctx, w.stop = context.WithCancelCause(ctx)
+	w := &worker{broker: b, queue: q, handle: handle, events: burst.New(b.cfg.Logger)}
+	defer w.events.Close()
+	w.ctx, w.stop = context.WithCancelCause(running)
 	defer w.stop(nil)
+	w.waits = newWaitReport(w.ctx, q.Group, w.events)
 	if err := w.run(); err != nil {
 		w.fail(err)
 	}
-	return context.Cause(w.ctx)
+	return w.waits.explain(ctx)
 }
 
 // A worker is one call of [Broker.Work].
@@ -85,6 +88,7 @@ type worker struct {
 	handle  Handler
 	topicID brokerkit.TopicID
 	events  *burst.Logger
+	waits   *waitReport
 	// maxDecompressed limits the records of a batch, in bytes.
 	maxDecompressed int
 	// slots has an element for each further handler that may run. Sources that wait for one take turns.
@@ -102,8 +106,6 @@ func (w *worker) run() error {
 	if err := w.queue.check(); err != nil {
 		return err
 	}
-	w.events = burst.New(w.broker.cfg.Logger)
-	defer w.events.Close()
 	if err := w.setUp(); err != nil {
 		return err
 	}
@@ -126,6 +128,7 @@ func (w *worker) runSources() {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(w.keepDeadLetterTopic)
+	running.Go(func() { w.waits.watchCluster(w.broker, []string{w.queue.Topic}, w.ensureStateTopic) })
 	started := map[brokerkit.BrokerID]bool{brokerkit.NoBroker: true}
 	for {
 		changed := w.broker.node.Changed()
@@ -146,6 +149,11 @@ func (w *worker) runSources() {
 			return
 		}
 	}
+}
+
+func (w *worker) ensureStateTopic(ctx context.Context) error {
+	_, err := w.broker.shares.EnsureTopic(ctx)
+	return err
 }
 
 // fail stops the worker, unless it is stopping already.

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -140,14 +141,18 @@ func (s *jobSource) accept(resp *kmsg.ShareFetchResponse, sent time.Time) (acqui
 
 // reportErrors logs the partitions that need a person, and returns whether any has failed.
 func (s *jobSource) reportErrors(resp *kmsg.ShareFetchResponse) (failed bool) {
+	var first error
 	for _, p := range partitionsOf(resp) {
 		err := shareError(p.ErrorCode, p.ErrorMessage)
-		failed = failed || err != nil
+		if err != nil && first == nil {
+			first = fmt.Errorf("take the jobs of partition %d: %w", p.Partition, err)
+		}
 		if err != nil && !errors.Is(err, kerr.NotLeaderForPartition) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 			s.worker.log(slog.LevelWarn, "a worker cannot take a partition's jobs, and will try again", "partition", p.Partition, "err", err)
 		}
 	}
-	return failed
+	s.worker.waits.tried(s.subject, first)
+	return first != nil
 }
 
 type shareAck = kmsg.ShareFetchRequestTopicPartitionAcknowledgementBatch

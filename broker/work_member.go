@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -45,6 +44,8 @@ func joinQueue(w *worker) *queueMember {
 }
 
 func (m *queueMember) run(ctx context.Context) {
+	admitted := m.worker.waits.begin("the group's coordinator has yet to answer")
+	defer admitted()
 	markJoined := sync.OnceFunc(func() { close(m.joined) })
 	for ctx.Err() == nil {
 		changed := m.worker.broker.node.Changed()
@@ -52,10 +53,12 @@ func (m *queueMember) run(ctx context.Context) {
 		code, answered := errors.AsType[*kerr.Error](err)
 		switch {
 		case err == nil:
+			m.worker.waits.tried("group", nil)
+			admitted()
 			markJoined()
 			syncx.Sleep(ctx, interval)
 		case !answered || code.Retriable:
-			m.worker.log(slog.LevelDebug, "a worker cannot reach its group's coordinator, and will try again", "err", err)
+			m.worker.waits.tried("group", fmt.Errorf("reach the group's coordinator: %w", err))
 			awaitRetry(ctx, changed)
 		case m.epoch != coordinator.JoinEpoch:
 			m.epoch = coordinator.JoinEpoch

@@ -43,6 +43,7 @@ func (r sharePartitionRequests) of(partition int32) *kmsg.ShareFetchRequestTopic
 func (s *shareSession) fetch(ctx context.Context, req *kmsg.ShareFetchRequest, named sharePartitionRequests, led []int32) (*kmsg.ShareFetchResponse, error) {
 	if s.router == nil {
 		s.router = newLeaderRouter(s.worker.broker)
+		s.router.waits = s.worker.waits
 		s.id = rand.Text()
 	}
 	req.GroupID = &s.worker.queue.Group

@@ -122,17 +122,19 @@ func (q Queue) plan(overrides, brokerSettings map[string]string) (edits []contro
 
 // setUp makes the topics and the group's settings. It waits while the cluster has too few brokers for them.
 func (w *worker) setUp() error {
-	if err := w.broker.Ready(w.ctx); err != nil {
+	if err := w.waits.awaitReady(w.broker); err != nil {
 		return err
 	}
 	if err := w.broker.shares.CheckFormat(); err != nil {
 		return err
 	}
+	defer w.waits.begin("the controller has yet to set the queue up: see whether the store answers")()
+	defer w.waits.tried("setup", nil)
 	for {
 		changed := w.broker.node.Changed()
 		again, err := w.trySetUp()
 		if errors.Is(err, controller.ErrInvalidReplicationFactor) {
-			w.log(slog.LevelInfo, "a queue is waiting for more brokers", "err", err)
+			w.waits.tried("setup", err)
 			awaitRetry(w.ctx, changed)
 		} else if !again {
 			return err

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -23,6 +24,8 @@ type jobSource struct {
 	session shareSession
 	watcher jobWatcher
 	batches batchCache
+	// subject names its fetches in the worker's [waitReport].
+	subject string
 	// led has the partitions that the broker leads, in order. It is replaced rather than changed.
 	led []int32
 	// hasJobs is set from when the watcher has seen jobs until a fetch finds none.
@@ -44,7 +47,7 @@ type jobSource struct {
 func newJobSource(w *worker, leader brokerkit.BrokerID) *jobSource {
 	session := shareSession{worker: w, leader: leader}
 	return &jobSource{
-		worker: w, session: session, watcher: newJobWatcher(session),
+		worker: w, session: session, watcher: newJobWatcher(session), subject: fmt.Sprint("jobs at broker ", leader),
 		held: map[jobKey]*job{}, finished: make(chan *job, cap(w.slots)),
 	}
 }
@@ -111,6 +114,7 @@ func (s *jobSource) followLeaders() <-chan struct{} {
 	}
 	if !slices.Equal(led, s.led) {
 		s.led = led
+		s.worker.waits.tried(s.subject, nil)
 		s.hasJobs = false
 		s.batches = batchCache{}
 		s.watcher.interrupt()
