@@ -32,7 +32,7 @@ type ConflictError struct {
 
 // Error gives both offsets.
 func (e *ConflictError) Error() string {
-	return fmt.Sprintf("%v: it expects offset %d, and the leader has %d", ErrConflict, e.Expected, e.Actual)
+	return (&log.ConflictError{Expected: e.Expected, Actual: e.Actual}).Error()
 }
 
 // Unwrap returns [ErrConflict].

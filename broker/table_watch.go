@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"maps"
 	"math"
@@ -30,6 +31,19 @@ const (
 	// CaughtUp comes once, after the current values and before the first change. It has no record.
 	CaughtUp
 )
+
+// String returns the constant's name.
+func (k ChangeKind) String() string {
+	switch k {
+	case KeyPut:
+		return "KeyPut"
+	case KeyDeleted:
+		return "KeyDeleted"
+	case CaughtUp:
+		return "CaughtUp"
+	}
+	return fmt.Sprintf("ChangeKind(%d)", int8(k))
+}
 
 // Watch yields the records that [Table.List] would return when the loop begins, then [CaughtUp], and then
 // every change to a key with that prefix, in order for each partition. Applying them to a map keeps a copy

@@ -138,3 +138,7 @@ func TestListMissesNoKeyThatCompactionMovesMeanwhile(t *testing.T) {
 		require.Equal(t, []string{"new"}, valuesOf(listed))
 	})
 }
+
+func TestAChangeKindPrintsItsName(t *testing.T) {
+	require.Equal(t, "[KeyPut KeyDeleted CaughtUp ChangeKind(0)]", fmt.Sprint([]broker.ChangeKind{broker.KeyPut, broker.KeyDeleted, broker.CaughtUp, 0}))
+}

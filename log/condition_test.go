@@ -265,3 +265,18 @@ func TestAConflictWaitsUntilItsCauseIsDurable(t *testing.T) {
 		requireLast(t, l, "k", 0)
 	})
 }
+
+func TestTheOffsetOfAnAbsentKeyIsAConditionThatHolds(t *testing.T) {
+	l, err := log.Open(t.TempDir(), log.Options{IndexKeys: true})
+	require.NoError(t, err)
+	defer l.Close()
+	rec := log.Record{Key: []byte("k"), Value: []byte("v")}
+	absent, err := l.Last(rec.Key)
+	require.ErrorIs(t, err, log.ErrNotFound)
+	_, err = l.AppendIf(log.LastIs(rec.Key, 0), rec)
+	require.ErrorContains(t, err, "it expects offset 0, and the key is absent")
+	_, err = l.AppendIf(log.LastIs(rec.Key, absent.Offset), rec)
+	require.NoError(t, err)
+	_, err = l.AppendIf(log.LastIs(rec.Key, absent.Offset), rec)
+	require.ErrorContains(t, err, "it expects the key to be absent, and the log has offset 0")
+}

@@ -93,6 +93,12 @@ type ConflictError struct {
 
 // Error gives both offsets.
 func (e *ConflictError) Error() string {
+	switch {
+	case e.Expected == -1:
+		return fmt.Sprintf("%v: it expects the key to be absent, and the log has offset %d", ErrConflict, e.Actual)
+	case e.Actual == -1:
+		return fmt.Sprintf("%v: it expects offset %d, and the key is absent", ErrConflict, e.Expected)
+	}
 	return fmt.Sprintf("%v: it expects offset %d, and the log has %d", ErrConflict, e.Expected, e.Actual)
 }
 

@@ -8,11 +8,11 @@ func (l *Log) LastDecided(key []byte, highWatermark int64) (Record, error) {
 	last, err := l.findLast(lastQuery{key: key, stopAtOpen: true}, committedEnd(highWatermark))
 	switch {
 	case err != nil:
-		return Record{}, l.wrap(err)
+		return Record{Offset: -1}, l.wrap(err)
 	case last.open:
-		return Record{}, l.wrap(fmt.Errorf("%w, and has the key at offset %d", ErrOpenTransaction, last.Offset))
+		return Record{Offset: -1}, l.wrap(fmt.Errorf("%w, and has the key at offset %d", ErrOpenTransaction, last.Offset))
 	case last.isAbsent(true):
-		return Record{}, l.wrap(ErrNotFound)
+		return Record{Offset: -1}, l.wrap(ErrNotFound)
 	}
 	return last.Record, nil
 }

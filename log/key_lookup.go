@@ -17,7 +17,7 @@ var (
 // waiting. It needs [Options.IndexKeys]. The key may be empty, but not nil.
 //
 // It gives [ErrNotFound] if the key is absent: the log has no such record, or has [Options.Compact]
-// and that record is a tombstone.
+// and that record is a tombstone. With any error the record's offset is -1, which [LastIs] takes for absent.
 func (l *Log) Last(key []byte) (Record, error) {
 	return l.last(key, visibleEnd, l.options().Compact)
 }
@@ -36,7 +36,7 @@ func (l *Log) last(key []byte, end viewEnd, tombstoneIsAbsent bool) (Record, err
 		err = ErrNotFound
 	}
 	if err != nil {
-		return Record{}, l.wrap(err)
+		return Record{Offset: -1}, l.wrap(err)
 	}
 	return last.Record, nil
 }
