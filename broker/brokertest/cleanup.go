@@ -19,6 +19,7 @@ import (
 )
 
 // Compact compacts a topic now, on every running broker, so that each key keeps only its last record.
+// It spares each segment that has a record younger than min.compaction.lag.ms: seed old times, or sleep first.
 // A tombstone goes at the first compaction that is delete.retention.ms after this one, if every replica
 // is then in sync. It fails the test unless the topic's cleanup.policy includes compact.
 func (c *Cluster) Compact(topic string) {
@@ -60,7 +61,8 @@ func replicaStatus(b *broker.Broker, tp brokerkit.TopicPartition) replica.Status
 }
 
 // ApplyRetention deletes now all that a topic's retention.ms and retention.bytes allow, as if each
-// batch had a segment to itself. To age records, seed them with an old time, or sleep in a
+// record had a segment to itself. The records of one call of [Cluster.Seed] share a batch, which retention.bytes
+// keeps or deletes whole. To age records, seed them with an old time, or sleep in a
 // testing/synctest bubble. It fails the test unless the topic's cleanup.policy includes delete.
 func (c *Cluster) ApplyRetention(topic string) {
 	c.helper()()
@@ -121,7 +123,7 @@ func (r *retention) apply(ctx context.Context, topic settings.Topic) error {
 	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
 }
 
-// firstKept returns the offset of the first batch that neither limit deletes.
+// firstKept returns the offset of the first record that neither limit deletes.
 func (r *retention) firstKept(ctx context.Context, topic settings.Topic) (int64, error) {
 	batches, size, err := r.readBatches(ctx)
 	start := r.status.Start
@@ -131,11 +133,27 @@ func (r *retention) firstKept(ctx context.Context, topic settings.Topic) (int64,
 		tooOld := topic.RetentionAge >= 0 && isDated && time.Since(record.Time(b.MaxTimestamp())) > topic.RetentionAge
 		tooMuch := topic.RetentionBytes >= 0 && size >= topic.RetentionBytes
 		if !tooOld && !tooMuch {
-			break
+			return firstUnexpired(b, start, topic)
 		}
 		start = b.LastOffset() + 1
 	}
 	return start, err
+}
+
+// firstUnexpired moves start past the leading records of a batch that are older than retention.ms.
+func firstUnexpired(b record.Batch, start int64, topic settings.Topic) (int64, error) {
+	for rec, err := range b.Records(0) {
+		switch {
+		case err != nil:
+			return 0, err
+		case rec.Offset < start:
+		case topic.RetentionAge < 0 || rec.Time.UnixMilli() < 0 || time.Since(rec.Time) <= topic.RetentionAge:
+			return start, nil
+		default:
+			start = rec.Offset + 1
+		}
+	}
+	return start, nil
 }
 
 // readBatches returns the partition's committed batches, and their size.

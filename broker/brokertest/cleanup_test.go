@@ -39,8 +39,10 @@ func TestCompactLeavesEachKeysLastRecordOnEveryReplica(t *testing.T) {
 
 func TestApplyRetentionDeletesWhatTheLimitsAllow(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *brokertest.Cluster) {
-		c.Seed("orders", broker.Record{Value: []byte("old"), Time: time.Now().AddDate(0, 0, -8)})
-		c.Seed("orders", value("new"))
+		old := broker.Record{Value: []byte("old"), Time: time.Now().AddDate(0, 0, -8)}
+		c.Seed("orders", old)
+		c.Seed("orders", old, old, value("new"))
+		c.ApplyRetention("orders")
 		c.ApplyRetention("orders")
 		require.Equal(t, []string{"new"}, values(c.Read("orders")[0]))
 
