@@ -85,5 +85,7 @@ func TestAPortInUseIsReportedBeforeTheStoreIsReached(t *testing.T) {
 	defer l.Close()
 	addr := l.Addr().String()
 	run(t, "serve", "--dir", t.TempDir(), "--listen", addr).Fails(t, cli.Failed, "cannot listen on "+addr)
-	run(t, "serve", "--dir", t.TempDir(), "--listen", addr, "--store", "etcd://"+addr).Fails(t, cli.Failed, "cannot listen on "+addr)
+	run(t, "serve", "--dir", t.TempDir(), "--listen", addr, "--id", "1", "--store", "etcd://"+addr).Fails(t, cli.Failed, "cannot listen on "+addr)
+	run(t, "serve", "--dir", t.TempDir(), "--listen", "127.0.0.1:0", "--id", "2", "--log-level", "warn", "--store", raftScheme+"2@"+addr).
+		Fails(t, cli.Failed, addr+", the Raft port of voter 2")
 }

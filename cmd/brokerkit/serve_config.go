@@ -40,6 +40,8 @@ type serveConfig struct {
 	// inferredReplicas is set if default.replication.factor was copied from
 	// offsets.topic.replication.factor.
 	inferredReplicas bool
+	// defaultID is set if nothing gave the broker an id.
+	defaultID bool
 }
 
 // newServeConfig combines the file, if there is one, with the environment and the flags that were given.
@@ -67,6 +69,7 @@ func (p *serveConfig) translate(s *source, f *serveFlags, given func(flag string
 		return err
 	}
 	p.Rack = cmp.Or(s.Take("broker.rack"), f.rack)
+	p.defaultID = !given("id") && s.Take("node.id") == "" && s.Take("broker.id") == ""
 	if p.ID, err = takeID(s, f.id); err != nil {
 		return err
 	}
@@ -231,6 +234,9 @@ func (p *serveConfig) warn() {
 	logWarnings(p.Logger, p.access)
 	if len(p.ignored) > 0 {
 		p.Logger.Warn("ignoring settings that brokerkit does not have", "settings", strings.Join(p.ignored, ", "))
+	}
+	if p.defaultID && p.storeURL != "" {
+		p.Logger.Warn("no id is given, so this joins the cluster as broker 0: give each broker its own with --id or node.id")
 	}
 	if p.inferredReplicas {
 		p.Logger.Warn("default.replication.factor is not set, so it follows offsets.topic.replication.factor", "replicas", p.Settings["default.replication.factor"])

@@ -143,3 +143,12 @@ func TestEverySettingOfTheProgramIsTaken(t *testing.T) {
 		}
 	}
 }
+
+func TestJoiningAClusterWithNoIDGivesAWarning(t *testing.T) {
+	const clustered, warning = "log.dir=d\nzookeeper.connect=127.0.0.1:1\n", "joins the cluster as broker 0"
+	check(t, clustered).Fails(t, cli.OK, warning)
+	for _, r := range []clitest.Result{check(t, "log.dir=d"), check(t, clustered, "--id", "0"), check(t, clustered+"broker.id=0")} {
+		r.OK(t)
+		require.NotContains(t, r.Stderr, warning)
+	}
+}

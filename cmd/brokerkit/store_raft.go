@@ -107,7 +107,11 @@ func openRaft(ctx context.Context, text string, security *access.Access, voter l
 			return nil, fmt.Errorf("the store's option listen: %w", err)
 		}
 	}
-	return raft.Open(ctx, u.Config)
+	store, err := raft.Open(ctx, u.Config)
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "listen" {
+		return nil, fmt.Errorf("cannot listen on %v, the Raft port of voter %d: %w; if that voter runs elsewhere or already, give this one another --id", op.Addr, voter.id, op.Err)
+	}
+	return store, err
 }
 
 // checkListed fails unless the store's URL lists this voter. It is for a command that has been told to be

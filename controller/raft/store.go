@@ -111,7 +111,7 @@ func start(ctx context.Context, cfg Config, isVoter bool) (_ *Store, err error) 
 		}
 		if cfg.Listener == nil {
 			if cfg.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", self.Addr); err != nil {
-				return nil, err
+				return nil, fmt.Errorf("open the port of voter %d: %w", cfg.ID, err)
 			}
 		}
 		if s.voter, err = startVoter(&s.cfg, s.client, s.announcer, cfg.Listener); err != nil {

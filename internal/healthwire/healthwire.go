@@ -48,6 +48,11 @@ type Cluster struct {
 	Partitions      int   `json:"partitions"`
 	// Down lists the brokers that have replicas and are not live.
 	Down []brokerkit.BrokerID `json:"down"`
+	// DownEmpty lists those that are down, and have none.
+	DownEmpty []brokerkit.BrokerID `json:"down_empty"`
+	Retired   []brokerkit.BrokerID `json:"retired"`
+	// Importing counts the partitions that await a cut-over.
+	Importing Partitions `json:"importing"`
 	// A partition is in at most one of the first three. A replica that is being added is not missed.
 	Offline         Partitions `json:"offline"`
 	UnderMinISR     Partitions `json:"under_min_isr"`

@@ -60,12 +60,15 @@ func (s *Server) askStore(ctx context.Context, report *healthwire.Report) (err e
 
 func (s *Server) clusterHealth() healthwire.Cluster {
 	md := s.Node.Metadata()
-	cluster := healthwire.Cluster{ControllerEpoch: md.ControllerEpoch, Format: md.Format, Restored: md.Restored}
+	cluster := healthwire.Cluster{ControllerEpoch: md.ControllerEpoch, Format: md.Format, Restored: md.Restored, Retired: md.Retired}
 	for _, t := range md.Topics() {
 		cluster.Topics++
 		minISR := settings.ForTopic(t.Settings, md.BrokerSettings(s.ID), md.BrokerSettings(controller.AllBrokers), s.Settings).MinInsyncReplicas
 		for _, p := range t.Partitions {
 			countPartition(&cluster, p, minISR)
+			if t.Import.InProgress() {
+				cluster.Importing.Add(p.TopicPartition)
+			}
 			for _, id := range p.Replicas {
 				if _, live := md.Broker(id); !live && !slices.Contains(cluster.Down, id) {
 					cluster.Down = append(cluster.Down, id)
@@ -74,6 +77,11 @@ func (s *Server) clusterHealth() healthwire.Cluster {
 		}
 	}
 	slices.Sort(cluster.Down)
+	for _, b := range md.Down {
+		if !slices.Contains(cluster.Down, b.ID) {
+			cluster.DownEmpty = append(cluster.DownEmpty, b.ID)
+		}
+	}
 	return cluster
 }
 

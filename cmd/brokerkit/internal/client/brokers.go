@@ -11,6 +11,7 @@ import (
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/balancewire"
+	"github.com/brokerkit/brokerkit/internal/healthwire"
 )
 
 func newBrokers(c *connection) *cobra.Command {
@@ -86,7 +87,38 @@ watching, or to change its flags.`,
 			cancelled: "not retiring",
 			finished:  "retired",
 		}
-		return c.run(cmd, func(ctx context.Context, s *session) error { return s.runBalanceWork(ctx, work, flags) })
+		return c.run(cmd, func(ctx context.Context, s *session) error {
+			err := s.runBalanceWork(ctx, work, flags)
+			if err == nil && !flags.cancel && leavesTwoVoters(s.voters(), id) {
+				cli.Notef(cmd, "warning: two voters are left, so the store stops if either does: add a third with 'brokerkit store voters add'")
+			}
+			return err
+		})
 	}
 	return cmd
+}
+
+// voters returns the store's voters, or none if they cannot be learned.
+func (s *session) voters() []healthwire.Voter {
+	ctx, cancel := context.WithTimeout(s.cmd.Context(), probeTimeout)
+	defer cancel()
+	resp, err := requestHealth(ctx, s.client)
+	if err != nil {
+		return nil
+	}
+	report, err := healthwire.Get(resp)
+	if err != nil || report == nil {
+		return nil
+	}
+	return report.Voters
+}
+
+// leavesTwoVoters holds whether or not the retired broker's vote has gone yet.
+func leavesTwoVoters(voters []healthwire.Voter, retired brokerkit.BrokerID) bool {
+	left := map[brokerkit.BrokerID]bool{}
+	for _, v := range voters {
+		left[v.ID] = true
+	}
+	delete(left, retired)
+	return len(left) == 2
 }

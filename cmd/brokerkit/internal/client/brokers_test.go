@@ -22,6 +22,7 @@ func TestRebalancingAndRetiring(t *testing.T) {
 
 	require.Contains(t, sh.ok("brokers retire 1 --throttle 10MiB"), "broker 1: retired")
 	require.Regexp(t, `\n1 .* up, retired +0 +0\n`, sh.ok("brokers list"))
+	require.Regexp(t, `(?s)is healthy.*\n1 [^\n]*, retired .*note: Broker 1 is retired, and still runs`, sh.ok("status"))
 	require.Equal(t, "kept\n", sh.ok("consume t"))
 	require.Contains(t, sh.ok("brokers retire 2 --cancel"), "broker 2: not retiring")
 	for line, want := range map[string]struct {

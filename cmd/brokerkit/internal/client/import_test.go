@@ -29,7 +29,8 @@ func TestImport(t *testing.T) {
 	copied := target.run(from + " t lost")
 	require.Regexp(t, `(?m)^t +1 +2 +2 +0 +read-only$`, copied.OK(t))
 	require.Contains(t, copied.Stderr, "note: topic t has preallocate=true, which has no effect here\n")
-	target.feed("c", "produce t").Fails(t, cli.Failed, "POLICY_VIOLATION")
+	target.feed("c", "produce t").Fails(t, cli.Failed, "is read-only until `brokerkit import --cut-over` (POLICY_VIOLATION)")
+	require.Contains(t, target.run("status").Stdout, "note: Being imported, and read-only: 2 partitions")
 
 	interrupted, interrupt := context.WithCancel(t.Context())
 	interrupt()

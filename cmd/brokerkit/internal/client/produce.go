@@ -143,6 +143,9 @@ func (p *producer) run(ctx context.Context, s *session) error {
 		if errors.Is(err, context.Canceled) || s.cmd.Context().Err() != nil {
 			err = errors.New("interrupted")
 		}
+		if errors.Is(err, kerr.PolicyViolation) {
+			err = cmp.Or(p.askLeaders(s.cmd.Context(), kerr.PolicyViolation), err)
+		}
 		if p.sent.Load() == 0 {
 			return fmt.Errorf("%w; nothing was sent", err)
 		}

@@ -2,8 +2,8 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,19 +15,27 @@ import (
 const explainTimeout = 2 * time.Second
 
 // explainStall returns an error that says why no record is being acknowledged.
+func (p *producer) explainStall(ctx context.Context) error {
+	if refused := p.askLeaders(ctx, kerr.KafkaStorageError, kerr.NotEnoughReplicas); refused != nil {
+		return fmt.Errorf("%w: %w", errStalled, refused)
+	}
+	return fmt.Errorf("%w: a partition has no leader within reach, or too few replicas in sync", errStalled)
+}
+
+// askLeaders returns a leader's refusal, with its message, if it has one of the codes.
 //
-// franz-go retries a leader's refusal, and drops the leader's message. So each leader is sent a Produce
+// franz-go drops the message of a leader's refusal. So each leader is sent a Produce
 // that has no batch. That writes nothing, and a leader that cannot write says why before it looks at the
 // batch.
-func (p *producer) explainStall(ctx context.Context) error {
+func (p *producer) askLeaders(ctx context.Context, codes ...error) error {
 	ctx, cancel := context.WithTimeout(ctx, explainTimeout)
 	defer cancel()
 	for leader, req := range p.emptyProduces(ctx) {
-		if refused := p.refusalOf(ctx, p.client.Broker(int(leader)), req); refused != nil {
-			return fmt.Errorf("%w: %w", errStalled, refused)
+		if refused := p.refusalOf(ctx, p.client.Broker(int(leader)), req, codes); refused != nil {
+			return refused
 		}
 	}
-	return fmt.Errorf("%w: a partition has no leader within reach, or too few replicas in sync", errStalled)
+	return nil
 }
 
 // emptyProduces returns a request for each leader of the topic, or none if they are unknown.
@@ -54,8 +62,8 @@ func (p *producer) emptyProduces(ctx context.Context) map[int32]*kmsg.ProduceReq
 	return requests
 }
 
-// refusalOf returns nil unless the leader blames a disk or the ISR.
-func (p *producer) refusalOf(ctx context.Context, leader *kgo.Broker, req *kmsg.ProduceRequest) error {
+// refusalOf returns nil unless the leader answers with one of the codes.
+func (p *producer) refusalOf(ctx context.Context, leader *kgo.Broker, req *kmsg.ProduceRequest, codes []error) error {
 	resp, err := req.RequestWith(ctx, leader)
 	if err != nil {
 		return nil //nolint:nilerr // a leader out of reach has refused nothing
@@ -63,7 +71,7 @@ func (p *producer) refusalOf(ctx context.Context, leader *kgo.Broker, req *kmsg.
 	for _, t := range resp.Topics {
 		for _, part := range t.Partitions {
 			code := kerr.ErrorForCode(part.ErrorCode)
-			if part.ErrorMessage != nil && (errors.Is(code, kerr.KafkaStorageError) || errors.Is(code, kerr.NotEnoughReplicas)) {
+			if part.ErrorMessage != nil && slices.Contains(codes, code) {
 				return refusal(fmt.Sprintf("partition %d", part.Partition), code, *part.ErrorMessage)
 			}
 		}

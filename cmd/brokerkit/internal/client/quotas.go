@@ -3,9 +3,11 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -75,7 +77,7 @@ func newQuotasAlter(c *connection) *cobra.Command {
 		Long: "Set or remove the quotas of a user, a client id, the two together, or an address. The name '<default>' stands for each\n" +
 			"one that has no quota of its own. An address can have connection_creation_rate, and the others producer_byte_rate,\n" +
 			"consumer_byte_rate, request_percentage and controller_mutation_rate. Each broker enforces them by itself.",
-		Example: `  brokerkit quotas alter --for-user alice --set producer_byte_rate=1048576
+		Example: `  brokerkit quotas alter --for-user alice --set producer_byte_rate=1MiB
   brokerkit quotas alter --for-ip '<default>' --set connection_creation_rate=100
   brokerkit quotas alter --for-client reports --unset consumer_byte_rate`,
 	}
@@ -94,6 +96,12 @@ func newQuotasAlter(c *connection) *cobra.Command {
 				return cli.Usagef("--%s is empty", flag)
 			}
 		}
+		if name, prefixed := strings.CutPrefix(entity.User, "User:"); prefixed && len(*set) > 0 {
+			return cli.Usagef("--for-user takes a name without User:, so give %q", name)
+		}
+		if slices.Contains([]string{entity.User, entity.ClientID}, "default") && len(*set) > 0 {
+			cli.Notef(cmd, `note: this is only for the one named "default": for each with no quota of its own, give '%s'`, brokerkit.QuotaDefault)
+		}
 		entry, err := quotaEntry(entity, *set, *unset)
 		if err != nil {
 			return err
@@ -105,7 +113,11 @@ func newQuotasAlter(c *connection) *cobra.Command {
 			}
 			var o outcomes
 			for _, result := range altered {
-				o.add(entity.String(), "altered", refusal(entity.String(), result.Err, result.ErrMessage))
+				message := result.ErrMessage
+				if rest, repeats := strings.CutPrefix(message, entity.String()+" "); repeats {
+					message = "it " + rest
+				}
+				o.add(entity.String(), "altered", refusal(entity.String(), result.Err, message))
 			}
 			return o.print(cmd)
 		})
@@ -119,9 +131,9 @@ func quotaEntry(entity brokerkit.QuotaEntity, set, unset []string) (entry kadm.A
 	}
 	var notNumber error
 	err = parsePairs("set", set, func(key, text string) {
-		value, err := strconv.ParseFloat(text, 64)
+		value, err := parseQuota(brokerkit.QuotaKind(key), text)
 		if err != nil {
-			notNumber = cli.Usagef("%s is %q, and must be a number with no suffix", key, text)
+			notNumber = cli.Usagef("%s is %q: %v", key, text, err)
 		}
 		entry.Ops = append(entry.Ops, kadm.AlterClientQuotaOp{Key: key, Value: value})
 	})
@@ -129,4 +141,17 @@ func quotaEntry(entity brokerkit.QuotaEntity, set, unset []string) (entry kadm.A
 		entry.Ops = append(entry.Ops, kadm.AlterClientQuotaOp{Key: key, Remove: true})
 	}
 	return entry, cmp.Or(err, notNumber)
+}
+
+func parseQuota(kind brokerkit.QuotaKind, text string) (float64, error) {
+	value, err := strconv.ParseFloat(text, 64)
+	if err == nil {
+		return value, nil
+	}
+	if kind != brokerkit.ProducerByteRate && kind != brokerkit.ConsumerByteRate {
+		return 0, errors.New("it must be a number with no suffix")
+	}
+	var rate byteRate
+	err = rate.Set(text)
+	return float64(rate), err
 }

@@ -19,8 +19,12 @@ func TestQuotasAreListedAndAltered(t *testing.T) {
 	require.JSONEq(t, `[{"user":"ann","client_id":"<default>","quotas":{"request_percentage":12.5}},
 		{"ip":"2001:db8::1","quotas":{"connection_creation_rate":5}}]`, sh.ok("quotas list --json"))
 
-	sh.run("quotas alter --for-user ann --set producer_byte_rate=1MB").Fails(t, cli.Usage, "no suffix")
-	sh.run("quotas alter --for-user ann --set bytes=1").Fails(t, cli.Failed, `can have no quota "bytes"`)
+	sh.run("quotas alter --for-user default --set producer_byte_rate=100KiB").Fails(t, cli.OK, "give '<default>'")
+	require.Regexp(t, `\ndefault +- +- +producer_byte_rate +102400\n`, sh.ok("quotas list"))
+	sh.run("quotas alter --for-user User:ann --set producer_byte_rate=1").Fails(t, cli.Usage, `give "ann"`)
+	sh.run("quotas alter --for-user ann --set producer_byte_rate=1XB").Fails(t, cli.Usage, "such as 1000000, 50MB")
+	sh.run("quotas alter --for-user ann --set request_percentage=1MB").Fails(t, cli.Usage, "no suffix")
+	sh.run("quotas alter --for-user ann --set bytes=1").Fails(t, cli.Failed, `user "ann": it can have no quota "bytes"`)
 	sh.run("quotas alter --for-user= --for-client app --set producer_byte_rate=1").Fails(t, cli.Usage, "--for-user is empty")
 	sh.run("quotas alter --set producer_byte_rate=1").Fails(t, cli.Usage, "for-user")
 }

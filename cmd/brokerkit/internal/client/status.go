@@ -32,6 +32,7 @@ type brokerStatus struct {
 	Address string      `json:"address"`
 	Rack    string      `json:"rack"`
 	State   brokerState `json:"state"`
+	Retired bool        `json:"retired"`
 	// Error says why it is unreachable.
 	Error    string `json:"error,omitempty"`
 	Replicas int    `json:"replicas"`
@@ -49,7 +50,7 @@ type brokerState string
 
 const (
 	brokerUp brokerState = "up"
-	// brokerDown has replicas, and the cluster knows that it is gone.
+	// brokerDown is one that the cluster knows to be gone.
 	brokerDown brokerState = "down"
 	// brokerUnreachable is registered, and did not answer this command.
 	brokerUnreachable brokerState = "unreachable"
@@ -115,6 +116,9 @@ func (st *clusterStatus) brokerTable() [][]string {
 		state := string(b.State)
 		if b.ID == st.Controller && b.State == brokerUp {
 			state = "controller"
+		}
+		if b.Retired {
+			state += ", retired"
 		}
 		row := []string{fmt.Sprint(b.ID), b.Address, b.Rack, state, st.voterRole(b.ID), "", "", "", ""}
 		if b.report != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/cmd/brokerkit/internal/cli"
 	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/internal/healthwire"
@@ -137,10 +138,17 @@ func (st *clusterStatus) checkPartitions() {
 	if c.Moving.Count > 0 {
 		st.add(note, "moving", "Being moved: "+listPartitions(c.Moving)+".", "'brokerkit reassign status' shows how far.")
 	}
+	if c.Importing.Count > 0 {
+		st.add(note, "import", "Being imported, and read-only: "+listPartitions(c.Importing)+".",
+			"Finish with 'brokerkit import --cut-over', or give up with 'brokerkit import --release'.")
+	}
 }
 
 func (st *clusterStatus) checkBroker(b *brokerStatus) {
 	switch {
+	case b.State == brokerDown && !slices.Contains(st.Cluster.Down, brokerkit.BrokerID(b.ID)):
+		st.add(note, "broker", fmt.Sprintf("Broker %d is down, and has no replicas.", b.ID),
+			fmt.Sprintf("If it is gone for good, run 'brokerkit brokers retire %d'.", b.ID))
 	case b.State == brokerDown:
 		st.add(warning, "broker", fmt.Sprintf("Broker %d is down.", b.ID),
 			fmt.Sprintf("Start it, with an empty disk if need be. If it is gone for good, run 'brokerkit brokers retire %d'.", b.ID))
@@ -150,8 +158,17 @@ func (st *clusterStatus) checkBroker(b *brokerStatus) {
 	case b.report == nil:
 		st.add(note, "broker", fmt.Sprintf("Broker %d is of an earlier release, and does not report its health.", b.ID), "")
 	default:
+		st.checkUse(b)
 		st.checkDisk(b)
 		st.checkLogs(b.ID, b.report)
+	}
+}
+
+func (st *clusterStatus) checkUse(b *brokerStatus) {
+	if b.Retired {
+		st.add(note, "broker", fmt.Sprintf("Broker %d is retired, and still runs.", b.ID), "Stop it.")
+	} else if b.Replicas == 0 && st.Cluster.Partitions > 0 {
+		st.add(note, "broker", fmt.Sprintf("Broker %d has no replicas.", b.ID), "To give it a share, run 'brokerkit rebalance'.")
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/healthwire"
 )
 
@@ -51,10 +52,13 @@ func (s *session) gatherStatus(ctx context.Context) (*clusterStatus, error) {
 	if !status.adoptNewestReport() {
 		return nil, cmp.Or(cmp.Or(errs...), errors.New("no broker reports its health: they are Kafka's, or of an earlier release"))
 	}
-	for _, id := range status.Cluster.Down {
+	for _, id := range slices.Concat(status.Cluster.Down, status.Cluster.DownEmpty) {
 		if !slices.ContainsFunc(status.Brokers, func(b brokerStatus) bool { return b.ID == int32(id) }) {
 			status.Brokers = append(status.Brokers, brokerStatus{ID: int32(id), State: brokerDown})
 		}
+	}
+	for i, b := range status.Brokers {
+		status.Brokers[i].Retired = slices.Contains(status.Cluster.Retired, brokerkit.BrokerID(b.ID))
 	}
 	slices.SortFunc(status.Brokers, func(a, b brokerStatus) int { return cmp.Compare(a.ID, b.ID) })
 	return status, nil
@@ -94,6 +98,11 @@ func (s *session) askHealth(ctx context.Context, addr string) (*kmsg.DescribeLog
 		return nil, err
 	}
 	defer client.Close()
+	return requestHealth(ctx, client)
+}
+
+// requestHealth asks a client's first seed.
+func requestHealth(ctx context.Context, client *kgo.Client) (*kmsg.DescribeLogDirsResponse, error) {
 	req := kmsg.NewPtrDescribeLogDirsRequest()
 	req.Topics = []kmsg.DescribeLogDirsRequestTopic{}
 	healthwire.Ask(req)
@@ -151,7 +160,20 @@ func (s *session) laggingGroups(ctx context.Context) (lagging []groupLag, incomp
 	}
 	slices.SortStableFunc(lagging, func(a, b groupLag) int { return cmp.Compare(b.Lag, a.Lag) })
 	if err := cmp.Or(err, cmp.Or(failed...)); err != nil {
-		incomplete = err.Error()
+		incomplete = describeShardFailure(err)
 	}
 	return orEmpty(lagging[:min(len(lagging), laggingGroupsShown)]), incomplete
+}
+
+// describeShardFailure puts the failure of a request to several brokers in plain words.
+func describeShardFailure(err error) string {
+	shards, ok := errors.AsType[*kadm.ShardErrors](err)
+	if !ok || len(shards.Errs) == 0 {
+		return err.Error()
+	}
+	first := shards.Errs[0]
+	if first.Broker.NodeID < 0 {
+		return first.Err.Error()
+	}
+	return fmt.Sprintf("broker %d gave no answer: %v", first.Broker.NodeID, first.Err)
 }

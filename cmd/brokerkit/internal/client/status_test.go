@@ -85,3 +85,14 @@ func TestStatusAnswersWithoutTheStore(t *testing.T) {
 	require.Equal(t, cli.Unhealthy, r.Code)
 	require.Contains(t, r.Stdout, "critical: The store does not answer")
 }
+
+func TestStatusNotesABrokerWithNoReplicas(t *testing.T) {
+	t.Parallel()
+	c := brokertest.Start(t, brokertest.Config{Brokers: 2, Settings: map[string]string{"offsets.topic.replication.factor": "1", "offsets.topic.num.partitions": "1"}})
+	s := shell{t, c.Broker(1).Addr()}
+	c.MoveController(1)
+	c.CreateTopic(broker.Topic{Name: "t", Assignment: [][]brokerkit.BrokerID{{1}}})
+	require.Contains(t, s.ok("status"), "note: Broker 2 has no replicas.")
+	c.Stop(2)
+	s.await("status", `(?s)is healthy.*\n2 [^\n]* down .*note: Broker 2 is down, and has no replicas.`)
+}
