@@ -183,6 +183,6 @@ func (w *worker) groupSettings() settings.Group {
 	return settings.ForGroup(w.broker.node.Metadata().GroupSettings(w.queue.Group), w.broker.cfg.Settings)
 }
 
-func (w *worker) log(level slog.Level, msg string, attrs ...any) {
-	w.events.Log(level, msg, "", append([]any{"group", w.queue.Group, "topic", w.queue.Topic}, attrs...)...)
+func (w *worker) warn(msg string, attrs ...any) {
+	w.events.Log(slog.LevelWarn, msg, "", append([]any{"group", w.queue.Group, "topic", w.queue.Topic}, attrs...)...)
 }

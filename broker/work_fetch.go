@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -96,7 +95,7 @@ func (s *jobSource) send(req *kmsg.ShareFetchRequest, named sharePartitionReques
 		return resp
 	}
 	if len(s.held) > 0 {
-		s.worker.log(slog.LevelWarn, "a worker has lost the locks of its jobs", "leader", s.session.leader, "jobs", len(s.held), "err", err)
+		s.worker.warn("a worker has lost the locks of its jobs", "leader", s.session.leader, "jobs", len(s.held), "err", err)
 	}
 	for _, j := range s.held {
 		s.lose(j)
@@ -148,7 +147,7 @@ func (s *jobSource) reportErrors(resp *kmsg.ShareFetchResponse) (failed bool) {
 			first = fmt.Errorf("take the jobs of partition %d: %w", p.Partition, err)
 		}
 		if err != nil && !errors.Is(err, kerr.NotLeaderForPartition) && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-			s.worker.log(slog.LevelWarn, "a worker cannot take a partition's jobs, and will try again", "partition", p.Partition, "err", err)
+			s.worker.warn("a worker cannot take a partition's jobs, and will try again", "partition", p.Partition, "err", err)
 		}
 	}
 	s.worker.waits.tried(s.subject, first)

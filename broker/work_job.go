@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -95,7 +94,7 @@ func (j *job) run(w *worker, inSlot bool) {
 		group := w.groupSettings()
 		j.refund = group.DeadLetterTopic != "" && j.message.Attempt >= int(group.DeliveryLimit)
 	default:
-		w.log(slog.LevelWarn, "a job has failed", "partition", j.partition, "offset", j.offset, "attempt", j.message.Attempt, "err", causeOf(j.err))
+		w.warn("a job has failed", "partition", j.partition, "offset", j.offset, "attempt", j.message.Attempt, "err", causeOf(j.err))
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math"
 	"strconv"
@@ -179,7 +178,7 @@ func (w *worker) keepDeadLetterTopic() {
 		jobs, exists := w.broker.node.Metadata().TopicByID(w.topicID)
 		if group := w.groupSettings(); exists && group.DeadLetterCopy && group.DeadLetterTopic != "" && group.DeadLetterTopic != jobs.Name {
 			if err := w.ensureDeadLetterTopic(group.DeadLetterTopic, jobs); err != nil && w.ctx.Err() == nil {
-				w.log(slog.LevelWarn, "cannot set up a queue's dead-letter topic, and will try again", "err", err)
+				w.warn("cannot set up a queue's dead-letter topic, and will try again", "err", err)
 				retry = time.After(deadLetterSetUpPause)
 			}
 		}

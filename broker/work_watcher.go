@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -57,7 +56,7 @@ func (w *jobWatcher) wait(ctx context.Context, partitions []int32, afterFailure 
 			}
 			return true
 		case ctx.Err() == nil:
-			w.session.worker.log(slog.LevelWarn, "a worker cannot wait for jobs, and will try again", "leader", w.session.leader, "err", err)
+			w.session.worker.warn("a worker cannot wait for jobs, and will try again", "leader", w.session.leader, "err", err)
 		}
 		w.pause.Wait(ctx, nil)
 	}
