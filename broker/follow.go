@@ -218,7 +218,7 @@ func (f *partitionReader) sendFetch(ctx context.Context, p kmsg.FetchRequestTopi
 	req.MinBytes = 1
 	req.MaxWaitMillis = fetchMaxWaitMillis
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: f.Topic, TopicID: f.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	resp, _, err := f.request(ctx, f.topicIDPartition, req)
+	resp, err := f.request(ctx, f.topicIDPartition, req)
 	if err != nil {
 		return kmsg.FetchResponseTopicPartition{}, err
 	}

@@ -48,14 +48,14 @@ func newLeaderRouter(b *Broker) *leaderRouter {
 	return &leaderRouter{broker: b, clients: map[brokerkit.BrokerID]leaderClient{}}
 }
 
-// request sends req to the partition's leader once. After an error, sent says whether req may have
-// arrived.
-func (l *leaderRouter) request(ctx context.Context, to topicIDPartition, req kmsg.Request) (resp kmsg.Response, sent bool, err error) {
+// request sends req to the partition's leader once.
+func (l *leaderRouter) request(ctx context.Context, to topicIDPartition, req kmsg.Request) (kmsg.Response, error) {
 	leader, err := l.leaderOf(to)
 	if err != nil {
-		return nil, false, err
+		return nil, err
 	}
-	return l.requestBroker(ctx, leader, req)
+	resp, _, err := l.requestBroker(ctx, leader, req)
+	return resp, err
 }
 
 // leaderOf returns a partition's leader, or [controller.ErrUnknownTopic] if its topic is gone.
@@ -68,7 +68,8 @@ func (l *leaderRouter) leaderOf(to topicIDPartition) (controller.Broker, error) 
 	return md.Leader(to.TopicPartition)
 }
 
-// requestBroker is request for a leader, or a coordinator, that the caller has found.
+// requestBroker is request for a leader, or a coordinator, that the caller has found. After an error,
+// sent says whether req may have arrived.
 func (l *leaderRouter) requestBroker(ctx context.Context, leader controller.Broker, req kmsg.Request) (resp kmsg.Response, sent bool, err error) {
 	client, err := l.clientOf(leader)
 	if err != nil {

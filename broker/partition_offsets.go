@@ -77,7 +77,7 @@ func (l *leaderRouter) listOffset(ctx context.Context, in topicIDPartition, time
 		req := kmsg.NewPtrListOffsetsRequest()
 		req.IsolationLevel = isolation
 		req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: in.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
-		resp, _, err := l.request(ctx, in, req)
+		resp, err := l.request(ctx, in, req)
 		if err != nil {
 			return true, err
 		}

@@ -63,15 +63,17 @@ func TestApplyRetentionDeletesWhatTheLimitsAllow(t *testing.T) {
 func TestApplyRetentionAllowsForRecordsThatGoMeanwhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var delayed atomic.Bool
-		delayFetch := func(_ context.Context, req broker.Request) broker.Verdict {
-			if req.Body.Key() == kmsg.Fetch.Int16() && !delayed.Swap(true) {
-				time.Sleep(2 * time.Second)
+		delayFetch := func(cfg *broker.Config) {
+			cfg.Intercept = func(_ context.Context, req broker.Request) broker.Verdict {
+				if req.Body.Key() == kmsg.Fetch.Int16() && !delayed.Swap(true) {
+					time.Sleep(2 * time.Second)
+				}
+				return broker.Verdict{}
 			}
-			return broker.Verdict{}
 		}
 		c := brokertest.Start(t, brokertest.Config{
 			InMemory: true, Settings: map[string]string{"log.retention.check.interval.ms": "1000"},
-			Configure: func(cfg *broker.Config) { cfg.Intercept = delayFetch },
+			Configure: delayFetch,
 		})
 		c.Seed("orders", broker.Record{Value: []byte("old"), Time: time.Now().AddDate(0, 0, -8)})
 		c.ApplyRetention("orders")
