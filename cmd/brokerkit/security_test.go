@@ -263,7 +263,7 @@ func TestAnotherBrokersCertificateMustBeForItsHostAsInJava(t *testing.T) {
 func TestACertificateThatCannotBeReadDoesNotSpoilItsTrustStore(t *testing.T) {
 	ca := testcert.New(t)
 	bundle := write(t, "-----BEGIN CERTIFICATE-----\nMAA=\n-----END CERTIFICATE-----\n"+string(contentsOf(t, ca.File)))
-	check(t, secured(t, ca)+"ssl.truststore.location="+bundle, "--store", "raft://0@a:1").Fails(t, cli.OK, "the others are trusted")
+	check(t, secured(t, ca)+"ssl.truststore.location="+bundle, "--id", "0", "--store", "raft://0@a:1").Fails(t, cli.OK, "the others are trusted")
 }
 
 func TestACheckWarnsOfSettingsThatCannotMeanWhatTheySay(t *testing.T) {
@@ -274,6 +274,6 @@ func TestACheckWarnsOfSettingsThatCannotMeanWhatTheySay(t *testing.T) {
 		"inter.broker.principals=User:a, User:b":          "separate several with semicolons",
 		"advertised.listeners=INTERNAL://other.test:9092": "is not for the host that listener INTERNAL advertises",
 	} {
-		check(t, good+line, "--store", "raft://1@127.0.0.1:1").Fails(t, cli.OK, words)
+		check(t, good+line, "--id", "0", "--store", "raft://1@127.0.0.1:1").Fails(t, cli.OK, words)
 	}
 }
