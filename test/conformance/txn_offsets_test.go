@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -51,6 +52,10 @@ func TestTxnOffsetCommitByAFencedInstance(t *testing.T) {
 	})
 }
 
+// emptyTransactionalID is held by the play that uses it. Kafka verifies one request of an id at a time, and
+// fails the one before.
+var emptyTransactionalID sync.Mutex
+
 func TestTxnOffsetCommitAnswersEachPartitionAlone(t *testing.T) {
 	compare(t, kmsg.TxnOffsetCommit, func(s *session) {
 		orders, m := s.topic("orders", 3), s.newMember(s.groupName("group"), "standalone")
@@ -70,6 +75,8 @@ func TestTxnOffsetCommitAnswersEachPartitionAlone(t *testing.T) {
 		ask(s, "the empty group id", p.commitOffsets(nameless, orders, staged(0, 9)))
 		p.end(commits)
 		s.noteGroup("afterwards", m.group)
+		emptyTransactionalID.Lock()
+		defer emptyTransactionalID.Unlock()
 		ask(s, "the empty transactional id", edited(p.commitOffsets(m, orders, staged(0, 1)), func(r *kmsg.TxnOffsetCommitRequest) { r.TransactionalID = "" }))
 	})
 }
