@@ -203,10 +203,14 @@ func TestConditionsSeeTheirGroupAndShareItsSync(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
 		l := open(t, dir, log.Options{FS: disk, IndexKeys: true})
-		calls := map[vfs.Op]int{}
+		var writes, syncs atomic.Int32
 		errs := appendIfTogether(t, disk, l, func(c vfs.Call) error {
-			if c.Name == segmentFile(0, ".log") {
-				calls[c.Op]++
+			switch {
+			case c.Name != segmentFile(0, ".log"):
+			case c.Op == vfs.OpWrite:
+				writes.Add(1)
+			case c.Op == vfs.OpSync:
+				syncs.Add(1)
 			}
 			return nil
 		}, lastIs("a", -1), lastIs("a", 0), lastIs("b", -1), lastIs("a", 0), log.EndIs(3), log.EndIs(3))
@@ -214,7 +218,7 @@ func TestConditionsSeeTheirGroupAndShareItsSync(t *testing.T) {
 		requireConflict(t, errs[0], 0)
 		requireConflict(t, errs[3], 2)
 		requireConflict(t, errs[5], 4)
-		require.Equal(t, []int{2, 1}, []int{calls[vfs.OpWrite], calls[vfs.OpSync]})
+		require.Equal(t, []int32{2, 1}, []int32{writes.Load(), syncs.Load()})
 	})
 }
 
