@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/controllercore"
@@ -14,7 +15,7 @@ import (
 )
 
 // adminCall sends a request to the controller, and then waits until this node's metadata shows the
-// result, so that the caller reads its own writes.
+// result, and for the other brokers, so that the caller reads its own writes from any of them.
 func (n *Node) adminCall(ctx context.Context, req request) (reply, error) {
 	r, err := n.callController(ctx, req)
 	if err != nil {
@@ -22,7 +23,23 @@ func (n *Node) adminCall(ctx context.Context, req request) (reply, error) {
 	}
 	ctx, cancel := syncx.JoinContext(ctx, n.ctx)
 	defer cancel()
-	return r, n.updated.waitUntil(ctx, func() bool { return n.Metadata().image.Offset.Compare(r.Offset) >= 0 })
+	err = n.updated.waitUntil(ctx, func() bool { return n.Metadata().image.Offset.Compare(r.Offset) >= 0 })
+	if err == nil && req.awaitsBrokers() && len(n.Metadata().Brokers) > 1 {
+		n.awaitBrokers(ctx, r.Offset)
+	}
+	return r, err
+}
+
+// awaitBrokers gives the other brokers a bounded time to apply the stream up to at. The change has
+// been made whatever comes of that, so it has no error to report.
+func (n *Node) awaitBrokers(ctx context.Context, at controllercore.StreamOffset) {
+	wait := 2 * applyWait // the controller answers after applyWait, unless it has failed
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline)/2) // the caller needs time to use the result
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	_, _ = n.callController(ctx, request{Op: opAwaitBrokers, After: at})
 }
 
 // CreateTopics creates each topic that it can, and returns one result for each.

@@ -40,12 +40,19 @@ const (
 	opRestoreStatus     op = "restore_status"
 	opAdoptTopics       op = "adopt_topics"
 	opConfirmRestore    op = "confirm_restore"
+	opAwaitBrokers      op = "await_brokers"
 )
 
 // needsLogLists reports whether, after a restore, the operation waits for the brokers to list their
 // logs.
 func (o op) needsLogLists() bool {
 	return slices.Contains([]op{opReport, opElectLeaders, opCreateTopics, opCreatePartitions, opRestoreStatus, opAdoptTopics}, o)
+}
+
+// awaitsBrokers reports whether the caller of an administrative request waits for the other brokers
+// to apply the result. For a shutdown, the controller does that.
+func (r request) awaitsBrokers() bool {
+	return !r.ValidateOnly && !slices.Contains([]op{opShutdown, opBalanceStatus, opRebalanceInput}, r.Op)
 }
 
 // request has the fields of every operation.

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/brokerkit/brokerkit"
@@ -10,12 +11,13 @@ import (
 // A publisher is a term's end of the metadata stream. It has its own lock, so that polls are served
 // without involving the loop. [controllercore.Stream] explains the stream.
 type publisher struct {
-	// published signals each new delta, and polled each poll.
+	// published signals each new delta, and polled each poll and each mark of lateness.
 	published, polled broadcast
 
 	mu     sync.Mutex
 	stream controllercore.Stream
 	polls  map[brokerkit.BrokerID]controllercore.Poll // each broker's latest
+	late   map[brokerkit.BrokerID]bool                // see markLate
 }
 
 // publish adds d, unless it is nil, and returns where the stream ends.
@@ -56,6 +58,7 @@ func (p *publisher) recordPoll(poll controllercore.Poll) {
 		p.polls = map[brokerkit.BrokerID]controllercore.Poll{}
 	}
 	p.polls[poll.From.ID] = poll
+	delete(p.late, poll.From.ID)
 	p.polled.notifyAll()
 }
 
@@ -64,10 +67,41 @@ func (p *publisher) recordPoll(poll controllercore.Poll) {
 func (p *publisher) appliedByAll(at controllercore.StreamOffset) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return len(p.behindLocked(at)) == 0
+}
+
+// appliedOrLate is like appliedByAll, but leaves out the brokers that are marked as late.
+func (p *publisher) appliedOrLate(at controllercore.StreamOffset) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stream.Image() == nil { // the term has only just begun
+		return false
+	}
+	return !slices.ContainsFunc(p.behindLocked(at), func(id brokerkit.BrokerID) bool { return !p.late[id] })
+}
+
+// markLate marks the brokers that have not applied the stream up to at, until their next poll.
+func (p *publisher) markLate(at controllercore.StreamOffset) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stream.Image() == nil {
+		return
+	}
+	if p.late == nil {
+		p.late = map[brokerkit.BrokerID]bool{}
+	}
+	for _, id := range p.behindLocked(at) {
+		p.late[id] = true
+	}
+	p.polled.notifyAll()
+}
+
+func (p *publisher) behindLocked(at controllercore.StreamOffset) []brokerkit.BrokerID {
+	var behind []brokerkit.BrokerID
 	for _, b := range p.stream.Image().Brokers {
 		if !b.ShuttingDown && p.polls[b.ID].After.Compare(at) < 0 {
-			return false
+			behind = append(behind, b.ID)
 		}
 	}
-	return true
+	return behind
 }

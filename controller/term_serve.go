@@ -16,6 +16,8 @@ const (
 	pollWait = 2 * time.Second
 	// handoverWait bounds the wait for other brokers to take over from one that is shutting down.
 	handoverWait = 2 * time.Second
+	// applyWait bounds the wait for other brokers to apply an administrative change.
+	applyWait = time.Second
 )
 
 // handleOwn answers a request of this node's. It takes it as bytes, so that it keeps none of the
@@ -35,6 +37,9 @@ func (t *term) handle(ctx context.Context, req request) (reply, error) {
 	if req.Op == opPoll {
 		return t.poll(ctx, req)
 	}
+	if req.Op == opAwaitBrokers {
+		return reply{}, t.awaitBrokers(ctx, req.After)
+	}
 	r, err := t.submit(ctx, req)
 	if req.Op == opShutdown && err == nil && r.Refusal == nil {
 		// The broker that is shutting down may be this controller, whose stream ends with it. So
@@ -44,6 +49,19 @@ func (t *term) handle(ctx context.Context, req request) (reply, error) {
 		_ = t.publisher.polled.waitUntil(ctx, func() bool { return t.publisher.appliedByAll(r.Offset) })
 	}
 	return r, err
+}
+
+// awaitBrokers waits until the brokers have applied the stream up to at. One that takes longer than
+// [applyWait] is not waited for again until it polls, so a dead one does not delay every call.
+func (t *term) awaitBrokers(ctx context.Context, at controllercore.StreamOffset) error {
+	waiting, cancel := context.WithTimeout(ctx, applyWait)
+	defer cancel()
+	err := t.publisher.polled.waitUntil(waiting, func() bool { return t.publisher.appliedOrLate(at) })
+	if err != nil && ctx.Err() == nil {
+		t.publisher.markLate(at)
+		return nil
+	}
+	return err
 }
 
 // submit queues a request for the loop, and waits for its reply.
