@@ -19,7 +19,7 @@ import (
 type Mem struct {
 	mu       sync.Mutex
 	root     *node
-	unsynced []nameChange // oldest first
+	unsynced unsyncedNames
 	locks    map[*node]bool
 	crashed  bool // after Crash or PowerLoss
 
@@ -245,7 +245,7 @@ func (m *Mem) SyncDir(dir string) error {
 	return m.do(Call{OpSyncDir, dir}, func() error {
 		n, err := m.dirLocked(splitPath(dir))
 		if err == nil {
-			m.syncNamesLocked(n)
+			m.unsynced.syncDir(n)
 		}
 		return err
 	})

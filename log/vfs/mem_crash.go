@@ -37,11 +37,11 @@ func (m *Mem) Crash() *Mem {
 	m.crashed = true
 	copies := map[*node]*node{nil: nil}
 	next := newMem(m.root.clone(copies), m.capacity)
-	for _, c := range m.unsynced {
+	for _, c := range m.unsynced.inOrder() {
 		c.node = c.node.clone(copies)
 		c.from.dir = c.from.dir.clone(copies)
 		c.to.dir = c.to.dir.clone(copies)
-		next.unsynced = append(next.unsynced, c)
+		next.unsynced.add(c)
 	}
 	for _, c := range m.pendingRemovals {
 		next.changeNameLocked(nameChange{node: c.node.clone(copies), from: dirEntry{c.from.dir.clone(copies), c.from.name}})
@@ -80,14 +80,14 @@ func (m *Mem) PowerLoss(rng *rand.Rand) *Mem {
 	next := m.Crash()
 	survives := survivalPolicy(rng)
 	var lost dependencies
-	for _, c := range next.unsynced {
+	for _, c := range next.unsynced.inOrder() {
 		if !lost.overlaps(c) && survives() {
 			c.makeDurable()
 		} else {
 			lost.add(c)
 		}
 	}
-	next.unsynced = nil
+	next.unsynced = unsyncedNames{}
 	next.root.revertToDurable(rng)
 	return next
 }
@@ -220,7 +220,7 @@ func (m *Mem) changeNameLocked(c nameChange) {
 	if c.to.dir != nil {
 		c.to.dir.entries[c.to.name] = c.node
 	}
-	m.unsynced = append(m.unsynced, c)
+	m.unsynced.add(c)
 }
 
 func (c nameChange) makeDurable() {
@@ -230,26 +230,6 @@ func (c nameChange) makeDurable() {
 	if c.to.dir != nil {
 		c.to.dir.durableEntries[c.to.name] = c.node
 	}
-}
-
-// syncNamesLocked makes the changes in dir durable, together with the earlier
-// ones elsewhere that they build on.
-func (m *Mem) syncNamesLocked(dir *node) {
-	var needed dependencies
-	var synced, rest []nameChange
-	for _, c := range slices.Backward(m.unsynced) {
-		if c.from.dir == dir || c.to.dir == dir || needed.overlaps(c) {
-			needed.add(c)
-			synced = append(synced, c)
-		} else {
-			rest = append(rest, c)
-		}
-	}
-	for _, c := range slices.Backward(synced) {
-		c.makeDurable()
-	}
-	slices.Reverse(rest)
-	m.unsynced = rest
 }
 
 // dependencies is the nodes and directory entries that a set of changes touch. Changes

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -31,6 +32,21 @@ func TestSyncedFileVanishesUnlessItsDirectoryIsSynced(t *testing.T) {
 	after := disk.PowerLoss(nil)
 	require.Equal(t, []string{"named"}, list(t, after, "."))
 	require.Equal(t, "a", contents(t, after, "named"))
+}
+
+func TestSyncDirDoesNoWorkForTheChangesOfOtherDirectories(t *testing.T) {
+	allocationsBeside := func(files int) float64 {
+		disk := vfs.NewMem()
+		require.NoError(t, errors.Join(disk.Mkdir("synced"), disk.Mkdir("other")))
+		for i := range files {
+			create(t, disk, "other/"+strconv.Itoa(i), "")
+		}
+		var err error
+		allocations := testing.AllocsPerRun(10, func() { err = disk.SyncDir("synced") })
+		require.NoError(t, err)
+		return allocations
+	}
+	require.InDelta(t, allocationsBeside(1), allocationsBeside(1000), 0)
 }
 
 func TestUnsyncedSectorsSurviveInAnyCombination(t *testing.T) {
