@@ -183,7 +183,9 @@ func (b *Bookmark) Delete() error {
 		l.mu.Lock()
 		delete(l.mu.bookmarks, b.name)
 		l.mu.Unlock()
-		l.warn("could not remove a bookmark's lock", errors.Join(b.lock.Close(), l.dir.FS.Remove(l.dir.bookmarkLock(b.name))))
+		// Once the lock is released, its file may be another log's.
+		err := l.dir.FS.Remove(l.dir.bookmarkLock(b.name))
+		l.warn("could not remove a bookmark's lock", errors.Join(err, b.lock.Close()))
 		return nil
 	})
 }

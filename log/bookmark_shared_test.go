@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -127,6 +128,27 @@ func TestAFollowersBookmarkIsPulledBackWhenAPowerCutLosesWhatItRead(t *testing.T
 	fill(t, writer, 20)
 	_, b = follower(t, disk)
 	require.EqualValues(t, 3, b.Offset())
+}
+
+func TestABookmarkThatIsOpenedDuringItsDeletionIsStillOpenInOneLog(t *testing.T) {
+	disk := vfs.NewMem()
+	writer := open(t, dir, log.Options{FS: disk})
+	_, deleted := follower(t, disk)
+	rival := open(t, dir, log.Options{FS: disk, ReadOnly: true})
+	var outcomes []error
+	disk.Intercept(func(c vfs.Call) error {
+		if c.Op == vfs.OpRemove && filepath.Base(c.Name) == "bookmark-follower.lock" {
+			_, err := rival.Bookmark("follower", log.BookmarkOptions{})
+			outcomes = append(outcomes, err)
+		}
+		return nil
+	})
+	require.NoError(t, deleted.Delete())
+	disk.Intercept(nil)
+	_, err := writer.Bookmark("follower", log.BookmarkOptions{})
+	require.NoError(t, err)
+	require.Len(t, outcomes, 1)
+	require.ErrorIs(t, outcomes[0], log.ErrLocked)
 }
 
 func TestABookmarkIsOpenInOneLogAtATime(t *testing.T) {

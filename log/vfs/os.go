@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -65,7 +66,26 @@ func (osFS) Lock(name string) (io.Closer, error) {
 		f.Close()
 		return nil, err
 	}
-	return heldLock{f}, nil
+	held := heldLock{f}
+	if err := checkStillNamed(f); err != nil {
+		held.Close()
+		return nil, err
+	}
+	return held, nil
+}
+
+// checkStillNamed gives [ErrLocked] if a lock's last holder has removed its file since f was opened. A
+// lock on f would then exclude nobody.
+func checkStillNamed(f *os.File) error {
+	opened, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	named, err := os.Stat(f.Name())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(opened, named) {
+		return &fs.PathError{Op: "lock", Path: f.Name(), Err: ErrLocked}
+	}
+	return err
 }
 
 type heldLock struct{ file *os.File }

@@ -44,6 +44,8 @@ type FS interface {
 	SyncDir(dir string) error
 	// Lock creates the named file if need be and locks it until the result is
 	// closed or the process ends. It never waits: it fails with [ErrLocked].
+	// The holder may remove the file before it lets go, so a lock must never be
+	// given on a file that has lost the name.
 	Lock(name string) (io.Closer, error)
 }
 

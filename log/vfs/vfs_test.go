@@ -5,8 +5,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/brokerkit/brokerkit/log/vfs"
@@ -164,6 +168,32 @@ func TestLockExcludesItsOwnProcessUntilClosed(t *testing.T) {
 		held, err = disk.Lock(path(".lock"))
 		require.NoError(t, err)
 		require.NoError(t, held.Close())
+	})
+}
+
+func TestLockHasOneHolderThoughEachRemovesItsFile(t *testing.T) {
+	onBoth(t, func(t *testing.T, disk vfs.FS, path func(string) string) {
+		var holders, taken atomic.Int32
+		var contenders sync.WaitGroup
+		for range 4 {
+			contenders.Go(func() {
+				for range 500 {
+					held, err := disk.Lock(path(".lock"))
+					if err != nil {
+						assert.ErrorIs(t, err, vfs.ErrLocked)
+						continue
+					}
+					taken.Add(1)
+					assert.EqualValues(t, 1, holders.Add(1))
+					runtime.Gosched()
+					holders.Add(-1)
+					assert.NoError(t, disk.Remove(path(".lock")))
+					assert.NoError(t, held.Close())
+				}
+			})
+		}
+		contenders.Wait()
+		require.Positive(t, taken.Load())
 	})
 }
 
