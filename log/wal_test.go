@@ -260,6 +260,27 @@ func TestALogWhoseSegmentCannotBeSyncedKeepsWhatTheWALAcknowledged(t *testing.T)
 	})
 }
 
+func TestAStrandedLogCostsTheOthersOnlyTheirSharedSyncs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		p := newPool(t, log.PoolOptions{FS: disk, MaxWALBytes: 4 * smallestWAL})
+		healthy, stranded := attached(t, p, "orders"), attached(t, p, "stranded")
+		fill(t, stranded, 1)
+		failCalls(disk, syscall.EIO, func(c vfs.Call) bool { return isSegmentSync(c) && filepath.Dir(c.Name) != dir })
+		time.Sleep(time.Minute)
+		require.ErrorIs(t, stranded.Err(), log.ErrFailed)
+
+		syncs := countSyncs(disk)
+		for range 100 {
+			fill(t, healthy, 1)
+			time.Sleep(time.Second)
+		}
+		require.Greater(t, syncs.segments.Load(), int64(50), "the WAL is not full")
+		require.LessOrEqual(t, walBytes(t, disk), int64(4*smallestWAL))
+		requireFilled(t, afterPowerLoss(t, disk), 0, 101)
+	})
+}
+
 func TestALogThatCannotBeRecoveredOnAFullDiskIsLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
