@@ -259,25 +259,58 @@ func TestConditionNeedsTheRightToReadAndMustBeWellFormed(t *testing.T) {
 	require.ErrorIs(t, send("both", nil), kerr.InvalidUpdateVersion)
 }
 
-// One caller that gives up breaks the connection, and all the others then send their batches again.
-func TestResentConflictsThatCanNeverPassFillNoLimit(t *testing.T) {
+// resendIf sends copies of a conditional write of theKey to broker 1, as if the producers from firstID on had had
+// no answer to earlier ones. It returns how many got each error.
+func resendIf(t *testing.T, c *brokertest.Cluster, topic string, offset, firstID, producers int64) map[error]int {
+	t.Helper()
+	described, _ := c.Broker(1).Controller().Metadata().Topic(topic)
+	req := kmsg.NewPtrProduceRequest()
+	req.Topics = []kmsg.ProduceRequestTopic{{Topic: topic, TopicID: described.ID}}
+	fetchtag.AllowRepeats(req)
+	for id := range producers {
+		opts := record.BatchOptions{DefaultTime: time.Now(), Producer: &record.Producer{ID: firstID + id}}
+		batch, err := record.AppendBatch(nil, opts, broker.Record{Key: theKey, Value: []byte("resent")})
+		require.NoError(t, err)
+		part := kmsg.ProduceRequestTopicPartition{Records: batch}
+		fetchtag.SetCondition(&part, fetchtag.Condition{Key: theKey, Offset: offset, LeaderEpoch: -1, Resent: true})
+		req.Topics[0].Partitions = append(req.Topics[0].Partitions, part)
+	}
+	resp, err := req.RequestWith(t.Context(), c.Client().Broker(1))
+	require.NoError(t, err)
+	outcomes := map[error]int{}
+	for _, part := range resp.Topics[0].Partitions {
+		outcomes[kerr.ErrorForCode(part.ErrorCode)]++
+	}
+	return outcomes
+}
+
+// One caller that gives up can break the connection, and all the others then send their batches again.
+func TestThousandsOfResentConflictsAreAllReportedAndRemembered(t *testing.T) {
 	onOneBroker(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
+		const producers = 2000
+		table := tableOn(t, b)
+		table.put("k", "v")
+		conflicts := map[error]int{kerr.InvalidUpdateVersion: producers}
+		require.Equal(t, conflicts, resendIf(t, c, "kv", -1, 1000, producers))
+		table.delete("k")
+		require.Equal(t, conflicts, resendIf(t, c, "kv", -1, 1000, producers))
+		require.Equal(t, "absent", table.get("k"))
+	})
+}
+
+func TestResentConflictsAreLimitedAsProducersAre(t *testing.T) {
+	cfg := brokertest.Config{Settings: map[string]string{"producer.max.count": "20"}}
+	onOneBroker(t, cfg, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
 		table := tableOn(t, b)
 		replaced := table.put("k", "old")
 		table.put("k", "new")
-		topic, _ := b.Controller().Metadata().Topic("kv")
-		leader := c.Client().Broker(1)
-		const limit = 1024
-		for id := range int64(limit + 1) {
-			batch, err := record.AppendBatch(nil, record.BatchOptions{DefaultTime: time.Now(), Producer: &record.Producer{ID: 1<<20 + id}}, broker.Record{Key: theKey})
-			require.NoError(t, err)
-			part := kmsg.ProduceRequestTopicPartition{Records: batch}
-			fetchtag.SetCondition(&part, fetchtag.Condition{Key: theKey, Offset: replaced, LeaderEpoch: -1, Resent: true})
-			req := kmsg.NewPtrProduceRequest()
-			req.Topics = []kmsg.ProduceRequestTopic{{Topic: "kv", TopicID: topic.ID, Partitions: []kmsg.ProduceRequestTopicPartition{part}}}
-			resp, err := req.RequestWith(t.Context(), leader)
-			require.NoError(t, err)
-			require.ErrorIs(t, kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode), kerr.InvalidUpdateVersion)
-		}
+		produce(t, b, "other", broker.Record{Key: theKey, Value: []byte("v")})
+		conflict, noRoom := kerr.InvalidUpdateVersion, kerr.RequestTimedOut
+
+		require.Equal(t, map[error]int{conflict: 20, noRoom: 1}, resendIf(t, c, "kv", -1, 1000, 21))
+		require.Equal(t, map[error]int{conflict: 30}, resendIf(t, c, "kv", replaced, 2000, 30), "these can never pass")
+		require.Equal(t, map[error]int{conflict: 16, noRoom: 1}, resendIf(t, c, "other", -1, 3000, 17))
+		time.Sleep(11 * time.Minute)
+		require.Equal(t, map[error]int{conflict: 20, noRoom: 1}, resendIf(t, c, "kv", -1, 4000, 21))
 	})
 }

@@ -35,7 +35,7 @@ type Manager struct {
 	closeOnce  func() error
 
 	// Locks are taken in this order: applyMu, Partition.writeMu, Partition.mu, and then any one of
-	// mu and the locks of sessions, fetchers and outboxes.
+	// mu and the locks of sessions, fetchers, outboxes and resentConflicts.
 
 	// applyMu is held through each update, and guards topics and awaitingDiskSpace.
 	applyMu sync.Mutex
@@ -59,6 +59,8 @@ type Manager struct {
 	stateReader   StateReader // nil if the controller is not one
 	// wakeDiskRetry is signalled when awaitingDiskSpace gains a partition.
 	wakeDiskRetry chan struct{}
+
+	resentConflicts resentConflicts
 
 	repairs  repairTracker
 	scrubbed scrubCounts
@@ -118,6 +120,7 @@ func Open(cfg Config) (*Manager, error) {
 		wakeDiskRetry:     make(chan struct{}, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.resentConflicts.limit = broker.MaxProducers
 	m.repairs.wake = make(chan struct{}, 1)
 	m.repairs.damaged = map[*Partition]struct{}{}
 	m.closeOnce = sync.OnceValue(m.close)

@@ -30,8 +30,6 @@ type Partition struct {
 	// writeMu is held while the log changes or a role begins, so that nothing is written under a
 	// role that has ended. Readers never take it.
 	writeMu sync.Mutex
-	// resentConflicts is guarded by writeMu.
-	resentConflicts resentConflicts
 
 	// mu is never held across I/O.
 	mu   sync.Mutex

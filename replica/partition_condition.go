@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
-	"github.com/brokerkit/brokerkit/internal/producerstate"
 	"github.com/brokerkit/brokerkit/internal/replicacore"
 	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
@@ -29,12 +27,8 @@ import (
 //
 // The first three begin at the append and are awaited by [Pending.Wait], so they hold up no other append.
 
-const (
-	// indexWait is how long an append waits for the key index, which takes long only to be built.
-	indexWait = 50 * time.Millisecond
-	// maxResentConflicts bounds one partition's [resentConflicts].
-	maxResentConflicts = 1024
-)
+// indexWait is how long an append waits for the key index, which takes long only to be built.
+const indexWait = 50 * time.Millisecond
 
 // Condition makes an append conditional. If it does not hold, the append still returns a [Pending],
 // whose Wait gives the [log.ConflictError] once no failover can change that. The batch then uses no
@@ -88,16 +82,14 @@ func (p *Partition) awaitKeyIndex(leaderEpoch int32) error {
 
 // appendToLogIf needs writeMu.
 func (p *Partition) appendToLogIf(cond *Condition, batch record.Batch, epoch int32) (log.Appended, error) {
-	if p.resentConflicts.epoch != epoch {
-		p.resentConflicts = resentConflicts{epoch: epoch}
-	}
-	if earlier, refused := p.resentConflicts.byProducer[batch.ProducerID()]; refused {
-		return log.Appended{}, earlier.cause
+	sender := resender{partition: p.id, leaderEpoch: epoch, producerID: batch.ProducerID()}
+	if earlier := p.m.resentConflicts.find(sender); earlier != nil {
+		return log.Appended{}, earlier
 	}
 	appended, err := p.log.AppendValidatedIf(cond.Test, batch, epoch)
 	cause, conflicts := errors.AsType[*log.ConflictError](err)
 	if conflicts && cond.Resent && batch.ProducerID() >= 0 && mayYetHold(cause, p.log.EndOffset()) {
-		if err := p.resentConflicts.add(batch.ProducerID(), cause); err != nil {
+		if err := p.m.resentConflicts.add(sender, cause); err != nil {
 			return log.Appended{}, err
 		}
 	}
@@ -108,30 +100,6 @@ func (p *Partition) appendToLogIf(cond *Condition, batch record.Batch, epoch int
 // become absent, but neither its last record nor the end can return to an offset that the log has passed.
 func mayYetHold(cause *log.ConflictError, end int64) bool {
 	return cause.Expected < 0 || cause.Expected >= end
-}
-
-// resentConflicts holds the conflicts of one leader epoch whose batches may yet arrive again.
-type resentConflicts struct {
-	epoch      int32
-	byProducer map[int64]resentConflict
-}
-
-type resentConflict struct {
-	cause *log.ConflictError
-	at    time.Time
-}
-
-func (r *resentConflicts) add(producerID int64, cause *log.ConflictError) error {
-	now := time.Now()
-	maps.DeleteFunc(r.byProducer, func(_ int64, old resentConflict) bool { return now.Sub(old.at) > producerstate.RetryWindow })
-	if len(r.byProducer) >= maxResentConflicts {
-		return fmt.Errorf("%w: this leader remembers the conflicts of %d that may yet retry", log.ErrTooManyProducers, maxResentConflicts)
-	}
-	if r.byProducer == nil {
-		r.byProducer = map[int64]resentConflict{}
-	}
-	r.byProducer[producerID] = resentConflict{cause, now}
-	return nil
 }
 
 // A conflict is a refusal that may not be reported yet.
