@@ -114,7 +114,8 @@ func (t *Table) Get(ctx context.Context, key []byte) (Record, error) {
 // GetStale is like [Table.Get], but reads this broker's own replica, with no leader and no network. The
 // answer may be out of date, by any time, and older than an earlier call's. It is never uncommitted.
 //
-// If this broker has no replica of the key's partition, or is still filling it, it asks one that has.
+// If this broker has no replica of the key's partition, or one that has not caught up since it started, it
+// asks the others. Only a replica that has caught up can say that a key is absent, so it may wait for one.
 func (t *Table) GetStale(ctx context.Context, key []byte) (Record, error) {
 	return t.explainRead(t.broker.tables.GetStale(ctx, t.topic, key))
 }

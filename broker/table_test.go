@@ -424,6 +424,73 @@ func TestStaleReadPassesOverAReplicaThatIsRefilling(t *testing.T) {
 	})
 }
 
+// requireNoStaleAnswer checks that a broker refuses to call theKey absent.
+func requireNoStaleAnswer(t *testing.T, b *broker.Broker) {
+	t.Helper()
+	_, err := tableOn(t, b).GetStale(within(t, time.Second), theKey)
+	require.NotErrorIs(t, err, broker.ErrNotFound)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.ErrorContains(t, err, "cannot tell whether the key is absent")
+}
+
+// The saved high watermark is below the key's last record, and compaction has removed the one before.
+func TestStaleReadAfterACrashDoesNotCallAnOldKeyAbsent(t *testing.T) {
+	const checkpointInterval = 5 * time.Second
+	for _, first := range (ids{1, 2, 3}) {
+		t.Run(fmt.Sprint("broker ", first, " returns first"), func(t *testing.T) {
+			inTableCluster(t, brokertest.Config{Brokers: 4}, func(t *testing.T, c *brokertest.Cluster) {
+				c.MoveController(4)
+				table := tableOn(t, c.Broker(4))
+				table.put("k", "old")
+				table.put("other", "saved")
+				time.Sleep(checkpointInterval + time.Second)
+				table.put("k", "new")
+				c.Compact("kv")
+				for _, id := range (ids{1, 2, 3}) {
+					c.Crash(id)
+				}
+				time.Sleep(time.Minute)
+				c.Restart(first)
+				for _, id := range (ids{first, 4}) {
+					requireNoStaleAnswer(t, c.Broker(id))
+					rec, err := tableOn(t, c.Broker(id)).GetStale(t.Context(), []byte("other"))
+					require.NoError(t, err)
+					require.Equal(t, "saved", string(rec.Value))
+				}
+
+				c.Restart(first%3 + 1)
+				c.Restart((first+1)%3 + 1)
+				restarted := tableOn(t, c.Broker(first))
+				rec, err := restarted.GetStale(t.Context(), theKey)
+				require.NoError(t, err)
+				require.Equal(t, "new", string(rec.Value))
+
+				c.WaitISR("kv", 0, 1, 2, 3)
+				time.Sleep(time.Second)
+				c.Isolate(first)
+				_, err = restarted.GetStale(t.Context(), []byte("never written"))
+				require.ErrorIs(t, err, broker.ErrNotFound)
+			})
+		})
+	}
+}
+
+func TestStaleReadTakesNoEmptiedReplicasWordThatAKeyIsAbsent(t *testing.T) {
+	inTableCluster(t, brokertest.Config{Brokers: 4}, func(t *testing.T, c *brokertest.Cluster) {
+		c.MoveController(4)
+		tableOn(t, c.Broker(1)).put("k", "v")
+		c.Wipe(3)
+		c.Hold(3)
+		c.Restart(3)
+		c.WaitISR("kv", 0, 1, 2)
+		c.Crash(1)
+		c.Crash(2)
+		time.Sleep(time.Minute)
+		requireNoStaleAnswer(t, c.Broker(3))
+		requireNoStaleAnswer(t, c.Broker(4))
+	})
+}
+
 func TestLargeValuesAreReadTogetherFromAnotherBroker(t *testing.T) {
 	inTableCluster(t, brokertest.Config{}, func(t *testing.T, c *brokertest.Cluster) {
 		table := tableOn(t, c.Broker(2))

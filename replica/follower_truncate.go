@@ -79,6 +79,7 @@ func (p *Partition) truncate(step replicacore.Step, response replicacore.Answer)
 	committed := p.core.HighWatermark()
 	state := p.core.State()
 	lostCommitted := p.core.Truncated()
+	p.noteTruncatedLocked()
 	p.applyEffectsLocked(replicacore.WatermarkAdvanced)
 	p.mu.Unlock()
 

@@ -45,8 +45,10 @@ type Partition struct {
 
 	// confirming counts those who wait for a confirmation.
 	confirming int
-	// inSyncLog is the last log with which the replica was in the ISR.
+	// inSyncLog is the last log with which the replica was in the ISR. inSyncEnd is where that log ended
+	// when it first was, or has since been truncated to.
 	inSyncLog *log.Log
+	inSyncEnd int64
 
 	// repairs holds the log's damaged ranges. repairedAt is when one last ceased to be damaged.
 	repairs    map[log.Span]*repair
@@ -178,9 +180,7 @@ func (p *Partition) applyEffectsLocked(effects replicacore.Effects) {
 	if effects.Has(replicacore.StateChanged) {
 		p.assignFetcherLocked()
 		p.countISRLocked()
-		if p.core.InISR(p.m.cfg.ID) {
-			p.inSyncLog = p.log
-		}
+		p.noteInSyncLocked()
 	}
 	if effects.Has(replicacore.WatermarkAdvanced | replicacore.StateChanged) {
 		for _, ch := range p.listeners {

@@ -72,32 +72,6 @@ func (r ConfirmedRead) Last(ctx context.Context, key []byte) (record.Record, err
 	return rec, p.handleLookupError(ctx, r.LeaderEpoch, err)
 }
 
-// LastStale returns a key's last record of those that this replica knows to be committed, or
-// [log.ErrNotFound]. It needs no leader, and passes over open transactions.
-func (p *Partition) LastStale(ctx context.Context, key []byte) (record.Record, error) {
-	p.mu.Lock()
-	l := p.log
-	highWatermark := p.core.HighWatermark()
-	epoch := p.core.State().LeaderEpoch
-	p.mu.Unlock()
-	if l == nil {
-		return record.Record{}, p.wrap(storageError{errors.New("the log is not open")})
-	}
-	if err := l.IndexKeys(ctx); err != nil {
-		return record.Record{}, p.handleLookupError(ctx, epoch, err)
-	}
-	rec, err := l.LastCommitted(key, highWatermark)
-	return rec, p.handleLookupError(ctx, epoch, err)
-}
-
-// HasBeenInSync reports whether the replica has been in the ISR since its log was opened. One that has not
-// may be refilling, and lack records of any age.
-func (p *Partition) HasBeenInSync() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.log != nil && p.log == p.inSyncLog
-}
-
 // handleLookupError is [Partition.handleReadError] for the search for a key. err may be nil.
 func (p *Partition) handleLookupError(ctx context.Context, epoch int32, err error) error {
 	if err == nil || errors.Is(err, log.ErrNotFound) || errors.Is(err, ctx.Err()) {

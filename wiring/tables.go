@@ -72,7 +72,8 @@ func (t *Tables) Get(ctx context.Context, topic *controller.Topic, key []byte) (
 }
 
 // GetStale is like [Tables.Get], but needs no leader, and may give an older answer. It reads this
-// broker's replica if that has been in sync, and otherwise asks the others.
+// broker's replica if that has been in sync, and otherwise asks the others. It waits while no replica has
+// a value and none can tell that the key is absent.
 func (t *Tables) GetStale(ctx context.Context, topic *controller.Topic, key []byte) (record.Record, error) {
 	return t.lookUp(ctx, topic, key, t.getFromAnyReplica)
 }
