@@ -51,12 +51,12 @@ const (
 // A job is done once its handler has returned nil and that is stored, so after a crash or a change of
 // leader it may run again. If the handler returns an error or panics, the job backs off while others go
 // on. After its last attempt it is copied to the dead-letter topic, with the error in the header
-// __dlq.errors.message. An attempt that a crash cuts short counts too.
+// __dlq.errors.message. An attempt that the worker's crash cuts short counts too.
 //
 // A handler may take as long as it needs. Its context ends if the job's lock is lost, with [ErrLockLost]
 // as the cause, and when Work is about to return. Work waits for its handlers, and stores what they
 // return, for which [Broker.Close] and [Broker.Shutdown] allow a second.
-// Stopping makes no job a dead letter: a last attempt that it interrupts is made again.
+// A last attempt that is interrupted by a stop, a change of leader or a broken connection is made again.
 //
 // Work carries on through failovers, and ends only with an error: that of ctx, [ErrClosed], a handler's
 // that matches [ErrStop], [controller.ErrUnknownTopic] if the topic is deleted, or
@@ -93,6 +93,8 @@ type worker struct {
 	maxDecompressed int
 	// slots has an element for each further handler that may run. Sources that wait for one take turns.
 	slots chan struct{}
+	// lateAcks has the goroutines that send them, which sources start.
+	lateAcks sync.WaitGroup
 
 	// ctx ends when the worker is to take no more jobs. Its cause is what Work returns.
 	ctx  context.Context
@@ -118,6 +120,7 @@ func (w *worker) run() error {
 	select {
 	case <-member.joined:
 		w.runSources()
+		w.lateAcks.Wait()
 	case <-w.ctx.Done():
 	}
 	return nil

@@ -87,7 +87,7 @@ func (c *batchCache) jobsOf(w *worker, p *kmsg.ShareFetchResponseTopicPartition)
 			for len(batches) > 0 && batches[0].last < offset {
 				batches = batches[1:]
 			}
-			j := &job{jobKey: jobKey{p.Partition, offset}}
+			j := &job{jobKey: jobKey{p.Partition, offset}, attempt: int(r.DeliveryCount)}
 			j.ctx, j.cancel = context.WithCancelCause(w.ctx)
 			jobs = append(jobs, j)
 			switch {
@@ -99,7 +99,7 @@ func (c *batchCache) jobsOf(w *worker, p *kmsg.ShareFetchResponseTopicPartition)
 				j.err = fmt.Errorf("the job's batch was not delivered: %w", cmp.Or(splitErr, record.ErrCorrupt))
 				continue
 			}
-			j.message, j.err = b.messageAt(offset, Message{Topic: w.queue.Topic, Partition: p.Partition, Attempt: int(r.DeliveryCount)})
+			j.message, j.err = b.messageAt(offset, Message{Topic: w.queue.Topic, Partition: p.Partition, Attempt: j.attempt})
 		}
 	}
 	if b != nil && b.err == nil && jobs[len(jobs)-1].offset < b.last {

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/internal/fetchtag"
-	"github.com/brokerkit/brokerkit/wiring"
 )
 
 // The requests of a [jobSource].
@@ -32,6 +31,9 @@ func (s *jobSource) exchange(outcomes []*job, slots int) {
 	var acquired, refused []*job
 	if resp != nil {
 		refused = refusedJobs(resp, outcomes, kerr.InvalidRecordState)
+		for _, j := range refusedJobs(resp, outcomes, nil) {
+			s.noteUnconfirmed(j)
+		}
 		for _, j := range outcomes {
 			delete(s.held, j.jobKey)
 		}
@@ -90,6 +92,7 @@ func (s *jobSource) renewJobs(jobs []*job) *kmsg.ShareFetchResponse {
 func (s *jobSource) send(req *kmsg.ShareFetchRequest, named sharePartitionRequests) *kmsg.ShareFetchResponse {
 	ctx, cancel := s.requestContext()
 	defer cancel()
+	member := s.session.id
 	resp, err := s.session.fetch(ctx, req, named, s.led)
 	if err == nil {
 		return resp
@@ -100,6 +103,7 @@ func (s *jobSource) send(req *kmsg.ShareFetchRequest, named sharePartitionReques
 	for _, j := range s.held {
 		s.lose(j)
 	}
+	s.disown(member)
 	s.hasJobs = false
 	return nil
 }
@@ -107,6 +111,7 @@ func (s *jobSource) send(req *kmsg.ShareFetchRequest, named sharePartitionReques
 func (s *jobSource) lose(j *job) {
 	delete(s.held, j.jobKey)
 	j.cancel(ErrLockLost)
+	s.noteUnconfirmed(j)
 }
 
 // noteLock takes account of locks that began no earlier than sent.
@@ -174,8 +179,8 @@ func acknowledgements(jobs []*job, ackOf func(*job) shareAck) sharePartitionRequ
 
 // continues reports whether one acknowledgement can stand for both.
 func continues(a, next shareAck) bool {
-	ackType := a.AcknowledgeTypes[0]
-	return a.LastOffset+1 == next.FirstOffset && ackType == next.AcknowledgeTypes[0] && ackType != wiring.AckRelease
+	untagged := a.UnknownTags.Len() == 0 && next.UnknownTags.Len() == 0
+	return untagged && a.LastOffset+1 == next.FirstOffset && a.AcknowledgeTypes[0] == next.AcknowledgeTypes[0]
 }
 
 // refusedJobs returns those whose acknowledgements met an error: the given one, or any if that is nil.

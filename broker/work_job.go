@@ -26,6 +26,7 @@ type jobKey struct {
 // A job is one offset that a worker has acquired.
 type job struct {
 	jobKey
+	attempt int
 	// message is nil if there is nothing to run: the offset has no record, or that cannot be read.
 	message *Message
 	ctx     context.Context
@@ -35,6 +36,11 @@ type job struct {
 	err error
 	// refund is set if its attempt is not to count.
 	refund bool
+
+	// These belong to its source. collected is set once the outcome does too.
+	collected bool
+	// formerMember is the id of the session that acquired it, once that will acquire no more.
+	formerMember string
 }
 
 // start runs jobs in the slots that were taken for them, and frees the rest.
@@ -77,6 +83,7 @@ func (s *jobSource) start(jobs []*job, slots int) {
 func (j *job) run(w *worker, inSlot bool) {
 	defer j.cancel(nil)
 	if j.message == nil {
+		j.logFailure(w)
 		return
 	}
 	if !inSlot || w.ctx.Err() != nil {
@@ -88,13 +95,16 @@ func (j *job) run(w *worker, inSlot bool) {
 	if errors.Is(j.err, ErrStop) {
 		w.stop(j.err)
 	}
-	switch {
-	case j.err == nil:
-	case w.ctx.Err() != nil:
-		group := w.groupSettings()
-		j.refund = group.DeadLetterTopic != "" && j.message.Attempt >= int(group.DeliveryLimit)
-	default:
-		w.warn("a job has failed", "partition", j.partition, "offset", j.offset, "attempt", j.message.Attempt, "err", causeOf(j.err))
+	if w.ctx.Err() != nil {
+		j.refund = j.err != nil && w.isLastAttempt(j)
+		return
+	}
+	j.logFailure(w)
+}
+
+func (j *job) logFailure(w *worker) {
+	if j.err != nil {
+		w.warn("a job has failed", "partition", j.partition, "offset", j.offset, "attempt", j.attempt, "err", causeOf(j.err))
 	}
 }
 
@@ -104,13 +114,17 @@ func (j *job) ack(ackType int8) shareAck {
 
 func (j *job) renewal() shareAck { return j.ack(wiring.AckRenew) }
 
+func (j *job) refundAck() shareAck {
+	ack := j.ack(wiring.AckRelease)
+	ack.UnknownTags.Set(fetchtag.Refund, nil)
+	return ack
+}
+
 // outcome returns the acknowledgement of a job that has finished.
 func (j *job) outcome() shareAck {
 	switch {
 	case j.refund:
-		ack := j.ack(wiring.AckRelease)
-		ack.UnknownTags.Set(fetchtag.Refund, nil)
-		return ack
+		return j.refundAck()
 	case j.err != nil:
 		ack := j.ack(wiring.AckRelease)
 		ack.UnknownTags.Set(fetchtag.Cause, []byte(causeOf(j.err)))

@@ -42,13 +42,15 @@ type jobSource struct {
 	finished chan *job
 	// unacknowledged has those that were taken from there.
 	unacknowledged []*job
+	// unconfirmed has the last attempts that need a late acknowledgement, until the end of a step.
+	unconfirmed map[jobKey]*job
 }
 
 func newJobSource(w *worker, leader brokerkit.BrokerID) *jobSource {
 	session := shareSession{worker: w, leader: leader}
 	return &jobSource{
 		worker: w, session: session, watcher: newJobWatcher(session), subject: fmt.Sprint("jobs at broker ", leader),
-		held: map[jobKey]*job{}, finished: make(chan *job, cap(w.slots)),
+		held: map[jobKey]*job{}, finished: make(chan *job, cap(w.slots)), unconfirmed: map[jobKey]*job{},
 	}
 }
 
@@ -59,6 +61,8 @@ func (s *jobSource) run() {
 	changed := s.followLeaders()
 	renewal := time.NewTimer(maxRenewInterval)
 	defer renewal.Stop()
+	brokerStopping := s.worker.broker.consumers.ctx.Done()
+	var abandon <-chan time.Time
 	for {
 		var stopped, free <-chan struct{}
 		if s.worker.ctx.Err() == nil {
@@ -84,6 +88,11 @@ func (s *jobSource) run() {
 			changed = s.followLeaders()
 		case <-renewal.C:
 		case <-stopped:
+		case <-brokerStopping:
+			brokerStopping = nil
+			abandon = time.After(abandonDelay)
+		case <-abandon:
+			s.abandonLastAttempts()
 		}
 		s.step(slots)
 	}
@@ -125,6 +134,7 @@ func (s *jobSource) followLeaders() <-chan struct{} {
 
 func (s *jobSource) collect(j *job) {
 	s.running--
+	j.collected = true
 	s.unacknowledged = append(s.unacknowledged, j)
 }
 
@@ -147,6 +157,7 @@ func (s *jobSource) step(slots int) {
 	if slots > 0 || len(outcomes) > 0 {
 		s.exchange(outcomes, slots)
 	}
+	s.startLateAcks()
 }
 
 // requestContext ends no later than the first lock, so that no handler goes on unaware that it has lost its own.

@@ -85,6 +85,7 @@ func shareOptions(g settings.Group) sharepartitioncore.Options {
 	if g.Queue {
 		opts.Backoff = g.Backoff
 		opts.MaxBackoff = g.MaxBackoff
+		opts.LateAcks = opts.DeadLetters
 	}
 	if g.Queue && !opts.DeadLetters {
 		opts.DeliveryLimit = sharepartitioncore.NoDeliveryLimit
@@ -184,6 +185,9 @@ func (p *sharePartition) write(w sharepartitioncore.Write) {
 		p.drop(errShareReload)
 	case p.checkLeading() == nil:
 		p.log(slog.LevelWarn, "cannot store a share partition's state, and will try again", "err", err)
+		if errors.Is(err, share.ErrLimit) {
+			p.update(func(core *sharepartitioncore.Partition) { core.WriteRefused(time.Now()) })
+		}
 		syncx.Sleep(p.ctx, shareRetryPause)
 		p.update(func(core *sharepartitioncore.Partition) { core.WriteFailed(w.ID) })
 	}

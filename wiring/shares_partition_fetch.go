@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/brokerkit/brokerkit/coordinator/share"
@@ -80,7 +81,19 @@ func (f *shareFetch) acknowledgePart(i int, acks []sharepartitioncore.Ack) (err 
 	if err := sharepartitioncore.CheckAcks(acks); err != nil {
 		return err
 	}
+	if slices.ContainsFunc(acks, func(a sharepartitioncore.Ack) bool { return a.Late }) {
+		return f.loadForLateAcks(i)
+	}
 	return f.whyNotHeld(i)
+}
+
+// loadForLateAcks begins to load a share partition, and returns the error that has the member ask again.
+func (f *shareFetch) loadForLateAcks(i int) error {
+	p, err := f.session.all.open(f.key(i))
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: the state of %s has yet to be read", share.ErrUnavailable, p.name)
 }
 
 // whyNotHeld is the error for acknowledgements whose share partition is not loaded, or no longer.

@@ -45,7 +45,7 @@ func (p *sharePartition) load() {
 		p.log(slog.LevelWarn, "a share group had gone further than this log, as after an unclean election or a restore, and goes back", "from", end, "to", log.SharedEnd)
 	}
 	p.mu.Lock()
-	p.core = sharepartitioncore.New(shareOptions(group), stored, log)
+	p.core = sharepartitioncore.New(time.Now(), shareOptions(group), stored, log)
 	p.stateEpoch = state.StateEpoch
 	p.mu.Unlock()
 	p.flush()

@@ -43,6 +43,11 @@ type ShareAck struct {
 	Cause string
 	// Refund makes a release take the delivery back: it is not counted, and no backoff follows.
 	Refund bool
+	// Late answers for last attempts that the member was given in another session, or by an earlier leader.
+	// A queue that has a dead-letter topic keeps such locks until they run out. It applies to those of an
+	// earlier leader and those of FormerMember, which may be empty. Other offsets are ignored.
+	Late         bool
+	FormerMember string
 }
 
 // A ShareRequest acknowledges records and acquires more. Either part may be empty.
@@ -130,7 +135,8 @@ func (s *ShareSession) Fetch(ctx context.Context, req ShareRequest) []ShareResul
 	return f.complete(ctx)
 }
 
-// Close releases the records that the member holds. The session acquires no more.
+// Close releases the records that the member holds, except a queue's last attempts: see [ShareAck].
+// The session acquires no more.
 func (s *ShareSession) Close() {
 	if s.closed.Swap(true) {
 		return

@@ -33,7 +33,8 @@ type Options struct {
 	// that would exceed a limit gets [ErrLimit]. Nothing is evicted, and no replay is refused.
 	MaxKeys int
 	// MaxBytes bounds in the same way an estimate of the memory that they take. New keys are refused
-	// from three quarters of it. The default is 128 MiB.
+	// from three quarters of it. So that deliveries can finish, a write that delivers no new record, or is
+	// to a small state, may use as much again. The default is 128 MiB.
 	MaxBytes int64
 
 	// Logger reports limits and failures. Nil discards.

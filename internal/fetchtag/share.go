@@ -12,6 +12,8 @@ const (
 	Cause = 30012
 	// Refund is on an acknowledgement, and is empty.
 	Refund = 30013
+	// Late is on an acknowledgement, and holds FormerMember.
+	Late = 30014
 )
 
 // Has reports whether a tag is present.

@@ -34,6 +34,10 @@ type Ack struct {
 	Cause string
 	// Refund makes a release take the delivery back: it is not counted, and no backoff follows.
 	Refund bool
+	// Late is set for locks that the member had in another session, or under another leader. It applies to
+	// those that this leader has inherited or that FormerMember holds, and other offsets are ignored.
+	Late         bool
+	FormerMember string
 }
 
 // MaxCauseBytes is the length of the longest cause.
@@ -55,6 +59,9 @@ func CheckAcks(acks []Ack) error {
 			if t < Gap || t > Renew {
 				return fmt.Errorf("%w: %d is not a type", ErrInvalid, t)
 			}
+			if t == Renew && a.Late {
+				return fmt.Errorf("%w: a late one cannot renew", ErrInvalid)
+			}
 		}
 		previous = a.Last
 	}
@@ -65,14 +72,15 @@ func CheckAcks(acks []Ack) error {
 type run struct {
 	from, to int64
 	ackType  int8
-	cause    string
-	refund   bool
+	// ack is the one that it is part of.
+	ack *Ack
 }
 
 func runs(acks []Ack) iter.Seq[run] {
 	return func(yield func(run) bool) {
-		for _, a := range acks {
-			r := run{from: a.First, ackType: a.Types[0], cause: a.Cause, refund: a.Refund}
+		for n := range acks {
+			a := &acks[n]
+			r := run{from: a.First, ackType: a.Types[0], ack: a}
 			for i, t := range a.Types {
 				if t == r.ackType {
 					continue
@@ -109,14 +117,16 @@ func (p *Partition) Acknowledge(now time.Time, member string, acks []Ack) (Write
 		if r.ackType == Renew && renewed == nil {
 			renewed = &lock{member: member, expires: now.Add(p.opts.LockDuration)}
 		}
-		// Below the start nothing changes, but the start itself may not be stored yet.
-		needsWrite = needsWrite || r.ackType != Renew && r.ackType != Release
+		// Below the start nothing changes, but the start itself may not be stored yet. Nor may what a late
+		// acknowledgement repeats.
+		needsWrite = needsWrite || r.ack.Late || r.ackType != Renew && r.ackType != Release
 		for at := max(r.from, p.StartOffset()); at < r.to; {
 			s := p.spans[p.find(at)]
-			if s.status == acquired { // a finished span is not split, or gaps could make any number of spans
+			// A finished span is not split, or gaps could make any number of spans.
+			if s.status == acquired && (!r.ack.Late || p.takesLate(&s, r.ack.FormerMember)) {
 				held := &p.isolate(at, min(s.to, r.to))[0]
 				p.acknowledge(now, held, r, renewed)
-				needsWrite = needsWrite || r.refund || held.status != available && held.status != acquired
+				needsWrite = needsWrite || r.ack.Refund || held.status != available && held.status != acquired
 			}
 			at = s.to
 		}
@@ -129,6 +139,9 @@ func (p *Partition) Acknowledge(now time.Time, member string, acks []Ack) (Write
 }
 
 func (p *Partition) checkHeld(member string, r run) error {
+	if r.ack.Late {
+		return nil
+	}
 	if r.to > p.end() && len(p.spans) > 1 {
 		return fmt.Errorf("%w: offset %d is past all that were delivered", ErrInvalid, r.to-1)
 	}
@@ -155,7 +168,7 @@ func (p *Partition) acknowledge(now time.Time, s *span, r run, renewed *lock) {
 		p.finish(s)
 	case Release:
 		p.counts.Released += s.len()
-		p.releaseForMember(now, s, r.refund)
+		p.releaseForMember(now, s, r.ack.Refund)
 	case Reject:
 		p.counts.Rejected += s.len()
 		p.giveUp(s, true)
@@ -163,7 +176,7 @@ func (p *Partition) acknowledge(now time.Time, s *span, r run, renewed *lock) {
 		s.lock = renewed
 	}
 	if s.status == archiving {
-		s.cause = r.cause
+		s.cause = r.ack.Cause
 	}
 }
 

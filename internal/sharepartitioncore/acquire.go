@@ -165,6 +165,9 @@ func (a *Acquisition) takeFrom(b Batch) (taken int64) {
 
 // room returns how many more offsets may have their first delivery, under a limit on those in flight.
 func (p *Partition) room(limit int64) int64 {
+	if !p.pausedUntil.IsZero() {
+		return 0
+	}
 	return min(limit-(p.inFlight-p.backedOff), maxUnfinished-p.inFlight)
 }
 

@@ -81,13 +81,13 @@ func TestARefundOutranksTheDeliveryThatItTakesBack(t *testing.T) {
 	for i := range writes { // in the worst order
 		stored = sharestatecore.Merge(stored, sharestatecore.WriteRequest{Ranges: writes[len(writes)-1-i].Ranges})
 	}
-	l.Partition = New(opts, stored, Log{SharedEnd: 1})
+	l.Partition = New(l.now, opts, stored, Log{SharedEnd: 1})
 	require.Equal(t, "0-0×2", l.fetch("a", 1))
 }
 
 func TestWithNoLimitTheDeliveryCountStopsRising(t *testing.T) {
 	l := newLeader(t, withBackoff(0, 0), batches(1, 1))
-	l.Partition = New(l.opts, sharestatecore.State{Ranges: []sharestatecore.Range{{Deliveries: NoDeliveryLimit - 1}}}, Log{SharedEnd: 1})
+	l.Partition = New(l.now, l.opts, sharestatecore.State{Ranges: []sharestatecore.Range{{Deliveries: NoDeliveryLimit - 1}}}, Log{SharedEnd: 1})
 	for range 2 {
 		require.Equal(t, "0-0×32767", l.fetch("a", 1))
 		l.ack("a", 0, 0, Release)

@@ -40,7 +40,7 @@ func (w *world) elect() {
 		r.First, r.Last = offset, offset
 		state.Ranges = append(state.Ranges, r)
 	}
-	w.leaders = append(w.leaders, New(w.opts, state, Log{SharedEnd: modelOffsets}))
+	w.leaders = append(w.leaders, New(w.now, w.opts, state, Log{SharedEnd: modelOffsets}))
 }
 
 func (w *world) merge(p *Partition, write Write) bool {
@@ -149,6 +149,7 @@ func TestPromisesHoldThroughFailoversAndFailedWrites(t *testing.T) {
 		w := &world{t: t, rng: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1000, 0), log: batches(modelOffsets/4, 4)}
 		w.opts = Options{LockDuration: 30 * time.Second, DeliveryLimit: 4, MaxInFlight: 12, Renew: true, DeadLetters: true}
 		w.opts.Backoff = time.Duration(seed%2) * time.Second
+		w.opts.LateAcks = seed%4 == 1
 		w.elect()
 		for steps := 0; w.start < modelOffsets; steps++ {
 			require.Less(t, steps, 100_000, "seed %d makes no progress", seed)

@@ -22,7 +22,8 @@ type leader struct {
 }
 
 func newLeader(t *testing.T, opts Options, log []Batch) *leader {
-	return &leader{Partition: New(opts, sharestatecore.State{}, Log{}), t: t, log: log, now: time.Unix(1000, 0)}
+	now := time.Unix(1000, 0)
+	return &leader{Partition: New(now, opts, sharestatecore.State{}, Log{}), t: t, log: log, now: now}
 }
 
 // batches returns a log of n batches with the same number of records.

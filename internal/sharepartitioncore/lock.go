@@ -7,10 +7,13 @@ import "time"
 type lock struct {
 	member  string
 	expires time.Time
+	// inherited is set if an earlier leader gave it, to a member that is unknown.
+	inherited bool
 }
 
 // NextDeadline returns when Expire next has something to do.
 func (p *Partition) NextDeadline() (deadline time.Time, ok bool) {
+	deadline, ok = p.pausedUntil, !p.pausedUntil.IsZero()
 	for i := range p.spans {
 		var at time.Time
 		switch s := &p.spans[i]; s.status {
@@ -30,18 +33,22 @@ func (p *Partition) NextDeadline() (deadline time.Time, ok bool) {
 
 // Expire releases the records whose locks have run out, and ends the backoffs that are over.
 func (p *Partition) Expire(now time.Time) {
+	if !p.pausedUntil.After(now) {
+		p.pausedUntil = time.Time{}
+	}
 	p.endBackoffs(now)
-	p.releaseLocks(func(l *lock) bool { return !l.expires.After(now) })
+	p.releaseLocks(func(s *span) bool { return !s.lock.expires.After(now) })
 }
 
-// ReleaseMember releases the records that have been delivered to a member.
+// ReleaseMember releases the records that have been delivered to a member, except those that await a
+// late acknowledgement.
 func (p *Partition) ReleaseMember(member string) {
-	p.releaseLocks(func(l *lock) bool { return l.member == member })
+	p.releaseLocks(func(s *span) bool { return s.lock.member == member && !p.awaitsLateAck(s.deliveries) })
 }
 
-func (p *Partition) releaseLocks(ends func(*lock) bool) {
+func (p *Partition) releaseLocks(ends func(*span) bool) {
 	for i := range p.spans {
-		if s := &p.spans[i]; s.status == acquired && ends(s.lock) {
+		if s := &p.spans[i]; s.status == acquired && ends(s) {
 			p.counts.Expired += s.len()
 			p.release(s)
 		}

@@ -23,6 +23,8 @@ type Options struct {
 	Renew bool
 	// DeadLetters is set if the group has a dead-letter topic.
 	DeadLetters bool
+	// LateAcks makes the lock of a last attempt outlast its session and its leader: see late_ack.go.
+	LateAcks bool
 }
 
 // Counts are numbers of offsets.
@@ -45,7 +47,9 @@ type Partition struct {
 	inFlight, backedOff int64
 	// retriesFirst says whose turn it is: that of retries, or of records that have not been delivered.
 	retriesFirst bool
-	writes       writes
+	// pausedUntil, unless zero, is when records may have their first delivery again.
+	pausedUntil time.Time
+	writes      writes
 	// sendingDeadLetters is set from TakeDeadLetters to DeadLettersDone.
 	sendingDeadLetters bool
 	counts             Counts

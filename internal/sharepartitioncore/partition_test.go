@@ -137,7 +137,7 @@ func TestEveryWayBackChecksTheDeliveryLimit(t *testing.T) {
 		},
 		"a new leader": func(l *leader) {
 			stored := ranges{{First: 0, Last: 9, Deliveries: l.spans[0].deliveries}}
-			l.Partition = New(opts, sharestatecore.State{Ranges: stored}, Log{SharedEnd: 10})
+			l.Partition = New(l.now, opts, sharestatecore.State{Ranges: stored}, Log{SharedEnd: 10})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -164,7 +164,7 @@ func TestEveryWayBackChecksTheDeliveryLimit(t *testing.T) {
 
 func TestTheLastAttemptIsStoredOnlyOnceItIsDelivered(t *testing.T) {
 	l := newLeader(t, defaults, batches(1, 1))
-	l.Partition = New(defaults, sharestatecore.State{Ranges: ranges{{Deliveries: 4}}}, Log{SharedEnd: 1})
+	l.Partition = New(l.now, defaults, sharestatecore.State{Ranges: ranges{{Deliveries: 4}}}, Log{SharedEnd: 1})
 	a := reserve(l.Partition, l.log, Request{MaxRecords: 1})
 	assert.Equal(t, ranges{{Deliveries: 4}}, l.flush().Ranges)
 	require.True(t, a.Deliver(l.now))
@@ -246,7 +246,7 @@ func TestRetentionIsCountedAndTheStartOffsetNeverFalls(t *testing.T) {
 
 func TestTheFirstStartOffsetIsStoredBeforeAnyFetch(t *testing.T) {
 	l := newLeader(t, defaults, batches(3, 10))
-	l.Partition = New(defaults, sharestatecore.State{StartOffset: sharestatecore.NoOffset}, Log{ResetOffset: 15, SharedEnd: 30})
+	l.Partition = New(l.now, defaults, sharestatecore.State{StartOffset: sharestatecore.NoOffset}, Log{ResetOffset: 15, SharedEnd: 30})
 	assert.Empty(t, reserve(l.Partition, l.log, Request{MaxRecords: 1}).Acquired())
 	assert.Equal(t, Write{ID: 1, StartOffset: 15}, l.flush())
 	assert.Equal(t, "15-19×1", l.fetch("a", 1))
@@ -255,11 +255,11 @@ func TestTheFirstStartOffsetIsStoredBeforeAnyFetch(t *testing.T) {
 func TestStateBeyondWhatTheLogSharesIsDropped(t *testing.T) {
 	l := newLeader(t, defaults, batches(4, 10))
 	stored := sharestatecore.State{StartOffset: 5, Ranges: ranges{{First: 8, Last: 29, State: sharestatecore.Acknowledged}}}
-	l.Partition = New(defaults, stored, Log{SharedEnd: 10})
+	l.Partition = New(l.now, defaults, stored, Log{SharedEnd: 10})
 	assert.Equal(t, Write{ID: 1, StartOffset: 5, Ranges: ranges{{First: 8, Last: 9, State: sharestatecore.Acknowledged}}, Replace: true}, l.flush())
 	assert.Equal(t, "5-7×1 10-39×1", l.fetch("a", 100))
 
-	l.Partition = New(defaults, sharestatecore.State{StartOffset: 35}, Log{SharedEnd: 20})
+	l.Partition = New(l.now, defaults, sharestatecore.State{StartOffset: 35}, Log{SharedEnd: 20})
 	assert.Equal(t, Write{ID: 1, StartOffset: 20, Replace: true}, l.flush())
 }
 
@@ -284,7 +284,7 @@ func TestADeadLetterIsStoredThenWrittenThenFinished(t *testing.T) {
 	assert.Equal(t, letters[1:], l.TakeDeadLetters())
 	assert.False(t, l.Idle())
 
-	successor := New(opts, sharestatecore.State{Ranges: written.Ranges}, Log{SharedEnd: 3})
+	successor := New(l.now, opts, sharestatecore.State{Ranges: written.Ranges}, Log{SharedEnd: 3})
 	assert.Equal(t, []DeadLetters{{Last: 1, Deliveries: 2}}, successor.TakeDeadLetters())
 }
 

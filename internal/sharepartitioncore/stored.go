@@ -1,6 +1,10 @@
 package sharepartitioncore
 
-import "github.com/brokerkit/brokerkit/internal/sharestatecore"
+import (
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/sharestatecore"
+)
 
 // StoredEnd returns the offset from which a stored state says nothing.
 func StoredEnd(s sharestatecore.State) int64 {
@@ -22,7 +26,7 @@ type Log struct {
 
 // New returns the share partition that a leader has read. If that does not fit the log, or lacks a
 // start offset, nothing can be acquired until the first write has put that right.
-func New(opts Options, stored sharestatecore.State, log Log) *Partition {
+func New(now time.Time, opts Options, stored sharestatecore.State, log Log) *Partition {
 	p := &Partition{opts: opts, writes: writes{next: 1}}
 	switch {
 	case stored.StartOffset == sharestatecore.NoOffset:
@@ -41,6 +45,7 @@ func New(opts Options, stored sharestatecore.State, log Log) *Partition {
 			spans[i].write = p.writes.blocking
 		}
 	}
+	p.inheritLocks(now)
 	p.giveUpExhausted()
 	p.normalize()
 	return p
@@ -64,7 +69,7 @@ func (p *Partition) loadedState(r sharestatecore.Range) state {
 // storedRange returns the span as the coordinator keeps it. All that is finished is stored alike, so
 // that it merges there too.
 //
-// A successor gives up what is stored at the delivery limit. So the last attempt is counted only once
+// A successor does not deliver what is stored at the delivery limit. So the last attempt is counted only once
 // it has been delivered, or leaders that each failed before sending a record could give it up.
 func (p *Partition) storedRange(s *span) sharestatecore.Range {
 	r := sharestatecore.Range{

@@ -1,10 +1,17 @@
 package sharepartitioncore
 
-import "github.com/brokerkit/brokerkit/internal/sharestatecore"
+import (
+	"time"
+
+	"github.com/brokerkit/brokerkit/internal/sharestatecore"
+)
 
 // maxWritesInFlight lets a request's write join the coordinator's next sync while earlier ones wait
 // for theirs. Beyond it, changes gather for one write.
 const maxWritesInFlight = 4
+
+// refusalPause is how long new records wait after the coordinator has had no room for them.
+const refusalPause = 10 * time.Second
 
 // A WriteID numbers a partition's writes in order. Zero is no write, and counts as stored.
 type WriteID uint64
@@ -80,6 +87,10 @@ func (p *Partition) WriteFailed(id WriteID) {
 		w.wanted = true
 	}
 }
+
+// WriteRefused is for a write that the coordinator had no room for, and comes before WriteFailed. No new
+// record is acquired for a while, so that writes can succeed which have only those in flight.
+func (p *Partition) WriteRefused(now time.Time) { p.pausedUntil = now.Add(refusalPause) }
 
 // IsStored reports whether the changes in a write are stored, by that write or a later one.
 func (p *Partition) IsStored(id WriteID) bool { return id <= p.writes.stored }

@@ -3,10 +3,15 @@ package sharestatecore
 import (
 	"fmt"
 	"math"
+	"slices"
 )
 
 // A limit only ever refuses a request that would add something. Nothing is evicted, and no replay
 // is refused.
+//
+// A state often has to grow before it can shrink: an acknowledgement in the middle of a range splits
+// it. So the limit on bytes refuses only the delivery of new records, and writes about the records in
+// flight may use headroom beyond it. So may a small state, which is not what has filled the memory.
 
 const (
 	// MaxRanges and maxRangesBytes bound the ranges of a write and of a state, so that a batch fits in
@@ -20,6 +25,8 @@ const (
 
 	// These estimate memory, besides that of a group's id. A slice of ranges has room to spare.
 	bytesPerKey, bytesPerRange = 256, 40
+	// smallStateRanges is the most that a small state has.
+	smallStateRanges = 16
 )
 
 // Usage counts what shards hold.
@@ -51,18 +58,31 @@ func (s *Shard) heldFor(key Key) Usage {
 }
 
 // checkGrowth refuses to give a key the state next, if that would add to what is over its limit.
-func (s *Shard) checkGrowth(key Key, next State) error {
+func (s *Shard) checkGrowth(key Key, next State, mayUseHeadroom bool) error {
 	growth := usageOf(key, next).Minus(s.heldFor(key))
 	total := s.usage.Plus(s.otherUsage).Plus(growth)
 	limits := s.opts.Limits
+	var headroom int64
+	if mayUseHeadroom {
+		headroom = max(limits.Bytes, MaxRanges*bytesPerRange)
+	}
 	switch {
 	case growth.Keys > 0 && total.Keys > limits.Keys:
 		return fmt.Errorf("%w: the coordinator has %d share partitions", ErrLimit, limits.Keys)
 	// New keys stop at three quarters, so that idle ones cannot take the room that deliveries need.
-	case growth.Keys > 0 && total.Bytes > limits.Bytes/4*3, growth.Bytes > 0 && total.Bytes > limits.Bytes:
+	case growth.Keys > 0 && total.Bytes > limits.Bytes/4*3, growth.Bytes > 0 && total.Bytes-headroom > limits.Bytes:
 		return fmt.Errorf("%w: the state of share partitions may take %d bytes", ErrLimit, limits.Bytes)
 	}
 	return checkRangesFit(next.Ranges)
+}
+
+// mayUseHeadroom reports whether a write to a state may exceed the limit on bytes.
+func mayUseHeadroom(state State, w WriteRequest) bool {
+	if len(state.Ranges) <= smallStateRanges {
+		return true
+	}
+	last := state.Ranges[len(state.Ranges)-1].Last
+	return !slices.ContainsFunc(w.Ranges, func(r Range) bool { return r.State == Available && r.Last > last })
 }
 
 func checkRangesFit(ranges []Range) error {

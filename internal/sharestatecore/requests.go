@@ -15,7 +15,7 @@ func (s *Shard) Initialize(req InitializeRequest, reply func(wrote bool, err err
 	}
 	next := State{StateEpoch: req.StateEpoch, LeaderEpoch: NoEpoch, WrittenEpoch: NoEpoch, StartOffset: req.StartOffset}
 	e, exists := s.entries[req.Key]
-	switch limit := s.checkGrowth(req.Key, next); {
+	switch limit := s.checkGrowth(req.Key, next, false); {
 	case exists && req.StateEpoch < e.StateEpoch:
 		s.afterCommit(shard.RefuseWith(reply, fencedState(e, req.StateEpoch)))
 	case exists && req.StateEpoch == e.StateEpoch:
@@ -84,7 +84,7 @@ func (s *Shard) decideWrite(req WriteRequest) (change, error) {
 		return change{}, ErrNotRead
 	}
 	next := Merge(e.State, req)
-	if err := s.checkGrowth(req.Key, next); err != nil {
+	if err := s.checkGrowth(req.Key, next, mayUseHeadroom(e.State, req)); err != nil {
 		return change{}, err
 	}
 	if req.replaces(e.State) {

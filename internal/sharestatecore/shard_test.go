@@ -209,14 +209,31 @@ func TestLimitsRefuseOnlyGrowth(t *testing.T) {
 	r := newRig(t, Options{Limits: Usage{Keys: 1, Bytes: 1000}})
 	r.open(jobs)
 	require.ErrorIs(t, ask(r, r.Initialize, InitializeRequest{Key{Group: "other"}, 1, 0}).err, ErrLimit)
-	require.ErrorIs(t, ask(r, r.Write, everyOther(jobs, 19)).err, ErrLimit)
-	require.NoError(t, ask(r, r.Write, everyOther(jobs, 18)).err)
+	deliver := func(offset int64) error {
+		w := accept(jobs, offset, offset)
+		w.Ranges[0].State = Available
+		return ask(r, r.Write, w).err
+	}
+	require.NoError(t, ask(r, r.Write, everyOther(jobs, 17)).err)
+	require.NoError(t, deliver(100))
+	require.ErrorIs(t, deliver(102), ErrLimit)
+	require.NoError(t, deliver(50), "it is not new")
+	require.NoError(t, ask(r, r.Write, accept(jobs, 102, 102)).err)
 
 	r.opts.Limits.Bytes = 1
 	r.failOver(r.committed)
 	require.NoError(t, ask(r, r.Write, accept(jobs, 1, 1)).err)
 	require.NoError(t, ask(r, r.Delete, DeleteRequest{jobs, NoEpoch}).err)
 	require.Zero(t, r.Usage())
+}
+
+func TestHeadroomIsBounded(t *testing.T) {
+	r := newRig(t, Options{Limits: Usage{Bytes: 1000}})
+	other := Key{Group: "other"}
+	r.open(jobs)
+	r.open(other)
+	require.NoError(t, ask(r, r.Write, everyOther(jobs, MaxRanges)).err)
+	require.ErrorIs(t, ask(r, r.Write, everyOther(other, 20)).err, ErrLimit)
 }
 
 func TestTheLargestStatesFitTheirBatches(t *testing.T) {

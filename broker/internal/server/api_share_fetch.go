@@ -140,8 +140,8 @@ func checkShareFetch(req *kmsg.ShareFetchRequest, named []sharePart) error {
 	return nil
 }
 
-// fetchedParts takes causes and refunds only from a client that may do everything, as a queue's worker
-// may: causes take memory, and refunds get round the delivery limit.
+// fetchedParts takes an acknowledgement's tags only from a client that may do everything, as a queue's worker
+// may: causes take memory, refunds get round the delivery limit, and late ones end the locks of others.
 func fetchedParts(req *kmsg.ShareFetchRequest, unrestricted bool) (parts []sharePart) {
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
@@ -152,6 +152,8 @@ func fetchedParts(req *kmsg.ShareFetchRequest, unrestricted bool) (parts []share
 				if unrestricted {
 					ack.Cause = string(fetchtag.Value(&b.UnknownTags, fetchtag.Cause))
 					ack.Refund = fetchtag.Has(&b.UnknownTags, fetchtag.Refund)
+					ack.Late = fetchtag.Has(&b.UnknownTags, fetchtag.Late)
+					ack.FormerMember = string(fetchtag.Value(&b.UnknownTags, fetchtag.Late))
 				}
 				part.acks = append(part.acks, ack)
 			}

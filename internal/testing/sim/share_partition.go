@@ -97,7 +97,7 @@ func (s *sharePartition) load() {
 		if sharepartitioncore.StoredEnd(stored) > log.SharedEnd {
 			s.w.stats["share state beyond the log"]++
 		}
-		s.core = sharepartitioncore.New(s.w.shares.options, stored, log)
+		s.core = sharepartitioncore.New(s.w.now(), s.w.shares.options, stored, log)
 		s.stateEpoch = stored.StateEpoch
 		s.locks = map[int64]shareLock{}
 		s.advance()
