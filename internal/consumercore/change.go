@@ -72,6 +72,7 @@ func (g *Group) applyToMember(c *Change) {
 	if !m.assignment.hasSamePartitions(before.assignment) {
 		g.indexOwners(m.assignment, 1)
 		g.indexOwners(before.assignment, -1)
+		g.noteReleases(before.assignment, m.assignment)
 	}
 	if m.assignment.state == unreleased {
 		g.awaitingRelease++
@@ -154,6 +155,24 @@ func (g *Group) indexOwners(a *assignment, n int) {
 		g.deletions += addCount(g.owners, p.Partition, n)
 	}
 }
+
+// noteReleases raises releasedEpoch for the partitions that a member no longer owns.
+func (g *Group) noteReleases(before, after *assignment) {
+	for _, list := range [][]assignedPartition{before.assigned, before.revoking} {
+		for _, p := range list {
+			if p.epoch <= g.releasedEpoch {
+				continue
+			}
+			if _, kept := after.ownedSince(p.Partition); !kept {
+				g.releasedEpoch = p.epoch
+			}
+		}
+	}
+}
+
+// FinishReplay must follow the last change of a replay. Compaction may have removed the records of
+// a partition's earlier owners, so it assumes that there was one in the newest epoch.
+func (g *Group) FinishReplay() { g.releasedEpoch = g.epoch }
 
 // addCount adds n to a count, which it deletes at zero. It returns how many entries it deleted.
 func addCount[K comparable](counts map[K]int, key K, n int) int {

@@ -31,6 +31,10 @@ type Group struct {
 	members  map[string]*member
 	patterns map[string]*pattern
 
+	// releasedEpoch is at least the epoch in which any partition without an owner was given to its
+	// last one. It has no record: see [Group.FinishReplay].
+	releasedEpoch int32
+
 	// The rest is derived from the above.
 
 	staticMembers map[string]*member // by instance id

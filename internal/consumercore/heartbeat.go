@@ -136,12 +136,10 @@ func (g *Group) leave(env Env, req *Heartbeat) (Reply, []Change, error) {
 	if req.Epoch == LeaveEpoch {
 		return reply, g.Remove(env, m.id), nil
 	}
-	// The member has stopped consuming, so what it was revoking is free. Its successor has had
-	// the rest for as long as it has been a member.
-	left := &assignment{epoch: StaticLeaveEpoch, previousEpoch: m.assignment.previousEpoch, state: m.assignment.state}
-	for _, p := range m.assignment.assigned {
-		left.assigned = append(left.assigned, assignedPartition{p.Partition, JoinEpoch})
-	}
+	// The member has stopped consuming, so what it was revoking is free. The rest keep their epochs,
+	// since its successor may have the same member id.
+	a := m.assignment
+	left := &assignment{epoch: StaticLeaveEpoch, previousEpoch: a.previousEpoch, state: a.state, assigned: a.assigned}
 	return reply, []Change{{kind: assignmentKey, name: m.id, assignment: left}}, nil
 }
 
@@ -184,10 +182,14 @@ func (s *subscription) equalButForTopics(other *subscription) bool {
 }
 
 // CheckCommit says whether a member may commit offsets for the given partitions, which it asks
-// for only if it needs them. An older epoch than the member's is good for those that it has had
-// since then, as a heartbeat can overtake a commit (KIP-1251). Its present one is good for any,
-// except those of other members while it is behind the target epoch. It can lose a partition and
-// keep its epoch, by unsubscribing or by being removed and joining again.
+// for only if it needs them. A commit can arrive late, and must not undo those of a later owner.
+//
+//   - An older epoch than the member's is good for the partitions that it has had since then, as a
+//     heartbeat can overtake a commit (KIP-1251).
+//   - Its present epoch is good for any partition if that is the group's epoch too, as in Kafka.
+//   - Otherwise it may have lost a partition and kept its epoch: by unsubscribing, while it gives up
+//     others, or by being removed and joining again. So its present epoch is good only for its own
+//     partitions, and for those without an owner if nobody can have had them in a later epoch.
 func (g *Group) CheckCommit(memberID string, epoch int32, partitions func() []Partition) error {
 	m := g.members[memberID]
 	if m == nil {
@@ -200,12 +202,12 @@ func (g *Group) CheckCommit(memberID string, epoch int32, partitions func() []Pa
 	if epoch <= JoinEpoch || epoch > a.epoch {
 		return fmt.Errorf("%w: it is %d, and the member's is %d", refusal, epoch, a.epoch)
 	}
-	if epoch == a.epoch && epoch >= g.targetEpoch {
+	if epoch == a.epoch && epoch >= g.epoch {
 		return nil
 	}
 	for _, p := range partitions() {
 		since, has := a.ownedSince(p)
-		if !has && epoch == a.epoch && g.owners[p] == 0 {
+		if !has && epoch == a.epoch && g.owners[p] == 0 && g.releasedEpoch <= epoch {
 			continue
 		}
 		if !has || since > epoch {

@@ -13,6 +13,7 @@ const removalRetry = time.Second
 
 // restoreConsumerGroup starts the timers of a replayed group, each in full.
 func (s *Shard) restoreConsumerGroup(g *group) {
+	g.consumer.FinishReplay()
 	for _, id := range g.consumer.MemberIDs() {
 		s.addMemberTimers(g, id)
 		s.resetRebalanceTimer(g, id)

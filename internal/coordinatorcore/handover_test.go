@@ -15,16 +15,115 @@ func TestAFormerOwnerThatHasKeptItsEpochCannotCommit(t *testing.T) {
 	r.converge(a, b)
 	had, epoch := a.Owned, a.Epoch
 
-	r.holdJobs = true
-	a.Topics, a.Owned = []string{}, []consumercore.Partition{}
-	r.beat(a)
-	require.Equal(t, epoch, a.Epoch)
+	r.unsubscribe(a)
 	r.holdJobs = false
 	r.wait(time.Second)
 	require.NoError(t, r.commit("a", epoch, had...), "nobody else has them yet")
 	r.beat(b)
 	require.Len(t, b.Owned, 4)
 	require.ErrorIs(t, r.commit("a", epoch, had...), consumercore.ErrStaleEpoch)
+}
+
+// unsubscribe has a member give up all its partitions before the group has a new target, so that it keeps its epoch.
+func (r *consumerRig) unsubscribe(c *client) {
+	epoch := c.Epoch
+	r.holdJobs = true
+	c.Topics, c.Owned = []string{}, []consumercore.Partition{}
+	r.beat(c)
+	require.Equal(r.t, epoch, c.Epoch)
+}
+
+// compactAndFailOver leaves the next coordinator only the last record of each key.
+func (r *consumerRig) compactAndFailOver() {
+	r.journal = compacted(r.journal)
+	r.committed = len(r.journal)
+	require.NoError(r.t, r.failOver(0))
+}
+
+func TestAFormerOwnerCannotCommitWhatAnotherHasHadAndGivenUp(t *testing.T) {
+	for name, giveUp := range map[string]func(*consumerRig, *client){
+		"by leaving":       func(r *consumerRig, b *client) { r.leave(b, consumercore.LeaveEpoch) },
+		"by unsubscribing": (*consumerRig).unsubscribe,
+		"by stopping, and then being removed": func(r *consumerRig, b *client) {
+			r.leave(b, consumercore.StaticLeaveEpoch)
+			r.leave(b, consumercore.LeaveEpoch)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newConsumerRig(t, Options{})
+			a, b := newClient("a", "t"), newStaticClient("b", "i", "t")
+			r.converge(a, b)
+			had := a.Owned
+			r.unsubscribe(a)
+			r.holdJobs = false
+			r.wait(time.Second)
+			r.beat(b)
+			require.Len(t, b.Owned, 4)
+
+			giveUp(r, b)
+			require.ErrorIs(t, r.commit("a", a.Epoch, had...), consumercore.ErrStaleEpoch)
+			r.compactAndFailOver()
+			require.ErrorIs(t, r.commit("a", a.Epoch, had...), consumercore.ErrStaleEpoch)
+			require.Empty(t, r.committedOffsets())
+		})
+	}
+}
+
+func TestAMemberThatIsBehindMayCommitWhatNobodyHasHad(t *testing.T) {
+	r := newConsumerRig(t, Options{})
+	unsubscribed := consumercore.Partition{Topic: r.topics.ID("u")}
+	a, b, c := newClient("a", "t"), newClient("b", "t"), newClient("c", "t")
+	r.beat(a)
+	r.wait(time.Second)
+	require.Empty(t, a.Owned)
+	require.NoError(t, r.commit("a", a.Epoch, consumercore.Partition{Topic: r.topics.ID("t")}), "before its first assignment")
+
+	r.converge(a, b)
+	for range 3 {
+		r.beat(b, c)
+		r.wait(time.Second)
+	}
+	require.Less(t, a.Epoch, b.Epoch)
+	require.NoError(t, r.commit("a", a.Epoch, append(a.Owned, unsubscribed)...), "during a rebalance")
+}
+
+func TestAFormerOwnerCannotCommitWhileOnlySomeTargetsAreStored(t *testing.T) {
+	r := newConsumerRig(t, Options{})
+	a, b := newClient("a", "t"), newClient("b", "t")
+	r.converge(a, b)
+	had := a.Owned
+	r.unsubscribe(a)
+	r.holdJobs = false
+	r.wait(time.Second)
+
+	// The targets of a large group take several appends, of which the last has their epoch.
+	targets := &r.journal[len(r.journal)-1]
+	targets.Records = targets.Records[:len(targets.Records)-1]
+	r.holdJobs = true
+	require.NoError(t, r.failOver(0))
+	r.beat(b)
+	require.Len(t, b.Owned, 4)
+	require.Equal(t, a.Epoch, b.Epoch)
+	require.ErrorIs(t, r.commit("a", a.Epoch, had...), consumercore.ErrStaleEpoch)
+	r.leave(b, consumercore.LeaveEpoch)
+	require.ErrorIs(t, r.commit("a", a.Epoch, had...), consumercore.ErrStaleEpoch)
+}
+
+func TestAStaticMemberThatReturnsUnderItsIDCannotCommitFromBeforeAHandover(t *testing.T) {
+	r := newConsumerRig(t, Options{})
+	a, b := newStaticClient("a", "i", "t"), newClient("b", "t")
+	r.converge(a)
+	old := a.Epoch
+	r.converge(a, b)
+	moved := b.Owned
+	r.leave(b, consumercore.LeaveEpoch)
+	r.converge(a)
+
+	r.leave(a, consumercore.StaticLeaveEpoch)
+	a = newStaticClient("a", "i", "t")
+	r.beat(a)
+	require.NoError(t, r.commit("a", a.Epoch, moved...))
+	require.ErrorIs(t, r.commit("a", old, moved...), consumercore.ErrStaleEpoch)
 }
 
 func TestAStaticMembersRestartRebalancesOnlyIfThePlanWithholdsWhatItOwned(t *testing.T) {
