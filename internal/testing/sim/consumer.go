@@ -65,7 +65,7 @@ func askInOrder[T any](m *consumer, timeout time.Duration, req request[T], answe
 			return
 		}
 		req(c, func(result T, err error) {
-			reply(stamped{result, m.w.consumers.oracle.newAnswer(c.oracle.history(), sentAt)}, err)
+			reply(stamped{result, m.w.consumers.oracle.newAnswer(c.oracle, sentAt)}, err)
 		})
 	}
 	askLeader(&m.client, m.w.journal, timeout, func(p *process, reply func(stamped, error)) {

@@ -144,13 +144,13 @@ func (m *member) heartbeat() {
 
 func (m *member) commit() {
 	who := m.Membership
-	whyRefused := func(o *coordinatorOracle) string { return o.whyFenced(who) }
+	whyRefused := func(o *coordinatorOracle) refusal { return refusal{why: o.whyFenced(who)} }
 	m.sendCommit(int32(pick(m.w, m.owned...)), whyRefused, m.continueWork, m.work)
 }
 
 // sendCommit lets the oracle choose the offset when the request arrives. A duplicate or delayed
 // request is then a commit of its own, and offsets rise along the journal.
-func (m *member) sendCommit(partition int32, whyRefused func(*coordinatorOracle) string, answered func(error), retry func()) {
+func (m *member) sendCommit(partition int32, whyRefused func(*coordinatorOracle) refusal, answered func(error), retry func()) {
 	who := m.Membership
 	ask(m, commitTimeout+requestTimeout, func(c *coordinator, reply func([]error, error)) {
 		offset := c.oracle.commitReceived(who, partition, whyRefused(c.oracle))

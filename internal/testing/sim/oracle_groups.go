@@ -30,8 +30,17 @@ type groupOracle struct {
 type commit struct {
 	by              coordinatorcore.Membership
 	share           int32
-	whyRefused      string // empty unless it must not be appended
-	journalLocation        // zero unless it was appended
+	history         *history // of the coordinator that it reached
+	refusal         refusal
+	journalLocation // zero unless it was appended
+}
+
+// A refusal is why a commit must not take effect. The zero value allows it.
+type refusal struct {
+	why string
+	// epoch is the first whose coordinator knows why. One that has been deposed without knowing it
+	// may append the commit, but that record must never be acknowledged, fetched or loaded.
+	epoch int32
 }
 
 // journalLocation is a batch and its offset in the journal.
@@ -90,7 +99,11 @@ func (o *coordinatorOracle) committed(p journalLocation) bool {
 func isOffset(rec logrecord.Record) bool { return rec.Key[1] <= 1 }
 
 func (o *coordinatorOracle) replayed(rec logrecord.Record, in journalLocation) {
-	if isOffset(rec) || o.w.consumers != nil {
+	if isOffset(rec) {
+		o.checkAllowed(o.commitOf(rec), "loaded")
+		return
+	}
+	if o.w.consumers != nil {
 		return
 	}
 	var key kmsg.GroupMetadataKey
@@ -116,15 +129,29 @@ func (o *coordinatorOracle) appended(rec logrecord.Record, in journalLocation) {
 		o.replayed(rec, in)
 		return
 	}
+	c := o.commitOf(rec)
+	c.journalLocation = in
+	if o.epoch < c.refusal.epoch {
+		o.w.note("zombie appended a former owner's commit", "%+v in epoch %d", c.by, o.epoch)
+		return
+	}
+	o.checkAllowed(c, "took")
+}
+
+// commitOf returns the commit that an offset's record stores.
+func (o *coordinatorOracle) commitOf(rec logrecord.Record) *commit {
 	var value kmsg.OffsetCommitValue
 	if err := value.ReadFrom(rec.Value); err != nil {
 		o.w.failf("an offset's record cannot be read: %w", err)
-		return
+		return &commit{}
 	}
-	c := &o.commits[value.Offset-1]
-	c.journalLocation = in
-	if c.whyRefused != "" {
-		o.w.failf("the coordinator of epoch %d took a commit from %+v, though %s", o.epoch, c.by, c.whyRefused)
+	return &o.commits[value.Offset-1]
+}
+
+// checkAllowed fails the run if the coordinator has acted on a commit that must not take effect.
+func (o *coordinatorOracle) checkAllowed(c *commit, action string) {
+	if c.refusal.why != "" && c.history == o.history() {
+		o.w.failf("the coordinator of epoch %d %s a commit from %+v, though %s", o.epoch, action, c.by, c.refusal.why)
 	}
 }
 
@@ -171,11 +198,11 @@ func (o *coordinatorOracle) assigned(who coordinatorcore.Membership, assignment 
 }
 
 // commitReceived returns the offset for a commit that has arrived.
-func (o *coordinatorOracle) commitReceived(who coordinatorcore.Membership, partition int32, whyRefused string) int64 {
-	if whyRefused != "" {
+func (o *coordinatorOracle) commitReceived(who coordinatorcore.Membership, partition int32, r refusal) int64 {
+	if r.why != "" {
 		o.w.note("commit from the deposed", "%+v", who)
 	}
-	o.commits = append(o.commits, commit{by: who, share: partition, whyRefused: whyRefused})
+	o.commits = append(o.commits, commit{by: who, share: partition, history: o.history(), refusal: r})
 	return int64(len(o.commits))
 }
 
@@ -199,6 +226,7 @@ func (o *coordinatorOracle) show(group string, partition int32, offset int64) {
 	case !o.committed(c.journalLocation):
 		o.w.failf("the coordinator of epoch %d showed offset %d, which is not committed: %+v", o.epoch, offset, c)
 	}
+	o.checkAllowed(&o.commits[offset-1], "showed")
 	o.shown[group] = append(o.shown[group], shownOffset{o.epoch, partition, offset})
 }
 

@@ -9,7 +9,7 @@ import (
 // the members were told and when, and never reads a coordinator's state or its records.
 //
 //   - No two members consume one partition while both are entitled to their partitions.
-//   - No commit is stored once another member has learned that the partition is its own.
+//   - No commit takes effect once another member has learned that the partition is its own.
 //
 // That every partition is consumed in the end is for [consumerGroups.checkGroup].
 type ownershipOracle struct {
@@ -29,12 +29,14 @@ type groupPartition struct {
 type grant struct {
 	to     *consumer
 	answer int
+	epoch  int32 // of the coordinator
 }
 
 // An answer is the oracle's note on a coordinator's reply.
 type answer struct {
 	// number is the order in which coordinators gave their answers.
 	number  int
+	epoch   int32 // of the coordinator
 	history *history
 	sentAt  time.Duration // of the request
 }
@@ -56,9 +58,9 @@ func newOwnershipOracle(w *world) *ownershipOracle {
 	return &ownershipOracle{w: w, latest: map[groupPartition]grant{}}
 }
 
-func (o *ownershipOracle) newAnswer(h *history, sentAt time.Duration) answer {
+func (o *ownershipOracle) newAnswer(by *coordinatorOracle, sentAt time.Duration) answer {
 	o.answers++
-	return answer{o.answers, h, sentAt}
+	return answer{o.answers, by.epoch, by.history(), sentAt}
 }
 
 func (m *consumer) isEntitled() bool { return m.w.clock < m.entitledUntil }
@@ -85,7 +87,7 @@ func (o *ownershipOracle) accepted(m *consumer, a answer) {
 			if last.to != nil && last.to != m && !last.to.dead && last.to.isEntitled() {
 				o.w.stats["partition handed over"]++
 			}
-			o.latest[key] = grant{m, a.number}
+			o.latest[key] = grant{m, a.number, a.epoch}
 		}
 	}
 	for _, s := range o.w.memberSlots {
@@ -107,15 +109,15 @@ func (o *ownershipOracle) checkPair(a, b *consumer) {
 }
 
 // commitSent returns the test of whether a commit must be refused by the time it arrives.
-func (o *ownershipOracle) commitSent(m *consumer, partition int32) func(*coordinatorOracle) string {
+func (o *ownershipOracle) commitSent(m *consumer, partition int32) func(*coordinatorOracle) refusal {
 	key := groupPartition{m.history, m.Group, partition}
 	granted := m.grants[partition]
-	return func(c *coordinatorOracle) string {
+	return func(c *coordinatorOracle) refusal {
 		last := o.latest[key]
 		if c.history() != key.history || last.to == m || last.answer < granted {
-			return ""
+			return refusal{}
 		}
 		o.w.stats["commit from a former owner"]++
-		return fmt.Sprintf("%s had been given partition %d", last.to.MemberID, partition)
+		return refusal{fmt.Sprintf("%s had been given partition %d", last.to.MemberID, partition), last.epoch}
 	}
 }
