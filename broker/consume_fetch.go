@@ -24,14 +24,18 @@ import (
 //   - If that finds nothing, it joins the poll queue, whose requests wait for records.
 //
 // A partition cannot join a request that is already waiting. So while some partition is being handled, a poll
-// waits for only half the time since records last came.
+// waits for only half the time since records last came. A partition that still finds a poll under way, because
+// it is new or its handler was slow, is rechecked through the backlog queue until it can join the next.
 
 const (
 	// A poll waits for at least minPollWait, and pollWaitPerPartition for each of its partitions, so that
 	// asking for many idle ones takes little of the time.
 	minPollWait, pollWaitPerPartition = time.Millisecond, 20 * time.Microsecond
 	maxPollWait                       = 500 * time.Millisecond
-	maxPartitionsPerFetch             = 4096
+	// The pause between rechecks likewise grows with their partitions.
+	minRecheckPause, recheckPausePerPartition = 20 * time.Millisecond, 100 * time.Microsecond
+
+	maxPartitionsPerFetch = 4096
 )
 
 // A sharedFetcher sends the fetches of all of a member's partitions.
@@ -54,6 +58,8 @@ type leaderFetches struct {
 	// handling holds the partitions that have been given records and are expected to fetch again soon.
 	handling    map[topicIDPartition]struct{}
 	lastRecords time.Time
+	// recheckDue is set while a timer runs for the fetches that wait behind a poll.
+	recheckDue bool
 }
 
 type fetchQueue struct {
@@ -164,8 +170,28 @@ func (s *sharedFetcher) sendNext(l *leaderFetches, q *fetchQueue) bool {
 	for _, f := range fetches {
 		l.answer(f, results[partitionByID{f.in.id, f.in.Partition}], err)
 	}
+	if q == &l.backlog && l.poll.sending {
+		s.scheduleRecheckLocked(l)
+	}
 	s.startSenderLocked(l, &l.poll)
 	return true
+}
+
+// scheduleRecheckLocked returns to the backlog queue the fetches that no poll has taken after a pause.
+func (s *sharedFetcher) scheduleRecheckLocked(l *leaderFetches) {
+	if l.recheckDue || len(l.poll.fetches) == 0 {
+		return
+	}
+	l.recheckDue = true
+	pause := minRecheckPause + time.Duration(len(l.poll.fetches))*recheckPausePerPartition
+	time.AfterFunc(pause, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		l.recheckDue = false
+		l.backlog.fetches = append(l.backlog.fetches, l.poll.fetches...)
+		l.poll.fetches = nil
+		s.startSenderLocked(l, &l.backlog)
+	})
 }
 
 // take removes the fetches for one request, and drops those that nobody waits for.

@@ -53,3 +53,28 @@ func TestConsumeIsNotSlowedByIdleOrStuckPartitions(t *testing.T) {
 		}
 	})
 }
+
+// The partition returns while the other's fetch is waiting for records, at each stage of that wait.
+func TestConsumeSoonReadsAPartitionWhoseHandlerWasSlow(t *testing.T) {
+	onOneBroker(t, brokertest.Config{}, func(t *testing.T, _ *brokertest.Cluster, b *broker.Broker) {
+		called, proceed := make(chan time.Time, 1), make(chan struct{})
+		startConsumer(t, b, groupOf("t"), func(ctx context.Context, _ broker.Message) error {
+			called <- time.Now()
+			select {
+			case <-proceed:
+			case <-ctx.Done():
+			}
+			return nil
+		})
+		fill(t, b, "t", 1, 1)
+		<-called
+		for i := range 5 {
+			time.Sleep(2*time.Second + time.Duration(i)*110*time.Millisecond)
+			proceed <- struct{}{}
+			time.Sleep(60 * time.Millisecond)
+			fill(t, b, "t", 1, 1)
+			produced := time.Now()
+			require.Less(t, (<-called).Sub(produced), 30*time.Millisecond, "on synctest's clock")
+		}
+	})
+}
