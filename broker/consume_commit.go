@@ -11,7 +11,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/fetchtag"
 )
+
+// Late commits
+//
+// A commit that has had no answer may still arrive, after newer ones and under the same generation. So
+// a member asks the coordinator only to advance its offsets, and the order does not matter.
+//
+// It does matter when an offset must go back, because the log was cut. If any commit is in doubt then,
+// the member joins again under a new id, and the coordinator refuses what the old one sent.
 
 const (
 	// commitInterval is the least time between a member's commits, but for the last of a partition.
@@ -83,10 +92,20 @@ func (m *groupMember) commit(ctx context.Context) error {
 		return err
 	}
 	defer func() { <-m.commitTurn }()
-	who, commits := m.uncommitted()
+	who, advances, rewinds := m.uncommitted()
 	var failure error
-	for some := range slices.Chunk(commits, maxPartitionsPerRequest) {
-		failure = cmp.Or(failure, m.sendCommit(ctx, who, some))
+	for some := range slices.Chunk(advances, maxPartitionsPerRequest) {
+		req := newCommitRequest(who, some)
+		req.UnknownTags.Set(fetchtag.Advance, nil)
+		failure = cmp.Or(failure, m.sendCommit(ctx, req, some))
+	}
+	for some := range slices.Chunk(rewinds, maxPartitionsPerRequest) {
+		failure = cmp.Or(failure, m.sendCommit(ctx, newCommitRequest(who, some), some))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(rewinds) > 0 && m.commitInDoubt {
+		m.rejoin()
 	}
 	return failure
 }
@@ -109,28 +128,39 @@ func (m *groupMember) awaitCommit(ctx context.Context) error {
 	return nil
 }
 
-// uncommitted returns the offsets to commit, and the membership to commit them under. It leaves out
-// deleted topics, and partitions whose offset a transaction may change.
-func (m *groupMember) uncommitted() (who coordinator.Membership, commits []partitionCommit) {
+// uncommitted returns the offsets to commit, and the membership to commit them under. The rewinds are those
+// that may be below the group's. It leaves out deleted topics, and partitions whose offset a transaction may change.
+func (m *groupMember) uncommitted() (who coordinator.Membership, advances, rewinds []partitionCommit) {
 	cluster := m.broker.node.Metadata()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for tp, p := range m.owned {
-		if _, exists := cluster.TopicByID(p.topicID); exists && p.handled != p.committed && !p.inTransaction {
-			commits = append(commits, partitionCommit{p, topicIDPartition{tp, p.topicID}, p.handled})
+		_, exists := cluster.TopicByID(p.topicID)
+		c := partitionCommit{p, topicIDPartition{tp, p.topicID}, p.handled}
+		switch {
+		case !exists || p.handled == p.committed || p.inTransaction:
+		case c.offset < max(p.committed.offset, p.highestSent):
+			rewinds = append(rewinds, c)
+		default:
+			p.highestSent = c.offset
+			advances = append(advances, c)
 		}
 	}
-	return m.who, commits
+	return m.who, advances, rewinds
 }
 
-// sendCommit sends one OffsetCommit. If some of its offsets are refused, all count as uncommitted.
-func (m *groupMember) sendCommit(ctx context.Context, who coordinator.Membership, commits []partitionCommit) error {
+func newCommitRequest(who coordinator.Membership, commits []partitionCommit) *kmsg.OffsetCommitRequest {
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, req.MemberID, req.Generation = who.Group, who.MemberID, who.Generation
 	for _, c := range commits {
 		p := kmsg.OffsetCommitRequestTopicPartition{Partition: c.in.Partition, Offset: c.offset, LeaderEpoch: c.leaderEpoch}
 		req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: c.in.Topic, TopicID: c.in.id, Partitions: []kmsg.OffsetCommitRequestTopicPartition{p}})
 	}
+	return req
+}
+
+// sendCommit sends one OffsetCommit. If some of its offsets are refused, all count as uncommitted.
+func (m *groupMember) sendCommit(ctx context.Context, req *kmsg.OffsetCommitRequest, commits []partitionCommit) error {
 	at, err := m.broker.groups.Find(ctx, m.Group)
 	if err != nil {
 		return err
@@ -152,6 +182,7 @@ func (m *groupMember) sendCommit(ctx context.Context, who coordinator.Membership
 	}
 	for _, c := range commits {
 		c.partition.committed = c.groupOffset
+		c.partition.highestSent = c.offset
 	}
 	return nil
 }

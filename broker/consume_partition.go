@@ -35,6 +35,8 @@ type ownedPartition struct {
 	// handled is the offset of the first record that is not handled, and committed the group's offset as
 	// far as is known. Both are [Earliest] until the group has one.
 	handled, committed groupOffset
+	// highestSent is the highest offset of the last commit that succeeded and those since, which may have too.
+	highestSent int64
 	// inTransaction is set while a transaction may commit the partition's offset.
 	inTransaction bool
 }

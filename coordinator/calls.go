@@ -54,6 +54,13 @@ func (c *Coordinator) Commit(ctx context.Context, who Membership, offsets ...Off
 	return c.commit(ctx, who.Group, func(m *machine, reply func([]error, error)) { m.Commit(core.Membership(who), given, reply) })
 }
 
+// Advance is [Coordinator.Commit], except that it keeps a partition's offset if that is higher than the
+// one given. So a request that was given up and arrives late cannot undo a newer one.
+func (c *Coordinator) Advance(ctx context.Context, who Membership, offsets ...Offset) ([]error, error) {
+	given := mapOrNil(offsets, func(o Offset) core.Offset { return core.Offset(o) })
+	return c.commit(ctx, who.Group, func(m *machine, reply func([]error, error)) { m.Advance(core.Membership(who), given, reply) })
+}
+
 // commit runs a request that stores offsets.
 func (c *Coordinator) commit(ctx context.Context, group string, request func(*machine, func([]error, error))) ([]error, error) {
 	errs, err := host.CallWrite(ctx, c.host, group, request, func(errs []error) bool { return slices.Contains(errs, nil) })

@@ -7,6 +7,7 @@ import (
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/shard"
+	"github.com/brokerkit/brokerkit/internal/slicex"
 )
 
 // maxCommitBytes bounds the records of one commit before they are encoded. Each repeats
@@ -16,6 +17,15 @@ const maxCommitBytes = 32 << 20
 // Commit stores offsets, and replies with one error for each once they are committed.
 func (s *Shard) Commit(who Membership, offsets []Offset, reply func([]error, error)) {
 	s.commit(nil, who, offsets, reply)
+}
+
+// Advance is [Shard.Commit], except that it keeps an offset that is higher than the one given. It
+// stores that one again, since only a write shows that the coordinator still leads.
+func (s *Shard) Advance(who Membership, offsets []Offset, reply func([]error, error)) {
+	if g := s.groups[who.Group]; g != nil {
+		offsets = slicex.Map(offsets, g.offsets.higherOf)
+	}
+	s.Commit(who, offsets, reply)
 }
 
 // commit stores offsets, which are part of a transaction unless producer is nil.

@@ -55,6 +55,18 @@ func (st *offsetStore) get(tp brokerkit.TopicPartition) (Offset, bool) {
 	return Offset{}, false
 }
 
+// higherOf returns the stored offset if it is higher than o, and otherwise o. An offset in another
+// topic of the same name does not count.
+func (st *offsetStore) higherOf(o Offset) Offset {
+	stored, ok := st.get(o.TopicPartition)
+	var unknown brokerkit.TopicID
+	sameTopic := stored.TopicID == o.TopicID || stored.TopicID == unknown || o.TopicID == unknown
+	if ok && sameTopic && stored.Offset > o.Offset {
+		return stored
+	}
+	return o
+}
+
 // find returns the offsets that it has for the given partitions. For nil it returns all, sorted.
 func (st *offsetStore) find(partitions []brokerkit.TopicPartition) []Offset {
 	if partitions == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/broker/internal/schema"
 	"github.com/brokerkit/brokerkit/coordinator"
+	"github.com/brokerkit/brokerkit/internal/fetchtag"
 )
 
 // OffsetCommit, versions 2 to 10.
@@ -70,8 +71,11 @@ func (s *Server) offsetCommit(ctx context.Context, _ caller, req *kmsg.OffsetCom
 	}
 
 	commit := s.Groups.Commit
-	if req.Version < 9 {
+	switch {
+	case req.Version < 9:
 		commit = s.Groups.CommitAsClassic
+	case fetchtag.Has(&req.UnknownTags, fetchtag.Advance):
+		commit = s.Groups.Advance
 	}
 	errs, err := commit(ctx, membership(req.Group, req.MemberID, req.InstanceID, req.Generation), offsets...)
 	if errors.Is(err, coordinator.ErrGroupNotFound) && req.Version < 9 {
