@@ -13,6 +13,7 @@ import (
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/controller/local"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/formats"
 	"github.com/brokerkit/brokerkit/internal/testing/fakecluster"
 )
@@ -93,6 +94,24 @@ func TestAClusterUpgradesOneBrokerAtATimeAndRollsBackUntilTheRaise(t *testing.T)
 		c.requireTurnedAway(2, earlier, "the store has format 2, and this release supports only format 1: run a later release")
 		c.runAs(latest, 4)
 		c.create(4, "u", ids{4, 1})
+	})
+}
+
+// A controller of the earlier release gives out ids from 0, which an import from Kafka would bring too.
+func TestNoProducerIDFromBeforeTheRaiseIsGivenOutAfterIt(t *testing.T) {
+	inCluster(t, nil, func(t *testing.T, c cluster) {
+		c.runAs(earlier, 1)
+		c.runAs(later, 1)
+		next := func() int64 {
+			id, err := c.Broker(1).NextProducerID(c.Context())
+			require.NoError(t, err)
+			return id
+		}
+		before := next()
+		require.NoError(t, c.Broker(1).RaiseFormat(c.Context(), 2))
+		after := next()
+		require.GreaterOrEqual(t, after, before+controllercore.ProducerIDBlock)
+		require.Equal(t, after+1, next())
 	})
 }
 

@@ -161,6 +161,7 @@ func (p *Partition) writeAsLeader(w leaderWrite) (Pending, int32, error) {
 	if err = cmp.Or(err, w.invalid); err != nil {
 		return Pending{}, epoch, p.wrap(err)
 	}
+	p.forgetImportedProducer(w.batch)
 	var appended log.Appended
 	err = p.m.dir.Space.WriteRecords(w.keep, len(w.batch), func() (err error) {
 		switch {
@@ -176,9 +177,6 @@ func (p *Partition) writeAsLeader(w leaderWrite) (Pending, int32, error) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err == nil && appended.Duplicate {
-		err = p.checkRetryOfImported(w.batch, appended)
-	}
 	if errors.Is(err, log.ErrTooManyProducers) {
 		p.m.events.Log(slog.LevelWarn, "refused a new producer until others have been silent for ten minutes: see producer.max.count", "", "partition", p.tp, "err", err)
 	}

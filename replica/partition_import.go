@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/brokerkit/brokerkit"
-	"github.com/brokerkit/brokerkit/log"
 	"github.com/brokerkit/brokerkit/log/record"
 )
 
@@ -205,16 +204,15 @@ func emptyBatch(offset int64, epoch int32) (record.Batch, error) {
 	return record.Batch(one).Filter(nil, record.FilterOptions{KeepEmpty: true}, func(record.Record) bool { return false })
 }
 
-// checkRetryOfImported is for a batch that the log takes for a retry. If the original was imported,
-// this may be another producer, to which this cluster gave the same id before the import. A true
-// retry has the original's time. Any other producer is made to begin a new epoch, and so loses nothing.
-func (p *Partition) checkRetryOfImported(batch record.Batch, original log.Appended) error {
+// forgetImportedProducer keeps imported batches from counting as those of a producer to which this
+// cluster gave the same id before the import. It needs writeMu.
+func (p *Partition) forgetImportedProducer(batch record.Batch) {
 	state := p.topic.Load().imported
-	if state == nil || p.log.EpochAt(original.Last) >= state.LeaderEpoch || batch.ProducerID() > state.MaxProducerID ||
-		record.Timestamp(original.Time) == batch.MaxTimestamp() {
-		return nil
+	if id := batch.ProducerID(); state == nil || id < 0 || id > state.MaxProducerID {
+		return
 	}
-	return fmt.Errorf("%w: producer %d of another cluster has used sequence %d", log.ErrOutOfOrderSequence, batch.ProducerID(), batch.BaseSequence())
+	_, importedEnd := p.log.EndOfEpoch(state.LeaderEpoch - 1)
+	p.log.ForgetForeignProducer(batch, importedEnd)
 }
 
 // refusalWhileImporting is the answer to any other write. A coordinator's marker succeeds unwritten:

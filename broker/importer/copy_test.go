@@ -16,7 +16,6 @@ import (
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
 	"github.com/brokerkit/brokerkit/broker/importer"
-	"github.com/brokerkit/brokerkit/log/record"
 )
 
 func TestEveryReplicaKeepsTheSourcesOffsetsAndEpochs(t *testing.T) {
@@ -342,67 +341,6 @@ func TestTheCutOverWaitsForProducersToStop(t *testing.T) {
 		m.requireSameLogs("t")
 		f.stop()
 		require.ErrorIs(t, <-f.done, context.Canceled)
-	})
-}
-
-// sendAs produces one record as the given producer.
-func (s side) sendAs(from record.Producer, at time.Time, value string) (int64, error) {
-	batch, err := record.AppendBatch(nil, record.BatchOptions{Producer: &from, DefaultTime: at}, record.Record{Value: []byte(value)})
-	require.NoError(s.t, err)
-	req := kmsg.NewPtrProduceRequest()
-	req.Topics = []kmsg.ProduceRequestTopic{{Topic: "t", TopicID: s.topicID(), Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}}}
-	resp, err := req.RequestWith(s.t.Context(), s.client)
-	require.NoError(s.t, err)
-	answer := resp.Topics[0].Partitions[0]
-	return answer.BaseOffset, kerr.ErrorForCode(answer.ErrorCode)
-}
-
-func TestImportedProducerIDsAreNeitherIssuedNorConfused(t *testing.T) {
-	onLoneBrokers(t, func(t *testing.T, m move) {
-		nextID := func() int64 {
-			id, err := m.target.Broker(1).Controller().NextProducerID(t.Context())
-			require.NoError(t, err)
-			return id
-		}
-		issued := nextID()
-		ahead := issued + time.Hour.Nanoseconds()
-		wrote := time.Now()
-		m.source.CreateTopic(broker.Topic{Name: "t"})
-		for _, id := range []int64{issued, issued + 1, ahead} {
-			_, err := m.source.sendAs(record.Producer{ID: id}, wrote, "theirs")
-			require.NoError(t, err)
-		}
-		m.cutOver()
-		m.target.Crash(1)
-		m.target.Restart(1)
-		require.Greater(t, nextID(), ahead)
-
-		offset, err := m.target.sendAs(record.Producer{ID: ahead}, wrote, "theirs")
-		require.NoError(t, err)
-		require.EqualValues(t, 2, offset, "a producer that has switched over may retry")
-		_, err = m.target.sendAs(record.Producer{ID: ahead, Sequence: 1}, time.Now(), "next")
-		require.NoError(t, err)
-
-		_, err = m.target.sendAs(record.Producer{ID: issued}, time.Now(), "ours")
-		require.ErrorIs(t, err, kerr.OutOfOrderSequenceNumber, "our producer's first batch is no retry")
-		_, err = m.target.sendAs(record.Producer{ID: issued, Epoch: 1}, time.Now(), "ours")
-		require.NoError(t, err)
-		require.Equal(t, []string{"theirs", "theirs", "theirs", "next", "ours"}, m.target.values("t"))
-	})
-}
-
-func TestABlockOfProducerIDsIsDroppedIfImportedOnesLieAhead(t *testing.T) {
-	onLoneBrokers(t, func(t *testing.T, m move) {
-		node := m.target.Broker(1).Controller()
-		issued, err := node.NextProducerID(t.Context())
-		require.NoError(t, err)
-		m.source.CreateTopic(broker.Topic{Name: "t"})
-		_, err = m.source.sendAs(record.Producer{ID: issued + 500}, time.Now(), "theirs")
-		require.NoError(t, err)
-		m.cutOver()
-		next, err := node.NextProducerID(t.Context())
-		require.NoError(t, err)
-		require.Greater(t, next, issued+500)
 	})
 }
 

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/brokerkit/brokerkit/log/record"
 )
 
 // RetryWindow is the least time for which a producer is remembered after its last batch. It
@@ -14,6 +16,20 @@ const RetryWindow = 10 * time.Minute
 // transaction.
 func (t Table) Expire(before int64) {
 	maps.DeleteFunc(t, func(_ int64, p *Producer) bool { return p.lastActive < before && !p.inTransaction() })
+}
+
+// ForgetForeign forgets the batches below an offset that have the producer id of h, and the producer if it
+// has no others. It spares an open transaction. A marker's offset is not remembered, so a producer
+// that is known only by one is forgotten if h is not transactional, and so cannot be its batch.
+func (t Table) ForgetForeign(h record.Batch, below int64) {
+	p := t[h.ProducerID()]
+	if p == nil || p.inTransaction() || len(p.recent) == 0 && h.Transactional() {
+		return
+	}
+	p.recent = slices.DeleteFunc(p.recent, func(b Batch) bool { return b.LastOffset < below })
+	if len(p.recent) == 0 {
+		delete(t, h.ProducerID())
+	}
 }
 
 // EvictAllBut forgets every producer but the n whose last batches are latest in the log. It spares

@@ -100,11 +100,8 @@ func (t Table) check(h record.Batch) (original Batch, duplicate bool, err error)
 	case h.Control():
 		return original, false, nil
 	case epoch == p.epoch:
-		this := BatchOf(h)
-		for _, b := range p.recent {
-			if b.LastSequence == this.LastSequence && b.OffsetDelta == this.OffsetDelta {
-				return b, true, nil
-			}
+		if b, found := t.Original(h); found {
+			return b, true, nil
 		}
 		expected = (p.last().LastSequence + 1) & math.MaxInt32
 	}
@@ -113,6 +110,21 @@ func (t Table) check(h record.Batch) (original Batch, duplicate bool, err error)
 			ErrOutOfOrderSequence, h.ProducerID(), h.BaseSequence(), h.ProducerEpoch(), expected)
 	}
 	return original, false, err
+}
+
+// Original returns the remembered batch that has the producer, the epoch and the sequences of h.
+func (t Table) Original(h record.Batch) (Batch, bool) {
+	p := t[h.ProducerID()]
+	if p == nil || p.epoch != h.ProducerEpoch() {
+		return Batch{}, false
+	}
+	this := BatchOf(h)
+	for _, b := range p.recent {
+		if b.LastSequence == this.LastSequence && b.OffsetDelta == this.OffsetDelta {
+			return b, true
+		}
+	}
+	return Batch{}, false
 }
 
 // Update records a batch that is now in the log. Its producer counts as idle from activeAt on. A
