@@ -106,11 +106,14 @@ func (m *Metadata) TopicByID(id brokerkit.TopicID) (*Topic, bool) {
 // Topics returns every topic, in order of name.
 func (m *Metadata) Topics() []*Topic {
 	topics := make([]*Topic, 0, len(m.image.Topics))
-	for _, name := range slices.Sorted(maps.Keys(m.image.Topics)) {
+	for _, name := range m.TopicNames() {
 		topics = append(topics, (*Topic)(m.image.Topics[name]))
 	}
 	return topics
 }
+
+// TopicNames returns every topic's name, in order. They are sorted again only after a topic is created or deleted.
+func (m *Metadata) TopicNames() []string { return m.image.SortedNames() }
 
 // topicsMissingFrom returns, sorted, the names of m's topics whose ids are not in later.
 func (m *Metadata) topicsMissingFrom(later *Metadata) (names []string) {

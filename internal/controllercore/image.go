@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/brokerkit/brokerkit"
 )
@@ -94,6 +95,17 @@ type Image struct {
 	GroupSettings map[string]map[string]string
 	// Quotas holds those of each entity that has any.
 	Quotas map[brokerkit.QuotaEntity]brokerkit.Quotas
+
+	// sortedNames sorts at its first call, and is shared by the images that have the same topics.
+	sortedNames func() []string
+}
+
+// SortedNames returns the topics' names. The caller must not change them.
+func (m *Image) SortedNames() []string {
+	if m.sortedNames == nil {
+		return nil
+	}
+	return m.sortedNames()
 }
 
 // canApply reports whether d leaves no gap among any topic's partitions, and gives no id or name to
@@ -135,6 +147,7 @@ func (m *Image) apply(d *Delta) *Image {
 	}
 	next := &Image{Header: d.Header, Topics: m.Topics, Names: m.Names, Removals: maps.Clone(m.Removals), ACLs: m.ACLs}
 	next.MaxImportedProducerID = m.MaxImportedProducerID
+	next.sortedNames = m.sortedNames
 	if d.ACLs != nil {
 		next.ACLs = d.ACLs
 	}
@@ -171,6 +184,9 @@ func (m *Image) apply(d *Delta) *Image {
 		next.Topics[t.Name] = t
 		next.Names[t.ID] = t.Name
 	}
+	if names := next.Names; len(d.Deleted) > 0 || len(names) != len(m.Names) {
+		next.sortedNames = sync.OnceValue(func() []string { return slices.Sorted(maps.Values(names)) })
+	}
 	return next
 }
 
@@ -190,7 +206,7 @@ func withChanges[K comparable, V *Credential | map[string]string | brokerkit.Quo
 func (m *Image) fullDelta() *Delta {
 	d := &Delta{Header: m.Header, Full: true, Removals: m.Removals, ACLs: m.ACLs, Credentials: m.Credentials, GroupSettings: m.GroupSettings}
 	d.Quotas = listQuotas(m.Quotas, sortedEntities(m.Quotas))
-	for _, name := range sortedKeys(m.Topics) {
+	for _, name := range m.SortedNames() {
 		d.Topics = append(d.Topics, m.Topics[name])
 	}
 	return d

@@ -129,6 +129,7 @@ func (r *rig) flush() Step {
 	}
 	image := r.stream.Image()
 	require.Len(r.t, image.Topics, len(r.topics))
+	require.Equal(r.t, sortedKeys(r.topics), image.SortedNames())
 	for p := range r.allPartitions {
 		require.Equal(r.t, describe(p.state()), describe(image.Topics[p.topic.name].Partitions[p.index]))
 	}

@@ -54,6 +54,20 @@ func TestABrokerIsToldEverythingAndThenOnlyWhatChanges(t *testing.T) {
 	require.Equal(t, r.stream.Image().Topics, f.Image().Topics)
 }
 
+func TestNamesAreSortedAgainOnlyWhenTheyChange(t *testing.T) {
+	r := newRig(t, 2)
+	r.create("u", ids{1, 2})
+	r.create("t", ids{1, 2})
+	sorted := r.stream.Image().SortedNames()
+	r.kill(1)
+	r.set("retention.ms", "5")
+	require.Same(t, &sorted[0], &r.stream.Image().SortedNames()[0])
+	r.delete("u")
+	r.create("a", ids{2})
+	require.Equal(t, []string{"a", "t"}, r.stream.Image().SortedNames())
+	require.Equal(t, []string{"t", "u"}, sorted)
+}
+
 func TestABrokerGetsAFullImageWhenItCannotGoOn(t *testing.T) {
 	for name, event := range map[string]func(*rig, *StreamReader){
 		"a new controller": func(r *rig, _ *StreamReader) { r.failOver(1) },

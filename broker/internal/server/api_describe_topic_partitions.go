@@ -47,16 +47,18 @@ func (s *Server) describeTopicPartitions(ctx context.Context, from caller, req *
 		}
 	}
 	if all {
-		names = slicex.Map(md.Topics(), func(t *controller.Topic) string { return t.Name })
+		names = md.TopicNames()
+	} else {
+		slices.Sort(names)
+		names = slices.Compact(names)
 	}
-	slices.Sort(names)
 	first, _ := slices.BinarySearch(names, cursor.Topic)
 
 	room := max(1, min(int(req.ResponsePartitionLimit), maxPartitionsInPage))
 	if !from.memory.Spend((topicCost + partitionCost) * int64(room)) {
 		return
 	}
-	for _, name := range slices.Compact(names[first:]) {
+	for _, name := range names[first:] {
 		t, exists := md.Topic(name)
 		switch allowed := s.allows(ctx, from, brokerkit.OpDescribe, topicResource(name)); {
 		case !allowed && all:
