@@ -2,9 +2,11 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/brokerkit/brokerkit"
+	"github.com/brokerkit/brokerkit/internal/controllercore"
 	"github.com/brokerkit/brokerkit/internal/guard"
 )
 
@@ -13,6 +15,22 @@ type VotingStore interface {
 	// RetireVoter takes away a broker's vote, and succeeds if it has none. It must refuse if the other
 	// voters would have no quorum. For a retiring broker, the controller repeats it until it succeeds.
 	RetireVoter(ctx context.Context, id brokerkit.BrokerID) error
+}
+
+// CheckNewVoter is for a [VotingStore] to call before it gives a broker a vote. It returns
+// [ErrInvalidRequest] if the broker is retiring or retired. It needs no controller.
+func CheckNewVoter(ctx context.Context, store Store, id brokerkit.BrokerID) error {
+	entries, err := store.Get(ctx, controllercore.BrokerRecordKey(id))
+	if err != nil {
+		return err
+	}
+	switch controllercore.DecodeRetirement(entries[0].Value) {
+	case controllercore.Retiring:
+		return fmt.Errorf("%w: broker %d is retiring: cancel that first", ErrInvalidRequest, id)
+	case controllercore.Retired:
+		return fmt.Errorf("%w: broker %d is retired for good: start it with a new id and an empty directory", ErrInvalidRequest, id)
+	}
+	return nil
 }
 
 // startBalanceJob runs the balancer's next job, if it has one, on a goroutine of its own. The outcome

@@ -45,9 +45,10 @@ func (s *Store) callAdmin(ctx context.Context, req request) (*reply, error) {
 // v may still join.
 //
 // If there is a voter with that id, v takes its place: that is how a voter moves to
-// another address, with its directory or without.
+// another address, with its directory or without. Otherwise it must not be the id of a
+// broker that is retiring or retired: see [controller.CheckNewVoter].
 func (s *Store) AddVoter(ctx context.Context, v Voter) error {
-	err := checkVoters(v)
+	err := s.checkMayVote(ctx, v)
 	if err == nil {
 		_, err = s.callAdmin(ctx, request{Op: opAdd, Voter: v})
 	}
@@ -65,6 +66,21 @@ func (s *Store) AddVoter(ctx context.Context, v Voter) error {
 		}
 	}
 	return fmt.Errorf("raft: add the voter %v: %w", v, err)
+}
+
+func (s *Store) checkMayVote(ctx context.Context, v Voter) error {
+	if err := checkVoters(v); err != nil {
+		return err
+	}
+	refusal := controller.CheckNewVoter(ctx, s, v.ID)
+	if !errors.Is(refusal, controller.ErrInvalidRequest) {
+		return refusal
+	}
+	// A voter that is retiring may have to move, to keep the quorum.
+	if found, err := s.membersWithID(ctx, v.ID); err != nil || len(found) > 0 {
+		return err
+	}
+	return refusal
 }
 
 // RemoveVoter takes a voter's vote away, whether or not it is running. One that is

@@ -128,6 +128,23 @@ func TestChangesThatCannotWorkAreRefused(t *testing.T) {
 	})
 }
 
+func TestARetiredBrokerIsGivenNoVote(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, c *cluster) {
+		c.start(1, 2, 3)
+		ctx, s := t.Context(), c.stores[1]
+		record := func(retirement string) { c.put(1, "/state/brokers/3", `{"version":1,"retirement":"`+retirement+`"}`) }
+		record("retiring")
+		require.NoError(t, s.AddVoter(ctx, voterAt(3)), "while it has its vote, it may move")
+		require.NoError(t, s.RetireVoter(ctx, 3))
+		require.ErrorContains(t, s.AddVoter(ctx, voterAt(3)), "broker 3 is retiring")
+		record("retired")
+		require.ErrorContains(t, s.AddVoter(ctx, voterAt(3)), "broker 3 is retired for good")
+		c.awaitVoters(1, 1, 2)
+		record("")
+		require.NoError(t, s.AddVoter(ctx, voterAt(3)))
+	})
+}
+
 func TestAVoterMovesToAnotherAddress(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, c *cluster) {
 		c.start(1, 2, 3)

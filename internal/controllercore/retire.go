@@ -38,6 +38,15 @@ func (c *Core) retirement(id brokerkit.BrokerID) Retirement {
 
 func (c *Core) isRetired(id brokerkit.BrokerID) bool { return c.retirement(id) == Retired }
 
+// DecodeRetirement returns the stage in a value of [BrokerRecordKey]. One that is absent or damaged has none.
+func DecodeRetirement(value []byte) Retirement {
+	var record brokerRecord
+	if decode(value, stateVersion, &record) != nil {
+		return ""
+	}
+	return record.Retirement
+}
+
 func (c *Core) acceptsLoss(id brokerkit.BrokerID) bool {
 	return c.retirement(id) == Retiring && c.brokers[id].AcceptLoss
 }
