@@ -28,10 +28,14 @@ func (p *Partition) Earliest(leaderEpoch int32) (Position, error) {
 	if err != nil {
 		return notFound, err
 	}
+	return v.earliest(), nil
+}
+
+func (v leaderView) earliest() Position {
 	if v.logStart == v.log.EndOffset() {
-		return Position{Offset: v.logStart, LeaderEpoch: v.epoch}, nil
+		return Position{Offset: v.logStart, LeaderEpoch: v.epoch}
 	}
-	return Position{Offset: v.logStart, LeaderEpoch: v.log.EpochAt(v.logStart)}, nil
+	return Position{Offset: v.logStart, LeaderEpoch: v.log.EpochAt(v.logStart)}
 }
 
 // Latest returns the high watermark. So that it never seems to go back, a new

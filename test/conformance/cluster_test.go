@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -73,7 +74,7 @@ func (c *cluster) askOthersThanTheLeader() {
 }
 
 func (c *cluster) readFromAFollower() {
-	const row, firstWithRack, debuggingTool = "Reading from a follower", 11, -2
+	const row, firstWithRack = "Reading from a follower", 11
 	c.scene = "racks: "
 	near := c.place("near", []int32{1, 2})
 	leader, follower := c.live[1], c.live[2]
@@ -100,8 +101,24 @@ func (c *cluster) readFromAFollower() {
 		ask(follower, "the follower, at the end", fetchInRack(near, 2, 2))
 		c.codesDiffer(row, call(follower, fetchInRack(near, 3, 2)).Topics[0].Partitions[0].ErrorCode, kerr.OffsetOutOfRange, kerr.NotLeaderForPartition)
 	})
-	end := edited(latestInEpoch(near, -1), func(r *kmsg.ListOffsetsRequest) { r.ReplicaID = debuggingTool })
-	c.codesDiffer(row, call(follower, end).Topics[0].Partitions[0].ErrorCode, nil, kerr.NotLeaderForPartition)
+	c.atEachVersion(kmsg.ListOffsets, 0, func(int16) { listOffsetsToDebug(follower, "a follower", near) })
+	listOffsetsToDebug(c.live[3], "no replica", near)
+}
+
+// debuggingTool is the replica id that may read any replica.
+const debuggingTool = -2
+
+func listOffsetsToDebug(s *session, role string, t topic) {
+	askAsTool := func(label string, req *kmsg.ListOffsetsRequest) {
+		req.ReplicaID = debuggingTool
+		req.IsolationLevel = 1 // which does not apply to such a tool
+		ask(s, fmt.Sprint("a debugging tool asks ", role, " for ", label), req)
+	}
+	const latestTiered = -5
+	for _, time := range []int64{earliest, latest, maxTimestamp, latestTiered, 0, math.MaxInt64} {
+		askAsTool(fmt.Sprint("time ", time), listOffsets(t, offsetAt(0, time)))
+	}
+	askAsTool("a later epoch", latestInEpoch(t, 9))
 }
 
 func (c *cluster) moveALeader() {
@@ -188,6 +205,7 @@ func (c *cluster) writeToTooFewReplicas(strict topic) {
 	ask(s, "read", fetchInEpoch(strict, -1))
 	ask(s, "read past what is committed", fetch(from(strict, position(0, 3))))
 	ask(s, "the end", latestInEpoch(strict, -1))
+	listOffsetsToDebug(s, "the leader", strict)
 	ask(s, "delete what is not committed", deleteRecords(strict, 0, 3))
 
 	c.configure(strict, "min.insync.replicas", "2")

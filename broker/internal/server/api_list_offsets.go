@@ -91,6 +91,14 @@ func (s *Server) listOffsets(_ context.Context, from caller, req *kmsg.ListOffse
 	}
 }
 
+// An offsetFinder searches a leader's committed records or, for a debugging tool, all that a replica has.
+type offsetFinder interface {
+	Earliest(leaderEpoch int32) (replica.Position, error)
+	Latest(leaderEpoch int32) (replica.Position, error)
+	FindTime(leaderEpoch int32, t time.Time) (replica.Position, error)
+	MaxTime(leaderEpoch int32) (replica.Position, error)
+}
+
 func (s *Server) findOffset(from caller, req *kmsg.ListOffsetsRequest, topic string, p kmsg.ListOffsetsRequestTopicPartition) (replica.Position, error) {
 	if since, known := firstVersionOf[p.Timestamp]; p.Timestamp < 0 && (!known || req.Version < since) {
 		return offsetNotFound, refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", req.Version, p.Timestamp)
@@ -99,23 +107,34 @@ func (s *Server) findOffset(from caller, req *kmsg.ListOffsetsRequest, topic str
 	if err != nil {
 		return offsetNotFound, err
 	}
+	var finder offsetFinder = partition
 	committed := req.IsolationLevel == readCommitted
+	isDebugging := req.ReplicaID == debuggingReplica
+	if isDebugging {
+		finder = partition.WholeLog()
+		committed = false
+	}
 	search := func() (replica.Position, error) {
-		return partition.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
+		return finder.FindTime(p.CurrentLeaderEpoch, time.UnixMilli(p.Timestamp))
 	}
 	switch p.Timestamp {
 	case latestTimestamp:
 		if committed {
 			return partition.LastStable(p.CurrentLeaderEpoch)
 		}
-		return partition.Latest(p.CurrentLeaderEpoch)
+		return finder.Latest(p.CurrentLeaderEpoch)
 	case earliestTimestamp, earliestLocalTimestamp:
-		return partition.Earliest(p.CurrentLeaderEpoch)
+		return finder.Earliest(p.CurrentLeaderEpoch)
 	case latestTieredTimestamp, earliestPendingUploadTimestamp:
-		_, err := partition.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
+		_, err := finder.Earliest(p.CurrentLeaderEpoch) // only the leader may say that there is none
 		return offsetNotFound, err
 	case maxTimestamp:
-		search = func() (replica.Position, error) { return latestRecord(partition, p.CurrentLeaderEpoch) }
+		status := partition.Status() // read first, so that the search covers it
+		end := status.HighWatermark
+		if isDebugging {
+			end = status.End
+		}
+		search = func() (replica.Position, error) { return latestRecord(finder, p.CurrentLeaderEpoch, end) }
 	}
 	found, err := s.searchByTime(from.memory.Account(), search)
 	if err == nil && committed && found.Offset >= partition.Status().LastStable {
@@ -125,16 +144,15 @@ func (s *Server) findOffset(from caller, req *kmsg.ListOffsetsRequest, topic str
 	return found, err
 }
 
-// latestRecord finds the first committed record that has the latest time. If none has a time they
-// are all equally late, as in Kafka, so it is the start of the log.
-func latestRecord(partition *replica.Partition, leaderEpoch int32) (replica.Position, error) {
-	committed := partition.Status().HighWatermark // read first, so that the search covers it
-	found, err := partition.MaxTime(leaderEpoch)
+// latestRecord finds the first record that has the latest time. If none has a time they are all
+// equally late, as in Kafka, so it is the start of the log, provided that is below end.
+func latestRecord(finder offsetFinder, leaderEpoch int32, end int64) (replica.Position, error) {
+	found, err := finder.MaxTime(leaderEpoch)
 	if err != nil || found.Offset >= 0 {
 		return found, err
 	}
-	first, err := partition.Earliest(leaderEpoch)
-	if err != nil || first.Offset >= committed {
+	first, err := finder.Earliest(leaderEpoch)
+	if err != nil || first.Offset >= end {
 		return offsetNotFound, err
 	}
 	return first, nil
