@@ -26,7 +26,7 @@ type Shard struct {
 	started        bool // whether the replay has ended
 
 	shareJobs []*ShareJob
-	// deletedShareEpoch is the highest epoch of any share group that the shard has seen deleted.
+	// deletedShareEpoch is the highest state epoch of any share group that the shard has seen deleted.
 	deletedShareEpoch int32
 
 	transactions map[int64]*openTransaction // by producer id

@@ -259,7 +259,7 @@ func (s *Shard) applyShare(g *group, c *sharegroupcore.Change) {
 	}
 	sg := s.ensureShareGroup(g)
 	if c.IsGroupEpoch() && c.IsTombstone() {
-		s.deletedShareEpoch = max(s.deletedShareEpoch, sg.Epoch())
+		s.deletedShareEpoch = max(s.deletedShareEpoch, sg.StateEpoch())
 	}
 	before := sg.usage()
 	sg.Apply(c)

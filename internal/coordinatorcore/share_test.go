@@ -201,7 +201,11 @@ func TestAnInterruptedDeletionIsFinishedAndCannotHarmASuccessor(t *testing.T) {
 	require.Zero(t, r.shard.Usage())
 
 	r.restart()
+	r.holdShareJobs = true
 	r.run(a)
+	r.restart() // so that the next job's epoch comes from the journal
+	r.holdShareJobs = false
+	r.wait(0)
 	r.perform(late)
 	require.Len(t, r.store, 4)
 }
@@ -278,4 +282,18 @@ func TestShareGroupsKeepToTheirLimits(t *testing.T) {
 	d, err := r.describe()
 	require.NoError(t, err)
 	require.ErrorIs(t, d.AssignmentError, ErrLimit)
+}
+
+func TestEveryShareGroupBeginsAtTheSameEpoch(t *testing.T) {
+	r := newShareRig(t, Options{})
+	epochOfNewGroup := func() int32 {
+		a := newWorker("a", "t")
+		r.run(a)
+		epoch := a.Epoch
+		r.leave(a)
+		require.NoError(t, r.beginDeletion().err)
+		return epoch
+	}
+	first := epochOfNewGroup()
+	require.Equal(t, first, epochOfNewGroup())
 }

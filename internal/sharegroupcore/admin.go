@@ -35,7 +35,7 @@ func (g *Group) AlterOffsets(env Env, starts []Start) (*StateJob, []Change, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	return &StateJob{Epoch: g.epoch + 1, Initialize: starts, Replaces: true}, g.newState(env, state), nil
+	return &StateJob{Epoch: g.StateEpoch() + 1, Initialize: starts, Replaces: true}, g.newState(env, state), nil
 }
 
 // HasState reports whether any partition of a topic may have share state.
@@ -50,6 +50,6 @@ func (g *Group) DeleteState(env Env, selected func(brokerkit.TopicID) bool) (*St
 			job.addDeletion(env, *e.find(t.id))
 		}
 	}
-	job.Epoch = g.epoch
+	job.Epoch = g.StateEpoch()
 	return job, e.changes(g, env)
 }

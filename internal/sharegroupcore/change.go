@@ -13,13 +13,14 @@ type Change struct {
 	member  string // if the key has one
 	deletes bool
 
-	epoch        int32         // for groupEpochKey and targetEpochKey
-	hash         int64         // for groupEpochKey
-	time         time.Time     // for targetEpochKey
-	subscription *subscription // for subscriptionKey
-	target       []Partition   // for targetKey, and then not nil
-	assignment   *assignment   // for assignmentKey
-	state        stateTopics   // for stateKey, and then not nil
+	epoch          int32         // for groupEpochKey and targetEpochKey
+	hash           int64         // for groupEpochKey
+	stateEpochBase int32         // for groupEpochKey
+	time           time.Time     // for targetEpochKey
+	subscription   *subscription // for subscriptionKey
+	target         []Partition   // for targetKey, and then not nil
+	assignment     *assignment   // for assignmentKey
+	state          stateTopics   // for stateKey, and then not nil
 }
 
 func tombstone(kind keyType, member string) Change {
@@ -38,7 +39,7 @@ func (c *Change) IsGroupEpoch() bool { return c.kind == groupEpochKey }
 // newEpoch returns the changes that begin a group epoch, in which the group has the given state and
 // number of members. An empty group has nothing to assign, so its target epoch follows at once.
 func (g *Group) newEpoch(env Env, state stateTopics, members int) []Change {
-	changes := []Change{{kind: groupEpochKey, epoch: g.epoch + 1, hash: state.hash(env.Topics)}}
+	changes := []Change{{kind: groupEpochKey, epoch: g.epoch + 1, hash: state.hash(env.Topics), stateEpochBase: g.stateEpochBase}}
 	if members == 0 {
 		changes = append(changes, targetEpochChange(env, g.epoch+1))
 	}
@@ -60,6 +61,7 @@ func (g *Group) Apply(c *Change) {
 	switch c.kind {
 	case groupEpochKey:
 		g.epoch, g.topicsHash, g.hasEpoch = epoch, c.hash, !c.deletes
+		g.stateEpochBase = c.stateEpochBase
 	case targetEpochKey:
 		g.targetEpoch, g.targetTime, g.hasTargetEpoch = epoch, c.time, !c.deletes
 	case stateKey:
@@ -146,7 +148,7 @@ func (g *Group) Tombstones() []Change {
 func (g *Group) Snapshot() []Change {
 	var changes []Change
 	if g.hasEpoch {
-		changes = append(changes, Change{kind: groupEpochKey, epoch: g.epoch, hash: g.topicsHash})
+		changes = append(changes, Change{kind: groupEpochKey, epoch: g.epoch, hash: g.topicsHash, stateEpochBase: g.stateEpochBase})
 	}
 	if g.hasTargetEpoch {
 		changes = append(changes, Change{kind: targetEpochKey, epoch: g.targetEpoch, time: g.targetTime})

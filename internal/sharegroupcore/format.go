@@ -12,7 +12,7 @@ import (
 //
 //	key                    value
 //	10  group, member      rack, client id, host, topics
-//	11  group              epoch, hash of the topics
+//	11  group              epoch, hash of the topics; our tag: [Group.stateEpochBase]
 //	12  group              target epoch; tag 0: time
 //	13  group, member      [topic id, partitions]
 //	14  group, member      epoch, previous epoch, state, [topic id, partitions]
@@ -34,8 +34,8 @@ const (
 
 	valueVersion = 0
 	noTags       = 0
-	// countTag is far above the tags that Kafka will give out.
-	countTag = 10_000
+	// numberTag is far above the tags that Kafka will give out.
+	numberTag = 10_000
 	// stableMember is the only state that a member of a share group has.
 	stableMember = 0
 )
@@ -77,6 +77,7 @@ func (c *Change) appendValue(b []byte) []byte {
 	case groupEpochKey:
 		b = kbin.AppendInt32(b, c.epoch)
 		b = kbin.AppendInt64(b, c.hash)
+		return appendNumberTag(b, c.stateEpochBase)
 	case targetEpochKey:
 		b = kbin.AppendInt32(b, c.epoch)
 		return consumercore.AppendTimeTag(b, c.time)
@@ -119,7 +120,7 @@ func appendState(b []byte, state stateTopics) []byte {
 	for _, t := range deleting {
 		b = kbin.AppendUuid(b, t.id)
 		b = kbin.AppendCompactString(b, t.name)
-		b = appendCountTag(b, t.deletingBelow)
+		b = appendNumberTag(b, t.deletingBelow)
 	}
 	return b
 }
@@ -131,15 +132,15 @@ func appendStateTopic(b []byte, t *stateTopic, partitions []int32) []byte {
 	for _, number := range partitions {
 		b = kbin.AppendInt32(b, number)
 	}
-	return appendCountTag(b, t.original)
+	return appendNumberTag(b, t.original)
 }
 
-// appendCountTag appends tagged fields with n as [countTag], unless n is zero.
-func appendCountTag(b []byte, n int32) []byte {
+// appendNumberTag appends tagged fields with n as [numberTag], unless n is zero.
+func appendNumberTag(b []byte, n int32) []byte {
 	if n == 0 {
 		return append(b, noTags)
 	}
 	const tags, size = 1, 4
-	b = kbin.AppendUvarint(append(b, tags), countTag)
+	b = kbin.AppendUvarint(append(b, tags), numberTag)
 	return kbin.AppendInt32(append(b, size), n)
 }

@@ -2,6 +2,7 @@ package sharegroupcore
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -46,6 +47,8 @@ func (c *Change) readValue(r *consumercore.ValueReader) error {
 	case groupEpochKey:
 		c.epoch = r.Int32()
 		c.hash = r.Int64()
+		c.stateEpochBase = readNumberTag(r, math.MaxInt32)
+		return r.Err()
 	case targetEpochKey:
 		c.epoch = r.Int32()
 		c.time = r.TimeTag()
@@ -76,7 +79,7 @@ func readState(r *consumercore.ValueReader) stateTopics {
 			for partitions := r.CompactArrayLen(); partitions > 0 && r.Ok(); partitions-- {
 				*list(t) = append(*list(t), r.Int32())
 			}
-			t.original = readCountTag(r)
+			t.original = readNumberTag(r, maxStoredCount)
 		}
 	}
 	readTopics(func(t *stateTopic) *[]int32 { return &t.initializing })
@@ -89,7 +92,7 @@ func readState(r *consumercore.ValueReader) stateTopics {
 		}
 	}
 	for n := r.CompactArrayLen(); n > 0 && r.Ok(); n-- {
-		t := stateTopic{id: r.Uuid(), name: r.CompactString(), deleting: true, deletingBelow: readCountTag(r)}
+		t := stateTopic{id: r.Uuid(), name: r.CompactString(), deleting: true, deletingBelow: readNumberTag(r, maxStoredCount)}
 		if e.find(t.id) == nil {
 			e.put(t)
 		}
@@ -97,17 +100,17 @@ func readState(r *consumercore.ValueReader) stateTopics {
 	return e.result()
 }
 
-// readCountTag reads a struct's tagged fields. It returns zero unless one is a valid [countTag].
-func readCountTag(r *consumercore.ValueReader) (count int32) {
+// readNumberTag reads a struct's tagged fields. It returns zero unless one is a [numberTag] from 0 to limit.
+func readNumberTag(r *consumercore.ValueReader, limit int32) (number int32) {
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
 		tag := r.Uvarint()
 		value := kbin.Reader{Src: r.Span(int(r.Uvarint()))}
-		if tag == countTag {
-			count = value.Int32()
+		if tag == numberTag {
+			number = value.Int32()
 		}
 	}
-	if count < 0 || count > maxStoredCount {
+	if number < 0 || number > limit {
 		return 0
 	}
-	return count
+	return number
 }

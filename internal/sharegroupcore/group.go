@@ -24,6 +24,9 @@ type Env struct {
 // A Group is the state of one group. It is not safe for concurrent use.
 type Group struct {
 	epoch int32
+	// stateEpochBase is added to epoch to give the state epoch, which so stays above that of any deleted
+	// group of the same name.
+	stateEpochBase int32
 	// topicsHash is the hash that the topics in state had when epoch began.
 	topicsHash  int64
 	targetEpoch int32
@@ -87,11 +90,11 @@ func NewGroup() *Group {
 	}
 }
 
-// NewGroupAfter is [NewGroup] for deciding on a group's first changes, whose epoch will be above
+// NewGroupAfter is [NewGroup] for deciding on a group's first changes, whose state epoch will be above
 // the given one.
-func NewGroupAfter(epoch int32) *Group {
+func NewGroupAfter(stateEpoch int32) *Group {
 	g := NewGroup()
-	g.epoch = max(epoch, initialEpoch)
+	g.stateEpochBase = max(stateEpoch-initialEpoch, 0)
 	return g
 }
 
@@ -102,6 +105,9 @@ func (g *Group) HasRecords() bool {
 
 // Epoch returns the group epoch.
 func (g *Group) Epoch() int32 { return g.epoch }
+
+// StateEpoch returns that of a [StateJob] made now.
+func (g *Group) StateEpoch() int32 { return g.stateEpochBase + g.epoch }
 
 // Len returns the number of members.
 func (g *Group) Len() int { return len(g.members) }

@@ -17,7 +17,7 @@ type Start struct {
 // A StateJob is what a group asks of the share coordinators. It must not begin until the group's
 // records are committed, nor while the group has another. Every part of it may be repeated.
 type StateJob struct {
-	// Epoch is the group epoch, for use as the state epoch. It keeps a request that arrives late
+	// Epoch is the state epoch, which rises with the group epoch. It keeps a request that arrives late
 	// from undoing what has been done since.
 	Epoch int32
 	// Initialize lists the partitions that are to get state, and Delete those that are to lose it.
@@ -36,7 +36,7 @@ type StateResult struct{ Initialize, Delete []error }
 
 // NewStateJob returns the job that settles all that is initializing or deleting, or nil.
 func (g *Group) NewStateJob(env Env) *StateJob {
-	job := &StateJob{Epoch: g.epoch}
+	job := &StateJob{Epoch: g.StateEpoch()}
 	for _, t := range g.state {
 		if t.deleting {
 			job.addDeletion(env, t)

@@ -42,6 +42,20 @@ func TestShareGroupHeartbeatOfAMember(t *testing.T) {
 	})
 }
 
+func TestAShareGroupsFirstEpoch(t *testing.T) {
+	compare(t, kmsg.ShareGroupHeartbeat, func(s *session) {
+		for _, label := range []string{"a new group", "in the place of a deleted one"} {
+			// With no partitions to initialize, the epochs do not depend on timing.
+			w := s.newWorker(s.groupName("g"), "a", s.missingTopic())
+			w.awaitPartitions(0)
+			s.note(label, w.epoch)
+			w.mustBeat(w.leaving())
+			s.note(label+", once it is empty", s.describeWorkers(w.group).GroupEpoch)
+			s.requireOK(call(s.stage(), &kmsg.DeleteGroupsRequest{Groups: []string{w.group}}).Groups[0].ErrorCode)
+		}
+	})
+}
+
 func TestShareGroupHeartbeatRefusals(t *testing.T) {
 	compare(t, kmsg.ShareGroupHeartbeat, func(s *session) {
 		jobs := s.topic("jobs", 1)
