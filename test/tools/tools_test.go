@@ -67,6 +67,7 @@ var runs = []run{
 	{command: "FeatureCommand @ describe", prints: `metadata.version .*FinalizedVersionLevel: 4.4-IV2`},
 	{command: "FeatureCommand @ describe --node-id 1", prints: `transaction.version .*FinalizedVersionLevel: 2`},
 	{command: "FeatureCommand @ upgrade --release-version 4.4 --dry-run", prints: "metadata.version can be upgraded to 33"},
+	{command: "FeatureCommand @ upgrade --release-version 4.4", fails: true, prints: "Could not upgrade streams.version to 1. streams.version stays at 0", differs: "Feature flags"},
 	{command: "FeatureCommand @ upgrade --feature transaction.version=2 --dry-run", prints: "can be upgraded to 2"},
 	{command: "FeatureCommand @ upgrade --feature group.version=1", prints: "was upgraded to 1"},
 	{command: "FeatureCommand @ upgrade --feature transaction.version=3 --dry-run", fails: true},

@@ -29,20 +29,30 @@ var updateFeaturesAPI = api{
 	serve:        handle((*Server).updateFeatures),
 }
 
+const noStreamsVersion = "streams.version stays at 0, since streams groups are not served; every other feature already has the level asked for"
+
 func (s *Server) updateFeatures(_ context.Context, _ caller, req *kmsg.UpdateFeaturesRequest, resp *kmsg.UpdateFeaturesResponse) {
+	features := s.features()
 	// kafka-features asks for a whole release by naming each of that release's features.
 	isWholeRelease := slices.ContainsFunc(req.FeatureUpdates, func(u kmsg.UpdateFeaturesRequestFeatureUpdate) bool { return u.Feature == metadataVersion })
-	features := s.features()
+	lacksStreams := false
 	for _, update := range req.FeatureUpdates {
-		if isWholeRelease && update.Feature == streamsVersion {
-			resp.ErrorMessage = new("streams.version stays at 0, since streams groups are not served")
-			s.burstLogger.Log(slog.LevelWarn, *resp.ErrorMessage, "")
-			continue
-		}
-		if err := checkFeatureLevel(features, update.Feature, update.MaxVersionLevel); err != nil {
+		if isWholeRelease && update.Feature == streamsVersion && update.MaxVersionLevel == 1 {
+			lacksStreams = true
+		} else if err := checkFeatureLevel(features, update.Feature, update.MaxVersionLevel); err != nil {
 			resp.ErrorCode, resp.ErrorMessage = s.errorCodeAndMessage(err)
 			return
 		}
+	}
+	// Clients show a message only with an error, and there is one result for all features. A dry run
+	// sets nothing, and scripts use it to check a cluster, so it passes.
+	if lacksStreams && !req.ValidateOnly {
+		resp.ErrorCode, resp.ErrorMessage = kerr.InvalidUpdateVersion.Code, new(noStreamsVersion)
+		return
+	}
+	if lacksStreams {
+		resp.ErrorMessage = new(noStreamsVersion)
+		s.burstLogger.Log(slog.LevelWarn, noStreamsVersion, "")
 	}
 	for _, update := range req.FeatureUpdates {
 		resp.Results = append(resp.Results, kmsg.UpdateFeaturesResponseResult{Feature: update.Feature})
