@@ -3,6 +3,11 @@ package broker_test
 import (
 	"bytes"
 	"context"
+	"flag"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,6 +18,7 @@ import (
 
 	"github.com/brokerkit/brokerkit/broker"
 	"github.com/brokerkit/brokerkit/broker/brokertest"
+	"github.com/brokerkit/brokerkit/internal/sharepartitioncore"
 )
 
 func TestAJobThatCannotBeDecodedIsLoggedAndEndsAsADeadLetter(t *testing.T) {
@@ -75,5 +81,54 @@ func TestAQueueGoesOnWhenItsStateHasFilledTheCoordinator(t *testing.T) {
 		other.await(2)
 		mended.Store(true)
 		awaitCondition(t, "every job", func() bool { return done.Load() >= jobs })
+	})
+}
+
+var fillQueue = flag.Bool("fill-queue", false, "fill a queue's partition to its limit with jobs that back off")
+
+func TestJobsThatBackOffAmongOthersStallNoneAndOutlastTheirLeader(t *testing.T) {
+	jobs := int64(36_000)
+	if *fillQueue {
+		jobs = 2*sharepartitioncore.MaxRuns + 10_000
+	}
+	var logged logBuffer
+	cfg := smallGroupTopics()
+	cfg.Configure = func(cfg *broker.Config) {
+		cfg.Logger = slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	}
+	inCluster(t, cfg, func(t *testing.T, c *brokertest.Cluster) {
+		b := c.Broker(2)
+		for records := range slices.Chunk(numberedRecords(int(jobs)), 10_000) {
+			produce(t, b, "t", records...)
+		}
+		var done, repeated atomic.Int64
+		q := broker.Queue{Group: "g", Topic: "t", Backoff: 30 * time.Second, Concurrency: 2000}
+		work := func(ctx context.Context) error {
+			return b.Work(ctx, q, func(_ context.Context, m broker.Message) error {
+				switch {
+				case m.Attempt == 1 && m.Offset%2 == 0:
+					return errJobFailed
+				case m.Attempt != 2-int(m.Offset%2):
+					repeated.Add(1)
+				}
+				done.Add(1)
+				return nil
+			})
+		}
+		ctx, stop := context.WithCancel(t.Context())
+		var working sync.WaitGroup
+		defer working.Wait()
+		defer stop()
+		working.Go(func() { assert.ErrorIs(t, work(ctx), context.Canceled) })
+		time.Sleep(10 * time.Second)
+		require.InDelta(t, min(jobs/2, sharepartitioncore.MaxRuns), done.Load(), 1)
+		assert.Equal(t, *fillQueue, strings.Contains(logged.String(), "new jobs wait, since too many"))
+
+		for _, id := range (ids{1, 2}) { // the second move, at least, makes a coordinator replay the state
+			c.MoveLeader("__share_group_state", 0, id)
+		}
+		c.MoveLeader("t", 0, 3)
+		awaitCondition(t, "every job", func() bool { return done.Load() >= jobs })
+		assert.Zero(t, repeated.Load())
 	})
 }

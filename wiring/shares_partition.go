@@ -37,6 +37,8 @@ const (
 	shareProbeInterval = 10 * time.Second
 	// shareRetryPause follows a write that the coordinator refused, or dead letters that failed.
 	shareRetryPause = 250 * time.Millisecond
+	// shareFullReportInterval is how often it is logged that a partition is full.
+	shareFullReportInterval = time.Minute
 )
 
 // errShareReload is why a share partition is dropped if another can take its place at once.
@@ -66,6 +68,7 @@ type sharePartition struct {
 	timer         *time.Timer
 	timerAt       time.Time
 	used, probed  time.Time
+	reportedFull  time.Time
 	// probedSession is the number of the last session to be opened before the last probe, and
 	// newestSession the highest of those that have found nothing here.
 	probedSession, newestSession uint64
@@ -138,7 +141,20 @@ func (p *sharePartition) advanceLocked() {
 		return stored
 	})
 	p.wakeWatchersLocked()
+	p.reportFullLocked()
 	p.all.counters.add(p.core.TakeCounts())
+}
+
+func (p *sharePartition) reportFullLocked() {
+	if !p.core.Full() || time.Since(p.reportedFull) < shareFullReportInterval {
+		return
+	}
+	p.reportedFull = time.Now()
+	unfinished, from := p.core.InFlight(), p.core.StartOffset()
+	p.all.start(func() {
+		p.log(slog.LevelWarn, "new jobs wait, since too many of a partition's have failed and are still to be retried",
+			"unfinished", unfinished, "limit_runs", sharepartitioncore.MaxRuns, "from", from)
+	})
 }
 
 func (p *sharePartition) wakeWatchersLocked() {

@@ -121,10 +121,10 @@ func (p *Partition) Acknowledge(now time.Time, member string, acks []Ack) (Write
 		// acknowledgement repeats.
 		needsWrite = needsWrite || r.ack.Late || r.ackType != Renew && r.ackType != Release
 		for at := max(r.from, p.StartOffset()); at < r.to; {
-			s := p.spans[p.find(at)]
+			s := p.spans.at(at)
 			// A finished span is not split, or gaps could make any number of spans.
 			if s.status == acquired && (!r.ack.Late || p.takesLate(&s, r.ack.FormerMember)) {
-				held := &p.isolate(at, min(s.to, r.to))[0]
+				held := p.spans.isolate(at, min(s.to, r.to))
 				p.acknowledge(now, held, r, renewed)
 				needsWrite = needsWrite || r.ack.Refund || held.status != available && held.status != acquired
 			}
@@ -142,10 +142,10 @@ func (p *Partition) checkHeld(member string, r run) error {
 	if r.ack.Late {
 		return nil
 	}
-	if r.to > p.end() && len(p.spans) > 1 {
+	if r.to > p.end() && p.end() > p.StartOffset() {
 		return fmt.Errorf("%w: offset %d is past all that were delivered", ErrInvalid, r.to-1)
 	}
-	for _, s := range p.spans[p.find(r.from):] {
+	for s := range p.spans.read(r.from, anyChunk) {
 		switch {
 		case s.from >= r.to:
 			return nil

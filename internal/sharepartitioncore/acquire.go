@@ -2,10 +2,6 @@ package sharepartitioncore
 
 import "time"
 
-// maxUnfinished limits the records in flight, with those that complete a batch and those that back off.
-// It bounds the spans, and with them the size of a write.
-const maxUnfinished = 1 << 14
-
 // A Request is one member's fetch from one partition.
 type Request struct {
 	Member string
@@ -101,16 +97,12 @@ func (a *Acquisition) Next() (Wanted, bool) {
 		return Wanted{}, false
 	}
 	p := a.p
-	for _, s := range p.spans[p.find(a.next):] {
-		w := Wanted{From: max(s.from, a.next), To: min(s.to, a.limit), Records: a.req.MaxRecords - a.records}
-		if s.deliveries == 0 {
-			w.Records = min(w.Records, p.room(p.opts.MaxInFlight))
-		}
-		if s.status == available && w.From < w.To && w.Records > 0 {
-			return w, true
-		}
+	s := p.firstWithRoom(a.next)
+	if s == nil || s.from >= a.limit {
+		return Wanted{}, false
 	}
-	return Wanted{}, false
+	records := min(a.req.MaxRecords-a.records, p.roomIn(s, p.opts.MaxInFlight))
+	return Wanted{From: max(s.from, a.next), To: min(s.to, a.limit), Records: records}, true
 }
 
 // Offer takes the consecutive batches that a read from an offset has found, and reserves what it can
@@ -145,30 +137,19 @@ func (a *Acquisition) takeFrom(b Batch) (taken int64) {
 		room = left
 	}
 	maxInFlight := p.opts.MaxInFlight
-	if !a.req.Strict && p.room(maxInFlight) > 0 {
-		maxInFlight = max(maxInFlight, maxUnfinished)
+	if !a.req.Strict && p.roomForNew(maxInFlight) > 0 {
+		maxInFlight = maxActive
 	}
 	for at := max(a.next, p.StartOffset()); at <= b.Last && taken < room; {
-		s := p.spans[p.find(at)]
+		s := p.spans.at(at)
 		if s.status == available {
 			a.isolateFailing(s, at)
-			n := min(min(s.to, b.Last+1, a.limit)-at, room-taken)
-			if s.deliveries == 0 {
-				n = min(n, p.room(maxInFlight))
-			}
+			n := min(min(s.to, b.Last+1, a.limit)-at, room-taken, p.roomIn(&s, maxInFlight))
 			taken += a.reserve(at, n)
 		}
 		at = s.to
 	}
 	return taken
-}
-
-// room returns how many more offsets may have their first delivery, under a limit on those in flight.
-func (p *Partition) room(limit int64) int64 {
-	if !p.pausedUntil.IsZero() {
-		return 0
-	}
-	return min(limit-(p.inFlight-p.backedOff), maxUnfinished-p.inFlight)
 }
 
 // isolateFailing lowers the limit if the records in a span, from an offset on, have failed often.
@@ -196,10 +177,8 @@ func (a *Acquisition) reserve(from, n int64) int64 {
 		return 0
 	}
 	p := a.p
-	s := &p.isolate(from, from+n)[0]
-	if s.deliveries == 0 {
-		p.inFlight += n
-	}
+	p.load.add(loadOfTaking(p.spans.at(from), n))
+	s := p.spans.isolate(from, from+n)
 	if len(a.acquired) == 0 {
 		p.retriesFirst = s.deliveries == 0
 	}
@@ -222,17 +201,17 @@ func (a *Acquisition) Deliver(now time.Time) bool {
 		return false
 	}
 	a.lock.expires = now.Add(p.opts.LockDuration)
-	for i := range p.spans {
-		s := &p.spans[i]
+	p.spans.edit(chunksWith(reserved), func(s *span) {
 		if s.lock != &a.lock {
-			continue
+			return
 		}
 		s.status = acquired
 		p.counts.Delivered += s.len()
 		if s.deliveries >= p.opts.DeliveryLimit { // see storedRange
 			s.write = p.writes.changed()
 		}
-	}
+	})
+	p.normalize()
 	return true
 }
 
@@ -242,11 +221,11 @@ func (a *Acquisition) Deliver(now time.Time) bool {
 func (a *Acquisition) Cancel() {
 	p := a.p
 	p.writes.blocking = max(p.writes.blocking, a.write)
-	for i := range p.spans {
-		if s := &p.spans[i]; s.lock == &a.lock {
+	p.spans.edit(chunksWith(reserved), func(s *span) {
+		if s.lock == &a.lock {
 			s.deliveries--
 			p.release(s)
 		}
-	}
+	})
 	p.normalize()
 }

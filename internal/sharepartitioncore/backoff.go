@@ -25,6 +25,7 @@ func (p *Partition) backOff(s *span, now time.Time) {
 	next := s.state
 	next.status = waiting
 	next.retryAtMs = ((now.UnixMilli()+waitMs)/step + 1) * step
+	next.dueAtMs = next.retryAtMs
 	p.store(s, next)
 }
 
@@ -33,16 +34,16 @@ func (p *Partition) endBackoffs(now time.Time) {
 	nowMs := now.UnixMilli()
 	// A later time comes from settings that have changed, or from the clock of another leader.
 	latest := nowMs + 2*max(p.opts.Backoff, p.opts.MaxBackoff).Milliseconds()
-	for i := range p.spans {
-		s := &p.spans[i]
+	changes := func(c *chunk) bool { return c.has(waiting) && (!c.deadline.After(now) || c.latestDueMs > latest) }
+	p.spans.edit(changes, func(s *span) {
 		if s.status != waiting {
-			continue
+			return
 		}
-		s.retryAtMs = min(s.retryAtMs, latest)
-		if s.retryAtMs <= nowMs {
+		s.dueAtMs = min(s.dueAtMs, latest)
+		if s.dueAtMs <= nowMs {
 			s.status = available
 		}
-	}
+	})
 }
 
 // firstInTurn returns the offset at which an acquisition begins. Under a backoff, records may keep
@@ -58,18 +59,32 @@ func (p *Partition) firstInTurn() int64 {
 	return p.end()
 }
 
-// longestDue returns the first offset of the retry that has been due for longest, or else the end.
+// longestDue returns the first offset of the retry that has been due for longest, or else the end. If
+// there is no room for that one, it returns the first that there is room for.
 func (p *Partition) longestDue() int64 {
-	hasRoom := p.room(p.opts.MaxInFlight) > 0
-	var oldest *span
-	for i := range p.spans[:len(p.spans)-1] {
-		s := &p.spans[i]
-		if s.status == available && (s.deliveries > 0 || hasRoom) && (oldest == nil || s.retryAtMs < oldest.retryAtMs) {
-			oldest = s
+	hasRoom := p.roomForNew(p.opts.MaxInFlight) > 0
+	var oldest *chunk
+	var dueMs int64
+	for i := range p.spans.chunks {
+		c := &p.spans.chunks[i]
+		if c.hasReleased || c.hasUndelivered && hasRoom {
+			oldest, dueMs = c, 0
+			break
+		}
+		if c.oldestDueMs != 0 && (oldest == nil || c.oldestDueMs < dueMs) {
+			oldest, dueMs = c, c.oldestDueMs
 		}
 	}
 	if oldest == nil {
 		return p.end()
 	}
-	return oldest.from
+	for i := range oldest.spans {
+		if s := &oldest.spans[i]; s.dueAtMs == dueMs && p.roomIn(s, p.opts.MaxInFlight) > 0 {
+			return s.from
+		}
+	}
+	if s := p.firstWithRoom(0); s != nil {
+		return s.from
+	}
+	return p.end()
 }

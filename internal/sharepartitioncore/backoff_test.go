@@ -45,16 +45,6 @@ func TestRetriesTakeTurnsWithNewRecordsAndWithEachOther(t *testing.T) {
 	require.Equal(t, []int64{0, 0, 1, 0, 2, 1, 3, 0, 2, 1, 3, 0}, order)
 }
 
-func TestRecordsThatBackOffCountOnlyTowardsTheLimitOnUnfinishedOnes(t *testing.T) {
-	l := newLeader(t, withBackoff(time.Hour, time.Hour), batches(20, 1024))
-	for first := int64(0); first < maxUnfinished; first += 1024 {
-		require.NotEmpty(t, l.fetch("a", 1024))
-		l.ack("a", first, first+1023, Release)
-	}
-	require.Empty(t, l.fetch("a", 1024))
-	require.Len(t, l.spans, 2, "records that fail together stay together")
-}
-
 func TestARefundOutranksTheDeliveryThatItTakesBack(t *testing.T) {
 	opts := defaults
 	opts.DeliveryLimit = 2

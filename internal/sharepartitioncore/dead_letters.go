@@ -20,8 +20,8 @@ func (p *Partition) TakeDeadLetters() (letters []DeadLetters) {
 	if p.sendingDeadLetters {
 		return nil
 	}
-	for i := range p.spans {
-		if s := &p.spans[i]; s.status == archiving && p.IsStored(s.write) {
+	for s := range p.spans.read(0, chunksWith(archiving)) {
+		if s.status == archiving && p.IsStored(s.write) {
 			letters = append(letters, DeadLetters{First: s.from, Last: s.to - 1, Deliveries: s.deliveries, Rejected: s.rejected, Cause: s.cause})
 		}
 	}
@@ -34,10 +34,7 @@ func (p *Partition) TakeDeadLetters() (letters []DeadLetters) {
 func (p *Partition) DeadLettersDone(done []DeadLetters) {
 	p.sendingDeadLetters = false
 	for _, d := range done {
-		spans := p.isolate(d.First, d.Last+1)
-		for i := range spans {
-			p.finish(&spans[i])
-		}
+		p.spans.editOffsets(d.First, d.Last+1, p.finish)
 	}
 	p.normalize()
 }

@@ -35,6 +35,6 @@
 //	send p.TakeWrite(), and report its outcome with p.WriteStored or p.WriteFailed
 //	a.Deliver(now), or a.Cancel()
 //
-// Other events may come between any two steps. Each takes time in proportion to the runs of
-// offsets that differ in state, however many offsets those hold.
+// Other events may come between any two steps. Each takes time in proportion to the spans that it
+// concerns, however many offsets those hold, and a glance at each chunk of the rest (span_list.go).
 package sharepartitioncore

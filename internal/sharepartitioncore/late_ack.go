@@ -21,12 +21,12 @@ func (p *Partition) awaitsLateAck(deliveries int16) bool {
 // inheritLocks locks the records that were on their last attempt under an earlier leader.
 func (p *Partition) inheritLocks(now time.Time) {
 	inherited := &lock{inherited: true, expires: now.Add(p.opts.LockDuration)}
-	for i := range p.spans {
-		if s := &p.spans[i]; s.status == available && p.awaitsLateAck(s.deliveries) {
+	p.spans.edit(anyChunk, func(s *span) {
+		if s.status == available && p.awaitsLateAck(s.deliveries) {
 			s.status = acquired
 			s.lock = inherited
 		}
-	}
+	})
 }
 
 // takesLate reports whether a late acknowledgement applies to a span that is acquired.

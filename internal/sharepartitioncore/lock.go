@@ -13,22 +13,11 @@ type lock struct {
 
 // NextDeadline returns when Expire next has something to do.
 func (p *Partition) NextDeadline() (deadline time.Time, ok bool) {
-	deadline, ok = p.pausedUntil, !p.pausedUntil.IsZero()
-	for i := range p.spans {
-		var at time.Time
-		switch s := &p.spans[i]; s.status {
-		case acquired:
-			at = s.lock.expires
-		case waiting:
-			at = time.UnixMilli(s.retryAtMs)
-		default:
-			continue
-		}
-		if !ok || at.Before(deadline) {
-			deadline, ok = at, true
-		}
+	deadline = p.pausedUntil
+	for i := range p.spans.chunks {
+		deadline = earlier(deadline, p.spans.chunks[i].deadline)
 	}
-	return deadline, ok
+	return deadline, !deadline.IsZero()
 }
 
 // Expire releases the records whose locks have run out, and ends the backoffs that are over.
@@ -37,21 +26,24 @@ func (p *Partition) Expire(now time.Time) {
 		p.pausedUntil = time.Time{}
 	}
 	p.endBackoffs(now)
-	p.releaseLocks(func(s *span) bool { return !s.lock.expires.After(now) })
+	p.releaseLocks(
+		func(c *chunk) bool { return c.has(acquired) && !c.deadline.After(now) },
+		func(s *span) bool { return !s.lock.expires.After(now) },
+	)
 }
 
 // ReleaseMember releases the records that have been delivered to a member, except those that await a
 // late acknowledgement.
 func (p *Partition) ReleaseMember(member string) {
-	p.releaseLocks(func(s *span) bool { return s.lock.member == member && !p.awaitsLateAck(s.deliveries) })
+	p.releaseLocks(chunksWith(acquired), func(s *span) bool { return s.lock.member == member && !p.awaitsLateAck(s.deliveries) })
 }
 
-func (p *Partition) releaseLocks(ends func(*span) bool) {
-	for i := range p.spans {
-		if s := &p.spans[i]; s.status == acquired && ends(s) {
+func (p *Partition) releaseLocks(in func(*chunk) bool, ends func(*span) bool) {
+	p.spans.edit(in, func(s *span) {
+		if s.status == acquired && ends(s) {
 			p.counts.Expired += s.len()
 			p.release(s)
 		}
-	}
+	})
 	p.normalize()
 }

@@ -41,10 +41,8 @@ type Partition struct {
 	opts Options
 	// spans cover every offset from the start offset on, so the last is available, undelivered and
 	// endless. Between events no two neighbours are alike, and the first is not finished.
-	spans []span
-	// inFlight counts the offsets that have been delivered and are not finished with, and backedOff those
-	// of them that have a retry time.
-	inFlight, backedOff int64
+	spans spanList
+	load  load
 	// retriesFirst says whose turn it is: that of retries, or of records that have not been delivered.
 	retriesFirst bool
 	// pausedUntil, unless zero, is when records may have their first delivery again.
@@ -67,21 +65,21 @@ func (p *Partition) SetOptions(opts Options) {
 
 // giveUpExhausted is for records that became available under another limit, or another leader.
 func (p *Partition) giveUpExhausted() {
-	for i := range p.spans {
-		if s := &p.spans[i]; (s.status == available || s.status == waiting) && s.deliveries >= p.opts.DeliveryLimit {
+	p.spans.edit(anyChunk, func(s *span) {
+		if (s.status == available || s.status == waiting) && s.deliveries >= p.opts.DeliveryLimit {
 			p.release(s)
 		}
-	}
+	})
 }
 
 // StartOffset returns the offset below which every record is finished with. It never falls.
-func (p *Partition) StartOffset() int64 { return p.spans[0].from }
+func (p *Partition) StartOffset() int64 { return p.spans.first().from }
 
 // end returns the offset from which nothing has been delivered or skipped.
-func (p *Partition) end() int64 { return p.spans[len(p.spans)-1].from }
+func (p *Partition) end() int64 { return p.spans.last().from }
 
 // InFlight returns how many offsets have been delivered and are not finished with.
-func (p *Partition) InFlight() int64 { return p.inFlight }
+func (p *Partition) InFlight() int64 { return p.load.inFlight }
 
 // TakeCounts returns what has happened since it was last called.
 func (p *Partition) TakeCounts() Counts {
@@ -90,7 +88,7 @@ func (p *Partition) TakeCounts() Counts {
 	return counts
 }
 
-// AdvanceLogStart finishes with the available offsets below the log's start, and returns how many
+// AdvanceLogStart finishes with the offsets below the log's start that nobody holds, and returns how many
 // there were. A member that holds such a record may still acknowledge it.
 func (p *Partition) AdvanceLogStart(logStart int64) (lost int64) {
 	if logStart <= p.StartOffset() {
@@ -103,8 +101,8 @@ func (p *Partition) AdvanceLogStart(logStart int64) (lost int64) {
 
 // Idle reports whether the stored state is all that there is, so that the partition can be forgotten.
 func (p *Partition) Idle() bool {
-	for i := range p.spans {
-		if s := p.spans[i].status; s != available && s != finished {
+	for s := range p.spans.read(0, anyChunk) {
+		if s.status != available && s.status != finished {
 			return false
 		}
 	}

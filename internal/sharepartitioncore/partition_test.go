@@ -136,7 +136,7 @@ func TestEveryWayBackChecksTheDeliveryLimit(t *testing.T) {
 			}
 		},
 		"a new leader": func(l *leader) {
-			stored := ranges{{First: 0, Last: 9, Deliveries: l.spans[0].deliveries}}
+			stored := ranges{{First: 0, Last: 9, Deliveries: l.spans.first().deliveries}}
 			l.Partition = New(l.now, opts, sharestatecore.State{Ranges: stored}, Log{SharedEnd: 10})
 		},
 	} {
@@ -204,7 +204,7 @@ func TestOnlyUnfinishedRecordsCountAsInFlight(t *testing.T) {
 		l.ack("a", first, first+9, Accept)
 	}
 	assert.Zero(t, l.StartOffset())
-	assert.Len(t, l.spans, 3)
+	assert.Len(t, l.spans.chunks[0].spans, 3)
 }
 
 func TestBatchesWithNothingToDeliverAreSkipped(t *testing.T) {
@@ -298,5 +298,5 @@ func TestGapsOverFinishedOffsetsTakeNoMemory(t *testing.T) {
 	}
 	_, err := l.Acknowledge(l.now, "a", gaps)
 	require.NoError(t, err)
-	assert.Less(t, cap(l.spans), 100)
+	assert.Less(t, cap(l.spans.chunks[0].spans), 100)
 }

@@ -1,10 +1,6 @@
 package sharepartitioncore
 
-import (
-	"math"
-	"slices"
-	"sort"
-)
+import "math"
 
 const endless = math.MaxInt64
 
@@ -41,67 +37,18 @@ type state struct {
 	// rejected says why a span is archiving, and cause is what its last member said, if anything.
 	rejected bool
 	cause    string
-	// retryAtMs is when the backoff ends. It is set from the release until the next acquisition.
-	retryAtMs int64
+	// retryAtMs is when the backoff ends, as it is stored. dueAtMs is the same, unless this leader has
+	// brought it forward. Both are set from the release until the next acquisition.
+	retryAtMs, dueAtMs int64
 	// lock is set while the span is reserved or acquired.
 	lock *lock
 }
 
 func (s *span) len() int64 { return s.to - s.from }
 
-// find returns the index of the first span that ends after an offset.
-func (p *Partition) find(offset int64) int {
-	return sort.Search(len(p.spans), func(i int) bool { return p.spans[i].to > offset })
-}
-
-// splitAt makes a span begin at an offset, unless that is below the start, and returns its index.
-func (p *Partition) splitAt(offset int64) int {
-	i := p.find(offset)
-	if p.spans[i].from >= offset {
-		return i
-	}
-	p.spans = slices.Insert(p.spans, i, p.spans[i])
-	p.spans[i].to = offset
-	p.spans[i+1].from = offset
-	return i + 1
-}
-
-// isolate returns spans that hold exactly the given offsets, less any below the start. They may be
-// changed in place, until the next split.
-func (p *Partition) isolate(from, to int64) []span {
-	if from >= to {
-		return nil
-	}
-	first := p.splitAt(from)
-	end := p.splitAt(to)
-	return p.spans[first:end]
-}
-
 // normalize ends every event that changes spans. It merges neighbours that are alike, and moves the
 // start offset past what is finished.
-func (p *Partition) normalize() {
-	kept := p.spans[:0]
-	p.inFlight = 0
-	p.backedOff = 0
-	for _, s := range p.spans {
-		if s.deliveries > 0 {
-			p.inFlight += s.len()
-		}
-		if s.retryAtMs != 0 {
-			p.backedOff += s.len()
-		}
-		switch last := len(kept) - 1; {
-		case last < 0 && s.status == finished:
-		case last >= 0 && kept[last].state == s.state:
-			kept[last].to = s.to
-			kept[last].write = max(kept[last].write, s.write)
-		default:
-			kept = append(kept, s)
-		}
-	}
-	clear(p.spans[len(kept):])
-	p.spans = kept
-}
+func (p *Partition) normalize() { p.load = p.spans.normalize() }
 
 // store gives a span a state that must reach the coordinator.
 func (p *Partition) store(s *span, to state) {
@@ -111,15 +58,14 @@ func (p *Partition) store(s *span, to state) {
 
 func (p *Partition) finish(s *span) { p.store(s, state{status: finished}) }
 
-// skip finishes with the available offsets in an interval, and returns how many there were.
+// skip finishes with the offsets in an interval that are available or waiting, and returns how many there were.
 func (p *Partition) skip(from, to int64) (skipped int64) {
-	spans := p.isolate(from, to)
-	for i := range spans {
-		if s := &spans[i]; s.status == available {
+	p.spans.editOffsets(from, to, func(s *span) {
+		if s.status == available || s.status == waiting {
 			skipped += s.len()
 			p.finish(s)
 		}
-	}
+	})
 	return skipped
 }
 

@@ -37,13 +37,12 @@ func New(now time.Time, opts Options, stored sharestatecore.State, log Log) *Par
 		p.writes.blocking = p.writes.changed()
 		p.writes.replace = true
 	}
-	p.spans = []span{{from: stored.StartOffset, to: endless}}
+	p.spans = newSpanList(stored.StartOffset)
 	for _, r := range stored.Ranges {
-		spans := p.isolate(r.First, min(r.Last+1, log.SharedEnd))
-		for i := range spans {
-			spans[i].state = p.loadedState(r)
-			spans[i].write = p.writes.blocking
-		}
+		p.spans.editOffsets(r.First, min(r.Last+1, log.SharedEnd), func(s *span) {
+			s.state = p.loadedState(r)
+			s.write = p.writes.blocking
+		})
 	}
 	p.inheritLocks(now)
 	p.giveUpExhausted()
@@ -62,6 +61,7 @@ func (p *Partition) loadedState(r sharestatecore.Range) state {
 	if r.RetryAtMs != 0 && r.Deliveries > 0 {
 		s.status = waiting
 		s.retryAtMs = r.RetryAtMs
+		s.dueAtMs = r.RetryAtMs
 	}
 	return s
 }

@@ -59,8 +59,8 @@ func (p *Partition) TakeWrite() (Write, bool) {
 		return Write{}, false
 	}
 	write := Write{ID: w.next, StartOffset: p.StartOffset(), Replace: w.replace}
-	for i := range p.spans {
-		if s := &p.spans[i]; s.write > w.stored && s.state != (state{}) {
+	for s := range p.spans.read(0, func(c *chunk) bool { return c.lastWrite > w.stored }) {
+		if s.write > w.stored && s.state != (state{}) {
 			write.Ranges = append(write.Ranges, p.storedRange(s))
 		}
 	}

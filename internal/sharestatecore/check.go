@@ -6,12 +6,12 @@ import "fmt"
 func (s *Shard) Check() error {
 	var usage Usage
 	for key, e := range s.entries {
-		usage = usage.Plus(usageOf(key, e.State))
-		switch {
+		usage = usage.Plus(usageOf(key, e))
+		switch state := e.state(); {
 		case e.WrittenEpoch > e.LeaderEpoch:
-			return fmt.Errorf("%s was written by a leader that has not read it: %+v", key, e.State)
-		case !ascends(e.Ranges) || len(e.Ranges) > 0 && e.Ranges[0].First < e.StartOffset:
-			return fmt.Errorf("the ranges of %s do not ascend from its start: %+v", key, e.State)
+			return fmt.Errorf("%s was written by a leader that has not read it: %+v", key, state)
+		case !ascends(state.Ranges) || len(state.Ranges) > 0 && state.Ranges[0].First < e.StartOffset:
+			return fmt.Errorf("the ranges of %s do not ascend from its start: %+v", key, state)
 		}
 	}
 	switch {

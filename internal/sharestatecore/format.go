@@ -27,7 +27,9 @@ const (
 	completedTag = 0
 	// writtenEpochTag is ours, and Kafka skips it. An update needs none, since it is always a write.
 	writtenEpochTag = 10_000
-	// retryTag is ours too, on a range: refunds i16 | retry time i64.
+	// partTag is ours too, on a snapshot that takes several records: its number i32.
+	partTag = 10_002
+	// retryTag is ours, on a range: refunds i16 | retry time i64.
 	retryTag      = 10_001
 	retryTagBytes = 10
 
@@ -44,11 +46,11 @@ func encode(c change) record.Record {
 	if c.kind == deletion {
 		return record.Record{Key: encodeKey(snapshotType, c.key)}
 	}
-	keyType, ranges := int16(snapshotType), c.next.Ranges
+	keyType := int16(snapshotType)
 	if c.kind == update {
-		keyType, ranges = updateType, c.ranges
+		keyType = updateType
 	}
-	v := make([]byte, 0, snapshotBytes+encodedSize(ranges))
+	v := make([]byte, 0, snapshotBytes+encodedSize(c.ranges))
 	v = kbin.AppendInt16(v, valueVersion)
 	v = kbin.AppendInt32(v, c.next.snapshotEpoch)
 	if c.kind == snapshot {
@@ -60,7 +62,7 @@ func encode(c change) record.Record {
 		v = kbin.AppendInt64(v, c.next.createdMs)
 		v = kbin.AppendInt64(v, c.writtenMs)
 	}
-	v = appendRanges(v, ranges)
+	v = appendRanges(v, c.ranges)
 	return record.Record{Key: encodeKey(keyType, c.key), Value: appendTags(v, c)}
 }
 
@@ -123,16 +125,19 @@ func appendTags(v []byte, c change) []byte {
 		v = kbin.AppendInt32(kbin.AppendUvarint(kbin.AppendUvarint(v, tag), 4), value)
 	}
 	if c.next.StartOffset != NoOffset {
-		add(completedTag, int32(min(c.next.summary().Completed, math.MaxInt32)))
+		add(completedTag, int32(min(c.next.ranges.completed, math.MaxInt32)))
 	}
 	if c.kind == snapshot && c.next.WrittenEpoch != c.next.LeaderEpoch {
 		add(writtenEpochTag, c.next.WrittenEpoch)
 	}
+	if c.part > 0 {
+		add(partTag, c.part)
+	}
 	return v
 }
 
-// decode returns a record's change, or false for a record of an unknown type. Of an update's next
-// entry, it fills in only what the record has.
+// decode returns a record's change, or false for a record of an unknown type. Of the next entry, it
+// fills in only what the record has, and no ranges.
 func decode(rec record.Record) (c change, known bool, err error) {
 	r := &kbin.Reader{Src: rec.Key}
 	keyType := r.Int16()
@@ -174,12 +179,12 @@ func decodeValue(c *change, r *kbin.Reader) error {
 		if tag == writtenEpochTag && len(field) == 4 {
 			c.next.WrittenEpoch = int32(binary.BigEndian.Uint32(field))
 		}
+		if tag == partTag && len(field) == 4 && c.kind == snapshot {
+			c.part = int32(binary.BigEndian.Uint32(field))
+		}
 	})
 	if !r.Ok() || c.next.StartOffset < NoOffset || checkRanges(c.ranges) != nil {
 		return errMalformed
-	}
-	if c.kind == snapshot {
-		c.next.Ranges = overlay(disjoint(c.ranges), nil, c.next.StartOffset)
 	}
 	return nil
 }

@@ -14,10 +14,10 @@ import (
 // flight may use headroom beyond it. So may a small state, which is not what has filled the memory.
 
 const (
-	// MaxRanges and maxRangesBytes bound the ranges of a write and of a state, so that a batch fits in
-	// [MaxRecordBytes].
-	MaxRanges      = 40_000
-	maxRangesBytes = 900_000
+	// MaxRanges bounds the ranges of a write and of a state, so that either fits in a call between brokers.
+	MaxRanges = 280_000
+	// maxRecordRanges bounds those of a record, so that its batch fits in [MaxRecordBytes].
+	maxRecordRanges = 25_000
 	// MaxRecordBytes bounds the batches that a shard appends.
 	MaxRecordBytes = 1 << 20
 	// maxGroupBytes is the longest string that a record can hold.
@@ -45,20 +45,20 @@ func (u Usage) Minus(v Usage) Usage { return Usage{u.Keys - v.Keys, u.Bytes - v.
 // Usage returns what this shard holds.
 func (s *Shard) Usage() Usage { return s.usage }
 
-func usageOf(key Key, state State) Usage {
-	return Usage{Keys: 1, Bytes: int64(bytesPerKey + len(key.Group) + bytesPerRange*len(state.Ranges))}
+func usageOf(key Key, e entry) Usage {
+	return Usage{Keys: 1, Bytes: int64(bytesPerKey + len(key.Group) + bytesPerRange*e.ranges.count)}
 }
 
 // heldFor returns a key's part of the shard's usage.
 func (s *Shard) heldFor(key Key) Usage {
 	if e, ok := s.entries[key]; ok {
-		return usageOf(key, e.State)
+		return usageOf(key, e)
 	}
 	return Usage{}
 }
 
 // checkGrowth refuses to give a key the state next, if that would add to what is over its limit.
-func (s *Shard) checkGrowth(key Key, next State, mayUseHeadroom bool) error {
+func (s *Shard) checkGrowth(key Key, next entry, mayUseHeadroom bool) error {
 	growth := usageOf(key, next).Minus(s.heldFor(key))
 	total := s.usage.Plus(s.otherUsage).Plus(growth)
 	limits := s.opts.Limits
@@ -73,24 +73,21 @@ func (s *Shard) checkGrowth(key Key, next State, mayUseHeadroom bool) error {
 	case growth.Keys > 0 && total.Bytes > limits.Bytes/4*3, growth.Bytes > 0 && total.Bytes-headroom > limits.Bytes:
 		return fmt.Errorf("%w: the state of share partitions may take %d bytes", ErrLimit, limits.Bytes)
 	}
-	return checkRangesFit(next.Ranges)
+	return checkRangeCount(next.ranges.count)
 }
 
 // mayUseHeadroom reports whether a write to a state may exceed the limit on bytes.
-func mayUseHeadroom(state State, w WriteRequest) bool {
-	if len(state.Ranges) <= smallStateRanges {
+func mayUseHeadroom(e entry, w WriteRequest) bool {
+	if e.ranges.count <= smallStateRanges {
 		return true
 	}
-	last := state.Ranges[len(state.Ranges)-1].Last
+	last := e.ranges.last().Last
 	return !slices.ContainsFunc(w.Ranges, func(r Range) bool { return r.State == Available && r.Last > last })
 }
 
-func checkRangesFit(ranges []Range) error {
-	if n := len(ranges); n > MaxRanges {
+func checkRangeCount(n int) error {
+	if n > MaxRanges {
 		return fmt.Errorf("%w: a share partition may have %d ranges, and this would be %d", ErrLimit, MaxRanges, n)
-	}
-	if size := encodedSize(ranges); size > maxRangesBytes {
-		return fmt.Errorf("%w: a share partition's ranges may take %d bytes, and these would take %d", ErrLimit, maxRangesBytes, size)
 	}
 	return nil
 }

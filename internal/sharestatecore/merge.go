@@ -5,18 +5,25 @@ import "cmp"
 // Merge returns the state after a write, whose epochs and ranges have been checked. It changes
 // neither argument. Apart from Replace, it is commutative and idempotent in its writes.
 func Merge(state State, w WriteRequest) State {
-	if w.replaces(state) {
-		state.StartOffset = NoOffset
-		state.Ranges = nil
-	}
-	state.WrittenEpoch = w.LeaderEpoch
-	state.StartOffset = max(state.StartOffset, w.StartOffset)
-	state.Ranges = overlay(state.Ranges, disjoint(w.Ranges), state.StartOffset)
-	return state
+	e := entry{StateEpoch: state.StateEpoch, LeaderEpoch: state.LeaderEpoch, WrittenEpoch: state.WrittenEpoch, StartOffset: state.StartOffset}
+	e.ranges = e.ranges.merge(state.Ranges, state.StartOffset)
+	return e.merge(w).state()
 }
 
-func (w WriteRequest) replaces(state State) bool {
-	return w.Replace && state.WrittenEpoch < w.LeaderEpoch
+// merge is [Merge] for an entry.
+func (e entry) merge(w WriteRequest) entry {
+	if e.isReplacedBy(w) {
+		e.StartOffset = NoOffset
+		e.ranges = rangeList{}
+	}
+	e.WrittenEpoch = w.LeaderEpoch
+	e.StartOffset = max(e.StartOffset, w.StartOffset)
+	e.ranges = e.ranges.merge(w.Ranges, e.StartOffset)
+	return e
+}
+
+func (e entry) isReplacedBy(w WriteRequest) bool {
+	return w.Replace && e.WrittenEpoch < w.LeaderEpoch
 }
 
 // compareProgress orders two states of an offset. The greater is the one to keep.
@@ -93,9 +100,12 @@ func comesFirst(a, b Range, from int64) bool {
 
 // appendJoined appends r, or extends the last range if r continues it.
 func appendJoined(ranges []Range, r Range) []Range {
-	if n := len(ranges); n > 0 && ranges[n-1].Last+1 == r.First && compareProgress(ranges[n-1], r) == 0 {
+	if n := len(ranges); n > 0 && joins(ranges[n-1], r) {
 		ranges[n-1].Last = r.Last
 		return ranges
 	}
 	return append(ranges, r)
 }
+
+// joins reports whether one range can stand for both.
+func joins(r, next Range) bool { return r.Last+1 == next.First && compareProgress(r, next) == 0 }

@@ -32,13 +32,12 @@ type pruning struct {
 
 type journalSize struct{ records, bytes int64 }
 
-func (p *pruning) count(c change) {
-	ranges := c.ranges
-	if c.kind == snapshot {
-		ranges = c.next.Ranges
+// count takes the parts of a snapshot for one record.
+func (p *pruning) count(c change, keyExisted bool) {
+	if c.part <= 1 || !keyExisted {
+		p.journal.records++
 	}
-	p.journal.records++
-	p.journal.bytes += int64(snapshotBytes + len(c.key.Group) + encodedSize(ranges))
+	p.journal.bytes += int64(snapshotBytes + len(c.key.Group) + encodedSize(c.ranges))
 }
 
 func (s *Shard) pruneSoonIfLarge() {
@@ -62,11 +61,11 @@ func (s *Shard) prune() {
 		if s.opts.Deleted(key) {
 			changes = append(changes, change{kind: deletion, key: key})
 		} else {
-			changes = append(changes, s.snapshotOf(key, s.entries[key].State))
+			changes = append(changes, s.snapshotsOf(key, s.entries[key])...)
 		}
 	}
 	replaced := p.journal
-	s.storeMany(changes, func(err error) {
+	s.store(changes, func(err error) {
 		s.SetTimer(&p.timer, s.opts.PruneInterval)
 		p.early = err != nil
 		if err == nil {

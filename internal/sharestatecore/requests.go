@@ -13,7 +13,7 @@ func (s *Shard) Initialize(req InitializeRequest, reply func(wrote bool, err err
 		reply(false, err)
 		return
 	}
-	next := State{StateEpoch: req.StateEpoch, LeaderEpoch: NoEpoch, WrittenEpoch: NoEpoch, StartOffset: req.StartOffset}
+	next := entry{StateEpoch: req.StateEpoch, LeaderEpoch: NoEpoch, WrittenEpoch: NoEpoch, StartOffset: req.StartOffset}
 	e, exists := s.entries[req.Key]
 	switch limit := s.checkGrowth(req.Key, next, false); {
 	case exists && req.StateEpoch < e.StateEpoch:
@@ -24,11 +24,11 @@ func (s *Shard) Initialize(req InitializeRequest, reply func(wrote bool, err err
 	case limit != nil:
 		reply(false, limit)
 	default:
-		s.store(s.snapshotOf(req.Key, next), shard.ReplyWith(reply, true))
+		s.store(s.snapshotsOf(req.Key, next), shard.ReplyWith(reply, true))
 	}
 }
 
-// ReadResult is the answer to a [ReadRequest]. The caller must not change its ranges.
+// ReadResult is the answer to a [ReadRequest].
 type ReadResult struct {
 	State
 	// Wrote is set if the read raised the leader epoch.
@@ -47,10 +47,10 @@ func (s *Shard) Read(req ReadRequest, reply func(ReadResult, error)) {
 	case req.LeaderEpoch < e.LeaderEpoch:
 		s.afterCommit(shard.RefuseWith(reply, fencedLeader(e, req.LeaderEpoch)))
 	case req.LeaderEpoch == e.LeaderEpoch:
-		s.afterCommit(shard.ReplyWith(reply, ReadResult{State: e.State}))
+		s.afterCommit(shard.ReplyWith(reply, ReadResult{State: e.state()}))
 	default:
 		e.LeaderEpoch = req.LeaderEpoch
-		s.store(s.snapshotOf(req.Key, e.State), shard.ReplyWith(reply, ReadResult{State: e.State, Wrote: true}))
+		s.store(s.snapshotsOf(req.Key, e), shard.ReplyWith(reply, ReadResult{State: e.state(), Wrote: true}))
 	}
 }
 
@@ -58,40 +58,33 @@ func (s *Shard) Read(req ReadRequest, reply func(ReadResult, error)) {
 // success always proves that neither the leader nor this coordinator had been replaced.
 func (s *Shard) Write(req WriteRequest, reply func(struct{}, error)) {
 	err := cmp.Or(req.Key.Check(), checkEpoch("leader", req.LeaderEpoch), checkEpoch("state", req.StateEpoch),
-		checkStartOffset(req.StartOffset), checkRangesFit(req.Ranges), checkRanges(req.Ranges))
+		checkStartOffset(req.StartOffset), checkRangeCount(len(req.Ranges)), checkRanges(req.Ranges))
 	if err != nil {
 		reply(struct{}{}, err)
 		return
 	}
-	c, err := s.decideWrite(req)
+	changes, err := s.decideWrite(req)
 	if err != nil {
 		s.afterCommit(shard.RefuseWith(reply, err))
 		return
 	}
-	s.store(c, shard.ReplyWith(reply, struct{}{}))
+	s.store(changes, shard.ReplyWith(reply, struct{}{}))
 }
 
-func (s *Shard) decideWrite(req WriteRequest) (change, error) {
+func (s *Shard) decideWrite(req WriteRequest) ([]change, error) {
 	e, exists := s.entries[req.Key]
 	switch {
 	case !exists:
-		return change{}, ErrUninitialized
+		return nil, ErrUninitialized
 	case req.LeaderEpoch < e.LeaderEpoch:
-		return change{}, fencedLeader(e, req.LeaderEpoch)
+		return nil, fencedLeader(e, req.LeaderEpoch)
 	case req.StateEpoch != e.StateEpoch:
-		return change{}, fencedState(e, req.StateEpoch)
+		return nil, fencedState(e, req.StateEpoch)
 	case req.LeaderEpoch > e.LeaderEpoch:
-		return change{}, ErrNotRead
+		return nil, ErrNotRead
 	}
-	next := Merge(e.State, req)
-	if err := s.checkGrowth(req.Key, next, mayUseHeadroom(e.State, req)); err != nil {
-		return change{}, err
-	}
-	if req.replaces(e.State) {
-		return s.snapshotOf(req.Key, next), nil
-	}
-	e.State = next
-	return change{kind: update, key: req.Key, next: e, ranges: req.Ranges}, nil
+	changes := s.changesOf(e, req)
+	return changes, s.checkGrowth(req.Key, changes[len(changes)-1].next, mayUseHeadroom(e, req))
 }
 
 // Summarize returns the summary of a key's state. If it has none, its epochs are [NoEpoch] and its
@@ -120,7 +113,7 @@ func (s *Shard) Delete(req DeleteRequest, reply func(wrote bool, err error)) {
 	case req.StateEpoch != NoEpoch && req.StateEpoch < e.StateEpoch:
 		s.afterCommit(shard.RefuseWith(reply, fencedState(e, req.StateEpoch)))
 	default:
-		s.store(change{kind: deletion, key: req.Key}, shard.ReplyWith(reply, true))
+		s.store([]change{{kind: deletion, key: req.Key}}, shard.ReplyWith(reply, true))
 	}
 }
 

@@ -58,33 +58,6 @@ type table struct {
 	entries map[Key]entry
 }
 
-// An entry is what the journal says of one key. Its ranges are never changed in place.
-type entry struct {
-	State
-	// Kafka's records have these two. No rule depends on them.
-	snapshotEpoch int32
-	createdMs     int64
-}
-
-// A change is one record of the journal.
-type change struct {
-	kind changeKind
-	key  Key
-	// next is the key's entry after the change.
-	next entry
-	// ranges is what an update holds in place of all the entry's.
-	ranges    []Range
-	writtenMs int64
-}
-
-type changeKind int8
-
-const (
-	snapshot changeKind = iota
-	update
-	deletion
-)
-
 // New returns a shard that is ready for replay and then Start.
 func New(opts Options) *Shard {
 	s := &Shard{opts: opts.withDefaults(), table: table{entries: map[Key]entry{}}}
@@ -106,16 +79,19 @@ func (s *Shard) Replay(rec record.Record) error {
 	if !known {
 		return nil
 	}
-	if c.kind == update {
-		e, ok := s.entries[c.key]
-		if !ok {
-			// Its snapshot has been pruned, so a later one follows, or a deletion.
-			s.pruning.count(c)
-			return nil
-		}
+	e, exists := s.entries[c.key]
+	switch {
+	case c.kind == update && !exists:
+		// Its snapshot has been pruned, so a later one follows, or a deletion.
+		s.pruning.count(c, false)
+		return nil
+	case c.kind == update:
 		e.LeaderEpoch = max(e.LeaderEpoch, c.next.LeaderEpoch)
-		e.State = Merge(e.State, WriteRequest{LeaderEpoch: e.LeaderEpoch, StartOffset: c.next.StartOffset, Ranges: c.ranges})
-		c.next = e
+		c.next = e.merge(WriteRequest{LeaderEpoch: e.LeaderEpoch, StartOffset: c.next.StartOffset, Ranges: c.ranges})
+	case c.part > 0:
+		c.next.ranges = e.ranges.merge(c.ranges, c.next.StartOffset)
+	case c.kind == snapshot:
+		c.next.ranges = rangeList{}.merge(c.ranges, c.next.StartOffset)
 	}
 	s.apply(c)
 	return nil
@@ -136,7 +112,7 @@ func (s *Shard) Start() {
 
 // ForgetDeleted removes the state of the topics that are gone. If the journal refuses that, the
 // next pruning tries again.
-func (s *Shard) ForgetDeleted() { s.storeMany(s.deletions(), func(error) {}) }
+func (s *Shard) ForgetDeleted() { s.store(s.deletions(), func(error) {}) }
 
 func (s *Shard) deletions() (changes []change) {
 	for key := range s.entries {
@@ -151,45 +127,30 @@ func (s *Shard) deletions() (changes []change) {
 // Keys returns the keys that have state, in order.
 func (s *Shard) Keys() []Key { return slices.SortedFunc(maps.Keys(s.entries), Key.Compare) }
 
-// Peek returns a key's state, committed or not. The caller must not change its ranges.
+// Peek returns a key's state, committed or not.
 func (s *Shard) Peek(key Key) (State, bool) {
 	e, ok := s.entries[key]
-	return e.State, ok
+	return e.state(), ok
 }
 
-// snapshotOf returns the change that stores all of a key's state.
-func (s *Shard) snapshotOf(key Key, state State) change {
-	now := s.Now().UnixMilli()
-	next := entry{State: state, createdMs: now}
-	if last, ok := s.entries[key]; ok {
-		next.snapshotEpoch = last.snapshotEpoch + 1
-		next.createdMs = last.createdMs
-	}
-	return change{kind: snapshot, key: key, next: next, writtenMs: now}
-}
-
-// store appends a change, and calls done once it is committed or has failed.
-func (s *Shard) store(c change, done func(error)) {
-	s.Submit(&shard.Write[*table, change]{Entity: &s.table, Changes: []change{c}, Done: done})
-}
-
-// storeMany is store for changes to different keys, in as many appends as they need.
-func (s *Shard) storeMany(changes []change, done func(error)) {
+// store appends changes, in as many appends as they need, and calls done once they are committed or have failed.
+func (s *Shard) store(changes []change, done func(error)) {
 	s.Submit(&shard.Write[*table, change]{Entity: &s.table, Changes: changes, Divisible: true, Done: done})
 }
 
 // afterCommit calls done once all that the shard knows is committed.
-func (s *Shard) afterCommit(done func(error)) { s.storeMany(nil, done) }
+func (s *Shard) afterCommit(done func(error)) { s.store(nil, done) }
 
 // apply makes a change. Nothing else changes an entry.
 func (s *Shard) apply(c change) {
+	_, existed := s.entries[c.key]
 	s.usage = s.usage.Minus(s.heldFor(c.key))
 	if c.kind == deletion {
 		delete(s.entries, c.key)
 	} else {
 		s.entries[c.key] = c.next
-		s.usage = s.usage.Plus(usageOf(c.key, c.next.State))
+		s.usage = s.usage.Plus(usageOf(c.key, c.next))
 	}
-	s.pruning.count(c)
+	s.pruning.count(c, existed)
 	s.pruneSoonIfLarge()
 }

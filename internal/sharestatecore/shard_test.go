@@ -229,11 +229,12 @@ func TestLimitsRefuseOnlyGrowth(t *testing.T) {
 
 func TestHeadroomIsBounded(t *testing.T) {
 	r := newRig(t, Options{Limits: Usage{Bytes: 1000}})
-	other := Key{Group: "other"}
 	r.open(jobs)
-	r.open(other)
-	require.NoError(t, ask(r, r.Write, everyOther(jobs, MaxRanges)).err)
-	require.ErrorIs(t, ask(r, r.Write, everyOther(other, 20)).err, ErrLimit)
+	r.Begin(r.now, Usage{Bytes: MaxRanges * bytesPerRange})
+	_, err := r.decideWrite(everyOther(jobs, 18))
+	require.NoError(t, err)
+	_, err = r.decideWrite(everyOther(jobs, 19))
+	require.ErrorIs(t, err, ErrLimit)
 }
 
 func TestTheLargestStatesFitTheirBatches(t *testing.T) {
@@ -241,7 +242,7 @@ func TestTheLargestStatesFitTheirBatches(t *testing.T) {
 	for partition := range int32(3) {
 		key := Key{Group: strings.Repeat("g", maxGroupBytes), Partition: partition}
 		r.open(key)
-		require.NoError(t, ask(r, r.Write, everyOther(key, []int64{1600, MaxRanges, 1}[partition])).err)
+		require.NoError(t, ask(r, r.Write, backingOff(everyOther(key, []int64{900, MaxRanges, 1}[partition]))).err)
 		if partition == 1 {
 			require.ErrorIs(t, ask(r, r.Write, accept(key, 1e6, 1e6)).err, ErrLimit)
 		}
@@ -256,20 +257,47 @@ func TestTheLargestStatesFitTheirBatches(t *testing.T) {
 	}
 }
 
-func TestRefundsAndRetryTimesAreStoredWithinTheLimitOnBytes(t *testing.T) {
-	r := newRig(t, Options{})
-	r.open(jobs)
-	w := everyOther(jobs, maxRangesBytes/taggedRangeBytes+1)
+func backingOff(w WriteRequest) WriteRequest {
 	for i := range w.Ranges {
+		w.Ranges[i].State = Available
 		w.Ranges[i].Refunds = 1
 		w.Ranges[i].RetryAtMs = 1 << 41
 	}
-	require.ErrorIs(t, ask(r, r.Write, w).err, ErrLimit)
+	return w
+}
+
+func TestAJournalThatEndsWithinALargeSnapshotLosesNothing(t *testing.T) {
+	r := newRig(t, Options{PruneInterval: time.Minute})
+	r.open(jobs)
+	w := backingOff(everyOther(jobs, maxRecordRanges+5000))
+	require.Len(t, appendRanges(nil, w.Ranges), 3+encodedSize(w.Ranges))
+	require.NoError(t, ask(r, r.Write, w).err)
+	requireRanges := func(s *Shard) {
+		state, _ := s.Peek(jobs)
+		require.True(t, slices.Equal(w.Ranges, state.Ranges))
+		require.Zero(t, state.WrittenEpoch)
+		require.NoError(t, s.Check())
+	}
+	written := len(r.appends)
+	require.NoError(t, ask(r, r.Read, ReadRequest{jobs, 1}).err)
+	r.pass(time.Minute)
+	require.Len(t, r.appends, written+4)
+	for end := written; end <= len(r.appends); end++ {
+		requireRanges(r.replayed(end))
+	}
+	r.commit()
+	require.Equal(t, written+2, r.start)
+	r.failOver(r.committed)
+	requireRanges(r.Shard)
+	r.pass(time.Hour)
+	require.Len(t, r.appends, written+4, "it is idle")
+
+	w.LeaderEpoch = 1
+	w.Replace = true
 	w.Ranges = w.Ranges[1:]
 	require.NoError(t, ask(r, r.Write, w).err)
-	require.Len(t, appendRanges(nil, w.Ranges), 3+encodedSize(w.Ranges))
-	r.failOver(r.committed)
-	require.Equal(t, w.Ranges, r.entries[jobs].Ranges)
+	state, _ := r.replayed(r.committed).Peek(jobs)
+	require.True(t, slices.Equal(w.Ranges, state.Ranges))
 }
 
 func TestAColdKeyDoesNotPinTheJournalAndAnIdleShardWritesNothing(t *testing.T) {

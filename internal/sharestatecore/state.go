@@ -98,16 +98,6 @@ type Summary struct {
 	Completed int64
 }
 
-func (s State) summary() Summary {
-	summary := Summary{StateEpoch: s.StateEpoch, LeaderEpoch: s.LeaderEpoch, StartOffset: s.StartOffset}
-	for _, r := range s.Ranges {
-		if r.State.Final() {
-			summary.Completed += r.Last - r.First + 1
-		}
-	}
-	return summary
-}
-
 // InitializeRequest creates a share partition's state, or resets it.
 type InitializeRequest struct {
 	Key         Key
