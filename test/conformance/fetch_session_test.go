@@ -46,7 +46,9 @@ func TestFetchSessionSendsOnlyChanges(t *testing.T) {
 		woken := send(s, waiting(forever, 1, f.next()))
 		s.write(orders, 1, batchOf("b"))
 		s.answerBesideAppend("a remembered partition gains a record", woken)
-		ask(s, "add an empty partition", f.next(from(orders, position(1, 1)), from(events, position(0, 0))))
+		// If Kafka sent the older high watermark with that record, it sends the new one now.
+		call(s, f.next(from(orders, position(1, 1))))
+		ask(s, "add an empty partition", f.next(from(events, position(0, 0))))
 		s.requireOK(call(s, deleteRecords(orders, 0, 1)).Topics[0].Partitions[0].ErrorCode)
 		ask(s, "only the start has moved", f.next())
 		ask(s, "forget a partition", f.forget(orders, 1, 7))
