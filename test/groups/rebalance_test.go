@@ -110,16 +110,24 @@ func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
 	members = append(members, start("follower"))
 	before := s.awaitShares(2, members...)
 
-	for i, instance := range []string{"leader", "follower"} {
-		members[i].kill()
-		s.crash()
-		members[i] = start(instance)
-		after := s.awaitShares(2, members...)[i]
-		require.NotEqual(t, before[i].member, after.member)
-		require.Equal(t, before[i].generation, after.generation)
-		require.Equal(t, before[i].partitions, after.partitions)
+	restartEach := func() {
+		for i, instance := range []string{"leader", "follower"} {
+			members[i].kill()
+			members[i] = start(instance)
+			after := s.awaitShares(2, members[i])[0]
+			require.NotEqual(t, before[i].member, after.member)
+			require.Equal(t, before[i].generation, after.generation)
+			require.Equal(t, before[i].partitions, after.partitions)
+			before[i] = after
+		}
 		s.awaitConsumed(s.produce("orders", 2), members[0].consumed, members[1].consumed)
 	}
+	restartEach()
+	// No member runs through the crash, since a client that it hits in a request may join again.
+	members[0].kill()
+	members[1].kill()
+	s.crash()
+	restartEach()
 
 	start("follower")
 	s.await(func() error {
