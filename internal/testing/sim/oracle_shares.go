@@ -34,6 +34,9 @@ type shareOracle struct {
 	// newestLeader is the highest leader epoch that has delivered.
 	newestLeader int32
 	records      map[shareRecordID]*shareRecord
+	// unverifiedEnd is the highest end of a state that a leader has loaded whose log lacks the epoch
+	// that wrote it.
+	unverifiedEnd int64
 }
 
 type shareRecordID struct {
@@ -186,11 +189,18 @@ func (o *shareOracle) deadLettered(s *sharePartition, letters []sharepartitionco
 	}
 }
 
-// contested reports whether a record is from before the last loss, and another was committed at its
-// offset. A leader tells where its log parts from the state's by one epoch, which cannot show that.
+func (o *shareOracle) loaded(l *log, stored sharestatecore.State) {
+	if !slices.ContainsFunc(l.records, func(rec record) bool { return rec.epoch == stored.WrittenEpoch }) {
+		o.unverifiedEnd = max(o.unverifiedEnd, sharepartitioncore.StoredEnd(stored))
+	}
+}
+
+// contested reports whether a record is from before the last loss, another was committed at its offset,
+// and a leader could not tell which of them the state was about. It finds where its log parts from the
+// state's by one epoch, which shows nothing if the log lacks that.
 func (o *shareOracle) contested(offset int64, rec record) bool {
 	last := o.log.histories[len(o.log.histories)-1]
-	return rec.epoch < last.firstEpoch && slices.ContainsFunc(o.log.histories, func(h *history) bool {
+	return offset < o.unverifiedEnd && rec.epoch < last.firstEpoch && slices.ContainsFunc(o.log.histories, func(h *history) bool {
 		return offset < int64(len(h.committed)) && h.committed[offset].id != 0 && h.committed[offset].record != rec
 	})
 }
@@ -205,8 +215,8 @@ func (o *shareOracle) judge() {
 	for offset := max(l.start, o.log.retentionOffset); offset < l.EndOffset(); offset++ {
 		switch rec := o.recordAt(o.wantedEpoch, l, offset); {
 		case !deliverable(l.at(offset)) || rec.accepted:
-		case o.contested(offset, l.at(offset)):
-			o.w.stats["record of a diverged log not judged"]++
+		case len(rec.deliveries) == 0 && o.contested(offset, l.at(offset)):
+			o.w.note("record of a diverged log skipped", "%s, offset %d", o.log, offset)
 		case !rec.rejected && len(rec.lastAttempts) == 0:
 			o.failf("offset %d was dropped: %+v", offset, *rec)
 		case options.DeadLetters && !rec.deadLetter:

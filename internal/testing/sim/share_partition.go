@@ -91,6 +91,7 @@ func (s *sharePartition) load() {
 		}
 		log := sharepartitioncore.Log{ResetOffset: s.r.log.start, SharedEnd: s.r.core.EndOfEpoch(epoch).EndOffset}
 		s.w.note("share partition loaded", "broker %d, %s, epoch %d: %+v, %+v", s.r.p.id, s.r.oracle, s.leaderEpoch, stored, log)
+		s.oracle.loaded(s.r.log, stored)
 		if len(stored.Ranges) > 0 {
 			s.w.stats["records in flight inherited"]++
 		}
