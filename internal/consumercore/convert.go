@@ -47,10 +47,8 @@ func Upgrade(classic ClassicGroup, topics *Topics) (*Group, error) {
 		targets[i] = append(targets[i], p)
 	}
 
-	g := NewGroup()
-	epoch := max(classic.Generation, initialEpoch)
-	g.Apply(&Change{kind: groupEpochKey, epoch: epoch})
-	g.Apply(&Change{kind: targetEpochKey, epoch: epoch})
+	g := NewGroupAt(classic.Generation)
+	epoch := g.epoch
 	for i, m := range classic.Members {
 		slices.SortFunc(targets[i], Partition.Compare)
 		assigned := slicex.Map(targets[i], func(p Partition) assignedPartition { return assignedPartition{p, epoch} })
@@ -59,6 +57,15 @@ func Upgrade(classic ClassicGroup, topics *Topics) (*Group, error) {
 		g.Apply(&Change{kind: assignmentKey, name: m.ID, assignment: &assignment{epoch: epoch, previousEpoch: epoch, assigned: assigned}})
 	}
 	return g, nil
+}
+
+// NewGroupAt returns a group without members that continues from a classic group's generation.
+func NewGroupAt(generation int32) *Group {
+	g := NewGroup()
+	epoch := max(generation, initialEpoch)
+	g.Apply(&Change{kind: groupEpochKey, epoch: epoch})
+	g.Apply(&Change{kind: targetEpochKey, epoch: epoch})
+	return g
 }
 
 // addAssigned makes a member the owner of the partitions in its encoded assignment.

@@ -16,7 +16,9 @@ import (
 //
 // A group is a consumer group for as long as the journal has any record of that kind. Its classic
 // fields are then those of an empty group. A group without members changes its kind when a member
-// of the other kind joins, and keeps its offsets. For a group with members, see consumer_convert.go.
+// of the other kind joins. It keeps its offsets, and its epoch becomes its generation or the reverse:
+// a member can return under its old id, and a late commit must not match its new epoch. For a group
+// with members, see consumer_convert.go.
 
 // ConsumerOptions configures consumer groups. A zero duration selects Kafka's default.
 type ConsumerOptions struct {
@@ -155,6 +157,7 @@ func (s *Shard) checkConsumerHeartbeat(req *ConsumerHeartbeatRequest) error {
 // decideHeartbeat changes nothing. The group may be nil.
 func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consumercore.Reply, []consumercore.Change, error) {
 	var core *consumercore.Group
+	var epochs []consumercore.Change
 	switch {
 	case g != nil && g.share != nil:
 		return consumercore.Reply{}, nil, errShareGroup
@@ -164,6 +167,9 @@ func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consum
 		return s.decideUpgrade(g, req)
 	case req.Epoch != consumercore.JoinEpoch:
 		return consumercore.Reply{}, nil, ErrGroupNotFound
+	case g != nil && g.generation > 0:
+		core = consumercore.NewGroupAt(g.generation)
+		epochs = core.Snapshot()
 	default:
 		core = consumercore.NewGroup()
 	}
@@ -171,7 +177,7 @@ func (s *Shard) decideHeartbeat(g *group, req *ConsumerHeartbeatRequest) (consum
 	if len(changes) == 0 {
 		return reply, nil, err
 	}
-	return reply, changes, s.checkConsumerGrowth(g, req.Group, core, changes)
+	return reply, append(epochs, changes...), s.checkConsumerGrowth(g, req.Group, core, changes)
 }
 
 func (s *Shard) maxConsumerGroupSize() int {
@@ -219,7 +225,7 @@ func (s *Shard) joinConsumerGroup(g *group, req JoinRequest, reply func(JoinResu
 		reply(JoinResult{}, ErrUnknownMember)
 	default:
 		req.Protocols = distinctCopy(req.Protocols)
-		s.Submit(&write{Entity: g, Changes: g.recordTombstones(), Done: func(err error) {
+		s.Submit(&write{Entity: g, Changes: s.downgradeEmpty(g.consumer), Done: func(err error) {
 			if err != nil {
 				reply(JoinResult{}, err)
 				return

@@ -159,11 +159,20 @@ func (s *Shard) decideDowngrade(c *consumerGroup) ([]change, error) {
 	if err := s.checkLimits(forMember, Usage{Bytes: sn.estimateRestoredBytes() - c.usage().Bytes}); err != nil {
 		return nil, err
 	}
+	return downgradeChanges(tombstones, sn), nil
+}
+
+// downgradeEmpty returns the changes that make a group without members a classic one.
+func (s *Shard) downgradeEmpty(c *consumerGroup) []change {
+	return downgradeChanges(c.Tombstones(), &snapshot{generation: c.Epoch(), protocolType: consumerType, stateSince: s.Now()})
+}
+
+func downgradeChanges(tombstones []consumercore.Change, sn *snapshot) []change {
 	changes := append(consumerChanges(tombstones), change{kind: putGroup, snapshot: sn})
 	for i := range changes {
 		changes[i].downgrades = true
 	}
-	return changes, nil
+	return changes
 }
 
 func downgradedSnapshot(classic consumercore.ClassicGroup, now time.Time) *snapshot {

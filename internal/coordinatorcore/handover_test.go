@@ -126,6 +126,32 @@ func TestAStaticMemberThatReturnsUnderItsIDCannotCommitFromBeforeAHandover(t *te
 	require.ErrorIs(t, r.commit("a", old, moved...), consumercore.ErrStaleEpoch)
 }
 
+func TestAGroupThatChangesItsKindWhileEmptyReusesNoEpoch(t *testing.T) {
+	for name, classicLeaves := range map[string]bool{"and is upgraded": false, "twice": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newConsumerRig(t, Options{})
+			a := newClient("a", "t")
+			r.converge(a)
+			had, old := a.Owned, a.Epoch
+			r.leave(a, consumercore.LeaveEpoch)
+			joined, err := r.joinClassic()
+			require.NoError(t, err)
+			require.Greater(t, joined.Generation, old)
+			if classicLeaves {
+				r.compactAndFailOver()
+			}
+
+			a = newClient("a", "t")
+			r.beat(a)
+			require.Greater(t, a.Epoch, old)
+			r.wait(15 * time.Second)
+			r.converge(a)
+			require.NoError(t, r.commit("a", a.Epoch, had...))
+			require.ErrorIs(t, r.commit("a", old, had...), consumercore.ErrStaleEpoch)
+		})
+	}
+}
+
 func TestAStaticMembersRestartRebalancesOnlyIfThePlanWithholdsWhatItOwned(t *testing.T) {
 	for want, kept := range map[State][]int32{Stable: {2, 3}, PreparingRebalance: {2}} {
 		r := newConsumerRig(t, Options{})
