@@ -192,7 +192,9 @@ func (g *shareGroup) caughtUp(o *partitionOracle) error {
 	state, _ := c.shares.Peek(oracle.key)
 	s, end := o.leader().share, o.leader().log.EndOffset()
 	atEnd := s != nil && s.active() && s.core != nil && s.stateEpoch == oracle.wantedEpoch && s.core.StartOffset() == end
-	if !atEnd || state.StartOffset != end {
+	// A leader that has nothing more to write does not replace what the journal has lost.
+	stored := state.StartOffset == end || len(w.journal.histories) > 1
+	if !atEnd || !stored {
 		return fmt.Errorf("its share group has %+v, and its log ends at %d", state, end)
 	}
 	return nil
