@@ -13,11 +13,13 @@ import (
 	"github.com/brokerkit/brokerkit/controller"
 )
 
-// delayDeltas holds each change for that long on its way to a broker.
-func (c cluster) delayDeltas(to brokerkit.BrokerID, delay time.Duration) {
+const slowBroker brokerkit.BrokerID = 3
+
+// delayDeltas holds each change for that long on its way to slowBroker.
+func (c cluster) delayDeltas(delay time.Duration) {
 	c.Intercept(func(_ context.Context, from brokerkit.BrokerID, _ []byte, deliver func() ([]byte, error)) ([]byte, error) {
 		answer, err := deliver()
-		if from == to && bytes.Contains(answer, []byte(`"deltas"`)) {
+		if from == slowBroker && bytes.Contains(answer, []byte(`"deltas"`)) {
 			time.Sleep(delay)
 		}
 		return answer, err
@@ -25,8 +27,8 @@ func (c cluster) delayDeltas(to brokerkit.BrokerID, delay time.Duration) {
 	time.Sleep(3 * time.Second) // for the poll that is open to end
 }
 
-func (c cluster) hasTopic(on brokerkit.BrokerID, name string) bool {
-	_, ok := c.Broker(on).Metadata().Topic(name)
+func (c cluster) slowBrokerHas(name string) bool {
+	_, ok := c.Broker(slowBroker).Metadata().Topic(name)
 	return ok
 }
 
@@ -39,38 +41,38 @@ func (c cluster) timeToCreate(name string) time.Duration {
 
 func TestAChangeShowsOnEveryBrokerWhenItsCallReturns(t *testing.T) {
 	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
-		c.delayDeltas(3, 300*time.Millisecond)
+		c.delayDeltas(300*time.Millisecond)
 		for _, via := range (ids{1, 2}) {
 			c.create(via, "t", ids{1})
-			require.True(t, c.hasTopic(3, "t"))
+			require.True(t, c.slowBrokerHas("t"))
 
 			errs, err := c.Broker(via).AlterSettings(c.Context(), []controller.SettingsChange{
 				{Topic: "t", Edits: []controller.Edit{{Name: "retention.ms", Value: "5"}}},
 			}, controller.AdminOptions{})
 			require.NoError(t, err)
 			require.NoError(t, errs[0])
-			topic, _ := c.Broker(3).Metadata().Topic("t")
+			topic, _ := c.Broker(slowBroker).Metadata().Topic("t")
 			require.Equal(t, "5", topic.Settings["retention.ms"])
 
 			results, err := c.Broker(via).DeleteTopics(c.Context(), []controller.TopicRef{{Name: "t"}})
 			require.NoError(t, err)
 			require.NoError(t, results[0].Err)
-			require.False(t, c.hasTopic(3, "t"))
+			require.False(t, c.slowBrokerHas("t"))
 		}
 	})
 }
 
 func TestASlowBrokerDelaysOneCallUntilItIsHeardFromAgain(t *testing.T) {
 	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
-		c.delayDeltas(3, 3*time.Second)
+		c.delayDeltas(3*time.Second)
 		require.Equal(t, time.Second, c.timeToCreate("a"))
-		require.False(t, c.hasTopic(3, "a"))
+		require.False(t, c.slowBrokerHas("a"))
 		require.Zero(t, c.timeToCreate("b"))
 
-		c.delayDeltas(3, 300*time.Millisecond)
+		c.delayDeltas(300*time.Millisecond)
 		c.rest()
 		c.create(2, "c", ids{1})
-		require.True(t, c.hasTopic(3, "c"))
+		require.True(t, c.slowBrokerHas("c"))
 	})
 }
 
