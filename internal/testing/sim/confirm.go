@@ -80,9 +80,13 @@ func confirmedReply[T any](c *coordinator, reply func(T, error)) func(T, error) 
 // recovery, the store's epoch may be lower than epochs that were used before it. The leaders of
 // those epochs do not count as successors of the new ones.
 func (o *partitionOracle) hasSuccessor(epoch int32) bool {
-	for later := range o.leaderships {
-		earlierHistory := epoch <= o.state.LeaderEpoch && later > o.state.LeaderEpoch
-		if later > epoch && !earlierHistory && o.historyOf(later) == o.historyOf(epoch) {
+	restores := o.w.store.restores
+	if own := o.leaderships[epoch]; own != nil {
+		restores = own.restores
+	}
+	for later, other := range o.leaderships {
+		ledBefore := other.restores < restores
+		if later > epoch && !ledBefore && o.historyOf(later) == o.historyOf(epoch) {
 			return true
 		}
 	}

@@ -59,6 +59,8 @@ func (s storedState) eligible(id brokerkit.BrokerID) bool {
 type leadership struct {
 	leader    *replica
 	watermark int64
+	// restores is the store's count of them when it began.
+	restores int
 }
 
 // history is a run of leader epochs within which no committed record may be lost. A new one begins
@@ -198,7 +200,7 @@ func (o *partitionOracle) observeReplica(r *replica) {
 	h := o.historyOf(epoch)
 	current := o.leaderships[epoch]
 	if current == nil {
-		current = &leadership{leader: r}
+		current = &leadership{leader: r, restores: o.w.store.restores}
 		if !h.hadLeader || o.histories[r.log.reconciled] != h {
 			h.hadLeader = true
 			h.inheritedEnd = max(h.inheritedEnd, r.log.EndOffset())

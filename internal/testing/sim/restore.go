@@ -48,6 +48,7 @@ func (w *world) applyStoreBackup(keys map[string][]byte, epoch int32) {
 		w.note("store restored", "to controller epoch %d", epoch)
 	}
 	s.keys, s.epoch = keys, epoch
+	s.restores++
 	if s.activeTerm != nil {
 		s.activeTerm.fenced = true
 	}

@@ -14,6 +14,9 @@ import (
 
 // store models ZooKeeper or etcd. It is consistent, but reached over the faulty network.
 type store struct {
+	// restores counts the times that it has been replaced by a backup.
+	restores int
+
 	w        *world
 	keys     map[string][]byte
 	sessions []*session // by broker id
