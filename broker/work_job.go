@@ -81,7 +81,6 @@ func (s *jobSource) start(jobs []*job, slots int) {
 
 // run sets the job's outcome.
 func (j *job) run(w *worker, inSlot bool) {
-	defer j.cancel(nil)
 	if j.message == nil {
 		j.logFailure(w)
 		return

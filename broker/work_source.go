@@ -135,6 +135,7 @@ func (s *jobSource) followLeaders() <-chan struct{} {
 func (s *jobSource) collect(j *job) {
 	s.running--
 	j.collected = true
+	j.cancel(nil) // here, since the jobs' own goroutines would contend for the lock of the worker's context
 	s.unacknowledged = append(s.unacknowledged, j)
 }
 
