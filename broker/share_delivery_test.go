@@ -426,15 +426,32 @@ func TestAWaitingShareFetchFollowsItsGroupsSettings(t *testing.T) {
 	})
 }
 
+// deposeFirstLeader has broker 2 take a topic of three records from broker 1, which is cut off.
+func (q *queue) deposeFirstLeader() {
+	q.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1, 2}}, Settings: map[string]string{"min.insync.replicas": "1"}})
+	q.use("u")
+	q.Seed("u", numberedRecords(3)...)
+	q.MoveController(2)
+	q.Isolate(1)
+	require.EqualValues(q.t, 2, q.WaitLeader("u", 0))
+	q.WaitISR(wiring.ShareStateTopic, 0, 2, 3)
+}
+
+func TestADeposedLeaderDeliversNothingAfterAResetOfOffsets(t *testing.T) {
+	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
+		q.deposeFirstLeader()
+		q.reset(0, 2, 0)
+
+		q.Mend(1, 3)
+		time.Sleep(10 * time.Second)
+		require.Empty(t, q.worker(1).fetch(10), "it has not heard, or it would give an error")
+		assert.NotEmpty(t, q.worker(2).fetch(10))
+	})
+}
+
 func TestADeposedLeaderDoesNotUndoAResetOfOffsets(t *testing.T) {
 	withQueue(t, brokertest.Config{}, func(t *testing.T, q *queue) {
-		q.CreateTopic(broker.Topic{Name: "u", Assignment: []ids{{1, 2}}, Settings: map[string]string{"min.insync.replicas": "1"}})
-		q.use("u")
-		q.Seed("u", numberedRecords(3)...)
-		q.MoveController(2)
-		q.Isolate(1)
-		require.EqualValues(t, 2, q.WaitLeader("u", 0))
-		q.WaitISR(wiring.ShareStateTopic, 0, 2, 3)
+		q.deposeFirstLeader()
 		q.Seed("u", numberedRecords(3)...)
 		q.reset(0, 2, 6)
 

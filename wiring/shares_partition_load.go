@@ -25,9 +25,9 @@ func (p *sharePartition) load() {
 	stored := coreState(state)
 	end := sharepartitioncore.StoredEnd(stored)
 	goesBack := end > log.SharedEnd
-	if err == nil && goesBack {
+	if err == nil && (goesBack || state.WrittenEpoch == share.NoEpoch) {
 		// A reset of offsets leaves no leader epoch in the state. So the read may not have fenced a broker
-		// that has been replaced, and whose log is short only for that reason.
+		// that has been replaced. It must neither deliver, nor go back because its own log is short.
 		err = p.replica.ConfirmLeader(p.ctx, p.leaderEpoch)
 	}
 	switch {

@@ -80,29 +80,38 @@ func (s *sharePartition) drop() {
 func (s *sharePartition) load() {
 	req := sharestatecore.ReadRequest{Key: s.oracle.key, LeaderEpoch: s.leaderEpoch}
 	s.r.p.askShareCoordinator(req.Key, readShareState(req), func(stored sharestatecore.State, err error) {
-		if err != nil || !s.active() {
-			s.w.tracef("broker %d cannot read the share state of %s in epoch %d: %v", s.r.p.id, s.r.oracle, s.leaderEpoch, err)
-			s.drop()
+		if err != nil || !s.active() || stored.WrittenEpoch != sharestatecore.NoEpoch {
+			s.start(stored, err)
 			return
 		}
-		epoch := s.leaderEpoch
-		if stored.WrittenEpoch != sharestatecore.NoEpoch {
-			epoch = min(epoch, stored.WrittenEpoch)
-		}
-		log := sharepartitioncore.Log{ResetOffset: s.r.log.start, SharedEnd: s.r.core.EndOfEpoch(epoch).EndOffset}
-		s.w.note("share partition loaded", "broker %d, %s, epoch %d: %+v, %+v", s.r.p.id, s.r.oracle, s.leaderEpoch, stored, log)
-		s.oracle.loaded(s.r.log, stored)
-		if len(stored.Ranges) > 0 {
-			s.w.stats["records in flight inherited"]++
-		}
-		if sharepartitioncore.StoredEnd(stored) > log.SharedEnd {
-			s.w.stats["share state beyond the log"]++
-		}
-		s.core = sharepartitioncore.New(s.w.now(), s.w.shares.options, stored, log)
-		s.stateEpoch = stored.StateEpoch
-		s.locks = map[int64]shareLock{}
-		s.advance()
+		s.r.newConfirmer().confirm(func(unconfirmed error) { s.start(stored, unconfirmed) })
 	})
+}
+
+// start takes the state that was read, or why it could not be.
+func (s *sharePartition) start(stored sharestatecore.State, err error) {
+	if err != nil || !s.active() {
+		s.w.tracef("broker %d cannot read the share state of %s in epoch %d: %v", s.r.p.id, s.r.oracle, s.leaderEpoch, err)
+		s.drop()
+		return
+	}
+	epoch := s.leaderEpoch
+	if stored.WrittenEpoch != sharestatecore.NoEpoch {
+		epoch = min(epoch, stored.WrittenEpoch)
+	}
+	log := sharepartitioncore.Log{ResetOffset: s.r.log.start, SharedEnd: s.r.core.EndOfEpoch(epoch).EndOffset}
+	s.w.note("share partition loaded", "broker %d, %s, epoch %d: %+v, %+v", s.r.p.id, s.r.oracle, s.leaderEpoch, stored, log)
+	s.oracle.loaded(s.r.log, stored)
+	if len(stored.Ranges) > 0 {
+		s.w.stats["records in flight inherited"]++
+	}
+	if sharepartitioncore.StoredEnd(stored) > log.SharedEnd {
+		s.w.stats["share state beyond the log"]++
+	}
+	s.core = sharepartitioncore.New(s.w.now(), s.w.shares.options, stored, log)
+	s.stateEpoch = stored.StateEpoch
+	s.locks = map[int64]shareLock{}
+	s.advance()
 }
 
 func (s *sharePartition) fetch(req shareRequest, reply func([]sharepartitioncore.Acquired, error)) {
