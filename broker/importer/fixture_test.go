@@ -169,9 +169,12 @@ type logView struct {
 
 func (s side) log(topic string, partition int32) (v logView) {
 	s.t.Helper()
-	leader := s.WaitLeader(topic, partition)
-	all := s.Broker(leader).Stats().Replicas
-	status := all[slices.IndexFunc(all, func(p replica.Status) bool { return p.Topic == topic && p.Partition == partition })]
+	var status replica.Status
+	s.await("the leader's log is committed", func() bool { // a new leader's high watermark may be behind
+		all := s.Broker(s.WaitLeader(topic, partition)).Stats().Replicas
+		status = all[slices.IndexFunc(all, func(p replica.Status) bool { return p.Topic == topic && p.Partition == partition })]
+		return status.HighWatermark == status.End
+	})
 	v = logView{Start: status.Start, LastStable: status.LastStable, End: status.HighWatermark}
 	for at := v.Start; at < v.End; at = v.Batches[len(v.Batches)-1].LastOffset() + 1 {
 		part := kmsg.NewFetchRequestTopicPartition()
