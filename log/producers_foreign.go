@@ -11,16 +11,22 @@ import (
 // forgets the sequences and the epoch that those batches gave the batch's id, so that they neither refuse
 // it nor make it a duplicate.
 //
-// Nothing is forgotten if the log has this very batch, which is then a retry, or if the id has a
-// transaction open. Recovery and followers may remember it all again, so call it before each append.
+// It forgets them only if the batch shows itself to be another producer's: it has sequence 0, an earlier
+// epoch, or the sequences of a copied batch with other bytes. So a producer that has moved here with its
+// records may still retry, and may leave no gap. An open transaction is never forgotten. Recovery and
+// followers may remember it all again, so call it before each append.
 func (l *Log) ForgetForeignProducer(batch record.Batch, below int64) {
 	if batch.CheckLength() != nil || batch.Control() {
 		return
 	}
 	l.mu.Lock()
 	original, found := l.mu.producers.Original(batch)
+	isAnother := l.mu.producers.StartsOver(batch)
 	l.mu.Unlock()
-	if found && original.LastOffset < below && l.hasBatchAt(original.LastOffset, batch) {
+	if found {
+		isAnother = original.LastOffset < below && !l.hasBatchAt(original.LastOffset, batch)
+	}
+	if !isAnother {
 		return
 	}
 	l.mu.Lock()

@@ -211,7 +211,11 @@ func (p *Partition) forgetImportedProducer(batch record.Batch) {
 	if id := batch.ProducerID(); state == nil || id < 0 || id > state.MaxProducerID {
 		return
 	}
+	// The log forgets the epochs of deleted batches, so this is never below its start.
 	_, importedEnd := p.log.EndOfEpoch(state.LeaderEpoch - 1)
+	if int(p.tp.Partition) < len(state.Verified) {
+		importedEnd = min(importedEnd, state.Verified[p.tp.Partition])
+	}
 	p.log.ForgetForeignProducer(batch, importedEnd)
 }
 

@@ -128,3 +128,43 @@ func TestOurProducerIsNotTakenForAnImportedOneWhoseBatchIsDeleted(t *testing.T) 
 		require.Equal(t, []string{"ours"}, m.target.values("t"))
 	})
 }
+
+func TestAProducerThatHasSwitchedOverKeepsItsSequence(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		at := time.Now()
+		send := func(to side, sequence int32) error {
+			_, err := to.sendAs(record.Producer{ID: 7, Sequence: sequence}, at, fmt.Sprint(sequence))
+			return err
+		}
+		m.source.CreateTopic(broker.Topic{Name: "t"})
+		require.NoError(t, send(m.source, 0))
+		require.NoError(t, send(m.source, 1))
+		m.cutOver()
+		assert.ErrorIs(t, send(m.target, 3), kerr.OutOfOrderSequenceNumber, "it has overtaken a batch that failed")
+		for range 2 { // the answers are lost once
+			assert.NoError(t, send(m.target, 1))
+			assert.NoError(t, send(m.target, 2))
+		}
+		require.Equal(t, []string{"0", "1", "2"}, m.target.values("t"))
+	})
+}
+
+func TestOurDeletedBatchIsNotTakenForAnImportedOne(t *testing.T) {
+	onLoneBrokers(t, func(t *testing.T, m move) {
+		at := time.Now()
+		m.source.CreateTopic(broker.Topic{Name: "t"})
+		_, err := m.source.sendAs(record.Producer{ID: 7}, at, "theirs")
+		require.NoError(t, err)
+		m.cutOver()
+		first, err := m.target.sendAs(record.Producer{ID: 3}, at, "ours")
+		require.NoError(t, err)
+		m.target.put("k", []byte("deleted"))
+		m.target.put("k", []byte("kept"))
+		require.NoError(t, m.target.deleteBefore(0, first+2))
+		m.target.Stop(1)
+		m.target.Restart(1)
+		again, err := m.target.sendAs(record.Producer{ID: 3}, at, "ours")
+		require.NoError(t, err)
+		require.Equal(t, first, again, "a retry")
+	})
+}

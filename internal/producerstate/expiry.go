@@ -18,6 +18,12 @@ func (t Table) Expire(before int64) {
 	maps.DeleteFunc(t, func(_ int64, p *Producer) bool { return p.lastActive < before && !p.inTransaction() })
 }
 
+// StartsOver reports whether the producer id of h is known, and h has sequence 0 or an earlier epoch.
+func (t Table) StartsOver(h record.Batch) bool {
+	p := t[h.ProducerID()]
+	return p != nil && (h.BaseSequence() == 0 || h.ProducerEpoch() < p.epoch)
+}
+
 // ForgetForeign forgets the batches below an offset that have the producer id of h, and the producer if it
 // has no others. It spares an open transaction. A marker's offset is not remembered, so a producer
 // that is known only by one is forgotten if h is not transactional, and so cannot be its batch.
