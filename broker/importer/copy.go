@@ -103,7 +103,11 @@ func (p *partition) prepare(f fetched) appending {
 
 func (p *partition) noteBatch(b record.Batch) {
 	p.maxEpoch = max(p.maxEpoch, b.LeaderEpoch())
-	if id := b.ProducerID(); id <= maxProducerID {
+	p.noteProducer(b.ProducerID())
+}
+
+func (p *partition) noteProducer(id int64) {
+	if id <= maxProducerID {
 		p.maxProducerID = max(p.maxProducerID, id)
 	}
 }

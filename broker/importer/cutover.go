@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/internal/syncx"
@@ -164,34 +163,5 @@ func (r *run) requireNoLateRecords(ctx context.Context) error {
 				"the topics are open to writes, and stay so", ErrInUse, p, p.compared, end-1)
 		}
 		return nil
-	})
-}
-
-// Release opens imported topics to clients' writes as they stand, with no look at the source. It is
-// for a source that is lost. The import cannot be resumed afterwards, and a transaction whose marker
-// was not copied stays open until an operator aborts it.
-func Release(ctx context.Context, to *kgo.Client, topics ...string) error {
-	r := newRun(nil, to, Options{})
-	return r.retry(ctx, func(ctx context.Context) error {
-		md, err := r.target.metadata(ctx)
-		if err != nil {
-			return err
-		}
-		states, err := r.target.imports(ctx)
-		if err != nil {
-			return err
-		}
-		var changes []brokerkit.ImportChange
-		for _, name := range slices.Compact(slices.Sorted(slices.Values(topics))) {
-			if states[name] == nil || md.topics[name] == nil {
-				return fmt.Errorf("topic %q is not being imported", name)
-			}
-			if state := *states[name]; !state.Done {
-				state.Run++
-				state.Owner, state.Done, state.Verified = r.owner, true, nil
-				changes = append(changes, brokerkit.ImportChange{TopicID: md.topics[name].TopicID, State: state})
-			}
-		}
-		return r.target.alterImports(ctx, changes, func(int) {})
 	})
 }
