@@ -92,6 +92,7 @@ func (s *jobSource) renewJobs(jobs []*job) *kmsg.ShareFetchResponse {
 func (s *jobSource) send(req *kmsg.ShareFetchRequest, named sharePartitionRequests) *kmsg.ShareFetchResponse {
 	ctx, cancel := s.requestContext()
 	defer cancel()
+	s.session.prepare()
 	member := s.session.id
 	resp, err := s.session.fetch(ctx, req, named, s.led)
 	if err == nil {
@@ -99,6 +100,9 @@ func (s *jobSource) send(req *kmsg.ShareFetchRequest, named sharePartitionReques
 	}
 	if len(s.held) > 0 {
 		s.worker.warn("a worker has lost the locks of its jobs", "leader", s.session.leader, "jobs", len(s.held), "err", err)
+	}
+	if req.MaxRecords > 0 {
+		s.startRefundOfUnreceived(member)
 	}
 	for _, j := range s.held {
 		s.lose(j)

@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -145,4 +146,42 @@ func TestAJobThatKillsItsWorkerBecomesADeadLetter(t *testing.T) {
 			})
 		})
 	}
+}
+
+// losingDeliveries loses the answers to the first n requests that ask for jobs.
+func losingDeliveries(n int64) (_ brokertest.Config, lost *atomic.Int64) {
+	lost = new(atomic.Int64)
+	cfg := intercepting(func(req broker.Request) broker.Verdict {
+		fetch, fetches := req.Body.(*kmsg.ShareFetchRequest)
+		if !fetches || fetch.MaxRecords == 0 || fetch.MaxWaitMillis > 0 || lost.Load() >= n {
+			return broker.Verdict{}
+		}
+		lost.Add(1)
+		return broker.Verdict{LoseResponse: true}
+	})
+	cfg.Settings = smallGroupTopics().Settings
+	return cfg, lost
+}
+
+func TestAnAnswerThatIsLostCostsNoLastAttempt(t *testing.T) {
+	cfg, lost := losingDeliveries(2)
+	onOneBroker(t, cfg, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
+		produce(t, b, "t", valued("a", "b", "c")...)
+		w := startWorker(t, b, oneAttempt, succeed)
+		c.WaitCommitted("g", "t", 0, 3)
+		assert.EqualValues(t, 2, lost.Load())
+		assert.Equal(t, []int{1, 1, 1}, attemptNumbers(w.seen()))
+		assert.Empty(t, c.Read("t.dead")[0])
+	})
+}
+
+func TestAJobThatNeverReachesItsWorkerBecomesADeadLetter(t *testing.T) {
+	cfg, _ := losingDeliveries(math.MaxInt64)
+	onOneBroker(t, cfg, func(t *testing.T, c *brokertest.Cluster, b *broker.Broker) {
+		produce(t, b, "t", valued("a")...)
+		w := startWorker(t, b, oneAttempt, succeed)
+		time.Sleep(time.Minute) // longer than the refunds and a lock take
+		assert.Equal(t, []string{"a"}, valuesOf(c.Read("t.dead")[0]))
+		assert.Empty(t, w.seen())
+	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/brokerkit/brokerkit"
 	"github.com/brokerkit/brokerkit/controller"
 	"github.com/brokerkit/brokerkit/internal/fetchtag"
 	"github.com/brokerkit/brokerkit/internal/syncx"
@@ -101,21 +102,26 @@ func (w *worker) tryLateAcks(acks *kmsg.ShareFetchRequestTopicPartition) error {
 	if !exists {
 		return controller.ErrUnknownTopic
 	}
-	ctx, cancel := context.WithTimeout(w.broker.ctx, workRequestTimeout)
-	defer cancel()
-	session := shareSession{worker: w, leader: topic.Partitions[acks.Partition].Leader}
-	defer session.close()
-	// The request that opens a session cannot acknowledge.
-	if _, err := session.fetch(ctx, &kmsg.ShareFetchRequest{}, sharePartitionRequests{}, nil); err != nil {
-		return err
-	}
-	resp, err := session.fetch(ctx, &kmsg.ShareFetchRequest{}, sharePartitionRequests{acks.Partition: acks}, nil)
+	leader := topic.Partitions[acks.Partition].Leader
+	resp, err := w.acknowledgeInNewSession(leader, sharePartitionRequests{acks.Partition: acks})
 	if err != nil {
 		return err
 	}
 	answers := partitionsOf(resp)
 	if len(answers) != 1 {
-		return fmt.Errorf("broker %d answered for %d partitions, and was asked about one", session.leader, len(answers))
+		return fmt.Errorf("broker %d answered for %d partitions, and was asked about one", leader, len(answers))
 	}
 	return shareError(answers[0].AcknowledgeErrorCode, answers[0].AcknowledgeErrorMessage)
+}
+
+func (w *worker) acknowledgeInNewSession(leader brokerkit.BrokerID, acks sharePartitionRequests) (*kmsg.ShareFetchResponse, error) {
+	ctx, cancel := context.WithTimeout(w.broker.ctx, workRequestTimeout)
+	defer cancel()
+	session := shareSession{worker: w, leader: leader}
+	defer session.close()
+	// The request that opens a session cannot acknowledge.
+	if _, err := session.fetch(ctx, &kmsg.ShareFetchRequest{}, sharePartitionRequests{}, nil); err != nil {
+		return nil, err
+	}
+	return session.fetch(ctx, &kmsg.ShareFetchRequest{}, acks, nil)
 }

@@ -38,14 +38,19 @@ func (r sharePartitionRequests) of(partition int32) *kmsg.ShareFetchRequestTopic
 	return r[partition]
 }
 
-// fetch completes req and sends it. The session then lists the partitions in led, which is sorted. After
-// an error it is closed.
-func (s *shareSession) fetch(ctx context.Context, req *kmsg.ShareFetchRequest, named sharePartitionRequests, led []int32) (*kmsg.ShareFetchResponse, error) {
+// prepare gives a session that is not open the id that it will open with.
+func (s *shareSession) prepare() {
 	if s.router == nil {
 		s.router = newLeaderRouter(s.worker.broker)
 		s.router.waits = s.worker.waits
 		s.id = rand.Text()
 	}
+}
+
+// fetch completes req and sends it. The session then lists the partitions in led, which is sorted. After
+// an error it is closed.
+func (s *shareSession) fetch(ctx context.Context, req *kmsg.ShareFetchRequest, named sharePartitionRequests, led []int32) (*kmsg.ShareFetchResponse, error) {
+	s.prepare()
 	req.GroupID = &s.worker.queue.Group
 	req.MemberID = new(s.id)
 	req.ShareSessionEpoch = s.epoch

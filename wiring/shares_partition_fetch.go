@@ -81,7 +81,7 @@ func (f *shareFetch) acknowledgePart(i int, acks []sharepartitioncore.Ack) (err 
 	if err := sharepartitioncore.CheckAcks(acks); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(acks, func(a sharepartitioncore.Ack) bool { return a.Late }) {
+	if slices.ContainsFunc(acks, func(a sharepartitioncore.Ack) bool { return a.Late && !a.Unreceived }) {
 		return f.loadForLateAcks(i)
 	}
 	return f.whyNotHeld(i)

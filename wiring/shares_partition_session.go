@@ -48,6 +48,9 @@ type ShareAck struct {
 	// earlier leader and those of FormerMember, which may be empty. Other offsets are ignored.
 	Late         bool
 	FormerMember string
+	// Unreceived, with Late, is for whatever an answer that was lost may have carried. It applies only to the
+	// locks of FormerMember, and not to a record that has had eight refunds.
+	Unreceived bool
 }
 
 // A ShareRequest acknowledges records and acquires more. Either part may be empty.

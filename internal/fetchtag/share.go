@@ -14,6 +14,8 @@ const (
 	Refund = 30013
 	// Late is on an acknowledgement, and holds FormerMember.
 	Late = 30014
+	// Unreceived is on an acknowledgement, and is empty.
+	Unreceived = 30015
 )
 
 // Has reports whether a tag is present.

@@ -38,6 +38,9 @@ type Ack struct {
 	// those that this leader has inherited or that FormerMember holds, and other offsets are ignored.
 	Late         bool
 	FormerMember string
+	// Unreceived, with Late, is for whatever an answer that was lost may have carried. It leaves inherited
+	// locks alone, since those may be of a member that has died.
+	Unreceived bool
 }
 
 // MaxCauseBytes is the length of the longest cause.
@@ -123,7 +126,7 @@ func (p *Partition) Acknowledge(now time.Time, member string, acks []Ack) (Write
 		for at := max(r.from, p.StartOffset()); at < r.to; {
 			s := p.spans.at(at)
 			// A finished span is not split, or gaps could make any number of spans.
-			if s.status == acquired && (!r.ack.Late || p.takesLate(&s, r.ack.FormerMember)) {
+			if s.status == acquired && (!r.ack.Late || p.takesLate(&s, r.ack)) {
 				held := p.spans.isolate(at, min(s.to, r.to))
 				p.acknowledge(now, held, r, renewed)
 				needsWrite = needsWrite || r.ack.Refund || held.status != available && held.status != acquired

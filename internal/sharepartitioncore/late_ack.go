@@ -13,6 +13,9 @@ import "time"
 // member sends the attempt's outcome, or a refund, from another session. If none comes, the lock runs out
 // like any other, and the record is given up.
 
+// maxUnreceivedRefunds ends the deliveries of a record that no answer can carry to its member.
+const maxUnreceivedRefunds = 8
+
 // awaitsLateAck reports whether a lock on records with so many deliveries outlasts its session.
 func (p *Partition) awaitsLateAck(deliveries int16) bool {
 	return p.opts.LateAcks && deliveries >= p.opts.DeliveryLimit
@@ -30,6 +33,14 @@ func (p *Partition) inheritLocks(now time.Time) {
 }
 
 // takesLate reports whether a late acknowledgement applies to a span that is acquired.
-func (p *Partition) takesLate(s *span, formerMember string) bool {
-	return p.opts.LateAcks && (s.lock.inherited || s.lock.member == formerMember)
+func (p *Partition) takesLate(s *span, ack *Ack) bool {
+	switch {
+	case !p.opts.LateAcks:
+		return false
+	case s.lock.inherited:
+		return !ack.Unreceived
+	case ack.Unreceived && s.refunds >= maxUnreceivedRefunds:
+		return false
+	}
+	return s.lock.member == ack.FormerMember
 }

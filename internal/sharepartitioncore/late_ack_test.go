@@ -8,6 +8,24 @@ import (
 	"github.com/brokerkit/brokerkit/internal/sharestatecore"
 )
 
+func TestARefundOfWhatWasNotReceivedLeavesTheLocksOfOthers(t *testing.T) {
+	opts := defaults
+	opts.DeliveryLimit = 1
+	opts.DeadLetters = true
+	opts.LateAcks = true
+	l := newLeader(t, opts, batches(3, 1))
+	require.Equal(t, "0-0×1", l.fetch("dead", 1))
+	l.Partition = New(l.now, opts, sharestatecore.State{Ranges: l.flush().Ranges}, Log{SharedEnd: 3})
+	require.Equal(t, "1-1×1", l.fetch("a", 1))
+	require.Equal(t, "2-2×1", l.fetch("b", 1))
+
+	all := Ack{Last: endless - 1, Types: []int8{Release}, Refund: true, Late: true, FormerMember: "a", Unreceived: true}
+	_, err := l.Acknowledge(l.now, "c", []Ack{all})
+	require.NoError(t, err)
+	require.Equal(t, "1-1×1", l.fetch("c", 3))
+	require.Empty(t, l.fetch("c", 3))
+}
+
 func TestALastAttemptAwaitsALateAcknowledgement(t *testing.T) {
 	opts := defaults
 	opts.DeliveryLimit = 1

@@ -154,6 +154,7 @@ func fetchedParts(req *kmsg.ShareFetchRequest, unrestricted bool) (parts []share
 					ack.Refund = fetchtag.Has(&b.UnknownTags, fetchtag.Refund)
 					ack.Late = fetchtag.Has(&b.UnknownTags, fetchtag.Late)
 					ack.FormerMember = string(fetchtag.Value(&b.UnknownTags, fetchtag.Late))
+					ack.Unreceived = fetchtag.Has(&b.UnknownTags, fetchtag.Unreceived)
 				}
 				part.acks = append(part.acks, ack)
 			}
