@@ -104,6 +104,7 @@ func (s *jobSource) send(req *kmsg.ShareFetchRequest, named sharePartitionReques
 	if req.MaxRecords > 0 {
 		s.startRefundOfUnreceived(member)
 	}
+	s.collectFinished()
 	for _, j := range s.held {
 		s.lose(j)
 	}

@@ -37,8 +37,8 @@ type job struct {
 	// refund is set if its attempt is not to count.
 	refund bool
 
-	// These belong to its source. collected is set once the outcome does too.
-	collected bool
+	// These belong to its source. finishedInTime is set once it has an outcome from before any loss of its lock.
+	finishedInTime bool
 	// formerMember is the id of the session that acquired it, once that will acquire no more.
 	formerMember string
 }

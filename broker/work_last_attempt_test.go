@@ -185,3 +185,25 @@ func TestAJobThatNeverReachesItsWorkerBecomesADeadLetter(t *testing.T) {
 		assert.Empty(t, w.seen())
 	})
 }
+
+func TestALastAttemptThatEndsDuringAFailingRequestIsNotMadeAgain(t *testing.T) {
+	inCluster(t, smallGroupTopics(), func(t *testing.T, c *brokertest.Cluster) {
+		c.Seed("t", valued("a", "b")...)
+		finish := make(chan struct{}, 2)
+		w := startWorker(t, c.Broker(2), oneAttempt, func(context.Context, broker.Message) error {
+			<-finish
+			return nil
+		})
+		w.await(2)
+		awaitAttemptsStored()
+		c.Cut(1, 2)
+		finish <- struct{}{}
+		time.Sleep(time.Second) // its acknowledgement is now waiting for an answer
+		close(finish)
+		time.Sleep(15 * time.Second) // longer than a request may take, and shorter than a lock
+		c.Mend(1, 2)
+		c.WaitCommitted("g", "t", 0, 2)
+		assert.Equal(t, []string{"a", "b"}, slices.Sorted(slices.Values(jobValues(w.seen()))))
+		assert.Empty(t, c.Read("t.dead")[0])
+	})
+}

@@ -70,7 +70,7 @@ func (s *jobSource) startLateAcks() {
 
 func (j *job) lateAck() shareAck {
 	ack := j.refundAck()
-	if j.collected {
+	if j.finishedInTime {
 		ack = j.outcome()
 	}
 	ack.UnknownTags.Set(fetchtag.Late, []byte(j.formerMember))

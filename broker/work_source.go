@@ -134,16 +134,20 @@ func (s *jobSource) followLeaders() <-chan struct{} {
 
 func (s *jobSource) collect(j *job) {
 	s.running--
-	j.collected = true
+	j.finishedInTime = s.held[j.jobKey] == j
 	j.cancel(nil) // here, since the jobs' own goroutines would contend for the lock of the worker's context
 	s.unacknowledged = append(s.unacknowledged, j)
 }
 
-// step sends the requests that are due. It has taken so many slots already.
-func (s *jobSource) step(slots int) {
+func (s *jobSource) collectFinished() {
 	for len(s.finished) > 0 {
 		s.collect(<-s.finished)
 	}
+}
+
+// step sends the requests that are due. It has taken so many slots already.
+func (s *jobSource) step(slots int) {
+	s.collectFinished()
 	if len(s.held) > 0 && !time.Now().Before(s.renewAt) {
 		s.renew()
 	}
