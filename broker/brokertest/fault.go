@@ -16,7 +16,7 @@ import (
 )
 
 // Fault is something that goes wrong with clients' requests. It does not affect requests between brokers,
-// or those that [Cluster.Seed] and a broker's own Produce, Transact, Follow and Records send. The latter
+// or those that [Cluster.Seed] and a broker's own calls send, such as Produce and the commits of Consume. The latter
 // are recognised by their client id, [broker.ClientID], so give your own clients another.
 type Fault struct {
 	// The first five fields choose requests, and each that is zero chooses any.
