@@ -73,6 +73,9 @@ func (p *Partition) appendFetched(epoch int32, a partitionResponse) (moved bool,
 				batch.BaseOffset(), batch.LeaderEpoch(), epoch)
 		}
 	}
+	if p.mayMissTombstones(a) {
+		return true, p.copyLogAgain()
+	}
 	if len(a.batches) > 0 {
 		err = p.storeFetched(trimUnverifiedBatch(a.batches))
 		moved = err == nil

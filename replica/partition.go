@@ -30,6 +30,8 @@ type Partition struct {
 	// writeMu is held while the log changes or a role begins, so that nothing is written under a
 	// role that has ended. Readers never take it.
 	writeMu sync.Mutex
+	// missedNoTombstones is set once the log has been empty or has caught up. writeMu guards it.
+	missedNoTombstones bool
 
 	// mu is never held across I/O.
 	mu   sync.Mutex
