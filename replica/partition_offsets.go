@@ -106,7 +106,11 @@ func (p *Partition) EndOfEpoch(leaderEpoch, epoch int32) (EpochEnd, error) {
 	if _, err := p.viewLocked(leaderEpoch); err != nil {
 		return EpochEnd{-1, -1}, err
 	}
-	return EpochEnd(p.core.EndOfEpoch(epoch)), nil
+	end := p.core.EndOfEpoch(epoch)
+	if end.Epoch < epoch && p.core.Provisional() {
+		return EpochEnd{-1, -1}, p.wrap(ErrNotLeader) // the next leader may have that epoch
+	}
+	return EpochEnd(end), nil
 }
 
 // DeleteBefore deletes the records below an offset, or below the high watermark if

@@ -70,6 +70,9 @@ func (p *Partition) read(req ReadRequest, viewLocked func(leaderEpoch int32) (le
 		shared = p.core.EndOfEpoch(req.LastFetchedEpoch)
 		diverges = shared.Epoch < req.LastFetchedEpoch || shared.EndOffset < req.Offset
 	}
+	if err == nil && p.core.Provisional() && (diverges || req.Offset > v.log.EndOffset()) {
+		err = p.wrap(ErrNotLeader) // or the reader would go back, and read committed records twice
+	}
 	p.mu.Unlock()
 	if err != nil {
 		return ReadResult{}, err

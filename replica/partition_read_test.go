@@ -73,6 +73,40 @@ func TestReadsAreFenced(t *testing.T) {
 	})
 }
 
+func TestAProvisionalLeaderSendsNoReaderBack(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *testCluster) {
+		c.commit(1, "a")
+		c.isolate(3)
+		c.elect(1, 2)
+		c.commit(1, "b", "c")
+		c.change(func() {
+			c.electLocked(ids{3}, false)
+			c.states[0].ELR, c.states[0].Uncompared = ids{1}, ids{1}
+		})
+		inLackingEpoch := readAt(1)
+		inLackingEpoch.LastFetchedEpoch = 1
+		for _, req := range []ReadRequest{readAt(3), inLackingEpoch} {
+			_, err := c.on(3).Read(req)
+			require.ErrorIs(t, err, ErrNotLeader)
+		}
+		_, err := c.on(3).EndOfEpoch(2, 1)
+		require.ErrorIs(t, err, ErrNotLeader)
+
+		_, err = c.on(3).Read(readAt(1))
+		require.NoError(t, err, "a reader of what it has is served")
+		end, err := c.on(3).EndOfEpoch(2, 0)
+		require.NoError(t, err)
+		require.Equal(t, EpochEnd{0, 1}, end)
+
+		c.change(func() {
+			c.states[0].ELR = nil
+			c.states[0].PartitionEpoch++
+		})
+		_, err = c.on(3).Read(readAt(3))
+		require.ErrorIs(t, err, ErrOffsetOutOfRange)
+	})
+}
+
 func TestAReaderIsToldWhereAnUncleanElectionPartedTheHistories(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *testCluster) {
 		c.commit(1, "a")

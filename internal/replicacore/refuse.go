@@ -65,6 +65,12 @@ func (r *Replica) Eligible(id brokerkit.BrokerID) bool {
 	return r.InISR(id) || slices.Contains(r.state.ELR, id)
 }
 
+// Provisional reports whether the leader was elected without an eligible replica's log being compared
+// with its own, and has committed nothing since. Committed records that it lacks may yet come back.
+func (r *Replica) Provisional() bool {
+	return slices.ContainsFunc(r.state.Uncompared, func(id brokerkit.BrokerID) bool { return slices.Contains(r.state.ELR, id) })
+}
+
 // MarkLost gives up a follower's log, which is too damaged to truncate or repair.
 func (r *Replica) MarkLost() Effects {
 	r.lostEpoch = r.state.LeaderEpoch
