@@ -28,7 +28,7 @@ func TestAnOlderDirectoryBringsNoDeletedKeyBack(t *testing.T) {
 				table := c.createTable(map[string]string{"delete.retention.ms": "500"})
 				table.put("kept", "v")
 				table.put("k", "v")
-				putBack := c.copyOf(3)
+				putBack := c.copyOf(2)
 				table.delete("k")
 				if writtenSince {
 					table.put("other", "v")
@@ -36,21 +36,21 @@ func TestAnOlderDirectoryBringsNoDeletedKeyBack(t *testing.T) {
 				removeTombstones(c.Cluster)
 
 				if crash {
-					c.Crash(3)
+					c.Crash(2)
 				} else {
-					c.Stop(3)
+					c.Stop(2)
 				}
 				putBack()
 				if othersStop {
-					c.Stop(2)
+					c.Stop(3)
 					c.Stop(1)
 					c.Restart(1)
-					c.Restart(2)
+					c.Restart(3)
 				}
-				c.Restart(3)
+				c.Restart(2)
 				c.WaitISR("kv", 0)
-				c.MoveLeader("kv", 0, 3)
-				table = tableOn(t, c.Broker(3))
+				c.MoveLeader("kv", 0, 2)
+				table = tableOn(t, c.Broker(2))
 				require.Equal(t, "absent", table.get("k"))
 				require.Contains(t, table.get("kept"), "v")
 				require.Contains(t, c.log.String(), fetchedAgain)

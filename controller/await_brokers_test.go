@@ -41,7 +41,7 @@ func (c cluster) timeToCreate(name string) time.Duration {
 
 func TestAChangeShowsOnEveryBrokerWhenItsCallReturns(t *testing.T) {
 	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
-		c.delayDeltas(300*time.Millisecond)
+		c.delayDeltas(300 * time.Millisecond)
 		for _, via := range (ids{1, 2}) {
 			c.create(via, "t", ids{1})
 			require.True(t, c.slowBrokerHas("t"))
@@ -64,12 +64,12 @@ func TestAChangeShowsOnEveryBrokerWhenItsCallReturns(t *testing.T) {
 
 func TestASlowBrokerDelaysOneCallUntilItIsHeardFromAgain(t *testing.T) {
 	inCluster(t, ids{1, 2, 3}, func(t *testing.T, c cluster) {
-		c.delayDeltas(3*time.Second)
+		c.delayDeltas(3 * time.Second)
 		require.Equal(t, time.Second, c.timeToCreate("a"))
 		require.False(t, c.slowBrokerHas("a"))
 		require.Zero(t, c.timeToCreate("b"))
 
-		c.delayDeltas(300*time.Millisecond)
+		c.delayDeltas(300 * time.Millisecond)
 		c.rest()
 		c.create(2, "c", ids{1})
 		require.True(t, c.slowBrokerHas("c"))
